@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.22)
+project(burnish VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Compresses language models for vLLM and transformers")
+
+option(BURNISH_BUILD_TESTS "Build the tests and benchmarks" OFF)
+option(BURNISH_BUILD_LIBRARY "Build and install the shared library beside the executable" ON)
+option(BURNISH_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")  # Hot loops are written in SIMD already.
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# Contracting a multiply and an add would change scales and codes, which are byte-exact.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
+                    "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)  # False alarms inside std::string.
+endif()
+if(BURNISH_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
+add_library(burnish_objects OBJECT ${core_sources})
+target_include_directories(burnish_objects PUBLIC include src/burnish)
+target_link_libraries(burnish_objects
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 TBB::tbb)
+set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
+# The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.
+target_compile_definitions(burnish_objects PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# The executable holds the core itself, so that it is one file to install.
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(burnish_cli ${cli_sources})
+set_target_properties(burnish_cli PROPERTIES OUTPUT_NAME burnish)
+target_link_libraries(burnish_cli PRIVATE burnish_objects CLI11::CLI11)
+if(SKBUILD)
+  set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
+endif()
+install(TARGETS burnish_cli COMPONENT executable)
+
+if(BURNISH_BUILD_LIBRARY)
+  include(cmake/library.cmake)
+endif()
+
+if(BURNISH_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

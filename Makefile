@@ -1,0 +1,89 @@
+# Each target installs what it needs first: Debian packages, and Python packages in a local venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
+  libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev libcli11-dev libfmt-dev \
+  libgtest-dev libbenchmark-dev
+TEST_PACKAGES := git
+LINT_PACKAGES := clang-format clang-tidy
+
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_PROMPT := --prompt "Why is the sky blue?" --max-tokens 60 --quiet
+CXX_FILES = $(shell find bench cli examples include src tests -name '*.h' -o -name '*.cpp')
+PIP = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: build demo test sanitize lint format wheel bench packages configure clean
+.NOTPARALLEL:
+
+build: configure .venv/.ready
+	cmake --build --preset release --parallel $(JOBS) --target burnish_cli
+	cmake --install build/release --component executable --prefix .venv
+
+demo: build
+	.venv/bin/burnish compress $(DEMO_MODEL) -o build/demo --overwrite --scheme W4A16 \
+	  --method gptq --dataset self --samples 32 --seq-len 256
+	@printf '\nBefore:\n'
+	@.venv/bin/burnish generate $(DEMO_MODEL) $(DEMO_PROMPT)
+	@printf '\nAfter:\n'
+	@.venv/bin/burnish generate build/demo $(DEMO_PROMPT)
+
+test: build .venv-test/.ready
+	scripts/install_packages.sh $(TEST_PACKAGES)
+	cmake --build --preset release --parallel $(JOBS)
+	build/release/tests/burnish_tests --gtest_brief=1
+	.venv-test/bin/python -m pytest $(PYTEST_FLAGS)
+
+# The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize: packages
+	cmake --preset sanitize --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build --preset sanitize --parallel $(JOBS)
+	build/sanitize/tests/burnish_tests --gtest_brief=1
+
+lint: configure .venv-test/.ready
+	scripts/install_packages.sh $(LINT_PACKAGES)
+	$(PYTHON) scripts/check_layers.py
+	clang-format --dry-run --Werror $(CXX_FILES)
+	.venv-test/bin/ruff format --check .
+	.venv-test/bin/ruff check .
+	.venv-test/bin/mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release
+
+format: .venv-test/.ready
+	scripts/install_packages.sh $(LINT_PACKAGES)
+	clang-format -i $(CXX_FILES)
+	.venv-test/bin/ruff format .
+
+# A wheel in dist/ that carries its own copies of the system's libraries.
+wheel: packages
+	$(PYTHON) -m venv build/wheel-tools
+	build/wheel-tools/bin/python $(PIP) auditwheel patchelf
+	scripts/build_wheel.sh build/wheel-tools/bin dist
+
+bench: build .venv-test/.ready
+	cmake --build --preset release --parallel $(JOBS) --target burnish_bench burnish_solve
+	build/release/bench/burnish_bench
+	.venv-test/bin/python bench/solve.py
+	.venv-test/bin/python bench/gptq.py $(BENCH_FLAGS)
+
+packages:
+	scripts/install_packages.sh $(BUILD_PACKAGES)
+
+configure: packages
+	cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
+
+# The product's environment has no torch; the peers that tests compare with live apart.
+.venv/.ready: pyproject.toml | packages
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) --editable . --config-settings=wheel.cmake=false
+	touch $@
+
+.venv-test/.ready: tests/requirements.txt | packages
+	$(PYTHON) -m venv .venv-test
+	.venv-test/bin/python $(PIP) --no-compile --requirement $<
+	touch $@
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,159 @@
+#include "commands.h"
+
+#include <cerrno>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/process.h"
+#include "base/text.h"
+
+namespace burnish::cli {
+namespace {
+
+// A console, and a runtime that reports to it.
+struct Terminal {
+  explicit Terminal(const CommonFlags& flags)
+      : console(flags.quiet ? Verbosity::kQuiet
+                            : (flags.verbose ? Verbosity::kVerbose : Verbosity::kNormal)),
+        runtime(flags.runtime) {
+    runtime.on_log = [this](LogLevel level, std::string_view text) { console.log(level, text); };
+    runtime.on_progress = [this](double fraction, std::string_view activity) {
+      console.progress(fraction, activity);
+    };
+  }
+
+  void print(std::string_view text) {
+    console.clear();
+    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
+        std::fflush(stdout) != 0) {
+      fail_on_path("write", "standard output", errno);
+    }
+  }
+
+  void print_row(std::string_view label, const std::string& value) {
+    print(fmt::format("{:<17}{}\n", label, value));
+  }
+
+  void print_json(Json::Members members) {
+    members.emplace_back("seconds", console.seconds());
+    members.emplace_back("peak_memory_bytes", peak_memory());
+    print(Json::object(members).dump() + "\n");
+  }
+
+  void print_usage() {
+    print_row("Time", duration(console.seconds()));
+    print_row("Peak memory", byte_size(peak_memory()));
+  }
+
+  Console console;
+  Runtime runtime;
+};
+
+Json::Members members_of(const Evaluation& result) {
+  Json::Members members = {
+      {"perplexity", result.perplexity}, {"tokens", result.tokens}, {"rows", result.rows}};
+  if (result.kl) {
+    members.insert(members.end(), {{"reference_perplexity", *result.reference_perplexity},
+                                   {"kl", *result.kl},
+                                   {"top1_agreement", *result.top1_agreement}});
+  }
+  return members;
+}
+
+void print_evaluation(Terminal& terminal, const Evaluation& result) {
+  terminal.print_row("Measured on", fmt::format("{} in {}", count_of(result.tokens, "token"),
+                                                count_of(result.rows, "row")));
+  if (!result.kl) return terminal.print_row("Perplexity", fmt::format("{:.3f}", result.perplexity));
+  const double before = *result.reference_perplexity;
+  terminal.print_row("Perplexity",
+                     fmt::format("{:.3f} -> {:.3f} ({:+.1f}%)", before, result.perplexity,
+                                 100 * (result.perplexity / before - 1)));
+  terminal.print_row("KL divergence", fmt::format("{:.4g} nats a token", *result.kl));
+  terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
+}
+
+void print_summary(Terminal& terminal, const std::string& output, const CompressResult& result) {
+  const std::string groups =
+      result.group_size > 0 ? fmt::format("groups of {}", result.group_size) : "one scale a row";
+  terminal.print_row("Wrote", output);
+  terminal.print_row("Scheme", fmt::format("{}, {}, by {}", result.scheme, groups, result.method));
+  terminal.print_row(
+      "Size", fmt::format("{} -> {}, of which {} stayed dense", byte_size(result.input_bytes),
+                          byte_size(result.output_bytes), byte_size(result.dense_bytes)));
+  terminal.print_row("Bits a weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
+                                                  count_of(result.quantized_layers, "layer")));
+  terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
+  if (result.calibration_rows > 0) {
+    terminal.print_row("Calibrated on",
+                       fmt::format("{} in {}", count_of(result.calibration_tokens, "token"),
+                                   count_of(result.calibration_rows, "row")));
+  }
+  if (result.evaluation) print_evaluation(terminal, *result.evaluation);
+  terminal.print_usage();
+  if (!result.warnings.empty()) {
+    terminal.print_row("Warnings", fmt::format("{}, printed above", result.warnings.size()));
+  }
+}
+
+}  // namespace
+
+void run_compress(const CompressOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const CompressResult result = compress(options, terminal.runtime);
+  if (!flags.json) return print_summary(terminal, options.output, result);
+  terminal.print_json(
+      {{"scheme", result.scheme},
+       {"method", result.method},
+       {"group_size", result.group_size},
+       {"input_bytes", result.input_bytes},
+       {"output_bytes", result.output_bytes},
+       {"dense_bytes", result.dense_bytes},
+       {"quantized_layers", result.quantized_layers},
+       {"bits_per_weight", result.bits_per_weight},
+       {"weight_error", result.weight_error},
+       {"calibration_rows", result.calibration_rows},
+       {"calibration_tokens", result.calibration_tokens},
+       {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
+       {"warnings", Json::array_of(result.warnings)}});
+}
+
+void run_eval(const EvaluateOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const Evaluation result = evaluate(options, terminal.runtime);
+  if (flags.json) return terminal.print_json(members_of(result));
+  print_evaluation(terminal, result);
+  terminal.print_usage();
+}
+
+void run_generate(GenerateOptions options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  // Several answers would interleave, so those are printed at the end.
+  const bool streams = !flags.json && options.prompts.size() == 1;
+  if (streams)
+    options.on_text = [&](size_t /*prompt*/, std::string_view text) { terminal.print(text); };
+  const std::vector<Completion> completions = generate(options, terminal.runtime);
+
+  std::vector<Json> objects;
+  for (size_t i = 0; i < completions.size(); ++i) {
+    const Completion& completion = completions[i];
+    objects.push_back(Json::object({{"text", completion.text},
+                                    {"token_ids", Json::array_of(completion.token_ids)},
+                                    {"prompt_tokens", completion.prompt_tokens},
+                                    {"finished", completion.finished}}));
+    if (flags.json) continue;
+    terminal.print(streams ? "\n"
+                           : fmt::format("{}> {}\n{}\n", i > 0 ? "\n" : "", options.prompts[i],
+                                         completion.text));
+    if (const int64_t count = std::ssize(completion.token_ids); !completion.finished) {
+      terminal.console.log(
+          LogLevel::kNote,
+          fmt::format("Stopped after {}, at {}.", count_of(count, "token"),
+                      count == options.max_tokens ? "--max-tokens" : "the end of the context"));
+    }
+  }
+  if (flags.json) terminal.print_json({{"completions", Json::array(objects)}});
+}
+
+}  // namespace burnish::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "burnish/compress.h"
+#include "burnish/evaluate.h"
+#include "burnish/generate.h"
+#include "console.h"
+
+namespace burnish::cli {
+
+/// The flags that every command takes.
+struct CommonFlags {
+  Runtime runtime;
+  bool json = false;
+  bool quiet = false;
+  bool verbose = false;
+};
+
+/// Each runs a job and prints its result on standard output, as text or as one JSON object.
+void run_compress(const CompressOptions& options, const CommonFlags& flags);
+void run_eval(const EvaluateOptions& options, const CommonFlags& flags);
+void run_generate(GenerateOptions options, const CommonFlags& flags);
+
+}  // namespace burnish::cli

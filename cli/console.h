@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "burnish/runtime.h"
+
+namespace burnish::cli {
+
+enum class Verbosity { kQuiet, kNormal, kVerbose };
+
+/// Standard error: messages, and one progress bar that stays below them. When that is not a
+/// terminal, progress is an occasional plain line instead.
+class Console {
+ public:
+  explicit Console(Verbosity verbosity);
+  Console(const Console&) = delete;
+  Console& operator=(const Console&) = delete;
+  ~Console() { clear(); }
+
+  void log(LogLevel level, std::string_view message);
+  void progress(double fraction, std::string_view activity);
+  /// Takes the bar off the screen, so that results can be printed.
+  void clear();
+
+  /// Since the console was made.
+  [[nodiscard]] double seconds() const;
+
+ private:
+  void draw(double fraction, const std::string& status);
+
+  Verbosity verbosity_;
+  bool is_terminal_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  double work_started_ = -1;  // In seconds; downloads and tokenizing come before.
+  double last_shown_ = 0;
+  double last_fraction_ = 0;
+  bool bar_visible_ = false;
+};
+
+/// "4.2 s", "3 min 05 s", "2 h 07 min".
+std::string duration(double seconds);
+
+/// Writes a line to standard error. Control characters, which a file may have supplied, are shown
+/// as escapes so that they cannot drive the terminal.
+void print_message(std::string_view prefix, std::string_view message);
+
+}  // namespace burnish::cli

@@ -1,0 +1,123 @@
+// The command line: flags in, exit status out.
+
+#include <CLI/CLI.hpp>
+
+#include "burnish/error.h"
+#include "burnish/version.h"
+#include "commands.h"
+
+namespace burnish::cli {
+namespace {
+
+enum ExitStatus { kDone = 0, kBadInput = 2, kMachineFailed = 3 };
+
+constexpr const char* kModelHelp = "A model's folder, or its Hugging Face hub id";
+constexpr const char* kLengthHelp =
+    "Most tokens in a row [2048, or the model's context if shorter; 512 for self]";
+
+CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
+                      const std::string& example, CommonFlags& flags) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->footer("Example:\n  burnish " + name + " " + example);
+  const std::string group = "General";
+  command->add_option("--threads", flags.runtime.threads, "Threads to use [all cores]")
+      ->group(group);
+  command->add_option("--device", flags.runtime.device, "Where to compute [cpu]")->group(group);
+  command->add_flag("--json", flags.json, "Print the result as one JSON object")->group(group);
+  CLI::Option* quiet =
+      command->add_flag("-q,--quiet", flags.quiet, "Show only warnings and the result")
+          ->group(group);
+  command->add_flag("-v,--verbose", flags.verbose, "Show more detail")
+      ->excludes(quiet)
+      ->group(group);
+  return command;
+}
+
+void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
+  CLI::App* command = add_command(
+      app, "compress", "Quantize a model and write a compressed-tensors checkpoint",
+      "HuggingFaceTB/SmolLM2-135M-Instruct -o out --scheme W4A16 --dataset chat.jsonl", flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("-o,--output", options.output, "The folder to write")->required();
+  command->add_option("--scheme", options.scheme, "W2A16 to W8A16, or W4A16_ASYM")->required();
+  command->add_option("--method", options.method, "rtn or gptq [gptq with a dataset, else rtn]");
+  command->add_option("--group-size", options.group_size,
+                      "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
+  command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
+      ->allow_extra_args(false);
+  command->add_option("--dataset", options.dataset,
+                      "A .txt or .jsonl file, or self for the model's own text [self for gptq]");
+  command->add_option("--samples", options.samples, "Rows to calibrate on [128]");
+  command->add_option("--seq-len", options.seq_len, kLengthHelp);
+  command->add_option("--eval-samples", options.eval_samples,
+                      "Other rows to measure the result on; 0 skips that [8]");
+  command->add_option("--seed", options.seed, "For choosing or sampling rows [0]");
+  command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  command->callback([&] { run_compress(options, flags); });
+}
+
+void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
+  CLI::App* command =
+      add_command(app, "eval", "Measure perplexity, and distance from a reference model",
+                  "out --reference HuggingFaceTB/SmolLM2-135M-Instruct --dataset wiki.txt", flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("--dataset", options.dataset, "A .txt or .jsonl file, or self")->required();
+  command->add_option("--reference", options.reference,
+                      "Also give KL and agreement with this model");
+  command->add_option("--samples", options.samples, "Rows to use, from the start [128]");
+  command->add_option("--seq-len", options.seq_len, kLengthHelp);
+  command->add_option("--seed", options.seed, "For sampling self [0]");
+  command->callback([&] { run_eval(options, flags); });
+}
+
+void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
+  CLI::App* command =
+      add_command(app, "generate", "Answer prompts with a dense or compressed model",
+                  "out --prompt \"Why is the sky blue?\"", flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("--prompt", options.prompts, "Repeat it to answer several in one batch")
+      ->required()
+      ->allow_extra_args(false);
+  command->add_option("--max-tokens", options.max_tokens, "Most new tokens for each prompt [256]");
+  command->add_option("--temperature", options.temperature, "0 takes the likeliest token [0]");
+  command->add_option("--seed", options.seed, "For sampling [0]");
+  command->add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
+  command->callback([&] { run_generate(options, flags); });
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Burnish compresses language models for vLLM and transformers.", "burnish");
+  app.set_version_flag("--version", "burnish " + std::string(version()));
+  app.require_subcommand(0, 1);
+  CommonFlags flags;
+  CompressOptions compress_options;
+  EvaluateOptions evaluate_options;
+  GenerateOptions generate_options;
+  add_compress(app, compress_options, flags);
+  add_eval(app, evaluate_options, flags);
+  add_generate(app, generate_options, flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kBadInput;
+  }
+  if (!app.get_subcommands().empty()) return kDone;
+  std::fputs(app.help().c_str(), stderr);
+  return kBadInput;
+}
+
+}  // namespace
+}  // namespace burnish::cli
+
+int main(int argc, char** argv) {
+  namespace cli = burnish::cli;
+  try {
+    return cli::run(argc, argv);
+  } catch (const burnish::Error& error) {
+    cli::print_message("error: ", error.what());
+    return error.kind() == burnish::Error::Kind::kInput ? cli::kBadInput : cli::kMachineFailed;
+  } catch (const std::exception& error) {
+    cli::print_message("internal error (a bug in Burnish): ", error.what());
+    return cli::kMachineFailed;
+  }
+}

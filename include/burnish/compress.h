@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "burnish/evaluate.h"
+#include "burnish/export.h"
+#include "burnish/runtime.h"
+
+namespace burnish {
+
+struct CompressOptions {
+  std::string model;   ///< A folder or a hub id.
+  std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
+  std::string scheme;  ///< A preset such as "W4A16", in any letter case.
+  std::string method;  ///< "rtn" or "gptq". Empty: "gptq" with a dataset, else "rtn".
+  /// Columns that share a scale; -1 for one scale a row. Unset: the largest of 128, 64 and 32
+  /// that divides every quantized layer's width.
+  std::optional<int64_t> group_size;
+  /// Layers to keep dense besides the head: module names, or "re:" and a regular expression.
+  std::vector<std::string> ignore;
+  std::string dataset;  ///< A file, or "self". Empty: "self" if the method needs data.
+  /// Rows to calibrate on. Unset: 128, or what a smaller dataset can spare.
+  std::optional<int64_t> samples;
+  std::optional<int64_t> seq_len;  ///< As in EvaluateOptions.
+  int64_t eval_samples = 8;        ///< Other rows to measure the written model on; 0 skips that.
+  uint64_t seed = 0;
+  bool overwrite = false;
+};
+
+struct CompressResult {
+  std::string scheme;
+  std::string method;
+  int64_t group_size = 0;
+  int64_t input_bytes = 0;   ///< Of the source's safetensors files.
+  int64_t output_bytes = 0;  ///< Of the written safetensors files.
+  int64_t dense_bytes = 0;   ///< The tensors in the output that were left as they were.
+  int64_t quantized_layers = 0;
+  double bits_per_weight = 0;  ///< Over the quantized layers, scales and zero points included.
+  double weight_error = 0;     ///< |W - Q| / |W| over the quantized layers, in Frobenius norm.
+  int64_t calibration_rows = 0;
+  int64_t calibration_tokens = 0;
+  /// The written files against the source, on rows that were not calibrated on.
+  std::optional<Evaluation> evaluation;
+  /// Every warning of the run, each fallback among them.
+  std::vector<std::string> warnings;
+};
+
+/// Quantizes a model block by block and writes a compressed-tensors checkpoint, which is read
+/// back before it is published. Throws Error, and then leaves `output` as it was.
+BURNISH_API CompressResult compress(const CompressOptions& options, const Runtime& runtime = {});
+
+}  // namespace burnish

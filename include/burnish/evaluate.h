@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "burnish/export.h"
+#include "burnish/runtime.h"
+
+namespace burnish {
+
+struct EvaluateOptions {
+  std::string model;      ///< A folder or a hub id, dense or compressed.
+  std::string dataset;    ///< A file, or "self".
+  std::string reference;  ///< The model to compare with; may be empty.
+  int64_t samples = 128;  ///< The first rows of the dataset are used.
+  /// Tokens a row. Unset: 2,048, or the model's context if that is shorter; 512 for "self".
+  std::optional<int64_t> seq_len;
+  uint64_t seed = 0;  ///< Only "self" draws on it.
+};
+
+/// Means over all predicted tokens, which are all but the first of each row.
+struct Evaluation {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+  double perplexity = 0;
+  /// The rest are set when there is a reference.
+  std::optional<double> reference_perplexity;
+  std::optional<double> kl;  ///< KL(reference || model), in nats a token.
+  std::optional<double> top1_agreement;
+};
+
+/// Measures a model on a dataset, holding one block in memory at a time. Throws Error.
+BURNISH_API Evaluation evaluate(const EvaluateOptions& options, const Runtime& runtime = {});
+
+}  // namespace burnish

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "burnish/export.h"
+#include "burnish/runtime.h"
+
+namespace burnish {
+
+struct GenerateOptions {
+  std::string model;                 ///< A folder or a hub id, dense or compressed.
+  std::vector<std::string> prompts;  ///< Answered together, as one batch.
+  int64_t max_tokens = 256;          ///< New tokens for each prompt.
+  double temperature = 0;            ///< 0 always takes the likeliest token.
+  uint64_t seed = 0;
+  /// Continue the prompts as they stand, without the model's chat template.
+  bool raw = false;
+  /// Called with each piece of text as soon as it is known.
+  std::function<void(size_t prompt, std::string_view text)> on_text;
+};
+
+struct Completion {
+  std::string text;
+  std::vector<int32_t> token_ids;  ///< The new tokens, with the end-of-text token if one came.
+  int64_t prompt_tokens = 0;
+  bool finished = false;  ///< The model ended the text itself; otherwise a limit did.
+};
+
+/// Returns one completion for each prompt. Holds the whole model, still packed, in memory.
+/// Throws Error.
+BURNISH_API std::vector<Completion> generate(const GenerateOptions& options,
+                                             const Runtime& runtime = {});
+
+}  // namespace burnish

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace burnish {
+
+enum class LogLevel { kDetail, kNote, kWarning };
+
+/// Where a job runs and whom it tells. Nothing here changes a result. The library never prints:
+/// it calls these functions, one at a time, and an exception from either abandons the job.
+struct Runtime {
+  /// Threads to use; 0 takes every core that the process may run on.
+  int threads = 0;
+  std::string device = "cpu";
+  std::function<void(LogLevel level, std::string_view message)> on_log;
+  /// `fraction` is the share of the whole job that is done, weighted by expected time.
+  std::function<void(double fraction, std::string_view activity)> on_progress;
+};
+
+}  // namespace burnish

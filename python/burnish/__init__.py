@@ -1,0 +1,1 @@
+"""Burnish compresses language models. This package holds its Hugging Face companion."""

@@ -1,0 +1,25 @@
+// Round to nearest: llm-compressor's QuantizationModifier, byte for byte.
+
+#include "algorithms/algorithm.h"
+#include "solvers/min_max.h"
+
+namespace burnish {
+namespace {
+
+std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
+  std::vector<QuantizedWeight> results;
+  for (const Tensor& weight : problem.weights) {
+    const Placements placements = fit_min_max(backend, weight, problem.scheme);
+    results.push_back({ops::encode(backend, weight, placements), placements});
+  }
+  return results;
+}
+
+}  // namespace
+
+const Algorithm& rtn_algorithm() {
+  static constexpr Algorithm kAlgorithm{.name = "rtn", .needs_data = false, .quantize = quantize};
+  return kAlgorithm;
+}
+
+}  // namespace burnish

@@ -1,0 +1,173 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensor/tensor.h"
+#include "tensor/weight.h"
+
+namespace burnish {
+
+enum class NormKind { kRms, kLayer };
+enum class Activation { kSilu, kGelu, kGeluTanh, kRelu };
+
+/// c = alpha * a b, or c += alpha * a b, with a and b transposed first where stated.
+struct GemmOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool accumulate = false;
+  float alpha = 1;
+};
+
+struct AttentionShape {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;  // Divides `heads`; consecutive query heads share one.
+  int64_t head_dim = 0;
+  float scale = 0;     // Multiplies the scores.
+  int64_t window = 0;  // A query sees this many keys, its own included; 0 for all earlier ones.
+};
+
+/// One sequence of an attention call. Its queries are the last positions of its keys.
+struct AttentionSequence {
+  Tensor queries;  // [new, heads * head_dim]
+  Tensor keys;     // [past + new, kv_heads * head_dim]
+  Tensor values;   // Like `keys`.
+  Tensor out;      // Like `queries`.
+};
+
+/// One step of the column sweep; `solvers/column_sweep.h` has the mathematics. Matrices are
+/// transposed, so that row j is a column of the weight. Rows are rounded from last to first.
+struct SweepBlock {
+  static constexpr int64_t kMaxColumns = 32;
+
+  Tensor weights;                   // [n, out]. Replaced by the rounding errors, w - q.
+  Tensor corrections;               // [n, out]. The sum of error_i * factor_ij over earlier blocks.
+  Tensor factor;                    // [n, n], lower triangular.
+  Tensor scales;                    // [groups, out].
+  Tensor zero_points;               // [groups, out].
+  std::span<const int32_t> groups;  // For each of the n columns.
+  IntGrid grid;
+  DType scale_dtype = DType::kF32;  // What decoded values are rounded to.
+  Tensor codes;                     // I8 [n, out], the result.
+};
+
+/// How one position's prediction fared. Losses are negative log-probabilities of the target.
+struct TokenScore {
+  double loss = 0;
+  double reference_loss = 0;
+  double kl = 0;        // KL(reference || model).
+  bool agrees = false;  // Both rank the same token first.
+};
+
+struct SquaredError {
+  double error = 0;  // The sum of (a - b)^2.
+  double norm = 0;   // The sum of a^2.
+
+  /// |a - b| / |a|.
+  [[nodiscard]] double relative() const { return norm > 0 ? std::sqrt(error / norm) : 0; }
+
+  SquaredError& operator+=(const SquaredError& other) {
+    error += other.error;
+    norm += other.norm;
+    return *this;
+  }
+};
+
+/// The kernels that everything else is written in. They are coarse, so that one call is worth
+/// spreading over a device, and they trust their arguments: `ops/` checks and allocates.
+///
+/// Tensors are F32 unless stated, and rows may be strided. Outputs come last and do not overlap
+/// inputs. For one back end on one machine, results do not depend on the number of threads.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// For logs and benchmarks.
+  [[nodiscard]] virtual std::string description() const = 0;
+  /// An uninitialised tensor.
+  virtual Tensor empty(DType dtype, const Shape& shape) = 0;
+
+  // Moving data, of any element type.
+
+  virtual void fill_zero(const Tensor& out) = 0;
+  virtual void copy(const Tensor& x, const Tensor& out) = 0;
+  /// Elements of 1, 2 or 4 bytes.
+  virtual void transpose(const Tensor& x, const Tensor& out) = 0;
+  /// out[i] = x[rows[i]].
+  virtual void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) = 0;
+  /// The values of a dense or packed weight, as F32.
+  virtual void decode(const Weight& weight, const Tensor& out) = 0;
+  /// The row-major index of the first NaN or infinity in a tensor of a weight type.
+  virtual std::optional<int64_t> find_non_finite(const Tensor& x) = 0;
+
+  // Linear algebra.
+
+  virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
+  /// out = x weight^T + bias. The bias may be undefined.
+  virtual void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
+                      const Tensor& out) = 0;
+  /// sum += x^T x on and below the diagonal. Entries above it become unspecified.
+  virtual void syrk(const Tensor& x, const Tensor& sum) = 0;
+  /// Replaces the lower triangle of `a` with L, where L L^T = a. Entries above it become
+  /// unspecified. False, with `a` destroyed, if it is not positive definite.
+  virtual bool cholesky(const Tensor& a) = 0;
+  virtual std::vector<float> diagonal(const Tensor& a) = 0;
+  /// out[i][j] = a[order[i]][order[j]] below the diagonal, and `diagonal` on it, for a symmetric
+  /// `a` given by its lower triangle. Entries above the diagonal of both become unspecified.
+  virtual void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
+                                 std::span<const float> diagonal, const Tensor& out) = 0;
+  /// Either argument may be dense in any weight type or packed.
+  virtual SquaredError squared_error(const Weight& a, const Weight& b) = 0;
+
+  // Layers.
+
+  virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
+  /// Normalises each run of `gain.columns()` values on its own. The bias may be undefined.
+  virtual void normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                         const Tensor& bias, const Tensor& out) = 0;
+  /// out = activation(x) * multiplier. The multiplier may be undefined.
+  virtual void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
+                        const Tensor& out) = 0;
+  /// Turns the pair (i, i + d/2) of each head of d = `rotation.columns()` values. A row of
+  /// `rotation` holds that token's d/2 cosines, then its d/2 sines.
+  virtual void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) = 0;
+  /// Causal softmax attention, in memory linear in the length.
+  virtual void attention(const AttentionShape& shape,
+                         std::span<const AttentionSequence> sequences) = 0;
+
+  // Logits.
+
+  /// One score a row. With `reference` undefined, only the losses are set.
+  virtual std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
+                                        std::span<const int32_t> targets) = 0;
+  /// For each row, the token at which the cumulative softmax(logits / temperature) passes that
+  /// row's draw from [0, 1). At temperature 0, the first largest logit.
+  virtual std::vector<int32_t> sample(const Tensor& logits, float temperature,
+                                      std::span<const double> draws) = 0;
+
+  // Quantization. `weight` has any weight type, and arithmetic follows IntGrid.
+
+  /// Fills `out` so that each grid covers the range of its part of `weight`.
+  virtual void cover_ranges(const Tensor& weight, const Placements& out) = 0;
+  virtual void encode(const Tensor& weight, const Placements& placements, const Tensor& codes) = 0;
+  /// I8 codes to and from the I32 words of a PackedWeight.
+  virtual void pack(const Tensor& codes, int bits, const Tensor& words) = 0;
+  virtual void unpack(const Tensor& words, int bits, const Tensor& codes) = 0;
+  /// The placements of the weight's rows from `first_row` on, as the two tables of a SweepBlock.
+  virtual void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+                        const Tensor& zero_points) = 0;
+  virtual void sweep(const SweepBlock& block) = 0;
+};
+
+/// Vectorised for the best instruction set that the processor has, and threaded.
+std::unique_ptr<Backend> make_cpu_backend();
+
+/// Plain loops that define what each kernel means. Tests hold every other back end to it.
+std::unique_ptr<Backend> make_reference_backend();
+
+}  // namespace burnish

@@ -1,0 +1,172 @@
+// A task scores a few dozen queries of one head against all the keys that they can see, so memory
+// grows with the length and not with its square, and each softmax is an ordinary one.
+
+#include "backend/cpu/attention.h"
+
+#include <algorithm>
+
+#include "base/threads.h"
+
+namespace burnish::cpu {
+namespace {
+
+// Up to this many queries, keys are read in place instead of being laid out as panels.
+constexpr int64_t kThinQueries = 4;
+constexpr int64_t kValueDepth = 512;
+
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+};
+
+KeyRange visible_keys(const AttentionShape& shape, const AttentionSequence& sequence,
+                      int64_t query) {
+  const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
+  return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0, end};
+}
+
+// All the query heads that share a key head go together, so that the cache is read once.
+void attend_in_place(Machine& machine, const AttentionShape& shape,
+                     const AttentionSequence& sequence, int64_t kv_head) {
+  const VectorKernels& vectors = machine.vectors;
+  const int64_t size = shape.head_dim;
+  const int64_t heads = shape.heads / shape.kv_heads;
+  const Tensor weights = machine.scratch(heads, sequence.keys.rows());
+  for (int64_t query = 0; query < sequence.queries.rows(); ++query) {
+    const auto [begin, end] = visible_keys(shape, sequence, query);
+    const float* queries = sequence.queries.row<float>(query) + kv_head * heads * size;
+    float* out = sequence.out.row<float>(query) + kv_head * heads * size;
+    for (int64_t key = begin; key < end; ++key) {
+      const float* row = sequence.keys.row<float>(key) + kv_head * size;
+      for (int64_t h = 0; h < heads; ++h) {
+        weights.row<float>(h)[key] = vectors.dot(queries + h * size, row, size);
+      }
+    }
+    for (int64_t h = 0; h < heads; ++h) {
+      float* row = weights.row<float>(h) + begin;
+      vectors.scale(1 / vectors.exponentiate(shape.scale, row, end - begin, row), end - begin, row);
+    }
+    std::fill_n(out, heads * size, 0.0F);
+    for (int64_t key = begin; key < end; ++key) {
+      const float* row = sequence.values.row<float>(key) + kv_head * size;
+      for (int64_t h = 0; h < heads; ++h) {
+        vectors.add_scaled(weights.row<float>(h)[key], row, size, out + h * size);
+      }
+    }
+  }
+}
+
+// One key head of one sequence, laid out for the tile kernel.
+class PackedHead {
+ public:
+  PackedHead(Machine& machine, const AttentionShape& shape, const AttentionSequence& sequence,
+             int64_t kv_head)
+      : machine_(machine),
+        shape_(shape),
+        sequence_(sequence),
+        width_(machine.tiles.columns),
+        keys_(machine.scratch(round_up(sequence.keys.rows(), width_), shape.head_dim)),
+        values_(machine.scratch(round_up(shape.head_dim, width_), sequence.keys.rows())) {
+    const int64_t length = sequence.keys.rows();
+    const int64_t column = kv_head * shape.head_dim;
+    for (int64_t key = 0; key < length; key += width_) {
+      machine.tiles.pack_transposed(reading(sequence.keys).from(key, column), shape.head_dim,
+                                    std::min(width_, length - key), keys_.row<float>(key));
+    }
+    for (int64_t d = 0; d < shape.head_dim; d += width_) {
+      machine.tiles.pack(reading(sequence.values).from(0, column + d), length,
+                         std::min(width_, shape.head_dim - d), values_.row<float>(d));
+    }
+  }
+
+  /// `weights` has a row for each of the queries from `first`, and a column for each key.
+  void attend(int64_t head, int64_t first, const Tensor& weights) const {
+    const int64_t rows = weights.rows();
+    const KeyRange keys{visible_keys(shape_, sequence_, first).begin / width_ * width_,
+                        visible_keys(shape_, sequence_, first + rows - 1).end};
+    const Strided<const float> queries =
+        reading(sequence_.queries).from(first, head * shape_.head_dim);
+    const Strided<float> out = writing(sequence_.out).from(first, head * shape_.head_dim);
+
+    for (int64_t key = keys.begin; key < keys.end; key += width_) {
+      multiply_rows({queries, keys_.row<float>(key), writing(weights).from(0, key), rows,
+                     std::min(width_, round_up(keys.end - key, 16)), shape_.head_dim});
+    }
+    std::array<float, kMaxRows> totals;
+    for (int64_t i = 0; i < rows; ++i) {
+      const auto [begin, end] = visible_keys(shape_, sequence_, first + i);
+      auto* row = weights.row<float>(i);
+      totals[i] =
+          machine_.vectors.exponentiate(shape_.scale, row + begin, end - begin, row + begin);
+      std::fill(row + keys.begin, row + begin, 0.0F);
+      std::fill(row + end, row + keys.end, 0.0F);
+    }
+    for (int64_t key = keys.begin; key < keys.end; key += kValueDepth) {
+      for (int64_t d = 0; d < shape_.head_dim; d += width_) {
+        multiply_rows({.a = reading(weights).from(0, key),
+                       .b = values_.row<float>(d) + key * width_,
+                       .c = out.from(0, d),
+                       .rows = rows,
+                       .columns = std::min(width_, shape_.head_dim - d),
+                       .depth = std::min(kValueDepth, keys.end - key),
+                       .accumulate = key > keys.begin});
+      }
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      machine_.vectors.scale(1 / totals[i], shape_.head_dim, out.from(i, 0).data);
+    }
+  }
+
+  static constexpr int64_t kMaxRows = 48;
+
+ private:
+  void multiply_rows(const Tile& tall) const {
+    for (int64_t row = 0; row < tall.rows; row += machine_.tiles.rows) {
+      Tile tile = tall;
+      tile.a = tall.a.from(row, 0);
+      tile.c = tall.c.from(row, 0);
+      tile.rows = std::min(machine_.tiles.rows, tall.rows - row);
+      machine_.tiles.multiply(tile);
+    }
+  }
+
+  Machine& machine_;
+  const AttentionShape& shape_;
+  const AttentionSequence& sequence_;
+  int64_t width_;  // Of a panel.
+  Tensor keys_;    // The panel for keys [k, k + width_) starts at row k.
+  Tensor values_;  // The panel for features [d, d + width_) starts at row d.
+};
+
+void attend_packed(Machine& machine, const AttentionShape& shape, const AttentionSequence& sequence,
+                   int64_t kv_head) {
+  const PackedHead packed(machine, shape, sequence, kv_head);
+  const int64_t queries = sequence.queries.rows();
+  const int64_t length = sequence.keys.rows();
+  // Taller tasks stream the keys less often, but waste more above the diagonal.
+  const int64_t height = length > 1024 ? PackedHead::kMaxRows : PackedHead::kMaxRows / 2;
+  const int64_t heads = shape.heads / shape.kv_heads;
+  parallel_for(ceil_div(queries, height) * heads, 1, [&](int64_t begin, int64_t end) {
+    const Tensor weights = machine.scratch(height, round_up(length, 64) + 16);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task / heads * height;
+      packed.attend(kv_head * heads + task % heads, first,
+                    weights.slice_rows(0, std::min(height, queries - first)));
+    }
+  });
+}
+
+}  // namespace
+
+void attention(Machine& machine, const AttentionShape& shape,
+               std::span<const AttentionSequence> sequences) {
+  parallel_for(std::ssize(sequences) * shape.kv_heads, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const AttentionSequence& sequence = sequences[task / shape.kv_heads];
+      const auto attend = sequence.queries.rows() <= kThinQueries ? attend_in_place : attend_packed;
+      attend(machine, shape, sequence, task % shape.kv_heads);
+    }
+  });
+}
+
+}  // namespace burnish::cpu

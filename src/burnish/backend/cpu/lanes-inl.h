@@ -1,0 +1,90 @@
+// What the SIMD kernels share. Highway compiles this header once for each instruction set, which
+// is why it has a toggle for a guard.
+
+#if defined(BURNISH_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BURNISH_LANES_INL_H
+#undef BURNISH_LANES_INL_H
+#else
+#define BURNISH_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "tensor/dtype.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+
+/// A vector of as many `T` as Floats has lanes.
+template <typename T>
+constexpr hn::Rebind<T, FloatTag> kTag;
+constexpr FloatTag kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
+
+/// Reads at most `count` values, of which there may be none. The other lanes are zero.
+template <typename T>
+HWY_INLINE auto load(const T* from, int64_t count = kLanes) {
+  if (HWY_LIKELY(count >= kLanes)) return hn::LoadU(kTag<T>, from);
+  std::array<T, kLanes> part{};
+  std::copy_n(from, count, part.begin());
+  return hn::LoadU(kTag<T>, part.data());
+}
+
+/// Writes at most `count` values.
+template <typename T, typename Vector>
+HWY_INLINE void store(Vector values, T* to, int64_t count = kLanes) {
+  if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(values, kTag<T>, to);
+  std::array<T, kLanes> part;
+  hn::StoreU(values, kTag<T>, part.data());
+  std::copy_n(part.begin(), count, to);
+}
+
+/// Calls `step(offset, count)` for each vector of an array. For the whole ones `count` is a
+/// constant, so that `load` and `store` compile to one instruction.
+template <typename Step>
+HWY_INLINE void for_each_vector(int64_t size, Step step) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= size; offset += kLanes) step(offset, kLanes);
+  if (offset < size) step(offset, size - offset);
+}
+
+HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
+HWY_INLINE float min_of(Floats values) { return hn::GetLane(hn::MinOfLanes(kFloats, values)); }
+HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
+
+/// `round_to` of tensor/floats.h. Highway's own conversions truncate on some targets and releases.
+HWY_INLINE Floats round_to(DType dtype, Floats x) {
+  constexpr auto kWords = kTag<uint32_t>;
+  if (dtype == DType::kBF16) {
+    const auto bits = hn::BitCast(kWords, x);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+    const auto raised = hn::Add(bits, hn::Add(odd, hn::Set(kWords, 0x7fff)));
+    return hn::BitCast(kFloats, hn::And(raised, hn::Set(kWords, 0xffff0000)));
+  }
+  if (dtype == DType::kF16) {
+    // Adding a power of two 2^13 times as large pushes the surplus bits out of the mantissa.
+    const Floats magnitude = hn::Min(hn::Abs(x), splat(65536));
+    const Floats infinity = hn::BitCast(kFloats, hn::Set(kWords, 0x7f800000));
+    const Floats power = hn::Max(hn::And(magnitude, infinity), splat(0x1p-14F));
+    const Floats shift = hn::Mul(power, splat(0x1p13F));
+    const Floats rounded = hn::Sub(hn::Add(magnitude, shift), shift);
+    return hn::CopySign(hn::IfThenElse(hn::Gt(rounded, splat(65504)), infinity, rounded), x);
+  }
+  return x;
+}
+
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

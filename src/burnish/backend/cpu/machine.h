@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backend/cpu/code_kernels.h"
+#include "backend/cpu/tile_kernels.h"
+#include "backend/cpu/vector_kernels.h"
+#include "tensor/buffer_pool.h"
+
+namespace burnish::cpu {
+
+/// What the threaded kernels work with: the SIMD loops for this processor, and memory.
+struct Machine {
+  const VectorKernels& vectors = vector_kernels();
+  const CodeKernels& codes = code_kernels();
+  const TileKernels& tiles = tile_kernels();
+  BufferPool pool;
+
+  Tensor empty(DType dtype, const Shape& shape) {
+    return {dtype, shape, pool.take(element_count(shape) * size_of(dtype))};
+  }
+  Tensor scratch(int64_t rows, int64_t columns) { return empty(DType::kF32, {rows, columns}); }
+
+  /// Columns [begin, end) of a weight's row as floats: where they lie, or else in `buffer`.
+  const float* read_row(const Weight& weight, int64_t row, int64_t begin, int64_t end,
+                        float* buffer) const {
+    if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
+      codes.decode(*packed, row, begin, end, buffer);
+      return buffer;
+    }
+    const auto& dense = std::get<Tensor>(weight);
+    if (dense.dtype() == DType::kF32) return dense.row<float>(row) + begin;
+    vectors.widen(dense.dtype(), dense.row<uint16_t>(row) + begin, end - begin, buffer);
+    return buffer;
+  }
+};
+
+inline Strided<const float> reading(const Tensor& x) { return {x.row<float>(0), x.stride()}; }
+inline Strided<float> writing(const Tensor& x) { return {x.row<float>(0), x.stride()}; }
+
+}  // namespace burnish::cpu

@@ -1,0 +1,167 @@
+#include "backend/cpu/tile_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/tile_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+// The sums, one row of the panel and one value of `a` fill the registers: 29 of 32, or 15 of 16.
+constexpr int kRows = 6;
+constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
+constexpr int64_t kColumns = kVectors * kLanes;
+
+HWY_INLINE void finish(const Tile& tile, Floats sum, float* c, int64_t count) {
+  const Floats alpha = splat(tile.alpha);
+  store(tile.accumulate ? hn::MulAdd(alpha, sum, load(c, count)) : hn::Mul(alpha, sum), c, count);
+}
+
+HWY_NOINLINE void finish_ragged(const Tile& tile, const float* sums) {
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    for_each_vector(tile.columns, [&](int64_t i, int64_t n) HWY_ATTR {
+      finish(tile, load(sums + r * kColumns + i), tile.c.from(r, i).data, n);
+    });
+  }
+}
+
+template <int Vectors>
+HWY_NOINLINE void multiply_vectors(const Tile tile) {
+  const float* a[kRows];
+  Floats sums[kRows][Vectors];
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+    const int64_t row = std::min<int64_t>(r, tile.rows - 1);  // A short tile repeats its last row.
+    a[r] = tile.a.from(row, 0).data;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = splat(0);
+      __builtin_prefetch(tile.c.from(row, v * kLanes).data, /*for writing*/ 1);
+    }
+  }
+  const float* b = tile.b;
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < tile.depth; ++k, b += kColumns) {
+    Floats across[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) across[v] = hn::Load(kFloats, b + v * kLanes);
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+      const Floats down = splat(a[r][k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(down, across[v], sums[r][v]);
+    }
+  }
+  const bool whole = tile.rows == kRows && tile.columns == Vectors * kLanes;
+  std::array<float, kRows * kColumns> spilled;
+#pragma GCC unroll 6
+  for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) {
+      if (HWY_LIKELY(whole)) {
+        finish(tile, sums[r][v], tile.c.from(r, v * kLanes).data, kLanes);
+      } else {
+        store(sums[r][v], &spilled[r * kColumns + v * kLanes]);
+      }
+    }
+  }
+  if (!whole) finish_ragged(Tile(tile), spilled.data());
+}
+
+template <int Vectors = kVectors>
+void multiply(const Tile& tile) {
+  if constexpr (Vectors > 1) {
+    if (tile.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(tile);
+  }
+  multiply_vectors<Vectors>(tile);
+}
+
+// Moves 4x4 squares, and returns the size of the corner that they covered.
+HWY_INLINE std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] Strided<const float> x,
+                                                         [[maybe_unused]] int64_t rows,
+                                                         [[maybe_unused]] int64_t columns,
+                                                         [[maybe_unused]] Strided<float> out) {
+#if HWY_TARGET == HWY_SCALAR
+  return {0, 0};
+#else
+  const hn::Full128<float> four;
+  for (int64_t i = 0; i + 4 <= rows; i += 4) {
+    for (int64_t j = 0; j + 4 <= columns; j += 4) {
+      const auto r0 = hn::LoadU(four, x.from(i, j).data);
+      const auto r1 = hn::LoadU(four, x.from(i + 1, j).data);
+      const auto r2 = hn::LoadU(four, x.from(i + 2, j).data);
+      const auto r3 = hn::LoadU(four, x.from(i + 3, j).data);
+      const auto left_even = hn::InterleaveLower(four, r0, r2);
+      const auto left_odd = hn::InterleaveLower(four, r1, r3);
+      const auto right_even = hn::InterleaveUpper(four, r0, r2);
+      const auto right_odd = hn::InterleaveUpper(four, r1, r3);
+      hn::StoreU(hn::InterleaveLower(four, left_even, left_odd), four, out.from(j, i).data);
+      hn::StoreU(hn::InterleaveUpper(four, left_even, left_odd), four, out.from(j + 1, i).data);
+      hn::StoreU(hn::InterleaveLower(four, right_even, right_odd), four, out.from(j + 2, i).data);
+      hn::StoreU(hn::InterleaveUpper(four, right_even, right_odd), four, out.from(j + 3, i).data);
+    }
+  }
+  return {rows / 4 * 4, columns / 4 * 4};
+#endif
+}
+
+void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out) {
+  // Whole cache lines on both sides are used up before moving on.
+  constexpr int64_t kSide = 16;
+  for (int64_t top = 0; top < rows; top += kSide) {
+    for (int64_t left = 0; left < columns; left += kSide) {
+      const int64_t height = std::min(kSide, rows - top);
+      const int64_t width = std::min(kSide, columns - left);
+      const Strided<const float> from = x.from(top, left);
+      const Strided<float> to = out.from(left, top);
+      const auto [done_rows, done_columns] = transpose_squares(from, height, width, to);
+      if (done_rows == height && done_columns == width) continue;
+      for (int64_t i = 0; i < height; ++i) {
+        for (int64_t j = i < done_rows ? done_columns : 0; j < width; ++j) {
+          *to.from(j, i).data = *from.from(i, j).data;
+        }
+      }
+    }
+  }
+}
+
+void pack(Strided<const float> x, int64_t depth, int64_t width, float* panel) {
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t j = 0; j < kColumns; j += kLanes) {
+      store(j < width ? load(x.from(k, j).data, width - j) : splat(0), panel + k * kColumns + j);
+    }
+  }
+}
+
+void pack_transposed(Strided<const float> x, int64_t depth, int64_t width, float* panel) {
+  if (width < kColumns) std::fill_n(panel, depth * kColumns, 0.0F);
+  transpose(x, width, depth, {panel, kColumns});
+}
+
+const TileKernels* tile_table() {
+  static constexpr TileKernels kTable{
+      .rows = kRows,
+      .columns = kColumns,
+      .multiply = multiply<>,
+      .transpose = transpose,
+      .pack = pack,
+      .pack_transposed = pack_transposed,
+  };
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(tile_table);
+const TileKernels& tile_kernels() { return *HWY_DYNAMIC_DISPATCH(tile_table)(); }
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+namespace burnish::cpu {
+
+/// A row-major matrix in someone else's memory.
+template <typename T>
+struct Strided {
+  T* data;
+  int64_t stride;
+
+  [[nodiscard]] Strided from(int64_t row, int64_t column) const {
+    return {data + row * stride + column, stride};
+  }
+};
+
+/// c = alpha * a b, or c += alpha * a b, for a `c` small enough to be summed in registers.
+/// Every element is summed in order of depth, so it does not matter where the tiles' edges fall.
+struct Tile {
+  Strided<const float> a;  // [rows, depth]
+  const float* b;          // A panel: [depth, TileKernels::columns], aligned and fully initialised.
+  Strided<float> c;        // [rows, columns]
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  float alpha = 1;
+  bool accumulate = false;
+};
+
+/// The single-threaded SIMD core of matrix products.
+struct TileKernels {
+  /// The largest tile.
+  int64_t rows;
+  int64_t columns;
+  void (*multiply)(const Tile& tile);
+  /// `x` is [rows, columns] and `out` [columns, rows].
+  void (*transpose)(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out);
+  /// Makes a panel of the [depth, width] matrix `x`, filling the other columns with zeros.
+  void (*pack)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
+  /// The same from that matrix's transpose, [width, depth].
+  void (*pack_transposed)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
+};
+
+/// The version for the best instruction set that this processor has.
+const TileKernels& tile_kernels();
+
+}  // namespace burnish::cpu

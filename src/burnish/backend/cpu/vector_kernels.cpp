@@ -1,0 +1,273 @@
+#include "backend/cpu/vector_kernels.h"
+
+#include <cmath>
+#include <numbers>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/vector_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backend/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+// exp(-60) is far below the rounding error of any sum that it joins. Stopping there keeps
+// subnormals, which are a hundred times slower, out of the products that follow.
+constexpr float kExponentLimit = 60;
+
+void widen(DType dtype, const void* x, int64_t size, float* out) {
+  const auto* halves = static_cast<const uint16_t*>(x);
+  if (dtype == DType::kBF16) {
+    for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+      const auto words = hn::PromoteTo(kTag<uint32_t>, load(halves + i, n));
+      store(hn::BitCast(kFloats, hn::ShiftLeft<16>(words)), out + i, n);
+    });
+  } else if (dtype == DType::kF16) {
+    for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+      const auto values = hn::BitCast(kTag<hwy::float16_t>, load(halves + i, n));
+      store(hn::PromoteTo(kFloats, values), out + i, n);
+    });
+  } else {
+    std::copy_n(static_cast<const float*>(x), size, out);
+  }
+}
+
+template <typename Bits>
+bool no_full_exponent(const Bits* x, int64_t size, Bits exponent) {
+  const auto mask = hn::Set(kTag<Bits>, exponent);
+  auto largest = hn::Zero(kTag<Bits>);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    largest = hn::Max(largest, hn::And(load(x + i, n), mask));
+  });
+  return hn::AllFalse(kTag<Bits>, hn::Eq(largest, mask));
+}
+
+bool all_finite(DType dtype, const void* x, int64_t size) {
+  if (dtype == DType::kF32) {
+    return no_full_exponent<int32_t>(static_cast<const int32_t*>(x), size, 0x7f800000);
+  }
+  return no_full_exponent<int16_t>(static_cast<const int16_t*>(x), size,
+                                   dtype == DType::kBF16 ? 0x7f80 : 0x7c00);
+}
+
+float dot(const float* a, const float* b, int64_t size) {
+  // Four sums hide the latency of the multiply-add.
+  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= size; done += 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      sums[k] = hn::MulAdd(load(a + done + k * kLanes), load(b + done + k * kLanes), sums[k]);
+    }
+  }
+  Floats total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+  for_each_vector(size - done, [&](int64_t i, int64_t n) HWY_ATTR {
+    total = hn::MulAdd(load(a + done + i, n), load(b + done + i, n), total);
+  });
+  return sum_of(total);
+}
+
+SquaredError squared_error(const float* a, const float* b, int64_t size) {
+  Floats total = splat(0);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats difference = hn::Sub(load(a + i, n), load(b + i, n));
+    total = hn::MulAdd(difference, difference, total);
+  });
+  return {.error = sum_of(total), .norm = dot(a, a, size)};
+}
+
+void add_scaled(float factor, const float* x, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    store(hn::MulAdd(splat(factor), load(x + i, n), load(out + i, n)), out + i, n);
+  });
+}
+
+void scale(float factor, int64_t size, float* x) {
+  for_each_vector(size, [&](int64_t i, int64_t n)
+                            HWY_ATTR { store(hn::Mul(splat(factor), load(x + i, n)), x + i, n); });
+}
+
+void add(const float* a, const float* b, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    store(hn::Add(load(a + i, n), load(b + i, n)), out + i, n);
+  });
+}
+
+void normalize(NormKind kind, float epsilon, const float* x, const float* gain, const float* bias,
+               int64_t size, float* out) {
+  if (kind == NormKind::kLayer) {
+    Floats total = splat(0);
+    for_each_vector(size,
+                    [&](int64_t i, int64_t n) HWY_ATTR { total = hn::Add(total, load(x + i, n)); });
+    const Floats mean = splat(sum_of(total) / static_cast<float>(size));
+    for_each_vector(size, [&](int64_t i, int64_t n)
+                              HWY_ATTR { store(hn::Sub(load(x + i, n), mean), out + i, n); });
+    x = out;
+  }
+  const Floats factor = splat(1 / std::sqrt(dot(x, x, size) / static_cast<float>(size) + epsilon));
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats scaled = hn::Mul(hn::Mul(load(x + i, n), factor), load(gain + i, n));
+    store(bias != nullptr ? hn::Add(scaled, load(bias + i, n)) : scaled, out + i, n);
+  });
+}
+
+// For x <= 0.
+HWY_INLINE Floats decay(Floats x) {
+  const Floats limit = splat(-kExponentLimit);
+  return hn::IfThenZeroElse(hn::Lt(x, limit), hn::Exp(kFloats, hn::Max(x, limit)));
+}
+
+HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
+  const Floats small = decay(hn::Neg(hn::Abs(argument)));
+  const Floats top = hn::IfThenElse(hn::Lt(argument, splat(0)), hn::Mul(x, small), x);
+  return hn::Div(top, hn::Add(splat(1), small));
+}
+
+// x * Phi(x), with erfc by Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7.
+HWY_INLINE Floats gelu(Floats x) {
+  const Floats z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+  const Floats t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), z, splat(1)));
+  Floats series = splat(0);
+  for (const float term :
+       {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::Mul(hn::Add(series, splat(term)), t);
+  }
+  const Floats tail = hn::Mul(hn::Mul(series, splat(0.5F)), decay(hn::Neg(hn::Mul(z, z))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+}
+
+HWY_INLINE Floats apply(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::kSilu: return times_sigmoid(x, x);
+    case Activation::kGelu: return gelu(x);
+    case Activation::kGeluTanh: {
+      // (1 + tanh u) / 2 is sigmoid(2u), and u = sqrt(2 / pi) * (x + 0.044715 x^3).
+      const Floats cubic = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(0.044715F), splat(1)));
+      return times_sigmoid(x, hn::Mul(cubic, splat(1.5957691216F)));
+    }
+    case Activation::kRelu: break;
+  }
+  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+}
+
+void activate(Activation activation, const float* x, const float* multiplier, int64_t size,
+              float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats y = apply(activation, load(x + i, n));
+    store(multiplier != nullptr ? hn::Mul(y, load(multiplier + i, n)) : y, out + i, n);
+  });
+}
+
+void rotate(const float* x, const float* rotation, int64_t size, float* out) {
+  const int64_t half = size / 2;
+  for_each_vector(half, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats first = load(x + i, n);
+    const Floats second = load(x + half + i, n);
+    const Floats cosine = load(rotation + i, n);
+    const Floats sine = load(rotation + half + i, n);
+    store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), out + i, n);
+    store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), out + half + i, n);
+  });
+}
+
+float largest(const float* x, int64_t size) {
+  if (size < kLanes) return *std::max_element(x, x + size);
+  Floats top = load(x + size - kLanes);  // Overlaps the last whole vector, and covers the rest.
+  for (int64_t i = 0; i + kLanes <= size; i += kLanes) top = hn::Max(top, load(x + i));
+  return max_of(top);
+}
+
+// The first `count` lanes of decay(x); the others are zero.
+HWY_INLINE Floats decay(Floats x, int64_t count) {
+  return count == kLanes ? decay(x) : hn::IfThenElseZero(hn::FirstN(kFloats, count), decay(x));
+}
+
+float exponentiate(float factor, const float* x, int64_t size, float* out) {
+  const Floats top = splat(largest(x, size));
+  Floats total = splat(0);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats weight = decay(hn::Mul(hn::Sub(load(x + i, n), top), splat(factor)), n);
+    total = hn::Add(total, weight);
+    store(weight, out + i, n);
+  });
+  return sum_of(total);
+}
+
+int32_t arg_max(const float* x, int64_t size) {
+  const float top = largest(x, size);
+  int64_t i = 0;
+  while (i + kLanes < size && hn::AllFalse(kFloats, hn::Eq(load(x + i), splat(top)))) i += kLanes;
+  while (i + 1 < size && x[i] != top) ++i;
+  return static_cast<int32_t>(i);
+}
+
+// With p and q the logits less their maxima, KL = sum(e^p (p - q)) / Z_p - log Z_p + log Z_q.
+TokenScore score(const float* logits, const float* reference, int64_t size, int32_t target) {
+  constexpr int64_t kChunk = 2048;  // Float sums this short lose nothing that matters.
+  const int32_t best = arg_max(logits, size);
+  const int32_t reference_best = reference != nullptr ? arg_max(reference, size) : 0;
+  double q_total = 0;
+  double p_total = 0;
+  double gap_total = 0;
+  for (int64_t start = 0; start < size; start += kChunk) {
+    Floats q_sum = splat(0);
+    Floats p_sum = splat(0);
+    Floats gap_sum = splat(0);
+    for_each_vector(std::min(kChunk, size - start), [&](int64_t i, int64_t n) HWY_ATTR {
+      const Floats q = hn::Sub(load(logits + start + i, n), splat(logits[best]));
+      q_sum = hn::Add(q_sum, decay(q, n));
+      if (reference == nullptr) return;
+      const Floats p = hn::Sub(load(reference + start + i, n), splat(reference[reference_best]));
+      const Floats weight = decay(p, n);
+      p_sum = hn::Add(p_sum, weight);
+      gap_sum = hn::MulAdd(weight, hn::Sub(p, q), gap_sum);
+    });
+    q_total += sum_of(q_sum);
+    p_total += sum_of(p_sum);
+    gap_total += sum_of(gap_sum);
+  }
+  TokenScore result{.loss = std::log(q_total) + logits[best] - logits[target]};
+  if (reference != nullptr) {
+    result.reference_loss = std::log(p_total) + reference[reference_best] - reference[target];
+    result.kl = gap_total / p_total + std::log(q_total / p_total);
+    result.agrees = best == reference_best;
+  }
+  return result;
+}
+
+const VectorKernels* vector_table() {
+  static const VectorKernels kTable{
+      .instruction_set = hwy::TargetName(HWY_TARGET),
+      .widen = widen,
+      .all_finite = all_finite,
+      .dot = dot,
+      .squared_error = squared_error,
+      .add_scaled = add_scaled,
+      .scale = scale,
+      .add = add,
+      .normalize = normalize,
+      .activate = activate,
+      .rotate = rotate,
+      .exponentiate = exponentiate,
+      .arg_max = arg_max,
+      .score = score,
+  };
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(vector_table);
+const VectorKernels& vector_kernels() { return *HWY_DYNAMIC_DISPATCH(vector_table)(); }
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,347 @@
+// Each kernel in its plainest form. Sums are taken in double, so that these results are closer to
+// the mathematics than those of the back ends that are compared with them.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "backend/backend.h"
+
+namespace burnish {
+namespace {
+
+float& at(const Tensor& x, int64_t row, int64_t column) { return x.row<float>(row)[column]; }
+
+float value_at(const Tensor& x, int64_t row, int64_t column) {
+  return load_float(x.dtype(), x.row(row), column);
+}
+
+int code_at(const Tensor& words, int bits, int64_t row, int64_t column) {
+  int field = 0;
+  for (int bit = 0; bit < bits; ++bit) {
+    const int64_t place = column * bits + bit;
+    field |= static_cast<int>((words.row<uint32_t>(row)[place / 32] >> (place % 32)) & 1) << bit;
+  }
+  return field - (1 << (bits - 1));
+}
+
+float weight_at(const Weight& weight, int64_t row, int64_t column) {
+  if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
+  const auto& [words, columns, placements] = std::get<PackedWeight>(weight);
+  const int code = code_at(words, placements.grid.bits, row, column);
+  return IntGrid::decode(static_cast<float>(code),
+                         placements.at(row, column / (columns / placements.groups())),
+                         placements.scales.dtype());
+}
+
+template <typename Visit>
+void for_each_element(const Tensor& x, Visit visit) {
+  for (int64_t i = 0; i < x.rows(); ++i) {
+    for (int64_t j = 0; j < x.columns(); ++j) visit(i, j);
+  }
+}
+
+template <typename Term>
+double sum(int64_t count, Term term) {
+  double total = 0;
+  for (int64_t k = 0; k < count; ++k) total += term(k);
+  return total;
+}
+
+double apply(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kSilu: return x / (1 + std::exp(-x));
+    case Activation::kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kRelu: break;
+  }
+  return std::max(x, 0.0);
+}
+
+std::vector<double> log_softmax(std::vector<double> x) {
+  const double top = *std::max_element(x.begin(), x.end());
+  const double total = sum(std::ssize(x), [&](int64_t k) { return std::exp(x[k] - top); });
+  for (double& value : x) value -= top + std::log(total);
+  return x;
+}
+
+std::vector<double> row_of(const Tensor& x, int64_t row) {
+  return {x.row<float>(row), x.row<float>(row) + x.columns()};
+}
+
+int32_t arg_max(const std::vector<double>& x) {
+  return static_cast<int32_t>(std::max_element(x.begin(), x.end()) - x.begin());
+}
+
+void attend(const AttentionShape& shape, const AttentionSequence& sequence, int64_t query,
+            int64_t head) {
+  const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
+  const int64_t begin = shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0;
+  const int64_t own = head * shape.head_dim;
+  const int64_t shared = head / (shape.heads / shape.kv_heads) * shape.head_dim;
+  std::vector<double> scores;
+  for (int64_t key = begin; key < end; ++key) {
+    scores.push_back(shape.scale * sum(shape.head_dim, [&](int64_t d) {
+                       return double{at(sequence.queries, query, own + d)} *
+                              at(sequence.keys, key, shared + d);
+                     }));
+  }
+  scores = log_softmax(scores);
+  for (int64_t d = 0; d < shape.head_dim; ++d) {
+    at(sequence.out, query, own + d) = static_cast<float>(sum(end - begin, [&](int64_t k) {
+      return std::exp(scores[k]) * at(sequence.values, begin + k, shared + d);
+    }));
+  }
+}
+
+class ReferenceBackend final : public Backend {
+ public:
+  [[nodiscard]] std::string description() const override { return "reference"; }
+
+  Tensor empty(DType dtype, const Shape& shape) override { return {dtype, shape}; }
+
+  void fill_zero(const Tensor& out) override {
+    for (int64_t i = 0; i < out.rows(); ++i) std::memset(out.row(i), 0, out.row_bytes());
+  }
+
+  void copy(const Tensor& x, const Tensor& out) override {
+    for (int64_t i = 0; i < x.rows(); ++i) std::memcpy(out.row(i), x.row(i), x.row_bytes());
+  }
+
+  void transpose(const Tensor& x, const Tensor& out) override {
+    const int64_t size = size_of(x.dtype());
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      std::memcpy(out.row<std::byte>(j) + i * size, x.row<std::byte>(i) + j * size, size);
+    });
+  }
+
+  void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) override {
+    for (int64_t i = 0; i < out.rows(); ++i) std::memcpy(out.row(i), x.row(rows[i]), x.row_bytes());
+  }
+
+  void decode(const Weight& weight, const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) { at(out, i, j) = weight_at(weight, i, j); });
+  }
+
+  std::optional<int64_t> find_non_finite(const Tensor& x) override {
+    std::optional<int64_t> first;
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      if (!first && !std::isfinite(value_at(x, i, j))) first = i * x.columns() + j;
+    });
+    return first;
+  }
+
+  void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
+    for_each_element(c, [&](int64_t i, int64_t j) {
+      const double product = sum(options.transpose_a ? a.rows() : a.columns(), [&](int64_t k) {
+        return double{options.transpose_a ? at(a, k, i) : at(a, i, k)} *
+               (options.transpose_b ? at(b, j, k) : at(b, k, j));
+      });
+      at(c, i, j) =
+          static_cast<float>((options.accumulate ? at(c, i, j) : 0) + options.alpha * product);
+    });
+  }
+
+  void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
+              const Tensor& out) override {
+    const Tensor dense(DType::kF32, {out.columns(), x.columns()});
+    decode(weight, dense);
+    for_each_element(
+        out, [&](int64_t i, int64_t j) { at(out, i, j) = bias.defined() ? at(bias, 0, j) : 0; });
+    gemm(x, dense, {.transpose_b = true, .accumulate = true}, out);
+  }
+
+  void syrk(const Tensor& x, const Tensor& total) override {
+    gemm(x, x, {.transpose_a = true, .accumulate = true}, total);
+  }
+
+  bool cholesky(const Tensor& a) override {
+    for (int64_t i = 0; i < a.rows(); ++i) {
+      for (int64_t j = 0; j <= i; ++j) {
+        const double rest =
+            at(a, i, j) - sum(j, [&](int64_t k) { return double{at(a, i, k)} * at(a, j, k); });
+        if (i == j && !(rest > 0)) return false;
+        at(a, i, j) = static_cast<float>(i == j ? std::sqrt(rest) : rest / at(a, j, j));
+      }
+    }
+    return true;
+  }
+
+  std::vector<float> diagonal(const Tensor& a) override {
+    std::vector<float> result(a.rows());
+    for (int64_t i = 0; i < a.rows(); ++i) result[i] = at(a, i, i);
+    return result;
+  }
+
+  void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
+                         std::span<const float> diagonal, const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      const auto [column, row] = std::minmax(order[i], order[j]);
+      at(out, i, j) = i == j ? diagonal[i] : at(a, row, column);
+    });
+  }
+
+  SquaredError squared_error(const Weight& a, const Weight& b) override {
+    SquaredError result;
+    for (int64_t i = 0; i < output_width(a); ++i) {
+      for (int64_t j = 0; j < input_width(a); ++j) {
+        result.error += std::pow(double{weight_at(a, i, j)} - weight_at(b, i, j), 2);
+        result.norm += std::pow(weight_at(a, i, j), 2);
+      }
+    }
+    return result;
+  }
+
+  void add(const Tensor& a, const Tensor& b, const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) { at(out, i, j) = at(a, i, j) + at(b, i, j); });
+  }
+
+  void normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                 const Tensor& bias, const Tensor& out) override {
+    const int64_t width = gain.columns();
+    const auto average = [&](auto term) { return sum(width, term) / static_cast<double>(width); };
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      const float* run = &at(x, i, j - j % width);
+      const double mean = kind == NormKind::kRms ? 0 : average([&](int64_t k) { return run[k]; });
+      const double variance = average([&](int64_t k) { return std::pow(run[k] - mean, 2); });
+      at(out, i, j) = static_cast<float>((at(x, i, j) - mean) / std::sqrt(variance + epsilon) *
+                                             at(gain, 0, j % width) +
+                                         (bias.defined() ? at(bias, 0, j % width) : 0));
+    });
+  }
+
+  void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
+                const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      at(out, i, j) = static_cast<float>(apply(activation, at(x, i, j)) *
+                                         (multiplier.defined() ? at(multiplier, i, j) : 1));
+    });
+  }
+
+  void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) override {
+    const int64_t half = rotation.columns() / 2;
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      const float partner = j % (2 * half) < half ? -at(x, i, j + half) : at(x, i, j - half);
+      at(out, i, j) =
+          at(x, i, j) * at(rotation, i, j % half) + partner * at(rotation, i, half + j % half);
+    });
+  }
+
+  void attention(const AttentionShape& shape,
+                 std::span<const AttentionSequence> sequences) override {
+    for (const AttentionSequence& sequence : sequences) {
+      for (int64_t query = 0; query < sequence.queries.rows(); ++query) {
+        for (int64_t head = 0; head < shape.heads; ++head) attend(shape, sequence, query, head);
+      }
+    }
+  }
+
+  std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
+                                std::span<const int32_t> targets) override {
+    std::vector<TokenScore> scores(logits.rows());
+    for (int64_t i = 0; i < logits.rows(); ++i) {
+      const std::vector<double> q = log_softmax(row_of(logits, i));
+      scores[i].loss = -q[targets[i]];
+      if (!reference.defined()) continue;
+      const std::vector<double> p = log_softmax(row_of(reference, i));
+      scores[i].reference_loss = -p[targets[i]];
+      scores[i].kl = sum(std::ssize(p), [&](int64_t k) { return std::exp(p[k]) * (p[k] - q[k]); });
+      scores[i].agrees = arg_max(p) == arg_max(q);
+    }
+    return scores;
+  }
+
+  std::vector<int32_t> sample(const Tensor& logits, float temperature,
+                              std::span<const double> draws) override {
+    std::vector<int32_t> tokens(logits.rows());
+    for (int64_t i = 0; i < logits.rows(); ++i) {
+      std::vector<double> row = row_of(logits, i);
+      tokens[i] = arg_max(row);
+      if (temperature == 0) continue;
+      for (double& logit : row) logit /= temperature;
+      row = log_softmax(row);
+      double passed = 0;
+      for (tokens[i] = 0; tokens[i] + 1 < logits.columns(); ++tokens[i]) {
+        passed += std::exp(row[tokens[i]]);
+        if (passed > draws[i]) break;
+      }
+    }
+    return tokens;
+  }
+
+  void cover_ranges(const Tensor& weight, const Placements& out) override {
+    const int64_t height = weight.rows() / out.scales.rows();
+    const int64_t width = weight.columns() / out.groups();
+    for_each_element(out.scales, [&](int64_t i, int64_t j) {
+      const Tensor part =
+          weight.slice_rows(i * height, (i + 1) * height).slice_columns(j * width, (j + 1) * width);
+      float low = 0;
+      float high = 0;
+      for_each_element(part, [&](int64_t row, int64_t column) {
+        low = std::min(low, value_at(part, row, column));
+        high = std::max(high, value_at(part, row, column));
+      });
+      out.set(i, j, out.grid.cover(low, high, weight.dtype()));
+    });
+  }
+
+  void encode(const Tensor& weight, const Placements& placements, const Tensor& codes) override {
+    const int64_t width = weight.columns() / placements.groups();
+    for_each_element(weight, [&](int64_t i, int64_t j) {
+      codes.row<int8_t>(i)[j] = static_cast<int8_t>(placements.grid.encode(
+          value_at(weight, i, j), placements.at(i, j / width), weight.dtype()));
+    });
+  }
+
+  void pack(const Tensor& codes, int bits, const Tensor& words) override {
+    fill_zero(words);
+    for_each_element(codes, [&](int64_t i, int64_t j) {
+      const auto field = static_cast<uint32_t>(codes.row<int8_t>(i)[j] + (1 << (bits - 1)));
+      for (int bit = 0; bit < bits; ++bit) {
+        const int64_t place = j * bits + bit;
+        words.row<uint32_t>(i)[place / 32] |= ((field >> bit) & 1) << (place % 32);
+      }
+    });
+  }
+
+  void unpack(const Tensor& words, int bits, const Tensor& codes) override {
+    for_each_element(codes, [&](int64_t i, int64_t j) {
+      codes.row<int8_t>(i)[j] = static_cast<int8_t>(code_at(words, bits, i, j));
+    });
+  }
+
+  void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+                const Tensor& zero_points) override {
+    for_each_element(scales, [&](int64_t group, int64_t row) {
+      at(scales, group, row) = placements.at(first_row + row, group).scale;
+      at(zero_points, group, row) = placements.at(first_row + row, group).zero;
+    });
+  }
+
+  void sweep(const SweepBlock& block) override {
+    const int64_t count = block.weights.rows();
+    for (int64_t out = 0; out < block.weights.columns(); ++out) {
+      for (int64_t j = count - 1; j >= 0; --j) {
+        double correction = at(block.corrections, j, out);
+        for (int64_t i = j + 1; i < count; ++i) {
+          correction += double{at(block.weights, i, out)} * at(block.factor, i, j);
+        }
+        float& weight = at(block.weights, j, out);
+        const Placement placement{at(block.scales, block.groups[j], out),
+                                  at(block.zero_points, block.groups[j], out)};
+        const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
+        const float code = block.grid.encode(target, placement, DType::kF32);
+        block.codes.row<int8_t>(j)[out] = static_cast<int8_t>(code);
+        weight -= IntGrid::decode(code, placement, block.scale_dtype);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace burnish

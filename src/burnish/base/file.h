@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace burnish {
+
+namespace fs = std::filesystem;
+
+/// An open file or folder. Reads and writes name their offset, so threads may share one.
+/// A wrong path throws InputError; a failing disk throws MachineError.
+class File {
+ public:
+  /// Opens a regular file for reading.
+  static File open(const fs::path& path);
+  /// Creates a file that must not exist yet.
+  static File create(const fs::path& path);
+  static File open_folder(const fs::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] int64_t size() const;
+
+  /// Fills all of `bytes`, or throws.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+  void write(int64_t offset, std::span<const std::byte> bytes) const;
+  /// Returns once the contents would survive a power cut.
+  void sync() const;
+  /// Takes an advisory lock until the file closes. False if someone else holds it.
+  [[nodiscard]] bool try_lock() const;
+
+ private:
+  File(fs::path path, int flags);
+
+  fs::path path_;
+  int descriptor_;
+};
+
+/// Reads a whole file, refusing one of more than `max_bytes`.
+std::string read_text(const fs::path& path, int64_t max_bytes);
+
+/// Creates a file with these contents, and syncs it.
+void write_text(const fs::path& path, std::string_view text);
+
+/// Throws for the failure to `action` `path`, as an input or a machine error by the `errno` code.
+[[noreturn]] void fail_on_path(std::string_view action, const fs::path& path, int code);
+
+/// A private folder under the system's temporary one, removed with this object.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,208 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace burnish {
+namespace {
+
+using Value = nlohmann::json;
+
+// The parser has no limit of its own, and copying or printing a value recurses.
+bool nests_too_deeply(std::string_view text) {
+  int64_t depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (letter == '\\') ++i;
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > Json::kMaxDepth) return true;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
+
+bool is_integer_in(const Value& value, int64_t min, int64_t max) {
+  if (!value.is_number_integer()) return false;
+  if (value.is_number_unsigned() && value.get<uint64_t>() > uint64_t{INT64_MAX}) return false;
+  return value.get<int64_t>() >= min && value.get<int64_t>() <= max;
+}
+
+std::string shortened(std::string text, size_t limit) {
+  if (text.size() > limit) text.replace(limit, std::string::npos, "...");
+  return text;
+}
+
+}  // namespace
+
+Json Json::own(Value value) {
+  Json json;
+  json.value_ = std::make_shared<const Value>(std::move(value));
+  return json;
+}
+
+Json Json::parse(std::string_view text, std::string source) {
+  if (nests_too_deeply(text)) {
+    throw InputError("{} nests more than {} levels deep.", source, kMaxDepth);
+  }
+  try {
+    Json json = own(Value::parse(text));
+    json.source_ = std::move(source);
+    return json;
+  } catch (const Value::exception& error) {
+    const std::string_view reason = error.what();  // "[json.exception...] reason"
+    throw InputError("{} is not valid JSON: {}.", source,
+                     shortened(std::string(reason.substr(reason.find(' ') + 1)), 200));
+  }
+}
+
+Json Json::read(const std::string& path) { return parse(read_text(path, kMaxBytes), path); }
+
+Json::Json() {
+  static const auto kNull = std::make_shared<const Value>();
+  value_ = kNull;
+}
+Json::Json(bool value) : Json(own(value)) {}
+Json::Json(int64_t value) : Json(own(value)) {}
+Json::Json(double value) : Json(own(value)) {}
+Json::Json(const std::string& value) : Json(own(value)) {}
+
+Json Json::object(const Members& members) {
+  Value result = Value::object();
+  for (const auto& [key, member] : members) result[key] = *member.value_;
+  return own(std::move(result));
+}
+
+Json Json::array(const std::vector<Json>& items) {
+  Value result = Value::array();
+  for (const Json& item : items) result.push_back(*item.value_);
+  return own(std::move(result));
+}
+
+Json Json::with(const std::string& key, const Json& value) const {
+  if (!is_object()) reject("an object");
+  Value copy = *value_;
+  copy[key] = *value.value_;
+  Json json = *this;
+  json.value_ = std::make_shared<const Value>(std::move(copy));
+  return json;
+}
+
+Json Json::child(const Value& value, std::string path) const {
+  Json json;
+  json.value_ = {value_, &value};
+  json.source_ = source_;
+  json.path_ = std::move(path);
+  return json;
+}
+
+Json Json::item(size_t index) const {
+  return child((*value_)[index], fmt::format("{}[{}]", path_, index));
+}
+
+Json Json::operator[](const std::string& key) const {
+  if (!is_object() && !is_null()) reject("an object");
+  return child(contains(key) ? value_->at(key) : *Json().value_,
+               path_.empty() ? key : path_ + "." + key);
+}
+
+bool Json::contains(const std::string& key) const { return value_->contains(key); }
+bool Json::is_null() const { return value_->is_null(); }
+bool Json::is_array() const { return value_->is_array(); }
+bool Json::is_object() const { return value_->is_object(); }
+bool Json::is_empty() const { return value_->empty(); }
+
+Json Json::or_else(const Json& fallback) const {
+  if (!is_null()) return *this;
+  if (!fallback.source_.empty() && !fallback.is_null()) return fallback;
+  Json json = *this;
+  json.value_ = fallback.value_;
+  return json;
+}
+
+bool Json::boolean() const {
+  if (!value_->is_boolean()) reject("true or false");
+  return value_->get<bool>();
+}
+
+int64_t Json::integer(int64_t min, int64_t max) const {
+  if (!is_integer_in(*value_, min, max)) {
+    reject(fmt::format("a whole number from {} to {}", min, max));
+  }
+  return value_->get<int64_t>();
+}
+
+std::vector<int64_t> Json::integers(int64_t min, int64_t max) const {
+  if (!is_array()) reject("a list of whole numbers");
+  std::vector<int64_t> result;
+  result.reserve(value_->size());
+  for (const Value& value : *value_) {
+    result.push_back(is_integer_in(value, min, max) ? value.get<int64_t>()
+                                                    : item(result.size()).integer(min, max));
+  }
+  return result;
+}
+
+double Json::number() const {
+  if (!value_->is_number()) reject("a number");
+  return value_->get<double>();
+}
+
+double Json::positive_number() const {
+  if (!value_->is_number() || number() <= 0) reject("a number above 0");
+  return number();
+}
+
+std::string Json::string() const {
+  if (!value_->is_string()) reject("a string");
+  return value_->get<std::string>();
+}
+
+std::vector<std::string> Json::strings() const {
+  std::vector<std::string> result;
+  for (const Json& entry : items()) result.push_back(entry.string());
+  return result;
+}
+
+std::vector<Json> Json::items() const {
+  if (!is_array()) reject("a list");
+  std::vector<Json> result;
+  for (size_t i = 0; i < value_->size(); ++i) result.push_back(item(i));
+  return result;
+}
+
+Json::Members Json::members() const {
+  if (!is_object()) reject("an object");
+  Members result;
+  for (const auto& member : value_->items()) {
+    result.emplace_back(member.key(), (*this)[member.key()]);
+  }
+  return result;
+}
+
+std::string Json::place() const {
+  return path_.empty() ? source_ : fmt::format("{}: `{}`", source_, path_);
+}
+
+void Json::reject(std::string_view expected) const {
+  const std::string found = is_null() ? "missing" : value_->dump(-1, ' ', /*ensure_ascii=*/true);
+  throw InputError("{} is {}; expected {}.", place(), shortened(found, 80), expected);
+}
+
+std::string Json::dump(int indent) const {
+  try {
+    return value_->dump(indent);
+  } catch (const Value::type_error&) {
+    throw InputError("A prompt or file name is not valid UTF-8: {}",
+                     shortened(value_->dump(-1, ' ', false, Value::error_handler_t::replace), 200));
+  }
+}
+
+}  // namespace burnish

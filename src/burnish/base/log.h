@@ -1,0 +1,63 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "burnish/runtime.h"
+
+namespace burnish {
+
+/// A job's line to its caller: messages, and one measure of progress. Not thread-safe.
+class Log {
+ public:
+  Log() = default;
+  explicit Log(Runtime runtime) : runtime_(std::move(runtime)) {}
+
+  template <typename... Args>
+  void detail(fmt::format_string<Args...> format, Args&&... args) {
+    emit(LogLevel::kDetail, fmt::format(format, std::forward<Args>(args)...));
+  }
+  template <typename... Args>
+  void note(fmt::format_string<Args...> format, Args&&... args) {
+    emit(LogLevel::kNote, fmt::format(format, std::forward<Args>(args)...));
+  }
+  /// Warnings are also kept for the job's result.
+  template <typename... Args>
+  void warn(fmt::format_string<Args...> format, Args&&... args) {
+    warnings_.push_back(fmt::format(format, std::forward<Args>(args)...));
+    emit(LogLevel::kWarning, warnings_.back());
+  }
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+  /// Announces work to come, in the units of `jobs/cost.h`. Call it before the first `advance`.
+  void expect(double work) { expected_ += work; }
+
+  void begin(std::string activity) {
+    activity_ = std::move(activity);
+    advance(0);
+  }
+
+  void advance(double work) {
+    done_ += work;
+    if (runtime_.on_progress && expected_ > 0) {
+      runtime_.on_progress(std::min(done_ / expected_, 1.0), activity_);
+    }
+  }
+
+ private:
+  void emit(LogLevel level, const std::string& message) const {
+    if (runtime_.on_log) runtime_.on_log(level, message);
+  }
+
+  Runtime runtime_;
+  std::vector<std::string> warnings_;
+  std::string activity_;
+  double expected_ = 0;
+  double done_ = 0;
+};
+
+}  // namespace burnish

@@ -1,0 +1,89 @@
+#include "base/process.h"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <fstream>
+#include <system_error>
+
+namespace burnish {
+namespace {
+
+// Reads a line such as "VmHWM:  1234 kB" from a file of the kernel's.
+std::optional<int64_t> kernel_figure(const char* path, std::string_view label) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(label)) return std::stoll(line.substr(label.size())) * 1024;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(const std::string& program) {
+  // A socket, because writing to a dead child through a pipe would raise SIGPIPE.
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw std::system_error(errno, std::generic_category());
+  }
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+  std::string name = program;
+  std::array<char*, 2> arguments = {name.data(), nullptr};
+  const int code = ::posix_spawnp(&id_, name.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  ::close(ends[1]);
+  if (code != 0) {
+    ::close(ends[0]);
+    throw std::system_error(code, std::generic_category());
+  }
+  socket_ = ends[0];
+}
+
+ChildProcess::~ChildProcess() {
+  ::close(socket_);
+  ::kill(id_, SIGTERM);
+  ::waitpid(id_, nullptr, 0);
+}
+
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the child.
+std::optional<std::string> ChildProcess::exchange(const std::string& line) {
+  const std::string request = line + '\n';
+  for (std::string_view unsent = request; !unsent.empty();) {
+    const ssize_t count = ::send(socket_, unsent.data(), unsent.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return std::nullopt;
+    unsent.remove_prefix(count);
+  }
+  std::string answer;
+  std::array<char, 4096> buffer{};
+  while (!answer.ends_with('\n')) {
+    const ssize_t count = ::recv(socket_, buffer.data(), buffer.size(), 0);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return std::nullopt;
+    answer.append(buffer.data(), count);
+  }
+  return answer;
+}
+
+// Not getrusage, whose figure starts from that of the process that launched us.
+int64_t peak_memory() { return kernel_figure("/proc/self/status", "VmHWM:").value_or(0); }
+
+int64_t available_memory() {
+  int64_t available = kernel_figure("/proc/meminfo", "MemAvailable:").value_or(INT64_MAX);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit = 0; std::ifstream(path) >> limit) available = std::min(available, limit);
+  }
+  return available;
+}
+
+}  // namespace burnish

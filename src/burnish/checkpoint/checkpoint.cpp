@@ -1,0 +1,165 @@
+#include "checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kPieceBytes = 2 << 20;
+
+Json read_config(const fs::path& folder) {
+  if (!fs::exists(folder / kConfigFile)) {
+    throw InputError(
+        "{} has no {}, so it is not a finished model. Give the folder that holds "
+        "{} and the safetensors files.",
+        folder.string(), kConfigFile, kConfigFile);
+  }
+  return Json::read(folder / kConfigFile);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) : Checkpoint(folder, read_config(folder)) {}
+
+Checkpoint::Checkpoint(fs::path folder, Json config)
+    : folder_(std::move(folder)), config_(std::move(config)) {
+  if (!config_.is_object()) config_.reject("an object");
+  // The single file wins over an index, as it does in transformers.
+  if (fs::exists(folder_ / kWeightsFile)) {
+    add_shard(folder_ / kWeightsFile);
+  } else if (fs::exists(folder_ / kIndexFile)) {
+    open_shards(folder_ / kIndexFile);
+  } else {
+    throw InputError(
+        "{} has neither {} nor {}. Only safetensors weights are read; transformers' "
+        "save_pretrained converts others.",
+        folder_.string(), kWeightsFile, kIndexFile);
+  }
+}
+
+void Checkpoint::open_shards(const fs::path& index) {
+  std::map<std::string, size_t> opened;
+  for (const auto& [name, entry] : Json::read(index)["weight_map"].members()) {
+    const std::string file = entry.string();
+    if (!opened.contains(file)) {
+      if (file.find('/') != std::string::npos) entry.reject("a file in the model's own folder");
+      if (!fs::exists(folder_ / file)) {
+        throw InputError("{} is missing, although {} lists it. Download or copy it.",
+                         (folder_ / file).string(), kIndexFile);
+      }
+      opened[file] = shards_.size();
+      add_shard(folder_ / file);
+    }
+    if (!shards_[opened[file]].tensors().contains(name)) {
+      throw InputError(
+          "{} puts `{}` in {}, which does not hold it. The files may come from "
+          "different revisions; download the model again.",
+          index.string(), name, file);
+    }
+  }
+}
+
+void Checkpoint::add_shard(const fs::path& path) {
+  for (const auto& [name, tensor] : shards_.emplace_back(path).tensors()) {
+    if (!shard_of_.emplace(name, shards_.size() - 1).second) {
+      throw InputError(
+          "{} is also in {}. The files may come from different revisions; download "
+          "the model again.",
+          place_of(name), path.filename().string());
+    }
+  }
+}
+
+int64_t Checkpoint::file_bytes() const {
+  int64_t total = 0;
+  for (const SafetensorsReader& shard : shards_) total += shard.file().size();
+  return total;
+}
+
+std::vector<TensorInfo> Checkpoint::tensors() const {
+  std::vector<TensorInfo> result;
+  for (const auto& entry : shard_of_) result.push_back(*find(entry.first));
+  return result;
+}
+
+const TensorInfo* Checkpoint::find(const std::string& name) const {
+  const auto shard = shard_of_.find(name);
+  return shard == shard_of_.end() ? nullptr : &shards_[shard->second].tensors().at(name);
+}
+
+std::string Checkpoint::place_of(const std::string& name) const {
+  return fmt::format("{}: `{}`", shards_[shard_of_.at(name)].file().path().string(), name);
+}
+
+void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const {
+  shards_[shard_of_.at(name)].read(name, offset, bytes);
+}
+
+void Checkpoint::stream(const std::string& name,
+                        const std::function<void(const Tensor&, int64_t)>& visit) const {
+  const TensorInfo& info = *find(name);
+  const int64_t count = element_count(info.shape);
+  const Tensor buffer(info.dtype, {std::min(count, kPieceBytes / size_of(info.dtype))});
+  for (int64_t first = 0; first < count; first += buffer.columns()) {
+    const Tensor piece = buffer.slice_columns(0, std::min(buffer.columns(), count - first));
+    read(name, first * size_of(info.dtype), piece.bytes());
+    visit(piece, first);
+  }
+}
+
+bool Checkpoint::identical(const std::string& a, const std::string& b) const {
+  bool same = find(a)->dtype == find(b)->dtype && find(a)->shape == find(b)->shape;
+  std::vector<std::byte> other;
+  stream(a, [&](const Tensor& piece, int64_t first) {
+    if (!same) return;
+    other.resize(piece.row_bytes());
+    read(b, first * size_of(piece.dtype()), other);
+    same = std::memcmp(piece.row(0), other.data(), other.size()) == 0;
+  });
+  return same;
+}
+
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                                   int64_t shard_bytes) {
+  std::vector<std::vector<TensorInfo>> contents(1);
+  int64_t filled = 0;
+  int64_t total = 0;
+  for (const TensorInfo& tensor : tensors) {
+    if (filled > 0 && filled + tensor.bytes() > shard_bytes) {
+      contents.emplace_back();
+      filled = 0;
+    }
+    contents.back().push_back(tensor);
+    shard_of_[tensor.name] = contents.size() - 1;
+    filled += tensor.bytes();
+    total += tensor.bytes();
+  }
+
+  const bool sharded = contents.size() > 1;
+  Json::Members weight_map;
+  for (size_t i = 0; i < contents.size(); ++i) {
+    const std::string file =
+        sharded ? fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, contents.size())
+                : kWeightsFile;
+    shards_.emplace_back(folder / file, contents[i], Metadata{{"format", "pt"}});
+    for (const TensorInfo& tensor : contents[i]) weight_map.emplace_back(tensor.name, file);
+  }
+  if (sharded) {
+    const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})},
+                                     {"weight_map", Json::object(weight_map)}});
+    write_text(folder / kIndexFile, index.dump(2) + "\n");
+  }
+}
+
+void CheckpointWriter::append(const std::string& name, const Tensor& tensor) {
+  shards_[shard_of_.at(name)].append(name, tensor.bytes());
+}
+
+void CheckpointWriter::finish() {
+  for (SafetensorsWriter& shard : shards_) shard.finish();
+}
+
+}  // namespace burnish

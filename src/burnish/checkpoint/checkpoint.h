@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+
+#include "base/json.h"
+#include "checkpoint/safetensors.h"
+
+namespace burnish {
+
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+/// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
+/// headers only, and throws InputError if they disagree with the files or the index.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const fs::path& folder);
+  /// For a folder whose config has not been written yet.
+  Checkpoint(fs::path folder, Json config);
+
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  [[nodiscard]] const Json& config() const { return config_; }
+  /// The size of the safetensors files.
+  [[nodiscard]] int64_t file_bytes() const;
+
+  /// In order of name.
+  [[nodiscard]] std::vector<TensorInfo> tensors() const;
+  /// Null if there is no such tensor.
+  [[nodiscard]] const TensorInfo* find(const std::string& name) const;
+  /// "<file>: `<name>`", for messages.
+  [[nodiscard]] std::string place_of(const std::string& name) const;
+
+  /// Fills `bytes` from `offset` bytes into a tensor. Thread-safe.
+  void read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const;
+
+  /// Hands over a tensor a few megabytes at a time, as single rows, each with the index of its
+  /// first element.
+  void stream(const std::string& name,
+              const std::function<void(const Tensor& piece, int64_t first)>& visit) const;
+
+  /// Whether two tensors have the same type, shape and bytes.
+  [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
+
+ private:
+  void open_shards(const fs::path& index);
+  void add_shard(const fs::path& path);
+
+  fs::path folder_;
+  Json config_;
+  std::vector<SafetensorsReader> shards_;
+  std::map<std::string, size_t> shard_of_;
+};
+
+/// Writes the tensors of a checkpoint: one file, or shards and their index.
+class CheckpointWriter {
+ public:
+  static constexpr int64_t kShardBytes = 5'000'000'000;
+
+  /// `tensors` lists all that will be written. Shards are filled in that order.
+  CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                   int64_t shard_bytes = kShardBytes);
+
+  /// Adds a whole tensor, or its next piece.
+  void append(const std::string& name, const Tensor& tensor);
+  /// Syncs the files. Every tensor must be complete.
+  void finish();
+
+ private:
+  std::vector<SafetensorsWriter> shards_;
+  std::map<std::string, size_t> shard_of_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,162 @@
+#include "checkpoint/output_folder.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "burnish/version.h"
+#include "checkpoint/checkpoint.h"
+
+namespace burnish {
+namespace {
+
+constexpr const char* kStagingFolder = ".burnish-unfinished";
+constexpr int kManifestVersion = 1;
+
+// Relative, sorted, and without the staging folder. Links count as files and are not followed.
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
+    const fs::path path = entry->path().lexically_relative(folder);
+    if (path == kStagingFolder || path == "lost+found") {
+      entry.disable_recursion_pending();
+    } else if (entry->is_symlink() || !entry->is_directory()) {
+      files.push_back(path);
+    }
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+std::set<fs::path> manifest_files(const fs::path& folder) {
+  if (!fs::exists(folder / kManifestFile)) return {};
+  const Json manifest = Json::read(folder / kManifestFile);
+  if (manifest["format_version"].integer(1, INT32_MAX) > kManifestVersion) {
+    manifest["format_version"].reject("1: a newer Burnish wrote this folder");
+  }
+  const std::vector<std::string> names = manifest["files"].strings();
+  std::set<fs::path> files(names.begin(), names.end());
+  files.insert(kManifestFile);
+  return files;
+}
+
+// Removes a file, and the folders below `root` that this leaves empty.
+void remove_file(const fs::path& root, const fs::path& file) {
+  fs::remove(root / file);
+  std::error_code not_empty;
+  for (fs::path folder = file.parent_path(); !folder.empty(); folder = folder.parent_path()) {
+    fs::remove(root / folder, not_empty);
+  }
+}
+
+}  // namespace
+
+void OutputFolder::require_apart(const fs::path& output, const fs::path& source) {
+  for (fs::path folder = fs::weakly_canonical(fs::absolute(output));;
+       folder = folder.parent_path()) {
+    if (std::error_code absent; fs::equivalent(folder, source, absent)) {
+      throw InputError(
+          "The output {} is the model's own folder {}, or lies inside it. The source "
+          "is never changed: choose another output folder.",
+          output.string(), source.string());
+    }
+    if (!folder.has_relative_path()) return;
+  }
+}
+
+OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
+    : path_(path), staging_(path / kStagingFolder) {
+  if (fs::exists(path) && !fs::is_directory(path)) {
+    throw InputError("The output {} is a file. Name a new or empty folder.", path.string());
+  }
+  for (fs::path folder = fs::absolute(path); !fs::exists(fs::symlink_status(folder));
+       folder = folder.parent_path()) {
+    created_.push_back(folder);
+  }
+  try {
+    fs::create_directories(path);
+    lock_ = File::open_folder(path);
+    if (!lock_->try_lock()) {
+      throw InputError("Another job is writing to {}. Wait for it, or choose another folder.",
+                       path.string());
+    }
+    if (!earlier_files().empty() && fs::exists(path / kConfigFile) && !overwrite) {
+      throw InputError("{} already holds a finished model. Pass --overwrite to replace it.",
+                       path.string());
+    }
+    fs::remove_all(staging_);  // Of a job that was killed.
+    fs::create_directory(staging_);
+  } catch (...) {
+    remove_created();
+    throw;
+  }
+}
+
+OutputFolder::~OutputFolder() {
+  std::error_code ignored;
+  fs::remove_all(staging_, ignored);
+  remove_created();
+}
+
+void OutputFolder::remove_created() const {
+  std::error_code not_empty;
+  for (const fs::path& folder : created_) fs::remove(folder, not_empty);
+}
+
+std::vector<fs::path> OutputFolder::earlier_files() const {
+  const std::set<fs::path> ours = manifest_files(path_);
+  std::vector<fs::path> files = files_under(path_);
+  std::vector<std::string> foreign;
+  for (const fs::path& file : files) {
+    if (!ours.contains(file)) foreign.push_back(file);
+  }
+  if (!foreign.empty()) {
+    throw InputError(
+        "{} holds files that Burnish did not write: {}. These are never replaced; "
+        "move them, or name a new or empty folder.",
+        path_.string(), list_of(foreign, 5));
+  }
+  return files;
+}
+
+void OutputFolder::require_space(int64_t bytes) const {
+  const auto available = static_cast<int64_t>(fs::space(path_).available);
+  if (available < bytes) {
+    throw MachineError("{} needs {}, but its disk has {} free. Make room, or write elsewhere.",
+                       path_.string(), byte_size(bytes), byte_size(available));
+  }
+}
+
+// At every moment the manifest in place lists every file of ours in place, so the next job can
+// clear up after a crash at any step.
+void OutputFolder::publish(const Json& config, const Json& settings) {
+  const std::vector<fs::path> staged = files_under(staging_);
+  std::vector<std::string> names(staged.begin(), staged.end());
+  names.emplace_back(kConfigFile);
+  const Json manifest = Json::object({{"format_version", kManifestVersion},
+                                      {"burnish_version", std::string(version())},
+                                      {"settings", settings},
+                                      {"files", Json::array_of(names)}});
+  write_text(staging_ / kManifestFile, manifest.dump(2) + "\n");
+  const fs::path pending_config = staging_ / ".config.pending";
+  write_text(pending_config, config.dump(2) + "\n");
+
+  // A file that someone added while the job ran stays, and is no reason to lose the job.
+  const std::set<fs::path> earlier = manifest_files(path_);
+  if (earlier.contains(kConfigFile)) fs::remove(path_ / kConfigFile);
+  lock_->sync();
+  for (const fs::path& file : files_under(path_)) {
+    if (earlier.contains(file) && file != kManifestFile) remove_file(path_, file);
+  }
+  fs::rename(staging_ / kManifestFile, path_ / kManifestFile);
+  for (const fs::path& file : staged) {
+    fs::create_directories((path_ / file).parent_path());
+    fs::rename(staging_ / file, path_ / file);
+  }
+  lock_->sync();
+  fs::rename(pending_config, path_ / kConfigFile);
+  lock_->sync();
+}
+
+}  // namespace burnish

@@ -1,0 +1,162 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+// A file is the header's length in 8 bytes, the header in JSON, and the tensors with no gaps.
+constexpr int64_t kLengthBytes = 8;
+constexpr int64_t kMaxBytes = int64_t{1} << 60;
+
+std::string read_header(const File& file) {
+  const std::string path = file.path();
+  const int64_t size = file.size();
+  if (size < kLengthBytes) {
+    throw InputError("{} has {}, too few for a safetensors file. Download or copy it again.", path,
+                     byte_size(size));
+  }
+  uint64_t length = 0;
+  const std::span<std::byte> start = std::as_writable_bytes(std::span(&length, 1));
+  file.read(0, start);
+  if (std::string_view(reinterpret_cast<const char*>(start.data()), kLengthBytes) == "version ") {
+    throw InputError("{} is a Git LFS pointer, not the weights. Run `git lfs pull`.", path);
+  }
+  if (length > static_cast<uint64_t>(std::min(size - kLengthBytes, Json::kMaxBytes))) {
+    throw InputError(
+        "{} claims a header of {} bytes, but has {} in all, and the limit is {}. It is truncated "
+        "or not a safetensors file; download or copy it again.",
+        path, length, size, byte_size(Json::kMaxBytes));
+  }
+  std::string header(length, '\0');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(header)));
+  return header;
+}
+
+StoredTensor parse_entry(const std::string& name, const Json& entry, int64_t data_start) {
+  const std::optional<DType> dtype = parse_dtype(entry["dtype"].string());
+  if (!dtype) entry["dtype"].reject("an element type such as BF16, F16 or F32");
+  const Shape shape = entry["shape"].integers(0, kMaxBytes);
+  int64_t bound = size_of(*dtype);
+  for (const int64_t size : shape) {
+    if (size > kMaxBytes / bound) entry["shape"].reject("a shape that fits in a file");
+    bound *= std::max<int64_t>(size, 1);
+  }
+  const std::vector<int64_t> offsets = entry["data_offsets"].integers(0, kMaxBytes);
+  StoredTensor tensor{{name, *dtype, shape}};
+  if (offsets.size() != 2 || offsets[1] - offsets[0] != tensor.bytes()) {
+    entry["data_offsets"].reject(fmt::format("two offsets {} bytes apart, for {} {}",
+                                             tensor.bytes(), name_of(*dtype), to_string(shape)));
+  }
+  tensor.offset = data_start + offsets[0];
+  return tensor;
+}
+
+void check_tiling(const File& file, const std::map<std::string, StoredTensor>& tensors,
+                  int64_t position) {
+  std::vector<const StoredTensor*> in_order;
+  in_order.reserve(tensors.size());
+  for (const auto& entry : tensors) in_order.push_back(&entry.second);
+  std::sort(in_order.begin(), in_order.end(), [](const auto* a, const auto* b) {
+    return std::pair(a->offset, a->bytes()) < std::pair(b->offset, b->bytes());
+  });
+  const std::string path = file.path();
+  const int64_t size = file.size();
+  for (const StoredTensor* tensor : in_order) {
+    if (tensor->offset != position) {
+      throw InputError(
+          "{}: `{}` starts at byte {}, but what precedes it ends at byte {}. The "
+          "header is damaged; download or copy the file again.",
+          path, tensor->name, tensor->offset, position);
+    }
+    position += tensor->bytes();
+    if (position > size) {
+      throw InputError(
+          "{} is truncated: `{}` ends at byte {}, but the file has {}. Download or "
+          "copy it again.",
+          path, tensor->name, position, size);
+    }
+  }
+  if (position != size) {
+    throw InputError("{} has {} after its last tensor. Download or copy it again.", path,
+                     byte_size(size - position));
+  }
+}
+
+}  // namespace
+
+SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(File::open(path)) {
+  const std::string header = read_header(file_);
+  const int64_t data_start = kLengthBytes + std::ssize(header);
+  for (const auto& [name, entry] : Json::parse(header, path.string() + " (header)").members()) {
+    if (name != "__metadata__") {
+      tensors_[name] = parse_entry(name, entry, data_start);
+    } else if (!entry.is_null()) {
+      for (const auto& [key, value] : entry.members()) metadata_[key] = value.string();
+    }
+  }
+  check_tiling(file_, tensors_, data_start);
+}
+
+void SafetensorsReader::read(const std::string& name, int64_t offset,
+                             std::span<std::byte> bytes) const {
+  const StoredTensor& tensor = tensors_.at(name);
+  BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= tensor.bytes());
+  file_.read(tensor.offset + offset, bytes);
+}
+
+Tensor SafetensorsReader::read(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) throw InputError("{} has no `{}`.", file_.path().string(), name);
+  Tensor tensor(found->second.dtype, found->second.shape);
+  read(name, 0, tensor.bytes());
+  return tensor;
+}
+
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
+                                     const Metadata& metadata)
+    : file_(File::create(path)) {
+  // Widest elements first, so that every tensor is aligned although the format allows no padding.
+  std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
+    return size_of(a.dtype) > size_of(b.dtype);
+  });
+  Json::Members entries = {{"__metadata__", Json::object({metadata.begin(), metadata.end()})}};
+  int64_t position = 0;
+  for (const TensorInfo& tensor : tensors) {
+    const int64_t end = position + tensor.bytes();
+    entries.emplace_back(tensor.name,
+                         Json::object({{"dtype", std::string(name_of(tensor.dtype))},
+                                       {"shape", Json::array_of(tensor.shape)},
+                                       {"data_offsets", Json::array({position, end})}}));
+    unwritten_[tensor.name] = {position, end};
+    position = end;
+  }
+  BURNISH_ASSERT(unwritten_.size() == tensors.size());
+  std::string header = Json::object(entries).dump();
+  header.resize(round_up(std::ssize(header), 8), ' ');
+  const int64_t length = std::ssize(header);
+  file_.write(0, std::as_bytes(std::span(&length, 1)));
+  file_.write(kLengthBytes, std::as_bytes(std::span(header)));
+  for (auto& [name, range] : unwritten_) {
+    range = {range.begin + kLengthBytes + length, range.end + kLengthBytes + length};
+  }
+}
+
+void SafetensorsWriter::append(const std::string& name, std::span<const std::byte> bytes) {
+  Unwritten& range = unwritten_.at(name);
+  BURNISH_ASSERT(std::ssize(bytes) <= range.end - range.begin);
+  file_.write(range.begin, bytes);
+  range.begin += std::ssize(bytes);
+}
+
+void SafetensorsWriter::finish() {
+  for (const auto& [name, range] : unwritten_) BURNISH_ASSERT(range.begin == range.end);
+  file_.sync();
+}
+
+}  // namespace burnish

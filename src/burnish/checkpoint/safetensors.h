@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "tensor/tensor.h"
+
+namespace burnish {
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kF32;
+  Shape shape;
+
+  [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+};
+
+/// A tensor, and where its bytes start in a file.
+struct StoredTensor : TensorInfo {
+  int64_t offset = 0;
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Reads on demand and maps nothing, so memory follows what is asked for, and a file that shrinks
+/// gives an error and not a signal. Thread-safe.
+class SafetensorsReader {
+ public:
+  /// Checks that the header's tensors tile the rest of the file exactly. Throws InputError.
+  explicit SafetensorsReader(const fs::path& path);
+
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
+  [[nodiscard]] const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+
+  /// Fills `bytes` from `offset` bytes into a tensor.
+  void read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const;
+  /// A whole tensor, on the heap. Throws InputError if there is none of that name.
+  [[nodiscard]] Tensor read(const std::string& name) const;
+
+ private:
+  File file_;
+  Metadata metadata_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+/// Writes the header first, from names and shapes alone. Tensors can then come in any order, each
+/// straight to its place, so none has to wait in memory.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
+                    const Metadata& metadata);
+
+  /// Adds the next bytes of a tensor.
+  void append(const std::string& name, std::span<const std::byte> bytes);
+  /// Syncs the file. Every tensor must be complete.
+  void finish();
+
+ private:
+  struct Unwritten {
+    int64_t begin;
+    int64_t end;
+  };
+
+  File file_;
+  std::map<std::string, Unwritten> unwritten_;
+};
+
+}  // namespace burnish

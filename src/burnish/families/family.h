@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string_view>
+
+#include "nn/model.h"
+
+namespace burnish {
+
+/// An architecture: a function from `config.json` to a description. Only a family knows module
+/// names. A key that a config leaves out gets the default of transformers' class for it.
+struct Family {
+  std::string_view model_type;
+  DecoderSpec (*describe)(const Json& config);
+};
+
+Family gpt2_family();
+Family llama_family();
+Family mistral_family();
+Family qwen2_family();
+Family qwen3_family();
+
+/// By the config's `model_type`. Throws InputError, for an unknown one with those that are known.
+DecoderSpec describe_model(const Json& config);
+
+/// The checkpoint as the model that its config describes.
+Model as_model(Checkpoint checkpoint);
+
+}  // namespace burnish

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace burnish {
+
+/// One entry of a `targets` or `ignore` list, as compressed-tensors reads it: a module's full
+/// name, its class name, or "re:" and a regular expression that is anchored at the start only.
+class Selector {
+ public:
+  /// Among entries that match a module, compressed-tensors prefers them in this order.
+  enum class Match { kName, kPattern, kClass, kNone };
+
+  /// Throws InputError for a malformed expression.
+  explicit Selector(std::string text);
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+  /// Throws InputError if the expression needs an unreasonable amount of work.
+  [[nodiscard]] Match match(const std::string& module, std::string_view class_name) const;
+
+ private:
+  struct Pattern;
+
+  std::string text_;
+  std::shared_ptr<const Pattern> pattern_;
+};
+
+}  // namespace burnish

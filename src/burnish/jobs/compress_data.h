@@ -1,0 +1,34 @@
+#pragma once
+
+#include "burnish/compress.h"
+#include "jobs/self_sampling.h"
+#include "recipe/plan.h"
+
+namespace burnish {
+
+/// The rows that a compression calibrates on and is measured on. A file is read and checked at
+/// once. A model's own text is heavy work, so only its size is known until `take`.
+class CompressData {
+ public:
+  CompressData(Job& job, const Model& model, const Plan& plan, const CompressOptions& options);
+
+  [[nodiscard]] const std::vector<int64_t>& calibration_lengths() const { return calibration_; }
+  [[nodiscard]] const std::vector<int64_t>& evaluation_lengths() const { return evaluation_; }
+
+  /// What `take` costs.
+  [[nodiscard]] double cost() const;
+  /// Call it once.
+  Split take(Job& job);
+
+ private:
+  void choose_rows(Job& job, const Model& model, const CompressOptions& options, bool calibrates);
+  void plan_sampling(Job& job, const Model& model, const CompressOptions& options, bool calibrates);
+
+  std::vector<int64_t> calibration_;
+  std::vector<int64_t> evaluation_;
+  Split rows_;
+  std::optional<SelfSampling> sampling_;
+  uint64_t seed_;
+};
+
+}  // namespace burnish

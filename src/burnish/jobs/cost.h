@@ -1,0 +1,26 @@
+#pragma once
+
+#include "nn/spec.h"
+
+/// Estimates that weigh a job's parts in its one measure of progress. The unit is the time of one
+/// floating-point operation inside a large product; slower work is priced in it.
+namespace burnish::cost {
+
+/// Reading, converting or writing a byte.
+inline constexpr double kByte = 100;
+
+double reading(const std::vector<LinearSpec>& layers);
+
+/// One sequence through a block.
+double forward(const BlockSpec& block, int64_t length);
+/// The same up to the last layer's input, and each stage's Hessian.
+double observing(const BlockSpec& block, int64_t length);
+/// The factorisation and the sweeps for one stage.
+double solving(const std::vector<LinearSpec>& stage);
+
+/// The head and the scores for some tokens.
+double scoring(const DecoderSpec& model, int64_t tokens);
+/// One new token for each of `rows` sequences that are `length` long.
+double decoding(const DecoderSpec& model, int64_t rows, int64_t length);
+
+}  // namespace burnish::cost

@@ -1,0 +1,74 @@
+#include "burnish/evaluate.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "jobs/dataset.h"
+#include "jobs/scoring.h"
+#include "jobs/self_sampling.h"
+
+namespace burnish {
+namespace {
+
+TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& options, int64_t length) {
+  TokenRows rows = read_dataset(job, model, options.dataset, length);
+  if (std::ssize(rows) > options.samples) {
+    job.log.note("{} has {}; pass --samples {} to use them all.", options.dataset,
+                 count_of(std::ssize(rows), "row"), rows.size());
+    rows.resize(options.samples);
+  }
+  if (token_count(rows) == std::ssize(rows)) {
+    throw InputError("{}: every row is a single token, which leaves nothing to predict.",
+                     options.dataset);
+  }
+  return rows;
+}
+
+Evaluation run(Job& job, const EvaluateOptions& options) {
+  require_range("--samples", options.samples, 1);
+  if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
+  check_dataset_name(options.dataset);
+
+  const Model model = job.open_model(options.model);
+  int64_t length = row_length(model, options.dataset, options.seq_len);
+  std::optional<Model> reference;
+  if (!options.reference.empty()) {
+    reference = job.open_model(options.reference);
+    if (reference->spec().vocabulary != model.spec().vocabulary) {
+      throw InputError(
+          "{} has a vocabulary of {} and {} one of {}. A reference must share the "
+          "model's tokenizer.",
+          options.model, model.spec().vocabulary, options.reference, reference->spec().vocabulary);
+    }
+    length = std::min(length, row_length(*reference, options.dataset, options.seq_len));
+  }
+  const auto expect_scoring = [&](const std::vector<int64_t>& lengths) {
+    job.log.expect(scoring_cost(model, lengths));
+    if (reference) job.log.expect(scoring_cost(*reference, lengths));
+  };
+
+  TokenRows rows;
+  if (options.dataset == kSelf) {
+    const SelfSampling sampling(reference ? *reference : model, length);
+    job.companion.stop();
+    job.log.expect(sampling.cost(options.samples));
+    expect_scoring(std::vector(options.samples, length));
+    rows = sampling.run(job, 0, options.samples, options.seed).evaluation;
+    settle_rows(job.log, rows, length, "Evaluating on");
+  } else {
+    rows = first_rows(job, model, options, length);
+    job.companion.stop();
+    settle_rows(job.log, rows, length, "Evaluating on");
+    expect_scoring(lengths_of(rows));
+  }
+  return score_rows(job, model, reference ? &*reference : nullptr, rows);
+}
+
+}  // namespace
+
+Evaluation evaluate(const EvaluateOptions& options, const Runtime& runtime) {
+  Evaluation result;
+  run_job(runtime, [&](Job& job) { result = run(job, options); });
+  return result;
+}
+
+}  // namespace burnish

@@ -1,0 +1,76 @@
+#include "burnish/generate.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "jobs/decoder.h"
+#include "jobs/job.h"
+
+namespace burnish {
+namespace {
+
+void check_prompts(const Model& model, const TokenRows& prompts) {
+  const DecoderSpec& spec = model.spec();
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    if (prompts[i].empty()) throw InputError("Prompt {} is empty.", i + 1);
+    if (std::ssize(prompts[i]) >= spec.context) {
+      throw InputError("Prompt {} has {}, which leaves no room in the model's context of {}.",
+                       i + 1, count_of(std::ssize(prompts[i]), "token"), spec.context);
+    }
+    for (const int32_t id : prompts[i]) {
+      if (id >= spec.vocabulary) reject_token(fmt::format("Prompt {}", i + 1), id, spec.vocabulary);
+    }
+  }
+}
+
+std::vector<Completion> run(Job& job, const GenerateOptions& options) {
+  if (options.prompts.empty()) throw InputError("Generation needs a --prompt.");
+  require_range("--max-tokens", options.max_tokens, 1);
+  const auto temperature = static_cast<float>(options.temperature);
+  if (temperature < 0 || !std::isfinite(temperature)) {
+    throw InputError("--temperature is {}; expected 0 or more.", options.temperature);
+  }
+
+  const Model model = job.open_model(options.model);
+  const Companion::Prompts prompts =
+      job.companion.encode(model.checkpoint().folder(), options.prompts, !options.raw);
+  check_prompts(model, prompts.ids);
+  if (!options.raw && !prompts.used_template) {
+    job.log.note("The model has no chat template, so it continues the prompt as plain text.");
+  }
+  Decoder::Sampling sampling{.max_tokens = options.max_tokens,
+                             .temperature = temperature,
+                             .end_ids = {prompts.end_ids.begin(), prompts.end_ids.end()}};
+  for (const int64_t id : special_tokens(model, "eos_token_id")) sampling.end_ids.insert(id);
+  std::vector<Random> randoms;
+  for (size_t i = 0; i < prompts.ids.size(); ++i) randoms.emplace_back(options.seed, i);
+
+  std::vector<Completion> completions(prompts.ids.size());
+  const auto listen = [&](const std::vector<int64_t>& rows, const TokenRow& tokens) {
+    const std::vector<std::string> pieces = job.companion.decode(rows, tokens);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      Completion& completion = completions[rows[i]];
+      completion.finished = sampling.end_ids.contains(tokens[i]);
+      if (completion.finished || pieces.at(i).empty()) continue;
+      completion.text += pieces[i];
+      if (options.on_text) options.on_text(rows[i], pieces[i]);
+    }
+  };
+  TokenRows rows = Decoder(job.backend, model).extend(prompts.ids, randoms, sampling, listen);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    completions[i].token_ids = std::move(rows[i]);
+    completions[i].prompt_tokens = std::ssize(prompts.ids[i]);
+  }
+  return completions;
+}
+
+}  // namespace
+
+std::vector<Completion> generate(const GenerateOptions& options, const Runtime& runtime) {
+  std::vector<Completion> result;
+  run_job(runtime, [&](Job& job) { result = run(job, options); });
+  return result;
+}
+
+}  // namespace burnish

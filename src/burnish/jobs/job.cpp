@@ -1,0 +1,77 @@
+#include "jobs/job.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/threads.h"
+#include "checkpoint/side_files.h"
+#include "families/family.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.
+bool could_be_hub_id(const std::string& name) {
+  return !name.empty() && name.find_first_of("./~") != 0 && name.back() != '/' &&
+         std::count(name.begin(), name.end(), '/') <= 1;
+}
+
+std::unique_ptr<Backend> make_backend(const std::string& device) {
+  if (lower_case(device) == "cpu") return make_cpu_backend();
+  if (lower_case(device) == "cuda") {
+    throw MachineError("This build of Burnish has no CUDA back end. Use --device cpu.");
+  }
+  throw InputError("Unknown device \"{}\". Use --device cpu.", device);
+}
+
+}  // namespace
+
+Model Job::open_model(const std::string& name) {
+  if (fs::is_directory(name)) return as_model(Checkpoint(name));
+  if (fs::exists(name)) {
+    throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
+                     kConfigFile);
+  }
+  if (!could_be_hub_id(name)) {
+    throw InputError("\"{}\" is neither an existing folder nor a hub id such as \"org/name\".",
+                     name);
+  }
+  fs::path folder;
+  try {
+    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
+    folder = companion.download(name, other_weight_patterns());
+  } catch (const Error& error) {
+    throw Error(error.kind(),
+                fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
+                            error.what()));
+  }
+  return as_model(Checkpoint(folder));
+}
+
+void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
+  require_range("--threads", runtime.threads, 0, kMaxThreads);
+  const std::unique_ptr<Backend> backend = make_backend(runtime.device);
+  try {
+    run_with_threads(runtime.threads, [&] {
+      Job job{*backend, Log(runtime)};
+      job.log.detail("Running on {}.", backend->description());
+      work(job);
+    });
+  } catch (const fs::filesystem_error& error) {
+    fail_on_path("use this path", error.path2().empty() ? error.path1() : error.path2(),
+                 error.code().value());
+  } catch (const std::bad_alloc&) {
+    throw MachineError("Out of memory. Fewer --samples or a shorter --seq-len need less.");
+  }
+}
+
+void require_range(const char* option, int64_t value, int64_t min, int64_t max) {
+  if (value < min || value > max) {
+    throw InputError("{} is {}; expected a number from {} to {}.", option, value, min, max);
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "base/log.h"
+#include "data/companion.h"
+#include "nn/model.h"
+
+namespace burnish {
+
+/// What every job works with.
+struct Job {
+  Backend& backend;
+  Log log;
+  Companion companion;
+
+  /// A folder or, if no such path exists, a hub id, which is downloaded. Reads headers only.
+  Model open_model(const std::string& name);
+};
+
+/// Runs `work` on the runtime's device and threads. The standard library's failures leave as Error.
+void run_job(const Runtime& runtime, const std::function<void(Job&)>& work);
+
+/// Throws InputError unless an option's value lies in [min, max].
+void require_range(const char* option, int64_t value, int64_t min, int64_t max = 1 << 30);
+
+}  // namespace burnish

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "data/sampling.h"
+#include "jobs/job.h"
+
+namespace burnish {
+
+/// `--dataset self`: rows that a model writes for itself, from its start token and at temperature
+/// 1, so that they follow its own distribution. A row runs on past any end-of-text token, as the
+/// model's training text did.
+class SelfSampling {
+ public:
+  /// Decoding holds every row's keys and values, so these rows are shorter than a dataset's.
+  static constexpr int64_t kDefaultLength = 512;
+
+  /// Throws InputError if the model has no start token or does not fit in memory.
+  SelfSampling(const Model& model, int64_t length);
+
+  [[nodiscard]] double cost(int64_t rows) const;
+
+  /// Samples all the rows in one batch, if memory allows. Rows to evaluate on come from random
+  /// streams of their own, so that no seed makes them a run's calibration rows.
+  Split run(Job& job, int64_t calibration_rows, int64_t evaluation_rows, uint64_t seed) const;
+
+ private:
+  const Model& model_;
+  int64_t length_;
+  int32_t start_token_ = 0;
+  int64_t rows_at_once_ = 0;
+};
+
+}  // namespace burnish

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "nn/kv_cache.h"
+
+namespace burnish {
+
+/// A batch of this many tokens keeps products efficient and their operands near the cache.
+inline constexpr int64_t kBatchTokens = 1024;
+
+/// The part of one sequence that a batch holds. It borrows its ids and its cache.
+struct Segment {
+  std::span<const int32_t> ids;
+  int64_t position = 0;      // Of the first id. The earlier ones are in the cache.
+  KvCache* cache = nullptr;  // Null if nothing precedes the segment or will follow it.
+};
+
+/// Sequences on their way through a model, laid end to end with no padding.
+struct Batch {
+  std::vector<Segment> segments;
+  Tensor rotation;  // [tokens, head_dim], for a model with rotary positions.
+  Tensor hidden;    // [tokens, width], the residual stream.
+};
+
+}  // namespace burnish

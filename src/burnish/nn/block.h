@@ -1,0 +1,29 @@
+#pragma once
+
+#include "nn/stage.h"
+
+namespace burnish {
+
+/// One transformer block with its weights in memory. Calibration, evaluation and decoding all run
+/// this same list of stages.
+class Block {
+ public:
+  using Observer = std::function<void(size_t stage, const Tensor& input)>;
+
+  Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index);
+
+  /// As BlockSpec::stages lists them.
+  std::vector<Stage>& stages() { return stages_; }
+
+  /// Replaces the batch's hidden states with the block's output, and extends its caches.
+  void forward(Backend& backend, Batch& batch) const;
+
+  /// Shows `observer` each stage's input, and leaves the batch alone. The last stage's linear
+  /// layers are not run, since nothing observes their output.
+  void observe(Backend& backend, const Batch& batch, const Observer& observer) const;
+
+ private:
+  std::vector<Stage> stages_;
+};
+
+}  // namespace burnish

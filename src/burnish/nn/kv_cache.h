@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace burnish {
+
+/// The keys and values of one sequence in every block, so that a new token costs one position.
+class KvCache {
+ public:
+  struct Entry {
+    Tensor keys;
+    Tensor values;
+  };
+
+  /// Room grows with the sequence, up to `max_length` positions.
+  KvCache(int64_t blocks, int64_t max_length) : blocks_(blocks), max_length_(max_length) {}
+
+  /// Stores a block's rows for the positions from `first`, and returns all up to their end.
+  Entry extend(Backend& backend, int64_t block, int64_t first, const Entry& rows);
+
+ private:
+  Tensor extend(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const;
+
+  std::vector<Entry> blocks_;
+  int64_t max_length_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "data/token_set.h"
+#include "nn/block.h"
+
+namespace burnish {
+
+/// A checkpoint that has been checked against its description. It holds no weights: each part is
+/// read when asked for, and the caller decides how many stay in memory.
+class Model {
+ public:
+  /// Throws InputError if the tensors are not those that `spec` implies.
+  Model(Checkpoint checkpoint, DecoderSpec spec)
+      : spec_(std::move(spec)), parameters_(std::move(checkpoint), spec_) {}
+
+  [[nodiscard]] const DecoderSpec& spec() const { return spec_; }
+  [[nodiscard]] const Parameters& parameters() const { return parameters_; }
+  [[nodiscard]] const Checkpoint& checkpoint() const { return parameters_.checkpoint(); }
+  [[nodiscard]] int64_t block_count() const { return std::ssize(spec_.blocks); }
+
+  /// The input of the first block.
+  Batch embed(Backend& backend, std::vector<Segment> segments) const;
+  /// The same for whole rows, in batches of about kBatchTokens that borrow their ids.
+  std::vector<Batch> embed_rows(Backend& backend, std::span<const TokenRow> rows) const;
+
+  Block load_block(Backend& backend, int64_t index) const;
+  Head load_head(Backend& backend) const;
+
+  /// Throws InputError if the batch's hidden states, which block `index` gave, are not finite.
+  void check_output(Backend& backend, const Batch& batch, int64_t index) const;
+
+ private:
+  DecoderSpec spec_;
+  Parameters parameters_;
+};
+
+}  // namespace burnish

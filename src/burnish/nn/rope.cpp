@@ -1,0 +1,157 @@
+#include "nn/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+#include "base/threads.h"
+
+namespace burnish {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+using Frequencies = std::vector<float>;
+
+// Rounded to float at each step, as in transformers: far positions magnify the last bit.
+Frequencies unscaled(double theta, int64_t head_dim) {
+  Frequencies result(head_dim / 2);
+  for (size_t i = 0; i < result.size(); ++i) {
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_dim);
+    result[i] = 1 / static_cast<float>(std::pow(theta, double{exponent}));
+  }
+  return result;
+}
+
+// Slows each pair by `factor` to the degree `share(pair, frequency)`, clamped to [0, 1].
+template <typename Share>
+Frequencies slowed(Frequencies frequencies, double factor, Share share) {
+  for (size_t i = 0; i < frequencies.size(); ++i) {
+    const double part = std::clamp<double>(share(static_cast<double>(i), frequencies[i]), 0, 1);
+    frequencies[i] = static_cast<float>(frequencies[i] * (1 - part + part / factor));
+  }
+  return frequencies;
+}
+
+// Pairs that turn often within the original context keep their speed, and rare ones are slowed.
+Frequencies llama3(const Json& settings, const Frequencies& base, double original) {
+  const double low = settings["low_freq_factor"].positive_number();
+  const double high = settings["high_freq_factor"].positive_number();
+  if (high < low) settings["high_freq_factor"].reject("at least low_freq_factor");
+  return slowed(base, settings["factor"].positive_number(), [&](double /*pair*/, double frequency) {
+    const double turns = original * frequency / kTurn;
+    return turns < low ? 1 : (turns >= high ? 0 : (high - turns) / (high - low));
+  });
+}
+
+// The same idea, with a ramp that is straight in the pair's index (arXiv 2309.00071).
+Frequencies yarn(const Json& settings, const Frequencies& base, double theta, double original,
+                 double factor) {
+  const auto pairs = static_cast<double>(base.size());
+  const auto pair_that_turns = [&](const Json& turns) {
+    return pairs * std::log(original / (turns.positive_number() * kTurn)) / std::log(theta);
+  };
+  double first = pair_that_turns(settings["beta_fast"].or_else(32));
+  double last = pair_that_turns(settings["beta_slow"].or_else(1));
+  if (settings["truncate"].or_else(true).boolean()) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  const double span = last == first ? 0.001 : last - first;
+  return slowed(base, factor, [&](double pair, double) { return (pair - first) / span; });
+}
+
+double yarn_amplitude(const Json& settings, double factor) {
+  const auto gain = [&](double slope) { return 1 + 0.1 * slope * std::log(std::max(factor, 1.0)); };
+  const double top = settings["mscale"].or_else(0).number();
+  const double bottom = settings["mscale_all_dim"].or_else(0).number();
+  return top != 0 && bottom != 0 ? gain(top) / gain(bottom) : gain(1);
+}
+
+Frequencies divided(Frequencies frequencies, const Json& factors) {
+  const std::vector<Json> items = factors.items();
+  if (items.size() != frequencies.size()) {
+    factors.reject(fmt::format("{} numbers, half the head size", frequencies.size()));
+  }
+  for (size_t i = 0; i < items.size(); ++i) {
+    frequencies[i] /= static_cast<float>(items[i].positive_number());
+  }
+  return frequencies;
+}
+
+}  // namespace
+
+Rope::Rope(const Json& config, int64_t head_dim, int64_t context)
+    : head_dim_(head_dim), reach_(context) {
+  const Json settings =
+      config["rope_scaling"].is_empty() ? config["rope_parameters"] : config["rope_scaling"];
+  const auto either = [&](const char* key) { return settings[key].or_else(config[key]); };
+  if (either("partial_rotary_factor").or_else(1).number() != 1) {
+    either("partial_rotary_factor").reject("1 for this kind of model");
+  }
+  const double theta = either("rope_theta").or_else(10000).positive_number();
+  const auto length = static_cast<double>(context);
+  const char* const original_key = "original_max_position_embeddings";
+  const double original =
+      config[original_key].or_else(settings[original_key]).or_else(context).positive_number();
+  const Json type = settings["rope_type"].or_else(settings["type"]).or_else("default");
+  const std::string name = type.string();
+
+  const bool needs_factor = name == "linear" || name == "dynamic";
+  const double factor =
+      (needs_factor ? settings["factor"] : settings["factor"].or_else(length / original))
+          .positive_number();
+  const auto stretch = [&](double base_length) {
+    reach_ = static_cast<int64_t>(std::clamp<double>(base_length * factor, length, INT32_MAX));
+  };
+  const auto set_amplitude = [&](double fallback) {
+    amplitude_ = static_cast<float>(settings["attention_factor"].or_else(fallback).number());
+  };
+
+  Frequencies fixed = unscaled(theta, head_dim);
+  if (name == "linear") {
+    fixed = slowed(fixed, factor, [](double, double) { return 1; });
+    stretch(length);
+  } else if (name == "llama3") {
+    fixed = llama3(settings, fixed, original);
+  } else if (name == "yarn") {
+    fixed = yarn(settings, fixed, theta, original, factor);
+    set_amplitude(yarn_amplitude(settings, factor));
+    stretch(original);
+  } else if (name == "dynamic") {
+    frequencies_ = [=](int64_t tokens) {
+      const double excess = std::max(static_cast<double>(tokens) / length, 1.0) - 1;
+      const auto size = static_cast<double>(head_dim);
+      return unscaled(theta * std::pow(1 + factor * excess, size / (size - 2)), head_dim);
+    };
+    stretch(length);
+  } else if (name == "longrope") {
+    frequencies_ = [original, near = divided(fixed, settings["short_factor"]),
+                    far = divided(fixed, settings["long_factor"])](int64_t tokens) {
+      return static_cast<double>(tokens) > original ? far : near;
+    };
+    set_amplitude(factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original)));
+  } else if (name != "default") {
+    type.reject("default, linear, dynamic, llama3, yarn or longrope");
+  }
+  if (!frequencies_) frequencies_ = [fixed](int64_t /*tokens*/) { return fixed; };
+}
+
+void Rope::tabulate(int64_t first, const Tensor& rotation) const {
+  const Frequencies frequencies = frequencies_(first + rotation.rows());
+  parallel_for(rotation.rows(), 64, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      auto* row = rotation.row<float>(i);
+      for (size_t pair = 0; pair < frequencies.size(); ++pair) {
+        const float angle = static_cast<float>(first + i) * frequencies[pair];
+        row[pair] = amplitude_ * std::cos(angle);
+        row[frequencies.size() + pair] = amplitude_ * std::sin(angle);
+      }
+    }
+  });
+}
+
+}  // namespace burnish

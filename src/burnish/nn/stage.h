@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "nn/batch.h"
+#include "nn/parameters.h"
+
+namespace burnish {
+
+/// What a block runs with.
+struct Context {
+  Backend& backend;
+  const Batch& batch;
+};
+
+/// What passes from one stage of a block to the next.
+struct Flow {
+  Tensor residual;
+  std::vector<Tensor> outputs;  // Of the previous stage's linear layers.
+
+  /// Adds the output of a finished attention or MLP, if there is one, to the residual stream.
+  const Tensor& settle(Backend& backend) {
+    if (!outputs.empty()) residual = ops::add(backend, residual, outputs[0]);
+    outputs.clear();
+    return residual;
+  }
+};
+
+/// Everything that leads up to some linear layers, and those layers. They all read the same input,
+/// so they share its statistics, and a runtime may fuse them.
+struct Stage {
+  std::function<Tensor(const Context&, Flow&)> prepare;  // Returns the layers' input.
+  std::vector<Linear> linears;
+};
+
+/// Two stages each. The first reads the residual stream, and the second's output joins it.
+std::vector<Stage> attention_stages(Backend& backend, const Parameters& parameters,
+                                    const AttentionSpec& spec, int64_t block);
+std::vector<Stage> mlp_stages(Backend& backend, const Parameters& parameters, const MlpSpec& spec);
+
+}  // namespace burnish

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace burnish {
+
+/// A damped Hessian with its columns reordered, as L L^T.
+struct HessianFactor {
+  /// The column at each position, by rising diagonal: the most active comes last.
+  std::vector<int32_t> order;
+  /// The first this many positions are columns that no token ever reached.
+  int64_t dead_columns = 0;
+  Tensor lower;  // L. Entries above the diagonal are unspecified.
+};
+
+/// The second moment of a layer's inputs, H = X^T X, summed in float32. No result depends on its
+/// scale, so it is not divided by the number of tokens. Layers that read the same input (q, k and
+/// v) share one. Not thread-safe.
+class Hessian {
+ public:
+  Hessian(Backend& backend, int64_t features);
+
+  /// Adds `x`, shaped [tokens, features].
+  void add(Backend& backend, const Tensor& x);
+
+  /// False if the inputs held a NaN or were too large to square.
+  bool finite(Backend& backend) const;
+
+  /// Factors H + damping * mean(diag H) * I. Nothing if that is not positive definite.
+  std::optional<HessianFactor> factor(Backend& backend, double damping) const;
+
+ private:
+  Tensor sum_;  // [features, features]; only the lower triangle is kept up to date.
+};
+
+}  // namespace burnish

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace burnish {
+
+/// Uninitialised host memory that starts on a cache line. Throws std::bad_alloc.
+std::shared_ptr<std::byte> allocate_buffer(int64_t bytes);
+
+/// Hands out host buffers and keeps the returned ones for reuse, because faulting in fresh pages
+/// costs several times as much as the kernel that fills them. What it holds stays within a little
+/// more than the most that was ever in use at once. Thread-safe; buffers may outlive the pool.
+class BufferPool {
+ public:
+  BufferPool();
+
+  std::shared_ptr<std::byte> take(int64_t bytes);
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,61 @@
+#include "tensor/tensor.h"
+
+#include <functional>
+#include <numeric>
+
+#include "base/error.h"
+#include "tensor/buffer_pool.h"
+
+namespace burnish {
+
+int64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+std::string to_string(const Shape& shape) {
+  std::string text;
+  for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+Tensor::Tensor(DType dtype, const Shape& shape)
+    : Tensor(dtype, shape, allocate_buffer(element_count(shape) * size_of(dtype))) {}
+
+Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> storage)
+    : data_(std::move(storage)),
+      shape_(std::move(shape)),
+      dtype_(dtype),
+      element_size_(size_of(dtype)),
+      rows_(1),
+      columns_(shape_.empty() ? 1 : shape_.back()),
+      stride_(columns_) {
+  for (size_t axis = 0; axis + 1 < shape_.size(); ++axis) rows_ *= shape_[axis];
+}
+
+std::span<std::byte> Tensor::bytes() const {
+  BURNISH_ASSERT(stride_ == columns_ || rows_ <= 1);
+  return {data_.get(), static_cast<size_t>(rows_ * row_bytes())};
+}
+
+Tensor Tensor::view(int64_t offset, int64_t rows, int64_t columns) const {
+  Tensor result(dtype_, {rows, columns}, {data_, data_.get() + offset * element_size_});
+  result.stride_ = stride_;
+  return result;
+}
+
+Tensor Tensor::slice_rows(int64_t begin, int64_t end) const {
+  BURNISH_ASSERT(0 <= begin && begin <= end && end <= rows_);
+  return view(begin * stride_, end - begin, columns_);
+}
+
+Tensor Tensor::slice_columns(int64_t begin, int64_t end) const {
+  BURNISH_ASSERT(0 <= begin && begin <= end && end <= columns_);
+  return view(begin, rows_, end - begin);
+}
+
+Tensor Tensor::reshape(Shape shape) const {
+  BURNISH_ASSERT(element_count(shape) * element_size_ == std::ssize(bytes()));
+  return {dtype_, std::move(shape), data_};
+}
+
+}  // namespace burnish
