@@ -4,7 +4,6 @@ project(burnish VERSION 0.1.0 LANGUAGES CXX
 
 option(BURNISH_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(BURNISH_BUILD_LIBRARY "Build and install the shared library beside the executable" ON)
-option(BURNISH_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,13 +22,9 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 # Contracting a multiply and an add would change scales and codes, which are byte-exact.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers
-                    "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # False alarms inside std::string.
-endif()
-if(BURNISH_WARNINGS_AS_ERRORS)
-  add_compile_options(-Werror)
 endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
@@ -41,7 +36,7 @@ target_link_libraries(burnish_objects
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.
-target_compile_definitions(burnish_objects PRIVATE
+target_compile_definitions(PkgConfig::highway INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 # The executable holds the core itself, so that it is one file to install.

@@ -1,0 +1,9 @@
+file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
+add_executable(burnish_tests ${test_sources})
+target_link_libraries(burnish_tests PRIVATE burnish_objects GTest::gtest_main PkgConfig::highway)
+target_compile_definitions(burnish_tests PRIVATE
+  BURNISH_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+add_test(NAME cpp COMMAND burnish_tests)
+
+add_executable(burnish_logits tools/logits.cpp)
+target_link_libraries(burnish_logits PRIVATE burnish_objects)

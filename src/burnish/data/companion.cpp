@@ -32,19 +32,19 @@ std::string find_companion() {
 Json Companion::call(const char* command, const Json::Members& arguments) {
   const Json request = Json::object(
       {{"protocol", kProtocol}, {"command", command}, {"arguments", Json::object(arguments)}});
-  const std::string program = process_ ? "" : find_companion();
+  if (!process_) program_ = find_companion();
   try {
-    if (!process_) process_ = std::make_unique<ChildProcess>(program);
+    if (!process_) process_ = std::make_unique<ChildProcess>(program_);
   } catch (const std::system_error& error) {
     throw MachineError(
         "Text and hub ids need {}, which did not start: {}. Install Burnish's "
         "Python package, or set BURNISH_COMPANION to that program's path.",
-        program, error.code().message());
+        program_, error.code().message());
   }
   const std::optional<std::string> line = process_->exchange(request.dump());
   if (!line) {
     stop();
-    throw MachineError("{} ended without an answer to `{}`.", kProgram, command);
+    throw MachineError("{} ended without an answer to `{}`.", program_, command);
   }
   Json answer = Json::parse(*line, fmt::format("The answer of {}", kProgram));
   if (answer.contains("error")) {

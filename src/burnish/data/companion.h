@@ -43,6 +43,7 @@ class Companion {
  private:
   Json call(const char* command, const Json::Members& arguments);
 
+  std::string program_;
   std::unique_ptr<ChildProcess> process_;
 };
 

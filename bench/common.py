@@ -1,0 +1,41 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BURNISH = ROOT / ".venv" / "bin" / "burnish"
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_bytes: int
+    report: dict[str, Any]  # The last line of its output.
+
+
+def measure(*command: object) -> Run:
+    """Runs a program to its end. The caller should be small: a child's peak starts from it."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        log.seek(0)
+        if status != 0:
+            raise SystemExit(f"{command[0]} failed:\n{log.read().decode()[-3000:]}")
+        last = b"".join(output.read().splitlines()[-1:])
+    return Run(seconds, usage.ru_maxrss * 1024, json.loads(last) if last[:1] == b"{" else {})
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    name = next((line.split(":")[1].strip() for line in lines if "model name" in line), "CPU")
+    return f"{name}, {len(os.sched_getaffinity(0))} cores"

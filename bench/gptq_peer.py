@@ -1,0 +1,90 @@
+"""The steps of gptq.py that need torch. Each runs as a process of its own."""
+
+import json
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+EVALUATION_ROWS = 32
+
+
+def load(model: str | Path) -> Any:
+    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+
+
+def read_rows(path: Path) -> list[list[int]]:
+    return [json.loads(line)["input_ids"] for line in path.read_text().splitlines()]
+
+
+def prepare(work: Path, model: str, samples: str, length: str, *texts: str) -> dict[str, Any]:
+    load(model).save_pretrained(work / "dense")
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer.save_pretrained(work / "dense")
+    size = int(length)
+    first = int(samples) if texts[0] == texts[1] else 0
+    for name, text, numbers in [
+        ("calibration", texts[0], range(int(samples))),
+        ("evaluation", texts[1], range(first, first + EVALUATION_ROWS)),
+    ]:
+        ids = tokenizer(Path(text).read_text())["input_ids"]
+        if len(ids) < numbers.stop * size:
+            raise SystemExit(f"{text} has {len(ids)} tokens; {numbers.stop * size} are needed.")
+        lines = [json.dumps({"input_ids": ids[i * size : (i + 1) * size]}) for i in numbers]
+        (work / f"{name}.jsonl").write_text("\n".join(lines))
+    return {}
+
+
+def compress(work: Path, group_size: str) -> dict[str, Any]:
+    from datasets import Dataset
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+
+    start = time.perf_counter()
+    rows = read_rows(work / "calibration.jsonl")
+    columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
+    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": int(group_size)}}
+    oneshot(
+        model=load(work / "dense"),
+        dataset=Dataset.from_dict(columns),
+        recipe=GPTQModifier(config_groups={"group_0": group}, ignore=["lm_head"]),
+        num_calibration_samples=len(rows),
+        max_seq_length=len(rows[0]),
+        shuffle_calibration_samples=False,
+        output_dir=str(work / "peer"),
+    )
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "version": f"llmcompressor {version('llmcompressor')}"}
+
+
+@torch.no_grad()
+def judge(work: Path) -> dict[str, Any]:
+    dense, peer, ours = (load(work / name) for name in ("dense", "peer", "burnish"))
+    totals = torch.zeros(2, dtype=torch.float64)
+    rows = read_rows(work / "evaluation.jsonl")
+    for row in rows:
+        p, *others = (
+            model(torch.tensor([row])).logits[0, :-1].log_softmax(-1)
+            for model in (dense, peer, ours)
+        )
+        totals += torch.stack([(p.exp() * (p - q)).sum(-1).mean() for q in others])
+
+    # Running has decoded the weights, and on equal scales equal values mean equal codes.
+    names = [name for name, _ in dense.named_parameters() if ".layers.0." in name]
+    same = [
+        (peer.get_parameter(name) == ours.get_parameter(name)).flatten()
+        for name in names
+        if dense.get_parameter(name).ndim == 2
+    ]
+    peer_kl, burnish_kl = (totals / len(rows)).tolist()
+    agreement = torch.cat(same).double().mean().item()
+    return {"peer_kl": peer_kl, "burnish_kl": burnish_kl, "first_block_agreement": agreement}
+
+
+if __name__ == "__main__":
+    step = {"prepare": prepare, "compress": compress, "judge": judge}[sys.argv[1]]
+    print("\n" + json.dumps(step(Path(sys.argv[2]), *sys.argv[3:])))

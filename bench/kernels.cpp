@@ -1,0 +1,98 @@
+// The CPU back end's hot kernels on one thread, beside OpenBLAS on the same shapes.
+
+#include <benchmark/benchmark.h>
+#include <cblas.h>
+
+#include "base/random.h"
+#include "base/threads.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+Tensor random_matrix(int64_t rows, int64_t columns) {
+  Random random(rows + columns);
+  Tensor x(DType::kF32, {rows, columns});
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    x.row<float>(0)[i] = static_cast<float>(random.uniform() - 0.5);
+  }
+  return x;
+}
+
+template <typename Kernel>
+void measure(benchmark::State& state, int64_t operations, Kernel kernel) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend();
+  while (state.KeepRunning()) kernel(*backend);
+  state.counters["FLOP"] = {static_cast<double>(operations),
+                            benchmark::Counter::kIsIterationInvariantRate};
+}
+
+enum class Product { kOpenBlas, kDense, kPacked };
+
+void linear(benchmark::State& state, Product product) {
+  const auto tokens = static_cast<int>(state.range(0));
+  const auto inputs = static_cast<int>(state.range(1));
+  const auto outputs = static_cast<int>(state.range(2));
+  const Tensor x = random_matrix(tokens, inputs);
+  const Tensor dense = random_matrix(outputs, inputs);
+  const Tensor out = random_matrix(tokens, outputs);
+  Weight weight = dense;
+  if (product == Product::kPacked) {
+    const std::unique_ptr<Backend> backend = make_cpu_backend();
+    const Placements placements = ops::cover_ranges(*backend, dense, {4}, {outputs, inputs / 64});
+    weight = ops::pack(*backend, {ops::encode(*backend, dense, placements), placements});
+  }
+  measure(state, int64_t{2} * tokens * inputs * outputs, [&](Backend& backend) {
+    if (product != Product::kOpenBlas) return backend.linear(x, weight, {}, out);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, outputs, inputs, 1,
+                x.row<float>(0), inputs, dense.row<float>(0), inputs, 0, out.row<float>(0),
+                outputs);
+  });
+}
+
+void syrk(benchmark::State& state, Product product) {
+  const auto tokens = static_cast<int>(state.range(0));
+  const auto size = static_cast<int>(state.range(1));
+  const Tensor x = random_matrix(tokens, size);
+  const Tensor sum = random_matrix(size, size);
+  measure(state, int64_t{tokens} * size * size, [&](Backend& backend) {
+    if (product != Product::kOpenBlas) return backend.syrk(x, sum);
+    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, size, tokens, 1, x.row<float>(0), size, 1,
+                sum.row<float>(0), size);
+  });
+}
+
+void attention(benchmark::State& state) {
+  const int64_t length = state.range(0);
+  const AttentionShape shape{.heads = 9, .kv_heads = 3, .head_dim = 64, .scale = 0.125F};
+  const Tensor queries = random_matrix(length, shape.heads * shape.head_dim);
+  const Tensor keys = random_matrix(length, shape.kv_heads * shape.head_dim);
+  const std::vector<ops::AttentionSpan> spans = {{length, keys, keys}};
+  measure(state, 2 * length * length * queries.columns(),
+          [&](Backend& backend) { ops::attention(backend, shape, queries, spans); });
+}
+
+// Tokens, inputs and outputs: SmolLM2-135M's widest layer, and Llama-3-8B's square ones.
+void linear_shapes(benchmark::internal::Benchmark* bench) {
+  bench->Args({1024, 576, 1536})->Args({1024, 4096, 4096})->Args({1, 4096, 4096});
+}
+
+BENCHMARK_CAPTURE(linear, openblas, Product::kOpenBlas)->Apply(linear_shapes);
+BENCHMARK_CAPTURE(linear, f32, Product::kDense)->Apply(linear_shapes);
+BENCHMARK_CAPTURE(linear, int4, Product::kPacked)->Apply(linear_shapes);
+BENCHMARK_CAPTURE(syrk, openblas, Product::kOpenBlas)->ArgsProduct({{1024}, {576, 4096}});
+BENCHMARK_CAPTURE(syrk, burnish, Product::kDense)->ArgsProduct({{1024}, {576, 4096}});
+BENCHMARK(attention)->Arg(512)->Arg(2048);
+
+}  // namespace
+}  // namespace burnish
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  benchmark::SetDefaultTimeUnit(benchmark::kMillisecond);
+  openblas_set_num_threads(1);
+  burnish::run_with_threads(1, [] {
+    benchmark::AddCustomContext("back end", burnish::make_cpu_backend()->description());
+    benchmark::RunSpecifiedBenchmarks();
+  });
+}

@@ -1,0 +1,53 @@
+// Burnish's side of bench/solve.py: one GPTQ solve, from a finished Hessian to codes.
+//
+//   burnish_solve PROBLEM.safetensors CODES.safetensors
+//
+// The problem holds `weight` and `inputs`. Prints the time as JSON.
+
+#include <chrono>
+#include <cstdio>
+
+#include "algorithms/algorithm.h"
+#include "base/error.h"
+#include "checkpoint/safetensors.h"
+
+namespace burnish {
+namespace {
+
+void run(const char* problem_path, const char* codes_path) {
+  const SafetensorsReader file(problem_path);
+  const Tensor weight = file.read("weight");
+  Hessian hessian(*make_cpu_backend(), weight.columns());
+  hessian.add(*make_cpu_backend(), file.read("inputs"));
+
+  // A new back end has no buffers to reuse, so the time includes its page faults.
+  const std::unique_ptr<Backend> backend = make_cpu_backend();
+  Log log;
+  const auto start = std::chrono::steady_clock::now();
+  const Tensor codes =
+      gptq_algorithm()
+          .quantize(*backend, {"weight", {weight}, Scheme::preset("W4A16"), &hessian}, log)[0]
+          .codes;
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+
+  SafetensorsWriter writer(codes_path, {{"codes", codes.dtype(), codes.shape()}}, {});
+  writer.append("codes", codes.bytes());
+  writer.finish();
+  const Json result =
+      Json::object({{"seconds", time.count()}, {"backend", backend->description()}});
+  std::puts(result.dump().c_str());
+}
+
+}  // namespace
+}  // namespace burnish
+
+int main(int argc, char** argv) {
+  try {
+    BURNISH_ASSERT(argc == 3);
+    burnish::run(argv[1], argv[2]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

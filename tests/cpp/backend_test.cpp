@@ -1,0 +1,266 @@
+// Holds each tuned kernel to the reference, on shapes that leave ragged edges everywhere.
+
+#include <limits>
+
+#include "base/random.h"
+#include "ops/ops.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+class Kernels : public BackendTest {
+ protected:
+  template <typename Compute>
+  testing::AssertionResult agree(Compute compute, double tolerance = 1e-5) {
+    return near(compute(*backend_), compute(*reference_), tolerance);
+  }
+  template <typename Compute>
+  testing::AssertionResult agree_exactly(Compute compute) {
+    return same_bits(compute(*backend_), compute(*reference_));
+  }
+
+  PackedWeight packed_normal(int64_t rows, int64_t columns, IntGrid grid, int64_t groups,
+                             DType dtype) {
+    const Tensor weight = random_normal({rows, columns}, 7, dtype);
+    const Placements placements = ops::cover_ranges(*reference_, weight, grid, {rows, groups});
+    return ops::pack(*reference_, {ops::encode(*reference_, weight, placements), placements});
+  }
+
+  Tensor positive_definite(int64_t size) {
+    Tensor a = ops::zeros(*backend_, DType::kF32, {size, size});
+    const Tensor x = random_normal({size + 50, size}, 3);
+    backend_->gemm(x, x, {.transpose_a = true}, a);
+    return a;
+  }
+};
+
+TEST_P(Kernels, GemmAgreesInEveryTransposition) {
+  for (const auto& [m, n, k] : std::vector<std::array<int64_t, 3>>{
+           {1, 1, 1}, {7, 65, 33}, {55, 200, 9}, {13, 17, 700}, {7, 1600, 5}}) {
+    for (int variant = 0; variant < 8; ++variant) {
+      const GemmOptions options{(variant & 1) != 0, (variant & 2) != 0, (variant & 4) != 0, -0.5F};
+      const Tensor a = options.transpose_a ? strided_normal(k, m, 1) : strided_normal(m, k, 1);
+      const Tensor b = options.transpose_b ? strided_normal(n, k, 2) : strided_normal(k, n, 2);
+      const Tensor start = random_normal({m, n}, 3);
+      EXPECT_TRUE(agree([&](Backend& backend) {
+        Tensor c = copy_of(start);
+        backend.gemm(a, b, options, c);
+        return c;
+      })) << variant;
+    }
+  }
+}
+
+TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
+  const int64_t inputs = 690;  // Deep enough for two steps, which then start inside a group.
+  std::vector<Weight> weights;
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
+    weights.emplace_back(random_normal({19, inputs}, 1, dtype));
+    weights.emplace_back(packed_normal(19, inputs, {4, false}, 23, dtype));
+  }
+  weights.emplace_back(packed_normal(70, inputs, {3, true}, 1, DType::kBF16));
+  for (const Weight& weight : weights) {
+    for (const int64_t tokens : {1, 6, 7}) {
+      const Tensor x = strided_normal(tokens, inputs, 2);
+      const Tensor bias = tokens == 6 ? Tensor() : random_normal({output_width(weight)}, 3);
+      EXPECT_TRUE(agree([&](Backend& backend) { return ops::linear(backend, x, weight, bias); }));
+    }
+  }
+}
+
+TEST_P(Kernels, SyrkAddsToTheLowerTriangle) {
+  for (const auto& [tokens, size] : {std::pair{1, 1}, {700, 37}, {9, 203}, {1, 1555}}) {
+    const Tensor x = strided_normal(tokens, size, 1);
+    const Tensor actual = ops::zeros(*backend_, DType::kF32, {size, size});
+    for (int64_t i = 0; i < size; ++i) at(actual, i, i / 2) = 5;
+    const Tensor expected = copy_of(actual);
+    backend_->syrk(x, actual);
+    reference_->syrk(x, expected);
+    EXPECT_TRUE(near(actual, expected, 1e-5, /*lower=*/true));
+  }
+}
+
+TEST_P(Kernels, CholeskyAgreesAndRefusesIndefiniteMatrices) {
+  for (const int64_t size : {1, 30, 141}) {
+    const Tensor a = positive_definite(size);
+    const Tensor actual = copy_of(a);
+    const Tensor expected = copy_of(a);
+    ASSERT_TRUE(backend_->cholesky(actual));
+    ASSERT_TRUE(reference_->cholesky(expected));
+    EXPECT_TRUE(near(actual, expected, 1e-4, /*lower=*/true));
+    for (const float bad : {-1.0F, NAN}) {
+      at(a, size - 1, size - 1) = bad;
+      EXPECT_FALSE(backend_->cholesky(copy_of(a)));
+    }
+  }
+}
+
+TEST_P(Kernels, ReorderingReadsOnlyTheLowerTriangle) {
+  const int64_t size = 150;
+  const Tensor a = random_normal({size, size}, 1);
+  std::vector<int32_t> order(size);
+  for (int32_t i = 0; i < size; ++i) order[i] = i;
+  Random(1).shuffle(order);
+  const std::vector<float> diagonal = backend_->diagonal(a);
+  EXPECT_EQ(diagonal, reference_->diagonal(a));
+  const Tensor actual(DType::kF32, a.shape());
+  const Tensor expected(DType::kF32, a.shape());
+  reference_->reorder_symmetric(a, order, diagonal, expected);
+  backend_->reorder_symmetric(a, order, diagonal, actual);
+  EXPECT_TRUE(near(actual, expected, 0, /*lower=*/true));
+}
+
+TEST_P(Kernels, TransposeAndGatherMoveEveryElementSize) {
+  const Tensor bytes = random_normal({67, 131}, 1);
+  for (const DType dtype : {DType::kF32, DType::kI32, DType::kBF16, DType::kI8}) {
+    const Tensor x(dtype, {67, 131});
+    std::copy_n(bytes.bytes().begin(), x.bytes().size(), x.bytes().begin());
+    EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::transpose(backend, x); }));
+    EXPECT_TRUE(agree_exactly([&](Backend& backend) {
+      return ops::gather_rows(backend, x, std::array{66, 0, 3, 3});
+    }));
+  }
+}
+
+TEST_P(Kernels, EverySixteenBitValueWidensExactlyOrIsFoundNotFinite) {
+  for (const DType dtype : {DType::kBF16, DType::kF16}) {
+    const Tensor finite(dtype, {1, 1 << 16});
+    const Tensor probe = ops::zeros(*backend_, dtype, {3, 21});
+    for (int bits = 0; bits < 1 << 16; ++bits) {
+      uint16_t& value = finite.row<uint16_t>(0)[bits] = static_cast<uint16_t>(bits);
+      if (std::isfinite(load_float(dtype, &value, 0))) continue;
+      std::swap(probe.row<uint16_t>(0)[bits % 63], value);
+      ASSERT_EQ(backend_->find_non_finite(probe), bits % 63);
+      probe.row<uint16_t>(0)[bits % 63] = 0;
+    }
+    EXPECT_FALSE(backend_->find_non_finite(finite));
+    EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::to_float(backend, finite); }));
+  }
+  const Tensor x = strided_normal(4, 37, 1);
+  at(x, 1, 0) = -std::numeric_limits<float>::max();
+  EXPECT_FALSE(backend_->find_non_finite(x));
+  at(x, 2, 36) = -INFINITY;
+  EXPECT_EQ(backend_->find_non_finite(x), 2 * 37 + 36);
+}
+
+TEST_P(Kernels, ElementwiseLayersAgree) {
+  const Tensor x = strided_normal(5, 3 * 38, 1);
+  const Tensor y = strided_normal(5, 3 * 38, 2);
+  const Tensor gain = random_normal({38}, 3);
+  const Tensor rotation = random_normal({5, 38}, 4);
+  EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::add(backend, x, y); }));
+  EXPECT_TRUE(agree([&](Backend& backend) { return ops::rotate(backend, x, rotation); }));
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
+    const Tensor bias = kind == NormKind::kLayer ? random_normal({38}, 5) : Tensor();
+    EXPECT_TRUE(agree(
+        [&](Backend& backend) { return ops::normalize(backend, kind, 0.1F, x, gain, bias); }));
+  }
+  const Tensor extremes(DType::kF32, {1, 4});
+  std::copy_n(std::array{-1e9F, -200.0F, 0.0F, 200.0F}.begin(), 4, extremes.row<float>(0));
+  for (const Activation kind :
+       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu}) {
+    EXPECT_TRUE(agree([&](Backend& backend) { return ops::activate(backend, kind, x, y); }, 1e-6));
+    EXPECT_TRUE(
+        agree([&](Backend& backend) { return ops::activate(backend, kind, extremes, {}); }));
+  }
+}
+
+TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
+  // Each sequence's new and total length.
+  const auto check = [&](AttentionShape shape, const std::vector<std::pair<int, int>>& lengths) {
+    std::vector<ops::AttentionSpan> spans;
+    int64_t rows = 0;
+    for (const auto& [fresh, total] : lengths) {
+      spans.push_back({fresh, strided_normal(total, shape.kv_heads * shape.head_dim, rows + 1),
+                       strided_normal(total, shape.kv_heads * shape.head_dim, rows + 2)});
+      rows += fresh;
+    }
+    const Tensor queries = strided_normal(rows, shape.heads * shape.head_dim, 0);
+    return agree([&](Backend& backend) { return ops::attention(backend, shape, queries, spans); });
+  };
+  EXPECT_TRUE(check({4, 2, 10, 0.3F, 0}, {{1, 1}, {70, 70}, {3, 40}, {5, 90}}));
+  EXPECT_TRUE(check({2, 1, 70, 0.1F, 9}, {{30, 100}, {2, 30}, {5, 5}}));
+  EXPECT_TRUE(check({1, 1, 4, 2.0F, 0}, {{50, 1100}}));
+}
+
+TEST_P(Kernels, ScoresAndSamplesAgree) {
+  for (const int64_t size : {3, 2500}) {
+    const Tensor logits = strided_normal(6, size, 1);
+    const Tensor other = strided_normal(6, size, 2);
+    at(logits, 0, 1) = at(other, 0, 1) = 90;
+    at(logits, 1, 1) = at(logits, 1, 2) = 9;
+    const std::vector<int32_t> targets = {0, 1, 2, 2, 1, 0};
+    const std::vector<TokenScore> actual = backend_->score(logits, other, targets);
+    const std::vector<TokenScore> expected = reference_->score(logits, other, targets);
+    for (size_t i = 0; i < targets.size(); ++i) {
+      EXPECT_NEAR(actual[i].loss, expected[i].loss, 1e-5);
+      EXPECT_NEAR(actual[i].reference_loss, expected[i].reference_loss, 1e-5);
+      EXPECT_NEAR(actual[i].kl, expected[i].kl, 1e-5);
+      EXPECT_EQ(actual[i].agrees, expected[i].agrees);
+    }
+    EXPECT_EQ(backend_->score(logits, logits, targets)[3].kl, 0);
+    EXPECT_NEAR(backend_->score(logits, {}, targets)[3].loss, expected[3].loss, 1e-5);
+    const std::vector<double> draws = {0.5, 0.7, 0, 0.25, 0.61, 0.999};
+    for (const float temperature : {0.0F, 0.7F}) {
+      EXPECT_EQ(backend_->sample(logits, temperature, draws),
+                reference_->sample(logits, temperature, draws));
+    }
+  }
+}
+
+TEST_P(Kernels, QuantizingAndPackingAreExactOnRandomShapes) {
+  Random random(1);
+  for (int trial = 0; trial < 63; ++trial) {
+    const IntGrid grid{2 + trial % 7, random.below(2) == 0};
+    const DType dtype = std::array{DType::kF32, DType::kBF16, DType::kF16}[trial % 3];
+    const int64_t rows = 1 + random.below(3);
+    const int64_t groups = 1 + random.below(5);
+    const int64_t columns = groups * (1 + random.below(trial % 4 == 0 ? 700 : 40));
+    const Tensor weight = random_normal({rows, columns}, trial, dtype);
+    const Shape parts = trial % 5 == 0 ? Shape{1, 1} : Shape{rows, groups};
+    SCOPED_TRACE(trial);
+
+    const Placements placements = ops::cover_ranges(*reference_, weight, grid, parts);
+    const Placements tuned = ops::cover_ranges(*backend_, weight, grid, parts);
+    EXPECT_TRUE(same_bits(tuned.scales, placements.scales));
+    EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, placements.zero_points));
+    const Tensor codes = ops::encode(*reference_, weight, placements);
+    EXPECT_TRUE(same_bits(ops::encode(*backend_, weight, placements), codes));
+    const PackedWeight packed = ops::pack(*reference_, {codes, placements});
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, grid.bits), packed.words));
+    EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed.words, grid.bits, columns), codes));
+    EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::to_float(backend, packed); }));
+    EXPECT_NEAR(backend_->squared_error(weight, packed).relative(),
+                reference_->squared_error(weight, packed).relative(), 1e-6);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Tuned, Kernels, testing::ValuesIn(tuned_backends()), backend_name);
+
+// Expected values come from the definitions of the types.
+TEST(Floats, EverySixteenBitValueRoundTripsAndHalvesGoToEven) {
+  for (const DType dtype : {DType::kBF16, DType::kF16}) {
+    const int mantissa_bits = dtype == DType::kBF16 ? 7 : 10;
+    const int bias = dtype == DType::kBF16 ? 127 : 15;
+    const auto value_of = [&](int bits) {
+      const int exponent = bits >> mantissa_bits;
+      const int mantissa = bits % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
+      return std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
+    };
+    const auto stored = dtype == DType::kBF16 ? to_bf16 : to_f16;
+    const auto loaded = dtype == DType::kBF16 ? from_bf16 : from_f16;
+    for (uint16_t bits = 0; bits < (2 * bias + 1) << mantissa_bits; ++bits) {
+      const auto value = static_cast<float>(value_of(bits));
+      const auto half = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
+      ASSERT_TRUE(loaded(bits) == value && stored(value) == bits &&
+                  stored(-value) == (bits | 0x8000) && stored(half) == bits + bits % 2 &&
+                  stored(std::nextafter(half, 0.0F)) == bits &&
+                  stored(std::nextafter(half, INFINITY)) == bits + 1)
+          << name_of(dtype) << " " << bits;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace burnish

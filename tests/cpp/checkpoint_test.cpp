@@ -1,0 +1,190 @@
+#include "checkpoint/checkpoint.h"
+
+#include "base/random.h"
+#include "burnish/error.h"
+#include "checkpoint/output_folder.h"
+#include "checkpoint/side_files.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+class Folders : public testing::Test {
+ protected:
+  [[nodiscard]] fs::path with_header(const std::string& header, size_t data_bytes) const {
+    const uint64_t length = header.size();
+    put_file(file_, std::string(reinterpret_cast<const char*>(&length), 8) + header +
+                        std::string(data_bytes, 'x'));
+    return file_;
+  }
+
+  void publish(bool overwrite, const std::string& file) const {
+    OutputFolder output(out_, overwrite);
+    put_file(output.staging() / file, "new");
+    output.publish(tiny_config(), {});
+  }
+
+  TemporaryFolder folder_;
+  fs::path model_ = folder_.path() / "model";
+  fs::path file_ = model_ / kWeightsFile;
+  fs::path out_ = folder_.path() / "deep" / "out";
+};
+
+TEST_F(Folders, RandomTensorsRoundTripInAnySharding) {
+  Random random(1);
+  for (int trial = 0; trial < 20; ++trial) {
+    Tensors tensors;
+    for (int64_t i = random.below(6); i >= 0; --i) {
+      Shape shape(random.below(4));
+      for (int64_t& size : shape) size = random.below(5);
+      const Tensor x(static_cast<DType>(random.below(16)), shape);
+      for (std::byte& byte : x.bytes()) byte = static_cast<std::byte>(random.below(256));
+      tensors["t\"é." + std::to_string(i)] = x;
+    }
+    write_model(model_, tiny_config(), tensors, 1 + random.below(100));
+    const Checkpoint checkpoint(model_);
+    ASSERT_EQ(checkpoint.tensors().size(), tensors.size());
+    for (const TensorInfo& info : checkpoint.tensors()) {
+      const Tensor read(info.dtype, info.shape);
+      checkpoint.read(info.name, 0, read.bytes());
+      EXPECT_EQ(info.shape, tensors.at(info.name).shape());
+      EXPECT_TRUE(same_bits(read, tensors.at(info.name)));
+    }
+  }
+}
+
+TEST_F(Folders, HeadersThatLieAreRefusedByName) {
+  const auto refused = [&](const std::string& entries, size_t bytes, const std::string& reason) {
+    return refuses([&] { SafetensorsReader{with_header("{" + entries + "}", bytes)}; },
+                   {file_, reason});
+  };
+  const std::string a = R"("a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]})";
+  EXPECT_NO_THROW(SafetensorsReader{with_header("{" + a + "}", 8)});
+  EXPECT_TRUE(refused(a, 7, "truncated: `a`"));
+  EXPECT_TRUE(refused(a, 9, "1 byte after"));
+  EXPECT_TRUE(refused(a + R"(, "b": {"dtype": "U8", "shape": [4], "data_offsets": [6, 10]})", 10,
+                      "`b` starts at"));
+  EXPECT_TRUE(refused(R"("a": {"dtype": "F32", "shape": [3], "data_offsets": [0, 8]})", 8,
+                      "`a.data_offsets`"));
+  EXPECT_TRUE(refused(R"("a": {"dtype": "F32", "shape": [-2], "data_offsets": [0, 8]})", 8,
+                      "`a.shape[0]` is -2"));
+  EXPECT_TRUE(
+      refused(R"("a": {"dtype": "U8", "shape": [4294967296, 4294967296], "data_offsets": [0, 0]})",
+              0, "`a.shape`"));
+  EXPECT_TRUE(refused(R"("a": {"dtype": "F24", "shape": [], "data_offsets": [0, 3]})", 3, "F24"));
+  EXPECT_TRUE(refused(R"("a": )" + std::string(100000, '['), 0, "nests"));
+  put_file(file_, "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_TRUE(refuses([&] { SafetensorsReader{file_}; }, {"git lfs pull"}));
+}
+
+TEST_F(Folders, ADamagedFileIsReadWhollyOrRefused) {
+  write_model(model_, tiny_config(),
+              {{"a", random_normal({3, 2}, 1)}, {"b", random_normal({5}, 2, DType::kBF16)}});
+  const std::string sound = contents_of(file_);
+  Random random(1);
+  int refusals = 0;
+  for (int trial = 0; trial < 500; ++trial) {
+    std::string damaged = sound;
+    damaged[random.below(std::ssize(sound))] = "0123456789-[]{}\",\xff"[random.below(18)];
+    if (trial % 5 == 0) damaged.resize(random.below(std::ssize(sound)));
+    put_file(file_, damaged);
+    try {
+      const SafetensorsReader reader(file_);
+      int64_t bytes = 0;
+      for (const auto& entry : reader.tensors())
+        bytes += std::ssize(reader.read(entry.first).bytes());
+      EXPECT_EQ(bytes, 3 * 2 * 4 + 5 * 2);
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), Error::Kind::kInput);
+      ++refusals;
+    }
+  }
+  EXPECT_GT(refusals, 250);
+}
+
+TEST_F(Folders, AnIndexMustAgreeWithItsShards) {
+  write_model(model_, tiny_config(), {{"a", random_normal({4}, 1)}, {"b", random_normal({4}, 2)}},
+              1);
+  const std::string first = "model-00001-of-00002.safetensors";
+  const auto open_with = [&](const std::string& b_file) {
+    const Json map = Json::object({{"a", first}, {"b", b_file}});
+    put_file(model_ / kIndexFile, Json::object({{"weight_map", map}}).dump());
+    const Checkpoint checkpoint(model_);
+  };
+  EXPECT_TRUE(refuses([&] { open_with(first); }, {"`b`", "does not hold it"}));
+  EXPECT_TRUE(refuses([&] { open_with("gone.safetensors"); }, {"gone.safetensors is missing"}));
+  EXPECT_TRUE(refuses([&] { open_with("../model/" + first); }, {"own folder"}));
+  fs::copy_file(model_ / first, model_ / "twin.safetensors");
+  EXPECT_TRUE(refuses([&] { open_with("twin.safetensors"); }, {"`a` is also in twin"}));
+}
+
+TEST_F(Folders, SideFilesAreAllButTheWeightsAndTheFetchersOwn) {
+  for (const char* name : {"config.json", "model.safetensors", "tokenizer.model", "extra/notes.txt",
+                           ".gitattributes", ".git/HEAD", ".cache/x", "pytorch_model.bin",
+                           "onnx/model.onnx", "consolidated.safetensors"}) {
+    put_file(model_ / name, name);
+  }
+  fs::create_symlink("tokenizer.model", model_ / "link");
+  const SideFiles files(model_);
+  EXPECT_EQ(files.kept, (std::vector<fs::path>{".gitattributes", "extra/notes.txt", "link",
+                                               "tokenizer.model"}));
+  EXPECT_EQ(files.left_out,
+            (std::vector<std::string>{"consolidated.safetensors", "onnx/", "pytorch_model.bin"}));
+  fs::create_directories(out_);
+  files.copy_to(out_);
+  EXPECT_FALSE(fs::is_symlink(out_ / "link"));
+  EXPECT_EQ(contents_of(out_ / "link"), "tokenizer.model");
+  fs::create_symlink("nowhere", model_ / "broken");
+  EXPECT_TRUE(refuses([&] { SideFiles{model_}; }, {"broken"}));
+}
+
+TEST_F(Folders, AnAbandonedOutputLeavesNothing) {
+  put_file(OutputFolder(out_, false).staging() / kWeightsFile, "half");
+  EXPECT_FALSE(fs::exists(out_.parent_path()));
+}
+
+TEST_F(Folders, AFinishedOutputIsReplacedOnlyOnRequestAndOnlyOnSuccess) {
+  publish(false, "sub/old.txt");
+  EXPECT_TRUE(refuses([&] { publish(false, "new.txt"); }, {"--overwrite"}));
+  put_file(OutputFolder(out_, true).staging() / "new.txt", "half");
+  EXPECT_TRUE(fs::exists(out_ / "sub/old.txt") && fs::exists(out_ / kConfigFile));
+  publish(true, "new.txt");
+  EXPECT_FALSE(fs::exists(out_ / "sub"));
+  EXPECT_EQ(contents_of(out_ / "new.txt"), "new");
+}
+
+TEST_F(Folders, OtherPeoplesFilesAreNeverReplaced) {
+  publish(false, "ours.txt");
+  put_file(out_ / "thesis.tex", "years of work");
+  EXPECT_TRUE(refuses([&] { publish(true, "ours.txt"); }, {"thesis.tex"}));
+  EXPECT_EQ(contents_of(out_ / "thesis.tex"), "years of work");
+}
+
+TEST_F(Folders, AnOutputThatLostItsConfigInACrashIsRedoneWithoutOverwrite) {
+  publish(false, "old.txt");
+  fs::remove(out_ / kConfigFile);
+  publish(false, "new.txt");
+  EXPECT_FALSE(fs::exists(out_ / "old.txt"));
+  EXPECT_TRUE(fs::exists(out_ / kConfigFile));
+}
+
+TEST_F(Folders, TwoJobsCannotShareAnOutput) {
+  const OutputFolder first(out_, false);
+  EXPECT_TRUE(refuses([&] { OutputFolder{out_, true}; }, {"Another job"}));
+  EXPECT_TRUE(fs::exists(first.staging()));
+  EXPECT_THROW(first.require_space(INT64_MAX), Error);
+}
+
+TEST_F(Folders, TheOutputMayNotLieInTheSourceUnderAnyName) {
+  fs::create_directories(model_);
+  fs::create_directory_symlink(model_, folder_.path() / "alias");
+  for (const char* name : {"model", "model/", "alias", "alias/new/deeper", "other/../model"}) {
+    EXPECT_TRUE(refuses([&] { OutputFolder::require_apart(folder_.path() / name, model_); },
+                        {"own folder"}))
+        << name;
+  }
+  EXPECT_NO_THROW(OutputFolder::require_apart(folder_.path() / "model-w4", model_));
+}
+
+}  // namespace
+}  // namespace burnish

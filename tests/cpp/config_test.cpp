@@ -1,0 +1,173 @@
+// What is decided from configs and headers alone.
+
+#include "base/random.h"
+#include "burnish/error.h"
+#include "families/family.h"
+#include "recipe/plan.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+TEST(Selector, MatchesAsCompressedTensorsDoes) {
+  const auto match = [](const char* text) {
+    return Selector(text).match("model.layers.10.mlp.gate_proj", "Linear");
+  };
+  EXPECT_EQ(match("model.layers.10.mlp.gate_proj"), Selector::Match::kName);
+  EXPECT_EQ(match("Linear"), Selector::Match::kClass);
+  EXPECT_EQ(match("re:model.layers.1"), Selector::Match::kPattern);  // Open at the end.
+  EXPECT_EQ(match("re:gate_proj"), Selector::Match::kNone);          // Anchored at the start.
+  EXPECT_EQ(match("re:.*mlp.gate$"), Selector::Match::kNone);
+  EXPECT_EQ(match("model.layers.10"), Selector::Match::kNone);  // A name has no children.
+  EXPECT_TRUE(refuses([&] { match("re:(mlp"); }, {"re:(mlp", "not a regular expression"}));
+  EXPECT_TRUE(refuses([&] { match("re:((.*)*)*\\d\\d\\d"); }, {"Simplify"}));
+}
+
+Json quantized_config(const std::string& groups, const std::string& more = "") {
+  return Json::parse(R"({"quantization_config": {"quant_method": "compressed-tensors", )" + more +
+                         R"("quantization_status": "compressed", "format": "pack-quantized",
+                            "ignore": ["re:.*head"], "config_groups": {)" +
+                         groups + "}}}",
+                     "config.json");
+}
+
+TEST(QuantizationConfig, ANameBeatsAPatternWhichBeatsAClass) {
+  const QuantizationConfig config(quantized_config(R"(
+      "a": {"targets": ["Linear"], "weights": {"num_bits": 8, "group_size": -1}},
+      "b": {"targets": ["re:x.*"], "weights": {"num_bits": 4, "group_size": 32}},
+      "c": {"targets": ["x.y"], "weights": {"num_bits": 2}})"));
+  EXPECT_EQ(config.encoding_of("z").value().scheme, (Scheme{{8}, Strategy::kChannel}));
+  EXPECT_EQ(config.encoding_of("x.z").value().scheme, (Scheme{{4}, Strategy::kGroup, 32}));
+  EXPECT_EQ(config.encoding_of("x.y").value().scheme, (Scheme{{2}, Strategy::kTensor}));
+  EXPECT_FALSE(config.encoding_of("x.head"));
+}
+
+TEST(QuantizationConfig, WhatWouldBeMisreadIsRefused) {
+  const auto refused = [](const std::string& group, const std::string& more, const char* key) {
+    const Json config = quantized_config(R"("g": {"targets": ["Linear"], )" + group + "}", more);
+    return refuses([&] { QuantizationConfig{config}; }, {"config.json", key});
+  };
+  EXPECT_TRUE(refused(R"("weights": {"type": "float"})", "", "weights.type"));
+  EXPECT_TRUE(refused(R"("weights": {"actorder": "group"})", "", "weight_g_idx"));
+  EXPECT_TRUE(refused(R"("weights": {"strategy": "group"})", "", "group_size"));
+  EXPECT_TRUE(refused(R"("weights": {}, "format": "marlin-24")", "", "marlin-24"));
+  EXPECT_TRUE(refused(R"("weights": {}, "input_activations": {"num_bits": 8})", "", "input_act"));
+  EXPECT_TRUE(refused(R"("weights": {})", R"("kv_cache_scheme": {"num_bits": 8},)", "kv_cache"));
+}
+
+TEST(Family, ABadValueIsNamedWithItsKey) {
+  const auto refused = [](const char* key, const std::string& value, const char* expected) {
+    const Json config = tiny_config().with(key, Json::parse(value, "value"));
+    return refuses([&] { describe_model(config); }, {"config.json", key, expected});
+  };
+  EXPECT_TRUE(refused("model_type", R"("mamba")", "llama, mistral"));
+  EXPECT_TRUE(refused("hidden_size", "null", "is missing"));
+  EXPECT_TRUE(refused("hidden_size", R"("64")", "a whole number"));
+  EXPECT_TRUE(refused("num_hidden_layers", "1000000000", "1 to 4096"));
+  EXPECT_TRUE(refused("num_key_value_heads", "3", "a divisor"));
+  EXPECT_TRUE(refused("hidden_act", R"("xielu")", "silu"));
+  EXPECT_TRUE(refused("partial_rotary_factor", "0.5", "expected 1"));
+  EXPECT_TRUE(refused("rope_scaling", R"({"type": "spiral"})", "yarn"));
+  EXPECT_TRUE(refused("rope_scaling", R"({"type": "linear"})", "factor"));
+}
+
+TEST(Family, AnyValueUnderAnyKeyGivesADescriptionOrAnInputError) {
+  const std::vector<Json> values =
+      Json::parse(R"([null, true, 0, -1, 3, 0.5, 1e300, 9223372036854775808, "x", [], [1], {},
+                      {"type": "yarn", "factor": 1e300}, {"type": "dynamic", "factor": 1e-300}])",
+                  "values")
+          .items();
+  std::vector<std::string> keys = {
+      "head_dim",           "rope_scaling", "rope_theta", "sliding_window",
+      "use_sliding_window", "layer_types",  "n_embd",     "n_head"};
+  for (const auto& member : tiny_config().members()) keys.push_back(member.first);
+  Random random(1);
+  for (int trial = 0; trial < 400; ++trial) {
+    Json config = tiny_config().with(
+        "model_type", std::array{"llama", "mistral", "qwen2", "qwen3", "gpt2"}[trial % 5]);
+    for (int i = 0; i < 2; ++i) {
+      config = config.with(keys[random.below(std::ssize(keys))],
+                           values[random.below(std::ssize(values))]);
+    }
+    try {
+      for (const LinearSpec& linear : describe_model(config).linears()) {
+        ASSERT_TRUE(linear.inputs > 0 && linear.outputs > 0) << config.dump();
+      }
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), Error::Kind::kInput);
+    }
+  }
+}
+
+class Planning : public testing::Test {
+ protected:
+  Plan plan() {
+    write_model(folder_.path(), config_, tensors_);
+    return make_plan(Recipe::from_options(options_), as_model(Checkpoint(folder_.path())), log_);
+  }
+
+  TemporaryFolder folder_;
+  Json config_ = tiny_config();
+  Tensors tensors_ = random_weights(config_);
+  CompressOptions options_{.scheme = "w4a16"};
+  Log log_;
+};
+
+TEST_F(Planning, ThePresetsGroupSizeShrinksToFitButAStatedOneDoesNot) {
+  EXPECT_EQ(plan().encoding.scheme.group_size, 32);  // The widths are 64 and 96.
+  options_.group_size = 64;
+  EXPECT_TRUE(refuses([&] { plan(); }, {"layers.0.mlp.down_proj: 96", "--group-size 32"}));
+  options_.group_size = -1;
+  EXPECT_EQ(plan().encoding.scheme.strategy, Strategy::kChannel);
+  options_.group_size = 0;
+  EXPECT_TRUE(refuses([&] { plan(); }, {"--group-size is 0"}));
+}
+
+TEST_F(Planning, IgnoredLayersAreListedInFullAndDoNotLimitTheGroupSize) {
+  options_.ignore = {"re:.*down_proj"};
+  const Plan result = plan();
+  EXPECT_EQ(result.dense_modules,
+            (std::vector<std::string>{"lm_head", "model.layers.0.mlp.down_proj",
+                                      "model.layers.1.mlp.down_proj"}));
+  EXPECT_EQ(result.layers.size(), 12);
+  EXPECT_EQ(result.encoding.scheme.group_size, 64);
+}
+
+TEST_F(Planning, IgnoringPartOfAFusedSetOrEverythingIsRefused) {
+  options_.ignore = {"model.layers.1.self_attn.v_proj"};
+  EXPECT_TRUE(refuses([&] { plan(); }, {"layers.1.self_attn.q_proj", "v_proj", "fuses"}));
+  options_.ignore = {"Linear"};
+  EXPECT_TRUE(refuses([&] { plan(); }, {"nothing to quantize"}));
+}
+
+TEST_F(Planning, ASelectorThatMatchesNothingGetsAWarningWithTheNearestName) {
+  options_.ignore = {"model.layer.1.mlp.down_proj"};
+  plan();
+  ASSERT_EQ(log_.warnings().size(), 1);
+  EXPECT_NE(log_.warnings()[0].find("nearest is model.layers.1.mlp.down_proj"), std::string::npos);
+}
+
+TEST_F(Planning, ATiedHeadIsDroppedOnlyIfItRepeatsTheEmbedding) {
+  config_ = config_.with("tie_word_embeddings", true);
+  const size_t with_head = plan().copied.size();
+  EXPECT_EQ(log_.warnings().size(), 1);
+  tensors_["lm_head.weight"] = tensors_["model.embed_tokens.weight"];
+  EXPECT_EQ(plan().copied.size(), with_head - 1);
+}
+
+TEST_F(Planning, TensorsThatDisagreeWithTheConfigAreNamed) {
+  const std::string name = "model.layers.1.mlp.up_proj.weight";
+  const Tensors sound = tensors_;
+  tensors_[name] = random_normal({64, 96}, 1);
+  EXPECT_TRUE(refuses([&] { plan(); }, {name, "[64, 96]", "[96, 64]"}));
+  tensors_[name] = ops::zeros(*make_reference_backend(), DType::kF8E4M3, {96, 64});
+  EXPECT_TRUE(refuses([&] { plan(); }, {name, "F8_E4M3"}));
+  tensors_.erase(name);
+  EXPECT_TRUE(refuses([&] { plan(); }, {"no tensor", name}));
+  tensors_ = sound;
+  config_ = config_.with("num_hidden_layers", 1);
+  EXPECT_TRUE(refuses([&] { plan(); }, {"model.layers.1.", "past the"}));
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <numeric>
+
+#include "algorithms/algorithm.h"
+#include "base/threads.h"
+#include "ops/ops.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+using Matrix = std::vector<std::vector<double>>;
+
+// Inputs whose columns are correlated and of unequal size, as a model's are.
+Tensor correlated_inputs(int64_t tokens, int64_t columns) {
+  Tensor x = random_normal({tokens, columns}, 2);
+  for (int64_t t = 0; t < tokens; ++t) {
+    for (int64_t j = 1; j < columns; ++j) at(x, t, j) += 0.8F * at(x, t, j - 1);
+    for (int64_t j = 0; j < columns; ++j) at(x, t, j) *= static_cast<float>(1 + j * 7 % 5);
+  }
+  return x;
+}
+
+Matrix damped_hessian(const Tensor& x) {
+  const int64_t size = x.columns();
+  Matrix h(size, std::vector<double>(size));
+  double trace = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    for (int64_t j = 0; j < size; ++j) {
+      for (int64_t t = 0; t < x.rows(); ++t) h[i][j] += double{at(x, t, i)} * at(x, t, j);
+    }
+    trace += h[i][i];
+  }
+  for (int64_t i = 0; i < size; ++i) h[i][i] += 0.01 * trace / static_cast<double>(size);
+  return h;
+}
+
+// Gauss-Jordan in place; a positive definite matrix needs no pivoting.
+Matrix inverse_of(Matrix a) {
+  for (size_t k = 0; k < a.size(); ++k) {
+    const double pivot = std::exchange(a[k][k], 1);
+    for (double& value : a[k]) value /= pivot;
+    for (size_t i = 0; i < a.size(); ++i) {
+      if (i == k) continue;
+      const double factor = std::exchange(a[i][k], 0);
+      for (size_t j = 0; j < a.size(); ++j) a[i][j] -= factor * a[k][j];
+    }
+  }
+  return a;
+}
+
+// Optimal Brain Quantization in GPTQ's fixed order, with an explicit inverse and no Cholesky
+// factor: equations 2 and 3 of arXiv 2210.17323, in double.
+Tensor textbook_codes(const Tensor& original, const Matrix& h, const Placements& placements) {
+  const Tensor weight = copy_of(ops::to_float(*make_reference_backend(), original));
+  const int64_t size = weight.columns();
+  std::vector<int64_t> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return h[a][a] > h[b][b]; });
+  Matrix inverse = inverse_of(h);
+  Tensor codes(DType::kI8, weight.shape());
+  for (const int64_t j : order) {
+    const std::vector<double> pivot_row = inverse[j];
+    for (int64_t row = 0; row < weight.rows(); ++row) {
+      const Placement placement = placements.at(row, j / (size / placements.groups()));
+      const float code = placements.grid.encode(at(weight, row, j), placement, DType::kF32);
+      codes.row<int8_t>(row)[j] = static_cast<int8_t>(code);
+      const double error = at(weight, row, j) - IntGrid::decode(code, placement, original.dtype());
+      for (int64_t k = 0; k < size; ++k) {
+        at(weight, row, k) -= static_cast<float>(error * pivot_row[k] / pivot_row[j]);
+      }
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t k = 0; k < size; ++k)
+        inverse[i][k] -= pivot_row[i] * pivot_row[k] / pivot_row[j];
+    }
+  }
+  return codes;
+}
+
+double share_equal(const Tensor& a, const Tensor& b) {
+  const int equal = std::inner_product(a.bytes().begin(), a.bytes().end(), b.bytes().begin(), 0,
+                                       std::plus<>(), std::equal_to<>());
+  return equal / static_cast<double>(a.bytes().size());
+}
+
+class Gptq : public BackendTest {
+ protected:
+  QuantizedWeight run(const Algorithm& algorithm, const Tensor& weight, const Tensor& x,
+                      const Scheme& scheme) {
+    Hessian hessian(*backend_, x.columns());
+    hessian.add(*backend_, x.slice_rows(0, x.rows() / 2));
+    hessian.add(*backend_, x.slice_rows(x.rows() / 2, x.rows()));
+    return algorithm.quantize(*backend_, {"layer", {weight}, scheme, &hessian}, log_)[0];
+  }
+
+  Log log_;
+  Scheme scheme_{.grid = {.bits = 4}, .group_size = 30};
+};
+
+TEST_P(Gptq, EqualsRoundToNearestWhenInputsAreUncorrelated) {
+  const Tensor weight = random_normal({1000, 60}, 1);  // More rows than one slab.
+  // A diagonal Hessian leaves no other column able to absorb a rounding error.
+  const Tensor x = ops::zeros(*backend_, DType::kF32, {60, 60});
+  for (int64_t i = 0; i < 60; ++i) at(x, i, i) = static_cast<float>(1 + i * 7 % 11);
+  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
+                        run(rtn_algorithm(), weight, x, scheme_).codes));
+}
+
+TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
+  const Tensor x = correlated_inputs(120, 90);
+  const Matrix h = damped_hessian(x);
+  for (const auto& [scheme, dtype] :
+       {std::pair{scheme_, DType::kBF16},
+        {Scheme{.grid = {3, false}, .group_size = 45}, DType::kF16},
+        {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
+    const Tensor weight = random_normal({67, 90}, 1, dtype);
+    const auto [codes, placements] = run(gptq_algorithm(), weight, x, scheme);
+    // A near tie may fall either way, and then changes the rest of its row.
+    EXPECT_GT(share_equal(codes, textbook_codes(weight, h, placements)), 0.995);
+    EXPECT_LT(share_equal(codes, run(rtn_algorithm(), weight, x, scheme).codes), 0.95);
+  }
+  EXPECT_TRUE(log_.warnings().empty());
+}
+
+TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
+  const Tensor x = correlated_inputs(8, 60);  // Also far fewer tokens than columns.
+  for (int64_t t = 0; t < x.rows(); ++t) at(x, t, 7) = at(x, t, 41) = 0;
+  const Tensor codes = run(gptq_algorithm(), random_normal({9, 60}, 1), x, scheme_).codes;
+  for (int64_t row = 0; row < codes.rows(); ++row) {
+    EXPECT_EQ(codes.row<int8_t>(row)[7], 0);
+    EXPECT_EQ(codes.row<int8_t>(row)[41], 0);
+  }
+  ASSERT_EQ(log_.warnings().size(), 1);
+  EXPECT_NE(log_.warnings()[0].find("2 input columns"), std::string::npos);
+}
+
+TEST_P(Gptq, AHessianThatCannotBeFactoredFallsBackWithAWarning) {
+  const Tensor weight = random_normal({9, 60}, 1);
+  const Tensor x = correlated_inputs(8, 60);
+  at(x, 0, 0) = NAN;
+  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
+                        run(rtn_algorithm(), weight, x, scheme_).codes));
+  ASSERT_EQ(log_.warnings().size(), 1);
+  EXPECT_NE(log_.warnings()[0].find("rounding to nearest"), std::string::npos);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Gptq, testing::ValuesIn(all_backends()), backend_name);
+
+TEST(Hessian, ItsFactorDoesNotDependOnTheThreadCount) {
+  const Tensor x = random_normal({40, 420}, 1);  // Several panels, and two tiles below the first.
+  const auto factor_with = [&](int threads) {
+    Tensor lower;
+    run_with_threads(threads, [&] {
+      const std::unique_ptr<Backend> backend = make_cpu_backend();
+      Hessian hessian(*backend, x.columns());
+      hessian.add(*backend, x);
+      lower = hessian.factor(*backend, 0.01).value().lower;
+    });
+    return lower;
+  };
+  EXPECT_TRUE(near(factor_with(5), factor_with(1), 0, /*lower=*/true));
+}
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,32 @@
+import peers
+import pytest
+from product import EXECUTABLE, write_ids
+
+
+def pytest_sessionstart():
+    if not EXECUTABLE.exists():
+        pytest.exit("Run `make test`, which builds the product first.")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A float32 Llama with a tokenizer and a chat template. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("tiny")
+    peers.tiny_model().save_pretrained(folder)
+    peers.tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def rows():
+    return peers.random_rows([64, 17, 100, 33] * 4)
+
+
+@pytest.fixture
+def ids(tmp_path, rows):
+    return write_ids(tmp_path / "ids.jsonl", rows)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"

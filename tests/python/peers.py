@@ -1,0 +1,120 @@
+"""Tiny random models, and what transformers and llm-compressor make of models."""
+
+import random
+
+import torch
+import transformers
+from product import LOGITS_TOOL, run, write_ids
+from safetensors.torch import load_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+VOCABULARY = 260
+BOS, EOS = 256, 257
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}"
+    "{% if m.role not in ['system', 'user', 'assistant'] %}{{ raise_exception('odd role') }}"
+    "{% endif %}[{{ m.role }}]{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+def tiny_model(model_type="llama", **settings):
+    """Norms and biases are random too, so that a mistake in either shows."""
+    sizes = {"vocab_size": VOCABULARY, "bos_token_id": BOS, "eos_token_id": EOS}
+    sizes |= {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"max_position_embeddings": 128}
+    if model_type != "gpt2":
+        sizes |= {"intermediate_size": 256, "num_key_value_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **(sizes | settings))
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data.normal_(1.0 if is_gain else 0.0, 0.3 if is_gain else 0.1)
+    return model
+
+
+def tiny_tokenizer():
+    """One token a byte. Like Llama's, it puts a start token before plain text."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(["<s>", "</s>"])
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def random_rows(lengths, seed=0):
+    generator = random.Random(seed)
+    return [[generator.randrange(BOS) for _ in range(length)] for length in lengths]
+
+
+def load(folder):
+    """In float32, and only if every tensor found its place."""
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    assert not report["unexpected_keys"]
+    return model.eval()
+
+
+@torch.no_grad()
+def logits_of(model, row):
+    return model(torch.tensor([row])).logits[0]
+
+
+def assert_same_logits(folder, rows, scratch, model=None, cached=True):
+    """Ours equal transformers' within 1e-4 of the largest, by prefill and through the cache."""
+    run(LOGITS_TOOL, folder, write_ids(scratch / "rows.jsonl", rows), scratch / "logits")
+    ours = load_file(scratch / "logits")
+    model = model or load(folder)
+    for i, row in enumerate(rows):
+        expected = logits_of(model, row)
+        tolerance = {"rtol": 0, "atol": 1e-4 * expected.abs().max().item()}
+        torch.testing.assert_close(ours[f"prefill.{i}"], expected, **tolerance)
+        if cached:
+            torch.testing.assert_close(ours[f"decoded.{i}"], expected[len(row) // 2 :], **tolerance)
+
+
+def scores(model, rows, reference=None):
+    """What `burnish eval` should report."""
+
+    def log_probabilities(source):
+        return torch.cat([logits_of(source, row)[:-1] for row in rows]).double().log_softmax(-1)
+
+    targets = torch.tensor([token for row in rows for token in row[1:]])
+    q = log_probabilities(model)
+    perplexity = torch.nn.functional.nll_loss(q, targets).exp().item()
+    result = {"tokens": len(targets), "perplexity": perplexity}
+    if reference is not None:
+        p = log_probabilities(reference)
+        result["kl"] = (p.exp() * (p - q)).sum(-1).mean().item()
+        result["top1_agreement"] = (p.argmax(-1) == q.argmax(-1)).double().mean().item()
+    return result
+
+
+def llm_compressor(source, output, scheme, rows=None):
+    """GPTQ on `rows`, or round-to-nearest without them."""
+    from datasets import Dataset
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.gptq import GPTQModifier
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+
+    modifier = GPTQModifier if rows else QuantizationModifier
+    data = {}
+    if rows:
+        columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
+        data = {"dataset": Dataset.from_dict(columns), "num_calibration_samples": len(rows)}
+    oneshot(
+        model=transformers.AutoModelForCausalLM.from_pretrained(source, dtype="auto"),
+        processor=tiny_tokenizer(),
+        recipe=modifier(scheme=scheme, targets="Linear", ignore=["lm_head"]),
+        output_dir=str(output),
+        **data,
+    )
+    return output

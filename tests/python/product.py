@@ -1,0 +1,46 @@
+"""Runs the built product as a user would."""
+
+import json
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+EXECUTABLE = ROOT / ".venv" / "bin" / "burnish"
+LOGITS_TOOL = ROOT / "build" / "release" / "tests" / "burnish_logits"
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def run(*command, check=True, **options):
+    result = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, timeout=1200, **options
+    )
+    if check:
+        assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def burnish(*arguments, **options):
+    return run(EXECUTABLE, *arguments, **options)
+
+
+def burnish_json(*arguments, **options):
+    return json.loads(burnish(*arguments, "--json", **options).stdout)
+
+
+def assert_refused(*arguments, naming, status=2, **options):
+    result = burnish(*arguments, check=False, **options)
+    assert result.returncode == status, result.stderr
+    assert result.stdout == ""
+    assert "Traceback" not in result.stderr
+    for part in naming:
+        assert str(part) in result.stderr, result.stderr
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_ids(path, rows):
+    return write_lines(path, [{"input_ids": row} for row in rows])

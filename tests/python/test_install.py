@@ -1,0 +1,67 @@
+"""Each way of installing gives something that compresses a model, outside the checkout."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from product import ROOT, run
+
+TOOLS = Path(sys.executable).parent
+
+
+def cached_build(root):
+    """Lets pip's builds reuse what `make test` has compiled: the same paths, relative to `root`."""
+    return os.environ | {
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CCACHE_BASEDIR": str(root),
+        "SKBUILD_BUILD_DIR": "build/pip",
+    }
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin"
+
+
+def assert_main_job_runs(venv, model, scratch):
+    text = ROOT / "LICENSE"
+    for command in (
+        ["compress", model, "-o", "out", "--scheme", "W4A16", "--dataset", text, "--samples", 8],
+        ["eval", "out", "--reference", model, "--dataset", text, "--samples", 2],
+        ["generate", "out", "--prompt", "Hello", "--max-tokens", 4, "--json"],
+    ):
+        assert run(venv / "burnish", *command, cwd=scratch, env={"PATH": "/usr/bin:/bin"}).stdout
+    assert run(venv / "python", "-c", "import torch", check=False).returncode != 0
+    run(venv / "pip", "uninstall", "--yes", "burnish")
+    assert not (venv / "burnish").exists()
+
+
+def test_the_wheel_carries_its_libraries(venv, tiny, tmp_path):
+    run(ROOT / "scripts" / "build_wheel.sh", TOOLS, tmp_path / "dist", env=cached_build(ROOT))
+    (wheel,) = (tmp_path / "dist").glob("burnish-*-py3-none-manylinux*.whl")
+    run(venv / "pip", "install", "--no-compile", wheel)
+    (executable,) = venv.parent.glob("lib/*/site-packages/burnish.scripts/burnish")
+    for line in run("ldd", executable).stdout.splitlines():
+        if any(name in line for name in ("openblas", "tbb", "hwy", "fmt", "pcre2")):
+            assert "burnish.libs" in line
+    assert_main_job_runs(venv, tiny, tmp_path)
+
+
+def test_pip_installs_from_a_git_url(venv, tiny, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    environment = cached_build(tmp_path) | {"TMPDIR": str(tmp_path)}
+    run(venv / "pip", "install", "--no-compile", f"git+{ROOT.as_uri()}", env=environment)
+    assert_main_job_runs(venv, tiny, tmp_path)
+
+
+def test_find_package_builds_the_example(tiny, out, tmp_path):
+    prefix, build = tmp_path / "prefix", tmp_path / "build"
+    run("cmake", "--install", ROOT / "build" / "release", "--prefix", prefix)
+    run("cmake", "-S", ROOT / "examples" / "cpp", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    assert "KL" in run(build / "compress_model", tiny, out).stdout
+    assert (out / "config.json").exists()

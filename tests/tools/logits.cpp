@@ -1,0 +1,78 @@
+// Writes a model's logits for the Python tests to compare with transformers'.
+//
+//   burnish_logits MODEL IDS.jsonl OUT.safetensors
+//
+// For row i, `prefill.i` has the logits of every position, from one batch of all the rows.
+// `decoded.i` has those from the middle of the row on, token by token through the cache.
+
+#include <cstdio>
+
+#include "base/error.h"
+#include "families/family.h"
+#include "jobs/decoder.h"
+
+namespace burnish {
+namespace {
+
+std::vector<Tensor> prefill(Backend& backend, const Model& model, const TokenRows& rows) {
+  std::vector<Tensor> results;
+  const Head head = model.load_head(backend);
+  for (Batch& batch : model.embed_rows(backend, rows)) {
+    for (int64_t i = 0; i < model.block_count(); ++i) {
+      model.load_block(backend, i).forward(backend, batch);
+    }
+    const Tensor logits = head(backend, batch.hidden);
+    int64_t first = 0;
+    for (const Segment& segment : batch.segments) {
+      results.push_back(logits.slice_rows(first, first + std::ssize(segment.ids)));
+      first += std::ssize(segment.ids);
+    }
+  }
+  return results;
+}
+
+Tensor decode(Backend& backend, const Model& model, std::span<const int32_t> row) {
+  const Decoder decoder(backend, model);
+  const int64_t length = std::ssize(row);
+  const int64_t middle = length / 2;
+  KvCache cache(model.block_count(), length);
+  Tensor logits(DType::kF32, {length - middle, model.spec().vocabulary});
+  for (int64_t i = middle; i < length; ++i) {
+    const int64_t first = i == middle ? 0 : i;
+    backend.copy(decoder.predict({{row.subspan(first, i + 1 - first), first, &cache}}),
+                 logits.slice_rows(i - middle, i - middle + 1));
+  }
+  return logits;
+}
+
+void run(const char* folder, const char* ids, const char* output) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend();
+  const Model model = as_model(Checkpoint(folder));
+  const TokenRows rows = read_id_lines(ids, model.spec().vocabulary).rows;
+  const std::vector<Tensor> prefilled = prefill(*backend, model, rows);
+  std::map<std::string, Tensor> results;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    results[fmt::format("prefill.{}", i)] = prefilled[i];
+    results[fmt::format("decoded.{}", i)] = decode(*backend, model, rows[i]);
+  }
+  std::vector<TensorInfo> layout;
+  for (const auto& [name, tensor] : results)
+    layout.push_back({name, tensor.dtype(), tensor.shape()});
+  SafetensorsWriter writer(output, layout, {});
+  for (const auto& [name, tensor] : results) writer.append(name, tensor.bytes());
+  writer.finish();
+}
+
+}  // namespace
+}  // namespace burnish
+
+int main(int argc, char** argv) {
+  try {
+    BURNISH_ASSERT(argc == 4);
+    burnish::run(argv[1], argv[2], argv[3]);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
