@@ -45,11 +45,14 @@ sanitize: packages
 lint: configure .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)
 	$(PYTHON) scripts/check_layers.py
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@echo clang-format
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/ruff check .
 	.venv-test/bin/mypy
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release
+	@echo clang-tidy
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+	  xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release --extra-arg=-fno-caret-diagnostics
 
 format: .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)

@@ -64,7 +64,8 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
   command->add_option("--dataset", options.dataset, "A .txt or .jsonl file, or self")->required();
   command->add_option("--reference", options.reference,
                       "Also give KL and agreement with this model");
-  command->add_option("--samples", options.samples, "Rows to use, from the start [128]");
+  command->add_option("--samples", options.samples,
+                      "Rows to use, from the start [8, or more up to 16,384 tokens]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--seed", options.seed, "For sampling self [0]");
   command->callback([&] { run_eval(options, flags); });

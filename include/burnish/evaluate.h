@@ -13,7 +13,9 @@ struct EvaluateOptions {
   std::string model;      ///< A folder or a hub id, dense or compressed.
   std::string dataset;    ///< A file, or "self".
   std::string reference;  ///< The model to compare with; may be empty.
-  int64_t samples = 128;  ///< The first rows of the dataset are used.
+  /// How many rows to use, from the start. Unset: 8, or as many short rows of a file as have
+  /// 16,384 tokens, which is what 8 full ones have.
+  std::optional<int64_t> samples;
   /// Tokens a row. Unset: 2,048, or the model's context if that is shorter; 512 for "self".
   std::optional<int64_t> seq_len;
   uint64_t seed = 0;  ///< Only "self" draws on it.

@@ -60,9 +60,12 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
     weights.emplace_back(packed_normal(19, inputs, {4, false}, 23, dtype));
   }
   weights.emplace_back(packed_normal(70, inputs, {3, true}, 1, DType::kBF16));
+  // Four bits in groups of whole vectors have a kernel of their own.
+  weights.emplace_back(packed_normal(9, 672, {4, false}, 21, DType::kBF16));
+  weights.emplace_back(packed_normal(9, 672, {4, true}, 1, DType::kF16));
   for (const Weight& weight : weights) {
     for (const int64_t tokens : {1, 6, 7}) {
-      const Tensor x = strided_normal(tokens, inputs, 2);
+      const Tensor x = strided_normal(tokens, input_width(weight), 2);
       const Tensor bias = tokens == 6 ? Tensor() : random_normal({output_width(weight)}, 3);
       EXPECT_TRUE(agree([&](Backend& backend) { return ops::linear(backend, x, weight, bias); }));
     }

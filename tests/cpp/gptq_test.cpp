@@ -135,6 +135,15 @@ TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
   EXPECT_NE(log_.warnings()[0].find("2 input columns"), std::string::npos);
 }
 
+TEST_P(Gptq, DampingRisesUntilTheHessianFactors) {
+  // Every entry of H is 8 times the least float: singular, and 1% of that is lost to rounding.
+  const Tensor x = ops::zeros(*backend_, DType::kF32, {2, 2});
+  at(x, 0, 0) = at(x, 0, 1) = 0x1p-73F;
+  run(gptq_algorithm(), random_normal({9, 2}, 1), x, {.grid = {.bits = 4}, .group_size = 2});
+  ASSERT_EQ(log_.warnings().size(), 1);
+  EXPECT_NE(log_.warnings()[0].find("a damping of 0.1,"), std::string::npos);
+}
+
 TEST_P(Gptq, AHessianThatCannotBeFactoredFallsBackWithAWarning) {
   const Tensor weight = random_normal({9, 60}, 1);
   const Tensor x = correlated_inputs(8, 60);

@@ -173,7 +173,7 @@ def test_a_killed_job_leaves_no_model_and_does_not_block_the_next(tiny, out):
     command = [EXECUTABLE, "compress", tiny, "-o", out, "--scheme", "W4A16"]
     endless = ["--dataset", "self", "--samples", "2000"]
     with subprocess.Popen([*command, *endless], stderr=subprocess.PIPE, text=True) as job:
-        assert any("sampling text" in line for line in job.stderr)
+        assert any("0% " in line for line in job.stderr)
         job.kill()
     assert not list(out.rglob("config.json"))
     burnish(*command[1:])

@@ -7,7 +7,7 @@ import subprocess
 import peers
 import pytest
 import torch
-from product import EXECUTABLE, burnish, burnish_json, write_lines
+from product import EXECUTABLE, burnish, burnish_json, write_ids, write_lines
 
 TOKENIZER = peers.tiny_tokenizer()
 TEXT = "Grüße, 世界! $(echo no) {{ 1 + 1 }}\n\nA second paragraph, long enough to fill some rows.\n"
@@ -28,6 +28,20 @@ def test_eval_gives_the_scores_of_transformers_logits(tiny, rows, ids, out):
     used = [row[:50] for row in rows[:5]]
     assert_scores(result, peers.scores(peers.load(out), used, peers.load(tiny)))
     assert "kl" not in burnish_json("eval", out, *flags)
+
+
+def test_eval_stops_at_16384_tokens_and_says_so(tiny, tmp_path):
+    file = write_ids(tmp_path / "many.jsonl", peers.random_rows([128] * 130))
+    result = burnish("eval", tiny, "--dataset", file, "--json")
+    assert json.loads(result.stdout)["rows"] == 128
+    assert "--samples 130" in result.stderr
+
+
+def test_a_long_text_is_tokenized_in_pieces_with_nothing_lost_or_added(tiny, tmp_path):
+    (tmp_path / "long.txt").write_text("Sixteen bytes..\n" * 130_000 + ".")
+    flags = ["--dataset", tmp_path / "long.txt", "--seq-len", 2, "--samples", 1]
+    # One token a byte, and one start token: another would add a row.
+    assert "1,040,001 rows" in burnish("eval", tiny, *flags).stderr
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -109,7 +123,7 @@ def test_sampling_follows_the_models_distribution(tiny):
 def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(tiny, ids, out):
     command = ["compress", tiny, "-o", out, "--scheme", "W4A16", "--dataset", ids, "--overwrite"]
     plain = burnish(*command)
-    assert "0% copying\n" in plain.stderr
+    assert "0% checking the source\n" in plain.stderr
     assert "\x1b" not in plain.stderr
     for label in ("Size", "Bits a weight", "Perplexity", "KL divergence", "Time", "Peak memory"):
         assert f"\n{label} " in plain.stdout

@@ -41,7 +41,12 @@ def read_objects(file: str) -> Iterator[tuple[str, Any]]:
         is_array = stream.read(4096).lstrip().startswith("[")
         stream.seek(0)
         if is_array:
-            for number, item in enumerate(parse(stream.read(), file, 1), start=1):
+            text = stream.read(MAX_LINE)
+            if len(text) == MAX_LINE:
+                raise InputError(
+                    f"{file} is one array of over {MAX_LINE:,} characters. Save it as JSON Lines."
+                )
+            for number, item in enumerate(parse(text, file, 1), start=1):
                 yield f"{file} row {number}", item
             return
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE), ""), start=1):

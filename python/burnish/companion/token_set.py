@@ -9,6 +9,9 @@ from burnish.companion.rows import open_text, read_rows
 from burnish.companion.tokenizer import Tokenizer
 
 BATCH_ROWS = 256
+# A tokenizer needs hundreds of bytes a character, so longer text goes in pieces, cut at line ends.
+# The usual test sets, whose published perplexities come from one call, fit in one.
+PIECE_CHARACTERS = 2_000_000
 
 
 class TokenSet:
@@ -30,14 +33,19 @@ class TokenSet:
 
 
 def tokenize_text(model: str, file: str, output: str) -> dict[str, Any]:
-    """The whole file is one document, tokenized at once, as published perplexities require."""
-    with open_text(file) as stream:
-        text = stream.read()
-    if "\0" in text:
-        raise InputError(f"{file} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
+    """The whole file is one document, with the tokenizer's start token once."""
+    tokenizer = Tokenizer(model)
     tokens = TokenSet()
-    if text.strip():
-        tokens.add(Tokenizer(model).encode([text], add_special_tokens=True)[0])
+    has_text = False
+    with open_text(file) as stream:
+        while text := stream.read(PIECE_CHARACTERS) + stream.readline(PIECE_CHARACTERS):
+            if "\0" in text:
+                raise InputError(f"{file} holds NUL bytes, so it is not text. Save it as UTF-8.")
+            has_text = has_text or not text.isspace()
+            tokens.ids.extend(tokenizer.encode([text], add_special_tokens=not tokens.ids)[0])
+    if not has_text:
+        raise InputError(f"The dataset {file} is empty.")
+    tokens.offsets.append(len(tokens.ids))
     tokens.save(output, continuous=True)
     return {}
 

@@ -14,8 +14,6 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kMaxSamples = 1 << 20;
-
 int64_t bytes_of(const std::vector<TensorInfo>& tensors) {
   int64_t total = 0;
   for (const TensorInfo& tensor : tensors) total += tensor.bytes();
@@ -49,14 +47,23 @@ Json settings_of(const CompressResult& result, const CompressOptions& options) {
                        {"calibration_tokens", result.calibration_tokens}});
 }
 
-double copying_cost(int64_t bytes) { return cost::kByte * static_cast<double>(bytes); }
+double byte_cost(int64_t bytes) { return cost::kByte * static_cast<double>(bytes); }
+
+void check_values(Job& job, const Model& model, const char* activity, int64_t expected_bytes) {
+  job.log.begin(activity);
+  model.parameters().check_finite(job.backend, [&](int64_t bytes) {
+    job.log.advance(byte_cost(bytes));
+    expected_bytes -= bytes;
+  });
+  job.log.advance(byte_cost(expected_bytes));  // Integer tensors need no reading.
+}
 
 void copy_tensors(Job& job, const Model& model, const Plan& plan, CheckpointWriter& writer) {
   job.log.begin("copying");
   for (const TensorInfo& tensor : plan.copied) {
     model.checkpoint().stream(tensor.name, [&](const Tensor& piece, int64_t /*first*/) {
       writer.append(tensor.name, piece);
-      job.log.advance(copying_cost(piece.row_bytes()));
+      job.log.advance(byte_cost(piece.row_bytes()));
     });
   }
 }
@@ -80,12 +87,12 @@ CompressResult run(Job& job, const CompressOptions& options) {
   output.require_space(bytes_of(plan.output) + side_files.bytes);
   CompressData data(job, model, plan, options);
   job.companion.stop();
-  model.parameters().check_finite(job.backend);
 
   CompressResult result = describe(recipe, plan, model);
-  job.log.expect(data.cost() + copying_cost(result.dense_bytes) +
-                 quantizing_cost(model, plan, data.calibration_lengths()) +
+  job.log.expect(byte_cost(result.input_bytes + result.dense_bytes + bytes_of(plan.output)) +
+                 data.cost() + quantizing_cost(model, plan, data.calibration_lengths()) +
                  2 * scoring_cost(model, data.evaluation_lengths()));
+  check_values(job, model, "checking the source", result.input_bytes);
   const Split rows = data.take(job);
   result.calibration_rows = std::ssize(rows.calibration);
   result.calibration_tokens = token_count(rows.calibration);
@@ -97,11 +104,10 @@ CompressResult run(Job& job, const CompressOptions& options) {
   writer.finish();
 
   // The files are opened as anyone's would be, by their config, before they become a model.
-  job.log.begin("checking the output");
   const Json config =
       QuantizationConfig::add_to(model.checkpoint().config(), plan.encoding, plan.dense_modules);
   const Model written = as_model(Checkpoint(output.staging(), config));
-  written.parameters().check_finite(job.backend);
+  check_values(job, written, "checking the output", bytes_of(plan.output));
   result.output_bytes = written.checkpoint().file_bytes();
   if (!rows.evaluation.empty())
     result.evaluation = score_rows(job, written, &model, rows.evaluation);

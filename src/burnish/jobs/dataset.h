@@ -8,6 +8,7 @@ namespace burnish {
 
 /// The dataset that a model samples for itself.
 inline constexpr const char* kSelf = "self";
+inline constexpr int64_t kMaxSamples = 1 << 20;
 
 /// `requested`, or the default for that dataset, within the model's context. Throws InputError.
 int64_t row_length(const Model& model, const std::string& dataset,

@@ -9,12 +9,25 @@
 namespace burnish {
 namespace {
 
+constexpr int64_t kDefaultRows = 8;
+constexpr int64_t kDefaultTokens = 16384;
+
+int64_t default_samples(const TokenRows& rows, int64_t length) {
+  int64_t count = 0;
+  for (int64_t tokens = 0; count < std::ssize(rows); ++count) {
+    tokens += std::min(std::ssize(rows[count]), length);
+    if (tokens > kDefaultTokens) break;
+  }
+  return std::max(count, kDefaultRows);
+}
+
 TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& options, int64_t length) {
   TokenRows rows = read_dataset(job, model, options.dataset, length);
-  if (std::ssize(rows) > options.samples) {
+  const int64_t samples = options.samples.value_or(default_samples(rows, length));
+  if (std::ssize(rows) > samples) {
     job.log.note("{} has {}; pass --samples {} to use them all.", options.dataset,
                  count_of(std::ssize(rows), "row"), rows.size());
-    rows.resize(options.samples);
+    rows.resize(samples);
   }
   if (token_count(rows) == std::ssize(rows)) {
     throw InputError("{}: every row is a single token, which leaves nothing to predict.",
@@ -24,7 +37,7 @@ TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& option
 }
 
 Evaluation run(Job& job, const EvaluateOptions& options) {
-  require_range("--samples", options.samples, 1);
+  require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
   if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
   check_dataset_name(options.dataset);
 
@@ -50,9 +63,10 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
   if (options.dataset == kSelf) {
     const SelfSampling sampling(reference ? *reference : model, length);
     job.companion.stop();
-    job.log.expect(sampling.cost(options.samples));
-    expect_scoring(std::vector(options.samples, length));
-    rows = sampling.run(job, 0, options.samples, options.seed).evaluation;
+    const int64_t samples = options.samples.value_or(kDefaultRows);
+    job.log.expect(sampling.cost(samples));
+    expect_scoring(std::vector(samples, length));
+    rows = sampling.run(job, 0, samples, options.seed).evaluation;
     settle_rows(job.log, rows, length, "Evaluating on");
   } else {
     rows = first_rows(job, model, options, length);

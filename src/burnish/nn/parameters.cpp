@@ -172,11 +172,12 @@ Tensor Parameters::embedding_rows(Backend& backend, const std::string& module,
   return ops::to_float(backend, stored);
 }
 
-void Parameters::check_finite(Backend& backend) const {
+void Parameters::check_finite(Backend& backend, const std::function<void(int64_t)>& on_read) const {
   for (const std::string& name : used_) {
     if (!is_weight_type(checkpoint_.find(name)->dtype)) continue;
     checkpoint_.stream(name, [&](const Tensor& piece, int64_t first) {
       if (const auto index = backend.find_non_finite(piece)) reject_value(name, first + *index);
+      on_read(piece.row_bytes());
     });
   }
 }

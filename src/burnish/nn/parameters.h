@@ -32,8 +32,9 @@ class Parameters {
   Tensor embedding_rows(Backend& backend, const std::string& module,
                         std::span<const int32_t> rows) const;
 
-  /// Reads every floating-point tensor that the model uses, a piece at a time.
-  void check_finite(Backend& backend) const;
+  /// Reads every floating-point tensor that the model uses, a piece at a time. `on_read` hears of
+  /// each piece's bytes.
+  void check_finite(Backend& backend, const std::function<void(int64_t)>& on_read) const;
 
  private:
   void require(const TensorInfo& expected);

@@ -152,11 +152,58 @@ void unpack(const void* words, int64_t size, int bits, int8_t* codes) {
   }
 }
 
+// One vector of 4-bit fields, straight from the one or two words that hold them. Only the low four
+// bits of each lane are the field.
+HWY_INLINE auto load_nibbles(const uint32_t* words) {
+  constexpr auto kWords = kTag<uint32_t>;
+  auto lanes = hn::Set(kWords, words[0]);
+  if constexpr (kLanes > 8) {
+    lanes = hn::IfThenElse(hn::FirstN(kWords, 8), lanes, hn::Set(kWords, words[1]));
+  }
+  alignas(64) static constexpr std::array<uint32_t, 16> kShifts = {0, 4, 8, 12, 16, 20, 24, 28,
+                                                                   0, 4, 8, 12, 16, 20, 24, 28};
+  return hn::Shr(lanes, hn::Load(kWords, kShifts.data()));
+}
+
+// The commonest case, where vectors start on words and end within groups.
+template <DType ScaleType>
+void decode_nibbles(const PackedWeight& weight, int64_t row, int64_t width, int64_t group,
+                    int64_t begin, int64_t end, float* out) {
+  const auto& [grid, scales, zero_points] = weight.placements;
+  const int64_t scale_row = scales.rows() == 1 ? 0 : row;
+  const void* row_scales = scales.row(scale_row);
+  const int8_t* zeros = grid.symmetric ? nullptr : zero_points.row<int8_t>(scale_row);
+  const uint32_t* words = weight.words.row<uint32_t>(row) + begin / 8;
+  const Floats all_fields = hn::Iota(kFloats, 0);
+  for (; begin < end; ++group) {
+    const Floats scale = splat(load_float(ScaleType, row_scales, group));
+    const Floats zero = splat(static_cast<float>(8 + (zeros != nullptr ? zeros[group] : 0)));
+    const Floats table = value_of(all_fields, scale, zero, ScaleType);
+    const int64_t stop = std::min(end, (group + 1) * width);
+    for (; begin < stop; begin += kLanes, words += kLanes / 8, out += kLanes) {
+      const auto fields =
+          hn::And(hn::BitCast(kTag<int32_t>, load_nibbles(words)), hn::Set(kTag<int32_t>, 15));
+      if constexpr (kLanes == 16) {  // One register holds all the values that a group can take.
+        store(hn::TableLookupLanes(table, hn::IndicesFromVec(kFloats, fields)), out);
+      } else {
+        store(value_of(hn::ConvertTo(kFloats, fields), scale, zero, ScaleType), out);
+      }
+    }
+  }
+}
+
 template <DType ScaleType>
 void decode_as(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end, float* out) {
   const int bits = weight.placements.grid.bits;
-  const int64_t width = weight.columns / weight.placements.groups();
-  int64_t group = begin / width;
+  // This runs for every row, and older processors divide 64-bit integers several times slower.
+  const int64_t width =
+      static_cast<uint32_t>(weight.columns) / static_cast<uint32_t>(weight.placements.groups());
+  int64_t group = static_cast<uint32_t>(begin) / static_cast<uint32_t>(width);
+  if constexpr (kLanes == 8 || kLanes == 16) {
+    if (bits == 4 && (width | begin | end) % kLanes == 0) {
+      return decode_nibbles<ScaleType>(weight, row, width, group, begin, end, out);
+    }
+  }
   for (int64_t start = begin / 8 * 8; start < end; start += kChunkCodes) {
     const int64_t stop = std::min(start + kChunkCodes, end);
     Chunk chunk;
