@@ -52,7 +52,8 @@ lint: configure .venv-test/.ready
 	.venv-test/bin/mypy
 	@echo clang-tidy
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
-	  xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release --extra-arg=-fno-caret-diagnostics
+	  xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release \
+	    --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
 
 format: .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)

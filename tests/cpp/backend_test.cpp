@@ -148,8 +148,8 @@ TEST_P(Kernels, EverySixteenBitValueWidensExactlyOrIsFoundNotFinite) {
 }
 
 TEST_P(Kernels, ElementwiseLayersAgree) {
-  const Tensor x = strided_normal(5, 3 * 38, 1);
-  const Tensor y = strided_normal(5, 3 * 38, 2);
+  const Tensor x = strided_normal(5, 114, 1);
+  const Tensor y = strided_normal(5, 114, 2);
   const Tensor gain = random_normal({38}, 3);
   const Tensor rotation = random_normal({5, 38}, 4);
   EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::add(backend, x, y); }));
@@ -253,7 +253,8 @@ TEST(Floats, EverySixteenBitValueRoundTripsAndHalvesGoToEven) {
     };
     const auto stored = dtype == DType::kBF16 ? to_bf16 : to_f16;
     const auto loaded = dtype == DType::kBF16 ? from_bf16 : from_f16;
-    for (uint16_t bits = 0; bits < (2 * bias + 1) << mantissa_bits; ++bits) {
+    const auto infinity = static_cast<uint16_t>((2 * bias + 1) << mantissa_bits);
+    for (uint16_t bits = 0; bits < infinity; ++bits) {
       const auto value = static_cast<float>(value_of(bits));
       const auto half = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
       ASSERT_TRUE(loaded(bits) == value && stored(value) == bits &&

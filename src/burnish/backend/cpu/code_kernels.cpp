@@ -154,7 +154,7 @@ void unpack(const void* words, int64_t size, int bits, int8_t* codes) {
 
 // One vector of 4-bit fields, straight from the one or two words that hold them. Only the low four
 // bits of each lane are the field.
-HWY_INLINE auto load_nibbles(const uint32_t* words) {
+[[maybe_unused]] HWY_INLINE auto load_nibbles(const uint32_t* words) {
   constexpr auto kWords = kTag<uint32_t>;
   auto lanes = hn::Set(kWords, words[0]);
   if constexpr (kLanes > 8) {
