@@ -28,7 +28,7 @@ CompressData::CompressData(Job& job, const Model& model, const Plan& plan,
   const int64_t tokens = std::accumulate(calibration_.begin(), calibration_.end(), int64_t{0});
   int64_t widest = 0;
   for (const auto& [name, layer] : plan.layers) widest = std::max(widest, layer.columns);
-  if (calibrates && tokens < widest) {
+  if (calibrates && tokens < 4 * widest) {
     job.log.warn("Only {} for layers with up to {} inputs. Expect a poor fit; more data helps.",
                  count_of(tokens, "calibration token"), widest);
   }
