@@ -3,6 +3,7 @@ project(burnish VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Compresses language models for vLLM and transformers")
 
 option(BURNISH_BUILD_TESTS "Build the tests and benchmarks" OFF)
+option(BURNISH_BUILD_PYTHON "Build the extension module of the Python package" OFF)
 option(BURNISH_BUILD_LIBRARY "Build and install the shared library beside the executable" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -51,6 +52,10 @@ install(TARGETS burnish_cli COMPONENT executable)
 
 if(BURNISH_BUILD_LIBRARY)
   include(cmake/library.cmake)
+endif()
+
+if(BURNISH_BUILD_PYTHON)
+  include(cmake/python.cmake)
 endif()
 
 if(BURNISH_BUILD_TESTS)

@@ -5,22 +5,23 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
-  libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev libcli11-dev libfmt-dev \
-  libgtest-dev libbenchmark-dev
+  python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
+  libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev
 TEST_PACKAGES := git
 LINT_PACKAGES := clang-format clang-tidy
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT := --prompt "Why is the sky blue?" --max-tokens 60 --quiet
-CXX_FILES = $(shell find bench cli examples include src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bench cli examples include python src tests -name '*.h' -o -name '*.cpp')
 PIP = -m pip install --quiet --disable-pip-version-check
 
 .PHONY: build demo test sanitize lint format wheel bench packages configure clean
 .NOTPARALLEL:
 
-build: configure .venv/.ready
-	cmake --build --preset release --parallel $(JOBS) --target burnish_cli
+build: configure
+	cmake --build --preset release --parallel $(JOBS) --target burnish_cli burnish_python
 	cmake --install build/release --component executable --prefix .venv
+	cmake --install build/release --component python --prefix python
 
 demo: build
 	.venv/bin/burnish compress $(DEMO_MODEL) -o build/demo --overwrite --scheme W4A16 \
@@ -69,19 +70,21 @@ wheel: packages
 bench: build .venv-test/.ready
 	cmake --build --preset release --parallel $(JOBS) --target burnish_bench burnish_solve
 	build/release/bench/burnish_bench
+	.venv-test/bin/python bench/packing.py
+	.venv-test/bin/python bench/streaming.py
 	.venv-test/bin/python bench/solve.py
 	.venv-test/bin/python bench/gptq.py $(BENCH_FLAGS)
 
 packages:
 	scripts/install_packages.sh $(BUILD_PACKAGES)
 
-configure: packages
+configure: packages .venv/.ready
 	cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
 
 # The product's environment has no torch; the peers that tests compare with live apart.
 .venv/.ready: pyproject.toml | packages
 	$(PYTHON) -m venv .venv
-	.venv/bin/python $(PIP) --editable . --config-settings=wheel.cmake=false
+	.venv/bin/python $(PIP) "nanobind>=3.1,<4" --editable . --config-settings=wheel.cmake=false
 	touch $@
 
 .venv-test/.ready: tests/requirements.txt | packages

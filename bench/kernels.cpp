@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "base/threads.h"
+#include "formats/format.h"
 #include "ops/ops.h"
 
 namespace burnish {
@@ -39,8 +40,11 @@ void linear(benchmark::State& state, Product product) {
   Weight weight = dense;
   if (product == Product::kPacked) {
     const std::unique_ptr<Backend> backend = make_cpu_backend();
-    const Placements placements = ops::cover_ranges(*backend, dense, {4}, {outputs, inputs / 64});
-    weight = ops::pack(*backend, {ops::encode(*backend, dense, placements), placements});
+    const Placements placements = ops::cover_ranges(*backend, dense, {4}, {1, 64});
+    const Fields fields = Fields::offset_binary(4);
+    const Tensor codes = ops::encode(*backend, dense, placements);
+    weight =
+        PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, placements};
   }
   measure(state, int64_t{2} * tokens * inputs * outputs, [&](Backend& backend) {
     if (product != Product::kOpenBlas) return backend.linear(x, weight, {}, out);
@@ -72,6 +76,45 @@ void attention(benchmark::State& state) {
           [&](Backend& backend) { ops::attention(backend, shape, queries, spans); });
 }
 
+enum class Step { kRange, kCover, kEncode, kPack, kDecode, kDifference };
+
+// One step of data-free quantization, on a slab that stays in the cache.
+void slab(benchmark::State& state, const char* preset, Step step) {
+  const std::unique_ptr<Backend> backend = make_cpu_backend();
+  const Scheme scheme = find_preset(preset).weights;
+  const Tensor x = ops::to_dense(*backend, random_matrix(16, 8192), DType::kBF16);
+  const Tensor out = backend->empty(x.dtype(), x.shape());
+  const Placements placements = ops::cover_ranges(*backend, x, scheme.grid, scheme.part());
+  const Tensor codes = ops::encode(*backend, x, placements);
+  const int bits = scheme.grid.bits;
+  const Fields fields = scheme.grid.floating ? Fields{bits} : Fields::offset_binary(bits);
+  const PackedWeight packed{ops::pack(*backend, codes, fields, DType::kU8), fields, x.columns(),
+                            placements};
+  while (state.KeepRunning()) {
+    switch (step) {
+      case Step::kRange: backend->range(x); break;
+      case Step::kCover: backend->cover_ranges(x, placements); break;
+      case Step::kEncode: backend->encode(x, placements, codes); break;
+      case Step::kPack: backend->pack(codes, fields, packed.streams); break;
+      case Step::kDecode: backend->decode(packed, out); break;
+      case Step::kDifference: backend->difference(x, packed); break;
+    }
+  }
+  state.SetItemsProcessed(state.iterations() * x.rows() * x.columns());
+}
+
+void register_slab_steps() {
+  const std::array names = {"range", "cover", "encode", "pack", "decode", "difference"};
+  for (const char* preset :
+       {"NVFP4A16", "MXFP4A16", "FP8_DYNAMIC", "FP8_BLOCK", "W4A16", "W4A16_ASYM", "W3A16"}) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      const std::string name = std::string("slab/") + preset + "/" + names[i];
+      benchmark::RegisterBenchmark(name.c_str(), slab, preset, static_cast<Step>(i))
+          ->Unit(benchmark::kMicrosecond);
+    }
+  }
+}
+
 // Tokens, inputs and outputs: SmolLM2-135M's widest layer, and Llama-3-8B's square ones.
 void linear_shapes(benchmark::internal::Benchmark* bench) {
   bench->Args({1024, 576, 1536})->Args({1024, 4096, 4096})->Args({1, 4096, 4096});
@@ -90,6 +133,7 @@ BENCHMARK(attention)->Arg(512)->Arg(2048);
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   benchmark::SetDefaultTimeUnit(benchmark::kMillisecond);
+  burnish::register_slab_steps();
   openblas_set_num_threads(1);
   burnish::run_with_threads(1, [] {
     benchmark::AddCustomContext("back end", burnish::make_cpu_backend()->description());

@@ -10,6 +10,7 @@
 #include "algorithms/algorithm.h"
 #include "base/error.h"
 #include "checkpoint/safetensors.h"
+#include "formats/format.h"
 
 namespace burnish {
 namespace {
@@ -26,12 +27,12 @@ void run(const char* problem_path, const char* codes_path) {
   const auto start = std::chrono::steady_clock::now();
   const Tensor codes =
       gptq_algorithm()
-          .quantize(*backend, {"weight", {weight}, Scheme::preset("W4A16"), &hessian}, log)[0]
+          .quantize(*backend, {"weight", {weight}, find_preset("W4A16").weights, &hessian}, log)[0]
           .codes;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
   SafetensorsWriter writer(codes_path, {{"codes", codes.dtype(), codes.shape()}}, {});
-  writer.append("codes", codes.bytes());
+  writer.write("codes", 0, codes.bytes());
   writer.finish();
   const Json result =
       Json::object({{"seconds", time.count()}, {"backend", backend->description()}});

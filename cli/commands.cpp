@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 
@@ -19,6 +20,7 @@ struct Terminal {
                             : (flags.verbose ? Verbosity::kVerbose : Verbosity::kNormal)),
         runtime(flags.runtime) {
     runtime.on_log = [this](LogLevel level, std::string_view text) { console.log(level, text); };
+    if (flags.quiet) return;
     runtime.on_progress = [this](double fraction, std::string_view activity) {
       console.progress(fraction, activity);
     };
@@ -74,11 +76,28 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
   terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
 }
 
+using Encodings = std::map<std::string, int64_t>;
+
+Json json_of(const Encodings& encodings) {
+  return Json::object({encodings.begin(), encodings.end()});
+}
+
+void print_encodings(Terminal& terminal, std::string_view label, const Encodings& encodings) {
+  for (const auto& [description, count] : encodings) {
+    terminal.print_row(std::exchange(label, ""),
+                       fmt::format("{} as {}", count_of(count, "layer"), description));
+  }
+}
+
+void print_warning_count(Terminal& terminal, const std::vector<std::string>& warnings) {
+  if (warnings.empty()) return;
+  terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
+}
+
 void print_summary(Terminal& terminal, const std::string& output, const CompressResult& result) {
-  const std::string groups =
-      result.group_size > 0 ? fmt::format("groups of {}", result.group_size) : "one scale a row";
   terminal.print_row("Wrote", output);
-  terminal.print_row("Scheme", fmt::format("{}, {}, by {}", result.scheme, groups, result.method));
+  terminal.print_row("Scheme", fmt::format("{}, by {}", result.scheme, result.method));
+  print_encodings(terminal, "Stored", result.encodings);
   terminal.print_row(
       "Size", fmt::format("{} -> {}, of which {} stayed dense", byte_size(result.input_bytes),
                           byte_size(result.output_bytes), byte_size(result.dense_bytes)));
@@ -92,9 +111,80 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
   }
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
   terminal.print_usage();
-  if (!result.warnings.empty()) {
-    terminal.print_row("Warnings", fmt::format("{}, printed above", result.warnings.size()));
+  print_warning_count(terminal, result.warnings);
+}
+
+template <typename T>
+Json json_of(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json::Members members_of(const Diff& result) {
+  const auto text_or_null = [](const std::string& text) {
+    return text.empty() ? Json() : Json(text);
+  };
+  std::vector<Json> config;
+  for (const auto& [key, first, second] : result.config) {
+    config.push_back(Json::object(
+        {{"key", key}, {"first", Json::parse(first, key)}, {"second", Json::parse(second, key)}}));
   }
+  std::vector<Json> tensors;
+  for (const TensorDifference& tensor : result.tensors) {
+    tensors.push_back(Json::object({{"name", tensor.name},
+                                    {"first", text_or_null(tensor.first)},
+                                    {"second", text_or_null(tensor.second)},
+                                    {"elements", json_of(tensor.elements)},
+                                    {"differing_elements", json_of(tensor.differing_elements)},
+                                    {"max_difference", json_of(tensor.max_difference)},
+                                    {"relative_difference", json_of(tensor.relative_difference)}}));
+  }
+  return {{"same", result.same()},
+          {"tensor_count", result.tensor_count},
+          {"config", Json::array(config)},
+          {"tensors", Json::array(tensors)}};
+}
+
+std::string describe(const TensorDifference& tensor) {
+  if (tensor.second.empty()) return "only in the first, " + tensor.first;
+  if (tensor.first.empty()) return "only in the second, " + tensor.second;
+  std::string text = tensor.first == tensor.second ? "" : tensor.first + " -> " + tensor.second;
+  if (!tensor.elements) return text;
+  text += fmt::format("{}{} of {} changed", text.empty() ? "" : ", ", *tensor.differing_elements,
+                      count_of(*tensor.elements, "element"));
+  if (tensor.max_difference) text += fmt::format(", by up to {:.3g}", *tensor.max_difference);
+  if (tensor.relative_difference) {
+    text += fmt::format(" and {:.3g}% in norm", 100 * *tensor.relative_difference);
+  }
+  return text;
+}
+
+// Names and values come from the files, and must not reach a terminal as control codes.
+std::string printable(std::string text, size_t limit) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, '?');
+  return text.size() > limit ? text.substr(0, limit) + "..." : text;
+}
+
+void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
+  const size_t lines = verbose ? SIZE_MAX : 40;
+  const size_t letters = verbose ? SIZE_MAX : 100;
+  for (const auto& [key, first, second] : result.config) {
+    terminal.print(fmt::format("config {}: {} -> {}\n", printable(key, SIZE_MAX),
+                               printable(first, letters), printable(second, letters)));
+  }
+  for (size_t i = 0; i < std::min(result.tensors.size(), lines); ++i) {
+    terminal.print(fmt::format("tensor {}: {}\n", printable(result.tensors[i].name, SIZE_MAX),
+                               describe(result.tensors[i])));
+  }
+  if (result.tensors.size() > lines) {
+    terminal.print(
+        fmt::format("...and {} more; --verbose lists all.\n", result.tensors.size() - lines));
+  }
+  const std::string tensors = count_of(result.tensor_count, "tensor");
+  terminal.print(result.same() ? fmt::format("The config and {} are the same.\n", tensors)
+                               : fmt::format("Differences in {} of {}, and in {} of the config.\n",
+                                             result.tensors.size(), tensors,
+                                             count_of(std::ssize(result.config), "key")));
 }
 
 }  // namespace
@@ -111,12 +201,41 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
        {"output_bytes", result.output_bytes},
        {"dense_bytes", result.dense_bytes},
        {"quantized_layers", result.quantized_layers},
+       {"encodings", json_of(result.encodings)},
        {"bits_per_weight", result.bits_per_weight},
        {"weight_error", result.weight_error},
        {"calibration_rows", result.calibration_rows},
        {"calibration_tokens", result.calibration_tokens},
        {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
        {"warnings", Json::array_of(result.warnings)}});
+}
+
+void run_convert(const ConvertOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const ConvertResult result = convert(options, terminal.runtime);
+  if (flags.json) {
+    return terminal.print_json({{"input_bytes", result.input_bytes},
+                                {"output_bytes", result.output_bytes},
+                                {"encodings", json_of(result.encodings)},
+                                {"warnings", Json::array_of(result.warnings)}});
+  }
+  terminal.print_row("Wrote", fmt::format("{}, as {}", options.output, lower_case(options.to)));
+  print_encodings(terminal, "From", result.encodings);
+  terminal.print_row("Size", fmt::format("{} -> {}", byte_size(result.input_bytes),
+                                         byte_size(result.output_bytes)));
+  terminal.print_usage();
+  print_warning_count(terminal, result.warnings);
+}
+
+bool run_diff(const DiffOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const Diff result = diff(options, terminal.runtime);
+  if (flags.json) {
+    terminal.print_json(members_of(result));
+  } else {
+    print_diff(terminal, result, flags.verbose);
+  }
+  return result.same();
 }
 
 void run_eval(const EvaluateOptions& options, const CommonFlags& flags) {

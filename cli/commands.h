@@ -1,6 +1,8 @@
 #pragma once
 
 #include "burnish/compress.h"
+#include "burnish/convert.h"
+#include "burnish/diff.h"
 #include "burnish/evaluate.h"
 #include "burnish/generate.h"
 #include "console.h"
@@ -17,6 +19,9 @@ struct CommonFlags {
 
 /// Each runs a job and prints its result on standard output, as text or as one JSON object.
 void run_compress(const CompressOptions& options, const CommonFlags& flags);
+void run_convert(const ConvertOptions& options, const CommonFlags& flags);
+/// Returns whether the two are the same.
+bool run_diff(const DiffOptions& options, const CommonFlags& flags);
 void run_eval(const EvaluateOptions& options, const CommonFlags& flags);
 void run_generate(GenerateOptions options, const CommonFlags& flags);
 

@@ -1,6 +1,6 @@
 #include "console.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -63,7 +63,6 @@ void Console::log(LogLevel level, std::string_view message) {
 }
 
 void Console::progress(double fraction, std::string_view activity) {
-  if (verbosity_ == Verbosity::kQuiet) return;
   const double now = seconds();
   const bool first = work_started_ < 0;
   if (first) work_started_ = now;

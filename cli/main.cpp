@@ -2,14 +2,15 @@
 
 #include <CLI/CLI.hpp>
 
-#include "burnish/error.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "burnish/version.h"
 #include "commands.h"
 
 namespace burnish::cli {
 namespace {
 
-enum ExitStatus { kDone = 0, kBadInput = 2, kMachineFailed = 3 };
+enum ExitStatus { kDone = 0, kFound = 1, kBadInput = 2, kMachineFailed = 3 };
 
 constexpr const char* kModelHelp = "A model's folder, or its Hugging Face hub id";
 constexpr const char* kLengthHelp =
@@ -39,21 +40,50 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       "HuggingFaceTB/SmolLM2-135M-Instruct -o out --scheme W4A16 --dataset chat.jsonl", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command->add_option("--scheme", options.scheme, "W2A16 to W8A16, or W4A16_ASYM")->required();
+  command
+      ->add_option("--scheme", options.scheme, "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset")
+      ->required();
+  command
+      ->add_option("--layer-scheme", options.layer_schemes,
+                   "Another preset for some layers, as in 're:.*down_proj=FP8_DYNAMIC'")
+      ->allow_extra_args(false);
   command->add_option("--method", options.method, "rtn or gptq [gptq with a dataset, else rtn]");
   command->add_option("--group-size", options.group_size,
                       "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
       ->allow_extra_args(false);
   command->add_option("--dataset", options.dataset,
-                      "A .txt or .jsonl file, or self for the model's own text [self for gptq]");
+                      "A .txt or .jsonl file, or self for the model's own text [self, if needed]");
   command->add_option("--samples", options.samples, "Rows to calibrate on [128]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--eval-samples", options.eval_samples,
                       "Other rows to measure the result on; 0 skips that [8]");
-  command->add_option("--seed", options.seed, "For choosing or sampling rows [0]");
+  command->add_option("--seed", options.seed, "For choosing or sampling rows [0]")
+      ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->callback([&] { run_compress(options, flags); });
+}
+
+void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
+  CLI::App* command =
+      add_command(app, "convert", "Decode a quantized model, or change its layout without loss",
+                  "awq-model -o out --to compressed-tensors", flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("-o,--output", options.output, "The folder to write")->required();
+  command->add_option("--to", options.to, "dense, compressed-tensors, awq or gptq")->required();
+  command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  command->callback([&] { run_convert(options, flags); });
+}
+
+void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatus& status) {
+  CLI::App* command =
+      add_command(app, "diff", "List what differs between two checkpoints; exit 1 if anything does",
+                  "HuggingFaceTB/SmolLM2-135M-Instruct out --decoded", flags);
+  command->add_option("FIRST", options.first, kModelHelp)->required();
+  command->add_option("SECOND", options.second, "The same")->required();
+  command->add_flag("--decoded", options.decoded,
+                    "Compare the weights' values, not the stored bits");
+  command->callback([&] { status = run_diff(options, flags) ? kDone : kFound; });
 }
 
 void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
@@ -67,7 +97,8 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
   command->add_option("--samples", options.samples,
                       "Rows to use, from the start [8, or more up to 16,384 tokens]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
-  command->add_option("--seed", options.seed, "For sampling self [0]");
+  command->add_option("--seed", options.seed, "For sampling self [0]")
+      ->check(CLI::NonNegativeNumber);
   command->callback([&] { run_eval(options, flags); });
 }
 
@@ -81,9 +112,16 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
       ->allow_extra_args(false);
   command->add_option("--max-tokens", options.max_tokens, "Most new tokens for each prompt [256]");
   command->add_option("--temperature", options.temperature, "0 takes the likeliest token [0]");
-  command->add_option("--seed", options.seed, "For sampling [0]");
+  command->add_option("--seed", options.seed, "For sampling [0]")->check(CLI::NonNegativeNumber);
   command->add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
   command->callback([&] { run_generate(options, flags); });
+}
+
+void require_command(CLI::App& app, const std::string& word) {
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
+  if (std::count(names.begin(), names.end(), word) > 0) return;
+  throw InputError("Unknown command \"{}\". The commands are {}.", word, list_of(names));
 }
 
 int run(int argc, char** argv) {
@@ -91,18 +129,24 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "burnish " + std::string(version()));
   app.require_subcommand(0, 1);
   CommonFlags flags;
+  ExitStatus status = kDone;
   CompressOptions compress_options;
+  ConvertOptions convert_options;
+  DiffOptions diff_options;
   EvaluateOptions evaluate_options;
   GenerateOptions generate_options;
   add_compress(app, compress_options, flags);
   add_eval(app, evaluate_options, flags);
   add_generate(app, generate_options, flags);
+  add_convert(app, convert_options, flags);
+  add_diff(app, diff_options, flags, status);
   try {
+    if (argc > 1 && argv[1][0] != '-') require_command(app, argv[1]);
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadInput;
   }
-  if (!app.get_subcommands().empty()) return kDone;
+  if (!app.get_subcommands().empty()) return status;
   std::fputs(app.help().c_str(), stderr);
   return kBadInput;
 }

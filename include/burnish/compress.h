@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,24 +17,26 @@ struct CompressOptions {
   std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
   std::string scheme;  ///< A preset such as "W4A16", in any letter case.
   std::string method;  ///< "rtn" or "gptq". Empty: "gptq" with a dataset, else "rtn".
-  /// Columns that share a scale; -1 for one scale a row. Unset: the largest of 128, 64 and 32
-  /// that divides every quantized layer's width.
+  /// For integer groups, the columns that share a scale; -1 for one scale a row. Unset: the largest
+  /// of 128, 64 and 32 that divides every quantized layer's width.
   std::optional<int64_t> group_size;
   /// Layers to keep dense besides the head: module names, or "re:" and a regular expression.
   std::vector<std::string> ignore;
-  std::string dataset;  ///< A file, or "self". Empty: "self" if the method needs data.
+  std::string dataset;  ///< A file, or "self". Empty: "self" if the job needs data.
   /// Rows to calibrate on. Unset: 128, or what a smaller dataset can spare.
   std::optional<int64_t> samples;
   std::optional<int64_t> seq_len;  ///< As in EvaluateOptions.
   int64_t eval_samples = 8;        ///< Other rows to measure the written model on; 0 skips that.
   uint64_t seed = 0;
   bool overwrite = false;
+  /// Other presets for some layers, each as "SELECTOR=SCHEME". The last that matches wins.
+  std::vector<std::string> layer_schemes;
 };
 
 struct CompressResult {
   std::string scheme;
   std::string method;
-  int64_t group_size = 0;
+  int64_t group_size = 0;    ///< -1 if the scheme has no groups.
   int64_t input_bytes = 0;   ///< Of the source's safetensors files.
   int64_t output_bytes = 0;  ///< Of the written safetensors files.
   int64_t dense_bytes = 0;   ///< The tensors in the output that were left as they were.
@@ -46,9 +49,11 @@ struct CompressResult {
   std::optional<Evaluation> evaluation;
   /// Every warning of the run, each fallback among them.
   std::vector<std::string> warnings;
+  /// Each way in which layers are stored, in words, and how many are so.
+  std::map<std::string, int64_t> encodings;
 };
 
-/// Quantizes a model block by block and writes a compressed-tensors checkpoint, which is read
+/// Quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is read
 /// back before it is published. Throws Error, and then leaves `output` as it was.
 BURNISH_API CompressResult compress(const CompressOptions& options, const Runtime& runtime = {});
 

@@ -20,11 +20,14 @@ class Kernels : public BackendTest {
     return same_bits(compute(*backend_), compute(*reference_));
   }
 
-  PackedWeight packed_normal(int64_t rows, int64_t columns, IntGrid grid, int64_t groups,
+  PackedWeight packed_normal(int64_t rows, int64_t columns, Grid grid, int64_t groups,
                              DType dtype) {
     const Tensor weight = random_normal({rows, columns}, 7, dtype);
-    const Placements placements = ops::cover_ranges(*reference_, weight, grid, {rows, groups});
-    return ops::pack(*reference_, {ops::encode(*reference_, weight, placements), placements});
+    const Placements placements =
+        ops::cover_ranges(*reference_, weight, grid, {1, columns / groups});
+    const Fields fields = grid.floating ? Fields{grid.bits} : Fields::offset_binary(grid.bits);
+    const Tensor codes = ops::encode(*reference_, weight, placements);
+    return {ops::pack(*reference_, codes, fields, DType::kI32), fields, columns, placements};
   }
 
   Tensor positive_definite(int64_t size) {
@@ -63,6 +66,8 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
   // Four bits in groups of whole vectors have a kernel of their own.
   weights.emplace_back(packed_normal(9, 672, {4, false}, 21, DType::kBF16));
   weights.emplace_back(packed_normal(9, 672, {4, true}, 1, DType::kF16));
+  weights.emplace_back(packed_normal(9, 672, {4, true, true, Scaling::kNested}, 42, DType::kBF16));
+  weights.emplace_back(packed_normal(9, inputs, {8, true, true}, 1, DType::kBF16));
   for (const Weight& weight : weights) {
     for (const int64_t tokens : {1, 6, 7}) {
       const Tensor x = strided_normal(tokens, input_width(weight), 2);
@@ -212,59 +217,7 @@ TEST_P(Kernels, ScoresAndSamplesAgree) {
   }
 }
 
-TEST_P(Kernels, QuantizingAndPackingAreExactOnRandomShapes) {
-  Random random(1);
-  for (int trial = 0; trial < 63; ++trial) {
-    const IntGrid grid{2 + trial % 7, random.below(2) == 0};
-    const DType dtype = std::array{DType::kF32, DType::kBF16, DType::kF16}[trial % 3];
-    const int64_t rows = 1 + random.below(3);
-    const int64_t groups = 1 + random.below(5);
-    const int64_t columns = groups * (1 + random.below(trial % 4 == 0 ? 700 : 40));
-    const Tensor weight = random_normal({rows, columns}, trial, dtype);
-    const Shape parts = trial % 5 == 0 ? Shape{1, 1} : Shape{rows, groups};
-    SCOPED_TRACE(trial);
-
-    const Placements placements = ops::cover_ranges(*reference_, weight, grid, parts);
-    const Placements tuned = ops::cover_ranges(*backend_, weight, grid, parts);
-    EXPECT_TRUE(same_bits(tuned.scales, placements.scales));
-    EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, placements.zero_points));
-    const Tensor codes = ops::encode(*reference_, weight, placements);
-    EXPECT_TRUE(same_bits(ops::encode(*backend_, weight, placements), codes));
-    const PackedWeight packed = ops::pack(*reference_, {codes, placements});
-    EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, grid.bits), packed.words));
-    EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed.words, grid.bits, columns), codes));
-    EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::to_float(backend, packed); }));
-    EXPECT_NEAR(backend_->squared_error(weight, packed).relative(),
-                reference_->squared_error(weight, packed).relative(), 1e-6);
-  }
-}
-
 INSTANTIATE_TEST_SUITE_P(Tuned, Kernels, testing::ValuesIn(tuned_backends()), backend_name);
-
-// Expected values come from the definitions of the types.
-TEST(Floats, EverySixteenBitValueRoundTripsAndHalvesGoToEven) {
-  for (const DType dtype : {DType::kBF16, DType::kF16}) {
-    const int mantissa_bits = dtype == DType::kBF16 ? 7 : 10;
-    const int bias = dtype == DType::kBF16 ? 127 : 15;
-    const auto value_of = [&](int bits) {
-      const int exponent = bits >> mantissa_bits;
-      const int mantissa = bits % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
-      return std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
-    };
-    const auto stored = dtype == DType::kBF16 ? to_bf16 : to_f16;
-    const auto loaded = dtype == DType::kBF16 ? from_bf16 : from_f16;
-    const auto infinity = static_cast<uint16_t>((2 * bias + 1) << mantissa_bits);
-    for (uint16_t bits = 0; bits < infinity; ++bits) {
-      const auto value = static_cast<float>(value_of(bits));
-      const auto half = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
-      ASSERT_TRUE(loaded(bits) == value && stored(value) == bits &&
-                  stored(-value) == (bits | 0x8000) && stored(half) == bits + bits % 2 &&
-                  stored(std::nextafter(half, 0.0F)) == bits &&
-                  stored(std::nextafter(half, INFINITY)) == bits + 1)
-          << name_of(dtype) << " " << bits;
-    }
-  }
-}
 
 }  // namespace
 }  // namespace burnish

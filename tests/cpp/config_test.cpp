@@ -3,57 +3,11 @@
 #include "base/random.h"
 #include "burnish/error.h"
 #include "families/family.h"
-#include "recipe/plan.h"
+#include "recipe/compression_plan.h"
 #include "support.h"
 
 namespace burnish {
 namespace {
-
-TEST(Selector, MatchesAsCompressedTensorsDoes) {
-  const auto match = [](const char* text) {
-    return Selector(text).match("model.layers.10.mlp.gate_proj", "Linear");
-  };
-  EXPECT_EQ(match("model.layers.10.mlp.gate_proj"), Selector::Match::kName);
-  EXPECT_EQ(match("Linear"), Selector::Match::kClass);
-  EXPECT_EQ(match("re:model.layers.1"), Selector::Match::kPattern);  // Open at the end.
-  EXPECT_EQ(match("re:gate_proj"), Selector::Match::kNone);          // Anchored at the start.
-  EXPECT_EQ(match("re:.*mlp.gate$"), Selector::Match::kNone);
-  EXPECT_EQ(match("model.layers.10"), Selector::Match::kNone);  // A name has no children.
-  EXPECT_TRUE(refuses([&] { match("re:(mlp"); }, {"re:(mlp", "not a regular expression"}));
-  EXPECT_TRUE(refuses([&] { match("re:((.*)*)*\\d\\d\\d"); }, {"Simplify"}));
-}
-
-Json quantized_config(const std::string& groups, const std::string& more = "") {
-  return Json::parse(R"({"quantization_config": {"quant_method": "compressed-tensors", )" + more +
-                         R"("quantization_status": "compressed", "format": "pack-quantized",
-                            "ignore": ["re:.*head"], "config_groups": {)" +
-                         groups + "}}}",
-                     "config.json");
-}
-
-TEST(QuantizationConfig, ANameBeatsAPatternWhichBeatsAClass) {
-  const QuantizationConfig config(quantized_config(R"(
-      "a": {"targets": ["Linear"], "weights": {"num_bits": 8, "group_size": -1}},
-      "b": {"targets": ["re:x.*"], "weights": {"num_bits": 4, "group_size": 32}},
-      "c": {"targets": ["x.y"], "weights": {"num_bits": 2}})"));
-  EXPECT_EQ(config.encoding_of("z").value().scheme, (Scheme{{8}, Strategy::kChannel}));
-  EXPECT_EQ(config.encoding_of("x.z").value().scheme, (Scheme{{4}, Strategy::kGroup, 32}));
-  EXPECT_EQ(config.encoding_of("x.y").value().scheme, (Scheme{{2}, Strategy::kTensor}));
-  EXPECT_FALSE(config.encoding_of("x.head"));
-}
-
-TEST(QuantizationConfig, WhatWouldBeMisreadIsRefused) {
-  const auto refused = [](const std::string& group, const std::string& more, const char* key) {
-    const Json config = quantized_config(R"("g": {"targets": ["Linear"], )" + group + "}", more);
-    return refuses([&] { QuantizationConfig{config}; }, {"config.json", key});
-  };
-  EXPECT_TRUE(refused(R"("weights": {"type": "float"})", "", "weights.type"));
-  EXPECT_TRUE(refused(R"("weights": {"actorder": "group"})", "", "weight_g_idx"));
-  EXPECT_TRUE(refused(R"("weights": {"strategy": "group"})", "", "group_size"));
-  EXPECT_TRUE(refused(R"("weights": {}, "format": "marlin-24")", "", "marlin-24"));
-  EXPECT_TRUE(refused(R"("weights": {}, "input_activations": {"num_bits": 8})", "", "input_act"));
-  EXPECT_TRUE(refused(R"("weights": {})", R"("kv_cache_scheme": {"num_bits": 8},)", "kv_cache"));
-}
 
 TEST(Family, ABadValueIsNamedWithItsKey) {
   const auto refused = [](const char* key, const std::string& value, const char* expected) {
@@ -61,7 +15,7 @@ TEST(Family, ABadValueIsNamedWithItsKey) {
     return refuses([&] { describe_model(config); }, {"config.json", key, expected});
   };
   EXPECT_TRUE(refused("model_type", R"("mamba")", "llama, mistral"));
-  EXPECT_TRUE(refused("hidden_size", "null", "is missing"));
+  EXPECT_TRUE(refused("hidden_size", "null", "is null"));
   EXPECT_TRUE(refused("hidden_size", R"("64")", "a whole number"));
   EXPECT_TRUE(refused("num_hidden_layers", "1000000000", "1 to 4096"));
   EXPECT_TRUE(refused("num_key_value_heads", "3", "a divisor"));
@@ -103,22 +57,25 @@ class Planning : public testing::Test {
  protected:
   Plan plan() {
     write_model(folder_.path(), config_, tensors_);
-    return make_plan(Recipe::from_options(options_), as_model(Checkpoint(folder_.path())), log_);
+    return plan_compression(Recipe::from_options(options_),
+                            source_.emplace(Checkpoint(folder_.path())), log_);
   }
+  Scheme scheme() { return plan().sets[0][0].target.scheme(); }
 
   TemporaryFolder folder_;
   Json config_ = tiny_config();
   Tensors tensors_ = random_weights(config_);
   CompressOptions options_{.scheme = "w4a16"};
   Log log_;
+  std::optional<Source> source_;
 };
 
 TEST_F(Planning, ThePresetsGroupSizeShrinksToFitButAStatedOneDoesNot) {
-  EXPECT_EQ(plan().encoding.scheme.group_size, 32);  // The widths are 64 and 96.
+  EXPECT_EQ(scheme().group_size, 32);  // The widths are 64 and 96.
   options_.group_size = 64;
   EXPECT_TRUE(refuses([&] { plan(); }, {"layers.0.mlp.down_proj: 96", "--group-size 32"}));
   options_.group_size = -1;
-  EXPECT_EQ(plan().encoding.scheme.strategy, Strategy::kChannel);
+  EXPECT_EQ(scheme().strategy, Strategy::kRow);
   options_.group_size = 0;
   EXPECT_TRUE(refuses([&] { plan(); }, {"--group-size is 0"}));
 }
@@ -126,11 +83,11 @@ TEST_F(Planning, ThePresetsGroupSizeShrinksToFitButAStatedOneDoesNot) {
 TEST_F(Planning, IgnoredLayersAreListedInFullAndDoNotLimitTheGroupSize) {
   options_.ignore = {"re:.*down_proj"};
   const Plan result = plan();
-  EXPECT_EQ(result.dense_modules,
+  EXPECT_EQ(result.config["quantization_config"]["ignore"].strings(),
             (std::vector<std::string>{"lm_head", "model.layers.0.mlp.down_proj",
                                       "model.layers.1.mlp.down_proj"}));
-  EXPECT_EQ(result.layers.size(), 12);
-  EXPECT_EQ(result.encoding.scheme.group_size, 64);
+  EXPECT_EQ(result.sets.size(), 6);
+  EXPECT_EQ(scheme().group_size, 64);
 }
 
 TEST_F(Planning, IgnoringPartOfAFusedSetOrEverythingIsRefused) {

@@ -84,8 +84,8 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
         folder.path() / "set",
         {{"input_ids", DType::kI32, {3}}, {"row_offsets", DType::kI64, {std::ssize(offsets)}}},
         {{"burnish_token_set", version}});
-    writer.append("input_ids", std::as_bytes(std::span(ids)));
-    writer.append("row_offsets", std::as_bytes(std::span(offsets)));
+    writer.write("input_ids", 0, std::as_bytes(std::span(ids)));
+    writer.write("row_offsets", 0, std::as_bytes(std::span(offsets)));
     return read_token_set(folder.path() / "set", "data.txt", 10);
   };
   EXPECT_EQ(read("1", {0, 1, 1, 3}).rows, (TokenRows{{7}, {8, 9}}));

@@ -1,94 +1,223 @@
-// `rtn` and the pack-quantized format against compressed-tensors' own bytes.
+// `rtn`, the formats and the conversions against compressed-tensors' own bytes.
+
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "algorithms/algorithm.h"
-#include "formats/format.h"
-#include "ops/ops.h"
+#include "formats/input_quantizer.h"
+#include "formats/stored_weights.h"
 #include "support.h"
 
 namespace burnish {
 namespace {
 
-class Golden : public BackendTest {
- protected:
-  QuantizedWeight rtn(const Tensor& weight, const Scheme& scheme) {
-    Log log;
-    return rtn_algorithm().quantize(*backend_, {"layer", {weight}, scheme}, log)[0];
+struct Vector {
+  explicit Vector(const std::string& name) {
+    const SafetensorsReader file(fs::path(BURNISH_GOLDEN_DIR) / (name + ".safetensors"));
+    metadata = file.metadata();
+    for (const auto& entry : file.tensors()) tensors[entry.first] = file.read(entry.first);
   }
 
-  Tensor permute_columns(const Tensor& x, const std::vector<int32_t>& order) {
-    return ops::transpose(*backend_,
-                          ops::gather_rows(*backend_, ops::transpose(*backend_, x), order));
-  }
-
-  // The vector with `weight_g_idx` has scattered groups: sorted by group, it is an ordinary one.
-  void check_scattered(const SafetensorsReader& file, const QuantizedLayer& layer) {
-    const std::string prefix = layer.module + ".";
-    const Tensor groups = file.read(prefix + "weight_g_idx");
-    std::vector<int32_t> order(layer.columns);
-    std::iota(order.begin(), order.end(), 0);
-    std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) {
-      return groups.row<int32_t>(0)[a] < groups.row<int32_t>(0)[b];
-    });
-    const QuantizedWeight result =
-        rtn(permute_columns(file.read(prefix + "input"), order), layer.scheme);
-    const Tensor codes = ops::unpack(*reference_, file.read(prefix + "weight_packed"),
-                                     layer.scheme.grid.bits, layer.columns);
-    EXPECT_TRUE(same_bits(result.codes, permute_columns(codes, order)));
-    EXPECT_TRUE(same_bits(result.placements.scales, file.read(prefix + "weight_scale")));
-  }
-
-  // int-quantized stores the codes and zero points as they are.
-  void check_unpacked(const SafetensorsReader& file, const QuantizedLayer& layer) {
-    const std::string prefix = layer.module + ".";
-    const auto [codes, placements] = rtn(file.read(prefix + "input"), layer.scheme);
-    EXPECT_TRUE(same_bits(codes, file.read(prefix + "weight")));
-    EXPECT_TRUE(same_bits(placements.scales, file.read(prefix + "weight_scale")));
-    EXPECT_TRUE(placements.grid.symmetric ||
-                same_bits(placements.zero_points, file.read(prefix + "weight_zero_point")));
-  }
-
-  void check_packed(const SafetensorsReader& file, const QuantizedLayer& layer) {
-    const Format& format = pack_quantized_format();
-    const Tensor input = file.read(layer.module + ".input");
-    const std::vector<TensorInfo> layout = format.layout(layer, input.dtype());
-    const std::vector<Tensor> actual =
-        format.store(*backend_, layer, ops::pack(*backend_, rtn(input, layer.scheme)));
-    std::vector<Tensor> expected;
-    for (size_t i = 0; i < layout.size(); ++i) {
-      expected.push_back(file.read(layout[i].name));
-      EXPECT_EQ(layout[i].shape, expected[i].shape()) << layout[i].name;
-      EXPECT_TRUE(same_bits(actual[i], expected[i])) << layout[i].name;
+  // Those whose metadata has `key`.
+  static std::map<std::string, Vector> all_with(const std::string& key) {
+    std::map<std::string, Vector> vectors;
+    for (const fs::directory_entry& entry : fs::directory_iterator(BURNISH_GOLDEN_DIR)) {
+      if (entry.path().extension() != ".safetensors") continue;
+      const Vector vector(entry.path().stem());
+      if (vector.metadata.contains(key)) vectors.emplace(entry.path().stem(), vector);
     }
-    EXPECT_TRUE(same_bits(ops::to_float(*backend_, format.load(*backend_, layer, expected)),
-                          ops::to_float(*reference_, file.read(layer.module + ".dequant"))));
+    return vectors;
   }
+
+  // The modules that have an input in one element type.
+  [[nodiscard]] std::vector<std::string> modules(const std::string& dtype) const {
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : tensors) {
+      if (name.starts_with(dtype) && name.ends_with(".input")) {
+        names.push_back(name.substr(0, name.rfind('.')));
+      }
+    }
+    return names;
+  }
+
+  [[nodiscard]] Scheme scheme(const std::string& key, Operand operand) const {
+    return Scheme::from_json(Json::parse(metadata.at(key), key), operand);
+  }
+
+  Metadata metadata;
+  Tensors tensors;
 };
 
-TEST_P(Golden, RtnGivesTheSameBytesAsCompressedTensors) {
+class Golden : public BackendTest {
+ protected:
+  Checkpoint as_checkpoint(const Tensors& tensors, const std::string& config = "{}") {
+    write_model(folder_.path(), Json::parse(config, "config"), tensors);
+    return Checkpoint(folder_.path());
+  }
+
+  // The `src.*` tensors, as a model that is quantized in that way.
+  StoredWeights source_of(const Vector& vector, const std::string& section) {
+    Tensors tensors = vector.tensors;
+    std::erase_if(tensors, [](const auto& entry) { return !entry.first.starts_with("src."); });
+    return StoredWeights(as_checkpoint(tensors, R"({"quantization_config": )" + section + "}"));
+  }
+
+  // Returns how many tensors it checked.
+  int expect_stored(const QuantizedLayer& layer, const QuantizedWeight& weight,
+                    const Tensors& expected, const std::optional<InputQuantizer>& inputs = {}) {
+    int count = 0;
+    const TensorSink sink = [&](const std::string& name, int64_t /*offset*/, const Tensor& part) {
+      EXPECT_TRUE(same_bits(flat(part), flat(expected.at(name)))) << name;
+      ++count;
+    };
+    store_slab(*backend_, layer, 0, weight, sink);
+    if (inputs) store_inputs(layer, *inputs, sink);
+    return count;
+  }
+
+  int expect_converted(const Vector& vector, const std::string& section) {
+    const StoredWeights source = source_of(vector, section);
+    const StoredWeight& weight = *source.quantized().at(0);
+    QuantizedLayer target = compressed_tensors_dialect().adopt(*weight.layer);
+    target.module = "out";
+    const auto packed = std::get<PackedWeight>(source.read_rows(*backend_, weight, 0, target.rows));
+    return expect_stored(target, ops::unpack(*backend_, packed), vector.tensors,
+                         load_inputs(source.checkpoint(), *weight.layer));
+  }
+
+  std::vector<QuantizedWeight> rtn(const std::vector<Tensor>& weights, const Scheme& scheme) {
+    std::vector<Range> ranges;
+    for (const Tensor& weight : weights) ranges.push_back(backend_->range(weight));
+    Log log;
+    ranges = share_ranges(ranges, scheme, "layer", weights[0].dtype(), log);
+    return rtn_algorithm().quantize(*backend_, {"layer", weights, scheme, nullptr, ranges}, log);
+  }
+
+  // Sorted by group, a layer with scattered groups is an ordinary one.
+  void expect_scattered(const Tensor& input, const Scheme& scheme, const PackedWeight& stored) {
+    const int32_t* groups = stored.placements.column_groups.row<int32_t>(0);
+    std::vector<int32_t> order(stored.columns);
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](int a, int b) { return groups[a] < groups[b]; });
+    const auto sorted = [&](const Tensor& x) {
+      return ops::transpose(*backend_,
+                            ops::gather_rows(*backend_, ops::transpose(*backend_, x), order));
+    };
+    const QuantizedWeight result = rtn({sorted(input)}, scheme)[0];
+    EXPECT_TRUE(same_bits(result.codes, sorted(ops::unpack(*backend_, stored).codes)));
+    EXPECT_TRUE(same_bits(result.placements.scales, stored.placements.scales));
+  }
+
+  static Tensor flat(const Tensor& x) { return x.reshape({element_count(x.shape())}); }
+
+  TemporaryFolder folder_;
+};
+
+TEST_P(Golden, WeightsAreQuantizedStoredAndDecodedAsByCompressedTensors) {
   int checked = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(BURNISH_GOLDEN_DIR)) {
-    if (entry.path().extension() != ".safetensors") continue;
-    const SafetensorsReader file(entry.path());
-    const Scheme scheme = Scheme::from_json(Json::parse(file.metadata().at("weights"), "weights"));
-    for (const std::string dtype : {"bf16", "f16", "f32"}) {
-      if (!file.tensors().contains(dtype + ".input")) continue;
-      SCOPED_TRACE(entry.path().stem().string() + " " + dtype);
-      const Shape& shape = file.tensors().at(dtype + ".input").shape;
-      const QuantizedLayer layer{dtype, shape[0], shape[1], scheme};
-      if (file.tensors().contains(dtype + ".weight_g_idx")) {
-        check_scattered(file, layer);
-      } else if (file.metadata().at("format") == "int-quantized") {
-        check_unpacked(file, layer);
-      } else {
-        check_packed(file, layer);
+  for (const auto& [name, vector] : Vector::all_with("weights")) {
+    const Encoding encoding{vector.scheme("weights", Operand::kWeights),
+                            {},
+                            &find_format(vector.metadata.at("format"))};
+    const Checkpoint store = as_checkpoint(vector.tensors);
+    for (const char* dtype : {"bf16", "f16", "f32"}) {
+      const std::vector<std::string> modules = vector.modules(dtype);
+      std::vector<Tensor> inputs;
+      for (const std::string& module : modules) inputs.push_back(store.read(module + ".input"));
+      for (size_t i = 0; i < modules.size(); ++i, ++checked) {
+        SCOPED_TRACE(name + " " + modules[i]);
+        const QuantizedLayer layer = describe_layer(store, modules[i], encoding);
+        const Weight stored = load_slab(*backend_, store, layer, 0, layer.rows);
+        const Tensor decoded = store.read(layer.name("dequant"));
+        EXPECT_TRUE(same_bits(ops::to_dense(*backend_, stored, decoded.dtype()), decoded));
+        if (layer.scattered) {
+          expect_scattered(inputs[i], encoding.weights, std::get<PackedWeight>(stored));
+        } else {
+          EXPECT_GE(expect_stored(layer, rtn(inputs, encoding.weights)[i], vector.tensors), 2);
+        }
+      }
+    }
+  }
+  EXPECT_EQ(checked, 83);
+}
+
+TEST_P(Golden, InputsAreRoundedAsByCompressedTensors) {
+  int checked = 0;
+  for (const auto& [name, vector] : Vector::all_with("input_activations")) {
+    for (const std::string dtype : {"bf16", "f32"}) {
+      SCOPED_TRACE(fmt::format("{} {}", name, dtype));
+      InputQuantizer quantizer{vector.scheme("input_activations", Operand::kInputs)};
+      if (quantizer.scheme.grid.scaling == Scaling::kNested) {
+        quantizer.stored.scale = at(vector.tensors.at(dtype + ".input_global_scale"), 0, 0);
+      }
+      const Tensor& input = vector.tensors.at(dtype + ".input");
+      const Tensor x = input.reshape({input.rows(), input.columns()});
+      EXPECT_TRUE(same_bits(quantizer(*backend_, x), vector.tensors.at(dtype + ".dequant")));
+
+      Placements placements = quantizer.place(*backend_, x);
+      placements.global_scale = 1;
+      const Tensor scales = ops::to_float(*reference_, vector.tensors.at(dtype + ".scale"));
+      for (int64_t i = 0; i < element_count(scales.shape()); ++i) {
+        EXPECT_EQ(placements.at(i / placements.groups(), i % placements.groups()).scale,
+                  scales.row<float>(0)[i]);
       }
       ++checked;
     }
   }
-  EXPECT_EQ(checked, 43);
+  EXPECT_EQ(checked, 10);
+}
+
+TEST_P(Golden, EveryByteOfFp4UnpacksAndPacksBack) {
+  const Vector vector("fp4_all_bytes");
+  const Tensor& packed = vector.tensors.at("packed");
+  const Tensor& values = vector.tensors.at("unpacked");
+  const Placements bare{{.bits = 4, .floating = true}};
+  const PackedWeight weight{packed, {4}, values.columns(), bare};
+  EXPECT_TRUE(same_bits(ops::to_dense(*backend_, weight, DType::kBF16), values));
+  const Tensor codes = ops::encode(*backend_, values, bare);
+  EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, {4}, DType::kU8), packed));
+}
+
+TEST_P(Golden, TheOlderPackingIsToldByItsWordCountWhateverTheVersionSays) {
+  const Vector vector("pack_padded_legacy");
+  for (const int bits : {3, 5, 6, 7}) {
+    const auto tensor = [&](const char* name) {
+      return vector.tensors.at(fmt::format("b{}.{}", bits, name));
+    };
+    const Tensor shape(DType::kI64, {2});
+    std::copy_n(tensor("q").shape().begin(), 2, shape.row<int64_t>(0));
+    const Checkpoint store = as_checkpoint({{"weight_packed", tensor("packed")},
+                                            {"weight_zero_point", tensor("zp_packed")},
+                                            {"weight_scale", random_normal({11, 3}, 1)},
+                                            {"weight_shape", shape}});
+    for (const Format* format : {&pack_quantized_format(), &padded_pack_quantized_format()}) {
+      const Encoding encoding{{{bits, false}, Strategy::kGroup, 32}, {}, format};
+      const Weight weight = load_slab(*backend_, store, describe_layer(store, "", encoding), 0, 11);
+      const auto [codes, placements] = ops::unpack(*backend_, std::get<PackedWeight>(weight));
+      EXPECT_TRUE(same_bits(codes, tensor("q"))) << bits;
+      EXPECT_TRUE(same_bits(placements.zero_points, tensor("zp"))) << bits;
+    }
+  }
+}
+
+TEST_P(Golden, AwqAndModelOptBecomeCompressedTensors) {
+  EXPECT_EQ(expect_converted(Vector("from_autoawq"),
+                             R"({"quant_method": "awq", "bits": 4, "group_size": 32})"),
+            4);
+  EXPECT_EQ(expect_converted(Vector("from_modelopt_nvfp4"),
+                             R"({"quant_method": "modelopt", "quant_algo": "NVFP4"})"),
+            4);
+}
+
+TEST_P(Golden, DeepSeeksBlocksDecode) {
+  const Vector vector("from_deepseek_fp8");
+  const StoredWeights source =
+      source_of(vector, R"({"quant_method": "fp8", "weight_block_size": [128, 128]})");
+  const Weight weight = source.read_rows(*backend_, *source.find("src.weight"), 0, 130);
+  EXPECT_TRUE(
+      same_bits(ops::to_dense(*backend_, weight, DType::kBF16), vector.tensors.at("out.weight")));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Golden, testing::ValuesIn(all_backends()), backend_name);

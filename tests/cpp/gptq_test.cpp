@@ -62,10 +62,13 @@ Tensor textbook_codes(const Tensor& original, const Matrix& h, const Placements&
   for (const int64_t j : order) {
     const std::vector<double> pivot_row = inverse[j];
     for (int64_t row = 0; row < weight.rows(); ++row) {
-      const Placement placement = placements.at(row, j / (size / placements.groups()));
-      const float code = placements.grid.encode(at(weight, row, j), placement, DType::kF32);
-      codes.row<int8_t>(row)[j] = static_cast<int8_t>(code);
-      const double error = at(weight, row, j) - IntGrid::decode(code, placement, original.dtype());
+      const Placement placement =
+          placements.at(row / placements.part.rows, j / placements.part.columns);
+      const Grid& grid = placements.grid;
+      const float point = grid.nearest(at(weight, row, j), placement, DType::kF32);
+      codes.row<int8_t>(row)[j] = grid.code_of(point);
+      const double error =
+          at(weight, row, j) - grid.value_of(point, placement, placements.product_type());
       for (int64_t k = 0; k < size; ++k) {
         at(weight, row, k) -= static_cast<float>(error * pivot_row[k] / pivot_row[j]);
       }
@@ -113,6 +116,8 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
   for (const auto& [scheme, dtype] :
        {std::pair{scheme_, DType::kBF16},
         {Scheme{.grid = {3, false}, .group_size = 45}, DType::kF16},
+        {Scheme{.grid = {4, true, true, Scaling::kNested}, .group_size = 15}, DType::kBF16},
+        {Scheme{{8, true, true}, Strategy::kBlock, 32, 32}, DType::kBF16},
         {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
     const Tensor weight = random_normal({67, 90}, 1, dtype);
     const auto [codes, placements] = run(gptq_algorithm(), weight, x, scheme);

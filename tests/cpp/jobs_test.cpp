@@ -1,6 +1,6 @@
 // Whole jobs on tiny models, with token ids for data, so that no Python is involved.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -85,7 +85,7 @@ TEST_F(Jobs, AJobAbandonedAtAnyStepLeavesNothing) {
   int steps = 0;
   compress(options_, {.on_progress = [&](double, std::string_view) { ++steps; }});
   fs::remove_all(options_.output);
-  for (int last = steps; last > 0; last -= 7) {
+  for (int last = steps; last > 0; --last) {
     int step = 0;
     const auto interrupt = [&](double, std::string_view) {
       if (++step == last) throw std::out_of_range("interrupted");

@@ -156,7 +156,7 @@ void write_model(const fs::path& folder, const Json& config, const Tensors& tens
   for (const auto& [name, tensor] : tensors)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
   CheckpointWriter writer(folder, layout, shard_bytes);
-  for (const auto& [name, tensor] : tensors) writer.append(name, tensor);
+  for (const auto& [name, tensor] : tensors) writer.write(name, 0, tensor);
   writer.finish();
 }
 

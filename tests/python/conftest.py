@@ -1,5 +1,6 @@
 import peers
 import pytest
+import torch
 from product import EXECUTABLE, write_ids
 
 
@@ -17,9 +18,20 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    """For each element type, a one-block Llama with several FP8 blocks each way in every layer."""
+    sizes = {"hidden_size": 256, "num_key_value_heads": 4, "num_hidden_layers": 1}
+    folders = {}
+    for dtype in ("bfloat16", "float16", "float32"):
+        folders[dtype] = tmp_path_factory.mktemp(dtype)
+        peers.tiny_model(**sizes).to(getattr(torch, dtype)).save_pretrained(folders[dtype])
+    return folders
+
+
 @pytest.fixture
 def rows():
-    return peers.random_rows([64, 17, 100, 33] * 4)
+    return peers.random_rows([64, 17, 100, 33] * 7)
 
 
 @pytest.fixture

@@ -1,12 +1,17 @@
 """Tiny random models, and what transformers and llm-compressor make of models."""
 
+import contextlib
 import random
 
 import torch
 import transformers
+from compressed_tensors.quantization.quant_scheme import PRESET_SCHEMES
 from product import LOGITS_TOOL, run, write_ids
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+CALIBRATED = ["FP8", "NVFP4"]
+DATA_FREE = [name for name in PRESET_SCHEMES if name not in ("UNQUANTIZED", *CALIBRATED)]
 
 VOCABULARY = 260
 BOS, EOS = 256, 257
@@ -53,14 +58,33 @@ def random_rows(lengths, seed=0):
     return [[generator.randrange(BOS) for _ in range(length)] for length in lengths]
 
 
+def tensors_of(folder):
+    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
+
+
+def assert_same_tensors(actual, expected):
+    """Bit for bit, so that 0 and -0 differ."""
+    assert actual.keys() == expected.keys()
+    for name, tensor in actual.items():
+        assert (tensor.dtype, tensor.shape) == (expected[name].dtype, expected[name].shape), name
+        bits = (x.flatten().contiguous().view(torch.uint8) for x in (tensor, expected[name]))
+        assert torch.equal(*bits), name
+
+
 def load(folder):
-    """In float32, and only if every tensor found its place."""
+    """Decoded, in float32, and only if every tensor found its place."""
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
     assert not report["missing_keys"]
     assert not report["unexpected_keys"]
-    return model.eval()
+    # The first call decodes, and then fails for the formats that always decode to bfloat16.
+    with contextlib.suppress(RuntimeError):
+        logits_of(model.eval(), [0])
+    for parameter in model.parameters():
+        if parameter.dtype == torch.bfloat16:
+            parameter.data = parameter.data.float()
+    return model
 
 
 @torch.no_grad()
@@ -68,10 +92,15 @@ def logits_of(model, row):
     return model(torch.tensor([row])).logits[0]
 
 
+def our_logits(folder, rows, scratch):
+    (scratch / "logits").unlink(missing_ok=True)
+    run(LOGITS_TOOL, folder, write_ids(scratch / "rows.jsonl", rows), scratch / "logits")
+    return load_file(scratch / "logits")
+
+
 def assert_same_logits(folder, rows, scratch, model=None, cached=True):
     """Ours equal transformers' within 1e-4 of the largest, by prefill and through the cache."""
-    run(LOGITS_TOOL, folder, write_ids(scratch / "rows.jsonl", rows), scratch / "logits")
-    ours = load_file(scratch / "logits")
+    ours = our_logits(folder, rows, scratch)
     model = model or load(folder)
     for i, row in enumerate(rows):
         expected = logits_of(model, row)
@@ -98,14 +127,14 @@ def scores(model, rows, reference=None):
     return result
 
 
-def llm_compressor(source, output, scheme, rows=None):
-    """GPTQ on `rows`, or round-to-nearest without them."""
+def llm_compressor(source, output, scheme, rows=None, method="gptq"):
+    """That method on `rows`, or round-to-nearest without them."""
     from datasets import Dataset
     from llmcompressor import oneshot
     from llmcompressor.modifiers.gptq import GPTQModifier
     from llmcompressor.modifiers.quantization import QuantizationModifier
 
-    modifier = GPTQModifier if rows else QuantizationModifier
+    modifier = GPTQModifier if rows and method == "gptq" else QuantizationModifier
     data = {}
     if rows:
         columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}

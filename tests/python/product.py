@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+from safetensors.torch import save_file
+
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 EXECUTABLE = ROOT / ".venv" / "bin" / "burnish"
@@ -44,3 +46,10 @@ def write_lines(path, rows):
 
 def write_ids(path, rows):
     return write_lines(path, [{"input_ids": row} for row in rows])
+
+
+def write_checkpoint(folder, tensors, quantization=None, **config):
+    folder.mkdir()
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": quantization}))
+    save_file(tensors, folder / "model.safetensors")
+    return folder

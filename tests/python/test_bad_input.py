@@ -13,7 +13,7 @@ from functools import partial
 import peers
 import pytest
 import torch
-from product import EXECUTABLE, assert_refused, burnish, write_ids
+from product import EXECUTABLE, assert_refused, burnish, write_ids, write_lines
 from safetensors.torch import load_file, save_file
 
 
@@ -69,9 +69,11 @@ def test_a_nan_weight(source, refused, ids):
         ("data.jsonl", b'{"text": "\\ud83d"}\n', ["line 1", "half of a character"]),
         ("data.jsonl", b'{"text": ' + b"[" * 100_000, ["line 1", "nests"]),
         ("data.txt", "café".encode("utf-16"), ["UTF-8"]),
+        ("data.txt", b'{"input_ids": [1, 2]}\n', ["starts as JSON Lines", ".jsonl"]),
+        ("data.jsonl", b'{"input_ids": [1.5]}\n', ["is 1.5; expected a whole number."]),
         ("data.csv", b"text\nhello\n", [".jsonl"]),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_bad_dataset(name, contents, naming, refused, tmp_path):
     (tmp_path / name).write_bytes(contents)
@@ -107,6 +109,10 @@ def test_a_checkpoints_code_is_never_run(source, tmp_path):
         (["--dataset", "self", "--seq-len", 129], ["--seq-len", "128"]),
         (["--samples", "many"], ["--samples"]),
         (["--threads", -2], ["--threads"]),
+        (["--seed", -1], ["--seed"]),
+        (["--layer-scheme", "FP8"], ["--layer-scheme", "re:.*down_proj=FP8_DYNAMIC"]),
+        (["--layer-scheme", "re:.*q_proj=FP8"], ["q_proj", "k_proj", "fuses"]),
+        (["--scheme", "NVFP4A16", "--group-size", 32], ["--group-size is 32", "groups of 16"]),
         (["--colour"], ["--colour"]),
     ],
 )
@@ -127,10 +133,30 @@ def test_the_output_is_never_the_source_or_someone_elses(source, out):
     assert [path.name for path in out.iterdir()] == ["notes.txt"]
 
 
-def test_a_quantized_source_or_a_mismatched_reference(tiny, ids, out, tmp_path):
+def test_a_mistyped_command():
+    assert_refused("compres", "model", naming=['"compres"', "compress, eval"])
+
+
+def test_a_role_that_the_template_drops(source, refused, tmp_path):
+    template = "{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}."
+    (source / "chat_template.jinja").write_text(template)
+    chat = write_lines(tmp_path / "chat.jsonl", [{"messages": [{"role": "gpt", "content": "Hi"}]}])
+    refused("--dataset", chat, naming=["line 1", "`gpt`"])
+
+
+def test_a_reference_with_another_tokenizer_gets_a_warning(tiny, source, ids):
+    tokenizer = json.loads((source / "tokenizer.json").read_text())
+    (source / "tokenizer.json").write_text(json.dumps(tokenizer))
+    command = ["eval", tiny, "--reference", source, "--dataset", ids]
+    assert "warning" not in burnish(*command).stderr
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    (source / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "warning: The tokenizers" in burnish(*command).stderr
+
+
+def test_a_mismatched_reference(tiny, ids, out, tmp_path):
     burnish("compress", tiny, "-o", out, "--scheme", "W4A16")
-    again = ["-o", tmp_path / "again", "--scheme", "W4A16"]
-    assert_refused("compress", out, *again, naming=["already quantized"])
     peers.tiny_model(vocab_size=300).save_pretrained(tmp_path / "other")
     flags = ["--reference", tmp_path / "other", "--dataset", ids]
     assert_refused("eval", out, *flags, naming=["260", "300"])

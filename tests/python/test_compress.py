@@ -7,34 +7,14 @@ import peers
 import pytest
 import torch
 from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
+from peers import tensors_of
 from product import burnish, burnish_json, write_ids
-from safetensors.torch import load_file, save_file
-
-
-def tensors_of(folder):
-    return load_file(folder / "model.safetensors")
+from safetensors.torch import save_file
 
 
 def int4_codes(tensors, module):
     shape = torch.Size(tensors[f"{module}.weight_shape"].tolist())
     return unpack_from_int32(tensors[f"{module}.weight_packed"], 4, shape)
-
-
-@pytest.mark.parametrize(
-    ("scheme", "dtype"),
-    [
-        ("W4A16", torch.bfloat16),
-        ("W4A16_ASYM", torch.float16),
-        ("W8A16", torch.bfloat16),
-        ("W3A16", torch.float32),
-    ],
-)
-def test_rtn_gives_llm_compressors_tensors(scheme, dtype, out, tmp_path):
-    source = tmp_path / "source"
-    peers.tiny_model(tie_word_embeddings=True).to(dtype).save_pretrained(source)
-    expected = tensors_of(peers.llm_compressor(source, tmp_path / "peer", scheme))
-    burnish("compress", source, "-o", out, "--scheme", scheme)
-    torch.testing.assert_close(tensors_of(out), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("scheme", ["W4A16", "W4A16_ASYM"])
@@ -79,7 +59,7 @@ def test_gpt2_is_packed_as_out_by_in_with_a_warning(rows, ids, out, tmp_path):
     result = burnish_json(
         "compress", tmp_path / "source", "-o", out, "--scheme", "W4A16", "--dataset", ids
     )
-    assert "transformers cannot load" in result["warnings"][0]
+    assert "random weights" in result["warnings"][0]
 
     tensors = tensors_of(out)
     for name, module in model.named_modules():
@@ -89,23 +69,26 @@ def test_gpt2_is_packed_as_out_by_in_with_a_warning(rows, ids, out, tmp_path):
             assert (decoded - module.weight).norm() < 0.25 * module.weight.norm()
             module.weight.data = decoded
     peers.assert_same_logits(out, rows[:2], tmp_path, model)
+    burnish("convert", out, "-o", tmp_path / "dense", "--to", "dense")
+    peers.assert_same_logits(out, rows[:2], tmp_path, peers.load(tmp_path / "dense"))
 
 
 def test_everything_else_is_carried_over_unchanged(tiny, out, tmp_path):
     source = shutil.copytree(tiny, tmp_path / "source")
     (source / "LICENSE").write_bytes(b"\xff\r\nany bytes")
     (source / "pytorch_model.bin").write_bytes(b"the weights again")
+    (source / ".env").write_text("HF_TOKEN=mine")
     extra = {"mtp.mask": torch.full([3], -torch.inf), "mtp.step": torch.tensor(7)}
     tensors = {name: value.clone() for name, value in tensors_of(source).items()} | extra
     save_file(tensors, source / "model.safetensors")
     before = {path.name: path.read_bytes() for path in source.iterdir()}
 
     log = burnish("compress", source, "-o", out, "--scheme", "W4A16").stderr
-    assert "pytorch_model.bin" in log
+    assert ".env, pytorch_model.bin" in log
     assert "mtp.mask" in log
     assert {path.name: path.read_bytes() for path in source.iterdir()} == before
     after = {path.name: path.read_bytes() for path in out.iterdir()}
-    assert after.keys() == before.keys() - {"pytorch_model.bin"} | {"burnish.json"}
+    assert after.keys() == before.keys() - {".env", "pytorch_model.bin"} | {"burnish.json"}
     for name in after.keys() - {"config.json", "model.safetensors", "burnish.json"}:
         assert after[name] == before[name]
     config = json.loads(after["config.json"])

@@ -34,6 +34,8 @@ def assert_main_job_runs(venv, model, scratch):
         ["generate", "out", "--prompt", "Hello", "--max-tokens", 4, "--json"],
     ):
         assert run(venv / "burnish", *command, cwd=scratch, env={"PATH": "/usr/bin:/bin"}).stdout
+    packing = "import burnish.arrays as b, numpy; print(b.pack_int(numpy.int8([[-8, -7]]), 4))"
+    assert run(venv / "python", "-c", packing, cwd=scratch).stdout == "[[16]]\n"
     assert run(venv / "python", "-c", "import torch", check=False).returncode != 0
     run(venv / "pip", "uninstall", "--yes", "burnish")
     assert not (venv / "burnish").exists()
@@ -41,7 +43,7 @@ def assert_main_job_runs(venv, model, scratch):
 
 def test_the_wheel_carries_its_libraries(venv, tiny, tmp_path):
     run(ROOT / "scripts" / "build_wheel.sh", TOOLS, tmp_path / "dist", env=cached_build(ROOT))
-    (wheel,) = (tmp_path / "dist").glob("burnish-*-py3-none-manylinux*.whl")
+    (wheel,) = (tmp_path / "dist").glob("burnish-*-manylinux*.whl")
     run(venv / "pip", "install", "--no-compile", wheel)
     (executable,) = venv.parent.glob("lib/*/site-packages/burnish.scripts/burnish")
     for line in run("ldd", executable).stdout.splitlines():

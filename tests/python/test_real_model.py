@@ -59,6 +59,7 @@ def test_gptq_beats_rounding_and_answers_in_transformers(dense, out, tmp_path):
 
     chat = [{"role": "user", "content": QUESTION}]
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-    answer = model.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
+    as_users_do = transformers.AutoModelForCausalLM.from_pretrained(out)
+    answer = as_users_do.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
     assert "Paris" in tokenizer.decode(answer[0, len(ids) :])
     assert "Paris" in burnish("generate", out, "--prompt", QUESTION, "--max-tokens", 12).stdout

@@ -59,7 +59,7 @@ void run(const char* folder, const char* ids, const char* output) {
   for (const auto& [name, tensor] : results)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
   SafetensorsWriter writer(output, layout, {});
-  for (const auto& [name, tensor] : results) writer.append(name, tensor.bytes());
+  for (const auto& [name, tensor] : results) writer.write(name, 0, tensor.bytes());
   writer.finish();
 }
 

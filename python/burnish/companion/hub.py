@@ -1,6 +1,8 @@
 """Models from the Hugging Face hub."""
 
+import gc
 import sys
+from contextlib import suppress
 from typing import Any
 
 from burnish.companion.errors import InputError, MachineError, reason
@@ -8,12 +10,24 @@ from burnish.companion.errors import InputError, MachineError, reason
 REFUSALS = (401, 403, 404)
 
 
-def download(hub_id: str, skip: list[str]) -> dict[str, Any]:
+def has_much_to_fetch(hub_id: str, skip: list[str]) -> bool:
+    from huggingface_hub import snapshot_download
+
+    with suppress(Exception):  # The download itself reports any failure.
+        files = snapshot_download(hub_id, ignore_patterns=skip, dry_run=True)
+        return any(file.will_download and file.filename.endswith(".safetensors") for file in files)
+    return False
+
+
+def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any]:
     """Fetches a model into the hub's usual cache, or finds it there when offline."""
     from huggingface_hub import errors, snapshot_download, utils
 
-    if not sys.stderr.isatty():
-        utils.disable_progress_bars()
+    # The client draws its bars even when all is in the cache, and leaves the cursor among them.
+    utils.disable_progress_bars()
+    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip)
+    if draws:
+        utils.enable_progress_bars()
     try:
         return {"folder": snapshot_download(hub_id, ignore_patterns=skip)}
     except errors.HFValidationError as error:
@@ -28,3 +42,7 @@ def download(hub_id: str, skip: list[str]) -> dict[str, Any]:
                     "model, run `hf auth login`."
                 ) from error
         raise MachineError(f"{reason(error)}.") from error
+    finally:
+        if draws:
+            gc.collect()  # Closes the bars.
+            print(file=sys.stderr)

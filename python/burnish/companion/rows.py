@@ -92,5 +92,5 @@ def read_rows(file: str) -> Iterator[tuple[str, str | list[Message]]]:
             found = ", ".join(f"`{key[:40]}`" for key in list(row)[:12]) or "no fields"
             raise InputError(
                 f"{place} has {found}; expected a list of `messages` or a string of `text`. "
-                "Token ids are read when every line is an object with `input_ids`."
+                "Token ids are read from JSON Lines alone, with `input_ids` on every line."
             )

@@ -7,6 +7,7 @@ from burnish.companion.errors import InputError, reason
 
 Message = dict[str, Any]
 
+USUAL_ROLES = ("system", "user", "assistant", "tool")
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 
 
@@ -51,4 +52,10 @@ class Tokenizer:
             )
         except Exception as error:
             raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error
+        for message in messages:
+            if message["role"] not in USUAL_ROLES and message["content"].strip() not in text:
+                raise InputError(
+                    f"{place}: the chat template drops messages with the role "
+                    f"`{message['role'][:40]}`. Use `system`, `user` and `assistant`."
+                )
         return text

@@ -4,7 +4,6 @@
 #include "algorithms/algorithm.h"
 #include "base/text.h"
 #include "solvers/column_sweep.h"
-#include "solvers/min_max.h"
 
 namespace burnish {
 namespace {
@@ -35,7 +34,7 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   const std::optional<HessianFactor> factor = factor_hessian(backend, problem, log);
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements placements = fit_min_max(backend, weight, problem.scheme);
+    const Placements placements = problem.min_max(backend, results.size());
     results.push_back({factor ? sweep_columns(backend, weight, *factor, placements)
                               : ops::encode(backend, weight, placements),
                        placements});

@@ -1,7 +1,6 @@
 // Round to nearest: llm-compressor's QuantizationModifier, byte for byte.
 
 #include "algorithms/algorithm.h"
-#include "solvers/min_max.h"
 
 namespace burnish {
 namespace {
@@ -9,7 +8,7 @@ namespace {
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements placements = fit_min_max(backend, weight, problem.scheme);
+    const Placements placements = problem.min_max(backend, results.size());
     results.push_back({ops::encode(backend, weight, placements), placements});
   }
   return results;

@@ -51,9 +51,9 @@ struct SweepBlock {
   Tensor scales;                    // [groups, out].
   Tensor zero_points;               // [groups, out].
   std::span<const int32_t> groups;  // For each of the n columns.
-  IntGrid grid;
-  DType scale_dtype = DType::kF32;  // What decoded values are rounded to.
-  Tensor codes;                     // I8 [n, out], the result.
+  Grid grid;
+  DType decoded_type = DType::kF32;  // What decoded values are rounded to.
+  Tensor codes;                      // I8 [n, out], the result.
 };
 
 /// How one position's prediction fared. Losses are negative log-probabilities of the target.
@@ -64,16 +64,21 @@ struct TokenScore {
   bool agrees = false;  // Both rank the same token first.
 };
 
-struct SquaredError {
-  double error = 0;  // The sum of (a - b)^2.
-  double norm = 0;   // The sum of a^2.
+/// How far some values b are from values a.
+struct Difference {
+  double error = 0;    // The sum of (a - b)^2.
+  double norm = 0;     // The sum of a^2.
+  double largest = 0;  // The largest |a - b|.
+  int64_t count = 0;   // Of the places where a != b.
 
   /// |a - b| / |a|.
-  [[nodiscard]] double relative() const { return norm > 0 ? std::sqrt(error / norm) : 0; }
+  [[nodiscard]] double relative() const { return error == 0 ? 0 : std::sqrt(error / norm); }
 
-  SquaredError& operator+=(const SquaredError& other) {
+  Difference& operator+=(const Difference& other) {
     error += other.error;
     norm += other.norm;
+    largest = std::max(largest, other.largest);
+    count += other.count;
     return *this;
   }
 };
@@ -100,9 +105,9 @@ class Backend {
   virtual void transpose(const Tensor& x, const Tensor& out) = 0;
   /// out[i] = x[rows[i]].
   virtual void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) = 0;
-  /// The values of a dense or packed weight, as F32.
+  /// The values of a dense or packed weight, rounded to the weight type of `out`.
   virtual void decode(const Weight& weight, const Tensor& out) = 0;
-  /// The row-major index of the first NaN or infinity in a tensor of a weight type.
+  /// The row-major index of the first NaN or infinity in a tensor of a float type.
   virtual std::optional<int64_t> find_non_finite(const Tensor& x) = 0;
 
   // Linear algebra.
@@ -121,8 +126,8 @@ class Backend {
   /// `a` given by its lower triangle. Entries above the diagonal of both become unspecified.
   virtual void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
                                  std::span<const float> diagonal, const Tensor& out) = 0;
-  /// Either argument may be dense in any weight type or packed.
-  virtual SquaredError squared_error(const Weight& a, const Weight& b) = 0;
+  /// Either argument may be dense in any float type or packed.
+  virtual Difference difference(const Weight& a, const Weight& b) = 0;
 
   // Layers.
 
@@ -150,14 +155,18 @@ class Backend {
   virtual std::vector<int32_t> sample(const Tensor& logits, float temperature,
                                       std::span<const double> draws) = 0;
 
-  // Quantization. `weight` has any weight type, and arithmetic follows IntGrid.
+  // Quantization. `x` has any weight type, and arithmetic follows Grid.
 
-  /// Fills `out` so that each grid covers the range of its part of `weight`.
-  virtual void cover_ranges(const Tensor& weight, const Placements& out) = 0;
-  virtual void encode(const Tensor& weight, const Placements& placements, const Tensor& codes) = 0;
-  /// I8 codes to and from the I32 words of a PackedWeight.
-  virtual void pack(const Tensor& codes, int bits, const Tensor& words) = 0;
-  virtual void unpack(const Tensor& words, int bits, const Tensor& codes) = 0;
+  /// Also takes I8.
+  virtual Range range(const Tensor& x) = 0;
+  /// Fills the scales and zero points of `out` so that each grid covers its part of `x`.
+  virtual void cover_ranges(const Tensor& x, const Placements& out) = 0;
+  virtual void encode(const Tensor& x, const Placements& placements, const Tensor& codes) = 0;
+  /// Moves each value to its grid's nearest point. `out` has the type of `x`.
+  virtual void snap(const Tensor& x, const Placements& placements, const Tensor& out) = 0;
+  /// I8 codes to and from the streams of a PackedWeight.
+  virtual void pack(const Tensor& codes, Fields fields, const Tensor& streams) = 0;
+  virtual void unpack(const Tensor& streams, Fields fields, const Tensor& codes) = 0;
   /// The placements of the weight's rows from `first_row` on, as the two tables of a SweepBlock.
   virtual void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
                         const Tensor& zero_points) = 0;

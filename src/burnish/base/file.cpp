@@ -81,6 +81,14 @@ void File::write(int64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
+void File::reserve(int64_t bytes) const {
+  ::fallocate(descriptor_, 0, 0, bytes);  // Not every file system can; `write` reports failures.
+}
+
+void File::start_sync(int64_t offset, int64_t bytes) const {
+  ::sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);  // `sync` reports failures.
+}
+
 void File::sync() const {
   // EINVAL: some network file systems cannot sync a folder.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_on_path("write", path_, errno);

@@ -31,8 +31,12 @@ class File {
   /// Fills all of `bytes`, or throws.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   void write(int64_t offset, std::span<const std::byte> bytes) const;
+  /// Starts a written range on its way to the disk, so that `sync` has less to wait for.
+  void start_sync(int64_t offset, int64_t bytes) const;
   /// Returns once the contents would survive a power cut.
   void sync() const;
+  /// Sets the disk's blocks aside at once, which makes each write cheaper.
+  void reserve(int64_t bytes) const;
   /// Takes an advisory lock until the file closes. False if someone else holds it.
   [[nodiscard]] bool try_lock() const;
 

@@ -95,6 +95,15 @@ Json Json::with(const std::string& key, const Json& value) const {
   return json;
 }
 
+Json Json::without(const std::string& key) const {
+  if (!is_object()) reject("an object");
+  Value copy = *value_;
+  copy.erase(key);
+  Json json = *this;
+  json.value_ = std::make_shared<const Value>(std::move(copy));
+  return json;
+}
+
 Json Json::child(const Value& value, std::string path) const {
   Json json;
   json.value_ = {value_, &value};
@@ -114,6 +123,7 @@ Json Json::operator[](const std::string& key) const {
 }
 
 bool Json::contains(const std::string& key) const { return value_->contains(key); }
+bool Json::equals(const Json& other) const { return *value_ == *other.value_; }
 bool Json::is_null() const { return value_->is_null(); }
 bool Json::is_array() const { return value_->is_array(); }
 bool Json::is_object() const { return value_->is_object(); }
@@ -134,7 +144,8 @@ bool Json::boolean() const {
 
 int64_t Json::integer(int64_t min, int64_t max) const {
   if (!is_integer_in(*value_, min, max)) {
-    reject(fmt::format("a whole number from {} to {}", min, max));
+    reject(min == INT64_MIN ? "a whole number"
+                            : fmt::format("a whole number from {} to {}", min, max));
   }
   return value_->get<int64_t>();
 }
@@ -192,7 +203,9 @@ std::string Json::place() const {
 }
 
 void Json::reject(std::string_view expected) const {
-  const std::string found = is_null() ? "missing" : value_->dump(-1, ' ', /*ensure_ascii=*/true);
+  const std::string found = value_.get() == Json().value_.get()
+                                ? "missing"
+                                : value_->dump(-1, ' ', /*ensure_ascii=*/true);
   throw InputError("{} is {}; expected {}.", place(), shortened(found, 80), expected);
 }
 

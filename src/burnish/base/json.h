@@ -39,13 +39,17 @@ class Json {
   static Json array_of(const std::vector<T>& items) {
     return array(std::vector<Json>(items.begin(), items.end()));
   }
-  /// A copy of this object with one member set.
+  /// A copy of this object with one member set, or removed.
   [[nodiscard]] Json with(const std::string& key, const Json& value) const;
+  [[nodiscard]] Json without(const std::string& key) const;
 
   /// A member of this object. An absent one is null, and so is any member of null.
   [[nodiscard]] Json operator[](const std::string& key) const;
   /// Tells a member that is null from one that is absent.
   [[nodiscard]] bool contains(const std::string& key) const;
+
+  /// Wherever each came from. 1 equals 1.0.
+  [[nodiscard]] bool equals(const Json& other) const;
 
   [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_array() const;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <string>
@@ -32,6 +32,8 @@ class Log {
     emit(LogLevel::kWarning, warnings_.back());
   }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+  [[nodiscard]] bool shows_progress() const { return runtime_.on_progress != nullptr; }
 
   /// Announces work to come, in the units of `jobs/cost.h`. Call it before the first `advance`.
   void expect(double work) { expected_ += work; }

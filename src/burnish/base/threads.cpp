@@ -6,6 +6,8 @@
 #include <oneapi/tbb/task_arena.h>
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
 
 namespace burnish {
 
@@ -26,6 +28,28 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   using Range = tbb::blocked_range<int64_t>;
   tbb::parallel_for(Range(0, count, grain),
                     [&](const Range& range) { body(range.begin(), range.end()); });
+}
+
+void for_each_in_order(int64_t count, const std::function<void(int64_t)>& body) {
+  std::atomic<int64_t> next = 0;
+  std::mutex mutex;
+  int64_t failed = count;
+  std::exception_ptr error;
+  parallel_for(std::min<int64_t>(count, thread_count()), 1,
+               [&](int64_t /*begin*/, int64_t /*end*/) {
+                 for (int64_t index = next++; index < count; index = next++) {
+                   try {
+                     // While it waits inside `body`, a thread must not start on another index.
+                     tbb::this_task_arena::isolate([&] { body(index); });
+                   } catch (...) {
+                     next = count;
+                     const std::lock_guard lock(mutex);
+                     if (index < failed) error = std::current_exception();
+                     failed = std::min(failed, index);
+                   }
+                 }
+               });
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/threads.h"
 
 namespace burnish {
 namespace {
@@ -20,6 +21,17 @@ Json read_config(const fs::path& folder) {
   return Json::read(folder / kConfigFile);
 }
 
+// Older GPTQ checkpoints, among others, give their one file a name of its own.
+std::optional<fs::path> only_weights_file(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") files.push_back(entry.path());
+  }
+  const bool is_shard =
+      files.size() == 1 && files[0].stem().string().find("-of-") != std::string::npos;
+  return files.size() == 1 && !is_shard ? std::optional(files[0]) : std::nullopt;
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) : Checkpoint(folder, read_config(folder)) {}
@@ -32,6 +44,8 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
     add_shard(folder_ / kWeightsFile);
   } else if (fs::exists(folder_ / kIndexFile)) {
     open_shards(folder_ / kIndexFile);
+  } else if (const std::optional<fs::path> file = only_weights_file(folder_)) {
+    add_shard(*file);
   } else {
     throw InputError(
         "{} has neither {} nor {}. Only safetensors weights are read; transformers' "
@@ -79,6 +93,12 @@ int64_t Checkpoint::file_bytes() const {
   return total;
 }
 
+std::vector<std::string> Checkpoint::files() const {
+  std::vector<std::string> names;
+  for (const SafetensorsReader& shard : shards_) names.push_back(shard.file().path().filename());
+  return names;
+}
+
 std::vector<TensorInfo> Checkpoint::tensors() const {
   std::vector<TensorInfo> result;
   for (const auto& entry : shard_of_) result.push_back(*find(entry.first));
@@ -98,28 +118,28 @@ void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::by
   shards_[shard_of_.at(name)].read(name, offset, bytes);
 }
 
-void Checkpoint::stream(const std::string& name,
-                        const std::function<void(const Tensor&, int64_t)>& visit) const {
-  const TensorInfo& info = *find(name);
-  const int64_t count = element_count(info.shape);
-  const Tensor buffer(info.dtype, {std::min(count, kPieceBytes / size_of(info.dtype))});
-  for (int64_t first = 0; first < count; first += buffer.columns()) {
-    const Tensor piece = buffer.slice_columns(0, std::min(buffer.columns(), count - first));
-    read(name, first * size_of(info.dtype), piece.bytes());
-    visit(piece, first);
-  }
+Tensor Checkpoint::fetch_raw(Backend& backend, const std::string& name, int64_t offset,
+                             const Shape& shape) const {
+  Tensor tensor = backend.empty(at(name).dtype, shape);
+  const std::span<std::byte> bytes = tensor.bytes();
+  parallel_for(std::ssize(bytes), kPieceBytes, [&](int64_t begin, int64_t end) {
+    read(name, offset + begin, bytes.subspan(begin, end - begin));
+  });
+  return tensor;
 }
 
 bool Checkpoint::identical(const std::string& a, const std::string& b) const {
-  bool same = find(a)->dtype == find(b)->dtype && find(a)->shape == find(b)->shape;
-  std::vector<std::byte> other;
-  stream(a, [&](const Tensor& piece, int64_t first) {
-    if (!same) return;
-    other.resize(piece.row_bytes());
-    read(b, first * size_of(piece.dtype()), other);
-    same = std::memcmp(piece.row(0), other.data(), other.size()) == 0;
-  });
-  return same;
+  if (at(a).dtype != at(b).dtype || at(a).shape != at(b).shape) return false;
+  std::vector<std::byte> first;
+  std::vector<std::byte> second;
+  for (int64_t offset = 0; offset < at(a).bytes(); offset += kPieceBytes) {
+    first.resize(std::min(kPieceBytes, at(a).bytes() - offset));
+    second.resize(first.size());
+    read(a, offset, first);
+    read(b, offset, second);
+    if (std::memcmp(first.data(), second.data(), first.size()) != 0) return false;
+  }
+  return true;
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
@@ -154,8 +174,8 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<Ten
   }
 }
 
-void CheckpointWriter::append(const std::string& name, const Tensor& tensor) {
-  shards_[shard_of_.at(name)].append(name, tensor.bytes());
+void CheckpointWriter::write(const std::string& name, int64_t offset, const Tensor& part) {
+  shards_[shard_of_.at(name)].write(name, offset, part.bytes());
 }
 
 void CheckpointWriter::finish() {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <functional>
-
 #include "base/json.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/tensor_store.h"
 
 namespace burnish {
 
@@ -13,7 +11,7 @@ inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 
 /// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
 /// headers only, and throws InputError if they disagree with the files or the index.
-class Checkpoint {
+class Checkpoint final : public TensorStore {
  public:
   explicit Checkpoint(const fs::path& folder);
   /// For a folder whose config has not been written yet.
@@ -24,20 +22,19 @@ class Checkpoint {
   /// The size of the safetensors files.
   [[nodiscard]] int64_t file_bytes() const;
 
+  /// Their names.
+  [[nodiscard]] std::vector<std::string> files() const;
+
   /// In order of name.
   [[nodiscard]] std::vector<TensorInfo> tensors() const;
-  /// Null if there is no such tensor.
-  [[nodiscard]] const TensorInfo* find(const std::string& name) const;
-  /// "<file>: `<name>`", for messages.
-  [[nodiscard]] std::string place_of(const std::string& name) const;
 
-  /// Fills `bytes` from `offset` bytes into a tensor. Thread-safe.
-  void read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const;
-
-  /// Hands over a tensor a few megabytes at a time, as single rows, each with the index of its
-  /// first element.
-  void stream(const std::string& name,
-              const std::function<void(const Tensor& piece, int64_t first)>& visit) const;
+  [[nodiscard]] std::string place() const override { return folder_; }
+  [[nodiscard]] std::string place_of(const std::string& name) const override;
+  [[nodiscard]] const TensorInfo* find(const std::string& name) const override;
+  using TensorStore::read;
+  void read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const override;
+  Tensor fetch_raw(Backend& backend, const std::string& name, int64_t offset,
+                   const Shape& shape) const override;
 
   /// Whether two tensors have the same type, shape and bytes.
   [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
@@ -61,8 +58,8 @@ class CheckpointWriter {
   CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
                    int64_t shard_bytes = kShardBytes);
 
-  /// Adds a whole tensor, or its next piece.
-  void append(const std::string& name, const Tensor& tensor);
+  /// Writes a tensor, or the part that belongs `offset` bytes into it. Thread-safe.
+  void write(const std::string& name, int64_t offset, const Tensor& part);
   /// Syncs the files. Every tensor must be complete.
   void finish();
 

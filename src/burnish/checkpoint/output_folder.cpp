@@ -19,7 +19,7 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   std::vector<fs::path> files;
   for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
     const fs::path path = entry->path().lexically_relative(folder);
-    if (path == kStagingFolder || path == "lost+found") {
+    if (path == kStagingFolder || path == "lost+found" || path.filename() == ".DS_Store") {
       entry.disable_recursion_pending();
     } else if (entry->is_symlink() || !entry->is_directory()) {
       files.push_back(path);

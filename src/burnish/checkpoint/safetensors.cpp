@@ -12,6 +12,7 @@ namespace {
 
 // A file is the header's length in 8 bytes, the header in JSON, and the tensors with no gaps.
 constexpr int64_t kLengthBytes = 8;
+constexpr int64_t kSyncStride = 8 << 20;
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
 
 std::string read_header(const File& file) {
@@ -133,29 +134,38 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
                          Json::object({{"dtype", std::string(name_of(tensor.dtype))},
                                        {"shape", Json::array_of(tensor.shape)},
                                        {"data_offsets", Json::array({position, end})}}));
-    unwritten_[tensor.name] = {position, end};
+    places_[tensor.name].begin = position;
+    places_[tensor.name].size = tensor.bytes();
     position = end;
   }
-  BURNISH_ASSERT(unwritten_.size() == tensors.size());
+  BURNISH_ASSERT(places_.size() == tensors.size());
   std::string header = Json::object(entries).dump();
   header.resize(round_up(std::ssize(header), 8), ' ');
   const int64_t length = std::ssize(header);
   file_.write(0, std::as_bytes(std::span(&length, 1)));
   file_.write(kLengthBytes, std::as_bytes(std::span(header)));
-  for (auto& [name, range] : unwritten_) {
-    range = {range.begin + kLengthBytes + length, range.end + kLengthBytes + length};
+  data_start_ = kLengthBytes + length;
+  file_.reserve(data_start_ + position);
+}
+
+void SafetensorsWriter::write(const std::string& name, int64_t offset,
+                              std::span<const std::byte> bytes) {
+  Place& place = places_.at(name);
+  BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= place.size);
+  file_.write(data_start_ + place.begin + offset, bytes);
+  const int64_t written = place.written += std::ssize(bytes);
+  // A tensor's parts arrive nearly in order, so what lies a stride behind is complete.
+  const int64_t strides = written / kSyncStride;
+  if (strides > 1 && strides != (written - std::ssize(bytes)) / kSyncStride) {
+    file_.start_sync(data_start_ + place.begin, (strides - 1) * kSyncStride);
+  }
+  if (written == place.size && place.size >= kSyncStride / 16) {
+    file_.start_sync(data_start_ + place.begin, place.size);
   }
 }
 
-void SafetensorsWriter::append(const std::string& name, std::span<const std::byte> bytes) {
-  Unwritten& range = unwritten_.at(name);
-  BURNISH_ASSERT(std::ssize(bytes) <= range.end - range.begin);
-  file_.write(range.begin, bytes);
-  range.begin += std::ssize(bytes);
-}
-
 void SafetensorsWriter::finish() {
-  for (const auto& [name, range] : unwritten_) BURNISH_ASSERT(range.begin == range.end);
+  for (const auto& [name, place] : places_) BURNISH_ASSERT(place.written == place.size);
   file_.sync();
 }
 

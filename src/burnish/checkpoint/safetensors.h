@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <string>
 #include <vector>
@@ -53,19 +54,21 @@ class SafetensorsWriter {
   SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
                     const Metadata& metadata);
 
-  /// Adds the next bytes of a tensor.
-  void append(const std::string& name, std::span<const std::byte> bytes);
+  /// Writes the bytes that belong `offset` bytes into a tensor. Thread-safe.
+  void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
   /// Syncs the file. Every tensor must be complete.
   void finish();
 
  private:
-  struct Unwritten {
-    int64_t begin;
-    int64_t end;
+  struct Place {
+    int64_t begin = 0;
+    int64_t size = 0;
+    std::atomic<int64_t> written = 0;
   };
 
   File file_;
-  std::map<std::string, Unwritten> unwritten_;
+  std::map<std::string, Place> places_;
+  int64_t data_start_ = 0;
 };
 
 }  // namespace burnish

@@ -19,6 +19,12 @@ bool matches(const std::vector<std::string>& patterns, const std::string& path) 
   });
 }
 
+// The output is what people upload, and a `.env` may hold their keys.
+bool is_private(const fs::path& path) {
+  const std::string name = path.filename();
+  return name.starts_with('.') && name != ".gitattributes";
+}
+
 }  // namespace
 
 const std::vector<std::string>& other_weight_patterns() {
@@ -51,7 +57,8 @@ const std::vector<std::string>& other_weight_patterns() {
   return kPatterns;
 }
 
-SideFiles::SideFiles(fs::path source) : folder(std::move(source)) {
+SideFiles::SideFiles(fs::path source, const std::vector<std::string>& replaced)
+    : folder(std::move(source)) {
   // What is written anew, and what belongs to the tool that fetched the folder.
   const std::vector<std::string> not_side_files = {
       kConfigFile, kWeightsFile,  "model-*-of-*.safetensors",
@@ -62,9 +69,10 @@ SideFiles::SideFiles(fs::path source) : folder(std::move(source)) {
        entry != fs::end(entry); ++entry) {
     const fs::path path = entry->path().lexically_relative(folder);
     const std::string name = path.string() + (entry->is_directory() ? "/" : "");
-    if (matches(not_side_files, name)) {
+    if (matches(not_side_files, name) || std::count(replaced.begin(), replaced.end(), name) > 0) {
       entry.disable_recursion_pending();
-    } else if (matches(other_weight_patterns(), name) || name.ends_with(".safetensors")) {
+    } else if (matches(other_weight_patterns(), name) || name.ends_with(".safetensors") ||
+               is_private(path)) {
       entry.disable_recursion_pending();
       left_out.push_back(name);
     } else if (entry->is_regular_file()) {

@@ -9,8 +9,8 @@ namespace burnish {
 
 /// Everything in a model's folder besides its weights and config: tokenizer, licence and so on.
 struct SideFiles {
-  /// Lists a folder. Throws InputError for a broken link.
-  explicit SideFiles(fs::path source);
+  /// Lists a folder, but for the files that are `replaced`. Throws InputError for a broken link.
+  explicit SideFiles(fs::path source, const std::vector<std::string>& replaced = {});
 
   /// Copies them byte for byte. A link becomes the file that it points to.
   void copy_to(const fs::path& destination) const;

@@ -54,8 +54,12 @@ Json Companion::call(const char* command, const Json::Members& arguments) {
   return answer;
 }
 
-fs::path Companion::download(const std::string& hub_id, const std::vector<std::string>& skip) {
-  return call("download", {{"hub_id", hub_id}, {"skip", Json::array_of(skip)}})["folder"].string();
+fs::path Companion::download(const std::string& hub_id, const std::vector<std::string>& skip,
+                             bool show_progress) {
+  return call("download", {{"hub_id", hub_id},
+                           {"skip", Json::array_of(skip)},
+                           {"show_progress", show_progress}})["folder"]
+      .string();
 }
 
 TokenSet Companion::tokenize(const fs::path& model, const fs::path& file, Content content,

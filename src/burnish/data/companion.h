@@ -18,7 +18,8 @@ namespace burnish {
 class Companion {
  public:
   /// Fetches a model, without the files that match `skip`, and returns its folder in the cache.
-  fs::path download(const std::string& hub_id, const std::vector<std::string>& skip);
+  fs::path download(const std::string& hub_id, const std::vector<std::string>& skip,
+                    bool show_progress);
 
   /// Tokenizes a file of plain text, or of JSON rows, with a model's tokenizer.
   enum class Content { kText, kRows };

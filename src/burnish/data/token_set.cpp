@@ -1,6 +1,7 @@
 #include "data/token_set.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <optional>
 
@@ -99,6 +100,14 @@ TokenSet read_token_set(const fs::path& path, const std::string& origin, int64_t
             vocabulary, [&] { return fmt::format("{} row {}", origin, row); });
   }
   return set;
+}
+
+bool holds_json_lines(const fs::path& path) {
+  std::array<char, 256> start{};
+  std::ifstream(path).getline(start.data(), start.size());
+  const std::string_view line = start.data();
+  const auto has = [&](const char* key) { return line.find(key) != std::string_view::npos; };
+  return line.find('{') <= 3 && (has("\"messages\":") || has("\"input_ids\":") || has("\"text\":"));
 }
 
 bool holds_id_lines(const fs::path& path) {

@@ -26,6 +26,8 @@ TokenSet read_token_set(const fs::path& path, const std::string& origin, int64_t
 
 /// Whether a file starts like JSON Lines with `input_ids`.
 bool holds_id_lines(const fs::path& path);
+/// Whether a file starts as a dataset in JSON Lines would.
+bool holds_json_lines(const fs::path& path);
 
 /// Reads `{"input_ids": [...]}` lines, leaving out the positions that an `attention_mask` marks as
 /// padding. Throws InputError with the line's number.

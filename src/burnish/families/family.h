@@ -22,6 +22,11 @@ Family qwen3_family();
 /// By the config's `model_type`. Throws InputError, for an unknown one with those that are known.
 DecoderSpec describe_model(const Json& config);
 
+/// Whether a family describes it. A known type with another head, such as a classifier, has none.
+bool has_family(const Json& config);
+/// Their model types, for messages.
+std::string known_families();
+
 /// The checkpoint as the model that its config describes.
 Model as_model(Checkpoint checkpoint);
 

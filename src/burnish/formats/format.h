@@ -1,42 +1,108 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "backend/backend.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/tensor_store.h"
 #include "formats/scheme.h"
 
 namespace burnish {
 
-/// A quantized weight, as far as a config and a model's shapes describe it.
+struct Format;
+
+/// How a linear layer is quantized and stored.
+struct Encoding {
+  Scheme weights;
+  std::optional<Scheme> inputs;
+  const Format* format = nullptr;
+
+  bool operator==(const Encoding&) const = default;
+
+  /// Whether a scale of the inputs is stored, and so has to be measured on data.
+  [[nodiscard]] bool has_input_scale() const {
+    return inputs && (!inputs->dynamic || inputs->grid.scaling == Scaling::kNested);
+  }
+
+  /// "pack-quantized: int4, groups of 128".
+  [[nodiscard]] std::string description() const;
+};
+
+/// One quantized weight: all that decides the names, types and shapes of its tensors.
 struct QuantizedLayer {
   std::string module;  // As the checkpoint spells it, such as "model.layers.0.mlp.up_proj".
+  Encoding encoding;
   int64_t rows = 0;
   int64_t columns = 0;
-  Scheme scheme;
+  DType dtype = DType::kF32;  // Of plain scales.
+  bool scattered = false;     // A table says which group each column is in.
+
+  // What only other tools' formats have.
+  bool lists_groups = false;  // There is such a table, even if it is the plain order.
+  int64_t stack = 0;          // If not 0, the rows are those of so many experts, one after another.
+  int64_t outliers = 0;       // Single weights that are stored apart.
+  int64_t outlier_rows = 0;
+
+  [[nodiscard]] const Scheme& scheme() const { return encoding.weights; }
+  [[nodiscard]] const Format& format() const { return *encoding.format; }
+  /// "<module>.<suffix>", or the suffix alone for a layer with no name.
+  [[nodiscard]] std::string name(std::string_view suffix) const {
+    return module + (module.empty() ? "" : ".") + std::string(suffix);
+  }
+  /// As far as its name tells. Any other layer is linear.
+  [[nodiscard]] bool is_embedding() const {
+    return module.find("embed", module.rfind('.') + 1) != std::string::npos;
+  }
+  /// The shape of Placements::scales.
+  [[nodiscard]] Shape parts() const { return scheme().part().count_in(rows, columns); }
+};
+
+/// One of a layer's tensors.
+struct LayerTensor : TensorInfo {
+  /// Its bytes follow the weight's rows, so a slab of rows has a range of it to itself.
+  bool by_rows = false;
 };
 
 /// A way of storing a quantized weight as tensors. Nothing else knows their names.
 struct Format {
-  std::string_view name;  // In `quantization_config`.
+  std::string_view name;
+  /// The ending of a tensor's name that shows a layer to be stored in this way.
+  std::string_view marker;
+  bool (*holds)(const Scheme& scheme);
 
-  /// The tensors that hold a layer whose scales are `scale_dtype`.
-  std::vector<TensorInfo> (*layout)(const QuantizedLayer& layer, DType scale_dtype);
+  /// Completes a layer, of which the module and the encoding are known, from its tensors.
+  void (*measure)(const TensorStore& store, QuantizedLayer& layer);
+  std::vector<LayerTensor> (*layout)(const QuantizedLayer& layer);
 
-  /// Both use the order of `layout`. `load` throws InputError if the tensors' contents are wrong.
+  /// Both use the order of `layout`, and work on a slab of the layer's rows; see formats/slabs.h.
+  /// They throw InputError for contents that are wrong or cannot be held. `store` may be null.
   std::vector<Tensor> (*store)(Backend& backend, const QuantizedLayer& layer,
-                               const PackedWeight& weight);
+                               const QuantizedWeight& weight);
   Weight (*load)(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors);
+
+  /// Its global scales multiply, where those of compressed-tensors divide.
+  bool reciprocal_scales = false;
 };
 
+/// The formats of compressed-tensors.
 const Format& pack_quantized_format();
+const Format& padded_pack_quantized_format();
+const Format& int_quantized_format();
+const Format& float_quantized_format();
+const Format& naive_quantized_format();
+const Format& nvfp4_format();
+const Format& mxfp4_format();
+const Format& mxfp6_format();
+const Format& mxfp8_format();
 
-/// The format that a config's `format` entry names. Throws InputError with the valid names.
+/// The one that a config's `format` entry names. Throws InputError with the valid names.
 const Format& find_format(const Json& name);
 
-/// The format that compressed-tensors uses for a scheme when none is named.
-const Format& default_format(const Scheme& scheme);
+/// The one that compressed-tensors uses when none is named. Null if none holds the weights.
+const Format* default_format(const Scheme& weights, bool quantizes_inputs);
+
+/// One of llm-compressor's presets, in any letter case. Throws InputError with the valid names.
+Encoding find_preset(const std::string& name);
 
 }  // namespace burnish

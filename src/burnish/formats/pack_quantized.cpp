@@ -1,8 +1,10 @@
-// compressed-tensors' `pack-quantized`: integer codes as bit streams along each row, in the layout
-// of its release 0.18, where 3, 5, 6 and 7 bits cross word boundaries.
+// compressed-tensors' `pack-quantized`: integer codes as bit streams along each row.
+//
+// Since its release 0.18, fields of 3, 5, 6 and 7 bits cross word boundaries. Before, under the
+// same name, each word held as many as fit and was padded. That layout is read but not written.
 
 #include "base/error.h"
-#include "formats/format.h"
+#include "formats/layer_parts.h"
 #include "ops/ops.h"
 
 namespace burnish {
@@ -10,71 +12,123 @@ namespace {
 
 enum Index { kWords, kScales, kShape, kZeroPoints };
 
-// Zero points are packed too, but down each column, and not when there is only one.
-bool packs_zero_points(const Scheme& scheme) { return scheme.strategy != Strategy::kTensor; }
+Fields fields_of(const QuantizedLayer& layer) {
+  return Fields::offset_binary(layer.scheme().grid.bits);
+}
 
-std::vector<TensorInfo> layout(const QuantizedLayer& layer, DType scale_dtype) {
-  const IntGrid grid = layer.scheme.grid;
-  const Shape parts = layer.scheme.parts(layer.rows, layer.columns);
-  const std::string prefix = layer.module + ".weight_";
-  std::vector<TensorInfo> tensors = {
-      {prefix + "packed", DType::kI32, {layer.rows, packed_words(layer.columns, grid.bits)}},
-      {prefix + "scale", scale_dtype,
-       layer.scheme.strategy == Strategy::kTensor ? Shape{1} : parts},
-      {prefix + "shape", DType::kI64, {2}},
-  };
-  if (grid.symmetric) return tensors;
-  if (packs_zero_points(layer.scheme)) {
-    tensors.push_back(
-        {prefix + "zero_point", DType::kI32, {packed_words(layer.rows, grid.bits), parts[1]}});
-  } else {
-    tensors.push_back({prefix + "zero_point", DType::kI8, {1}});
+bool is_padded(const QuantizedLayer& layer) {
+  return layer.encoding.format == &padded_pack_quantized_format();
+}
+
+int64_t word_count(const QuantizedLayer& layer, int64_t codes) {
+  const Fields fields = fields_of(layer);
+  return is_padded(layer) ? ceil_div(codes, 32 / fields.bits) : fields.length(codes, DType::kI32);
+}
+
+// Zero points are packed too, down each column, where every row has its own.
+bool packs_zero_points(const QuantizedLayer& layer) { return layer.scheme().part().rows == 1; }
+
+bool holds(const Scheme& scheme) { return !scheme.grid.floating; }
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& words = require_axes(store, layer.name("weight_packed"), 2);
+  store.require({layer.name("weight_shape"), DType::kI64, {2}});
+  const Tensor shape = store.read(layer.name("weight_shape"));
+  layer.rows = shape.row<int64_t>(0)[0];
+  layer.columns = shape.row<int64_t>(0)[1];
+  if (layer.rows != words[0] || layer.columns < 1 || layer.columns > 32 * words[1]) {
+    throw InputError("{} is [{}, {}], which words of shape {} cannot hold. It is damaged.",
+                     store.place_of(layer.name("weight_shape")), layer.rows, layer.columns,
+                     to_string(words));
   }
+  layer.dtype = require_weight_type(store, layer.name("weight_scale"));
+  layer.scattered = scatters_columns(store, layer, layer.name("weight_g_idx"));
+
+  // The config's version chose a packing, but the number of words is the better witness.
+  QuantizedLayer other = layer;
+  other.encoding.format =
+      is_padded(layer) ? &pack_quantized_format() : &padded_pack_quantized_format();
+  if (word_count(layer, layer.columns) != words[1] &&
+      word_count(other, layer.columns) == words[1]) {
+    layer = other;
+  }
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  std::vector<LayerTensor> tensors = {
+      {{layer.name("weight_packed"), DType::kI32, {layer.rows, word_count(layer, layer.columns)}},
+       !is_padded(layer)},
+      per_part(layer, "weight_scale", layer.dtype),
+      {{layer.name("weight_shape"), DType::kI64, {2}}},
+  };
+  if (!layer.scheme().grid.symmetric) {
+    LayerTensor& zeros = tensors.emplace_back(per_part(layer, "weight_zero_point", DType::kI8));
+    if (packs_zero_points(layer)) {
+      zeros.dtype = DType::kI32;
+      zeros.shape[0] = word_count(layer, layer.rows);
+    }
+  }
+  if (layer.scattered)
+    tensors.push_back({{layer.name("weight_g_idx"), DType::kI32, {layer.columns}}});
   return tensors;
 }
 
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
-                          const PackedWeight& weight) {
-  const auto& [grid, scales, zero_points] = weight.placements;
+                          const QuantizedWeight& weight) {
+  BURNISH_ASSERT(!layer.scattered);
   const Tensor shape(DType::kI64, {2});
   shape.row<int64_t>(0)[0] = layer.rows;
   shape.row<int64_t>(0)[1] = layer.columns;
-  std::vector<Tensor> tensors = {weight.words, scales, shape};
-  if (grid.symmetric) return tensors;
-  if (packs_zero_points(layer.scheme)) {
-    const Tensor streams = ops::pack(backend, ops::transpose(backend, zero_points), grid.bits);
-    tensors.push_back(ops::transpose(backend, streams));
-  } else {
-    tensors.push_back(zero_points);
+  std::vector<Tensor> tensors = {ops::pack(backend, weight.codes, fields_of(layer), DType::kI32),
+                                 weight.placements.scales, shape};
+  if (const Tensor& zeros = weight.placements.zero_points; zeros.defined()) {
+    tensors.push_back(packs_zero_points(layer) ? ops::pack_columns(backend, zeros, fields_of(layer))
+                                               : zeros);
   }
   return tensors;
 }
 
-Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
-  const Shape stated(tensors[kShape].row<int64_t>(0), tensors[kShape].row<int64_t>(0) + 2);
-  if (stated != Shape{layer.rows, layer.columns}) {
-    throw InputError("`{}.weight_shape` is {}, but the config implies [{}, {}].", layer.module,
-                     to_string(stated), layer.rows, layer.columns);
+// Each row as a stream of `codes` fields, with any padding between its words squeezed out.
+Tensor streams_of(Backend& backend, const QuantizedLayer& layer, const Tensor& words,
+                  int64_t codes) {
+  if (!is_padded(layer)) return words;
+  const int used = 32 - 32 % fields_of(layer).bits;
+  Tensor streams =
+      backend.empty(DType::kI32, {words.rows(), fields_of(layer).length(codes, DType::kI32)});
+  for (int64_t row = 0; row < words.rows(); ++row) {
+    uint64_t pending = 0;
+    int pending_bits = 0;
+    for (int64_t from = 0, to = 0; to < streams.columns(); ++to) {
+      for (; pending_bits < 32 && from < words.columns(); pending_bits += used) {
+        pending |= (words.row<uint32_t>(row)[from++] & ((uint64_t{1} << used) - 1)) << pending_bits;
+      }
+      streams.row<uint32_t>(row)[to] = static_cast<uint32_t>(pending);
+      pending >>= 32;
+      pending_bits -= 32;
+    }
   }
-  const IntGrid grid = layer.scheme.grid;
-  Placements placements{
-      .grid = grid,
-      .scales = tensors[kScales].reshape(layer.scheme.parts(layer.rows, layer.columns))};
-  if (!grid.symmetric && packs_zero_points(layer.scheme)) {
-    const Tensor streams = ops::transpose(backend, tensors[kZeroPoints]);
-    placements.zero_points =
-        ops::transpose(backend, ops::unpack(backend, streams, grid.bits, layer.rows));
-  } else if (!grid.symmetric) {
-    placements.zero_points = tensors[kZeroPoints].reshape({1, 1});
-  }
-  return PackedWeight{tensors[kWords], layer.columns, placements};
+  return streams;
 }
+
+Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  const int64_t rows = tensors[kWords].rows();
+  Tensor zeros = layer.scheme().grid.symmetric ? Tensor() : tensors[kZeroPoints];
+  if (zeros.defined() && packs_zero_points(layer)) {
+    const Tensor streams = streams_of(backend, layer, ops::transpose(backend, zeros), rows);
+    zeros = ops::transpose(backend, ops::unpack(backend, streams, fields_of(layer), rows));
+  }
+  Placements placements = placements_from(layer, tensors[kScales], zeros);
+  if (layer.scattered) placements.column_groups = tensors.back();
+  return PackedWeight{streams_of(backend, layer, tensors[kWords], layer.columns), fields_of(layer),
+                      layer.columns, placements};
+}
+
+constexpr Format kFormat{"pack-quantized", ".weight_scale", holds, measure, layout, store, load};
+constexpr Format kPadded{"pack-quantized", ".weight_scale", holds, measure, layout, nullptr, load};
 
 }  // namespace
 
-const Format& pack_quantized_format() {
-  static constexpr Format kFormat{"pack-quantized", layout, store, load};
-  return kFormat;
-}
+const Format& pack_quantized_format() { return kFormat; }
+const Format& padded_pack_quantized_format() { return kPadded; }
 
 }  // namespace burnish

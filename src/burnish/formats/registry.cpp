@@ -1,18 +1,34 @@
+#include "base/error.h"
 #include "base/text.h"
-#include "formats/format.h"
+#include "formats/dialect.h"
 
 namespace burnish {
 
 const Format& find_format(const Json& name) {
   std::vector<std::string> names;
-  for (const Format* format : {&pack_quantized_format()}) {
+  for (const Format* format :
+       {&pack_quantized_format(), &int_quantized_format(), &float_quantized_format(),
+        &naive_quantized_format(), &nvfp4_format(), &mxfp4_format(), &mxfp6_format(),
+        &mxfp8_format()}) {
     if (format->name == name.string()) return *format;
     names.emplace_back(format->name);
   }
   name.reject("a format that this version reads: " + list_of(names));
 }
 
-// Every scheme has an integer grid and leaves activations alone.
-const Format& default_format(const Scheme& /*scheme*/) { return pack_quantized_format(); }
+const Format* default_format(const Scheme& weights, bool quantizes_inputs) {
+  for (const Format* format :
+       {&nvfp4_format(), &mxfp4_format(), &mxfp6_format(), &mxfp8_format(),
+        quantizes_inputs ? &int_quantized_format() : &pack_quantized_format(),
+        quantizes_inputs ? &float_quantized_format() : &naive_quantized_format()}) {
+    if (format->holds(weights)) return format;
+  }
+  return nullptr;
+}
+
+std::vector<const Dialect*> all_dialects() {
+  return {&compressed_tensors_dialect(), &awq_dialect(), &gptq_dialect(),   &squeezellm_dialect(),
+          &modelopt_dialect(),           &fp8_dialect(), &gpt_oss_dialect()};
+}
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <pcre2.h>
 
 #include <array>
+#include <cctype>
 
 #include "base/error.h"
 
@@ -46,6 +47,15 @@ Selector::Selector(std::string text) : text_(std::move(text)) {
   }
   pcre2_set_match_limit(pattern.limits.get(), kMaxSteps);
   pattern_ = std::make_shared<const Pattern>(std::move(pattern));
+}
+
+std::string Selector::escape(const std::string& name) {
+  std::string result;
+  for (const char letter : name) {
+    if (letter != '_' && std::ispunct(static_cast<unsigned char>(letter)) != 0) result += '\\';
+    result += letter;
+  }
+  return result;
 }
 
 Selector::Match Selector::match(const std::string& module, std::string_view class_name) const {

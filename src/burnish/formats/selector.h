@@ -20,6 +20,13 @@ class Selector {
   /// Throws InputError if the expression needs an unreasonable amount of work.
   [[nodiscard]] Match match(const std::string& module, std::string_view class_name) const;
 
+  [[nodiscard]] bool matches(const std::string& module, std::string_view class_name) const {
+    return match(module, class_name) != Match::kNone;
+  }
+
+  /// A regular expression that matches `name` literally.
+  static std::string escape(const std::string& name);
+
  private:
   struct Pattern;
 

@@ -1,106 +1,152 @@
 #include "jobs/block_driver.h"
 
-#include <cmath>
-
 #include "base/error.h"
 #include "jobs/cost.h"
+#include "jobs/stream_driver.h"
 
 namespace burnish {
 namespace {
 
-// A plan takes all of a stage's layers or none.
-bool is_quantized(const Plan& plan, const std::vector<LinearSpec>& stage) {
-  return plan.layers.contains(stage[0].name);
-}
+using LayerSet = std::vector<Plan::Layer>;
+
+// The plan's sets are a block's stages. Null for one that stays dense.
+class SetIndex {
+ public:
+  explicit SetIndex(const Plan& plan) {
+    for (const LayerSet& set : plan.sets) sets_[set[0].name] = &set;
+  }
+
+  [[nodiscard]] const LayerSet* find(const std::vector<LinearSpec>& stage) const {
+    const auto found = sets_.find(stage[0].name);
+    return found == sets_.end() ? nullptr : found->second;
+  }
+
+ private:
+  std::map<std::string, const LayerSet*> sets_;
+};
 
 double stage_cost(const Plan& plan, const std::vector<LinearSpec>& stage) {
-  if (!is_quantized(plan, stage)) return 0;
   return cost::reading(stage) + (plan.algorithm->needs_data ? cost::solving(stage) : 0);
 }
 
 class BlockRun {
  public:
-  BlockRun(Job& job, const Model& model, const Plan& plan, int64_t index)
+  BlockRun(Job& job, const Model& model, const Plan& plan, const SetIndex& sets, int64_t index)
       : job_(job),
         model_(model),
         plan_(plan),
         index_(index),
         spec_(model.spec().blocks[index]),
-        stages_(spec_.stages()),
-        block_(model.load_block(job.backend, index)),
-        hessians_(stages_.size()) {}
-
-  void observe(const std::vector<Batch>& batches) {
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      if (is_quantized(plan_, stages_[stage])) {
-        hessians_[stage].emplace(job_.backend, stages_[stage][0].inputs);
+        block_(model.load_block(job.backend, index)) {
+    for (const std::vector<LinearSpec>& stage : spec_.stages()) {
+      StageState& state = stages_.emplace_back(StageState{stage, sets.find(stage)});
+      if (state.layers != nullptr && plan.algorithm->needs_data) {
+        state.hessian.emplace(job.backend, stage[0].inputs);
       }
     }
+    // A source that is quantized itself is calibrated as the dense model that it decodes to.
+    const Parameters& parameters = model.parameters();
+    for (Stage& stage : block_.stages()) {
+      for (Linear& linear : stage.linears) {
+        const DType dtype = parameters.weights().find(parameters.weight_name(linear.name))->dtype;
+        linear.weight = ops::to_dense(job.backend, linear.weight, dtype);
+        linear.inputs.reset();
+      }
+    }
+  }
+
+  void observe(const std::vector<Batch>& batches) {
     for (const Batch& batch : batches) {
-      block_.observe(job_.backend, batch, [&](size_t stage, const Tensor& input) {
-        if (hessians_[stage]) hessians_[stage]->add(job_.backend, input);
-      });
+      block_.observe(job_.backend, batch, observer());
       advance(batch, cost::observing);
     }
   }
 
-  SquaredError quantize(CheckpointWriter& writer) {
-    SquaredError error;
-    for (size_t stage = 0; stage < stages_.size(); ++stage) {
-      if (!is_quantized(plan_, stages_[stage])) continue;
-      const std::vector<QuantizedWeight> results = solve(stage);
-      for (size_t i = 0; i < results.size(); ++i) {
-        error += replace(block_.stages()[stage].linears[i], results[i], writer);
-      }
-      job_.log.advance(stage_cost(plan_, stages_[stage]));
-    }
-    return error;
-  }
-
-  void propagate(std::vector<Batch>& batches) {
+  // `observing` does that on the way.
+  void propagate(std::vector<Batch>& batches, bool observing) {
     for (Batch& batch : batches) {
-      block_.forward(job_.backend, batch);
+      block_.forward(job_.backend, batch, observing ? observer() : nullptr);
       model_.check_output(job_.backend, batch, index_);
       advance(batch, cost::forward);
     }
   }
 
- private:
-  std::vector<QuantizedWeight> solve(size_t stage) {
-    const std::optional<Hessian> hessian = std::exchange(hessians_[stage], std::nullopt);
-    const std::string& name = stages_[stage][0].name;
-    if (hessian && !hessian->finite(job_.backend)) {
-      throw InputError(
-          "{}: the inputs of {} overflow float32. The weights before it are out of "
-          "range.",
-          model_.checkpoint().folder().string(), name);
+  Difference quantize(const TensorSink& sink) {
+    Difference error;
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      StageState& state = stages_[i];
+      if (state.layers == nullptr) continue;
+      std::vector<Linear>& linears = block_.stages()[i].linears;
+      const std::vector<QuantizedWeight> results = solve(state, linears);
+      for (size_t k = 0; k < results.size(); ++k) {
+        const Plan::Layer& layer = (*state.layers)[k];
+        store_input_scale(layer, state.inputs, sink);
+        // The block goes on with the very bytes that were written.
+        const Weight written = store_slab(job_.backend, layer.target, 0, results[k], sink);
+        const Difference own = job_.backend.difference(linears[k].weight, written);
+        report_layer(job_.log, model_.parameters().weights(), layer, own);
+        error += own;
+        linears[k].weight = written;
+      }
+      job_.log.advance(stage_cost(plan_, state.spec));
     }
-    StageProblem problem{.name = name,
-                         .scheme = plan_.layers.at(name).scheme,
+    return error;
+  }
+
+ private:
+  struct StageState {
+    std::vector<LinearSpec> spec;
+    const LayerSet* layers;
+    std::optional<Hessian> hessian;
+    Range inputs;
+  };
+
+  Block::Observer observer() {
+    return [this](size_t stage, const Tensor& input) {
+      StageState& state = stages_[stage];
+      if (state.hessian) state.hessian->add(job_.backend, input);
+      if (state.layers != nullptr && state.layers->front().target.encoding.has_input_scale()) {
+        state.inputs += job_.backend.range(input);
+      }
+    };
+  }
+
+  [[noreturn]] void reject_inputs(const std::string& name, std::string_view type) const {
+    throw InputError("{}: the inputs of {} overflow {}. The weights before it are out of range.",
+                     model_.checkpoint().place(), name, type);
+  }
+
+  std::vector<QuantizedWeight> solve(StageState& state, const std::vector<Linear>& linears) {
+    const std::optional<Hessian> hessian = std::exchange(state.hessian, std::nullopt);
+    const Plan::Layer& first = state.layers->front();
+    if (hessian && !hessian->finite(job_.backend)) reject_inputs(first.name, "float32");
+    StageProblem problem{.name = first.name,
+                         .scheme = first.target.scheme(),
                          .hessian = hessian ? &*hessian : nullptr};
-    for (const Linear& linear : block_.stages()[stage].linears) {
-      problem.weights.push_back(std::get<Tensor>(linear.weight));
+    for (const Linear& linear : linears) problem.weights.push_back(std::get<Tensor>(linear.weight));
+    if (problem.scheme.spans_rows()) {
+      for (const Tensor& weight : problem.weights)
+        problem.ranges.push_back(job_.backend.range(weight));
+      problem.ranges =
+          share_ranges(problem.ranges, problem.scheme, first.name, first.target.dtype, job_.log);
     }
     return plan_.algorithm->quantize(job_.backend, problem, job_.log);
   }
 
-  // The block goes on with the very bytes that were written.
-  SquaredError replace(Linear& linear, const QuantizedWeight& result, CheckpointWriter& writer) {
-    const PackedWeight packed = ops::pack(job_.backend, result);
-    const QuantizedLayer& layer = plan_.layers.at(linear.name);
-    const Format& format = *plan_.encoding.format;
-    const std::vector<TensorInfo> layout = format.layout(layer, packed.placements.scales.dtype());
-    const std::vector<Tensor> tensors = format.store(job_.backend, layer, packed);
-    for (size_t i = 0; i < layout.size(); ++i) writer.append(layout[i].name, tensors[i]);
-
-    const SquaredError error = job_.backend.squared_error(linear.weight, packed);
-    if (!std::isfinite(error.error + error.norm)) {
-      throw InputError("{} holds values too large to quantize. Check the model, or --ignore it.",
-                       model_.checkpoint().place_of(model_.parameters().weight_name(linear.name)));
+  void store_input_scale(const Plan::Layer& layer, Range seen, const TensorSink& sink) const {
+    const QuantizedLayer& target = layer.target;
+    if (!target.encoding.has_input_scale()) return;
+    if (!std::isfinite(round_to(target.dtype, seen.magnitude()))) {
+      reject_inputs(layer.name, name_of(target.dtype));
     }
-    job_.log.detail("{}: weight error {:.2f}%", linear.name, 100 * error.relative());
-    linear.weight = packed;
-    return error;
+    if (seen.magnitude() == 0) {
+      throw InputError(
+          "{}: every calibration input was zero, so it has no input scale. Use other data, or "
+          "--ignore it.",
+          layer.name);
+    }
+    store_inputs(target, InputQuantizer::calibrated(*target.encoding.inputs, seen, target.dtype),
+                 sink);
   }
 
   void advance(const Batch& batch, double (*cost)(const BlockSpec&, int64_t)) {
@@ -114,35 +160,45 @@ class BlockRun {
   const Plan& plan_;
   int64_t index_;
   const BlockSpec& spec_;
-  std::vector<std::vector<LinearSpec>> stages_;
   Block block_;
-  std::vector<std::optional<Hessian>> hessians_;  // For each stage.
+  std::vector<StageState> stages_;
 };
 
 }  // namespace
 
-SquaredError quantize_blocks(Job& job, const Model& model, const Plan& plan,
-                             std::span<const TokenRow> calibration, CheckpointWriter& writer) {
-  BURNISH_ASSERT(plan.algorithm->needs_data == !calibration.empty());
+Difference quantize_blocks(Job& job, const Model& model, const Plan& plan,
+                           std::span<const TokenRow> calibration, const TensorSink& sink) {
+  BURNISH_ASSERT(plan.calibrates && !calibration.empty());
+  const SetIndex sets(plan);
+  const bool solves = plan.algorithm->needs_data;
   std::vector<Batch> batches = model.embed_rows(job.backend, calibration);
-  SquaredError error;
+  Difference error;
   for (int64_t index = 0; index < model.block_count(); ++index) {
     job.log.begin(fmt::format("block {} of {}", index + 1, model.block_count()));
-    BlockRun run(job, model, plan, index);
-    if (plan.algorithm->needs_data) run.observe(batches);
-    error += run.quantize(writer);
-    if (index + 1 < model.block_count()) run.propagate(batches);
+    BlockRun run(job, model, plan, sets, index);
+    if (solves) {
+      run.observe(batches);
+    } else {
+      run.propagate(batches, /*observing=*/true);
+    }
+    error += run.quantize(sink);
+    if (solves && index + 1 < model.block_count()) run.propagate(batches, /*observing=*/false);
   }
   return error;
 }
 
 double quantizing_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
+  const SetIndex sets(plan);
+  const bool solves = plan.algorithm->needs_data;
   double total = 0;
   for (const BlockSpec& block : model.spec().blocks) {
     const bool last = &block == &model.spec().blocks.back();
-    for (const auto& stage : block.stages()) total += stage_cost(plan, stage);
+    for (const auto& stage : block.stages()) {
+      if (sets.find(stage) != nullptr) total += stage_cost(plan, stage);
+    }
     for (const int64_t length : lengths) {
-      total += cost::observing(block, length) + (last ? 0 : cost::forward(block, length));
+      if (solves) total += cost::observing(block, length);
+      if (!solves || !last) total += cost::forward(block, length);
     }
   }
   return total;

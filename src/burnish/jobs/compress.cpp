@@ -1,44 +1,47 @@
 #include "burnish/compress.h"
 
 #include "base/error.h"
-#include "base/text.h"
-#include "checkpoint/output_folder.h"
-#include "checkpoint/side_files.h"
 #include "families/family.h"
 #include "jobs/block_driver.h"
 #include "jobs/compress_data.h"
-#include "jobs/cost.h"
 #include "jobs/dataset.h"
+#include "jobs/output.h"
 #include "jobs/scoring.h"
+#include "jobs/stream_driver.h"
+#include "recipe/compression_plan.h"
 
 namespace burnish {
 namespace {
 
-int64_t bytes_of(const std::vector<TensorInfo>& tensors) {
-  int64_t total = 0;
-  for (const TensorInfo& tensor : tensors) total += tensor.bytes();
-  return total;
-}
-
 // All that follows from the plan alone.
-CompressResult describe(const Recipe& recipe, const Plan& plan, const Model& model) {
-  const Scheme& scheme = plan.encoding.scheme;
+CompressResult describe(const Recipe& recipe, const Plan& plan, const Source& source) {
+  CompressResult result{.scheme = recipe.groups[0].scheme_name,
+                        .method = std::string(plan.algorithm->name),
+                        .group_size = -1,
+                        .input_bytes = source.checkpoint().file_bytes(),
+                        .dense_bytes = bytes_of(plan.dense_output)};
   int64_t weights = 0;
-  for (const auto& [name, layer] : plan.layers) weights += layer.rows * layer.columns;
-  const int64_t quantized_bytes = bytes_of(plan.output) - bytes_of(plan.copied);
-  return {
-      .scheme = recipe.scheme_name,
-      .method = std::string(plan.algorithm->name),
-      .group_size = scheme.strategy == Strategy::kGroup ? scheme.group_size : -1,
-      .input_bytes = model.checkpoint().file_bytes(),
-      .dense_bytes = bytes_of(plan.copied),
-      .quantized_layers = std::ssize(plan.layers),
-      .bits_per_weight = 8 * static_cast<double>(quantized_bytes) / static_cast<double>(weights)};
+  for (const std::vector<Plan::Layer>& set : plan.sets) {
+    for (const Plan::Layer& layer : set) {
+      const Scheme& scheme = layer.target.scheme();
+      weights += layer.target.rows * layer.target.columns;
+      ++result.quantized_layers;
+      ++result.encodings[layer.target.encoding.description()];
+      if (scheme.strategy == Strategy::kGroup &&
+          scheme.grid == recipe.groups[0].encoding.weights.grid) {
+        result.group_size = scheme.group_size;
+      }
+    }
+  }
+  result.bits_per_weight =
+      8 * static_cast<double>(bytes_of(plan.quantized_output)) / static_cast<double>(weights);
+  return result;
 }
 
 // No paths and no times: the same job gives the same bytes anywhere.
 Json settings_of(const CompressResult& result, const CompressOptions& options) {
   return Json::object({{"scheme", result.scheme},
+                       {"layer_schemes", Json::array_of(options.layer_schemes)},
                        {"method", result.method},
                        {"group_size", result.group_size},
                        {"ignore", Json::array_of(options.ignore)},
@@ -47,72 +50,59 @@ Json settings_of(const CompressResult& result, const CompressOptions& options) {
                        {"calibration_tokens", result.calibration_tokens}});
 }
 
-double byte_cost(int64_t bytes) { return cost::kByte * static_cast<double>(bytes); }
-
-void check_values(Job& job, const Model& model, const char* activity, int64_t expected_bytes) {
-  job.log.begin(activity);
-  model.parameters().check_finite(job.backend, [&](int64_t bytes) {
-    job.log.advance(byte_cost(bytes));
-    expected_bytes -= bytes;
-  });
-  job.log.advance(byte_cost(expected_bytes));  // Integer tensors need no reading.
-}
-
-void copy_tensors(Job& job, const Model& model, const Plan& plan, CheckpointWriter& writer) {
-  job.log.begin("copying");
-  for (const TensorInfo& tensor : plan.copied) {
-    model.checkpoint().stream(tensor.name, [&](const Tensor& piece, int64_t /*first*/) {
-      writer.append(tensor.name, piece);
-      job.log.advance(byte_cost(piece.row_bytes()));
-    });
-  }
+// Throws unless the job can do without running the model, or the model can be run.
+void require_family(const Source& source, const Recipe& recipe, const CompressOptions& options) {
+  if (source.model || (!recipe.calibrates() && options.dataset.empty())) return;
+  throw InputError(
+      "{}: this version cannot run a \"{}\" model, only {}. Any model can be compressed without "
+      "data: leave out --dataset and --method, and choose a scheme such as FP8_DYNAMIC, W4A16 or "
+      "NVFP4A16.",
+      source.checkpoint().place(), source.checkpoint().config()["model_type"].or_else("").string(),
+      known_families());
 }
 
 CompressResult run(Job& job, const CompressOptions& options) {
-  // Everything that can be wrong with the input is found before the first block is touched, and
-  // what needs no model before one is downloaded.
+  // Everything that headers and data can show is found before the first layer is touched, and what
+  // needs no model before one is downloaded.
   const Recipe recipe = Recipe::from_options(options);
   require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
   require_range("--eval-samples", options.eval_samples, 0, kMaxSamples);
   check_dataset_name(options.dataset);
   if (options.output.empty()) throw InputError("Compression needs an --output folder.");
-  const Model model = job.open_model(options.model);
-  OutputFolder::require_apart(options.output, model.checkpoint().folder());
-  OutputFolder output(options.output, options.overwrite);
-  const Plan plan = make_plan(recipe, model, job.log);
-  const SideFiles side_files(model.checkpoint().folder());
-  if (!side_files.left_out.empty()) {
-    job.log.note("Not copying the weights in other forms: {}.", list_of(side_files.left_out, 5));
-  }
-  output.require_space(bytes_of(plan.output) + side_files.bytes);
-  CompressData data(job, model, plan, options);
+  const Source source(job.open_checkpoint(options.model));
+  require_family(source, recipe, options);
+  const Plan plan = plan_compression(recipe, source, job.log);
+  Output output(job, source, plan, options.output, options.overwrite);
+  CompressData data(job, source.model, plan, options);
   job.companion.stop();
 
-  CompressResult result = describe(recipe, plan, model);
-  job.log.expect(byte_cost(result.input_bytes + result.dense_bytes + bytes_of(plan.output)) +
-                 data.cost() + quantizing_cost(model, plan, data.calibration_lengths()) +
-                 2 * scoring_cost(model, data.evaluation_lengths()));
-  check_values(job, model, "checking the source", result.input_bytes);
+  job.log.expect(output.cost() + data.cost() +
+                 (plan.calibrates ? quantizing_cost(*source.model, plan, data.calibration_lengths())
+                                  : streaming_cost(plan)));
+  // Without data, the job itself finds a bad value as soon as a check would.
+  if (!data.empty()) {
+    job.log.expect(checking_cost(source.checkpoint().tensors()) +
+                   2 * scoring_cost(*source.model, data.evaluation_lengths()));
+    job.log.begin("checking the source");
+    check_values(job, source.checkpoint());
+  }
   const Split rows = data.take(job);
+  CompressResult result = describe(recipe, plan, source);
   result.calibration_rows = std::ssize(rows.calibration);
   result.calibration_tokens = token_count(rows.calibration);
 
-  side_files.copy_to(output.staging());
-  CheckpointWriter writer(output.staging(), plan.output);
-  copy_tensors(job, model, plan, writer);
-  result.weight_error = quantize_blocks(job, model, plan, rows.calibration, writer).relative();
-  writer.finish();
+  const TensorSink sink = output.begin();
+  const Difference error = plan.calibrates
+                               ? quantize_blocks(job, *source.model, plan, rows.calibration, sink)
+                               : stream_layers(job, *source.weights, plan, sink);
+  result.weight_error = error.relative();
 
-  // The files are opened as anyone's would be, by their config, before they become a model.
-  const Json config =
-      QuantizationConfig::add_to(model.checkpoint().config(), plan.encoding, plan.dense_modules);
-  const Model written = as_model(Checkpoint(output.staging(), config));
-  check_values(job, written, "checking the output", bytes_of(plan.output));
+  const Source written = output.read_back();
   result.output_bytes = written.checkpoint().file_bytes();
-  if (!rows.evaluation.empty())
-    result.evaluation = score_rows(job, written, &model, rows.evaluation);
-
-  output.publish(config, settings_of(result, options));
+  if (!rows.evaluation.empty()) {
+    result.evaluation = score_rows(job, *written.model, &*source.model, rows.evaluation);
+  }
+  output.publish(settings_of(result, options));
   result.warnings = job.log.warnings();
   return result;
 }

@@ -8,10 +8,10 @@
 
 namespace burnish {
 
-CompressData::CompressData(Job& job, const Model& model, const Plan& plan,
+CompressData::CompressData(Job& job, const std::optional<Model>& model, const Plan& plan,
                            const CompressOptions& options)
     : seed_(options.seed) {
-  const bool calibrates = plan.algorithm->needs_data;
+  const bool calibrates = plan.calibrates;
   if (!calibrates && options.samples) {
     job.log.note("--samples has no effect, since {} does not calibrate.", plan.algorithm->name);
   }
@@ -20,15 +20,15 @@ CompressData::CompressData(Job& job, const Model& model, const Plan& plan,
     return;
   }
   if (options.dataset.empty() || options.dataset == kSelf) {
-    plan_sampling(job, model, options, calibrates);
+    plan_sampling(job, *model, options, calibrates);
   } else {
-    choose_rows(job, model, options, calibrates);
+    choose_rows(job, *model, options, calibrates);
   }
 
   const int64_t tokens = std::accumulate(calibration_.begin(), calibration_.end(), int64_t{0});
   int64_t widest = 0;
-  for (const auto& [name, layer] : plan.layers) widest = std::max(widest, layer.columns);
-  if (calibrates && tokens < 4 * widest) {
+  for (const auto& set : plan.sets) widest = std::max(widest, set[0].target.columns);
+  if (plan.algorithm->needs_data && tokens < 4 * widest) {
     job.log.warn("Only {} for layers with up to {} inputs. Expect a poor fit; more data helps.",
                  count_of(tokens, "calibration token"), widest);
   }

@@ -10,10 +10,14 @@ namespace burnish {
 /// once. A model's own text is heavy work, so only its size is known until `take`.
 class CompressData {
  public:
-  CompressData(Job& job, const Model& model, const Plan& plan, const CompressOptions& options);
+  /// The model must be there if the plan calibrates or a dataset is named.
+  CompressData(Job& job, const std::optional<Model>& model, const Plan& plan,
+               const CompressOptions& options);
 
   [[nodiscard]] const std::vector<int64_t>& calibration_lengths() const { return calibration_; }
   [[nodiscard]] const std::vector<int64_t>& evaluation_lengths() const { return evaluation_; }
+
+  [[nodiscard]] bool empty() const { return calibration_.empty() && evaluation_.empty(); }
 
   /// What `take` costs.
   [[nodiscard]] double cost() const;

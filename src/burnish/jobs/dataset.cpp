@@ -46,7 +46,12 @@ void check_dataset_name(const std::string& dataset) {
     throw InputError("The dataset \"{}\" {}. Give a text or JSON Lines file, or \"self\".", dataset,
                      fs::exists(dataset) ? "is not a file" : "does not exist");
   }
-  content_of(dataset);
+  if (content_of(dataset) == Companion::Content::kText && holds_json_lines(dataset)) {
+    throw InputError(
+        "{} is named as plain text, but starts as JSON Lines. Give it the extension .jsonl, or its "
+        "syntax would be tokenized too.",
+        dataset);
+  }
 }
 
 TokenRows read_dataset(Job& job, const Model& model, const std::string& dataset, int64_t length) {

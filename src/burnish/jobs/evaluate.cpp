@@ -36,6 +36,17 @@ TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& option
   return rows;
 }
 
+// As far as their files tell.
+bool tokenize_alike(const Model& a, const Model& b) {
+  const fs::path first = a.checkpoint().folder() / "tokenizer.json";
+  const fs::path second = b.checkpoint().folder() / "tokenizer.json";
+  if (!fs::exists(first) || !fs::exists(second) ||
+      read_text(first, Json::kMaxBytes) == read_text(second, Json::kMaxBytes)) {
+    return true;
+  }
+  return Json::read(first)["model"]["vocab"].equals(Json::read(second)["model"]["vocab"]);
+}
+
 Evaluation run(Job& job, const EvaluateOptions& options) {
   require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
   if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
@@ -51,6 +62,10 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
           "{} has a vocabulary of {} and {} one of {}. A reference must share the "
           "model's tokenizer.",
           options.model, model.spec().vocabulary, options.reference, reference->spec().vocabulary);
+    }
+    if (!tokenize_alike(model, *reference)) {
+      job.log.warn("The tokenizers of {} and {} differ, so comparing them may mean nothing.",
+                   options.model, options.reference);
     }
     length = std::min(length, row_length(*reference, options.dataset, options.seq_len));
   }

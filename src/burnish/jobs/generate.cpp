@@ -26,6 +26,8 @@ void check_prompts(const Model& model, const TokenRows& prompts) {
 
 std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   if (options.prompts.empty()) throw InputError("Generation needs a --prompt.");
+  for (const std::string& prompt : options.prompts)
+    static_cast<void>(Json(prompt).dump());  // UTF-8?
   require_range("--max-tokens", options.max_tokens, 1);
   const auto temperature = static_cast<float>(options.temperature);
   if (temperature < 0 || !std::isfinite(temperature)) {

@@ -29,8 +29,8 @@ std::unique_ptr<Backend> make_backend(const std::string& device) {
 
 }  // namespace
 
-Model Job::open_model(const std::string& name) {
-  if (fs::is_directory(name)) return as_model(Checkpoint(name));
+Checkpoint Job::open_checkpoint(const std::string& name) {
+  if (fs::is_directory(name)) return Checkpoint(name);
   if (fs::exists(name)) {
     throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
                      kConfigFile);
@@ -42,13 +42,25 @@ Model Job::open_model(const std::string& name) {
   fs::path folder;
   try {
     log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
-    folder = companion.download(name, other_weight_patterns());
+    folder = companion.download(name, other_weight_patterns(), log.shows_progress());
   } catch (const Error& error) {
     throw Error(error.kind(),
                 fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
                             error.what()));
   }
-  return as_model(Checkpoint(folder));
+  return Checkpoint(folder);
+}
+
+Model Job::open_model(const std::string& name) {
+  Model model = as_model(open_checkpoint(name));
+  if (!model.parameters().weights().quantization().kv_cache.is_null()) {
+    throw InputError(
+        "{} quantizes its KV cache, which this version does not apply. `burnish convert --to "
+        "dense` "
+        "gives a model with the same weights that it can run.",
+        model.checkpoint().place());
+  }
+  return model;
 }
 
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {

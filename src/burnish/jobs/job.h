@@ -15,6 +15,8 @@ struct Job {
   Companion companion;
 
   /// A folder or, if no such path exists, a hub id, which is downloaded. Reads headers only.
+  Checkpoint open_checkpoint(const std::string& name);
+  /// The same as a model to run.
   Model open_model(const std::string& name);
 };
 

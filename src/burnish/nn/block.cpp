@@ -16,10 +16,12 @@ Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& sp
     stages_.push_back(std::move(stage));
 }
 
-void Block::forward(Backend& backend, Batch& batch) const {
+void Block::forward(Backend& backend, Batch& batch, const Observer& observer) const {
   Flow flow{batch.hidden};
-  for (const Stage& stage : stages_) {
-    project(backend, stage, stage.prepare({backend, batch}, flow), flow);
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    const Tensor input = stages_[i].prepare({backend, batch}, flow);
+    if (observer) observer(i, input);
+    project(backend, stages_[i], input, flow);
   }
   batch.hidden = flow.settle(backend);
 }

@@ -15,10 +15,11 @@ class Block {
   /// As BlockSpec::stages lists them.
   std::vector<Stage>& stages() { return stages_; }
 
-  /// Replaces the batch's hidden states with the block's output, and extends its caches.
-  void forward(Backend& backend, Batch& batch) const;
+  /// Replaces the batch's hidden states with the block's output, and extends its caches. An
+  /// observer is shown each stage's input.
+  void forward(Backend& backend, Batch& batch, const Observer& observer = nullptr) const;
 
-  /// Shows `observer` each stage's input, and leaves the batch alone. The last stage's linear
+  /// Only shows `observer` those inputs, and leaves the batch alone. The last stage's linear
   /// layers are not run, since nothing observes their output.
   void observe(Backend& backend, const Batch& batch, const Observer& observer) const;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "formats/input_quantizer.h"
 #include "nn/spec.h"
 #include "ops/ops.h"
 
@@ -10,9 +11,10 @@ struct Linear {
   std::string name;
   Weight weight;
   Tensor bias;  // May be undefined.
+  std::optional<InputQuantizer> inputs;
 
   Tensor operator()(Backend& backend, const Tensor& x) const {
-    return ops::linear(backend, x, weight, bias);
+    return ops::linear(backend, inputs ? (*inputs)(backend, x) : x, weight, bias);
   }
 };
 

@@ -10,8 +10,8 @@ namespace burnish {
 class Model {
  public:
   /// Throws InputError if the tensors are not those that `spec` implies.
-  Model(Checkpoint checkpoint, DecoderSpec spec)
-      : spec_(std::move(spec)), parameters_(std::move(checkpoint), spec_) {}
+  Model(std::shared_ptr<const StoredWeights> weights, DecoderSpec spec)
+      : spec_(std::move(spec)), parameters_(std::move(weights), spec_) {}
 
   [[nodiscard]] const DecoderSpec& spec() const { return spec_; }
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }

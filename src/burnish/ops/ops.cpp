@@ -18,9 +18,10 @@ Tensor empty_like(Backend& backend, const Tensor& x) {
   return backend.empty(DType::kF32, x.shape());
 }
 
-bool splits_evenly(const Tensor& weight, const Shape& parts) {
-  return parts == Shape{1, 1} || (parts.size() == 2 && parts[0] == weight.rows() && parts[1] > 0 &&
-                                  weight.columns() % parts[1] == 0);
+bool can_place(const Placements& placements, const Tensor& x) {
+  return is_weight_type(x.dtype()) && !placements.column_groups.defined() &&
+         (!placements.scales.defined() ||
+          placements.scales.shape() == placements.part.count_in(x.rows(), x.columns()));
 }
 
 }  // namespace
@@ -46,11 +47,16 @@ Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> r
 }
 
 Tensor to_float(Backend& backend, const Weight& weight) {
+  return to_dense(backend, weight, DType::kF32);
+}
+
+Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
+  BURNISH_ASSERT(is_weight_type(dtype));
   if (const auto* dense = std::get_if<Tensor>(&weight)) {
-    BURNISH_ASSERT(is_weight_type(dense->dtype()));
-    if (dense->dtype() == DType::kF32) return *dense;
+    BURNISH_ASSERT(is_float_type(dense->dtype()));
+    if (dense->dtype() == dtype) return *dense;
   }
-  Tensor out = backend.empty(DType::kF32, {output_width(weight), input_width(weight)});
+  Tensor out = backend.empty(dtype, {output_width(weight), input_width(weight)});
   backend.decode(weight, out);
   return out;
 }
@@ -113,41 +119,60 @@ Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& qu
   return out;
 }
 
-Placements cover_ranges(Backend& backend, const Tensor& weight, IntGrid grid, const Shape& parts) {
-  BURNISH_ASSERT(is_weight_type(weight.dtype()) && splits_evenly(weight, parts));
-  Placements out{.grid = grid, .scales = backend.empty(weight.dtype(), parts)};
-  if (!grid.symmetric) out.zero_points = backend.empty(DType::kI8, parts);
-  backend.cover_ranges(weight, out);
+Placements empty_placements(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                            float global_scale) {
+  BURNISH_ASSERT(is_weight_type(x.dtype()));
+  const Shape parts = part.count_in(x.rows(), x.columns());
+  return {.grid = grid,
+          .part = part,
+          .scales = backend.empty(grid.scale_type(x.dtype()), parts),
+          .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
+          .global_scale = global_scale};
+}
+
+Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                        float global_scale) {
+  Placements out = empty_placements(backend, x, grid, part, global_scale);
+  backend.cover_ranges(x, out);
   return out;
 }
 
-Tensor encode(Backend& backend, const Tensor& weight, const Placements& placements) {
-  BURNISH_ASSERT(is_weight_type(weight.dtype()));
-  BURNISH_ASSERT(splits_evenly(weight, placements.scales.shape()));
-  Tensor codes = backend.empty(DType::kI8, weight.shape());
-  backend.encode(weight, placements, codes);
+Tensor encode(Backend& backend, const Tensor& x, const Placements& placements) {
+  BURNISH_ASSERT(can_place(placements, x));
+  Tensor codes = backend.empty(DType::kI8, x.shape());
+  backend.encode(x, placements, codes);
   return codes;
 }
 
-Tensor pack(Backend& backend, const Tensor& codes, int bits) {
-  BURNISH_ASSERT(codes.dtype() == DType::kI8 && bits >= 1 && bits <= 8);
-  Tensor words = backend.empty(DType::kI32, {codes.rows(), packed_words(codes.columns(), bits)});
-  backend.pack(codes, bits, words);
-  return words;
+Tensor snap(Backend& backend, const Tensor& x, const Placements& placements) {
+  BURNISH_ASSERT(can_place(placements, x));
+  Tensor out = backend.empty(x.dtype(), x.shape());
+  backend.snap(x, placements, out);
+  return out;
 }
 
-Tensor unpack(Backend& backend, const Tensor& words, int bits, int64_t columns) {
-  BURNISH_ASSERT(words.dtype() == DType::kI32 && bits >= 1 && bits <= 8);
-  BURNISH_ASSERT(words.columns() == packed_words(columns, bits));
-  Tensor codes = backend.empty(DType::kI8, {words.rows(), columns});
-  backend.unpack(words, bits, codes);
+Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype) {
+  BURNISH_ASSERT(codes.dtype() == DType::kI8 && fields.bits >= 1 && fields.bits <= 8);
+  if (fields == kWholeBytes && size_of(dtype) == 1) return codes.reinterpret(dtype);
+  Tensor streams = backend.empty(dtype, {codes.rows(), fields.length(codes.columns(), dtype)});
+  backend.pack(codes, fields, streams);
+  return streams;
+}
+
+Tensor unpack(Backend& backend, const Tensor& streams, Fields fields, int64_t columns) {
+  BURNISH_ASSERT(fields.bits >= 1 && fields.bits <= 8);
+  BURNISH_ASSERT(streams.columns() == fields.length(columns, streams.dtype()));
+  Tensor codes = backend.empty(DType::kI8, {streams.rows(), columns});
+  backend.unpack(streams, fields, codes);
   return codes;
 }
 
-PackedWeight pack(Backend& backend, const QuantizedWeight& weight) {
-  return {.words = pack(backend, weight.codes, weight.placements.grid.bits),
-          .columns = weight.codes.columns(),
-          .placements = weight.placements};
+QuantizedWeight unpack(Backend& backend, const PackedWeight& weight) {
+  return {unpack(backend, weight.streams, weight.fields, weight.columns), weight.placements};
+}
+
+Tensor pack_columns(Backend& backend, const Tensor& codes, Fields fields) {
+  return transpose(backend, pack(backend, transpose(backend, codes), fields, DType::kI32));
 }
 
 }  // namespace burnish::ops

@@ -13,6 +13,8 @@ Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> rows);
 /// The values as F32. A tensor that is F32 already is returned itself.
 Tensor to_float(Backend& backend, const Weight& weight);
+/// The same for any weight type.
+Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
 
 Tensor add(Backend& backend, const Tensor& a, const Tensor& b);
 Tensor linear(Backend& backend, const Tensor& x, const Weight& weight, const Tensor& bias);
@@ -31,12 +33,21 @@ struct AttentionSpan {
 Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans);
 
-/// Min-max placements, with scales of the weight's own type. `parts` is the shape of the scales.
-Placements cover_ranges(Backend& backend, const Tensor& weight, IntGrid grid, const Shape& parts);
-/// Rounds each weight to its nearest code.
-Tensor encode(Backend& backend, const Tensor& weight, const Placements& placements);
-Tensor pack(Backend& backend, const Tensor& codes, int bits);
-Tensor unpack(Backend& backend, const Tensor& words, int bits, int64_t columns);
-PackedWeight pack(Backend& backend, const QuantizedWeight& weight);
+/// Placements for a matrix like `x`, with their scales and zero points yet to be set.
+Placements empty_placements(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                            float global_scale = 1);
+/// Min-max placements.
+Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                        float global_scale = 1);
+/// Rounds each value to its nearest code, or to what that code stands for.
+Tensor encode(Backend& backend, const Tensor& x, const Placements& placements);
+Tensor snap(Backend& backend, const Tensor& x, const Placements& placements);
+
+/// Each row's stream is filled with zeros to a whole element of `dtype`.
+Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype);
+Tensor unpack(Backend& backend, const Tensor& streams, Fields fields, int64_t columns);
+QuantizedWeight unpack(Backend& backend, const PackedWeight& weight);
+/// Streams that run down each column instead, in 32-bit words.
+Tensor pack_columns(Backend& backend, const Tensor& codes, Fields fields);
 
 }  // namespace burnish::ops

@@ -1,170 +1,177 @@
 #include "recipe/plan.h"
 
 #include <algorithm>
-#include <array>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/input_quantizer.h"
 
 namespace burnish {
 namespace {
 
-// The sizes that vLLM's fast kernels take.
-constexpr std::array<int64_t, 3> kUsualGroupSizes = {128, 64, 32};
-
-std::set<std::string> ignored_modules(const Recipe& recipe, const Model& model, Log& log) {
-  std::vector<std::string> modules = {model.spec().head.name};
-  for (const LinearSpec& linear : model.spec().linears()) modules.push_back(linear.name);
-  std::set<std::string> ignored;
-  for (const Selector& selector : recipe.ignore) {
-    int64_t count = 0;
-    for (const std::string& module : modules) {
-      if (selector.match(module, kLinearClass) == Selector::Match::kNone &&
-          selector.match(model.parameters().stored_name(module), "") == Selector::Match::kNone) {
-        continue;
-      }
-      ignored.insert(module);
-      ++count;
-    }
-    if (count > 0) {
-      log.note("--ignore \"{}\" keeps {} dense.", selector.text(), count_of(count, "layer"));
-    } else {
-      log.warn(
-          "--ignore \"{}\" matches no linear layer. The nearest is {}; a pattern starts with "
-          "\"re:\", as in \"re:.*down_proj\".",
-          selector.text(), nearest(selector.text(), modules));
-    }
-  }
-  return ignored;
-}
-
-std::vector<LinearSpec> choose_targets(const Model& model, const std::set<std::string>& ignored) {
-  std::vector<LinearSpec> targets;
-  for (const BlockSpec& block : model.spec().blocks) {
-    for (const std::vector<LinearSpec>& stage : block.stages()) {
-      for (const LinearSpec& linear : stage) {
-        if (ignored.contains(linear.name) != ignored.contains(stage[0].name)) {
-          throw InputError(
-              "--ignore takes only one of {} and {}. vLLM fuses them and refuses a "
-              "mix: ignore all the layers that share that input, or none.",
-              stage[0].name, linear.name);
-        }
-        if (!ignored.contains(linear.name)) targets.push_back(linear);
-      }
-    }
-  }
-  if (targets.empty()) throw InputError("--ignore takes every layer, leaving nothing to quantize.");
-  return targets;
-}
-
-Scheme fit_group_size(const Recipe& recipe, const std::vector<LinearSpec>& targets, Log& log) {
-  const auto first_misfit = [&](int64_t size) {
-    return std::find_if(targets.begin(), targets.end(),
-                        [&](const LinearSpec& linear) { return linear.inputs % size != 0; });
-  };
-  Scheme scheme = recipe.scheme;
-  if (scheme.strategy != Strategy::kGroup) return scheme;
-  const auto misfit = first_misfit(scheme.group_size);
-  if (misfit == targets.end()) return scheme;
-
-  const auto* fit = std::find_if(kUsualGroupSizes.begin(), kUsualGroupSizes.end(),
-                                 [&](int64_t size) { return first_misfit(size) == targets.end(); });
-  const std::string problem = fmt::format("{}: {} input columns do not split into groups of {}",
-                                          misfit->name, misfit->inputs, scheme.group_size);
-  if (fit == kUsualGroupSizes.end()) {
-    throw InputError(
-        "{}. Pass --group-size -1 for one scale a row, or a size that divides every "
-        "width, or --ignore such layers.",
-        problem);
-  }
-  if (recipe.group_size_is_fixed) {
-    throw InputError(
-        "{}. Pass --group-size {}, which divides every width, or --ignore such layers.", problem,
-        *fit);
-  }
-  log.note("{}, so the group size is {}.", problem, *fit);
-  scheme.group_size = *fit;
-  return scheme;
-}
-
 // A tied head that was saved as a second copy of the embedding need not be saved twice again.
-bool head_is_duplicate(const Model& model, Log& log) {
+const StoredWeight* duplicate_head(const Source& source, Log& log) {
+  if (!source.model || !source.model->spec().tied) return nullptr;
+  const Model& model = *source.model;
   const std::string head = model.parameters().weight_name(model.spec().head.name);
   const std::string embedding = model.parameters().weight_name(model.spec().embedding);
-  if (!model.spec().tied || head == embedding) return false;
+  if (head == embedding || source.weights->find(head)->layer) return nullptr;
   if (model.checkpoint().identical(head, embedding)) {
     log.note("`{}` repeats `{}`, to which it is tied; it is written once.", head, embedding);
-    return true;
+    return source.weights->find(head);
   }
   log.warn(
       "The config ties `{}` to `{}`, but they differ, so both are kept. Set "
       "tie_word_embeddings to false, or runtimes may disagree on which to use.",
       head, embedding);
-  return false;
+  return nullptr;
 }
 
-std::vector<TensorInfo> copied_tensors(const Model& model, const std::vector<LinearSpec>& targets,
-                                       Log& log) {
-  const Parameters& parameters = model.parameters();
-  std::set<std::string> replaced;
-  for (const LinearSpec& linear : targets) replaced.insert(parameters.weight_name(linear.name));
-  if (head_is_duplicate(model, log))
-    replaced.insert(parameters.weight_name(model.spec().head.name));
+class Completion {
+ public:
+  Completion(Plan& plan, const Source& source) : plan_(plan), source_(source) {
+    for (const auto& set : plan.sets) {
+      for (const Plan::Layer& layer : set) add_quantized(layer);
+    }
+  }
 
-  std::vector<TensorInfo> copied;
-  std::vector<std::string> unused;
-  for (const TensorInfo& tensor : model.checkpoint().tensors()) {
-    if (!replaced.contains(tensor.name)) copied.push_back(tensor);
-    if (!parameters.uses(tensor.name)) unused.push_back(tensor.name);
+  // A stack of experts is split as a whole or not at all.
+  void add_surveyed(const LinearLayer& layer) {
+    const StoredWeight& weight = layer.weight.weight();
+    if (layer.conv1d) conv1d_.insert(&weight);
+    if (!quantized_.contains(layer.stored_name)) {
+      if (replaced_.contains(&weight)) {
+        throw InputError(
+            "{} would stay dense, but other parts of `{}` would not. Quantize all of a stack of "
+            "experts, or none.",
+            layer.name, weight.name);
+      }
+      return add_dense_module(layer.name);
+    }
+    if (!layer.bias) return;
+    const std::string name = layer.stored_name + ".bias";
+    replaced_.insert(&layer.bias->weight());
+    plan_.decoded.push_back({*layer.bias, name});
+    plan_.dense_output.push_back({name, layer.bias->weight().dtype, {layer.bias->rows()}});
   }
-  if (!unused.empty()) {
-    log.note("Copying {} that the architecture does not use: {}.",
-             count_of(std::ssize(unused), "tensor"), list_of(unused, 2));
+
+  void add_dense_module(const std::string& name) {
+    if (!quantized_.contains(name)) model_.dense_modules.push_back(name);
   }
-  return copied;
+
+  void add_remaining(Log& log) {
+    replaced_.insert(duplicate_head(source_, log));
+    std::vector<std::string> unused;
+    for (const auto& [name, weight] : source_.weights->all()) {
+      if (replaced_.contains(&weight)) continue;
+      if (weight.layer) {
+        add_decoded(weight);
+      } else {
+        add_copied(weight, name);
+      }
+      if (source_.model ? !source_.model->parameters().uses(name) : weight.shape.size() > 2) {
+        unused.push_back(name);
+      }
+    }
+    if (unused.empty()) return;
+    log.note("Passing through {} {}: {}.", count_of(std::ssize(unused), "tensor"),
+             source_.model ? "that the architecture does not use" : "of more than two axes",
+             list_of(unused, 2));
+  }
+
+  void add_copied(const TensorInfo& tensor, const std::string& name) {
+    plan_.copied.push_back({tensor, name});
+    plan_.dense_output.push_back({name, tensor.dtype, tensor.shape});
+  }
+
+  // A pattern also takes the spellings that transformers and vLLM give a module once it is loaded.
+  QuantizedModel describe(const std::vector<Selector>& patterns, const Json& kv_cache) {
+    std::vector<std::string> uncovered = model_.dense_modules;
+    for (const Selector& pattern : patterns) {
+      const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
+      if (std::any_of(quantized_.begin(), quantized_.end(), takes)) continue;
+      model_.dense_selectors.push_back(pattern.text());
+      std::erase_if(uncovered, takes);
+    }
+    std::sort(uncovered.begin(), uncovered.end());
+    model_.dense_selectors.insert(model_.dense_selectors.end(), uncovered.begin(), uncovered.end());
+    model_.kv_cache = kv_cache;
+    return model_;
+  }
+
+ private:
+  void add_quantized(const Plan::Layer& layer) {
+    const QuantizedLayer& target = layer.target;
+    replaced_.insert(&layer.source.weight());
+    quantized_.insert(target.module);
+    model_.layers.push_back(target);
+    for (const LayerTensor& tensor : target.format().layout(target)) {
+      plan_.quantized_output.push_back(tensor);
+    }
+    for (const TensorInfo& tensor : input_layout(target)) plan_.quantized_output.push_back(tensor);
+  }
+
+  void add_decoded(const StoredWeight& weight) {
+    TensorInfo& tensor = plan_.dense_output.emplace_back(weight);
+    const int64_t stack = weight.layer->stack;
+    if (stack == 0 && !conv1d_.contains(&weight)) {
+      return plan_.decoded.push_back({Slice(weight), weight.name});
+    }
+    std::swap(tensor.shape.end()[-1], tensor.shape.end()[-2]);
+    if (stack == 0) return plan_.decoded.push_back({Slice(weight).transposed(), weight.name});
+    for (int64_t i = 0; i < stack; ++i) {
+      plan_.decoded.push_back(
+          {Slice::of_stack(weight, i).transposed(), weight.name, tensor.bytes() / stack * i});
+    }
+  }
+
+  Plan& plan_;
+  const Source& source_;
+  QuantizedModel model_;
+  std::set<std::string> quantized_;
+  std::set<const StoredWeight*> replaced_;
+  std::set<const StoredWeight*> conv1d_;
+};
+
+void require_distinct_names(const Plan& plan, const Source& source) {
+  std::set<std::string> names;
+  for (const auto* tensors : {&plan.dense_output, &plan.quantized_output}) {
+    for (const TensorInfo& tensor : *tensors) {
+      if (names.insert(tensor.name).second) continue;
+      throw InputError(
+          "{} has a tensor `{}` of its own, and a quantized layer needs that name. Check that the "
+          "config belongs to these weights.",
+          source.checkpoint().place(), tensor.name);
+    }
+  }
 }
 
 }  // namespace
 
-Plan make_plan(const Recipe& recipe, const Model& model, Log& log) {
-  const Checkpoint& checkpoint = model.checkpoint();
-  if (model.parameters().quantized()) {
-    throw InputError("{} is already quantized. Compress the dense model that it came from.",
-                     checkpoint.folder().string());
+void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
+                   const Json& kv_cache, Log& log) {
+  Completion completion(plan, source);
+  for (const std::vector<LinearLayer>& set : survey.sets) {
+    for (const LinearLayer& layer : set) completion.add_surveyed(layer);
   }
-  std::set<std::string> ignored = ignored_modules(recipe, model, log);
-  const std::vector<LinearSpec> targets = choose_targets(model, ignored);
-  ignored.insert(model.spec().head.name);
-  const Scheme scheme = fit_group_size(recipe, targets, log);
-  if (scheme.strategy == Strategy::kGroup &&
-      std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), scheme.group_size) == 0) {
-    log.warn("vLLM's fast kernels take groups of 32, 64 or 128, not {}.", scheme.group_size);
-  }
-  if (targets[0].transposed) {
-    log.warn(
-        "transformers cannot load this output: it builds these layers as Conv1D, and "
-        "compressed-tensors unpacks only Linear. `burnish eval` and `generate` run it.");
-  }
+  for (const std::string& name : survey.spared) completion.add_dense_module(name);
+  completion.add_remaining(log);
 
-  Plan plan{.algorithm = recipe.algorithm,
-            .encoding = {scheme, &default_format(scheme)},
-            .dense_modules = {ignored.begin(), ignored.end()},
-            .copied = copied_tensors(model, targets, log)};
-  plan.output = plan.copied;
-  for (const LinearSpec& linear : targets) {
-    const QuantizedLayer layer{model.parameters().stored_name(linear.name), linear.outputs,
-                               linear.inputs, scheme};
-    const DType dtype = checkpoint.find(model.parameters().weight_name(linear.name))->dtype;
-    for (const TensorInfo& tensor : plan.encoding.format->layout(layer, dtype)) {
-      if (checkpoint.find(tensor.name) != nullptr) {
-        throw InputError("{} belongs to a quantized model, but the config describes a dense one.",
-                         checkpoint.place_of(tensor.name));
-      }
-      plan.output.push_back(tensor);
+  const auto& cache_scales = source.weights->cache_scales();
+  if (!kv_cache.is_null()) {
+    for (const auto& [stored, name] : cache_scales) {
+      completion.add_copied(source.checkpoint().at(stored), name);
     }
-    plan.layers[linear.name] = layer;
+  } else if (!cache_scales.empty()) {
+    log.warn("The output's KV cache is not quantized, so {} for it {} left out.",
+             count_of(std::ssize(cache_scales), "scale"), cache_scales.size() > 1 ? "are" : "is");
   }
-  return plan;
+  require_distinct_names(plan, source);
+  plan.config = with_quantization(
+      source.checkpoint().config(),
+      dialect != nullptr ? dialect->write(completion.describe(survey.spared_patterns, kv_cache))
+                         : Json());
 }
 
 }  // namespace burnish

@@ -43,8 +43,7 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
   std::vector<int32_t> groups(columns);
   std::vector<int32_t> position_of(columns);
   for (int32_t position = 0; position < columns; ++position) {
-    groups[position] =
-        static_cast<int32_t>(factor.order[position] / (columns / placements.groups()));
+    groups[position] = static_cast<int32_t>(factor.order[position] / placements.part.columns);
     position_of[factor.order[position]] = position;
   }
 
@@ -58,7 +57,7 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
                      .zero_points = backend.empty(DType::kF32, {placements.groups(), rows}),
                      .groups = groups,
                      .grid = placements.grid,
-                     .scale_dtype = placements.scales.dtype(),
+                     .decoded_type = placements.product_type(),
                      .codes = backend.empty(DType::kI8, {columns, rows})};
     block.weights = ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, slab)),
                                      factor.order);

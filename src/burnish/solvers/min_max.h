@@ -1,15 +1,22 @@
 #pragma once
 
+#include "base/log.h"
 #include "formats/scheme.h"
 #include "ops/ops.h"
 
 namespace burnish {
 
-/// Places the scheme's grid so that it just covers each group of `weight`, as llm-compressor's
+/// Places the scheme's grid so that it just covers each part of `weight`, as llm-compressor's
 /// default observer does.
-inline Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme) {
-  return ops::cover_ranges(backend, weight, scheme.grid,
-                           scheme.parts(weight.rows(), weight.columns()));
-}
+///
+/// A scale that spans rows covers `whole` instead, if that is given. Then `weight` may be a slab of
+/// a layer, or one of several layers that share the scale.
+Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
+                       std::optional<Range> whole = std::nullopt);
+
+/// From the ranges of layers that a runtime fuses, what each one's `whole` is. `name` and `dtype`
+/// are those of the first.
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
+                                const std::string& name, DType dtype, Log& log);
 
 }  // namespace burnish

@@ -16,6 +16,9 @@ enum class DType : uint8_t {
   kF8E4M3,
   kF8E5M2,
   kF8E8M0,
+  kF8E4M3Fnuz,
+  kF8E5M2Fnuz,
+  kC64,
   kI8,
   kI16,
   kI32,
@@ -37,6 +40,11 @@ std::optional<DType> parse_dtype(std::string_view name);
 /// Whether a dense weight or a scale may have this type.
 constexpr bool is_weight_type(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16;
+}
+
+/// Whether the kernels can read this type's elements as floats.
+constexpr bool is_float_type(DType dtype) {
+  return is_weight_type(dtype) || dtype == DType::kF8E4M3;
 }
 
 }  // namespace burnish

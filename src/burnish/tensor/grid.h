@@ -7,47 +7,124 @@
 
 namespace burnish {
 
-/// Places a grid on the number line: code q stands for (q - zero) * scale.
-struct Placement {
-  float scale;
-  float zero;
+/// The least and the greatest of some values and zero.
+struct Range {
+  float low = 0;
+  float high = 0;
+
+  [[nodiscard]] float magnitude() const { return std::max(std::fabs(low), high); }
+
+  Range& operator+=(Range other) {
+    return *this = {std::min(low, other.low), std::max(high, other.high)};
+  }
 };
 
-/// The signed integers of `bits` bits, with compressed-tensors' arithmetic. That library computes
-/// in the weight's own type, so every step is rounded to `dtype`.
-struct IntGrid {
+/// Places a grid on the number line: its point p stands for (p - zero) * scale.
+struct Placement {
+  float scale = 1;
+  float zero = 0;
+};
+
+/// What values a scale can take.
+enum class Scaling : uint8_t {
+  kPlain,       // Those of the weight's own type.
+  kNested,      // NVFP4: an E4M3 number, divided by one global scale.
+  kPowerOfTwo,  // MX.
+};
+
+/// The points that a code can stand for: the signed integers of `bits` bits, or the floats of 4, 6
+/// or 8. A code is the integer itself, or the float's bit pattern.
+///
+/// The arithmetic is that of compressed-tensors, which computes in the weight's own type. So each
+/// step is rounded to `dtype`.
+struct Grid {
+  /// Stands in for a nested scale that rounds to zero.
+  static constexpr float kZeroNestedScale = 0.125;
+
   int bits = 8;
-  bool symmetric = true;
+  bool symmetric = true;  // Otherwise there are zero points, which only integers have.
+  bool floating = false;
+  Scaling scaling = Scaling::kPlain;
 
-  bool operator==(const IntGrid&) const = default;
+  bool operator==(const Grid&) const = default;
 
-  [[nodiscard]] float min() const { return -static_cast<float>(1 << (bits - 1)); }
-  [[nodiscard]] float max() const { return -min() - 1; }
+  [[nodiscard]] MiniFloat mini_float() const {
+    return bits == 8 ? kE4M3 : (bits == 6 ? kE2M3 : kE2M1);
+  }
+  [[nodiscard]] float max() const {
+    return floating ? mini_float().max : static_cast<float>((1 << (bits - 1)) - 1);
+  }
+  [[nodiscard]] float min() const { return floating ? -max() : -max() - 1; }
+  /// 7.5 and not 7 for four-bit integers.
+  [[nodiscard]] float half_width() const { return (max() - min()) / 2; }
+  /// A magnitude this close to the next power of two, as a share of the last, is rounded up to it.
+  [[nodiscard]] float power_slack() const { return bits == 6 ? 0.0625 : 0.25; }
 
-  /// Covers [low, high], which must include 0. The scale is positive.
-  [[nodiscard]] Placement cover(float low, float high, DType dtype) const {
-    const float steps = max() - min();
-    Placement placement{};
-    if (symmetric) {
-      placement.scale = round_to(dtype, std::max(-low, high) / (steps / 2));
-    } else {
-      placement.scale = round_to(dtype, round_to(dtype, high - low) / steps);
-      const float zero = round_to(dtype, min() - round_to(dtype, low / placement.scale));
+  /// How scales are stored for a weight of type `dtype`. U8 holds an exponent.
+  [[nodiscard]] DType scale_type(DType dtype) const {
+    if (scaling == Scaling::kPlain) return dtype;
+    return scaling == Scaling::kNested ? DType::kF8E4M3 : DType::kU8;
+  }
+
+  /// The divisor that gives the largest nested scale to the edge of `range`. It overflows for small
+  /// f16 weights, and is then 1.
+  [[nodiscard]] float global_scale(Range range, DType dtype) const {
+    if (scaling != Scaling::kNested) return 1;
+    const float reciprocal = round_to(dtype, 1 / std::max(range.magnitude(), min_normal_of(dtype)));
+    const float scale = round_to(dtype, reciprocal * (kE4M3.max * max()));
+    return std::isfinite(scale) ? scale : 1;
+  }
+
+  /// Covers `range`. The scale is positive, and as it is stored: not divided by the global one.
+  [[nodiscard]] Placement cover(Range range, DType dtype, float global_scale = 1) const {
+    if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
+    Placement placement{round_to(dtype, range.magnitude() / half_width())};
+    if (scaling == Scaling::kNested) {
+      const float nested = kE4M3.round(global_scale * placement.scale);
+      return {nested == 0 ? kZeroNestedScale : nested};
+    }
+    if (!symmetric) {
+      placement.scale = round_to(dtype, round_to(dtype, range.high - range.low) / (max() - min()));
+      const float zero = round_to(dtype, min() - round_to(dtype, range.low / placement.scale));
       placement.zero = std::isnan(zero) ? 0 : std::rint(std::clamp(zero, min(), max()));
     }
     if (placement.scale == 0) placement.scale = epsilon_of(dtype);
     return placement;
   }
 
-  /// The code for `value`, which has the type `dtype`.
-  [[nodiscard]] float encode(float value, Placement placement, DType dtype) const {
-    const float steps = round_to(dtype, round_to(dtype, value / placement.scale) + placement.zero);
-    return std::rint(std::clamp(steps, min(), max()));
+  /// The type in which a value of type `dtype` is divided by its scale.
+  [[nodiscard]] DType quotient_type(DType dtype) const {
+    return scaling == Scaling::kNested ? DType::kF32 : dtype;
   }
 
-  /// What a code stands for, when scales are stored as `dtype`.
-  static float decode(float code, Placement placement, DType dtype) {
-    return round_to(dtype, (code - placement.zero) * placement.scale);
+  /// The point for `value`, which has the type `dtype`.
+  [[nodiscard]] float nearest(float value, Placement placement, DType dtype) const {
+    dtype = quotient_type(dtype);
+    const float steps = round_to(dtype, round_to(dtype, value / placement.scale) + placement.zero);
+    return floating ? mini_float().round(steps) : std::rint(std::clamp(steps, min(), max()));
+  }
+
+  [[nodiscard]] float value_of(float point, Placement placement, DType dtype) const {
+    return round_to(dtype, (floating ? point : point - placement.zero) * placement.scale);
+  }
+
+  [[nodiscard]] int8_t code_of(float point) const {
+    return floating ? static_cast<int8_t>(mini_float().to_bits(point)) : static_cast<int8_t>(point);
+  }
+  [[nodiscard]] float point_of(int8_t code) const {
+    return floating ? mini_float().from_bits(code) : static_cast<float>(code);
+  }
+
+ private:
+  [[nodiscard]] float power_of_two_scale(float magnitude, DType dtype) const {
+    const auto binade_of = [](float x) {
+      return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
+    };
+    const float binade = std::max(binade_of(magnitude), min_normal_of(dtype));
+    const float raised = magnitude >= binade * (2 - power_slack()) ? 2 * binade : binade;
+    const float power = magnitude < binade * (1 - power_slack()) ? 0 : raised;
+    const float scale = round_to(dtype, std::max(power / binade_of(max()), 0x1p-127F));
+    return scale == 0 ? 1 : scale;
   }
 };
 

@@ -58,4 +58,11 @@ Tensor Tensor::reshape(Shape shape) const {
   return {dtype_, std::move(shape), data_};
 }
 
+Tensor Tensor::reinterpret(DType dtype) const {
+  BURNISH_ASSERT(size_of(dtype) == element_size_);
+  Tensor result = *this;
+  result.dtype_ = dtype;
+  return result;
+}
+
 }  // namespace burnish

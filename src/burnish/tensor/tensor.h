@@ -50,6 +50,8 @@ class Tensor {
   [[nodiscard]] Tensor slice_columns(int64_t begin, int64_t end) const;
   /// The same elements in another shape. There must be no gaps between rows.
   [[nodiscard]] Tensor reshape(Shape shape) const;
+  /// The same bytes as elements of another type of the same size.
+  [[nodiscard]] Tensor reinterpret(DType dtype) const;
 
  private:
   [[nodiscard]] Tensor view(int64_t offset, int64_t rows, int64_t columns) const;

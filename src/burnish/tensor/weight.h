@@ -8,49 +8,101 @@
 
 namespace burnish {
 
-/// Where a grid is placed for each part of a matrix. The shape of `scales` gives the parts:
-/// [1, 1] for the whole matrix, [rows, 1] for each row, [rows, groups] for equal runs of columns.
-struct Placements {
-  IntGrid grid;
-  Tensor scales;       // Of a weight type.
-  Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
+/// The rows and columns of a matrix that share a scale. Parts at the far edges may be smaller.
+struct Extent {
+  /// More than any matrix has.
+  static constexpr int64_t kAll = INT32_MAX;
 
-  [[nodiscard]] int64_t groups() const { return scales.columns(); }
+  int64_t rows = kAll;
+  int64_t columns = kAll;
 
-  [[nodiscard]] Placement at(int64_t row, int64_t group) const {
-    if (scales.rows() == 1) row = 0;
-    return {load_float(scales.dtype(), scales.row(row), group),
-            grid.symmetric ? 0 : static_cast<float>(zero_points.row<int8_t>(row)[group])};
-  }
+  bool operator==(const Extent&) const = default;
 
-  void set(int64_t row, int64_t group, Placement placement) const {
-    store_float(scales.dtype(), scales.row(row), group, placement.scale);
-    if (!grid.symmetric) zero_points.row<int8_t>(row)[group] = static_cast<int8_t>(placement.zero);
+  /// The parts of a matrix, as [bands, groups].
+  [[nodiscard]] Shape count_in(int64_t matrix_rows, int64_t matrix_columns) const {
+    return {ceil_div(matrix_rows, rows), ceil_div(matrix_columns, columns)};
   }
 };
 
-/// What an algorithm produces: one signed code for each weight.
+/// Where a grid is placed for each part of a matrix.
+struct Placements {
+  Grid grid;
+  Extent part;
+  Tensor scales;       // [bands, groups] of Grid::scale_type. Undefined for the bare grid.
+  Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
+  float global_scale = 1;
+  Tensor column_groups;  // I32 [columns], if a group's columns are scattered over the row.
+
+  [[nodiscard]] int64_t groups() const { return scales.columns(); }
+
+  /// What decoded values are rounded to.
+  [[nodiscard]] DType decoded_type() const {
+    return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kBF16;
+  }
+
+  /// The same within a runtime's product, where small floats are not widened first.
+  [[nodiscard]] DType product_type() const {
+    return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kF32;
+  }
+
+  [[nodiscard]] Placement at(int64_t band, int64_t group) const {
+    if (!scales.defined()) return {1, -0.0F};  // The one addend that changes no sign.
+    if (grid.scaling == Scaling::kPowerOfTwo) return {from_e8m0(scales.row<uint8_t>(band)[group])};
+    const float scale = load_float(scales.dtype(), scales.row(band), group);
+    if (grid.scaling == Scaling::kNested) return {scale / global_scale};
+    return {scale, grid.symmetric ? 0 : static_cast<float>(zero_points.row<int8_t>(band)[group])};
+  }
+
+  /// Makes one part's grid cover a range of values of type `dtype`.
+  void cover(int64_t band, int64_t group, Range range, DType dtype) const {
+    const Placement placement = grid.cover(range, dtype, global_scale);
+    if (grid.scaling == Scaling::kPowerOfTwo) {
+      scales.row<uint8_t>(band)[group] = to_e8m0(placement.scale);
+    } else {
+      store_float(scales.dtype(), scales.row(band), group, placement.scale);
+    }
+    if (!grid.symmetric) zero_points.row<int8_t>(band)[group] = static_cast<int8_t>(placement.zero);
+  }
+};
+
+/// What an algorithm produces: one code for each weight.
 struct QuantizedWeight {
   Tensor codes;  // I8 [out, in].
   Placements placements;
 };
 
-/// Codes as they are stored and multiplied. Each row is a little-endian stream of `bits`-bit
-/// fields, each holding code + 2^(bits - 1), filled with zeros to a whole word.
+/// How a row of codes is stored: as a little-endian stream of fields that hold code + offset.
+struct Fields {
+  int bits = 8;
+  int offset = 0;  // 0, or the field's top bit.
+
+  bool operator==(const Fields&) const = default;
+
+  /// For signed integers, with the most negative one as all zeros.
+  static constexpr Fields offset_binary(int bits) { return {bits, 1 << (bits - 1)}; }
+
+  /// The elements of `dtype` that a stream of so many codes takes.
+  [[nodiscard]] int64_t length(int64_t codes, DType dtype) const {
+    return ceil_div(codes * bits, 8 * size_of(dtype));
+  }
+};
+
+inline constexpr Fields kWholeBytes;
+
+/// Codes as they are stored and multiplied.
 struct PackedWeight {
-  Tensor words;  // I32 [out, packed_words(in, bits)].
+  Tensor streams;  // One row for each output, of any element type.
+  Fields fields;
   int64_t columns = 0;
   Placements placements;
 };
-
-constexpr int64_t packed_words(int64_t codes, int bits) { return ceil_div(codes * bits, 32); }
 
 /// The [out, in] matrix of a linear layer: dense in any weight type, or packed.
 using Weight = std::variant<Tensor, PackedWeight>;
 
 inline int64_t output_width(const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
-  return packed != nullptr ? packed->words.rows() : std::get<Tensor>(weight).rows();
+  return packed != nullptr ? packed->streams.rows() : std::get<Tensor>(weight).rows();
 }
 
 inline int64_t input_width(const Weight& weight) {

@@ -1,28 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "backend/backend.h"
 
 namespace burnish::cpu {
 
-/// The least and the greatest of some values and zero.
-struct Range {
-  float low = 0;
-  float high = 0;
-};
-
-/// Single-threaded SIMD loops between floats, integer codes and bit streams.
+/// Single-threaded SIMD loops between floats, codes and bit streams. Each does one row, or one band
+/// of rows, of the Backend kernel with its name.
 struct CodeKernels {
-  Range (*range)(const float* x, int64_t size);
-  /// Row `row` of a weight, which has been widened from `dtype` into `x`.
-  void (*encode)(const float* x, int64_t size, DType dtype, const Placements& placements,
-                 int64_t row, int8_t* codes);
-  /// `size` codes to and from the words of one row of a PackedWeight.
-  void (*pack)(const int8_t* codes, int64_t size, int bits, void* words);
-  void (*unpack)(const void* words, int64_t size, int bits, int8_t* codes);
-  /// Columns [begin, end) of one row, to `out[0]` onwards.
-  void (*decode)(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end, float* out);
+  Range (*range)(const Tensor& x, int64_t row);
+  void (*cover)(const Tensor& x, int64_t band, const Placements& out);
+  void (*encode)(const Tensor& x, int64_t row, const Placements& placements, int8_t* codes);
+  void (*snap)(const Tensor& x, int64_t row, const Placements& placements, void* out);
+  void (*pack)(const int8_t* codes, int64_t size, Fields fields, std::span<uint8_t> stream);
+  void (*unpack)(const uint8_t* stream, int64_t size, Fields fields, int8_t* codes);
+  /// Columns [begin, end), to the start of an array of a weight type.
+  void (*decode)(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end, DType dtype,
+                 void* out);
   /// Sweeps `sweep_width` outputs, or those that are left, from `first`.
   void (*sweep)(const SweepBlock& block, int64_t first);
   int64_t sweep_width;

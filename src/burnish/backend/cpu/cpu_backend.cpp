@@ -1,6 +1,6 @@
 // Spreads the SIMD loops over threads. Kernels with more to them than that have their own files.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -21,6 +21,29 @@ void for_each_row(const Tensor& x, Visit visit) {
   parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) visit(i);
   });
+}
+
+// Calls `visit(begin, end, buffer)` on pieces of a row. The buffer has room for two pieces as
+// floats, and stays in the first-level cache.
+constexpr int64_t kPiece = 2048;
+template <typename Visit>
+void for_each_piece(int64_t columns, Visit visit) {
+  alignas(64) std::array<float, 2 * kPiece> buffer;
+  for (int64_t begin = 0; begin < columns; begin += kPiece) {
+    visit(begin, std::min(begin + kPiece, columns), buffer.data());
+  }
+}
+
+// Adds up `measure(row)`, in order.
+template <typename Measure>
+auto sum_rows(int64_t rows, int64_t columns, Measure measure) {
+  std::vector<decltype(measure(0))> parts(rows);
+  parallel_for(rows, grain_for(columns), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) parts[i] = measure(i);
+  });
+  decltype(measure(0)) total;
+  for (const auto& part : parts) total += part;
+  return total;
 }
 
 const float* row_or_null(const Tensor& x, int64_t row) {
@@ -65,8 +88,13 @@ class CpuBackend final : public Backend {
 
   void decode(const Weight& weight, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) {
-      const float* row = machine_.read_row(weight, i, 0, out.columns(), out.row<float>(i));
-      if (row != out.row(i)) std::memcpy(out.row(i), row, out.row_bytes());
+      if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
+        return machine_.codes.decode(*packed, i, 0, out.columns(), out.dtype(), out.row(i));
+      }
+      for_each_piece(out.columns(), [&](int64_t begin, int64_t end, float* buffer) {
+        machine_.vectors.narrow(machine_.read_row(weight, i, begin, end, buffer), end - begin,
+                                out.dtype(), out.row<std::byte>(i) + begin * size_of(out.dtype()));
+      });
     });
   }
 
@@ -106,16 +134,16 @@ class CpuBackend final : public Backend {
     cpu::reorder_symmetric(machine_, a, order, diagonal, out);
   }
 
-  SquaredError squared_error(const Weight& a, const Weight& b) override {
-    const int64_t width = input_width(a);
-    std::vector<SquaredError> rows(output_width(a));
-    for_each_weight_row(a, [&](int64_t i, const float* row, float* spare) {
-      rows[i] =
-          machine_.vectors.squared_error(row, machine_.read_row(b, i, 0, width, spare), width);
+  Difference difference(const Weight& a, const Weight& b) override {
+    return sum_rows(output_width(a), input_width(a), [&](int64_t i) {
+      Difference row;
+      for_each_piece(input_width(a), [&](int64_t begin, int64_t end, float* buffer) {
+        row += machine_.vectors.difference(machine_.read_row(a, i, begin, end, buffer),
+                                           machine_.read_row(b, i, begin, end, buffer + kPiece),
+                                           end - begin);
+      });
+      return row;
     });
-    SquaredError total;
-    for (const SquaredError& row : rows) total += row;
-    return total;
   }
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) override {
@@ -170,10 +198,13 @@ class CpuBackend final : public Backend {
                               std::span<const double> draws) override {
     const int64_t size = logits.columns();
     std::vector<int32_t> tokens(logits.rows());
-    for_each_weight_row(logits, [&](int64_t i, const float* row, float* weights) {
+    for_each_row(logits, [&](int64_t i) {
+      const float* row = logits.row<float>(i);
       if (!std::isfinite(1 / temperature)) {
         tokens[i] = machine_.vectors.arg_max(row, size);
       } else {
+        const Tensor scratch = machine_.scratch(1, size);
+        auto* weights = scratch.row<float>(0);
         const float total = machine_.vectors.exponentiate(1 / temperature, row, size, weights);
         tokens[i] = find_crossing(weights, size, draws[i] * total);
       }
@@ -181,46 +212,38 @@ class CpuBackend final : public Backend {
     return tokens;
   }
 
-  void cover_ranges(const Tensor& weight, const Placements& out) override {
-    const int64_t width = weight.columns() / out.groups();
-    const bool rows_share = out.scales.rows() != weight.rows();
-    std::vector<cpu::Range> row_ranges(rows_share ? weight.rows() : 0);
-    const auto cover = [&](int64_t row, int64_t group, cpu::Range range) {
-      out.set(row, group, out.grid.cover(range.low, range.high, weight.dtype()));
-    };
-    for_each_weight_row(weight, [&](int64_t i, const float* row, float* /*spare*/) {
-      if (rows_share) {
-        row_ranges[i] = machine_.codes.range(row, width);
-        return;
-      }
-      for (int64_t group = 0; group < out.groups(); ++group) {
-        cover(i, group, machine_.codes.range(row + group * width, width));
-      }
-    });
-    if (!rows_share) return;
-    cpu::Range whole;
-    for (const auto [low, high] : row_ranges) {
-      whole = {std::min(whole.low, low), std::max(whole.high, high)};
-    }
-    cover(0, 0, whole);
+  Range range(const Tensor& x) override {
+    return sum_rows(x.rows(), x.columns(), [&](int64_t i) { return machine_.codes.range(x, i); });
   }
 
-  void encode(const Tensor& weight, const Placements& placements, const Tensor& codes) override {
-    for_each_weight_row(weight, [&](int64_t i, const float* row, float* /*spare*/) {
-      machine_.codes.encode(row, weight.columns(), weight.dtype(), placements, i,
-                            codes.row<int8_t>(i));
-    });
+  void cover_ranges(const Tensor& x, const Placements& out) override {
+    if (out.scales.rows() == 1 && out.groups() == 1) return out.cover(0, 0, range(x), x.dtype());
+    parallel_for(out.scales.rows(), grain_for(out.part.rows * x.columns()),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t band = begin; band < end; ++band)
+                     machine_.codes.cover(x, band, out);
+                 });
   }
 
-  void pack(const Tensor& codes, int bits, const Tensor& words) override {
+  void encode(const Tensor& x, const Placements& placements, const Tensor& codes) override {
+    for_each_row(x,
+                 [&](int64_t i) { machine_.codes.encode(x, i, placements, codes.row<int8_t>(i)); });
+  }
+
+  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
+    for_each_row(x, [&](int64_t i) { machine_.codes.snap(x, i, placements, out.row(i)); });
+  }
+
+  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_.codes.pack(codes.row<int8_t>(i), codes.columns(), bits, words.row(i));
+      machine_.codes.pack(codes.row<int8_t>(i), codes.columns(), fields,
+                          std::span(streams.row<uint8_t>(i), streams.row_bytes()));
     });
   }
 
-  void unpack(const Tensor& words, int bits, const Tensor& codes) override {
+  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_.codes.unpack(words.row(i), codes.columns(), bits, codes.row<int8_t>(i));
+      machine_.codes.unpack(streams.row<uint8_t>(i), codes.columns(), fields, codes.row<int8_t>(i));
     });
   }
 
@@ -228,7 +251,7 @@ class CpuBackend final : public Backend {
                 const Tensor& zero_points) override {
     for_each_row(scales, [&](int64_t group) {
       for (int64_t i = 0; i < scales.columns(); ++i) {
-        const Placement placement = placements.at(first_row + i, group);
+        const Placement placement = placements.at((first_row + i) / placements.part.rows, group);
         scales.row<float>(group)[i] = placement.scale;
         zero_points.row<float>(group)[i] = placement.zero;
       }
@@ -243,19 +266,6 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  // Calls `visit(index, row, spare)` with each row as floats, and room for one more.
-  template <typename Visit>
-  void for_each_weight_row(const Weight& weight, Visit visit) {
-    const int64_t width = input_width(weight);
-    parallel_for(output_width(weight), grain_for(width), [&](int64_t begin, int64_t end) {
-      const Tensor buffers = machine_.scratch(2, width);
-      for (int64_t i = begin; i < end; ++i) {
-        visit(i, machine_.read_row(weight, i, 0, width, buffers.row<float>(0)),
-              buffers.row<float>(1));
-      }
-    });
-  }
-
   cpu::Machine machine_;
 };
 

@@ -14,8 +14,6 @@
 #include <array>
 #include <cstdint>
 
-#include "tensor/dtype.h"
-
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 
@@ -30,7 +28,13 @@ constexpr hn::Rebind<T, FloatTag> kTag;
 constexpr FloatTag kFloats;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
+constexpr auto kInts = kTag<int32_t>;
+using Ints = hn::Vec<decltype(kInts)>;
+
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Ints splat_int(int32_t value) { return hn::Set(kInts, value); }
+HWY_INLINE Ints bits_of(Floats values) { return hn::BitCast(kInts, values); }
+HWY_INLINE Floats with_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
 
 /// Reads at most `count` values, of which there may be none. The other lanes are zero.
 template <typename T>
@@ -62,27 +66,6 @@ HWY_INLINE void for_each_vector(int64_t size, Step step) {
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float min_of(Floats values) { return hn::GetLane(hn::MinOfLanes(kFloats, values)); }
 HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
-
-/// `round_to` of tensor/floats.h. Highway's own conversions truncate on some targets and releases.
-HWY_INLINE Floats round_to(DType dtype, Floats x) {
-  constexpr auto kWords = kTag<uint32_t>;
-  if (dtype == DType::kBF16) {
-    const auto bits = hn::BitCast(kWords, x);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
-    const auto raised = hn::Add(bits, hn::Add(odd, hn::Set(kWords, 0x7fff)));
-    return hn::BitCast(kFloats, hn::And(raised, hn::Set(kWords, 0xffff0000)));
-  }
-  if (dtype == DType::kF16) {
-    // Adding a power of two 2^13 times as large pushes the surplus bits out of the mantissa.
-    const Floats magnitude = hn::Min(hn::Abs(x), splat(65536));
-    const Floats infinity = hn::BitCast(kFloats, hn::Set(kWords, 0x7f800000));
-    const Floats power = hn::Max(hn::And(magnitude, infinity), splat(0x1p-14F));
-    const Floats shift = hn::Mul(power, splat(0x1p13F));
-    const Floats rounded = hn::Sub(hn::Add(magnitude, shift), shift);
-    return hn::CopySign(hn::IfThenElse(hn::Gt(rounded, splat(65504)), infinity, rounded), x);
-  }
-  return x;
-}
 
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

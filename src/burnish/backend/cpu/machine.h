@@ -23,12 +23,13 @@ struct Machine {
   const float* read_row(const Weight& weight, int64_t row, int64_t begin, int64_t end,
                         float* buffer) const {
     if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
-      codes.decode(*packed, row, begin, end, buffer);
+      codes.decode(*packed, row, begin, end, DType::kF32, buffer);
       return buffer;
     }
     const auto& dense = std::get<Tensor>(weight);
     if (dense.dtype() == DType::kF32) return dense.row<float>(row) + begin;
-    vectors.widen(dense.dtype(), dense.row<uint16_t>(row) + begin, end - begin, buffer);
+    vectors.widen(dense.dtype(), dense.row<std::byte>(row) + begin * size_of(dense.dtype()),
+                  end - begin, buffer);
     return buffer;
   }
 };

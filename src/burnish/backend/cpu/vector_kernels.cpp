@@ -9,7 +9,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "backend/cpu/lanes-inl.h"
+#include "backend/cpu/elements-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -20,38 +20,42 @@ namespace {
 constexpr float kExponentLimit = 60;
 
 void widen(DType dtype, const void* x, int64_t size, float* out) {
-  const auto* halves = static_cast<const uint16_t*>(x);
-  if (dtype == DType::kBF16) {
-    for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-      const auto words = hn::PromoteTo(kTag<uint32_t>, load(halves + i, n));
-      store(hn::BitCast(kFloats, hn::ShiftLeft<16>(words)), out + i, n);
-    });
-  } else if (dtype == DType::kF16) {
-    for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-      const auto values = hn::BitCast(kTag<hwy::float16_t>, load(halves + i, n));
-      store(hn::PromoteTo(kFloats, values), out + i, n);
-    });
-  } else {
-    std::copy_n(static_cast<const float*>(x), size, out);
-  }
+  const auto convert = [&](auto type) HWY_ATTR {
+    for_each_vector(size, [&](int64_t i, int64_t n)
+                              HWY_ATTR { store(load_values(type, x, i, n), out + i, n); });
+  };
+  if (dtype == DType::kF8E4M3) return convert(Element<DType::kF8E4M3>());
+  with_weight_type(dtype, convert);
 }
 
-template <typename Bits>
-bool no_full_exponent(const Bits* x, int64_t size, Bits exponent) {
-  const auto mask = hn::Set(kTag<Bits>, exponent);
-  auto largest = hn::Zero(kTag<Bits>);
-  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    largest = hn::Max(largest, hn::And(load(x + i, n), mask));
+void narrow(const float* x, int64_t size, DType dtype, void* out) {
+  with_weight_type(dtype, [&](auto type) HWY_ATTR {
+    for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+      store_values(type, round_to(type, load(x + i, n)), out, i, n);
+    });
   });
-  return hn::AllFalse(kTag<Bits>, hn::Eq(largest, mask));
+}
+
+// Whether no element has all the bits of `mask` set.
+template <typename Bits>
+bool none_has(const void* elements, int64_t size, Bits mask) {
+  constexpr hn::ScalableTag<Bits> kBits;
+  constexpr int64_t kStep = hn::MaxLanes(kBits);
+  const auto* x = static_cast<const Bits*>(elements);
+  const auto masks = hn::Set(kBits, mask);
+  auto largest = hn::Zero(kBits);
+  int64_t i = 0;
+  for (; i + kStep <= size; i += kStep) {
+    largest = hn::Max(largest, hn::And(hn::LoadU(kBits, x + i), masks));
+  }
+  return hn::AllFalse(kBits, hn::Eq(largest, masks)) &&
+         std::none_of(x + i, x + size, [&](Bits bits) { return (bits & mask) == mask; });
 }
 
 bool all_finite(DType dtype, const void* x, int64_t size) {
-  if (dtype == DType::kF32) {
-    return no_full_exponent<int32_t>(static_cast<const int32_t*>(x), size, 0x7f800000);
-  }
-  return no_full_exponent<int16_t>(static_cast<const int16_t*>(x), size,
-                                   dtype == DType::kBF16 ? 0x7f80 : 0x7c00);
+  if (dtype == DType::kF32) return none_has<int32_t>(x, size, 0x7f800000);
+  if (dtype == DType::kF8E4M3) return none_has<uint8_t>(x, size, 0x7f);
+  return none_has<int16_t>(x, size, dtype == DType::kBF16 ? 0x7f80 : 0x7c00);
 }
 
 float dot(const float* a, const float* b, int64_t size) {
@@ -71,13 +75,21 @@ float dot(const float* a, const float* b, int64_t size) {
   return sum_of(total);
 }
 
-SquaredError squared_error(const float* a, const float* b, int64_t size) {
-  Floats total = splat(0);
+Difference difference(const float* a, const float* b, int64_t size) {
+  Floats error = splat(0);
+  Floats norm = splat(0);
+  Floats largest = splat(0);
+  size_t equal = 0;
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats difference = hn::Sub(load(a + i, n), load(b + i, n));
-    total = hn::MulAdd(difference, difference, total);
+    const Floats values = load(a + i, n);
+    const Floats gap = hn::Abs(hn::Sub(values, load(b + i, n)));
+    error = hn::MulAdd(gap, gap, error);
+    norm = hn::MulAdd(values, values, norm);
+    largest = hn::Max(largest, gap);
+    equal += hn::CountTrue(kFloats, hn::Eq(gap, splat(0)));
   });
-  return {.error = sum_of(total), .norm = dot(a, a, size)};
+  return {sum_of(error), sum_of(norm), max_of(largest),
+          round_up(size, kLanes) - static_cast<int64_t>(equal)};
 }
 
 void add_scaled(float factor, const float* x, int64_t size, float* out) {
@@ -243,9 +255,10 @@ const VectorKernels* vector_table() {
   static const VectorKernels kTable{
       .instruction_set = hwy::TargetName(HWY_TARGET),
       .widen = widen,
+      .narrow = narrow,
       .all_finite = all_finite,
       .dot = dot,
-      .squared_error = squared_error,
+      .difference = difference,
       .add_scaled = add_scaled,
       .scale = scale,
       .add = add,

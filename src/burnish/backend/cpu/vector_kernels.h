@@ -9,11 +9,12 @@ namespace burnish::cpu {
 /// Single-threaded SIMD loops over arrays of `size` floats. Pointers need no alignment.
 struct VectorKernels {
   const char* instruction_set;
-  /// From a weight type to float.
+  /// From a float type, and to a weight type.
   void (*widen)(DType dtype, const void* x, int64_t size, float* out);
+  void (*narrow)(const float* x, int64_t size, DType dtype, void* out);
   bool (*all_finite)(DType dtype, const void* x, int64_t size);
   float (*dot)(const float* a, const float* b, int64_t size);
-  SquaredError (*squared_error)(const float* a, const float* b, int64_t size);
+  Difference (*difference)(const float* a, const float* b, int64_t size);
   /// out += factor * x.
   void (*add_scaled)(float factor, const float* x, int64_t size, float* out);
   void (*scale)(float factor, int64_t size, float* x);

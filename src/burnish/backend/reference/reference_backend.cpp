@@ -17,22 +17,28 @@ float value_at(const Tensor& x, int64_t row, int64_t column) {
   return load_float(x.dtype(), x.row(row), column);
 }
 
-int code_at(const Tensor& words, int bits, int64_t row, int64_t column) {
+int8_t code_at(const Tensor& streams, Fields fields, int64_t row, int64_t column) {
   int field = 0;
-  for (int bit = 0; bit < bits; ++bit) {
-    const int64_t place = column * bits + bit;
-    field |= static_cast<int>((words.row<uint32_t>(row)[place / 32] >> (place % 32)) & 1) << bit;
+  for (int bit = 0; bit < fields.bits; ++bit) {
+    const int64_t place = column * fields.bits + bit;
+    field |= ((streams.row<uint8_t>(row)[place / 8] >> (place % 8)) & 1) << bit;
   }
-  return field - (1 << (bits - 1));
+  return static_cast<int8_t>(field - fields.offset);
+}
+
+Placement placement_at(const Placements& placements, int64_t row, int64_t column) {
+  const Tensor& groups = placements.column_groups;
+  return placements.at(row / placements.part.rows, groups.defined()
+                                                       ? groups.row<int32_t>(0)[column]
+                                                       : column / placements.part.columns);
 }
 
 float weight_at(const Weight& weight, int64_t row, int64_t column) {
   if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
-  const auto& [words, columns, placements] = std::get<PackedWeight>(weight);
-  const int code = code_at(words, placements.grid.bits, row, column);
-  return IntGrid::decode(static_cast<float>(code),
-                         placements.at(row, column / (columns / placements.groups())),
-                         placements.scales.dtype());
+  const auto& [streams, fields, columns, placements] = std::get<PackedWeight>(weight);
+  const Grid& grid = placements.grid;
+  return grid.value_of(grid.point_of(code_at(streams, fields, row, column)),
+                       placement_at(placements, row, column), placements.decoded_type());
 }
 
 template <typename Visit>
@@ -122,7 +128,9 @@ class ReferenceBackend final : public Backend {
   }
 
   void decode(const Weight& weight, const Tensor& out) override {
-    for_each_element(out, [&](int64_t i, int64_t j) { at(out, i, j) = weight_at(weight, i, j); });
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      store_float(out.dtype(), out.row(i), j, weight_at(weight, i, j));
+    });
   }
 
   std::optional<int64_t> find_non_finite(const Tensor& x) override {
@@ -183,12 +191,13 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  SquaredError squared_error(const Weight& a, const Weight& b) override {
-    SquaredError result;
+  Difference difference(const Weight& a, const Weight& b) override {
+    Difference result;
     for (int64_t i = 0; i < output_width(a); ++i) {
       for (int64_t j = 0; j < input_width(a); ++j) {
-        result.error += std::pow(double{weight_at(a, i, j)} - weight_at(b, i, j), 2);
-        result.norm += std::pow(weight_at(a, i, j), 2);
+        const double value = weight_at(a, i, j);
+        const double gap = std::abs(value - weight_at(b, i, j));
+        result += {gap * gap, value * value, gap, gap == 0 ? 0 : 1};
       }
     }
     return result;
@@ -271,52 +280,64 @@ class ReferenceBackend final : public Backend {
     return tokens;
   }
 
-  void cover_ranges(const Tensor& weight, const Placements& out) override {
-    const int64_t height = weight.rows() / out.scales.rows();
-    const int64_t width = weight.columns() / out.groups();
+  Range range(const Tensor& x) override {
+    Range result;
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      result += {value_at(x, i, j), value_at(x, i, j)};
+    });
+    return result;
+  }
+
+  void cover_ranges(const Tensor& x, const Placements& out) override {
+    const int64_t height = out.part.rows;
+    const int64_t width = out.part.columns;
     for_each_element(out.scales, [&](int64_t i, int64_t j) {
-      const Tensor part =
-          weight.slice_rows(i * height, (i + 1) * height).slice_columns(j * width, (j + 1) * width);
-      float low = 0;
-      float high = 0;
-      for_each_element(part, [&](int64_t row, int64_t column) {
-        low = std::min(low, value_at(part, row, column));
-        high = std::max(high, value_at(part, row, column));
-      });
-      out.set(i, j, out.grid.cover(low, high, weight.dtype()));
+      const Tensor part = x.slice_rows(i * height, std::min((i + 1) * height, x.rows()))
+                              .slice_columns(j * width, std::min((j + 1) * width, x.columns()));
+      out.cover(i, j, range(part), x.dtype());
     });
   }
 
-  void encode(const Tensor& weight, const Placements& placements, const Tensor& codes) override {
-    const int64_t width = weight.columns() / placements.groups();
-    for_each_element(weight, [&](int64_t i, int64_t j) {
-      codes.row<int8_t>(i)[j] = static_cast<int8_t>(placements.grid.encode(
-          value_at(weight, i, j), placements.at(i, j / width), weight.dtype()));
+  void encode(const Tensor& x, const Placements& placements, const Tensor& codes) override {
+    const Grid& grid = placements.grid;
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      codes.row<int8_t>(i)[j] =
+          grid.code_of(grid.nearest(value_at(x, i, j), placement_at(placements, i, j), x.dtype()));
     });
   }
 
-  void pack(const Tensor& codes, int bits, const Tensor& words) override {
-    fill_zero(words);
+  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
+    const Grid& grid = placements.grid;
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      const Placement placement = placement_at(placements, i, j);
+      const float point = grid.nearest(value_at(x, i, j), placement, x.dtype());
+      store_float(x.dtype(), out.row(i), j, grid.value_of(point, placement, x.dtype()));
+    });
+  }
+
+  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
+    fill_zero(streams);
     for_each_element(codes, [&](int64_t i, int64_t j) {
-      const auto field = static_cast<uint32_t>(codes.row<int8_t>(i)[j] + (1 << (bits - 1)));
-      for (int bit = 0; bit < bits; ++bit) {
-        const int64_t place = j * bits + bit;
-        words.row<uint32_t>(i)[place / 32] |= ((field >> bit) & 1) << (place % 32);
+      const auto field = static_cast<uint8_t>(codes.row<int8_t>(i)[j] + fields.offset);
+      for (int bit = 0; bit < fields.bits; ++bit) {
+        const int64_t place = j * fields.bits + bit;
+        streams.row<uint8_t>(i)[place / 8] |= ((field >> bit) & 1) << (place % 8);
       }
     });
   }
 
-  void unpack(const Tensor& words, int bits, const Tensor& codes) override {
+  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
     for_each_element(codes, [&](int64_t i, int64_t j) {
-      codes.row<int8_t>(i)[j] = static_cast<int8_t>(code_at(words, bits, i, j));
+      codes.row<int8_t>(i)[j] = code_at(streams, fields, i, j);
     });
   }
 
   void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
                 const Tensor& zero_points) override {
     for_each_element(scales, [&](int64_t group, int64_t row) {
-      at(scales, group, row) = placements.at(first_row + row, group).scale;
-      at(zero_points, group, row) = placements.at(first_row + row, group).zero;
+      const Placement placement = placements.at((first_row + row) / placements.part.rows, group);
+      at(scales, group, row) = placement.scale;
+      at(zero_points, group, row) = placement.zero;
     });
   }
 
@@ -332,9 +353,9 @@ class ReferenceBackend final : public Backend {
         const Placement placement{at(block.scales, block.groups[j], out),
                                   at(block.zero_points, block.groups[j], out)};
         const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
-        const float code = block.grid.encode(target, placement, DType::kF32);
-        block.codes.row<int8_t>(j)[out] = static_cast<int8_t>(code);
-        weight -= IntGrid::decode(code, placement, block.scale_dtype);
+        const float point = block.grid.nearest(target, placement, DType::kF32);
+        block.codes.row<int8_t>(j)[out] = block.grid.code_of(point);
+        weight -= block.grid.value_of(point, placement, block.decoded_type);
       }
     }
   }

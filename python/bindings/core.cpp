@@ -1,0 +1,141 @@
+// The extension module behind the Python API. It converts arguments and calls the public headers.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+
+#include "burnish/arrays.h"
+#include "burnish/error.h"
+
+namespace burnish {
+namespace {
+
+namespace nb = nanobind;
+using Code = nb::dlpack::dtype_code;
+
+struct ElementType {
+  const char* name;
+  Code code;
+  uint8_t bits;
+
+  [[nodiscard]] nb::dlpack::dtype dlpack() const { return {static_cast<uint8_t>(code), bits, 1}; }
+};
+
+constexpr auto kTypes = std::to_array<ElementType>({
+    {"F32", Code::Float, 32},
+    {"F16", Code::Float, 16},
+    {"BF16", Code::Bfloat, 16},
+    {"F8_E4M3", Code::Float8_E4M3FN, 8},
+    {"F64", Code::Float, 64},
+    {"I8", Code::Int, 8},
+    {"I32", Code::Int, 32},
+    {"I64", Code::Int, 64},
+    {"U8", Code::UInt, 8},
+    {"U16", Code::UInt, 16},
+});
+
+template <typename Matches>
+const ElementType& find_type(Matches matches) {
+  for (const ElementType& type : kTypes) {
+    if (matches(type)) return type;
+  }
+  throw nb::type_error("Burnish has no use for arrays of this element type.");
+}
+
+// `dtype` overrides the array's own type, for those that NumPy can hold but not export.
+Array borrow(const nb::ndarray<nb::ro>& array, const std::optional<std::string>& dtype) {
+  if (array.device_type() != nb::device::cpu::value) {
+    throw nb::value_error("The array is not in host memory. Move it to the CPU.");
+  }
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0; stride *= array.shape_ptr()[axis]) {
+    if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride) {
+      throw nb::value_error("The array is not contiguous in row-major order. Pass a copy that is.");
+    }
+  }
+  const ElementType& type = find_type([&](auto known) { return known.dlpack() == array.dtype(); });
+  return {dtype.value_or(type.name),
+          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+          const_cast<void*>(array.data()),
+          std::make_shared<nb::ndarray<nb::ro>>(array)};
+}
+
+// An object with `__dlpack__` that shares the array's memory, as the type named `dtype`.
+nb::ndarray<nb::array_api> lend(const Array& array, const std::string& dtype) {
+  const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
+  const nb::capsule owner(new Array(array),
+                          [](void* kept) noexcept { delete static_cast<Array*>(kept); });
+  const ElementType& type = find_type([&](auto known) { return known.name == dtype; });
+  return {array.data, shape.size(), shape.data(), owner, nullptr, type.dlpack()};
+}
+
+void define_arrays(nb::module_& module) {
+  using Out = std::optional<Array>;
+  using Size = std::optional<int64_t>;
+  const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
+  nb::class_<Array>(module, "Array").def_ro("dtype", &Array::dtype).def("lend", lend);
+  module.def("borrow", borrow);
+  module.def("borrow_to_write",
+             [](const nb::ndarray<>& array, const std::optional<std::string>& dtype) {
+               return borrow(nb::ndarray<nb::ro>(array), dtype);
+             });
+  module.def(
+      "pack",
+      [](const Array& weight, const std::string& scheme, Size group_size, const Arrays& out,
+         int threads) {
+        return pack(weight, {scheme, group_size}, out, {threads});
+      },
+      unlocked);
+  module.def(
+      "unpack",
+      [](const Arrays& tensors, const std::string& scheme, Size group_size, const Out& out,
+         int threads) {
+        return unpack(tensors, {scheme, group_size}, out.value_or(Array()), {threads});
+      },
+      unlocked);
+  module.def(
+      "pack_fp4",
+      [](const Array& values, const Out& out, int threads) {
+        return pack_fp4(values, out.value_or(Array()), {threads});
+      },
+      unlocked);
+  module.def(
+      "unpack_fp4",
+      [](const Array& packed, const Out& out, int threads) {
+        return unpack_fp4(packed, out.value_or(Array()), {threads});
+      },
+      unlocked);
+  module.def(
+      "pack_int",
+      [](const Array& codes, int bits, const Out& out, int threads) {
+        return pack_int(codes, bits, out.value_or(Array()), {threads});
+      },
+      unlocked);
+  module.def(
+      "unpack_int",
+      [](const Array& packed, int bits, int64_t columns, const Out& out, int threads) {
+        return unpack_int(packed, bits, columns, out.value_or(Array()), {threads});
+      },
+      unlocked);
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_SetString(error.kind() == Error::Kind::kInput ? PyExc_ValueError : PyExc_RuntimeError,
+                    error.what());
+  }
+}
+
+}  // namespace
+}  // namespace burnish
+
+NB_MODULE(_core, module) {
+  nanobind::register_exception_translator(burnish::translate_error);
+  burnish::define_arrays(module);
+}

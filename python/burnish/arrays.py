@@ -1,0 +1,68 @@
+"""Packs and unpacks single matrices, with the bytes of compressed-tensors.
+
+An array is NumPy's (with ml_dtypes for bfloat16 and FP8), PyTorch's, or any other with DLPack, in
+host memory and contiguous. None is copied. Results are arrays of the first argument's library.
+
+`out` receives the result, which spares the page faults of a new array; a float result takes its
+type. It must not overlap an input. `threads=0` means every core. Bad input raises ValueError.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from burnish import _core
+from burnish._exchange import borrow, borrow_out, borrow_to_write, give_back
+
+__all__ = ["pack", "pack_fp4", "pack_int", "unpack", "unpack_fp4", "unpack_int"]
+
+
+def pack(
+    weight: Any,
+    scheme: str,
+    *,
+    group_size: int | None = None,
+    out: Mapping[str, Any] | None = None,
+    threads: int = 0,
+) -> dict[str, Any]:
+    """Rounds an [out, in] matrix by a preset, and returns a checkpoint's tensors by suffix."""
+    given = out or {}
+    targets = {suffix: borrow_to_write(tensor) for suffix, tensor in given.items()}
+    tensors = _core.pack(borrow(weight), scheme, group_size, targets, threads)
+    return {
+        suffix: give_back(tensor, weight, given.get(suffix)) for suffix, tensor in tensors.items()
+    }
+
+
+def unpack(
+    tensors: Mapping[str, Any],
+    scheme: str,
+    *,
+    group_size: int | None = None,
+    out: Any = None,
+    threads: int = 0,
+) -> Any:
+    """The values that they stand for: in the type of the scales, or bfloat16 for NVFP4 and MX."""
+    borrowed = {suffix: borrow(tensor) for suffix, tensor in tensors.items()}
+    result = _core.unpack(borrowed, scheme, group_size, borrow_out(out), threads)
+    return give_back(result, next(iter(tensors.values())), out)
+
+
+def pack_fp4(values: Any, *, out: Any = None, threads: int = 0) -> Any:
+    """Rounds a float matrix to E2M1, with no scales, and stores two values in each uint8."""
+    return give_back(_core.pack_fp4(borrow(values), borrow_out(out), threads), values, out)
+
+
+def unpack_fp4(packed: Any, *, out: Any = None, threads: int = 0) -> Any:
+    """The reverse of `pack_fp4`, to bfloat16."""
+    return give_back(_core.unpack_fp4(borrow(packed), borrow_out(out), threads), packed, out)
+
+
+def pack_int(codes: Any, bits: int, *, out: Any = None, threads: int = 0) -> Any:
+    """Signed int8 codes of 1 to 8 bits, to the int32 words of `pack-quantized`."""
+    return give_back(_core.pack_int(borrow(codes), bits, borrow_out(out), threads), codes, out)
+
+
+def unpack_int(packed: Any, bits: int, columns: int, *, out: Any = None, threads: int = 0) -> Any:
+    """The reverse of `pack_int`."""
+    result = _core.unpack_int(borrow(packed), bits, columns, borrow_out(out), threads)
+    return give_back(result, packed, out)

@@ -1,0 +1,143 @@
+// The `quantization_config` of compressed-tensors, which llm-compressor and Burnish write.
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <map>
+
+#include "base/error.h"
+#include "formats/dialect.h"
+
+namespace burnish {
+namespace {
+
+// The release whose layouts we write. Readers use it to tell the two packings of odd bit widths.
+constexpr const char* kLayoutVersion = "0.18.0";
+
+bool pads_words(const Json& section) {
+  int major = 0;
+  int minor = 0;
+  std::sscanf(section["version"].or_else("").string().c_str(), "%4d.%4d", &major, &minor);
+  return major == 0 && minor < 18;
+}
+
+Encoding read_group(const Json& group, const Json& section) {
+  if (!group["output_activations"].is_empty()) {
+    group["output_activations"].reject("nothing: this version quantizes weights and inputs");
+  }
+  Encoding encoding{Scheme::from_json(group["weights"], Operand::kWeights)};
+  if (const Json inputs = group["input_activations"]; !inputs.is_empty()) {
+    encoding.inputs = Scheme::from_json(inputs, Operand::kInputs);
+  }
+  const Json name = group["format"].or_else(section["format"]);
+  encoding.format = name.or_else("mixed-precision").string() == "mixed-precision"
+                        ? default_format(encoding.weights, encoding.inputs.has_value())
+                        : &find_format(name);
+  if (encoding.format == nullptr || !encoding.format->holds(encoding.weights)) {
+    name.reject("a format that holds " + encoding.weights.description());
+  }
+  return encoding;
+}
+
+// A transform that was folded into the weights leaves nothing to apply.
+void require_no_online_transform(const Json& transforms) {
+  if (transforms.is_empty()) return;
+  for (const auto& [name, group] : transforms["config_groups"].members()) {
+    for (const Json& use : group["apply"].items()) {
+      if (!use["location"].string().starts_with("weight_")) {
+        use["location"].reject("a weight: this version does not apply transforms at run time");
+      }
+    }
+  }
+}
+
+QuantizationConfig read(const Json& section) {
+  require_no_online_transform(section["transform_config"]);
+  const Json sparse_format = section["sparsity_config"]["format"].or_else("dense");
+  if (sparse_format.string() != "dense") sparse_format.reject("\"dense\" in this version");
+
+  std::map<std::string, Encoding> by_text;
+  for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
+    Encoding encoding = group.is_array() ? find_preset(name) : read_group(group, section);
+    if (encoding.format == &pack_quantized_format() && 32 % encoding.weights.grid.bits != 0 &&
+        pads_words(section)) {
+      encoding.format = &padded_pack_quantized_format();
+    }
+    for (const std::string& text : (group.is_array() ? group : group["targets"]).strings()) {
+      by_text[text] = encoding;
+    }
+  }
+  QuantizationConfig config{.kv_cache = section["kv_cache_scheme"]};
+  for (const auto& [text, encoding] : by_text) config.targets.push_back({Selector(text), encoding});
+  const std::vector<std::string> ignore = section["ignore"].or_else(Json::array({})).strings();
+  config.ignore.emplace(ignore.begin(), ignore.end());
+  return config;
+}
+
+QuantizedLayer adopt(QuantizedLayer layer) {
+  if (layer.scattered) {
+    throw InputError(
+        "its groups are scattered over the columns (g_idx), and compressed-tensors has dropped "
+        "that: vLLM would ignore the order");
+  }
+  if (!layer.scheme().divides(layer.columns)) {
+    throw InputError("its {} columns do not split into {}", layer.columns,
+                     layer.scheme().granularity());
+  }
+  // vLLM wants narrow integers packed, also where compressed-tensors would give each a byte.
+  const bool packs =
+      layer.format().name == pack_quantized_format().name || layer.scheme().grid.bits < 8;
+  layer.encoding.format = default_format(layer.scheme(), layer.encoding.inputs && !packs);
+  return layer;
+}
+
+Json write_group(const Encoding& encoding, const std::vector<std::string>& targets) {
+  return Json::object(
+      {{"targets", Json::array_of(targets)},
+       {"weights", encoding.weights.to_json(Operand::kWeights)},
+       {"input_activations", encoding.inputs ? encoding.inputs->to_json(Operand::kInputs) : Json()},
+       {"output_activations", {}},
+       {"format", std::string(encoding.format->name)}});
+}
+
+// Several groups name their layers one by one, since vLLM and compressed-tensors resolve
+// overlapping targets in opposite ways.
+Json write(const QuantizedModel& model) {
+  std::vector<Encoding> encodings;
+  std::vector<std::vector<std::string>> targets;
+  for (const QuantizedLayer& layer : model.layers) {
+    const auto index =
+        std::find(encodings.begin(), encodings.end(), layer.encoding) - encodings.begin();
+    if (index == std::ssize(encodings)) encodings.push_back(layer.encoding);
+    targets.resize(encodings.size());
+    targets[index].push_back(layer.module);
+  }
+  if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
+                                            std::mem_fn(&QuantizedLayer::is_embedding))) {
+    targets[0] = {kLinearClass};
+  }
+
+  Json::Members groups;
+  std::string format(encodings[0].format->name);
+  for (size_t i = 0; i < encodings.size(); ++i) {
+    groups.emplace_back(fmt::format("group_{}", i), write_group(encodings[i], targets[i]));
+    if (encodings[i].format != encodings[0].format) format = "mixed-precision";
+  }
+  const Json section = Json::object({{"quant_method", "compressed-tensors"},
+                                     {"version", kLayoutVersion},
+                                     {"quantization_status", "compressed"},
+                                     {"format", format},
+                                     {"config_groups", Json::object(groups)},
+                                     {"ignore", Json::array_of(model.dense_selectors)}});
+  return model.kv_cache.is_null() ? section : section.with("kv_cache_scheme", model.kv_cache);
+}
+
+}  // namespace
+
+const Dialect& compressed_tensors_dialect() {
+  static constexpr Dialect kDialect{
+      .method = "compressed-tensors", .read = read, .adopt = adopt, .write = write};
+  return kDialect;
+}
+
+}  // namespace burnish

@@ -1,0 +1,65 @@
+#include "formats/dialect.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+constexpr const char* kSection = "quantization_config";
+constexpr const char* kOlderSection = "compression_config";
+constexpr const char* kTextModel = "text_config";
+
+}  // namespace
+
+std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& module,
+                                                        std::string_view class_name) const {
+  std::optional<Encoding> result;
+  Selector::Match best = Selector::Match::kNone;
+  for (const auto& [selector, encoding] : targets) {
+    if (const Selector::Match match = selector.match(module, class_name); match < best) {
+      best = match;
+      result = encoding;
+    }
+  }
+  return result;
+}
+
+std::optional<bool> QuantizationConfig::claims(const std::string& module) const {
+  if (!ignore) return std::nullopt;
+  const auto takes = [&](const Selector& selector) {
+    return selector.matches(module, kLinearClass);
+  };
+  return std::none_of(ignore->begin(), ignore->end(), takes) &&
+         encoding_of(module, kLinearClass).has_value();
+}
+
+QuantizationConfig read_quantization(const Checkpoint& checkpoint) {
+  const Json& config = checkpoint.config();
+  const Json section =
+      config[kSection].or_else(config[kOlderSection]).or_else(config[kTextModel][kSection]);
+  std::vector<std::string> methods;
+  for (const Dialect* dialect : all_dialects()) {
+    methods.emplace_back(dialect->method);
+    if (!section.is_empty()) {
+      const Json method = section["quant_method"].or_else("compressed-tensors");
+      if (lower_case(method.string()) == dialect->method) return dialect->read(section);
+    } else if (fs::is_regular_file(checkpoint.folder() / dialect->side_file)) {
+      const Json file = Json::read(checkpoint.folder() / dialect->side_file);
+      if (file.contains(std::string(dialect->side_key))) return dialect->read(file);
+    }
+  }
+  if (section.is_empty()) return {};
+  section["quant_method"].reject("one that this version reads: " + list_of(methods));
+}
+
+Json with_quantization(const Json& model_config, const Json& section) {
+  Json config = model_config.without(kSection).without(kOlderSection);
+  if (config[kTextModel].contains(kSection)) {
+    config = config.with(kTextModel, config[kTextModel].without(kSection));
+  }
+  return section.is_null() ? config : config.with(kSection, section);
+}
+
+}  // namespace burnish

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "formats/format.h"
+#include "formats/selector.h"
+
+namespace burnish {
+
+/// The class name that selects every linear layer.
+inline constexpr const char* kLinearClass = "Linear";
+
+/// What a checkpoint says about its quantization, whichever tool wrote it.
+struct QuantizationConfig {
+  struct Target {
+    Selector selector;
+    Encoding encoding;
+  };
+
+  /// For a tool that has one encoding, and shows by the tensors alone which layers have it.
+  static QuantizationConfig uniform(const Encoding& encoding) {
+    return {{{Selector(kLinearClass), encoding}}};
+  }
+
+  /// By the targets alone. Nothing if none matches.
+  [[nodiscard]] std::optional<Encoding> encoding_of(const std::string& module,
+                                                    std::string_view class_name) const;
+  /// Whether the lists say that a linear layer is quantized. Nothing if they do not tell.
+  [[nodiscard]] std::optional<bool> claims(const std::string& module) const;
+
+  std::vector<Target> targets;  // Sorted by their text. Empty for a dense model.
+  std::optional<std::vector<Selector>> ignore;
+  Json kv_cache;  // compressed-tensors' arguments for cached keys and values, or null.
+};
+
+/// What a config is written from.
+struct QuantizedModel {
+  std::vector<QuantizedLayer> layers;
+  /// The other linear layers, by name, and as few selectors that take them all.
+  std::vector<std::string> dense_modules;
+  std::vector<std::string> dense_selectors;
+  Json kv_cache;
+};
+
+/// One tool's way of describing a quantized checkpoint.
+struct Dialect {
+  std::string_view method;  // `quant_method` in the config.
+  /// Older checkpoints have a file of this name instead, which holds this key.
+  std::string_view side_file;
+  std::string_view side_key;
+
+  /// Takes the `quantization_config` section or the side file. Throws InputError for anything that
+  /// would change the model's output and that this version does not apply.
+  QuantizationConfig (*read)(const Json& section);
+
+  /// These two are null for a dialect that is only read. `adopt` describes the same codes and
+  /// scales in the dialect's own format. Both throw InputError with what it cannot hold.
+  QuantizedLayer (*adopt)(QuantizedLayer layer) = nullptr;
+  Json (*write)(const QuantizedModel& model) = nullptr;
+};
+
+const Dialect& compressed_tensors_dialect();
+const Dialect& awq_dialect();
+const Dialect& gptq_dialect();
+const Dialect& squeezellm_dialect();
+const Dialect& modelopt_dialect();
+const Dialect& fp8_dialect();
+const Dialect& gpt_oss_dialect();
+
+std::vector<const Dialect*> all_dialects();
+
+/// From a checkpoint's config or side file. Throws InputError.
+QuantizationConfig read_quantization(const Checkpoint& checkpoint);
+
+/// A model's config with `section` in place of what it said about quantization. Null says nothing.
+Json with_quantization(const Json& model_config, const Json& section);
+
+}  // namespace burnish

@@ -1,0 +1,54 @@
+// `quant_method: mxfp4`, as gpt-oss is published: all the experts of a layer in one tensor of
+// [experts, out, groups, 16] bytes. Dense, the same tensor is [experts, in, out].
+
+#include "base/error.h"
+#include "formats/dialect.h"
+#include "formats/layer_parts.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kCodes, kScales };
+
+constexpr int64_t kGroupBytes = 16;
+
+bool holds(const Scheme& scheme) { return mxfp4_format().holds(scheme); }
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& shape = require_axes(store, layer.module + "_blocks", 4);
+  layer.stack = shape[0];
+  layer.rows = shape[0] * shape[1];
+  layer.columns = shape[2] * 2 * kGroupBytes;
+  layer.dtype = DType::kBF16;
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  Shape scales = layer.parts();
+  if (layer.stack > 0) scales = {layer.stack, layer.rows / layer.stack, scales[1]};
+  Shape codes = scales;
+  codes.push_back(kGroupBytes);
+  return {{{layer.module + "_blocks", DType::kU8, codes}, true},
+          {{layer.module + "_scales", DType::kU8, scales}, true}};
+}
+
+Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  return PackedWeight{tensors[kCodes].reshape({tensors[kScales].rows(), layer.columns / 2}),
+                      {4},
+                      layer.columns,
+                      placements_from(layer, tensors[kScales])};
+}
+
+constexpr Format kFormat{"gpt-oss MXFP4", "_blocks", holds, measure, layout, nullptr, load};
+
+QuantizationConfig read(const Json& /*section*/) {
+  return QuantizationConfig::uniform({find_preset("MXFP4A16").weights, {}, &kFormat});
+}
+
+}  // namespace
+
+const Dialect& gpt_oss_dialect() {
+  static constexpr Dialect kDialect{.method = "mxfp4", .read = read};
+  return kDialect;
+}
+
+}  // namespace burnish

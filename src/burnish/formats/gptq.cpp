@@ -1,0 +1,139 @@
+// The layout of AutoGPTQ and GPTQModel: bit streams down each column of an [in, out] matrix.
+// Version 1 stores each zero point less one, and version 2 as it is.
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/layer_parts.h"
+#include "formats/transposed_ints.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kWords, kScales, kZeroPoints, kGroups };
+
+const Format& version_1();
+
+Fields fields_of(const QuantizedLayer& layer) {
+  return Fields::offset_binary(layer.scheme().grid.bits);
+}
+
+// Adds `amount` to each of version 1's zero points, wrapping around within its field.
+Tensor shifted(const QuantizedLayer& layer, Tensor zeros, int amount) {
+  if (layer.encoding.format != &version_1()) return zeros;
+  const int half = fields_of(layer).offset;
+  for (int8_t& zero : std::span(zeros.row<int8_t>(0), zeros.bytes().size())) {
+    zero = static_cast<int8_t>(((zero + half + amount) & (2 * half - 1)) - half);
+  }
+  return zeros;
+}
+
+bool holds(const Scheme& scheme) {
+  const int bits = scheme.grid.bits;
+  return !scheme.grid.floating && (bits == 2 || bits == 3 || bits == 4 || bits == 8);
+}
+
+// Loaders want a g_idx even if it is the plain order, but the oldest checkpoints have none.
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& words = require_axes(store, layer.name("qweight"), 2);
+  layer.rows = words[1];
+  layer.columns = words[0] * 32 / fields_of(layer).bits;
+  layer.dtype = require_weight_type(store, layer.name("scales"));
+  layer.scattered = scatters_columns(store, layer, layer.name("g_idx"));
+  layer.lists_groups = layer.scattered;
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  const Fields fields = fields_of(layer);
+  const int64_t groups = layer.parts()[1];
+  std::vector<LayerTensor> tensors = {
+      {{layer.name("qweight"),
+        DType::kI32,
+        {fields.length(layer.columns, DType::kI32), layer.rows}}},
+      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}},
+      {{layer.name("qzeros"), DType::kI32, {groups, fields.length(layer.rows, DType::kI32)}}}};
+  if (layer.lists_groups) tensors.push_back({{layer.name("g_idx"), DType::kI32, {layer.columns}}});
+  return tensors;
+}
+
+std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
+                          const QuantizedWeight& weight) {
+  const Placements& placements = weight.placements;
+  Tensor groups = placements.column_groups;
+  if (!groups.defined()) {
+    groups = Tensor(DType::kI32, {layer.columns});
+    for (int64_t i = 0; i < layer.columns; ++i) {
+      groups.row<int32_t>(0)[i] = static_cast<int32_t>(i / placements.part.columns);
+    }
+  }
+  const Fields fields = fields_of(layer);
+  const Tensor zeros = shifted(layer, transposed_zero_points(backend, placements), -1);
+  return {ops::transpose(backend, ops::pack(backend, weight.codes, fields, DType::kI32)),
+          transposed_scales(backend, layer, placements),
+          ops::pack(backend, zeros, fields, DType::kI32), groups};
+}
+
+Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  const Fields fields = fields_of(layer);
+  const Tensor zeros =
+      shifted(layer, ops::unpack(backend, tensors[kZeroPoints], fields, layer.rows), 1);
+  Placements placements = placements_from_transposed(backend, layer, tensors[kScales], zeros);
+  if (layer.scattered) placements.column_groups = tensors[kGroups];
+  return PackedWeight{ops::transpose(backend, tensors[kWords]), fields, layer.columns, placements};
+}
+
+constexpr Format kVersion1{"GPTQ", ".qweight", holds, measure, layout, store, load};
+constexpr Format kVersion2{"GPTQ v2", ".qweight", holds, measure, layout, store, load};
+
+const Format& version_1() { return kVersion1; }
+
+QuantizationConfig read(const Json& section) {
+  const Json version = section["checkpoint_format"].or_else(section["format"]).or_else("gptq");
+  const std::string name = lower_case(version.string());
+  if (name != "gptq" && name != "gptq_v2") version.reject("gptq or gptq_v2");
+  const Scheme scheme =
+      read_int_scheme(static_cast<int>(section["bits"].integer(2, 8)), section["group_size"],
+                      section["sym"].or_else(true).boolean());
+  if (!holds(scheme)) section["bits"].reject("2, 3, 4 or 8");
+  return QuantizationConfig::uniform({scheme, {}, name == "gptq" ? &kVersion1 : &kVersion2});
+}
+
+// More runtimes read version 1, but it has no room for the lowest zero point.
+QuantizedLayer adopt(QuantizedLayer layer) {
+  const Format& format = layer.scheme().grid.symmetric ? kVersion1 : kVersion2;
+  layer.lists_groups = true;
+  return adopt_ints(std::move(layer), format);
+}
+
+Json write(const QuantizedModel& model) {
+  const Scheme scheme = common_scheme(model);
+  const auto any_layer = [&](auto test) {
+    return std::any_of(model.layers.begin(), model.layers.end(), test);
+  };
+  Json::Members left_dense;
+  for (const std::string& module : model.dense_modules) {
+    if (module == "lm_head") continue;
+    left_dense.emplace_back("-:" + Selector::escape(module) + "$", Json::object({}));
+  }
+  const Json section = Json::object(
+      {{"quant_method", "gptq"},
+       {"checkpoint_format", scheme.grid.symmetric ? "gptq" : "gptq_v2"},
+       {"bits", scheme.grid.bits},
+       {"group_size", stated_group_size(scheme)},
+       {"sym", scheme.grid.symmetric},
+       {"desc_act", any_layer([](const QuantizedLayer& layer) { return layer.scattered; })},
+       {"lm_head",
+        any_layer([](const QuantizedLayer& layer) { return layer.module == "lm_head"; })}});
+  return left_dense.empty() ? section : section.with("dynamic", Json::object(left_dense));
+}
+
+}  // namespace
+
+const Dialect& gptq_dialect() {
+  static constexpr Dialect kDialect{"gptq", "quantize_config.json", "bits", read, adopt, write};
+  return kDialect;
+}
+
+}  // namespace burnish

@@ -1,0 +1,59 @@
+#include "formats/slabs.h"
+
+#include <numeric>
+
+#include "base/error.h"
+
+namespace burnish {
+namespace {
+
+// The tensors of the layer's first rows. Their sizes are the offsets of the next row's bytes.
+std::vector<LayerTensor> layout_above(QuantizedLayer layer, int64_t row) {
+  layer.rows = row;
+  layer.stack = 0;
+  return layer.format().layout(layer);
+}
+
+}  // namespace
+
+QuantizedLayer describe_layer(const TensorStore& store, std::string module, Encoding encoding) {
+  QuantizedLayer layer{std::move(module), encoding};
+  layer.format().measure(store, layer);
+  for (const LayerTensor& tensor : layer.format().layout(layer)) store.require(tensor);
+  return layer;
+}
+
+int64_t slab_unit(const QuantizedLayer& layer) {
+  if (!layer.format().layout(layer)[0].by_rows) return layer.rows;
+  const Scheme& scheme = layer.scheme();
+  // Zero points may be packed down the rows, and any 32 of them fill whole words.
+  return std::lcm(scheme.strategy == Strategy::kBlock ? scheme.block_rows : 1,
+                  scheme.grid.symmetric ? 1 : 32);
+}
+
+Weight load_slab(Backend& backend, const TensorStore& store, const QuantizedLayer& layer,
+                 int64_t begin, int64_t end) {
+  BURNISH_ASSERT(begin % slab_unit(layer) == 0 && end <= layer.rows);
+  const std::vector<LayerTensor> above = layout_above(layer, begin);
+  std::vector<Tensor> tensors;
+  for (const LayerTensor& tensor : layout_above(layer, end - begin)) {
+    const int64_t offset = tensor.by_rows ? above[tensors.size()].bytes() : 0;
+    tensors.push_back(store.fetch(backend, tensor.name, offset, tensor.shape));
+  }
+  return layer.format().load(backend, layer, tensors);
+}
+
+Weight store_slab(Backend& backend, const QuantizedLayer& layer, int64_t begin,
+                  const QuantizedWeight& rows, const TensorSink& sink) {
+  BURNISH_ASSERT(begin % slab_unit(layer) == 0);
+  const std::vector<LayerTensor> above = layout_above(layer, begin);
+  const std::vector<Tensor> tensors = layer.format().store(backend, layer, rows);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    BURNISH_ASSERT(tensors[i].dtype() == above[i].dtype);
+    if (above[i].by_rows) sink(above[i].name, above[i].bytes(), tensors[i]);
+    if (!above[i].by_rows && begin == 0) sink(above[i].name, 0, tensors[i]);
+  }
+  return layer.format().load(backend, layer, tensors);
+}
+
+}  // namespace burnish

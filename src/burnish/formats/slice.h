@@ -1,0 +1,48 @@
+#pragma once
+
+#include "formats/stored_weights.h"
+
+namespace burnish {
+
+/// A matrix within a stored weight: a run of its rows, transposed or not, and then some of the rows
+/// of that. This finds one expert's projection in any way that experts are stacked.
+class Slice {
+ public:
+  /// The whole weight, which must outlive the slice, as one matrix.
+  explicit Slice(const StoredWeight& weight) : Slice(weight, 0, weight.rows()) {}
+  /// Matrix `index` of a weight with three axes, or row `index` of one with two.
+  static Slice of_stack(const StoredWeight& weight, int64_t index);
+
+  /// Before any `every`.
+  [[nodiscard]] Slice transposed() const;
+  /// `count` rows, `step` apart, from `start`.
+  [[nodiscard]] Slice every(int64_t step, int64_t start, int64_t count) const;
+
+  [[nodiscard]] const StoredWeight& weight() const { return *weight_; }
+  [[nodiscard]] int64_t rows() const { return rows_; }
+  [[nodiscard]] int64_t columns() const { return transposed_ ? stored_rows_ : weight_->columns(); }
+  /// Whether it is all of the weight, just as that is stored.
+  [[nodiscard]] bool is_whole() const { return !transposed_ && rows_ == weight_->rows(); }
+  /// What `begin` must be a multiple of.
+  [[nodiscard]] int64_t slab_unit() const;
+
+  /// Rows [begin, end), in the weight's dense type. Throws InputError if any is not finite.
+  Tensor read(Backend& backend, const StoredWeights& source, int64_t begin, int64_t end) const;
+
+ private:
+  Slice(const StoredWeight& weight, int64_t first, int64_t count)
+      : weight_(&weight), stored_first_(first), stored_rows_(count), rows_(count) {}
+
+  Tensor read_stored(Backend& backend, const StoredWeights& source, int64_t first,
+                     int64_t count) const;
+
+  const StoredWeight* weight_;
+  int64_t stored_first_;
+  int64_t stored_rows_;
+  bool transposed_ = false;
+  int64_t start_ = 0;
+  int64_t step_ = 1;
+  int64_t rows_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,114 @@
+// SqueezeLLM: each row has a table of the values that its codes stand for, and outliers may be
+// stored apart, as a sparse matrix and a few whole rows. There is no grid, so it loads as dense.
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "formats/dialect.h"
+#include "formats/layer_parts.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kWords, kTable, kRowStarts, kColumns, kValues };
+
+Fields fields_of(const QuantizedLayer& layer) { return {layer.scheme().grid.bits}; }
+
+bool holds(const Scheme& /*scheme*/) { return false; }
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& words = require_axes(store, layer.name("qweight"), 2);
+  layer.rows = words[1];
+  layer.columns = words[0] * 32 / fields_of(layer).bits;
+  layer.dtype = require_weight_type(store, layer.name("lookup_table"));
+  const auto length = [&](const char* suffix) {
+    const TensorInfo* tensor = store.find(layer.name(suffix));
+    return tensor != nullptr ? element_count(tensor->shape) : 0;
+  };
+  layer.outliers = length("vals");
+  layer.outlier_rows = length("full_row_indices");
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  const Fields fields = fields_of(layer);
+  std::vector<LayerTensor> tensors = {
+      {{layer.name("qweight"),
+        DType::kI32,
+        {fields.length(layer.columns, DType::kI32), layer.rows}}},
+      {{layer.name("lookup_table"), layer.dtype, {layer.rows, 1 << fields.bits}}}};
+  if (layer.outliers > 0) {
+    tensors.push_back({{layer.name("rows"), DType::kI32, {layer.rows + 1}}});
+    tensors.push_back({{layer.name("cols"), DType::kI32, {layer.outliers}}});
+    tensors.push_back({{layer.name("vals"), DType::kF32, {layer.outliers}}});
+  }
+  if (layer.outlier_rows > 0) {
+    tensors.push_back(
+        {{layer.name("full_rows"), DType::kF32, {layer.columns, layer.outlier_rows}}});
+    tensors.push_back({{layer.name("full_row_indices"), DType::kI32, {layer.outlier_rows}}});
+  }
+  return tensors;
+}
+
+int64_t index_at(const QuantizedLayer& layer, const char* suffix, const Tensor& indices, int64_t i,
+                 int64_t min, int64_t max) {
+  const int64_t index = indices.row<int32_t>(0)[i];
+  if (index >= min && index <= max) return index;
+  throw InputError("`{}` holds {} at [{}]; expected {} to {}. It is damaged.", layer.name(suffix),
+                   index, i, min, max);
+}
+
+void add_sparse(const QuantizedLayer& layer, const std::vector<Tensor>& tensors,
+                const Tensor& out) {
+  const Tensor& values = tensors[kValues];
+  int64_t next = index_at(layer, "rows", tensors[kRowStarts], 0, 0, 0);
+  for (int64_t row = 0; row < layer.rows; ++row) {
+    const int64_t end = index_at(layer, "rows", tensors[kRowStarts], row + 1, next, layer.outliers);
+    for (; next < end; ++next) {
+      const int64_t column = index_at(layer, "cols", tensors[kColumns], next, 0, layer.columns - 1);
+      out.row<float>(row)[column] += load_float(values.dtype(), values.row(0), next);
+    }
+  }
+}
+
+void add_whole_rows(const QuantizedLayer& layer, const Tensor& values, const Tensor& indices,
+                    const Tensor& out) {
+  for (int64_t i = 0; i < layer.outlier_rows; ++i) {
+    auto* row = out.row<float>(index_at(layer, "full_row_indices", indices, i, 0, layer.rows - 1));
+    for (int64_t column = 0; column < layer.columns; ++column) {
+      row[column] += load_float(values.dtype(), values.row(column), i);
+    }
+  }
+}
+
+Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  const Tensor codes = ops::unpack(backend, ops::transpose(backend, tensors[kWords]),
+                                   fields_of(layer), layer.columns);
+  const Tensor table = ops::to_float(backend, tensors[kTable]);
+  Tensor out = backend.empty(DType::kF32, codes.shape());
+  parallel_for(layer.rows, grain_for(layer.columns), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      std::transform(codes.row<uint8_t>(row), codes.row<uint8_t>(row) + layer.columns,
+                     out.row<float>(row),
+                     [values = table.row<float>(row)](uint8_t code) { return values[code]; });
+    }
+  });
+  if (layer.outliers > 0) add_sparse(layer, tensors, out);
+  if (layer.outlier_rows > 0) add_whole_rows(layer, tensors.end()[-2], tensors.back(), out);
+  return out;
+}
+
+constexpr Format kFormat{"SqueezeLLM", ".qweight", holds, measure, layout, nullptr, load};
+
+QuantizationConfig read(const Json& section) {
+  const Grid grid{static_cast<int>(section["wbits"].integer(3, 4))};
+  return QuantizationConfig::uniform({{grid, Strategy::kRow}, {}, &kFormat});
+}
+
+}  // namespace
+
+const Dialect& squeezellm_dialect() {
+  static constexpr Dialect kDialect{"squeezellm", "quant_config.json", "wbits", read};
+  return kDialect;
+}
+
+}  // namespace burnish

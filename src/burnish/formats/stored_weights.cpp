@@ -1,0 +1,121 @@
+#include "formats/stored_weights.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "formats/input_quantizer.h"
+
+namespace burnish {
+namespace {
+
+bool ends_with_any(const std::string& name, std::initializer_list<std::string_view> endings) {
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+bool looks_quantized(const TensorInfo& tensor) {
+  const bool holds_codes = size_of(tensor.dtype) == 1 && tensor.shape.size() >= 2;
+  return ends_with_any(tensor.name,
+                       {".weight_scale", ".weight_packed", ".qweight", "_scale_inv"}) ||
+         (holds_codes && ends_with_any(tensor.name, {".weight", "_proj", "_blocks"}));
+}
+
+// What some writers leave beside a layer although its scheme has no use for it.
+std::vector<std::string> leftovers_of(const QuantizedLayer& layer) {
+  return {layer.name("weight_zero_point"), layer.name("weight_g_idx"), layer.name("g_idx"),
+          layer.name("input_zero_point")};
+}
+
+// The type that its layer had before it was quantized, as far as can be told.
+DType dense_type(const QuantizedLayer& layer, const Json& config) {
+  if (layer.dtype != DType::kF32) return layer.dtype;
+  const std::string stated = config["dtype"].or_else(config["torch_dtype"]).or_else("").string();
+  if (stated == "bfloat16") return DType::kBF16;
+  return stated == "float16" ? DType::kF16 : DType::kF32;
+}
+
+}  // namespace
+
+StoredWeights::StoredWeights(Checkpoint checkpoint)
+    : checkpoint_(std::move(checkpoint)), quantization_(read_quantization(checkpoint_)) {
+  const std::vector<TensorInfo> tensors = checkpoint_.tensors();
+  if (!quantization_.targets.empty()) {
+    const std::string_view marker = quantization_.targets[0].encoding.format->marker;
+    for (const TensorInfo& tensor : tensors) {
+      if (!tensor.name.ends_with(marker)) continue;
+      add_layer(tensor.name.substr(0, tensor.name.size() - marker.size()));
+    }
+  }
+  std::set<std::string> taken;
+  for (const StoredWeight* weight : quantized_) {
+    const QuantizedLayer& layer = *weight->layer;
+    for (const LayerTensor& tensor : layer.format().layout(layer)) taken.insert(tensor.name);
+    for (const std::string& name : leftovers_of(layer)) taken.insert(name);
+    for (const TensorInfo& tensor : input_layout(layer)) {
+      checkpoint_.require(tensor);
+      taken.insert(tensor.name);
+    }
+  }
+  for (const TensorInfo& tensor : tensors) {
+    if (!taken.contains(tensor.name)) add_tensor(tensor);
+  }
+}
+
+// The ignore list is not asked: it may spell names as a runtime does, and not as they are stored.
+void StoredWeights::add_layer(const std::string& module) {
+  const auto& targets = quantization_.targets;
+  const bool embeds = QuantizedLayer{module}.is_embedding();
+  std::optional<Encoding> encoding = quantization_.encoding_of(module, embeds ? "Embedding" : "");
+  if (!encoding) encoding = quantization_.encoding_of(module, kLinearClass);
+  const auto is_usual = [&](const auto& target) { return target.encoding == targets[0].encoding; };
+  if (!encoding && !std::all_of(targets.begin(), targets.end(), is_usual)) {
+    throw InputError(
+        "{}: {} is quantized, but is the target of none of the config's groups. Check that the "
+        "config belongs to these weights.",
+        checkpoint_.place(), module);
+  }
+  const QuantizedLayer layer =
+      describe_layer(checkpoint_, module, encoding.value_or(targets[0].encoding));
+  StoredWeight weight{
+      {layer.name("weight"), dense_type(layer, checkpoint_.config()), {layer.rows, layer.columns}},
+      layer};
+  if (layer.stack > 0) {
+    weight.name = module;
+    weight.shape = {layer.stack, layer.rows / layer.stack, layer.columns};
+  }
+  quantized_.push_back(&(weights_[weight.name] = weight));
+}
+
+void StoredWeights::add_tensor(const TensorInfo& tensor) {
+  if (!quantization_.kv_cache.is_null() &&
+      ends_with_any(tensor.name, {".k_scale", ".v_scale", ".k_zero_point", ".v_zero_point"})) {
+    std::string name = tensor.name;
+    // Some tools hang them on the projections, and not on the attention itself.
+    if (ends_with_any(name, {".k_proj.k_scale", ".v_proj.v_scale"}))
+      name.erase(name.size() - 15, 7);
+    cache_scales_[tensor.name] = name;
+  } else if (looks_quantized(tensor)) {
+    throw InputError(
+        "{} ({}) belongs to a quantized layer that the config does not describe. Check that the "
+        "config belongs to these weights.",
+        checkpoint_.place_of(tensor.name), name_of(tensor.dtype));
+  } else if (!weights_.emplace(tensor.name, StoredWeight{tensor}).second) {
+    throw InputError("{} is there both dense and quantized. Export the model again.",
+                     checkpoint_.place_of(tensor.name));
+  }
+}
+
+const StoredWeight* StoredWeights::find(const std::string& name) const {
+  const auto found = weights_.find(name);
+  return found == weights_.end() ? nullptr : &found->second;
+}
+
+Weight StoredWeights::read_rows(Backend& backend, const StoredWeight& weight, int64_t begin,
+                                int64_t end) const {
+  if (weight.layer) return load_slab(backend, checkpoint_, *weight.layer, begin, end);
+  return checkpoint_.fetch(backend, weight.name, begin * weight.columns() * size_of(weight.dtype),
+                           {end - begin, weight.columns()});
+}
+
+}  // namespace burnish

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "formats/dialect.h"
+
+namespace burnish {
+
+/// A tensor as it is, or as it would be if it were not quantized.
+struct StoredWeight : TensorInfo {
+  /// If it is quantized. The shape then ends in [out, in], although that of a dense stack of
+  /// experts would end in [in, out].
+  std::optional<QuantizedLayer> layer;
+
+  [[nodiscard]] int64_t columns() const { return shape.back(); }
+  [[nodiscard]] int64_t rows() const { return element_count(shape) / columns(); }
+};
+
+/// A checkpoint in which each quantized layer's tensors stand as one weight, whichever tool wrote
+/// them. It needs no knowledge of the architecture. Thread-safe.
+class StoredWeights {
+ public:
+  /// Throws InputError unless the config accounts for all that is quantized, so that codes are
+  /// never taken for weights.
+  explicit StoredWeights(Checkpoint checkpoint);
+
+  [[nodiscard]] const Checkpoint& checkpoint() const { return checkpoint_; }
+  [[nodiscard]] const QuantizationConfig& quantization() const { return quantization_; }
+
+  /// By name.
+  [[nodiscard]] const std::map<std::string, StoredWeight>& all() const { return weights_; }
+  /// Null if there is none.
+  [[nodiscard]] const StoredWeight* find(const std::string& name) const;
+  /// The weights that are quantized.
+  [[nodiscard]] const std::vector<const StoredWeight*>& quantized() const { return quantized_; }
+  /// The scales of a quantized KV cache, each with the name that compressed-tensors gives it. They
+  /// are not among the weights.
+  [[nodiscard]] const std::map<std::string, std::string>& cache_scales() const {
+    return cache_scales_;
+  }
+
+  /// Rows [begin, end), counted through all but the last axis. Throws InputError for a NaN or an
+  /// infinity. For a quantized weight, `begin` must suit `slab_unit`.
+  Weight read_rows(Backend& backend, const StoredWeight& weight, int64_t begin, int64_t end) const;
+
+ private:
+  void add_layer(const std::string& module);
+  void add_tensor(const TensorInfo& tensor);
+
+  Checkpoint checkpoint_;
+  QuantizationConfig quantization_;
+  std::map<std::string, StoredWeight> weights_;
+  std::vector<const StoredWeight*> quantized_;
+  std::map<std::string, std::string> cache_scales_;
+};
+
+}  // namespace burnish

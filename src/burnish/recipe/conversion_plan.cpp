@@ -1,0 +1,71 @@
+#include "recipe/conversion_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "recipe/runtime_limits.h"
+
+namespace burnish {
+namespace {
+
+constexpr const char* kDense = "dense";
+
+Plan::Layer adopt(const StoredWeight& weight, const Dialect& dialect) {
+  const QuantizedLayer& layer = *weight.layer;
+  try {
+    if (!layer.format().holds(layer.scheme())) {
+      throw InputError("the values of {} do not lie on a grid", layer.format().name);
+    }
+    if (layer.stack > 0) throw InputError("it is a stack of experts in one tensor");
+    return {layer.module, Slice(weight), dialect.adopt(layer)};
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", layer.module, error.what());
+  }
+}
+
+}  // namespace
+
+const Dialect* find_conversion_target(const std::string& name) {
+  if (lower_case(name) == kDense) return nullptr;
+  std::vector<std::string> names = {kDense};
+  for (const Dialect* dialect : all_dialects()) {
+    if (dialect->write == nullptr) continue;
+    if (dialect->method == lower_case(name)) return dialect;
+    names.emplace_back(dialect->method);
+  }
+  throw InputError("--to is \"{}\"; expected one of {}.", name, list_of(names));
+}
+
+Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
+  const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
+  if (quantized.empty()) {
+    throw InputError(
+        "{} is dense, so there is nothing to convert. `burnish compress` quantizes it.",
+        source.checkpoint().place());
+  }
+  Log guesses;  // They only decide how a config lists the layers that are dense already.
+  const Survey survey = survey_layers(source, guesses);
+  Plan plan;
+  if (dialect == nullptr) {
+    if (std::any_of(quantized.begin(), quantized.end(),
+                    [](const StoredWeight* weight) { return weight->layer->encoding.inputs; })) {
+      log.note("The dense model does not round its layers' inputs, as the source does.");
+    }
+    complete_plan(plan, source, survey, nullptr, {}, log);
+    return plan;
+  }
+  try {
+    for (const StoredWeight* weight : quantized) plan.sets.push_back({adopt(*weight, *dialect)});
+    complete_plan(plan, source, survey, dialect, source.weights->quantization().kv_cache, log);
+  } catch (const InputError& error) {
+    throw InputError(
+        "{} cannot become {} without loss: {}. Use --to dense, or quantize it anew with `burnish "
+        "compress`.",
+        source.checkpoint().place(), dialect->method, error.what());
+  }
+  warn_of_runtime_limits(plan, survey, log);
+  return plan;
+}
+
+}  // namespace burnish

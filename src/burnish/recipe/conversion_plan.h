@@ -1,0 +1,14 @@
+#pragma once
+
+#include "recipe/plan.h"
+
+namespace burnish {
+
+/// The dialect that `--to` names, in any letter case; null for "dense". Throws InputError.
+const Dialect* find_conversion_target(const std::string& name);
+
+/// Keeps each layer's codes and scales, in `dialect`, or decodes them if that is null. Throws
+/// InputError with the reason if something would be lost.
+Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log);
+
+}  // namespace burnish

@@ -1,0 +1,198 @@
+#include "recipe/name_rules.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+struct Role {
+  const char* noun;
+  const char* pattern;  // Python reads it too, from the output's config.
+};
+
+// A matrix whose module has one of these names stays dense. The first rule that matches counts.
+constexpr auto kSparedRoles = std::to_array<Role>({
+    {"tower or projector layer",
+     R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
+    {"draft layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
+    {"head", R"(re:((.*\.)?(lm_head|head|embed_out|score|classifier)|output|proj_out)(\.|$))"},
+    {"router", R"(re:(.*\.)?(gate|router|shared_expert_gate)(\.(gate|layer|wg|proj))?$)"},
+    {"embedding",
+     R"(re:(.*\.)?(\w*embed\w*|\w+_emb|emb|wte|wpe|shared|relative_attention_bias)(\.\d+)?$)"},
+    {"norm", R"(re:.*norm\w*$)"},
+});
+
+// Siblings that vLLM multiplies as one. A set counts if its first two are there.
+const std::vector<std::vector<std::string>>& fused_names() {
+  static const std::vector<std::vector<std::string>> kNames = {
+      {"q_proj", "k_proj", "v_proj"},
+      {"gate_proj", "up_proj"},
+      {"w1", "w3"},
+      {"q_a_proj", "kv_a_proj_with_mqa"},
+      {"wq_a", "wkv_a_with_mqa"},
+      {"q_a_proj", "kv_proj"},
+      {"wq_a", "wkv"},
+      {"wkv", "wgate"},
+      {"wk", "weights_proj"},
+  };
+  return kNames;
+}
+
+// These store their dense layers as [in, out], and nothing in the tensors shows it.
+constexpr std::array kConv1dTypes = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
+
+constexpr std::string_view kWeight = ".weight";
+using Layers = std::map<std::string, LinearLayer>;
+
+std::string without_weight(const std::string& name) {
+  return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
+}
+
+bool has_axes(const StoredWeight& weight, size_t axes) {
+  return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
+}
+
+// Runtimes load quantized experts one by one, as `<experts>.<number>.<projection>`.
+class ExpertStack {
+ public:
+  static constexpr std::string_view kGateUp = "gate_up_proj";
+
+  ExpertStack(const StoredWeights& weights, const StoredWeight& gate_up)
+      : weights_(weights), gate_up_(gate_up) {
+    const size_t at = gate_up.name.rfind(kGateUp);
+    prefix_ = gate_up.name.substr(0, at);
+    down_ = weights.find(prefix_ + "down_proj" + gate_up.name.substr(at + kGateUp.size()));
+    const auto fits = [&](int out, int in) {
+      return down_ != nullptr && has_axes(*down_, 3) && down_->shape[0] == gate_up.shape[0] &&
+             down_->shape[out] == gate_up.shape[in] && 2 * down_->shape[in] == gate_up.shape[out];
+    };
+    transposed_ = fits(2, 1);
+    if (!transposed_ && !fits(1, 2)) {
+      throw InputError(
+          "{}: `{}` is a stack of experts, {}, but no `{}down_proj` of a matching shape is beside "
+          "it. Check that the weights are complete.",
+          weights.checkpoint().place(), gate_up.name, to_string(gate_up.shape), prefix_);
+    }
+  }
+
+  // `interleaved`: gate and up take turns, instead of a half each.
+  void split(bool interleaved, Layers& layers) const {
+    const int64_t inner = down_->shape[transposed_ ? 1 : 2];
+    const int64_t step = interleaved ? 2 : 1;
+    for (int64_t expert = 0; expert < gate_up_.shape[0]; ++expert) {
+      add(gate_up_, expert, "gate_proj", step, 0, inner, layers);
+      add(gate_up_, expert, "up_proj", step, interleaved ? 1 : inner, inner, layers);
+      add(*down_, expert, "down_proj", 1, 0, down_->shape[transposed_ ? 2 : 1], layers);
+    }
+  }
+
+ private:
+  void add(const StoredWeight& stack, int64_t expert, const char* projection, int64_t step,
+           int64_t start, int64_t count, Layers& layers) const {
+    const std::string name = fmt::format("{}{}.{}", prefix_, expert, projection);
+    const Slice stored = Slice::of_stack(stack, expert);
+    const Slice matrix = transposed_ ? stored.transposed() : stored;
+    LinearLayer layer{name, name, matrix.every(step, start, count)};
+    if (const StoredWeight* bias = weights_.find(without_weight(stack.name) + "_bias")) {
+      weights_.checkpoint().require({bias->name, DType::kF32, {stack.shape[0], matrix.rows()}});
+      layer.bias = Slice::of_stack(*bias, expert).transposed().every(step, start, count);
+    }
+    if (!layers.emplace(name, layer).second) {
+      throw InputError("{}: {} is there both on its own and in `{}`. Export the model again.",
+                       weights_.checkpoint().place(), name, stack.name);
+    }
+  }
+
+  const StoredWeights& weights_;
+  const StoredWeight& gate_up_;
+  const StoredWeight* down_;
+  std::string prefix_;
+  bool transposed_;
+};
+
+Layers find_matrices(const StoredWeights& weights, const std::string& model_type) {
+  Layers layers;
+  const bool conv1d = std::count(kConv1dTypes.begin(), kConv1dTypes.end(), model_type) > 0;
+  for (const auto& [name, weight] : weights.all()) {
+    if (!name.ends_with(kWeight) || !has_axes(weight, 2)) continue;
+    const std::string module = without_weight(name);
+    LinearLayer layer{module, module, Slice(weight)};
+    layer.conv1d = conv1d && module.find(".c_") != std::string::npos;
+    if (layer.conv1d && !weight.layer) layer.weight = layer.weight.transposed();
+    layers.emplace(module, layer);
+  }
+  for (const auto& [name, weight] : weights.all()) {
+    if (has_axes(weight, 3) && without_weight(name).ends_with(ExpertStack::kGateUp)) {
+      ExpertStack(weights, weight).split(model_type == "gpt_oss", layers);
+    }
+  }
+  return layers;
+}
+
+void spare_by_role(Layers& layers, Survey& survey, Log& log) {
+  for (const Role& role : kSparedRoles) {
+    const Selector selector(role.pattern);
+    std::vector<std::string> names;
+    for (const auto& entry : layers) {
+      if (selector.matches(entry.first, "")) names.push_back(entry.first);
+    }
+    if (names.empty()) continue;
+    log.note("  {}, kept dense: {}", count_of(std::ssize(names), role.noun), list_of(names, 2));
+    for (const std::string& name : names) layers.erase(name);
+    survey.spared.insert(survey.spared.end(), names.begin(), names.end());
+    survey.spared_patterns.push_back(selector);
+  }
+  // A tied head has no tensor to show that it is there.
+  if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0) {
+    survey.spared.emplace_back("lm_head");
+  }
+}
+
+// The names of the set that a layer belongs to, which may be itself alone.
+std::vector<std::string> set_of(const std::string& name, const Layers& layers) {
+  const std::string parent = name.substr(0, name.rfind('.') + 1);
+  for (const std::vector<std::string>& leaves : fused_names()) {
+    if (std::count(leaves.begin(), leaves.end(), name.substr(parent.size())) == 0 ||
+        !layers.contains(parent + leaves[0]) || !layers.contains(parent + leaves[1])) {
+      continue;
+    }
+    std::vector<std::string> set;
+    for (const std::string& leaf : leaves) {
+      if (layers.contains(parent + leaf)) set.push_back(parent + leaf);
+    }
+    return set;
+  }
+  return {name};
+}
+
+}  // namespace
+
+Survey guess_layers(const StoredWeights& weights, Log& log) {
+  const std::string model_type = weights.checkpoint().config()["model_type"].or_else("").string();
+  log.note("No family describes this \"{}\" model, so its layers are told by their names:",
+           model_type);
+  Layers layers = find_matrices(weights, model_type);
+  Survey survey;
+  spare_by_role(layers, survey, log);
+
+  const int64_t count = std::ssize(layers);
+  std::set<std::string> leaves;
+  while (!layers.empty()) {
+    std::vector<LinearLayer>& set = survey.sets.emplace_back();
+    std::string label;
+    for (const std::string& name : set_of(layers.begin()->first, layers)) {
+      set.push_back(layers.extract(name).mapped());
+      label += (label.empty() ? "" : "+") + name.substr(name.rfind('.') + 1);
+    }
+    leaves.insert(label);
+  }
+  log.note("  {}: {}", count_of(count, "linear layer"), list_of({leaves.begin(), leaves.end()}));
+  return survey;
+}
+
+}  // namespace burnish

@@ -1,0 +1,109 @@
+#include "recipe/runtime_limits.h"
+
+#include <algorithm>
+#include <set>
+
+namespace burnish {
+namespace {
+
+// Each gives a warning about one layer, or nothing. `last` says that no layer is fused after it.
+using Limit = std::string (*)(const QuantizedLayer& layer, bool last);
+
+std::string unusual_groups(const QuantizedLayer& layer, bool /*last*/) {
+  const Scheme& scheme = layer.scheme();
+  if (!scheme.has_free_group_size()) return "";
+  const auto& inputs = layer.encoding.inputs;
+  if (inputs && inputs->grid.floating && scheme.group_size != 128) {
+    return fmt::format("With FP8 inputs, vLLM takes only groups of 128, not {}.",
+                       scheme.group_size);
+  }
+  if (std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), scheme.group_size) > 0)
+    return "";
+  return fmt::format("vLLM's fast kernels take groups of 32, 64 or 128, not {}.",
+                     scheme.group_size);
+}
+
+std::string unpacked_codes(const QuantizedLayer& layer, bool /*last*/) {
+  const int bits = layer.scheme().grid.bits;
+  if (layer.encoding.format != &int_quantized_format() || bits == 8) return "";
+  return fmt::format(
+      "As in llm-compressor, each {}-bit code takes a whole byte, which vLLM does not run on "
+      "NVIDIA "
+      "GPUs. `burnish convert --to compressed-tensors` packs them as it expects.",
+      bits);
+}
+
+std::string fused_blocks(const QuantizedLayer& layer, bool last) {
+  const Scheme& scheme = layer.scheme();
+  if (scheme.strategy != Strategy::kBlock || last || layer.rows % scheme.block_rows == 0) return "";
+  return fmt::format(
+      "vLLM refuses this output: it fuses {} with the next layer, but its {} rows do not split "
+      "into "
+      "{}. FP8_DYNAMIC suits any shape.",
+      layer.module, layer.rows, scheme.granularity());
+}
+
+std::string ragged_blocks(const QuantizedLayer& layer, bool /*last*/) {
+  const Scheme& scheme = layer.scheme();
+  if (scheme.strategy != Strategy::kBlock) return "";
+  const Shape parts = layer.parts();
+  const bool whole = layer.rows % scheme.block_rows == 0 && layer.columns % scheme.group_size == 0;
+  if (whole && (parts[1] > 1 || parts[0] == 1)) return "";
+  return fmt::format(
+      "transformers may misread or refuse this output: compressed-tensors guesses the blocks of "
+      "{}, "
+      "[{}, {}], from the shape of its scales.",
+      layer.module, layer.rows, layer.columns);
+}
+
+std::string ragged_inputs(const QuantizedLayer& layer, bool /*last*/) {
+  const auto& inputs = layer.encoding.inputs;
+  if (!inputs || inputs->divides(layer.columns)) return "";
+  return fmt::format(
+      "transformers cannot run this output: the {} inputs of {} do not split into {}.",
+      layer.columns, layer.module, inputs->granularity());
+}
+
+std::string unusual_gptq(const QuantizedLayer& layer, bool /*last*/) {
+  const Grid& grid = layer.scheme().grid;
+  const bool usual = grid.symmetric && grid.bits % 4 == 0 && !layer.scattered;
+  if (!layer.format().name.starts_with("GPTQ") || usual) return "";
+  return "vLLM takes GPTQ's layout only with symmetric weights of 4 or 8 bits, and no desc_act.";
+}
+
+void warn_of_conv1d(const Plan& plan, const Survey& survey, Log& log) {
+  std::set<std::string> names;
+  for (const auto& set : survey.sets) {
+    if (set[0].conv1d) names.insert(set[0].stored_name);
+  }
+  const auto is_conv1d = [&](const auto& set) { return names.contains(set[0].target.module); };
+  if (std::none_of(plan.sets.begin(), plan.sets.end(), is_conv1d)) return;
+  log.warn(
+      "transformers loads this output with random weights in its quantized layers: it builds them "
+      "as Conv1D, and unpacks only Linear. `burnish eval` and `generate` run it, and `burnish "
+      "convert --to dense` gives what transformers can.");
+}
+
+std::string first_breach(const Plan& plan, Limit limit) {
+  for (const std::vector<Plan::Layer>& set : plan.sets) {
+    for (const Plan::Layer& layer : set) {
+      if (std::string warning = limit(layer.target, &layer == &set.back()); !warning.empty()) {
+        return warning;
+      }
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void warn_of_runtime_limits(const Plan& plan, const Survey& survey, Log& log) {
+  warn_of_conv1d(plan, survey, log);
+  for (const Limit limit :
+       {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks, ragged_inputs, unusual_gptq}) {
+    if (const std::string warning = first_breach(plan, limit); !warning.empty())
+      log.warn("{}", warning);
+  }
+}
+
+}  // namespace burnish

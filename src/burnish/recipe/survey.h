@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/log.h"
+#include "formats/slice.h"
+#include "nn/model.h"
+
+namespace burnish {
+
+/// A checkpoint to work on, and the model that it is, if a family describes it.
+struct Source {
+  /// Throws InputError if the tensors contradict the config.
+  explicit Source(Checkpoint checkpoint);
+
+  [[nodiscard]] const Checkpoint& checkpoint() const { return weights->checkpoint(); }
+
+  std::shared_ptr<const StoredWeights> weights;
+  std::optional<Model> model;
+};
+
+struct LinearLayer {
+  std::string name;           // As a runtime and a user spell it.
+  std::string stored_name;    // As the checkpoint does.
+  Slice weight;               // [out, in].
+  std::optional<Slice> bias;  // [out, 1], only if it has to be cut out of a stack.
+  bool conv1d = false;        // Dense, it is stored [in, out].
+};
+
+/// The linear layers of a checkpoint.
+struct Survey {
+  /// Those that a scheme applies to, in the sets that a runtime fuses.
+  std::vector<std::vector<LinearLayer>> sets;
+  /// The others: heads, routers, towers. Each pattern takes one kind of them, in any spelling.
+  std::vector<std::string> spared;
+  std::vector<Selector> spared_patterns;
+};
+
+/// From the model's family or, if it has none, from its tensors' names. Guesses go to `log`.
+/// The result points into `source`.
+Survey survey_layers(const Source& source, Log& log);
+
+}  // namespace burnish

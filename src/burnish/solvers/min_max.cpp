@@ -1,0 +1,36 @@
+#include "solvers/min_max.h"
+
+namespace burnish {
+
+Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
+                       std::optional<Range> whole) {
+  if (!scheme.spans_rows()) return ops::cover_ranges(backend, weight, scheme.grid, scheme.part());
+  const Range range = whole ? *whole : backend.range(weight);
+  if (scheme.strategy != Strategy::kTensor) {
+    return ops::cover_ranges(backend, weight, scheme.grid, scheme.part(),
+                             scheme.grid.global_scale(range, weight.dtype()));
+  }
+  Placements placements = ops::empty_placements(backend, weight, scheme.grid, scheme.part());
+  placements.cover(0, 0, range, weight.dtype());
+  return placements;
+}
+
+// vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
+                                const std::string& name, DType dtype, Log& log) {
+  if (scheme.grid.scaling != Scaling::kNested) return ranges;
+  Range whole;
+  for (const Range range : ranges) whole += range;
+  if (dtype == DType::kF16 && whole.magnitude() > 0 && whole.magnitude() < 1 &&
+      scheme.grid.global_scale(whole, dtype) == 1) {
+    log.warn(
+        "{}: its global scale overflows F16, so it is 1, as in llm-compressor. That costs "
+        "accuracy; "
+        "a BF16 copy of the model avoids it.",
+        name);
+  }
+  ranges.assign(ranges.size(), whole);
+  return ranges;
+}
+
+}  // namespace burnish

@@ -1,0 +1,186 @@
+// Number types, grids and bit streams: the reference against their definitions, and each tuned
+// kernel against the reference.
+
+#include <algorithm>
+
+#include "base/random.h"
+#include "ops/ops.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::array kWeightTypes = {DType::kF32, DType::kBF16, DType::kF16};
+
+// All 65,536 patterns of a 16-bit type, in order, with zero for those that are not finite.
+Tensor every_value(DType dtype, int64_t columns) {
+  Tensor x(dtype, {(1 << 16) / columns, columns});
+  for (int bits = 0; bits < 1 << 16; ++bits) {
+    uint16_t& value = x.row<uint16_t>(0)[bits] = static_cast<uint16_t>(bits);
+    if (!std::isfinite(load_float(dtype, &value, 0))) value = 0;
+  }
+  return x;
+}
+
+// The value of a float's bits below its sign.
+double magnitude_of(int bits, int mantissa_bits, int bias) {
+  const int exponent = bits >> mantissa_bits;
+  const int mantissa = bits % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
+  return std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
+}
+
+TEST(Floats, EverySixteenBitValueRoundTripsAndHalvesGoToEven) {
+  for (const DType dtype : {DType::kBF16, DType::kF16}) {
+    const int mantissa_bits = dtype == DType::kBF16 ? 7 : 10;
+    const int bias = dtype == DType::kBF16 ? 127 : 15;
+    const auto value_of = [&](int bits) { return magnitude_of(bits, mantissa_bits, bias); };
+    const auto stored = dtype == DType::kBF16 ? to_bf16 : to_f16;
+    const auto loaded = dtype == DType::kBF16 ? from_bf16 : from_f16;
+    const auto infinity = static_cast<uint16_t>((2 * bias + 1) << mantissa_bits);
+    for (uint16_t bits = 0; bits < infinity; ++bits) {
+      const auto value = static_cast<float>(value_of(bits));
+      const auto half = static_cast<float>((value_of(bits) + value_of(bits + 1)) / 2);
+      ASSERT_TRUE(loaded(bits) == value && stored(value) == bits &&
+                  stored(-value) == (bits | 0x8000) && stored(half) == bits + bits % 2 &&
+                  stored(std::nextafter(half, 0.0F)) == bits &&
+                  stored(std::nextafter(half, INFINITY)) == bits + 1)
+          << name_of(dtype) << " " << bits;
+    }
+  }
+}
+
+class Conversions : public BackendTest {};
+
+TEST_P(Conversions, EverySixteenBitValueBecomesTheNearestSmallFloatWithTiesToEven) {
+  // Bits, mantissa bits, bias and the last finite pattern, from the OCP's specifications.
+  for (const auto& [bits, mantissa_bits, bias, last] :
+       {std::array{4, 1, 1, 7}, {6, 3, 1, 31}, {8, 3, 7, 126}}) {
+    std::vector<double> points;
+    for (int code = 0; code <= last; ++code)
+      points.push_back(magnitude_of(code, mantissa_bits, bias));
+    const Placements bare{{.bits = bits, .floating = true}};
+    for (const DType dtype : {DType::kBF16, DType::kF16}) {
+      const Tensor x = every_value(dtype, 1 << 16);
+      const Tensor codes(DType::kI8, x.shape());
+      const Tensor values(dtype, x.shape());
+      for (int i = 0; i < 1 << 16; ++i) {
+        const float value = load_float(dtype, x.row(0), i);
+        const double size = std::min<double>(std::fabs(value), points.back());
+        auto code = std::lower_bound(points.begin(), points.end(), size) - points.begin();
+        const double middle = code > 0 ? (points[code - 1] + points[code]) / 2 : 0;
+        if (size < middle || (size == middle && code % 2 == 1)) --code;
+        codes.row<uint8_t>(0)[i] = code + (std::signbit(value) ? 1 << (bits - 1) : 0);
+        store_float(dtype, values.row(0), i,
+                    std::copysign(static_cast<float>(points[code]), value));
+      }
+      EXPECT_TRUE(same_bits(ops::encode(*backend_, x, bare), codes)) << bits;
+      const PackedWeight packed{codes, kWholeBytes, x.columns(), bare};
+      EXPECT_TRUE(same_bits(ops::to_dense(*backend_, packed, dtype), values)) << bits;
+    }
+  }
+}
+
+TEST_P(Conversions, BothNansOfFp8AreFound) {
+  const Tensor x = ops::zeros(*backend_, DType::kF8E4M3, {3, 71});
+  for (int bits = 0; bits < 256; ++bits) {
+    x.row<uint8_t>(0)[bits % 213] = bits;
+    EXPECT_EQ(backend_->find_non_finite(x).value_or(-1), bits % 128 == 127 ? bits % 213 : -1);
+    x.row<uint8_t>(0)[bits % 213] = 0;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Conversions, testing::ValuesIn(all_backends()), backend_name);
+
+class Codes : public BackendTest {
+ protected:
+  void expect_exact(const Tensor& x, Grid grid, Extent part) {
+    const Range range = reference_->range(x);
+    EXPECT_EQ(backend_->range(x).low, range.low);
+    EXPECT_EQ(backend_->range(x).high, range.high);
+    const float global = grid.global_scale(range, x.dtype());
+    const Placements placements = ops::cover_ranges(*reference_, x, grid, part, global);
+    const Placements tuned = ops::cover_ranges(*backend_, x, grid, part, global);
+    EXPECT_TRUE(same_bits(tuned.scales, placements.scales));
+    EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, placements.zero_points));
+
+    const Tensor codes = ops::encode(*reference_, x, placements);
+    EXPECT_TRUE(same_bits(ops::encode(*backend_, x, placements), codes));
+    EXPECT_TRUE(
+        same_bits(ops::snap(*backend_, x, placements), ops::snap(*reference_, x, placements)));
+    const Fields fields = grid.floating ? Fields{grid.bits} : Fields::offset_binary(grid.bits);
+    const DType word = grid.floating ? DType::kU8 : DType::kI32;
+    const PackedWeight packed{ops::pack(*reference_, codes, fields, word), fields, x.columns(),
+                              placements};
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, fields, word), packed.streams));
+    EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed).codes, codes));
+    for (const DType dtype : kWeightTypes) {
+      EXPECT_TRUE(same_bits(ops::to_dense(*backend_, packed, dtype),
+                            ops::to_dense(*reference_, packed, dtype)));
+    }
+  }
+
+  static std::vector<Grid> grids() {
+    std::vector<Grid> result = {{8, true, true}, {4, true, true, Scaling::kNested}};
+    for (const int bits : {4, 6, 8}) result.push_back({bits, true, true, Scaling::kPowerOfTwo});
+    for (int bits = 1; bits <= 8; ++bits) result.insert(result.end(), {{bits}, {bits, false}});
+    return result;
+  }
+};
+
+TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
+  Random random(1);
+  int trial = 0;
+  for (const Grid& grid : grids()) {
+    for (int i = 0; i < 4; ++i, ++trial) {
+      SCOPED_TRACE(trial);
+      // Groups of whole vectors, many to a row, have paths of their own.
+      const int64_t width =
+          i % 2 == 0 ? 16 << random.below(2) : 1 + random.below(i == 1 ? 700 : 40);
+      const int64_t columns = width * (i == 0 ? 35 : 1 + random.below(3)) + (i == 3 ? 5 : 0);
+      const Extent part = trial % 7 == 6 ? Extent() : Extent{i == 3 ? 2 : 1, width};
+      expect_exact(random_normal({1 + random.below(3), columns}, trial, kWeightTypes[trial % 3]),
+                   grid, part);
+    }
+  }
+}
+
+TEST_P(Codes, EverySixteenBitValueGivesTheSameScaleAsTheLargestOfItsGroup) {
+  // Only the first of each vector's worth is not zero, so the tuned path takes them all.
+  for (const DType dtype : {DType::kBF16, DType::kF16}) {
+    const Tensor values = every_value(dtype, 1 << 15).slice_rows(0, 1).reshape({1 << 15, 1});
+    const Tensor x = ops::zeros(*backend_, dtype, {1 << 15, 16});
+    backend_->copy(values, x.slice_columns(0, 1));
+    for (const Grid& grid : grids()) {
+      if (!grid.floating && grid.bits != 4) continue;
+      EXPECT_TRUE(same_bits(
+          ops::cover_ranges(*backend_, x.reshape({1, 1 << 19}), grid, {1, 16}, 3).scales,
+          ops::cover_ranges(*reference_, values.reshape({1, 1 << 15}), grid, {1, 1}, 3).scales))
+          << grid.bits;
+    }
+  }
+}
+
+TEST_P(Codes, EverySixteenBitValueNarrowsToTheOtherType) {
+  for (const auto& [from, to] :
+       {std::pair{DType::kBF16, DType::kF16}, {DType::kF16, DType::kBF16}}) {
+    const Tensor x = every_value(from, 1 << 16);
+    EXPECT_TRUE(same_bits(ops::to_dense(*backend_, x, to), ops::to_dense(*reference_, x, to)));
+  }
+}
+
+TEST_P(Codes, DifferencesAgree) {
+  const Tensor a = random_normal({3, 2500}, 1, DType::kBF16);
+  const Tensor b = copy_of(ops::to_float(*backend_, a));
+  at(b, 0, 3) += 2;
+  at(b, 2, 2499) -= 0.5F;
+  const Difference actual = backend_->difference(a, b);
+  EXPECT_EQ(actual.count, 2);
+  EXPECT_NEAR(actual.largest, 2, 1e-6);
+  EXPECT_NEAR(actual.error, 4.25, 1e-5);
+  EXPECT_NEAR(actual.norm / reference_->difference(a, b).norm, 1, 1e-5);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tuned, Codes, testing::ValuesIn(tuned_backends()), backend_name);
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,109 @@
+"""Data-free schemes on architectures that no family describes."""
+
+import json
+
+import peers
+import pytest
+import torch
+import transformers
+from peers import assert_same_tensors, tensors_of
+from product import assert_refused, burnish, burnish_json, write_checkpoint
+from safetensors.torch import save_file
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+
+
+def model_free_ptq(source, output, scheme, ignore):
+    from llmcompressor import model_free_ptq
+
+    model_free_ptq(source, output, scheme, ignore=["lm_head", "re:.*embed", *ignore], device="cpu")
+    return tensors_of(output)
+
+
+@pytest.mark.parametrize("scheme", ["FP8_DYNAMIC", "NVFP4A16", "W4A16"])
+def test_experts_stacked_or_separate_give_llm_compressors_tensors(scheme, out, tmp_path):
+    model = peers.tiny_model("qwen3_moe", **EXPERTS).bfloat16()
+    model.save_pretrained(tmp_path / "separate", max_shard_size="100KB")
+    model.config.save_pretrained(tmp_path / "stacked")
+    assert model.state_dict()["model.layers.0.mlp.experts.gate_up_proj"].ndim == 3
+    save_file(model.state_dict(), tmp_path / "stacked" / "model.safetensors")
+
+    expected = model_free_ptq(tmp_path / "separate", tmp_path / "peer", scheme, ["re:.*mlp.gate$"])
+    for source in ("separate", "stacked"):
+        log = burnish("compress", tmp_path / source, "-o", out, "--overwrite", "--scheme", scheme)
+        assert "2 routers, kept dense" in log.stderr
+        assert_same_tensors(tensors_of(out), expected)
+
+
+@pytest.mark.parametrize("model_type", ["gemma2", "phi3", "gpt_neox", "opt", "olmo2"])
+def test_transformers_loads_other_architectures(model_type, rows, out, tmp_path):
+    dense = peers.tiny_model(model_type, pad_token_id=0)
+    dense.save_pretrained(tmp_path / "source")
+    burnish("compress", tmp_path / "source", "-o", out, "--scheme", "W8A16")
+    actual, expected = (peers.logits_of(model, rows[1]) for model in (peers.load(out), dense))
+    assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
+
+
+def test_a_vision_tower_stays_dense_and_transformers_loads_it(out, tmp_path):
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}
+    config = transformers.LlavaConfig(
+        text_config=peers.tiny_model().config,
+        vision_config=sizes | {"num_hidden_layers": 2, "image_size": 28, "patch_size": 14},
+    )
+    transformers.LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "source")
+    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", "FP8_DYNAMIC")
+    assert result["quantized_layers"] == 14
+    _, report = transformers.LlavaForConditionalGeneration.from_pretrained(
+        out, output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    assert not report["unexpected_keys"]
+
+
+def test_gpt_oss_is_decoded_as_it_is_read(out, tmp_path):
+    torch.manual_seed(0)
+    stem = "model.layers.0.mlp.experts."
+    packed, dense = {}, {}
+    for name, shape in {"gate_up_proj": (2, 64, 3), "down_proj": (2, 96, 1)}.items():
+        blocks = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+        scales = torch.randint(118, 128, shape, dtype=torch.uint8)
+        bias = {f"{stem}{name}_bias": torch.randn(shape[:2]).bfloat16()}
+        packed |= bias | {f"{stem}{name}_blocks": blocks, f"{stem}{name}_scales": scales}
+        dense |= bias | {stem + name: convert_moe_packed_tensors(blocks, scales).contiguous()}
+    config = {"model_type": "gpt_oss"}
+    source = write_checkpoint(tmp_path / "source", packed, {"quant_method": "mxfp4"}, **config)
+    burnish("convert", source, "-o", tmp_path / "dense", "--to", "dense")
+    assert_same_tensors(tensors_of(tmp_path / "dense"), dense)
+
+    # MXFP4 holds these values exactly. Gate and up take turns in the stack.
+    burnish("compress", source, "-o", out, "--scheme", "MXFP4A16")
+    burnish("convert", out, "-o", tmp_path / "split", "--to", "dense")
+    split = tensors_of(tmp_path / "split")
+    assert len(split) == 12
+    assert torch.equal(split[f"{stem}1.up_proj.weight"], dense[f"{stem}gate_up_proj"][1, :, 1::2].T)
+    assert torch.equal(split[f"{stem}1.gate_proj.bias"], dense[f"{stem}gate_up_proj_bias"][1, ::2])
+    assert torch.equal(split[f"{stem}0.down_proj.weight"], dense[f"{stem}down_proj"][0].T)
+
+
+def test_a_quantized_source_gives_what_its_dense_form_gives(wide, out, tmp_path):
+    blocks, dense, direct = (tmp_path / name for name in ("blocks", "dense", "direct"))
+    burnish("compress", wide["bfloat16"], "-o", blocks, "--scheme", "FP8_BLOCK")
+    burnish("convert", blocks, "-o", dense, "--to", "dense")
+    expected = tensors_of(peers.llm_compressor(dense, tmp_path / "peer", "NVFP4A16"))
+    renamed = {k.replace("_scale", "_scale_inv"): v for k, v in tensors_of(blocks).items()}
+    section = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+    write_checkpoint(direct, renamed, section, **json.loads((dense / "config.json").read_text()))
+    for source in (blocks, direct):
+        log = burnish("compress", source, "-o", out, "--overwrite", "--scheme", "NVFP4A16").stderr
+        assert "already quantized" in log
+        assert_same_tensors(tensors_of(out), expected)
+
+
+def test_what_needs_to_run_an_unknown_model_is_refused(out, tmp_path):
+    tensors = {"a.weight": torch.ones(4, 48)}
+    source = write_checkpoint(tmp_path / "source", tensors, model_type="novel")
+    command = ["compress", source, "-o", out, "--scheme"]
+    assert_refused(*command, "FP8", naming=['"novel"', "FP8_DYNAMIC"])
+    assert_refused(*command, "MXFP4", naming=["a: 48 input columns", "groups of 32"])
+    assert not out.exists()

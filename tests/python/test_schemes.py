@@ -1,0 +1,105 @@
+"""Every preset, against llm-compressor's tensors and through transformers."""
+
+import json
+
+import peers
+import pytest
+import torch
+from compressed_tensors.quantization import QuantizationConfig
+from peers import CALIBRATED, DATA_FREE, assert_same_tensors, tensors_of
+from product import burnish, burnish_json, write_ids
+
+OTHER_TYPES = ["W4A16_ASYM", "W3A16", "FP8_BLOCK", "NVFP4A16", "MXFP4", "MXFP6A16", "MXFP8"]
+
+
+def meaning_of(folder):
+    section = json.loads((folder / "config.json").read_text())["quantization_config"]
+    config = QuantizationConfig.model_validate(section)
+    observer = {"observer", "observer_kwargs"}
+    unused = {"weights": observer, "input_activations": observer}
+    groups = [group.model_dump(exclude=unused) for group in config.config_groups.values()]
+    return config.format, config.ignore, config.quantization_status, groups
+
+
+def assert_same_logits_but_for_flips(folder, scratch):
+    """Where inputs are rounded, the last bit of a sum can flip a code and so change its row.
+
+    That is common for integers, whose most negative input lies on a tie. A mistake changes all rows.
+    """
+    rows = peers.random_rows([2] * 32)
+    ours, model = peers.our_logits(folder, rows, scratch), peers.load(folder)
+    errors = []
+    for i, row in enumerate(rows):
+        expected = peers.logits_of(model, row)
+        errors.append(((ours[f"prefill.{i}"] - expected).norm() / expected.norm()).item())
+    assert sorted(errors)[len(rows) // 4] < 1e-4, errors
+
+
+@pytest.mark.parametrize(
+    ("scheme", "dtype"),
+    [(scheme, "bfloat16") for scheme in DATA_FREE]
+    + [(scheme, dtype) for scheme in OTHER_TYPES for dtype in ("float16", "float32")],
+)
+def test_rtn_gives_llm_compressors_tensors_and_config(scheme, dtype, wide, out, tmp_path):
+    peer = peers.llm_compressor(wide[dtype], tmp_path / "peer", scheme)
+    burnish("compress", wide[dtype], "-o", out, "--scheme", scheme)
+    assert_same_tensors(tensors_of(out), tensors_of(peer))
+    assert meaning_of(out) == meaning_of(peer)
+
+
+@pytest.mark.parametrize("scheme", DATA_FREE + CALIBRATED)
+def test_transformers_runs_the_output_as_we_do(scheme, wide, ids, out, tmp_path):
+    flags = ["--scheme", scheme, "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
+    burnish("compress", wide["float32"], "-o", out, *flags)
+    assert_same_logits_but_for_flips(out, tmp_path)
+
+
+@pytest.mark.parametrize("scheme", CALIBRATED)
+def test_static_input_scales_cover_all_batches_as_in_llm_compressor(scheme, tiny, out, tmp_path):
+    rows = peers.random_rows([128] * 40)
+    peer = tensors_of(peers.llm_compressor(tiny, tmp_path / "peer", scheme, rows, "rtn"))
+    data = ["--dataset", write_ids(tmp_path / "ids.jsonl", rows), "--eval-samples", 0]
+    burnish("compress", tiny, "-o", out, "--scheme", scheme, "--method", "rtn", *data)
+    ours = tensors_of(out)
+    scales = [name for name in peer if "_proj.input_" in name]
+    assert len(scales) == 14
+    for name in scales:
+        torch.testing.assert_close(ours.pop(name), peer.pop(name), rtol=1e-4, atol=0)
+    assert_same_tensors(ours, peer)
+
+
+@pytest.mark.parametrize("scheme", ["FP8_DYNAMIC", "NVFP4A16", "MXFP4A16"])
+def test_gptq_on_a_float_grid_gives_llm_compressors_weights(scheme, wide, rows, ids, out, tmp_path):
+    peer = peers.load(peers.llm_compressor(wide["float32"], tmp_path / "peer", scheme, rows))
+    data = ["--dataset", ids, "--eval-samples", 0]
+    burnish("compress", wide["float32"], "-o", out, "--scheme", scheme, *data)
+    for name, weight in peers.load(out).named_parameters():
+        if name.endswith("_proj.weight"):
+            assert (weight == peer.get_parameter(name)).double().mean() > 0.99, name
+
+
+def test_several_formats_share_a_checkpoint(wide, out, tmp_path):
+    flags = ["--scheme", "W4A16_ASYM", "--layer-scheme", "re:.*mlp=NVFP4A16"]
+    flags += ["--layer-scheme", "re:.*down_proj=fp8_dynamic", "--ignore", "re:.*o_proj"]
+    result = burnish_json("compress", wide["float32"], "-o", out, *flags)
+    formats = {text.partition(":")[0]: count for text, count in result["encodings"].items()}
+    assert formats == {"pack-quantized": 3, "nvfp4-pack-quantized": 2, "float-quantized": 1}
+    assert meaning_of(out)[0] == "mixed-precision"
+    assert_same_logits_but_for_flips(out, tmp_path)
+
+
+def test_narrow_codes_keep_the_peers_layout_until_converted(wide, out, tmp_path):
+    result = burnish_json("compress", wide["float32"], "-o", out, "--scheme", "W4A8")
+    assert "burnish convert" in result["warnings"][0]
+    packed = tmp_path / "packed"
+    assert not burnish_json("convert", out, "-o", packed, "--to", "compressed-tensors")["warnings"]
+    assert meaning_of(packed)[0] == "pack-quantized"
+    assert torch.equal(*(peers.logits_of(peers.load(x), [1, 2, 3]) for x in (out, packed)))
+
+
+def test_blocks_that_runtimes_mishandle_keep_the_peers_bytes_with_warnings(out, tmp_path):
+    peers.tiny_model(hidden_size=160).save_pretrained(tmp_path / "source")
+    peer = peers.llm_compressor(tmp_path / "source", tmp_path / "peer", "FP8_BLOCK")
+    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", "FP8_BLOCK")
+    assert_same_tensors(tensors_of(out), tensors_of(peer))
+    assert [warning.split()[0] for warning in result["warnings"]] == ["vLLM"] + ["transformers"] * 2
