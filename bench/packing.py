@@ -1,7 +1,7 @@
 """Packing and unpacking one 8192 x 8192 matrix: Burnish, compressed-tensors and memcpy in one run.
 
-Times are medians. "First" is Burnish's first call, into a new array; the other calls reuse that
-array, as memcpy does. Every result must equal the peer's.
+Times are medians. Burnish and memcpy write to an array that exists, except in the column "New array".
+"First" is Burnish's very first call. Every result must equal the peer's.
 """
 
 import ctypes
@@ -21,6 +21,7 @@ from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8, unpa
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
 from compressed_tensors.quantization import preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
+from torch.utils._pytree import tree_map
 
 sys.path.insert(0, str(ROOT / "python"))
 from burnish import arrays
@@ -73,15 +74,17 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     print(f"compressed-tensors {version('compressed-tensors')}; {describe_machine()}")
     print(f"memcpy on all cores: {time_memcpy(weight, cores):.1f} ms")
-    columns = ["First, ms", "Burnish", "memcpy", "x memcpy", "Peer", "x faster"]
+    columns = ["First, ms", "Burnish", "memcpy", "x memcpy", "Peer", "x faster", "New array"]
     print(f"{'':24}" + "".join(f"{column:>10}" for column in columns))
 
     def compare(label: str, ours: Callable[..., Any], peer: Callable[[], Any]) -> Any:
-        first, result = timed(ours, 1)
-        steady, memcpy = timed(lambda: ours(out=result), 15)[0], time_memcpy(weight, 1)
         theirs, expected = timed(peer, 3)
+        out = tree_map(torch.zeros_like, expected)
+        first, result = timed(lambda: ours(out=out), 1)
         torch.testing.assert_close(result, expected, rtol=0, atol=0)
-        figures = [first, steady, memcpy, steady / memcpy, theirs, theirs / steady]
+        steady, memcpy = timed(lambda: ours(out=out), 15)[0], time_memcpy(weight, 1)
+        fresh = timed(ours, 15)[0]
+        figures = [first, steady, memcpy, steady / memcpy, theirs, theirs / steady, fresh]
         print(f"{label:24}" + "".join(f"{figure:10.2f}" for figure in figures), flush=True)
         return result
 

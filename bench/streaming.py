@@ -8,7 +8,6 @@ includes waiting for the disk; that of plain cp and of the peer does not.
 import argparse
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -22,7 +21,7 @@ SCHEMES = ["FP8_DYNAMIC", "W4A16", "NVFP4A16"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--folder", help="where to work; default: the temporary folder")
     options = parser.parse_args()
@@ -31,24 +30,41 @@ def main() -> None:
         source, out = Path(scratch) / "source", Path(scratch) / "out"
         measure(*PEER, "prepare", source, options.gigabytes)
 
-        def median_run(*command: object, rounds: int = options.rounds) -> Run:
-            runs = []
-            for _ in range(rounds):
+        copy_command = ["cp", "-r", "--reflink=never", source, out]
+        commands: dict[str, list[object]] = {
+            "cp": copy_command,
+            "sync": ["sh", "-c", '"$@"; sync "$0"/*', out, *copy_command],
+        }
+        for scheme in SCHEMES:
+            commands[scheme] = [
+                BURNISH,
+                "compress",
+                source,
+                "-o",
+                out,
+                "--scheme",
+                scheme,
+                "--json",
+            ]
+        runs: dict[str, list[Run]] = {name: [] for name in commands}
+        for _ in range(options.rounds):
+            for name, command in commands.items():
                 shutil.rmtree(out, ignore_errors=True)
                 os.sync()
-                runs.append(measure(*command))
-            return Run(statistics.median(run.seconds for run in runs), 0, runs[-1].report)
+                runs[name].append(measure(*command))
+        median = {
+            name: sorted(runs[name], key=lambda run: run.seconds)[options.rounds // 2]
+            for name in runs
+        }
 
         size = sum(path.stat().st_size for path in source.iterdir())
-        copy = median_run("cp", "-r", "--reflink=never", source, out).seconds
-        synced = median_run("sh", "-c", 'cp -r --reflink=never "$0" "$1"; sync "$1"/*', source, out)
+        copy, synced = median["cp"].seconds, median["sync"]
         print(f"{size / 1e9:.2f} GB; {describe_machine()}")
         print(f"cp: {copy:.2f} s; cp and sync: {synced.seconds:.2f} s")
         columns = ["Burnish, s", "MiB", "x cp", "Peer, s", "MiB", "x faster", "No imports"]
         print(f"{'':12}" + "".join(f"{column:>11}" for column in columns))
         for scheme in SCHEMES:
-            flags = ["--scheme", scheme, "--method", "rtn", "--json"]
-            ours = median_run(BURNISH, "compress", source, "-o", out, *flags)
+            ours = median[scheme]
             figures = [ours.seconds, ours.report["peak_memory_bytes"] / 2**20, ours.seconds / copy]
             if not options.no_peer:
                 peer = measure(*PEER, "compress", source, Path(scratch) / scheme, scheme)

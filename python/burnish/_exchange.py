@@ -16,6 +16,8 @@ def _exportable(array: Any) -> tuple[Any, str | None]:
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"Expected a NumPy array or one with DLPack, not {type(array).__name__}.")
     if isinstance(array, numpy.ndarray):
+        if not array.dtype.isnative:
+            raise ValueError("The array is not in this machine's byte order.")
         for name, (dtype, _) in DISGUISES.items():
             if array.dtype == dtype:
                 return array.view(f"u{array.itemsize}"), name

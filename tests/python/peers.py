@@ -71,11 +71,9 @@ def assert_same_tensors(actual, expected):
         assert torch.equal(*bits), name
 
 
-def load(folder):
+def load(folder, kind=transformers.AutoModelForCausalLM):
     """Decoded, in float32, and only if every tensor found its place."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
+    model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"]
     assert not report["unexpected_keys"]
     # The first call decodes, and then fails for the formats that always decode to bfloat16.

@@ -1,5 +1,6 @@
 """Data-free schemes on architectures that no family describes."""
 
+import contextlib
 import json
 
 import peers
@@ -12,6 +13,11 @@ from safetensors.torch import save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+
+
+def assert_close(model, dense, row):
+    actual, expected = (peers.logits_of(each, row) for each in (model, dense))
+    assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
 
 
 def model_free_ptq(source, output, scheme, ignore):
@@ -41,24 +47,65 @@ def test_transformers_loads_other_architectures(model_type, rows, out, tmp_path)
     dense = peers.tiny_model(model_type, pad_token_id=0)
     dense.save_pretrained(tmp_path / "source")
     burnish("compress", tmp_path / "source", "-o", out, "--scheme", "W8A16")
-    actual, expected = (peers.logits_of(model, rows[1]) for model in (peers.load(out), dense))
-    assert 0 < (actual - expected).norm() < 0.1 * expected.norm()
+    assert_close(peers.load(out), dense, rows[1])
 
 
-def test_a_vision_tower_stays_dense_and_transformers_loads_it(out, tmp_path):
+@pytest.mark.parametrize(
+    "flags", [[], ["--ignore", "re:.*1.mlp.down_proj"], ["--layer-scheme", "re:.*self_attn=W8A16"]]
+)
+def test_a_vision_model_keeps_its_tower_and_loads_under_its_new_names(flags, rows, out, tmp_path):
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 4}
     config = transformers.LlavaConfig(
         text_config=peers.tiny_model().config,
         vision_config=sizes | {"num_hidden_layers": 2, "image_size": 28, "patch_size": 14},
     )
-    transformers.LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "source")
-    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", "FP8_DYNAMIC")
-    assert result["quantized_layers"] == 14
-    _, report = transformers.LlavaForConditionalGeneration.from_pretrained(
-        out, output_loading_info=True
-    )
-    assert not report["missing_keys"]
-    assert not report["unexpected_keys"]
+    dense = transformers.LlavaForConditionalGeneration(config).eval()
+    dense.save_pretrained(tmp_path / "source")
+    command = ["compress", tmp_path / "source", "-o", out, "--scheme", "FP8_DYNAMIC", *flags]
+    assert burnish_json(*command)["quantized_layers"] == (13 if "--ignore" in flags else 14)
+    assert_close(peers.load(out, type(dense)), dense, rows[1])
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "modernbert"])
+def test_a_tied_head_of_another_name_is_not_claimed(model_type, rows, out, tmp_path):
+    sizes = {"hidden_size": 128, "num_attention_heads": 4, "num_hidden_layers": 1}
+    config = transformers.AutoConfig.for_model(model_type, vocab_size=260, pad_token_id=0, **sizes)
+    dense = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    dense.save_pretrained(tmp_path / "source")
+    burnish("compress", tmp_path / "source", "-o", out, "--scheme", "FP8_DYNAMIC")
+    assert_close(peers.load(out, type(dense)), dense, rows[1])
+
+
+@pytest.mark.parametrize(
+    ("model_type", "flags", "warns"),
+    [
+        ("mixtral", ["W8A16"], False),
+        ("mixtral", ["NVFP4A16"], True),
+        ("mixtral", ["W8A16", "--ignore", "re:.*experts"], True),
+        ("qwen3_moe", ["FP8_DYNAMIC"], False),
+        ("llama4_text", ["W8A16"], False),
+        ("llama4_text", ["W8A16", "--ignore", "re:.*down_proj"], False),
+        ("gpt_oss", ["W8A16"], True),
+        ("gpt_oss", ["W8A16", "--ignore", "re:.*experts"], False),
+    ],
+)
+def test_transformers_runs_experts_unless_we_warn(model_type, flags, warns, rows, out, tmp_path):
+    settings = {"num_local_experts": 3, "num_experts_per_tok": 3, "head_dim": 32}
+    dense = peers.tiny_model(model_type, **(EXPERTS | settings), intermediate_size_mlp=128)
+    for parameter in dense.parameters():
+        parameter.data *= 0.2 if parameter.ndim > 1 else 1
+    dense.save_pretrained(tmp_path / "source")
+    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", *flags)
+    assert any("experts" in warning for warning in result["warnings"]) == warns
+    with pytest.raises((AssertionError, RuntimeError)) if warns else contextlib.nullcontext():
+        assert_close(peers.load(out), dense, rows[1])
+
+
+def test_a_matrix_with_a_row_for_each_token_stays_dense(out, tmp_path):
+    tensors = {"body.w.weight": torch.ones(50, 32), "body.0.up.weight": torch.ones(50, 32)}
+    source = write_checkpoint(tmp_path / "source", tensors, vocab_size=50)
+    burnish("compress", source, "-o", out, "--scheme", "MXFP8")
+    assert [name for name in tensors_of(out) if "scale" in name] == ["body.0.up.weight_scale"]
 
 
 def test_gpt_oss_is_decoded_as_it_is_read(out, tmp_path):
@@ -78,7 +125,8 @@ def test_gpt_oss_is_decoded_as_it_is_read(out, tmp_path):
 
     # MXFP4 holds these values exactly. Gate and up take turns in the stack.
     burnish("compress", source, "-o", out, "--scheme", "MXFP4A16")
-    burnish("convert", out, "-o", tmp_path / "split", "--to", "dense")
+    log = burnish("convert", out, "-o", tmp_path / "split", "--to", "dense").stderr
+    assert "random experts" in log
     split = tensors_of(tmp_path / "split")
     assert len(split) == 12
     assert torch.equal(split[f"{stem}1.up_proj.weight"], dense[f"{stem}gate_up_proj"][1, :, 1::2].T)

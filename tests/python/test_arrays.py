@@ -80,6 +80,7 @@ def test_out_is_written_in_place_and_chooses_the_type():
         (lambda: arrays.pack(torch.ones(2, 16) / 0, "NVFP4"), r"infinity at \[0, 0\]"),
         (lambda: arrays.pack(torch.ones(2, 16), "NVFP4", out={"x": torch.ones(1)}), "`x`"),
         (lambda: arrays.unpack({"weight": torch.ones(2, 2)}, "W4A16"), "weight_packed"),
+        (lambda: arrays.unpack(arrays.pack(torch.ones(2, 128), "W4A16_ASYM"), "W4A16"), "zero"),
         (lambda: arrays.pack_fp4(torch.ones(2, 3)), "even"),
         (lambda: arrays.pack_int(numpy.int8([[0] * 99 + [8]]), 4), "holds 8"),
         (lambda: arrays.unpack_int(numpy.int32([[0]]), 4, 9), "take 2"),

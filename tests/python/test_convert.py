@@ -167,6 +167,25 @@ def test_a_conversion_that_would_lose_something_is_refused(flags, dialect, namin
     assert not out.exists()
 
 
+def test_a_conversion_decodes_the_same_whatever_the_type_of_its_scales(wide, convert, out):
+    burnish("compress", wide["bfloat16"], "-o", out, "--scheme", "W4A16")
+    assert burnish_json("diff", out, convert(out, "awq"), "--decoded")["same"]
+
+
+def test_what_would_decode_wrongly_is_refused(out, tmp_path):
+    def refused(name, tensors, section, naming):
+        source = write_checkpoint(tmp_path / name, tensors, section)
+        for dialect in ("dense", "compressed-tensors"):
+            assert_refused("convert", source, "-o", out, "--to", dialect, naming=naming)
+
+    tensors = Layer(4).as_gptq("gptq")
+    del tensors["up.g_idx"]
+    refused("order", tensors, gptq_section(4, "gptq") | {"desc_act": True}, ["up.g_idx"])
+    tensors = {"up.weight_packed": torch.ones(1, 16), "up.weight_scale": torch.full((1, 1), 255)}
+    section = {"config_groups": {"MXFP4A16": ["Linear"]}}
+    refused("nan", {k: v.byte() for k, v in tensors.items()}, section, ["up.weight", "damaged"])
+
+
 def test_diff_names_and_measures_what_differs(tiny, tmp_path):
     peers.load(tiny).save_pretrained(tmp_path / "sharded", max_shard_size="200KB")
     assert burnish_json("diff", tiny, tmp_path / "sharded")["same"]

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "formats/dialect.h"
+#include "formats/spelling.h"
 
 namespace burnish {
 namespace {
@@ -112,6 +113,10 @@ Json write(const QuantizedModel& model) {
     targets.resize(encodings.size());
     targets[index].push_back(layer.module);
   }
+  targets.push_back(model.dense_rest);
+  if (model.composite) targets = under_any_prefix(targets);
+  std::vector<std::string> ignore = model.dense_patterns;
+  ignore.insert(ignore.end(), targets.back().begin(), targets.back().end());
   if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
                                             std::mem_fn(&QuantizedLayer::is_embedding))) {
     targets[0] = {kLinearClass};
@@ -128,7 +133,7 @@ Json write(const QuantizedModel& model) {
                                      {"quantization_status", "compressed"},
                                      {"format", format},
                                      {"config_groups", Json::object(groups)},
-                                     {"ignore", Json::array_of(model.dense_selectors)}});
+                                     {"ignore", Json::array_of(ignore)}});
   return model.kv_cache.is_null() ? section : section.with("kv_cache_scheme", model.kv_cache);
 }
 

@@ -29,15 +29,18 @@ struct QuantizationConfig {
 
   std::vector<Target> targets;  // Sorted by their text. Empty for a dense model.
   std::optional<std::vector<Selector>> ignore;
+  bool needs_group_tables = false;  // Each layer must have a `g_idx`.
   Json kv_cache;  // compressed-tensors' arguments for cached keys and values, or null.
 };
 
 /// What a config is written from.
 struct QuantizedModel {
   std::vector<QuantizedLayer> layers;
-  /// The other linear layers, by name, and as few selectors that take them all.
+  /// The other linear layers; patterns that take some of them; and those that no pattern takes.
   std::vector<std::string> dense_modules;
-  std::vector<std::string> dense_selectors;
+  std::vector<std::string> dense_patterns;
+  std::vector<std::string> dense_rest;
+  bool composite = false;  // It has towers beside its language model.
   Json kv_cache;
 };
 

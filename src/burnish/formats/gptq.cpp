@@ -97,7 +97,10 @@ QuantizationConfig read(const Json& section) {
       read_int_scheme(static_cast<int>(section["bits"].integer(2, 8)), section["group_size"],
                       section["sym"].or_else(true).boolean());
   if (!holds(scheme)) section["bits"].reject("2, 3, 4 or 8");
-  return QuantizationConfig::uniform({scheme, {}, name == "gptq" ? &kVersion1 : &kVersion2});
+  auto config = QuantizationConfig::uniform({scheme, {}, name == "gptq" ? &kVersion1 : &kVersion2});
+  config.needs_group_tables =
+      section["desc_act"].or_else(false).boolean() && scheme.strategy == Strategy::kGroup;
+  return config;
 }
 
 // More runtimes read version 1, but it has no room for the lowest zero point.

@@ -36,10 +36,13 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
   const Tensor shape = store.read(layer.name("weight_shape"));
   layer.rows = shape.row<int64_t>(0)[0];
   layer.columns = shape.row<int64_t>(0)[1];
-  if (layer.rows != words[0] || layer.columns < 1 || layer.columns > 32 * words[1]) {
-    throw InputError("{} is [{}, {}], which words of shape {} cannot hold. It is damaged.",
-                     store.place_of(layer.name("weight_shape")), layer.rows, layer.columns,
-                     to_string(words));
+  if (layer.rows != words[0] || layer.columns < 1 || layer.columns > 32 * words[1] ||
+      !layer.scheme().divides(layer.columns)) {
+    throw InputError(
+        "{} is [{}, {}], which does not suit words of shape {} and {}. Check that the config "
+        "belongs to these weights.",
+        store.place_of(layer.name("weight_shape")), layer.rows, layer.columns, to_string(words),
+        layer.scheme().granularity());
   }
   layer.dtype = require_weight_type(store, layer.name("weight_scale"));
   layer.scattered = scatters_columns(store, layer, layer.name("weight_g_idx"));

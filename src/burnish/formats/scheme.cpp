@@ -136,7 +136,7 @@ std::string Scheme::description() const {
 std::string Scheme::granularity() const {
   switch (strategy) {
     case Strategy::kTensor: return "one scale a layer";
-    case Strategy::kRow: return "one scale a row";
+    case Strategy::kRow: return dynamic ? "one scale a token" : "one scale a row";
     case Strategy::kGroup: return fmt::format("groups of {}", group_size);
     case Strategy::kBlock: break;
   }

@@ -1,5 +1,6 @@
 #include "formats/slabs.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
@@ -14,12 +15,24 @@ std::vector<LayerTensor> layout_above(QuantizedLayer layer, int64_t row) {
   return layer.format().layout(layer);
 }
 
+// Some writers leave a tensor of zeros.
+void require_no_zero_points(const TensorStore& store, const std::string& name) {
+  if (store.find(name) == nullptr) return;
+  const Tensor points = store.read(name);
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+  if (std::all_of(points.bytes().begin(), points.bytes().end(), is_zero)) return;
+  throw InputError(
+      "{} holds zero points, but the scheme is symmetric. Check that it belongs to these weights.",
+      store.place_of(name));
+}
+
 }  // namespace
 
 QuantizedLayer describe_layer(const TensorStore& store, std::string module, Encoding encoding) {
   QuantizedLayer layer{std::move(module), encoding};
   layer.format().measure(store, layer);
   for (const LayerTensor& tensor : layer.format().layout(layer)) store.require(tensor);
+  if (layer.scheme().grid.symmetric) require_no_zero_points(store, layer.name("weight_zero_point"));
   return layer;
 }
 

@@ -19,6 +19,12 @@ Slice Slice::transposed() const {
   return result;
 }
 
+Slice Slice::unrounded() const {
+  Slice result = *this;
+  result.unrounded_ = true;
+  return result;
+}
+
 Slice Slice::every(int64_t step, int64_t start, int64_t count) const {
   BURNISH_ASSERT(start_ == 0 && step_ == 1 && start + (count - 1) * step < rows_);
   Slice result = *this;
@@ -36,8 +42,12 @@ int64_t Slice::slab_unit() const {
 Tensor Slice::read_stored(Backend& backend, const StoredWeights& source, int64_t first,
                           int64_t count) const {
   first += stored_first_;
-  Tensor values = ops::to_dense(backend, source.read_rows(backend, *weight_, first, first + count),
-                                weight_->dtype);
+  Weight stored = source.read_rows(backend, *weight_, first, first + count);
+  auto* packed = std::get_if<PackedWeight>(&stored);
+  if (unrounded_ && packed != nullptr && packed->placements.grid.scaling == Scaling::kPlain) {
+    packed->placements.scales = ops::to_float(backend, packed->placements.scales);
+  }
+  Tensor values = ops::to_dense(backend, stored, unrounded_ ? DType::kF32 : weight_->dtype);
   if (weight_->layer && backend.find_non_finite(values)) {
     throw InputError("{}: `{}` decodes to values beyond {}. Its scales are damaged.",
                      source.checkpoint().place(), weight_->name, name_of(weight_->dtype));

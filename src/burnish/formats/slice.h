@@ -15,6 +15,8 @@ class Slice {
 
   /// Before any `every`.
   [[nodiscard]] Slice transposed() const;
+  /// Its decoded values are F32 products, not rounded to the type of their scales.
+  [[nodiscard]] Slice unrounded() const;
   /// `count` rows, `step` apart, from `start`.
   [[nodiscard]] Slice every(int64_t step, int64_t start, int64_t count) const;
 
@@ -40,6 +42,7 @@ class Slice {
   int64_t stored_first_;
   int64_t stored_rows_;
   bool transposed_ = false;
+  bool unrounded_ = false;
   int64_t start_ = 0;
   int64_t step_ = 1;
   int64_t rows_;

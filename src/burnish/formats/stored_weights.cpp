@@ -14,6 +14,8 @@ bool ends_with_any(const std::string& name, std::initializer_list<std::string_vi
                      [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
+std::string parent_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
 bool looks_quantized(const TensorInfo& tensor) {
   const bool holds_codes = size_of(tensor.dtype) == 1 && tensor.shape.size() >= 2;
   return ends_with_any(tensor.name,
@@ -77,6 +79,8 @@ void StoredWeights::add_layer(const std::string& module) {
   }
   const QuantizedLayer layer =
       describe_layer(checkpoint_, module, encoding.value_or(targets[0].encoding));
+  if (quantization_.needs_group_tables)
+    checkpoint_.require({layer.name("g_idx"), DType::kI32, {layer.columns}});
   StoredWeight weight{
       {layer.name("weight"), dense_type(layer, checkpoint_.config()), {layer.rows, layer.columns}},
       layer};
@@ -93,7 +97,7 @@ void StoredWeights::add_tensor(const TensorInfo& tensor) {
     std::string name = tensor.name;
     // Some tools hang them on the projections, and not on the attention itself.
     if (ends_with_any(name, {".k_proj.k_scale", ".v_proj.v_scale"}))
-      name.erase(name.size() - 15, 7);
+      name = parent_of(parent_of(name)) + name.substr(name.rfind('.'));
     cache_scales_[tensor.name] = name;
   } else if (looks_quantized(tensor)) {
     throw InputError(

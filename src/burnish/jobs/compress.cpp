@@ -57,8 +57,7 @@ void require_family(const Source& source, const Recipe& recipe, const CompressOp
       "{}: this version cannot run a \"{}\" model, only {}. Any model can be compressed without "
       "data: leave out --dataset and --method, and choose a scheme such as FP8_DYNAMIC, W4A16 or "
       "NVFP4A16.",
-      source.checkpoint().place(), source.checkpoint().config()["model_type"].or_else("").string(),
-      known_families());
+      source.checkpoint().place(), source.model_type(), known_families());
 }
 
 CompressResult run(Job& job, const CompressOptions& options) {

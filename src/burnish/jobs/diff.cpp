@@ -123,8 +123,12 @@ bool are_comparable(const Entry& a, const Entry& b) {
 
 Pass<Difference> comparison(Job& job, const Side& first, const Side& second,
                             const std::string& name, bool decoded) {
-  const Entry& a = first.entries.at(name);
-  const Entry& b = second.entries.at(name);
+  Entry a = first.entries.at(name);
+  Entry b = second.entries.at(name);
+  // The same codes and scales are the same, whichever type each layout has for its scales.
+  if (a.slice && a.slice->weight().layer && b.slice && b.slice->weight().layer) {
+    for (Entry* entry : {&a, &b}) entry->slice = entry->slice->unrounded();
+  }
   int64_t columns = 1;
   int64_t unit = 1;
   for (const Entry* entry : {&a, &b}) {
@@ -133,7 +137,7 @@ Pass<Difference> comparison(Job& job, const Side& first, const Side& second,
     unit = std::lcm(unit, entry->slice->slab_unit());
   }
   return {element_count(a.shape) / columns, columns, unit,
-          [&, columns, decoded](int64_t begin, int64_t end) {
+          [&, a, b, columns, decoded](int64_t begin, int64_t end) {
             return compare_elements(job.backend, first.read(job.backend, a, columns, begin, end),
                                     second.read(job.backend, b, columns, begin, end), decoded);
           }};
@@ -179,7 +183,10 @@ Diff run(Job& job, const DiffOptions& options) {
       if (difference.count == 0 && (options.decoded || tensor.first == tensor.second)) continue;
       tensor.elements = element_count(entry.shape);
       tensor.differing_elements = difference.count;
-      if (is_float_type(entry.dtype) && std::isfinite(difference.error)) {
+      // FP8 holds codes, and their distance from weights would mean nothing.
+      const bool alike =
+          is_weight_type(entry.dtype) == is_weight_type(second.entries.at(name).dtype);
+      if (is_float_type(entry.dtype) && alike && std::isfinite(difference.error)) {
         tensor.max_difference = difference.largest;
         if (std::isfinite(difference.relative()))
           tensor.relative_difference = difference.relative();

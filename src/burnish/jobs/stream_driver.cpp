@@ -118,6 +118,7 @@ class Streaming {
                          grid.bits);
       }
     }
+    layer.source.read(job_.backend, source_, begin, end);  // Throws unless it decodes soundly.
     store_slab(job_.backend, layer.target, begin, rows, sink_);
     return {};
   }

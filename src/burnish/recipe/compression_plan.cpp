@@ -66,10 +66,8 @@ class Assignment {
           "{} \"{}\" matches no layer, since it is not a full name. Did you mean \"re:.*{}$\"?",
           flag, selector.text(), selector.text());
     } else if (spared == survey_.spared.end()) {
-      log_.warn(
-          "{} \"{}\" matches no linear layer. The nearest is {}; a pattern starts with \"re:\", as "
-          "in \"re:.*down_proj\".",
-          flag, selector.text(), nearest(selector.text(), names));
+      log_.warn("{} \"{}\" matches no linear layer. The nearest is {}.", flag, selector.text(),
+                nearest(selector.text(), names));
     } else if (!may_be_spared) {
       log_.warn("{} \"{}\" has no effect: {} always stays dense.", flag, selector.text(), *spared);
     }
@@ -179,7 +177,7 @@ Plan plan_compression(const Recipe& recipe, const Source& source, Log& log) {
   if (plan.sets.empty())
     throw InputError("--ignore takes every layer, leaving nothing to quantize.");
   complete_plan(plan, source, survey, &compressed_tensors_dialect(), {}, log);
-  warn_of_runtime_limits(plan, survey, log);
+  warn_of_runtime_limits(plan, source, survey, log);
   return plan;
 }
 

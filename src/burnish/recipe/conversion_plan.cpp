@@ -53,6 +53,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
       log.note("The dense model does not round its layers' inputs, as the source does.");
     }
     complete_plan(plan, source, survey, nullptr, {}, log);
+    warn_of_runtime_limits(plan, source, survey, log);
     return plan;
   }
   try {
@@ -64,7 +65,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
         "compress`.",
         source.checkpoint().place(), dialect->method, error.what());
   }
-  warn_of_runtime_limits(plan, survey, log);
+  warn_of_runtime_limits(plan, source, survey, log);
   return plan;
 }
 

@@ -20,7 +20,8 @@ constexpr auto kSparedRoles = std::to_array<Role>({
     {"tower or projector layer",
      R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
     {"draft layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
-    {"head", R"(re:((.*\.)?(lm_head|head|embed_out|score|classifier)|output|proj_out)(\.|$))"},
+    {"head",
+     R"(re:((.*\.)?(\w*lm_head|head|embed_out|output_layer|score|classifier|predictions\.decoder|vocab_projector)|output|proj_out|decoder$)(\.|$))"},
     {"router", R"(re:(.*\.)?(gate|router|shared_expert_gate)(\.(gate|layer|wg|proj))?$)"},
     {"embedding",
      R"(re:(.*\.)?(\w*embed\w*|\w+_emb|emb|wte|wpe|shared|relative_attention_bias)(\.\d+)?$)"},
@@ -134,6 +135,26 @@ Layers find_matrices(const StoredWeights& weights, const std::string& model_type
   return layers;
 }
 
+void spare(const std::vector<std::string>& names, const char* noun, Layers& layers, Survey& survey,
+           Log& log) {
+  if (names.empty()) return;
+  log.note("  {}, kept dense: {}", count_of(std::ssize(names), noun), list_of(names, 2));
+  for (const std::string& name : names) layers.erase(name);
+  survey.spared.insert(survey.spared.end(), names.begin(), names.end());
+}
+
+// Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
+void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log& log) {
+  const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
+  std::vector<std::string> names;
+  for (const auto& [name, layer] : layers) {
+    if (size.equals(layer.weight.rows()) && name.find_first_of("0123456789") == std::string::npos) {
+      names.push_back(name);
+    }
+  }
+  spare(names, "token table", layers, survey, log);
+}
+
 void spare_by_role(Layers& layers, Survey& survey, Log& log) {
   for (const Role& role : kSparedRoles) {
     const Selector selector(role.pattern);
@@ -141,13 +162,11 @@ void spare_by_role(Layers& layers, Survey& survey, Log& log) {
     for (const auto& entry : layers) {
       if (selector.matches(entry.first, "")) names.push_back(entry.first);
     }
-    if (names.empty()) continue;
-    log.note("  {}, kept dense: {}", count_of(std::ssize(names), role.noun), list_of(names, 2));
-    for (const std::string& name : names) layers.erase(name);
-    survey.spared.insert(survey.spared.end(), names.begin(), names.end());
-    survey.spared_patterns.push_back(selector);
+    // A tied head has no tensor to show that it is there.
+    if (!names.empty() || role.noun == std::string_view("head"))
+      survey.spared_patterns.push_back(selector);
+    spare(names, role.noun, layers, survey, log);
   }
-  // A tied head has no tensor to show that it is there.
   if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0) {
     survey.spared.emplace_back("lm_head");
   }
@@ -179,6 +198,7 @@ Survey guess_layers(const StoredWeights& weights, Log& log) {
   Layers layers = find_matrices(weights, model_type);
   Survey survey;
   spare_by_role(layers, survey, log);
+  spare_by_vocabulary(weights.checkpoint().config(), layers, survey, log);
 
   const int64_t count = std::ssize(layers);
   std::set<std::string> leaves;

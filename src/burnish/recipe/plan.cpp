@@ -36,18 +36,24 @@ class Completion {
     }
   }
 
-  // A stack of experts is split as a whole or not at all.
-  void add_surveyed(const LinearLayer& layer) {
+  // A stack of experts is split as a whole or not at all, unless `always_split`.
+  void add_surveyed(const LinearLayer& layer, bool always_split) {
     const StoredWeight& weight = layer.weight.weight();
     if (layer.conv1d) conv1d_.insert(&weight);
     if (!quantized_.contains(layer.stored_name)) {
-      if (replaced_.contains(&weight)) {
+      add_dense_module(layer.name);
+      if (!always_split || weight.shape.size() != 3) {
+        if (!replaced_.contains(&weight)) return;
         throw InputError(
             "{} would stay dense, but other parts of `{}` would not. Quantize all of a stack of "
             "experts, or none.",
             layer.name, weight.name);
       }
-      return add_dense_module(layer.name);
+      const std::string name = layer.stored_name + ".weight";
+      replaced_.insert(&weight);
+      plan_.decoded.push_back({layer.weight, name});
+      plan_.dense_output.push_back(
+          {name, weight.dtype, {layer.weight.rows(), layer.weight.columns()}});
     }
     if (!layer.bias) return;
     const std::string name = layer.stored_name + ".bias";
@@ -91,11 +97,13 @@ class Completion {
     for (const Selector& pattern : patterns) {
       const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
       if (std::any_of(quantized_.begin(), quantized_.end(), takes)) continue;
-      model_.dense_selectors.push_back(pattern.text());
+      model_.dense_patterns.push_back(pattern.text());
       std::erase_if(uncovered, takes);
     }
     std::sort(uncovered.begin(), uncovered.end());
-    model_.dense_selectors.insert(model_.dense_selectors.end(), uncovered.begin(), uncovered.end());
+    model_.dense_rest = uncovered;
+    const Json& config = source_.checkpoint().config();
+    model_.composite = config.contains("vision_config") || config.contains("audio_config");
     model_.kv_cache = kv_cache;
     return model_;
   }
@@ -152,8 +160,10 @@ void require_distinct_names(const Plan& plan, const Source& source) {
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
                    const Json& kv_cache, Log& log) {
   Completion completion(plan, source);
+  // transformers splits these as soon as anything in the model is quantized.
+  const bool always_split = dialect != nullptr && source.model_type().starts_with("llama4");
   for (const std::vector<LinearLayer>& set : survey.sets) {
-    for (const LinearLayer& layer : set) completion.add_surveyed(layer);
+    for (const LinearLayer& layer : set) completion.add_surveyed(layer, always_split);
   }
   for (const std::string& name : survey.spared) completion.add_dense_module(name);
   completion.add_remaining(log);

@@ -28,8 +28,7 @@ std::string unpacked_codes(const QuantizedLayer& layer, bool /*last*/) {
   if (layer.encoding.format != &int_quantized_format() || bits == 8) return "";
   return fmt::format(
       "As in llm-compressor, each {}-bit code takes a whole byte, which vLLM does not run on "
-      "NVIDIA "
-      "GPUs. `burnish convert --to compressed-tensors` packs them as it expects.",
+      "NVIDIA GPUs. `burnish convert --to compressed-tensors` packs them as it expects.",
       bits);
 }
 
@@ -38,8 +37,7 @@ std::string fused_blocks(const QuantizedLayer& layer, bool last) {
   if (scheme.strategy != Strategy::kBlock || last || layer.rows % scheme.block_rows == 0) return "";
   return fmt::format(
       "vLLM refuses this output: it fuses {} with the next layer, but its {} rows do not split "
-      "into "
-      "{}. FP8_DYNAMIC suits any shape.",
+      "into {}. FP8_DYNAMIC suits any shape.",
       layer.module, layer.rows, scheme.granularity());
 }
 
@@ -51,8 +49,7 @@ std::string ragged_blocks(const QuantizedLayer& layer, bool /*last*/) {
   if (whole && (parts[1] > 1 || parts[0] == 1)) return "";
   return fmt::format(
       "transformers may misread or refuse this output: compressed-tensors guesses the blocks of "
-      "{}, "
-      "[{}, {}], from the shape of its scales.",
+      "{}, [{}, {}], from the shape of its scales.",
       layer.module, layer.rows, layer.columns);
 }
 
@@ -69,6 +66,38 @@ std::string unusual_gptq(const QuantizedLayer& layer, bool /*last*/) {
   const bool usual = grid.symmetric && grid.bits % 4 == 0 && !layer.scattered;
   if (!layer.format().name.starts_with("GPTQ") || usual) return "";
   return "vLLM takes GPTQ's layout only with symmetric weights of 4 or 8 bits, and no desc_act.";
+}
+
+bool is_expert(const std::string& module) { return module.find(".experts.") != std::string::npos; }
+
+std::string unusual_experts(const QuantizedLayer& layer, bool /*last*/) {
+  const Format* format = layer.encoding.format;
+  const bool usual = format == &float_quantized_format() ||
+                     (format == &pack_quantized_format() && layer.scheme().grid.symmetric);
+  if (!is_expert(layer.module) || usual) return "";
+  return fmt::format(
+      "transformers misreads or refuses most models' experts as {}, whoever wrote them. It takes "
+      "FP8_DYNAMIC, W4A16 and W8A16.",
+      layer.scheme().description());
+}
+
+// transformers keeps experts in stacks, and fills a stack that it cannot make up with random
+// values.
+bool loses_experts(const Plan& plan, const Source& source, const Survey& survey) {
+  std::set<std::string> quantized;
+  bool packs = false;
+  for (const auto& set : plan.sets) {
+    quantized.insert(set[0].target.module);
+    packs = packs || set[0].target.encoding.format == &pack_quantized_format();
+  }
+  const std::string type = source.model_type();
+  return std::any_of(survey.sets.begin(), survey.sets.end(), [&](const auto& set) {
+    if (!is_expert(set[0].name)) return false;
+    const bool dense = !quantized.contains(set[0].stored_name);
+    const bool split = set[0].weight.weight().shape.size() == 2;
+    if (type == "gpt_oss") return split || !dense;
+    return type.starts_with("llama4") ? split && plan.sets.empty() : split && dense && packs;
+  });
 }
 
 void warn_of_conv1d(const Plan& plan, const Survey& survey, Log& log) {
@@ -97,10 +126,17 @@ std::string first_breach(const Plan& plan, Limit limit) {
 
 }  // namespace
 
-void warn_of_runtime_limits(const Plan& plan, const Survey& survey, Log& log) {
+void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey& survey,
+                            Log& log) {
+  if (loses_experts(plan, source, survey)) {
+    log.warn(
+        "transformers loads this output with random experts: it cannot stack them from this layout "
+        "for a \"{}\" model.",
+        source.model_type());
+  }
   warn_of_conv1d(plan, survey, log);
-  for (const Limit limit :
-       {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks, ragged_inputs, unusual_gptq}) {
+  for (const Limit limit : {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks,
+                            ragged_inputs, unusual_experts, unusual_gptq}) {
     if (const std::string warning = first_breach(plan, limit); !warning.empty())
       log.warn("{}", warning);
   }

@@ -12,6 +12,9 @@ struct Source {
   explicit Source(Checkpoint checkpoint);
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return weights->checkpoint(); }
+  [[nodiscard]] std::string model_type() const {
+    return checkpoint().config()["model_type"].or_else("").string();
+  }
 
   std::shared_ptr<const StoredWeights> weights;
   std::optional<Model> model;
