@@ -15,12 +15,13 @@ std::vector<LayerTensor> layout_above(QuantizedLayer layer, int64_t row) {
   return layer.format().layout(layer);
 }
 
-// Some writers leave a tensor of zeros.
+// Some writers leave a tensor of zeros. Packed into words, those would stand for the least code.
 void require_no_zero_points(const TensorStore& store, const std::string& name) {
   if (store.find(name) == nullptr) return;
   const Tensor points = store.read(name);
   const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
-  if (std::all_of(points.bytes().begin(), points.bytes().end(), is_zero)) return;
+  const bool packed = points.dtype() == DType::kI32;
+  if (!packed && std::all_of(points.bytes().begin(), points.bytes().end(), is_zero)) return;
   throw InputError(
       "{} holds zero points, but the scheme is symmetric. Check that it belongs to these weights.",
       store.place_of(name));
