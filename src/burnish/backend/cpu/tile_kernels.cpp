@@ -14,6 +14,9 @@ namespace {
 constexpr int kRows = 6;
 constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 constexpr int64_t kColumns = kVectors * kLanes;
+// Panels stream from the second-level cache, which Intel's own prefetcher does not keep up with.
+constexpr int64_t kAhead = 6;
+constexpr int64_t kLineFloats = 16;
 
 HWY_INLINE void finish(const Tile& tile, Floats sum, float* c, int64_t count) {
   const Floats alpha = splat(tile.alpha);
@@ -47,7 +50,10 @@ HWY_NOINLINE void multiply_vectors(const Tile tile) {
   for (int64_t k = 0; k < tile.depth; ++k, b += kColumns) {
     Floats across[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) across[v] = hn::Load(kFloats, b + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) {
+      across[v] = hn::Load(kFloats, b + v * kLanes);
+      if (v * kLanes % kLineFloats == 0) __builtin_prefetch(b + kAhead * kColumns + v * kLanes);
+    }
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
       const Floats down = splat(a[r][k]);
