@@ -48,6 +48,6 @@ def give_back(result: _core.Array, like: Any, out: Any = None) -> Any:
         return numpy.from_dlpack(lent).view(dtype)
     libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(like).__mro__)
     for library in libraries:
-        if hasattr(library, "from_dlpack"):
+        if library is not None and hasattr(library, "from_dlpack"):
             return library.from_dlpack(result.lend(result.dtype))
     return result.lend(result.dtype)

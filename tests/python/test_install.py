@@ -13,6 +13,7 @@ TOOLS = Path(sys.executable).parent
 def cached_build(root):
     """Lets pip's builds reuse what `make test` has compiled: the same paths, relative to `root`."""
     return os.environ | {
+        "CXX": os.environ.get("CXX", "c++"),  # Python would name it g++.
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CCACHE_BASEDIR": str(root),
         "SKBUILD_BUILD_DIR": "build/pip",
@@ -47,7 +48,7 @@ def test_the_wheel_carries_its_libraries(venv, tiny, tmp_path):
     run(venv / "pip", "install", "--no-compile", wheel)
     (executable,) = venv.parent.glob("lib/*/site-packages/burnish.scripts/burnish")
     for line in run("ldd", executable).stdout.splitlines():
-        if any(name in line for name in ("openblas", "tbb", "hwy", "fmt", "pcre2")):
+        if any(name in line for name in ("openblas", "tbb", "hwy", "fmt", "pcre2", "yaml")):
             assert "burnish.libs" in line
     assert_main_job_runs(venv, tiny, tmp_path)
 
