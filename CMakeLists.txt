@@ -33,12 +33,21 @@ add_library(burnish_objects OBJECT ${core_sources})
 target_include_directories(burnish_objects PUBLIC include src/burnish)
 target_link_libraries(burnish_objects
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 TBB::tbb)
+  PRIVATE PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml TBB::tbb)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.
 target_compile_definitions(PkgConfig::highway INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# Unoptimised, a file's time goes into parsing these. In a release they would defeat ccache.
+if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  target_precompile_headers(burnish_objects PUBLIC <algorithm> <filesystem> <fmt/format.h>
+    <functional> <map> <memory> <optional> <random> <set> <span> <variant> <vector>)
+  # After one, GCC's target pragmas turn on intrinsics that need the optimiser.
+  file(GLOB kernel_sources src/burnish/backend/cpu/*.cpp)
+  set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 # The executable holds the core itself, so that it is one file to install.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

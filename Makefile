@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
-  libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev
+  libyaml-cpp-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev
 TEST_PACKAGES := git
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -73,7 +73,7 @@ bench: build .venv-test/.ready
 	.venv-test/bin/python bench/packing.py
 	.venv-test/bin/python bench/streaming.py
 	.venv-test/bin/python bench/solve.py
-	.venv-test/bin/python bench/gptq.py $(BENCH_FLAGS)
+	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
 
 packages:
 	scripts/install_packages.sh $(BUILD_PACKAGES)

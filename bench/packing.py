@@ -1,6 +1,6 @@
 """Packing and unpacking one 8192 x 8192 matrix: Burnish, compressed-tensors and memcpy in one run.
 
-Times are medians. Burnish and memcpy write to an array that exists, except in the column "New array".
+Times are medians. Burnish and memcpy write to an array that exists, except under "New array".
 "First" is Burnish's very first call. Every result must equal the peer's.
 """
 

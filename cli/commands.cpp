@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "plan_text.h"
 
 namespace burnish::cli {
 namespace {
@@ -94,24 +95,63 @@ void print_warning_count(Terminal& terminal, const std::vector<std::string>& war
   terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
 }
 
-void print_summary(Terminal& terminal, const std::string& output, const CompressResult& result) {
-  terminal.print_row("Wrote", output);
-  terminal.print_row("Scheme", fmt::format("{}, by {}", result.scheme, result.method));
+void print_plan(Terminal& terminal, const CompressResult& result) {
+  terminal.print_row("Scheme", fmt::format("{}, by {}", printable(result.scheme), result.method));
   print_encodings(terminal, "Stored", result.encodings);
-  terminal.print_row(
-      "Size", fmt::format("{} -> {}, of which {} stayed dense", byte_size(result.input_bytes),
-                          byte_size(result.output_bytes), byte_size(result.dense_bytes)));
+  terminal.print_row("Size",
+                     fmt::format("{} -> {}, of which {} is dense", byte_size(result.input_bytes),
+                                 byte_size(result.output_bytes), byte_size(result.dense_bytes)));
+  if (result.quantized_layers == 0) return;
   terminal.print_row("Bits a weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
                                                   count_of(result.quantized_layers, "layer")));
-  terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
-  if (result.calibration_rows > 0) {
-    terminal.print_row("Calibrated on",
-                       fmt::format("{} in {}", count_of(result.calibration_tokens, "token"),
-                                   count_of(result.calibration_rows, "row")));
+}
+
+std::string calibration_of(const CompressResult& result) {
+  return fmt::format("{} in {}", count_of(result.calibration_tokens, "token"),
+                     count_of(result.calibration_rows, "row"));
+}
+
+void print_dry_run(Terminal& terminal, const CompressResult& result) {
+  terminal.print(plan_text(result));
+  print_plan(terminal, result);
+  if (result.calibration_rows > 0)
+    terminal.print_row("Calibration", "up to " + calibration_of(result));
+  terminal.print_row("Peak memory", "about " + byte_size(result.expected_memory_bytes));
+  print_warning_count(terminal, result.warnings);
+}
+
+// The warnings of a long job have scrolled away by its end. Those of the work itself come last.
+void print_summary(Terminal& terminal, const std::string& output, const CompressResult& result) {
+  constexpr size_t kRepeated = 10;
+  terminal.print_row("Wrote", output);
+  print_plan(terminal, result);
+  if (result.quantized_layers > 0) {
+    terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
   }
+  if (result.calibration_rows > 0) terminal.print_row("Calibrated on", calibration_of(result));
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);
+  if (result.calibration_rows == 0) return;
+  const size_t count = std::min(result.warnings.size(), kRepeated);
+  for (const std::string& warning : std::span(result.warnings).last(count)) {
+    terminal.print_row("", printable(warning));
+  }
+}
+
+Json::Members plan_members(const CompressResult& result) {
+  std::vector<Json> selectors;
+  for (const auto& [place, selector, ignores, modules] : result.selectors) {
+    selectors.push_back(Json::object({{"place", place},
+                                      {"selector", selector},
+                                      {"ignores", ignores},
+                                      {"modules", Json::array_of(modules)}}));
+  }
+  std::vector<Json> modules;
+  for (const auto& [name, encoding, method] : result.modules) {
+    modules.push_back(Json::object({{"name", name}, {"encoding", encoding}, {"method", method}}));
+  }
+  return {{"selectors", Json::array(selectors)}, {"modules", Json::array(modules)}};
 }
 
 template <typename T>
@@ -158,22 +198,15 @@ std::string describe(const TensorDifference& tensor) {
   return text;
 }
 
-// Names and values come from the files, and must not reach a terminal as control codes.
-std::string printable(std::string text, size_t limit) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, '?');
-  return text.size() > limit ? text.substr(0, limit) + "..." : text;
-}
-
 void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
   const size_t lines = verbose ? SIZE_MAX : 40;
   const size_t letters = verbose ? SIZE_MAX : 100;
   for (const auto& [key, first, second] : result.config) {
-    terminal.print(fmt::format("config {}: {} -> {}\n", printable(key, SIZE_MAX),
-                               printable(first, letters), printable(second, letters)));
+    terminal.print(fmt::format("config {}: {} -> {}\n", printable(key), printable(first, letters),
+                               printable(second, letters)));
   }
   for (size_t i = 0; i < std::min(result.tensors.size(), lines); ++i) {
-    terminal.print(fmt::format("tensor {}: {}\n", printable(result.tensors[i].name, SIZE_MAX),
+    terminal.print(fmt::format("tensor {}: {}\n", printable(result.tensors[i].name),
                                describe(result.tensors[i])));
   }
   if (result.tensors.size() > lines) {
@@ -192,8 +225,13 @@ void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
 void run_compress(const CompressOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
   const CompressResult result = compress(options, terminal.runtime);
-  if (!flags.json) return print_summary(terminal, options.output, result);
-  terminal.print_json(
+  if (!flags.json) {
+    return options.dry_run ? print_dry_run(terminal, result)
+                           : print_summary(terminal, options.output, result);
+  }
+  Json::Members members = options.dry_run ? plan_members(result) : Json::Members();
+  members.insert(
+      members.end(),
       {{"scheme", result.scheme},
        {"method", result.method},
        {"group_size", result.group_size},
@@ -207,7 +245,9 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
        {"calibration_rows", result.calibration_rows},
        {"calibration_tokens", result.calibration_tokens},
        {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
+       {"expected_memory_bytes", result.expected_memory_bytes},
        {"warnings", Json::array_of(result.warnings)}});
+  terminal.print_json(members);
 }
 
 void run_convert(const ConvertOptions& options, const CommonFlags& flags) {

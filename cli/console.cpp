@@ -96,4 +96,10 @@ void Console::draw(double fraction, const std::string& status) {
   bar_visible_ = true;
 }
 
+std::string printable(std::string text, size_t limit) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char letter) { return letter < ' '; }, '?');
+  return text.size() > limit ? text.substr(0, limit) + "..." : text;
+}
+
 }  // namespace burnish::cli

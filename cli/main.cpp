@@ -39,15 +39,16 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       app, "compress", "Quantize a model and write a compressed-tensors checkpoint",
       "HuggingFaceTB/SmolLM2-135M-Instruct -o out --scheme W4A16 --dataset chat.jsonl", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
-  command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command
-      ->add_option("--scheme", options.scheme, "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset")
-      ->required();
+  command->add_option("-o,--output", options.output, "The folder to write");
+  command->add_option("--recipe", options.recipe, "An llm-compressor recipe, instead of --scheme");
+  command->add_option("--scheme", options.scheme,
+                      "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset");
   command
       ->add_option("--layer-scheme", options.layer_schemes,
                    "Another preset for some layers, as in 're:.*down_proj=FP8_DYNAMIC'")
       ->allow_extra_args(false);
-  command->add_option("--method", options.method, "rtn or gptq [gptq with a dataset, else rtn]");
+  command->add_option("--method", options.method,
+                      "rtn, gptq or awq [gptq with a dataset, else rtn]");
   command->add_option("--group-size", options.group_size,
                       "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
@@ -61,6 +62,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("--seed", options.seed, "For choosing or sampling rows [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
   command->callback([&] { run_compress(options, flags); });
 }
 

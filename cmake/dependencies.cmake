@@ -29,6 +29,9 @@ burnish_require(fmt_FOUND "{fmt} 9 or later" libfmt-dev fmt)
 find_package(nlohmann_json 3.10 QUIET)
 burnish_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev nlohmann_json)
 
+pkg_check_modules(yaml QUIET IMPORTED_TARGET yaml-cpp>=0.7)
+burnish_require(yaml_FOUND yaml-cpp libyaml-cpp-dev yaml-cpp)
+
 find_package(CLI11 2.1 QUIET)
 burnish_require(CLI11_FOUND CLI11 libcli11-dev cli11)
 

@@ -28,7 +28,8 @@ CONFINED = {
     "hwy/": "backend/",
     "cblas.h": "backend/",
     "oneapi/": "base/threads.",
-    "nlohmann/": "base/json.",
+    "nlohmann/": "base/json",
+    "yaml-cpp/": "base/json_yaml.",
     "pcre2.h": "formats/selector.",
 }
 

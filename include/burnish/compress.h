@@ -16,7 +16,7 @@ struct CompressOptions {
   std::string model;   ///< A folder or a hub id.
   std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
   std::string scheme;  ///< A preset such as "W4A16", in any letter case.
-  std::string method;  ///< "rtn" or "gptq". Empty: "gptq" with a dataset, else "rtn".
+  std::string method;  ///< "rtn", "gptq" or "awq". Empty: the default in docs/commands.md.
   /// For integer groups, the columns that share a scale; -1 for one scale a row. Unset: the largest
   /// of 128, 64 and 32 that divides every quantized layer's width.
   std::optional<int64_t> group_size;
@@ -31,11 +31,31 @@ struct CompressOptions {
   bool overwrite = false;
   /// Other presets for some layers, each as "SELECTOR=SCHEME". The last that matches wins.
   std::vector<std::string> layer_schemes;
+  /// An llm-compressor recipe, as a path or as the text itself, instead of `scheme`, `method`,
+  /// `group_size`, `ignore` and `layer_schemes`.
+  std::string recipe;
+  /// Only plans, from headers. It needs no `output`, and reads neither weights nor data.
+  bool dry_run = false;
+};
+
+/// What one entry of a `targets` or `ignore` list, or one flag, stands for.
+struct SelectorMatch {
+  std::string place;  ///< The flag, or the file and line.
+  std::string selector;
+  bool ignores = false;
+  std::vector<std::string> modules;
+};
+
+/// What is done to one module.
+struct ModulePlan {
+  std::string name;
+  std::string encoding;  ///< In words, as in CompressResult::encodings, or "dense".
+  std::string method;    ///< Empty if it is dense.
 };
 
 struct CompressResult {
-  std::string scheme;
-  std::string method;
+  std::string scheme;        ///< Of a recipe: its presets and the names of its groups.
+  std::string method;        ///< The steps, such as "smoothquant + gptq".
   int64_t group_size = 0;    ///< -1 if the scheme has no groups.
   int64_t input_bytes = 0;   ///< Of the source's safetensors files.
   int64_t output_bytes = 0;  ///< Of the written safetensors files.
@@ -51,6 +71,9 @@ struct CompressResult {
   std::vector<std::string> warnings;
   /// Each way in which layers are stored, in words, and how many are so.
   std::map<std::string, int64_t> encodings;
+  std::vector<SelectorMatch> selectors;
+  std::vector<ModulePlan> modules;
+  int64_t expected_memory_bytes = 0;  ///< The peak, as estimated before the work.
 };
 
 /// Quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is read

@@ -4,6 +4,7 @@
 #include "burnish/error.h"
 #include "families/family.h"
 #include "recipe/compression_plan.h"
+#include "recipe/flags.h"
 #include "support.h"
 
 namespace burnish {
@@ -57,10 +58,10 @@ class Planning : public testing::Test {
  protected:
   Plan plan() {
     write_model(folder_.path(), config_, tensors_);
-    return plan_compression(Recipe::from_options(options_),
-                            source_.emplace(Checkpoint(folder_.path())), log_);
+    return plan_compression(recipe_of(options_, log_), source_.emplace(Checkpoint(folder_.path())),
+                            log_);
   }
-  Scheme scheme() { return plan().sets[0][0].target.scheme(); }
+  Scheme scheme() { return plan().sets[0].encoding().weights; }
 
   TemporaryFolder folder_;
   Json config_ = tiny_config();
@@ -101,7 +102,8 @@ TEST_F(Planning, ASelectorThatMatchesNothingGetsAWarningWithTheNearestName) {
   options_.ignore = {"model.layer.1.mlp.down_proj"};
   plan();
   ASSERT_EQ(log_.warnings().size(), 1);
-  EXPECT_NE(log_.warnings()[0].find("nearest is model.layers.1.mlp.down_proj"), std::string::npos);
+  EXPECT_NE(log_.warnings()[0].find(R"(nearest is "model.layers.1.mlp.down_proj")"),
+            std::string::npos);
 }
 
 TEST_F(Planning, ATiedHeadIsDroppedOnlyIfItRepeatsTheEmbedding) {

@@ -56,10 +56,10 @@ TEST(CompressedTensors, WhatWouldBeMisreadIsRefused) {
   EXPECT_TRUE(refused(R"("weights": {"strategy": "group"})", "", "group_size"));
   EXPECT_TRUE(refused(R"("weights": {}, "format": "marlin-24")", "", "marlin-24"));
   EXPECT_TRUE(refused(R"("weights": {}, "format": "float-quantized")", "", "holds int8"));
-  EXPECT_TRUE(refused(R"("weights": {}, "output_activations": {"num_bits": 8})", "", "output_act"));
+  EXPECT_TRUE(refused(R"("weights": {}, "output_activations": {"num_bits": 9})", "", "output_act"));
   EXPECT_TRUE(refused(R"("weights": {})", R"("sparsity_config": {"format": "x"},)", "sparsity"));
   EXPECT_TRUE(refused(R"("weights": {})", R"("transform_config": {"config_groups":
-      {"r": {"apply": [{"location": "input"}]}}},)",
+      {"r": {"type": "hadamard", "apply": [{"location": "inlet"}]}}},)",
                       "location"));
 }
 

@@ -73,7 +73,7 @@ class Golden : public BackendTest {
       ++count;
     };
     store_slab(*backend_, layer, 0, weight, sink);
-    if (inputs) store_inputs(layer, *inputs, sink);
+    if (inputs) store_quantizer(layer, Side::kInput, *inputs, sink);
     return count;
   }
 
@@ -84,15 +84,13 @@ class Golden : public BackendTest {
     target.module = "out";
     const auto packed = std::get<PackedWeight>(source.read_rows(*backend_, weight, 0, target.rows));
     return expect_stored(target, ops::unpack(*backend_, packed), vector.tensors,
-                         load_inputs(source.checkpoint(), *weight.layer));
+                         load_quantizer(source.checkpoint(), *weight.layer, Side::kInput));
   }
 
   std::vector<QuantizedWeight> rtn(const std::vector<Tensor>& weights, const Scheme& scheme) {
-    std::vector<Range> ranges;
-    for (const Tensor& weight : weights) ranges.push_back(backend_->range(weight));
     Log log;
-    ranges = share_ranges(ranges, scheme, "layer", weights[0].dtype(), log);
-    return rtn_algorithm().quantize(*backend_, {"layer", weights, scheme, nullptr, ranges}, log);
+    const auto placements = fit_scales(*backend_, weights, scheme, {}, {}, "layer", log);
+    return rtn_algorithm().quantize(*backend_, {"layer", weights, placements}, log);
   }
 
   // Sorted by group, a layer with scattered groups is an ordinary one.

@@ -94,7 +94,9 @@ class Gptq : public BackendTest {
     Hessian hessian(*backend_, x.columns());
     hessian.add(*backend_, x.slice_rows(0, x.rows() / 2));
     hessian.add(*backend_, x.slice_rows(x.rows() / 2, x.rows()));
-    return algorithm.quantize(*backend_, {"layer", {weight}, scheme, &hessian}, log_)[0];
+    return algorithm.quantize(
+        *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, &hessian},
+        log_)[0];
   }
 
   Log log_;

@@ -5,6 +5,7 @@ import random
 
 import torch
 import transformers
+import yaml
 from compressed_tensors.quantization.quant_scheme import PRESET_SCHEMES
 from product import LOGITS_TOOL, run, write_ids
 from safetensors.torch import load_file
@@ -108,6 +109,20 @@ def assert_same_logits(folder, rows, scratch, model=None, cached=True):
             torch.testing.assert_close(ours[f"decoded.{i}"], expected[len(row) // 2 :], **tolerance)
 
 
+def assert_same_logits_but_for_flips(folder, scratch):
+    """Where inputs are rounded, the last bit of a sum can flip a code and so change its row.
+
+    That is common for integers, whose most negative input lies on a tie. A mistake changes all.
+    """
+    rows = random_rows([2] * 32)
+    ours, model = our_logits(folder, rows, scratch), load(folder)
+    errors = []
+    for i, row in enumerate(rows):
+        expected = logits_of(model, row)
+        errors.append(((ours[f"prefill.{i}"] - expected).norm() / expected.norm()).item())
+    assert sorted(errors)[len(rows) // 4] < 1e-4, errors
+
+
 def scores(model, rows, reference=None):
     """What `burnish eval` should report."""
 
@@ -125,14 +140,23 @@ def scores(model, rows, reference=None):
     return result
 
 
+def recipe_text(**modifiers):
+    return yaml.dump({"a_stage": {"a_modifiers": modifiers}}, sort_keys=False)
+
+
 def llm_compressor(source, output, scheme, rows=None, method="gptq"):
     """That method on `rows`, or round-to-nearest without them."""
+    modifier = "GPTQModifier" if rows and method == "gptq" else "QuantizationModifier"
+    recipe = recipe_text(**{modifier: {"scheme": scheme, "ignore": ["lm_head"]}})
+    return run_recipe(source, output, recipe, rows)
+
+
+def run_recipe(source, output, recipe, rows=None):
     from datasets import Dataset
     from llmcompressor import oneshot
-    from llmcompressor.modifiers.gptq import GPTQModifier
-    from llmcompressor.modifiers.quantization import QuantizationModifier
+    from llmcompressor.pipelines.cache import IntermediatesCache
 
-    modifier = GPTQModifier if rows and method == "gptq" else QuantizationModifier
+    IntermediatesCache.pin_memory = lambda *_: None  # Its AWQ asks for this, which needs a GPU.
     data = {}
     if rows:
         columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
@@ -140,7 +164,7 @@ def llm_compressor(source, output, scheme, rows=None, method="gptq"):
     oneshot(
         model=transformers.AutoModelForCausalLM.from_pretrained(source, dtype="auto"),
         processor=tiny_tokenizer(),
-        recipe=modifier(scheme=scheme, targets="Linear", ignore=["lm_head"]),
+        recipe=recipe,
         output_dir=str(output),
         **data,
     )

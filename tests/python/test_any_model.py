@@ -38,7 +38,7 @@ def test_experts_stacked_or_separate_give_llm_compressors_tensors(scheme, out, t
     expected = model_free_ptq(tmp_path / "separate", tmp_path / "peer", scheme, ["re:.*mlp.gate$"])
     for source in ("separate", "stacked"):
         log = burnish("compress", tmp_path / source, "-o", out, "--overwrite", "--scheme", scheme)
-        assert "2 routers, kept dense" in log.stderr
+        assert "2 routers, dense by default" in log.stderr
         assert_same_tensors(tensors_of(out), expected)
 
 

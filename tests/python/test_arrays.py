@@ -7,10 +7,11 @@ import numpy
 import peers
 import pytest
 import torch
-from burnish import arrays
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8, unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from peers import assert_same_tensors, tensors_of
+
+from burnish import arrays
 
 MODULE = "model.layers.0.mlp.down_proj"
 

@@ -88,8 +88,9 @@ def test_everything_else_is_carried_over_unchanged(tiny, out, tmp_path):
     assert "mtp.mask" in log
     assert {path.name: path.read_bytes() for path in source.iterdir()} == before
     after = {path.name: path.read_bytes() for path in out.iterdir()}
-    assert after.keys() == before.keys() - {".env", "pytorch_model.bin"} | {"burnish.json"}
-    for name in after.keys() - {"config.json", "model.safetensors", "burnish.json"}:
+    added = {"burnish.json", "recipe.yaml"}
+    assert after.keys() == before.keys() - {".env", "pytorch_model.bin"} | added
+    for name in after.keys() - {"config.json", "model.safetensors"} - added:
         assert after[name] == before[name]
     config = json.loads(after["config.json"])
     assert config.pop("quantization_config")["ignore"] == ["lm_head"]

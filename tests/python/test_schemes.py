@@ -21,20 +21,6 @@ def meaning_of(folder):
     return config.format, config.ignore, config.quantization_status, groups
 
 
-def assert_same_logits_but_for_flips(folder, scratch):
-    """Where inputs are rounded, the last bit of a sum can flip a code and so change its row.
-
-    That is common for integers, whose most negative input lies on a tie. A mistake changes all rows.
-    """
-    rows = peers.random_rows([2] * 32)
-    ours, model = peers.our_logits(folder, rows, scratch), peers.load(folder)
-    errors = []
-    for i, row in enumerate(rows):
-        expected = peers.logits_of(model, row)
-        errors.append(((ours[f"prefill.{i}"] - expected).norm() / expected.norm()).item())
-    assert sorted(errors)[len(rows) // 4] < 1e-4, errors
-
-
 @pytest.mark.parametrize(
     ("scheme", "dtype"),
     [(scheme, "bfloat16") for scheme in DATA_FREE]
@@ -51,7 +37,7 @@ def test_rtn_gives_llm_compressors_tensors_and_config(scheme, dtype, wide, out, 
 def test_transformers_runs_the_output_as_we_do(scheme, wide, ids, out, tmp_path):
     flags = ["--scheme", scheme, "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
     burnish("compress", wide["float32"], "-o", out, *flags)
-    assert_same_logits_but_for_flips(out, tmp_path)
+    peers.assert_same_logits_but_for_flips(out, tmp_path)
 
 
 @pytest.mark.parametrize("scheme", CALIBRATED)
@@ -85,7 +71,7 @@ def test_several_formats_share_a_checkpoint(wide, out, tmp_path):
     formats = {text.partition(":")[0]: count for text, count in result["encodings"].items()}
     assert formats == {"pack-quantized": 3, "nvfp4-pack-quantized": 2, "float-quantized": 1}
     assert meaning_of(out)[0] == "mixed-precision"
-    assert_same_logits_but_for_flips(out, tmp_path)
+    peers.assert_same_logits_but_for_flips(out, tmp_path)
 
 
 def test_narrow_codes_keep_the_peers_layout_until_converted(wide, out, tmp_path):

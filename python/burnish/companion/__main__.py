@@ -44,6 +44,7 @@ def main() -> None:
     conversation = chat.Conversation()
     commands: dict[str, Command] = {
         "download": hub.download,
+        "outline": hub.outline,
         "tokenize_text": token_set.tokenize_text,
         "tokenize_rows": token_set.tokenize_rows,
         "encode": conversation.encode,

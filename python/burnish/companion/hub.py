@@ -2,12 +2,18 @@
 
 import gc
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from burnish.companion.errors import InputError, MachineError, reason
 
 REFUSALS = (401, 403, 404)
+CONFIG_SUFFIX = "config.json"
+INDEX_SUFFIX = ".index.json"
+MAX_HEADER_BYTES = 100_000_000
 
 
 def has_much_to_fetch(hub_id: str, skip: list[str]) -> bool:
@@ -19,17 +25,12 @@ def has_much_to_fetch(hub_id: str, skip: list[str]) -> bool:
     return False
 
 
-def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any]:
-    """Fetches a model into the hub's usual cache, or finds it there when offline."""
-    from huggingface_hub import errors, snapshot_download, utils
+@contextmanager
+def hub_errors() -> Iterator[None]:
+    from huggingface_hub import errors
 
-    # The client draws its bars even when all is in the cache, and leaves the cursor among them.
-    utils.disable_progress_bars()
-    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip)
-    if draws:
-        utils.enable_progress_bars()
     try:
-        return {"folder": snapshot_download(hub_id, ignore_patterns=skip)}
+        yield
     except errors.HFValidationError as error:
         raise InputError(f"{reason(error)}.") from error
     except Exception as error:
@@ -42,7 +43,62 @@ def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any
                     "model, run `hf auth login`."
                 ) from error
         raise MachineError(f"{reason(error)}.") from error
+
+
+def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any]:
+    """Fetches a model into the hub's usual cache, or finds it there when offline."""
+    from huggingface_hub import snapshot_download, utils
+
+    # The client draws its bars even when all is in the cache, and leaves the cursor among them.
+    utils.disable_progress_bars()
+    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip)
+    if draws:
+        utils.enable_progress_bars()
+    try:
+        with hub_errors():
+            return {"folder": snapshot_download(hub_id, ignore_patterns=skip)}
     finally:
         if draws:
             gc.collect()  # Closes the bars.
             print(file=sys.stderr)
+
+
+def first_bytes(hub_id: str, name: str, count: int) -> bytes:
+    from huggingface_hub import get_session, hf_hub_url, utils
+
+    headers = {**utils.build_hf_headers(), "range": f"bytes=0-{count - 1}"}
+    url = hf_hub_url(hub_id, name)
+    data = b""
+    # Streamed, since a server may ignore the range.
+    with get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
+        utils.hf_raise_for_status(response)
+        for chunk in response.iter_bytes():
+            data += chunk
+            if len(data) >= count:
+                break
+    return data[:count]
+
+
+def outline(hub_id: str, skip: list[str], folder: str) -> dict[str, Any]:
+    """Fills `folder` with a model's configs, and with files that hold only its tensors' headers."""
+    from huggingface_hub import hf_hub_download, snapshot_download, utils
+
+    utils.disable_progress_bars()
+    if not has_much_to_fetch(hub_id, skip):
+        return download(hub_id, skip, show_progress=False)
+
+    def fetch(name: str, size: int) -> None:
+        path = Path(folder, name)
+        if name.endswith((CONFIG_SUFFIX, INDEX_SUFFIX)):
+            path.symlink_to(hf_hub_download(hub_id, name))
+        elif name.endswith(".safetensors"):
+            length = int.from_bytes(first_bytes(hub_id, name, 8), "little")
+            with path.open("wb") as file:
+                file.write(first_bytes(hub_id, name, 8 + min(length, MAX_HEADER_BYTES)))
+                file.truncate(size)
+
+    with hub_errors(), ThreadPoolExecutor(8) as pool:
+        files = snapshot_download(hub_id, ignore_patterns=skip, dry_run=True)
+        top = [file for file in files if "/" not in file.filename]
+        list(pool.map(lambda file: fetch(file.filename, file.file_size), top))
+    return {"folder": folder}

@@ -4,30 +4,31 @@
 #include <string_view>
 #include <vector>
 
-#include "base/log.h"
-#include "solvers/min_max.h"
+#include "solvers/scales.h"
 #include "stats/hessian.h"
 
 namespace burnish {
 
-/// Linear layers that read the same input, to be quantized together.
-struct StageProblem {
-  std::string name;             // The first layer's, for messages.
-  std::vector<Tensor> weights;  // [out, in], each of a weight type.
-  Scheme scheme;
-  const Hessian* hessian = nullptr;  // Of the input, if the algorithm needs data. Finite.
-  /// For each weight, the `whole` of `fit_min_max`. May be empty.
-  std::vector<Range> ranges;
+/// For algorithms that round one column after another.
+struct SweepOptions {
+  double damping = 0.01;     // As a share of the Hessian's mean diagonal.
+  bool active_first = true;  // Otherwise from the first column to the last.
 
-  [[nodiscard]] Placements min_max(Backend& backend, size_t index) const {
-    return fit_min_max(backend, weights[index], scheme,
-                       ranges.empty() ? std::nullopt : std::optional(ranges[index]));
-  }
+  bool operator==(const SweepOptions&) const = default;
 };
 
-/// A way of choosing codes and scales. It knows neither families nor formats.
+/// Linear layers that read the same input, to be quantized together.
+struct StageProblem {
+  std::string name;                    // The first layer's, for messages.
+  std::vector<Tensor> weights;         // [out, in], each of a weight type.
+  std::vector<Placements> placements;  // For each weight, as its observer chose them.
+  const Hessian* hessian = nullptr;    // Of the input, if the algorithm needs data. Finite.
+  SweepOptions sweep;
+};
+
+/// A way of choosing codes. It knows neither families nor formats.
 struct Algorithm {
-  std::string_view name;    // For `--method`.
+  std::string_view name;
   bool needs_data = false;  // If not, it must treat each slab of rows on its own.
   /// One result for each weight. Any fallback is a warning in `log`.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
@@ -35,8 +36,5 @@ struct Algorithm {
 
 const Algorithm& rtn_algorithm();
 const Algorithm& gptq_algorithm();
-
-/// In any letter case. Throws InputError with the valid names.
-const Algorithm& find_algorithm(const std::string& name);
 
 }  // namespace burnish

@@ -1,5 +1,5 @@
-// GPTQ with llm-compressor's defaults: min-max scales fixed before the sweep, and the most active
-// columns rounded first while groups stay contiguous (`actorder: weight`).
+// GPTQ as llm-compressor has it: scales are fixed before the sweep, and groups stay contiguous in
+// whatever order the columns are rounded (`actorder: weight`).
 
 #include "algorithms/algorithm.h"
 #include "base/text.h"
@@ -8,16 +8,17 @@
 namespace burnish {
 namespace {
 
-// As shares of the Hessian's mean diagonal.
-constexpr double kDamping = 0.01;
-
 std::optional<HessianFactor> factor_hessian(Backend& backend, const StageProblem& problem,
                                             Log& log) {
-  for (const double damping : {kDamping, 10 * kDamping, 100 * kDamping}) {
-    std::optional<HessianFactor> factor = problem.hessian->factor(backend, damping);
+  const auto [asked, active_first] = problem.sweep;
+  std::vector<double> steps = {0.01, 0.1, 1};
+  std::erase_if(steps, [least = asked](double step) { return step <= least; });
+  steps.insert(steps.begin(), asked);
+  for (const double damping : steps) {
+    std::optional<HessianFactor> factor = problem.hessian->factor(backend, damping, active_first);
     if (!factor) continue;
-    if (damping > kDamping) {
-      log.warn("{}: the Hessian needed a damping of {}, not {}.", problem.name, damping, kDamping);
+    if (damping > asked) {
+      log.warn("{}: the Hessian needed a damping of {}, not {}.", problem.name, damping, asked);
     }
     if (factor->dead_columns > 0) {
       log.warn("{}: no calibration token reached {}, whose weights become zero.", problem.name,
@@ -34,7 +35,7 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   const std::optional<HessianFactor> factor = factor_hessian(backend, problem, log);
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements placements = problem.min_max(backend, results.size());
+    const Placements& placements = problem.placements[results.size()];
     results.push_back({factor ? sweep_columns(backend, weight, *factor, placements)
                               : ops::encode(backend, weight, placements),
                        placements});

@@ -8,7 +8,7 @@ namespace {
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements placements = problem.min_max(backend, results.size());
+    const Placements& placements = problem.placements[results.size()];
     results.push_back({ops::encode(backend, weight, placements), placements});
   }
   return results;

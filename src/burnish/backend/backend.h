@@ -83,6 +83,26 @@ struct Difference {
   }
 };
 
+/// The rows that `summarize_columns` gives. The last two are sums.
+enum ColumnSummary { kLeast, kGreatest, kMagnitudes, kSquares, kSummaryRows };
+
+/// Narrower or wider ranges to try for a scale. The first with the least sum of |error|^norm wins.
+struct RangeSearch {
+  std::vector<float> factors;  // With none, the range stays as it is.
+  float expand = 1;            // Comes before each factor.
+  float norm = 2;
+  bool by_magnitude = false;  // Each error also counts by hypot(its value, its part's magnitude).
+
+  bool operator==(const RangeSearch&) const = default;
+
+  [[nodiscard]] Range candidate(Range range, int64_t index, DType dtype) const {
+    const auto moved = [&](float end) {
+      return round_to(dtype, round_to(dtype, end * expand) * factors[index]);
+    };
+    return {moved(range.low), moved(range.high)};
+  }
+};
+
 /// The kernels that everything else is written in. They are coarse, so that one call is worth
 /// spreading over a device, and they trust their arguments: `ops/` checks and allocates.
 ///
@@ -126,6 +146,15 @@ class Backend {
   /// `a` given by its lower triangle. Entries above the diagonal of both become unspecified.
   virtual void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
                                  std::span<const float> diagonal, const Tensor& out) = 0;
+  /// trace(a b), for symmetric matrices given by their lower triangles.
+  virtual double trace_product(const Tensor& a, const Tensor& b) = 0;
+  /// out[i][j] = x[i][j] * rows[i] * columns[j]. Either list may be empty.
+  virtual void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
+                     const Tensor& out) = 0;
+  /// Multiplies each run of `block` columns, a power of two, by Sylvester's matrix / sqrt(block).
+  virtual void hadamard(const Tensor& x, int64_t block, const Tensor& out) = 0;
+  /// `out` is [kSummaryRows, columns].
+  virtual void summarize_columns(const Tensor& x, const Tensor& out) = 0;
   /// Either argument may be dense in any float type or packed.
   virtual Difference difference(const Weight& a, const Weight& b) = 0;
 
@@ -161,6 +190,11 @@ class Backend {
   virtual Range range(const Tensor& x) = 0;
   /// Fills the scales and zero points of `out` so that each grid covers its part of `x`.
   virtual void cover_ranges(const Tensor& x, const Placements& out) = 0;
+  /// The best range for each part, on a grid with no global scale. `out` has the type of `x`, and
+  /// is [bands, 2 * groups]: each low end, then its high one. `importance` weighs the errors of
+  /// each column, and may be empty.
+  virtual void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+                             std::span<const float> importance, const Tensor& out) = 0;
   virtual void encode(const Tensor& x, const Placements& placements, const Tensor& codes) = 0;
   /// Moves each value to its grid's nearest point. `out` has the type of `x`.
   virtual void snap(const Tensor& x, const Placements& placements, const Tensor& out) = 0;

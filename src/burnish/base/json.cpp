@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 
 namespace burnish {
 namespace {
@@ -104,11 +105,32 @@ Json Json::without(const std::string& key) const {
   return json;
 }
 
+Json Json::holding(const Json& value) const {
+  Json json = *this;
+  json.value_ = value.value_;
+  return json;
+}
+
+Json Json::with_strings(const std::function<Json(const Json& text)>& change) const {
+  if (is_string()) return holding(change(*this));
+  if (is_array()) {
+    std::vector<Json> changed = items();
+    for (Json& entry : changed) entry = entry.with_strings(change);
+    return holding(array(changed));
+  }
+  if (!is_object()) return *this;
+  Members changed = members();
+  for (auto& member : changed) member.second = member.second.with_strings(change);
+  return holding(object(changed));
+}
+
 Json Json::child(const Value& value, std::string path) const {
   Json json;
   json.value_ = {value_, &value};
   json.source_ = source_;
   json.path_ = std::move(path);
+  json.marks_ = marks_;
+  json.mark_ = marks_ && marks_->contains(json.path_) ? marks_->at(json.path_) : mark_;
   return json;
 }
 
@@ -125,6 +147,7 @@ Json Json::operator[](const std::string& key) const {
 bool Json::contains(const std::string& key) const { return value_->contains(key); }
 bool Json::equals(const Json& other) const { return *value_ == *other.value_; }
 bool Json::is_null() const { return value_->is_null(); }
+bool Json::is_string() const { return value_->is_string(); }
 bool Json::is_array() const { return value_->is_array(); }
 bool Json::is_object() const { return value_->is_object(); }
 bool Json::is_empty() const { return value_->empty(); }
@@ -132,9 +155,7 @@ bool Json::is_empty() const { return value_->empty(); }
 Json Json::or_else(const Json& fallback) const {
   if (!is_null()) return *this;
   if (!fallback.source_.empty() && !fallback.is_null()) return fallback;
-  Json json = *this;
-  json.value_ = fallback.value_;
-  return json;
+  return holding(fallback);
 }
 
 bool Json::boolean() const {
@@ -166,6 +187,13 @@ double Json::number() const {
   return value_->get<double>();
 }
 
+double Json::number(double min, double max) const {
+  if (!value_->is_number() || number() < min || number() > max) {
+    reject(fmt::format("a number from {} to {}", min, max));
+  }
+  return number();
+}
+
 double Json::positive_number() const {
   if (!value_->is_number() || number() <= 0) reject("a number above 0");
   return number();
@@ -195,11 +223,39 @@ Json::Members Json::members() const {
   for (const auto& member : value_->items()) {
     result.emplace_back(member.key(), (*this)[member.key()]);
   }
+  std::stable_sort(result.begin(), result.end(), [](const auto& a, const auto& b) {
+    return a.second.mark_.order < b.second.mark_.order;
+  });
   return result;
 }
 
+size_t Json::choice(const std::vector<std::string>& names, std::string_view prefix) const {
+  if (!is_string()) reject("one of " + list_of(names));
+  std::string word = lower_case(string());
+  if (word.starts_with(prefix)) word.erase(0, prefix.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (lower_case(names[i]) == word) return i;
+  }
+  reject(fmt::format("one of {}. The nearest is {}", list_of(names),
+                     nearest(shortened(string(), 80), names)));
+}
+
+void Json::require_keys(const std::vector<std::string>& keys) const {
+  for (const auto& [key, member] : members()) {
+    if (std::count(keys.begin(), keys.end(), key) > 0) continue;
+    throw InputError(
+        "{} is not a key that belongs here. The nearest is `{}`; check its indentation too.",
+        member.place(), nearest(shortened(key, 80), keys));
+  }
+}
+
+std::string Json::location() const {
+  return mark_.line > 0 ? fmt::format("{} line {}", source_, mark_.line) : source_;
+}
+
 std::string Json::place() const {
-  return path_.empty() ? source_ : fmt::format("{}: `{}`", source_, path_);
+  const std::string key = mark_.line > 0 ? path_.substr(path_.rfind('.') + 1) : path_;
+  return key.empty() ? location() : fmt::format("{}: `{}`", location(), key);
 }
 
 void Json::reject(std::string_view expected) const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -16,6 +18,13 @@ class Json {
  public:
   using Members = std::vector<std::pair<std::string, Json>>;
 
+  /// Where each value of a YAML text stands, by its path.
+  struct Mark {
+    int line = 0;
+    int order = 0;
+  };
+  using Marks = std::map<std::string, Mark>;
+
   static constexpr int kMaxDepth = 64;
   /// The limit for a document, which is the one that safetensors sets for its header.
   static constexpr int64_t kMaxBytes = 100'000'000;
@@ -23,6 +32,8 @@ class Json {
   /// `source` names the text in messages, such as "data.jsonl line 3".
   static Json parse(std::string_view text, std::string source);
   static Json read(const std::string& path);
+  /// Its messages give lines, and its members keep their order. No tag runs anything.
+  static Json parse_yaml(const std::string& text, const std::string& source);
 
   Json();
   // NOLINTBEGIN(google-explicit-constructor): literals stand for values in `object` and `array`.
@@ -42,6 +53,10 @@ class Json {
   /// A copy of this object with one member set, or removed.
   [[nodiscard]] Json with(const std::string& key, const Json& value) const;
   [[nodiscard]] Json without(const std::string& key) const;
+  /// Another value in this one's place, for messages.
+  [[nodiscard]] Json holding(const Json& value) const;
+  /// A copy with each string, at any depth, replaced by what `change` makes of it.
+  [[nodiscard]] Json with_strings(const std::function<Json(const Json& text)>& change) const;
 
   /// A member of this object. An absent one is null, and so is any member of null.
   [[nodiscard]] Json operator[](const std::string& key) const;
@@ -52,6 +67,7 @@ class Json {
   [[nodiscard]] bool equals(const Json& other) const;
 
   [[nodiscard]] bool is_null() const;
+  [[nodiscard]] bool is_string() const;
   [[nodiscard]] bool is_array() const;
   [[nodiscard]] bool is_object() const;
   /// Null, or an array or object with nothing in it.
@@ -63,17 +79,25 @@ class Json {
   [[nodiscard]] int64_t integer(int64_t min, int64_t max) const;
   [[nodiscard]] std::vector<int64_t> integers(int64_t min, int64_t max) const;
   [[nodiscard]] double number() const;
+  [[nodiscard]] double number(double min, double max) const;
   [[nodiscard]] double positive_number() const;
   [[nodiscard]] std::string string() const;
   [[nodiscard]] std::vector<std::string> strings() const;
   [[nodiscard]] std::vector<Json> items() const;
-  /// In order of key.
+  /// In order of key, unless they come from YAML.
   [[nodiscard]] Members members() const;
+  /// The index of this string among `names`, in any letter case and with or without `prefix`.
+  [[nodiscard]] size_t choice(const std::vector<std::string>& names,
+                              std::string_view prefix = "") const;
+  /// Throws, with the nearest of them, unless this object has only such keys.
+  void require_keys(const std::vector<std::string>& keys) const;
 
   /// Throws "<place> is <value>; expected <expected>."
   [[noreturn]] void reject(std::string_view expected) const;
   /// The file and key, as messages give them.
   [[nodiscard]] std::string place() const;
+  /// The file, and the line if that is known.
+  [[nodiscard]] std::string location() const;
 
   /// On one line, unless `indent` is given. Throws if a string is not UTF-8.
   [[nodiscard]] std::string dump(int indent = -1) const;
@@ -86,6 +110,8 @@ class Json {
   std::shared_ptr<const nlohmann::json> value_;  // Shares ownership of the whole document.
   std::string source_;
   std::string path_;
+  std::shared_ptr<const Marks> marks_;
+  Mark mark_;  // An absent value has its parent's.
 };
 
 }  // namespace burnish

@@ -46,7 +46,7 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
   std::string best;
   size_t least = SIZE_MAX;
   for (const std::string& candidate : candidates) {
-    const size_t distance = edit_distance(name, candidate);
+    const size_t distance = edit_distance(lower_case(name), lower_case(candidate));
     if (distance < least) {
       least = distance;
       best = candidate;

@@ -142,30 +142,51 @@ bool Checkpoint::identical(const std::string& a, const std::string& b) const {
   return true;
 }
 
-CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                                   int64_t shard_bytes) {
+namespace {
+
+Metadata shard_metadata() { return {{"format", "pt"}}; }
+
+std::vector<std::vector<TensorInfo>> fill_shards(const std::vector<TensorInfo>& tensors,
+                                                 int64_t shard_bytes) {
   std::vector<std::vector<TensorInfo>> contents(1);
   int64_t filled = 0;
-  int64_t total = 0;
   for (const TensorInfo& tensor : tensors) {
     if (filled > 0 && filled + tensor.bytes() > shard_bytes) {
       contents.emplace_back();
       filled = 0;
     }
     contents.back().push_back(tensor);
-    shard_of_[tensor.name] = contents.size() - 1;
     filled += tensor.bytes();
-    total += tensor.bytes();
   }
+  return contents;
+}
 
+}  // namespace
+
+int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors) {
+  int64_t total = 0;
+  for (const std::vector<TensorInfo>& shard : fill_shards(tensors, kShardBytes)) {
+    total += SafetensorsWriter::file_bytes(shard, shard_metadata());
+  }
+  return total;
+}
+
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                                   int64_t shard_bytes) {
+  const std::vector<std::vector<TensorInfo>> contents = fill_shards(tensors, shard_bytes);
+  int64_t total = 0;
   const bool sharded = contents.size() > 1;
   Json::Members weight_map;
   for (size_t i = 0; i < contents.size(); ++i) {
     const std::string file =
         sharded ? fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, contents.size())
                 : kWeightsFile;
-    shards_.emplace_back(folder / file, contents[i], Metadata{{"format", "pt"}});
-    for (const TensorInfo& tensor : contents[i]) weight_map.emplace_back(tensor.name, file);
+    shards_.emplace_back(folder / file, contents[i], shard_metadata());
+    for (const TensorInfo& tensor : contents[i]) {
+      shard_of_[tensor.name] = i;
+      weight_map.emplace_back(tensor.name, file);
+      total += tensor.bytes();
+    }
   }
   if (sharded) {
     const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})},

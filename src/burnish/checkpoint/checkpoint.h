@@ -58,6 +58,9 @@ class CheckpointWriter {
   CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
                    int64_t shard_bytes = kShardBytes);
 
+  /// The size that the safetensors files would have.
+  static int64_t file_bytes(const std::vector<TensorInfo>& tensors);
+
   /// Writes a tensor, or the part that belongs `offset` bytes into it. Thread-safe.
   void write(const std::string& name, int64_t offset, const Tensor& part);
   /// Syncs the files. Every tensor must be complete.

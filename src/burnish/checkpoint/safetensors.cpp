@@ -119,10 +119,11 @@ Tensor SafetensorsReader::read(const std::string& name) const {
   return tensor;
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
-                                     const Metadata& metadata)
-    : file_(File::create(path)) {
-  // Widest elements first, so that every tensor is aligned although the format allows no padding.
+namespace {
+
+// Sorts `tensors` as they will lie: widest elements first, so that each is aligned although the
+// format allows no padding.
+std::string lay_out(std::vector<TensorInfo>& tensors, const Metadata& metadata) {
   std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
     return size_of(a.dtype) > size_of(b.dtype);
   });
@@ -134,13 +135,32 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
                          Json::object({{"dtype", std::string(name_of(tensor.dtype))},
                                        {"shape", Json::array_of(tensor.shape)},
                                        {"data_offsets", Json::array({position, end})}}));
-    places_[tensor.name].begin = position;
-    places_[tensor.name].size = tensor.bytes();
     position = end;
   }
-  BURNISH_ASSERT(places_.size() == tensors.size());
   std::string header = Json::object(entries).dump();
   header.resize(round_up(std::ssize(header), 8), ' ');
+  return header;
+}
+
+}  // namespace
+
+int64_t SafetensorsWriter::file_bytes(std::vector<TensorInfo> tensors, const Metadata& metadata) {
+  int64_t total = kLengthBytes + std::ssize(lay_out(tensors, metadata));
+  for (const TensorInfo& tensor : tensors) total += tensor.bytes();
+  return total;
+}
+
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
+                                     const Metadata& metadata)
+    : file_(File::create(path)) {
+  const std::string header = lay_out(tensors, metadata);
+  int64_t position = 0;
+  for (const TensorInfo& tensor : tensors) {
+    places_[tensor.name].begin = position;
+    places_[tensor.name].size = tensor.bytes();
+    position += tensor.bytes();
+  }
+  BURNISH_ASSERT(places_.size() == tensors.size());
   const int64_t length = std::ssize(header);
   file_.write(0, std::as_bytes(std::span(&length, 1)));
   file_.write(kLengthBytes, std::as_bytes(std::span(header)));

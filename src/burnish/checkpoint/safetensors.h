@@ -54,6 +54,8 @@ class SafetensorsWriter {
   SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
                     const Metadata& metadata);
 
+  static int64_t file_bytes(std::vector<TensorInfo> tensors, const Metadata& metadata);
+
   /// Writes the bytes that belong `offset` bytes into a tensor. Thread-safe.
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
   /// Syncs the file. Every tensor must be complete.

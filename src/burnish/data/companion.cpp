@@ -62,6 +62,14 @@ fs::path Companion::download(const std::string& hub_id, const std::vector<std::s
       .string();
 }
 
+fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip,
+                            const fs::path& folder) {
+  return call("outline", {{"hub_id", hub_id},
+                          {"skip", Json::array_of(skip)},
+                          {"folder", folder.string()}})["folder"]
+      .string();
+}
+
 TokenSet Companion::tokenize(const fs::path& model, const fs::path& file, Content content,
                              int64_t vocabulary) {
   const TemporaryFolder folder;

@@ -21,6 +21,11 @@ class Companion {
   fs::path download(const std::string& hub_id, const std::vector<std::string>& skip,
                     bool show_progress);
 
+  /// The same for its configs and headers alone. Unless the model is in the cache, `folder` gets
+  /// those, in files whose weights are holes.
+  fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip,
+                   const fs::path& folder);
+
   /// Tokenizes a file of plain text, or of JSON rows, with a model's tokenizer.
   enum class Content { kText, kRows };
   TokenSet tokenize(const fs::path& model, const fs::path& file, Content content,

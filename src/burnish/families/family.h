@@ -10,6 +10,7 @@ namespace burnish {
 /// names. A key that a config leaves out gets the default of transformers' class for it.
 struct Family {
   std::string_view model_type;
+  std::string_view class_prefix;  // Of its classes in transformers.
   DecoderSpec (*describe)(const Json& config);
 };
 

@@ -59,6 +59,8 @@ DecoderSpec describe(const Json& config) {
 
 }  // namespace
 
-Family gpt2_family() { return {.model_type = "gpt2", .describe = describe}; }
+Family gpt2_family() {
+  return {.model_type = "gpt2", .class_prefix = "GPT2", .describe = describe};
+}
 
 }  // namespace burnish

@@ -16,6 +16,8 @@ DecoderSpec describe(const Json& config) {
 
 }  // namespace
 
-Family llama_family() { return {.model_type = "llama", .describe = describe}; }
+Family llama_family() {
+  return {.model_type = "llama", .class_prefix = "Llama", .describe = describe};
+}
 
 }  // namespace burnish

@@ -14,6 +14,8 @@ DecoderSpec describe(const Json& config) {
 
 }  // namespace
 
-Family mistral_family() { return {.model_type = "mistral", .describe = describe}; }
+Family mistral_family() {
+  return {.model_type = "mistral", .class_prefix = "Mistral", .describe = describe};
+}
 
 }  // namespace burnish

@@ -15,6 +15,8 @@ DecoderSpec describe(const Json& config) {
 
 }  // namespace
 
-Family qwen2_family() { return {.model_type = "qwen2", .describe = describe}; }
+Family qwen2_family() {
+  return {.model_type = "qwen2", .class_prefix = "Qwen2", .describe = describe};
+}
 
 }  // namespace burnish

@@ -28,6 +28,8 @@ DecoderSpec describe(const Json& config) {
 
 }  // namespace
 
-Family qwen3_family() { return {.model_type = "qwen3", .describe = describe}; }
+Family qwen3_family() {
+  return {.model_type = "qwen3", .class_prefix = "Qwen3", .describe = describe};
+}
 
 }  // namespace burnish

@@ -20,7 +20,11 @@ std::optional<Family> find_family(const Json& config) {
 }  // namespace
 
 DecoderSpec describe_model(const Json& config) {
-  if (const std::optional<Family> family = find_family(config)) return family->describe(config);
+  if (const std::optional<Family> family = find_family(config)) {
+    DecoderSpec spec = family->describe(config);
+    spec.attention_class = std::string(family->class_prefix) + "Attention";
+    return spec;
+  }
   config["model_type"].reject("an architecture that this version can run: " + known_families());
 }
 

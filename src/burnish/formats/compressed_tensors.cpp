@@ -23,12 +23,12 @@ bool pads_words(const Json& section) {
 }
 
 Encoding read_group(const Json& group, const Json& section) {
-  if (!group["output_activations"].is_empty()) {
-    group["output_activations"].reject("nothing: this version quantizes weights and inputs");
-  }
   Encoding encoding{Scheme::from_json(group["weights"], Operand::kWeights)};
-  if (const Json inputs = group["input_activations"]; !inputs.is_empty()) {
+  if (const Json inputs = group["input_activations"]; !inputs.is_null()) {
     encoding.inputs = Scheme::from_json(inputs, Operand::kInputs);
+  }
+  if (const Json outputs = group["output_activations"]; !outputs.is_null()) {
+    encoding.outputs = Scheme::from_json(outputs, Operand::kInputs);
   }
   const Json name = group["format"].or_else(section["format"]);
   encoding.format = name.or_else("mixed-precision").string() == "mixed-precision"
@@ -40,25 +40,30 @@ Encoding read_group(const Json& group, const Json& section) {
   return encoding;
 }
 
-// A transform that was folded into the weights leaves nothing to apply.
-void require_no_online_transform(const Json& transforms) {
-  if (transforms.is_empty()) return;
-  for (const auto& [name, group] : transforms["config_groups"].members()) {
-    for (const Json& use : group["apply"].items()) {
-      if (!use["location"].string().starts_with("weight_")) {
-        use["location"].reject("a weight: this version does not apply transforms at run time");
-      }
-    }
+AttentionScheme read_attention_group(const Json& group) {
+  const std::vector<std::string> targets = group["targets"].strings();
+  if (targets.size() != 1 || !targets[0].ends_with("Attention")) {
+    group["weights"].reject("quantization arguments, unless the one target is attention's class");
   }
+  AttentionScheme scheme = AttentionScheme::from_json(group["input_activations"]);
+  scheme.query_target = targets[0];
+  return scheme;
 }
 
 QuantizationConfig read(const Json& section) {
-  require_no_online_transform(section["transform_config"]);
   const Json sparse_format = section["sparsity_config"]["format"].or_else("dense");
   if (sparse_format.string() != "dense") sparse_format.reject("\"dense\" in this version");
 
+  QuantizationConfig config{.transforms = read_transforms(section["transform_config"])};
+  if (const Json cache = section["kv_cache_scheme"]; !cache.is_null()) {
+    config.attention = AttentionScheme::from_json(cache);
+  }
   std::map<std::string, Encoding> by_text;
   for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
+    if (group.is_object() && group["weights"].is_null()) {
+      config.attention = read_attention_group(group);
+      continue;
+    }
     Encoding encoding = group.is_array() ? find_preset(name) : read_group(group, section);
     if (encoding.format == &pack_quantized_format() && 32 % encoding.weights.grid.bits != 0 &&
         pads_words(section)) {
@@ -68,7 +73,6 @@ QuantizationConfig read(const Json& section) {
       by_text[text] = encoding;
     }
   }
-  QuantizationConfig config{.kv_cache = section["kv_cache_scheme"]};
   for (const auto& [text, encoding] : by_text) config.targets.push_back({Selector(text), encoding});
   const std::vector<std::string> ignore = section["ignore"].or_else(Json::array({})).strings();
   config.ignore.emplace(ignore.begin(), ignore.end());
@@ -97,7 +101,8 @@ Json write_group(const Encoding& encoding, const std::vector<std::string>& targe
       {{"targets", Json::array_of(targets)},
        {"weights", encoding.weights.to_json(Operand::kWeights)},
        {"input_activations", encoding.inputs ? encoding.inputs->to_json(Operand::kInputs) : Json()},
-       {"output_activations", {}},
+       {"output_activations",
+        encoding.outputs ? encoding.outputs->to_json(Operand::kInputs) : Json()},
        {"format", std::string(encoding.format->name)}});
 }
 
@@ -123,18 +128,26 @@ Json write(const QuantizedModel& model) {
   }
 
   Json::Members groups;
-  std::string format(encodings[0].format->name);
+  std::string format(encodings.empty() ? "dense" : encodings[0].format->name);
   for (size_t i = 0; i < encodings.size(); ++i) {
     groups.emplace_back(fmt::format("group_{}", i), write_group(encodings[i], targets[i]));
     if (encodings[i].format != encodings[0].format) format = "mixed-precision";
   }
-  const Json section = Json::object({{"quant_method", "compressed-tensors"},
-                                     {"version", kLayoutVersion},
-                                     {"quantization_status", "compressed"},
-                                     {"format", format},
-                                     {"config_groups", Json::object(groups)},
-                                     {"ignore", Json::array_of(ignore)}});
-  return model.kv_cache.is_null() ? section : section.with("kv_cache_scheme", model.kv_cache);
+  if (model.attention && model.attention->covers(kQueries)) {
+    groups.emplace_back(fmt::format("group_{}", groups.size()),
+                        Json::object({{"targets", Json::array({model.attention->query_target})},
+                                      {"input_activations", model.attention->to_json()},
+                                      {"format", "dense"}}));
+  }
+  Json section = Json::object({{"quant_method", "compressed-tensors"},
+                               {"version", kLayoutVersion},
+                               {"quantization_status", "compressed"},
+                               {"format", format},
+                               {"config_groups", Json::object(groups)},
+                               {"ignore", Json::array_of(ignore)}});
+  if (model.attention) section = section.with("kv_cache_scheme", model.attention->to_json());
+  if (model.transforms.empty()) return section;
+  return section.with("transform_config", write_transforms(model.transforms));
 }
 
 }  // namespace

@@ -15,15 +15,19 @@ constexpr const char* kTextModel = "text_config";
 
 std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& module,
                                                         std::string_view class_name) const {
-  std::optional<Encoding> result;
-  Selector::Match best = Selector::Match::kNone;
-  for (const auto& [selector, encoding] : targets) {
-    if (const Selector::Match match = selector.match(module, class_name); match < best) {
-      best = match;
-      result = encoding;
-    }
+  const auto from = [&](std::string_view text) {
+    return std::partition_point(targets.begin(), targets.end(),
+                                [&](const Entry& entry) { return entry.selector.text() < text; });
+  };
+  const auto is = [&](auto entry, std::string_view text) {
+    return entry != targets.end() && entry->selector.text() == text;
+  };
+  if (const auto entry = from(module); is(entry, module)) return entry->encoding;
+  for (auto entry = from("re:"); entry != targets.end() && entry->selector.is_pattern(); ++entry) {
+    if (entry->selector.matches(module, "")) return entry->encoding;
   }
-  return result;
+  if (const auto entry = from(class_name); is(entry, class_name)) return entry->encoding;
+  return std::nullopt;
 }
 
 std::optional<bool> QuantizationConfig::claims(const std::string& module) const {

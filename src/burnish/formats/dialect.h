@@ -1,17 +1,14 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "formats/format.h"
-#include "formats/selector.h"
+#include "formats/attention_scheme.h"
+#include "formats/transforms.h"
 
 namespace burnish {
 
-/// The class name that selects every linear layer.
-inline constexpr const char* kLinearClass = "Linear";
-
 /// What a checkpoint says about its quantization, whichever tool wrote it.
 struct QuantizationConfig {
-  struct Target {
+  struct Entry {
     Selector selector;
     Encoding encoding;
   };
@@ -27,10 +24,11 @@ struct QuantizationConfig {
   /// Whether the lists say that a linear layer is quantized. Nothing if they do not tell.
   [[nodiscard]] std::optional<bool> claims(const std::string& module) const;
 
-  std::vector<Target> targets;  // Sorted by their text. Empty for a dense model.
+  std::vector<Entry> targets;  // Sorted by their text. Empty for a dense model.
   std::optional<std::vector<Selector>> ignore;
   bool needs_group_tables = false;  // Each layer must have a `g_idx`.
-  Json kv_cache;  // compressed-tensors' arguments for cached keys and values, or null.
+  std::optional<AttentionScheme> attention;
+  Transforms transforms;
 };
 
 /// What a config is written from.
@@ -41,7 +39,8 @@ struct QuantizedModel {
   std::vector<std::string> dense_patterns;
   std::vector<std::string> dense_rest;
   bool composite = false;  // It has towers beside its language model.
-  Json kv_cache;
+  std::optional<AttentionScheme> attention;
+  Transforms transforms;
 };
 
 /// One tool's way of describing a quantized checkpoint.

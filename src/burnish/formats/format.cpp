@@ -6,8 +6,9 @@ namespace burnish {
 
 std::string Encoding::description() const {
   std::string text = fmt::format("{}: {}", format->name, weights.description());
-  if (!inputs) return text;
-  return fmt::format("{}; inputs {}", text, inputs->description());
+  if (inputs) text += "; inputs " + inputs->description();
+  if (outputs) text += "; outputs " + outputs->description();
+  return text;
 }
 
 }  // namespace burnish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,17 +13,25 @@ namespace burnish {
 
 struct Format;
 
+/// Of a linear layer.
+enum class Side { kInput, kOutput };
+inline constexpr std::array kSides = {Side::kInput, Side::kOutput};
+
 /// How a linear layer is quantized and stored.
 struct Encoding {
   Scheme weights;
   std::optional<Scheme> inputs;
   const Format* format = nullptr;
+  std::optional<Scheme> outputs;
 
   bool operator==(const Encoding&) const = default;
 
-  /// Whether a scale of the inputs is stored, and so has to be measured on data.
-  [[nodiscard]] bool has_input_scale() const {
-    return inputs && (!inputs->dynamic || inputs->grid.scaling == Scaling::kNested);
+  [[nodiscard]] const std::optional<Scheme>& at(Side side) const {
+    return side == Side::kInput ? inputs : outputs;
+  }
+  /// Whether a scale of that side is stored, and so has to be measured on data.
+  [[nodiscard]] bool has_scale(Side side) const {
+    return at(side) && (!at(side)->dynamic || at(side)->grid.scaling == Scaling::kNested);
   }
 
   /// "pack-quantized: int4, groups of 128".
@@ -52,7 +61,8 @@ struct QuantizedLayer {
   }
   /// As far as its name tells. Any other layer is linear.
   [[nodiscard]] bool is_embedding() const {
-    return module.find("embed", module.rfind('.') + 1) != std::string::npos;
+    return module.find("embed", module.rfind('.') + 1) != std::string::npos ||
+           module.ends_with("wte") || module.ends_with("wpe");
   }
   /// The shape of Placements::scales.
   [[nodiscard]] Shape parts() const { return scheme().part().count_in(rows, columns); }
@@ -104,5 +114,6 @@ const Format* default_format(const Scheme& weights, bool quantizes_inputs);
 
 /// One of llm-compressor's presets, in any letter case. Throws InputError with the valid names.
 Encoding find_preset(const std::string& name);
+std::vector<std::string> preset_names();
 
 }  // namespace burnish

@@ -4,6 +4,22 @@
 #include "ops/ops.h"
 
 namespace burnish {
+namespace {
+
+std::vector<TensorInfo> layout_of(const QuantizedLayer& layer, Side side) {
+  if (!layer.encoding.has_scale(side)) return {};
+  const Scheme& scheme = *layer.encoding.at(side);
+  const std::string stem = layer.name(side == Side::kInput ? "input" : "output");
+  if (scheme.dynamic) {
+    return {
+        {stem + (layer.format().reciprocal_scales ? "_scale" : "_global_scale"), DType::kF32, {1}}};
+  }
+  std::vector<TensorInfo> tensors = {{stem + "_scale", layer.dtype, {1}}};
+  if (!scheme.grid.symmetric) tensors.push_back({stem + "_zero_point", DType::kI8, {1}});
+  return tensors;
+}
+
+}  // namespace
 
 InputQuantizer InputQuantizer::calibrated(const Scheme& scheme, Range range, DType dtype) {
   range = {round_to(dtype, range.low), round_to(dtype, range.high)};
@@ -26,21 +42,15 @@ Tensor InputQuantizer::operator()(Backend& backend, const Tensor& x) const {
   return ops::snap(backend, x, place(backend, x));
 }
 
-std::vector<TensorInfo> input_layout(const QuantizedLayer& layer) {
-  if (!layer.encoding.has_input_scale()) return {};
-  const Scheme& scheme = *layer.encoding.inputs;
-  if (scheme.dynamic) {
-    const char* suffix = layer.format().reciprocal_scales ? "input_scale" : "input_global_scale";
-    return {{layer.name(suffix), DType::kF32, {1}}};
-  }
-  std::vector<TensorInfo> tensors = {{layer.name("input_scale"), layer.dtype, {1}}};
-  if (!scheme.grid.symmetric) tensors.push_back({layer.name("input_zero_point"), DType::kI8, {1}});
+std::vector<TensorInfo> activation_layout(const QuantizedLayer& layer) {
+  std::vector<TensorInfo> tensors = layout_of(layer, Side::kInput);
+  for (const TensorInfo& tensor : layout_of(layer, Side::kOutput)) tensors.push_back(tensor);
   return tensors;
 }
 
-void store_inputs(const QuantizedLayer& layer, const InputQuantizer& quantizer,
-                  const TensorSink& sink) {
-  for (const TensorInfo& info : input_layout(layer)) {
+void store_quantizer(const QuantizedLayer& layer, Side side, const InputQuantizer& quantizer,
+                     const TensorSink& sink) {
+  for (const TensorInfo& info : layout_of(layer, side)) {
     const Tensor tensor(info.dtype, info.shape);
     if (info.dtype == DType::kI8) {
       *tensor.row<int8_t>(0) = static_cast<int8_t>(quantizer.stored.zero);
@@ -51,10 +61,12 @@ void store_inputs(const QuantizedLayer& layer, const InputQuantizer& quantizer,
   }
 }
 
-std::optional<InputQuantizer> load_inputs(const TensorStore& store, const QuantizedLayer& layer) {
-  if (!layer.encoding.inputs) return std::nullopt;
-  InputQuantizer quantizer{*layer.encoding.inputs};
-  for (const TensorInfo& info : input_layout(layer)) {
+std::optional<InputQuantizer> load_quantizer(const TensorStore& store, const QuantizedLayer& layer,
+                                             Side side) {
+  const std::optional<Scheme>& scheme = layer.encoding.at(side);
+  if (!scheme) return std::nullopt;
+  InputQuantizer quantizer{*scheme};
+  for (const TensorInfo& info : layout_of(layer, side)) {
     const Tensor tensor = store.read(info.name);
     if (info.dtype == DType::kI8) {
       quantizer.stored.zero = *tensor.row<int8_t>(0);

@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-/// Rounds a linear layer's input to its grid, as a runtime does before it multiplies.
+/// Rounds a linear layer's input or output to its grid, as a runtime does.
 struct InputQuantizer {
   Scheme scheme;
   Placement stored;  // The one placement of a static scheme, or the global scale of a nested one.
@@ -17,11 +17,12 @@ struct InputQuantizer {
   Tensor operator()(Backend& backend, const Tensor& x) const;
 };
 
-/// The tensors that hold `stored`. There are none without Encoding::has_input_scale.
-std::vector<TensorInfo> input_layout(const QuantizedLayer& layer);
-void store_inputs(const QuantizedLayer& layer, const InputQuantizer& quantizer,
-                  const TensorSink& sink);
-/// Nothing if the layer leaves its inputs alone. Throws InputError for an unusable scale.
-std::optional<InputQuantizer> load_inputs(const TensorStore& store, const QuantizedLayer& layer);
+/// The tensors that hold `stored`, for both sides. There are none without Encoding::has_scale.
+std::vector<TensorInfo> activation_layout(const QuantizedLayer& layer);
+void store_quantizer(const QuantizedLayer& layer, Side side, const InputQuantizer& quantizer,
+                     const TensorSink& sink);
+/// Nothing if the layer leaves that side alone. Throws InputError for an unusable scale.
+std::optional<InputQuantizer> load_quantizer(const TensorStore& store, const QuantizedLayer& layer,
+                                             Side side);
 
 }  // namespace burnish

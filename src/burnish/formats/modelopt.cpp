@@ -43,7 +43,7 @@ QuantizationConfig read(const Json& file) {
   if (algorithm == "nvfp4") encoding.format = &kFormat;
   QuantizationConfig config = QuantizationConfig::uniform(encoding);
   if (!section["kv_cache_quant_algo"].or_else(section["kv_cache_scheme"]).is_null()) {
-    config.kv_cache = find_preset("FP8").weights.to_json(Operand::kInputs);
+    config.attention = {.grid = {.floating = true}};
   }
   return config;
 }

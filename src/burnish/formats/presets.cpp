@@ -53,16 +53,20 @@ std::map<std::string, Encoding> presets() {
 
 }  // namespace
 
-Encoding find_preset(const std::string& name) {
+std::vector<std::string> preset_names() {
   std::vector<std::string> names;
+  for (const auto& entry : presets()) names.push_back(entry.first);
+  return names;
+}
+
+Encoding find_preset(const std::string& name) {
   for (auto& [preset, encoding] : presets()) {
-    names.push_back(preset);
     if (lower_case(preset) != lower_case(name)) continue;
     encoding.format = default_format(encoding.weights, encoding.inputs.has_value());
     return encoding;
   }
   throw InputError("Unknown scheme \"{}\". The schemes are {}.", name,
-                   list_of(names, names.size()));
+                   list_of(preset_names(), SIZE_MAX));
 }
 
 }  // namespace burnish

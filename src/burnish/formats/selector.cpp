@@ -74,4 +74,19 @@ Selector::Match Selector::match(const std::string& module, std::string_view clas
   return Match::kPattern;
 }
 
+std::vector<Target> read_targets(const Json& entry) {
+  std::vector<Target> targets;
+  for (const Json& item : entry.is_string() ? std::vector{entry} : entry.items()) {
+    const std::string text = item.string();
+    try {
+      // Old recipes have __ALL__, __ALL_PRUNABLE__ and __ALL_QUANTIZABLE__.
+      targets.push_back(
+          {Selector(text.starts_with("__ALL_") ? kLinearClass : text), item.location()});
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", item.location(), error.what());
+    }
+  }
+  return targets;
+}
+
 }  // namespace burnish

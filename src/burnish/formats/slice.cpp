@@ -34,6 +34,13 @@ Slice Slice::every(int64_t step, int64_t start, int64_t count) const {
   return result;
 }
 
+Slice Slice::edited(Edit edit) const {
+  BURNISH_ASSERT(step_ == 1);
+  Slice result = *this;
+  result.edit_ = std::move(edit);
+  return result;
+}
+
 int64_t Slice::slab_unit() const {
   if (transposed_) return rows_;
   return weight_->layer ? burnish::slab_unit(*weight_->layer) : 1;
@@ -62,6 +69,8 @@ Tensor Slice::read(Backend& backend, const StoredWeights& source, int64_t begin,
   Tensor rows = transposed_ ? ops::transpose(backend, read_stored(backend, source, 0, stored_rows_))
                                   .slice_rows(first, first + span)
                             : read_stored(backend, source, first, span);
+  if (edit_)
+    rows = ops::to_dense(backend, edit_(backend, ops::to_float(backend, rows)), rows.dtype());
   if (step_ == 1) return rows;
   std::vector<int32_t> chosen;
   for (int64_t row = 0; row < span; row += step_) chosen.push_back(static_cast<int32_t>(row));

@@ -20,11 +20,16 @@ class Slice {
   /// `count` rows, `step` apart, from `start`.
   [[nodiscard]] Slice every(int64_t step, int64_t start, int64_t count) const;
 
+  /// Each slab of rows passes through `edit`, in F32, as it is read.
+  using Edit = std::function<Tensor(Backend& backend, const Tensor& rows)>;
+  [[nodiscard]] Slice edited(Edit edit) const;
+
   [[nodiscard]] const StoredWeight& weight() const { return *weight_; }
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] int64_t columns() const { return transposed_ ? stored_rows_ : weight_->columns(); }
   /// Whether it is all of the weight, just as that is stored.
-  [[nodiscard]] bool is_whole() const { return !transposed_ && rows_ == weight_->rows(); }
+  [[nodiscard]] bool is_whole() const { return !transposed_ && !edit_ && rows_ == weight_->rows(); }
+  [[nodiscard]] bool is_edited() const { return edit_ != nullptr; }
   /// What `begin` must be a multiple of.
   [[nodiscard]] int64_t slab_unit() const;
 
@@ -46,6 +51,7 @@ class Slice {
   int64_t start_ = 0;
   int64_t step_ = 1;
   int64_t rows_;
+  Edit edit_;
 };
 
 }  // namespace burnish

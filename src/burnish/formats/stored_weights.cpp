@@ -54,7 +54,7 @@ StoredWeights::StoredWeights(Checkpoint checkpoint)
     const QuantizedLayer& layer = *weight->layer;
     for (const LayerTensor& tensor : layer.format().layout(layer)) taken.insert(tensor.name);
     for (const std::string& name : leftovers_of(layer)) taken.insert(name);
-    for (const TensorInfo& tensor : input_layout(layer)) {
+    for (const TensorInfo& tensor : activation_layout(layer)) {
       checkpoint_.require(tensor);
       taken.insert(tensor.name);
     }
@@ -68,7 +68,8 @@ StoredWeights::StoredWeights(Checkpoint checkpoint)
 void StoredWeights::add_layer(const std::string& module) {
   const auto& targets = quantization_.targets;
   const bool embeds = QuantizedLayer{module}.is_embedding();
-  std::optional<Encoding> encoding = quantization_.encoding_of(module, embeds ? "Embedding" : "");
+  std::optional<Encoding> encoding =
+      quantization_.encoding_of(module, embeds ? kEmbeddingClass : "");
   if (!encoding) encoding = quantization_.encoding_of(module, kLinearClass);
   const auto is_usual = [&](const auto& target) { return target.encoding == targets[0].encoding; };
   if (!encoding && !std::all_of(targets.begin(), targets.end(), is_usual)) {
@@ -92,8 +93,9 @@ void StoredWeights::add_layer(const std::string& module) {
 }
 
 void StoredWeights::add_tensor(const TensorInfo& tensor) {
-  if (!quantization_.kv_cache.is_null() &&
-      ends_with_any(tensor.name, {".k_scale", ".v_scale", ".k_zero_point", ".v_zero_point"})) {
+  if (quantization_.attention &&
+      ends_with_any(tensor.name, {".q_scale", ".k_scale", ".v_scale", ".q_zero_point",
+                                  ".k_zero_point", ".v_zero_point"})) {
     std::string name = tensor.name;
     // Some tools hang them on the projections, and not on the attention itself.
     if (ends_with_any(name, {".k_proj.k_scale", ".v_proj.v_scale"}))

@@ -21,8 +21,8 @@ QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format) {
   if (!format.holds(layer.scheme()) || layer.scheme().part().rows != 1) {
     throw InputError("it is {}, which {} does not hold", layer.scheme().description(), format.name);
   }
-  if (layer.encoding.inputs)
-    throw InputError("its inputs are quantized too, and that would be lost");
+  if (layer.encoding.inputs || layer.encoding.outputs)
+    throw InputError("its inputs or outputs are quantized too, and that would be lost");
   if (layer.is_embedding()) throw InputError("only linear layers can be quantized there");
   const int bits = layer.scheme().grid.bits;
   if (layer.rows * bits % 32 != 0 || layer.columns * bits % 32 != 0) {
@@ -34,8 +34,7 @@ QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format) {
 }
 
 Scheme common_scheme(const QuantizedModel& model) {
-  if (!model.kv_cache.is_null())
-    throw InputError("its KV cache is quantized, and that would be lost");
+  if (model.attention) throw InputError("its KV cache is quantized, and that would be lost");
   const QuantizedLayer& first = model.layers[0];
   for (const QuantizedLayer& layer : model.layers) {
     if (layer.scheme() == first.scheme()) continue;

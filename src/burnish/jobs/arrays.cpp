@@ -8,7 +8,7 @@
 #include "formats/slabs.h"
 #include "jobs/job.h"
 #include "jobs/passes.h"
-#include "solvers/min_max.h"
+#include "solvers/scales.h"
 
 namespace burnish {
 namespace {

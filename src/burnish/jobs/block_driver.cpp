@@ -1,207 +1,320 @@
 #include "jobs/block_driver.h"
 
 #include "base/error.h"
+#include "jobs/block_editor.h"
 #include "jobs/cost.h"
-#include "jobs/stream_driver.h"
+#include "jobs/memory.h"
+#include "jobs/set_quantizer.h"
 
 namespace burnish {
 namespace {
 
-using LayerSet = std::vector<Plan::Layer>;
+using Stream = std::vector<Batch>;
 
-// The plan's sets are a block's stages. Null for one that stays dense.
-class SetIndex {
+// What a plan asks of each block.
+class Schedule {
  public:
-  explicit SetIndex(const Plan& plan) {
-    for (const LayerSet& set : plan.sets) sets_[set[0].name] = &set;
+  Schedule(const Model& model, const Plan& plan) : solves(plan.solves()), model_(model) {
+    watches = plan.attention_observer.has_value();
+    for (const Plan::Set& set : plan.sets) {
+      if (set.streamed) continue;
+      for (const Plan::Layer& layer : set.layers) sets_[layer.name] = &set;
+      watches = watches || set.needs_data();
+    }
+    for (const Plan::Edit& edit : plan.edits) {
+      if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) last_smooth = smooth;
+    }
   }
 
-  [[nodiscard]] const LayerSet* find(const std::vector<LinearSpec>& stage) const {
-    const auto found = sets_.find(stage[0].name);
+  [[nodiscard]] const Plan::Set* set_of(const std::string& layer) const {
+    const auto found = sets_.find(layer);
     return found == sets_.end() ? nullptr : found->second;
   }
+  [[nodiscard]] const Plan::Set* set_of(const std::vector<LinearSpec>& stage) const {
+    for (const LinearSpec& linear : stage) {
+      if (const Plan::Set* set = set_of(linear.name)) return set;
+    }
+    return nullptr;
+  }
+  [[nodiscard]] const Plan::Set* head() const { return set_of(model_.spec().head.name); }
+
+  /// Whether anything reads a block's output.
+  [[nodiscard]] bool continues(int64_t index) const {
+    return index + 1 < model_.block_count() || head() != nullptr;
+  }
+  /// Whether smoothing has hidden states to itself.
+  [[nodiscard]] bool smooths_apart() const {
+    return last_smooth != nullptr && (solves || !watches);
+  }
+
+  bool solves;
+  bool watches;  // Whether quantizing needs data at all.
+  const Plan::Smooth* last_smooth = nullptr;
 
  private:
-  std::map<std::string, const LayerSet*> sets_;
+  const Model& model_;
+  std::map<std::string, const Plan::Set*> sets_;
 };
 
-double stage_cost(const Plan& plan, const std::vector<LinearSpec>& stage) {
-  return cost::reading(stage) + (plan.algorithm->needs_data ? cost::solving(stage) : 0);
+using PassCost = double (*)(const BlockSpec& block, int64_t length);
+
+PassCost smoothing_pass(const Plan::Smooth& edit) {
+  return edit.smoother->looks_ahead ? cost::observing : cost::forward;
 }
 
-class BlockRun {
+double smoothing_cost(const Plan::Smooth& edit, const BlockSpec& block, int64_t index) {
+  double total = 0;
+  for (const Fold& fold : edit.folds[index]) {
+    if (!edit.smoother->looks_ahead) continue;
+    total += edit.options.candidates * cost::trying(block.stages()[fold.stage]);
+  }
+  return total;
+}
+
+double stage_cost(const Plan::Set& set, const std::vector<LinearSpec>& stage) {
+  const std::optional<RangeSearch>& search = set.method->weights.search;
+  return cost::reading(stage) + (set.method->algorithm->needs_data ? cost::solving(stage) : 0) +
+         (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
+}
+
+// Measures the ranges of queries, keys and values, and writes their scales.
+class AttentionScales {
  public:
-  BlockRun(Job& job, const Model& model, const Plan& plan, const SetIndex& sets, int64_t index)
-      : job_(job),
-        model_(model),
-        plan_(plan),
-        index_(index),
-        spec_(model.spec().blocks[index]),
-        block_(model.load_block(job.backend, index)) {
-    for (const std::vector<LinearSpec>& stage : spec_.stages()) {
-      StageState& state = stages_.emplace_back(StageState{stage, sets.find(stage)});
-      if (state.layers != nullptr && plan.algorithm->needs_data) {
-        state.hessian.emplace(job.backend, stage[0].inputs);
-      }
-    }
-    // A source that is quantized itself is calibrated as the dense model that it decodes to.
-    const Parameters& parameters = model.parameters();
-    for (Stage& stage : block_.stages()) {
-      for (Linear& linear : stage.linears) {
-        const DType dtype = parameters.weights().find(parameters.weight_name(linear.name))->dtype;
-        linear.weight = ops::to_dense(job.backend, linear.weight, dtype);
-        linear.inputs.reset();
-      }
+  AttentionScales(const Model& model, const Plan& plan, const BlockSpec& spec)
+      : model_(model), plan_(plan), spec_(spec) {}
+
+  // `*batch` is the one that the block is running.
+  void watch(Backend& backend, HeadPorts& ports, const Batch* const* batch) {
+    const AttentionScheme& scheme = *plan_.attention;
+    for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+      if (!scheme.covers(kind)) continue;
+      RangeStats& stats = stats_
+                              .try_emplace(kind, *plan_.attention_observer, scheme.grid,
+                                           scheme.part(spec_.attention.shape))
+                              .first->second;
+      ports[kind].watch = [&backend, &stats, batch](const Tensor& heads) {
+        observe_sequences(backend, **batch, heads, stats);
+      };
     }
   }
 
-  void observe(const std::vector<Batch>& batches) {
-    for (const Batch& batch : batches) {
-      block_.observe(job_.backend, batch, observer());
-      advance(batch, cost::observing);
-    }
-  }
-
-  // `observing` does that on the way.
-  void propagate(std::vector<Batch>& batches, bool observing) {
-    for (Batch& batch : batches) {
-      block_.forward(job_.backend, batch, observing ? observer() : nullptr);
-      model_.check_output(job_.backend, batch, index_);
-      advance(batch, cost::forward);
-    }
-  }
-
-  Difference quantize(const TensorSink& sink) {
-    Difference error;
-    for (size_t i = 0; i < stages_.size(); ++i) {
-      StageState& state = stages_[i];
-      if (state.layers == nullptr) continue;
-      std::vector<Linear>& linears = block_.stages()[i].linears;
-      const std::vector<QuantizedWeight> results = solve(state, linears);
-      for (size_t k = 0; k < results.size(); ++k) {
-        const Plan::Layer& layer = (*state.layers)[k];
-        store_input_scale(layer, state.inputs, sink);
-        // The block goes on with the very bytes that were written.
-        const Weight written = store_slab(job_.backend, layer.target, 0, results[k], sink);
-        const Difference own = job_.backend.difference(linears[k].weight, written);
-        report_layer(job_.log, model_.parameters().weights(), layer, own);
-        error += own;
-        linears[k].weight = written;
+  void write(Backend& backend, const TensorSink& sink) const {
+    for (const auto& [kind, stats] : stats_) {
+      const std::vector<TensorInfo> tensors = attention_layout(model_, spec_, plan_, kind);
+      const Tensor ranges = ops::to_dense(backend, stats.ranges(), tensors[0].dtype);
+      if (backend.find_non_finite(ranges)) {
+        throw InputError("{}: what `{}` has to cover overflows {}. The weights are out of range.",
+                         model_.checkpoint().place(), tensors[0].name, name_of(tensors[0].dtype));
       }
-      job_.log.advance(stage_cost(plan_, state.spec));
+      const Placements placements = ops::cover_found(backend, ranges, plan_.attention->grid, {});
+      sink(tensors[0].name, 0, placements.scales);
+      if (tensors.size() > 1) sink(tensors[1].name, 0, placements.zero_points);
     }
-    return error;
   }
 
  private:
-  struct StageState {
-    std::vector<LinearSpec> spec;
-    const LayerSet* layers;
-    std::optional<Hessian> hessian;
-    Range inputs;
-  };
+  const Model& model_;
+  const Plan& plan_;
+  const BlockSpec& spec_;
+  std::map<HeadKind, RangeStats> stats_;
+};
 
-  Block::Observer observer() {
-    return [this](size_t stage, const Tensor& input) {
-      StageState& state = stages_[stage];
-      if (state.hessian) state.hessian->add(job_.backend, input);
-      if (state.layers != nullptr && state.layers->front().target.encoding.has_input_scale()) {
-        state.inputs += job_.backend.range(input);
+class Driver {
+ public:
+  Driver(Job& job, const Model& model, const Plan& plan, std::span<const TokenRow> rows,
+         const TensorSink& sink)
+      : job_(job), model_(model), plan_(plan), schedule_(model, plan), sink_(sink) {
+    main_ = model.embed_rows(job.backend, rows);
+    for (Batch& batch : main_) batch.hidden = turn_embedded(job.backend, model, plan, batch.hidden);
+    if (schedule_.smooths_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
+  }
+
+  Difference run() {
+    if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
+    for (index_ = 0; index_ < model_.block_count(); ++index_) {
+      job_.log.begin(fmt::format("block {} of {}", index_ + 1, model_.block_count()));
+      Block block = load_dense();
+      if (!plan_.edits.empty()) edit(block);
+      quantize(block);
+    }
+    if (const Plan::Set* head = schedule_.head()) quantize_head(*head);
+    return error_;
+  }
+
+ private:
+  [[nodiscard]] const BlockSpec& spec() const { return model_.spec().blocks[index_]; }
+
+  // A source that is quantized itself is calibrated as the dense model that it decodes to.
+  Block load_dense() {
+    Block block = model_.load_block(job_.backend, index_);
+    for (Stage& stage : block.stages()) {
+      if (stage.ports) *stage.ports = {};
+      for (Linear& linear : stage.linears) {
+        const DType dtype = model_.parameters().weight_type(linear.name);
+        linear = {linear.name, ops::to_dense(job_.backend, linear.weight, dtype), linear.bias};
       }
-    };
+    }
+    return block;
   }
 
-  [[noreturn]] void reject_inputs(const std::string& name, std::string_view type) const {
-    throw InputError("{}: the inputs of {} overflow {}. The weights before it are out of range.",
-                     model_.checkpoint().place(), name, type);
+  void pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
+            const Block::Observer& observer) {
+    for (Batch& batch : stream) {
+      batch_ = &batch;
+      if (propagates) {
+        block.forward(job_.backend, batch, observer);
+        model_.check_output(job_.backend, batch, index_);
+      } else {
+        block.observe(job_.backend, batch, observer);
+      }
+      for (const Segment& segment : batch.segments) {
+        job_.log.advance(cost(spec(), std::ssize(segment.ids)));
+      }
+    }
   }
 
-  std::vector<QuantizedWeight> solve(StageState& state, const std::vector<Linear>& linears) {
-    const std::optional<Hessian> hessian = std::exchange(state.hessian, std::nullopt);
-    const Plan::Layer& first = state.layers->front();
-    if (hessian && !hessian->finite(job_.backend)) reject_inputs(first.name, "float32");
-    StageProblem problem{.name = first.name,
-                         .scheme = first.target.scheme(),
-                         .hessian = hessian ? &*hessian : nullptr};
-    for (const Linear& linear : linears) problem.weights.push_back(std::get<Tensor>(linear.weight));
-    if (problem.scheme.spans_rows()) {
-      for (const Tensor& weight : problem.weights)
-        problem.ranges.push_back(job_.backend.range(weight));
-      problem.ranges =
-          share_ranges(problem.ranges, problem.scheme, first.name, first.target.dtype, job_.log);
+  void edit(Block& block) {
+    BlockEditor editor(job_, model_, index_, block);
+    const auto set_of = [this](const std::string& layer) { return schedule_.set_of(layer); };
+    for (const Plan::Edit& edit : plan_.edits) {
+      if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) {
+        const bool apart = schedule_.smooths_apart();
+        editor.smooth(*smooth, set_of, [&](const Block::Observer& observer) {
+          pass(block, apart ? apart_ : main_, apart && smooth == schedule_.last_smooth,
+               smoothing_pass(*smooth), observer);
+        });
+        job_.log.advance(smoothing_cost(*smooth, spec(), index_));
+      } else {
+        editor.rotate(std::get<Plan::Rotate>(edit));
+      }
+      job_.log.advance(cost::editing(spec()));
     }
-    return plan_.algorithm->quantize(job_.backend, problem, job_.log);
+    editor.finish(set_of, sink_);
   }
 
-  void store_input_scale(const Plan::Layer& layer, Range seen, const TensorSink& sink) const {
-    const QuantizedLayer& target = layer.target;
-    if (!target.encoding.has_input_scale()) return;
-    if (!std::isfinite(round_to(target.dtype, seen.magnitude()))) {
-      reject_inputs(layer.name, name_of(target.dtype));
+  void quantize(Block& block) {
+    const std::vector<std::vector<LinearSpec>> stages = spec().stages();
+    std::map<size_t, SetQuantizer> quantizers;
+    AttentionScales attention(model_, plan_, spec());
+    for (size_t i = 0; i < stages.size(); ++i) {
+      Stage& stage = block.stages()[i];
+      if (stage.ports && plan_.attention) attention.watch(job_.backend, *stage.ports, &batch_);
+      const Plan::Set* set = schedule_.set_of(stages[i]);
+      if (set == nullptr) continue;
+      std::vector<Linear*> linears;
+      for (Linear& linear : stage.linears) {
+        if (schedule_.set_of(linear.name) == set) linears.push_back(&linear);
+      }
+      quantizers.try_emplace(i, job_, model_.parameters().weights(), *set, linears);
     }
-    if (seen.magnitude() == 0) {
-      throw InputError(
-          "{}: every calibration input was zero, so it has no input scale. Use other data, or "
-          "--ignore it.",
-          layer.name);
+    pass(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
+         [&](size_t stage, const Tensor& input) {
+           if (quantizers.contains(stage)) quantizers.at(stage).observe(*batch_, input);
+         });
+    attention.write(job_.backend, sink_);
+    for (auto& [stage, quantizer] : quantizers) {
+      error_ += quantizer.run(sink_);
+      job_.log.advance(stage_cost(*schedule_.set_of(stages[stage]), stages[stage]));
     }
-    store_inputs(target, InputQuantizer::calibrated(*target.encoding.inputs, seen, target.dtype),
-                 sink);
+    if (!schedule_.solves || !schedule_.continues(index_)) return;
+    for (Stage& stage : block.stages()) {
+      if (!stage.ports) continue;
+      for (HeadPort& port : *stage.ports) port.watch = nullptr;
+    }
+    pass(block, main_, true, cost::forward, nullptr);
   }
 
-  void advance(const Batch& batch, double (*cost)(const BlockSpec&, int64_t)) {
-    for (const Segment& segment : batch.segments) {
-      job_.log.advance(cost(spec_, std::ssize(segment.ids)));
+  void quantize_head(const Plan::Set& set) {
+    job_.log.begin("the head");
+    Backend& backend = job_.backend;
+    const DecoderSpec& spec = model_.spec();
+    const StoredWeights& source = model_.parameters().weights();
+    const Slice& weight = set.layers[0].source;
+    Norm norm = model_.parameters().norm(backend, spec.final_norm);
+    if (plan_.final_gain)
+      norm.gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
+    Linear head{spec.head.name, weight.read(backend, source, 0, weight.rows())};
+    for (const Plan::Edit& edit : plan_.edits) {
+      const auto* rotate = std::get_if<Plan::Rotate>(&edit);
+      if (rotate != nullptr && !head.before)
+        head.before = rotate->turns.online(head.name, Location::kInput);
     }
+    SetQuantizer quantizer(job_, source, set, {&head});
+    for (const Batch& batch : main_) quantizer.observe(batch, norm(backend, batch.hidden));
+    error_ += quantizer.run(sink_);
+    job_.log.advance(stage_cost(set, {spec.head}));
   }
 
   Job& job_;
   const Model& model_;
   const Plan& plan_;
-  int64_t index_;
-  const BlockSpec& spec_;
-  Block block_;
-  std::vector<StageState> stages_;
+  Schedule schedule_;
+  const TensorSink& sink_;
+  Stream main_;
+  Stream apart_;
+  int64_t index_ = 0;
+  const Batch* batch_ = nullptr;
+  Difference error_;
 };
 
 }  // namespace
 
-Difference quantize_blocks(Job& job, const Model& model, const Plan& plan,
-                           std::span<const TokenRow> calibration, const TensorSink& sink) {
-  BURNISH_ASSERT(plan.calibrates && !calibration.empty());
-  const SetIndex sets(plan);
-  const bool solves = plan.algorithm->needs_data;
-  std::vector<Batch> batches = model.embed_rows(job.backend, calibration);
-  Difference error;
-  for (int64_t index = 0; index < model.block_count(); ++index) {
-    job.log.begin(fmt::format("block {} of {}", index + 1, model.block_count()));
-    BlockRun run(job, model, plan, sets, index);
-    if (solves) {
-      run.observe(batches);
-    } else {
-      run.propagate(batches, /*observing=*/true);
-    }
-    error += run.quantize(sink);
-    if (solves && index + 1 < model.block_count()) run.propagate(batches, /*observing=*/false);
-  }
-  return error;
+Difference run_blocks(Job& job, const Model& model, const Plan& plan,
+                      std::span<const TokenRow> calibration, const TensorSink& sink) {
+  BURNISH_ASSERT(plan.runs_blocks() && plan.calibrates() != calibration.empty());
+  return Driver(job, model, plan, calibration, sink).run();
 }
 
-double quantizing_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
-  const SetIndex sets(plan);
-  const bool solves = plan.algorithm->needs_data;
-  double total = 0;
-  for (const BlockSpec& block : model.spec().blocks) {
-    const bool last = &block == &model.spec().blocks.back();
-    for (const auto& stage : block.stages()) {
-      if (sets.find(stage) != nullptr) total += stage_cost(plan, stage);
+double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
+  const Schedule schedule(model, plan);
+  double total = schedule.head() != nullptr ? stage_cost(*schedule.head(), {model.spec().head}) : 0;
+  for (int64_t index = 0; index < model.block_count(); ++index) {
+    const BlockSpec& block = model.spec().blocks[index];
+    std::vector<PassCost> passes;
+    for (const Plan::Edit& edit : plan.edits) {
+      total += cost::editing(block);
+      const auto* smooth = std::get_if<Plan::Smooth>(&edit);
+      if (smooth == nullptr) continue;
+      passes.push_back(smoothing_pass(*smooth));
+      total += smoothing_cost(*smooth, block, index);
     }
-    for (const int64_t length : lengths) {
-      if (solves) total += cost::observing(block, length);
-      if (!solves || !last) total += cost::forward(block, length);
+    if (schedule.watches) passes.push_back(schedule.solves ? cost::observing : cost::forward);
+    if (schedule.solves && schedule.continues(index)) passes.push_back(cost::forward);
+    for (const PassCost pass : passes) {
+      for (const int64_t length : lengths) total += pass(block, length);
+    }
+    for (const std::vector<LinearSpec>& stage : block.stages()) {
+      if (const Plan::Set* set = schedule.set_of(stage)) total += stage_cost(*set, stage);
     }
   }
   return total;
+}
+
+int64_t blocks_memory(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
+  const Schedule schedule(model, plan);
+  const DecoderSpec& spec = model.spec();
+  const BlockSpec& block = spec.blocks[0];
+  const int64_t stored = size_of(model.parameters().weight_type(block.mlp.output.name));
+  const int64_t streams = schedule.smooths_apart() && schedule.watches ? 2 : 1;
+  const bool searches =
+      schedule.last_smooth != nullptr && schedule.last_smooth->smoother->looks_ahead;
+  const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
+    const int64_t square = memory::kFloat * stage[0].inputs * stage[0].inputs;
+    const int64_t weights = memory::weights(stage);
+    return std::max({schedule.solves ? square + memory::sweep(stage) : 0,
+                     searches ? square + (2 * memory::kFloat + stored) * weights : 0,
+                     plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
+  };
+  int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * memory::weights(block.linears());
+  int64_t working = memory::forward(block, lengths);
+  for (const std::vector<LinearSpec>& stage : block.stages()) {
+    if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
+    working = std::max(working, stage_bytes(stage));
+  }
+  const int64_t head = schedule.head() != nullptr
+                           ? stored * memory::weights({spec.head}) + stage_bytes({spec.head})
+                           : 0;
+  return memory::hidden(spec, lengths, streams) + std::max(held + working, head);
 }
 
 }  // namespace burnish

@@ -5,16 +5,18 @@
 
 namespace burnish {
 
-/// Runs a plan one block at a time: load, observe, quantize, write, propagate, free. Besides that
-/// block, it holds only the calibration rows' hidden states.
+/// Runs the part of a plan that is not streamed, one block at a time: load, edit, observe,
+/// quantize, write, propagate, free. Besides that block, it holds only the calibration rows' hidden
+/// states. Returns the quantized layers' distance from the originals.
 ///
 /// As in llm-compressor, a block's statistics all come from its dense weights, and no input is
-/// rounded while calibrating. The next block's inputs come through the quantized weights if the
-/// algorithm uses data. Returns the quantized layers' distance from the originals.
-Difference quantize_blocks(Job& job, const Model& model, const Plan& plan,
-                           std::span<const TokenRow> calibration, const TensorSink& sink);
+/// rounded while calibrating. Smoothing sees the float model's hidden states, and all else those
+/// that come through the weights that GPTQ has chosen so far.
+Difference run_blocks(Job& job, const Model& model, const Plan& plan,
+                      std::span<const TokenRow> calibration, const TensorSink& sink);
 
-/// What that costs, given the calibration rows' lengths.
-double quantizing_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
+/// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
+double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
+int64_t blocks_memory(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "jobs/dataset.h"
 
@@ -11,9 +12,9 @@ namespace burnish {
 CompressData::CompressData(Job& job, const std::optional<Model>& model, const Plan& plan,
                            const CompressOptions& options)
     : seed_(options.seed) {
-  const bool calibrates = plan.calibrates;
+  const bool calibrates = plan.calibrates();
   if (!calibrates && options.samples) {
-    job.log.note("--samples has no effect, since {} does not calibrate.", plan.algorithm->name);
+    job.log.note("--samples has no effect, since nothing in this job calibrates.");
   }
   if (!calibrates && (options.dataset.empty() || options.eval_samples == 0)) {
     if (!options.dataset.empty()) job.log.note("Nothing uses the dataset in this run.");
@@ -21,14 +22,16 @@ CompressData::CompressData(Job& job, const std::optional<Model>& model, const Pl
   }
   if (options.dataset.empty() || options.dataset == kSelf) {
     plan_sampling(job, *model, options, calibrates);
+  } else if (options.dry_run) {
+    assume_rows(*model, options, calibrates);
   } else {
     choose_rows(job, *model, options, calibrates);
   }
 
   const int64_t tokens = std::accumulate(calibration_.begin(), calibration_.end(), int64_t{0});
   int64_t widest = 0;
-  for (const auto& set : plan.sets) widest = std::max(widest, set[0].target.columns);
-  if (plan.algorithm->needs_data && tokens < 4 * widest) {
+  for (const auto& set : plan.sets) widest = std::max(widest, set.layers[0].target.columns);
+  if (plan.solves() && tokens < 4 * widest) {
     job.log.warn("Only {} for layers with up to {} inputs. Expect a poor fit; more data helps.",
                  count_of(tokens, "calibration token"), widest);
   }
@@ -60,12 +63,24 @@ void CompressData::choose_rows(Job& job, const Model& model, const CompressOptio
   evaluation_ = lengths_of(rows_.evaluation);
 }
 
-void CompressData::plan_sampling(Job& job, const Model& model, const CompressOptions& options,
-                                 bool calibrates) {
-  const int64_t length = row_length(model, kSelf, options.seq_len);
-  sampling_.emplace(model, length);
+int64_t CompressData::assume_rows(const Model& model, const CompressOptions& options,
+                                  bool calibrates) {
+  const int64_t length =
+      row_length(model, options.dataset.empty() ? kSelf : options.dataset, options.seq_len);
   calibration_.assign(calibrates ? options.samples.value_or(kDefaultSamples) : 0, length);
   evaluation_.assign(options.eval_samples, length);
+  return length;
+}
+
+void CompressData::plan_sampling(Job& job, const Model& model, const CompressOptions& options,
+                                 bool calibrates) {
+  const int64_t length = assume_rows(model, options, calibrates);
+  try {
+    sampling_.emplace(model, length);
+  } catch (const InputError& error) {
+    if (!options.dry_run) throw;
+    return job.log.warn("{}", error.what());
+  }
   job.log.note(
       "The model writes its own data, with seed {}: {} of {} to calibrate on, and {} to "
       "evaluate on.",
@@ -75,6 +90,10 @@ void CompressData::plan_sampling(Job& job, const Model& model, const CompressOpt
 
 double CompressData::cost() const {
   return sampling_ ? sampling_->cost(std::ssize(calibration_) + std::ssize(evaluation_)) : 0;
+}
+
+int64_t CompressData::memory() const {
+  return sampling_ ? sampling_->memory(std::ssize(calibration_) + std::ssize(evaluation_)) : 0;
 }
 
 Split CompressData::take(Job& job) {

@@ -7,7 +7,8 @@
 namespace burnish {
 
 /// The rows that a compression calibrates on and is measured on. A file is read and checked at
-/// once. A model's own text is heavy work, so only its size is known until `take`.
+/// once. A model's own text is heavy work, so only its size is known until `take`. A dry run reads
+/// no file.
 class CompressData {
  public:
   /// The model must be there if the plan calibrates or a dataset is named.
@@ -19,13 +20,16 @@ class CompressData {
 
   [[nodiscard]] bool empty() const { return calibration_.empty() && evaluation_.empty(); }
 
-  /// What `take` costs.
+  /// What `take` costs, and the bytes that it holds.
   [[nodiscard]] double cost() const;
+  [[nodiscard]] int64_t memory() const;
   /// Call it once.
   Split take(Job& job);
 
  private:
   void choose_rows(Job& job, const Model& model, const CompressOptions& options, bool calibrates);
+  /// As many and as long as the options allow. Returns that length.
+  int64_t assume_rows(const Model& model, const CompressOptions& options, bool calibrates);
   void plan_sampling(Job& job, const Model& model, const CompressOptions& options, bool calibrates);
 
   std::vector<int64_t> calibration_;

@@ -46,6 +46,16 @@ double solving(const std::vector<LinearSpec>& stage) {
   return columns * (columns * columns / 3 + weights(stage)) + 2 * reading(stage);
 }
 
+double searching(const std::vector<LinearSpec>& stage, int64_t ranges) {
+  return kTrial * static_cast<double>(ranges) * weights(stage);
+}
+
+double trying(const std::vector<LinearSpec>& stage) {
+  return static_cast<double>(stage[0].inputs) * weights(stage) + 2 * reading(stage);
+}
+
+double editing(const BlockSpec& block) { return 4 * reading(block.linears()); }
+
 double scoring(const DecoderSpec& model, int64_t tokens) {
   return static_cast<double>(tokens) *
          (2 * weights({model.head}) + kScoredLogit * static_cast<double>(model.vocabulary));

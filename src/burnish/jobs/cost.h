@@ -8,6 +8,8 @@ namespace burnish::cost {
 
 /// Reading, converting or writing a byte.
 inline constexpr double kByte = 100;
+/// Trying one range on one weight.
+inline constexpr double kTrial = 100;
 
 double reading(const std::vector<LinearSpec>& layers);
 
@@ -17,6 +19,13 @@ double forward(const BlockSpec& block, int64_t length);
 double observing(const BlockSpec& block, int64_t length);
 /// The factorisation and the sweeps for one stage.
 double solving(const std::vector<LinearSpec>& stage);
+
+/// Trying so many ranges for each of their scales.
+double searching(const std::vector<LinearSpec>& stage, int64_t ranges);
+/// Rounding them once, and weighing the error by a Hessian.
+double trying(const std::vector<LinearSpec>& stage);
+/// One smoothing or rotation, apart from its passes and searches.
+double editing(const BlockSpec& block);
 
 /// The head and the scores for some tokens.
 double scoring(const DecoderSpec& model, int64_t tokens);

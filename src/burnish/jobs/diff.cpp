@@ -23,7 +23,8 @@ void compare_entries(const std::string& key, const Json& first, const Json& seco
                      std::vector<ConfigDifference>& out) {
   if (first.is_object() && second.is_object()) {
     for (const std::string& member : keys_of(first.members(), second.members())) {
-      compare_entries(key + (key.empty() ? "" : ".") + member, first[member], second[member], out);
+      compare_entries(key.empty() ? member : fmt::format("{}.{}", key, member), first[member],
+                      second[member], out);
     }
   } else if (!first.equals(second)) {
     out.push_back({key, first.dump(), second.dump()});
@@ -53,7 +54,7 @@ class Side {
       taken.insert(&weight);
     };
     for (const auto& set : survey_layers(source_.emplace(std::move(checkpoint)), guesses).sets) {
-      for (const auto& [name, stored_name, weight, bias, conv1d] : set) {
+      for (const auto& [name, stored_name, weight, bias, conv1d, role] : set) {
         add(stored_name + ".weight", weight, {weight.rows(), weight.columns()});
         if (bias) add(stored_name + ".bias", *bias, {bias->rows()});
       }

@@ -27,9 +27,7 @@ std::unique_ptr<Backend> make_backend(const std::string& device) {
   throw InputError("Unknown device \"{}\". Use --device cpu.", device);
 }
 
-}  // namespace
-
-Checkpoint Job::open_checkpoint(const std::string& name) {
+Checkpoint open(const std::string& name, const std::function<fs::path()>& fetch) {
   if (fs::is_directory(name)) return Checkpoint(name);
   if (fs::exists(name)) {
     throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
@@ -41,8 +39,7 @@ Checkpoint Job::open_checkpoint(const std::string& name) {
   }
   fs::path folder;
   try {
-    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
-    folder = companion.download(name, other_weight_patterns(), log.shows_progress());
+    folder = fetch();
   } catch (const Error& error) {
     throw Error(error.kind(),
                 fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
@@ -51,17 +48,23 @@ Checkpoint Job::open_checkpoint(const std::string& name) {
   return Checkpoint(folder);
 }
 
-Model Job::open_model(const std::string& name) {
-  Model model = as_model(open_checkpoint(name));
-  if (!model.parameters().weights().quantization().kv_cache.is_null()) {
-    throw InputError(
-        "{} quantizes its KV cache, which this version does not apply. `burnish convert --to "
-        "dense` "
-        "gives a model with the same weights that it can run.",
-        model.checkpoint().place());
-  }
-  return model;
+}  // namespace
+
+Checkpoint Job::open_checkpoint(const std::string& name) {
+  return open(name, [&] {
+    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
+    return companion.download(name, other_weight_patterns(), log.shows_progress());
+  });
 }
+
+Checkpoint Job::open_outline(const std::string& name) {
+  return open(name, [&] {
+    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
+    return companion.outline(name, other_weight_patterns(), outlines.emplace().path());
+  });
+}
+
+Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }
 
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   require_range("--threads", runtime.threads, 0, kMaxThreads);

@@ -13,9 +13,12 @@ struct Job {
   Backend& backend;
   Log log;
   Companion companion;
+  std::optional<TemporaryFolder> outlines;
 
   /// A folder or, if no such path exists, a hub id, which is downloaded. Reads headers only.
   Checkpoint open_checkpoint(const std::string& name);
+  /// The same without a download. For a hub id, every weight reads as zero.
+  Checkpoint open_outline(const std::string& name);
   /// The same as a model to run.
   Model open_model(const std::string& name);
 };

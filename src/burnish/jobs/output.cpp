@@ -7,6 +7,8 @@
 namespace burnish {
 namespace {
 
+constexpr const char* kRecipeFile = "recipe.yaml";
+
 // Masks and other buffers may hold infinities on purpose.
 bool must_be_finite(const TensorInfo& tensor) {
   const std::string leaf = tensor.name.substr(tensor.name.rfind('.') + 1);
@@ -29,14 +31,31 @@ Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& t
           }};
 }
 
+Tensor matrix_rows(Backend& backend, const Plan::Matrix& matrix, int64_t begin, int64_t end) {
+  const Shape shape = {end - begin, matrix.tensor.shape[1]};
+  const Tensor identity = ops::zeros(backend, DType::kF32, shape);
+  for (int64_t i = begin; i < end; ++i) identity.row<float>(i - begin)[i] = matrix.factor;
+  Tensor rows = matrix.turn(backend, identity);
+  // Those of a Hadamard matrix are exactly 1 or -1.
+  if (matrix.factor != 1) {
+    for (float& entry : std::span(rows.row<float>(0), element_count(shape)))
+      entry = std::round(entry);
+  }
+  if (matrix.tensor.dtype != DType::kF64) return ops::to_dense(backend, rows, matrix.tensor.dtype);
+  Tensor wide(DType::kF64, shape);
+  std::copy_n(rows.row<float>(0), element_count(shape), wide.row<double>(0));
+  return wide;
+}
+
 const fs::path& apart_from(const Source& source, const fs::path& path) {
   OutputFolder::require_apart(path, source.checkpoint().folder());
   return path;
 }
 
 // The weights, and any file that says how they were quantized.
-std::vector<std::string> replaced_files(const Source& source) {
+std::vector<std::string> replaced_files(const Source& source, const Plan& plan) {
   std::vector<std::string> files = source.checkpoint().files();
+  if (!plan.recipe.empty()) files.emplace_back(kRecipeFile);
   if (source.weights->quantized().empty()) return files;
   for (const Dialect* dialect : all_dialects()) files.emplace_back(dialect->side_file);
   return files;
@@ -50,28 +69,34 @@ Output::Output(Job& job, const Source& source, const Plan& plan, const fs::path&
       source_(source),
       plan_(plan),
       folder_(apart_from(source, path), overwrite),
-      side_files_(source.checkpoint().folder(), replaced_files(source)) {
+      side_files_(source.checkpoint().folder(), replaced_files(source, plan)) {
   if (!side_files_.left_out.empty()) {
     job.log.note("Not copying hidden files or the weights in other forms: {}.",
                  list_of(side_files_.left_out, 5));
   }
-  folder_.require_space(bytes_of(plan.dense_output) + bytes_of(plan.quantized_output) +
-                        side_files_.bytes);
+  if (!plan.recipe.empty() && fs::exists(source.checkpoint().folder() / kRecipeFile)) {
+    job.log.note("The output's {} is this job's. The source's own stays with the source.",
+                 kRecipeFile);
+  }
+  folder_.require_space(bytes_of(plan.output()) + side_files_.bytes);
 }
 
 double Output::cost() const {
-  double total = checking_cost(plan_.dense_output) + checking_cost(plan_.quantized_output);
-  for (const TensorInfo& tensor : plan_.dense_output)
-    total += pass_cost(element_count(tensor.shape));
+  double total = checking_cost(plan_.output());
+  for (const Plan::Copied& copy : plan_.copied)
+    total += pass_cost(element_count(copy.source.shape));
+  for (const Plan::Decoded& matrix : plan_.decoded)
+    total += pass_cost(matrix.source.rows() * matrix.source.columns());
+  for (const Plan::Matrix& matrix : plan_.matrices)
+    total += pass_cost(element_count(matrix.tensor.shape));
   return total;
 }
 
 TensorSink Output::begin() {
   job_.log.begin("writing dense tensors");
   side_files_.copy_to(folder_.staging());
-  std::vector<TensorInfo> tensors = plan_.dense_output;
-  tensors.insert(tensors.end(), plan_.quantized_output.begin(), plan_.quantized_output.end());
-  CheckpointWriter& writer = writer_.emplace(folder_.staging(), tensors);
+  if (!plan_.recipe.empty()) write_text(folder_.staging() / kRecipeFile, plan_.recipe);
+  CheckpointWriter& writer = writer_.emplace(folder_.staging(), plan_.output());
 
   std::vector<Pass<Done>> passes;
   for (const Plan::Copied& copy : plan_.copied) {
@@ -87,6 +112,14 @@ TensorSink Output::begin() {
            writer.write(matrix.name, matrix.offset + begin * rows.row_bytes(), rows);
            return Done{};
          }});
+  }
+  for (const Plan::Matrix& matrix : plan_.matrices) {
+    const int64_t size = matrix.tensor.shape[0];
+    passes.push_back({size, size, 1, [&](int64_t begin, int64_t end) {
+                        const Tensor rows = matrix_rows(job_.backend, matrix, begin, end);
+                        writer.write(matrix.tensor.name, begin * rows.row_bytes(), rows);
+                        return Done{};
+                      }});
   }
   run_passes(job_.log, passes);
   return [&writer](const std::string& name, int64_t offset, const Tensor& part) {

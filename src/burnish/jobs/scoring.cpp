@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "data/sampling.h"
 #include "jobs/cost.h"
+#include "jobs/memory.h"
 
 namespace burnish {
 namespace {
@@ -141,6 +142,17 @@ double scoring_cost(const Model& model, const std::vector<int64_t>& lengths) {
     for (const BlockSpec& block : model.spec().blocks) total += cost::forward(block, length);
   }
   return total;
+}
+
+int64_t scoring_memory(const Model& model, const std::vector<int64_t>& lengths) {
+  const DecoderSpec& spec = model.spec();
+  const int64_t stored = size_of(model.parameters().weight_type(spec.head.name));
+  const int64_t head = stored * memory::weights({spec.head});
+  const int64_t block = stored * memory::weights(spec.blocks[0].linears());
+  const int64_t longest = std::max(kBatchTokens, *std::max_element(lengths.begin(), lengths.end()));
+  const int64_t logits = memory::kFloat * std::min(kLogitValues, longest * spec.vocabulary);
+  return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * kWaveValues) + head +
+         std::max(head + 2 * logits, block + memory::forward(spec.blocks[0], lengths));
 }
 
 }  // namespace burnish

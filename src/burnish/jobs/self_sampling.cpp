@@ -55,6 +55,11 @@ double SelfSampling::cost(int64_t rows) const {
   return total;
 }
 
+int64_t SelfSampling::memory(int64_t rows) const {
+  return model_.checkpoint().file_bytes() +
+         std::min(rows, rows_at_once_) * bytes_per_row(model_.spec(), length_);
+}
+
 Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_rows,
                         uint64_t seed) const {
   std::vector<Random> randoms;

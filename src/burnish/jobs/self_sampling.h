@@ -17,6 +17,7 @@ class SelfSampling {
   SelfSampling(const Model& model, int64_t length);
 
   [[nodiscard]] double cost(int64_t rows) const;
+  [[nodiscard]] int64_t memory(int64_t rows) const;
 
   /// Samples all the rows in one batch, if memory allows. Rows to evaluate on come from random
   /// streams of their own, so that no seed makes them a run's calibration rows.

@@ -1,26 +1,35 @@
 #include "jobs/stream_driver.h"
 
 #include "base/error.h"
-#include "formats/input_quantizer.h"
 #include "jobs/passes.h"
-#include "solvers/min_max.h"
+#include "jobs/set_quantizer.h"
 
 namespace burnish {
 namespace {
 
-using Sets = std::span<const std::vector<Plan::Layer>>;
+using Sets = std::span<const Plan::Set* const>;
 
 // Where a layer is read twice, the second time should find it still in the page cache.
 constexpr int64_t kBatchElements = 64 << 20;
 
-int64_t elements_of(const std::vector<Plan::Layer>& set) {
+int64_t elements_of(const Plan::Set& set) {
   int64_t count = 0;
-  for (const Plan::Layer& layer : set) count += layer.target.rows * layer.target.columns;
+  for (const Plan::Layer& layer : set.layers) count += layer.target.rows * layer.target.columns;
   return count;
 }
 
-bool needs_ranges(const Plan& plan, const std::vector<Plan::Layer>& set) {
-  return plan.algorithm != nullptr && set[0].target.scheme().spans_rows();
+bool needs_ranges(const Plan::Set& set) {
+  return set.method && set.encoding().weights.spans_rows();
+}
+
+// A scale that depends on a search of all the rows would otherwise take two such searches.
+bool is_read_whole(const Plan::Set& set) { return needs_ranges(set) && set.method->weights.search; }
+
+// What a set costs beyond one pass.
+double search_cost(const Plan::Set& set) {
+  if (!set.method || !set.method->weights.search) return 0;
+  const int64_t trials = elements_of(set) * std::ssize(set.method->weights.search->factors);
+  return cost::kTrial * static_cast<double>(trials);
 }
 
 template <typename Result, typename Run>
@@ -31,32 +40,35 @@ Pass<Result> pass_over(const Plan::Layer& layer, Run run) {
 
 class Streaming {
  public:
-  Streaming(Job& job, const StoredWeights& source, const Plan& plan, const TensorSink& sink)
-      : job_(job), source_(source), plan_(plan), sink_(sink) {}
+  Streaming(Job& job, const StoredWeights& source, const TensorSink& sink)
+      : job_(job), source_(source), sink_(sink) {}
 
   Difference quantize(Sets sets) {
     const std::vector<Range> ranges = measure_ranges(sets);
     auto next_range = ranges.begin();
     std::vector<Pass<Difference>> passes;
-    for (const std::vector<Plan::Layer>& set : sets) {
-      std::vector<Range> shared(set.size());
-      if (needs_ranges(plan_, set)) {
+    for (const Plan::Set* set : sets) {
+      const std::vector<Plan::Layer>& layers = set->layers;
+      std::vector<Range> shared(layers.size());
+      if (needs_ranges(*set)) {
         for (Range& range : shared) range = *next_range++;
-        const QuantizedLayer& first = set[0].target;
-        shared = share_ranges(shared, first.scheme(), set[0].name, first.dtype, job_.log);
+        const QuantizedLayer& first = layers[0].target;
+        shared = share_ranges(shared, first.scheme(), layers[0].name, first.dtype, job_.log);
       }
-      for (size_t i = 0; i < set.size(); ++i) {
+      for (size_t i = 0; i < layers.size(); ++i) {
         passes.push_back(pass_over<Difference>(
-            set[i], [this, &layer = set[i], whole = shared[i]](int64_t begin, int64_t end) {
-              return quantize_slab(layer, whole, begin, end);
+            layers[i],
+            [this, set, &layer = layers[i], whole = shared[i]](int64_t begin, int64_t end) {
+              return quantize_slab(*set->method, layer, whole, begin, end);
             }));
       }
     }
     const std::vector<Difference> errors = run_passes(job_.log, passes);
     auto error = errors.begin();
     Difference total;
-    for (const std::vector<Plan::Layer>& set : sets) {
-      for (const Plan::Layer& layer : set) {
+    for (const Plan::Set* set : sets) {
+      job_.log.advance(search_cost(*set));
+      for (const Plan::Layer& layer : set->layers) {
         report_layer(job_.log, source_, layer, *error);
         total += *error++;
       }
@@ -64,12 +76,27 @@ class Streaming {
     return total;
   }
 
+  Difference quantize_whole(const Plan::Set& set) {
+    std::vector<Linear> linears(set.layers.size());
+    std::vector<Linear*> pointers;
+    for (const Plan::Layer& layer : set.layers) {
+      Linear& linear = *pointers.emplace_back(&linears[pointers.size()]);
+      linear.weight = layer.source.read(job_.backend, source_, 0, layer.source.rows());
+    }
+    const Difference error = SetQuantizer(job_, source_, set, pointers).run(sink_);
+    job_.log.advance(2 * pass_cost(elements_of(set)) + search_cost(set));
+    return error;
+  }
+
   void repack(Sets sets) {
     std::vector<Pass<Done>> passes;
-    for (const std::vector<Plan::Layer>& set : sets) {
-      for (const Plan::Layer& layer : set) {
-        const auto inputs = load_inputs(source_.checkpoint(), *layer.source.weight().layer);
-        if (inputs) store_inputs(layer.target, *inputs, sink_);
+    for (const Plan::Set* set : sets) {
+      for (const Plan::Layer& layer : set->layers) {
+        for (const Side side : kSides) {
+          const auto kept =
+              load_quantizer(source_.checkpoint(), *layer.source.weight().layer, side);
+          if (kept) store_quantizer(layer.target, side, *kept, sink_);
+        }
         passes.push_back(pass_over<Done>(layer, [this, &layer](int64_t begin, int64_t end) {
           return repack_slab(layer, begin, end);
         }));
@@ -82,9 +109,9 @@ class Streaming {
   // For each layer that needs one.
   std::vector<Range> measure_ranges(Sets sets) {
     std::vector<Pass<Range>> passes;
-    for (const std::vector<Plan::Layer>& set : sets) {
-      if (!needs_ranges(plan_, set)) continue;
-      for (const Plan::Layer& layer : set) {
+    for (const Plan::Set* set : sets) {
+      if (!needs_ranges(*set)) continue;
+      for (const Plan::Layer& layer : set->layers) {
         passes.push_back(pass_over<Range>(layer, [this, &layer](int64_t begin, int64_t end) {
           return job_.backend.range(layer.source.read(job_.backend, source_, begin, end));
         }));
@@ -93,16 +120,20 @@ class Streaming {
     return run_passes(job_.log, passes);
   }
 
-  Difference quantize_slab(const Plan::Layer& layer, Range whole, int64_t begin, int64_t end) {
-    const StageProblem problem{.name = layer.name,
-                               .weights = {layer.source.read(job_.backend, source_, begin, end)},
-                               .scheme = layer.target.scheme(),
-                               .ranges = {whole}};
+  Difference quantize_slab(const Method& method, const Plan::Layer& layer, Range whole,
+                           int64_t begin, int64_t end) {
+    Backend& backend = job_.backend;
+    const Scheme& scheme = layer.target.scheme();
+    const Tensor slab = layer.source.read(backend, source_, begin, end);
     Log log;
-    const QuantizedWeight result = plan_.algorithm->quantize(job_.backend, problem, log)[0];
+    const Placements placements =
+        method.weights.search
+            ? fit_scales(backend, {slab}, scheme, method.weights, {}, layer.name, log)[0]
+            : fit_min_max(backend, slab, scheme, whole);
+    const QuantizedWeight result =
+        method.algorithm->quantize(backend, {layer.name, {slab}, {placements}}, log)[0];
     BURNISH_ASSERT(log.warnings().empty());  // Only data can call for a fallback.
-    return job_.backend.difference(problem.weights[0],
-                                   store_slab(job_.backend, layer.target, begin, result, sink_));
+    return backend.difference(slab, store_slab(backend, layer.target, begin, result, sink_));
   }
 
   Done repack_slab(const Plan::Layer& layer, int64_t begin, int64_t end) {
@@ -125,7 +156,6 @@ class Streaming {
 
   Job& job_;
   const StoredWeights& source_;
-  const Plan& plan_;
   const TensorSink& sink_;
 };
 
@@ -133,18 +163,21 @@ class Streaming {
 
 Difference stream_layers(Job& job, const StoredWeights& source, const Plan& plan,
                          const TensorSink& sink) {
-  BURNISH_ASSERT(!plan.calibrates);
-  Streaming streaming(job, source, plan, sink);
-  Difference error;
-  job.log.begin(plan.algorithm != nullptr ? "quantizing" : "repacking");
-  if (plan.algorithm == nullptr) {
-    streaming.repack(plan.sets);
-    return error;
+  std::vector<const Plan::Set*> kept;
+  std::vector<const Plan::Set*> whole;
+  std::vector<const Plan::Set*> sliced;
+  for (const Plan::Set& set : plan.sets) {
+    if (set.streamed) (!set.method ? kept : (is_read_whole(set) ? whole : sliced)).push_back(&set);
   }
-  for (Sets rest = plan.sets; !rest.empty();) {
+  Streaming streaming(job, source, sink);
+  job.log.begin(kept.empty() ? "quantizing" : "repacking");
+  streaming.repack(kept);
+  Difference error;
+  for (const Plan::Set* set : whole) error += streaming.quantize_whole(*set);
+  for (Sets rest = sliced; !rest.empty();) {
     size_t count = 0;
     for (int64_t elements = 0; count < rest.size() && elements < kBatchElements; ++count) {
-      elements += elements_of(rest[count]);
+      elements += elements_of(*rest[count]);
     }
     error += streaming.quantize(rest.first(count));
     rest = rest.subspan(count);
@@ -154,20 +187,21 @@ Difference stream_layers(Job& job, const StoredWeights& source, const Plan& plan
 
 double streaming_cost(const Plan& plan) {
   double total = 0;
-  for (const std::vector<Plan::Layer>& set : plan.sets) {
-    total += pass_cost(elements_of(set)) * (needs_ranges(plan, set) ? 2 : 1);
+  for (const Plan::Set& set : plan.sets) {
+    if (!set.streamed) continue;
+    total += pass_cost(elements_of(set)) * (needs_ranges(set) ? 2 : 1) + search_cost(set);
   }
   return total;
 }
 
-void report_layer(Log& log, const StoredWeights& source, const Plan::Layer& layer,
-                  const Difference& error) {
-  if (!std::isfinite(error.error + error.norm)) {
-    throw InputError(
-        "{}: `{}` holds values too large to quantize. Check the model, or --ignore it.",
-        source.checkpoint().place(), layer.source.weight().name);
+// The weights, their codes, and those packed.
+int64_t streaming_memory(const Plan& plan) {
+  int64_t most = 0;
+  for (const Plan::Set& set : plan.sets) {
+    if (!set.streamed || !is_read_whole(set)) continue;
+    most = std::max(most, elements_of(set) * (size_of(set.layers[0].target.dtype) + 2));
   }
-  log.detail("{}: weight error {:.2f}%", layer.name, 100 * error.relative());
+  return most;
 }
 
 }  // namespace burnish

@@ -5,15 +5,13 @@
 
 namespace burnish {
 
-/// Writes the quantized layers of a plan that needs no data, a slab of rows at a time. Returns
+/// Writes the sets of a plan that are streamed, a slab of rows at a time. Returns
 /// their distance from the originals, which is not measured if the plan keeps the source's codes.
 Difference stream_layers(Job& job, const StoredWeights& source, const Plan& plan,
                          const TensorSink& sink);
 
+/// What that costs, and the most bytes that it holds beyond its slabs.
 double streaming_cost(const Plan& plan);
-
-/// Reports one layer's error. Throws InputError if it overflowed.
-void report_layer(Log& log, const StoredWeights& source, const Plan::Layer& layer,
-                  const Difference& error);
+int64_t streaming_memory(const Plan& plan);
 
 }  // namespace burnish

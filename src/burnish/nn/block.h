@@ -12,6 +12,8 @@ class Block {
 
   Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index);
 
+  explicit Block(std::vector<Stage> stages) : stages_(std::move(stages)) {}
+
   /// As BlockSpec::stages lists them.
   std::vector<Stage>& stages() { return stages_; }
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "formats/attention_scheme.h"
 #include "formats/input_quantizer.h"
 #include "nn/spec.h"
+#include "nn/turns.h"
 #include "ops/ops.h"
 
 namespace burnish {
@@ -12,11 +14,32 @@ struct Linear {
   Weight weight;
   Tensor bias;  // May be undefined.
   std::optional<InputQuantizer> inputs;
+  std::optional<InputQuantizer> outputs;
+  std::optional<Turn> before;  // Rotations, which come outside the rounding.
+  std::optional<Turn> after;
 
-  Tensor operator()(Backend& backend, const Tensor& x) const {
-    return ops::linear(backend, inputs ? (*inputs)(backend, x) : x, weight, bias);
+  Tensor operator()(Backend& backend, Tensor x) const {
+    if (before) x = (*before)(backend, x);
+    if (inputs) x = (*inputs)(backend, x);
+    x = ops::linear(backend, x, weight, bias);
+    if (outputs) x = (*outputs)(backend, x);
+    return after ? (*after)(backend, x) : x;
   }
 };
+
+/// What queries, keys or values pass through on their way into attention.
+struct HeadPort {
+  std::optional<Turn> turn;
+  std::function<void(const Tensor& heads)> watch;
+  std::optional<Placements> placements;
+
+  Tensor operator()(Backend& backend, Tensor heads) const {
+    if (turn) heads = (*turn)(backend, heads);
+    if (watch) watch(heads);
+    return placements ? ops::snap(backend, heads, *placements) : heads;
+  }
+};
+using HeadPorts = std::array<HeadPort, kHeadKinds>;
 
 struct Norm {
   NormKind kind = NormKind::kRms;

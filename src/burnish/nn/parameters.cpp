@@ -2,8 +2,25 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "formats/layer_parts.h"
 
 namespace burnish {
+namespace {
+
+// As F32, from F64 too.
+Tensor read_matrix(const Checkpoint& checkpoint, const std::string& name, int64_t size) {
+  const bool doubles = checkpoint.at(name).dtype == DType::kF64;
+  checkpoint.require({name, doubles ? DType::kF64 : DType::kF32, {size, size}});
+  const Tensor stored = checkpoint.read(name);
+  Tensor matrix(DType::kF32, {size, size});
+  for (int64_t i = 0; i < size * size; ++i) {
+    matrix.row<float>(0)[i] = doubles ? static_cast<float>(stored.row<double>(0)[i])
+                                      : load_float(stored.dtype(), stored.row(0), i);
+  }
+  return matrix;
+}
+
+}  // namespace
 
 Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const DecoderSpec& spec)
     : weights_(std::move(weights)) {
@@ -16,16 +33,18 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
     aliases_[spec.head.name] = spec.embedding;
   }
 
-  require({weight_name(spec.embedding), DType::kF32, {spec.vocabulary, spec.width}});
+  require_embedding(spec.embedding, {spec.vocabulary, spec.width});
   if (spec.position_embedding) {
-    require({weight_name(*spec.position_embedding), DType::kF32, {spec.context, spec.width}});
+    require_embedding(*spec.position_embedding, {spec.context, spec.width});
   }
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) require(linear);
     for (const NormSpec& norm : block.norms()) require(norm);
+    require(block.attention);
   }
   require(spec.final_norm);
   require(spec.head);
+  load_turns(spec);
 
   const std::string next_block =
       stored_name(fmt::format("{}{}.", spec.block_prefix, spec.blocks.size()));
@@ -88,6 +107,70 @@ void Parameters::require(const NormSpec& spec) {
   if (spec.kind == NormKind::kLayer) require({bias_name(spec.name), DType::kF32, {spec.width}});
 }
 
+void Parameters::require_embedding(const std::string& module, const Shape& shape) {
+  const StoredWeight* weight = weights_->find(weight_name(module));
+  if (weight == nullptr || !weight->layer || weight->shape != shape) {
+    require({weight_name(module), DType::kF32, shape});
+  }
+  used_.insert(weight_name(module));
+}
+
+// Under the names that the checkpoint has for them.
+std::vector<TensorInfo> Parameters::scale_layout(const AttentionSpec& spec, HeadKind kind) const {
+  const std::optional<AttentionScheme>& scheme = weights_->quantization().attention;
+  if (!scheme) return {};
+  std::vector<TensorInfo> tensors =
+      scheme->layout(stored_name(spec.name()), kind, spec.shape, DType::kF32);
+  for (TensorInfo& tensor : tensors) {
+    for (const auto& [stored, name] : weights_->cache_scales()) {
+      if (name == tensor.name) tensor.name = stored;
+    }
+  }
+  return tensors;
+}
+
+void Parameters::require(const AttentionSpec& spec) {
+  for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+    for (const TensorInfo& tensor : scale_layout(spec, kind)) require(tensor);
+  }
+}
+
+// A matrix that several modules use may be stored only with the first.
+void Parameters::load_turns(const DecoderSpec& spec) {
+  std::map<std::tuple<std::string, int64_t, bool>, std::shared_ptr<const Rotation>> known;
+  turns_ = Turns(weights_->quantization().transforms, spec, true, [&](const Turns::Site& site) {
+    const bool as_stored = site.group.kind == TransformGroup::Kind::kRandomMatrix;
+    auto& rotation = known[{site.group.name, site.size, as_stored && site.use.inverse}];
+    const std::string name = site.group.tensor_name(stored_name(site.module), site.use.location);
+    used_.insert(name);
+    if (!rotation) {
+      const float factor = as_stored ? 1 : static_cast<float>(1 / std::sqrt(site.size));
+      rotation = std::make_shared<Rotation>(
+          Rotation::from_matrix(read_matrix(checkpoint(), name, site.size), factor));
+    }
+    return Turn{rotation, site.use.inverse && !as_stored};
+  });
+}
+
+HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
+  HeadPorts ports;
+  ports[kQueries].turn = turns_.online(spec.name(), Location::kQueries);
+  ports[kKeys].turn = turns_.online(spec.name(), Location::kKeys);
+  for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+    const std::vector<TensorInfo> tensors = scale_layout(spec, kind);
+    if (tensors.empty()) continue;
+    const AttentionScheme& scheme = *weights_->quantization().attention;
+    const Shape shape = {1, tensors[0].shape[0]};
+    const Tensor scales = ops::to_float(backend, read(backend, tensors[0].name)).reshape(shape);
+    for (int64_t i = 0; i < shape[1]; ++i)
+      positive_scalar(scales.slice_columns(i, i + 1), tensors[0].name);
+    ports[kind].placements = {
+        scheme.grid, scheme.part(spec.shape), scales,
+        tensors.size() > 1 ? read(backend, tensors[1].name).reshape(shape) : Tensor()};
+  }
+  return ports;
+}
+
 Tensor Parameters::read(Backend& backend, const std::string& name) const {
   return checkpoint().fetch(backend, name, 0, checkpoint().at(name).shape);
 }
@@ -96,10 +179,13 @@ Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   const StoredWeight& stored = *weights_->find(weight_name(spec.name));
   Linear result{spec.name, weights_->read_rows(backend, stored, 0, stored.rows())};
   if (stored.layer) {
-    result.inputs = load_inputs(checkpoint(), *stored.layer);
+    result.inputs = load_quantizer(checkpoint(), *stored.layer, Side::kInput);
+    result.outputs = load_quantizer(checkpoint(), *stored.layer, Side::kOutput);
   } else if (spec.transposed) {
     result.weight = ops::transpose(backend, std::get<Tensor>(result.weight));
   }
+  result.before = turns_.online(spec.name, Location::kInput);
+  result.after = turns_.online(spec.name, Location::kOutput);
   if (spec.bias) result.bias = ops::to_float(backend, read(backend, bias_name(spec.name)));
   return result;
 }
@@ -116,8 +202,19 @@ Norm Parameters::norm(Backend& backend, const NormSpec& spec) const {
 Tensor Parameters::embedding_rows(Backend& backend, const std::string& module,
                                   std::span<const int32_t> rows) const {
   const std::string name = weight_name(module);
-  const TensorInfo& table = *checkpoint().find(name);
+  const StoredWeight& table = *weights_->find(name);
   const int64_t width = table.shape[1];
+  if (table.layer) {
+    Tensor values = backend.empty(DType::kF32, {std::ssize(rows), width});
+    const int64_t unit = slab_unit(*table.layer);
+    for (int64_t i = 0; i < values.rows(); ++i) {
+      const int64_t place = rows[i] % unit;
+      const Weight slab = weights_->read_rows(backend, table, rows[i] - place, rows[i] + 1);
+      backend.copy(ops::to_float(backend, slab).slice_rows(place, place + 1),
+                   values.slice_rows(i, i + 1));
+    }
+    return values;
+  }
   const Tensor stored = backend.empty(table.dtype, {std::ssize(rows), width});
   parallel_for(stored.rows(), 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

@@ -19,6 +19,23 @@ std::vector<NormSpec> BlockSpec::norms() const {
   return result;
 }
 
+std::vector<Fold> BlockSpec::folds() const {
+  std::vector<Fold> result = {
+      {0, attention.norm.name},
+      {1, attention.projections.back().name, attention.projections.size() - 1}};
+  const AttentionShape& shape = attention.shape;
+  const int64_t sharing = shape.heads / shape.kv_heads;
+  for (int64_t j = 0; sharing > 1 && j < shape.heads * shape.head_dim; ++j) {
+    const int64_t value_head = j / shape.head_dim / sharing;
+    result[1].rows.push_back(
+        static_cast<int32_t>(value_head * shape.head_dim + j % shape.head_dim));
+  }
+  result.push_back({2, mlp.norm.name});
+  // A factor does not pass through the activation, only around it.
+  if (mlp.projections.size() == 2) result.push_back({3, mlp.projections[1].name, 1});
+  return result;
+}
+
 std::vector<LinearSpec> DecoderSpec::linears() const {
   std::vector<LinearSpec> result;
   for (const BlockSpec& block : blocks) {

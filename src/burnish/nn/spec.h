@@ -34,6 +34,9 @@ struct AttentionSpec {
   AttentionShape shape;
   std::optional<NormSpec> query_norm;  // Of each head, before rotation.
   std::optional<NormSpec> key_norm;
+
+  /// The module that holds the projections.
+  [[nodiscard]] std::string name() const { return output.name.substr(0, output.name.rfind('.')); }
 };
 
 struct MlpSpec {
@@ -41,6 +44,16 @@ struct MlpSpec {
   std::vector<LinearSpec> projections;  // Gate and up, or up alone. The first is activated.
   LinearSpec output;
   Activation activation = Activation::kSilu;
+};
+
+/// Where each column of a stage's input can be divided by a factor, changing nothing else.
+struct Fold {
+  size_t stage = 0;
+  std::string source;            // The stage's norm, or a linear layer of the stage before.
+  std::optional<size_t> linear;  // That layer's index. Its last rows give the columns.
+  /// If several columns come from one row, and so need the same factor: each column's row among
+  /// those last ones.
+  std::vector<int32_t> rows;
 };
 
 struct BlockSpec {
@@ -51,6 +64,8 @@ struct BlockSpec {
   [[nodiscard]] std::vector<std::vector<LinearSpec>> stages() const;
   [[nodiscard]] std::vector<LinearSpec> linears() const;
   [[nodiscard]] std::vector<NormSpec> norms() const;
+  /// In order. Not every stage has one.
+  [[nodiscard]] std::vector<Fold> folds() const;
 };
 
 struct DecoderSpec {
@@ -61,6 +76,7 @@ struct DecoderSpec {
   std::string base_prefix;   // Such as "model.". A checkpoint may leave it out of its names.
   std::string block_prefix;  // Such as "model.layers.", which the block's number follows.
 
+  std::string attention_class;  // As transformers names it.
   std::string embedding;
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
   std::optional<Rope> rope;

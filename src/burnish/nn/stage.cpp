@@ -7,14 +7,16 @@ namespace {
 struct Attention {
   AttentionShape shape;
   int64_t block;
+  std::shared_ptr<HeadPorts> ports;
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
 
   Tensor operator()(const Context& context, Flow& flow) const {
     Backend& backend = context.backend;
-    const Tensor queries = place(context, projection(flow, 0), query_norm);
-    const Tensor keys = place(context, projection(flow, 1), key_norm);
-    const Tensor values = projection(flow, 2);
+    const Tensor queries =
+        (*ports)[kQueries](backend, place(context, projection(flow, 0), query_norm));
+    const Tensor keys = (*ports)[kKeys](backend, place(context, projection(flow, 1), key_norm));
+    const Tensor values = (*ports)[kValues](backend, projection(flow, 2));
 
     std::vector<ops::AttentionSpan> spans;
     int64_t row = 0;
@@ -46,26 +48,32 @@ struct Attention {
   }
 };
 
-Stage entry_stage(Backend& backend, const Parameters& parameters, const NormSpec& norm_spec,
-                  const std::vector<LinearSpec>& projections) {
-  Stage stage{[norm = parameters.norm(backend, norm_spec)](const Context& context, Flow& flow) {
-    return norm(context.backend, flow.settle(context.backend));
-  }};
-  for (const LinearSpec& spec : projections) {
-    stage.linears.push_back(parameters.linear(backend, spec));
-  }
-  return stage;
+Stage load_entry(Backend& backend, const Parameters& parameters, const NormSpec& norm,
+                 const std::vector<LinearSpec>& projections) {
+  std::vector<Linear> linears;
+  for (const LinearSpec& spec : projections) linears.push_back(parameters.linear(backend, spec));
+  return entry_stage(parameters.norm(backend, norm), linears);
 }
 
 }  // namespace
 
+Stage entry_stage(Norm norm, std::vector<Linear> linears) {
+  const auto shared = std::make_shared<Norm>(std::move(norm));
+  const auto prepare = [shared](const Context& context, Flow& flow) {
+    return (*shared)(context.backend, flow.settle(context.backend));
+  };
+  return {prepare, std::move(linears), shared};
+}
+
 std::vector<Stage> attention_stages(Backend& backend, const Parameters& parameters,
                                     const AttentionSpec& spec, int64_t block) {
-  Attention attention{.shape = spec.shape, .block = block};
+  Attention attention{.shape = spec.shape,
+                      .block = block,
+                      .ports = std::make_shared<HeadPorts>(parameters.ports(backend, spec))};
   if (spec.query_norm) attention.query_norm = parameters.norm(backend, *spec.query_norm);
   if (spec.key_norm) attention.key_norm = parameters.norm(backend, *spec.key_norm);
-  return {entry_stage(backend, parameters, spec.norm, spec.projections),
-          {attention, {parameters.linear(backend, spec.output)}}};
+  return {load_entry(backend, parameters, spec.norm, spec.projections),
+          {attention, {parameters.linear(backend, spec.output)}, nullptr, attention.ports}};
 }
 
 std::vector<Stage> mlp_stages(Backend& backend, const Parameters& parameters, const MlpSpec& spec) {
@@ -73,7 +81,7 @@ std::vector<Stage> mlp_stages(Backend& backend, const Parameters& parameters, co
     return ops::activate(context.backend, activation, flow.outputs[0],
                          flow.outputs.size() > 1 ? flow.outputs[1] : Tensor());
   };
-  return {entry_stage(backend, parameters, spec.norm, spec.projections),
+  return {load_entry(backend, parameters, spec.norm, spec.projections),
           {gate, {parameters.linear(backend, spec.output)}}};
 }
 

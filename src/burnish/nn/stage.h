@@ -32,7 +32,13 @@ struct Flow {
 struct Stage {
   std::function<Tensor(const Context&, Flow&)> prepare;  // Returns the layers' input.
   std::vector<Linear> linears;
+  // What `prepare` uses, if anything, so that it can be changed.
+  std::shared_ptr<Norm> norm;
+  std::shared_ptr<HeadPorts> ports;
 };
+
+/// One that normalises the residual stream.
+Stage entry_stage(Norm norm, std::vector<Linear> linears);
 
 /// Two stages each. The first reads the residual stream, and the second's output joins it.
 std::vector<Stage> attention_stages(Backend& backend, const Parameters& parameters,

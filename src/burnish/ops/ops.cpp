@@ -32,6 +32,12 @@ Tensor zeros(Backend& backend, DType dtype, const Shape& shape) {
   return out;
 }
 
+Tensor ones(Backend& backend, const Shape& shape) {
+  Tensor out = backend.empty(DType::kF32, shape);
+  std::fill_n(out.row<float>(0), element_count(shape), 1.0F);
+  return out;
+}
+
 Tensor transpose(Backend& backend, const Tensor& x) {
   BURNISH_ASSERT(size_of(x.dtype()) <= 4);
   Tensor out = backend.empty(x.dtype(), {x.columns(), x.rows()});
@@ -65,6 +71,30 @@ Tensor add(Backend& backend, const Tensor& a, const Tensor& b) {
   BURNISH_ASSERT(is_matrix(b, a.rows(), a.columns()));
   Tensor out = empty_like(backend, a);
   backend.add(a, b, out);
+  return out;
+}
+
+Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
+             std::span<const float> columns) {
+  BURNISH_ASSERT(x.dtype() == DType::kF32 && (rows.empty() || std::ssize(rows) == x.rows()) &&
+                 (columns.empty() || std::ssize(columns) == x.columns()));
+  Tensor out = backend.empty(DType::kF32, x.shape());
+  backend.scale(x, rows, columns, out);
+  return out;
+}
+
+Tensor hadamard(Backend& backend, const Tensor& x, int64_t block) {
+  BURNISH_ASSERT(x.dtype() == DType::kF32 && (block & (block - 1)) == 0 &&
+                 x.columns() % block == 0);
+  Tensor out = backend.empty(DType::kF32, x.shape());
+  backend.hadamard(x, block, out);
+  return out;
+}
+
+Tensor summarize_columns(Backend& backend, const Tensor& x) {
+  BURNISH_ASSERT(x.dtype() == DType::kF32 && x.rows() > 0);
+  Tensor out = backend.empty(DType::kF32, {kSummaryRows, x.columns()});
+  backend.summarize_columns(x, out);
   return out;
 }
 
@@ -135,6 +165,24 @@ Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent par
   Placements out = empty_placements(backend, x, grid, part, global_scale);
   backend.cover_ranges(x, out);
   return out;
+}
+
+Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                     const RangeSearch& search, std::span<const float> importance) {
+  BURNISH_ASSERT(is_weight_type(x.dtype()) &&
+                 (importance.empty() || std::ssize(importance) == x.columns()));
+  if (grid.scaling == Scaling::kNested) grid.scaling = Scaling::kPlain;
+  const Shape parts = part.count_in(x.rows(), x.columns());
+  Tensor out = backend.empty(x.dtype(), {parts[0], 2 * parts[1]});
+  backend.search_ranges(x, grid, part, search, importance, out);
+  return out;
+}
+
+Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent part,
+                       float global_scale) {
+  Placements placements = cover_ranges(backend, ranges, grid, {1, 2}, global_scale);
+  placements.part = part;
+  return placements;
 }
 
 Tensor encode(Backend& backend, const Tensor& x, const Placements& placements) {

@@ -9,6 +9,8 @@
 namespace burnish::ops {
 
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
+/// In F32.
+Tensor ones(Backend& backend, const Shape& shape);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> rows);
 /// The values as F32. A tensor that is F32 already is returned itself.
@@ -17,6 +19,10 @@ Tensor to_float(Backend& backend, const Weight& weight);
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
 
 Tensor add(Backend& backend, const Tensor& a, const Tensor& b);
+Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
+             std::span<const float> columns);
+Tensor hadamard(Backend& backend, const Tensor& x, int64_t block);
+Tensor summarize_columns(Backend& backend, const Tensor& x);
 Tensor linear(Backend& backend, const Tensor& x, const Weight& weight, const Tensor& bias);
 Tensor normalize(Backend& backend, NormKind kind, float epsilon, const Tensor& x,
                  const Tensor& gain, const Tensor& bias);
@@ -39,6 +45,12 @@ Placements empty_placements(Backend& backend, const Tensor& x, Grid grid, Extent
 /// Min-max placements.
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
                         float global_scale = 1);
+/// A nested grid is searched with plain scales, as in llm-compressor.
+Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
+                     const RangeSearch& search, std::span<const float> importance);
+/// The placements that cover such ranges.
+Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent part,
+                       float global_scale = 1);
 /// Rounds each value to its nearest code, or to what that code stands for.
 Tensor encode(Backend& backend, const Tensor& x, const Placements& placements);
 Tensor snap(Backend& backend, const Tensor& x, const Placements& placements);

@@ -5,178 +5,184 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "recipe/assignment.h"
+#include "recipe/flags.h"
+#include "recipe/rotation_plan.h"
 #include "recipe/runtime_limits.h"
+#include "recipe/smoothing_plan.h"
 
 namespace burnish {
 namespace {
 
-using Layers = std::vector<const LinearLayer*>;
-
-// The index of each layer's group in the recipe. Those that stay dense have none.
-class Assignment {
- public:
-  Assignment(const Recipe& recipe, const Survey& survey, Log& log) : survey_(survey), log_(log) {
-    for (const auto& set : survey.sets) {
-      for (const LinearLayer& layer : set) groups_[&layer] = 0;
-    }
-    for (size_t i = 1; i < recipe.groups.size(); ++i) {
-      const Recipe::Group& group = recipe.groups[i];
-      const Layers layers = select("--layer-scheme", group.targets, false);
-      for (const LinearLayer* layer : layers) groups_[layer] = i;
-      if (layers.empty()) continue;
-      log.note("--layer-scheme \"{}\" gives {} to {}.", group.targets.text(), group.scheme_name,
-               count_of(std::ssize(layers), "layer"));
-    }
-    for (const Selector& selector : recipe.ignore) {
-      const Layers layers = select("--ignore", selector, true);
-      for (const LinearLayer* layer : layers) groups_.erase(layer);
-      if (layers.empty()) continue;
-      log.note("--ignore \"{}\" keeps {} dense.", selector.text(),
-               count_of(std::ssize(layers), "layer"));
-    }
+void check_source(const Source& source, Log& log) {
+  const StoredWeights& weights = *source.weights;
+  if (has_online_use(weights.quantization().transforms)) {
+    throw InputError("{} is rotated at run time. Compress the model that it was made from.",
+                     source.checkpoint().place());
   }
-
-  [[nodiscard]] std::optional<size_t> group_of(const LinearLayer& layer) const {
-    const auto found = groups_.find(&layer);
-    return found == groups_.end() ? std::nullopt : std::optional(found->second);
-  }
-
- private:
-  Layers select(const char* flag, const Selector& selector, bool may_be_spared) {
-    Layers layers;
-    std::vector<std::string> names;
-    for (const auto& set : survey_.sets) {
-      for (const LinearLayer& layer : set) {
-        names.push_back(layer.name);
-        if (selector.matches(layer.name, kLinearClass) || selector.matches(layer.stored_name, "") ||
-            selector.matches(layer.weight.weight().name, "")) {
-          layers.push_back(&layer);
-        }
-      }
-    }
-    if (!layers.empty()) return layers;
-    const auto spared =
-        std::find_if(survey_.spared.begin(), survey_.spared.end(),
-                     [&](const std::string& name) { return selector.matches(name, ""); });
-    const auto ends_so = [&](const std::string& name) {
-      return name.ends_with("." + selector.text());
-    };
-    if (std::any_of(names.begin(), names.end(), ends_so)) {
-      log_.warn(
-          "{} \"{}\" matches no layer, since it is not a full name. Did you mean \"re:.*{}$\"?",
-          flag, selector.text(), selector.text());
-    } else if (spared == survey_.spared.end()) {
-      log_.warn("{} \"{}\" matches no linear layer. The nearest is {}.", flag, selector.text(),
-                nearest(selector.text(), names));
-    } else if (!may_be_spared) {
-      log_.warn("{} \"{}\" has no effect: {} always stays dense.", flag, selector.text(), *spared);
-    }
-    return layers;
-  }
-
-  const Survey& survey_;
-  Log& log_;
-  std::map<const LinearLayer*, size_t> groups_;
-};
-
-// The layers of each of the recipe's groups.
-std::vector<Layers> sort_into_groups(const Recipe& recipe, const Survey& survey,
-                                     const Assignment& assignment) {
-  std::vector<Layers> groups(recipe.groups.size());
-  for (const std::vector<LinearLayer>& set : survey.sets) {
-    const std::optional<size_t> first = assignment.group_of(set[0]);
-    for (const LinearLayer& layer : set) {
-      const std::optional<size_t> group = assignment.group_of(layer);
-      if (group != first) {
-        throw InputError(
-            "{} takes only one of {} and {}. vLLM fuses them and refuses a mix: take all the "
-            "layers "
-            "that share that input, or none.",
-            group && first ? "--layer-scheme" : "--ignore", set[0].name, layer.name);
-      }
-      if (group) groups[*group].push_back(&layer);
-    }
-  }
-  return groups;
-}
-
-Scheme fit_group_size(Scheme scheme, bool size_is_fixed, const Layers& layers, Log& log) {
-  const auto first_misfit = [&](int64_t size) {
-    return std::find_if(layers.begin(), layers.end(), [&](const LinearLayer* layer) {
-      return layer->weight.columns() % size != 0;
-    });
-  };
-  if (scheme.strategy != Strategy::kGroup) return scheme;
-  const auto misfit = first_misfit(scheme.group_size);
-  if (misfit == layers.end()) return scheme;
-
-  const std::string problem =
-      fmt::format("{}: {} input columns do not split into groups of {}", (*misfit)->name,
-                  (*misfit)->weight.columns(), scheme.group_size);
-  if (!scheme.has_free_group_size()) {
-    throw InputError(
-        "{}, and the format has no other size. Choose another scheme, or --ignore such layers.",
-        problem);
-  }
-  const auto* fit = std::find_if(kUsualGroupSizes.begin(), kUsualGroupSizes.end(),
-                                 [&](int64_t size) { return first_misfit(size) == layers.end(); });
-  if (fit == kUsualGroupSizes.end()) {
-    throw InputError(
-        "{}. Pass --group-size -1 for one scale a row, or a size that divides every "
-        "width, or --ignore such layers.",
-        problem);
-  }
-  if (size_is_fixed) {
-    throw InputError(
-        "{}. Pass --group-size {}, which divides every width, or --ignore such layers.", problem,
-        *fit);
-  }
-  log.note("{}, so the group size is {}.", problem, *fit);
-  scheme.group_size = *fit;
-  return scheme;
-}
-
-void note_quantized_source(const StoredWeights& weights, Log& log) {
   if (weights.quantized().empty()) return;
-  const QuantizedLayer& layer = *weights.quantized()[0]->layer;
   log.note(
       "The source is already quantized ({}), and is decoded as it is read. Errors are measured "
       "from those values.",
-      layer.scheme().description());
+      weights.quantized()[0]->layer->scheme().description());
+}
+
+Plan::Set set_of(const Assigned& assigned) {
+  Plan::Set set{.method = assigned.treatment.method};
+  for (const LinearLayer* layer : assigned.layers) {
+    const Slice& weight = layer->weight;
+    set.layers.push_back({layer->name,
+                          weight,
+                          {layer->stored_name, assigned.treatment.encoding, weight.rows(),
+                           weight.columns(), weight.weight().dtype}});
+  }
+  return set;
+}
+
+void warn_of_ignored_attention(const std::vector<Target>& ignore, const DecoderSpec& spec,
+                               Log& log) {
+  for (const auto& [selector, place] : ignore) {
+    for (const BlockSpec& block : spec.blocks) {
+      if (!selector.matches(block.attention.name(), spec.attention_class)) continue;
+      log.warn("{}: {} gets its scales all the same, since a KV cache has one scheme.", place,
+               block.attention.name());
+      break;
+    }
+  }
+}
+
+void plan_attention(const Recipe& recipe, const Source& source, Plan& plan, Log& log) {
+  const AttentionTreatment* first = nullptr;
+  for (const Quantization& quantization : recipe.quantizations) {
+    if (!quantization.attention) continue;
+    const auto& [scheme, observer, place] = *quantization.attention;
+    const std::string& class_name = source.model->spec().attention_class;
+    if (scheme.covers(kQueries) && scheme.query_target != class_name) {
+      throw InputError("{}: \"{}\" matches no module. The nearest is \"{}\".", place,
+                       scheme.query_target, class_name);
+    }
+    warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
+    if (first == nullptr) first = &*quantization.attention;
+    if (scheme.grid != first->scheme.grid || scheme.per_head != first->scheme.per_head) {
+      throw InputError("{} differs from {}, and attention has one scheme. Remove one.", place,
+                       first->place);
+    }
+    if (!plan.attention || scheme.covers(kQueries)) plan.attention = scheme;
+    plan.attention_observer = observer;
+  }
+}
+
+// An embedding and a head that change no longer share a tensor, so each is written by its own name.
+void plan_ends(const Source& source, const Survey& survey, Plan& plan, Log& log) {
+  std::set<std::string> quantized;
+  for (const Plan::Set& set : plan.sets) quantized.insert(set.layers[0].name);
+  const DecoderSpec& spec = source.model->spec();
+  const auto changes = [&](const std::vector<LinearLayer>& set) {
+    const bool is_end = set[0].name == spec.embedding || set[0].name == spec.head.name;
+    return is_end && (quantized.contains(set[0].name) || set[0].weight.is_edited());
+  };
+  if (std::none_of(survey.others.begin(), survey.others.end(), changes)) return;
+  plan.untied = spec.tied;
+  if (spec.tied)
+    log.note("{} and {} are untied, since they now differ.", spec.embedding, spec.head.name);
+  for (const std::vector<LinearLayer>& set : survey.others) {
+    if (quantized.contains(set[0].name)) continue;
+    plan.decoded.push_back({set[0].weight, set[0].stored_name + ".weight"});
+  }
+  if (plan.final_gain) plan.decoded.push_back({*plan.final_gain, plan.final_gain->weight().name});
+}
+
+// With no family, a tied head is only a guess, so it cannot be given a tensor.
+void check_unknown_head(const Recipe& recipe, const Source& source, const Survey& survey,
+                        const Plan& plan, Log& log) {
+  const auto is_head = [](const auto& set) { return set[0].role == Role::kHead; };
+  if (recipe.from_flags || std::any_of(survey.others.begin(), survey.others.end(), is_head)) return;
+  for (const Plan::Set& set : plan.sets) {
+    if (!set.layers[0].target.is_embedding()) continue;
+    throw InputError(
+        "{} may also be the head, which this version cannot untie in a \"{}\" model. Add it to "
+        "`ignore`.",
+        set.layers[0].name, source.model_type());
+  }
+  const auto ignores_head = [](const SelectorMatch& match) {
+    return match.ignores && std::count(match.modules.begin(), match.modules.end(), "lm_head") > 0;
+  };
+  if (std::none_of(plan.selectors.begin(), plan.selectors.end(), ignores_head)) {
+    log.note("The head has no tensor of its own, so it stays dense.");
+  }
+}
+
+// What flags leave dense without being asked to, as few selectors.
+std::vector<std::string> spared_selectors(const Recipe& flags, const Survey& survey) {
+  std::vector<std::string> selectors;
+  std::vector<std::string> rest;
+  for (const std::vector<LinearLayer>& set : survey.others) {
+    for (const LinearLayer& layer : set) {
+      // Only a --layer-scheme could reach an embedding.
+      if (layer.role != Role::kEmbedding || flags.quantizations.size() > 1)
+        rest.push_back(layer.name);
+    }
+  }
+  for (const Selector& pattern : survey.spared_patterns) {
+    const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
+    if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
+  }
+  selectors.insert(selectors.end(), rest.begin(), rest.end());
+  return selectors;
+}
+
+void note_flags(const Plan& plan, Log& log) {
+  for (const auto& [place, selector, ignores, modules] : plan.selectors) {
+    if (place == "--scheme" || modules.empty()) continue;
+    log.note("{} \"{}\" takes {}.", place, selector, count_of(std::ssize(modules), "layer"));
+  }
 }
 
 }  // namespace
 
-Plan plan_compression(const Recipe& recipe, const Source& source, Log& log) {
-  note_quantized_source(*source.weights, log);
-  const Survey survey = survey_layers(source, log);
+Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
+  check_source(source, log);
+  Survey survey = survey_layers(source, log);
   if (survey.sets.empty()) {
     throw InputError("{} has no linear layers to quantize.", source.checkpoint().place());
   }
-  const Assignment assignment(recipe, survey, log);
-  const std::vector<Layers> groups = sort_into_groups(recipe, survey, assignment);
-  std::vector<Encoding> encodings;
-  for (size_t i = 0; i < groups.size(); ++i) {
-    Encoding& encoding = encodings.emplace_back(recipe.groups[i].encoding);
-    encoding.weights = fit_group_size(encoding.weights, recipe.group_size_is_fixed, groups[i], log);
-  }
+  Matcher matcher(source, survey, log);
+  const std::vector<Assigned> assigned = assign_layers(recipe, survey, matcher, log);
 
-  Plan plan{.algorithm = recipe.algorithm, .calibrates = recipe.algorithm->needs_data};
-  for (const std::vector<LinearLayer>& set : survey.sets) {
-    const std::optional<size_t> group = assignment.group_of(set[0]);
-    if (!group) continue;
-    plan.calibrates = plan.calibrates || encodings[*group].has_input_scale();
-    plan.sets.emplace_back();
-    for (const auto& [name, stored_name, weight, bias, conv1d] : set) {
-      plan.sets.back().push_back({name,
-                                  weight,
-                                  {stored_name, encodings[*group], weight.rows(), weight.columns(),
-                                   weight.weight().dtype}});
+  Plan plan;
+  for (const Assigned& each : assigned) plan.sets.push_back(set_of(each));
+  plan_attention(recipe, source, plan, log);
+  if (plan.sets.empty() && !plan.attention && !recipe.quantizations.empty()) {
+    throw InputError("{} leaves nothing to quantize: every layer is ignored or kept dense.",
+                     recipe.from_flags ? "--ignore" : recipe.quantizations[0].place);
+  }
+  for (const Recipe::Edit& edit : recipe.edits) {
+    if (const auto* smoothing = std::get_if<Smoothing>(&edit)) {
+      plan.edits.emplace_back(plan_smoothing(*smoothing, plan, source.model->spec(), matcher, log));
+    } else {
+      plan_rotation(std::get<Rotating>(edit), *source.model, matcher, plan);
     }
   }
-  if (plan.sets.empty())
-    throw InputError("--ignore takes every layer, leaving nothing to quantize.");
-  complete_plan(plan, source, survey, &compressed_tensors_dialect(), {}, log);
+  plan.selectors = matcher.record();
+  if (source.model) edit_ends(*source.model, survey, plan);
+  const bool runs_blocks = plan.runs_blocks();
+  for (size_t i = 0; i < assigned.size(); ++i) {
+    const LinearLayer& first = *assigned[i].layers[0];
+    Plan::Set& set = plan.sets[i];
+    set.layers[0].source = first.weight;  // An end may have been edited since.
+    set.streamed = first.role == Role::kLinear ? !runs_blocks : !set.needs_data();
+  }
+  if (source.model) {
+    plan_ends(source, survey, plan, log);
+  } else {
+    check_unknown_head(recipe, source, survey, plan, log);
+  }
+
+  if (recipe.from_flags) note_flags(plan, log);
+  plan.recipe =
+      recipe.from_flags ? spell_out(recipe, spared_selectors(recipe, survey)) : recipe.text;
+  const bool dense = plan.sets.empty() && !plan.attention && !has_online_use(plan.transforms);
+  complete_plan(plan, source, survey, dense ? nullptr : &compressed_tensors_dialect(), log);
   warn_of_runtime_limits(plan, source, survey, log);
   return plan;
 }

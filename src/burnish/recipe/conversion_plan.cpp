@@ -44,6 +44,12 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
         "{} is dense, so there is nothing to convert. `burnish compress` quantizes it.",
         source.checkpoint().place());
   }
+  const QuantizationConfig& config = source.weights->quantization();
+  if (has_online_use(config.transforms) && dialect != &compressed_tensors_dialect()) {
+    throw InputError(
+        "{} is rotated at run time, which only compressed-tensors can say. Use it as it is.",
+        source.checkpoint().place());
+  }
   Log guesses;  // They only decide how a config lists the layers that are dense already.
   const Survey survey = survey_layers(source, guesses);
   Plan plan;
@@ -52,13 +58,15 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
                     [](const StoredWeight* weight) { return weight->layer->encoding.inputs; })) {
       log.note("The dense model does not round its layers' inputs, as the source does.");
     }
-    complete_plan(plan, source, survey, nullptr, {}, log);
+    complete_plan(plan, source, survey, nullptr, log);
     warn_of_runtime_limits(plan, source, survey, log);
     return plan;
   }
   try {
-    for (const StoredWeight* weight : quantized) plan.sets.push_back({adopt(*weight, *dialect)});
-    complete_plan(plan, source, survey, dialect, source.weights->quantization().kv_cache, log);
+    for (const StoredWeight* weight : quantized) plan.sets.push_back({{adopt(*weight, *dialect)}});
+    plan.attention = config.attention;
+    plan.transforms = config.transforms;
+    complete_plan(plan, source, survey, dialect, log);
   } catch (const InputError& error) {
     throw InputError(
         "{} cannot become {} without loss: {}. Use --to dense, or quantize it anew with `burnish "

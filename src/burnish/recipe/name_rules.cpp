@@ -10,22 +10,24 @@
 namespace burnish {
 namespace {
 
-struct Role {
+struct Rule {
+  std::optional<Role> role;  // None if it cannot be quantized.
   const char* noun;
   const char* pattern;  // Python reads it too, from the output's config.
 };
 
-// A matrix whose module has one of these names stays dense. The first rule that matches counts.
-constexpr auto kSparedRoles = std::to_array<Role>({
-    {"tower or projector layer",
+// A matrix whose module has one of these names is spared. The first rule that matches counts.
+constexpr auto kSparedRules = std::to_array<Rule>({
+    {Role::kTower, "tower or projector layer",
      R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
-    {"draft layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
-    {"head",
+    {Role::kDraft, "draft layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
+    {Role::kHead, "head",
      R"(re:((.*\.)?(\w*lm_head|head|embed_out|output_layer|score|classifier|predictions\.decoder|vocab_projector)|output|proj_out|decoder$)(\.|$))"},
-    {"router", R"(re:(.*\.)?(gate|router|shared_expert_gate)(\.(gate|layer|wg|proj))?$)"},
-    {"embedding",
+    {Role::kRouter, "router",
+     R"(re:(.*\.)?(gate|router|shared_expert_gate)(\.(gate|layer|wg|proj))?$)"},
+    {Role::kEmbedding, "embedding",
      R"(re:(.*\.)?(\w*embed\w*|\w+_emb|emb|wte|wpe|shared|relative_attention_bias)(\.\d+)?$)"},
-    {"norm", R"(re:.*norm\w*$)"},
+    {std::nullopt, "norm", R"(re:.*norm\w*$)"},
 });
 
 // Siblings that vLLM multiplies as one. A set counts if its first two are there.
@@ -135,43 +137,6 @@ Layers find_matrices(const StoredWeights& weights, const std::string& model_type
   return layers;
 }
 
-void spare(const std::vector<std::string>& names, const char* noun, Layers& layers, Survey& survey,
-           Log& log) {
-  if (names.empty()) return;
-  log.note("  {}, kept dense: {}", count_of(std::ssize(names), noun), list_of(names, 2));
-  for (const std::string& name : names) layers.erase(name);
-  survey.spared.insert(survey.spared.end(), names.begin(), names.end());
-}
-
-// Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
-void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log& log) {
-  const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
-  std::vector<std::string> names;
-  for (const auto& [name, layer] : layers) {
-    if (size.equals(layer.weight.rows()) && name.find_first_of("0123456789") == std::string::npos) {
-      names.push_back(name);
-    }
-  }
-  spare(names, "token table", layers, survey, log);
-}
-
-void spare_by_role(Layers& layers, Survey& survey, Log& log) {
-  for (const Role& role : kSparedRoles) {
-    const Selector selector(role.pattern);
-    std::vector<std::string> names;
-    for (const auto& entry : layers) {
-      if (selector.matches(entry.first, "")) names.push_back(entry.first);
-    }
-    // A tied head has no tensor to show that it is there.
-    if (!names.empty() || role.noun == std::string_view("head"))
-      survey.spared_patterns.push_back(selector);
-    spare(names, role.noun, layers, survey, log);
-  }
-  if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0) {
-    survey.spared.emplace_back("lm_head");
-  }
-}
-
 // The names of the set that a layer belongs to, which may be itself alone.
 std::vector<std::string> set_of(const std::string& name, const Layers& layers) {
   const std::string parent = name.substr(0, name.rfind('.') + 1);
@@ -189,6 +154,59 @@ std::vector<std::string> set_of(const std::string& name, const Layers& layers) {
   return {name};
 }
 
+// Empties `layers`.
+void gather_sets(Layers& layers, std::vector<std::vector<LinearLayer>>& sets) {
+  while (!layers.empty()) {
+    std::vector<LinearLayer>& set = sets.emplace_back();
+    for (const std::string& name : set_of(layers.begin()->first, layers)) {
+      set.push_back(layers.extract(name).mapped());
+    }
+  }
+}
+
+void spare(const std::vector<std::string>& names, const char* noun, Layers& layers, Survey& survey,
+           Log& log) {
+  if (names.empty()) return;
+  log.note("  {}, dense by default: {}", count_of(std::ssize(names), noun), list_of(names, 2));
+  for (const std::string& name : names) layers.erase(name);
+  survey.spared.insert(survey.spared.end(), names.begin(), names.end());
+}
+
+// Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
+void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log& log) {
+  const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
+  std::vector<std::string> names;
+  for (const auto& [name, layer] : layers) {
+    if (size.equals(layer.weight.rows()) && name.find_first_of("0123456789") == std::string::npos) {
+      names.push_back(name);
+    }
+  }
+  spare(names, "token table", layers, survey, log);
+}
+
+void spare_by_role(Layers& layers, Survey& survey, Log& log) {
+  for (const auto& [role, noun, pattern] : kSparedRules) {
+    const Selector selector(pattern);
+    std::vector<std::string> names;
+    Layers reachable;
+    for (auto [name, layer] : layers) {
+      if (!selector.matches(name, "")) continue;
+      names.push_back(name);
+      // A reader of the output tells an embedding by its name alone. Towers have some too.
+      if (!role || QuantizedLayer{name}.is_embedding() != (role == Role::kEmbedding)) continue;
+      layer.role = *role;
+      reachable.emplace(name, layer);
+    }
+    gather_sets(reachable, survey.others);
+    // A tied head has no tensor to show that it is there.
+    if (!names.empty() || role == Role::kHead) survey.spared_patterns.push_back(selector);
+    spare(names, noun, layers, survey, log);
+  }
+  if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0) {
+    survey.spared.emplace_back("lm_head");
+  }
+}
+
 }  // namespace
 
 Survey guess_layers(const StoredWeights& weights, Log& log) {
@@ -201,13 +219,12 @@ Survey guess_layers(const StoredWeights& weights, Log& log) {
   spare_by_vocabulary(weights.checkpoint().config(), layers, survey, log);
 
   const int64_t count = std::ssize(layers);
+  gather_sets(layers, survey.sets);
   std::set<std::string> leaves;
-  while (!layers.empty()) {
-    std::vector<LinearLayer>& set = survey.sets.emplace_back();
+  for (const std::vector<LinearLayer>& set : survey.sets) {
     std::string label;
-    for (const std::string& name : set_of(layers.begin()->first, layers)) {
-      set.push_back(layers.extract(name).mapped());
-      label += (label.empty() ? "" : "+") + name.substr(name.rfind('.') + 1);
+    for (const LinearLayer& layer : set) {
+      label += (label.empty() ? "" : "+") + layer.name.substr(layer.name.rfind('.') + 1);
     }
     leaves.insert(label);
   }

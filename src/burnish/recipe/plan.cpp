@@ -31,8 +31,53 @@ const StoredWeight* duplicate_head(const Source& source, Log& log) {
 class Completion {
  public:
   Completion(Plan& plan, const Source& source) : plan_(plan), source_(source) {
-    for (const auto& set : plan.sets) {
-      for (const Plan::Layer& layer : set) add_quantized(layer);
+    for (const Plan::Set& set : plan.sets) {
+      for (const Plan::Layer& layer : set.layers) add_quantized(layer);
+    }
+    for (const Plan::Decoded& edited : plan.decoded) {
+      const StoredWeight& weight = edited.source.weight();
+      replaced_.insert(&weight);
+      plan.dense_output.push_back({edited.name, weight.dtype, weight.shape});
+    }
+  }
+
+  // The dense tensors that the driver writes from edited blocks.
+  void add_edited(const Model& model) {
+    const Parameters& parameters = model.parameters();
+    const auto add = [&](const std::string& name,
+                         const std::optional<Shape>& shape = std::nullopt) {
+      const StoredWeight& weight = *source_.weights->find(name);
+      if (!replaced_.insert(&weight).second) return;
+      plan_.dense_output.push_back({name, weight.dtype, shape.value_or(weight.shape)});
+    };
+    for (const BlockSpec& block : model.spec().blocks) {
+      for (const auto& [name, inputs, outputs, bias, transposed] : block.linears()) {
+        add(parameters.weight_name(name),
+            transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
+        if (bias) add(parameters.bias_name(name));
+      }
+      for (const NormSpec& norm : {block.attention.norm, block.mlp.norm}) {
+        add(parameters.weight_name(norm.name));
+        if (norm.kind == NormKind::kLayer) add(parameters.bias_name(norm.name));
+      }
+    }
+  }
+
+  void add_attention(Log& log) {
+    const auto& stored = source_.weights->cache_scales();
+    if (plan_.attention && !plan_.attention_observer) {
+      for (const auto& [from, name] : stored) add_copied(source_.checkpoint().at(from), name);
+    } else if (plan_.attention) {
+      for (const BlockSpec& block : source_.model->spec().blocks) {
+        for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+          for (const TensorInfo& tensor : attention_layout(*source_.model, block, plan_, kind)) {
+            plan_.other_output.push_back(tensor);
+          }
+        }
+      }
+    } else if (!stored.empty()) {
+      log.warn("The output's KV cache is not quantized, so {} for it {} left out.",
+               count_of(std::ssize(stored), "scale"), stored.size() > 1 ? "are" : "is");
     }
   }
 
@@ -63,11 +108,11 @@ class Completion {
   }
 
   void add_dense_module(const std::string& name) {
-    if (!quantized_.contains(name)) model_.dense_modules.push_back(name);
+    if (!quantized_.contains(name)) plan_.dense_modules.push_back(name);
   }
 
   void add_remaining(Log& log) {
-    replaced_.insert(duplicate_head(source_, log));
+    if (!plan_.untied) replaced_.insert(duplicate_head(source_, log));
     std::vector<std::string> unused;
     for (const auto& [name, weight] : source_.weights->all()) {
       if (replaced_.contains(&weight)) continue;
@@ -92,7 +137,8 @@ class Completion {
   }
 
   // A pattern also takes the spellings that transformers and vLLM give a module once it is loaded.
-  QuantizedModel describe(const std::vector<Selector>& patterns, const Json& kv_cache) {
+  QuantizedModel describe(const std::vector<Selector>& patterns) {
+    model_.dense_modules = plan_.dense_modules;
     std::vector<std::string> uncovered = model_.dense_modules;
     for (const Selector& pattern : patterns) {
       const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
@@ -102,9 +148,9 @@ class Completion {
     }
     std::sort(uncovered.begin(), uncovered.end());
     model_.dense_rest = uncovered;
-    const Json& config = source_.checkpoint().config();
-    model_.composite = config.contains("vision_config") || config.contains("audio_config");
-    model_.kv_cache = kv_cache;
+    model_.composite = source_.is_composite();
+    model_.attention = plan_.attention;
+    model_.transforms = plan_.transforms;
     return model_;
   }
 
@@ -117,7 +163,8 @@ class Completion {
     for (const LayerTensor& tensor : target.format().layout(target)) {
       plan_.quantized_output.push_back(tensor);
     }
-    for (const TensorInfo& tensor : input_layout(target)) plan_.quantized_output.push_back(tensor);
+    for (const TensorInfo& tensor : activation_layout(target))
+      plan_.quantized_output.push_back(tensor);
   }
 
   void add_decoded(const StoredWeight& weight) {
@@ -144,21 +191,50 @@ class Completion {
 
 void require_distinct_names(const Plan& plan, const Source& source) {
   std::set<std::string> names;
-  for (const auto* tensors : {&plan.dense_output, &plan.quantized_output}) {
-    for (const TensorInfo& tensor : *tensors) {
-      if (names.insert(tensor.name).second) continue;
-      throw InputError(
-          "{} has a tensor `{}` of its own, and a quantized layer needs that name. Check that the "
-          "config belongs to these weights.",
-          source.checkpoint().place(), tensor.name);
-    }
+  for (const TensorInfo& tensor : plan.output()) {
+    if (names.insert(tensor.name).second) continue;
+    throw InputError(
+        "{} has a tensor `{}` of its own, and a quantized layer needs that name. Check that the "
+        "config belongs to these weights.",
+        source.checkpoint().place(), tensor.name);
   }
 }
 
 }  // namespace
 
+bool Plan::smooths() const {
+  return std::any_of(edits.begin(), edits.end(),
+                     [](const Edit& edit) { return std::holds_alternative<Smooth>(edit); });
+}
+
+bool Plan::solves() const {
+  return std::any_of(sets.begin(), sets.end(), [](const Set& set) {
+    return set.method && set.method->algorithm->needs_data;
+  });
+}
+
+bool Plan::calibrates() const {
+  return smooths() || attention_observer ||
+         std::any_of(sets.begin(), sets.end(), std::mem_fn(&Set::needs_data));
+}
+
+std::vector<TensorInfo> Plan::output() const {
+  std::vector<TensorInfo> tensors = dense_output;
+  tensors.insert(tensors.end(), quantized_output.begin(), quantized_output.end());
+  tensors.insert(tensors.end(), other_output.begin(), other_output.end());
+  return tensors;
+}
+
+std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
+                                         const Plan& plan, HeadKind kind) {
+  const Parameters& parameters = model.parameters();
+  const AttentionSpec& attention = block.attention;
+  return plan.attention->layout(parameters.stored_name(attention.name()), kind, attention.shape,
+                                parameters.weight_type(attention.output.name));
+}
+
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
-                   const Json& kv_cache, Log& log) {
+                   Log& log) {
   Completion completion(plan, source);
   // transformers splits these as soon as anything in the model is quantized.
   const bool always_split = dialect != nullptr && source.model_type().starts_with("llama4");
@@ -166,22 +242,16 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
     for (const LinearLayer& layer : set) completion.add_surveyed(layer, always_split);
   }
   for (const std::string& name : survey.spared) completion.add_dense_module(name);
+  if (!plan.edits.empty()) completion.add_edited(*source.model);
   completion.add_remaining(log);
-
-  const auto& cache_scales = source.weights->cache_scales();
-  if (!kv_cache.is_null()) {
-    for (const auto& [stored, name] : cache_scales) {
-      completion.add_copied(source.checkpoint().at(stored), name);
-    }
-  } else if (!cache_scales.empty()) {
-    log.warn("The output's KV cache is not quantized, so {} for it {} left out.",
-             count_of(std::ssize(cache_scales), "scale"), cache_scales.size() > 1 ? "are" : "is");
-  }
+  completion.add_attention(log);
+  for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
+
   plan.config = with_quantization(
       source.checkpoint().config(),
-      dialect != nullptr ? dialect->write(completion.describe(survey.spared_patterns, kv_cache))
-                         : Json());
+      dialect != nullptr ? dialect->write(completion.describe(survey.spared_patterns)) : Json());
+  if (plan.untied) plan.config = plan.config.with("tie_word_embeddings", false);
 }
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "algorithms/algorithm.h"
+#include "burnish/compress.h"
+#include "recipe/recipe.h"
 #include "recipe/survey.h"
 
 namespace burnish {
@@ -13,6 +14,17 @@ struct Plan {
     Slice source;
     QuantizedLayer target;
   };
+  /// Quantized layers that a runtime fuses.
+  struct Set {
+    std::vector<Layer> layers;
+    std::optional<Method> method;  // None keeps the source's own codes.
+    bool streamed = true;          // Otherwise it is quantized with its block in memory.
+
+    [[nodiscard]] const Encoding& encoding() const { return layers[0].target.encoding; }
+    [[nodiscard]] bool needs_data() const {
+      return method && Treatment{encoding(), *method}.needs_data();
+    }
+  };
   /// A matrix that is written dense, `offset` bytes into a tensor.
   struct Decoded {
     Slice source;
@@ -24,20 +36,65 @@ struct Plan {
     std::string name;
   };
 
-  const Algorithm* algorithm = nullptr;  // Null if the source's own codes are kept.
-  bool calibrates = false;
-  std::vector<std::vector<Layer>> sets;  // The quantized layers, as a runtime fuses them.
+  struct Smooth {
+    std::string place;
+    const Smoother* smoother;
+    SmoothingOptions options;
+    std::vector<std::vector<Fold>> folds;  // For each block.
+  };
+  struct Rotate {
+    std::string place;
+    std::string name;
+    bool fuses_norms;
+    Turns turns;
+  };
+  using Edit = std::variant<Smooth, Rotate>;
+  /// One that a runtime applies, stored as `factor` times the turn of the identity.
+  struct Matrix {
+    TensorInfo tensor;
+    Turn turn;
+    float factor;
+  };
+
+  [[nodiscard]] bool smooths() const;
+  /// Whether some layers are chosen by an algorithm that needs data.
+  [[nodiscard]] bool solves() const;
+  [[nodiscard]] bool calibrates() const;
+  /// Whether blocks have to be loaded as such.
+  [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
+  /// All that is written.
+  [[nodiscard]] std::vector<TensorInfo> output() const;
+
+  std::vector<Set> sets;
   std::vector<Decoded> decoded;
   std::vector<Copied> copied;
 
+  /// With any of these, each block's dense tensors are written from the edited block.
+  std::vector<Edit> edits;
+  Transforms transforms;
+  std::vector<Matrix> matrices;
+  std::optional<Slice> final_gain;  // If an edit changes the final norm.
+  bool untied = false;              // The head gets a weight of its own.
+
+  std::optional<AttentionScheme> attention;
+  std::optional<Observer> attention_observer;  // None keeps the source's own scales.
+
   std::vector<TensorInfo> dense_output;
   std::vector<TensorInfo> quantized_output;
+  std::vector<TensorInfo> other_output;  // Attention's scales, and matrices.
+  std::vector<std::string> dense_modules;
   Json config;
+  std::string recipe;  // The text to save beside the output, if any.
+  std::vector<SelectorMatch> selectors;
 };
 
-/// Given a plan's `sets`, settles all the other tensors and the config, in `dialect` or in none.
-/// `kv_cache` is what that config says of the cache. Throws InputError if it cannot say all this.
+/// The scales that a plan measures for one operand of a block's attention.
+std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
+                                         const Plan& plan, HeadKind kind);
+
+/// Given what a plan quantizes and edits, settles all the other tensors and the config, in
+/// `dialect` or in none. Throws InputError if that cannot say all this.
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
-                   const Json& kv_cache, Log& log);
+                   Log& log);
 
 }  // namespace burnish

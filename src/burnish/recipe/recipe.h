@@ -1,30 +1,108 @@
 #pragma once
 
+// What the user asked for, in a recipe or in flags, checked as far as is possible without a model.
+
+#include <variant>
+
 #include "algorithms/algorithm.h"
-#include "burnish/compress.h"
+#include "algorithms/smoothing.h"
 #include "formats/dialect.h"
 
 namespace burnish {
 
-/// What the user asked for, checked as far as is possible without a model.
-struct Recipe {
-  /// A preset, and the layers that it is for.
+/// How a layer's scales and codes are chosen.
+struct Method {
+  const Algorithm* algorithm = &rtn_algorithm();
+  SweepOptions sweep;
+  Observer weights;
+  std::array<Observer, kSides.size()> activations;
+
+  bool operator==(const Method&) const = default;
+
+  [[nodiscard]] const Observer& at(Side side) const { return activations[static_cast<int>(side)]; }
+};
+
+struct Treatment {
+  Encoding encoding;
+  Method method;
+
+  bool operator==(const Treatment&) const = default;
+
+  /// Whether it depends on the layer's inputs.
+  [[nodiscard]] bool needs_data() const {
+    return method.algorithm->needs_data || method.weights.weighs_columns ||
+           encoding.has_scale(Side::kInput) || encoding.has_scale(Side::kOutput);
+  }
+};
+
+struct AttentionTreatment {
+  AttentionScheme scheme;
+  Observer observer;
+  std::string place;
+};
+
+/// A modifier that quantizes. Where several take a layer, the last one wins.
+struct Quantization {
   struct Group {
-    std::string scheme_name;
-    Encoding encoding;
-    Selector targets;
+    std::string name;  // Of its preset, if it has one.
+    std::string place;
+    std::vector<Target> targets;
+    std::optional<Treatment> treatment;  // None keeps the layers dense.
+  };
+  /// GPTQ with no scheme of its own, for the layers that earlier modifiers have given one.
+  struct Sweep {
+    double damping = 0;
+    std::optional<bool> active_first;
+    std::vector<Target> targets;  // These may name whole blocks.
   };
 
-  /// Throws InputError.
-  static Recipe from_options(const CompressOptions& options);
+  std::string place;
+  std::vector<Group> groups;
+  std::vector<Target> ignore;
+  std::optional<Sweep> sweep;
+  std::optional<AttentionTreatment> attention;
+};
 
-  /// Whether the job has to run the model on data.
-  [[nodiscard]] bool calibrates() const;
+struct Smoothing {
+  struct Mapping {
+    Target source;
+    std::vector<Target> readers;
+  };
 
-  std::vector<Group> groups;  // The first is for all linear layers; of the others, the last wins.
-  bool group_size_is_fixed = false;  // Otherwise it may shrink to suit the model.
-  const Algorithm* algorithm = nullptr;
-  std::vector<Selector> ignore;
+  std::string place;
+  const Smoother* smoother = nullptr;
+  SmoothingOptions options;
+  std::vector<Mapping> mappings;  // With none, they follow from each block.
+  std::vector<Target> ignore;
+};
+
+struct Rotating {
+  /// SpinQuant's R1 to R4, whose targets follow from the model.
+  enum Spin { kResidual, kValues, kQueriesAndKeys, kMlp };
+
+  std::string place;
+  std::string name;
+  bool fuses_norms = false;
+  std::vector<Spin> spins;
+  TransformGroup prototype;  // Of the groups that those become.
+  Transforms transforms;
+};
+
+struct Recipe {
+  /// A change to the float model that leaves its function alone. All come before any quantization.
+  using Edit = std::variant<Smoothing, Rotating>;
+
+  /// Whether the job may have to run the model.
+  [[nodiscard]] bool needs_family() const;
+
+  std::string source;  // For messages.
+  std::string text;    // As it was given. Empty for flags.
+  std::vector<Edit> edits;
+  std::vector<Quantization> quantizations;
+
+  // Flags are not taken literally: they spare heads, routers and towers, and may fit a group size.
+  bool from_flags = false;
+  bool fits_group_size = false;
 };
 
 }  // namespace burnish

@@ -68,6 +68,19 @@ std::string unusual_gptq(const QuantizedLayer& layer, bool /*last*/) {
   return "vLLM takes GPTQ's layout only with symmetric weights of 4 or 8 bits, and no desc_act.";
 }
 
+std::string whole_layer_ints(const QuantizedLayer& layer, bool /*last*/) {
+  if (layer.encoding.format != &pack_quantized_format() || layer.is_embedding() ||
+      layer.scheme().strategy != Strategy::kTensor) {
+    return "";
+  }
+  return "vLLM takes weight-only integers by channel or group, not with one scale a layer.";
+}
+
+std::string packed_embedding(const QuantizedLayer& layer, bool /*last*/) {
+  if (!layer.is_embedding() || !layer.format().name.ends_with("pack-quantized")) return "";
+  return fmt::format("transformers cannot load this output, since {} is packed.", layer.module);
+}
+
 bool is_expert(const std::string& module) { return module.find(".experts.") != std::string::npos; }
 
 std::string unusual_experts(const QuantizedLayer& layer, bool /*last*/) {
@@ -87,8 +100,8 @@ bool loses_experts(const Plan& plan, const Source& source, const Survey& survey)
   std::set<std::string> quantized;
   bool packs = false;
   for (const auto& set : plan.sets) {
-    quantized.insert(set[0].target.module);
-    packs = packs || set[0].target.encoding.format == &pack_quantized_format();
+    quantized.insert(set.layers[0].target.module);
+    packs = packs || set.encoding().format == &pack_quantized_format();
   }
   const std::string type = source.model_type();
   return std::any_of(survey.sets.begin(), survey.sets.end(), [&](const auto& set) {
@@ -105,7 +118,9 @@ void warn_of_conv1d(const Plan& plan, const Survey& survey, Log& log) {
   for (const auto& set : survey.sets) {
     if (set[0].conv1d) names.insert(set[0].stored_name);
   }
-  const auto is_conv1d = [&](const auto& set) { return names.contains(set[0].target.module); };
+  const auto is_conv1d = [&](const auto& set) {
+    return names.contains(set.layers[0].target.module);
+  };
   if (std::none_of(plan.sets.begin(), plan.sets.end(), is_conv1d)) return;
   log.warn(
       "transformers loads this output with random weights in its quantized layers: it builds them "
@@ -114,9 +129,10 @@ void warn_of_conv1d(const Plan& plan, const Survey& survey, Log& log) {
 }
 
 std::string first_breach(const Plan& plan, Limit limit) {
-  for (const std::vector<Plan::Layer>& set : plan.sets) {
-    for (const Plan::Layer& layer : set) {
-      if (std::string warning = limit(layer.target, &layer == &set.back()); !warning.empty()) {
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) {
+      if (std::string warning = limit(layer.target, &layer == &set.layers.back());
+          !warning.empty()) {
         return warning;
       }
     }
@@ -135,8 +151,16 @@ void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey
         source.model_type());
   }
   warn_of_conv1d(plan, survey, log);
-  for (const Limit limit : {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks,
-                            ragged_inputs, unusual_experts, unusual_gptq}) {
+  if (has_online_use(plan.transforms)) {
+    log.warn(
+        "transformers ignores rotations that run with the model, and so gives nonsense for this "
+        "output. `burnish eval` and `generate` apply them.");
+  } else if (plan.sets.empty() && plan.attention && !plan.attention->covers(kQueries)) {
+    log.warn("transformers cannot load this output, since only its KV cache is quantized.");
+  }
+  for (const Limit limit :
+       {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks, ragged_inputs,
+        whole_layer_ints, packed_embedding, unusual_experts, unusual_gptq}) {
     if (const std::string warning = first_breach(plan, limit); !warning.empty())
       log.warn("{}", warning);
   }

@@ -14,17 +14,27 @@ Source::Source(Checkpoint checkpoint)
 Survey survey_layers(const Source& source, Log& log) {
   if (!source.model) return guess_layers(*source.weights, log);
   const Parameters& parameters = source.model->parameters();
-  Survey survey{.spared = {source.model->spec().head.name}};
-  for (const BlockSpec& block : source.model->spec().blocks) {
+  const DecoderSpec& spec = source.model->spec();
+  const auto layer_of = [&](const std::string& name, bool conv1d, Role role) {
+    const StoredWeight& weight = *source.weights->find(parameters.weight_name(name));
+    return LinearLayer{
+        .name = name,
+        .stored_name = parameters.stored_name(name),
+        .weight = conv1d && !weight.layer ? Slice(weight).transposed() : Slice(weight),
+        .conv1d = conv1d,
+        .role = role};
+  };
+  Survey survey{.others = {{layer_of(spec.embedding, false, Role::kEmbedding)},
+                           {layer_of(spec.head.name, false, Role::kHead)}},
+                .spared = {spec.head.name}};
+  if (spec.position_embedding) {
+    survey.others.push_back({layer_of(*spec.position_embedding, false, Role::kEmbedding)});
+  }
+  for (const BlockSpec& block : spec.blocks) {
     for (const std::vector<LinearSpec>& stage : block.stages()) {
       std::vector<LinearLayer>& set = survey.sets.emplace_back();
       for (const LinearSpec& linear : stage) {
-        const StoredWeight& weight = *source.weights->find(parameters.weight_name(linear.name));
-        set.push_back({.name = linear.name,
-                       .stored_name = parameters.stored_name(linear.name),
-                       .weight = linear.transposed && !weight.layer ? Slice(weight).transposed()
-                                                                    : Slice(weight),
-                       .conv1d = linear.transposed});
+        set.push_back(layer_of(linear.name, linear.transposed, Role::kLinear));
       }
     }
   }

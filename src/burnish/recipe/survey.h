@@ -16,23 +16,35 @@ struct Source {
     return checkpoint().config()["model_type"].or_else("").string();
   }
 
+  /// Whether it has towers beside its language model.
+  [[nodiscard]] bool is_composite() const {
+    const Json& config = checkpoint().config();
+    return config.contains("vision_config") || config.contains("audio_config");
+  }
+
   std::shared_ptr<const StoredWeights> weights;
   std::optional<Model> model;
 };
 
+enum class Role { kLinear, kHead, kEmbedding, kRouter, kTower, kDraft };
+
+/// A matrix that can be quantized.
 struct LinearLayer {
   std::string name;           // As a runtime and a user spell it.
   std::string stored_name;    // As the checkpoint does.
   Slice weight;               // [out, in].
   std::optional<Slice> bias;  // [out, 1], only if it has to be cut out of a stack.
   bool conv1d = false;        // Dense, it is stored [in, out].
+  Role role = Role::kLinear;
 };
 
 /// The linear layers of a checkpoint.
 struct Survey {
-  /// Those that a scheme applies to, in the sets that a runtime fuses.
+  /// Those that --scheme applies to, in the sets that a runtime fuses.
   std::vector<std::vector<LinearLayer>> sets;
-  /// The others: heads, routers, towers. Each pattern takes one kind of them, in any spelling.
+  /// Those that only a recipe reaches: heads, embeddings, routers, towers.
+  std::vector<std::vector<LinearLayer>> others;
+  /// What a config has to list if it stays dense. Each pattern takes one kind, in any spelling.
   std::vector<std::string> spared;
   std::vector<Selector> spared_patterns;
 };

@@ -8,9 +8,6 @@
 namespace burnish {
 namespace {
 
-// Rows of the weight are independent, so the working copies need only hold a slab of them.
-constexpr int64_t kSlabRows = 960;
-
 SweepBlock part_of(const SweepBlock& whole, int64_t begin, int64_t end) {
   SweepBlock part = whole;
   part.weights = whole.weights.slice_rows(begin, end);
@@ -48,7 +45,7 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
   }
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
-  const int64_t step = round_up(ceil_div(weight.rows(), ceil_div(weight.rows(), kSlabRows)), 64);
+  const int64_t step = round_up(ceil_div(weight.rows(), ceil_div(weight.rows(), kSweepRows)), 64);
   for (int64_t begin = 0; begin < weight.rows(); begin += step) {
     const int64_t rows = std::min(step, weight.rows() - begin);
     const Tensor slab = weight.slice_rows(begin, begin + rows);

@@ -22,15 +22,17 @@ bool Hessian::finite(Backend& backend) const {
   return std::all_of(diagonal.begin(), diagonal.end(), [](float x) { return std::isfinite(x); });
 }
 
-std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping) const {
+std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
+                                             bool active_first) const {
   const std::vector<float> diagonal = backend.diagonal(sum_);
   HessianFactor result{.order = std::vector<int32_t>(diagonal.size()),
                        .dead_columns = std::count(diagonal.begin(), diagonal.end(), 0.0F),
                        .lower = backend.empty(DType::kF32, sum_.shape())};
   // Among equals, the first column comes last, and so is rounded first.
   std::iota(result.order.rbegin(), result.order.rend(), 0);
-  std::stable_sort(result.order.begin(), result.order.end(),
-                   [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
+  std::stable_sort(result.order.begin(), result.order.end(), [&](int32_t a, int32_t b) {
+    return diagonal[a] < diagonal[b] && (active_first || diagonal[a] == 0);
+  });
 
   const double mean =
       std::accumulate(diagonal.begin(), diagonal.end(), 0.0) / static_cast<double>(diagonal.size());

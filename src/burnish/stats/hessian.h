@@ -9,7 +9,7 @@ namespace burnish {
 
 /// A damped Hessian with its columns reordered, as L L^T.
 struct HessianFactor {
-  /// The column at each position, by rising diagonal: the most active comes last.
+  /// The column at each position, from the last to be rounded to the first.
   std::vector<int32_t> order;
   /// The first this many positions are columns that no token ever reached.
   int64_t dead_columns = 0;
@@ -30,7 +30,14 @@ class Hessian {
   bool finite(Backend& backend) const;
 
   /// Factors H + damping * mean(diag H) * I. Nothing if that is not positive definite.
-  std::optional<HessianFactor> factor(Backend& backend, double damping) const;
+  /// The first column to be rounded is the most active one, or else simply the first.
+  std::optional<HessianFactor> factor(Backend& backend, double damping,
+                                      bool active_first = true) const;
+
+  /// trace(H * other).
+  double trace_product(Backend& backend, const Hessian& other) const {
+    return backend.trace_product(sum_, other.sum_);
+  }
 
  private:
   Tensor sum_;  // [features, features]; only the lower triangle is kept up to date.

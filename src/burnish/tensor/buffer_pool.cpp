@@ -13,7 +13,6 @@ namespace {
 constexpr std::align_val_t kCacheLine{64};
 // The heap already reuses smaller blocks well.
 constexpr int64_t kPooledBytes = 128 << 10;
-constexpr int64_t kSlackBytes = 32 << 20;
 constexpr size_t kMaxIdleBuffers = 256;
 
 // Mapped and pooled memory would hide overruns and stale pointers from AddressSanitizer.

@@ -10,10 +10,12 @@ namespace burnish {
 std::shared_ptr<std::byte> allocate_buffer(int64_t bytes);
 
 /// Hands out host buffers and keeps the returned ones for reuse, because faulting in fresh pages
-/// costs several times as much as the kernel that fills them. What it holds stays within a little
-/// more than the most that was ever in use at once. Thread-safe; buffers may outlive the pool.
+/// costs several times as much as the kernel that fills them. What it holds stays within
+/// kSlackBytes of the most that was ever in use at once. Thread-safe; buffers may outlive the pool.
 class BufferPool {
  public:
+  static constexpr int64_t kSlackBytes = 32 << 20;
+
   BufferPool();
 
   std::shared_ptr<std::byte> take(int64_t bytes);

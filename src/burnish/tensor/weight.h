@@ -18,6 +18,11 @@ struct Extent {
 
   bool operator==(const Extent&) const = default;
 
+  [[nodiscard]] Tensor of(const Tensor& x, int64_t band, int64_t group) const {
+    return x.slice_rows(band * rows, std::min((band + 1) * rows, x.rows()))
+        .slice_columns(group * columns, std::min((group + 1) * columns, x.columns()));
+  }
+
   /// The parts of a matrix, as [bands, groups].
   [[nodiscard]] Shape count_in(int64_t matrix_rows, int64_t matrix_columns) const {
     return {ceil_div(matrix_rows, rows), ceil_div(matrix_columns, columns)};

@@ -41,7 +41,7 @@ auto sum_rows(int64_t rows, int64_t columns, Measure measure) {
   parallel_for(rows, grain_for(columns), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) parts[i] = measure(i);
   });
-  decltype(measure(0)) total;
+  decltype(measure(0)) total{};
   for (const auto& part : parts) total += part;
   return total;
 }
@@ -134,6 +134,40 @@ class CpuBackend final : public Backend {
     cpu::reorder_symmetric(machine_, a, order, diagonal, out);
   }
 
+  double trace_product(const Tensor& a, const Tensor& b) override {
+    return sum_rows(a.rows(), a.columns(), [&](int64_t i) {
+      return 2.0 * machine_.vectors.dot(a.row<float>(i), b.row<float>(i), i) +
+             double{a.row<float>(i)[i]} * b.row<float>(i)[i];
+    });
+  }
+
+  void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
+             const Tensor& out) override {
+    for_each_row(x, [&](int64_t i) {
+      machine_.calibration.scale(x.row<float>(i), rows.empty() ? 1 : rows[i],
+                                 columns.empty() ? nullptr : columns.data(), x.columns(),
+                                 out.row<float>(i));
+    });
+  }
+
+  void hadamard(const Tensor& x, int64_t block, const Tensor& out) override {
+    const auto factor = static_cast<float>(1 / std::sqrt(block));
+    for_each_row(x, [&](int64_t i) {
+      machine_.calibration.scale(x.row<float>(i), factor, nullptr, x.columns(), out.row<float>(i));
+      machine_.calibration.hadamard(block, x.columns(), out.row<float>(i));
+    });
+  }
+
+  void summarize_columns(const Tensor& x, const Tensor& out) override {
+    const Extent strip{.columns = 64};
+    parallel_for(ceil_div(x.columns(), strip.columns), grain_for(strip.columns * x.rows()),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t i = begin; i < end; ++i) {
+                     machine_.calibration.summarize_columns(strip.of(x, 0, i), strip.of(out, 0, i));
+                   }
+                 });
+  }
+
   Difference difference(const Weight& a, const Weight& b) override {
     return sum_rows(output_width(a), input_width(a), [&](int64_t i) {
       Difference row;
@@ -223,6 +257,21 @@ class CpuBackend final : public Backend {
                    for (int64_t band = begin; band < end; ++band)
                      machine_.codes.cover(x, band, out);
                  });
+  }
+
+  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+                     std::span<const float> importance, const Tensor& out) override {
+    const int64_t groups = out.columns() / 2;
+    parallel_for(out.rows() * groups, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t group = i % groups;
+        const Range range = machine_.calibration.search_range(
+            part.of(x, i / groups, group), grid, search,
+            importance.empty() ? nullptr : &importance[group * part.columns]);
+        store_float(x.dtype(), out.row(i / groups), 2 * group, range.low);
+        store_float(x.dtype(), out.row(i / groups), 2 * group + 1, range.high);
+      }
+    });
   }
 
   void encode(const Tensor& x, const Placements& placements, const Tensor& codes) override {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cpu/calibration_kernels.h"
 #include "backend/cpu/code_kernels.h"
 #include "backend/cpu/tile_kernels.h"
 #include "backend/cpu/vector_kernels.h"
@@ -12,6 +13,7 @@ struct Machine {
   const VectorKernels& vectors = vector_kernels();
   const CodeKernels& codes = code_kernels();
   const TileKernels& tiles = tile_kernels();
+  const CalibrationKernels& calibration = calibration_kernels();
   BufferPool pool;
 
   Tensor empty(DType dtype, const Shape& shape) {

@@ -229,7 +229,8 @@ HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const P
   return groups;
 }
 
-HWY_FLATTEN inline void cover(const Tensor& x, int64_t band, const Placements& out) {
+[[maybe_unused]] HWY_FLATTEN inline void cover(const Tensor& x, int64_t band,
+                                               const Placements& out) {
   const int64_t height = out.part.rows;
   const int64_t width = out.part.columns;
   with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {

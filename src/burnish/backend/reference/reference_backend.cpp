@@ -191,6 +191,44 @@ class ReferenceBackend final : public Backend {
     });
   }
 
+  double trace_product(const Tensor& a, const Tensor& b) override {
+    double sum = 0;
+    for_each_element(a, [&](int64_t i, int64_t j) {
+      if (j <= i) sum += (i == j ? 1.0 : 2.0) * at(a, i, j) * at(b, i, j);
+    });
+    return sum;
+  }
+
+  void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
+             const Tensor& out) override {
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      at(out, i, j) =
+          at(x, i, j) * (rows.empty() ? 1 : rows[i]) * (columns.empty() ? 1 : columns[j]);
+    });
+  }
+
+  void hadamard(const Tensor& x, int64_t block, const Tensor& out) override {
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      double sum = 0;
+      for (int64_t k = 0; k < block; ++k) {
+        const bool odd = std::popcount(static_cast<uint64_t>(k & j)) % 2 == 1;
+        sum += (odd ? -1.0 : 1.0) * at(x, i, j - j % block + k);
+      }
+      at(out, i, j) = static_cast<float>(sum / std::sqrt(block));
+    });
+  }
+
+  void summarize_columns(const Tensor& x, const Tensor& out) override {
+    fill_zero(out);
+    for_each_element(x, [&](int64_t i, int64_t j) {
+      const float value = at(x, i, j);
+      if (i == 0 || value < at(out, kLeast, j)) at(out, kLeast, j) = value;
+      if (i == 0 || value > at(out, kGreatest, j)) at(out, kGreatest, j) = value;
+      at(out, kMagnitudes, j) += std::fabs(value);
+      at(out, kSquares, j) += value * value;
+    });
+  }
+
   Difference difference(const Weight& a, const Weight& b) override {
     Difference result;
     for (int64_t i = 0; i < output_width(a); ++i) {
@@ -289,12 +327,34 @@ class ReferenceBackend final : public Backend {
   }
 
   void cover_ranges(const Tensor& x, const Placements& out) override {
-    const int64_t height = out.part.rows;
-    const int64_t width = out.part.columns;
     for_each_element(out.scales, [&](int64_t i, int64_t j) {
-      const Tensor part = x.slice_rows(i * height, std::min((i + 1) * height, x.rows()))
-                              .slice_columns(j * width, std::min((j + 1) * width, x.columns()));
-      out.cover(i, j, range(part), x.dtype());
+      out.cover(i, j, range(out.part.of(x, i, j)), x.dtype());
+    });
+  }
+
+  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+                     std::span<const float> importance, const Tensor& out) override {
+    const DType dtype = x.dtype();
+    for_each_element(out, [&](int64_t band, int64_t end) {
+      const Tensor values = part.of(x, band, end / 2);
+      const Range whole = range(values);
+      Range best = whole;
+      double least = INFINITY;
+      for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
+        const Placement placement = grid.cover(search.candidate(whole, k, dtype), dtype);
+        double sum = 0;
+        for_each_element(values, [&](int64_t i, int64_t j) {
+          const float value = value_at(values, i, j);
+          const double error =
+              grid.value_of(grid.nearest(value, placement, dtype), placement, dtype) - value;
+          sum += std::pow(std::fabs(error), search.norm) *
+                 (importance.empty() ? 1 : importance[end / 2 * part.columns + j]) *
+                 (search.by_magnitude ? std::hypot(value, whole.magnitude()) : 1);
+        });
+        if (sum < least) best = search.candidate(whole, k, dtype);
+        least = std::min(least, sum);
+      }
+      store_float(dtype, out.row(band), end, end % 2 == 0 ? best.low : best.high);
     });
   }
 

@@ -1,4 +1,4 @@
-#include "solvers/min_max.h"
+#include "solvers/scales.h"
 
 namespace burnish {
 
@@ -31,6 +31,30 @@ std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
   }
   ranges.assign(ranges.size(), whole);
   return ranges;
+}
+
+std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
+                                   const Scheme& scheme, const Observer& observer,
+                                   std::span<const float> importance, const std::string& name,
+                                   Log& log) {
+  std::vector<Tensor> found;
+  std::vector<Range> wholes;
+  for (const Tensor& weight : weights) {
+    found.push_back(observer.search
+                        ? ops::search_ranges(backend, weight, scheme.grid, scheme.part(),
+                                             *observer.search, importance)
+                        : weight);
+    wholes.push_back(scheme.spans_rows() ? backend.range(found.back()) : Range());
+  }
+  wholes = share_ranges(wholes, scheme, name, weights[0].dtype(), log);
+  std::vector<Placements> result;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
+    result.push_back(observer.search
+                         ? ops::cover_found(backend, found[i], scheme.grid, scheme.part(), global)
+                         : fit_min_max(backend, weights[i], scheme, wholes[i]));
+  }
+  return result;
 }
 
 }  // namespace burnish

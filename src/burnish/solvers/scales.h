@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "formats/scheme.h"
 #include "ops/ops.h"
+#include "stats/observer.h"
 
 namespace burnish {
 
@@ -18,5 +19,12 @@ Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sch
 /// are those of the first.
 std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
                                 const std::string& name, DType dtype, Log& log);
+
+/// The placements of the whole weights of a fused set, by any observer. `importance` has one value
+/// for each column, or none.
+std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
+                                   const Scheme& scheme, const Observer& observer,
+                                   std::span<const float> importance, const std::string& name,
+                                   Log& log);
 
 }  // namespace burnish

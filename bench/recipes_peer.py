@@ -1,16 +1,15 @@
-"""The steps of gptq.py that need torch. Each runs as a process of its own."""
+"""The steps of recipes.py that need torch. Each runs as a process of its own."""
 
+import contextlib
 import json
+import shutil
 import sys
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-EVALUATION_ROWS = 32
 
 
 def load(model: str | Path) -> Any:
@@ -21,7 +20,9 @@ def read_rows(path: Path) -> list[list[int]]:
     return [json.loads(line)["input_ids"] for line in path.read_text().splitlines()]
 
 
-def prepare(work: Path, model: str, samples: str, length: str, *texts: str) -> dict[str, Any]:
+def prepare(
+    work: Path, model: str, samples: str, others: str, length: str, *texts: str
+) -> dict[str, Any]:
     load(model).save_pretrained(work / "dense")
     tokenizer = AutoTokenizer.from_pretrained(model)
     tokenizer.save_pretrained(work / "dense")
@@ -29,7 +30,7 @@ def prepare(work: Path, model: str, samples: str, length: str, *texts: str) -> d
     first = int(samples) if texts[0] == texts[1] else 0
     for name, text, numbers in [
         ("calibration", texts[0], range(int(samples))),
-        ("evaluation", texts[1], range(first, first + EVALUATION_ROWS)),
+        ("evaluation", texts[1], range(first, first + int(others))),
     ]:
         ids = tokenizer(Path(text).read_text())["input_ids"]
         if len(ids) < numbers.stop * size:
@@ -39,31 +40,41 @@ def prepare(work: Path, model: str, samples: str, length: str, *texts: str) -> d
     return {}
 
 
-def compress(work: Path, group_size: str) -> dict[str, Any]:
+def compress(work: Path, recipe: str) -> dict[str, Any]:
     from datasets import Dataset
     from llmcompressor import oneshot
-    from llmcompressor.modifiers.gptq import GPTQModifier
+    from llmcompressor.pipelines.cache import IntermediatesCache
 
+    IntermediatesCache.pin_memory = lambda *_: None  # Its AWQ asks for this, which needs a GPU.
+    shutil.rmtree(work / "peer", ignore_errors=True)
     start = time.perf_counter()
     rows = read_rows(work / "calibration.jsonl")
     columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
-    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": int(group_size)}}
     oneshot(
         model=load(work / "dense"),
         dataset=Dataset.from_dict(columns),
-        recipe=GPTQModifier(config_groups={"group_0": group}, ignore=["lm_head"]),
+        recipe=recipe,
         num_calibration_samples=len(rows),
         max_seq_length=len(rows[0]),
         shuffle_calibration_samples=False,
         output_dir=str(work / "peer"),
     )
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "version": f"llmcompressor {version('llmcompressor')}"}
+    return {"seconds": time.perf_counter() - start}
+
+
+def decode(model: Any) -> Any:
+    # The first call decodes, and then fails for the formats that always decode to bfloat16.
+    with contextlib.suppress(RuntimeError):
+        model(torch.tensor([[0]]))
+    for parameter in model.parameters():
+        if parameter.dtype == torch.bfloat16:
+            parameter.data = parameter.data.float()
+    return model
 
 
 @torch.no_grad()
 def judge(work: Path) -> dict[str, Any]:
-    dense, peer, ours = (load(work / name) for name in ("dense", "peer", "burnish"))
+    dense, peer, ours = (decode(load(work / name)) for name in ("dense", "peer", "burnish"))
     totals = torch.zeros(2, dtype=torch.float64)
     rows = read_rows(work / "evaluation.jsonl")
     for row in rows:
@@ -73,7 +84,7 @@ def judge(work: Path) -> dict[str, Any]:
         )
         totals += torch.stack([(p.exp() * (p - q)).sum(-1).mean() for q in others])
 
-    # Running has decoded the weights, and on equal scales equal values mean equal codes.
+    # On equal scales equal values mean equal codes.
     names = [name for name, _ in dense.named_parameters() if ".layers.0." in name]
     same = [
         (peer.get_parameter(name) == ours.get_parameter(name)).flatten()
@@ -82,7 +93,7 @@ def judge(work: Path) -> dict[str, Any]:
     ]
     peer_kl, burnish_kl = (totals / len(rows)).tolist()
     agreement = torch.cat(same).double().mean().item()
-    return {"peer_kl": peer_kl, "burnish_kl": burnish_kl, "first_block_agreement": agreement}
+    return {"peer_kl": peer_kl, "burnish_kl": burnish_kl, "agreement": agreement}
 
 
 if __name__ == "__main__":

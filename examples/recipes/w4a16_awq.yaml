@@ -1,0 +1,10 @@
+# AWQ rescales each layer's inputs, and the modifier after it rounds to nearest.
+quant_stage:
+  quant_modifiers:
+    AWQModifier: {}
+    QuantizationModifier:
+      ignore: [lm_head]
+      config_groups:
+        group_0:
+          targets: [Linear]
+          weights: {num_bits: 4, group_size: 64, symmetric: false}

@@ -1,0 +1,12 @@
+# Each layer's input is rotated as the model runs, which the runtime has to support.
+quant_stage:
+  quant_modifiers:
+    QuIPModifier:
+      transform_type: hadamard
+      transform_block_size: 64
+    QuantizationModifier:
+      ignore: [lm_head]
+      config_groups:
+        group_0:
+          targets: [Linear]
+          weights: {num_bits: 4, group_size: 64}

@@ -1,0 +1,13 @@
+# Rotations spread outliers over many weights. These two vanish into the weights, so any runtime
+# can load the result. Measure it: on a model as small as SmolLM2 they do harm.
+quant_stage:
+  quant_modifiers:
+    SpinQuantModifier:
+      rotations: [R1, R2]
+      transform_block_size: 64
+    QuantizationModifier:
+      ignore: [lm_head]
+      config_groups:
+        group_0:
+          targets: [Linear]
+          weights: {num_bits: 4, group_size: 64}

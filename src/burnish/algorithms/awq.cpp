@@ -1,0 +1,119 @@
+// AWQ (arXiv 2306.00978) with llm-compressor's candidates. Where it runs the layers' parent on all
+// the data for each one, this takes the layers' own output error from the Hessian:
+// |X E^T|^2 = trace(H E^T E).
+
+#include "algorithms/smoothing.h"
+#include "base/threads.h"
+#include "solvers/scales.h"
+
+namespace burnish {
+namespace {
+
+using Factors = std::vector<float>;
+
+// Each column's mean magnitude, as a share of the largest that it shares a scale with.
+Factors relative_magnitudes(Backend& backend, const SmoothingProblem& problem) {
+  const Extent part = problem.scheme.part();
+  Factors sums(problem.weights[0].columns());
+  int64_t rows = 0;
+  for (const Tensor& weight : problem.weights) {
+    const Tensor ranges = ops::search_ranges(backend, weight, {}, part, {}, {});
+    parallel_for(weight.columns(), 256, [&](int64_t begin, int64_t end) {
+      for (int64_t i = 0; i < weight.rows(); ++i) {
+        for (int64_t j = begin; j < end; ++j) {
+          const float* ends = ranges.row<float>(i / part.rows) + j / part.columns * 2;
+          sums[j] += std::fabs(weight.row<float>(i)[j]) / (std::max(-ends[0], ends[1]) + 1e-6F);
+        }
+      }
+    });
+    rows += weight.rows();
+  }
+  for (float& sum : sums) sum /= static_cast<float>(rows);
+  return sums;
+}
+
+// `weights` may be empty.
+Factors candidate(const Factors& inputs, const Factors& weights, float ratio) {
+  Factors factors;
+  for (size_t j = 0; j < inputs.size(); ++j) {
+    const float divisor = weights.empty() ? 1 : std::pow(weights[j], 1 - ratio) + 1e-4F;
+    factors.push_back(std::max(std::pow(inputs[j], ratio) / divisor, 1e-4F));
+  }
+  const auto [least, greatest] = std::minmax_element(factors.begin(), factors.end());
+  const float middle = std::sqrt(*least * *greatest);
+  for (float& factor : factors) factor /= middle;
+  return factors;
+}
+
+// The first leaves the weights alone.
+std::vector<Factors> candidates(Backend& backend, const SmoothingProblem& problem) {
+  using Duo = SmoothingOptions::Duo;
+  const auto [strength, count, duo] = problem.options;
+  const Factors inputs = problem.inputs.mean_magnitudes();
+  const Factors weights = duo == Duo::kNever ? Factors() : relative_magnitudes(backend, problem);
+  const int steps = duo == Duo::kBoth ? count / 2 : (duo == Duo::kAlways ? count - 1 : count);
+  std::vector<Factors> result;
+  for (int i = 0; i < steps; ++i) {
+    const float ratio = static_cast<float>(i) / static_cast<float>(steps - 1);
+    if (duo != Duo::kAlways || i == 0) result.push_back(candidate(inputs, {}, ratio));
+    if (duo != Duo::kNever) result.push_back(candidate(inputs, weights, ratio));
+  }
+  return result;
+}
+
+// For each layer's rows, 1 / the norm of its output. Queries and keys are far larger than values,
+// and would otherwise decide for all three.
+std::vector<Factors> output_weights(Backend& backend, const SmoothingProblem& problem) {
+  std::vector<Factors> result;
+  for (const Tensor& weight : problem.weights) {
+    Hessian outputs(backend, weight.columns());
+    outputs.add(backend, weight);
+    const double energy = problem.hessian->trace_product(backend, outputs);
+    result.emplace_back(weight.rows(), energy > 0 ? static_cast<float>(1 / std::sqrt(energy)) : 1);
+  }
+  return result;
+}
+
+double output_error(Backend& backend, const SmoothingProblem& problem, const Factors& factors,
+                    const std::vector<Factors>& rows) {
+  std::vector<Tensor> scaled;
+  for (const Tensor& weight : problem.weights) {
+    scaled.push_back(
+        ops::to_dense(backend, ops::scale(backend, weight, {}, factors), problem.dtype));
+  }
+  Log unheard;
+  const std::vector<Placements> placements =
+      fit_scales(backend, scaled, problem.scheme, {}, {}, "", unheard);
+  Factors back;
+  for (const float factor : factors) back.push_back(-1 / factor);
+  Hessian errors(backend, std::ssize(factors));
+  for (size_t i = 0; i < scaled.size(); ++i) {
+    const Tensor rounded = ops::to_float(backend, ops::snap(backend, scaled[i], placements[i]));
+    const Tensor error =
+        ops::add(backend, problem.weights[i], ops::scale(backend, rounded, {}, back));
+    errors.add(backend, scaled.size() > 1 ? ops::scale(backend, error, rows[i], {}) : error);
+  }
+  return problem.hessian->trace_product(backend, errors);
+}
+
+Factors search(Backend& backend, const SmoothingProblem& problem) {
+  Factors best(problem.weights[0].columns(), 1);
+  double least = INFINITY;
+  const std::vector<Factors> rows = output_weights(backend, problem);
+  for (const Factors& untied : candidates(backend, problem)) {
+    Factors factors = problem.tied(untied);
+    const double error = output_error(backend, problem, factors, rows);
+    if (error < least) best = std::move(factors);
+    least = std::min(least, error);
+  }
+  return best;
+}
+
+}  // namespace
+
+const Smoother& awq_smoother() {
+  static constexpr Smoother kSmoother{.name = "awq", .looks_ahead = true, .factors = search};
+  return kSmoother;
+}
+
+}  // namespace burnish

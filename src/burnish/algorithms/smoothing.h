@@ -1,0 +1,48 @@
+#pragma once
+
+// Methods that make a stage easier to quantize by moving a factor s_j from each input column into
+// the weights that read it: x W^T = (x / s) (W s)^T.
+
+#include "formats/scheme.h"
+#include "stats/columns.h"
+#include "stats/hessian.h"
+
+namespace burnish {
+
+struct SmoothingOptions {
+  enum class Duo { kNever, kAlways, kBoth };
+
+  float strength = 0.5;    // SmoothQuant's alpha.
+  int candidates = 20;     // AWQ's n_grid.
+  Duo duo = Duo::kAlways;  // Whether AWQ's candidates also depend on the weights.
+};
+
+struct SmoothingProblem {
+  /// Replaces the factors of each set of tied columns by their geometric mean.
+  [[nodiscard]] std::vector<float> tied(std::vector<float> factors) const;
+
+  std::vector<Tensor> weights;  // F32 [out, in].
+  const ColumnStats& inputs;
+  SmoothingOptions options;
+
+  // Only for a method that looks ahead.
+  const Hessian* hessian = nullptr;
+  Scheme scheme;
+  DType dtype = DType::kF32;  // In which the weights will be quantized.
+
+  std::span<const int32_t> ties;  // Columns with the same number get one factor. May be empty.
+};
+
+struct Smoother {
+  std::string_view name;
+  /// Whether it tries out the quantization that follows. Then it is only for quantized stages.
+  bool looks_ahead = false;
+  /// Each is positive.
+  std::vector<float> (*factors)(Backend& backend, const SmoothingProblem& problem);
+};
+
+const Smoother& awq_smoother();
+const Smoother& smoothquant_smoother();
+const Smoother& log_equalization_smoother();
+
+}  // namespace burnish

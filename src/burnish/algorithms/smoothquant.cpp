@@ -1,0 +1,50 @@
+// SmoothQuant (arXiv 2211.10438) and logarithmic equalization (arXiv 2308.15987), as llm-compressor
+// has them: an input's size is its spread, not its magnitude.
+
+#include "algorithms/smoothing.h"
+
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+// A column that never varied has nothing to give, and dividing by nearly zero would overflow F16.
+float usable(float factor) { return factor > 0 ? std::max(factor, 1e-5F) : 1; }
+
+std::vector<float> smooth(Backend& backend, const SmoothingProblem& problem) {
+  std::vector<float> factors = problem.inputs.spreads();
+  std::vector<float> widths(factors.size());
+  for (const Tensor& weight : problem.weights) {
+    const Tensor summary = ops::summarize_columns(backend, weight);
+    for (size_t j = 0; j < widths.size(); ++j) {
+      widths[j] = std::max(
+          {widths[j], -2 * summary.row<float>(kLeast)[j], 2 * summary.row<float>(kGreatest)[j]});
+    }
+  }
+  const float alpha = problem.options.strength;
+  for (size_t j = 0; j < factors.size(); ++j) {
+    if (widths[j] > 0) factors[j] = std::pow(factors[j], alpha) / std::pow(widths[j], 1 - alpha);
+    factors[j] = usable(factors[j]);
+  }
+  return problem.tied(factors);
+}
+
+std::vector<float> equalize(Backend& /*backend*/, const SmoothingProblem& problem) {
+  std::vector<float> factors = problem.inputs.spreads();
+  for (float& factor : factors) factor = usable(factor / std::log2(2 + factor));
+  return problem.tied(factors);
+}
+
+}  // namespace
+
+const Smoother& smoothquant_smoother() {
+  static constexpr Smoother kSmoother{.name = "smoothquant", .factors = smooth};
+  return kSmoother;
+}
+
+const Smoother& log_equalization_smoother() {
+  static constexpr Smoother kSmoother{.name = "log_equalization", .factors = equalize};
+  return kSmoother;
+}
+
+}  // namespace burnish

@@ -1,0 +1,41 @@
+#include "jobs/memory.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/threads.h"
+#include "nn/batch.h"
+#include "solvers/column_sweep.h"
+#include "tensor/buffer_pool.h"
+
+namespace burnish::memory {
+
+int64_t base() { return (10 + 3 * int64_t{thread_count()}) << 20; }
+
+int64_t pooled(int64_t bytes) { return bytes + std::min(bytes, BufferPool::kSlackBytes); }
+
+int64_t weights(const std::vector<LinearSpec>& layers) {
+  int64_t count = 0;
+  for (const LinearSpec& layer : layers) count += layer.inputs * layer.outputs;
+  return count;
+}
+
+int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies) {
+  const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  return kFloat * tokens * (copies * model.width + (model.rope ? model.rope->head_dim() : 0));
+}
+
+int64_t forward(const BlockSpec& block, const std::vector<int64_t>& lengths) {
+  if (lengths.empty()) return 0;
+  const int64_t tokens = std::max(kBatchTokens, *std::max_element(lengths.begin(), lengths.end()));
+  const LinearSpec& down = block.mlp.output;
+  return kFloat * tokens *
+         ((std::ssize(block.mlp.projections) + 1) * down.inputs + 6 * down.outputs);
+}
+
+int64_t sweep(const std::vector<LinearSpec>& stage) {
+  const int64_t slab = std::min(kSweepRows, stage[0].outputs) * stage[0].inputs;
+  return 2 * weights(stage) + 3 * kFloat * slab;
+}
+
+}  // namespace burnish::memory

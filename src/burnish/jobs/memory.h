@@ -1,0 +1,25 @@
+#pragma once
+
+#include "nn/spec.h"
+
+/// Estimates of what a job's parts hold at their peak, in bytes.
+namespace burnish::memory {
+
+inline constexpr int64_t kFloat = 4;
+
+/// The program itself, and what each thread keeps for its slabs and tiles.
+int64_t base();
+/// With the idle buffers that are kept beside so many bytes in use.
+int64_t pooled(int64_t bytes);
+
+/// Their number, not their bytes.
+int64_t weights(const std::vector<LinearSpec>& layers);
+
+/// So many copies of the hidden states of rows of these lengths.
+int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
+/// One batch of such rows on its way through a block.
+int64_t forward(const BlockSpec& block, const std::vector<int64_t>& lengths);
+/// The codes and the working copies of a column sweep.
+int64_t sweep(const std::vector<LinearSpec>& stage);
+
+}  // namespace burnish::memory

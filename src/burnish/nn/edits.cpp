@@ -1,0 +1,85 @@
+#include "nn/edits.h"
+
+namespace burnish {
+namespace {
+
+Tensor& matrix_of(Linear& linear) { return std::get<Tensor>(linear.weight); }
+
+Tensor scale_vector(Backend& backend, const Tensor& values, std::span<const float> factors) {
+  return values.defined() ? ops::scale(backend, values, {}, factors) : values;
+}
+
+void apply_turns(Backend& backend, Linear& linear, const Turns& turns) {
+  Tensor& weight = matrix_of(linear);
+  weight = turn_inputs(backend, weight, turns.at(linear.name, Location::kWeightInput));
+  if (const auto outputs = turns.at(linear.name, Location::kWeightOutput); !outputs.empty()) {
+    weight =
+        ops::transpose(backend, turn_values(backend, ops::transpose(backend, weight), outputs));
+    if (linear.bias.defined()) linear.bias = turn_values(backend, linear.bias, outputs);
+  }
+  if (const auto turn = turns.online(linear.name, Location::kInput)) linear.before = turn;
+  if (const auto turn = turns.online(linear.name, Location::kOutput)) linear.after = turn;
+}
+
+}  // namespace
+
+Tensor turn_values(Backend& backend, Tensor x, const std::vector<Turn>& turns) {
+  for (const Turn& turn : turns) x = turn(backend, x);
+  return x;
+}
+
+// (x A) W^T = x (W A^T)^T.
+Tensor turn_inputs(Backend& backend, Tensor weight, const std::vector<Turn>& turns) {
+  for (const Turn& turn : turns) weight = Turn{turn.rotation, !turn.transposed}(backend, weight);
+  return weight;
+}
+
+Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm) {
+  return ops::scale(backend, weight, {},
+                    {norm.gain.row<float>(0), static_cast<size_t>(weight.columns())});
+}
+
+void fold_factors(Backend& backend, Block& block, const Fold& fold,
+                  std::span<const float> factors) {
+  Stage& stage = block.stages()[fold.stage];
+  for (Linear& linear : stage.linears) {
+    linear.weight = ops::scale(backend, matrix_of(linear), {}, factors);
+  }
+  std::vector<float> inverses(fold.rows.empty() ? factors.size() : fold.rows.back() + 1);
+  for (size_t j = 0; j < factors.size(); ++j) {
+    inverses[fold.rows.empty() ? j : fold.rows[j]] = 1 / factors[j];
+  }
+  if (!fold.linear) {
+    stage.norm->gain = scale_vector(backend, stage.norm->gain, inverses);
+    stage.norm->bias = scale_vector(backend, stage.norm->bias, inverses);
+    return;
+  }
+  Linear& source = block.stages()[fold.stage - 1].linears[*fold.linear];
+  inverses.insert(inverses.begin(), output_width(source.weight) - inverses.size(), 1);
+  source.weight = ops::scale(backend, matrix_of(source), inverses, {});
+  source.bias = scale_vector(backend, source.bias, inverses);
+}
+
+void fuse_norms(Backend& backend, Block& block) {
+  for (Stage& stage : block.stages()) {
+    if (!stage.norm) continue;
+    for (Linear& linear : stage.linears) {
+      linear.weight = absorb_gain(backend, matrix_of(linear), *stage.norm);
+    }
+    stage.norm->gain = ops::ones(backend, stage.norm->gain.shape());
+  }
+}
+
+void apply_turns(Backend& backend, Block& block, const BlockSpec& spec, const Turns& turns) {
+  for (Stage& stage : block.stages()) {
+    for (Linear& linear : stage.linears) apply_turns(backend, linear, turns);
+    if (!stage.ports) continue;
+    for (const auto& [kind, location] :
+         {std::pair{kQueries, Location::kQueries}, {kKeys, Location::kKeys}}) {
+      const std::optional<Turn> turn = turns.online(spec.attention.name(), location);
+      if (turn) (*stage.ports)[kind].turn = turn;
+    }
+  }
+}
+
+}  // namespace burnish

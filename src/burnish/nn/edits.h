@@ -1,0 +1,23 @@
+#pragma once
+
+// Rewrites that leave a model's function alone. The weights must be dense and F32.
+
+#include "nn/block.h"
+
+namespace burnish {
+
+/// Values [tokens, width] after each turn.
+Tensor turn_values(Backend& backend, Tensor x, const std::vector<Turn>& turns);
+/// A weight that first applies each of `turns` to its input.
+Tensor turn_inputs(Backend& backend, Tensor weight, const std::vector<Turn>& turns);
+/// A weight that also applies the gain of the RMS norm before it.
+Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm);
+
+/// Divides each column of a stage's input by its factor, and multiplies the weights that read it.
+void fold_factors(Backend& backend, Block& block, const Fold& fold, std::span<const float> factors);
+/// Moves the gain of each norm of the residual stream into the layers after it.
+void fuse_norms(Backend& backend, Block& block);
+/// Folds turns into the block's weights, and sets up those that run with it.
+void apply_turns(Backend& backend, Block& block, const BlockSpec& spec, const Turns& turns);
+
+}  // namespace burnish

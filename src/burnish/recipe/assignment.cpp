@@ -1,0 +1,235 @@
+#include "recipe/assignment.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "recipe/runtime_limits.h"
+
+namespace burnish {
+namespace {
+
+using Group = Quantization::Group;
+using Layers = std::vector<const LinearLayer*>;
+using Reach = Matcher::Reach;
+
+void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Log& log) {
+  Scheme& scheme = group.treatment->encoding.weights;
+  const auto first_misfit = [&](int64_t size) {
+    return std::find_if(layers.begin(), layers.end(), [&](const LinearLayer* layer) {
+      return layer->weight.columns() % size != 0;
+    });
+  };
+  if (scheme.strategy != Strategy::kGroup) return;
+  const auto misfit = first_misfit(scheme.group_size);
+  if (misfit == layers.end()) return;
+
+  const bool flags = recipe.from_flags;
+  const std::string problem = fmt::format("{}{}: {} input columns do not split into groups of {}",
+                                          flags ? "" : group.place + ": ", (*misfit)->name,
+                                          (*misfit)->weight.columns(), scheme.group_size);
+  const char* escape = flags ? "or --ignore such layers" : "or add such layers to `ignore`";
+  if (!scheme.has_free_group_size()) {
+    throw InputError("{}, and the format has no other size. Choose another scheme, {}.", problem,
+                     escape);
+  }
+  const auto* fit = std::find_if(kUsualGroupSizes.begin(), kUsualGroupSizes.end(),
+                                 [&](int64_t size) { return first_misfit(size) == layers.end(); });
+  const char* setting = flags ? "Pass --group-size" : "Write a config group with group_size";
+  if (fit == kUsualGroupSizes.end()) {
+    throw InputError("{}. {} -1 for one scale a row, or a size that divides every width, {}.",
+                     problem, setting, escape);
+  }
+  if (!recipe.fits_group_size) {
+    throw InputError("{}. {} {}, which divides every width, {}.", problem, setting, *fit, escape);
+  }
+  log.note("{}, so the group size is {}.", problem, *fit);
+  scheme.group_size = *fit;
+}
+
+// An embedding has no inputs to observe or round.
+Treatment for_embedding(const Treatment& asked, const std::string& name, Log& log) {
+  Treatment result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
+  result.encoding.format =
+      asked.encoding.inputs ? default_format(asked.encoding.weights, false) : asked.encoding.format;
+  if (asked.encoding != result.encoding || asked.needs_data()) {
+    log.warn("{} is an embedding, so only its weights are quantized, and without data.", name);
+  }
+  return result;
+}
+
+class Assignment {
+ public:
+  Assignment(Recipe& recipe, Matcher& matcher, Log& log)
+      : recipe_(recipe), matcher_(matcher), log_(log) {
+    for (Quantization& quantization : recipe.quantizations) {
+      const auto ignored = matcher.ignored(quantization.ignore);
+      take_groups(quantization, ignored);
+      if (quantization.sweep) take_sweep(quantization, ignored);
+    }
+  }
+
+  void settle_groups(const Survey& survey) {
+    std::map<const Group*, Layers> members;
+    for_each_set(survey, [&](const std::vector<LinearLayer>& set) {
+      for (const LinearLayer& layer : set) members[choice_of(layer).group].push_back(&layer);
+    });
+    const bool any = members.size() > members.count(nullptr);
+    for (Quantization& quantization : recipe_.quantizations) {
+      for (Group& group : quantization.groups) {
+        const Layers& layers = members[&group];
+        if (layers.empty() && any) {
+          log_.warn("{} has no effect: each of its layers is ignored, or given another scheme.",
+                    group.place);
+        }
+        if (group.treatment) fit_group_size(group, recipe_, layers, log_);
+      }
+    }
+  }
+
+  std::vector<Assigned> sets(const Survey& survey) {
+    std::vector<Assigned> result;
+    std::vector<std::string> partial;
+    std::map<Role, std::vector<std::string>> reached;
+    for_each_set(survey, [&](const std::vector<LinearLayer>& set) {
+      Assigned assigned = fuse(set);
+      if (assigned.layers.empty()) return;
+      const LinearLayer& first = *assigned.layers[0];
+      if (assigned.layers.size() < set.size()) partial.push_back(first.name);
+      reached[first.role].push_back(first.name);
+      if (first.role == Role::kEmbedding) {
+        assigned.treatment = for_embedding(assigned.treatment, first.name, log_);
+      }
+      result.push_back(std::move(assigned));
+    });
+    if (!partial.empty()) {
+      log_.warn("vLLM refuses this output: it fuses {} with layers that no target takes.",
+                list_of(partial, 2));
+    }
+    for (const auto& [role, noun] :
+         {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
+      if (!reached.contains(role)) continue;
+      log_.warn("The recipe quantizes {}. Most add {} to `ignore`, since they suffer badly.",
+                list_of(reached[role], 2), noun);
+    }
+    return result;
+  }
+
+ private:
+  using Ignored = std::map<std::string, const Target*>;
+
+  struct Choice {
+    const Group* group = nullptr;
+    const Quantization::Sweep* sweep = nullptr;
+    const Target* ignorer = nullptr;  // What kept a target from taking the layer.
+  };
+
+  template <typename Visit>
+  static void for_each_set(const Survey& survey, Visit visit) {
+    for (const auto* sets : {&survey.sets, &survey.others}) {
+      for (const std::vector<LinearLayer>& set : *sets) visit(set);
+    }
+  }
+
+  Choice& choice_of(const LinearLayer& layer) { return choices_[&layer]; }
+
+  // Within a modifier, a name beats a pattern and a pattern a class, as in compressed-tensors.
+  void take_groups(const Quantization& quantization, const Ignored& ignored) {
+    std::map<const LinearLayer*, std::pair<Selector::Match, std::string_view>> ranks;
+    const Reach reach = recipe_.from_flags ? Reach::kDefaultLayers : Reach::kLayers;
+    for (const Group& group : quantization.groups) {
+      for (const Target& target : group.targets) {
+        for (const auto& [module, kind] : matcher_.require(target, reach)) {
+          Choice& choice = choice_of(*module->layer);
+          if (const auto entry = ignored.find(module->name); entry != ignored.end()) {
+            choice.ignorer = entry->second;
+            continue;
+          }
+          const std::pair<Selector::Match, std::string_view> rank = {kind, target.selector.text()};
+          auto& best = ranks.try_emplace(module->layer, rank).first->second;
+          if (rank > best) continue;
+          best = rank;
+          choice = {&group};
+        }
+      }
+    }
+  }
+
+  void take_sweep(const Quantization& quantization, const Ignored& ignored) {
+    bool any = false;
+    for (const Target& target : quantization.sweep->targets) {
+      for (const auto& [module, kind] : matcher_.require(target, Reach::kBlocks)) {
+        Choice& choice = choice_of(*module->layer);
+        if (choice.group == nullptr || ignored.contains(module->name)) continue;
+        choice.sweep = &*quantization.sweep;
+        any = true;
+      }
+    }
+    if (any) return;
+    throw InputError(
+        "{} has no scheme, and no modifier before it gives its layers one. Give it a `scheme`, "
+        "such as W4A16.",
+        quantization.place);
+  }
+
+  std::optional<Treatment> treatment_of(const LinearLayer& layer) {
+    const auto [group, sweep, ignorer] = choice_of(layer);
+    std::optional<Treatment> treatment = group != nullptr ? group->treatment : std::nullopt;
+    if (treatment && sweep != nullptr) {
+      Method& method = treatment->method;
+      method.algorithm = &gptq_algorithm();
+      method.sweep = {sweep->damping, sweep->active_first.value_or(method.sweep.active_first)};
+    }
+    return treatment;
+  }
+
+  // The layers of a set that are quantized.
+  Assigned fuse(const std::vector<LinearLayer>& set) {
+    Assigned assigned;
+    for (const LinearLayer& layer : set) {
+      const std::optional<Treatment> treatment = treatment_of(layer);
+      if (!treatment) continue;
+      if (assigned.layers.empty()) assigned.treatment = *treatment;
+      assigned.layers.push_back(&layer);
+    }
+    if (assigned.layers.empty()) return assigned;
+    const LinearLayer& first = *assigned.layers[0];
+    for (const LinearLayer& layer : set) {
+      const auto [group, sweep, ignorer] = choice_of(layer);
+      if (treatment_of(layer) == assigned.treatment || (group == nullptr && ignorer == nullptr)) {
+        continue;
+      }
+      const Group& own = *choice_of(first).group;
+      if (group == &own) {
+        throw InputError(
+            "GPTQ takes only one of {} and {}, which are solved together. Give it both, or "
+            "neither.",
+            first.name, layer.name);
+      }
+      throw InputError(
+          "{} gives {} {}, but {} {} {}. vLLM fuses them and refuses a mix: treat all the layers "
+          "that share that input alike.",
+          own.place, first.name, assigned.treatment.encoding.weights.description(),
+          group != nullptr ? group->place : ignorer->place,
+          treatment_of(layer) ? "has another scheme or method for" : "leaves out", layer.name);
+    }
+    return assigned;
+  }
+
+  Recipe& recipe_;
+  Matcher& matcher_;
+  Log& log_;
+  std::map<const LinearLayer*, Choice> choices_;
+};
+
+}  // namespace
+
+std::vector<Assigned> assign_layers(Recipe& recipe, const Survey& survey, Matcher& matcher,
+                                    Log& log) {
+  Assignment assignment(recipe, matcher, log);
+  assignment.settle_groups(survey);
+  return assignment.sets(survey);
+}
+
+}  // namespace burnish

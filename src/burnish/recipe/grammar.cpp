@@ -1,0 +1,130 @@
+// The outline of a recipe: stages, which hold groups, which hold modifiers.
+
+#include "recipe/grammar.h"
+
+#include <sstream>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "recipe/modifiers.h"
+#include "recipe/variables.h"
+
+namespace burnish {
+namespace {
+
+// llm-compressor numbers stages whose names clash when it saves them.
+bool is_stage(const std::string& key) {
+  return key.substr(0, key.find_last_not_of("_0123456789") + 1).ends_with("_stage");
+}
+bool is_group(const std::string& key) { return key.ends_with("_modifiers"); }
+
+[[noreturn]] void reject_section(const std::string& key, const Json& section, bool at_top) {
+  if (key.ends_with("Modifier")) {
+    throw InputError(
+        "{} is misplaced. A modifier belongs in a group such as `quant_modifiers`, and that in a "
+        "stage such as `quant_stage`; check its indentation.",
+        section.place());
+  }
+  if (is_stage(key)) {
+    throw InputError("{} is a stage inside a stage. Move it to the top level.", section.place());
+  }
+  const std::string stem = key.substr(0, key.rfind('_'));
+  std::vector<std::string> names = {stem + "_modifiers", at_top ? stem + "_stage" : "run_type"};
+  throw InputError("{} is not {}. The nearest is `{}`; check its indentation too.", section.place(),
+                   at_top ? "a stage, whose name ends in `_stage`"
+                          : "a group of modifiers, whose name ends in `_modifiers`",
+                   nearest(key, names));
+}
+
+void require_content(const Json& section, const char* content) {
+  if (!section.is_empty() && section.is_object()) return;
+  section.reject(fmt::format("{}, indented below it", content));
+}
+
+void read_group(const Json& group, ModifierReader& reader) {
+  require_content(group, "modifiers");
+  for (const auto& [name, fields] : group.members()) {
+    if (is_stage(name) || is_group(name)) {
+      throw InputError("{} is inside a group of modifiers. Indent it less.", fields.place());
+    }
+    reader.read(name, fields);
+  }
+}
+
+void read_stage(const Json& stage, ModifierReader& reader) {
+  require_content(stage, "groups of modifiers");
+  for (const auto& [key, entry] : stage.members()) {
+    if (is_group(key)) {
+      read_group(entry, reader);
+    } else if (key != "run_type") {
+      reject_section(key, entry, false);
+    } else if (entry.choice({"oneshot", "train"}) == 1) {
+      reader.postpone(entry.location(), "a training stage");
+    }
+  }
+}
+
+// The lines keep their numbers.
+std::string front_matter(const std::string& text, const std::string& path) {
+  std::istringstream lines(text);
+  std::string matter;
+  std::string fence;
+  for (std::string line; std::getline(lines, line); matter += '\n') {
+    const std::string bare = line.substr(0, line.find_last_not_of(" \t\r") + 1);
+    if (!fence.empty() && bare == fence) return matter;
+    if (!fence.empty()) {
+      matter += line;
+    } else if (bare.ends_with("---") || bare.ends_with("+++")) {
+      fence = bare.substr(bare.size() - 3);
+    } else if (!bare.empty()) {
+      break;
+    }
+  }
+  throw InputError("{} does not start with a recipe between two lines of `---`.", path);
+}
+
+}  // namespace
+
+Recipe read_recipe(const std::string& path_or_text, Log& log) {
+  if (path_or_text.find('\n') != std::string::npos || path_or_text.starts_with('{')) {
+    return parse_recipe(path_or_text, "The recipe", log);
+  }
+  const std::string text = read_text(path_or_text, kMaxRecipeBytes);
+  const bool markdown = lower_case(path_or_text).ends_with(".md");
+  return parse_recipe(markdown ? front_matter(text, path_or_text) : text, path_or_text, log);
+}
+
+Recipe parse_recipe(const std::string& text, const std::string& source, Log& log) {
+  if (std::ssize(text) > kMaxRecipeBytes) {
+    throw InputError("{} is over the limit of {}.", source, byte_size(kMaxRecipeBytes));
+  }
+  const Json document = Json::parse_yaml(text, source);
+  if (!document.is_object() || document.is_empty()) {
+    throw InputError("{} holds no recipe. One starts with a stage, such as `quant_stage:`.",
+                     source);
+  }
+  Recipe recipe{source, text};
+  ModifierReader reader(recipe, log);
+  Variables variables(document);
+  for (const auto& [key, entry] : variables.substitute(document).members()) {
+    if (is_stage(key)) {
+      read_stage(entry, reader);
+    } else if (is_group(key)) {
+      read_group(entry, reader);
+    } else if (key == "stages") {
+      for (const auto& stage : entry.members()) read_stage(stage.second, reader);
+    } else if (entry.is_object() || key.ends_with("Modifier")) {
+      reject_section(key, entry, true);
+    } else if (key != "version" && !variables.is_used(key)) {
+      throw InputError(
+          "{} stands outside every stage, and no eval(...) uses it, so it would have no effect. "
+          "Indent it under its modifier, or remove it.",
+          entry.place());
+    }
+  }
+  reader.finish();
+  return recipe;
+}
+
+}  // namespace burnish

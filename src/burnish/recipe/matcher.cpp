@@ -1,0 +1,222 @@
+#include "recipe/matcher.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+using Module = Matcher::Module;
+using Reach = Matcher::Reach;
+
+enum Spelling { kProper, kStored, kLoaded, kOlder, kTensor, kSpellings };
+
+const char* class_of(Role role) {
+  if (role == Role::kEmbedding) return kEmbeddingClass;
+  return role == Role::kRouter || role == Role::kDraft ? "" : kLinearClass;
+}
+
+bool replace_start(std::string& name, std::string_view from, std::string_view to) {
+  if (!name.starts_with(from)) return false;
+  name.replace(0, from.size(), to);
+  return true;
+}
+
+std::string loaded_name(std::string name, bool composite) {
+  constexpr std::string_view kMixtral = ".block_sparse_moe.";
+  if (const size_t at = name.find(kMixtral); at != std::string::npos) {
+    name.replace(at, kMixtral.size(), ".mlp.");
+    for (const auto& [from, to] :
+         {std::pair{".w1", ".gate_proj"}, {".w3", ".up_proj"}, {".w2", ".down_proj"}}) {
+      if (name.ends_with(from)) name.replace(name.size() - 3, 3, to);
+    }
+  }
+  if (!composite || name == "lm_head" || replace_start(name, "language_model.lm_head", "lm_head") ||
+      replace_start(name, "language_model.model.", "model.language_model.") ||
+      replace_start(name, "model.layers.", "model.language_model.layers.")) {
+    return name;
+  }
+  return name.starts_with("model.") ? name : "model." + name;
+}
+
+std::string older_name(std::string name, bool composite) {
+  if (composite && !replace_start(name, "model.language_model.", "language_model.model.") &&
+      !replace_start(name, "lm_head", "language_model.lm_head")) {
+    replace_start(name, "model.", "");
+  }
+  return name;
+}
+
+std::string spell(const Module& module, int spelling, bool composite) {
+  const LinearLayer* layer = module.layer;
+  switch (spelling) {
+    case kStored: return layer != nullptr ? layer->stored_name : module.name;
+    case kLoaded: return loaded_name(module.name, composite);
+    case kOlder: return older_name(module.name, composite);
+    case kTensor:
+      // A stack of experts is one tensor.
+      return layer != nullptr && layer->weight.weight().shape.size() == 3
+                 ? layer->weight.weight().name
+                 : module.name + ".weight";
+    default: return module.name;
+  }
+}
+
+bool is_within(const Module& module, Reach reach) {
+  if (reach == Reach::kModules) return true;
+  return module.layer != nullptr &&
+         (reach != Reach::kDefaultLayers || module.layer->role == Role::kLinear);
+}
+
+// transformers names a family's classes alike: LlamaAttention, LlamaDecoderLayer.
+bool holds(const Selector& selector, const std::string& name, const std::string& class_stem) {
+  if (selector.text() == class_stem + "DecoderLayer" || selector.text() == class_stem + "Block") {
+    return name.find_first_of("0123456789") != std::string::npos;
+  }
+  for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    if (selector.matches(name.substr(0, dot), "")) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
+    : composite_(source.is_composite()), log_(log) {
+  std::set<std::string> known;
+  const auto add = [&](const std::string& name, const std::string& type, const LinearLayer* layer) {
+    if (known.insert(name).second) modules_.push_back({name, type, layer});
+  };
+  for (const auto* sets : {&survey.sets, &survey.others}) {
+    for (const std::vector<LinearLayer>& set : *sets) {
+      for (const LinearLayer& layer : set) add(layer.name, class_of(layer.role), &layer);
+    }
+  }
+  for (const std::string& name : survey.spared) add(name, "", nullptr);
+  if (source.model) {
+    const DecoderSpec& spec = source.model->spec();
+    class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));
+    for (const BlockSpec& block : spec.blocks) {
+      add(block.attention.name(), spec.attention_class, nullptr);
+      for (const NormSpec& norm : block.norms()) add(norm.name, "", nullptr);
+    }
+    add(spec.final_norm.name, "", nullptr);
+    return;
+  }
+  for (const auto& entry : source.weights->all()) {
+    if (entry.first.ends_with(".weight"))
+      add(entry.first.substr(0, entry.first.rfind('.')), "", nullptr);
+  }
+}
+
+Matcher::Hits Matcher::find(const Selector& selector, Reach reach) const {
+  Hits hits;
+  for (int spelling = 0; spelling < kSpellings && hits.empty(); ++spelling) {
+    for (const Module& module : modules_) {
+      if (!is_within(module, reach)) continue;
+      const std::string name = spell(module, spelling, composite_);
+      if (spelling != kProper && name == module.name) continue;
+      Selector::Match kind = selector.match(name, module.class_name);
+      if (kind == Selector::Match::kNone && reach == Reach::kBlocks &&
+          holds(selector, name, class_stem_)) {
+        kind = Selector::Match::kClass;
+      }
+      if (kind != Selector::Match::kNone) hits.push_back({&module, kind});
+    }
+  }
+  return hits;
+}
+
+std::string Matcher::advice(const Selector& selector, Reach reach) const {
+  const std::string& text = selector.text();
+  if (reach == Reach::kDefaultLayers) {
+    if (const Hits hits = find(selector, Reach::kLayers); !hits.empty()) {
+      return fmt::format("Only a recipe can quantize {}.", hits[0].module->name);
+    }
+  }
+  std::vector<std::string> names = {kLinearClass, kEmbeddingClass};
+  std::set<std::string> patterns;
+  for (const Module& module : modules_) {
+    if (!is_within(module, reach)) continue;
+    const std::string& name = module.name;
+    if (name.ends_with("." + text)) {
+      return fmt::format("It is not a full name. Did you mean \"re:.*{}$\"?", text);
+    }
+    if (name.starts_with(text + ".")) {
+      return fmt::format("For the layers inside it, write \"re:{}\\..*\".", Selector::escape(text));
+    }
+    names.push_back(name);
+    patterns.insert("re:.*" + name.substr(name.rfind('.') + 1) + (text.ends_with('$') ? "$" : ""));
+  }
+  if (!selector.is_pattern() && text.find('*') != std::string::npos) {
+    return "A regular expression needs \"re:\" in front.";
+  }
+  if (selector.is_pattern()) {
+    const std::string anywhere = "re:.*(?:" + text.substr(3) + ")";
+    if (!text.starts_with("re:.*") && text.find("(*") == std::string::npos &&
+        !find(Selector(anywhere), reach).empty()) {
+      return fmt::format("A pattern starts at the start. Did you mean \"re:.*{}\"?",
+                         text.substr(3));
+    }
+    names.insert(names.end(), patterns.begin(), patterns.end());
+  }
+  return fmt::format("The nearest is \"{}\".", nearest(text.substr(0, 200), names));
+}
+
+bool Matcher::remember(const Target& target, bool ignores, const Hits& hits) {
+  const std::string& text = target.selector.text();
+  if (std::any_of(record_.begin(), record_.end(), [&](const SelectorMatch& entry) {
+        return entry.place == target.place && entry.selector == text && entry.ignores == ignores;
+      })) {
+    return false;
+  }
+  SelectorMatch& entry = record_.emplace_back(SelectorMatch{target.place, text, ignores});
+  for (const Hit& hit : hits) entry.modules.push_back(hit.module->name);
+  return true;
+}
+
+Matcher::Hits Matcher::require(const Target& target, Reach reach) {
+  Hits hits = find(target.selector, reach);
+  if (hits.empty()) {
+    throw InputError("{}: \"{}\" matches no {}. {}", target.place, target.selector.text(),
+                     reach == Reach::kModules ? "module" : "layer to quantize",
+                     advice(target.selector, reach));
+  }
+  remember(target, false, hits);
+  return hits;
+}
+
+std::vector<Target> Matcher::respell(const std::vector<Target>& targets) const {
+  std::vector<Target> result;
+  for (const Target& target : targets) {
+    const Hits hits = find(target.selector, Reach::kModules);
+    if (hits.empty() || target.selector.matches(hits[0].module->name, hits[0].module->class_name)) {
+      result.push_back(target);
+      continue;
+    }
+    for (const Hit& hit : hits) result.push_back({Selector(hit.module->name), target.place});
+  }
+  return result;
+}
+
+std::map<std::string, const Target*> Matcher::ignored(const std::vector<Target>& targets) {
+  std::map<std::string, const Target*> names;
+  for (const Target& target : targets) {
+    Hits hits = find(target.selector, Reach::kLayers);
+    for (const Hit& hit : find(target.selector, Reach::kModules)) {
+      // Ignoring attention as a whole does not ignore its layers, and so deserves the warning.
+      if (hit.module->layer == nullptr && hit.module->class_name.empty()) hits.push_back(hit);
+    }
+    for (const Hit& hit : hits) names.emplace(hit.module->name, &target);
+    if (remember(target, true, hits) && hits.empty()) {
+      log_.warn("{}: \"{}\" matches nothing to ignore. {}", target.place, target.selector.text(),
+                advice(target.selector, Reach::kLayers));
+    }
+  }
+  return names;
+}
+
+}  // namespace burnish

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/log.h"
+#include "formats/scheme.h"
+#include "stats/observer.h"
+
+namespace burnish {
+
+/// One of llm-compressor's observers, for values of this scheme. `name` and `arguments` may be
+/// null. Throws InputError.
+Observer read_observer(const Json& name, const Json& arguments, const Scheme& scheme,
+                       Operand operand, Log& log);
+
+}  // namespace burnish

@@ -1,0 +1,200 @@
+#include "recipe/rotation_plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "nn/edits.h"
+
+namespace burnish {
+namespace {
+
+using Kind = TransformGroup::Kind;
+
+// A pattern for a module's last name also takes it where a runtime has moved it.
+std::vector<Target> targets_of(const std::vector<std::string>& modules, const std::string& place) {
+  std::vector<Target> targets;
+  for (const std::string& name : modules) {
+    const size_t dot = name.rfind('.');
+    targets.push_back(
+        {Selector(dot == std::string::npos ? name : "re:.*" + name.substr(dot + 1) + "$"), place});
+  }
+  return targets;
+}
+
+// SpinQuant (arXiv 2405.16406), with fixed rotations.
+TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const DecoderSpec& spec) {
+  using enum Location;
+  const AttentionSpec& attention = spec.blocks[0].attention;
+  const MlpSpec& mlp = spec.blocks[0].mlp;
+  TransformGroup group = rotating.prototype;
+  group.name = fmt::format("R{}", spin + 1);
+  const auto use = [&](Location location, bool inverse, const std::vector<std::string>& modules) {
+    group.uses.push_back({location, inverse, targets_of(modules, rotating.place)});
+  };
+  if (spin == Rotating::kResidual) {
+    std::vector<std::string> readers;
+    for (const LinearSpec& linear : attention.projections) readers.push_back(linear.name);
+    for (const LinearSpec& linear : mlp.projections) readers.push_back(linear.name);
+    readers.push_back(spec.head.name);
+    use(kWeightOutput, false, {spec.embedding, attention.output.name, mlp.output.name});
+    use(kWeightInput, true, readers);
+  } else if (spin == Rotating::kValues) {
+    group.block = attention.shape.head_dim;
+    use(kWeightOutput, false, {attention.projections.back().name});
+    use(kWeightInput, true, {attention.output.name});
+  } else if (spin == Rotating::kQueriesAndKeys) {
+    group.block = attention.shape.head_dim;
+    use(kQueries, false, {attention.name()});
+    use(kKeys, false, {attention.name()});
+  } else {
+    use(kInput, false, {mlp.output.name});
+    use(kWeightInput, true, {mlp.output.name});
+  }
+  return group;
+}
+
+Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, const Plan& plan) {
+  if (rotating.fuses_norms && !plan.edits.empty()) {
+    throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
+                     rotating.place);
+  }
+  if (rotating.fuses_norms && (spec.final_norm.kind != NormKind::kRms ||
+                               spec.blocks[0].attention.projections.size() == 1)) {
+    throw InputError(
+        "{} needs RMS norms and separate q, k and v layers, which this model lacks. "
+        "`QuIPModifier` suits any model.",
+        rotating.place);
+  }
+  Transforms transforms = rotating.transforms;
+  for (const Rotating::Spin spin : rotating.spins) {
+    transforms.push_back(spin_group(rotating, spin, spec));
+  }
+  for (TransformGroup& group : transforms) {
+    const auto clashes = [&](const TransformGroup& other) { return other.name == group.name; };
+    while (std::any_of(plan.transforms.begin(), plan.transforms.end(), clashes)) group.name += "_2";
+  }
+  return transforms;
+}
+
+Rotation make_rotation(const Turns::Site& site, uint64_t index) {
+  Random random(0, index);
+  if (site.group.kind == Kind::kRandomMatrix) return Rotation::random_orthogonal(site.size, random);
+  const bool plain = site.group.kind == Kind::kHadamard;
+  const std::optional<Rotation> rotation =
+      plain ? Rotation::hadamard(site.size) : Rotation::random_hadamard(site.size, random);
+  if (rotation) return *rotation;
+  throw InputError(
+      "{}: {} needs a rotation of size {}, and there is no {}Hadamard matrix of that size. Set "
+      "`transform_block_size` to a power of two that divides every width, or `transform_type` to "
+      "{}.",
+      site.group.place, site.module, site.size, plain ? "plain " : "",
+      plain ? "random-hadamard" : "random-matrix");
+}
+
+// A runtime rotates the input of fused layers once.
+void require_shared_inputs(const Plan::Rotate& rotate, const DecoderSpec& spec) {
+  for (const BlockSpec& block : spec.blocks) {
+    for (const std::vector<LinearSpec>& stage : block.stages()) {
+      for (const LinearSpec& linear : stage) {
+        if (rotate.turns.online(linear.name, Location::kInput) ==
+            rotate.turns.online(stage[0].name, Location::kInput)) {
+          continue;
+        }
+        throw InputError(
+            "{} treats {} and {} differently, but they share an input. Take both, or neither.",
+            rotate.place, stage[0].name, linear.name);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher, Plan& plan) {
+  const DecoderSpec& spec = model.spec();
+  Transforms transforms = transforms_of(rotating, spec, plan);
+  for (TransformGroup& group : transforms) {
+    for (TransformGroup::Use& use : group.uses) {
+      for (const Target& target : use.targets) matcher.require(target, Matcher::Reach::kModules);
+      matcher.ignored(use.ignore);
+      use.targets = matcher.respell(use.targets);
+      use.ignore = matcher.respell(use.ignore);
+    }
+  }
+
+  std::map<std::pair<std::string, int64_t>, std::shared_ptr<const Rotation>> rotations;
+  std::set<std::pair<const Rotation*, bool>> stored;
+  const auto supply = [&](const Turns::Site& site) {
+    const auto& [group, use, module, size] = site;
+    auto& rotation = rotations[{group.name, size}];
+    if (!rotation) {
+      rotation = std::make_shared<Rotation>(
+          make_rotation(site, uint64_t{plan.edits.size()} << 32 | rotations.size()));
+    }
+    // A runtime transposes and normalises a Hadamard matrix itself, but takes any other as it is.
+    const bool as_stored = group.kind == Kind::kRandomMatrix;
+    const Turn kept{rotation, as_stored && use.inverse};
+    if (is_online(use.location) && stored.emplace(rotation.get(), kept.transposed).second) {
+      const std::string name =
+          group.tensor_name(model.parameters().stored_name(module), use.location);
+      plan.matrices.push_back({{name, group.precision, {size, size}},
+                               kept,
+                               as_stored ? 1 : static_cast<float>(std::sqrt(size))});
+    }
+    return Turn{rotation, use.inverse};
+  };
+  Plan::Rotate rotate{rotating.place, rotating.name, rotating.fuses_norms,
+                      Turns(transforms, spec, false, supply)};
+  if (rotate.turns.empty()) {
+    throw InputError("{} would change nothing: it ignores all its targets.", rotating.place);
+  }
+  require_shared_inputs(rotate, spec);
+  plan.edits.emplace_back(std::move(rotate));
+
+  // This throws if two modifiers rotate the same values at run time.
+  plan.transforms.insert(plan.transforms.end(), transforms.begin(), transforms.end());
+  std::ignore = Turns(plan.transforms, spec, true, [](const Turns::Site&) { return Turn(); });
+}
+
+void edit_ends(const Model& model, Survey& survey, Plan& plan) {
+  const DecoderSpec& spec = model.spec();
+  bool fuses = false;
+  std::vector<Turn> outputs;
+  std::vector<Turn> inputs;
+  for (const Plan::Edit& edit : plan.edits) {
+    const auto* rotate = std::get_if<Plan::Rotate>(&edit);
+    if (rotate == nullptr) continue;
+    fuses = fuses || rotate->fuses_norms;
+    for (const Turn& turn : rotate->turns.at(spec.embedding, Location::kWeightOutput)) {
+      outputs.push_back(turn);
+    }
+    for (const Turn& turn : rotate->turns.at(spec.head.name, Location::kWeightInput)) {
+      inputs.push_back(turn);
+    }
+  }
+  for (std::vector<LinearLayer>& set : survey.others) {
+    Slice& weight = set[0].weight;
+    if (set[0].name == spec.embedding && !outputs.empty()) {
+      weight = weight.edited([outputs](Backend& backend, const Tensor& rows) {
+        return turn_values(backend, rows, outputs);
+      });
+    } else if (set[0].name == spec.head.name && (fuses || !inputs.empty())) {
+      weight = weight.edited([&model, fuses, inputs](Backend& backend, Tensor rows) {
+        if (fuses) {
+          rows =
+              absorb_gain(backend, rows, model.parameters().norm(backend, model.spec().final_norm));
+        }
+        return turn_inputs(backend, rows, inputs);
+      });
+    }
+  }
+  if (!fuses) return;
+  const Parameters& parameters = model.parameters();
+  plan.final_gain = Slice(*parameters.weights().find(parameters.weight_name(spec.final_norm.name)))
+                        .edited([](Backend& backend, const Tensor& gain) {
+                          return ops::ones(backend, gain.shape());
+                        });
+}
+
+}  // namespace burnish

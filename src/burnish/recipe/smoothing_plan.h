@@ -1,0 +1,13 @@
+#pragma once
+
+#include "recipe/matcher.h"
+#include "recipe/plan.h"
+
+namespace burnish {
+
+/// Finds the folds of each block. `plan` has its sets, and the edits that come before this one.
+/// Throws InputError for a mapping that would change the model's function, or if there is no fold.
+Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
+                            Matcher& matcher, Log& log);
+
+}  // namespace burnish

@@ -1,0 +1,124 @@
+#include "recipe/variables.h"
+
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+constexpr std::string_view kOpening = "eval(";
+
+bool in_name(char letter) {
+  return letter == '_' || std::isalnum(static_cast<unsigned char>(letter)) != 0;
+}
+
+}  // namespace
+
+class Variables::Expression {
+ public:
+  Expression(Variables& variables, const Json& entry, std::string_view text)
+      : variables_(variables), entry_(entry), rest_(text) {}
+
+  Json value(int depth) {
+    // A variable on its own need not be a number.
+    const std::string_view whole = rest_;
+    if (const std::string word = name(); !word.empty() && at_end()) {
+      return variables_.look_up(word, entry_, depth);
+    }
+    rest_ = whole;
+    const double result = sum(depth);
+    if (!at_end() || !std::isfinite(result)) fail();
+    const bool whole_number = result == std::round(result) && std::fabs(result) < 0x1p53;
+    return whole_number ? Json(static_cast<int64_t>(result)) : Json(result);
+  }
+
+ private:
+  double sum(int depth) {
+    double result = product(depth);
+    while (const char sign = take("+-")) result += (sign == '+' ? 1 : -1) * product(depth);
+    return result;
+  }
+
+  double product(int depth) {
+    double result = factor(depth);
+    while (const char sign = take("*/")) {
+      result = sign == '*' ? result * factor(depth) : result / factor(depth);
+    }
+    return result;
+  }
+
+  double factor(int depth) {
+    if (depth > Json::kMaxDepth) fail();
+    if (take("-") != 0) return -factor(depth + 1);
+    if (take("(") != 0) {
+      const double result = sum(depth + 1);
+      if (take(")") == 0) fail();
+      return result;
+    }
+    if (const std::string word = name(); !word.empty()) {
+      return variables_.look_up(word, entry_, depth).number();
+    }
+    double number = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
+    if (error != std::errc()) fail();
+    rest_.remove_prefix(end - rest_.data());
+    return number;
+  }
+
+  std::string name() {
+    if (at_end() || std::isdigit(static_cast<unsigned char>(rest_[0])) != 0) return "";
+    std::string word(rest_.begin(), std::find_if_not(rest_.begin(), rest_.end(), in_name));
+    rest_.remove_prefix(word.size());
+    return word;
+  }
+
+  char take(std::string_view signs) {
+    if (at_end() || signs.find(rest_[0]) == std::string_view::npos) return 0;
+    const char sign = rest_[0];
+    rest_.remove_prefix(1);
+    return sign;
+  }
+
+  bool at_end() {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    return rest_.empty();
+  }
+
+  [[noreturn]] void fail() const {
+    entry_.reject("arithmetic on numbers and variables, with + - * / and parentheses");
+  }
+
+  Variables& variables_;
+  const Json& entry_;
+  std::string_view rest_;
+};
+
+Json Variables::substitute(const Json& value) {
+  return value.with_strings([&](const Json& text) { return evaluate(text, 0); });
+}
+
+Json Variables::evaluate(const Json& value, int depth) {
+  const std::string text = value.is_string() ? value.string() : "";
+  if (!text.starts_with(kOpening) || !text.ends_with(')')) return value;
+  const size_t length = text.size() - kOpening.size() - 1;
+  return Expression(*this, value, std::string_view(text).substr(kOpening.size(), length))
+      .value(depth);
+}
+
+Json Variables::look_up(const std::string& name, const Json& user, int depth) {
+  if (const auto known = values_.find(name); known != values_.end()) return known->second;
+  const Json value = document_[name];
+  if (value.is_null() || value.is_object() || value.is_array()) {
+    throw InputError(
+        "{} uses `{}`, which is not a value at the top of the recipe. Define it there.",
+        user.place(), name.substr(0, 80));
+  }
+  if (depth > Json::kMaxDepth) throw InputError("{} depends on itself.", value.place());
+  return values_[name] = evaluate(value, depth + 1);
+}
+
+}  // namespace burnish
