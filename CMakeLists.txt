@@ -5,6 +5,7 @@ project(burnish VERSION 0.1.0 LANGUAGES CXX
 option(BURNISH_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(BURNISH_BUILD_PYTHON "Build the extension module of the Python package" OFF)
 option(BURNISH_BUILD_LIBRARY "Build and install the shared library beside the executable" ON)
+option(BURNISH_CUDA "Build the CUDA back end, if nvcc is found" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -23,17 +24,25 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 # Contracting a multiply and an add would change scales and codes, which are byte-exact.
-add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+set(cxx_options -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  add_compile_options(-Wno-restrict)  # False alarms inside std::string.
+  list(APPEND cxx_options -Wno-restrict)  # False alarms inside std::string.
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+
+add_library(burnish_headers INTERFACE)
+target_include_directories(burnish_headers INTERFACE include src/burnish)
+target_link_libraries(burnish_headers INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
+
+include(cmake/cuda.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX /backend/nvidia/)
 add_library(burnish_objects OBJECT ${core_sources})
-target_include_directories(burnish_objects PUBLIC include src/burnish)
 target_link_libraries(burnish_objects
-  PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml TBB::tbb)
+  PUBLIC burnish_headers
+  PRIVATE burnish_gpu PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml
+          TBB::tbb)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.
@@ -51,9 +60,11 @@ endif()
 
 # The executable holds the core itself, so that it is one file to install.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(burnish_cli ${cli_sources})
+add_library(burnish_commands OBJECT ${cli_sources})
+target_link_libraries(burnish_commands PRIVATE burnish_headers CLI11::CLI11)
+add_executable(burnish_cli)
 set_target_properties(burnish_cli PROPERTIES OUTPUT_NAME burnish)
-target_link_libraries(burnish_cli PRIVATE burnish_objects CLI11::CLI11)
+target_link_libraries(burnish_cli PRIVATE burnish_commands burnish_objects)
 if(SKBUILD)
   set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
 endif()

@@ -6,16 +6,17 @@ CMAKE_FLAGS ?=
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
-  libyaml-cpp-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev
+  libyaml-cpp-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev libboost-context-dev
 TEST_PACKAGES := git
 LINT_PACKAGES := clang-format clang-tidy
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT := --prompt "Why is the sky blue?" --max-tokens 60 --quiet
-CXX_FILES = $(shell find bench cli examples include python src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bench cli examples include python src tests \
+  -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 PIP = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: build demo test sanitize lint format wheel bench packages configure clean
+.PHONY: build demo test sanitize lint format wheel bench gpu-bundle packages configure clean
 .NOTPARALLEL:
 
 build: configure
@@ -74,6 +75,12 @@ bench: build .venv-test/.ready
 	.venv-test/bin/python bench/streaming.py
 	.venv-test/bin/python bench/solve.py
 	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
+
+# All that bench/gpu.py needs on another machine.
+gpu-bundle: configure
+	cmake --build --preset release --parallel $(JOBS) \
+	  --target burnish_cli burnish_tests burnish_gpu_bench
+	$(PYTHON) bench/gpu.py --bundle build/release build/burnish-gpu.tar.gz
 
 packages:
 	scripts/install_packages.sh $(BUILD_PACKAGES)

@@ -94,7 +94,7 @@ void slab(benchmark::State& state, const char* preset, Step step) {
     switch (step) {
       case Step::kRange: backend->range(x); break;
       case Step::kCover: backend->cover_ranges(x, placements); break;
-      case Step::kEncode: backend->encode(x, placements, codes); break;
+      case Step::kEncode: backend->encode(x, placements, fields, packed.streams); break;
       case Step::kPack: backend->pack(codes, fields, packed.streams); break;
       case Step::kDecode: backend->decode(packed, out); break;
       case Step::kDifference: backend->difference(x, packed); break;

@@ -39,6 +39,9 @@ if(BURNISH_BUILD_TESTS)
   find_package(GTest QUIET)
   burnish_require(GTest_FOUND GoogleTest libgtest-dev gtest)
 
+  find_package(Boost QUIET CONFIG COMPONENTS context)
+  burnish_require(Boost_FOUND Boost.Context libboost-context-dev libboost-devel)
+
   find_package(benchmark QUIET)
   burnish_require(benchmark_FOUND "Google Benchmark" libbenchmark-dev benchmark)
 endif()

@@ -27,6 +27,9 @@ LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in fo
 CONFINED = {
     "hwy/": "backend/",
     "cblas.h": "backend/",
+    "cuda_": "backend/nvidia/",
+    "cublas": "backend/nvidia/",
+    "cusolver": "backend/nvidia/",
     "oneapi/": "base/threads.",
     "nlohmann/": "base/json",
     "yaml-cpp/": "base/json_yaml.",

@@ -1,9 +1,17 @@
+add_library(burnish_emulator STATIC emulator/emulated_gpu.cpp emulator/threads.cpp)
+target_include_directories(burnish_emulator INTERFACE emulator)
+target_link_libraries(burnish_emulator PRIVATE burnish_headers Boost::context)
+
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(burnish_tests ${test_sources})
-target_link_libraries(burnish_tests PRIVATE burnish_objects GTest::gtest_main PkgConfig::highway)
+target_link_libraries(burnish_tests PRIVATE burnish_objects burnish_emulator GTest::gtest_main
+                                            PkgConfig::highway)
 target_compile_definitions(burnish_tests PRIVATE
   BURNISH_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
 add_test(NAME cpp COMMAND burnish_tests)
 
 add_executable(burnish_logits tools/logits.cpp)
 target_link_libraries(burnish_logits PRIVATE burnish_objects)
+
+add_executable(burnish_emulated tools/emulated.cpp)
+target_link_libraries(burnish_emulated PRIVATE burnish_commands burnish_objects burnish_emulator)

@@ -164,6 +164,10 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
     EXPECT_TRUE(agree(
         [&](Backend& backend) { return ops::normalize(backend, kind, 0.1F, x, gain, bias); }));
   }
+  const Tensor wide = strided_normal(3, 1100, 6);
+  EXPECT_TRUE(agree([&](Backend& backend) {
+    return ops::normalize(backend, NormKind::kLayer, 0.1F, wide, wide.slice_rows(0, 1), {});
+  }));
   const Tensor extremes(DType::kF32, {1, 4});
   std::copy_n(std::array{-1e9F, -200.0F, 0.0F, 200.0F}.begin(), 4, extremes.row<float>(0));
   for (const Activation kind :
@@ -185,11 +189,14 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
       rows += fresh;
     }
     const Tensor queries = strided_normal(rows, shape.heads * shape.head_dim, 0);
-    return agree([&](Backend& backend) { return ops::attention(backend, shape, queries, spans); });
+    // A GPU's scores have 16 bits, and the softmax magnifies their errors.
+    return agree([&](Backend& backend) { return ops::attention(backend, shape, queries, spans); },
+                 backend_->device_memory() ? 5e-5 : 1e-5);
   };
   EXPECT_TRUE(check({4, 2, 10, 0.3F, 0}, {{1, 1}, {70, 70}, {3, 40}, {5, 90}}));
   EXPECT_TRUE(check({2, 1, 70, 0.1F, 9}, {{30, 100}, {2, 30}, {5, 5}}));
   EXPECT_TRUE(check({1, 1, 4, 2.0F, 0}, {{50, 1100}}));
+  EXPECT_TRUE(check({3, 1, 131, 0.1F, 0}, {{7, 40}}));
 }
 
 TEST_P(Kernels, ScoresAndSamplesAgree) {

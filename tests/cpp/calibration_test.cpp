@@ -25,15 +25,15 @@ class Calibration : public BackendTest {};
 
 TEST_P(Calibration, ScalingAndSummariesAgreeWithTheReference) {
   for (const int64_t columns : {1, 37, 200}) {
-    const Tensor x = strided_normal(19, columns, 1);
-    EXPECT_TRUE(near(ops::scale(*backend_, x, ramp(19), ramp(columns)),
-                     ops::scale(*reference_, x, ramp(19), ramp(columns))));
+    const Tensor x = strided_normal(139, columns, 1);
+    EXPECT_TRUE(near(ops::scale(*backend_, x, ramp(139), ramp(columns)),
+                     ops::scale(*reference_, x, ramp(139), ramp(columns))));
     EXPECT_TRUE(near(ops::summarize_columns(*backend_, x), ops::summarize_columns(*reference_, x)));
   }
 }
 
 TEST_P(Calibration, TheHadamardTransformMultipliesBySylvestersMatrix) {
-  for (const int64_t size : {1, 2, 8, 32, 128}) {
+  for (const int64_t size : {1, 2, 8, 32, 512}) {
     const Tensor matrix = ops::hadamard(*backend_, identity(*backend_, size), size);
     for (int64_t i = 0; i < size * size; ++i) {
       const int sign =

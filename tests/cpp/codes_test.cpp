@@ -112,6 +112,8 @@ class Codes : public BackendTest {
     const PackedWeight packed{ops::pack(*reference_, codes, fields, word), fields, x.columns(),
                               placements};
     EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, fields, word), packed.streams));
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, QuantizedWeight{{}, placements, x}, fields, word),
+                          packed.streams));
     EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed).codes, codes));
     for (const DType dtype : kWeightTypes) {
       EXPECT_TRUE(same_bits(ops::to_dense(*backend_, packed, dtype),
@@ -142,6 +144,10 @@ TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
                    grid, part);
     }
   }
+}
+
+TEST_P(Codes, LargeBlocksWithRaggedEdgesAreExact) {
+  expect_exact(random_normal({70, 150}, 1, DType::kBF16), {8, true, true}, {64, 128});
 }
 
 TEST_P(Codes, EverySixteenBitValueGivesTheSameScaleAsTheLargestOfItsGroup) {

@@ -13,9 +13,15 @@
 namespace burnish {
 namespace {
 
+// The variable is for a program that was built on another machine.
+fs::path golden_folder() {
+  const char* moved = std::getenv("BURNISH_GOLDEN_DIR");
+  return moved != nullptr ? moved : BURNISH_GOLDEN_DIR;
+}
+
 struct Vector {
   explicit Vector(const std::string& name) {
-    const SafetensorsReader file(fs::path(BURNISH_GOLDEN_DIR) / (name + ".safetensors"));
+    const SafetensorsReader file(golden_folder() / (name + ".safetensors"));
     metadata = file.metadata();
     for (const auto& entry : file.tensors()) tensors[entry.first] = file.read(entry.first);
   }
@@ -23,7 +29,7 @@ struct Vector {
   // Those whose metadata has `key`.
   static std::map<std::string, Vector> all_with(const std::string& key) {
     std::map<std::string, Vector> vectors;
-    for (const fs::directory_entry& entry : fs::directory_iterator(BURNISH_GOLDEN_DIR)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(golden_folder())) {
       if (entry.path().extension() != ".safetensors") continue;
       const Vector vector(entry.path().stem());
       if (vector.metadata.contains(key)) vectors.emplace(entry.path().stem(), vector);
@@ -104,7 +110,8 @@ class Golden : public BackendTest {
                             ops::gather_rows(*backend_, ops::transpose(*backend_, x), order));
     };
     const QuantizedWeight result = rtn({sorted(input)}, scheme)[0];
-    EXPECT_TRUE(same_bits(result.codes, sorted(ops::unpack(*backend_, stored).codes)));
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, result, kWholeBytes, DType::kI8),
+                          sorted(ops::unpack(*backend_, stored).codes)));
     EXPECT_TRUE(same_bits(result.placements.scales, stored.placements.scales));
   }
 
@@ -193,7 +200,8 @@ TEST_P(Golden, TheOlderPackingIsToldByItsWordCountWhateverTheVersionSays) {
     for (const Format* format : {&pack_quantized_format(), &padded_pack_quantized_format()}) {
       const Encoding encoding{{{bits, false}, Strategy::kGroup, 32}, {}, format};
       const Weight weight = load_slab(*backend_, store, describe_layer(store, "", encoding), 0, 11);
-      const auto [codes, placements] = ops::unpack(*backend_, std::get<PackedWeight>(weight));
+      const auto [codes, placements, unrounded] =
+          ops::unpack(*backend_, std::get<PackedWeight>(weight));
       EXPECT_TRUE(same_bits(codes, tensor("q"))) << bits;
       EXPECT_TRUE(same_bits(placements.zero_points, tensor("zp"))) << bits;
     }

@@ -94,9 +94,10 @@ class Gptq : public BackendTest {
     Hessian hessian(*backend_, x.columns());
     hessian.add(*backend_, x.slice_rows(0, x.rows() / 2));
     hessian.add(*backend_, x.slice_rows(x.rows() / 2, x.rows()));
-    return algorithm.quantize(
+    const QuantizedWeight result = algorithm.quantize(
         *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, &hessian},
         log_)[0];
+    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.placements};
   }
 
   Log log_;
@@ -122,7 +123,7 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
         {Scheme{{8, true, true}, Strategy::kBlock, 32, 32}, DType::kBF16},
         {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
     const Tensor weight = random_normal({67, 90}, 1, dtype);
-    const auto [codes, placements] = run(gptq_algorithm(), weight, x, scheme);
+    const auto [codes, placements, unrounded] = run(gptq_algorithm(), weight, x, scheme);
     // A near tie may fall either way, and then changes the rest of its row.
     EXPECT_GT(share_equal(codes, textbook_codes(weight, h, placements)), 0.995);
     EXPECT_LT(share_equal(codes, run(rtn_algorithm(), weight, x, scheme).codes), 0.95);

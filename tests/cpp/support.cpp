@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "burnish/error.h"
 #include "checkpoint/checkpoint.h"
+#include "emulated_gpu.h"
 #include "families/family.h"
 
 namespace burnish {
@@ -86,6 +87,16 @@ testing::AssertionResult refuses(const std::function<void()>& action,
 }
 
 void BackendTest::SetUp() {
+  if (GetParam() == "cuda") {
+    try {
+      backend_ = cuda::make_backend(cuda::open_gpu(), residence_);
+    } catch (const Error& error) {
+      GTEST_SKIP() << error.what();
+    }
+    return;
+  }
+  if (GetParam() == "emulated")
+    backend_ = cuda::make_backend(std::make_shared<cuda::EmulatedGpu>(), residence_);
   if (GetParam() == "reference") backend_ = make_reference_backend();
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     if (GetParam() != hwy::TargetName(target)) continue;
@@ -97,7 +108,7 @@ void BackendTest::SetUp() {
 }
 
 std::vector<std::string> tuned_backends() {
-  std::vector<std::string> names;
+  std::vector<std::string> names = {"emulated", "cuda"};
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     names.emplace_back(hwy::TargetName(target));
   }

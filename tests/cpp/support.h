@@ -5,7 +5,7 @@
 #include <functional>
 #include <map>
 
-#include "backend/backend.h"
+#include "backend/cuda/gpu.h"
 #include "base/file.h"
 #include "base/json.h"
 
@@ -27,11 +27,12 @@ testing::AssertionResult refuses(const std::function<void()>& action,
                                  const std::vector<std::string>& parts);
 
 /// Runs once for each back end under test: the CPU's, on each instruction set that this machine
-/// has, and with `all_backends` the reference too.
+/// has; CUDA's, emulated and on a GPU if there is one; and with `all_backends` the reference too.
 class BackendTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
 
+  cuda::Residence residence_ = cuda::Residence::kHost;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Backend> reference_ = make_reference_backend();
 };

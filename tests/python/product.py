@@ -1,6 +1,7 @@
 """Runs the built product as a user would."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,9 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 EXECUTABLE = ROOT / ".venv" / "bin" / "burnish"
 LOGITS_TOOL = ROOT / "build" / "release" / "tests" / "burnish_logits"
+# With another device here, every job of the tests runs on it: "cuda", or "emulated".
+DEVICE = os.environ.get("BURNISH_TEST_DEVICE", "cpu")
+EMULATOR = ROOT / "build" / "release" / "tests" / "burnish_emulated"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -22,8 +26,14 @@ def run(*command, check=True, **options):
     return result
 
 
-def burnish(*arguments, **options):
-    return run(EXECUTABLE, *arguments, **options)
+def burnish(*arguments, device=DEVICE, **options):
+    if device == "cpu" or "--device" in arguments:
+        return run(EXECUTABLE, *arguments, **options)
+    if device == "cuda":
+        return run(EXECUTABLE, *arguments, "--device", "cuda", **options)
+    environment = dict(options.pop("env", os.environ))
+    environment["PATH"] = f"{EXECUTABLE.parent}:{environment['PATH']}"  # For the companion.
+    return run(EMULATOR, *arguments, "--device", "cuda", env=environment, **options)
 
 
 def burnish_json(*arguments, **options):

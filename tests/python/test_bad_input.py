@@ -181,7 +181,8 @@ def test_a_model_that_is_neither_a_folder_nor_on_the_hub(http_status, status, id
 
 
 def test_failures_of_the_machine_exit_3(refused, tmp_path):
-    refused("--device", "cuda", naming=["CUDA"], status=3)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    refused("--device", "cuda", naming=["--device cpu"], status=3, env=no_gpu)
     (tmp_path / "data.txt").write_text("some text")
     for program in (str(tmp_path / "absent"), "/bin/true"):
         environment = {"BURNISH_COMPANION": program}

@@ -16,8 +16,9 @@ Factors relative_magnitudes(Backend& backend, const SmoothingProblem& problem) {
   const Extent part = problem.scheme.part();
   Factors sums(problem.weights[0].columns());
   int64_t rows = 0;
-  for (const Tensor& weight : problem.weights) {
-    const Tensor ranges = ops::search_ranges(backend, weight, {}, part, {}, {});
+  for (const Tensor& original : problem.weights) {
+    const Tensor ranges = ops::search_ranges(backend, original, {}, part, {}, {}).host();
+    const Tensor weight = original.host();
     parallel_for(weight.columns(), 256, [&](int64_t begin, int64_t end) {
       for (int64_t i = 0; i < weight.rows(); ++i) {
         for (int64_t j = begin; j < end; ++j) {
@@ -67,7 +68,7 @@ std::vector<Factors> output_weights(Backend& backend, const SmoothingProblem& pr
   std::vector<Factors> result;
   for (const Tensor& weight : problem.weights) {
     Hessian outputs(backend, weight.columns());
-    outputs.add(backend, weight);
+    outputs.add(backend.approximate(), weight);
     const double energy = problem.hessian->trace_product(backend, outputs);
     result.emplace_back(weight.rows(), energy > 0 ? static_cast<float>(1 / std::sqrt(energy)) : 1);
   }
@@ -91,7 +92,8 @@ double output_error(Backend& backend, const SmoothingProblem& problem, const Fac
     const Tensor rounded = ops::to_float(backend, ops::snap(backend, scaled[i], placements[i]));
     const Tensor error =
         ops::add(backend, problem.weights[i], ops::scale(backend, rounded, {}, back));
-    errors.add(backend, scaled.size() > 1 ? ops::scale(backend, error, rows[i], {}) : error);
+    errors.add(backend.approximate(),
+               scaled.size() > 1 ? ops::scale(backend, error, rows[i], {}) : error);
   }
   return problem.hessian->trace_product(backend, errors);
 }

@@ -5,11 +5,11 @@
 namespace burnish {
 namespace {
 
-std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
+std::vector<QuantizedWeight> quantize(Backend& /*backend*/, const StageProblem& problem,
+                                      Log& /*log*/) {
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements& placements = problem.placements[results.size()];
-    results.push_back({ops::encode(backend, weight, placements), placements});
+    results.push_back({.placements = problem.placements[results.size()], .unrounded = weight});
   }
   return results;
 }

@@ -15,7 +15,7 @@ std::vector<float> smooth(Backend& backend, const SmoothingProblem& problem) {
   std::vector<float> factors = problem.inputs.spreads();
   std::vector<float> widths(factors.size());
   for (const Tensor& weight : problem.weights) {
-    const Tensor summary = ops::summarize_columns(backend, weight);
+    const Tensor summary = ops::summarize_columns(backend, weight).host();
     for (size_t j = 0; j < widths.size(); ++j) {
       widths[j] = std::max(
           {widths[j], -2 * summary.row<float>(kLeast)[j], 2 * summary.row<float>(kGreatest)[j]});

@@ -74,7 +74,7 @@ struct Difference {
   /// |a - b| / |a|.
   [[nodiscard]] double relative() const { return error == 0 ? 0 : std::sqrt(error / norm); }
 
-  Difference& operator+=(const Difference& other) {
+  constexpr Difference& operator+=(const Difference& other) {
     error += other.error;
     norm += other.norm;
     largest = std::max(largest, other.largest);
@@ -96,11 +96,17 @@ struct RangeSearch {
   bool operator==(const RangeSearch&) const = default;
 
   [[nodiscard]] Range candidate(Range range, int64_t index, DType dtype) const {
-    const auto moved = [&](float end) {
-      return round_to(dtype, round_to(dtype, end * expand) * factors[index]);
-    };
-    return {moved(range.low), moved(range.high)};
+    return range.scaled(expand, dtype).scaled(factors[index], dtype);
   }
+};
+
+/// How much work keeps a back end efficient, in one call or one task. These suit a processor's
+/// caches.
+struct WorkSizes {
+  int64_t batch_tokens = 1024;
+  int64_t sweep_rows = 960;  // Of a weight, whose rows are independent.
+  int64_t slab_elements =
+      1 << 18;  // Of a weight that is read, quantized and written by one thread.
 };
 
 /// The kernels that everything else is written in. They are coarse, so that one call is worth
@@ -108,6 +114,9 @@ struct RangeSearch {
 ///
 /// Tensors are F32 unless stated, and rows may be strided. Outputs come last and do not overlap
 /// inputs. For one back end on one machine, results do not depend on the number of threads.
+///
+/// A back end may have a device with memory of its own. Its kernels then return before they are
+/// done, and take the host's tensors too, at the cost of a copy each time.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -116,6 +125,24 @@ class Backend {
   [[nodiscard]] virtual std::string description() const = 0;
   /// An uninitialised tensor.
   virtual Tensor empty(DType dtype, const Shape& shape) = 0;
+  [[nodiscard]] virtual WorkSizes sizes() const { return {}; }
+  /// The same back end, but free to round what `linear`, `syrk` and `attention` multiply to BF16,
+  /// as a runtime does. That is enough for calibration.
+  virtual Backend& approximate() { return *this; }
+
+  // Devices. The defaults are for a back end that has none.
+
+  /// The bytes that are still free there.
+  [[nodiscard]] virtual std::optional<int64_t> device_memory() const { return std::nullopt; }
+  /// An uninitialised tensor on the host, to be filled once, that `upload` sends fastest.
+  virtual Tensor staging(DType dtype, const Shape& shape) { return empty(dtype, shape); }
+  /// `x` on the device: itself, or a copy that travels while earlier kernels run.
+  virtual Tensor upload(const Tensor& x) { return x; }
+  /// `x` on the host, as a copy that travels while later kernels run. Only this back end may read
+  /// it.
+  virtual Tensor spill(const Tensor& x) { return x; }
+  /// Returns when the kernels called so far are done.
+  virtual void wait() {}
 
   // Moving data, of any element type.
 
@@ -195,7 +222,9 @@ class Backend {
   /// each column, and may be empty.
   virtual void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
                              std::span<const float> importance, const Tensor& out) = 0;
-  virtual void encode(const Tensor& x, const Placements& placements, const Tensor& codes) = 0;
+  /// Packs each value's nearest code. Whole bytes give I8 codes.
+  virtual void encode(const Tensor& x, const Placements& placements, Fields fields,
+                      const Tensor& streams) = 0;
   /// Moves each value to its grid's nearest point. `out` has the type of `x`.
   virtual void snap(const Tensor& x, const Placements& placements, const Tensor& out) = 0;
   /// I8 codes to and from the streams of a PackedWeight.
@@ -209,6 +238,10 @@ class Backend {
 
 /// Vectorised for the best instruction set that the processor has, and threaded.
 std::unique_ptr<Backend> make_cpu_backend();
+
+/// The first GPU that CUDA shows. Throws MachineError, with the reason, if there is none to use or
+/// its kernels disagree with the reference.
+std::unique_ptr<Backend> make_cuda_backend();
 
 /// Plain loops that define what each kernel means. Tests hold every other back end to it.
 std::unique_ptr<Backend> make_reference_backend();

@@ -120,7 +120,7 @@ void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::by
 
 Tensor Checkpoint::fetch_raw(Backend& backend, const std::string& name, int64_t offset,
                              const Shape& shape) const {
-  Tensor tensor = backend.empty(at(name).dtype, shape);
+  Tensor tensor = backend.staging(at(name).dtype, shape);
   const std::span<std::byte> bytes = tensor.bytes();
   parallel_for(std::ssize(bytes), kPieceBytes, [&](int64_t begin, int64_t end) {
     read(name, offset + begin, bytes.subspan(begin, end - begin));
@@ -196,7 +196,7 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<Ten
 }
 
 void CheckpointWriter::write(const std::string& name, int64_t offset, const Tensor& part) {
-  shards_[shard_of_.at(name)].write(name, offset, part.bytes());
+  shards_[shard_of_.at(name)].write(name, offset, part.host().bytes());
 }
 
 void CheckpointWriter::finish() {

@@ -37,7 +37,7 @@ Tensor TensorStore::read(const std::string& name) const {
 
 Tensor TensorStore::fetch(Backend& backend, const std::string& name, int64_t offset,
                           const Shape& shape) const {
-  Tensor tensor = fetch_raw(backend, name, offset, shape);
+  Tensor tensor = backend.upload(fetch_raw(backend, name, offset, shape));
   if (!is_float_type(tensor.dtype())) return tensor;
   const std::optional<int64_t> index = backend.find_non_finite(tensor);
   if (index) reject_value(name, offset / size_of(tensor.dtype()) + *index);

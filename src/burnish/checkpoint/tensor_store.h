@@ -30,11 +30,11 @@ class TensorStore {
   /// A small tensor, on the heap.
   [[nodiscard]] Tensor read(const std::string& name) const;
 
-  /// The elements from `offset` bytes into a tensor, in a shape of the caller's. They may be the
-  /// store's own memory.
+  /// The elements from `offset` bytes into a tensor, in a shape of the caller's. They are on the
+  /// host, and may be the store's own memory.
   virtual Tensor fetch_raw(Backend& backend, const std::string& name, int64_t offset,
                            const Shape& shape) const = 0;
-  /// The same, but throws InputError if they hold a NaN or an infinity.
+  /// The same on the back end's device. Throws InputError if they hold a NaN or an infinity.
   Tensor fetch(Backend& backend, const std::string& name, int64_t offset, const Shape& shape) const;
 
   /// Throws the InputError for a NaN or an infinity at that row-major index.

@@ -56,8 +56,8 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   const Tensor zeros = ops::transpose(backend, transposed_zero_points(backend, weight.placements));
-  return {to_words(backend, weight.codes), transposed_scales(backend, layer, weight.placements),
-          to_words(backend, zeros)};
+  return {to_words(backend, ops::pack(backend, weight, kWholeBytes, DType::kI8)),
+          transposed_scales(backend, layer, weight.placements), to_words(backend, zeros)};
 }
 
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/layer_parts.h"
+#include "ops/ops.h"
 
 namespace burnish {
 namespace {
@@ -38,10 +39,10 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   return tensors;
 }
 
-std::vector<Tensor> store(Backend& /*backend*/, const QuantizedLayer& layer,
+std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   BURNISH_ASSERT(!layer.scattered);
-  std::vector<Tensor> tensors = {weight.codes.reinterpret(code_type(layer)),
+  std::vector<Tensor> tensors = {ops::pack(backend, weight, kWholeBytes, code_type(layer)),
                                  weight.placements.scales};
   if (!layer.scheme().grid.symmetric) tensors.push_back(weight.placements.zero_points);
   return tensors;

@@ -23,6 +23,7 @@ Fields fields_of(const QuantizedLayer& layer) {
 // Adds `amount` to each of version 1's zero points, wrapping around within its field.
 Tensor shifted(const QuantizedLayer& layer, Tensor zeros, int amount) {
   if (layer.encoding.format != &version_1()) return zeros;
+  zeros = zeros.host();
   const int half = fields_of(layer).offset;
   for (int8_t& zero : std::span(zeros.row<int8_t>(0), zeros.bytes().size())) {
     zero = static_cast<int8_t>(((zero + half + amount) & (2 * half - 1)) - half);
@@ -70,7 +71,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   }
   const Fields fields = fields_of(layer);
   const Tensor zeros = shifted(layer, transposed_zero_points(backend, placements), -1);
-  return {ops::transpose(backend, ops::pack(backend, weight.codes, fields, DType::kI32)),
+  return {ops::transpose(backend, ops::pack(backend, weight, fields, DType::kI32)),
           transposed_scales(backend, layer, placements),
           ops::pack(backend, zeros, fields, DType::kI32), groups};
 }

@@ -46,7 +46,7 @@ Tensor scalar(float value) {
 }
 
 float positive_scalar(const Tensor& tensor, const std::string& name) {
-  const float value = load_float(tensor.dtype(), tensor.row(0), 0);
+  const float value = load_float(tensor.dtype(), tensor.host().row(0), 0);
   if (value > 0 && std::isfinite(value) && std::isfinite(1 / value)) return value;
   throw InputError("`{}` is {}; expected a positive scale. Quantize or download the model again.",
                    name, value);

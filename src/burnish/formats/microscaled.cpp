@@ -46,7 +46,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   std::vector<Tensor> tensors = {
-      ops::pack(backend, weight.codes, fields_of(layer), codes_of(layer).dtype),
+      ops::pack(backend, weight, fields_of(layer), codes_of(layer).dtype),
       weight.placements.scales};
   if (is_nested(layer)) tensors.push_back(scalar(weight.placements.global_scale));
   return tensors;

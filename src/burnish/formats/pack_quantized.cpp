@@ -82,7 +82,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   const Tensor shape(DType::kI64, {2});
   shape.row<int64_t>(0)[0] = layer.rows;
   shape.row<int64_t>(0)[1] = layer.columns;
-  std::vector<Tensor> tensors = {ops::pack(backend, weight.codes, fields_of(layer), DType::kI32),
+  std::vector<Tensor> tensors = {ops::pack(backend, weight, fields_of(layer), DType::kI32),
                                  weight.placements.scales, shape};
   if (const Tensor& zeros = weight.placements.zero_points; zeros.defined()) {
     tensors.push_back(packs_zero_points(layer) ? ops::pack_columns(backend, zeros, fields_of(layer))
@@ -92,12 +92,12 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
 }
 
 // Each row as a stream of `codes` fields, with any padding between its words squeezed out.
-Tensor streams_of(Backend& backend, const QuantizedLayer& layer, const Tensor& words,
-                  int64_t codes) {
+Tensor streams_of(Backend& backend, const QuantizedLayer& layer, Tensor words, int64_t codes) {
   if (!is_padded(layer)) return words;
+  words = words.host();
   const int used = 32 - 32 % fields_of(layer).bits;
   Tensor streams =
-      backend.empty(DType::kI32, {words.rows(), fields_of(layer).length(codes, DType::kI32)});
+      backend.staging(DType::kI32, {words.rows(), fields_of(layer).length(codes, DType::kI32)});
   for (int64_t row = 0; row < words.rows(); ++row) {
     uint64_t pending = 0;
     int pending_bits = 0;

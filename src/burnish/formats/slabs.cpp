@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/ops.h"
 
 namespace burnish {
 namespace {
@@ -54,7 +55,7 @@ Weight load_slab(Backend& backend, const TensorStore& store, const QuantizedLaye
     const int64_t offset = tensor.by_rows ? above[tensors.size()].bytes() : 0;
     tensors.push_back(store.fetch(backend, tensor.name, offset, tensor.shape));
   }
-  return layer.format().load(backend, layer, tensors);
+  return ops::upload(backend, layer.format().load(backend, layer, tensors));
 }
 
 Weight store_slab(Backend& backend, const QuantizedLayer& layer, int64_t begin,

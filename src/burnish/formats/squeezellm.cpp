@@ -80,11 +80,14 @@ void add_whole_rows(const QuantizedLayer& layer, const Tensor& values, const Ten
   }
 }
 
-Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
-  const Tensor codes = ops::unpack(backend, ops::transpose(backend, tensors[kWords]),
-                                   fields_of(layer), layer.columns);
-  const Tensor table = ops::to_float(backend, tensors[kTable]);
-  Tensor out = backend.empty(DType::kF32, codes.shape());
+Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& stored) {
+  const Tensor codes =
+      ops::unpack(backend, ops::transpose(backend, stored[kWords]), fields_of(layer), layer.columns)
+          .host();
+  const Tensor table = ops::to_float(backend, stored[kTable]).host();
+  std::vector<Tensor> tensors = stored;
+  for (Tensor& tensor : std::span(tensors).subspan(kRowStarts)) tensor = tensor.host();
+  Tensor out = backend.staging(DType::kF32, codes.shape());
   parallel_for(layer.rows, grain_for(layer.columns), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       std::transform(codes.row<uint8_t>(row), codes.row<uint8_t>(row) + layer.columns,

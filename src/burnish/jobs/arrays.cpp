@@ -102,12 +102,12 @@ class ArrayStore final : public TensorStore {
 
 template <typename Result = Done, typename Run>
 Result for_each_slab(Job& job, const Shape& shape, int64_t unit, Run run) {
-  return run_passes<Result>(job.log, {{shape[0], shape[1], unit, run}})[0];
+  return run_passes<Result>(job.log, {{shape[0], shape[1], unit, run}}, job.backend.sizes())[0];
 }
 
 Tensor finite_rows(Backend& backend, const Tensor& x, const char* role, int64_t begin,
                    int64_t end) {
-  Tensor rows = x.slice_rows(begin, end);
+  Tensor rows = backend.upload(x.slice_rows(begin, end));
   if (const std::optional<int64_t> index = backend.find_non_finite(rows)) {
     throw InputError("`{}` holds a NaN or an infinity at [{}, {}].", role,
                      begin + *index / x.columns(), *index % x.columns());
@@ -135,8 +135,8 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
   }
   Arrays result;
   const TensorSink sink = [&](const std::string& name, int64_t offset, const Tensor& part) {
-    std::memcpy(static_cast<std::byte*>(result.at(name).data) + offset, part.row(0),
-                part.bytes().size());
+    std::memcpy(static_cast<std::byte*>(result.at(name).data) + offset, part.host().row(0),
+                part.storage_bytes());
   };
   run_job(runtime, [&](Job& job) {
     for (const LayerTensor& tensor : layer.format().layout(layer)) {
@@ -157,8 +157,7 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
       const Tensor rows =
           spans_rows ? x.slice_rows(begin, end) : finite_rows(job.backend, x, "weight", begin, end);
       const Placements placements = fit_min_max(job.backend, rows, layer.scheme(), whole);
-      store_slab(job.backend, layer, begin,
-                 {ops::encode(job.backend, rows, placements), placements}, sink);
+      store_slab(job.backend, layer, begin, {.placements = placements, .unrounded = rows}, sink);
       return Done{};
     });
   });
@@ -193,7 +192,7 @@ Array pack_fp4(const Array& values, const Array& out, const Runtime& runtime) {
     const Tensor bytes = view_of(result, "out");
     for_each_slab(job, x.shape(), 1, [&](int64_t begin, int64_t end) {
       const Tensor rows = finite_rows(job.backend, x, "values", begin, end);
-      job.backend.pack(ops::encode(job.backend, rows, {kFp4}), {4}, bytes.slice_rows(begin, end));
+      job.backend.encode(rows, {kFp4}, {4}, bytes.slice_rows(begin, end));
       return Done{};
     });
   });

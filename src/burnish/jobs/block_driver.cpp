@@ -1,6 +1,7 @@
 #include "jobs/block_driver.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "jobs/block_editor.h"
 #include "jobs/cost.h"
 #include "jobs/memory.h"
@@ -46,6 +47,7 @@ class Schedule {
   [[nodiscard]] bool smooths_apart() const {
     return last_smooth != nullptr && (solves || !watches);
   }
+  [[nodiscard]] int64_t streams() const { return smooths_apart() && watches ? 2 : 1; }
 
   bool solves;
   bool watches;  // Whether quantizing needs data at all.
@@ -75,6 +77,34 @@ double stage_cost(const Plan::Set& set, const std::vector<LinearSpec>& stage) {
   const std::optional<RangeSearch>& search = set.method->weights.search;
   return cost::reading(stage) + (set.method->algorithm->needs_data ? cost::solving(stage) : 0) +
          (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
+}
+
+// All but the hidden states.
+int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
+                       const std::vector<int64_t>& lengths) {
+  const Schedule schedule(model, plan);
+  const DecoderSpec& spec = model.spec();
+  const BlockSpec& block = spec.blocks[0];
+  const int64_t stored = size_of(model.parameters().weight_type(block.mlp.output.name));
+  const bool searches =
+      schedule.last_smooth != nullptr && schedule.last_smooth->smoother->looks_ahead;
+  const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
+    const int64_t square = memory::kFloat * stage[0].inputs * stage[0].inputs;
+    const int64_t weights = memory::weights(stage);
+    return std::max({schedule.solves ? square + memory::sweep(sizes, stage) : 0,
+                     searches ? square + (2 * memory::kFloat + stored) * weights : 0,
+                     plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
+  };
+  int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * memory::weights(block.linears());
+  int64_t working = memory::forward(sizes, block, lengths);
+  for (const std::vector<LinearSpec>& stage : block.stages()) {
+    if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
+    working = std::max(working, stage_bytes(stage));
+  }
+  const int64_t head = schedule.head() != nullptr
+                           ? stored * memory::weights({spec.head}) + stage_bytes({spec.head})
+                           : 0;
+  return std::max(held + working, head);
 }
 
 // Measures the ranges of queries, keys and values, and writes their scales.
@@ -124,8 +154,7 @@ class Driver {
   Driver(Job& job, const Model& model, const Plan& plan, std::span<const TokenRow> rows,
          const TensorSink& sink)
       : job_(job), model_(model), plan_(plan), schedule_(model, plan), sink_(sink) {
-    main_ = model.embed_rows(job.backend, rows);
-    for (Batch& batch : main_) batch.hidden = turn_embedded(job.backend, model, plan, batch.hidden);
+    embed(rows);
     if (schedule_.smooths_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
   }
 
@@ -144,6 +173,30 @@ class Driver {
  private:
   [[nodiscard]] const BlockSpec& spec() const { return model_.spec().blocks[index_]; }
 
+  // Hidden states stay on a device while they leave it room to work, and wait on the host after
+  // that.
+  void embed(std::span<const TokenRow> rows) {
+    Backend& backend = job_.backend;
+    std::vector<int64_t> lengths;
+    for (const TokenRow& row : rows) lengths.push_back(std::ssize(row));
+    // Half as much again, for the operands' rounded copies and the gaps between allocations.
+    int64_t room = backend.device_memory().value_or(INT64_MAX) -
+                   memory::hidden(model_.spec(), lengths, 0) -
+                   working_memory(backend.sizes(), model_, plan_, lengths) * 3 / 2;
+    int64_t spilled = 0;
+    main_ = model_.embed_rows(backend, rows, [&](Batch& batch) {
+      batch.hidden = turn_embedded(backend, model_, plan_, batch.hidden);
+      const int64_t bytes = schedule_.streams() * batch.hidden.storage_bytes();
+      if ((room -= bytes) >= 0) return;
+      batch.hidden = backend.spill(batch.hidden);
+      spilled += bytes;
+    });
+    if (spilled > 0) {
+      job_.log.note("{} of the hidden states do not fit on the GPU, and wait in main memory.",
+                    byte_size(spilled));
+    }
+  }
+
   // A source that is quantized itself is calibrated as the dense model that it decodes to.
   Block load_dense() {
     Block block = model_.load_block(job_.backend, index_);
@@ -159,13 +212,23 @@ class Driver {
 
   void pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
             const Block::Observer& observer) {
-    for (Batch& batch : stream) {
+    Backend& backend = job_.backend.approximate();
+    Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
+    for (size_t i = 0; i < stream.size(); ++i) {
+      Batch batch = stream[i];
+      batch.hidden = std::exchange(next, {});
       batch_ = &batch;
       if (propagates) {
-        block.forward(job_.backend, batch, observer);
-        model_.check_output(job_.backend, batch, index_);
+        block.forward(backend, batch, observer);
       } else {
-        block.observe(job_.backend, batch, observer);
+        block.observe(backend, batch, observer);
+      }
+      // A device is still at work on this batch, so the next one travels for free.
+      if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);
+      backend.wait();
+      if (propagates) {
+        model_.check_output(backend, batch, index_);
+        stream[i].hidden = stream[i].hidden.on_host() ? backend.spill(batch.hidden) : batch.hidden;
       }
       for (const Segment& segment : batch.segments) {
         job_.log.advance(cost(spec(), std::ssize(segment.ids)));
@@ -290,31 +353,10 @@ double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64
   return total;
 }
 
-int64_t blocks_memory(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
-  const Schedule schedule(model, plan);
-  const DecoderSpec& spec = model.spec();
-  const BlockSpec& block = spec.blocks[0];
-  const int64_t stored = size_of(model.parameters().weight_type(block.mlp.output.name));
-  const int64_t streams = schedule.smooths_apart() && schedule.watches ? 2 : 1;
-  const bool searches =
-      schedule.last_smooth != nullptr && schedule.last_smooth->smoother->looks_ahead;
-  const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
-    const int64_t square = memory::kFloat * stage[0].inputs * stage[0].inputs;
-    const int64_t weights = memory::weights(stage);
-    return std::max({schedule.solves ? square + memory::sweep(stage) : 0,
-                     searches ? square + (2 * memory::kFloat + stored) * weights : 0,
-                     plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
-  };
-  int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * memory::weights(block.linears());
-  int64_t working = memory::forward(block, lengths);
-  for (const std::vector<LinearSpec>& stage : block.stages()) {
-    if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
-    working = std::max(working, stage_bytes(stage));
-  }
-  const int64_t head = schedule.head() != nullptr
-                           ? stored * memory::weights({spec.head}) + stage_bytes({spec.head})
-                           : 0;
-  return memory::hidden(spec, lengths, streams) + std::max(held + working, head);
+int64_t blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
+                      const std::vector<int64_t>& lengths) {
+  return memory::hidden(model.spec(), lengths, Schedule(model, plan).streams()) +
+         working_memory(sizes, model, plan, lengths);
 }
 
 }  // namespace burnish

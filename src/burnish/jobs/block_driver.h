@@ -17,6 +17,7 @@ Difference run_blocks(Job& job, const Model& model, const Plan& plan,
 
 /// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
-int64_t blocks_memory(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
+int64_t blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
+                      const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

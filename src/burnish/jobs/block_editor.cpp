@@ -12,10 +12,10 @@ constexpr std::array<int32_t, 16> kProbeIds = {};
 
 Tensor noise(Backend& backend, int64_t rows, int64_t columns) {
   Random random(0);
-  Tensor values = backend.empty(DType::kF32, {rows, columns});
+  Tensor values = backend.staging(DType::kF32, {rows, columns});
   std::generate_n(values.row<float>(0), rows * columns,
                   [&] { return static_cast<float>(2 * random.uniform() - 1); });
-  return values;
+  return backend.upload(values);
 }
 
 void require_same(Job& job, const Difference& moved, const std::string& place,
@@ -85,7 +85,7 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of,
     const auto stats = seen.find(stage);
     if (stats == seen.end()) return;
     stats->second.columns.add(backend, input);
-    if (looks_ahead) stats->second.hessian->add(backend, input);
+    if (looks_ahead) stats->second.hessian->add(backend.approximate(), input);
   });
 
   for (const Fold& fold : edit.folds[index_]) {

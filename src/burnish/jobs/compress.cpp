@@ -46,19 +46,20 @@ void check_options(const CompressOptions& options) {
 }
 
 // The phases follow one another, and each reuses the memory of the last.
-CompressResult forecast(const Recipe& recipe, const Plan& plan, const Source& source,
-                        const CompressData& data) {
+CompressResult forecast(WorkSizes sizes, const Recipe& recipe, const Plan& plan,
+                        const Source& source, const CompressData& data) {
   CompressResult result = describe_plan(recipe, plan, source);
   const std::vector<int64_t>& lengths = data.calibration_lengths();
   result.calibration_rows = std::ssize(lengths);
   result.calibration_tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   result.expected_memory_bytes =
       memory::base() +
-      memory::pooled(std::max({data.memory(), streaming_memory(plan),
-                               plan.runs_blocks() ? blocks_memory(*source.model, plan, lengths) : 0,
-                               data.evaluation_lengths().empty()
-                                   ? 0
-                                   : scoring_memory(*source.model, data.evaluation_lengths())}));
+      memory::pooled(
+          std::max({data.memory(), streaming_memory(plan),
+                    plan.runs_blocks() ? blocks_memory(sizes, *source.model, plan, lengths) : 0,
+                    data.evaluation_lengths().empty()
+                        ? 0
+                        : scoring_memory(sizes, *source.model, data.evaluation_lengths())}));
   return result;
 }
 
@@ -72,12 +73,13 @@ CompressResult run(Job& job, const CompressOptions& options) {
   require_family(source, recipe, options);
   const Plan plan = plan_compression(recipe, source, job.log);
   if (options.dry_run) {
-    return forecast(recipe, plan, source, CompressData(job, source.model, plan, options));
+    return forecast(job.backend.sizes(), recipe, plan, source,
+                    CompressData(job, source.model, plan, options));
   }
   Output output(job, source, plan, options.output, options.overwrite);
   CompressData data(job, source.model, plan, options);
   job.companion.stop();
-  CompressResult result = forecast(recipe, plan, source, data);
+  CompressResult result = forecast(job.backend.sizes(), recipe, plan, source, data);
 
   job.log.expect(
       output.cost() + data.cost() + streaming_cost(plan) +

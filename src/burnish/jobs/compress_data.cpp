@@ -76,7 +76,7 @@ void CompressData::plan_sampling(Job& job, const Model& model, const CompressOpt
                                  bool calibrates) {
   const int64_t length = assume_rows(model, options, calibrates);
   try {
-    sampling_.emplace(model, length);
+    sampling_.emplace(job.backend, model, length);
   } catch (const InputError& error) {
     if (!options.dry_run) throw;
     return job.log.warn("{}", error.what());

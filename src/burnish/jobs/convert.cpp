@@ -33,7 +33,7 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
 
 ConvertResult convert(const ConvertOptions& options, const Runtime& runtime) {
   ConvertResult result;
-  run_job(runtime, [&](Job& job) { result = run(job, options); });
+  run_host_job(runtime, [&](Job& job) { result = run(job, options); });
   return result;
 }
 

@@ -202,7 +202,7 @@ Diff run(Job& job, const DiffOptions& options) {
 
 Diff diff(const DiffOptions& options, const Runtime& runtime) {
   Diff result;
-  run_job(runtime, [&](Job& job) { result = run(job, options); });
+  run_host_job(runtime, [&](Job& job) { result = run(job, options); });
   return result;
 }
 

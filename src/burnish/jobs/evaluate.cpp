@@ -76,7 +76,7 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
 
   TokenRows rows;
   if (options.dataset == kSelf) {
-    const SelfSampling sampling(reference ? *reference : model, length);
+    const SelfSampling sampling(job.backend, reference ? *reference : model, length);
     job.companion.stop();
     const int64_t samples = options.samples.value_or(kDefaultRows);
     job.log.expect(sampling.cost(samples));

@@ -19,12 +19,11 @@ bool could_be_hub_id(const std::string& name) {
          std::count(name.begin(), name.end(), '/') <= 1;
 }
 
-std::unique_ptr<Backend> make_backend(const std::string& device) {
-  if (lower_case(device) == "cpu") return make_cpu_backend();
-  if (lower_case(device) == "cuda") {
-    throw MachineError("This build of Burnish has no CUDA back end. Use --device cpu.");
-  }
-  throw InputError("Unknown device \"{}\". Use --device cpu.", device);
+// Null for the processor.
+std::unique_ptr<Backend> open_device(const std::string& device) {
+  if (lower_case(device) == "cpu") return nullptr;
+  if (lower_case(device) == "cuda") return make_cuda_backend();
+  throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
 }
 
 Checkpoint open(const std::string& name, const std::function<fs::path()>& fetch) {
@@ -68,11 +67,12 @@ Model Job::open_model(const std::string& name) { return as_model(open_checkpoint
 
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   require_range("--threads", runtime.threads, 0, kMaxThreads);
-  const std::unique_ptr<Backend> backend = make_backend(runtime.device);
+  const std::unique_ptr<Backend> host = make_cpu_backend();
+  const std::unique_ptr<Backend> device = open_device(runtime.device);
   try {
     run_with_threads(runtime.threads, [&] {
-      Job job{*backend, Log(runtime)};
-      job.log.detail("Running on {}.", backend->description());
+      Job job{device ? *device : *host, *host, Log(runtime)};
+      job.log.detail("Running on {}.", job.backend.description());
       work(job);
     });
   } catch (const fs::filesystem_error& error) {
@@ -81,6 +81,17 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   } catch (const std::bad_alloc&) {
     throw MachineError("Out of memory. Fewer --samples or a shorter --seq-len need less.");
   }
+}
+
+void run_host_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
+  Runtime on_host = runtime;
+  if (lower_case(runtime.device) == "cuda") on_host.device = "cpu";
+  run_job(on_host, [&](Job& job) {
+    if (on_host.device != runtime.device) {
+      job.log.note("This job is as fast as the disk allows, so it does not use the GPU.");
+    }
+    work(job);
+  });
 }
 
 void require_range(const char* option, int64_t value, int64_t min, int64_t max) {

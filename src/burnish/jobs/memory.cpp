@@ -4,8 +4,6 @@
 #include <numeric>
 
 #include "base/threads.h"
-#include "nn/batch.h"
-#include "solvers/column_sweep.h"
 #include "tensor/buffer_pool.h"
 
 namespace burnish::memory {
@@ -25,16 +23,21 @@ int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, in
   return kFloat * tokens * (copies * model.width + (model.rope ? model.rope->head_dim() : 0));
 }
 
-int64_t forward(const BlockSpec& block, const std::vector<int64_t>& lengths) {
+int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
+  return std::max(std::min(sizes.batch_tokens, std::reduce(lengths.begin(), lengths.end())),
+                  *std::max_element(lengths.begin(), lengths.end()));
+}
+
+int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
   if (lengths.empty()) return 0;
-  const int64_t tokens = std::max(kBatchTokens, *std::max_element(lengths.begin(), lengths.end()));
+  const int64_t tokens = batch_tokens(sizes, lengths);
   const LinearSpec& down = block.mlp.output;
   return kFloat * tokens *
          ((std::ssize(block.mlp.projections) + 1) * down.inputs + 6 * down.outputs);
 }
 
-int64_t sweep(const std::vector<LinearSpec>& stage) {
-  const int64_t slab = std::min(kSweepRows, stage[0].outputs) * stage[0].inputs;
+int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
+  const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
   return 2 * weights(stage) + 3 * kFloat * slab;
 }
 

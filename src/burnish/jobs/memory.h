@@ -17,9 +17,11 @@ int64_t weights(const std::vector<LinearSpec>& layers);
 
 /// So many copies of the hidden states of rows of these lengths.
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
+/// The tokens in their largest batch.
+int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
 /// One batch of such rows on its way through a block.
-int64_t forward(const BlockSpec& block, const std::vector<int64_t>& lengths);
+int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
 /// The codes and the working copies of a column sweep.
-int64_t sweep(const std::vector<LinearSpec>& stage);
+int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
 
 }  // namespace burnish::memory

@@ -23,10 +23,9 @@ Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& t
   return {element_count(tensor.shape), 1, 1,
           [&job, &checkpoint, &tensor, visit = std::move(visit)](int64_t begin, int64_t end) {
             const int64_t offset = begin * size_of(tensor.dtype);
-            visit(offset,
-                  must_be_finite(tensor)
-                      ? checkpoint.fetch(job.backend, tensor.name, offset, {end - begin})
-                      : checkpoint.fetch_raw(job.backend, tensor.name, offset, {end - begin}));
+            visit(offset, must_be_finite(tensor)
+                              ? checkpoint.fetch(job.host, tensor.name, offset, {end - begin})
+                              : checkpoint.fetch_raw(job.host, tensor.name, offset, {end - begin}));
             return Done{};
           }};
 }
@@ -108,7 +107,7 @@ TensorSink Output::begin() {
     const Slice& slice = matrix.source;
     passes.push_back(
         {slice.rows(), slice.columns(), slice.slab_unit(), [&](int64_t begin, int64_t end) {
-           const Tensor rows = slice.read(job_.backend, *source_.weights, begin, end);
+           const Tensor rows = slice.read(job_.host, *source_.weights, begin, end);
            writer.write(matrix.name, matrix.offset + begin * rows.row_bytes(), rows);
            return Done{};
          }});
@@ -116,7 +115,7 @@ TensorSink Output::begin() {
   for (const Plan::Matrix& matrix : plan_.matrices) {
     const int64_t size = matrix.tensor.shape[0];
     passes.push_back({size, size, 1, [&](int64_t begin, int64_t end) {
-                        const Tensor rows = matrix_rows(job_.backend, matrix, begin, end);
+                        const Tensor rows = matrix_rows(job_.host, matrix, begin, end);
                         writer.write(matrix.tensor.name, begin * rows.row_bytes(), rows);
                         return Done{};
                       }});

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "backend/backend.h"
 #include "base/integers.h"
 #include "base/log.h"
 #include "base/threads.h"
@@ -36,8 +37,8 @@ inline double pass_cost(int64_t elements) {
 
 /// Returns the sum of each pass's results, taken in order.
 template <typename Result>
-std::vector<Result> run_passes(Log& log, const std::vector<Pass<Result>>& passes) {
-  constexpr int64_t kSlabElements = 1 << 18;
+std::vector<Result> run_passes(Log& log, const std::vector<Pass<Result>>& passes,
+                               WorkSizes sizes = {}) {
   // Between rounds, one thread adds up and reports progress.
   const int64_t round_slabs = 256 * int64_t{thread_count()};
   struct Slab {
@@ -62,7 +63,7 @@ std::vector<Result> run_passes(Log& log, const std::vector<Pass<Result>>& passes
   };
   for (size_t i = 0; i < passes.size(); ++i) {
     const auto& [rows, columns, unit, run] = passes[i];
-    const int64_t step = round_up(ceil_div(kSlabElements, columns), unit);
+    const int64_t step = round_up(ceil_div(sizes.slab_elements, columns), unit);
     for (int64_t begin = 0; begin < rows; begin += step) {
       round.push_back({i, begin, std::min(begin + step, rows), {}});
       if (std::ssize(round) == round_slabs) finish_round();

@@ -12,8 +12,8 @@ namespace burnish {
 namespace {
 
 // In floats. A long dataset goes through in waves, for each of which the model is read again.
-constexpr int64_t kWaveValues = 64 << 20;
-constexpr int64_t kLogitValues = 16 << 20;
+int64_t wave_values(WorkSizes sizes) { return sizes.batch_tokens << 16; }
+int64_t logit_values(WorkSizes sizes) { return sizes.batch_tokens << 14; }
 
 std::vector<Batch> run_blocks(Job& job, const Model& model, std::span<const TokenRow> rows) {
   std::vector<Batch> batches = model.embed_rows(job.backend, rows);
@@ -92,7 +92,8 @@ void score_wave(Job& job, const Model& model, const Model* reference,
   const Wave wave(job, model, rows);
   std::optional<Wave> reference_wave;
   if (reference != nullptr) reference_wave.emplace(job, *reference, rows);
-  const int64_t most = std::max<int64_t>(kLogitValues / model.spec().vocabulary, 1);
+  const int64_t most =
+      std::max<int64_t>(logit_values(job.backend.sizes()) / model.spec().vocabulary, 1);
   for (size_t batch = 0; batch < wave.batches().size(); ++batch) {
     const Predictions predictions(wave.batches()[batch]);
     const int64_t count = std::ssize(predictions.rows);
@@ -114,7 +115,8 @@ Evaluation score_rows(Job& job, const Model& model, const Model* reference,
                       std::span<const TokenRow> rows) {
   job.log.begin("evaluating");
   Totals totals;
-  for (const std::span<const TokenRow> wave : group_rows(rows, kWaveValues / model.spec().width)) {
+  const int64_t tokens = wave_values(job.backend.sizes()) / model.spec().width;
+  for (const std::span<const TokenRow> wave : group_rows(rows, tokens)) {
     score_wave(job, model, reference, wave, totals);
   }
   BURNISH_ASSERT(totals.tokens > 0);
@@ -144,15 +146,16 @@ double scoring_cost(const Model& model, const std::vector<int64_t>& lengths) {
   return total;
 }
 
-int64_t scoring_memory(const Model& model, const std::vector<int64_t>& lengths) {
+int64_t scoring_memory(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
   const DecoderSpec& spec = model.spec();
   const int64_t stored = size_of(model.parameters().weight_type(spec.head.name));
   const int64_t head = stored * memory::weights({spec.head});
   const int64_t block = stored * memory::weights(spec.blocks[0].linears());
-  const int64_t longest = std::max(kBatchTokens, *std::max_element(lengths.begin(), lengths.end()));
-  const int64_t logits = memory::kFloat * std::min(kLogitValues, longest * spec.vocabulary);
-  return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * kWaveValues) + head +
-         std::max(head + 2 * logits, block + memory::forward(spec.blocks[0], lengths));
+  const int64_t longest = memory::batch_tokens(sizes, lengths);
+  const int64_t logits = memory::kFloat * std::min(logit_values(sizes), longest * spec.vocabulary);
+  return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * wave_values(sizes)) +
+         head +
+         std::max(head + 2 * logits, block + memory::forward(sizes, spec.blocks[0], lengths));
 }
 
 }  // namespace burnish

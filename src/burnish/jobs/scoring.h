@@ -13,6 +13,6 @@ Evaluation score_rows(Job& job, const Model& model, const Model* reference,
 /// What that costs for one of the models, given the rows' lengths.
 double scoring_cost(const Model& model, const std::vector<int64_t>& lengths);
 /// The most bytes that it holds with a reference of the same size.
-int64_t scoring_memory(const Model& model, const std::vector<int64_t>& lengths);
+int64_t scoring_memory(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

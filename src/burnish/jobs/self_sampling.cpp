@@ -23,7 +23,8 @@ int64_t bytes_per_row(const DecoderSpec& spec, int64_t length) {
 
 }  // namespace
 
-SelfSampling::SelfSampling(const Model& model, int64_t length) : model_(model), length_(length) {
+SelfSampling::SelfSampling(const Backend& backend, const Model& model, int64_t length)
+    : model_(model), length_(length) {
   std::vector<int64_t> starts = special_tokens(model, "bos_token_id");
   if (starts.empty()) starts = special_tokens(model, "eos_token_id");
   if (starts.empty()) {
@@ -34,7 +35,7 @@ SelfSampling::SelfSampling(const Model& model, int64_t length) : model_(model), 
   }
   start_token_ = static_cast<int32_t>(starts[0]);
 
-  const int64_t budget = available_memory() / 4 * 3;
+  const int64_t budget = backend.device_memory().value_or(available_memory()) / 4 * 3;
   const int64_t weights = model.checkpoint().file_bytes();
   rows_at_once_ = (budget - weights) / bytes_per_row(model.spec(), length);
   if (rows_at_once_ < 1) {

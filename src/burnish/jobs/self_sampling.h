@@ -14,7 +14,7 @@ class SelfSampling {
   static constexpr int64_t kDefaultLength = 512;
 
   /// Throws InputError if the model has no start token or does not fit in memory.
-  SelfSampling(const Model& model, int64_t length);
+  SelfSampling(const Backend& backend, const Model& model, int64_t length);
 
   [[nodiscard]] double cost(int64_t rows) const;
   [[nodiscard]] int64_t memory(int64_t rows) const;

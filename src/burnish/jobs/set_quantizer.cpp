@@ -19,7 +19,7 @@ SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Se
 
 void SetQuantizer::observe(const Batch& batch, const Tensor& input) {
   if (!set_.needs_data()) return;
-  Backend& backend = job_.backend;
+  Backend& backend = job_.backend.approximate();
   const std::optional<Turn>& turn = linears_[0]->before;
   const Tensor x = turn ? (*turn)(backend, input) : input;
   if (hessian_) hessian_->add(backend, x);

@@ -63,7 +63,7 @@ class Streaming {
             }));
       }
     }
-    const std::vector<Difference> errors = run_passes(job_.log, passes);
+    const std::vector<Difference> errors = run_passes(job_.log, passes, job_.backend.sizes());
     auto error = errors.begin();
     Difference total;
     for (const Plan::Set* set : sets) {
@@ -102,7 +102,7 @@ class Streaming {
         }));
       }
     }
-    run_passes(job_.log, passes);
+    run_passes(job_.log, passes, job_.backend.sizes());
   }
 
  private:
@@ -117,7 +117,7 @@ class Streaming {
         }));
       }
     }
-    return run_passes(job_.log, passes);
+    return run_passes(job_.log, passes, job_.backend.sizes());
   }
 
   Difference quantize_slab(const Method& method, const Plan::Layer& layer, Range whole,

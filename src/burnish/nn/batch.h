@@ -7,9 +7,6 @@
 
 namespace burnish {
 
-/// A batch of this many tokens keeps products efficient and their operands near the cache.
-inline constexpr int64_t kBatchTokens = 1024;
-
 /// The part of one sequence that a batch holds. It borrows its ids and its cache.
 struct Segment {
   std::span<const int32_t> ids;

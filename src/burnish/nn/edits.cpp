@@ -36,7 +36,7 @@ Tensor turn_inputs(Backend& backend, Tensor weight, const std::vector<Turn>& tur
 
 Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm) {
   return ops::scale(backend, weight, {},
-                    {norm.gain.row<float>(0), static_cast<size_t>(weight.columns())});
+                    {norm.gain.host().row<float>(0), static_cast<size_t>(weight.columns())});
 }
 
 void fold_factors(Backend& backend, Block& block, const Fold& fold,

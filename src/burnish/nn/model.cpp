@@ -22,23 +22,26 @@ Batch Model::embed(Backend& backend, std::vector<Segment> segments) const {
                  parameters_.embedding_rows(backend, *spec_.position_embedding, positions));
   }
   if (spec_.rope) {
-    batch.rotation = backend.empty(DType::kF32, {std::ssize(ids), spec_.rope->head_dim()});
+    batch.rotation = backend.staging(DType::kF32, {std::ssize(ids), spec_.rope->head_dim()});
     int64_t row = 0;
     for (const Segment& segment : batch.segments) {
       const int64_t end = row + std::ssize(segment.ids);
       spec_.rope->tabulate(segment.position, batch.rotation.slice_rows(row, end));
       row = end;
     }
+    batch.rotation = backend.upload(batch.rotation);
   }
   return batch;
 }
 
-std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const TokenRow> rows) const {
+std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const TokenRow> rows,
+                                     const std::function<void(Batch&)>& finish) const {
   std::vector<Batch> batches;
-  for (const std::span<const TokenRow> group : group_rows(rows, kBatchTokens)) {
+  for (const std::span<const TokenRow> group : group_rows(rows, backend.sizes().batch_tokens)) {
     std::vector<Segment> segments;
     for (const TokenRow& row : group) segments.push_back({.ids = row});
     batches.push_back(embed(backend, std::move(segments)));
+    if (finish) finish(batches.back());
   }
   return batches;
 }

@@ -20,8 +20,10 @@ class Model {
 
   /// The input of the first block.
   Batch embed(Backend& backend, std::vector<Segment> segments) const;
-  /// The same for whole rows, in batches of about kBatchTokens that borrow their ids.
-  std::vector<Batch> embed_rows(Backend& backend, std::span<const TokenRow> rows) const;
+  /// The same for whole rows, in batches of the back end's size that borrow their ids. `finish` is
+  /// given each before the next takes up memory.
+  std::vector<Batch> embed_rows(Backend& backend, std::span<const TokenRow> rows,
+                                const std::function<void(Batch&)>& finish = nullptr) const;
 
   Block load_block(Backend& backend, int64_t index) const;
   Head load_head(Backend& backend) const;

@@ -215,12 +215,13 @@ Tensor Parameters::embedding_rows(Backend& backend, const std::string& module,
     }
     return values;
   }
-  const Tensor stored = backend.empty(table.dtype, {std::ssize(rows), width});
+  Tensor stored = backend.staging(table.dtype, {std::ssize(rows), width});
   parallel_for(stored.rows(), 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       checkpoint().read(name, rows[i] * stored.row_bytes(), stored.slice_rows(i, i + 1).bytes());
     }
   });
+  stored = backend.upload(stored);
   if (const auto index = backend.find_non_finite(stored)) {
     checkpoint().reject_value(name, rows[*index / width] * width + *index % width);
   }

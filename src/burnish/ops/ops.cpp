@@ -33,9 +33,20 @@ Tensor zeros(Backend& backend, DType dtype, const Shape& shape) {
 }
 
 Tensor ones(Backend& backend, const Shape& shape) {
-  Tensor out = backend.empty(DType::kF32, shape);
+  Tensor out = backend.staging(DType::kF32, shape);
   std::fill_n(out.row<float>(0), element_count(shape), 1.0F);
-  return out;
+  return backend.upload(out);
+}
+
+Weight upload(Backend& backend, Weight weight) {
+  auto* packed = std::get_if<PackedWeight>(&weight);
+  if (packed == nullptr) return backend.upload(std::get<Tensor>(weight));
+  Placements& placements = packed->placements;
+  for (Tensor* tensor :
+       {&packed->streams, &placements.scales, &placements.zero_points, &placements.column_groups}) {
+    *tensor = backend.upload(*tensor);
+  }
+  return weight;
 }
 
 Tensor transpose(Backend& backend, const Tensor& x) {
@@ -149,20 +160,15 @@ Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& qu
   return out;
 }
 
-Placements empty_placements(Backend& backend, const Tensor& x, Grid grid, Extent part,
-                            float global_scale) {
-  BURNISH_ASSERT(is_weight_type(x.dtype()));
-  const Shape parts = part.count_in(x.rows(), x.columns());
-  return {.grid = grid,
-          .part = part,
-          .scales = backend.empty(grid.scale_type(x.dtype()), parts),
-          .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
-          .global_scale = global_scale};
-}
-
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
                         float global_scale) {
-  Placements out = empty_placements(backend, x, grid, part, global_scale);
+  BURNISH_ASSERT(is_weight_type(x.dtype()));
+  const Shape parts = part.count_in(x.rows(), x.columns());
+  Placements out{.grid = grid,
+                 .part = part,
+                 .scales = backend.empty(grid.scale_type(x.dtype()), parts),
+                 .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
+                 .global_scale = global_scale};
   backend.cover_ranges(x, out);
   return out;
 }
@@ -188,7 +194,7 @@ Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent
 Tensor encode(Backend& backend, const Tensor& x, const Placements& placements) {
   BURNISH_ASSERT(can_place(placements, x));
   Tensor codes = backend.empty(DType::kI8, x.shape());
-  backend.encode(x, placements, codes);
+  backend.encode(x, placements, kWholeBytes, codes);
   return codes;
 }
 
@@ -204,6 +210,15 @@ Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype) {
   if (fields == kWholeBytes && size_of(dtype) == 1) return codes.reinterpret(dtype);
   Tensor streams = backend.empty(dtype, {codes.rows(), fields.length(codes.columns(), dtype)});
   backend.pack(codes, fields, streams);
+  return streams;
+}
+
+Tensor pack(Backend& backend, const QuantizedWeight& weight, Fields fields, DType dtype) {
+  if (weight.codes.defined()) return pack(backend, weight.codes, fields, dtype);
+  const Tensor& x = weight.unrounded;
+  BURNISH_ASSERT(can_place(weight.placements, x));
+  Tensor streams = backend.empty(dtype, {x.rows(), fields.length(x.columns(), dtype)});
+  backend.encode(x, weight.placements, fields, streams);
   return streams;
 }
 

@@ -11,6 +11,8 @@ namespace burnish::ops {
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 /// In F32.
 Tensor ones(Backend& backend, const Shape& shape);
+/// With all its tensors on the back end's device.
+Weight upload(Backend& backend, Weight weight);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> rows);
 /// The values as F32. A tensor that is F32 already is returned itself.
@@ -39,9 +41,6 @@ struct AttentionSpan {
 Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans);
 
-/// Placements for a matrix like `x`, with their scales and zero points yet to be set.
-Placements empty_placements(Backend& backend, const Tensor& x, Grid grid, Extent part,
-                            float global_scale = 1);
 /// Min-max placements.
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
                         float global_scale = 1);
@@ -57,6 +56,7 @@ Tensor snap(Backend& backend, const Tensor& x, const Placements& placements);
 
 /// Each row's stream is filled with zeros to a whole element of `dtype`.
 Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype);
+Tensor pack(Backend& backend, const QuantizedWeight& weight, Fields fields, DType dtype);
 Tensor unpack(Backend& backend, const Tensor& streams, Fields fields, int64_t columns);
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight);
 /// Streams that run down each column instead, in 32-bit words.

@@ -45,7 +45,8 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
   }
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
-  const int64_t step = round_up(ceil_div(weight.rows(), ceil_div(weight.rows(), kSweepRows)), 64);
+  const int64_t slabs = ceil_div(weight.rows(), backend.sizes().sweep_rows);
+  const int64_t step = round_up(ceil_div(weight.rows(), slabs), 64);
   for (int64_t begin = 0; begin < weight.rows(); begin += step) {
     const int64_t rows = std::min(step, weight.rows() - begin);
     const Tensor slab = weight.slice_rows(begin, begin + rows);

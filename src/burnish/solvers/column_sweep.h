@@ -4,9 +4,6 @@
 
 namespace burnish {
 
-/// Rows of a weight are independent, so the working copies need only hold this many.
-inline constexpr int64_t kSweepRows = 960;
-
 /// Rounds `weight` one column at a time, letting the columns still to come make up for each error,
 /// and returns the I8 codes. This is GPTQ's sweep (arXiv 2210.17323), without its inverse.
 ///

@@ -10,9 +10,7 @@ Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sch
     return ops::cover_ranges(backend, weight, scheme.grid, scheme.part(),
                              scheme.grid.global_scale(range, weight.dtype()));
   }
-  Placements placements = ops::empty_placements(backend, weight, scheme.grid, scheme.part());
-  placements.cover(0, 0, range, weight.dtype());
-  return placements;
+  return ops::cover_found(backend, ends_of(range, weight.dtype()), scheme.grid, scheme.part());
 }
 
 // vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.

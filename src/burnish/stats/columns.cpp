@@ -5,7 +5,7 @@
 namespace burnish {
 
 void ColumnStats::add(Backend& backend, const Tensor& x) {
-  const Tensor summary = ops::summarize_columns(backend, x);
+  const Tensor summary = ops::summarize_columns(backend, x).host();
   columns_.resize(x.columns());
   for (int64_t j = 0; j < x.columns(); ++j) {
     Column& column = columns_[j];

@@ -9,7 +9,8 @@ void RangeStats::add(Backend& backend, const Tensor& x) {
   const Tensor values =
       observer_.search ? x : ops::summarize_columns(backend, x).slice_rows(kLeast, kGreatest + 1);
   const Tensor own = ops::search_ranges(backend, values, grid_, part_,
-                                        observer_.search.value_or(RangeSearch()), {});
+                                        observer_.search.value_or(RangeSearch()), {})
+                         .host();
   ends_.resize(own.columns());
   for (int64_t i = 0; i < own.columns(); ++i) {
     const double end = own.row<float>(0)[i];

@@ -1,7 +1,8 @@
 #pragma once
 
 // Conversions between float and the narrower types. All round to nearest, ties to even, and keep
-// subnormals, as PyTorch does: byte-exact scales and codes depend on it.
+// subnormals, as PyTorch does: byte-exact scales and codes depend on it. A GPU has instructions for
+// the 16-bit types, which differ only in the bits of a NaN.
 
 #include <algorithm>
 #include <bit>
@@ -9,18 +10,30 @@
 #include <cstdint>
 
 #include "tensor/dtype.h"
+#include "tensor/shared.h"
 
 namespace burnish {
 
-inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+BURNISH_SHARED float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-inline uint16_t to_bf16(float value) {
+BURNISH_SHARED uint16_t to_bf16(float value) {
+#ifdef __CUDA_ARCH__
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   if (std::isnan(value)) return 0x7fc0;
   const auto bits = std::bit_cast<uint32_t>(value);
   return static_cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+#endif
 }
 
-inline float from_f16(uint16_t bits) {
+BURNISH_SHARED float from_f16(uint16_t bits) {
+#ifdef __CUDA_ARCH__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+#else
   const uint32_t sign = uint32_t{bits & 0x8000U} << 16;
   const uint32_t rest = uint32_t{bits & 0x7fffU} << 13;
   if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | rest);
@@ -28,9 +41,15 @@ inline float from_f16(uint16_t bits) {
     return std::copysign(static_cast<float>(bits & 0x3ff) * 0x1p-24F, std::bit_cast<float>(sign));
   }
   return std::bit_cast<float>(sign | (rest + ((127 - 15) << 23)));
+#endif
 }
 
-inline uint16_t to_f16(float value) {
+BURNISH_SHARED uint16_t to_f16(float value) {
+#ifdef __CUDA_ARCH__
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   if (std::isnan(value)) return 0x7e00;
   const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
   const float magnitude = std::fabs(value);
@@ -40,6 +59,7 @@ inline uint16_t to_f16(float value) {
   }
   const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - ((127 - 15) << 23);
   return static_cast<uint16_t>(sign | ((bits + 0xfff + ((bits >> 13) & 1)) >> 13));
+#endif
 }
 
 /// A float of at most 8 bits: a sign, an exponent and a mantissa, with no infinity.
@@ -50,49 +70,58 @@ struct MiniFloat {
   float max;
 
   /// The gap between values from `magnitude` up to the next power of two.
-  [[nodiscard]] float step_at(float magnitude) const {
+  [[nodiscard]] BURNISH_SHARED float step_at(float magnitude) const {
     const uint32_t power = std::bit_cast<uint32_t>(std::max(magnitude, min_normal)) & 0x7f800000;
     return std::bit_cast<float>(power - (mantissa_bits << 23));
   }
 
   /// Saturates, and keeps the sign of a value that rounds to zero.
-  [[nodiscard]] float round(float value) const {
+  [[nodiscard]] BURNISH_SHARED float round(float value) const {
     const float magnitude = std::fmin(std::fabs(value), max);
-    return std::copysign(std::rint(magnitude / step_at(magnitude)) * step_at(magnitude), value);
+    return std::copysign(magnitude + rounder(magnitude) - rounder(magnitude), value);
   }
 
-  [[nodiscard]] uint8_t to_bits(float value) const {
-    const float magnitude = std::fabs(round(value));
-    const int binade = std::ilogb(step_at(magnitude) / step_at(0));
-    const int code = (binade << mantissa_bits) + static_cast<int>(magnitude / step_at(magnitude));
-    return static_cast<uint8_t>(code | (std::signbit(value) ? 1 << (bits - 1) : 0));
+  [[nodiscard]] BURNISH_SHARED uint8_t to_bits(float value) const {
+    const float magnitude = std::fmin(std::fabs(value), max);
+    const auto origin = std::bit_cast<uint32_t>(rounder(magnitude));
+    const uint32_t steps = std::bit_cast<uint32_t>(magnitude + rounder(magnitude)) - origin;
+    const uint32_t below = (origin - std::bit_cast<uint32_t>(rounder(0))) >> (23 - mantissa_bits);
+    const uint32_t sign = std::bit_cast<uint32_t>(value) >> 31 << (bits - 1);
+    return static_cast<uint8_t>(sign | (below + steps));
   }
 
   /// The pattern beyond `max`, which only E4M3 has, is NaN.
-  [[nodiscard]] float from_bits(uint8_t pattern) const {
-    const int code = pattern & ((1 << (bits - 1)) - 1);
-    const int binade = std::max((code >> mantissa_bits) - 1, 0);
-    const auto steps = static_cast<float>((code - (binade << mantissa_bits)) << binade);
-    const float magnitude = steps * step_at(0) <= max ? steps * step_at(0) : NAN;
-    return code == pattern ? magnitude : -magnitude;
+  [[nodiscard]] BURNISH_SHARED float from_bits(uint8_t pattern) const {
+    const uint32_t code = pattern & ((1U << (bits - 1)) - 1);
+    const auto normal = std::bit_cast<float>((code << (23 - mantissa_bits)) +
+                                             std::bit_cast<uint32_t>(min_normal / 2));
+    // The second is the lesser for a subnormal, which has no leading one.
+    const float magnitude = std::min(normal, normal + normal - min_normal);
+    return magnitude > max ? NAN : (code == pattern ? magnitude : -magnitude);
+  }
+
+ private:
+  // A power of two whose last place is the step, so that adding it rounds.
+  [[nodiscard]] BURNISH_SHARED float rounder(float magnitude) const {
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(step_at(magnitude)) + (23 << 23));
   }
 };
 
-inline constexpr MiniFloat kE2M1{4, 1, 1, 6};
-inline constexpr MiniFloat kE2M3{6, 3, 1, 7.5};
-inline constexpr MiniFloat kE4M3{8, 3, 0x1p-6, 448};
+BURNISH_SHARED_CONSTANT MiniFloat kE2M1{4, 1, 1, 6};
+BURNISH_SHARED_CONSTANT MiniFloat kE2M3{6, 3, 1, 7.5};
+BURNISH_SHARED_CONSTANT MiniFloat kE4M3{8, 3, 0x1p-6, 448};
 
 /// The scale of the MX formats: 2^(bits - 127). Its one NaN is read as an infinity.
-inline float from_e8m0(uint8_t bits) {
+BURNISH_SHARED float from_e8m0(uint8_t bits) {
   return bits == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{bits} << 23);
 }
 
-inline uint8_t to_e8m0(float power_of_two) {
+BURNISH_SHARED uint8_t to_e8m0(float power_of_two) {
   return static_cast<uint8_t>(std::bit_cast<uint32_t>(power_of_two) >> 23);
 }
 
 /// The nearest value that a weight type can hold.
-inline float round_to(DType dtype, float value) {
+BURNISH_SHARED float round_to(DType dtype, float value) {
   if (dtype == DType::kBF16) return from_bf16(to_bf16(value));
   if (dtype == DType::kF16) return from_f16(to_f16(value));
   return value;
@@ -107,7 +136,7 @@ constexpr float epsilon_of(DType dtype) {
 constexpr float min_normal_of(DType dtype) { return dtype == DType::kF16 ? 0x1p-14F : 0x1p-126F; }
 
 /// Element `index` of an array of a float type, or of I8.
-inline float load_float(DType dtype, const void* array, int64_t index) {
+BURNISH_SHARED float load_float(DType dtype, const void* array, int64_t index) {
   switch (dtype) {
     case DType::kBF16: return from_bf16(static_cast<const uint16_t*>(array)[index]);
     case DType::kF16: return from_f16(static_cast<const uint16_t*>(array)[index]);
@@ -118,7 +147,7 @@ inline float load_float(DType dtype, const void* array, int64_t index) {
 }
 
 /// The same for a float type.
-inline void store_float(DType dtype, void* array, int64_t index, float value) {
+BURNISH_SHARED void store_float(DType dtype, void* array, int64_t index, float value) {
   switch (dtype) {
     case DType::kBF16: static_cast<uint16_t*>(array)[index] = to_bf16(value); break;
     case DType::kF16: static_cast<uint16_t*>(array)[index] = to_f16(value); break;

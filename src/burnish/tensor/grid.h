@@ -12,9 +12,13 @@ struct Range {
   float low = 0;
   float high = 0;
 
-  [[nodiscard]] float magnitude() const { return std::max(std::fabs(low), high); }
+  [[nodiscard]] BURNISH_SHARED float magnitude() const { return std::max(std::fabs(low), high); }
 
-  Range& operator+=(Range other) {
+  [[nodiscard]] BURNISH_SHARED Range scaled(float factor, DType dtype) const {
+    return {round_to(dtype, low * factor), round_to(dtype, high * factor)};
+  }
+
+  BURNISH_SHARED Range& operator+=(Range other) {
     return *this = {std::min(low, other.low), std::max(high, other.high)};
   }
 };
@@ -24,6 +28,9 @@ struct Placement {
   float scale = 1;
   float zero = 0;
 };
+
+/// Leaves a grid where it is. Its zero is the one addend that changes no sign.
+BURNISH_SHARED_CONSTANT Placement kBare{1, -0.0F};
 
 /// What values a scale can take.
 enum class Scaling : uint8_t {
@@ -48,27 +55,27 @@ struct Grid {
 
   bool operator==(const Grid&) const = default;
 
-  [[nodiscard]] MiniFloat mini_float() const {
+  [[nodiscard]] BURNISH_SHARED MiniFloat mini_float() const {
     return bits == 8 ? kE4M3 : (bits == 6 ? kE2M3 : kE2M1);
   }
-  [[nodiscard]] float max() const {
+  [[nodiscard]] BURNISH_SHARED float max() const {
     return floating ? mini_float().max : static_cast<float>((1 << (bits - 1)) - 1);
   }
-  [[nodiscard]] float min() const { return floating ? -max() : -max() - 1; }
+  [[nodiscard]] BURNISH_SHARED float min() const { return floating ? -max() : -max() - 1; }
   /// 7.5 and not 7 for four-bit integers.
-  [[nodiscard]] float half_width() const { return (max() - min()) / 2; }
+  [[nodiscard]] BURNISH_SHARED float half_width() const { return (max() - min()) / 2; }
   /// A magnitude this close to the next power of two, as a share of the last, is rounded up to it.
-  [[nodiscard]] float power_slack() const { return bits == 6 ? 0.0625 : 0.25; }
+  [[nodiscard]] BURNISH_SHARED float power_slack() const { return bits == 6 ? 0.0625 : 0.25; }
 
   /// How scales are stored for a weight of type `dtype`. U8 holds an exponent.
-  [[nodiscard]] DType scale_type(DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED DType scale_type(DType dtype) const {
     if (scaling == Scaling::kPlain) return dtype;
     return scaling == Scaling::kNested ? DType::kF8E4M3 : DType::kU8;
   }
 
   /// The divisor that gives the largest nested scale to the edge of `range`. It overflows for small
   /// f16 weights, and is then 1.
-  [[nodiscard]] float global_scale(Range range, DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED float global_scale(Range range, DType dtype) const {
     if (scaling != Scaling::kNested) return 1;
     const float reciprocal = round_to(dtype, 1 / std::max(range.magnitude(), min_normal_of(dtype)));
     const float scale = round_to(dtype, reciprocal * (kE4M3.max * max()));
@@ -76,7 +83,8 @@ struct Grid {
   }
 
   /// Covers `range`. The scale is positive, and as it is stored: not divided by the global one.
-  [[nodiscard]] Placement cover(Range range, DType dtype, float global_scale = 1) const {
+  [[nodiscard]] BURNISH_SHARED Placement cover(Range range, DType dtype,
+                                               float global_scale = 1) const {
     if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
     Placement placement{round_to(dtype, range.magnitude() / half_width())};
     if (scaling == Scaling::kNested) {
@@ -93,30 +101,60 @@ struct Grid {
   }
 
   /// The type in which a value of type `dtype` is divided by its scale.
-  [[nodiscard]] DType quotient_type(DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED DType quotient_type(DType dtype) const {
     return scaling == Scaling::kNested ? DType::kF32 : dtype;
   }
 
   /// The point for `value`, which has the type `dtype`.
-  [[nodiscard]] float nearest(float value, Placement placement, DType dtype) const {
-    dtype = quotient_type(dtype);
-    const float steps = round_to(dtype, round_to(dtype, value / placement.scale) + placement.zero);
+  [[nodiscard]] BURNISH_SHARED float nearest(float value, Placement placement, DType dtype) const {
+    const float steps = steps_to(value, placement, dtype);
     return floating ? mini_float().round(steps) : std::rint(std::clamp(steps, min(), max()));
   }
+  /// That point's code.
+  [[nodiscard]] BURNISH_SHARED int8_t nearest_code(float value, Placement placement,
+                                                   DType dtype) const {
+    return code_of(floating ? steps_to(value, placement, dtype) : nearest(value, placement, dtype));
+  }
 
-  [[nodiscard]] float value_of(float point, Placement placement, DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED float value_of(float point, Placement placement, DType dtype) const {
     return round_to(dtype, (floating ? point : point - placement.zero) * placement.scale);
   }
 
-  [[nodiscard]] int8_t code_of(float point) const {
+  [[nodiscard]] BURNISH_SHARED int8_t code_of(float point) const {
     return floating ? static_cast<int8_t>(mini_float().to_bits(point)) : static_cast<int8_t>(point);
   }
-  [[nodiscard]] float point_of(int8_t code) const {
+  [[nodiscard]] BURNISH_SHARED float point_of(int8_t code) const {
     return floating ? mini_float().from_bits(code) : static_cast<float>(code);
   }
 
+  /// Entry `index` of a row of stored scales, of type `type`, and of its zero points.
+  [[nodiscard]] BURNISH_SHARED Placement load(DType type, const void* scales,
+                                              const int8_t* zero_points, int64_t index,
+                                              float global_scale) const {
+    if (scaling == Scaling::kPowerOfTwo)
+      return {from_e8m0(static_cast<const uint8_t*>(scales)[index])};
+    const float scale = load_float(type, scales, index);
+    if (scaling == Scaling::kNested) return {scale / global_scale};
+    return {scale, symmetric ? 0 : static_cast<float>(zero_points[index])};
+  }
+  /// Writes what `cover` gave there.
+  BURNISH_SHARED void store(DType type, void* scales, int8_t* zero_points, int64_t index,
+                            Placement placement) const {
+    if (scaling == Scaling::kPowerOfTwo) {
+      static_cast<uint8_t*>(scales)[index] = to_e8m0(placement.scale);
+    } else {
+      store_float(type, scales, index, placement.scale);
+    }
+    if (!symmetric) zero_points[index] = static_cast<int8_t>(placement.zero);
+  }
+
  private:
-  [[nodiscard]] float power_of_two_scale(float magnitude, DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED float steps_to(float value, Placement placement, DType dtype) const {
+    dtype = quotient_type(dtype);
+    return round_to(dtype, round_to(dtype, value / placement.scale) + placement.zero);
+  }
+
+  [[nodiscard]] BURNISH_SHARED float power_of_two_scale(float magnitude, DType dtype) const {
     const auto binade_of = [](float x) {
       return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
     };

@@ -21,8 +21,9 @@ std::string to_string(const Shape& shape) {
 Tensor::Tensor(DType dtype, const Shape& shape)
     : Tensor(dtype, shape, allocate_buffer(element_count(shape) * size_of(dtype))) {}
 
-Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> storage)
+Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> storage, Device* device)
     : data_(std::move(storage)),
+      device_(device),
       shape_(std::move(shape)),
       dtype_(dtype),
       element_size_(size_of(dtype)),
@@ -34,11 +35,24 @@ Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> storage)
 
 std::span<std::byte> Tensor::bytes() const {
   BURNISH_ASSERT(stride_ == columns_ || rows_ <= 1);
-  return {data_.get(), static_cast<size_t>(rows_ * row_bytes())};
+  return {row<std::byte>(0), static_cast<size_t>(rows_ * row_bytes())};
+}
+
+void Tensor::fail_on_device() { fail_assertion("on_host()", __FILE__, __LINE__); }
+
+int64_t Tensor::storage_bytes() const {
+  return rows_ == 0 ? 0 : (rows_ - 1) * stride_ * element_size_ + row_bytes();
+}
+
+Tensor Tensor::over(std::shared_ptr<std::byte> storage, Device* device) const {
+  Tensor result = *this;
+  result.data_ = std::move(storage);
+  result.device_ = device;
+  return result;
 }
 
 Tensor Tensor::view(int64_t offset, int64_t rows, int64_t columns) const {
-  Tensor result(dtype_, {rows, columns}, {data_, data_.get() + offset * element_size_});
+  Tensor result(dtype_, {rows, columns}, {data_, data_.get() + offset * element_size_}, device_);
   result.stride_ = stride_;
   return result;
 }
@@ -54,8 +68,8 @@ Tensor Tensor::slice_columns(int64_t begin, int64_t end) const {
 }
 
 Tensor Tensor::reshape(Shape shape) const {
-  BURNISH_ASSERT(element_count(shape) * element_size_ == std::ssize(bytes()));
-  return {dtype_, std::move(shape), data_};
+  BURNISH_ASSERT(element_count(shape) == rows_ * columns_ && (stride_ == columns_ || rows_ <= 1));
+  return {dtype_, std::move(shape), data_, device_};
 }
 
 Tensor Tensor::reinterpret(DType dtype) const {

@@ -8,6 +8,14 @@
 
 namespace burnish {
 
+/// A range as a row of two values of a weight type, on the host.
+inline Tensor ends_of(Range range, DType dtype) {
+  Tensor ends(dtype, {1, 2});
+  store_float(dtype, ends.row(0), 0, range.low);
+  store_float(dtype, ends.row(0), 1, range.high);
+  return ends;
+}
+
 /// The rows and columns of a matrix that share a scale. Parts at the far edges may be smaller.
 struct Extent {
   /// More than any matrix has.
@@ -51,22 +59,15 @@ struct Placements {
   }
 
   [[nodiscard]] Placement at(int64_t band, int64_t group) const {
-    if (!scales.defined()) return {1, -0.0F};  // The one addend that changes no sign.
-    if (grid.scaling == Scaling::kPowerOfTwo) return {from_e8m0(scales.row<uint8_t>(band)[group])};
-    const float scale = load_float(scales.dtype(), scales.row(band), group);
-    if (grid.scaling == Scaling::kNested) return {scale / global_scale};
-    return {scale, grid.symmetric ? 0 : static_cast<float>(zero_points.row<int8_t>(band)[group])};
+    if (!scales.defined()) return kBare;
+    return grid.load(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
+                     global_scale);
   }
 
   /// Makes one part's grid cover a range of values of type `dtype`.
   void cover(int64_t band, int64_t group, Range range, DType dtype) const {
-    const Placement placement = grid.cover(range, dtype, global_scale);
-    if (grid.scaling == Scaling::kPowerOfTwo) {
-      scales.row<uint8_t>(band)[group] = to_e8m0(placement.scale);
-    } else {
-      store_float(scales.dtype(), scales.row(band), group, placement.scale);
-    }
-    if (!grid.symmetric) zero_points.row<int8_t>(band)[group] = static_cast<int8_t>(placement.zero);
+    grid.store(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
+               grid.cover(range, dtype, global_scale));
   }
 };
 
@@ -74,6 +75,8 @@ struct Placements {
 struct QuantizedWeight {
   Tensor codes;  // I8 [out, in].
   Placements placements;
+  /// May stand in for `codes`: values, each to get its nearest code in the pass that packs it.
+  Tensor unrounded;
 };
 
 /// How a row of codes is stored: as a little-endian stream of fields that hold code + offset.
@@ -85,6 +88,13 @@ struct Fields {
 
   /// For signed integers, with the most negative one as all zeros.
   static constexpr Fields offset_binary(int bits) { return {bits, 1 << (bits - 1)}; }
+
+  [[nodiscard]] constexpr uint32_t field_of(int8_t code) const { return (code + offset) & mask(); }
+  /// The code in the lowest field of `stream`.
+  [[nodiscard]] constexpr int8_t code_of(uint64_t stream) const {
+    return static_cast<int8_t>((stream & mask()) - offset);
+  }
+  [[nodiscard]] constexpr uint32_t mask() const { return (1U << bits) - 1; }
 
   /// The elements of `dtype` that a stream of so many codes takes.
   [[nodiscard]] int64_t length(int64_t codes, DType dtype) const {

@@ -274,9 +274,20 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void encode(const Tensor& x, const Placements& placements, const Tensor& codes) override {
-    for_each_row(x,
-                 [&](int64_t i) { machine_.codes.encode(x, i, placements, codes.row<int8_t>(i)); });
+  void encode(const Tensor& x, const Placements& placements, Fields fields,
+              const Tensor& streams) override {
+    if (fields == kWholeBytes && streams.row_bytes() == x.columns()) {
+      return for_each_row(
+          x, [&](int64_t i) { machine_.codes.encode(x, i, placements, streams.row<int8_t>(i)); });
+    }
+    parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
+      const Tensor codes = empty(DType::kI8, {x.columns()});
+      for (int64_t i = begin; i < end; ++i) {
+        machine_.codes.encode(x, i, placements, codes.row<int8_t>(0));
+        machine_.codes.pack(codes.row<int8_t>(0), x.columns(), fields,
+                            std::span(streams.row<uint8_t>(i), streams.row_bytes()));
+      }
+    });
   }
 
   void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {

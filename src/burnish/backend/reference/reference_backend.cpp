@@ -358,12 +358,15 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void encode(const Tensor& x, const Placements& placements, const Tensor& codes) override {
+  void encode(const Tensor& x, const Placements& placements, Fields fields,
+              const Tensor& streams) override {
     const Grid& grid = placements.grid;
+    const Tensor codes(DType::kI8, x.shape());
     for_each_element(x, [&](int64_t i, int64_t j) {
       codes.row<int8_t>(i)[j] =
           grid.code_of(grid.nearest(value_at(x, i, j), placement_at(placements, i, j), x.dtype()));
     });
+    pack(codes, fields, streams);
   }
 
   void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {

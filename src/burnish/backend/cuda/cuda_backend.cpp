@@ -1,0 +1,289 @@
+// Turns each of the back end's calls into kernels. It includes nothing of CUDA's: see gpu.h.
+
+#include "backend/cuda/products.h"
+#include "backend/cuda/scales.h"
+#include "backend/self_check.h"
+#include "base/error.h"
+
+namespace burnish::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::shared_ptr<Gpu> gpu, Residence residence, int terms)
+      : gpu_(std::move(gpu)), residence_(residence), terms_(terms) {
+    if (terms > 1) approximate_ = std::make_unique<CudaBackend>(gpu_, residence, 1);
+  }
+
+  [[nodiscard]] std::string description() const override { return gpu_->name(); }
+
+  Tensor empty(DType dtype, const Shape& shape) override {
+    return residence_ == Residence::kHost ? Tensor(dtype, shape) : gpu_->empty(dtype, shape);
+  }
+
+  // The same on every card, so that its memory does not change a result.
+  [[nodiscard]] WorkSizes sizes() const override {
+    return {.batch_tokens = 8192, .sweep_rows = 8192, .slab_elements = 2 << 20};
+  }
+
+  Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
+
+  [[nodiscard]] std::optional<int64_t> device_memory() const override { return gpu_->free_bytes(); }
+  Tensor staging(DType dtype, const Shape& shape) override { return gpu_->staging(dtype, shape); }
+  Tensor upload(const Tensor& x) override {
+    return residence_ == Residence::kHost ? x : Call(*gpu_).reading(x);
+  }
+  Tensor spill(const Tensor& x) override { return x.on_host() ? x : gpu_->spill(x); }
+  void wait() override { gpu_->wait(); }
+
+  void fill_zero(const Tensor& out) override { gather_rows({}, {}, out); }
+
+  void copy(const Tensor& x, const Tensor& out) override { gather_rows(x, {}, out); }
+
+  void transpose(const Tensor& x, const Tensor& out) override {
+    Call call(*gpu_);
+    const Shape tiles = Extent{Transpose::kTile, Transpose::kTile}.count_in(x.rows(), x.columns());
+    call.run(Transpose{Divisor(tiles[1]), call.in(x), call.out(out)}, element_count(tiles));
+  }
+
+  void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Gather{{out.rows(), out.row_bytes()}, call.in(x), call.in(rows), call.out(out)});
+  }
+
+  void decode(const Weight& weight, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Decode{chunks_of<8>(out), call.weight(weight), call.out(out), {}});
+  }
+
+  std::optional<int64_t> find_non_finite(const Tensor& x) override {
+    Call call(*gpu_);
+    const int64_t index = call.total(FindNonFinite{chunks_of<8>(x), call.in(x)}).index;
+    return index == First().index ? std::nullopt : std::optional(index);
+  }
+
+  // In float32 throughout: the sweep and the rotations depend on it, and are a small share of the
+  // time.
+  void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
+    Call call(*gpu_);
+    gpu_->gemm(call.reading(a), call.reading(b), options,
+               options.accumulate ? call.updating(c) : call.writing(c));
+  }
+
+  void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
+              const Tensor& out) override {
+    Call call(*gpu_);
+    cuda::linear(call, terms_, x, weight, bias, out);
+  }
+
+  void syrk(const Tensor& x, const Tensor& sum) override {
+    Call call(*gpu_);
+    cuda::syrk(call, terms_, x, sum);
+  }
+
+  bool cholesky(const Tensor& a) override {
+    Call call(*gpu_);
+    const Tensor factor = call.updating(a);
+    if (!gpu_->cholesky(factor)) return false;
+    const std::vector<float> roots = diagonal(factor);
+    return std::all_of(roots.begin(), roots.end(), [](float root) { return root > 0; });
+  }
+
+  std::vector<float> diagonal(const Tensor& a) override {
+    std::vector<float> result(a.rows());
+    const Tensor column = gpu_->empty(DType::kF32, {a.rows(), 1});
+    Call call(*gpu_);
+    Matrix slanted = call.in(a);
+    slanted.stride += sizeof(float);
+    call.run(Gather{{a.rows(), sizeof(float)}, slanted, nullptr, call.out(column)});
+    std::copy_n(column.host().row<float>(0), a.rows(), result.begin());
+    return result;
+  }
+
+  void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
+                         std::span<const float> diagonal, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(ReorderSymmetric{chunks_of<4>(a), call.in(a), call.in(order), call.in(diagonal),
+                              call.out(out)});
+  }
+
+  double trace_product(const Tensor& a, const Tensor& b) override {
+    Call call(*gpu_);
+    return call.total(TraceProduct{chunks_of<4>(a), call.in(a), call.in(b)});
+  }
+
+  void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
+             const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Scale{chunks_of<4>(x), call.in(x), call.in(rows), call.in(columns), call.out(out)});
+  }
+
+  void hadamard(const Tensor& x, int64_t block, const Tensor& out) override {
+    Call call(*gpu_);
+    Butterflies rounds{.x = call.in(x),
+                       .gap = 1,
+                       .factor = static_cast<float>(1 / std::sqrt(block)),
+                       .out = call.out(out)};
+    do {
+      rounds.radix = std::min(static_cast<int>(block) / rounds.gap, Butterflies::kMaxRadix);
+      rounds.chunks = {x.rows(), x.columns() / rounds.radix};
+      call.run(rounds);
+      rounds = {.x = rounds.out, .gap = rounds.gap * rounds.radix, .factor = 1, .out = rounds.out};
+    } while (rounds.gap < block);
+  }
+
+  // Columns alone are too few threads, so slices of rows are summarised first.
+  void summarize_columns(const Tensor& x, const Tensor& out) override {
+    constexpr int kSliceRows = 128;
+    Call call(*gpu_);
+    const int64_t slices = ceil_div(x.rows(), kSliceRows);
+    const Tensor summaries = gpu_->empty(DType::kF32, {slices * kSummaryRows, x.columns()});
+    const Matrix parts = call.out(summaries);
+    call.run(SummarizeColumns{{slices, x.columns()}, call.in(x), kSliceRows, false, parts});
+    call.run(SummarizeColumns{{1, x.columns()}, parts, parts.rows, true, call.out(out)});
+  }
+
+  Difference difference(const Weight& a, const Weight& b) override {
+    Call call(*gpu_);
+    return call.total(
+        MeasureDifference{{output_width(a), input_width(a)}, call.weight(a), call.weight(b)});
+  }
+
+  void add(const Tensor& a, const Tensor& b, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Add{chunks_of<4>(out), call.in(a), call.in(b), call.out(out)});
+  }
+
+  void normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                 const Tensor& bias, const Tensor& out) override {
+    Call call(*gpu_);
+    const int64_t runs = x.columns() / gain.columns();
+    call.run(Normalize{Teams::sharing(x.rows() * runs, gain.columns() / 4), Divisor(runs), kind,
+                       epsilon, call.in(x), call.in(gain), call.in(bias), call.out(out)});
+  }
+
+  void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
+                const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Activate{chunks_of<4>(x), activation, call.in(x), call.in(multiplier), call.out(out)});
+  }
+
+  void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) override {
+    Call call(*gpu_);
+    const int64_t heads = x.columns() / rotation.columns();
+    call.run(Rotate{{x.rows() * heads, rotation.columns() / 2},
+                    Divisor(heads),
+                    call.in(x),
+                    call.in(rotation),
+                    call.out(out)});
+  }
+
+  void attention(const AttentionShape& shape,
+                 std::span<const AttentionSequence> sequences) override {
+    Call call(*gpu_);
+    cuda::attention(call, terms_, shape, sequences);
+  }
+
+  std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
+                                std::span<const int32_t> targets) override {
+    Call call(*gpu_);
+    return call.collect(Score{call.in(logits), call.in(reference), call.in(targets)},
+                        &Score::scores, logits.rows());
+  }
+
+  std::vector<int32_t> sample(const Tensor& logits, float temperature,
+                              std::span<const double> draws) override {
+    Call call(*gpu_);
+    return call.collect(Sample{call.in(logits), temperature, call.in(draws)}, &Sample::tokens,
+                        logits.rows());
+  }
+
+  Range range(const Tensor& x) override {
+    Call call(*gpu_);
+    return cuda::range(call, x);
+  }
+
+  void cover_ranges(const Tensor& x, const Placements& out) override {
+    Call call(*gpu_);
+    cuda::cover_ranges(call, x, out);
+  }
+
+  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+                     std::span<const float> importance, const Tensor& out) override {
+    Call call(*gpu_);
+    cuda::search_ranges(call, x, grid, part, search, importance, out);
+  }
+
+  void encode(const Tensor& x, const Placements& placements, Fields fields,
+              const Tensor& streams) override {
+    Call call(*gpu_);
+    call.run(Encode{chunks_of<16>(x), call.in(x), call.in(placements), fields, call.out(streams)});
+  }
+
+  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Snap{chunks_of<8>(x), call.in(x), call.in(placements), call.out(out)});
+  }
+
+  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
+    Call call(*gpu_);
+    call.run(Pack{chunks_of<16>(codes), call.in(codes), fields, call.out(streams)});
+  }
+
+  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
+    Call call(*gpu_);
+    call.run(Unpack{chunks_of<16>(codes), call.in(streams), fields, call.out(codes)});
+  }
+
+  void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+                const Tensor& zero_points) override {
+    Call call(*gpu_);
+    call.run(Tabulate{chunks_of<1>(scales), call.in(placements), static_cast<int>(first_row),
+                      call.out(scales), call.out(zero_points)});
+  }
+
+  void sweep(const SweepBlock& block) override {
+    Call call(*gpu_);
+    Sweep kernel{.weights = Call::view_of(call.updating(block.weights)),
+                 .corrections = call.in(block.corrections),
+                 .factor = call.in(block.factor),
+                 .scales = call.in(block.scales),
+                 .zero_points = call.in(block.zero_points),
+                 .groups = {},
+                 .grid = block.grid,
+                 .decoded_type = block.decoded_type,
+                 .codes = call.out(block.codes)};
+    std::copy(block.groups.begin(), block.groups.end(), kernel.groups.begin());
+    call.run(kernel, ceil_div(block.weights.columns(), Sweep::kThreads));
+  }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  Residence residence_;
+  int terms_;
+  std::unique_ptr<Backend> approximate_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu, Residence residence) {
+  return std::make_unique<CudaBackend>(std::move(gpu), residence, 2);
+}
+
+}  // namespace burnish::cuda
+
+namespace burnish {
+
+std::unique_ptr<Backend> make_cuda_backend() {
+  std::unique_ptr<Backend> backend = cuda::make_backend(cuda::open_gpu());
+  static const std::optional<std::string> kDisagreement = find_disagreement(*backend);
+  if (kDisagreement) {
+    throw MachineError(
+        "On {}, `{}` disagrees with the reference, so no result could be trusted. Use --device "
+        "cpu, and please report this.",
+        backend->description(), *kDisagreement);
+  }
+  return backend;
+}
+
+}  // namespace burnish

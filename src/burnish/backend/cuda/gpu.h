@@ -1,0 +1,40 @@
+#pragma once
+
+#include "backend/cuda/kernels.h"
+
+namespace burnish::cuda {
+
+/// What the CUDA back end needs of a GPU and its libraries. Kernels and products run in the order
+/// in which they are given, after the call has returned. Thread-safe. Failures throw MachineError.
+class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
+ public:
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual int64_t free_bytes() const = 0;
+
+  /// As in Backend. A copy keeps the gaps between the rows.
+  virtual Tensor empty(DType dtype, const Shape& shape) = 0;
+  virtual Tensor staging(DType dtype, const Shape& shape) = 0;
+  virtual Tensor upload(const Tensor& x) = 0;
+  virtual Tensor spill(const Tensor& x) = 0;
+  virtual void wait() = 0;
+
+  virtual void launch(const Kernel& kernel, int blocks) = 0;
+
+  /// `a` and `b` are both F32 or both BF16. `c` and the sums are F32.
+  virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
+  /// As in Backend, but a NaN may go unnoticed.
+  virtual bool cholesky(const Tensor& a) = 0;
+};
+
+/// Throws MachineError, with the reason, if there is none to use.
+std::shared_ptr<Gpu> open_gpu();
+
+/// Where `Backend::empty` and `Backend::upload` leave tensors. The host is for checks that read
+/// them.
+enum class Residence { kDevice, kHost };
+
+/// Unchecked.
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu,
+                                      Residence residence = Residence::kDevice);
+
+}  // namespace burnish::cuda

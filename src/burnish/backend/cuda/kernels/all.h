@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/codes.h"
+#include "backend/cuda/kernels/layers.h"
+#include "backend/cuda/kernels/logits.h"
+#include "backend/cuda/kernels/moves.h"
+#include "backend/cuda/kernels/ranges.h"
+#include "backend/cuda/kernels/totals.h"
+
+namespace burnish::cuda {
+
+/// Its threads are independent, one for each chunk.
+template <typename Arguments>
+concept ChunkKernel = requires(const Arguments& kernel) {
+  run(kernel, 0);
+};
+
+}  // namespace burnish::cuda

@@ -1,0 +1,97 @@
+#pragma once
+
+#include "backend/cuda/kernels/weights.h"
+
+namespace burnish::cuda {
+
+BURNISH_DEVICE void run(const Decode& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const Floats<8> values = load<8>(kernel.weight, chunk);
+  store(values, kernel.out, chunk);
+  if (!kernel.rest.defined()) return;
+  write(map(values, [](float x) { return to_bf16(x - round_to(DType::kBF16, x)); }), chunk.size,
+        kernel.rest.at<uint16_t>(chunk));
+}
+
+BURNISH_DEVICE void run(const Encode& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const Codes<16> codes = map_placed(load<16>(kernel.x, chunk), kernel.placements, chunk,
+                                     kernel.placements.grid.quotient_type(kernel.x.dtype),
+                                     [](float value, Grid grid, Placement placement, DType dtype) {
+                                       return grid.nearest_code(value, placement, dtype);
+                                     });
+  write_codes(codes, kernel.fields, kernel.streams, chunk, kernel.x.columns);
+}
+
+BURNISH_DEVICE void run(const Snap& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const Floats<8> values = map_placed(load<8>(kernel.x, chunk), kernel.placements, chunk,
+                                      kernel.placements.grid.quotient_type(kernel.x.dtype),
+                                      [](float value, Grid grid, Placement placement, DType dtype) {
+                                        return grid.value_of(grid.nearest(value, placement, dtype),
+                                                             placement, DType::kF32);
+                                      });
+  store(values, kernel.out, chunk);
+}
+
+BURNISH_DEVICE void run(const Pack& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  write_codes(read<16>(kernel.codes.at<int8_t>(chunk), chunk.size), kernel.fields, kernel.streams,
+              chunk, kernel.codes.columns);
+}
+
+BURNISH_DEVICE void run(const Unpack& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  write(read_codes<16>(kernel.streams, kernel.fields, chunk), chunk.size,
+        kernel.codes.at<int8_t>(chunk));
+}
+
+BURNISH_DEVICE void run(const Tabulate& kernel, int index) {
+  const Chunk entry = kernel.chunks[index];
+  const Placement placement =
+      kernel.placements.of_group(kernel.first_row + entry.column, entry.row);
+  *kernel.scales.at(entry) = placement.scale;
+  *kernel.zero_points.at(entry) = placement.zero;
+}
+
+// Each column waits for the one before, so everything is fetched into registers first.
+BURNISH_DEVICE void run(const Sweep& kernel) {
+  constexpr int kColumns = SweepBlock::kMaxColumns;
+  const int count = kernel.weights.rows;
+  BURNISH_BLOCK_MEMORY float factor[kColumns][kColumns];
+  BURNISH_UNROLL
+  for (int first = 0; first < kColumns * kColumns; first += Sweep::kThreads) {
+    const int row = (first + thread_index()) / kColumns;
+    const int column = (first + thread_index()) % kColumns;
+    if (row < count && column <= row) factor[row][column] = kernel.factor.row(row)[column];
+  }
+  sync_block();
+  const int out = block_index() * Sweep::kThreads + thread_index();
+  if (out >= kernel.weights.columns) return;
+
+  Floats<kColumns> weights;
+  Floats<kColumns> corrections;
+  std::array<Placement, kColumns> placements;
+  BURNISH_UNROLL
+  for (int j = 0; j < kColumns; ++j) {
+    const int row = std::min(j, count - 1);
+    weights[j] = kernel.weights.row(row)[out];
+    corrections[j] = kernel.corrections.row(row)[out];
+    placements[j] = {kernel.scales.row(kernel.groups[j])[out],
+                     kernel.zero_points.row(kernel.groups[j])[out]};
+  }
+  const Grid grid = kernel.grid;
+  BURNISH_UNROLL
+  for (int j = kColumns - 1; j >= 0; --j) {
+    if (j >= count) continue;
+    const float point =
+        grid.nearest(weights[j] + corrections[j] / factor[j][j], placements[j], DType::kF32);
+    const float error = weights[j] - grid.value_of(point, placements[j], kernel.decoded_type);
+    kernel.codes.row<int8_t>(j)[out] = grid.code_of(point);
+    kernel.weights.row(j)[out] = error;
+    BURNISH_UNROLL
+    for (int i = 0; i < j; ++i) corrections[i] = std::fma(error, factor[j][i], corrections[i]);
+  }
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "backend/cuda/kernels/teams.h"
+#include "backend/cuda/kernels/weights.h"
+
+namespace burnish::cuda {
+
+template <size_t N>
+BURNISH_DEVICE Range range_of(const std::array<float, N>& values) {
+  Range range;
+  BURNISH_UNROLL
+  for (const float value : values)
+    range = {std::fmin(range.low, value), std::fmax(range.high, value)};
+  return range;
+}
+
+/// The part that a thread's team has.
+class Part {
+ public:
+  BURNISH_DEVICE Part(const Parts& parts, const Matrix& x)
+      : member(parts.teams),
+        band(parts.groups.quotient(member.item)),
+        group(parts.groups.remainder(member.item)),
+        parts_(parts),
+        x_(x) {}
+
+  /// `visit(values, chunk)` for this thread's share.
+  template <typename Visit>
+  BURNISH_DEVICE void for_each_chunk(Visit visit) const {
+    const int top = band * parts_.rows;
+    const int left = group * parts_.chunks.columns;
+    const int count = std::min(parts_.rows, x_.rows - top) * parts_.chunks.per_row.value();
+    for (int index = member.lane; index < count; index += parts_.teams.lanes) {
+      const Chunk own = parts_.chunks[index];
+      const int column = left + own.column;
+      const Chunk chunk{top + own.row, column, std::min(own.size, x_.columns - column)};
+      if (chunk.size > 0) visit(load<16>(x_, chunk), chunk);
+    }
+  }
+
+  [[nodiscard]] BURNISH_DEVICE Range range() const {
+    Range own;
+    for_each_chunk([&](const Floats<16>& values, Chunk /*chunk*/) { own += range_of(values); });
+    return team_total(own, parts_.teams.lanes);
+  }
+
+  [[nodiscard]] BURNISH_DEVICE bool leads() const { return member.writes && member.lane == 0; }
+
+  const Member member;
+  const int band;
+  const int group;
+
+ private:
+  const Parts& parts_;
+  const Matrix& x_;
+};
+
+BURNISH_DEVICE void run(const CoverRanges& kernel) {
+  const Part part(kernel.parts, kernel.x);
+  const Range range = part.range();
+  if (!part.leads()) return;
+  const PlacementsView& out = kernel.out;
+  out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
+                 out.zero_points.row<int8_t>(part.band), part.group,
+                 out.grid.cover(range, kernel.x.dtype, out.global_scale));
+}
+
+/// What a chunk adds to a candidate's error.
+BURNISH_DEVICE float search_error(const Judge& judge, DType type, const Floats<16>& values,
+                                  Chunk chunk, Placement placement, float magnitude) {
+  Floats<16> errors = with_constants(judge.grid, type, [&](Grid grid, DType dtype) {
+    return map(values, [&](float value) {
+      return std::fabs(grid.value_of(grid.nearest(value, placement, dtype), placement, dtype) -
+                       value);
+    });
+  });
+  errors = judge.norm == 2
+               ? map(errors, [](float error) { return error * error; })
+               : map(errors, [&](float error) { return fast_exp2(judge.norm * fast_log2(error)); });
+  if (judge.by_magnitude) {
+    BURNISH_UNROLL
+    for (int i = 0; i < 16; ++i)
+      errors[i] *= std::sqrt(values[i] * values[i] + magnitude * magnitude);
+  }
+  if (judge.importance != nullptr) {
+    const Floats<16> importance = read<16>(judge.importance + chunk.column, chunk.size);
+    BURNISH_UNROLL
+    for (int i = 0; i < 16; ++i) errors[i] *= importance[i];
+  }
+  float sum = 0;
+  BURNISH_UNROLL
+  for (int i = 0; i < 16; ++i) sum += i < chunk.size ? errors[i] : 0;
+  return sum;
+}
+
+BURNISH_DEVICE void run(const SearchRanges& kernel) {
+  const DType dtype = kernel.x.dtype;
+  const Part part(kernel.parts, kernel.x);
+  const Range whole = part.range();
+  Range best = whole;
+  double least = INFINITY;
+  for (int k = 0; k < kernel.factor_count; ++k) {
+    const Range candidate = whole.scaled(kernel.expand, dtype).scaled(kernel.factors[k], dtype);
+    const Placement placement = kernel.judge.grid.cover(candidate, dtype);
+    double error = 0;
+    part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
+      error += search_error(kernel.judge, dtype, values, chunk, placement, whole.magnitude());
+    });
+    error = team_total(error, kernel.parts.teams.lanes);
+    if (error < least) best = candidate;
+    least = std::min(least, error);
+  }
+  if (part.leads())
+    store(Floats<2>{best.low, best.high}, kernel.out, {part.band, 2 * part.group, 2});
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "backend/cuda/kernels/threads.h"
+
+namespace burnish::cuda {
+
+template <typename T>
+BURNISH_DEVICE T swap_lanes(T value, int lanes) {
+  auto words = std::bit_cast<std::array<uint32_t, sizeof(T) / 4>>(value);
+  BURNISH_UNROLL
+  for (uint32_t& word : words) word = swap_word(word, lanes);
+  return std::bit_cast<T>(words);
+}
+
+/// Gives every thread the total, by `+=`, over its team of `lanes`. The whole block takes part.
+template <typename T>
+BURNISH_DEVICE T team_total(T value, int lanes = kBlock) {
+  for (int gap = 1; gap < lanes && gap < kWarp; gap *= 2) value += swap_lanes(value, gap);
+  if (lanes <= kWarp) return value;
+  using Words = std::array<uint32_t, sizeof(T) / 4>;
+  BURNISH_BLOCK_MEMORY Words warps[kBlock / kWarp];
+  if (thread_index() % kWarp == 0) warps[thread_index() / kWarp] = std::bit_cast<Words>(value);
+  sync_block();
+  value = std::bit_cast<T>(warps[0]);
+  for (int warp = 1; warp < kBlock / kWarp; ++warp) value += std::bit_cast<T>(warps[warp]);
+  sync_block();
+  return value;
+}
+
+/// A thread's place in its team. Teams past the last item repeat it, so that they can take part in
+/// totals, and must not write.
+struct Member {
+  BURNISH_DEVICE explicit Member(Teams teams) {
+    lane = thread_index() & (teams.lanes - 1);
+    const int own = (block_index() * kBlock + thread_index()) >> teams.shift;
+    writes = own < teams.items;
+    item = writes ? own : static_cast<int>(teams.items) - 1;
+  }
+
+  int item;
+  int lane;
+  bool writes;
+};
+
+}  // namespace burnish::cuda

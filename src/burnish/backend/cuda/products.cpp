@@ -1,0 +1,114 @@
+#include "backend/cuda/products.h"
+
+#include "base/error.h"
+
+namespace burnish::cuda {
+namespace {
+
+// BF16 matrices that add up to a matrix, the largest first.
+using Terms = std::vector<Tensor>;
+
+Terms split(Call& call, const Weight& weight, int count) {
+  const auto* dense = std::get_if<Tensor>(&weight);
+  if (dense != nullptr && dense->dtype() == DType::kBF16) return {call.reading(*dense)};
+  if (dense == nullptr && std::get<PackedWeight>(weight).placements.decoded_type() == DType::kBF16)
+    count = 1;
+  const int64_t rows = output_width(weight);
+  const int64_t columns = input_width(weight);
+  Terms terms;
+  for (int i = 0; i < count; ++i) {
+    // cuBLAS's fastest kernels need rows that start on 16 bytes.
+    terms.push_back(
+        call.gpu().empty(DType::kBF16, {rows, round_up(columns, 8)}).slice_columns(0, columns));
+  }
+  call.run(Decode{{rows, columns},
+                  call.weight(weight),
+                  call.out(terms[0]),
+                  count > 1 ? call.out(terms[1]) : Matrix()});
+  return terms;
+}
+
+Terms columns_of(Terms terms, int64_t begin, int64_t end) {
+  for (Tensor& term : terms) term = term.slice_columns(begin, end);
+  return terms;
+}
+
+// The small products come first, or the sum would round them away.
+void multiply(Gpu& gpu, const Terms& a, const Terms& b, GemmOptions options, const Tensor& c) {
+  for (const auto& [i, j] : {std::pair<size_t, size_t>{1, 0}, {0, 1}, {0, 0}}) {
+    if (i >= a.size() || j >= b.size()) continue;
+    gpu.gemm(a[i], b[j], options, c);
+    options.accumulate = true;
+  }
+}
+
+template <int Width>
+void attend(Call& call, int terms, const AttentionShape& shape,
+            std::span<const AttentionTile> tiles) {
+  const auto run = [&](auto kernel) {
+    kernel = {call.in(tiles),
+              Divisor(shape.kv_heads),
+              Divisor(shape.heads / shape.kv_heads),
+              static_cast<int>(shape.head_dim),
+              static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
+              shape.scale};
+    call.run(kernel, std::ssize(tiles) * shape.kv_heads);
+  };
+  terms == 1 ? run(Attend<Width, 1>{}) : run(Attend<Width, 2>{});
+}
+
+}  // namespace
+
+void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
+            const Tensor& out) {
+  if (x.rows() <= NarrowLinear::kMaxTokens) {
+    return call.run(NarrowLinear{
+        {out.columns(), kWarp}, call.in(x), call.weight(weight), call.in(bias), call.out(out)});
+  }
+  const Tensor sums = call.writing(out);
+  if (bias.defined()) {
+    Matrix repeated = call.in(bias);
+    repeated.stride = 0;
+    call.run(Gather{{out.rows(), out.row_bytes()}, repeated, nullptr, call.out(sums)});
+  }
+  multiply(call.gpu(), split(call, x, terms), split(call, weight, terms),
+           {.transpose_b = true, .accumulate = bias.defined()}, sums);
+}
+
+// cuBLAS has no SYRK for BF16, so the triangle is cut into strips of rows. Lower ones would waste
+// less above the diagonal, but leave multiprocessors idle.
+void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum) {
+  constexpr int64_t kStrip = 2048;
+  const Terms parts = split(call, x, terms);
+  const Tensor sums = call.updating(sum);
+  for (int64_t begin = 0; begin < x.columns(); begin += kStrip) {
+    const int64_t end = std::min(begin + kStrip, x.columns());
+    multiply(call.gpu(), columns_of(parts, begin, end), columns_of(parts, 0, end),
+             {.transpose_a = true, .accumulate = true},
+             sums.slice_rows(begin, end).slice_columns(0, end));
+  }
+}
+
+void attention(Call& call, int terms, const AttentionShape& shape,
+               std::span<const AttentionSequence> sequences) {
+  if (shape.head_dim > kMaxHeadDim) {
+    throw InputError(
+        "The model's attention heads are {} wide, and the GPU takes up to {}. Use --device cpu.",
+        shape.head_dim, kMaxHeadDim);
+  }
+  std::vector<AttentionTile> tiles;
+  for (const auto& [queries, keys, values, out] : sequences) {
+    AttentionTile tile{call.in(queries), call.in(keys), call.in(values), call.out(out), 0};
+    for (; tile.first_row < queries.rows() * shape.heads / shape.kv_heads;
+         tile.first_row += AttentionTile::kRows)
+      tiles.push_back(tile);
+  }
+  // Late rows see the most keys, and should not be the ones that start last.
+  std::sort(tiles.begin(), tiles.end(),
+            [](const auto& a, const auto& b) { return a.first_row > b.first_row; });
+  if (shape.head_dim <= 64) return attend<64>(call, terms, shape, tiles);
+  if (shape.head_dim <= 128) return attend<128>(call, terms, shape, tiles);
+  attend<kMaxHeadDim>(call, terms, shape, tiles);
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,14 @@
+#pragma once
+
+// Ranges, and the scales that cover them.
+
+#include "backend/cuda/call.h"
+
+namespace burnish::cuda {
+
+Range range(Call& call, const Tensor& x);
+void cover_ranges(Call& call, const Tensor& x, const Placements& out);
+void search_ranges(Call& call, const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+                   std::span<const float> importance, const Tensor& out);
+
+}  // namespace burnish::cuda

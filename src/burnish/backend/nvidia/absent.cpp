@@ -1,0 +1,14 @@
+// Takes the place of this folder's other files where there is no CUDA compiler.
+
+#include "backend/cuda/gpu.h"
+#include "base/error.h"
+
+namespace burnish::cuda {
+
+std::shared_ptr<Gpu> open_gpu() {
+  throw MachineError(
+      "This build of Burnish has no CUDA back end. Build it again with nvcc on the PATH, or use "
+      "--device cpu.");
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,133 @@
+#include "backend/nvidia/libraries.h"
+
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+#include <dlfcn.h>
+
+namespace burnish::cuda {
+namespace {
+
+// Stays open until the process ends.
+class Library {
+ public:
+  Library(const char* name, int version)
+      : file_(fmt::format("lib{}.so.{}", name, version)),
+        handle_(dlopen(file_.c_str(), RTLD_LAZY)) {
+    if (handle_ == nullptr) reject();
+  }
+
+  template <typename Function>
+  Function* find(const char* name) const {
+    void* function = dlsym(handle_, name);
+    if (function == nullptr) reject();
+    return reinterpret_cast<Function*>(function);
+  }
+
+  void check(int status) const {
+    if (status == 0) return;
+    throw MachineError(
+        "The GPU failed: {} returned status {}. It may be out of memory. Try again, or use "
+        "--device cpu.",
+        file_, status);
+  }
+
+ private:
+  [[noreturn]] void reject() const {
+    throw MachineError(
+        "CUDA's {} cannot be loaded: {}. Install CUDA {}'s libraries and put their folder in "
+        "LD_LIBRARY_PATH, or use --device cpu.",
+        file_, dlerror(), CUDART_VERSION / 1000);
+  }
+
+  std::string file_;
+  void* handle_;
+};
+
+#define BURNISH_FIND(function) library.find<decltype(function)>(#function)
+
+struct Cublas {
+  // The header overloads this one.
+  using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                              const void*, const void*, cudaDataType, int, const void*,
+                              cudaDataType, int, const void*, void*, cudaDataType, int,
+                              cublasComputeType_t, cublasGemmAlgo_t);
+
+  Library library{"cublas", CUBLAS_VER_MAJOR};
+  decltype(&cublasCreate_v2) create = BURNISH_FIND(cublasCreate_v2);
+  decltype(&cublasDestroy_v2) destroy = BURNISH_FIND(cublasDestroy_v2);
+  decltype(&cublasSetStream_v2) set_stream = BURNISH_FIND(cublasSetStream_v2);
+  Gemm* gemm = library.find<Gemm>("cublasGemmEx");
+};
+
+struct Cusolver {
+  Library library{"cusolver", CUSOLVER_VER_MAJOR};
+  decltype(&cusolverDnCreate) create = BURNISH_FIND(cusolverDnCreate);
+  decltype(&cusolverDnDestroy) destroy = BURNISH_FIND(cusolverDnDestroy);
+  decltype(&cusolverDnSetStream) set_stream = BURNISH_FIND(cusolverDnSetStream);
+  decltype(&cusolverDnSpotrf_bufferSize) room = BURNISH_FIND(cusolverDnSpotrf_bufferSize);
+  decltype(&cusolverDnSpotrf) cholesky = BURNISH_FIND(cusolverDnSpotrf);
+};
+
+template <typename Functions>
+const Functions& load() {
+  static const Functions kFunctions;
+  return kFunctions;
+}
+
+template <typename Context, typename Functions>
+std::shared_ptr<Context> open_handle(const Functions& functions, const Stream& stream) {
+  Context* context = nullptr;
+  functions.library.check(functions.create(&context));
+  std::shared_ptr<Context> handle(context, functions.destroy);
+  functions.library.check(functions.set_stream(context, stream.get()));
+  return handle;
+}
+
+int narrow(int64_t size) { return static_cast<int>(size); }
+
+template <typename T = float>
+T* address_of(const Tensor& x) {
+  return reinterpret_cast<T*>(x.storage().get());
+}
+
+}  // namespace
+
+Blas::Blas(const Stream& stream) : handle_(open_handle<cublasContext>(load<Cublas>(), stream)) {}
+
+// To a column-major library each matrix is its transpose, and c^T = b^T a^T.
+void Blas::gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) {
+  const auto& cublas = load<Cublas>();
+  const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+  const float beta = options.accumulate ? 1 : 0;
+  const std::lock_guard lock(mutex_);
+  cublas.library.check(cublas.gemm(
+      handle_.get(), operation(options.transpose_b), operation(options.transpose_a),
+      narrow(c.columns()), narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()),
+      &options.alpha, address_of(b), type, narrow(b.stride()), address_of(a), type,
+      narrow(a.stride()), &beta, address_of(c), CUDA_R_32F, narrow(c.stride()), CUBLAS_COMPUTE_32F,
+      CUBLAS_GEMM_DEFAULT));
+}
+
+Solver::Solver(const Stream& stream)
+    : handle_(open_handle<cusolverDnContext>(load<Cusolver>(), stream)) {}
+
+int64_t Solver::cholesky_room(const Tensor& a) {
+  const auto& cusolver = load<Cusolver>();
+  int floats = 0;
+  const std::lock_guard lock(mutex_);
+  cusolver.library.check(cusolver.room(handle_.get(), CUBLAS_FILL_MODE_UPPER, narrow(a.rows()),
+                                       address_of(a), narrow(a.stride()), &floats));
+  return floats;
+}
+
+// Our lower triangle is its upper one.
+void Solver::cholesky(const Tensor& a, const Tensor& room, const Tensor& failure) {
+  const auto& cusolver = load<Cusolver>();
+  const std::lock_guard lock(mutex_);
+  cusolver.library.check(cusolver.cholesky(handle_.get(), CUBLAS_FILL_MODE_UPPER, narrow(a.rows()),
+                                           address_of(a), narrow(a.stride()), address_of(room),
+                                           narrow(room.columns()), address_of<int>(failure)));
+}
+
+}  // namespace burnish::cuda

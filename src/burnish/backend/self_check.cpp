@@ -1,0 +1,217 @@
+#include "backend/self_check.h"
+
+#include <cstring>
+#include <functional>
+#include <numeric>
+
+#include "base/random.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kRows = 9;
+constexpr int64_t kColumns = 40;
+constexpr Fields kFields = Fields::offset_binary(4);
+
+constexpr double kExact = 0;
+constexpr double kFloat = 1e-4;
+constexpr double kBfloat = 2e-2;
+
+Tensor noise(int64_t rows, int64_t columns, DType dtype = DType::kF32) {
+  Random random(rows * columns);
+  Tensor x(dtype, {rows, columns});
+  for (int64_t i = 0; i < rows * columns; ++i)
+    store_float(dtype, x.row(0), i, static_cast<float>(random.uniform() - 0.5));
+  return x;
+}
+
+// What the kernels are tried on.
+struct Problem {
+  explicit Problem(Backend& reference) {
+    std::iota(order.rbegin(), order.rend(), 0);
+    reference.gemm(tall, tall, {.transpose_a = true}, square);
+    reference.cover_ranges(narrow, placements);
+    reference.encode(narrow, placements, kFields, packed.streams);
+    reference.unpack(packed.streams, kFields, codes);
+  }
+
+  Tensor x = noise(kRows, kColumns);
+  Tensor tall = noise(4 * kColumns, kColumns);
+  Tensor y = tall.slice_rows(0, kRows);
+  Tensor square{DType::kF32, {kColumns, kColumns}};  // Positive definite.
+  std::vector<int32_t> order = std::vector<int32_t>(kColumns);
+  std::span<const int32_t> rows = std::span(order).last(kRows);
+  std::span<const float> factors{y.row<float>(0), kColumns};
+  Tensor narrow = noise(kRows, kColumns, DType::kBF16);
+  Placements placements{{4}, {1, 16}, Tensor(DType::kBF16, {kRows, 3})};
+  PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kFields, kColumns, placements};
+  Tensor codes{DType::kI8, x.shape()};
+};
+
+// Fills a result that has been cleared.
+struct Trial {
+  const char* name;
+  double tolerance;  // As a share of the largest value.
+  Tensor like;       // The result's type and shape.
+  std::function<void(Backend& backend, const Tensor& out)> run;
+};
+using Trials = std::vector<Trial>;
+using Out = const Tensor&;
+
+template <typename Values>
+void put(const Values& values, Out out) {
+  std::transform(values.begin(), values.end(), out.row<float>(0),
+                 [](auto x) { return static_cast<float>(x); });
+}
+
+void clear_upper(Out a) {
+  for (int64_t i = 0; i < a.rows(); ++i) std::fill(a.row<float>(i) + i + 1, a.row<float>(i + 1), 0);
+}
+
+Trials algebra(const Problem& p) {
+  return {
+      {"gather_rows", kExact, p.x, [&](Backend& b, Out out) { b.gather_rows(p.x, p.rows, out); }},
+      {"transpose", kExact, p.x.reshape({kColumns, kRows}),
+       [&](Backend& b, Out out) { b.transpose(p.x, out); }},
+      {"find_non_finite", kExact, p.x,
+       [&](Backend& b, Out out) {
+         out.row<float>(2)[3] = INFINITY;
+         out.row<float>(2)[3] = static_cast<float>(b.find_non_finite(out).value_or(-1));
+       }},
+      {"gemm", kFloat, p.x, [&](Backend& b, Out out) { b.gemm(p.x, p.square, {}, out); }},
+      {"syrk", kFloat, p.square,
+       [&](Backend& b, Out out) {
+         b.syrk(p.x, out);
+         clear_upper(out);
+       }},
+      {"cholesky", kFloat, p.square,
+       [&](Backend& b, Out out) {
+         b.reorder_symmetric(p.square, p.order, b.diagonal(p.square), out);
+         if (b.cholesky(out)) clear_upper(out);
+       }},
+      {"trace_product", kFloat, p.x,
+       [&](Backend& b, Out out) { put(std::array{b.trace_product(p.square, p.square)}, out); }},
+      {"scale", kFloat, p.x,
+       [&](Backend& b, Out out) { b.scale(p.x, p.factors.first(kRows), p.factors, out); }},
+      {"hadamard", kFloat, p.x, [&](Backend& b, Out out) { b.hadamard(p.x, 8, out); }},
+      {"summarize_columns", kFloat, p.x.slice_rows(0, kSummaryRows),
+       [&](Backend& b, Out out) { b.summarize_columns(p.tall, out); }},
+  };
+}
+
+Trials layers(const Problem& p) {
+  const Tensor gain = p.y.slice_rows(0, 1);
+  Trials trials = {
+      {"add", kExact, p.x, [&](Backend& b, Out out) { b.add(p.x, p.y, out); }},
+      {"normalize", kFloat, p.x,
+       [&p, gain](Backend& b, Out out) {
+         b.normalize(NormKind::kLayer, 0.1F, p.x, gain, gain, out);
+       }},
+      {"activate", kFloat, p.x,
+       [&](Backend& b, Out out) { b.activate(Activation::kSilu, p.x, p.y, out); }},
+      {"rotate", kFloat, p.x, [&](Backend& b, Out out) { b.rotate(p.x, p.y, out); }},
+      {"score", kFloat, p.x,
+       [&](Backend& b, Out out) {
+         const TokenScore score = b.score(p.x, p.y, p.rows).back();
+         put(std::array{score.loss, score.reference_loss, 100 * score.kl}, out);
+       }},
+      {"sample", kExact, p.x,
+       [&](Backend& b, Out out) { put(b.sample(p.x, 0.5F, std::vector(kRows, 0.3)), out); }},
+  };
+  for (const bool approximate : {false, true}) {
+    const double tolerance = approximate ? kBfloat : kFloat;
+    const auto choose = [approximate](Backend& b) -> Backend& {
+      return approximate ? b.approximate() : b;
+    };
+    for (const int64_t tokens : {int64_t{1}, kRows}) {
+      trials.push_back(
+          {"linear", tolerance, noise(tokens, kRows), [&p, choose, tokens](Backend& b, Out out) {
+             choose(b).linear(p.y.slice_rows(0, tokens), p.packed, {}, out);
+           }});
+    }
+    for (const int64_t width : {24, 72, 136}) {
+      const Tensor keys = noise(kRows, width);
+      const Tensor queries = noise(3, 2 * width);
+      trials.push_back({"attention", tolerance, queries, [=](Backend& b, Out out) {
+                          choose(b).attention({2, 1, width, 1}, std::array{AttentionSequence{
+                                                                    queries, keys, keys, out}});
+                        }});
+    }
+  }
+  return trials;
+}
+
+void sweep(const Problem& p, Backend& b, Out codes) {
+  const std::vector<int32_t> groups(kRows);
+  SweepBlock block{.weights = noise(kRows, kRows),
+                   .corrections = p.y.slice_columns(0, kRows),
+                   .factor = p.square.slice_rows(0, kRows).slice_columns(0, kRows),
+                   .scales = noise(1, kRows),
+                   .zero_points = noise(1, kRows),
+                   .groups = groups,
+                   .grid = p.placements.grid,
+                   .codes = codes};
+  b.tabulate(p.placements, 0, block.scales, block.zero_points);
+  b.sweep(block);
+}
+
+Trials quantization(const Problem& p) {
+  return {
+      {"range", kExact, p.x,
+       [&](Backend& b, Out out) {
+         put(std::array{b.range(p.x).low, b.range(p.x).high}, out);
+       }},
+      {"cover_ranges", kExact, p.placements.scales,
+       [&](Backend& b, Out out) {
+         b.cover_ranges(p.narrow, {p.placements.grid, p.placements.part, out});
+       }},
+      {"search_ranges", kExact, noise(kRows, 2),
+       [&](Backend& b, Out out) {
+         b.search_ranges(p.x, {2}, {1}, {{0.1F, 0.8F, 3}}, {}, out);
+       }},
+      {"search_ranges", kExact, noise(1, 2),
+       [&](Backend& b, Out out) {
+         b.search_ranges(p.x, {2}, {}, {{0.1F, 0.8F, 3}}, {}, out);
+       }},
+      {"encode", kExact, p.packed.streams,
+       [&](Backend& b, Out out) { b.encode(p.narrow, p.placements, kFields, out); }},
+      {"snap", kExact, p.narrow, [&](Backend& b, Out out) { b.snap(p.narrow, p.placements, out); }},
+      {"pack", kExact, p.packed.streams,
+       [&](Backend& b, Out out) { b.pack(p.codes, kFields, out); }},
+      {"unpack", kExact, p.codes,
+       [&](Backend& b, Out out) { b.unpack(p.packed.streams, kFields, out); }},
+      {"decode", kExact, p.x, [&](Backend& b, Out out) { b.decode(p.packed, out); }},
+      {"difference", kFloat, p.x,
+       [&](Backend& b, Out out) {
+         put(std::array{b.difference(p.narrow, p.packed).relative()}, out);
+       }},
+      {"sweep", kExact, p.codes.slice_columns(0, kRows),
+       [&](Backend& b, Out out) { sweep(p, b, out); }},
+  };
+}
+
+Tensor result_of(const Trial& trial, Backend& backend) {
+  Tensor out(trial.like.dtype(), trial.like.shape());
+  std::memset(out.row(0), 0, out.storage_bytes());
+  trial.run(backend, out);
+  return out;
+}
+
+}  // namespace
+
+std::optional<std::string> find_disagreement(Backend& backend) {
+  const std::unique_ptr<Backend> reference = make_reference_backend();
+  const Problem problem(*reference);
+  for (const Trials& trials : {algebra(problem), layers(problem), quantization(problem)}) {
+    for (const Trial& trial : trials) {
+      const Tensor expected = result_of(trial, *reference);
+      const Difference gap = reference->difference(expected, result_of(trial, backend));
+      if (!std::isfinite(gap.error) ||
+          gap.largest > trial.tolerance * reference->range(expected).magnitude())
+        return trial.name;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace burnish

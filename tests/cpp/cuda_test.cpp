@@ -1,0 +1,117 @@
+// What only the CUDA back end has. Its kernels are in the suites that every back end runs.
+
+#include "backend/self_check.h"
+#include "base/random.h"
+#include "base/threads.h"
+#include "emulated_gpu.h"
+#include "ops/ops.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+TEST(Divisors, GiveExactQuotientsBelowTwoToTheThirtyOne) {
+  Random random(1);
+  for (int trial = 0; trial < 20000; ++trial) {
+    const auto divisor = static_cast<int>(
+        trial < 1000 ? INT32_MAX >> trial % 31 : 1 + random.below(int64_t{1} << trial % 31));
+    const int last = INT32_MAX / divisor * divisor;
+    for (const int x : {0, divisor - 1, divisor, last - 1, last, INT32_MAX,
+                        static_cast<int>(random.below(INT32_MAX))}) {
+      ASSERT_EQ(cuda::Divisor(divisor).quotient(x), x / divisor) << x << " / " << divisor;
+    }
+  }
+}
+
+// Leaves out one kind of kernel.
+class FaultyGpu final : public cuda::EmulatedGpu {
+ public:
+  explicit FaultyGpu(size_t lost) : lost_(lost) {}
+
+  void launch(const cuda::Kernel& kernel, int blocks) override {
+    if (kernel.index() != lost_) EmulatedGpu::launch(kernel, blocks);
+  }
+
+ private:
+  size_t lost_;
+};
+
+TEST(SelfCheck, NoticesTheLossOfAnyKernel) {
+  for (size_t kind = 0; kind < std::variant_size_v<cuda::Kernel>; ++kind) {
+    EXPECT_TRUE(find_disagreement(*cuda::make_backend(std::make_shared<FaultyGpu>(kind)))) << kind;
+  }
+}
+
+class Resident : public BackendTest {
+ protected:
+  Resident() { residence_ = cuda::Residence::kDevice; }
+};
+
+TEST_P(Resident, TheSelfCheckPasses) { EXPECT_EQ(find_disagreement(*backend_), std::nullopt); }
+
+TEST_P(Resident, TheHostCannotReadADevicesTensorByMistake) {
+  const Tensor x = strided_normal(5, 7, 1);
+  const Tensor part = backend_->upload(x).slice_rows(1, 4).slice_columns(2, 5);
+  EXPECT_THROW((void)part.row(0), std::logic_error);
+  EXPECT_TRUE(same_bits(part.host(), x.slice_rows(1, 4).slice_columns(2, 5)));
+}
+
+// Each buffer is dropped while copies of it may be under way, and its memory is asked for again.
+TEST_P(Resident, CopiesKeepTheirOrderWithKernelsOnEveryThread) {
+  const int64_t size = GetParam() == "cuda" ? 4 << 20 : 1 << 10;
+  run_with_threads(4, [&] {
+    for_each_in_order(8, [&](int64_t thread) {
+      Tensor sum = ops::zeros(*backend_, DType::kF32, {size});
+      for (int64_t step = 1; step <= 20; ++step) {
+        const Tensor term = backend_->staging(DType::kF32, {size});
+        std::fill_n(term.row<float>(0), size, static_cast<float>(step * thread));
+        sum = backend_->spill(ops::add(*backend_, sum, term));
+      }
+      const Tensor result = backend_->upload(sum).host();
+      EXPECT_EQ(std::count(result.row<float>(0), result.row<float>(1), 210 * thread), size);
+    });
+  });
+}
+
+TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
+  const auto rounded = [&](const Tensor& x) {
+    return ops::to_float(*reference_, ops::to_dense(*reference_, x, DType::kBF16));
+  };
+  Backend& approximate = backend_->approximate();
+  const Tensor x = strided_normal(33, 75, 1);
+  const Tensor weight = strided_normal(21, 75, 2);
+  EXPECT_TRUE(near(ops::linear(approximate, x, weight, {}).host(),
+                   ops::linear(*reference_, rounded(x), rounded(weight), {})));
+
+  const Tensor wide = strided_normal(3, 2100, 3);  // More than one strip.
+  const Tensor actual = ops::zeros(approximate, DType::kF32, {2100, 2100});
+  const Tensor expected = ops::zeros(*reference_, DType::kF32, actual.shape());
+  approximate.syrk(wide, actual);
+  make_cpu_backend()->syrk(rounded(wide), expected);
+  EXPECT_TRUE(near(actual.host(), expected, 1e-5, /*lower=*/true));
+
+  // The softmax's weights are rounded too, which leaves one part in 2^9 of each value.
+  for (const int64_t width : {64, 128, 200}) {
+    const AttentionShape shape{3, 1, width, 0.1F};
+    const Tensor queries = rounded(random_normal({45, 3 * width}, 4));
+    const std::vector<ops::AttentionSpan> spans = {
+        {45, rounded(random_normal({50, width}, 5)), rounded(random_normal({50, width}, 6))}};
+    EXPECT_TRUE(near(ops::attention(approximate, shape, queries, spans).host(),
+                     ops::attention(*reference_, shape, queries, spans), 0x1p-9));
+  }
+}
+
+TEST_P(Resident, HeadsThatAreTooWideAreRefused) {
+  const Tensor x = random_normal({1, 300}, 1);
+  const std::vector<ops::AttentionSpan> spans = {{1, x, x}};
+  EXPECT_TRUE(refuses(
+      [&] {
+        ops::attention(*backend_, {1, 1, 300, 1}, x, spans);
+      },
+      {"300", "--device cpu"}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Resident, testing::Values("emulated", "cuda"), backend_name);
+
+}  // namespace
+}  // namespace burnish

@@ -1,0 +1,85 @@
+"""Whole jobs with --device cuda, beside the same on the CPU: emulated, and on a GPU if there is one."""
+
+import os
+
+import peers
+import pytest
+from product import EXECUTABLE, ROOT, burnish, burnish_json, run, write_ids
+
+RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
+
+
+@pytest.fixture(scope="module", params=["emulated", "cuda"])
+def device(request):
+    tried = burnish("eval", "/", "--dataset", "self", device=request.param, check=False)
+    if tried.returncode == 3:
+        pytest.skip(tried.stderr.strip())
+    return request.param
+
+
+@pytest.fixture
+def few_ids(tmp_path):
+    return write_ids(tmp_path / "few.jsonl", peers.random_rows([37, 21] * 8))
+
+
+def contents_of(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_the_program_starts_without_any_of_nvidias_libraries():
+    names = [line.split()[0] for line in run("ldd", EXECUTABLE).stdout.splitlines()]
+    assert any(name.startswith("libopenblas") for name in names)
+    assert not [name for name in names if name.startswith(("libcu", "libnv"))]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("scheme", ["W4A16_ASYM", "W3A16", "FP8_BLOCK", "NVFP4A16", "MXFP4A16"])
+def test_a_job_without_data_writes_the_cpus_bytes(wide, tmp_path, device, scheme, dtype):
+    for name in ("cpu", device):
+        burnish("compress", wide[dtype], "-o", tmp_path / name, "--scheme", scheme, device=name)
+    assert contents_of(tmp_path / device) == contents_of(tmp_path / "cpu")
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
+def test_a_recipe_loses_as_little_as_on_the_cpu(tiny, tmp_path, few_ids, device, recipe):
+    options = ["--recipe", recipe, "--dataset", few_ids, "--samples", 12, "--eval-samples", 4]
+    cpu, ours = (
+        burnish_json("compress", tiny, "-o", tmp_path / name, *options, device=name)
+        for name in ("cpu", device)
+    )
+    assert ours["weight_error"] == pytest.approx(cpu["weight_error"], rel=0.02)
+    # A few codes differ, and so few tokens measure KL only roughly.
+    assert ours["evaluation"]["kl"] == pytest.approx(cpu["evaluation"]["kl"], rel=0.25)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+def test_evaluation_and_generation_agree_with_the_cpu(tmp_path, few_ids, device, family):
+    dense, packed = tmp_path / "dense", tmp_path / "packed"
+    peers.tiny_model(family).half().save_pretrained(dense)
+    peers.tiny_tokenizer().save_pretrained(dense)
+    models = [dense]
+    if family != "gpt2":
+        burnish("compress", dense, "-o", tmp_path / "ct", "--scheme", "W4A16_ASYM")
+        burnish("convert", tmp_path / "ct", "-o", packed, "--to", "gptq")
+        models.append(packed)
+    evaluate = ["eval", models[-1], "--reference", dense, "--dataset", few_ids, "--samples", 2]
+    cpu, ours = (burnish_json(*evaluate, device=name) for name in ("cpu", device))
+    assert ours["perplexity"] == pytest.approx(cpu["perplexity"], rel=1e-4)
+    assert ours["kl"] == pytest.approx(cpu["kl"], rel=1e-3)
+    sample = ["eval", models[-1], "--dataset", "self", "--samples", 2, "--seq-len", 6]
+    cpu, ours = (burnish_json(*sample, device=name) for name in ("cpu", device))
+    assert ours["perplexity"] == pytest.approx(cpu["perplexity"], rel=1e-4)
+
+
+def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny, tmp_path, few_ids):
+    options = ["--scheme", "W4A16", "--method", "awq", "--dataset", few_ids, "--eval-samples", 0]
+    for size in (1 << 30, 0):
+        environment = os.environ | {"EMULATED_GPU_BYTES": str(size)}
+        command = ["compress", tiny, "-o", tmp_path / str(size), *options]
+        log = burnish(*command, device="emulated", env=environment).stderr
+        assert ("wait in main memory" in log) == (size == 0)
+    assert contents_of(tmp_path / "0") == contents_of(tmp_path / str(1 << 30))
+
+
+def test_a_job_that_needs_no_gpu_says_so(tiny):
+    assert "does not use the GPU" in burnish("diff", tiny, tiny, "--device", "cuda").stderr
