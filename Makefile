@@ -3,6 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+CLANG_TIDY ?= clang-tidy
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
@@ -53,8 +54,8 @@ lint: configure .venv-test/.ready
 	.venv-test/bin/ruff check .
 	.venv-test/bin/mypy
 	@echo clang-tidy
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
-	  xargs -P $(JOBS) -n 1 clang-tidy --quiet -p build/release \
+	@grep -o '"file": ".*\.cpp"' build/release/compile_commands.json | cut -d '"' -f 4 | \
+	  grep -v site-packages | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) --quiet -p build/release \
 	    --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
 
 format: .venv-test/.ready

@@ -23,7 +23,8 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   const std::string group = "General";
   command->add_option("--threads", flags.runtime.threads, "Threads to use [all cores]")
       ->group(group);
-  command->add_option("--device", flags.runtime.device, "Where to compute [cpu]")->group(group);
+  command->add_option("--device", flags.runtime.device, "Where to compute: cpu or cuda [cpu]")
+      ->group(group);
   command->add_flag("--json", flags.json, "Print the result as one JSON object")->group(group);
   CLI::Option* quiet =
       command->add_flag("-q,--quiet", flags.quiet, "Show only warnings and the result")

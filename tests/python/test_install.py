@@ -15,6 +15,7 @@ def cached_build(root):
     return os.environ | {
         "CXX": os.environ.get("CXX", "c++"),  # Python would name it g++.
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CMAKE_CUDA_COMPILER_LAUNCHER": "ccache",
         "CCACHE_BASEDIR": str(root),
         "SKBUILD_BUILD_DIR": "build/pip",
     }

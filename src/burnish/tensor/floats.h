@@ -71,7 +71,7 @@ struct MiniFloat {
 
   /// The gap between values from `magnitude` up to the next power of two.
   [[nodiscard]] BURNISH_SHARED float step_at(float magnitude) const {
-    const uint32_t power = std::bit_cast<uint32_t>(std::max(magnitude, min_normal)) & 0x7f800000;
+    const uint32_t power = std::bit_cast<uint32_t>(greater(magnitude, min_normal)) & 0x7f800000;
     return std::bit_cast<float>(power - (mantissa_bits << 23));
   }
 
@@ -96,8 +96,11 @@ struct MiniFloat {
     const auto normal = std::bit_cast<float>((code << (23 - mantissa_bits)) +
                                              std::bit_cast<uint32_t>(min_normal / 2));
     // The second is the lesser for a subnormal, which has no leading one.
-    const float magnitude = std::min(normal, normal + normal - min_normal);
-    return magnitude > max ? NAN : (code == pattern ? magnitude : -magnitude);
+    const float magnitude = lesser(normal, normal + normal - min_normal);
+    const uint32_t sign = uint32_t{pattern} >> (bits - 1) << 31;
+    return bits == 8 && magnitude > max
+               ? NAN
+               : std::bit_cast<float>(sign | std::bit_cast<uint32_t>(magnitude));
   }
 
  private:

@@ -108,7 +108,7 @@ struct Grid {
   /// The point for `value`, which has the type `dtype`.
   [[nodiscard]] BURNISH_SHARED float nearest(float value, Placement placement, DType dtype) const {
     const float steps = steps_to(value, placement, dtype);
-    return floating ? mini_float().round(steps) : std::rint(std::clamp(steps, min(), max()));
+    return floating ? mini_float().round(steps) : std::rint(lesser(greater(steps, min()), max()));
   }
   /// That point's code.
   [[nodiscard]] BURNISH_SHARED int8_t nearest_code(float value, Placement placement,

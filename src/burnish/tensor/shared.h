@@ -13,3 +13,16 @@
 #else
 #define BURNISH_SHARED_CONSTANT inline constexpr
 #endif
+
+namespace burnish {
+
+/// For numbers that are not NaN, in the way that is one instruction on each.
+#ifdef __CUDA_ARCH__
+BURNISH_SHARED float lesser(float a, float b) { return fminf(a, b); }
+BURNISH_SHARED float greater(float a, float b) { return fmaxf(a, b); }
+#else
+inline float lesser(float a, float b) { return b < a ? b : a; }
+inline float greater(float a, float b) { return a < b ? b : a; }
+#endif
+
+}  // namespace burnish

@@ -53,7 +53,7 @@ class CudaBackend final : public Backend {
 
   void decode(const Weight& weight, const Tensor& out) override {
     Call call(*gpu_);
-    call.run(Decode{chunks_of<8>(out), call.weight(weight), call.out(out), {}});
+    cuda::decode(call, weight, out);
   }
 
   std::optional<int64_t> find_non_finite(const Tensor& x) override {

@@ -65,9 +65,13 @@ struct ReorderSymmetric {
 
 // Codes.
 
-/// With `rest`, that and `out` are BF16, and `rest` gets what `out` loses in rounding.
+/// With `rest`, that and `out` are BF16, and `rest` gets what `out` loses in rounding. Packed
+/// weights take longer chunks, over which finding a placement is spread.
+template <bool Packed>
 struct Decode {
-  Chunks<8> chunks;
+  static constexpr int kChunk = Packed ? 16 : 8;
+
+  Chunks<kChunk> chunks;
   WeightView weight;
   Matrix out;
   Matrix rest;
@@ -324,11 +328,12 @@ struct Sample {
 };
 
 using Kernel =
-    std::variant<Gather, Transpose, ReorderSymmetric, Decode, Encode, Snap, Pack, Unpack, Tabulate,
-                 Sweep, CoverRanges, SearchRanges, FindNonFinite, MeasureRange, MeasureDifference,
-                 JudgePlacement, TraceProduct, SummarizeColumns, Scale, Butterflies, Add, Normalize,
-                 Activate, Rotate, NarrowLinear, Attend<64, 1>, Attend<64, 2>, Attend<128, 1>,
-                 Attend<128, 2>, Attend<kMaxHeadDim, 1>, Attend<kMaxHeadDim, 2>, Score, Sample>;
+    std::variant<Gather, Transpose, ReorderSymmetric, Decode<false>, Decode<true>, Encode, Snap,
+                 Pack, Unpack, Tabulate, Sweep, CoverRanges, SearchRanges, FindNonFinite,
+                 MeasureRange, MeasureDifference, JudgePlacement, TraceProduct, SummarizeColumns,
+                 Scale, Butterflies, Add, Normalize, Activate, Rotate, NarrowLinear, Attend<64, 1>,
+                 Attend<64, 2>, Attend<128, 1>, Attend<128, 2>, Attend<kMaxHeadDim, 1>,
+                 Attend<kMaxHeadDim, 2>, Score, Sample>;
 
 /// The threads in each of a kernel's blocks.
 template <typename Arguments>

@@ -21,10 +21,7 @@ Terms split(Call& call, const Weight& weight, int count) {
     terms.push_back(
         call.gpu().empty(DType::kBF16, {rows, round_up(columns, 8)}).slice_columns(0, columns));
   }
-  call.run(Decode{{rows, columns},
-                  call.weight(weight),
-                  call.out(terms[0]),
-                  count > 1 ? call.out(terms[1]) : Matrix()});
+  decode(call, weight, terms[0], count > 1 ? terms[1] : Tensor());
   return terms;
 }
 
@@ -58,6 +55,14 @@ void attend(Call& call, int terms, const AttentionShape& shape,
 }
 
 }  // namespace
+
+void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest) {
+  const auto run = [&]<typename Arguments>(Arguments /*type*/) {
+    call.run(
+        Arguments{{out.rows(), out.columns()}, call.weight(weight), call.out(out), call.out(rest)});
+  };
+  std::holds_alternative<PackedWeight>(weight) ? run(Decode<true>()) : run(Decode<false>());
+}
 
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out) {

@@ -8,6 +8,9 @@
 
 namespace burnish::cuda {
 
+/// `rest` is as in Decode, and may be undefined.
+void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest = {});
+
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out);
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum);

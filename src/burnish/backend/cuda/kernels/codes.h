@@ -4,33 +4,38 @@
 
 namespace burnish::cuda {
 
-BURNISH_DEVICE void run(const Decode& kernel, int index) {
+template <bool Packed>
+BURNISH_DEVICE void run(const Decode<Packed>& kernel, int index) {
+  constexpr int kChunk = Decode<Packed>::kChunk;
   const Chunk chunk = kernel.chunks[index];
-  const Floats<8> values = load<8>(kernel.weight, chunk);
+  const Floats<kChunk> values = Packed ? load_packed<kChunk>(kernel.weight, chunk)
+                                       : load_any<kChunk>(kernel.weight.elements, chunk);
   store(values, kernel.out, chunk);
-  if (!kernel.rest.defined()) return;
+  const Matrix& rest = kernel.rest;
+  if (!rest.defined()) return;
   write(map(values, [](float x) { return to_bf16(x - round_to(DType::kBF16, x)); }), chunk.size,
-        kernel.rest.at<uint16_t>(chunk));
+        rest.at<uint16_t>(chunk));
 }
 
 BURNISH_DEVICE void run(const Encode& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  const Codes<16> codes = map_placed(load<16>(kernel.x, chunk), kernel.placements, chunk,
-                                     kernel.placements.grid.quotient_type(kernel.x.dtype),
-                                     [](float value, Grid grid, Placement placement, DType dtype) {
-                                       return grid.nearest_code(value, placement, dtype);
-                                     });
+  const Codes<16> codes =
+      map_placed<DType::kF32>(load<16>(kernel.x, chunk), kernel.placements, chunk,
+                              kernel.placements.grid.quotient_type(kernel.x.dtype),
+                              [](float value, Grid grid, Placement placement, DType dtype) {
+                                return grid.nearest_code(value, placement, dtype);
+                              });
   write_codes(codes, kernel.fields, kernel.streams, chunk, kernel.x.columns);
 }
 
 BURNISH_DEVICE void run(const Snap& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  const Floats<8> values = map_placed(load<8>(kernel.x, chunk), kernel.placements, chunk,
-                                      kernel.placements.grid.quotient_type(kernel.x.dtype),
-                                      [](float value, Grid grid, Placement placement, DType dtype) {
-                                        return grid.value_of(grid.nearest(value, placement, dtype),
-                                                             placement, DType::kF32);
-                                      });
+  const Floats<8> values = map_placed<DType::kF32>(
+      load<8>(kernel.x, chunk), kernel.placements, chunk,
+      kernel.placements.grid.quotient_type(kernel.x.dtype),
+      [](float value, Grid grid, Placement placement, DType dtype) {
+        return grid.value_of(grid.nearest(value, placement, dtype), placement, DType::kF32);
+      });
   store(values, kernel.out, chunk);
 }
 

@@ -69,12 +69,13 @@ BURNISH_DEVICE auto with_constants(Grid grid, DType dtype, Work work) {
     if (dtype == DType::kF32) return work(points, DType::kF32);
     return dtype == DType::kBF16 ? work(points, DType::kBF16) : work(points, DType::kF16);
   };
-  return grid.floating ? with_type({.bits = grid.bits, .floating = true})
-                       : with_type({.bits = grid.bits});
+  if (!grid.floating) return with_type({.bits = grid.bits});
+  return with_type({.bits = grid.bits, .floating = true});
 }
 
-/// `convert(element, grid, placement, dtype)` for each element of a chunk.
-template <typename T, size_t N, typename Convert>
+/// `convert(element, grid, placement, dtype)` for each element of a chunk. `Usual` is what `dtype`
+/// is for NVFP4.
+template <DType Usual, typename T, size_t N, typename Convert>
 BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const PlacementsView& placements,
                                Chunk chunk, DType dtype, Convert convert) {
   static_assert(N <= PlacementsView::kRun);
@@ -82,9 +83,15 @@ BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const Placement
   if (placements.regular) {
     const Placement placement =
         placements.of_group(chunk.row, placements.group_columns.quotient(chunk.column));
-    return with_constants(placements.grid, dtype, [&](Grid grid, DType type) {
+    const auto convert_all = [&](Grid grid, DType type) {
       return map(elements, [&](T element) { return convert(element, grid, placement, type); });
-    });
+    };
+    // NVFP4 has the most placements for its bytes, and so the least time to spare.
+    if (placements.grid.scaling == Scaling::kNested && placements.grid.bits == 4 &&
+        dtype == Usual) {
+      return convert_all({.bits = 4, .floating = true}, Usual);
+    }
+    return with_constants(placements.grid, dtype, convert_all);
   }
   // Arrays with a variable index live in slow memory, so this case has copies of its own.
   const std::array<T, N> from = elements;
@@ -99,13 +106,17 @@ BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const Placement
 
 /// Past the chunk's size, the values are unspecified.
 template <int N>
+BURNISH_DEVICE Floats<N> load_packed(const WeightView& weight, Chunk chunk) {
+  return map_placed<DType::kBF16>(read_codes<N>(weight.elements, weight.fields, chunk),
+                                  weight.placements, chunk, weight.decoded_type,
+                                  [](int8_t code, Grid grid, Placement placement, DType dtype) {
+                                    return grid.value_of(grid.point_of(code), placement, dtype);
+                                  });
+}
+
+template <int N>
 BURNISH_DEVICE Floats<N> load(const WeightView& weight, Chunk chunk) {
-  if (!weight.packed) return load_any<N>(weight.elements, chunk);
-  return map_placed(read_codes<N>(weight.elements, weight.fields, chunk), weight.placements, chunk,
-                    weight.decoded_type,
-                    [](int8_t code, Grid grid, Placement placement, DType dtype) {
-                      return grid.value_of(grid.point_of(code), placement, dtype);
-                    });
+  return weight.packed ? load_packed<N>(weight, chunk) : load_any<N>(weight.elements, chunk);
 }
 
 }  // namespace burnish::cuda
