@@ -18,6 +18,7 @@ class Run:
     seconds: float
     peak_bytes: int
     report: dict[str, Any]  # The last line of its output.
+    log: str
 
 
 def measure(*command: object) -> Run:
@@ -29,10 +30,12 @@ def measure(*command: object) -> Run:
         seconds = time.perf_counter() - start
         output.seek(0)
         log.seek(0)
+        messages = log.read().decode()
         if status != 0:
-            raise SystemExit(f"{command[0]} failed:\n{log.read().decode()[-3000:]}")
+            raise SystemExit(f"{command[0]} failed:\n{messages[-3000:]}")
         last = b"".join(output.read().splitlines()[-1:])
-    return Run(seconds, usage.ru_maxrss * 1024, json.loads(last) if last[:1] == b"{" else {})
+    report = json.loads(last) if last[:1] == b"{" else {}
+    return Run(seconds, usage.ru_maxrss * 1024, report, messages)
 
 
 def describe_machine() -> str:

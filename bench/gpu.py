@@ -70,11 +70,21 @@ def compress(model: Path, output: Path, *arguments: object, device: str = "cuda"
 
 def passes(*command: object) -> bool:
     """A test that was skipped for want of a GPU does not pass."""
-    result = subprocess.run(
-        [str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    print(result.stdout[-6000:])
-    return result.returncode == 0 and "SKIPPED" not in result.stdout
+    words = [str(word) for word in command]
+    skipped = False
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as run:
+        for line in run.stdout:
+            print(line, end="")
+            skipped = skipped or "SKIPPED" in line
+    return run.returncode == 0 and not skipped
+
+
+def same_files(first: Path, second: Path) -> bool:
+    filecmp.clear_cache()
+    names = os.listdir(first)
+    return filecmp.cmpfiles(first, second, names, shallow=False)[0] == names
 
 
 @contextlib.contextmanager
@@ -99,7 +109,7 @@ def only_free(size: int) -> Iterator[None]:
 
 
 class Steps:
-    """Each returns whether its results were right. No time fails a step."""
+    """Each returns whether its results were right, or None if it cannot run. No time fails one."""
 
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self.options, self.work = options, work
@@ -107,19 +117,21 @@ class Steps:
     def suite(self) -> bool:
         return passes(*SUITE)
 
-    def sanitizer(self) -> bool:
+    def sanitizer(self) -> bool | None:
         if not shutil.which("compute-sanitizer"):
-            print("Skipped: compute-sanitizer is not on the PATH.")
-            return True
-        # The exhaustive tests launch the same kernels thousands of times more.
-        quick = [*SUITE, "--gtest_filter=*/cuda-*Sixteen*:*Golden*"]
-        tools = [["memcheck", "--track-stream-ordered-races", "all"], ["racecheck"], ["synccheck"]]
-        return all(
-            [
-                passes("compute-sanitizer", "--error-exitcode=1", "--tool", *tool, *quick)
-                for tool in tools
-            ]
-        )
+            print("compute-sanitizer is not on the PATH.")
+            return None
+        # These tests only launch the same kernels many times more.
+        quick = "--gtest_filter=*/cuda-*Sixteen*:*Golden*"
+        ours = ["--kernel-name", "kns=burnish", *SUITE, quick + ":*Copies*"]
+        tools = [
+            ["memcheck", "--track-stream-ordered-races", "all", *SUITE, quick],
+            ["racecheck", *ours],
+            ["synccheck", *ours],
+        ]
+        options = ["--error-exitcode=1", "--print-limit=5", "--tool"]
+        results = [passes("compute-sanitizer", *options, *tool) for tool in tools]
+        return all(results)
 
     def kernels(self) -> bool:
         return passes(HERE / "burnish_gpu_bench", "--benchmark_min_time=0.1")
@@ -130,12 +142,7 @@ class Steps:
         for preset in PRESETS:
             for device in ("cpu", "cuda"):
                 compress(model, self.work / device, "--scheme", preset, device=device)
-            names = os.listdir(self.work / "cpu")
-            same[preset] = (
-                filecmp.cmpfiles(self.work / "cpu", self.work / "cuda", names, shallow=False)[0]
-                == names
-            )
-            filecmp.clear_cache()
+            same[preset] = same_files(self.work / "cpu", self.work / "cuda")
         print("The same bytes as on the CPU:", same)
         return all(same.values())
 
@@ -158,48 +165,47 @@ class Steps:
         print(f"The GPU's KL is {kl['cuda'] / kl['cpu'] - 1:+.2%} from the CPU's.")
         return bool(abs(kl["cuda"] / kl["cpu"] - 1) <= 0.02)
 
-    def calibrate(self, shape: str, blocks: int) -> Run:
-        rows = self.options.rows
-        model = write_model(self.work / "model", shape, blocks)
-        ids = write_ids(self.work / "ids.jsonl", shape, rows, 2048)
-        run = compress(
-            model,
-            self.work / "out",
-            *GPTQ,
-            "--dataset",
-            ids,
-            "--samples",
-            rows,
-            "--eval-samples",
-            0,
-        )
+    def calibrate(self, shape: str, blocks: int, output: str = "out") -> Run:
+        rows, model, ids = self.options.rows, self.work / "model", self.work / "ids.jsonl"
+        if not model.exists():
+            write_model(model, shape, blocks)
+            write_ids(ids, shape, rows, 2048)
+        data = ["--dataset", ids, "--samples", rows, "--eval-samples", 0]
+        run = compress(model, self.work / output, *GPTQ, *data)
         print(
-            f"GPTQ W4A16, {blocks} blocks of {shape}, {rows} x 2048 tokens: {run.seconds:.1f} s, {run.peak_bytes / 1e9:.1f} GB of main memory"
+            f"GPTQ W4A16, {blocks} blocks of {shape}, {rows} x 2048 tokens: {run.seconds:.1f} s,",
+            f"{run.peak_bytes / 1e9:.1f} GB of main memory,",
+            f"weight error {run.report['weight_error']:.3f}",
         )
         return run
 
     def llama(self) -> bool:
-        return bool(self.calibrate("8b", self.options.blocks).report["weight_error"] < 0.2)
+        return not self.calibrate("8b", self.options.blocks).report["warnings"]
 
     def spill(self) -> bool:
+        self.calibrate("70b", 2)
         with only_free(24 * 10**9):
             print("With 24 GB of the GPU free:")
-            return bool(self.calibrate("70b", 2).report["weight_error"] < 0.2)
+            notes = re.findall(".*wait in main memory", self.calibrate("70b", 2, "tight").log)
+        same = same_files(self.work / "out", self.work / "tight")
+        print(*notes, f"The same bytes: {same}", sep="\n")
+        return same and bool(notes)
 
-    def peer(self) -> bool:
+    def peer(self) -> bool | None:
         if not importlib.util.find_spec("llmcompressor"):
-            print("Skipped: llmcompressor is not installed.")
-            return True
+            print("llmcompressor is not installed.")
+            return None
         ours = self.calibrate("8b", 2).seconds
         theirs = measure(sys.executable, HERE / "gpu_peer.py", self.work).report
         print(
-            f"llmcompressor {theirs['version']}, without its imports: {theirs['seconds']:.1f} s, {theirs['seconds'] / ours:.1f} times as long"
+            f"llmcompressor {theirs['version']}, without its imports: {theirs['seconds']:.1f} s,",
+            f"{theirs['seconds'] / ours:.1f} times as long",
         )
         return True
 
 
 def main() -> None:
-    names = ["suite", "sanitizer", "kernels", "identical", "fidelity", "llama", "spill", "peer"]
+    names = ["suite", "kernels", "identical", "fidelity", "llama", "spill", "peer", "sanitizer"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -212,7 +218,8 @@ def main() -> None:
     parser.add_argument("--evaluation", type=Path, help="other such rows")
     options = parser.parse_args()
     if options.bundle:
-        return bundle(*options.bundle)
+        bundle(*options.bundle)
+        return
     if unknown := set(options.steps) - set(names):
         parser.error(f"no such step: {', '.join(unknown)}")
 
@@ -231,10 +238,9 @@ def main() -> None:
             except SystemExit as failure:
                 print(failure)
                 passed = False
-        print(
-            f"== {name}: {'ok' if passed else 'FAILED'} after {time.perf_counter() - start:.0f} s\n"
-        )
-        failed += [] if passed else [name]
+        verdict = {True: "ok", False: "FAILED", None: "skipped"}[passed]
+        print(f"== {name}: {verdict} after {time.perf_counter() - start:.0f} s\n")
+        failed += [name] if passed is False else []
     if failed:
         raise SystemExit(f"Failed: {', '.join(failed)}")
 

@@ -8,12 +8,12 @@ namespace burnish {
 
 enum class LogLevel { kDetail, kNote, kWarning };
 
-/// Where a job runs and whom it tells. Nothing here changes a result. The library never prints:
-/// it calls these functions, one at a time, and an exception from either abandons the job.
+/// Where a job runs and whom it tells. Only the device can change a result. The library never
+/// prints: it calls these functions, one at a time, and an exception from either abandons the job.
 struct Runtime {
   /// Threads to use; 0 takes every core that the process may run on.
   int threads = 0;
-  std::string device = "cpu";
+  std::string device = "cpu";  ///< Or "cuda"; see docs/gpu.md.
   std::function<void(LogLevel level, std::string_view message)> on_log;
   /// `fraction` is the share of the whole job that is done, weighted by expected time.
   std::function<void(double fraction, std::string_view activity)> on_progress;

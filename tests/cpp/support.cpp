@@ -91,6 +91,7 @@ void BackendTest::SetUp() {
     try {
       backend_ = cuda::make_backend(cuda::open_gpu(), residence_);
     } catch (const Error& error) {
+      if (std::string_view(error.what()).starts_with("The GPU failed")) throw;
       GTEST_SKIP() << error.what();
     }
     return;

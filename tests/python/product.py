@@ -31,8 +31,8 @@ def burnish(*arguments, device=DEVICE, **options):
         return run(EXECUTABLE, *arguments, **options)
     if device == "cuda":
         return run(EXECUTABLE, *arguments, "--device", "cuda", **options)
-    environment = dict(options.pop("env", os.environ))
-    environment["PATH"] = f"{EXECUTABLE.parent}:{environment['PATH']}"  # For the companion.
+    companion = {"BURNISH_COMPANION": str(EXECUTABLE.with_name("burnish-companion"))}
+    environment = companion | dict(options.pop("env", os.environ))
     return run(EMULATOR, *arguments, "--device", "cuda", env=environment, **options)
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs with --device cuda, beside the same on the CPU: emulated, and on a GPU if there is one."""
+"""Whole jobs with --device cuda beside the CPU's: emulated, and on a GPU if there is one."""
 
 import os
 
@@ -12,7 +12,8 @@ RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 @pytest.fixture(scope="module", params=["emulated", "cuda"])
 def device(request):
     tried = burnish("eval", "/", "--dataset", "self", device=request.param, check=False)
-    if tried.returncode == 3:
+    assert "disagrees" not in tried.stderr and "GPU failed" not in tried.stderr, tried.stderr
+    if request.param == "cuda" and tried.returncode == 3:
         pytest.skip(tried.stderr.strip())
     return request.param
 

@@ -155,6 +155,17 @@ void sweep(const Problem& p, Backend& b, Out codes) {
   b.sweep(block);
 }
 
+// To small floats and back, in F16.
+void round_trip(Backend& b, Grid grid, Out out) {
+  const Tensor x = noise(kRows, kColumns, DType::kF16);
+  const Placements placements{grid, {1, 16}, Tensor(grid.scale_type(x.dtype()), {kRows, 3}), {}, 3};
+  const PackedWeight packed{
+      Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, placements};
+  b.cover_ranges(x, placements);
+  b.encode(x, placements, packed.fields, packed.streams);
+  b.decode(packed, out);
+}
+
 Trials quantization(const Problem& p) {
   return {
       {"range", kExact, p.x,
@@ -181,6 +192,18 @@ Trials quantization(const Problem& p) {
       {"unpack", kExact, p.codes,
        [&](Backend& b, Out out) { b.unpack(p.packed.streams, kFields, out); }},
       {"decode", kExact, p.x, [&](Backend& b, Out out) { b.decode(p.packed, out); }},
+      {"NVFP4", kExact, p.narrow,
+       [](Backend& b, Out out) {
+         round_trip(b, {4, true, true, Scaling::kNested}, out);
+       }},
+      {"MXFP6", kExact, p.narrow,
+       [](Backend& b, Out out) {
+         round_trip(b, {6, true, true, Scaling::kPowerOfTwo}, out);
+       }},
+      {"FP8", kExact, p.x,
+       [](Backend& b, Out out) {
+         round_trip(b, {8, true, true}, out);
+       }},
       {"difference", kFloat, p.x,
        [&](Backend& b, Out out) {
          put(std::array{b.difference(p.narrow, p.packed).relative()}, out);

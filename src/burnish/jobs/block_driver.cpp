@@ -1,11 +1,15 @@
 #include "jobs/block_driver.h"
 
+#include <future>
+
 #include "base/error.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "jobs/block_editor.h"
 #include "jobs/cost.h"
 #include "jobs/memory.h"
 #include "jobs/set_quantizer.h"
+#include "nn/edits.h"
 
 namespace burnish {
 namespace {
@@ -90,19 +94,19 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
       schedule.last_smooth != nullptr && schedule.last_smooth->smoother->looks_ahead;
   const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
     const int64_t square = memory::kFloat * stage[0].inputs * stage[0].inputs;
-    const int64_t weights = memory::weights(stage);
+    const int64_t weights = weight_count(stage);
     return std::max({schedule.solves ? square + memory::sweep(sizes, stage) : 0,
                      searches ? square + (2 * memory::kFloat + stored) * weights : 0,
                      plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
   };
-  int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * memory::weights(block.linears());
+  int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * weight_count(block.linears());
   int64_t working = memory::forward(sizes, block, lengths);
   for (const std::vector<LinearSpec>& stage : block.stages()) {
     if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
     working = std::max(working, stage_bytes(stage));
   }
   const int64_t head = schedule.head() != nullptr
-                           ? stored * memory::weights({spec.head}) + stage_bytes({spec.head})
+                           ? stored * weight_count({spec.head}) + stage_bytes({spec.head})
                            : 0;
   return std::max(held + working, head);
 }
@@ -160,9 +164,11 @@ class Driver {
 
   Difference run() {
     if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
+    std::future<Block> next = start_loading(0);
     for (index_ = 0; index_ < model_.block_count(); ++index_) {
       job_.log.begin(fmt::format("block {} of {}", index_ + 1, model_.block_count()));
-      Block block = load_dense();
+      Block block = next.get();
+      if (index_ + 1 < model_.block_count()) next = start_loading(index_ + 1);
       if (!plan_.edits.empty()) edit(block);
       quantize(block);
     }
@@ -179,13 +185,16 @@ class Driver {
     Backend& backend = job_.backend;
     std::vector<int64_t> lengths;
     for (const TokenRow& row : rows) lengths.push_back(std::ssize(row));
-    // Half as much again, for the operands' rounded copies and the gaps between allocations.
+    // Half as much again, for the next block, the operands' rounded copies and gaps between
+    // buffers.
     int64_t room = backend.device_memory().value_or(INT64_MAX) -
                    memory::hidden(model_.spec(), lengths, 0) -
                    working_memory(backend.sizes(), model_, plan_, lengths) * 3 / 2;
+    const std::vector<Turn> turns =
+        plan_.turns_at(model_.spec().embedding, Location::kWeightOutput);
     int64_t spilled = 0;
     main_ = model_.embed_rows(backend, rows, [&](Batch& batch) {
-      batch.hidden = turn_embedded(backend, model_, plan_, batch.hidden);
+      batch.hidden = turn_values(backend, batch.hidden, turns);
       const int64_t bytes = schedule_.streams() * batch.hidden.storage_bytes();
       if ((room -= bytes) >= 0) return;
       batch.hidden = backend.spill(batch.hidden);
@@ -197,9 +206,21 @@ class Driver {
     }
   }
 
+  // The processor is idle while a device computes, so it reads ahead. On its own it would gain
+  // nothing by that, and hold two blocks.
+  [[nodiscard]] std::future<Block> start_loading(int64_t index) const {
+    if (!job_.backend.device_memory())
+      return std::async(std::launch::deferred, [this, index] { return load_dense(index); });
+    return std::async(std::launch::async, [this, index, threads = thread_count()] {
+      std::optional<Block> block;
+      run_with_threads(threads, [&] { block = load_dense(index); });
+      return std::move(*block);
+    });
+  }
+
   // A source that is quantized itself is calibrated as the dense model that it decodes to.
-  Block load_dense() {
-    Block block = model_.load_block(job_.backend, index_);
+  [[nodiscard]] Block load_dense(int64_t index) const {
+    Block block = model_.load_block(job_.backend, index);
     for (Stage& stage : block.stages()) {
       if (stage.ports) *stage.ports = {};
       for (Linear& linear : stage.linears) {
@@ -297,13 +318,12 @@ class Driver {
     if (plan_.final_gain)
       norm.gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
     Linear head{spec.head.name, weight.read(backend, source, 0, weight.rows())};
-    for (const Plan::Edit& edit : plan_.edits) {
-      const auto* rotate = std::get_if<Plan::Rotate>(&edit);
-      if (rotate != nullptr && !head.before)
-        head.before = rotate->turns.online(head.name, Location::kInput);
-    }
+    for (const Turn& turn : plan_.turns_at(head.name, Location::kInput)) head.before = turn;
     SetQuantizer quantizer(job_, source, set, {&head});
-    for (const Batch& batch : main_) quantizer.observe(batch, norm(backend, batch.hidden));
+    for (const Batch& batch : main_) {
+      quantizer.observe(batch, norm(backend, batch.hidden));
+      backend.wait();  // Or all that was spilled would be on its way at once.
+    }
     error_ += quantizer.run(sink_);
     job_.log.advance(stage_cost(set, {spec.head}));
   }

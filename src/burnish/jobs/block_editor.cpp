@@ -159,9 +159,7 @@ void check_ends(Job& job, const Model& model, const Plan& plan) {
   Tensor weight = hidden;
   Head head{model.parameters().norm(backend, spec.final_norm), {spec.head.name, weight}};
   const Tensor logits = head(backend, hidden);
-  for (const Plan::Edit& edit : plan.edits) {
-    const auto* rotate = std::get_if<Plan::Rotate>(&edit);
-    if (rotate == nullptr) continue;
+  for (const Plan::Rotate* rotate : plan.rotations()) {
     if (rotate->fuses_norms) {
       weight = absorb_gain(backend, weight, head.norm);
       head.norm.gain = ops::ones(backend, head.norm.gain.shape());
@@ -174,16 +172,6 @@ void check_ends(Job& job, const Model& model, const Plan& plan) {
     require_same(job, backend.difference(logits, head(backend, hidden)), rotate->place,
                  spec.head.name);
   }
-}
-
-Tensor turn_embedded(Backend& backend, const Model& model, const Plan& plan, Tensor hidden) {
-  for (const Plan::Edit& edit : plan.edits) {
-    const auto* rotate = std::get_if<Plan::Rotate>(&edit);
-    if (rotate == nullptr) continue;
-    hidden = turn_values(backend, hidden,
-                         rotate->turns.at(model.spec().embedding, Location::kWeightOutput));
-  }
-  return hidden;
 }
 
 }  // namespace burnish

@@ -41,7 +41,4 @@ class BlockEditor {
 /// The same check for what the plan's rotations do to the embedding and the head together.
 void check_ends(Job& job, const Model& model, const Plan& plan);
 
-/// Hidden states from the embedding, as the plan's edits leave it.
-Tensor turn_embedded(Backend& backend, const Model& model, const Plan& plan, Tensor hidden);
-
 }  // namespace burnish

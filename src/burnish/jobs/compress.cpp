@@ -60,6 +60,7 @@ CompressResult forecast(WorkSizes sizes, const Recipe& recipe, const Plan& plan,
                     data.evaluation_lengths().empty()
                         ? 0
                         : scoring_memory(sizes, *source.model, data.evaluation_lengths())}));
+  for (const Plan::Rotate* rotate : plan.rotations()) result.expected_memory_bytes += rotate->bytes;
   return result;
 }
 

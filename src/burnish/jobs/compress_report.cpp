@@ -24,13 +24,15 @@ std::string schemes_of(const Recipe& recipe) {
   return names.empty() ? "dense" : list_of(names);
 }
 
-std::string steps_of(const Plan& plan) {
+std::string steps_of(const Recipe& recipe, const Plan& plan) {
   std::vector<std::string> steps;
   for (const Plan::Edit& edit : plan.edits) {
     const auto* smooth = std::get_if<Plan::Smooth>(&edit);
     steps.emplace_back(smooth != nullptr ? smooth->smoother->name
                                          : std::get<Plan::Rotate>(edit).name);
   }
+  if (recipe.from_flags && steps == std::vector<std::string>{"awq"})
+    return "awq";  // As --method names it.
   for (const Plan::Set& set : plan.sets) add_once(steps, set.method->algorithm->name);
   if (steps.empty()) return "rtn";
   return fmt::format("{}", fmt::join(steps, " + "));
@@ -46,14 +48,13 @@ std::string describe(const Method& method) {
 }  // namespace
 
 CompressResult describe_plan(const Recipe& recipe, const Plan& plan, const Source& source) {
-  CompressResult result{
-      .scheme = schemes_of(recipe),
-      .method = recipe.from_flags && steps_of(plan) == "awq + rtn" ? "awq" : steps_of(plan),
-      .group_size = -1,
-      .input_bytes = source.checkpoint().file_bytes(),
-      .output_bytes = CheckpointWriter::file_bytes(plan.output()),
-      .dense_bytes = bytes_of(plan.dense_output),
-      .selectors = plan.selectors};
+  CompressResult result{.scheme = schemes_of(recipe),
+                        .method = steps_of(recipe, plan),
+                        .group_size = -1,
+                        .input_bytes = source.checkpoint().file_bytes(),
+                        .output_bytes = CheckpointWriter::file_bytes(plan.output()),
+                        .dense_bytes = bytes_of(plan.dense_output),
+                        .selectors = plan.selectors};
   int64_t weights = 0;
   for (const Plan::Set& set : plan.sets) {
     const Scheme& scheme = set.encoding().weights;

@@ -12,9 +12,7 @@ constexpr double kCachedValue = 80;
 constexpr double kScoredLogit = 150;
 
 double weights(const std::vector<LinearSpec>& layers) {
-  double count = 0;
-  for (const LinearSpec& layer : layers) count += static_cast<double>(layer.inputs * layer.outputs);
-  return count;
+  return static_cast<double>(weight_count(layers));
 }
 
 double visible(const AttentionShape& shape, int64_t keys) {

@@ -12,12 +12,6 @@ int64_t base() { return (10 + 3 * int64_t{thread_count()}) << 20; }
 
 int64_t pooled(int64_t bytes) { return bytes + std::min(bytes, BufferPool::kSlackBytes); }
 
-int64_t weights(const std::vector<LinearSpec>& layers) {
-  int64_t count = 0;
-  for (const LinearSpec& layer : layers) count += layer.inputs * layer.outputs;
-  return count;
-}
-
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies) {
   const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   return kFloat * tokens * (copies * model.width + (model.rope ? model.rope->head_dim() : 0));
@@ -38,7 +32,7 @@ int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64
 
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
   const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
-  return 2 * weights(stage) + 3 * kFloat * slab;
+  return 2 * weight_count(stage) + 3 * kFloat * slab;
 }
 
 }  // namespace burnish::memory

@@ -12,9 +12,6 @@ int64_t base();
 /// With the idle buffers that are kept beside so many bytes in use.
 int64_t pooled(int64_t bytes);
 
-/// Their number, not their bytes.
-int64_t weights(const std::vector<LinearSpec>& layers);
-
 /// So many copies of the hidden states of rows of these lengths.
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
 /// The tokens in their largest batch.

@@ -149,8 +149,8 @@ double scoring_cost(const Model& model, const std::vector<int64_t>& lengths) {
 int64_t scoring_memory(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
   const DecoderSpec& spec = model.spec();
   const int64_t stored = size_of(model.parameters().weight_type(spec.head.name));
-  const int64_t head = stored * memory::weights({spec.head});
-  const int64_t block = stored * memory::weights(spec.blocks[0].linears());
+  const int64_t head = stored * weight_count({spec.head});
+  const int64_t block = stored * weight_count(spec.blocks[0].linears());
   const int64_t longest = memory::batch_tokens(sizes, lengths);
   const int64_t logits = memory::kFloat * std::min(logit_values(sizes), longest * spec.vocabulary);
   return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * wave_values(sizes)) +

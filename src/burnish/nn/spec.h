@@ -20,6 +20,12 @@ struct LinearSpec {
   bool transposed = false;  // The dense weight is stored [in, out], as by transformers' Conv1D.
 };
 
+inline int64_t weight_count(const std::vector<LinearSpec>& layers) {
+  int64_t count = 0;
+  for (const LinearSpec& layer : layers) count += layer.inputs * layer.outputs;
+  return count;
+}
+
 struct NormSpec {
   std::string name;
   NormKind kind = NormKind::kRms;  // A layer norm also has a bias.

@@ -18,35 +18,6 @@ bool is_prime(int64_t number) {
   return number > 1;
 }
 
-template <typename Entry>
-Tensor tabulate(int64_t size, double factor, Entry entry) {
-  Tensor matrix(DType::kF32, {size, size});
-  for (int64_t i = 0; i < size; ++i) {
-    for (int64_t j = 0; j < size; ++j)
-      matrix.row<float>(i)[j] = static_cast<float>(factor * entry(i, j));
-  }
-  return matrix;
-}
-
-// A normalised Hadamard matrix, from the quadratic residues of a prime (Paley, 1933).
-std::optional<Tensor> paley(int64_t size) {
-  const bool first_kind = size % 4 == 0 && is_prime(size - 1);
-  if (!first_kind && !(size % 8 == 4 && is_prime(size / 2 - 1))) return std::nullopt;
-  const int64_t prime = first_kind ? size - 1 : size / 2 - 1;
-  std::vector<int> character(prime, -1);
-  for (int64_t i = 0; i < prime; ++i) character[i * i % prime] = i > 0 ? 1 : 0;
-  // It has a zero diagonal, and is skew for the first kind and symmetric for the second.
-  const auto conference = [&](int64_t i, int64_t j) {
-    if (i == 0 || j == 0) return i == j ? 0 : (j == 0 && first_kind ? -1 : 1);
-    return character[(j - i + prime) % prime];
-  };
-  return tabulate(size, 1 / std::sqrt(size), [&](int64_t i, int64_t j) {
-    if (first_kind) return i == j ? 1 : conference(i, j);
-    if (i / 2 == j / 2) return i % 2 + j % 2 == 0 ? 1 : -1;
-    return conference(i / 2, j / 2) * (i % 2 + j % 2 == 2 ? -1 : 1);
-  });
-}
-
 std::vector<float> random_signs(int64_t size, Random& random) {
   std::vector<float> signs(size);
   for (float& sign : signs) sign = random.below(2) == 0 ? 1 : -1;
@@ -54,6 +25,25 @@ std::vector<float> random_signs(int64_t size, Random& random) {
 }
 
 }  // namespace
+
+// A normalised Hadamard matrix, from the quadratic residues of a prime (Paley, 1933).
+std::shared_ptr<Rotation::Core> Rotation::paley(int64_t size) {
+  const bool first_kind = size % 4 == 0 && is_prime(size - 1);
+  if (!first_kind && !(size % 8 == 4 && is_prime(size / 2 - 1))) return nullptr;
+  const int64_t prime = first_kind ? size - 1 : size / 2 - 1;
+  std::vector<int> character(prime, -1);
+  for (int64_t i = 0; i < prime; ++i) character[i * i % prime] = i > 0 ? 1 : 0;
+  // It has a zero diagonal, and is skew for the first kind and symmetric for the second.
+  const auto conference = [=](int64_t i, int64_t j) {
+    if (i == 0 || j == 0) return i == j ? 0 : (j == 0 && first_kind ? -1 : 1);
+    return character[(j - i + prime) % prime];
+  };
+  return std::make_shared<Core>(size, 1 / std::sqrt(size), [=](int64_t i, int64_t j) {
+    if (first_kind) return i == j ? 1 : conference(i, j);
+    if (i / 2 == j / 2) return i % 2 + j % 2 == 0 ? 1 : -1;
+    return conference(i / 2, j / 2) * (i % 2 + j % 2 == 2 ? -1 : 1);
+  });
+}
 
 std::optional<Rotation> Rotation::hadamard(int64_t size) {
   if (!is_power_of_two(size)) return std::nullopt;
@@ -64,8 +54,8 @@ std::optional<Rotation> Rotation::random_hadamard(int64_t size, Random& random) 
   if (is_power_of_two(size)) return Rotation(size, {}, random_signs(size, random));
   for (int64_t order = size >> std::countr_zero(static_cast<uint64_t>(size)); order <= size;
        order *= 2) {
-    if (const std::optional<Tensor> core = paley(order)) {
-      return Rotation(size, *core, random_signs(size, random));
+    if (const std::shared_ptr<Core> core = paley(order)) {
+      return Rotation(size, core, random_signs(size, random));
     }
   }
   return std::nullopt;
@@ -73,16 +63,17 @@ std::optional<Rotation> Rotation::random_hadamard(int64_t size, Random& random) 
 
 Rotation Rotation::random_orthogonal(int64_t size, Random& random) {
   const auto length = static_cast<double>(size);
-  const auto entry = [&](int64_t i, int64_t j) {
+  const auto entry = [=](int64_t i, int64_t j) {
     return std::cos(std::numbers::pi * static_cast<double>((2 * i + 1) * (2 * j + 1)) /
                     (4 * length));
   };
-  return {size, tabulate(size, std::sqrt(2 / length), entry), random_signs(size, random)};
+  return {size, std::make_shared<Core>(size, std::sqrt(2 / length), entry),
+          random_signs(size, random)};
 }
 
 Rotation Rotation::from_matrix(const Tensor& matrix, float factor) {
   const int64_t size = matrix.rows();
-  const auto entry = [&](int64_t i, int64_t j) { return matrix.row<float>(i)[j]; };
+  const auto entry = [=](int64_t i, int64_t j) { return matrix.row<float>(i)[j]; };
   bool sylvester = is_power_of_two(size);
   std::vector<float> signs;
   for (int64_t i = 0; i < size && sylvester; ++i) {
@@ -93,7 +84,21 @@ Rotation Rotation::from_matrix(const Tensor& matrix, float factor) {
           (std::popcount(static_cast<uint64_t>(i & j)) % 2 == 0 ? 1.0F : -1.0F) * entry(i, 0);
     }
   }
-  return sylvester ? Rotation(size, {}, signs) : Rotation(size, tabulate(size, factor, entry), {});
+  return sylvester ? Rotation(size, {}, signs)
+                   : Rotation(size, std::make_shared<Core>(size, factor, entry), {});
+}
+
+const Tensor& Rotation::core() const {
+  Core& core = *core_;
+  std::call_once(core.computed, [&] {
+    core.matrix = Tensor(DType::kF32, {core.order, core.order});
+    for (int64_t i = 0; i < core.order; ++i) {
+      for (int64_t j = 0; j < core.order; ++j)
+        core.matrix.row<float>(i)[j] = static_cast<float>(core.factor * core.entry(i, j));
+    }
+    core.entry = nullptr;
+  });
+  return core.matrix;
 }
 
 Tensor Rotation::flip(Backend& backend, const Tensor& blocks) const {
@@ -101,17 +106,17 @@ Tensor Rotation::flip(Backend& backend, const Tensor& blocks) const {
 }
 
 Tensor Rotation::mix(Backend& backend, const Tensor& blocks, bool transposed) const {
-  if (!core_.defined()) return ops::hadamard(backend, blocks, size_);
+  if (!core_) return ops::hadamard(backend, blocks, size_);
   Tensor out = backend.empty(DType::kF32, blocks.shape());
-  const int64_t order = core_.rows();
+  const int64_t order = core_->order;
   if (order == size_) {
-    backend.gemm(blocks, core_, {.transpose_b = transposed}, out);
+    backend.gemm(blocks, core(), {.transpose_b = transposed}, out);
     return out;
   }
   // Transposed, all the values that one entry of the core multiplies lie in one row.
   const Shape runs = {order, size_ / order * blocks.rows()};
   const Tensor turned = ops::transpose(backend, ops::hadamard(backend, blocks, size_ / order));
-  backend.gemm(core_, turned.reshape(runs), {.transpose_a = !transposed}, out.reshape(runs));
+  backend.gemm(core(), turned.reshape(runs), {.transpose_a = !transposed}, out.reshape(runs));
   return ops::transpose(backend, out.reshape(turned.shape()));
 }
 

@@ -41,7 +41,8 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
   const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
   if (quantized.empty()) {
     throw InputError(
-        "{} is dense, so there is nothing to convert. `burnish compress` quantizes it.",
+        "{} has only dense weights, so there is nothing to convert. `burnish compress` quantizes "
+        "it.",
         source.checkpoint().place());
   }
   const QuantizationConfig& config = source.weights->quantization();

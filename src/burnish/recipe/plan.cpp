@@ -202,6 +202,22 @@ void require_distinct_names(const Plan& plan, const Source& source) {
 
 }  // namespace
 
+std::vector<const Plan::Rotate*> Plan::rotations() const {
+  std::vector<const Rotate*> result;
+  for (const Edit& edit : edits) {
+    if (const auto* rotate = std::get_if<Rotate>(&edit)) result.push_back(rotate);
+  }
+  return result;
+}
+
+std::vector<Turn> Plan::turns_at(const std::string& module, Location location) const {
+  std::vector<Turn> result;
+  for (const Rotate* rotate : rotations()) {
+    for (const Turn& turn : rotate->turns.at(module, location)) result.push_back(turn);
+  }
+  return result;
+}
+
 bool Plan::smooths() const {
   return std::any_of(edits.begin(), edits.end(),
                      [](const Edit& edit) { return std::holds_alternative<Smooth>(edit); });

@@ -47,6 +47,7 @@ struct Plan {
     std::string name;
     bool fuses_norms;
     Turns turns;
+    int64_t bytes = 0;  // Of its matrices.
   };
   using Edit = std::variant<Smooth, Rotate>;
   /// One that a runtime applies, stored as `factor` times the turn of the identity.
@@ -56,6 +57,10 @@ struct Plan {
     float factor;
   };
 
+  /// The edits that are rotations, in order.
+  [[nodiscard]] std::vector<const Rotate*> rotations() const;
+  /// All their turns at one place.
+  [[nodiscard]] std::vector<Turn> turns_at(const std::string& module, Location location) const;
   [[nodiscard]] bool smooths() const;
   /// Whether some layers are chosen by an algorithm that needs data.
   [[nodiscard]] bool solves() const;

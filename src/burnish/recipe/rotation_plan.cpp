@@ -149,6 +149,7 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
   if (rotate.turns.empty()) {
     throw InputError("{} would change nothing: it ignores all its targets.", rotating.place);
   }
+  for (const auto& entry : rotations) rotate.bytes += entry.second->bytes();
   require_shared_inputs(rotate, spec);
   plan.edits.emplace_back(std::move(rotate));
 
@@ -160,19 +161,9 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
 void edit_ends(const Model& model, Survey& survey, Plan& plan) {
   const DecoderSpec& spec = model.spec();
   bool fuses = false;
-  std::vector<Turn> outputs;
-  std::vector<Turn> inputs;
-  for (const Plan::Edit& edit : plan.edits) {
-    const auto* rotate = std::get_if<Plan::Rotate>(&edit);
-    if (rotate == nullptr) continue;
-    fuses = fuses || rotate->fuses_norms;
-    for (const Turn& turn : rotate->turns.at(spec.embedding, Location::kWeightOutput)) {
-      outputs.push_back(turn);
-    }
-    for (const Turn& turn : rotate->turns.at(spec.head.name, Location::kWeightInput)) {
-      inputs.push_back(turn);
-    }
-  }
+  for (const Plan::Rotate* rotate : plan.rotations()) fuses = fuses || rotate->fuses_norms;
+  const std::vector<Turn> outputs = plan.turns_at(spec.embedding, Location::kWeightOutput);
+  const std::vector<Turn> inputs = plan.turns_at(spec.head.name, Location::kWeightInput);
   for (std::vector<LinearLayer>& set : survey.others) {
     Slice& weight = set[0].weight;
     if (set[0].name == spec.embedding && !outputs.empty()) {

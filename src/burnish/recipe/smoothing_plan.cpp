@@ -63,14 +63,10 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
 
 // A factor does not pass through a rotation.
 bool is_turned(const Plan& plan, const Fold& fold, const Names& readers) {
-  return std::any_of(plan.edits.begin(), plan.edits.end(), [&](const Plan::Edit& edit) {
-    const auto* rotate = std::get_if<Plan::Rotate>(&edit);
-    return rotate != nullptr &&
-           (rotate->turns.online(fold.source, Location::kOutput) ||
-            std::any_of(readers.begin(), readers.end(), [&](const std::string& name) {
-              return rotate->turns.online(name, Location::kInput).has_value();
-            }));
-  });
+  return !plan.turns_at(fold.source, Location::kOutput).empty() ||
+         std::any_of(readers.begin(), readers.end(), [&](const std::string& name) {
+           return !plan.turns_at(name, Location::kInput).empty();
+         });
 }
 
 Names quantized_layers(const Smoothing& smoothing, const Plan& plan) {

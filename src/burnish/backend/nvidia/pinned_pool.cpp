@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/integers.h"
 
@@ -25,7 +26,11 @@ std::byte* PinnedPool::take(int64_t bytes) {
     }
   }
   void* memory = nullptr;
-  const cudaError_t status = cudaMallocHost(&memory, bytes);
+  cudaError_t status = cudaMallocHost(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    release_idle();
+    status = cudaMallocHost(&memory, bytes);
+  }
   if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
   check(status);
   const std::lock_guard lock(mutex_);
@@ -46,6 +51,15 @@ std::optional<Event> PinnedPool::reserved_until(const std::byte* address) {
 void PinnedPool::give_back(std::byte* memory) {
   const std::lock_guard lock(mutex_);
   idle_.emplace(buffers_.at(memory).bytes, memory);
+}
+
+void PinnedPool::release_idle() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [bytes, memory] : std::exchange(idle_, {})) {
+    if (const std::optional<Event> reserved = buffers_.extract(memory).mapped().reserved)
+      reserved->wait();
+    check(cudaFreeHost(memory));
+  }
 }
 
 PinnedPool::Buffer* PinnedPool::find(const std::byte* address) {

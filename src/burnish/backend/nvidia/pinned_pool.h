@@ -32,6 +32,7 @@ class PinnedPool {
     std::optional<Event> reserved;
   };
 
+  void release_idle();
   Buffer* find(const std::byte* address);
 
   std::mutex mutex_;
