@@ -2,6 +2,7 @@
 
 #include "algorithms/smoothing.h"
 #include "formats/format.h"
+#include "jobs/contest.h"
 #include "ops/rotation.h"
 #include "solvers/scales.h"
 #include "support.h"
@@ -136,7 +137,7 @@ TEST_F(Statistics, AwqMovesWeightTowardsActiveColumnsAndLowersTheOutputError) {
   columns.add(*backend_, x);
   hessian.add(*backend_, x);
   const std::vector<float> factors =
-      awq_smoother().factors(*backend_, {{weight}, columns, {}, &hessian, scheme});
+      awq_smoother().propose(*backend_, {{weight}, columns, {}, &hessian, scheme})[0].factors;
   EXPECT_GT(factors[5], 1.5 * factors[6]);
 
   const auto output_error = [&](std::vector<float> scales) {
@@ -149,6 +150,22 @@ TEST_F(Statistics, AwqMovesWeightTowardsActiveColumnsAndLowersTheOutputError) {
         .error;
   };
   EXPECT_LT(output_error(factors), 0.5 * output_error(std::vector<float>(128, 1)));
+}
+
+TEST_F(Statistics, AContestIsWonByTheLeastErrorAfterTheActivationAndNotBeforeIt) {
+  // Positive inputs leave the second unit at zero behind a ReLU, whatever its negative weights are.
+  const auto units = [&](float first, float second) {
+    return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});
+  };
+  const auto relu = [](const Context& context, Flow& flow) {
+    return ops::activate(context.backend, Activation::kRelu, flow.outputs[0], {});
+  };
+  Block block({{nullptr, {{"up", units(1, -1)}}}, {relu, {{"down", identity(*backend_, 2)}}}});
+  Contest contest(
+      block, 0, {0},
+      {{{1, 1}, {units(1.1F, -1)}}, {{2, 2}, {units(2, -50)}}, {{4, 4}, {units(1, -1)}}});
+  contest.observe(*backend_, {}, ops::ones(*backend_, {3, 2}));
+  EXPECT_EQ(contest.winner(), (std::vector<float>{2, 2}));
 }
 
 }  // namespace

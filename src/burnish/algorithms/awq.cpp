@@ -1,6 +1,9 @@
 // AWQ (arXiv 2306.00978) with llm-compressor's candidates. Where it runs the layers' parent on all
 // the data for each one, this takes the layers' own output error from the Hessian:
-// |X E^T|^2 = trace(H E^T E).
+// |X E^T|^2 = trace(H E^T E). That is the same thing for a layer that is its own parent. For the
+// others it picks a few finalists, and only those are run.
+
+#include <map>
 
 #include "algorithms/smoothing.h"
 #include "base/threads.h"
@@ -63,9 +66,10 @@ std::vector<Factors> candidates(Backend& backend, const SmoothingProblem& proble
 }
 
 // For each layer's rows, 1 / the norm of its output. Queries and keys are far larger than values,
-// and would otherwise decide for all three.
+// and would otherwise decide for all three. Nothing for a single layer.
 std::vector<Factors> output_weights(Backend& backend, const SmoothingProblem& problem) {
   std::vector<Factors> result;
+  if (problem.weights.size() == 1) return result;
   for (const Tensor& weight : problem.weights) {
     Hessian outputs(backend, weight.columns());
     outputs.add(backend.approximate(), weight);
@@ -75,46 +79,60 @@ std::vector<Factors> output_weights(Backend& backend, const SmoothingProblem& pr
   return result;
 }
 
-double output_error(Backend& backend, const SmoothingProblem& problem, const Factors& factors,
-                    const std::vector<Factors>& rows) {
-  std::vector<Tensor> scaled;
+// Multiplied by the factors, and quantized.
+std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& problem,
+                                    const Factors& factors) {
+  std::vector<Tensor> weights;
   for (const Tensor& weight : problem.weights) {
-    scaled.push_back(
+    weights.push_back(
         ops::to_dense(backend, ops::scale(backend, weight, {}, factors), problem.dtype));
   }
   Log unheard;
   const std::vector<Placements> placements =
-      fit_scales(backend, scaled, problem.scheme, {}, {}, "", unheard);
+      fit_scales(backend, weights, problem.scheme, {}, {}, "", unheard);
+  for (size_t i = 0; i < weights.size(); ++i)
+    weights[i] = ops::snap(backend, weights[i], placements[i]);
+  return weights;
+}
+
+double output_error(Backend& backend, const SmoothingProblem& problem, const Factors& factors,
+                    const std::vector<Factors>& rows) {
+  const std::vector<Tensor> rounded = rounded_weights(backend, problem, factors);
   Factors back;
   for (const float factor : factors) back.push_back(-1 / factor);
   Hessian errors(backend, std::ssize(factors));
-  for (size_t i = 0; i < scaled.size(); ++i) {
-    const Tensor rounded = ops::to_float(backend, ops::snap(backend, scaled[i], placements[i]));
+  for (size_t i = 0; i < rounded.size(); ++i) {
     const Tensor error =
-        ops::add(backend, problem.weights[i], ops::scale(backend, rounded, {}, back));
+        ops::add(backend, problem.weights[i],
+                 ops::scale(backend, ops::to_float(backend, rounded[i]), {}, back));
     errors.add(backend.approximate(),
-               scaled.size() > 1 ? ops::scale(backend, error, rows[i], {}) : error);
+               rows.empty() ? error : ops::scale(backend, error, rows[i], {}));
   }
   return problem.hessian->trace_product(backend, errors);
 }
 
-Factors search(Backend& backend, const SmoothingProblem& problem) {
-  Factors best(problem.weights[0].columns(), 1);
-  double least = INFINITY;
+std::vector<Proposal> search(Backend& backend, const SmoothingProblem& problem) {
   const std::vector<Factors> rows = output_weights(backend, problem);
+  std::multimap<double, Factors> ranking;
   for (const Factors& untied : candidates(backend, problem)) {
-    Factors factors = problem.tied(untied);
+    const Factors factors = problem.tied(untied);
     const double error = output_error(backend, problem, factors, rows);
-    if (error < least) best = std::move(factors);
-    least = std::min(least, error);
+    if (std::isfinite(error)) ranking.emplace(error, factors);
   }
-  return best;
+  if (ranking.empty()) return {{Factors(problem.weights[0].columns(), 1)}};
+  if (!problem.feeds_nonlinearity) return {{ranking.begin()->second}};
+  std::vector<Proposal> finalists;
+  for (const auto& [error, factors] : ranking) {
+    if (finalists.size() == Proposal::kMaxCount) break;
+    finalists.push_back({factors, rounded_weights(backend, problem, factors)});
+  }
+  return finalists;
 }
 
 }  // namespace
 
 const Smoother& awq_smoother() {
-  static constexpr Smoother kSmoother{.name = "awq", .looks_ahead = true, .factors = search};
+  static constexpr Smoother kSmoother{.name = "awq", .looks_ahead = true, .propose = search};
   return kSmoother;
 }
 

@@ -31,14 +31,25 @@ struct SmoothingProblem {
   DType dtype = DType::kF32;  // In which the weights will be quantized.
 
   std::span<const int32_t> ties;  // Columns with the same number get one factor. May be empty.
+  /// Whether the layers feed attention or an activation, so that their own error is only a guide.
+  bool feeds_nonlinearity = false;
+};
+
+/// Factors to divide the input by. Each is positive.
+struct Proposal {
+  /// No method makes more.
+  static constexpr int kMaxCount = 4;
+
+  std::vector<float> factors;
+  std::vector<Tensor> weights;  // If there are several proposals: as they would be once quantized.
 };
 
 struct Smoother {
   std::string_view name;
   /// Whether it tries out the quantization that follows. Then it is only for quantized stages.
   bool looks_ahead = false;
-  /// Each is positive.
-  std::vector<float> (*factors)(Backend& backend, const SmoothingProblem& problem);
+  /// Of several, the caller takes the one that changes the attention's or MLP's output least.
+  std::vector<Proposal> (*propose)(Backend& backend, const SmoothingProblem& problem);
 };
 
 const Smoother& awq_smoother();

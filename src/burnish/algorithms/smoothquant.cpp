@@ -11,7 +11,7 @@ namespace {
 // A column that never varied has nothing to give, and dividing by nearly zero would overflow F16.
 float usable(float factor) { return factor > 0 ? std::max(factor, 1e-5F) : 1; }
 
-std::vector<float> smooth(Backend& backend, const SmoothingProblem& problem) {
+std::vector<Proposal> smooth(Backend& backend, const SmoothingProblem& problem) {
   std::vector<float> factors = problem.inputs.spreads();
   std::vector<float> widths(factors.size());
   for (const Tensor& weight : problem.weights) {
@@ -26,24 +26,24 @@ std::vector<float> smooth(Backend& backend, const SmoothingProblem& problem) {
     if (widths[j] > 0) factors[j] = std::pow(factors[j], alpha) / std::pow(widths[j], 1 - alpha);
     factors[j] = usable(factors[j]);
   }
-  return problem.tied(factors);
+  return {{problem.tied(factors)}};
 }
 
-std::vector<float> equalize(Backend& /*backend*/, const SmoothingProblem& problem) {
+std::vector<Proposal> equalize(Backend& /*backend*/, const SmoothingProblem& problem) {
   std::vector<float> factors = problem.inputs.spreads();
   for (float& factor : factors) factor = usable(factor / std::log2(2 + factor));
-  return problem.tied(factors);
+  return {{problem.tied(factors)}};
 }
 
 }  // namespace
 
 const Smoother& smoothquant_smoother() {
-  static constexpr Smoother kSmoother{.name = "smoothquant", .factors = smooth};
+  static constexpr Smoother kSmoother{.name = "smoothquant", .propose = smooth};
   return kSmoother;
 }
 
 const Smoother& log_equalization_smoother() {
-  static constexpr Smoother kSmoother{.name = "log_equalization", .factors = equalize};
+  static constexpr Smoother kSmoother{.name = "log_equalization", .propose = equalize};
   return kSmoother;
 }
 

@@ -64,8 +64,14 @@ class Schedule {
 
 using PassCost = double (*)(const BlockSpec& block, int64_t length);
 
-PassCost smoothing_pass(const Plan::Smooth& edit) {
-  return edit.smoother->looks_ahead ? cost::observing : cost::forward;
+// The block itself, and its two halves once for each proposal and once to compare with.
+double contest_cost(const BlockSpec& block, int64_t length) {
+  return (Proposal::kMaxCount + 2) * cost::forward(block, length);
+}
+
+std::vector<PassCost> smoothing_passes(const Plan::Smooth& edit) {
+  if (!edit.smoother->looks_ahead) return {cost::forward};
+  return {cost::observing, contest_cost};
 }
 
 double smoothing_cost(const Plan::Smooth& edit, const BlockSpec& block, int64_t index) {
@@ -100,7 +106,11 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
                      plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
   };
   int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * weight_count(block.linears());
-  int64_t working = memory::forward(sizes, block, lengths);
+  if (searches) {
+    held += Proposal::kMaxCount * stored *
+            (weight_count(block.attention.projections) + weight_count(block.mlp.projections));
+  }
+  int64_t working = (searches ? 2 : 1) * memory::forward(sizes, block, lengths);
   for (const std::vector<LinearSpec>& stage : block.stages()) {
     if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
     working = std::max(working, stage_bytes(stage));
@@ -263,9 +273,11 @@ class Driver {
     for (const Plan::Edit& edit : plan_.edits) {
       if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) {
         const bool apart = schedule_.smooths_apart();
-        editor.smooth(*smooth, set_of, [&](const Block::Observer& observer) {
-          pass(block, apart ? apart_ : main_, apart && smooth == schedule_.last_smooth,
-               smoothing_pass(*smooth), observer);
+        const std::vector<PassCost> costs = smoothing_passes(*smooth);
+        editor.smooth(*smooth, set_of, [&](bool last, const BlockEditor::Watcher& watcher) {
+          pass(block, apart ? apart_ : main_, last && apart && smooth == schedule_.last_smooth,
+               last ? costs.back() : costs.front(),
+               [&](size_t stage, const Tensor& input) { watcher(*batch_, stage, input); });
         });
         job_.log.advance(smoothing_cost(*smooth, spec(), index_));
       } else {
@@ -358,7 +370,7 @@ double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64
       total += cost::editing(block);
       const auto* smooth = std::get_if<Plan::Smooth>(&edit);
       if (smooth == nullptr) continue;
-      passes.push_back(smoothing_pass(*smooth));
+      for (const PassCost pass : smoothing_passes(*smooth)) passes.push_back(pass);
       total += smoothing_cost(*smooth, block, index);
     }
     if (schedule.watches) passes.push_back(schedule.solves ? cost::observing : cost::forward);

@@ -1,6 +1,7 @@
 #include "jobs/block_editor.h"
 
 #include "base/error.h"
+#include "jobs/contest.h"
 #include "nn/edits.h"
 
 namespace burnish {
@@ -67,8 +68,7 @@ void BlockEditor::rotate(const Plan::Rotate& edit) {
   check(edit.place, spec.block_prefix + std::to_string(index_));
 }
 
-void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of,
-                         const std::function<void(const Block::Observer&)>& pass) {
+void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, const Pass& pass) {
   struct Seen {
     ColumnStats columns;
     std::optional<Hessian> hessian;
@@ -81,33 +81,48 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of,
     const Weight& weight = block_.stages()[fold.stage].linears[0].weight;
     if (looks_ahead) stats.hessian.emplace(backend, input_width(weight));
   }
-  pass([&](size_t stage, const Tensor& input) {
+  pass(!looks_ahead, [&](const Batch& /*batch*/, size_t stage, const Tensor& input) {
     const auto stats = seen.find(stage);
     if (stats == seen.end()) return;
     stats->second.columns.add(backend, input);
     if (looks_ahead) stats->second.hessian->add(backend.approximate(), input);
   });
 
+  std::map<size_t, Contest> contests;
   for (const Fold& fold : edit.folds[index_]) {
     const Seen stats = std::move(seen.extract(fold.stage).mapped());
     if (!stats.columns.finite()) {
       throw InputError("{}: the output of {} overflows float32. Its weights are out of range.",
                        model_.checkpoint().place(), fold.source);
     }
+    const Stage& stage = block_.stages()[fold.stage];
     SmoothingProblem problem{.inputs = stats.columns,
                              .options = edit.options,
                              .hessian = looks_ahead ? &*stats.hessian : nullptr,
-                             .ties = fold.rows};
-    for (const Linear& linear : block_.stages()[fold.stage].linears) {
-      const Plan::Set* set = set_of(linear.name);
+                             .ties = fold.rows,
+                             .feeds_nonlinearity = stage.norm != nullptr};
+    std::vector<size_t> changed;
+    for (size_t i = 0; i < stage.linears.size(); ++i) {
+      const Plan::Set* set = set_of(stage.linears[i].name);
       if (set != nullptr) {
         problem.scheme = set->encoding().weights;
         problem.dtype = set->layers[0].target.dtype;
       }
-      if (set != nullptr || !looks_ahead)
-        problem.weights.push_back(std::get<Tensor>(linear.weight));
+      if (set == nullptr && looks_ahead) continue;
+      problem.weights.push_back(std::get<Tensor>(stage.linears[i].weight));
+      changed.push_back(i);
     }
-    fold_factors(backend, block_, fold, edit.smoother->factors(backend, problem));
+    contests.try_emplace(fold.stage, block_, fold.stage, changed,
+                         edit.smoother->propose(backend, problem));
+  }
+  if (looks_ahead) {
+    pass(true, [&](const Batch& batch, size_t stage, const Tensor& input) {
+      if (contests.contains(stage)) contests.at(stage).observe(backend.approximate(), batch, input);
+    });
+  }
+
+  for (const Fold& fold : edit.folds[index_]) {
+    fold_factors(backend, block_, fold, contests.at(fold.stage).winner());
     check(edit.place, fold.source);
   }
 }

@@ -9,6 +9,9 @@ namespace burnish {
 /// random tokens, and throws InputError unless the block's output is what it was.
 class BlockEditor {
  public:
+  using Watcher = std::function<void(const Batch& batch, size_t stage, const Tensor& input)>;
+  /// Runs the calibration rows through the block. Only an edit's last pass may replace them.
+  using Pass = std::function<void(bool last, const Watcher& watcher)>;
   /// The block's weights must be dense. All arguments must outlive this.
   BlockEditor(Job& job, const Model& model, int64_t index, Block& block);
 
@@ -16,9 +19,7 @@ class BlockEditor {
 
   /// Finds the set that a layer is quantized in, or null.
   using SetFinder = std::function<const Plan::Set*(const std::string& layer)>;
-  /// `pass` runs the block on the calibration rows.
-  void smooth(const Plan::Smooth& edit, const SetFinder& set_of,
-              const std::function<void(const Block::Observer&)>& pass);
+  void smooth(const Plan::Smooth& edit, const SetFinder& set_of, const Pass& pass);
 
   /// Rounds the block to the source's types, and writes all of it but the quantized weights.
   void finish(const SetFinder& set_of, const TensorSink& sink);

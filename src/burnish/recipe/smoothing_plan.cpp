@@ -102,7 +102,9 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
     };
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
     if (looks_ahead && count_in(quantized) == 0) return false;
-    return smoothing.mappings.empty() ? looks_ahead || !fold.linear : mapped.contains(fold.source);
+    if (!smoothing.mappings.empty()) return mapped.contains(fold.source);
+    // One factor for all the heads that share a value was measured to do harm.
+    return !fold.linear || (looks_ahead && fold.rows.empty());
   };
 
   Plan::Smooth result{smoothing.place, smoothing.smoother, smoothing.options};
