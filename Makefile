@@ -56,7 +56,8 @@ lint: configure .venv-test/.ready
 	@echo clang-tidy
 	@grep -o '"file": ".*\.cpp"' build/release/compile_commands.json | cut -d '"' -f 4 | \
 	  grep -v site-packages | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) --quiet -p build/release \
-	    --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option
+	    --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option \
+	    --extra-arg=-Wno-deprecated-declarations
 
 format: .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)

@@ -9,7 +9,7 @@ namespace burnish::cuda {
 
 std::shared_ptr<Gpu> open_gpu() {
   const char* bytes = std::getenv("EMULATED_GPU_BYTES");
-  return bytes != nullptr ? std::make_shared<EmulatedGpu>(std::atoll(bytes))
+  return bytes != nullptr ? std::make_shared<EmulatedGpu>(std::stoll(bytes))
                           : std::make_shared<EmulatedGpu>();
 }
 

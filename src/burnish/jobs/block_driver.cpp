@@ -206,7 +206,8 @@ class Driver {
     main_ = model_.embed_rows(backend, rows, [&](Batch& batch) {
       batch.hidden = turn_values(backend, batch.hidden, turns);
       const int64_t bytes = schedule_.streams() * batch.hidden.storage_bytes();
-      if ((room -= bytes) >= 0) return;
+      room -= bytes;
+      if (room >= 0) return;
       batch.hidden = backend.spill(batch.hidden);
       spilled += bytes;
     });

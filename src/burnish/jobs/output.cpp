@@ -46,7 +46,7 @@ Tensor matrix_rows(Backend& backend, const Plan::Matrix& matrix, int64_t begin, 
   return wide;
 }
 
-const fs::path& apart_from(const Source& source, const fs::path& path) {
+fs::path apart_from(const Source& source, const fs::path& path) {
   OutputFolder::require_apart(path, source.checkpoint().folder());
   return path;
 }

@@ -36,7 +36,7 @@ class HeadTile {
 
   BURNISH_DEVICE HeadTile(Memory& memory, const Matrix& x, int head, int head_dim)
       : memory_(memory),
-        from_(x.row(0) + head * head_dim + column()),
+        from_(x.at({0, head * head_dim + column()})),
         stride_(x.stride / 4),
         size_(head_dim - column()) {}
 
@@ -212,7 +212,7 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     for (int key = 0; key < Tile::kRows; key += 16) {
       const auto weights = operand_of<Terms>([&](int half, int right) {
         const Sums& sums = scores[key / 8 + right];
-        return Floats<2>{sums[2 * half], sums[2 * half + 1]};
+        return half == 0 ? Floats<2>{sums[0], sums[1]} : Floats<2>{sums[2], sums[3]};
       });
       BURNISH_UNROLL
       for (int column = 0; column < Width; column += 16)
@@ -228,8 +228,9 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     BURNISH_UNROLL
     for (int i = 0; i < Width / 8; ++i) {
       const int column = 8 * i + own_column;
-      write(Floats<2>{out[i][2 * half] * factor, out[i][2 * half + 1] * factor},
-            kernel.head_dim - column, to + column);
+      const int first = 2 * half;
+      write(Floats<2>{out[i][first] * factor, out[i][first + 1] * factor}, kernel.head_dim - column,
+            to + column);
     }
   }
 }
