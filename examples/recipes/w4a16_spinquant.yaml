@@ -1,5 +1,5 @@
 # Rotations spread outliers over many weights. These two vanish into the weights, so any runtime
-# can load the result. Measure it: on a model as small as SmolLM2 they do harm.
+# can load the result. Measure it beside plain rounding: a small model may do worse.
 quant_stage:
   quant_modifiers:
     SpinQuantModifier:

@@ -110,7 +110,7 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
     held += Proposal::kMaxCount * stored *
             (weight_count(block.attention.projections) + weight_count(block.mlp.projections));
   }
-  int64_t working = (searches ? 2 : 1) * memory::forward(sizes, block, lengths);
+  int64_t working = memory::forward(sizes, block, lengths);
   for (const std::vector<LinearSpec>& stage : block.stages()) {
     if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
     working = std::max(working, stage_bytes(stage));
