@@ -143,6 +143,15 @@ def test_awq_is_as_close_to_the_original_as_the_peers(duo, run_both, tmp_path):
     assert ours < 0.95 * plain
 
 
+def test_awq_skips_a_mapping_across_shared_heads_as_the_peer_does(tiny, ids, tmp_path):
+    for name, mappings in [("both", UP_TO_DOWN), ("one", UP_TO_DOWN[:1])]:
+        recipe = recipe_text(AWQModifier={"mappings": mappings}, QuantizationModifier=group(INT4))
+        flags = ["--recipe", recipe, "--dataset", ids, "--eval-samples", 0]
+        log = burnish("compress", tiny, "-o", tmp_path / name, *flags).stderr
+        assert ("skips model.layers.0.self_attn.v_proj" in log) == (name == "both")
+    peers.assert_same_tensors(*(peers.tensors_of(tmp_path / name) for name in ("both", "one")))
+
+
 def test_hadamard_rotations_equal_the_peers_and_its_output_runs(run_both, tiny, ids):
     quip = {"transform_type": "hadamard", "transform_block_size": 64, "rotations": ["v", "u"]}
     ours, theirs = run_both(QuIPModifier=quip, QuantizationModifier=group(INT4))

@@ -114,8 +114,7 @@ double output_error(Backend& backend, const SmoothingProblem& problem, const Fac
 std::vector<Proposal> search(Backend& backend, const SmoothingProblem& problem) {
   const std::vector<Factors> rows = output_weights(backend, problem);
   std::multimap<double, Factors> ranking;
-  for (const Factors& untied : candidates(backend, problem)) {
-    const Factors factors = problem.tied(untied);
+  for (const Factors& factors : candidates(backend, problem)) {
     const double error = output_error(backend, problem, factors, rows);
     if (std::isfinite(error)) ranking.emplace(error, factors);
   }

@@ -69,18 +69,32 @@ bool is_turned(const Plan& plan, const Fold& fold, const Names& readers) {
          });
 }
 
-Names quantized_layers(const Smoothing& smoothing, const Plan& plan) {
-  Names names;
+using Schemes = std::map<std::string, Scheme>;
+
+Schemes quantized_layers(const Plan& plan) {
+  Schemes schemes;
   for (const Plan::Set& set : plan.sets) {
-    for (const Plan::Layer& layer : set.layers) names.insert(layer.name);
-    if (smoothing.smoother->looks_ahead && smoothing.options.duo != SmoothingOptions::Duo::kNever &&
-        set.encoding().weights.strategy == Strategy::kTensor &&
-        !set.layers[0].target.is_embedding()) {
-      throw InputError("{}: {} has one scale for the whole layer. Set `duo_scaling: false`.",
-                       smoothing.place, set.layers[0].name);
-    }
+    for (const Plan::Layer& layer : set.layers) schemes[layer.name] = set.encoding().weights;
   }
-  return names;
+  return schemes;
+}
+
+void check_duo_scaling(const Smoothing& smoothing, const Names& readers, const Schemes& quantized) {
+  if (!smoothing.smoother->looks_ahead || smoothing.options.duo == SmoothingOptions::Duo::kNever)
+    return;
+  for (const std::string& name : readers) {
+    if (!quantized.contains(name) || quantized.at(name).strategy != Strategy::kTensor) continue;
+    throw InputError("{}: {} has one scale for the whole layer. Set `duo_scaling: false`.",
+                     smoothing.place, name);
+  }
+}
+
+void warn_of_turned(const Smoothing& smoothing, const Plan& plan,
+                    const std::vector<std::string>& sources, Log& log) {
+  if (sources.empty()) return;
+  const bool must_lead = plan.rotations()[0]->fuses_norms;
+  log.warn("{} skips {}, whose output is rotated at run time.{}", smoothing.place,
+           list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
 }
 
 }  // namespace
@@ -88,23 +102,27 @@ Names quantized_layers(const Smoothing& smoothing, const Plan& plan) {
 Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
                             Matcher& matcher, Log& log) {
   const bool looks_ahead = smoothing.smoother->looks_ahead;
-  const Names quantized = quantized_layers(smoothing, plan);
+  const Schemes quantized = quantized_layers(plan);
   if (looks_ahead && quantized.empty()) {
     throw InputError("{} only prepares for quantization. Add a `QuantizationModifier` after it.",
                      smoothing.place);
   }
   const Names mapped = mapped_sources(smoothing, spec, matcher);
   const auto ignored = matcher.ignored(smoothing.ignore);
+  std::vector<std::string> declined;
   const auto is_wanted = [&](const Fold& fold, const Names& readers) {
     const auto count_in = [&](const auto& names) {
       return std::count_if(readers.begin(), readers.end(),
                            [&](const std::string& name) { return names.contains(name); });
     };
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
-    if (looks_ahead && count_in(quantized) == 0) return false;
-    if (!smoothing.mappings.empty()) return mapped.contains(fold.source);
-    // One factor for all the heads that share a value was measured to do harm.
-    return !fold.linear || (looks_ahead && fold.rows.empty());
+    const bool asked = mapped.contains(fold.source);
+    if (!asked && (!smoothing.mappings.empty() || (fold.linear && !looks_ahead))) return false;
+    // llm-compressor saves the mapping from v to o in every recipe, and skips it where heads share
+    // values. One factor for all those heads does harm.
+    if (!looks_ahead || (count_in(quantized) > 0 && fold.rows.empty())) return true;
+    if (asked) declined.push_back(fold.source);
+    return false;
   };
 
   Plan::Smooth result{smoothing.place, smoothing.smoother, smoothing.options};
@@ -118,14 +136,16 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
       if (is_turned(plan, fold, readers)) {
         turned.push_back(fold.source);
       } else {
+        check_duo_scaling(smoothing, readers, quantized);
         folds.push_back(fold);
         any = true;
       }
     }
   }
-  if (!turned.empty()) {
-    log.warn("{} skips {}, whose output is rotated at run time. Put it before the rotation.",
-             smoothing.place, list_of(turned, 2));
+  warn_of_turned(smoothing, plan, turned, log);
+  if (!declined.empty()) {
+    log.note("{} skips {}: heads share its output, or nothing quantized reads it.", smoothing.place,
+             list_of(declined, 2));
   }
   if (any) return result;
   throw InputError(
