@@ -42,7 +42,7 @@ add_library(burnish_objects OBJECT ${core_sources})
 target_link_libraries(burnish_objects
   PUBLIC burnish_headers
   PRIVATE burnish_gpu PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml
-          TBB::tbb)
+          PkgConfig::xxhash TBB::tbb)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.

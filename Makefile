@@ -7,7 +7,8 @@ CLANG_TIDY ?= clang-tidy
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
-  libyaml-cpp-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev libboost-context-dev
+  libyaml-cpp-dev libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev \
+  libboost-context-dev
 TEST_PACKAGES := git
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -16,6 +17,8 @@ DEMO_PROMPT := --prompt "Why is the sky blue?" --max-tokens 60 --quiet
 CXX_FILES = $(shell find bench cli examples include python src tests \
   -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 PIP = -m pip install --quiet --disable-pip-version-check
+# The last releases that could prune, and that knew the sparse formats.
+OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --target .venv-test/older
 
 .PHONY: build demo test sanitize lint format wheel bench gpu-bundle packages configure clean
 .NOTPARALLEL:
@@ -99,6 +102,8 @@ configure: packages .venv/.ready
 .venv-test/.ready: tests/requirements.txt | packages
 	$(PYTHON) -m venv .venv-test
 	.venv-test/bin/python $(PIP) --no-compile --requirement $<
+	$(OLDER_PEER)/pruning llmcompressor==0.13.0 compressed-tensors==0.18.0
+	$(OLDER_PEER)/storage compressed-tensors==0.14.0.1
 	touch $@
 
 clean:

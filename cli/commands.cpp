@@ -97,6 +97,22 @@ void print_warning_count(Terminal& terminal, const std::vector<std::string>& war
 
 void print_plan(Terminal& terminal, const CompressResult& result) {
   terminal.print_row("Scheme", fmt::format("{}, by {}", printable(result.scheme), result.method));
+  if (result.pruned_layers + result.sparse_layers > 0) {
+    const int64_t layers = result.pruned_layers;
+    terminal.print_row("Sparsity",
+                       fmt::format("{:.2f}% zeros in {}", 100 * result.sparsity,
+                                   layers > 0 ? count_of(layers, "layer") : "the linear layers"));
+  }
+  if (result.pruned_layers > 0 && result.sparse_format.empty()) {
+    terminal.print_row(
+        "", "Zeros are stored dense, the one form that current runtimes read. That saves");
+    terminal.print_row("", "no space or time; --sparse-format gives smaller files.");
+  }
+  if (result.training_steps > 0) {
+    const std::string loss =
+        result.training_loss ? fmt::format(", to a loss of {:.4f}", *result.training_loss) : "";
+    terminal.print_row("Training", count_of(result.training_steps, "step") + loss);
+  }
   print_encodings(terminal, "Stored", result.encodings);
   terminal.print_row("Size",
                      fmt::format("{} -> {}, of which {} is dense", byte_size(result.input_bytes),
@@ -114,6 +130,8 @@ std::string calibration_of(const CompressResult& result) {
 void print_dry_run(Terminal& terminal, const CompressResult& result) {
   terminal.print(plan_text(result));
   print_plan(terminal, result);
+  if (!result.sparse_format.empty())
+    terminal.print_row("Sparse storage", result.sparse_format + ", which these sizes leave out");
   if (result.calibration_rows > 0)
     terminal.print_row("Calibration", "up to " + calibration_of(result));
   terminal.print_row("Peak memory", "about " + byte_size(result.expected_memory_bytes));
@@ -125,7 +143,7 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
   constexpr size_t kRepeated = 10;
   terminal.print_row("Wrote", output);
   print_plan(terminal, result);
-  if (result.quantized_layers > 0) {
+  if (result.quantized_layers > 0 && result.weight_error > 0) {
     terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
   }
   if (result.calibration_rows > 0) terminal.print_row("Calibrated on", calibration_of(result));
@@ -246,6 +264,12 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
        {"calibration_tokens", result.calibration_tokens},
        {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
        {"expected_memory_bytes", result.expected_memory_bytes},
+       {"pruned_layers", result.pruned_layers},
+       {"sparsity", result.sparsity},
+       {"sparse_format", result.sparse_format.empty() ? "dense" : result.sparse_format},
+       {"sparse_layers", result.sparse_layers},
+       {"training_steps", result.training_steps},
+       {"training_loss", json_of(result.training_loss)},
        {"warnings", Json::array_of(result.warnings)}});
   terminal.print_json(members);
 }
@@ -313,6 +337,35 @@ void run_generate(GenerateOptions options, const CommonFlags& flags) {
     }
   }
   if (flags.json) terminal.print_json({{"completions", Json::array(objects)}});
+}
+
+void run_train(const TrainOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const TrainResult result = train(options, terminal.runtime);
+  if (flags.json) {
+    return terminal.print_json(
+        {{"steps", result.steps},
+         {"resumed_from", result.resumed_from},
+         {"tokens", result.tokens},
+         {"loss", result.losses.back()},
+         {"losses", Json::array_of(result.losses)},
+         {"sparsity", result.sparsity},
+         {"masked_tensors", result.masked_tensors},
+         {"output_bytes", result.output_bytes},
+         {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
+         {"warnings", Json::array_of(result.warnings)}});
+  }
+  terminal.print_row("Wrote",
+                     fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
+  terminal.print_row("Training", fmt::format("{} on {}", count_of(result.steps, "step"),
+                                             count_of(result.tokens, "token")));
+  terminal.print_row("Loss",
+                     fmt::format("{:.4f} -> {:.4f}", result.losses.front(), result.losses.back()));
+  terminal.print_row("Sparsity", fmt::format("{:.2f}% in {}", 100 * result.sparsity,
+                                             count_of(result.masked_tensors, "tensor")));
+  if (result.evaluation) print_evaluation(terminal, *result.evaluation);
+  terminal.print_usage();
+  print_warning_count(terminal, result.warnings);
 }
 
 }  // namespace burnish::cli

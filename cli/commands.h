@@ -5,6 +5,7 @@
 #include "burnish/diff.h"
 #include "burnish/evaluate.h"
 #include "burnish/generate.h"
+#include "burnish/train.h"
 #include "console.h"
 
 namespace burnish::cli {
@@ -24,5 +25,6 @@ void run_convert(const ConvertOptions& options, const CommonFlags& flags);
 bool run_diff(const DiffOptions& options, const CommonFlags& flags);
 void run_eval(const EvaluateOptions& options, const CommonFlags& flags);
 void run_generate(GenerateOptions options, const CommonFlags& flags);
+void run_train(const TrainOptions& options, const CommonFlags& flags);
 
 }  // namespace burnish::cli

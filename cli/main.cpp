@@ -35,9 +35,37 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   return command;
 }
 
+constexpr const char* kTeacherHelp = "A model to distil from, usually the dense one";
+
+void add_sparsity(CLI::App& command, CompressOptions& options) {
+  const std::string group = "Sparsity";
+  command.add_option("--sparsity", options.sparsity, "Prune first: a share such as 0.5, or 2:4")
+      ->group(group);
+  command.add_option("--prune", options.prune, "sparsegpt, wanda or magnitude [sparsegpt]")
+      ->group(group);
+  command
+      .add_option("--sparse-format", options.sparse_format,
+                  "sparse-bitmask, sparse-24-bitmask or marlin-24 [dense]")
+      ->group(group);
+  command
+      .add_option("--sparse-targets", options.sparse_targets,
+                  "A layer to store in it: its name, or re:PATTERN [those that gain]")
+      ->allow_extra_args(false)
+      ->group(group);
+  command.add_option("--sparse-ignore", options.sparse_ignore, "A layer to store dense")
+      ->allow_extra_args(false)
+      ->group(group);
+  const std::string stages = "For a recipe's training stages";
+  command.add_option("--steps", options.steps, "Of the optimizer, in each [as its epochs say]")
+      ->group(stages);
+  command.add_option("--config", options.config, "A YAML file with the optimizer and batch size")
+      ->group(stages);
+  command.add_option("--teacher", options.teacher, kTeacherHelp)->group(stages);
+}
+
 void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   CLI::App* command = add_command(
-      app, "compress", "Quantize a model and write a compressed-tensors checkpoint",
+      app, "compress", "Prune or quantize a model and write a compressed-tensors checkpoint",
       "HuggingFaceTB/SmolLM2-135M-Instruct -o out --scheme W4A16 --dataset chat.jsonl", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The folder to write");
@@ -64,6 +92,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
+  add_sparsity(*command, options);
   command->callback([&] { run_compress(options, flags); });
 }
 
@@ -120,6 +149,27 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
   command->callback([&] { run_generate(options, flags); });
 }
 
+void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
+  CLI::App* command =
+      add_command(app, "train", "Train a model under sparse masks; the same command resumes",
+                  "pruned -o out --dataset chat.jsonl --config keep_zeros.yaml --steps 200", flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("-o,--output", options.output, "The folder to write")->required();
+  command->add_option("--dataset", options.dataset, "A .txt or .jsonl file, or self")->required();
+  command->add_option("--config", options.config, "A YAML file with a sparsity: block")->required();
+  command->add_option("--steps", options.steps, "Of the optimizer")->required();
+  command->add_option("--teacher", options.teacher, kTeacherHelp);
+  command->add_option("--samples", options.samples,
+                      "Rows to train on [all that are not measured on]");
+  command->add_option("--seq-len", options.seq_len, kLengthHelp);
+  command->add_option("--eval-samples", options.eval_samples,
+                      "Other rows to measure the result on; 0 skips that [8]");
+  command->add_option("--seed", options.seed, "For the order of rows, and random masks [0]")
+      ->check(CLI::NonNegativeNumber);
+  command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  command->callback([&] { run_train(options, flags); });
+}
+
 void require_command(CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
@@ -138,9 +188,11 @@ int run(int argc, char** argv) {
   DiffOptions diff_options;
   EvaluateOptions evaluate_options;
   GenerateOptions generate_options;
+  TrainOptions train_options;
   add_compress(app, compress_options, flags);
   add_eval(app, evaluate_options, flags);
   add_generate(app, generate_options, flags);
+  add_train(app, train_options, flags);
   add_convert(app, convert_options, flags);
   add_diff(app, diff_options, flags, status);
   try {

@@ -32,6 +32,9 @@ burnish_require(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev nlohmann_js
 pkg_check_modules(yaml QUIET IMPORTED_TARGET yaml-cpp>=0.7)
 burnish_require(yaml_FOUND yaml-cpp libyaml-cpp-dev yaml-cpp)
 
+pkg_check_modules(xxhash QUIET IMPORTED_TARGET libxxhash>=0.8)
+burnish_require(xxhash_FOUND "xxHash 0.8 or later" libxxhash-dev xxhash)
+
 find_package(CLI11 2.1 QUIET)
 burnish_require(CLI11_FOUND CLI11 libcli11-dev cli11)
 

@@ -17,7 +17,8 @@ LAYERS = [
     ["formats", "data"],
     ["nn", "stats"],
     ["solvers"],
-    ["families", "algorithms"],
+    ["families", "algorithms", "sparsity"],
+    ["training"],
     ["recipe"],
     ["jobs"],
 ]
@@ -34,6 +35,7 @@ CONFINED = {
     "nlohmann/": "base/json",
     "yaml-cpp/": "base/json_yaml.",
     "pcre2.h": "formats/selector.",
+    "xxhash.h": "base/hash.",
 }
 
 

@@ -13,5 +13,8 @@ add_test(NAME cpp COMMAND burnish_tests)
 add_executable(burnish_logits tools/logits.cpp)
 target_link_libraries(burnish_logits PRIVATE burnish_objects)
 
+add_executable(burnish_gradients tools/gradients.cpp)
+target_link_libraries(burnish_gradients PRIVATE burnish_objects)
+
 add_executable(burnish_emulated tools/emulated.cpp)
 target_link_libraries(burnish_emulated PRIVATE burnish_commands burnish_objects burnish_emulator)

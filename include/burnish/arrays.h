@@ -55,4 +55,11 @@ BURNISH_API Array pack_int(const Array& codes, int bits, const Array& out = {},
 BURNISH_API Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& out = {},
                              const Runtime& runtime = {});
 
+/// A matrix with elements of up to four bytes as the tensors of "sparse-bitmask" or, if it is 2:4,
+/// "sparse-24-bitmask", and back. Nothing is pruned.
+BURNISH_API Arrays pack_sparse(const Array& values, const std::string& format,
+                               const Runtime& runtime = {});
+BURNISH_API Array unpack_sparse(const Arrays& tensors, const Array& out = {},
+                                const Runtime& runtime = {});
+
 }  // namespace burnish

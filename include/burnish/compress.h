@@ -36,6 +36,19 @@ struct CompressOptions {
   std::string recipe;
   /// Only plans, from headers. It needs no `output`, and reads neither weights nor data.
   bool dry_run = false;
+  /// A share such as "0.5", or a pattern such as "2:4". Pruning comes before all else, and spares
+  /// what `scheme` does.
+  std::string sparsity;
+  std::string prune;  ///< "sparsegpt", which is the default, "wanda" or "magnitude".
+  /// "sparse-bitmask", "sparse-24-bitmask" or "marlin-24". Empty: zeros are stored like any value.
+  std::string sparse_format;
+  std::vector<std::string> sparse_targets;  ///< Selectors. With none, the layers that gain.
+  std::vector<std::string> sparse_ignore;
+  /// For each of a recipe's training stages, as in TrainOptions. Unset steps follow from its
+  /// epochs.
+  std::string config;
+  std::optional<int64_t> steps;
+  std::string teacher;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.
@@ -74,10 +87,18 @@ struct CompressResult {
   std::vector<SelectorMatch> selectors;
   std::vector<ModulePlan> modules;
   int64_t expected_memory_bytes = 0;  ///< The peak, as estimated before the work.
+  int64_t pruned_layers = 0;
+  /// The share of zeros in those, as written. A job that only stores gives that of all linear
+  /// layers.
+  double sparsity = 0;
+  std::string sparse_format;  ///< Empty for dense storage.
+  int64_t sparse_layers = 0;  ///< That are stored in it.
+  int64_t training_steps = 0;
+  std::optional<double> training_loss;  ///< Of the last.
 };
 
-/// Quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is read
-/// back before it is published. Throws Error, and then leaves `output` as it was.
+/// Prunes and quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is
+/// read back before it is published. Throws Error, and then leaves `output` as it was.
 BURNISH_API CompressResult compress(const CompressOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

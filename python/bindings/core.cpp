@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "bindings.h"
 #include "burnish/arrays.h"
 #include "burnish/error.h"
 
@@ -36,6 +37,7 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"I64", Code::Int, 64},
     {"U8", Code::UInt, 8},
     {"U16", Code::UInt, 16},
+    {"BOOL", Code::Bool, 8},
 });
 
 template <typename Matches>
@@ -121,6 +123,18 @@ void define_arrays(nb::module_& module) {
         return unpack_int(packed, bits, columns, out.value_or(Array()), {threads});
       },
       unlocked);
+  module.def(
+      "pack_sparse",
+      [](const Array& values, const std::string& format, int threads) {
+        return pack_sparse(values, format, {threads});
+      },
+      unlocked);
+  module.def(
+      "unpack_sparse",
+      [](const Arrays& tensors, const Out& out, int threads) {
+        return unpack_sparse(tensors, out.value_or(Array()), {threads});
+      },
+      unlocked);
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -138,4 +152,5 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(burnish::translate_error);
   burnish::define_arrays(module);
+  burnish::define_sparse(module);
 }

@@ -1,1 +1,1 @@
-"""Burnish compresses language models. This package holds its Hugging Face companion."""
+"""Burnish compresses language models. See `burnish.arrays` and `burnish.sparse`."""

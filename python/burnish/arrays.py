@@ -13,7 +13,7 @@ from typing import Any
 from burnish import _core
 from burnish._exchange import borrow, borrow_out, borrow_to_write, give_back
 
-__all__ = ["pack", "pack_fp4", "pack_int", "unpack", "unpack_fp4", "unpack_int"]
+__all__ = ["pack", "pack_fp4", "pack_int", "pack_sparse", "unpack", "unpack_fp4", "unpack_int", "unpack_sparse"]
 
 
 def pack(
@@ -66,3 +66,16 @@ def unpack_int(packed: Any, bits: int, columns: int, *, out: Any = None, threads
     """The reverse of `pack_int`."""
     result = _core.unpack_int(borrow(packed), bits, columns, borrow_out(out), threads)
     return give_back(result, packed, out)
+
+
+def pack_sparse(values: Any, format: str, *, threads: int = 0) -> dict[str, Any]:
+    """The tensors of "sparse-bitmask" or "sparse-24-bitmask", by suffix. Nothing is pruned."""
+    tensors = _core.pack_sparse(borrow(values), format, threads)
+    return {suffix: give_back(tensor, values) for suffix, tensor in tensors.items()}
+
+
+def unpack_sparse(tensors: Mapping[str, Any], *, out: Any = None, threads: int = 0) -> Any:
+    """The reverse of `pack_sparse`."""
+    borrowed = {suffix: borrow(tensor) for suffix, tensor in tensors.items()}
+    result = _core.unpack_sparse(borrowed, borrow_out(out), threads)
+    return give_back(result, tensors["compressed"], out)

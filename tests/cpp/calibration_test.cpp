@@ -158,7 +158,7 @@ TEST_F(Statistics, AContestIsWonByTheLeastErrorAfterTheActivationAndNotBeforeIt)
     return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});
   };
   const auto relu = [](const Context& context, Flow& flow) {
-    return ops::activate(context.backend, Activation::kRelu, flow.outputs[0], {});
+    return ops::activate(context.engine, Activation::kRelu, flow.outputs[0], {});
   };
   Block block({{nullptr, {{"up", units(1, -1)}}}, {relu, {{"down", identity(*backend_, 2)}}}});
   Contest contest(

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "algorithms/algorithm.h"
+#include "formats/bitmask.h"
 #include "formats/input_quantizer.h"
 #include "formats/stored_weights.h"
 #include "support.h"
@@ -123,6 +124,7 @@ class Golden : public BackendTest {
 TEST_P(Golden, WeightsAreQuantizedStoredAndDecodedAsByCompressedTensors) {
   int checked = 0;
   for (const auto& [name, vector] : Vector::all_with("weights")) {
+    if (name.starts_with("marlin")) continue;  // These are pruned, and have a test of their own.
     const Encoding encoding{vector.scheme("weights", Operand::kWeights),
                             {},
                             &find_format(vector.metadata.at("format"))};
@@ -224,6 +226,55 @@ TEST_P(Golden, DeepSeeksBlocksDecode) {
   const Weight weight = source.read_rows(*backend_, *source.find("src.weight"), 0, 130);
   EXPECT_TRUE(
       same_bits(ops::to_dense(*backend_, weight, DType::kBF16), vector.tensors.at("out.weight")));
+}
+
+TEST_P(Golden, BitmasksAreStoredAndReadAsByCompressedTensors) {
+  int count = 0;
+  for (const auto& [name, vector] : Vector::all_with("format")) {
+    if (!name.starts_with("sparse")) continue;
+    const BitmaskFormat& format =
+        vector.metadata.at("format") == kBitmask.name ? kBitmask : kBitmask24;
+    const Checkpoint checkpoint = as_checkpoint(vector.tensors);
+    for (const std::string& module : vector.modules("")) {
+      SCOPED_TRACE(fmt::format("{} {}", name, module));
+      const SparseTensor tensor = describe_sparse(checkpoint, module, format);
+      const Tensor decoded(tensor.dense.dtype, tensor.dense.shape);
+      load_sparse_rows(*backend_, checkpoint, tensor, 0, decoded);
+      EXPECT_TRUE(same_bits(decoded, vector.tensors.at(module + ".decoded")));
+
+      const Tensor input = vector.tensors.at(
+          module + (vector.metadata.contains("scheme") ? ".quantized" : ".input"));
+      const ops::Marks marks = mark_rows(*backend_, format, input).value();
+      ++count;
+      if (name == "sparse24_int8") {  // compressed-tensors loses each -128, which we keep.
+        backend_->sparse().expand(ops::compact(*backend_, input, marks), marks.bitmask,
+                                  marks.starts, decoded);
+        EXPECT_TRUE(same_bits(decoded, input));
+        continue;
+      }
+      store_sparse_rows(*backend_, tensor, 0, 0, input, marks,
+                        [&, &expected = vector.tensors](const std::string& part, int64_t /*offset*/,
+                                                        const Tensor& bytes) {
+                          EXPECT_TRUE(same_bits(flat(bytes), flat(expected.at(part)))) << part;
+                        });
+    }
+  }
+  EXPECT_EQ(count, 9);
+}
+
+TEST_P(Golden, MarlinTilesAreThoseOfCompressedTensorsAndReadBack) {
+  for (const char* name : {"marlin24_int4_g128", "marlin24_int8_channel"}) {
+    const Vector vector(name);
+    const Checkpoint checkpoint = as_checkpoint(vector.tensors);
+    const QuantizedLayer layer = describe_layer(
+        checkpoint, "f16", {vector.scheme("weights", Operand::kWeights), {}, &marlin24_format()});
+    const Placements placements{layer.scheme().grid, layer.scheme().part(),
+                                vector.tensors.at("f16.input_scale")};
+    const Tensor& input = vector.tensors.at("f16.input");
+    EXPECT_EQ(expect_stored(layer, {{}, placements, input}, vector.tensors), 3);
+    const Weight read = load_slab(*backend_, checkpoint, layer, 0, layer.rows);
+    EXPECT_EQ(reference_->difference(ops::snap(*reference_, input, placements), read).count, 0);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Golden, testing::ValuesIn(all_backends()), backend_name);

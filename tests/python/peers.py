@@ -63,6 +63,18 @@ def tensors_of(folder):
     return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
 
 
+def linear_weights(folder):
+    return {name: x for name, x in tensors_of(folder).items() if name.endswith("proj.weight")}
+
+
+def zeros_in(weight):
+    return (weight == 0).double().mean().item()
+
+
+def is_two_of_four(weight):
+    return bool(((weight.reshape(-1, 4) != 0).sum(1) <= 2).all())
+
+
 def assert_same_tensors(actual, expected):
     """Bit for bit, so that 0 and -0 differ."""
     assert actual.keys() == expected.keys()

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from safetensors.torch import save_file
@@ -11,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
 EXECUTABLE = ROOT / ".venv" / "bin" / "burnish"
 LOGITS_TOOL = ROOT / "build" / "release" / "tests" / "burnish_logits"
+GRADIENTS_TOOL = LOGITS_TOOL.with_name("burnish_gradients")
 # With another device here, every job of the tests runs on it: "cuda", or "emulated".
 DEVICE = os.environ.get("BURNISH_TEST_DEVICE", "cpu")
 EMULATOR = ROOT / "build" / "release" / "tests" / "burnish_emulated"
@@ -38,6 +40,18 @@ def burnish(*arguments, device=DEVICE, **options):
 
 def burnish_json(*arguments, **options):
     return json.loads(burnish(*arguments, "--json", **options).stdout)
+
+
+def training_flags(*arguments):
+    """A few steps, if the recipe has a training stage that does not say how many."""
+    refusal = burnish("compress", *arguments, "--dry-run", check=False, device="cpu").stderr
+    return ["--steps", 3] if "Pass --steps" in refusal else []
+
+
+def older_peer(release, *arguments):
+    """`make test` installs these releases beside the current ones."""
+    environment = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "older" / release)}
+    return run(sys.executable, ROOT / "tests" / "tools" / "older_peers.py", *arguments, env=environment)
 
 
 def assert_refused(*arguments, naming, status=2, **options):

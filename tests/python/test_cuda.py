@@ -1,10 +1,11 @@
 """Whole jobs with --device cuda beside the CPU's: emulated, and on a GPU if there is one."""
 
 import os
+import re
 
 import peers
 import pytest
-from product import EXECUTABLE, ROOT, burnish, burnish_json, run, write_ids
+from product import EXECUTABLE, ROOT, burnish, burnish_json, run, training_flags, write_ids
 
 RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 
@@ -43,7 +44,9 @@ def test_a_job_without_data_writes_the_cpus_bytes(wide, tmp_path, device, scheme
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
 def test_a_recipe_loses_as_little_as_on_the_cpu(tiny, tmp_path, few_ids, device, recipe):
+    recipe = re.sub(r"iters: \d+", "iters: 3", recipe.read_text())  # The emulator is slow.
     options = ["--recipe", recipe, "--dataset", few_ids, "--samples", 12, "--eval-samples", 4]
+    options += training_flags(tiny, *options)
     cpu, ours = (
         burnish_json("compress", tiny, "-o", tmp_path / name, *options, device=name)
         for name in ("cpu", device)
@@ -80,6 +83,14 @@ def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny,
         log = burnish(*command, device="emulated", env=environment).stderr
         assert ("wait in main memory" in log) == (size == 0)
     assert contents_of(tmp_path / "0") == contents_of(tmp_path / str(1 << 30))
+
+
+def test_training_follows_the_cpu(tiny, tmp_path, few_ids, device):
+    config = "{sparsity: {type: rigl, sparsity: 0.5, schedule: [0, 2], param_name_patterns: k_proj}, batch_size: 1}"
+    options = ["--dataset", few_ids, "--steps", 3, "--config", config, "--eval-samples", 0]
+    cpu, ours = (burnish_json("train", tiny, "-o", tmp_path / name, *options, device=name) for name in ("cpu", device))
+    assert ours["losses"] == pytest.approx(cpu["losses"], rel=1e-3)
+    assert ours["sparsity"] == 0.5
 
 
 def test_a_job_that_needs_no_gpu_says_so(tiny):

@@ -7,11 +7,11 @@ import peers
 import pytest
 import torch
 import yaml
-from product import ROOT, SHARED, assert_refused, burnish, burnish_json, write_checkpoint
+from product import ROOT, SHARED, assert_refused, burnish, burnish_json, training_flags, write_checkpoint
 
 EXAMPLES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 REAL = sorted((SHARED / "recipes").glob("*.yaml"))
-NOT_YET = ["SparseGPT", "Pruning", "Distillation", "AutoRound"]
+NOT_YET = ["REAP"]
 OTHER_FAMILIES = ["published_awq_nvfp4a16_hybrid", "published_gptq_nvfp4_moe"]
 
 
@@ -20,10 +20,14 @@ def files_of(folder):
 
 
 def assert_runs(recipe, source, ids, out, scratch):
-    data = ["--dataset", ids, "--samples", 20, "--eval-samples", 4]
-    result = burnish_json("compress", source, "-o", out, "--recipe", recipe, *data)
-    assert result["evaluation"]["kl"] < 0.5
-    plan = burnish_json("compress", source, "--recipe", recipe, "--dry-run")
+    flags = ["--recipe", recipe, "--dataset", ids, "--samples", 20, "--eval-samples", 4, "--seq-len", 48]
+    flags += training_flags(source, *flags)
+    result = burnish_json("compress", source, "-o", out, *flags)
+    assert result["evaluation"]["kl"] < (1.5 if result["pruned_layers"] else 0.5)
+    if result["sparse_layers"]:
+        burnish("convert", out, "-o", scratch / "plain", "--to", "compressed-tensors")
+        out = scratch / "plain"
+    plan = burnish_json("compress", source, *flags, "--dry-run")
     assert plan["output_bytes"] == (out / "model.safetensors").stat().st_size
     if not any(warning.startswith("transformers") for warning in result["warnings"]):
         peers.assert_same_logits_but_for_flips(out, scratch)
@@ -54,6 +58,8 @@ def test_each_real_recipe_runs_or_names_what_is_missing(recipe, tiny, ids, out, 
         ["--scheme", "W4A8", "--group-size", 32, "--method", "rtn", "--ignore", "re:.*o_proj"],
         ["--scheme", "NVFP4", "--layer-scheme", "re:(?!.*attn)=W4A16", "--group-size", -1],
         ["--recipe", ROOT / "examples" / "recipes" / "w4a16_quip.yaml"],
+        ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-24-bitmask"],
+        ["--sparsity", "30%", "--prune", "magnitude", "--ignore", "re:.*o_proj"],
     ],
     ids=str,
 )
@@ -63,6 +69,8 @@ def test_the_saved_recipe_replays_to_the_same_bytes(flags, tiny, ids, out, tmp_p
     burnish("compress", tiny, "-o", tmp_path / "again", "--recipe", out / "recipe.yaml", *data)
     assert files_of(tmp_path / "again") == files_of(out)
 
+    if "--sparsity" in flags:
+        return  # The current release cannot prune.
     from llmcompressor.recipe import Recipe
 
     assert Recipe.create_instance(str(out / "recipe.yaml")).modifiers

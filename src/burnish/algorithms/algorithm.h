@@ -4,17 +4,18 @@
 #include <string_view>
 #include <vector>
 
+#include "solvers/column_sweep.h"
 #include "solvers/scales.h"
-#include "stats/hessian.h"
 
 namespace burnish {
 
-/// For algorithms that round one column after another.
-struct SweepOptions {
-  double damping = 0.01;     // As a share of the Hessian's mean diagonal.
-  bool active_first = true;  // Otherwise from the first column to the last.
+/// For an algorithm that learns.
+struct TuningOptions {
+  int64_t steps = 200;
+  int64_t batch_size = 8;      // Rows in each.
+  std::optional<double> rate;  // Of the first. Unset: 1 / steps.
 
-  bool operator==(const SweepOptions&) const = default;
+  bool operator==(const TuningOptions&) const = default;
 };
 
 /// Linear layers that read the same input, to be quantized together.
@@ -24,6 +25,7 @@ struct StageProblem {
   std::vector<Placements> placements;  // For each weight, as its observer chose them.
   const Hessian* hessian = nullptr;    // Of the input, if the algorithm needs data. Finite.
   SweepOptions sweep;
+  std::vector<bool> pruned;  // For each weight, if it needs data: whether its zeros must stay.
 };
 
 /// A way of choosing codes. It knows neither families nor formats.
@@ -31,10 +33,14 @@ struct Algorithm {
   std::string_view name;
   bool needs_data = false;  // If not, it must treat each slab of rows on its own.
   /// One result for each weight. Any fallback is a warning in `log`.
+  /// Null if it learns, which takes the whole block: see training/auto_round.h.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
+
+  [[nodiscard]] bool learns() const { return quantize == nullptr; }
 };
 
 const Algorithm& rtn_algorithm();
 const Algorithm& gptq_algorithm();
+inline constexpr Algorithm kAutoRound{.name = "autoround", .needs_data = true, .quantize = nullptr};
 
 }  // namespace burnish

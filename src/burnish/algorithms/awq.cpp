@@ -88,10 +88,16 @@ std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& pr
         ops::to_dense(backend, ops::scale(backend, weight, {}, factors), problem.dtype));
   }
   Log unheard;
-  const std::vector<Placements> placements =
+  std::vector<Placements> placements =
       fit_scales(backend, weights, problem.scheme, {}, {}, "", unheard);
-  for (size_t i = 0; i < weights.size(); ++i)
+  for (size_t i = 0; i < weights.size(); ++i) {
+    // An F32 scale puts its part's least weight on a tie. Unless it is settled, the last bit of a
+    // factor, and so the order of the rows, would decide between close candidates.
+    if (Tensor& scales = placements[i].scales; scales.dtype() == DType::kF32) {
+      scales = ops::scale(backend, scales, {}, Factors(scales.columns(), 1 - 0x1p-20F));
+    }
     weights[i] = ops::snap(backend, weights[i], placements[i]);
+  }
   return weights;
 }
 

@@ -54,6 +54,7 @@ struct SweepBlock {
   Grid grid;
   DType decoded_type = DType::kF32;  // What decoded values are rounded to.
   Tensor codes;                      // I8 [n, out], the result.
+  bool keeps_zeros = false;          // A weight of zero stays so, whatever its correction.
 };
 
 /// How one position's prediction fared. Losses are negative log-probabilities of the target.
@@ -106,8 +107,15 @@ struct WorkSizes {
   int64_t batch_tokens = 1024;
   int64_t sweep_rows = 960;  // Of a weight, whose rows are independent.
   int64_t slab_elements =
-      1 << 18;  // Of a weight that is read, quantized and written by one thread.
+      1 << 18;                  // Of a weight that is read, quantized and written by one thread.
+  int64_t attention_rows = 96;  // The queries whose gradients are found together.
+
+  /// The most logits to hold at once.
+  [[nodiscard]] int64_t logit_values() const { return batch_tokens << 14; }
 };
+
+class SparseBackend;
+class TrainingBackend;
 
 /// The kernels that everything else is written in. They are coarse, so that one call is worth
 /// spreading over a device, and they trust their arguments: `ops/` checks and allocates.
@@ -129,6 +137,9 @@ class Backend {
   /// The same back end, but free to round what `linear`, `syrk` and `attention` multiply to BF16,
   /// as a runtime does. That is enough for calibration.
   virtual Backend& approximate() { return *this; }
+  /// Its other kernels, which have headers of their own.
+  virtual SparseBackend& sparse() = 0;
+  virtual TrainingBackend& training() = 0;
 
   // Devices. The defaults are for a back end that has none.
 
@@ -187,6 +198,7 @@ class Backend {
 
   // Layers.
 
+  /// `out` may be `a`.
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
   /// Normalises each run of `gain.columns()` values on its own. The bias may be undefined.
   virtual void normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,

@@ -4,6 +4,8 @@
 #include <functional>
 #include <numeric>
 
+#include "backend/sparse_backend.h"
+#include "backend/training_backend.h"
 #include "base/random.h"
 
 namespace burnish {
@@ -33,6 +35,8 @@ struct Problem {
     reference.cover_ranges(narrow, placements);
     reference.encode(narrow, placements, kFields, packed.streams);
     reference.unpack(packed.streams, kFields, codes);
+    reference.sparse().keep_largest(x, {1, 4}, 2, mask);
+    reference.pack(mask, {1}, bitmask);
   }
 
   Tensor x = noise(kRows, kColumns);
@@ -46,6 +50,8 @@ struct Problem {
   Placements placements{{4}, {1, 16}, Tensor(DType::kBF16, {kRows, 3})};
   PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kFields, kColumns, placements};
   Tensor codes{DType::kI8, x.shape()};
+  Tensor mask{DType::kI8, x.shape()};  // Two of each four.
+  Tensor bitmask{DType::kU8, {kRows, kColumns / 8}};
 };
 
 // Fills a result that has been cleared.
@@ -213,6 +219,77 @@ Trials quantization(const Problem& p) {
   };
 }
 
+Trials sparsity(const Problem& p) {
+  return {
+      {"masked_fill", kExact, p.x,
+       [&](Backend& b, Out out) { b.sparse().masked_fill(p.mask, true, 2, out); }},
+      {"keep_largest", kExact, p.mask,
+       [&](Backend& b, Out out) {
+         b.sparse().keep_largest(p.y, {1, 8}, 3, out);
+       }},
+      {"keep_largest", kExact, p.mask,
+       [&](Backend& b, Out out) { b.sparse().keep_largest(p.y, {3}, 50, out); }},
+      {"prune", kFloat, noise(8, kColumns),
+       [&](Backend& b, Out out) {
+         b.sparse().prune({noise(8, kColumns),
+                           p.y.slice_rows(0, 8),
+                           p.square.slice_rows(0, 8).slice_columns(0, 8),
+                           {},
+                           {2, 4},
+                           out});
+       }},
+      {"mark_nonzeros", kExact, p.bitmask.reinterpret(DType::kI8),
+       [&](Backend& b, Out out) { b.sparse().mark_nonzeros(p.codes, {}, out); }},
+      {"expand", kExact, p.x,
+       [&](Backend& b, Out out) {
+         std::vector<int64_t> starts;
+         for (int64_t i = 0; i <= kRows; ++i) starts.push_back(i * kColumns / 2);
+         const Tensor values(DType::kF32, {starts.back()});
+         b.sparse().compact(p.x, p.bitmask, starts, values);
+         b.sparse().expand(values, p.bitmask, starts, out);
+       }},
+  };
+}
+
+void tune_rounding(const Problem& p, Backend& b, Out out) {
+  const Tensor clips(DType::kF32, {kRows, 2});
+  std::fill_n(clips.row<float>(0), 2 * kRows, 0.8F);
+  const Placements placements{{4}, {1}, Tensor(DType::kF32, {kRows, 1})};
+  b.training().tune_rounding(
+      p.y, 0.1F, {p.x, DType::kF32, false, noise(kRows, kColumns), clips, placements, out});
+}
+
+Trials training(const Problem& p) {
+  const auto spare = [] { return noise(kRows, kColumns); };
+  return {
+      {"normalize_gradient", kFloat, p.x,
+       [&p, spare](Backend& b, Out out) {
+         b.training().normalize_gradient(NormKind::kLayer, 0.1F, p.x, p.y.slice_rows(0, 1), p.y,
+                                         out, spare());
+       }},
+      {"activate_gradient", kFloat, p.x,
+       [&](Backend& b, Out out) {
+         b.training().activate_gradient(Activation::kSilu, p.x, {}, p.y, out, {});
+       }},
+      {"softmax_gradient", kFloat, p.x,
+       [&p, spare](Backend& b, Out out) {
+         b.copy(p.y, out);
+         b.training().softmax_gradient({20, 7}, 2, spare(), out);
+       }},
+      {"prediction_gradient", kFloat, p.x,
+       [&](Backend& b, Out out) { b.training().prediction_gradient(p.x, p.y, {}, 2, out); }},
+      {"scatter_add_rows", kExact, p.x,
+       [&](Backend& b, Out out) { b.training().scatter_add_rows(p.x, p.rows, out); }},
+      {"squared_norm", kFloat, p.x,
+       [&](Backend& b, Out out) { put(std::array{b.training().squared_norm(p.x, p.mask)}, out); }},
+      {"descend", kFloat, p.x,
+       [&p, spare](Backend& b, Out out) {
+         b.training().descend({.rate = 1, .first_decay = 0.5F}, p.y, p.mask, {out, spare()});
+       }},
+      {"tune_rounding", kFloat, p.x, [&](Backend& b, Out out) { tune_rounding(p, b, out); }},
+  };
+}
+
 Tensor result_of(const Trial& trial, Backend& backend) {
   Tensor out(trial.like.dtype(), trial.like.shape());
   std::memset(out.row(0), 0, out.storage_bytes());
@@ -225,7 +302,8 @@ Tensor result_of(const Trial& trial, Backend& backend) {
 std::optional<std::string> find_disagreement(Backend& backend) {
   const std::unique_ptr<Backend> reference = make_reference_backend();
   const Problem problem(*reference);
-  for (const Trials& trials : {algebra(problem), layers(problem), quantization(problem)}) {
+  for (const Trials& trials : {algebra(problem), layers(problem), quantization(problem),
+                               sparsity(problem), training(problem)}) {
     for (const Trial& trial : trials) {
       const Tensor expected = result_of(trial, *reference);
       const Difference gap = reference->difference(expected, result_of(trial, backend));

@@ -19,17 +19,20 @@ class Log {
 
   template <typename... Args>
   void detail(fmt::format_string<Args...> format, Args&&... args) {
-    emit(LogLevel::kDetail, fmt::format(format, std::forward<Args>(args)...));
+    add(LogLevel::kDetail, fmt::format(format, std::forward<Args>(args)...));
   }
   template <typename... Args>
   void note(fmt::format_string<Args...> format, Args&&... args) {
-    emit(LogLevel::kNote, fmt::format(format, std::forward<Args>(args)...));
+    add(LogLevel::kNote, fmt::format(format, std::forward<Args>(args)...));
   }
   /// Warnings are also kept for the job's result.
   template <typename... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) {
-    warnings_.push_back(fmt::format(format, std::forward<Args>(args)...));
-    emit(LogLevel::kWarning, warnings_.back());
+    add(LogLevel::kWarning, fmt::format(format, std::forward<Args>(args)...));
+  }
+  void add(LogLevel level, const std::string& message) {
+    if (level == LogLevel::kWarning) warnings_.push_back(message);
+    if (runtime_.on_log) runtime_.on_log(level, message);
   }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -51,10 +54,6 @@ class Log {
   }
 
  private:
-  void emit(LogLevel level, const std::string& message) const {
-    if (runtime_.on_log) runtime_.on_log(level, message);
-  }
-
   Runtime runtime_;
   std::vector<std::string> warnings_;
   std::string activity_;

@@ -101,11 +101,21 @@ std::vector<std::string> Checkpoint::files() const {
 
 std::vector<TensorInfo> Checkpoint::tensors() const {
   std::vector<TensorInfo> result;
-  for (const auto& entry : shard_of_) result.push_back(*find(entry.first));
+  for (const auto& entry : shard_of_) {
+    if (!unlisted_.contains(entry.first)) result.push_back(*find(entry.first));
+  }
   return result;
 }
 
+void Checkpoint::substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts,
+                            Reader reader) {
+  for (const TensorInfo& part : parts) unlisted_.insert(part.name);
+  shard_of_[whole.name] = shard_of_.at(parts[0].name);
+  substitutes_[whole.name] = {whole, std::move(reader)};
+}
+
 const TensorInfo* Checkpoint::find(const std::string& name) const {
+  if (substitutes_.contains(name)) return &substitutes_.at(name).first;
   const auto shard = shard_of_.find(name);
   return shard == shard_of_.end() ? nullptr : &shards_[shard->second].tensors().at(name);
 }
@@ -115,6 +125,7 @@ std::string Checkpoint::place_of(const std::string& name) const {
 }
 
 void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const {
+  if (substitutes_.contains(name)) return substitutes_.at(name).second(*this, offset, bytes);
   shards_[shard_of_.at(name)].read(name, offset, bytes);
 }
 

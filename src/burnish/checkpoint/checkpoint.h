@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/json.h"
 #include "checkpoint/tensor_store.h"
 
@@ -36,6 +38,11 @@ class Checkpoint final : public TensorStore {
   Tensor fetch_raw(Backend& backend, const std::string& name, int64_t offset,
                    const Shape& shape) const override;
 
+  /// From now on, `parts` are listed as the one tensor `whole`, whose bytes `reader` makes of them.
+  using Reader =
+      std::function<void(const TensorStore& store, int64_t offset, std::span<std::byte> bytes)>;
+  void substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts, Reader reader);
+
   /// Whether two tensors have the same type, shape and bytes.
   [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
 
@@ -47,6 +54,8 @@ class Checkpoint final : public TensorStore {
   Json config_;
   std::vector<SafetensorsReader> shards_;
   std::map<std::string, size_t> shard_of_;
+  std::map<std::string, std::pair<TensorInfo, Reader>> substitutes_;
+  std::set<std::string> unlisted_;
 };
 
 /// Writes the tensors of a checkpoint: one file, or shards and their index.

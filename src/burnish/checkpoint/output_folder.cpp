@@ -14,12 +14,19 @@ namespace {
 constexpr const char* kStagingFolder = ".burnish-unfinished";
 constexpr int kManifestVersion = 1;
 
-// Relative, sorted, and without the staging folder. Links count as files and are not followed.
+bool is_checkpoint(const fs::path& path) {
+  return path.filename().string().starts_with(kCheckpointPrefix) && !fs::is_symlink(path) &&
+         fs::exists(path / kTrainingStateFile);
+}
+
+// Relative, sorted, and without the staging folder or checkpoints. Links count as files and are not
+// followed.
 std::vector<fs::path> files_under(const fs::path& folder) {
   std::vector<fs::path> files;
   for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
     const fs::path path = entry->path().lexically_relative(folder);
-    if (path == kStagingFolder || path == "lost+found" || path.filename() == ".DS_Store") {
+    if (path == kStagingFolder || path == "lost+found" || path.filename() == ".DS_Store" ||
+        (entry.depth() == 0 && entry->is_directory() && is_checkpoint(entry->path()))) {
       entry.disable_recursion_pending();
     } else if (entry->is_symlink() || !entry->is_directory()) {
       files.push_back(path);
@@ -126,6 +133,37 @@ void OutputFolder::require_space(int64_t bytes) const {
     throw MachineError("{} needs {}, but its disk has {} free. Make room, or write elsewhere.",
                        path_.string(), byte_size(bytes), byte_size(available));
   }
+}
+
+std::vector<fs::path> OutputFolder::checkpoints() const {
+  std::vector<fs::path> folders;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    if (entry.is_directory() && is_checkpoint(entry.path())) folders.push_back(entry.path());
+  }
+  return folders;
+}
+
+fs::path OutputFolder::keep_checkpoint(const fs::path& draft, const std::string& name,
+                                       const std::vector<fs::path>& older) const {
+  fs::path kept = path_ / name;
+  File::open_folder(draft).sync();
+  if (is_checkpoint(kept)) discard(kept);
+  fs::rename(draft, kept);
+  lock_->sync();
+  for (const fs::path& folder : older) {
+    if (folder != kept) discard(folder);
+  }
+  return kept;
+}
+
+void OutputFolder::drop_checkpoints() const {
+  for (const fs::path& folder : checkpoints()) discard(folder);
+}
+
+// It is moved away first, so that a crash leaves no half of it behind.
+void OutputFolder::discard(const fs::path& folder) const {
+  fs::rename(folder, staging_ / ".discarded");
+  fs::remove_all(staging_ / ".discarded");
 }
 
 // At every moment the manifest in place lists every file of ours in place, so the next job can

@@ -10,6 +10,9 @@ namespace burnish {
 
 /// Lists the files that a job wrote, so that a later one can replace those and no others.
 inline constexpr const char* kManifestFile = "burnish.json";
+/// A subfolder with this prefix that holds this file is a checkpoint of training.
+inline constexpr const char* kCheckpointPrefix = "checkpoint-";
+inline constexpr const char* kTrainingStateFile = "burnish-training.safetensors";
 
 /// A job's output, which appears complete or not at all.
 ///
@@ -37,10 +40,18 @@ class OutputFolder {
   /// Moves the staged files into place and writes `config`. `settings` goes into the manifest.
   void publish(const Json& config, const Json& settings);
 
+  /// The checkpoints of training, which outlast a job that fails.
+  [[nodiscard]] std::vector<fs::path> checkpoints() const;
+  /// Makes a staged folder the checkpoint `name`, in place of the `older` ones.
+  fs::path keep_checkpoint(const fs::path& draft, const std::string& name,
+                           const std::vector<fs::path>& older) const;
+  void drop_checkpoints() const;
+
  private:
   /// Relative paths of the files that an earlier job left. Throws if there are others.
   [[nodiscard]] std::vector<fs::path> earlier_files() const;
   void remove_created() const;
+  void discard(const fs::path& folder) const;
 
   fs::path path_;
   fs::path staging_;

@@ -18,6 +18,12 @@ struct TensorInfo {
   [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(dtype); }
 };
 
+inline int64_t bytes_of(const std::vector<TensorInfo>& tensors) {
+  int64_t total = 0;
+  for (const TensorInfo& tensor : tensors) total += tensor.bytes();
+  return total;
+}
+
 /// A tensor, and where its bytes start in a file.
 struct StoredTensor : TensorInfo {
   int64_t offset = 0;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "formats/dialect.h"
+#include "formats/sparsity_config.h"
 #include "formats/spelling.h"
 
 namespace burnish {
@@ -51,10 +52,8 @@ AttentionScheme read_attention_group(const Json& group) {
 }
 
 QuantizationConfig read(const Json& section) {
-  const Json sparse_format = section["sparsity_config"]["format"].or_else("dense");
-  if (sparse_format.string() != "dense") sparse_format.reject("\"dense\" in this version");
-
-  QuantizationConfig config{.transforms = read_transforms(section["transform_config"])};
+  QuantizationConfig config{.transforms = read_transforms(section["transform_config"]),
+                            .sparse_format = read_sparse_format(section)};
   if (const Json cache = section["kv_cache_scheme"]; !cache.is_null()) {
     config.attention = AttentionScheme::from_json(cache);
   }

@@ -39,10 +39,14 @@ std::optional<bool> QuantizationConfig::claims(const std::string& module) const 
          encoding_of(module, kLinearClass).has_value();
 }
 
+Json quantization_section(const Json& model_config) {
+  return model_config[kSection]
+      .or_else(model_config[kOlderSection])
+      .or_else(model_config[kTextModel][kSection]);
+}
+
 QuantizationConfig read_quantization(const Checkpoint& checkpoint) {
-  const Json& config = checkpoint.config();
-  const Json section =
-      config[kSection].or_else(config[kOlderSection]).or_else(config[kTextModel][kSection]);
+  const Json section = quantization_section(checkpoint.config());
   std::vector<std::string> methods;
   for (const Dialect* dialect : all_dialects()) {
     methods.emplace_back(dialect->method);

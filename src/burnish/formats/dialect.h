@@ -6,6 +6,8 @@
 
 namespace burnish {
 
+struct BitmaskFormat;
+
 /// What a checkpoint says about its quantization, whichever tool wrote it.
 struct QuantizationConfig {
   struct Entry {
@@ -29,6 +31,7 @@ struct QuantizationConfig {
   bool needs_group_tables = false;  // Each layer must have a `g_idx`.
   std::optional<AttentionScheme> attention;
   Transforms transforms;
+  const BitmaskFormat* sparse_format = nullptr;
 };
 
 /// What a config is written from.
@@ -73,6 +76,8 @@ std::vector<const Dialect*> all_dialects();
 /// From a checkpoint's config or side file. Throws InputError.
 QuantizationConfig read_quantization(const Checkpoint& checkpoint);
 
+/// The part of a model's config that says so. It may be null.
+Json quantization_section(const Json& model_config);
 /// A model's config with `section` in place of what it said about quantization. Null says nothing.
 Json with_quantization(const Json& model_config, const Json& section);
 

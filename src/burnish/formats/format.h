@@ -105,6 +105,9 @@ const Format& nvfp4_format();
 const Format& mxfp4_format();
 const Format& mxfp6_format();
 const Format& mxfp8_format();
+const Format& marlin24_format();
+/// Why that could not hold a layer, even if it were 2:4. Empty if it could.
+std::string marlin24_misfit(const QuantizedLayer& layer);
 
 /// The one that a config's `format` entry names. Throws InputError with the valid names.
 const Format& find_format(const Json& name);

@@ -9,7 +9,7 @@ const Format& find_format(const Json& name) {
   for (const Format* format :
        {&pack_quantized_format(), &int_quantized_format(), &float_quantized_format(),
         &naive_quantized_format(), &nvfp4_format(), &mxfp4_format(), &mxfp6_format(),
-        &mxfp8_format()}) {
+        &mxfp8_format(), &marlin24_format()}) {
     if (format->name == name.string()) return *format;
     names.emplace_back(format->name);
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/bitmask.h"
 #include "formats/input_quantizer.h"
 
 namespace burnish {
@@ -40,13 +41,16 @@ DType dense_type(const QuantizedLayer& layer, const Json& config) {
 }  // namespace
 
 StoredWeights::StoredWeights(Checkpoint checkpoint)
-    : checkpoint_(std::move(checkpoint)), quantization_(read_quantization(checkpoint_)) {
+    : checkpoint_(std::move(checkpoint)),
+      quantization_(read_quantization(checkpoint_)),
+      sparse_tensors_(expand_sparse_tensors(checkpoint_, quantization_.sparse_format)) {
   const std::vector<TensorInfo> tensors = checkpoint_.tensors();
-  if (!quantization_.targets.empty()) {
-    const std::string_view marker = quantization_.targets[0].encoding.format->marker;
-    for (const TensorInfo& tensor : tensors) {
-      if (!tensor.name.ends_with(marker)) continue;
-      add_layer(tensor.name.substr(0, tensor.name.size() - marker.size()));
+  std::set<std::string_view> markers;
+  for (const auto& target : quantization_.targets) markers.insert(target.encoding.format->marker);
+  for (const TensorInfo& tensor : tensors) {
+    for (const std::string_view marker : markers) {
+      if (tensor.name.ends_with(marker))
+        add_layer(tensor.name.substr(0, tensor.name.size() - marker.size()));
     }
   }
   std::set<std::string> taken;

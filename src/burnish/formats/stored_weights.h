@@ -33,6 +33,8 @@ class StoredWeights {
   [[nodiscard]] const StoredWeight* find(const std::string& name) const;
   /// The weights that are quantized.
   [[nodiscard]] const std::vector<const StoredWeight*>& quantized() const { return quantized_; }
+  /// How many tensors have a bitmask format. `checkpoint` shows them dense.
+  [[nodiscard]] int64_t sparse_tensors() const { return sparse_tensors_; }
   /// The scales of a quantized KV cache, each with the name that compressed-tensors gives it. They
   /// are not among the weights.
   [[nodiscard]] const std::map<std::string, std::string>& cache_scales() const {
@@ -49,6 +51,7 @@ class StoredWeights {
 
   Checkpoint checkpoint_;
   QuantizationConfig quantization_;
+  int64_t sparse_tensors_;
   std::map<std::string, StoredWeight> weights_;
   std::vector<const StoredWeight*> quantized_;
   std::map<std::string, std::string> cache_scales_;

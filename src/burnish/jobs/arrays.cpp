@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/bitmask.h"
 #include "formats/layer_parts.h"
 #include "formats/slabs.h"
 #include "jobs/job.h"
@@ -23,6 +24,8 @@ DType type_named(const std::string& name, const std::string& role) {
 
 Tensor view_of(const Array& array, const std::string& role) {
   const DType dtype = type_named(array.dtype, role);
+  // A matrix of zeros has no values to store.
+  if (role == "compressed" && array.shape == Shape{0}) return {dtype, array.shape};
   const auto positive = [](int64_t length) { return length > 0 && length <= INT32_MAX; };
   if (!std::all_of(array.shape.begin(), array.shape.end(), positive) || array.data == nullptr) {
     throw InputError("`{}` has shape {}; expected some elements.", role, to_string(array.shape));
@@ -248,6 +251,49 @@ Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& ou
   run_job(runtime, [&](Job& job) {
     result = result_array(out, DType::kI8, {words.rows(), columns});
     job.backend.unpack(words, fields, view_of(result, "out"));
+  });
+  return result;
+}
+
+Arrays pack_sparse(const Array& values, const std::string& format, const Runtime& runtime) {
+  const Tensor x = view_of(values, "values");
+  if (values.shape.size() != 2 || size_of(x.dtype()) > 4) {
+    throw InputError("`values` is {} {}; expected a matrix with elements of up to four bytes.",
+                     values.dtype, to_string(values.shape));
+  }
+  const bool paired = Json::parse(Json(format).dump(), "`format`")
+                          .choice({std::string(kBitmask.name), std::string(kBitmask24.name)}) == 1;
+  Arrays result;
+  run_job(runtime, [&](Job& job) {
+    SparseTensor tensor{paired ? &kBitmask24 : &kBitmask, "", {"", x.dtype(), x.shape()}};
+    const std::optional<ops::Marks> marks = mark_rows(job.backend, *tensor.format, x);
+    if (!marks)
+      throw InputError(
+          "`values` is not 2:4: each four of a row must have two zeros. Prune it first.");
+    tensor.count = marks->count();
+    for (const TensorInfo& part : tensor.layout())
+      result[part.name] = {std::string(name_of(part.dtype)), part.shape};
+    store_sparse_rows(job.backend, tensor, 0, 0, x, *marks,
+                      [&](const std::string& name, int64_t /*offset*/, const Tensor& part) {
+                        const auto kept = std::make_shared<Tensor>(part.host());
+                        result.at(name).data = kept->row(0);
+                        result.at(name).owner = kept;
+                      });
+  });
+  return result;
+}
+
+Array unpack_sparse(const Arrays& tensors, const Array& out, const Runtime& runtime) {
+  const ArrayStore store(tensors);
+  const SparseTensor tensor =
+      describe_sparse(store, "", tensors.contains("row_offsets") ? kBitmask : kBitmask24);
+  Array result = result_array(out, tensor.dense.dtype, tensor.dense.shape);
+  const Tensor values = view_of(result, "out");
+  run_job(runtime, [&](Job& job) {
+    for_each_slab(job, {values.rows(), values.columns()}, 1, [&](int64_t begin, int64_t end) {
+      load_sparse_rows(job.backend, store, tensor, begin, values.slice_rows(begin, end));
+      return Done{};
+    });
   });
   return result;
 }

@@ -1,25 +1,20 @@
 #include "jobs/block_driver.h"
 
-#include <future>
-
 #include "base/error.h"
-#include "base/text.h"
-#include "base/threads.h"
 #include "jobs/block_editor.h"
+#include "jobs/block_walk.h"
 #include "jobs/cost.h"
 #include "jobs/memory.h"
 #include "jobs/set_quantizer.h"
-#include "nn/edits.h"
 
 namespace burnish {
 namespace {
 
-using Stream = std::vector<Batch>;
-
 // What a plan asks of each block.
 class Schedule {
  public:
-  Schedule(const Model& model, const Plan& plan) : solves(plan.solves()), model_(model) {
+  Schedule(const Model& model, const Plan& plan)
+      : solves(plan.solves()), learns(plan.learns()), model_(model) {
     watches = plan.attention_observer.has_value();
     for (const Plan::Set& set : plan.sets) {
       if (set.streamed) continue;
@@ -47,13 +42,14 @@ class Schedule {
   [[nodiscard]] bool continues(int64_t index) const {
     return index + 1 < model_.block_count() || head() != nullptr;
   }
-  /// Whether smoothing has hidden states to itself.
-  [[nodiscard]] bool smooths_apart() const {
-    return last_smooth != nullptr && (solves || !watches);
+  /// Whether the float model has hidden states to itself, for smoothing or as AutoRound's targets.
+  [[nodiscard]] bool runs_apart() const {
+    return learns || (last_smooth != nullptr && (solves || !watches));
   }
-  [[nodiscard]] int64_t streams() const { return smooths_apart() && watches ? 2 : 1; }
+  [[nodiscard]] int64_t streams() const { return runs_apart() && watches ? 2 : 1; }
 
   bool solves;
+  bool learns;
   bool watches;  // Whether quantizing needs data at all.
   const Plan::Smooth* last_smooth = nullptr;
 
@@ -62,7 +58,11 @@ class Schedule {
   std::map<std::string, const Plan::Set*> sets_;
 };
 
-using PassCost = double (*)(const BlockSpec& block, int64_t length);
+using PassCost = BlockWalk::PassCost;
+
+double learning_cost(const BlockSpec& block, int64_t length) {
+  return 3 * cost::forward(block, length);
+}
 
 // The block itself, and its two halves once for each proposal and once to compare with.
 double contest_cost(const BlockSpec& block, int64_t length) {
@@ -85,7 +85,8 @@ double smoothing_cost(const Plan::Smooth& edit, const BlockSpec& block, int64_t 
 
 double stage_cost(const Plan::Set& set, const std::vector<LinearSpec>& stage) {
   const std::optional<RangeSearch>& search = set.method->weights.search;
-  return cost::reading(stage) + (set.method->algorithm->needs_data ? cost::solving(stage) : 0) +
+  return cost::reading(stage) +
+         (set.method->algorithm == &gptq_algorithm() ? cost::solving(stage) : 0) +
          (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
 }
 
@@ -110,7 +111,8 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
     held += Proposal::kMaxCount * stored *
             (weight_count(block.attention.projections) + weight_count(block.mlp.projections));
   }
-  int64_t working = memory::forward(sizes, block, lengths);
+  if (schedule.learns) held += 4 * memory::kFloat * weight_count(block.linears());
+  int64_t working = (schedule.learns ? 2 : 1) * memory::forward(sizes, block, lengths);
   for (const std::vector<LinearSpec>& stage : block.stages()) {
     if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
     working = std::max(working, stage_bytes(stage));
@@ -127,8 +129,7 @@ class AttentionScales {
   AttentionScales(const Model& model, const Plan& plan, const BlockSpec& spec)
       : model_(model), plan_(plan), spec_(spec) {}
 
-  // `*batch` is the one that the block is running.
-  void watch(Backend& backend, HeadPorts& ports, const Batch* const* batch) {
+  void watch(Backend& backend, HeadPorts& ports, const BlockWalk& walk) {
     const AttentionScheme& scheme = *plan_.attention;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
       if (!scheme.covers(kind)) continue;
@@ -136,8 +137,8 @@ class AttentionScales {
                               .try_emplace(kind, *plan_.attention_observer, scheme.grid,
                                            scheme.part(spec_.attention.shape))
                               .first->second;
-      ports[kind].watch = [&backend, &stats, batch](const Tensor& heads) {
-        observe_sequences(backend, **batch, heads, stats);
+      ports[kind].watch = [&backend, &stats, &walk](const Tensor& heads) {
+        observe_sequences(backend, walk.batch(), heads, stats);
       };
     }
   }
@@ -166,121 +167,50 @@ class AttentionScales {
 class Driver {
  public:
   Driver(Job& job, const Model& model, const Plan& plan, std::span<const TokenRow> rows,
-         const TensorSink& sink)
-      : job_(job), model_(model), plan_(plan), schedule_(model, plan), sink_(sink) {
-    embed(rows);
-    if (schedule_.smooths_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
+         uint64_t seed, const TensorSink& sink)
+      : job_(job),
+        model_(model),
+        plan_(plan),
+        schedule_(model, plan),
+        seed_(seed),
+        sink_(sink),
+        walk_(job, model) {
+    main_ = walk_.embed(rows, working_memory(job.backend.sizes(), model, plan, lengths_of(rows)),
+                        schedule_.streams(),
+                        plan.turns_at(model.spec().embedding, Location::kWeightOutput));
+    if (schedule_.runs_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
   }
 
   Difference run() {
     if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
-    std::future<Block> next = start_loading(0);
-    for (index_ = 0; index_ < model_.block_count(); ++index_) {
-      job_.log.begin(fmt::format("block {} of {}", index_ + 1, model_.block_count()));
-      Block block = next.get();
-      if (index_ + 1 < model_.block_count()) next = start_loading(index_ + 1);
+    walk_.for_each_block("block", [&](Block& block) {
       if (!plan_.edits.empty()) edit(block);
+      if (schedule_.learns && schedule_.last_smooth == nullptr)
+        walk_.pass(block, apart_, true, cost::forward, nullptr);
       quantize(block);
-    }
+    });
     if (const Plan::Set* head = schedule_.head()) quantize_head(*head);
     return error_;
   }
 
  private:
-  [[nodiscard]] const BlockSpec& spec() const { return model_.spec().blocks[index_]; }
+  using Quantizers = std::map<size_t, SetQuantizer>;  // By stage.
 
-  // Hidden states stay on a device while they leave it room to work, and wait on the host after
-  // that.
-  void embed(std::span<const TokenRow> rows) {
-    Backend& backend = job_.backend;
-    std::vector<int64_t> lengths;
-    for (const TokenRow& row : rows) lengths.push_back(std::ssize(row));
-    // Half as much again, for the next block, the operands' rounded copies and gaps between
-    // buffers.
-    int64_t room = backend.device_memory().value_or(INT64_MAX) -
-                   memory::hidden(model_.spec(), lengths, 0) -
-                   working_memory(backend.sizes(), model_, plan_, lengths) * 3 / 2;
-    const std::vector<Turn> turns =
-        plan_.turns_at(model_.spec().embedding, Location::kWeightOutput);
-    int64_t spilled = 0;
-    main_ = model_.embed_rows(backend, rows, [&](Batch& batch) {
-      batch.hidden = turn_values(backend, batch.hidden, turns);
-      const int64_t bytes = schedule_.streams() * batch.hidden.storage_bytes();
-      room -= bytes;
-      if (room >= 0) return;
-      batch.hidden = backend.spill(batch.hidden);
-      spilled += bytes;
-    });
-    if (spilled > 0) {
-      job_.log.note("{} of the hidden states do not fit on the GPU, and wait in main memory.",
-                    byte_size(spilled));
-    }
-  }
-
-  // The processor is idle while a device computes, so it reads ahead. On its own it would gain
-  // nothing by that, and hold two blocks.
-  [[nodiscard]] std::future<Block> start_loading(int64_t index) const {
-    if (!job_.backend.device_memory())
-      return std::async(std::launch::deferred, [this, index] { return load_dense(index); });
-    return std::async(std::launch::async, [this, index, threads = thread_count()] {
-      std::optional<Block> block;
-      run_with_threads(threads, [&] { block = load_dense(index); });
-      return std::move(*block);
-    });
-  }
-
-  // A source that is quantized itself is calibrated as the dense model that it decodes to.
-  [[nodiscard]] Block load_dense(int64_t index) const {
-    Block block = model_.load_block(job_.backend, index);
-    for (Stage& stage : block.stages()) {
-      if (stage.ports) *stage.ports = {};
-      for (Linear& linear : stage.linears) {
-        const DType dtype = model_.parameters().weight_type(linear.name);
-        linear = {linear.name, ops::to_dense(job_.backend, linear.weight, dtype), linear.bias};
-      }
-    }
-    return block;
-  }
-
-  void pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
-            const Block::Observer& observer) {
-    Backend& backend = job_.backend.approximate();
-    Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
-    for (size_t i = 0; i < stream.size(); ++i) {
-      Batch batch = stream[i];
-      batch.hidden = std::exchange(next, {});
-      batch_ = &batch;
-      if (propagates) {
-        block.forward(backend, batch, observer);
-      } else {
-        block.observe(backend, batch, observer);
-      }
-      // A device is still at work on this batch, so the next one travels for free.
-      if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);
-      backend.wait();
-      if (propagates) {
-        model_.check_output(backend, batch, index_);
-        stream[i].hidden = stream[i].hidden.on_host() ? backend.spill(batch.hidden) : batch.hidden;
-      }
-      for (const Segment& segment : batch.segments) {
-        job_.log.advance(cost(spec(), std::ssize(segment.ids)));
-      }
-    }
-  }
+  [[nodiscard]] const BlockSpec& spec() const { return walk_.spec(); }
 
   void edit(Block& block) {
-    BlockEditor editor(job_, model_, index_, block);
+    BlockEditor editor(job_, model_, walk_.index(), block);
     const auto set_of = [this](const std::string& layer) { return schedule_.set_of(layer); };
     for (const Plan::Edit& edit : plan_.edits) {
       if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) {
-        const bool apart = schedule_.smooths_apart();
+        const bool apart = schedule_.runs_apart();
         const std::vector<PassCost> costs = smoothing_passes(*smooth);
         editor.smooth(*smooth, set_of, [&](bool last, const BlockEditor::Watcher& watcher) {
-          pass(block, apart ? apart_ : main_, last && apart && smooth == schedule_.last_smooth,
-               last ? costs.back() : costs.front(),
-               [&](size_t stage, const Tensor& input) { watcher(*batch_, stage, input); });
+          walk_.pass(block, apart ? apart_ : main_,
+                     last && apart && smooth == schedule_.last_smooth,
+                     last ? costs.back() : costs.front(), watcher);
         });
-        job_.log.advance(smoothing_cost(*smooth, spec(), index_));
+        job_.log.advance(smoothing_cost(*smooth, spec(), walk_.index()));
       } else {
         editor.rotate(std::get<Plan::Rotate>(edit));
       }
@@ -289,36 +219,69 @@ class Driver {
     editor.finish(set_of, sink_);
   }
 
-  void quantize(Block& block) {
-    const std::vector<std::vector<LinearSpec>> stages = spec().stages();
-    std::map<size_t, SetQuantizer> quantizers;
+  void observe(Block& block, Quantizers& quantizers) {
+    const auto observes = [](const auto& entry) { return entry.second.observes(); };
+    if (schedule_.solves && !plan_.attention &&
+        std::none_of(quantizers.begin(), quantizers.end(), observes))
+      return;
     AttentionScales attention(model_, plan_, spec());
-    for (size_t i = 0; i < stages.size(); ++i) {
-      Stage& stage = block.stages()[i];
-      if (stage.ports && plan_.attention) attention.watch(job_.backend, *stage.ports, &batch_);
-      const Plan::Set* set = schedule_.set_of(stages[i]);
-      if (set == nullptr) continue;
-      std::vector<Linear*> linears;
-      for (Linear& linear : stage.linears) {
-        if (schedule_.set_of(linear.name) == set) linears.push_back(&linear);
-      }
-      quantizers.try_emplace(i, job_, model_.parameters().weights(), *set, linears);
+    for (Stage& stage : block.stages()) {
+      if (stage.ports && plan_.attention) attention.watch(job_.backend, *stage.ports, walk_);
     }
-    pass(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
-         [&](size_t stage, const Tensor& input) {
-           if (quantizers.contains(stage)) quantizers.at(stage).observe(*batch_, input);
-         });
+    walk_.pass(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
+               [&](const Batch& batch, size_t stage, const Tensor& input) {
+                 if (quantizers.contains(stage)) quantizers.at(stage).observe(batch, input);
+               });
     attention.write(job_.backend, sink_);
-    for (auto& [stage, quantizer] : quantizers) {
-      error_ += quantizer.run(sink_);
-      job_.log.advance(stage_cost(*schedule_.set_of(stages[stage]), stages[stage]));
-    }
-    if (!schedule_.solves || !schedule_.continues(index_)) return;
     for (Stage& stage : block.stages()) {
       if (!stage.ports) continue;
       for (HeadPort& port : *stage.ports) port.watch = nullptr;
     }
-    pass(block, main_, true, cost::forward, nullptr);
+  }
+
+  void quantize(Block& block) {
+    const std::vector<std::vector<LinearSpec>> stages = spec().stages();
+    Quantizers quantizers;
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Plan::Set* set = schedule_.set_of(stages[i]);
+      if (set == nullptr) continue;
+      std::vector<Linear*> linears;
+      for (Linear& linear : block.stages()[i].linears) {
+        if (schedule_.set_of(linear.name) == set) linears.push_back(&linear);
+      }
+      quantizers.try_emplace(i, job_, model_.parameters().weights(), *set, linears);
+    }
+    observe(block, quantizers);
+    std::vector<SetQuantizer*> learners;
+    for (auto& [stage, quantizer] : quantizers) {
+      if (quantizer.set().method->algorithm->learns()) {
+        learners.push_back(&quantizer);
+      } else {
+        error_ += quantizer.run(sink_);
+      }
+      job_.log.advance(stage_cost(quantizer.set(), stages[stage]));
+    }
+    if (!learners.empty()) learn(block, learners);
+    if (schedule_.solves && schedule_.continues(walk_.index()))
+      walk_.pass(block, main_, true, cost::forward, nullptr);
+  }
+
+  void learn(const Block& block, const std::vector<SetQuantizer*>& learners) {
+    std::vector<TunedLayer> layers;
+    for (SetQuantizer* learner : learners) {
+      for (TunedLayer& layer : learner->tuned_layers()) layers.push_back(std::move(layer));
+    }
+    const std::vector<QuantizedWeight> results = learn_rounding(
+        job_.backend.approximate(), block, layers, main_, apart_, learners[0]->set().method->tuning,
+        seed_ + walk_.index(), [&](const Batch& batch) {
+          for (const Segment& segment : batch.segments)
+            job_.log.advance(learning_cost(spec(), std::ssize(segment.ids)));
+        });
+    std::span<const QuantizedWeight> left = results;
+    for (SetQuantizer* learner : learners) {
+      const size_t count = learner->set().layers.size();
+      error_ += learner->write(std::exchange(left, left.subspan(count)).first(count), sink_);
+    }
   }
 
   void quantize_head(const Plan::Set& set) {
@@ -345,20 +308,21 @@ class Driver {
   const Model& model_;
   const Plan& plan_;
   Schedule schedule_;
+  uint64_t seed_;
   const TensorSink& sink_;
+  BlockWalk walk_;
   Stream main_;
   Stream apart_;
-  int64_t index_ = 0;
-  const Batch* batch_ = nullptr;
   Difference error_;
 };
 
 }  // namespace
 
 Difference run_blocks(Job& job, const Model& model, const Plan& plan,
-                      std::span<const TokenRow> calibration, const TensorSink& sink) {
+                      std::span<const TokenRow> calibration, uint64_t seed,
+                      const TensorSink& sink) {
   BURNISH_ASSERT(plan.runs_blocks() && plan.calibrates() != calibration.empty());
-  return Driver(job, model, plan, calibration, sink).run();
+  return Driver(job, model, plan, calibration, seed, sink).run();
 }
 
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
@@ -374,14 +338,23 @@ double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64
       for (const PassCost pass : smoothing_passes(*smooth)) passes.push_back(pass);
       total += smoothing_cost(*smooth, block, index);
     }
-    if (schedule.watches) passes.push_back(schedule.solves ? cost::observing : cost::forward);
+    if (schedule.watches)
+      passes.push_back(schedule.solves && !schedule.learns ? cost::observing : cost::forward);
     if (schedule.solves && schedule.continues(index)) passes.push_back(cost::forward);
     for (const PassCost pass : passes) {
       for (const int64_t length : lengths) total += pass(block, length);
     }
+    int64_t learned_rows = 0;
     for (const std::vector<LinearSpec>& stage : block.stages()) {
-      if (const Plan::Set* set = schedule.set_of(stage)) total += stage_cost(*set, stage);
+      const Plan::Set* set = schedule.set_of(stage);
+      if (set == nullptr) continue;
+      total += stage_cost(*set, stage);
+      if (const TuningOptions& tuning = set->method->tuning; set->method->algorithm->learns())
+        learned_rows = tuning.steps * std::min(tuning.batch_size, std::ssize(lengths));
     }
+    for (const int64_t length : lengths)
+      total += learning_cost(block, length) * static_cast<double>(learned_rows) /
+               static_cast<double>(lengths.size());
   }
   return total;
 }

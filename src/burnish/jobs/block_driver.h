@@ -11,9 +11,9 @@ namespace burnish {
 ///
 /// As in llm-compressor, a block's statistics all come from its dense weights, and no input is
 /// rounded while calibrating. Smoothing sees the float model's hidden states, and all else those
-/// that come through the weights that GPTQ has chosen so far.
+/// that come through the weights that GPTQ or AutoRound has chosen so far.
 Difference run_blocks(Job& job, const Model& model, const Plan& plan,
-                      std::span<const TokenRow> calibration, const TensorSink& sink);
+                      std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink);
 
 /// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);

@@ -47,8 +47,7 @@ Tensor BlockEditor::respond() {
   Batch batch = probe_;
   block_.forward(job_.backend, batch);
   model_.check_output(job_.backend, batch, index_);
-  const std::vector<float> minus(batch.hidden.rows(), -1);
-  return ops::add(job_.backend, batch.hidden, ops::scale(job_.backend, probe_.hidden, minus, {}));
+  return ops::subtract(job_.backend, batch.hidden, probe_.hidden);
 }
 
 void BlockEditor::check(const std::string& place, const std::string& where) {

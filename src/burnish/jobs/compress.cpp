@@ -3,27 +3,39 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "families/family.h"
 #include "jobs/block_driver.h"
-#include "jobs/compress_data.h"
 #include "jobs/compress_report.h"
-#include "jobs/dataset.h"
+#include "jobs/job_data.h"
 #include "jobs/memory.h"
-#include "jobs/output.h"
+#include "jobs/passes.h"
+#include "jobs/plan_writer.h"
+#include "jobs/prune_driver.h"
 #include "jobs/scoring.h"
 #include "jobs/stream_driver.h"
-#include "recipe/compression_plan.h"
+#include "jobs/trainer.h"
+#include "jobs/zeros.h"
 #include "recipe/flags.h"
+#include "recipe/itinerary.h"
 
 namespace burnish {
 namespace {
 
 // What the saved recipe does not say. No paths and no times: the same job gives the same bytes
 // anywhere.
-Json settings_of(const CompressResult& result, const CompressOptions& options) {
-  return Json::object({{"seed", std::to_string(options.seed)},
-                       {"calibration_rows", result.calibration_rows},
-                       {"calibration_tokens", result.calibration_tokens}});
+Json settings_of(const CompressResult& result, const CompressOptions& options,
+                 const TrainingSettings& training) {
+  Json::Members members = {{"seed", std::to_string(options.seed)},
+                           {"calibration_rows", result.calibration_rows},
+                           {"calibration_tokens", result.calibration_tokens}};
+  if (result.training_steps > 0) {
+    members.emplace_back("training_steps", result.training_steps);
+    members.emplace_back("training_config", Json::parse(training.essence, ""));
+  }
+  if (const Json flags = sparsity_flags(options); !options.recipe.empty() && !flags.is_empty())
+    members.emplace_back("flags", flags);
+  return Json::object(members);
 }
 
 // Throws unless the job can do without running the model, or the model can be run.
@@ -31,82 +43,218 @@ void require_family(const Source& source, const Recipe& recipe, const CompressOp
   if (source.model || (!recipe.needs_family() && options.dataset.empty())) return;
   throw InputError(
       "{}: this version cannot run a \"{}\" model, only {}. Any model can be compressed without "
-      "data: leave out --dataset, and round to nearest in a scheme such as FP8_DYNAMIC, W4A16 or "
-      "NVFP4A16.",
+      "data: leave out --dataset, prune by magnitude, and round to nearest in a scheme such as "
+      "FP8_DYNAMIC, W4A16 or NVFP4A16.",
       source.checkpoint().place(), source.model_type(), known_families());
 }
 
-void check_options(const CompressOptions& options) {
-  require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
-  require_range("--eval-samples", options.eval_samples, 0, kMaxSamples);
-  check_dataset_name(options.dataset);
-  if (options.output.empty() && !options.dry_run) {
-    throw InputError("Compression needs an --output folder.");
+TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& options, Log& log) {
+  if (!recipe.trains() && (options.steps || !options.config.empty() || !options.teacher.empty())) {
+    throw InputError(
+        "--steps, --config and --teacher are for a recipe's training stages, and this job has "
+        "none.");
   }
+  require_range("--steps", options.steps.value_or(1), 1, kMaxSteps);
+  TrainingSettings settings = TrainingSettings::read(options.config, log);
+  if (!settings.sparsity.value_or(Json()).is_null())
+    settings.sparsity->reject("none: the masks of a training stage come from the recipe");
+  return settings;
 }
 
-// The phases follow one another, and each reuses the memory of the last.
-CompressResult forecast(WorkSizes sizes, const Recipe& recipe, const Plan& plan,
-                        const Source& source, const CompressData& data) {
-  CompressResult result = describe_plan(recipe, plan, source);
-  const std::vector<int64_t>& lengths = data.calibration_lengths();
-  result.calibration_rows = std::ssize(lengths);
-  result.calibration_tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
-  result.expected_memory_bytes =
-      memory::base() +
-      memory::pooled(
-          std::max({data.memory(), streaming_memory(plan),
-                    plan.runs_blocks() ? blocks_memory(sizes, *source.model, plan, lengths) : 0,
-                    data.evaluation_lengths().empty()
-                        ? 0
-                        : scoring_memory(sizes, *source.model, data.evaluation_lengths())}));
-  for (const Plan::Rotate* rotate : plan.rotations()) result.expected_memory_bytes += rotate->bytes;
-  return result;
+DataNeeds needs_of(const std::vector<Plan>& plans) {
+  DataNeeds needs;
+  for (const Plan& plan : plans) {
+    needs.calibrates =
+        needs.calibrates || plan.calibrates() || (plan.pruning && plan.pruning->calibrates());
+    needs.trains = needs.trains || plan.training;
+    needs.widest_solved = std::max(needs.widest_solved, plan.widest_solved());
+  }
+  return needs;
 }
 
+// Everything that headers and data can show is found before the first layer is touched.
+class Compression {
+ public:
+  Compression(Job& job, const CompressOptions& options, const Recipe& recipe, const Source& source,
+              TrainingSettings settings)
+      : job_(job),
+        options_(options),
+        recipe_(recipe),
+        source_(source),
+        settings_(std::move(settings)),
+        itinerary_(recipe, source, job.log) {
+    if (!options.teacher.empty())
+      teacher_ = as_model(options.dry_run ? job.open_outline(options.teacher)
+                                          : job.open_checkpoint(options.teacher));
+  }
+
+  CompressResult run(const DataOptions& wanted) {
+    std::optional<Output> output;
+    if (!options_.dry_run) {
+      output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_.recipe_text());
+      if (teacher_) OutputFolder::require_apart(options_.output, teacher_->checkpoint().folder());
+    }
+    JobData data(job_, source_.model, needs_of(itinerary_.plans()), wanted);
+    job_.companion.stop();
+    forecast(data);
+    if (!output) return result_;
+    output->require_space(disk_bytes_);
+
+    // Without data, the job itself finds a bad value as soon as a check would.
+    if (!data.empty()) {
+      job_.log.expect(checking_cost(source_.checkpoint().tensors()) +
+                      2 * scoring_cost(*source_.model, data.evaluation_lengths()));
+      job_.log.begin("checking the source");
+      check_values(job_, source_.checkpoint());
+    }
+    rows_ = data.take(job_);
+    result_.calibration_tokens = token_count(rows_.calibration);
+    output->copy_side_files(output->folder().staging());
+
+    Source written = source_;
+    for (size_t step = 0; step < itinerary_.size(); ++step) {
+      const bool last = step + 1 == itinerary_.size();
+      const Source from = std::exchange(
+          written, take_step(step, written, *output,
+                             last ? output->folder().staging()
+                                  : output->scratch(fmt::format("step-{}", step + 1))));
+      if (step > 0) fs::remove_all(from.checkpoint().folder());
+    }
+    result_.output_bytes = written.checkpoint().file_bytes();
+    if (!rows_.evaluation.empty())
+      result_.evaluation = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
+    output->folder().publish(written.checkpoint().config(),
+                             settings_of(result_, options_, settings_));
+    if (recipe_.trains()) output->folder().drop_checkpoints();
+    return result_;
+  }
+
+ private:
+  // The steps follow one another, and each reuses the memory of the last.
+  void forecast(const JobData& data) {
+    const WorkSizes sizes = job_.backend.sizes();
+    const std::vector<int64_t>& lengths = data.calibration_lengths();
+    result_ = describe_plans(recipe_, itinerary_, source_);
+    result_.calibration_rows = std::ssize(lengths);
+    result_.calibration_tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+    int64_t bytes = std::max(
+        data.memory(), data.evaluation_lengths().empty()
+                           ? 0
+                           : scoring_memory(sizes, *source_.model, data.evaluation_lengths()));
+    int64_t matrices = 0;
+    int64_t largest_output = 0;
+    double cost = data.cost();
+    for (size_t step = 0; step < itinerary_.plans().size(); ++step) {
+      const Plan& plan = itinerary_.plans()[step];
+      cost += PlanWriter::cost(plan) + streaming_cost(plan);
+      bytes = std::max(bytes, streaming_memory(plan));
+      if (plan.runs_blocks()) {
+        cost += blocks_cost(*source_.model, plan, lengths);
+        bytes = std::max(bytes, blocks_memory(sizes, *source_.model, plan, lengths));
+      } else if (plan.pruning) {
+        cost += pruning_cost(source_, *plan.pruning, lengths);
+        bytes = std::max(bytes, pruning_memory(sizes, source_, *plan.pruning, lengths));
+      } else if (plan.training) {
+        const Course course =
+            course_of(step, *plan.training, source_, std::ssize(data.training_lengths()));
+        if (!options_.dry_run) course.check(job_.backend, *source_.model, data.training_lengths());
+        cost += course.cost(*source_.model, data.training_lengths());
+        bytes = std::max(bytes, course.memory(sizes, *source_.model, data.training_lengths()));
+        disk_bytes_ += 2 * course.checkpoint_bytes(*source_.model);
+        result_.training_steps += course.steps;
+      }
+      for (const Plan::Rotate* rotate : plan.rotations()) matrices += rotate->bytes;
+      largest_output = std::max(largest_output, bytes_of(plan.output()));
+    }
+    if (itinerary_.plans().empty()) largest_output = bytes_of(source_.checkpoint().tensors());
+    disk_bytes_ += largest_output * (itinerary_.size() > 1 ? 2 : 1);
+    cost += 3 * pass_cost(largest_output / 2) *
+            static_cast<double>(itinerary_.size() - itinerary_.plans().size());
+    result_.expected_memory_bytes = memory::base() + memory::pooled(bytes) + matrices;
+    job_.log.expect(cost);
+  }
+
+  [[nodiscard]] Course course_of(size_t step, const TrainingStage& stage, const Source& from,
+                                 int64_t rows) const {
+    Course course{.settings = settings_,
+                  .epoch_steps = ceil_div(rows, settings_.rows_in_step()),
+                  .seed = options_.seed,
+                  .recipe = fingerprint(recipe_.text),
+                  .checkpoint_prefix = fmt::format("{}stage{}-", kCheckpointPrefix, step + 1)};
+    const double stated =
+        std::ceil(stage.epochs().value_or(0) * static_cast<double>(course.epoch_steps));
+    course.steps =
+        options_.steps.value_or(static_cast<int64_t>(std::min<double>(stated, kMaxSteps)));
+    if (course.steps == 0) {
+      throw InputError(
+          "{} is a training stage, and nothing says for how long. Pass --steps, or give the stage "
+          "`run_type: oneshot`.",
+          stage.place);
+    }
+    course.groups = stage.mask_groups(parameters_of(*from.model), course.epoch_steps, course.steps);
+    if (teacher_) course.learn_from(*teacher_);
+    if (stage.distillation) {
+      course.teacher = teacher_ ? &*teacher_ : &*source_.model;
+      course.distillation = stage.distillation;
+    }
+    return course;
+  }
+
+  Source take_step(size_t step, const Source& from, Output& output, const fs::path& folder) {
+    const Plan plan =
+        itinerary_.plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
+          return take_census(job_, *from.weights, weights);
+        });
+    PlanWriter writer(job_, from, plan, folder);
+    const TensorSink sink = writer.begin();
+    Difference error = stream_layers(job_, *from.weights, plan, sink);
+    if (plan.runs_blocks()) {
+      const std::span<const TokenRow> rows = rows_.calibration;
+      error += run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
+                          options_.seed, sink);
+    } else if (plan.pruning) {
+      prune_layers(job_, from, *plan.pruning, rows_.calibration, sink);
+    } else if (plan.training) {
+      const Course course = course_of(step, *plan.training, from, std::ssize(rows_.training));
+      Trainer trainer(job_, *from.model, course, rows_.training, output);
+      trainer.run();
+      trainer.write(sink);
+      trainer.save();
+      result_.training_loss = trainer.result().losses.back();
+    }
+    if (error.norm > 0) result_.weight_error = error.relative();
+    if (step >= itinerary_.plans().size()) describe_storage(plan, from, result_);
+    Source written = writer.read_back();
+    if (const auto pruned = itinerary_.pruned_after(step); !pruned.empty())
+      result_.sparsity = check_zeros(job_, from, written, pruned);
+    return written;
+  }
+
+  Job& job_;
+  const CompressOptions& options_;
+  const Recipe& recipe_;
+  const Source& source_;
+  TrainingSettings settings_;
+  Itinerary itinerary_;
+  std::optional<Model> teacher_;
+  int64_t disk_bytes_ = 0;
+  JobRows rows_;
+  CompressResult result_;
+};
+
+// What needs no model is checked before one is downloaded.
 CompressResult run(Job& job, const CompressOptions& options) {
-  // Everything that headers and data can show is found before the first layer is touched, and what
-  // needs no model before one is downloaded.
   const Recipe recipe = recipe_of(options, job.log);
-  check_options(options);
+  const DataOptions wanted{options.dataset,      options.samples, options.seq_len,
+                           options.eval_samples, options.seed,    options.dry_run};
+  wanted.check();
+  if (options.output.empty() && !options.dry_run)
+    throw InputError("Compression needs an --output folder.");
+  TrainingSettings settings = training_settings(recipe, options, job.log);
   const Source source(options.dry_run ? job.open_outline(options.model)
                                       : job.open_checkpoint(options.model));
   require_family(source, recipe, options);
-  const Plan plan = plan_compression(recipe, source, job.log);
-  if (options.dry_run) {
-    return forecast(job.backend.sizes(), recipe, plan, source,
-                    CompressData(job, source.model, plan, options));
-  }
-  Output output(job, source, plan, options.output, options.overwrite);
-  CompressData data(job, source.model, plan, options);
-  job.companion.stop();
-  CompressResult result = forecast(job.backend.sizes(), recipe, plan, source, data);
-
-  job.log.expect(
-      output.cost() + data.cost() + streaming_cost(plan) +
-      (plan.runs_blocks() ? blocks_cost(*source.model, plan, data.calibration_lengths()) : 0));
-  // Without data, the job itself finds a bad value as soon as a check would.
-  if (!data.empty()) {
-    job.log.expect(checking_cost(source.checkpoint().tensors()) +
-                   2 * scoring_cost(*source.model, data.evaluation_lengths()));
-    job.log.begin("checking the source");
-    check_values(job, source.checkpoint());
-  }
-  const Split rows = data.take(job);
-  result.calibration_tokens = token_count(rows.calibration);
-
-  const TensorSink sink = output.begin();
-  Difference error = stream_layers(job, *source.weights, plan, sink);
-  if (plan.runs_blocks()) error += run_blocks(job, *source.model, plan, rows.calibration, sink);
-  result.weight_error = error.relative();
-
-  const Source written = output.read_back();
-  result.output_bytes = written.checkpoint().file_bytes();
-  if (!rows.evaluation.empty()) {
-    result.evaluation = score_rows(job, *written.model, &*source.model, rows.evaluation);
-  }
-  output.publish(settings_of(result, options));
-  return result;
+  return Compression(job, options, recipe, source, std::move(settings)).run(wanted);
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "jobs/output.h"
 
 namespace burnish {
 namespace {
@@ -24,18 +23,62 @@ std::string schemes_of(const Recipe& recipe) {
   return names.empty() ? "dense" : list_of(names);
 }
 
-std::string steps_of(const Recipe& recipe, const Plan& plan) {
+std::string steps_of(const Recipe& recipe, const std::vector<Plan>& plans) {
   std::vector<std::string> steps;
-  for (const Plan::Edit& edit : plan.edits) {
-    const auto* smooth = std::get_if<Plan::Smooth>(&edit);
-    steps.emplace_back(smooth != nullptr ? smooth->smoother->name
-                                         : std::get<Plan::Rotate>(edit).name);
+  for (const Plan& plan : plans) {
+    if (plan.pruning) steps.emplace_back(plan.pruning->pruner->name);
+    if (plan.training) steps.emplace_back("training");
+    for (const Plan::Edit& edit : plan.edits) {
+      const auto* smooth = std::get_if<Plan::Smooth>(&edit);
+      steps.emplace_back(smooth != nullptr ? smooth->smoother->name
+                                           : std::get<Plan::Rotate>(edit).name);
+    }
+    if (recipe.from_flags && !steps.empty() && steps.back() == awq_smoother().name)
+      break;  // As --method names it.
+    for (const Plan::Set& set : plan.sets) add_once(steps, set.method->algorithm->name);
   }
-  if (recipe.from_flags && steps == std::vector<std::string>{"awq"})
-    return "awq";  // As --method names it.
-  for (const Plan::Set& set : plan.sets) add_once(steps, set.method->algorithm->name);
-  if (steps.empty()) return "rtn";
+  if (steps.empty()) return plans.empty() ? "storage" : "rtn";
   return fmt::format("{}", fmt::join(steps, " + "));
+}
+
+void count_encodings(const Plan& plan, CompressResult& result) {
+  result.encodings.clear();
+  result.quantized_layers = 0;
+  int64_t weights = 0;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) weights += layer.target.rows * layer.target.columns;
+    result.quantized_layers += std::ssize(set.layers);
+    result.encodings[set.encoding().description()] += std::ssize(set.layers);
+  }
+  if (weights > 0) {
+    result.bits_per_weight =
+        8 * static_cast<double>(bytes_of(plan.quantized_output)) / static_cast<double>(weights);
+  }
+}
+
+// Puts what prunes each module before its other methods.
+void describe_pruning(const Itinerary& itinerary, CompressResult& result) {
+  std::map<std::string, std::string> methods;
+  std::map<std::string, double> shares;
+  std::map<std::string, double> sizes;
+  for (const Plan& plan : itinerary.plans()) {
+    for (size_t i = 0; plan.pruning && i < plan.pruning->layers.size(); ++i) {
+      const Plan::PrunedLayer& layer = plan.pruning->layers[i];
+      std::string& method = methods[layer.name];
+      method += fmt::format("{}{} to {}", method.empty() ? "" : " + ", plan.pruning->pruner->name,
+                            layer.sparsity.description());
+      shares[layer.name] = std::max(shares[layer.name], layer.sparsity.share);
+      sizes[layer.name] = static_cast<double>(layer.source.rows() * layer.source.columns());
+    }
+  }
+  for (ModulePlan& module : result.modules) {
+    if (methods.contains(module.name))
+      module.method = methods[module.name] + (module.method.empty() ? "" : " + " + module.method);
+  }
+  double total = 0;
+  for (const auto& entry : sizes) total += entry.second;
+  for (const auto& [name, size] : sizes) result.sparsity += shares[name] * size / total;
+  result.pruned_layers = std::ssize(itinerary.pruned_after(itinerary.size()));
 }
 
 std::string describe(const Method& method) {
@@ -45,17 +88,9 @@ std::string describe(const Method& method) {
   return std::string(method.algorithm->name) + (observer.search ? search : "");
 }
 
-}  // namespace
-
-CompressResult describe_plan(const Recipe& recipe, const Plan& plan, const Source& source) {
-  CompressResult result{.scheme = schemes_of(recipe),
-                        .method = steps_of(recipe, plan),
-                        .group_size = -1,
-                        .input_bytes = source.checkpoint().file_bytes(),
-                        .output_bytes = CheckpointWriter::file_bytes(plan.output()),
-                        .dense_bytes = bytes_of(plan.dense_output),
-                        .selectors = plan.selectors};
-  int64_t weights = 0;
+void describe_modules(const Recipe& recipe, const Plan& plan, const Source& source,
+                      CompressResult& result) {
+  count_encodings(plan, result);
   for (const Plan::Set& set : plan.sets) {
     const Scheme& scheme = set.encoding().weights;
     // With a mix, it is that of the first scheme.
@@ -64,13 +99,8 @@ CompressResult describe_plan(const Recipe& recipe, const Plan& plan, const Sourc
         scheme.grid == groups[0].treatment->encoding.weights.grid) {
       result.group_size = scheme.group_size;
     }
-    const std::string encoding = set.encoding().description();
-    for (const Plan::Layer& layer : set.layers) {
-      weights += layer.target.rows * layer.target.columns;
-      ++result.quantized_layers;
-      ++result.encodings[encoding];
-      result.modules.push_back({layer.name, encoding, describe(*set.method)});
-    }
+    for (const Plan::Layer& layer : set.layers)
+      result.modules.push_back({layer.name, set.encoding().description(), describe(*set.method)});
   }
   if (plan.attention) {
     const std::string encoding = plan.attention->description();
@@ -80,11 +110,54 @@ CompressResult describe_plan(const Recipe& recipe, const Plan& plan, const Sourc
     }
   }
   for (const std::string& name : plan.dense_modules) result.modules.push_back({name, "dense", ""});
-  if (weights > 0) {
-    result.bits_per_weight =
-        8 * static_cast<double>(bytes_of(plan.quantized_output)) / static_cast<double>(weights);
+}
+
+}  // namespace
+
+CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
+                              const Source& source) {
+  const std::vector<Plan>& plans = itinerary.plans();
+  std::vector<TensorInfo> output = source.checkpoint().tensors();
+  CompressResult result{.scheme = schemes_of(recipe),
+                        .method = steps_of(recipe, plans),
+                        .group_size = -1,
+                        .input_bytes = source.checkpoint().file_bytes()};
+  if (plans.empty()) {
+    for (const auto& [name, weight] : source.weights->all())
+      result.dense_bytes += weight.layer ? 0 : weight.bytes();
+    if (!source.weights->quantized().empty())
+      result.scheme = source.weights->quantized()[0]->layer->scheme().description();
+  } else {
+    output = plans.back().output();
+    result.dense_bytes = bytes_of(plans.back().dense_output);
+    describe_modules(recipe, plans.back(), source, result);
+    describe_pruning(itinerary, result);
   }
+  result.output_bytes = CheckpointWriter::file_bytes(output);
+  for (const Plan& plan : plans)
+    result.selectors.insert(result.selectors.end(), plan.selectors.begin(), plan.selectors.end());
+  for (const SelectorMatch& match : itinerary.storage_selectors())
+    result.selectors.push_back(match);
+  for (const SparseStorage& storage : recipe.storage) result.sparse_format = storage.format();
   return result;
+}
+
+void describe_storage(const Plan& plan, const Source& source, CompressResult& result) {
+  result.sparse_layers += std::ssize(plan.sparse_modules);
+  result.sparsity = plan.global_sparsity;
+  if (!plan.sets.empty()) return count_encodings(plan, result);
+  double quantized = 0;
+  for (const StoredWeight* weight : source.weights->quantized())
+    quantized += static_cast<double>(element_count(weight->shape));
+  for (const auto& [tensor, starts] : plan.sparse) {
+    ++result.encodings[std::string(tensor.format->name)];
+    if (!source.weights->find(tensor.dense.name)->layer) {
+      result.dense_bytes -= tensor.dense.bytes();
+    } else if (result.quantized_layers > 0) {
+      result.bits_per_weight +=
+          8 * static_cast<double>(bytes_of(tensor.layout()) - tensor.dense.bytes()) / quantized;
+    }
+  }
 }
 
 }  // namespace burnish

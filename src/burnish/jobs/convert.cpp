@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/bitmask.h"
 #include "jobs/output.h"
+#include "jobs/plan_writer.h"
 #include "jobs/stream_driver.h"
 #include "recipe/conversion_plan.h"
 
@@ -15,16 +17,21 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   const Source source(job.open_checkpoint(options.model));
   job.companion.stop();
   const Plan plan = plan_conversion(source, dialect, job.log);
-  Output output(job, source, plan, options.output, options.overwrite);
+  Output output(job, source, options.output, options.overwrite);
+  output.require_space(bytes_of(plan.output()));
 
-  job.log.expect(output.cost() + streaming_cost(plan));
-  stream_layers(job, *source.weights, plan, output.begin());
+  job.log.expect(PlanWriter::cost(plan) + streaming_cost(plan));
+  output.copy_side_files(output.folder().staging());
+  PlanWriter writer(job, source, plan, output.folder().staging());
+  stream_layers(job, *source.weights, plan, writer.begin());
   ConvertResult result{.input_bytes = source.checkpoint().file_bytes(),
-                       .output_bytes = output.read_back().checkpoint().file_bytes()};
+                       .output_bytes = writer.read_back().checkpoint().file_bytes()};
+  if (const int64_t count = source.weights->sparse_tensors(); count > 0)
+    result.encodings[std::string(source.weights->quantization().sparse_format->name)] = count;
   for (const StoredWeight* weight : source.weights->quantized()) {
     ++result.encodings[weight->layer->encoding.description()];
   }
-  output.publish(Json::object({{"converted_to", lower_case(options.to)}}));
+  output.folder().publish(plan.config, Json::object({{"converted_to", lower_case(options.to)}}));
   result.warnings = job.log.warnings();
   return result;
 }

@@ -3,39 +3,32 @@
 #include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "jobs/job.h"
-#include "recipe/plan.h"
+#include "recipe/survey.h"
 
 namespace burnish {
 
-/// The checkpoint that a plan writes, apart from its quantized layers. Call the steps in order.
+/// The folder that a job writes, and the files of the source that go there unchanged.
 class Output {
  public:
-  /// Claims the folder. Throws Error if it cannot be used, or its disk has no room.
-  Output(Job& job, const Source& source, const Plan& plan, const fs::path& path, bool overwrite);
+  /// Claims the folder. Throws Error if it cannot be used. A `recipe` replaces the source's.
+  Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
+         std::string recipe = "");
 
-  /// Of all the steps.
-  [[nodiscard]] double cost() const;
+  [[nodiscard]] OutputFolder& folder() { return folder_; }
+  [[nodiscard]] bool overwrites() const { return overwrite_; }
 
-  /// Writes the side files and all that is dense. The quantized layers go to the result.
-  TensorSink begin();
-  /// Opens the files as anyone's would be opened, by their config, and reads them through.
-  Source read_back();
-  /// Makes them a model. `settings` goes into the manifest.
-  void publish(const Json& settings);
+  /// Throws MachineError unless the disk has room for the side files and so many bytes.
+  void require_space(int64_t bytes) const { folder_.require_space(bytes + side_files_.bytes); }
+  /// With the recipe.
+  void copy_side_files(const fs::path& destination) const;
+  /// A new folder on the same disk. It must be gone before the output is published.
+  [[nodiscard]] fs::path scratch(const std::string& name) const;
 
  private:
-  Job& job_;
-  const Source& source_;
-  const Plan& plan_;
   OutputFolder folder_;
+  bool overwrite_;
+  std::string recipe_;
   SideFiles side_files_;
-  std::optional<CheckpointWriter> writer_;
 };
-
-int64_t bytes_of(const std::vector<TensorInfo>& tensors);
-
-/// Throws InputError for the first NaN or infinity among a checkpoint's weights, biases and scales.
-void check_values(Job& job, const Checkpoint& checkpoint);
-double checking_cost(const std::vector<TensorInfo>& tensors);
 
 }  // namespace burnish

@@ -13,7 +13,6 @@ namespace {
 
 // In floats. A long dataset goes through in waves, for each of which the model is read again.
 int64_t wave_values(WorkSizes sizes) { return sizes.batch_tokens << 16; }
-int64_t logit_values(WorkSizes sizes) { return sizes.batch_tokens << 14; }
 
 std::vector<Batch> run_blocks(Job& job, const Model& model, std::span<const TokenRow> rows) {
   std::vector<Batch> batches = model.embed_rows(job.backend, rows);
@@ -29,23 +28,6 @@ std::vector<Batch> run_blocks(Job& job, const Model& model, std::span<const Toke
   }
   return batches;
 }
-
-// The positions of a batch that predict something, and the token that follows each.
-struct Predictions {
-  explicit Predictions(const Batch& batch) {
-    int32_t row = 0;
-    for (const Segment& segment : batch.segments) {
-      for (const int32_t next : segment.ids.subspan(1)) {
-        rows.push_back(row++);
-        targets.push_back(next);
-      }
-      ++row;
-    }
-  }
-
-  std::vector<int32_t> rows;
-  std::vector<int32_t> targets;
-};
 
 // A model that has taken a wave of rows through its blocks.
 class Wave {
@@ -93,7 +75,7 @@ void score_wave(Job& job, const Model& model, const Model* reference,
   std::optional<Wave> reference_wave;
   if (reference != nullptr) reference_wave.emplace(job, *reference, rows);
   const int64_t most =
-      std::max<int64_t>(logit_values(job.backend.sizes()) / model.spec().vocabulary, 1);
+      std::max<int64_t>(job.backend.sizes().logit_values() / model.spec().vocabulary, 1);
   for (size_t batch = 0; batch < wave.batches().size(); ++batch) {
     const Predictions predictions(wave.batches()[batch]);
     const int64_t count = std::ssize(predictions.rows);
@@ -152,7 +134,7 @@ int64_t scoring_memory(WorkSizes sizes, const Model& model, const std::vector<in
   const int64_t head = stored * weight_count({spec.head});
   const int64_t block = stored * weight_count(spec.blocks[0].linears());
   const int64_t longest = memory::batch_tokens(sizes, lengths);
-  const int64_t logits = memory::kFloat * std::min(logit_values(sizes), longest * spec.vocabulary);
+  const int64_t logits = memory::kFloat * std::min(sizes.logit_values(), longest * spec.vocabulary);
   return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * wave_values(sizes)) +
          head +
          std::max(head + 2 * logits, block + memory::forward(sizes, spec.blocks[0], lengths));

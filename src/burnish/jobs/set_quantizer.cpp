@@ -3,6 +3,20 @@
 #include "base/error.h"
 
 namespace burnish {
+namespace {
+
+// Rounding leaves zeros too, so among decoded codes only a half shows pruning.
+bool is_pruned(Job& job, const Plan::Layer& layer, const Tensor& weight) {
+  if (layer.pruned) return true;
+  const int64_t count = ops::count_nonzeros(job.backend, weight);
+  const int64_t elements = element_count(weight.shape());
+  const bool pruned =
+      layer.source.weight().layer ? 2 * count <= elements : looks_pruned(count, elements);
+  if (pruned) job.log.detail("{} looks pruned, so its zeros stay.", layer.name);
+  return pruned;
+}
+
+}  // namespace
 
 SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Set& set,
                            std::vector<Linear*> linears)
@@ -11,14 +25,14 @@ SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Se
   const auto stats_at = [&](Side side) {
     return RangeStats(set.method->at(side), encoding.at(side)->grid, {});
   };
-  if (set.method->algorithm->needs_data)
+  if (set.method->algorithm->needs_data && !set.method->algorithm->learns())
     hessian_.emplace(job.backend, set.layers[0].target.columns);
   if (encoding.has_scale(Side::kInput)) inputs_ = stats_at(Side::kInput);
   if (encoding.has_scale(Side::kOutput)) outputs_.assign(linears_.size(), stats_at(Side::kOutput));
 }
 
 void SetQuantizer::observe(const Batch& batch, const Tensor& input) {
-  if (!set_.needs_data()) return;
+  if (!observes()) return;
   Backend& backend = job_.backend.approximate();
   const std::optional<Turn>& turn = linears_[0]->before;
   const Tensor x = turn ? (*turn)(backend, input) : input;
@@ -32,8 +46,7 @@ void SetQuantizer::observe(const Batch& batch, const Tensor& input) {
   }
 }
 
-Difference SetQuantizer::run(const TensorSink& sink) {
-  const std::vector<QuantizedWeight> results = solve();
+Difference SetQuantizer::write(std::span<const QuantizedWeight> results, const TensorSink& sink) {
   Difference total;
   for (size_t i = 0; i < results.size(); ++i) {
     const Plan::Layer& layer = set_.layers[i];
@@ -53,17 +66,34 @@ void SetQuantizer::reject_inputs(std::string_view type) const {
                    source_.checkpoint().place(), set_.layers[0].name, type);
 }
 
-std::vector<QuantizedWeight> SetQuantizer::solve() {
-  const std::optional<Hessian> hessian = std::exchange(hessian_, std::nullopt);
-  if ((hessian && !hessian->finite(job_.backend)) || !columns_.finite()) reject_inputs("float32");
-  StageProblem problem{.name = set_.layers[0].name,
-                       .hessian = hessian ? &*hessian : nullptr,
-                       .sweep = set_.method->sweep};
-  for (const Linear* linear : linears_) problem.weights.push_back(std::get<Tensor>(linear->weight));
+StageProblem SetQuantizer::problem() {
+  if (!columns_.finite()) reject_inputs("float32");
+  StageProblem problem{.name = set_.layers[0].name, .sweep = set_.method->sweep};
+  for (size_t i = 0; i < linears_.size(); ++i) {
+    const Tensor& weight = problem.weights.emplace_back(std::get<Tensor>(linears_[i]->weight));
+    if (set_.method->algorithm->needs_data)
+      problem.pruned.push_back(is_pruned(job_, set_.layers[i], weight));
+  }
   problem.placements =
       fit_scales(job_.backend, problem.weights, set_.encoding().weights, set_.method->weights,
                  columns_.mean_squares(), problem.name, job_.log);
-  return set_.method->algorithm->quantize(job_.backend, problem, job_.log);
+  return problem;
+}
+
+std::vector<QuantizedWeight> SetQuantizer::solve() {
+  const std::optional<Hessian> hessian = std::exchange(hessian_, std::nullopt);
+  if (hessian && !hessian->finite(job_.backend)) reject_inputs("float32");
+  StageProblem stated = problem();
+  if (hessian) stated.hessian = &*hessian;
+  return set_.method->algorithm->quantize(job_.backend, stated, job_.log);
+}
+
+std::vector<TunedLayer> SetQuantizer::tuned_layers() {
+  const StageProblem stated = problem();
+  std::vector<TunedLayer> layers;
+  for (size_t i = 0; i < linears_.size(); ++i)
+    layers.push_back({linears_[i], stated.placements[i], stated.pruned[i]});
+  return layers;
 }
 
 void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen,

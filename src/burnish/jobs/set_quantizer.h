@@ -2,6 +2,7 @@
 
 #include "jobs/job.h"
 #include "recipe/plan.h"
+#include "training/auto_round.h"
 
 namespace burnish {
 
@@ -18,10 +19,21 @@ class SetQuantizer {
   /// Writes the layers, and returns their distance from the originals. As in llm-compressor, they
   /// go on with the written weights only if the algorithm used data. Throws InputError if the
   /// inputs cannot be used.
-  Difference run(const TensorSink& sink);
+  Difference run(const TensorSink& sink) { return write(solve(), sink); }
+
+  /// The same in two halves, for an algorithm that learns between them.
+  std::vector<TunedLayer> tuned_layers();
+  Difference write(std::span<const QuantizedWeight> results, const TensorSink& sink);
+
+  [[nodiscard]] const Plan::Set& set() const { return set_; }
+  /// Whether `observe` does anything.
+  [[nodiscard]] bool observes() const {
+    return hessian_ || inputs_ || !outputs_.empty() || set_.method->weights.weighs_columns;
+  }
 
  private:
   [[noreturn]] void reject_inputs(std::string_view type) const;
+  StageProblem problem();
   std::vector<QuantizedWeight> solve();
   void store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen,
                    const TensorSink& sink) const;

@@ -21,4 +21,21 @@ struct Batch {
   Tensor hidden;    // [tokens, width], the residual stream.
 };
 
+/// The positions of a batch that predict something, and the token that follows each.
+struct Predictions {
+  explicit Predictions(const Batch& batch) {
+    int32_t row = 0;
+    for (const Segment& segment : batch.segments) {
+      for (const int32_t next : segment.ids.subspan(1)) {
+        rows.push_back(row++);
+        targets.push_back(next);
+      }
+      ++row;
+    }
+  }
+
+  std::vector<int32_t> rows;
+  std::vector<int32_t> targets;
+};
+
 }  // namespace burnish

@@ -3,9 +3,9 @@
 namespace burnish {
 namespace {
 
-void project(Backend& backend, const Stage& stage, const Tensor& input, Flow& flow) {
+void project(Engine engine, const Stage& stage, const Tensor& input, Flow& flow) {
   flow.outputs.clear();
-  for (const Linear& linear : stage.linears) flow.outputs.push_back(linear(backend, input));
+  for (const Linear& linear : stage.linears) flow.outputs.push_back(linear(engine, input));
 }
 
 }  // namespace
@@ -16,23 +16,26 @@ Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& sp
     stages_.push_back(std::move(stage));
 }
 
-void Block::forward(Backend& backend, Batch& batch, const Observer& observer) const {
-  Flow flow{batch.hidden};
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    const Tensor input = stages_[i].prepare({backend, batch}, flow);
+Tensor Block::reach_last_input(Engine engine, const Batch& batch, Flow& flow,
+                               const Observer& observer) const {
+  for (size_t i = 0;; ++i) {
+    Tensor input = stages_[i].prepare({engine, batch}, flow);
     if (observer) observer(i, input);
-    project(backend, stages_[i], input, flow);
+    if (i + 1 == stages_.size()) return input;
+    project(engine, stages_[i], input, flow);
   }
-  batch.hidden = flow.settle(backend);
+}
+
+void Block::forward(Engine engine, Batch& batch, const Observer& observer) const {
+  Flow flow{batch.hidden};
+  const Tensor input = reach_last_input({engine.backend, engine.tape}, batch, flow, observer);
+  project(engine, stages_.back(), input, flow);
+  batch.hidden = flow.settle(engine);
 }
 
 void Block::observe(Backend& backend, const Batch& batch, const Observer& observer) const {
   Flow flow{batch.hidden};
-  for (size_t i = 0; i < stages_.size(); ++i) {
-    const Tensor input = stages_[i].prepare({backend, batch}, flow);
-    observer(i, input);
-    if (i + 1 < stages_.size()) project(backend, stages_[i], input, flow);
-  }
+  reach_last_input(backend, batch, flow, observer);
 }
 
 }  // namespace burnish

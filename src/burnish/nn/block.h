@@ -4,8 +4,8 @@
 
 namespace burnish {
 
-/// One transformer block with its weights in memory. Calibration, evaluation and decoding all run
-/// this same list of stages.
+/// One transformer block with its weights in memory. Calibration, evaluation, decoding and training
+/// all run this same list of stages.
 class Block {
  public:
   using Observer = std::function<void(size_t stage, const Tensor& input)>;
@@ -18,14 +18,17 @@ class Block {
   std::vector<Stage>& stages() { return stages_; }
 
   /// Replaces the batch's hidden states with the block's output, and extends its caches. An
-  /// observer is shown each stage's input.
-  void forward(Backend& backend, Batch& batch, const Observer& observer = nullptr) const;
+  /// observer is shown each stage's input. If the engine only records, the output is left unset.
+  void forward(Engine engine, Batch& batch, const Observer& observer = nullptr) const;
 
   /// Only shows `observer` those inputs, and leaves the batch alone. The last stage's linear
   /// layers are not run, since nothing observes their output.
   void observe(Backend& backend, const Batch& batch, const Observer& observer) const;
 
  private:
+  Tensor reach_last_input(Engine engine, const Batch& batch, Flow& flow,
+                          const Observer& observer) const;
+
   std::vector<Stage> stages_;
 };
 

@@ -18,12 +18,13 @@ struct Linear {
   std::optional<Turn> before;  // Rotations, which come outside the rounding.
   std::optional<Turn> after;
 
-  Tensor operator()(Backend& backend, Tensor x) const {
-    if (before) x = (*before)(backend, x);
-    if (inputs) x = (*inputs)(backend, x);
-    x = ops::linear(backend, x, weight, bias);
-    if (outputs) x = (*outputs)(backend, x);
-    return after ? (*after)(backend, x) : x;
+  Tensor operator()(Engine engine, Tensor x) const {
+    if (before) x = (*before)(engine, x);
+    if (inputs) x = (*inputs)(engine.untaped(), x);
+    engine.only_records = engine.only_records && !after;
+    x = ops::linear(engine, x, weight, bias);
+    if (outputs) x = (*outputs)(engine.untaped(), x);
+    return after ? (*after)(engine, x) : x;
   }
 };
 
@@ -33,10 +34,10 @@ struct HeadPort {
   std::function<void(const Tensor& heads)> watch;
   std::optional<Placements> placements;
 
-  Tensor operator()(Backend& backend, Tensor heads) const {
-    if (turn) heads = (*turn)(backend, heads);
+  Tensor operator()(Engine engine, Tensor heads) const {
+    if (turn) heads = (*turn)(engine, heads);
     if (watch) watch(heads);
-    return placements ? ops::snap(backend, heads, *placements) : heads;
+    return placements ? ops::snap(engine.untaped(), heads, *placements) : heads;
   }
 };
 using HeadPorts = std::array<HeadPort, kHeadKinds>;
@@ -47,8 +48,8 @@ struct Norm {
   Tensor gain;
   Tensor bias;  // May be undefined.
 
-  Tensor operator()(Backend& backend, const Tensor& x) const {
-    return ops::normalize(backend, kind, epsilon, x, gain, bias);
+  Tensor operator()(Engine engine, const Tensor& x) const {
+    return ops::normalize(engine, kind, epsilon, x, gain, bias);
   }
 };
 
@@ -57,8 +58,8 @@ struct Head {
   Norm norm;
   Linear projection;
 
-  Tensor operator()(Backend& backend, const Tensor& hidden) const {
-    return projection(backend, norm(backend, hidden));
+  Tensor operator()(Engine engine, const Tensor& hidden) const {
+    return projection(engine, norm(engine, hidden));
   }
 };
 

@@ -5,7 +5,14 @@
 
 namespace burnish {
 
-Batch Model::embed(Backend& backend, std::vector<Segment> segments) const {
+Model Model::in_memory(Backend& backend) const {
+  Model model = *this;
+  model.parameters_.hold(backend, spec_);
+  return model;
+}
+
+Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
+  Backend& backend = engine.backend;
   std::vector<int32_t> ids;
   std::vector<int32_t> positions;
   for (const Segment& segment : segments) {
@@ -15,11 +22,11 @@ Batch Model::embed(Backend& backend, std::vector<Segment> segments) const {
     }
   }
   Batch batch{.segments = std::move(segments),
-              .hidden = parameters_.embedding_rows(backend, spec_.embedding, ids)};
+              .hidden = parameters_.embedding_rows(engine, spec_.embedding, ids)};
   if (spec_.position_embedding) {
     batch.hidden =
-        ops::add(backend, batch.hidden,
-                 parameters_.embedding_rows(backend, *spec_.position_embedding, positions));
+        ops::add(engine, batch.hidden,
+                 parameters_.embedding_rows(engine, *spec_.position_embedding, positions));
   }
   if (spec_.rope) {
     batch.rotation = backend.staging(DType::kF32, {std::ssize(ids), spec_.rope->head_dim()});

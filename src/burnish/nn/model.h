@@ -18,8 +18,12 @@ class Model {
   [[nodiscard]] const Checkpoint& checkpoint() const { return parameters_.checkpoint(); }
   [[nodiscard]] int64_t block_count() const { return std::ssize(spec_.blocks); }
 
+  /// The same model with all its weights read, as Parameters::held lists them. Its parts share
+  /// those, and so follow when they are changed. It must not be rotated as it runs.
+  [[nodiscard]] Model in_memory(Backend& backend) const;
+
   /// The input of the first block.
-  Batch embed(Backend& backend, std::vector<Segment> segments) const;
+  Batch embed(Engine engine, std::vector<Segment> segments) const;
   /// The same for whole rows, in batches of the back end's size that borrow their ids. `finish` is
   /// given each before the next takes up memory.
   std::vector<Batch> embed_rows(Backend& backend, std::span<const TokenRow> rows,

@@ -158,7 +158,7 @@ HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
   ports[kKeys].turn = turns_.online(spec.name(), Location::kKeys);
   for (const HeadKind kind : {kQueries, kKeys, kValues}) {
     const std::vector<TensorInfo> tensors = scale_layout(spec, kind);
-    if (tensors.empty()) continue;
+    if (tensors.empty() || !held_.empty()) continue;
     const AttentionScheme& scheme = *weights_->quantization().attention;
     const Shape shape = {1, tensors[0].shape[0]};
     const Tensor scales = ops::to_float(backend, read(backend, tensors[0].name)).reshape(shape);
@@ -175,7 +175,67 @@ Tensor Parameters::read(Backend& backend, const std::string& name) const {
   return checkpoint().fetch(backend, name, 0, checkpoint().at(name).shape);
 }
 
+Tensor Parameters::find_held(const std::string& stored_name) const {
+  const auto found = held_index_.find(stored_name);
+  return found == held_index_.end() ? Tensor() : held_[found->second].values;
+}
+
+Tensor Parameters::vector(Backend& backend, const std::string& name) const {
+  const Tensor values = find_held(name);
+  return values.defined() ? values : ops::to_float(backend, read(backend, name));
+}
+
+std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
+  std::vector<HeldTensor> tensors;
+  const auto add = [&](const std::string& module, bool bias, bool transposed = false) {
+    const StoredWeight& weight = *weights_->find(bias ? bias_name(module) : weight_name(module));
+    Shape& shape =
+        tensors.emplace_back(HeldTensor{module + (bias ? ".bias" : ".weight"), weight, transposed})
+            .stored.shape;
+    if (transposed && weight.layer) std::swap(shape[0], shape[1]);
+  };
+  const auto add_norm = [&](const NormSpec& norm) {
+    add(norm.name, false);
+    if (norm.kind == NormKind::kLayer) add(norm.name, true);
+  };
+  const auto add_linear = [&](const LinearSpec& linear) {
+    add(linear.name, false, linear.transposed);
+    if (linear.bias) add(linear.name, true);
+  };
+  add(spec.embedding, false);
+  if (spec.position_embedding) add(*spec.position_embedding, false);
+  for (const BlockSpec& block : spec.blocks) {
+    for (const LinearSpec& linear : block.linears()) add_linear(linear);
+    for (const NormSpec& norm : block.norms()) add_norm(norm);
+  }
+  add_norm(spec.final_norm);
+  if (!aliases_.contains(spec.head.name) && !repeats_embedding(spec)) add_linear(spec.head);
+  return tensors;
+}
+
+void Parameters::hold(Backend& backend, const DecoderSpec& spec) {
+  BURNISH_ASSERT(turns_.empty());
+  held_ = list(spec);
+  for (HeldTensor& tensor : held_) {
+    const StoredWeight& weight = *weights_->find(tensor.stored.name);
+    tensor.values = ops::to_float(backend, weights_->read_rows(backend, weight, 0, weight.rows()));
+    if (tensor.transposed && !weight.layer) tensor.values = ops::transpose(backend, tensor.values);
+    held_index_.emplace(weight.name, held_index_.size());
+  }
+  if (!held_index_.contains(weight_name(spec.head.name))) aliases_[spec.head.name] = spec.embedding;
+}
+
+bool Parameters::repeats_embedding(const DecoderSpec& spec) const {
+  const std::string head = weight_name(spec.head.name);
+  const std::string embedding = weight_name(spec.embedding);
+  return spec.tied && head != embedding && !weights_->find(head)->layer &&
+         !weights_->find(embedding)->layer && checkpoint().identical(head, embedding);
+}
+
 Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
+  if (const Tensor weight = find_held(weight_name(spec.name)); weight.defined()) {
+    return {spec.name, weight, find_held(bias_name(spec.name))};
+  }
   const StoredWeight& stored = *weights_->find(weight_name(spec.name));
   Linear result{spec.name, weights_->read_rows(backend, stored, 0, stored.rows())};
   if (stored.layer) {
@@ -186,22 +246,24 @@ Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   }
   result.before = turns_.online(spec.name, Location::kInput);
   result.after = turns_.online(spec.name, Location::kOutput);
-  if (spec.bias) result.bias = ops::to_float(backend, read(backend, bias_name(spec.name)));
+  if (spec.bias) result.bias = vector(backend, bias_name(spec.name));
   return result;
 }
 
 Norm Parameters::norm(Backend& backend, const NormSpec& spec) const {
-  Norm result{spec.kind, spec.epsilon,
-              ops::to_float(backend, read(backend, weight_name(spec.name)))};
+  Norm result{spec.kind, spec.epsilon, vector(backend, weight_name(spec.name))};
   if (spec.kind == NormKind::kLayer) {
-    result.bias = ops::to_float(backend, read(backend, bias_name(spec.name)));
+    result.bias = vector(backend, bias_name(spec.name));
   }
   return result;
 }
 
-Tensor Parameters::embedding_rows(Backend& backend, const std::string& module,
+Tensor Parameters::embedding_rows(Engine engine, const std::string& module,
                                   std::span<const int32_t> rows) const {
   const std::string name = weight_name(module);
+  if (const Tensor held = find_held(name); held.defined())
+    return ops::gather_rows(engine, held, rows);
+  Backend& backend = engine.backend;
   const StoredWeight& table = *weights_->find(name);
   const int64_t width = table.shape[1];
   if (table.layer) {

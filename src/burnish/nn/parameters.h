@@ -7,6 +7,18 @@
 
 namespace burnish {
 
+/// One of a model's tensors in memory, dense and F32. A linear layer's weight is [out, in].
+struct HeldTensor {
+  std::string name;         // As transformers gives it.
+  TensorInfo stored;        // As a dense checkpoint has it.
+  bool transposed = false;  // There.
+  Tensor values;
+
+  [[nodiscard]] Shape shape() const {
+    return transposed ? Shape{stored.shape[1], stored.shape[0]} : stored.shape;
+  }
+};
+
 /// A checkpoint seen through a model's description: it finds each module's tensors, dense or
 /// quantized, and reads them on request. Nothing that it returns holds a NaN or an infinity; it
 /// throws InputError with the tensor's name instead.
@@ -29,15 +41,27 @@ class Parameters {
     return weights_->find(weight_name(module))->dtype;
   }
 
+  /// Whether a tied head is stored as a second copy of the embedding.
+  [[nodiscard]] bool repeats_embedding(const DecoderSpec& spec) const;
+
   /// A dense weight keeps its stored type, and is always [out, in].
   Linear linear(Backend& backend, const LinearSpec& spec) const;
   Norm norm(Backend& backend, const NormSpec& spec) const;
   HeadPorts ports(Backend& backend, const AttentionSpec& spec) const;
   /// Rows of an embedding, as F32. Only those are read.
-  Tensor embedding_rows(Backend& backend, const std::string& module,
+  Tensor embedding_rows(Engine engine, const std::string& module,
                         std::span<const int32_t> rows) const;
 
+  /// All the tensors that the model uses, in its order and with no values. A tied head is not one.
+  [[nodiscard]] std::vector<HeldTensor> list(const DecoderSpec& spec) const;
+  /// Reads every tensor, after which the functions above give those. Nothing is quantized any more.
+  void hold(Backend& backend, const DecoderSpec& spec);
+  [[nodiscard]] const std::vector<HeldTensor>& held() const { return held_; }
+
  private:
+  /// Undefined unless it is held.
+  [[nodiscard]] Tensor find_held(const std::string& stored_name) const;
+  Tensor vector(Backend& backend, const std::string& name) const;
   void require(const TensorInfo& expected);
   void require(const LinearSpec& spec);
   void require(const NormSpec& spec);
@@ -53,6 +77,8 @@ class Parameters {
   std::map<std::string, std::string> aliases_;  // A tied head's weight is the embedding's.
   std::set<std::string> used_;
   Turns turns_;
+  std::vector<HeldTensor> held_;
+  std::map<std::string, size_t> held_index_;
 };
 
 }  // namespace burnish

@@ -12,11 +12,11 @@ struct Attention {
   std::optional<Norm> key_norm;
 
   Tensor operator()(const Context& context, Flow& flow) const {
-    Backend& backend = context.backend;
+    const Engine& engine = context.engine;
     const Tensor queries =
-        (*ports)[kQueries](backend, place(context, projection(flow, 0), query_norm));
-    const Tensor keys = (*ports)[kKeys](backend, place(context, projection(flow, 1), key_norm));
-    const Tensor values = (*ports)[kValues](backend, projection(flow, 2));
+        (*ports)[kQueries](engine, place(context, projection(flow, 0), query_norm));
+    const Tensor keys = (*ports)[kKeys](engine, place(context, projection(flow, 1), key_norm));
+    const Tensor values = (*ports)[kValues](engine, projection(flow, 2));
 
     std::vector<ops::AttentionSpan> spans;
     int64_t row = 0;
@@ -24,12 +24,12 @@ struct Attention {
       const int64_t end = row + std::ssize(segment.ids);
       KvCache::Entry visible{keys.slice_rows(row, end), values.slice_rows(row, end)};
       if (segment.cache != nullptr) {
-        visible = segment.cache->extend(backend, block, segment.position, visible);
+        visible = segment.cache->extend(engine.untaped(), block, segment.position, visible);
       }
       spans.push_back({end - row, visible.keys, visible.values});
       row = end;
     }
-    return ops::attention(backend, shape, queries, spans);
+    return ops::attention(engine, shape, queries, spans);
   }
 
   // The queries, keys or values, whether they come apart or side by side.
@@ -42,9 +42,9 @@ struct Attention {
   }
 
   static Tensor place(const Context& context, Tensor heads, const std::optional<Norm>& norm) {
-    if (norm) heads = (*norm)(context.backend, heads);
+    if (norm) heads = (*norm)(context.engine, heads);
     const Tensor& rotation = context.batch.rotation;
-    return rotation.defined() ? ops::rotate(context.backend, heads, rotation) : heads;
+    return rotation.defined() ? ops::rotate(context.engine, heads, rotation) : heads;
   }
 };
 
@@ -60,7 +60,7 @@ Stage load_entry(Backend& backend, const Parameters& parameters, const NormSpec&
 Stage entry_stage(Norm norm, std::vector<Linear> linears) {
   const auto shared = std::make_shared<Norm>(std::move(norm));
   const auto prepare = [shared](const Context& context, Flow& flow) {
-    return (*shared)(context.backend, flow.settle(context.backend));
+    return (*shared)(context.engine, flow.settle(context.engine));
   };
   return {prepare, std::move(linears), shared};
 }
@@ -78,7 +78,7 @@ std::vector<Stage> attention_stages(Backend& backend, const Parameters& paramete
 
 std::vector<Stage> mlp_stages(Backend& backend, const Parameters& parameters, const MlpSpec& spec) {
   const auto gate = [activation = spec.activation](const Context& context, Flow& flow) {
-    return ops::activate(context.backend, activation, flow.outputs[0],
+    return ops::activate(context.engine, activation, flow.outputs[0],
                          flow.outputs.size() > 1 ? flow.outputs[1] : Tensor());
   };
   return {load_entry(backend, parameters, spec.norm, spec.projections),

@@ -10,7 +10,7 @@ namespace burnish {
 
 /// What a block runs with.
 struct Context {
-  Backend& backend;
+  Engine engine;
   const Batch& batch;
 };
 
@@ -20,8 +20,8 @@ struct Flow {
   std::vector<Tensor> outputs;  // Of the previous stage's linear layers.
 
   /// Adds the output of a finished attention or MLP, if there is one, to the residual stream.
-  const Tensor& settle(Backend& backend) {
-    if (!outputs.empty()) residual = ops::add(backend, residual, outputs[0]);
+  const Tensor& settle(Engine engine) {
+    if (!outputs.empty()) residual = ops::add(engine, residual, outputs[0]);
     outputs.clear();
     return residual;
   }

@@ -60,6 +60,16 @@ int64_t size_at(const TransformGroup& group, Location location, const Module& mo
 
 }  // namespace
 
+Tensor Turn::operator()(Engine engine, const Tensor& x) const {
+  Tensor out = (*rotation)(engine.backend, x, transposed);
+  if (!engine.follows({&x})) return out;
+  engine.tape->record(out,
+                      [x, back = Turn{rotation, !transposed}](Tape& tape, const Tensor& gradient) {
+                        tape.add(x, back(tape.backend(), gradient));
+                      });
+  return out;
+}
+
 Turns::Turns(const Transforms& transforms, const DecoderSpec& spec, bool online_only,
              const Supplier& supplier) {
   if (transforms.empty()) return;

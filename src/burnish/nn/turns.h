@@ -6,6 +6,7 @@
 #include "formats/transforms.h"
 #include "nn/spec.h"
 #include "ops/rotation.h"
+#include "ops/tape.h"
 
 namespace burnish {
 
@@ -15,9 +16,7 @@ struct Turn {
   bool transposed = false;
 
   bool operator==(const Turn&) const = default;
-  Tensor operator()(Backend& backend, const Tensor& x) const {
-    return (*rotation)(backend, x, transposed);
-  }
+  Tensor operator()(Engine engine, const Tensor& x) const;
 };
 
 /// A transform config, resolved for one model.

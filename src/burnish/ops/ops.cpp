@@ -1,6 +1,7 @@
 #include "ops/ops.h"
 
 #include "base/error.h"
+#include "ops/gradients.h"
 
 namespace burnish::ops {
 namespace {
@@ -49,6 +50,12 @@ Weight upload(Backend& backend, Weight weight) {
   return weight;
 }
 
+Tensor copy(Backend& backend, const Tensor& x) {
+  Tensor out = backend.empty(x.dtype(), x.shape());
+  backend.copy(x, out);
+  return out;
+}
+
 Tensor transpose(Backend& backend, const Tensor& x) {
   BURNISH_ASSERT(size_of(x.dtype()) <= 4);
   Tensor out = backend.empty(x.dtype(), {x.columns(), x.rows()});
@@ -56,10 +63,11 @@ Tensor transpose(Backend& backend, const Tensor& x) {
   return out;
 }
 
-Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> rows) {
+Tensor gather_rows(Engine engine, const Tensor& x, std::span<const int32_t> rows) {
   for (const int32_t row : rows) BURNISH_ASSERT(row >= 0 && row < x.rows());
-  Tensor out = backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
-  backend.gather_rows(x, rows, out);
+  Tensor out = engine.backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
+  engine.backend.gather_rows(x, rows, out);
+  if (engine.follows({&x})) engine.tape->record(out, gradients::gather_rows(x, rows));
   return out;
 }
 
@@ -78,10 +86,11 @@ Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
   return out;
 }
 
-Tensor add(Backend& backend, const Tensor& a, const Tensor& b) {
+Tensor add(Engine engine, const Tensor& a, const Tensor& b) {
   BURNISH_ASSERT(is_matrix(b, a.rows(), a.columns()));
-  Tensor out = empty_like(backend, a);
-  backend.add(a, b, out);
+  Tensor out = empty_like(engine.backend, a);
+  if (!engine.only_records) engine.backend.add(a, b, out);
+  if (engine.follows({&a, &b})) engine.tape->record(out, gradients::add(a, b));
   return out;
 }
 
@@ -92,6 +101,14 @@ Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
   Tensor out = backend.empty(DType::kF32, x.shape());
   backend.scale(x, rows, columns, out);
   return out;
+}
+
+Tensor scale(Backend& backend, const Tensor& x, float factor) {
+  return scale(backend, x, std::vector(x.rows(), factor), {});
+}
+
+Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b) {
+  return add(backend, a, scale(backend, b, -1));
 }
 
 Tensor hadamard(Backend& backend, const Tensor& x, int64_t block) {
@@ -109,43 +126,49 @@ Tensor summarize_columns(Backend& backend, const Tensor& x) {
   return out;
 }
 
-Tensor linear(Backend& backend, const Tensor& x, const Weight& weight, const Tensor& bias) {
+Tensor linear(Engine engine, const Tensor& x, const Weight& weight, const Tensor& bias) {
   BURNISH_ASSERT(is_matrix(x, x.rows(), input_width(weight)));
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, output_width(weight)));
-  Tensor out = backend.empty(DType::kF32, {x.rows(), output_width(weight)});
-  backend.linear(x, weight, bias, out);
+  Tensor out = engine.backend.empty(DType::kF32, {x.rows(), output_width(weight)});
+  if (!engine.only_records) engine.backend.linear(x, weight, bias, out);
+  if (engine.follows({&x, std::get_if<Tensor>(&weight), &bias}))
+    engine.tape->record(out, gradients::linear(x, weight, bias));
   return out;
 }
 
-Tensor normalize(Backend& backend, NormKind kind, float epsilon, const Tensor& x,
-                 const Tensor& gain, const Tensor& bias) {
+Tensor normalize(Engine engine, NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                 const Tensor& bias) {
   BURNISH_ASSERT(is_matrix(gain, 1, gain.columns()) && x.columns() % gain.columns() == 0);
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, gain.columns()));
-  Tensor out = empty_like(backend, x);
-  backend.normalize(kind, epsilon, x, gain, bias, out);
+  Tensor out = empty_like(engine.backend, x);
+  engine.backend.normalize(kind, epsilon, x, gain, bias, out);
+  if (engine.follows({&x, &gain, &bias}))
+    engine.tape->record(out, gradients::normalize(kind, epsilon, x, gain, bias));
   return out;
 }
 
-Tensor activate(Backend& backend, Activation activation, const Tensor& x,
-                const Tensor& multiplier) {
+Tensor activate(Engine engine, Activation activation, const Tensor& x, const Tensor& multiplier) {
   BURNISH_ASSERT(is_absent_or_matrix(multiplier, x.rows(), x.columns()));
-  Tensor out = empty_like(backend, x);
-  backend.activate(activation, x, multiplier, out);
+  Tensor out = empty_like(engine.backend, x);
+  engine.backend.activate(activation, x, multiplier, out);
+  if (engine.follows({&x, &multiplier}))
+    engine.tape->record(out, gradients::activate(activation, x, multiplier));
   return out;
 }
 
-Tensor rotate(Backend& backend, const Tensor& x, const Tensor& rotation) {
+Tensor rotate(Engine engine, const Tensor& x, const Tensor& rotation) {
   BURNISH_ASSERT(is_matrix(rotation, x.rows(), rotation.columns()));
   BURNISH_ASSERT(rotation.columns() % 2 == 0 && x.columns() % rotation.columns() == 0);
-  Tensor out = empty_like(backend, x);
-  backend.rotate(x, rotation, out);
+  Tensor out = empty_like(engine.backend, x);
+  engine.backend.rotate(x, rotation, out);
+  if (engine.follows({&x})) engine.tape->record(out, gradients::rotate(x, rotation));
   return out;
 }
 
-Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& queries,
+Tensor attention(Engine engine, const AttentionShape& shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans) {
   BURNISH_ASSERT(queries.columns() == shape.heads * shape.head_dim);
-  Tensor out = empty_like(backend, queries);
+  Tensor out = empty_like(engine.backend, queries);
   std::vector<AttentionSequence> sequences;
   int64_t row = 0;
   for (const auto& [count, keys, values] : spans) {
@@ -156,7 +179,9 @@ Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& qu
     row += count;
   }
   BURNISH_ASSERT(row == queries.rows());
-  backend.attention(shape, sequences);
+  engine.backend.attention(shape, sequences);
+  if (engine.follows({&queries, &spans[0].keys, &spans[0].values}))
+    engine.tape->record(out, gradients::attention(shape, sequences));
   return out;
 }
 

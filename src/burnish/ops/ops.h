@@ -2,10 +2,11 @@
 
 #include <span>
 
-#include "backend/backend.h"
+#include "ops/tape.h"
 
 /// The back end's kernels as functions: each checks its shapes and allocates its result, and none
 /// changes an argument. Model code is written in these alone. See Backend for what each computes.
+/// Those that take an Engine record their gradient on its tape.
 namespace burnish::ops {
 
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
@@ -13,23 +14,26 @@ Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 Tensor ones(Backend& backend, const Shape& shape);
 /// With all its tensors on the back end's device.
 Weight upload(Backend& backend, Weight weight);
+Tensor copy(Backend& backend, const Tensor& x);
 Tensor transpose(Backend& backend, const Tensor& x);
-Tensor gather_rows(Backend& backend, const Tensor& x, std::span<const int32_t> rows);
+Tensor gather_rows(Engine engine, const Tensor& x, std::span<const int32_t> rows);
 /// The values as F32. A tensor that is F32 already is returned itself.
 Tensor to_float(Backend& backend, const Weight& weight);
 /// The same for any weight type.
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
 
-Tensor add(Backend& backend, const Tensor& a, const Tensor& b);
+Tensor add(Engine engine, const Tensor& a, const Tensor& b);
+Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b);
 Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
              std::span<const float> columns);
+Tensor scale(Backend& backend, const Tensor& x, float factor);
 Tensor hadamard(Backend& backend, const Tensor& x, int64_t block);
 Tensor summarize_columns(Backend& backend, const Tensor& x);
-Tensor linear(Backend& backend, const Tensor& x, const Weight& weight, const Tensor& bias);
-Tensor normalize(Backend& backend, NormKind kind, float epsilon, const Tensor& x,
-                 const Tensor& gain, const Tensor& bias);
-Tensor activate(Backend& backend, Activation activation, const Tensor& x, const Tensor& multiplier);
-Tensor rotate(Backend& backend, const Tensor& x, const Tensor& rotation);
+Tensor linear(Engine engine, const Tensor& x, const Weight& weight, const Tensor& bias);
+Tensor normalize(Engine engine, NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                 const Tensor& bias);
+Tensor activate(Engine engine, Activation activation, const Tensor& x, const Tensor& multiplier);
+Tensor rotate(Engine engine, const Tensor& x, const Tensor& rotation);
 
 /// One sequence of `attention`: `queries` rows of the batch, and all that they may look at.
 struct AttentionSpan {
@@ -38,7 +42,7 @@ struct AttentionSpan {
   Tensor values;
 };
 /// The spans take consecutive rows of `queries`.
-Tensor attention(Backend& backend, const AttentionShape& shape, const Tensor& queries,
+Tensor attention(Engine engine, const AttentionShape& shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans);
 
 /// Min-max placements.

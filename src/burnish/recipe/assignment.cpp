@@ -100,6 +100,10 @@ class Assignment {
       reached[first.role].push_back(first.name);
       if (first.role == Role::kEmbedding) {
         assigned.treatment = for_embedding(assigned.treatment, first.name, log_);
+      } else if (Method& method = assigned.treatment.method;
+                 first.role != Role::kLinear && method.algorithm->learns()) {
+        log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
+        method.algorithm = &rtn_algorithm();
       }
       result.push_back(std::move(assigned));
     });

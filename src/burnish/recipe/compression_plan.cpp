@@ -14,19 +14,6 @@
 namespace burnish {
 namespace {
 
-void check_source(const Source& source, Log& log) {
-  const StoredWeights& weights = *source.weights;
-  if (has_online_use(weights.quantization().transforms)) {
-    throw InputError("{} is rotated at run time. Compress the model that it was made from.",
-                     source.checkpoint().place());
-  }
-  if (weights.quantized().empty()) return;
-  log.note(
-      "The source is already quantized ({}), and is decoded as it is read. Errors are measured "
-      "from those values.",
-      weights.quantized()[0]->layer->scheme().description());
-}
-
 Plan::Set set_of(const Assigned& assigned) {
   Plan::Set set{.method = assigned.treatment.method};
   for (const LinearLayer* layer : assigned.layers) {
@@ -112,25 +99,6 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const Survey
   }
 }
 
-// What flags leave dense without being asked to, as few selectors.
-std::vector<std::string> spared_selectors(const Recipe& flags, const Survey& survey) {
-  std::vector<std::string> selectors;
-  std::vector<std::string> rest;
-  for (const std::vector<LinearLayer>& set : survey.others) {
-    for (const LinearLayer& layer : set) {
-      // Only a --layer-scheme could reach an embedding.
-      if (layer.role != Role::kEmbedding || flags.quantizations.size() > 1)
-        rest.push_back(layer.name);
-    }
-  }
-  for (const Selector& pattern : survey.spared_patterns) {
-    const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
-    if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
-  }
-  selectors.insert(selectors.end(), rest.begin(), rest.end());
-  return selectors;
-}
-
 void note_flags(const Plan& plan, Log& log) {
   for (const auto& [place, selector, ignores, modules] : plan.selectors) {
     if (place == "--scheme" || modules.empty()) continue;
@@ -179,8 +147,9 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
   }
 
   if (recipe.from_flags) note_flags(plan, log);
-  plan.recipe =
-      recipe.from_flags ? spell_out(recipe, spared_selectors(recipe, survey)) : recipe.text;
+  // Only a --layer-scheme could reach an embedding.
+  if (recipe.from_flags)
+    plan.recipe = spell_out(recipe, spared_selectors(survey, recipe.quantizations.size() > 1));
   const bool dense = plan.sets.empty() && !plan.attention && !has_online_use(plan.transforms);
   complete_plan(plan, source, survey, dense ? nullptr : &compressed_tensors_dialect(), log);
   warn_of_runtime_limits(plan, source, survey, log);

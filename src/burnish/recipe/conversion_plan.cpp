@@ -37,9 +37,16 @@ const Dialect* find_conversion_target(const std::string& name) {
   throw InputError("--to is \"{}\"; expected one of {}.", name, list_of(names));
 }
 
-Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
+Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
+                     const std::function<void(QuantizedLayer& layer)>& adjust) {
   const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
-  if (quantized.empty()) {
+  if (quantized.empty() && source.weights->sparse_tensors() > 0) {
+    if (dialect != nullptr && dialect != &compressed_tensors_dialect()) {
+      throw InputError("{} is sparse, but not quantized. Use --to dense.",
+                       source.checkpoint().place());
+    }
+    dialect = nullptr;
+  } else if (quantized.empty()) {
     throw InputError(
         "{} has only dense weights, so there is nothing to convert. `burnish compress` quantizes "
         "it.",
@@ -64,7 +71,10 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log) {
     return plan;
   }
   try {
-    for (const StoredWeight* weight : quantized) plan.sets.push_back({{adopt(*weight, *dialect)}});
+    for (const StoredWeight* weight : quantized) {
+      plan.sets.push_back({{adopt(*weight, *dialect)}});
+      if (adjust) adjust(plan.sets.back().layers[0].target);
+    }
     plan.attention = config.attention;
     plan.transforms = config.transforms;
     complete_plan(plan, source, survey, dialect, log);

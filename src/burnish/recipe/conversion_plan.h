@@ -8,7 +8,8 @@ namespace burnish {
 const Dialect* find_conversion_target(const std::string& name);
 
 /// Keeps each layer's codes and scales, in `dialect`, or decodes them if that is null. Throws
-/// InputError with the reason if something would be lost.
-Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log);
+/// InputError with the reason if something would be lost. `adjust` may give a layer another format.
+Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
+                     const std::function<void(QuantizedLayer& layer)>& adjust = nullptr);
 
 }  // namespace burnish

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "recipe/grammar.h"
+#include "recipe/sparsity_modifiers.h"
 
 namespace burnish {
 namespace {
@@ -13,13 +15,13 @@ namespace {
 // What most published W8A8 recipes use.
 constexpr float kChainStrength = 0.8F;
 
-void require_no_flags(const CompressOptions& options) {
+void require_no_flags(const CompressOptions& options, const char* reason, bool may_ignore) {
   for (const auto& [flag, given] : {std::pair{"--scheme", !options.scheme.empty()},
                                     {"--layer-scheme", !options.layer_schemes.empty()},
                                     {"--method", !options.method.empty()},
                                     {"--group-size", options.group_size.has_value()},
-                                    {"--ignore", !options.ignore.empty()}}) {
-    if (given) throw InputError("{} cannot be combined with --recipe. Say it in the recipe.", flag);
+                                    {"--ignore", !options.ignore.empty() && !may_ignore}}) {
+    if (given) throw InputError("{} {}.", flag, reason);
   }
 }
 
@@ -89,14 +91,18 @@ std::string spell_out(const Smoothing& smoothing) {
 }
 
 // JSON is YAML too, and its quoting keeps any selector a string.
-std::string spell_out(const Quantization& quantization, std::vector<std::string> ignore) {
+std::string spell_out(const std::vector<Target>& targets, std::vector<std::string> texts = {}) {
+  for (const Target& target : targets) texts.push_back(target.selector.text());
+  return Json::array_of(texts).dump();
+}
+
+std::string spell_out(const Quantization& quantization, const std::vector<std::string>& spared) {
   const Quantization::Group& group = quantization.groups[0];
   const auto& [encoding, method] = *group.treatment;
-  for (const Target& target : quantization.ignore) ignore.push_back(target.selector.text());
-  const std::string targets = Json::array({group.targets[0].selector.text()}).dump();
+  const std::string targets = spell_out(group.targets);
   std::string text = fmt::format("    {}Modifier:\n      ignore: {}\n",
                                  method.algorithm == &gptq_algorithm() ? "GPTQ" : "Quantization",
-                                 Json::array_of(ignore).dump());
+                                 spell_out(quantization.ignore, spared));
   if (encoding == find_preset(group.name)) {
     return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
   }
@@ -109,16 +115,63 @@ std::string spell_out(const Quantization& quantization, std::vector<std::string>
                             encoding.inputs->to_json(Operand::kInputs).dump());
 }
 
-}  // namespace
+std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {
+  std::vector<Target> targets;
+  for (const std::string& text : texts) targets.push_back({Selector(text), flag});
+  return targets;
+}
 
-Recipe recipe_of(const CompressOptions& options, Log& log) {
-  if (!options.recipe.empty()) {
-    require_no_flags(options);
-    return read_recipe(options.recipe, log);
+// For its messages.
+Json value_of(const std::string& flag, const std::string& text) {
+  return Json::parse(Json(text).dump(), flag);
+}
+
+Pruning pruning_of(const CompressOptions& options) {
+  const size_t method = value_of("--prune", options.prune.empty() ? "sparsegpt" : options.prune)
+                            .choice({"sparsegpt", "wanda", "magnitude"});
+  Pruning pruning{
+      .place = "--sparsity",
+      .pruner = std::array{&sparsegpt_pruner(), &wanda_pruner(), &magnitude_pruner()}[method],
+      .targets = targets_from({kLinearClass}, "--sparsity"),
+      .ignore = targets_from(options.ignore, "--ignore"),
+      .from_flags = true};
+  const std::string& text = options.sparsity;
+  double share = 0;
+  if (text.find(':') != std::string::npos) {
+    pruning.structure = read_structure(value_of("--sparsity", text));
+    share = Sparsity::of(pruning.structure).share;
+  } else {
+    const std::string_view unit =
+        std::from_chars(text.data(), text.data() + text.size(), share).ptr;
+    share = unit.empty() ? share : (unit == "%" ? share / 100 : 0);
   }
-  if (options.scheme.empty()) {
-    throw InputError("Say how to compress, with --scheme (such as W4A16) or --recipe.");
+  if (!(share > 0 && share < 1))
+    value_of("--sparsity", text)
+        .reject("a share between 0 and 1, such as 0.5, or a pattern such as 2:4");
+  pruning.shares = share;
+  return pruning;
+}
+
+void add_sparsity(const CompressOptions& options, Recipe& recipe) {
+  if (!options.sparsity.empty()) {
+    recipe.steps.insert(recipe.steps.begin(), pruning_of(options));
+  } else if (!options.prune.empty()) {
+    throw InputError("--prune needs --sparsity, such as 0.5 or 2:4.");
   }
+  const size_t storages = recipe.storage.size();
+  if (!options.sparse_format.empty()) {
+    add_storage(value_of("--sparse-format", options.sparse_format),
+                {"--sparse-format", targets_from(options.sparse_targets, "--sparse-targets"),
+                 targets_from(options.sparse_ignore, "--sparse-ignore")},
+                recipe);
+  }
+  if (recipe.storage.size() == storages &&
+      !(options.sparse_targets.empty() && options.sparse_ignore.empty()))
+    throw InputError(
+        "--sparse-targets and --sparse-ignore need a --sparse-format other than dense.");
+}
+
+Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
   Recipe recipe{.source = "The flags",
                 .quantizations = {quantization_of(options.scheme, kLinearClass, "--scheme")},
                 .from_flags = true,
@@ -129,14 +182,58 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
   std::vector<Treatment*> treatments;
   for (Quantization& quantization : recipe.quantizations) {
     treatments.push_back(&*quantization.groups[0].treatment);
-    for (const std::string& text : options.ignore) {
-      quantization.ignore.push_back({Selector(text), "--ignore"});
-    }
+    quantization.ignore = targets_from(options.ignore, "--ignore");
   }
   if (options.group_size) set_group_size(treatments, *options.group_size);
   const Algorithm& algorithm = choose_method(options, treatments, recipe, log);
   for (Treatment* treatment : treatments) treatment->method.algorithm = &algorithm;
   return recipe;
+}
+
+}  // namespace
+
+Recipe recipe_of(const CompressOptions& options, Log& log) {
+  Recipe recipe{.source = "The flags", .from_flags = true};
+  if (!options.recipe.empty()) {
+    require_no_flags(options, "cannot be combined with --recipe. Say it in the recipe", false);
+    recipe = read_recipe(options.recipe, log);
+  } else if (!options.scheme.empty()) {
+    recipe = quantizing_recipe(options, log);
+  }
+  add_sparsity(options, recipe);
+  if (recipe.is_empty())
+    throw InputError("Say how to compress, with --scheme (such as W4A16), --sparsity or --recipe.");
+  if (options.recipe.empty() && options.scheme.empty())
+    require_no_flags(options, "needs --scheme", !options.sparsity.empty());
+  recipe.require_lasting_zeros();
+  return recipe;
+}
+
+Json sparsity_flags(const CompressOptions& options) {
+  Json::Members flags = {{"sparsity", options.sparsity},
+                         {"prune", options.prune},
+                         {"sparse_format", options.sparse_format},
+                         {"sparse_targets", Json::array_of(options.sparse_targets)},
+                         {"sparse_ignore", Json::array_of(options.sparse_ignore)}};
+  std::erase_if(flags,
+                [](const auto& flag) { return flag.second.is_empty() || flag.second.equals(""); });
+  return Json::object(flags);
+}
+
+std::vector<std::string> spared_selectors(const Survey& survey, bool with_embeddings) {
+  std::vector<std::string> selectors;
+  std::vector<std::string> rest;
+  for (const std::vector<LinearLayer>& set : survey.others) {
+    for (const LinearLayer& layer : set) {
+      if (layer.role != Role::kEmbedding || with_embeddings) rest.push_back(layer.name);
+    }
+  }
+  for (const Selector& pattern : survey.spared_patterns) {
+    const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
+    if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
+  }
+  selectors.insert(selectors.end(), rest.begin(), rest.end());
+  return selectors;
 }
 
 std::string spell_out(const Recipe& flags, const std::vector<std::string>& spared) {
@@ -147,6 +244,25 @@ std::string spell_out(const Recipe& flags, const std::vector<std::string>& spare
     text += spell_out(flags.quantizations[i], spared);
   }
   return text;
+}
+
+std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared) {
+  const bool calibrated = flags.pruner->needs != Pruner::kNothing;
+  const auto [removed, group] = flags.structure;
+  return fmt::format(
+      "pruning_stage:\n  pruning_modifiers:\n    {}Modifier:\n      {}sparsity: {}\n"
+      "      mask_structure: \"{}:{}\"\n      targets: {}\n      ignore: {}\n",
+      !calibrated ? "MagnitudePruning"
+                  : (flags.pruner == &wanda_pruner() ? "WandaPruning" : "SparseGPT"),
+      calibrated ? "" : "final_", flags.shares.number(), removed, group, spell_out(flags.targets),
+      spell_out(flags.ignore, spared));
+}
+
+std::string spell_out(const SparseStorage& flags) {
+  return fmt::format(
+      "storage_stage:\n  storage_modifiers:\n    SparseStorageModifier:\n      format: {}\n"
+      "      targets: {}\n      ignore: {}\n",
+      flags.format(), spell_out(flags.targets), spell_out(flags.ignore));
 }
 
 }  // namespace burnish

@@ -2,13 +2,22 @@
 
 #include "burnish/compress.h"
 #include "recipe/recipe.h"
+#include "recipe/survey.h"
 
 namespace burnish {
 
 /// The recipe that `options` names, or the one that its flags stand for. Throws InputError.
 Recipe recipe_of(const CompressOptions& options, Log& log);
 
-/// The text of a recipe that means what `flags` do on a model whose `spared` modules stay dense.
+/// Those that were given, by name. They may stand beside a recipe.
+Json sparsity_flags(const CompressOptions& options);
+
+/// What flags leave dense without being asked to, as few selectors.
+std::vector<std::string> spared_selectors(const Survey& survey, bool with_embeddings);
+
+/// The text of a stage that means what `flags` do on a model whose `spared` modules stay dense.
 std::string spell_out(const Recipe& flags, const std::vector<std::string>& spared);
+std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared);
+std::string spell_out(const SparseStorage& flags);
 
 }  // namespace burnish

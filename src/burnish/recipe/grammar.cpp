@@ -52,17 +52,41 @@ void read_group(const Json& group, ModifierReader& reader) {
   }
 }
 
-void read_stage(const Json& stage, ModifierReader& reader) {
-  require_content(stage, "groups of modifiers");
-  for (const auto& [key, entry] : stage.members()) {
-    if (is_group(key)) {
-      read_group(entry, reader);
-    } else if (key != "run_type") {
-      reject_section(key, entry, false);
-    } else if (entry.choice({"oneshot", "train"}) == 1) {
-      reader.postpone(entry.location(), "a training stage");
+// Without a `run_type`, by its modifiers, and where those could go either way by its name.
+bool trains(const std::string& name, const Json& stage, const std::vector<Json>& groups) {
+  if (!stage["run_type"].is_null()) return stage["run_type"].choice({"oneshot", "train"}) == 1;
+  if (name.find("oneshot") != std::string::npos) return false;
+  const bool named =
+      name.find("train") != std::string::npos || name.find("finetun") != std::string::npos;
+  bool any = false;
+  for (const Json& group : groups) {
+    require_content(group, "modifiers");
+    for (const auto& [modifier, fields] : group.members()) {
+      if (only_trains(modifier, fields)) {
+        any = true;
+      } else if (modifier != "MagnitudePruningModifier") {
+        return false;
+      }
     }
   }
+  return any || named;
+}
+
+void read_groups(const std::string& name, const Json& stage, ModifierReader& reader) {
+  std::vector<Json> groups;
+  for (const auto& [key, entry] : stage.members()) {
+    if (is_group(key)) groups.push_back(entry);
+  }
+  reader.begin_stage(stage.place(), trains(lower_case(name), stage, groups));
+  for (const Json& group : groups) read_group(group, reader);
+}
+
+void read_stage(const std::string& name, const Json& stage, ModifierReader& reader) {
+  require_content(stage, "groups of modifiers");
+  for (const auto& [key, entry] : stage.members()) {
+    if (!is_group(key) && key != "run_type") reject_section(key, entry, false);
+  }
+  read_groups(name, stage, reader);
 }
 
 // The lines keep their numbers.
@@ -107,13 +131,15 @@ Recipe parse_recipe(const std::string& text, const std::string& source, Log& log
   Recipe recipe{source, text};
   ModifierReader reader(recipe, log);
   Variables variables(document);
-  for (const auto& [key, entry] : variables.substitute(document).members()) {
+  const Json top = variables.substitute(document);
+  bool loose_groups = false;  // Together they are one stage.
+  for (const auto& [key, entry] : top.members()) {
     if (is_stage(key)) {
-      read_stage(entry, reader);
+      read_stage(key, entry, reader);
     } else if (is_group(key)) {
-      read_group(entry, reader);
+      if (!std::exchange(loose_groups, true)) read_groups("", top, reader);
     } else if (key == "stages") {
-      for (const auto& stage : entry.members()) read_stage(stage.second, reader);
+      for (const auto& stage : entry.members()) read_stage(stage.first, stage.second, reader);
     } else if (entry.is_object() || key.ends_with("Modifier")) {
       reject_section(key, entry, true);
     } else if (key != "version" && !variables.is_used(key)) {

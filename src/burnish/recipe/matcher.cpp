@@ -90,11 +90,7 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
   const auto add = [&](const std::string& name, const std::string& type, const LinearLayer* layer) {
     if (known.insert(name).second) modules_.push_back({name, type, layer});
   };
-  for (const auto* sets : {&survey.sets, &survey.others}) {
-    for (const std::vector<LinearLayer>& set : *sets) {
-      for (const LinearLayer& layer : set) add(layer.name, class_of(layer.role), &layer);
-    }
-  }
+  for (const LinearLayer* layer : survey.layers()) add(layer->name, class_of(layer->role), layer);
   for (const std::string& name : survey.spared) add(name, "", nullptr);
   if (source.model) {
     const DecoderSpec& spec = source.model->spec();
@@ -134,7 +130,7 @@ std::string Matcher::advice(const Selector& selector, Reach reach) const {
   const std::string& text = selector.text();
   if (reach == Reach::kDefaultLayers) {
     if (const Hits hits = find(selector, Reach::kLayers); !hits.empty()) {
-      return fmt::format("Only a recipe can quantize {}.", hits[0].module->name);
+      return fmt::format("Only a recipe can reach {}.", hits[0].module->name);
     }
   }
   std::vector<std::string> names = {kLinearClass, kEmbeddingClass};
@@ -182,8 +178,7 @@ Matcher::Hits Matcher::require(const Target& target, Reach reach) {
   Hits hits = find(target.selector, reach);
   if (hits.empty()) {
     throw InputError("{}: \"{}\" matches no {}. {}", target.place, target.selector.text(),
-                     reach == Reach::kModules ? "module" : "layer to quantize",
-                     advice(target.selector, reach));
+                     reach == Reach::kModules ? "module" : "layer", advice(target.selector, reach));
   }
   remember(target, false, hits);
   return hits;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "recipe/edit_modifiers.h"
 #include "recipe/quantization_modifier.h"
+#include "recipe/sparsity_modifiers.h"
 
 namespace burnish {
 namespace {
@@ -17,11 +18,21 @@ Keys operator+(Keys keys, const Keys& more) {
 
 // These only tune how llm-compressor goes about its work.
 Keys hint_keys() {
-  return {"sequential_update",    "sequential_targets",   "update_size",
-          "offload_hessians",     "offload_device",       "max_chunk_memory",
-          "leave_enabled",        "batched_quantization", "target_ids",
-          "device_ids",           "enable_torch_compile", "disable_quantization_observer_epoch",
-          "num_calibration_steps"};
+  return {"sequential_update",
+          "sequential_targets",
+          "update_size",
+          "offload_hessians",
+          "offload_device",
+          "max_chunk_memory",
+          "leave_enabled",
+          "batched_quantization",
+          "target_ids",
+          "device_ids",
+          "enable_torch_compile",
+          "disable_quantization_observer_epoch",
+          "num_calibration_steps",
+          "offload_layer_output",
+          "disable_opt_rtn"};
 }
 
 Keys common_keys() {
@@ -32,7 +43,9 @@ Keys common_keys() {
 struct Modifier {
   std::string name;
   Keys keys;
-  void (*read)(const Json& fields, Recipe& recipe, Log& log) = nullptr;  // Null if it cannot run.
+  // In a one-shot stage, and in one that trains. Null where it cannot run.
+  void (*read)(const Json& fields, Recipe& recipe, Log& log) = nullptr;
+  void (*train)(const Json& fields, Training& training, Log& log) = nullptr;
 };
 
 std::vector<Modifier> modifiers() {
@@ -56,16 +69,29 @@ std::vector<Modifier> modifiers() {
        [](const Json& fields, Recipe& /*recipe*/, Log& log) {
          log.note("{} is not needed: an imatrix observer gathers its own.", fields.place());
        }},
-      {"SparseGPTModifier", pruning + sweeping + Keys{"preserve_sparsity_mask"}},
-      {"WandaPruningModifier", pruning},
-      {"ConstantPruningModifier", {"targets"}},
+      {"SparseGPTModifier", pruning + sweeping + Keys{"preserve_sparsity_mask"},
+       read_sparsegpt_modifier},
+      {"WandaPruningModifier", pruning, read_wanda_modifier},
+      {"ConstantPruningModifier",
+       {"targets", "ignore"},
+       [](const Json& fields, Recipe& /*recipe*/, Log& log) {
+         log.note("{} is not needed outside training: pruned weights always stay zero.",
+                  fields.place());
+       },
+       train_constant_modifier},
       {"MagnitudePruningModifier",
        {"targets", "init_sparsity", "final_sparsity", "update_scheduler", "scheduler_args",
-        "mask_structure", "apply_globally"}},
+        "mask_structure", "apply_globally", "ignore"},
+       read_magnitude_modifier,
+       train_magnitude_modifier},
       {"OutputDistillationModifier",
        {"targets", "comparison", "comparison_args", "transforms", "transforms_args", "orig_scale",
-        "distill_scale", "offload_layer_output"}},
-      {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr", "disable_opt_rtn"}},
+        "distill_scale"},
+       nullptr,
+       train_distillation_modifier},
+      {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier},
+      {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr"},
+       read_autoround_modifier},
       {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}},
   };
 }
@@ -87,6 +113,20 @@ Modifier find_modifier(const std::string& name, const Json& fields) {
 
 }  // namespace
 
+bool only_trains(const std::string& name, const Json& fields) {
+  const bool scheduled = fields.contains("start") || fields.contains("end");
+  return name == "ConstantPruningModifier" || name == "OutputDistillationModifier" ||
+         (name == "MagnitudePruningModifier" && scheduled);
+}
+
+void ModifierReader::begin_stage(const std::string& place, bool trains) {
+  trains_ = trains;
+  if (!trains) return;
+  if (!recipe_.quantizations.empty())
+    log_.warn("{} comes after a quantizing modifier, but trains before it.", place);
+  recipe_.add_step(Training{place}, log_);
+}
+
 void ModifierReader::read(const std::string& name, const Json& fields) {
   const Modifier modifier = find_modifier(name, fields);
   const Json given = fields.or_else(Json::object({}));
@@ -96,13 +136,20 @@ void ModifierReader::read(const std::string& name, const Json& fields) {
     }
   }
   given.require_keys(modifier.keys + common_keys());
-  if (modifier.read == nullptr) return postpone(fields.location(), name);
+  if (modifier.read == nullptr && modifier.train == nullptr)
+    return postpone(fields.location(), name);
+  if (trains_ ? modifier.train == nullptr : modifier.read == nullptr) {
+    throw InputError("{} cannot run in a stage that {}. Move it to a stage of its own.",
+                     fields.place(), trains_ ? "trains" : "does not train");
+  }
 
   read_hints(given);
+  if (trains_) return modifier.train(given, std::get<Training>(recipe_.steps.back()), log_);
   const size_t edits = recipe_.edits.size();
+  const size_t steps = recipe_.steps.size();
   const bool quantized = !recipe_.quantizations.empty();
   modifier.read(given, recipe_, log_);
-  if (quantized && recipe_.edits.size() > edits) {
+  if (quantized && (recipe_.edits.size() > edits || recipe_.steps.size() > steps)) {
     log_.warn("{} comes after a quantizing modifier, but runs before it.", fields.place());
   }
 }
@@ -125,7 +172,7 @@ void ModifierReader::finish() const {
         "The recipe is valid, but this version cannot run {}. Remove {} to run the rest.",
         list_of(postponed_), postponed_.size() > 1 ? "those" : "that");
   }
-  if (recipe_.edits.empty() && recipe_.quantizations.empty()) {
+  if (recipe_.is_empty()) {
     throw InputError("{} would change nothing. Add a modifier such as `QuantizationModifier`.",
                      recipe_.source);
   }

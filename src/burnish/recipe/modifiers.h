@@ -4,22 +4,26 @@
 
 namespace burnish {
 
+/// Whether a modifier, as given, makes sense only in training.
+bool only_trains(const std::string& name, const Json& fields);
+
 /// Adds modifiers to a recipe, in order. All methods throw InputError.
 class ModifierReader {
  public:
   ModifierReader(Recipe& recipe, Log& log) : recipe_(recipe), log_(log) {}
 
+  void begin_stage(const std::string& place, bool trains);
   void read(const std::string& name, const Json& fields);
-  /// Notes something that is valid, but that this version cannot run.
-  void postpone(const std::string& location, const std::string& what);
-  /// Refuses those, now that the rest has been checked.
+  /// Refuses what is valid but cannot run in this version, now that the rest has been checked.
   void finish() const;
 
  private:
   void read_hints(const Json& fields);
+  void postpone(const std::string& location, const std::string& what);
 
   Recipe& recipe_;
   Log& log_;
+  bool trains_ = false;
   std::vector<std::string> postponed_;
 };
 

@@ -17,7 +17,7 @@ const StoredWeight* duplicate_head(const Source& source, Log& log) {
   const std::string head = model.parameters().weight_name(model.spec().head.name);
   const std::string embedding = model.parameters().weight_name(model.spec().embedding);
   if (head == embedding || source.weights->find(head)->layer) return nullptr;
-  if (model.checkpoint().identical(head, embedding)) {
+  if (model.parameters().repeats_embedding(model.spec())) {
     log.note("`{}` repeats `{}`, to which it is tied; it is written once.", head, embedding);
     return source.weights->find(head);
   }
@@ -60,6 +60,13 @@ class Completion {
         add(parameters.weight_name(norm.name));
         if (norm.kind == NormKind::kLayer) add(parameters.bias_name(norm.name));
       }
+    }
+  }
+
+  void add_rewritten() {
+    for (const TensorInfo& tensor : plan_.rewritten) {
+      replaced_.insert(source_.weights->find(tensor.name));
+      plan_.dense_output.push_back(tensor);
     }
   }
 
@@ -229,6 +236,23 @@ bool Plan::solves() const {
   });
 }
 
+bool Plan::learns() const {
+  return std::any_of(sets.begin(), sets.end(),
+                     [](const Set& set) { return set.method && set.method->algorithm->learns(); });
+}
+
+int64_t Plan::widest_solved() const {
+  int64_t widest = 0;
+  for (const Set& set : sets) {
+    if (set.method && set.method->algorithm->needs_data)
+      widest = std::max(widest, set.layers[0].target.columns);
+  }
+  for (size_t i = 0;
+       pruning && pruning->pruner->needs == Pruner::kHessian && i < pruning->layers.size(); ++i)
+    widest = std::max(widest, pruning->layers[i].source.columns());
+  return widest;
+}
+
 bool Plan::calibrates() const {
   return smooths() || attention_observer ||
          std::any_of(sets.begin(), sets.end(), std::mem_fn(&Set::needs_data));
@@ -249,6 +273,19 @@ std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& bl
                                 parameters.weight_type(attention.output.name));
 }
 
+void check_source(const Source& source, Log& log) {
+  const StoredWeights& weights = *source.weights;
+  if (has_online_use(weights.quantization().transforms)) {
+    throw InputError("{} is rotated at run time. Compress the model that it was made from.",
+                     source.checkpoint().place());
+  }
+  if (weights.quantized().empty()) return;
+  log.note(
+      "The source is already quantized ({}), and is decoded as it is read. Errors are measured "
+      "from those values.",
+      weights.quantized()[0]->layer->scheme().description());
+}
+
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
                    Log& log) {
   Completion completion(plan, source);
@@ -259,6 +296,7 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
   }
   for (const std::string& name : survey.spared) completion.add_dense_module(name);
   if (!plan.edits.empty()) completion.add_edited(*source.model);
+  completion.add_rewritten();
   completion.add_remaining(log);
   completion.add_attention(log);
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);

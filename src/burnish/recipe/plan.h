@@ -13,6 +13,7 @@ struct Plan {
     std::string name;
     Slice source;
     QuantizedLayer target;
+    bool pruned = false;  // By an earlier step of the job.
   };
   /// Quantized layers that a runtime fuses.
   struct Set {
@@ -57,6 +58,27 @@ struct Plan {
     float factor;
   };
 
+  struct PrunedLayer {
+    std::string name;
+    Slice source;
+    std::string tensor;       // That is written.
+    bool transposed = false;  // There.
+    Sparsity sparsity;
+  };
+  struct Prune {
+    const Pruner* pruner;
+    PruningOptions options;
+    std::optional<Owl> owl;
+    std::vector<PrunedLayer> layers;
+
+    [[nodiscard]] bool calibrates() const { return pruner->needs != Pruner::kNothing; }
+  };
+  /// One of the source's tensors, in a bitmask format.
+  struct Sparse {
+    SparseTensor tensor;
+    std::vector<int64_t> starts;  // Of each row among the stored values, and their end.
+  };
+
   /// The edits that are rotations, in order.
   [[nodiscard]] std::vector<const Rotate*> rotations() const;
   /// All their turns at one place.
@@ -64,6 +86,11 @@ struct Plan {
   [[nodiscard]] bool smooths() const;
   /// Whether some layers are chosen by an algorithm that needs data.
   [[nodiscard]] bool solves() const;
+  /// Whether that algorithm, for some, takes the whole block.
+  [[nodiscard]] bool learns() const;
+  /// The most inputs of a layer that needs a Hessian.
+  [[nodiscard]] int64_t widest_solved() const;
+  /// Whether its edits or its quantization need data.
   [[nodiscard]] bool calibrates() const;
   /// Whether blocks have to be loaded as such.
   [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
@@ -73,6 +100,16 @@ struct Plan {
   std::vector<Set> sets;
   std::vector<Decoded> decoded;
   std::vector<Copied> copied;
+
+  /// A plan with one of these neither edits nor quantizes. Its driver writes the `rewritten`
+  /// tensors.
+  std::optional<Prune> pruning;
+  std::optional<TrainingStage> training;
+  std::vector<TensorInfo> rewritten;
+
+  std::vector<Sparse> sparse;
+  std::vector<std::string> sparse_modules;  // Those, or the ones in marlin-24.
+  double global_sparsity = 0;
 
   /// With any of these, each block's dense tensors are written from the edited block.
   std::vector<Edit> edits;
@@ -86,16 +123,19 @@ struct Plan {
 
   std::vector<TensorInfo> dense_output;
   std::vector<TensorInfo> quantized_output;
-  std::vector<TensorInfo> other_output;  // Attention's scales, and matrices.
+  std::vector<TensorInfo> other_output;  // Attention's scales, matrices, and sparse tensors.
   std::vector<std::string> dense_modules;
   Json config;
-  std::string recipe;  // The text to save beside the output, if any.
+  std::string recipe;  // For flags, a stage that says the same.
   std::vector<SelectorMatch> selectors;
 };
 
 /// The scales that a plan measures for one operand of a block's attention.
 std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
                                          const Plan& plan, HeadKind kind);
+
+/// Throws InputError for a source that cannot be worked on, and notes one that is decoded.
+void check_source(const Source& source, Log& log);
 
 /// Given what a plan quantizes and edits, settles all the other tensors and the config, in
 /// `dialect` or in none. Throws InputError if that cannot say all this.

@@ -71,7 +71,12 @@ class QuantizationReader {
       listed.require_keys({"weights", "input", "output"});
     }
     result_.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
-    if (!algorithm.needs_data) return;
+    if (algorithm.learns()) {
+      method_.tuning = {fields["iters"].or_else(200).integer(0, 1 << 20),
+                        fields["batch_size"].or_else(8).integer(1, 1 << 20)};
+      if (!fields["lr"].is_null()) method_.tuning.rate = fields["lr"].number(0, 1);
+    }
+    if (&algorithm != &gptq_algorithm()) return;
     if (fields.contains("actorder")) order_ = read_order(fields["actorder"], log).value_or(false);
     method_.sweep.damping =
         fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000);
@@ -90,7 +95,7 @@ class QuantizationReader {
       add_preset(scheme, targets);
     } else if (!groups.is_empty()) {
       for (const auto& [name, group] : groups.members()) add_group(name, group);
-    } else if (method_.algorithm->needs_data) {
+    } else if (method_.algorithm == &gptq_algorithm()) {
       result_.sweep = {method_.sweep.damping, order_, read_targets(targets)};
     }
     if (const Json cache = fields_["kv_cache_scheme"]; !cache.is_null()) add_attention(cache, "");
@@ -169,6 +174,8 @@ class QuantizationReader {
     if (!encoding.format->holds(encoding.weights)) {
       name.reject("a format that holds " + encoding.weights.description());
     }
+    if (encoding.format == &marlin24_format())
+      name.reject("none: ask a `SparseStorageModifier` for it");
     return encoding;
   }
 
@@ -181,6 +188,12 @@ class QuantizationReader {
       const int index = static_cast<int>(side);
       method.activations[index] =
           observer(kSideKeys[index], group, *encoding.at(side), Operand::kInputs);
+    }
+    if (method.algorithm->learns() && method.weights.search) {
+      log_.warn(
+          "{}: the observer of the weights has no effect, since AutoRound learns their ranges.",
+          result_.place);
+      method.weights = {};
     }
     const Json entry = group["weights"]["actorder"];
     const std::optional<bool> own = read_order(entry, log_);
@@ -244,6 +257,10 @@ void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log) {
 
 void read_gptq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   recipe.quantizations.push_back(QuantizationReader(fields, gptq_algorithm(), log).read());
+}
+
+void read_autoround_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  recipe.quantizations.push_back(QuantizationReader(fields, kAutoRound, log).read());
 }
 
 }  // namespace burnish

@@ -14,5 +14,6 @@ bool has_scheme(const Json& fields);
 
 void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_gptq_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_autoround_modifier(const Json& fields, Recipe& recipe, Log& log);
 
 }  // namespace burnish

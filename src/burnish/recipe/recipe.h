@@ -5,8 +5,11 @@
 #include <variant>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/pruner.h"
 #include "algorithms/smoothing.h"
+#include "formats/bitmask.h"
 #include "formats/dialect.h"
+#include "training/stage.h"
 
 namespace burnish {
 
@@ -16,6 +19,7 @@ struct Method {
   SweepOptions sweep;
   Observer weights;
   std::array<Observer, kSides.size()> activations;
+  TuningOptions tuning;
 
   bool operator==(const Method&) const = default;
 
@@ -88,17 +92,74 @@ struct Rotating {
   Transforms transforms;
 };
 
+/// Sparsities that differ between blocks, by their outliers.
+struct Owl {
+  double multiple = 0;  // Of the mean score, beyond which one is an outlier.
+  double reach = 0;     // Half the gap between the greatest sparsity and the least.
+};
+
+struct Pruning {
+  std::string place;
+  const Pruner* pruner = nullptr;
+  std::vector<Target> targets;
+  std::vector<Target> ignore;
+  Json shares;  // A number, a list, or a map from selectors.
+  Structure structure;
+  std::optional<Owl> owl;
+  PruningOptions options;
+  bool from_flags = false;
+};
+
+struct Training {
+  struct Masked {
+    Masking masking;
+    std::vector<Target> targets;
+    std::vector<Target> ignore;
+  };
+
+  std::string place;
+  std::vector<Masked> maskings;
+  std::optional<Distillation> distillation;  // Its `block_weight` is for all the targets together.
+  std::vector<Target> distilled;
+};
+
+struct SparseStorage {
+  [[nodiscard]] std::string_view format() const {
+    return bitmask != nullptr ? bitmask->name : marlin24_format().name;
+  }
+
+  std::string place;
+  std::vector<Target> targets;  // With none, the layers that gain.
+  std::vector<Target> ignore;
+  const BitmaskFormat* bitmask = nullptr;  // Null for marlin-24.
+};
+
 struct Recipe {
   /// A change to the float model that leaves its function alone. All come before any quantization.
   using Edit = std::variant<Smoothing, Rotating>;
+  using Edits = std::vector<Edit>;
+  /// What gives a dense model of its own, before `edits` and `quantizations`.
+  using Step = std::variant<Edits, Pruning, Training>;
 
+  /// Appends pruning or training, after the edits so far.
+  void add_step(Step step, Log& log);
+
+  /// Throws InputError if a rotation would fill in what a step has pruned.
+  void require_lasting_zeros() const;
+
+  [[nodiscard]] bool is_empty() const {
+    return steps.empty() && edits.empty() && quantizations.empty() && storage.empty();
+  }
   /// Whether the job may have to run the model.
   [[nodiscard]] bool needs_family() const;
+  [[nodiscard]] bool trains() const;
 
   std::string source;  // For messages.
   std::string text;    // As it was given. Empty for flags.
-  std::vector<Edit> edits;
+  std::vector<Step> steps;
+  Edits edits;
   std::vector<Quantization> quantizations;
+  std::vector<SparseStorage> storage;
 
   // Flags are not taken literally: they spare heads, routers and towers, and may fit a group size.
   bool from_flags = false;

@@ -11,6 +11,16 @@ Source::Source(Checkpoint checkpoint)
   if (has_family(config)) model.emplace(weights, describe_model(config));
 }
 
+std::vector<const LinearLayer*> Survey::layers() const {
+  std::vector<const LinearLayer*> all;
+  for (const auto* kind : {&sets, &others}) {
+    for (const std::vector<LinearLayer>& set : *kind) {
+      for (const LinearLayer& layer : set) all.push_back(&layer);
+    }
+  }
+  return all;
+}
+
 Survey survey_layers(const Source& source, Log& log) {
   if (!source.model) return guess_layers(*source.weights, log);
   const Parameters& parameters = source.model->parameters();

@@ -40,6 +40,9 @@ struct LinearLayer {
 
 /// The linear layers of a checkpoint.
 struct Survey {
+  /// Those of `sets`, and then the others.
+  [[nodiscard]] std::vector<const LinearLayer*> layers() const;
+
   /// Those that --scheme applies to, in the sets that a runtime fuses.
   std::vector<std::vector<LinearLayer>> sets;
   /// Those that only a recipe reaches: heads, embeddings, routers, towers.

@@ -4,45 +4,84 @@
 
 #include "base/error.h"
 #include "ops/ops.h"
+#include "ops/sparse.h"
 
 namespace burnish {
 namespace {
 
-SweepBlock part_of(const SweepBlock& whole, int64_t begin, int64_t end) {
-  SweepBlock part = whole;
-  part.weights = whole.weights.slice_rows(begin, end);
-  part.corrections = whole.corrections.slice_rows(begin, end);
-  part.factor = whole.factor.slice_rows(begin, end).slice_columns(begin, end);
-  part.groups = whole.groups.subspan(begin, end - begin);
-  part.codes = whole.codes.slice_rows(begin, end);
+// The positions [begin, end) of a SweepBlock or a PruneBlock, but for its result.
+template <typename Block>
+Block part_of(Block block, int64_t begin, int64_t end) {
+  block.weights = block.weights.slice_rows(begin, end);
+  block.corrections = block.corrections.slice_rows(begin, end);
+  block.factor = block.factor.slice_rows(begin, end).slice_columns(begin, end);
+  return block;
+}
+
+// Calls `settle(begin, end)` on runs of up to `unit` positions, from the last, and passes their
+// errors on. Halving leaves all but a sliver of the arithmetic to a few large products.
+template <typename Block, typename Settle>
+void sweep(Backend& backend, const Block& block, int64_t begin, int64_t end, int64_t unit,
+           const Settle& settle) {
+  if (end - begin <= unit) return settle(begin, end);
+  const int64_t middle = end - std::max<int64_t>((end - begin) / unit / 2, 1) * unit;
+  sweep(backend, block, middle, end, unit, settle);
+  backend.gemm(block.factor.slice_rows(middle, end).slice_columns(begin, middle),
+               block.weights.slice_rows(middle, end), {.transpose_a = true, .accumulate = true},
+               block.corrections.slice_rows(begin, middle));
+  sweep(backend, block, begin, middle, unit, settle);
+}
+
+// In F32, with a row for each position.
+Tensor by_position(Backend& backend, const Tensor& weight, const HessianFactor& factor) {
+  return ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, weight)),
+                          factor.order);
+}
+
+std::vector<int32_t> positions_of(const HessianFactor& factor) {
+  std::vector<int32_t> positions(factor.order.size());
+  for (int32_t position = 0; position < std::ssize(positions); ++position)
+    positions[factor.order[position]] = position;
+  return positions;
+}
+
+PruneBlock pruning_part(const PruneBlock& block, int64_t begin, int64_t end) {
+  PruneBlock part = part_of(block, begin, end);
+  if (block.kept.defined()) part.kept = block.kept.slice_rows(begin, end);
+  part.values = block.values.slice_rows(begin, end);
   return part;
 }
 
-// Halving leaves all but a sliver of the arithmetic to a few large products.
-void sweep(Backend& backend, const SweepBlock& block) {
-  const int64_t size = block.weights.rows();
-  if (size <= SweepBlock::kMaxColumns) return backend.sweep(block);
-  const int64_t middle = round_up(size / 2, SweepBlock::kMaxColumns);
-  const SweepBlock sooner = part_of(block, middle, size);
-  const SweepBlock later = part_of(block, 0, middle);
-  sweep(backend, sooner);
-  backend.gemm(block.factor.slice_rows(middle, size).slice_columns(0, middle), sooner.weights,
-               {.transpose_a = true, .accumulate = true}, later.corrections);
-  sweep(backend, later);
+void prune(Backend& backend, const PruneBlock& block) {
+  sweep(
+      backend, block, 0, block.weights.rows(), SweepBlock::kMaxColumns,
+      [&](int64_t begin, int64_t end) { backend.sparse().prune(pruning_part(block, begin, end)); });
+}
+
+// Chooses the slab's mask first, from the values that its weights would have if all were kept.
+void prune_slab(Backend& backend, PruneBlock slab, const Sparsity& sparsity) {
+  PruneBlock trial = slab;
+  trial.weights = ops::copy(backend, slab.weights);
+  trial.corrections = ops::copy(backend, slab.corrections);
+  prune(backend, trial);
+  const Tensor scores = ops::scale(backend, slab.values, backend.diagonal(slab.factor), {});
+  const auto [removed, group] = sparsity.structure;
+  slab.kept = group > 0 ? ops::keep_largest(backend, scores, {group, 1}, group - removed)
+                        : ops::keep_largest(backend, scores, {},
+                                            sparsity.kept_of(element_count(scores.shape())));
+  prune(backend, slab);
 }
 
 }  // namespace
 
 Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
-                     const Placements& placements) {
+                     const Placements& placements, bool keeps_zeros) {
   const int64_t columns = weight.columns();
   BURNISH_ASSERT(std::ssize(factor.order) == columns);
-  std::vector<int32_t> groups(columns);
-  std::vector<int32_t> position_of(columns);
-  for (int32_t position = 0; position < columns; ++position) {
-    groups[position] = static_cast<int32_t>(factor.order[position] / placements.part.columns);
-    position_of[factor.order[position]] = position;
-  }
+  std::vector<int32_t> groups;
+  for (const int32_t column : factor.order)
+    groups.push_back(static_cast<int32_t>(column / placements.part.columns));
+  const std::vector<int32_t> position_of = positions_of(factor);
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
   const int64_t slabs = ceil_div(weight.rows(), backend.sizes().sweep_rows);
@@ -56,17 +95,59 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
                      .groups = groups,
                      .grid = placements.grid,
                      .decoded_type = placements.product_type(),
-                     .codes = backend.empty(DType::kI8, {columns, rows})};
-    block.weights = ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, slab)),
-                                     factor.order);
+                     .codes = backend.empty(DType::kI8, {columns, rows}),
+                     .keeps_zeros = keeps_zeros};
+    block.weights = by_position(backend, slab, factor);
     block.corrections = ops::zeros(backend, DType::kF32, {columns, rows});
-    backend.fill_zero(block.weights.slice_rows(0, factor.dead_columns));
+    for (const int32_t dead : factor.dead)
+      backend.fill_zero(block.weights.slice_rows(dead, dead + 1));
     backend.tabulate(placements, begin, block.scales, block.zero_points);
-    sweep(backend, block);
+    sweep(backend, block, 0, columns, SweepBlock::kMaxColumns, [&](int64_t first, int64_t last) {
+      SweepBlock part = part_of(block, first, last);
+      part.groups = block.groups.subspan(first, last - first);
+      part.codes = block.codes.slice_rows(first, last);
+      backend.sweep(part);
+    });
     backend.transpose(ops::gather_rows(backend, block.codes, position_of),
                       codes.slice_rows(begin, begin + rows));
   }
   return codes;
+}
+
+Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                     const Sparsity& sparsity, int64_t slab_columns) {
+  PruneBlock block{.weights = by_position(backend, weight, factor), .factor = factor.lower};
+  block.corrections = ops::zeros(backend, DType::kF32, block.weights.shape());
+  block.values = backend.empty(DType::kF32, block.weights.shape());
+  const int group = sparsity.structure.group;
+  if (group > 0 && SweepBlock::kMaxColumns % group == 0) {
+    block.structure = sparsity.structure;
+    prune(backend, block);
+  } else {
+    sweep(backend, block, 0, weight.columns(), group > 0 ? group : slab_columns,
+          [&](int64_t begin, int64_t end) {
+            prune_slab(backend, pruning_part(block, begin, end), sparsity);
+          });
+  }
+  block = {.values = block.values};
+  return ops::transpose(backend, ops::gather_rows(backend, block.values, positions_of(factor)));
+}
+
+std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hessian,
+                                            const SweepOptions& options, const std::string& name,
+                                            Log& log) {
+  const auto [asked, active_first] = options;
+  std::vector<double> steps = {0.01, 0.1, 1};
+  std::erase_if(steps, [least = asked](double step) { return step <= least; });
+  steps.insert(steps.begin(), asked);
+  for (const double damping : steps) {
+    std::optional<HessianFactor> factor = hessian.factor(backend, damping, active_first);
+    if (!factor) continue;
+    if (damping > asked)
+      log.warn("{}: the Hessian needed a damping of {}, not {}.", name, damping, asked);
+    return factor;
+  }
+  return std::nullopt;
 }
 
 }  // namespace burnish

@@ -1,8 +1,23 @@
 #pragma once
 
+#include "base/log.h"
+#include "formats/sparsity.h"
 #include "stats/hessian.h"
 
 namespace burnish {
+
+/// For algorithms that settle one column after another.
+struct SweepOptions {
+  double damping = 0.01;     // As a share of the Hessian's mean diagonal.
+  bool active_first = true;  // Otherwise from the first column to the last.
+
+  bool operator==(const SweepOptions&) const = default;
+};
+
+/// Raises the damping in steps, with a warning about the layer `name`, until a factor exists.
+std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hessian,
+                                            const SweepOptions& options, const std::string& name,
+                                            Log& log);
 
 /// Rounds `weight` one column at a time, letting the columns still to come make up for each error,
 /// and returns the I8 codes. This is GPTQ's sweep (arXiv 2210.17323), without its inverse.
@@ -14,6 +29,13 @@ namespace burnish {
 ///
 /// As in llm-compressor, dead columns become zero.
 Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
-                     const Placements& placements);
+                     const Placements& placements, bool keeps_zeros = false);
+
+/// The same sweep with zero in place of the nearest code, which is SparseGPT (arXiv 2301.00774).
+/// Removing a weight costs the square of that target times L_jj. Without a structure, the cheapest
+/// are chosen in each slab of columns as the sweep reaches it. The factor must have the columns in
+/// their order. Returns the F32 weight.
+Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                     const Sparsity& sparsity, int64_t slab_columns);
 
 }  // namespace burnish

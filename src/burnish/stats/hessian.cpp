@@ -26,20 +26,22 @@ std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
                                              bool active_first) const {
   const std::vector<float> diagonal = backend.diagonal(sum_);
   HessianFactor result{.order = std::vector<int32_t>(diagonal.size()),
-                       .dead_columns = std::count(diagonal.begin(), diagonal.end(), 0.0F),
+
                        .lower = backend.empty(DType::kF32, sum_.shape())};
   // Among equals, the first column comes last, and so is rounded first.
   std::iota(result.order.rbegin(), result.order.rend(), 0);
-  std::stable_sort(result.order.begin(), result.order.end(), [&](int32_t a, int32_t b) {
-    return diagonal[a] < diagonal[b] && (active_first || diagonal[a] == 0);
-  });
+  if (active_first) {
+    std::stable_sort(result.order.begin(), result.order.end(),
+                     [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
+  }
 
   const double mean =
       std::accumulate(diagonal.begin(), diagonal.end(), 0.0) / static_cast<double>(diagonal.size());
   std::vector<float> damped;
   for (const int32_t column : result.order) {
+    if (diagonal[column] == 0) result.dead.push_back(static_cast<int32_t>(damped.size()));
     // A dead column is coupled to no other, so any positive entry serves.
-    damped.push_back(diagonal[column] == 0 ? 1
+    damped.push_back(diagonal[column] == 0 ? std::numeric_limits<float>::epsilon()
                                            : static_cast<float>(diagonal[column] + damping * mean));
   }
   backend.reorder_symmetric(sum_, result.order, damped, result.lower);

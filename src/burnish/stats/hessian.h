@@ -11,8 +11,8 @@ namespace burnish {
 struct HessianFactor {
   /// The column at each position, from the last to be rounded to the first.
   std::vector<int32_t> order;
-  /// The first this many positions are columns that no token ever reached.
-  int64_t dead_columns = 0;
+  /// The positions of the columns that no token ever reached.
+  std::vector<int32_t> dead;
   Tensor lower;  // L. Entries above the diagonal are unspecified.
 };
 

@@ -66,6 +66,7 @@ class Tensor {
   /// For devices: the bytes from the first element to the last, gaps included.
   [[nodiscard]] const std::shared_ptr<std::byte>& storage() const { return data_; }
   [[nodiscard]] int64_t storage_bytes() const;
+  [[nodiscard]] Device* device() const { return device_; }
   /// The same layout in other storage.
   [[nodiscard]] Tensor over(std::shared_ptr<std::byte> storage, Device* device) const;
 

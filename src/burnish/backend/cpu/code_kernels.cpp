@@ -197,7 +197,8 @@ void sweep_on(const Points& points, const SweepBlock& block, int64_t first) {
       const Floats weight = load(block.weights.row<float>(j) + at, n);
       const Placed placed{load(block.scales.row<float>(block.groups[j]) + at, n),
                           load(block.zero_points.row<float>(block.groups[j]) + at, n)};
-      const Floats correction = hn::Add(load(block.corrections.row<float>(j) + at, n), sums[v]);
+      Floats correction = hn::Add(load(block.corrections.row<float>(j) + at, n), sums[v]);
+      if (block.keeps_zeros) correction = hn::IfThenZeroElse(hn::Eq(weight, splat(0)), correction);
       const Floats target = hn::Add(weight, hn::Div(correction, pivot));
       const Floats steps = steps_of(target, placed, DType::kF32, true);
       const Floats value = points.value_of(points.nearest(steps), placed);

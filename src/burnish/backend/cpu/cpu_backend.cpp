@@ -11,17 +11,16 @@
 #include "backend/cpu/cholesky.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/rearrange.h"
-#include "base/threads.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/sparse_kernels.h"
+#include "backend/cpu/training_kernels.h"
 
 namespace burnish {
 namespace {
 
-template <typename Visit>
-void for_each_row(const Tensor& x, Visit visit) {
-  parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) visit(i);
-  });
-}
+using cpu::for_each_row;
+using cpu::row_or_null;
+using cpu::sum_rows;
 
 // Calls `visit(begin, end, buffer)` on pieces of a row. The buffer has room for two pieces as
 // floats, and stays in the first-level cache.
@@ -32,22 +31,6 @@ void for_each_piece(int64_t columns, Visit visit) {
   for (int64_t begin = 0; begin < columns; begin += kPiece) {
     visit(begin, std::min(begin + kPiece, columns), buffer.data());
   }
-}
-
-// Adds up `measure(row)`, in order.
-template <typename Measure>
-auto sum_rows(int64_t rows, int64_t columns, Measure measure) {
-  std::vector<decltype(measure(0))> parts(rows);
-  parallel_for(rows, grain_for(columns), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) parts[i] = measure(i);
-  });
-  decltype(measure(0)) total{};
-  for (const auto& part : parts) total += part;
-  return total;
-}
-
-const float* row_or_null(const Tensor& x, int64_t row) {
-  return x.defined() ? x.row<float>(row) : nullptr;
 }
 
 // The index at which the running sum of `weights` passes `threshold`.
@@ -71,6 +54,8 @@ class CpuBackend final : public Backend {
   }
 
   Tensor empty(DType dtype, const Shape& shape) override { return machine_.empty(dtype, shape); }
+  SparseBackend& sparse() override { return *sparse_; }
+  TrainingBackend& training() override { return *training_; }
 
   void fill_zero(const Tensor& out) override {
     for_each_row(out, [&](int64_t i) { std::memset(out.row(i), 0, out.row_bytes()); });
@@ -327,6 +312,8 @@ class CpuBackend final : public Backend {
 
  private:
   cpu::Machine machine_;
+  std::unique_ptr<SparseBackend> sparse_ = cpu::make_sparse_backend();
+  std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(machine_);
 };
 
 }  // namespace

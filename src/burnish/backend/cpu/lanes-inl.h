@@ -54,6 +54,13 @@ HWY_INLINE void store(Vector values, T* to, int64_t count = kLanes) {
   std::copy_n(part.begin(), count, to);
 }
 
+/// The lanes that a mask keeps, from `index` on. Null keeps all.
+HWY_INLINE hn::Mask<FloatTag> load_mask(const int8_t* mask, int64_t index, int64_t count) {
+  if (mask == nullptr) return hn::FirstN(kFloats, kLanes);
+  return hn::RebindMask(kFloats,
+                        hn::Gt(hn::PromoteTo(kInts, load(mask + index, count)), splat_int(0)));
+}
+
 /// Calls `step(offset, count)` for each vector of an array. For the whole ones `count` is a
 /// constant, so that `load` and `store` compile to one instruction.
 template <typename Step>

@@ -1,23 +1,17 @@
 #include "backend/cpu/vector_kernels.h"
 
 #include <cmath>
-#include <numbers>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/vector_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
+#include "backend/cpu/activations-inl.h"
 #include "backend/cpu/elements-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
-
-// exp(-60) is far below the rounding error of any sum that it joins. Stopping there keeps
-// subnormals, which are a hundred times slower, out of the products that follow.
-constexpr float kExponentLimit = 60;
 
 void widen(DType dtype, const void* x, int64_t size, float* out) {
   const auto convert = [&](auto type) HWY_ATTR {
@@ -127,45 +121,6 @@ void normalize(NormKind kind, float epsilon, const float* x, const float* gain, 
   });
 }
 
-// For x <= 0.
-HWY_INLINE Floats decay(Floats x) {
-  const Floats limit = splat(-kExponentLimit);
-  return hn::IfThenZeroElse(hn::Lt(x, limit), hn::Exp(kFloats, hn::Max(x, limit)));
-}
-
-HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
-  const Floats small = decay(hn::Neg(hn::Abs(argument)));
-  const Floats top = hn::IfThenElse(hn::Lt(argument, splat(0)), hn::Mul(x, small), x);
-  return hn::Div(top, hn::Add(splat(1), small));
-}
-
-// x * Phi(x), with erfc by Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7.
-HWY_INLINE Floats gelu(Floats x) {
-  const Floats z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
-  const Floats t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), z, splat(1)));
-  Floats series = splat(0);
-  for (const float term :
-       {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
-    series = hn::Mul(hn::Add(series, splat(term)), t);
-  }
-  const Floats tail = hn::Mul(hn::Mul(series, splat(0.5F)), decay(hn::Neg(hn::Mul(z, z))));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
-}
-
-HWY_INLINE Floats apply(Activation activation, Floats x) {
-  switch (activation) {
-    case Activation::kSilu: return times_sigmoid(x, x);
-    case Activation::kGelu: return gelu(x);
-    case Activation::kGeluTanh: {
-      // (1 + tanh u) / 2 is sigmoid(2u), and u = sqrt(2 / pi) * (x + 0.044715 x^3).
-      const Floats cubic = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(0.044715F), splat(1)));
-      return times_sigmoid(x, hn::Mul(cubic, splat(1.5957691216F)));
-    }
-    case Activation::kRelu: break;
-  }
-  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-}
-
 void activate(Activation activation, const float* x, const float* multiplier, int64_t size,
               float* out) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -194,7 +149,7 @@ float largest(const float* x, int64_t size) {
 }
 
 // The first `count` lanes of decay(x); the others are zero.
-HWY_INLINE Floats decay(Floats x, int64_t count) {
+HWY_INLINE Floats decay_first(Floats x, int64_t count) {
   return count == kLanes ? decay(x) : hn::IfThenElseZero(hn::FirstN(kFloats, count), decay(x));
 }
 
@@ -202,7 +157,7 @@ float exponentiate(float factor, const float* x, int64_t size, float* out) {
   const Floats top = splat(largest(x, size));
   Floats total = splat(0);
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats weight = decay(hn::Mul(hn::Sub(load(x + i, n), top), splat(factor)), n);
+    const Floats weight = decay_first(hn::Mul(hn::Sub(load(x + i, n), top), splat(factor)), n);
     total = hn::Add(total, weight);
     store(weight, out + i, n);
   });
@@ -231,10 +186,10 @@ TokenScore score(const float* logits, const float* reference, int64_t size, int3
     Floats gap_sum = splat(0);
     for_each_vector(std::min(kChunk, size - start), [&](int64_t i, int64_t n) HWY_ATTR {
       const Floats q = hn::Sub(load(logits + start + i, n), splat(logits[best]));
-      q_sum = hn::Add(q_sum, decay(q, n));
+      q_sum = hn::Add(q_sum, decay_first(q, n));
       if (reference == nullptr) return;
       const Floats p = hn::Sub(load(reference + start + i, n), splat(reference[reference_best]));
-      const Floats weight = decay(p, n);
+      const Floats weight = decay_first(p, n);
       p_sum = hn::Add(p_sum, weight);
       gap_sum = hn::MulAdd(weight, hn::Sub(p, q), gap_sum);
     });

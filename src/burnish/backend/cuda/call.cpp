@@ -39,7 +39,7 @@ Tensor Call::writing(const Tensor& x) {
 }
 
 Tensor Call::updating(const Tensor& x) {
-  return x.on_host() ? results_.emplace_back(gpu_.upload(x), x).first : x;
+  return x.defined() && x.on_host() ? results_.emplace_back(gpu_.upload(x), x).first : x;
 }
 
 PlacementsView Call::in(const Placements& placements) {

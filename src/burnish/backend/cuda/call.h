@@ -25,6 +25,7 @@ class Call {
   /// The same for a kernel.
   Matrix in(const Tensor& x) { return view_of(reading(x)); }
   Matrix out(const Tensor& x) { return view_of(writing(x)); }
+  Matrix both(const Tensor& x) { return view_of(updating(x)); }
   PlacementsView in(const Placements& placements);
   PlacementsView out(const Placements& placements);
   WeightView weight(const Weight& weight);

@@ -23,10 +23,13 @@ class CudaBackend final : public Backend {
 
   // The same on every card, so that its memory does not change a result.
   [[nodiscard]] WorkSizes sizes() const override {
-    return {.batch_tokens = 8192, .sweep_rows = 8192, .slab_elements = 2 << 20};
+    return {
+        .batch_tokens = 8192, .sweep_rows = 8192, .slab_elements = 2 << 20, .attention_rows = 1024};
   }
 
   Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
+  SparseBackend& sparse() override { return *sparse_; }
+  TrainingBackend& training() override { return *training_; }
 
   [[nodiscard]] std::optional<int64_t> device_memory() const override { return gpu_->free_bytes(); }
   Tensor staging(DType dtype, const Shape& shape) override { return gpu_->staging(dtype, shape); }
@@ -244,7 +247,7 @@ class CudaBackend final : public Backend {
 
   void sweep(const SweepBlock& block) override {
     Call call(*gpu_);
-    Sweep kernel{.weights = Call::view_of(call.updating(block.weights)),
+    Sweep kernel{.weights = call.both(block.weights),
                  .corrections = call.in(block.corrections),
                  .factor = call.in(block.factor),
                  .scales = call.in(block.scales),
@@ -252,7 +255,8 @@ class CudaBackend final : public Backend {
                  .groups = {},
                  .grid = block.grid,
                  .decoded_type = block.decoded_type,
-                 .codes = call.out(block.codes)};
+                 .codes = call.out(block.codes),
+                 .keeps_zeros = block.keeps_zeros};
     std::copy(block.groups.begin(), block.groups.end(), kernel.groups.begin());
     call.run(kernel, ceil_div(block.weights.columns(), Sweep::kThreads));
   }
@@ -262,6 +266,8 @@ class CudaBackend final : public Backend {
   Residence residence_;
   int terms_;
   std::unique_ptr<Backend> approximate_;
+  std::unique_ptr<SparseBackend> sparse_ = make_sparse_backend(*gpu_);
+  std::unique_ptr<TrainingBackend> training_ = make_training_backend(*gpu_);
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/kernel.h"
 
 namespace burnish::cuda {
 
@@ -36,5 +36,8 @@ enum class Residence { kDevice, kHost };
 /// Unchecked.
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu,
                                       Residence residence = Residence::kDevice);
+/// Its parts.
+std::unique_ptr<SparseBackend> make_sparse_backend(Gpu& gpu);
+std::unique_ptr<TrainingBackend> make_training_backend(Gpu& gpu);
 
 }  // namespace burnish::cuda

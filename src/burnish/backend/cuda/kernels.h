@@ -7,7 +7,6 @@
 // together.
 
 #include <array>
-#include <variant>
 
 #include "backend/cuda/views.h"
 
@@ -127,6 +126,7 @@ struct Sweep {
   Grid grid;
   DType decoded_type;
   Matrix codes;
+  bool keeps_zeros;
 };
 
 // Scales. Each part of a matrix has a team.
@@ -326,19 +326,5 @@ struct Sample {
   const double* draws;
   int32_t* tokens;
 };
-
-using Kernel =
-    std::variant<Gather, Transpose, ReorderSymmetric, Decode<false>, Decode<true>, Encode, Snap,
-                 Pack, Unpack, Tabulate, Sweep, CoverRanges, SearchRanges, FindNonFinite,
-                 MeasureRange, MeasureDifference, JudgePlacement, TraceProduct, SummarizeColumns,
-                 Scale, Butterflies, Add, Normalize, Activate, Rotate, NarrowLinear, Attend<64, 1>,
-                 Attend<64, 2>, Attend<128, 1>, Attend<128, 2>, Attend<kMaxHeadDim, 1>,
-                 Attend<kMaxHeadDim, 2>, Score, Sample>;
-
-/// The threads in each of a kernel's blocks.
-template <typename Arguments>
-inline constexpr int kThreadsOf = kBlock;
-template <>
-inline constexpr int kThreadsOf<Sweep> = Sweep::kThreads;
 
 }  // namespace burnish::cuda

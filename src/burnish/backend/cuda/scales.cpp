@@ -8,14 +8,6 @@ bool is_one_part(const Tensor& x, Extent part) {
   return x.rows() > 1 && element_count(part.count_in(x.rows(), x.columns())) == 1;
 }
 
-Parts parts_of(const Tensor& x, Extent part) {
-  const Shape count = part.count_in(x.rows(), x.columns());
-  const int64_t rows = std::min(part.rows, x.rows());
-  const Chunks<16> chunks(rows, std::min(part.columns, x.columns()));
-  return {Teams::sharing(element_count(count), chunks.count), Divisor(count[1]),
-          static_cast<int>(rows), chunks};
-}
-
 Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeSearch& search) {
   const Range whole = range(call, x);
   Range best = whole;
@@ -32,6 +24,14 @@ Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeS
 }
 
 }  // namespace
+
+Parts parts_of(const Tensor& x, Extent part) {
+  const Shape count = part.count_in(x.rows(), x.columns());
+  const int64_t rows = std::min(part.rows, x.rows());
+  const Chunks<16> chunks(rows, std::min(part.columns, x.columns()));
+  return {Teams::sharing(element_count(count), chunks.count), Divisor(count[1]),
+          static_cast<int>(rows), chunks};
+}
 
 Range range(Call& call, const Tensor& x) {
   return call.total(MeasureRange{chunks_of<8>(x), call.in(x)});

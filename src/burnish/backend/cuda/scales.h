@@ -6,6 +6,9 @@
 
 namespace burnish::cuda {
 
+/// A team for each part of `x`.
+Parts parts_of(const Tensor& x, Extent part);
+
 Range range(Call& call, const Tensor& x);
 void cover_ranges(Call& call, const Tensor& x, const Placements& out);
 void search_ranges(Call& call, const Tensor& x, Grid grid, Extent part, const RangeSearch& search,

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/kernel.h"
 
 namespace burnish::cuda {
 

@@ -1,17 +1,11 @@
-// Each kernel in its plainest form. Sums are taken in double, so that these results are closer to
-// the mathematics than those of the back ends that are compared with them.
+// Each kernel in its plainest form.
 
-#include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <numbers>
 
-#include "backend/backend.h"
+#include "backend/reference/plain.h"
 
-namespace burnish {
+namespace burnish::reference {
 namespace {
-
-float& at(const Tensor& x, int64_t row, int64_t column) { return x.row<float>(row)[column]; }
 
 float value_at(const Tensor& x, int64_t row, int64_t column) {
   return load_float(x.dtype(), x.row(row), column);
@@ -39,42 +33,6 @@ float weight_at(const Weight& weight, int64_t row, int64_t column) {
   const Grid& grid = placements.grid;
   return grid.value_of(grid.point_of(code_at(streams, fields, row, column)),
                        placement_at(placements, row, column), placements.decoded_type());
-}
-
-template <typename Visit>
-void for_each_element(const Tensor& x, Visit visit) {
-  for (int64_t i = 0; i < x.rows(); ++i) {
-    for (int64_t j = 0; j < x.columns(); ++j) visit(i, j);
-  }
-}
-
-template <typename Term>
-double sum(int64_t count, Term term) {
-  double total = 0;
-  for (int64_t k = 0; k < count; ++k) total += term(k);
-  return total;
-}
-
-double apply(Activation activation, double x) {
-  switch (activation) {
-    case Activation::kSilu: return x / (1 + std::exp(-x));
-    case Activation::kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
-    case Activation::kGeluTanh:
-      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::kRelu: break;
-  }
-  return std::max(x, 0.0);
-}
-
-std::vector<double> log_softmax(std::vector<double> x) {
-  const double top = *std::max_element(x.begin(), x.end());
-  const double total = sum(std::ssize(x), [&](int64_t k) { return std::exp(x[k] - top); });
-  for (double& value : x) value -= top + std::log(total);
-  return x;
-}
-
-std::vector<double> row_of(const Tensor& x, int64_t row) {
-  return {x.row<float>(row), x.row<float>(row) + x.columns()};
 }
 
 int32_t arg_max(const std::vector<double>& x) {
@@ -107,6 +65,8 @@ class ReferenceBackend final : public Backend {
   [[nodiscard]] std::string description() const override { return "reference"; }
 
   Tensor empty(DType dtype, const Shape& shape) override { return {dtype, shape}; }
+  SparseBackend& sparse() override { return sparse_backend(); }
+  TrainingBackend& training() override { return training_backend(); }
 
   void fill_zero(const Tensor& out) override {
     for (int64_t i = 0; i < out.rows(); ++i) std::memset(out.row(i), 0, out.row_bytes());
@@ -415,6 +375,7 @@ class ReferenceBackend final : public Backend {
         float& weight = at(block.weights, j, out);
         const Placement placement{at(block.scales, block.groups[j], out),
                                   at(block.zero_points, block.groups[j], out)};
+        if (block.keeps_zeros && weight == 0) correction = 0;
         const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
         const float point = block.grid.nearest(target, placement, DType::kF32);
         block.codes.row<int8_t>(j)[out] = block.grid.code_of(point);
@@ -426,6 +387,8 @@ class ReferenceBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+}  // namespace burnish::reference
 
-}  // namespace burnish
+std::unique_ptr<burnish::Backend> burnish::make_reference_backend() {
+  return std::make_unique<reference::ReferenceBackend>();
+}

@@ -6,7 +6,9 @@
 #include "backend/cuda/kernels/logits.h"
 #include "backend/cuda/kernels/moves.h"
 #include "backend/cuda/kernels/ranges.h"
+#include "backend/cuda/kernels/sparse.h"
 #include "backend/cuda/kernels/totals.h"
+#include "backend/cuda/kernels/training.h"
 
 namespace burnish::cuda {
 

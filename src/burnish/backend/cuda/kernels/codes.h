@@ -59,18 +59,26 @@ BURNISH_DEVICE void run(const Tabulate& kernel, int index) {
   *kernel.zero_points.at(entry) = placement.zero;
 }
 
-// Each column waits for the one before, so everything is fetched into registers first.
-BURNISH_DEVICE void run(const Sweep& kernel) {
+using SharedFactor = float[SweepBlock::kMaxColumns][SweepBlock::kMaxColumns];
+
+/// Brings a sweep's lower triangle into the block's memory.
+BURNISH_DEVICE void share_factor(const Matrix& from, SharedFactor& to) {
   constexpr int kColumns = SweepBlock::kMaxColumns;
-  const int count = kernel.weights.rows;
-  BURNISH_BLOCK_MEMORY float factor[kColumns][kColumns];
   BURNISH_UNROLL
   for (int first = 0; first < kColumns * kColumns; first += Sweep::kThreads) {
     const int row = (first + thread_index()) / kColumns;
     const int column = (first + thread_index()) % kColumns;
-    if (row < count && column <= row) factor[row][column] = kernel.factor.row(row)[column];
+    if (row < from.rows && column <= row) to[row][column] = from.row(row)[column];
   }
   sync_block();
+}
+
+// Each column waits for the one before, so everything is fetched into registers first.
+BURNISH_DEVICE void run(const Sweep& kernel) {
+  constexpr int kColumns = SweepBlock::kMaxColumns;
+  const int count = kernel.weights.rows;
+  BURNISH_BLOCK_MEMORY SharedFactor factor;
+  share_factor(kernel.factor, factor);
   const int out = block_index() * Sweep::kThreads + thread_index();
   if (out >= kernel.weights.columns) return;
 
@@ -89,8 +97,9 @@ BURNISH_DEVICE void run(const Sweep& kernel) {
   BURNISH_UNROLL
   for (int j = kColumns - 1; j >= 0; --j) {
     if (j >= count) continue;
+    const float correction = kernel.keeps_zeros && weights[j] == 0 ? 0 : corrections[j];
     const float point =
-        grid.nearest(weights[j] + corrections[j] / factor[j][j], placements[j], DType::kF32);
+        grid.nearest(weights[j] + correction / factor[j][j], placements[j], DType::kF32);
     const float error = weights[j] - grid.value_of(point, placements[j], kernel.decoded_type);
     kernel.codes.row<int8_t>(j)[out] = grid.code_of(point);
     kernel.weights.row(j)[out] = error;

@@ -3,7 +3,7 @@
 // All that the kernels ask of the hardware. Without nvcc these are only declared: the tests define
 // them with a fiber for each thread, and so run the very same kernels on a processor.
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/kernel.h"
 
 #ifdef __CUDACC__
 #define BURNISH_DEVICE __device__ __forceinline__
@@ -41,6 +41,7 @@ BURNISH_DEVICE float fast_exp2(float x) {
   return x;
 }
 BURNISH_DEVICE float fast_log2(float x) { return __log2f(x); }
+BURNISH_DEVICE int count_bits(uint32_t x) { return __popc(x); }
 
 BURNISH_DEVICE Fragment load_quarters(const uint16_t* row, bool transposed) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
@@ -81,6 +82,7 @@ uint32_t swap_word(uint32_t word, int lanes);
 /// Good to about two units in the last place.
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_log2(float x) { return std::log2(x); }
+inline int count_bits(uint32_t x) { return std::popcount(x); }
 
 /// Lane 8q + r names row r of quarter q, in the block's memory. Each quarter may be transposed.
 Fragment load_quarters(const uint16_t* row, bool transposed);

@@ -1,0 +1,22 @@
+# Prunes to 2:4, trains under that mask with the dense model as the teacher, and rounds to 4 bits.
+# Give it --steps.
+prune_stage:
+  prune_modifiers:
+    SparseGPTModifier:
+      mask_structure: "2:4"
+      ignore: [lm_head]
+train_stage:
+  train_modifiers:
+    ConstantPruningModifier:
+      targets: [Linear]
+    OutputDistillationModifier:
+      targets: [lm_head]
+      orig_scale: 0
+quant_stage:
+  quant_modifiers:
+    GPTQModifier:
+      ignore: [lm_head]
+      config_groups:
+        group_0:
+          targets: [Linear]
+          weights: {num_bits: 4, group_size: 64}

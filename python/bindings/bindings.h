@@ -1,0 +1,9 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace burnish {
+
+void define_sparse(nanobind::module_& module);
+
+}  // namespace burnish

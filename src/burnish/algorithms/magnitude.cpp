@@ -1,0 +1,23 @@
+// Removes the smallest weights of each matrix, with no data.
+
+#include "algorithms/pruner.h"
+
+namespace burnish {
+namespace {
+
+std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& /*log*/) {
+  std::vector<Tensor> results;
+  for (const Tensor& weight : problem.weights) {
+    results.push_back(remove_least(backend, weight, {}, problem.sparsities[results.size()], false));
+  }
+  return results;
+}
+
+}  // namespace
+
+const Pruner& magnitude_pruner() {
+  static constexpr Pruner kPruner{"magnitude", Pruner::kNothing, prune};
+  return kPruner;
+}
+
+}  // namespace burnish

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "solvers/column_sweep.h"
+
+namespace burnish {
+
+struct PruningOptions {
+  double damping = 0.01;
+  int64_t slab_columns = 128;  // SparseGPT reaches its share in each.
+};
+
+/// Linear layers that read the same input, to be pruned together.
+struct PruningProblem {
+  std::string name;             // The first layer's, for messages.
+  std::vector<Tensor> weights;  // [out, in], each of a weight type.
+  std::vector<Sparsity> sparsities;
+  PruningOptions options;
+  // Of the input, if the pruner needs them.
+  std::vector<float> norms;  // Of each column, up to one factor.
+  const Hessian* hessian = nullptr;
+};
+
+/// A way of choosing the weights that become +0. One that is zero already stays so.
+struct Pruner {
+  enum Needs { kNothing, kNorms, kHessian };
+
+  std::string_view name;
+  Needs needs;
+  /// One result for each weight, in its type. Any fallback is a warning in `log`.
+  std::vector<Tensor> (*prune)(Backend& backend, const PruningProblem& problem, Log& log);
+};
+
+const Pruner& sparsegpt_pruner();
+const Pruner& wanda_pruner();
+const Pruner& magnitude_pruner();
+
+/// The weight, with those removed that have the least |weight * norm| in their group or else, as
+/// asked, in their row or the whole matrix. `norms` may be empty.
+Tensor remove_least(Backend& backend, const Tensor& weight, std::span<const float> norms,
+                    const Sparsity& sparsity, bool by_rows);
+
+}  // namespace burnish

@@ -1,0 +1,40 @@
+// SparseGPT: the column sweep from the first column to the last, so that the weights which stay
+// make up for those removed before them.
+
+#include "algorithms/pruner.h"
+#include "base/text.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& log) {
+  const std::optional<HessianFactor> factor = factor_or_damp(
+      backend, *problem.hessian, {problem.options.damping, false}, problem.name, log);
+  if (!factor) {
+    log.warn("{}: the Hessian could not be factored at any damping; pruning by magnitude instead.",
+             problem.name);
+  } else if (!factor->dead.empty()) {
+    log.warn("{}: no calibration token reached {}, whose weights are the first to go.",
+             problem.name, count_of(std::ssize(factor->dead), "input column"));
+  }
+  std::vector<Tensor> results;
+  for (const Tensor& weight : problem.weights) {
+    const Sparsity& sparsity = problem.sparsities[results.size()];
+    results.push_back(factor ? ops::to_dense(backend,
+                                             prune_columns(backend, weight, *factor, sparsity,
+                                                           problem.options.slab_columns),
+                                             weight.dtype())
+                             : remove_least(backend, weight, {}, sparsity, false));
+  }
+  return results;
+}
+
+}  // namespace
+
+const Pruner& sparsegpt_pruner() {
+  static constexpr Pruner kPruner{"sparsegpt", Pruner::kHessian, prune};
+  return kPruner;
+}
+
+}  // namespace burnish

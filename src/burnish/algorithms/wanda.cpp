@@ -1,0 +1,25 @@
+// Wanda (arXiv 2306.11695): each row loses the weights with the least magnitude times the norm of
+// their input. The others do not change.
+
+#include "algorithms/pruner.h"
+
+namespace burnish {
+namespace {
+
+std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& /*log*/) {
+  std::vector<Tensor> results;
+  for (const Tensor& weight : problem.weights) {
+    results.push_back(
+        remove_least(backend, weight, problem.norms, problem.sparsities[results.size()], true));
+  }
+  return results;
+}
+
+}  // namespace
+
+const Pruner& wanda_pruner() {
+  static constexpr Pruner kPruner{"wanda", Pruner::kNorms, prune};
+  return kPruner;
+}
+
+}  // namespace burnish

@@ -1,0 +1,85 @@
+// The functions that layers and their gradients share, on vectors.
+
+#if defined(BURNISH_ACTIVATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BURNISH_ACTIVATIONS_INL_H
+#undef BURNISH_ACTIVATIONS_INL_H
+#else
+#define BURNISH_ACTIVATIONS_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <numbers>
+
+#include "backend/backend.h"
+#include "backend/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+
+/// exp(x), for x <= 0. exp(-60) is far below the rounding error of any sum that it joins. Stopping
+/// there keeps subnormals, which are a hundred times slower, out of the products that follow.
+HWY_INLINE Floats decay(Floats x) {
+  const Floats limit = splat(-60);
+  return hn::IfThenZeroElse(hn::Lt(x, limit), hn::Exp(kFloats, hn::Max(x, limit)));
+}
+
+HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
+  const Floats small = decay(hn::Neg(hn::Abs(argument)));
+  const Floats top = hn::IfThenElse(hn::Lt(argument, splat(0)), hn::Mul(x, small), x);
+  return hn::Div(top, hn::Add(splat(1), small));
+}
+
+/// Phi(x), with erfc by Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7.
+HWY_INLINE Floats normal_share(Floats x) {
+  const Floats z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
+  const Floats t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), z, splat(1)));
+  Floats series = splat(0);
+  for (const float term :
+       {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::Mul(hn::Add(series, splat(term)), t);
+  }
+  const Floats tail = hn::Mul(hn::Mul(series, splat(0.5F)), decay(hn::Neg(hn::Mul(z, z))));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+}
+
+/// (1 + tanh u) / 2 is sigmoid(2u), and u = sqrt(2 / pi) * (x + 0.044715 x^3). This is 2u, with
+/// `cubes` times the cubic term.
+HWY_INLINE Floats gelu_argument(Floats x, float cubes = 1) {
+  const Floats cubic = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(cubes * 0.044715F), splat(1)));
+  return hn::Mul(cubic, splat(1.5957691216F));
+}
+
+HWY_INLINE Floats apply(Activation activation, Floats x) {
+  switch (activation) {
+    case Activation::kSilu: return times_sigmoid(x, x);
+    case Activation::kGelu: return hn::Mul(x, normal_share(x));
+    case Activation::kGeluTanh: return times_sigmoid(x, gelu_argument(x));
+    case Activation::kRelu: break;
+  }
+  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+}
+
+/// Each activation is x times a gate. This gives the gate, and x times the gate's derivative.
+struct Gate {
+  Floats value;
+  Floats lean;
+};
+HWY_INLINE Gate gate_of(Activation activation, Floats x) {
+  if (activation == Activation::kRelu) {
+    return {hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1)), splat(0)};
+  }
+  if (activation == Activation::kGelu) {
+    constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+    const Floats bell = decay(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
+    return {normal_share(x), hn::Mul(hn::Mul(x, splat(kPeak)), bell)};
+  }
+  const bool silu = activation == Activation::kSilu;
+  const Floats gate = times_sigmoid(splat(1), silu ? x : gelu_argument(x));
+  return {gate, hn::Mul(hn::NegMulAdd(gate, gate, gate), silu ? x : gelu_argument(x, 3))};
+}
+
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,272 @@
+#include "backend/cpu/sparse_kernels.h"
+
+#include <cstring>
+
+#include "backend/cpu/rows.h"
+#include "backend/cpu/shuffles.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/sparse_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/elements-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Ints magnitudes(const float* x, int64_t count) {
+  return hn::And(bits_of(load(x, count)), splat_int(INT32_MAX));
+}
+
+void masked_fill(const int8_t* mask, bool kept, float value, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats old = load(out + i, n);
+    store(
+        hn::IfThenElse(load_mask(mask, i, n), kept ? splat(value) : old, kept ? old : splat(value)),
+        out + i, n);
+  });
+}
+
+Reaching count_reaching(const float* x, int64_t size, int32_t base, int32_t step) {
+  Ints totals[3] = {splat_int(0), splat_int(0), splat_int(0)};
+  const auto below = [&](int64_t k) {
+    return static_cast<int32_t>(std::min<int64_t>(base + k * step - 1, INT32_MAX));
+  };
+  const Ints limits[3] = {splat_int(below(1)), splat_int(below(2)), splat_int(below(3))};
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Ints values = magnitudes(x + i, n);
+#pragma GCC unroll 3
+    for (int k = 0; k < 3; ++k) {
+      totals[k] = hn::Sub(totals[k], hn::VecFromMask(kInts, hn::Gt(values, limits[k])));
+    }
+  });
+  Reaching result;
+  for (int k = 0; k < 3; ++k) result.counts[k] = hn::GetLane(hn::SumOfLanes(kInts, totals[k]));
+  return result;
+}
+
+void keep_reaching(const float* x, int64_t size, int32_t bound, int8_t* mask) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const auto kept = hn::Gt(magnitudes(x + i, n), splat_int(bound - 1));
+    store_low_bits(hn::IfThenElseZero(kept, splat_int(1)), mask + i, n);
+  });
+}
+
+// Each lane counts the others of its group that beat it.
+void keep_largest(const float* x, int64_t size, int group, int count, int8_t* mask) {
+  const Ints lanes = hn::Iota(kInts, 0);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Ints own = magnitudes(x + i, n);
+    Ints room = splat_int(count);
+    for (int k = 1; k < group; ++k) {
+      const Ints partners = hn::Xor(lanes, splat_int(k));
+      const Ints other = hn::TableLookupLanes(own, hn::IndicesFromVec(kInts, partners));
+      const Ints bar = hn::Add(own, hn::VecFromMask(kInts, hn::Gt(partners, lanes)));
+      room = hn::Add(room, hn::VecFromMask(kInts, hn::Gt(other, bar)));
+    }
+    store_low_bits(hn::IfThenElseZero(hn::Gt(room, splat_int(0)), splat_int(1)), mask + i, n);
+  });
+}
+
+// The lanes hold different outputs.
+class Pruning {
+ public:
+  HWY_INLINE Pruning(const PruneBlock& block, int64_t first)
+      : block_(block), first_(first), count_(block.weights.columns() - first) {
+    for (int64_t j = 0; j < block.weights.rows(); ++j) corrections_[j] = read(block.corrections, j);
+  }
+
+  HWY_INLINE void run() {
+    const int group = block_.structure.group;
+    for (int64_t j = block_.weights.rows() - 1; j >= 0; --j) {
+      if (group > 0 && (j + 1) % group == 0) look_ahead(j + 1 - group, j + 1);
+      const auto kept =
+          group > 0 ? survives(j) : load_mask(row_or_null<int8_t>(block_.kept, j), first_, count_);
+      const Floats weight = read(block_.weights, j);
+      const Floats value = hn::IfThenElseZero(kept, target(j, weight, corrections_));
+      const Floats error = hn::Sub(weight, value);
+      spread(j, error, 0, corrections_);
+      store(error, block_.weights.row<float>(j) + first_, count_);
+      store(value, block_.values.row<float>(j) + first_, count_);
+    }
+  }
+
+ private:
+  using Column = Floats[SweepBlock::kMaxColumns];
+
+  [[nodiscard]] HWY_INLINE Floats read(const Tensor& x, int64_t j) const {
+    return load(x.row<float>(j) + first_, count_);
+  }
+  [[nodiscard]] HWY_INLINE Floats pivot(int64_t j) const {
+    return splat(block_.factor.row<float>(j)[j]);
+  }
+  [[nodiscard]] HWY_INLINE Floats target(int64_t j, Floats weight, const Column& sums) const {
+    return hn::IfThenZeroElse(hn::Eq(weight, splat(0)),
+                              hn::Add(weight, hn::Div(sums[j], pivot(j))));
+  }
+  HWY_INLINE void spread(int64_t j, Floats error, int64_t begin, Column& sums) const {
+    const float* factors = block_.factor.row<float>(j);
+    for (int64_t i = begin; i < j; ++i) sums[i] = hn::MulAdd(error, splat(factors[i]), sums[i]);
+  }
+
+  HWY_INLINE void look_ahead(int64_t begin, int64_t end) {
+    for (int64_t j = begin; j < end; ++j) scores_[j] = corrections_[j];
+    for (int64_t j = end - 1; j >= begin; --j) {
+      const Floats weight = read(block_.weights, j);
+      const Floats value = target(j, weight, scores_);
+      spread(j, hn::Sub(weight, value), begin, scores_);
+      scores_[j] = hn::Abs(hn::Mul(value, pivot(j)));
+    }
+  }
+
+  [[nodiscard]] HWY_INLINE hn::Mask<FloatTag> survives(int64_t j) const {
+    const auto [removed, group] = block_.structure;
+    Floats beaten = splat(0);
+    for (int64_t i = j - j % group; i < j - j % group + group; ++i) {
+      const auto loses = i > j ? hn::Le(scores_[i], scores_[j]) : hn::Lt(scores_[i], scores_[j]);
+      beaten = hn::Add(beaten, hn::IfThenElseZero(loses, splat(1)));
+    }
+    return hn::Ge(beaten, splat(static_cast<float>(removed)));
+  }
+
+  Column corrections_;
+  Column scores_;
+  const PruneBlock& block_;
+  int64_t first_;
+  int64_t count_;
+};
+
+void prune(const PruneBlock& block, int64_t first) { Pruning(block, first).run(); }
+
+// Of 64 elements.
+template <typename Bits>
+HWY_INLINE uint64_t nonzeros_of(const Bits* x, Bits magnitude) {
+  constexpr hn::CappedTag<Bits, 64> kBits;
+  uint64_t zeros = 0;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < 64; i += hn::MaxLanes(kBits)) {
+    const auto values = hn::And(hn::LoadU(kBits, x + i), hn::Set(kBits, magnitude));
+    uint64_t part = 0;
+    hn::StoreMaskBits(kBits, hn::Eq(values, hn::Zero(kBits)), reinterpret_cast<uint8_t*>(&part));
+    zeros |= part << i;
+  }
+  return ~zeros;
+}
+
+// Whether each four has two bits, so that there is nothing to pad.
+HWY_INLINE bool has_pairs(uint64_t bits) {
+  constexpr uint64_t kNibbles = 0x1111111111111111;
+  const uint64_t halves = bits - ((bits >> 1) & 5 * kNibbles);
+  return (halves & 3 * kNibbles) + ((halves >> 2) & 3 * kNibbles) == 2 * kNibbles;
+}
+
+template <typename Bits>
+int64_t mark(const void* elements, int64_t size, Bits magnitude, Fours fours, uint8_t* bitmask) {
+  const auto* x = static_cast<const Bits*>(elements);
+  const auto padded = [&](uint64_t bits) {
+    if (fours == Fours() || has_pairs(bits)) return bits;
+    uint64_t result = 0;
+    for (int at = 0; at < 64; at += 8) result |= uint64_t{fours(bits >> at)} << at;
+    return result;
+  };
+  int64_t count = 0;
+  int64_t i = 0;
+  for (; i + 64 <= size; i += 64) {
+    const uint64_t bits = padded(nonzeros_of(x + i, magnitude));
+    std::memcpy(bitmask + i / 8, &bits, sizeof(bits));
+    count += static_cast<int64_t>(hwy::PopCount(bits));
+  }
+  if (i == size) return count;
+  std::array<Bits, 64> rest = {};
+  std::copy(x + i, x + size, rest.begin());
+  const uint64_t bits = padded(nonzeros_of(rest.data(), magnitude)) & ~(UINT64_MAX << (size - i));
+  std::memcpy(bitmask + i / 8, &bits, ceil_div(size - i, 8));
+  return count + static_cast<int64_t>(hwy::PopCount(bits));
+}
+
+int64_t mark_nonzeros(DType dtype, const void* x, int64_t size, Fours fours, uint8_t* bitmask) {
+  const uint32_t magnitude = magnitude_bits(dtype);
+  if (size_of(dtype) == 1) return mark<uint8_t>(x, size, magnitude, fours, bitmask);
+  if (size_of(dtype) == 2) return mark<uint16_t>(x, size, magnitude, fours, bitmask);
+  return mark<uint32_t>(x, size, magnitude, fours, bitmask);
+}
+
+template <int Bytes>
+HWY_INLINE void shuffle(const uint8_t* from, const uint8_t* indices, uint8_t* to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < Bytes; ++i) to[i] = indices[i] < Bytes ? from[indices[i]] : 0;
+#else
+  constexpr hn::FixedTag<uint8_t, Bytes> kBytes;
+  hn::StoreU(hn::TableLookupBytesOr0(hn::LoadU(kBytes, from), hn::LoadU(kBytes, indices)), kBytes,
+             to);
+#endif
+}
+
+// A shuffle touches a whole vector of the values, so the last few go one by one.
+template <int Width, bool Expands>
+void move_marked(const uint8_t* from, uint8_t* to, const uint8_t* bitmask, int64_t size,
+                 int64_t count) {
+  using Table = Shuffles<Width>;
+  const Table& table = kShuffles<Width>;
+  int64_t i = 0;
+  int64_t done = 0;
+  for (; i + Table::kElements <= size && done + Table::kBytes <= count * Width;
+       i += Table::kElements) {
+    const int pattern = Table::pattern_at(bitmask, i);
+    shuffle<Table::kBytes>(from + (Expands ? done : i * Width),
+                           (Expands ? table.spread : table.gather)[pattern].data(),
+                           to + (Expands ? i * Width : done));
+    done += table.bytes[pattern];
+  }
+  if (Expands) std::memset(to + i * Width, 0, (size - i) * Width);
+  for (; done < count * Width; ++i) {
+    if ((bitmask[i / 8] >> i % 8) % 2 == 0) continue;
+    std::memcpy(to + (Expands ? i * Width : done), from + (Expands ? done : i * Width), Width);
+    done += Width;
+  }
+}
+
+template <bool Expands>
+auto mover(int width) {
+  if (width == 1) return move_marked<1, Expands>;
+  return width == 2 ? move_marked<2, Expands> : move_marked<4, Expands>;
+}
+
+void compact(int width, const uint8_t* x, int64_t size, const uint8_t* bitmask, int64_t count,
+             uint8_t* values) {
+  mover<false>(width)(x, values, bitmask, size, count);
+}
+
+void expand(int width, const uint8_t* values, int64_t count, const uint8_t* bitmask, int64_t size,
+            uint8_t* out) {
+  mover<true>(width)(values, out, bitmask, size, count);
+}
+
+const SparseKernels* sparse_table() {
+  static constexpr SparseKernels kTable{
+      .lanes = kLanes,
+      .masked_fill = masked_fill,
+      .count_reaching = count_reaching,
+      .keep_reaching = keep_reaching,
+      .keep_largest = keep_largest,
+      .prune = prune,
+      .mark_nonzeros = mark_nonzeros,
+      .compact = compact,
+      .expand = expand,
+  };
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(sparse_table);
+const SparseKernels& sparse_kernels() { return *HWY_DYNAMIC_DISPATCH(sparse_table)(); }
+
+}  // namespace burnish::cpu
+#endif

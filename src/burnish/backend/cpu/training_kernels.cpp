@@ -1,0 +1,209 @@
+#include "backend/cpu/training_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/training_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/activations-inl.h"
+#include "backend/cpu/ranges-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+// Of `term(offset, count)` over an array, leaving out the lanes past its end.
+template <typename Term>
+HWY_INLINE float total_of(int64_t size, Term term) {
+  Floats total = splat(0);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats terms = term(i, n);
+    total = hn::Add(total, n == kLanes ? terms : hn::IfThenElseZero(hn::FirstN(kFloats, n), terms));
+  });
+  return sum_of(total);
+}
+
+void normalize_gradient(NormKind kind, float epsilon, const float* x, const float* gain,
+                        const float* gradient, int64_t size, float* by_x, float* gain_terms) {
+  const auto average = [&](auto term)
+                           HWY_ATTR { return total_of(size, term) / static_cast<float>(size); };
+  const bool centres = kind == NormKind::kLayer;
+  const Floats mean =
+      splat(centres ? average([&](int64_t i, int64_t n) HWY_ATTR { return load(x + i, n); }) : 0);
+  const auto centred = [&](int64_t i, int64_t n) HWY_ATTR { return hn::Sub(load(x + i, n), mean); };
+  const float variance =
+      average([&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(centred(i, n), centred(i, n)); });
+  const Floats factor = splat(1 / std::sqrt(variance + epsilon));
+  const auto unit = [&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(centred(i, n), factor); };
+  const auto by_unit = [&](int64_t i, int64_t n)
+                           HWY_ATTR { return hn::Mul(load(gradient + i, n), load(gain + i, n)); };
+  const Floats along = splat(
+      average([&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(by_unit(i, n), unit(i, n)); }));
+  const Floats shift = splat(centres ? average(by_unit) : 0);
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats own = unit(i, n);
+    store(hn::Mul(hn::NegMulAdd(own, along, hn::Sub(by_unit(i, n), shift)), factor), by_x + i, n);
+    store(hn::Mul(load(gradient + i, n), own), gain_terms + i, n);
+  });
+}
+
+void activate_gradient(Activation activation, const float* x, const float* multiplier,
+                       const float* gradient, int64_t size, float* by_x, float* by_multiplier) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats values = load(x + i, n);
+    const Floats g = load(gradient + i, n);
+    const Gate gate = gate_of(activation, values);
+    const Floats slope = hn::Mul(g, hn::Add(gate.value, gate.lean));
+    if (multiplier == nullptr) return store(slope, by_x + i, n);
+    store(hn::Mul(slope, load(multiplier + i, n)), by_x + i, n);
+    store(hn::Mul(g, hn::Mul(values, gate.value)), by_multiplier + i, n);
+  });
+}
+
+HWY_INLINE Floats unless_tiny(Floats x, float least) {
+  return hn::IfThenZeroElse(hn::Lt(hn::Abs(x), splat(least)), x);
+}
+
+void softmax_gradient(float unit, float scale, int64_t size, float* weights, float* gradient) {
+  // A smaller share changes no sum, and times a small gradient would be subnormal, and slow.
+  constexpr float kLeastShare = 1e-14F;
+  const Floats mean = splat(unit * total_of(size, [&](int64_t i, int64_t n) HWY_ATTR {
+                              return hn::Mul(load(weights + i, n), load(gradient + i, n));
+                            }));
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats share = unless_tiny(hn::Mul(load(weights + i, n), splat(unit)), kLeastShare);
+    store(share, weights + i, n);
+    store(hn::Mul(hn::Mul(share, splat(scale)), hn::Sub(load(gradient + i, n), mean)), gradient + i,
+          n);
+  });
+}
+
+float squared_norm(const float* x, const int8_t* mask, int64_t size) {
+  return total_of(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats values = hn::IfThenElseZero(load_mask(mask, i, n), load(x + i, n));
+    return hn::Mul(values, values);
+  });
+}
+
+void descend(Descent descent, const float* gradient, const int8_t* mask, int64_t size,
+             float* weights, float* first, float* second) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const auto kept = load_mask(mask, i, n);
+    const auto moved = [&](float* moment, float old_share, float gain, Floats term) HWY_ATTR {
+      const Floats sum =
+          hn::MulAdd(load(moment + i, n), splat(old_share), hn::Mul(term, splat(gain)));
+      const Floats result = hn::IfThenElseZero(kept, unless_tiny(sum, Descent::kLeastMoment));
+      store(result, moment + i, n);
+      return result;
+    };
+    const Floats weight = load(weights + i, n);
+    const Floats g = hn::MulAdd(load(gradient + i, n), splat(descent.gradient_factor),
+                                hn::Mul(weight, splat(descent.penalty)));
+    Floats step = first != nullptr ? moved(first, descent.first_decay, descent.first_gain, g) : g;
+    if (descent.nesterov) step = hn::MulAdd(step, splat(descent.first_decay), g);
+    if (second != nullptr) {
+      const Floats root =
+          hn::Sqrt(moved(second, descent.second_decay, descent.second_gain, hn::Mul(g, g)));
+      step =
+          hn::Div(step, hn::MulAdd(root, splat(descent.second_correction), splat(descent.epsilon)));
+    }
+    const Floats retained = hn::Mul(weight, splat(descent.retention));
+    store(hn::IfThenElseZero(kept, hn::NegMulAdd(step, splat(descent.rate), retained)), weights + i,
+          n);
+  });
+}
+
+// One part of a LearnedRounding.
+template <typename Points>
+struct Tuning {
+  template <typename Visit>
+  HWY_INLINE void for_each_value(Placement placement, Visit visit) const {
+    const Floats zero = splat(placement.zero);
+    for (int64_t row = top; row < bottom; ++row) {
+      for_each_vector(width, [&](int64_t i, int64_t n) HWY_ATTR {
+        const auto at = [&](const Tensor& x) { return x.row<float>(row) + left + i; };
+        const Floats quotient = hn::Div(load(at(state.weights), n), splat(placement.scale));
+        const Floats steps = hn::Add(hn::Add(quotient, load(at(state.offsets), n)), zero);
+        visit(at, n, quotient, steps, hn::Sub(points.nearest(steps), zero));
+      });
+    }
+  }
+
+  [[nodiscard]] HWY_INLINE PlacementGradient move_offsets(const Tensor& gradient, float rate,
+                                                          const Clipping& clipping,
+                                                          Placement placement) const {
+    const Floats least = splat(clipping.grid.min() - clipping.margin());
+    const Floats greatest = splat(clipping.grid.max() + clipping.margin());
+    Floats by_scale = splat(0);
+    Floats clipped = splat(0);
+    for_each_value(placement, [&](auto at, int64_t n, Floats quotient, Floats steps,
+                                  Floats point) HWY_ATTR {
+      const Floats g = load(at(gradient), n);
+      const auto inside = hn::And(hn::Ge(steps, least), hn::Le(steps, greatest));
+      by_scale = hn::MulAdd(g, hn::Sub(point, hn::IfThenElseZero(inside, quotient)), by_scale);
+      clipped = hn::Add(clipped, hn::IfThenZeroElse(inside, g));
+      auto moves = hn::And(inside, hn::Ne(g, splat(0)));
+      if (state.keeps_zeros) moves = hn::And(moves, hn::Ne(quotient, splat(0)));
+      const Floats step = hn::Mul(hn::CopySign(splat(rate), g), splat(sign_of(placement.scale)));
+      store(hn::Sub(load(at(state.offsets), n), hn::IfThenElseZero(moves, step)), at(state.offsets),
+            n);
+    });
+    return {sum_of(by_scale), -placement.scale * sum_of(clipped)};
+  }
+
+  HWY_INLINE void round(Placement placement) const {
+    for_each_value(placement, [&](auto at, int64_t n, Floats /*quotient*/, Floats /*steps*/,
+                                  Floats point) HWY_ATTR {
+      store(hn::Mul(point, splat(placement.scale)), at(state.rounded), n);
+    });
+  }
+
+  const Points& points;
+  const LearnedRounding& state;
+  int64_t top;
+  int64_t bottom;
+  int64_t left;
+  int64_t width;
+};
+
+void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t band) {
+  const Placements& out = state.placements;
+  const Tensor& x = state.weights;
+  const int64_t top = band * out.part.rows;
+  const int64_t bottom = std::min(top + out.part.rows, x.rows());
+  with_points(out.grid, [&]<typename Points>(const Points& points) HWY_ATTR {
+    for (int64_t group = 0; group < out.groups(); ++group) {
+      const int64_t left = group * out.part.columns;
+      const int64_t right = std::min(left + out.part.columns, x.columns());
+      const Tuning<Points> part{points, state, top, bottom, left, right - left};
+      const Clipping clipping{out.grid, state.dtype, out.global_scale,
+                              range_of(Element<DType::kF32>(), x, top, bottom, left, right - left)};
+      Clips& clips = state.clips.row<Clips>(band)[group];
+      if (gradient.defined()) {
+        clips = clipping.step(
+            clips, part.move_offsets(gradient, rate, clipping, clipping.placement(clips)), rate);
+      }
+      out.grid.store(out.scales.dtype(), out.scales.row(band), out.zero_points.row<int8_t>(band),
+                     group, clipping.stored(clips));
+      part.round(clipping.placement(clips));
+    }
+  });
+}
+
+const TrainingKernels* training_table() {
+  static constexpr TrainingKernels kTable{normalize_gradient, activate_gradient, softmax_gradient,
+                                          squared_norm,       descend,           tune_rounding};
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(training_table);
+const TrainingKernels& training_kernels() { return *HWY_DYNAMIC_DISPATCH(training_table)(); }
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,187 @@
+#pragma once
+
+#include "backend/cuda/kernels/layers.h"
+#include "backend/cuda/kernels/logits.h"
+#include "backend/cuda/kernels/totals.h"
+
+namespace burnish::cuda {
+
+/// Of `term(j)` for j from `begin` up to `end`, over a team.
+template <typename Total = float, typename Term>
+BURNISH_DEVICE Total team_sum(const Member& member, int lanes, int begin, int end, Term term) {
+  Total total{};
+  for (int j = begin + member.lane; j < end; j += lanes) total += term(j);
+  return team_total(total, lanes);
+}
+
+BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
+  const Member member(kernel.teams);
+  const int lanes = kernel.teams.lanes;
+  const int width = kernel.gain.columns;
+  const Chunk whole{kernel.runs_in_row.quotient(member.item),
+                    kernel.runs_in_row.remainder(member.item) * width, width};
+  const float* x = kernel.x.at(whole);
+  const float* gradient = kernel.gradient.at(whole);
+  const auto average = [&](auto term) {
+    return team_sum(member, lanes, 0, width, term) / static_cast<float>(width);
+  };
+  const bool centres = kernel.kind == NormKind::kLayer;
+  const float mean = centres ? average([&](int j) { return x[j]; }) : 0;
+  const float variance = average([&](int j) { return (x[j] - mean) * (x[j] - mean); });
+  const float factor = 1 / std::sqrt(variance + kernel.epsilon);
+  const auto unit = [&](int j) { return (x[j] - mean) * factor; };
+  const auto by_unit = [&](int j) { return gradient[j] * kernel.gain.row(0)[j]; };
+  const float along = average([&](int j) { return by_unit(j) * unit(j); });
+  const float shift = centres ? average(by_unit) : 0;
+  for (int j = member.lane; j < width && member.writes; j += lanes) {
+    kernel.by_x.at(whole)[j] = (by_unit(j) - shift - unit(j) * along) * factor;
+    kernel.gain_terms.at(whole)[j] = gradient[j] * unit(j);
+  }
+}
+
+BURNISH_DEVICE float activation_slope(Activation activation, float x) {
+  constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  if (activation == Activation::kRelu) return x > 0 ? 1 : 0;
+  if (activation == Activation::kGelu)
+    return std::erfc(-x / std::numbers::sqrt2_v<float>) / 2 + x * kPeak * std::exp(-x * x / 2);
+  // The other two are x * sigmoid(linear + cubic).
+  const bool silu = activation == Activation::kSilu;
+  const float linear = silu ? x : 4 * kPeak * x;
+  const float cubic = silu ? 0 : 0.044715F * x * x * linear;
+  const float gate = 1 / (1 + std::exp(-linear - cubic));
+  return gate + gate * (1 - gate) * (linear + 3 * cubic);
+}
+
+BURNISH_DEVICE void run(const ActivateGradient& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const Floats<4> x = floats_at(kernel.x, chunk);
+  const Floats<4> gradient = floats_at(kernel.gradient, chunk);
+  Floats<4> by_x =
+      gradient * map(x, [&](float own) { return activation_slope(kernel.activation, own); });
+  if (kernel.multiplier.defined()) {
+    by_x = by_x * floats_at(kernel.multiplier, chunk);
+    write(gradient * map(x, [&](float own) { return activated(kernel.activation, own); }),
+          chunk.size, kernel.by_multiplier.at(chunk));
+  }
+  write(by_x, chunk.size, kernel.by_x.at(chunk));
+}
+
+BURNISH_DEVICE void run(const SoftmaxGradient& kernel) {
+  const Member member(kernel.teams);
+  const int lanes = kernel.teams.lanes;
+  // A team past the last row reads nothing, since that row's own is writing.
+  const int begin = kernel.sight.begin(member.item);
+  const int end = member.writes ? kernel.sight.end(member.item) : begin;
+  float* scores = kernel.scores.row(member.item);
+  float* gradient = kernel.gradient.row(member.item);
+  const float top =
+      team_sum<Peak>(member, lanes, begin, end, [&](int j) { return Peak{scores[j]}; }).value;
+  const auto weight = [&](int j) { return std::exp((scores[j] - top) * kernel.scale); };
+  const float unit = 1 / team_sum(member, lanes, begin, end, weight);
+  const float mean =
+      unit * team_sum(member, lanes, begin, end, [&](int j) { return weight(j) * gradient[j]; });
+  for (int j = member.lane; j < kernel.scores.columns && member.writes; j += lanes) {
+    const float share = j >= begin && j < end ? weight(j) * unit : 0;
+    scores[j] = share;
+    gradient[j] = share * kernel.scale * (gradient[j] - mean);
+  }
+}
+
+BURNISH_DEVICE void run(const PredictionGradient& kernel) {
+  const int row = block_index();
+  const int size = kernel.logits.columns;
+  const bool certain = !kernel.reference.defined();
+  const Softmax q(kernel.logits.row(row), size);
+  const Softmax p = certain ? q : Softmax(kernel.reference.row(row), size);
+  const double own_unit = 1 / q.total;
+  const double other_unit = 1 / p.total;
+  for (int j = thread_index(); j < size; j += kBlock) {
+    const double share = certain ? (j == kernel.targets[row] ? 1 : 0) : p.weight(j) * other_unit;
+    kernel.out.row(row)[j] = kernel.weight * static_cast<float>(q.weight(j) * own_unit - share);
+  }
+}
+
+BURNISH_DEVICE void run(const ScatterAddRows& kernel, int index) {
+  const auto [target, column, size] = kernel.chunks[index];
+  const Chunk to{kernel.rows[kernel.order[kernel.starts[target]]], column, size};
+  Floats<4> sums = floats_at(kernel.out, to);
+  for (int i = kernel.starts[target]; i < kernel.starts[target + 1]; ++i)
+    sums = sums + floats_at(kernel.x, {kernel.order[i], column, size});
+  write(sums, size, kernel.out.at(to));
+}
+
+BURNISH_DEVICE void run(const SquaredNorm& kernel) {
+  leave_total(kernel, [&](Chunk chunk) {
+    const Floats<4> values = floats_at(kernel.x, chunk);
+    const Codes<4> kept = kernel.mask.defined() ? read<4>(kernel.mask.at<int8_t>(chunk), chunk.size)
+                                                : Codes<4>{1, 1, 1, 1};
+    float sum = 0;
+    BURNISH_UNROLL
+    for (int i = 0; i < 4; ++i) sum += kept[i] != 0 ? values[i] * values[i] : 0;
+    return double{sum};
+  });
+}
+
+BURNISH_DEVICE void run(const Descend& kernel, int index) {
+  const Chunk own = kernel.chunks[index];
+  const Descent& descent = kernel.descent;
+  const bool kept = !kernel.mask.defined() || *kernel.mask.at<int8_t>(own) != 0;
+  const auto moved = [&](const Matrix& moment, float old_share, float term) {
+    return *moment.at(own) = kept ? std::fma(*moment.at(own), old_share, term) : 0;
+  };
+  const float weight = *kernel.weights.at(own);
+  const float g = *kernel.gradient.at(own) * descent.gradient_factor + weight * descent.penalty;
+  float step =
+      kernel.first.defined() ? moved(kernel.first, descent.first_decay, descent.first_gain * g) : g;
+  if (descent.nesterov) step = g + descent.first_decay * step;
+  if (kernel.second.defined()) {
+    const float second = moved(kernel.second, descent.second_decay, descent.second_gain * g * g);
+    step /= std::sqrt(second) * descent.second_correction + descent.epsilon;
+  }
+  *kernel.weights.at(own) = kept ? weight * descent.retention - descent.rate * step : 0;
+}
+
+BURNISH_DEVICE void run(const TuneRounding& kernel) {
+  const Part part(kernel.parts, kernel.weights);
+  const PlacementsView& out = kernel.placements;
+  const Grid grid = out.grid;
+  const Clipping clipping{grid, kernel.dtype, out.global_scale, part.range()};
+  Clips* const home = kernel.clips.row<Clips>(part.band) + part.group;
+  Clips clips = part.member.writes ? *home : Clips();
+  Placement placement = clipping.placement(clips);
+  // `visit(place, weight / scale, offset, point)` for this thread's share.
+  const auto for_each_value = [&](auto visit) {
+    if (!part.member.writes) return;
+    part.for_each_chunk([&](const Floats<16>& /*values*/, Chunk chunk) {
+      for (Chunk own = chunk; own.column < chunk.column + chunk.size; ++own.column) {
+        const float quotient = *kernel.weights.at(own) / placement.scale;
+        float& offset = *kernel.offsets.at(own);
+        visit(own, quotient, offset,
+              grid.nearest(quotient + offset, {1, placement.zero}, DType::kF32) - placement.zero);
+      }
+    });
+  };
+  if (kernel.gradient.defined()) {
+    PlacementGradient by;
+    for_each_value([&](Chunk own, float quotient, float& offset, float point) {
+      const float g = *kernel.gradient.at(own);
+      const float steps = quotient + offset + placement.zero;
+      const bool inside =
+          steps >= grid.min() - clipping.margin() && steps <= grid.max() + clipping.margin();
+      by += {g * (point - (inside ? quotient : 0)), inside ? 0 : -g * placement.scale};
+      if (inside && !(kernel.keeps_zeros && quotient == 0))
+        offset -= kernel.rate * sign_of(g) * sign_of(placement.scale);
+    });
+    clips = clipping.step(clips, team_total(by, kernel.parts.teams.lanes), kernel.rate);
+    placement = clipping.placement(clips);
+    if (part.leads()) *home = clips;
+  }
+  for_each_value([&](Chunk own, float /*quotient*/, float& /*offset*/, float point) {
+    *kernel.rounded.at(own) = point * placement.scale;
+  });
+  if (!part.leads()) return;
+  grid.store(out.scales.dtype, out.scales.row<void>(part.band),
+             out.zero_points.row<int8_t>(part.band), part.group, clipping.stored(clips));
+}
+
+}  // namespace burnish::cuda

@@ -1,0 +1,76 @@
+#include "backend/cuda/scales.h"
+#include "base/error.h"
+
+namespace burnish::cuda {
+namespace {
+
+class Sparse final : public SparseBackend {
+ public:
+  explicit Sparse(Gpu& gpu) : gpu_(gpu) {}
+
+  void masked_fill(const Tensor& mask, bool kept, float value, const Tensor& out) override {
+    Call call(gpu_);
+    call.run(MaskedFill{chunks_of<4>(out), call.in(mask), kept, value, call.both(out)});
+  }
+
+  void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) override {
+    BURNISH_ASSERT(x.rows() * x.columns() <= INT32_MAX);
+    Call call(gpu_);
+    if (part.rows == 1 && part.columns <= KeepLargestOfFew::kMaxGroup) {
+      return call.run(KeepLargestOfFew{chunks_of<1>(x), call.in(x), Divisor(part.columns),
+                                       static_cast<int>(count), call.out(mask)});
+    }
+    const Parts parts = parts_of(x, part);
+    call.run(KeepLargest{parts, call.in(x), static_cast<int>(count), call.out(mask)},
+             parts.teams.blocks());
+  }
+
+  void prune(const PruneBlock& block) override {
+    Call call(gpu_);
+    call.run(Prune{call.both(block.weights), call.in(block.corrections), call.in(block.factor),
+                   call.in(block.kept), block.structure, call.out(block.values)},
+             ceil_div(block.weights.columns(), Sweep::kThreads));
+  }
+
+  std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {
+    Call call(gpu_);
+    const Tensor counts = gpu_.empty(DType::kI64, {x.rows()});
+    call.run(MarkNonzeros{
+        {x.rows(), kWarp}, call.in(x), fours, call.out(bitmask), call.out(counts).row<int64_t>(0)});
+    const Tensor copy = counts.host();
+    return {copy.row<int64_t>(0), copy.row<int64_t>(1)};
+  }
+
+  void compact(const Tensor& x, const Tensor& bitmask, std::span<const int64_t> starts,
+               const Tensor& values) override {
+    Call call(gpu_);
+    call.run(MoveMarked{{x.rows(), kWarp},
+                        false,
+                        call.in(x),
+                        call.in(bitmask),
+                        call.in(starts),
+                        call.out(values).data});
+  }
+
+  void expand(const Tensor& values, const Tensor& bitmask, std::span<const int64_t> starts,
+              const Tensor& out) override {
+    Call call(gpu_);
+    call.run(MoveMarked{{out.rows(), kWarp},
+                        true,
+                        call.out(out),
+                        call.in(bitmask),
+                        call.in(starts),
+                        call.in(values).data});
+  }
+
+ private:
+  Gpu& gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<SparseBackend> make_sparse_backend(Gpu& gpu) {
+  return std::make_unique<Sparse>(gpu);
+}
+
+}  // namespace burnish::cuda

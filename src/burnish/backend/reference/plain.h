@@ -1,0 +1,56 @@
+#pragma once
+
+// What the reference's kernels are written with. Sums are taken in double, so that their results
+// are closer to the mathematics than those of the back ends that are compared with them.
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "backend/backend.h"
+
+namespace burnish::reference {
+
+inline float& at(const Tensor& x, int64_t row, int64_t column) { return x.row<float>(row)[column]; }
+
+template <typename Visit>
+void for_each_element(const Tensor& x, Visit visit) {
+  for (int64_t i = 0; i < x.rows(); ++i) {
+    for (int64_t j = 0; j < x.columns(); ++j) visit(i, j);
+  }
+}
+
+template <typename Term>
+double sum(int64_t count, Term term) {
+  double total = 0;
+  for (int64_t k = 0; k < count; ++k) total += term(k);
+  return total;
+}
+
+inline double apply(Activation activation, double x) {
+  switch (activation) {
+    case Activation::kSilu: return x / (1 + std::exp(-x));
+    case Activation::kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
+    case Activation::kGeluTanh:
+      return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kRelu: break;
+  }
+  return std::max(x, 0.0);
+}
+
+inline std::vector<double> log_softmax(std::vector<double> x) {
+  const double top = *std::max_element(x.begin(), x.end());
+  const double total = sum(std::ssize(x), [&](int64_t k) { return std::exp(x[k] - top); });
+  for (double& value : x) value -= top + std::log(total);
+  return x;
+}
+
+inline std::vector<double> row_of(const Tensor& x, int64_t row) {
+  return {x.row<float>(row), x.row<float>(row) + x.columns()};
+}
+
+/// These have no state.
+SparseBackend& sparse_backend();
+TrainingBackend& training_backend();
+
+}  // namespace burnish::reference

@@ -1,0 +1,46 @@
+#include "formats/sparsity_config.h"
+
+#include "formats/dialect.h"
+
+namespace burnish {
+namespace {
+
+constexpr const char* kEntry = "sparsity_config";
+// The last release that reads these formats.
+constexpr const char* kLayoutVersion = "0.14.0.1";
+
+}  // namespace
+
+const BitmaskFormat* read_sparse_format(const Json& section) {
+  constexpr std::array<const BitmaskFormat*, 3> kFormats = {nullptr, &kBitmask, &kBitmask24};
+  const Json name = section[kEntry]["format"].or_else("dense");
+  return kFormats[name.choice({"dense", std::string(kBitmask.name), std::string(kBitmask24.name)})];
+}
+
+Json with_sparsity(const Json& model_config, const SparsityConfig& sparsity) {
+  const Json entry = Json::object(
+      {{"format", sparsity.format != nullptr ? std::string(sparsity.format->name) : "dense"},
+       {"targets", Json::array_of(sparsity.targets)},
+       {"ignore", Json::array_of(sparsity.ignore)},
+       {"global_sparsity", sparsity.global_sparsity},
+       {"sparsity_structure", sparsity.two_of_four ? "2:4" : "unstructured"},
+       {"registry_requires_subclass", false}});
+  Json section = quantization_section(model_config);
+  if (section.is_empty()) {
+    section = Json::object({{"quant_method", "compressed-tensors"},
+                            {"transform_config", Json::object({})},
+                            {"version", kLayoutVersion}});
+  }
+  return with_quantization(model_config, section.with(kEntry, entry));
+}
+
+Json without_sparsity(const Json& model_config) {
+  const Json section = quantization_section(model_config);
+  if (!section.contains(kEntry)) return model_config;
+  const bool quantized = !section["config_groups"].is_empty() ||
+                         !section["kv_cache_scheme"].is_null() ||
+                         !section["transform_config"].is_empty();
+  return with_quantization(model_config, quantized ? section.without(kEntry) : Json());
+}
+
+}  // namespace burnish

@@ -1,0 +1,137 @@
+#include "jobs/plan_writer.h"
+
+#include "base/error.h"
+#include "jobs/passes.h"
+
+namespace burnish {
+namespace {
+
+// Masks and other buffers may hold infinities on purpose.
+bool must_be_finite(const TensorInfo& tensor) {
+  const std::string leaf = tensor.name.substr(tensor.name.rfind('.') + 1);
+  return is_float_type(tensor.dtype) &&
+         (leaf == "weight" || leaf == "bias" || leaf.find("scale") != std::string::npos ||
+          leaf.find("_proj") != std::string::npos);
+}
+
+// Hands `visit` each piece of a tensor, and the piece's offset in bytes.
+Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& tensor,
+                     std::function<void(int64_t offset, const Tensor& piece)> visit) {
+  return {element_count(tensor.shape), 1, 1,
+          [&job, &checkpoint, &tensor, visit = std::move(visit)](int64_t begin, int64_t end) {
+            const int64_t offset = begin * size_of(tensor.dtype);
+            visit(offset, must_be_finite(tensor)
+                              ? checkpoint.fetch(job.host, tensor.name, offset, {end - begin})
+                              : checkpoint.fetch_raw(job.host, tensor.name, offset, {end - begin}));
+            return Done{};
+          }};
+}
+
+Tensor matrix_rows(Backend& backend, const Plan::Matrix& matrix, int64_t begin, int64_t end) {
+  const Shape shape = {end - begin, matrix.tensor.shape[1]};
+  const Tensor identity = ops::zeros(backend, DType::kF32, shape);
+  for (int64_t i = begin; i < end; ++i) identity.row<float>(i - begin)[i] = matrix.factor;
+  Tensor rows = matrix.turn(backend, identity);
+  // Those of a Hadamard matrix are exactly 1 or -1.
+  if (matrix.factor != 1) {
+    for (float& entry : std::span(rows.row<float>(0), element_count(shape)))
+      entry = std::round(entry);
+  }
+  if (matrix.tensor.dtype != DType::kF64) return ops::to_dense(backend, rows, matrix.tensor.dtype);
+  Tensor wide(DType::kF64, shape);
+  std::copy_n(rows.row<float>(0), element_count(shape), wide.row<double>(0));
+  return wide;
+}
+
+Pass<Done> sparse_pass(Job& job, const Checkpoint& source, const Plan::Sparse& sparse,
+                       const TensorSink& sink) {
+  const SparseTensor& tensor = sparse.tensor;
+  return {tensor.rows(), tensor.columns(), 1, [&](int64_t begin, int64_t end) {
+            const int64_t offset = begin * tensor.columns() * size_of(tensor.dense.dtype);
+            const Tensor rows =
+                source.fetch(job.host, tensor.dense.name, offset, {end - begin, tensor.columns()});
+            const std::optional<ops::Marks> marks = mark_rows(job.host, *tensor.format, rows);
+            if (!marks || marks->count() != sparse.starts[end] - sparse.starts[begin])
+              throw InputError("{} changed while it was being read.",
+                               source.place_of(tensor.dense.name));
+            store_sparse_rows(job.host, tensor, begin, sparse.starts[begin], rows, *marks, sink);
+            return Done{};
+          }};
+}
+
+}  // namespace
+
+double PlanWriter::cost(const Plan& plan) {
+  double total = checking_cost(plan.output());
+  for (const Plan::Copied& copy : plan.copied) total += pass_cost(element_count(copy.source.shape));
+  for (const Plan::Decoded& matrix : plan.decoded)
+    total += pass_cost(matrix.source.rows() * matrix.source.columns());
+  for (const Plan::Matrix& matrix : plan.matrices)
+    total += pass_cost(element_count(matrix.tensor.shape));
+  return total;
+}
+
+TensorSink PlanWriter::begin() {
+  job_.log.begin("writing dense tensors");
+  CheckpointWriter& writer = writer_.emplace(folder_, plan_.output());
+  TensorSink sink = [&writer](const std::string& name, int64_t offset, const Tensor& part) {
+    writer.write(name, offset, part);
+  };
+
+  std::vector<Pass<Done>> passes;
+  for (const Plan::Copied& copy : plan_.copied) {
+    passes.push_back(pass_over(
+        job_, source_.checkpoint(), copy.source,
+        [&](int64_t offset, const Tensor& piece) { writer.write(copy.name, offset, piece); }));
+  }
+  for (const Plan::Decoded& matrix : plan_.decoded) {
+    const Slice& slice = matrix.source;
+    passes.push_back(
+        {slice.rows(), slice.columns(), slice.slab_unit(), [&](int64_t begin, int64_t end) {
+           const Tensor rows = slice.read(job_.host, *source_.weights, begin, end);
+           writer.write(matrix.name, matrix.offset + begin * rows.row_bytes(), rows);
+           return Done{};
+         }});
+  }
+  for (const Plan::Matrix& matrix : plan_.matrices) {
+    const int64_t size = matrix.tensor.shape[0];
+    passes.push_back({size, size, 1, [&](int64_t begin, int64_t end) {
+                        const Tensor rows = matrix_rows(job_.host, matrix, begin, end);
+                        writer.write(matrix.tensor.name, begin * rows.row_bytes(), rows);
+                        return Done{};
+                      }});
+  }
+  for (const Plan::Sparse& sparse : plan_.sparse)
+    passes.push_back(sparse_pass(job_, source_.checkpoint(), sparse, sink));
+  run_passes(job_.log, passes);
+  return sink;
+}
+
+// The disk is still catching up while the files are checked, so they are synced afterwards.
+Source PlanWriter::read_back() {
+  job_.log.begin("checking the output");
+  Source written(Checkpoint(folder_, plan_.config));
+  check_values(job_, written.checkpoint());
+  writer_->finish();
+  return written;
+}
+
+void check_values(Job& job, const Checkpoint& checkpoint) {
+  const std::vector<TensorInfo> tensors = checkpoint.tensors();
+  std::vector<Pass<Done>> passes;
+  for (const TensorInfo& tensor : tensors) {
+    if (!must_be_finite(tensor)) continue;
+    passes.push_back(pass_over(job, checkpoint, tensor, [](int64_t, const Tensor&) {}));
+  }
+  run_passes(job.log, passes);
+}
+
+double checking_cost(const std::vector<TensorInfo>& tensors) {
+  double total = 0;
+  for (const TensorInfo& tensor : tensors) {
+    if (must_be_finite(tensor)) total += pass_cost(element_count(tensor.shape));
+  }
+  return total;
+}
+
+}  // namespace burnish

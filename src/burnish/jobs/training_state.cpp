@@ -1,0 +1,184 @@
+#include "jobs/training_state.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr const char* kEntry = "burnish_training";
+
+// A tensor of the state file. A mask is stored as a bitmask.
+struct Entry {
+  TensorInfo info;
+  Tensor values;
+};
+
+std::vector<Entry> entries_of(const Model& model, const SparseOptimizer& optimizer) {
+  std::vector<Entry> entries;
+  for (size_t i = 0; i < optimizer.tensors().size(); ++i) {
+    const Learned& tensor = optimizer.tensors()[i];
+    const std::string& name = model.parameters().held()[i].name;
+    for (const auto& [suffix, values] :
+         {std::pair{".first_moment", tensor.first}, {".second_moment", tensor.second}}) {
+      if (values.defined())
+        entries.push_back({{name + suffix, DType::kF32, values.shape()}, values});
+    }
+    if (const Tensor& mask = tensor.mask; mask.defined())
+      entries.push_back(
+          {{name + ".bitmask", DType::kU8, {mask.rows(), ceil_div(mask.columns(), 8)}}, mask});
+  }
+  return entries;
+}
+
+Json description_of(const SafetensorsReader& file) {
+  const std::string place = file.file().path();
+  const auto entry = file.metadata().find(kEntry);
+  Json description = Json::parse(entry != file.metadata().end() ? entry->second : "{}", place);
+  if (description["format_version"].integer(1, INT32_MAX) > kVersion)
+    description["format_version"].reject("1: a newer Burnish wrote this checkpoint");
+  return description;
+}
+
+}  // namespace
+
+TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string prefix,
+                                         Json identity)
+    : job_(job), output_(output), prefix_(std::move(prefix)), identity_(std::move(identity)) {}
+
+std::map<int64_t, fs::path> TrainingCheckpoints::existing() const {
+  std::map<int64_t, fs::path> found;
+  for (const fs::path& folder : output_.folder().checkpoints()) {
+    const std::string name = folder.filename();
+    int64_t step = 0;
+    const char* end = name.data() + name.size();
+    if (name.starts_with(prefix_) &&
+        std::from_chars(name.data() + prefix_.size(), end, step).ptr == end)
+      found[step] = folder;
+  }
+  return found;
+}
+
+std::optional<fs::path> TrainingCheckpoints::find(int64_t steps) const {
+  const std::map<int64_t, fs::path> all = existing();
+  if (all.empty()) return std::nullopt;
+  const auto& [step, folder] = *all.rbegin();
+  std::vector<std::string> changes;
+  try {
+    const Json saved = description_of(SafetensorsReader(folder / kTrainingStateFile))["identity"];
+    for (const auto& [name, value] : identity_.members()) {
+      if (!saved[name].equals(value)) changes.push_back(name);
+    }
+  } catch (const InputError& error) {
+    if (!output_.overwrites())
+      throw InputError("{} Pass --overwrite to start again.", error.what());
+    changes.emplace_back("a damaged state");
+  }
+  if (changes.empty() && step > steps) changes.emplace_back("--steps");
+  if (changes.empty() && (step < steps || !output_.overwrites())) return folder;
+  if (!output_.overwrites()) {
+    throw InputError(
+        "{} is from another run, which differs in {}. Repeat that run's command to go on from "
+        "there, "
+        "or pass --overwrite to start again.",
+        folder.string(), list_of(changes));
+  }
+  job_.log.note("Starting again. The first checkpoint will replace {}.", folder.string());
+  return std::nullopt;
+}
+
+Json TrainingCheckpoints::load(const fs::path& folder, const Model& model,
+                               SparseOptimizer& optimizer) const {
+  Backend& backend = job_.backend;
+  const Checkpoint weights(folder);
+  for (const HeldTensor& tensor : model.parameters().held()) {
+    weights.require({tensor.stored.name, DType::kF32, tensor.stored.shape});
+    const Tensor values =
+        ops::to_float(backend, weights.fetch(backend, tensor.stored.name, 0, tensor.stored.shape));
+    tensor.transposed ? backend.transpose(values, tensor.values)
+                      : backend.copy(values, tensor.values);
+  }
+  const SafetensorsReader state(folder / kTrainingStateFile);
+  for (const auto& [info, values] : entries_of(model, optimizer)) {
+    const Tensor stored = state.read(info.name);
+    if (stored.dtype() != info.dtype || stored.shape() != info.shape) {
+      throw InputError("{}: `{}` does not suit the model. Delete that folder to start again.",
+                       state.file().path().string(), info.name);
+    }
+    info.dtype == DType::kU8 ? backend.unpack(stored, {1}, values) : backend.copy(stored, values);
+  }
+  const Json description = description_of(state);
+  optimizer.restore(description["sparsity"]);
+  return description["progress"];
+}
+
+fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& optimizer,
+                                   const Json& progress) const {
+  Backend& backend = job_.backend;
+  const fs::path draft = output_.scratch("checkpoint");
+  output_.copy_side_files(draft);
+  write_text(draft / kConfigFile,
+             with_quantization(model.checkpoint().config(), {}).dump(2) + "\n");
+  std::vector<TensorInfo> layout;
+  for (const HeldTensor& tensor : model.parameters().held())
+    layout.push_back({tensor.stored.name, DType::kF32, tensor.stored.shape});
+  CheckpointWriter weights(draft, layout);
+  for (const HeldTensor& tensor : model.parameters().held())
+    weights.write(tensor.stored.name, 0,
+                  tensor.transposed ? ops::transpose(backend, tensor.values) : tensor.values);
+
+  const std::vector<Entry> entries = entries_of(model, optimizer);
+  layout.clear();
+  for (const Entry& entry : entries) layout.push_back(entry.info);
+  const Json description = Json::object({{"format_version", kVersion},
+                                         {"identity", identity_},
+                                         {"sparsity", optimizer.sparsifier().state()},
+                                         {"progress", progress}});
+  SafetensorsWriter state(draft / kTrainingStateFile, layout, {{kEntry, description.dump()}});
+  for (const auto& [info, values] : entries)
+    state.write(info.name, 0,
+                (info.dtype == DType::kU8 ? ops::pack(backend, values, {1}, DType::kU8) : values)
+                    .host()
+                    .bytes());
+  weights.finish();
+  state.finish();
+
+  std::vector<fs::path> older;
+  for (const auto& entry : existing()) older.push_back(entry.second);
+  return output_.folder().keep_checkpoint(
+      draft, prefix_ + std::to_string(optimizer.sparsifier().step()), older);
+}
+
+std::string fingerprint(const std::string& text) {
+  Hash hash;
+  hash.add(std::as_bytes(std::span(text)));
+  return hash.text();
+}
+
+std::string fingerprint(const Checkpoint& checkpoint) {
+  Hash hash;
+  const std::string config = checkpoint.config().dump();
+  hash.add(std::as_bytes(std::span(config)));
+  std::vector<std::byte> buffer(1 << 20);
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    for (int64_t offset = 0; offset < tensor.bytes(); offset += std::ssize(buffer)) {
+      const auto piece =
+          std::span(buffer).first(std::min(std::ssize(buffer), tensor.bytes() - offset));
+      checkpoint.read(tensor.name, offset, piece);
+      hash.add(piece);
+    }
+  }
+  return hash.text();
+}
+
+std::string fingerprint(std::span<const TokenRow> rows) {
+  Hash hash;
+  for (const TokenRow& row : rows) hash.add(std::as_bytes(std::span(row)));
+  return hash.text();
+}
+
+}  // namespace burnish

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ops/tape.h"
+
+/// The rule that each operation of ops.h records, given its arguments.
+namespace burnish::gradients {
+
+Tape::Rule gather_rows(const Tensor& x, std::span<const int32_t> rows);
+Tape::Rule add(const Tensor& a, const Tensor& b);
+Tape::Rule linear(const Tensor& x, const Weight& weight, const Tensor& bias);
+Tape::Rule normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
+                     const Tensor& bias);
+Tape::Rule activate(Activation activation, const Tensor& x, const Tensor& multiplier);
+Tape::Rule rotate(const Tensor& x, const Tensor& rotation);
+Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence> sequences);
+
+}  // namespace burnish::gradients

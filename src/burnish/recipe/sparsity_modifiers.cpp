@@ -1,0 +1,189 @@
+#include "recipe/sparsity_modifiers.h"
+
+#include "base/error.h"
+
+namespace burnish {
+namespace {
+
+constexpr double kMaxEpochs = 1e6;
+
+std::vector<Target> targets_of(const Json& fields) {
+  const Json entry = fields["targets"].or_else(kLinearClass);
+  if (entry.is_empty()) entry.reject("some modules, such as [Linear]");
+  return read_targets(entry);
+}
+
+std::vector<Target> ignore_of(const Json& fields) {
+  return read_targets(fields["ignore"].or_else(Json::array({})));
+}
+
+Structure structure_of(const Json& fields) {
+  return read_structure(fields["mask_structure"].or_else("unstructured"));
+}
+
+void check_shares(const Json& shares) {
+  if (shares.is_empty()) shares.reject("the share of weights to prune, such as 0.5");
+  std::vector<Json> each = shares.is_array() ? shares.items() : std::vector<Json>();
+  if (shares.is_object()) {
+    for (const auto& member : shares.members()) each.push_back(member.second);
+  }
+  for (const Json& share : each.empty() ? std::vector{shares} : each) {
+    if (share.number(0, 1) == 1) share.reject("a number below 1, or nothing would be left");
+  }
+}
+
+Pruning read_pruning(const Json& fields, const Json& shares, const Pruner& pruner, Log& log) {
+  Pruning pruning{fields.place(),    &pruner, targets_of(fields),
+                  ignore_of(fields), shares,  structure_of(fields)};
+  if (pruning.structure.group == 0) {
+    check_shares(shares);
+    return pruning;
+  }
+  const Sparsity sparsity = Sparsity::of(pruning.structure);
+  if (!shares.or_else(sparsity.share).equals(sparsity.share)) {
+    log.warn("{} has no effect: {} removes {:.4g}%.", shares.place(), sparsity.description(),
+             100 * sparsity.share);
+  }
+  pruning.shares = sparsity.share;
+  return pruning;
+}
+
+void read_calibrated(const Json& fields, const Pruner& pruner, Recipe& recipe, Log& log) {
+  Pruning pruning = read_pruning(fields, fields["sparsity"], pruner, log);
+  pruning.options = {
+      fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000),
+      fields["block_size"].or_else(128).integer(1, INT32_MAX)};
+  std::ignore = fields["preserve_sparsity_mask"].or_else(true).boolean();  // They always are.
+  const Json profile = fields["sparsity_profile"];
+  if (!profile.or_else(fields["owl_m"]).or_else(fields["owl_lmbda"]).is_null()) {
+    std::ignore = profile.choice({"owl"});
+    if (pruning.structure.group > 0)
+      profile.reject("none, since `mask_structure` fixes the sparsity");
+    std::ignore = pruning.shares.number();
+    pruning.owl = {fields["owl_m"].positive_number(), fields["owl_lmbda"].number(0, 0.5)};
+  }
+  recipe.add_step(pruning, log);
+}
+
+Masking read_times(const Json& fields) {
+  // SparseML wrote -1 for "not set".
+  const auto epochs = [&](const char* key) {
+    return fields[key].or_else(-1).number(-1, kMaxEpochs);
+  };
+  Masking masking{.start = std::max(epochs("start"), 0.0),
+                  .period = std::max(epochs("update"), 0.0)};
+  if (epochs("end") >= 0) masking.end = epochs("end");
+  if (masking.end && *masking.end < masking.start) fields["end"].reject("at least `start`");
+  return masking;
+}
+
+decltype(Masking::ramp) read_ramp(const Json& fields) {
+  enum Kind { kCubic, kLinear, kPolynomial, kDecay, kSteps };
+  const size_t kind = fields["update_scheduler"].or_else("cubic").choice(
+      {"cubic", "linear", "polynomial", "polynomial_decay", "multi_step"});
+  const double init = fields["init_sparsity"].number(0, 1);
+  const double last = fields["final_sparsity"].number(init, 1);
+  const Json arguments = fields["scheduler_args"].or_else(Json::object({}));
+  arguments.require_keys({kind == kSteps ? "steps" : "exponent"});
+  if (kind == kSteps) {
+    std::map<double, double> shares = {{-1, init}};
+    for (const Json& pair : arguments["steps"].items()) {
+      if (pair.items().size() != 2) pair.reject("[epoch, sparsity]");
+      shares[pair.items()[0].number(0, kMaxEpochs)] = pair.items()[1].number(0, 1);
+    }
+    return [shares](double epoch, double /*gone*/) {
+      return std::prev(shares.upper_bound(epoch))->second;
+    };
+  }
+  const double exponent =
+      kind == kCubic ? 3
+                     : (kind == kLinear ? 1 : arguments["exponent"].or_else(2).positive_number());
+  return [=](double /*epoch*/, double gone) {
+    return init + (last - init) * (kind == kPolynomial ? std::pow(gone, exponent)
+                                                       : 1 - std::pow(1 - gone, exponent));
+  };
+}
+
+void require_per_tensor(const Json& fields) {
+  const Json globally = fields["apply_globally"].or_else(false);
+  if (globally.boolean()) globally.reject("false: each tensor is pruned on its own");
+}
+
+}  // namespace
+
+void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  read_calibrated(fields, sparsegpt_pruner(), recipe, log);
+}
+
+void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  read_calibrated(fields, wanda_pruner(), recipe, log);
+}
+
+void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  require_per_tensor(fields);
+  const Json shares = fields["final_sparsity"];
+  if (!fields["init_sparsity"].or_else(shares).equals(shares))
+    log.note("{} does not train, and so prunes to `final_sparsity` at once.", fields.place());
+  recipe.add_step(read_pruning(fields, shares, magnitude_pruner(), log), log);
+}
+
+void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {
+  const size_t kind = name.choice({std::string(kBitmask.name), std::string(kBitmask24.name),
+                                   std::string(marlin24_format().name), "dense"});
+  if (kind == 3) return;
+  storage.bitmask = std::array<const BitmaskFormat*, 3>{&kBitmask, &kBitmask24, nullptr}[kind];
+  for (const SparseStorage& earlier : recipe.storage) {
+    if (storage.bitmask == nullptr || earlier.bitmask == nullptr ||
+        earlier.bitmask == storage.bitmask)
+      continue;
+    name.reject(fmt::format("{}, as at {}, or marlin-24: a config can name only one bitmask format",
+                            earlier.bitmask->name, earlier.place));
+  }
+  recipe.storage.push_back(std::move(storage));
+}
+
+void read_storage_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
+  add_storage(
+      fields["format"],
+      {fields.place(), read_targets(fields["targets"].or_else(Json::array({}))), ignore_of(fields)},
+      recipe);
+}
+
+void train_constant_modifier(const Json& fields, Training& training, Log& log) {
+  const Masking masking = read_times(fields);
+  if (masking.end)
+    log.note("{} does not free the zeros: pruned weights stay pruned.", fields["end"].place());
+  training.maskings.push_back({masking, targets_of(fields), ignore_of(fields)});
+}
+
+void train_magnitude_modifier(const Json& fields, Training& training, Log& /*log*/) {
+  require_per_tensor(fields);
+  Masking masking = read_times(fields);
+  masking.ramp = read_ramp(fields);
+  masking.structure = structure_of(fields);
+  training.maskings.push_back({masking, targets_of(fields), ignore_of(fields)});
+}
+
+void train_distillation_modifier(const Json& fields, Training& training, Log& /*log*/) {
+  if (training.distillation)
+    throw InputError("{} is the stage's second. Merge the two.", fields.place());
+  const Json transforms = fields["transforms"].or_else("identity");
+  for (const Json& name : transforms.is_array() ? transforms.items() : std::vector{transforms})
+    std::ignore = name.choice({"identity"});
+  const Json arguments = fields["comparison_args"].or_else(Json::object({}));
+  arguments.require_keys({"temperature"});
+  const Masking times = read_times(fields);
+  Objective objective{.task_weight = fields["orig_scale"].or_else(1).number(0, 1e6),
+                      .temperature = arguments["temperature"].or_else(1).number(0.01, 100),
+                      .comparison = static_cast<Objective::Comparison>(
+                          fields["comparison"]
+                              .or_else("kl_divergence")
+                              .choice({"square_head", "mse", "kl_divergence"})),
+                      .block_weight = fields["distill_scale"].or_else(1).positive_number()};
+  training.distillation = {times.start, times.end, objective};
+  if (fields["targets"].is_empty())
+    fields["targets"].reject("blocks, such as \"re:model.layers.\\d+$\", or the head");
+  training.distilled = read_targets(fields["targets"]);
+}
+
+}  // namespace burnish

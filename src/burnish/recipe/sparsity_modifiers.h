@@ -1,0 +1,24 @@
+#pragma once
+
+// The modifiers that prune, train and store. Each takes fields whose keys are known to be its own,
+// and throws InputError.
+
+#include "recipe/recipe.h"
+
+namespace burnish {
+
+// In a one-shot stage.
+void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_storage_modifier(const Json& fields, Recipe& recipe, Log& log);
+
+// In a training stage.
+void train_constant_modifier(const Json& fields, Training& training, Log& log);
+void train_magnitude_modifier(const Json& fields, Training& training, Log& log);
+void train_distillation_modifier(const Json& fields, Training& training, Log& log);
+
+/// Adds storage in the format that `name` gives, unless that is "dense".
+void add_storage(const Json& name, SparseStorage storage, Recipe& recipe);
+
+}  // namespace burnish

@@ -1,0 +1,122 @@
+#include "training/auto_round.h"
+
+#include "backend/training_backend.h"
+#include "base/random.h"
+
+namespace burnish {
+namespace {
+
+// Some sequences, and what the block should make of them.
+struct Example {
+  Batch batch;
+  Tensor target;
+};
+
+std::vector<Example> single_rows(const std::vector<Batch>& inputs,
+                                 const std::vector<Batch>& targets) {
+  std::vector<Example> rows;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    int64_t first = 0;
+    for (const Segment& segment : inputs[i].segments) {
+      const auto own = [&](const Tensor& x) {
+        return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
+      };
+      rows.push_back(
+          {{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, own(targets[i].hidden)});
+      first += std::ssize(segment.ids);
+    }
+  }
+  return rows;
+}
+
+// Takes as many of the first `rows` as make one batch, and lays them end to end.
+Example take_batch(Backend& backend, std::span<const Example>& rows) {
+  size_t count = 1;
+  int64_t tokens = rows[0].target.rows();
+  for (; count < rows.size() && tokens + rows[count].target.rows() <= backend.sizes().batch_tokens;
+       ++count)
+    tokens += rows[count].target.rows();
+  const auto room = [&](const Tensor& x) {
+    return x.defined() ? backend.empty(DType::kF32, {tokens, x.columns()}) : x;
+  };
+  Example joined{{{}, room(rows[0].batch.rotation), room(rows[0].target)}, room(rows[0].target)};
+  int64_t first = 0;
+  for (const auto& [batch, target] : rows.first(count)) {
+    const auto put = [&](const Tensor& x, const Tensor& out) {
+      if (x.defined()) backend.copy(x, out.slice_rows(first, first + x.rows()));
+    };
+    joined.batch.segments.push_back(batch.segments[0]);
+    put(batch.rotation, joined.batch.rotation);
+    put(batch.hidden, joined.batch.hidden);
+    put(target, joined.target);
+    first += target.rows();
+  }
+  rows = rows.subspan(count);
+  return joined;
+}
+
+LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
+  const auto& weight = std::get<Tensor>(layer.linear->weight);
+  const Shape& parts = layer.placements.scales.shape();
+  LearnedRounding state{.weights = ops::to_float(backend, weight),
+                        .dtype = weight.dtype(),
+                        .keeps_zeros = layer.pruned,
+                        .offsets = ops::zeros(backend, DType::kF32, weight.shape()),
+                        .clips = ops::ones(backend, {parts[0], 2 * parts[1]}),
+                        .placements = layer.placements,
+                        .rounded = backend.empty(DType::kF32, weight.shape())};
+  backend.training().tune_rounding({}, 0, state);
+  return state;
+}
+
+}  // namespace
+
+std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block,
+                                            const std::vector<TunedLayer>& layers,
+                                            const std::vector<Batch>& inputs,
+                                            const std::vector<Batch>& targets,
+                                            const TuningOptions& options, uint64_t seed,
+                                            const std::function<void(const Batch&)>& on_step) {
+  std::vector<LearnedRounding> states;
+  std::vector<Weight> originals;
+  Tape watching(backend);
+  for (const TunedLayer& layer : layers) {
+    const Tensor rounded = states.emplace_back(start_from(backend, layer)).rounded;
+    originals.push_back(std::exchange(layer.linear->weight, rounded));
+    watching.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
+  }
+
+  std::vector<Example> rows = single_rows(inputs, targets);
+  const size_t size = std::min<size_t>(options.batch_size, rows.size());
+  Random random(seed);
+  for (int64_t step = 0; step < options.steps; ++step) {
+    const size_t turn = step % (rows.size() / size);
+    if (turn == 0) random.shuffle(rows);
+    for (auto left = std::span<const Example>(rows).subspan(turn * size, size); !left.empty();) {
+      auto [batch, target] = take_batch(backend, left);
+      Tape tape = watching;
+      block.forward(Engine(tape), batch);
+      // Only the gradient's sign counts, so the squared error needs no factor.
+      tape.add(batch.hidden, ops::subtract(backend, batch.hidden, target));
+      tape.run_backward();
+      on_step(batch);
+    }
+    const double left = 1 - static_cast<double>(step) / static_cast<double>(options.steps);
+    const double rate = left * options.rate.value_or(1 / static_cast<double>(options.steps));
+    for (const LearnedRounding& state : states) {
+      const Tensor gradient = watching.sum(state.rounded);
+      backend.training().tune_rounding(gradient, static_cast<float>(rate), state);
+      backend.fill_zero(gradient);
+    }
+  }
+
+  std::vector<QuantizedWeight> results;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].linear->weight = originals[i];
+    results.push_back(
+        {ops::encode(backend, states[i].rounded, states[i].placements), states[i].placements});
+  }
+  return results;
+}
+
+}  // namespace burnish

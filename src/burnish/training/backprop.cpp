@@ -1,0 +1,187 @@
+#include "training/backprop.h"
+
+#include "backend/training_backend.h"
+
+namespace burnish {
+namespace {
+
+int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
+  return std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1);
+}
+
+double total_of(const std::vector<TokenScore>& scores, double TokenScore::*member) {
+  double total = 0;
+  for (const TokenScore& score : scores) total += score.*member;
+  return total;
+}
+
+}  // namespace
+
+// One batch.
+class Backprop::Run {
+ public:
+  Run(const Backprop& owner, std::span<const TokenRow> rows, int64_t predictions,
+      const Objective& objective)
+      : owner_(owner),
+        backend_(owner.backend_),
+        objective_(objective),
+        unit_(1 / static_cast<double>(predictions)) {
+    for (const TokenRow& row : rows) segments_.push_back({row});
+    if (objective.teacher_weight > 0 || !objective.blocks.empty()) run_teacher();
+  }
+
+  double run() {
+    const std::vector<Block>& blocks = owner_.student_.blocks;
+    Tape embedding = owner_.parameters_;
+    Batch batch = owner_.student_.model.embed(Engine(embedding), segments_);
+    std::vector<Tensor> hidden = {batch.hidden};
+    std::vector<Tape> tapes;
+    for (const Block& block : blocks) {
+      block.forward(
+          {backend_, owner_.recomputes_ ? nullptr : &tapes.emplace_back(tape_from(batch.hidden))},
+          batch);
+      hidden.push_back(batch.hidden);
+    }
+    Tensor gradient = predict(batch);
+    for (int64_t i = std::ssize(blocks) - 1; i >= 0; --i) {
+      if (objective_.blocks.contains(i))
+        gradient = ops::add(backend_, gradient, compare(hidden[i + 1], lessons_.at(i)));
+      batch.hidden = hidden[owner_.recomputes_ ? i : i + 1];
+      if (owner_.recomputes_) {
+        Engine engine(tapes.emplace_back(tape_from(hidden[i])));
+        engine.only_records = true;
+        blocks[i].forward(engine, batch);
+      }
+      gradient = flow_back(tapes.back(), batch.hidden, gradient, hidden[i]);
+      tapes.pop_back();
+      hidden.pop_back();
+    }
+    embedding.add(hidden[0], gradient);
+    embedding.run_backward();
+    return loss_;
+  }
+
+ private:
+  [[nodiscard]] Tape tape_from(const Tensor& input) const {
+    Tape tape = owner_.parameters_;
+    tape.watch(input);
+    return tape;
+  }
+
+  static Tensor flow_back(Tape& tape, const Tensor& output, const Tensor& gradient,
+                          const Tensor& input) {
+    tape.add(output, gradient);
+    tape.run_backward();
+    return tape.gradient(input);
+  }
+
+  void run_teacher() {
+    const Parts& teacher = *owner_.teacher_;
+    Batch batch = teacher.model.embed(backend_, segments_);
+    for (int64_t i = 0; i < std::ssize(teacher.blocks); ++i) {
+      teacher.blocks[i].forward(backend_, batch);
+      if (objective_.blocks.contains(i)) lessons_[i] = batch.hidden;
+    }
+    last_lesson_ = batch.hidden;
+  }
+
+  // The logits of a whole batch would outweigh all else, so the head takes a few tokens at a time.
+  Tensor predict(const Batch& batch) {
+    const Predictions predictions(batch);
+    const int64_t count = std::ssize(predictions.rows);
+    const int64_t most = logit_rows(backend_.sizes(), owner_.student_.model.spec());
+    const int64_t step = ceil_div(count, ceil_div(count, most));
+    Tape tape = tape_from(batch.hidden);
+    for (int64_t first = 0; first < count; first += step) {
+      const auto rows = std::span(predictions.rows).subspan(first, std::min(step, count - first));
+      const auto targets = std::span(predictions.targets).subspan(first, rows.size());
+      const Engine engine(tape);
+      const Tensor logits =
+          owner_.student_.head(engine, ops::gather_rows(engine, batch.hidden, rows));
+      if (objective_.task_weight > 0)
+        tape.add(logits, pull(logits, {}, targets, objective_.task_weight));
+      if (objective_.teacher_weight > 0) {
+        const Tensor lesson =
+            owner_.teacher_->head(backend_, ops::gather_rows(backend_, last_lesson_, rows));
+        tape.add(logits, soft_pull(logits, lesson, objective_.teacher_weight));
+      }
+      tape.run_backward();
+    }
+    return tape.gradient(batch.hidden);
+  }
+
+  // Each of these adds a term to the loss, and returns its gradient by the first argument.
+
+  Tensor pull(const Tensor& logits, const Tensor& lesson, std::span<const int32_t> targets,
+              double weight, double loss_factor = 1) {
+    loss_ += loss_factor * weight * unit_ *
+             total_of(backend_.score(logits, lesson, targets),
+                      lesson.defined() ? &TokenScore::kl : &TokenScore::loss);
+    Tensor gradient = backend_.empty(DType::kF32, logits.shape());
+    backend_.training().prediction_gradient(logits, lesson, targets,
+                                            static_cast<float>(weight * unit_), gradient);
+    return gradient;
+  }
+
+  Tensor soft_pull(const Tensor& logits, const Tensor& lesson, double weight) {
+    const double temperature = objective_.temperature;
+    const auto cooled = [&](const Tensor& x) {
+      return temperature == 1 ? x : ops::scale(backend_, x, static_cast<float>(1 / temperature));
+    };
+    return pull(cooled(logits), cooled(lesson), std::vector<int32_t>(logits.rows()),
+                weight * temperature, temperature);
+  }
+
+  Tensor compare(const Tensor& output, const Tensor& lesson) {
+    const auto tokens = static_cast<double>(output.rows());
+    // The batch counts by its predictions, although every token is compared.
+    const double weight =
+        objective_.block_weight * (tokens - static_cast<double>(segments_.size())) / tokens;
+    if (objective_.comparison == Objective::kKl) return soft_pull(output, lesson, weight);
+    const Difference gap = backend_.difference(lesson, output);
+    const double factor =
+        weight * unit_ /
+        (objective_.comparison == Objective::kMse ? static_cast<double>(output.columns())
+                                                  : gap.norm / tokens);
+    loss_ += factor * gap.error;
+    return ops::scale(backend_, ops::subtract(backend_, output, lesson),
+                      static_cast<float>(2 * factor));
+  }
+
+  const Backprop& owner_;
+  Backend& backend_;
+  const Objective& objective_;
+  double unit_;  // What one prediction counts for.
+  std::vector<Segment> segments_;
+  std::map<int64_t, Tensor> lessons_;  // The outputs of the teacher's blocks.
+  Tensor last_lesson_;
+  double loss_ = 0;
+};
+
+Backprop::Parts::Parts(Backend& backend, const Model& model)
+    : model(model), head(model.load_head(backend)) {
+  for (int64_t i = 0; i < model.block_count(); ++i) blocks.push_back(model.load_block(backend, i));
+}
+
+Backprop::Backprop(Backend& backend, const Model& model, const std::vector<Tensor>& gradients,
+                   const Model* teacher, bool recomputes)
+    : backend_(backend), student_(backend, model), parameters_(backend), recomputes_(recomputes) {
+  if (teacher != nullptr) teacher_.emplace(backend, *teacher);
+  for (size_t i = 0; i < gradients.size(); ++i)
+    parameters_.watch(model.parameters().held()[i].values, gradients[i]);
+}
+
+double Backprop::add(std::span<const TokenRow> rows, int64_t predictions,
+                     const Objective& objective) const {
+  return Run(*this, rows, predictions, objective).run();
+}
+
+int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {
+  const int64_t blocks = std::ssize(spec.blocks);
+  const int64_t taped = 10 * spec.width + 3 * spec.blocks[0].mlp.output.inputs;
+  const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
+  return size_of(DType::kF32) *
+         (tokens * (blocks * spec.width + (recomputes ? 2 : blocks) * taped) + 3 * logits);
+}
+
+}  // namespace burnish

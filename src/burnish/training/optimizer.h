@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backend/training_backend.h"
+#include "sparsity/sparsifier.h"
+#include "training/settings.h"
+
+namespace burnish {
+
+/// A tensor that is trained, and all that is kept for it.
+struct Learned : Descending {
+  Tensor gradient;  // Unmasked.
+  Tensor mask;      // Undefined for a dense one.
+  int64_t kept = 0;
+};
+
+/// An optimizer inside the wrapper of Cerebras' sparse training: weights, gradients and moments are
+/// all zero outside the masks, which the sparsifier changes between steps.
+class SparseOptimizer {
+ public:
+  /// `weights` are the sparsifier's parameters, as F32 matrices. They get their first masks here.
+  SparseOptimizer(Backend& backend, const OptimizerSettings& settings, Sparsifier sparsifier,
+                  const std::vector<Tensor>& weights);
+
+  /// What it holds for so many weights, beside them.
+  static int64_t memory(const OptimizerSettings& settings, int64_t weights);
+
+  [[nodiscard]] const std::vector<Learned>& tensors() const { return tensors_; }
+  [[nodiscard]] const Sparsifier& sparsifier() const { return sparsifier_; }
+  /// The share of the masked tensors' weights that is pruned.
+  [[nodiscard]] double sparsity() const;
+
+  /// Within the masks.
+  [[nodiscard]] double gradient_norm() const;
+  /// Clips the gradient, which has that norm, moves the weights, updates the masks that are due,
+  /// and clears the gradient.
+  void step(double rate, double norm);
+
+  /// After the tensors have been filled from a checkpoint.
+  void restore(const Json& sparsifier_state);
+
+ private:
+  [[nodiscard]] Descent descent_for(double rate, double norm, bool decays) const;
+  void update_masks();
+
+  Backend& backend_;
+  OptimizerSettings settings_;
+  Sparsifier sparsifier_;
+  std::vector<Learned> tensors_;
+};
+
+}  // namespace burnish
