@@ -80,6 +80,7 @@ bench: build .venv-test/.ready
 	.venv-test/bin/python bench/streaming.py
 	.venv-test/bin/python bench/solve.py
 	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
+	.venv-test/bin/python bench/sparsity.py $(BENCH_FLAGS)
 
 # All that bench/gpu.py needs on another machine.
 gpu-bundle: configure

@@ -6,6 +6,7 @@ memory and KL divergence, which transformers judges wherever it can run the outp
 
 import argparse
 import json
+import re
 import statistics
 import sys
 import tempfile
@@ -14,7 +15,9 @@ from pathlib import Path
 from common import BURNISH, ROOT, describe_machine, measure
 
 PEER = [sys.executable, ROOT / "bench" / "recipes_peer.py"]
-EXAMPLES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
+RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
+# sparsity.py has the others.
+EXAMPLES = [path for path in RECIPES if not re.search("sparse|autoround", path.stem)]
 COLUMNS = ["Recipe", "Peer, s", "Without imports", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB"]
 COLUMNS += ["Peer's KL", "Burnish's KL", "Change", "Same in block 0"]
 
@@ -56,15 +59,30 @@ def compare(recipe: Path, work: Path, options: argparse.Namespace) -> list[str]:
     ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipes", nargs="*", type=Path, default=EXAMPLES)
+def add_workload(parser: argparse.ArgumentParser, samples: int) -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--calibration-text", help="default: the project's own source files")
     parser.add_argument("--evaluation-text", help="default: what follows the calibration rows")
-    parser.add_argument("--samples", type=int, default=32)
+    parser.add_argument("--samples", type=int, default=samples)
     parser.add_argument("--evaluation-rows", type=int, default=16)
     parser.add_argument("--seq-len", type=int, default=512)
+
+
+def prepare(work: Path, options: argparse.Namespace) -> None:
+    """Writes the float32 model and the two sets of ids."""
+    if options.calibration_text is None:
+        options.calibration_text = work / "source.txt"
+        sources = sorted((ROOT / "src").rglob("*.*"))
+        options.calibration_text.write_text("".join(path.read_text() for path in sources))
+    sizes = [options.samples, options.evaluation_rows, options.seq_len]
+    texts = [options.calibration_text, options.evaluation_text or options.calibration_text]
+    measure(*PEER, "prepare", work, options.model, *sizes, *texts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipes", nargs="*", type=Path, default=EXAMPLES)
+    add_workload(parser, samples=32)
     options = parser.parse_args()
 
     start_up = statistics.median(measure(BURNISH, "--version").seconds for _ in range(101))
@@ -73,13 +91,7 @@ def main() -> None:
     print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        if options.calibration_text is None:
-            options.calibration_text = work / "source.txt"
-            sources = sorted((ROOT / "src").rglob("*.*"))
-            options.calibration_text.write_text("".join(path.read_text() for path in sources))
-        sizes = [options.samples, options.evaluation_rows, options.seq_len]
-        texts = [options.calibration_text, options.evaluation_text or options.calibration_text]
-        measure(*PEER, "prepare", work, options.model, *sizes, *texts)
+        prepare(work, options)
         for recipe in options.recipes:
             print("| " + " | ".join(compare(recipe, work, options)) + " |", flush=True)
 

@@ -13,7 +13,16 @@ from typing import Any
 from burnish import _core
 from burnish._exchange import borrow, borrow_out, borrow_to_write, give_back
 
-__all__ = ["pack", "pack_fp4", "pack_int", "pack_sparse", "unpack", "unpack_fp4", "unpack_int", "unpack_sparse"]
+__all__ = [
+    "pack",
+    "pack_fp4",
+    "pack_int",
+    "pack_sparse",
+    "unpack",
+    "unpack_fp4",
+    "unpack_int",
+    "unpack_sparse",
+]
 
 
 def pack(

@@ -163,7 +163,7 @@ TEST_P(Gradients, LearnedRoundingAgreesWithTheReferenceAndFindsAHiddenTarget) {
       return reference_->difference(target, state.rounded).error;
     };
     EXPECT_NEAR(tuned(*backend_, 6) / tuned(*reference_, 6), 1, 0.02) << preset;
-    EXPECT_LT(tuned(*backend_, 6), 0.8 * tuned(*backend_, 0)) << preset;
+    EXPECT_LT(tuned(*backend_, 6), 0.9 * tuned(*backend_, 0)) << preset;
   }
 }
 

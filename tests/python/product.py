@@ -51,7 +51,9 @@ def training_flags(*arguments):
 def older_peer(release, *arguments):
     """`make test` installs these releases beside the current ones."""
     environment = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "older" / release)}
-    return run(sys.executable, ROOT / "tests" / "tools" / "older_peers.py", *arguments, env=environment)
+    return run(
+        sys.executable, ROOT / "tests" / "tools" / "older_peers.py", *arguments, env=environment
+    )
 
 
 def assert_refused(*arguments, naming, status=2, **options):

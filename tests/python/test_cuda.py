@@ -86,9 +86,13 @@ def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny,
 
 
 def test_training_follows_the_cpu(tiny, tmp_path, few_ids, device):
-    config = "{sparsity: {type: rigl, sparsity: 0.5, schedule: [0, 2], param_name_patterns: k_proj}, batch_size: 1}"
+    sparsity = "{type: rigl, sparsity: 0.5, schedule: [0, 2], param_name_patterns: k_proj}"
+    config = f"{{sparsity: {sparsity}, batch_size: 1}}"
     options = ["--dataset", few_ids, "--steps", 3, "--config", config, "--eval-samples", 0]
-    cpu, ours = (burnish_json("train", tiny, "-o", tmp_path / name, *options, device=name) for name in ("cpu", device))
+    cpu, ours = (
+        burnish_json("train", tiny, "-o", tmp_path / name, *options, device=name)
+        for name in ("cpu", device)
+    )
     assert ours["losses"] == pytest.approx(cpu["losses"], rel=1e-3)
     assert ours["sparsity"] == 0.5
 

@@ -49,7 +49,9 @@ def test_the_wheel_carries_its_libraries(venv, tiny, tmp_path):
     run(venv / "pip", "install", "--no-compile", wheel)
     (executable,) = venv.parent.glob("lib/*/site-packages/burnish.scripts/burnish")
     for line in run("ldd", executable).stdout.splitlines():
-        if any(name in line for name in ("openblas", "tbb", "hwy", "fmt", "pcre2", "yaml", "xxhash")):
+        if any(
+            name in line for name in ("openblas", "tbb", "hwy", "fmt", "pcre2", "yaml", "xxhash")
+        ):
             assert "burnish.libs" in line
     assert_main_job_runs(venv, tiny, tmp_path)
 

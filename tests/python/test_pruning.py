@@ -21,7 +21,18 @@ def test_sparsegpt_and_wanda_prune_as_llm_compressor_does(tiny, ids, tmp_path):
     jobs = [word for i, recipe in enumerate(recipes) for word in (recipe, tmp_path / f"peer{i}")]
     older_peer("pruning", "prune", tiny, ids, *jobs)
     for i, recipe in enumerate(recipes):
-        burnish("compress", tiny, "-o", tmp_path / str(i), "--recipe", recipe, "--dataset", ids, "--eval-samples", 0)
+        burnish(
+            "compress",
+            tiny,
+            "-o",
+            tmp_path / str(i),
+            "--recipe",
+            recipe,
+            "--dataset",
+            ids,
+            "--eval-samples",
+            0,
+        )
         theirs = linear_weights(tmp_path / f"peer{i}")
         for name, weight in linear_weights(tmp_path / str(i)).items():
             assert zeros_in(weight) == 0.5
@@ -33,7 +44,9 @@ def test_sparsegpt_and_wanda_prune_as_llm_compressor_does(tiny, ids, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_magnitude_removes_the_smallest_along_the_inputs_and_writes_plus_zero(family, out, tmp_path):
+def test_magnitude_removes_the_smallest_along_the_inputs_and_writes_plus_zero(
+    family, out, tmp_path
+):
     model = peers.tiny_model(family).bfloat16()
     model.save_pretrained(tmp_path / "dense")
     command = ["compress", tmp_path / "dense", "-o", out, "--prune", "magnitude", "--overwrite"]
@@ -58,7 +71,9 @@ def test_magnitude_removes_the_smallest_along_the_inputs_and_writes_plus_zero(fa
 
 
 def test_any_architecture_is_pruned_by_magnitude(out, tmp_path):
-    source = write_checkpoint(tmp_path / "x", {"layers.0.fc.weight": torch.randn(8, 8)}, model_type="x")
+    source = write_checkpoint(
+        tmp_path / "x", {"layers.0.fc.weight": torch.randn(8, 8)}, model_type="x"
+    )
     assert_refused("compress", source, "-o", out, "--sparsity", "2:4", naming=["magnitude"])
     burnish("compress", source, "-o", out, "--sparsity", "2:4", "--prune", "magnitude")
     assert is_two_of_four(peers.tensors_of(out)["layers.0.fc.weight"])
@@ -73,7 +88,9 @@ def test_zeros_outlive_quantization_in_one_job_or_two(flags, tiny, ids, out, tmp
     data = ["--dataset", ids, "--eval-samples", 0]
     burnish("compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "2:4", *data)
     burnish("compress", tmp_path / "pruned", "-o", tmp_path / "two", "--scheme", *flags, *data)
-    result = burnish_json("compress", tiny, "-o", out, "--sparsity", "2:4", "--scheme", *flags, *data)
+    result = burnish_json(
+        "compress", tiny, "-o", out, "--sparsity", "2:4", "--scheme", *flags, *data
+    )
     assert result["pruned_layers"] == 14
     peers.assert_same_tensors(peers.tensors_of(out), peers.tensors_of(tmp_path / "two"))
     model = peers.load(out)
@@ -85,7 +102,11 @@ def test_zeros_outlive_quantization_in_one_job_or_two(flags, tiny, ids, out, tmp
     ("sparsity", "targets", "expected"),
     [
         ([0.25, 0.75], [r"re:model.layers.\d+$"], lambda name: 0.25 if ".0." in name else 0.75),
-        ([0.5, 0.25, 0.75], ["re:.*q_proj", "re:.*attn", "re:.*mlp"], lambda name: 0.5 if "q_" in name else 0.25 if "attn" in name else 0.75),
+        (
+            [0.5, 0.25, 0.75],
+            ["re:.*q_proj", "re:.*attn", "re:.*mlp"],
+            lambda name: 0.5 if "q_" in name else 0.25 if "attn" in name else 0.75,
+        ),
         ({"re:.*mlp": 0.5, "Linear": 0}, ["Linear"], lambda name: 0.5 if "mlp" in name else 0),
     ],
 )
@@ -101,7 +122,18 @@ def test_owl_prunes_the_blocks_with_more_outliers_less(rows, ids, out, tmp_path)
     model.save_pretrained(tmp_path / "dense")
     owl = {"sparsity": 0.6, "sparsity_profile": "owl", "owl_m": 3, "owl_lmbda": 0.08}
     recipe = recipe_text(SparseGPTModifier=owl | SPARED)
-    burnish("compress", tmp_path / "dense", "-o", out, "--recipe", recipe, "--dataset", ids, "--eval-samples", 0)
+    burnish(
+        "compress",
+        tmp_path / "dense",
+        "-o",
+        out,
+        "--recipe",
+        recipe,
+        "--dataset",
+        ids,
+        "--eval-samples",
+        0,
+    )
 
     inputs = {m: [] for m in model.model.layers.modules() if isinstance(m, torch.nn.Linear)}
     for module, seen in inputs.items():
@@ -111,18 +143,22 @@ def test_owl_prunes_the_blocks_with_more_outliers_less(rows, ids, out, tmp_path)
     shares = []
     for block in model.model.layers:
         linears = [m for m in block.modules() if m in inputs]
-        scores = torch.cat([(m.weight.abs() * torch.cat(inputs[m]).norm(dim=0)).flatten() for m in linears])
+        scores = torch.cat(
+            [(m.weight.abs() * torch.cat(inputs[m]).norm(dim=0)).flatten() for m in linears]
+        )
         shares.append((scores > 3 * scores.mean()).double().mean())
     shares = torch.stack(shares)
     expected = 0.6 - 0.16 * (shares - shares.mean()) / (shares.max() - shares.min())
     for name, weight in linear_weights(out).items():
-        assert zeros_in(weight) == pytest.approx(expected[int(name.split(".")[2])], abs=1e-3)
+        assert zeros_in(weight) == pytest.approx(expected[int(name.split(".")[2])].item(), abs=1e-3)
 
 
 def test_a_recipe_that_reaches_a_tied_head_unties_it_and_says_so(ids, out, tmp_path):
     peers.tiny_model(tie_word_embeddings=True).save_pretrained(tmp_path / "tied")
     recipe = recipe_text(SparseGPTModifier={"mask_structure": "2:4"})
-    result = burnish_json("compress", tmp_path / "tied", "-o", out, "--recipe", recipe, "--dataset", ids)
+    result = burnish_json(
+        "compress", tmp_path / "tied", "-o", out, "--recipe", recipe, "--dataset", ids
+    )
     assert "unties" in result["warnings"][0]
     model = peers.load(out)
     assert is_two_of_four(model.lm_head.weight)
@@ -137,11 +173,19 @@ def test_autoround_beats_rounding_and_keeps_zeros(tiny, ids, out, tmp_path):
 
     for scheme in ("W4A16", "W4A16_ASYM", "NVFP4A16"):
         fields = {"scheme": scheme, "ignore": ["lm_head"]}
-        assert kl(tiny, QuantizationModifier=fields) > 1.5 * kl(tiny, AutoRoundModifier=fields | {"iters": 40})
+        assert kl(tiny, QuantizationModifier=fields) > 1.5 * kl(
+            tiny, AutoRoundModifier=fields | {"iters": 40}
+        )
         peers.assert_same_logits(out, peers.random_rows([20]), tmp_path)
-    burnish("compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "2:4", "--prune", "magnitude")
+    burnish(
+        "compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "2:4", "--prune", "magnitude"
+    )
     kl(tmp_path / "pruned", AutoRoundModifier={"scheme": "W8A16", "iters": 5, "lr": 1, **SPARED})
-    assert all(is_two_of_four(p) for n, p in peers.load(out).named_parameters() if n.endswith("proj.weight"))
+    assert all(
+        is_two_of_four(p)
+        for n, p in peers.load(out).named_parameters()
+        if n.endswith("proj.weight")
+    )
 
 
 @pytest.mark.parametrize(
@@ -156,9 +200,18 @@ def test_autoround_beats_rounding_and_keeps_zeros(tiny, ids, out, tmp_path):
         (["--prune", "wanda", "--scheme", "FP8"], ["--prune needs --sparsity"]),
         (["--sparsity", "0.5", "--steps", 3], ["training stages"]),
         (["--recipe", recipe_text(WandaPruningModifier={})], ["`sparsity` is missing"]),
-        (["--recipe", recipe_text(WandaPruningModifier={"sparsity": [0.1] * 7})], ["line 4", "15 layers"]),
-        (["--recipe", recipe_text(SparseGPTModifier={"sparsity": 0.5, "owl_m": 5})], ["sparsity_profile"]),
-        (["--recipe", recipe_text(WandaPruningModifier={"sparsity": 0.5}, QuIPModifier={})], ["Rotate first"]),
+        (
+            ["--recipe", recipe_text(WandaPruningModifier={"sparsity": [0.1] * 7})],
+            ["line 4", "15 layers"],
+        ),
+        (
+            ["--recipe", recipe_text(SparseGPTModifier={"sparsity": 0.5, "owl_m": 5})],
+            ["sparsity_profile"],
+        ),
+        (
+            ["--recipe", recipe_text(WandaPruningModifier={"sparsity": 0.5}, QuIPModifier={})],
+            ["Rotate first"],
+        ),
     ],
 )
 def test_mistakes_are_refused_before_any_work(flags, naming, tiny, out):

@@ -7,7 +7,15 @@ import peers
 import pytest
 import torch
 import yaml
-from product import ROOT, SHARED, assert_refused, burnish, burnish_json, training_flags, write_checkpoint
+from product import (
+    ROOT,
+    SHARED,
+    assert_refused,
+    burnish,
+    burnish_json,
+    training_flags,
+    write_checkpoint,
+)
 
 EXAMPLES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 REAL = sorted((SHARED / "recipes").glob("*.yaml"))
@@ -20,7 +28,18 @@ def files_of(folder):
 
 
 def assert_runs(recipe, source, ids, out, scratch):
-    flags = ["--recipe", recipe, "--dataset", ids, "--samples", 20, "--eval-samples", 4, "--seq-len", 48]
+    flags = [
+        "--recipe",
+        recipe,
+        "--dataset",
+        ids,
+        "--samples",
+        20,
+        "--eval-samples",
+        4,
+        "--seq-len",
+        48,
+    ]
     flags += training_flags(source, *flags)
     result = burnish_json("compress", source, "-o", out, *flags)
     assert result["evaluation"]["kl"] < (1.5 if result["pruned_layers"] else 0.5)

@@ -8,12 +8,17 @@ from collections import OrderedDict
 import peers
 import pytest
 import torch
+
 from burnish import sparse
 
 
 def mlp():
     torch.manual_seed(0)
-    layers = {"table": torch.nn.Embedding(10, 8), "fc1": torch.nn.Linear(8, 20), "fc2": torch.nn.Linear(20, 10)}
+    layers = {
+        "table": torch.nn.Embedding(10, 8),
+        "fc1": torch.nn.Linear(8, 20),
+        "fc2": torch.nn.Linear(20, 10),
+    }
     return torch.nn.Sequential(OrderedDict(layers))
 
 
@@ -34,20 +39,27 @@ def mask_of(optimizer, param):
 
 
 @pytest.mark.parametrize(
-    ("kind", "least", "most"), [("static", 0.8, 2), ("set", 0.3, 0.8), ("rigl", 0, 1e-3), ("gmp", 0, 1e-3)]
+    ("kind", "least", "most"),
+    [("static", 0.8, 2), ("set", 0.3, 0.8), ("rigl", 0, 1e-3), ("gmp", 0, 1e-3)],
 )
 def test_a_student_finds_its_teachers_support(kind, least, most):
     torch.manual_seed(0)
     teacher = (torch.randn(4096) * (torch.randperm(4096) < 205)).view(64, 64)
     model = torch.nn.Linear(64, 64, bias=False)
     model.weight.data.normal_(0, 0.02)
-    options = {"sparsity": 0.9} | ({} if kind == "static" else {"schedule": {"freq": 25, "stop": 750}})
+    options = {"sparsity": 0.9} | (
+        {} if kind == "static" else {"schedule": {"freq": 25, "stop": 750}}
+    )
     if kind == "gmp":
         options["sparsity"] = lambda step: 0.9 - 0.9 * (1 - min(int(step) / 500, 1)) ** 3
     elif kind != "static":
         options["drop_fraction"] = {"type": "cosine", "init": 0.3, "half_period": 750}
-    optimizer = sparse.configure_sparsity_wrapper(model, torch.optim.Adam(model.parameters(), 0.02), kind, **options)
-    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, (1000 - step) / 250))
+    optimizer = sparse.configure_sparsity_wrapper(
+        model, torch.optim.Adam(model.parameters(), 0.02), kind, **options
+    )
+    scheduler = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min(1, (1000 - step) / 250)
+    )
     for step in range(1, 1001):
         before, x = mask_of(optimizer, model.weight), torch.randn(128, 64)
         optimizer.zero_grad()
@@ -56,7 +68,9 @@ def test_a_student_finds_its_teachers_support(kind, least, most):
         optimizer.step()
         scheduler.step()
         mask, state = mask_of(optimizer, model.weight), optimizer.state[model.weight]
-        assert not any(x[~mask].any() for x in (model.weight, state["exp_avg"], state["exp_avg_sq"]))
+        assert not any(
+            x[~mask].any() for x in (model.weight, state["exp_avg"], state["exp_avg_sq"])
+        )
         assert torch.equal(mask, before) or (step % 25 == 0 and step < 750)
         assert mask.sum() == 409 or (kind == "gmp" and step < 500)
     assert least <= ((model.weight - teacher).norm() / teacher.norm()) ** 2 < most
@@ -66,7 +80,13 @@ def test_rigl_grows_where_the_gradient_summed_over_micro_batches_is_largest():
     model = torch.nn.Linear(4, 1, bias=False)
     model.weight.data = torch.tensor([[5.0, 1, 0, 0]])
     optimizer = sparse.configure_sparsity_wrapper(
-        model, torch.optim.SGD(model.parameters(), 0), "rigl", sparsity=0.5, init_method="from_zeros", schedule=1, drop_fraction=0.5
+        model,
+        torch.optim.SGD(model.parameters(), 0),
+        "rigl",
+        sparsity=0.5,
+        init_method="from_zeros",
+        schedule=1,
+        drop_fraction=0.5,
     )
     for x in ([0, 0, 2, 3], [0, 0, 2, -2]):
         model(torch.tensor(x, dtype=torch.float)).backward()
@@ -115,14 +135,19 @@ def test_selection_gives_pairs_or_groups_and_leaves_its_arguments_alone():
         return [name for name, _ in pairs]
 
     assert names(sparse.sparsity_param_groups(named, ["2.b", "1.w"])) == ["fc1.weight", "fc2.bias"]
-    assert names(sparse.sparsity_param_groups(named, None, lambda _, p: len(p) == 20)) == ["fc1.weight", "fc1.bias"]
+    assert names(sparse.sparsity_param_groups(named, None, lambda _, p: len(p) == 20)) == [
+        "fc1.weight",
+        "fc1.bias",
+    ]
     patterns = {"fc2": {"sparsity": 0.1}, "weight": None}
     first, second = sparse.sparsity_param_groups(named, patterns)
     assert (first["sparsity"], names(first["params"])) == (0.1, ["fc2.weight", "fc2.bias"])
     assert names(second["params"]) == ["table.weight", "fc1.weight"]
     assert patterns == {"fc2": {"sparsity": 0.1}, "weight": None}
     model = peers.tiny_model("mixtral")
-    chosen = [name for name, p in model.named_parameters() if sparse.default_sparse_param_filter(name, p)]
+    chosen = [
+        name for name, p in model.named_parameters() if sparse.default_sparse_param_filter(name, p)
+    ]
     assert chosen and all("proj" in name for name in chosen)
 
 
@@ -133,7 +158,9 @@ def test_each_group_is_logged_by_its_count_or_by_its_names(caplog):
             wrap(mlp(), "static", sparsity=0.5)
         assert caplog.messages == ['Sparsity static with {"sparsity":0.5} ' + ending]
     with pytest.raises(ValueError, match="no parameter"):
-        sparse.configure_sparsity_optimizer("static", mlp().named_parameters(), "conv", sparsity=0.5)
+        sparse.configure_sparsity_optimizer(
+            "static", mlp().named_parameters(), "conv", sparsity=0.5
+        )
     assert caplog.records[-1].levelname == "WARNING"
 
 
@@ -152,10 +179,18 @@ def test_subclasses_and_functions_extend_the_interface():
 
     model = mlp().bfloat16()
     optimizer = wrap(
-        model, "positive", "fc1.w", shed=0.5, schedule=lambda step: step < 2, sparsity={"type": "halving", "first": 0.5},
+        model,
+        "positive",
+        "fc1.w",
+        shed=0.5,
+        schedule=lambda step: step < 2,
+        sparsity={"type": "halving", "first": 0.5},
         init_method=lambda p, sparsity, *_: sparse.make_mask_topk_sparsity(p, sparsity),
     )
-    assert torch.equal(model.fc1.weight.flatten().sort()[0][-20:], mlp().bfloat16().fc1.weight.flatten().sort()[0][-20:])
+    assert torch.equal(
+        model.fc1.weight.flatten().sort()[0][-20:],
+        mlp().bfloat16().fc1.weight.flatten().sort()[0][-20:],
+    )
     assert optimizer.sparsity.sparsities() == {"fc1.weight": (0.5, 0.5)}
     train(model, optimizer, 3)
     assert optimizer.sparsity.sparsities() == {"fc1.weight": (0.25, 0.25)}

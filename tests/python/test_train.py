@@ -9,7 +9,16 @@ import pytest
 import torch
 import yaml
 from peers import is_two_of_four, linear_weights, tensors_of, zeros_in
-from product import EXECUTABLE, GRADIENTS_TOOL, ROOT, assert_refused, burnish, burnish_json, run, write_ids
+from product import (
+    EXECUTABLE,
+    GRADIENTS_TOOL,
+    ROOT,
+    assert_refused,
+    burnish,
+    burnish_json,
+    run,
+    write_ids,
+)
 from safetensors.torch import load_file
 
 CONFIGS = sorted((ROOT / "examples" / "training").glob("*.yaml"))
@@ -47,19 +56,32 @@ def test_gradients_equal_pytorchs(family, settings, out, tmp_path):
     assert ours.keys() == dict(model.named_parameters()).keys()
     for name, parameter in model.named_parameters():
         expected = parameter.grad.T if ".c_" in name and parameter.ndim == 2 else parameter.grad
-        torch.testing.assert_close(ours[name], expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-8)
+        torch.testing.assert_close(
+            ours[name], expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-8
+        )
 
 
 @pytest.mark.parametrize(
     ("optimizer", "distils"),
     [
-        ({"type": "AdamW", "learning_rate": 3e-3, "weight_decay": 2, "betas": [0.8, 0.9], "eps": 1e-5}, False),
+        (
+            {
+                "type": "AdamW",
+                "learning_rate": 3e-3,
+                "weight_decay": 2,
+                "betas": [0.8, 0.9],
+                "eps": 1e-5,
+            },
+            False,
+        ),
         ({"type": "adam", "learning_rate": 3e-3, "weight_decay": 0.1, "eps": 1e-5}, True),
         ({"type": "sgd", "learning_rate": 0.2, "momentum": 0.9, "nesterov": True}, True),
     ],
 )
 def test_steps_under_a_mask_equal_pytorchs(optimizer, distils, tiny, out, tmp_path):
-    burnish("compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "2:4", "--prune", "magnitude")
+    burnish(
+        "compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "2:4", "--prune", "magnitude"
+    )
     config = {
         "sparsity": {"type": "static", "init_method": "from_zeros"},
         "optimizer": optimizer | {"max_gradient_norm": 0.5},
@@ -68,15 +90,27 @@ def test_steps_under_a_mask_equal_pytorchs(optimizer, distils, tiny, out, tmp_pa
         "gradient_accumulation_steps": 3,
         "distillation": {"task_weight": 0.5, "teacher_weight": 2, "temperature": 3},
     }
-    flags = ["--dataset", write_ids(tmp_path / "ids.jsonl", ROWS), "--eval-samples", 0, "--steps", 4]
+    flags = [
+        "--dataset",
+        write_ids(tmp_path / "ids.jsonl", ROWS),
+        "--eval-samples",
+        0,
+        "--steps",
+        4,
+    ]
     flags += ["--config", yaml.dump(config), *(["--teacher", tiny] if distils else [])]
     result = burnish_json("train", tmp_path / "pruned", "-o", out, *flags)
 
     model, teacher = peers.load(tmp_path / "pruned"), peers.load(tiny)
     masks = {p: p != 0 for p in model.parameters()}
     options = {k: v for k, v in optimizer.items() if k not in ("type", "learning_rate")}
-    groups = [{"params": [p for p in masks if p.ndim == 2]}, {"params": [p for p in masks if p.ndim == 1], "weight_decay": 0}]
-    kind = {"AdamW": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}[optimizer["type"]]
+    groups = [
+        {"params": [p for p in masks if p.ndim == 2]},
+        {"params": [p for p in masks if p.ndim == 1], "weight_decay": 0},
+    ]
+    kind = {"AdamW": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}[
+        optimizer["type"]
+    ]
     peer = kind(groups, **options)
 
     def loss_of(ids):
@@ -103,11 +137,24 @@ def test_steps_under_a_mask_equal_pytorchs(optimizer, distils, tiny, out, tmp_pa
 
 def command(source, out, ids, steps, **config):
     config = {"sparsity": RIGL, "batch_size": 2, "save_steps": 5, "log_steps": 1} | config
-    return ["train", source, "-o", out, "--dataset", ids, "--config", yaml.dump(config), "--steps", steps]
+    return [
+        "train",
+        source,
+        "-o",
+        out,
+        "--dataset",
+        ids,
+        "--config",
+        yaml.dump(config),
+        "--steps",
+        steps,
+    ]
 
 
 def kill_after(arguments, line):
-    with subprocess.Popen([EXECUTABLE, *map(str, arguments)], stderr=subprocess.PIPE, text=True) as job:
+    with subprocess.Popen(
+        [EXECUTABLE, *map(str, arguments)], stderr=subprocess.PIPE, text=True
+    ) as job:
         assert any(line in said for said in job.stderr)
         job.send_signal(signal.SIGKILL)
 
@@ -136,7 +183,12 @@ def test_a_killed_run_resumes_bit_for_bit_on_other_threads(family, algorithm, id
 def test_a_constant_rate_goes_on_to_more_steps(tiny, ids, out, tmp_path):
     burnish(*command(tiny, tmp_path / "whole", ids, 7, lr_schedule="constant"))
     burnish(*command(tiny, out, ids, 3, lr_schedule="constant"))
-    assert burnish_json(*command(tiny, out, ids, 7, lr_schedule="constant"), "--overwrite")["resumed_from"] == 3
+    assert (
+        burnish_json(*command(tiny, out, ids, 7, lr_schedule="constant"), "--overwrite")[
+            "resumed_from"
+        ]
+        == 3
+    )
     peers.assert_same_tensors(tensors_of(out), tensors_of(tmp_path / "whole"))
 
 
@@ -160,7 +212,9 @@ def test_each_example_trains_and_reports_its_actual_sparsity(config, tiny, ids, 
 
 
 def test_masks_that_would_undo_pruning_get_a_warning(tiny, ids, out, tmp_path):
-    burnish("compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "0.5", "--prune", "magnitude")
+    burnish(
+        "compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "0.5", "--prune", "magnitude"
+    )
     assert "from_zeros" in burnish_json(*command(tmp_path / "pruned", out, ids, 1))["warnings"][0]
 
 
@@ -176,7 +230,9 @@ def test_masks_that_would_undo_pruning_get_a_warning(tiny, ids, out, tmp_path):
     ],
 )
 def test_a_bad_config_is_refused_before_any_work(config, naming, tiny, ids, out):
-    assert_refused("train", tiny, "-o", out, "--dataset", ids, "--steps", 1, "--config", config, naming=naming)
+    assert_refused(
+        "train", tiny, "-o", out, "--dataset", ids, "--steps", 1, "--config", config, naming=naming
+    )
     assert not out.exists()
 
 
@@ -192,18 +248,44 @@ def test_stages_prune_train_and_quantize_and_a_killed_job_goes_on(tiny, ids, out
     assert not list(out.glob("checkpoint*")) + list(out.glob(".*"))
 
     model = peers.load(out)
-    assert all(is_two_of_four(p) for name, p in model.named_parameters() if name.endswith("proj.weight"))
-    burnish("compress", tiny, "-o", tmp_path / "untrained", "--sparsity", "2:4", "--scheme", "W4A16", "--dataset", ids)
-    trained, untrained = (burnish_json("eval", folder, "--reference", tiny, "--dataset", ids)["kl"] for folder in (out, tmp_path / "untrained"))
+    assert all(
+        is_two_of_four(p) for name, p in model.named_parameters() if name.endswith("proj.weight")
+    )
+    burnish(
+        "compress",
+        tiny,
+        "-o",
+        tmp_path / "untrained",
+        "--sparsity",
+        "2:4",
+        "--scheme",
+        "W4A16",
+        "--dataset",
+        ids,
+    )
+    trained, untrained = (
+        burnish_json("eval", folder, "--reference", tiny, "--dataset", ids)["kl"]
+        for folder in (out, tmp_path / "untrained")
+    )
     assert trained < 0.5 * untrained
 
 
 def test_a_magnitude_ramp_takes_its_length_from_its_epochs(tiny, ids, out):
-    ramp = {"init_sparsity": 0.1, "final_sparsity": 0.5, "start": 1, "end": 3, "update_scheduler": "linear"}
+    ramp = {
+        "init_sparsity": 0.1,
+        "final_sparsity": 0.5,
+        "start": 1,
+        "end": 3,
+        "update_scheduler": "linear",
+    }
     recipe = peers.recipe_text(MagnitudePruningModifier=ramp | {"ignore": ["lm_head"]})
     flags = ["--recipe", recipe, "--dataset", ids, "--samples", 8, "--seq-len", 16]
     log = burnish("compress", tiny, "-o", out, *flags).stderr
-    shares = [line.split("sparsity ")[1][:2] for line in log.splitlines() if line.startswith("Step")]
+    shares = [
+        line.split("sparsity ")[1][:2] for line in log.splitlines() if line.startswith("Step")
+    ]
     assert shares == ["0.", "10", "20", "30", "40", "50"]
     assert {zeros_in(weight) for weight in linear_weights(out).values()} == {0.5}
-    assert_refused("compress", tiny, "-o", out, "--overwrite", *flags, "--steps", 4, naming=["until step 6"])
+    assert_refused(
+        "compress", tiny, "-o", out, "--overwrite", *flags, "--steps", 4, naming=["until step 6"]
+    )

@@ -1,7 +1,7 @@
 """Runs releases that still had pruning or sparse storage. The caller puts one on PYTHONPATH.
 
-    older_peers.py prune MODEL IDS RECIPE OUT [RECIPE OUT]...
-    older_peers.py decode MODEL OUT [MODEL OUT]...
+older_peers.py prune MODEL IDS RECIPE OUT [RECIPE OUT]...
+older_peers.py decode MODEL OUT [MODEL OUT]...
 """
 
 import json
@@ -35,7 +35,9 @@ def decode(*jobs):
         linears = {name.rpartition(".")[0] for name in stored if "_proj." in name}
         weights = {}
         for module in linears - set(config.ignore):
-            parts = {part: stored[f"{module}.{part}"] for part in compressor.compression_param_names}
+            parts = {
+                part: stored[f"{module}.{part}"] for part in compressor.compression_param_names
+            }
             weights[f"{module}.weight"] = compressor.decompress_weight(parts)
         save_file(weights, output)
 

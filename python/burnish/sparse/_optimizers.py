@@ -48,7 +48,9 @@ class SparsityOptimizer:
         this = weakref.proxy(self)
         algorithms = {
             name: _core.Algorithm(partial(SparsityOptimizer._call_algorithm, this, kind), False)
-            for name, kind in subclasses_by_name(DynamicSparsityOptimizer, "sparsityoptimizer").items()
+            for name, kind in subclasses_by_name(
+                DynamicSparsityOptimizer, "sparsityoptimizer"
+            ).items()
         }
         init_methods = {
             name: partial(SparsityOptimizer._call_init_method, this, function)
@@ -70,7 +72,8 @@ class SparsityOptimizer:
         for index, param in self._masked():
             self.state[param] = {"mask": torch.ones_like(param, dtype=torch.bool)}
             if param.requires_grad:
-                hook = param.register_hook(partial(SparsityOptimizer._mask_gradient, this, index))
+                mask_gradient = partial(SparsityOptimizer._mask_gradient, this, index)
+                hook = param.register_hook(mask_gradient)  # type: ignore[no-untyped-call]
                 weakref.finalize(self, hook.remove)
         self._update_masks()
 
@@ -89,10 +92,17 @@ class SparsityOptimizer:
         if kind.__name__ not in self._algorithms:
             self._algorithms[kind.__name__] = kind()
         update = self._algorithms[kind.__name__].update_mask
-        arguments: Any = (param, mask_like(request.mask, param), request.sparsity, self._group_of[index])
+        arguments: Any = (
+            param,
+            mask_like(request.mask, param),
+            request.sparsity,
+            self._group_of[index],
+        )
         return as_mask(update(*arguments[: len(inspect.signature(update).parameters)]))
 
-    def _call_init_method(self, function: Callable[..., torch.Tensor], request: _core.MaskRequest) -> _core.Array:
+    def _call_init_method(
+        self, function: Callable[..., torch.Tensor], request: _core.MaskRequest
+    ) -> _core.Array:
         param = self._named[self._indices[request.name]][1]
         return as_mask(function(param, request.sparsity, None, param.device))
 
@@ -111,7 +121,9 @@ class SparsityOptimizer:
         for index, param in due:
             dense = self._dense_gradients.get(index)
             gradient = None if dense is None else as_floats(dense)
-            mask = self._core.next_mask(index, as_floats(param), as_mask(self._mask_of(param)), gradient)
+            mask = self._core.next_mask(
+                index, as_floats(param), as_mask(self._mask_of(param)), gradient
+            )
             self.state[param]["mask"] = mask_like(mask, param)
         if due:
             self.apply_sparsity()
@@ -130,9 +142,9 @@ class SparsityOptimizer:
             for optimizer in self._optimizers:
                 names = getattr(optimizer, "state_names_to_sparsify", None)
                 for name, value in optimizer.state.get(param, {}).items():
-                    if names is None or name in (names() if callable(names) else names):
-                        if torch.is_tensor(value) and value.shape == param.shape:
-                            value.masked_fill_(pruned, 0)
+                    named = names is None or name in (names() if callable(names) else names)
+                    if named and torch.is_tensor(value) and value.shape == param.shape:
+                        value.masked_fill_(pruned, 0)
 
     def hook_module(self, module: torch.nn.Module) -> None:
         """Masks the weights before each of its forward passes."""
@@ -255,7 +267,9 @@ def configure_sparsity_wrapper(
     def by_default(name: str, param: torch.Tensor) -> bool:
         return id(param) not in tables and default_sparse_param_filter(name, param)
 
-    tables = parameters_of(lambda module: isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag))
+    tables = parameters_of(
+        lambda module: isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag)
+    )
     dense = parameters_of(lambda module: getattr(module, "requires_dense", False))
     named = [(name, param) for name, param in model.named_parameters() if id(param) not in dense]
     sparsity = configure_sparsity_optimizer(

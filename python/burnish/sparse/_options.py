@@ -25,7 +25,7 @@ def log(level: int, message: str) -> None:
         LOGGER.log(severity, "%s", message)
 
 
-def subclasses_by_name(base: type, suffix: str) -> dict[str, Any]:
+def subclasses_by_name(base: Any, suffix: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for kind in base.__subclasses__():
         if not inspect.isabstract(kind):
@@ -82,7 +82,9 @@ class Encoder:
     def decode(self, text: str) -> Any:
         def restore(entry: dict[str, Any]) -> Any:
             if isinstance(entry.get("init_method"), str):
-                entry["init_method"] = self.functions.get(entry["init_method"], entry["init_method"])
+                entry["init_method"] = self.functions.get(
+                    entry["init_method"], entry["init_method"]
+                )
             return self.functions.get(str(entry.get("type")), entry)
 
         return json.loads(text, object_hook=restore)

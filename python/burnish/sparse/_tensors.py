@@ -1,6 +1,7 @@
 """Tensors of any type and device, to and from the core."""
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from burnish import _core
 
@@ -14,7 +15,7 @@ def as_mask(tensor: torch.Tensor) -> _core.Array:
 
 
 def mask_like(mask: _core.Array, like: torch.Tensor) -> torch.Tensor:
-    return torch.from_dlpack(mask.lend(mask.dtype)).to(like.device, copy=True)
+    return from_dlpack(mask.lend(mask.dtype)).to(like.device, copy=True)
 
 
 def make_mask_topk_sparsity(score: torch.Tensor, sparsity: float) -> torch.Tensor:
@@ -26,9 +27,13 @@ def make_mask_drop_minimum(
     score: torch.Tensor, mask: torch.Tensor, drop_fraction: float
 ) -> torch.Tensor:
     """Drops that share of what `mask` keeps, by least score."""
-    return mask_like(_core.drop_minimum(as_floats(score), as_mask(mask), float(drop_fraction)), score)
+    return mask_like(
+        _core.drop_minimum(as_floats(score), as_mask(mask), float(drop_fraction)), score
+    )
 
 
-def make_mask_grow_maximum(score: torch.Tensor, mask: torch.Tensor, sparsity: float) -> torch.Tensor:
+def make_mask_grow_maximum(
+    score: torch.Tensor, mask: torch.Tensor, sparsity: float
+) -> torch.Tensor:
     """Adds the greatest scores outside `mask`, until it has that sparsity."""
     return mask_like(_core.grow_maximum(as_floats(score), as_mask(mask), float(sparsity)), score)

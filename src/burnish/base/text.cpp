@@ -44,9 +44,14 @@ std::string list_of(const std::vector<std::string>& items, size_t limit) {
 
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates) {
   std::string best;
+  const std::string typed = lower_case(name);
   size_t least = SIZE_MAX;
   for (const std::string& candidate : candidates) {
-    const size_t distance = edit_distance(lower_case(name), lower_case(candidate));
+    const std::string known = lower_case(candidate);
+    size_t distance = 2 * edit_distance(typed, known);
+    // A whole word of a longer name is nearer than a short name that shares nothing with it.
+    if (typed.size() > 3 && known.find(typed) != std::string::npos)
+      distance = std::min(distance, 4 + distance / 8);
     if (distance < least) {
       least = distance;
       best = candidate;

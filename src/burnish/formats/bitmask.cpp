@@ -1,8 +1,10 @@
 #include "formats/bitmask.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/threads.h"
 
 namespace burnish {
 namespace {
@@ -13,6 +15,23 @@ constexpr std::string_view kMarker = ".compressed";
 
 // A four with fewer than two non-zeros is filled up with those that PyTorch's top-k takes.
 constexpr Fours kFilled{0xfedcba9c765c3a5c};
+
+// compressed-tensors ranks FP8 as int8, where -0 comes last: it fills a four only if no +0 can.
+void pass_over_negative_zeros(const uint8_t* row, int64_t columns, uint8_t* bitmask) {
+  constexpr uint8_t kNegativeZero = 0x80;
+  for (int64_t first = 0; first < columns; first += 4) {
+    const auto marked = static_cast<unsigned>(bitmask[first / 8] >> first % 8) % 16;
+    const uint8_t* four = row + first;
+    if (four[std::countr_zero(marked)] != kNegativeZero &&
+        four[std::bit_width(marked) - 1] != kNegativeZero) {
+      continue;
+    }
+    const auto rank = [&](int i) { return std::tuple(four[i] % 128 != 0, four[i] == 0, i); };
+    std::array order = {0, 1, 2, 3};
+    std::ranges::sort(order, std::greater(), rank);
+    bitmask[first / 8] ^= (marked ^ (1U << order[0] | 1U << order[1])) << first % 8;
+  }
+}
 
 std::string name_of_part(const std::string& stem, const char* suffix) {
   return stem + (stem.empty() ? "" : ".") + suffix;
@@ -97,6 +116,11 @@ std::optional<ops::Marks> mark_rows(Backend& backend, const BitmaskFormat& forma
   // No four has fewer than two, so the total tells whether any has more.
   ops::Marks marks = ops::mark_nonzeros(backend, rows, kFilled);
   if (2 * marks.count() != rows.rows() * rows.columns()) return std::nullopt;
+  if (rows.dtype() != DType::kF8E4M3) return marks;
+  parallel_for(rows.rows(), grain_for(rows.columns()), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      pass_over_negative_zeros(rows.row<uint8_t>(i), rows.columns(), marks.bitmask.row<uint8_t>(i));
+  });
   return marks;
 }
 

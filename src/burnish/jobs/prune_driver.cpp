@@ -21,13 +21,12 @@ double layer_cost(const Plan::Prune& plan, const Layer& layer) {
   return cost::solving({{layer.name, layer.source.columns(), layer.source.rows()}});
 }
 
-double watching_cost(const BlockSpec& block, int64_t length) {
-  return cost::forward(block, length) -
-         2 * static_cast<double>(length * weight_count({block.mlp.output}));
-}
+// Column norms hardly depend on whether earlier blocks are pruned, so the pass that observes a
+// dense block also hands its output on. A sweep makes up for its inputs, and needs the pruned ones.
+bool takes_two_passes(const Plan::Prune& plan) { return plan.pruner->needs == Pruner::kHessian; }
 
 BlockWalk::PassCost observing_cost(const Plan::Prune& plan) {
-  return plan.pruner->needs == Pruner::kHessian ? cost::observing : watching_cost;
+  return takes_two_passes(plan) ? cost::observing : cost::forward;
 }
 
 // The blocks up to the last that is pruned. The head counts as one more.
@@ -109,15 +108,17 @@ class Driver {
     const int64_t reach = reach_of(model.spec(), plan_);
     walk.for_each_block("pruning block", [&](Block& block) {
       std::vector<Group> groups = groups_of(block);
-      if (std::any_of(groups.begin(), groups.end(),
-                      [](const Group& group) { return !group.linears.empty(); })) {
-        walk.pass(block, stream, false, observing_cost(plan_),
+      const bool hands_on = walk.index() + 1 < reach;
+      const bool twice = takes_two_passes(plan_);
+      const auto is_pruned = [](const Group& group) { return !group.linears.empty(); };
+      if ((hands_on && !twice) || std::any_of(groups.begin(), groups.end(), is_pruned)) {
+        walk.pass(block, stream, hands_on && !twice, observing_cost(plan_),
                   [&](const Batch& /*batch*/, size_t stage, const Tensor& input) {
                     groups[stage].observe(job_.backend, plan_.pruner->needs, input);
                   });
       }
       for (Group& group : groups) group.prune(*this);
-      if (walk.index() + 1 < reach) walk.pass(block, stream, true, cost::forward, nullptr);
+      if (hands_on && twice) walk.pass(block, stream, true, cost::forward, nullptr);
     });
     if (reach <= model.block_count()) return;
     job_.log.begin("pruning the head");
@@ -258,7 +259,8 @@ double pruning_cost(const Source& source, const Plan::Prune& plan,
   if (!plan.calibrates()) return total;
   const DecoderSpec& spec = source.model->spec();
   const auto reach = static_cast<double>(reach_of(spec, plan));
-  const double forwards = reach - 1 + (plan.owl ? static_cast<double>(spec.blocks.size()) : 0);
+  const double forwards = (takes_two_passes(plan) ? reach - 1 : 0) +
+                          (plan.owl ? static_cast<double>(spec.blocks.size()) : 0);
   for (const int64_t length : lengths)
     total += reach * observing_cost(plan)(spec.blocks[0], length) +
              forwards * cost::forward(spec.blocks[0], length);

@@ -18,7 +18,7 @@ uint64_t scramble(uint64_t x) {
 }  // namespace
 
 int64_t kept_count(double sparsity, int64_t count) {
-  const float kept = static_cast<float>(1 - sparsity) * static_cast<float>(count);
+  const float kept = (1 - static_cast<float>(sparsity)) * static_cast<float>(count);
   return sparsity <= 0 ? count : std::clamp<int64_t>(static_cast<int64_t>(kept), 0, count);
 }
 

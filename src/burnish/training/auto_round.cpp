@@ -2,6 +2,7 @@
 
 #include "backend/training_backend.h"
 #include "base/random.h"
+#include "stats/columns.h"
 
 namespace burnish {
 namespace {
@@ -10,9 +11,20 @@ namespace {
 struct Example {
   Batch batch;
   Tensor target;
+  std::vector<float> weights;  // Of each token's squared error.
 };
 
-std::vector<Example> single_rows(const std::vector<Batch>& inputs,
+// The next norm divides a token by its size, so that is what its error is measured against.
+// Otherwise the few tokens with massive activations would decide every sign.
+std::vector<float> weights_of(Backend& backend, const Tensor& target) {
+  ColumnStats tokens;
+  tokens.add(backend, ops::transpose(backend, target));
+  std::vector<float> weights = tokens.mean_squares();
+  for (float& weight : weights) weight = weight > 1e-30F ? 1 / weight : 0;
+  return weights;
+}
+
+std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inputs,
                                  const std::vector<Batch>& targets) {
   std::vector<Example> rows;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -21,8 +33,8 @@ std::vector<Example> single_rows(const std::vector<Batch>& inputs,
       const auto own = [&](const Tensor& x) {
         return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
       };
-      rows.push_back(
-          {{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, own(targets[i].hidden)});
+      const Tensor target = own(targets[i].hidden);
+      rows.push_back({{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target, weights_of(backend, target)});
       first += std::ssize(segment.ids);
     }
   }
@@ -41,7 +53,7 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
   };
   Example joined{{{}, room(rows[0].batch.rotation), room(rows[0].target)}, room(rows[0].target)};
   int64_t first = 0;
-  for (const auto& [batch, target] : rows.first(count)) {
+  for (const auto& [batch, target, weights] : rows.first(count)) {
     const auto put = [&](const Tensor& x, const Tensor& out) {
       if (x.defined()) backend.copy(x, out.slice_rows(first, first + x.rows()));
     };
@@ -49,6 +61,7 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
     put(batch.rotation, joined.batch.rotation);
     put(batch.hidden, joined.batch.hidden);
     put(target, joined.target);
+    joined.weights.insert(joined.weights.end(), weights.begin(), weights.end());
     first += target.rows();
   }
   rows = rows.subspan(count);
@@ -86,18 +99,17 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block
     watching.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
   }
 
-  std::vector<Example> rows = single_rows(inputs, targets);
+  std::vector<Example> rows = single_rows(backend, inputs, targets);
   const size_t size = std::min<size_t>(options.batch_size, rows.size());
   Random random(seed);
   for (int64_t step = 0; step < options.steps; ++step) {
     const size_t turn = step % (rows.size() / size);
     if (turn == 0) random.shuffle(rows);
     for (auto left = std::span<const Example>(rows).subspan(turn * size, size); !left.empty();) {
-      auto [batch, target] = take_batch(backend, left);
+      auto [batch, target, weights] = take_batch(backend, left);
       Tape tape = watching;
       block.forward(Engine(tape), batch);
-      // Only the gradient's sign counts, so the squared error needs no factor.
-      tape.add(batch.hidden, ops::subtract(backend, batch.hidden, target));
+      tape.add(batch.hidden, ops::scale(backend, ops::subtract(backend, batch.hidden, target), weights, {}));
       tape.run_backward();
       on_step(batch);
     }

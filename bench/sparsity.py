@@ -1,0 +1,129 @@
+"""Pruning, sparse storage, training and AutoRound, each beside its peer on the same ids.
+
+The peers are the last releases that could do each. `burnish eval` judges both sides' models.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import recipes
+from common import BURNISH, ROOT, Run, describe_machine, measure
+
+EXAMPLES = ROOT / "examples" / "recipes"
+PEER = [sys.executable, ROOT / "bench" / "sparsity_peer.py"]
+
+
+def older(release: str) -> list[str]:
+    return ["env", f"PYTHONPATH={ROOT / '.venv-test' / 'older' / release}"]
+
+
+def row(*cells: object) -> None:
+    texts = (f"{cell:,.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def heading(*columns: str) -> None:
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+class Bench:
+    def __init__(self, work: Path, options: argparse.Namespace) -> None:
+        self.work, self.options = work, options
+
+    def compress(self, recipe: Path, *flags: object) -> Run:
+        """Without flags, on the calibration rows."""
+        rows = ["--dataset", self.work / "calibration.jsonl", "--samples", self.options.samples]
+        command = [BURNISH, "compress", self.work / "dense", "-o", self.work / "burnish", "--json"]
+        command += ["--overwrite", "--recipe", recipe, "--eval-samples", 0]
+        return measure(*command, "--seq-len", self.options.seq_len, *(flags or rows))
+
+    def evaluate(self, name: str, *flags: object) -> dict[str, Any]:
+        rows = ["--dataset", self.work / "evaluation.jsonl"]
+        rows += ["--samples", self.options.evaluation_rows]
+        return measure(BURNISH, "eval", self.work / name, "--json", *rows, *flags).report
+
+    def compare(self, recipe: Path, peer: Run, key: str, *flags: object) -> None:
+        ours, seconds = self.compress(recipe), peer.report["seconds"]
+        theirs, mine = (self.evaluate(name, *flags)[key] for name in ("peer", "burnish"))
+        sizes = (f"{run.peak_bytes / 1e6:,.0f}" for run in (peer, ours))
+        times = [seconds, ours.seconds, seconds / ours.seconds]
+        row(f"`{recipe.stem}`", *times, *sizes, theirs, mine, f"{mine / theirs - 1:+.1%}")
+
+    def pruning(self) -> None:
+        heading(*COSTS, "Peer's perplexity", "Burnish's", "Change")
+        for recipe in [*EXAMPLES.glob("sparse*_sparsegpt.yaml"), *EXAMPLES.glob("*_wanda.yaml")]:
+            # That release takes the head by a pattern only.
+            theirs = self.work / "peer.yaml"
+            theirs.write_text(recipe.read_text().replace("[lm_head]", '["re:.*lm_head"]'))
+            peer = measure(*older("pruning"), *recipes.PEER, "compress", self.work, theirs)
+            self.compare(recipe, peer, "perplexity")
+
+    def autoround(self) -> None:
+        heading(*COSTS, "Peer's KL", "Burnish's", "Change")
+        recipe = EXAMPLES / "w4a16_autoround.yaml"
+        peer = measure(*PEER, "autoround", self.work, recipe)
+        self.compare(recipe, peer, "kl", "--reference", self.work / "dense")
+
+    def storage(self) -> None:
+        heading("Operation", "Peer, ms", "Burnish, ms", "Ratio")
+        for name, (theirs, ours) in measure(*older("storage"), *PEER, "storage").report.items():
+            row(name, theirs, ours, theirs / ours)
+
+    def step(self) -> None:
+        heading("Recomputing", "PyTorch, s", "Burnish, s", "Ratio", "PyTorch, MB", "Burnish, MB")
+        command = [BURNISH, "train", self.work / "dense", "-o", self.work / "burnish"]
+        command += ["--dataset", self.work / "calibration.jsonl", "--eval-samples", 0]
+        for recomputes in (False, True):
+            config = {"sparsity": 0.5, "batch_size": 2, "gradient_checkpointing": recomputes}
+            flags = ["--overwrite", "--config", json.dumps(config), "--steps"]
+            # The difference leaves out loading and writing.
+            short, long = (measure(*command, *flags, steps) for steps in (1, 5))
+            ours = (long.seconds - short.seconds) / 4
+            peer = measure(*PEER, "step", self.work, config["batch_size"], int(recomputes))
+            theirs = peer.report["seconds"]
+            sizes = (f"{run.peak_bytes / 1e6:,.0f}" for run in (peer, long))
+            row("yes" if recomputes else "no", theirs, ours, theirs / ours, *sizes)
+
+    def recovery(self) -> None:
+        heading("Recipe", "Seconds", "Perplexity", "Zeros")
+        row("dense", "", self.evaluate("dense")["perplexity"], "")
+        config = {"batch_size": 1, "optimizer": {"learning_rate": 3e-4}}
+        rows = ["--dataset", self.options.calibration_text, "--samples", self.options.samples]
+        training = ["--steps", self.options.steps, "--config", json.dumps(config)]
+        for name, flags in [("sparse24_sparsegpt", []), ("sparse24_train_w4a16", training)]:
+            run = self.compress(EXAMPLES / f"{name}.yaml", *rows, *flags)
+            perplexity = self.evaluate("burnish")["perplexity"]
+            row(f"`{name}`", run.seconds, perplexity, f"{run.report['sparsity']:.1%}")
+        # Storage never prunes, so this takes every layer only if all are 2:4.
+        dense, stored = self.work / "decoded", self.work / "stored"
+        measure(BURNISH, "convert", self.work / "burnish", "-o", dense, "--to", "dense")
+        flags = ["-o", stored, "--sparse-format", "sparse-24-bitmask", "--json"]
+        paired = measure(BURNISH, "compress", dense, *flags).report["sparse_layers"]
+        print(f"\n{paired} of {run.report['pruned_layers']} pruned layers end 2:4.")
+
+
+COSTS = ["Recipe", "Peer, s", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB"]
+PARTS = ["pruning", "storage", "step", "recovery", "autoround"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--steps", type=int, default=60, help="of training, to recover")
+    recipes.add_workload(parser, samples=16)
+    options = parser.parse_args()
+    print(f"{options.model}, {options.samples} x {options.seq_len} tokens; {describe_machine()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        recipes.prepare(Path(scratch), options)
+        for part in options.only:
+            getattr(Bench(Path(scratch), options), part)()
+
+
+if __name__ == "__main__":
+    main()
