@@ -225,7 +225,9 @@ def test_statistics_do_not_depend_on_row_order_or_batching(observer, tiny, rows,
     weights = {"strategy": "channel", "observer": "imatrix_mse"}
     fields = group(weights, input_activations={"observer": observer})
     fields["kv_cache_scheme"] = {"observer": observer}
-    recipe = recipe_text(SmoothQuantModifier={}, AWQModifier={}, QuantizationModifier=fields)
+    # On a fine grid, neighbouring candidates tie to within the rounding of a sum.
+    awq = {"n_grid": 4}
+    recipe = recipe_text(SmoothQuantModifier={}, AWQModifier=awq, QuantizationModifier=fields)
     for seed in (0, 1):
         random.Random(seed).shuffle(rows)
         data = ["--dataset", write_ids(tmp_path / "ids.jsonl", rows), "--eval-samples", 0]
