@@ -36,12 +36,11 @@ class Bench:
     def __init__(self, work: Path, options: argparse.Namespace) -> None:
         self.work, self.options = work, options
 
-    def compress(self, recipe: Path, *flags: object) -> Run:
-        """Without flags, on the calibration rows."""
+    def compress(self, recipe: Path) -> Run:
         rows = ["--dataset", self.work / "calibration.jsonl", "--samples", self.options.samples]
         command = [BURNISH, "compress", self.work / "dense", "-o", self.work / "burnish", "--json"]
         command += ["--overwrite", "--recipe", recipe, "--eval-samples", 0]
-        return measure(*command, "--seq-len", self.options.seq_len, *(flags or rows))
+        return measure(*command, "--seq-len", self.options.seq_len, *rows)
 
     def evaluate(self, name: str, *flags: object) -> dict[str, Any]:
         rows = ["--dataset", self.work / "evaluation.jsonl"]
@@ -91,21 +90,30 @@ class Bench:
             row("yes" if recomputes else "no", theirs, ours, theirs / ours, *sizes)
 
     def recovery(self) -> None:
-        heading("Recipe", "Seconds", "Perplexity", "Zeros")
-        row("dense", "", self.evaluate("dense")["perplexity"], "")
-        config = {"batch_size": 1, "optimizer": {"learning_rate": 3e-4}}
-        rows = ["--dataset", self.options.calibration_text, "--samples", self.options.samples]
+        heading("Model", "Seconds", "Perplexity")
+        row("dense", "", self.evaluate("dense")["perplexity"])
+        rows = ["--dataset", self.options.calibration_text, "--seq-len", self.options.seq_len]
+        rows += ["--eval-samples", 0]
+        config = {"sparsity": {"init_method": "from_zeros"}, "optimizer": {"lr": 1e-3}}
+        config |= {"batch_size": 1, "gradient_checkpointing": False}
         training = ["--steps", self.options.steps, "--config", json.dumps(config)]
-        for name, flags in [("sparse24_sparsegpt", []), ("sparse24_train_w4a16", training)]:
-            run = self.compress(EXAMPLES / f"{name}.yaml", *rows, *flags)
-            perplexity = self.evaluate("burnish")["perplexity"]
-            row(f"`{name}`", run.seconds, perplexity, f"{run.report['sparsity']:.1%}")
+        samples = ["--samples", self.options.samples]
+        source = self.work / "dense"
+        # The stages of sparse24_train_w4a16.yaml, one at a time.
+        for name, command, flags in [
+            ("pruned", "compress", ["--sparsity", "2:4", *samples]),
+            ("trained", "train", [*training, "--teacher", source]),
+            ("quantized", "compress", ["--scheme", "W4A16", *samples]),
+        ]:
+            run = measure(BURNISH, command, source, "-o", self.work / name, *rows, *flags)
+            source = self.work / name
+            row(name, run.seconds, self.evaluate(name)["perplexity"])
         # Storage never prunes, so this takes every layer only if all are 2:4.
         dense, stored = self.work / "decoded", self.work / "stored"
-        measure(BURNISH, "convert", self.work / "burnish", "-o", dense, "--to", "dense")
+        measure(BURNISH, "convert", source, "-o", dense, "--to", "dense")
         flags = ["-o", stored, "--sparse-format", "sparse-24-bitmask", "--json"]
         paired = measure(BURNISH, "compress", dense, *flags).report["sparse_layers"]
-        print(f"\n{paired} of {run.report['pruned_layers']} pruned layers end 2:4.")
+        print(f"\n{paired} layers end 2:4.")
 
 
 COSTS = ["Recipe", "Peer, s", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB"]
@@ -115,7 +123,7 @@ PARTS = ["pruning", "storage", "step", "recovery", "autoround"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--steps", type=int, default=60, help="of training, to recover")
+    parser.add_argument("--steps", type=int, default=100, help="of training, to recover")
     recipes.add_workload(parser, samples=16)
     options = parser.parse_args()
     print(f"{options.model}, {options.samples} x {options.seq_len} tokens; {describe_machine()}")

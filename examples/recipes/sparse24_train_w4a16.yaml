@@ -9,9 +9,10 @@ train_stage:
   train_modifiers:
     ConstantPruningModifier:
       targets: [Linear]
+      ignore: [lm_head]
     OutputDistillationModifier:
       targets: [lm_head]
-      orig_scale: 0
+      orig_scale: 1  # Of the loss on the next token.
 quant_stage:
   quant_modifiers:
     GPTQModifier:

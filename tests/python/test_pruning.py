@@ -101,6 +101,11 @@ def test_zeros_outlive_quantization_in_one_job_or_two(flags, tiny, ids, out, tmp
 @pytest.mark.parametrize(
     ("sparsity", "targets", "expected"),
     [
+        (
+            [0.25, 0.75],
+            ["model.layers.1", "model.layers.0"],
+            lambda name: 0.75 if ".0." in name else 0.25,
+        ),
         ([0.25, 0.75], [r"re:model.layers.\d+$"], lambda name: 0.25 if ".0." in name else 0.75),
         (
             [0.5, 0.25, 0.75],

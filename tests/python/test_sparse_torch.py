@@ -156,7 +156,7 @@ def test_each_group_is_logged_by_its_count_or_by_its_names(caplog):
         with caplog.at_level(level, "burnish.sparse"):
             caplog.clear()
             wrap(mlp(), "static", sparsity=0.5)
-        assert caplog.messages == ['Sparsity static with {"sparsity":0.5} ' + ending]
+        assert caplog.messages == ['Sparsity static with {"seed":0,"sparsity":0.5} ' + ending]
     with pytest.raises(ValueError, match="no parameter"):
         sparse.configure_sparsity_optimizer(
             "static", mlp().named_parameters(), "conv", sparsity=0.5
@@ -203,3 +203,24 @@ def test_the_newer_dialect_and_requires_dense():
     model.fc2.requires_dense = True
     optimizer = wrap(model, [{"param_filter": "fc*", "sparsity": 0.25}])
     assert optimizer.sparsity.sparsities() == {"fc1.weight": (0.25, 0.25), "fc1.bias": (0.25, 0.25)}
+
+
+def test_weights_that_are_loaded_before_wrapping_survive_a_resume():
+    model = mlp()
+    state = wrap(model, "static", sparsity=0.9, seed=1).state_dict()
+    other = copy.deepcopy(model)
+    wrap(other, "static", sparsity=0.9, seed=2).load_state_dict(state)
+    peers.assert_same_tensors(other.state_dict(), model.state_dict())
+
+
+def test_the_models_own_zero_grad_forgets_a_skipped_gradient():
+    results = []
+    for skips in (False, True):
+        model = mlp()
+        optimizer = wrap(model, "rigl", sparsity=0.5, schedule=1, seed=0)
+        for factor in [torch.inf] * skips + [1]:
+            model.zero_grad()
+            (factor * model(torch.arange(10)).square().sum()).backward()
+        optimizer.step()
+        results.append([state["mask"].tolist() for state in optimizer.sparsity.state.values()])
+    assert results[0] == results[1]

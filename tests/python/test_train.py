@@ -289,3 +289,27 @@ def test_a_magnitude_ramp_takes_its_length_from_its_epochs(tiny, ids, out):
     assert_refused(
         "compress", tiny, "-o", out, "--overwrite", *flags, "--steps", 4, naming=["until step 6"]
     )
+
+
+def test_a_run_never_replaces_the_checkpoint_that_it_starts_from(tiny, ids, out):
+    burnish(*command(tiny, out, ids, 2))
+    assert_refused(*command(out / "checkpoint-2", out, ids, 3), "--overwrite", naming=["holds"])
+    assert (out / "checkpoint-2" / "config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("sparsity", "warning"),
+    [
+        ({"type": "gmp", "sparsity_schedule": [[0, 0.1], [10, 0.5]]}, "further at step 10"),
+        ({"type": "static", "init_method": "from_zeros"}, "none of their weights"),
+    ],
+    ids=str,
+)
+def test_masks_that_do_not_reach_their_aim_are_reported(sparsity, warning, tiny, ids, out):
+    assert warning in str(burnish_json(*command(tiny, out, ids, 2, sparsity=sparsity))["warnings"])
+
+
+def test_distillation_needs_a_teacher(tiny, ids, out):
+    assert_refused(
+        *command(tiny, out, ids, 2, distillation={"task_weight": 0}), naming=["--teacher"]
+    )

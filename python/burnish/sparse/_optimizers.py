@@ -34,6 +34,15 @@ class DynamicSparsityOptimizer(ABC):
         """The new mask. `group` has the options, and may be left out of the signature."""
 
 
+def _seeded(config: Any) -> Any:
+    """Random masks follow `torch.manual_seed`, unless the config has a seed."""
+    if isinstance(config, list | tuple):
+        return [_seeded(entry) for entry in config]
+    if isinstance(config, int | float):
+        config = {"sparsity": config}
+    return {"seed": torch.initial_seed() % 2**63, **config} if config else config
+
+
 class SparsityOptimizer:
     """Holds the masks, in `state[param]["mask"]`, and masks each gradient as it arrives."""
 
@@ -43,7 +52,7 @@ class SparsityOptimizer:
         self._algorithms: dict[str, DynamicSparsityOptimizer] = {}
         self._dense_gradients: dict[int, torch.Tensor] = {}
         encode = Encoder()
-        text = encode(config)
+        text = encode(_seeded(config))
         # The collector cannot see through the core or a tensor's hooks, so neither may own this.
         this = weakref.proxy(self)
         algorithms = {
@@ -75,7 +84,13 @@ class SparsityOptimizer:
                 mask_gradient = partial(SparsityOptimizer._mask_gradient, this, index)
                 hook = param.register_hook(mask_gradient)  # type: ignore[no-untyped-call]
                 weakref.finalize(self, hook.remove)
+        whole = {index: param.detach().to("cpu", copy=True) for index, param in self._masked()}
         self._update_masks()
+        # Until the first step, a saved state may yet arrive with other masks.
+        self._removed = {
+            index: (param._version, whole.pop(index)[~self._mask_of(param).cpu()])
+            for index, param in self._masked()
+        }
 
     def _masked(self) -> Iterator[tuple[int, torch.Tensor]]:
         return ((index, self._named[index][1]) for index in self._group_of)
@@ -108,7 +123,12 @@ class SparsityOptimizer:
 
     def _mask_gradient(self, index: int, gradient: torch.Tensor) -> torch.Tensor:
         if self._core.needs_gradient(index):
-            self._dense_gradients[index] = gradient.detach() + self._dense_gradients.get(index, 0)
+            # The model's own `zero_grad` starts a new sum too, as does a step that overflowed.
+            earlier = self._dense_gradients.get(index)
+            if earlier is not None and self._named[index][1].grad is not None:
+                self._dense_gradients[index] = gradient.detach() + earlier.where(earlier.isfinite().all(), 0)
+            else:
+                self._dense_gradients[index] = gradient.detach().clone()
         return torch.where(self._mask_of(self._named[index][1]), gradient, 0)
 
     @torch.no_grad()
@@ -157,6 +177,7 @@ class SparsityOptimizer:
 
     def step(self) -> None:
         """To follow each step of the real optimizer."""
+        self._removed.clear()
         self.apply_sparsity()
         self._core.advance()
         self._update_masks()
@@ -180,6 +201,9 @@ class SparsityOptimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self._core.restore(json.dumps({k: v for k, v in state_dict.items() if k != "state"}))
         for index, param in self._masked():
+            version, removed = self._removed.pop(index, (None, None))
+            if removed is not None and version == param._version:
+                param.data[~self._mask_of(param)] = removed.to(param.device)
             mask = state_dict["state"][self._named[index][0]]["mask"]
             self.state[param]["mask"] = mask.to(param.device, torch.bool).reshape(param.shape)
         self.apply_sparsity()
@@ -211,6 +235,14 @@ class SparsityWrapper(torch.optim.Optimizer):
         if name in ("optimizer", "_step_supports_amp_scaling"):
             raise AttributeError(name)
         return getattr(self.optimizer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("param_groups", "defaults", "state"):
+            return setattr(self.optimizer, name, value)
+        return super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("A sparsity wrapper cannot be copied or pickled. Save its `state_dict()`.")
 
     def step(self, closure: Any = None) -> Any:
         loss = self.optimizer.step(closure) if closure else self.optimizer.step()

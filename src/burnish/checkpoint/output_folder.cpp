@@ -60,16 +60,20 @@ void remove_file(const fs::path& root, const fs::path& file) {
 }  // namespace
 
 void OutputFolder::require_apart(const fs::path& output, const fs::path& source) {
-  for (fs::path folder = fs::weakly_canonical(fs::absolute(output));;
-       folder = folder.parent_path()) {
-    if (std::error_code absent; fs::equivalent(folder, source, absent)) {
-      throw InputError(
-          "The output {} is the model's own folder {}, or lies inside it. The source "
-          "is never changed: choose another output folder.",
-          output.string(), source.string());
+  const auto lies_in = [](const fs::path& inner, const fs::path& outer) {
+    for (fs::path folder = fs::weakly_canonical(fs::absolute(inner));;
+         folder = folder.parent_path()) {
+      if (std::error_code absent; fs::equivalent(folder, outer, absent)) return true;
+      if (!folder.has_relative_path()) return false;
     }
-    if (!folder.has_relative_path()) return;
-  }
+  };
+  const bool inside = lies_in(output, source);
+  if (!inside && !lies_in(source, output)) return;
+  throw InputError(
+      "The output {} {} the model's own folder {}{}. The source is never changed: choose another "
+      "output folder.",
+      output.string(), inside ? "is" : "holds", source.string(),
+      inside ? ", or lies inside it" : "");
 }
 
 OutputFolder::OutputFolder(const fs::path& path, bool overwrite)

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "jobs/contest.h"
 #include "nn/edits.h"
+#include "ops/sparse.h"
 
 namespace burnish {
 namespace {
@@ -59,6 +60,10 @@ void BlockEditor::check(const std::string& place, const std::string& where) {
 
 void BlockEditor::rotate(const Plan::Rotate& edit) {
   const DecoderSpec& spec = model_.spec();
+  const auto& first = std::get<Tensor>(block_.stages()[0].linears[0].weight);
+  if (index_ == 0 && model_.parameters().weights().quantized().empty() &&
+      looks_pruned(ops::count_nonzeros(job_.backend, first), element_count(first.shape())))
+    job_.log.warn("The source looks pruned, and {} fills in its zeros. Rotate first.", edit.place);
   if (edit.fuses_norms) fuse_norms(job_.backend, block_);
   apply_turns(job_.backend, block_, spec.blocks[index_], edit.turns);
   const std::vector<Turn> residual = edit.turns.at(spec.embedding, Location::kWeightOutput);

@@ -58,6 +58,16 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
   TrainingSettings settings = TrainingSettings::read(options.config, log);
   if (!settings.sparsity.value_or(Json()).is_null())
     settings.sparsity->reject("none: the masks of a training stage come from the recipe");
+  const auto takes_settings = [](const Recipe::Step& step) {
+    return std::holds_alternative<Training>(step) && !std::get<Training>(step).distillation;
+  };
+  if (!settings.distillation_place.empty() &&
+      (options.teacher.empty() ||
+       std::none_of(recipe.steps.begin(), recipe.steps.end(), takes_settings))) {
+    throw InputError(
+        "{} is for a --teacher in a stage with no `OutputDistillationModifier`. Remove it.",
+        settings.distillation_place);
+  }
   return settings;
 }
 
@@ -157,6 +167,11 @@ class Compression {
       } else if (plan.training) {
         const Course course =
             course_of(step, *plan.training, source_, std::ssize(data.training_lengths()));
+        if (step == 0 && plan.training->distillation && !teacher_)
+          job_.log.warn(
+              "{} starts by distilling the source from itself. If that is already pruned, pass the "
+              "dense model as --teacher.",
+              plan.training->place);
         if (!options_.dry_run) course.check(job_.backend, *source_.model, data.training_lengths());
         cost += course.cost(*source_.model, data.training_lengths());
         bytes = std::max(bytes, course.memory(sizes, *source_.model, data.training_lengths()));

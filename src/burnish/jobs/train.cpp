@@ -27,6 +27,8 @@ Course read_course(Job& job, const TrainOptions& options) {
         "init_method: "
         "from_zeros}}` to keep a pruned model's zeros, or `sparsity: null` to train a dense one.");
   }
+  if (!course.settings.distillation_place.empty() && options.teacher.empty())
+    throw InputError("{} needs a --teacher.", course.settings.distillation_place);
   return course;
 }
 

@@ -35,31 +35,40 @@ Json identity_of(const Model& model, const Course& course, std::span<const Token
        {"--steps", paced ? Json(course.steps) : Json()}});
 }
 
-// Also warns if the masks would undo earlier pruning.
 SparseOptimizer start_optimizer(Job& job, const Model& model, const Course& course) {
   std::vector<Tensor> weights;
-  std::map<size_t, ops::Marks> pruned;
-  for (const HeldTensor& tensor : model.parameters().held()) {
-    if (const Tensor& x = weights.emplace_back(tensor.values); x.rows() > 1) {
-      ops::Marks marks = ops::mark_nonzeros(job.backend, x);
-      if (looks_pruned(marks.count(), element_count(x.shape())))
-        pruned[weights.size() - 1] = std::move(marks);
+  for (const HeldTensor& tensor : model.parameters().held()) weights.push_back(tensor.values);
+  return {job.backend, course.settings.optimizer, {course.groups, parameters_of(model)}, weights};
+}
+
+// The non-zeros of each matrix that looks pruned, by its index.
+std::map<size_t, int64_t> find_pruned(Backend& backend, const Model& model) {
+  std::map<size_t, int64_t> pruned;
+  for (size_t i = 0; i < model.parameters().held().size(); ++i) {
+    const Tensor& x = model.parameters().held()[i].values;
+    const int64_t count = ops::count_nonzeros(backend, x);
+    if (x.rows() > 1 && looks_pruned(count, element_count(x.shape()))) pruned[i] = count;
+  }
+  return pruned;
+}
+
+void warn_of_late_pruning(const Course& course, Log& log) {
+  constexpr int64_t kHorizon = 100'000;
+  for (const MaskGroup& group : course.groups) {
+    double reached = 0;
+    for (int64_t step = 0, update = 0; group.sparsity && step <= course.steps + kHorizon; ++step) {
+      if (!group.updates(step)) continue;
+      const double next = group.sparsity(step, update++);
+      if (step > course.steps && next > reached + 1e-6) {
+        return log.warn(
+            "Training ends at a sparsity of {:.1f}%, and the schedule prunes further at step {}. "
+            "Raise --steps.",
+            100 * reached, step);
+      }
+      if (step > course.steps) break;
+      reached = next;
     }
   }
-  SparseOptimizer optimizer(job.backend, course.settings.optimizer,
-                            {course.groups, parameters_of(model)}, weights);
-  std::vector<std::string> undone;
-  for (const auto& [index, marks] : pruned) {
-    const Learned& tensor = optimizer.tensors()[index];
-    if (!tensor.mask.defined() || tensor.kept > ops::count_nonzeros(job.backend, tensor.weights))
-      undone.push_back(model.parameters().held()[index].name);
-  }
-  if (!undone.empty()) {
-    job.log.warn(
-        "Training will fill in zeros of {}. To keep them, use {}.", list_of(undone, 2),
-        course.recipe.empty() ? "`init_method: from_zeros`" : "a `ConstantPruningModifier`");
-  }
-  return optimizer;
 }
 
 }  // namespace
@@ -141,7 +150,10 @@ Trainer::Trainer(Job& job, const Model& model, const Course& course, std::span<c
       checkpoints_(job, output, course.checkpoint_prefix, identity_of(model, course, rows)),
       saved_(checkpoints_.find(course.steps)),
       model_(model.in_memory(job.backend)),
+      pruned_(find_pruned(job.backend, model_)),
       optimizer_(start_optimizer(job, model_, course)) {
+  warn_of_late_pruning(course, job.log);
+  warn_of_filled_zeros(true);
   if (!saved_) return;
   const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
   progress_.resumed_from = saved_step_ = step();
@@ -216,6 +228,29 @@ void Trainer::run() {
         settings.log_steps.value_or(std::clamp<int64_t>(course_.steps / 20, 1, 100));
     if (step() % period == 0 || step() == course_.steps) report(rate);
   }
+  warn_of_filled_zeros(false);
+  if (const double share = optimizer_.sparsity();
+      !course_.groups.empty() && share == std::floor(share))
+    job_.log.warn("The masks end with {} of their weights pruned. Check the sparsity.",
+                  share == 0 ? "none" : "all");
+}
+
+// At the start, a mask may also keep other weights than the model does.
+void Trainer::warn_of_filled_zeros(bool at_start) {
+  std::vector<std::string> undone;
+  std::erase_if(pruned_, [&](const auto& entry) {
+    const Learned& tensor = optimizer_.tensors()[entry.first];
+    const int64_t allowed =
+        at_start ? ops::count_nonzeros(job_.backend, tensor.weights) : entry.second;
+    if (tensor.mask.defined() && tensor.kept <= allowed) return false;
+    undone.push_back(model_.parameters().held()[entry.first].name);
+    return true;
+  });
+  if (undone.empty()) return;
+  job_.log.warn("Training {} in zeros of {}. To keep them, use {}.",
+                at_start ? "will fill" : "has filled", list_of(undone, 2),
+                course_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
+                                       : "a `ConstantPruningModifier`");
 }
 
 void Trainer::give_up(std::string_view what) const {

@@ -58,6 +58,7 @@ class Trainer {
   [[nodiscard]] Objective objective() const;
   double find_gradient(const Backprop& backprop, const TokenRows& rows) const;
   [[noreturn]] void give_up(std::string_view what) const;
+  void warn_of_filled_zeros(bool at_start);
   void report(double rate);
 
   Job& job_;
@@ -66,6 +67,7 @@ class Trainer {
   TrainingCheckpoints checkpoints_;
   std::optional<fs::path> saved_;
   Model model_;
+  std::map<size_t, int64_t> pruned_;  // The non-zeros that such tensors started with.
   SparseOptimizer optimizer_;
   TrainResult progress_;
   size_t reported_ = 0;  // Losses.

@@ -121,8 +121,11 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
   Backend& backend = job_.backend;
   const fs::path draft = output_.scratch("checkpoint");
   output_.copy_side_files(draft);
-  write_text(draft / kConfigFile,
-             with_quantization(model.checkpoint().config(), {}).dump(2) + "\n");
+  write_text(draft / kConfigFile, with_quantization(model.checkpoint().config(), {})
+                                          .without("torch_dtype")
+                                          .with("dtype", "float32")
+                                          .dump(2) +
+                                      "\n");
   std::vector<TensorInfo> layout;
   for (const HeldTensor& tensor : model.parameters().held())
     layout.push_back({tensor.stored.name, DType::kF32, tensor.stored.shape});

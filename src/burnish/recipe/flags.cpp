@@ -201,6 +201,8 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
     recipe = quantizing_recipe(options, log);
   }
   add_sparsity(options, recipe);
+  if (recipe.is_empty() && !options.sparse_format.empty())
+    throw InputError("To undo sparse storage, run `burnish convert --to compressed-tensors`.");
   if (recipe.is_empty())
     throw InputError("Say how to compress, with --scheme (such as W4A16), --sparsity or --recipe.");
   if (options.recipe.empty() && options.scheme.empty())

@@ -46,7 +46,7 @@ std::string block_of(const std::string& name) {
   return name.substr(0, name.find('.', name.find_first_of("0123456789")));
 }
 
-// A list has an entry for each layer, for each block or for each target, in that order of
+// A list has an entry for each target, for each layer or for each block, in that order of
 // preference.
 std::vector<double> listed_shares(const Pruning& pruning,
                                   const std::vector<const LinearLayer*>& layers,
@@ -63,9 +63,9 @@ std::vector<double> listed_shares(const Pruning& pruning,
   }
   std::vector<double> shares;
   for (const LinearLayer* layer : layers) {
-    const size_t coarse =
-        items.size() == blocks.size() ? blocks.at(block_of(layer->name)) : targets.at(layer);
-    shares.push_back(items[items.size() == layers.size() ? shares.size() : coarse].number());
+    size_t index = items.size() == layers.size() ? shares.size() : blocks.at(block_of(layer->name));
+    if (items.size() == pruning.targets.size()) index = targets.at(layer);
+    shares.push_back(items[index].number());
   }
   return shares;
 }

@@ -46,6 +46,9 @@ std::string misfit(const SparseStorage& storage, const LinearLayer& layer,
            "marlin-24 "
            "those of W4A16";
   }
+  if (!quantized && layer.conv1d && storage.bitmask->two_of_four)
+    return "its weight is stored [in, out], where the fours do not lie side by side; "
+           "sparse-bitmask holds it";
   if (!quantized && weight.name != layer.stored_name + ".weight")
     return "a tied head has no tensor of its own";
   return "";

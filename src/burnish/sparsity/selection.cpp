@@ -71,11 +71,11 @@ bool sparse::default_filter(const Parameter& parameter) {
   const std::string name = "." + lower_case(parameter.name);
   // Cerebras' own list, and then what Hugging Face's models call the same things, and routers.
   constexpr std::array kSpared = {
-      "embedding",   "norm",           "lm_head",        "pe_helper",
-      "embed_",      "_embed.",        ".embed.",        ".wte.",
-      ".wpe.",       ".shared.weight", ".output_layer.", "attention_bias.",
-      "router.",     ".mlp.gate.",     "moe.gate.",      ".feed_forward.gate.",
-      "expert_gate."};
+      "embedding",    "norm",           "lm_head",        "pe_helper",
+      "embed_",       "_embed.",        ".embed.",        ".wte.",
+      ".wpe.",        ".shared.weight", ".output_layer.", "attention_bias.",
+      "router.",      ".mlp.gate.",     "moe.gate.",      ".feed_forward.gate.",
+      "expert_gate.", ".a_log",         "time_mix"};
   return parameter.shape.size() >= 2 &&
          std::none_of(kSpared.begin(), kSpared.end(),
                       [&](const char* part) { return name.find(part) != std::string::npos; });

@@ -18,9 +18,12 @@ OptimizerSettings read_optimizer(const Json& entry) {
                                                            .or_else(entry["optimizer_type"])
                                                            .or_else("adamw")
                                                            .choice({"adamw", "adam", "sgd"}));
+  if (entry["learning_rate"].is_array() || entry["learning_rate"].is_object())
+    entry["learning_rate"].reject("one number, whose course `lr_schedule` gives");
+  if (!entry["correct_bias"].or_else(true).boolean()) entry["correct_bias"].reject("true");
   const bool plain = settings.kind == OptimizerSettings::kSgd;
   entry.require_keys({"type", "optimizer_type", "learning_rate", "lr", "weight_decay",
-                      "max_gradient_norm", "sparsity", plain ? "momentum" : "betas",
+                      "max_gradient_norm", "sparsity", "correct_bias", plain ? "momentum" : "betas",
                       plain ? "nesterov" : "eps"});
   const auto set = [&](double& value, const Json& given, double max) {
     value = given.or_else(value).number(0, max);
@@ -54,8 +57,9 @@ RateSchedule read_schedule(const Json& given) {
 
 Json read_document(const std::string& path_or_text, Log& log) {
   if (path_or_text.empty()) return Json::object({});
-  const bool is_text =
-      path_or_text.find('\n') != std::string::npos || path_or_text.starts_with('{');
+  const bool is_text = path_or_text.find('\n') != std::string::npos ||
+                       path_or_text.starts_with('{') ||
+                       (path_or_text.find(": ") != std::string::npos && !fs::exists(path_or_text));
   Json document = is_text ? Json::parse_yaml(path_or_text, "The config")
                           : Json::parse_yaml(read_text(path_or_text, kMaxBytes), path_or_text);
   if (!document.is_object()) document.reject("settings such as a `sparsity:` block");
@@ -101,6 +105,7 @@ TrainingSettings TrainingSettings::read(const std::string& path_or_text, Log& lo
 
   const Json distillation = section("distillation");
   distillation.require_keys({"task_weight", "teacher_weight", "temperature"});
+  if (!distillation.is_empty()) settings.distillation_place = distillation.place();
   settings.task_weight = distillation["task_weight"].or_else(1).number(0, 1e6);
   settings.teacher_weight = distillation["teacher_weight"].or_else(1).number(0, 1e6);
   settings.temperature = distillation["temperature"].or_else(1).number(0.01, 100);

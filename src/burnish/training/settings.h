@@ -49,6 +49,7 @@ struct TrainingSettings {
   double task_weight = 1;
   double teacher_weight = 1;
   double temperature = 1;
+  std::string distillation_place;  // If the config sets any of those.
   int64_t save_steps = 100;
   std::optional<int64_t> log_steps;
 
