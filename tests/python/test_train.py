@@ -88,8 +88,9 @@ def test_steps_under_a_mask_equal_pytorchs(optimizer, distils, tiny, out, tmp_pa
         "lr_schedule": {"type": "linear", "warmup_steps": 1},
         "batch_size": 1,
         "gradient_accumulation_steps": 3,
-        "distillation": {"task_weight": 0.5, "teacher_weight": 2, "temperature": 3},
     }
+    if distils:
+        config["distillation"] = {"task_weight": 0.5, "teacher_weight": 2, "temperature": 3}
     flags = [
         "--dataset",
         write_ids(tmp_path / "ids.jsonl", ROWS),
@@ -237,7 +238,8 @@ def test_a_bad_config_is_refused_before_any_work(config, naming, tiny, ids, out)
 
 
 def test_stages_prune_train_and_quantize_and_a_killed_job_goes_on(tiny, ids, out, tmp_path):
-    recipe = ROOT / "examples" / "recipes" / "sparse24_train_w4a16.yaml"
+    recipe = (ROOT / "examples" / "recipes" / "sparse24_train_w4a16.yaml").read_text()
+    recipe = recipe.replace("orig_scale: 1", "orig_scale: 0")  # Random tokens teach nothing.
     flags = ["--recipe", recipe, "--dataset", ids, "--eval-samples", 0]
     assert_refused("compress", tiny, "-o", out, *flags, naming=["train_stage", "--steps"])
     flags += ["--steps", 60, "--config", "{optimizer: {lr: 1e-3}, save_steps: 4, log_steps: 1}"]

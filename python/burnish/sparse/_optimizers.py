@@ -126,7 +126,9 @@ class SparsityOptimizer:
             # The model's own `zero_grad` starts a new sum too, as does a step that overflowed.
             earlier = self._dense_gradients.get(index)
             if earlier is not None and self._named[index][1].grad is not None:
-                self._dense_gradients[index] = gradient.detach() + earlier.where(earlier.isfinite().all(), 0)
+                self._dense_gradients[index] = gradient.detach() + earlier.where(
+                    earlier.isfinite().all(), 0
+                )
             else:
                 self._dense_gradients[index] = gradient.detach().clone()
         return torch.where(self._mask_of(self._named[index][1]), gradient, 0)
