@@ -9,7 +9,7 @@ BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
   libyaml-cpp-dev libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev \
   libboost-context-dev
-TEST_PACKAGES := git
+TEST_PACKAGES := git mpich
 LINT_PACKAGES := clang-format clang-tidy
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct

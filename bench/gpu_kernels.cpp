@@ -120,7 +120,7 @@ void add_layers(Backend& b) {
   add(b, "activate", "B", 3 * bytes, [=, &b] { ops::activate(b, Activation::kSilu, x, y); });
   add(b, "normalize", "B", 2 * bytes,
       [=, &b] { ops::normalize(b, NormKind::kRms, 1e-5F, x, gain, {}); });
-  add(b, "rotate", "B", 2 * bytes, [=, &b] { ops::rotate(b, x, rotation); });
+  add(b, "rotate", "B", 2 * bytes, [=, &b] { ops::rotate(b, {rotation.columns()}, x, rotation); });
   add(b, "transpose", "B", 2 * bytes, [=, &b] { ops::transpose(b, x); });
   add(b, "hadamard", "B", 2 * bytes, [=, &b] { ops::hadamard(b, x, kWidth); });
   add(b, "summarize_columns", "B", bytes, [=, &b] { ops::summarize_columns(b, x); });

@@ -65,6 +65,24 @@ Json::Members members_of(const Evaluation& result) {
   return members;
 }
 
+Json expert_tokens_of(const CompressResult& result) {
+  Json::Members members;
+  for (const auto& [name, counts] : result.expert_tokens)
+    members.emplace_back(name, Json::array_of(counts));
+  return Json::object(members);
+}
+
+void print_expert_tokens(Terminal& terminal, const CompressResult& result) {
+  std::vector<int64_t> all;
+  for (const auto& entry : result.expert_tokens)
+    all.insert(all.end(), entry.second.begin(), entry.second.end());
+  if (all.empty()) return;
+  std::sort(all.begin(), all.end());
+  terminal.print_row("Experts",
+                     fmt::format("from {} to {} routed to each, with a median of {}", all.front(),
+                                 count_of(all.back(), "token"), all[all.size() / 2]));
+}
+
 void print_evaluation(Terminal& terminal, const Evaluation& result) {
   terminal.print_row("Measured on", fmt::format("{} in {}", count_of(result.tokens, "token"),
                                                 count_of(result.rows, "row")));
@@ -147,6 +165,7 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
     terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
   }
   if (result.calibration_rows > 0) terminal.print_row("Calibrated on", calibration_of(result));
+  print_expert_tokens(terminal, result);
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);
@@ -264,6 +283,7 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
        {"calibration_tokens", result.calibration_tokens},
        {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
        {"expected_memory_bytes", result.expected_memory_bytes},
+       {"expert_tokens", expert_tokens_of(result)},
        {"pruned_layers", result.pruned_layers},
        {"sparsity", result.sparsity},
        {"sparse_format", result.sparse_format.empty() ? "dense" : result.sparse_format},

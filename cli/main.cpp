@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "burnish/version.h"
 #include "commands.h"
+#include "ranks/transport.h"
 
 namespace burnish::cli {
 namespace {
@@ -33,6 +34,18 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
       ->excludes(quiet)
       ->group(group);
   return command;
+}
+
+void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& what) {
+  command
+      .add_option("--tp", flags.runtime.ranks,
+                  "Ranks that divide " + what + " [1, or all of mpirun's]")
+      ->check([](const std::string& text) {
+        const std::string launched = std::to_string(find_launch().count);
+        return launched == "1" || text == launched ? ""
+                                                   : "the launcher started " + launched + " ranks";
+      })
+      ->group("General");
 }
 
 constexpr const char* kTeacherHelp = "A model to distil from, usually the dense one";
@@ -92,7 +105,10 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
+  command->add_option("--expert-tokens", options.expert_tokens,
+                      "Calibrate each expert on all tokens, or on those routed to it [all]");
   add_sparsity(*command, options);
+  add_ranks(*command, flags, "the work");
   command->callback([&] { run_compress(options, flags); });
 }
 
@@ -131,6 +147,7 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--seed", options.seed, "For sampling self [0]")
       ->check(CLI::NonNegativeNumber);
+  add_ranks(*command, flags, "the model");
   command->callback([&] { run_eval(options, flags); });
 }
 
@@ -146,6 +163,7 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
   command->add_option("--temperature", options.temperature, "0 takes the likeliest token [0]");
   command->add_option("--seed", options.seed, "For sampling [0]")->check(CLI::NonNegativeNumber);
   command->add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
+  add_ranks(*command, flags, "the model");
   command->callback([&] { run_generate(options, flags); });
 }
 
@@ -167,6 +185,7 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   command->add_option("--seed", options.seed, "For the order of rows, and random masks [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  add_ranks(*command, flags, "each batch");
   command->callback([&] { run_train(options, flags); });
 }
 
@@ -182,6 +201,12 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "burnish " + std::string(version()));
   app.require_subcommand(0, 1);
   CommonFlags flags;
+  const Launch launch = find_launch();
+  flags.runtime.ranks = launch.count;
+  // Only the first rank prints. It hears of any other's failure.
+  for (std::FILE* stream : {stdout, stderr}) {
+    if (launch.own > 0) static_cast<void>(std::freopen("/dev/null", "w", stream) != nullptr);
+  }
   ExitStatus status = kDone;
   CompressOptions compress_options;
   ConvertOptions convert_options;

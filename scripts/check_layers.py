@@ -14,7 +14,7 @@ LAYERS = [
     ["tensor"],
     ["backend"],
     ["ops", "checkpoint"],
-    ["formats", "data"],
+    ["formats", "data", "ranks"],
     ["nn", "stats"],
     ["solvers"],
     ["families", "algorithms", "sparsity"],

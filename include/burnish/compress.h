@@ -49,6 +49,8 @@ struct CompressOptions {
   std::string config;
   std::optional<int64_t> steps;
   std::string teacher;
+  /// What an expert is calibrated on: "all" tokens, or only those "routed" to it.
+  std::string expert_tokens = "all";
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.
@@ -95,6 +97,8 @@ struct CompressResult {
   int64_t sparse_layers = 0;  ///< That are stored in it.
   int64_t training_steps = 0;
   std::optional<double> training_loss;  ///< Of the last.
+  /// For each mixture of experts, the calibration tokens that were routed to each.
+  std::map<std::string, std::vector<int64_t>> expert_tokens;
 };
 
 /// Prunes and quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is

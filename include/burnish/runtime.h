@@ -8,8 +8,9 @@ namespace burnish {
 
 enum class LogLevel { kDetail, kNote, kWarning };
 
-/// Where a job runs and whom it tells. Only the device can change a result. The library never
-/// prints: it calls these functions, one at a time, and an exception from either abandons the job.
+/// Where a job runs and whom it tells. Only the device and the ranks can change a result. The
+/// library never prints: it calls these functions, one at a time, and an exception from either
+/// abandons the job.
 struct Runtime {
   /// Threads to use; 0 takes every core that the process may run on.
   int threads = 0;
@@ -17,6 +18,10 @@ struct Runtime {
   std::function<void(LogLevel level, std::string_view message)> on_log;
   /// `fraction` is the share of the whole job that is done, weighted by expected time.
   std::function<void(double fraction, std::string_view activity)> on_progress;
+  /// Workers that divide the job; see docs/ranks.md. They share the threads, and results differ by
+  /// rounding. Under an MPI launcher, more than one stands for all its processes, which must all
+  /// make the same call.
+  int ranks = 1;
 };
 
 }  // namespace burnish

@@ -72,7 +72,17 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
     for (const int64_t tokens : {1, 6, 7}) {
       const Tensor x = strided_normal(tokens, input_width(weight), 2);
       const Tensor bias = tokens == 6 ? Tensor() : random_normal({output_width(weight)}, 3);
-      EXPECT_TRUE(agree([&](Backend& backend) { return ops::linear(backend, x, weight, bias); }));
+      const Tensor actual = ops::linear(*backend_, x, weight, bias).host();
+      const auto is_product_with = [&](const Weight& own) {
+        return near(actual, ops::linear(*reference_, x, own, bias),
+                    backend_->device_memory() ? 5e-5 : 1e-5);
+      };
+      // A few tokens may meet integer codes whose values have not been rounded.
+      Weight unrounded = weight;
+      if (auto* packed = std::get_if<PackedWeight>(&unrounded);
+          packed != nullptr && tokens < 7 && !packed->placements.grid.floating)
+        packed->placements.scales = ops::to_float(*reference_, packed->placements.scales);
+      EXPECT_TRUE(is_product_with(weight) || is_product_with(unrounded)) << tokens;
     }
   }
 }
@@ -158,7 +168,8 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
   const Tensor gain = random_normal({38}, 3);
   const Tensor rotation = random_normal({5, 38}, 4);
   EXPECT_TRUE(agree_exactly([&](Backend& backend) { return ops::add(backend, x, y); }));
-  EXPECT_TRUE(agree([&](Backend& backend) { return ops::rotate(backend, x, rotation); }));
+  for (const RotaryShape shape : {RotaryShape{38}, {57, 0, true}, {57, 19}, {114, 50, true}})
+    EXPECT_TRUE(agree([&](Backend& backend) { return ops::rotate(backend, shape, x, rotation); }));
   for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
     const Tensor bias = kind == NormKind::kLayer ? random_normal({38}, 5) : Tensor();
     EXPECT_TRUE(agree(
@@ -170,8 +181,15 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
   }));
   const Tensor extremes(DType::kF32, {1, 4});
   std::copy_n(std::array{-1e9F, -200.0F, 0.0F, 200.0F}.begin(), 4, extremes.row<float>(0));
-  for (const Activation kind :
-       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu}) {
+  for (const Activation kind : std::vector<Activation>{Activation::kSilu,
+                                                       Activation::kGelu,
+                                                       Activation::kGeluTanh,
+                                                       Activation::kRelu,
+                                                       Activation::kIdentity,
+                                                       Activation::kSigmoid,
+                                                       {Activation::kSoftCap, 2},
+                                                       {Activation::kClamp, 0.5, 1},
+                                                       {Activation::kCappedSwish, 1}}) {
     EXPECT_TRUE(agree([&](Backend& backend) { return ops::activate(backend, kind, x, y); }, 1e-6));
     EXPECT_TRUE(
         agree([&](Backend& backend) { return ops::activate(backend, kind, extremes, {}); }));
@@ -197,6 +215,55 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   EXPECT_TRUE(check({2, 1, 70, 0.1F, 9}, {{30, 100}, {2, 30}, {5, 5}}));
   EXPECT_TRUE(check({1, 1, 4, 2.0F, 0}, {{50, 1100}}));
   EXPECT_TRUE(check({3, 1, 131, 0.1F, 0}, {{7, 40}}));
+  EXPECT_TRUE(check({2, 1, 10, 0.3F, 0, 1.5F}, {{1, 9}, {40, 50}}));
+  EXPECT_TRUE(
+      check({4, 2, 10, 0.3F, 20, 0, {{0.5F}, {0, 2}, {0.1F, -1}, {}}}, {{2, 30}, {40, 50}}));
+}
+
+TEST_P(Kernels, TheDeltaRuleAgreesAndGoesOnFromItsState) {
+  const DeltaShape shape{2, 4, 7, 37};
+  const Tensor keys = ops::scale(*reference_, strided_normal(9, 14, 1), 0.3F);
+  const auto shares = [&](uint64_t seed) {
+    return ops::activate(*reference_, Activation::kSigmoid, strided_normal(9, 4, seed), {});
+  };
+  const auto run = [&](Backend& backend, const std::vector<int64_t>& ends) {
+    const Tensor state = random_normal({28, 37}, 2);
+    Tensor out(DType::kF32, {9, 148});
+    int64_t begin = 0;
+    for (const int64_t end : ends) {
+      const auto own = [&](const Tensor& x) { return x.slice_rows(begin, end); };
+      backend.delta_rule(shape,
+                         std::array{DeltaSequence{own(strided_normal(9, 14, 3)), own(keys),
+                                                  own(strided_normal(9, 148, 4)), own(shares(5)),
+                                                  own(shares(6)), state, own(out)}});
+      begin = end;
+    }
+    return out;
+  };
+  EXPECT_TRUE(near(run(*backend_, {5, 6, 9}), run(*reference_, {9})));
+}
+
+TEST_P(Kernels, AFewTokensMeetPackedWeightsOfAnyGroupsAndWidth) {
+  for (const Grid grid :
+       {Grid{4}, Grid{4, false}, Grid{8}, Grid{8, false}, Grid{8, true, true},
+        Grid{4, true, true, Scaling::kNested}, Grid{4, true, true, Scaling::kPowerOfTwo}}) {
+    for (const Extent part :
+         {Extent{1, 16}, Extent{1, 128}, Extent{1, 24}, Extent{8, 32}, Extent{1}, Extent{}}) {
+      const Tensor weight = random_normal({37, 300}, 1);
+      const Placements placements = ops::cover_ranges(*reference_, weight, grid, part,
+                                                      grid.scaling == Scaling::kNested ? 30 : 1);
+      const Fields fields = grid.floating || (grid.bits == 8 && grid.symmetric)
+                                ? Fields{grid.bits}
+                                : Fields::offset_binary(grid.bits);
+      const PackedWeight packed{
+          ops::pack(*reference_, {{}, placements, weight}, fields, DType::kU8), fields, 300,
+          placements};
+      EXPECT_TRUE(agree([&](Backend& backend) {
+        return ops::linear(backend, strided_normal(3, 300, 2), packed, random_normal({1, 37}, 3));
+      })) << grid.bits
+          << " bits in " << part.columns;
+    }
+  }
 }
 
 TEST_P(Kernels, ScoresAndSamplesAgree) {

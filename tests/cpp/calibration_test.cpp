@@ -160,9 +160,10 @@ TEST_F(Statistics, AContestIsWonByTheLeastErrorAfterTheActivationAndNotBeforeIt)
   const auto relu = [](const Context& context, Flow& flow) {
     return ops::activate(context.engine, Activation::kRelu, flow.outputs[0], {});
   };
-  Block block({{nullptr, {{"up", units(1, -1)}}}, {relu, {{"down", identity(*backend_, 2)}}}});
+  const std::vector<Stage> stages = {{nullptr, {{"up", units(1, -1)}}},
+                                     {relu, {{"down", identity(*backend_, 2)}}}};
   Contest contest(
-      block, 0, {0},
+      stages, 0, {0},
       {{{1, 1}, {units(1.1F, -1)}}, {{2, 2}, {units(2, -50)}}, {{4, 4}, {units(1, -1)}}});
   contest.observe(*backend_, {}, ops::ones(*backend_, {3, 2}));
   EXPECT_EQ(contest.winner(), (std::vector<float>{2, 2}));

@@ -13,7 +13,7 @@ namespace {
 TEST(Family, ABadValueIsNamedWithItsKey) {
   const auto refused = [](const char* key, const std::string& value, const char* expected) {
     const Json config = tiny_config().with(key, Json::parse(value, "value"));
-    return refuses([&] { describe_model(config); }, {"config.json", key, expected});
+    return refuses([&] { describe_model(Config{config}); }, {"config.json", key, expected});
   };
   EXPECT_TRUE(refused("model_type", R"("mamba")", "llama, mistral"));
   EXPECT_TRUE(refused("hidden_size", "null", "is null"));
@@ -21,7 +21,7 @@ TEST(Family, ABadValueIsNamedWithItsKey) {
   EXPECT_TRUE(refused("num_hidden_layers", "1000000000", "1 to 4096"));
   EXPECT_TRUE(refused("num_key_value_heads", "3", "a divisor"));
   EXPECT_TRUE(refused("hidden_act", R"("xielu")", "silu"));
-  EXPECT_TRUE(refused("partial_rotary_factor", "0.5", "expected 1"));
+  EXPECT_TRUE(refused("partial_rotary_factor", "0.5", "only with 1"));
   EXPECT_TRUE(refused("rope_scaling", R"({"type": "spiral"})", "yarn"));
   EXPECT_TRUE(refused("rope_scaling", R"({"type": "linear"})", "factor"));
 }
@@ -33,19 +33,32 @@ TEST(Family, AnyValueUnderAnyKeyGivesADescriptionOrAnInputError) {
                   "values")
           .items();
   std::vector<std::string> keys = {
-      "head_dim",           "rope_scaling", "rope_theta", "sliding_window",
-      "use_sliding_window", "layer_types",  "n_embd",     "n_head"};
+      "head_dim",           "rope_scaling",        "rope_theta",  "sliding_window",
+      "use_sliding_window", "layer_types",         "n_embd",      "n_head",
+      "num_experts",        "num_experts_per_tok", "n_group",     "topk_group",
+      "rotary_dim",         "attn_config",         "text_config", "linear_num_key_heads",
+      "q_lora_rank",        "decoder_sparse_step"};
   for (const auto& member : tiny_config().members()) keys.push_back(member.first);
   Random random(1);
-  for (int trial = 0; trial < 400; ++trial) {
-    Json config = tiny_config().with(
-        "model_type", std::array{"llama", "mistral", "qwen2", "qwen3", "gpt2"}[trial % 5]);
+  const std::vector<std::string> types = {
+      "llama",     "mistral",   "qwen2",       "qwen3",       "gpt2",   "mixtral",
+      "qwen2_moe", "qwen3_moe", "qwen3_next",  "qwen3_5_moe", "gemma2", "gemma3",
+      "phi3",      "gpt_oss",   "deepseek_v2", "deepseek_v3", "bloom",  "falcon",
+      "gptj",      "gpt_neox",  "mpt",         "opt",         "qwen",   "baichuan"};
+  for (size_t trial = 0; trial < 50 * types.size(); ++trial) {
+    Json config = tiny_config()
+                      .with("model_type", types[trial % types.size()])
+                      .with("num_experts", 16)
+                      .with("num_experts_per_tok", 2)
+                      .with("moe_intermediate_size", 8)
+                      .with("shared_expert_intermediate_size", 8)
+                      .with("ffn_dim", 8);
     for (int i = 0; i < 2; ++i) {
       config = config.with(keys[random.below(std::ssize(keys))],
                            values[random.below(std::ssize(values))]);
     }
     try {
-      for (const LinearSpec& linear : describe_model(config).linears()) {
+      for (const LinearSpec& linear : describe_model(Config{config}).linears()) {
         ASSERT_TRUE(linear.inputs > 0 && linear.outputs > 0) << config.dump();
       }
     } catch (const Error& error) {

@@ -86,16 +86,24 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
   expect_gradients({x, gain, bias}, [&](Engine engine) {
     return ops::normalize(engine, NormKind::kLayer, 0.1F, x, gain, bias);
   });
-  for (const Activation activation :
-       {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
+  for (const Activation activation : std::vector<Activation>{Activation::kSilu,
+                                                             Activation::kGelu,
+                                                             Activation::kGeluTanh,
+                                                             Activation::kIdentity,
+                                                             Activation::kSigmoid,
+                                                             {Activation::kSoftCap, 2}}) {
     expect_gradients({x, y},
                      [&](Engine engine) { return ops::activate(engine, activation, x, y); });
   }
-  expect_alike({y}, [&](TrainingBackend& b, const auto& out) {
-    b.activate_gradient(Activation::kRelu, x, {}, x, out[0], {});
-  });
-  expect_gradients({x},
-                   [&](Engine engine) { return ops::rotate(engine, x, y.slice_columns(0, 22)); });
+  for (const Activation kinked : std::vector<Activation>{
+           Activation::kRelu, {Activation::kClamp, 0.5, 1}, {Activation::kCappedSwish, 1}}) {
+    expect_alike({copy_of(y)}, [&](TrainingBackend& b, const auto& out) {
+      b.activate_gradient(kinked, x, {}, x, out[0], {});
+    });
+  }
+  for (const RotaryShape shape : {RotaryShape{22}, {33, 5, true}})
+    expect_gradients(
+        {x}, [&](Engine engine) { return ops::rotate(engine, shape, x, y.slice_columns(0, 22)); });
   Random random(1);
   const Turn turn{std::make_shared<Rotation>(Rotation::random_orthogonal(33, random))};
   expect_gradients({x}, [&](Engine engine) { return turn(engine, x); });
@@ -103,16 +111,21 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
 
 TEST_P(Gradients, OfAttentionWithSharedHeadsWindowsAndOperandsSideBySide) {
   const Tensor x = random_normal({104, 48}, 1);
-  for (const int64_t window : {0, 5}) {
-    expect_gradients({x}, [&](Engine engine) {
-      const auto span = [&](int64_t begin, int64_t end) {
-        const Tensor rows = x.slice_rows(begin, end);
-        return ops::AttentionSpan{end - begin, rows.slice_columns(24, 36),
-                                  rows.slice_columns(36, 48)};
-      };
-      return ops::attention(engine, {4, 2, 6, 0.4F, window}, x.slice_columns(0, 24),
-                            std::array{span(0, 3), span(3, 104)});
-    });
+  const Tensor sinks = random_normal({1, 4}, 2);
+  for (const AttentionShape& shape : {AttentionShape{4, 2, 6, 0.4F},
+                                      {4, 2, 6, 0.4F, 5, 2},
+                                      {4, 2, 6, 0.4F, 0, 0, {{0.5F}, {0.1F}, {}, {1}}}}) {
+    expect_gradients(shape.biases.empty() ? std::vector{x} : std::vector{x, sinks},
+                     [&](Engine engine) {
+                       const auto span = [&](int64_t begin, int64_t end) {
+                         const Tensor rows = x.slice_rows(begin, end);
+                         return ops::AttentionSpan{end - begin, rows.slice_columns(24, 36),
+                                                   rows.slice_columns(36, 48)};
+                       };
+                       return ops::attention(engine, shape, x.slice_columns(0, 24),
+                                             std::array{span(0, 3), span(3, 104)},
+                                             shape.biases.empty() ? Tensor() : sinks);
+                     });
   }
 }
 

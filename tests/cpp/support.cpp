@@ -130,7 +130,7 @@ Json tiny_config() {
 }
 
 Tensors random_weights(const Json& config, DType dtype) {
-  const DecoderSpec spec = describe_model(config);
+  const DecoderSpec spec = describe_model(Config{config});
   Tensors tensors;
   const auto add = [&](const std::string& name, const Shape& shape, float mean, float deviation) {
     const Tensor x = random_normal(shape, tensors.size(), dtype);
@@ -141,11 +141,11 @@ Tensors random_weights(const Json& config, DType dtype) {
   };
   std::vector<LinearSpec> linears = spec.linears();
   if (!spec.tied) linears.push_back(spec.head);
-  for (const auto& [name, inputs, outputs, bias, transposed] : linears) {
+  for (const auto& [name, inputs, outputs, bias, transposed, cut] : linears) {
     add(name + ".weight", transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}, 0, 0.1F);
     if (bias) add(name + ".bias", {outputs}, 0, 0.1F);
   }
-  std::vector<NormSpec> norms = {spec.final_norm};
+  std::vector<NormSpec> norms = spec.outer_norms();
   for (const BlockSpec& block : spec.blocks) {
     for (const NormSpec& norm : block.norms()) norms.push_back(norm);
   }

@@ -103,15 +103,15 @@ def logits_of(model, row):
     return model(torch.tensor([row])).logits[0]
 
 
-def our_logits(folder, rows, scratch):
+def our_logits(folder, rows, scratch, ranks=1):
     (scratch / "logits").unlink(missing_ok=True)
-    run(LOGITS_TOOL, folder, write_ids(scratch / "rows.jsonl", rows), scratch / "logits")
+    run(LOGITS_TOOL, folder, write_ids(scratch / "rows.jsonl", rows), scratch / "logits", ranks)
     return load_file(scratch / "logits")
 
 
-def assert_same_logits(folder, rows, scratch, model=None, cached=True):
+def assert_same_logits(folder, rows, scratch, model=None, cached=True, ranks=1):
     """Ours equal transformers' within 1e-4 of the largest, by prefill and through the cache."""
-    ours = our_logits(folder, rows, scratch)
+    ours = our_logits(folder, rows, scratch, ranks)
     model = model or load(folder)
     for i, row in enumerate(rows):
         expected = logits_of(model, row)

@@ -5,6 +5,9 @@ import json
 import peers
 import pytest
 import torch
+import transformers
+from families import USUAL, save_renamed, tiny_of
+from product import SHARED, assert_refused, burnish, burnish_json
 from safetensors.torch import load_file, save_file
 
 ROWS = peers.random_rows([90, 3, 41])
@@ -51,6 +54,151 @@ def edit_config(folder, remove=(), **settings):
 def test_logits_equal_transformers(model_type, settings, out, tmp_path):
     peers.tiny_model(model_type, **settings).save_pretrained(out)
     peers.assert_same_logits(out, ROWS, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        *((family, {}) for family in USUAL),
+        ("bloom", {"num_attention_heads": 12, "hidden_size": 96}),
+        ("deepseek_v2", {"q_lora_rank": None, "topk_method": "greedy", "attention_bias": True}),
+        ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "v_head_dim": 32}),
+        ("falcon", {"new_decoder_architecture": False}),
+        ("falcon", {"num_ln_in_parallel_attn": 1, "bias": True}),
+        (
+            "falcon",
+            {
+                "new_decoder_architecture": False,
+                "multi_query": False,
+                "parallel_attn": False,
+                "alibi": True,
+                "num_kv_heads": 4,
+            },
+        ),
+        ("gpt_bigcode", {"multi_query": False}),
+        ("gpt_neox", {"use_parallel_residual": False}),
+        ("mpt", {"attn_config": {"clip_qkv": 1.0, "softmax_scale": 0.3}}),
+        ("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 64}),
+        ("phi3", {"partial_rotary_factor": 0.75, "sliding_window": 16}),
+    ],
+    ids=str,
+)
+def test_each_family_equals_transformers_on_any_ranks(family, settings, out, tmp_path):
+    model = tiny_of(family, **settings)
+    model.save_pretrained(out)
+    for ranks in (1, 2, 4):
+        peers.assert_same_logits(out, ROWS, tmp_path, model, ranks=ranks)
+
+
+@pytest.mark.parametrize("family", USUAL)
+def test_each_family_is_smoothed_without_change_and_calibrates(family, ids, out, tmp_path):
+    model = tiny_of(family)
+    model.save_pretrained(tmp_path / "source")
+    command = ["compress", tmp_path / "source", "-o", out, "--overwrite", "--dataset", ids]
+    burnish(*command, "--recipe", peers.recipe_text(SmoothQuantModifier={}))
+    peers.assert_same_logits(out, ROWS[2:], tmp_path, model)
+    errors = {
+        method: burnish_json(*command, "--scheme", "W8A16", "--method", method)["evaluation"]["kl"]
+        for method in ("rtn", "awq", "gptq")
+    }
+    assert 0 < max(errors.values()) < min(3 * errors["rtn"], 0.1), errors
+
+
+QKV = ["q_proj", "k_proj", "v_proj"]
+SIZES = {"vocab_size": 260, "hidden_size": 128, "num_attention_heads": 4}
+LLAMA = {**SIZES, "intermediate_size": 256, "num_hidden_layers": 2, "rms_norm_eps": 1e-6}
+QWEN = [("^model.layers", "transformer.h"), ("^model.embed_tokens", "transformer.wte")]
+QWEN += [("^model.norm", "transformer.ln_f"), ("input_layernorm", "ln_1"), ("self_attn", "attn")]
+QWEN += [("post_attention_layernorm", "ln_2"), ("(o|down)_proj", "c_proj")]
+QWEN += [("gate_proj", "w2"), ("up_proj", "w1")]
+GLM = [("^model.embed_tokens", "transformer.embedding.word_embeddings"), ("o_proj", "dense")]
+GLM += [("^model.norm", "model.final_layernorm"), ("^model", "transformer.encoder")]
+GLM += [("lm_head", "transformer.output_layer"), ("self_attn", "self_attention")]
+GLM += [("gate_up_proj", "dense_h_to_4h"), ("down_proj", "dense_4h_to_h")]
+GLM_CONFIG = {"padded_vocab_size": 260, "ffn_hidden_size": 256, "num_layers": 2, "kv_channels": 32}
+GLM_CONFIG |= {"multi_query_attention": True, "multi_query_group_num": 2, "add_qkv_bias": True}
+YI = [("input_layernorm", "ln1"), ("post_attention_layernorm", "ln2")]
+GLM_SETTINGS = {"num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0, "rms_norm_eps": 1e-5}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "equivalent", "settings", "config", "renames", "fused"),
+    [
+        ("aquila", "llama", {}, LLAMA, [], None),
+        ("internlm", "llama", {"attention_bias": True}, LLAMA, [], None),
+        ("Yi", "llama", {}, LLAMA | {"rope_theta": 10000}, YI, None),
+        ("baichuan", "llama", {}, LLAMA | {"max_position_embeddings": 128}, [], "W_pack"),
+        ("qwen", "qwen2", {}, LLAMA | {"intermediate_size": 512}, QWEN, "c_attn"),
+        ("chatglm", "glm", GLM_SETTINGS, SIZES | GLM_CONFIG, GLM, "query_key_value"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_families_that_transformers_lacks_equal_renamed_ones(
+    model_type, equivalent, settings, config, renames, fused, out, tmp_path
+):
+    model = peers.tiny_model(equivalent, **({"num_key_value_heads": 4} | settings))
+    save_renamed(
+        model, out, config | {"model_type": model_type}, renames, [(fused, QKV)] if fused else []
+    )
+    for ranks in (1, 4):
+        peers.assert_same_logits(out, ROWS, tmp_path, model, ranks=ranks)
+
+
+def test_baichuan_with_alibi_equals_a_llama_whose_mask_holds_the_slopes(out, tmp_path):
+    model = peers.tiny_model(num_key_value_heads=4)
+    save_renamed(model, out, LLAMA | {"model_type": "baichuan"}, [], [("W_pack", QKV)])
+    ids, places = torch.tensor(ROWS[:1]), torch.arange(len(ROWS[0]))
+    back = places[:, None] - places
+    mask = torch.where(back >= 0, -back * 4.0 ** -torch.arange(1, 5).view(1, 4, 1, 1), -torch.inf)
+    expected = model(ids, attention_mask=mask, position_ids=0 * ids).logits[0].detach()
+    torch.testing.assert_close(
+        peers.our_logits(out, ROWS[:1], tmp_path, 2)["prefill.0"], expected, rtol=0, atol=1e-3
+    )
+
+
+CONFIGS = sorted((SHARED / "data" / "configs").glob("*.json"))
+NO_FAMILY = ("vision", "scout", "llava", "phi-3.5-moe", "-vl-", "smolvlm")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in CONFIGS if not any(part in path.stem for part in NO_FAMILY)],
+    ids=lambda path: path.stem,
+)
+def test_each_real_config_plans_with_transformers_own_parameters(path, out):
+    """The weights are a hole in a file. Each must be found, and none left over."""
+    settings = json.loads(path.read_text()) | {"quantization_config": None}
+    out.mkdir()
+    (out / "config.json").write_text(json.dumps(settings))
+    config = transformers.AutoConfig.from_pretrained(out, trust_remote_code=False)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+    tensors = dict(model.named_parameters())
+    tensors |= {name: x for name, x in model.named_buffers() if name.endswith("correction_bias")}
+    header, end = {}, 0
+    for name, x in tensors.items():
+        header[name] = {
+            "dtype": "BF16",
+            "shape": list(x.shape),
+            "data_offsets": [end, end := end + 2 * x.numel()],
+        }
+    text = json.dumps(header).encode()
+    with (out / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    flags = ["--scheme", "W8A16", "--group-size", -1, "--method", "gptq", "--dataset", path]
+    result = burnish("compress", out, *flags, "--dry-run", "--json")
+    assert "Passing through" not in result.stderr
+    plan = json.loads(result.stdout)
+    assert 0.5 * end < plan["output_bytes"] < end
+    assert plan["dense_bytes"] < end / 2
+
+
+def test_an_unknown_architecture_is_refused_with_the_command_that_works(ids, out, tmp_path):
+    peers.tiny_model("olmo2").save_pretrained(tmp_path / "source")
+    command = ["compress", tmp_path / "source", "-o", out, "--scheme"]
+    assert_refused(*command, "W4A16", "--dataset", ids, naming=["olmo2", "--scheme FP8_DYNAMIC"])
+    burnish(*command, "FP8_DYNAMIC")
 
 
 @pytest.mark.parametrize("spelling", ["new", "old"])

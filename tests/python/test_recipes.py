@@ -7,6 +7,7 @@ import peers
 import pytest
 import torch
 import yaml
+from families import tiny_of
 from product import (
     ROOT,
     SHARED,
@@ -19,8 +20,9 @@ from product import (
 
 EXAMPLES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 REAL = sorted((SHARED / "recipes").glob("*.yaml"))
-NOT_YET = ["REAP"]
-OTHER_FAMILIES = ["published_awq_nvfp4a16_hybrid", "published_gptq_nvfp4_moe"]
+# A model that has the modules that each names.
+FAMILY_OF = {"saved_reap_fp8": "qwen3_moe", "published_gptq_nvfp4_moe": "qwen3_moe"}
+FAMILY_OF |= {"published_awq_nvfp4a16_hybrid": "qwen3_5_text"}
 
 
 def files_of(folder):
@@ -58,14 +60,10 @@ def test_each_example_runs_and_transformers_agrees(recipe, tiny, ids, out, tmp_p
 
 
 @pytest.mark.parametrize("recipe", REAL, ids=lambda path: path.stem)
-def test_each_real_recipe_runs_or_names_what_is_missing(recipe, tiny, ids, out, tmp_path):
-    if any(name in recipe.read_text() for name in NOT_YET):
-        naming = ["The recipe is valid, but this version cannot run", "line"]
-    elif recipe.stem in OTHER_FAMILIES:
-        naming = ["matches no", "line"]
-    else:
-        return assert_runs(recipe, tiny, ids, out, tmp_path)
-    return assert_refused("compress", tiny, "-o", out, "--recipe", recipe, naming=naming)
+def test_each_real_recipe_runs(recipe, tiny, ids, out, tmp_path):
+    if recipe.stem in FAMILY_OF:
+        tiny_of(FAMILY_OF[recipe.stem]).save_pretrained(tiny := tmp_path / "source")
+    assert_runs(recipe, tiny, ids, out, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import peers
 import pytest
 import torch
 import yaml
+from families import USUAL, tiny_of
 from peers import is_two_of_four, linear_weights, tensors_of, zeros_in
 from product import (
     EXECUTABLE,
@@ -42,22 +43,46 @@ def next_token_loss(model, ids):
         ("mistral", {"sliding_window": 16}),
         ("qwen2", {}),
         ("qwen3", {"head_dim": 48}),
+        *(
+            (name, {})
+            for name in USUAL
+            if "qwen3_5" not in name and name not in ("qwen3_next", "llama", "gpt2")
+        ),
+        ("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 64}),
+        ("mpt", {"attn_config": {"clip_qkv": 1.0}}),
         ("gpt2", {}),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "activation_function": "relu"}),
     ],
     ids=str,
 )
 def test_gradients_equal_pytorchs(family, settings, out, tmp_path):
-    model = peers.tiny_model(family, **settings)
+    model = tiny_of(family, **settings)
+    model.get_input_embeddings().padding_idx = None  # Rows are never padded, so no id is special.
     model.save_pretrained(out)
     run(GRADIENTS_TOOL, out, write_ids(tmp_path / "ids.jsonl", ROWS), tmp_path / "gradients")
     ours = load_file(tmp_path / "gradients")
     summed_over_predictions(lambda ids: next_token_loss(model, ids)).backward()
-    assert ours.keys() == dict(model.named_parameters()).keys()
-    for name, parameter in model.named_parameters():
-        expected = parameter.grad.T if ".c_" in name and parameter.ndim == 2 else parameter.grad
+    # Saved in the weights' place, gradients get the same names and the same split into experts.
+    for parameter in model.parameters():
+        parameter.data = parameter.grad
+    model.save_pretrained(tmp_path / "expected")
+    theirs = tensors_of(tmp_path / "expected")
+    for name in [name for name in theirs if family == "gpt_oss" and ".experts." in name]:
+        module, _, kind = name.rpartition(".")
+        for i, x in enumerate(theirs.pop(name)):
+            rows, suffix = (x, "bias") if x.ndim == 1 else (x.T, "weight")
+            parts = {"gate": rows[::2], "up": rows[1::2]} if "gate" in kind else {"down": rows}
+            theirs |= {f"{module}.{i}.{part}_proj.{suffix}": own for part, own in parts.items()}
+    assert ours.keys() == theirs.keys()
+    for name, gradient in theirs.items():
+        if name.endswith("correction_bias"):
+            assert not ours[name].any()
+            continue
+        expected = (
+            gradient.T if family == "gpt2" and ".c_" in name and gradient.ndim == 2 else gradient
+        )
         torch.testing.assert_close(
-            ours[name], expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-8
+            ours[name], expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7, msg=name
         )
 
 

@@ -1,6 +1,6 @@
 // Writes a model's logits for the Python tests to compare with transformers'.
 //
-//   burnish_logits MODEL IDS.jsonl OUT.safetensors
+//   burnish_logits MODEL IDS.jsonl OUT.safetensors [RANKS]
 //
 // For row i, `prefill.i` has the logits of every position, from one batch of all the rows.
 // `decoded.i` has those from the middle of the row on, token by token through the cache.
@@ -8,8 +8,8 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "families/family.h"
 #include "jobs/decoder.h"
+#include "jobs/job.h"
 
 namespace burnish {
 namespace {
@@ -45,16 +45,16 @@ Tensor decode(Backend& backend, const Model& model, std::span<const int32_t> row
   return logits;
 }
 
-void run(const char* folder, const char* ids, const char* output) {
-  const std::unique_ptr<Backend> backend = make_cpu_backend();
-  const Model model = as_model(Checkpoint(folder));
+void run(Job& job, const char* folder, const char* ids, const char* output) {
+  const Model model = job.open_model(folder).sharded(job.ranks);
   const TokenRows rows = read_id_lines(ids, model.spec().vocabulary).rows;
-  const std::vector<Tensor> prefilled = prefill(*backend, model, rows);
+  const std::vector<Tensor> prefilled = prefill(job.backend, model, rows);
   std::map<std::string, Tensor> results;
   for (size_t i = 0; i < rows.size(); ++i) {
     results[fmt::format("prefill.{}", i)] = prefilled[i];
-    results[fmt::format("decoded.{}", i)] = decode(*backend, model, rows[i]);
+    results[fmt::format("decoded.{}", i)] = decode(job.backend, model, rows[i]);
   }
+  if (!job.ranks.is_first()) return;
   std::vector<TensorInfo> layout;
   for (const auto& [name, tensor] : results)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
@@ -68,8 +68,9 @@ void run(const char* folder, const char* ids, const char* output) {
 
 int main(int argc, char** argv) {
   try {
-    BURNISH_ASSERT(argc == 4);
-    burnish::run(argv[1], argv[2], argv[3]);
+    BURNISH_ASSERT(argc == 4 || argc == 5);
+    burnish::run_job({.ranks = argc == 5 ? std::stoi(argv[4]) : 1},
+                     [&](burnish::Job& job) { burnish::run(job, argv[1], argv[2], argv[3]); });
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

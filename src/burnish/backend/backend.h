@@ -14,7 +14,37 @@
 namespace burnish {
 
 enum class NormKind { kRms, kLayer };
-enum class Activation { kSilu, kGelu, kGeluTanh, kRelu };
+
+/// A function of one value.
+struct Activation {
+  enum Kind {
+    kSilu,
+    kGelu,
+    kGeluTanh,
+    kRelu,
+    kIdentity,
+    kSigmoid,
+    kSoftCap,      // limit * tanh(x / limit).
+    kClamp,        // To within the limit, and then plus `shift`.
+    kCappedSwish,  // g * sigmoid(kSwishGain * g), with g = min(x, limit).
+  };
+  static constexpr float kSwishGain = 1.702F;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): most are just their kind.
+  constexpr Activation(Kind kind = kSilu, float limit = 0, float shift = 0)
+      : kind(kind), limit(limit), shift(shift) {}
+
+  Kind kind;
+  float limit;
+  float shift;
+};
+
+/// Which values of each head a rotation of d columns turns, and in what pairs.
+struct RotaryShape {
+  int64_t head_dim = 0;
+  int64_t start = 0;         // The first of the d.
+  bool interleaved = false;  // Pair i is (2i, 2i + 1), and not (i, i + d/2).
+};
 
 /// c = alpha * a b, or c += alpha * a b, with a and b transposed first where stated.
 struct GemmOptions {
@@ -24,12 +54,24 @@ struct GemmOptions {
   float alpha = 1;
 };
 
+/// What one head adds to its scaled scores.
+struct HeadBias {
+  float slope = 0;         // ALiBi: a key loses this for each position that it lies back.
+  float sink = -INFINITY;  // The score of one more key, whose value is zero.
+};
+
 struct AttentionShape {
   int64_t heads = 0;
   int64_t kv_heads = 0;  // Divides `heads`; consecutive query heads share one.
   int64_t head_dim = 0;
   float scale = 0;     // Multiplies the scores.
   int64_t window = 0;  // A query sees this many keys, its own included; 0 for all earlier ones.
+  float cap = 0;       // Unless 0, scaled scores pass through a soft cap with this limit.
+  std::vector<HeadBias> biases;  // For each head, or none.
+
+  [[nodiscard]] HeadBias bias(int64_t head) const {
+    return biases.empty() ? HeadBias() : biases[head];
+  }
 };
 
 /// One sequence of an attention call. Its queries are the last positions of its keys.
@@ -38,6 +80,25 @@ struct AttentionSequence {
   Tensor keys;     // [past + new, kv_heads * head_dim]
   Tensor values;   // Like `keys`.
   Tensor out;      // Like `queries`.
+};
+
+struct DeltaShape {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;  // A multiple; consecutive ones share a head of queries and keys.
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+};
+
+/// One sequence of the gated delta rule (arXiv 2412.06464). For each token and value head,
+/// S = decay * S, then S += key^T * strength * (value - key S), and the result is query S.
+struct DeltaSequence {
+  Tensor queries;    // [tokens, key_heads * key_dim]
+  Tensor keys;       // Like `queries`.
+  Tensor values;     // [tokens, value_heads * value_dim]
+  Tensor decays;     // [tokens, value_heads]
+  Tensor strengths;  // Like `decays`.
+  Tensor state;      // [value_heads * key_dim, value_dim]: each head's S, which is updated.
+  Tensor out;        // Like `values`.
 };
 
 /// One step of the column sweep; `solvers/column_sweep.h` has the mathematics. Matrices are
@@ -171,7 +232,8 @@ class Backend {
   // Linear algebra.
 
   virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
-  /// out = x weight^T + bias. The bias may be undefined.
+  /// out = x weight^T + bias. The bias may be undefined. For a few tokens, integer codes may be
+  /// multiplied by their scales in float32, with no rounding to Placements::decoded_type.
   virtual void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
                       const Tensor& out) = 0;
   /// sum += x^T x on and below the diagonal. Entries above it become unspecified.
@@ -206,12 +268,13 @@ class Backend {
   /// out = activation(x) * multiplier. The multiplier may be undefined.
   virtual void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
                         const Tensor& out) = 0;
-  /// Turns the pair (i, i + d/2) of each head of d = `rotation.columns()` values. A row of
-  /// `rotation` holds that token's d/2 cosines, then its d/2 sines.
-  virtual void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) = 0;
+  /// A row of `rotation` holds that token's d/2 cosines, then its d/2 sines.
+  virtual void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
+                      const Tensor& out) = 0;
   /// Causal softmax attention, in memory linear in the length.
   virtual void attention(const AttentionShape& shape,
                          std::span<const AttentionSequence> sequences) = 0;
+  virtual void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) = 0;
 
   // Logits.
 

@@ -115,7 +115,19 @@ Trials layers(const Problem& p) {
        }},
       {"activate", kFloat, p.x,
        [&](Backend& b, Out out) { b.activate(Activation::kSilu, p.x, p.y, out); }},
-      {"rotate", kFloat, p.x, [&](Backend& b, Out out) { b.rotate(p.x, p.y, out); }},
+      {"rotate", kFloat, p.x,
+       [&](Backend& b, Out out) { b.rotate({p.y.columns()}, p.x, p.y, out); }},
+      {"delta_rule", kFloat, p.x.slice_rows(0, 2).slice_columns(0, 8),
+       [&](Backend& b, Out out) {
+         const auto corner = [](const Tensor& x, int64_t columns) {
+           return x.slice_rows(0, 2).slice_columns(0, columns);
+         };
+         const Tensor state = b.empty(DType::kF32, {8, 4});
+         b.fill_zero(state);
+         b.delta_rule({1, 2, 4, 4},
+                      std::array{DeltaSequence{corner(p.x, 4), corner(p.y, 4), corner(p.x, 8),
+                                               corner(p.y, 2), corner(p.x, 2), state, out}});
+       }},
       {"score", kFloat, p.x,
        [&](Backend& b, Out out) {
          const TokenScore score = b.score(p.x, p.y, p.rows).back();
@@ -274,7 +286,7 @@ Trials training(const Problem& p) {
       {"softmax_gradient", kFloat, p.x,
        [&p, spare](Backend& b, Out out) {
          b.copy(p.y, out);
-         b.training().softmax_gradient({20, 7}, 2, spare(), out);
+         b.training().softmax_gradient({20, 7}, 2, {0.5, 1}, spare(), out);
        }},
       {"prediction_gradient", kFloat, p.x,
        [&](Backend& b, Out out) { b.training().prediction_gradient(p.x, p.y, {}, 2, out); }},

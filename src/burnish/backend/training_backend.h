@@ -68,9 +68,9 @@ class TrainingBackend {
   virtual void activate_gradient(Activation activation, const Tensor& x, const Tensor& multiplier,
                                  const Tensor& gradient, const Tensor& by_x,
                                  const Tensor& by_multiplier) = 0;
-  /// Replaces `scores` with softmax(scale * scores), and the `gradient` by that with the one by the
-  /// scores. Both become zero out of sight.
-  virtual void softmax_gradient(Sight sight, float scale, const Tensor& scores,
+  /// Replaces `scores` with softmax(scale * scores + bias), and the `gradient` by that with the one
+  /// by the scores. Both become zero out of sight.
+  virtual void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
                                 const Tensor& gradient) = 0;
   /// out = weight * (softmax(logits) - p), where p is softmax(reference) or, with that undefined,
   /// certain of each row's target. That is the gradient of a KL divergence, or of a loss.

@@ -36,6 +36,8 @@ File File::open(const fs::path& path) {
 
 File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
 
+File File::join(const fs::path& path) { return {path, O_WRONLY}; }
+
 File File::open_folder(const fs::path& path) { return {path, O_RDONLY | O_DIRECTORY}; }
 
 File::File(File&& other) noexcept

@@ -19,6 +19,8 @@ class File {
   static File open(const fs::path& path);
   /// Creates a file that must not exist yet.
   static File create(const fs::path& path);
+  /// Opens one that exists, for writing.
+  static File join(const fs::path& path);
   static File open_folder(const fs::path& path);
 
   File(File&& other) noexcept;

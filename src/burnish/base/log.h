@@ -41,13 +41,16 @@ class Log {
   /// Announces work to come, in the units of `jobs/cost.h`. Call it before the first `advance`.
   void expect(double work) { expected_ += work; }
 
+  /// From now on, so many ranks do as much as this one.
+  void set_pace(int ranks) { pace_ = ranks; }
+
   void begin(std::string activity) {
     activity_ = std::move(activity);
     advance(0);
   }
 
   void advance(double work) {
-    done_ += work;
+    done_ += pace_ * work;
     if (runtime_.on_progress && expected_ > 0) {
       runtime_.on_progress(std::min(done_ / expected_, 1.0), activity_);
     }
@@ -59,6 +62,7 @@ class Log {
   std::string activity_;
   double expected_ = 0;
   double done_ = 0;
+  double pace_ = 1;
 };
 
 }  // namespace burnish

@@ -183,7 +183,7 @@ int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors) {
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                                   int64_t shard_bytes) {
+                                   int64_t shard_bytes, bool joins) {
   const std::vector<std::vector<TensorInfo>> contents = fill_shards(tensors, shard_bytes);
   int64_t total = 0;
   const bool sharded = contents.size() > 1;
@@ -192,14 +192,14 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<Ten
     const std::string file =
         sharded ? fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, contents.size())
                 : kWeightsFile;
-    shards_.emplace_back(folder / file, contents[i], shard_metadata());
+    shards_.emplace_back(folder / file, contents[i], shard_metadata(), joins);
     for (const TensorInfo& tensor : contents[i]) {
       shard_of_[tensor.name] = i;
       weight_map.emplace_back(tensor.name, file);
       total += tensor.bytes();
     }
   }
-  if (sharded) {
+  if (sharded && !joins) {
     const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})},
                                      {"weight_map", Json::object(weight_map)}});
     write_text(folder / kIndexFile, index.dump(2) + "\n");
@@ -210,8 +210,14 @@ void CheckpointWriter::write(const std::string& name, int64_t offset, const Tens
   shards_[shard_of_.at(name)].write(name, offset, part.host().bytes());
 }
 
-void CheckpointWriter::finish() {
-  for (SafetensorsWriter& shard : shards_) shard.finish();
+std::vector<int64_t> CheckpointWriter::written() const {
+  std::vector<int64_t> counts;
+  for (const SafetensorsWriter& shard : shards_) shard.count_written(counts);
+  return counts;
+}
+
+void CheckpointWriter::finish(std::span<const int64_t> counts) {
+  for (SafetensorsWriter& shard : shards_) shard.finish(&counts);
 }
 
 }  // namespace burnish

@@ -63,17 +63,21 @@ class CheckpointWriter {
  public:
   static constexpr int64_t kShardBytes = 5'000'000'000;
 
-  /// `tensors` lists all that will be written. Shards are filled in that order.
+  /// `tensors` lists all that will be written. Shards are filled in that order. One that `joins`
+  /// writes into the files that another has made.
   CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                   int64_t shard_bytes = kShardBytes);
+                   int64_t shard_bytes = kShardBytes, bool joins = false);
 
   /// The size that the safetensors files would have.
   static int64_t file_bytes(const std::vector<TensorInfo>& tensors);
 
   /// Writes a tensor, or the part that belongs `offset` bytes into it. Thread-safe.
   void write(const std::string& name, int64_t offset, const Tensor& part);
-  /// Syncs the files. Every tensor must be complete.
-  void finish();
+  /// The bytes that this writer has given each tensor.
+  [[nodiscard]] std::vector<int64_t> written() const;
+  /// Syncs the files. Every tensor must be complete, by that count or by its sum over all writers.
+  void finish() { finish(written()); }
+  void finish(std::span<const int64_t> counts);
 
  private:
   std::vector<SafetensorsWriter> shards_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/json.h"
@@ -151,8 +152,8 @@ int64_t SafetensorsWriter::file_bytes(std::vector<TensorInfo> tensors, const Met
 }
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
-                                     const Metadata& metadata)
-    : file_(File::create(path)) {
+                                     const Metadata& metadata, bool joins)
+    : file_(joins ? File::join(path) : File::create(path)) {
   const std::string header = lay_out(tensors, metadata);
   int64_t position = 0;
   for (const TensorInfo& tensor : tensors) {
@@ -162,9 +163,10 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
   }
   BURNISH_ASSERT(places_.size() == tensors.size());
   const int64_t length = std::ssize(header);
+  data_start_ = kLengthBytes + length;
+  if (joins) return;
   file_.write(0, std::as_bytes(std::span(&length, 1)));
   file_.write(kLengthBytes, std::as_bytes(std::span(header)));
-  data_start_ = kLengthBytes + length;
   file_.reserve(data_start_ + position);
 }
 
@@ -184,8 +186,16 @@ void SafetensorsWriter::write(const std::string& name, int64_t offset,
   }
 }
 
-void SafetensorsWriter::finish() {
-  for (const auto& [name, place] : places_) BURNISH_ASSERT(place.written == place.size);
+void SafetensorsWriter::count_written(std::vector<int64_t>& counts) const {
+  for (const auto& [name, place] : places_) counts.push_back(place.written);
+}
+
+void SafetensorsWriter::finish(std::span<const int64_t>* counts) {
+  for (const auto& [name, place] : places_) {
+    const int64_t written =
+        counts != nullptr ? std::exchange(*counts, counts->subspan(1))[0] : place.written.load();
+    BURNISH_ASSERT(written == place.size);
+  }
   file_.sync();
 }
 

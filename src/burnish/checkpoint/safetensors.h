@@ -57,15 +57,19 @@ class SafetensorsReader {
 /// straight to its place, so none has to wait in memory.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
-                    const Metadata& metadata);
+  /// One that `joins` writes tensors into a file that another has made with the same arguments.
+  SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
+                    bool joins = false);
 
   static int64_t file_bytes(std::vector<TensorInfo> tensors, const Metadata& metadata);
 
   /// Writes the bytes that belong `offset` bytes into a tensor. Thread-safe.
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
-  /// Syncs the file. Every tensor must be complete.
-  void finish();
+  /// Appends the bytes that this writer has given each tensor.
+  void count_written(std::vector<int64_t>& counts) const;
+  /// Syncs the file. Every tensor must be complete, by this writer's count or else by `counts`, of
+  /// which it uses up its own.
+  void finish(std::span<const int64_t>* counts = nullptr);
 
  private:
   struct Place {

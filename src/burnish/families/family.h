@@ -2,31 +2,68 @@
 
 #include <string_view>
 
+#include "base/error.h"
 #include "nn/model.h"
 
 namespace burnish {
 
+/// A `config.json`, and a way to tell apart the spellings of its checkpoints.
+struct Config : Json {
+  /// Whether the name of some tensor contains `part`.
+  std::function<bool(std::string_view part)> has_tensor = [](std::string_view) { return false; };
+
+  /// With these in place of the keys that it lacks.
+  [[nodiscard]] Config defaulting(const Json::Members& defaults) const;
+};
+
+/// A sound config with an option that its family cannot run. The model is then like any other that
+/// has no family.
+struct Unsupported : InputError {
+  using InputError::InputError;
+};
+
 /// An architecture: a function from `config.json` to a description. Only a family knows module
 /// names. A key that a config leaves out gets the default of transformers' class for it.
 struct Family {
-  std::string_view model_type;
+  std::vector<std::string_view> model_types;
   std::string_view class_prefix;  // Of its classes in transformers.
-  DecoderSpec (*describe)(const Json& config);
+  DecoderSpec (*describe)(const Config& config);
 };
 
+Family baichuan_family();
+Family bloom_family();
+Family chatglm_family();
+Family deepseek_v2_family();
+Family deepseek_v3_family();
+Family falcon_family();
+Family gemma2_family();
+Family gemma3_family();
 Family gpt2_family();
+Family gpt_bigcode_family();
+Family gpt_neox_family();
+Family gpt_oss_family();
+Family gptj_family();
+Family internlm_family();
 Family llama_family();
 Family mistral_family();
+Family mixtral_family();
+Family mpt_family();
+Family opt_family();
+Family phi3_family();
+Family qwen_family();
 Family qwen2_family();
+Family qwen2_moe_family();
 Family qwen3_family();
+Family qwen3_moe_family();
+Family qwen3_next_family();
+Family qwen3_5_family();
+Family qwen3_5_moe_family();
+Family yi_family();
 
-/// By the config's `model_type`. Throws InputError, for an unknown one with those that are known.
-DecoderSpec describe_model(const Json& config);
-
-/// Whether a family describes it. A known type with another head, such as a classifier, has none.
-bool has_family(const Json& config);
-/// Their model types, for messages.
-std::string known_families();
+/// By the config's `model_type`. Throws Unsupported if no family can run it, and InputError if it
+/// is unsound.
+DecoderSpec describe_model(const Config& config);
+DecoderSpec describe_model(const Checkpoint& checkpoint);
 
 /// The checkpoint as the model that its config describes.
 Model as_model(Checkpoint checkpoint);

@@ -1,31 +1,11 @@
 #include "families/parts.h"
 
+#include <bit>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/text.h"
 
 namespace burnish {
-namespace {
-
-AttentionShape read_heads(const Json& config, const LlamaVariant& variant, int64_t width) {
-  AttentionShape shape;
-  shape.heads = read_size(config["num_attention_heads"]);
-  const Json kv_heads = config["num_key_value_heads"].or_else(
-      config.contains("num_key_value_heads") ? shape.heads
-                                             : variant.default_kv_heads.value_or(shape.heads));
-  shape.kv_heads = read_size(kv_heads);
-  if (shape.heads % shape.kv_heads != 0) {
-    kv_heads.reject(fmt::format("a divisor of num_attention_heads, {}", shape.heads));
-  }
-  const Json head_dim =
-      config["head_dim"].or_else(variant.default_head_dim.value_or(width / shape.heads));
-  shape.head_dim = head_dim.integer(2, 1 << 14);
-  if (shape.head_dim % 2 != 0) head_dim.reject("an even number, for rotary positions");
-  shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
-  return shape;
-}
-
-}  // namespace
 
 int64_t read_size(const Json& entry) { return entry.integer(1, 1 << 24); }
 
@@ -33,88 +13,122 @@ int64_t read_block_count(const Json& entry) { return entry.integer(1, 4096); }
 
 int64_t read_context(const Json& entry) { return entry.integer(1, INT32_MAX); }
 
+float read_epsilon(const Json& entry) { return static_cast<float>(entry.positive_number()); }
+
+float read_limit(const Json& entry) { return static_cast<float>(entry.or_else(0).number(0, 1e30)); }
+
 Activation read_activation(const Json& entry) {
   const std::string name = entry.string();
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu") return Activation::kGelu;
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") {
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
     return Activation::kGeluTanh;
-  }
   if (name == "relu") return Activation::kRelu;
-  entry.reject("silu, gelu, gelu_new, gelu_pytorch_tanh or relu");
+  throw Unsupported("{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh or relu.",
+                    entry.place(), name.substr(0, 80));
 }
 
 int64_t read_window(const Json& config, int64_t if_absent) {
   if (!config.contains("sliding_window")) return if_absent;
-  return config["sliding_window"].is_null() ? 0 : read_context(config["sliding_window"]);
+  return config["sliding_window"].is_null() ? 0 : config["sliding_window"].integer(0, INT32_MAX);
 }
 
-DecoderSpec llama_like(const Json& config, const LlamaVariant& variant) {
-  const int64_t width = read_size(config["hidden_size"]);
-  const int64_t inner = read_size(config["intermediate_size"]);
-  const int64_t vocabulary = read_size(config["vocab_size"]);
-  const int64_t blocks = read_block_count(config["num_hidden_layers"]);
-  const int64_t context =
-      read_context(config["max_position_embeddings"].or_else(variant.default_context));
-  const AttentionShape shape = read_heads(config, variant, width);
-  const Activation activation = read_activation(config["hidden_act"].or_else("silu"));
-  const auto epsilon = static_cast<float>(config["rms_norm_eps"].or_else(1e-6).positive_number());
-  const auto norm = [&](const std::string& name) {
-    return NormSpec{name, NormKind::kRms, width, epsilon};
-  };
-  const Rope rope(config, shape.head_dim, context);
+void require_option(const Json& entry, const Json& value) {
+  if (entry.is_null() || entry.equals(value)) return;
+  throw Unsupported("{} is {}, and this version runs such a model only with {}.", entry.place(),
+                    entry.dump().substr(0, 80), value.dump());
+}
 
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = rope.reach(),
-                   .base_prefix = "model.",
-                   .block_prefix = "model.layers.",
-                   .embedding = "model.embed_tokens",
-                   .rope = rope,
-                   .final_norm = norm("model.norm"),
-                   .head = {"lm_head", width, vocabulary},
-                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads,
+                          const Json& head_dim) {
+  AttentionShape shape{.heads = read_size(heads)};
+  shape.kv_heads = read_size(kv_heads.or_else(shape.heads));
+  if (shape.heads % shape.kv_heads != 0)
+    kv_heads.reject(fmt::format("a divisor of num_attention_heads, {}", shape.heads));
+  if (head_dim.is_null() && width % shape.heads != 0)
+    heads.reject(fmt::format("a divisor of the width, {}", width));
+  shape.head_dim = head_dim.or_else(width / shape.heads).integer(1, 1 << 14);
+  shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  return shape;
+}
+
+// Unless the heads are a power of two, they take every other slope of the next one first.
+void add_slopes(AttentionShape& shape, double exponent, double factor) {
+  const auto all = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(shape.heads)));
+  for (int64_t head = 0; head < shape.heads; ++head) {
+    const int64_t step =
+        all == shape.heads ? head + 1 : (2 * head < all ? 2 * head + 2 : 2 * head - all + 1);
+    const double slope =
+        std::exp2(-exponent * static_cast<double>(step) / static_cast<double>(all));
+    shape.biases.push_back({static_cast<float>(factor * slope)});
+  }
+}
+
+AttentionSpec separate_attention(const std::string& module, const char* output, int64_t width,
+                                 const AttentionShape& shape, Biases biases) {
   const int64_t queries = shape.heads * shape.head_dim;
   const int64_t keys = shape.kv_heads * shape.head_dim;
-  for (int64_t i = 0; i < blocks; ++i) {
-    const std::string at = fmt::format("{}{}.", spec.block_prefix, i);
-    BlockSpec& block = spec.blocks.emplace_back();
-    block.attention = {.norm = norm(at + "input_layernorm"),
-                       .projections = {{at + "self_attn.q_proj", width, queries, variant.qkv_bias},
-                                       {at + "self_attn.k_proj", width, keys, variant.qkv_bias},
-                                       {at + "self_attn.v_proj", width, keys, variant.qkv_bias}},
-                       .output = {at + "self_attn.o_proj", queries, width, variant.output_bias},
-                       .shape = shape};
-    block.mlp = {.norm = norm(at + "post_attention_layernorm"),
-                 .projections = {{at + "mlp.gate_proj", width, inner, variant.mlp_bias},
-                                 {at + "mlp.up_proj", width, inner, variant.mlp_bias}},
-                 .output = {at + "mlp.down_proj", inner, width, variant.mlp_bias},
-                 .activation = activation};
-  }
-  return spec;
+  return {.projections = {{module + "q_proj", width, queries, biases.inner},
+                          {module + "k_proj", width, keys, biases.inner},
+                          {module + "v_proj", width, keys, biases.inner}},
+          .queries = {0, 0, queries},
+          .keys = {1, 0, keys},
+          .values = {2, 0, keys},
+          .output = {module + output, queries, width, biases.output},
+          .shape = shape};
 }
 
-void apply_block_windows(const Json& config, DecoderSpec& spec) {
-  if (!config["use_sliding_window"].or_else(false).boolean()) return;
-  const int64_t window = read_window(config, 4096);
-  const Json types = config["layer_types"];
-  if (types.is_null()) {
-    const auto first =
-        static_cast<size_t>(config["max_window_layers"].or_else(28).integer(0, 4096));
-    for (size_t i = first; i < spec.blocks.size(); ++i) {
-      spec.blocks[i].attention.shape.window = window;
-    }
-    return;
-  }
-  const std::vector<Json> items = types.items();
-  if (items.size() != spec.blocks.size()) types.reject("one entry for each block");
-  for (size_t i = 0; i < items.size(); ++i) {
-    if (items[i].string() == "sliding_attention") {
-      spec.blocks[i].attention.shape.window = window;
-    } else if (items[i].string() != "full_attention") {
-      items[i].reject("full_attention or sliding_attention");
-    }
-  }
+AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
+                              int64_t width, const AttentionShape& shape, Biases biases) {
+  const int64_t count = fusing == Fusing::kByKeyHead ? shape.kv_heads : 1;
+  const int64_t queries = shape.heads * shape.head_dim / count;
+  const int64_t keys = shape.kv_heads * shape.head_dim / count;
+  const int64_t period = queries + 2 * keys;
+  return {.projections = {{name, width, count * period, biases.inner}},
+          .queries = {0, 0, queries, count, period},
+          .keys = {0, queries, keys, count, period},
+          .values = {0, queries + keys, keys, count, period},
+          .output = {output, count * queries, width, biases.output},
+          .shape = shape};
+}
+
+MlpSpec plain_mlp(const std::string& up, const std::string& down, const MlpSizes& sizes) {
+  const auto [width, inner, activation, bias] = sizes;
+  return {.projections = {{up, width, inner, bias}},
+          .gate = {0, 0, inner},
+          .output = {down, inner, width, bias},
+          .activation = activation};
+}
+
+MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
+                  std::array<const char*, 3> names) {
+  MlpSpec mlp = plain_mlp(module + names[0], module + names[2], sizes);
+  mlp.projections.push_back({module + names[1], sizes.width, sizes.inner, sizes.bias});
+  mlp.up = {1, 0, sizes.inner};
+  return mlp;
+}
+
+MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const MlpSizes& sizes) {
+  MlpSpec mlp = plain_mlp(gate_up, down, sizes);
+  mlp.projections[0].outputs *= 2;
+  mlp.up = {0, sizes.inner, sizes.inner};
+  return mlp;
+}
+
+RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape) {
+  const int64_t start = spec.rotation_width();
+  spec.ropes.push_back(rope);
+  spec.context = std::max(spec.context, rope.reach());
+  return {{start, start + rope.width()}, shape};
+}
+
+int64_t read_rotary_width(const Json& share, int64_t head_dim) {
+  const auto width =
+      static_cast<int64_t>(share.or_else(1).number(0, 1) * static_cast<double>(head_dim));
+  if (width > 0 && width % 2 == 0) return width;
+  throw InputError(
+      "{}: rotary positions need an even number of values, but a head_dim of {} gives {}.",
+      share.location(), head_dim, width);
 }
 
 }  // namespace burnish

@@ -1,35 +1,37 @@
-// Llama, with an RMS norm on each query and key head.
+// Llama, with an RMS norm on each query and key head, and with or without experts.
 
-#include "families/family.h"
-#include "families/parts.h"
+#include "families/llama_parts.h"
 
 namespace burnish {
 namespace {
 
-DecoderSpec describe(const Json& config) {
+DecoderSpec with_head_norms(const Config& config) {
   const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec = llama_like(config, {.default_context = 32768,
-                                         .default_kv_heads = 32,
-                                         .default_head_dim = 128,
-                                         .qkv_bias = bias,
-                                         .output_bias = bias});
-  apply_block_windows(config, spec);
-  for (size_t i = 0; i < spec.blocks.size(); ++i) {
-    AttentionSpec& attention = spec.blocks[i].attention;
-    const auto head_norm = [&](const char* name) {
-      return NormSpec{spec.block_prefix + std::to_string(i) + name, NormKind::kRms,
-                      attention.shape.head_dim, attention.norm.epsilon};
-    };
-    attention.query_norm = head_norm(".self_attn.q_norm");
-    attention.key_norm = head_norm(".self_attn.k_norm");
-  }
+  DecoderSpec spec =
+      llama_like(config.defaulting({{"max_position_embeddings", 32768}}), {{bias, bias}});
+  add_head_norms(spec);
+  return spec;
+}
+
+DecoderSpec describe(const Config& config) {
+  DecoderSpec spec =
+      with_head_norms(config.defaulting({{"num_key_value_heads", 32}, {"head_dim", 128}}));
+  apply_qwen_windows(config, spec);
+  return spec;
+}
+
+DecoderSpec describe_moe(const Config& given) {
+  const Config config = given.defaulting({{"num_key_value_heads", 4}, {"num_experts_per_tok", 8}});
+  DecoderSpec spec = with_head_norms(config);
+  apply_qwen_windows(config.with("max_window_layers", 0), spec);
+  add_qwen_experts(config, spec, false);
   return spec;
 }
 
 }  // namespace
 
-Family qwen3_family() {
-  return {.model_type = "qwen3", .class_prefix = "Qwen3", .describe = describe};
-}
+Family qwen3_family() { return {{"qwen3"}, "Qwen3", describe}; }
+
+Family qwen3_moe_family() { return {{"qwen3_moe"}, "Qwen3Moe", describe_moe}; }
 
 }  // namespace burnish

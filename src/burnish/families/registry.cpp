@@ -7,44 +7,65 @@ namespace burnish {
 namespace {
 
 std::vector<Family> all_families() {
-  return {gpt2_family(), llama_family(), mistral_family(), qwen2_family(), qwen3_family()};
+  return {baichuan_family(),    bloom_family(),       chatglm_family(),   deepseek_v2_family(),
+          deepseek_v3_family(), falcon_family(),      gemma2_family(),    gemma3_family(),
+          gpt2_family(),        gpt_bigcode_family(), gpt_neox_family(),  gpt_oss_family(),
+          gptj_family(),        internlm_family(),    llama_family(),     mistral_family(),
+          mixtral_family(),     mpt_family(),         opt_family(),       phi3_family(),
+          qwen_family(),        qwen2_family(),       qwen2_moe_family(), qwen3_family(),
+          qwen3_moe_family(),   qwen3_next_family(),  qwen3_5_family(),   qwen3_5_moe_family(),
+          yi_family()};
 }
 
-std::optional<Family> find_family(const Json& config) {
-  for (const Family& family : all_families()) {
-    if (family.model_type == config["model_type"].or_else("").string()) return family;
+// A known type may have another head, such as a classifier's.
+void require_language_head(const Json& config) {
+  constexpr std::array kEndings = {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration",
+                                   "AquilaModel", "ChatGLMModel"};
+  for (const std::string& name : config["architectures"].or_else(Json::array({})).strings()) {
+    if (std::none_of(kEndings.begin(), kEndings.end(),
+                     [&](const char* end) { return name.ends_with(end); }))
+      throw Unsupported("{} has {}, which does not predict the next token.",
+                        config["architectures"].place(), name.substr(0, 80));
   }
-  return std::nullopt;
 }
 
 }  // namespace
 
-DecoderSpec describe_model(const Json& config) {
-  if (const std::optional<Family> family = find_family(config)) {
-    DecoderSpec spec = family->describe(config);
-    spec.attention_class = std::string(family->class_prefix) + "Attention";
+Config Config::defaulting(const Json::Members& defaults) const {
+  Config result = *this;
+  for (const auto& [key, value] : defaults) {
+    if (!contains(key)) static_cast<Json&>(result) = result.with(key, value);
+  }
+  return result;
+}
+
+DecoderSpec describe_model(const Config& config) {
+  const std::string type = config["model_type"].or_else("").string();
+  std::vector<std::string> known;
+  for (const Family& family : all_families()) {
+    known.emplace_back(family.model_types[0]);
+    if (std::count(family.model_types.begin(), family.model_types.end(), type) == 0) continue;
+    require_language_head(config);
+    DecoderSpec spec = family.describe(config);
+    spec.attention_class = std::string(family.class_prefix) + "Attention";
     return spec;
   }
-  config["model_type"].reject("an architecture that this version can run: " + known_families());
+  throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",
+                    config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
 }
 
-bool has_family(const Json& config) {
-  const std::vector<std::string> classes =
-      config["architectures"].or_else(Json::array({})).strings();
-  const auto predicts_tokens = [](const std::string& name) {
-    return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");
+DecoderSpec describe_model(const Checkpoint& checkpoint) {
+  const auto has_tensor = [&](std::string_view part) {
+    const std::vector<TensorInfo> tensors = checkpoint.tensors();
+    return std::any_of(tensors.begin(), tensors.end(), [&](const TensorInfo& tensor) {
+      return tensor.name.find(part) != std::string::npos;
+    });
   };
-  return find_family(config) && std::all_of(classes.begin(), classes.end(), predicts_tokens);
-}
-
-std::string known_families() {
-  std::vector<std::string> names;
-  for (const Family& family : all_families()) names.emplace_back(family.model_type);
-  return list_of(names);
+  return describe_model(Config{checkpoint.config(), has_tensor});
 }
 
 Model as_model(Checkpoint checkpoint) {
-  DecoderSpec spec = describe_model(checkpoint.config());
+  DecoderSpec spec = describe_model(checkpoint);
   return {std::make_shared<StoredWeights>(std::move(checkpoint)), std::move(spec)};
 }
 

@@ -61,7 +61,8 @@ struct QuantizedLayer {
   }
   /// As far as its name tells. Any other layer is linear.
   [[nodiscard]] bool is_embedding() const {
-    return module.find("embed", module.rfind('.') + 1) != std::string::npos ||
+    return (module.find("embed", module.rfind('.') + 1) != std::string::npos &&
+            !module.ends_with("embed_out")) ||
            module.ends_with("wte") || module.ends_with("wpe");
   }
   /// The shape of Placements::scales.
@@ -93,6 +94,8 @@ struct Format {
 
   /// Its global scales multiply, where those of compressed-tensors divide.
   bool reciprocal_scales = false;
+  /// A box of whole words and parts, cut out of its tensors, is a layer in the same format.
+  bool divisible = true;
 };
 
 /// The formats of compressed-tensors.

@@ -170,7 +170,15 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
                       placements_from(layer, scales)};
 }
 
-constexpr Format kFormat{"marlin-24", ".scale_packed", holds, measure, layout, store, load};
+constexpr Format kFormat{"marlin-24",
+                         ".scale_packed",
+                         holds,
+                         measure,
+                         layout,
+                         store,
+                         load,
+                         /*reciprocal_scales=*/false,
+                         /*divisible=*/false};
 
 }  // namespace
 

@@ -127,7 +127,15 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
 }
 
 constexpr Format kFormat{"pack-quantized", ".weight_scale", holds, measure, layout, store, load};
-constexpr Format kPadded{"pack-quantized", ".weight_scale", holds, measure, layout, nullptr, load};
+constexpr Format kPadded{"pack-quantized",
+                         ".weight_scale",
+                         holds,
+                         measure,
+                         layout,
+                         nullptr,
+                         load,
+                         /*reciprocal_scales=*/false,
+                         /*divisible=*/false};
 
 }  // namespace
 

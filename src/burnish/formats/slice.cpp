@@ -1,6 +1,7 @@
 #include "formats/slice.h"
 
 #include "base/error.h"
+#include "formats/shards.h"
 #include "formats/slabs.h"
 #include "ops/ops.h"
 
@@ -75,6 +76,21 @@ Tensor Slice::read(Backend& backend, const StoredWeights& source, int64_t begin,
   std::vector<int32_t> chosen;
   for (int64_t row = 0; row < span; row += step_) chosen.push_back(static_cast<int32_t>(row));
   return ops::gather_rows(backend, rows, chosen);
+}
+
+Weight Slice::load(Backend& backend, const StoredWeights& source) const {
+  if (!weight_->layer || transposed_ || edit_) return read(backend, source, 0, rows_);
+  std::vector<int32_t> chosen;
+  for (int64_t i = 0; i < rows_; ++i) chosen.push_back(static_cast<int32_t>(start_ + i * step_));
+  return select_rows(
+      backend, source.read_rows(backend, *weight_, stored_first_, stored_first_ + stored_rows_),
+      chosen);
+}
+
+Tensor Slice::place_in(const Tensor& rows) const {
+  if (step_ == 1) return rows.slice_rows(start_, start_ + rows_);
+  return rows.reshape({rows_, step_ * columns()})
+      .slice_columns(start_ * columns(), (start_ + 1) * columns());
 }
 
 }  // namespace burnish

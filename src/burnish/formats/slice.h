@@ -30,11 +30,17 @@ class Slice {
   /// Whether it is all of the weight, just as that is stored.
   [[nodiscard]] bool is_whole() const { return !transposed_ && !edit_ && rows_ == weight_->rows(); }
   [[nodiscard]] bool is_edited() const { return edit_ != nullptr; }
+  [[nodiscard]] bool is_transposed() const { return transposed_; }
+  [[nodiscard]] int64_t index_in_stack() const { return stored_first_ / stored_rows_; }
+  /// Its rows among all those that `every` chose from, which have no gaps.
+  [[nodiscard]] Tensor place_in(const Tensor& rows) const;
   /// What `begin` must be a multiple of.
   [[nodiscard]] int64_t slab_unit() const;
 
   /// Rows [begin, end), in the weight's dense type. Throws InputError if any is not finite.
   Tensor read(Backend& backend, const StoredWeights& source, int64_t begin, int64_t end) const;
+  /// All of it, and still packed where it can be.
+  Weight load(Backend& backend, const StoredWeights& source) const;
 
  private:
   Slice(const StoredWeight& weight, int64_t first, int64_t count)

@@ -64,30 +64,9 @@ double learning_cost(const BlockSpec& block, int64_t length) {
   return 3 * cost::forward(block, length);
 }
 
-// The block itself, and its two halves once for each proposal and once to compare with.
-double contest_cost(const BlockSpec& block, int64_t length) {
-  return (Proposal::kMaxCount + 2) * cost::forward(block, length);
-}
-
 std::vector<PassCost> smoothing_passes(const Plan::Smooth& edit) {
   if (!edit.smoother->looks_ahead) return {cost::forward};
-  return {cost::observing, contest_cost};
-}
-
-double smoothing_cost(const Plan::Smooth& edit, const BlockSpec& block, int64_t index) {
-  double total = 0;
-  for (const Fold& fold : edit.folds[index]) {
-    if (!edit.smoother->looks_ahead) continue;
-    total += edit.options.candidates * cost::trying(block.stages()[fold.stage]);
-  }
-  return total;
-}
-
-double stage_cost(const Plan::Set& set, const std::vector<LinearSpec>& stage) {
-  const std::optional<RangeSearch>& search = set.method->weights.search;
-  return cost::reading(stage) +
-         (set.method->algorithm == &gptq_algorithm() ? cost::solving(stage) : 0) +
-         (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
+  return {cost::observing, cost::contest};
 }
 
 // All but the hidden states.
@@ -95,8 +74,8 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
                        const std::vector<int64_t>& lengths) {
   const Schedule schedule(model, plan);
   const DecoderSpec& spec = model.spec();
-  const BlockSpec& block = spec.blocks[0];
-  const int64_t stored = size_of(model.parameters().weight_type(block.mlp.output.name));
+  const BlockSpec& block = spec.largest_block();
+  const int64_t stored = size_of(model.parameters().weight_type(block.linears().back().name));
   const bool searches =
       schedule.last_smooth != nullptr && schedule.last_smooth->smoother->looks_ahead;
   const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
@@ -107,16 +86,16 @@ int64_t working_memory(WorkSizes sizes, const Model& model, const Plan& plan,
                      plan.edits.empty() ? 2 * weights : memory::kFloat * weights});
   };
   int64_t held = (plan.edits.empty() ? stored : memory::kFloat) * weight_count(block.linears());
-  if (searches) {
-    held += Proposal::kMaxCount * stored *
-            (weight_count(block.attention.projections) + weight_count(block.mlp.projections));
+  const std::vector<StageSpec> stages = block.stages();
+  for (const Fold& fold : searches ? block.folds() : std::vector<Fold>()) {
+    for (const size_t stage : fold.stages)
+      held += (fold.leads_half ? Proposal::kMaxCount : (fold.outputs ? 0 : 1)) * stored *
+              weight_count(stages[stage].linears);
   }
+  if (schedule.solves || searches) held += memory::kFloat * hessian_floats(block);
   if (schedule.learns) held += 4 * memory::kFloat * weight_count(block.linears());
   int64_t working = (schedule.learns ? 2 : 1) * memory::forward(sizes, block, lengths);
-  for (const std::vector<LinearSpec>& stage : block.stages()) {
-    if (schedule.solves || searches) held += memory::kFloat * stage[0].inputs * stage[0].inputs;
-    working = std::max(working, stage_bytes(stage));
-  }
+  for (const StageSpec& stage : stages) working = std::max(working, stage_bytes(stage.linears));
   const int64_t head = schedule.head() != nullptr
                            ? stored * weight_count({spec.head}) + stage_bytes({spec.head})
                            : 0;
@@ -135,7 +114,7 @@ class AttentionScales {
       if (!scheme.covers(kind)) continue;
       RangeStats& stats = stats_
                               .try_emplace(kind, *plan_.attention_observer, scheme.grid,
-                                           scheme.part(spec_.attention.shape))
+                                           scheme.part(spec_.attention->shape))
                               .first->second;
       ports[kind].watch = [&backend, &stats, &walk](const Tensor& heads) {
         observe_sequences(backend, walk.batch(), heads, stats);
@@ -143,8 +122,10 @@ class AttentionScales {
     }
   }
 
-  void write(Backend& backend, const TensorSink& sink) const {
-    for (const auto& [kind, stats] : stats_) {
+  void write(Backend& backend, Ranks& ranks, const TensorSink& sink) {
+    for (auto& [kind, stats] : stats_) {
+      stats.merge(ranks);
+      if (!ranks.is_first()) continue;
       const std::vector<TensorInfo> tensors = attention_layout(model_, spec_, plan_, kind);
       const Tensor ranges = ops::to_dense(backend, stats.ranges(), tensors[0].dtype);
       if (backend.find_non_finite(ranges)) {
@@ -186,7 +167,7 @@ class Driver {
     walk_.for_each_block("block", [&](Block& block) {
       if (!plan_.edits.empty()) edit(block);
       if (schedule_.learns && schedule_.last_smooth == nullptr)
-        walk_.pass(block, apart_, true, cost::forward, nullptr);
+        walk_.pass(block, apart_, true, cost::forward);
       quantize(block);
     });
     if (const Plan::Set* head = schedule_.head()) quantize_head(*head);
@@ -200,17 +181,12 @@ class Driver {
 
   void edit(Block& block) {
     BlockEditor editor(job_, model_, walk_.index(), block);
-    const auto set_of = [this](const std::string& layer) { return schedule_.set_of(layer); };
+    const SetFinder set_of = [this](const std::string& layer) { return schedule_.set_of(layer); };
     for (const Plan::Edit& edit : plan_.edits) {
       if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) {
         const bool apart = schedule_.runs_apart();
-        const std::vector<PassCost> costs = smoothing_passes(*smooth);
-        editor.smooth(*smooth, set_of, [&](bool last, const BlockEditor::Watcher& watcher) {
-          walk_.pass(block, apart ? apart_ : main_,
-                     last && apart && smooth == schedule_.last_smooth,
-                     last ? costs.back() : costs.front(), watcher);
-        });
-        job_.log.advance(smoothing_cost(*smooth, spec(), walk_.index()));
+        editor.smooth(*smooth, set_of, walk_, apart ? apart_ : main_,
+                      apart && smooth == schedule_.last_smooth);
       } else {
         editor.rotate(std::get<Plan::Rotate>(edit));
       }
@@ -219,51 +195,39 @@ class Driver {
     editor.finish(set_of, sink_);
   }
 
-  void observe(Block& block, Quantizers& quantizers) {
-    const auto observes = [](const auto& entry) { return entry.second.observes(); };
-    if (schedule_.solves && !plan_.attention &&
-        std::none_of(quantizers.begin(), quantizers.end(), observes))
-      return;
+  void quantize(Block& block) {
+    Quantizers quantizers;
+    StageTasks tasks;
+    std::vector<SetQuantizer*> learners;
     AttentionScales attention(model_, plan_, spec());
-    for (Stage& stage : block.stages()) {
+    for (size_t i = 0; i < block.stages().size(); ++i) {
+      Stage& stage = block.stages()[i];
       if (stage.ports && plan_.attention) attention.watch(job_.backend, *stage.ports, walk_);
+      const Plan::Set* set = nullptr;
+      std::vector<Linear*> linears;
+      for (Linear& linear : stage.linears) {
+        if (schedule_.set_of(linear.name) == nullptr) continue;
+        set = schedule_.set_of(linear.name);
+        linears.push_back(&linear);
+      }
+      if (set == nullptr) continue;
+      SetQuantizer& quantizer =
+          quantizers.try_emplace(i, job_, model_.parameters().weights(), *set, linears, sink_)
+              .first->second;
+      tasks[i] = &quantizer;
+      if (quantizer.algorithm().learns()) learners.push_back(&quantizer);
     }
-    walk_.pass(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
-               [&](const Batch& batch, size_t stage, const Tensor& input) {
-                 if (quantizers.contains(stage)) quantizers.at(stage).observe(batch, input);
-               });
-    attention.write(job_.backend, sink_);
+    walk_.run(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
+              tasks);
+    attention.write(job_.backend, job_.ranks, sink_);
     for (Stage& stage : block.stages()) {
       if (!stage.ports) continue;
       for (HeadPort& port : *stage.ports) port.watch = nullptr;
     }
-  }
-
-  void quantize(Block& block) {
-    const std::vector<std::vector<LinearSpec>> stages = spec().stages();
-    Quantizers quantizers;
-    for (size_t i = 0; i < stages.size(); ++i) {
-      const Plan::Set* set = schedule_.set_of(stages[i]);
-      if (set == nullptr) continue;
-      std::vector<Linear*> linears;
-      for (Linear& linear : block.stages()[i].linears) {
-        if (schedule_.set_of(linear.name) == set) linears.push_back(&linear);
-      }
-      quantizers.try_emplace(i, job_, model_.parameters().weights(), *set, linears);
-    }
-    observe(block, quantizers);
-    std::vector<SetQuantizer*> learners;
-    for (auto& [stage, quantizer] : quantizers) {
-      if (quantizer.set().method->algorithm->learns()) {
-        learners.push_back(&quantizer);
-      } else {
-        error_ += quantizer.run(sink_);
-      }
-      job_.log.advance(stage_cost(quantizer.set(), stages[stage]));
-    }
     if (!learners.empty()) learn(block, learners);
+    for (const auto& [stage, quantizer] : quantizers) error_ += quantizer.error();
     if (schedule_.solves && schedule_.continues(walk_.index()))
-      walk_.pass(block, main_, true, cost::forward, nullptr);
+      walk_.pass(block, main_, true, cost::forward);
   }
 
   void learn(const Block& block, const std::vector<SetQuantizer*>& learners) {
@@ -272,15 +236,15 @@ class Driver {
       for (TunedLayer& layer : learner->tuned_layers()) layers.push_back(std::move(layer));
     }
     const std::vector<QuantizedWeight> results = learn_rounding(
-        job_.backend.approximate(), block, layers, main_, apart_, learners[0]->set().method->tuning,
-        seed_ + walk_.index(), [&](const Batch& batch) {
+        job_.backend.approximate(), job_.ranks, block, layers, main_, apart_,
+        learners[0]->set().method->tuning, seed_ + walk_.index(), [&](const Batch& batch) {
           for (const Segment& segment : batch.segments)
             job_.log.advance(learning_cost(spec(), std::ssize(segment.ids)));
         });
     std::span<const QuantizedWeight> left = results;
     for (SetQuantizer* learner : learners) {
       const size_t count = learner->set().layers.size();
-      error_ += learner->write(std::exchange(left, left.subspan(count)).first(count), sink_);
+      learner->adopt(std::exchange(left, left.subspan(count)).first(count));
     }
   }
 
@@ -290,18 +254,14 @@ class Driver {
     const DecoderSpec& spec = model_.spec();
     const StoredWeights& source = model_.parameters().weights();
     const Slice& weight = set.layers[0].source;
-    Norm norm = model_.parameters().norm(backend, spec.final_norm);
+    Neck neck = model_.load_neck(backend);
     if (plan_.final_gain)
-      norm.gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
+      neck.norm->gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
     Linear head{spec.head.name, weight.read(backend, source, 0, weight.rows())};
     for (const Turn& turn : plan_.turns_at(head.name, Location::kInput)) head.before = turn;
-    SetQuantizer quantizer(job_, source, set, {&head});
-    for (const Batch& batch : main_) {
-      quantizer.observe(batch, norm(backend, batch.hidden));
-      backend.wait();  // Or all that was spilled would be on its way at once.
-    }
-    error_ += quantizer.run(sink_);
-    job_.log.advance(stage_cost(set, {spec.head}));
+    SetQuantizer quantizer(job_, source, set, {&head}, sink_);
+    walk_.run_on_head(neck, main_, quantizer);
+    error_ += quantizer.error();
   }
 
   Job& job_;
@@ -327,16 +287,18 @@ Difference run_blocks(Job& job, const Model& model, const Plan& plan,
 
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
   const Schedule schedule(model, plan);
-  double total = schedule.head() != nullptr ? stage_cost(*schedule.head(), {model.spec().head}) : 0;
+  double total = schedule.head() != nullptr ? SetQuantizer::quantizing_cost(*schedule.head()) : 0;
   for (int64_t index = 0; index < model.block_count(); ++index) {
     const BlockSpec& block = model.spec().blocks[index];
+    const std::vector<StageSpec> stages = block.stages();
     std::vector<PassCost> passes;
     for (const Plan::Edit& edit : plan.edits) {
       total += cost::editing(block);
       const auto* smooth = std::get_if<Plan::Smooth>(&edit);
       if (smooth == nullptr) continue;
       for (const PassCost pass : smoothing_passes(*smooth)) passes.push_back(pass);
-      total += smoothing_cost(*smooth, block, index);
+      for (const Fold& fold : smooth->folds[index])
+        total += FoldSearch::smoothing_cost(*smooth, fold, stages);
     }
     if (schedule.watches)
       passes.push_back(schedule.solves && !schedule.learns ? cost::observing : cost::forward);
@@ -345,10 +307,10 @@ double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64
       for (const int64_t length : lengths) total += pass(block, length);
     }
     int64_t learned_rows = 0;
-    for (const std::vector<LinearSpec>& stage : block.stages()) {
-      const Plan::Set* set = schedule.set_of(stage);
+    for (const StageSpec& stage : stages) {
+      const Plan::Set* set = schedule.set_of(stage.linears);
       if (set == nullptr) continue;
-      total += stage_cost(*set, stage);
+      total += SetQuantizer::quantizing_cost(*set);
       if (const TuningOptions& tuning = set->method->tuning; set->method->algorithm->learns())
         learned_rows = tuning.steps * std::min(tuning.batch_size, std::ssize(lengths));
     }

@@ -1,7 +1,7 @@
 #include "jobs/block_editor.h"
 
 #include "base/error.h"
-#include "jobs/contest.h"
+#include "jobs/cost.h"
 #include "nn/edits.h"
 #include "ops/sparse.h"
 
@@ -64,7 +64,7 @@ void BlockEditor::rotate(const Plan::Rotate& edit) {
   if (index_ == 0 && model_.parameters().weights().quantized().empty() &&
       looks_pruned(ops::count_nonzeros(job_.backend, first), element_count(first.shape())))
     job_.log.warn("The source looks pruned, and {} fills in its zeros. Rotate first.", edit.place);
-  if (edit.fuses_norms) fuse_norms(job_.backend, block_);
+  if (edit.fuses_norms) fuse_norms(job_.backend, block_, spec.blocks[index_]);
   apply_turns(job_.backend, block_, spec.blocks[index_], edit.turns);
   const std::vector<Turn> residual = edit.turns.at(spec.embedding, Location::kWeightOutput);
   probe_.hidden = turn_values(job_.backend, probe_.hidden, residual);
@@ -72,100 +72,72 @@ void BlockEditor::rotate(const Plan::Rotate& edit) {
   check(edit.place, spec.block_prefix + std::to_string(index_));
 }
 
-void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, const Pass& pass) {
-  struct Seen {
-    ColumnStats columns;
-    std::optional<Hessian> hessian;
-  };
-  Backend& backend = job_.backend;
+void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, BlockWalk& walk,
+                         Stream& stream, bool propagates) {
+  const std::vector<Fold>& folds = edit.folds[index_];
+  const std::vector<StageSpec> stages = walk.spec().stages();
+  std::map<size_t, FoldSearch> searches;
+  StageTasks tasks;
+  for (const Fold& fold : folds)
+    tasks[fold.stages[0]] =
+        &searches.try_emplace(fold.stages[0], job_, edit, fold, block_, stages, set_of)
+             .first->second;
   const bool looks_ahead = edit.smoother->looks_ahead;
-  std::map<size_t, Seen> seen;
-  for (const Fold& fold : edit.folds[index_]) {
-    Seen& stats = seen[fold.stage];
-    const Weight& weight = block_.stages()[fold.stage].linears[0].weight;
-    if (looks_ahead) stats.hessian.emplace(backend, input_width(weight));
-  }
-  pass(!looks_ahead, [&](const Batch& /*batch*/, size_t stage, const Tensor& input) {
-    const auto stats = seen.find(stage);
-    if (stats == seen.end()) return;
-    stats->second.columns.add(backend, input);
-    if (looks_ahead) stats->second.hessian->add(backend.approximate(), input);
-  });
-
-  std::map<size_t, Contest> contests;
-  for (const Fold& fold : edit.folds[index_]) {
-    const Seen stats = std::move(seen.extract(fold.stage).mapped());
-    if (!stats.columns.finite()) {
-      throw InputError("{}: the output of {} overflows float32. Its weights are out of range.",
-                       model_.checkpoint().place(), fold.source);
-    }
-    const Stage& stage = block_.stages()[fold.stage];
-    SmoothingProblem problem{.inputs = stats.columns,
-                             .options = edit.options,
-                             .hessian = looks_ahead ? &*stats.hessian : nullptr,
-                             .ties = fold.rows,
-                             .feeds_nonlinearity = stage.norm != nullptr};
-    std::vector<size_t> changed;
-    for (size_t i = 0; i < stage.linears.size(); ++i) {
-      const Plan::Set* set = set_of(stage.linears[i].name);
-      if (set != nullptr) {
-        problem.scheme = set->encoding().weights;
-        problem.dtype = set->layers[0].target.dtype;
-      }
-      if (set == nullptr && looks_ahead) continue;
-      problem.weights.push_back(std::get<Tensor>(stage.linears[i].weight));
-      changed.push_back(i);
-    }
-    contests.try_emplace(fold.stage, block_, fold.stage, changed,
-                         edit.smoother->propose(backend, problem));
-  }
+  walk.run(block_, stream, propagates && !looks_ahead,
+           looks_ahead ? cost::observing : cost::forward, tasks);
   if (looks_ahead) {
-    pass(true, [&](const Batch& batch, size_t stage, const Tensor& input) {
-      if (contests.contains(stage)) contests.at(stage).observe(backend.approximate(), batch, input);
-    });
+    Block::Observer judge{.on_input = [&](size_t stage, const Tensor& input) {
+      searches.at(stage).contest().observe(job_.backend.approximate(), walk.batch(), input);
+    }};
+    for (auto& [stage, search] : searches) {
+      if (search.contest().is_open()) judge.stages.insert(stage);
+    }
+    walk.pass(block_, stream, propagates, cost::contest, &judge);
+    for (const size_t stage : judge.stages) searches.at(stage).contest().merge(job_.ranks);
   }
 
-  for (const Fold& fold : edit.folds[index_]) {
-    fold_factors(backend, block_, fold, contests.at(fold.stage).winner());
-    check(edit.place, fold.source);
+  // A check runs the whole block, so the experts' own folds share one.
+  for (const Fold& fold : folds) {
+    fold_factors(job_.backend, block_, fold, searches.at(fold.stages[0]).contest().winner());
+    if (stages[fold.stages[0]].role != StageSpec::kExpert || &fold == &folds.back())
+      check(edit.place, fold.source);
   }
 }
 
-Tensor BlockEditor::narrow(const Weight& values, const std::string& name) {
-  const DType dtype = model_.parameters().weights().find(name)->dtype;
-  Tensor result = ops::to_dense(job_.backend, values, dtype);
+Tensor BlockEditor::narrow(const Weight& values, const std::string& module, bool bias) {
+  const StoredWeight& stored = model_.parameters().stored(module, bias);
+  Tensor result = ops::to_dense(job_.backend, values, stored.dtype);
   if (!job_.backend.find_non_finite(result)) return result;
   throw InputError("Once smoothed or rotated, `{}` overflows {}. Use a BF16 copy of the model.",
-                   name, name_of(dtype));
+                   stored.name, name_of(stored.dtype));
 }
 
-void BlockEditor::write_vector(Tensor& values, const std::string& name, const TensorSink& sink) {
+void BlockEditor::write_vector(Tensor& values, const std::string& module, bool bias,
+                               const TensorSink& sink) {
   if (!values.defined()) return;
-  const Tensor stored = narrow(values, name);
-  sink(name, 0, stored);
+  const Parameters& parameters = model_.parameters();
+  const Tensor stored = narrow(values, module, bias);
+  if (job_.ranks.is_first())
+    sink(bias ? parameters.bias_name(module) : parameters.weight_name(module), 0, stored);
   values = ops::to_float(job_.backend, stored);
 }
 
 void BlockEditor::finish(const SetFinder& set_of, const TensorSink& sink) {
-  const Parameters& parameters = model_.parameters();
-  const BlockSpec& spec = model_.spec().blocks[index_];
-  const std::vector<LinearSpec> linears = spec.linears();
-  const std::vector<NormSpec> norms = spec.norms();
+  const std::vector<LinearSpec> linears = model_.spec().blocks[index_].linears();
   auto next_linear = linears.begin();
-  auto next_norm = norms.begin();
   for (Stage& stage : block_.stages()) {
     if (stage.norm) {
-      write_vector(stage.norm->gain, parameters.weight_name(next_norm->name), sink);
-      write_vector(stage.norm->bias, parameters.bias_name(next_norm++->name), sink);
+      write_vector(stage.norm->gain, stage.norm->name, false, sink);
+      write_vector(stage.norm->bias, stage.norm->name, true, sink);
     }
     for (Linear& linear : stage.linears) {
       const bool transposed = next_linear++->transposed;
-      const std::string name = parameters.weight_name(linear.name);
-      const Tensor weight = narrow(linear.weight, name);
+      const Tensor weight = narrow(linear.weight, linear.name, false);
       linear.weight = weight;
-      write_vector(linear.bias, parameters.bias_name(linear.name), sink);
-      if (set_of(linear.name) != nullptr) continue;
-      sink(name, 0, transposed ? ops::transpose(job_.backend, weight) : weight);
+      write_vector(linear.bias, linear.name, true, sink);
+      if (set_of(linear.name) != nullptr || !job_.ranks.is_first()) continue;
+      sink(model_.parameters().weight_name(linear.name), 0,
+           transposed ? ops::transpose(job_.backend, weight) : weight);
     }
   }
 }
@@ -175,13 +147,14 @@ void check_ends(Job& job, const Model& model, const Plan& plan) {
   Backend& backend = job.backend;
   const DecoderSpec& spec = model.spec();
   Tensor hidden = noise(backend, std::ssize(kProbeIds), spec.width);
-  Tensor weight = hidden;
-  Head head{model.parameters().norm(backend, spec.final_norm), {spec.head.name, weight}};
+  Tensor weight = noise(backend, std::ssize(kProbeIds), spec.head.inputs);
+  Head head{model.load_neck(backend), {spec.head.name, weight}};
   const Tensor logits = head(backend, hidden);
   for (const Plan::Rotate* rotate : plan.rotations()) {
     if (rotate->fuses_norms) {
-      weight = absorb_gain(backend, weight, head.norm);
-      head.norm.gain = ops::ones(backend, head.norm.gain.shape());
+      Norm& norm = *head.neck.norm;
+      weight = absorb_gain(backend, weight, norm);
+      norm.set_factors(backend, ops::ones(backend, norm.gain.shape()));
     }
     const Turns& turns = rotate->turns;
     hidden = turn_values(backend, hidden, turns.at(spec.embedding, Location::kWeightOutput));

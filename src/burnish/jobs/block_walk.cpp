@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "base/threads.h"
 #include "jobs/memory.h"
@@ -11,6 +12,10 @@ namespace burnish {
 
 Stream BlockWalk::embed(std::span<const TokenRow> rows, int64_t working_bytes, int64_t copies,
                         const std::vector<Turn>& turns) const {
+  if (!rows.empty() && std::ssize(rows) < job_.ranks.count())
+    throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
+                     job_.ranks.count(), rows.size());
+  rows = job_.ranks.share_of(rows);
   Backend& backend = job_.backend;
   // Half as much again, for the next block, the operands' rounded copies and gaps between buffers.
   int64_t room = backend.device_memory().value_or(INT64_MAX) -
@@ -66,11 +71,8 @@ Block BlockWalk::load_dense(int64_t index) const {
 }
 
 void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
-                     const Watcher& watcher) {
+                     const Block::Observer* observer) {
   Backend& backend = job_.backend.approximate();
-  const auto observer = [&](size_t stage, const Tensor& input) {
-    if (watcher) watcher(*batch_, stage, input);
-  };
   Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
   for (size_t i = 0; i < stream.size(); ++i) {
     Batch batch = stream[i];
@@ -79,7 +81,7 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
     if (propagates) {
       block.forward(backend, batch, observer);
     } else {
-      block.observe(backend, batch, observer);
+      block.observe(backend, batch, *observer);
     }
     // A device is still at work on this batch, so the next one travels for free.
     if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);
@@ -89,7 +91,7 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
       stream[i].hidden = stream[i].hidden.on_host() ? backend.spill(batch.hidden) : batch.hidden;
     }
     for (const Segment& segment : batch.segments)
-      job_.log.advance(cost(spec(), std::ssize(segment.ids)));
+      job_.log.advance(cost != nullptr ? cost(spec(), std::ssize(segment.ids)) : 0);
   }
   batch_ = nullptr;
 }

@@ -1,18 +1,43 @@
 #pragma once
 
 #include "jobs/job.h"
+#include "stats/hessian.h"
 
 namespace burnish {
 
-/// The hidden states of the calibration rows, between two blocks.
+/// The hidden states of this rank's calibration rows, between two blocks.
 using Stream = std::vector<Batch>;
 
-/// Takes rows through a model of which one block is in memory at a time.
+/// What is to be learned from one stage's input, and done with that.
+class StageTask {
+ public:
+  virtual ~StageTask() = default;
+
+  /// Whether it has any use for the input.
+  [[nodiscard]] virtual bool observes() const { return true; }
+  [[nodiscard]] virtual bool needs_hessian() const = 0;
+  /// What the input passes through before that is taken.
+  [[nodiscard]] virtual std::optional<Turn> turn() const { return std::nullopt; }
+  /// Of `solve`.
+  [[nodiscard]] virtual double cost() const = 0;
+
+  /// `input` has been turned. An expert's may be only some of the batch's tokens.
+  virtual void observe(const Batch& batch, const Tensor& input) = 0;
+  /// Adds what the other ranks have observed.
+  virtual void merge() = 0;
+  /// On one rank. `tokens` counts those of all, and may be 0 for an expert.
+  virtual void solve(const Hessian* hessian, int64_t tokens) = 0;
+  /// On every rank, once the whole block has been observed. This may change the block.
+  virtual void share(int owner) = 0;
+};
+using StageTasks = std::map<size_t, StageTask*>;
+
+/// Takes rows through a model of which one block is in memory at a time. Each rank has some of the
+/// rows.
 class BlockWalk {
  public:
   /// For one sequence, as in jobs/cost.h.
   using PassCost = double (*)(const BlockSpec& block, int64_t length);
-  using Watcher = std::function<void(const Batch& batch, size_t stage, const Tensor& input)>;
 
   BlockWalk(Job& job, const Model& model) : job_(job), model_(model) {}
 
@@ -28,11 +53,21 @@ class BlockWalk {
   [[nodiscard]] const BlockSpec& spec() const { return model_.spec().blocks[index_]; }
 
   /// Runs a stream through that block, and if it `propagates` replaces it with the output.
-  /// `watcher` may be null.
+  /// Otherwise there must be an observer. `cost` may be null.
   void pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
-            const Watcher& watcher);
+            const Block::Observer* observer = nullptr);
   /// The batch that it is running.
   [[nodiscard]] const Batch& batch() const { return *batch_; }
+
+  /// Does the tasks, whose solves are dealt to the ranks by cost. That takes one pass, unless
+  /// experts' Hessians have to take turns in memory. Tasks that need one must not propagate.
+  void run(const Block& block, Stream& stream, bool propagates, PassCost cost,
+           const StageTasks& tasks);
+  /// The same for a task on the head's input.
+  void run_on_head(const Neck& neck, const Stream& stream, StageTask& task);
+
+  /// Adds the tokens of each of the block's experts, over the ranks, to the job's record.
+  void report_experts(const std::vector<int64_t>& own_counts) const;
 
  private:
   [[nodiscard]] Block load_dense(int64_t index) const;
@@ -42,5 +77,8 @@ class BlockWalk {
   int64_t index_ = 0;
   const Batch* batch_ = nullptr;
 };
+
+/// The most floats that a block's Hessians take at once.
+int64_t hessian_floats(const BlockSpec& block);
 
 }  // namespace burnish

@@ -12,6 +12,7 @@
 #include "jobs/passes.h"
 #include "jobs/plan_writer.h"
 #include "jobs/prune_driver.h"
+#include "jobs/saliency.h"
 #include "jobs/scoring.h"
 #include "jobs/stream_driver.h"
 #include "jobs/trainer.h"
@@ -29,6 +30,8 @@ Json settings_of(const CompressResult& result, const CompressOptions& options,
   Json::Members members = {{"seed", std::to_string(options.seed)},
                            {"calibration_rows", result.calibration_rows},
                            {"calibration_tokens", result.calibration_tokens}};
+  if (!result.expert_tokens.empty())
+    members.emplace_back("expert_tokens", lower_case(options.expert_tokens));
   if (result.training_steps > 0) {
     members.emplace_back("training_steps", result.training_steps);
     members.emplace_back("training_config", Json::parse(training.essence, ""));
@@ -42,10 +45,9 @@ Json settings_of(const CompressResult& result, const CompressOptions& options,
 void require_family(const Source& source, const Recipe& recipe, const CompressOptions& options) {
   if (source.model || (!recipe.needs_family() && options.dataset.empty())) return;
   throw InputError(
-      "{}: this version cannot run a \"{}\" model, only {}. Any model can be compressed without "
-      "data: leave out --dataset, prune by magnitude, and round to nearest in a scheme such as "
-      "FP8_DYNAMIC, W4A16 or NVFP4A16.",
-      source.checkpoint().place(), source.model_type(), known_families());
+      "{} Any model can be compressed without data, as by `burnish compress {} -o OUT --scheme "
+      "FP8_DYNAMIC` with no --dataset, or pruned by magnitude.",
+      source.why_no_model, options.model);
 }
 
 TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& options, Log& log) {
@@ -74,8 +76,8 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
 DataNeeds needs_of(const std::vector<Plan>& plans) {
   DataNeeds needs;
   for (const Plan& plan : plans) {
-    needs.calibrates =
-        needs.calibrates || plan.calibrates() || (plan.pruning && plan.pruning->calibrates());
+    needs.calibrates = needs.calibrates || plan.calibrates() || plan.expert_pruning ||
+                       (plan.pruning && plan.pruning->calibrates());
     needs.trains = needs.trains || plan.training;
     needs.widest_solved = std::max(needs.widest_solved, plan.widest_solved());
   }
@@ -119,23 +121,24 @@ class Compression {
     }
     rows_ = data.take(job_);
     result_.calibration_tokens = token_count(rows_.calibration);
-    output->copy_side_files(output->folder().staging());
+    output->copy_side_files(output->staging());
 
     Source written = source_;
     for (size_t step = 0; step < itinerary_.size(); ++step) {
       const bool last = step + 1 == itinerary_.size();
       const Source from = std::exchange(
-          written, take_step(step, written, *output,
-                             last ? output->folder().staging()
-                                  : output->scratch(fmt::format("step-{}", step + 1))));
-      if (step > 0) fs::remove_all(from.checkpoint().folder());
+          written,
+          take_step(step, written, *output,
+                    last ? output->staging() : output->scratch(fmt::format("step-{}", step + 1))));
+      job_.ranks.wait();
+      if (step > 0 && job_.ranks.is_first()) fs::remove_all(from.checkpoint().folder());
     }
     result_.output_bytes = written.checkpoint().file_bytes();
     if (!rows_.evaluation.empty())
       result_.evaluation = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
-    output->folder().publish(written.checkpoint().config(),
-                             settings_of(result_, options_, settings_));
-    if (recipe_.trains()) output->folder().drop_checkpoints();
+    output->publish(written.checkpoint().config(), settings_of(result_, options_, settings_));
+    result_.expert_tokens = job_.expert_tokens;
+    if (recipe_.trains() && job_.ranks.is_first()) output->folder().drop_checkpoints();
     return result_;
   }
 
@@ -164,6 +167,10 @@ class Compression {
       } else if (plan.pruning) {
         cost += pruning_cost(source_, *plan.pruning, lengths);
         bytes = std::max(bytes, pruning_memory(sizes, source_, *plan.pruning, lengths));
+      } else if (plan.expert_pruning) {
+        cost += scoring_cost(*source_.model, lengths);
+        bytes = std::max(bytes, memory::hidden(source_.model->spec(), lengths, 1) +
+                                    memory::loaded(sizes, *source_.model, lengths));
       } else if (plan.training) {
         const Course course =
             course_of(step, *plan.training, source_, std::ssize(data.training_lengths()));
@@ -215,11 +222,24 @@ class Compression {
     return course;
   }
 
+  Plan drop_experts(ExpertPruning pruning, const Source& from, const Output& output) {
+    const Saliencies saliencies = measure_saliencies(job_, *from.model, rows_.calibration);
+    Log unheard;  // The itinerary has said it all.
+    Plan plan = plan_expert_pruning(pruning, from, &saliencies, unheard);
+    if (!pruning.report.empty() && job_.ranks.is_first()) {
+      const fs::path path = output.staging() / pruning.report;
+      if (!fs::remove(path))
+        job_.log.note("The experts' saliencies are in the output's {}.", pruning.report);
+      write_text(path, plan.report.dump(2) + "\n");
+    }
+    return plan;
+  }
+
   Source take_step(size_t step, const Source& from, Output& output, const fs::path& folder) {
-    const Plan plan =
-        itinerary_.plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
-          return take_census(job_, *from.weights, weights);
-        });
+    Plan plan = itinerary_.plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
+      return take_census(job_, *from.weights, weights);
+    });
+    if (plan.expert_pruning) plan = drop_experts(*plan.expert_pruning, from, output);
     PlanWriter writer(job_, from, plan, folder);
     const TensorSink sink = writer.begin();
     Difference error = stream_layers(job_, *from.weights, plan, sink);
@@ -237,10 +257,11 @@ class Compression {
       trainer.save();
       result_.training_loss = trainer.result().losses.back();
     }
+    error = job_.ranks.total(error);
     if (error.norm > 0) result_.weight_error = error.relative();
     if (step >= itinerary_.plans().size()) describe_storage(plan, from, result_);
     Source written = writer.read_back();
-    if (const auto pruned = itinerary_.pruned_after(step); !pruned.empty())
+    if (const auto pruned = itinerary_.pruned_after(step); !pruned.empty() && !plan.expert_pruning)
       result_.sparsity = check_zeros(job_, from, written, pruned);
     return written;
   }
@@ -263,6 +284,9 @@ CompressResult run(Job& job, const CompressOptions& options) {
   const DataOptions wanted{options.dataset,      options.samples, options.seq_len,
                            options.eval_samples, options.seed,    options.dry_run};
   wanted.check();
+  const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);
+  job.experts_see_all_tokens = expert_tokens.choice({"all", "routed"}) == 0;
+  job.log.set_pace(job.ranks.count());
   if (options.output.empty() && !options.dry_run)
     throw InputError("Compression needs an --output folder.");
   TrainingSettings settings = training_settings(recipe, options, job.log);
@@ -275,12 +299,7 @@ CompressResult run(Job& job, const CompressOptions& options) {
 }  // namespace
 
 CompressResult compress(const CompressOptions& options, const Runtime& runtime) {
-  CompressResult result;
-  run_job(runtime, [&](Job& job) {
-    result = run(job, options);
-    result.warnings = job.log.warnings();
-  });
-  return result;
+  return result_of_job(runtime, [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -105,8 +105,9 @@ void describe_modules(const Recipe& recipe, const Plan& plan, const Source& sour
   if (plan.attention) {
     const std::string encoding = plan.attention->description();
     for (const BlockSpec& block : source.model->spec().blocks) {
+      if (!block.attention) continue;
       ++result.encodings[encoding];
-      result.modules.push_back({block.attention.name(), encoding, "rtn"});
+      result.modules.push_back({block.attention->name(), encoding, "rtn"});
     }
   }
   for (const std::string& name : plan.dense_modules) result.modules.push_back({name, "dense", ""});

@@ -4,17 +4,16 @@
 
 namespace burnish {
 
-Contest::Contest(Block& block, size_t stage, std::vector<size_t> changed,
+Contest::Contest(const std::vector<Stage>& stages, size_t stage, std::vector<size_t> changed,
                  std::vector<Proposal> proposals)
-    : block_(block),
+    : stages_(stages),
       stage_(stage),
       changed_(std::move(changed)),
       proposals_(std::move(proposals)),
       errors_(proposals_.size()) {}
 
 void Contest::observe(Backend& backend, const Batch& batch, const Tensor& input) {
-  if (proposals_.size() == 1) return;
-  const std::vector<Linear>& linears = block_.stages()[stage_].linears;
+  const std::vector<Linear>& linears = stages_[stage_].linears;
   std::vector<Tensor> outputs;
   for (const Linear& linear : linears) outputs.push_back(linear(backend, input));
   const Tensor expected = finish(backend, batch, outputs);
@@ -37,7 +36,7 @@ const std::vector<float>& Contest::winner() const {
 }
 
 Tensor Contest::finish(Backend& backend, const Batch& batch, std::vector<Tensor> outputs) const {
-  const Stage& next = block_.stages()[stage_ + 1];
+  const Stage& next = stages_[stage_ + 1];
   Flow flow{.outputs = std::move(outputs)};
   return next.linears[0](backend, next.prepare({backend, batch}, flow));
 }

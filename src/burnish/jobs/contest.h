@@ -9,12 +9,17 @@ namespace burnish {
 /// starts with each of them.
 class Contest {
  public:
-  /// `changed` has the index in the stage of each of a proposal's weights. `block` must outlive
+  /// `changed` has the index in the stage of each of a proposal's weights. `stages` must outlive
   /// this.
-  Contest(Block& block, size_t stage, std::vector<size_t> changed, std::vector<Proposal> proposals);
+  Contest(const std::vector<Stage>& stages, size_t stage, std::vector<size_t> changed,
+          std::vector<Proposal> proposals);
 
-  /// `input` is what the stage prepared from `batch`. With one proposal there is nothing to do.
+  /// `input` is what the stage prepared from `batch`.
   void observe(Backend& backend, const Batch& batch, const Tensor& input);
+
+  [[nodiscard]] bool is_open() const { return proposals_.size() > 1; }
+  /// Adds the other ranks' errors.
+  void merge(Ranks& ranks) { errors_ = ranks.totals(errors_); }
 
   /// The first of those with the least squared error so far.
   [[nodiscard]] const std::vector<float>& winner() const;
@@ -22,7 +27,7 @@ class Contest {
  private:
   Tensor finish(Backend& backend, const Batch& batch, std::vector<Tensor> outputs) const;
 
-  Block& block_;
+  const std::vector<Stage>& stages_;
   size_t stage_;
   std::vector<size_t> changed_;
   std::vector<Proposal> proposals_;

@@ -16,13 +16,14 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   if (options.output.empty()) throw InputError("Conversion needs an --output folder.");
   const Source source(job.open_checkpoint(options.model));
   job.companion.stop();
+  job.log.set_pace(job.ranks.count());
   const Plan plan = plan_conversion(source, dialect, job.log);
   Output output(job, source, options.output, options.overwrite);
   output.require_space(bytes_of(plan.output()));
 
   job.log.expect(PlanWriter::cost(plan) + streaming_cost(plan));
-  output.copy_side_files(output.folder().staging());
-  PlanWriter writer(job, source, plan, output.folder().staging());
+  output.copy_side_files(output.staging());
+  PlanWriter writer(job, source, plan, output.staging());
   stream_layers(job, *source.weights, plan, writer.begin());
   ConvertResult result{.input_bytes = source.checkpoint().file_bytes(),
                        .output_bytes = writer.read_back().checkpoint().file_bytes()};
@@ -31,17 +32,14 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   for (const StoredWeight* weight : source.weights->quantized()) {
     ++result.encodings[weight->layer->encoding.description()];
   }
-  output.folder().publish(plan.config, Json::object({{"converted_to", lower_case(options.to)}}));
-  result.warnings = job.log.warnings();
+  output.publish(plan.config, Json::object({{"converted_to", lower_case(options.to)}}));
   return result;
 }
 
 }  // namespace
 
 ConvertResult convert(const ConvertOptions& options, const Runtime& runtime) {
-  ConvertResult result;
-  run_host_job(runtime, [&](Job& job) { result = run(job, options); });
-  return result;
+  return result_of_job(on_host(runtime), [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #include "jobs/cost.h"
 
 #include <algorithm>
+#include "algorithms/smoothing.h"
 
 namespace burnish::cost {
 namespace {
@@ -15,8 +16,25 @@ double weights(const std::vector<LinearSpec>& layers) {
   return static_cast<double>(weight_count(layers));
 }
 
-double visible(const AttentionShape& shape, int64_t keys) {
-  return static_cast<double>(shape.window > 0 ? std::min(keys, shape.window) : keys);
+double weights(const MlpSpec& mlp) { return weights(mlp.projections) + weights({mlp.output}); }
+
+// Those that one token meets.
+double active_weights(const BlockSpec& block) {
+  double total = block.mlp ? weights(*block.mlp) : 0;
+  if (const auto& experts = block.experts; experts && !experts->experts.empty())
+    total += static_cast<double>(experts->rule.chosen) * weights(experts->experts[0]);
+  if (const auto& net = block.delta_net)
+    return total + weights(net->projections) + weights({net->output});
+  return total + weights(block.attention->projections) + weights({block.attention->output});
+}
+
+// The numbers in so many keys, as far as a query sees them, or in the state that stands for them.
+double remembered(const BlockSpec& block, int64_t keys, int64_t AttentionShape::*heads) {
+  if (const auto& net = block.delta_net)
+    return static_cast<double>(net->shape.value_heads * net->shape.key_dim * net->shape.value_dim);
+  const AttentionShape& shape = block.attention->shape;
+  return static_cast<double>(shape.*heads * shape.head_dim *
+                             (shape.window > 0 ? std::min(keys, shape.window) : keys));
 }
 
 }  // namespace
@@ -24,19 +42,24 @@ double visible(const AttentionShape& shape, int64_t keys) {
 double reading(const std::vector<LinearSpec>& layers) { return 2 * kByte * weights(layers); }
 
 double forward(const BlockSpec& block, int64_t length) {
-  const AttentionShape& shape = block.attention.shape;
-  const double attention =
-      4 * static_cast<double>(shape.heads * shape.head_dim) * visible(shape, length / 2);
-  return static_cast<double>(length) *
-         (2 * weights(block.linears()) + kAttentionFactor * attention);
+  const double attention = 4 * remembered(block, length / 2, &AttentionShape::heads);
+  return static_cast<double>(length) * (2 * active_weights(block) + kAttentionFactor * attention);
 }
 
 double observing(const BlockSpec& block, int64_t length) {
-  double each_token = -2 * weights({block.mlp.output});
-  for (const auto& stage : block.stages()) {
-    each_token += static_cast<double>(stage[0].inputs * stage[0].inputs);
+  const std::vector<StageSpec> stages = block.stages();
+  double each_token = -2 * weights(stages.back().linears);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const auto inputs = static_cast<double>(stages[i].linears[0].inputs);
+    if (stages[i].input == i) each_token += inputs * inputs;
+    if (stages[i].role == StageSpec::kExpert && stages[i].reads_stream)
+      each_token += 2 * weights(stages[i].linears);
   }
   return forward(block, length) + static_cast<double>(length) * each_token;
+}
+
+double contest(const BlockSpec& block, int64_t length) {
+  return (Proposal::kMaxCount + 2) * forward(block, length);
 }
 
 double solving(const std::vector<LinearSpec>& stage) {
@@ -62,10 +85,9 @@ double scoring(const DecoderSpec& model, int64_t tokens) {
 double decoding(const DecoderSpec& model, int64_t rows, int64_t length) {
   double total = scoring(model, rows) + kDecodedWeight * weights({model.head});
   for (const BlockSpec& block : model.blocks) {
-    const AttentionShape& shape = block.attention.shape;
-    total += (kDecodedWeight + 2 * static_cast<double>(rows)) * weights(block.linears());
-    total += kCachedValue * static_cast<double>(2 * rows * shape.kv_heads * shape.head_dim) *
-             visible(shape, length);
+    total += (kDecodedWeight + 2 * static_cast<double>(rows)) * active_weights(block);
+    total += kCachedValue * static_cast<double>(2 * rows) *
+             remembered(block, length, &AttentionShape::kv_heads);
   }
   return total;
 }

@@ -17,6 +17,8 @@ double reading(const std::vector<LinearSpec>& layers);
 double forward(const BlockSpec& block, int64_t length);
 /// The same up to the last layer's input, and each stage's Hessian.
 double observing(const BlockSpec& block, int64_t length);
+/// The block itself, and its two halves for each of AWQ's finalists and once to compare with.
+double contest(const BlockSpec& block, int64_t length);
 /// The factorisation and the sweeps for one stage.
 double solving(const std::vector<LinearSpec>& stage);
 

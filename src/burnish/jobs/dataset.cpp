@@ -26,6 +26,24 @@ Companion::Content content_of(const fs::path& file) {
       file.string(), extension);
 }
 
+TokenRows read_rows(Job& job, const Model& model, const std::string& dataset, int64_t length) {
+  const Companion::Content content = content_of(dataset);
+  const int64_t vocabulary = model.spec().vocabulary;
+  TokenSet set;
+  if (content == Companion::Content::kRows && holds_id_lines(dataset)) {
+    set = read_id_lines(dataset, vocabulary);
+  } else if (!is_blank(dataset)) {
+    set = job.companion.tokenize(model.checkpoint().folder(), dataset, content, vocabulary);
+  }
+  if (set.rows.empty()) {
+    throw InputError("The dataset {} is empty: it has no row with any tokens.", dataset);
+  }
+  if (set.empty_rows > 0) {
+    job.log.warn("{}: left out {}.", dataset, count_of(set.empty_rows, "empty row"));
+  }
+  return into_rows(std::move(set), length);
+}
+
 }  // namespace
 
 int64_t row_length(const Model& model, const std::string& dataset,
@@ -55,21 +73,9 @@ void check_dataset_name(const std::string& dataset) {
 }
 
 TokenRows read_dataset(Job& job, const Model& model, const std::string& dataset, int64_t length) {
-  const Companion::Content content = content_of(dataset);
-  const int64_t vocabulary = model.spec().vocabulary;
-  TokenSet set;
-  if (content == Companion::Content::kRows && holds_id_lines(dataset)) {
-    set = read_id_lines(dataset, vocabulary);
-  } else if (!is_blank(dataset)) {
-    set = job.companion.tokenize(model.checkpoint().folder(), dataset, content, vocabulary);
-  }
-  if (set.rows.empty()) {
-    throw InputError("The dataset {} is empty: it has no row with any tokens.", dataset);
-  }
-  if (set.empty_rows > 0) {
-    job.log.warn("{}: left out {}.", dataset, count_of(set.empty_rows, "empty row"));
-  }
-  return into_rows(std::move(set), length);
+  TokenRows rows = job.ranks.is_first() ? read_rows(job, model, dataset, length) : TokenRows();
+  job.ranks.broadcast_lists(rows);
+  return rows;
 }
 
 void settle_rows(Log& log, TokenRows& rows, int64_t length, std::string_view purpose) {

@@ -45,7 +45,9 @@ TokenRows Decoder::extend(std::span<const TokenRow> prompts, std::span<Random> r
   while (!going.empty()) {
     std::vector<double> draws;
     for (const int64_t row : going) draws.push_back(randoms[row].uniform());
-    const TokenRow tokens = backend_.sample(predict(segments), sampling.temperature, draws);
+    TokenRow tokens = backend_.sample(predict(segments), sampling.temperature, draws);
+    // Ranks on different processors could disagree in the last bit.
+    if (Ranks* ranks = model_.parameters().ranks()) ranks->broadcast_list(tokens);
     listener(going, tokens);
 
     segments.clear();
@@ -67,8 +69,9 @@ TokenRows Decoder::extend(std::span<const TokenRow> prompts, std::span<Random> r
 
 std::vector<int64_t> special_tokens(const Model& model, const char* key) {
   const fs::path path = model.checkpoint().folder() / "generation_config.json";
-  const Json ids =
-      (fs::exists(path) ? Json::read(path) : Json())[key].or_else(model.checkpoint().config()[key]);
+  const Json ids = (fs::exists(path) ? Json::read(path) : Json())[key]
+                       .or_else(model.checkpoint().config()[key])
+                       .or_else(model.checkpoint().config()["text_config"][key]);
   if (ids.is_null()) return {};
   std::vector<int64_t> result = ids.is_array() ? ids.integers(INT32_MIN, INT32_MAX)
                                                : std::vector{ids.integer(INT32_MIN, INT32_MAX)};

@@ -54,7 +54,7 @@ class Side {
       taken.insert(&weight);
     };
     for (const auto& set : survey_layers(source_.emplace(std::move(checkpoint)), guesses).sets) {
-      for (const auto& [name, stored_name, weight, bias, conv1d, role] : set) {
+      for (const auto& [name, stored_name, weight, bias, conv1d, role, in_block] : set) {
         add(stored_name + ".weight", weight, {weight.rows(), weight.columns()});
         if (bias) add(stored_name + ".bias", *bias, {bias->rows()});
       }
@@ -201,9 +201,7 @@ Diff run(Job& job, const DiffOptions& options) {
 }  // namespace
 
 Diff diff(const DiffOptions& options, const Runtime& runtime) {
-  Diff result;
-  run_host_job(runtime, [&](Job& job) { result = run(job, options); });
-  return result;
+  return result_of_job(on_host(runtime), [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

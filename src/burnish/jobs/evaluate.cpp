@@ -52,11 +52,11 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
   if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
   check_dataset_name(options.dataset);
 
-  const Model model = job.open_model(options.model);
+  const Model model = job.open_model(options.model).sharded(job.ranks);
   int64_t length = row_length(model, options.dataset, options.seq_len);
   std::optional<Model> reference;
   if (!options.reference.empty()) {
-    reference = job.open_model(options.reference);
+    reference = job.open_model(options.reference).sharded(job.ranks);
     if (reference->spec().vocabulary != model.spec().vocabulary) {
       throw InputError(
           "{} has a vocabulary of {} and {} one of {}. A reference must share the "
@@ -95,9 +95,7 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
 }  // namespace
 
 Evaluation evaluate(const EvaluateOptions& options, const Runtime& runtime) {
-  Evaluation result;
-  run_job(runtime, [&](Job& job) { result = run(job, options); });
-  return result;
+  return result_of_job(runtime, [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

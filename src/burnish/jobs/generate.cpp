@@ -34,9 +34,12 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
     throw InputError("--temperature is {}; expected 0 or more.", options.temperature);
   }
 
-  const Model model = job.open_model(options.model);
-  const Companion::Prompts prompts =
-      job.companion.encode(model.checkpoint().folder(), options.prompts, !options.raw);
+  const Model model = job.open_model(options.model).sharded(job.ranks);
+  Companion::Prompts prompts;
+  if (job.ranks.is_first())
+    prompts = job.companion.encode(model.checkpoint().folder(), options.prompts, !options.raw);
+  job.ranks.broadcast_lists(prompts.ids);
+  job.ranks.broadcast_list(prompts.end_ids);
   check_prompts(model, prompts.ids);
   if (!options.raw && !prompts.used_template) {
     job.log.note("The model has no chat template, so it continues the prompt as plain text.");
@@ -50,7 +53,9 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
 
   std::vector<Completion> completions(prompts.ids.size());
   const auto listen = [&](const std::vector<int64_t>& rows, const TokenRow& tokens) {
-    const std::vector<std::string> pieces = job.companion.decode(rows, tokens);
+    const std::vector<std::string> pieces = job.ranks.is_first()
+                                                ? job.companion.decode(rows, tokens)
+                                                : std::vector<std::string>(rows.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       Completion& completion = completions[rows[i]];
       completion.finished = sampling.end_ids.contains(tokens[i]);
@@ -61,6 +66,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   };
   TokenRows rows = Decoder(job.backend, model).extend(prompts.ids, randoms, sampling, listen);
   for (size_t i = 0; i < rows.size(); ++i) {
+    job.ranks.broadcast_list(completions[i].text);
     completions[i].token_ids = std::move(rows[i]);
     completions[i].prompt_tokens = std::ssize(prompts.ids[i]);
   }
@@ -70,9 +76,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
 }  // namespace
 
 std::vector<Completion> generate(const GenerateOptions& options, const Runtime& runtime) {
-  std::vector<Completion> result;
-  run_job(runtime, [&](Job& job) { result = run(job, options); });
-  return result;
+  return result_of_job(runtime, [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -26,7 +26,7 @@ std::unique_ptr<Backend> open_device(const std::string& device) {
   throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
 }
 
-Checkpoint open(const std::string& name, const std::function<fs::path()>& fetch) {
+Checkpoint open(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
   if (fs::is_directory(name)) return Checkpoint(name);
   if (fs::exists(name)) {
     throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
@@ -36,44 +36,31 @@ Checkpoint open(const std::string& name, const std::function<fs::path()>& fetch)
     throw InputError("\"{}\" is neither an existing folder nor a hub id such as \"org/name\".",
                      name);
   }
-  fs::path folder;
+  std::string folder;
   try {
-    folder = fetch();
+    if (ranks.is_first()) folder = fetch();
   } catch (const Error& error) {
     throw Error(error.kind(),
                 fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
                             error.what()));
   }
+  ranks.broadcast_list(folder);
   return Checkpoint(folder);
 }
 
-}  // namespace
-
-Checkpoint Job::open_checkpoint(const std::string& name) {
-  return open(name, [&] {
-    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
-    return companion.download(name, other_weight_patterns(), log.shows_progress());
-  });
-}
-
-Checkpoint Job::open_outline(const std::string& name) {
-  return open(name, [&] {
-    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
-    return companion.outline(name, other_weight_patterns(), outlines.emplace().path());
-  });
-}
-
-Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }
-
-void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
-  require_range("--threads", runtime.threads, 0, kMaxThreads);
+void run_rank(const Runtime& runtime, int threads, Ranks& ranks,
+              const std::function<void(Job&)>& work) {
   const std::unique_ptr<Backend> host = make_cpu_backend();
   const std::unique_ptr<Backend> device = open_device(runtime.device);
+  const std::thread::id own = std::this_thread::get_id();
   try {
-    run_with_threads(runtime.threads, [&] {
-      Job job{device ? *device : *host, *host, Log(runtime)};
+    run_with_threads(threads, [&] {
+      Job job{device ? *device : *host, *host, ranks, own, ranks.is_first() ? Log(runtime) : Log()};
       job.log.detail("Running on {}.", job.backend.description());
       work(job);
+      if (ranks.count() > 1)
+        job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
+                       byte_size(ranks.bytes_given()));
     });
   } catch (const fs::filesystem_error& error) {
     fail_on_path("use this path", error.path2().empty() ? error.path1() : error.path2(),
@@ -83,15 +70,68 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   }
 }
 
-void run_host_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
-  Runtime on_host = runtime;
-  if (lower_case(runtime.device) == "cuda") on_host.device = "cpu";
-  run_job(on_host, [&](Job& job) {
-    if (on_host.device != runtime.device) {
-      job.log.note("This job is as fast as the disk allows, so it does not use the GPU.");
-    }
-    work(job);
+}  // namespace
+
+Checkpoint Job::open_checkpoint(const std::string& name) {
+  return open(ranks, name, [&] {
+    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
+    return companion.download(name, other_weight_patterns(), log.shows_progress());
   });
+}
+
+Checkpoint Job::open_outline(const std::string& name) {
+  return open(ranks, name, [&] {
+    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
+    return companion.outline(name, other_weight_patterns(), outlines.emplace().path());
+  });
+}
+
+Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }
+
+std::vector<std::string> Job::gather_warnings() {
+  for (int rank = 1; rank < ranks.count(); ++rank) {
+    std::vector<std::string> theirs = log.warnings();
+    ranks.broadcast_lists(theirs, rank);
+    for (const std::string& warning : theirs) {
+      if (std::count(log.warnings().begin(), log.warnings().end(), warning) == 0)
+        log.add(LogLevel::kWarning, warning);
+    }
+  }
+  return log.warnings();
+}
+
+void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
+  require_range("--threads", runtime.threads, 0, kMaxThreads);
+  require_range("--tp", runtime.ranks, 1, Ranks::kMaxCount);
+  const auto run = [&](Transport* transport, int threads) {
+    Ranks ranks(transport);
+    ranks.run([&] { run_rank(runtime, threads, ranks, work); });
+  };
+  if (runtime.ranks == 1) return run(nullptr, runtime.threads);
+  if (const Launch launch = find_launch(); launch.count > 1) {
+    if (runtime.ranks != launch.count)
+      throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
+                       runtime.ranks, launch.count);
+    const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
+    return run(&mpi_transport(),
+               runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
+  }
+  const int threads =
+      std::max((runtime.threads > 0 ? runtime.threads : thread_count()) / runtime.ranks, 1);
+  run_on_threads(runtime.ranks, [&](Transport& transport) {
+    try {
+      run(&transport, threads);
+    } catch (...) {
+      if (transport.own() == 0) throw;  // Which has heard of any other's failure.
+    }
+  });
+}
+
+Runtime on_host(Runtime runtime) {
+  if (lower_case(runtime.device) != "cuda") return runtime;
+  runtime.device = "cpu";
+  Log(runtime).note("This job is as fast as the disk allows, so it does not use the GPU.");
+  return runtime;
 }
 
 void require_range(const char* option, int64_t value, int64_t min, int64_t max) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include <thread>
 #include "base/log.h"
 #include "data/companion.h"
 #include "nn/model.h"
@@ -12,9 +13,16 @@ namespace burnish {
 struct Job {
   Backend& backend;
   Backend& host;  // For work that only moves or checks bytes, which a device would slow down.
-  Log log;
+  Ranks& ranks;
+  std::thread::id thread;  // That started this rank.
+  Log log;  // Only the first rank's reaches the caller, and only that one uses the companion.
   Companion companion;
   std::optional<TemporaryFolder> outlines;
+  bool experts_see_all_tokens = true;
+  std::map<std::string, std::vector<int64_t>> expert_tokens;  // As CompressResult has them.
+
+  /// Those of all the ranks. The first also logs the others'.
+  std::vector<std::string> gather_warnings();
 
   /// A folder or, if no such path exists, a hub id, which is downloaded. Reads headers only.
   Checkpoint open_checkpoint(const std::string& name);
@@ -24,11 +32,24 @@ struct Job {
   Model open_model(const std::string& name);
 };
 
-/// Runs `work` on the runtime's device and threads. The standard library's failures leave as Error.
+/// Runs `work` on each of the runtime's ranks, with its device and threads. The standard library's
+/// failures leave as Error.
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work);
 
-/// The same for a job that only moves or compares bytes. It needs no device, and says so.
-void run_host_job(const Runtime& runtime, const std::function<void(Job&)>& work);
+/// The same, with the result of the rank that is the caller's own thread.
+template <typename Work>
+auto result_of_job(const Runtime& runtime, Work work) {
+  std::invoke_result_t<Work, Job&> result;
+  run_job(runtime, [&, caller = std::this_thread::get_id()](Job& job) {
+    auto own = work(job);
+    if constexpr (requires { own.warnings; }) own.warnings = job.gather_warnings();
+    if (job.thread == caller) result = std::move(own);
+  });
+  return result;
+}
+
+/// For a job that only moves or compares bytes. It needs no device, and says so.
+Runtime on_host(Runtime runtime);
 
 /// Throws InputError unless an option's value lies in [min, max].
 void require_range(const char* option, int64_t value, int64_t min, int64_t max = 1 << 30);

@@ -14,7 +14,7 @@ int64_t pooled(int64_t bytes) { return bytes + std::min(bytes, BufferPool::kSlac
 
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies) {
   const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
-  return kFloat * tokens * (copies * model.width + (model.rope ? model.rope->head_dim() : 0));
+  return kFloat * tokens * (copies * model.width + model.rotation_width());
 }
 
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
@@ -25,9 +25,16 @@ int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
   if (lengths.empty()) return 0;
   const int64_t tokens = batch_tokens(sizes, lengths);
-  const LinearSpec& down = block.mlp.output;
-  return kFloat * tokens *
-         ((std::ssize(block.mlp.projections) + 1) * down.inputs + 6 * down.outputs);
+  const MlpSpec& mlp = block.mlp ? *block.mlp : block.experts->experts[0];
+  const int64_t widths = 6 + (block.experts ? block.experts->rule.chosen : 0);
+  return kFloat * tokens * ((mlp.up ? 3 : 2) * mlp.output.inputs + widths * mlp.output.outputs);
+}
+
+int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
+  const BlockSpec& block = model.spec().largest_block();
+  const std::vector<LinearSpec> linears = block.linears();
+  return size_of(model.parameters().weight_type(linears.back().name)) * weight_count(linears) +
+         forward(sizes, block, lengths);
 }
 
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {

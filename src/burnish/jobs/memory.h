@@ -1,6 +1,6 @@
 #pragma once
 
-#include "nn/spec.h"
+#include "nn/model.h"
 
 /// Estimates of what a job's parts hold at their peak, in bytes.
 namespace burnish::memory {
@@ -18,6 +18,8 @@ int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, in
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
 /// One batch of such rows on its way through a block.
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
+/// The same with the largest block itself.
+int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
 

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/threads.h"
 #include "jobs/cost.h"
+#include "ranks/ranks.h"
 
 namespace burnish {
 
@@ -33,6 +34,13 @@ struct Done {
 /// What a pass over so many elements costs.
 inline double pass_cost(int64_t elements) {
   return 2 * cost::kByte * static_cast<double>(elements);
+}
+
+/// This rank's share of them.
+template <typename Result>
+std::vector<Pass<Result>> own_passes(const Ranks& ranks, std::vector<Pass<Result>> passes) {
+  return ranks.own_among(std::move(passes),
+                         [](const Pass<Result>& pass) { return pass.rows * pass.columns; });
 }
 
 /// Returns the sum of each pass's results, taken in order.

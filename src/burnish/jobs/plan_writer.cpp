@@ -1,6 +1,7 @@
 #include "jobs/plan_writer.h"
 
 #include "base/error.h"
+#include "formats/expert_stacks.h"
 #include "jobs/passes.h"
 
 namespace burnish {
@@ -23,6 +24,19 @@ Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& t
             visit(offset, must_be_finite(tensor)
                               ? checkpoint.fetch(job.host, tensor.name, offset, {end - begin})
                               : checkpoint.fetch_raw(job.host, tensor.name, offset, {end - begin}));
+            return Done{};
+          }};
+}
+
+Pass<Done> rows_pass(Job& job, const Checkpoint& checkpoint, const Plan::Copied& copy,
+                     const TensorSink& sink) {
+  const TensorInfo& tensor = copy.source;
+  const int64_t size = element_count(tensor.shape) / tensor.shape[0];
+  return {std::ssize(copy.rows), size, 1, [&, size](int64_t begin, int64_t end) {
+            const int64_t bytes = size * size_of(tensor.dtype);
+            for (int64_t i = begin; i < end; ++i)
+              sink(copy.name, i * bytes,
+                   checkpoint.fetch_raw(job.host, tensor.name, copy.rows[i] * bytes, {size}));
             return Done{};
           }};
 }
@@ -73,13 +87,22 @@ double PlanWriter::cost(const Plan& plan) {
 
 TensorSink PlanWriter::begin() {
   job_.log.begin("writing dense tensors");
-  CheckpointWriter& writer = writer_.emplace(folder_, plan_.output());
+  Ranks& ranks = job_.ranks;
+  if (ranks.is_first()) writer_.emplace(folder_, plan_.output());
+  ranks.wait();
+  if (!ranks.is_first())
+    writer_.emplace(folder_, plan_.output(), CheckpointWriter::kShardBytes, /*joins=*/true);
+  CheckpointWriter& writer = *writer_;
   TensorSink sink = [&writer](const std::string& name, int64_t offset, const Tensor& part) {
     writer.write(name, offset, part);
   };
 
   std::vector<Pass<Done>> passes;
   for (const Plan::Copied& copy : plan_.copied) {
+    if (!copy.rows.empty()) {
+      passes.push_back(rows_pass(job_, source_.checkpoint(), copy, sink));
+      continue;
+    }
     passes.push_back(pass_over(
         job_, source_.checkpoint(), copy.source,
         [&](int64_t offset, const Tensor& piece) { writer.write(copy.name, offset, piece); }));
@@ -103,16 +126,20 @@ TensorSink PlanWriter::begin() {
   }
   for (const Plan::Sparse& sparse : plan_.sparse)
     passes.push_back(sparse_pass(job_, source_.checkpoint(), sparse, sink));
-  run_passes(job_.log, passes);
-  return sink;
+  run_passes(job_.log, own_passes(ranks, passes));
+  return restacking(job_.backend, plan_.stacked, sink);
 }
 
-// The disk is still catching up while the files are checked, so they are synced afterwards.
+// The disk is still catching up while the files are checked, so they are synced afterwards. But
+// another machine sees only what has been synced.
 Source PlanWriter::read_back() {
   job_.log.begin("checking the output");
+  const std::vector<int64_t> counts = job_.ranks.totals(writer_->written());
+  if (job_.ranks.count() > 1) writer_->finish(counts);
+  job_.ranks.wait();
   Source written(Checkpoint(folder_, plan_.config));
   check_values(job_, written.checkpoint());
-  writer_->finish();
+  writer_->finish(counts);
   return written;
 }
 
@@ -123,7 +150,7 @@ void check_values(Job& job, const Checkpoint& checkpoint) {
     if (!must_be_finite(tensor)) continue;
     passes.push_back(pass_over(job, checkpoint, tensor, [](int64_t, const Tensor&) {}));
   }
-  run_passes(job.log, passes);
+  run_passes(job.log, own_passes(job.ranks, passes));
 }
 
 double checking_cost(const std::vector<TensorInfo>& tensors) {

@@ -5,7 +5,8 @@
 
 namespace burnish {
 
-/// The safetensors files of a plan, apart from the tensors that a driver computes.
+/// The safetensors files of a plan, apart from the tensors that a driver computes. The ranks divide
+/// the work, and each writes straight into the same files.
 class PlanWriter {
  public:
   /// All arguments but the folder must outlive this.

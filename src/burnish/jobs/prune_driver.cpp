@@ -7,6 +7,7 @@
 #include "jobs/memory.h"
 #include "jobs/passes.h"
 #include "ops/sparse.h"
+#include "ranks/tensors.h"
 #include "stats/columns.h"
 
 namespace burnish {
@@ -18,7 +19,7 @@ int64_t elements_of(const Layer& layer) { return layer.source.rows() * layer.sou
 
 double layer_cost(const Plan::Prune& plan, const Layer& layer) {
   if (plan.pruner->needs != Pruner::kHessian) return 2 * pass_cost(elements_of(layer));
-  return cost::solving({{layer.name, layer.source.columns(), layer.source.rows()}});
+  return cost::solving({LinearSpec{layer.name, layer.source.columns(), layer.source.rows()}});
 }
 
 // Column norms hardly depend on whether earlier blocks are pruned, so the pass that observes a
@@ -51,10 +52,10 @@ int64_t working_memory(WorkSizes sizes, const Source& source, const Plan::Prune&
     working = std::max(working, memory::kFloat * (4 * elements_of(layer) + factor));
   }
   if (!plan.calibrates()) return working;
-  const BlockSpec& block = source.model->spec().blocks[0];
-  int64_t held = size_of(plan.layers[0].source.weight().dtype) * weight_count(block.linears());
-  for (const auto& stage : block.stages())
-    held += sweeps ? memory::kFloat * stage[0].inputs * stage[0].inputs : 0;
+  const BlockSpec& block = source.model->spec().largest_block();
+  const int64_t held =
+      size_of(plan.layers[0].source.weight().dtype) * weight_count(block.linears()) +
+      (sweeps ? memory::kFloat * hessian_floats(block) : 0);
   return held + std::max(working, memory::forward(sizes, block, lengths));
 }
 
@@ -93,9 +94,21 @@ class Driver {
 
   void run_without_data() {
     job_.log.begin("pruning");
+    // The layers of a stack of experts have to be written by one rank.
+    std::map<const StoredWeight*, std::vector<const Layer*>> by_tensor;
+    std::vector<const StoredWeight*> tensors;
     for (const Layer& layer : plan_.layers) {
-      Linear linear = read(layer);
-      Group{{&linear}}.prune(*this);
+      if (by_tensor[&layer.source.weight()].empty()) tensors.push_back(&layer.source.weight());
+      by_tensor[&layer.source.weight()].push_back(&layer);
+    }
+    for (const StoredWeight* tensor :
+         job_.ranks.own_among(tensors, std::mem_fn(&StoredWeight::bytes))) {
+      for (const Layer* layer : by_tensor[tensor]) {
+        Linear linear = read(*layer);
+        Group group(*this, {&linear});
+        group.solve(nullptr, 0);
+        job_.log.advance(group.cost());
+      }
     }
   }
 
@@ -107,65 +120,75 @@ class Driver {
     Stream stream = walk.embed(rows, working);
     const int64_t reach = reach_of(model.spec(), plan_);
     walk.for_each_block("pruning block", [&](Block& block) {
-      std::vector<Group> groups = groups_of(block);
+      std::map<size_t, Group> groups = groups_of(block);
       const bool hands_on = walk.index() + 1 < reach;
       const bool twice = takes_two_passes(plan_);
-      const auto is_pruned = [](const Group& group) { return !group.linears.empty(); };
-      if ((hands_on && !twice) || std::any_of(groups.begin(), groups.end(), is_pruned)) {
-        walk.pass(block, stream, hands_on && !twice, observing_cost(plan_),
-                  [&](const Batch& /*batch*/, size_t stage, const Tensor& input) {
-                    groups[stage].observe(job_.backend, plan_.pruner->needs, input);
-                  });
-      }
-      for (Group& group : groups) group.prune(*this);
-      if (hands_on && twice) walk.pass(block, stream, true, cost::forward, nullptr);
+      StageTasks tasks;
+      for (auto& [stage, group] : groups) tasks[stage] = &group;
+      walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
+      if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
     });
     if (reach <= model.block_count()) return;
     job_.log.begin("pruning the head");
-    const Norm norm = model.parameters().norm(job_.backend, model.spec().final_norm);
     Linear head = read(layers_.at(model.spec().head.name));
-    Group group{{&head}};
-    for (const Batch& batch : stream) {
-      group.observe(job_.backend, plan_.pruner->needs, norm(job_.backend, batch.hidden));
-      job_.backend.wait();
-    }
-    group.prune(*this);
+    Group group(*this, {&head});
+    walk.run_on_head(model.load_neck(job_.backend), stream, group);
   }
 
  private:
   // The layers of one stage that are pruned, and what has been seen of their input.
-  struct Group {
-    void observe(Backend& backend, Pruner::Needs needs, const Tensor& input) {
-      if (linears.empty()) return;
-      if (needs == Pruner::kNorms) return columns.add(backend, input);
-      if (!hessian) hessian.emplace(backend, input.columns());
-      hessian->add(backend.approximate(), input);
+  struct Group final : StageTask {
+    Group(const Driver& driver, std::vector<Linear*> linears)
+        : driver(driver), linears(std::move(linears)) {}
+
+    [[nodiscard]] bool needs_hessian() const override { return takes_two_passes(driver.plan_); }
+    [[nodiscard]] double cost() const override {
+      double total = 0;
+      for (const Linear* linear : linears)
+        total += layer_cost(driver.plan_, driver.layers_.at(linear->name));
+      return total;
     }
 
-    void prune(const Driver& driver) {
-      if (linears.empty()) return;
+    void observe(const Batch& /*batch*/, const Tensor& input) override {
+      if (!needs_hessian()) columns.add(driver.job_.backend, input);
+    }
+    void merge() override { columns.merge(driver.job_.ranks); }
+
+    void solve(const Hessian* hessian, int64_t tokens) override {
       Job& job = driver.job_;
-      const std::optional<Hessian> seen = std::exchange(hessian, std::nullopt);
-      driver.require_finite(columns.finite() && (!seen || seen->finite(job.backend)), "inputs",
-                            linears[0]->name);
-      PruningProblem problem{.name = linears[0]->name,
+      const std::string& name = linears[0]->name;
+      driver.require_finite(
+          columns.finite() && (hessian == nullptr || hessian->finite(job.backend)), "inputs", name);
+      PruningProblem problem{.name = name,
                              .options = driver.plan_.options,
                              .norms = norms_of(columns),
-                             .hessian = seen ? &*seen : nullptr};
+                             .hessian = hessian};
       for (const Linear* linear : linears) {
         problem.weights.push_back(std::get<Tensor>(linear->weight));
         problem.sparsities.push_back(driver.layers_.at(linear->name).sparsity);
       }
-      const std::vector<Tensor> results = driver.plan_.pruner->prune(job.backend, problem, job.log);
-      for (size_t i = 0; i < results.size(); ++i) {
+      const bool starved = driver.plan_.calibrates() && tokens == 0;
+      if (starved)
+        job.log.warn("No calibration token reached {}, so it is pruned by magnitude.", name);
+      results = (starved ? magnitude_pruner() : *driver.plan_.pruner)
+                    .prune(job.backend, problem, job.log);
+      for (size_t i = 0; i < results.size(); ++i)
         driver.write(driver.layers_.at(linears[i]->name), results[i]);
+      if (!needs_hessian()) results.clear();
+    }
+
+    void share(int owner) override {
+      results.resize(needs_hessian() ? linears.size() : 0);
+      for (size_t i = 0; i < results.size(); ++i) {
+        broadcast(driver.job_.backend, driver.job_.ranks, results[i], owner);
         linears[i]->weight = results[i];
       }
     }
 
+    const Driver& driver;
     std::vector<Linear*> linears;
     ColumnStats columns;
-    std::optional<Hessian> hessian;
+    std::vector<Tensor> results;
   };
 
   [[nodiscard]] Linear read(const Layer& layer) const {
@@ -176,7 +199,6 @@ class Driver {
     require_finite(!job_.backend.find_non_finite(weight), "pruned weights", layer.name);
     sink_(layer.tensor, 0, layer.transposed ? ops::transpose(job_.backend, weight) : weight);
     job_.log.detail("{}: pruned to {}", layer.name, layer.sparsity.description());
-    job_.log.advance(layer_cost(plan_, layer));
   }
 
   void require_finite(bool finite, std::string_view what, const std::string& layer) const {
@@ -184,13 +206,14 @@ class Driver {
     throw InputError("The {} of {} overflow. The model's weights are out of range.", what, layer);
   }
 
-  std::vector<Group> groups_of(Block& block) const {
-    std::vector<Group> groups;
-    for (Stage& stage : block.stages()) {
-      Group& group = groups.emplace_back();
-      for (Linear& linear : stage.linears) {
-        if (layers_.contains(linear.name)) group.linears.push_back(&linear);
+  std::map<size_t, Group> groups_of(Block& block) const {
+    std::map<size_t, Group> groups;
+    for (size_t i = 0; i < block.stages().size(); ++i) {
+      std::vector<Linear*> linears;
+      for (Linear& linear : block.stages()[i].linears) {
+        if (layers_.contains(linear.name)) linears.push_back(&linear);
       }
+      if (!linears.empty()) groups.try_emplace(i, *this, linears);
     }
     return groups;
   }
@@ -200,14 +223,18 @@ class Driver {
     std::vector<double> outliers;
     std::vector<std::vector<std::string>> members;
     walk.for_each_block("outliers of block", [&](Block& block) {
-      std::vector<Group> groups = groups_of(block);
-      walk.pass(block, stream, true, cost::forward,
-                [&](const Batch& /*batch*/, size_t stage, const Tensor& input) {
-                  groups[stage].observe(job_.backend, Pruner::kNorms, input);
-                });
+      std::map<size_t, Group> groups = groups_of(block);
+      Block::Observer observer{.on_input =
+                                   [&](size_t stage, const Tensor& input) {
+                                     groups.at(stage).columns.add(job_.backend, input);
+                                   },
+                               .all_tokens = job_.experts_see_all_tokens};
+      for (const auto& entry : groups) observer.stages.insert(entry.first);
+      walk.pass(block, stream, true, cost::forward, &observer);
       std::vector<Tensor> scores;
       std::vector<std::string> names;
-      for (const Group& group : groups) {
+      for (auto& [stage, group] : groups) {
+        group.merge();
         for (const Linear* linear : group.linears) {
           require_finite(group.columns.finite(), "inputs", linear->name);
           scores.push_back(ops::scale(job_.backend, ops::to_float(job_.backend, linear->weight), {},
@@ -262,8 +289,8 @@ double pruning_cost(const Source& source, const Plan::Prune& plan,
   const double forwards = (takes_two_passes(plan) ? reach - 1 : 0) +
                           (plan.owl ? static_cast<double>(spec.blocks.size()) : 0);
   for (const int64_t length : lengths)
-    total += reach * observing_cost(plan)(spec.blocks[0], length) +
-             forwards * cost::forward(spec.blocks[0], length);
+    total += reach * observing_cost(plan)(spec.blocks.back(), length) +
+             forwards * cost::forward(spec.blocks.back(), length);
   return total;
 }
 

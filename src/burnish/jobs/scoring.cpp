@@ -53,12 +53,9 @@ class Wave {
 };
 
 struct Totals {
-  void add(const TokenScore& score) {
-    ++tokens;
-    loss += score.loss;
-    reference_loss += score.reference_loss;
-    kl += score.kl;
-    agreements += score.agrees ? 1 : 0;
+  Totals& operator+=(const Totals& other) {
+    return *this = {tokens + other.tokens, loss + other.loss, reference_loss + other.reference_loss,
+                    kl + other.kl, agreements + other.agreements};
   }
   [[nodiscard]] double mean(double total) const { return total / static_cast<double>(tokens); }
 
@@ -85,7 +82,7 @@ void score_wave(Job& job, const Model& model, const Model* reference,
            job.backend.score(wave.logits(batch, part),
                              reference_wave ? reference_wave->logits(batch, part) : Tensor(),
                              std::span(predictions.targets).subspan(first))) {
-        totals.add(score);
+        totals += {1, score.loss, score.reference_loss, score.kl, score.agrees ? 1.0 : 0.0};
       }
     }
   }
@@ -98,14 +95,17 @@ Evaluation score_rows(Job& job, const Model& model, const Model* reference,
   job.log.begin("evaluating");
   Totals totals;
   const int64_t tokens = wave_values(job.backend.sizes()) / model.spec().width;
-  for (const std::span<const TokenRow> wave : group_rows(rows, tokens)) {
+  const bool sharded = model.parameters().ranks() != nullptr;
+  for (const std::span<const TokenRow> wave :
+       group_rows(sharded ? rows : job.ranks.share_of(rows), tokens))
     score_wave(job, model, reference, wave, totals);
-  }
+  if (!sharded) totals = job.ranks.total(totals);
   BURNISH_ASSERT(totals.tokens > 0);
   if (!std::isfinite(totals.loss + totals.reference_loss + totals.kl)) {
     const Model& culprit = std::isfinite(totals.loss) ? *reference : model;
     throw InputError("{}: the logits are not finite. The weights of {} or {} are out of range.",
-                     culprit.checkpoint().folder().string(), culprit.spec().final_norm.name,
+                     culprit.checkpoint().folder().string(),
+                     culprit.spec().final_norm.value_or(NormSpec{"the last block"}).name,
                      culprit.spec().head.name);
   }
   Evaluation result{.rows = std::ssize(rows),
@@ -132,12 +132,10 @@ int64_t scoring_memory(WorkSizes sizes, const Model& model, const std::vector<in
   const DecoderSpec& spec = model.spec();
   const int64_t stored = size_of(model.parameters().weight_type(spec.head.name));
   const int64_t head = stored * weight_count({spec.head});
-  const int64_t block = stored * weight_count(spec.blocks[0].linears());
   const int64_t longest = memory::batch_tokens(sizes, lengths);
   const int64_t logits = memory::kFloat * std::min(sizes.logit_values(), longest * spec.vocabulary);
   return 2 * std::min(memory::hidden(spec, lengths, 1), memory::kFloat * wave_values(sizes)) +
-         head +
-         std::max(head + 2 * logits, block + memory::forward(sizes, spec.blocks[0], lengths));
+         head + std::max(head + 2 * logits, memory::loaded(sizes, model, lengths));
 }
 
 }  // namespace burnish

@@ -7,6 +7,7 @@ namespace burnish {
 
 /// Measures next-token predictions on `rows`, against `reference` unless that is null. Each row is
 /// a sequence of its own. One block of one model is in memory at a time, and then the two heads.
+/// Unless the models are sharded, the ranks divide the rows.
 Evaluation score_rows(Job& job, const Model& model, const Model* reference,
                       std::span<const TokenRow> rows);
 

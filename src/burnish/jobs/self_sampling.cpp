@@ -16,7 +16,9 @@ constexpr uint64_t kEvaluationStreams = uint64_t{1} << 32;
 int64_t bytes_per_row(const DecoderSpec& spec, int64_t length) {
   int64_t values = spec.vocabulary;
   for (const BlockSpec& block : spec.blocks) {
-    values += 2 * length * block.attention.shape.kv_heads * block.attention.shape.head_dim;
+    if (const auto& net = block.delta_net) values += net->output.inputs * net->shape.key_dim;
+    if (const auto& attention = block.attention)
+      values += 2 * length * attention->shape.kv_heads * attention->shape.head_dim;
   }
   return values * size_of(DType::kF32);
 }
@@ -66,26 +68,36 @@ Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_r
   std::vector<Random> randoms;
   for (int64_t i = 0; i < calibration_rows; ++i) randoms.emplace_back(seed, i);
   for (int64_t i = 0; i < evaluation_rows; ++i) randoms.emplace_back(seed, kEvaluationStreams + i);
-  const int64_t total = std::ssize(randoms);
-  if (total > rows_at_once_) {
-    job.log.note("Memory allows sampling {} at a time.", count_of(rows_at_once_, "row"));
-  }
+  // The ranks of a sharded model sample together. Otherwise each takes some of the rows.
+  const bool together = model_.parameters().ranks() != nullptr;
+  const std::span<Random> own =
+      together ? std::span(randoms) : job.ranks.share_of(std::span(randoms));
+  int64_t at_once = rows_at_once_;
+  for (const auto& theirs : job.ranks.gather_lists(std::vector{rows_at_once_}))
+    at_once = std::min(at_once, theirs[0]);
+  if (std::ssize(own) > at_once)
+    job.log.note("Memory allows sampling {} at a time.", count_of(at_once, "row"));
 
   job.log.begin("sampling text");
   const Decoder decoder(job.backend, model_);
-  Split split;
-  for (int64_t first = 0; first < total; first += rows_at_once_) {
-    const TokenRows prompts(std::min(rows_at_once_, total - first), {start_token_});
+  TokenRow tokens;
+  for (int64_t first = 0; first < std::ssize(own); first += at_once) {
+    const TokenRows prompts(std::min(at_once, std::ssize(own) - first), {start_token_});
     int64_t length = 0;
-    TokenRows rows = decoder.extend(
-        prompts, std::span(randoms).subspan(first), {.max_tokens = length_ - 1, .temperature = 1},
-        [&](const std::vector<int64_t>& going, const TokenRow& /*tokens*/) {
-          job.log.advance(cost::decoding(model_.spec(), std::ssize(going), ++length));
-        });
-    for (TokenRow& row : rows) {
-      row.insert(row.begin(), start_token_);
+    const auto listen = [&](const std::vector<int64_t>& going, const TokenRow& /*tokens*/) {
+      job.log.advance(cost::decoding(model_.spec(), std::ssize(going), ++length));
+    };
+    for (const TokenRow& row : decoder.extend(
+             prompts, own.subspan(first), {.max_tokens = length_ - 1, .temperature = 1}, listen)) {
+      tokens.push_back(start_token_);
+      tokens.insert(tokens.end(), row.begin(), row.end());
+    }
+  }
+  Split split;
+  for (const TokenRow& part : together ? TokenRows{tokens} : job.ranks.gather_lists(tokens)) {
+    for (auto row = part.begin(); row != part.end(); row += length_) {
       const bool calibrates = std::ssize(split.calibration) < calibration_rows;
-      (calibrates ? split.calibration : split.evaluation).push_back(std::move(row));
+      (calibrates ? split.calibration : split.evaluation).emplace_back(row, row + length_);
     }
   }
   return split;

@@ -1,6 +1,8 @@
 #include "jobs/set_quantizer.h"
 
 #include "base/error.h"
+#include "jobs/cost.h"
+#include "ranks/tensors.h"
 
 namespace burnish {
 namespace {
@@ -19,24 +21,28 @@ bool is_pruned(Job& job, const Plan::Layer& layer, const Tensor& weight) {
 }  // namespace
 
 SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Set& set,
-                           std::vector<Linear*> linears)
-    : job_(job), source_(source), set_(set), linears_(std::move(linears)) {
+                           std::vector<Linear*> linears, const TensorSink& sink)
+    : job_(job), source_(source), set_(set), linears_(std::move(linears)), sink_(sink) {
   const Encoding& encoding = set.encoding();
   const auto stats_at = [&](Side side) {
     return RangeStats(set.method->at(side), encoding.at(side)->grid, {});
   };
-  if (set.method->algorithm->needs_data && !set.method->algorithm->learns())
-    hessian_.emplace(job.backend, set.layers[0].target.columns);
   if (encoding.has_scale(Side::kInput)) inputs_ = stats_at(Side::kInput);
   if (encoding.has_scale(Side::kOutput)) outputs_.assign(linears_.size(), stats_at(Side::kOutput));
 }
 
-void SetQuantizer::observe(const Batch& batch, const Tensor& input) {
-  if (!observes()) return;
+double SetQuantizer::quantizing_cost(const Plan::Set& set) {
+  std::vector<LinearSpec> stage;
+  for (const Plan::Layer& layer : set.layers)
+    stage.push_back({"", layer.target.columns, layer.target.rows});
+  const std::optional<RangeSearch>& search = set.method->weights.search;
+  return cost::reading(stage) +
+         (set.method->algorithm == &gptq_algorithm() ? cost::solving(stage) : 0) +
+         (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
+}
+
+void SetQuantizer::observe(const Batch& batch, const Tensor& x) {
   Backend& backend = job_.backend.approximate();
-  const std::optional<Turn>& turn = linears_[0]->before;
-  const Tensor x = turn ? (*turn)(backend, input) : input;
-  if (hessian_) hessian_->add(backend, x);
   if (set_.method->weights.weighs_columns) columns_.add(backend, x);
   if (inputs_) observe_sequences(backend, batch, x, *inputs_);
   for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -46,19 +52,40 @@ void SetQuantizer::observe(const Batch& batch, const Tensor& input) {
   }
 }
 
-Difference SetQuantizer::write(std::span<const QuantizedWeight> results, const TensorSink& sink) {
-  Difference total;
+void SetQuantizer::merge() {
+  if (set_.method->weights.weighs_columns) columns_.merge(job_.ranks);
+  if (inputs_) inputs_->merge(job_.ranks);
+  for (RangeStats& stats : outputs_) stats.merge(job_.ranks);
+}
+
+void SetQuantizer::write(std::span<const QuantizedWeight> results) {
   for (size_t i = 0; i < results.size(); ++i) {
     const Plan::Layer& layer = set_.layers[i];
-    if (inputs_) store_scale(layer, Side::kInput, *inputs_, sink);
-    if (!outputs_.empty()) store_scale(layer, Side::kOutput, outputs_[i], sink);
-    const Weight written = store_slab(job_.backend, layer.target, 0, results[i], sink);
+    if (inputs_) store_scale(layer, Side::kInput, *inputs_);
+    if (!outputs_.empty()) store_scale(layer, Side::kOutput, outputs_[i]);
+    const Weight written = store_slab(job_.backend, layer.target, 0, results[i], sink_);
     const Difference error = job_.backend.difference(linears_[i]->weight, written);
     report_layer(job_.log, source_, layer, error);
-    total += error;
-    if (set_.method->algorithm->needs_data) linears_[i]->weight = written;
+    error_ += error;
+    if (algorithm().needs_data) written_.push_back(written);
   }
-  return total;
+}
+
+void SetQuantizer::share(int owner) {
+  if (needs_hessian()) install(owner);
+}
+
+void SetQuantizer::install(int owner) {
+  written_.resize(linears_.size());
+  for (size_t i = 0; i < linears_.size(); ++i) {
+    broadcast(job_.backend, job_.ranks, written_[i], owner);
+    linears_[i]->weight = std::move(written_[i]);
+  }
+}
+
+void SetQuantizer::adopt(std::span<const QuantizedWeight> results) {
+  if (job_.ranks.is_first()) write(results);
+  install(0);
 }
 
 void SetQuantizer::reject_inputs(std::string_view type) const {
@@ -80,12 +107,15 @@ StageProblem SetQuantizer::problem() {
   return problem;
 }
 
-std::vector<QuantizedWeight> SetQuantizer::solve() {
-  const std::optional<Hessian> hessian = std::exchange(hessian_, std::nullopt);
-  if (hessian && !hessian->finite(job_.backend)) reject_inputs("float32");
+void SetQuantizer::solve(const Hessian* hessian, int64_t tokens) {
+  if (algorithm().learns()) return;
+  if (hessian != nullptr && !hessian->finite(job_.backend)) reject_inputs("float32");
   StageProblem stated = problem();
-  if (hessian) stated.hessian = &*hessian;
-  return set_.method->algorithm->quantize(job_.backend, stated, job_.log);
+  stated.hessian = hessian;
+  const bool starved = observes() && tokens == 0;
+  if (starved)
+    job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", stated.name);
+  write((starved ? rtn_algorithm() : algorithm()).quantize(job_.backend, stated, job_.log));
 }
 
 std::vector<TunedLayer> SetQuantizer::tuned_layers() {
@@ -96,8 +126,12 @@ std::vector<TunedLayer> SetQuantizer::tuned_layers() {
   return layers;
 }
 
-void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen,
-                               const TensorSink& sink) const {
+void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen) const {
+  if (seen.empty())
+    throw InputError(
+        "No calibration token reached {}, so it has no scale. Use more data, or --expert-tokens "
+        "all.",
+        layer.name);
   const QuantizedLayer& target = layer.target;
   const Tensor ends = seen.ranges();
   const Range range{ends.row<float>(0)[0], ends.row<float>(0)[1]};
@@ -111,11 +145,13 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
         layer.name, side == Side::kInput ? "input" : "output");
   }
   store_quantizer(target, side,
-                  InputQuantizer::calibrated(*target.encoding.at(side), range, target.dtype), sink);
+                  InputQuantizer::calibrated(*target.encoding.at(side), range, target.dtype),
+                  sink_);
 }
 
 void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
                        RangeStats& stats) {
+  if (values.rows() != batch.hidden.rows()) return stats.add(backend, values);
   int64_t row = 0;
   for (const Segment& segment : batch.segments) {
     const int64_t end = row + std::ssize(segment.ids);

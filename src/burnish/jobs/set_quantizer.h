@@ -1,54 +1,67 @@
 #pragma once
 
-#include "jobs/job.h"
+#include "jobs/block_walk.h"
 #include "recipe/plan.h"
 #include "training/auto_round.h"
 
 namespace burnish {
 
 /// Quantizes one set of layers that are in memory whole, after seeing their inputs if it needs to.
-class SetQuantizer {
+/// As in llm-compressor, they go on with the written weights only if the algorithm used data.
+class SetQuantizer final : public StageTask {
  public:
-  /// `linears` are the set's layers, with dense weights. All must outlive this.
+  /// `linears` are the set's layers, with dense weights. All arguments must outlive this.
   SetQuantizer(Job& job, const StoredWeights& source, const Plan::Set& set,
-               std::vector<Linear*> linears);
+               std::vector<Linear*> linears, const TensorSink& sink);
 
-  /// `input` is what their stage prepared from `batch`.
-  void observe(const Batch& batch, const Tensor& input);
+  [[nodiscard]] bool observes() const override {
+    return needs_hessian() || inputs_ || !outputs_.empty() || set_.method->weights.weighs_columns;
+  }
+  [[nodiscard]] bool needs_hessian() const override {
+    return algorithm().needs_data && !algorithm().learns();
+  }
+  [[nodiscard]] std::optional<Turn> turn() const override { return linears_[0]->before; }
+  [[nodiscard]] double cost() const override { return quantizing_cost(set_); }
 
-  /// Writes the layers, and returns their distance from the originals. As in llm-compressor, they
-  /// go on with the written weights only if the algorithm used data. Throws InputError if the
-  /// inputs cannot be used.
-  Difference run(const TensorSink& sink) { return write(solve(), sink); }
+  void observe(const Batch& batch, const Tensor& x) override;
+  void merge() override;
+  /// Writes the layers, unless they are to be learned. Throws InputError if the inputs cannot be
+  /// used.
+  void solve(const Hessian* hessian, int64_t tokens) override;
+  void share(int owner) override;
 
-  /// The same in two halves, for an algorithm that learns between them.
+  /// For an algorithm that learns. Every rank has the results, and the first writes them.
   std::vector<TunedLayer> tuned_layers();
-  Difference write(std::span<const QuantizedWeight> results, const TensorSink& sink);
+  void adopt(std::span<const QuantizedWeight> results);
 
   [[nodiscard]] const Plan::Set& set() const { return set_; }
-  /// Whether `observe` does anything.
-  [[nodiscard]] bool observes() const {
-    return hessian_ || inputs_ || !outputs_.empty() || set_.method->weights.weighs_columns;
-  }
+  [[nodiscard]] const Algorithm& algorithm() const { return *set_.method->algorithm; }
+  /// From the originals, of what this rank has written.
+  [[nodiscard]] const Difference& error() const { return error_; }
+
+  static double quantizing_cost(const Plan::Set& set);
 
  private:
   [[noreturn]] void reject_inputs(std::string_view type) const;
   StageProblem problem();
-  std::vector<QuantizedWeight> solve();
-  void store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen,
-                   const TensorSink& sink) const;
+  void write(std::span<const QuantizedWeight> results);
+  /// Gives the layers, on every rank, the weights that one has written.
+  void install(int owner);
+  void store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen) const;
 
   Job& job_;
   const StoredWeights& source_;
   const Plan::Set& set_;
   std::vector<Linear*> linears_;
-  std::optional<Hessian> hessian_;
+  const TensorSink& sink_;
   ColumnStats columns_;
   std::optional<RangeStats> inputs_;
   std::vector<RangeStats> outputs_;
+  std::vector<Weight> written_;
+  Difference error_;
 };
 
-/// Shows `stats` each sequence of a batch's values on its own.
+/// Shows `stats` each sequence of a batch's values on its own. An expert's tokens count as one.
 void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
                        RangeStats& stats);
 

@@ -83,9 +83,10 @@ class Streaming {
       Linear& linear = *pointers.emplace_back(&linears[pointers.size()]);
       linear.weight = layer.source.read(job_.backend, source_, 0, layer.source.rows());
     }
-    const Difference error = SetQuantizer(job_, source_, set, pointers).run(sink_);
+    SetQuantizer quantizer(job_, source_, set, pointers, sink_);
+    quantizer.solve(nullptr, 0);
     job_.log.advance(2 * pass_cost(elements_of(set)) + search_cost(set));
-    return error;
+    return quantizer.error();
   }
 
   void repack(Sets sets) {
@@ -166,9 +167,13 @@ Difference stream_layers(Job& job, const StoredWeights& source, const Plan& plan
   std::vector<const Plan::Set*> kept;
   std::vector<const Plan::Set*> whole;
   std::vector<const Plan::Set*> sliced;
+  std::vector<const Plan::Set*> streamed;
   for (const Plan::Set& set : plan.sets) {
-    if (set.streamed) (!set.method ? kept : (is_read_whole(set) ? whole : sliced)).push_back(&set);
+    if (set.streamed) streamed.push_back(&set);
   }
+  for (const Plan::Set* set :
+       job.ranks.own_among(streamed, [](const Plan::Set* each) { return elements_of(*each); }))
+    (!set->method ? kept : (is_read_whole(*set) ? whole : sliced)).push_back(set);
   Streaming streaming(job, source, sink);
   job.log.begin(kept.empty() ? "quantizing" : "repacking");
   streaming.repack(kept);

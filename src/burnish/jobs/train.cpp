@@ -38,10 +38,8 @@ TrainResult run(Job& job, const TrainOptions& options) {
                            options.seed};
   wanted.check();
   const Source source(job.open_checkpoint(options.model));
-  if (!source.model) {
-    throw InputError("{}: this version cannot train a \"{}\" model, only {}.",
-                     source.checkpoint().place(), source.model_type(), known_families());
-  }
+  if (!source.model) throw InputError("{}", source.why_no_model);
+  job.log.set_pace(job.ranks.count());
   const Model& model = *source.model;
   const Plan plan = plan_training({}, source, {}, job.log);
   if (const Json& block = *course.settings.sparsity; !block.is_null())
@@ -62,8 +60,8 @@ TrainResult run(Job& job, const TrainOptions& options) {
 
   std::optional<Trainer> trainer(std::in_place, job, model, course, rows.training, output);
   trainer->run();
-  output.copy_side_files(output.folder().staging());
-  PlanWriter writer(job, source, plan, output.folder().staging());
+  output.copy_side_files(output.staging());
+  PlanWriter writer(job, source, plan, output.staging());
   trainer->write(writer.begin());
   trainer->save();
   TrainResult result = trainer->result();
@@ -73,22 +71,17 @@ TrainResult run(Job& job, const TrainOptions& options) {
   result.output_bytes = written.checkpoint().file_bytes();
   if (!rows.evaluation.empty())
     result.evaluation = score_rows(job, *written.model, &model, rows.evaluation);
-  output.folder().publish(
-      plan.config, Json::object({{"seed", std::to_string(options.seed)},
-                                 {"training_steps", result.steps},
-                                 {"training_config", Json::parse(course.settings.essence, "")}}));
+  output.publish(plan.config,
+                 Json::object({{"seed", std::to_string(options.seed)},
+                               {"training_steps", result.steps},
+                               {"training_config", Json::parse(course.settings.essence, "")}}));
   return result;
 }
 
 }  // namespace
 
 TrainResult train(const TrainOptions& options, const Runtime& runtime) {
-  TrainResult result;
-  run_job(runtime, [&](Job& job) {
-    result = run(job, options);
-    result.warnings = job.log.warnings();
-  });
-  return result;
+  return result_of_job(runtime, [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -9,6 +9,7 @@
 #include "data/sampling.h"
 #include "jobs/cost.h"
 #include "jobs/memory.h"
+#include "ranks/tensors.h"
 
 namespace burnish {
 namespace {
@@ -154,6 +155,9 @@ Trainer::Trainer(Job& job, const Model& model, const Course& course, std::span<c
       optimizer_(start_optimizer(job, model_, course)) {
   warn_of_late_pruning(course, job.log);
   warn_of_filled_zeros(true);
+  if (course.settings.rows_in_step() < job.ranks.count())
+    job.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
+                 count_of(course.settings.rows_in_step(), "row"), job.ranks.count());
   if (!saved_) return;
   const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
   progress_.resumed_from = saved_step_ = step();
@@ -189,13 +193,16 @@ Objective Trainer::objective() const {
 double Trainer::find_gradient(const Backprop& backprop, const TokenRows& rows) const {
   const int64_t predictions = token_count(rows) - std::ssize(rows);
   const int64_t size = course_.settings.batch_size;
+  const std::span<const TokenRow> own = job_.ranks.share_of(std::span(rows));
   double loss = 0;
-  for (int64_t first = 0; first < std::ssize(rows); first += size) {
-    for (const auto batch :
-         group_rows(std::span(rows).subspan(first, size), job_.backend.sizes().batch_tokens))
+  for (int64_t first = 0; first < std::ssize(own); first += size) {
+    for (const auto batch : group_rows(own.subspan(first, std::min(size, std::ssize(own) - first)),
+                                       job_.backend.sizes().batch_tokens))
       loss += backprop.add(batch, predictions, objective());
   }
-  return loss;
+  for (const Learned& tensor : optimizer_.tensors())
+    sum_over(job_.backend, job_.ranks, tensor.gradient);
+  return job_.ranks.total(loss);
 }
 
 void Trainer::run() {
@@ -223,7 +230,7 @@ void Trainer::run() {
     optimizer_.step(rate, norm);
     progress_.losses.push_back(loss);
     progress_.tokens += token_count(rows);
-    job_.log.advance(step_cost);
+    job_.log.advance(step_cost / job_.ranks.count());
     const int64_t period =
         settings.log_steps.value_or(std::clamp<int64_t>(course_.steps / 20, 1, 100));
     if (step() % period == 0 || step() == course_.steps) report(rate);
@@ -280,7 +287,7 @@ void Trainer::report(double rate) {
 }
 
 void Trainer::save() {
-  if (step() == saved_step_) return;
+  if (step() == saved_step_ || !job_.ranks.is_first()) return;
   saved_ = checkpoints_.save(
       model_, optimizer_,
       Json::object({{"tokens", progress_.tokens}, {"losses", Json::array_of(progress_.losses)}}));
@@ -289,6 +296,7 @@ void Trainer::save() {
 }
 
 void Trainer::write(const TensorSink& sink) const {
+  if (!job_.ranks.is_first()) return;
   Backend& backend = job_.backend;
   for (const auto& [name, stored, transposed, values] : model_.parameters().held()) {
     const Tensor narrow = ops::to_dense(backend, values, stored.dtype);

@@ -64,6 +64,12 @@ std::map<int64_t, fs::path> TrainingCheckpoints::existing() const {
 }
 
 std::optional<fs::path> TrainingCheckpoints::find(int64_t steps) const {
+  std::string folder = job_.ranks.is_first() ? choose(steps).value_or("") : "";
+  job_.ranks.broadcast_list(folder);
+  return folder.empty() ? std::nullopt : std::optional<fs::path>(folder);
+}
+
+std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
   const std::map<int64_t, fs::path> all = existing();
   if (all.empty()) return std::nullopt;
   const auto& [step, folder] = *all.rbegin();

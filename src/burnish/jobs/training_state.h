@@ -22,6 +22,7 @@ class TrainingCheckpoints {
 
  private:
   [[nodiscard]] std::map<int64_t, fs::path> existing() const;
+  [[nodiscard]] std::optional<fs::path> choose(int64_t steps) const;
 
   Job& job_;
   Output& output_;

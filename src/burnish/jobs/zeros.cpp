@@ -76,6 +76,7 @@ double check_zeros(Job& job, const Source& before, const Source& after,
   const std::map<std::string, Slice> later = slices_of(after);
   std::vector<Pass<Zeros>> passes;
   for (const auto& entry : pruned) {
+    if (!later.contains(entry.first)) continue;  // An expert that has been dropped.
     const Slice& first = earlier.at(entry.first);
     const Slice& second = later.at(entry.first);
     passes.push_back({first.rows(), first.columns(),
@@ -88,7 +89,8 @@ double check_zeros(Job& job, const Source& before, const Source& after,
   }
   job.log.begin("checking the zeros");
   Zeros total;
-  for (const Zeros& zeros : run_passes(job.log, passes)) total += zeros;
+  for (const Zeros& zeros : run_passes(job.log, own_passes(job.ranks, passes))) total += zeros;
+  total = job.ranks.total(total);
   return static_cast<double>(total.zeros) / static_cast<double>(total.elements);
 }
 

@@ -17,7 +17,7 @@ struct Segment {
 /// Sequences on their way through a model, laid end to end with no padding.
 struct Batch {
   std::vector<Segment> segments;
-  Tensor rotation;  // [tokens, head_dim], for a model with rotary positions.
+  Tensor rotation;  // The tables of rotary positions, if the model has any.
   Tensor hidden;    // [tokens, width], the residual stream.
 };
 

@@ -1,41 +1,120 @@
 #include "nn/block.h"
 
 namespace burnish {
-namespace {
 
-void project(Engine engine, const Stage& stage, const Tensor& input, Flow& flow) {
-  flow.outputs.clear();
-  for (const Linear& linear : stage.linears) flow.outputs.push_back(linear(engine, input));
-}
+// One batch on its way through.
+class Block::Run {
+ public:
+  Run(const Block& block, Engine engine, const Batch& batch, const Observer* observer,
+      bool completes)
+      : block_(block),
+        engine_(engine),
+        context_{{engine.backend, engine.tape}, batch},
+        observer_(observer),
+        completes_(completes) {}
 
-}  // namespace
+  Tensor run() {
+    Tensor stream = context_.batch.hidden;
+    for (const Span& half : block_.halves_) {
+      const bool last = &half == &block_.halves_.back();
+      enter(half, block_.parallel_ ? context_.batch.hidden : stream);
+      // Nothing that a gradient needs follows a plain half's last product.
+      Engine ending = context_.engine;
+      ending.only_records =
+          engine_.only_records && last && !half.result && !half.after && !half.joined;
+      for (size_t i = half.begin; i < half.end; ++i) {
+        if (!take_stage(i, i + 1 == half.end ? ending : context_.engine)) break;
+      }
+      if (observer_ != nullptr && observer_->on_routing && !flow_.routing.experts.empty())
+        observer_->on_routing(flow_.routing);
+      if (!completes_ && (last || !watches_from(half.end))) return {};
+      Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
+      if (half.after) result = (*half.after)(context_.engine, result);
+      stream = ops::add(ending, stream, result);
+      if (half.joined) stream = (*half.joined)(context_.engine, stream);
+    }
+    return stream;
+  }
+
+ private:
+  [[nodiscard]] bool watches(size_t stage) const {
+    return observer_ != nullptr && observer_->stages.contains(stage);
+  }
+  // Whether a stage from that one on shows the observer, or a port's watcher, anything.
+  [[nodiscard]] bool watches_from(size_t first) const {
+    const auto is_heard = [&](const Stage& stage) {
+      return (stage.ports && (*stage.ports)[kKeys].watch) ||
+             (stage.expert && observer_->on_routing);
+    };
+    return observer_->stages.lower_bound(first) != observer_->stages.end() ||
+           std::any_of(block_.stages_.begin() + static_cast<int64_t>(first), block_.stages_.end(),
+                       is_heard);
+  }
+
+  void enter(const Span& half, const Tensor& stream) {
+    flow_.outputs.clear();
+    if (const std::shared_ptr<Norm>& norm = block_.stages_[half.begin].norm) {
+      flow_.input = (*norm)(context_.engine, stream);
+    } else if (!block_.parallel_ || half.begin == 0) {
+      flow_.input = stream;
+    }
+  }
+
+  // False if nothing more is needed.
+  bool take_stage(size_t index, Engine engine) {
+    const Stage& stage = block_.stages_[index];
+    // Of an expert's two stages, the second is the one that finishes.
+    const bool second = stage.expert && stage.finish;
+    const bool feeds_watched = stage.expert && !second && watches(index + 1);
+    if (stage.expert) {
+      const bool watched = watches(index) || feeds_watched;
+      if (!second) context_.all_tokens = watched && observer_->all_tokens;
+      if (!context_.all_tokens && flow_.routing.experts[*stage.expert].tokens.empty()) return true;
+      if (!watched && !completes_) return true;
+    }
+    const Tensor input = stage.prepare ? stage.prepare(context_, flow_) : flow_.input;
+    if (watches(index)) observer_->on_input(index, input);
+    if (!completes_ && stage.expert && !feeds_watched) return true;
+    if (!completes_ && !watches_from(index + 1)) return false;
+    for (const Linear& linear : stage.linears) flow_.outputs.push_back(linear(engine, input));
+    if (stage.finish) stage.finish(context_, flow_);
+    return true;
+  }
+
+  const Block& block_;
+  Engine engine_;
+  Context context_;
+  const Observer* observer_;
+  bool completes_;
+  Flow flow_;
+};
 
 Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index)
-    : stages_(attention_stages(backend, parameters, spec.attention, index)) {
-  for (Stage& stage : mlp_stages(backend, parameters, spec.mlp))
-    stages_.push_back(std::move(stage));
+    : parallel_(spec.parallel) {
+  add(backend, parameters, spec.mixing,
+      spec.attention ? load_attention(backend, parameters, *spec.attention, index)
+                     : load_delta_net(backend, parameters, *spec.delta_net, index));
+  add(backend, parameters, spec.feeding,
+      spec.experts ? load_experts(backend, parameters, *spec.experts, spec.mlp)
+                   : load_mlp(backend, parameters, *spec.mlp));
 }
 
-Tensor Block::reach_last_input(Engine engine, const Batch& batch, Flow& flow,
-                               const Observer& observer) const {
-  for (size_t i = 0;; ++i) {
-    Tensor input = stages_[i].prepare({engine, batch}, flow);
-    if (observer) observer(i, input);
-    if (i + 1 == stages_.size()) return input;
-    project(engine, stages_[i], input, flow);
-  }
+void Block::add(Backend& backend, const Parameters& parameters, const Wrapping& wrapping,
+                Half half) {
+  if (wrapping.before)
+    half.stages[0].norm = std::make_shared<Norm>(parameters.norm(backend, *wrapping.before));
+  halves_.push_back({stages_.size(), stages_.size() + half.stages.size(), std::move(half.result),
+                     parameters.norm(backend, wrapping.after),
+                     parameters.norm(backend, wrapping.joined)});
+  for (Stage& stage : half.stages) stages_.push_back(std::move(stage));
 }
 
-void Block::forward(Engine engine, Batch& batch, const Observer& observer) const {
-  Flow flow{batch.hidden};
-  const Tensor input = reach_last_input({engine.backend, engine.tape}, batch, flow, observer);
-  project(engine, stages_.back(), input, flow);
-  batch.hidden = flow.settle(engine);
+void Block::forward(Engine engine, Batch& batch, const Observer* observer) const {
+  batch.hidden = Run(*this, engine, batch, observer, true).run();
 }
 
 void Block::observe(Backend& backend, const Batch& batch, const Observer& observer) const {
-  Flow flow{batch.hidden};
-  reach_last_input(backend, batch, flow, observer);
+  Run(*this, backend, batch, &observer, false).run();
 }
 
 }  // namespace burnish

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "nn/stage.h"
 
 namespace burnish {
@@ -8,28 +10,45 @@ namespace burnish {
 /// all run this same list of stages.
 class Block {
  public:
-  using Observer = std::function<void(size_t stage, const Tensor& input)>;
+  struct Observer {
+    std::set<size_t> stages;
+    /// Is shown the input of each of those, unless it is an expert's and has no tokens.
+    std::function<void(size_t stage, const Tensor& input)> on_input;
+    /// Whether those experts are run on every token. The block's output is the same.
+    bool all_tokens = false;
+    /// Unless it is null, hears of the routing once the experts have run.
+    std::function<void(const Routing& routing)> on_routing;
+  };
 
   Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index);
-
-  explicit Block(std::vector<Stage> stages) : stages_(std::move(stages)) {}
 
   /// As BlockSpec::stages lists them.
   std::vector<Stage>& stages() { return stages_; }
 
-  /// Replaces the batch's hidden states with the block's output, and extends its caches. An
-  /// observer is shown each stage's input. If the engine only records, the output is left unset.
-  void forward(Engine engine, Batch& batch, const Observer& observer = nullptr) const;
+  /// Replaces the batch's hidden states with the block's output, and extends its caches. If the
+  /// engine only records, the output may be left unset.
+  void forward(Engine engine, Batch& batch, const Observer* observer = nullptr) const;
 
-  /// Only shows `observer` those inputs, and leaves the batch alone. The last stage's linear
-  /// layers are not run, since nothing observes their output.
+  /// Only runs what `observer` has to see, and leaves the batch alone.
   void observe(Backend& backend, const Batch& batch, const Observer& observer) const;
 
  private:
-  Tensor reach_last_input(Engine engine, const Batch& batch, Flow& flow,
-                          const Observer& observer) const;
+  class Run;
+
+  // A Half whose stages are among the block's.
+  struct Span {
+    size_t begin;
+    size_t end;
+    std::function<Tensor(const Context&, Flow&)> result;
+    std::optional<Norm> after;
+    std::optional<Norm> joined;
+  };
+
+  void add(Backend& backend, const Parameters& parameters, const Wrapping& wrapping, Half half);
 
   std::vector<Stage> stages_;
+  std::vector<Span> halves_;
+  bool parallel_;
 };
 
 }  // namespace burnish

@@ -35,38 +35,44 @@ Tensor turn_inputs(Backend& backend, Tensor weight, const std::vector<Turn>& tur
 }
 
 Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm) {
-  return ops::scale(backend, weight, {},
-                    {norm.gain.host().row<float>(0), static_cast<size_t>(weight.columns())});
+  return ops::scale(
+      backend, weight, {},
+      {norm.factors(backend).host().row<float>(0), static_cast<size_t>(weight.columns())});
 }
 
 void fold_factors(Backend& backend, Block& block, const Fold& fold,
                   std::span<const float> factors) {
-  Stage& stage = block.stages()[fold.stage];
-  for (Linear& linear : stage.linears) {
-    linear.weight = ops::scale(backend, matrix_of(linear), {}, factors);
+  std::vector<Stage>& stages = block.stages();
+  for (const size_t stage : fold.stages) {
+    for (Linear& linear : stages[stage].linears)
+      linear.weight = ops::scale(backend, matrix_of(linear), {}, factors);
   }
-  std::vector<float> inverses(fold.rows.empty() ? factors.size() : fold.rows.back() + 1);
-  for (size_t j = 0; j < factors.size(); ++j) {
-    inverses[fold.rows.empty() ? j : fold.rows[j]] = 1 / factors[j];
-  }
-  if (!fold.linear) {
-    stage.norm->gain = scale_vector(backend, stage.norm->gain, inverses);
-    stage.norm->bias = scale_vector(backend, stage.norm->bias, inverses);
+  std::vector<float> inverses;
+  if (!fold.outputs) {
+    for (const float factor : factors) inverses.push_back(1 / factor);
+    Norm& norm = *stages[fold.stages[0]].norm;
+    norm.set_factors(backend, scale_vector(backend, norm.factors(backend), inverses));
+    norm.bias = scale_vector(backend, norm.bias, inverses);
     return;
   }
-  Linear& source = block.stages()[fold.stage - 1].linears[*fold.linear];
-  inverses.insert(inverses.begin(), output_width(source.weight) - inverses.size(), 1);
+  Linear& source = stages[fold.stages[0] - 1].linears[fold.outputs->linear];
+  inverses.resize(output_width(source.weight), 1);
+  const std::vector<int32_t> rows = indices_in(fold.outputs->places({0, fold.outputs->width()}));
+  const std::vector<int32_t> ties = fold.ties();
+  for (size_t j = 0; j < factors.size(); ++j) inverses[rows[ties[j]]] = 1 / factors[j];
   source.weight = ops::scale(backend, matrix_of(source), inverses, {});
   source.bias = scale_vector(backend, source.bias, inverses);
 }
 
-void fuse_norms(Backend& backend, Block& block) {
-  for (Stage& stage : block.stages()) {
-    if (!stage.norm) continue;
-    for (Linear& linear : stage.linears) {
-      linear.weight = absorb_gain(backend, matrix_of(linear), *stage.norm);
+void fuse_norms(Backend& backend, Block& block, const BlockSpec& spec) {
+  for (const Fold& fold : spec.folds()) {
+    if (fold.outputs) continue;
+    Norm& norm = *block.stages()[fold.stages[0]].norm;
+    for (const size_t stage : fold.stages) {
+      for (Linear& linear : block.stages()[stage].linears)
+        linear.weight = absorb_gain(backend, matrix_of(linear), norm);
     }
-    stage.norm->gain = ops::ones(backend, stage.norm->gain.shape());
+    norm.set_factors(backend, ops::ones(backend, norm.gain.shape()));
   }
 }
 
@@ -76,7 +82,7 @@ void apply_turns(Backend& backend, Block& block, const BlockSpec& spec, const Tu
     if (!stage.ports) continue;
     for (const auto& [kind, location] :
          {std::pair{kQueries, Location::kQueries}, {kKeys, Location::kKeys}}) {
-      const std::optional<Turn> turn = turns.online(spec.attention.name(), location);
+      const std::optional<Turn> turn = turns.online(spec.attention->name(), location);
       if (turn) (*stage.ports)[kind].turn = turn;
     }
   }

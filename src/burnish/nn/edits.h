@@ -15,8 +15,8 @@ Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm);
 
 /// Divides each column of a stage's input by its factor, and multiplies the weights that read it.
 void fold_factors(Backend& backend, Block& block, const Fold& fold, std::span<const float> factors);
-/// Moves the gain of each norm of the residual stream into the layers after it.
-void fuse_norms(Backend& backend, Block& block);
+/// Moves the gain of each norm that only linear layers read into those.
+void fuse_norms(Backend& backend, Block& block, const BlockSpec& spec);
 /// Folds turns into the block's weights, and sets up those that run with it.
 void apply_turns(Backend& backend, Block& block, const BlockSpec& spec, const Turns& turns);
 

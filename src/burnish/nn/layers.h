@@ -5,11 +5,24 @@
 #include "nn/spec.h"
 #include "nn/turns.h"
 #include "ops/ops.h"
+#include "ranks/ranks.h"
 
 namespace burnish {
 
-/// A linear layer. Its weight may be replaced, and how that is stored is no concern of the block.
+/// Some of the outputs of a list of layers.
+Tensor pick(Engine engine, std::span<const Tensor> outputs, const Columns& columns);
+Tensor take_columns(Engine engine, const Tensor& x, const Intervals& runs);
+
+/// A linear layer, or one rank's part of it. Its weight may be replaced. How that is stored is no
+/// concern of the block, and the kernel that multiplies it knows nothing of ranks.
 struct Linear {
+  /// Some of the inputs. The ranks' products are summed, and then the bias is added once.
+  struct Share {
+    Ranks* ranks;
+    Interval given;
+    Interval held;  // By the weight.
+  };
+
   std::string name;
   Weight weight;
   Tensor bias;  // May be undefined.
@@ -17,15 +30,13 @@ struct Linear {
   std::optional<InputQuantizer> outputs;
   std::optional<Turn> before;  // Rotations, which come outside the rounding.
   std::optional<Turn> after;
+  std::optional<Share> share;
+  /// The outputs that a rank wants, if it has to compute them all to round or rotate them.
+  Intervals kept;
 
-  Tensor operator()(Engine engine, Tensor x) const {
-    if (before) x = (*before)(engine, x);
-    if (inputs) x = (*inputs)(engine.untaped(), x);
-    engine.only_records = engine.only_records && !after;
-    x = ops::linear(engine, x, weight, bias);
-    if (outputs) x = (*outputs)(engine.untaped(), x);
-    return after ? (*after)(engine, x) : x;
-  }
+  Tensor operator()(Engine engine, const Tensor& x) const;
+  /// What the weight multiplies.
+  [[nodiscard]] Tensor take_in(Engine engine, Tensor x) const;
 };
 
 /// What queries, keys or values pass through on their way into attention.
@@ -43,24 +54,38 @@ struct HeadPort {
 using HeadPorts = std::array<HeadPort, kHeadKinds>;
 
 struct Norm {
+  std::string name;
   NormKind kind = NormKind::kRms;
   float epsilon = 0;
-  Tensor gain;
+  bool adds_one = false;
+  Tensor gain;  // As it is stored.
   Tensor bias;  // May be undefined.
 
+  /// What it multiplies by.
+  [[nodiscard]] Tensor factors(Engine engine) const;
+  void set_factors(Backend& backend, const Tensor& factors);
+
   Tensor operator()(Engine engine, const Tensor& x) const {
-    return ops::normalize(engine, kind, epsilon, x, gain, bias);
+    return ops::normalize(engine, kind, epsilon, x, factors(engine), bias);
   }
+};
+
+/// From the last block's output to the head's input.
+struct Neck {
+  std::optional<Norm> norm;
+  std::optional<Linear> narrowing;
+
+  Tensor operator()(Engine engine, Tensor hidden) const;
 };
 
 /// Turns the last block's output into logits.
 struct Head {
-  Norm norm;
+  Neck neck;
   Linear projection;
+  float cap = 0;
+  Ranks* ranks = nullptr;  // If each has some of the vocabulary.
 
-  Tensor operator()(Engine engine, const Tensor& hidden) const {
-    return projection(engine, norm(engine, hidden));
-  }
+  Tensor operator()(Engine engine, const Tensor& hidden) const;
 };
 
 }  // namespace burnish

@@ -1,7 +1,10 @@
 #include "nn/model.h"
 
+#include "backend/training_backend.h"
 #include "base/error.h"
 #include "data/sampling.h"
+#include "nn/sharding.h"
+#include "ranks/tensors.h"
 
 namespace burnish {
 
@@ -11,6 +14,34 @@ Model Model::in_memory(Backend& backend) const {
   return model;
 }
 
+Model Model::sharded(Ranks& ranks) const {
+  if (ranks.count() == 1) return *this;
+  Model model = *this;
+  model.spec_ = shard(spec_, ranks);
+  model.parameters_.share_among(ranks);
+  return model;
+}
+
+// Each rank reads only the rows of its part of the vocabulary.
+Tensor Model::look_up(Engine engine, const std::vector<int32_t>& ids) const {
+  if (parameters_.ranks() == nullptr)
+    return parameters_.embedding_rows(engine, spec_.embedding, ids);
+  std::vector<int32_t> own;
+  std::vector<int32_t> places;
+  for (int32_t i = 0; i < std::ssize(ids); ++i) {
+    if (!spec_.head.cut.rows[0].contains(ids[i])) continue;
+    own.push_back(ids[i]);
+    places.push_back(i);
+  }
+  Backend& backend = engine.untaped();
+  Tensor rows = ops::zeros(backend, DType::kF32, {std::ssize(ids), spec_.head.inputs});
+  if (!own.empty())
+    backend.training().scatter_add_rows(parameters_.embedding_rows(backend, spec_.embedding, own),
+                                        places, rows);
+  sum_over(backend, *parameters_.ranks(), rows);
+  return rows;
+}
+
 Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
   Backend& backend = engine.backend;
   std::vector<int32_t> ids;
@@ -18,26 +49,34 @@ Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
   for (const Segment& segment : segments) {
     ids.insert(ids.end(), segment.ids.begin(), segment.ids.end());
     for (int64_t i = 0; i < std::ssize(segment.ids); ++i) {
-      positions.push_back(static_cast<int32_t>(segment.position + i));
+      positions.push_back(static_cast<int32_t>(spec_.first_position + segment.position + i));
     }
   }
-  Batch batch{.segments = std::move(segments),
-              .hidden = parameters_.embedding_rows(engine, spec_.embedding, ids)};
+  Batch batch{.segments = std::move(segments), .hidden = look_up(engine, ids)};
+  if (spec_.embedding_scale != 1)
+    batch.hidden = ops::scale(engine, batch.hidden, spec_.embedding_scale);
+  if (spec_.widening)
+    batch.hidden = parameters_.linear(backend, *spec_.widening)(engine, batch.hidden);
   if (spec_.position_embedding) {
     batch.hidden =
         ops::add(engine, batch.hidden,
                  parameters_.embedding_rows(engine, *spec_.position_embedding, positions));
   }
-  if (spec_.rope) {
-    batch.rotation = backend.staging(DType::kF32, {std::ssize(ids), spec_.rope->head_dim()});
-    int64_t row = 0;
-    for (const Segment& segment : batch.segments) {
-      const int64_t end = row + std::ssize(segment.ids);
-      spec_.rope->tabulate(segment.position, batch.rotation.slice_rows(row, end));
-      row = end;
+  if (spec_.embedding_norm)
+    batch.hidden = parameters_.norm(backend, *spec_.embedding_norm)(engine, batch.hidden);
+  if (spec_.ropes.empty()) return batch;
+  batch.rotation = backend.staging(DType::kF32, {std::ssize(ids), spec_.rotation_width()});
+  int64_t row = 0;
+  for (const Segment& segment : batch.segments) {
+    const Tensor rows = batch.rotation.slice_rows(row, row + std::ssize(segment.ids));
+    int64_t column = 0;
+    for (const Rope& rope : spec_.ropes) {
+      rope.tabulate(segment.position, rows.slice_columns(column, column + rope.width()));
+      column += rope.width();
     }
-    batch.rotation = backend.upload(batch.rotation);
+    row += rows.rows();
   }
+  batch.rotation = backend.upload(batch.rotation);
   return batch;
 }
 
@@ -58,7 +97,14 @@ Block Model::load_block(Backend& backend, int64_t index) const {
 }
 
 Head Model::load_head(Backend& backend) const {
-  return {parameters_.norm(backend, spec_.final_norm), parameters_.linear(backend, spec_.head)};
+  return {load_neck(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
+          parameters_.ranks()};
+}
+
+Neck Model::load_neck(Backend& backend) const {
+  Neck neck{parameters_.norm(backend, spec_.final_norm)};
+  if (spec_.narrowing) neck.narrowing = parameters_.linear(backend, *spec_.narrowing);
+  return neck;
 }
 
 void Model::check_output(Backend& backend, const Batch& batch, int64_t index) const {

@@ -21,6 +21,9 @@ class Model {
   /// The same model with all its weights read, as Parameters::held lists them. Its parts share
   /// those, and so follow when they are changed. It must not be rotated as it runs.
   [[nodiscard]] Model in_memory(Backend& backend) const;
+  /// This rank's part of it. All ranks must then make the same calls, and get the same results.
+  /// Throws InputError if they do not divide it.
+  [[nodiscard]] Model sharded(Ranks& ranks) const;
 
   /// The input of the first block.
   Batch embed(Engine engine, std::vector<Segment> segments) const;
@@ -31,11 +34,14 @@ class Model {
 
   Block load_block(Backend& backend, int64_t index) const;
   Head load_head(Backend& backend) const;
+  Neck load_neck(Backend& backend) const;
 
   /// Throws InputError if the batch's hidden states, which block `index` gave, are not finite.
   void check_output(Backend& backend, const Batch& batch, int64_t index) const;
 
  private:
+  [[nodiscard]] Tensor look_up(Engine engine, const std::vector<int32_t>& ids) const;
+
   DecoderSpec spec_;
   Parameters parameters_;
 };

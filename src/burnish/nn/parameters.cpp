@@ -33,21 +33,25 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
     aliases_[spec.head.name] = spec.embedding;
   }
 
-  require_embedding(spec.embedding, {spec.vocabulary, spec.width});
-  if (spec.position_embedding) {
-    require_embedding(*spec.position_embedding, {spec.context, spec.width});
-  }
+  if (!spec.expert_count_key.empty()) stacked_ = find_stacked_layers(*weights_);
+
+  require_embedding(spec.embedding, {spec.vocabulary, spec.head.inputs});
+  if (spec.position_embedding)
+    require_embedding(*spec.position_embedding, {spec.first_position + spec.context, spec.width});
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) require(linear);
     for (const NormSpec& norm : block.norms()) require(norm);
-    require(block.attention);
+    for (const TensorInfo& tensor : block.other_tensors())
+      require({stored_name(tensor.name), tensor.dtype, tensor.shape});
+    if (block.attention) require(*block.attention);
   }
-  require(spec.final_norm);
+  for (const LinearSpec& linear : spec.outer_linears()) require(linear);
+  for (const NormSpec& norm : spec.outer_norms()) require(norm);
   require(spec.head);
   load_turns(spec);
 
   const std::string next_block =
-      stored_name(fmt::format("{}{}.", spec.block_prefix, spec.blocks.size()));
+      stored_name(spec.block_name(std::ssize(spec.blocks) + spec.draft_blocks));
   for (const TensorInfo& tensor : checkpoint().tensors()) {
     if (tensor.name.starts_with(next_block)) {
       throw InputError(
@@ -71,12 +75,38 @@ std::string Parameters::bias_name(const std::string& module) const {
   return stored_name(module) + ".bias";
 }
 
+const StackedLayer* Parameters::find_stacked(const std::string& module) const {
+  const auto found = stacked_.find(stored_name(module));
+  return found == stacked_.end() ? nullptr : &found->second;
+}
+
+const StoredWeight& Parameters::stored(const std::string& module, bool bias) const {
+  if (const StackedLayer* layer = find_stacked(module))
+    return (bias ? *layer->bias : layer->weight).weight();
+  return *weights_->find(bias ? bias_name(module) : weight_name(module));
+}
+
+void Parameters::require(const LinearSpec& spec, const StackedLayer& layer) {
+  const StoredWeight& stack = layer.weight.weight();
+  if (layer.weight.rows() != spec.outputs || layer.weight.columns() != spec.inputs ||
+      layer.bias.has_value() != spec.bias) {
+    throw InputError(
+        "{}: `{}` has shape {}, but the config implies experts of {} {} a bias. Check that the "
+        "config belongs to these weights.",
+        checkpoint().place(), stack.name, to_string(stack.shape),
+        to_string({spec.outputs, spec.inputs}), spec.bias ? "with" : "without");
+  }
+  used_.insert(stack.name);
+  if (layer.bias) used_.insert(layer.bias->weight().name);
+}
+
 void Parameters::require(const TensorInfo& expected) {
   checkpoint().require(expected);
   used_.insert(expected.name);
 }
 
 void Parameters::require(const LinearSpec& spec) {
+  if (const StackedLayer* layer = find_stacked(spec.name)) return require(spec, *layer);
   const std::string name = weight_name(spec.name);
   const StoredWeight* weight = weights_->find(name);
   const bool quantized = weight != nullptr && weight->layer;
@@ -104,7 +134,7 @@ void Parameters::require(const LinearSpec& spec) {
 
 void Parameters::require(const NormSpec& spec) {
   require({weight_name(spec.name), DType::kF32, {spec.width}});
-  if (spec.kind == NormKind::kLayer) require({bias_name(spec.name), DType::kF32, {spec.width}});
+  if (spec.bias) require({bias_name(spec.name), DType::kF32, {spec.width}});
 }
 
 void Parameters::require_embedding(const std::string& module, const Shape& shape) {
@@ -164,9 +194,13 @@ HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
     const Tensor scales = ops::to_float(backend, read(backend, tensors[0].name)).reshape(shape);
     for (int64_t i = 0; i < shape[1]; ++i)
       positive_scalar(scales.slice_columns(i, i + 1), tensors[0].name);
-    ports[kind].placements = {
-        scheme.grid, scheme.part(spec.shape), scales,
-        tensors.size() > 1 ? read(backend, tensors[1].name).reshape(shape) : Tensor()};
+    const Interval heads =
+        scheme.per_head ? spec.heads()[kind == kQueries ? 0 : 1] : Interval{0, 1};
+    const auto own = [&](const Tensor& x) {
+      return ops::copy(backend, x.reshape(shape).slice_columns(heads.begin, heads.end));
+    };
+    ports[kind].placements = {scheme.grid, scheme.part(spec.shape), own(scales),
+                              tensors.size() > 1 ? own(read(backend, tensors[1].name)) : Tensor()};
   }
   return ports;
 }
@@ -187,29 +221,35 @@ Tensor Parameters::vector(Backend& backend, const std::string& name) const {
 
 std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
   std::vector<HeldTensor> tensors;
-  const auto add = [&](const std::string& module, bool bias, bool transposed = false) {
-    const StoredWeight& weight = *weights_->find(bias ? bias_name(module) : weight_name(module));
-    Shape& shape =
-        tensors.emplace_back(HeldTensor{module + (bias ? ".bias" : ".weight"), weight, transposed})
-            .stored.shape;
-    if (transposed && weight.layer) std::swap(shape[0], shape[1]);
+  const auto add = [&](const std::string& module, bool bias, const Shape& shape,
+                       bool transposed = false) {
+    const std::string name = module + (bias ? ".bias" : ".weight");
+    tensors.push_back({name, {stored_name(name), stored(module, bias).dtype, shape}, transposed});
   };
   const auto add_norm = [&](const NormSpec& norm) {
-    add(norm.name, false);
-    if (norm.kind == NormKind::kLayer) add(norm.name, true);
+    add(norm.name, false, {norm.width});
+    if (norm.bias) add(norm.name, true, {norm.width});
   };
   const auto add_linear = [&](const LinearSpec& linear) {
-    add(linear.name, false, linear.transposed);
-    if (linear.bias) add(linear.name, true);
+    const auto& [name, inputs, outputs, bias, transposed, cut] = linear;
+    add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}, transposed);
+    if (bias) add(name, true, {outputs});
   };
-  add(spec.embedding, false);
-  if (spec.position_embedding) add(*spec.position_embedding, false);
+  for (const std::string& table : present<std::string>({spec.embedding, spec.position_embedding}))
+    add(table, false, stored(table).shape);
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) add_linear(linear);
     for (const NormSpec& norm : block.norms()) add_norm(norm);
+    for (const TensorInfo& tensor : block.other_tensors())
+      tensors.push_back({tensor.name, checkpoint().at(stored_name(tensor.name))});
   }
-  add_norm(spec.final_norm);
-  if (!aliases_.contains(spec.head.name) && !repeats_embedding(spec)) add_linear(spec.head);
+  for (const LinearSpec& linear : spec.outer_linears()) add_linear(linear);
+  for (const NormSpec& norm : spec.outer_norms()) add_norm(norm);
+  if (!aliases_.contains(spec.head.name) && !repeats_embedding(spec)) {
+    add_linear(spec.head);
+  } else if (spec.head.bias) {
+    add(spec.head.name, true, {spec.vocabulary});
+  }
   return tensors;
 }
 
@@ -217,10 +257,16 @@ void Parameters::hold(Backend& backend, const DecoderSpec& spec) {
   BURNISH_ASSERT(turns_.empty());
   held_ = list(spec);
   for (HeldTensor& tensor : held_) {
+    held_index_.emplace(tensor.stored.name, held_index_.size());
+    if (const StackedLayer* layer = find_stacked(tensor.name.substr(0, tensor.name.rfind('.')))) {
+      const Slice& slice = tensor.name.ends_with(".bias") ? *layer->bias : layer->weight;
+      tensor.values = ops::copy(backend, ops::to_float(backend, slice.load(backend, *weights_)))
+                          .reshape(tensor.stored.shape);
+      continue;
+    }
     const StoredWeight& weight = *weights_->find(tensor.stored.name);
     tensor.values = ops::to_float(backend, weights_->read_rows(backend, weight, 0, weight.rows()));
     if (tensor.transposed && !weight.layer) tensor.values = ops::transpose(backend, tensor.values);
-    held_index_.emplace(weight.name, held_index_.size());
   }
   if (!held_index_.contains(weight_name(spec.head.name))) aliases_[spec.head.name] = spec.embedding;
 }
@@ -236,26 +282,50 @@ Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   if (const Tensor weight = find_held(weight_name(spec.name)); weight.defined()) {
     return {spec.name, weight, find_held(bias_name(spec.name))};
   }
-  const StoredWeight& stored = *weights_->find(weight_name(spec.name));
-  Linear result{spec.name, weights_->read_rows(backend, stored, 0, stored.rows())};
-  if (stored.layer) {
-    result.inputs = load_quantizer(checkpoint(), *stored.layer, Side::kInput);
-    result.outputs = load_quantizer(checkpoint(), *stored.layer, Side::kOutput);
-  } else if (spec.transposed) {
-    result.weight = ops::transpose(backend, std::get<Tensor>(result.weight));
+  Linear result{.name = spec.name,
+                .before = turns_.online(spec.name, Location::kInput),
+                .after = turns_.online(spec.name, Location::kOutput)};
+  if (const StackedLayer* layer = find_stacked(spec.name)) {
+    result.weight = layer->weight.load(backend, *weights_);
+    if (layer->bias)
+      result.bias =
+          ops::to_float(backend, layer->bias->load(backend, *weights_)).reshape({1, spec.outputs});
+    return result;
   }
-  result.before = turns_.online(spec.name, Location::kInput);
-  result.after = turns_.online(spec.name, Location::kOutput);
+  const StoredWeight& weight = stored(spec.name);
+  if (weight.layer) {
+    result.inputs = load_quantizer(checkpoint(), *weight.layer, Side::kInput);
+    result.outputs = load_quantizer(checkpoint(), *weight.layer, Side::kOutput);
+  }
+  Cut cut = spec.cut;
+  if (result.after || (result.outputs && result.outputs->scheme.dynamic))
+    result.kept = std::exchange(cut.rows, {});
+  Shard shard = read_shard(backend, *weights_, weight, spec.transposed, cut);
+  result.weight = std::move(shard.weight);
+  if (cut.columns) result.share = {ranks_, *cut.columns, shard.columns};
   if (spec.bias) result.bias = vector(backend, bias_name(spec.name));
+  if (spec.bias && !cut.rows.empty()) result.bias = take_columns(backend, result.bias, cut.rows);
+  return result;
+}
+
+std::vector<Linear> Parameters::linears(Backend& backend,
+                                        const std::vector<LinearSpec>& specs) const {
+  std::vector<Linear> result;
+  for (const LinearSpec& spec : specs) result.push_back(linear(backend, spec));
   return result;
 }
 
 Norm Parameters::norm(Backend& backend, const NormSpec& spec) const {
-  Norm result{spec.kind, spec.epsilon, vector(backend, weight_name(spec.name))};
-  if (spec.kind == NormKind::kLayer) {
-    result.bias = vector(backend, bias_name(spec.name));
-  }
-  return result;
+  return {spec.name,
+          spec.kind,
+          spec.epsilon,
+          spec.adds_one,
+          vector(backend, weight_name(spec.name)),
+          spec.bias ? vector(backend, bias_name(spec.name)) : Tensor()};
+}
+
+std::optional<Norm> Parameters::norm(Backend& backend, const std::optional<NormSpec>& spec) const {
+  return spec ? std::optional(norm(backend, *spec)) : std::nullopt;
 }
 
 Tensor Parameters::embedding_rows(Engine engine, const std::string& module,

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "formats/stored_weights.h"
+#include "formats/expert_stacks.h"
 #include "nn/layers.h"
 
 namespace burnish {
@@ -36,10 +36,17 @@ class Parameters {
   [[nodiscard]] std::string stored_name(const std::string& module) const;
   [[nodiscard]] std::string weight_name(const std::string& module) const;
   [[nodiscard]] std::string bias_name(const std::string& module) const;
+  /// Null unless the module is an expert's, within a stack. It then has no tensors of those names.
+  [[nodiscard]] const StackedLayer* find_stacked(const std::string& module) const;
+  /// What holds its weight, or its bias.
+  [[nodiscard]] const StoredWeight& stored(const std::string& module, bool bias = false) const;
   /// The type of that weight, or the one that it decodes to.
-  [[nodiscard]] DType weight_type(const std::string& module) const {
-    return weights_->find(weight_name(module))->dtype;
-  }
+  [[nodiscard]] DType weight_type(const std::string& module) const { return stored(module).dtype; }
+
+  /// From now on, layers with a cut are parts of one that all these ranks run.
+  void share_among(Ranks& ranks) { ranks_ = &ranks; }
+  /// Null before that.
+  [[nodiscard]] Ranks* ranks() const { return ranks_; }
 
   /// Whether a tied head is stored as a second copy of the embedding.
   [[nodiscard]] bool repeats_embedding(const DecoderSpec& spec) const;
@@ -47,6 +54,12 @@ class Parameters {
   /// A dense weight keeps its stored type, and is always [out, in].
   Linear linear(Backend& backend, const LinearSpec& spec) const;
   Norm norm(Backend& backend, const NormSpec& spec) const;
+  std::vector<Linear> linears(Backend& backend, const std::vector<LinearSpec>& specs) const;
+  std::optional<Norm> norm(Backend& backend, const std::optional<NormSpec>& spec) const;
+  /// One of BlockSpec::other_tensors, as F32.
+  Tensor tensor(Backend& backend, const std::string& name) const {
+    return vector(backend, stored_name(name));
+  }
   HeadPorts ports(Backend& backend, const AttentionSpec& spec) const;
   /// Rows of an embedding, as F32. Only those are read.
   Tensor embedding_rows(Engine engine, const std::string& module,
@@ -64,6 +77,7 @@ class Parameters {
   Tensor vector(Backend& backend, const std::string& name) const;
   void require(const TensorInfo& expected);
   void require(const LinearSpec& spec);
+  void require(const LinearSpec& spec, const StackedLayer& layer);
   void require(const NormSpec& spec);
   void require_embedding(const std::string& module, const Shape& shape);
   void require(const AttentionSpec& spec);
@@ -76,6 +90,8 @@ class Parameters {
   std::string omitted_prefix_;
   std::map<std::string, std::string> aliases_;  // A tied head's weight is the embedding's.
   std::set<std::string> used_;
+  std::map<std::string, StackedLayer> stacked_;
+  Ranks* ranks_ = nullptr;
   Turns turns_;
   std::vector<HeldTensor> held_;
   std::map<std::string, size_t> held_index_;

@@ -15,10 +15,10 @@ constexpr double kTurn = 2 * std::numbers::pi;
 using Frequencies = std::vector<float>;
 
 // Rounded to float at each step, as in transformers: far positions magnify the last bit.
-Frequencies unscaled(double theta, int64_t head_dim) {
-  Frequencies result(head_dim / 2);
+Frequencies unscaled(double theta, int64_t width) {
+  Frequencies result(width / 2);
   for (size_t i = 0; i < result.size(); ++i) {
-    const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_dim);
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(width);
     result[i] = 1 / static_cast<float>(std::pow(theta, double{exponent}));
   }
   return result;
@@ -82,17 +82,20 @@ Frequencies divided(Frequencies frequencies, const Json& factors) {
   return frequencies;
 }
 
+Json settings_of(const Json& config) {
+  return config["rope_scaling"].is_empty() ? config["rope_parameters"] : config["rope_scaling"];
+}
+
 }  // namespace
 
-Rope::Rope(const Json& config, int64_t head_dim, int64_t context)
-    : head_dim_(head_dim), reach_(context) {
-  const Json settings =
-      config["rope_scaling"].is_empty() ? config["rope_parameters"] : config["rope_scaling"];
-  const auto either = [&](const char* key) { return settings[key].or_else(config[key]); };
-  if (either("partial_rotary_factor").or_else(1).number() != 1) {
-    either("partial_rotary_factor").reject("1 for this kind of model");
-  }
-  const double theta = either("rope_theta").or_else(10000).positive_number();
+Json Rope::setting(const Json& config, const char* key) {
+  return settings_of(config)[key].or_else(config[key]);
+}
+
+Rope::Rope(const Json& config, int64_t width, int64_t context, double default_theta)
+    : width_(width), reach_(context) {
+  const Json settings = settings_of(config);
+  const double theta = setting(config, "rope_theta").or_else(default_theta).positive_number();
   const auto length = static_cast<double>(context);
   const char* const original_key = "original_max_position_embeddings";
   const double original =
@@ -111,7 +114,7 @@ Rope::Rope(const Json& config, int64_t head_dim, int64_t context)
     amplitude_ = static_cast<float>(settings["attention_factor"].or_else(fallback).number());
   };
 
-  Frequencies fixed = unscaled(theta, head_dim);
+  Frequencies fixed = unscaled(theta, width);
   if (name == "linear") {
     fixed = slowed(fixed, factor, [](double, double) { return 1; });
     stretch(length);
@@ -124,11 +127,11 @@ Rope::Rope(const Json& config, int64_t head_dim, int64_t context)
   } else if (name == "dynamic") {
     frequencies_ = [=](int64_t tokens) {
       const double excess = std::max(static_cast<double>(tokens) / length, 1.0) - 1;
-      const auto size = static_cast<double>(head_dim);
-      return unscaled(theta * std::pow(1 + factor * excess, size / (size - 2)), head_dim);
+      const auto size = static_cast<double>(width);
+      return unscaled(theta * std::pow(1 + factor * excess, size / (size - 2)), width);
     };
     stretch(length);
-  } else if (name == "longrope") {
+  } else if (name == "longrope" || name == "su") {
     frequencies_ = [original, near = divided(fixed, settings["short_factor"]),
                     far = divided(fixed, settings["long_factor"])](int64_t tokens) {
       return static_cast<double>(tokens) > original ? far : near;

@@ -8,22 +8,26 @@
 
 namespace burnish {
 
-/// Rotary position embedding over the whole head, with transformers' scalings: default, linear,
+/// Rotary position embedding with transformers' scalings: default, linear,
 /// dynamic, llama3, yarn and longrope.
 class Rope {
  public:
   /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`. Throws InputError.
-  Rope(const Json& config, int64_t head_dim, int64_t context);
+  Rope(const Json& config, int64_t width, int64_t context, double default_theta = 10000);
+
+  /// An entry of those settings, or else of the config itself.
+  static Json setting(const Json& config, const char* key);
 
   /// Fills rows of Backend::rotate's table for the positions from `first`, which end a sequence.
   void tabulate(int64_t first, const Tensor& rotation) const;
 
-  [[nodiscard]] int64_t head_dim() const { return head_dim_; }
+  /// The values of each head that are turned.
+  [[nodiscard]] int64_t width() const { return width_; }
   /// The context, or the longer one that a scaling stretches the model to.
   [[nodiscard]] int64_t reach() const { return reach_; }
 
  private:
-  int64_t head_dim_;
+  int64_t width_;
   int64_t reach_;
   /// Radians a position for each pair. Two of the scalings depend on the sequence's length.
   std::function<std::vector<float>(int64_t length)> frequencies_;

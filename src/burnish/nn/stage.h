@@ -5,6 +5,7 @@
 
 #include "nn/batch.h"
 #include "nn/parameters.h"
+#include "nn/routing.h"
 
 namespace burnish {
 
@@ -12,37 +13,51 @@ namespace burnish {
 struct Context {
   Engine engine;
   const Batch& batch;
+  bool all_tokens = false;  // Go through the expert at hand, and not only its own.
 };
 
-/// What passes from one stage of a block to the next.
+/// What passes from one stage of a half to the next.
 struct Flow {
-  Tensor residual;
-  std::vector<Tensor> outputs;  // Of the previous stage's linear layers.
+  Tensor input;                 // The residual stream, after the half's norm.
+  std::vector<Tensor> outputs;  // Of the linear layers so far, until they are used.
+  Routing routing;
 
-  /// Adds the output of a finished attention or MLP, if there is one, to the residual stream.
-  const Tensor& settle(Engine engine) {
-    if (!outputs.empty()) residual = ops::add(engine, residual, outputs[0]);
-    outputs.clear();
-    return residual;
+  /// Removes the last outputs.
+  std::vector<Tensor> take(size_t count) {
+    std::vector<Tensor> last(outputs.end() - static_cast<int64_t>(count), outputs.end());
+    outputs.resize(outputs.size() - count);
+    return last;
   }
 };
 
 /// Everything that leads up to some linear layers, and those layers. They all read the same input,
 /// so they share its statistics, and a runtime may fuse them.
 struct Stage {
-  std::function<Tensor(const Context&, Flow&)> prepare;  // Returns the layers' input.
+  /// Returns the layers' input. Null for that of the half.
+  std::function<Tensor(const Context&, Flow&)> prepare;
   std::vector<Linear> linears;
-  // What `prepare` uses, if anything, so that it can be changed.
+  /// Follows them, unless it is null.
+  std::function<void(const Context&, Flow&)> finish;
+  /// What gives the input, and what `prepare` uses, if anything, so that it can be changed.
   std::shared_ptr<Norm> norm;
   std::shared_ptr<HeadPorts> ports;
+  std::optional<int64_t> expert;
 };
 
-/// One that normalises the residual stream.
-Stage entry_stage(Norm norm, std::vector<Linear> linears);
+/// Attention, an MLP or the like: some stages, and what they add to the residual stream.
+struct Half {
+  std::vector<Stage> stages;
+  /// Null for the last output.
+  std::function<Tensor(const Context&, Flow&)> result;
+};
 
-/// Two stages each. The first reads the residual stream, and the second's output joins it.
-std::vector<Stage> attention_stages(Backend& backend, const Parameters& parameters,
-                                    const AttentionSpec& spec, int64_t block);
-std::vector<Stage> mlp_stages(Backend& backend, const Parameters& parameters, const MlpSpec& spec);
+/// These follow BlockSpec::stages. `block` is the index of their cache.
+Half load_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
+                    int64_t block);
+Half load_delta_net(Backend& backend, const Parameters& parameters, const DeltaNetSpec& spec,
+                    int64_t block);
+Half load_mlp(Backend& backend, const Parameters& parameters, const MlpSpec& spec);
+Half load_experts(Backend& backend, const Parameters& parameters, const ExpertsSpec& spec,
+                  const std::optional<MlpSpec>& shared);
 
 }  // namespace burnish

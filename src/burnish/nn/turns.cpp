@@ -16,22 +16,27 @@ struct Module {
 
 std::vector<Module> modules_of(const DecoderSpec& spec) {
   using enum Location;
-  std::vector<Module> modules = {{spec.embedding, kEmbeddingClass, {{kWeightOutput, spec.width}}}};
+  std::vector<Module> modules = {
+      {spec.embedding, kEmbeddingClass, {{kWeightOutput, spec.head.inputs}}}};
   for (const BlockSpec& block : spec.blocks) {
-    const int64_t head = block.attention.shape.head_dim;
-    modules.push_back(
-        {block.attention.name(), spec.attention_class, {{kQueries, head}, {kKeys, head}}});
-    for (const auto& [name, inputs, outputs, bias, transposed] : block.linears()) {
+    if (block.attention) {
+      const int64_t head = block.attention->shape.head_dim;
+      modules.push_back(
+          {block.attention->name(), spec.attention_class, {{kQueries, head}, {kKeys, head}}});
+    }
+    for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
+      const bool routes = block.experts && name == block.experts->router.name;
       modules.push_back({name,
-                         kLinearClass,
+                         routes ? "" : kLinearClass,
                          {{kInput, inputs},
                           {kWeightInput, inputs},
                           {kWeightOutput, outputs},
                           {kOutput, outputs}}});
     }
   }
-  modules.push_back(
-      {spec.head.name, kLinearClass, {{kInput, spec.width}, {kWeightInput, spec.width}}});
+  modules.push_back({spec.head.name,
+                     kLinearClass,
+                     {{kInput, spec.head.inputs}, {kWeightInput, spec.head.inputs}}});
   return modules;
 }
 

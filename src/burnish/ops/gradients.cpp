@@ -22,7 +22,7 @@ void add_runs(Tape& tape, const Tensor& vector, const Tensor& terms) {
 // One key head of one sequence, and the gradients by its operands and its result. The scores are
 // computed again for a band of queries at a time, so memory stays linear in the length.
 void attend_backward(Backend& backend, const AttentionShape& shape, const AttentionSequence& given,
-                     const AttentionSequence& by, int64_t kv_head) {
+                     const AttentionSequence& by, const Tensor& by_sinks, int64_t kv_head) {
   const int64_t count = given.queries.rows();
   const int64_t height = backend.sizes().attention_rows;
   const int64_t sharing = shape.heads / shape.kv_heads;
@@ -37,13 +37,28 @@ void attend_backward(Backend& backend, const AttentionShape& shape, const Attent
       return x.slice_columns(head * shape.head_dim, (head + 1) * shape.head_dim);
     };
     const auto seen = [&](const Tensor& x) { return head_of(x.slice_rows(begin, end), kv_head); };
-    const Tensor weights = backend.empty(DType::kF32, {last - first, end - begin});
-    const Tensor by_scores = backend.empty(DType::kF32, weights.shape());
+    const Tensor scores = backend.empty(DType::kF32, {last - first, end - begin});
+    const Tensor by_weights = backend.empty(DType::kF32, scores.shape());
     for (int64_t head = kv_head * sharing; head < (kv_head + 1) * sharing; ++head) {
       const auto own = [&](const Tensor& x) { return head_of(x.slice_rows(first, last), head); };
-      backend.gemm(own(given.queries), seen(given.keys), {.transpose_b = true}, weights);
-      backend.gemm(own(by.out), seen(given.values), {.transpose_b = true}, by_scores);
-      backend.training().softmax_gradient(sight, shape.scale, weights, by_scores);
+      backend.gemm(own(given.queries), seen(given.keys), {.transpose_b = true}, scores);
+      backend.gemm(own(by.out), seen(given.values), {.transpose_b = true}, by_weights);
+      const Activation cap{Activation::kSoftCap, shape.cap / shape.scale};
+      const Tensor weights = shape.cap > 0 ? ops::activate(backend, cap, scores, {}) : scores;
+      backend.training().softmax_gradient(sight, shape.scale, shape.bias(head), weights,
+                                          by_weights);
+      const Tensor by_scores =
+          shape.cap > 0 ? backend.empty(DType::kF32, scores.shape()) : by_weights;
+      if (shape.cap > 0)
+        backend.training().activate_gradient(cap, scores, {}, by_weights, by_scores, {});
+      if (by_sinks.defined()) {
+        // Raising all the scores alike is the same as lowering the sink.
+        const Tensor sums =
+            ops::linear(backend, by_scores, ops::ones(backend, {1, end - begin}), {});
+        backend.gemm(ops::ones(backend, {1, last - first}), sums,
+                     {.accumulate = true, .alpha = -1 / shape.scale},
+                     by_sinks.slice_columns(head, head + 1));
+      }
       backend.gemm(by_scores, seen(given.keys), {.accumulate = true}, own(by.queries));
       const GemmOptions across{.transpose_a = true, .accumulate = true};
       backend.gemm(by_scores, own(given.queries), across, seen(by.keys));
@@ -57,6 +72,24 @@ void attend_backward(Backend& backend, const AttentionShape& shape, const Attent
 Tape::Rule gather_rows(const Tensor& x, std::span<const int32_t> rows) {
   return [x, rows = std::vector(rows.begin(), rows.end())](Tape& tape, const Tensor& gradient) {
     tape.backend().training().scatter_add_rows(gradient, rows, tape.sum(x));
+  };
+}
+
+Tape::Rule join_columns(const std::vector<Tensor>& parts) {
+  return [=](Tape& tape, const Tensor& gradient) {
+    int64_t end = 0;
+    for (const Tensor& part : parts) {
+      end += part.columns();
+      if (!tape.follows(part)) continue;
+      const Tensor own = gradient.slice_columns(end - part.columns(), end);
+      tape.add(part, ops::contiguous(tape.backend(), own));
+    }
+  };
+}
+
+Tape::Rule scale(const Tensor& x, float factor) {
+  return [=](Tape& tape, const Tensor& gradient) {
+    tape.add(x, ops::scale(tape.backend(), gradient, factor));
   };
 }
 
@@ -107,17 +140,18 @@ Tape::Rule activate(Activation activation, const Tensor& x, const Tensor& multip
 }
 
 // The same turn backwards.
-Tape::Rule rotate(const Tensor& x, const Tensor& rotation) {
+Tape::Rule rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation) {
   return [=](Tape& tape, const Tensor& gradient) {
     std::vector<float> signs(rotation.columns() / 2, 1);
     signs.resize(rotation.columns(), -1);
     Backend& backend = tape.backend();
-    tape.add(x, ops::rotate(backend, gradient, ops::scale(backend, rotation, {}, signs)));
+    tape.add(x, ops::rotate(backend, shape, gradient, ops::scale(backend, rotation, {}, signs)));
   };
 }
 
-Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence> sequences) {
-  return [shape, sequences = std::move(sequences)](Tape& tape, const Tensor& gradient) {
+Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence> sequences,
+                     const Tensor& sinks) {
+  return [shape, sinks, sequences = std::move(sequences)](Tape& tape, const Tensor& gradient) {
     const auto sum = [&](const Tensor& x) {
       return tape.follows(x) ? tape.sum(x) : ops::zeros(tape.backend(), DType::kF32, x.shape());
     };
@@ -128,12 +162,18 @@ Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence>
           {sum(queries), sum(keys), sum(values), gradient.slice_rows(row, row + out.rows())});
       row += out.rows();
     }
+    const Tensor by_sinks = tape.follows(sinks) ? ops::zeros(tape.backend(), DType::kF32,
+                                                             {std::ssize(sequences), shape.heads})
+                                                : Tensor();
     parallel_for(std::ssize(sequences) * shape.kv_heads, 1, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t index = task / shape.kv_heads;
-        attend_backward(tape.backend(), shape, sequences[index], by[index], task % shape.kv_heads);
+        attend_backward(tape.backend(), shape, sequences[index], by[index],
+                        by_sinks.defined() ? by_sinks.slice_rows(index, index + 1) : Tensor(),
+                        task % shape.kv_heads);
       }
     });
+    add_runs(tape, sinks, by_sinks);
   };
 }
 

@@ -50,9 +50,43 @@ Weight upload(Backend& backend, Weight weight) {
   return weight;
 }
 
-Tensor copy(Backend& backend, const Tensor& x) {
-  Tensor out = backend.empty(x.dtype(), x.shape());
-  backend.copy(x, out);
+Tensor copy(Engine engine, const Tensor& x) {
+  Tensor out = engine.backend.empty(x.dtype(), x.shape());
+  engine.backend.copy(x, out);
+  if (engine.follows({&x})) engine.tape->record(out, gradients::join_columns({x}));
+  return out;
+}
+
+Tensor contiguous(Engine engine, const Tensor& x) {
+  return x.stride() == x.columns() ? x : copy(engine, x);
+}
+
+Tensor join_columns(Engine engine, const std::vector<Tensor>& parts) {
+  int64_t end = 0;
+  for (const Tensor& part : parts) end += part.columns();
+  Tensor out = engine.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
+  end = 0;
+  bool followed = false;
+  for (const Tensor& part : parts) {
+    BURNISH_ASSERT(part.dtype() == out.dtype() && part.rows() == out.rows());
+    end += part.columns();
+    engine.backend.copy(part, out.slice_columns(end - part.columns(), end));
+    followed = followed || engine.follows({&part});
+  }
+  if (followed) engine.tape->record(out, gradients::join_columns(parts));
+  return out;
+}
+
+Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts) {
+  int64_t end = 0;
+  for (const Tensor& part : parts) end += part.rows();
+  Tensor out = backend.empty(parts[0].dtype(), {end, parts[0].columns()});
+  end = 0;
+  for (const Tensor& part : parts) {
+    BURNISH_ASSERT(part.dtype() == out.dtype() && part.columns() == out.columns());
+    end += part.rows();
+    backend.copy(part, out.slice_rows(end - part.rows(), end));
+  }
   return out;
 }
 
@@ -103,8 +137,10 @@ Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
   return out;
 }
 
-Tensor scale(Backend& backend, const Tensor& x, float factor) {
-  return scale(backend, x, std::vector(x.rows(), factor), {});
+Tensor scale(Engine engine, const Tensor& x, float factor) {
+  Tensor out = scale(engine.backend, x, std::vector(x.rows(), factor), {});
+  if (engine.follows({&x})) engine.tape->record(out, gradients::scale(x, factor));
+  return out;
 }
 
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b) {
@@ -156,17 +192,24 @@ Tensor activate(Engine engine, Activation activation, const Tensor& x, const Ten
   return out;
 }
 
-Tensor rotate(Engine engine, const Tensor& x, const Tensor& rotation) {
+Tensor rotate(Engine engine, const RotaryShape& shape, const Tensor& x, const Tensor& rotation) {
   BURNISH_ASSERT(is_matrix(rotation, x.rows(), rotation.columns()));
-  BURNISH_ASSERT(rotation.columns() % 2 == 0 && x.columns() % rotation.columns() == 0);
+  BURNISH_ASSERT(rotation.columns() % 2 == 0 && x.columns() % shape.head_dim == 0 &&
+                 shape.start + rotation.columns() <= shape.head_dim);
   Tensor out = empty_like(engine.backend, x);
-  engine.backend.rotate(x, rotation, out);
-  if (engine.follows({&x})) engine.tape->record(out, gradients::rotate(x, rotation));
+  engine.backend.rotate(shape, x, rotation, out);
+  if (engine.follows({&x})) engine.tape->record(out, gradients::rotate(shape, x, rotation));
   return out;
 }
 
-Tensor attention(Engine engine, const AttentionShape& shape, const Tensor& queries,
-                 std::span<const AttentionSpan> spans) {
+Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
+                 std::span<const AttentionSpan> spans, const Tensor& sinks) {
+  if (sinks.defined()) {
+    BURNISH_ASSERT(is_matrix(sinks, 1, shape.heads) && shape.cap == 0);
+    const Tensor scores = sinks.host();
+    shape.biases.resize(shape.heads);
+    for (int64_t i = 0; i < shape.heads; ++i) shape.biases[i].sink = scores.row<float>(0)[i];
+  }
   BURNISH_ASSERT(queries.columns() == shape.heads * shape.head_dim);
   Tensor out = empty_like(engine.backend, queries);
   std::vector<AttentionSequence> sequences;
@@ -180,8 +223,8 @@ Tensor attention(Engine engine, const AttentionShape& shape, const Tensor& queri
   }
   BURNISH_ASSERT(row == queries.rows());
   engine.backend.attention(shape, sequences);
-  if (engine.follows({&queries, &spans[0].keys, &spans[0].values}))
-    engine.tape->record(out, gradients::attention(shape, sequences));
+  if (engine.follows({&queries, &spans[0].keys, &spans[0].values, &sinks}))
+    engine.tape->record(out, gradients::attention(shape, sequences, sinks));
   return out;
 }
 

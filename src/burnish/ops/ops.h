@@ -14,7 +14,12 @@ Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 Tensor ones(Backend& backend, const Shape& shape);
 /// With all its tensors on the back end's device.
 Weight upload(Backend& backend, Weight weight);
-Tensor copy(Backend& backend, const Tensor& x);
+Tensor copy(Engine engine, const Tensor& x);
+/// Itself, unless there are gaps between its rows.
+Tensor contiguous(Engine engine, const Tensor& x);
+/// Side by side, and one below another.
+Tensor join_columns(Engine engine, const std::vector<Tensor>& parts);
+Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(Engine engine, const Tensor& x, std::span<const int32_t> rows);
 /// The values as F32. A tensor that is F32 already is returned itself.
@@ -26,14 +31,14 @@ Tensor add(Engine engine, const Tensor& a, const Tensor& b);
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b);
 Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
              std::span<const float> columns);
-Tensor scale(Backend& backend, const Tensor& x, float factor);
+Tensor scale(Engine engine, const Tensor& x, float factor);
 Tensor hadamard(Backend& backend, const Tensor& x, int64_t block);
 Tensor summarize_columns(Backend& backend, const Tensor& x);
 Tensor linear(Engine engine, const Tensor& x, const Weight& weight, const Tensor& bias);
 Tensor normalize(Engine engine, NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
                  const Tensor& bias);
 Tensor activate(Engine engine, Activation activation, const Tensor& x, const Tensor& multiplier);
-Tensor rotate(Engine engine, const Tensor& x, const Tensor& rotation);
+Tensor rotate(Engine engine, const RotaryShape& shape, const Tensor& x, const Tensor& rotation);
 
 /// One sequence of `attention`: `queries` rows of the batch, and all that they may look at.
 struct AttentionSpan {
@@ -41,9 +46,9 @@ struct AttentionSpan {
   Tensor keys;
   Tensor values;
 };
-/// The spans take consecutive rows of `queries`.
-Tensor attention(Engine engine, const AttentionShape& shape, const Tensor& queries,
-                 std::span<const AttentionSpan> spans);
+/// The spans take consecutive rows of `queries`. `sinks`, if defined, replace those of the shape.
+Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
+                 std::span<const AttentionSpan> spans, const Tensor& sinks = {});
 
 /// Min-max placements.
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,

@@ -43,7 +43,8 @@ void Tape::add(const Tensor& x, const Tensor& term) {
     return backend_->add(total, term, total);
   }
   node.owned = node.gradient.defined();
-  node.gradient = node.owned ? ops::add(*backend_, node.gradient, term) : term;
+  const Tensor alike = term.rows() == node.value.rows() ? term : term.reshape(node.value.shape());
+  node.gradient = node.owned ? ops::add(*backend_, node.gradient, alike) : alike;
 }
 
 Tensor Tape::sum(const Tensor& x) {

@@ -104,6 +104,11 @@ class Assignment {
                  first.role != Role::kLinear && method.algorithm->learns()) {
         log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
         method.algorithm = &rtn_algorithm();
+      } else if (!first.is_observed() && assigned.treatment.needs_data()) {
+        throw InputError(
+            "Calibration does not reach {}. Add it to `ignore`, or give it a scheme that needs no "
+            "data.",
+            first.name);
       }
       result.push_back(std::move(assigned));
     });

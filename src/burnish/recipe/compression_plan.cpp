@@ -30,9 +30,10 @@ void warn_of_ignored_attention(const std::vector<Target>& ignore, const DecoderS
                                Log& log) {
   for (const auto& [selector, place] : ignore) {
     for (const BlockSpec& block : spec.blocks) {
-      if (!selector.matches(block.attention.name(), spec.attention_class)) continue;
+      if (!block.attention || !selector.matches(block.attention->name(), spec.attention_class))
+        continue;
       log.warn("{}: {} gets its scales all the same, since a KV cache has one scheme.", place,
-               block.attention.name());
+               block.attention->name());
       break;
     }
   }
@@ -48,6 +49,9 @@ void plan_attention(const Recipe& recipe, const Source& source, Plan& plan, Log&
       throw InputError("{}: \"{}\" matches no module. The nearest is \"{}\".", place,
                        scheme.query_target, class_name);
     }
+    if (const auto& attention = source.model->spec().blocks.back().attention;
+        attention && attention->latent)
+      throw InputError("{}: this version cannot quantize the cache of latent attention.", place);
     warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
     if (first == nullptr) first = &*quantization.attention;
     if (scheme.grid != first->scheme.grid || scheme.per_head != first->scheme.per_head) {
@@ -73,7 +77,9 @@ void plan_ends(const Source& source, const Survey& survey, Plan& plan, Log& log)
   if (spec.tied)
     log.note("{} and {} are untied, since they now differ.", spec.embedding, spec.head.name);
   for (const std::vector<LinearLayer>& set : survey.others) {
-    if (quantized.contains(set[0].name)) continue;
+    if (quantized.contains(set[0].name) ||
+        (set[0].name != spec.embedding && set[0].name != spec.head.name))
+      continue;
     plan.decoded.push_back({set[0].weight, set[0].stored_name + ".weight"});
   }
   if (plan.final_gain) plan.decoded.push_back({*plan.final_gain, plan.final_gain->weight().name});
@@ -132,13 +138,14 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
     }
   }
   plan.selectors = matcher.record();
+  if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
   for (size_t i = 0; i < assigned.size(); ++i) {
     const LinearLayer& first = *assigned[i].layers[0];
     Plan::Set& set = plan.sets[i];
     set.layers[0].source = first.weight;  // An end may have been edited since.
-    set.streamed = first.role == Role::kLinear ? !runs_blocks : !set.needs_data();
+    set.streamed = first.in_block ? !runs_blocks : !set.needs_data();
   }
   if (source.model) {
     plan_ends(source, survey, plan, log);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "recipe/compression_plan.h"
+#include "recipe/expert_plan.h"
 #include "recipe/flags.h"
 #include "recipe/pruning_plan.h"
 
@@ -55,6 +56,8 @@ Plan Itinerary::plan_work(size_t step, const Source& from) {
   }
   const Recipe::Step& work = recipe_.steps[step];
   if (const auto* pruning = std::get_if<Pruning>(&work)) return plan_pruning(*pruning, from, log_);
+  if (const auto* pruning = std::get_if<ExpertPruning>(&work))
+    return plan_expert_pruning(*pruning, from, nullptr, log_);
   if (const auto* training = std::get_if<Training>(&work))
     return plan_training(*training, from, pruned, log_);
   Plan plan = plan_compression({.source = recipe_.source, .edits = std::get<Recipe::Edits>(work)},

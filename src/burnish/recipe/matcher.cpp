@@ -96,10 +96,10 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
     const DecoderSpec& spec = source.model->spec();
     class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));
     for (const BlockSpec& block : spec.blocks) {
-      add(block.attention.name(), spec.attention_class, nullptr);
+      if (block.attention) add(block.attention->name(), spec.attention_class, nullptr);
       for (const NormSpec& norm : block.norms()) add(norm.name, "", nullptr);
     }
-    add(spec.final_norm.name, "", nullptr);
+    for (const NormSpec& norm : spec.outer_norms()) add(norm.name, "", nullptr);
     return;
   }
   for (const auto& entry : source.weights->all()) {

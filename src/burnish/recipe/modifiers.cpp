@@ -92,7 +92,7 @@ std::vector<Modifier> modifiers() {
       {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier},
       {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr"},
        read_autoround_modifier},
-      {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}},
+      {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier},
   };
 }
 
@@ -136,8 +136,6 @@ void ModifierReader::read(const std::string& name, const Json& fields) {
     }
   }
   given.require_keys(modifier.keys + common_keys());
-  if (modifier.read == nullptr && modifier.train == nullptr)
-    return postpone(fields.location(), name);
   if (trains_ ? modifier.train == nullptr : modifier.read == nullptr) {
     throw InputError("{} cannot run in a stage that {}. Move it to a stage of its own.",
                      fields.place(), trains_ ? "trains" : "does not train");
@@ -162,16 +160,7 @@ void ModifierReader::read_hints(const Json& fields) {
   if (!fields["quantize"].or_else(true).equals(true)) fields["quantize"].reject("true");
 }
 
-void ModifierReader::postpone(const std::string& location, const std::string& what) {
-  postponed_.push_back(fmt::format("{} ({})", what, location));
-}
-
 void ModifierReader::finish() const {
-  if (!postponed_.empty()) {
-    throw InputError(
-        "The recipe is valid, but this version cannot run {}. Remove {} to run the rest.",
-        list_of(postponed_), postponed_.size() > 1 ? "those" : "that");
-  }
   if (recipe_.is_empty()) {
     throw InputError("{} would change nothing. Add a modifier such as `QuantizationModifier`.",
                      recipe_.source);

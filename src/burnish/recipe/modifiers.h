@@ -14,17 +14,15 @@ class ModifierReader {
 
   void begin_stage(const std::string& place, bool trains);
   void read(const std::string& name, const Json& fields);
-  /// Refuses what is valid but cannot run in this version, now that the rest has been checked.
+  /// Refuses a recipe that would change nothing.
   void finish() const;
 
  private:
   void read_hints(const Json& fields);
-  void postpone(const std::string& location, const std::string& what);
 
   Recipe& recipe_;
   Log& log_;
   bool trains_ = false;
-  std::vector<std::string> postponed_;
 };
 
 }  // namespace burnish

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/expert_stacks.h"
 
 namespace burnish {
 namespace {
@@ -60,64 +61,6 @@ bool has_axes(const StoredWeight& weight, size_t axes) {
   return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
 }
 
-// Runtimes load quantized experts one by one, as `<experts>.<number>.<projection>`.
-class ExpertStack {
- public:
-  static constexpr std::string_view kGateUp = "gate_up_proj";
-
-  ExpertStack(const StoredWeights& weights, const StoredWeight& gate_up)
-      : weights_(weights), gate_up_(gate_up) {
-    const size_t at = gate_up.name.rfind(kGateUp);
-    prefix_ = gate_up.name.substr(0, at);
-    down_ = weights.find(prefix_ + "down_proj" + gate_up.name.substr(at + kGateUp.size()));
-    const auto fits = [&](int out, int in) {
-      return down_ != nullptr && has_axes(*down_, 3) && down_->shape[0] == gate_up.shape[0] &&
-             down_->shape[out] == gate_up.shape[in] && 2 * down_->shape[in] == gate_up.shape[out];
-    };
-    transposed_ = fits(2, 1);
-    if (!transposed_ && !fits(1, 2)) {
-      throw InputError(
-          "{}: `{}` is a stack of experts, {}, but no `{}down_proj` of a matching shape is beside "
-          "it. Check that the weights are complete.",
-          weights.checkpoint().place(), gate_up.name, to_string(gate_up.shape), prefix_);
-    }
-  }
-
-  // `interleaved`: gate and up take turns, instead of a half each.
-  void split(bool interleaved, Layers& layers) const {
-    const int64_t inner = down_->shape[transposed_ ? 1 : 2];
-    const int64_t step = interleaved ? 2 : 1;
-    for (int64_t expert = 0; expert < gate_up_.shape[0]; ++expert) {
-      add(gate_up_, expert, "gate_proj", step, 0, inner, layers);
-      add(gate_up_, expert, "up_proj", step, interleaved ? 1 : inner, inner, layers);
-      add(*down_, expert, "down_proj", 1, 0, down_->shape[transposed_ ? 2 : 1], layers);
-    }
-  }
-
- private:
-  void add(const StoredWeight& stack, int64_t expert, const char* projection, int64_t step,
-           int64_t start, int64_t count, Layers& layers) const {
-    const std::string name = fmt::format("{}{}.{}", prefix_, expert, projection);
-    const Slice stored = Slice::of_stack(stack, expert);
-    const Slice matrix = transposed_ ? stored.transposed() : stored;
-    LinearLayer layer{name, name, matrix.every(step, start, count)};
-    if (const StoredWeight* bias = weights_.find(without_weight(stack.name) + "_bias")) {
-      weights_.checkpoint().require({bias->name, DType::kF32, {stack.shape[0], matrix.rows()}});
-      layer.bias = Slice::of_stack(*bias, expert).transposed().every(step, start, count);
-    }
-    if (!layers.emplace(name, layer).second) {
-      throw InputError("{}: {} is there both on its own and in `{}`. Export the model again.",
-                       weights_.checkpoint().place(), name, stack.name);
-    }
-  }
-
-  const StoredWeights& weights_;
-  const StoredWeight& gate_up_;
-  const StoredWeight* down_;
-  std::string prefix_;
-  bool transposed_;
-};
-
 Layers find_matrices(const StoredWeights& weights, const std::string& model_type) {
   Layers layers;
   const bool conv1d = std::count(kConv1dTypes.begin(), kConv1dTypes.end(), model_type) > 0;
@@ -129,11 +72,8 @@ Layers find_matrices(const StoredWeights& weights, const std::string& model_type
     if (layer.conv1d && !weight.layer) layer.weight = layer.weight.transposed();
     layers.emplace(module, layer);
   }
-  for (const auto& [name, weight] : weights.all()) {
-    if (has_axes(weight, 3) && without_weight(name).ends_with(ExpertStack::kGateUp)) {
-      ExpertStack(weights, weight).split(model_type == "gpt_oss", layers);
-    }
-  }
+  for (const auto& [name, layer] : find_stacked_layers(weights))
+    layers.emplace(name, LinearLayer{name, name, layer.weight, layer.bias});
   return layers;
 }
 
@@ -184,8 +124,8 @@ void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log
   spare(names, "token table", layers, survey, log);
 }
 
-void spare_by_role(Layers& layers, Survey& survey, Log& log) {
-  for (const auto& [role, noun, pattern] : kSparedRules) {
+void spare_by_role(std::span<const Rule> rules, Layers& layers, Survey& survey, Log& log) {
+  for (const auto& [role, noun, pattern] : rules) {
     const Selector selector(pattern);
     std::vector<std::string> names;
     Layers reachable;
@@ -202,12 +142,26 @@ void spare_by_role(Layers& layers, Survey& survey, Log& log) {
     if (!names.empty() || role == Role::kHead) survey.spared_patterns.push_back(selector);
     spare(names, noun, layers, survey, log);
   }
-  if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0) {
-    survey.spared.emplace_back("lm_head");
-  }
 }
 
 }  // namespace
+
+Selector usual_pattern(Role role) {
+  return Selector(std::find_if(kSparedRules.begin(), kSparedRules.end(), [&](const Rule& rule) {
+                    return rule.role == role;
+                  })->pattern);
+}
+
+void spare_unused(const Model& model, Survey& survey, Log& log) {
+  Layers layers = find_matrices(model.parameters().weights(), "");
+  std::erase_if(layers, [&](const auto& entry) {
+    return model.parameters().uses(entry.second.weight.weight().name);
+  });
+  spare_by_role(std::span(kSparedRules).first(2), layers, survey, log);
+  std::vector<std::string> rest;
+  for (const auto& entry : layers) rest.push_back(entry.first);
+  spare(rest, "unused layer", layers, survey, log);
+}
 
 Survey guess_layers(const StoredWeights& weights, Log& log) {
   const std::string model_type = weights.checkpoint().config()["model_type"].or_else("").string();
@@ -215,7 +169,9 @@ Survey guess_layers(const StoredWeights& weights, Log& log) {
            model_type);
   Layers layers = find_matrices(weights, model_type);
   Survey survey;
-  spare_by_role(layers, survey, log);
+  spare_by_role(kSparedRules, layers, survey, log);
+  if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0)
+    survey.spared.emplace_back("lm_head");
   spare_by_vocabulary(weights.checkpoint().config(), layers, survey, log);
 
   const int64_t count = std::ssize(layers);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/expert_stacks.h"
 #include "formats/input_quantizer.h"
 
 namespace burnish {
@@ -44,29 +45,36 @@ class Completion {
   // The dense tensors that the driver writes from edited blocks.
   void add_edited(const Model& model) {
     const Parameters& parameters = model.parameters();
-    const auto add = [&](const std::string& name,
-                         const std::optional<Shape>& shape = std::nullopt) {
-      const StoredWeight& weight = *source_.weights->find(name);
-      if (!replaced_.insert(&weight).second) return;
-      plan_.dense_output.push_back({name, weight.dtype, shape.value_or(weight.shape)});
+    const auto add = [&](const std::string& module, bool bias, const Shape& shape) {
+      const StoredWeight& stored = parameters.stored(module, bias);
+      const std::string name = bias ? parameters.bias_name(module) : parameters.weight_name(module);
+      // A quantized expert's bias has left its stack, and is listed already.
+      const bool listed =
+          quantized_.contains(parameters.stored_name(module)) && (!bias || stored.name != name);
+      if (!listed) add_written({name, stored.dtype, shape});
     };
     for (const BlockSpec& block : model.spec().blocks) {
-      for (const auto& [name, inputs, outputs, bias, transposed] : block.linears()) {
-        add(parameters.weight_name(name),
-            transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
-        if (bias) add(parameters.bias_name(name));
+      for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
+        add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
+        if (bias) add(name, true, {outputs});
       }
-      for (const NormSpec& norm : {block.attention.norm, block.mlp.norm}) {
-        add(parameters.weight_name(norm.name));
-        if (norm.kind == NormKind::kLayer) add(parameters.bias_name(norm.name));
+      for (const StageSpec& stage : block.stages()) {
+        if (stage.norm) add(stage.norm->name, false, {stage.norm->width});
+        if (stage.norm && stage.norm->bias) add(stage.norm->name, true, {stage.norm->width});
       }
     }
   }
 
   void add_rewritten() {
-    for (const TensorInfo& tensor : plan_.rewritten) {
-      replaced_.insert(source_.weights->find(tensor.name));
-      plan_.dense_output.push_back(tensor);
+    for (const TensorInfo& tensor : plan_.rewritten) add_written(tensor);
+    std::map<const StoredWeight*, int64_t> covered;
+    for (const auto& [name, slice] : plan_.stacked)
+      covered[&slice.weight()] += slice.rows() * slice.columns();
+    for (const auto& [stack, elements] : covered) {
+      if (elements == element_count(stack->shape)) continue;
+      throw InputError(
+          "Only some parts of `{}` would change. Take all of a stack of experts, or none.",
+          stack->name);
     }
   }
 
@@ -77,6 +85,7 @@ class Completion {
     } else if (plan_.attention) {
       for (const BlockSpec& block : source_.model->spec().blocks) {
         for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+          if (!block.attention) continue;
           for (const TensorInfo& tensor : attention_layout(*source_.model, block, plan_, kind)) {
             plan_.other_output.push_back(tensor);
           }
@@ -92,6 +101,8 @@ class Completion {
   void add_surveyed(const LinearLayer& layer, bool always_split) {
     const StoredWeight& weight = layer.weight.weight();
     if (layer.conv1d) conv1d_.insert(&weight);
+    if (weight.shape.size() == 3) in_stacks_.emplace(layer.stored_name + ".weight", layer.weight);
+    if (layer.bias) in_stacks_.emplace(layer.stored_name + ".bias", *layer.bias);
     if (!quantized_.contains(layer.stored_name)) {
       add_dense_module(layer.name);
       if (!always_split || weight.shape.size() != 3) {
@@ -110,7 +121,7 @@ class Completion {
     if (!layer.bias) return;
     const std::string name = layer.stored_name + ".bias";
     replaced_.insert(&layer.bias->weight());
-    plan_.decoded.push_back({*layer.bias, name});
+    if (plan_.edits.empty()) plan_.decoded.push_back({*layer.bias, name});
     plan_.dense_output.push_back({name, layer.bias->weight().dtype, {layer.bias->rows()}});
   }
 
@@ -162,6 +173,18 @@ class Completion {
   }
 
  private:
+  // A dense tensor that a driver writes.
+  void add_written(const TensorInfo& tensor) {
+    const auto part = in_stacks_.find(tensor.name);
+    if (part == in_stacks_.end()) {
+      replaced_.insert(source_.weights->find(tensor.name));
+      return plan_.dense_output.push_back(tensor);
+    }
+    plan_.stacked.insert(*part);
+    const StoredWeight& stack = part->second.weight();
+    if (replaced_.insert(&stack).second) plan_.dense_output.push_back(dense_stack(stack));
+  }
+
   void add_quantized(const Plan::Layer& layer) {
     const QuantizedLayer& target = layer.target;
     replaced_.insert(&layer.source.weight());
@@ -194,6 +217,7 @@ class Completion {
   std::set<std::string> quantized_;
   std::set<const StoredWeight*> replaced_;
   std::set<const StoredWeight*> conv1d_;
+  std::map<std::string, Slice> in_stacks_;
 };
 
 void require_distinct_names(const Plan& plan, const Source& source) {
@@ -268,7 +292,7 @@ std::vector<TensorInfo> Plan::output() const {
 std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
                                          const Plan& plan, HeadKind kind) {
   const Parameters& parameters = model.parameters();
-  const AttentionSpec& attention = block.attention;
+  const AttentionSpec& attention = *block.attention;
   return plan.attention->layout(parameters.stored_name(attention.name()), kind, attention.shape,
                                 parameters.weight_type(attention.output.name));
 }
@@ -284,6 +308,16 @@ void check_source(const Source& source, Log& log) {
       "The source is already quantized ({}), and is decoded as it is read. Errors are measured "
       "from those values.",
       weights.quantized()[0]->layer->scheme().description());
+}
+
+void require_gradients(const DecoderSpec& spec, const std::string& what) {
+  for (const BlockSpec& block : spec.blocks) {
+    if (!block.delta_net) continue;
+    throw InputError(
+        "{} needs gradients, which this version lacks for the DeltaNet in {}. GPTQ, AWQ and "
+        "pruning work.",
+        what, block.delta_net->name());
+  }
 }
 
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
@@ -305,7 +339,10 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
   plan.config = with_quantization(
       source.checkpoint().config(),
       dialect != nullptr ? dialect->write(completion.describe(survey.spared_patterns)) : Json());
-  if (plan.untied) plan.config = plan.config.with("tie_word_embeddings", false);
+  if (!plan.untied) return;
+  plan.config = plan.config.with("tie_word_embeddings", false);
+  if (const Json text = plan.config["text_config"]; text.is_object())
+    plan.config = plan.config.with("text_config", text.with("tie_word_embeddings", false));
 }
 
 }  // namespace burnish

@@ -35,6 +35,7 @@ struct Plan {
   struct Copied {
     TensorInfo source;
     std::string name;
+    std::vector<int32_t> rows;  // Of its first axis, unless it is copied whole.
   };
 
   struct Smooth {
@@ -106,6 +107,12 @@ struct Plan {
   std::optional<Prune> pruning;
   std::optional<TrainingStage> training;
   std::vector<TensorInfo> rewritten;
+  /// A plan with this only copies, once its experts have been measured.
+  std::optional<ExpertPruning> expert_pruning;
+  Json report;
+
+  /// The tensors of single experts that a driver writes, and where each belongs in its stack.
+  std::map<std::string, Slice> stacked;
 
   std::vector<Sparse> sparse;
   std::vector<std::string> sparse_modules;  // Those, or the ones in marlin-24.
@@ -136,6 +143,9 @@ std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& bl
 
 /// Throws InputError for a source that cannot be worked on, and notes one that is decoded.
 void check_source(const Source& source, Log& log);
+
+/// Throws InputError, for what needs them, unless every block has gradients.
+void require_gradients(const DecoderSpec& spec, const std::string& what);
 
 /// Given what a plan quantizes and edits, settles all the other tensors and the config, in
 /// `dialect` or in none. Throws InputError if that cannot say all this.

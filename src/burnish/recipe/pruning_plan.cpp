@@ -34,11 +34,12 @@ void check_structure(const std::string& place, const LinearLayer& layer, Structu
 
 void check_prunable(const Pruning& pruning, const LinearLayer& layer) {
   check_structure(pruning.place, layer, pruning.structure);
-  if (layer.role == Role::kEmbedding || layer.weight.weight().shape.size() != 2) {
-    throw InputError("{}: {} is {}, which this version cannot prune. Ignore it.", pruning.place,
-                     layer.name,
-                     layer.role == Role::kEmbedding ? "an embedding" : "in a stack of experts");
-  }
+  if (layer.role == Role::kEmbedding)
+    throw InputError("{}: {} is an embedding, which this version cannot prune. Ignore it.",
+                     pruning.place, layer.name);
+  if (pruning.pruner->needs != Pruner::kNothing && !layer.is_observed())
+    throw InputError("{}: calibration does not reach {}. Ignore it, or prune by magnitude.",
+                     pruning.place, layer.name);
 }
 
 // A name up to the end of its first number.
@@ -167,6 +168,7 @@ Plan plan_training(const Training& training, const Source& source,
   const Survey survey = survey_layers(source, log);
   Matcher matcher(source, survey, log);
   const DecoderSpec& spec = source.model->spec();
+  require_gradients(spec, "Training");
   Plan plan{.training =
                 TrainingStage{.place = training.place, .distillation = training.distillation}};
   std::set<std::string> held;
@@ -175,7 +177,7 @@ Plan plan_training(const Training& training, const Source& source,
   for (const auto& [masking, targets, ignore] : training.maskings) {
     std::set<std::string> names;
     for (const auto& [layer, target] : layers_of(targets, ignore, Reach::kBlocks, matcher)) {
-      if (layer->role != Role::kLinear && spec.tied) {
+      if ((layer->role == Role::kHead || layer->role == Role::kEmbedding) && spec.tied) {
         if (masking.ramp)
           log.note("{} is not pruned in training, since the head and the embedding are tied.",
                    layer->name);

@@ -110,6 +110,14 @@ struct Pruning {
   bool from_flags = false;
 };
 
+/// REAP: drops whole experts.
+struct ExpertPruning {
+  std::string place;
+  double share = 0;
+  std::vector<Selector> ignore;
+  std::string report;  // The name of a file in the output, or empty.
+};
+
 struct Training {
   struct Masked {
     Masking masking;
@@ -139,7 +147,7 @@ struct Recipe {
   using Edit = std::variant<Smoothing, Rotating>;
   using Edits = std::vector<Edit>;
   /// What gives a dense model of its own, before `edits` and `quantizations`.
-  using Step = std::variant<Edits, Pruning, Training>;
+  using Step = std::variant<Edits, Pruning, ExpertPruning, Training>;
 
   /// Appends pruning or training, after the edits so far.
   void add_step(Step step, Log& log);

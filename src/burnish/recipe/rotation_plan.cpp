@@ -14,30 +14,50 @@ using Kind = TransformGroup::Kind;
 // A pattern for a module's last name also takes it where a runtime has moved it.
 std::vector<Target> targets_of(const std::vector<std::string>& modules, const std::string& place) {
   std::vector<Target> targets;
+  std::set<std::string> known;
   for (const std::string& name : modules) {
     const size_t dot = name.rfind('.');
-    targets.push_back(
-        {Selector(dot == std::string::npos ? name : "re:.*" + name.substr(dot + 1) + "$"), place});
+    const std::string text = dot == std::string::npos ? name : "re:.*" + name.substr(dot + 1) + "$";
+    if (known.insert(text).second) targets.push_back({Selector(text), place});
   }
   return targets;
+}
+
+// Only there do the residual stream, each head's values and down's input turn freely.
+bool can_spin(const DecoderSpec& spec) {
+  const auto is_plain = [](const BlockSpec& block) {
+    return block.attention && block.attention->projections.size() == 3 && !block.attention->gates &&
+           block.mixing.before && !block.mixing.after;
+  };
+  return spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
+         spec.base_prefix == "model." &&
+         std::all_of(spec.blocks.begin(), spec.blocks.end(), is_plain);
 }
 
 // SpinQuant (arXiv 2405.16406), with fixed rotations.
 TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const DecoderSpec& spec) {
   using enum Location;
-  const AttentionSpec& attention = spec.blocks[0].attention;
-  const MlpSpec& mlp = spec.blocks[0].mlp;
+  const AttentionSpec& attention = *spec.blocks[0].attention;
+  std::vector<std::string> readers;
+  std::vector<std::string> writers = {spec.embedding};
+  std::vector<std::string> downs;
+  for (const BlockSpec& block : spec.blocks) {
+    for (const StageSpec& stage : block.stages()) {
+      for (const LinearSpec& linear : stage.linears) {
+        (stage.reads_stream ? readers : writers).push_back(linear.name);
+        if (stage.writes_stream && linear.name != block.attention->output.name)
+          downs.push_back(linear.name);
+      }
+    }
+  }
+  readers.push_back(spec.head.name);
   TransformGroup group = rotating.prototype;
   group.name = fmt::format("R{}", spin + 1);
   const auto use = [&](Location location, bool inverse, const std::vector<std::string>& modules) {
     group.uses.push_back({location, inverse, targets_of(modules, rotating.place)});
   };
   if (spin == Rotating::kResidual) {
-    std::vector<std::string> readers;
-    for (const LinearSpec& linear : attention.projections) readers.push_back(linear.name);
-    for (const LinearSpec& linear : mlp.projections) readers.push_back(linear.name);
-    readers.push_back(spec.head.name);
-    use(kWeightOutput, false, {spec.embedding, attention.output.name, mlp.output.name});
+    use(kWeightOutput, false, writers);
     use(kWeightInput, true, readers);
   } else if (spin == Rotating::kValues) {
     group.block = attention.shape.head_dim;
@@ -48,8 +68,8 @@ TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const D
     use(kQueries, false, {attention.name()});
     use(kKeys, false, {attention.name()});
   } else {
-    use(kInput, false, {mlp.output.name});
-    use(kWeightInput, true, {mlp.output.name});
+    use(kInput, false, downs);
+    use(kWeightInput, true, downs);
   }
   return group;
 }
@@ -59,10 +79,9 @@ Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, cons
     throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
                      rotating.place);
   }
-  if (rotating.fuses_norms && (spec.final_norm.kind != NormKind::kRms ||
-                               spec.blocks[0].attention.projections.size() == 1)) {
+  if (rotating.fuses_norms && !can_spin(spec)) {
     throw InputError(
-        "{} needs RMS norms and separate q, k and v layers, which this model lacks. "
+        "{} needs RMS norms and separate q, k and v layers, in blocks like Llama's. "
         "`QuIPModifier` suits any model.",
         rotating.place);
   }
@@ -95,7 +114,8 @@ Rotation make_rotation(const Turns::Site& site, uint64_t index) {
 // A runtime rotates the input of fused layers once.
 void require_shared_inputs(const Plan::Rotate& rotate, const DecoderSpec& spec) {
   for (const BlockSpec& block : spec.blocks) {
-    for (const std::vector<LinearSpec>& stage : block.stages()) {
+    for (const StageSpec& each : block.stages()) {
+      const std::vector<LinearSpec>& stage = each.linears;
       for (const LinearSpec& linear : stage) {
         if (rotate.turns.online(linear.name, Location::kInput) ==
             rotate.turns.online(stage[0].name, Location::kInput)) {
@@ -173,8 +193,8 @@ void edit_ends(const Model& model, Survey& survey, Plan& plan) {
     } else if (set[0].name == spec.head.name && (fuses || !inputs.empty())) {
       weight = weight.edited([&model, fuses, inputs](Backend& backend, Tensor rows) {
         if (fuses) {
-          rows =
-              absorb_gain(backend, rows, model.parameters().norm(backend, model.spec().final_norm));
+          rows = absorb_gain(backend, rows,
+                             model.parameters().norm(backend, *model.spec().final_norm));
         }
         return turn_inputs(backend, rows, inputs);
       });
@@ -182,10 +202,11 @@ void edit_ends(const Model& model, Survey& survey, Plan& plan) {
   }
   if (!fuses) return;
   const Parameters& parameters = model.parameters();
-  plan.final_gain = Slice(*parameters.weights().find(parameters.weight_name(spec.final_norm.name)))
-                        .edited([](Backend& backend, const Tensor& gain) {
-                          return ops::ones(backend, gain.shape());
-                        });
+  plan.final_gain =
+      Slice(*parameters.weights().find(parameters.weight_name(spec.final_norm->name)))
+          .edited([adds_one = spec.final_norm->adds_one](Backend& backend, const Tensor& gain) {
+            return ops::scale(backend, ops::ones(backend, gain.shape()), adds_one ? 0 : 1);
+          });
 }
 
 }  // namespace burnish

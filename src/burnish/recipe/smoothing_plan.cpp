@@ -11,9 +11,11 @@ namespace {
 
 using Names = std::set<std::string>;
 
-Names names_of(const std::vector<LinearSpec>& stage) {
+Names readers_of(const Fold& fold, const std::vector<StageSpec>& stages) {
   Names names;
-  for (const LinearSpec& linear : stage) names.insert(linear.name);
+  for (const size_t stage : fold.stages) {
+    for (const LinearSpec& linear : stages[stage].linears) names.insert(linear.name);
+  }
   return names;
 }
 
@@ -21,7 +23,8 @@ std::string listed(const Names& names) {
   return names.empty() ? "none" : list_of({names.begin(), names.end()});
 }
 
-// The sources that mappings name. Each must balance just the layers that read it.
+// The sources that mappings name. Each must balance just the layers that read it. Among experts,
+// one pattern takes the layers of them all, and lists rarely have the router: there, some will do.
 Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matcher& matcher) {
   Names chosen;
   for (const auto& [source, readers] : smoothing.mappings) {
@@ -36,13 +39,18 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
       }
     }
     for (const BlockSpec& block : spec.blocks) {
+      const std::vector<StageSpec> stages = block.stages();
       Names own;
       for (const LinearSpec& linear : block.linears()) {
         if (balanced.contains(linear.name)) own.insert(linear.name);
       }
       for (const Fold& fold : block.folds()) {
         if (sources.erase(fold.source) == 0) continue;
-        if (const Names stage = names_of(block.stages()[fold.stage]); stage != own) {
+        const Names stage = readers_of(fold, stages);
+        const bool loose = block.experts || fold.stages.size() > 1;
+        if (loose ? std::none_of(stage.begin(), stage.end(),
+                                 [&](const std::string& name) { return own.contains(name); })
+                  : stage != own) {
           throw InputError(
               "{}: {} feeds {}, but the mapping balances {}. That would change the model's output. "
               "List just those layers, or leave `mappings` out.",
@@ -117,10 +125,10 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
     };
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
     const bool asked = mapped.contains(fold.source);
-    if (!asked && (!smoothing.mappings.empty() || (fold.linear && !looks_ahead))) return false;
+    if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !looks_ahead))) return false;
     // llm-compressor saves the mapping from v to o in every recipe, and skips it where heads share
     // values. One factor for all those heads does harm.
-    if (!looks_ahead || (count_in(quantized) > 0 && fold.rows.empty())) return true;
+    if (!looks_ahead || (count_in(quantized) > 0 && fold.sharing == 1)) return true;
     if (asked) declined.push_back(fold.source);
     return false;
   };
@@ -130,8 +138,9 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
   bool any = false;
   for (const BlockSpec& block : spec.blocks) {
     std::vector<Fold>& folds = result.folds.emplace_back();
+    const std::vector<StageSpec> stages = block.stages();
     for (const Fold& fold : block.folds()) {
-      const Names readers = names_of(block.stages()[fold.stage]);
+      const Names readers = readers_of(fold, stages);
       if (!is_wanted(fold, readers)) continue;
       if (is_turned(plan, fold, readers)) {
         turned.push_back(fold.source);

@@ -127,6 +127,22 @@ void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log) {
   recipe.add_step(read_pruning(fields, shares, magnitude_pruner(), log), log);
 }
 
+void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  ExpertPruning pruning{fields.place(), fields["sparsity"].number(0, 1)};
+  for (const std::string& pattern : fields["ignore"].or_else(Json::array({})).strings())
+    pruning.ignore.emplace_back("re:.*(?:" + pattern + ")");
+  // A recipe writes nowhere but in the output.
+  const Json path = fields["report_path"];
+  pruning.report = fs::path(path.or_else("").string()).filename();
+  const bool taken = pruning.report.find("config") != std::string::npos ||
+                     pruning.report.find("token") != std::string::npos ||
+                     pruning.report.find("safetensors") != std::string::npos ||
+                     pruning.report == "vocab.json" || pruning.report == "burnish.json";
+  if (!path.is_null() && (!pruning.report.ends_with(".json") || taken))
+    path.reject("a name of its own that ends in .json, such as reap.json");
+  recipe.add_step(pruning, log);
+}
+
 void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {
   const size_t kind = name.choice({std::string(kBitmask.name), std::string(kBitmask24.name),
                                    std::string(marlin24_format().name), "dense"});

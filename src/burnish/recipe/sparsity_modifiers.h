@@ -11,6 +11,7 @@ namespace burnish {
 void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_storage_modifier(const Json& fields, Recipe& recipe, Log& log);
 
 // In a training stage.

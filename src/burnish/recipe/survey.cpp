@@ -7,8 +7,11 @@ namespace burnish {
 
 Source::Source(Checkpoint checkpoint)
     : weights(std::make_shared<StoredWeights>(std::move(checkpoint))) {
-  const Json& config = weights->checkpoint().config();
-  if (has_family(config)) model.emplace(weights, describe_model(config));
+  try {
+    model.emplace(weights, describe_model(weights->checkpoint()));
+  } catch (const Unsupported& reason) {
+    why_no_model = reason.what();
+  }
 }
 
 std::vector<const LinearLayer*> Survey::layers() const {
@@ -25,29 +28,47 @@ Survey survey_layers(const Source& source, Log& log) {
   if (!source.model) return guess_layers(*source.weights, log);
   const Parameters& parameters = source.model->parameters();
   const DecoderSpec& spec = source.model->spec();
-  const auto layer_of = [&](const std::string& name, bool conv1d, Role role) {
-    const StoredWeight& weight = *source.weights->find(parameters.weight_name(name));
-    return LinearLayer{
-        .name = name,
-        .stored_name = parameters.stored_name(name),
-        .weight = conv1d && !weight.layer ? Slice(weight).transposed() : Slice(weight),
-        .conv1d = conv1d,
-        .role = role};
+  const auto layer_of = [&](const std::string& name, Role role, bool conv1d = false) {
+    const StoredWeight& weight = parameters.stored(name);
+    LinearLayer layer{name,
+                      parameters.stored_name(name),
+                      conv1d && !weight.layer ? Slice(weight).transposed() : Slice(weight),
+                      {},
+                      conv1d,
+                      role};
+    if (const StackedLayer* stacked = parameters.find_stacked(name)) {
+      layer.weight = stacked->weight;
+      layer.bias = stacked->bias;
+    }
+    return layer;
   };
-  Survey survey{.others = {{layer_of(spec.embedding, false, Role::kEmbedding)},
-                           {layer_of(spec.head.name, false, Role::kHead)}},
+  Survey survey{.others = {{layer_of(spec.embedding, Role::kEmbedding)},
+                           {layer_of(spec.head.name, Role::kHead)}},
                 .spared = {spec.head.name}};
-  if (spec.position_embedding) {
-    survey.others.push_back({layer_of(*spec.position_embedding, false, Role::kEmbedding)});
+  if (spec.position_embedding)
+    survey.others.push_back({layer_of(*spec.position_embedding, Role::kEmbedding)});
+  for (const LinearSpec& linear : spec.outer_linears()) {
+    survey.others.push_back({layer_of(linear.name, Role::kTower)});
+    survey.spared.push_back(linear.name);
   }
   for (const BlockSpec& block : spec.blocks) {
-    for (const std::vector<LinearSpec>& stage : block.stages()) {
-      std::vector<LinearLayer>& set = survey.sets.emplace_back();
-      for (const LinearSpec& linear : stage) {
-        set.push_back(layer_of(linear.name, linear.transposed, Role::kLinear));
+    for (const StageSpec& stage : block.stages()) {
+      const bool routes = stage.role == StageSpec::kRouter;
+      std::vector<LinearLayer>& set = (routes ? survey.others : survey.sets).emplace_back();
+      for (const LinearSpec& linear : stage.linears) {
+        set.push_back(
+            layer_of(linear.name, routes ? Role::kRouter : Role::kLinear, linear.transposed));
+        set.back().in_block = true;
+        if (routes) survey.spared.push_back(linear.name);
       }
     }
   }
+  // Runtimes have other names for these.
+  if (spec.head.name != "lm_head" || source.is_composite())
+    survey.spared_patterns.push_back(usual_pattern(Role::kHead));
+  if (!spec.expert_count_key.empty())
+    survey.spared_patterns.push_back(usual_pattern(Role::kRouter));
+  spare_unused(*source.model, survey, log);
   return survey;
 }
 

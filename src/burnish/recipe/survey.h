@@ -24,6 +24,7 @@ struct Source {
 
   std::shared_ptr<const StoredWeights> weights;
   std::optional<Model> model;
+  std::string why_no_model;  // A sentence.
 };
 
 enum class Role { kLinear, kHead, kEmbedding, kRouter, kTower, kDraft };
@@ -36,6 +37,10 @@ struct LinearLayer {
   std::optional<Slice> bias;  // [out, 1], only if it has to be cut out of a stack.
   bool conv1d = false;        // Dense, it is stored [in, out].
   Role role = Role::kLinear;
+  bool in_block = false;  // Of a model that can be run.
+
+  /// Whether calibration sees its input.
+  [[nodiscard]] bool is_observed() const { return in_block || role == Role::kHead; }
 };
 
 /// The linear layers of a checkpoint.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "ranks/ranks.h"
 
 namespace burnish {
 
@@ -9,6 +10,8 @@ class ColumnStats {
  public:
   /// `x` is F32 [tokens, features].
   void add(Backend& backend, const Tensor& x);
+  /// Adds what the other ranks have seen.
+  void merge(Ranks& ranks);
 
   /// The greatest value less the least.
   [[nodiscard]] std::vector<float> spreads() const;
@@ -23,6 +26,8 @@ class ColumnStats {
     float greatest = -INFINITY;
     double magnitudes = 0;
     double squares = 0;
+
+    Column& operator+=(const Column& other);
   };
 
   [[nodiscard]] std::vector<float> means(double Column::*sum) const;
@@ -30,5 +35,7 @@ class ColumnStats {
   std::vector<Column> columns_;
   int64_t tokens_ = 0;
 };
+
+std::vector<float> mean_squares_of_rows(Backend& backend, const Tensor& x);
 
 }  // namespace burnish

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/ops.h"
+#include "ranks/tensors.h"
 
 namespace burnish {
 
@@ -14,6 +15,18 @@ Hessian::Hessian(Backend& backend, int64_t features)
 void Hessian::add(Backend& backend, const Tensor& x) {
   BURNISH_ASSERT(x.dtype() == DType::kF32 && x.columns() == sum_.columns());
   backend.syrk(x, sum_);
+}
+
+// In strips, so that little more than the triangle travels.
+void Hessian::merge(Backend& backend, Ranks& ranks, int to) {
+  constexpr int64_t kStrip = 256;
+  for (int64_t begin = 0; ranks.count() > 1 && begin < sum_.rows(); begin += kStrip) {
+    const int64_t end = std::min(begin + kStrip, sum_.rows());
+    const Tensor strip = sum_.slice_rows(begin, end).slice_columns(0, end);
+    const Tensor values = ops::copy(backend, strip);
+    sum_over(backend, ranks, values, to);
+    backend.copy(values, strip);
+  }
 }
 
 // The diagonal bounds every other entry.

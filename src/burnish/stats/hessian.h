@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "ranks/ranks.h"
 
 namespace burnish {
 
@@ -25,6 +26,9 @@ class Hessian {
 
   /// Adds `x`, shaped [tokens, features].
   void add(Backend& backend, const Tensor& x);
+
+  /// Adds the other ranks' sums, on one rank or on all.
+  void merge(Backend& backend, Ranks& ranks, int to);
 
   /// False if the inputs held a NaN or were too large to square.
   bool finite(Backend& backend) const;

@@ -1,5 +1,6 @@
 #include "stats/observer.h"
 
+#include <utility>
 #include "ops/ops.h"
 
 namespace burnish {
@@ -11,16 +12,25 @@ void RangeStats::add(Backend& backend, const Tensor& x) {
   const Tensor own = ops::search_ranges(backend, values, grid_, part_,
                                         observer_.search.value_or(RangeSearch()), {})
                          .host();
-  ends_.resize(own.columns());
-  for (int64_t i = 0; i < own.columns(); ++i) {
-    const double end = own.row<float>(0)[i];
-    if (observer_.averages) {
-      ends_[i] += end * static_cast<double>(x.rows());
-    } else if (!(std::fabs(end) <= std::fabs(ends_[i]))) {
-      ends_[i] = end;
-    }
-  }
+  const double weight = observer_.averages ? static_cast<double>(x.rows()) : 1;
+  for (int64_t i = 0; i < own.columns(); ++i) include(i, weight * own.row<float>(0)[i]);
   tokens_ += x.rows();
+}
+
+void RangeStats::merge(Ranks& ranks) {
+  for (const std::vector<double>& ends : ranks.gather_lists(std::exchange(ends_, {}))) {
+    for (size_t i = 0; i < ends.size(); ++i) include(i, ends[i]);
+  }
+  tokens_ = ranks.total(tokens_);
+}
+
+void RangeStats::include(size_t index, double end) {
+  if (index == ends_.size()) ends_.push_back(0);
+  if (observer_.averages) {
+    ends_[index] += end;
+  } else if (!(std::fabs(end) <= std::fabs(ends_[index]))) {
+    ends_[index] = end;
+  }
 }
 
 Tensor RangeStats::ranges() const {

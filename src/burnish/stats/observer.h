@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "backend/backend.h"
+#include "ranks/ranks.h"
 
 namespace burnish {
 
@@ -25,11 +26,16 @@ class RangeStats {
 
   /// `x` is one whole sequence, F32 [tokens, features].
   void add(Backend& backend, const Tensor& x);
+  /// Adds what the other ranks have seen.
+  void merge(Ranks& ranks);
+  [[nodiscard]] bool empty() const { return tokens_ == 0; }
 
   /// F32 [1, 2 * parts]: each one's low and high end.
   [[nodiscard]] Tensor ranges() const;
 
  private:
+  void include(size_t index, double end);
+
   Observer observer_;
   Grid grid_;
   Extent part_;

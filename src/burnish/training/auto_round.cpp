@@ -2,6 +2,7 @@
 
 #include "backend/training_backend.h"
 #include "base/random.h"
+#include "ranks/tensors.h"
 #include "stats/columns.h"
 
 namespace burnish {
@@ -17,9 +18,7 @@ struct Example {
 // The next norm divides a token by its size, so that is what its error is measured against.
 // Otherwise the few tokens with massive activations would decide every sign.
 std::vector<float> weights_of(Backend& backend, const Tensor& target) {
-  ColumnStats tokens;
-  tokens.add(backend, ops::transpose(backend, target));
-  std::vector<float> weights = tokens.mean_squares();
+  std::vector<float> weights = mean_squares_of_rows(backend, target);
   for (float& weight : weights) weight = weight > 1e-30F ? 1 / weight : 0;
   return weights;
 }
@@ -34,7 +33,9 @@ std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inp
         return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
       };
       const Tensor target = own(targets[i].hidden);
-      rows.push_back({{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target, weights_of(backend, target)});
+      rows.push_back({{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)},
+                      target,
+                      weights_of(backend, target)});
       first += std::ssize(segment.ids);
     }
   }
@@ -84,7 +85,7 @@ LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
 
 }  // namespace
 
-std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block,
+std::vector<QuantizedWeight> learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
                                             const std::vector<TunedLayer>& layers,
                                             const std::vector<Batch>& inputs,
                                             const std::vector<Batch>& targets,
@@ -100,7 +101,8 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block
   }
 
   std::vector<Example> rows = single_rows(backend, inputs, targets);
-  const size_t size = std::min<size_t>(options.batch_size, rows.size());
+  // Each rank gives its part of a batch, from its own rows.
+  const size_t size = std::min<size_t>(ceil_div(options.batch_size, ranks.count()), rows.size());
   Random random(seed);
   for (int64_t step = 0; step < options.steps; ++step) {
     const size_t turn = step % (rows.size() / size);
@@ -109,7 +111,8 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block
       auto [batch, target, weights] = take_batch(backend, left);
       Tape tape = watching;
       block.forward(Engine(tape), batch);
-      tape.add(batch.hidden, ops::scale(backend, ops::subtract(backend, batch.hidden, target), weights, {}));
+      tape.add(batch.hidden,
+               ops::scale(backend, ops::subtract(backend, batch.hidden, target), weights, {}));
       tape.run_backward();
       on_step(batch);
     }
@@ -117,6 +120,7 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block
     const double rate = left * options.rate.value_or(1 / static_cast<double>(options.steps));
     for (const LearnedRounding& state : states) {
       const Tensor gradient = watching.sum(state.rounded);
+      sum_over(backend, ranks, gradient);
       backend.training().tune_rounding(gradient, static_cast<float>(rate), state);
       backend.fill_zero(gradient);
     }

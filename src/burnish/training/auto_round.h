@@ -15,7 +15,7 @@ struct TunedLayer {
 /// AutoRound (arXiv 2309.05516): signed gradient descent on how the layers of a block round and
 /// clip, so that from `inputs` it gives the hidden states of `targets`. `on_step` is told the rows
 /// of each.
-std::vector<QuantizedWeight> learn_rounding(Backend& backend, const Block& block,
+std::vector<QuantizedWeight> learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
                                             const std::vector<TunedLayer>& layers,
                                             const std::vector<Batch>& inputs,
                                             const std::vector<Batch>& targets,

@@ -9,6 +9,13 @@ int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
   return std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1);
 }
 
+// Of all the MLPs that a token goes through.
+int64_t inner_width(const BlockSpec& block) {
+  const int64_t own = block.mlp ? block.mlp->output.inputs : 0;
+  return own +
+         (block.experts ? block.experts->rule.chosen * block.experts->experts[0].output.inputs : 0);
+}
+
 double total_of(const std::vector<TokenScore>& scores, double TokenScore::*member) {
   double total = 0;
   for (const TokenScore& score : scores) total += score.*member;
@@ -178,7 +185,7 @@ double Backprop::add(std::span<const TokenRow> rows, int64_t predictions,
 
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {
   const int64_t blocks = std::ssize(spec.blocks);
-  const int64_t taped = 10 * spec.width + 3 * spec.blocks[0].mlp.output.inputs;
+  const int64_t taped = 10 * spec.width + 3 * inner_width(spec.blocks.back());
   const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
   return size_of(DType::kF32) *
          (tokens * (blocks * spec.width + (recomputes ? 2 : blocks) * taped) + 3 * logits);

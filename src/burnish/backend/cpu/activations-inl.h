@@ -50,33 +50,54 @@ HWY_INLINE Floats gelu_argument(Floats x, float cubes = 1) {
   return hn::Mul(cubic, splat(1.5957691216F));
 }
 
-HWY_INLINE Floats apply(Activation activation, Floats x) {
-  switch (activation) {
-    case Activation::kSilu: return times_sigmoid(x, x);
-    case Activation::kGelu: return hn::Mul(x, normal_share(x));
-    case Activation::kGeluTanh: return times_sigmoid(x, gelu_argument(x));
-    case Activation::kRelu: break;
-  }
-  return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+HWY_INLINE Floats sigmoid(Floats x) { return times_sigmoid(splat(1), x); }
+
+/// An activation's value and its derivative.
+struct Curve {
+  Floats value;
+  Floats slope;
+};
+
+/// Of x * sigmoid(argument), given x times the argument's derivative.
+HWY_INLINE Curve gated(Floats x, Floats argument, Floats lean) {
+  const Floats gate = sigmoid(argument);
+  return {times_sigmoid(x, argument), hn::MulAdd(hn::NegMulAdd(gate, gate, gate), lean, gate)};
 }
 
-/// Each activation is x times a gate. This gives the gate, and x times the gate's derivative.
-struct Gate {
-  Floats value;
-  Floats lean;
-};
-HWY_INLINE Gate gate_of(Activation activation, Floats x) {
-  if (activation == Activation::kRelu) {
-    return {hn::IfThenElseZero(hn::Gt(x, splat(0)), splat(1)), splat(0)};
+/// Once inlined, whichever half is not used costs nothing.
+HWY_INLINE Curve curve_of(Activation activation, Floats x) {
+  const Floats limit = splat(activation.limit);
+  const Floats one = splat(1);
+  switch (activation.kind) {
+    case Activation::kSilu: return gated(x, x, x);
+    case Activation::kGelu: {
+      constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+      const Floats bell = decay(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
+      const Floats share = normal_share(x);
+      return {hn::Mul(x, share), hn::MulAdd(hn::Mul(x, splat(kPeak)), bell, share)};
+    }
+    case Activation::kGeluTanh: return gated(x, gelu_argument(x), gelu_argument(x, 3));
+    case Activation::kIdentity: return {x, one};
+    case Activation::kSigmoid: {
+      const Floats gate = sigmoid(x);
+      return {gate, hn::NegMulAdd(gate, gate, gate)};
+    }
+    case Activation::kSoftCap: {
+      const Floats unit = hn::MulSub(sigmoid(hn::Div(hn::Add(x, x), limit)), splat(2), one);
+      return {hn::Mul(unit, limit), hn::NegMulAdd(unit, unit, one)};
+    }
+    case Activation::kClamp:
+      return {hn::Add(hn::Clamp(x, hn::Neg(limit), limit), splat(activation.shift)),
+              hn::IfThenZeroElse(hn::Gt(hn::Abs(x), limit), one)};
+    case Activation::kCappedSwish: {
+      const Floats capped = hn::Min(x, limit);
+      const Floats argument = hn::Mul(capped, splat(Activation::kSwishGain));
+      const Curve curve = gated(capped, argument, argument);
+      return {curve.value, hn::IfThenZeroElse(hn::Gt(x, limit), curve.slope)};
+    }
+    case Activation::kRelu: break;
   }
-  if (activation == Activation::kGelu) {
-    constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-    const Floats bell = decay(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
-    return {normal_share(x), hn::Mul(hn::Mul(x, splat(kPeak)), bell)};
-  }
-  const bool silu = activation == Activation::kSilu;
-  const Floats gate = times_sigmoid(splat(1), silu ? x : gelu_argument(x));
-  return {gate, hn::Mul(hn::NegMulAdd(gate, gate, gate), silu ? x : gelu_argument(x, 3))};
+  return {hn::IfThenZeroElse(hn::Lt(x, splat(0)), x), hn::IfThenElseZero(hn::Gt(x, splat(0)), one)};
 }
 
 }  // namespace burnish::cpu::HWY_NAMESPACE

@@ -25,34 +25,27 @@ KeyRange visible_keys(const AttentionShape& shape, const AttentionSequence& sequ
   return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0, end};
 }
 
-// All the query heads that share a key head go together, so that the cache is read once.
+float weigh_head(const VectorKernels& vectors, const AttentionShape& shape, int64_t head,
+                 int64_t size, float* row) {
+  if (shape.cap > 0)
+    vectors.activate({Activation::kSoftCap, shape.cap / shape.scale}, row, nullptr, size, row);
+  return weigh_keys(vectors, shape.scale, shape.bias(head), size, row);
+}
+
 void attend_in_place(Machine& machine, const AttentionShape& shape,
-                     const AttentionSequence& sequence, int64_t kv_head) {
-  const VectorKernels& vectors = machine.vectors;
+                     const AttentionSequence& sequence, int64_t head) {
   const int64_t size = shape.head_dim;
-  const int64_t heads = shape.heads / shape.kv_heads;
-  const Tensor weights = machine.scratch(heads, sequence.keys.rows());
+  const int64_t shared = head / (shape.heads / shape.kv_heads) * size;
+  std::vector<float> weights(sequence.keys.rows());
   for (int64_t query = 0; query < sequence.queries.rows(); ++query) {
     const auto [begin, end] = visible_keys(shape, sequence, query);
-    const float* queries = sequence.queries.row<float>(query) + kv_head * heads * size;
-    float* out = sequence.out.row<float>(query) + kv_head * heads * size;
-    for (int64_t key = begin; key < end; ++key) {
-      const float* row = sequence.keys.row<float>(key) + kv_head * size;
-      for (int64_t h = 0; h < heads; ++h) {
-        weights.row<float>(h)[key] = vectors.dot(queries + h * size, row, size);
-      }
-    }
-    for (int64_t h = 0; h < heads; ++h) {
-      float* row = weights.row<float>(h) + begin;
-      vectors.scale(1 / vectors.exponentiate(shape.scale, row, end - begin, row), end - begin, row);
-    }
-    std::fill_n(out, heads * size, 0.0F);
-    for (int64_t key = begin; key < end; ++key) {
-      const float* row = sequence.values.row<float>(key) + kv_head * size;
-      for (int64_t h = 0; h < heads; ++h) {
-        vectors.add_scaled(weights.row<float>(h)[key], row, size, out + h * size);
-      }
-    }
+    float* out = sequence.out.row<float>(query) + head * size;
+    machine.thin.dots(reading(sequence.keys).from(begin, shared), end - begin,
+                      sequence.queries.row<float>(query) + head * size, size, weights.data());
+    const float total = weigh_head(machine.vectors, shape, head, end - begin, weights.data());
+    machine.thin.blend(reading(sequence.values).from(begin, shared), end - begin, weights.data(),
+                       size, out);
+    machine.vectors.scale(1 / total, size, out);
   }
 }
 
@@ -96,8 +89,7 @@ class PackedHead {
     for (int64_t i = 0; i < rows; ++i) {
       const auto [begin, end] = visible_keys(shape_, sequence_, first + i);
       auto* row = weights.row<float>(i);
-      totals[i] =
-          machine_.vectors.exponentiate(shape_.scale, row + begin, end - begin, row + begin);
+      totals[i] = weigh_head(machine_.vectors, shape_, head, end - begin, row + begin);
       std::fill(row + keys.begin, row + begin, 0.0F);
       std::fill(row + end, row + keys.end, 0.0F);
     }
@@ -158,13 +150,54 @@ void attend_packed(Machine& machine, const AttentionShape& shape, const Attentio
 
 }  // namespace
 
+float weigh_keys(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
+                 float* row) {
+  if (bias.slope != 0) vectors.tilt(bias.slope / scale, size, row);
+  const float sink =
+      std::isinf(bias.sink) ? 0 : std::exp(bias.sink - scale * row[vectors.arg_max(row, size)]);
+  return vectors.exponentiate(scale, row, size, row) + sink;
+}
+
+// Neighbouring tasks share their keys, so a thread's run of them finds those in its cache.
 void attention(Machine& machine, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences) {
-  parallel_for(std::ssize(sequences) * shape.kv_heads, 1, [&](int64_t begin, int64_t end) {
+  std::vector<std::pair<const AttentionSequence*, int64_t>> tasks;
+  const auto is_thin = [](const AttentionSequence& sequence) {
+    return sequence.queries.rows() <= kThinQueries;
+  };
+  for (const AttentionSequence& sequence : sequences) {
+    for (int64_t head = 0; head < (is_thin(sequence) ? shape.heads : shape.kv_heads); ++head)
+      tasks.emplace_back(&sequence, head);
+  }
+  parallel_for(std::ssize(tasks), 1, [&](int64_t begin, int64_t end) {
+    for (const auto& [sequence, head] : std::span(tasks).subspan(begin, end - begin))
+      (is_thin(*sequence) ? attend_in_place : attend_packed)(machine, shape, *sequence, head);
+  });
+}
+
+void delta_rule(Machine& machine, const DeltaShape& shape,
+                std::span<const DeltaSequence> sequences) {
+  parallel_for(std::ssize(sequences) * shape.value_heads, 1, [&](int64_t begin, int64_t end) {
+    const int64_t size = shape.value_dim;
+    std::vector<float> delta(size);
     for (int64_t task = begin; task < end; ++task) {
-      const AttentionSequence& sequence = sequences[task / shape.kv_heads];
-      const auto attend = sequence.queries.rows() <= kThinQueries ? attend_in_place : attend_packed;
-      attend(machine, shape, sequence, task % shape.kv_heads);
+      const auto& [queries, keys, values, decays, strengths, states, out] =
+          sequences[task / shape.value_heads];
+      const int64_t head = task % shape.value_heads;
+      const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
+      const Tensor state = states.slice_rows(head * shape.key_dim, (head + 1) * shape.key_dim);
+      for (int64_t token = 0; token < out.rows(); ++token) {
+        const float* key = keys.row<float>(token) + shared;
+        const float decay = decays.row<float>(token)[head];
+        const float strength = strengths.row<float>(token)[head];
+        machine.thin.blend(reading(state), shape.key_dim, key, size, delta.data());
+        machine.vectors.scale(-decay * strength, size, delta.data());
+        machine.vectors.add_scaled(strength, values.row<float>(token) + head * size, size,
+                                   delta.data());
+        machine.thin.imprint(writing(state), shape.key_dim, decay, key, delta.data(), size);
+        machine.thin.blend(reading(state), shape.key_dim, queries.row<float>(token) + shared, size,
+                           out.row<float>(token) + head * size);
+      }
     }
   });
 }

@@ -189,13 +189,20 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) override {
+  void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
+              const Tensor& out) override {
+    const auto turn =
+        shape.interleaved ? machine_.vectors.rotate_neighbours : machine_.vectors.rotate;
     for_each_row(x, [&](int64_t i) {
-      for (int64_t j = 0; j < x.columns(); j += rotation.columns()) {
-        machine_.vectors.rotate(x.row<float>(i) + j, rotation.row<float>(i), rotation.columns(),
-                                out.row<float>(i) + j);
-      }
+      if (rotation.columns() < shape.head_dim) std::memcpy(out.row(i), x.row(i), x.row_bytes());
+      for (int64_t j = shape.start; j < x.columns(); j += shape.head_dim)
+        turn(x.row<float>(i) + j, rotation.row<float>(i), rotation.columns(),
+             out.row<float>(i) + j);
     });
+  }
+
+  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
+    cpu::delta_rule(machine_, shape, sequences);
   }
 
   void attention(const AttentionShape& shape,

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/calibration_kernels.h"
 #include "backend/cpu/code_kernels.h"
+#include "backend/cpu/thin_kernels.h"
 #include "backend/cpu/tile_kernels.h"
 #include "backend/cpu/vector_kernels.h"
 #include "tensor/buffer_pool.h"
@@ -13,6 +14,7 @@ struct Machine {
   const VectorKernels& vectors = vector_kernels();
   const CodeKernels& codes = code_kernels();
   const TileKernels& tiles = tile_kernels();
+  const ThinKernels& thin = thin_kernels();
   const CalibrationKernels& calibration = calibration_kernels();
   BufferPool pool;
 

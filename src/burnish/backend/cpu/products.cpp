@@ -134,7 +134,28 @@ PackPanel weight_packer(Machine& machine, const Weight& weight) {
   };
 }
 
-// Decoding a few tokens: each row of the weight is read once and never leaves the cache.
+// A few tokens, for the usual weights. A band of rows stays in the cache from one to the next.
+void fused_linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
+                  const Tensor& out) {
+  const ThinKernels& thin = machine.thin;
+  const Tensor arranged = machine.scratch(x.rows(), thin.arranged_size(weight));
+  for (int64_t i = 0; i < x.rows(); ++i)
+    thin.arrange(weight, x.row<float>(i), arranged.row<float>(i));
+  const int64_t band = round_up(grain_for(x.columns()), 32);
+  parallel_for(ceil_div(out.columns(), band), 1, [&](int64_t first, int64_t last) {
+    for (int64_t begin = first * band; begin < last * band; begin += band) {
+      const int64_t end = std::min(begin + band, out.columns());
+      for (int64_t i = 0; i < x.rows(); ++i) {
+        auto* row = out.row<float>(i);
+        thin.multiply(weight, arranged.row<float>(i), begin, end, row);
+        if (bias.defined())
+          machine.vectors.add_scaled(1, bias.row<float>(0) + begin, end - begin, row + begin);
+      }
+    }
+  });
+}
+
+// The same for any weight: each row is decoded once, and never leaves the cache.
 void thin_linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
                  const Tensor& out) {
   const int64_t depth = x.columns();
@@ -167,7 +188,10 @@ void syrk(Machine& machine, const Tensor& x, const Tensor& sum) {
 
 void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out) {
-  if (x.rows() <= kThinRows) return thin_linear(machine, x, weight, bias, out);
+  if (x.rows() <= kThinRows) {
+    const bool fuses = machine.thin.arranged_size(weight) > 0;
+    return (fuses ? fused_linear : thin_linear)(machine, x, weight, bias, out);
+  }
   if (bias.defined()) {
     parallel_for(out.rows(), grain_for(out.columns()), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {

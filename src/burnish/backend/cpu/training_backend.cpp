@@ -1,5 +1,6 @@
 // Spreads the loops of training_kernels.h over threads.
 
+#include "backend/cpu/attention.h"
 #include "backend/cpu/machine.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/training_kernels.h"
@@ -33,13 +34,13 @@ class Training final : public TrainingBackend {
     });
   }
 
-  void softmax_gradient(Sight sight, float scale, const Tensor& scores,
+  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
                         const Tensor& gradient) override {
     for_each_row(scores, [&](int64_t i) {
       const int begin = sight.begin(static_cast<int>(i));
       const int end = sight.end(static_cast<int>(i));
       float* seen = scores.row<float>(i) + begin;
-      const float total = vectors_.exponentiate(scale, seen, end - begin, seen);
+      const float total = weigh_keys(vectors_, scale, bias, end - begin, seen);
       kernels_.softmax_gradient(1 / total, scale, end - begin, seen,
                                 gradient.row<float>(i) + begin);
       for (float* row : {scores.row<float>(i), gradient.row<float>(i)}) {

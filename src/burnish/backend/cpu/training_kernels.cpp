@@ -49,13 +49,12 @@ void normalize_gradient(NormKind kind, float epsilon, const float* x, const floa
 void activate_gradient(Activation activation, const float* x, const float* multiplier,
                        const float* gradient, int64_t size, float* by_x, float* by_multiplier) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats values = load(x + i, n);
     const Floats g = load(gradient + i, n);
-    const Gate gate = gate_of(activation, values);
-    const Floats slope = hn::Mul(g, hn::Add(gate.value, gate.lean));
+    const Curve curve = curve_of(activation, load(x + i, n));
+    const Floats slope = hn::Mul(g, curve.slope);
     if (multiplier == nullptr) return store(slope, by_x + i, n);
     store(hn::Mul(slope, load(multiplier + i, n)), by_x + i, n);
-    store(hn::Mul(g, hn::Mul(values, gate.value)), by_multiplier + i, n);
+    store(hn::Mul(g, curve.value), by_multiplier + i, n);
   });
 }
 

@@ -124,7 +124,7 @@ void normalize(NormKind kind, float epsilon, const float* x, const float* gain, 
 void activate(Activation activation, const float* x, const float* multiplier, int64_t size,
               float* out) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats y = apply(activation, load(x + i, n));
+    const Floats y = curve_of(activation, load(x + i, n)).value;
     store(multiplier != nullptr ? hn::Mul(y, load(multiplier + i, n)) : y, out + i, n);
   });
 }
@@ -138,6 +138,31 @@ void rotate(const float* x, const float* rotation, int64_t size, float* out) {
     const Floats sine = load(rotation + half + i, n);
     store(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), out + i, n);
     store(hn::MulAdd(first, sine, hn::Mul(second, cosine)), out + half + i, n);
+  });
+}
+
+void rotate_neighbours(const float* x, const float* rotation, int64_t size, float* out) {
+  const int64_t half = size / 2;
+  int64_t i = 0;
+  for (; i + kLanes <= half; i += kLanes) {
+    Floats first;
+    Floats second;
+    hn::LoadInterleaved2(kFloats, x + 2 * i, first, second);
+    const Floats cosine = load(rotation + i);
+    const Floats sine = load(rotation + half + i);
+    hn::StoreInterleaved2(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)),
+                          hn::MulAdd(first, sine, hn::Mul(second, cosine)), kFloats, out + 2 * i);
+  }
+  for (; i < half; ++i) {
+    out[2 * i] = x[2 * i] * rotation[i] - x[2 * i + 1] * rotation[half + i];
+    out[2 * i + 1] = x[2 * i + 1] * rotation[i] + x[2 * i] * rotation[half + i];
+  }
+}
+
+void tilt(float slope, int64_t size, float* x) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats back = hn::Iota(kFloats, static_cast<float>(i + 1 - size));
+    store(hn::MulAdd(back, splat(slope), load(x + i, n)), x + i, n);
   });
 }
 
@@ -220,6 +245,8 @@ const VectorKernels* vector_table() {
       .normalize = normalize,
       .activate = activate,
       .rotate = rotate,
+      .rotate_neighbours = rotate_neighbours,
+      .tilt = tilt,
       .exponentiate = exponentiate,
       .arg_max = arg_max,
       .score = score,

@@ -25,6 +25,9 @@ struct VectorKernels {
   void (*activate)(Activation activation, const float* x, const float* multiplier, int64_t size,
                    float* out);
   void (*rotate)(const float* x, const float* rotation, int64_t size, float* out);
+  void (*rotate_neighbours)(const float* x, const float* rotation, int64_t size, float* out);
+  /// Each value loses `slope` for each that follows it.
+  void (*tilt)(float slope, int64_t size, float* x);
   /// out = exp(factor * (x - max x)), and returns its sum. `out` may be `x`.
   float (*exponentiate)(float factor, const float* x, int64_t size, float* out);
   int32_t (*arg_max)(const float* x, int64_t size);

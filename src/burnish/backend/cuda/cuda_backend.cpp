@@ -171,14 +171,35 @@ class CudaBackend final : public Backend {
     call.run(Activate{chunks_of<4>(x), activation, call.in(x), call.in(multiplier), call.out(out)});
   }
 
-  void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) override {
+  void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
+              const Tensor& out) override {
     Call call(*gpu_);
-    const int64_t heads = x.columns() / rotation.columns();
+    const int64_t heads = x.columns() / shape.head_dim;
+    const Matrix from = call.in(x);
+    const Matrix to = call.out(out);
+    if (rotation.columns() < shape.head_dim)
+      call.run(Gather{{out.rows(), out.row_bytes()}, from, nullptr, to});
     call.run(Rotate{{x.rows() * heads, rotation.columns() / 2},
                     Divisor(heads),
-                    call.in(x),
+                    shape,
+                    from,
                     call.in(rotation),
-                    call.out(out)});
+                    to});
+  }
+
+  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
+    Call call(*gpu_);
+    for (const auto& [queries, keys, values, decays, strengths, state, out] : sequences) {
+      call.run(DeltaRule{{shape.value_heads, shape.value_dim},
+                         shape,
+                         call.in(queries),
+                         call.in(keys),
+                         call.in(values),
+                         call.in(decays),
+                         call.in(strengths),
+                         call.both(state),
+                         call.out(out)});
+    }
   }
 
   void attention(const AttentionShape& shape,

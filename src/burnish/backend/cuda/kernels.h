@@ -269,10 +269,24 @@ struct Activate {
 };
 
 struct Rotate {
-  Chunks<4> chunks;  // Of [rows * heads, half a head].
+  Chunks<4> chunks;  // Of [rows * heads, pairs].
   Divisor heads;
+  RotaryShape shape;
   Matrix x;
   Matrix rotation;
+  Matrix out;
+};
+
+/// A thread for each column of each head's state.
+struct DeltaRule {
+  Chunks<1> chunks;  // Of [value heads, value_dim].
+  DeltaShape shape;
+  Matrix queries;
+  Matrix keys;
+  Matrix values;
+  Matrix decays;
+  Matrix strengths;
+  Matrix state;
   Matrix out;
 };
 
@@ -308,6 +322,8 @@ struct Attend {
   int head_dim;
   int window;
   float scale;
+  float cap;
+  const HeadBias* biases;
 };
 inline constexpr int kMaxHeadDim = 256;
 

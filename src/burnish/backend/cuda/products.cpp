@@ -48,7 +48,9 @@ void attend(Call& call, int terms, const AttentionShape& shape,
               Divisor(shape.heads / shape.kv_heads),
               static_cast<int>(shape.head_dim),
               static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
-              shape.scale};
+              shape.scale,
+              shape.cap,
+              call.in<HeadBias>(shape.biases)};
     call.run(kernel, std::ssize(tiles) * shape.kv_heads);
   };
   terms == 1 ? run(Attend<Width, 1>{}) : run(Attend<Width, 2>{});

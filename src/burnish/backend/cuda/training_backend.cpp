@@ -27,11 +27,11 @@ class Training final : public TrainingBackend {
                               call.in(gradient), call.out(by_x), call.out(by_multiplier)});
   }
 
-  void softmax_gradient(Sight sight, float scale, const Tensor& scores,
+  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
                         const Tensor& gradient) override {
     Call call(gpu_);
     call.run(SoftmaxGradient{Teams::sharing(scores.rows(), scores.columns() / 4), sight, scale,
-                             call.both(scores), call.both(gradient)});
+                             bias, call.both(scores), call.both(gradient)});
   }
 
   void prediction_gradient(const Tensor& logits, const Tensor& reference,

@@ -35,6 +35,7 @@ struct SoftmaxGradient {
   Teams teams;
   Sight sight;
   float scale;
+  HeadBias bias;
   Matrix scores;
   Matrix gradient;
 };

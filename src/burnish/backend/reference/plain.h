@@ -28,11 +28,18 @@ double sum(int64_t count, Term term) {
 }
 
 inline double apply(Activation activation, double x) {
-  switch (activation) {
+  const double limit = activation.limit;
+  switch (activation.kind) {
     case Activation::kSilu: return x / (1 + std::exp(-x));
     case Activation::kGelu: return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
     case Activation::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+    case Activation::kIdentity: return x;
+    case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::kSoftCap: return limit * std::tanh(x / limit);
+    case Activation::kClamp: return std::clamp(x, -limit, limit) + activation.shift;
+    case Activation::kCappedSwish:
+      return std::min(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::min(x, limit)));
     case Activation::kRelu: break;
   }
   return std::max(x, 0.0);

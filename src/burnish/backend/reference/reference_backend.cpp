@@ -47,16 +47,41 @@ void attend(const AttentionShape& shape, const AttentionSequence& sequence, int6
   const int64_t shared = head / (shape.heads / shape.kv_heads) * shape.head_dim;
   std::vector<double> scores;
   for (int64_t key = begin; key < end; ++key) {
-    scores.push_back(shape.scale * sum(shape.head_dim, [&](int64_t d) {
-                       return double{at(sequence.queries, query, own + d)} *
-                              at(sequence.keys, key, shared + d);
-                     }));
+    double score =
+        shape.scale * sum(shape.head_dim, [&](int64_t d) {
+          return double{at(sequence.queries, query, own + d)} * at(sequence.keys, key, shared + d);
+        });
+    if (shape.cap > 0) score = apply({Activation::kSoftCap, shape.cap}, score);
+    scores.push_back(score - shape.bias(head).slope * static_cast<double>(end - 1 - key));
   }
+  scores.push_back(shape.bias(head).sink);
   scores = log_softmax(scores);
   for (int64_t d = 0; d < shape.head_dim; ++d) {
     at(sequence.out, query, own + d) = static_cast<float>(sum(end - begin, [&](int64_t k) {
       return std::exp(scores[k]) * at(sequence.values, begin + k, shared + d);
     }));
+  }
+}
+
+// One column of one head's state.
+void follow_deltas(const DeltaShape& shape, const DeltaSequence& sequence, int64_t head,
+                   int64_t column) {
+  const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
+  const int64_t own = head * shape.value_dim + column;
+  const auto state = [&](int64_t k) -> float& {
+    return at(sequence.state, head * shape.key_dim + k, column);
+  };
+  for (int64_t token = 0; token < sequence.out.rows(); ++token) {
+    const auto recall = [&](const Tensor& x) {
+      return sum(shape.key_dim,
+                 [&](int64_t k) { return double{at(x, token, shared + k)} * state(k); });
+    };
+    for (int64_t k = 0; k < shape.key_dim; ++k) state(k) *= at(sequence.decays, token, head);
+    const double delta = at(sequence.strengths, token, head) *
+                         (at(sequence.values, token, own) - recall(sequence.keys));
+    for (int64_t k = 0; k < shape.key_dim; ++k)
+      state(k) += static_cast<float>(at(sequence.keys, token, shared + k) * delta);
+    at(sequence.out, token, own) = static_cast<float>(recall(sequence.queries));
   }
 }
 
@@ -227,13 +252,25 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void rotate(const Tensor& x, const Tensor& rotation, const Tensor& out) override {
+  void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
+              const Tensor& out) override {
     const int64_t half = rotation.columns() / 2;
     for_each_element(out, [&](int64_t i, int64_t j) {
-      const float partner = j % (2 * half) < half ? -at(x, i, j + half) : at(x, i, j - half);
-      at(out, i, j) =
-          at(x, i, j) * at(rotation, i, j % half) + partner * at(rotation, i, half + j % half);
+      const int64_t place = j % shape.head_dim - shape.start;
+      at(out, i, j) = at(x, i, j);
+      if (place < 0 || place >= 2 * half) return;
+      const int64_t pair = shape.interleaved ? place / 2 : place % half;
+      const int64_t gap = shape.interleaved ? 1 : half;
+      const float partner = place / gap % 2 == 0 ? -at(x, i, j + gap) : at(x, i, j - gap);
+      at(out, i, j) = at(x, i, j) * at(rotation, i, pair) + partner * at(rotation, i, half + pair);
     });
+  }
+
+  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
+    for (const DeltaSequence& sequence : sequences) {
+      for (int64_t j = 0; j < sequence.out.columns(); ++j)
+        follow_deltas(shape, sequence, j / shape.value_dim, j % shape.value_dim);
+    }
   }
 
   void attention(const AttentionShape& shape,

@@ -11,7 +11,7 @@ bool keeps(const Tensor& mask, int64_t row, int64_t column) {
 // By a central difference, which in double is exact enough, and independent of any formula.
 double slope(Activation activation, double x) {
   constexpr double kStep = 1e-6;
-  if (activation == Activation::kRelu) return x > 0 ? 1 : 0;
+  if (activation.kind == Activation::kRelu) return x > 0 ? 1 : 0;
   return (apply(activation, x + kStep) - apply(activation, x - kStep)) / (2 * kStep);
 }
 
@@ -93,14 +93,18 @@ class Training final : public TrainingBackend {
     });
   }
 
-  void softmax_gradient(Sight sight, float scale, const Tensor& scores,
+  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
                         const Tensor& gradient) override {
     for (int i = 0; i < scores.rows(); ++i) {
       std::vector<double> p = row_of(scores, i);
       for (int j = 0; j < std::ssize(p); ++j) {
-        p[j] = j >= sight.begin(i) && j < sight.end(i) ? scale * p[j] : -HUGE_VAL;
+        p[j] = j >= sight.begin(i) && j < sight.end(i)
+                   ? scale * p[j] - double{bias.slope} * (sight.end(i) - 1 - j)
+                   : -HUGE_VAL;
       }
+      p.push_back(bias.sink);
       p = log_softmax(p);
+      p.pop_back();
       for (double& weight : p) weight = std::exp(weight);
       const double mean = sum(std::ssize(p), [&](int64_t j) { return p[j] * at(gradient, i, j); });
       for (int j = 0; j < std::ssize(p); ++j) {

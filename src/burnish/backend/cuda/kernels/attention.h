@@ -102,18 +102,22 @@ struct AttentionRow {
   int column;  // Of its head.
   int begin;   // Of the keys that it sees.
   int end;
+  float slope = 0;
   float top = -FLT_MAX;  // The largest score, in powers of two.
   float total = 0;       // Of this lane's weights.
 
   /// Turns scores into weights, and returns the factor for what earlier keys gave.
   template <size_t N>
-  BURNISH_DEVICE float weigh(std::array<Sums, N>& scores, int half, int first_key, float scale) {
+  BURNISH_DEVICE float weigh(std::array<Sums, N>& scores, int half, int first_key, float scale,
+                             float cap) {
     float largest = top;
     BURNISH_UNROLL
     for (int i = 0; i < int{2 * N}; ++i) {
       float& score = scores[i / 2][2 * half + i % 2];
       const int key = first_key + i / 2 * 8 + i % 2;
-      score = key >= begin && key < end ? score * scale : -INFINITY;
+      score = cap > 0 ? cap * std::tanh(score * scale / cap) : score * scale;
+      score = std::fma(slope, static_cast<float>(key + 1 - end), score);
+      if (key < begin || key >= end) score = -INFINITY;
       largest = std::fmax(largest, score);
     }
     largest = std::fmax(largest, swap_lanes(largest, 1));
@@ -148,6 +152,7 @@ BURNISH_DEVICE std::array<Fragment, Terms> operand_of(Pair pair) {
 template <int Width, int Terms>
 BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
   using Tile = HeadTile<Width, Terms>;
+  constexpr float kToBits = std::numbers::log2e_v<float>;
   const AttentionTile& tile = kernel.tiles[kernel.kv_heads.quotient(block_index())];
   const int kv_head = kernel.kv_heads.remainder(block_index());
   const int row_count = tile.queries.rows * kernel.group.value();
@@ -157,8 +162,16 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     const int query = kernel.group.quotient(row);
     const int end = tile.keys.rows - tile.queries.rows + query + 1;
     const int head = kv_head * kernel.group.value() + kernel.group.remainder(row);
-    return AttentionRow{query, head * kernel.head_dim,
+    AttentionRow result{query, head * kernel.head_dim,
                         kernel.window > 0 ? std::max(end - kernel.window, 0) : 0, end};
+    if (kernel.biases == nullptr) return result;
+    const auto [slope, sink] = kernel.biases[head];
+    result.slope = slope * kToBits;
+    if (sink > -FLT_MAX) {
+      result.top = sink * kToBits;
+      result.total = 0.25F;  // The four lanes' shares add up to the sink's own weight.
+    }
+    return result;
   };
   const int warp_row = tile.first_row + thread_index() / kWarp * 16;
   const int own_row = warp_row + thread_index() % kWarp / 4;
@@ -204,7 +217,7 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     BURNISH_UNROLL
     for (int half = 0; half < 2; ++half) {
       const float factor = rows[half].weigh(scores, half, first + own_column,
-                                            kernel.scale * std::numbers::log2e_v<float>);
+                                            kernel.scale * kToBits, kernel.cap * kToBits);
       BURNISH_UNROLL
       for (int i = 0; i < Width / 4; ++i) out[i / 2][2 * half + i % 2] *= factor;
     }

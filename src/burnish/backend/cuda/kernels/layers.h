@@ -103,11 +103,18 @@ BURNISH_DEVICE void run(const Normalize& kernel) {
 
 BURNISH_DEVICE float activated(Activation activation, float x) {
   constexpr float kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  switch (activation) {
+  const float limit = activation.limit;
+  switch (activation.kind) {
     case Activation::kSilu: return x / (1 + std::exp(-x));
     case Activation::kGelu: return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<float>);
     case Activation::kGeluTanh:
       return x / (1 + std::exp(-2 * kRootOfTwoOverPi * (x + 0.044715F * x * x * x)));
+    case Activation::kIdentity: return x;
+    case Activation::kSigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::kSoftCap: return limit * std::tanh(x / limit);
+    case Activation::kClamp: return std::fmin(std::fmax(x, -limit), limit) + activation.shift;
+    case Activation::kCappedSwish:
+      return std::fmin(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::fmin(x, limit)));
     case Activation::kRelu: break;
   }
   return std::max(x, 0.0F);
@@ -128,13 +135,49 @@ BURNISH_DEVICE void run(const Rotate& kernel, int index) {
   const auto shifted = [&](int columns) {
     return Chunk{kernel.heads.quotient(own.row), columns + own.column, own.size};
   };
-  const int head = kernel.heads.remainder(own.row) * 2 * half;
+  const auto head = static_cast<int>(kernel.heads.remainder(own.row) * kernel.shape.head_dim +
+                                     kernel.shape.start);
   const Floats<4> cosines = floats_at(kernel.rotation, shifted(0));
   const Floats<4> sines = floats_at(kernel.rotation, shifted(half));
+  if (kernel.shape.interleaved) {
+    const Chunk pairs{shifted(0).row, head + 2 * own.column, 2 * own.size};
+    const Floats<8> x = read<8>(kernel.x.at(pairs), pairs.size);
+    Floats<8> turned;
+    BURNISH_UNROLL
+    for (size_t i = 0; i < 4; ++i) {
+      turned[2 * i] = x[2 * i] * cosines[i] - x[2 * i + 1] * sines[i];
+      turned[2 * i + 1] = x[2 * i + 1] * cosines[i] + x[2 * i] * sines[i];
+    }
+    return write(turned, pairs.size, kernel.out.at(pairs));
+  }
   const Floats<4> first = floats_at(kernel.x, shifted(head));
   const Floats<4> second = floats_at(kernel.x, shifted(head + half));
   write(first * cosines - second * sines, own.size, kernel.out.at(shifted(head)));
   write(second * cosines + first * sines, own.size, kernel.out.at(shifted(head + half)));
+}
+
+BURNISH_DEVICE void run(const DeltaRule& kernel, int index) {
+  const auto [head, column, size] = kernel.chunks[index];
+  const DeltaShape& shape = kernel.shape;
+  const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
+  const int64_t own = head * shape.value_dim + column;
+  const int64_t top = head * shape.key_dim;
+  for (int token = 0; token < kernel.out.rows; ++token) {
+    const float* key = kernel.keys.row(token) + shared;
+    const float* query = kernel.queries.row(token) + shared;
+    const float decay = kernel.decays.row(token)[head];
+    float recalled = 0;
+    for (int k = 0; k < shape.key_dim; ++k) recalled += key[k] * kernel.state.row(top + k)[column];
+    const float delta =
+        kernel.strengths.row(token)[head] * (kernel.values.row(token)[own] - decay * recalled);
+    float result = 0;
+    for (int k = 0; k < shape.key_dim; ++k) {
+      float& state = kernel.state.row(top + k)[column];
+      state = decay * state + key[k] * delta;
+      result += query[k] * state;
+    }
+    kernel.out.row(token)[own] = result;
+  }
 }
 
 BURNISH_DEVICE void run(const NarrowLinear& kernel) {

@@ -41,12 +41,23 @@ BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
 
 BURNISH_DEVICE float activation_slope(Activation activation, float x) {
   constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  if (activation == Activation::kRelu) return x > 0 ? 1 : 0;
-  if (activation == Activation::kGelu)
-    return std::erfc(-x / std::numbers::sqrt2_v<float>) / 2 + x * kPeak * std::exp(-x * x / 2);
-  // The other two are x * sigmoid(linear + cubic).
-  const bool silu = activation == Activation::kSilu;
-  const float linear = silu ? x : 4 * kPeak * x;
+  const float limit = activation.limit;
+  const float value = activated(activation, x);
+  switch (activation.kind) {
+    case Activation::kRelu: return x > 0 ? 1 : 0;
+    case Activation::kIdentity: return 1;
+    case Activation::kSigmoid: return value * (1 - value);
+    case Activation::kSoftCap: return 1 - value * value / (limit * limit);
+    case Activation::kClamp: return std::fabs(x) > limit ? 0 : 1;
+    case Activation::kGelu:
+      return std::erfc(-x / std::numbers::sqrt2_v<float>) / 2 + x * kPeak * std::exp(-x * x / 2);
+    default: break;
+  }
+  // The others are x * sigmoid(linear + cubic).
+  const bool capped = activation.kind == Activation::kCappedSwish;
+  if (capped && x > limit) return 0;
+  const bool silu = activation.kind != Activation::kGeluTanh;
+  const float linear = x * (capped ? Activation::kSwishGain : (silu ? 1 : 4 * kPeak));
   const float cubic = silu ? 0 : 0.044715F * x * x * linear;
   const float gate = 1 / (1 + std::exp(-linear - cubic));
   return gate + gate * (1 - gate) * (linear + 3 * cubic);
@@ -74,10 +85,14 @@ BURNISH_DEVICE void run(const SoftmaxGradient& kernel) {
   const int end = member.writes ? kernel.sight.end(member.item) : begin;
   float* scores = kernel.scores.row(member.item);
   float* gradient = kernel.gradient.row(member.item);
+  const auto score = [&](int j) {
+    return scores[j] * kernel.scale + kernel.bias.slope * static_cast<float>(j + 1 - end);
+  };
   const float top =
-      team_sum<Peak>(member, lanes, begin, end, [&](int j) { return Peak{scores[j]}; }).value;
-  const auto weight = [&](int j) { return std::exp((scores[j] - top) * kernel.scale); };
-  const float unit = 1 / team_sum(member, lanes, begin, end, weight);
+      team_sum<Peak>(member, lanes, begin, end, [&](int j) { return Peak{score(j)}; }).value;
+  const auto weight = [&](int j) { return std::exp(score(j) - top); };
+  const float unit =
+      1 / (team_sum(member, lanes, begin, end, weight) + std::exp(kernel.bias.sink - top));
   const float mean =
       unit * team_sum(member, lanes, begin, end, [&](int j) { return weight(j) * gradient[j]; });
   for (int j = member.lane; j < kernel.scores.columns && member.writes; j += lanes) {

@@ -1,0 +1,296 @@
+// A vector of 32-bit words holds kLanes runs of codes. They are multiplied where they lie: the
+// token is rearranged to suit them, which costs once what unpacking would cost for every row.
+
+#include "backend/cpu/thin_kernels.h"
+
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/thin_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/grid-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace burnish::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kAheadBytes = 2048;
+constexpr int64_t kStepBytes = 4 * kLanes;
+
+int64_t fields_in_word(const PackedWeight& weight) { return 32 / weight.fields.bits; }
+int64_t steps_in_row(const PackedWeight& weight) {
+  return ceil_div(weight.columns, kLanes * fields_in_word(weight));
+}
+
+// Each word must lie within one group.
+bool is_regular(const PackedWeight& weight) {
+  const auto& [bits, offset] = weight.fields;
+  const Placements& placements = weight.placements;
+  const int64_t width = placements.part.columns;
+  const bool suits = placements.grid.floating ? bits == placements.grid.bits && offset == 0
+                                              : bits == 8 || offset != 0;
+  return (bits == 4 || bits == 8) && suits && placements.scales.defined() &&
+         !placements.column_groups.defined() &&
+         (placements.groups() == 1 ||
+          (std::has_single_bit(static_cast<uint64_t>(width)) && width >= fields_in_word(weight)));
+}
+
+// For each step of a row: a vector for each field of the words, and one of each word's sum.
+int64_t arranged_size(const Weight& weight) {
+  const auto* packed = std::get_if<PackedWeight>(&weight);
+  if (packed == nullptr) return input_width(weight);
+  return is_regular(*packed) ? steps_in_row(*packed) * (fields_in_word(*packed) + 1) * kLanes : 0;
+}
+
+void arrange(const Weight& weight, const float* x, float* arranged) {
+  const auto* packed = std::get_if<PackedWeight>(&weight);
+  if (packed == nullptr) return void(std::copy_n(x, input_width(weight), arranged));
+  const int64_t fields = fields_in_word(*packed);
+  // An integer field is masked and not shifted down, so its input makes up for its place.
+  std::array<float, 8> factors;
+  for (int k = 0; k < fields; ++k) {
+    const bool shifted = packed->placements.grid.floating || k + 1 == fields;
+    factors[k] = shifted ? 1 : 1 / static_cast<float>(1 << k * packed->fields.bits);
+  }
+  for (int64_t column = 0; column < packed->columns; arranged += (fields + 1) * kLanes) {
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      float sum = 0;
+      for (int64_t k = 0; k < fields; ++k, ++column) {
+        const float value = column < packed->columns ? x[column] : 0;
+        arranged[k * kLanes + lane] = value * factors[k];
+        sum += value;
+      }
+      arranged[fields * kLanes + lane] = sum;
+    }
+  }
+}
+
+// The placements of `count` parts that follow one another in memory, from the start of a band.
+void tabulate(const Placements& placements, int64_t band, int64_t count, float* scales,
+              float* zeros) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store(load_scales(placements, band, i), scales + i);
+    if (placements.grid.symmetric) continue;
+    store(load_values(Element<DType::kI8>(), placements.zero_points.row(band), i), zeros + i);
+  }
+  for (; i < count; ++i) {
+    const Placement placement = placements.at(band, i);
+    scales[i] = placement.scale;
+    zeros[i] = placement.zero;
+  }
+}
+
+// (code - zero) * scale * x, summed over a word, is (field . x - (offset + zero) * sum x) * scale.
+template <int Bits, bool Symmetric>
+class IntWords {
+ public:
+  static constexpr int kFields = 32 / Bits;
+  static constexpr bool kSymmetric = Symmetric;
+
+  HWY_INLINE explicit IntWords(const PackedWeight& weight)
+      : flip_(splat_int(weight.fields.offset == 0 ? static_cast<int32_t>(0x80808080) : 0)) {}
+
+  HWY_INLINE Floats add(Ints words, const float* x, Placed placed, Floats total) const {
+    if constexpr (Bits == 8) words = hn::Xor(words, flip_);
+    const Floats lowest = splat(-(1 << (Bits - 1)));
+    const auto top = hn::ShiftRight<32 - Bits>(hn::BitCast(kTag<uint32_t>, words));
+    Floats sums[2] = {
+        hn::Mul(Symmetric ? lowest : hn::Sub(lowest, placed.zero), load(x + kFields * kLanes)),
+        hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kInts, top)), load(x + (kFields - 1) * kLanes))};
+#pragma GCC unroll 7
+    for (int k = 0; k + 1 < kFields; ++k) {
+      const Ints field = hn::And(words, splat_int(((1 << Bits) - 1) << k * Bits));
+      sums[k % 2] = hn::MulAdd(hn::ConvertTo(kFloats, field), load(x + k * kLanes), sums[k % 2]);
+    }
+    return hn::MulAdd(hn::Add(sums[0], sums[1]), placed.scale, total);
+  }
+
+ private:
+  Ints flip_;  // Makes two's complement bytes offset ones.
+};
+
+template <int Bits>
+class FloatWords {
+ public:
+  static constexpr int kFields = 32 / Bits;
+  static constexpr bool kSymmetric = true;
+
+  HWY_INLINE explicit FloatWords(const PackedWeight& weight)
+      : type_(Bits == 8 ? kE4M3 : kE2M1),
+        // A power of two leaves a small float exact in any type.
+        rounding_(weight.placements.grid.scaling == Scaling::kPowerOfTwo
+                      ? DType::kF32
+                      : weight.placements.decoded_type()) {}
+
+  HWY_INLINE Floats add(Ints words, const float* x, Placed placed, Floats total) const {
+    Floats sum = splat(0);
+#pragma GCC unroll 8
+    for (int k = 0; k < kFields; ++k, words = hn::ShiftRight<Bits>(words)) {
+      const Floats value = round_to(rounding_, hn::Mul(type_.from_bits(words), placed.scale));
+      sum = hn::MulAdd(value, load(x + k * kLanes), sum);
+    }
+    return hn::Add(total, sum);
+  }
+
+ private:
+  MiniFloats type_;
+  DType rounding_;
+};
+
+template <typename Words>
+HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const float* x, int64_t begin,
+                                  int64_t end, float* out) {
+  constexpr int64_t kBand = 32;
+  constexpr int64_t kStep = Words::kFields * kLanes;
+  const Words words(weight);
+  const Placements& placements = weight.placements;
+  const int64_t groups = placements.groups();
+  const int shift =
+      groups > 1 ? std::countr_zero(static_cast<uint64_t>(placements.part.columns)) : 31;
+  const auto spread = hn::IndicesFromVec(
+      kFloats, hn::ShiftRightSame(hn::Mul(hn::Iota(kInts, 0), splat_int(Words::kFields)), shift));
+  const bool in_line = placements.part.rows == 1 && placements.scales.stride() == groups &&
+                       (placements.grid.symmetric || placements.zero_points.stride() == groups);
+  // A row's last step may run into what follows. That is finite, and meets inputs of zero.
+  const int64_t room = kBand * groups + 2 * kLanes;
+  std::vector<float> table(2 * room);
+  const int64_t steps = steps_in_row(weight);
+  const int64_t stride = weight.streams.stride() * size_of(weight.streams.dtype());
+  const auto* first_row = weight.streams.row<uint8_t>(0);
+  const int64_t bytes = weight.streams.storage_bytes();
+  std::vector<uint8_t> padded;
+  for (int64_t top = begin; top < end; top += kBand) {
+    const int64_t rows = std::min(kBand, end - top);
+    for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
+      tabulate(placements, (top + i) / placements.part.rows, in_line ? rows * groups : groups,
+               &table[i * groups], &table[room + i * groups]);
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      const uint8_t* stream = first_row + (top + i) * stride;
+      if ((top + i) * stride + steps * kStepBytes > bytes) {
+        padded.assign(stream, stream + weight.streams.row_bytes());
+        padded.resize(steps * kStepBytes);
+        stream = padded.data();
+      }
+      const float* scales = &table[i * groups];
+      Floats total = splat(0);
+      for (int64_t step = 0; step < steps; ++step, stream += kStepBytes) {
+        __builtin_prefetch(stream + kAheadBytes);
+        const float* own = scales + (step * kStep >> shift);
+        const Placed placed{
+            hn::TableLookupLanes(load(own), spread),
+            Words::kSymmetric ? splat(0) : hn::TableLookupLanes(load(own + room), spread)};
+        total = words.add(hn::LoadU(kInts, reinterpret_cast<const int32_t*>(stream)),
+                          x + step * (kStep + kLanes), placed, total);
+      }
+      out[top + i] = sum_of(total);
+    }
+  }
+}
+
+template <int Bits>
+auto multiplier_of(const Grid& grid) {
+  if (grid.floating) return multiply_packed<FloatWords<Bits>>;
+  return grid.symmetric ? multiply_packed<IntWords<Bits, true>>
+                        : multiply_packed<IntWords<Bits, false>>;
+}
+
+template <DType Type>
+HWY_INLINE float dot_of(Element<Type> type, const void* row, const float* x, int64_t size) {
+  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= size; done += 4 * kLanes) {
+    __builtin_prefetch(static_cast<const char*>(row) + done * (Type == DType::kF32 ? 4 : 2) +
+                       kAheadBytes);
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) {
+      const int64_t i = done + k * kLanes;
+      sums[k] = hn::MulAdd(load_values(type, row, i), load(x + i), sums[k]);
+    }
+  }
+  Floats total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+  for_each_vector(size - done, [&](int64_t i, int64_t n) HWY_ATTR {
+    total = hn::MulAdd(load_values(type, row, done + i, n), load(x + done + i, n), total);
+  });
+  return sum_of(total);
+}
+
+void multiply(const Weight& weight, const float* x, int64_t begin, int64_t end, float* out) {
+  if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
+    const Grid& grid = packed->placements.grid;
+    const auto kernel = packed->fields.bits == 4 ? multiplier_of<4>(grid) : multiplier_of<8>(grid);
+    return kernel(*packed, x, begin, end, out);
+  }
+  const auto& dense = std::get<Tensor>(weight);
+  with_weight_type(dense.dtype(), [&](auto type) HWY_ATTR {
+    for (int64_t i = begin; i < end; ++i) out[i] = dot_of(type, dense.row(i), x, dense.columns());
+  });
+}
+
+void dots(Strided<const float> rows, int64_t count, const float* x, int64_t size, float* out) {
+  for (int64_t i = 0; i < count; ++i)
+    out[i] = dot_of(Element<DType::kF32>(), rows.from(i, 0).data, x, size);
+}
+
+void blend(Strided<const float> rows, int64_t count, const float* weights, int64_t size,
+           float* out) {
+  constexpr int kVectors = 4;
+  int64_t done = 0;
+  for (; done + kVectors * kLanes <= size; done += kVectors * kLanes) {
+    Floats sums[kVectors] = {splat(0), splat(0), splat(0), splat(0)};
+    for (int64_t i = 0; i < count; ++i) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectors; ++k)
+        sums[k] =
+            hn::MulAdd(splat(weights[i]), load(rows.from(i, done + k * kLanes).data), sums[k]);
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < kVectors; ++k) store(sums[k], out + done + k * kLanes);
+  }
+  for_each_vector(size - done, [&](int64_t j, int64_t n) HWY_ATTR {
+    Floats sum = splat(0);
+    for (int64_t i = 0; i < count; ++i)
+      sum = hn::MulAdd(splat(weights[i]), load(rows.from(i, done + j).data, n), sum);
+    store(sum, out + done + j, n);
+  });
+}
+
+void imprint(Strided<float> rows, int64_t count, float keep, const float* weights, const float* x,
+             int64_t size) {
+  for (int64_t i = 0; i < count; ++i) {
+    float* row = rows.from(i, 0).data;
+    for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
+      const Floats kept = hn::Mul(splat(keep), load(row + j, n));
+      store(hn::MulAdd(splat(weights[i]), load(x + j, n), kept), row + j, n);
+    });
+  }
+}
+
+const ThinKernels* thin_table() {
+  static constexpr ThinKernels kTable{
+      .arranged_size = arranged_size,
+      .arrange = arrange,
+      .multiply = multiply,
+      .dots = dots,
+      .blend = blend,
+      .imprint = imprint,
+  };
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace burnish::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace burnish::cpu {
+
+HWY_EXPORT(thin_table);
+const ThinKernels& thin_kernels() { return *HWY_DYNAMIC_DISPATCH(thin_table)(); }
+
+}  // namespace burnish::cpu
+#endif

@@ -1,0 +1,74 @@
+// Gemma 2 and 3: a norm on each half's output too, gains of 1 + w, soft caps, and local attention.
+
+#include "families/llama_parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec gemma_like(const Config& given) {
+  const Config config = given.defaulting({{"hidden_size", 2304},
+                                          {"intermediate_size", 9216},
+                                          {"num_hidden_layers", 26},
+                                          {"num_attention_heads", 8},
+                                          {"num_key_value_heads", 4},
+                                          {"head_dim", 256},
+                                          {"tie_word_embeddings", true}});
+  require_option(config["use_bidirectional_attention"], false);
+  const bool bias = config["attention_bias"].or_else(false).boolean();
+  DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias}, .adds_one = true});
+  spec.embedding_scale = std::sqrt(static_cast<float>(spec.width));
+  spec.logit_cap = read_limit(config["final_logit_softcapping"]);
+  const Norms norm{NormKind::kRms, spec.width, spec.final_norm->epsilon, false, true};
+  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
+    const std::string at = spec.block_name(i);
+    BlockSpec& block = spec.blocks[i];
+    block.mixing.after = norm(at + "post_attention_layernorm");
+    block.feeding = {norm(at + "pre_feedforward_layernorm"),
+                     norm(at + "post_feedforward_layernorm")};
+    block.mlp->activation =
+        read_activation(config["hidden_activation"].or_else("gelu_pytorch_tanh"));
+    AttentionShape& shape = block.attention->shape;
+    shape.scale = 1 / std::sqrt(static_cast<float>(
+                          config["query_pre_attn_scalar"].or_else(256).positive_number()));
+    shape.cap = read_limit(config["attn_logit_softcapping"]);
+  }
+  return spec;
+}
+
+DecoderSpec describe_second(const Config& config) {
+  DecoderSpec spec = gemma_like(config.defaulting({{"vocab_size", 256000},
+                                                   {"max_position_embeddings", 8192},
+                                                   {"final_logit_softcapping", 30},
+                                                   {"attn_logit_softcapping", 50}}));
+  apply_windows(config, spec, [](int64_t block) { return block % 2 == 0; });
+  return spec;
+}
+
+// Local and global blocks have rotary positions of their own.
+DecoderSpec describe_third(const Config& given) {
+  const Config config = text_config(given).defaulting(
+      {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
+  const Json by_type = config["rope_parameters"];
+  DecoderSpec spec =
+      gemma_like({config.with("rope_parameters", by_type["full_attention"]), config.has_tensor});
+  add_head_norms(spec);
+  const int64_t period = read_block_count(config["sliding_window_pattern"].or_else(6));
+  apply_windows(config, spec, [&](int64_t block) { return (block + 1) % period != 0; });
+  const int64_t size = spec.blocks[0].attention->shape.head_dim;
+  const Json local = Json::object(
+      {{"rope_parameters", by_type["sliding_attention"]},
+       {"rope_theta", config["rope_local_base_freq"].or_else(10000).positive_number()}});
+  const RotarySpec rotary = add_rope(spec, {local, size, spec.context}, {size});
+  for (BlockSpec& block : spec.blocks) {
+    if (block.attention->shape.window > 0) block.attention->rotary = rotary;
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family gemma2_family() { return {{"gemma2"}, "Gemma2", describe_second}; }
+
+Family gemma3_family() { return {{"gemma3", "gemma3_text"}, "Gemma3", describe_third}; }
+
+}  // namespace burnish

@@ -1,0 +1,40 @@
+#pragma once
+
+// Part of a weight, in any format, read without the rest. Nothing here knows of ranks.
+
+#include "base/interval.h"
+#include "formats/stored_weights.h"
+
+namespace burnish {
+
+/// Some of a layer's outputs, one run after another, or else some of its inputs.
+struct Cut {
+  Intervals rows;
+  std::optional<Interval> columns;
+
+  [[nodiscard]] bool is_whole() const { return rows.empty() && !columns; }
+};
+
+struct Shard {
+  Weight weight;
+  /// Those that it holds. Words and groups are not cut, so they may be more than were asked for.
+  Interval columns;
+};
+
+/// Which axis of one of a layer's tensors follows the outputs, and which the inputs. A tensor is
+/// taken as a matrix of its first axis by all the others, and a vector as one row.
+struct Tags {
+  std::optional<int> output_axis;
+  std::optional<int> input_axis;
+};
+/// In the order of the format's layout, from which they follow.
+std::vector<Tags> tags_of(const QuantizedLayer& layer);
+
+/// `transposed`: a dense weight is stored [in, out].
+Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
+                 bool transposed, const Cut& cut);
+
+/// Some rows, still packed if they were.
+Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32_t> rows);
+
+}  // namespace burnish

@@ -1,0 +1,140 @@
+#include "nn/stage.h"
+
+namespace burnish {
+namespace {
+
+// A row for each head of each token.
+Tensor by_heads(Engine engine, const Tensor& x, int64_t heads) {
+  return ops::contiguous(engine, x).reshape({x.rows() * heads, x.columns() / heads});
+}
+
+// Appends a row of `ends` to each head.
+Tensor lengthen_heads(Engine engine, const Tensor& x, int64_t heads, const Tensor& ends) {
+  const Tensor joined = ops::join_columns(engine, {by_heads(engine, x, heads), ends});
+  return joined.reshape({x.rows(), heads * joined.columns()});
+}
+
+// From the projections' outputs to the input of the output layer.
+class Attention {
+ public:
+  Attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
+            int64_t block)
+      : spec_(spec),
+        shape_(spec.shape),
+        block_(block),
+        ports_(std::make_shared<HeadPorts>(parameters.ports(backend, spec))),
+        query_norm_(parameters.norm(backend, spec.query_norm)),
+        key_norm_(parameters.norm(backend, spec.key_norm)) {
+    const auto [heads, kv_heads] = spec.heads();
+    shape_.heads = heads.size();
+    shape_.kv_heads = kv_heads.size();
+    if (spec.sinks)
+      sinks_ =
+          parameters.tensor(backend, spec.name() + ".sinks").slice_columns(heads.begin, heads.end);
+  }
+
+  [[nodiscard]] const std::shared_ptr<HeadPorts>& ports() const { return ports_; }
+
+  Tensor operator()(const Context& context, Flow& flow) const {
+    const Engine& engine = context.engine;
+    std::vector<Tensor> outputs = flow.take(spec_.projections.size());
+    for (size_t i = 0; spec_.clip > 0 && i < outputs.size(); ++i)
+      outputs[i] = ops::activate(engine, {Activation::kClamp, spec_.clip}, outputs[i], {});
+    Tensor keys = pick(engine, outputs, spec_.keys);
+    if (spec_.latent) keys = with_shared_end(engine, keys, flow.outputs.back());
+    const HeadPorts& ports = *ports_;
+    const Tensor queries =
+        ports[kQueries](engine, place(context, pick(engine, outputs, spec_.queries), query_norm_));
+    keys = ports[kKeys](engine, place(context, keys, key_norm_));
+    const Tensor result =
+        attend(context, queries, keys, ports[kValues](engine, pick(engine, outputs, spec_.values)));
+    if (!spec_.gates) return result;
+    return ops::activate(engine, Activation::kSigmoid, pick(engine, outputs, *spec_.gates), result);
+  }
+
+ private:
+  [[nodiscard]] Tensor with_shared_end(Engine engine, const Tensor& keys,
+                                       const Tensor& latent) const {
+    std::vector<int32_t> tokens;
+    for (int32_t token = 0; token < keys.rows(); ++token)
+      tokens.insert(tokens.end(), shape_.heads, token);
+    const Tensor end = latent.slice_columns(spec_.latent->norm.width, latent.columns());
+    return lengthen_heads(engine, keys, shape_.heads, ops::gather_rows(engine, end, tokens));
+  }
+
+  [[nodiscard]] Tensor place(const Context& context, Tensor heads,
+                             const std::optional<Norm>& norm) const {
+    if (norm) heads = (*norm)(context.engine, heads);
+    if (!spec_.rotary) return heads;
+    const auto& [table, shape] = *spec_.rotary;
+    return ops::rotate(context.engine, shape, heads,
+                       context.batch.rotation.slice_columns(table.begin, table.end));
+  }
+
+  // The kernel has one size of head, so narrower values are padded.
+  [[nodiscard]] Tensor attend(const Context& context, const Tensor& queries, const Tensor& keys,
+                              Tensor values) const {
+    const Engine& engine = context.engine;
+    const int64_t value_dim = values.columns() / shape_.kv_heads;
+    if (value_dim < shape_.head_dim) {
+      const Shape padding = {values.rows() * shape_.kv_heads, shape_.head_dim - value_dim};
+      values = lengthen_heads(engine, values, shape_.kv_heads,
+                              ops::zeros(engine.backend, DType::kF32, padding));
+    }
+    std::vector<ops::AttentionSpan> spans;
+    int64_t row = 0;
+    for (const Segment& segment : context.batch.segments) {
+      const int64_t end = row + std::ssize(segment.ids);
+      KvCache::Entry visible{keys.slice_rows(row, end), values.slice_rows(row, end)};
+      if (segment.cache != nullptr)
+        visible = segment.cache->extend(engine.untaped(), block_, segment.position, visible);
+      spans.push_back({end - row, visible.keys, visible.values});
+      row = end;
+    }
+    const Tensor result = ops::attention(engine, shape_, queries, spans, sinks_);
+    return pick(engine, {&result, 1}, {0, 0, value_dim, shape_.heads, shape_.head_dim});
+  }
+
+  AttentionSpec spec_;
+  AttentionShape shape_;  // Of this rank's heads.
+  int64_t block_;
+  std::shared_ptr<HeadPorts> ports_;
+  std::optional<Norm> query_norm_;
+  std::optional<Norm> key_norm_;
+  Tensor sinks_;
+};
+
+// Projects the normalised start of one of the outputs so far.
+Stage expanding_stage(Norm given, size_t output, Linear linear) {
+  const auto norm = std::make_shared<Norm>(std::move(given));
+  const auto prepare = [norm, output](const Context& context, Flow& flow) {
+    return (*norm)(context.engine, flow.outputs[output].slice_columns(0, norm->gain.columns()));
+  };
+  return {.prepare = prepare, .linears = {std::move(linear)}, .norm = norm};
+}
+
+}  // namespace
+
+Half load_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
+                    int64_t block) {
+  std::vector<Linear> projections = parameters.linears(backend, spec.projections);
+  std::vector<Stage> stages;
+  if (const std::optional<LatentSpec>& latent = spec.latent) {
+    const std::vector<LinearSpec> downs = present<LinearSpec>({latent->query_down, latent->down});
+    stages = {
+        {.linears = parameters.linears(backend, downs)},
+        latent->query_down
+            ? expanding_stage(parameters.norm(backend, latent->query_norm), 0, projections[0])
+            : Stage{.linears = {projections[0]}},
+        expanding_stage(parameters.norm(backend, latent->norm), downs.size() - 1, projections[1])};
+  } else {
+    stages = {{.linears = std::move(projections)}};
+  }
+  const Attention attention(backend, parameters, spec, block);
+  stages.push_back({.prepare = attention,
+                    .linears = {parameters.linear(backend, spec.output)},
+                    .ports = attention.ports()});
+  return {stages};
+}
+
+}  // namespace burnish

@@ -1,0 +1,115 @@
+#include "ranks/ranks.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kFailed = -1;
+
+struct Failure {
+  bool input = false;
+  std::array<char, 4095> message = {};
+};
+
+std::vector<int64_t> gather_signs(Transport& transport, int64_t own) {
+  std::vector<int64_t> signs(transport.count());
+  transport.gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(signs)));
+  return signs;
+}
+
+int first_failed(const std::vector<int64_t>& signs) {
+  return static_cast<int>(std::find(signs.begin(), signs.end(), kFailed) - signs.begin());
+}
+
+}  // namespace
+
+std::vector<int> Ranks::deal(std::span<const double> costs) const {
+  std::vector<size_t> order(costs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return costs[a] > costs[b]; });
+  std::vector<double> loads(count());
+  std::vector<int> owners(costs.size());
+  for (const size_t task : order) {
+    owners[task] = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
+    loads[owners[task]] += costs[task];
+  }
+  return owners;
+}
+
+void Ranks::run(const std::function<void()>& work) {
+  try {
+    work();
+    wait();
+  } catch (const Error& error) {
+    report(error.kind() == Error::Kind::kInput, error.what());
+    throw;
+  } catch (const std::exception& error) {
+    report(false, error.what());
+    throw;
+  } catch (...) {
+    report(false, "The job was abandoned.");
+    throw;
+  }
+}
+
+void Ranks::report(bool input, std::string_view message) {
+  if (count() == 1 || stopped_) return;
+  Failure failure{input};
+  message.copy(failure.message.data(), failure.message.size() - 1);
+  transport_->broadcast(std::as_writable_bytes(std::span(&failure, 1)),
+                        first_failed(gather_signs(*transport_, kFailed)));
+}
+
+std::vector<int64_t> Ranks::meet(int64_t size) {
+  BURNISH_ASSERT(!stopped_);
+  std::vector<int64_t> sizes = gather_signs(*transport_, size);
+  const int failed = first_failed(sizes);
+  if (failed == count()) return sizes;
+  stopped_ = true;
+  Failure failure;
+  transport_->broadcast(std::as_writable_bytes(std::span(&failure, 1)), failed);
+  throw Error(failure.input ? Error::Kind::kInput : Error::Kind::kMachine,
+              fmt::format("Rank {}: {}", failed, failure.message.data()));
+}
+
+void Ranks::wait() {
+  if (count() > 1) meet(0);
+}
+
+void Ranks::sum(std::span<float> values, int to) {
+  if (count() == 1) return;
+  const std::vector<int64_t> sizes = meet(std::ssize(values));
+  BURNISH_ASSERT(std::count(sizes.begin(), sizes.end(), sizes[0]) == count());
+  transport_->sum(values, to);
+  bytes_given_ += static_cast<int64_t>(values.size_bytes());
+}
+
+void Ranks::broadcast(std::span<std::byte> bytes, int from) {
+  if (count() == 1) return;
+  const std::vector<int64_t> sizes = meet(std::ssize(bytes));
+  BURNISH_ASSERT(std::count(sizes.begin(), sizes.end(), sizes[0]) == count());
+  transport_->broadcast(bytes, from);
+  if (from == own()) bytes_given_ += std::ssize(bytes);
+}
+
+std::vector<std::string> Ranks::gather(std::string_view own) {
+  if (count() == 1) return {std::string(own)};
+  const std::vector<int64_t> sizes = meet(std::ssize(own));
+  std::string padded(own);
+  padded.resize(*std::max_element(sizes.begin(), sizes.end()));
+  std::string all(padded.size() * count(), 0);
+  wait();  // In case one of them had no memory for that.
+  transport_->gather(std::as_bytes(std::span(padded)), std::as_writable_bytes(std::span(all)));
+  bytes_given_ += std::ssize(own);
+  std::vector<std::string> parts;
+  for (const int64_t size : sizes) parts.push_back(all.substr(parts.size() * padded.size(), size));
+  return parts;
+}
+
+}  // namespace burnish
