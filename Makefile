@@ -81,6 +81,8 @@ bench: build .venv-test/.ready
 	.venv-test/bin/python bench/solve.py
 	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
 	.venv-test/bin/python bench/sparsity.py $(BENCH_FLAGS)
+	.venv-test/bin/python $(PIP) gguf
+	.venv-test/bin/python bench/inference.py $(BENCH_FLAGS)
 
 # All that bench/gpu.py needs on another machine.
 gpu-bundle: configure

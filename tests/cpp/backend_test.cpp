@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/random.h"
+#include "formats/compact_weight.h"
 #include "ops/ops.h"
 #include "support.h"
 
@@ -68,6 +69,11 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
   weights.emplace_back(packed_normal(9, 672, {4, true}, 1, DType::kF16));
   weights.emplace_back(packed_normal(9, 672, {4, true, true, Scaling::kNested}, 42, DType::kBF16));
   weights.emplace_back(packed_normal(9, inputs, {8, true, true}, 1, DType::kBF16));
+  for (const int bits : {3, 4}) {
+    const Tensor streams = packed_normal(9, inputs, {bits}, 1, DType::kF32).streams;
+    weights.emplace_back(PackedWeight{
+        streams, {bits}, inputs, {.grid = {bits}, .table = random_normal({9, 1 << bits}, 5)}});
+  }
   for (const Weight& weight : weights) {
     for (const int64_t tokens : {1, 6, 7}) {
       const Tensor x = strided_normal(tokens, input_width(weight), 2);
@@ -79,12 +85,29 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
       };
       // A few tokens may meet integer codes whose values have not been rounded.
       Weight unrounded = weight;
-      if (auto* packed = std::get_if<PackedWeight>(&unrounded);
-          packed != nullptr && tokens < 7 && !packed->placements.grid.floating)
+      if (auto* packed = std::get_if<PackedWeight>(&unrounded); packed != nullptr && tokens < 7 &&
+                                                                !packed->placements.grid.floating &&
+                                                                packed->placements.scales.defined())
         packed->placements.scales = ops::to_float(*reference_, packed->placements.scales);
       EXPECT_TRUE(is_product_with(weight) || is_product_with(unrounded)) << tokens;
     }
   }
+}
+
+TEST_P(Kernels, ACompactWeightIsSmallerAndGivesTheSameProduct) {
+  const Tensor dense = random_normal({200, 2100}, 1);  // Several slabs.
+  const Tensor pruned =
+      ops::masked(*reference_, dense, ops::keep_largest(*reference_, dense, {1, 4}, 2));
+  const Placements placements = ops::cover_ranges(*reference_, pruned, {}, {128, 128});
+  const Tensor x = strided_normal(2, 2100, 2);
+  const Tensor bias = random_normal({1, 200}, 3);
+  EXPECT_EQ(CompactWeight::of(*backend_, dense), nullptr);
+  EXPECT_EQ(CompactWeight::of(*backend_, pruned)->bytes(), 200 * (2100 * 2 + 263));
+  for (const Weight& weight :
+       {Weight(pruned),
+        Weight(PackedWeight{ops::encode(*reference_, pruned, placements), {}, 2100, placements})})
+    EXPECT_TRUE(near(CompactWeight::of(*backend_, weight)->multiply(*backend_, x, bias).host(),
+                     ops::linear(*reference_, x, weight, bias)));
 }
 
 TEST_P(Kernels, SyrkAddsToTheLowerTriangle) {

@@ -37,7 +37,8 @@ def tiny_model(model_type="llama", **settings):
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")
-        parameter.data.normal_(1.0 if is_gain else 0.0, 0.3 if is_gain else 0.1)
+        # Some norms add one to theirs, and start from zero.
+        parameter.data.normal_(parameter.mean().item() if is_gain else 0.0, 0.3 if is_gain else 0.1)
     return model
 
 

@@ -7,6 +7,7 @@ import peers
 import pytest
 import torch
 import transformers
+from families import tiny_of
 from peers import assert_same_tensors, tensors_of
 from product import assert_refused, burnish, burnish_json, write_checkpoint
 from safetensors.torch import save_file
@@ -37,9 +38,16 @@ def test_experts_stacked_or_separate_give_llm_compressors_tensors(scheme, out, t
 
     expected = model_free_ptq(tmp_path / "separate", tmp_path / "peer", scheme, ["re:.*mlp.gate$"])
     for source in ("separate", "stacked"):
-        log = burnish("compress", tmp_path / source, "-o", out, "--overwrite", "--scheme", scheme)
+        config = json.loads((tmp_path / source / "config.json").read_text())
+        for model_type in (config["model_type"], "of_no_family"):
+            (tmp_path / source / "config.json").write_text(
+                json.dumps(config | {"model_type": model_type})
+            )
+            log = burnish(
+                "compress", tmp_path / source, "-o", out, "--overwrite", "--scheme", scheme
+            )
+            assert_same_tensors(tensors_of(out), expected)
         assert "2 routers, dense by default" in log.stderr
-        assert_same_tensors(tensors_of(out), expected)
 
 
 @pytest.mark.parametrize("model_type", ["gemma2", "phi3", "gpt_neox", "opt", "olmo2"])
@@ -108,27 +116,39 @@ def test_a_matrix_with_a_row_for_each_token_stays_dense(out, tmp_path):
     assert [name for name in tensors_of(out) if "scale" in name] == ["body.0.up.weight_scale"]
 
 
-def test_gpt_oss_is_decoded_as_it_is_read(out, tmp_path):
-    torch.manual_seed(0)
+def test_gpt_oss_runs_packed_and_is_decoded_as_it_is_read(out, tmp_path):
+    model = tiny_of("gpt_oss", num_hidden_layers=1, layer_types=["full_attention"])
     stem = "model.layers.0.mlp.experts."
-    packed, dense = {}, {}
-    for name, shape in {"gate_up_proj": (2, 64, 3), "down_proj": (2, 96, 1)}.items():
+    dense = {name: x.bfloat16() for name, x in model.state_dict().items()}
+    packed = dict(dense)
+    for name, shape in {"gate_up_proj": (6, 128, 4), "down_proj": (6, 128, 2)}.items():
         blocks = torch.randint(256, (*shape, 16), dtype=torch.uint8)
-        scales = torch.randint(118, 128, shape, dtype=torch.uint8)
-        bias = {f"{stem}{name}_bias": torch.randn(shape[:2]).bfloat16()}
-        packed |= bias | {f"{stem}{name}_blocks": blocks, f"{stem}{name}_scales": scales}
-        dense |= bias | {stem + name: convert_moe_packed_tensors(blocks, scales).contiguous()}
-    config = {"model_type": "gpt_oss"}
+        scales = torch.randint(118, 124, shape, dtype=torch.uint8)
+        del packed[stem + name]
+        packed |= {f"{stem}{name}_blocks": blocks, f"{stem}{name}_scales": scales}
+        dense[stem + name] = convert_moe_packed_tensors(blocks, scales).contiguous()
+    config = model.config.to_dict()
     source = write_checkpoint(tmp_path / "source", packed, {"quant_method": "mxfp4"}, **config)
     burnish("convert", source, "-o", tmp_path / "dense", "--to", "dense")
     assert_same_tensors(tensors_of(tmp_path / "dense"), dense)
+    model.load_state_dict(dense)
+    peers.assert_same_logits(source, peers.random_rows([30]), tmp_path, model, ranks=2)
+    burnish(
+        "compress", source, "-o", tmp_path / "pruned", "--sparsity", "0.01", "--prune", "magnitude"
+    )
+    assert_same_tensors(
+        *(
+            {k: x for k, x in each.items() if stem in k}
+            for each in (tensors_of(tmp_path / "pruned"), {k: x + 0 for k, x in dense.items()})
+        )
+    )
 
     # MXFP4 holds these values exactly. Gate and up take turns in the stack.
     burnish("compress", source, "-o", out, "--scheme", "MXFP4A16")
     log = burnish("convert", out, "-o", tmp_path / "split", "--to", "dense").stderr
     assert "random experts" in log
     split = tensors_of(tmp_path / "split")
-    assert len(split) == 12
+    assert len([name for name in split if stem in name]) == 36
     assert torch.equal(split[f"{stem}1.up_proj.weight"], dense[f"{stem}gate_up_proj"][1, :, 1::2].T)
     assert torch.equal(split[f"{stem}1.gate_proj.bias"], dense[f"{stem}gate_up_proj_bias"][1, ::2])
     assert torch.equal(split[f"{stem}0.down_proj.weight"], dense[f"{stem}down_proj"][0].T)

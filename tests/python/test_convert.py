@@ -146,7 +146,8 @@ def test_another_tools_checkpoint_runs_as_it_is(wide, rows, convert, out, tmp_pa
     burnish("compress", wide["float16"], "-o", out, "--scheme", "W4A16_ASYM")
     model = peers.load(convert(out, "dense"))
     for dialect in ("awq", "gptq"):
-        peers.assert_same_logits(convert(out, dialect), rows[:2], tmp_path, model)
+        # test_ranks.py has decoding, where the weights are not rounded to float16.
+        peers.assert_same_logits(convert(out, dialect), rows[:2], tmp_path, model, cached=False)
 
 
 @pytest.mark.parametrize(

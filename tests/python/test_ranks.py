@@ -66,6 +66,7 @@ PAIRED = ["--sparsity", "2:4", "--prune", "magnitude"]
         weights_only(num_bits=8, type="float", strategy="block", block_structure=[128, 128]),
         [*PAIRED, "--sparse-format", "sparse-bitmask"],
         [*PAIRED, "--sparse-format", "sparse-24-bitmask"],
+        [*PAIRED, "--sparse-format", "sparse-24-bitmask", *weights_only(type="float")],
     ],
     ids=str,
 )

@@ -23,6 +23,7 @@ REAL = sorted((SHARED / "recipes").glob("*.yaml"))
 # A model that has the modules that each names.
 FAMILY_OF = {"saved_reap_fp8": "qwen3_moe", "published_gptq_nvfp4_moe": "qwen3_moe"}
 FAMILY_OF |= {"published_awq_nvfp4a16_hybrid": "qwen3_5_text"}
+FOUR_BLOCKS = {"num_hidden_layers": 4, "layer_types": None}
 
 
 def files_of(folder):
@@ -62,7 +63,9 @@ def test_each_example_runs_and_transformers_agrees(recipe, tiny, ids, out, tmp_p
 @pytest.mark.parametrize("recipe", REAL, ids=lambda path: path.stem)
 def test_each_real_recipe_runs(recipe, tiny, ids, out, tmp_path):
     if recipe.stem in FAMILY_OF:
-        tiny_of(FAMILY_OF[recipe.stem]).save_pretrained(tiny := tmp_path / "source")
+        tiny_of(
+            FAMILY_OF[recipe.stem], **(FOUR_BLOCKS if "hybrid" in recipe.stem else {})
+        ).save_pretrained(tiny := tmp_path / "source")
     assert_runs(recipe, tiny, ids, out, tmp_path)
 
 

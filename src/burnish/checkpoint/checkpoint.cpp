@@ -114,6 +114,19 @@ void Checkpoint::substitute(const TensorInfo& whole, const std::vector<TensorInf
   substitutes_[whole.name] = {whole, std::move(reader)};
 }
 
+Checkpoint Checkpoint::narrowed(Json config, const std::vector<TensorInfo>& tensors) const {
+  Checkpoint view(folder_, std::move(config));
+  view.shard_of_.clear();
+  for (const TensorInfo& tensor : tensors) {
+    view.shard_of_[tensor.name] = shard_of_.at(tensor.name);
+    view.substitutes_[tensor.name] = {
+        tensor,
+        [this, name = tensor.name](const TensorStore& /*store*/, int64_t offset,
+                                   std::span<std::byte> bytes) { read(name, offset, bytes); }};
+  }
+  return view;
+}
+
 const TensorInfo* Checkpoint::find(const std::string& name) const {
   if (substitutes_.contains(name)) return &substitutes_.at(name).first;
   const auto shard = shard_of_.find(name);

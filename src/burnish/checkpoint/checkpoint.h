@@ -43,6 +43,10 @@ class Checkpoint final : public TensorStore {
       std::function<void(const TensorStore& store, int64_t offset, std::span<std::byte> bytes)>;
   void substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts, Reader reader);
 
+  /// A view with another config and only these tensors, each the start of one of the same name.
+  /// This checkpoint must outlive it.
+  [[nodiscard]] Checkpoint narrowed(Json config, const std::vector<TensorInfo>& tensors) const;
+
   /// Whether two tensors have the same type, shape and bytes.
   [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
 

@@ -112,7 +112,7 @@ Weight join_rows(Backend& backend, const std::vector<Weight>& weights) {
     return join([](const Weight& x) { return std::get<Tensor>(x); });
   auto joined = std::get<PackedWeight>(weights[0]);
   joined.streams = join([](const Weight& x) { return std::get<PackedWeight>(x).streams; });
-  for (const auto member : {&Placements::scales, &Placements::zero_points}) {
+  for (const auto member : {&Placements::scales, &Placements::zero_points, &Placements::table}) {
     joined.placements.*member =
         join([&](const Weight& x) { return std::get<PackedWeight>(x).placements.*member; });
   }
@@ -190,7 +190,7 @@ Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32
   std::vector<int32_t> bands;
   for (const int32_t row : rows) bands.push_back(static_cast<int32_t>(row / placements.part.rows));
   placements.part.rows = 1;
-  for (Tensor* x : {&placements.scales, &placements.zero_points}) {
+  for (Tensor* x : {&placements.scales, &placements.zero_points, &placements.table}) {
     if (x->defined()) *x = ops::gather_rows(backend, *x, bands);
   }
   return packed;

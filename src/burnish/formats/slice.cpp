@@ -52,7 +52,8 @@ Tensor Slice::read_stored(Backend& backend, const StoredWeights& source, int64_t
   first += stored_first_;
   Weight stored = source.read_rows(backend, *weight_, first, first + count);
   auto* packed = std::get_if<PackedWeight>(&stored);
-  if (unrounded_ && packed != nullptr && packed->placements.grid.scaling == Scaling::kPlain) {
+  if (unrounded_ && packed != nullptr && packed->placements.scales.defined() &&
+      packed->placements.grid.scaling == Scaling::kPlain) {
     packed->placements.scales = ops::to_float(backend, packed->placements.scales);
   }
   Tensor values = ops::to_dense(backend, stored, unrounded_ ? DType::kF32 : weight_->dtype);

@@ -1,8 +1,7 @@
 // SqueezeLLM: each row has a table of the values that its codes stand for, and outliers may be
-// stored apart, as a sparse matrix and a few whole rows. There is no grid, so it loads as dense.
+// stored apart, as a sparse matrix and a few whole rows. With those, it loads as dense.
 
 #include "base/error.h"
-#include "base/threads.h"
 #include "formats/dialect.h"
 #include "formats/layer_parts.h"
 #include "ops/ops.h"
@@ -81,20 +80,15 @@ void add_whole_rows(const QuantizedLayer& layer, const Tensor& values, const Ten
 }
 
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& stored) {
-  const Tensor codes =
-      ops::unpack(backend, ops::transpose(backend, stored[kWords]), fields_of(layer), layer.columns)
-          .host();
-  const Tensor table = ops::to_float(backend, stored[kTable]).host();
+  const PackedWeight packed{
+      ops::transpose(backend, stored[kWords]),
+      fields_of(layer),
+      layer.columns,
+      {.grid = layer.scheme().grid, .part = {1}, .table = ops::to_float(backend, stored[kTable])}};
+  if (layer.outliers + layer.outlier_rows == 0) return packed;
   std::vector<Tensor> tensors = stored;
   for (Tensor& tensor : std::span(tensors).subspan(kRowStarts)) tensor = tensor.host();
-  Tensor out = backend.staging(DType::kF32, codes.shape());
-  parallel_for(layer.rows, grain_for(layer.columns), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      std::transform(codes.row<uint8_t>(row), codes.row<uint8_t>(row) + layer.columns,
-                     out.row<float>(row),
-                     [values = table.row<float>(row)](uint8_t code) { return values[code]; });
-    }
-  });
+  const Tensor out = ops::to_float(backend, packed).host();
   if (layer.outliers > 0) add_sparse(layer, tensors, out);
   if (layer.outlier_rows > 0) add_whole_rows(layer, tensors.end()[-2], tensors.back(), out);
   return out;

@@ -27,6 +27,7 @@ std::string steps_of(const Recipe& recipe, const std::vector<Plan>& plans) {
   std::vector<std::string> steps;
   for (const Plan& plan : plans) {
     if (plan.pruning) steps.emplace_back(plan.pruning->pruner->name);
+    if (plan.expert_pruning) steps.emplace_back("reap");
     if (plan.training) steps.emplace_back("training");
     for (const Plan::Edit& edit : plan.edits) {
       const auto* smooth = std::get_if<Plan::Smooth>(&edit);

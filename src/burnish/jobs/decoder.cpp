@@ -8,7 +8,16 @@ namespace burnish {
 
 Decoder::Decoder(Backend& backend, const Model& model)
     : backend_(backend), model_(model), head_(model.load_head(backend)) {
-  for (int64_t i = 0; i < model.block_count(); ++i) blocks_.push_back(model.load_block(backend, i));
+  for (int64_t i = 0; i < model.block_count(); ++i) {
+    Block& block = blocks_.emplace_back(model.load_block(backend, i));
+    if (model.parameters().weights().sparse_tensors() == 0) continue;
+    for (Stage& stage : block.stages()) {
+      for (Linear& linear : stage.linears) {
+        linear.compact = CompactWeight::of(backend, linear.weight);
+        if (linear.compact) linear.weight = Tensor();
+      }
+    }
+  }
 }
 
 Tensor Decoder::predict(const std::vector<Segment>& segments) const {

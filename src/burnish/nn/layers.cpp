@@ -17,7 +17,7 @@ Tensor sum_shares(Backend& backend, const Linear& linear, const Linear::Share& s
     backend.copy(x, padded.slice_columns(given.begin - held.begin, given.end - held.begin));
     x = padded;
   }
-  x = ops::linear(backend, x, linear.weight, {});
+  x = linear.multiply(backend, x, {});
   sum_over(backend, *ranks, x);
   if (!linear.bias.defined()) return x;
   return ops::add(backend, x,
@@ -45,10 +45,15 @@ Tensor Linear::take_in(Engine engine, Tensor x) const {
   return inputs ? (*inputs)(engine.untaped(), x) : x;
 }
 
+Tensor Linear::multiply(Engine engine, const Tensor& x, const Tensor& addend) const {
+  return compact ? compact->multiply(engine.untaped(), x, addend)
+                 : ops::linear(engine, x, weight, addend);
+}
+
 Tensor Linear::operator()(Engine engine, const Tensor& x) const {
   engine.only_records = engine.only_records && !after;
   Tensor y = share ? sum_shares(engine.untaped(), *this, *share, x)
-                   : ops::linear(engine, take_in(engine, x), weight, bias);
+                   : multiply(engine, take_in(engine, x), bias);
   if (outputs) y = (*outputs)(engine.untaped(), y);
   if (after) y = (*after)(engine, y);
   return kept.empty() ? y : take_columns(engine, y, kept);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "formats/attention_scheme.h"
+#include "formats/compact_weight.h"
 #include "formats/input_quantizer.h"
 #include "nn/spec.h"
 #include "nn/turns.h"
@@ -33,10 +34,12 @@ struct Linear {
   std::optional<Share> share;
   /// The outputs that a rank wants, if it has to compute them all to round or rotate them.
   Intervals kept;
+  std::shared_ptr<const CompactWeight> compact;  // Stands in for `weight`, which is then empty.
 
   Tensor operator()(Engine engine, const Tensor& x) const;
   /// What the weight multiplies.
   [[nodiscard]] Tensor take_in(Engine engine, Tensor x) const;
+  [[nodiscard]] Tensor multiply(Engine engine, const Tensor& x, const Tensor& addend) const;
 };
 
 /// What queries, keys or values pass through on their way into attention.

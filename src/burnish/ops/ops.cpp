@@ -43,8 +43,8 @@ Weight upload(Backend& backend, Weight weight) {
   auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return backend.upload(std::get<Tensor>(weight));
   Placements& placements = packed->placements;
-  for (Tensor* tensor :
-       {&packed->streams, &placements.scales, &placements.zero_points, &placements.column_groups}) {
+  for (Tensor* tensor : {&packed->streams, &placements.scales, &placements.zero_points,
+                         &placements.column_groups, &placements.table}) {
     *tensor = backend.upload(*tensor);
   }
   return weight;

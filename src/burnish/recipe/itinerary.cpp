@@ -14,8 +14,13 @@ Itinerary::Itinerary(const Recipe& recipe, const Source& source, Log& log)
       }}) {
   const size_t count =
       recipe.steps.size() + (recipe.edits.empty() && recipe.quantizations.empty() ? 0 : 1);
-  for (size_t step = 0; step < count; ++step) plans_.push_back(plan_work(step, source));
-  check_storages(source);
+  const Source* from = &source;
+  for (size_t step = 0; step < count; ++step) {
+    const Plan& plan = plans_.emplace_back(plan_work(step, *from));
+    if (plan.expert_pruning)
+      from = &outlines_.emplace_back(from->checkpoint().narrowed(plan.config, plan.output()));
+  }
+  check_storages(*from);
 }
 
 void Itinerary::check_storages(const Source& source) {

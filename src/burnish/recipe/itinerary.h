@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include "recipe/storage_plan.h"
 
 namespace burnish {
@@ -13,7 +14,8 @@ class Itinerary {
   Itinerary(const Recipe& recipe, const Source& source, Log& log);
 
   [[nodiscard]] size_t size() const { return plans_.size() + storages_.size(); }
-  /// Those of the steps but storage, as if each started from the source.
+  /// Those of the steps but storage, as if each started from the source, less any experts
+  /// that have been dropped.
   [[nodiscard]] const std::vector<Plan>& plans() const { return plans_; }
   [[nodiscard]] const std::vector<SelectorMatch>& storage_selectors() const {
     return storage_selectors_;
@@ -32,7 +34,8 @@ class Itinerary {
 
   const Recipe& recipe_;
   std::set<std::string> said_;
-  Log log_;  // Passes on each message once, since a step is planned twice.
+  Log log_;                      // Passes on each message once, since a step is planned twice.
+  std::deque<Source> outlines_;  // Of what is left after that.
   std::vector<Plan> plans_;
   std::vector<std::vector<SparseStorage>> storages_;  // By format.
   std::vector<SelectorMatch> storage_selectors_;

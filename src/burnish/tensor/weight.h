@@ -45,6 +45,8 @@ struct Placements {
   Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
   float global_scale = 1;
   Tensor column_groups;  // I32 [columns], if a group's columns are scattered over the row.
+  /// F32 [rows, 2^bits]: instead of a grid and scales, what each field of a row stands for.
+  Tensor table;
 
   [[nodiscard]] int64_t groups() const { return scales.columns(); }
 

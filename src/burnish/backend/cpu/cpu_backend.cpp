@@ -73,7 +73,8 @@ class CpuBackend final : public Backend {
 
   void decode(const Weight& weight, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) {
-      if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
+      if (const auto* packed = std::get_if<PackedWeight>(&weight);
+          packed != nullptr && !packed->placements.table.defined()) {
         return machine_.codes.decode(*packed, i, 0, out.columns(), out.dtype(), out.row(i));
       }
       for_each_piece(out.columns(), [&](int64_t begin, int64_t end, float* buffer) {

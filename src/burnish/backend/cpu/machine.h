@@ -23,11 +23,26 @@ struct Machine {
   }
   Tensor scratch(int64_t rows, int64_t columns) { return empty(DType::kF32, {rows, columns}); }
 
+  /// For a weight with a table. `begin` is a multiple of 8.
+  void look_up(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end,
+               float* out) const {
+    std::array<int8_t, 1024> fields;
+    for (int64_t first = begin; first < end; first += std::ssize(fields)) {
+      const int64_t count = std::min(std::ssize(fields), end - first);
+      codes.unpack(weight.streams.row<uint8_t>(row) + first / 8 * weight.fields.bits, count,
+                   weight.fields, fields.data());
+      vectors.look_up(weight.placements.table.row<float>(row), fields.data(), count,
+                      out + first - begin);
+    }
+  }
+
   /// Columns [begin, end) of a weight's row as floats: where they lie, or else in `buffer`.
   const float* read_row(const Weight& weight, int64_t row, int64_t begin, int64_t end,
                         float* buffer) const {
     if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
-      codes.decode(*packed, row, begin, end, DType::kF32, buffer);
+      packed->placements.table.defined()
+          ? look_up(*packed, row, begin, end, buffer)
+          : codes.decode(*packed, row, begin, end, DType::kF32, buffer);
       return buffer;
     }
     const auto& dense = std::get<Tensor>(weight);

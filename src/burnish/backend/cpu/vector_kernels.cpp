@@ -30,6 +30,12 @@ void narrow(const float* x, int64_t size, DType dtype, void* out) {
   });
 }
 
+void look_up(const float* table, const int8_t* indices, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    store(hn::GatherIndex(kFloats, table, hn::PromoteTo(kInts, load(indices + i, n))), out + i, n);
+  });
+}
+
 // Whether no element has all the bits of `mask` set.
 template <typename Bits>
 bool none_has(const void* elements, int64_t size, Bits mask) {
@@ -236,6 +242,7 @@ const VectorKernels* vector_table() {
       .instruction_set = hwy::TargetName(HWY_TARGET),
       .widen = widen,
       .narrow = narrow,
+      .look_up = look_up,
       .all_finite = all_finite,
       .dot = dot,
       .difference = difference,

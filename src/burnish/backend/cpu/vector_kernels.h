@@ -12,6 +12,7 @@ struct VectorKernels {
   /// From a float type, and to a weight type.
   void (*widen)(DType dtype, const void* x, int64_t size, float* out);
   void (*narrow)(const float* x, int64_t size, DType dtype, void* out);
+  void (*look_up)(const float* table, const int8_t* indices, int64_t size, float* out);
   bool (*all_finite)(DType dtype, const void* x, int64_t size);
   float (*dot)(const float* a, const float* b, int64_t size);
   Difference (*difference)(const float* a, const float* b, int64_t size);

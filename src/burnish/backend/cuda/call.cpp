@@ -60,8 +60,12 @@ PlacementsView Call::out(const Placements& placements) {
 WeightView Call::weight(const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return {in(std::get<Tensor>(weight))};
-  return {in(packed->streams), true, packed->placements.decoded_type(), packed->fields,
-          in(packed->placements)};
+  return {in(packed->streams),
+          true,
+          packed->placements.decoded_type(),
+          packed->fields,
+          in(packed->placements),
+          in(packed->placements.table)};
 }
 
 void Call::run(const Kernel& kernel, int64_t blocks) {

@@ -107,6 +107,7 @@ struct WeightView {
   DType decoded_type = DType::kF32;
   Fields fields;
   PlacementsView placements;
+  Matrix table;
 };
 
 }  // namespace burnish::cuda

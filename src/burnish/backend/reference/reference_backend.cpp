@@ -30,6 +30,8 @@ Placement placement_at(const Placements& placements, int64_t row, int64_t column
 float weight_at(const Weight& weight, int64_t row, int64_t column) {
   if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
   const auto& [streams, fields, columns, placements] = std::get<PackedWeight>(weight);
+  if (placements.table.defined())
+    return at(placements.table, row, code_at(streams, fields, row, column));
   const Grid& grid = placements.grid;
   return grid.value_of(grid.point_of(code_at(streams, fields, row, column)),
                        placement_at(placements, row, column), placements.decoded_type());

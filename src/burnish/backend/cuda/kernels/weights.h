@@ -107,6 +107,11 @@ BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const Placement
 /// Past the chunk's size, the values are unspecified.
 template <int N>
 BURNISH_DEVICE Floats<N> load_packed(const WeightView& weight, Chunk chunk) {
+  if (weight.table.defined()) {
+    const int last = weight.table.columns - 1;
+    return map(read_codes<N>(weight.elements, weight.fields, chunk),
+               [&](int8_t code) { return weight.table.row(chunk.row)[code & last]; });
+  }
   return map_placed<DType::kBF16>(read_codes<N>(weight.elements, weight.fields, chunk),
                                   weight.placements, chunk, weight.decoded_type,
                                   [](int8_t code, Grid grid, Placement placement, DType dtype) {
