@@ -38,7 +38,8 @@ def tiny_model(model_type="llama", **settings):
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")
         # Some norms add one to theirs, and start from zero.
-        parameter.data.normal_(parameter.mean().item() if is_gain else 0.0, 0.3 if is_gain else 0.1)
+        mean = parameter.mean().detach() if is_gain else 0.0
+        parameter.data.normal_(0.0, 0.3 if is_gain else 0.1).add_(mean)
     return model
 
 

@@ -104,7 +104,8 @@ def test_transformers_runs_experts_unless_we_warn(model_type, flags, warns, rows
         parameter.data *= 0.2 if parameter.ndim > 1 else 1
     dense.save_pretrained(tmp_path / "source")
     result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", *flags)
-    assert any("experts" in warning for warning in result["warnings"]) == warns
+    grave = [warning for warning in result["warnings"] if "differ a little" not in warning]
+    assert any("experts" in warning for warning in grave) == warns
     with pytest.raises((AssertionError, RuntimeError)) if warns else contextlib.nullcontext():
         assert_close(peers.load(out), dense, rows[1])
 
@@ -136,12 +137,8 @@ def test_gpt_oss_runs_packed_and_is_decoded_as_it_is_read(out, tmp_path):
     burnish(
         "compress", source, "-o", tmp_path / "pruned", "--sparsity", "0.01", "--prune", "magnitude"
     )
-    assert_same_tensors(
-        *(
-            {k: x for k, x in each.items() if stem in k}
-            for each in (tensors_of(tmp_path / "pruned"), {k: x + 0 for k, x in dense.items()})
-        )
-    )
+    pruned = tensors_of(tmp_path / "pruned")  # The stacks have more zeros than that already.
+    assert all(torch.equal(pruned[name], x) for name, x in dense.items() if stem in name)
 
     # MXFP4 holds these values exactly. Gate and up take turns in the stack.
     burnish("compress", source, "-o", out, "--scheme", "MXFP4A16")

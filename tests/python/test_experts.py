@@ -7,7 +7,7 @@ import pytest
 import torch
 from families import tiny_of
 from peers import is_two_of_four, recipe_text, tensors_of
-from product import assert_refused, burnish, burnish_json, write_ids
+from product import assert_refused, burnish, burnish_json, write_checkpoint, write_ids
 from safetensors.torch import save_file
 
 ROWS = peers.random_rows([30, 9])
@@ -67,6 +67,16 @@ def test_tokens_are_counted_and_gptq_beats_rounding(tokens, rows, ids, out, tmp_
     solved = burnish_json(*judge)["kl"]
     burnish(*command)
     assert solved < 0.9 * burnish_json(*judge)["kl"]
+
+
+def test_transformers_reads_experts_in_a_scheme_of_their_own(out, tmp_path):
+    tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
+    command = ["compress", tmp_path / "source", "-o", out, "--overwrite", "--scheme", "W4A16"]
+    for selector in ("re:.*self_attn", "re:.*experts"):
+        assert not burnish_json(*command, "--layer-scheme", f"{selector}=W8A16")["warnings"]
+        peers.assert_same_logits(out, ROWS, tmp_path)
+    result = burnish_json(*command, "--layer-scheme", r"re:.*\.1\.mlp=W8A16")
+    assert "all experts by one scheme" in str(result["warnings"])
 
 
 def test_an_expert_with_no_tokens_is_rounded_and_reported(out, tmp_path):
@@ -134,6 +144,24 @@ def test_reap_drops_the_least_salient_experts(family, rows, ids, out, tmp_path):
         own = smaller.model.layers[0].mlp.state_dict()[name]
         assert torch.equal(own, whole if "shared" in name else whole[kept]), name
     peers.assert_same_logits(out, ROWS, tmp_path, smaller)
+
+
+def test_reap_keeps_codes_and_unlists_the_drafts_that_it_leaves_out(ids, out, tmp_path):
+    model = tiny_of("deepseek_v3")
+    model.save_pretrained(source := tmp_path / "source")
+    tensors = tensors_of(source) | {"model.layers.2.eh_proj.weight": torch.ones(128, 256)}
+    config = model.config.to_dict() | {"num_nextn_predict_layers": 1}
+    write_checkpoint(tmp_path / "drafted", tensors, **config)
+    burnish("compress", tmp_path / "drafted", "-o", tmp_path / "packed", "--scheme", "W4A16")
+    recipe = recipe_text(REAPPruningModifier={"sparsity": 0.34})
+    result = burnish_json(
+        "compress", tmp_path / "packed", "-o", out, "--recipe", recipe, "--dataset", ids
+    )
+    assert json.loads((out / "config.json").read_text())["num_nextn_predict_layers"] == 0
+    assert "int4" in result["scheme"].lower()
+    parts = ("_packed", "_scale", "_shape")
+    dense = sum(x.nbytes for name, x in tensors_of(out).items() if not name.endswith(parts))
+    assert result["dense_bytes"] == dense
 
 
 @pytest.mark.parametrize(

@@ -193,6 +193,15 @@ def test_autoround_beats_rounding_and_keeps_zeros(tiny, ids, out, tmp_path):
     )
 
 
+def test_autoround_that_goes_astray_keeps_its_start_and_says_so(tiny, ids, out):
+    recipe = recipe_text(AutoRoundModifier={"scheme": "W4A16", "iters": 1, "lr": 1, **SPARED})
+    flags = ["compress", tiny, "-o", out, "--overwrite", "--dataset", ids]
+    astray = burnish_json(*flags, "--recipe", recipe)
+    assert "no better than rounding" in str(astray["warnings"])
+    plain = burnish_json(*flags, "--scheme", "W4A16", "--method", "rtn")
+    assert astray["evaluation"]["kl"] < 1.2 * plain["evaluation"]["kl"]
+
+
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "formats/dialect.h"
+#include "formats/expert_stacks.h"
 #include "formats/sparsity_config.h"
 #include "formats/spelling.h"
 
@@ -109,6 +110,10 @@ Json write_group(const Encoding& encoding, const std::vector<std::string>& targe
 // overlapping targets in opposite ways.
 Json write(const QuantizedModel& model) {
   std::vector<Encoding> encodings;
+  // transformers decodes all experts by the first group.
+  const auto expert = std::find_if(model.layers.begin(), model.layers.end(),
+                                   [](const auto& layer) { return is_expert(layer.module); });
+  if (expert != model.layers.end()) encodings.push_back(expert->encoding);
   std::vector<std::vector<std::string>> targets;
   for (const QuantizedLayer& layer : model.layers) {
     const auto index =

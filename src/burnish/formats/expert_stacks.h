@@ -13,6 +13,10 @@ struct StackedLayer {
   std::optional<Slice> bias;  // [out, 1].
 };
 
+inline bool is_expert(std::string_view module) {
+  return module.find(".experts.") != std::string_view::npos;
+}
+
 /// By name. The result points into `weights`. Throws InputError for a stack that is incomplete.
 std::map<std::string, StackedLayer> find_stacked_layers(const StoredWeights& weights);
 

@@ -235,13 +235,18 @@ class Driver {
     for (SetQuantizer* learner : learners) {
       for (TunedLayer& layer : learner->tuned_layers()) layers.push_back(std::move(layer));
     }
-    const std::vector<QuantizedWeight> results = learn_rounding(
+    const Learned learned = learn_rounding(
         job_.backend.approximate(), job_.ranks, block, layers, main_, apart_,
         learners[0]->set().method->tuning, seed_ + walk_.index(), [&](const Batch& batch) {
           for (const Segment& segment : batch.segments)
             job_.log.advance(learning_cost(spec(), std::ssize(segment.ids)));
         });
-    std::span<const QuantizedWeight> left = results;
+    if (!learned.improved)
+      job_.log.warn(
+          "AutoRound did no better than rounding to nearest in block {}, so that is used. Raise "
+          "`iters`.",
+          walk_.index());
+    std::span<const QuantizedWeight> left = learned.weights;
     for (SetQuantizer* learner : learners) {
       const size_t count = learner->set().layers.size();
       learner->adopt(std::exchange(left, left.subspan(count)).first(count));

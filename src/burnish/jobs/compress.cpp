@@ -138,6 +138,8 @@ class Compression {
       result_.evaluation = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
     output->publish(written.checkpoint().config(), settings_of(result_, options_, settings_));
     result_.expert_tokens = job_.expert_tokens;
+    if (!job_.experts_see_all_tokens && job_.expert_tokens.empty())
+      job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
     if (recipe_.trains() && job_.ranks.is_first()) output->folder().drop_checkpoints();
     return result_;
   }

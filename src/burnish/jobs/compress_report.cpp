@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "base/text.h"
 
 namespace burnish {
@@ -114,6 +115,19 @@ void describe_modules(const Recipe& recipe, const Plan& plan, const Source& sour
   for (const std::string& name : plan.dense_modules) result.modules.push_back({name, "dense", ""});
 }
 
+// Of the `output` tensors that are copies of those layers' own.
+int64_t quantized_bytes(const std::vector<const StoredWeight*>& layers,
+                        const std::vector<TensorInfo>& output) {
+  std::set<std::string> names;
+  for (const StoredWeight* weight : layers) {
+    for (const TensorInfo& part : weight->layer->format().layout(*weight->layer))
+      names.insert(part.name);
+  }
+  int64_t bytes = 0;
+  for (const TensorInfo& tensor : output) bytes += names.contains(tensor.name) ? tensor.bytes() : 0;
+  return bytes;
+}
+
 }  // namespace
 
 CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
@@ -124,14 +138,17 @@ CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
                         .method = steps_of(recipe, plans),
                         .group_size = -1,
                         .input_bytes = source.checkpoint().file_bytes()};
+  const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
+  const bool copies = std::all_of(plans.begin(), plans.end(),
+                                  [](const Plan& plan) { return plan.expert_pruning.has_value(); });
+  if (copies && !quantized.empty()) result.scheme = quantized[0]->layer->scheme().description();
   if (plans.empty()) {
     for (const auto& [name, weight] : source.weights->all())
       result.dense_bytes += weight.layer ? 0 : weight.bytes();
-    if (!source.weights->quantized().empty())
-      result.scheme = source.weights->quantized()[0]->layer->scheme().description();
   } else {
     output = plans.back().output();
-    result.dense_bytes = bytes_of(plans.back().dense_output);
+    result.dense_bytes =
+        bytes_of(plans.back().dense_output) - (copies ? quantized_bytes(quantized, output) : 0);
     describe_modules(recipe, plans.back(), source, result);
     describe_pruning(itinerary, result);
   }

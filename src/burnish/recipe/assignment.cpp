@@ -106,9 +106,9 @@ class Assignment {
         method.algorithm = &rtn_algorithm();
       } else if (!first.is_observed() && assigned.treatment.needs_data()) {
         throw InputError(
-            "Calibration does not reach {}. Add it to `ignore`, or give it a scheme that needs no "
-            "data.",
-            first.name);
+            "Calibration does not reach {}. Add {} to `ignore`, or give them a scheme that needs "
+            "no data.",
+            first.name, survey.unobserved_parts());
       }
       result.push_back(std::move(assigned));
     });

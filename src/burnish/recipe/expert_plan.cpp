@@ -77,6 +77,15 @@ Json with_count(const Json& config, const std::string& key, int64_t count) {
   return config.with(key, count);
 }
 
+Json without_drafts(Json config) {
+  if (config.contains("text_config"))
+    config = config.with("text_config", without_drafts(config["text_config"]));
+  for (const char* key : {"num_nextn_predict_layers", "mtp_num_hidden_layers"}) {
+    if (config.contains(key)) config = config.with(key, int64_t{0});
+  }
+  return config;
+}
+
 }  // namespace
 
 Plan plan_expert_pruning(const ExpertPruning& pruning, const Source& source,
@@ -118,8 +127,10 @@ Plan plan_expert_pruning(const ExpertPruning& pruning, const Source& source,
   };
   for (const auto& [name, tensor] : tensors)
     is_draft(name) ? drafts.push_back(name) : plan.copied.push_back({tensor, name});
-  if (!drafts.empty())
+  if (!drafts.empty()) {
     log.warn("{} leaves out the draft model: {}.", pruning.place, list_of(drafts, 2));
+    plan.config = without_drafts(plan.config);
+  }
   for (const auto& [tensor, name, rows] : plan.copied) {
     TensorInfo& written =
         plan.dense_output.emplace_back(TensorInfo{name, tensor.dtype, tensor.shape});

@@ -32,14 +32,15 @@ void check_structure(const std::string& place, const LinearLayer& layer, Structu
       place, layer.weight.columns(), layer.name, structure.group);
 }
 
-void check_prunable(const Pruning& pruning, const LinearLayer& layer) {
+void check_prunable(const Pruning& pruning, const Survey& survey, const LinearLayer& layer) {
   check_structure(pruning.place, layer, pruning.structure);
   if (layer.role == Role::kEmbedding)
     throw InputError("{}: {} is an embedding, which this version cannot prune. Ignore it.",
                      pruning.place, layer.name);
   if (pruning.pruner->needs != Pruner::kNothing && !layer.is_observed())
-    throw InputError("{}: calibration does not reach {}. Ignore it, or prune by magnitude.",
-                     pruning.place, layer.name);
+    throw InputError(
+        "{}: calibration does not reach {}. Add {} to `ignore`, or prune by magnitude.",
+        pruning.place, layer.name, survey.unobserved_parts());
 }
 
 // A name up to the end of its first number.
@@ -138,7 +139,7 @@ Plan plan_pruning(const Pruning& pruning, const Source& source, Log& log) {
   for (size_t i = 0; i < layers.size(); ++i) {
     const LinearLayer& layer = *layers[i];
     if (shares[i] == 0) continue;
-    check_prunable(pruning, layer);
+    check_prunable(pruning, survey, layer);
     const Slice& weight = layer.weight;
     const TensorInfo tensor{layer.stored_name + ".weight", weight.weight().dtype,
                             layer.conv1d ? Shape{weight.columns(), weight.rows()}

@@ -81,8 +81,8 @@ Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, cons
   }
   if (rotating.fuses_norms && !can_spin(spec)) {
     throw InputError(
-        "{} needs RMS norms and separate q, k and v layers, in blocks like Llama's. "
-        "`QuIPModifier` suits any model.",
+        "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
+        "attention and the MLP. `QuIPModifier` suits any model.",
         rotating.place);
   }
   Transforms transforms = rotating.transforms;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include "formats/expert_stacks.h"
 
 namespace burnish {
 namespace {
@@ -81,8 +82,6 @@ std::string packed_embedding(const QuantizedLayer& layer, bool /*last*/) {
   return fmt::format("transformers cannot load this output, since {} is packed.", layer.module);
 }
 
-bool is_expert(const std::string& module) { return module.find(".experts.") != std::string::npos; }
-
 std::string unusual_experts(const QuantizedLayer& layer, bool /*last*/) {
   const Format* format = layer.encoding.format;
   const bool usual = format == &float_quantized_format() ||
@@ -92,6 +91,21 @@ std::string unusual_experts(const QuantizedLayer& layer, bool /*last*/) {
       "transformers misreads or refuses most models' experts as {}, whoever wrote them. It takes "
       "FP8_DYNAMIC, W4A16 and W8A16.",
       layer.scheme().description());
+}
+
+std::string rounded_expert_inputs(const QuantizedLayer& layer, bool last) {
+  if (!is_expert(layer.module) || !layer.encoding.inputs || !unusual_experts(layer, last).empty())
+    return "";
+  return "transformers does not round the inputs of experts, so its results differ a little from "
+         "those of vLLM and `burnish eval`.";
+}
+
+bool mixes_experts(const Plan& plan) {
+  std::set<std::string> encodings;
+  for (const auto& set : plan.sets) {
+    if (is_expert(set.layers[0].target.module)) encodings.insert(set.encoding().description());
+  }
+  return encodings.size() > 1;
 }
 
 // transformers keeps experts in stacks, and fills a stack that it cannot make up with random
@@ -150,6 +164,8 @@ void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey
         "for a \"{}\" model.",
         source.model_type());
   }
+  if (mixes_experts(plan))
+    log.warn("transformers misreads or refuses this output: it decodes all experts by one scheme.");
   warn_of_conv1d(plan, survey, log);
   if (has_online_use(plan.transforms)) {
     log.warn(
@@ -160,7 +176,7 @@ void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey
   }
   for (const Limit limit :
        {unusual_groups, unpacked_codes, fused_blocks, ragged_blocks, ragged_inputs,
-        whole_layer_ints, packed_embedding, unusual_experts, unusual_gptq}) {
+        whole_layer_ints, packed_embedding, unusual_experts, rounded_expert_inputs, unusual_gptq}) {
     if (const std::string warning = first_breach(plan, limit); !warning.empty())
       log.warn("{}", warning);
   }

@@ -116,7 +116,8 @@ class Choice {
       if (reason.empty() && (wanted_.contains(layer) || layer->role == Role::kLinear)) {
         counted.push_back(layer);
         weights.push_back(&layer->weight.weight());
-      } else if (wanted_.contains(layer) && layer->role != Role::kHead) {
+      } else if (named_.contains(layer) ||
+                 (wanted_.contains(layer) && layer->role == Role::kLinear)) {
         declined_[reason].push_back(layer->name);
       }
     }

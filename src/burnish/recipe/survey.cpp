@@ -1,5 +1,7 @@
 #include "recipe/survey.h"
 
+#include <fmt/ranges.h>
+#include <set>
 #include "families/family.h"
 #include "recipe/name_rules.h"
 
@@ -22,6 +24,18 @@ std::vector<const LinearLayer*> Survey::layers() const {
     }
   }
   return all;
+}
+
+std::string Survey::unobserved_parts() const {
+  std::set<std::string> selectors;
+  for (const LinearLayer* layer : layers()) {
+    if (layer->is_observed() || layer->role == Role::kEmbedding) continue;
+    const std::string path = layer->name.substr(layer->name.starts_with("model.") ? 6 : 0);
+    const std::string part = path.substr(0, path.find('.'));
+    const bool apart = part != "layers" && part != "decoder";
+    selectors.insert(apart ? fmt::format("'re:(.*[.])?{}'", part) : layer->name);
+  }
+  return fmt::format("[{}]", fmt::join(selectors, ", "));
 }
 
 Survey survey_layers(const Source& source, Log& log) {

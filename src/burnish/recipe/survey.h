@@ -47,6 +47,8 @@ struct LinearLayer {
 struct Survey {
   /// Those of `sets`, and then the others.
   [[nodiscard]] std::vector<const LinearLayer*> layers() const;
+  /// Selectors, as a YAML list, for the parts of the model that calibration does not reach.
+  [[nodiscard]] std::string unobserved_parts() const;
 
   /// Those that --scheme applies to, in the sets that a runtime fuses.
   std::vector<std::vector<LinearLayer>> sets;

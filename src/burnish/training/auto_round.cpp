@@ -1,5 +1,6 @@
 #include "training/auto_round.h"
 
+#include <numeric>
 #include "backend/training_backend.h"
 #include "base/random.h"
 #include "ranks/tensors.h"
@@ -69,6 +70,19 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
   return joined;
 }
 
+// The weighted squared error that is being reduced, over all ranks.
+double error_on(Backend& backend, Ranks& ranks, const Block& block, std::span<const Example> rows) {
+  double error = 0;
+  while (!rows.empty()) {
+    auto [batch, target, weights] = take_batch(backend, rows);
+    block.forward(backend, batch);
+    const std::vector<float> squares =
+        mean_squares_of_rows(backend, ops::subtract(backend, batch.hidden, target));
+    error = std::inner_product(squares.begin(), squares.end(), weights.begin(), error);
+  }
+  return ranks.total(error);
+}
+
 LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
   const auto& weight = std::get<Tensor>(layer.linear->weight);
   const Shape& parts = layer.placements.scales.shape();
@@ -85,12 +99,10 @@ LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
 
 }  // namespace
 
-std::vector<QuantizedWeight> learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
-                                            const std::vector<TunedLayer>& layers,
-                                            const std::vector<Batch>& inputs,
-                                            const std::vector<Batch>& targets,
-                                            const TuningOptions& options, uint64_t seed,
-                                            const std::function<void(const Batch&)>& on_step) {
+Learned learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
+                       const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
+                       const std::vector<Batch>& targets, const TuningOptions& options,
+                       uint64_t seed, const std::function<void(const Batch&)>& on_step) {
   std::vector<LearnedRounding> states;
   std::vector<Weight> originals;
   Tape watching(backend);
@@ -103,6 +115,8 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, Ranks& ranks, cons
   std::vector<Example> rows = single_rows(backend, inputs, targets);
   // Each rank gives its part of a batch, from its own rows.
   const size_t size = std::min<size_t>(ceil_div(options.batch_size, ranks.count()), rows.size());
+  const std::vector<Example> judges(rows.begin(), rows.begin() + static_cast<int64_t>(size));
+  const double initial_error = error_on(backend, ranks, block, judges);
   Random random(seed);
   for (int64_t step = 0; step < options.steps; ++step) {
     const size_t turn = step % (rows.size() / size);
@@ -126,13 +140,14 @@ std::vector<QuantizedWeight> learn_rounding(Backend& backend, Ranks& ranks, cons
     }
   }
 
-  std::vector<QuantizedWeight> results;
+  Learned learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].linear->weight = originals[i];
-    results.push_back(
+    if (!learned.improved) states[i] = start_from(backend, layers[i]);
+    learned.weights.push_back(
         {ops::encode(backend, states[i].rounded, states[i].placements), states[i].placements});
   }
-  return results;
+  return learned;
 }
 
 }  // namespace burnish
