@@ -359,6 +359,21 @@ void run_generate(GenerateOptions options, const CommonFlags& flags) {
   if (flags.json) terminal.print_json({{"completions", Json::array(objects)}});
 }
 
+void run_tokenize(const TokenizeOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const TokenizeResult result = tokenize(options, terminal.runtime);
+  if (flags.json) {
+    return terminal.print_json({{"rows", result.rows},
+                                {"tokens", result.tokens},
+                                {"image_rows", result.image_rows},
+                                {"output_bytes", result.output_bytes}});
+  }
+  terminal.print_row("Wrote",
+                     fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
+  terminal.print_row("Rows", fmt::format("{}, {} with images", result.rows, result.image_rows));
+  terminal.print_row("Tokens", count_of(result.tokens, "token"));
+}
+
 void run_train(const TrainOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
   const TrainResult result = train(options, terminal.runtime);

@@ -25,6 +25,7 @@ void run_convert(const ConvertOptions& options, const CommonFlags& flags);
 bool run_diff(const DiffOptions& options, const CommonFlags& flags);
 void run_eval(const EvaluateOptions& options, const CommonFlags& flags);
 void run_generate(GenerateOptions options, const CommonFlags& flags);
+void run_tokenize(const TokenizeOptions& options, const CommonFlags& flags);
 void run_train(const TrainOptions& options, const CommonFlags& flags);
 
 }  // namespace burnish::cli

@@ -16,6 +16,7 @@ enum ExitStatus { kDone = 0, kFound = 1, kBadInput = 2, kMachineFailed = 3 };
 constexpr const char* kModelHelp = "A model's folder, or its Hugging Face hub id";
 constexpr const char* kLengthHelp =
     "Most tokens in a row [2048, or the model's context if shorter; 512 for self]";
+constexpr const char* kDatasetHelp = "A file, a folder, a hub id, or self for the model's own text";
 
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
                       const std::string& example, CommonFlags& flags) {
@@ -46,6 +47,40 @@ void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& what) {
                                                    : "the launcher started " + launched + " ranks";
       })
       ->group("General");
+}
+
+CLI::Option* add_image_options(CLI::App& command, std::vector<std::string>& options) {
+  return command
+      .add_option("--image-option", options,
+                  "A setting of the image processor, as in max_pixels=200704")
+      ->allow_extra_args(false);
+}
+
+void add_reading(CLI::App& command, DatasetOptions& options) {
+  const std::string group = "Reading the dataset";
+  command
+      .add_option("--split", options.split,
+                  "Such as 'test[:512]' or 'train[:5%]' [train, or the only one]")
+      ->group(group);
+  command.add_option("--subset", options.subset, "The config of a hub dataset that has several")
+      ->group(group);
+  command
+      .add_option("--text-column", options.text_column,
+                  "The column with text or messages [recognised by name]")
+      ->group(group);
+  command
+      .add_flag("--streaming", options.streaming,
+                "Take a hub dataset's first rows, and download no others")
+      ->group(group);
+  command
+      .add_flag("--concatenate", options.concatenate,
+                "Join rows of text, and split them into windows")
+      ->group(group);
+  command
+      .add_option("--dvc-repository", options.dvc_repository,
+                  "For a dataset named dvc://PATH [this one]")
+      ->group(group);
+  add_image_options(command, options.image_options)->group(group);
 }
 
 constexpr const char* kTeacherHelp = "A model to distil from, usually the dense one";
@@ -96,7 +131,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
       ->allow_extra_args(false);
   command->add_option("--dataset", options.dataset,
-                      "A .txt or .jsonl file, or self for the model's own text [self, if needed]");
+                      std::string(kDatasetHelp) + " [self, if needed]");
   command->add_option("--samples", options.samples, "Rows to calibrate on [128]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--eval-samples", options.eval_samples,
@@ -107,6 +142,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
   command->add_option("--expert-tokens", options.expert_tokens,
                       "Calibrate each expert on all tokens, or on those routed to it [all]");
+  add_reading(*command, options.reading);
   add_sparsity(*command, options);
   add_ranks(*command, flags, "the work");
   command->callback([&] { run_compress(options, flags); });
@@ -139,7 +175,7 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
       add_command(app, "eval", "Measure perplexity, and distance from a reference model",
                   "out --reference HuggingFaceTB/SmolLM2-135M-Instruct --dataset wiki.txt", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
-  command->add_option("--dataset", options.dataset, "A .txt or .jsonl file, or self")->required();
+  command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command->add_option("--reference", options.reference,
                       "Also give KL and agreement with this model");
   command->add_option("--samples", options.samples,
@@ -147,6 +183,7 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--seed", options.seed, "For sampling self [0]")
       ->check(CLI::NonNegativeNumber);
+  add_reading(*command, options.reading);
   add_ranks(*command, flags, "the model");
   command->callback([&] { run_eval(options, flags); });
 }
@@ -159,6 +196,11 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
   command->add_option("--prompt", options.prompts, "Repeat it to answer several in one batch")
       ->required()
       ->allow_extra_args(false);
+  command
+      ->add_option("--image", options.images,
+                   "A file to show before each prompt; repeat it for more")
+      ->allow_extra_args(false);
+  add_image_options(*command, options.image_options);
   command->add_option("--max-tokens", options.max_tokens, "Most new tokens for each prompt [256]");
   command->add_option("--temperature", options.temperature, "0 takes the likeliest token [0]");
   command->add_option("--seed", options.seed, "For sampling [0]")->check(CLI::NonNegativeNumber);
@@ -167,13 +209,29 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
   command->callback([&] { run_generate(options, flags); });
 }
 
+void add_tokenize(CLI::App& app, TokenizeOptions& options, CommonFlags& flags) {
+  CLI::App* command = add_command(
+      app, "tokenize", "Save a dataset as a token set, which any --dataset takes",
+      "HuggingFaceTB/SmolLM2-135M-Instruct --dataset ultrachat --samples 512 -o chat.safetensors",
+      flags);
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command->add_option("-o,--output", options.output, "The .safetensors file to write")->required();
+  command->add_option("--dataset", options.dataset, "A file, a folder or a hub id")->required();
+  command->add_option("--samples", options.samples, "Rows to draw [all]");
+  command->add_option("--seed", options.seed, "For drawing them [0]")
+      ->check(CLI::NonNegativeNumber);
+  command->add_flag("--overwrite", options.overwrite, "Replace an earlier token set of that name");
+  add_reading(*command, options.reading);
+  command->callback([&] { run_tokenize(options, flags); });
+}
+
 void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   CLI::App* command =
       add_command(app, "train", "Train a model under sparse masks; the same command resumes",
                   "pruned -o out --dataset chat.jsonl --config keep_zeros.yaml --steps 200", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command->add_option("--dataset", options.dataset, "A .txt or .jsonl file, or self")->required();
+  command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command->add_option("--config", options.config, "A YAML file with a sparsity: block")->required();
   command->add_option("--steps", options.steps, "Of the optimizer")->required();
   command->add_option("--teacher", options.teacher, kTeacherHelp);
@@ -185,6 +243,7 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   command->add_option("--seed", options.seed, "For the order of rows, and random masks [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
+  add_reading(*command, options.reading);
   add_ranks(*command, flags, "each batch");
   command->callback([&] { run_train(options, flags); });
 }
@@ -213,6 +272,7 @@ int run(int argc, char** argv) {
   DiffOptions diff_options;
   EvaluateOptions evaluate_options;
   GenerateOptions generate_options;
+  TokenizeOptions tokenize_options;
   TrainOptions train_options;
   add_compress(app, compress_options, flags);
   add_eval(app, evaluate_options, flags);
@@ -220,6 +280,7 @@ int run(int argc, char** argv) {
   add_train(app, train_options, flags);
   add_convert(app, convert_options, flags);
   add_diff(app, diff_options, flags, status);
+  add_tokenize(app, tokenize_options, flags);
   try {
     if (argc > 1 && argv[1][0] != '-') require_command(app, argv[1]);
     app.parse(argc, argv);

@@ -12,7 +12,7 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(burnish_python NB_SUPPRESS_WARNINGS python/bindings/core.cpp
-                    python/bindings/sparse.cpp)
+                    python/bindings/jobs.cpp python/bindings/sparse.cpp)
 set_target_properties(burnish_python PROPERTIES OUTPUT_NAME _core)
 target_link_libraries(burnish_python PRIVATE burnish_objects)
 install(TARGETS burnish_python LIBRARY DESTINATION burnish COMPONENT python EXCLUDE_FROM_ALL)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "burnish/dataset.h"
 #include "burnish/evaluate.h"
 #include "burnish/export.h"
 #include "burnish/runtime.h"
@@ -22,7 +23,7 @@ struct CompressOptions {
   std::optional<int64_t> group_size;
   /// Layers to keep dense besides the head: module names, or "re:" and a regular expression.
   std::vector<std::string> ignore;
-  std::string dataset;  ///< A file, or "self". Empty: "self" if the job needs data.
+  std::string dataset;  ///< See docs/datasets.md. Empty: "self" if the job needs data.
   /// Rows to calibrate on. Unset: 128, or what a smaller dataset can spare.
   std::optional<int64_t> samples;
   std::optional<int64_t> seq_len;  ///< As in EvaluateOptions.
@@ -51,6 +52,7 @@ struct CompressOptions {
   std::string teacher;
   /// What an expert is calibrated on: "all" tokens, or only those "routed" to it.
   std::string expert_tokens = "all";
+  DatasetOptions reading;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "burnish/dataset.h"
 #include "burnish/export.h"
 #include "burnish/runtime.h"
 
@@ -11,7 +12,7 @@ namespace burnish {
 
 struct EvaluateOptions {
   std::string model;      ///< A folder or a hub id, dense or compressed.
-  std::string dataset;    ///< A file, or "self".
+  std::string dataset;    ///< See docs/datasets.md.
   std::string reference;  ///< The model to compare with; may be empty.
   /// How many rows to use, from the start. Unset: 8, or as many short rows of a file as have
   /// 16,384 tokens, which is what 8 full ones have.
@@ -19,6 +20,7 @@ struct EvaluateOptions {
   /// Tokens a row. Unset: 2,048, or the model's context if that is shorter; 512 for "self".
   std::optional<int64_t> seq_len;
   uint64_t seed = 0;  ///< Only "self" draws on it.
+  DatasetOptions reading;
 };
 
 /// Means over all predicted tokens, which are all but the first of each row.

@@ -22,6 +22,8 @@ struct GenerateOptions {
   bool raw = false;
   /// Called with each piece of text as soon as it is known.
   std::function<void(size_t prompt, std::string_view text)> on_text;
+  std::vector<std::string> images;         ///< Files, which come before each prompt.
+  std::vector<std::string> image_options;  ///< As in DatasetOptions.
 };
 
 struct Completion {

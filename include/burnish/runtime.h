@@ -1,10 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
 namespace burnish {
+
+struct CompanionChannel;
 
 enum class LogLevel { kDetail, kNote, kWarning };
 
@@ -22,6 +25,7 @@ struct Runtime {
   /// rounding. Under an MPI launcher, more than one stands for all its processes, which must all
   /// make the same call.
   int ranks = 1;
+  std::shared_ptr<CompanionChannel> companion;  ///< For the Python API alone. Leave it null.
 };
 
 }  // namespace burnish

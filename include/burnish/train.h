@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "burnish/dataset.h"
 #include "burnish/evaluate.h"
 #include "burnish/export.h"
 #include "burnish/runtime.h"
@@ -15,7 +16,7 @@ namespace burnish {
 struct TrainOptions {
   std::string model;    ///< A folder or a hub id.
   std::string output;   ///< As in CompressOptions, or that of a run to go on with.
-  std::string dataset;  ///< A file, or "self".
+  std::string dataset;  ///< See docs/datasets.md.
   /// The settings of docs/training.md, with a `sparsity:` block: a path, or the text itself.
   std::string config;
   int64_t steps = 0;
@@ -26,6 +27,7 @@ struct TrainOptions {
   uint64_t seed = 0;
   bool overwrite = false;
   sparse::Extensions extensions;
+  DatasetOptions reading;
 };
 
 struct TrainResult {

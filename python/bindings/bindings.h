@@ -4,6 +4,7 @@
 
 namespace burnish {
 
+void define_jobs(nanobind::module_& module);
 void define_sparse(nanobind::module_& module);
 
 }  // namespace burnish

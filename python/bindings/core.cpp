@@ -141,8 +141,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_SetString(error.kind() == Error::Kind::kInput ? PyExc_ValueError : PyExc_RuntimeError,
-                    error.what());
+    const char* type = error.kind() == Error::Kind::kInput ? "InputError" : "MachineError";
+    PyErr_SetString(nb::module_::import_("burnish._errors").attr(type).ptr(), error.what());
   }
 }
 
@@ -152,5 +152,6 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   nanobind::register_exception_translator(burnish::translate_error);
   burnish::define_arrays(module);
+  burnish::define_jobs(module);
   burnish::define_sparse(module);
 }

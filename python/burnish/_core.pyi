@@ -77,3 +77,45 @@ def grow_maximum(scores: Array, mask: Array, sparsity: float, /) -> Array: ...
 def select(
     patterns: str, parameters: list[Parameter], filter: _Filter, log: _Listener, /
 ) -> list[Group]: ...
+
+class DatasetOptions:
+    split: str
+    subset: str
+    text_column: str
+    dvc_repository: str
+    streaming: bool
+    concatenate: bool
+
+class CompressOptions:
+    model: str
+    output: str
+    overwrite: bool
+    recipe: str
+    dataset: str
+    reading: DatasetOptions
+    samples: int | None
+    seq_len: int | None
+    eval_samples: int
+    seed: int
+    expert_tokens: str
+    config: str
+    steps: int | None
+    teacher: str
+
+class Evaluation:
+    perplexity: float
+    kl: float | None
+
+class CompressResult:
+    input_bytes: int
+    output_bytes: int
+    calibration_tokens: int
+    quantized_layers: int
+    sparse_layers: int
+    evaluation: Evaluation | None
+    warnings: list[str]
+
+def compress(
+    options: CompressOptions, host: object, threads: int, device: str, /
+) -> CompressResult: ...
+def decode(model: str, output: str, host: object, threads: int, /) -> None: ...

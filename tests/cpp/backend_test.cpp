@@ -221,12 +221,13 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
 
 TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   // Each sequence's new and total length.
-  const auto check = [&](AttentionShape shape, const std::vector<std::pair<int, int>>& lengths) {
+  const auto check = [&](AttentionShape shape, const std::vector<std::pair<int, int>>& lengths,
+                         bool open = false) {
     std::vector<ops::AttentionSpan> spans;
     int64_t rows = 0;
     for (const auto& [fresh, total] : lengths) {
       spans.push_back({fresh, strided_normal(total, shape.kv_heads * shape.head_dim, rows + 1),
-                       strided_normal(total, shape.kv_heads * shape.head_dim, rows + 2)});
+                       strided_normal(total, shape.kv_heads * shape.head_dim, rows + 2), open});
       rows += fresh;
     }
     const Tensor queries = strided_normal(rows, shape.heads * shape.head_dim, 0);
@@ -241,6 +242,8 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   EXPECT_TRUE(check({2, 1, 10, 0.3F, 0, 1.5F}, {{1, 9}, {40, 50}}));
   EXPECT_TRUE(
       check({4, 2, 10, 0.3F, 20, 0, {{0.5F}, {0, 2}, {0.1F, -1}, {}}}, {{2, 30}, {40, 50}}));
+  EXPECT_TRUE(check({4, 2, 10, 0.3F, 0}, {{70, 70}, {3, 40}, {90, 5}, {2, 1}}, /*open=*/true));
+  EXPECT_TRUE(check({2, 1, 72, 0.1F, 9}, {{30, 100}, {4, 30}}, /*open=*/true));
 }
 
 TEST_P(Kernels, TheDeltaRuleAgreesAndGoesOnFromItsState) {

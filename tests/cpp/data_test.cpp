@@ -3,24 +3,57 @@
 #include "base/random.h"
 #include "burnish/error.h"
 #include "checkpoint/safetensors.h"
+#include "data/id_lines.h"
 #include "data/sampling.h"
+#include "data/token_set.h"
 #include "support.h"
 
 namespace burnish {
 namespace {
 
-class IdLines : public testing::Test {
+void admit_all(TokenRow& /*row*/, int64_t /*index*/) {}
+
+struct ListedRows final : RowSource {
+  explicit ListedRows(TokenRows rows, bool continuous = false)
+      : rows(std::move(rows)), continuous(continuous) {}
+
+  [[nodiscard]] std::optional<int64_t> count() const override {
+    return streams ? std::nullopt : std::optional(std::ssize(rows));
+  }
+  [[nodiscard]] bool is_continuous() const override { return continuous; }
+  [[nodiscard]] std::string place(int64_t /*index*/) const override { return ""; }
+  TokenRows take(std::span<const int64_t> indices) override {
+    TokenRows result;
+    for (const int64_t index : indices) {
+      if (index < std::ssize(rows)) result.push_back(rows[index]);
+    }
+    taken += std::ssize(result);
+    return result;
+  }
+
+  TokenRows rows;
+  bool continuous;
+  bool streams = false;
+  int64_t taken = 0;
+};
+
+DrawnRows draw(ListedRows source, const Demand& demand) {
+  return draw_rows(source, demand, admit_all);
+}
+
+class IdFile : public testing::Test {
  protected:
-  TokenSet read(const std::string& text) {
+  DrawnRows read(const std::string& text) {
     put_file(file_, text);
-    return read_id_lines(file_, /*vocabulary=*/100);
+    IdLines lines(file_, /*vocabulary=*/100);
+    return draw_rows(lines, {1000, 1000}, admit_all);
   }
 
   TemporaryFolder folder_;
   fs::path file_ = folder_.path() / "rows.jsonl";
 };
 
-TEST_F(IdLines, RandomRowsSurviveEveryWayOfSavingThem) {
+TEST_F(IdFile, RandomRowsSurviveEveryWayOfSavingThem) {
   Random random(1);
   for (int trial = 0; trial < 48; ++trial) {
     const std::string end = trial % 2 == 0 ? "\n" : "\r\n";
@@ -34,18 +67,20 @@ TEST_F(IdLines, RandomRowsSurviveEveryWayOfSavingThem) {
     }
     if (trial % 4 < 2) text.resize(text.size() - end.size());
     EXPECT_EQ(read(text).rows, rows) << text;
-    EXPECT_TRUE(holds_id_lines(file_));
+    EXPECT_TRUE(IdLines::suits(file_));
   }
 }
 
-TEST_F(IdLines, PaddingIsDroppedAndEmptyRowsAreCounted) {
-  const TokenSet set = read(R"({"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0]}
+TEST_F(IdFile, PaddingIsDroppedAndEmptyRowsAreCounted) {
+  const DrawnRows set =
+      read(R"({"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0], "labels": [0, -100, 6, 0]}
                                {"input_ids": []})");
   EXPECT_EQ(set.rows, (TokenRows{{5, 6}}));
   EXPECT_EQ(set.empty_rows, 1);
+  EXPECT_EQ(set.rows[0].labelled, (std::vector<uint8_t>{0, 1}));
 }
 
-TEST_F(IdLines, ABadRowIsNamedByItsLine) {
+TEST_F(IdFile, ABadRowIsNamedByItsLine) {
   for (const auto& [line, reason] : std::map<std::string, std::string>{
            {R"({"input_ids": [100]})", "token 100 is outside"},
            {R"({"input_ids": [-1]})", "token -1 is outside"},
@@ -60,7 +95,7 @@ TEST_F(IdLines, ABadRowIsNamedByItsLine) {
   }
 }
 
-TEST_F(IdLines, ADamagedFileGivesValidIdsOrIsRefused) {
+TEST_F(IdFile, ADamagedFileGivesValidIdsOrIsRefused) {
   const std::string sound = "{\"input_ids\": [1, 22, 3]}\n{\"input_ids\": [44]}\n";
   Random random(1);
   for (int trial = 0; trial < 300; ++trial) {
@@ -86,10 +121,10 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
         {{"burnish_token_set", version}});
     writer.write("input_ids", 0, std::as_bytes(std::span(ids)));
     writer.write("row_offsets", 0, std::as_bytes(std::span(offsets)));
-    return read_token_set(folder.path() / "set", "data.txt", 10);
+    return TokenSet(folder.path() / "set").take_all();
   };
-  EXPECT_EQ(read("1", {0, 1, 1, 3}).rows, (TokenRows{{7}, {8, 9}}));
-  EXPECT_TRUE(refuses([&] { read("2", {0, 3}); }, {"data.txt", "version 1"}));
+  EXPECT_EQ(read("1", {0, 1, 1, 3}), (TokenRows{{7}, {}, {8, 9}}));
+  EXPECT_TRUE(refuses([&] { read("2", {0, 3}); }, {"/set", "version 1"}));
   for (const std::vector<int64_t>& offsets : {std::vector<int64_t>{}, {1, 3}, {0, 4}, {0, 9, 3}}) {
     EXPECT_TRUE(refuses([&] { read("1", offsets); }, {"row_offsets"}));
   }
@@ -97,12 +132,36 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
 
 TEST(Sampling, TextIsSplitWithoutLossAndOtherRowsAreCutAndCounted) {
   const TokenRows rows = {{1, 2, 3, 4, 5}, {6}};
-  EXPECT_EQ(into_rows({.rows = rows, .continuous = true}, 2),
-            (TokenRows{{1, 2}, {3, 4}, {5}, {6}}));
-  TokenRows whole = into_rows({.rows = rows}, 2);
-  const Cuts cuts = cut_rows(whole, 2);
+  EXPECT_EQ(draw(ListedRows(rows, true), {9, 2}).rows, (TokenRows{{1, 2}, {3, 4}, {5}, {6}}));
+  EXPECT_EQ(draw(ListedRows(rows), {.rows = 9, .length = 4, .concatenates = true}).rows,
+            (TokenRows{{1, 2, 3, 4}, {5, 6}}));
+  TokenRows whole = rows;
+  const Cuts cuts = cut_rows(whole, {2, 9});
   EXPECT_EQ(whole, (TokenRows{{1, 2}, {6}}));
   EXPECT_EQ(std::pair(cuts.rows, cuts.tokens), (std::pair<int64_t, int64_t>(1, 3)));
+}
+
+TEST(Sampling, ACutNeverFallsInsideAnImage) {
+  TokenRow row(20);
+  row.images = {{.tokens = {2, 5}}, {.tokens = {8, 11}}, {.tokens = {12, 15}, .continues = true}};
+  for (int64_t limit = 1; limit <= 20; ++limit) {
+    TokenRows rows = {row};
+    const Cuts cuts = cut_rows(rows, {limit, limit});
+    const int64_t expected = limit > 2 && limit < 5 ? 2 : (limit > 8 && limit < 15 ? 8 : limit);
+    EXPECT_EQ(std::ssize(rows[0]), expected);
+    EXPECT_EQ(cuts.images, limit < 5 ? 2 : (limit < 15 ? 1 : 0));
+    EXPECT_EQ(rows[0].images.size(), limit < 5 ? 0 : (limit < 15 ? 1 : 3));
+  }
+  TokenRows rows = {row};
+  EXPECT_EQ(cut_rows(rows, {9, 99}).tokens, 2);  // Of its 11 tokens of text.
+}
+
+TEST(Predictions, LeaveOutImagesAndInTrainingWhatHasNoLabel) {
+  TokenRows rows = {{1, 2, 3, 4}, {5, 6, 7}};
+  rows[0].images = {{.tokens = {1, 3}}};
+  rows[1].labelled = {0, 0, 1};
+  EXPECT_EQ(Predictions(rows, Predictions::kScoring).targets, (std::vector{4, 6, 7}));
+  EXPECT_EQ(Predictions(rows, Predictions::kTraining).rows, (std::vector{2, 5}));
 }
 
 TokenRows numbered_rows(int32_t count) {
@@ -126,7 +185,8 @@ TEST(Sampling, TheTwoSetsAreDisjointAndOfTheStatedSizes) {
                                             {32, 30, 30, 2},
                                             {5, 64, 5, 0},
                                             {20, 0, 0, 8}}) {
-    const Split split = split_rows(numbered_rows(test.rows), test.samples, 8, 2, 0);
+    const Split split =
+        split_rows(draw(ListedRows(numbered_rows(test.rows)), {140, 2, 0, 0}), test.samples, 8, 2);
     EXPECT_EQ(split.calibration.size(), test.calibration) << test.rows;
     EXPECT_EQ(split.evaluation.size(), test.evaluation) << test.rows;
     std::set<TokenRow> all(split.calibration.begin(), split.calibration.end());
@@ -136,13 +196,41 @@ TEST(Sampling, TheTwoSetsAreDisjointAndOfTheStatedSizes) {
 }
 
 TEST(Sampling, ARepeatOfACalibrationRowIsNotEvaluatedOn) {
-  EXPECT_TRUE(split_rows({{1, 2, 3}, {1, 2, 4}}, 1, 8, /*length=*/2, 0).evaluation.empty());
-  EXPECT_EQ(split_rows({{1, 2, 3}, {1, 2, 4}}, 1, 8, /*length=*/3, 0).evaluation.size(), 1);
+  const DrawnRows drawn{{{1, 2, 3}, {1, 2, 4}}, {0, 1}};
+  EXPECT_TRUE(split_rows(drawn, 1, 8, /*length=*/2).evaluation.empty());
+  EXPECT_EQ(split_rows(drawn, 1, 8, /*length=*/3).evaluation.size(), 1);
+}
+
+TEST(Drawing, TakesFewMoreRowsThanItNeedsAndMakesUpForEmptyOnes) {
+  for (const bool streams : {false, true}) {
+    ListedRows source(numbered_rows(9000));
+    source.streams = streams;
+    for (size_t i = 0; i < source.rows.size(); i += 3) source.rows[i].clear();
+    const DrawnRows drawn = draw_rows(source, {100, 2, 0, 1}, admit_all);
+    EXPECT_GE(drawn.rows.size(), 100);
+    EXPECT_LT(source.taken, 200);
+    EXPECT_EQ(drawn.empty_rows + std::ssize(drawn.rows), source.taken);
+    EXPECT_EQ(drawn.rows.back()[0] < 200, streams);
+    EXPECT_EQ(draw_rows(source, {9999, 2}, admit_all).total, 6000);
+  }
+}
+
+TEST(Drawing, ALotteryGivesEachIndexOnceAndEachAsOftenFirst) {
+  std::array<int, 5> firsts{};
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    std::vector<int64_t> indices = Lottery(5, seed).draw(9);
+    ++firsts[indices[0]];
+    std::sort(indices.begin(), indices.end());
+    ASSERT_EQ(indices, (std::vector<int64_t>{0, 1, 2, 3, 4}));
+  }
+  for (const int count : firsts) EXPECT_NEAR(count, 200, 50);
 }
 
 TEST(Sampling, TheSeedAloneDecidesTheChoice) {
   const auto choose = [](int64_t evaluation, uint64_t seed) {
-    return split_rows(numbered_rows(500), 16, evaluation, 2, seed).calibration;
+    return split_rows(draw(ListedRows(numbered_rows(500)), {16 + evaluation, 2, 0, seed}), 16,
+                      evaluation, 2)
+        .calibration;
   };
   EXPECT_EQ(choose(8, 1), choose(0, 1));
   EXPECT_NE(choose(8, 1), choose(8, 2));

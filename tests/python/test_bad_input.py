@@ -71,7 +71,7 @@ def test_a_nan_weight(source, refused, ids):
         ("data.txt", "café".encode("utf-16"), ["UTF-8"]),
         ("data.txt", b'{"input_ids": [1, 2]}\n', ["starts as JSON Lines", ".jsonl"]),
         ("data.jsonl", b'{"input_ids": [1.5]}\n', ["is 1.5; expected a whole number."]),
-        ("data.csv", b"text\nhello\n", [".jsonl"]),
+        ("data.xlsx", b"text\nhello\n", [".csv"]),
     ],
     ids=range(14),
 )

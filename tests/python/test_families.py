@@ -157,7 +157,7 @@ def test_baichuan_with_alibi_equals_a_llama_whose_mask_holds_the_slopes(out, tmp
 
 
 CONFIGS = sorted((SHARED / "data" / "configs").glob("*.json"))
-NO_FAMILY = ("vision", "scout", "llava", "phi-3.5-moe", "-vl-", "smolvlm")
+NO_FAMILY = ("scout", "phi-3.5-moe")
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,11 @@ def test_each_real_config_plans_with_transformers_own_parameters(path, out):
     (out / "config.json").write_text(json.dumps(settings))
     config = transformers.AutoConfig.from_pretrained(out, trust_remote_code=False)
     with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+        sees = "vision_config" in settings
+        kind = (
+            transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+        )
+        model = kind.from_config(config)
     tensors = dict(model.named_parameters())
     tensors |= {name: x for name, x in model.named_buffers() if name.endswith("correction_bias")}
     header, end = {}, 0
@@ -188,7 +192,8 @@ def test_each_real_config_plans_with_transformers_own_parameters(path, out):
         file.truncate(8 + len(text) + end)
     flags = ["--scheme", "W8A16", "--group-size", -1, "--method", "gptq", "--dataset", path]
     result = burnish("compress", out, *flags, "--dry-run", "--json")
-    assert "Passing through" not in result.stderr
+    # Gemma 3 builds SigLIP's pooling head unless its config says otherwise, and never runs it.
+    assert "Passing through" not in result.stderr or "vision_tower.head." in result.stderr
     plan = json.loads(result.stdout)
     assert 0.5 * end < plan["output_bytes"] < end
     assert plan["dense_bytes"] < end / 2

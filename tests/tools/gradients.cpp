@@ -7,6 +7,8 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "data/drawing.h"
+#include "data/id_lines.h"
 #include "families/family.h"
 #include "training/backprop.h"
 
@@ -16,7 +18,8 @@ namespace {
 void run(const char* folder, const char* ids, const char* output) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   const Model model = as_model(Checkpoint(folder)).in_memory(*backend);
-  const TokenRows rows = read_id_lines(ids, model.spec().vocabulary).rows;
+  IdLines lines(ids, model.spec().vocabulary);
+  const TokenRows rows = lines.take(Lottery(lines.count(), {}).draw(INT64_MAX));
   std::vector<TensorInfo> layout;
   std::vector<Tensor> gradients;
   for (const HeldTensor& tensor : model.parameters().held()) {

@@ -1,13 +1,15 @@
 // Writes a model's logits for the Python tests to compare with transformers'.
 //
-//   burnish_logits MODEL IDS.jsonl OUT.safetensors [RANKS]
+//   burnish_logits MODEL DATASET OUT.safetensors [RANKS]
 //
 // For row i, `prefill.i` has the logits of every position, from one batch of all the rows.
-// `decoded.i` has those from the middle of the row on, token by token through the cache.
+// `decoded.i` has those from the middle of the row on, or from past its images if that is later,
+// token by token through the cache.
 
 #include <cstdio>
 
 #include "base/error.h"
+#include "jobs/dataset.h"
 #include "jobs/decoder.h"
 #include "jobs/job.h"
 
@@ -17,7 +19,7 @@ namespace {
 std::vector<Tensor> prefill(Backend& backend, const Model& model, const TokenRows& rows) {
   std::vector<Tensor> results;
   const Head head = model.load_head(backend);
-  for (Batch& batch : model.embed_rows(backend, rows)) {
+  for (Batch& batch : model.embed_rows(backend, rows, model.run_tower(backend, rows))) {
     for (int64_t i = 0; i < model.block_count(); ++i) {
       model.load_block(backend, i).forward(backend, batch);
     }
@@ -31,23 +33,28 @@ std::vector<Tensor> prefill(Backend& backend, const Model& model, const TokenRow
   return results;
 }
 
-Tensor decode(Backend& backend, const Model& model, std::span<const int32_t> row) {
+Tensor decode(Backend& backend, const Model& model, const TokenRow& row) {
   const Decoder decoder(backend, model);
   const int64_t length = std::ssize(row);
-  const int64_t middle = length / 2;
+  const int64_t middle =
+      std::max(length / 2, row.images.empty() ? 0 : row.images.back().tokens.end);
+  const std::vector<Batch> outputs = model.run_tower(backend, {&row, 1});
+  std::span<const Batch> seen = outputs;
+  const SeenImages images = take_images(row, seen);
   KvCache cache(model.block_count(), length);
   Tensor logits(DType::kF32, {length - middle, model.spec().vocabulary});
   for (int64_t i = middle; i < length; ++i) {
     const int64_t first = i == middle ? 0 : i;
-    backend.copy(decoder.predict({{row.subspan(first, i + 1 - first), first, &cache}}),
-                 logits.slice_rows(i - middle, i - middle + 1));
+    backend.copy(
+        decoder.predict({{std::span(row).subspan(first, i + 1 - first), first, &cache, images}}),
+        logits.slice_rows(i - middle, i - middle + 1));
   }
   return logits;
 }
 
 void run(Job& job, const char* folder, const char* ids, const char* output) {
   const Model model = job.open_model(folder).sharded(job.ranks);
-  const TokenRows rows = read_id_lines(ids, model.spec().vocabulary).rows;
+  const TokenRows rows = read_dataset(job, model, ids, {}, {kMaxSamples, INT32_MAX}).rows;
   const std::vector<Tensor> prefilled = prefill(job.backend, model, rows);
   std::map<std::string, Tensor> results;
   for (size_t i = 0; i < rows.size(); ++i) {

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from burnish.companion.tokenizer import Tokenizer
+from burnish.companion.images import open_image
+from burnish.companion.processor import Processor
+from burnish.companion.token_set import TokenSetWriter
 
 
 class Conversation:
@@ -10,29 +12,44 @@ class Conversation:
         self.backend: Any = None
         self.streams: list[Any] = []
 
-    def encode(self, model: str, prompts: list[str], chat: bool) -> dict[str, Any]:
+    def encode(
+        self,
+        model: str,
+        sees: bool,
+        prompts: list[str],
+        chat: bool,
+        images: list[str],
+        image_options: list[str],
+        output: str,
+    ) -> dict[str, Any]:
         from tokenizers.decoders import DecodeStream
 
-        tokenizer = Tokenizer(model)
-        use_template = chat and tokenizer.has_template
-        if use_template:
-            prompts = [
-                tokenizer.render([{"role": "user", "content": text}], "--prompt", for_answer=True)
-                for text in prompts
-            ]
-        rows = tokenizer.encode(prompts, add_special_tokens=not use_template)
+        processor = Processor(model, sees, image_options)
+        pictures = [open_image(path, None, "--image") for path in images]
+        use_template = chat and processor.has_template
+        rows = []
+        for text in prompts:
+            if use_template:
+                parts = [*({"type": "image"} for _ in pictures), {"type": "text", "text": text}]
+                messages = [{"role": "user", "content": parts}]
+                rows.append(processor.encode_chat(messages, pictures, "--prompt", for_answer=True))
+            else:
+                rows.append(processor.encode_text(text, pictures, "--prompt"))
+        with TokenSetWriter(output) as writer:
+            for row in rows:
+                writer.add(row)
 
         # Whether a token starts with a space depends on what precedes it, so plain text is decoded
         # after its prompt. An answer starts afresh.
-        self.backend = tokenizer.inner.backend_tokenizer
+        self.backend = processor.tokenizer.backend_tokenizer
         self.streams = [DecodeStream(skip_special_tokens=True) for _ in rows]
         if not use_template:
             for stream, row in zip(self.streams, rows, strict=True):
-                for token in row:
-                    stream.step(self.backend, token)
+                for token in row["input_ids"]:
+                    stream.step(self.backend, int(token))
 
-        end = tokenizer.inner.eos_token_id
-        return {"ids": rows, "used_template": use_template, "end_ids": [] if end is None else [end]}
+        end = processor.tokenizer.eos_token_id
+        return {"used_template": use_template, "end_ids": [] if end is None else [end]}
 
     def decode(self, prompts: list[int], tokens: list[int]) -> dict[str, Any]:
         steps = zip(prompts, tokens, strict=True)

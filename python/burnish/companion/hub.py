@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from burnish.companion.errors import InputError, MachineError, reason
+from burnish._errors import InputError, MachineError, reason
 
 REFUSALS = (401, 403, 404)
 CONFIG_SUFFIX = "config.json"
@@ -26,7 +26,8 @@ def has_much_to_fetch(hub_id: str, skip: list[str]) -> bool:
 
 
 @contextmanager
-def hub_errors() -> Iterator[None]:
+def hub_errors(noun: str = "model", mistakes: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """`mistakes` are the kinds of error that are the user's, and not the network's."""
     from huggingface_hub import errors
 
     try:
@@ -38,11 +39,13 @@ def hub_errors() -> Iterator[None]:
         for cause in (error, error.__cause__):
             if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in REFUSALS:
                 raise InputError(
-                    f"the hub has no such model, or denies access (HTTP "
+                    f"the hub has no such {noun}, or denies access (HTTP "
                     f"{cause.response.status_code}). Check the spelling; for a private or gated "
-                    "model, run `hf auth login`."
+                    f"{noun}, run `hf auth login`."
                 ) from error
-        raise MachineError(f"{reason(error)}.") from error
+        raise (InputError if isinstance(error, mistakes) else MachineError)(
+            f"{reason(error)}."
+        ) from error
 
 
 def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any]:

@@ -1,83 +1,128 @@
-"""Tokenizes a dataset into the token set file that the executable reads."""
+"""Writes the token set file that the core reads, in the memory of one row's images."""
 
+import json
+import shutil
+import tempfile
 from array import array
-from itertools import islice
+from collections.abc import Mapping
+from pathlib import Path
+from types import TracebackType
 from typing import Any
 
-from burnish.companion.errors import InputError
-from burnish.companion.rows import open_text, read_rows
-from burnish.companion.tokenizer import Tokenizer
+from burnish._errors import InputError, reason
+from burnish.companion.layouts import is_given, unquoted
 
-BATCH_ROWS = 256
-# A tokenizer needs hundreds of bytes a character, so longer text goes in pieces, cut at line ends.
-# The usual test sets, whose published perplexities come from one call, fit in one.
-PIECE_CHARACTERS = 2_000_000
+# A model in BF16 rounds its pixels more coarsely than this.
+PIXEL_TYPE = "float16"
+IMAGE_ARRAYS = {
+    "pixel_values": PIXEL_TYPE,
+    "image_grid_thw": "int64",
+    "aspect_ratio_ids": "int64",
+    "aspect_ratio_mask": "int64",
+}
+OTHER_MEDIA = ("pixel_values_videos", "input_features")
+TYPE_NAMES = {"float16": "F16", "int64": "I64", "int32": "I32", "uint8": "U8"}
 
 
-class TokenSet:
-    def __init__(self) -> None:
-        self.ids = array("i")
-        self.offsets = array("q", [0])
+def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
+    """From a list, a NumPy array or a tensor. None if the row has none."""
+    import numpy as np
 
-    def add(self, row: list[int]) -> None:
-        self.ids.extend(row)
+    value: Any = row.get(name)
+    if not is_given(value):
+        return None
+    if hasattr(value, "detach"):  # NumPy has no BF16.
+        value = (value.float() if value.is_floating_point() else value).detach().cpu()
+    if isinstance(value, str):  # NumPy prints them without commas.
+        value = unquoted("[" + ",".join(value.strip(" []").replace(",", " ").split()) + "]")
+    try:
+        values = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{place}: `{name}` is not an array: {reason(error)}.") from error
+    kinds, noun = ("biuf", "numbers") if name.startswith("pixel") else ("biu", "whole numbers")
+    if values.size > 0 and values.dtype.kind not in kinds:
+        raise InputError(f"{place}: `{name}` is {str(value)[:60]}; expected {noun}.")
+    return values
+
+
+class TokenSetWriter:
+    """Images wait in a temporary file, since the header that lists them comes first."""
+
+    def __init__(self, path: str, continuous: bool = False) -> None:
+        self.path, self.continuous = path, continuous
+        self.ids, self.offsets, self.labelled = array("i"), array("q", [0]), array("B")
+        self.header: dict[str, Any] = {}
+
+    def __enter__(self) -> "TokenSetWriter":
+        self.body = tempfile.TemporaryFile(dir=Path(self.path).parent)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        with self.body:
+            if error is None:
+                self.finish()
+
+    def add(self, row: Mapping[str, Any], place: str = "--prompt") -> None:
+        import numpy as np
+
+        ids = numbers(row, "input_ids", place)
+        if ids is None or ids.ndim == 0 or ids.size != ids.shape[-1]:
+            found = "none" if ids is None else f"the shape {list(ids.shape)}"
+            raise InputError(f"{place}: its `input_ids` have {found}; expected one list of ids.")
+        if outside := ids[(ids < 0) | (ids >= 2**31)].tolist():
+            raise InputError(f"{place}: token {outside[0]} is outside the model's vocabulary.")
+        beside = {name: numbers(row, name, place) for name in ("attention_mask", "labels")}
+        for name, values in beside.items():
+            if values is not None and values.size != ids.size:
+                raise InputError(
+                    f"{place} has {ids.size} ids, and {values.size} entries of `{name}`."
+                )
+        mask, labels = (
+            np.ones(ids.size, int) if each is None else each.ravel() for each in beside.values()
+        )
+        self.add_images(row, place)
+        self.ids.frombytes(ids.ravel()[mask != 0].astype("int32").tobytes())
+        self.labelled.frombytes((labels[mask != 0] >= 0).tobytes())
         self.offsets.append(len(self.ids))
 
-    def save(self, path: str, continuous: bool) -> None:
+    def add_images(self, row: Mapping[str, Any], place: str) -> None:
+        if any(is_given(row.get(name)) for name in OTHER_MEDIA):
+            raise InputError(f"{place} has video or audio. This version takes text and images.")
+        mask = numbers(row, "pixel_attention_mask", place)
+        if mask is not None and not mask.all():
+            raise InputError(
+                f"{place}: its tiles are padded. Process each row on its own, with do_resize on."
+            )
+        for name, kind in IMAGE_ARRAYS.items():
+            values = numbers(row, name, place)
+            if values is not None and values.size > 0:
+                self.put(f"{len(self.offsets) - 1}.{name}", values.astype(kind))
+
+    def put(self, name: str, values: Any) -> None:
+        start = self.body.tell()
+        self.body.write(values.tobytes())
+        self.header[name] = {
+            "dtype": TYPE_NAMES[values.dtype.name],
+            "shape": values.shape,
+            "data_offsets": [start, self.body.tell()],
+        }
+
+    def finish(self) -> None:
         import numpy as np
-        from safetensors.numpy import save_file
 
-        tensors = {"input_ids": np.asarray(self.ids), "row_offsets": np.asarray(self.offsets)}
-        metadata = {"burnish_token_set": "1", "continuous": "true" if continuous else "false"}
-        save_file(tensors, path, metadata)
-
-
-def tokenize_text(model: str, file: str, output: str) -> dict[str, Any]:
-    """The whole file is one document, with the tokenizer's start token once."""
-    tokenizer = Tokenizer(model)
-    tokens = TokenSet()
-    has_text = False
-    with open_text(file) as stream:
-        while text := stream.read(PIECE_CHARACTERS) + stream.readline(PIECE_CHARACTERS):
-            if "\0" in text:
-                raise InputError(f"{file} holds NUL bytes, so it is not text. Save it as UTF-8.")
-            has_text = has_text or not text.isspace()
-            tokens.ids.extend(tokenizer.encode([text], add_special_tokens=not tokens.ids)[0])
-    if not has_text:
-        raise InputError(f"The dataset {file} is empty.")
-    tokens.offsets.append(len(tokens.ids))
-    tokens.save(output, continuous=True)
-    return {}
-
-
-def tokenize_rows(model: str, file: str, output: str) -> dict[str, Any]:
-    """One row for each of the file's, in order. An empty one stays, for the reader to count."""
-    tokenizer = Tokenizer(model)
-    tokens = TokenSet()
-    rows = read_rows(file)
-    while batch := list(islice(rows, BATCH_ROWS)):
-        chats: dict[int, str] = {}
-        texts: dict[int, str] = {}
-        for index, (place, row) in enumerate(batch):
-            if isinstance(row, list) and row:
-                chats[index] = checked(tokenizer.render(row, place), place)
-            elif isinstance(row, str) and row.strip():
-                texts[index] = checked(row, place)
-        ids: dict[int, list[int]] = {}
-        for group in filter(None, (chats, texts)):
-            encoded = tokenizer.encode(list(group.values()), add_special_tokens=group is texts)
-            ids.update(zip(group, encoded, strict=True))
-        for index in range(len(batch)):
-            tokens.add(ids.get(index, []))
-    tokens.save(output, continuous=False)
-    return {}
-
-
-def checked(text: str, place: str) -> str:
-    """JSON can spell half of a surrogate pair, which no tokenizer takes."""
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        half = ascii(text[error.start])
-        raise InputError(f"{place} holds {half}, half of a character. Repair that row.") from error
-    return text
+        self.put("row_offsets", np.asarray(self.offsets))
+        self.put("input_ids", np.asarray(self.ids))
+        if 0 in self.labelled:
+            self.put("labelled", np.asarray(self.labelled))
+        metadata = {"burnish_token_set": "1", "continuous": json.dumps(self.continuous)}
+        header = json.dumps({"__metadata__": metadata, **self.header}).encode()
+        header += b" " * (-len(header) % 8)
+        self.body.seek(0)
+        with open(self.path, "wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header)
+            shutil.copyfileobj(self.body, file, 1 << 20)

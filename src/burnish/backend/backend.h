@@ -80,6 +80,8 @@ struct AttentionSequence {
   Tensor keys;     // [past + new, kv_heads * head_dim]
   Tensor values;   // Like `keys`.
   Tensor out;      // Like `queries`.
+  /// Whether they also see the keys after them. There may then be fewer keys than queries.
+  bool open = false;
 };
 
 struct DeltaShape {
@@ -271,7 +273,7 @@ class Backend {
   /// A row of `rotation` holds that token's d/2 cosines, then its d/2 sines.
   virtual void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
                       const Tensor& out) = 0;
-  /// Causal softmax attention, in memory linear in the length.
+  /// Softmax attention, in memory linear in the length.
   virtual void attention(const AttentionShape& shape,
                          std::span<const AttentionSequence> sequences) = 0;
   virtual void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) = 0;

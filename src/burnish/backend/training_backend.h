@@ -9,10 +9,11 @@ namespace burnish {
 struct Sight {
   int first_end = 0;  // The first row sees the columns before this, and each next row one more.
   int window = 0;     // As in AttentionShape.
+  int least_end = 0;  // Every row sees as far as this.
 
-  [[nodiscard]] constexpr int end(int row) const { return first_end + row; }
+  [[nodiscard]] constexpr int end(int row) const { return std::max(first_end + row, least_end); }
   [[nodiscard]] constexpr int begin(int row) const {
-    return window > 0 ? std::max(end(row) - window, 0) : 0;
+    return window > 0 ? std::max(first_end + row - window, 0) : 0;
   }
 };
 

@@ -15,6 +15,7 @@ struct Interval {
   [[nodiscard]] int64_t size() const { return end - begin; }
   [[nodiscard]] bool contains(int64_t index) const { return index >= begin && index < end; }
   [[nodiscard]] Interval times(int64_t factor) const { return {begin * factor, end * factor}; }
+  [[nodiscard]] Interval plus(int64_t shift) const { return {begin + shift, end + shift}; }
 };
 using Intervals = std::vector<Interval>;
 

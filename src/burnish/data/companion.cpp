@@ -8,7 +8,7 @@ namespace burnish {
 namespace {
 
 constexpr const char* kProgram = "burnish-companion";
-constexpr int kProtocol = 1;
+constexpr int kProtocol = 2;
 
 // The companion that was installed with this executable comes before any other in PATH. A wheel
 // puts it in the `bin` of the prefix that holds the executable, which may lie deeper, in
@@ -27,26 +27,66 @@ std::string find_companion() {
   return kProgram;
 }
 
+// Each request gives a token set of its own, in which its rows' pixels stay.
+class CompanionRows final : public RowSource {
+ public:
+  CompanionRows(Companion& companion, const Json& answer, Log& log)
+      : companion_(companion),
+        log_(log),
+        folder_(companion.scratch_folder()),
+        continuous_(answer["continuous"].boolean()) {
+    if (!answer["count"].is_null()) count_ = answer["count"].integer(0, INT64_MAX);
+  }
+
+  [[nodiscard]] std::optional<int64_t> count() const override { return count_; }
+  [[nodiscard]] bool is_continuous() const override { return continuous_; }
+  [[nodiscard]] std::string place(int64_t index) const override { return places_.at(index); }
+
+  TokenRows take(std::span<const int64_t> indices) override {
+    const fs::path file = folder_ / fmt::format("{}.safetensors", indices[0]);
+    const std::vector<std::string> places = companion_.save_rows(indices, file, log_);
+    for (size_t i = 0; i < places.size(); ++i) places_[indices[i]] = places[i];
+    return TokenSet(file).take_all();
+  }
+
+ private:
+  Companion& companion_;
+  Log& log_;
+  fs::path folder_;
+  bool continuous_;
+  std::optional<int64_t> count_;
+  std::map<int64_t, std::string> places_;
+};
+
+void pass_on(const Json& answer, Log& log) {
+  for (const Json& entry : answer["log"].items())
+    log.add(static_cast<LogLevel>(entry["level"].choice({"detail", "note", "warning"})),
+            entry["message"].string());
+}
+
 }  // namespace
 
-Json Companion::call(const char* command, const Json::Members& arguments) {
-  const Json request = Json::object(
-      {{"protocol", kProtocol}, {"command", command}, {"arguments", Json::object(arguments)}});
+std::string Companion::exchange(const std::string& request, const char* command) {
+  if (channel_) return channel_->answer(request);
   if (!process_) program_ = find_companion();
   try {
     if (!process_) process_ = std::make_unique<ChildProcess>(program_);
   } catch (const std::system_error& error) {
     throw MachineError(
-        "Text and hub ids need {}, which did not start: {}. Install Burnish's "
+        "Text, images and hub ids need {}, which did not start: {}. Install Burnish's "
         "Python package, or set BURNISH_COMPANION to that program's path.",
         program_, error.code().message());
   }
-  const std::optional<std::string> line = process_->exchange(request.dump());
-  if (!line) {
-    stop();
-    throw MachineError("{} ended without an answer to `{}`.", program_, command);
-  }
-  Json answer = Json::parse(*line, fmt::format("The answer of {}", kProgram));
+  if (std::optional<std::string> line = process_->exchange(request)) return std::move(*line);
+  stop();
+  throw MachineError("{} ended without an answer to `{}`.", program_, command);
+}
+
+Json Companion::call(const char* command, const Json::Members& arguments) {
+  const Json request = Json::object(
+      {{"protocol", kProtocol}, {"command", command}, {"arguments", Json::object(arguments)}});
+  Json answer =
+      Json::parse(exchange(request.dump(), command), fmt::format("The answer of {}", kProgram));
   if (answer.contains("error")) {
     throw Error(answer["kind"].string() == "input" ? Error::Kind::kInput : Error::Kind::kMachine,
                 answer["error"].string());
@@ -62,38 +102,56 @@ fs::path Companion::download(const std::string& hub_id, const std::vector<std::s
       .string();
 }
 
-fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip,
-                            const fs::path& folder) {
+fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip) {
   return call("outline", {{"hub_id", hub_id},
                           {"skip", Json::array_of(skip)},
-                          {"folder", folder.string()}})["folder"]
+                          {"folder", scratch_folder().string()}})["folder"]
       .string();
 }
 
-TokenSet Companion::tokenize(const fs::path& model, const fs::path& file, Content content,
-                             int64_t vocabulary) {
-  const TemporaryFolder folder;
-  const fs::path output = folder.path() / "tokens.safetensors";
-  call(content == Content::kText ? "tokenize_text" : "tokenize_rows",
-       {{"model", model.string()}, {"file", file.string()}, {"output", output.string()}});
-  return read_token_set(output, file, vocabulary);
+std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const std::string& name,
+                                                   const DatasetOptions& options, Log& log) {
+  const Json answer =
+      call("open_dataset", {{"model", reader.model.string()},
+                            {"sees", reader.sees},
+                            {"name", name},
+                            {"split", options.split},
+                            {"subset", options.subset},
+                            {"text_column", options.text_column},
+                            {"dvc_repository", options.dvc_repository},
+                            {"image_options", Json::array_of(options.image_options)},
+                            {"streaming", options.streaming},
+                            {"show_progress", log.shows_progress()},
+                            {"scratch", scratch_folder().string()}});
+  pass_on(answer, log);
+  return std::make_unique<CompanionRows>(*this, answer, log);
 }
 
-Companion::Prompts Companion::encode(const fs::path& model, const std::vector<std::string>& prompts,
-                                     bool chat) {
-  const Json answer = call(
-      "encode", {{"model", model.string()}, {"prompts", Json::array_of(prompts)}, {"chat", chat}});
-  Prompts result{.used_template = answer["used_template"].boolean(),
-                 .end_ids = answer["end_ids"].integers(0, INT32_MAX)};
-  for (const Json& row : answer["ids"].items()) {
-    const std::vector<int64_t> ids = row.integers(0, INT32_MAX);
-    result.ids.emplace_back(ids.begin(), ids.end());
-  }
-  return result;
+std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
+                                              const fs::path& file, Log& log) {
+  const Json answer = call("save_rows", {{"indices", Json::array({indices.begin(), indices.end()})},
+                                         {"output", file.string()}});
+  pass_on(answer, log);
+  return answer["places"].strings();
+}
+
+Companion::Prompts Companion::encode(const Reader& reader, const std::vector<std::string>& prompts,
+                                     bool chat, const std::vector<std::string>& images,
+                                     const std::vector<std::string>& image_options) {
+  const fs::path file = scratch_folder() / "prompts.safetensors";
+  const Json answer = call("encode", {{"model", reader.model.string()},
+                                      {"sees", reader.sees},
+                                      {"prompts", Json::array_of(prompts)},
+                                      {"chat", chat},
+                                      {"images", Json::array_of(images)},
+                                      {"image_options", Json::array_of(image_options)},
+                                      {"output", file.string()}});
+  return {TokenSet(file).take_all(), answer["used_template"].boolean(),
+          answer["end_ids"].integers(0, INT32_MAX)};
 }
 
 std::vector<std::string> Companion::decode(const std::vector<int64_t>& prompts,
-                                           const TokenRow& tokens) {
+                                           const std::vector<int32_t>& tokens) {
   const Json answer =
       call("decode", {{"prompts", Json::array_of(prompts)}, {"tokens", Json::array_of(tokens)}});
   return answer["pieces"].strings();

@@ -1,54 +1,81 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <functional>
+#include <list>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/process.h"
+#include "burnish/dataset.h"
 #include "data/token_set.h"
 
 namespace burnish {
 
-/// The Python program that speaks to the Hugging Face hub and runs tokenizers and chat templates.
-/// It is started by the first request, so a job on folders and token ids never needs Python.
+/// A companion that runs in this process, as the Python API's does.
+struct CompanionChannel {
+  std::function<std::string(const std::string& request)> answer;
+};
+
+/// The Python program that speaks to the Hugging Face hub, loads datasets, and runs tokenizers,
+/// chat templates and image processors. It is started by the first request, so a job on folders and
+/// token ids never needs Python.
 ///
 /// Each request is one line of JSON, and so is its answer. Users' text travels only inside those.
 /// Every function throws the Error that the companion reports.
 class Companion {
  public:
+  explicit Companion(std::shared_ptr<CompanionChannel> channel = nullptr)
+      : channel_(std::move(channel)) {}
+
   /// Fetches a model, without the files that match `skip`, and returns its folder in the cache.
   fs::path download(const std::string& hub_id, const std::vector<std::string>& skip,
                     bool show_progress);
 
-  /// The same for its configs and headers alone. Unless the model is in the cache, `folder` gets
+  /// The same for its configs and headers alone. Unless the model is in the cache, the folder holds
   /// those, in files whose weights are holes.
-  fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip,
-                   const fs::path& folder);
+  fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip);
 
-  /// Tokenizes a file of plain text, or of JSON rows, with a model's tokenizer.
-  enum class Content { kText, kRows };
-  TokenSet tokenize(const fs::path& model, const fs::path& file, Content content,
-                    int64_t vocabulary);
+  /// A model's folder, and whether it is to be given images.
+  struct Reader {
+    fs::path model;
+    bool sees = false;
+  };
+  /// It must not be used after another is opened, or after `stop`. What it has to say goes to
+  /// `log`.
+  std::unique_ptr<RowSource> open_dataset(const Reader& reader, const std::string& name,
+                                          const DatasetOptions& options, Log& log);
+  /// Writes those rows of that dataset as a token set. Returns their places.
+  std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
+                                     Log& log);
 
   struct Prompts {
     TokenRows ids;
     bool used_template = false;
     std::vector<int64_t> end_ids;  // The tokenizer's end-of-text token, if it has one.
   };
-  /// As a user's turn if `chat` is set and the model has a chat template, else as plain text.
-  Prompts encode(const fs::path& model, const std::vector<std::string>& prompts, bool chat);
+  /// As a user's turn if `chat` is set and the model has a chat template, else as plain text. Each
+  /// prompt gets all the images.
+  Prompts encode(const Reader& reader, const std::vector<std::string>& prompts, bool chat,
+                 const std::vector<std::string>& images,
+                 const std::vector<std::string>& image_options);
 
   /// The text that each token adds to its prompt of the last `encode`. It is empty while a
   /// character is incomplete.
-  std::vector<std::string> decode(const std::vector<int64_t>& prompts, const TokenRow& tokens);
+  std::vector<std::string> decode(const std::vector<int64_t>& prompts,
+                                  const std::vector<int32_t>& tokens);
+
+  /// A new one, which lasts as long as this object.
+  const fs::path& scratch_folder() { return folders_.emplace_back().path(); }
 
   /// Frees the companion's memory. Another request would start it again.
   void stop() { process_.reset(); }
 
  private:
   Json call(const char* command, const Json::Members& arguments);
+  std::string exchange(const std::string& request, const char* command);
 
+  std::shared_ptr<CompanionChannel> channel_;
+  std::list<TemporaryFolder> folders_;
   std::string program_;
   std::unique_ptr<ChildProcess> process_;
 };

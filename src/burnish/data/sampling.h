@@ -1,37 +1,40 @@
 #pragma once
 
-#include <optional>
-
-#include "data/token_set.h"
+#include "data/drawing.h"
 
 namespace burnish {
 
 inline constexpr int64_t kDefaultSamples = 128;
 
-/// Running text becomes consecutive windows of `length` tokens, the last one shorter. Other rows
-/// are left whole, for `cut_rows` to shorten once they have been chosen.
-TokenRows into_rows(TokenSet set, int64_t length);
+/// The most tokens in a row.
+struct RowLimit {
+  int64_t tokens = 0;
+  int64_t with_images = 0;  // Their tokens may take a row past `tokens`, up to this.
+};
 
 struct Cuts {
   int64_t rows = 0;
   int64_t tokens = 0;
+  int64_t images = 0;
+  int64_t longest = 0;  // Of the rows that lost one, before the cut.
 };
 
-/// Drops what lies past `length` in each row, and counts it.
-Cuts cut_rows(TokenRows& rows, int64_t length);
+/// Drops what lies past the limit in each row, and counts it. A cut that would fall inside an image
+/// comes before it, and a row that is then empty goes.
+Cuts cut_rows(TokenRows& rows, RowLimit limit);
 
 struct Split {
   TokenRows calibration;
   TokenRows evaluation;
 };
 
-/// Draws two sets of rows without replacement, each in the dataset's order. No row to evaluate on
-/// equals, within its first `length` tokens, one to calibrate on.
+/// Deals two sets of rows, each in the dataset's order. No row of text to evaluate on equals,
+/// within its first `length` tokens, one to calibrate on.
 ///
 /// A stated number of `samples` comes first, and evaluation gets what is left. Otherwise a dataset
 /// too small for both defaults gives up to a quarter of its rows to evaluation.
-Split split_rows(TokenRows rows, std::optional<int64_t> samples, int64_t eval_samples,
-                 int64_t length, uint64_t seed);
+Split split_rows(DrawnRows drawn, std::optional<int64_t> samples, int64_t eval_samples,
+                 int64_t length);
 
 /// Runs of consecutive rows with at most `tokens` tokens. A longer row stands alone.
 std::vector<std::span<const TokenRow>> group_rows(std::span<const TokenRow> rows, int64_t tokens);

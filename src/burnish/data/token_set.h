@@ -1,45 +1,51 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
-
-#include "base/file.h"
+#include "checkpoint/safetensors.h"
+#include "data/row_source.h"
 
 namespace burnish {
 
-/// One sequence of token ids. Nothing is ever padded.
-using TokenRow = std::vector<int32_t>;
-using TokenRows = std::vector<TokenRow>;
+inline constexpr const char* kPixels = "pixel_values";
 
-/// A dataset once it is tokens.
-struct TokenSet {
-  TokenRows rows;  // None is empty.
-  /// Whether the rows are running text, which goes on in the next row when it is too long for one.
-  bool continuous = false;
-  int64_t empty_rows = 0;  // Left out.
+/// What a processor made of one row's images, under its own names. It is read on demand.
+class ImageArrays {
+ public:
+  ImageArrays(std::shared_ptr<const SafetensorsReader> file, int64_t row)
+      : file_(std::move(file)), row_(row) {}
+
+  [[nodiscard]] const fs::path& path() const { return file_->file().path(); }
+  [[nodiscard]] int64_t row() const { return row_; }
+
+  /// These two throw InputError if there is no such array, of floats and of integers in turn.
+  [[nodiscard]] const Shape& pixel_shape() const;
+  [[nodiscard]] std::vector<int64_t> integers(const std::string& name) const;
+  /// From that element on, in the stored type.
+  [[nodiscard]] Tensor pixels(int64_t offset, const Shape& shape) const;
+
+ private:
+  [[nodiscard]] const TensorInfo& find(const std::string& name) const;
+
+  std::shared_ptr<const SafetensorsReader> file_;
+  int64_t row_;
 };
 
-/// Reads a token set file, which `docs/formats.md` describes. Throws InputError, also for an id
-/// outside [0, vocabulary). `origin` names the data in messages.
-TokenSet read_token_set(const fs::path& path, const std::string& origin, int64_t vocabulary);
+/// A dataset once it is tokens: the file that `docs/formats.md` describes.
+class TokenSet final : public RowSource {
+ public:
+  /// Reads its header and offsets. Throws InputError.
+  explicit TokenSet(const fs::path& path);
 
-/// Whether a file starts like JSON Lines with `input_ids`.
-bool holds_id_lines(const fs::path& path);
-/// Whether a file starts as a dataset in JSON Lines would.
-bool holds_json_lines(const fs::path& path);
+  [[nodiscard]] std::optional<int64_t> count() const override { return std::ssize(offsets_) - 1; }
+  [[nodiscard]] bool is_continuous() const override { return continuous_; }
+  TokenRows take(std::span<const int64_t> indices) override;
+  [[nodiscard]] std::string place(int64_t index) const override;
 
-/// Reads `{"input_ids": [...]}` lines, leaving out the positions that an `attention_mask` marks as
-/// padding. Throws InputError with the line's number.
-TokenSet read_id_lines(const fs::path& path, int64_t vocabulary);
+  TokenRows take_all();
 
-/// Whether a file has nothing but white space.
-bool is_blank(const fs::path& path);
-
-/// Throws the InputError for a token, found at `place`, that lies outside [0, vocabulary).
-[[noreturn]] void reject_token(const std::string& place, int64_t id, int64_t vocabulary);
-
-int64_t token_count(std::span<const TokenRow> rows);
-std::vector<int64_t> lengths_of(std::span<const TokenRow> rows);
+ private:
+  std::shared_ptr<const SafetensorsReader> file_;
+  std::vector<int64_t> offsets_;
+  bool continuous_ = false;
+};
 
 }  // namespace burnish

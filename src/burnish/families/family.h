@@ -12,6 +12,10 @@ struct Config : Json {
   /// Whether the name of some tensor contains `part`.
   std::function<bool(std::string_view part)> has_tensor = [](std::string_view) { return false; };
 
+  /// A section, such as "vision_config".
+  [[nodiscard]] Config part(const char* key) const {
+    return {(*this)[key].or_else(Json::object({})), has_tensor};
+  }
   /// With these in place of the keys that it lacks.
   [[nodiscard]] Config defaulting(const Json::Members& defaults) const;
 };
@@ -26,7 +30,7 @@ struct Unsupported : InputError {
 /// names. A key that a config leaves out gets the default of transformers' class for it.
 struct Family {
   std::vector<std::string_view> model_types;
-  std::string_view class_prefix;  // Of its classes in transformers.
+  std::string_view class_prefix;  // Of its classes in transformers. Empty for its text model's.
   DecoderSpec (*describe)(const Config& config);
 };
 
@@ -43,19 +47,25 @@ Family gpt_bigcode_family();
 Family gpt_neox_family();
 Family gpt_oss_family();
 Family gptj_family();
+Family idefics3_family();
 Family internlm_family();
 Family llama_family();
+Family llava_family();
 Family mistral_family();
 Family mixtral_family();
+Family mllama_family();
 Family mpt_family();
 Family opt_family();
 Family phi3_family();
 Family qwen_family();
 Family qwen2_family();
 Family qwen2_moe_family();
+Family qwen2_vl_family();
+Family qwen2_5_vl_family();
 Family qwen3_family();
 Family qwen3_moe_family();
 Family qwen3_next_family();
+Family qwen3_vl_family();
 Family qwen3_5_family();
 Family qwen3_5_moe_family();
 Family yi_family();

@@ -1,6 +1,8 @@
 // Gemma 2 and 3: a norm on each half's output too, gains of 1 + w, soft caps, and local attention.
 
 #include "families/llama_parts.h"
+#include "families/tiled_tower.h"
+#include "ops/ops.h"
 
 namespace burnish {
 namespace {
@@ -44,6 +46,43 @@ DecoderSpec describe_second(const Config& config) {
   return spec;
 }
 
+// The means of squares of SigLIP's patches, through a norm and a bare matrix.
+class GemmaTower final : public TiledTower {
+ public:
+  GemmaTower(const Config& config, const std::string& outer, int64_t text_width)
+      : TiledTower(config.part("vision_config"), outer + "vision_tower.", kSiglip),
+        matrix_(add_tensor(outer + "multi_modal_projector.mm_input_projection_weight",
+                           {width, text_width})) {
+    image_token = read_image_token(config, 262144);
+    const Json tokens = config["mm_tokens_per_image"].or_else(256);
+    const int64_t along =
+        read_factor(tokens.holding(static_cast<int64_t>(std::sqrt(read_size(tokens)))));
+    tile_tokens_ = along * along;
+    pool_ = side() / along;
+    norms.push_back({outer + "multi_modal_projector.mm_soft_emb_norm", NormKind::kRms, width,
+                     last_norm_.epsilon, false, true});
+  }
+
+  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
+    if (block + 1 < depth_) return;
+    Backend& backend = context.backend;
+    const int64_t area = pool_ * pool_;
+    const Tensor squares = ops::gather_rows(backend, context.normalize(last_norm_, batch.hidden),
+                                            by_squares(side(), side(), pool_))
+                               .reshape({tile_tokens_, area * width});
+    const Tensor sums = ops::zeros(backend, DType::kF32, {tile_tokens_, width});
+    for (int64_t i = 0; i < area; ++i)
+      backend.add(sums, squares.slice_columns(i * width, (i + 1) * width), sums);
+    const Tensor means = ops::scale(backend, sums, 1 / static_cast<float>(area));
+    batch.hidden = ops::linear(backend, context.normalize(norms.back(), means),
+                               ops::transpose(backend, context.tensor(matrix_, width)), {});
+  }
+
+ private:
+  std::string matrix_;
+  int64_t pool_ = 0;
+};
+
 // Local and global blocks have rotary positions of their own.
 DecoderSpec describe_third(const Config& given) {
   const Config config = text_config(given).defaulting(
@@ -61,7 +100,10 @@ DecoderSpec describe_third(const Config& given) {
   const RotarySpec rotary = add_rope(spec, {local, size, spec.context}, {size});
   for (BlockSpec& block : spec.blocks) {
     if (block.attention->shape.window > 0) block.attention->rotary = rotary;
+    block.attention->opens_images = true;
   }
+  if (const auto outer = outer_prefix(given, "vision_tower."))
+    spec.tower = std::make_shared<GemmaTower>(given, *outer, spec.width);
   return spec;
 }
 

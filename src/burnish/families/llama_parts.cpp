@@ -1,4 +1,5 @@
 #include "families/llama_parts.h"
+#include <set>
 
 namespace burnish {
 namespace {
@@ -20,16 +21,51 @@ Config text_config(const Config& config) {
   return {text.with("tie_word_embeddings", config["tie_word_embeddings"]), config.has_tensor};
 }
 
+DecoderSpec describe_text_model(const Config& config, const char* type,
+                                const Json::Members& defaults) {
+  const Json given = config["text_config"]["model_type"].or_else("llama");
+  const std::string name = type != nullptr ? type : given.string();
+  const std::set<std::string> like_llama = {"llama", "mistral", "phi3", "qwen2", "qwen3", "gemma2"};
+  if (!like_llama.contains(name)) require_option(given, "llama");
+  Config text = text_config(config).defaulting(defaults);
+  // Such a section may list only what differs from its class's defaults.
+  if (name == "llama" || name == "mistral") {
+    text = text.defaulting({{"hidden_size", 4096},
+                            {"intermediate_size", name == "llama" ? 11008 : 14336},
+                            {"num_hidden_layers", 32},
+                            {"num_attention_heads", 32},
+                            {"vocab_size", 32000}});
+  }
+  DecoderSpec spec = describe_model(
+      Config{text.without("architectures").with("model_type", name), config.has_tensor});
+  spec.tied = spec.tied || config["text_config"]["tie_word_embeddings"].equals(true);
+  return spec;
+}
+
+std::optional<std::string> outer_prefix(const Config& config, const std::string& module) {
+  if (!config.has_tensor(module)) return std::nullopt;
+  return config.has_tensor("model." + module) ? "model." : "";
+}
+
+int32_t read_image_token(const Json& config, int64_t usual) {
+  return static_cast<int32_t>(config["image_token_index"]
+                                  .or_else(config["image_token_id"])
+                                  .or_else(usual)
+                                  .integer(0, INT32_MAX));
+}
+
 MlpSizes mlp_sizes(const Json& config, const char* inner_key) {
   return {read_size(config["hidden_size"]), read_size(config[inner_key]),
           read_activation(config["hidden_act"].or_else("silu"))};
 }
 
 DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
-  // transformers has spelled a language model beside towers in two ways.
+  // transformers has spelled a language model beside towers in several ways.
   const std::string outer = config.has_tensor("language_model.model.") ? "language_model." : "";
-  const std::string model =
-      outer + (config.has_tensor("model.language_model.") ? "model.language_model." : "model.");
+  std::string model = outer + "model.";
+  for (const char* inner : {"model.language_model.", "model.text_model."}) {
+    if (config.has_tensor(inner)) model = inner;
+  }
   MlpSizes sizes = mlp_sizes(config, "intermediate_size");
   sizes.bias = variant.mlp_bias;
   const int64_t width = sizes.width;

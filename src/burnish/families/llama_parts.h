@@ -19,6 +19,12 @@ struct LlamaVariant {
 DecoderSpec llama_like(const Config& config, const LlamaVariant& variant = {});
 /// The part of a config that describes that.
 Config text_config(const Config& config);
+/// The language model beside a tower, of its own `model_type` unless one is given.
+DecoderSpec describe_text_model(const Config& config, const char* type = nullptr,
+                                const Json::Members& defaults = {});
+/// What precedes a tower's module in the checkpoint's names, if it has that tower.
+std::optional<std::string> outer_prefix(const Config& config, const std::string& module);
+int32_t read_image_token(const Json& config, int64_t usual);
 
 MlpSizes mlp_sizes(const Json& config, const char* inner_key);
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include <cfloat>
 #include "base/text.h"
 
 namespace burnish {
@@ -24,8 +25,10 @@ Activation read_activation(const Json& entry) {
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
     return Activation::kGeluTanh;
   if (name == "relu") return Activation::kRelu;
-  throw Unsupported("{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh or relu.",
-                    entry.place(), name.substr(0, 80));
+  if (name == "quick_gelu") return {Activation::kCappedSwish, FLT_MAX};
+  throw Unsupported(
+      "{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh, quick_gelu or relu.",
+      entry.place(), name.substr(0, 80));
 }
 
 int64_t read_window(const Json& config, int64_t if_absent) {

@@ -1,6 +1,7 @@
 // Qwen3-Next and Qwen3.5: most blocks have a gated DeltaNet, and the others gated attention.
 
 #include "families/llama_parts.h"
+#include "families/qwen_tower.h"
 
 namespace burnish {
 namespace {
@@ -87,11 +88,22 @@ DecoderSpec with_experts(const Config& config, bool fuses) {
 
 DecoderSpec describe_next(const Config& config) { return with_experts(config, true); }
 
-DecoderSpec describe_dense(const Config& config) {
-  return hybrid(text_config(config).defaulting({{"num_key_value_heads", 4}}), false);
+// Its tower is that of Qwen3-VL, with no features for later blocks.
+DecoderSpec with_tower(const Config& config, DecoderSpec spec) {
+  const Json vision = config.part("vision_config").without("deepstack_visual_indexes");
+  add_qwen_tower({config.with("vision_config", vision), config.has_tensor}, QwenVision::k3, spec,
+                 Json::array({11, 11, 10}));
+  return spec;
 }
 
-DecoderSpec describe_moe(const Config& config) { return with_experts(text_config(config), false); }
+DecoderSpec describe_dense(const Config& config) {
+  return with_tower(config,
+                    hybrid(text_config(config).defaulting({{"num_key_value_heads", 4}}), false));
+}
+
+DecoderSpec describe_moe(const Config& config) {
+  return with_tower(config, with_experts(text_config(config), false));
+}
 
 }  // namespace
 

@@ -7,14 +7,15 @@ namespace burnish {
 namespace {
 
 std::vector<Family> all_families() {
-  return {baichuan_family(),    bloom_family(),       chatglm_family(),   deepseek_v2_family(),
-          deepseek_v3_family(), falcon_family(),      gemma2_family(),    gemma3_family(),
-          gpt2_family(),        gpt_bigcode_family(), gpt_neox_family(),  gpt_oss_family(),
-          gptj_family(),        internlm_family(),    llama_family(),     mistral_family(),
-          mixtral_family(),     mpt_family(),         opt_family(),       phi3_family(),
-          qwen_family(),        qwen2_family(),       qwen2_moe_family(), qwen3_family(),
-          qwen3_moe_family(),   qwen3_next_family(),  qwen3_5_family(),   qwen3_5_moe_family(),
-          yi_family()};
+  return {baichuan_family(),    bloom_family(),       chatglm_family(),    deepseek_v2_family(),
+          deepseek_v3_family(), falcon_family(),      gemma2_family(),     gemma3_family(),
+          gpt2_family(),        gpt_bigcode_family(), gpt_neox_family(),   gpt_oss_family(),
+          gptj_family(),        idefics3_family(),    internlm_family(),   llama_family(),
+          llava_family(),       mistral_family(),     mixtral_family(),    mllama_family(),
+          mpt_family(),         opt_family(),         phi3_family(),       qwen_family(),
+          qwen2_family(),       qwen2_moe_family(),   qwen2_vl_family(),   qwen2_5_vl_family(),
+          qwen3_family(),       qwen3_moe_family(),   qwen3_next_family(), qwen3_vl_family(),
+          qwen3_5_family(),     qwen3_5_moe_family(), yi_family()};
 }
 
 // A known type may have another head, such as a classifier's.
@@ -47,7 +48,8 @@ DecoderSpec describe_model(const Config& config) {
     if (std::count(family.model_types.begin(), family.model_types.end(), type) == 0) continue;
     require_language_head(config);
     DecoderSpec spec = family.describe(config);
-    spec.attention_class = std::string(family.class_prefix) + "Attention";
+    if (!family.class_prefix.empty())
+      spec.attention_class = std::string(family.class_prefix) + "Attention";
     return spec;
   }
   throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",

@@ -4,16 +4,44 @@
 #include <map>
 #include <set>
 
+#include <algorithm>
+#include <optional>
 #include "formats/selector.h"
 
 namespace burnish {
 namespace {
 
-// From the widest, which takes that layer of every block, to the name itself.
-std::vector<std::string> spellings_of(const std::string& name) {
+// Where the part of a name starts that no runtime changes, if it is a tower's.
+std::optional<size_t> tower_start(const std::string& name) {
+  for (const char* tower :
+       {"visual.", "vision_tower.", "vision_model.", "multi_modal_projector", "connector."}) {
+    if (const size_t start = name.find(tower); start != std::string::npos) return start;
+  }
+  return std::nullopt;
+}
+
+// Empty for a name that does not move. A tower has `layers` too, so where one is among the names,
+// the language model's patterns have to keep out of it.
+std::string pattern_of(const std::string& name, bool beside_towers) {
+  if (const std::optional<size_t> start = tower_start(name)) {
+    const std::string rest = name.substr(*start);
+    for (const std::string_view outer : {"vision_tower.vision_model.", "vision_tower."}) {
+      if (rest.starts_with(outer))
+        return R"(re:.*vision_tower\.(vision_model\.)?)" +
+               Selector::escape(rest.substr(outer.size())) + "$";
+    }
+    return "re:.*" + Selector::escape(rest) + "$";
+  }
   const size_t start = name.find(".layers.");
-  if (start == std::string::npos) return {name};
-  const std::string one = "re:.*" + Selector::escape(name.substr(start)) + "$";
+  if (start == std::string::npos) return "";
+  return (beside_towers ? "re:(?!.*vision).*" : "re:.*") + Selector::escape(name.substr(start)) +
+         "$";
+}
+
+// From the widest, which takes that layer of every block, to the name itself.
+std::vector<std::string> spellings_of(const std::string& name, bool beside_towers) {
+  const std::string one = pattern_of(name, beside_towers);
+  if (one.empty()) return {name};
   std::string every;
   for (size_t i = 0; i < one.size(); ++i) {
     size_t end = i;
@@ -32,17 +60,20 @@ std::vector<std::string> spellings_of(const std::string& name) {
 
 std::vector<std::vector<std::string>> under_any_prefix(
     const std::vector<std::vector<std::string>>& lists) {
+  const bool towers = std::any_of(lists.begin(), lists.end(), [](const auto& names) {
+    return std::any_of(names.begin(), names.end(), tower_start);
+  });
   std::map<std::string, std::set<size_t>> users;
   for (size_t i = 0; i < lists.size(); ++i) {
     for (const std::string& name : lists[i]) {
-      for (const std::string& spelling : spellings_of(name)) users[spelling].insert(i);
+      for (const std::string& spelling : spellings_of(name, towers)) users[spelling].insert(i);
     }
   }
   std::vector<std::vector<std::string>> result;
   for (const std::vector<std::string>& names : lists) {
     std::set<std::string> selectors;
     for (const std::string& name : names) {
-      for (const std::string& spelling : spellings_of(name)) {
+      for (const std::string& spelling : spellings_of(name, towers)) {
         if (users[spelling].size() > 1 && spelling != name) continue;
         selectors.insert(spelling);
         break;

@@ -40,7 +40,7 @@ class Schedule {
 
   /// Whether anything reads a block's output.
   [[nodiscard]] bool continues(int64_t index) const {
-    return index + 1 < model_.block_count() || head() != nullptr;
+    return index + 1 != model_.block_count() || head() != nullptr;
   }
   /// Whether the float model has hidden states to itself, for smoothing or as AutoRound's targets.
   [[nodiscard]] bool runs_apart() const {
@@ -147,29 +147,32 @@ class AttentionScales {
 
 class Driver {
  public:
-  Driver(Job& job, const Model& model, const Plan& plan, std::span<const TokenRow> rows,
-         uint64_t seed, const TensorSink& sink)
+  Driver(Job& job, const Model& model, const Plan& plan, uint64_t seed, const TensorSink& sink)
       : job_(job),
         model_(model),
         plan_(plan),
         schedule_(model, plan),
         seed_(seed),
         sink_(sink),
-        walk_(job, model) {
-    main_ = walk_.embed(rows, working_memory(job.backend.sizes(), model, plan, lengths_of(rows)),
-                        schedule_.streams(),
-                        plan.turns_at(model.spec().embedding, Location::kWeightOutput));
-    if (schedule_.runs_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
-  }
+        walk_(job, model) {}
 
-  Difference run() {
+  Difference run(std::span<const TokenRow> rows) {
     if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
-    walk_.for_each_block("block", [&](Block& block) {
-      if (!plan_.edits.empty()) edit(block);
-      if (schedule_.learns && schedule_.last_smooth == nullptr)
-        walk_.pass(block, apart_, true, cost::forward);
-      quantize(block);
-    });
+    const auto embed = [&](const Stream* seen) {
+      return walk_.embed(rows,
+                         working_memory(job_.backend.sizes(), model_, plan_, lengths_of(rows)),
+                         schedule_.streams(),
+                         plan_.turns_at(model_.spec().embedding, Location::kWeightOutput), seen);
+    };
+    const auto visit = [this](Block& block) { treat(block); };
+    main_ = plan_.walks_tower ? walk_.embed_images(rows) : embed(nullptr);
+    if (schedule_.runs_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
+    if (plan_.walks_tower) {
+      walk_.for_each_tower_block({&main_, &apart_}, visit);
+      if (schedule_.runs_apart()) apart_ = embed(&apart_);
+      if (schedule_.watches) main_ = embed(&main_);
+    }
+    walk_.for_each_block("block", visit);
     if (const Plan::Set* head = schedule_.head()) quantize_head(*head);
     return error_;
   }
@@ -179,6 +182,13 @@ class Driver {
 
   [[nodiscard]] const BlockSpec& spec() const { return walk_.spec(); }
 
+  void treat(Block& block) {
+    const bool edited = !plan_.edits.empty() && !spec().projector;
+    if (edited) edit(block);
+    if (!edited || schedule_.last_smooth == nullptr) walk_.pass(block, apart_, true, cost::forward);
+    quantize(block);
+  }
+
   void edit(Block& block) {
     BlockEditor editor(job_, model_, walk_.index(), block);
     const SetFinder set_of = [this](const std::string& layer) { return schedule_.set_of(layer); };
@@ -187,7 +197,7 @@ class Driver {
         const bool apart = schedule_.runs_apart();
         editor.smooth(*smooth, set_of, walk_, apart ? apart_ : main_,
                       apart && smooth == schedule_.last_smooth);
-      } else {
+      } else if (!model_.spec().in_tower(walk_.index())) {
         editor.rotate(std::get<Plan::Rotate>(edit));
       }
       job_.log.advance(cost::editing(spec()));
@@ -287,7 +297,7 @@ Difference run_blocks(Job& job, const Model& model, const Plan& plan,
                       std::span<const TokenRow> calibration, uint64_t seed,
                       const TensorSink& sink) {
   BURNISH_ASSERT(plan.runs_blocks() && plan.calibrates() != calibration.empty());
-  return Driver(job, model, plan, calibration, seed, sink).run();
+  return Driver(job, model, plan, seed, sink).run(calibration);
 }
 
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {

@@ -20,6 +20,25 @@ Tensor noise(Backend& backend, int64_t rows, int64_t columns) {
   return backend.upload(values);
 }
 
+// An input that takes every path through a block.
+Batch probe_for(Backend& backend, const Model& model, int64_t index) {
+  const DecoderSpec& spec = model.spec();
+  const int64_t tokens = std::min(std::ssize(kProbeIds), spec.context);
+  if (spec.in_tower(index)) {
+    const std::vector<View> all = {{tokens, {0, tokens}}};
+    return {.rotation = noise(backend, tokens, std::max<int64_t>(spec.tower->rotation_width, 1)),
+            .hidden = noise(backend, tokens, spec.tower->width),
+            .whole = all,
+            .windows = all};
+  }
+  Batch probe = model.embed(backend, {{std::span(kProbeIds).first(tokens)}});
+  probe.hidden = noise(backend, tokens, spec.width);
+  if (spec.blocks[index].crosses())
+    probe.segments[0].images =
+        std::make_shared<std::vector<SeenImage>>(1, SeenImage{{.tokens = {0, 1}}, probe.hidden});
+  return probe;
+}
+
 void require_same(Job& job, const Difference& moved, const std::string& place,
                   const std::string& where) {
   const double change = moved.relative();
@@ -38,9 +57,7 @@ BlockEditor::BlockEditor(Job& job, const Model& model, int64_t index, Block& blo
   for (Stage& stage : block.stages()) {
     for (Linear& linear : stage.linears) linear.weight = ops::to_float(job.backend, linear.weight);
   }
-  const int64_t tokens = std::min(std::ssize(kProbeIds), model.spec().context);
-  probe_ = model.embed(job.backend, {{std::span(kProbeIds).first(tokens)}});
-  probe_.hidden = noise(job.backend, tokens, model.spec().width);
+  probe_ = probe_for(job.backend, model, index);
   response_ = respond();
 }
 
@@ -123,7 +140,7 @@ void BlockEditor::write_vector(Tensor& values, const std::string& module, bool b
 }
 
 void BlockEditor::finish(const SetFinder& set_of, const TensorSink& sink) {
-  const std::vector<LinearSpec> linears = model_.spec().blocks[index_].linears();
+  const std::vector<LinearSpec> linears = model_.spec().block(index_).linears();
   auto next_linear = linears.begin();
   for (Stage& stage : block_.stages()) {
     if (stage.norm) {

@@ -73,11 +73,12 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
   return settings;
 }
 
-DataNeeds needs_of(const std::vector<Plan>& plans) {
+DataNeeds needs_of(std::span<const Plan> plans) {
   DataNeeds needs;
   for (const Plan& plan : plans) {
     needs.calibrates = needs.calibrates || plan.calibrates() || plan.expert_pruning ||
                        (plan.pruning && plan.pruning->calibrates());
+    needs.images = needs.images || plan.walks_tower;
     needs.trains = needs.trains || plan.training;
     needs.widest_solved = std::max(needs.widest_solved, plan.widest_solved());
   }
@@ -115,7 +116,8 @@ class Compression {
     // Without data, the job itself finds a bad value as soon as a check would.
     if (!data.empty()) {
       job_.log.expect(checking_cost(source_.checkpoint().tensors()) +
-                      2 * scoring_cost(*source_.model, data.evaluation_lengths()));
+                      2 * scoring_cost(*source_.model, data.evaluation_lengths()) +
+                      2 * cost::seeing(source_.model->spec(), data.evaluation_patches()));
       job_.log.begin("checking the source");
       check_values(job_, source_.checkpoint());
     }
@@ -156,7 +158,8 @@ class Compression {
         data.memory(), data.evaluation_lengths().empty()
                            ? 0
                            : scoring_memory(sizes, *source_.model, data.evaluation_lengths()));
-    int64_t matrices = 0;
+    int64_t beside = 0;  // What comes on top of any step.
+    int64_t images = 0;
     int64_t largest_output = 0;
     double cost = data.cost();
     for (size_t step = 0; step < itinerary_.plans().size(); ++step) {
@@ -187,14 +190,19 @@ class Compression {
         disk_bytes_ += 2 * course.checkpoint_bytes(*source_.model);
         result_.training_steps += course.steps;
       }
-      for (const Plan::Rotate* rotate : plan.rotations()) matrices += rotate->bytes;
+      for (const Plan::Rotate* rotate : plan.rotations()) beside += rotate->bytes;
+      if (const auto patches = data.calibration_patches();
+          !patches.empty() && needs_of({&plan, 1}).calibrates) {
+        cost += cost::seeing(source_.model->spec(), patches) * (plan.walks_tower ? 2.5 : 1);
+        images = std::max(images, memory::images(sizes, *source_.model, patches, plan.walks_tower));
+      }
       largest_output = std::max(largest_output, bytes_of(plan.output()));
     }
     if (itinerary_.plans().empty()) largest_output = bytes_of(source_.checkpoint().tensors());
     disk_bytes_ += largest_output * (itinerary_.size() > 1 ? 2 : 1);
     cost += 3 * pass_cost(largest_output / 2) *
             static_cast<double>(itinerary_.size() - itinerary_.plans().size());
-    result_.expected_memory_bytes = memory::base() + memory::pooled(bytes) + matrices;
+    result_.expected_memory_bytes = memory::base() + memory::pooled(bytes + images) + beside;
     job_.log.expect(cost);
   }
 
@@ -250,7 +258,7 @@ class Compression {
       error += run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
                           options_.seed, sink);
     } else if (plan.pruning) {
-      prune_layers(job_, from, *plan.pruning, rows_.calibration, sink);
+      prune_layers(job_, from, plan, rows_.calibration, sink);
     } else if (plan.training) {
       const Course course = course_of(step, *plan.training, from, std::ssize(rows_.training));
       Trainer trainer(job_, *from.model, course, rows_.training, output);
@@ -283,7 +291,7 @@ class Compression {
 // What needs no model is checked before one is downloaded.
 CompressResult run(Job& job, const CompressOptions& options) {
   const Recipe recipe = recipe_of(options, job.log);
-  const DataOptions wanted{options.dataset,      options.samples, options.seq_len,
+  const DataOptions wanted{options.dataset,      options.reading, options.samples, options.seq_len,
                            options.eval_samples, options.seed,    options.dry_run};
   wanted.check();
   const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);

@@ -20,6 +20,7 @@ double weights(const MlpSpec& mlp) { return weights(mlp.projections) + weights({
 
 // Those that one token meets.
 double active_weights(const BlockSpec& block) {
+  if (block.projector) return weights(block.projector->layers);
   double total = block.mlp ? weights(*block.mlp) : 0;
   if (const auto& experts = block.experts; experts && !experts->experts.empty())
     total += static_cast<double>(experts->rule.chosen) * weights(experts->experts[0]);
@@ -32,6 +33,7 @@ double active_weights(const BlockSpec& block) {
 double remembered(const BlockSpec& block, int64_t keys, int64_t AttentionShape::*heads) {
   if (const auto& net = block.delta_net)
     return static_cast<double>(net->shape.value_heads * net->shape.key_dim * net->shape.value_dim);
+  if (!block.attention) return 0;
   const AttentionShape& shape = block.attention->shape;
   return static_cast<double>(shape.*heads * shape.head_dim *
                              (shape.window > 0 ? std::min(keys, shape.window) : keys));
@@ -42,8 +44,18 @@ double remembered(const BlockSpec& block, int64_t keys, int64_t AttentionShape::
 double reading(const std::vector<LinearSpec>& layers) { return 2 * kByte * weights(layers); }
 
 double forward(const BlockSpec& block, int64_t length) {
-  const double attention = 4 * remembered(block, length / 2, &AttentionShape::heads);
+  const bool open = block.attention && block.attention->scope == Scope::kImage;
+  const double attention =
+      4 * remembered(block, open ? length : length / 2, &AttentionShape::heads);
   return static_cast<double>(length) * (2 * active_weights(block) + kAttentionFactor * attention);
+}
+
+double seeing(const DecoderSpec& model, const std::vector<int64_t>& patches) {
+  double total = 0;
+  for (const int64_t count : patches) {
+    for (const BlockSpec& block : model.tower->blocks) total += forward(block, count);
+  }
+  return total;
 }
 
 double observing(const BlockSpec& block, int64_t length) {

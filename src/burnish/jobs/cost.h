@@ -34,4 +34,7 @@ double scoring(const DecoderSpec& model, int64_t tokens);
 /// One new token for each of `rows` sequences that are `length` long.
 double decoding(const DecoderSpec& model, int64_t rows, int64_t length);
 
+/// A pass through the tower for images of those sizes.
+double seeing(const DecoderSpec& model, const std::vector<int64_t>& patches);
+
 }  // namespace burnish::cost

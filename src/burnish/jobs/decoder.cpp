@@ -44,22 +44,26 @@ TokenRows Decoder::extend(std::span<const TokenRow> prompts, std::span<Random> r
   std::vector<std::unique_ptr<KvCache>> caches;
   std::vector<int64_t> going;
   std::vector<Segment> segments;
+  const std::vector<Batch> outputs = model_.run_tower(backend_, prompts);
+  std::span<const Batch> seen = outputs;
   for (int64_t row = 0; row < std::ssize(prompts); ++row) {
     BURNISH_ASSERT(!prompts[row].empty() && std::ssize(prompts[row]) < limit(row));
     caches.push_back(std::make_unique<KvCache>(model_.block_count(), limit(row)));
     going.push_back(row);
-    segments.push_back({.ids = prompts[row], .cache = caches.back().get()});
+    segments.push_back({.ids = prompts[row],
+                        .cache = caches.back().get(),
+                        .images = take_images(prompts[row], seen)});
   }
 
   while (!going.empty()) {
     std::vector<double> draws;
     for (const int64_t row : going) draws.push_back(randoms[row].uniform());
-    TokenRow tokens = backend_.sample(predict(segments), sampling.temperature, draws);
+    std::vector<int32_t> tokens = backend_.sample(predict(segments), sampling.temperature, draws);
     // Ranks on different processors could disagree in the last bit.
     if (Ranks* ranks = model_.parameters().ranks()) ranks->broadcast_list(tokens);
     listener(going, tokens);
 
-    segments.clear();
+    const std::vector<Segment> earlier = std::exchange(segments, {});
     const std::vector<int64_t> stepped = std::exchange(going, {});
     for (size_t i = 0; i < stepped.size(); ++i) {
       const int64_t row = stepped[i];
@@ -69,7 +73,8 @@ TokenRows Decoder::extend(std::span<const TokenRow> prompts, std::span<Random> r
         caches[row].reset();
       } else {
         going.push_back(row);
-        segments.push_back({std::span(results[row]).last(1), length - 1, caches[row].get()});
+        segments.push_back(
+            {std::span(results[row]).last(1), length - 1, caches[row].get(), earlier[i].images});
       }
     }
   }

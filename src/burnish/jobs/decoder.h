@@ -23,7 +23,8 @@ class Decoder {
     std::set<int64_t> end_ids;  // A row stops after one of these.
   };
   /// Hears of each step: the rows that are still going, and each one's new token.
-  using Listener = std::function<void(const std::vector<int64_t>& rows, const TokenRow& tokens)>;
+  using Listener =
+      std::function<void(const std::vector<int64_t>& rows, const std::vector<int32_t>& tokens)>;
 
   /// Continues all the prompts in one batch, each with its own stream of `randoms`, and returns
   /// the new tokens. Each prompt must leave room for one.

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "jobs/cost.h"
 #include "jobs/dataset.h"
 #include "jobs/scoring.h"
 #include "jobs/self_sampling.h"
@@ -22,18 +23,24 @@ int64_t default_samples(const TokenRows& rows, int64_t length) {
 }
 
 TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& options, int64_t length) {
-  TokenRows rows = read_dataset(job, model, options.dataset, length);
+  DrawnRows drawn = read_dataset(job, model, options.dataset, options.reading,
+                                 {.rows = options.samples.value_or(kDefaultRows),
+                                  .length = length,
+                                  .tokens = options.samples ? 0 : kDefaultTokens});
+  TokenRows& rows = drawn.rows;
   const int64_t samples = options.samples.value_or(default_samples(rows, length));
-  if (std::ssize(rows) > samples) {
+  if (!drawn.total) {
+    job.log.note("{} may have more rows; --samples says how many to use.", options.dataset);
+  } else if (*drawn.total > samples) {
     job.log.note("{} has {}; pass --samples {} to use them all.", options.dataset,
-                 count_of(std::ssize(rows), "row"), rows.size());
-    rows.resize(samples);
+                 count_of(*drawn.total, "row"), *drawn.total);
   }
+  rows.resize(std::min(samples, std::ssize(rows)));
   if (token_count(rows) == std::ssize(rows)) {
     throw InputError("{}: every row is a single token, which leaves nothing to predict.",
                      options.dataset);
   }
-  return rows;
+  return std::move(rows);
 }
 
 // As far as their files tell.
@@ -50,10 +57,10 @@ bool tokenize_alike(const Model& a, const Model& b) {
 Evaluation run(Job& job, const EvaluateOptions& options) {
   require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
   if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
-  check_dataset_name(options.dataset);
+  check_dataset(options.dataset, options.reading);
 
   const Model model = job.open_model(options.model).sharded(job.ranks);
-  int64_t length = row_length(model, options.dataset, options.seq_len);
+  RowLimit limit = row_limit(model, options.dataset, options.seq_len);
   std::optional<Model> reference;
   if (!options.reference.empty()) {
     reference = job.open_model(options.reference).sharded(job.ranks);
@@ -67,8 +74,11 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
       job.log.warn("The tokenizers of {} and {} differ, so comparing them may mean nothing.",
                    options.model, options.reference);
     }
-    length = std::min(length, row_length(*reference, options.dataset, options.seq_len));
+    const RowLimit theirs = row_limit(*reference, options.dataset, options.seq_len);
+    limit = {std::min(limit.tokens, theirs.tokens),
+             std::min(limit.with_images, theirs.with_images)};
   }
+  const int64_t length = limit.tokens;
   const auto expect_scoring = [&](const std::vector<int64_t>& lengths) {
     job.log.expect(scoring_cost(model, lengths));
     if (reference) job.log.expect(scoring_cost(*reference, lengths));
@@ -82,12 +92,17 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
     job.log.expect(sampling.cost(samples));
     expect_scoring(std::vector(samples, length));
     rows = sampling.run(job, 0, samples, options.seed).evaluation;
-    settle_rows(job.log, rows, length, "Evaluating on");
+    settle_rows(job, rows, limit, "Evaluating on");
   } else {
     rows = first_rows(job, model, options, length);
     job.companion.stop();
-    settle_rows(job.log, rows, length, "Evaluating on");
+    for (size_t i = 0; reference && i < rows.size(); ++i) {
+      TokenRow row = rows[i];
+      reference->admit(row, [&] { return options.dataset + ", for the reference,"; });
+    }
+    settle_rows(job, rows, limit, "Evaluating on");
     expect_scoring(lengths_of(rows));
+    job.log.expect((reference ? 2 : 1) * cost::seeing(model.spec(), patches_of(rows)));
   }
   return score_rows(job, model, reference ? &*reference : nullptr, rows);
 }

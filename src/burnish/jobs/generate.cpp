@@ -4,13 +4,14 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "jobs/dataset.h"
 #include "jobs/decoder.h"
 #include "jobs/job.h"
 
 namespace burnish {
 namespace {
 
-void check_prompts(const Model& model, const TokenRows& prompts) {
+void admit_prompts(const Model& model, TokenRows& prompts) {
   const DecoderSpec& spec = model.spec();
   for (size_t i = 0; i < prompts.size(); ++i) {
     if (prompts[i].empty()) throw InputError("Prompt {} is empty.", i + 1);
@@ -18,9 +19,7 @@ void check_prompts(const Model& model, const TokenRows& prompts) {
       throw InputError("Prompt {} has {}, which leaves no room in the model's context of {}.",
                        i + 1, count_of(std::ssize(prompts[i]), "token"), spec.context);
     }
-    for (const int32_t id : prompts[i]) {
-      if (id >= spec.vocabulary) reject_token(fmt::format("Prompt {}", i + 1), id, spec.vocabulary);
-    }
+    model.admit(prompts[i], [&] { return fmt::format("Prompt {}", i + 1); });
   }
 }
 
@@ -28,6 +27,9 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   if (options.prompts.empty()) throw InputError("Generation needs a --prompt.");
   for (const std::string& prompt : options.prompts)
     static_cast<void>(Json(prompt).dump());  // UTF-8?
+  for (const std::string& image : options.images) File::open(image);
+  if (options.images.empty() && !options.image_options.empty())
+    throw InputError("--image-option needs an --image.");
   require_range("--max-tokens", options.max_tokens, 1);
   const auto temperature = static_cast<float>(options.temperature);
   if (temperature < 0 || !std::isfinite(temperature)) {
@@ -35,12 +37,16 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   }
 
   const Model model = job.open_model(options.model).sharded(job.ranks);
+  if (!options.images.empty() && !model.spec().tower)
+    throw InputError("--image: {} has no vision tower that this version can run.", options.model);
   Companion::Prompts prompts;
-  if (job.ranks.is_first())
-    prompts = job.companion.encode(model.checkpoint().folder(), options.prompts, !options.raw);
-  job.ranks.broadcast_lists(prompts.ids);
+  if (job.ranks.is_first()) {
+    prompts = job.companion.encode(reader_of(model), options.prompts, !options.raw, options.images,
+                                   options.image_options);
+    admit_prompts(model, prompts.ids);
+  }
+  share_rows(job.ranks, model, prompts.ids);
   job.ranks.broadcast_list(prompts.end_ids);
-  check_prompts(model, prompts.ids);
   if (!options.raw && !prompts.used_template) {
     job.log.note("The model has no chat template, so it continues the prompt as plain text.");
   }
@@ -52,7 +58,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   for (size_t i = 0; i < prompts.ids.size(); ++i) randoms.emplace_back(options.seed, i);
 
   std::vector<Completion> completions(prompts.ids.size());
-  const auto listen = [&](const std::vector<int64_t>& rows, const TokenRow& tokens) {
+  const auto listen = [&](const std::vector<int64_t>& rows, const std::vector<int32_t>& tokens) {
     const std::vector<std::string> pieces = job.ranks.is_first()
                                                 ? job.companion.decode(rows, tokens)
                                                 : std::vector<std::string>(rows.size());

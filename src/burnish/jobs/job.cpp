@@ -13,12 +13,6 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.
-bool could_be_hub_id(const std::string& name) {
-  return !name.empty() && name.find_first_of("./~") != 0 && name.back() != '/' &&
-         std::count(name.begin(), name.end(), '/') <= 1;
-}
-
 // Null for the processor.
 std::unique_ptr<Backend> open_device(const std::string& device) {
   if (lower_case(device) == "cpu") return nullptr;
@@ -55,9 +49,12 @@ void run_rank(const Runtime& runtime, int threads, Ranks& ranks,
   const std::thread::id own = std::this_thread::get_id();
   try {
     run_with_threads(threads, [&] {
-      Job job{device ? *device : *host, *host, ranks, own, ranks.is_first() ? Log(runtime) : Log()};
+      Job job{
+          device ? *device : *host,    *host, ranks, own, ranks.is_first() ? Log(runtime) : Log(),
+          Companion(runtime.companion)};
       job.log.detail("Running on {}.", job.backend.description());
       work(job);
+      ranks.wait();  // The others may still be reading the first one's pixels.
       if (ranks.count() > 1)
         job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
                        byte_size(ranks.bytes_given()));
@@ -82,7 +79,7 @@ Checkpoint Job::open_checkpoint(const std::string& name) {
 Checkpoint Job::open_outline(const std::string& name) {
   return open(ranks, name, [&] {
     log.note("Fetching the headers of {} from the Hugging Face hub.", name);
-    return companion.outline(name, other_weight_patterns(), outlines.emplace().path());
+    return companion.outline(name, other_weight_patterns());
   });
 }
 
@@ -125,6 +122,11 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
       if (transport.own() == 0) throw;  // Which has heard of any other's failure.
     }
   });
+}
+
+bool could_be_hub_id(const std::string& name) {
+  return !name.empty() && name.find_first_of("./~") != 0 && name.back() != '/' &&
+         std::count(name.begin(), name.end(), '/') <= 1;
 }
 
 Runtime on_host(Runtime runtime) {

@@ -17,7 +17,6 @@ struct Job {
   std::thread::id thread;  // That started this rank.
   Log log;  // Only the first rank's reaches the caller, and only that one uses the companion.
   Companion companion;
-  std::optional<TemporaryFolder> outlines;
   bool experts_see_all_tokens = true;
   std::map<std::string, std::vector<int64_t>> expert_tokens;  // As CompressResult has them.
 
@@ -47,6 +46,13 @@ auto result_of_job(const Runtime& runtime, Work work) {
   });
   return result;
 }
+
+inline Companion::Reader reader_of(const Model& model) {
+  return {model.checkpoint().folder(), model.spec().tower != nullptr};
+}
+
+/// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.
+bool could_be_hub_id(const std::string& name);
 
 /// For a job that only moves or compares bytes. It needs no device, and says so.
 Runtime on_host(Runtime runtime);

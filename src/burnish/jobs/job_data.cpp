@@ -12,7 +12,7 @@ namespace burnish {
 void DataOptions::check() const {
   require_range("--samples", samples.value_or(1), 1, kMaxSamples);
   require_range("--eval-samples", eval_samples, 0, kMaxSamples);
-  check_dataset_name(dataset);
+  check_dataset(dataset, reading);
 }
 
 JobData::JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, DataOptions options)
@@ -34,6 +34,14 @@ JobData::JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, D
     choose_rows(job, *model);
   }
 
+  if (needs.calibrates && model->spec().tower && !options_.dry_run &&
+      calibration_patches().empty()) {
+    if (needs.images)
+      throw InputError(
+          "The recipe calibrates the vision tower, and no row has an image. Give a --dataset with "
+          "images, or add the tower to `ignore`.");
+    job.log.note("No row has an image, so only what the model does with text is calibrated.");
+  }
   const int64_t tokens = std::accumulate(calibration_.begin(), calibration_.end(), int64_t{0});
   if (tokens < 4 * needs.widest_solved) {
     job.log.warn("Only {} for layers with up to {} inputs. Expect a poor fit; more data helps.",
@@ -42,23 +50,31 @@ JobData::JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, D
 }
 
 void JobData::choose_rows(Job& job, const Model& model) {
-  const auto& [dataset, samples, seq_len, eval_samples, seed, dry_run] = options_;
-  const int64_t length = row_length(model, dataset, seq_len);
-  TokenRows rows = read_dataset(job, model, dataset, length);
-  const int64_t count = std::ssize(rows);
-  if ((needs_.calibrates || needs_.trains) && samples > count) {
+  const auto& [dataset, reading, samples, seq_len, eval_samples, seed, dry_run] = options_;
+  const RowLimit limit = row_limit(model, dataset, seq_len);
+  const bool takes_all = needs_.trains && (needs_.calibrates || !samples);
+  const int64_t used = needs_.calibrates || needs_.trains ? samples.value_or(kDefaultSamples) : 0;
+  // Some of the rows for evaluation may turn out to be repeats.
+  DrawnRows drawn =
+      read_dataset(job, model, dataset, reading,
+                   {.rows = takes_all ? kMaxSamples : used + eval_samples + eval_samples / 2,
+                    .length = limit.tokens,
+                    .seed = seed});
+  const int64_t count = std::ssize(drawn.rows);
+  if (used > 0 && samples > count) {
     job.log.warn("--samples is {}, but {} has only {}.", *samples, dataset, count_of(count, "row"));
   } else {
-    job.log.note("{} has {}; the seed is {}.", dataset, count_of(count, "row"), seed);
+    job.log.note("{} has {}{}; the seed is {}.", dataset, drawn.total ? "" : "at least ",
+                 count_of(drawn.total.value_or(count), "row"), seed);
   }
   const int64_t trained =
       needs_.trains ? samples.value_or(count - std::min(eval_samples, count / 4)) : 0;
-  TokenRows all = needs_.calibrates && needs_.trains ? rows : TokenRows();
-  rows_ = {split_rows(std::move(rows), needs_.calibrates ? samples : trained, eval_samples, length,
-                      seed)};
-  if (needs_.calibrates) settle_rows(job.log, rows_.calibration, length, "Calibrating on");
+  TokenRows all = needs_.calibrates && needs_.trains ? drawn.rows : TokenRows();
+  rows_ = {split_rows(std::move(drawn), needs_.calibrates ? samples : trained, eval_samples,
+                      limit.tokens)};
+  if (needs_.calibrates) settle_rows(job, rows_.calibration, limit, "Calibrating on");
   if (!rows_.evaluation.empty()) {
-    settle_rows(job.log, rows_.evaluation, length, "Evaluating on");
+    settle_rows(job, rows_.evaluation, limit, "Evaluating on");
   } else if (eval_samples > 0) {
     job.log.warn(
         "{} has no rows to spare for evaluation, so the result is not measured. Use "
@@ -67,30 +83,38 @@ void JobData::choose_rows(Job& job, const Model& model) {
   }
   if (needs_.trains)
     choose_training_rows(
-        job.log, needs_.calibrates ? std::move(all) : std::exchange(rows_.calibration, {}), length);
+        job, needs_.calibrates ? std::move(all) : std::exchange(rows_.calibration, {}), limit);
   calibration_ = lengths_of(rows_.calibration);
   evaluation_ = lengths_of(rows_.evaluation);
 }
 
-void JobData::choose_training_rows(Log& log, TokenRows rows, int64_t length) {
+void JobData::choose_training_rows(Job& job, TokenRows rows, RowLimit limit) {
+  if (!patches_of(rows).empty())
+    throw InputError("{} has images, and this version trains on text alone.", options_.dataset);
+  const auto start_of = [&](const TokenRow& row) {
+    return row.part({0, std::min(limit.tokens, std::ssize(row))});
+  };
   const std::set<TokenRow> held_out(rows_.evaluation.begin(), rows_.evaluation.end());
-  std::erase_if(rows, [&](const TokenRow& row) {
-    return held_out.contains({row.begin(), row.begin() + std::min(length, std::ssize(row))});
+  std::erase_if(rows, [&](const TokenRow& row) { return held_out.contains(start_of(row)); });
+  const auto idle = std::erase_if(rows, [&](const TokenRow& row) {
+    return Predictions(std::array{start_of(row)}, Predictions::kTraining).rows.empty();
   });
-  const auto singles = std::erase_if(rows, [](const TokenRow& row) { return row.size() == 1; });
   if (rows.empty())
-    throw InputError("{} leaves no row of two tokens or more to train on.", options_.dataset);
-  if (singles > 0)
-    log.note("Left out {} of one token, with nothing to predict.",
-             count_of(static_cast<int64_t>(singles), "row"));
-  settle_rows(log, rows, length, "Training on");
+    throw InputError(
+        "{} leaves no row to train on. One needs two tokens or more, and a label within --seq-len.",
+        options_.dataset);
+  if (idle > 0)
+    job.log.note("Left out {} with nothing to predict.",
+                 count_of(static_cast<int64_t>(idle), "row"));
+  settle_rows(job, rows, limit, "Training on");
   training_ = lengths_of(rows);
   rows_.training = std::move(rows);
 }
 
 int64_t JobData::assume_rows(const Model& model) {
   const int64_t length =
-      row_length(model, options_.dataset.empty() ? kSelf : options_.dataset, options_.seq_len);
+      row_limit(model, options_.dataset.empty() ? kSelf : options_.dataset, options_.seq_len)
+          .tokens;
   const int64_t samples = options_.samples.value_or(kDefaultSamples);
   calibration_.assign(needs_.calibrates ? samples : 0, length);
   training_.assign(needs_.trains ? samples : 0, length);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "burnish/dataset.h"
 #include "jobs/self_sampling.h"
 
 namespace burnish {
@@ -10,6 +11,7 @@ struct DataOptions {
   void check() const;
 
   std::string dataset;
+  DatasetOptions reading;
   std::optional<int64_t> samples;  // To calibrate on or, in a job that only trains, to train on.
   std::optional<int64_t> seq_len;
   int64_t eval_samples = 0;
@@ -21,6 +23,7 @@ struct DataNeeds {
   bool calibrates = false;
   bool trains = false;
   int64_t widest_solved = 0;  // The most inputs of a layer that has a Hessian.
+  bool images = false;        // For calibration.
 };
 
 /// No row to evaluate on is among the others. Each to train on predicts something.
@@ -40,6 +43,14 @@ class JobData {
   [[nodiscard]] const std::vector<int64_t>& training_lengths() const { return training_; }
   [[nodiscard]] const std::vector<int64_t>& evaluation_lengths() const { return evaluation_; }
 
+  /// Of each image, until `take`. A dry run knows of none.
+  [[nodiscard]] std::vector<int64_t> calibration_patches() const {
+    return patches_of(rows_.calibration);
+  }
+  [[nodiscard]] std::vector<int64_t> evaluation_patches() const {
+    return patches_of(rows_.evaluation);
+  }
+
   [[nodiscard]] bool empty() const { return drawn() + evaluation_.size() == 0; }
 
   /// What `take` costs, and the bytes that it holds.
@@ -53,7 +64,7 @@ class JobData {
     return std::max(std::ssize(calibration_), std::ssize(training_));
   }
   void choose_rows(Job& job, const Model& model);
-  void choose_training_rows(Log& log, TokenRows rows, int64_t length);
+  void choose_training_rows(Job& job, TokenRows rows, RowLimit limit);
   /// As many and as long as the options allow. Returns that length.
   int64_t assume_rows(const Model& model);
   void plan_sampling(Job& job, const Model& model);

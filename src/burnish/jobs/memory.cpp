@@ -37,6 +37,22 @@ int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& 
          forward(sizes, block, lengths);
 }
 
+int64_t images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
+               bool walked) {
+  if (patches.empty()) return 0;
+  const Tower& tower = *model.spec().tower;
+  const int64_t all = std::reduce(patches.begin(), patches.end());
+  const int64_t largest = *std::max_element(patches.begin(), patches.end());
+  const int64_t at_once = walked ? all : std::min(all, Model::wave_patches(sizes) + largest);
+  // A projector that takes several patches at once gives so many fewer rows.
+  const BlockSpec& last = tower.blocks.back();
+  const int64_t merged =
+      last.projector && !tower.crosses ? last.projector->layers[0].inputs / tower.width : 1;
+  return kFloat *
+             (at_once * (tower.width + tower.rotation_width) + all / merged * model.spec().width) +
+         forward(sizes, tower.blocks[0], {largest});
+}
+
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
   const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
   return 2 * weight_count(stage) + 3 * kFloat * slab;

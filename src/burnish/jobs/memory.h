@@ -23,4 +23,8 @@ int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& 
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
 
+/// What images of those sizes take in the tower, all at once if it is `walked`, and afterwards.
+int64_t images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
+               bool walked);
+
 }  // namespace burnish::memory

@@ -112,22 +112,28 @@ class Driver {
     }
   }
 
-  void run(std::span<const TokenRow> rows) {
+  void run(std::span<const TokenRow> rows, bool walks_tower) {
     const Model& model = *source_.model;
     BlockWalk walk(job_, model);
     const int64_t working = working_memory(job_.backend.sizes(), source_, plan_, lengths_of(rows));
     if (plan_.owl) share_by_outliers(walk, walk.embed(rows, working));
-    Stream stream = walk.embed(rows, working);
     const int64_t reach = reach_of(model.spec(), plan_);
-    walk.for_each_block("pruning block", [&](Block& block) {
+    Stream stream;
+    const auto prune = [&](Block& block) {
       std::map<size_t, Group> groups = groups_of(block);
-      const bool hands_on = walk.index() + 1 < reach;
+      const bool hands_on = walk.index() + 1 < reach || model.spec().in_tower(walk.index());
       const bool twice = takes_two_passes(plan_);
       StageTasks tasks;
       for (auto& [stage, group] : groups) tasks[stage] = &group;
       walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
       if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
-    });
+    };
+    if (walks_tower) {
+      stream = walk.embed_images(rows);
+      walk.for_each_tower_block({&stream}, prune);
+    }
+    stream = walk.embed(rows, working, 1, {}, walks_tower ? &stream : nullptr);
+    if (reach > 0) walk.for_each_block("pruning block", prune);
     if (reach <= model.block_count()) return;
     job_.log.begin("pruning the head");
     Linear head = read(layers_.at(model.spec().head.name));
@@ -273,10 +279,11 @@ class Driver {
 
 }  // namespace
 
-void prune_layers(Job& job, const Source& source, const Plan::Prune& plan,
+void prune_layers(Job& job, const Source& source, const Plan& plan,
                   std::span<const TokenRow> calibration, const TensorSink& sink) {
-  Driver driver(job, source, plan, sink);
-  plan.calibrates() ? driver.run(calibration) : driver.run_without_data();
+  Driver driver(job, source, *plan.pruning, sink);
+  plan.pruning->calibrates() ? driver.run(calibration, plan.walks_tower)
+                             : driver.run_without_data();
 }
 
 double pruning_cost(const Source& source, const Plan::Prune& plan,

@@ -8,7 +8,7 @@ namespace burnish {
 /// Prunes and writes the layers of a plan that prunes: with data, a block at a time, and otherwise
 /// a layer at a time. As in llm-compressor, a block's statistics come from its weights as they
 /// were, and its inputs through the blocks pruned so far.
-void prune_layers(Job& job, const Source& source, const Plan::Prune& plan,
+void prune_layers(Job& job, const Source& source, const Plan& plan,
                   std::span<const TokenRow> calibration, const TensorSink& sink);
 
 /// What that costs, and the most bytes that it holds, given the calibration rows' lengths.

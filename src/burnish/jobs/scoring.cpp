@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "data/sampling.h"
+#include "jobs/block_walk.h"
 #include "jobs/cost.h"
 #include "jobs/memory.h"
 
@@ -15,7 +16,7 @@ namespace {
 int64_t wave_values(WorkSizes sizes) { return sizes.batch_tokens << 16; }
 
 std::vector<Batch> run_blocks(Job& job, const Model& model, std::span<const TokenRow> rows) {
-  std::vector<Batch> batches = model.embed_rows(job.backend, rows);
+  std::vector<Batch> batches = model.embed_rows(job.backend, rows, see_images(job, model, rows));
   for (int64_t i = 0; i < model.block_count(); ++i) {
     const Block block = model.load_block(job.backend, i);
     for (Batch& batch : batches) {
@@ -74,7 +75,9 @@ void score_wave(Job& job, const Model& model, const Model* reference,
   const int64_t most =
       std::max<int64_t>(job.backend.sizes().logit_values() / model.spec().vocabulary, 1);
   for (size_t batch = 0; batch < wave.batches().size(); ++batch) {
-    const Predictions predictions(wave.batches()[batch]);
+    const size_t size = wave.batches()[batch].segments.size();
+    const Predictions predictions(std::exchange(rows, rows.subspan(size)).first(size),
+                                  Predictions::kScoring);
     const int64_t count = std::ssize(predictions.rows);
     for (int64_t first = 0; first < count; first += most) {
       const auto part = std::span(predictions.rows).subspan(first, std::min(most, count - first));
@@ -96,11 +99,16 @@ Evaluation score_rows(Job& job, const Model& model, const Model* reference,
   Totals totals;
   const int64_t tokens = wave_values(job.backend.sizes()) / model.spec().width;
   const bool sharded = model.parameters().ranks() != nullptr;
+  // The keys of cross-attention outweigh the tokens of their rows.
+  const bool crosses =
+      model.spec().tower && model.spec().tower->crosses && !patches_of(rows).empty();
   for (const std::span<const TokenRow> wave :
-       group_rows(sharded ? rows : job.ranks.share_of(rows), tokens))
+       group_rows(sharded ? rows : job.ranks.share_of(rows),
+                  crosses ? job.backend.sizes().batch_tokens : tokens))
     score_wave(job, model, reference, wave, totals);
   if (!sharded) totals = job.ranks.total(totals);
-  BURNISH_ASSERT(totals.tokens > 0);
+  if (totals.tokens == 0)
+    throw InputError("The rows to evaluate on have no text to predict, only images.");
   if (!std::isfinite(totals.loss + totals.reference_loss + totals.kl)) {
     const Model& culprit = std::isfinite(totals.loss) ? *reference : model;
     throw InputError("{}: the logits are not finite. The weights of {} or {} are out of range.",

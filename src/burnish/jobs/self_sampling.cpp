@@ -80,11 +80,12 @@ Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_r
 
   job.log.begin("sampling text");
   const Decoder decoder(job.backend, model_);
-  TokenRow tokens;
+  std::vector<int32_t> tokens;
   for (int64_t first = 0; first < std::ssize(own); first += at_once) {
     const TokenRows prompts(std::min(at_once, std::ssize(own) - first), {start_token_});
     int64_t length = 0;
-    const auto listen = [&](const std::vector<int64_t>& going, const TokenRow& /*tokens*/) {
+    const auto listen = [&](const std::vector<int64_t>& going,
+                            const std::vector<int32_t>& /*tokens*/) {
       job.log.advance(cost::decoding(model_.spec(), std::ssize(going), ++length));
     };
     for (const TokenRow& row : decoder.extend(
@@ -94,7 +95,8 @@ Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_r
     }
   }
   Split split;
-  for (const TokenRow& part : together ? TokenRows{tokens} : job.ranks.gather_lists(tokens)) {
+  for (const std::vector<int32_t>& part :
+       together ? std::vector<std::vector<int32_t>>{tokens} : job.ranks.gather_lists(tokens)) {
     for (auto row = part.begin(); row != part.end(); row += length_) {
       const bool calibrates = std::ssize(split.calibration) < calibration_rows;
       (calibrates ? split.calibration : split.evaluation).emplace_back(row, row + length_);

@@ -128,10 +128,9 @@ std::vector<TunedLayer> SetQuantizer::tuned_layers() {
 
 void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeStats& seen) const {
   if (seen.empty())
-    throw InputError(
-        "No calibration token reached {}, so it has no scale. Use more data, or --expert-tokens "
-        "all.",
-        layer.name);
+    throw InputError("No calibration token reached {}, so it has no scale. {}", layer.name,
+                     is_expert(layer.name) ? "Use more data, or --expert-tokens all."
+                                           : "Give a --dataset with images.");
   const QuantizedLayer& target = layer.target;
   const Tensor ends = seen.ranges();
   const Range range{ends.row<float>(0)[0], ends.row<float>(0)[1]};
@@ -151,7 +150,8 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
 
 void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
                        RangeStats& stats) {
-  if (values.rows() != batch.hidden.rows()) return stats.add(backend, values);
+  if (batch.segments.empty() || values.rows() != batch.hidden.rows())
+    return stats.add(backend, values);
   int64_t row = 0;
   for (const Segment& segment : batch.segments) {
     const int64_t end = row + std::ssize(segment.ids);

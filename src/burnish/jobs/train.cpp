@@ -34,8 +34,8 @@ Course read_course(Job& job, const TrainOptions& options) {
 
 TrainResult run(Job& job, const TrainOptions& options) {
   Course course = read_course(job, options);
-  const DataOptions wanted{options.dataset, options.samples, options.seq_len, options.eval_samples,
-                           options.seed};
+  const DataOptions wanted{options.dataset, options.reading,      options.samples,
+                           options.seq_len, options.eval_samples, options.seed};
   wanted.check();
   const Source source(job.open_checkpoint(options.model));
   if (!source.model) throw InputError("{}", source.why_no_model);

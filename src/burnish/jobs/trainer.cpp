@@ -191,7 +191,7 @@ Objective Trainer::objective() const {
 }
 
 double Trainer::find_gradient(const Backprop& backprop, const TokenRows& rows) const {
-  const int64_t predictions = token_count(rows) - std::ssize(rows);
+  const int64_t predictions = std::ssize(Predictions(rows, Predictions::kTraining).rows);
   const int64_t size = course_.settings.batch_size;
   const std::span<const TokenRow> own = job_.ranks.share_of(std::span(rows));
   double loss = 0;

@@ -186,7 +186,10 @@ std::string fingerprint(const Checkpoint& checkpoint) {
 
 std::string fingerprint(std::span<const TokenRow> rows) {
   Hash hash;
-  for (const TokenRow& row : rows) hash.add(std::as_bytes(std::span(row)));
+  for (const TokenRow& row : rows) {
+    hash.add(std::as_bytes(std::span(row)));
+    hash.add(std::as_bytes(std::span(row.labelled)));
+  }
   return hash.text();
 }
 

@@ -20,14 +20,12 @@ class Attention {
   Attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
             int64_t block)
       : spec_(spec),
-        shape_(spec.shape),
+        shape_(spec.own_shape()),
         block_(block),
         ports_(std::make_shared<HeadPorts>(parameters.ports(backend, spec))),
         query_norm_(parameters.norm(backend, spec.query_norm)),
         key_norm_(parameters.norm(backend, spec.key_norm)) {
-    const auto [heads, kv_heads] = spec.heads();
-    shape_.heads = heads.size();
-    shape_.kv_heads = kv_heads.size();
+    const Interval heads = spec.heads()[0];
     if (spec.sinks)
       sinks_ =
           parameters.tensor(backend, spec.name() + ".sinks").slice_columns(heads.begin, heads.end);
@@ -71,6 +69,23 @@ class Attention {
                        context.batch.rotation.slice_columns(table.begin, table.end));
   }
 
+  void add_spans(const Segment& segment, const KvCache::Entry& visible,
+                 std::vector<ops::AttentionSpan>& spans) const {
+    int64_t done = segment.position;
+    const auto add_up_to = [&](int64_t end, bool open) {
+      if (end == done) return;
+      const auto [keys, values] = visible.rows({0, end});
+      spans.push_back({end - std::exchange(done, end), keys, values, open});
+    };
+    for (const SeenImage& seen :
+         spec_.opens_images ? segment.seen() : std::span<const SeenImage>()) {
+      const Interval own = segment.overlap(seen.image.tokens);
+      add_up_to(own.begin, false);
+      add_up_to(own.end, true);
+    }
+    add_up_to(segment.position + std::ssize(segment.ids), false);
+  }
+
   // The kernel has one size of head, so narrower values are padded.
   [[nodiscard]] Tensor attend(const Context& context, const Tensor& queries, const Tensor& keys,
                               Tensor values) const {
@@ -81,15 +96,18 @@ class Attention {
       values = lengthen_heads(engine, values, shape_.kv_heads,
                               ops::zeros(engine.backend, DType::kF32, padding));
     }
+    const KvCache::Entry given{keys, values};
     std::vector<ops::AttentionSpan> spans;
+    for (const auto& [count, seen] :
+         spec_.scope == Scope::kWindow ? context.batch.windows : context.batch.whole)
+      spans.push_back({count, given.rows(seen).keys, given.rows(seen).values, true});
     int64_t row = 0;
     for (const Segment& segment : context.batch.segments) {
-      const int64_t end = row + std::ssize(segment.ids);
-      KvCache::Entry visible{keys.slice_rows(row, end), values.slice_rows(row, end)};
+      KvCache::Entry visible = given.rows({row, row + std::ssize(segment.ids)});
       if (segment.cache != nullptr)
         visible = segment.cache->extend(engine.untaped(), block_, segment.position, visible);
-      spans.push_back({end - row, visible.keys, visible.values});
-      row = end;
+      add_spans(segment, visible, spans);
+      row += std::ssize(segment.ids);
     }
     const Tensor result = ops::attention(engine, shape_, queries, spans, sinks_);
     return pick(engine, {&result, 1}, {0, 0, value_dim, shape_.heads, shape_.head_dim});
@@ -117,6 +135,7 @@ Stage expanding_stage(Norm given, size_t output, Linear linear) {
 
 Half load_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
                     int64_t block) {
+  if (spec.scope == Scope::kAcross) return load_cross_attention(backend, parameters, spec, block);
   std::vector<Linear> projections = parameters.linears(backend, spec.projections);
   std::vector<Stage> stages;
   if (const std::optional<LatentSpec>& latent = spec.latent) {
@@ -133,7 +152,7 @@ Half load_attention(Backend& backend, const Parameters& parameters, const Attent
   const Attention attention(backend, parameters, spec, block);
   stages.push_back({.prepare = attention,
                     .linears = {parameters.linear(backend, spec.output)},
-                    .ports = attention.ports()});
+                    .ports = spec.scope == Scope::kEarlier ? attention.ports() : nullptr});
   return {stages};
 }
 

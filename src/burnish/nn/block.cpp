@@ -1,6 +1,48 @@
 #include "nn/block.h"
 
 namespace burnish {
+namespace {
+
+// The sequences of a batch that have images, and where they lie in it.
+struct Pictured {
+  Pictured(Backend& backend, const Batch& whole) {
+    int64_t row = 0;
+    for (const Segment& segment : whole.segments) {
+      const int64_t first = std::exchange(row, row + std::ssize(segment.ids));
+      if (!segment.images) continue;
+      batch.segments.push_back(segment);
+      rows.push_back({first, row});
+    }
+    if (!rows.empty()) batch.hidden = ops::gather_rows(backend, whole.hidden, indices_in(rows));
+  }
+
+  /// `whole`, with `own` in their place.
+  Tensor put_back(Backend& backend, const Tensor& whole, const Tensor& own) const {
+    Tensor result = ops::copy(backend, whole);
+    int64_t first = 0;
+    for (const auto [begin, end] : rows) {
+      backend.copy(own.slice_rows(first, first + end - begin), result.slice_rows(begin, end));
+      first += end - begin;
+    }
+    return result;
+  }
+
+  Batch batch;
+  Intervals rows;
+};
+
+// For each row, 0 before its sequence's first image and 1 from there on.
+std::vector<float> from_first_image(const Batch& batch) {
+  std::vector<float> factors;
+  for (const Segment& segment : batch.segments) {
+    const int64_t before = segment.overlap({0, segment.seen()[0].image.tokens.begin}).size();
+    factors.insert(factors.end(), before, 0);
+    factors.insert(factors.end(), segment.ids.size() - before, 1);
+  }
+  return factors;
+}
+
+}  // namespace
 
 // One batch on its way through.
 class Block::Run {
@@ -29,6 +71,10 @@ class Block::Run {
         observer_->on_routing(flow_.routing);
       if (!completes_ && (last || !watches_from(half.end))) return {};
       Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
+      if (block_.projects_) return result;
+      if (half.gate != 1) result = ops::scale(context_.engine, result, half.gate);
+      if (block_.crosses_ && last)
+        result = ops::scale(engine_.untaped(), result, from_first_image(context_.batch), {});
       if (half.after) result = (*half.after)(context_.engine, result);
       stream = ops::add(ending, stream, result);
       if (half.joined) stream = (*half.joined)(context_.engine, stream);
@@ -73,6 +119,7 @@ class Block::Run {
       if (!watched && !completes_) return true;
     }
     const Tensor input = stage.prepare ? stage.prepare(context_, flow_) : flow_.input;
+    if (!input.defined()) return true;
     if (watches(index)) observer_->on_input(index, input);
     if (!completes_ && stage.expert && !feeds_watched) return true;
     if (!completes_ && !watches_from(index + 1)) return false;
@@ -90,7 +137,14 @@ class Block::Run {
 };
 
 Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index)
-    : parallel_(spec.parallel) {
+    : parallel_(spec.parallel),
+      projects_(spec.projector),
+      crosses_(spec.crosses()),
+      adds_extra_(spec.adds_extra) {
+  if (spec.projector) {
+    add(backend, parameters, spec.feeding, load_projector(backend, parameters, *spec.projector));
+    return;
+  }
   add(backend, parameters, spec.mixing,
       spec.attention ? load_attention(backend, parameters, *spec.attention, index)
                      : load_delta_net(backend, parameters, *spec.delta_net, index));
@@ -105,16 +159,33 @@ void Block::add(Backend& backend, const Parameters& parameters, const Wrapping& 
     half.stages[0].norm = std::make_shared<Norm>(parameters.norm(backend, *wrapping.before));
   halves_.push_back({stages_.size(), stages_.size() + half.stages.size(), std::move(half.result),
                      parameters.norm(backend, wrapping.after),
-                     parameters.norm(backend, wrapping.joined)});
+                     parameters.norm(backend, wrapping.joined),
+                     wrapping.gate.empty() ? 1 : parameters.gate(backend, wrapping.gate)});
   for (Stage& stage : half.stages) stages_.push_back(std::move(stage));
 }
 
 void Block::forward(Engine engine, Batch& batch, const Observer* observer) const {
-  batch.hidden = Run(*this, engine, batch, observer, true).run();
+  Backend& backend = engine.backend;
+  if (!crosses_) {
+    batch.hidden = Run(*this, engine, batch, observer, true).run();
+  } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
+    batch.hidden = pictured.put_back(backend, batch.hidden,
+                                     Run(*this, engine, pictured.batch, observer, true).run());
+  }
+  if (!adds_extra_) return;
+  // In place, which leaves a gradient as it is.
+  for_each_image(batch, [&](const SeenImage& seen, Interval rows, Interval own) {
+    const Tensor hidden = batch.hidden.slice_rows(rows.begin, rows.end);
+    backend.add(hidden, seen.extras[*adds_extra_].slice_rows(own.begin, own.end), hidden);
+  });
 }
 
 void Block::observe(Backend& backend, const Batch& batch, const Observer& observer) const {
-  Run(*this, backend, batch, &observer, false).run();
+  if (!crosses_) {
+    Run(*this, backend, batch, &observer, false).run();
+  } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
+    Run(*this, backend, pictured.batch, &observer, false).run();
+  }
 }
 
 }  // namespace burnish

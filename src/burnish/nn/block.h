@@ -42,6 +42,7 @@ class Block {
     std::function<Tensor(const Context&, Flow&)> result;
     std::optional<Norm> after;
     std::optional<Norm> joined;
+    float gate;
   };
 
   void add(Backend& backend, const Parameters& parameters, const Wrapping& wrapping, Half half);
@@ -49,6 +50,9 @@ class Block {
   std::vector<Stage> stages_;
   std::vector<Span> halves_;
   bool parallel_;
+  bool projects_;
+  bool crosses_;
+  std::optional<size_t> adds_extra_;
 };
 
 }  // namespace burnish

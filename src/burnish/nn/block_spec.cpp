@@ -7,6 +7,10 @@ namespace {
 class Outline {
  public:
   explicit Outline(const BlockSpec& block) {
+    if (block.projector) {
+      for (const LinearSpec& layer : block.projector->layers) add({layer});
+      return;
+    }
     enter(block.mixing.before);
     if (block.delta_net) {
       read_stream(block.delta_net->projections);
@@ -67,6 +71,10 @@ class Outline {
                          : read_stream({attention.projections[0]});
       read_norm(latent->norm, attention.projections[1]);
       values.linear = 0;
+    } else if (attention.scope == Scope::kAcross) {
+      read_stream({attention.projections[0]});
+      add({attention.projections[1], attention.projections[2]});
+      --values.linear;
     } else {
       read_stream(attention.projections);
     }
@@ -145,6 +153,9 @@ std::vector<TensorInfo> BlockSpec::other_tensors() const {
     result.push_back({name, DType::kF32, shape});
   };
   if (attention && attention->sinks) add(attention->name() + ".sinks", {attention->shape.heads});
+  for (const std::string& gate : {mixing.gate, feeding.gate}) {
+    if (!gate.empty()) add(gate, {1});
+  }
   if (experts && !experts->choice_bias.empty())
     add(experts->choice_bias, {experts->router.outputs});
   if (delta_net) {

@@ -70,6 +70,14 @@ struct LatentSpec {
   NormSpec norm;
 };
 
+/// What a query attends to.
+enum class Scope {
+  kEarlier,  // The tokens up to itself.
+  kImage,    // In a tower: all of its image,
+  kWindow,   // or its window of that.
+  kAcross,   // The images of its sequence, which give the keys and values.
+};
+
 struct AttentionSpec {
   std::vector<LinearSpec> projections;  // If it is latent: that of the queries, and of the rest.
   Columns queries;
@@ -85,6 +93,15 @@ struct AttentionSpec {
   bool sinks = false;
   std::optional<LatentSpec> latent;
   std::optional<std::array<Interval, 2>> own_heads;
+  Scope scope = Scope::kEarlier;
+  bool opens_images = false;  // The tokens of an image also see its later ones.
+
+  [[nodiscard]] AttentionShape own_shape() const {
+    AttentionShape own = shape;
+    own.heads = heads()[0].size();
+    own.kv_heads = heads()[1].size();
+    return own;
+  }
 
   /// Those of queries, and of keys, that one rank has.
   [[nodiscard]] std::array<Interval, 2> heads() const {
@@ -124,6 +141,12 @@ struct MlpSpec {
   Activation up_activation = Activation::kIdentity;
 };
 
+/// A chain of layers with an activation between them, from a tower's width to the text's.
+struct ProjectorSpec {
+  std::vector<LinearSpec> layers;
+  Activation activation;
+};
+
 /// How each token chooses experts, and what their outputs are multiplied by.
 struct RoutingRule {
   int64_t chosen = 0;
@@ -146,11 +169,12 @@ struct ExpertsSpec {
   int64_t first = 0;  // The number of the first of those, since a rank has only some.
 };
 
-/// The norms around one half of a block.
+/// What surrounds one half of a block.
 struct Wrapping {
   std::optional<NormSpec> before;
   std::optional<NormSpec> after;   // Of the half's output.
   std::optional<NormSpec> joined;  // Of the residual stream, once that has been added.
+  std::string gate;                // A tensor whose tanh multiplies the output, if any.
 };
 
 /// Linear layers that read one input, and that a runtime fuses.
@@ -191,6 +215,13 @@ struct BlockSpec {
   std::optional<ExpertsSpec> experts;
   /// Both halves read the block's input. With no norm of its own, the second uses the first's.
   bool parallel = false;
+  /// In place of both halves, after the second's norm. Its output replaces the residual stream.
+  std::optional<ProjectorSpec> projector;
+  /// Which of its images' extras is added to their rows of the output, if any.
+  std::optional<size_t> adds_extra;
+
+  /// Whether it attends to images, and so leaves a sequence without any as it is.
+  [[nodiscard]] bool crosses() const { return attention && attention->scope == Scope::kAcross; }
 
   /// In order: one for each Stage.
   [[nodiscard]] std::vector<StageSpec> stages() const;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "base/interval.h"
 
 namespace burnish {
 
@@ -12,6 +13,10 @@ class KvCache {
   struct Entry {
     Tensor keys;
     Tensor values;
+
+    [[nodiscard]] Entry rows(Interval own) const {
+      return {keys.slice_rows(own.begin, own.end), values.slice_rows(own.begin, own.end)};
+    }
   };
   /// What a DeltaNet keeps instead.
   struct State {
@@ -26,6 +31,8 @@ class KvCache {
   /// Stores a block's rows for the positions from `first`, and returns all up to their end.
   Entry extend(Backend& backend, int64_t block, int64_t first, const Entry& rows);
   State& state(int64_t block) { return states_[block]; }
+  /// Those of a block that attends to images, which do not grow.
+  Entry& of_images(int64_t block) { return blocks_[block]; }
 
  private:
   Tensor extend(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const;

@@ -1,4 +1,4 @@
-// One MLP, and a mixture of them.
+// One MLP, a mixture of them, and a projector.
 
 #include "nn/stage.h"
 #include "ranks/tensors.h"
@@ -43,6 +43,17 @@ Half load_mlp(Backend& backend, const Parameters& parameters, const MlpSpec& spe
   };
   return {{{.linears = parameters.linears(backend, spec.projections)},
            {gate, {parameters.linear(backend, spec.output)}}}};
+}
+
+Half load_projector(Backend& backend, const Parameters& parameters, const ProjectorSpec& spec) {
+  const auto activate = [activation = spec.activation](const Context& context, Flow& flow) {
+    return ops::activate(context.engine, activation, flow.take(1)[0], {});
+  };
+  Half half;
+  for (const LinearSpec& layer : spec.layers)
+    half.stages.push_back({activate, {parameters.linear(backend, layer)}});
+  half.stages[0].prepare = nullptr;
+  return half;
 }
 
 Half load_experts(Backend& backend, const Parameters& parameters, const ExpertsSpec& spec,

@@ -7,6 +7,45 @@
 #include "ranks/tensors.h"
 
 namespace burnish {
+namespace {
+
+// With axes, an image is one step in time, and the text goes on from its longer side.
+Rope::Place place_of(int64_t token, std::span<const SeenImage> images) {
+  int64_t lag = 0;
+  for (const SeenImage& seen : images) {
+    const Image& image = seen.image;
+    if (token < image.tokens.begin) break;
+    if (image.tokens.contains(token)) {
+      const int64_t start = image.tokens.begin - lag;
+      const int64_t index = token - image.tokens.begin;
+      return {start, start + index / image.columns, start + index % image.columns};
+    }
+    lag += image.tokens.size() - std::max(image.rows, image.columns);
+  }
+  return {token - lag, token - lag, token - lag};
+}
+
+Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch& batch) {
+  const Tensor table = backend.staging(DType::kF32, {batch.hidden.rows(), spec.rotation_width()});
+  int64_t row = 0;
+  for (const Segment& segment : batch.segments) {
+    const int64_t end = segment.position + std::ssize(segment.ids);
+    std::vector<Rope::Place> places;
+    for (int64_t token = segment.position; token < end; ++token)
+      places.push_back(place_of(
+          token, spec.ropes[0].has_axes() ? segment.seen() : std::span<const SeenImage>()));
+    const Tensor rows = table.slice_rows(row, row + std::ssize(places));
+    int64_t column = 0;
+    for (const Rope& rope : spec.ropes) {
+      rope.tabulate(places, end, rows.slice_columns(column, column + rope.width()));
+      column += rope.width();
+    }
+    row += rows.rows();
+  }
+  return backend.upload(table);
+}
+
+}  // namespace
 
 Model Model::in_memory(Backend& backend) const {
   Model model = *this;
@@ -29,7 +68,7 @@ Tensor Model::look_up(Engine engine, const std::vector<int32_t>& ids) const {
   std::vector<int32_t> own;
   std::vector<int32_t> places;
   for (int32_t i = 0; i < std::ssize(ids); ++i) {
-    if (!spec_.head.cut.rows[0].contains(ids[i])) continue;
+    if (!spec_.head.cut.rows[0].contains(std::min<int64_t>(ids[i], spec_.vocabulary - 1))) continue;
     own.push_back(ids[i]);
     places.push_back(i);
   }
@@ -52,7 +91,14 @@ Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
       positions.push_back(static_cast<int32_t>(spec_.first_position + segment.position + i));
     }
   }
-  Batch batch{.segments = std::move(segments), .hidden = look_up(engine, ids)};
+  Batch batch{.segments = std::move(segments)};
+  const bool replaces = spec_.tower && !spec_.tower->crosses;
+  // An image token may have no embedding at all.
+  if (replaces)
+    for_each_image(batch, [&](const SeenImage& /*seen*/, Interval rows, Interval /*own*/) {
+      std::fill_n(ids.begin() + rows.begin, rows.size(), 0);
+    });
+  batch.hidden = look_up(engine, ids);
   if (spec_.embedding_scale != 1)
     batch.hidden = ops::scale(engine, batch.hidden, spec_.embedding_scale);
   if (spec_.widening)
@@ -64,28 +110,24 @@ Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
   }
   if (spec_.embedding_norm)
     batch.hidden = parameters_.norm(backend, *spec_.embedding_norm)(engine, batch.hidden);
-  if (spec_.ropes.empty()) return batch;
-  batch.rotation = backend.staging(DType::kF32, {std::ssize(ids), spec_.rotation_width()});
-  int64_t row = 0;
-  for (const Segment& segment : batch.segments) {
-    const Tensor rows = batch.rotation.slice_rows(row, row + std::ssize(segment.ids));
-    int64_t column = 0;
-    for (const Rope& rope : spec_.ropes) {
-      rope.tabulate(segment.position, rows.slice_columns(column, column + rope.width()));
-      column += rope.width();
-    }
-    row += rows.rows();
+  if (replaces) {
+    for_each_image(batch, [&](const SeenImage& seen, Interval rows, Interval own) {
+      backend.copy(seen.features.slice_rows(own.begin, own.end),
+                   batch.hidden.slice_rows(rows.begin, rows.end));
+    });
   }
-  batch.rotation = backend.upload(batch.rotation);
+  if (!spec_.ropes.empty()) batch.rotation = tabulate_rotation(backend, spec_, batch);
   return batch;
 }
 
 std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const TokenRow> rows,
+                                     std::span<const Batch> seen,
                                      const std::function<void(Batch&)>& finish) const {
   std::vector<Batch> batches;
   for (const std::span<const TokenRow> group : group_rows(rows, backend.sizes().batch_tokens)) {
     std::vector<Segment> segments;
-    for (const TokenRow& row : group) segments.push_back({.ids = row});
+    for (const TokenRow& row : group)
+      segments.push_back({.ids = row, .images = take_images(row, seen)});
     batches.push_back(embed(backend, std::move(segments)));
     if (finish) finish(batches.back());
   }
@@ -93,7 +135,7 @@ std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const TokenRow>
 }
 
 Block Model::load_block(Backend& backend, int64_t index) const {
-  return {backend, parameters_, spec_.blocks[index], index};
+  return {backend, parameters_, spec_.block(index), index};
 }
 
 Head Model::load_head(Backend& backend) const {
@@ -110,9 +152,11 @@ Neck Model::load_neck(Backend& backend) const {
 void Model::check_output(Backend& backend, const Batch& batch, int64_t index) const {
   if (backend.find_non_finite(batch.hidden)) {
     throw InputError(
-        "{}: the output of {}{} is not finite. Its weights or the config's constants "
+        "{}: the output of {} is not finite. Its weights or the config's constants "
         "are out of range.",
-        checkpoint().folder().string(), spec_.block_prefix, index);
+        checkpoint().folder().string(),
+        spec_.in_tower(index) ? spec_.block(index).linears().back().name
+                              : spec_.block_prefix + std::to_string(index));
   }
 }
 

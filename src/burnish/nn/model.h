@@ -1,6 +1,5 @@
 #pragma once
 
-#include "data/token_set.h"
 #include "nn/block.h"
 
 namespace burnish {
@@ -27,11 +26,27 @@ class Model {
 
   /// The input of the first block.
   Batch embed(Engine engine, std::vector<Segment> segments) const;
-  /// The same for whole rows, in batches of the back end's size that borrow their ids. `finish` is
-  /// given each before the next takes up memory.
+  /// The same for whole rows, in batches of the back end's size that borrow their ids. `seen` has
+  /// the tower's outputs for their images. `finish` is given each batch before the next takes up
+  /// memory.
   std::vector<Batch> embed_rows(Backend& backend, std::span<const TokenRow> rows,
+                                std::span<const Batch> seen = {},
                                 const std::function<void(Batch&)>& finish = nullptr) const;
 
+  /// Finds a row's images. Throws InputError, with its `place`, unless the model can take the row.
+  void admit(TokenRow& row, const std::function<std::string()>& place) const;
+  /// The input of the tower's first block. It borrows the image.
+  Batch embed_image(Backend& backend, const Image& image) const;
+  /// Makes the output of one of those blocks the input of the next.
+  void follow_tower_block(Backend& backend, int64_t index, Batch& batch) const;
+  /// The output of the last for each of the rows' images. They go in waves, for each of which the
+  /// tower is read again.
+  using OnPass = std::function<void(const BlockSpec& block, int64_t patches)>;
+  std::vector<Batch> run_tower(Backend& backend, std::span<const TokenRow> rows,
+                               const OnPass& on_pass = nullptr) const;
+  static int64_t wave_patches(WorkSizes sizes) { return 8 * sizes.batch_tokens; }
+
+  /// As DecoderSpec::block numbers them.
   Block load_block(Backend& backend, int64_t index) const;
   Head load_head(Backend& backend) const;
   Neck load_neck(Backend& backend) const;
@@ -45,5 +60,8 @@ class Model {
   DecoderSpec spec_;
   Parameters parameters_;
 };
+
+/// Uses up the first of a tower's outputs, which are those for the row's images.
+SeenImages take_images(const TokenRow& row, std::span<const Batch>& outputs);
 
 }  // namespace burnish

@@ -35,15 +35,13 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
 
   if (!spec.expert_count_key.empty()) stacked_ = find_stacked_layers(*weights_);
 
-  require_embedding(spec.embedding, {spec.vocabulary, spec.head.inputs});
+  require_embedding(spec.embedding, {spec.vocabulary + spec.extra_embeddings, spec.head.inputs});
   if (spec.position_embedding)
     require_embedding(*spec.position_embedding, {spec.first_position + spec.context, spec.width});
-  for (const BlockSpec& block : spec.blocks) {
-    for (const LinearSpec& linear : block.linears()) require(linear);
-    for (const NormSpec& norm : block.norms()) require(norm);
-    for (const TensorInfo& tensor : block.other_tensors())
-      require({stored_name(tensor.name), tensor.dtype, tensor.shape});
-    if (block.attention) require(*block.attention);
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) require(spec.block(i));
+  if (spec.tower) {
+    for (const NormSpec& norm : spec.tower->norms) require(norm);
+    for (const TensorInfo& tensor : spec.tower->tensors) require(tensor);
   }
   for (const LinearSpec& linear : spec.outer_linears()) require(linear);
   for (const NormSpec& norm : spec.outer_norms()) require(norm);
@@ -148,7 +146,7 @@ void Parameters::require_embedding(const std::string& module, const Shape& shape
 // Under the names that the checkpoint has for them.
 std::vector<TensorInfo> Parameters::scale_layout(const AttentionSpec& spec, HeadKind kind) const {
   const std::optional<AttentionScheme>& scheme = weights_->quantization().attention;
-  if (!scheme) return {};
+  if (!scheme || spec.scope != Scope::kEarlier) return {};
   std::vector<TensorInfo> tensors =
       scheme->layout(stored_name(spec.name()), kind, spec.shape, DType::kF32);
   for (TensorInfo& tensor : tensors) {
@@ -163,6 +161,14 @@ void Parameters::require(const AttentionSpec& spec) {
   for (const HeadKind kind : {kQueries, kKeys, kValues}) {
     for (const TensorInfo& tensor : scale_layout(spec, kind)) require(tensor);
   }
+}
+
+void Parameters::require(const BlockSpec& spec) {
+  for (const LinearSpec& linear : spec.linears()) require(linear);
+  for (const NormSpec& norm : spec.norms()) require(norm);
+  for (const TensorInfo& tensor : spec.other_tensors())
+    require({stored_name(tensor.name), tensor.dtype, tensor.shape});
+  if (spec.attention) require(*spec.attention);
 }
 
 // A matrix that several modules use may be stored only with the first.
@@ -203,6 +209,10 @@ HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
                               tensors.size() > 1 ? own(read(backend, tensors[1].name)) : Tensor()};
   }
   return ports;
+}
+
+float Parameters::gate(Backend& backend, const std::string& name) const {
+  return std::tanh(*tensor(backend, name).host().row<float>(0));
 }
 
 Tensor Parameters::read(Backend& backend, const std::string& name) const {

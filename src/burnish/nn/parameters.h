@@ -56,16 +56,19 @@ class Parameters {
   Norm norm(Backend& backend, const NormSpec& spec) const;
   std::vector<Linear> linears(Backend& backend, const std::vector<LinearSpec>& specs) const;
   std::optional<Norm> norm(Backend& backend, const std::optional<NormSpec>& spec) const;
-  /// One of BlockSpec::other_tensors, as F32.
+  /// One of BlockSpec::other_tensors or of a tower's, as F32.
   Tensor tensor(Backend& backend, const std::string& name) const {
     return vector(backend, stored_name(name));
   }
+  /// The tanh of one with a single value.
+  float gate(Backend& backend, const std::string& name) const;
   HeadPorts ports(Backend& backend, const AttentionSpec& spec) const;
   /// Rows of an embedding, as F32. Only those are read.
   Tensor embedding_rows(Engine engine, const std::string& module,
                         std::span<const int32_t> rows) const;
 
-  /// All the tensors that the model uses, in its order and with no values. A tied head is not one.
+  /// All the tensors that the language model uses, in its order and with no values. A tied head is
+  /// not one.
   [[nodiscard]] std::vector<HeldTensor> list(const DecoderSpec& spec) const;
   /// Reads every tensor, after which the functions above give those. Nothing is quantized any more.
   void hold(Backend& backend, const DecoderSpec& spec);
@@ -80,6 +83,7 @@ class Parameters {
   void require(const LinearSpec& spec, const StackedLayer& layer);
   void require(const NormSpec& spec);
   void require_embedding(const std::string& module, const Shape& shape);
+  void require(const BlockSpec& spec);
   void require(const AttentionSpec& spec);
   void load_turns(const DecoderSpec& spec);
   [[nodiscard]] std::vector<TensorInfo> scale_layout(const AttentionSpec& spec,

@@ -137,19 +137,43 @@ Rope::Rope(const Json& config, int64_t width, int64_t context, double default_th
       return static_cast<double>(tokens) > original ? far : near;
     };
     set_amplitude(factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original)));
-  } else if (name != "default") {
+  } else if (name != "default" && name != "mrope") {
     type.reject("default, linear, dynamic, llama3, yarn or longrope");
   }
   if (!frequencies_) frequencies_ = [fixed](int64_t /*tokens*/) { return fixed; };
 }
 
-void Rope::tabulate(int64_t first, const Tensor& rotation) const {
-  const Frequencies frequencies = frequencies_(first + rotation.rows());
+Rope Rope::axial(int64_t width, double theta) {
+  Rope rope(Json(), width, 1);
+  const Frequencies half = unscaled(theta, width / 2);
+  Frequencies both;
+  for (const int axis : {1, 2}) {
+    both.insert(both.end(), half.begin(), half.end());
+    rope.axes_.resize(both.size(), axis);
+  }
+  rope.frequencies_ = [both](int64_t /*tokens*/) { return both; };
+  return rope;
+}
+
+void Rope::give_axes(const Json& sections, bool take_turns) {
+  const int64_t pairs = width_ / 2;
+  const std::vector<int64_t> sizes = sections.integers(0, 1 << 14);
+  if (sizes.size() != 3 || (!take_turns && sizes[0] + sizes[1] + sizes[2] != pairs))
+    sections.reject(fmt::format("three numbers that add up to {}, half the head size", pairs));
+  axes_.clear();
+  for (int pair = 0; take_turns && pair < pairs; ++pair)
+    axes_.push_back(pair / 3 < sizes[pair % 3] ? pair % 3 : 0);
+  for (int axis = 0; !take_turns && axis < 3; ++axis) axes_.insert(axes_.end(), sizes[axis], axis);
+}
+
+void Rope::tabulate(std::span<const Place> places, int64_t length, const Tensor& rotation) const {
+  const Frequencies frequencies = frequencies_(length);
   parallel_for(rotation.rows(), 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       auto* row = rotation.row<float>(i);
       for (size_t pair = 0; pair < frequencies.size(); ++pair) {
-        const float angle = static_cast<float>(first + i) * frequencies[pair];
+        const float angle =
+            static_cast<float>(places[i][axes_.empty() ? 0 : axes_[pair]]) * frequencies[pair];
         row[pair] = amplitude_ * std::cos(angle);
         row[frequencies.size() + pair] = amplitude_ * std::sin(angle);
       }

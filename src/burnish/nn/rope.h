@@ -3,6 +3,8 @@
 #include <functional>
 #include <vector>
 
+#include <array>
+#include <span>
 #include "base/json.h"
 #include "tensor/tensor.h"
 
@@ -18,8 +20,17 @@ class Rope {
   /// An entry of those settings, or else of the config itself.
   static Json setting(const Json& config, const char* key);
 
-  /// Fills rows of Backend::rotate's table for the positions from `first`, which end a sequence.
-  void tabulate(int64_t first, const Tensor& rotation) const;
+  /// A position in time, down and across. Those of text are all three the same.
+  using Place = std::array<int64_t, 3>;
+
+  /// A tower's: the first half of the pairs turn with the way down, and the rest with that across.
+  static Rope axial(int64_t width, double theta);
+  /// Qwen's M-RoPE: so many pairs for each axis, in runs or taking turns. Throws InputError.
+  void give_axes(const Json& sections, bool take_turns);
+  [[nodiscard]] bool has_axes() const { return !axes_.empty(); }
+
+  /// Fills a row of Backend::rotate's table for each place, in a sequence of that length.
+  void tabulate(std::span<const Place> places, int64_t length, const Tensor& rotation) const;
 
   /// The values of each head that are turned.
   [[nodiscard]] int64_t width() const { return width_; }
@@ -32,6 +43,7 @@ class Rope {
   /// Radians a position for each pair. Two of the scalings depend on the sequence's length.
   std::function<std::vector<float>(int64_t length)> frequencies_;
   float amplitude_ = 1;
+  std::vector<int> axes_;  // For each pair, or none.
 };
 
 }  // namespace burnish

@@ -3,8 +3,8 @@
 // A model as data: what a family makes of a config, and all that the rest of the library knows
 // about an architecture. Names are full module names, as transformers gives them once loaded.
 
-#include "nn/block_spec.h"
 #include "nn/rope.h"
+#include "nn/tower.h"
 
 namespace burnish {
 
@@ -18,6 +18,7 @@ struct DecoderSpec {
   std::string attention_class;  // As transformers names it.
 
   std::string embedding;
+  int64_t extra_embeddings = 0;  // For tokens past the vocabulary, which are never predicted.
   float embedding_scale = 1;
   std::optional<LinearSpec> widening;             // From a narrower embedding.
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
@@ -34,6 +35,17 @@ struct DecoderSpec {
   LinearSpec head;
   bool tied = false;    // The head may be absent, and then uses the embedding's weight.
   float logit_cap = 0;  // A soft one, unless 0.
+
+  std::shared_ptr<const Tower> tower;  // May be null.
+
+  /// A tower's blocks are numbered after the language model's.
+  [[nodiscard]] int64_t all_block_count() const {
+    return std::ssize(blocks) + (tower ? std::ssize(tower->blocks) : 0);
+  }
+  [[nodiscard]] bool in_tower(int64_t index) const { return index >= std::ssize(blocks); }
+  [[nodiscard]] const BlockSpec& block(int64_t index) const {
+    return in_tower(index) ? tower->blocks[index - blocks.size()] : blocks[index];
+  }
 
   /// "model.layers.3.", for the next block to be added or for another.
   [[nodiscard]] std::string block_name() const { return block_name(std::ssize(blocks)); }

@@ -33,7 +33,7 @@ struct Flow {
 /// Everything that leads up to some linear layers, and those layers. They all read the same input,
 /// so they share its statistics, and a runtime may fuse them.
 struct Stage {
-  /// Returns the layers' input. Null for that of the half.
+  /// Returns the layers' input. Null for that of the half. If it is undefined, they are not run.
   std::function<Tensor(const Context&, Flow&)> prepare;
   std::vector<Linear> linears;
   /// Follows them, unless it is null.
@@ -54,9 +54,12 @@ struct Half {
 /// These follow BlockSpec::stages. `block` is the index of their cache.
 Half load_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
                     int64_t block);
+Half load_cross_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
+                          int64_t block);
 Half load_delta_net(Backend& backend, const Parameters& parameters, const DeltaNetSpec& spec,
                     int64_t block);
 Half load_mlp(Backend& backend, const Parameters& parameters, const MlpSpec& spec);
+Half load_projector(Backend& backend, const Parameters& parameters, const ProjectorSpec& spec);
 Half load_experts(Backend& backend, const Parameters& parameters, const ExpertsSpec& spec,
                   const std::optional<MlpSpec>& shared);
 

@@ -30,9 +30,10 @@ void attend_backward(Backend& backend, const AttentionShape& shape, const Attent
     const int64_t last = std::min(first + height, count);
     const int64_t first_end = given.keys.rows() - count + first + 1;
     const int64_t begin = shape.window > 0 ? std::max<int64_t>(first_end - shape.window, 0) : 0;
-    const int64_t end = first_end + last - first - 1;
+    const int64_t end = given.open ? given.keys.rows() : first_end + last - first - 1;
     const Sight sight{static_cast<int>(first_end - begin),
-                      static_cast<int>(std::min(shape.window, end))};
+                      static_cast<int>(std::min(shape.window, end)),
+                      static_cast<int>(given.open ? end - begin : 0)};
     const auto head_of = [&](const Tensor& x, int64_t head) {
       return x.slice_columns(head * shape.head_dim, (head + 1) * shape.head_dim);
     };
@@ -157,7 +158,7 @@ Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence>
     };
     std::vector<AttentionSequence> by;
     int64_t row = 0;
-    for (const auto& [queries, keys, values, out] : sequences) {
+    for (const auto& [queries, keys, values, out, open] : sequences) {
       by.push_back(
           {sum(queries), sum(keys), sum(values), gradient.slice_rows(row, row + out.rows())});
       row += out.rows();
@@ -165,12 +166,18 @@ Tape::Rule attention(const AttentionShape& shape, std::vector<AttentionSequence>
     const Tensor by_sinks = tape.follows(sinks) ? ops::zeros(tape.backend(), DType::kF32,
                                                              {std::ssize(sequences), shape.heads})
                                                 : Tensor();
-    parallel_for(std::ssize(sequences) * shape.kv_heads, 1, [&](int64_t begin, int64_t end) {
+    // The sequences around an open one share its keys, so one task has to take them all.
+    const int64_t count = std::ssize(sequences);
+    const bool shared =
+        std::any_of(sequences.begin(), sequences.end(), std::mem_fn(&AttentionSequence::open));
+    const int64_t run = shared ? count : 1;
+    parallel_for(count / run * shape.kv_heads, 1, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t index = task / shape.kv_heads;
-        attend_backward(tape.backend(), shape, sequences[index], by[index],
-                        by_sinks.defined() ? by_sinks.slice_rows(index, index + 1) : Tensor(),
-                        task % shape.kv_heads);
+        for (int64_t i = task / shape.kv_heads, last = i + run; i < last; ++i) {
+          attend_backward(tape.backend(), shape, sequences[i], by[i],
+                          by_sinks.defined() ? by_sinks.slice_rows(i, i + 1) : Tensor(),
+                          task % shape.kv_heads);
+        }
       }
     });
     add_runs(tape, sinks, by_sinks);

@@ -214,11 +214,12 @@ Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
   Tensor out = empty_like(engine.backend, queries);
   std::vector<AttentionSequence> sequences;
   int64_t row = 0;
-  for (const auto& [count, keys, values] : spans) {
+  for (const auto& [count, keys, values, open] : spans) {
     BURNISH_ASSERT(is_matrix(keys, values.rows(), shape.kv_heads * shape.head_dim));
-    BURNISH_ASSERT(is_matrix(values, keys.rows(), keys.columns()) && count <= keys.rows());
-    sequences.push_back(
-        {queries.slice_rows(row, row + count), keys, values, out.slice_rows(row, row + count)});
+    BURNISH_ASSERT(is_matrix(values, keys.rows(), keys.columns()) &&
+                   (open || count <= keys.rows()));
+    sequences.push_back({queries.slice_rows(row, row + count), keys, values,
+                         out.slice_rows(row, row + count), open});
     row += count;
   }
   BURNISH_ASSERT(row == queries.rows());

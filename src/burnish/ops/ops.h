@@ -45,6 +45,7 @@ struct AttentionSpan {
   int64_t queries;
   Tensor keys;
   Tensor values;
+  bool open = false;  // As in AttentionSequence.
 };
 /// The spans take consecutive rows of `queries`. `sinks`, if defined, replace those of the shape.
 Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,

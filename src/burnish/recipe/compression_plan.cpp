@@ -49,9 +49,11 @@ void plan_attention(const Recipe& recipe, const Source& source, Plan& plan, Log&
       throw InputError("{}: \"{}\" matches no module. The nearest is \"{}\".", place,
                        scheme.query_target, class_name);
     }
-    if (const auto& attention = source.model->spec().blocks.back().attention;
-        attention && attention->latent)
-      throw InputError("{}: this version cannot quantize the cache of latent attention.", place);
+    for (const BlockSpec& block : source.model->spec().blocks) {
+      if (!block.crosses() && !(block.attention && block.attention->latent)) continue;
+      throw InputError("{}: this version cannot quantize the cache of {}.", place,
+                       block.crosses() ? "cross-attention" : "latent attention");
+    }
     warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
     if (first == nullptr) first = &*quantization.attention;
     if (scheme.grid != first->scheme.grid || scheme.per_head != first->scheme.per_head) {
@@ -141,11 +143,15 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
   if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
+  for (size_t i = 0; i < assigned.size(); ++i)
+    plan.walks_tower = plan.walks_tower || (assigned[i].layers[0]->sees_images() &&
+                                            (plan.sets[i].needs_data() || plan.smooths()));
   for (size_t i = 0; i < assigned.size(); ++i) {
     const LinearLayer& first = *assigned[i].layers[0];
     Plan::Set& set = plan.sets[i];
     set.layers[0].source = first.weight;  // An end may have been edited since.
-    set.streamed = first.in_block ? !runs_blocks : !set.needs_data();
+    const bool walked = first.sees_images() ? plan.walks_tower : runs_blocks;
+    set.streamed = first.in_block ? !walked : !set.needs_data();
   }
   if (source.model) {
     plan_ends(source, survey, plan, log);

@@ -72,9 +72,11 @@ bool is_within(const Module& module, Reach reach) {
 }
 
 // transformers names a family's classes alike: LlamaAttention, LlamaDecoderLayer.
-bool holds(const Selector& selector, const std::string& name, const std::string& class_stem) {
+bool holds(const Selector& selector, const Module& module, const std::string& name,
+           const std::string& class_stem) {
   if (selector.text() == class_stem + "DecoderLayer" || selector.text() == class_stem + "Block") {
-    return name.find_first_of("0123456789") != std::string::npos;
+    return module.layer->role != Role::kTower &&
+           name.find_first_of("0123456789") != std::string::npos;
   }
   for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
     if (selector.matches(name.substr(0, dot), "")) return true;
@@ -95,8 +97,10 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
   if (source.model) {
     const DecoderSpec& spec = source.model->spec();
     class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));
-    for (const BlockSpec& block : spec.blocks) {
-      if (block.attention) add(block.attention->name(), spec.attention_class, nullptr);
+    for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+      const BlockSpec& block = spec.block(i);
+      if (block.attention && !spec.in_tower(i))
+        add(block.attention->name(), spec.attention_class, nullptr);
       for (const NormSpec& norm : block.norms()) add(norm.name, "", nullptr);
     }
     for (const NormSpec& norm : spec.outer_norms()) add(norm.name, "", nullptr);
@@ -117,7 +121,7 @@ Matcher::Hits Matcher::find(const Selector& selector, Reach reach) const {
       if (spelling != kProper && name == module.name) continue;
       Selector::Match kind = selector.match(name, module.class_name);
       if (kind == Selector::Match::kNone && reach == Reach::kBlocks &&
-          holds(selector, name, class_stem_)) {
+          holds(selector, module, name, class_stem_)) {
         kind = Selector::Match::kClass;
       }
       if (kind != Selector::Match::kNone) hits.push_back({&module, kind});

@@ -53,7 +53,10 @@ class Completion {
           quantized_.contains(parameters.stored_name(module)) && (!bias || stored.name != name);
       if (!listed) add_written({name, stored.dtype, shape});
     };
-    for (const BlockSpec& block : model.spec().blocks) {
+    for (int64_t i = 0;
+         i < (plan_.walks_tower ? model.spec().all_block_count() : model.block_count()); ++i) {
+      const BlockSpec& block = model.spec().block(i);
+      if (block.projector) continue;
       for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
         add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
         if (bias) add(name, true, {outputs});
@@ -312,11 +315,12 @@ void check_source(const Source& source, Log& log) {
 
 void require_gradients(const DecoderSpec& spec, const std::string& what) {
   for (const BlockSpec& block : spec.blocks) {
-    if (!block.delta_net) continue;
+    if (!block.delta_net && !block.crosses()) continue;
     throw InputError(
-        "{} needs gradients, which this version lacks for the DeltaNet in {}. GPTQ, AWQ and "
-        "pruning work.",
-        what, block.delta_net->name());
+        "{} needs gradients, which this version lacks for the {}. GPTQ, AWQ and pruning work.",
+        what,
+        block.delta_net ? "DeltaNet in " + block.delta_net->name()
+                        : "cross-attention in " + block.attention->name());
   }
 }
 

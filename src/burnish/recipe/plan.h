@@ -42,7 +42,7 @@ struct Plan {
     std::string place;
     const Smoother* smoother;
     SmoothingOptions options;
-    std::vector<std::vector<Fold>> folds;  // For each block.
+    std::vector<std::vector<Fold>> folds;  // For each block, those of a tower too.
   };
   struct Rotate {
     std::string place;
@@ -98,6 +98,8 @@ struct Plan {
   /// All that is written.
   [[nodiscard]] std::vector<TensorInfo> output() const;
 
+  /// Whether it calibrates or prunes a tower's blocks, like those of the language model.
+  bool walks_tower = false;
   std::vector<Set> sets;
   std::vector<Decoded> decoded;
   std::vector<Copied> copied;

@@ -140,6 +140,7 @@ Plan plan_pruning(const Pruning& pruning, const Source& source, Log& log) {
     const LinearLayer& layer = *layers[i];
     if (shares[i] == 0) continue;
     check_prunable(pruning, survey, layer);
+    plan.walks_tower = plan.walks_tower || (layer.sees_images() && plan.pruning->calibrates());
     const Slice& weight = layer.weight;
     const TensorInfo tensor{layer.stored_name + ".weight", weight.weight().dtype,
                             layer.conv1d ? Shape{weight.columns(), weight.rows()}

@@ -79,6 +79,12 @@ Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, cons
     throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
                      rotating.place);
   }
+  if (rotating.fuses_norms && spec.tower) {
+    throw InputError(
+        "{} turns the embeddings, and cannot turn the features of images with them. `QuIPModifier` "
+        "suits any model.",
+        rotating.place);
+  }
   if (rotating.fuses_norms && !can_spin(spec)) {
     throw InputError(
         "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
@@ -136,8 +142,18 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
   Transforms transforms = transforms_of(rotating, spec, plan);
   for (TransformGroup& group : transforms) {
     for (TransformGroup::Use& use : group.uses) {
-      for (const Target& target : use.targets) matcher.require(target, Matcher::Reach::kModules);
-      matcher.ignored(use.ignore);
+      const auto ignored = matcher.ignored(use.ignore);
+      for (const Target& target : use.targets) {
+        for (const auto& [module, kind] : matcher.require(target, Matcher::Reach::kModules)) {
+          if (module->layer == nullptr || !module->layer->sees_images() ||
+              ignored.contains(module->name))
+            continue;
+          throw InputError(
+              "{}: this version cannot rotate a tower. Add 're:.*(vis|connector|projector)' to "
+              "`ignore`, for layers such as {}.",
+              rotating.place, module->name);
+        }
+      }
       use.targets = matcher.respell(use.targets);
       use.ignore = matcher.respell(use.ignore);
     }

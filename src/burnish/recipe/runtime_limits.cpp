@@ -142,6 +142,16 @@ void warn_of_conv1d(const Plan& plan, const Survey& survey, Log& log) {
       "convert --to dense` gives what transformers can.");
 }
 
+bool packs_siglip(const Plan& plan, const Source& source) {
+  const Json type = source.checkpoint().config()["vision_config"]["model_type"];
+  return type.equals("siglip_vision_model") &&
+         std::any_of(plan.sets.begin(), plan.sets.end(), [](const auto& set) {
+           const QuantizedLayer& layer = set.layers[0].target;
+           return layer.module.find("vision_tower.") != std::string::npos &&
+                  layer.format().name.ends_with("pack-quantized");
+         });
+}
+
 std::string first_breach(const Plan& plan, Limit limit) {
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) {
@@ -166,6 +176,8 @@ void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey
   }
   if (mixes_experts(plan))
     log.warn("transformers misreads or refuses this output: it decodes all experts by one scheme.");
+  if (packs_siglip(plan, source))
+    log.warn("transformers cannot load this output, since its SigLIP tower is packed.");
   warn_of_conv1d(plan, survey, log);
   if (has_online_use(plan.transforms)) {
     log.warn(

@@ -38,7 +38,8 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
         balanced.insert(hit.module->name);
       }
     }
-    for (const BlockSpec& block : spec.blocks) {
+    for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+      const BlockSpec& block = spec.block(i);
       const std::vector<StageSpec> stages = block.stages();
       Names own;
       for (const LinearSpec& linear : block.linears()) {
@@ -47,10 +48,13 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
       for (const Fold& fold : block.folds()) {
         if (sources.erase(fold.source) == 0) continue;
         const Names stage = readers_of(fold, stages);
-        const bool loose = block.experts || fold.stages.size() > 1;
-        if (loose ? std::none_of(stage.begin(), stage.end(),
-                                 [&](const std::string& name) { return own.contains(name); })
-                  : stage != own) {
+        const bool loose = block.experts || block.crosses() || fold.stages.size() > 1;
+        const bool apart = std::none_of(stage.begin(), stage.end(), [&](const std::string& name) {
+          return own.contains(name);
+        });
+        // A pattern that was meant for the language model may take a tower's norm too.
+        if (spec.in_tower(i) && apart) continue;
+        if (!spec.in_tower(i) && (loose ? apart : stage != own)) {
           throw InputError(
               "{}: {} feeds {}, but the mapping balances {}. That would change the model's output. "
               "List just those layers, or leave `mappings` out.",
@@ -136,12 +140,14 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
   Plan::Smooth result{smoothing.place, smoothing.smoother, smoothing.options};
   std::vector<std::string> turned;
   bool any = false;
-  for (const BlockSpec& block : spec.blocks) {
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    const BlockSpec& block = spec.block(i);
     std::vector<Fold>& folds = result.folds.emplace_back();
     const std::vector<StageSpec> stages = block.stages();
     for (const Fold& fold : block.folds()) {
       const Names readers = readers_of(fold, stages);
-      if (!is_wanted(fold, readers)) continue;
+      const bool spared = spec.in_tower(i) && !quantized.contains(*readers.begin());
+      if (spared || !is_wanted(fold, readers)) continue;
       if (is_turned(plan, fold, readers)) {
         turned.push_back(fold.source);
       } else {

@@ -65,15 +65,16 @@ Survey survey_layers(const Source& source, Log& log) {
     survey.others.push_back({layer_of(linear.name, Role::kTower)});
     survey.spared.push_back(linear.name);
   }
-  for (const BlockSpec& block : spec.blocks) {
-    for (const StageSpec& stage : block.stages()) {
-      const bool routes = stage.role == StageSpec::kRouter;
-      std::vector<LinearLayer>& set = (routes ? survey.others : survey.sets).emplace_back();
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    for (const StageSpec& stage : spec.block(i).stages()) {
+      Role role = stage.role == StageSpec::kRouter ? Role::kRouter : Role::kLinear;
+      if (spec.in_tower(i)) role = Role::kTower;
+      std::vector<LinearLayer>& set =
+          (role == Role::kLinear ? survey.sets : survey.others).emplace_back();
       for (const LinearSpec& linear : stage.linears) {
-        set.push_back(
-            layer_of(linear.name, routes ? Role::kRouter : Role::kLinear, linear.transposed));
+        set.push_back(layer_of(linear.name, role, linear.transposed));
         set.back().in_block = true;
-        if (routes) survey.spared.push_back(linear.name);
+        if (role != Role::kLinear) survey.spared.push_back(linear.name);
       }
     }
   }
@@ -83,6 +84,11 @@ Survey survey_layers(const Source& source, Log& log) {
   if (!spec.expert_count_key.empty())
     survey.spared_patterns.push_back(usual_pattern(Role::kRouter));
   spare_unused(*source.model, survey, log);
+  const Selector towers = usual_pattern(Role::kTower);
+  if (spec.tower &&
+      std::none_of(survey.spared_patterns.begin(), survey.spared_patterns.end(),
+                   [&](const Selector& known) { return known.text() == towers.text(); }))
+    survey.spared_patterns.push_back(towers);
   return survey;
 }
 

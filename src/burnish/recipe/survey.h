@@ -39,6 +39,8 @@ struct LinearLayer {
   Role role = Role::kLinear;
   bool in_block = false;  // Of a model that can be run.
 
+  /// Whether it is in a vision tower that can be run.
+  [[nodiscard]] bool sees_images() const { return in_block && role == Role::kTower; }
   /// Whether calibration sees its input.
   [[nodiscard]] bool is_observed() const { return in_block || role == Role::kHead; }
 };

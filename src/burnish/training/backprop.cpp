@@ -32,6 +32,7 @@ class Backprop::Run {
       : owner_(owner),
         backend_(owner.backend_),
         objective_(objective),
+        predictions_(rows, Predictions::kTraining),
         unit_(1 / static_cast<double>(predictions)) {
     for (const TokenRow& row : rows) segments_.push_back({row});
     if (objective.teacher_weight > 0 || !objective.blocks.empty()) run_teacher();
@@ -94,14 +95,13 @@ class Backprop::Run {
 
   // The logits of a whole batch would outweigh all else, so the head takes a few tokens at a time.
   Tensor predict(const Batch& batch) {
-    const Predictions predictions(batch);
-    const int64_t count = std::ssize(predictions.rows);
+    const int64_t count = std::ssize(predictions_.rows);
     const int64_t most = logit_rows(backend_.sizes(), owner_.student_.model.spec());
     const int64_t step = ceil_div(count, ceil_div(count, most));
     Tape tape = tape_from(batch.hidden);
     for (int64_t first = 0; first < count; first += step) {
-      const auto rows = std::span(predictions.rows).subspan(first, std::min(step, count - first));
-      const auto targets = std::span(predictions.targets).subspan(first, rows.size());
+      const auto rows = std::span(predictions_.rows).subspan(first, std::min(step, count - first));
+      const auto targets = std::span(predictions_.targets).subspan(first, rows.size());
       const Engine engine(tape);
       const Tensor logits =
           owner_.student_.head(engine, ops::gather_rows(engine, batch.hidden, rows));
@@ -143,7 +143,7 @@ class Backprop::Run {
     const auto tokens = static_cast<double>(output.rows());
     // The batch counts by its predictions, although every token is compared.
     const double weight =
-        objective_.block_weight * (tokens - static_cast<double>(segments_.size())) / tokens;
+        objective_.block_weight * static_cast<double>(predictions_.rows.size()) / tokens;
     if (objective_.comparison == Objective::kKl) return soft_pull(output, lesson, weight);
     const Difference gap = backend_.difference(lesson, output);
     const double factor =
@@ -158,6 +158,7 @@ class Backprop::Run {
   const Backprop& owner_;
   Backend& backend_;
   const Objective& objective_;
+  Predictions predictions_;
   double unit_;  // What one prediction counts for.
   std::vector<Segment> segments_;
   std::map<int64_t, Tensor> lessons_;  // The outputs of the teacher's blocks.

@@ -22,7 +22,8 @@ struct KeyRange {
 KeyRange visible_keys(const AttentionShape& shape, const AttentionSequence& sequence,
                       int64_t query) {
   const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
-  return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0, end};
+  return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0,
+          sequence.open ? sequence.keys.rows() : end};
 }
 
 float weigh_head(const VectorKernels& vectors, const AttentionShape& shape, int64_t head,
@@ -136,7 +137,8 @@ void attend_packed(Machine& machine, const AttentionShape& shape, const Attentio
   const int64_t queries = sequence.queries.rows();
   const int64_t length = sequence.keys.rows();
   // Taller tasks stream the keys less often, but waste more above the diagonal.
-  const int64_t height = length > 1024 ? PackedHead::kMaxRows : PackedHead::kMaxRows / 2;
+  const int64_t height =
+      length > 1024 || sequence.open ? PackedHead::kMaxRows : PackedHead::kMaxRows / 2;
   const int64_t heads = shape.heads / shape.kv_heads;
   parallel_for(ceil_div(queries, height) * heads, 1, [&](int64_t begin, int64_t end) {
     const Tensor weights = machine.scratch(height, round_up(length, 64) + 16);

@@ -309,6 +309,7 @@ struct AttentionTile {
   Matrix keys;
   Matrix values;
   Matrix out;
+  bool open;
   int first_row;
 };
 

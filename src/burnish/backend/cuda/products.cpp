@@ -104,8 +104,8 @@ void attention(Call& call, int terms, const AttentionShape& shape,
         shape.head_dim, kMaxHeadDim);
   }
   std::vector<AttentionTile> tiles;
-  for (const auto& [queries, keys, values, out] : sequences) {
-    AttentionTile tile{call.in(queries), call.in(keys), call.in(values), call.out(out), 0};
+  for (const auto& [queries, keys, values, out, open] : sequences) {
+    AttentionTile tile{call.in(queries), call.in(keys), call.in(values), call.out(out), open, 0};
     for (; tile.first_row < queries.rows() * shape.heads / shape.kv_heads;
          tile.first_row += AttentionTile::kRows)
       tiles.push_back(tile);

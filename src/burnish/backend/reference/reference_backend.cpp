@@ -43,8 +43,9 @@ int32_t arg_max(const std::vector<double>& x) {
 
 void attend(const AttentionShape& shape, const AttentionSequence& sequence, int64_t query,
             int64_t head) {
-  const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
-  const int64_t begin = shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0;
+  const int64_t next = sequence.keys.rows() - sequence.queries.rows() + query + 1;
+  const int64_t begin = shape.window > 0 ? std::max<int64_t>(next - shape.window, 0) : 0;
+  const int64_t end = sequence.open ? sequence.keys.rows() : next;
   const int64_t own = head * shape.head_dim;
   const int64_t shared = head / (shape.heads / shape.kv_heads) * shape.head_dim;
   std::vector<double> scores;

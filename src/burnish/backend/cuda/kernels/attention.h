@@ -163,7 +163,8 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     const int end = tile.keys.rows - tile.queries.rows + query + 1;
     const int head = kv_head * kernel.group.value() + kernel.group.remainder(row);
     AttentionRow result{query, head * kernel.head_dim,
-                        kernel.window > 0 ? std::max(end - kernel.window, 0) : 0, end};
+                        kernel.window > 0 ? std::max(end - kernel.window, 0) : 0,
+                        tile.open ? static_cast<int>(tile.keys.rows) : end};
     if (kernel.biases == nullptr) return result;
     const auto [slope, sink] = kernel.biases[head];
     result.slope = slope * kToBits;

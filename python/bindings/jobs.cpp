@@ -1,0 +1,93 @@
+// What `oneshot` calls. Python itself answers the requests that would go to the companion.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "burnish/compress.h"
+#include "burnish/convert.h"
+#include "data/companion.h"
+
+namespace burnish {
+namespace {
+
+namespace nb = nanobind;
+
+// Every call back is also a chance to notice Ctrl-C. `host` must outlive the result.
+Runtime runtime_for(nb::handle host, int threads, const std::string& device) {
+  const auto call = [host](const char* method, const auto&... arguments) {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    const nb::object result = host.attr(method)(arguments...);
+    return result.is_none() ? std::string() : nb::cast<std::string>(result);
+  };
+  Runtime runtime{threads, device};
+  // A name from a file need not be UTF-8.
+  runtime.on_log = [call](LogLevel level, std::string_view message) {
+    call("log", static_cast<int>(level), std::vector<uint8_t>(message.begin(), message.end()));
+  };
+  runtime.on_progress = [call](double fraction, std::string_view activity) {
+    call("progress", fraction, activity);
+  };
+  runtime.companion = std::make_shared<CompanionChannel>();
+  runtime.companion->answer = [call](const std::string& request) {
+    return call("answer", request);
+  };
+  return runtime;
+}
+
+template <typename Options, typename Result>
+auto unlocked(Result (*job)(const Options&, const Runtime&)) {
+  return [job](const Options& options, nb::handle host, int threads, const std::string& device) {
+    const nb::gil_scoped_release released;
+    return job(options, runtime_for(host, threads, device));
+  };
+}
+
+}  // namespace
+
+void define_jobs(nb::module_& module) {
+  nb::class_<DatasetOptions>(module, "DatasetOptions")
+      .def_rw("split", &DatasetOptions::split)
+      .def_rw("subset", &DatasetOptions::subset)
+      .def_rw("text_column", &DatasetOptions::text_column)
+      .def_rw("dvc_repository", &DatasetOptions::dvc_repository)
+      .def_rw("streaming", &DatasetOptions::streaming)
+      .def_rw("concatenate", &DatasetOptions::concatenate);
+  nb::class_<CompressOptions>(module, "CompressOptions")
+      .def(nb::init<>())
+      .def_rw("model", &CompressOptions::model)
+      .def_rw("output", &CompressOptions::output)
+      .def_rw("overwrite", &CompressOptions::overwrite)
+      .def_rw("recipe", &CompressOptions::recipe)
+      .def_rw("dataset", &CompressOptions::dataset)
+      .def_rw("reading", &CompressOptions::reading)
+      .def_rw("samples", &CompressOptions::samples, nb::arg().none())
+      .def_rw("seq_len", &CompressOptions::seq_len, nb::arg().none())
+      .def_rw("eval_samples", &CompressOptions::eval_samples)
+      .def_rw("seed", &CompressOptions::seed)
+      .def_rw("expert_tokens", &CompressOptions::expert_tokens)
+      .def_rw("config", &CompressOptions::config)
+      .def_rw("steps", &CompressOptions::steps, nb::arg().none())
+      .def_rw("teacher", &CompressOptions::teacher);
+  nb::class_<Evaluation>(module, "Evaluation")
+      .def_ro("perplexity", &Evaluation::perplexity)
+      .def_ro("kl", &Evaluation::kl);
+  nb::class_<CompressResult>(module, "CompressResult")
+      .def_ro("input_bytes", &CompressResult::input_bytes)
+      .def_ro("output_bytes", &CompressResult::output_bytes)
+      .def_ro("calibration_tokens", &CompressResult::calibration_tokens)
+      .def_ro("quantized_layers", &CompressResult::quantized_layers)
+      .def_ro("sparse_layers", &CompressResult::sparse_layers)
+      .def_ro("evaluation", &CompressResult::evaluation)
+      .def_ro("warnings", &CompressResult::warnings);
+  module.def("compress", unlocked(compress));
+  module.def("decode", [](const std::string& model, const std::string& output, nb::handle host,
+                          int threads) {
+    unlocked(convert)({.model = model, .output = output, .to = "dense"}, host, threads, "cpu");
+  });
+}
+
+}  // namespace burnish

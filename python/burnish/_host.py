@@ -1,0 +1,63 @@
+"""What the core calls back while a job runs in this process."""
+
+import re
+import sys
+from typing import Any
+
+from burnish.companion.lifecycle import Hooks
+from burnish.companion.server import Server
+
+DETAIL, NOTE, WARNING = range(3)
+ARGUMENTS = {
+    "--config": "config",
+    "--dataset": "dataset",
+    "--dvc-repository": "dvc_data_repository",
+    "--eval-samples": "eval_samples",
+    "--expert-tokens all": "moe_calibrate_all_experts",
+    "--output": "output_dir",
+    "--samples": "num_calibration_samples",
+    "--seq-len": "max_seq_length",
+    "--split": "splits",
+    "--steps": "steps",
+    "--subset": "dataset_config_name",
+    "--teacher": "teacher",
+    "--text-column": "text_column",
+}
+
+
+def reworded(message: str) -> str:
+    """The core's messages name flags."""
+    return re.sub("|".join(ARGUMENTS), lambda flag: ARGUMENTS[flag[0]], message)
+
+
+class Host:
+    def __init__(self, hooks: Hooks, least_level: int) -> None:
+        self.answer = Server(hooks).answer
+        self.least_level = least_level
+        self.bar: Any = None
+
+    def say(self, level: int, message: str) -> None:
+        from tqdm.auto import tqdm
+
+        if level >= self.least_level:
+            tqdm.write(("warning: " if level == WARNING else "") + message, file=sys.stderr)
+
+    def log(self, level: int, message: list[int]) -> None:
+        self.say(level, reworded(bytes(message).decode(errors="replace")))
+
+    def progress(self, fraction: float, activity: str) -> None:
+        from tqdm.auto import tqdm
+
+        if self.least_level > NOTE:
+            return
+        if self.bar is None:
+            self.bar = tqdm(total=1000, bar_format="{l_bar}{bar}| {elapsed}<{remaining}")
+        self.bar.set_description_str(activity, refresh=False)
+        self.bar.update(int(1000 * fraction) - self.bar.n)
+
+    def finish(self, done: bool) -> None:
+        if self.bar is not None:
+            if done:
+                self.progress(1, "done")
+            self.bar.close()
+        self.least_level = max(self.least_level, WARNING)

@@ -1,0 +1,256 @@
+"""llm-compressor's entry point. It converts arguments, and calls the core."""
+
+import dataclasses
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from burnish._errors import Error, InputError
+from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
+from burnish._output import CompressedModel, attach, save_loaded, update_in_place
+from burnish._recipe_text import recipe_text
+from burnish.companion.hub import hub_errors
+from burnish.companion.lifecycle import Hooks
+
+if TYPE_CHECKING:
+    from burnish import _core
+
+StrPath = str | os.PathLike[str]
+
+# They change how llm-compressor works, and not what it gives.
+HINTS = {
+    "batch_size",
+    "clear_sparse_session",
+    "dataloader_num_workers",
+    "enable_compile",
+    "log_dir",
+    "min_tokens_per_module",
+    "overwrite_cache",
+    "pad_to_max_length",
+    "preprocessing_num_workers",
+    "quantization_aware_calibration",
+    "sequential_offload_device",
+    "sequential_prefetch",
+    "sequential_targets",
+    "sequential_targets_per_subgraph",
+    "tracing_ignore",
+    "trust_remote_code_model",
+}
+# For each, the values that mean what Burnish does, and what that is.
+FIXED: dict[str, tuple[tuple[object, ...], str]] = {
+    "config_name": ((None,), "the model's own config is used"),
+    "pipeline": ((None, "independent", "sequential", "datafree"), "blocks are calibrated in turn"),
+    "precision": (("auto",), "the model keeps its own type"),
+    "propagate_error": ((True,), "each block gets the outputs of the compressed ones before it"),
+    "tie_word_embeddings": ((True,), "the head is untied only if it changes"),
+    "use_loss_mask": ((False,), "all tokens are calibrated on"),
+}
+
+
+def check_others(others: Mapping[str, object], host: Host) -> None:
+    for name, value in others.items():
+        if name == "remove_columns":
+            warnings.warn(
+                "remove_columns has no effect: unused columns are always left out.",
+                DeprecationWarning,
+                stacklevel=3,
+            )
+        elif name in FIXED and value not in FIXED[name][0]:
+            host.say(WARNING, f"{name}={value!r} has no effect: {FIXED[name][1]}.")
+        elif name not in HINTS and name not in FIXED:
+            raise TypeError(f"oneshot() got an unexpected keyword argument {name!r}")
+
+
+def split_of(splits: str | Sequence[str] | Mapping[str, str] | None) -> str:
+    if isinstance(splits, Mapping):
+        if not splits.keys() & {"calibration", "train"}:
+            raise InputError(
+                f"splits has {list(splits)}; expected `calibration`, or a plain string."
+            )
+        return splits.get("calibration") or splits["train"]
+    return splits if isinstance(splits, str) else splits[0] if splits else ""
+
+
+def load_processor(given: Any) -> Any:
+    if not isinstance(given, str | os.PathLike):
+        return given
+    from transformers import AutoProcessor
+
+    with hub_errors(mistakes=(OSError, ValueError)):
+        return AutoProcessor.from_pretrained(given, trust_remote_code=False)
+
+
+def folder_of(model: Any, revision: str, processor: Any, scratch: Path) -> str:
+    if not isinstance(model, str | os.PathLike):
+        if not hasattr(model, "named_parameters") or not hasattr(model, "save_pretrained"):
+            if isinstance(model, CompressedModel):
+                return str(model.folder)
+            raise InputError(
+                f"model is a {type(model).__name__}; expected a folder, a hub id or a "
+                "transformers model."
+            )
+        save_loaded(model, processor, scratch / "source")
+        return str(scratch / "source")
+    if revision == "main" or Path(model).exists():
+        return os.fspath(model)
+    from huggingface_hub import snapshot_download
+
+    with hub_errors():
+        return str(
+            snapshot_download(
+                os.fspath(model), revision=revision, ignore_patterns=["*/*", "*.bin", "*.pth"]
+            )
+        )
+
+
+def oneshot(
+    model: Any,
+    *,
+    recipe: Any,
+    dataset: StrPath | Iterable[Any] | None = None,
+    output_dir: StrPath | None = None,
+    num_calibration_samples: int | None = None,
+    max_seq_length: int | None = None,
+    splits: str | Sequence[str] | Mapping[str, str] | None = None,
+    text_column: str = "text",
+    preprocessing_func: Callable[[Any], Any] | None = None,
+    data_collator: Callable[[list[Any]], Any] | str | None = None,
+    concatenate_data: bool = False,
+    shuffle_calibration_samples: bool = True,
+    streaming: bool = False,
+    dataset_config_name: str | None = None,
+    dataset_path: StrPath | None = None,
+    dvc_data_repository: str | None = None,
+    raw_kwargs: Mapping[str, Any] | None = None,
+    processor: Any = None,
+    tokenizer: Any = None,
+    model_revision: str = "main",
+    stage: str | None = None,
+    recipe_args: Sequence[str] | Mapping[str, Any] | None = None,
+    moe_calibrate_all_experts: bool = True,
+    save_compressed: bool = True,
+    seed: int = 0,
+    eval_samples: int = 8,
+    steps: int | None = None,
+    config: StrPath = "",
+    teacher: StrPath = "",
+    device: str = "cpu",
+    threads: int = 0,
+    quiet: bool = False,
+    verbose: bool = False,
+    **others: Any,
+) -> Any:
+    """Compresses a model by a recipe; see docs/python-api.md.
+
+    A loaded model gets the decoded weights and is returned, and its `save_pretrained` then writes
+    the compressed checkpoint. For a folder or a hub id, the result is a `CompressedModel`.
+    """
+    from burnish import _core
+
+    if not callable(preprocessing_func or print):
+        raise InputError("preprocessing_func must be a function. Import it, and pass it itself.")
+    if isinstance(data_collator, str) and data_collator not in ("truncation", "padding"):
+        raise InputError(
+            f'data_collator is "{data_collator}"; expected a function, "truncation" or "padding".'
+        )
+    hooks = Hooks(
+        processor=load_processor(tokenizer if processor is None else processor),
+        preprocess=preprocessing_func,
+        collate=data_collator if callable(data_collator) else None,
+        in_order=not shuffle_calibration_samples,
+        hub_arguments=raw_kwargs or {},
+    )
+    host = Host(hooks, WARNING if quiet else DETAIL if verbose else NOTE)
+    check_others(others, host)
+
+    options = _core.CompressOptions()
+    options.recipe = recipe_text(recipe, stage, recipe_args)
+    source = dataset if dataset_path is None else dataset_path
+    if source is not None:
+        by_name = isinstance(source, str | os.PathLike) and (
+            hooks == Hooks(processor=hooks.processor) or source == "self"
+        )
+        hooks.source = None if by_name else source
+        options.dataset = str(source) if by_name else "<dataset>"
+    options.samples = (
+        512 if num_calibration_samples is None and source is not None else num_calibration_samples
+    )
+    options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
+    options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
+    options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
+    reading = options.reading
+    reading.split, reading.subset = split_of(splits), dataset_config_name or ""
+    reading.text_column = "" if text_column == "text" else text_column
+    reading.dvc_repository = dvc_data_repository or ""
+    reading.streaming, reading.concatenate = streaming, concatenate_data
+
+    scratch = TemporaryDirectory(prefix="burnish-")
+    target = None if output_dir is None else Path(output_dir, stage or "")
+    options.model = folder_of(model, model_revision, hooks.processor, Path(scratch.name))
+    options.output = str(target if target and save_compressed else Path(scratch.name, "compressed"))
+    options.overwrite = True
+    result = run(options, host, threads, device)
+    shutil.rmtree(Path(scratch.name, "source"), ignore_errors=True)
+    measured = result.evaluation
+    compressed = CompressedModel(
+        Path(options.output).absolute(),
+        result.input_bytes,
+        result.output_bytes,
+        result.calibration_tokens,
+        measured.perplexity if measured else None,
+        measured.kl if measured else None,
+        [reworded(each) for each in result.warnings],
+        scratch,
+    )
+
+    def decode(folder: Path) -> Path:
+        if result.quantized_layers + result.sparse_layers == 0:
+            return compressed.folder
+        _core.decode(options.output, str(folder), host, threads)
+        return folder
+
+    if target and not save_compressed:
+        dataclasses.replace(compressed, folder=decode(Path(scratch.name, "saved"))).save_pretrained(
+            target
+        )
+    if isinstance(model, str | os.PathLike | CompressedModel):
+        return compressed
+    try:
+        update_in_place(model, decode(Path(scratch.name, "dense")))
+    except InputError as error:
+        host.say(
+            WARNING,
+            f"The loaded model keeps its old weights, though save_pretrained writes the new "
+            f"ones: {error}",
+        )
+    shutil.rmtree(Path(scratch.name, "dense"), ignore_errors=True)
+    attach(model, compressed)
+    return model
+
+
+def run(
+    options: "_core.CompressOptions", host: Host, threads: int, device: str
+) -> "_core.CompressResult":
+    from burnish import _core
+
+    result = None
+    try:
+        result = _core.compress(options, host, threads, device)
+    except Error as error:
+        raise type(error)(reworded(str(error))) from None
+    finally:
+        shown = host.least_level <= NOTE
+        host.finish(done=result is not None)
+    if shown:
+        summary = f"{result.input_bytes / 1e6:,.1f} MB became {result.output_bytes / 1e6:,.1f} MB"
+        measured = result.evaluation
+        print(
+            summary + (f", at a KL divergence of {measured.kl:.4f}." if measured else "."),
+            file=sys.stderr,
+        )
+    return result

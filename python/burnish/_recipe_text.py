@@ -1,0 +1,94 @@
+"""A recipe, however a script gives it, as the path or the text that the core reads."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from burnish._errors import InputError, listed, reason
+from burnish._modifiers import Fields
+
+
+def plain(value: Any) -> Any:
+    """llm-compressor's and compressed-tensors' own objects are taken too."""
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, Fields) or dataclasses.is_dataclass(value):
+        return plain(vars(value))
+    if hasattr(value, "model_fields_set"):
+        return {name: plain(getattr(value, name)) for name in sorted(value.model_fields_set)}
+    if isinstance(value, Mapping):
+        return {str(key): plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple | set):
+        return [plain(item) for item in value]
+    if hasattr(value, "item"):  # A number of NumPy's.
+        return value.item()
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def text_of(recipe: Any) -> str:
+    import yaml
+
+    if isinstance(recipe, str | os.PathLike):
+        return os.fspath(recipe)
+    if not isinstance(recipe, Mapping):
+        groups: list[dict[str, Any]] = [{}]
+        for modifier in (
+            recipe if isinstance(recipe, list | tuple) else getattr(recipe, "modifiers", [recipe])
+        ):
+            name = type(modifier).__name__
+            if not name.endswith("Modifier"):
+                raise InputError(f"The recipe holds a {name}; expected a modifier, a path or YAML.")
+            if name in groups[-1]:  # A name repeats only in another group.
+                groups.append({})
+            groups[-1][name] = modifier
+        recipe = {
+            "default_stage": {
+                f"{f'group_{i}' if i else 'default'}_modifiers": group
+                for i, group in enumerate(groups)
+            }
+        }
+    text: str = yaml.safe_dump(plain(recipe), sort_keys=False)
+    return text
+
+
+def recipe_text(
+    recipe: Any, stage: str | None, arguments: Sequence[str] | Mapping[str, Any] | None
+) -> str:
+    """With only the stages whose names start so, and with other values for its variables."""
+    import yaml
+
+    text = text_of(recipe)
+    if not stage and not arguments:
+        return text
+    pairs = (
+        arguments.items()
+        if isinstance(arguments, Mapping)
+        else (each.partition("=")[::2] for each in arguments or ())
+    )
+    try:
+        # As nodes, since loading would make a number of `2:4`.
+        is_path = "\n" not in text and not text.startswith("{")
+        document = next(
+            yaml.compose_all(Path(text).read_bytes() if is_path else text, yaml.SafeLoader), None
+        )
+        values = {key.strip(): yaml.compose(str(value), yaml.SafeLoader) for key, value in pairs}
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"The recipe cannot be read: {reason(error)}.") from error
+    members = document.value if isinstance(document, yaml.MappingNode) else []
+    stages = [key.value for key, value in members if isinstance(value, yaml.MappingNode)]
+    if stage and not any(name.startswith(stage) for name in stages):
+        raise InputError(f"The recipe has no stage `{stage}`, but {listed(stages)}.")
+    if unknown := sorted(values.keys() - {key.value for key, _ in members}):
+        raise InputError(
+            f"recipe_args sets {listed(unknown)}, which the recipe does not have at its top."
+        )
+    kept = [
+        (key, values.get(key.value, value))
+        for key, value in members
+        if key.value not in stages or key.value.startswith(stage or "")
+    ]
+    chosen: str = yaml.serialize(yaml.MappingNode("tag:yaml.org,2002:map", kept))
+    return chosen

@@ -1,0 +1,53 @@
+"""Images as rows give them, and as a processor takes them."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from burnish._errors import InputError, reason
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+
+
+def open_image(value: Any, folder: Path | None, place: str) -> Any:
+    """Upright and in RGB, from a path, a data URL, bytes, an array or a PIL image."""
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    if isinstance(value, Mapping):  # As `datasets` stores one, and as chat APIs log one.
+        value = value.get("bytes") or value.get("path") or value.get("url")
+    name = "its image"
+    try:
+        if isinstance(value, str) and value.startswith(("http://", "https://")):
+            raise ValueError("it is a web address. Download it, and give the file's path")
+        if isinstance(value, str) and value.startswith("data:"):
+            value = base64.b64decode(value.partition(",")[2])
+        if isinstance(value, str | Path):
+            path = Path(folder or "", str(value).removeprefix("file://").replace("\\", "/"))
+            name = str(path)
+            if not path.is_file():
+                raise ValueError("there is no such file")
+            value = Image.open(path, formats=FORMATS)
+        elif isinstance(value, bytes):
+            value = Image.open(io.BytesIO(value), formats=FORMATS)
+        elif hasattr(value, "__array_interface__") and not isinstance(value, Image.Image):
+            value = Image.fromarray(value)
+        elif not isinstance(value, Image.Image):
+            raise ValueError(f"it is a {type(value).__name__}")
+        return in_rgb(ImageOps.exif_transpose(value))
+    except UnidentifiedImageError as error:
+        raise InputError(f"{place}: {name} is damaged, or is not {', '.join(FORMATS)}.") from error
+    except Exception as error:  # Its decoders raise many kinds.
+        raise InputError(f"{place}: {name} cannot be read: {reason(error)}.") from error
+
+
+def in_rgb(image: Any) -> Any:
+    from PIL import Image
+
+    if image.mode.startswith("I;16"):  # Converting would clip it to white.
+        image = image.convert("I").point(lambda level: level / 257)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

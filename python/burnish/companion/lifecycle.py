@@ -1,0 +1,213 @@
+"""The stages that a dataset's rows pass through, up to tokens. A row may enter at any of them."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from burnish._errors import InputError, listed
+from burnish.companion.images import open_image
+from burnish.companion.layouts import (
+    CAPTION_COLUMNS,
+    CHAT_COLUMNS,
+    IMAGE_COLUMNS,
+    KNOWN_COLUMNS,
+    Row,
+    fields_of,
+    is_given,
+    recognise,
+    unquoted,
+)
+from burnish.companion.processor import Processor
+from burnish.companion.registry import find_registered
+from burnish.companion.sources import Loader
+from burnish.companion.tables import Record, Table
+from burnish.companion.token_set import TokenSetWriter
+
+
+@dataclass
+class Hooks:
+    """What a Python program gives that no flag can."""
+
+    source: Any = None  # In place of the dataset's name.
+    processor: Any = None
+    preprocess: Callable[[Any], Any] | None = None
+    collate: Callable[[list[Any]], Any] | None = None
+    in_order: bool = False
+    hub_arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Lifecycle:
+    table: Table
+    processor: Processor
+
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
+        self.log: list[dict[str, str]] = []
+        self.said: set[str] = set()
+        self.template = self.text_column = ""
+
+    def say(self, message: str, level: str = "note") -> None:
+        if message not in self.said:
+            self.said.add(message)
+            self.log.append({"level": level, "message": message})
+
+    def answer(self, **members: Any) -> dict[str, Any]:
+        log, self.log = self.log, []
+        return members | {"log": log}
+
+    def open(
+        self,
+        model: str,
+        sees: bool,
+        name: str,
+        text_column: str,
+        image_options: list[str],
+        scratch: str,
+        **loading: Any,
+    ) -> dict[str, Any]:
+        source = name if self.hooks.source is None else self.hooks.source
+        self.processor = Processor(model, sees, image_options, self.hooks.processor)
+        self.text_column = text_column.strip().lower()
+        is_name = isinstance(source, str) and not os.path.exists(source)
+        self.template = find_registered(source).template if is_name and not text_column else ""
+        known = {self.text_column} if text_column else KNOWN_COLUMNS
+        self.table = Loader(
+            known, self.say, Path(scratch), **loading, hub_arguments=self.hooks.hub_arguments
+        ).load(source)
+        return self.answer(
+            count=None if self.hooks.in_order else self.table.count,
+            continuous=self.table.continuous,
+        )
+
+    def save(self, indices: list[int], output: str) -> dict[str, Any]:
+        stages = {
+            "preprocess": self.preprocess,
+            "rename": self.rename,
+            "filter": self.filter,
+            "tokenize": self.tokenize,
+        }
+        columns: dict[str, dict[str, None]] = {stage: {} for stage in ("load", *stages)}
+        places = []
+        with TokenSetWriter(output, self.table.continuous) as writer:
+            for record in self.table.take(
+                [i for i in indices if self.table.count is None or i < self.table.count]
+            ):
+                row = record.value
+                columns["load"] |= dict.fromkeys(map(str, row) if isinstance(row, Mapping) else ())
+                for stage, apply in stages.items():
+                    row = apply(row, record)
+                    columns[stage] |= dict.fromkeys(row)
+                writer.add(row, record.place)
+                places.append(record.place)
+        for stage, names in columns.items() if places else ():
+            self.say(
+                f"After {stage}: {', '.join(name[:40] for name in list(names)[:40])}.", "detail"
+            )
+        return self.answer(places=places)
+
+    def preprocess(self, value: Any, record: Record) -> Row:
+        """The caller's function, or a registered dataset's template."""
+        if self.hooks.preprocess:
+            made = as_row(
+                self.hooks.preprocess(value), f"What preprocessing_func makes of {record.place}"
+            )
+            kept = as_row(value, record.place) if isinstance(value, Mapping) else {}
+            # The columns that it was made from must not be taken instead.
+            spent = (
+                {"text", *CHAT_COLUMNS}
+                if not KNOWN_COLUMNS.isdisjoint(made.keys() - {*IMAGE_COLUMNS})
+                else set()
+            )
+            return {key: kept[key] for key in kept if key not in spent} | made
+        row = as_row(value, record.place)
+        return row | {"text": self.template.format_map(row)} if self.template else row
+
+    def rename(self, row: Row, record: Record) -> Row:
+        if not self.text_column or self.text_column == "input_ids":
+            return row
+        if self.text_column not in row:
+            raise InputError(
+                f"{record.place} has no `{self.text_column}` for --text-column, but "
+                f"{listed(list(row))}."
+            )
+        value = row[self.text_column]
+        turns = unquoted(value)
+        is_chat = isinstance(turns, list) and bool(turns) and isinstance(turns[0], Mapping)
+        rivals = {
+            self.text_column,
+            "input_ids",
+            "text",
+            "instruction",
+            "completion",
+            *CHAT_COLUMNS,
+            *CAPTION_COLUMNS,
+        }
+        if not self.processor.sees:
+            rivals.update(IMAGE_COLUMNS)
+        return {key: row[key] for key in row if key not in rivals} | (
+            {"messages": turns} if is_chat else {"text": value}
+        )
+
+    def filter(self, row: Row, record: Record) -> Row:
+        """Leaves what the processor takes, in one of its two forms."""
+        if is_given(row.get("input_ids")):
+            return row
+        pictured = self.processor.sees and any(is_given(row.get(name)) for name in IMAGE_COLUMNS)
+        if not self.processor.sees and is_given(
+            row.get("text")
+        ):  # Such a column is then only a label.
+            row = {
+                key: row[key]
+                for key in row
+                if key in ("image", "images") or key not in IMAGE_COLUMNS
+            }
+        row = recognise(row, self.processor.image_mark if pictured else None, record.place)
+        if row.get("images") and not self.processor.sees:
+            raise InputError(
+                f"{record.place} has an image, and {self.processor.model} has no vision tower that "
+                "this version can run. To use its text alone, name that with --text-column."
+            )
+        if (plain := row.pop("plain", None)) is not None and not self.processor.has_template:
+            self.say(
+                "The model has no chat template, so each question and its answer are plain text."
+            )
+            row = {"text": plain, "images": row["images"]}
+        return {key: value for key, value in row.items() if value or key == "text"}
+
+    def tokenize(self, row: Row, record: Record) -> Row:
+        if not is_given(row.get("input_ids")):
+            row = self.process(row, record)
+        if self.hooks.collate and len(row["input_ids"]) > 0:
+            row = as_row(self.hooks.collate([row]), f"What data_collator makes of {record.place}")
+        return row
+
+    def process(self, row: Row, record: Record) -> Row:
+        images = [open_image(image, record.folder, record.place) for image in row.get("images", ())]
+        if "messages" in row:
+            tokens = self.processor.encode_chat(row["messages"], images, record.place)
+        elif images or row.get("text", "").strip():
+            tokens = self.processor.encode_text(row["text"], images, record.place)
+        else:
+            return {"input_ids": []}
+        ids = tokens["input_ids"]
+        if row.get("prompt") and not images and row["text"].startswith(row["prompt"]):
+            start = self.processor.encode_text(row["prompt"], [], record.place)["input_ids"]
+            # Its last token may have merged with what follows.
+            shared = len(start) if ids[: len(start)] == start else min(len(start) - 1, len(ids))
+            tokens["labels"] = [-100] * shared + ids[shared:]
+        return tokens | {"attention_mask": [1] * len(ids)}
+
+
+def as_row(value: Any, place: str) -> Row:
+    """A bare string is text, a list of objects a chat, and any other list token ids."""
+    if isinstance(value, str):
+        return {"text": value}
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return {"messages": value}
+    if hasattr(value, "ndim") or (
+        isinstance(value, list) and all(isinstance(item, int) for item in value)
+    ):
+        return {"input_ids": value}
+    return fields_of(value, place)

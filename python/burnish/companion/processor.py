@@ -1,0 +1,191 @@
+"""A model's own tokenizer, chat template and image processor."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from burnish._errors import InputError, listed, reason
+
+Row = dict[str, Any]
+
+USUAL_ROLES = ("system", "user", "assistant", "tool")
+VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+LOCAL = {"local_files_only": True, "trust_remote_code": False}
+# A tokenizer needs hundreds of bytes a character, so longer text goes in pieces, cut at line ends.
+# The usual test sets, whose published perplexities come from one call, fit in one.
+PIECE_CHARACTERS = 2_000_000
+
+
+def read_options(options: Sequence[str]) -> Row:
+    settings: Row = {}
+    for option in options:
+        key, equals, value = (part.strip() for part in option.partition("="))
+        if not equals:
+            raise InputError(
+                f'--image-option is "{option}"; expected KEY=VALUE, as in max_pixels=200704.'
+            )
+        try:
+            settings[key] = json.loads(value.lower() if value.isalpha() else value)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f'--image-option {key} is "{value}"; expected a number, true, false or JSON.'
+            ) from error
+    return settings
+
+
+def load_for_images(folder: str, settings: Row) -> Any:
+    """Without the part for video, which needs torch."""
+    import transformers
+    from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
+
+    model_type = json.loads(Path(folder, "config.json").read_text("utf-8-sig"))["model_type"]
+    # SmolVLM's differs from it only for video.
+    name = "Idefics3Processor" if model_type == "smolvlm" else PROCESSOR_MAPPING_NAMES[model_type]
+    parts = classmethod(lambda _: ["image_processor", "tokenizer"])
+    kind: Any = type(name, (getattr(transformers, name),), {"get_attributes": parts})
+    processor = kind.from_pretrained(folder, **LOCAL)
+    if settings:
+        images = type(processor.image_processor)
+        known = sorted(images.valid_kwargs.__annotations__)
+        if unknown := [key for key in settings if key not in known]:
+            raise InputError(
+                f"--image-option: {images.__name__} has no {listed(unknown)}. It has "
+                f"{', '.join(known)}."
+            )
+        processor.image_processor = images.from_pretrained(folder, **LOCAL, **settings)
+    return processor
+
+
+class Processor:
+    """Loads its parts when they are first needed, unless a tokenizer or a processor is `given`."""
+
+    def __init__(
+        self, model: str, sees: bool, image_options: Sequence[str] = (), given: Any = None
+    ) -> None:
+        self.model, self.sees, self.given = model, sees, given
+        self.settings = read_options(image_options)
+        if self.settings and not sees:
+            raise InputError(f"--image-option: {model} has no vision tower.")
+
+    @cached_property
+    def inner(self) -> Any:
+        """What has the chat template: the processor if there is one, or else the tokenizer."""
+        if self.given is not None and (
+            hasattr(self.given, "image_processor") or not self.has_processor_files
+        ):
+            return self.given
+        # Without its files, transformers would build an empty tokenizer and say nothing.
+        if not any(Path(self.model, name).is_file() for name in VOCABULARY_FILES):
+            raise InputError(
+                f"{self.model} has no tokenizer.json, and text needs one. Copy the tokenizer's "
+                'files there, or give a dataset of {"input_ids": [...]} lines.'
+            )
+        from transformers import AutoTokenizer
+
+        try:
+            if self.has_processor_files:
+                return load_for_images(self.model, self.settings)
+            return AutoTokenizer.from_pretrained(self.model, **LOCAL)
+        except InputError:
+            raise
+        except Exception as error:
+            part = "processor" if self.has_processor_files else "tokenizer"
+            raise InputError(f"{self.model}: the {part} does not load: {reason(error)}.") from error
+
+    @property
+    def has_processor_files(self) -> bool:
+        return self.sees and any(Path(self.model, name).is_file() for name in PROCESSOR_FILES)
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.inner, "tokenizer", self.inner)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self.inner.chat_template or self.tokenizer.chat_template)
+
+    @property
+    def image_mark(self) -> str | None:
+        """What a chat template writes for an image."""
+        mark = getattr(self.inner, "boi_token", None) or getattr(self.inner, "image_token", None)
+        return None if mark is None else str(mark)
+
+    def lacks_start(self, text: str) -> bool:
+        start = self.tokenizer.bos_token
+        return not (start and text.removeprefix(self.image_mark or "").startswith(start))
+
+    def encode_text(self, text: str, images: list[Any], place: str) -> Row:
+        """Images that it does not place come before it."""
+        if images and self.image_mark and self.image_mark not in text:
+            text = self.image_mark * len(images) + text
+        return self.encode(text, images, self.lacks_start(text), place)
+
+    def encode_chat(
+        self, messages: list[Row], images: list[Any], place: str, for_answer: bool = False
+    ) -> Row:
+        """Through the chat template, in transformers' sandbox."""
+        if not self.has_template:
+            raise InputError(
+                f"{place} holds `messages`, but {self.model} has no chat template. Give rows "
+                "with `text` instead, or plain text."
+            )
+        texts = ["".join(part.get("text", "") for part in each["content"]) for each in messages]
+        if self.inner is self.tokenizer:
+            messages = [
+                each | {"content": text} for each, text in zip(messages, texts, strict=True)
+            ]
+        try:
+            owner = self.inner if self.inner.chat_template else self.tokenizer
+            whole: str = owner.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=for_answer
+            )
+        except Exception as error:
+            raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error
+        for message, text in zip(messages, texts, strict=True):
+            if message["role"] not in USUAL_ROLES and text.strip() not in whole:
+                raise InputError(
+                    f"{place}: the chat template drops messages with the role "
+                    f"`{message['role'][:40]}`. Use `system`, `user` and `assistant`."
+                )
+        # A tokenizer's template writes all its special tokens. A processor's may leave the start.
+        return self.encode(
+            whole, images, self.inner is not self.tokenizer and self.lacks_start(whole), place
+        )
+
+    def encode(self, text: str, images: list[Any], adds_special: bool, place: str) -> Row:
+        if not images:
+            return {"input_ids": self.tokenize(text, adds_special)}
+        if self.inner is self.tokenizer:
+            raise InputError(
+                f"{place} has an image, but {self.model} has no preprocessor_config.json. Copy "
+                "the processor's files there."
+            )
+        adds_special &= type(self.inner).__name__ != "MllamaProcessor"  # Which adds its own.
+        try:
+            row = self.inner(
+                text=[text], images=[images], add_special_tokens=adds_special, return_tensors="np"
+            )
+        except Exception as error:
+            raise InputError(f"{place}: the processor failed: {reason(error)}.") from error
+        return dict(row) | {"input_ids": row["input_ids"][0]}
+
+    def tokenize(self, text: str, adds_special: bool) -> list[int]:
+        ids: list[int] = []
+        start = 0
+        while start < len(text) or not start:
+            end = (
+                text.find("\n", start + PIECE_CHARACTERS, start + 2 * PIECE_CHARACTERS) + 1
+                or start + 2 * PIECE_CHARACTERS
+            )
+            piece = self.tokenizer(
+                text[start:end],
+                add_special_tokens=adds_special and not start,
+                return_attention_mask=False,
+                verbose=False,
+            )
+            ids += piece["input_ids"]
+            start = end
+        return ids

@@ -1,0 +1,38 @@
+"""The datasets that llm-compressor knows by a short name."""
+
+from typing import NamedTuple
+
+
+class Registered(NamedTuple):
+    hub_id: str
+    subset: str | None = None
+    template: str = ""  # Makes text of a row whose layout is its own.
+    streams: bool = False  # It is too large to download.
+
+
+ULTRACHAT = Registered("HuggingFaceH4/ultrachat_200k")
+FLICKR = Registered("lmms-lab/flickr30k")
+REGISTERED = {
+    "c4": Registered("allenai/c4", "en", streams=True),
+    "cnn_dailymail": Registered(
+        "abisee/cnn_dailymail", "3.0.0", "Article:\n{article}\n\n### Summarization:\n{highlights}\n"
+    ),
+    "evolcodealpaca": Registered("theblackcat102/evol-codealpaca-v1"),
+    "flickr": FLICKR,
+    "flickr30k": FLICKR,
+    "gsm8k": Registered("openai/gsm8k", "main", "Question: {question}\nAnswer: {answer}"),
+    "open_platypus": Registered("garage-bAInd/Open-Platypus"),
+    "peoples_speech": Registered("MLCommons/peoples_speech", "test", streams=True),
+    "perfectblend": Registered("mlabonne/open-perfectblend"),
+    "ultrachat": ULTRACHAT,
+    "ultrachat_200k": ULTRACHAT,
+    "wikitext": Registered("Salesforce/wikitext", "wikitext-2-raw-v1"),
+}
+
+
+def find_registered(name: str) -> Registered:
+    """By its short name or its hub id. Any other hub id stands for itself."""
+    by_id = {entry.hub_id.lower(): entry for entry in REGISTERED.values()}
+    return REGISTERED.get(name.lower().replace("-", "_")) or by_id.get(
+        name.lower(), Registered(name)
+    )

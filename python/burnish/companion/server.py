@@ -1,0 +1,49 @@
+"""The requests that the core makes, each a line of JSON."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from burnish._errors import Error, InputError, MachineError, reason
+from burnish.companion import hub
+from burnish.companion.chat import Conversation
+from burnish.companion.lifecycle import Hooks, Lifecycle
+
+PROTOCOL = 2
+
+
+class Server:
+    def __init__(self, hooks: Hooks | None = None) -> None:
+        conversation = Conversation()
+        lifecycle = Lifecycle(hooks or Hooks())
+        self.commands: dict[str, Callable[..., dict[str, Any]]] = {
+            "download": hub.download,
+            "outline": hub.outline,
+            "open_dataset": lifecycle.open,
+            "save_rows": lifecycle.save,
+            "encode": conversation.encode,
+            "decode": conversation.decode,
+        }
+
+    def answer(self, line: str | bytes) -> str:
+        # Quoting a user's broken text must not make the answer itself invalid.
+        text = json.dumps(self.run(json.loads(line)), ensure_ascii=False)
+        return text.encode(errors="replace").decode()
+
+    def run(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            if request["protocol"] != PROTOCOL:
+                raise MachineError(
+                    f"{sys.argv[0]} belongs to another version of Burnish. Install the two "
+                    "together."
+                )
+            return self.commands[request["command"]](**request["arguments"])
+        except Error as error:
+            return {
+                "error": str(error),
+                "kind": "input" if isinstance(error, InputError) else "machine",
+            }
+        except (OSError, MemoryError) as error:
+            mistaken = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError)
+            return {"error": f"{reason(error)}.", "kind": "input" if mistaken else "machine"}

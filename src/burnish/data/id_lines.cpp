@@ -1,0 +1,116 @@
+#include "data/id_lines.h"
+
+#include <array>
+#include <fstream>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "tensor/tensor.h"
+
+namespace burnish {
+namespace {
+
+// The lines of a file that are not blank.
+class LineReader {
+ public:
+  explicit LineReader(const fs::path& path) : path_(File::open(path).path()), stream_(path) {}
+
+  /// Valid until the next call.
+  std::optional<std::string_view> next() {
+    char* const text = buffer_.row<char>(0);
+    while (stream_.getline(text, buffer_.columns())) {
+      std::string_view line(text, stream_.gcount() - (stream_.eof() ? 0 : 1));
+      end_ = std::exchange(next_, next_ + stream_.gcount()) + std::ssize(line);
+      if (++number_ == 1 && line.starts_with(kByteOrderMark))
+        line.remove_prefix(kByteOrderMark.size());
+      if (line.find_first_not_of(" \t\r") != std::string_view::npos) return line;
+    }
+    if (stream_.bad()) fail_on_path("read", path_, errno);
+    if (stream_.eof()) return std::nullopt;
+    throw InputError("{} line {} is longer than the limit of {}. Write one row a line.", path_,
+                     number_ + 1, byte_size(Json::kMaxBytes));
+  }
+
+  /// Of the last line.
+  [[nodiscard]] int64_t number() const { return number_; }
+  [[nodiscard]] int64_t end() const { return end_; }
+
+ private:
+  static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+  std::string path_;
+  std::ifstream stream_;
+  Tensor buffer_{DType::kU8, {Json::kMaxBytes}};  // Pages that no line reaches cost nothing.
+  int64_t number_ = 0;
+  int64_t end_ = 0;
+  int64_t next_ = 0;
+};
+
+// All ones if it is null.
+std::vector<int64_t> list_beside(const Json& list, size_t ids, int64_t min, int64_t max) {
+  std::vector<int64_t> values =
+      list.is_null() ? std::vector<int64_t>(ids, 1) : list.integers(min, max);
+  if (values.size() != ids) list.reject(fmt::format("{} entries, one for each id", ids));
+  return values;
+}
+
+TokenRow read_row(const Json& line, int64_t vocabulary) {
+  const std::vector<int64_t> ids = line["input_ids"].integers(INT64_MIN, INT64_MAX);
+  const std::vector<int64_t> mask = list_beside(line["attention_mask"], ids.size(), 0, 1);
+  const std::vector<int64_t> labels = list_beside(line["labels"], ids.size(), INT64_MIN, INT64_MAX);
+  TokenRow row;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (mask[i] == 0) continue;
+    if (ids[i] < 0 || ids[i] >= vocabulary) reject_token(line.location(), ids[i], vocabulary);
+    row.push_back(static_cast<int32_t>(ids[i]));
+    row.labelled.push_back(labels[i] >= 0 ? 1 : 0);
+  }
+  if (line["labels"].is_null()) row.labelled = {};
+  return row;
+}
+
+}  // namespace
+
+IdLines::IdLines(const fs::path& path, int64_t vocabulary)
+    : file_(File::open(path)), vocabulary_(vocabulary) {
+  LineReader reader(path);
+  while (const std::optional<std::string_view> line = reader.next())
+    lines_.push_back({{reader.end() - std::ssize(*line), reader.end()}, reader.number()});
+}
+
+bool IdLines::suits(const fs::path& path) {
+  // A whole array of rows may be one line, too long to read as such.
+  if (char first = 0; std::ifstream(path) >> first && first == '[') return false;
+  LineReader reader(path);
+  const std::string_view first = reader.next().value_or("");
+  return first.find("\"input_ids\"") != std::string_view::npos &&
+         first.find("\"pixel_values\"") == std::string_view::npos;
+}
+
+TokenRows IdLines::take(std::span<const int64_t> indices) {
+  TokenRows rows;
+  for (const int64_t index : indices) {
+    std::string text(lines_[index].bytes.size(), 0);
+    file_.read(lines_[index].bytes.begin, std::as_writable_bytes(std::span(text)));
+    const Json line = Json::parse(text, place(index));
+    if (!line["pixel_values"].is_null())
+      line["pixel_values"].reject("none, as on the first line. Put a row with images first");
+    rows.push_back(read_row(line, vocabulary_));
+  }
+  return rows;
+}
+
+std::string IdLines::place(int64_t index) const {
+  return fmt::format("{} line {}", file_.path().string(), lines_[index].number);
+}
+
+bool holds_json_lines(const fs::path& path) {
+  std::array<char, 256> start{};
+  std::ifstream(path).getline(start.data(), start.size());
+  const std::string_view line = start.data();
+  const auto has = [&](const char* key) { return line.find(key) != std::string_view::npos; };
+  return line.find('{') <= 3 && (has("\"messages\":") || has("\"input_ids\":") || has("\"text\":"));
+}
+
+}  // namespace burnish

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/file.h"
+#include "data/row_source.h"
+
+namespace burnish {
+
+/// JSON Lines of `{"input_ids": [...]}`. Positions that an `attention_mask` marks as padding are
+/// left out, and those whose `labels` are negative are not trained on.
+class IdLines final : public RowSource {
+ public:
+  /// Only finds where the lines are.
+  IdLines(const fs::path& path, int64_t vocabulary);
+
+  /// Whether a file starts like that, and has no images.
+  static bool suits(const fs::path& path);
+
+  [[nodiscard]] std::optional<int64_t> count() const override { return std::ssize(lines_); }
+  TokenRows take(std::span<const int64_t> indices) override;
+  [[nodiscard]] std::string place(int64_t index) const override;
+
+ private:
+  struct Line {
+    Interval bytes;
+    int64_t number;
+  };
+
+  File file_;
+  int64_t vocabulary_;
+  std::vector<Line> lines_;  // Those that are not blank.
+};
+
+/// Whether a file starts as a dataset in JSON Lines would.
+bool holds_json_lines(const fs::path& path);
+
+}  // namespace burnish

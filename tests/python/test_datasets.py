@@ -1,0 +1,438 @@
+"""Datasets as users keep them. What they become is compared with the tokenizer's own output."""
+
+import csv
+import json
+import os
+import random
+import re
+import sys
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pandas as pd
+import peers
+import pytest
+import vision
+from burnish.companion.lifecycle import Hooks, Lifecycle
+from hub import serve_datasets
+from PIL import Image
+from product import assert_refused, burnish, burnish_json, write_ids, write_lines
+from safetensors.numpy import load_file
+
+from burnish import InputError
+
+TOKENIZER = peers.tiny_tokenizer()
+TEXTS = ['Grüße, "Welt"; a,b\tc', "Two\nlines\u2028here", "=1+1", "NA", "007", " spaced "]
+TEXT_IDS = [TOKENIZER(text)["input_ids"] for text in TEXTS]
+CHATS = [
+    [{"role": "user", "content": text}, {"role": "assistant", "content": "It's so."}]
+    for text in TEXTS
+]
+CHAT_IDS = [TOKENIZER.apply_chat_template(chat)["input_ids"] for chat in CHATS]
+NUMBERED = [{"text": str(i)} for i in range(200)]
+
+
+def rows_in(path):
+    tensors = load_file(path)
+    return [row.tolist() for row in np.split(tensors["input_ids"], tensors["row_offsets"][1:-1])]
+
+
+@pytest.fixture
+def read(tiny, tmp_path):
+    """The companion in this process, which spares each case the import of transformers."""
+
+    def rows(name, model=tiny, **given):
+        options = {
+            "split": "",
+            "subset": "",
+            "text_column": "",
+            "dvc_repository": "",
+            "streaming": False,
+        }
+        lifecycle = Lifecycle(Hooks(processor=TOKENIZER if model == tiny else None))
+        opened = lifecycle.open(
+            str(model),
+            model != tiny,
+            str(name),
+            image_options=[],
+            scratch=str(tmp_path),
+            **(options | given),
+        )
+        lifecycle.save(list(range(opened["count"] or 999)), str(tmp_path / "set.safetensors"))
+        return rows_in(tmp_path / "set.safetensors")
+
+    return rows
+
+
+def numbers_in(rows):
+    return [int(TOKENIZER.decode(row[1:])) for row in rows]
+
+
+def save_csv(path, rows, title=(), encoding="utf-8", **dialect):
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **dialect).writerows([*title, *rows])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "expected"),
+    [("text", TEXTS, TEXT_IDS), ("messages", CHATS, CHAT_IDS), ("input_ids", TEXT_IDS, TEXT_IDS)],
+)
+def test_the_same_rows_give_the_same_tokens_however_they_are_saved(
+    column, values, expected, read, tmp_path
+):
+    frame = pd.DataFrame({"id": range(len(values)), column: values})
+    table = datasets.Dataset.from_pandas(frame)
+    savers = {
+        "a.jsonl": table.to_json,
+        "b.csv": table.to_csv,
+        "c.parquet": table.to_parquet,
+        "d": table.save_to_disk,
+        "e": datasets.DatasetDict(train=table, test=table.take(1)).save_to_disk,
+        "f.csv": frame.to_csv,
+        "g.tsv": lambda path: frame.to_csv(path, sep="\t", index=False),
+        "h.json": lambda path: frame.to_json(path, orient="records", indent=2),
+        "i.PARQUET": lambda path: frame.to_parquet(path, row_group_size=2),
+    }
+    for name, save in savers.items():
+        save(str(tmp_path / name))
+        assert read(tmp_path / name) == expected, name
+    cells = [
+        [value if column == "text" else json.dumps(value), i] for i, value in enumerate(values)
+    ]
+    untidy = [[f" {column.upper()}", "No."], *cells[:2], [], ["", ""], *cells[2:]]
+    for options in (
+        {
+            "delimiter": ";",
+            "encoding": "utf-8-sig",
+            "title": [["sep=", ""], ["Rows, from May"], []],
+        },
+        {"delimiter": "|", "lineterminator": "\r", "quoting": csv.QUOTE_ALL},
+    ):
+        assert read(save_csv(tmp_path / "untidy.csv", untidy, **options)) == expected
+    assert (
+        read(save_csv(tmp_path / "one.csv", [[column], *(row[:1] for row in cells)], delimiter=";"))
+        == expected
+    )
+
+
+def test_random_text_survives_csv_and_json_lines(read, tmp_path):
+    generator = random.Random(0)
+    for _ in range(20):
+        texts = [
+            "x" + "".join(generator.choices("a\",;\t|\n\\é世[{' ", k=generator.randrange(12)))
+            for _ in range(5)
+        ]
+        expected = [TOKENIZER(text)["input_ids"] for text in texts]
+        rows = [["n", "text"], *enumerate(texts)]
+        assert (
+            read(save_csv(tmp_path / "a.csv", rows, delimiter=generator.choice(",;\t|")))
+            == expected
+        )
+        assert (
+            read(write_lines(tmp_path / "a.jsonl", [{"text": text} for text in texts])) == expected
+        )
+
+
+def test_damaged_files_are_read_or_refused(read, tmp_path):
+    generator = random.Random(0)
+    table = datasets.Dataset.from_dict({"messages": CHATS[:2]})
+    for name, save in {
+        "a.jsonl": table.to_json,
+        "a.csv": table.to_csv,
+        "a.parquet": table.to_parquet,
+    }.items():
+        save(tmp_path / name)
+        sound = (tmp_path / name).read_bytes()
+        for _ in range(60):
+            damaged = bytearray(sound)
+            damaged[generator.randrange(len(sound))] = generator.choice(b"\0\n\"',:[]{}7\xff")
+            (tmp_path / name).write_bytes(damaged)
+            try:
+                assert all(
+                    0 <= token < peers.VOCABULARY for row in read(tmp_path / name) for token in row
+                )
+            except InputError as error:
+                assert name in str(error)
+
+
+def test_layouts_go_through_the_chat_template_with_one_start_token(read, tmp_path):
+    question, answer = (turn["content"] for turn in CHATS[0])
+    rows = [
+        {"conversations": [{"from": "human", "value": question}, {"from": "gpt", "value": answer}]},
+        {"instruction": question, "input": "", "output": answer},
+        {"prompt": CHATS[0][:1], "completion": CHATS[0][1:]},
+        {"text": TOKENIZER.apply_chat_template(CHATS[0], tokenize=False), "messages": CHATS[1]},
+        {"instruction": "Add.", "input": "1 2", "output": 3},
+    ]
+    added = [{"role": "user", "content": "Add.\n\n1 2"}, {"role": "assistant", "content": "3"}]
+    assert read(write_lines(tmp_path / "a.jsonl", rows)) == [
+        *[CHAT_IDS[0]] * 4,
+        TOKENIZER.apply_chat_template(added)["input_ids"],
+    ]
+
+
+def test_an_unknown_layout_lists_its_columns_and_one_can_be_named(read, tmp_path):
+    rows = [{"Body": text, "dialog": chat} for text, chat in zip(TEXTS, CHATS, strict=True)]
+    file = write_lines(tmp_path / "a.jsonl", rows)
+    with pytest.raises(InputError, match=r"line 1 has `body`, `dialog`.*--text-column"):
+        read(file)
+    assert read(file, text_column="BODY") == TEXT_IDS
+    assert read(file, text_column="dialog") == CHAT_IDS
+    with pytest.raises(InputError, match="no `bod` for --text-column, but `body`"):
+        read(file, text_column="bod")
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b'id,text\n1,a\n2,"b\n3,c\n', "line 4 is not valid CSV"),
+        (b"id,text\n1,a\n\n2,b,c\n", "line 4 has 3 cells"),
+        ("text\né".encode("cp1252"), "not UTF-8"),
+        (b"text,Text\na,b", "two columns"),
+    ],
+)
+def test_a_broken_csv_file_is_named_with_its_line(contents, message, read, tmp_path):
+    (tmp_path / "a.csv").write_bytes(contents)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        "train[:7]",
+        "train[:5%]",
+        "train[-3:]",
+        "test[10%:15%]+train[190:]",
+        "train[-2%:]",
+        "test",
+        "train[ 3 : -190 ]",
+    ],
+)
+def test_slices_take_the_rows_that_datasets_takes(split, read, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    write_lines(folder / "train-00000-of-00002.jsonl", NUMBERED[:120])
+    write_lines(folder / "train-00001-of-00002.jsonl", NUMBERED[120:])
+    write_lines(folder / "test.jsonl", NUMBERED[:77:-1])
+    expected = datasets.load_dataset(
+        str(folder), split=split.replace(" ", ""), cache_dir=tmp_path / "cache"
+    )
+    assert numbers_in(read(folder, split=split)) == [int(text) for text in expected["text"]]
+
+
+@pytest.mark.parametrize(
+    ("split", "message"),
+    [
+        ("valid", "no split `valid`, but `train`"),
+        ("train[5]", "expected a name"),
+        ("train+", "expected a name"),
+        ("[300:]", "none of the 200 rows"),
+    ],
+)
+def test_a_bad_split(split, message, read, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read(write_lines(tmp_path / "a.jsonl", NUMBERED), split=split)
+
+
+def test_only_the_rows_that_are_needed_are_parsed_and_stages_are_shown(tiny, tmp_path):
+    file = write_lines(tmp_path / "a.jsonl", [{"Messages": chat, "id": 1} for chat in CHATS])
+    file.write_text(file.read_text() + "{broken\n")
+    log = burnish("eval", tiny, "--dataset", file, "--samples", 2, "--verbose").stderr
+    stages = dict(re.findall(r"After ([a-z ]+): (.*)", log))
+    assert list(stages) == [
+        "load",
+        "preprocess",
+        "rename",
+        "filter",
+        "tokenize",
+        "postprocess",
+        "sample and batch",
+    ]
+    assert (stages["load"], stages["filter"]) == ("Messages, id.", "messages.")
+
+
+def test_a_saved_token_set_gives_the_bytes_that_its_dataset_gives(tiny, tmp_path):
+    file = write_lines(tmp_path / "a.jsonl", [{"text": f"{i**20}"} for i in range(200)])
+    command = ["tokenize", tiny, "--dataset", file, "-o"]
+    assert burnish_json(*command, tmp_path / "a.safetensors")["rows"] == 200
+    write_ids(tmp_path / "ids.jsonl", rows_in(tmp_path / "a.safetensors"))
+    outputs = set()
+    for name in ("a.jsonl", "a.safetensors", "ids.jsonl"):
+        flags = ["--scheme", "W4A16", "--dataset", tmp_path / name, "--samples", 30, "--overwrite"]
+        burnish("compress", tiny, "-o", tmp_path / "out", *flags)
+        outputs.add((tmp_path / "out" / "model.safetensors").read_bytes())
+    assert len(outputs) == 1
+    assert_refused(*command, tmp_path / "a.safetensors", naming=["--overwrite"])
+    assert_refused(*command, tiny / "model.safetensors", "--overwrite", naming=["not a token set"])
+
+
+def test_concatenated_rows_lose_no_token(tiny, rows, ids):
+    result = burnish_json(
+        "eval", tiny, "--dataset", ids, "--concatenate", "--seq-len", 128, "--samples", 99
+    )
+    tokens = [token for row in rows for token in row]
+    expected = peers.scores(
+        peers.load(tiny), [tokens[i : i + 128] for i in range(0, len(tokens), 128)]
+    )
+    assert {key: result[key] for key in expected} == pytest.approx(expected, 1e-4)
+
+
+def test_training_predicts_only_what_follows_the_prompt(tiny, out, tmp_path):
+    file = write_lines(tmp_path / "a.jsonl", [{"prompt": "A question? ", "completion": "Yes."}])
+    flags = ["--dataset", file, "--config", "{sparsity: null, batch_size: 1}", "--steps", 1]
+    ids = peers.torch.tensor([TOKENIZER("A question? Yes.")["input_ids"]])
+    labels = ids.clone()
+    labels[0, :-4] = -100
+    expected = peers.load(tiny)(ids, labels=labels).loss.item()
+    assert burnish_json("train", tiny, "-o", out, *flags)["losses"] == pytest.approx(
+        [expected], 1e-4
+    )
+
+
+def test_large_text_is_read_in_pieces_that_make_it_up(read, monkeypatch, tmp_path):
+    from burnish.companion.files import TextTable
+
+    monkeypatch.setattr(TextTable, "WHOLE_BYTES", 0)
+    monkeypatch.setattr(TextTable, "PIECE_BYTES", 16)
+    text = "Short.\n" * 9 + "世界" * 40 + "\nThe end"
+    (tmp_path / "a.txt").write_text(text, newline="\r\n")
+    pieces = read(tmp_path / "a.txt")
+    assert len(pieces) > 10
+    assert "".join(TOKENIZER.decode(row[1:]) for row in pieces).split() == text.split()
+
+
+@pytest.fixture(scope="module")
+def seeing(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("seeing")
+    return folder, vision.save_tiny("llava", folder)[1]
+
+
+def test_images_of_any_kind_are_seen_upright_and_in_colour(seeing, read, tmp_path):
+    (folder := tmp_path / "images").mkdir()
+    upright = vision.picture(0)
+    grey = upright.convert("L")
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    upright.rotate(90, expand=True).save(folder / "0.PNG", exif=turned)
+    upright.convert("CMYK").save(folder / "1.tif")
+    grey.save(folder / "2.png")
+    Image.fromarray(np.asarray(grey).astype("uint16") * 257).save(folder / "3.png")
+    Image.new("RGBA", upright.size, (9, 9, 9, 0)).save(folder / "4.png")
+    (folder / "0.txt").write_text("A caption.\n")
+    ids = read(folder, seeing[0])
+    pixels = load_file(tmp_path / "set.safetensors")
+    shown = [
+        upright,
+        upright,
+        grey.convert("RGB"),
+        grey.convert("RGB"),
+        Image.new("RGB", upright.size, "white"),
+    ]
+    for i, image in enumerate(shown):
+        expected = vision.inputs_of(
+            seeing[1], vision.chat(0, "What does this image show?", answer="A caption."), [image]
+        )
+        assert np.array_equal(pixels[f"{i}.pixel_values"], expected["pixel_values"]), i
+    assert ids[0] == expected["input_ids"][0].tolist()
+
+
+def test_images_and_captions_give_the_same_token_set_from_any_source(seeing, read, tmp_path):
+    folder = vision.write_captions(tmp_path / "images", 3)
+    expected = read(folder, seeing[0])
+    whole = (tmp_path / "set.safetensors").read_bytes()
+    table = datasets.load_dataset("imagefolder", data_dir=folder, cache_dir=tmp_path / "cache")[
+        "train"
+    ]
+    table.to_parquet(tmp_path / "a.parquet")
+    table.save_to_disk(tmp_path / "saved")
+    rows = [[f"images/{i}.png", caption] for i, caption in enumerate(table["caption"])]
+    save_csv(tmp_path / "a.csv", [["Image", "Text"], *rows])
+    turns = [
+        [
+            {"from": "human", "value": "<image>\nWhat does this image show?"},
+            {"from": "gpt", "value": row[1]},
+        ]
+        for row in rows
+    ]
+    write_lines(
+        tmp_path / "a.jsonl",
+        [{"image": row[0], "conversations": each} for row, each in zip(rows, turns, strict=True)],
+    )
+    for name in ("a.parquet", "saved", "a.csv", "a.jsonl"):
+        assert read(tmp_path / name, seeing[0]) == expected
+        assert (tmp_path / "set.safetensors").read_bytes() == whole, name
+    with pytest.raises(InputError, match=r"line 1 has an image.*--text-column"):
+        read(folder)
+    assert read(folder, text_column="caption") == [TOKENIZER(row[1])["input_ids"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (Path.unlink, "no such file"),
+        (lambda path: path.write_text("no"), "damaged"),
+        (lambda path: os.truncate(path, 99), "truncated"),
+    ],
+)
+def test_a_bad_image_is_named_with_its_row(damage, message, seeing, read, tmp_path):
+    folder = vision.write_captions(tmp_path / "images", 3)
+    damage(folder / "1.png")
+    with pytest.raises(InputError, match=rf"metadata.jsonl line 2: .*1\.png.*{message}"):
+        read(folder, seeing[0])
+
+
+def test_hub_datasets_by_id_and_by_registered_name(tiny, tmp_path):
+    def parquet(rows):
+        datasets.Dataset.from_list(rows).to_parquet(tmp_path / "part.parquet")
+        return (tmp_path / "part.parquet").read_bytes()
+
+    repositories = {
+        "some/numbers": {
+            f"data/train-0000{i}-of-00002.parquet": parquet(NUMBERED[100 * i : 100 * i + 100])
+            for i in (0, 1)
+        },
+        "HuggingFaceH4/ultrachat_200k": {
+            f"data/{split}-00000-of-00001.parquet": parquet(
+                [{"prompt": "", "messages": chat} for chat in chats]
+            )
+            for split, chats in (("train_sft", CHATS), ("train_gen", CHATS[:1]))
+        },
+    }
+    with serve_datasets(repositories) as (url, fetched):
+        environment = {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home")}
+        command = ["tokenize", tiny, "-o", tmp_path / "set.safetensors", "--overwrite", "--dataset"]
+
+        def take(*flags):
+            burnish(*command, *flags, env=environment)
+            return rows_in(tmp_path / "set.safetensors")
+
+        assert numbers_in(take("some/numbers", "--split", "train[5:9]")) == [5, 6, 7, 8]
+        assert numbers_in(take("some/numbers", "--streaming", "--samples", 3)) == [0, 1, 2]
+        assert not any("00001-of" in path for path in fetched)
+        assert numbers_in(take("some/numbers", "--split", "train[-1%:]")) == [198, 199]
+        assert take("UltraChat-200k") == CHAT_IDS
+        assert_refused(
+            *command, "no/such", naming=['no file or folder "no/such"', "hub id"], env=environment
+        )
+
+
+def test_dvc_fetches_from_the_repository_that_is_named(read, monkeypatch, tmp_path):
+    (repository := tmp_path / "repository" / "data").mkdir(parents=True)
+    write_lines(repository / "rows.jsonl", NUMBERED[:3])
+    monkeypatch.setitem(sys.modules, "dvc.api", None)
+    with pytest.raises(RuntimeError, match=r"burnish\[dvc\]"):
+        read("dvc://data/rows.jsonl")
+
+    # DVC's file system is fsspec's, over a repository.
+    from fsspec.implementations.dirfs import DirFileSystem
+    from fsspec.implementations.local import LocalFileSystem
+
+    stand_in = type(sys)("dvc.api")
+    stand_in.DVCFileSystem = lambda url: DirFileSystem(url, LocalFileSystem())
+    monkeypatch.setitem(sys.modules, "dvc.api", stand_in)
+    for name in ("dvc://data/rows.jsonl", "dvc://data"):
+        assert numbers_in(read(name, dvc_repository=str(repository.parent))) == [0, 1, 2]
+    with pytest.raises(InputError, match="could not fetch dvc://gone"):
+        read("dvc://gone", dvc_repository=str(repository.parent))
