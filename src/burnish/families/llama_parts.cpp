@@ -16,7 +16,7 @@ const std::string& first_present(const Json& config, const std::vector<std::stri
 
 Config text_config(const Config& config) {
   if (!config.contains("text_config")) return config;
-  const Config text{config["text_config"], config.has_tensor};
+  Config text{config["text_config"], config.has_tensor};
   if (!config.contains("tie_word_embeddings")) return text;
   return {text.with("tie_word_embeddings", config["tie_word_embeddings"]), config.has_tensor};
 }

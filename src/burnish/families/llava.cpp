@@ -19,8 +19,9 @@ class LlavaTower final : public TiledTower {
   LlavaTower(const Config& config, const std::string& outer, int64_t text_width)
       : TiledTower(config.part("vision_config"), outer + "vision_tower.",
                    kind_of(config["vision_config"])),
-        skipped_(config["vision_feature_select_strategy"].or_else("default").choice(
-            {"full", "default"})) {
+        skipped_(
+            static_cast<int64_t>(config["vision_feature_select_strategy"].or_else("default").choice(
+                {"full", "default"}))) {
     image_token = read_image_token(config, 32000);
     tile_tokens_ = rows() - skipped_;
     // In these, 0 is the embedding.

@@ -24,7 +24,7 @@ std::shared_ptr<const CompactWeight> CompactWeight::of(Backend& backend, const W
 }
 
 Weight CompactWeight::expand(Backend& backend, int64_t begin, int64_t end) const {
-  const Tensor rows = backend.empty(values_.dtype(), {end - begin, columns_});
+  Tensor rows = backend.empty(values_.dtype(), {end - begin, columns_});
   backend.sparse().expand(values_, marks_.bitmask.slice_rows(begin, end),
                           std::span(marks_.starts).subspan(begin, end - begin + 1), rows);
   if (!packed_) return rows;

@@ -80,7 +80,7 @@ void add_whole_rows(const QuantizedLayer& layer, const Tensor& values, const Ten
 }
 
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& stored) {
-  const PackedWeight packed{
+  PackedWeight packed{
       ops::transpose(backend, stored[kWords]),
       fields_of(layer),
       layer.columns,
@@ -88,7 +88,7 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
   if (layer.outliers + layer.outlier_rows == 0) return packed;
   std::vector<Tensor> tensors = stored;
   for (Tensor& tensor : std::span(tensors).subspan(kRowStarts)) tensor = tensor.host();
-  const Tensor out = ops::to_float(backend, packed).host();
+  Tensor out = ops::to_float(backend, packed).host();
   if (layer.outliers > 0) add_sparse(layer, tensors, out);
   if (layer.outlier_rows > 0) add_whole_rows(layer, tensors.end()[-2], tensors.back(), out);
   return out;

@@ -44,7 +44,7 @@ class Attention {
     const Tensor queries =
         ports[kQueries](engine, place(context, pick(engine, outputs, spec_.queries), query_norm_));
     keys = ports[kKeys](engine, place(context, keys, key_norm_));
-    const Tensor result =
+    Tensor result =
         attend(context, queries, keys, ports[kValues](engine, pick(engine, outputs, spec_.values)));
     if (!spec_.gates) return result;
     return ops::activate(engine, Activation::kSigmoid, pick(engine, outputs, *spec_.gates), result);

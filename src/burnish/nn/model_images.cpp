@@ -61,7 +61,8 @@ std::vector<Batch> Model::run_tower(Backend& backend, std::span<const TokenRow> 
   for (const TokenRow& row : rows) {
     for (const Image& image : row.images) {
       batches.push_back(embed_image(backend, image));
-      if ((patches += image.patches) >= wave_patches(backend.sizes())) run_wave();
+      patches += image.patches;
+      if (patches >= wave_patches(backend.sizes())) run_wave();
     }
   }
   if (patches > 0) run_wave();
