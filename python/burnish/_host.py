@@ -22,6 +22,8 @@ ARGUMENTS = {
     "--subset": "dataset_config_name",
     "--teacher": "teacher",
     "--text-column": "text_column",
+    "Copy the processor's files there": "Pass `processor`",
+    "Copy the tokenizer's files there": "Pass `tokenizer`",
 }
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from burnish._errors import Error, InputError
 from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
-from burnish._output import CompressedModel, attach, save_loaded, update_in_place
+from burnish._output import CompressedModel, attach, keep_edits, save_loaded, update_in_place
 from burnish._recipe_text import recipe_text
 from burnish.companion.hub import hub_errors
 from burnish.companion.lifecycle import Hooks
@@ -89,7 +89,7 @@ def folder_of(model: Any, revision: str, processor: Any, scratch: Path) -> str:
     if not isinstance(model, str | os.PathLike):
         if not hasattr(model, "named_parameters") or not hasattr(model, "save_pretrained"):
             if isinstance(model, CompressedModel):
-                return str(model.folder)
+                return str(model._intact_folder())
             raise InputError(
                 f"model is a {type(model).__name__}; expected a folder, a hub id or a "
                 "transformers model."
@@ -108,6 +108,20 @@ def folder_of(model: Any, revision: str, processor: Any, scratch: Path) -> str:
         )
 
 
+def name_for_core(source: Any, hooks: Hooks) -> str:
+    """The core reads some files itself, past the hooks, so those get a name that it cannot open."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    if name == "self" or (name and hooks == Hooks(processor=hooks.processor)):
+        return name
+    if name and name.lower().endswith(".safetensors"):
+        raise InputError(
+            f"{name} is a token set, whose rows are drawn at random as they are. Leave out "
+            "preprocessing_func, data_collator, shuffle_calibration_samples and raw_kwargs."
+        )
+    hooks.source = source
+    return "<dataset>"
+
+
 def oneshot(
     model: Any,
     *,
@@ -117,7 +131,7 @@ def oneshot(
     num_calibration_samples: int | None = None,
     max_seq_length: int | None = None,
     splits: str | Sequence[str] | Mapping[str, str] | None = None,
-    text_column: str = "text",
+    text_column: str | None = "text",
     preprocessing_func: Callable[[Any], Any] | None = None,
     data_collator: Callable[[list[Any]], Any] | str | None = None,
     concatenate_data: bool = False,
@@ -139,7 +153,7 @@ def oneshot(
     steps: int | None = None,
     config: StrPath = "",
     teacher: StrPath = "",
-    device: str = "cpu",
+    device: object = "cpu",
     threads: int = 0,
     quiet: bool = False,
     verbose: bool = False,
@@ -172,11 +186,7 @@ def oneshot(
     options.recipe = recipe_text(recipe, stage, recipe_args)
     source = dataset if dataset_path is None else dataset_path
     if source is not None:
-        by_name = isinstance(source, str | os.PathLike) and (
-            hooks == Hooks(processor=hooks.processor) or source == "self"
-        )
-        hooks.source = None if by_name else source
-        options.dataset = str(source) if by_name else "<dataset>"
+        options.dataset = name_for_core(source, hooks)
     options.samples = (
         512 if num_calibration_samples is None and source is not None else num_calibration_samples
     )
@@ -185,7 +195,7 @@ def oneshot(
     options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
     reading = options.reading
     reading.split, reading.subset = split_of(splits), dataset_config_name or ""
-    reading.text_column = "" if text_column == "text" else text_column
+    reading.text_column = "" if text_column == "text" else text_column or ""
     reading.dvc_repository = dvc_data_repository or ""
     reading.streaming, reading.concatenate = streaming, concatenate_data
 
@@ -194,7 +204,11 @@ def oneshot(
     options.model = folder_of(model, model_revision, hooks.processor, Path(scratch.name))
     options.output = str(target if target and save_compressed else Path(scratch.name, "compressed"))
     options.overwrite = True
-    result = run(options, host, threads, device)
+    result = run(options, host, threads, str(device), Path(scratch.name, "source"))
+    if keep_edits(hooks.processor, Path(options.output)) and not quiet:
+        print(
+            "The output has the tokenizer that was given, and not the model's own.", file=sys.stderr
+        )
     shutil.rmtree(Path(scratch.name, "source"), ignore_errors=True)
     measured = result.evaluation
     compressed = CompressedModel(
@@ -234,7 +248,7 @@ def oneshot(
 
 
 def run(
-    options: "_core.CompressOptions", host: Host, threads: int, device: str
+    options: "_core.CompressOptions", host: Host, threads: int, device: str, loaded: Path
 ) -> "_core.CompressResult":
     from burnish import _core
 
@@ -242,7 +256,7 @@ def run(
     try:
         result = _core.compress(options, host, threads, device)
     except Error as error:
-        raise type(error)(reworded(str(error))) from None
+        raise type(error)(reworded(str(error)).replace(str(loaded), "the loaded model")) from None
     finally:
         shown = host.least_level <= NOTE
         host.finish(done=result is not None)

@@ -1,8 +1,11 @@
 """What `oneshot` gives back: a checkpoint, and perhaps a loaded model that follows it."""
 
+import json
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,13 @@ PROCESSOR_PATTERNS = [
 ]
 
 
+def stamp_of(folder: Path) -> dict[str, tuple[int, int]]:
+    return {
+        path.name: (path.stat().st_size, path.stat().st_mtime_ns)
+        for path in folder.glob("model*.safetensors")
+    }
+
+
 @dataclass
 class CompressedModel:
     """A checkpoint that `oneshot` wrote. Without `output_dir`, it goes with this object."""
@@ -31,10 +41,21 @@ class CompressedModel:
     warnings: list[str]
     _scratch: object = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        self._stamp = stamp_of(self.folder)
+
+    def _intact_folder(self) -> Path:
+        if stamp_of(self.folder) != self._stamp:
+            raise InputError(
+                f"{self.folder} no longer holds what oneshot wrote there. Run it again, with an "
+                "output_dir of its own."
+            )
+        return self.folder
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], **ignored: Any) -> None:
         """Copies it, replacing the weights of any model that is there. The config comes last."""
         target = Path(save_directory)
-        if target.resolve() == self.folder.resolve():
+        if target.resolve() == self._intact_folder().resolve():
             return
         target.mkdir(parents=True, exist_ok=True)
         for pattern in (
@@ -63,6 +84,13 @@ def save_loaded(model: Any, processor: Any, folder: Path) -> None:
 
     if getattr(model, "hf_quantizer", None) is not None:
         raise InputError("The loaded model is quantized. Pass its folder or hub id instead.")
+    if isinstance(earlier := getattr(model, "burnish", None), CompressedModel):
+        config = json.loads((earlier._intact_folder() / "config.json").read_text())
+        if config.get("quantization_config", {}).get("config_groups"):
+            raise InputError(
+                "oneshot has quantized the loaded model already, and another run would save those "
+                "layers dense. Load it again, and put all the modifiers in one recipe."
+            )
     type(model).save_pretrained(model, folder)
     origin = str(model.name_or_path)
     if origin and not Path(origin).is_dir():
@@ -80,6 +108,26 @@ def save_loaded(model: Any, processor: Any, folder: Path) -> None:
         shutil.copyfile(path, folder / path.name)
     if processor is not None and not files:
         processor.save_pretrained(folder)
+
+
+def keep_edits(processor: Any, folder: Path) -> bool:
+    """Saves it over the folder's own if its tokens or templates differ. Says whether they do."""
+
+    def essence(each: Any) -> tuple[object, ...]:
+        words = getattr(each, "tokenizer", each)
+        return words.get_vocab(), words.special_tokens_map, words.chat_template, each.chat_template
+
+    if not hasattr(getattr(processor, "tokenizer", processor), "get_vocab"):
+        return False
+    with suppress(OSError, ValueError):  # The folder may have none.
+        if essence(type(processor).from_pretrained(folder)) == essence(processor):
+            return False
+    # transformers no longer writes these, but would read them first.
+    stale = ["special_tokens_map.json", "added_tokens.json"]
+    for name in stale + (["chat_template.json"] if hasattr(processor, "tokenizer") else []):
+        (folder / name).unlink(missing_ok=True)
+    processor.save_pretrained(folder)
+    return True
 
 
 def update_in_place(model: Any, dense: Path) -> None:
@@ -102,14 +150,15 @@ def update_in_place(model: Any, dense: Path) -> None:
     model.config = fresh.config
 
 
-def attach(model: Any, compressed: CompressedModel) -> None:
-    def save_pretrained(
-        save_directory: str | os.PathLike[str], save_compressed: bool = True, **options: Any
-    ) -> None:
-        if save_compressed:
-            compressed.save_pretrained(save_directory)
-        else:
-            type(model).save_pretrained(model, save_directory, **options)
+def save_attached(
+    model: Any, save_directory: str | os.PathLike[str], save_compressed: bool = True, **options: Any
+) -> None:
+    if save_compressed:
+        model.burnish.save_pretrained(save_directory)
+    else:
+        type(model).save_pretrained(model, save_directory, **options)
 
-    model.save_pretrained = save_pretrained
+
+def attach(model: Any, compressed: CompressedModel) -> None:
+    model.save_pretrained = partial(save_attached, model)
     model.burnish = compressed

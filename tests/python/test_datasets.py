@@ -5,6 +5,8 @@ import json
 import os
 import random
 import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,7 +19,7 @@ import vision
 from burnish.companion.lifecycle import Hooks, Lifecycle
 from hub import serve_datasets
 from PIL import Image
-from product import assert_refused, burnish, burnish_json, write_ids, write_lines
+from product import EXECUTABLE, assert_refused, burnish, burnish_json, write_ids, write_lines
 from safetensors.numpy import load_file
 
 from burnish import InputError
@@ -42,7 +44,7 @@ def rows_in(path):
 def read(tiny, tmp_path):
     """The companion in this process, which spares each case the import of transformers."""
 
-    def rows(name, model=tiny, **given):
+    def rows(name, model=tiny, most=999, **given):
         options = {
             "split": "",
             "subset": "",
@@ -50,7 +52,8 @@ def read(tiny, tmp_path):
             "dvc_repository": "",
             "streaming": False,
         }
-        lifecycle = Lifecycle(Hooks(processor=TOKENIZER if model == tiny else None))
+        source = None if isinstance(name, str | Path) else name
+        lifecycle = Lifecycle(Hooks(source, TOKENIZER if model == tiny else None))
         opened = lifecycle.open(
             str(model),
             model != tiny,
@@ -59,7 +62,10 @@ def read(tiny, tmp_path):
             scratch=str(tmp_path),
             **(options | given),
         )
-        lifecycle.save(list(range(opened["count"] or 999)), str(tmp_path / "set.safetensors"))
+        saved = lifecycle.save(
+            list(range(opened["count"] or most)), str(tmp_path / "set.safetensors")
+        )
+        rows.said = " ".join(entry["message"] for entry in opened["log"] + saved["log"])
         return rows_in(tmp_path / "set.safetensors")
 
     return rows
@@ -93,6 +99,7 @@ def test_the_same_rows_give_the_same_tokens_however_they_are_saved(
         "f.csv": frame.to_csv,
         "g.tsv": lambda path: frame.to_csv(path, sep="\t", index=False),
         "h.json": lambda path: frame.to_json(path, orient="records", indent=2),
+        "j.json": lambda path: frame.to_json(path, orient="table", indent=2),
         "i.PARQUET": lambda path: frame.to_parquet(path, row_group_size=2),
     }
     for name, save in savers.items():
@@ -173,6 +180,24 @@ def test_layouts_go_through_the_chat_template_with_one_start_token(read, tmp_pat
     ]
 
 
+def test_earlier_turns_and_tools_reach_the_template(read, monkeypatch, tmp_path):
+    template = "{{ (tools or []) | tojson }}" + TOKENIZER.chat_template
+    monkeypatch.setattr(TOKENIZER, "chat_template", template)
+    (a, b), (c, d) = ([turn["content"] for turn in chat] for chat in CHATS[:2])
+    system = [{"role": "system", "content": "Be brief."}]
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    rows = [
+        {"instruction": c, "output": d, "system": "Be brief.", "history": [[a, b]]},
+        {"texts": [{"user": a, "assistant": b}, {"user": c, "assistant": d}]},
+        {"messages": CHATS[0], "tools": json.dumps(tools)},
+    ]
+    assert read(write_lines(tmp_path / "a.jsonl", rows)) == [
+        TOKENIZER.apply_chat_template(system + CHATS[0] + CHATS[1])["input_ids"],
+        TOKENIZER.apply_chat_template(CHATS[0] + CHATS[1])["input_ids"],
+        TOKENIZER.apply_chat_template(CHATS[0], tools=tools)["input_ids"],
+    ]
+
+
 def test_an_unknown_layout_lists_its_columns_and_one_can_be_named(read, tmp_path):
     rows = [{"Body": text, "dialog": chat} for text, chat in zip(TEXTS, CHATS, strict=True)]
     file = write_lines(tmp_path / "a.jsonl", rows)
@@ -191,6 +216,7 @@ def test_an_unknown_layout_lists_its_columns_and_one_can_be_named(read, tmp_path
         (b"id,text\n1,a\n\n2,b,c\n", "line 4 has 3 cells"),
         ("text\né".encode("cp1252"), "not UTF-8"),
         (b"text,Text\na,b", "two columns"),
+        (b"id,kind,body\n1,text,Hello\n2,image,World\n", "line 2 has `id`, `kind`, `body`"),
     ],
 )
 def test_a_broken_csv_file_is_named_with_its_line(contents, message, read, tmp_path):
@@ -236,6 +262,15 @@ def test_a_bad_split(split, message, read, tmp_path):
         read(write_lines(tmp_path / "a.jsonl", NUMBERED), split=split)
 
 
+@pytest.mark.parametrize("options", [{"split": "train[:3]"}, {"streaming": True}])
+def test_a_file_is_not_read_far_past_the_last_row_that_is_wanted(options, read, tmp_path):
+    file = save_csv(tmp_path / "retrieval.csv", [["text"], *([i] for i in range(20_000))])
+    file.write_bytes(file.read_bytes() + b"\xff")
+    assert numbers_in(read(file, most=3, **options)) == [0, 1, 2]
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(file)
+
+
 def test_only_the_rows_that_are_needed_are_parsed_and_stages_are_shown(tiny, tmp_path):
     file = write_lines(tmp_path / "a.jsonl", [{"Messages": chat, "id": 1} for chat in CHATS])
     file.write_text(file.read_text() + "{broken\n")
@@ -264,6 +299,13 @@ def test_a_saved_token_set_gives_the_bytes_that_its_dataset_gives(tiny, tmp_path
         burnish("compress", tiny, "-o", tmp_path / "out", *flags)
         outputs.add((tmp_path / "out" / "model.safetensors").read_bytes())
     assert len(outputs) == 1
+    other = shutil.copytree(tiny, tmp_path / "other")
+    edited = peers.tiny_tokenizer()
+    edited.add_tokens(["<new>"])
+    edited.save_pretrained(other)
+    for model in (tiny, other):
+        log = burnish("eval", model, "--dataset", tmp_path / "a.safetensors", "--samples", 1).stderr
+        assert ("another tokenizer" in log) == (model == other)
     assert_refused(*command, tmp_path / "a.safetensors", naming=["--overwrite"])
     assert_refused(*command, tiny / "model.safetensors", "--overwrite", naming=["not a token set"])
 
@@ -368,12 +410,85 @@ def test_images_and_captions_give_the_same_token_set_from_any_source(seeing, rea
     assert read(folder, text_column="caption") == [TOKENIZER(row[1])["input_ids"] for row in rows]
 
 
+def test_folders_and_columns_of_images_as_people_keep_them(seeing, read, tmp_path):
+    source = vision.write_captions(tmp_path / "pictures", 3)
+    expected = read(source, seeing[0])
+    whole = (tmp_path / "set.safetensors").read_bytes()
+    rows = [json.loads(line) for line in (source / "metadata.jsonl").read_text().splitlines()]
+    names, captions = ([row[key] for row in rows] for key in ("file_name", "caption"))
+
+    def lay_out(name, subfolders, sidecars=True):
+        for i, (subfolder, caption) in enumerate(zip(subfolders, captions, strict=True)):
+            (folder := tmp_path / name / subfolder).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / f"{i}.png", folder)
+            if sidecars:
+                (folder / f"{i}.txt").write_text(caption)
+                (folder / f"{i}.json").write_text("{}")
+        return tmp_path / name
+
+    flickr = lay_out("flickr", ["Images"] * 3, sidecars=False)
+    save_csv(flickr / "captions.txt", [["image", "caption"], *zip(names, captions, strict=True)])
+    paths = [str(source / name) for name in names]
+    table = datasets.Dataset.from_dict({"jpg": paths, "text": captions})
+    table = table.cast_column("jpg", datasets.Image())
+    for form in (
+        flickr,
+        lay_out("classes", ["cat", "dog", "dog/puppy"]),
+        lay_out("nested", ["", "", "more"]),
+        [{"img": [path], "caption": text} for path, text in zip(paths, captions, strict=True)],
+        table,
+        table.rename_column("jpg", "image").with_format("torch"),
+    ):
+        assert read(form, seeing[0]) == expected, form
+        assert (tmp_path / "set.safetensors").read_bytes() == whole, form
+
+    (tmp_path / "nested" / "notes.txt").write_text("Taken in May.")
+    assert read(tmp_path / "nested", seeing[0]) == expected
+    assert "leaving out `notes.txt`" in read.said
+    unknown = [
+        {"image": path, "sentences": [text]} for path, text in zip(paths, captions, strict=True)
+    ]
+    with pytest.raises(InputError, match="row 1 has `image`, `sentences`"):
+        read(unknown, seeing[0])
+    assert read(unknown, seeing[0], text_column="sentences") == expected
+    os.truncate(paths[1], 99)
+    with pytest.raises(InputError, match=r"row 2 cannot be read.*truncated"):
+        read(table.to_iterable_dataset(), seeing[0])
+
+
+def test_a_job_that_is_killed_leaves_no_pixels_behind(seeing, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    images = vision.write_captions(tmp_path / "images", 3)
+    command = ["compress", seeing[0], "-o", tmp_path / "out", "--dataset", images, "--verbose"]
+    recipe = peers.recipe_text(
+        AutoRoundModifier={
+            "scheme": "W4A16",
+            "ignore": ["lm_head", "re:.*vision", "re:.*projector"],
+            "iters": 100_000,
+        }
+    )
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    with subprocess.Popen(
+        [EXECUTABLE, *command, "--recipe", tmp_path / "recipe.yaml"],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as job:
+        assert any("After postprocess" in line for line in job.stderr)
+        waiting = list(scratch.rglob("*.safetensors"))
+        job.kill()
+        job.stderr.read()  # It ends once all that the job started has.
+    assert waiting
+    assert not list(scratch.iterdir())
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (Path.unlink, "no such file"),
         (lambda path: path.write_text("no"), "damaged"),
         (lambda path: os.truncate(path, 99), "truncated"),
+        (lambda path: Image.new("F", (9, 9), 0.5).save(path, "TIFF"), "32-bit"),
     ],
 )
 def test_a_bad_image_is_named_with_its_row(damage, message, seeing, read, tmp_path):

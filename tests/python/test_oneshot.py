@@ -1,11 +1,14 @@
 """`oneshot`, against the command line and against llm-compressor's own, and the example scripts."""
 
+import pickle
 import runpy
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import datasets
+import pandas as pd
 import peers
 import pytest
 import torch
@@ -72,7 +75,28 @@ def test_every_form_of_recipe_and_data_gives_the_command_lines_bytes(tiny, out, 
     batches = torch.utils.data.DataLoader(
         datasets.Dataset.from_dict(padded).with_format("torch"), batch_size=5
     )
+    loader = partial(torch.utils.data.DataLoader, batch_size=5)
+    halves = [write_lines(tmp_path / f"{i}.jsonl", rows[i : i + 12]) for i in (0, 12)]
+
+    def in_place(row):
+        row["text"] = row["body"]
+        return row
+
     forms = [
+        {"dataset": table["text"], "text_column": None, "device": torch.device("cpu")},
+        {"dataset": pd.Series(TEXTS, index=range(24, 0, -1))},
+        {"dataset": loader(table)},
+        {"dataset": loader(TEXTS)},
+        {"dataset": halves},
+        {
+            "dataset": [{"body": text + "!"} for text in TEXTS],
+            "text_column": "body",
+            "preprocessing_func": lambda row: {"text": row["body"][:-1]},
+        },
+        {
+            "dataset": [{"body": text, "input_ids": [1, 2]} for text in TEXTS],
+            "preprocessing_func": in_place,
+        },
         {"dataset": file, "recipe": recipe},
         {"dataset": "json", "dataset_path": file, "recipe": recipe.read_text()},
         {"dataset": datasets.DatasetDict(a=table, b=table.take(1)), "splits": {"calibration": "a"}},
@@ -139,6 +163,38 @@ def test_a_model_that_cannot_take_the_result_is_left_with_a_warning(out, capsys)
     assert any(name.endswith("weight_packed") for name in tensors_of(out))
 
 
+def test_a_loaded_model_never_saves_another_runs_result(tiny, out, tmp_path):
+    model = oneshot(peers.tiny_model(), recipe=QuantizationModifier(**GPTQ), output_dir=out)
+    with pytest.raises(burnish.InputError, match="quantized the loaded model already"):
+        oneshot(model, recipe=QuantizationModifier(scheme="W8A16", targets=["lm_head"]))
+    pickle.loads(pickle.dumps(model)).save_pretrained(tmp_path / "copy")
+    assert_same_tensors(tensors_of(tmp_path / "copy"), tensors_of(out))
+    oneshot(tiny, recipe=QuantizationModifier(scheme="W8A16", ignore=["lm_head"]), output_dir=out)
+    with pytest.raises(burnish.InputError, match="no longer holds"):
+        model.save_pretrained(tmp_path / "other")
+
+
+def test_a_pruned_loaded_model_can_go_on_to_be_quantized(rows, out):
+    model = oneshot(
+        peers.tiny_model(), recipe=burnish.MagnitudePruningModifier(mask_structure="2:4")
+    )
+    oneshot(model, recipe=GPTQModifier(**GPTQ), dataset=rows).save_pretrained(out)
+    assert peers.is_two_of_four(peers.load(out).model.layers[0].mlp.up_proj.weight)
+
+
+def test_the_tokenizer_that_is_given_is_saved_only_if_it_was_edited(tiny, out):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    tokenizer("A call leaves its settings behind.", truncation=True, max_length=3)
+    given = {"recipe": QuantizationModifier(**GPTQ), "tokenizer": tokenizer, "output_dir": out}
+    oneshot(tiny, **given)
+    assert (out / "tokenizer.json").read_bytes() == (tiny / "tokenizer.json").read_bytes()
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.chat_template = "{{ messages }}"
+    oneshot(transformers.AutoModelForCausalLM.from_pretrained(tiny), **given)
+    saved = transformers.AutoTokenizer.from_pretrained(out)
+    assert (saved.get_vocab(), saved.chat_template) == (tokenizer.get_vocab(), "{{ messages }}")
+
+
 def test_one_stage_with_other_variables(tiny, out):
     recipe = (
         "bits: 8\nprune_stage: {a_modifiers: {MagnitudePruningModifier: {mask_structure: 2:4}}}\n"
@@ -161,7 +217,7 @@ def test_one_stage_with_other_variables(tiny, out):
 
 
 def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
-    given = {"recipe": GPTQModifier(**GPTQ), "dataset": TEXTS, "output_dir": out}
+    given = {"model": tiny, "recipe": GPTQModifier(**GPTQ), "dataset": TEXTS, "output_dir": out}
     for mistake, kind, message in [
         ({"max_seq_length": 999}, burnish.InputError, "max_seq_length is 999"),
         ({"recipe": GPTQModifier(sceme="W4A16")}, ValueError, "sceme"),
@@ -173,14 +229,20 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
         ({"dataset": [{"a": 1}]}, burnish.InputError, "row 1 has `a`.*text_column"),
         ({"preprocessing_func": "file.py:name"}, burnish.InputError, "Import it"),
         ({"preprocessing_func": lambda row: 1 / 0}, ZeroDivisionError, "zero"),
+        ({"dataset": "a.safetensors", "data_collator": list}, burnish.InputError, "a token set"),
+        (
+            {"model": peers.tiny_model()},
+            burnish.InputError,
+            "loaded model has no.*Pass `tokenizer`",
+        ),
         ({"stage": "b"}, burnish.InputError, "no stage `b`"),
         ({"num_samples": 3}, TypeError, "num_samples"),
     ]:
         with pytest.raises(kind, match=message):
-            oneshot(tiny, **given | mistake)
+            oneshot(**given | mistake)
         assert not out.exists()
     with pytest.warns(DeprecationWarning, match="remove_columns"):
-        oneshot(tiny, **given, remove_columns=["a"], pipeline="basic")
+        oneshot(**given, remove_columns=["a"], pipeline="basic")
     log = capsys.readouterr().err
     assert "pipeline='basic' has no effect" in log
     assert "100%" in log
@@ -188,7 +250,9 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
 
 def test_ctrl_c_stops_a_job_that_needs_no_torch(tiny, out):
     recipe = "burnish.GPTQModifier(scheme='W4A16', ignore=['lm_head'])"
-    script = f"import burnish; burnish.oneshot({str(tiny)!r}, recipe={recipe}, "
+    # A shell's background jobs inherit a SIGINT that is ignored.
+    script = "import burnish, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    script += f"burnish.oneshot({str(tiny)!r}, recipe={recipe}, "
     script += f"num_calibration_samples=9999, output_dir={str(out)!r})"
     with subprocess.Popen(
         [EXECUTABLE.with_name("python"), "-c", script], stderr=subprocess.PIPE, text=True

@@ -3,6 +3,7 @@
 from typing import Any
 
 from burnish.companion.images import open_image
+from burnish.companion.layouts import chat_of
 from burnish.companion.processor import Processor
 from burnish.companion.token_set import TokenSetWriter
 
@@ -30,8 +31,8 @@ class Conversation:
         rows = []
         for text in prompts:
             if use_template:
-                parts = [*({"type": "image"} for _ in pictures), {"type": "text", "text": text}]
-                messages = [{"role": "user", "content": parts}]
+                turns = [{"role": "user", "content": text}]
+                messages = chat_of(turns, pictures, "--prompt")["messages"]
                 rows.append(processor.encode_chat(messages, pictures, "--prompt", for_answer=True))
             else:
                 rows.append(processor.encode_text(text, pictures, "--prompt"))

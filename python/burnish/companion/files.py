@@ -1,7 +1,8 @@
-"""Users' files as tables. Opening one finds where its rows are, and keeps none of them."""
+"""Users' files as tables. They find where their rows are, and keep none of them."""
 
 import csv
 import json
+import re
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ MAX_LINE = 100_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".raw", "")
+# An array, or an object that is spread over lines.
+DOCUMENT_START = re.compile(r"\[|\{[ \t]*[\r\n]")
 
 
 class Lines:
@@ -62,20 +65,23 @@ def open_lines(path: Path) -> Iterator[Lines]:
 class LineTable(Table):
     """Remembers the byte and the line at which each row starts."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, start: tuple[int, int] = (0, 0)) -> None:
         self.path = path
         self.offsets, self.numbers = array("q"), array("q")
-        with open_lines(path) as lines:
-            start = self.skip_header(lines)
-            for has_content in self.scan(lines):
-                if has_content:
-                    self.offsets.append(start[0])
-                    self.numbers.append(start[1])
-                start = lines.offset, lines.number
-        self.count = len(self.offsets)
+        self.unscanned = start
 
-    def skip_header(self, lines: Lines) -> tuple[int, int]:
-        return 0, 0
+    def size_up_to(self, most: int) -> int:
+        if len(self.offsets) < most:
+            with open_lines(self.path) as lines:
+                lines.seek(*self.unscanned)
+                for has_content in self.scan(lines):
+                    if has_content:
+                        self.offsets.append(self.unscanned[0])
+                        self.numbers.append(self.unscanned[1])
+                    self.unscanned = lines.offset, lines.number
+                    if len(self.offsets) == most:
+                        break
+        return min(len(self.offsets), most)
 
     def scan(self, lines: Lines) -> Iterator[bool]:
         """Reads a row at a time, and says whether it is more than blanks."""
@@ -106,16 +112,22 @@ def parse_json(text: str, path: Path, first_line: int) -> Any:
         ) from error
 
 
-def open_json(path: Path) -> Table:
+def open_json(path: Path, known: Collection[str]) -> Table:
     with open_lines(path) as lines:
-        if not lines.stream.read(4096).lstrip("\ufeff \t\r\n").startswith("["):
+        start = lines.stream.read(4096).lstrip("\ufeff \t\r\n")
+        if not DOCUMENT_START.match(start):
             return LineTable(path)
         if path.stat().st_size > MAX_LINE:
             raise InputError(
-                f"{path} is one array of over {MAX_LINE:,} bytes. Save it as JSON Lines."
+                f"{path} is one JSON value of over {MAX_LINE:,} bytes. Save it as JSON Lines."
             )
         lines.seek(0, 0)
-        return Indexed(str(path), parse_json("".join(lines), path, 1), path.parent)
+        rows = parse_json("".join(lines), path, 1)
+    if isinstance(rows, dict):  # It wraps the rows, as in {"data": [...]}, or is the only one.
+        lists = [value for value in rows.values() if isinstance(value, list)]
+        wraps = len(lists) == 1 and not any(key.lower() in known for key in rows)
+        rows = lists[0] if wraps else [rows]
+    return Indexed(str(path), rows, path.parent)
 
 
 class CsvTable(LineTable):
@@ -127,18 +139,25 @@ class CsvTable(LineTable):
 
     def __init__(self, path: Path, known: Collection[str]) -> None:
         csv.field_size_limit(MAX_LINE)
-        self.known = known
+        self.path, self.known = path, known
         self.columns: list[str] = []
         self.separator = self.NO_SEPARATOR
-        super().__init__(path)
+        with open_lines(path) as lines:
+            super().__init__(path, self.read_header(lines))
+        self.header_line = self.unscanned[1]
 
-    def skip_header(self, lines: Lines) -> tuple[int, int]:
+    def read_header(self, lines: Lines) -> tuple[int, int]:
         best = (False, 0)
         start = 0, 0
         for line in islice(lines, self.MOST_TITLE_LINES):
             for separator in self.SEPARATORS:
                 cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
-                merit = any(cell.lower() in self.known for cell in cells), len(cells)
+                # A row of data may hold a word such as "text", and then mostly a number too.
+                is_data = best[1] >= len(cells) and any(cell.isdigit() for cell in cells)
+                merit = (
+                    not is_data and any(cell.lower() in self.known for cell in cells),
+                    len(cells),
+                )
                 if any(cells) and merit > best and not line.lower().startswith("sep="):
                     best, self.columns, start = merit, cells, (lines.offset, lines.number)
                     self.separator = separator if len(cells) > 1 else self.NO_SEPARATOR
@@ -147,7 +166,6 @@ class CsvTable(LineTable):
         names = [name.lower() for name in self.columns if name]
         if twice := [name for name in names if name in self.known and names.count(name) > 1]:
             raise InputError(f"{self.path} has two columns named `{twice[0]}`. Rename one.")
-        lines.seek(*start)
         return start
 
     def rows(self, lines: Lines) -> Iterator[list[str]]:
@@ -176,7 +194,7 @@ class ParquetTable(Table):
         self.path = path
         with self.errors():
             self.file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        self.count = self.file.metadata.num_rows
+        self.size = self.file.metadata.num_rows
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -214,7 +232,7 @@ class TextTable(Table):
         self.path = path
         size = path.stat().st_size
         self.piece = self.PIECE_BYTES if size > self.WHOLE_BYTES else self.WHOLE_BYTES
-        self.count = -(-size // self.piece)
+        self.size = -(-size // self.piece)
 
     def start_of(self, index: int, file: Any) -> int:
         """Past a line's end, or failing that between two characters."""
@@ -242,7 +260,7 @@ def open_file(path: Path, known: Collection[str]) -> Table:
     """`known` has the names, in lower case, of the columns that would be of use."""
     suffix = path.suffix.lower()
     if suffix in JSON_SUFFIXES:
-        return open_json(path)
+        return open_json(path, known)
     if suffix in (".csv", ".tsv"):
         return CsvTable(path, known)
     if suffix == ".parquet":

@@ -10,6 +10,19 @@ from burnish._errors import InputError, reason
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+IMAGE_FOLDERS = ("", "images", "Images")  # Where a table's paths may start.
+
+
+def looks_like_image(value: Any) -> bool:
+    """Or like a list of them."""
+    value = value[0] if isinstance(value, list) and value else value
+    if isinstance(value, Mapping):
+        return value.keys() == {"bytes", "path"}
+    if isinstance(value, str):
+        return value.startswith("data:image/") or (
+            value.lower().endswith(IMAGE_SUFFIXES) and not value.startswith(("http:", "https:"))
+        )
+    return hasattr(value, "getexif")
 
 
 def open_image(value: Any, folder: Path | None, place: str) -> Any:
@@ -25,13 +38,21 @@ def open_image(value: Any, folder: Path | None, place: str) -> Any:
         if isinstance(value, str) and value.startswith("data:"):
             value = base64.b64decode(value.partition(",")[2])
         if isinstance(value, str | Path):
-            path = Path(folder or "", str(value).removeprefix("file://").replace("\\", "/"))
+            relative = str(value).removeprefix("file://").replace("\\", "/")
+            paths = (
+                [Path(folder, each, relative) for each in IMAGE_FOLDERS]
+                if folder
+                else [Path(relative)]
+            )
+            path = next(filter(Path.is_file, paths), paths[0])
             name = str(path)
             if not path.is_file():
                 raise ValueError("there is no such file")
             value = Image.open(path, formats=FORMATS)
         elif isinstance(value, bytes):
             value = Image.open(io.BytesIO(value), formats=FORMATS)
+        elif hasattr(value, "permute"):  # As `datasets` formats one for torch: channels first.
+            value = Image.fromarray(value.permute(1, 2, 0).squeeze(2).numpy())
         elif hasattr(value, "__array_interface__") and not isinstance(value, Image.Image):
             value = Image.fromarray(value)
         elif not isinstance(value, Image.Image):
@@ -46,6 +67,8 @@ def open_image(value: Any, folder: Path | None, place: str) -> Any:
 def in_rgb(image: Any) -> Any:
     from PIL import Image
 
+    if image.mode in ("I", "F"):
+        raise ValueError("its 32-bit samples have no fixed range. Save it with 8 or 16 bits")
     if image.mode.startswith("I;16"):  # Converting would clip it to white.
         image = image.convert("I").point(lambda level: level / 257)
     if image.has_transparency_data:

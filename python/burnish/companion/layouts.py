@@ -18,6 +18,7 @@ KNOWN_COLUMNS = frozenset(
     (
         "input_ids",
         "text",
+        "texts",
         "instruction",
         "completion",
         *CHAT_COLUMNS,
@@ -155,11 +156,29 @@ def chat_of(turns: Any, images: list[Any], place: str) -> Row:
     }
 
 
-def exchange(question: str, answer: str, images: list[Any], place: str) -> Row:
-    """`text` is for a model that has no chat template."""
-    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-    chat = chat_of(turns if answer else turns[:1], images, place)
-    return chat | {"plain": f"{question}\n\n{answer}"} if question or answer else {"text": ""}
+def system_turns(row: Row) -> list[Row]:
+    return [{"role": "system", "content": row["system"]}] if is_given(row.get("system")) else []
+
+
+def exchanges(pairs: list[Any], row: Row, place: str) -> Row:
+    """Questions with their answers. `plain` is for a model that has no chat template."""
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise InputError(f"{place} has {shown(pairs)}; expected pairs of a question and an answer.")
+    texts = [text_of(text, place) for pair in pairs for text in pair]
+    if not any(texts):
+        return {"text": ""}
+    turns = system_turns(row) + [
+        {"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(texts)
+    ]
+    plain = "\n\n".join(text_of(turn["content"], place) for turn in turns)
+    return chat_of(turns if texts[-1] else turns[:-1], images_of(row), place) | {"plain": plain}
+
+
+def holds_words(value: Any, depth: int = 0) -> bool:
+    members = list(value.values()) if isinstance(value, Mapping) else value
+    if isinstance(members, list):
+        return depth < 4 and any(holds_words(member, depth + 1) for member in members)
+    return isinstance(value, str) and " " in value
 
 
 def images_of(row: Row) -> list[Any]:
@@ -178,15 +197,18 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
         return {"text": text_of(text, place), "images": images, "prompt": prompt}
     if (turns := first_given(row, CHAT_COLUMNS)) is not None:
         turns = unquoted(turns)
-        if isinstance(turns, list) and is_given(row.get("system")):
-            turns = [{"role": "system", "content": row["system"]}, *turns]
-        return chat_of(turns, images, place)
+        turns = system_turns(row) + turns if isinstance(turns, list) else turns
+        return chat_of(turns, images, place) | {"tools": unquoted(first_given(row, ("tools",)))}
     if "instruction" in row and ("output" in row or "response" in row):  # Alpaca.
         parts = (row["instruction"], first_given(row, ("input", "context")))
         question = "\n\n".join(filter(None, (text_of(part, place) for part in parts)))
-        return exchange(
-            question, text_of(first_given(row, ("output", "response")), place), images, place
-        )
+        history = unquoted(first_given(row, ("history",))) or []
+        last = question, first_given(row, ("output", "response"))
+        return exchanges([*history, last] if isinstance(history, list) else [history], row, place)
+    if isinstance(pairs := unquoted(row.get("texts")), list) and all(
+        isinstance(pair, Mapping) and {"user", "assistant"} <= pair.keys() for pair in pairs
+    ):
+        return exchanges([(pair["user"], pair["assistant"]) for pair in pairs], row, place)
     if "prompt" in row and "completion" in row:
         prompt, completion = unquoted(row["prompt"]), unquoted(row["completion"])
         if isinstance(prompt, list) and isinstance(completion, list):
@@ -198,19 +220,15 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
             "prompt": prompt,
         }
     caption = first_given(row, ("text", *CAPTION_COLUMNS))
-    if images and (
-        caption is not None
-        or not any(
-            isinstance(row[key], str) and " " in row[key] for key in row.keys() - {*IMAGE_COLUMNS}
-        )
-    ):
+    others = [row[key] for key in row if key not in IMAGE_COLUMNS]
+    if images and (caption is not None or not holds_words(others)):
         captions = unquoted(caption)
         words = (
             " ".join(captions)
             if isinstance(captions, list) and all(isinstance(each, str) for each in captions)
             else caption
         )
-        return exchange(CAPTION_QUESTION, text_of(words, place), images, place)
+        return exchanges([(CAPTION_QUESTION, words)], row, place)
     if caption is not None:
         return {"text": text_of(caption, place)}
     if not images and not KNOWN_COLUMNS.isdisjoint(key for key in row if not is_given(row[key])):

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from burnish._errors import InputError, listed
-from burnish.companion.images import open_image
+from burnish.companion.images import looks_like_image, open_image
 from burnish.companion.layouts import (
-    CAPTION_COLUMNS,
-    CHAT_COLUMNS,
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
     Row,
     fields_of,
+    first_given,
     is_given,
     recognise,
     unquoted,
@@ -22,8 +21,10 @@ from burnish.companion.layouts import (
 from burnish.companion.processor import Processor
 from burnish.companion.registry import find_registered
 from burnish.companion.sources import Loader
-from burnish.companion.tables import Record, Table
+from burnish.companion.tables import Record, Stream, Table
 from burnish.companion.token_set import TokenSetWriter
+
+TEXT_COLUMNS = KNOWN_COLUMNS.difference(IMAGE_COLUMNS)
 
 
 @dataclass
@@ -77,11 +78,11 @@ class Lifecycle:
             known, self.say, Path(scratch), **loading, hub_arguments=self.hooks.hub_arguments
         ).load(source)
         return self.answer(
-            count=None if self.hooks.in_order else self.table.count,
+            count=None if self.hooks.in_order else self.table.count(),
             continuous=self.table.continuous,
         )
 
-    def save(self, indices: list[int], output: str) -> dict[str, Any]:
+    def save(self, indices: list[int], output: str, tokenizer: str = "") -> dict[str, Any]:
         stages = {
             "preprocess": self.preprocess,
             "rename": self.rename,
@@ -90,10 +91,11 @@ class Lifecycle:
         }
         columns: dict[str, dict[str, None]] = {stage: {} for stage in ("load", *stages)}
         places = []
-        with TokenSetWriter(output, self.table.continuous) as writer:
-            for record in self.table.take(
-                [i for i in indices if self.table.count is None or i < self.table.count]
-            ):
+        if not isinstance(self.table, Stream):
+            size = self.table.size_up_to(max(indices, default=0) + 1)
+            indices = [index for index in indices if index < size]
+        with TokenSetWriter(output, self.table.continuous, tokenizer) as writer:
+            for record in self.table.take(indices):
                 row = record.value
                 columns["load"] |= dict.fromkeys(map(str, row) if isinstance(row, Mapping) else ())
                 for stage, apply in stages.items():
@@ -110,22 +112,24 @@ class Lifecycle:
     def preprocess(self, value: Any, record: Record) -> Row:
         """The caller's function, or a registered dataset's template."""
         if self.hooks.preprocess:
-            made = as_row(
-                self.hooks.preprocess(value), f"What preprocessing_func makes of {record.place}"
+            is_object = isinstance(value, Mapping)
+            made = self.hooks.preprocess(dict(value) if is_object else value)
+            return merged(
+                as_row(value, record.place) if is_object else {},
+                as_row(made, f"What preprocessing_func makes of {record.place}"),
+                self.text_column,
             )
-            kept = as_row(value, record.place) if isinstance(value, Mapping) else {}
-            # The columns that it was made from must not be taken instead.
-            spent = (
-                {"text", *CHAT_COLUMNS}
-                if not KNOWN_COLUMNS.isdisjoint(made.keys() - {*IMAGE_COLUMNS})
-                else set()
-            )
-            return {key: kept[key] for key in kept if key not in spent} | made
         row = as_row(value, record.place)
         return row | {"text": self.template.format_map(row)} if self.template else row
 
     def rename(self, row: Row, record: Record) -> Row:
-        if not self.text_column or self.text_column == "input_ids":
+        if is_given(row.get("input_ids")) and self.text_column in ("", "input_ids"):
+            return row
+        if self.processor.sees:
+            row = self.rename_images(row)
+        if not self.text_column or (
+            self.hooks.preprocess and self.text_column not in row and TEXT_COLUMNS & row.keys()
+        ):
             return row
         if self.text_column not in row:
             raise InputError(
@@ -135,20 +139,28 @@ class Lifecycle:
         value = row[self.text_column]
         turns = unquoted(value)
         is_chat = isinstance(turns, list) and bool(turns) and isinstance(turns[0], Mapping)
-        rivals = {
-            self.text_column,
-            "input_ids",
-            "text",
-            "instruction",
-            "completion",
-            *CHAT_COLUMNS,
-            *CAPTION_COLUMNS,
-        }
+        rivals = {self.text_column, *TEXT_COLUMNS}
         if not self.processor.sees:
             rivals.update(IMAGE_COLUMNS)
         return {key: row[key] for key in row if key not in rivals} | (
             {"messages": turns} if is_chat else {"text": value}
         )
+
+    def rename_images(self, row: Row) -> Row:
+        """Without a column of a usual name, they are found by what the columns hold."""
+        if first_given(row, IMAGE_COLUMNS) is not None:
+            return row
+        found = {
+            key: images if isinstance(images, list) else [images]
+            for key in row
+            if key not in (*TEXT_COLUMNS, self.text_column)
+            and looks_like_image(images := unquoted(row[key]))
+        }
+        if not found:
+            return row
+        self.say(f"Taking images from {listed(list(found))}.")
+        others = {key: row[key] for key in row if key not in found}
+        return others | {"images": [image for images in found.values() for image in images]}
 
     def filter(self, row: Row, record: Record) -> Row:
         """Leaves what the processor takes, in one of its two forms."""
@@ -186,7 +198,9 @@ class Lifecycle:
     def process(self, row: Row, record: Record) -> Row:
         images = [open_image(image, record.folder, record.place) for image in row.get("images", ())]
         if "messages" in row:
-            tokens = self.processor.encode_chat(row["messages"], images, record.place)
+            tokens = self.processor.encode_chat(
+                row["messages"], images, record.place, tools=row.get("tools")
+            )
         elif images or row.get("text", "").strip():
             tokens = self.processor.encode_text(row["text"], images, record.place)
         else:
@@ -198,6 +212,15 @@ class Lifecycle:
             shared = len(start) if ids[: len(start)] == start else min(len(start) - 1, len(ids))
             tokens["labels"] = [-100] * shared + ids[shared:]
         return tokens | {"attention_mask": [1] * len(ids)}
+
+
+def merged(old: Row, made: Row, text_column: str) -> Row:
+    """The columns that text was made from must not be taken in its place."""
+    changed = {key for key in made if made[key] is not old.get(key)}
+    sources = {text_column, *TEXT_COLUMNS}
+    fresh = (changed & sources) or (made.keys() & sources)
+    spent = {*sources, "attention_mask", "labels"} - fresh - changed if fresh else set()
+    return {key: value for key, value in (old | made).items() if key not in spent}
 
 
 def as_row(value: Any, place: str) -> Row:

@@ -87,7 +87,9 @@ class Processor:
 
         try:
             if self.has_processor_files:
-                return load_for_images(self.model, self.settings)
+                processor = load_for_images(self.model, self.settings)
+                processor.tokenizer = processor.tokenizer if self.given is None else self.given
+                return processor
             return AutoTokenizer.from_pretrained(self.model, **LOCAL)
         except InputError:
             raise
@@ -124,7 +126,12 @@ class Processor:
         return self.encode(text, images, self.lacks_start(text), place)
 
     def encode_chat(
-        self, messages: list[Row], images: list[Any], place: str, for_answer: bool = False
+        self,
+        messages: list[Row],
+        images: list[Any],
+        place: str,
+        for_answer: bool = False,
+        tools: Any = None,
     ) -> Row:
         """Through the chat template, in transformers' sandbox."""
         if not self.has_template:
@@ -140,7 +147,7 @@ class Processor:
         try:
             owner = self.inner if self.inner.chat_template else self.tokenizer
             whole: str = owner.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=for_answer
+                messages, tools=tools, tokenize=False, add_generation_prompt=for_answer
             )
         except Exception as error:
             raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error

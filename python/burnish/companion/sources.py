@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from burnish._errors import InputError, MachineError, listed, reason
-from burnish.companion.files import TABLE_SUFFIXES, TEXT_SUFFIXES, open_file, open_lines
+from burnish.companion.files import TABLE_SUFFIXES
+from burnish.companion.folders import Files, Splits, is_held_out
 from burnish.companion.hub import hub_errors
-from burnish.companion.images import IMAGE_SUFFIXES
 from burnish.companion.registry import find_registered
 from burnish.companion.tables import (
     Indexed,
@@ -22,34 +22,14 @@ from burnish.companion.tables import (
     Slice,
     Stream,
     Table,
-    joined,
+    named_failures,
     numbered,
     read_slices,
     records_of,
 )
 
-Splits = Mapping[str, Callable[[], Table]]
-
 # A slice that ends within so many rows is streamed, and nothing after it is downloaded.
 MOST_STREAMED_ROWS = 20_000
-SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]{16})?$")
-NOT_DATA = ("readme", "license", "licence", "dataset_info")
-
-
-class CaptionFiles(Table):
-    """Images, each with the text in a .txt file of the same name, if there is one."""
-
-    def __init__(self, images: list[Path]) -> None:
-        self.images, self.count = images, len(images)
-
-    def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        for index in indices:
-            image = self.images[index]
-            row = {"image": image.name}
-            if image.with_suffix(".txt").is_file():
-                with open_lines(image.with_suffix(".txt")) as lines:
-                    row["caption"] = "".join(lines).strip()
-            yield Record(f"{image.parent} row {index + 1}", row, image.parent)
 
 
 @dataclass
@@ -90,11 +70,15 @@ class Loader:
             raise InputError(
                 f"{name} is running text, with no rows for --split to count. Use --samples."
             )
-        if all(table.count is not None for table in tables):
-            table = Joined([(table, each.within(table.count or 0)) for table, each in parts])
-            if table.count == 0 and any(whole.count for whole in tables):
+        # Nothing needs the length of a file that is streamed, and finding it would read it all.
+        streams = self.streaming and not any(
+            table.continuous or each.needs_count for table, each in parts
+        )
+        if not streams and not any(isinstance(table, Stream) for table in tables):
+            table = Joined([each.of_table(table) for table, each in parts])
+            if table.count() == 0 and any(whole.count() for whole in tables):
                 raise InputError(
-                    f"--split {self.split} takes none of the {tables[0].count:,} rows of {name}."
+                    f"--split {self.split} takes none of the {tables[0].count():,} rows of {name}."
                 )
             return table
         # A stream that two slices take has to start again.
@@ -106,11 +90,7 @@ class Loader:
 
     @staticmethod
     def find_split(dataset: str, names: list[str], wanted: str) -> str:
-        if (
-            len(names) == 1
-            and wanted in ("", "train")
-            and not re.search("test|val", names[0] if wanted else "")
-        ):
+        if len(names) == 1 and (not wanted or (wanted == "train" and not is_held_out(names[0]))):
             return names[0]
         word = wanted.lower() or "train"
         for matches in (
@@ -144,8 +124,10 @@ class Loader:
 
     def table_of(self, name: str, rows: Any) -> Table:
         if hasattr(rows, "iloc"):  # pandas counts rows, but indexes columns.
-            rows = rows.to_dict("records")
-        features = getattr(rows, "features", None) or {}
+            rows = rows.to_dict("records") if rows.ndim == 2 else rows.to_list()
+        if isinstance(rows, list | tuple) and rows and all(map(is_data_file, rows)):
+            return Files(self.known_columns, self.note).open(*map(Path, rows))
+        features = rows.features if isinstance(getattr(rows, "features", None), Mapping) else {}
         if unused := [
             key for key, kind in features.items() if type(kind).__name__ in ("Audio", "Video")
         ]:
@@ -153,58 +135,14 @@ class Loader:
             rows = rows.remove_columns(unused)
         if hasattr(rows, "__len__") and hasattr(rows, "__getitem__"):
             return Indexed(name, rows)
-        return Stream(numbered(name, chain.from_iterable(map(unbatched, rows))))
+        in_batches = getattr(rows, "batch_sampler", None) is not None
+        singly = chain.from_iterable(unbatched(item, in_batches) for item in rows)
+        return Stream(numbered(name, named_failures(name, singly)))
 
-    def of_path(self, path: Path, depth: int = 0) -> Splits:
-        if not path.is_dir():
-            return {
-                path.stem if re.search("test|val", path.stem) else "train": partial(
-                    open_file, path, self.known_columns
-                )
-            }
+    def of_path(self, path: Path) -> Splits:
         if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
             return self.of_saved(path)
-        entries = sorted(
-            entry
-            for entry in path.iterdir()
-            if not entry.name.startswith(".") and not entry.stem.lower().startswith(NOT_DATA)
-        )
-        folders = [entry for entry in entries if entry.is_dir()]
-
-        def ending(suffixes: tuple[str, ...]) -> list[Path]:
-            return [
-                entry for entry in entries if entry.suffix.lower() in suffixes and entry.is_file()
-            ]
-
-        if files := ending(TABLE_SUFFIXES):
-            shards: dict[str, list[Path]] = {}
-            for file in files:
-                shards.setdefault(SHARD_NUMBER.sub("", file.stem), []).append(file)
-            return {split: partial(self.of_files, own) for split, own in shards.items()}
-        if images := ending(IMAGE_SUFFIXES):
-            return {"train": partial(CaptionFiles, images)}
-        if texts := ending(TEXT_SUFFIXES[:-1]):
-            named = any(
-                re.search(r"\b(train|test|valid|validation)\b", text.stem) for text in texts
-            )
-            return (
-                {text.stem: partial(self.of_files, [text]) for text in texts}
-                if named
-                else {"train": partial(self.of_files, texts)}
-            )
-        if len(folders) == 1 and depth < 2 and folders[0].name == "data":
-            return self.of_path(folders[0], depth + 1)
-        if folders and depth < 2:
-            return {folder.name: partial(self.of_folder, folder, depth + 1) for folder in folders}
-        raise InputError(
-            f"{path} holds no dataset: no JSON, CSV, Parquet or text files, and no images."
-        )
-
-    def of_files(self, files: list[Path]) -> Table:
-        return joined([open_file(file, self.known_columns) for file in files])
-
-    def of_folder(self, folder: Path, depth: int) -> Table:
-        return joined([start() for start in self.of_path(folder, depth).values()])
+        return Files(self.known_columns, self.note).splits_of(path)
 
     def of_saved(self, path: Path) -> Splits:
         import datasets
@@ -283,13 +221,28 @@ class Loader:
         return copy
 
 
-def unbatched(item: Any) -> list[Any]:
-    """The rows in what a DataLoader gives. One with images has to be alone in its batch."""
-    ids = item.get("input_ids") if isinstance(item, Mapping) else None
-    if getattr(ids, "ndim", 1) != 2 or "pixel_values" in item:
-        return [item]
-    names = [name for name in ("input_ids", "attention_mask", "labels") if name in item]
-    return [{name: item[name][i] for name in names} for i in range(len(item["input_ids"]))]
+def unbatched(item: Any, in_batches: bool) -> list[Any]:
+    """The rows in what a DataLoader gives. One with pixels has to be alone in its batch."""
+    if not isinstance(item, Mapping):
+        is_batch = getattr(item, "ndim", 1) == 2 or (in_batches and isinstance(item[0], str))
+        return list(item) if is_batch else [item]
+    if getattr(item.get("input_ids"), "ndim", 1) == 2 and "pixel_values" not in item:
+        names = [name for name in ("input_ids", "attention_mask", "labels") if name in item]
+    elif in_batches and "input_ids" not in item:
+        # A column of lists comes with its two axes swapped, so only strings are sure.
+        names = [name for name in item if all(isinstance(each, str) for each in item[name])]
+    else:
+        names = []
+    columns = zip(*(item[name] for name in names), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in columns] or [item]
+
+
+def is_data_file(item: Any) -> bool:
+    return (
+        isinstance(item, str | os.PathLike)
+        and os.fspath(item).lower().endswith((*TABLE_SUFFIXES, ".txt"))
+        and os.path.isfile(item)
+    )
 
 
 @contextmanager

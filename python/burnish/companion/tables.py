@@ -1,11 +1,12 @@
 """Rows that are read only when they are asked for."""
 
 import re
+import sys
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +20,16 @@ class Record(NamedTuple):
 
 
 class Table(ABC):
-    count: int | None = None  # Unknown for a stream.
+    size = 0
     continuous = False  # Whether the rows are pieces of running text.
+
+    def size_up_to(self, most: int) -> int:
+        """A file is not read beyond so many rows."""
+        return min(self.size, most)
+
+    def count(self) -> int | None:
+        """Unknown for a stream."""
+        return self.size_up_to(sys.maxsize)
 
     @abstractmethod
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
@@ -32,7 +41,7 @@ class Indexed(Table):
 
     def __init__(self, name: str, rows: Any, folder: Path | None = None, first: int = 0) -> None:
         self.name, self.rows, self.folder, self.first = name, rows, folder, first
-        self.count = len(rows)
+        self.size = len(rows)
 
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
         for index in indices:
@@ -48,6 +57,9 @@ class Stream(Table):
     def __init__(self, records: Iterable[Record]) -> None:
         self.records = iter(records)
 
+    def count(self) -> None:
+        return None
+
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
         return islice(self.records, len(indices))
 
@@ -56,33 +68,57 @@ def numbered(name: str, rows: Iterable[Any]) -> Iterator[Record]:
     return (Record(f"{name} row {number}", row) for number, row in enumerate(rows, start=1))
 
 
+def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
+    """`datasets` decodes a row's images as it gives the row."""
+    number = 1
+    try:
+        for row in rows:
+            yield row
+            number += 1
+    except OSError as error:
+        raise InputError(f"{name} row {number} cannot be read: {reason(error)}.") from error
+
+
 def records_of(table: Table, step: int = 256) -> Iterator[Record]:
     """All of them, in order."""
     if isinstance(table, Stream):
         yield from table.records
-    for first in range(0, table.count or 0, step):
-        yield from table.take(range(table.count or 0)[first : first + step])
+    for first in count(0, step):
+        if not (indices := range(first, table.size_up_to(first + step))):
+            return
+        yield from table.take(indices)
+
+
+class Run(Table):
+    """Some consecutive rows of another table."""
+
+    def __init__(self, table: Table, rows: range) -> None:
+        self.table, self.rows = table, rows
+        self.size, self.continuous = len(rows), table.continuous
+
+    def take(self, indices: Sequence[int]) -> Iterator[Record]:
+        return self.table.take([self.rows[index] for index in indices])
 
 
 class Joined(Table):
-    """Runs of the rows of other tables, one after another."""
+    """Other tables, one after another."""
 
-    def __init__(self, runs: list[tuple[Table, range]]) -> None:
-        self.runs = runs
-        self.count = sum(len(run) for _, run in runs)
-        self.continuous = all(table.continuous for table, _ in runs)
+    def __init__(self, tables: list[Table]) -> None:
+        self.tables = tables
+        self.continuous = all(table.continuous for table in tables)
+
+    def size_up_to(self, most: int) -> int:
+        total = 0
+        for table in self.tables:
+            total += table.size_up_to(most - total)
+        return total
 
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        first = 0
-        for table, run in self.runs:
-            own = indices[bisect_left(indices, first) : bisect_left(indices, first + len(run))]
-            if own:
-                yield from table.take([run[index - first] for index in own])
-            first += len(run)
-
-
-def joined(tables: list[Table]) -> Table:
-    return Joined([(table, range(table.count or 0)) for table in tables])
+        end = 0
+        for table in self.tables if indices else ():
+            first, end = end, end + table.size_up_to(indices[-1] + 1 - end)
+            if own := indices[bisect_left(indices, first) : bisect_left(indices, end)]:
+                yield from table.take([index - first for index in own])
 
 
 BOUND = r"\s*(-?\d{1,18}%?)?\s*"
@@ -97,16 +133,18 @@ class Slice:
     start: str | None
     end: str | None
 
-    def within(self, count: int) -> range:
+    def of_table(self, table: Table) -> Run:
+        size = table.size_up_to(int(self.end) if self.end and not self.needs_count else sys.maxsize)
+
         def place(bound: str | None) -> int | None:
             if bound is None:
                 return None
             if not bound.endswith("%"):
                 return int(bound)
             share = int(bound[:-1])
-            return max(round(share * count / 100) + (count if share < 0 else 0), 0)
+            return max(round(share * size / 100) + (size if share < 0 else 0), 0)
 
-        return range(count)[place(self.start) : place(self.end)]
+        return Run(table, range(size)[place(self.start) : place(self.end)])
 
     @property
     def needs_count(self) -> bool:

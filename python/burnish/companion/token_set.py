@@ -48,8 +48,13 @@ def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
 class TokenSetWriter:
     """Images wait in a temporary file, since the header that lists them comes first."""
 
-    def __init__(self, path: str, continuous: bool = False) -> None:
-        self.path, self.continuous = path, continuous
+    def __init__(self, path: str, continuous: bool = False, tokenizer: str = "") -> None:
+        self.path = path
+        self.metadata = {
+            "burnish_token_set": "1",
+            "continuous": json.dumps(continuous),
+            "tokenizer": tokenizer,
+        }
         self.ids, self.offsets, self.labelled = array("i"), array("q", [0]), array("B")
         self.header: dict[str, Any] = {}
 
@@ -119,8 +124,7 @@ class TokenSetWriter:
         self.put("input_ids", np.asarray(self.ids))
         if 0 in self.labelled:
             self.put("labelled", np.asarray(self.labelled))
-        metadata = {"burnish_token_set": "1", "continuous": json.dumps(self.continuous)}
-        header = json.dumps({"__metadata__": metadata, **self.header}).encode()
+        header = json.dumps({"__metadata__": self.metadata, **self.header}).encode()
         header += b" " * (-len(header) % 8)
         self.body.seek(0)
         with open(self.path, "wb") as file:

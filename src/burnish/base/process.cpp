@@ -26,7 +26,7 @@ std::optional<int64_t> kernel_figure(const char* path, std::string_view label) {
 
 }  // namespace
 
-ChildProcess::ChildProcess(const std::string& program) {
+ChildProcess::ChildProcess(std::string program, std::vector<std::string> arguments) {
   // A socket, because writing to a dead child through a pipe would raise SIGPIPE.
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -36,9 +36,10 @@ ChildProcess::ChildProcess(const std::string& program) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  std::string name = program;
-  std::array<char*, 2> arguments = {name.data(), nullptr};
-  const int code = ::posix_spawnp(&id_, name.c_str(), &actions, nullptr, arguments.data(), environ);
+  std::vector<char*> words = {program.data()};
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+  const int code = ::posix_spawnp(&id_, program.c_str(), &actions, nullptr, words.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   ::close(ends[1]);
   if (code != 0) {
@@ -49,6 +50,7 @@ ChildProcess::ChildProcess(const std::string& program) {
 }
 
 ChildProcess::~ChildProcess() {
+  ::shutdown(socket_, SHUT_RDWR);  // Even if a fork has a copy.
   ::close(socket_);
   ::kill(id_, SIGTERM);
   ::waitpid(id_, nullptr, 0);

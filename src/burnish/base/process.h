@@ -6,15 +6,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace burnish {
 
 /// A program that answers each line on its standard input with one on its standard output.
 /// It is started without a shell, shares our standard error, and is stopped with this object.
+/// Its input ends when this process does, however that comes about.
 class ChildProcess {
  public:
   /// A `program` without a slash is looked up in PATH. Throws std::system_error.
-  explicit ChildProcess(const std::string& program);
+  explicit ChildProcess(std::string program, std::vector<std::string> arguments = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();

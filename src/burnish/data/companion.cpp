@@ -82,6 +82,18 @@ std::string Companion::exchange(const std::string& request, const char* command)
   throw MachineError("{} ended without an answer to `{}`.", program_, command);
 }
 
+fs::path Companion::scratch_folder() {
+  if (!scratch_) {
+    scratch_.emplace();
+    // Pixels can take gigabytes, and a job that is interrupted or killed runs no destructor.
+    const char* sweep = R"(trap '' INT TERM HUP; read line; rm -rf -- "$0")";
+    sweeper_.emplace("/bin/sh", std::vector<std::string>{"-c", sweep, scratch_->path()});
+  }
+  fs::path folder = scratch_->path() / std::to_string(folders_++);
+  fs::create_directory(folder);
+  return folder;
+}
+
 Json Companion::call(const char* command, const Json::Members& arguments) {
   const Json request = Json::object(
       {{"protocol", kProtocol}, {"command", command}, {"arguments", Json::object(arguments)}});
@@ -128,9 +140,11 @@ std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const s
 }
 
 std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
-                                              const fs::path& file, Log& log) {
+                                              const fs::path& file, Log& log,
+                                              const std::string& tokenizer) {
   const Json answer = call("save_rows", {{"indices", Json::array({indices.begin(), indices.end()})},
-                                         {"output", file.string()}});
+                                         {"output", file.string()},
+                                         {"tokenizer", tokenizer}});
   pass_on(answer, log);
   return answer["places"].strings();
 }

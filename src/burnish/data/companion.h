@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <list>
 
 #include "base/json.h"
 #include "base/log.h"
@@ -44,9 +43,10 @@ class Companion {
   /// `log`.
   std::unique_ptr<RowSource> open_dataset(const Reader& reader, const std::string& name,
                                           const DatasetOptions& options, Log& log);
-  /// Writes those rows of that dataset as a token set. Returns their places.
+  /// Writes those rows of that dataset as a token set, which records `tokenizer`. Returns their
+  /// places.
   std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
-                                     Log& log);
+                                     Log& log, const std::string& tokenizer = "");
 
   struct Prompts {
     TokenRows ids;
@@ -65,7 +65,7 @@ class Companion {
                                   const std::vector<int32_t>& tokens);
 
   /// A new one, which lasts as long as this object.
-  const fs::path& scratch_folder() { return folders_.emplace_back().path(); }
+  fs::path scratch_folder();
 
   /// Frees the companion's memory. Another request would start it again.
   void stop() { process_.reset(); }
@@ -75,7 +75,9 @@ class Companion {
   std::string exchange(const std::string& request, const char* command);
 
   std::shared_ptr<CompanionChannel> channel_;
-  std::list<TemporaryFolder> folders_;
+  std::optional<TemporaryFolder> scratch_;
+  std::optional<ChildProcess> sweeper_;
+  int folders_ = 0;
   std::string program_;
   std::unique_ptr<ChildProcess> process_;
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 namespace burnish {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr const char* kVersionKey = "burnish_token_set";
 constexpr const char* kIds = "input_ids";
 constexpr const char* kLabelled = "labelled";
+constexpr int64_t kMaxTokenizerBytes = 1 << 30;
 
 std::string name_in_row(int64_t row, const std::string& name) {
   return fmt::format("{}.{}", row, name);
@@ -66,6 +68,7 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
         path.string(), kVersionKey, metadata[kVersionKey].substr(0, 40));
   }
   continuous_ = metadata["continuous"] == "true";
+  tokenizer_ = metadata["tokenizer"];
   const int64_t tokens = length_of(*file_, kIds, DType::kI32);
   if (const int64_t count = length_of(*file_, "row_offsets", DType::kI64); count > 0)
     read_into(*file_, "row_offsets", {0, count}, offsets_);
@@ -102,6 +105,15 @@ TokenRows TokenSet::take_all() {
 
 std::string TokenSet::place(int64_t index) const {
   return fmt::format("{} row {}", file_->file().path().string(), index + 1);
+}
+
+std::string tokenizer_fingerprint(const fs::path& model) {
+  const fs::path file = model / "tokenizer.json";
+  if (!fs::is_regular_file(file)) return "";
+  const std::string text = read_text(file, kMaxTokenizerBytes);
+  Hash hash;
+  hash.add(std::as_bytes(std::span(text)));
+  return hash.text();
 }
 
 }  // namespace burnish

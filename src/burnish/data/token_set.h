@@ -41,11 +41,17 @@ class TokenSet final : public RowSource {
   [[nodiscard]] std::string place(int64_t index) const override;
 
   TokenRows take_all();
+  /// The `tokenizer_fingerprint` of the model that it was made for, if that is known.
+  [[nodiscard]] const std::string& tokenizer() const { return tokenizer_; }
 
  private:
   std::shared_ptr<const SafetensorsReader> file_;
   std::vector<int64_t> offsets_;
+  std::string tokenizer_;
   bool continuous_ = false;
 };
+
+/// Empty for a model that has no `tokenizer.json`.
+std::string tokenizer_fingerprint(const fs::path& model);
 
 }  // namespace burnish

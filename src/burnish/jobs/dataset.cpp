@@ -36,10 +36,22 @@ std::string first_flag(const DatasetOptions& options) {
   return options.streaming ? "--streaming" : "";
 }
 
+std::unique_ptr<RowSource> open_token_set(Job& job, const Model& model, const std::string& file) {
+  auto set = std::make_unique<TokenSet>(file);
+  const std::string own = tokenizer_fingerprint(model.checkpoint().folder());
+  if (!own.empty() && !set->tokenizer().empty() && own != set->tokenizer()) {
+    job.log.warn(
+        "{} was made with another tokenizer.json than this model's. Unless the two give "
+        "the same ids, tokenize the dataset again.",
+        file);
+  }
+  return set;
+}
+
 std::unique_ptr<RowSource> open_source(Job& job, const Model& model, const std::string& dataset,
                                        const DatasetOptions& options) {
   const Content content = fs::is_regular_file(dataset) ? content_of(dataset) : Content::kUnknown;
-  if (content == Content::kTokens) return std::make_unique<TokenSet>(dataset);
+  if (content == Content::kTokens) return open_token_set(job, model, dataset);
   if (content == Content::kJson && first_flag(options).empty() && IdLines::suits(dataset))
     return std::make_unique<IdLines>(dataset, model.spec().vocabulary);
   return job.companion.open_dataset(reader_of(model), dataset, options, job.log);
@@ -103,6 +115,9 @@ void check_dataset(const std::string& dataset, const DatasetOptions& options) {
   }
   if (!fs::is_regular_file(dataset))
     throw InputError("The dataset \"{}\" is not a file or a folder. Save it as one.", dataset);
+  if (const fs::path packing = lower_case(fs::path(dataset).extension().string());
+      packing == ".gz" || packing == ".zst" || packing == ".zip")
+    throw InputError("{} is compressed. Unpack it, and give the file that it holds.", dataset);
   if (content == Content::kUnknown) {
     throw InputError(
         "{}: cannot read a \"{}\" file as a dataset. Save it as .jsonl, .json, .csv, .tsv, "

@@ -42,7 +42,8 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
   const fs::path partial = options.output + ".partial";
   TokenizeResult result;
   try {
-    const std::vector<std::string> places = job.companion.save_rows(indices, partial, job.log);
+    const std::vector<std::string> places = job.companion.save_rows(
+        indices, partial, job.log, tokenizer_fingerprint(model.checkpoint().folder()));
     TokenSet set(partial);
     for (int64_t i = 0; i < std::ssize(places); ++i) {
       TokenRow row = set.take({&i, 1})[0];
