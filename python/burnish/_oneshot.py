@@ -6,6 +6,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,12 @@ def check_others(others: Mapping[str, object], host: Host) -> None:
             host.say(WARNING, f"{name}={value!r} has no effect: {FIXED[name][1]}.")
         elif name not in HINTS and name not in FIXED:
             raise TypeError(f"oneshot() got an unexpected keyword argument {name!r}")
+
+
+def check_whole_numbers(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Integral) or int(value) < 0:
+            raise InputError(f"{name} is {value!r}; expected a whole number, 0 or more.")
 
 
 def split_of(splits: str | Sequence[str] | Mapping[str, str] | None) -> str:
@@ -166,6 +173,14 @@ def oneshot(
     """
     from burnish import _core
 
+    check_whole_numbers(
+        num_calibration_samples=num_calibration_samples or 0,
+        max_seq_length=max_seq_length or 0,
+        steps=steps or 0,
+        seed=seed,
+        eval_samples=eval_samples,
+        threads=threads,
+    )
     if not callable(preprocessing_func or print):
         raise InputError("preprocessing_func must be a function. Import it, and pass it itself.")
     if isinstance(data_collator, str) and data_collator not in ("truncation", "padding"):

@@ -124,6 +124,20 @@ def test_the_same_rows_give_the_same_tokens_however_they_are_saved(
     )
 
 
+@pytest.mark.parametrize(
+    ("contents", "texts"),
+    [
+        ('id, text\n1, one\n2, "two, too"\n', ["one", "two, too"]),
+        ("id,text\n1, one\n", [" one"]),
+        ("```csv\ntext\none\ntwo\n```\n", ["one", "two"]),
+        ("text\none\n```\n", ["one", "```"]),
+    ],
+)
+def test_the_header_shows_what_in_a_typed_csv_file_is_not_text(contents, texts, read, tmp_path):
+    (tmp_path / "a.csv").write_text(contents)
+    assert read(tmp_path / "a.csv") == [TOKENIZER(text)["input_ids"] for text in texts]
+
+
 def test_random_text_survives_csv_and_json_lines(read, tmp_path):
     generator = random.Random(0)
     for _ in range(20):

@@ -235,6 +235,8 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
             burnish.InputError,
             "loaded model has no.*Pass `tokenizer`",
         ),
+        ({"seed": None}, burnish.InputError, "seed is None; expected a whole number"),
+        ({"num_calibration_samples": "8"}, burnish.InputError, "num_calibration_samples is '8'"),
         ({"stage": "b"}, burnish.InputError, "no stage `b`"),
         ({"num_samples": 3}, TypeError, "num_samples"),
     ]:

@@ -136,12 +136,14 @@ class CsvTable(LineTable):
     SEPARATORS = ",;\t|"
     NO_SEPARATOR = "\x1f"  # For a single column, whose commas need no quotes.
     MOST_TITLE_LINES = 20
+    FENCE = "```"  # Around a table that was copied from Markdown.
 
     def __init__(self, path: Path, known: Collection[str]) -> None:
         csv.field_size_limit(MAX_LINE)
         self.path, self.known = path, known
         self.columns: list[str] = []
         self.separator = self.NO_SEPARATOR
+        self.padded = self.fenced = False
         with open_lines(path) as lines:
             super().__init__(path, self.read_header(lines))
         self.header_line = self.unscanned[1]
@@ -150,8 +152,12 @@ class CsvTable(LineTable):
         best = (False, 0)
         start = 0, 0
         for line in islice(lines, self.MOST_TITLE_LINES):
+            if line.startswith(self.FENCE) and not self.columns:
+                self.fenced = True
+                continue
             for separator in self.SEPARATORS:
-                cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+                reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+                cells = [cell.strip() for cell in next(reader, [])]
                 # A row of data may hold a word such as "text", and then mostly a number too.
                 is_data = best[1] >= len(cells) and any(cell.isdigit() for cell in cells)
                 merit = (
@@ -161,6 +167,7 @@ class CsvTable(LineTable):
                 if any(cells) and merit > best and not line.lower().startswith("sep="):
                     best, self.columns, start = merit, cells, (lines.offset, lines.number)
                     self.separator = separator if len(cells) > 1 else self.NO_SEPARATOR
+                    self.padded = 0 < len(cells) - 1 <= line.count(f"{separator} ")
             if best[0]:
                 break
         names = [name.lower() for name in self.columns if name]
@@ -169,10 +176,15 @@ class CsvTable(LineTable):
         return start
 
     def rows(self, lines: Lines) -> Iterator[list[str]]:
-        return csv.reader(lines, delimiter=self.separator, strict=True)
+        return csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self.padded, strict=True
+        )
 
     def scan(self, lines: Lines) -> Iterator[bool]:
-        return (any(cell.strip() for cell in cells) for cells in self.rows(lines))
+        for cells in self.rows(lines):
+            yield any(cell.strip() for cell in cells) and not (
+                self.fenced and cells == [self.FENCE]
+            )
 
     def read(self, lines: Lines, place: str) -> Any:
         cells = next(self.rows(lines))
