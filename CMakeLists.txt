@@ -49,14 +49,14 @@ set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
 target_compile_definitions(PkgConfig::highway INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
-# Unoptimised, a file's time goes into parsing these. In a release they would defeat ccache.
-if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
-  target_precompile_headers(burnish_objects PUBLIC <algorithm> <filesystem> <fmt/format.h>
-    <functional> <map> <memory> <optional> <random> <set> <span> <variant> <vector>)
-  # After one, GCC's target pragmas turn on intrinsics that need the optimiser.
-  file(GLOB kernel_sources src/burnish/backend/cpu/*.cpp)
-  set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# A quarter of the time would go into parsing these. ccache needs the presets' CCACHE_SLOPPINESS.
+set(usual_headers <algorithm> <array> <cmath> <filesystem> <fmt/format.h> <functional> <map>
+                  <memory> <numeric> <optional> <random> <set> <span> <variant> <vector>)
+target_precompile_headers(burnish_objects PRIVATE ${usual_headers})
+# After such a header, GCC's target pragmas turn on intrinsics that need the optimiser.
+file(GLOB kernel_sources src/burnish/backend/cpu/*.cpp)
+set_source_files_properties(${kernel_sources} src/burnish/base/version.cpp PROPERTIES
+  SKIP_PRECOMPILE_HEADERS ON)
 
 # The executable holds the core itself, so that it is one file to install.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
