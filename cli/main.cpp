@@ -27,6 +27,15 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
       ->group(group);
   command->add_option("--device", flags.runtime.device, "Where to compute: cpu or cuda [cpu]")
       ->group(group);
+  command
+      ->add_option_function<std::string>(
+          "--memory",
+          [&](const std::string& size) {
+            flags.runtime.memory = parse_byte_size(size, "--memory");
+          },
+          "The most to use, such as 8GB [what is free]")
+      ->type_name("SIZE")
+      ->group(group);
   command->add_flag("--json", flags.json, "Print the result as one JSON object")->group(group);
   CLI::Option* quiet =
       command->add_flag("-q,--quiet", flags.quiet, "Show only warnings and the result")
@@ -142,6 +151,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
   command->add_option("--expert-tokens", options.expert_tokens,
                       "Calibrate each expert on all tokens, or on those routed to it [all]");
+  command->add_option("--gpu", options.gpu, "Refuse a plan that vLLM would not run on this GPU");
   add_reading(*command, options.reading);
   add_sparsity(*command, options);
   add_ranks(*command, flags, "the work");

@@ -53,6 +53,9 @@ struct CompressOptions {
   /// What an expert is calibrated on: "all" tokens, or only those "routed" to it.
   std::string expert_tokens = "all";
   DatasetOptions reading;
+  /// The GPU that is to serve the output, as in CheckOptions. A plan that vLLM would refuse there
+  /// is refused before the work.
+  std::string gpu;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.
@@ -68,6 +71,9 @@ struct ModulePlan {
   std::string name;
   std::string encoding;  ///< In words, as in CompressResult::encodings, or "dense".
   std::string method;    ///< Empty if it is dense.
+  /// How far quantizing and pruning moved its weights, as in CompressResult::weight_error.
+  std::optional<double> weight_error;
+  std::optional<double> pruning_error;
 };
 
 struct CompressResult {
@@ -101,10 +107,15 @@ struct CompressResult {
   std::optional<double> training_loss;  ///< Of the last.
   /// For each mixture of experts, the calibration tokens that were routed to each.
   std::map<std::string, std::vector<int64_t>> expert_tokens;
+  /// The tensor-parallel sizes, up to 16, at which vLLM can divide the output. Empty if unknown.
+  std::vector<int64_t> tensor_parallel_sizes;
+  int64_t spilled_bytes = 0;  ///< The hidden states that are expected to wait on disk.
+  bool resumed = false;       ///< It went on from an earlier run's work.
 };
 
 /// Prunes and quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is
-/// read back before it is published. Throws Error, and then leaves `output` as it was.
+/// read back before it is published. Throws Error, and then leaves `output` as it was but for a
+/// hidden folder of finished work, from which the same call goes on.
 BURNISH_API CompressResult compress(const CompressOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

@@ -26,7 +26,8 @@ struct ConvertResult {
 };
 
 /// Decodes a quantized checkpoint, or stores the same codes and scales in another tool's layout.
-/// Throws Error, also if that layout would lose something, and then leaves `output` as it was.
+/// Throws Error, also if that layout would lose something, and then leaves `output` as `compress`
+/// does.
 BURNISH_API ConvertResult convert(const ConvertOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

@@ -32,6 +32,7 @@ struct Evaluation {
   std::optional<double> reference_perplexity;
   std::optional<double> kl;  ///< KL(reference || model), in nats a token.
   std::optional<double> top1_agreement;
+  std::optional<double> image_kl;  ///< Over the rows that have images, if any do.
 };
 
 /// Measures a model on a dataset, holding one block in memory at a time. Throws Error.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -26,6 +27,9 @@ struct Runtime {
   /// make the same call.
   int ranks = 1;
   std::shared_ptr<CompanionChannel> companion;  ///< For the Python API alone. Leave it null.
+  /// The most bytes of main memory that the job may use; 0 takes what the machine or container has
+  /// free. See docs/reliability.md.
+  int64_t memory = 0;
 };
 
 }  // namespace burnish

@@ -210,8 +210,9 @@ class Backend {
   [[nodiscard]] virtual std::optional<int64_t> device_memory() const { return std::nullopt; }
   /// An uninitialised tensor on the host, to be filled once, that `upload` sends fastest.
   virtual Tensor staging(DType dtype, const Shape& shape) { return empty(dtype, shape); }
-  /// `x` on the device: itself, or a copy that travels while earlier kernels run.
-  virtual Tensor upload(const Tensor& x) { return x; }
+  /// `x` where kernels work: itself, or a copy that travels while earlier ones run. No other call
+  /// takes a tensor that waits on disk.
+  virtual Tensor upload(const Tensor& x) { return x.host(); }
   /// `x` on the host, as a copy that travels while later kernels run. Only this back end may read
   /// it.
   virtual Tensor spill(const Tensor& x) { return x; }

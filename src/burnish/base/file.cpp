@@ -38,6 +38,14 @@ File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_E
 
 File File::join(const fs::path& path) { return {path, O_WRONLY}; }
 
+File File::nameless(const fs::path& folder) {
+  std::string pattern = folder / ".spill-XXXXXX";
+  const int descriptor = ::mkostemp(pattern.data(), O_CLOEXEC);
+  if (descriptor < 0) fail_on_path("create", pattern, errno);
+  ::unlink(pattern.c_str());
+  return {descriptor, pattern};
+}
+
 File File::open_folder(const fs::path& path) { return {path, O_RDONLY | O_DIRECTORY}; }
 
 File::File(File&& other) noexcept
@@ -57,6 +65,13 @@ int64_t File::size() const {
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) fail_on_path("read", path_, errno);
   return status.st_size;
+}
+
+std::string File::stamp() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0) fail_on_path("read", path_, errno);
+  return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
 void File::read(int64_t offset, std::span<std::byte> bytes) const {

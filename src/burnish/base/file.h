@@ -21,6 +21,8 @@ class File {
   static File create(const fs::path& path);
   /// Opens one that exists, for writing.
   static File join(const fs::path& path);
+  /// Creates one to write and read that has no name, and so is gone once closed.
+  static File nameless(const fs::path& folder);
   static File open_folder(const fs::path& path);
 
   File(File&& other) noexcept;
@@ -29,6 +31,9 @@ class File {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] int64_t size() const;
+
+  /// Changes whenever the contents do, and also when the file is copied or touched.
+  [[nodiscard]] std::string stamp() const;
 
   /// Fills all of `bytes`, or throws.
   void read(int64_t offset, std::span<std::byte> bytes) const;
@@ -44,6 +49,7 @@ class File {
 
  private:
   File(fs::path path, int flags);
+  File(int descriptor, fs::path path) : path_(std::move(path)), descriptor_(descriptor) {}
 
   fs::path path_;
   int descriptor_;

@@ -75,6 +75,16 @@ Json::Json(int64_t value) : Json(own(value)) {}
 Json::Json(double value) : Json(own(value)) {}
 Json::Json(const std::string& value) : Json(own(value)) {}
 
+Json Json::text(const std::string& bytes) {
+  return own(Value::parse(Value(bytes).dump(-1, ' ', false, Value::error_handler_t::replace)));
+}
+
+Json Json::texts(const std::vector<std::string>& items) {
+  Value result = Value::array();
+  for (const std::string& item : items) result.push_back(*text(item).value_);
+  return own(std::move(result));
+}
+
 Json Json::object(const Members& members) {
   Value result = Value::object();
   for (const auto& [key, member] : members) result[key] = *member.value_;

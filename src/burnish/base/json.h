@@ -44,6 +44,9 @@ class Json {
   Json(const char* value) : Json(std::string(value)) {}
   Json(const std::string& value);
   // NOLINTEND(google-explicit-constructor)
+  /// For a message or a path: bytes that are not UTF-8 become replacement characters.
+  static Json text(const std::string& bytes);
+  static Json texts(const std::vector<std::string>& items);
   static Json object(const Members& members);
   static Json array(const std::vector<Json>& items);
   template <typename T>

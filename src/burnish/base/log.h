@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,13 +26,16 @@ class Log {
   void note(fmt::format_string<Args...> format, Args&&... args) {
     add(LogLevel::kNote, fmt::format(format, std::forward<Args>(args)...));
   }
-  /// Warnings are also kept for the job's result.
+  /// Warnings are also kept for the job's result, and each is given once.
   template <typename... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) {
     add(LogLevel::kWarning, fmt::format(format, std::forward<Args>(args)...));
   }
   void add(LogLevel level, const std::string& message) {
-    if (level == LogLevel::kWarning) warnings_.push_back(message);
+    if (level == LogLevel::kWarning) {
+      if (!said_.insert(message).second) return;
+      warnings_.push_back(message);
+    }
     if (runtime_.on_log) runtime_.on_log(level, message);
   }
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
@@ -51,17 +55,26 @@ class Log {
 
   void advance(double work) {
     done_ += pace_ * work;
-    if (runtime_.on_progress && expected_ > 0) {
-      runtime_.on_progress(std::min(done_ / expected_, 1.0), activity_);
+    if (runtime_.on_progress && expected_ > skipped_) {
+      runtime_.on_progress(std::min(done_ / (expected_ - skipped_), 1.0), activity_);
     }
   }
+
+  /// Of all the job's work, by this run and earlier ones.
+  [[nodiscard]] double share_done() const {
+    return expected_ > 0 ? std::min((done_ + skipped_) / expected_, 1.0) : 0;
+  }
+  /// An earlier run got that far, and progress counts only what is left.
+  void skip_to(double share) { skipped_ = std::max(share * expected_ - done_, 0.0); }
 
  private:
   Runtime runtime_;
   std::vector<std::string> warnings_;
+  std::set<std::string> said_;
   std::string activity_;
   double expected_ = 0;
   double done_ = 0;
+  double skipped_ = 0;
   double pace_ = 1;
 };
 

@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,19 +10,34 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 
 namespace burnish {
 namespace {
 
-// Reads a line such as "VmHWM:  1234 kB" from a file of the kernel's.
-std::optional<int64_t> kernel_figure(const char* path, std::string_view label) {
+// Reads a line such as "VmHWM:  1234 kB" or "anon 4096" from a file of the kernel's, in bytes.
+std::optional<int64_t> kernel_figure(const std::filesystem::path& path, std::string_view label) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(label)) return std::stoll(line.substr(label.size())) * 1024;
+    if (line.starts_with(label))
+      return std::stoll(line.substr(label.size())) * (line.ends_with("kB") ? 1024 : 1);
   }
   return std::nullopt;
+}
+
+// What a control group and those around it have left, apart from files that they cache. In a
+// container, only the outermost of these folders may exist.
+int64_t group_room(const std::filesystem::path& root, std::filesystem::path group,
+                   const char* limit_file, std::string_view used_label) {
+  int64_t room = INT64_MAX;
+  for (;; group = group.parent_path()) {
+    const std::filesystem::path folder = root / group.relative_path();
+    if (int64_t limit = 0; std::ifstream(folder / limit_file) >> limit)
+      room = std::min(room, limit - kernel_figure(folder / "memory.stat", used_label).value_or(0));
+    if (!group.has_relative_path()) return room;
+  }
 }
 
 }  // namespace
@@ -81,9 +97,21 @@ int64_t peak_memory() { return kernel_figure("/proc/self/status", "VmHWM:").valu
 
 int64_t available_memory() {
   int64_t available = kernel_figure("/proc/meminfo", "MemAvailable:").value_or(INT64_MAX);
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t limit = 0; std::ifstream(path) >> limit) available = std::min(available, limit);
+  // Each line is "number:controllers:path", and the second version names no controllers.
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const std::filesystem::path group = line.substr(line.find(':', line.find(':') + 1) + 1);
+    if (line.starts_with("0::"))
+      available = std::min(available, group_room("/sys/fs/cgroup", group, "memory.max", "anon "));
+    if (line.find(":memory:") != std::string::npos)
+      available = std::min(available, group_room("/sys/fs/cgroup/memory", group,
+                                                 "memory.limit_in_bytes", "total_rss "));
+  }
+  for (const auto& [resource, label] :
+       {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
+    if (rlimit limit{}; ::getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX)
+      available = std::min(available, static_cast<int64_t>(limit.rlim_cur) -
+                                          kernel_figure("/proc/self/status", label).value_or(0));
   }
   return available;
 }

@@ -32,7 +32,7 @@ class ChildProcess {
 /// The most memory that this process has had resident, in bytes.
 int64_t peak_memory();
 
-/// The memory that this process could still take, within its container's limit, in bytes.
+/// The memory that this process could still take, within its container's limit and its own.
 int64_t available_memory();
 
 }  // namespace burnish

@@ -4,8 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
+
+#include "base/error.h"
 
 namespace burnish {
 namespace {
@@ -67,6 +71,35 @@ std::string byte_size(int64_t bytes) {
   size_t unit = 0;
   for (; value >= 1000 && unit + 1 < kUnits.size(); ++unit) value /= 1000;
   return fmt::format("{:.1f} {}", value, kUnits[unit]);
+}
+
+int64_t parse_byte_size(std::string_view text, std::string_view option) {
+  std::string typed = lower_case(text);
+  std::erase(typed, ' ');
+  double value = 0;
+  const char* end = typed.data() + typed.size();
+  const std::string_view unit(std::from_chars(typed.data(), end, value).ptr, end);
+  if (const size_t power = std::string_view("kmgt").find(unit.substr(0, 1));
+      power != std::string_view::npos && unit.size() > 1 &&
+      (unit.substr(1) == "b" || unit.substr(1) == "ib")) {
+    value *= std::pow(unit.size() == 3 ? 1024 : 1000, power + 1);
+  } else if (!unit.empty() && unit != "b") {
+    value = 0;
+  }
+  if (value >= 1 && value < 1e18) return std::llround(value);
+  throw InputError(
+      "{} is \"{}\"; expected a size such as 8GB or 1.5GiB. kB, MB, GB and TB are powers of 1000, "
+      "and KiB, MiB, GiB and TiB of 1024.",
+      option, text);
+}
+
+std::string shell_word(const std::string& text) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%";
+  if (!text.empty() && text.find_first_not_of(kPlain) == std::string::npos) return text;
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
 }
 
 std::string count_of(int64_t count, std::string_view noun) {

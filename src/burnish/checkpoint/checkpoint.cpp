@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/threads.h"
 
 namespace burnish {
@@ -91,6 +92,12 @@ int64_t Checkpoint::file_bytes() const {
   int64_t total = 0;
   for (const SafetensorsReader& shard : shards_) total += shard.file().size();
   return total;
+}
+
+std::string Checkpoint::stamp() const {
+  Hash hash;
+  for (const SafetensorsReader& shard : shards_) hash.add(shard.file().stamp());
+  return hash.text();
 }
 
 std::vector<std::string> Checkpoint::files() const {
@@ -215,7 +222,9 @@ CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<Ten
   if (sharded && !joins) {
     const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})},
                                      {"weight_map", Json::object(weight_map)}});
-    write_text(folder / kIndexFile, index.dump(2) + "\n");
+    const std::string text = index.dump(2) + "\n";
+    write_text(folder / kIndexFile, text);
+    index_ = {0, std::ssize(text), std::ssize(text), word_sum(0, std::as_bytes(std::span(text)))};
   }
 }
 
@@ -227,6 +236,24 @@ std::vector<int64_t> CheckpointWriter::written() const {
   std::vector<int64_t> counts;
   for (const SafetensorsWriter& shard : shards_) shard.count_written(counts);
   return counts;
+}
+
+FileTallies CheckpointWriter::tallies() const {
+  FileTallies result;
+  for (const SafetensorsWriter& shard : shards_)
+    result[shard.file().path().filename()] = shard.tallies();
+  if (index_) result[kIndexFile] = {*index_};
+  return result;
+}
+
+void CheckpointWriter::go_on_from(const FileTallies& tallies) {
+  for (SafetensorsWriter& shard : shards_) {
+    const fs::path& path = shard.file().path();
+    if (!tallies.contains(path.filename()) || !shard.go_on_from(tallies.at(path.filename())))
+      throw InputError("{} was begun with other tensors. Delete {} to start again.", path.string(),
+                       path.parent_path().parent_path().string());
+  }
+  if (tallies.contains(kIndexFile)) index_ = tallies.at(kIndexFile).at(0);
 }
 
 void CheckpointWriter::finish(std::span<const int64_t> counts) {

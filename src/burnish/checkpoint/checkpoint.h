@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 
 #include "base/json.h"
@@ -24,6 +25,8 @@ class Checkpoint final : public TensorStore {
   /// The size of the safetensors files.
   [[nodiscard]] int64_t file_bytes() const;
 
+  /// Changes if they do, and also if they are copied or touched.
+  [[nodiscard]] std::string stamp() const;
   /// Their names.
   [[nodiscard]] std::vector<std::string> files() const;
 
@@ -62,6 +65,9 @@ class Checkpoint final : public TensorStore {
   std::set<std::string> unlisted_;
 };
 
+/// By the name of each file.
+using FileTallies = std::map<std::string, std::vector<Tally>>;
+
 /// Writes the tensors of a checkpoint: one file, or shards and their index.
 class CheckpointWriter {
  public:
@@ -79,12 +85,16 @@ class CheckpointWriter {
   void write(const std::string& name, int64_t offset, const Tensor& part);
   /// The bytes that this writer has given each tensor.
   [[nodiscard]] std::vector<int64_t> written() const;
+  [[nodiscard]] FileTallies tallies() const;
+  /// Takes over from the writer that had these. Throws InputError if it wrote other tensors.
+  void go_on_from(const FileTallies& tallies);
   /// Syncs the files. Every tensor must be complete, by that count or by its sum over all writers.
   void finish() { finish(written()); }
   void finish(std::span<const int64_t> counts);
 
  private:
   std::vector<SafetensorsWriter> shards_;
+  std::optional<Tally> index_;
   std::map<std::string, size_t> shard_of_;
 };
 

@@ -1,12 +1,14 @@
 #include "checkpoint/safetensors.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/integers.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/threads.h"
 
 namespace burnish {
 namespace {
@@ -95,6 +97,10 @@ void check_tiling(const File& file, const std::map<std::string, StoredTensor>& t
 SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(File::open(path)) {
   const std::string header = read_header(file_);
   const int64_t data_start = kLengthBytes + std::ssize(header);
+  // Each tensor is an object, so they can be counted before any takes up memory.
+  if (std::count(header.begin(), header.end(), '{') > kMaxTensors + 2)
+    throw InputError("{} has more than {}, which is the limit for a file. Save it in shards.",
+                     path.string(), count_of(kMaxTensors, "tensor"));
   for (const auto& [name, entry] : Json::parse(header, path.string() + " (header)").members()) {
     if (name != "__metadata__") {
       tensors_[name] = parse_entry(name, entry, data_start);
@@ -118,6 +124,22 @@ Tensor SafetensorsReader::read(const std::string& name) const {
   Tensor tensor(found->second.dtype, found->second.shape);
   read(name, 0, tensor.bytes());
   return tensor;
+}
+
+bool is_intact(const File& file, std::span<const Tally> tallies) {
+  const int64_t file_size = file.size();
+  return std::all_of(tallies.begin(), tallies.end(), [&](const Tally& tally) {
+    if (tally.written != tally.size) return true;
+    if (tally.begin < 0 || tally.size < 0 || tally.size > file_size - tally.begin) return false;
+    constexpr int64_t kPiece = 1 << 19;
+    std::atomic<uint64_t> sum = 0;
+    for_each_in_order(ceil_div(tally.size, kPiece), [&](int64_t piece) {
+      const Tensor buffer(DType::kU8, {std::min(kPiece, tally.size - piece * kPiece)});
+      file.read(tally.begin + piece * kPiece, buffer.bytes());
+      sum += word_sum(tally.begin + piece * kPiece, buffer.bytes());
+    });
+    return sum == tally.sum;
+  });
 }
 
 namespace {
@@ -155,35 +177,57 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
                                      const Metadata& metadata, bool joins)
     : file_(joins ? File::join(path) : File::create(path)) {
   const std::string header = lay_out(tensors, metadata);
-  int64_t position = 0;
+  const int64_t length = std::ssize(header);
+  header_.size = kLengthBytes + length;
+  int64_t position = header_.size;
   for (const TensorInfo& tensor : tensors) {
     places_[tensor.name].begin = position;
     places_[tensor.name].size = tensor.bytes();
     position += tensor.bytes();
   }
   BURNISH_ASSERT(places_.size() == tensors.size());
-  const int64_t length = std::ssize(header);
-  data_start_ = kLengthBytes + length;
   if (joins) return;
   file_.write(0, std::as_bytes(std::span(&length, 1)));
   file_.write(kLengthBytes, std::as_bytes(std::span(header)));
-  file_.reserve(data_start_ + position);
+  file_.reserve(position);
+  header_.written = header_.size;
+  header_.sum = length + word_sum(kLengthBytes, std::as_bytes(std::span(header)));
 }
 
 void SafetensorsWriter::write(const std::string& name, int64_t offset,
                               std::span<const std::byte> bytes) {
   Place& place = places_.at(name);
   BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= place.size);
-  file_.write(data_start_ + place.begin + offset, bytes);
+  file_.write(place.begin + offset, bytes);
+  place.sum += word_sum(place.begin + offset, bytes);
   const int64_t written = place.written += std::ssize(bytes);
   // A tensor's parts arrive nearly in order, so what lies a stride behind is complete.
   const int64_t strides = written / kSyncStride;
   if (strides > 1 && strides != (written - std::ssize(bytes)) / kSyncStride) {
-    file_.start_sync(data_start_ + place.begin, (strides - 1) * kSyncStride);
+    file_.start_sync(place.begin, (strides - 1) * kSyncStride);
   }
   if (written == place.size && place.size >= kSyncStride / 16) {
-    file_.start_sync(data_start_ + place.begin, place.size);
+    file_.start_sync(place.begin, place.size);
   }
+}
+
+std::vector<Tally> SafetensorsWriter::tallies() const {
+  std::vector<Tally> result = {header_};
+  for (const auto& [name, place] : places_)
+    result.push_back({place.begin, place.size, place.written, place.sum});
+  return result;
+}
+
+bool SafetensorsWriter::go_on_from(std::span<const Tally> tallies) {
+  if (tallies.size() != places_.size() + 1 || tallies[0].size != header_.size) return false;
+  header_ = tallies[0];
+  for (auto& [name, place] : places_) {
+    tallies = tallies.subspan(1);
+    if (tallies[0].begin != place.begin || tallies[0].size != place.size) return false;
+    place.written = tallies[0].written;
+    place.sum = tallies[0].sum;
+  }
+  return true;
 }
 
 void SafetensorsWriter::count_written(std::vector<int64_t>& counts) const {

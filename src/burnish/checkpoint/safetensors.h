@@ -35,6 +35,8 @@ using Metadata = std::map<std::string, std::string>;
 /// gives an error and not a signal. Thread-safe.
 class SafetensorsReader {
  public:
+  static constexpr int64_t kMaxTensors = 1'000'000;
+
   /// Checks that the header's tensors tile the rest of the file exactly. Throws InputError.
   explicit SafetensorsReader(const fs::path& path);
 
@@ -53,6 +55,17 @@ class SafetensorsReader {
   std::map<std::string, StoredTensor> tensors_;
 };
 
+/// A range of a file, and what one writer has put there so far.
+struct Tally {
+  int64_t begin = 0;
+  int64_t size = 0;
+  int64_t written = 0;
+  uint64_t sum = 0;  // As `word_sum` takes it.
+};
+
+/// Whether each range that was written whole still has its sum.
+bool is_intact(const File& file, std::span<const Tally> tallies);
+
 /// Writes the header first, from names and shapes alone. Tensors can then come in any order, each
 /// straight to its place, so none has to wait in memory.
 class SafetensorsWriter {
@@ -63,10 +76,16 @@ class SafetensorsWriter {
 
   static int64_t file_bytes(std::vector<TensorInfo> tensors, const Metadata& metadata);
 
+  [[nodiscard]] const File& file() const { return file_; }
+
   /// Writes the bytes that belong `offset` bytes into a tensor. Thread-safe.
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
   /// Appends the bytes that this writer has given each tensor.
   void count_written(std::vector<int64_t>& counts) const;
+  /// Of the header, and then of each tensor.
+  [[nodiscard]] std::vector<Tally> tallies() const;
+  /// Takes over from the writer that had these. False if its file had another layout.
+  [[nodiscard]] bool go_on_from(std::span<const Tally> tallies);
   /// Syncs the file. Every tensor must be complete, by this writer's count or else by `counts`, of
   /// which it uses up its own.
   void finish(std::span<const int64_t>* counts = nullptr);
@@ -76,11 +95,12 @@ class SafetensorsWriter {
     int64_t begin = 0;
     int64_t size = 0;
     std::atomic<int64_t> written = 0;
+    std::atomic<uint64_t> sum = 0;
   };
 
   File file_;
+  Tally header_;
   std::map<std::string, Place> places_;
-  int64_t data_start_ = 0;
 };
 
 }  // namespace burnish

@@ -9,7 +9,7 @@
 
 namespace burnish {
 
-/// What a tower has made of an image.
+/// What a tower has made of an image. Its tensors may be waiting on disk.
 struct SeenImage {
   Image image;
   Tensor features;             // A row for each of its tokens, or for each key of cross-attention.

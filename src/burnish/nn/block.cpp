@@ -176,7 +176,8 @@ void Block::forward(Engine engine, Batch& batch, const Observer* observer) const
   // In place, which leaves a gradient as it is.
   for_each_image(batch, [&](const SeenImage& seen, Interval rows, Interval own) {
     const Tensor hidden = batch.hidden.slice_rows(rows.begin, rows.end);
-    backend.add(hidden, seen.extras[*adds_extra_].slice_rows(own.begin, own.end), hidden);
+    const Tensor extra = seen.extras[*adds_extra_].slice_rows(own.begin, own.end);
+    backend.add(hidden, backend.upload(extra), hidden);
   });
 }
 

@@ -21,7 +21,8 @@ Tensor image_states(const Context& context, Flow& /*flow*/) {
   std::vector<Tensor> parts;
   for (const Segment& segment : context.batch.segments) {
     if (!projects(segment)) continue;
-    for (const Tensor& states : states_of(segment)) parts.push_back(states);
+    for (const Tensor& states : states_of(segment))
+      parts.push_back(context.engine.backend.upload(states));
   }
   return parts.empty() ? Tensor() : ops::join_rows(context.engine.backend, parts);
 }

@@ -112,7 +112,7 @@ Batch Model::embed(Engine engine, std::vector<Segment> segments) const {
     batch.hidden = parameters_.norm(backend, *spec_.embedding_norm)(engine, batch.hidden);
   if (replaces) {
     for_each_image(batch, [&](const SeenImage& seen, Interval rows, Interval own) {
-      backend.copy(seen.features.slice_rows(own.begin, own.end),
+      backend.copy(backend.upload(seen.features.slice_rows(own.begin, own.end)),
                    batch.hidden.slice_rows(rows.begin, rows.end));
     });
   }

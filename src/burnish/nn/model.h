@@ -40,10 +40,11 @@ class Model {
   /// Makes the output of one of those blocks the input of the next.
   void follow_tower_block(Backend& backend, int64_t index, Batch& batch) const;
   /// The output of the last for each of the rows' images. They go in waves, for each of which the
-  /// tower is read again.
+  /// tower is read again. `finish` is given each output once its wave is done.
   using OnPass = std::function<void(const BlockSpec& block, int64_t patches)>;
   std::vector<Batch> run_tower(Backend& backend, std::span<const TokenRow> rows,
-                               const OnPass& on_pass = nullptr) const;
+                               const OnPass& on_pass = nullptr,
+                               const std::function<void(Batch&)>& finish = nullptr) const;
   static int64_t wave_patches(WorkSizes sizes) { return 8 * sizes.batch_tokens; }
 
   /// As DecoderSpec::block numbers them.

@@ -41,7 +41,8 @@ void Model::follow_tower_block(Backend& backend, int64_t index, Batch& batch) co
 }
 
 std::vector<Batch> Model::run_tower(Backend& backend, std::span<const TokenRow> rows,
-                                    const OnPass& on_pass) const {
+                                    const OnPass& on_pass,
+                                    const std::function<void(Batch&)>& finish) const {
   std::vector<Batch> batches;
   size_t done = 0;
   int64_t patches = 0;
@@ -55,7 +56,9 @@ std::vector<Batch> Model::run_tower(Backend& backend, std::span<const TokenRow> 
         if (on_pass) on_pass(spec_.block(index), batch.image->patches);
       }
     }
-    done = batches.size();
+    for (; done < batches.size(); ++done) {
+      if (finish) finish(batches[done]);
+    }
     patches = 0;
   };
   for (const TokenRow& row : rows) {

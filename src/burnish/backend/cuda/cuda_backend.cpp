@@ -34,9 +34,10 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::optional<int64_t> device_memory() const override { return gpu_->free_bytes(); }
   Tensor staging(DType dtype, const Shape& shape) override { return gpu_->staging(dtype, shape); }
   Tensor upload(const Tensor& x) override {
-    return residence_ == Residence::kHost ? x : Call(*gpu_).reading(x);
+    if (is_resident(x)) return x;
+    return residence_ == Residence::kHost ? x.host() : Call(*gpu_).reading(x.host());
   }
-  Tensor spill(const Tensor& x) override { return x.on_host() ? x : gpu_->spill(x); }
+  Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
   void wait() override { gpu_->wait(); }
 
   void fill_zero(const Tensor& out) override { gather_rows({}, {}, out); }
@@ -283,6 +284,8 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  [[nodiscard]] bool is_resident(const Tensor& x) const { return x.device() == gpu_.get(); }
+
   std::shared_ptr<Gpu> gpu_;
   Residence residence_;
   int terms_;
