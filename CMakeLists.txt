@@ -26,7 +26,9 @@ include(cmake/dependencies.cmake)
 # Contracting a multiply and an add would change scales and codes, which are byte-exact.
 set(cxx_options -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  list(APPEND cxx_options -Wno-restrict)  # False alarms inside std::string.
+  # False alarms inside std::string, whose own pragmas a precompiled header forgets.
+  list(APPEND cxx_options -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread
+                          -Wno-array-bounds)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
