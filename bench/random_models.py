@@ -10,6 +10,7 @@ from pathlib import Path
 
 # Width, the MLP's width, heads, heads of the keys, vocabulary.
 SHAPES = {
+    "tiny": (128, 256, 4, 2, 256),
     "small": (512, 1536, 8, 2, 4096),
     "8b": (4096, 14336, 32, 8, 128256),
     "70b": (8192, 28672, 64, 8, 128256),

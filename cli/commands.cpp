@@ -1,76 +1,17 @@
 #include "commands.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "base/json.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "checkpoint/output_folder.h"
+#include "jobs/result_json.h"
 #include "plan_text.h"
+#include "terminal.h"
 
 namespace burnish::cli {
 namespace {
-
-// A console, and a runtime that reports to it.
-struct Terminal {
-  explicit Terminal(const CommonFlags& flags)
-      : console(flags.quiet ? Verbosity::kQuiet
-                            : (flags.verbose ? Verbosity::kVerbose : Verbosity::kNormal)),
-        runtime(flags.runtime) {
-    runtime.on_log = [this](LogLevel level, std::string_view text) { console.log(level, text); };
-    if (flags.quiet) return;
-    runtime.on_progress = [this](double fraction, std::string_view activity) {
-      console.progress(fraction, activity);
-    };
-  }
-
-  void print(std::string_view text) {
-    console.clear();
-    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
-        std::fflush(stdout) != 0) {
-      fail_on_path("write", "standard output", errno);
-    }
-  }
-
-  void print_row(std::string_view label, const std::string& value) {
-    print(fmt::format("{:<17}{}\n", label, value));
-  }
-
-  void print_json(Json::Members members) {
-    members.emplace_back("seconds", console.seconds());
-    members.emplace_back("peak_memory_bytes", peak_memory());
-    print(Json::object(members).dump() + "\n");
-  }
-
-  void print_usage() {
-    print_row("Time", duration(console.seconds()));
-    print_row("Peak memory", byte_size(peak_memory()));
-  }
-
-  Console console;
-  Runtime runtime;
-};
-
-Json::Members members_of(const Evaluation& result) {
-  Json::Members members = {
-      {"perplexity", result.perplexity}, {"tokens", result.tokens}, {"rows", result.rows}};
-  if (result.kl) {
-    members.insert(members.end(), {{"reference_perplexity", *result.reference_perplexity},
-                                   {"kl", *result.kl},
-                                   {"top1_agreement", *result.top1_agreement}});
-  }
-  return members;
-}
-
-Json expert_tokens_of(const CompressResult& result) {
-  Json::Members members;
-  for (const auto& [name, counts] : result.expert_tokens)
-    members.emplace_back(name, Json::array_of(counts));
-  return Json::object(members);
-}
 
 void print_expert_tokens(Terminal& terminal, const CompressResult& result) {
   std::vector<int64_t> all;
@@ -92,14 +33,12 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
                      fmt::format("{:.3f} -> {:.3f} ({:+.1f}%)", before, result.perplexity,
                                  100 * (result.perplexity / before - 1)));
   terminal.print_row("KL divergence", fmt::format("{:.4g} nats a token", *result.kl));
+  if (result.image_kl)
+    terminal.print_row("", fmt::format("{:.4g} in rows with images", *result.image_kl));
   terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
 }
 
 using Encodings = std::map<std::string, int64_t>;
-
-Json json_of(const Encodings& encodings) {
-  return Json::object({encodings.begin(), encodings.end()});
-}
 
 void print_encodings(Terminal& terminal, std::string_view label, const Encodings& encodings) {
   for (const auto& [description, count] : encodings) {
@@ -111,6 +50,10 @@ void print_encodings(Terminal& terminal, std::string_view label, const Encodings
 void print_warning_count(Terminal& terminal, const std::vector<std::string>& warnings) {
   if (warnings.empty()) return;
   terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
+}
+
+void print_report(Terminal& terminal, const std::string& output) {
+  terminal.print_row("Report", fs::path(output) / kReportPage);
 }
 
 void print_plan(Terminal& terminal, const CompressResult& result) {
@@ -135,6 +78,8 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
   terminal.print_row("Size",
                      fmt::format("{} -> {}, of which {} is dense", byte_size(result.input_bytes),
                                  byte_size(result.output_bytes), byte_size(result.dense_bytes)));
+  if (const auto& sizes = result.tensor_parallel_sizes; !sizes.empty())
+    terminal.print_row("Tensor parallel", fmt::format("{} in vLLM", fmt::join(sizes, ", ")));
   if (result.quantized_layers == 0) return;
   terminal.print_row("Bits a weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
                                                   count_of(result.quantized_layers, "layer")));
@@ -153,6 +98,9 @@ void print_dry_run(Terminal& terminal, const CompressResult& result) {
   if (result.calibration_rows > 0)
     terminal.print_row("Calibration", "up to " + calibration_of(result));
   terminal.print_row("Peak memory", "about " + byte_size(result.expected_memory_bytes));
+  if (result.spilled_bytes > 0)
+    terminal.print_row(
+        "", fmt::format("and {} of hidden states on disk", byte_size(result.spilled_bytes)));
   print_warning_count(terminal, result.warnings);
 }
 
@@ -167,6 +115,7 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
   if (result.calibration_rows > 0) terminal.print_row("Calibrated on", calibration_of(result));
   print_expert_tokens(terminal, result);
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
+  print_report(terminal, output);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);
   if (result.calibration_rows == 0) return;
@@ -184,19 +133,10 @@ Json::Members plan_members(const CompressResult& result) {
                                       {"ignores", ignores},
                                       {"modules", Json::array_of(modules)}}));
   }
-  std::vector<Json> modules;
-  for (const auto& [name, encoding, method] : result.modules) {
-    modules.push_back(Json::object({{"name", name}, {"encoding", encoding}, {"method", method}}));
-  }
-  return {{"selectors", Json::array(selectors)}, {"modules", Json::array(modules)}};
+  return {{"selectors", Json::array(selectors)}, {"modules", json_of(result.modules)}};
 }
 
-template <typename T>
-Json json_of(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json::Members members_of(const Diff& result) {
+Json::Members diff_members(const Diff& result) {
   const auto text_or_null = [](const std::string& text) {
     return text.empty() ? Json() : Json(text);
   };
@@ -261,52 +201,31 @@ void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
 
 void run_compress(const CompressOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
+  if (!options.dry_run) explain_interruptions();
   const CompressResult result = compress(options, terminal.runtime);
   if (!flags.json) {
     return options.dry_run ? print_dry_run(terminal, result)
                            : print_summary(terminal, options.output, result);
   }
-  Json::Members members = options.dry_run ? plan_members(result) : Json::Members();
-  members.insert(
-      members.end(),
-      {{"scheme", result.scheme},
-       {"method", result.method},
-       {"group_size", result.group_size},
-       {"input_bytes", result.input_bytes},
-       {"output_bytes", result.output_bytes},
-       {"dense_bytes", result.dense_bytes},
-       {"quantized_layers", result.quantized_layers},
-       {"encodings", json_of(result.encodings)},
-       {"bits_per_weight", result.bits_per_weight},
-       {"weight_error", result.weight_error},
-       {"calibration_rows", result.calibration_rows},
-       {"calibration_tokens", result.calibration_tokens},
-       {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
-       {"expected_memory_bytes", result.expected_memory_bytes},
-       {"expert_tokens", expert_tokens_of(result)},
-       {"pruned_layers", result.pruned_layers},
-       {"sparsity", result.sparsity},
-       {"sparse_format", result.sparse_format.empty() ? "dense" : result.sparse_format},
-       {"sparse_layers", result.sparse_layers},
-       {"training_steps", result.training_steps},
-       {"training_loss", json_of(result.training_loss)},
-       {"warnings", Json::array_of(result.warnings)}});
+  Json::Members members = members_of(result);
+  members.insert(members.end(), {{"expected_memory_bytes", result.expected_memory_bytes},
+                                 {"spilled_bytes", result.spilled_bytes},
+                                 {"resumed", result.resumed}});
+  for (const auto& member : options.dry_run ? plan_members(result) : Json::Members())
+    members.push_back(member);
   terminal.print_json(members);
 }
 
 void run_convert(const ConvertOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
+  explain_interruptions();
   const ConvertResult result = convert(options, terminal.runtime);
-  if (flags.json) {
-    return terminal.print_json({{"input_bytes", result.input_bytes},
-                                {"output_bytes", result.output_bytes},
-                                {"encodings", json_of(result.encodings)},
-                                {"warnings", Json::array_of(result.warnings)}});
-  }
+  if (flags.json) return terminal.print_json(members_of(result));
   terminal.print_row("Wrote", fmt::format("{}, as {}", options.output, lower_case(options.to)));
   print_encodings(terminal, "From", result.encodings);
   terminal.print_row("Size", fmt::format("{} -> {}", byte_size(result.input_bytes),
                                          byte_size(result.output_bytes)));
+  print_report(terminal, options.output);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);
 }
@@ -315,7 +234,7 @@ bool run_diff(const DiffOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
   const Diff result = diff(options, terminal.runtime);
   if (flags.json) {
-    terminal.print_json(members_of(result));
+    terminal.print_json(diff_members(result));
   } else {
     print_diff(terminal, result, flags.verbose);
   }
@@ -376,19 +295,12 @@ void run_tokenize(const TokenizeOptions& options, const CommonFlags& flags) {
 
 void run_train(const TrainOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
+  explain_interruptions();
   const TrainResult result = train(options, terminal.runtime);
   if (flags.json) {
-    return terminal.print_json(
-        {{"steps", result.steps},
-         {"resumed_from", result.resumed_from},
-         {"tokens", result.tokens},
-         {"loss", result.losses.back()},
-         {"losses", Json::array_of(result.losses)},
-         {"sparsity", result.sparsity},
-         {"masked_tensors", result.masked_tensors},
-         {"output_bytes", result.output_bytes},
-         {"evaluation", result.evaluation ? Json::object(members_of(*result.evaluation)) : Json()},
-         {"warnings", Json::array_of(result.warnings)}});
+    Json::Members members = members_of(result);
+    members.emplace_back("resumed_from", result.resumed_from);
+    return terminal.print_json(members);
   }
   terminal.print_row("Wrote",
                      fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
@@ -399,6 +311,7 @@ void run_train(const TrainOptions& options, const CommonFlags& flags) {
   terminal.print_row("Sparsity", fmt::format("{:.2f}% in {}", 100 * result.sparsity,
                                              count_of(result.masked_tensors, "tensor")));
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
+  print_report(terminal, options.output);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -94,6 +95,17 @@ void Console::draw(double fraction, const std::string& status) {
   }
   std::fputs((kEraseLine + bar + status.substr(0, room)).c_str(), stderr);
   bar_visible_ = true;
+}
+
+void explain_interruptions() {
+  const auto explain = [](int signal) {
+    constexpr std::string_view kText = "\nInterrupted. The same command goes on from here.\n";
+    static_cast<void>(::write(STDERR_FILENO, kText.data(), kText.size()) > 0);
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  };
+  // A shell's background jobs are meant to ignore it.
+  if (std::signal(SIGINT, explain) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
 }
 
 std::string printable(std::string text, size_t limit) {

@@ -46,6 +46,9 @@ std::string duration(double seconds);
 /// as escapes so that they cannot drive the terminal.
 void print_message(std::string_view prefix, std::string_view message);
 
+/// From now on, Ctrl-C says how to go on before it ends the process.
+void explain_interruptions();
+
 /// Names and values come from files, and must not reach a terminal as control codes.
 std::string printable(std::string text, size_t limit = SIZE_MAX);
 

@@ -83,7 +83,7 @@ std::string plan_text(const CompressResult& plan) {
                         name_lines(modules));
   }
   std::map<std::string, std::vector<std::string>> modules;
-  for (const auto& [name, encoding, method] : plan.modules) {
+  for (const auto& [name, encoding, method, weight_error, pruning_error] : plan.modules) {
     modules[method.empty() ? encoding : fmt::format("{}; by {}", encoding, method)].push_back(name);
   }
   text += "\nModules\n";

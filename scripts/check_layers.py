@@ -11,7 +11,7 @@ SOURCE = Path(__file__).resolve().parents[1] / "src" / "burnish"
 LAYERS = [
     ["burnish"],
     ["base"],
-    ["tensor"],
+    ["tensor", "report"],
     ["backend"],
     ["ops", "checkpoint"],
     ["formats", "data", "ranks"],

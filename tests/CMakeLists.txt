@@ -21,3 +21,6 @@ target_link_libraries(burnish_gradients PRIVATE burnish_objects)
 
 add_executable(burnish_emulated tools/emulated.cpp)
 target_link_libraries(burnish_emulated PRIVATE burnish_commands burnish_objects burnish_emulator)
+
+add_library(burnish_faults MODULE tools/faults.cpp)
+target_link_libraries(burnish_faults PRIVATE ${CMAKE_DL_LIBS})

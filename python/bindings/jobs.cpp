@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/text.h"
 #include "bindings.h"
 #include "burnish/compress.h"
 #include "burnish/convert.h"
@@ -40,9 +41,12 @@ Runtime runtime_for(nb::handle host, int threads, const std::string& device) {
 
 template <typename Options, typename Result>
 auto unlocked(Result (*job)(const Options&, const Runtime&)) {
-  return [job](const Options& options, nb::handle host, int threads, const std::string& device) {
+  return [job](const Options& options, nb::handle host, int threads, const std::string& device,
+               const std::string& memory) {
     const nb::gil_scoped_release released;
-    return job(options, runtime_for(host, threads, device));
+    Runtime runtime = runtime_for(host, threads, device);
+    if (!memory.empty()) runtime.memory = parse_byte_size(memory, "--memory");
+    return job(options, runtime);
   };
 }
 
@@ -86,7 +90,7 @@ void define_jobs(nb::module_& module) {
   module.def("compress", unlocked(compress));
   module.def("decode", [](const std::string& model, const std::string& output, nb::handle host,
                           int threads) {
-    unlocked(convert)({.model = model, .output = output, .to = "dense"}, host, threads, "cpu");
+    unlocked(convert)({.model = model, .output = output, .to = "dense"}, host, threads, "cpu", "");
   });
 }
 

@@ -116,6 +116,6 @@ class CompressResult:
     warnings: list[str]
 
 def compress(
-    options: CompressOptions, host: object, threads: int, device: str, /
+    options: CompressOptions, host: object, threads: int, device: str, memory: str, /
 ) -> CompressResult: ...
 def decode(model: str, output: str, host: object, threads: int, /) -> None: ...

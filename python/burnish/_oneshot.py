@@ -162,6 +162,7 @@ def oneshot(
     teacher: StrPath = "",
     device: object = "cpu",
     threads: int = 0,
+    memory: int | str = "",
     quiet: bool = False,
     verbose: bool = False,
     **others: Any,
@@ -219,7 +220,9 @@ def oneshot(
     options.model = folder_of(model, model_revision, hooks.processor, Path(scratch.name))
     options.output = str(target if target and save_compressed else Path(scratch.name, "compressed"))
     options.overwrite = True
-    result = run(options, host, threads, str(device), Path(scratch.name, "source"))
+    result = run(
+        options, host, threads, str(device), str(memory or ""), Path(scratch.name, "source")
+    )
     if keep_edits(hooks.processor, Path(options.output)) and not quiet:
         print(
             "The output has the tokenizer that was given, and not the model's own.", file=sys.stderr
@@ -263,13 +266,18 @@ def oneshot(
 
 
 def run(
-    options: "_core.CompressOptions", host: Host, threads: int, device: str, loaded: Path
+    options: "_core.CompressOptions",
+    host: Host,
+    threads: int,
+    device: str,
+    memory: str,
+    loaded: Path,
 ) -> "_core.CompressResult":
     from burnish import _core
 
     result = None
     try:
-        result = _core.compress(options, host, threads, device)
+        result = _core.compress(options, host, threads, device, memory)
     except Error as error:
         raise type(error)(reworded(str(error)).replace(str(loaded), "the loaded model")) from None
     finally:

@@ -80,18 +80,22 @@ TEST_F(Jobs, ProgressRisesToOneAcrossSamplingCalibrationAndEvaluation) {
   EXPECT_FALSE(compressed_bytes() == first);
 }
 
-TEST_F(Jobs, AJobAbandonedAtAnyStepLeavesNothing) {
+TEST_F(Jobs, AJobAbandonedAtAnyStepLeavesNoModelAndGoesOn) {
   options_.dataset.clear();
   int steps = 0;
   compress(options_, {.on_progress = [&](double, std::string_view) { ++steps; }});
-  fs::remove_all(options_.output);
+  const fs::path weights = fs::path(options_.output) / kWeightsFile;
+  const std::string expected = contents_of(weights);
   for (int last = steps; last > 0; --last) {
+    fs::remove_all(options_.output);
     int step = 0;
     const auto interrupt = [&](double, std::string_view) {
       if (++step == last) throw std::out_of_range("interrupted");
     };
     EXPECT_THROW(compress(options_, {.on_progress = interrupt}), std::out_of_range);
-    EXPECT_FALSE(fs::exists(options_.output));
+    EXPECT_FALSE(fs::exists(weights) || fs::exists(weights.parent_path() / kConfigFile));
+    compress(options_);
+    EXPECT_EQ(contents_of(weights), expected);
   }
 }
 

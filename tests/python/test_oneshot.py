@@ -220,6 +220,7 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
     given = {"model": tiny, "recipe": GPTQModifier(**GPTQ), "dataset": TEXTS, "output_dir": out}
     for mistake, kind, message in [
         ({"max_seq_length": 999}, burnish.InputError, "max_seq_length is 999"),
+        ({"memory": "1 MB"}, burnish.MachineError, "but memory is 1.0 MB"),
         ({"recipe": GPTQModifier(sceme="W4A16")}, ValueError, "sceme"),
         (
             {"recipe": QuantizationScheme(weights=QuantizationArgs())},

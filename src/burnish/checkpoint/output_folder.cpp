@@ -1,5 +1,7 @@
 #include "checkpoint/output_folder.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <set>
 
@@ -12,6 +14,8 @@ namespace burnish {
 namespace {
 
 constexpr const char* kStagingFolder = ".burnish-unfinished";
+constexpr const char* kWorkFolder = ".work";
+constexpr const char* kPublishingMark = "publishing";
 constexpr int kManifestVersion = 1;
 
 bool is_checkpoint(const fs::path& path) {
@@ -25,7 +29,8 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   std::vector<fs::path> files;
   for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
     const fs::path path = entry->path().lexically_relative(folder);
-    if (path == kStagingFolder || path == "lost+found" || path.filename() == ".DS_Store" ||
+    if (path == kStagingFolder || path == kWorkFolder || path == "lost+found" ||
+        path.filename() == ".DS_Store" ||
         (entry.depth() == 0 && entry->is_directory() && is_checkpoint(entry->path()))) {
       entry.disable_recursion_pending();
     } else if (entry->is_symlink() || !entry->is_directory()) {
@@ -92,27 +97,51 @@ OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
       throw InputError("Another job is writing to {}. Wait for it, or choose another folder.",
                        path.string());
     }
-    if (!earlier_files().empty() && fs::exists(path / kConfigFile) && !overwrite) {
+  } catch (...) {
+    lock_.reset();
+    remove_if_empty();
+    throw;
+  }
+  try {
+    const bool finished = !earlier_files().empty() && fs::exists(path / kConfigFile);
+    if (fs::is_symlink(staging_) || fs::is_symlink(work()))
+      throw InputError("{} is or holds a link that Burnish did not make. Remove it.",
+                       staging_.string());
+    clear_staging();
+    if (finished && !overwrite && !was_publishing()) {
       throw InputError("{} already holds a finished model. Pass --overwrite to replace it.",
                        path.string());
     }
-    fs::remove_all(staging_);  // Of a job that was killed.
-    fs::create_directory(staging_);
+    fs::create_directories(work());
   } catch (...) {
-    remove_created();
+    remove_if_empty();
     throw;
   }
 }
 
 OutputFolder::~OutputFolder() {
-  std::error_code ignored;
-  fs::remove_all(staging_, ignored);
-  remove_created();
+  clear_staging();
+  remove_if_empty();
 }
 
-void OutputFolder::remove_created() const {
-  std::error_code not_empty;
-  for (const fs::path& folder : created_) fs::remove(folder, not_empty);
+fs::path OutputFolder::work() const { return staging_ / kWorkFolder; }
+
+bool OutputFolder::was_publishing() const { return fs::exists(work() / kPublishingMark); }
+
+void OutputFolder::clear_staging() const {
+  std::error_code ignored;
+  for (fs::directory_iterator entry(staging_, ignored); entry != fs::end(entry);
+       entry.increment(ignored)) {
+    if (entry->path().filename() != kWorkFolder) fs::remove_all(entry->path(), ignored);
+  }
+}
+
+void OutputFolder::remove_if_empty() const {
+  if (lock_) {
+    ::rmdir(work().c_str());
+    ::rmdir(staging_.c_str());
+  }
+  for (const fs::path& folder : created_) ::rmdir(folder.c_str());
 }
 
 std::vector<fs::path> OutputFolder::earlier_files() const {
@@ -131,8 +160,15 @@ std::vector<fs::path> OutputFolder::earlier_files() const {
   return files;
 }
 
+int64_t OutputFolder::room() const {
+  uintmax_t bytes = fs::space(path_).available;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(work()))
+    bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  return static_cast<int64_t>(bytes);
+}
+
 void OutputFolder::require_space(int64_t bytes) const {
-  const auto available = static_cast<int64_t>(fs::space(path_).available);
+  const int64_t available = room();
   if (available < bytes) {
     throw MachineError("{} needs {}, but its disk has {} free. Make room, or write elsewhere.",
                        path_.string(), byte_size(bytes), byte_size(available));
@@ -170,6 +206,14 @@ void OutputFolder::discard(const fs::path& folder) const {
   fs::remove_all(staging_ / ".discarded");
 }
 
+void OutputFolder::stage(const fs::path& folder) const {
+  for (const fs::path& file : files_under(folder)) {
+    std::error_code no_links;
+    fs::create_hard_link(folder / file, staging_ / file, no_links);
+    if (no_links) fs::rename(folder / file, staging_ / file);
+  }
+}
+
 // At every moment the manifest in place lists every file of ours in place, so the next job can
 // clear up after a crash at any step.
 void OutputFolder::publish(const Json& config, const Json& settings) {
@@ -183,6 +227,8 @@ void OutputFolder::publish(const Json& config, const Json& settings) {
   write_text(staging_ / kManifestFile, manifest.dump(2) + "\n");
   const fs::path pending_config = staging_ / ".config.pending";
   write_text(pending_config, config.dump(2) + "\n");
+
+  if (!was_publishing()) write_text(work() / kPublishingMark, "");
 
   // A file that someone added while the job ran stays, and is no reason to lose the job.
   const std::set<fs::path> earlier = manifest_files(path_);
@@ -199,6 +245,7 @@ void OutputFolder::publish(const Json& config, const Json& settings) {
   lock_->sync();
   fs::rename(pending_config, path_ / kConfigFile);
   lock_->sync();
+  discard(work());
 }
 
 }  // namespace burnish

@@ -14,6 +14,11 @@ inline constexpr const char* kManifestFile = "burnish.json";
 inline constexpr const char* kCheckpointPrefix = "checkpoint-";
 inline constexpr const char* kTrainingStateFile = "burnish-training.safetensors";
 
+/// The files of a job's report. Those of a source are not carried over.
+inline constexpr const char* kReportFile = "burnish-report.json";
+inline constexpr const char* kReportPage = "burnish-report.html";
+inline constexpr const char* kCardFile = "burnish-card.md";
+
 /// A job's output, which appears complete or not at all.
 ///
 /// Files are written to a hidden folder inside it, so the final moves never cross a file system,
@@ -26,7 +31,7 @@ class OutputFolder {
   OutputFolder(const fs::path& path, bool overwrite);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
-  /// Unless published, removes what was staged and the folders that were made for it.
+  /// Removes what was staged and, if there is no work left, the folders that were made for it.
   ~OutputFolder();
 
   /// Throws InputError if writing to `output` would touch `source`.
@@ -34,9 +39,18 @@ class OutputFolder {
 
   [[nodiscard]] const fs::path& staging() const { return staging_; }
 
-  /// Throws MachineError unless the disk has room for `bytes` more.
+  /// A folder within that, whose contents outlast a job that fails or is killed.
+  [[nodiscard]] fs::path work() const;
+  /// Whether the job that left them had begun to publish.
+  [[nodiscard]] bool was_publishing() const;
+
+  /// The bytes that the disk has free, with those of that work.
+  [[nodiscard]] int64_t room() const;
+  /// Throws MachineError unless there is room for so many.
   void require_space(int64_t bytes) const;
 
+  /// Stages the files of a folder of work, and leaves them there too if the disk can do so.
+  void stage(const fs::path& folder) const;
   /// Moves the staged files into place and writes `config`. `settings` goes into the manifest.
   void publish(const Json& config, const Json& settings);
 
@@ -46,12 +60,15 @@ class OutputFolder {
   fs::path keep_checkpoint(const fs::path& draft, const std::string& name,
                            const std::vector<fs::path>& older) const;
   void drop_checkpoints() const;
+  /// Deletes one of those, or the work, whole or not at all.
+  void discard(const fs::path& folder) const;
 
  private:
   /// Relative paths of the files that an earlier job left. Throws if there are others.
   [[nodiscard]] std::vector<fs::path> earlier_files() const;
-  void remove_created() const;
-  void discard(const fs::path& folder) const;
+  /// Leaves only the work.
+  void clear_staging() const;
+  void remove_if_empty() const;
 
   fs::path path_;
   fs::path staging_;

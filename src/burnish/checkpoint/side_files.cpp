@@ -62,7 +62,8 @@ SideFiles::SideFiles(fs::path source, const std::vector<std::string>& replaced)
   // What is written anew, and what belongs to the tool that fetched the folder.
   const std::vector<std::string> not_side_files = {
       kConfigFile, kWeightsFile,  "model-*-of-*.safetensors",
-      kIndexFile,  kManifestFile, ".git",
+      kIndexFile,  kManifestFile, kReportFile,
+      kReportPage, kCardFile,     ".git",
       ".git/",     ".cache/",     ".huggingface/"};
   for (fs::recursive_directory_iterator entry(folder,
                                               fs::directory_options::follow_directory_symlink);

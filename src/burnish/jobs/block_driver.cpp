@@ -156,25 +156,16 @@ class Driver {
         sink_(sink),
         walk_(job, model) {}
 
-  Difference run(std::span<const TokenRow> rows) {
+  void run(std::span<const TokenRow> rows) {
     if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
-    const auto embed = [&](const Stream* seen) {
-      return walk_.embed(rows,
-                         working_memory(job_.backend.sizes(), model_, plan_, lengths_of(rows)),
-                         schedule_.streams(),
-                         plan_.turns_at(model_.spec().embedding, Location::kWeightOutput), seen);
-    };
-    const auto visit = [this](Block& block) { treat(block); };
-    main_ = plan_.walks_tower ? walk_.embed_images(rows) : embed(nullptr);
-    if (schedule_.runs_apart()) apart_ = schedule_.watches ? main_ : std::exchange(main_, {});
-    if (plan_.walks_tower) {
-      walk_.for_each_tower_block({&main_, &apart_}, visit);
-      if (schedule_.runs_apart()) apart_ = embed(&apart_);
-      if (schedule_.watches) main_ = embed(&main_);
-    }
-    walk_.for_each_block("block", visit);
+    BlockWalk::Route route{
+        .activity = "block",
+        .walks_tower = plan_.walks_tower,
+        .turns = plan_.turns_at(model_.spec().embedding, Location::kWeightOutput)};
+    if (schedule_.watches) route.streams.push_back(&main_);
+    if (schedule_.runs_apart()) route.streams.push_back(&apart_);
+    walk_.traverse(rows, route, [this](Block& block) { treat(block); });
     if (const Plan::Set* head = schedule_.head()) quantize_head(*head);
-    return error_;
   }
 
  private:
@@ -235,7 +226,6 @@ class Driver {
       for (HeadPort& port : *stage.ports) port.watch = nullptr;
     }
     if (!learners.empty()) learn(block, learners);
-    for (const auto& [stage, quantizer] : quantizers) error_ += quantizer.error();
     if (schedule_.solves && schedule_.continues(walk_.index()))
       walk_.pass(block, main_, true, cost::forward);
   }
@@ -276,7 +266,6 @@ class Driver {
     for (const Turn& turn : plan_.turns_at(head.name, Location::kInput)) head.before = turn;
     SetQuantizer quantizer(job_, source, set, {&head}, sink_);
     walk_.run_on_head(neck, main_, quantizer);
-    error_ += quantizer.error();
   }
 
   Job& job_;
@@ -288,16 +277,14 @@ class Driver {
   BlockWalk walk_;
   Stream main_;
   Stream apart_;
-  Difference error_;
 };
 
 }  // namespace
 
-Difference run_blocks(Job& job, const Model& model, const Plan& plan,
-                      std::span<const TokenRow> calibration, uint64_t seed,
-                      const TensorSink& sink) {
+void run_blocks(Job& job, const Model& model, const Plan& plan,
+                std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink) {
   BURNISH_ASSERT(plan.runs_blocks() && plan.calibrates() != calibration.empty());
-  return Driver(job, model, plan, seed, sink).run(calibration);
+  Driver(job, model, plan, seed, sink).run(calibration);
 }
 
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths) {
@@ -336,10 +323,10 @@ double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64
   return total;
 }
 
-int64_t blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
-                      const std::vector<int64_t>& lengths) {
-  return memory::hidden(model.spec(), lengths, Schedule(model, plan).streams()) +
-         working_memory(sizes, model, plan, lengths);
+memory::Footprint blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
+                                const std::vector<int64_t>& lengths) {
+  return {working_memory(sizes, model, plan, lengths),
+          memory::hidden(model.spec(), lengths, Schedule(model, plan).streams())};
 }
 
 }  // namespace burnish

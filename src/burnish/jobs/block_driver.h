@@ -1,23 +1,24 @@
 #pragma once
 
 #include "jobs/job.h"
+#include "jobs/memory.h"
 #include "recipe/plan.h"
 
 namespace burnish {
 
 /// Runs the part of a plan that is not streamed, one block at a time: load, edit, observe,
 /// quantize, write, propagate, free. Besides that block, it holds only the calibration rows' hidden
-/// states. Returns the quantized layers' distance from the originals.
+/// states.
 ///
 /// As in llm-compressor, a block's statistics all come from its dense weights, and no input is
 /// rounded while calibrating. Smoothing sees the float model's hidden states, and all else those
 /// that come through the weights that GPTQ or AutoRound has chosen so far.
-Difference run_blocks(Job& job, const Model& model, const Plan& plan,
-                      std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink);
+void run_blocks(Job& job, const Model& model, const Plan& plan,
+                std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink);
 
 /// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
 double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
-int64_t blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
-                      const std::vector<int64_t>& lengths);
+memory::Footprint blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
+                                const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

@@ -1,93 +1,69 @@
 #include "jobs/block_walk.h"
 
-#include <future>
-
 #include "base/error.h"
-#include "base/text.h"
 #include "base/threads.h"
-#include "jobs/cost.h"
-#include "jobs/memory.h"
-#include "nn/edits.h"
 
 namespace burnish {
 
-Stream see_images(Job& job, const Model& model, std::span<const TokenRow> rows) {
-  return model.run_tower(job.backend, rows, [&](const BlockSpec& block, int64_t patches) {
-    job.log.advance(cost::forward(block, patches));
-  });
-}
-
-Stream BlockWalk::embed_images(std::span<const TokenRow> rows) const {
-  Stream stream;
-  for (const TokenRow& row : job_.ranks.share_of(rows)) {
-    for (const Image& image : row.images) {
-      Batch& batch = stream.emplace_back(model_.embed_image(job_.backend, image));
-      batch.hidden = job_.backend.spill(batch.hidden);
-    }
-  }
-  return stream;
-}
-
-Stream BlockWalk::embed(std::span<const TokenRow> rows, int64_t working_bytes, int64_t copies,
-                        const std::vector<Turn>& turns, const Stream* seen) const {
+// A piece is a block. With the last of the tower's, the streams turn from images into text.
+void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
+                         const std::function<void(Block& block)>& visit) {
   if (!rows.empty() && std::ssize(rows) < job_.ranks.count())
     throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
                      job_.ranks.count(), rows.size());
   rows = job_.ranks.share_of(rows);
-  if (seen == nullptr && !patches_of(rows).empty()) job_.log.begin("looking at the images");
-  const Stream images = seen != nullptr ? *seen : see_images(job_, model_, rows);
-  Backend& backend = job_.backend;
-  // Half as much again, for the next block, the operands' rounded copies and gaps between buffers.
-  int64_t room = backend.device_memory().value_or(INT64_MAX) -
-                 memory::hidden(model_.spec(), lengths_of(rows), 0) - working_bytes * 3 / 2;
-  int64_t spilled = 0;
-  Stream stream = model_.embed_rows(backend, rows, images, [&](Batch& batch) {
-    batch.hidden = turn_values(backend, batch.hidden, turns);
-    const int64_t bytes = copies * batch.hidden.storage_bytes();
-    room -= bytes;
-    if (room >= 0) return;
-    batch.hidden = backend.spill(batch.hidden);
-    spilled += bytes;
-  });
-  if (spilled > 0) {
-    job_.log.note("{} of the hidden states do not fit on the GPU, and wait in main memory.",
-                  byte_size(spilled));
-  }
-  return stream;
-}
+  const int64_t texts = route.walks_text ? model_.block_count() : 0;
+  const int64_t towers = route.walks_tower ? std::ssize(model_.spec().tower->blocks) : 0;
 
-void BlockWalk::for_each_block(std::string_view activity, const Visit& visit) {
-  walk({0, model_.block_count()}, activity, visit);
-}
-
-void BlockWalk::for_each_tower_block(const std::vector<Stream*>& streams, const Visit& visit) {
-  walk({model_.block_count(), model_.spec().all_block_count()}, "tower block", [&](Block& block) {
-    visit(block);
-    for (Stream* stream : streams) {
-      for (Batch& batch : *stream) model_.follow_tower_block(job_.backend, index_, batch);
-    }
-  });
-}
-
-void BlockWalk::walk(Interval blocks, std::string_view activity, const Visit& visit) {
-  // The processor is idle while a device computes, so it reads ahead. On its own it would gain
-  // nothing by that, and hold two blocks.
-  const auto start_loading = [this](int64_t index) {
-    if (!job_.backend.device_memory())
-      return std::async(std::launch::deferred, [this, index] { return load_dense(index); });
-    return std::async(std::launch::async, [this, index, threads = thread_count()] {
-      std::optional<Block> block;
-      run_with_threads(threads, [&] { block = load_dense(index); });
-      return std::move(*block);
-    });
+  const auto start = [&] {
+    if (towers == 0 && !patches_of(rows).empty()) job_.log.begin("looking at the images");
+    const Stream first =
+        towers > 0 ? embed_images(job_, model_, rows)
+                   : embed_text(job_, model_, rows, see_images(job_, model_, rows), route.turns);
+    for (Stream* stream : route.streams) *stream = first;
   };
-  std::future<Block> next = start_loading(blocks.begin);
-  for (index_ = blocks.begin; index_ < blocks.end; ++index_) {
-    job_.log.begin(fmt::format("{} {} of {}", activity, index_ - blocks.begin + 1, blocks.size()));
-    Block block = next.get();
-    if (index_ + 1 < blocks.end) next = start_loading(index_ + 1);
+  const Journal::Carried carried = {
+      [&] {
+        NamedTensors tensors;
+        for (size_t i = 0; i < route.streams.size(); ++i)
+          list_stream(*route.streams[i], fmt::format("{}/", i), tensors);
+        return tensors;
+      },
+      [&](const SavedJob& saved, int64_t done) {
+        for (size_t i = 0; i < route.streams.size(); ++i)
+          *route.streams[i] =
+              restore_stream(job_, model_, rows, saved, fmt::format("{}/", i), done < towers);
+      }};
+  const auto index_of = [&](int64_t piece) {
+    return piece < towers ? model_.block_count() + piece : piece - towers;
+  };
+  std::future<Block> next;
+  const auto work = [&](int64_t piece) {
+    if (piece == 0) start();
+    index_ = index_of(piece);
+    job_.log.begin(piece < towers ? fmt::format("tower block {} of {}", piece + 1, towers)
+                                  : fmt::format("{} {} of {}", route.activity, index_ + 1, texts));
+    Block block = next.valid() ? next.get() : load_dense(index_);
+    if (piece + 1 < towers + texts) next = read_ahead(index_of(piece + 1));
     visit(block);
-  }
+    if (piece >= towers) return;
+    for (Stream* stream : route.streams) {
+      follow_tower_block(job_, model_, index_, *stream);
+      if (piece + 1 == towers) *stream = embed_text(job_, model_, rows, *stream, route.turns);
+    }
+  };
+  job_.journal.for_each(towers + texts, work, &carried);
+}
+
+// The processor is idle while a device computes. On its own it would gain nothing by this, and hold
+// two blocks.
+std::future<Block> BlockWalk::read_ahead(int64_t index) const {
+  if (!job_.backend.device_memory()) return {};
+  return std::async(std::launch::async, [this, index, threads = thread_count()] {
+    std::optional<Block> block;
+    run_with_threads(threads, [&] { block = load_dense(index); });
+    return std::move(*block);
+  });
 }
 
 Block BlockWalk::load_dense(int64_t index) const {
@@ -109,6 +85,7 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
   for (size_t i = 0; i < stream.size(); ++i) {
     Batch batch = stream[i];
     batch.hidden = std::exchange(next, {});
+    batch.rotation = backend.upload(batch.rotation);
     batch_ = &batch;
     if (propagates) {
       block.forward(backend, batch, observer);
@@ -120,7 +97,8 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
     backend.wait();
     if (propagates) {
       model_.check_output(backend, batch, index_);
-      stream[i].hidden = stream[i].hidden.on_host() ? backend.spill(batch.hidden) : batch.hidden;
+      stream[i].hidden = {};  // Which makes room.
+      stream[i].hidden = job_.shelf->put(batch.hidden);
     }
     for (const int64_t length : batch.lengths())
       job_.log.advance(cost != nullptr ? cost(spec(), length) : 0);

@@ -1,12 +1,9 @@
 #pragma once
 
-#include "jobs/job.h"
+#include "jobs/stream.h"
 #include "stats/hessian.h"
 
 namespace burnish {
-
-/// The hidden states of this rank's calibration rows, between two blocks.
-using Stream = std::vector<Batch>;
 
 /// What is to be learned from one stage's input, and done with that.
 class StageTask {
@@ -41,20 +38,20 @@ class BlockWalk {
 
   BlockWalk(Job& job, const Model& model) : job_(job), model_(model) {}
 
-  /// The input of the first block. So many `copies` of it stay on a device while they leave the job
-  /// its `working_bytes`, and wait on the host after that. Without `seen`, which is what
-  /// `for_each_tower_block` leaves, the tower is run as it is.
-  [[nodiscard]] Stream embed(std::span<const TokenRow> rows, int64_t working_bytes,
-                             int64_t copies = 1, const std::vector<Turn>& turns = {},
-                             const Stream* seen = nullptr) const;
-  /// The input of the tower's first block: a batch for each image.
-  [[nodiscard]] Stream embed_images(std::span<const TokenRow> rows) const;
-
-  using Visit = std::function<void(Block& block)>;
-  /// A source that is quantized itself is visited as the dense model that it decodes to.
-  void for_each_block(std::string_view activity, const Visit& visit);
-  /// Each visit must propagate all the `streams`.
-  void for_each_tower_block(const std::vector<Stream*>& streams, const Visit& visit);
+  /// The way that some rows take.
+  struct Route {
+    std::string_view activity;
+    /// Each starts as the first block's input, and ends as what the visits have made of that.
+    std::vector<Stream*> streams;
+    /// Whether the tower's blocks are visited first. Such a visit must propagate all the streams.
+    bool walks_tower = false;
+    bool walks_text = true;
+    std::vector<Turn> turns;  // Of the embeddings.
+  };
+  /// A source that is quantized itself is visited as the dense model that it decodes to. Blocks
+  /// that an earlier run finished are left out, so all that is learned belongs in the job's state.
+  void traverse(std::span<const TokenRow> rows, const Route& route,
+                const std::function<void(Block& block)>& visit);
   /// Of the block that is being visited.
   [[nodiscard]] int64_t index() const { return index_; }
   [[nodiscard]] const BlockSpec& spec() const { return model_.spec().block(index_); }
@@ -77,7 +74,7 @@ class BlockWalk {
   void report_experts(const std::vector<int64_t>& own_counts) const;
 
  private:
-  void walk(Interval blocks, std::string_view activity, const Visit& visit);
+  [[nodiscard]] std::future<Block> read_ahead(int64_t index) const;
   [[nodiscard]] Block load_dense(int64_t index) const;
 
   Job& job_;
@@ -85,9 +82,6 @@ class BlockWalk {
   int64_t index_ = 0;
   const Batch* batch_ = nullptr;
 };
-
-/// Model::run_tower, with progress.
-Stream see_images(Job& job, const Model& model, std::span<const TokenRow> rows);
 
 /// The most floats that a block's Hessians take at once.
 int64_t hessian_floats(const BlockSpec& block);

@@ -6,16 +6,16 @@
 #include "base/text.h"
 #include "families/family.h"
 #include "jobs/block_driver.h"
+#include "jobs/command_line.h"
 #include "jobs/compress_report.h"
-#include "jobs/job_data.h"
-#include "jobs/memory.h"
-#include "jobs/passes.h"
+#include "jobs/fingerprint.h"
+#include "jobs/forecast.h"
 #include "jobs/plan_writer.h"
 #include "jobs/prune_driver.h"
+#include "jobs/result_json.h"
 #include "jobs/saliency.h"
 #include "jobs/scoring.h"
 #include "jobs/stream_driver.h"
-#include "jobs/trainer.h"
 #include "jobs/zeros.h"
 #include "recipe/flags.h"
 #include "recipe/itinerary.h"
@@ -76,8 +76,7 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
 DataNeeds needs_of(std::span<const Plan> plans) {
   DataNeeds needs;
   for (const Plan& plan : plans) {
-    needs.calibrates = needs.calibrates || plan.calibrates() || plan.expert_pruning ||
-                       (plan.pruning && plan.pruning->calibrates());
+    needs.calibrates = needs.calibrates || plan.uses_calibration();
     needs.images = needs.images || plan.walks_tower;
     needs.trains = needs.trains || plan.training;
     needs.widest_solved = std::max(needs.widest_solved, plan.widest_solved());
@@ -109,101 +108,107 @@ class Compression {
     }
     JobData data(job_, source_.model, needs_of(itinerary_.plans()), wanted);
     job_.companion.stop();
-    forecast(data);
+    const Forecast forecast = foresee(data);
+    try {
+      forecast.require_memory();
+    } catch (const MachineError& error) {
+      if (output) throw;
+      job_.log.warn("{}", error.what());
+    }
     if (!output) return result_;
-    output->require_space(disk_bytes_);
-
-    // Without data, the job itself finds a bad value as soon as a check would.
-    if (!data.empty()) {
-      job_.log.expect(checking_cost(source_.checkpoint().tensors()) +
-                      2 * scoring_cost(*source_.model, data.evaluation_lengths()) +
-                      2 * cost::seeing(source_.model->spec(), data.evaluation_patches()));
-      job_.log.begin("checking the source");
-      check_values(job_, source_.checkpoint());
-    }
-    rows_ = data.take(job_);
-    result_.calibration_tokens = token_count(rows_.calibration);
-    output->copy_side_files(output->staging());
-
-    Source written = source_;
-    for (size_t step = 0; step < itinerary_.size(); ++step) {
-      const bool last = step + 1 == itinerary_.size();
-      const Source from = std::exchange(
-          written,
-          take_step(step, written, *output,
-                    last ? output->staging() : output->scratch(fmt::format("step-{}", step + 1))));
-      job_.ranks.wait();
-      if (step > 0 && job_.ranks.is_first()) fs::remove_all(from.checkpoint().folder());
-    }
-    result_.output_bytes = written.checkpoint().file_bytes();
-    if (!rows_.evaluation.empty())
-      result_.evaluation = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
-    output->publish(written.checkpoint().config(), settings_of(result_, options_, settings_));
-    result_.expert_tokens = job_.expert_tokens;
-    if (!job_.experts_see_all_tokens && job_.expert_tokens.empty())
-      job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
-    if (recipe_.trains() && job_.ranks.is_first()) output->folder().drop_checkpoints();
+    forecast.require_space(*output);
+    output->keep(identity(data), [&] {
+      rows_ = data.take(job_);
+      result_.calibration_tokens = token_count(rows_.calibration);
+      finish(take_steps(forecast, *output), *output);
+    });
+    result_.resumed = job_.journal.resumed();
     return result_;
   }
 
  private:
-  // The steps follow one another, and each reuses the memory of the last.
-  void forecast(const JobData& data) {
-    const WorkSizes sizes = job_.backend.sizes();
+  Forecast foresee(const JobData& data) {
+    Forecast forecast(job_, source_, &data);
     const std::vector<int64_t>& lengths = data.calibration_lengths();
     result_ = describe_plans(recipe_, itinerary_, source_);
     result_.calibration_rows = std::ssize(lengths);
-    result_.calibration_tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
-    int64_t bytes = std::max(
-        data.memory(), data.evaluation_lengths().empty()
-                           ? 0
-                           : scoring_memory(sizes, *source_.model, data.evaluation_lengths()));
-    int64_t beside = 0;  // What comes on top of any step.
-    int64_t images = 0;
-    int64_t largest_output = 0;
-    double cost = data.cost();
-    for (size_t step = 0; step < itinerary_.plans().size(); ++step) {
-      const Plan& plan = itinerary_.plans()[step];
-      cost += PlanWriter::cost(plan) + streaming_cost(plan);
-      bytes = std::max(bytes, streaming_memory(plan));
-      if (plan.runs_blocks()) {
-        cost += blocks_cost(*source_.model, plan, lengths);
-        bytes = std::max(bytes, blocks_memory(sizes, *source_.model, plan, lengths));
-      } else if (plan.pruning) {
-        cost += pruning_cost(source_, *plan.pruning, lengths);
-        bytes = std::max(bytes, pruning_memory(sizes, source_, *plan.pruning, lengths));
-      } else if (plan.expert_pruning) {
-        cost += scoring_cost(*source_.model, lengths);
-        bytes = std::max(bytes, memory::hidden(source_.model->spec(), lengths, 1) +
-                                    memory::loaded(sizes, *source_.model, lengths));
-      } else if (plan.training) {
-        const Course course =
-            course_of(step, *plan.training, source_, std::ssize(data.training_lengths()));
-        if (step == 0 && plan.training->distillation && !teacher_)
-          job_.log.warn(
-              "{} starts by distilling the source from itself. If that is already pruned, pass the "
-              "dense model as --teacher.",
-              plan.training->place);
-        if (!options_.dry_run) course.check(job_.backend, *source_.model, data.training_lengths());
-        cost += course.cost(*source_.model, data.training_lengths());
-        bytes = std::max(bytes, course.memory(sizes, *source_.model, data.training_lengths()));
-        disk_bytes_ += 2 * course.checkpoint_bytes(*source_.model);
+    result_.calibration_tokens = std::reduce(lengths.begin(), lengths.end());
+    for (size_t step = 0; step < itinerary_.size(); ++step) {
+      if (step >= itinerary_.plans().size()) {
+        forecast.add_storage();
+      } else if (const Plan& plan = itinerary_.plans()[step]; plan.training) {
+        const Course course = check_course(step, *plan.training, data.training_lengths());
+        forecast.add_step(plan, &course);
         result_.training_steps += course.steps;
+      } else {
+        forecast.add_step(plan);
       }
-      for (const Plan::Rotate* rotate : plan.rotations()) beside += rotate->bytes;
-      if (const auto patches = data.calibration_patches();
-          !patches.empty() && needs_of({&plan, 1}).calibrates) {
-        cost += cost::seeing(source_.model->spec(), patches) * (plan.walks_tower ? 2.5 : 1);
-        images = std::max(images, memory::images(sizes, *source_.model, patches, plan.walks_tower));
-      }
-      largest_output = std::max(largest_output, bytes_of(plan.output()));
     }
-    if (itinerary_.plans().empty()) largest_output = bytes_of(source_.checkpoint().tensors());
-    disk_bytes_ += largest_output * (itinerary_.size() > 1 ? 2 : 1);
-    cost += 3 * pass_cost(largest_output / 2) *
-            static_cast<double>(itinerary_.size() - itinerary_.plans().size());
-    result_.expected_memory_bytes = memory::base() + memory::pooled(bytes + images) + beside;
-    job_.log.expect(cost);
+    result_.expected_memory_bytes = forecast.peak_memory();
+    result_.spilled_bytes = forecast.spilled_bytes();
+    return forecast;
+  }
+
+  Course check_course(size_t step, const TrainingStage& stage,
+                      const std::vector<int64_t>& lengths) {
+    Course course = course_of(step, stage, source_, std::ssize(lengths));
+    if (step == 0 && stage.distillation && !teacher_)
+      job_.log.warn(
+          "{} starts by distilling the source from itself. If that is already pruned, pass the "
+          "dense model as --teacher.",
+          stage.place);
+    if (!options_.dry_run) course.check(job_.backend, *source_.model, lengths);
+    return course;
+  }
+
+  // Without data, the job itself finds a bad value as soon as reading the source first would.
+  Json::Members identity(const JobData& data) {
+    return {identity_of(job_, source_.checkpoint(), !data.empty()),
+            {"the recipe", fingerprint(itinerary_.recipe_text() + sparsity_flags(options_).dump())},
+            {"the data", data.fingerprint()},
+            {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
+            {"the training config", settings_.essence},
+            {"--steps", json_of(options_.steps)},
+            {"--seed", std::to_string(options_.seed)},
+            {"--expert-tokens", job_.experts_see_all_tokens}};
+  }
+
+  Source take_steps(const Forecast& forecast, Output& output) {
+    const JobState& state = job_.journal.state();
+    Source written = source_;
+    if (state.steps > 0) {
+      written = last_written(job_);
+      restore_progress(state.outcome["result"], result_);
+      side_reports_ = state.outcome["side_reports"];
+    }
+    for (auto step = static_cast<size_t>(state.steps); step < itinerary_.size(); ++step) {
+      forecast.open_shelf(step);
+      written = take_step(step, written, output);
+      job_.shelf.reset();
+    }
+    return written;
+  }
+
+  void finish(const Source& written, Output& output) {
+    if (recipe_.trains() && job_.ranks.is_first()) output.folder().drop_checkpoints();
+    for (const auto& [name, report] : side_reports_.members()) {
+      if (!output.add_file(name, report.dump(2) + "\n"))
+        job_.log.note("The experts' saliencies are in the output's {}.", name);
+    }
+    result_.output_bytes = written.checkpoint().file_bytes();
+    describe_findings(job_.ranks, job_.journal.state(), result_);
+    if (!job_.experts_see_all_tokens && result_.expert_tokens.empty())
+      job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
+    Json::Members findings = command_of(job_, options_).with(members_of(result_));
+    findings.emplace_back("modules", json_of(result_.modules));
+    if (!rows_.evaluation.empty()) {
+      const Scores scores = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
+      result_.evaluation = scores;
+      findings.emplace_back("evaluation", json_of(scores));
+      if (source_.model->spec().tower && !scores.image_kl)
+        job_.log.note("No row that was measured has an image, so that says nothing about vision.");
+    }
+    output.publish(written, settings_of(result_, options_, settings_), findings);
   }
 
   [[nodiscard]] Course course_of(size_t step, const TrainingStage& stage, const Source& from,
@@ -232,31 +237,26 @@ class Compression {
     return course;
   }
 
-  Plan drop_experts(ExpertPruning pruning, const Source& from, const Output& output) {
+  Plan drop_experts(ExpertPruning pruning, const Source& from) {
     const Saliencies saliencies = measure_saliencies(job_, *from.model, rows_.calibration);
     Log unheard;  // The itinerary has said it all.
     Plan plan = plan_expert_pruning(pruning, from, &saliencies, unheard);
-    if (!pruning.report.empty() && job_.ranks.is_first()) {
-      const fs::path path = output.staging() / pruning.report;
-      if (!fs::remove(path))
-        job_.log.note("The experts' saliencies are in the output's {}.", pruning.report);
-      write_text(path, plan.report.dump(2) + "\n");
-    }
+    if (!pruning.report.empty()) side_reports_ = side_reports_.with(pruning.report, plan.report);
     return plan;
   }
 
-  Source take_step(size_t step, const Source& from, Output& output, const fs::path& folder) {
+  Source take_step(size_t step, const Source& from, Output& output) {
     Plan plan = itinerary_.plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
       return take_census(job_, *from.weights, weights);
     });
-    if (plan.expert_pruning) plan = drop_experts(*plan.expert_pruning, from, output);
-    PlanWriter writer(job_, from, plan, folder);
+    if (plan.expert_pruning) plan = drop_experts(*plan.expert_pruning, from);
+    PlanWriter writer(job_, from, plan);
     const TensorSink sink = writer.begin();
-    Difference error = stream_layers(job_, *from.weights, plan, sink);
+    stream_layers(job_, *from.weights, plan, sink);
     if (plan.runs_blocks()) {
       const std::span<const TokenRow> rows = rows_.calibration;
-      error += run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
-                          options_.seed, sink);
+      run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
+                 options_.seed, sink);
     } else if (plan.pruning) {
       prune_layers(job_, from, plan, rows_.calibration, sink);
     } else if (plan.training) {
@@ -267,12 +267,11 @@ class Compression {
       trainer.save();
       result_.training_loss = trainer.result().losses.back();
     }
-    error = job_.ranks.total(error);
-    if (error.norm > 0) result_.weight_error = error.relative();
     if (step >= itinerary_.plans().size()) describe_storage(plan, from, result_);
     Source written = writer.read_back();
     if (const auto pruned = itinerary_.pruned_after(step); !pruned.empty() && !plan.expert_pruning)
       result_.sparsity = check_zeros(job_, from, written, pruned);
+    writer.commit({{"result", save_progress(result_)}, {"side_reports", side_reports_}});
     return written;
   }
 
@@ -283,9 +282,9 @@ class Compression {
   TrainingSettings settings_;
   Itinerary itinerary_;
   std::optional<Model> teacher_;
-  int64_t disk_bytes_ = 0;
   JobRows rows_;
   CompressResult result_;
+  Json side_reports_ = Json::object({});  // By the names of their files.
 };
 
 // What needs no model is checked before one is downloaded.

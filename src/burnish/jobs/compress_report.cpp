@@ -3,8 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
 #include <set>
+
 #include "base/text.h"
 
 namespace burnish {
@@ -128,6 +128,18 @@ int64_t quantized_bytes(const std::vector<const StoredWeight*>& layers,
   return bytes;
 }
 
+// Each layer's is known to the rank that wrote it.
+std::vector<Difference> errors_of(Ranks& ranks, const Figures& own,
+                                  const std::vector<ModulePlan>& modules) {
+  std::vector<Difference> errors(modules.size());
+  for (size_t i = 0; i < modules.size(); ++i) {
+    if (const auto found = own.find(modules[i].name);
+        found != own.end() && found->second.size() == 2)
+      errors[i] = {found->second[0], found->second[1], 0, 1};
+  }
+  return ranks.totals(errors);
+}
+
 }  // namespace
 
 CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
@@ -177,6 +189,44 @@ void describe_storage(const Plan& plan, const Source& source, CompressResult& re
           8 * static_cast<double>(bytes_of(tensor.layout()) - tensor.dense.bytes()) / quantized;
     }
   }
+}
+
+Json save_progress(const CompressResult& result) {
+  return Json::object(
+      {{"encodings", Json::object({result.encodings.begin(), result.encodings.end()})},
+       {"dense_bytes", result.dense_bytes},
+       {"quantized_layers", result.quantized_layers},
+       {"sparse_layers", result.sparse_layers},
+       {"bits_per_weight", result.bits_per_weight},
+       {"sparsity", result.sparsity},
+       {"training_loss", result.training_loss ? Json(*result.training_loss) : Json()}});
+}
+
+void restore_progress(const Json& saved, CompressResult& result) {
+  result.encodings.clear();
+  for (const auto& [name, count] : saved["encodings"].members())
+    result.encodings[name] = count.integer(0, INT64_MAX);
+  result.dense_bytes = saved["dense_bytes"].integer(INT64_MIN, INT64_MAX);
+  result.quantized_layers = saved["quantized_layers"].integer(0, INT64_MAX);
+  result.sparse_layers = saved["sparse_layers"].integer(0, INT64_MAX);
+  result.bits_per_weight = saved["bits_per_weight"].number();
+  result.sparsity = saved["sparsity"].number();
+  if (const Json loss = saved["training_loss"]; !loss.is_null())
+    result.training_loss = loss.number();
+}
+
+void describe_findings(Ranks& ranks, const JobState& state, CompressResult& result) {
+  const std::vector<Difference> rounding = errors_of(ranks, state.rounding_errors, result.modules);
+  const std::vector<Difference> pruning = errors_of(ranks, state.pruning_errors, result.modules);
+  Difference total;
+  for (size_t i = 0; i < result.modules.size(); ++i) {
+    total += rounding[i];
+    if (rounding[i].count > 0) result.modules[i].weight_error = rounding[i].relative();
+    if (pruning[i].count > 0) result.modules[i].pruning_error = pruning[i].relative();
+  }
+  result.weight_error = total.relative();
+  for (const auto& [name, counts] : state.expert_tokens)
+    result.expert_tokens[name] = {counts.begin(), counts.end()};
 }
 
 }  // namespace burnish

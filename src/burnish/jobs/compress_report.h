@@ -1,5 +1,7 @@
 #pragma once
 
+#include "checkpoint/job_state.h"
+#include "ranks/ranks.h"
 #include "recipe/itinerary.h"
 
 namespace burnish {
@@ -9,5 +11,12 @@ CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
                               const Source& source);
 /// Brings it up to date with a plan of storage.
 void describe_storage(const Plan& plan, const Source& source, CompressResult& result);
+
+/// What the steps so far have made of a result, for the journal, and the way back.
+Json save_progress(const CompressResult& result);
+void restore_progress(const Json& saved, CompressResult& result);
+
+/// Adds the errors and the experts' tokens in the ranks' states.
+void describe_findings(Ranks& ranks, const JobState& state, CompressResult& result);
 
 }  // namespace burnish

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/bitmask.h"
-#include "jobs/output.h"
-#include "jobs/plan_writer.h"
-#include "jobs/stream_driver.h"
+#include "jobs/command_line.h"
+#include "jobs/result_json.h"
+#include "jobs/rewrite.h"
 #include "recipe/conversion_plan.h"
 
 namespace burnish {
@@ -18,21 +18,18 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   job.companion.stop();
   job.log.set_pace(job.ranks.count());
   const Plan plan = plan_conversion(source, dialect, job.log);
-  Output output(job, source, options.output, options.overwrite);
-  output.require_space(bytes_of(plan.output()));
-
-  job.log.expect(PlanWriter::cost(plan) + streaming_cost(plan));
-  output.copy_side_files(output.staging());
-  PlanWriter writer(job, source, plan, output.staging());
-  stream_layers(job, *source.weights, plan, writer.begin());
-  ConvertResult result{.input_bytes = source.checkpoint().file_bytes(),
-                       .output_bytes = writer.read_back().checkpoint().file_bytes()};
+  ConvertResult result{.input_bytes = source.checkpoint().file_bytes()};
   if (const int64_t count = source.weights->sparse_tensors(); count > 0)
     result.encodings[std::string(source.weights->quantization().sparse_format->name)] = count;
   for (const StoredWeight* weight : source.weights->quantized()) {
     ++result.encodings[weight->layer->encoding.description()];
   }
-  output.publish(plan.config, Json::object({{"converted_to", lower_case(options.to)}}));
+  Output output(job, source, options.output, options.overwrite);
+  rewrite(job, source, plan, output, Json::object({{"converted_to", lower_case(options.to)}}),
+          [&](const Source& written) {
+            result.output_bytes = written.checkpoint().file_bytes();
+            return command_of(job, options).with(members_of(result));
+          });
   return result;
 }
 

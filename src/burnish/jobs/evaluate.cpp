@@ -80,13 +80,14 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
   }
   const int64_t length = limit.tokens;
   const auto expect_scoring = [&](const std::vector<int64_t>& lengths) {
+    job.memory.require(scoring_memory(job, model, lengths, reference ? 2 : 1));
     job.log.expect(scoring_cost(model, lengths));
     if (reference) job.log.expect(scoring_cost(*reference, lengths));
   };
 
   TokenRows rows;
   if (options.dataset == kSelf) {
-    const SelfSampling sampling(job.backend, reference ? *reference : model, length);
+    const SelfSampling sampling(job, reference ? *reference : model, length);
     job.companion.stop();
     const int64_t samples = options.samples.value_or(kDefaultRows);
     job.log.expect(sampling.cost(samples));

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "jobs/dataset.h"
 #include "jobs/decoder.h"
-#include "jobs/job.h"
+#include "jobs/memory.h"
 
 namespace burnish {
 namespace {
@@ -21,6 +21,17 @@ void admit_prompts(const Model& model, TokenRows& prompts) {
     }
     model.admit(prompts[i], [&] { return fmt::format("Prompt {}", i + 1); });
   }
+}
+
+void require_memory(Job& job, const Model& model, const TokenRows& prompts, int64_t max_tokens) {
+  if (job.backend.device_memory()) return;
+  const DecoderSpec& spec = model.spec();
+  int64_t bytes =
+      memory::weights(model) +
+      memory::forward(job.backend.sizes(), spec.largest_block(), {token_count(prompts)});
+  for (const TokenRow& prompt : prompts)
+    bytes += memory::decoding(spec, std::min(std::ssize(prompt) + max_tokens, spec.context));
+  job.memory.require(bytes, "Generation holds the whole model, and a cache for --max-tokens.");
 }
 
 std::vector<Completion> run(Job& job, const GenerateOptions& options) {
@@ -47,6 +58,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   }
   share_rows(job.ranks, model, prompts.ids);
   job.ranks.broadcast_list(prompts.end_ids);
+  require_memory(job, model, prompts.ids, options.max_tokens);
   if (!options.raw && !prompts.used_template) {
     job.log.note("The model has no chat template, so it continues the prompt as plain text.");
   }

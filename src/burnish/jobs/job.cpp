@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "base/threads.h"
 #include "checkpoint/side_files.h"
 #include "families/family.h"
+#include "jobs/memory.h"
 
 namespace burnish {
 namespace {
@@ -20,8 +22,8 @@ std::unique_ptr<Backend> open_device(const std::string& device) {
   throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
 }
 
-Checkpoint open(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
-  if (fs::is_directory(name)) return Checkpoint(name);
+fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
+  if (fs::is_directory(name)) return name;
   if (fs::exists(name)) {
     throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
                      kConfigFile);
@@ -39,19 +41,36 @@ Checkpoint open(Ranks& ranks, const std::string& name, const std::function<fs::p
                             error.what()));
   }
   ranks.broadcast_list(folder);
-  return Checkpoint(folder);
+  return folder;
 }
 
-void run_rank(const Runtime& runtime, int threads, Ranks& ranks,
+Checkpoint open(Job& job, const std::string& name, const std::function<fs::path()>& fetch) {
+  Checkpoint checkpoint(locate(job.ranks, name, fetch));
+  job.memory.set_aside(memory::headers(checkpoint));
+  return checkpoint;
+}
+
+// What one rank may use.
+struct Share {
+  int threads;
+  int64_t memory;  // Together with the other `sharers`.
+  int sharers = 1;
+};
+
+void run_rank(const Runtime& runtime, Share share, Ranks& ranks,
               const std::function<void(Job&)>& work) {
   const std::unique_ptr<Backend> host = make_cpu_backend();
   const std::unique_ptr<Backend> device = open_device(runtime.device);
   const std::thread::id own = std::this_thread::get_id();
   try {
-    run_with_threads(threads, [&] {
-      Job job{
-          device ? *device : *host,    *host, ranks, own, ranks.is_first() ? Log(runtime) : Log(),
-          Companion(runtime.companion)};
+    run_with_threads(share.threads, [&] {
+      Job job{device ? *device : *host,
+              *host,
+              ranks,
+              own,
+              ranks.is_first() ? Log(runtime) : Log(),
+              Companion(runtime.companion),
+              {share.memory, runtime.memory > 0, share.sharers}};
       job.log.detail("Running on {}.", job.backend.description());
       work(job);
       ranks.wait();  // The others may still be reading the first one's pixels.
@@ -63,21 +82,23 @@ void run_rank(const Runtime& runtime, int threads, Ranks& ranks,
     fail_on_path("use this path", error.path2().empty() ? error.path1() : error.path2(),
                  error.code().value());
   } catch (const std::bad_alloc&) {
-    throw MachineError("Out of memory. Fewer --samples or a shorter --seq-len need less.");
+    throw MachineError(
+        "Out of memory. With a lower --memory, more waits on disk. A shorter --seq-len needs "
+        "less.");
   }
 }
 
 }  // namespace
 
 Checkpoint Job::open_checkpoint(const std::string& name) {
-  return open(ranks, name, [&] {
+  return open(*this, name, [&] {
     log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
     return companion.download(name, other_weight_patterns(), log.shows_progress());
   });
 }
 
 Checkpoint Job::open_outline(const std::string& name) {
-  return open(ranks, name, [&] {
+  return open(*this, name, [&] {
     log.note("Fetching the headers of {} from the Hugging Face hub.", name);
     return companion.outline(name, other_weight_patterns());
   });
@@ -89,10 +110,7 @@ std::vector<std::string> Job::gather_warnings() {
   for (int rank = 1; rank < ranks.count(); ++rank) {
     std::vector<std::string> theirs = log.warnings();
     ranks.broadcast_lists(theirs, rank);
-    for (const std::string& warning : theirs) {
-      if (std::count(log.warnings().begin(), log.warnings().end(), warning) == 0)
-        log.add(LogLevel::kWarning, warning);
-    }
+    for (const std::string& warning : theirs) log.add(LogLevel::kWarning, warning);
   }
   return log.warnings();
 }
@@ -100,24 +118,27 @@ std::vector<std::string> Job::gather_warnings() {
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   require_range("--threads", runtime.threads, 0, kMaxThreads);
   require_range("--tp", runtime.ranks, 1, Ranks::kMaxCount);
-  const auto run = [&](Transport* transport, int threads) {
+  require_range("--memory", runtime.memory, 0, INT64_MAX);
+  const auto run = [&](Transport* transport, Share share) {
     Ranks ranks(transport);
-    ranks.run([&] { run_rank(runtime, threads, ranks, work); });
+    ranks.run([&] { run_rank(runtime, share, ranks, work); });
   };
-  if (runtime.ranks == 1) return run(nullptr, runtime.threads);
+  const int64_t memory = runtime.memory > 0 ? runtime.memory : available_memory();
+  if (runtime.ranks == 1) return run(nullptr, {runtime.threads, memory});
   if (const Launch launch = find_launch(); launch.count > 1) {
     if (runtime.ranks != launch.count)
       throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
                        runtime.ranks, launch.count);
     const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
     return run(&mpi_transport(),
-               runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
+               {runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()),
+                memory, runtime.memory > 0 ? 1 : launch.neighbours});
   }
   const int threads =
       std::max((runtime.threads > 0 ? runtime.threads : thread_count()) / runtime.ranks, 1);
   run_on_threads(runtime.ranks, [&](Transport& transport) {
     try {
-      run(&transport, threads);
+      run(&transport, {threads, memory, runtime.ranks});
     } catch (...) {
       if (transport.own() == 0) throw;  // Which has heard of any other's failure.
     }

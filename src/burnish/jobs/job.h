@@ -1,10 +1,13 @@
 #pragma once
 
 #include <functional>
-
 #include <thread>
+
 #include "base/log.h"
 #include "data/companion.h"
+#include "jobs/journal.h"
+#include "jobs/memory_budget.h"
+#include "jobs/shelf.h"
 #include "nn/model.h"
 
 namespace burnish {
@@ -17,8 +20,10 @@ struct Job {
   std::thread::id thread;  // That started this rank.
   Log log;  // Only the first rank's reaches the caller, and only that one uses the companion.
   Companion companion;
+  MemoryBudget memory;
+  Journal journal{backend, ranks, log};
+  std::optional<Shelf> shelf;  // During a step that walks blocks.
   bool experts_see_all_tokens = true;
-  std::map<std::string, std::vector<int64_t>> expert_tokens;  // As CompressResult has them.
 
   /// Those of all the ranks. The first also logs the others'.
   std::vector<std::string> gather_warnings();

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "jobs/dataset.h"
+#include "jobs/fingerprint.h"
 
 namespace burnish {
 
@@ -125,7 +126,7 @@ int64_t JobData::assume_rows(const Model& model) {
 void JobData::plan_sampling(Job& job, const Model& model) {
   const int64_t length = assume_rows(model);
   try {
-    sampling_.emplace(job.backend, model, length);
+    sampling_.emplace(job, model, length);
   } catch (const InputError& error) {
     if (!options_.dry_run) throw;
     return job.log.warn("{}", error.what());
@@ -134,6 +135,21 @@ void JobData::plan_sampling(Job& job, const Model& model) {
       "The model writes its own data, with seed {}: {} of {} to {} on, and {} to evaluate on.",
       options_.seed, count_of(drawn(), "row"), count_of(length, "token"),
       needs_.trains ? "train" : "calibrate", evaluation_.size());
+}
+
+int64_t JobData::row_bytes() const {
+  int64_t total = 0;
+  for (const std::vector<int64_t>* lengths : {&calibration_, &training_, &evaluation_}) {
+    for (const int64_t length : *lengths) total += 2 * length * size_of(DType::kI32) + 256;
+  }
+  return total;
+}
+
+std::string JobData::fingerprint() const {
+  if (!sampling_)
+    return burnish::fingerprint(rows_.calibration) + burnish::fingerprint(rows_.training);
+  return fmt::format("{} and {} rows of {} from seed {}", drawn(), evaluation_.size(),
+                     sampling_->length(), options_.seed);
 }
 
 double JobData::cost() const {

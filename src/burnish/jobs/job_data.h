@@ -53,6 +53,11 @@ class JobData {
 
   [[nodiscard]] bool empty() const { return drawn() + evaluation_.size() == 0; }
 
+  /// What the rows themselves take in memory.
+  [[nodiscard]] int64_t row_bytes() const;
+  /// Of all that decides the rows to calibrate and train on, until `take`.
+  [[nodiscard]] std::string fingerprint() const;
+
   /// What `take` costs, and the bytes that it holds.
   [[nodiscard]] double cost() const;
   [[nodiscard]] int64_t memory() const;

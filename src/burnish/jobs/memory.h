@@ -7,10 +7,21 @@ namespace burnish::memory {
 
 inline constexpr int64_t kFloat = 4;
 
-/// The program itself, and what each thread keeps for its slabs and tiles.
-int64_t base();
-/// With the idle buffers that are kept beside so many bytes in use.
-int64_t pooled(int64_t bytes);
+/// What one step of a job holds.
+struct Footprint {
+  int64_t working = 0;  // Which has to be in memory.
+  int64_t waiting = 0;  // Between two blocks, on a Shelf.
+};
+
+/// The names, shapes and plans of a checkpoint's tensors.
+int64_t headers(const Checkpoint& checkpoint);
+/// All of them as they are stored, or this rank's share.
+int64_t weights(const Model& model);
+/// Of one row of that length, while it is being extended: its cache and its logits.
+int64_t decoding(const DecoderSpec& model, int64_t length);
+
+/// The slabs of a matrix that the threads work on, where each must be a multiple of so many rows.
+int64_t slabs(const Slice& matrix, int64_t unit);
 
 /// So many copies of the hidden states of rows of these lengths.
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
@@ -23,8 +34,8 @@ int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& 
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
 
-/// What images of those sizes take in the tower, all at once if it is `walked`, and afterwards.
-int64_t images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
-               bool walked);
+/// What images of those sizes take, in a tower that is `walked` a block at a time or just run.
+Footprint images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
+                 bool walked);
 
 }  // namespace burnish::memory

@@ -2,6 +2,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "burnish/version.h"
+#include "jobs/byte_shares.h"
+#include "jobs/fingerprint.h"
+#include "jobs/plan_writer.h"
+#include "report/report.h"
 
 namespace burnish {
 namespace {
@@ -21,13 +26,14 @@ std::vector<std::string> replaced_files(const Source& source, bool has_recipe) {
 
 Output::Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
                std::string recipe)
-    : ranks_(job.ranks),
+    : job_(job),
+      source_(source),
       overwrite_(overwrite),
       recipe_(std::move(recipe)),
       side_files_(source.checkpoint().folder(), replaced_files(source, !recipe_.empty())) {
   OutputFolder::require_apart(path, source.checkpoint().folder());
-  std::string staging = ranks_.is_first() ? folder_.emplace(path, overwrite).staging() : "";
-  ranks_.broadcast_list(staging);
+  std::string staging = job.ranks.is_first() ? folder_.emplace(path, overwrite).staging() : "";
+  job.ranks.broadcast_list(staging);
   staging_ = staging;
   if (!fs::is_directory(staging_))
     throw InputError("This rank does not see {}. Write to a folder that all the machines share.",
@@ -42,13 +48,51 @@ Output::Output(Job& job, const Source& source, const fs::path& path, bool overwr
   }
 }
 
-void Output::require_space(int64_t bytes) const {
-  if (folder_) folder_->require_space(bytes + side_files_.bytes);
+void Output::require_space(int64_t bytes, int64_t carried) {
+  if (folder_) {
+    folder_->require_space(bytes + side_files_.bytes);
+    carries_ = folder_->room() >= bytes + side_files_.bytes + carried;
+  }
+  job_.ranks.broadcast_value(carries_);
+  if (carries_) return;
+  job_.log.warn(
+      "The output's disk lacks the {} that it takes to go on from a finished block, so a run that "
+      "is stopped will start at the first again.",
+      byte_size(carried));
 }
 
-void Output::publish(const Json& config, const Json& settings) {
-  ranks_.wait();
-  if (folder_) folder_->publish(config, settings);
+void Output::keep(Json::Members identity, const std::function<void()>& work) {
+  identity.insert(identity.end(),
+                  {{"the model's config", fingerprint(source_.checkpoint().config().dump())},
+                   {"--device", &job_.backend == &job_.host ? "cpu" : "cuda"},
+                   {"--tp", job_.ranks.count()}});
+  job_.journal.keep({folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, carries_},
+                    [&] {
+                      copy_side_files(staging_);
+                      work();
+                    });
+}
+
+void Output::publish(const Source& written, const Json& settings, Json::Members findings) {
+  findings.emplace_back("warnings", Json::texts(job_.gather_warnings()));
+  job_.ranks.wait();
+  if (!folder_) return;
+  findings.insert(findings.end(), {{"format_version", kReportVersion},
+                                   {"burnish_version", std::string(version())},
+                                   {"bytes", compare_bytes(source_, written)}});
+  const Json report = Json::object(findings);
+  add_file(kReportFile, report.dump(2) + "\n");
+  add_file(kReportPage, report_page(report));
+  add_file(kCardFile, model_card(report));
+  folder_->stage(written.checkpoint().folder());
+  folder_->publish(written.checkpoint().config(), settings);
+}
+
+bool Output::add_file(const std::string& name, const std::string& text) const {
+  if (!folder_) return false;
+  const bool replaces = fs::remove(staging_ / name);
+  write_text(staging_ / name, text);
+  return replaces;
 }
 
 void Output::copy_side_files(const fs::path& destination) const {
@@ -61,6 +105,12 @@ fs::path Output::scratch(const std::string& name) const {
   fs::path path = staging_ / ("." + name);
   if (folder_) fs::create_directory(path);
   return path;
+}
+
+Json::Members::value_type identity_of(Job& job, const Checkpoint& source, bool read_first) {
+  if (!read_first) return {"the weights, or the times of their files", source.stamp()};
+  job.log.begin("checking the source");
+  return {"the weights", check_values(job, source)};
 }
 
 }  // namespace burnish

@@ -12,33 +12,47 @@ namespace burnish {
 class Output {
  public:
   /// Claims the folder. Throws Error if it cannot be used. A `recipe` replaces the source's.
+  /// The job and the source must outlive this.
   Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
          std::string recipe = "");
 
   [[nodiscard]] bool overwrites() const { return overwrite_; }
-  [[nodiscard]] const fs::path& staging() const { return staging_; }
   /// For the first rank, which alone has it.
   [[nodiscard]] OutputFolder& folder() { return *folder_; }
 
+  /// Throws MachineError unless the disk has room for the side files and so many bytes. Without
+  /// `carried` ones more, it warns, and the journal does without hidden states.
+  void require_space(int64_t bytes, int64_t carried = 0);
+
+  /// Runs `work` from wherever an earlier run stopped. `identity` has all that decides the result
+  /// besides the source's config, the device and the ranks, under names for messages.
+  void keep(Json::Members identity, const std::function<void()>& work);
+  /// Within that: moves the last step's files into place, with a report that has those `findings`
+  /// too. `settings` goes into the manifest.
+  void publish(const Source& written, const Json& settings, Json::Members findings);
+
   // On the other ranks, these do nothing.
 
-  /// Throws MachineError unless the disk has room for the side files and so many bytes.
-  void require_space(int64_t bytes) const;
   /// With the recipe.
   void copy_side_files(const fs::path& destination) const;
+  /// Returns whether it replaces a side file.
+  bool add_file(const std::string& name, const std::string& text) const;
   /// A new folder on the same disk. It must be gone before the output is published.
   [[nodiscard]] fs::path scratch(const std::string& name) const;
 
-  /// Once every rank has got this far.
-  void publish(const Json& config, const Json& settings);
-
  private:
-  Ranks& ranks_;
+  Job& job_;
+  const Source& source_;
   std::optional<OutputFolder> folder_;
   fs::path staging_;
   bool overwrite_;
+  bool carries_ = true;
   std::string recipe_;
   SideFiles side_files_;
 };
+
+/// The source's part of an identity. A job that does not `read_first` is so quick that reading
+/// twice would show, and goes by the files' sizes and times.
+Json::Members::value_type identity_of(Job& job, const Checkpoint& source, bool read_first);
 
 }  // namespace burnish

@@ -24,6 +24,8 @@ struct Pass {
   int64_t columns;
   int64_t unit;  // Slabs start at multiples of this.
   std::function<Result(int64_t begin, int64_t end)> run;
+
+  [[nodiscard]] int64_t elements() const { return rows * columns; }
 };
 
 /// For a pass that has nothing to report.
@@ -39,8 +41,7 @@ inline double pass_cost(int64_t elements) {
 /// This rank's share of them.
 template <typename Result>
 std::vector<Pass<Result>> own_passes(const Ranks& ranks, std::vector<Pass<Result>> passes) {
-  return ranks.own_among(std::move(passes),
-                         [](const Pass<Result>& pass) { return pass.rows * pass.columns; });
+  return ranks.own_among(std::move(passes), std::mem_fn(&Pass<Result>::elements));
 }
 
 /// Returns the sum of each pass's results, taken in order.

@@ -1,8 +1,10 @@
 #include "jobs/plan_writer.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "formats/expert_stacks.h"
 #include "jobs/passes.h"
+#include "jobs/pieces.h"
 
 namespace burnish {
 namespace {
@@ -88,11 +90,13 @@ double PlanWriter::cost(const Plan& plan) {
 TensorSink PlanWriter::begin() {
   job_.log.begin("writing dense tensors");
   Ranks& ranks = job_.ranks;
-  if (ranks.is_first()) writer_.emplace(folder_, plan_.output());
+  const bool makes = ranks.is_first() && job_.journal.state().files.empty();
+  if (makes) writer_.emplace(folder_, plan_.output());
   ranks.wait();
-  if (!ranks.is_first())
+  if (!makes)
     writer_.emplace(folder_, plan_.output(), CheckpointWriter::kShardBytes, /*joins=*/true);
   CheckpointWriter& writer = *writer_;
+  job_.journal.watch(writer);
   TensorSink sink = [&writer](const std::string& name, int64_t offset, const Tensor& part) {
     writer.write(name, offset, part);
   };
@@ -126,7 +130,9 @@ TensorSink PlanWriter::begin() {
   }
   for (const Plan::Sparse& sparse : plan_.sparse)
     passes.push_back(sparse_pass(job_, source_.checkpoint(), sparse, sink));
-  run_passes(job_.log, own_passes(ranks, passes));
+  for_each_piece(job_, passes, std::mem_fn(&Pass<Done>::elements), [&](auto piece) {
+    run_passes<Done>(job_.log, {piece.begin(), piece.end()});
+  });
   return restacking(job_.backend, plan_.stacked, sink);
 }
 
@@ -143,21 +149,37 @@ Source PlanWriter::read_back() {
   return written;
 }
 
-void check_values(Job& job, const Checkpoint& checkpoint) {
+void PlanWriter::commit(Json::Members outcome) {
+  outcome.emplace_back("config", plan_.config);
+  job_.journal.end_step(Json::object(outcome));
+}
+
+Source last_written(Job& job) {
+  const JobState& state = job.journal.state();
+  return Source(Checkpoint(job.journal.folder_of(state.steps - 1), state.outcome["config"]));
+}
+
+// A sum of the pieces' hashes, so that neither threads, ranks nor shards change it.
+std::string check_values(Job& job, const Checkpoint& checkpoint) {
   const std::vector<TensorInfo> tensors = checkpoint.tensors();
+  std::atomic<uint64_t> sum = 0;
   std::vector<Pass<Done>> passes;
   for (const TensorInfo& tensor : tensors) {
-    if (!must_be_finite(tensor)) continue;
-    passes.push_back(pass_over(job, checkpoint, tensor, [](int64_t, const Tensor&) {}));
+    passes.push_back(pass_over(job, checkpoint, tensor, [&](int64_t offset, const Tensor& piece) {
+      Hash hash;
+      hash.add(fmt::format("{} {} {} {}", tensor.name, name_of(tensor.dtype),
+                           to_string(tensor.shape), offset));
+      hash.add(piece.bytes());
+      sum += hash.value();
+    }));
   }
   run_passes(job.log, own_passes(job.ranks, passes));
+  return fmt::format("{:016x}", job.ranks.total(sum.load()));
 }
 
 double checking_cost(const std::vector<TensorInfo>& tensors) {
   double total = 0;
-  for (const TensorInfo& tensor : tensors) {
-    if (must_be_finite(tensor)) total += pass_cost(element_count(tensor.shape));
-  }
+  for (const TensorInfo& tensor : tensors) total += pass_cost(element_count(tensor.shape));
   return total;
 }
 

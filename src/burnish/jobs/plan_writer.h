@@ -9,9 +9,9 @@ namespace burnish {
 /// the work, and each writes straight into the same files.
 class PlanWriter {
  public:
-  /// All arguments but the folder must outlive this.
-  PlanWriter(Job& job, const Source& source, const Plan& plan, fs::path folder)
-      : job_(job), source_(source), plan_(plan), folder_(std::move(folder)) {}
+  /// They are those of the journal's next step. All arguments must outlive this.
+  PlanWriter(Job& job, const Source& source, const Plan& plan)
+      : job_(job), source_(source), plan_(plan), folder_(job.journal.begin_step()) {}
 
   /// Of both steps.
   static double cost(const Plan& plan);
@@ -20,6 +20,8 @@ class PlanWriter {
   TensorSink begin();
   /// Opens the files as anyone's would be opened, by their config, and reads them through.
   Source read_back();
+  /// Ends the step. The state's `outcome` gets these members too.
+  void commit(Json::Members outcome = {});
 
  private:
   Job& job_;
@@ -29,8 +31,12 @@ class PlanWriter {
   std::optional<CheckpointWriter> writer_;
 };
 
-/// Throws InputError for the first NaN or infinity among a checkpoint's weights, biases and scales.
-void check_values(Job& job, const Checkpoint& checkpoint);
+/// What the journal's last finished step wrote.
+Source last_written(Job& job);
+
+/// Reads a checkpoint through, and returns a fingerprint of its tensors. Throws InputError for the
+/// first NaN or infinity among its weights, biases and scales.
+std::string check_values(Job& job, const Checkpoint& checkpoint);
 double checking_cost(const std::vector<TensorInfo>& tensors);
 
 }  // namespace burnish

@@ -6,6 +6,7 @@
 #include "jobs/block_walk.h"
 #include "jobs/memory.h"
 #include "jobs/passes.h"
+#include "jobs/pieces.h"
 #include "ops/sparse.h"
 #include "ranks/tensors.h"
 #include "stats/columns.h"
@@ -101,22 +102,23 @@ class Driver {
       if (by_tensor[&layer.source.weight()].empty()) tensors.push_back(&layer.source.weight());
       by_tensor[&layer.source.weight()].push_back(&layer);
     }
-    for (const StoredWeight* tensor :
-         job_.ranks.own_among(tensors, std::mem_fn(&StoredWeight::bytes))) {
-      for (const Layer* layer : by_tensor[tensor]) {
-        Linear linear = read(*layer);
-        Group group(*this, {&linear});
-        group.solve(nullptr, 0);
-        job_.log.advance(group.cost());
+    const auto size = [](const StoredWeight* tensor) { return element_count(tensor->shape); };
+    for_each_piece(job_, tensors, size, [&](auto piece) {
+      for (const StoredWeight* tensor : piece) {
+        for (const Layer* layer : by_tensor[tensor]) {
+          Linear linear = read(*layer);
+          Group group(*this, {&linear});
+          group.solve(nullptr, 0);
+          job_.log.advance(group.cost());
+        }
       }
-    }
+    });
   }
 
   void run(std::span<const TokenRow> rows, bool walks_tower) {
     const Model& model = *source_.model;
     BlockWalk walk(job_, model);
-    const int64_t working = working_memory(job_.backend.sizes(), source_, plan_, lengths_of(rows));
-    if (plan_.owl) share_by_outliers(walk, walk.embed(rows, working));
+    if (plan_.owl) share_by_outliers(walk, rows);
     const int64_t reach = reach_of(model.spec(), plan_);
     Stream stream;
     const auto prune = [&](Block& block) {
@@ -128,12 +130,7 @@ class Driver {
       walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
       if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
     };
-    if (walks_tower) {
-      stream = walk.embed_images(rows);
-      walk.for_each_tower_block({&stream}, prune);
-    }
-    stream = walk.embed(rows, working, 1, {}, walks_tower ? &stream : nullptr);
-    if (reach > 0) walk.for_each_block("pruning block", prune);
+    walk.traverse(rows, {"pruning block", {&stream}, walks_tower, reach > 0}, prune);
     if (reach <= model.block_count()) return;
     job_.log.begin("pruning the head");
     Linear head = read(layers_.at(model.spec().head.name));
@@ -179,7 +176,7 @@ class Driver {
       results = (starved ? magnitude_pruner() : *driver.plan_.pruner)
                     .prune(job.backend, problem, job.log);
       for (size_t i = 0; i < results.size(); ++i)
-        driver.write(driver.layers_.at(linears[i]->name), results[i]);
+        driver.write(driver.layers_.at(linears[i]->name), problem.weights[i], results[i]);
       if (!needs_hessian()) results.clear();
     }
 
@@ -201,9 +198,11 @@ class Driver {
     return {layer.name, layer.source.read(job_.backend, *source_.weights, 0, layer.source.rows())};
   }
 
-  void write(const Layer& layer, const Tensor& weight) const {
+  void write(const Layer& layer, const Tensor& original, const Tensor& weight) const {
     require_finite(!job_.backend.find_non_finite(weight), "pruned weights", layer.name);
     sink_(layer.tensor, 0, layer.transposed ? ops::transpose(job_.backend, weight) : weight);
+    const Difference error = job_.backend.difference(original, weight);
+    job_.journal.state().pruning_errors[layer.name] = {error.error, error.norm};
     job_.log.detail("{}: pruned to {}", layer.name, layer.sparsity.description());
   }
 
@@ -225,10 +224,18 @@ class Driver {
   }
 
   // OWL (arXiv 2310.05175): a block with more outliers among its Wanda scores is pruned less.
-  void share_by_outliers(BlockWalk& walk, Stream stream) {
-    std::vector<double> outliers;
+  void share_by_outliers(BlockWalk& walk, std::span<const TokenRow> rows) {
     std::vector<std::vector<std::string>> members;
-    walk.for_each_block("outliers of block", [&](Block& block) {
+    for (const BlockSpec& block : source_.model->spec().blocks) {
+      std::vector<std::string> names;
+      for (const LinearSpec& linear : block.linears()) {
+        if (layers_.contains(linear.name)) names.push_back(linear.name);
+      }
+      if (!names.empty()) members.push_back(names);
+    }
+    std::vector<double>& outliers = job_.journal.state().measures["outliers"];
+    Stream stream;
+    walk.traverse(rows, {"outliers of block", {&stream}}, [&](Block& block) {
       std::map<size_t, Group> groups = groups_of(block);
       Block::Observer observer{.on_input =
                                    [&](size_t stage, const Tensor& input) {
@@ -238,19 +245,16 @@ class Driver {
       for (const auto& entry : groups) observer.stages.insert(entry.first);
       walk.pass(block, stream, true, cost::forward, &observer);
       std::vector<Tensor> scores;
-      std::vector<std::string> names;
       for (auto& [stage, group] : groups) {
         group.merge();
         for (const Linear* linear : group.linears) {
           require_finite(group.columns.finite(), "inputs", linear->name);
           scores.push_back(ops::scale(job_.backend, ops::to_float(job_.backend, linear->weight), {},
                                       norms_of(group.columns)));
-          names.push_back(linear->name);
         }
       }
-      if (names.empty()) return;
-      outliers.push_back(outlier_share(job_.backend, scores, plan_.owl->multiple));
-      members.push_back(names);
+      if (!scores.empty())
+        outliers.push_back(outlier_share(job_.backend, scores, plan_.owl->multiple));
     });
     if (outliers.empty()) return;
     const auto [least, most] = std::minmax_element(outliers.begin(), outliers.end());
@@ -301,10 +305,10 @@ double pruning_cost(const Source& source, const Plan::Prune& plan,
   return total;
 }
 
-int64_t pruning_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
-                       const std::vector<int64_t>& lengths) {
-  return working_memory(sizes, source, plan, lengths) +
-         (plan.calibrates() ? memory::hidden(source.model->spec(), lengths, 1) : 0);
+memory::Footprint pruning_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
+                                 const std::vector<int64_t>& lengths) {
+  return {working_memory(sizes, source, plan, lengths),
+          plan.calibrates() ? memory::hidden(source.model->spec(), lengths, 1) : 0};
 }
 
 }  // namespace burnish

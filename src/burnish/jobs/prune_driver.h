@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jobs/job.h"
+#include "jobs/memory.h"
 #include "recipe/plan.h"
 
 namespace burnish {
@@ -14,7 +15,7 @@ void prune_layers(Job& job, const Source& source, const Plan& plan,
 /// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
 double pruning_cost(const Source& source, const Plan::Prune& plan,
                     const std::vector<int64_t>& lengths);
-int64_t pruning_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
-                       const std::vector<int64_t>& lengths);
+memory::Footprint pruning_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
+                                 const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

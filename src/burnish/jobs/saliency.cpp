@@ -2,16 +2,15 @@
 
 #include "jobs/block_walk.h"
 #include "jobs/cost.h"
-#include "jobs/memory.h"
 #include "stats/columns.h"
 
 namespace burnish {
 
 Saliencies measure_saliencies(Job& job, const Model& model, std::span<const TokenRow> rows) {
   BlockWalk walk(job, model);
-  Stream stream = walk.embed(rows, memory::loaded(job.backend.sizes(), model, lengths_of(rows)));
-  Saliencies result;
-  walk.for_each_block("experts of block", [&](Block& block) {
+  Stream stream;
+  Figures& result = job.journal.state().measures;
+  walk.traverse(rows, {"experts of block", {&stream}}, [&](Block& block) {
     if (!walk.spec().experts) return walk.pass(block, stream, true, cost::forward);
     std::vector<double> sums(walk.spec().experts->experts.size());
     std::vector<int64_t> counts(sums.size());

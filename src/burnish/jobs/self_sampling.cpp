@@ -6,26 +6,16 @@
 #include "base/text.h"
 #include "jobs/cost.h"
 #include "jobs/decoder.h"
+#include "jobs/memory.h"
 
 namespace burnish {
 namespace {
 
 constexpr uint64_t kEvaluationStreams = uint64_t{1} << 32;
 
-// The cache and the logits.
-int64_t bytes_per_row(const DecoderSpec& spec, int64_t length) {
-  int64_t values = spec.vocabulary;
-  for (const BlockSpec& block : spec.blocks) {
-    if (const auto& net = block.delta_net) values += net->output.inputs * net->shape.key_dim;
-    if (const auto& attention = block.attention)
-      values += 2 * length * attention->shape.kv_heads * attention->shape.head_dim;
-  }
-  return values * size_of(DType::kF32);
-}
-
 }  // namespace
 
-SelfSampling::SelfSampling(const Backend& backend, const Model& model, int64_t length)
+SelfSampling::SelfSampling(const Job& job, const Model& model, int64_t length)
     : model_(model), length_(length) {
   std::vector<int64_t> starts = special_tokens(model, "bos_token_id");
   if (starts.empty()) starts = special_tokens(model, "eos_token_id");
@@ -37,14 +27,16 @@ SelfSampling::SelfSampling(const Backend& backend, const Model& model, int64_t l
   }
   start_token_ = static_cast<int32_t>(starts[0]);
 
-  const int64_t budget = backend.device_memory().value_or(available_memory()) / 4 * 3;
-  const int64_t weights = model.checkpoint().file_bytes();
-  rows_at_once_ = (budget - weights) / bytes_per_row(model.spec(), length);
-  if (rows_at_once_ < 1) {
+  const int64_t weights = memory::weights(model);
+  const int64_t row = memory::decoding(model.spec(), length);
+  const std::optional<int64_t> device = job.backend.device_memory();
+  const int64_t spare = device ? *device / 4 * 3 - weights : job.memory.spare(weights + row) + row;
+  rows_at_once_ = spare >= row ? std::max<int64_t>(spare / 4 * 3 / row, 1) : 0;
+  if (rows_at_once_ == 0) {
     throw InputError(
-        "For its own text the whole model must be in memory, which needs {} of the "
-        "{} that can be spared. Pass a file as --dataset: that needs only one block.",
-        byte_size(weights + bytes_per_row(model.spec(), length)), byte_size(budget));
+        "For its own text the whole model must be in memory, which takes {} more than {}. Pass a "
+        "file as --dataset: that needs only one block.",
+        byte_size(row - spare), device ? "the GPU can spare" : "this job may use");
   }
 }
 
@@ -59,12 +51,28 @@ double SelfSampling::cost(int64_t rows) const {
 }
 
 int64_t SelfSampling::memory(int64_t rows) const {
-  return model_.checkpoint().file_bytes() +
-         std::min(rows, rows_at_once_) * bytes_per_row(model_.spec(), length_);
+  return memory::weights(model_) +
+         std::min(rows, rows_at_once_) * memory::decoding(model_.spec(), length_);
 }
 
 Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_rows,
                         uint64_t seed) const {
+  Tensor& rows = job.journal.state().sampled_rows;
+  if (rows.dtype() != DType::kI32 ||
+      rows.shape() != Shape{calibration_rows + evaluation_rows, length_}) {
+    rows = sample(job, calibration_rows, evaluation_rows, seed);
+    job.journal.offer();
+  }
+  Split split;
+  for (int64_t i = 0; i < rows.rows(); ++i) {
+    (i < calibration_rows ? split.calibration : split.evaluation)
+        .emplace_back(rows.row<int32_t>(i), rows.row<int32_t>(i) + length_);
+  }
+  return split;
+}
+
+Tensor SelfSampling::sample(Job& job, int64_t calibration_rows, int64_t evaluation_rows,
+                            uint64_t seed) const {
   std::vector<Random> randoms;
   for (int64_t i = 0; i < calibration_rows; ++i) randoms.emplace_back(seed, i);
   for (int64_t i = 0; i < evaluation_rows; ++i) randoms.emplace_back(seed, kEvaluationStreams + i);
@@ -94,15 +102,12 @@ Split SelfSampling::run(Job& job, int64_t calibration_rows, int64_t evaluation_r
       tokens.insert(tokens.end(), row.begin(), row.end());
     }
   }
-  Split split;
+  Tensor rows(DType::kI32, {std::ssize(randoms), length_});
+  auto* next = rows.row<int32_t>(0);
   for (const std::vector<int32_t>& part :
-       together ? std::vector<std::vector<int32_t>>{tokens} : job.ranks.gather_lists(tokens)) {
-    for (auto row = part.begin(); row != part.end(); row += length_) {
-      const bool calibrates = std::ssize(split.calibration) < calibration_rows;
-      (calibrates ? split.calibration : split.evaluation).emplace_back(row, row + length_);
-    }
-  }
-  return split;
+       together ? std::vector<std::vector<int32_t>>{tokens} : job.ranks.gather_lists(tokens))
+    next = std::copy(part.begin(), part.end(), next);
+  return rows;
 }
 
 }  // namespace burnish

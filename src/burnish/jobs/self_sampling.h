@@ -14,16 +14,20 @@ class SelfSampling {
   static constexpr int64_t kDefaultLength = 512;
 
   /// Throws InputError if the model has no start token or does not fit in memory.
-  SelfSampling(const Backend& backend, const Model& model, int64_t length);
+  SelfSampling(const Job& job, const Model& model, int64_t length);
 
+  [[nodiscard]] int64_t length() const { return length_; }
   [[nodiscard]] double cost(int64_t rows) const;
   [[nodiscard]] int64_t memory(int64_t rows) const;
 
-  /// Samples all the rows in one batch, if memory allows. Rows to evaluate on come from random
-  /// streams of their own, so that no seed makes them a run's calibration rows.
+  /// Samples all the rows in one batch if memory allows, unless an earlier run has. Rows to
+  /// evaluate on come from random streams of their own, so that no seed makes them a run's
+  /// calibration rows.
   Split run(Job& job, int64_t calibration_rows, int64_t evaluation_rows, uint64_t seed) const;
 
  private:
+  Tensor sample(Job& job, int64_t calibration_rows, int64_t evaluation_rows, uint64_t seed) const;
+
   const Model& model_;
   int64_t length_;
   int32_t start_token_ = 0;

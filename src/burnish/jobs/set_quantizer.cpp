@@ -64,9 +64,7 @@ void SetQuantizer::write(std::span<const QuantizedWeight> results) {
     if (inputs_) store_scale(layer, Side::kInput, *inputs_);
     if (!outputs_.empty()) store_scale(layer, Side::kOutput, outputs_[i]);
     const Weight written = store_slab(job_.backend, layer.target, 0, results[i], sink_);
-    const Difference error = job_.backend.difference(linears_[i]->weight, written);
-    report_layer(job_.log, source_, layer, error);
-    error_ += error;
+    report_layer(job_, source_, layer, job_.backend.difference(linears_[i]->weight, written));
     if (algorithm().needs_data) written_.push_back(written);
   }
 }
@@ -159,14 +157,15 @@ void observe_sequences(Backend& backend, const Batch& batch, const Tensor& value
   }
 }
 
-void report_layer(Log& log, const StoredWeights& source, const Plan::Layer& layer,
+void report_layer(Job& job, const StoredWeights& source, const Plan::Layer& layer,
                   const Difference& error) {
   if (!std::isfinite(error.error + error.norm)) {
     throw InputError(
         "{}: `{}` holds values too large to quantize. Check the model, or --ignore it.",
         source.checkpoint().place(), layer.source.weight().name);
   }
-  log.detail("{}: weight error {:.2f}%", layer.name, 100 * error.relative());
+  job.journal.state().rounding_errors[layer.name] = {error.error, error.norm};
+  job.log.detail("{}: weight error {:.2f}%", layer.name, 100 * error.relative());
 }
 
 }  // namespace burnish

@@ -36,8 +36,6 @@ class SetQuantizer final : public StageTask {
 
   [[nodiscard]] const Plan::Set& set() const { return set_; }
   [[nodiscard]] const Algorithm& algorithm() const { return *set_.method->algorithm; }
-  /// From the originals, of what this rank has written.
-  [[nodiscard]] const Difference& error() const { return error_; }
 
   static double quantizing_cost(const Plan::Set& set);
 
@@ -58,15 +56,14 @@ class SetQuantizer final : public StageTask {
   std::optional<RangeStats> inputs_;
   std::vector<RangeStats> outputs_;
   std::vector<Weight> written_;
-  Difference error_;
 };
 
 /// Shows `stats` each sequence of a batch's values on its own. An expert's tokens count as one.
 void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
                        RangeStats& stats);
 
-/// Reports one layer's error. Throws InputError if it overflowed.
-void report_layer(Log& log, const StoredWeights& source, const Plan::Layer& layer,
+/// Adds one layer's error to the job's state. Throws InputError if it overflowed.
+void report_layer(Job& job, const StoredWeights& source, const Plan::Layer& layer,
                   const Difference& error);
 
 }  // namespace burnish

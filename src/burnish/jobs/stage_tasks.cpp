@@ -147,7 +147,7 @@ void BlockWalk::run_on_head(const Neck& neck, const Stream& stream, StageTask& t
   if (task.needs_hessian()) hessian.emplace(backend, model_.spec().head.inputs);
   int64_t tokens = 0;
   for (const Batch& batch : stream) {
-    Tensor x = neck(backend, batch.hidden);
+    Tensor x = neck(backend, backend.upload(batch.hidden));
     if (task.turn()) x = (*task.turn())(backend, x);
     task.observe(batch, x);
     if (hessian) hessian->add(backend.approximate(), x);
@@ -165,7 +165,7 @@ void BlockWalk::report_experts(const std::vector<int64_t>& own_counts) const {
   const std::vector<int64_t> counts = job_.ranks.totals(own_counts);
   if (std::reduce(counts.begin(), counts.end()) == 0) return;
   const std::string& name = spec().experts->name;
-  job_.expert_tokens[name] = counts;
+  job_.journal.state().expert_tokens[name] = {counts.begin(), counts.end()};
   job_.log.detail("{}: tokens for each expert: {}", name, Json::array_of(counts).dump());
 }
 

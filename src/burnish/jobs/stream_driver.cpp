@@ -1,16 +1,15 @@
 #include "jobs/stream_driver.h"
 
 #include "base/error.h"
+#include "jobs/memory.h"
 #include "jobs/passes.h"
+#include "jobs/pieces.h"
 #include "jobs/set_quantizer.h"
 
 namespace burnish {
 namespace {
 
 using Sets = std::span<const Plan::Set* const>;
-
-// Where a layer is read twice, the second time should find it still in the page cache.
-constexpr int64_t kBatchElements = 64 << 20;
 
 int64_t elements_of(const Plan::Set& set) {
   int64_t count = 0;
@@ -32,10 +31,13 @@ double search_cost(const Plan::Set& set) {
   return cost::kTrial * static_cast<double>(trials);
 }
 
+int64_t unit_of(const Plan::Layer& layer) {
+  return std::lcm(layer.source.slab_unit(), slab_unit(layer.target));
+}
+
 template <typename Result, typename Run>
 Pass<Result> pass_over(const Plan::Layer& layer, Run run) {
-  return {layer.target.rows, layer.target.columns,
-          std::lcm(layer.source.slab_unit(), slab_unit(layer.target)), run};
+  return {layer.target.rows, layer.target.columns, unit_of(layer), run};
 }
 
 class Streaming {
@@ -43,7 +45,7 @@ class Streaming {
   Streaming(Job& job, const StoredWeights& source, const TensorSink& sink)
       : job_(job), source_(source), sink_(sink) {}
 
-  Difference quantize(Sets sets) {
+  void quantize(Sets sets) {
     const std::vector<Range> ranges = measure_ranges(sets);
     auto next_range = ranges.begin();
     std::vector<Pass<Difference>> passes;
@@ -65,18 +67,13 @@ class Streaming {
     }
     const std::vector<Difference> errors = run_passes(job_.log, passes, job_.backend.sizes());
     auto error = errors.begin();
-    Difference total;
     for (const Plan::Set* set : sets) {
       job_.log.advance(search_cost(*set));
-      for (const Plan::Layer& layer : set->layers) {
-        report_layer(job_.log, source_, layer, *error);
-        total += *error++;
-      }
+      for (const Plan::Layer& layer : set->layers) report_layer(job_, source_, layer, *error++);
     }
-    return total;
   }
 
-  Difference quantize_whole(const Plan::Set& set) {
+  void quantize_whole(const Plan::Set& set) {
     std::vector<Linear> linears(set.layers.size());
     std::vector<Linear*> pointers;
     for (const Plan::Layer& layer : set.layers) {
@@ -86,7 +83,6 @@ class Streaming {
     SetQuantizer quantizer(job_, source_, set, pointers, sink_);
     quantizer.solve(nullptr, 0);
     job_.log.advance(2 * pass_cost(elements_of(set)) + search_cost(set));
-    return quantizer.error();
   }
 
   void repack(Sets sets) {
@@ -162,32 +158,25 @@ class Streaming {
 
 }  // namespace
 
-Difference stream_layers(Job& job, const StoredWeights& source, const Plan& plan,
-                         const TensorSink& sink) {
-  std::vector<const Plan::Set*> kept;
-  std::vector<const Plan::Set*> whole;
-  std::vector<const Plan::Set*> sliced;
+void stream_layers(Job& job, const StoredWeights& source, const Plan& plan,
+                   const TensorSink& sink) {
   std::vector<const Plan::Set*> streamed;
   for (const Plan::Set& set : plan.sets) {
     if (set.streamed) streamed.push_back(&set);
   }
-  for (const Plan::Set* set :
-       job.ranks.own_among(streamed, [](const Plan::Set* each) { return elements_of(*each); }))
-    (!set->method ? kept : (is_read_whole(*set) ? whole : sliced)).push_back(set);
   Streaming streaming(job, source, sink);
-  job.log.begin(kept.empty() ? "quantizing" : "repacking");
-  streaming.repack(kept);
-  Difference error;
-  for (const Plan::Set* set : whole) error += streaming.quantize_whole(*set);
-  for (Sets rest = sliced; !rest.empty();) {
-    size_t count = 0;
-    for (int64_t elements = 0; count < rest.size() && elements < kBatchElements; ++count) {
-      elements += elements_of(*rest[count]);
-    }
-    error += streaming.quantize(rest.first(count));
-    rest = rest.subspan(count);
-  }
-  return error;
+  const auto size = [](const Plan::Set* set) { return elements_of(*set); };
+  for_each_piece(job, streamed, size, [&](Sets sets) {
+    std::vector<const Plan::Set*> kept;
+    std::vector<const Plan::Set*> whole;
+    std::vector<const Plan::Set*> sliced;
+    for (const Plan::Set* set : sets)
+      (!set->method ? kept : (is_read_whole(*set) ? whole : sliced)).push_back(set);
+    job.log.begin(kept.empty() ? "quantizing" : "repacking");
+    streaming.repack(kept);
+    for (const Plan::Set* set : whole) streaming.quantize_whole(*set);
+    streaming.quantize(sliced);
+  });
 }
 
 double streaming_cost(const Plan& plan) {
@@ -203,9 +192,14 @@ double streaming_cost(const Plan& plan) {
 int64_t streaming_memory(const Plan& plan) {
   int64_t most = 0;
   for (const Plan::Set& set : plan.sets) {
-    if (!set.streamed || !is_read_whole(set)) continue;
-    most = std::max(most, elements_of(set) * (size_of(set.layers[0].target.dtype) + 2));
+    if (!set.streamed) continue;
+    if (is_read_whole(set))
+      most = std::max(most, elements_of(set) * (size_of(set.layers[0].target.dtype) + 2));
+    for (const Plan::Layer& layer : set.layers)
+      most = std::max(most, memory::slabs(layer.source, unit_of(layer)));
   }
+  for (const Plan::Decoded& matrix : plan.decoded)
+    most = std::max(most, memory::slabs(matrix.source, matrix.source.slab_unit()));
   return most;
 }
 

@@ -3,11 +3,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "families/family.h"
-#include "jobs/dataset.h"
-#include "jobs/job_data.h"
+#include "jobs/command_line.h"
+#include "jobs/fingerprint.h"
+#include "jobs/forecast.h"
 #include "jobs/plan_writer.h"
+#include "jobs/result_json.h"
 #include "jobs/scoring.h"
-#include "jobs/trainer.h"
 #include "recipe/pruning_plan.h"
 #include "sparsity/config.h"
 
@@ -32,6 +33,20 @@ Course read_course(Job& job, const TrainOptions& options) {
   return course;
 }
 
+// The trainer has checkpoints of its own, so the journal only has to keep the last of the work.
+TrainResult train_and_write(Job& job, const Source& source, const Plan& plan, const Course& course,
+                            std::span<const TokenRow> rows, Output& output) {
+  Trainer trainer(job, *source.model, course, rows, output);
+  trainer.run();
+  if (job.journal.state().steps > 0) return trainer.result();
+  PlanWriter writer(job, source, plan);
+  trainer.write(writer.begin());
+  trainer.save();
+  writer.read_back();
+  writer.commit();
+  return trainer.result();
+}
+
 TrainResult run(Job& job, const TrainOptions& options) {
   Course course = read_course(job, options);
   const DataOptions wanted{options.dataset, options.reading,      options.samples,
@@ -50,31 +65,39 @@ TrainResult run(Job& job, const TrainOptions& options) {
 
   Output output(job, source, options.output, options.overwrite);
   if (teacher) OutputFolder::require_apart(options.output, teacher->checkpoint().folder());
-  output.require_space(bytes_of(plan.output()) + 2 * course.checkpoint_bytes(model));
   JobData data(job, source.model, {.trains = true}, wanted);
   job.companion.stop();
   course.check(job.backend, model, data.training_lengths());
-  job.log.expect(data.cost() + course.cost(model, data.training_lengths()) +
-                 PlanWriter::cost(plan) + 2 * scoring_cost(model, data.evaluation_lengths()));
-  const JobRows rows = data.take(job);
+  Forecast forecast(job, source, &data);
+  forecast.add_step(plan, &course);
+  forecast.require_memory();
+  forecast.require_space(output);
 
-  std::optional<Trainer> trainer(std::in_place, job, model, course, rows.training, output);
-  trainer->run();
-  output.copy_side_files(output.staging());
-  PlanWriter writer(job, source, plan, output.staging());
-  trainer->write(writer.begin());
-  trainer->save();
-  TrainResult result = trainer->result();
-  trainer.reset();
-
-  const Source written = writer.read_back();
-  result.output_bytes = written.checkpoint().file_bytes();
-  if (!rows.evaluation.empty())
-    result.evaluation = score_rows(job, *written.model, &model, rows.evaluation);
-  output.publish(plan.config,
-                 Json::object({{"seed", std::to_string(options.seed)},
-                               {"training_steps", result.steps},
-                               {"training_config", Json::parse(course.settings.essence, "")}}));
+  TrainResult result;
+  const Json::Members identity = {
+      identity_of(job, source.checkpoint(), true),
+      {"the data", data.fingerprint()},
+      {"the teacher", teacher ? Json(fingerprint(job, teacher->checkpoint())) : Json()},
+      {"the config", course.settings.essence},
+      {"--steps", options.steps},
+      {"--seed", std::to_string(options.seed)}};
+  output.keep(identity, [&] {
+    const JobRows rows = data.take(job);
+    result = train_and_write(job, source, plan, course, rows.training, output);
+    const Source written = last_written(job);
+    result.output_bytes = written.checkpoint().file_bytes();
+    Json::Members findings = command_of(job, options).with(members_of(result));
+    if (!rows.evaluation.empty()) {
+      const Scores scores = score_rows(job, *written.model, &model, rows.evaluation);
+      result.evaluation = scores;
+      findings.emplace_back("evaluation", json_of(scores));
+    }
+    output.publish(written,
+                   Json::object({{"seed", std::to_string(options.seed)},
+                                 {"training_steps", result.steps},
+                                 {"training_config", Json::parse(course.settings.essence, "")}}),
+                   findings);
+  });
   return result;
 }
 

@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/process.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "data/sampling.h"
 #include "jobs/cost.h"
+#include "jobs/fingerprint.h"
 #include "jobs/memory.h"
 #include "ranks/tensors.h"
 
@@ -22,14 +22,15 @@ int64_t weights_in(const Model& model) {
 }
 
 // A checkpoint may be used wherever a fresh run would have come by the same state.
-Json identity_of(const Model& model, const Course& course, std::span<const TokenRow> rows) {
+Json identity_of(Job& job, const Model& model, const Course& course,
+                 std::span<const TokenRow> rows) {
   const bool paced =
       course.settings.schedule.kind != RateSchedule::kConstant || !course.recipe.empty();
   return Json::object(
-      {{"the model", fingerprint(model.checkpoint())},
+      {{"the model", fingerprint(job, model.checkpoint())},
        {"the rows", fingerprint(rows)},
        {"the teacher",
-        course.teacher != nullptr ? Json(fingerprint(course.teacher->checkpoint())) : Json()},
+        course.teacher != nullptr ? Json(fingerprint(job, course.teacher->checkpoint())) : Json()},
        {"the config", course.settings.essence},
        {"the recipe", course.recipe},
        {"--seed", std::to_string(course.seed)},
@@ -112,9 +113,10 @@ void Course::check(Backend& backend, const Model& model,
     }
   }
   const int64_t needed = memory(backend.sizes(), model, lengths);
-  if (const int64_t room = backend.device_memory().value_or(available_memory()); needed > room) {
+  if (const int64_t room = backend.device_memory().value_or(needed); needed > room) {
     throw MachineError(
-        "Training holds the whole model with its gradients and moments, which takes {}, but {} is "
+        "Training holds the whole model with its gradients and moments, which takes {}, but the "
+        "GPU has {} "
         "free. The optimizer `sgd` needs about half.",
         byte_size(needed), byte_size(room));
   }
@@ -148,7 +150,7 @@ Trainer::Trainer(Job& job, const Model& model, const Course& course, std::span<c
     : job_(job),
       course_(course),
       rows_(rows),
-      checkpoints_(job, output, course.checkpoint_prefix, identity_of(model, course, rows)),
+      checkpoints_(job, output, course.checkpoint_prefix, identity_of(job, model, course, rows)),
       saved_(checkpoints_.find(course.steps)),
       model_(model.in_memory(job.backend)),
       pruned_(find_pruned(job.backend, model_)),

@@ -13,8 +13,8 @@ struct Course {
   /// Distils the predictions of a model, as the settings say.
   void learn_from(const Model& model);
 
-  /// Throws InputError unless the teacher suits the model, and MachineError if they do not fit in
-  /// memory with rows of these lengths.
+  /// Throws InputError unless the teacher suits the model, and MachineError if they do not fit on
+  /// a device with rows of these lengths.
   void check(Backend& backend, const Model& model, const std::vector<int64_t>& lengths) const;
   [[nodiscard]] double cost(const Model& model, const std::vector<int64_t>& lengths) const;
   [[nodiscard]] int64_t memory(WorkSizes sizes, const Model& model,

@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "base/text.h"
 
 namespace burnish {
@@ -85,7 +84,13 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
     changes.emplace_back("a damaged state");
   }
   if (changes.empty() && step > steps) changes.emplace_back("--steps");
-  if (changes.empty() && (step < steps || !output_.overwrites())) return folder;
+  if (changes.empty()) {
+    // A kill may have come just before these were deleted.
+    for (const auto& [older, path] : all) {
+      if (older < step) output_.folder().discard(path);
+    }
+    return folder;
+  }
   if (!output_.overwrites()) {
     throw InputError(
         "{} is from another run, which differs in {}. Repeat that run's command to go on from "
@@ -160,37 +165,6 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
   for (const auto& entry : existing()) older.push_back(entry.second);
   return output_.folder().keep_checkpoint(
       draft, prefix_ + std::to_string(optimizer.sparsifier().step()), older);
-}
-
-std::string fingerprint(const std::string& text) {
-  Hash hash;
-  hash.add(std::as_bytes(std::span(text)));
-  return hash.text();
-}
-
-std::string fingerprint(const Checkpoint& checkpoint) {
-  Hash hash;
-  const std::string config = checkpoint.config().dump();
-  hash.add(std::as_bytes(std::span(config)));
-  std::vector<std::byte> buffer(1 << 20);
-  for (const TensorInfo& tensor : checkpoint.tensors()) {
-    for (int64_t offset = 0; offset < tensor.bytes(); offset += std::ssize(buffer)) {
-      const auto piece =
-          std::span(buffer).first(std::min(std::ssize(buffer), tensor.bytes() - offset));
-      checkpoint.read(tensor.name, offset, piece);
-      hash.add(piece);
-    }
-  }
-  return hash.text();
-}
-
-std::string fingerprint(std::span<const TokenRow> rows) {
-  Hash hash;
-  for (const TokenRow& row : rows) {
-    hash.add(std::as_bytes(std::span(row)));
-    hash.add(std::as_bytes(std::span(row.labelled)));
-  }
-  return hash.text();
 }
 
 }  // namespace burnish

@@ -30,9 +30,4 @@ class TrainingCheckpoints {
   Json identity_;
 };
 
-/// Of a text, of a checkpoint's config and tensors, or of some rows.
-std::string fingerprint(const std::string& text);
-std::string fingerprint(const Checkpoint& checkpoint);
-std::string fingerprint(std::span<const TokenRow> rows);
-
 }  // namespace burnish

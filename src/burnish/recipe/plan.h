@@ -93,6 +93,10 @@ struct Plan {
   [[nodiscard]] int64_t widest_solved() const;
   /// Whether its edits or its quantization need data.
   [[nodiscard]] bool calibrates() const;
+  /// The same with its pruning.
+  [[nodiscard]] bool uses_calibration() const {
+    return calibrates() || expert_pruning || (pruning && pruning->calibrates());
+  }
   /// Whether blocks have to be loaded as such.
   [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
   /// All that is written.

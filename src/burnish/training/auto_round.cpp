@@ -36,7 +36,7 @@ std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inp
       const Tensor target = own(targets[i].hidden);
       rows.push_back({{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)},
                       target,
-                      weights_of(backend, target)});
+                      weights_of(backend, backend.upload(target))});
       first += std::ssize(segment.ids);
     }
   }
@@ -57,7 +57,7 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
   int64_t first = 0;
   for (const auto& [batch, target, weights] : rows.first(count)) {
     const auto put = [&](const Tensor& x, const Tensor& out) {
-      if (x.defined()) backend.copy(x, out.slice_rows(first, first + x.rows()));
+      if (x.defined()) backend.copy(backend.upload(x), out.slice_rows(first, first + x.rows()));
     };
     joined.batch.segments.push_back(batch.segments[0]);
     put(batch.rotation, joined.batch.rotation);

@@ -1,0 +1,126 @@
+#include "jobs/forecast.h"
+
+#include "base/text.h"
+#include "jobs/block_driver.h"
+#include "jobs/passes.h"
+#include "jobs/plan_writer.h"
+#include "jobs/prune_driver.h"
+#include "jobs/scoring.h"
+#include "jobs/stream_driver.h"
+
+namespace burnish {
+
+Forecast::Forecast(Job& job, const Source& source, const JobData* data)
+    : job_(job), source_(source), data_(data) {
+  if (data == nullptr || data->empty()) return;
+  const Model& model = *source.model;
+  job.memory.set_aside(data->row_bytes());
+  const auto [working, waiting] =
+      memory::images(job.backend.sizes(), model, data->evaluation_patches(), false);
+  around_steps_ =
+      std::max(data->memory(),
+               scoring_memory(job, model, data->evaluation_lengths(), 2) + working + 2 * waiting);
+  job.log.expect(data->cost() + checking_cost(source.checkpoint().tensors()) +
+                 2 * scoring_cost(model, data->evaluation_lengths()) +
+                 2 * cost::seeing(model.spec(), data->evaluation_patches()));
+}
+
+void Forecast::add_step(const Plan& plan, const Course* course) {
+  const WorkSizes sizes = job_.backend.sizes();
+  const bool calibrates = data_ != nullptr && plan.uses_calibration();
+  const std::vector<int64_t> lengths =
+      calibrates ? data_->calibration_lengths() : std::vector<int64_t>();
+  double cost = PlanWriter::cost(plan) + streaming_cost(plan);
+  memory::Footprint step;
+  if (plan.runs_blocks()) {
+    cost += blocks_cost(*source_.model, plan, lengths);
+    step = blocks_memory(sizes, *source_.model, plan, lengths);
+  } else if (plan.pruning) {
+    cost += pruning_cost(source_, *plan.pruning, lengths);
+    step = pruning_memory(sizes, source_, *plan.pruning, lengths);
+  } else if (plan.expert_pruning) {
+    cost += scoring_cost(*source_.model, lengths);
+    step = {memory::loaded(sizes, *source_.model, lengths),
+            memory::hidden(source_.model->spec(), lengths, 1)};
+  } else if (course != nullptr) {
+    cost += course->cost(*source_.model, data_->training_lengths());
+    step = {course->memory(sizes, *source_.model, data_->training_lengths())};
+    checkpoints_ += 2 * course->checkpoint_bytes(*source_.model);
+  }
+  if (const auto patches = calibrates ? data_->calibration_patches() : std::vector<int64_t>();
+      !patches.empty()) {
+    cost += cost::seeing(source_.model->spec(), patches) * (plan.walks_tower ? 2.5 : 1);
+    const auto [working, waiting] =
+        memory::images(sizes, *source_.model, patches, plan.walks_tower);
+    step = {step.working + working, step.waiting + waiting};
+  }
+  for (const Plan::Rotate* rotate : plan.rotations()) job_.memory.set_aside(rotate->bytes);
+  steps_.push_back(
+      {std::max(step.working, streaming_memory(plan)), ceil_div(step.waiting, job_.ranks.count())});
+  add_output(bytes_of(plan.output()));
+  job_.log.expect(cost);
+}
+
+void Forecast::add_storage() {
+  add_output(steps_.empty() ? bytes_of(source_.checkpoint().tensors()) : last_output_);
+  steps_.emplace_back();
+  job_.log.expect(3 * pass_cost(last_output_ / 2));
+}
+
+void Forecast::add_output(int64_t bytes) {
+  outputs_ = std::max(outputs_, std::exchange(last_output_, bytes) + bytes);
+}
+
+int64_t Forecast::shelved_in_memory(const memory::Footprint& step) const {
+  return std::min(step.waiting, Shelf::capacity(job_.memory.spare(step.working)));
+}
+
+int64_t Forecast::peak_memory() const {
+  int64_t most = around_steps_;
+  for (const memory::Footprint& step : steps_)
+    most = std::max(most, step.working + shelved_in_memory(step));
+  return job_.memory.peak(most);
+}
+
+int64_t Forecast::spilled_bytes() const {
+  int64_t most = 0;
+  for (const memory::Footprint& step : steps_)
+    most = std::max(most, step.waiting - shelved_in_memory(step));
+  return most * job_.ranks.count();
+}
+
+// A device holds what is being worked on.
+void Forecast::require_memory() const {
+  if (job_.backend.device_memory()) return;
+  int64_t most = around_steps_;
+  for (const memory::Footprint& step : steps_) most = std::max(most, step.working);
+  const char* advice = "";
+  if (checkpoints_ > 0) {
+    advice =
+        "Training holds the whole model with its gradients and moments; the optimizer `sgd` needs "
+        "about half.";
+  } else if (data_ != nullptr && !data_->calibration_lengths().empty()) {
+    advice =
+        "That is one block with its statistics and one batch, since other rows can wait on disk. A "
+        "shorter --seq-len needs less, and --method rtn far less.";
+  }
+  job_.memory.require(most, advice);
+}
+
+// The journal has two copies of the hidden states while it commits.
+void Forecast::require_space(Output& output) const {
+  int64_t waiting = 0;
+  for (const memory::Footprint& step : steps_) waiting = std::max(waiting, step.waiting);
+  output.require_space(outputs_ + checkpoints_ + spilled_bytes(), 2 * waiting * job_.ranks.count());
+  if (spilled_bytes() > 0)
+    job_.log.note("About {} of hidden states do not fit in memory, and wait on the output's disk.",
+                  byte_size(spilled_bytes()));
+}
+
+void Forecast::open_shelf(size_t step) const {
+  const int64_t working = steps_[step].working;
+  job_.shelf.emplace(job_.backend, job_.log, working, job_.memory.spare(working),
+                     job_.journal.folder());
+}
+
+}  // namespace burnish

@@ -1,0 +1,28 @@
+#pragma once
+
+// Results under the keys of docs/commands.md, for --json and for the report. They have only what is
+// the same in every run of a job.
+
+#include "base/json.h"
+#include "burnish/compress.h"
+#include "burnish/convert.h"
+#include "burnish/train.h"
+
+namespace burnish {
+
+struct Scores;
+
+Json::Members members_of(const Evaluation& result);
+Json::Members members_of(const CompressResult& result);
+Json::Members members_of(const ConvertResult& result);
+Json::Members members_of(const TrainResult& result);
+
+Json json_of(const std::vector<ModulePlan>& modules);
+Json json_of(const Scores& scores);
+
+template <typename T>
+Json json_of(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+}  // namespace burnish

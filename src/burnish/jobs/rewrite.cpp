@@ -1,0 +1,27 @@
+#include "jobs/rewrite.h"
+
+#include "jobs/forecast.h"
+#include "jobs/plan_writer.h"
+#include "jobs/stream_driver.h"
+
+namespace burnish {
+
+void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
+             const std::function<Json::Members(const Source& written)>& describe) {
+  Forecast forecast(job, source);
+  forecast.add_step(plan);
+  forecast.require_memory();
+  forecast.require_space(output);
+  output.keep({identity_of(job, source.checkpoint(), false), {"what it writes", settings}}, [&] {
+    if (job.journal.state().steps == 0) {
+      PlanWriter writer(job, source, plan);
+      stream_layers(job, *source.weights, plan, writer.begin());
+      writer.read_back();
+      writer.commit();
+    }
+    const Source written = last_written(job);
+    output.publish(written, settings, describe(written));
+  });
+}
+
+}  // namespace burnish

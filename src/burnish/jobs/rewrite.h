@@ -1,0 +1,13 @@
+#pragma once
+
+#include "jobs/output.h"
+#include "recipe/plan.h"
+
+namespace burnish {
+
+/// A whole job of one plan that needs no data: it is forecast, written, read back and published.
+/// `settings` says what the plan does, for the manifest. `describe` gives the report's findings.
+void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
+             const std::function<Json::Members(const Source& written)>& describe);
+
+}  // namespace burnish

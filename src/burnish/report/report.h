@@ -1,0 +1,21 @@
+#pragma once
+
+// A job's report for people, from the JSON that docs/report.md describes. Whatever names it holds
+// stay text.
+
+#include "base/json.h"
+
+namespace burnish {
+
+inline constexpr int kReportVersion = 1;
+
+/// One HTML page with no script, which loads nothing.
+std::string report_page(const Json& report);
+/// A short one, in Markdown.
+std::string model_card(const Json& report);
+
+/// What both begin with: a title, and the main figures under labels.
+std::string report_title(const Json& report);
+std::vector<std::pair<std::string, std::string>> report_summary(const Json& report);
+
+}  // namespace burnish

@@ -1,0 +1,194 @@
+"""A job that is stopped goes on, and ends with the files of one that was not."""
+
+import json
+import random
+import re
+import shutil
+import signal
+import subprocess
+
+import peers
+import pytest
+import vision
+from families import tiny_of
+from interruptions import UNFINISHED, Job, inject_everywhere, kill_at_random
+from peers import recipe_text
+from product import EXECUTABLE, burnish, write_ids
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+W4 = {"scheme": "W4A16", "targets": ["Linear"], "ignore": ["lm_head"]}
+OWL = {"sparsity": 0.5, "sparsity_profile": "owl", "owl_m": 3, "owl_lmbda": 0.05}
+GPTQ = ["--scheme", "W4A16"]
+TRAINING = "{sparsity: {type: rigl, sparsity: 0.5, schedule: 2}, batch_size: 2, save_steps: 2}"
+JOBS = {
+    "gptq": GPTQ,
+    "ranks": [*GPTQ, "--tp", 2],
+    "awq, then gptq": ["--recipe", recipe_text(AWQModifier=W4, GPTQModifier=W4)],
+    "static scales and the head": [
+        "--recipe",
+        recipe_text(GPTQModifier={"scheme": "FP8", "targets": ["Linear"]}),
+    ],
+    "autoround": ["--recipe", recipe_text(AutoRoundModifier=W4 | {"iters": 4})],
+    "owl": ["--recipe", recipe_text(SparseGPTModifier=OWL | {"ignore": ["lm_head"]})],
+    "three steps": ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-bitmask"],
+}
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deep")
+    peers.tiny_model(num_hidden_layers=3).bfloat16().save_pretrained(folder)
+    return folder
+
+
+def saved_state(out):
+    """The first rank's last."""
+    states = (out / UNFINISHED).glob("*/state-0-*")
+    last = max(states, key=lambda path: int(path.stem.rsplit("-", 1)[1]))
+    with safe_open(last, "np") as file:
+        return last, json.loads(file.metadata()["burnish_job"])
+
+
+def stop_at_every_commit(job):
+    """Returns how many there were."""
+    finished, commits = set(), 0
+    while (result := job.run("-v", fault="after commit 1")).returncode == -signal.SIGKILL:
+        worked_on = set(re.findall(r"^(\S+): weight error", result.stderr, re.MULTILINE))
+        assert not worked_on & finished
+        assert not job.loads()
+        finished = set(saved_state(job.out)[1]["rounding_errors"])
+        commits += 1
+    assert result.returncode == 0, result.stderr
+    assert "Going on from an earlier run" in result.stderr
+    job.finish()
+    return commits
+
+
+@pytest.mark.parametrize("name", [name for name in JOBS if name != "ranks"])
+def test_every_block_is_a_point_to_go_on_from_and_none_is_done_twice(name, deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, "--dataset", ids, *JOBS[name])
+    assert stop_at_every_commit(job) >= 5
+
+
+def test_ranks_go_on_together_whichever_had_committed(deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, "--dataset", ids, *JOBS["ranks"])
+    assert inject_everywhere(job, "after", "commit") == 2 * 5
+
+
+def test_saliencies_and_the_tokens_of_experts_are_kept(ids, tmp_path):
+    tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
+    reap = {"sparsity": 0.34, "report_path": "reap.json"}
+    recipe = recipe_text(REAPPruningModifier=reap, QuantizationModifier=W4 | {"scheme": "FP8"})
+    job = Job(tmp_path, "compress", tmp_path / "source", "--dataset", ids, "--recipe", recipe)
+    assert "reap.json" in job.expected
+    assert stop_at_every_commit(job) >= 8
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl", "mllama", "llava"])
+def test_images_are_kept_in_the_tower_and_after_it(family, tmp_path):
+    vision.save_tiny(family, model := tmp_path / "model")
+    rows = [(vision.chat(0, f"Row {i}?"), [vision.picture(i, 64, 32 + i)]) for i in range(4)]
+    tokens = tmp_path / "tokens.safetensors"
+    burnish("tokenize", model, "--dataset", vision.write_chats(tmp_path, rows), "-o", tokens)
+    group = {"weights": {"num_bits": 4, "group_size": 32}, "targets": ["Linear"]}
+    recipe = recipe_text(GPTQModifier={"config_groups": {"all": group}, "ignore": ["lm_head"]})
+    job = Job(tmp_path, "compress", model, "--dataset", tokens, "--recipe", recipe)
+    assert stop_at_every_commit(job) >= 8
+    assert json.loads(job.expected["burnish-report.json"])["evaluation"]["image_kl"] > 0
+
+
+def test_text_that_the_model_sampled_is_not_sampled_again(deep, tmp_path):
+    job = Job(
+        tmp_path, "compress", deep, *GPTQ, "--method", "gptq", "--samples", 8, "--seq-len", 32
+    )
+    job.run(fault="after commit 1")
+    path, state = saved_state(job.out)
+    assert (state["pieces"], load_file(path)["sampled_rows"].shape) == (0, (16, 32))
+    assert "sampling text" not in job.finish().stderr
+
+
+@pytest.mark.parametrize("action", ["fail", "kill"])
+def test_a_fault_at_any_write_sync_or_rename_loses_nothing(action, deep, tmp_path):
+    ids = write_ids(tmp_path / "few.jsonl", peers.random_rows([16] * 4))
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--dataset", ids, "--overwrite")
+    assert inject_everywhere(job, action, "write", stride=11) >= 8
+    assert inject_everywhere(job, action, "sync", stride=2) >= 8
+    assert inject_everywhere(job, action, "rename") >= 8
+
+
+def test_training_and_conversion_survive_a_kill_at_each_rename(deep, ids, tmp_path):
+    flags = ["--dataset", ids, "--config", TRAINING, "--steps", 3, "--eval-samples", 1]
+    assert inject_everywhere(Job(tmp_path, "train", deep, *flags), "after", "rename") >= 10
+    burnish("compress", deep, "-o", tmp_path / "packed", "--scheme", "W4A16")
+    job = Job(tmp_path, "convert", tmp_path / "packed", "--to", "dense")
+    assert inject_everywhere(job, "after", "rename") >= 8
+
+
+@pytest.mark.parametrize("method", ["gptq", "awq", "rtn"])
+def test_kills_at_random_moments(method, deep, ids, tmp_path):
+    data = [] if method == "rtn" else ["--dataset", ids]
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--method", method, *data)
+    kill_at_random(job, 4, random.Random(0))
+
+
+def test_whatever_has_changed_is_named_and_the_work_stays(deep, ids, rows, tmp_path):
+    source = shutil.copytree(deep, tmp_path / "source")
+    job = Job(tmp_path, "compress", source, *GPTQ, "--dataset", ids)
+    job.run(fault="after commit 2")
+
+    def assert_named(change, *flags):
+        result = job.run(*flags)
+        assert result.returncode == 2
+        assert f"differs in {change}. Repeat" in result.stderr
+
+    assert_named("the recipe", "--group-size", 64)
+    assert_named("--tp", "--tp", 2)
+    write_ids(ids, [[7, *row[1:]] for row in rows])
+    assert_named("the data")
+    write_ids(ids, rows)
+    tensors = load_file(deep / "model.safetensors")
+    tensors["model.layers.2.mlp.up_proj.weight"][5, 5] += 1
+    save_file(tensors, source / "model.safetensors")
+    assert_named("the weights")
+    # A fresh copy of the same weights, as on another machine, is no change.
+    shutil.copy(deep / "model.safetensors", source)
+    assert json.loads(job.finish("--json", "--threads", 3).stdout)["resumed"]
+
+
+def test_overwrite_starts_another_job_afresh_and_data_free_ones_go_by_file_times(deep, tmp_path):
+    source = shutil.copytree(deep, tmp_path / "source")
+    job = Job(tmp_path, "compress", source, "--scheme", "FP8_DYNAMIC")
+    job.run(fault="after commit 1")
+    (source / "model.safetensors").touch()
+    assert "differs in the weights, or the times of their files" in job.run().stderr
+    assert "Starting again" in job.finish("--overwrite").stderr
+
+
+@pytest.mark.parametrize("victim", ["state-0-2.safetensors", "step-1/model.safetensors"])
+def test_work_that_was_damaged_is_reported_and_done_again(victim, deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--dataset", ids)
+    job.run(fault="after commit 2")
+    (path,) = (job.out / UNFINISHED).glob(f"*/{victim}")
+    damaged = bytearray(path.read_bytes())
+    damaged[-9 if "state" in victim else 100] ^= 1
+    path.write_bytes(damaged)
+    result = job.run()
+    assert "cannot be used, so this starts again" in result.stderr
+    assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
+
+
+def test_ctrl_c_says_how_to_go_on_and_a_second_job_is_kept_out_meanwhile(deep, ids, out):
+    flags = ["-o", out, "--dataset", ids, "--config", TRAINING, "--steps", 100_000]
+    with subprocess.Popen(
+        [EXECUTABLE, "train", deep, *map(str, flags)],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as first:
+        assert any("Training on" in line for line in first.stderr)
+        second = burnish("compress", deep, "-o", out, "--scheme", "W4A16", check=False)
+        first.send_signal(signal.SIGINT)
+        assert "The same command goes on" in first.stderr.read()
+    assert first.returncode == -signal.SIGINT
+    assert (second.returncode, "Another job is writing" in second.stderr) == (2, True)
