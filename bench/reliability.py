@@ -56,13 +56,19 @@ def cost(scratch: Path) -> None:
 
 
 def cap(scratch: Path) -> None:
-    limit = 400_000_000
-    for blocks, rows, length in ((360, 4, 512), (720, 4, 512), (1, 128, 2048), (1, 1280, 2048)):
-        model = write_model(scratch / "model", "small", blocks)
-        ids = write_ids(scratch / "ids.jsonl", "small", rows, length)
-        flags = [*W4, "--dataset", ids, "--samples", rows, "--eval-samples", 0, "--json"]
-        capped = ["prlimit", f"--data={limit}", BURNISH]
-        run = measure(*capped, "compress", model, "-o", scratch / "out", *flags)
+    limit = 360_000_000
+    for shape, blocks, rows, length in (
+        ("small", 300, 2, 256),
+        ("small", 600, 2, 256),
+        ("tiny", 2, 128, 2048),
+        ("tiny", 2, 1280, 2048),
+    ):
+        model = write_model(scratch / "model", shape, blocks)
+        ids = write_ids(scratch / "ids.jsonl", shape, rows, length)
+        flags = [*W4, "--dataset", ids, "--samples", rows, "--eval-samples", 0, "--threads", 1]
+        # OpenBLAS would map 128 MiB at once for each thread of a pool that is never used.
+        capped = ["env", "OPENBLAS_NUM_THREADS=1", "prlimit", f"--data={limit}", BURNISH]
+        run = measure(*capped, "compress", model, "-o", scratch / "out", *flags, "--json")
         print(
             f"Under {limit / 1e6:.0f} MB: {run.report['input_bytes'] / 1e6:,.0f} MB on {rows} x "
             f"{length} tokens took {run.seconds:.1f} s and {run.peak_bytes / 1e6:.0f} MB, with "

@@ -54,6 +54,28 @@ TEST_F(Jobs, OutputDoesNotDependOnHowTheSourceIsSharded) {
   EXPECT_FALSE(fs::exists(fs::path(options_.output) / kIndexFile));
 }
 
+// Wide enough that every kernel is split between threads, which is what `make races` needs.
+TEST_F(Jobs, ThreadsAndSpillingChangeNothingOnAnyRanks) {
+  const Json config = tiny_config().with("hidden_size", 256).with("intermediate_size", 384);
+  write_model(options_.model, config, random_weights(config, DType::kBF16));
+  options_.sparsity = "2:4";
+  options_.method = "awq";
+  for (const int ranks : {1, 2}) {
+    const std::string alone = compressed_bytes({.threads = ranks, .ranks = ranks});
+    Runtime tight{.threads = 3 * ranks, .ranks = ranks};
+    // The least that will do leaves no room for hidden states.
+    try {
+      tight.memory = 1;
+      compress(options_, tight);
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      tight.memory = std::llround(1e6 * std::stod(message.substr(message.find("needs ") + 6)));
+    }
+    EXPECT_GT(compress(options_, tight).spilled_bytes, 0);
+    EXPECT_TRUE(contents_of(fs::path(options_.output) / kWeightsFile) == alone);
+  }
+}
+
 TEST_F(Jobs, SizesFollowFromTheScheme) {
   const CompressResult result = compress(options_);
   EXPECT_EQ(result.method, "gptq");

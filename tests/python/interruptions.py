@@ -90,7 +90,9 @@ def kill_at_random(job, kills, random):
 def inject_everywhere(job, action, kind, stride=1):
     """Into each call of that kind, or every so many. Returns how many faults that was."""
     count = 0
-    while "[the fault]" in (result := job.run(fault=f"{action} {kind} {1 + count * stride}")).stderr:
+    while (
+        "[the fault]" in (result := job.run(fault=f"{action} {kind} {1 + count * stride}")).stderr
+    ):
         assert result.returncode == (3 if action == "fail" else -signal.SIGKILL), result.stderr
         assert "internal error" not in result.stderr
         job.finish()

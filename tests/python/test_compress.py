@@ -89,6 +89,7 @@ def test_everything_else_is_carried_over_unchanged(tiny, out, tmp_path):
     assert {path.name: path.read_bytes() for path in source.iterdir()} == before
     after = {path.name: path.read_bytes() for path in out.iterdir()}
     added = {"burnish.json", "recipe.yaml"}
+    added |= {"burnish-report.json", "burnish-report.html", "burnish-card.md"}
     assert after.keys() == before.keys() - {".env", "pytorch_model.bin"} | added
     for name in after.keys() - {"config.json", "model.safetensors"} - added:
         assert after[name] == before[name]

@@ -51,7 +51,9 @@ def test_its_figures_are_those_that_transformers_gives(tiny, out, tmp_path):
         for block in model.model.layers:
             block.register_forward_hook(lambda _, __, output, seen=seen: seen.append(output[0]))
     source, ours = (peers.logits_of(model, row)[:-1].log_softmax(1) for model in models)
-    errors = [((b - a).norm(dim=1) / a.norm(dim=1)).mean().item() for a, b in zip(*states, strict=True)]
+    errors = [
+        ((b - a).norm(dim=1) / a.norm(dim=1)).mean().item() for a, b in zip(*states, strict=True)
+    ]
     assert report["evaluation"]["block_errors"] == pytest.approx(errors, rel=1e-3)
     bins = report["evaluation"]["kl_histogram"]
     edges = torch.tensor([each["below"] for each in bins[:-1]])
@@ -102,7 +104,13 @@ def test_names_stay_text_and_the_command_repeats_the_run(out, tmp_path):
         assert report_of(out)["command"] in shown.text
     assert names[1].removesuffix(".weight") in page.text
 
-    run("/bin/sh", "-c", report_of(out)["command"], cwd=tmp_path, env={"PATH": str(EXECUTABLE.parent)})
+    run(
+        "/bin/sh",
+        "-c",
+        report_of(out)["command"],
+        cwd=tmp_path,
+        env={"PATH": str(EXECUTABLE.parent)},
+    )
     assert not (tmp_path / "pwned").exists()
     for path in out.iterdir():
         assert (tmp_path / "OUT" / path.name).read_bytes() == path.read_bytes()

@@ -178,6 +178,17 @@ def test_work_that_was_damaged_is_reported_and_done_again(victim, deep, ids, tmp
     assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
 
 
+def test_a_small_disk_is_noticed_at_the_start(deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--dataset", ids)
+    size = len(job.expected["model.safetensors"])
+    refusal = job.run(fault=f"leave bytes {size // 2}")
+    assert (refusal.returncode, job.out.exists()) == (3, False)
+    assert re.search(r"needs 3\d\d.\d kB, but its disk has", refusal.stderr)
+    assert "block 1" not in refusal.stderr
+    assert "will start at the first again" in job.run(fault=f"leave bytes {2 * size}").stderr
+    assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
+
+
 def test_ctrl_c_says_how_to_go_on_and_a_second_job_is_kept_out_meanwhile(deep, ids, out):
     flags = ["-o", out, "--dataset", ids, "--config", TRAINING, "--steps", 100_000]
     with subprocess.Popen(

@@ -6,10 +6,12 @@
 //   after  The process is killed after it.
 //
 // The kinds are write, sync, rename, and commit, which is the renaming of a job's state. With the
-// last, reading seems so slow that a job always has time to commit.
+// last, reading seems so slow that a job always has time to commit. With "leave bytes N", every
+// disk seems to have that many free.
 
 #include <dlfcn.h>
 #include <sys/sendfile.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -83,6 +85,13 @@ int rename(const char* from, const char* to) noexcept {
 ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   if (std::string_view(fault().kind.data()) == "commit") ++fault().added_seconds;
   return next(pread, "pread")(file, bytes, count, offset);
+}
+
+int statvfs(const char* path, struct statvfs* disk) noexcept {
+  const int result = next(::statvfs, "statvfs")(path, disk);
+  if (std::string_view(fault().kind.data()) == "bytes")
+    disk->f_bavail = fault().target / disk->f_frsize;
+  return result;
 }
 
 int clock_gettime(clockid_t clock, timespec* time) noexcept {

@@ -107,6 +107,11 @@ int64_t available_memory() {
       available = std::min(available, group_room("/sys/fs/cgroup/memory", group,
                                                  "memory.limit_in_bytes", "total_rss "));
   }
+  return available;
+}
+
+int64_t available_addresses() {
+  int64_t available = INT64_MAX;
   for (const auto& [resource, label] :
        {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
     if (rlimit limit{}; ::getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX)

@@ -32,7 +32,9 @@ class ChildProcess {
 /// The most memory that this process has had resident, in bytes.
 int64_t peak_memory();
 
-/// The memory that this process could still take, within its container's limit and its own.
+/// The memory that this process could still take, within its container's limit, in bytes.
 int64_t available_memory();
+/// What it could still map under `ulimit`, which also counts pages that are never touched.
+int64_t available_addresses();
 
 }  // namespace burnish

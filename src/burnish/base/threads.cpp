@@ -1,9 +1,13 @@
 #include "base/threads.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <plain_tbb.h>
+#else
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#endif
 
 #include <algorithm>
 #include <atomic>

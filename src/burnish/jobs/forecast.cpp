@@ -54,6 +54,7 @@ void Forecast::add_step(const Plan& plan, const Course* course) {
         memory::images(sizes, *source_.model, patches, plan.walks_tower);
     step = {step.working + working, step.waiting + waiting};
   }
+  if (plan.widest_solved() > 0) job_.memory.expect_factoring();
   for (const Plan::Rotate* rotate : plan.rotations()) job_.memory.set_aside(rotate->bytes);
   steps_.push_back(
       {std::max(step.working, streaming_memory(plan)), ceil_div(step.waiting, job_.ranks.count())});

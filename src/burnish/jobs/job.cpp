@@ -50,27 +50,20 @@ Checkpoint open(Job& job, const std::string& name, const std::function<fs::path(
   return checkpoint;
 }
 
-// What one rank may use.
-struct Share {
-  int threads;
-  int64_t memory;  // Together with the other `sharers`.
-  int sharers = 1;
-};
-
-void run_rank(const Runtime& runtime, Share share, Ranks& ranks,
+void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, Ranks& ranks,
               const std::function<void(Job&)>& work) {
   const std::unique_ptr<Backend> host = make_cpu_backend();
   const std::unique_ptr<Backend> device = open_device(runtime.device);
   const std::thread::id own = std::this_thread::get_id();
   try {
-    run_with_threads(share.threads, [&] {
+    run_with_threads(threads, [&] {
       Job job{device ? *device : *host,
               *host,
               ranks,
               own,
               ranks.is_first() ? Log(runtime) : Log(),
               Companion(runtime.companion),
-              {share.memory, runtime.memory > 0, share.sharers}};
+              MemoryBudget(memory)};
       job.log.detail("Running on {}.", job.backend.description());
       work(job);
       ranks.wait();  // The others may still be reading the first one's pixels.
@@ -119,26 +112,28 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   require_range("--threads", runtime.threads, 0, kMaxThreads);
   require_range("--tp", runtime.ranks, 1, Ranks::kMaxCount);
   require_range("--memory", runtime.memory, 0, INT64_MAX);
-  const auto run = [&](Transport* transport, Share share) {
+  MemoryBudget::Limits memory{runtime.memory > 0 ? runtime.memory : available_memory(),
+                              runtime.memory > 0, available_addresses()};
+  const auto run = [&](Transport* transport, int threads) {
     Ranks ranks(transport);
-    ranks.run([&] { run_rank(runtime, share, ranks, work); });
+    ranks.run([&] { run_rank(runtime, threads, memory, ranks, work); });
   };
-  const int64_t memory = runtime.memory > 0 ? runtime.memory : available_memory();
-  if (runtime.ranks == 1) return run(nullptr, {runtime.threads, memory});
+  if (runtime.ranks == 1) return run(nullptr, runtime.threads);
   if (const Launch launch = find_launch(); launch.count > 1) {
     if (runtime.ranks != launch.count)
       throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
                        runtime.ranks, launch.count);
     const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
+    if (!memory.stated) memory.memory /= launch.neighbours;
     return run(&mpi_transport(),
-               {runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()),
-                memory, runtime.memory > 0 ? 1 : launch.neighbours});
+               runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
   }
+  memory.sharers = runtime.ranks;
   const int threads =
       std::max((runtime.threads > 0 ? runtime.threads : thread_count()) / runtime.ranks, 1);
   run_on_threads(runtime.ranks, [&](Transport& transport) {
     try {
-      run(&transport, {threads, memory, runtime.ranks});
+      run(&transport, threads);
     } catch (...) {
       if (transport.own() == 0) throw;  // Which has heard of any other's failure.
     }

@@ -144,8 +144,9 @@ void Journal::load() {
   }
   resumed_ = serial_ > 0;
   if (!resumed_) return;
-  log_.note("Going on from an earlier run, which had done {:.0f}% of the work.",
-            100 * state_.share_done);
+  log_.note(
+      "Going on from an earlier run, which had done {:.0f}% of the work. Progress counts the rest.",
+      100 * state_.share_done);
   log_.skip_to(state_.share_done);
   for (const std::string& warning : state_.warnings) log_.add(LogLevel::kWarning, warning);
 }

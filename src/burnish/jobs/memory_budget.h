@@ -9,11 +9,20 @@ namespace burnish {
 /// is estimated to hold, as in jobs/memory.h.
 class MemoryBudget {
  public:
-  /// So many `sharers` divide `total` bytes, which the user has `stated` or which are free.
-  MemoryBudget(int64_t total, bool stated, int sharers);
+  /// A process's, in bytes.
+  struct Limits {
+    int64_t memory;
+    bool stated;        // By the user. Otherwise it is what is free.
+    int64_t addresses;  // As `available_addresses` gives them.
+    int sharers = 1;    // The ranks that divide both.
+  };
+  explicit MemoryBudget(Limits limits);
 
   /// These are held until the job ends.
   void set_aside(int64_t bytes) { held_ += bytes; }
+
+  /// The job will factor Hessians, for which it maps far more than it touches.
+  void expect_factoring() { factors_ = true; }
 
   /// What the job is expected to take at its peak.
   [[nodiscard]] int64_t peak(int64_t working) const;
@@ -23,10 +32,12 @@ class MemoryBudget {
   void require(int64_t working, std::string_view advice = "") const;
 
  private:
-  int64_t limit_;
-  bool stated_;
-  int sharers_;
+  [[nodiscard]] int64_t mappable() const;
+
+  Limits limits_;
   int64_t held_;
+  int threads_;
+  bool factors_ = false;
 };
 
 }  // namespace burnish

@@ -91,7 +91,7 @@ std::string quality(const Json& scores) {
               ? ""
               : section("Error by block",
                         "How far the hidden states are from the source's, after each block. A jump "
-                        "shows where harm is done.",
+                        "suggests where to spend more bits.",
                         plots::lines({errors}, "block", "%")));
 }
 

@@ -1,0 +1,104 @@
+"""Ways in which compression goes wrong, where no other file has a test."""
+
+import json
+
+import peers
+import pytest
+import torch
+from families import tiny_of
+from peers import recipe_text, tensors_of
+from product import assert_refused, burnish, burnish_json, write_ids
+
+
+def saved(model, folder):
+    model.save_pretrained(folder)
+    return folder
+
+
+def test_one_long_row_is_cut_by_default_and_attention_takes_linear_memory(out, tmp_path):
+    length = 8192
+    source = saved(peers.tiny_model(max_position_embeddings=length), tmp_path / "source")
+    ids = write_ids(tmp_path / "long.jsonl", peers.random_rows([length]))
+    command = ["compress", source, "-o", out, "--scheme", "W4A16", "--dataset", ids, "--overwrite"]
+    assert "1 row of at most 2,048 tokens" in burnish(*command).stderr
+    whole = burnish_json(*command, "--seq-len", length, device="cpu")
+    assert whole["calibration_tokens"] == length
+    assert whole["peak_memory_bytes"] < 4 * length**2 / 2  # Half of one head's scores.
+
+
+def test_sparsegpt_reports_dead_columns_and_damping(out, tmp_path):
+    model = peers.tiny_model()
+    model.model.layers[0].input_layernorm.weight.data[:3] = 0
+    data = ["--dataset", write_ids(tmp_path / "ids.jsonl", [[1, 2, 3]]), "--eval-samples", 0]
+    pruning = {"sparsity": 0.5, "dampening_frac": 0, "ignore": ["lm_head"]}
+    recipe = recipe_text(SparseGPTModifier=pruning)
+    burnish("compress", saved(model, tmp_path / "source"), "-o", out, "--recipe", recipe, *data)
+    report = json.loads((out / "burnish-report.json").read_text())
+    first = [each for each in report["warnings"] if "layers.0.self_attn.q_proj" in each]
+    assert ["needed a damping" in first[0], "3 input columns" in first[1]] == [True, True]
+    assert not tensors_of(out)["model.layers.0.self_attn.q_proj.weight"][:, :3].any()
+
+
+def test_activations_past_float16_calibrate_unless_a_scale_would_have_to_hold_them(
+    ids, out, tmp_path
+):
+    model = peers.tiny_model()
+    mlp = model.model.layers[0].mlp
+    for layer in (mlp.gate_proj, mlp.up_proj):
+        layer.weight.data *= 1000
+    source = saved(model.half(), tmp_path / "source")
+    assert not peers.logits_of(model, list(range(50))).isfinite().all()
+    result = burnish_json("compress", source, "-o", out, "--scheme", "W8A16", "--dataset", ids)
+    assert result["evaluation"]["kl"] < 0.01
+    static = ["compress", source, "-o", out, "--overwrite", "--scheme", "FP8", "--dataset", ids]
+    assert_refused(*static, naming=["model.layers.0.mlp.down_proj", "overflow F16"])
+
+
+@pytest.mark.parametrize("scheme", ["W4A16_ASYM", "FP8_DYNAMIC", "NVFP4A16"])
+def test_degenerate_ranges_get_positive_scales(scheme, out, tmp_path):
+    model = peers.tiny_model()
+    weight = model.model.layers[0].mlp.up_proj.weight.data
+    weight[0], weight[1], weight[2] = 0, 6e-8, 0.25
+    burnish("compress", saved(model.half(), tmp_path / "source"), "-o", out, "--scheme", scheme)
+    for name, tensor in tensors_of(out).items():
+        if name.endswith("scale"):
+            assert (tensor.float().isfinite() & (tensor.float() > 0)).all(), name
+
+
+def test_a_static_scale_that_was_never_observed_is_an_error(ids, out, tmp_path):
+    static = ["-o", out, "--scheme", "FP8", "--dataset"]
+    one_token = write_ids(tmp_path / "one.jsonl", [[5]])
+    experts = saved(tiny_of("qwen3_moe"), tmp_path / "experts")
+    naming = ["No calibration token reached", "no scale"]
+    assert_refused(
+        "compress", experts, *static, one_token, "--expert-tokens", "routed", naming=naming
+    )
+    model = peers.tiny_model()
+    model.model.layers[1].mlp.up_proj.weight.data.zero_()
+    naming = ["model.layers.1.mlp.down_proj", "was zero"]
+    assert_refused("compress", saved(model, tmp_path / "silent"), *static, ids, naming=naming)
+    assert not out.exists()
+
+
+def test_awq_leaves_alone_what_no_factor_would_improve(ids, out, tmp_path):
+    """These weights lie on their grid, but for a column whose inputs are tiny."""
+    model = peers.tiny_model()
+    block = model.model.layers[0]
+    for layer in (block.mlp.gate_proj, block.mlp.up_proj):
+        layer.weight.data = torch.randint_like(layer.weight, -7, 8) / 64
+        layer.weight.data[:, 0] = 7.5 / 64
+    block.post_attention_layernorm.weight.data = torch.logspace(-3, 1, 128)
+    flags = ["--scheme", "W4A16", "--method", "awq", "--dataset", ids]
+    burnish("compress", saved(model, tmp_path / "source"), "-o", out, *flags)
+    before, after = model.state_dict(), tensors_of(out)
+    for index, same in enumerate([True, False]):
+        name = f"model.layers.{index}.post_attention_layernorm.weight"
+        assert torch.equal(before[name], after[name]) == same
+
+
+@pytest.mark.parametrize("scheme", ["W8A8", "W4A16_ASYM"])
+def test_the_config_has_no_key_that_older_releases_refuse(scheme, tiny, ids, out):
+    burnish("compress", tiny, "-o", out, "--scheme", scheme, "--method", "gptq", "--dataset", ids)
+    config = (out / "config.json").read_text()
+    assert "num_bits" in config
+    assert [key for key in ("scale_dtype", "zp_dtype", "actorder") if key in config] == []
