@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json_extent.h"
 #include "base/text.h"
 
 namespace burnish {
@@ -11,24 +12,8 @@ namespace {
 
 using Value = nlohmann::json;
 
-// The parser has no limit of its own, and copying or printing a value recurses.
-bool nests_too_deeply(std::string_view text) {
-  int64_t depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (letter == '"') {
-      quoted = !quoted;
-    } else if (quoted) {
-      if (letter == '\\') ++i;
-    } else if (letter == '[' || letter == '{') {
-      if (++depth > Json::kMaxDepth) return true;
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    }
-  }
-  return false;
-}
+// Every value below a key holds a copy of it, in its path.
+constexpr size_t kMaxKeyShown = 256;
 
 bool is_integer_in(const Value& value, int64_t min, int64_t max) {
   if (!value.is_number_integer()) return false;
@@ -36,9 +21,11 @@ bool is_integer_in(const Value& value, int64_t min, int64_t max) {
   return value.get<int64_t>() >= min && value.get<int64_t>() <= max;
 }
 
-std::string shortened(std::string text, size_t limit) {
-  if (text.size() > limit) text.replace(limit, std::string::npos, "...");
-  return text;
+// It does not cut a character in two.
+std::string shortened(std::string_view text, size_t limit) {
+  if (text.size() <= limit) return std::string(text);
+  while (limit > 0 && (text[limit] & 0xC0) == 0x80) --limit;
+  return fmt::format("{}...", text.substr(0, limit));
 }
 
 }  // namespace
@@ -50,8 +37,15 @@ Json Json::own(Value value) {
 }
 
 Json Json::parse(std::string_view text, std::string source) {
-  if (nests_too_deeply(text)) {
-    throw InputError("{} nests more than {} levels deep.", source, kMaxDepth);
+  // The parser has no limits of its own, and copying or printing a value recurses.
+  const JsonExtent extent(text);
+  if (extent.depth > kMaxDepth) {
+    throw InputError("{} nests more than {} levels deep, which is the limit. Is it the right file?",
+                     source, kMaxDepth);
+  }
+  if (extent.values > JsonExtent::kMaxValues) {
+    throw InputError("{} has {}; the limit is {}. Split it.", source,
+                     count_of(extent.values, "value"), count_of(JsonExtent::kMaxValues, "value"));
   }
   try {
     Json json = own(Value::parse(text));
@@ -60,7 +54,7 @@ Json Json::parse(std::string_view text, std::string source) {
   } catch (const Value::exception& error) {
     const std::string_view reason = error.what();  // "[json.exception...] reason"
     throw InputError("{} is not valid JSON: {}.", source,
-                     shortened(std::string(reason.substr(reason.find(' ') + 1)), 200));
+                     shortened(reason.substr(reason.find(' ') + 1), 200));
   }
 }
 
@@ -150,8 +144,9 @@ Json Json::item(size_t index) const {
 
 Json Json::operator[](const std::string& key) const {
   if (!is_object() && !is_null()) reject("an object");
+  const std::string shown = shortened(key, kMaxKeyShown);
   return child(contains(key) ? value_->at(key) : *Json().value_,
-               path_.empty() ? key : path_ + "." + key);
+               path_.empty() ? shown : path_ + "." + shown);
 }
 
 bool Json::contains(const std::string& key) const { return value_->contains(key); }
@@ -215,8 +210,9 @@ std::string Json::string() const {
 }
 
 std::vector<std::string> Json::strings() const {
+  if (!is_array()) reject("a list");
   std::vector<std::string> result;
-  for (const Json& entry : items()) result.push_back(entry.string());
+  while (result.size() < value_->size()) result.push_back(item(result.size()).string());
   return result;
 }
 

@@ -1,9 +1,11 @@
 // YAML, and so JSON too, as a Json that knows its lines.
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -14,8 +16,86 @@ namespace {
 
 using Value = nlohmann::json;
 
-// Aliases can make a short text stand for any number of values.
-constexpr int kMaxValues = 1'000'000;
+// Aliases can make a short text stand for any amount, so these count what they expand to.
+constexpr int kMaxValues = 100'000;        // Keys too.
+constexpr int64_t kMaxBytes = 16'000'000;  // Of all the scalars, and of the path to each value.
+
+[[noreturn]] void fail_at(const std::string& source, const YAML::Mark& mark,
+                          const std::string& problem) {
+  throw InputError("{} line {} {}.", source, mark.line + 1, problem);
+}
+
+void check_extent(const std::string& source, const YAML::Mark& mark, int depth, int values) {
+  if (depth > Json::kMaxDepth) {
+    fail_at(source, mark,
+            fmt::format("nests more than {} levels deep, which is the limit. Check its brackets, "
+                        "and that no alias is inside its own anchor",
+                        Json::kMaxDepth));
+  }
+  if (values > kMaxValues) {
+    fail_at(source, mark,
+            fmt::format("passes the limit of {}, with aliases expanded. Write a pattern in place "
+                        "of a long list",
+                        count_of(kMaxValues, "value")));
+  }
+}
+
+// Goes through a text and keeps nothing, since yaml-cpp's tree takes hundreds of bytes a value.
+class Skimmer final : public YAML::EventHandler {
+ public:
+  explicit Skimmer(const std::string& source) : source_(source) {}
+
+  void skim(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    while (parser.HandleNextDocument(*this)) ++documents_;
+  }
+
+ private:
+  using Mark = YAML::Mark;
+  using Anchor = YAML::anchor_t;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(const Mark& mark) override {
+    // At a stray comma, yaml-cpp finds one empty document after another, and never moves on.
+    if (std::exchange(start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a value cannot start like this");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark& mark, Anchor /*anchor*/) override { count(mark); }
+  void OnAlias(const Mark& mark, Anchor /*anchor*/) override { add(mark); }
+  void OnScalar(const Mark& mark, const std::string& /*tag*/, Anchor /*anchor*/,
+                const std::string& /*value*/) override {
+    add(mark);
+  }
+  void OnSequenceStart(const Mark& mark, const std::string& /*tag*/, Anchor /*anchor*/,
+                       Style /*style*/) override {
+    open(mark);
+  }
+  void OnSequenceEnd() override { --depth_; }
+  void OnMapStart(const Mark& mark, const std::string& /*tag*/, Anchor /*anchor*/,
+                  Style /*style*/) override {
+    open(mark);
+  }
+  void OnMapEnd() override { --depth_; }
+
+  void count(const Mark& mark) { check_extent(source_, mark, depth_, ++values_); }
+  void add(const Mark& mark) {
+    if (documents_ > 0)
+      fail_at(source_, mark, "starts a second document. Remove the `---` before it");
+    count(mark);
+  }
+  void open(const Mark& mark) {
+    add(mark);
+    ++depth_;
+  }
+
+  const std::string& source_;
+  int documents_ = 0;  // That have ended.
+  int start_ = -1;     // Of the last one.
+  int depth_ = 0;
+  int values_ = 0;
+};
 
 template <typename Number>
 bool parse_number(std::string_view text, Number& number) {
@@ -38,9 +118,8 @@ class Reader {
   explicit Reader(const std::string& source) : source_(source) {}
 
   Value read(const YAML::Node& node, const std::string& path, int depth) {
-    if (depth > Json::kMaxDepth)
-      fail(node, fmt::format("nests more than {} levels", Json::kMaxDepth));
-    if (++values_ > kMaxValues) fail(node, "passes the limit of " + count_of(kMaxValues, "value"));
+    check_extent(source_, node.Mark(), depth, ++values_);
+    add_bytes(node, path.size() + node.Tag().size() + node.Scalar().size());
     const std::string& tag = node.Tag();
     // Python writes an enum as a call with one argument. Only the argument is read.
     if (tag.find("python/object/apply:") != std::string::npos && node.IsSequence() &&
@@ -78,9 +157,10 @@ class Reader {
   Value read_map(const YAML::Node& node, const std::string& path, int depth) {
     Value map = Value::object();
     for (const auto& entry : node) {
-      const std::string key = text_of(entry.first);
-      if (!entry.first.IsScalar() || key.size() > kMaxKey)
+      if (!entry.first.IsScalar() || entry.first.Scalar().size() > kMaxKey)
         fail(entry.first, "has a key that is not a name");
+      const std::string key = text_of(entry.first);
+      ++values_;
       if (map.contains(key)) {
         fail(entry.first, fmt::format("repeats `{}`, which would replace the first", key));
       }
@@ -103,30 +183,32 @@ class Reader {
     return read(node, path, depth + 1);
   }
 
+  void add_bytes(const YAML::Node& node, size_t bytes) {
+    bytes_ += static_cast<int64_t>(bytes);
+    if (bytes_ <= kMaxBytes) return;
+    fail(node, fmt::format("passes the limit of {} of text, with aliases expanded and each value's "
+                           "keys written out. Repeat less",
+                           byte_size(kMaxBytes)));
+  }
+
   [[noreturn]] void fail(const YAML::Node& node, const std::string& problem) const {
-    throw InputError("{} line {} {}.", source_, node.Mark().line + 1, problem);
+    fail_at(source_, node.Mark(), problem);
   }
 
   static constexpr const char* kMerge = "<<";
   static constexpr size_t kMaxKey = 256;
   const std::string& source_;
   int values_ = 0;
+  int64_t bytes_ = 0;
 };
 
 }  // namespace
 
 Json Json::parse_yaml(const std::string& text, const std::string& source) {
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    const auto extra =
-        std::find_if(documents.begin() + (documents.empty() ? 0 : 1), documents.end(),
-                     [](const YAML::Node& document) { return !document.IsNull(); });
-    if (extra != documents.end()) {
-      throw InputError("{} line {} starts a second document. Remove the `---` before it.", source,
-                       extra->Mark().line + 1);
-    }
+    Skimmer{source}.skim(text);
     Reader reader(source);
-    Json json = own(documents.empty() ? Value() : reader.read(documents[0], "", 0));
+    Json json = own(reader.read(YAML::Load(text), "", 0));
     json.source_ = source;
     json.marks_ = std::make_shared<const Marks>(std::move(reader.marks));
     return json;

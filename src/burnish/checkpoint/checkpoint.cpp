@@ -5,12 +5,29 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/json_extent.h"
+#include "base/text.h"
 #include "base/threads.h"
+#include "checkpoint/file_name.h"
 
 namespace burnish {
 namespace {
 
 constexpr int64_t kPieceBytes = 2 << 20;
+constexpr int64_t kMaxTensors = SafetensorsReader::kMaxTensors;  // In all the shards together.
+constexpr int64_t kMaxShards = 10'000;
+constexpr int64_t kMaxConfigValues = 1'000'000;
+
+// Parses a file once `figure` of it, which counts `noun`s, is known to be within `limit`.
+Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limit,
+                 std::string_view noun) {
+  const std::string text = read_text(path, Json::kMaxBytes);
+  if (const int64_t count = JsonExtent(text).*figure; count > limit) {
+    throw InputError("{} lists {}; the limit is {}. Is it the right file?", path.string(),
+                     count_of(count, noun), count_of(limit, noun));
+  }
+  return Json::parse(text, path);
+}
 
 Json read_config(const fs::path& folder) {
   if (!fs::exists(folder / kConfigFile)) {
@@ -19,7 +36,20 @@ Json read_config(const fs::path& folder) {
         "{} and the safetensors files.",
         folder.string(), kConfigFile, kConfigFile);
   }
-  return Json::read(folder / kConfigFile);
+  return read_within(folder / kConfigFile, &JsonExtent::values, kMaxConfigValues, "value");
+}
+
+void check_shard_names(const Json::Members& weight_map, const fs::path& index) {
+  std::set<std::string> files;
+  for (const auto& [name, entry] : weight_map) {
+    if (!is_file_name(entry.string())) entry.reject("a file in the model's own folder");
+    files.insert(entry.string());
+  }
+  if (std::ssize(files) > kMaxShards) {
+    throw InputError("{} lists {}; the limit is {}. Save the model with a larger max_shard_size.",
+                     index.string(), count_of(std::ssize(files), "shard"),
+                     count_of(kMaxShards, "shard"));
+  }
 }
 
 // Older GPTQ checkpoints, among others, give their one file a name of its own.
@@ -56,11 +86,13 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
 }
 
 void Checkpoint::open_shards(const fs::path& index) {
+  const Json::Members weight_map =
+      read_within(index, &JsonExtent::most_keys, kMaxTensors, "tensor")["weight_map"].members();
+  check_shard_names(weight_map, index);
   std::map<std::string, size_t> opened;
-  for (const auto& [name, entry] : Json::read(index)["weight_map"].members()) {
+  for (const auto& [name, entry] : weight_map) {
     const std::string file = entry.string();
     if (!opened.contains(file)) {
-      if (file.find('/') != std::string::npos) entry.reject("a file in the model's own folder");
       if (!fs::exists(folder_ / file)) {
         throw InputError("{} is missing, although {} lists it. Download or copy it.",
                          (folder_ / file).string(), kIndexFile);
@@ -85,6 +117,10 @@ void Checkpoint::add_shard(const fs::path& path) {
           "the model again.",
           place_of(name), path.filename().string());
     }
+  }
+  if (std::ssize(shard_of_) > kMaxTensors) {
+    throw InputError("{} takes the model past the limit of {}. Is it the right file?",
+                     path.string(), count_of(kMaxTensors, "tensor"));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "checkpoint/file_name.h"
 
 namespace burnish {
 namespace {
@@ -46,11 +47,15 @@ Tensor table_of(const std::vector<Tally>& tallies) {
 
 std::vector<Tally> tallies_in(const SafetensorsReader& file, const TensorInfo& table,
                               const std::string& name) {
-  if (table.dtype != DType::kI64 || table.shape.size() != 2 || table.shape[0] == 0 ||
-      table.shape[1] != kTallyWords || name.find('/') != std::string::npos)
-    throw InputError("{}: `{}` is damaged.", file.file().path().string(), table.name);
+  const auto require = [&](bool sound) {
+    if (!sound) throw InputError("{}: `{}` is damaged.", file.file().path().string(), table.name);
+  };
+  require(table.dtype == DType::kI64 && table.shape.size() == 2 && table.shape[0] > 0 &&
+          table.shape[1] == kTallyWords && is_file_name(name));
   std::vector<Tally> tallies(table.shape[0]);
   file.read(table.name, 0, std::as_writable_bytes(std::span(tallies)));
+  for (const Tally& tally : tallies)
+    require(tally.begin >= 0 && tally.written >= 0 && tally.written <= tally.size);
   return tallies;
 }
 

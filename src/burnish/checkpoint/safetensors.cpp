@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/json_extent.h"
 #include "base/text.h"
 #include "base/threads.h"
 
@@ -17,6 +18,8 @@ namespace {
 constexpr int64_t kLengthBytes = 8;
 constexpr int64_t kSyncStride = 8 << 20;
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
+constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxAxes = 64;
 
 std::string read_header(const File& file) {
   const std::string path = file.path();
@@ -43,9 +46,14 @@ std::string read_header(const File& file) {
 }
 
 StoredTensor parse_entry(const std::string& name, const Json& entry, int64_t data_start) {
+  if (name.size() > kMaxNameBytes) {
+    throw InputError("{} is a name of {}; the limit is {}. Rename the tensor.", entry.place(),
+                     count_of(std::ssize(name), "byte"), count_of(kMaxNameBytes, "byte"));
+  }
   const std::optional<DType> dtype = parse_dtype(entry["dtype"].string());
   if (!dtype) entry["dtype"].reject("an element type such as BF16, F16 or F32");
   const Shape shape = entry["shape"].integers(0, kMaxBytes);
+  if (shape.size() > kMaxAxes) entry["shape"].reject(fmt::format("at most {} axes", kMaxAxes));
   int64_t bound = size_of(*dtype);
   for (const int64_t size : shape) {
     if (size > kMaxBytes / bound) entry["shape"].reject("a shape that fits in a file");
@@ -97,10 +105,10 @@ void check_tiling(const File& file, const std::map<std::string, StoredTensor>& t
 SafetensorsReader::SafetensorsReader(const fs::path& path) : file_(File::open(path)) {
   const std::string header = read_header(file_);
   const int64_t data_start = kLengthBytes + std::ssize(header);
-  // Each tensor is an object, so they can be counted before any takes up memory.
-  if (std::count(header.begin(), header.end(), '{') > kMaxTensors + 2)
-    throw InputError("{} has more than {}, which is the limit for a file. Save it in shards.",
-                     path.string(), count_of(kMaxTensors, "tensor"));
+  if (const int64_t count = JsonExtent(header).most_keys; count > kMaxTensors) {
+    throw InputError("{} lists {}; the limit is {}. Is it the right file?", path.string(),
+                     count_of(count, "name"), count_of(kMaxTensors, "tensor"));
+  }
   for (const auto& [name, entry] : Json::parse(header, path.string() + " (header)").members()) {
     if (name != "__metadata__") {
       tensors_[name] = parse_entry(name, entry, data_start);
@@ -128,9 +136,12 @@ Tensor SafetensorsReader::read(const std::string& name) const {
 
 bool is_intact(const File& file, std::span<const Tally> tallies) {
   const int64_t file_size = file.size();
+  int64_t unclaimed = file_size;  // Ranges that overlap could have it read any number of times.
   return std::all_of(tallies.begin(), tallies.end(), [&](const Tally& tally) {
     if (tally.written != tally.size) return true;
     if (tally.begin < 0 || tally.size < 0 || tally.size > file_size - tally.begin) return false;
+    unclaimed -= tally.size;
+    if (unclaimed < 0) return false;
     constexpr int64_t kPiece = 1 << 19;
     std::atomic<uint64_t> sum = 0;
     for_each_in_order(ceil_div(tally.size, kPiece), [&](int64_t piece) {

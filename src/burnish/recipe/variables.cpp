@@ -11,6 +11,8 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kOpening = "eval(";
+// Each use is a copy, which the limits on a recipe's size have not counted.
+constexpr size_t kMaxTextBytes = 1024;
 
 bool in_name(char letter) {
   return letter == '_' || std::isalnum(static_cast<unsigned char>(letter)) != 0;
@@ -117,6 +119,8 @@ Json Variables::look_up(const std::string& name, const Json& user, int depth) {
         "{} uses `{}`, which is not a value at the top of the recipe. Define it there.",
         user.place(), name.substr(0, 80));
   }
+  if (value.is_string() && value.string().size() > kMaxTextBytes)
+    value.reject("a variable of at most " + count_of(kMaxTextBytes, "byte"));
   if (depth > Json::kMaxDepth) throw InputError("{} depends on itself.", value.place());
   return values_[name] = evaluate(value, depth + 1);
 }
