@@ -1,12 +1,12 @@
 #include "data/id_lines.h"
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "tensor/tensor.h"
 
 namespace burnish {
 namespace {
@@ -14,22 +14,17 @@ namespace {
 // The lines of a file that are not blank.
 class LineReader {
  public:
-  explicit LineReader(const fs::path& path) : path_(File::open(path).path()), stream_(path) {}
+  explicit LineReader(const fs::path& path) : file_(File::open(path)), size_(file_.size()) {}
 
   /// Valid until the next call.
   std::optional<std::string_view> next() {
-    char* const text = buffer_.row<char>(0);
-    while (stream_.getline(text, buffer_.columns())) {
-      std::string_view line(text, stream_.gcount() - (stream_.eof() ? 0 : 1));
-      end_ = std::exchange(next_, next_ + stream_.gcount()) + std::ssize(line);
+    while (end_ + 1 < size_) {
+      std::string_view line = read_line();
       if (++number_ == 1 && line.starts_with(kByteOrderMark))
         line.remove_prefix(kByteOrderMark.size());
       if (line.find_first_not_of(" \t\r") != std::string_view::npos) return line;
     }
-    if (stream_.bad()) fail_on_path("read", path_, errno);
-    if (stream_.eof()) return std::nullopt;
-    throw InputError("{} line {} is longer than the limit of {}. Write one row a line.", path_,
-                     number_ + 1, byte_size(Json::kMaxBytes));
+    return std::nullopt;
   }
 
   /// Of the last line.
@@ -38,13 +33,33 @@ class LineReader {
 
  private:
   static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  static constexpr int64_t kLeastWindow = 1 << 20;
 
-  std::string path_;
-  std::ifstream stream_;
-  Tensor buffer_{DType::kU8, {Json::kMaxBytes}};  // Pages that no line reaches cost nothing.
+  // A line that runs out of the window is read again, at the start of one that is twice as long.
+  std::string_view read_line() {
+    const int64_t begin = end_ + 1;
+    while (true) {
+      const std::string_view rest = std::string_view(window_).substr(begin - window_begin_);
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      if (std::ssize(line) > Json::kMaxBytes) {
+        throw InputError("{} line {} is longer than the limit of {}. Write one row a line.",
+                         file_.path().string(), number_ + 1, byte_size(Json::kMaxBytes));
+      }
+      end_ = begin + std::ssize(line);
+      if (line.size() < rest.size() || end_ == size_) return line;
+      window_begin_ = begin;
+      const int64_t wanted = std::clamp(2 * std::ssize(line), kLeastWindow, Json::kMaxBytes + 1);
+      window_.resize(std::min(wanted, size_ - begin));
+      file_.read(begin, std::as_writable_bytes(std::span(window_)));
+    }
+  }
+
+  File file_;
+  int64_t size_;
+  std::string window_;
+  int64_t window_begin_ = 0;
   int64_t number_ = 0;
-  int64_t end_ = 0;
-  int64_t next_ = 0;
+  int64_t end_ = -1;
 };
 
 // All ones if it is null.

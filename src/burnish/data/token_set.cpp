@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/text.h"
 
 namespace burnish {
 namespace {
@@ -13,6 +14,9 @@ constexpr const char* kVersionKey = "burnish_token_set";
 constexpr const char* kIds = "input_ids";
 constexpr const char* kLabelled = "labelled";
 constexpr int64_t kMaxTokenizerBytes = 1 << 30;
+// More than the longest line of a dataset has bytes, so that none of those can pass it.
+constexpr int64_t kMaxRowTokens = 1 << 27;
+constexpr int64_t kMaxImageIntegers = 1 << 20;
 
 std::string name_in_row(int64_t row, const std::string& name) {
   return fmt::format("{}.{}", row, name);
@@ -48,8 +52,13 @@ const Shape& ImageArrays::pixel_shape() const { return find(kPixels).shape; }
 
 std::vector<int64_t> ImageArrays::integers(const std::string& name) const {
   const TensorInfo& tensor = find(name);
+  const int64_t count = element_count(tensor.shape);
+  if (count > kMaxImageIntegers) {
+    throw InputError("its `{}` has {}; the limit is {}", name, count_of(count, "number"),
+                     count_of(kMaxImageIntegers, "number"));
+  }
   std::vector<int64_t> values;
-  read_into(*file_, tensor.name, {0, element_count(tensor.shape)}, values);
+  read_into(*file_, tensor.name, {0, count}, values);
   return values;
 }
 
@@ -78,6 +87,12 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
         "{}: `input_ids` must be a list of I32, and `row_offsets` I64 that rise from 0 to its "
         "length.",
         path.string());
+  }
+  for (int64_t row = 0; row + 1 < std::ssize(offsets_); ++row) {
+    if (const int64_t length = offsets_[row + 1] - offsets_[row]; length > kMaxRowTokens) {
+      throw InputError("{} has {}; the limit is {}. Split it into several rows.", place(row),
+                       count_of(length, "token"), count_of(kMaxRowTokens, "token"));
+    }
   }
   if (file_->tensors().contains(kLabelled) && length_of(*file_, kLabelled, DType::kU8) != tokens)
     throw InputError("{}: `labelled` must have one U8 for each of `input_ids`.", path.string());

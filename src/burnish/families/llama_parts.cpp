@@ -133,7 +133,7 @@ void apply_windows(const Json& config, DecoderSpec& spec,
 
 void apply_qwen_windows(const Json& config, DecoderSpec& spec) {
   if (!config["use_sliding_window"].or_else(false).boolean()) return;
-  const int64_t first = config["max_window_layers"].or_else(28).integer(0, 4096);
+  const int64_t first = config["max_window_layers"].or_else(28).integer(0, kMaxBlocks);
   apply_windows(config, spec, [&](int64_t block) { return block >= first; });
 }
 
@@ -160,7 +160,7 @@ void add_qwen_experts(const Json& config, DecoderSpec& spec, bool shares) {
                         "moe_intermediate_size");
   const int64_t step = read_block_count(config["decoder_sparse_step"].or_else(1));
   const std::vector<int64_t> dense =
-      config["mlp_only_layers"].or_else(Json::array({})).integers(0, 4096);
+      read_block_numbers(config["mlp_only_layers"].or_else(Json::array({})));
   for (int64_t i = step - 1; i < std::ssize(spec.blocks); i += step) {
     if (std::count(dense.begin(), dense.end(), i) > 0) continue;
     const std::string at = spec.block_name(i) + "mlp.";

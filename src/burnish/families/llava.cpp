@@ -29,7 +29,8 @@ class LlavaTower final : public TiledTower {
     const auto depth = static_cast<int64_t>(depth_);
     for (const Json& layer : layers.is_array() ? layers.items() : std::vector{layers})
       taps_.push_back((layer.integer(-depth - 1, depth) + depth + 1) % (depth + 1));
-    if (taps_.empty()) layers.reject("at least one block");
+    if (taps_.empty() || std::ssize(taps_) > kMaxBlocks)
+      layers.reject(fmt::format("from 1 to {} blocks", kMaxBlocks));
     const std::string at = outer + "multi_modal_projector.";
     const bool bias = config["multimodal_projector_bias"].or_else(true).boolean();
     blocks.push_back(

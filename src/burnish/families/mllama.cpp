@@ -39,9 +39,9 @@ class MllamaTower final : public Tower {
     add_blocks(vision, "transformer", read_block_count(vision["num_hidden_layers"].or_else(32)),
                false);
     plain_blocks_ = blocks.size();
-    taps_ = vision["intermediate_layers_indices"]
-                .or_else(Json::array({3, 7, 15, 23, 30}))
-                .integers(0, std::ssize(blocks) - 1);
+    taps_ = read_block_numbers(
+        vision["intermediate_layers_indices"].or_else(Json::array({3, 7, 15, 23, 30})),
+        std::ssize(blocks) - 1);
     if (taps_.empty()) vision["intermediate_layers_indices"].reject("at least one block");
     add_blocks(vision, "global_transformer",
                read_block_count(vision["num_global_layers"].or_else(8)), true);
@@ -188,7 +188,7 @@ DecoderSpec describe(const Config& config) {
   DecoderSpec spec = llama_like(text, {.theta = 5e5});
   spec.extra_embeddings = 8;
   for (const int64_t index :
-       text["cross_attention_layers"].integers(0, std::ssize(spec.blocks) - 1)) {
+       read_block_numbers(text["cross_attention_layers"], std::ssize(spec.blocks) - 1)) {
     const std::string at = spec.block_name(index);
     BlockSpec& block = spec.blocks[index];
     const AttentionShape shape = block.attention->shape;

@@ -1,16 +1,28 @@
 #include "families/parts.h"
 
 #include <bit>
+#include <cfloat>
 #include <cmath>
 
-#include <cfloat>
 #include "base/text.h"
 
 namespace burnish {
+namespace {
+
+// With ALiBi, each block's description holds a slope for each.
+constexpr int64_t kMaxHeads = 4096;
+
+}  // namespace
 
 int64_t read_size(const Json& entry) { return entry.integer(1, 1 << 24); }
 
-int64_t read_block_count(const Json& entry) { return entry.integer(1, 4096); }
+int64_t read_block_count(const Json& entry) { return entry.integer(1, kMaxBlocks); }
+
+std::vector<int64_t> read_block_numbers(const Json& entry, int64_t last) {
+  std::vector<int64_t> numbers = entry.integers(0, last);
+  if (std::ssize(numbers) > kMaxBlocks) entry.reject("at most " + count_of(kMaxBlocks, "block"));
+  return numbers;
+}
 
 int64_t read_context(const Json& entry) { return entry.integer(1, INT32_MAX); }
 
@@ -44,7 +56,7 @@ void require_option(const Json& entry, const Json& value) {
 
 AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads,
                           const Json& head_dim) {
-  AttentionShape shape{.heads = read_size(heads)};
+  AttentionShape shape{.heads = heads.integer(1, kMaxHeads)};
   shape.kv_heads = read_size(kv_heads.or_else(shape.heads));
   if (shape.heads % shape.kv_heads != 0)
     kv_heads.reject(fmt::format("a divisor of num_attention_heads, {}", shape.heads));

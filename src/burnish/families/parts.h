@@ -6,9 +6,13 @@
 
 namespace burnish {
 
+inline constexpr int64_t kMaxBlocks = 4096;
+
 /// Read a config's sizes, within limits that no real model comes near.
 int64_t read_size(const Json& entry);
 int64_t read_block_count(const Json& entry);
+/// A list of blocks by their numbers, from 0 to `last`.
+std::vector<int64_t> read_block_numbers(const Json& entry, int64_t last = kMaxBlocks);
 int64_t read_context(const Json& entry);
 float read_epsilon(const Json& entry);
 Activation read_activation(const Json& entry);

@@ -9,6 +9,9 @@ namespace {
 
 using enum QwenVision;
 
+// Other towers take tiles of a size that their weights fix. This is more than the largest file has.
+constexpr int64_t kMaxPatches = 1 << 20;
+
 // A cell is a square of patches, which becomes one token. The pixels come cell by cell.
 class QwenTower final : public Tower {
  public:
@@ -57,6 +60,8 @@ class QwenTower final : public Tower {
       if (grids[i] != 1 || !suits(grids[i + 1]) || !suits(grids[i + 2]))
         throw InputError("[{}, {}, {}] is not the grid of a still image", grids[i], grids[i + 1],
                          grids[i + 2]);
+      if (const int64_t count = grids[i + 1] * grids[i + 2]; count > kMaxPatches)
+        throw InputError("an image has {} patches; the limit is {}", count, kMaxPatches);
       const int64_t rows = grids[i + 1] / merge_;
       const int64_t columns = grids[i + 2] / merge_;
       images.push_back({.tokens = {0, rows * columns},
@@ -131,9 +136,9 @@ class QwenTower final : public Tower {
     const int64_t depth = read_block_count(vision["depth"].or_else(version_ == k3 ? 27 : 32));
     const Json whole = vision["fullatt_block_indexes"].or_else(Json::array({7, 15, 23, 31}));
     const std::vector<int64_t> unwindowed =
-        window_ > 0 ? whole.integers(0, 4096) : std::vector<int64_t>();
+        window_ > 0 ? read_block_numbers(whole) : std::vector<int64_t>();
     if (vision.contains("deepstack_visual_indexes"))
-      taps_ = vision["deepstack_visual_indexes"].integers(0, depth - 1);
+      taps_ = read_block_numbers(vision["deepstack_visual_indexes"], depth - 1);
     for (int64_t i = 0; i < depth; ++i) {
       const std::string at = fmt::format("{}blocks.{}.", module, i);
       AttentionSpec attention = fused_attention(at + "attn.qkv", at + "attn.proj",

@@ -57,8 +57,8 @@ DecoderSpec describe_model(const Config& config) {
 }
 
 DecoderSpec describe_model(const Checkpoint& checkpoint) {
+  const std::vector<TensorInfo> tensors = checkpoint.tensors();
   const auto has_tensor = [&](std::string_view part) {
-    const std::vector<TensorInfo> tensors = checkpoint.tensors();
     return std::any_of(tensors.begin(), tensors.end(), [&](const TensorInfo& tensor) {
       return tensor.name.find(part) != std::string::npos;
     });
