@@ -5,15 +5,24 @@
 
 #include <array>
 #include <cctype>
+#include <map>
+#include <mutex>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace burnish {
 namespace {
 
 constexpr std::string_view kPatternPrefix = "re:";
-// Real patterns take a few hundred steps on a module's name.
-constexpr uint32_t kMaxSteps = 1'000'000;
+// Real patterns take a few hundred steps on a module's name. Only a match that needs more than the free
+// ones draws on a budget.
+constexpr uint32_t kFreeSteps = 4'000;
+constexpr uint32_t kStepsForAName = 100'000;
+constexpr uint32_t kMaxBacktrackingKiB = 16 << 10;
+
+// Counted repeats are compiled by copying: "(?:(?:a){90}){90}" takes 64 kB.
+size_t max_compiled_bytes(std::string_view expression) { return 2048 + 32 * expression.size(); }
 
 PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
@@ -29,9 +38,32 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 }  // namespace
 
 struct Selector::Pattern {
+  // As pcre2_match returns it.
+  [[nodiscard]] int match(const std::string& name, uint32_t steps) const {
+    const Owned<pcre2_match_context> limits(pcre2_match_context_create(nullptr),
+                                            pcre2_match_context_free);
+    const Owned<pcre2_match_data> data(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+    if (!limits || !data) throw std::bad_alloc();
+    pcre2_set_match_limit(limits.get(), steps);
+    pcre2_set_heap_limit(limits.get(), kMaxBacktrackingKiB);
+    return pcre2_match(code.get(), units(name), name.size(), 0, 0, data.get(), limits.get());
+  }
+
   Owned<pcre2_code> code;
-  Owned<pcre2_match_context> limits{pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
+
+struct MatchBudget::Ledger {
+  struct Account {
+    uint32_t steps_left = kStepsForAName;
+    // By pattern, so that a match is paid for once, however often it is asked for.
+    std::map<std::shared_ptr<const void>, int> results;
+  };
+
+  std::mutex mutex;
+  std::map<std::string, Account> by_name;
+};
+
+MatchBudget::MatchBudget() : ledger_(std::make_shared<Ledger>()) {}
 
 Selector::Selector(std::string text) : text_(std::move(text)) {
   if (!text_.starts_with(kPatternPrefix)) return;
@@ -45,7 +77,16 @@ Selector::Selector(std::string text) : text_(std::move(text)) {
     throw InputError("\"{}\" is not a regular expression: {}, at offset {}.", text_,
                      describe(error), offset);
   }
-  pcre2_set_match_limit(pattern.limits.get(), kMaxSteps);
+  size_t bytes = 0;
+  pcre2_pattern_info(pattern.code.get(), PCRE2_INFO_SIZE, &bytes);
+  if (bytes > max_compiled_bytes(expression)) {
+    throw InputError(
+        "\"{}\" compiles to {}; the limit for its length is {}. Repeat a group with + or *, and "
+        "not by a count.",
+        text_, count_of(static_cast<int64_t>(bytes), "byte"),
+        count_of(static_cast<int64_t>(max_compiled_bytes(expression)), "byte"));
+  }
+  budget_.emplace();
   pattern_ = std::make_shared<const Pattern>(std::move(pattern));
 }
 
@@ -63,15 +104,35 @@ Selector::Match Selector::match(const std::string& module, std::string_view clas
     if (text_ == module) return Match::kName;
     return text_ == class_name ? Match::kClass : Match::kNone;
   }
-  const Owned<pcre2_match_data> data(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const int result = pcre2_match(pattern_->code.get(), units(module), module.size(), 0, 0,
-                                 data.get(), pattern_->limits.get());
+  int result = pattern_->match(module, kFreeSteps);
+  if (result == PCRE2_ERROR_MATCHLIMIT) result = match_on_budget(module);
   if (result == PCRE2_ERROR_NOMATCH) return Match::kNone;
+  if (result == PCRE2_ERROR_MATCHLIMIT) {
+    throw InputError(
+        "\"{}\" passes the limit of {} for all the patterns to match {}. Simplify the expression.",
+        text_, count_of(kStepsForAName, "step"), module);
+  }
   if (result < 0) {
     throw InputError("\"{}\" could not be matched against {}: {}. Simplify the expression.", text_,
                      module, describe(result));
   }
   return Match::kPattern;
+}
+
+// PCRE2 does not say how many steps it took, so each try is allowed twice the last, and the one
+// that is enough is paid for.
+int Selector::match_on_budget(const std::string& module) const {
+  MatchBudget::Ledger& ledger = *budget_->ledger_;
+  const std::lock_guard lock(ledger.mutex);
+  auto& [steps_left, results] = ledger.by_name[module];
+  int& result = results.emplace(pattern_, PCRE2_ERROR_MATCHLIMIT).first->second;
+  uint32_t steps = 0;
+  while (result == PCRE2_ERROR_MATCHLIMIT && steps < steps_left) {
+    steps = std::min(2 * std::max(steps, kFreeSteps), steps_left);
+    result = pattern_->match(module, steps);
+  }
+  steps_left -= steps;
+  return result;
 }
 
 std::vector<Target> read_targets(const Json& entry) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/json.h"
@@ -10,6 +11,19 @@ namespace burnish {
 inline constexpr const char* kLinearClass = "Linear";
 inline constexpr const char* kEmbeddingClass = "Embedding";
 
+/// The steps that some patterns may take together on each name, so that many slow ones cost no more
+/// than one. Copies share it. Thread-safe.
+class MatchBudget {
+ public:
+  MatchBudget();
+
+ private:
+  friend class Selector;
+  struct Ledger;
+
+  std::shared_ptr<Ledger> ledger_;
+};
+
 /// One entry of a `targets` or `ignore` list, as compressed-tensors reads it: a module's full
 /// name, its class name, or "re:" and a regular expression that is anchored at the start only.
 class Selector {
@@ -17,14 +31,17 @@ class Selector {
   /// Among entries that match a module, compressed-tensors prefers them in this order.
   enum class Match { kName, kPattern, kClass, kNone };
 
-  /// Throws InputError for a malformed expression.
+  /// Throws InputError for a malformed or oversized expression.
   explicit Selector(std::string text);
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
   [[nodiscard]] bool is_pattern() const { return pattern_ != nullptr; }
 
-  /// Throws InputError if the expression needs an unreasonable amount of work.
+  /// Until then, a pattern has a budget to itself.
+  void draw_on(const MatchBudget& budget) { budget_ = budget; }
+
+  /// Throws InputError if the expression needs more work than its budget has left.
   [[nodiscard]] Match match(const std::string& module, std::string_view class_name) const;
 
   [[nodiscard]] bool matches(const std::string& module, std::string_view class_name) const {
@@ -37,8 +54,11 @@ class Selector {
  private:
   struct Pattern;
 
+  [[nodiscard]] int match_on_budget(const std::string& module) const;
+
   std::string text_;
   std::shared_ptr<const Pattern> pattern_;
+  std::optional<MatchBudget> budget_;
 };
 
 /// A selector, and the flag or line that gave it.

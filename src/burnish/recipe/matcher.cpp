@@ -14,6 +14,9 @@ using Reach = Matcher::Reach;
 
 enum Spelling { kProper, kStored, kLoaded, kOlder, kTensor, kSpellings };
 
+// Advice looks at every module, and a list for another model can have thousands of idle entries.
+constexpr int kMostAdvised = 16;
+
 const char* class_of(Role role) {
   if (role == Role::kEmbedding) return kEmbeddingClass;
   return role == Role::kRouter || role == Role::kDraft ? "" : kLinearClass;
@@ -87,7 +90,22 @@ bool holds(const Selector& selector, const Module& module, const std::string& na
 }  // namespace
 
 Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
-    : composite_(source.is_composite()), log_(log) {
+    : spellings_(kSpellings), log_(log) {
+  list_modules(source, survey);
+  classes_ = {class_stem_ + "DecoderLayer", class_stem_ + "Block"};
+  const bool composite = source.is_composite();
+  for (size_t i = 0; i < modules_.size(); ++i) {
+    classes_.insert(modules_[i].class_name);
+    for (int spelling = 0; spelling < kSpellings; ++spelling) {
+      std::string name = spell(modules_[i], spelling, composite);
+      if (spelling == kProper || name != modules_[i].name)
+        spellings_[spelling].emplace_back(std::move(name), i);
+    }
+  }
+  for (Names& names : spellings_) std::sort(names.begin(), names.end());
+}
+
+void Matcher::list_modules(const Source& source, const Survey& survey) {
   std::set<std::string> known;
   const auto add = [&](const std::string& name, const std::string& type, const LinearLayer* layer) {
     if (known.insert(name).second) modules_.push_back({name, type, layer});
@@ -112,13 +130,23 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
   }
 }
 
-Matcher::Hits Matcher::find(const Selector& selector, Reach reach) const {
+// A name can only take the module that has it, or those inside that.
+std::span<const Matcher::Names::value_type> Matcher::candidates(const Selector& selector,
+                                                                const Names& names) const {
+  if (selector.is_pattern() || classes_.contains(selector.text())) return names;
+  const auto from = [&](const std::string& name) {
+    return std::lower_bound(names.begin(), names.end(), Names::value_type(name, 0));
+  };
+  return {from(selector.text()), from(selector.text() + char{'.' + 1})};
+}
+
+Matcher::Hits Matcher::find(Selector selector, Reach reach, const MatchBudget& budget) const {
+  selector.draw_on(budget);
   Hits hits;
-  for (int spelling = 0; spelling < kSpellings && hits.empty(); ++spelling) {
-    for (const Module& module : modules_) {
+  for (const Names& names : spellings_) {
+    for (const auto& [name, index] : candidates(selector, names)) {
+      const Module& module = modules_[index];
       if (!is_within(module, reach)) continue;
-      const std::string name = spell(module, spelling, composite_);
-      if (spelling != kProper && name == module.name) continue;
       Selector::Match kind = selector.match(name, module.class_name);
       if (kind == Selector::Match::kNone && reach == Reach::kBlocks &&
           holds(selector, module, name, class_stem_)) {
@@ -126,8 +154,20 @@ Matcher::Hits Matcher::find(const Selector& selector, Reach reach) const {
       }
       if (kind != Selector::Match::kNone) hits.push_back({&module, kind});
     }
+    if (!hits.empty()) break;
   }
+  std::sort(hits.begin(), hits.end(),
+            [](const Hit& a, const Hit& b) { return a.module < b.module; });
   return hits;
+}
+
+bool Matcher::matches_further_in(const Selector& pattern, Reach reach) const {
+  try {
+    const Selector anywhere("re:.*(?:" + pattern.text().substr(3) + ")");
+    return !find(anywhere, reach, MatchBudget()).empty();
+  } catch (const InputError&) {
+    return false;  // Not every pattern can be wrapped so, or is still fast enough.
+  }
 }
 
 std::string Matcher::advice(const Selector& selector, Reach reach) const {
@@ -155,9 +195,7 @@ std::string Matcher::advice(const Selector& selector, Reach reach) const {
     return "A regular expression needs \"re:\" in front.";
   }
   if (selector.is_pattern()) {
-    const std::string anywhere = "re:.*(?:" + text.substr(3) + ")";
-    if (!text.starts_with("re:.*") && text.find("(*") == std::string::npos &&
-        !find(Selector(anywhere), reach).empty()) {
+    if (!text.starts_with("re:.*") && matches_further_in(selector, reach)) {
       return fmt::format("A pattern starts at the start. Did you mean \"re:.*{}\"?",
                          text.substr(3));
     }
@@ -168,11 +206,7 @@ std::string Matcher::advice(const Selector& selector, Reach reach) const {
 
 bool Matcher::remember(const Target& target, bool ignores, const Hits& hits) {
   const std::string& text = target.selector.text();
-  if (std::any_of(record_.begin(), record_.end(), [&](const SelectorMatch& entry) {
-        return entry.place == target.place && entry.selector == text && entry.ignores == ignores;
-      })) {
-    return false;
-  }
+  if (!recorded_.emplace(target.place, text, ignores).second) return false;
   SelectorMatch& entry = record_.emplace_back(SelectorMatch{target.place, text, ignores});
   for (const Hit& hit : hits) entry.modules.push_back(hit.module->name);
   return true;
@@ -211,8 +245,9 @@ std::map<std::string, const Target*> Matcher::ignored(const std::vector<Target>&
     }
     for (const Hit& hit : hits) names.emplace(hit.module->name, &target);
     if (remember(target, true, hits) && hits.empty()) {
-      log_.warn("{}: \"{}\" matches nothing to ignore. {}", target.place, target.selector.text(),
-                advice(target.selector, Reach::kLayers));
+      log_.warn(
+          "{}: \"{}\" matches nothing to ignore.{}", target.place, target.selector.text(),
+          ++idle_entries_ > kMostAdvised ? "" : " " + advice(target.selector, Reach::kLayers));
     }
   }
   return names;

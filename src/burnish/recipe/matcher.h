@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <tuple>
+
 #include "burnish/compress.h"
 #include "recipe/survey.h"
 
@@ -43,16 +46,30 @@ class Matcher {
   [[nodiscard]] const std::vector<SelectorMatch>& record() const { return record_; }
 
  private:
-  [[nodiscard]] Hits find(const Selector& selector, Reach reach) const;
+  /// The names that one spelling gives to modules, sorted, with each module's index.
+  using Names = std::vector<std::pair<std::string, size_t>>;
+
+  void list_modules(const Source& source, const Survey& survey);
+  [[nodiscard]] std::span<const Names::value_type> candidates(const Selector& selector,
+                                                              const Names& names) const;
+  [[nodiscard]] Hits find(const Selector& selector, Reach reach) const {
+    return find(selector, reach, budget_);
+  }
+  [[nodiscard]] Hits find(Selector selector, Reach reach, const MatchBudget& budget) const;
+  [[nodiscard]] bool matches_further_in(const Selector& pattern, Reach reach) const;
   [[nodiscard]] std::string advice(const Selector& selector, Reach reach) const;
   /// False if that entry is on record already.
   bool remember(const Target& target, bool ignores, const Hits& hits);
 
   std::vector<Module> modules_;
-  bool composite_;
+  std::vector<Names> spellings_;
+  std::set<std::string> classes_;  // Of those modules, and of the blocks that hold them.
   std::string class_stem_;
+  MatchBudget budget_;
   Log& log_;
+  int idle_entries_ = 0;  // Of `ignore` lists, which took nothing.
   std::vector<SelectorMatch> record_;
+  std::set<std::tuple<std::string, std::string, bool>> recorded_;
 };
 
 }  // namespace burnish

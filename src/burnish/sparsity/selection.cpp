@@ -18,13 +18,14 @@ std::vector<Json> listed(const Json& entry) {
   return entry.is_array() ? entry.items() : std::vector{entry};
 }
 
-Filter searching_for(const std::string& pattern, const std::string& location) {
+Filter searching_for(const std::string& pattern, const std::string& location,
+                     const MatchBudget& budget) {
   try {
     std::ignore =
         Selector("re:" + pattern);  // On its own, so that an error's offset is the user's.
-    return [selector = Selector("re:.*?(?:" + pattern + ")")](const Parameter& parameter) {
-      return selector.matches(parameter.name, "");
-    };
+    Selector selector("re:.*?(?:" + pattern + ")");
+    selector.draw_on(budget);
+    return [selector](const Parameter& parameter) { return selector.matches(parameter.name, ""); };
   } catch (const InputError& error) {
     throw InputError("{}: {}", location, error.what());
   }
@@ -41,6 +42,7 @@ Selection taken_by(const std::vector<Filter>& filters, const std::vector<Paramet
 }
 
 std::vector<Selection> select_by_mapping(const Json& patterns, std::vector<Parameter> left) {
+  const MatchBudget budget;
   std::vector<Selection> selections;
   for (const auto& [pattern, options] : patterns.members()) {
     if (!options.is_null() && !options.is_object()) {
@@ -49,7 +51,7 @@ std::vector<Selection> select_by_mapping(const Json& patterns, std::vector<Param
           "options, write a list.",
           options.location(), pattern, options.dump());
     }
-    const Filter filter = searching_for(pattern, options.location());
+    const Filter filter = searching_for(pattern, options.location(), budget);
     Selection selection = taken_by({filter}, left);
     if (selection.members.empty()) {
       const bool matches = std::any_of(left.begin(), left.end(), filter);
@@ -88,9 +90,10 @@ std::vector<Selection> select_by_patterns(const Json& patterns,
   if (patterns.is_object()) {
     selections = select_by_mapping(patterns, parameters);
   } else if (patterns.is_string() || patterns.is_array()) {
+    const MatchBudget budget;
     std::vector<Filter> filters;
     for (const Json& pattern : listed(patterns))
-      filters.push_back(searching_for(pattern.string(), pattern.location()));
+      filters.push_back(searching_for(pattern.string(), pattern.location(), budget));
     selections = {taken_by(filters, parameters)};
   } else {
     if (!patterns.is_null())
