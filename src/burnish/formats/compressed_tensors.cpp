@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "formats/dialect.h"
@@ -52,6 +53,18 @@ AttentionScheme read_attention_group(const Json& group) {
   return scheme;
 }
 
+void share_one_budget(QuantizationConfig& config) {
+  const MatchBudget budget;
+  for (QuantizationConfig::Entry& entry : config.targets) entry.selector.draw_on(budget);
+  for (Selector& selector : *config.ignore) selector.draw_on(budget);
+  for (TransformGroup& group : config.transforms) {
+    for (TransformGroup::Use& use : group.uses) {
+      for (Target& target : use.targets) target.selector.draw_on(budget);
+      for (Target& target : use.ignore) target.selector.draw_on(budget);
+    }
+  }
+}
+
 QuantizationConfig read(const Json& section) {
   QuantizationConfig config{.transforms = read_transforms(section["transform_config"]),
                             .sparse_format = read_sparse_format(section)};
@@ -75,7 +88,9 @@ QuantizationConfig read(const Json& section) {
   }
   for (const auto& [text, encoding] : by_text) config.targets.push_back({Selector(text), encoding});
   const std::vector<std::string> ignore = section["ignore"].or_else(Json::array({})).strings();
-  config.ignore.emplace(ignore.begin(), ignore.end());
+  const std::set<std::string> sorted(ignore.begin(), ignore.end());
+  config.ignore.emplace(sorted.begin(), sorted.end());
+  share_one_budget(config);
   return config;
 }
 

@@ -1,6 +1,7 @@
 #include "formats/dialect.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/text.h"
 
@@ -11,31 +12,40 @@ constexpr const char* kSection = "quantization_config";
 constexpr const char* kOlderSection = "compression_config";
 constexpr const char* kTextModel = "text_config";
 
+// In a list that is sorted by text, the entry with the module's name, or else the first pattern
+// that matches it, or else the entry with its class. Null if there is none.
+template <typename Entry, typename SelectorOf>
+const Entry* find_entry(const std::vector<Entry>& entries, const std::string& module,
+                        std::string_view class_name, SelectorOf selector_of) {
+  const auto selector = [&](const Entry& entry) -> const Selector& {
+    return std::invoke(selector_of, entry);
+  };
+  const auto from = [&](std::string_view text) {
+    return std::partition_point(entries.begin(), entries.end(),
+                                [&](const Entry& entry) { return selector(entry).text() < text; });
+  };
+  const auto is = [&](auto entry, std::string_view text) {
+    return entry != entries.end() && selector(*entry).text() == text;
+  };
+  if (const auto entry = from(module); is(entry, module)) return &*entry;
+  for (auto entry = from("re:"); entry != entries.end() && selector(*entry).is_pattern(); ++entry) {
+    if (selector(*entry).matches(module, "")) return &*entry;
+  }
+  const auto entry = from(class_name);
+  return is(entry, class_name) ? &*entry : nullptr;
+}
+
 }  // namespace
 
 std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& module,
                                                         std::string_view class_name) const {
-  const auto from = [&](std::string_view text) {
-    return std::partition_point(targets.begin(), targets.end(),
-                                [&](const Entry& entry) { return entry.selector.text() < text; });
-  };
-  const auto is = [&](auto entry, std::string_view text) {
-    return entry != targets.end() && entry->selector.text() == text;
-  };
-  if (const auto entry = from(module); is(entry, module)) return entry->encoding;
-  for (auto entry = from("re:"); entry != targets.end() && entry->selector.is_pattern(); ++entry) {
-    if (entry->selector.matches(module, "")) return entry->encoding;
-  }
-  if (const auto entry = from(class_name); is(entry, class_name)) return entry->encoding;
-  return std::nullopt;
+  const Entry* entry = find_entry(targets, module, class_name, &Entry::selector);
+  return entry != nullptr ? std::optional(entry->encoding) : std::nullopt;
 }
 
 std::optional<bool> QuantizationConfig::claims(const std::string& module) const {
   if (!ignore) return std::nullopt;
-  const auto takes = [&](const Selector& selector) {
-    return selector.matches(module, kLinearClass);
-  };
-  return std::none_of(ignore->begin(), ignore->end(), takes) &&
+  return find_entry(*ignore, module, kLinearClass, std::identity()) == nullptr &&
          encoding_of(module, kLinearClass).has_value();
 }
 

@@ -26,9 +26,9 @@ struct QuantizationConfig {
   /// Whether the lists say that a linear layer is quantized. Nothing if they do not tell.
   [[nodiscard]] std::optional<bool> claims(const std::string& module) const;
 
-  std::vector<Entry> targets;  // Sorted by their text. Empty for a dense model.
-  std::optional<std::vector<Selector>> ignore;
-  bool needs_group_tables = false;  // Each layer must have a `g_idx`.
+  std::vector<Entry> targets;                   // Sorted by their text. Empty for a dense model.
+  std::optional<std::vector<Selector>> ignore;  // Sorted likewise.
+  bool needs_group_tables = false;              // Each layer must have a `g_idx`.
   std::optional<AttentionScheme> attention;
   Transforms transforms;
   const BitmaskFormat* sparse_format = nullptr;
