@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from array import array
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -37,7 +38,8 @@ class Lines:
             self.number += 1
             if len(line) == MAX_LINE:
                 raise InputError(
-                    f"{self.path} line {self.number} is longer than {MAX_LINE:,} characters."
+                    f"{self.path} line {self.number} is longer than the limit of {MAX_LINE:,} "
+                    "characters. Write one row a line."
                 )
             self.offset += len(line) if line.isascii() else len(line.encode())
             if line.endswith(("\r\n", "\r")):
@@ -170,8 +172,8 @@ class CsvTable(LineTable):
                     self.padded = 0 < len(cells) - 1 <= line.count(f"{separator} ")
             if best[0]:
                 break
-        names = [name.lower() for name in self.columns if name]
-        if twice := [name for name in names if name in self.known and names.count(name) > 1]:
+        counts = Counter(name.lower() for name in self.columns)
+        if twice := [name for name, count in counts.items() if name in self.known and count > 1]:
             raise InputError(f"{self.path} has two columns named `{twice[0]}`. Rename one.")
         return start
 

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,10 @@ from burnish._errors import InputError, reason
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 IMAGE_FOLDERS = ("", "images", "Images")  # Where a table's paths may start.
+# A small file can hold a vast image, and a row can name one many times.
+MAX_PIXELS = 178_956_970  # Pillow's own, unless a script has changed that.
+MAX_ROW_PIXELS = 1_000_000_000
+MAX_ROW_IMAGES = 1024
 
 
 def looks_like_image(value: Any) -> bool:
@@ -25,13 +30,40 @@ def looks_like_image(value: Any) -> bool:
     return hasattr(value, "getexif")
 
 
-def open_image(value: Any, folder: Path | None, place: str) -> Any:
-    """Upright and in RGB, from a path, a data URL, bytes, an array or a PIL image."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def open_images(values: Sequence[Any], folder: Path | None, place: str) -> list[Any]:
+    """Upright and in RGB. None is decoded until all are known to be within the limits."""
+    if len(values) > MAX_ROW_IMAGES:
+        raise InputError(
+            f"{place} has {len(values):,} images; the limit is {MAX_ROW_IMAGES:,}. Split it."
+        )
+    pixels = 0
+    for value in values:
+        with undecoded(value, folder, place) as image:
+            pixels += image.width * image.height
+        if pixels > MAX_ROW_PIXELS:
+            raise InputError(
+                f"{place}: its images pass the limit of {MAX_ROW_PIXELS:,} pixels together. Scale "
+                "them down."
+            )
+    return [decoded(value, folder, place) for value in values]
+
+
+def decoded(value: Any, folder: Path | None, place: str) -> Any:
+    from PIL import ImageOps
+
+    with undecoded(value, folder, place) as image:
+        return in_rgb(ImageOps.exif_transpose(image))
+
+
+@contextmanager
+def undecoded(value: Any, folder: Path | None, place: str) -> Iterator[Any]:
+    """From a path, a data URL, bytes, an array or a PIL image. Any failure is an InputError."""
+    from PIL import Image, UnidentifiedImageError
 
     if isinstance(value, Mapping):  # As `datasets` stores one, and as chat APIs log one.
         value = value.get("bytes") or value.get("path") or value.get("url")
     name = "its image"
+    files = ExitStack()
     try:
         if isinstance(value, str) and value.startswith(("http://", "https://")):
             raise ValueError("it is a web address. Download it, and give the file's path")
@@ -48,7 +80,7 @@ def open_image(value: Any, folder: Path | None, place: str) -> Any:
             name = str(path)
             if not path.is_file():
                 raise ValueError("there is no such file")
-            value = Image.open(path, formats=FORMATS)
+            value = files.enter_context(Image.open(path, formats=FORMATS))
         elif isinstance(value, bytes):
             value = Image.open(io.BytesIO(value), formats=FORMATS)
         elif hasattr(value, "permute"):  # As `datasets` formats one for torch: channels first.
@@ -57,11 +89,20 @@ def open_image(value: Any, folder: Path | None, place: str) -> Any:
             value = Image.fromarray(value)
         elif not isinstance(value, Image.Image):
             raise ValueError(f"it is a {type(value).__name__}")
-        return in_rgb(ImageOps.exif_transpose(value))
+        if value.width * value.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        yield value
+    except Image.DecompressionBombError as error:
+        limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))
+        raise InputError(
+            f"{place}: {name} has more than the limit of {limit:,} pixels. Scale it down."
+        ) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{place}: {name} is damaged, or is not {', '.join(FORMATS)}.") from error
     except Exception as error:  # Its decoders raise many kinds.
         raise InputError(f"{place}: {name} cannot be read: {reason(error)}.") from error
+    finally:
+        files.close()
 
 
 def in_rgb(image: Any) -> Any:

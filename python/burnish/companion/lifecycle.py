@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from burnish._errors import InputError, listed
-from burnish.companion.images import looks_like_image, open_image
+from burnish.companion.images import looks_like_image, open_images
 from burnish.companion.layouts import (
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
@@ -196,7 +196,7 @@ class Lifecycle:
         return row
 
     def process(self, row: Row, record: Record) -> Row:
-        images = [open_image(image, record.folder, record.place) for image in row.get("images", ())]
+        images = open_images(row.get("images", ()), record.folder, record.place)
         if "messages" in row:
             tokens = self.processor.encode_chat(
                 row["messages"], images, record.place, tools=row.get("tools")
