@@ -5,6 +5,7 @@ project(burnish VERSION 0.1.0 LANGUAGES CXX
 option(BURNISH_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(BURNISH_BUILD_PYTHON "Build the extension module of the Python package" OFF)
 option(BURNISH_BUILD_LIBRARY "Build and install the shared library beside the executable" ON)
+option(BURNISH_INSTRUMENT_READERS "Build the fuzzer with coverage and sanitizers; needs Clang" OFF)
 option(BURNISH_CUDA "Build the CUDA back end, if nvcc is found" ON)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -84,4 +85,5 @@ if(BURNISH_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  include(cmake/fuzz.cmake)
 endif()

@@ -4,12 +4,15 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 CLANG_TIDY ?= clang-tidy
+FUZZ_READERS ?= $(basename $(notdir $(wildcard tests/fuzz/seeds/*.txt)))
+FUZZ_SECONDS ?= 600
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
   libyaml-cpp-dev libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev \
   libboost-context-dev
-TEST_PACKAGES := git mpich
+TEST_PACKAGES := git mpich libclang-rt-dev
+FUZZ_PACKAGES := clang libclang-rt-dev llvm
 LINT_PACKAGES := clang-format clang-tidy
 
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -20,7 +23,7 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # The last releases that could prune, and that knew the sparse formats.
 OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --target .venv-test/older
 
-.PHONY: build demo test sanitize lint format wheel bench gpu-bundle packages configure clean
+.PHONY: build demo test sanitize fuzz lint format wheel bench gpu-bundle packages configure clean
 .NOTPARALLEL:
 
 build: configure
@@ -38,6 +41,7 @@ demo: build
 
 test: build .venv-test/.ready
 	scripts/install_packages.sh $(TEST_PACKAGES)
+	cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
 	cmake --build --preset release --parallel $(JOBS)
 	build/release/tests/burnish_tests --gtest_brief=1
 	.venv-test/bin/python -m pytest $(PYTEST_FLAGS)
@@ -47,6 +51,16 @@ sanitize: packages
 	cmake --preset sanitize --log-level=WARNING $(CMAKE_FLAGS)
 	cmake --build --preset sanitize --parallel $(JOBS)
 	build/sanitize/tests/burnish_tests --gtest_brief=1
+
+# Each reader in turn under libFuzzer, with coverage and the same sanitizers.
+fuzz: packages
+	scripts/install_packages.sh $(FUZZ_PACKAGES)
+	cmake --preset fuzz --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build --preset fuzz --parallel $(JOBS)
+	set -e; for reader in $(FUZZ_READERS); do \
+	  tests/fuzz/run build/fuzz/burnish_fuzz $$reader build/fuzz/runs/$$reader \
+	    -max_total_time=$(FUZZ_SECONDS); \
+	done
 
 lint: configure .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)
