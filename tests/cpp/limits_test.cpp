@@ -1,0 +1,126 @@
+// What the readers' limits count, and input that once got past a reader. That each limit refuses is
+// in test_limits.py.
+
+#include <fmt/format.h>
+
+#include <array>
+
+#include "base/json_extent.h"
+#include "checkpoint/job_state.h"
+#include "data/id_lines.h"
+#include "formats/selector.h"
+#include "support.h"
+
+namespace burnish {
+namespace {
+
+TEST(JsonExtent, CountsValuesAndNotWhatStringsHold) {
+  const JsonExtent extent(R"({"a": [1, [], [ ], [2]], "b,": "\\", "c": {"d": "\"[{:,"}})");
+  EXPECT_EQ(extent.depth, 3);
+  EXPECT_EQ(extent.values, 3 + 4 + 1 + 1);
+  EXPECT_EQ(extent.most_keys, 3);
+}
+
+TEST(JsonExtent, StrayClosingBracketsMakeNoRoom) { EXPECT_EQ(JsonExtent("]]]:[[").depth, 2); }
+
+TEST(Json, ALongKeyIsNotCopiedIntoEveryPlaceBelowIt) {
+  std::string key = "a";
+  while (key.size() < 10'000) key += "é";
+  const Json value = Json::parse("{\"" + key + "\": [0]}", "f")[key].items()[0];
+  EXPECT_EQ(value.place(), "f: `" + key.substr(0, 255) + "...[0]`");
+}
+
+TEST(Yaml, AStrayCommaIsRefusedAndNotReadForEver) {
+  for (const char* text : {",", "[a],", "a: 1\n---\n,"})
+    EXPECT_TRUE(refuses([&] { Json::parse_yaml(text, "f"); }, {"not valid YAML"})) << text;
+}
+
+TEST(Yaml, OnlyEmptyDocumentsMayFollowTheFirst) {
+  EXPECT_EQ(Json::parse_yaml("a: 1\n---\n---\n", "f").dump(), R"({"a":1})");
+  EXPECT_TRUE(refuses([] { Json::parse_yaml("a: 1\n---\nb: 2", "f"); }, {"line 3", "second"}));
+}
+
+// Each tries all 2^13 ways to skip letters, and fails.
+Selector slow_pattern(int number) {
+  return Selector(fmt::format("re:(?:.?){{13}}[{}!][!?]", number));
+}
+
+TEST(MatchBudget, IsForEachNameAndSharedByItsPatterns) {
+  const MatchBudget budget;
+  const auto match_all = [&](int count, const std::string& name) {
+    for (int i = 0; i < count; ++i) {
+      Selector pattern = slow_pattern(i);
+      pattern.draw_on(budget);
+      EXPECT_FALSE(pattern.matches(name, ""));
+    }
+  };
+  for (int i = 0; i < 20; ++i) match_all(1, fmt::format("model.layers.{}.mlp", i));
+  EXPECT_TRUE(refuses([&] { match_all(20, "model.layers.x.mlp"); }, {"100,000 steps"}));
+}
+
+TEST(MatchBudget, ChargesOnceForAMatchAndNothingForAFastOne) {
+  const Selector slow = slow_pattern(0);
+  for (int i = 0; i < 20; ++i) EXPECT_FALSE(slow.matches("model.layers.0.mlp", ""));
+  const MatchBudget budget;
+  for (int i = 0; i < 10'000; ++i) {
+    Selector fast("re:.*layers.*mlp.*(gate|up)_proj$");
+    fast.draw_on(budget);
+    ASSERT_TRUE(fast.matches("model.language_model.layers.60.mlp.experts.383.up_proj", ""));
+  }
+}
+
+class Files : public testing::Test {
+ protected:
+  TemporaryFolder folder_;
+  fs::path file_ = folder_.path() / kWeightsFile;
+};
+
+TEST_F(Files, BracesInMetadataAreNotTensors) {
+  const Metadata metadata = {{"a", std::string(SafetensorsReader::kMaxTensors + 10, '{')}};
+  SafetensorsWriter(file_, {}, metadata).finish();
+  EXPECT_EQ(SafetensorsReader(file_).metadata(), metadata);
+}
+
+TEST_F(Files, AnIndexNamesOnlyFilesThatCouldBeBesideIt) {
+  SafetensorsWriter(folder_.path() / "a", {{"x", DType::kU8, {0}}}, {}).finish();
+  for (const std::string& name : {std::string(256, 'a'), std::string("a\0b", 3), std::string()}) {
+    put_file(folder_.path() / kIndexFile,
+             Json::object({{"weight_map", Json::object({{"x", name}})}}).dump());
+    EXPECT_TRUE(refuses([&] { Checkpoint(folder_.path(), Json::object({})); }, {"own folder"}));
+  }
+}
+
+TEST_F(Files, TalliesCannotHaveAFileReadManyTimes) {
+  put_file(file_, std::string(16, '\0'));
+  const Tally half = {0, 8, 8, 0};
+  EXPECT_TRUE(is_intact(File::open(file_), std::array{half, Tally{8, 8, 8, 0}}));
+  EXPECT_FALSE(is_intact(File::open(file_), std::array{half, half, half}));
+}
+
+TEST_F(Files, AJobsStateWithAnImpossibleTallyIsDamaged) {
+  const std::vector<FileTallies> cases = {{{"a", {{0, 8, 9, 0}}}},
+                                          {{"a", {{0, 8, -1, 0}}}},
+                                          {{"a", {{-1, 8, 0, 0}}}},
+                                          {{"..", {{0, 8, 8, 0}}}}};
+  for (const FileTallies& files : cases) {
+    fs::remove(file_);
+    write_job_state(file_, {.files = files}, {}, [](const Tensor& x) { return x; });
+    EXPECT_TRUE(refuses([&] { std::ignore = SavedJob(file_).state(); }, {"is damaged"}));
+  }
+}
+
+TEST_F(Files, LinesOfIdsAreFoundWhereverAReadEnds) {
+  constexpr int kRead = 1 << 20;
+  for (const int length : {kRead - 1, kRead, kRead + 1, 5 * kRead}) {
+    std::string first = R"({"input_ids": [1]})";
+    first.resize(length, ' ');
+    put_file(file_, first + "\n\n" + R"({"input_ids": [2, 3]})");
+    IdLines lines(file_, 10);
+    ASSERT_EQ(lines.count(), 2);
+    EXPECT_EQ(lines.take(std::array<int64_t, 2>{0, 1}), (TokenRows{{1}, {2, 3}}));
+    EXPECT_TRUE(lines.place(1).ends_with("line 3"));
+  }
+}
+
+}  // namespace
+}  // namespace burnish
