@@ -12,7 +12,7 @@ if(BURNISH_INSTRUMENT_READERS)
   list(FILTER reader_sources INCLUDE REGEX "/burnish(${readers})")
   set(other_sources ${core_sources})
   list(REMOVE_ITEM other_sources ${reader_sources})
-  list(FILTER other_sources EXCLUDE REGEX "/burnish/(backend|jobs)/|/recipe/[a-z]*_?plan")
+  list(FILTER other_sources EXCLUDE REGEX "/burnish/(backend|jobs|report)/|/recipe/[a-z]*_?plan")
 
   add_library(burnish_fuzz_others STATIC ${other_sources} tests/fuzz/no_kernels.cpp)
   target_link_libraries(burnish_fuzz_others PRIVATE burnish_headers)

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/json_extent.h"
+#include "burnish/sparse.h"
 #include "checkpoint/job_state.h"
 #include "data/id_lines.h"
 #include "formats/selector.h"
@@ -67,6 +68,16 @@ TEST(MatchBudget, ChargesOnceForAMatchAndNothingForAFastOne) {
     fast.draw_on(budget);
     ASSERT_TRUE(fast.matches("model.language_model.layers.60.mlp.experts.383.up_proj", ""));
   }
+}
+
+TEST(MatchBudget, IsNotSpentOnSearchingFromEveryStart) {
+  std::string patterns = "['.*?down', '.*up|gate'";
+  for (int i = 0; i < 100; ++i) patterns += fmt::format(", '.*x[{}!][!?]'", i);
+  const std::string stem(120, 'a');
+  const std::vector<sparse::Parameter> parameters = {
+      {stem + ".up", {2, 2}}, {stem + ".q", {2, 2}}, {"a.gate", {2, 2}}, {"a.down", {2, 2}}};
+  EXPECT_EQ(sparse::select(patterns + "]", parameters)[0].parameters,
+            (std::vector<size_t>{0, 2, 3}));
 }
 
 class Files : public testing::Test {

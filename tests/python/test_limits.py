@@ -6,7 +6,6 @@ import resource
 import shutil
 import struct
 import zlib
-from functools import partial
 from math import prod
 
 import peers
@@ -18,7 +17,7 @@ from safetensors.numpy import load_file
 MEMORY_CAP = 400_000_000
 TOO_MANY_BYTES = 100_000_001
 INDEX = "model.safetensors.index.json"
-# It takes 2^15 steps or so on any name, which is well within the limit for one pattern.
+# Each tries all 2^13 ways to skip letters and fails, which is well within the limit for one.
 SLOW_PATTERNS = [f"re:(?:.?){{13}}[{i}!][!?]" for i in range(1000)]
 
 
@@ -183,18 +182,22 @@ def test_a_config(make, naming, source, refused):
         ),
     }
 )
-@pytest.mark.parametrize("flag", ["--recipe", "--config"])
-def test_a_recipe_or_a_training_config(flag, make, naming, tiny, ids, out, tmp_path):
+def test_a_recipe(make, naming, refused, tmp_path):
     (tmp_path / "a.yaml").write_text(make())
-    command = ["compress"] if flag == "--recipe" else ["train", "--dataset", ids, "--steps", 1]
-    flags = ["-o", out, flag, tmp_path / "a.yaml"]
-    assert_refused_under_cap(*command, tiny, *flags, naming=["a.yaml", *naming])
+    refused("--recipe", tmp_path / "a.yaml", naming=["a.yaml", *naming])
+
+
+def test_a_training_config(tiny, ids, out, tmp_path):
+    flags = ["-o", out, "--dataset", ids, "--steps", 1, "--config", tmp_path / "a.yaml"]
+    for text, naming in (("#" * (2**20 + 1), "1.0 MB"), (doubling("0", 40), "100,000 values")):
+        (tmp_path / "a.yaml").write_text(text)
+        assert_refused_under_cap("train", tiny, *flags, naming=["a.yaml", naming])
 
 
 @cases(
     {
         "variable": (
-            lambda: recipe(f"ignore: [{'eval(a), ' * 50_000}]", f"a: {'a' * 500_000}\n"),
+            lambda: recipe(f"ignore: [{'eval(a), ' * 1000}]", f"a: {'a' * 500_000}\n"),
             ["line 1", "1,024 bytes"],
         ),
         "compiled size": (lambda: recipe("ignore: 're:(?:(?:a){80}){80}'"), ["compiles to"]),
@@ -228,7 +231,7 @@ def test_the_steps_of_a_configs_selectors_are_counted_together(tiny, ids, out):
 )
 def test_the_bytes_of_a_row(name, start, refused, tmp_path):
     path = write_padded(tmp_path / name, start.encode(), len(start) + TOO_MANY_BYTES)
-    refused("--dataset", path, naming=[name, "100"])
+    refused("--dataset", path, naming=[name, "100.0 MB" if name == "ids.jsonl" else "100,000,000"])
 
 
 @cases(
@@ -295,15 +298,14 @@ def test_names_reach_the_companion_as_text(tiny, tmp_path):
     model = shutil.copytree(tiny, folder / "model")
     rows = write_lines(folder / f"{odd}.jsonl", [{odd: odd}])
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(folder)}}
-    succeeds = partial(burnish_json, **options)
 
     flags = ["-o", folder / "set.safetensors", "--dataset", rows, "--text-column", odd]
-    succeeds("tokenize", model, *flags)
+    burnish("tokenize", model, *flags, **options)
     tokenizer = peers.tiny_tokenizer()
     assert load_file(flags[1])["input_ids"].tolist() == tokenizer(odd).input_ids
 
     chat = tokenizer(f"<s>[user]{odd}</s>[assistant]", add_special_tokens=False).input_ids
-    answer = succeeds("generate", model, "--prompt", odd, "--max-tokens", 1)
+    answer = burnish_json("generate", model, "--prompt", odd, "--max-tokens", 1, **options)
     assert answer["completions"][0]["prompt_tokens"] == len(chat)
 
     assert [path.name for path in tmp_path.iterdir()] == [odd]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from burnish.companion.images import open_images
+from burnish.companion.images import check_sizes, open_image
 from burnish.companion.layouts import chat_of
 from burnish.companion.processor import Processor
 from burnish.companion.token_set import TokenSetWriter
@@ -26,7 +26,8 @@ class Conversation:
         from tokenizers.decoders import DecodeStream
 
         processor = Processor(model, sees, image_options)
-        pictures = open_images(images, None, "--image")
+        check_sizes(images, None, "--image")
+        pictures = [open_image(path, None, "--image") for path in images]
         use_template = chat and processor.has_template
         rows = []
         for text in prompts:

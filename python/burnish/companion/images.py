@@ -30,8 +30,8 @@ def looks_like_image(value: Any) -> bool:
     return hasattr(value, "getexif")
 
 
-def open_images(values: Sequence[Any], folder: Path | None, place: str) -> list[Any]:
-    """Upright and in RGB. None is decoded until all are known to be within the limits."""
+def check_sizes(values: Sequence[Any], folder: Path | None, place: str) -> None:
+    """Holds a row's images to the limits by their headers, before any is decoded."""
     if len(values) > MAX_ROW_IMAGES:
         raise InputError(
             f"{place} has {len(values):,} images; the limit is {MAX_ROW_IMAGES:,}. Split it."
@@ -45,10 +45,10 @@ def open_images(values: Sequence[Any], folder: Path | None, place: str) -> list[
                 f"{place}: its images pass the limit of {MAX_ROW_PIXELS:,} pixels together. Scale "
                 "them down."
             )
-    return [decoded(value, folder, place) for value in values]
 
 
-def decoded(value: Any, folder: Path | None, place: str) -> Any:
+def open_image(value: Any, folder: Path | None, place: str) -> Any:
+    """Upright and in RGB."""
     from PIL import ImageOps
 
     with undecoded(value, folder, place) as image:

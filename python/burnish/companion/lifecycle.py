@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from burnish._errors import InputError, listed
-from burnish.companion.images import looks_like_image, open_images
+from burnish.companion.images import check_sizes, looks_like_image, open_image
 from burnish.companion.layouts import (
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
@@ -175,12 +175,15 @@ class Lifecycle:
                 for key in row
                 if key in ("image", "images") or key not in IMAGE_COLUMNS
             }
-        row = recognise(row, self.processor.image_mark if pictured else None, record.place)
+        # Only text can hold the mark, and finding that loads the processor.
+        mark = self.processor.image_mark if pictured and is_given(row.get("text")) else None
+        row = recognise(row, mark, record.place)
         if row.get("images") and not self.processor.sees:
             raise InputError(
                 f"{record.place} has an image, and {self.processor.model} has no vision tower that "
                 "this version can run. To use its text alone, name that with --text-column."
             )
+        check_sizes(row.get("images", ()), record.folder, record.place)
         if (plain := row.pop("plain", None)) is not None and not self.processor.has_template:
             self.say(
                 "The model has no chat template, so each question and its answer are plain text."
@@ -196,7 +199,7 @@ class Lifecycle:
         return row
 
     def process(self, row: Row, record: Record) -> Row:
-        images = open_images(row.get("images", ()), record.folder, record.place)
+        images = [open_image(image, record.folder, record.place) for image in row.get("images", ())]
         if "messages" in row:
             tokens = self.processor.encode_chat(
                 row["messages"], images, record.place, tools=row.get("tools")

@@ -18,12 +18,18 @@ std::vector<Json> listed(const Json& entry) {
   return entry.is_array() ? entry.items() : std::vector{entry};
 }
 
+// A search needs no ".*" in front, and with one its steps would be the square of a name's length.
+std::string_view without_lead_in(std::string_view pattern) {
+  const bool plain = pattern.starts_with(".*") && pattern.find_first_of("?+*{", 2) != 2;
+  return pattern.substr(plain ? 2 : 0);
+}
+
 Filter searching_for(const std::string& pattern, const std::string& location,
                      const MatchBudget& budget) {
   try {
     std::ignore =
         Selector("re:" + pattern);  // On its own, so that an error's offset is the user's.
-    Selector selector("re:.*?(?:" + pattern + ")");
+    Selector selector(fmt::format("re:.*?(?:{})", without_lead_in(pattern)));
     selector.draw_on(budget);
     return [selector](const Parameter& parameter) { return selector.matches(parameter.name, ""); };
   } catch (const InputError& error) {
