@@ -30,12 +30,12 @@ if(BURNISH_INSTRUMENT_READERS)
   return()
 endif()
 
-# For `make test`, the same targets on the objects that are built anyway. With no coverage to guide
-# it, libFuzzer only mutates the seeds, which is what a short run would mostly do.
+# For `make test`, the same targets on the objects that are built anyway.
 file(GLOB runtime_folders /usr/lib/llvm-*/lib/clang/*/lib/linux)
 find_library(BURNISH_LIBFUZZER clang_rt.fuzzer-${CMAKE_SYSTEM_PROCESSOR} PATHS ${runtime_folders})
 if(BURNISH_LIBFUZZER)
   add_executable(burnish_fuzz ${fuzz_sources})
   target_link_libraries(burnish_fuzz PRIVATE burnish_objects ${BURNISH_LIBFUZZER})
+  target_compile_definitions(burnish_fuzz PRIVATE BURNISH_FUZZ_WITHOUT_COVERAGE)
   target_compile_options(burnish_fuzz PRIVATE -O0)
 endif()

@@ -3,6 +3,7 @@
 //   --reader=NAME  chooses the target.
 //   --strict       makes a refusal a failure too, to show that seeds reach the end of their reader.
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -14,6 +15,18 @@
 namespace burnish::fuzz {
 namespace {
 
+#ifdef BURNISH_FUZZ_WITHOUT_COVERAGE
+// libFuzzer only ever mutates inputs that have raised some counter, and this build has no others.
+// So each input that is accepted raises one of these, and every seed gets its turn.
+[[gnu::used, gnu::section("__libfuzzer_extra_counters")]] std::array<uint8_t, 4096> counters;
+
+void keep(const std::string& input) {
+  counters[std::hash<std::string>()(input) % counters.size()] = 1;
+}
+#else
+void keep(const std::string& /*input*/) {}
+#endif
+
 class Run {
  public:
   explicit Run(std::span<char*> flags)
@@ -24,6 +37,7 @@ class Run {
   void read(const std::string& input) const {
     try {
       reader_.read(input, folder_.path());
+      keep(input);
     } catch (const Error& error) {
       // libFuzzer always starts with an empty input.
       if ((strict_ && !input.empty()) || error.kind() != Error::Kind::kInput) throw;

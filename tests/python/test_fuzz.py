@@ -16,11 +16,10 @@ def fuzz(reader, folder, *flags):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_every_seed_is_accepted(reader, tmp_path):
-    fuzz(reader, tmp_path, "--strict", "-runs=0", "-keep_seed=1")
+    fuzz(reader, tmp_path, "--strict", "-runs=0")
 
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_mutated_seed_is_read_or_refused(reader, tmp_path):
-    # With no coverage to rank the seeds by, libFuzzer would drop them all.
-    result = fuzz(reader, tmp_path, "-keep_seed=1", "-seed=1", f"-runs={RUNS}")
+    result = fuzz(reader, tmp_path, "-seed=1", "-reload=0", "-entropic=0", "-mutate_depth=2", f"-runs={RUNS}")
     assert f"Done {RUNS} runs" in result.stderr
