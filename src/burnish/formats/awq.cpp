@@ -74,7 +74,8 @@ QuantizationConfig read(const Json& section) {
   if (lower_case(layout_name.string()) != "gemm") layout_name.reject("\"gemm\"");
   const auto bits = static_cast<int>(section["bits"].or_else(section["w_bit"]).integer(4, 4));
   const Json group_size = section["group_size"].or_else(section["q_group_size"]).or_else(128);
-  return QuantizationConfig::uniform({read_int_scheme(bits, group_size, false), {}, &kFormat});
+  return QuantizationConfig::uniform({read_int_scheme(bits, group_size, false), {}, &kFormat},
+                                     section["modules_to_not_convert"]);
 }
 
 QuantizedLayer adopt(QuantizedLayer layer) {

@@ -182,13 +182,17 @@ void load_sparse_rows(Backend& backend, const TensorStore& store, const SparseTe
   backend.sparse().expand(values, bitmask, starts, out);
 }
 
+bool is_stored_sparse(const TensorStore& store, const std::string& stem) {
+  return store.find(name_of_part(stem, "bitmask")) != nullptr;
+}
+
 int64_t expand_sparse_tensors(Checkpoint& checkpoint, const BitmaskFormat* format) {
   std::shared_ptr<Backend> backend;
   int64_t count = 0;
   for (const TensorInfo& values : checkpoint.tensors()) {
     if (!values.name.ends_with(kMarker)) continue;
     const std::string stem = values.name.substr(0, values.name.size() - kMarker.size());
-    if (checkpoint.find(name_of_part(stem, "bitmask")) == nullptr) continue;
+    if (!is_stored_sparse(checkpoint, stem)) continue;
     if (format == nullptr) {
       throw InputError(
           "{} is stored sparse, but the config names no sparse format. Check that the config "

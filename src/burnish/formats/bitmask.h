@@ -36,6 +36,8 @@ std::optional<ops::Marks> mark_rows(Backend& backend, const BitmaskFormat& forma
 void store_sparse_rows(Backend& backend, const SparseTensor& tensor, int64_t begin, int64_t start,
                        const Tensor& rows, const ops::Marks& marks, const TensorSink& sink);
 
+/// Whether a module's weight is in one of these formats.
+bool is_stored_sparse(const TensorStore& store, const std::string& stem);
 /// Measures the parts with that stem. Throws InputError unless they suit the format.
 SparseTensor describe_sparse(const TensorStore& store, const std::string& stem,
                              const BitmaskFormat& format);

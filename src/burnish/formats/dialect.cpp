@@ -11,6 +11,12 @@ constexpr const char* kSection = "quantization_config";
 constexpr const char* kOlderSection = "compression_config";
 constexpr const char* kTextModel = "text_config";
 
+QuantizationConfig read_as(const Dialect& dialect, const Json& section) {
+  QuantizationConfig config = dialect.read(section);
+  config.dialect = &dialect;
+  return config;
+}
+
 }  // namespace
 
 std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& module,
@@ -52,10 +58,10 @@ QuantizationConfig read_quantization(const Checkpoint& checkpoint) {
     methods.emplace_back(dialect->method);
     if (!section.is_empty()) {
       const Json method = section["quant_method"].or_else("compressed-tensors");
-      if (lower_case(method.string()) == dialect->method) return dialect->read(section);
+      if (lower_case(method.string()) == dialect->method) return read_as(*dialect, section);
     } else if (fs::is_regular_file(checkpoint.folder() / dialect->side_file)) {
       const Json file = Json::read(checkpoint.folder() / dialect->side_file);
-      if (file.contains(std::string(dialect->side_key))) return dialect->read(file);
+      if (file.contains(std::string(dialect->side_key))) return read_as(*dialect, file);
     }
   }
   if (section.is_empty()) return {};

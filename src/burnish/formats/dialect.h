@@ -7,6 +7,7 @@
 namespace burnish {
 
 struct BitmaskFormat;
+struct Dialect;
 
 /// What a checkpoint says about its quantization, whichever tool wrote it.
 struct QuantizationConfig {
@@ -16,8 +17,9 @@ struct QuantizationConfig {
   };
 
   /// For a tool that has one encoding, and shows by the tensors alone which layers have it.
-  static QuantizationConfig uniform(const Encoding& encoding) {
-    return {{{Selector(kLinearClass), encoding}}};
+  static QuantizationConfig uniform(const Encoding& encoding, const Json& left_dense = {}) {
+    return {.targets = {{Selector(kLinearClass), encoding}},
+            .left_dense = left_dense.or_else(Json::array({})).strings()};
   }
 
   /// By the targets alone. Nothing if none matches.
@@ -28,7 +30,10 @@ struct QuantizationConfig {
 
   std::vector<Entry> targets;  // Sorted by their text. Empty for a dense model.
   std::optional<std::vector<Selector>> ignore;
-  bool needs_group_tables = false;  // Each layer must have a `g_idx`.
+  /// Other tools' list of dense layers: parts of their names, or shell patterns.
+  std::vector<std::string> left_dense;
+  const Dialect* dialect = nullptr;  // Null for a dense model.
+  bool needs_group_tables = false;   // Each layer must have a `g_idx`.
   std::optional<AttentionScheme> attention;
   Transforms transforms;
   const BitmaskFormat* sparse_format = nullptr;

@@ -47,7 +47,8 @@ QuantizationConfig read(const Json& section) {
                 Scheme{.grid = grid, .group_size = sizes[1], .dynamic = true},
                 &kFormat};
   }
-  return QuantizationConfig::uniform(encoding);
+  return QuantizationConfig::uniform(
+      encoding, section["ignored_layers"].or_else(section["modules_to_not_convert"]));
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ QuantizationConfig read(const Json& file) {
   if (algorithm != "nvfp4" && algorithm != "fp8") section["quant_algo"].reject("NVFP4 or FP8");
   Encoding encoding = find_preset(algorithm);
   if (algorithm == "nvfp4") encoding.format = &kFormat;
-  QuantizationConfig config = QuantizationConfig::uniform(encoding);
+  QuantizationConfig config =
+      QuantizationConfig::uniform(encoding, section["exclude_modules"].or_else(section["ignore"]));
   if (!section["kv_cache_quant_algo"].or_else(section["kv_cache_scheme"]).is_null()) {
     config.attention = {.grid = {.floating = true}};
   }

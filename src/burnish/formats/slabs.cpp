@@ -31,11 +31,28 @@ void require_no_zero_points(const TensorStore& store, const std::string& name) {
 }  // namespace
 
 QuantizedLayer describe_layer(const TensorStore& store, std::string module, Encoding encoding) {
+  return *describe_layer(store, std::move(module), encoding, Flaws());
+}
+
+std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::string module,
+                                             Encoding encoding, const Flaws& flaws) {
   QuantizedLayer layer{std::move(module), encoding};
-  layer.format().measure(store, layer);
-  for (const LayerTensor& tensor : layer.format().layout(layer)) store.require(tensor);
-  if (layer.scheme().grid.symmetric) require_no_zero_points(store, layer.name("weight_zero_point"));
-  return layer;
+  const Format& format = layer.format();
+  bool sound = true;
+  // Measuring would stop at the first. Names and types do not depend on the size.
+  for (LayerTensor& tensor : flaws.collects() ? format.layout(layer) : std::vector<LayerTensor>()) {
+    if (const TensorInfo* found = store.find(tensor.name)) tensor.shape = found->shape;
+    sound = flaws.require(store, tensor) && sound;
+  }
+  if (!sound || !flaws.attempt(Flaw::kLayer, layer.module, [&] { format.measure(store, layer); }))
+    return std::nullopt;
+  for (const LayerTensor& tensor : layer.format().layout(layer))
+    sound = flaws.require(store, tensor) && sound;
+  if (layer.scheme().grid.symmetric) {
+    const std::string points = layer.name("weight_zero_point");
+    flaws.attempt(Flaw::kLayer, points, [&] { require_no_zero_points(store, points); });
+  }
+  return sound ? std::optional(layer) : std::nullopt;
 }
 
 int64_t slab_unit(const QuantizedLayer& layer) {

@@ -5,12 +5,16 @@
 
 #include <functional>
 
+#include "formats/flaws.h"
 #include "formats/format.h"
 
 namespace burnish {
 
 /// Measures a stored layer and holds its tensors to its format. Throws InputError.
 QuantizedLayer describe_layer(const TensorStore& store, std::string module, Encoding encoding);
+/// The same for a reader that may go on. Nothing if the layer has a flaw.
+std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::string module,
+                                             Encoding encoding, const Flaws& flaws);
 
 /// A slab starts at a multiple of this many rows. It is all of them in some formats.
 int64_t slab_unit(const QuantizedLayer& layer);

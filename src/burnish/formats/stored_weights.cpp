@@ -40,8 +40,9 @@ DType dense_type(const QuantizedLayer& layer, const Json& config) {
 
 }  // namespace
 
-StoredWeights::StoredWeights(Checkpoint checkpoint)
+StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
     : checkpoint_(std::move(checkpoint)),
+      flaws_(flaws),
       quantization_(read_quantization(checkpoint_)),
       sparse_tensors_(expand_sparse_tensors(checkpoint_, quantization_.sparse_format)) {
   const std::vector<TensorInfo> tensors = checkpoint_.tensors();
@@ -53,18 +54,35 @@ StoredWeights::StoredWeights(Checkpoint checkpoint)
         add_layer(tensor.name.substr(0, tensor.name.size() - marker.size()));
     }
   }
+  if (flaws_.collects()) add_layers_without_markers(tensors);
   std::set<std::string> taken;
   for (const StoredWeight* weight : quantized_) {
     const QuantizedLayer& layer = *weight->layer;
     for (const LayerTensor& tensor : layer.format().layout(layer)) taken.insert(tensor.name);
     for (const std::string& name : leftovers_of(layer)) taken.insert(name);
     for (const TensorInfo& tensor : activation_layout(layer)) {
-      checkpoint_.require(tensor);
+      flaws_.require(checkpoint_, tensor);
       taken.insert(tensor.name);
     }
   }
   for (const TensorInfo& tensor : tensors) {
-    if (!taken.contains(tensor.name)) add_tensor(tensor);
+    if (!taken.contains(tensor.name) && !is_broken(parent_of(tensor.name))) add_tensor(tensor);
+  }
+}
+
+void StoredWeights::amend(const std::string& tensor, Checkpoint::Reader reader) {
+  const TensorInfo info = checkpoint_.at(tensor);
+  checkpoint_.substitute(info, {info}, std::move(reader));
+}
+
+// So that a layer whose scales are lost is said to lack them, and not to be a stranger.
+void StoredWeights::add_layers_without_markers(const std::vector<TensorInfo>& tensors) {
+  if (quantization_.targets.empty()) return;
+  for (const TensorInfo& tensor : tensors) {
+    const std::string module = parent_of(tensor.name);
+    const StoredWeight* known = find(module + ".weight");
+    if (known != nullptr || is_broken(module) || tensor.shape.size() != 2) continue;
+    if (looks_quantized(tensor) || tensor.name.ends_with(".qzeros")) add_layer(module);
   }
 }
 
@@ -77,15 +95,22 @@ void StoredWeights::add_layer(const std::string& module) {
   if (!encoding) encoding = quantization_.encoding_of(module, kLinearClass);
   const auto is_usual = [&](const auto& target) { return target.encoding == targets[0].encoding; };
   if (!encoding && !std::all_of(targets.begin(), targets.end(), is_usual)) {
-    throw InputError(
-        "{}: {} is quantized, but is the target of none of the config's groups. Check that the "
-        "config belongs to these weights.",
-        checkpoint_.place(), module);
+    broken_.insert(module);
+    return flaws_.report(Flaw::kUndescribed, module,
+                         fmt::format("{}: {} is quantized, but is the target of none of the "
+                                     "config's groups. Check that the config belongs to these "
+                                     "weights.",
+                                     checkpoint_.place(), module));
   }
-  const QuantizedLayer layer =
-      describe_layer(checkpoint_, module, encoding.value_or(targets[0].encoding));
+  const std::optional<QuantizedLayer> described =
+      describe_layer(checkpoint_, module, encoding.value_or(targets[0].encoding), flaws_);
+  if (!described) {
+    broken_.insert(module);
+    return;
+  }
+  const QuantizedLayer& layer = *described;
   if (quantization_.needs_group_tables)
-    checkpoint_.require({layer.name("g_idx"), DType::kI32, {layer.columns}});
+    flaws_.require(checkpoint_, {layer.name("g_idx"), DType::kI32, {layer.columns}});
   StoredWeight weight{
       {layer.name("weight"), dense_type(layer, checkpoint_.config()), {layer.rows, layer.columns}},
       layer};
@@ -106,13 +131,15 @@ void StoredWeights::add_tensor(const TensorInfo& tensor) {
       name = parent_of(parent_of(name)) + name.substr(name.rfind('.'));
     cache_scales_[tensor.name] = name;
   } else if (looks_quantized(tensor)) {
-    throw InputError(
-        "{} ({}) belongs to a quantized layer that the config does not describe. Check that the "
-        "config belongs to these weights.",
-        checkpoint_.place_of(tensor.name), name_of(tensor.dtype));
+    broken_.insert(parent_of(tensor.name));
+    flaws_.report(Flaw::kUndescribed, tensor.name,
+                  fmt::format("{} ({}) belongs to a quantized layer that the config does not "
+                              "describe. Check that the config belongs to these weights.",
+                              checkpoint_.place_of(tensor.name), name_of(tensor.dtype)));
   } else if (!weights_.emplace(tensor.name, StoredWeight{tensor}).second) {
-    throw InputError("{} is there both dense and quantized. Export the model again.",
-                     checkpoint_.place_of(tensor.name));
+    flaws_.report(Flaw::kLayer, tensor.name,
+                  fmt::format("{} is there both dense and quantized. Export the model again.",
+                              checkpoint_.place_of(tensor.name)));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "formats/dialect.h"
 
@@ -20,9 +21,17 @@ struct StoredWeight : TensorInfo {
 /// them. It needs no knowledge of the architecture. Thread-safe.
 class StoredWeights {
  public:
-  /// Throws InputError unless the config accounts for all that is quantized, so that codes are
-  /// never taken for weights.
-  explicit StoredWeights(Checkpoint checkpoint);
+  /// It is a flaw unless the config accounts for all that is quantized, so that codes are never
+  /// taken for weights. Throws InputError if the config or a bitmask cannot be read at all.
+  explicit StoredWeights(Checkpoint checkpoint, Flaws flaws = {});
+
+  /// From now on, a tensor's bytes are those that `reader` gives.
+  void amend(const std::string& tensor, Checkpoint::Reader reader);
+
+  /// Also for those who hold these weights to a model's description.
+  [[nodiscard]] const Flaws& flaws() const { return flaws_; }
+  /// Whether a quantized layer is left out, for a flaw that has been reported.
+  [[nodiscard]] bool is_broken(const std::string& module) const { return broken_.contains(module); }
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return checkpoint_; }
   [[nodiscard]] const QuantizationConfig& quantization() const { return quantization_; }
@@ -47,14 +56,17 @@ class StoredWeights {
 
  private:
   void add_layer(const std::string& module);
+  void add_layers_without_markers(const std::vector<TensorInfo>& tensors);
   void add_tensor(const TensorInfo& tensor);
 
   Checkpoint checkpoint_;
+  Flaws flaws_;
   QuantizationConfig quantization_;
   int64_t sparse_tensors_;
   std::map<std::string, StoredWeight> weights_;
   std::vector<const StoredWeight*> quantized_;
   std::map<std::string, std::string> cache_scales_;
+  std::set<std::string> broken_;
 };
 
 }  // namespace burnish

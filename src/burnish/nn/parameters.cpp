@@ -33,7 +33,9 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
     aliases_[spec.head.name] = spec.embedding;
   }
 
-  if (!spec.expert_count_key.empty()) stacked_ = find_stacked_layers(*weights_);
+  const Flaws& flaws = weights_->flaws();
+  if (!spec.expert_count_key.empty())
+    flaws.attempt(Flaw::kLayer, "experts", [&] { stacked_ = find_stacked_layers(*weights_); });
 
   require_embedding(spec.embedding, {spec.vocabulary + spec.extra_embeddings, spec.head.inputs});
   if (spec.position_embedding)
@@ -46,16 +48,16 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
   for (const LinearSpec& linear : spec.outer_linears()) require(linear);
   for (const NormSpec& norm : spec.outer_norms()) require(norm);
   require(spec.head);
-  load_turns(spec);
+  flaws.attempt(Flaw::kLayer, "transform_config", [&] { load_turns(spec); });
 
   const std::string next_block =
       stored_name(spec.block_name(std::ssize(spec.blocks) + spec.draft_blocks));
   for (const TensorInfo& tensor : checkpoint().tensors()) {
     if (tensor.name.starts_with(next_block)) {
-      throw InputError(
-          "{} lies past the {} blocks that the config declares. Check that the "
-          "config belongs to these weights.",
-          checkpoint().place_of(tensor.name), spec.blocks.size());
+      flaws.report(Flaw::kExtra, tensor.name,
+                   fmt::format("{} lies past the {} blocks that the config declares. Check that "
+                               "the config belongs to these weights.",
+                               checkpoint().place_of(tensor.name), spec.blocks.size()));
     }
   }
 }
@@ -88,23 +90,25 @@ void Parameters::require(const LinearSpec& spec, const StackedLayer& layer) {
   const StoredWeight& stack = layer.weight.weight();
   if (layer.weight.rows() != spec.outputs || layer.weight.columns() != spec.inputs ||
       layer.bias.has_value() != spec.bias) {
-    throw InputError(
-        "{}: `{}` has shape {}, but the config implies experts of {} {} a bias. Check that the "
-        "config belongs to these weights.",
-        checkpoint().place(), stack.name, to_string(stack.shape),
-        to_string({spec.outputs, spec.inputs}), spec.bias ? "with" : "without");
+    weights_->flaws().report(
+        Flaw::kShape, stack.name,
+        fmt::format("{}: `{}` has shape {}, but the config implies experts of {} {} a bias. Check "
+                    "that the config belongs to these weights.",
+                    checkpoint().place(), stack.name, to_string(stack.shape),
+                    to_string({spec.outputs, spec.inputs}), spec.bias ? "with" : "without"));
   }
   used_.insert(stack.name);
   if (layer.bias) used_.insert(layer.bias->weight().name);
 }
 
 void Parameters::require(const TensorInfo& expected) {
-  checkpoint().require(expected);
+  weights_->flaws().require(checkpoint(), expected);
   used_.insert(expected.name);
 }
 
 void Parameters::require(const LinearSpec& spec) {
   if (const StackedLayer* layer = find_stacked(spec.name)) return require(spec, *layer);
+  if (weights_->is_broken(stored_name(spec.name))) return;
   const std::string name = weight_name(spec.name);
   const StoredWeight* weight = weights_->find(name);
   const bool quantized = weight != nullptr && weight->layer;
@@ -112,19 +116,21 @@ void Parameters::require(const LinearSpec& spec) {
     return weights_->quantization().claims(module) == !quantized;
   };
   if (weight != nullptr && denies(spec.name) && denies(stored_name(spec.name))) {
-    throw InputError(
-        "{}: {} is {}, but by the config's targets and ignore list it is not. Check that the "
-        "config belongs to these weights.",
-        checkpoint().place(), spec.name, quantized ? "quantized" : "dense");
+    weights_->flaws().report(
+        quantized ? Flaw::kIgnored : Flaw::kUnlisted, spec.name,
+        fmt::format("{}: {} is {}, but by the config's targets and ignore list it is not. Check "
+                    "that the config belongs to these weights.",
+                    checkpoint().place(), spec.name, quantized ? "quantized" : "dense"));
   }
   const Shape shape = {spec.outputs, spec.inputs};
   if (!quantized) {
     require({name, DType::kF32, spec.transposed ? Shape{spec.inputs, spec.outputs} : shape});
   } else if (weight->shape != shape) {
-    throw InputError(
-        "{}: {} has shape {}, but the config implies {}. Check that the config belongs to these "
-        "weights.",
-        checkpoint().place(), spec.name, to_string(weight->shape), to_string(shape));
+    weights_->flaws().report(
+        Flaw::kShape, name,
+        fmt::format("{}: {} has shape {}, but the config implies {}. Check that the config belongs "
+                    "to these weights.",
+                    checkpoint().place(), spec.name, to_string(weight->shape), to_string(shape)));
   }
   used_.insert(name);
   if (spec.bias) require({bias_name(spec.name), DType::kF32, {spec.outputs}});
@@ -136,6 +142,7 @@ void Parameters::require(const NormSpec& spec) {
 }
 
 void Parameters::require_embedding(const std::string& module, const Shape& shape) {
+  if (weights_->is_broken(stored_name(module))) return;
   const StoredWeight* weight = weights_->find(weight_name(module));
   if (weight == nullptr || !weight->layer || weight->shape != shape) {
     require({weight_name(module), DType::kF32, shape});

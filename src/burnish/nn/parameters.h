@@ -24,7 +24,8 @@ struct HeldTensor {
 /// throws InputError with the tensor's name instead.
 class Parameters {
  public:
-  /// Throws InputError unless every tensor that `spec` implies has the right type and shape.
+  /// It is one of the weights' flaws unless every tensor that `spec` implies has the right type and
+  /// shape. After a ruinous one, nothing may be read.
   Parameters(std::shared_ptr<const StoredWeights> weights, const DecoderSpec& spec);
 
   [[nodiscard]] const StoredWeights& weights() const { return *weights_; }

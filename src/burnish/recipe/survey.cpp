@@ -8,12 +8,17 @@
 namespace burnish {
 
 Source::Source(Checkpoint checkpoint)
-    : weights(std::make_shared<StoredWeights>(std::move(checkpoint))) {
-  try {
-    model.emplace(weights, describe_model(weights->checkpoint()));
-  } catch (const Unsupported& reason) {
-    why_no_model = reason.what();
-  }
+    : Source(std::make_shared<StoredWeights>(std::move(checkpoint))) {}
+
+Source::Source(std::shared_ptr<const StoredWeights> stored) : weights(std::move(stored)) {
+  weights->flaws().attempt(Flaw::kConfig, kConfigFile, [&] {
+    try {
+      model.emplace(weights, describe_model(weights->checkpoint()));
+    } catch (const Unsupported& reason) {
+      why_no_model = reason.what();
+    }
+  });
+  if (weights->flaws().ruinous()) model.reset();
 }
 
 std::vector<const LinearLayer*> Survey::layers() const {

@@ -10,6 +10,8 @@ namespace burnish {
 struct Source {
   /// Throws InputError if the tensors contradict the config.
   explicit Source(Checkpoint checkpoint);
+  /// If those collect their flaws, a ruinous one leaves no model, and no `why_no_model` either.
+  explicit Source(std::shared_ptr<const StoredWeights> stored);
 
   [[nodiscard]] const Checkpoint& checkpoint() const { return weights->checkpoint(); }
   [[nodiscard]] std::string model_type() const {
