@@ -11,7 +11,9 @@ namespace {
 
 constexpr const char* kDense = "dense";
 
-Plan::Layer adopt(const StoredWeight& weight, const Dialect& dialect) {
+}  // namespace
+
+Plan::Layer adopt_layer(const StoredWeight& weight, const Dialect& dialect) {
   const QuantizedLayer& layer = *weight.layer;
   try {
     if (!layer.format().holds(layer.scheme())) {
@@ -23,8 +25,6 @@ Plan::Layer adopt(const StoredWeight& weight, const Dialect& dialect) {
     throw InputError("{}: {}", layer.module, error.what());
   }
 }
-
-}  // namespace
 
 const Dialect* find_conversion_target(const std::string& name) {
   if (lower_case(name) == kDense) return nullptr;
@@ -72,7 +72,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
   }
   try {
     for (const StoredWeight* weight : quantized) {
-      plan.sets.push_back({{adopt(*weight, *dialect)}});
+      plan.sets.push_back({{adopt_layer(*weight, *dialect)}});
       if (adjust) adjust(plan.sets.back().layers[0].target);
     }
     plan.attention = config.attention;

@@ -1,16 +1,22 @@
 #pragma once
 
-#include <array>
+// The rules of `burnish check` about runtimes, for a plan.
 
-#include "recipe/plan.h"
+#include "recipe/vllm.h"
 
 namespace burnish {
 
-/// The sizes that vLLM's fast integer kernels take, from the largest.
-inline constexpr std::array<int64_t, 3> kUsualGroupSizes = {128, 64, 32};
+/// Of a plan or a stored checkpoint.
+std::vector<Limit> transformers_limits(const Lineup& lineup);
 
-/// Warns where vLLM or transformers is known to refuse or misread a plan's output, although its
-/// bytes are those that the format's own tool would write. docs/runtimes.md has the evidence.
+/// Warns once of each kind of limit that transformers has, or vLLM on any GPU.
 void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey& survey, Log& log);
+
+/// Throws InputError, with the nearest scheme, if vLLM would refuse the plan's output on that GPU.
+/// Otherwise notes its kernels. `find_gpu_model` checks the name alone.
+void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log);
+
+/// The sizes up to 16 among which vLLM can divide the plan's output. Empty if that is not known.
+std::vector<int64_t> tensor_parallel_sizes(const Plan& plan, const Source& source);
 
 }  // namespace burnish

@@ -1,0 +1,217 @@
+#include "recipe/vllm.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "formats/expert_stacks.h"
+#include "recipe/vllm_division.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kMostRanks = 16;
+// Whatever runs on some GPU runs on this one.
+constexpr int kWidestCapability = 90;
+
+class Judge {
+ public:
+  Judge(const Lineup& lineup, const VllmTarget& target)
+      : lineup_(lineup),
+        target_(target),
+        division_(lineup),
+        capability_(target.gpu ? target.gpu->capability : kWidestCapability) {
+    const Json& config = lineup.source.checkpoint().config();
+    bf16_ = !config["dtype"].or_else(config["torch_dtype"]).equals("float16");
+  }
+
+  VllmVerdict run() {
+    judge_config();
+    judge_experts();
+    const bool divides = judge_ranks();
+    for (const std::vector<QuantizedLayer>& set : lineup_.sets)
+      judge(set, divides ? target_.ranks : 1);
+    return std::move(verdict_);
+  }
+
+  [[nodiscard]] std::vector<int64_t> sizes() const {
+    std::vector<int64_t> sizes;
+    for (int64_t ranks = 1; division_.is_known() && ranks <= kMostRanks; ++ranks) {
+      const auto misfits = [&](const std::vector<QuantizedLayer>& set) {
+        return choose(set, set[0].encoding, ranks).topic == "share";
+      };
+      if (ranks == 1 || (!lineup_.rotates && division_.misfit(ranks).empty() &&
+                         std::none_of(lineup_.sets.begin(), lineup_.sets.end(), misfits))) {
+        sizes.push_back(ranks);
+      }
+    }
+    return sizes;
+  }
+
+ private:
+  [[nodiscard]] VllmChoice choose(const std::vector<QuantizedLayer>& set, const Encoding& encoding,
+                                  int64_t ranks) const {
+    VllmProduct product{.layer = set[0], .method = lineup_.method, .bf16 = bf16_};
+    if (encoding != set[0].encoding) {
+      product.layer = {set[0].module, encoding, set[0].rows, set[0].columns};
+      product.method = compressed_tensors_dialect().method;
+    }
+    division_.cut(set, ranks, product);
+    return choose_vllm_kernel(product, capability_);
+  }
+
+  void refuse(std::string_view topic, const std::string& subject, const std::string& reason,
+              const std::string& advice, bool convertible = false) {
+    verdict_.limits.push_back({Limit::kVllmRefuses, topic, subject,
+                               fmt::format("vLLM refuses {}: {}.{}", subject, reason, advice),
+                               convertible});
+  }
+
+  void judge_config() {
+    const Json& section = lineup_.section;
+    if (lineup_.method != compressed_tensors_dialect().method) return;
+    if (!section["sparsity_config"]["targets"].is_empty()) {
+      refuse("sparsity", "sparsity_config", "it has dropped its sparse kernels",
+             " Stored dense, the same zeros load, but run no faster.", true);
+    }
+    for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
+      if (group.is_array()) {
+        refuse("shorthand", "the group " + name, "it wants a preset spelled out", "", true);
+      } else if (!group["weights"].is_null() && group["format"]
+                                                    .or_else(section["format"])
+                                                    .or_else("mixed-precision")
+                                                    .equals("mixed-precision")) {
+        refuse("shorthand", "the group " + name, "it wants the format stated", "", true);
+      }
+    }
+    if (lineup_.attention && lineup_.attention->grid != Grid{.floating = true}) {
+      refuse("cache", "kv_cache_scheme",
+             "it takes only FP8, not " + lineup_.attention->description(), "");
+    }
+  }
+
+  // One fused layer holds all the experts of a block.
+  void judge_experts() {
+    std::map<std::string, std::optional<Encoding>> encodings;
+    for (const std::vector<QuantizedLayer>& set : lineup_.sets) {
+      for (const QuantizedLayer& layer : set) encodings[layer.module] = layer.encoding;
+    }
+    std::map<std::string, std::optional<Encoding>> blocks;
+    std::set<std::string> mixed;
+    for (const LinearLayer* layer : lineup_.survey.layers()) {
+      if (!is_expert(layer->name)) continue;
+      const std::string block = layer->name.substr(0, layer->name.rfind(".experts")) + ".experts";
+      const std::optional<Encoding>& own = encodings[layer->stored_name];
+      if (blocks.emplace(block, own).first->second != own && mixed.insert(block).second)
+        refuse("mixed", block, "it fuses them all, and they are not stored alike", "");
+    }
+  }
+
+  bool judge_ranks() {
+    const std::string misfit = division_.misfit(target_.ranks);
+    if (target_.ranks == 1 || (misfit.empty() && !lineup_.rotates)) return true;
+    refuse("ranks", fmt::format("a tensor-parallel size of {}", target_.ranks),
+           misfit.empty() ? "rotations that run with the model need one rank"
+                          : "that does not divide the model's " + misfit,
+           other_sizes());
+    return false;
+  }
+
+  void judge(const std::vector<QuantizedLayer>& set, int64_t ranks) {
+    const QuantizedLayer& layer = set[0];
+    const VllmChoice choice = choose(set, layer.encoding, ranks);
+    if (choice.kernel.empty()) {
+      return refuse(choice.topic, layer.module, choice.reason,
+                    advice(choice, layer.encoding, ranks), choice.convertible);
+    }
+    const int64_t size = layer.scheme().group_size;
+    if (layer.scheme().has_free_group_size() &&
+        std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), size) == 0) {
+      verdict_.limits.push_back(
+          {Limit::kVllmSlow, "groups", layer.module,
+           fmt::format("vLLM's fast kernels take groups of 32, 64 or 128, not {}.", size)});
+    }
+    if (!target_.gpu) return;
+    verdict_.kernels[std::string(choice.kernel)] += std::ssize(set);
+    if (!choice.skips_inputs) return;
+    verdict_.limits.push_back(
+        {Limit::kVllmSlow, "inputs", layer.module,
+         fmt::format("On {}, vLLM runs {} with {}, which has no arithmetic for inputs of "
+                     "that type, so the gain is mostly in memory.{}",
+                     target_.gpu->name, layer.module, choice.kernel,
+                     advice(choice, layer.encoding, ranks))});
+  }
+
+  [[nodiscard]] std::string other_sizes() const {
+    const std::vector<int64_t> all = sizes();
+    return all.empty() ? ""
+                       : fmt::format(" The sizes that divide it are {}.", fmt::join(all, ", "));
+  }
+
+  // Trying other schemes takes a look at every layer, so each answer is kept.
+  const std::string& advice(const VllmChoice& choice, const Encoding& encoding, int64_t ranks) {
+    const auto [entry, is_new] = advice_.try_emplace({choice.topic, encoding.description()});
+    std::string& text = entry->second;
+    if (!is_new) return text;
+    if (choice.convertible)
+      return text = " `burnish convert --to compressed-tensors` stores it as vLLM expects.";
+    if (ranks > 1 && choice.topic == "share") text = other_sizes();
+    for (const auto& [flags, other] : neighbours(encoding)) {
+      if (suits(encoding, other, ranks)) return text += " The nearest that suits is " + flags + ".";
+    }
+    return text;
+  }
+
+  [[nodiscard]] bool suits(const Encoding& old, const Encoding& encoding, int64_t ranks) const {
+    return std::all_of(lineup_.sets.begin(), lineup_.sets.end(), [&](const auto& set) {
+      if (set[0].encoding != old) return true;
+      if (!encoding.weights.divides(set[0].columns)) return false;
+      const VllmChoice choice = choose(set, encoding, ranks);
+      return !choice.kernel.empty() && !choice.skips_inputs;
+    });
+  }
+
+  // Presets of about the same size, with the flags that ask for them. The nearest is first.
+  static std::vector<std::pair<std::string, Encoding>> neighbours(const Encoding& encoding) {
+    const Grid& grid = encoding.weights.grid;
+    std::vector<std::string> names;
+    if (grid.bits == 8 && (encoding.inputs || grid.floating)) names = {"FP8_DYNAMIC", "W8A8"};
+    if (grid.bits == 4 && encoding.inputs) names = {"NVFP4"};
+    if (grid.bits == 4 && grid.floating) names.emplace_back("NVFP4A16");
+    if (grid.bits == 4 && !grid.symmetric) names.emplace_back("W4A16_ASYM");
+    names.push_back(fmt::format("W{}A16", std::max(grid.bits, 2)));
+
+    std::vector<std::pair<std::string, Encoding>> result;
+    for (const std::string& name : names) {
+      Encoding preset = find_preset(name);
+      result.emplace_back("--scheme " + name, preset);
+      if (!preset.weights.has_free_group_size()) continue;
+      for (const int64_t size : {64, 32, -1}) {
+        Encoding other = preset;
+        other.weights = preset.weights.with_group_size(size, "");
+        result.emplace_back(fmt::format("--scheme {} --group-size {}", name, size), other);
+      }
+    }
+    return result;
+  }
+
+  const Lineup& lineup_;
+  const VllmTarget& target_;
+  VllmDivision division_;
+  int capability_;
+  bool bf16_;
+  VllmVerdict verdict_;
+  std::map<std::pair<std::string_view, std::string>, std::string> advice_;
+};
+
+}  // namespace
+
+VllmVerdict judge_for_vllm(const Lineup& lineup, const VllmTarget& target) {
+  return Judge(lineup, target).run();
+}
+
+std::vector<int64_t> tensor_parallel_sizes(const Lineup& lineup) {
+  return Judge(lineup, {}).sizes();
+}
+
+}  // namespace burnish
