@@ -169,6 +169,27 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
   command->callback([&] { run_convert(options, flags); });
 }
 
+void add_check(CLI::App& app, CheckOptions& options, CommonFlags& flags, ExitStatus& status) {
+  CLI::App* command =
+      add_command(app, "check", "Look for faults in anyone's checkpoint; exit 1 if it has any",
+                  "out --gpu H100 --tp 2", flags);
+  const auto named = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
+  command->add_option("MODEL", options.model, kModelHelp)->required();
+  command
+      ->add_option("--gpu", options.gpu, "Say whether vLLM loads it there: H100, 'RTX 4090', 8.9")
+      ->check(named);
+  command->add_option("--tp", options.tensor_parallel,
+                      "The same for vLLM's tensor-parallel size [1]");
+  CLI::Option* fix =
+      command->add_flag("--fix")->description("Write a repaired copy, and check that");
+  CLI::Option* output =
+      command->add_option("-o,--output", options.output, "The folder for it")->check(named);
+  fix->needs(output->needs(fix));
+  command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder")
+      ->needs(fix);
+  command->callback([&] { status = run_check(options, flags) ? kDone : kFound; });
+}
+
 void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatus& status) {
   CLI::App* command =
       add_command(app, "diff", "List what differs between two checkpoints; exit 1 if anything does",
@@ -277,6 +298,7 @@ int run(int argc, char** argv) {
     if (launch.own > 0) static_cast<void>(std::freopen("/dev/null", "w", stream) != nullptr);
   }
   ExitStatus status = kDone;
+  CheckOptions check_options;
   CompressOptions compress_options;
   ConvertOptions convert_options;
   DiffOptions diff_options;
@@ -289,6 +311,7 @@ int run(int argc, char** argv) {
   add_generate(app, generate_options, flags);
   add_train(app, train_options, flags);
   add_convert(app, convert_options, flags);
+  add_check(app, check_options, flags, status);
   add_diff(app, diff_options, flags, status);
   add_tokenize(app, tokenize_options, flags);
   try {

@@ -20,6 +20,7 @@ LAYERS = [
     ["families", "algorithms", "sparsity"],
     ["training"],
     ["recipe"],
+    ["audit"],
     ["jobs"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

@@ -1,6 +1,7 @@
 """Every preset, against llm-compressor's tensors and through transformers."""
 
 import json
+import re
 
 import peers
 import pytest
@@ -21,6 +22,13 @@ def meaning_of(folder):
     return config.format, config.ignore, config.quantization_status, groups
 
 
+def assert_no_false_alarm(peer, scheme):
+    """vLLM does refuse narrow codes in whole bytes, as test_vllm.py shows."""
+    findings = burnish_json("check", peer)["findings"]
+    alarms = [finding["code"] for finding in findings if finding["severity"] != "note"]
+    assert alarms == (["vllm-refuses"] if re.fullmatch("W[2-7]A(4|8|FP8)", scheme) else [])
+
+
 @pytest.mark.parametrize(
     ("scheme", "dtype"),
     [(scheme, "bfloat16") for scheme in DATA_FREE]
@@ -31,6 +39,7 @@ def test_rtn_gives_llm_compressors_tensors_and_config(scheme, dtype, wide, out, 
     burnish("compress", wide[dtype], "-o", out, "--scheme", scheme)
     assert_same_tensors(tensors_of(out), tensors_of(peer))
     assert meaning_of(out) == meaning_of(peer)
+    assert_no_false_alarm(peer, scheme)
 
 
 @pytest.mark.parametrize("scheme", DATA_FREE + CALIBRATED)
@@ -44,6 +53,7 @@ def test_transformers_runs_the_output_as_we_do(scheme, wide, ids, out, tmp_path)
 def test_static_input_scales_cover_all_batches_as_in_llm_compressor(scheme, tiny, out, tmp_path):
     rows = peers.random_rows([128] * 40)
     peer = tensors_of(peers.llm_compressor(tiny, tmp_path / "peer", scheme, rows, "rtn"))
+    assert_no_false_alarm(tmp_path / "peer", scheme)
     data = ["--dataset", write_ids(tmp_path / "ids.jsonl", rows), "--eval-samples", 0]
     burnish("compress", tiny, "-o", out, "--scheme", scheme, "--method", "rtn", *data)
     ours = tensors_of(out)

@@ -1,49 +1,90 @@
-"""vLLM's own config parser and weight loaders, on what we write.
+"""vLLM's own config parser, choice of kernels and weight loaders, against what we say of them.
 
 Skipped unless BURNISH_VLLM_PYTHON names a Python that has vLLM, which needs its own torch.
 """
 
+import itertools
 import json
 import os
+from collections import Counter
 
 import peers
 import pytest
-from product import ROOT, burnish_json, run
+from product import ROOT, burnish_json, run, write_ids
 
 PYTHON = os.environ.get("BURNISH_VLLM_PYTHON")
+CAPABILITIES = [70, 75, 80, 86, 89, 90, 100, 103, 120]
+SIZES = [1, 2, 3, 4, 8]
+KERNELS = ["DeepGEMM", "FlashInfer", "CUTLASS", "Machete", "Marlin", "Humming"]
+
+pytestmark = pytest.mark.skipif(PYTHON is None, reason="BURNISH_VLLM_PYTHON is not set")
 
 
-@pytest.mark.skipif(PYTHON is None, reason="BURNISH_VLLM_PYTHON is not set")
-def test_vllm_loads_whatever_we_do_not_warn_of(wide, ids, tmp_path):
+@pytest.fixture(scope="module")
+def outputs(wide, tmp_path_factory):
+    """Their folder, whether each was written with a warning about vLLM, and vLLM's verdicts."""
+    root = tmp_path_factory.mktemp("vllm")
+    ids = write_ids(root / "ids.jsonl", peers.random_rows([64] * 8))
     warned = {}
 
     def make(name, command, source, *flags):
-        warnings = burnish_json(command, source, "-o", tmp_path / name, *flags)["warnings"]
-        warned[name] = any("vLLM" in warning for warning in warnings)
+        warnings = burnish_json(command, source, "-o", root / name, *flags)["warnings"]
+        warned[name] = any("vLLM refuses" in warning for warning in warnings)
 
     for scheme in peers.DATA_FREE + peers.CALIBRATED:
         flags = ["--scheme", scheme, "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
         make(scheme, "compress", wide["bfloat16"], *flags)
         if warned[scheme]:
-            make(f"packed-{scheme}", "convert", tmp_path / scheme, "--to", "compressed-tensors")
+            make(f"packed-{scheme}", "convert", root / scheme, "--to", "compressed-tensors")
             assert not warned[f"packed-{scheme}"]
     for scheme in ("W4A16", "W4A16_ASYM", "W3A16", "W8A16"):
         half = f"half-{scheme}"
         make(half, "compress", wide["float16"], "--scheme", scheme, "--ignore", "re:.*down_proj")
         for dialect in ["awq", "gptq"] if scheme.startswith("W4") else ["gptq"]:
-            make(f"{dialect}-{scheme}", "convert", tmp_path / half, "--to", dialect)
+            make(f"{dialect}-{scheme}", "convert", root / half, "--to", dialect)
+    for scheme, size in itertools.product(("W4A16", "W4A16_ASYM", "W3A16"), (-1, 16, 32, 64)):
+        flags = ["--scheme", scheme, f"--group-size={size}"]
+        make(f"{scheme}-by{size}", "compress", wide["bfloat16"], *flags)
+    make("half-FP8_BLOCK", "compress", wide["float16"], "--scheme", "FP8_BLOCK")
     mix = ["--scheme", "W4A16", "--layer-scheme", "re:.*mlp=FP8_DYNAMIC", "--ignore", "re:.*o_proj"]
     make("mixed", "compress", wide["bfloat16"], *mix)
-    peers.tiny_model().bfloat16().save_pretrained(tmp_path / "narrow")
-    make("ragged", "compress", tmp_path / "narrow", "--scheme", "FP8_BLOCK")
+    peers.tiny_model(num_hidden_layers=1).bfloat16().save_pretrained(root / "narrow")
+    make("ragged", "compress", root / "narrow", "--scheme", "FP8_BLOCK")
+    make("few-keys", "compress", root / "narrow", "--scheme", "W4A16", "--group-size", 32)
 
+    grid = (",".join(map(str, axis)) for axis in (CAPABILITIES, SIZES))
     tool = ROOT / "tests" / "tools" / "vllm_load.py"
-    answer = run(PYTHON, tool, *(tmp_path / name for name in warned)).stdout.splitlines()[-1]
-    verdicts = json.loads(answer)
-    warned["W4A8"] = False  # It loads, but has kernels only for Arm processors and Intel's GPUs.
-    assert {name: "error" in verdicts[name] for name in warned} == warned, verdicts
-    assert verdicts["mixed"]["schemes"] == [
+    answer = run(PYTHON, tool, *grid, *(root / name for name in warned)).stdout.splitlines()[-1]
+    return root, warned, json.loads(answer)
+
+
+def fails_once_loaded(name, capability):
+    """vLLM chooses a kernel for these, which then cannot take them. The tool stops before that."""
+    return name == "W4A8" or (name in ("W8A8", "INT8") and capability >= 100)
+
+
+def test_vllm_loads_whatever_we_do_not_warn_of(outputs):
+    _, warned, verdicts = outputs
+    refused = {n: "error" in verdicts[f"{n} 90 1"] or fails_once_loaded(n, 90) for n in warned}
+    assert refused == warned
+    assert verdicts["mixed 90 1"]["schemes"] == [
         "CompressedTensorsWNA16",
         "UnquantizedLinearMethod",
         *["CompressedTensorsW8A8Fp8"] * 2,
     ]
+
+
+def test_check_foretells_vllms_refusals_and_kernels(outputs):
+    root, warned, verdicts = outputs
+    disagreements = {}
+    for name, capability, size in itertools.product(warned, CAPABILITIES, SIZES):
+        case = f"{name} {capability} {size}"
+        flags = ["--gpu", f"sm_{capability}", "--tp", size]
+        ours = burnish_json("check", root / name, *flags, check=False)["vllm"]
+        expected = None
+        if "error" not in verdicts[case] and not fails_once_loaded(name, capability):
+            kinds = (kind.lower() for kind in verdicts[case]["kernels"])
+            expected = Counter(next((k for k in KERNELS if k.lower() in x), x) for x in kinds)
+        if (ours["kernels"] if ours["loads"] else None) != expected:
+            disagreements[case] = ours["loads"], ours["kernels"], verdicts[case]
+    assert not disagreements, "\n".join(f"{case}: {it}" for case, it in disagreements.items())

@@ -1,31 +1,82 @@
 """Loads checkpoints' linear layers into vLLM's own, and prints the verdicts as one line of JSON.
 
-Run it with a Python that has vLLM. It needs no GPU: vLLM is told that it has an H100, parses each
-config, chooses a scheme for each fused layer, creates its parameters, and loads the tensors into
-them. Only the choice of a kernel is left out, and nothing is multiplied.
+Usage: vllm_load.py CAPABILITY,... RANKS,... FOLDER...
+
+Run it with a Python that has vLLM. It needs no GPU: vLLM is told that it has one of each compute
+capability in turn, and is the last rank of each tensor-parallel size. It parses each config,
+chooses a scheme and a kernel for each fused layer, creates its parameters, and loads the tensors
+into them. Nothing is multiplied.
 """
 
+import itertools
 import json
 import sys
-import tempfile
 from pathlib import Path
 from unittest import mock
 
 import torch
+import vllm.platforms
 from safetensors.torch import load_file
-from vllm.config import VllmConfig, set_current_vllm_config
-from vllm.config.device import DeviceConfig
-from vllm.distributed import init_distributed_environment, initialize_model_parallel
-from vllm.model_executor.layers import linear
-from vllm.model_executor.layers.quantization import get_quantization_config
-from vllm.platforms import current_platform
-from vllm.platforms.interface import DeviceCapability
+from vllm.platforms.interface import DeviceCapability, Platform, PlatformEnum
 
 FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 
 
+class Pretence(Platform):
+    """Until the imports are done it is no platform, since those would look for a driver."""
+
+    _enum = PlatformEnum.UNSPECIFIED
+    device_type = "cpu"
+    capability = 90
+
+    @classmethod
+    def get_device_capability(cls, device_id=0):
+        return DeviceCapability(*divmod(cls.capability, 10))
+
+
+def pretend_to_have_a_gpu():
+    """With the libraries and the compiler of vLLM's own image."""
+    from vllm.model_executor.layers.quantization import get_quantization_config
+
+    for method in ("compressed-tensors", "awq", "gptq", "fp8"):
+        get_quantization_config(method)
+    Pretence._enum = PlatformEnum.CUDA
+
+    class From:
+        def __init__(self, capability):
+            self.capability = capability
+
+        def __bool__(self):
+            return Pretence.capability >= self.capability
+
+    answers = {
+        "cutlass_fp8_supported": lambda: bool(From(89)),
+        "CUTLASS_BLOCK_FP8_SUPPORTED": From(90),
+        "cutlass_fp4_supported": lambda: bool(From(100)),
+        "is_deep_gemm_supported": lambda: bool(From(90)),
+        "is_flashinfer_fp8_blockscale_gemm_supported": lambda: Pretence.capability == 90,
+        "_import_b12x_blockscaled": lambda: None,
+        # These two would load Humming, which needs a driver. By default neither rules a kernel out.
+        "_check_activation_fallback": lambda *_: None,
+        "quant_key_to_input_schema": lambda *_: None,
+    }
+    for library in ("humming", "flashinfer", "flashinfer_cutedsl", "flashinfer_bf16_fp4"):
+        answers[f"has_{library}"] = lambda: True
+    for name, module in list(sys.modules.items()):
+        if not name.startswith("vllm."):
+            continue
+        for key in answers.keys() & vars(module).keys():
+            setattr(module, key, answers[key])
+        for kind in list(vars(module).values()):
+            if isinstance(kind, type) and kind.__name__.endswith("LinearKernel"):
+                kind.__init__ = lambda self, config, *_, **__: setattr(self, "config", config)
+                kind.input_quant_key = lambda self: None
+
+
 def first_block(config, quantization):
     """Each layer of a Llama's first block, and the shard that each of its parts fills."""
+    from vllm.model_executor.layers import linear
+
     width, inner = config["hidden_size"], config["intermediate_size"]
     heads = config["head_dim"], config["num_attention_heads"], config["num_key_value_heads"]
     for name, kind, sizes, shards in [
@@ -41,15 +92,20 @@ def first_block(config, quantization):
         yield layer, dict(zip(parts, shards, strict=True))
 
 
-def load(folder):
+def load(folder, tensors, settings):
+    from vllm.model_executor.layers.quantization import get_quantization_config
+
     config = json.loads((folder / "config.json").read_text())
     section = config["quantization_config"]
     quantization = get_quantization_config(section["quant_method"]).from_config(section)
     quantization.packed_modules_mapping = FUSED
     quantization.maybe_update_config(str(folder))
-    tensors = load_file(folder / "model.safetensors")
-    torch.set_default_dtype(getattr(torch, config["dtype"]))
-    schemes = []
+    if Pretence.capability < quantization.get_min_capability():
+        raise ValueError("The GPU is too old for this method")
+    half = Pretence.capability < 80 or config["dtype"] == "float16"
+    settings.model_config.dtype = torch.float16 if half else torch.bfloat16
+    torch.set_default_dtype(settings.model_config.dtype)
+    verdict = {"schemes": [], "kernels": []}
     for layer, shards in first_block(config, quantization):
         parameters = dict(layer.named_parameters())
         for part, shard in shards.items():
@@ -62,35 +118,34 @@ def load(folder):
                 parameter.weight_loader(parameter, tensors[name], *where)
             if missing := [suffix for suffix in parameters if f"{part}.{suffix}" not in tensors]:
                 raise KeyError(f"{part} has no {missing}")
-        schemes.append(type(getattr(layer, "scheme", layer.quant_method)).__name__)
-    return schemes
-
-
-def pretend_to_have_a_gpu():
-    capability = staticmethod(lambda *_, **__: DeviceCapability(9, 0))
-    type(current_platform).get_device_capability = capability
-    for method in ("compressed-tensors", "awq", "gptq"):
-        get_quantization_config(method)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("vllm.model_executor.layers.quantization"):
-            for function in vars(module):
-                if function.startswith(("init_", "choose_")) and function.endswith("_kernel"):
-                    setattr(module, function, lambda *_, **__: mock.MagicMock(__name__="kernel"))
+        scheme = getattr(layer, "scheme", layer.quant_method)
+        verdict["schemes"].append(type(scheme).__name__)
+        kinds = (type(value).__name__ for value in vars(scheme).values())
+        verdict["kernels"] += [kind for kind in kinds if kind.endswith("Kernel")] * len(shards)
+    return verdict
 
 
 def main():
-    pretend_to_have_a_gpu()
+    vllm.platforms.current_platform = Pretence()
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.config.device import DeviceConfig
+    from vllm.distributed import parallel_state
+
     settings = VllmConfig(device_config=DeviceConfig("cpu"))
-    settings.model_config = mock.MagicMock(dtype=torch.bfloat16, is_moe=False)
+    settings.model_config = mock.MagicMock(is_moe=False, quantization_config=None)
+    pretend_to_have_a_gpu()
+    capabilities, sizes = ([int(word) for word in text.split(",")] for text in sys.argv[1:3])
     verdicts = {}
-    with set_current_vllm_config(settings), tempfile.TemporaryDirectory() as scratch:
-        init_distributed_environment(1, 0, f"file://{scratch}/store", 0, "gloo")
-        initialize_model_parallel()
-        for folder in map(Path, sys.argv[1:]):
-            try:
-                verdicts[folder.name] = {"schemes": load(folder)}
-            except Exception as error:
-                verdicts[folder.name] = {"error": f"{type(error).__name__}: {error}"}
+    with set_current_vllm_config(settings):
+        for folder in map(Path, sys.argv[3:]):
+            tensors = load_file(folder / "model.safetensors")
+            for Pretence.capability, size in itertools.product(capabilities, sizes):
+                parallel_state._TP = mock.Mock(world_size=size, rank_in_group=size - 1)
+                try:
+                    verdict = load(folder, tensors, settings)
+                except Exception as error:
+                    verdict = {"error": f"{type(error).__name__}: {error}"}
+                verdicts[f"{folder.name} {Pretence.capability} {size}"] = verdict
     print("\n" + json.dumps(verdicts))
 
 

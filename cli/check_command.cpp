@@ -1,0 +1,153 @@
+#include <fmt/ranges.h>
+
+#include <array>
+#include <sstream>
+
+#include "terminal.h"
+
+namespace burnish::cli {
+namespace {
+
+constexpr size_t kWidth = 100;
+constexpr size_t kExamples = 3;
+
+const char* name_of(Severity severity) {
+  return std::array{"note", "warning", "fault"}[static_cast<size_t>(severity)];
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json::text(text); }
+
+Json json_of(const std::map<std::string, int64_t>& counts) {
+  return Json::object({counts.begin(), counts.end()});
+}
+
+Json::Members members_of(const CheckReport& report) {
+  std::vector<Json> findings;
+  for (const Finding& finding : report.findings) {
+    findings.push_back(Json::object({{"code", finding.code},
+                                     {"severity", name_of(finding.severity)},
+                                     {"message", Json::text(finding.message)},
+                                     {"subjects", Json::texts(finding.subjects)},
+                                     {"repair", text_or_null(finding.repair)},
+                                     {"cost", text_or_null(finding.cost)}}));
+  }
+  Json vllm;
+  if (const std::optional<VllmSupport>& support = report.vllm) {
+    vllm =
+        Json::object({{"release", support->release},
+                      {"date", support->date},
+                      {"gpu", text_or_null(support->gpu)},
+                      {"tensor_parallel", support->tensor_parallel},
+                      {"loads", report.sound()},
+                      {"kernels", json_of(support->kernels)},
+                      {"tensor_parallel_sizes", Json::array_of(support->tensor_parallel_sizes)}});
+  }
+  return {{"sound", report.sound()},
+          {"findings", Json::array(findings)},
+          {"bytes", report.bytes},
+          {"encodings", json_of(report.encodings)},
+          {"vllm", vllm}};
+}
+
+void print_indented(Terminal& terminal, const std::string& text) {
+  std::istringstream words(printable(text));
+  std::string line = " ";
+  for (std::string word; words >> word; line += " " + word) {
+    if (line.size() > 1 && line.size() + word.size() >= kWidth)
+      terminal.print(std::exchange(line, " ") + "\n");
+  }
+  terminal.print(line + "\n");
+}
+
+void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
+  const std::vector<std::string>& subjects = finding.subjects;
+  terminal.print(
+      fmt::format("{} [{}]{}\n", name_of(finding.severity), finding.code,
+                  subjects.size() > 1 ? ", " + count_of(std::ssize(subjects), "time") : ""));
+  print_indented(terminal, finding.message);
+  if (subjects.size() > 1) {
+    const std::vector<std::string> others(subjects.begin() + 1, subjects.end());
+    print_indented(terminal, "Also: " + list_of(others, verbose ? SIZE_MAX : kExamples));
+  }
+  if (!finding.repair.empty())
+    print_indented(terminal, fmt::format("Repair: {}. Cost: {}.", finding.repair, finding.cost));
+  terminal.print("\n");
+}
+
+std::string verdict_of(const CheckReport& report) {
+  std::vector<std::string> counts;
+  for (const Severity severity : {Severity::kFault, Severity::kWarning, Severity::kNote}) {
+    const int64_t count =
+        std::count_if(report.findings.begin(), report.findings.end(),
+                      [&](const Finding& each) { return each.severity == severity; });
+    if (count > 0) counts.push_back(count_of(count, name_of(severity)));
+  }
+  return fmt::format("{}{}{}", report.sound() ? "sound" : "NOT SOUND", counts.empty() ? "" : ": ",
+                     list_of(counts));
+}
+
+void print_vllm(Terminal& terminal, const CheckReport& report) {
+  if (!report.vllm) return;
+  const VllmSupport& support = *report.vllm;
+  terminal.print_row("vLLM", fmt::format("{} {}with --tensor-parallel-size {}",
+                                         report.sound() ? "loads it" : "does not run it",
+                                         support.gpu.empty() ? "" : "on " + support.gpu + " ",
+                                         support.tensor_parallel));
+  for (const auto& [kernel, count] : report.sound() ? support.kernels : decltype(support.kernels)())
+    terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
+  if (!support.tensor_parallel_sizes.empty()) {
+    terminal.print_row("", fmt::format("the sizes that divide it are {}",
+                                       fmt::join(support.tensor_parallel_sizes, ", ")));
+  }
+  terminal.print_row(
+      "", fmt::format("by the table for release {}, of {}", support.release, support.date));
+}
+
+void print_result(Terminal& terminal, const CheckOptions& options, const CheckResult& result,
+                  bool verbose) {
+  for (const Finding& finding : result.findings) print_finding(terminal, finding, verbose);
+  if (result.repaired) {
+    const auto remains = [](const Finding& finding) {
+      return finding.severity == Severity::kFault;
+    };
+    const std::vector<Finding>& left = result.repaired->findings;
+    if (!result.repaired->sound()) terminal.print("These remain in the copy:\n\n");
+    for (const Finding& finding : left) {
+      if (remains(finding)) print_finding(terminal, finding, verbose);
+    }
+  }
+  terminal.print_row(
+      "Checked", printable(options.model) +
+                     (result.bytes > 0 ? ", " + byte_size(result.bytes) : ", but not its tensors"));
+  std::string_view label = "Quantized";
+  for (const auto& [description, count] : result.encodings)
+    terminal.print_row(std::exchange(label, ""),
+                       fmt::format("{} as {}", count_of(count, "layer"), description));
+  terminal.print_row("Result", verdict_of(result));
+  if (result.repaired) {
+    terminal.print_row("Wrote",
+                       fmt::format("{}, {}", options.output, byte_size(result.repaired->bytes)));
+    terminal.print_row("The copy is", verdict_of(*result.repaired));
+  }
+  print_vllm(terminal, result.repaired ? *result.repaired : result);
+  terminal.print_usage();
+}
+
+}  // namespace
+
+bool run_check(const CheckOptions& options, const CommonFlags& flags) {
+  Terminal terminal(flags);
+  const CheckResult result = check(options, terminal.runtime);
+  if (flags.json) {
+    Json::Members members = members_of(result);
+    members.emplace_back("repaired",
+                         result.repaired ? Json::object(members_of(*result.repaired)) : Json());
+    members.emplace_back("warnings", Json::texts(result.warnings));
+    terminal.print_json(members);
+  } else {
+    print_result(terminal, options, result, flags.verbose);
+  }
+  return result.repaired ? result.repaired->sound() : result.sound();
+}
+
+}  // namespace burnish::cli

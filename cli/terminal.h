@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cerrno>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "commands.h"
+
+namespace burnish::cli {
+
+// A console, and a runtime that reports to it.
+struct Terminal {
+  explicit Terminal(const CommonFlags& flags)
+      : console(flags.quiet ? Verbosity::kQuiet
+                            : (flags.verbose ? Verbosity::kVerbose : Verbosity::kNormal)),
+        runtime(flags.runtime) {
+    runtime.on_log = [this](LogLevel level, std::string_view text) { console.log(level, text); };
+    if (flags.quiet) return;
+    runtime.on_progress = [this](double fraction, std::string_view activity) {
+      console.progress(fraction, activity);
+    };
+  }
+
+  void print(std::string_view text) {
+    console.clear();
+    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
+        std::fflush(stdout) != 0) {
+      fail_on_path("write", "standard output", errno);
+    }
+  }
+
+  void print_row(std::string_view label, const std::string& value) {
+    print(fmt::format("{:<17}{}\n", label, value));
+  }
+
+  void print_json(Json::Members members) {
+    members.emplace_back("seconds", console.seconds());
+    members.emplace_back("peak_memory_bytes", peak_memory());
+    print(Json::object(members).dump() + "\n");
+  }
+
+  void print_usage() {
+    print_row("Time", duration(console.seconds()));
+    print_row("Peak memory", byte_size(peak_memory()));
+  }
+
+  Console console;
+  Runtime runtime;
+};
+
+}  // namespace burnish::cli

@@ -1,0 +1,140 @@
+// Tensors that are there twice, for nothing, or not at all.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "audit/audit.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+// By the block's number, the rest of each tensor's name.
+using Blocks = std::map<int64_t, std::set<std::string>>;
+
+Json text_setting(const Source& source, const char* key) {
+  const Json& config = source.checkpoint().config();
+  return config["text_config"][key].or_else(config[key]);
+}
+
+void audit_tie(const Source& source, const Survey& survey, Findings& findings) {
+  const std::optional<Model>& model = source.model;
+  const LinearLayer* table = find_embedding(source, survey);
+  const StoredWeight* head = source.weights->find(
+      model ? model->parameters().weight_name(model->spec().head.name) : "lm_head.weight");
+  const bool tied =
+      model ? model->spec().tied : text_setting(source, "tie_word_embeddings").equals(true);
+  if (!tied || table == nullptr || head == nullptr || head == &table->weight.weight()) return;
+  const StoredWeight& embedding = table->weight.weight();
+  const std::string place = source.checkpoint().place();
+  if (head->layer || embedding.layer ||
+      !source.checkpoint().identical(head->name, embedding.name)) {
+    findings.add(rules::kTiedHeadDiffers, head->name,
+                 "{}: the config ties `{}` to `{}`, but they differ, so runtimes disagree on which "
+                 "to use.",
+                 place, head->name, embedding.name);
+  } else {
+    findings.add(rules::kTiedHeadRepeated.with(model ? Repair::kDropHead : Repair::kNone),
+                 head->name, "{}: `{}` repeats `{}`, to which it is tied, and takes {}.", place,
+                 head->name, embedding.name, byte_size(head->bytes()));
+  }
+}
+
+void audit_unused(const Source& source, Findings& findings) {
+  const std::set<std::string> strays = findings.subjects_of(Repair::kDropTensors);
+  for (const auto& [name, weight] : source.weights->all()) {
+    if (source.model->parameters().uses(name) || strays.contains(name)) continue;
+    findings.add(rules::kUnusedTensor, name,
+                 "{}: `{}` is no part of the model that the config describes.",
+                 source.checkpoint().place(), name);
+  }
+}
+
+// By what precedes the first number in a name, such as "model.layers.".
+std::map<std::string, Blocks> find_blocks(const Source& source) {
+  std::map<std::string, Blocks> stacks;
+  const auto add = [&](const std::string& name) {
+    for (size_t start = name.find('.') + 1; start != 0; start = name.find('.', start) + 1) {
+      const size_t end = name.find_first_not_of("0123456789", start);
+      if (end == std::string::npos || end == start || end - start > 4 || name[end] != '.') continue;
+      stacks[name.substr(0, start)][std::stoll(name.substr(start))].insert(name.substr(end));
+      return;
+    }
+  };
+  for (const auto& entry : source.weights->all()) add(entry.first);
+  for (const auto& entry : source.weights->cache_scales()) add(entry.first);
+  return stacks;
+}
+
+// Blocks may differ by design, but seldom does a single one have less than all the others.
+void audit_stack(const std::string& prefix, const Blocks& blocks, const std::string& place,
+                 Findings& findings) {
+  std::map<std::string, size_t> counts;
+  for (const auto& block : blocks) {
+    for (const std::string& rest : block.second) ++counts[rest];
+  }
+  for (const auto& [number, own] : blocks) {
+    const auto is_unique = [&](const std::string& rest) { return counts.at(rest) == 1; };
+    if (blocks.size() < 2 || std::any_of(own.begin(), own.end(), is_unique)) continue;
+    const bool at_an_end = number == blocks.begin()->first || number == blocks.rbegin()->first;
+    for (const auto& [rest, count] : counts) {
+      if (count + 1 < blocks.size() || own.contains(rest)) continue;
+      const std::string name = fmt::format("{}{}{}", prefix, number, rest);
+      findings.add(
+          rules::kMissingTensor.as(at_an_end ? Severity::kWarning : Severity::kFault), name,
+          "{} has no `{}`, although every other block has its like. Check that the weights "
+          "are complete.",
+          place, name);
+    }
+  }
+}
+
+void audit_blocks(const Source& source, Findings& findings) {
+  const std::string place = source.checkpoint().place();
+  std::map<std::string, Blocks> stacks = find_blocks(source);
+  std::erase_if(stacks, [](const auto& stack) {
+    return !stack.first.ends_with("layers.") && !stack.first.ends_with(".h.") &&
+           !stack.first.ends_with(".layer.");
+  });
+  for (const auto& [prefix, blocks] : stacks) audit_stack(prefix, blocks, place, findings);
+  // With several stacks, the config's count could be that of any.
+  const int64_t count =
+      std::atoll(text_setting(source, "num_hidden_layers").dump().substr(0, 4).c_str());
+  for (int64_t i = 0; stacks.size() == 1 && i < count; ++i) {
+    const auto& [prefix, blocks] = *stacks.begin();
+    if (blocks.contains(i) || (i > blocks.rbegin()->first && source.is_composite())) continue;
+    findings.add(
+        rules::kMissingTensor.about("block"), prefix + std::to_string(i),
+        "{} has no tensor of {}{}, although the config declares {}. Check that the weights "
+        "are complete.",
+        place, prefix, i, count_of(count, "block"));
+  }
+}
+
+}  // namespace
+
+const LinearLayer* find_embedding(const Source& source, const Survey& survey) {
+  const LinearLayer* longest = nullptr;
+  for (const LinearLayer* layer : survey.layers()) {
+    if (source.model && layer->name == source.model->spec().embedding) return layer;
+    const bool has_tokens = text_setting(source, "vocab_size").equals(layer->weight.rows()) ||
+                            layer->name.ends_with("embed_tokens");
+    if (layer->role != Role::kEmbedding || !has_tokens) continue;
+    if (longest == nullptr || layer->weight.rows() > longest->weight.rows()) longest = layer;
+  }
+  return longest;
+}
+
+void audit_completeness(const Source& source, const Survey& survey, Findings& findings) {
+  audit_tie(source, survey, findings);
+  if (source.model) return audit_unused(source, findings);
+  if (source.why_no_model.empty()) return;
+  findings.add(
+      rules::kUnknownArchitecture, kConfigFile,
+      "No family of this version describes this \"{}\" model. Its layers are told by their "
+      "names and compared with one another, so a missing dense tensor may go unnoticed.",
+      source.model_type().substr(0, 80));
+  if (!source.weights->flaws().ruinous()) audit_blocks(source, findings);
+}
+
+}  // namespace burnish

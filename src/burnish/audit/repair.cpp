@@ -1,0 +1,111 @@
+// Most repairs need no code of their own: a plan that keeps every code writes the current layout,
+// a new index, and a config that follows from the tensors.
+
+#include "audit/repair.h"
+
+#include <array>
+
+#include "audit/audit.h"
+#include "base/text.h"
+#include "recipe/conversion_plan.h"
+
+namespace burnish {
+namespace {
+
+void set_scalar(StoredWeights& weights, const std::string& name, float value) {
+  weights.amend(name,
+                [dtype = weights.checkpoint().at(name).dtype, value](
+                    const TensorStore& /*store*/, int64_t /*offset*/, std::span<std::byte> bytes) {
+                  store_float(dtype, bytes.data(), 0, value);
+                });
+}
+
+// The factor is below one, so no scale overflows. None becomes zero either.
+void shrink_scales(StoredWeights& weights, const Checkpoint& original, const std::string& name,
+                   float factor) {
+  std::array<std::byte, 256> table{};
+  for (uint8_t bits = 1; bits < 0x7f; ++bits)
+    table[bits] = std::byte{std::max<uint8_t>(kE4M3.to_bits(kE4M3.from_bits(bits) * factor), 1)};
+  weights.amend(name, [&original, name, table](const TensorStore& /*store*/, int64_t offset,
+                                               std::span<std::byte> bytes) {
+    original.read(name, offset, bytes);
+    for (std::byte& scale : bytes) scale = table[std::to_integer<size_t>(scale)];
+  });
+}
+
+// Its own, unless that cannot be written or is itself the trouble.
+const Dialect& dialect_for(const Source& source, const Findings& findings) {
+  const Dialect* own = source.weights->quantization().dialect;
+  const bool stays =
+      own != nullptr && own->write != nullptr && !findings.calls_for(Repair::kConvert);
+  return stays ? *own : compressed_tensors_dialect();
+}
+
+}  // namespace
+
+RepairPlan::RepairPlan(const Source& damaged, const Survey& survey, Checkpoint checkpoint,
+                       const Findings& findings, Log& log)
+    : source_(mend(damaged, survey, std::move(checkpoint))) {
+  const QuantizationConfig& config = source_.weights->quantization();
+  const Dialect& dialect = dialect_for(source_, findings);
+  const std::set<std::string> decoded = findings.subjects_of(Repair::kDecode);
+  for (const StoredWeight* weight : source_.weights->quantized()) {
+    if (!decoded.contains(weight->layer->module))
+      plan_.sets.push_back({{adopt_layer(*weight, dialect)}});
+  }
+  plan_.attention = config.attention;
+  plan_.transforms = config.transforms;
+  plan_.untied = findings.calls_for(Repair::kUntie);
+  const bool dense = plan_.sets.empty() && !plan_.attention && !has_online_use(plan_.transforms);
+  Log known;  // All that it would say is among the findings.
+  complete_plan(plan_, source_, survey_layers(source_, known), dense ? nullptr : &dialect, known);
+
+  const std::set<std::string> dropped = findings.subjects_of(Repair::kDropTensors);
+  const auto is_dropped = [&](const auto& tensor) { return dropped.contains(tensor.name); };
+  std::erase_if(plan_.copied, is_dropped);
+  std::erase_if(plan_.dense_output, is_dropped);
+  if (!dense && &dialect != config.dialect)
+    log.note("The copy has the layout of compressed-tensors, with the same codes.");
+  weigh(findings);
+}
+
+std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged, const Survey& survey,
+                                                      Checkpoint checkpoint) {
+  const auto weights = std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_));
+  for (const bool of_inputs : {false, true}) {
+    for (const auto& [layers, tensors, scales, widest] :
+         find_discords(damaged, survey, of_inputs)) {
+      for (size_t i = 0; i < layers.size(); ++i) {
+        if (scales[i] == scales[widest]) continue;
+        set_scalar(*weights, tensors[i], scales[widest]);
+        if (of_inputs) continue;
+        const QuantizedLayer& layer = *layers[i];
+        const auto [low, high] = std::minmax(scales[i], scales[widest]);
+        shrink_scales(*weights, damaged.checkpoint(), layer.format().layout(layer)[1].name,
+                      low / high);
+        rescaled_.push_back(layer.name("weight"));
+      }
+    }
+  }
+  return weights;
+}
+
+void RepairPlan::weigh(const Findings& findings) {
+  const StoredWeights& weights = *source_.weights;
+  int64_t growth = 0;
+  for (const std::string& module : findings.subjects_of(Repair::kDecode)) {
+    const StoredWeight* weight = weights.find(module + ".weight");
+    if (weight == nullptr || !weight->layer) continue;
+    growth += weight->bytes();
+    for (const LayerTensor& tensor : weight->layer->format().layout(*weight->layer))
+      growth -= tensor.bytes();
+  }
+  costs_[Repair::kDecode] = fmt::format("the same values, in {} more", byte_size(growth));
+  if (weights.sparse_tensors() == 0) return;
+  const int64_t before = source_.checkpoint().file_bytes();
+  const int64_t after = CheckpointWriter::file_bytes(plan_.output());
+  costs_[Repair::kExpand] =
+      fmt::format("no weight changes, but {} become {}", byte_size(before), byte_size(after));
+}
+
+}  // namespace burnish

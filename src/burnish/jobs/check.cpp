@@ -1,0 +1,189 @@
+#include "burnish/check.h"
+
+#include "audit/audit.h"
+#include "audit/repair.h"
+#include "audit/weight_files.h"
+#include "base/text.h"
+#include "jobs/output.h"
+#include "jobs/passes.h"
+#include "jobs/plan_writer.h"
+#include "jobs/soundness.h"
+#include "jobs/stream_driver.h"
+#include "recipe/runtime_limits.h"
+
+namespace burnish {
+namespace {
+
+// One folder, and all that is wrong with it. Each step goes as far as the earlier ones allow.
+class Examination {
+ public:
+  // With a target, what vLLM refuses is a fault.
+  Examination(Job& job, const fs::path& folder, const std::optional<VllmTarget>& target)
+      : files_(folder, findings_) {
+    if (files_.opens()) examine_weights(job, target);
+    const LinearLayer* embedding = source_ ? find_embedding(*source_, survey_) : nullptr;
+    if (!files_.config().is_null()) {
+      audit_side_files(folder, files_.config(), embedding != nullptr ? embedding->weight.rows() : 0,
+                       findings_);
+    }
+  }
+
+  [[nodiscard]] const Findings& findings() const { return findings_; }
+
+  [[nodiscard]] CheckReport report(const std::map<Repair, std::string>& costs = {}) const {
+    CheckReport report = report_;
+    report.findings = findings_.list(costs);
+    for (Finding& finding : report.findings) finding.message = files_.in_own_terms(finding.message);
+    return report;
+  }
+
+  // These two need that no finding is ruinous.
+  [[nodiscard]] const Source& source() const { return *source_; }
+  [[nodiscard]] std::unique_ptr<RepairPlan> plan_repairs(Log& log) const {
+    return std::make_unique<RepairPlan>(*source_, survey_, files_.open(), findings_, log);
+  }
+
+ private:
+  void examine_weights(Job& job, const std::optional<VllmTarget>& target) {
+    Checkpoint checkpoint = files_.open();
+    report_.bytes = checkpoint.file_bytes();
+    const bool opened = findings_.attempt(rules::kBadConfig, kConfigFile, [&] {
+      read_quantization(checkpoint);
+    }) && findings_.attempt(rules::kInconsistentLayer, "sparsity_config", [&] {
+      source_.emplace(std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_)));
+    });
+    for (const Flaw& flaw : flaws_) findings_.add(flaw);
+    if (!opened) return scan_values(job, files_.open(), nullptr, survey_, findings_);
+    for (const StoredWeight* weight : source_->weights->quantized())
+      ++report_.encodings[weight->layer->encoding.description()];
+
+    Log guesses;
+    findings_.attempt(rules::kInconsistentLayer, "experts",
+                      [&] { survey_ = survey_layers(*source_, guesses); });
+    // Any of these may meet a value of the wrong kind in the config.
+    const auto apply = [&](const auto& step) {
+      findings_.attempt(rules::kBadConfig, kConfigFile, step);
+    };
+    apply([&] { audit_config(*source_, findings_); });
+    // A family that has lost its model has still looked at the lists.
+    if (source_->model || !source_->why_no_model.empty())
+      apply([&] { audit_lists(*source_, survey_, findings_); });
+    apply([&] { audit_layers(*source_, survey_, findings_); });
+    apply([&] { audit_completeness(*source_, survey_, findings_); });
+    apply([&] { scan_values(job, source_->checkpoint(), &*source_, survey_, findings_); });
+    if (findings_.ruin() == nullptr)
+      apply([&] { scan_sparsity(job, *source_, survey_, findings_); });
+    if (!source_->weights->flaws().ruinous()) apply([&] { ask_runtimes(target); });
+  }
+
+  void ask_runtimes(const std::optional<VllmTarget>& target) {
+    const Lineup lineup(*source_, survey_);
+    const VllmVerdict verdict = judge_for_vllm(lineup, target.value_or(VllmTarget()));
+    for (const Limit& limit : verdict.limits) findings_.add(limit, target.has_value());
+    for (const Limit& limit : transformers_limits(lineup)) findings_.add(limit, false);
+    if (!target) return;
+    report_.vllm = {.release = kVllmRelease,
+                    .date = kVllmDate,
+                    .gpu = target->gpu ? target->gpu->description() : "",
+                    .tensor_parallel = target->ranks,
+                    .kernels = verdict.kernels,
+                    .tensor_parallel_sizes = tensor_parallel_sizes(lineup)};
+  }
+
+  Findings findings_;
+  WeightFiles files_;
+  std::vector<Flaw> flaws_;
+  std::optional<Source> source_;
+  Survey survey_;
+  CheckReport report_;
+};
+
+void write_copy(Job& job, const Source& source, const Plan& plan, Output& output,
+                const Json& settings) {
+  output.require_space(bytes_of(plan.output()));
+  job.log.expect(PlanWriter::cost(plan) + streaming_cost(plan));
+  output.copy_side_files(output.staging());
+  PlanWriter writer(job, source, plan, output.staging());
+  stream_layers(job, *source.weights, plan, writer.begin());
+  writer.read_back();
+  output.publish(plan.config, settings);
+}
+
+std::string measure_rescaling(Job& job, const StoredWeights& before, const RepairPlan& repair) {
+  const StoredWeights& after = *repair.source().weights;
+  std::vector<Pass<Difference>> passes;
+  for (const std::string& name : repair.rescaled()) {
+    const Slice first = Slice(*before.find(name)).unrounded();
+    const Slice second = Slice(*after.find(name)).unrounded();
+    passes.push_back({first.rows(), first.columns(), first.slab_unit(),
+                      [&, first, second](int64_t begin, int64_t end) {
+                        return job.host.difference(first.read(job.host, before, begin, end),
+                                                   second.read(job.host, after, begin, end));
+                      }});
+  }
+  Difference total;
+  for (const Difference& difference : run_passes(job.log, passes)) total += difference;
+  return fmt::format("the weights of {} move by {:.2f}% of their norm",
+                     count_of(std::ssize(passes), "layer"), 100 * total.relative());
+}
+
+// Null, with the reason in the log, if no copy is worth writing.
+std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& log) {
+  const std::vector<Findings::Entry>& entries = examination.findings().entries();
+  const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
+  if (const Findings::Entry* ruin = examination.findings().ruin()) {
+    log.warn("No copy is written: {} has no repair, and the weights cannot be carried past it.",
+             ruin->rule.code);
+  } else if (std::none_of(entries.begin(), entries.end(), has_repair)) {
+    log.warn("No copy is written: nothing was found that has a repair.");
+  } else {
+    try {
+      return examination.plan_repairs(log);
+    } catch (const InputError& error) {
+      log.warn("No copy is written, since it would lose something: {}.", error.what());
+    }
+  }
+  return nullptr;
+}
+
+CheckResult run(Job& job, const CheckOptions& options) {
+  std::optional<VllmTarget> target;
+  if (!options.gpu.empty() || options.tensor_parallel) {
+    target = {.ranks = options.tensor_parallel.value_or(1)};
+    require_range("--tp", target->ranks, 1, Ranks::kMaxCount);
+    if (!options.gpu.empty()) target->gpu = find_gpu_model(options.gpu);
+  }
+  const fs::path folder = fs::is_directory(options.model)
+                              ? fs::path(options.model)
+                              : job.open_checkpoint(options.model).folder();
+  job.companion.stop();
+  if (!options.output.empty()) OutputFolder::require_apart(options.output, folder);
+
+  const Examination examination(job, folder, target);
+  const std::unique_ptr<RepairPlan> repair =
+      options.output.empty() ? nullptr : plan_repairs(examination, job.log);
+  if (!repair) return {examination.report()};
+
+  std::map<Repair, std::string> costs = repair->costs();
+  {
+    Output output(job, repair->source(), options.output, options.overwrite);
+    costs[Repair::kShareScales] = measure_rescaling(job, *examination.source().weights, *repair);
+    std::vector<std::string> repaired;
+    for (const Findings::Entry& entry : examination.findings().entries()) {
+      if (entry.rule.repair != Repair::kNone) repaired.emplace_back(entry.rule.code);
+    }
+    write_copy(job, repair->source(), repair->plan(), output,
+               Json::object({{"repaired", Json::array_of(repaired)}}));
+  }
+  return {examination.report(costs), Examination(job, options.output, target).report()};
+}
+
+}  // namespace
+
+CheckResult check(const CheckOptions& options, const Runtime& runtime) {
+  Runtime alone = on_host(runtime);
+  alone.ranks = 1;
+  return result_of_job(alone, [&](Job& job) { return run(job, options); });
+}
+
+}  // namespace burnish
