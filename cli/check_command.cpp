@@ -89,11 +89,13 @@ std::string verdict_of(const CheckReport& report) {
 void print_vllm(Terminal& terminal, const CheckReport& report) {
   if (!report.vllm) return;
   const VllmSupport& support = *report.vllm;
-  terminal.print_row("vLLM", fmt::format("{} {}with --tensor-parallel-size {}",
-                                         report.sound() ? "loads it" : "does not run it",
-                                         support.gpu.empty() ? "" : "on " + support.gpu + " ",
+  const bool refused = std::any_of(report.findings.begin(), report.findings.end(),
+                                   [](const Finding& each) { return each.code == "vllm-refuses"; });
+  const char* outcome = refused ? "refuses" : (report.sound() ? "loads" : "may refuse or misread");
+  const std::string where = support.gpu.empty() ? "" : " on " + support.gpu;
+  terminal.print_row("vLLM", fmt::format("{} it{} with --tensor-parallel-size {}", outcome, where,
                                          support.tensor_parallel));
-  for (const auto& [kernel, count] : report.sound() ? support.kernels : decltype(support.kernels)())
+  for (const auto& [kernel, count] : support.kernels)
     terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
   if (!support.tensor_parallel_sizes.empty()) {
     terminal.print_row("", fmt::format("the sizes that divide it are {}",

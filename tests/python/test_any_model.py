@@ -104,7 +104,7 @@ def test_transformers_runs_experts_unless_we_warn(model_type, flags, warns, rows
         parameter.data *= 0.2 if parameter.ndim > 1 else 1
     dense.save_pretrained(tmp_path / "source")
     result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", *flags)
-    grave = [warning for warning in result["warnings"] if "differ a little" not in warning]
+    grave = [x for x in result["warnings"] if x.startswith("transformers") and "a little" not in x]
     assert any("experts" in warning for warning in grave) == warns
     with pytest.raises((AssertionError, RuntimeError)) if warns else contextlib.nullcontext():
         assert_close(peers.load(out), dense, rows[1])

@@ -198,6 +198,9 @@ BEYOND_REPAIR = {
     "lost GPTQ codes": ("gptq", lambda m: m.drop(f"{UP}.qweight"), "missing-tensor", UP),
     "lost cache scales": ("FP8", lambda m: m.section.update(kv_cache_scheme=FP8_CACHE),
                           "missing-tensor", "k_scale"),
+    "lost cache, no family": (
+        "FP8", lambda m: m.without_family().section.update(kv_cache_scheme=FP8_CACHE),
+        "missing-tensor", "k_scale"),
     "lost block, no family": ("W4A16", lambda m: m.without_family().drop(BLOCK),
                               "missing-tensor", BLOCK),
     "lost norm, no family": ("W4A16", lose_a_middle_norm, "missing-tensor", "input_layernorm"),
@@ -212,10 +215,13 @@ BEYOND_REPAIR = {
     "stated shape": ("W4A16", lambda m: m.poke(f"{Q}.weight_shape", 100), "inconsistent-layer", Q),
     "called symmetric": ("W4A16_ASYM", lambda m: m.group["weights"].update(symmetric=True),
                          "inconsistent-layer", Q),
+    "other GPTQ version": ("gptq", lambda m: m.section.update(checkpoint_format="gptq_v2"),
+                           "inconsistent-layer", Q),
     "dense twin": ("W4A16", add(f"{Q}.weight", torch.ones(128, 128)), "inconsistent-layer", Q),
     "bitmask": ("bitmask", lambda m: m.poke(f"{Q}.bitmask", 255), "inconsistent-layer", Q),
     "lost section": ("W4A16", lambda m: m.config.pop("quantization_config"),
                      "undescribed-layer", Q),
+    "denied bias": ("W4A16", add(f"{Q}.bias", torch.ones(128)), "unused-tensor", Q),
     "fewer blocks": ("W4A16", lambda m: m.config.update(num_hidden_layers=1), "extra-block", BLOCK),
     "strategy": ("W4A16", lambda m: m.group["weights"].update(strategy="rows"), "bad-config", ""),
     "width": ("W4A16", lambda m: m.config.update(hidden_size="wide"), "bad-config", ""),
@@ -275,7 +281,7 @@ FILES = {
               "duplicate-tensor", EMBEDDING),
     "lost index": (lambda f: (f / INDEX).unlink(), "bad-index", INDEX),
     "wrong shard": (lambda f: edit_json(
-        f / INDEX, lambda x: x["weight_map"].update({EMBEDDING: SHARDS[1]})), "bad-index", EMBEDDING),
+        f / INDEX, lambda x: x["weight_map"].update({EMBEDDING: SHARDS[1]})), "bad-index", "embed"),
     "unlisted": (lambda f: edit_json(f / INDEX, lambda x: x["weight_map"].pop(EMBEDDING)),
                  "bad-index", EMBEDDING),
     "rival": (lambda f: save_file(tensors_of(f), f / "model.safetensors"),
@@ -392,6 +398,18 @@ def test_transformers_loads_a_copy_whose_lists_were_rewritten(copy, sound, out):
     assert torch.equal(*(peers.logits_of(peers.load(x), [1, 2]) for x in (out, sound("partial"))))
 
 
+def test_a_quantized_router_is_decoded(sound, out, tmp_path):
+    source = sound("mixtral").with_name("experts")
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text(
+        peers.recipe_text(QuantizationModifier={"scheme": "W8A16", "targets": ["re:.*gate$"]})
+    )
+    burnish("compress", source, "-o", tmp_path / "all", "--recipe", recipe)
+    assert "quantized-router" in codes(check(tmp_path / "all", "--fix", "-o", out), "warning")
+    assert f"{BLOCK}.block_sparse_moe.gate.weight" in tensors_of(out)
+    assert burnish_json("diff", tmp_path / "all", out, "--decoded")["same"]
+
+
 def test_a_fault_with_no_repair_remains_in_the_copy(copy, out):
     tie(model := copy("W4A16"))
     (model.save() / "tokenizer_config.json").write_text("{")
@@ -431,6 +449,7 @@ def test_what_only_vllm_refuses_is_a_fault_only_for_vllm(name, sound, out):
         ("NVFP4", ["--gpu", "sm_100"], {"FlashInfer": 14}),
         ("W8A8", ["--gpu", "B200"], "--scheme FP8_DYNAMIC"),
         ("MXFP4", ["--gpu", "7.5"], "--scheme NVFP4A16"),
+        ("W4AFP8", ["--gpu", "L4"], "only on compute capability 9.0"),
         ("W4A16", ["--tp", 2], "--scheme W4A16 --group-size 64"),
         ("W8A8", ["--tp", 3], "are 1, 2, 4"),
     ],
@@ -468,6 +487,9 @@ def test_bad_arguments_are_refused(tiny, tmp_path):
     assert_refused("check", tiny, "--tp", 0, naming=["--tp"])
     assert_refused("check", tiny, "--fix", naming=["--output"])
     assert_refused("check", tiny, "--fix", "-o", tiny, naming=["never changed"])
+    assert_refused(
+        "check", tiny, "--fix", "-o", write_ids(tmp_path / "file", []), naming=["is a file"]
+    )
     assert_refused("check", tmp_path, naming=[tmp_path, "safetensors"])
 
 

@@ -15,7 +15,7 @@ from product import ROOT, burnish_json, run, write_ids
 PYTHON = os.environ.get("BURNISH_VLLM_PYTHON")
 CAPABILITIES = [70, 75, 80, 86, 89, 90, 100, 103, 120]
 SIZES = [1, 2, 3, 4, 8]
-KERNELS = ["DeepGEMM", "FlashInfer", "CUTLASS", "Machete", "Marlin", "Humming"]
+KERNELS = ["fused MoE", "DeepGEMM", "FlashInfer", "CUTLASS", "Machete", "Marlin", "Humming"]
 
 pytestmark = pytest.mark.skipif(PYTHON is None, reason="BURNISH_VLLM_PYTHON is not set")
 
@@ -51,6 +51,18 @@ def outputs(wide, tmp_path_factory):
     peers.tiny_model(num_hidden_layers=1).bfloat16().save_pretrained(root / "narrow")
     make("ragged", "compress", root / "narrow", "--scheme", "FP8_BLOCK")
     make("few-keys", "compress", root / "narrow", "--scheme", "W4A16", "--group-size", 32)
+
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 512, "head_dim": 64, "num_experts": 2}
+    moe = peers.tiny_model("qwen3_moe", num_hidden_layers=1, num_experts_per_tok=1, **sizes)
+    moe.bfloat16().save_pretrained(root / "moe")
+    alone = ["--ignore", "re:.*self_attn", "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
+    for scheme in peers.DATA_FREE + peers.CALIBRATED:
+        make(f"moe-{scheme}", "compress", root / "moe", "--scheme", scheme, *alone)
+    for scheme in ("W4A8", "W4AFP8"):
+        make(
+            f"packed-moe-{scheme}", "convert", root / f"moe-{scheme}", "--to", "compressed-tensors"
+        )
+    make("moe-by-1", "compress", root / "moe", "--scheme", "W4A16", "--group-size=-1", *alone)
 
     grid = (",".join(map(str, axis)) for axis in (CAPABILITIES, SIZES))
     tool = ROOT / "tests" / "tools" / "vllm_load.py"

@@ -5,7 +5,7 @@ Usage: vllm_load.py CAPABILITY,... RANKS,... FOLDER...
 Run it with a Python that has vLLM. It needs no GPU: vLLM is told that it has one of each compute
 capability in turn, and is the last rank of each tensor-parallel size. It parses each config,
 chooses a scheme and a kernel for each fused layer, creates its parameters, and loads the tensors
-into them. Nothing is multiplied.
+into them. Experts are only created. Nothing is multiplied.
 """
 
 import itertools
@@ -85,11 +85,30 @@ def first_block(config, quantization):
         ("mlp.gate_up_proj", linear.MergedColumnParallelLinear, (width, [inner, inner]), [0, 1]),
         ("mlp.down_proj", linear.RowParallelLinear, (inner, width), [None]),
     ]:
+        if name.startswith("mlp") and "moe_intermediate_size" in config:
+            continue
         prefix = f"model.layers.0.{name}"
         parent, leaf = prefix.rsplit(".", 1)
         parts = [f"{parent}.{part}" for part in FUSED.get(leaf, [leaf])]
         layer = kind(*sizes, bias=False, quant_config=quantization, prefix=prefix)
         yield layer, dict(zip(parts, shards, strict=True))
+
+
+def build_experts(config, quantization, settings):
+    """Those of a Qwen3's first block. Their tensors are not loaded. Returns how many layers."""
+    from vllm.model_executor.layers.fused_moe import FusedMoEFactory
+
+    count = config.get("num_experts") or config["num_local_experts"]
+    settings.compilation_config.static_forward_context.clear()
+    FusedMoEFactory(
+        num_experts=count,
+        top_k=config["num_experts_per_tok"],
+        hidden_size=config["hidden_size"],
+        intermediate_size=config["moe_intermediate_size"],
+        quant_config=quantization,
+        prefix="model.layers.0.mlp.experts",
+    )
+    return 3 * count
 
 
 def load(folder, tensors, settings):
@@ -108,6 +127,9 @@ def load(folder, tensors, settings):
     verdict = {"schemes": [], "kernels": []}
     for layer, shards in first_block(config, quantization):
         parameters = dict(layer.named_parameters())
+        parameters.pop("w_zp", None)  # Marlin's placeholder.
+        if empty := [suffix for suffix in parameters if parameters[suffix].numel() == 0]:
+            raise ValueError(f"This rank has no room for any of {empty}")
         for part, shard in shards.items():
             for name in (name for name in tensors if name.startswith(f"{part}.")):
                 suffix = name.removeprefix(f"{part}.")
@@ -122,6 +144,8 @@ def load(folder, tensors, settings):
         verdict["schemes"].append(type(scheme).__name__)
         kinds = (type(value).__name__ for value in vars(scheme).values())
         verdict["kernels"] += [kind for kind in kinds if kind.endswith("Kernel")] * len(shards)
+    if "moe_intermediate_size" in config:
+        verdict["kernels"] += ["fused MoE"] * build_experts(config, quantization, settings)
     return verdict
 
 
@@ -132,7 +156,11 @@ def main():
     from vllm.distributed import parallel_state
 
     settings = VllmConfig(device_config=DeviceConfig("cpu"))
-    settings.model_config = mock.MagicMock(is_moe=False, quantization_config=None)
+    settings.model_config = mock.MagicMock(
+        is_moe=False, quantization_config=None, hf_config=object(), hf_text_config=object()
+    )
+    for group in ("_DP", "_PCP", "_EP", "_PP", "_DCP"):
+        setattr(parallel_state, group, mock.Mock(world_size=1, rank_in_group=0))
     pretend_to_have_a_gpu()
     capabilities, sizes = ([int(word) for word in text.split(",")] for text in sys.argv[1:3])
     verdicts = {}

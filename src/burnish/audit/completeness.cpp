@@ -42,9 +42,14 @@ void audit_tie(const Source& source, const Survey& survey, Findings& findings) {
 
 void audit_unused(const Source& source, Findings& findings) {
   const std::set<std::string> strays = findings.subjects_of(Repair::kDropTensors);
+  const Parameters& parameters = source.model->parameters();
+  // GPTQ's writers give every layer a bias of zeros.
+  const bool pads_biases = source.weights->quantization().dialect == &gptq_dialect();
   for (const auto& [name, weight] : source.weights->all()) {
-    if (source.model->parameters().uses(name) || strays.contains(name)) continue;
-    findings.add(rules::kUnusedTensor, name,
+    if (parameters.uses(name) || strays.contains(name)) continue;
+    const bool is_lost = !pads_biases && name.ends_with(".bias") &&
+                         parameters.uses(name.substr(0, name.rfind('.')) + ".weight");
+    findings.add(rules::kUnusedTensor.as(is_lost ? Severity::kFault : Severity::kNote), name,
                  "{}: `{}` is no part of the model that the config describes.",
                  source.checkpoint().place(), name);
   }
@@ -134,7 +139,15 @@ void audit_completeness(const Source& source, const Survey& survey, Findings& fi
       "No family of this version describes this \"{}\" model. Its layers are told by their "
       "names and compared with one another, so a missing dense tensor may go unnoticed.",
       source.model_type().substr(0, 80));
-  if (!source.weights->flaws().ruinous()) audit_blocks(source, findings);
+  if (source.weights->flaws().ruinous()) return;
+  audit_blocks(source, findings);
+  const Json cache = quantization_section(source.checkpoint().config())["kv_cache_scheme"];
+  if (source.weights->quantization().dialect == &compressed_tensors_dialect() && !cache.is_null() &&
+      source.weights->cache_scales().empty()) {
+    findings.add(rules::kMissingTensor.about("cache"), "k_scale",
+                 "{} is set, but there is no `k_scale` or `v_scale`. Quantize the model again.",
+                 cache.place());
+  }
 }
 
 }  // namespace burnish

@@ -117,7 +117,10 @@ class SideAudit {
       throw InputError("{} is empty. Download or copy it again.", path.string());
     if (size < 1024 && read_text(path, 1024).starts_with("version https://git-lfs"))
       throw InputError("{} is a Git LFS pointer, not the file. Run `git lfs pull`.", path.string());
-    if (name.ends_with(".json") && size <= Json::kMaxBytes) documents_[name] = Json::read(path);
+    if (!name.ends_with(".json") || size > Json::kMaxBytes) return;
+    const Json document = Json::read(path);
+    if (name == kTokenizer || name == kGeneration || name == kManifestFile)
+      documents_[name] = document;
   }
 
   // If it is there and could be read.

@@ -177,8 +177,9 @@ void WeightFiles::find_strays(Findings& findings) const {
   const bool indexed = fs::exists(folder_ / kIndexFile);
   const bool rivals = indexed && shards_.contains(kWeightsFile) && files_.size() > 1;
   for (const std::string& file : files_) {
-    // Mistral's own format, which vLLM tells apart.
-    if (shards_.contains(file) || file.starts_with("consolidated")) continue;
+    // Mistral's own format, which vLLM tells apart, and an optimizer's state.
+    if (shards_.contains(file) || file.starts_with("consolidated") || file == kTrainingStateFile)
+      continue;
     if (indexed && !rivals) {
       findings.add(rules::kStrayWeights.as(Severity::kWarning), file,
                    "{} is not in the index, so no runtime reads it.", (folder_ / file).string());

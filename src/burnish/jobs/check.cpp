@@ -157,7 +157,10 @@ CheckResult run(Job& job, const CheckOptions& options) {
                               ? fs::path(options.model)
                               : job.open_checkpoint(options.model).folder();
   job.companion.stop();
-  if (!options.output.empty()) OutputFolder::require_apart(options.output, folder);
+  if (!options.output.empty()) {
+    OutputFolder::require_apart(options.output, folder);
+    const OutputFolder trial(options.output, options.overwrite);  // Refused before the long read.
+  }
 
   const Examination examination(job, folder, target);
   const std::unique_ptr<RepairPlan> repair =

@@ -258,14 +258,20 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
   }
 }
 
-// These formats have tables that point into their other tensors.
-void decode_indirect_layers(Job& job, const StoredWeights& weights, Findings& findings) {
-  for (const StoredWeight* weight : weights.quantized()) {
-    const QuantizedLayer& layer = *weight->layer;
-    if (has_grid(layer) && layer.encoding.format != &marlin24_format()) continue;
-    findings.attempt(rules::kInconsistentLayer, layer.module,
-                     [&] { weights.read_rows(job.host, *weight, 0, layer.rows); });
+// Some formats have tables that only their own loader can judge.
+void load_tables(Backend& backend, const Checkpoint& checkpoint, const QuantizedLayer& layer) {
+  if (!has_grid(layer) || layer.encoding.format == &marlin24_format()) {
+    load_slab(backend, checkpoint, layer, 0, layer.rows);
+    return;
   }
+  // GPTQ stores zero points for a symmetric grid too. To reach those, one row of codes will do.
+  if (!layer.format().name.starts_with("GPTQ") || !layer.scheme().grid.symmetric) return;
+  std::vector<LayerTensor> layout = layer.format().layout(layer);
+  layout[0].shape[0] = 1;
+  std::vector<Tensor> tensors;
+  for (const LayerTensor& tensor : layout)
+    tensors.push_back(checkpoint.fetch_raw(backend, tensor.name, 0, tensor.shape));
+  layer.format().load(backend, layer, tensors);
 }
 
 }  // namespace
@@ -285,8 +291,11 @@ void scan_values(Job& job, const Checkpoint& checkpoint, const Source* source, c
     judge_usable(checkpoint, subjects[i], contents[i], findings);
     judge_plausible(checkpoint, subjects[i], contents[i], findings);
   }
-  if (source != nullptr && findings.ruin() == nullptr)
-    decode_indirect_layers(job, *source->weights, findings);
+  if (source == nullptr || findings.ruin() != nullptr) return;
+  for (const StoredWeight* weight : source->weights->quantized()) {
+    findings.attempt(rules::kInconsistentLayer, weight->layer->module,
+                     [&] { load_tables(job.host, checkpoint, *weight->layer); });
+  }
 }
 
 void require_sound(Job& job, const Source& written) {

@@ -40,16 +40,22 @@ std::vector<Generation> generations() {
   };
 }
 
+bool is_number(const std::string& word) {
+  return !word.empty() && word[0] >= '0' && word[0] <= '9';
+}
+
 // "GeForce RTX4090Ti" has geforce, rtx, 4090 and ti.
 Words words_of(const std::string& text) {
   Words words(1);
   for (const unsigned char letter : lower_case(text)) {
     const std::string& word = words.back();
-    const bool is_number = !word.empty() && std::isdigit(word[0] & 0xff) != 0;
-    const bool ends = word == "rtx" || word == "sm" || (is_number && std::isalpha(letter) != 0);
+
+    const bool ends =
+        word == "rtx" || word == "sm" || (is_number(word) && std::isalpha(letter) != 0);
     if (!word.empty() && (ends || std::isalnum(letter) == 0)) words.emplace_back();
     if (std::isalnum(letter) != 0) words.back() += static_cast<char>(letter);
   }
+  if (words.size() > 1 && words.back().empty()) words.pop_back();
   return words;
 }
 
@@ -70,15 +76,15 @@ std::string GpuModel::description() const {
 GpuModel find_gpu_model(const std::string& text) {
   const Words typed = words_of(text);
   const auto is_typed = [&](const std::string& word) {
-    // The number of a card says it all.
-    return std::count(typed.begin(), typed.end(), word) > 0 || (word == "rtx" && typed.size() == 1);
+    return std::count(typed.begin(), typed.end(), word) > 0;
   };
   Words known;
   for (const auto& [capability, names] : generations()) {
     if (capability_in(typed) == std::to_string(capability))
       return {fmt::format("sm_{}", capability), capability};
     for (const std::string& name : names) {
-      const Words words = words_of(name);
+      Words words = words_of(name);
+      if (is_number(words.back())) words = {words.back()};  // "4090" says it all.
       if (std::all_of(words.begin(), words.end(), is_typed)) return {name, capability};
       known.push_back(name);
     }

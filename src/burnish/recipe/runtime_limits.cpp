@@ -68,6 +68,7 @@ std::set<std::string> quantized_modules(const Lineup& lineup) {
 // transformers keeps experts in stacks, and fills a stack that it cannot make up with random
 // values.
 std::string lost_experts(const Lineup& lineup) {
+  if (lineup.method == gpt_oss_dialect().method) return "";  // Those stay in their stacks.
   const std::set<std::string> quantized = quantized_modules(lineup);
   const bool packs = std::any_of(lineup.sets.begin(), lineup.sets.end(), [](const auto& set) {
     return set[0].encoding.format == &pack_quantized_format();

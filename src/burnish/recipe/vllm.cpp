@@ -57,7 +57,14 @@ class Judge {
       product.method = compressed_tensors_dialect().method;
     }
     division_.cut(set, ranks, product);
-    return choose_vllm_kernel(product, capability_);
+    VllmChoice choice = choose_vllm_kernel(product, capability_);
+    if (!choice.convertible || !product.layer.scheme().divides(product.layer.columns))
+      return choice;
+    // Converting is no advice if the result would be refused too.
+    product.layer = compressed_tensors_dialect().adopt(product.layer);
+    product.method = compressed_tensors_dialect().method;
+    VllmChoice converted = choose_vllm_kernel(product, capability_);
+    return converted.kernel.empty() ? converted : choice;
   }
 
   void refuse(std::string_view topic, const std::string& subject, const std::string& reason,

@@ -43,7 +43,9 @@ class Chooser {
   [[nodiscard]] VllmChoice choose() const {
     if (auto refusal = misfit_of_layout()) return *refusal;
     if (auto refusal = misfit_of_share()) return *refusal;
-    const bool needs_ampere = is_mx(4) || (product_.method == "modelopt" && weights_.grid == kFp8);
+    const bool expert = is_expert(layer_.module);
+    const bool needs_ampere = (is_mx(4) && !(expert && is_native())) ||
+                              (product_.method == "modelopt" && weights_.grid == kFp8);
     if (const int least = needs_ampere ? kAmpere : kTuring; capability_ < least) {
       return refuse("gpu", fmt::format("{} needs compute capability {}.{}", weights_.description(),
                                        least / 10, least % 10));
@@ -52,10 +54,9 @@ class Chooser {
       if (is_packed() && !inputs_ && has_row_scales()) return {"packed embedding"};
       return refuse("embedding", "it takes embeddings only as packed integers, by row or group");
     }
-    const VllmChoice choice = weights_.grid.scaling != Scaling::kPlain ? microscaled()
-                              : weights_.grid.floating                 ? fp8()
-                                                                       : integers();
-    return is_expert(layer_.module) && !choice.kernel.empty() ? experts() : choice;
+    if (expert) return experts();
+    if (weights_.grid.scaling != Scaling::kPlain) return microscaled();
+    return weights_.grid.floating ? fp8() : integers();
   }
 
  private:
@@ -224,19 +225,25 @@ class Chooser {
     return {"CUTLASS"};
   }
 
-  // They have fewer schemes than other layers. The kernel also depends on the router and on flags.
-  [[nodiscard]] VllmChoice experts() const {
-    bool known = weights_.grid.scaling != Scaling::kPlain || !is_native();
-    if (weights_.grid == kFp8) {
-      known = known || (inputs_ && (weights_.strategy == Strategy::kBlock ||
-                                    weights_.strategy == inputs_->strategy));
-    } else if (!weights_.grid.floating) {
-      known = known || (is_packed() && !inputs_) || is_w4afp8() ||
-              (!is_packed() && weights_.strategy == Strategy::kRow && has_token_inputs({8}));
+  [[nodiscard]] bool suits_experts() const {
+    if (!is_native()) return true;
+    if (weights_.grid.scaling != Scaling::kPlain) return !microscaled().kernel.empty();
+    if (weights_.grid.floating) {
+      if (!inputs_ || weights_.strategy == Strategy::kGroup) return false;
+      return weights_.strategy == Strategy::kBlock || weights_.strategy == inputs_->strategy;
     }
-    if (!known) {
+    if (is_w4afp8()) return weights_.group_size == 128;
+    if (!is_packed()) return weights_.strategy == Strategy::kRow && has_token_inputs({8});
+    // Scales by row need Marlin, which Hopper does not take.
+    const bool marlin = packed_integers().kernel == "Marlin";
+    return !inputs_ && (weights_.strategy == Strategy::kGroup || (has_row_scales() && marlin));
+  }
+
+  // The kernel also depends on the router and on flags, so it is not named.
+  [[nodiscard]] VllmChoice experts() const {
+    if (!suits_experts()) {
       return refuse("experts",
-                    "its fused MoE layer has no scheme for " + layer_.encoding.description());
+                    "its fused MoE layer has no kernel for " + layer_.encoding.description());
     }
     if (is_w4afp8() && (product_.rows[0] % 256 != 0 || columns_ % 256 != 0))
       return refuse("share", "with FP8 inputs, its fused MoE layer needs multiples of 256");
