@@ -46,6 +46,10 @@ target_link_libraries(burnish_objects
   PUBLIC burnish_headers
   PRIVATE burnish_gpu PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml
           PkgConfig::xxhash TBB::tbb)
+# Nothing in these is hot, and they compile in three quarters of the time.
+file(GLOB cold_sources CONFIGURE_DEPENDS cli/*.cpp src/burnish/audit/*.cpp src/burnish/families/*.cpp
+                       src/burnish/recipe/*.cpp src/burnish/report/*.cpp)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.

@@ -6,6 +6,7 @@ CMAKE_FLAGS ?=
 CLANG_TIDY ?= clang-tidy
 FUZZ_READERS ?= $(basename $(notdir $(wildcard tests/fuzz/seeds/*.txt)))
 FUZZ_SECONDS ?= 600
+RACE_TESTS ?= Jobs.*:Folders.*:Stored.*:Hessian.*:*/AVX2:*/NEON
 
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
@@ -23,7 +24,7 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # The last releases that could prune, and that knew the sparse formats.
 OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --target .venv-test/older
 
-.PHONY: build demo test sanitize fuzz lint format wheel bench gpu-bundle packages configure clean
+.PHONY: build demo test sanitize races fuzz lint format wheel bench gpu-bundle packages configure clean
 .NOTPARALLEL:
 
 build: configure
@@ -51,6 +52,13 @@ sanitize: packages
 	cmake --preset sanitize --log-level=WARNING $(CMAKE_FLAGS)
 	cmake --build --preset sanitize --parallel $(JOBS)
 	build/sanitize/tests/burnish_tests --gtest_brief=1
+
+# Whole jobs, and the kernels of one instruction set, under ThreadSanitizer.
+races: packages
+	cmake --preset races --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build --preset races --parallel $(JOBS)
+	TSAN_OPTIONS=halt_on_error=1 build/races/tests/burnish_tests --gtest_brief=1 \
+	  --gtest_filter='$(RACE_TESTS)'
 
 # Each reader in turn under libFuzzer, with coverage and the same sanitizers.
 fuzz: packages

@@ -21,5 +21,7 @@ def test_every_seed_is_accepted(reader, tmp_path):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_mutated_seed_is_read_or_refused(reader, tmp_path):
-    result = fuzz(reader, tmp_path, "-seed=1", "-reload=0", "-entropic=0", "-mutate_depth=2", f"-runs={RUNS}")
+    result = fuzz(
+        reader, tmp_path, "-seed=1", "-reload=0", "-entropic=0", "-mutate_depth=2", f"-runs={RUNS}"
+    )
     assert f"Done {RUNS} runs" in result.stderr

@@ -96,6 +96,18 @@ def test_awq_leaves_alone_what_no_factor_would_improve(ids, out, tmp_path):
         assert torch.equal(before[name], after[name]) == same
 
 
+def test_a_plan_is_held_to_its_gpu_and_lists_the_sizes_that_divide_it(wide, out):
+    command = ["compress", wide["bfloat16"], "-o", out, "--gpu", "b200"]
+    assert_refused(*command, "--scheme", "W8A8", naming=["B200", "FP8_DYNAMIC"])
+    sparse = ["--sparsity", "2:4", "--prune", "magnitude", "--sparse-format", "sparse-bitmask"]
+    assert_refused(*command, *sparse, naming=["sparse-bitmask", "--gpu"])
+    assert not out.exists()
+    # There are four heads, and rows of 256 columns.
+    for size, sizes in ((128, [1, 2]), (64, [1, 2, 4])):
+        plan = burnish_json(*command, "--scheme", "W4A16", "--group-size", size, "--dry-run")
+        assert plan["tensor_parallel_sizes"] == sizes
+
+
 @pytest.mark.parametrize("scheme", ["W8A8", "W4A16_ASYM"])
 def test_the_config_has_no_key_that_older_releases_refuse(scheme, tiny, ids, out):
     burnish("compress", tiny, "-o", out, "--scheme", scheme, "--method", "gptq", "--dataset", ids)

@@ -35,6 +35,12 @@ const Entry* find_entry(const std::vector<Entry>& entries, const std::string& mo
   return is(entry, class_name) ? &*entry : nullptr;
 }
 
+QuantizationConfig read_as(const Dialect& dialect, const Json& section) {
+  QuantizationConfig config = dialect.read(section);
+  config.dialect = &dialect;
+  return config;
+}
+
 }  // namespace
 
 std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& module,
@@ -62,10 +68,10 @@ QuantizationConfig read_quantization(const Checkpoint& checkpoint) {
     methods.emplace_back(dialect->method);
     if (!section.is_empty()) {
       const Json method = section["quant_method"].or_else("compressed-tensors");
-      if (lower_case(method.string()) == dialect->method) return dialect->read(section);
+      if (lower_case(method.string()) == dialect->method) return read_as(*dialect, section);
     } else if (fs::is_regular_file(checkpoint.folder() / dialect->side_file)) {
       const Json file = Json::read(checkpoint.folder() / dialect->side_file);
-      if (file.contains(std::string(dialect->side_key))) return dialect->read(file);
+      if (file.contains(std::string(dialect->side_key))) return read_as(*dialect, file);
     }
   }
   if (section.is_empty()) return {};

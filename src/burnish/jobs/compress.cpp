@@ -18,6 +18,7 @@
 #include "jobs/stream_driver.h"
 #include "jobs/zeros.h"
 #include "recipe/flags.h"
+#include "recipe/gpu_models.h"
 #include "recipe/itinerary.h"
 
 namespace burnish {
@@ -95,6 +96,7 @@ class Compression {
         source_(source),
         settings_(std::move(settings)),
         itinerary_(recipe, source, job.log) {
+    if (!options.gpu.empty()) itinerary_.require_served(options.gpu);
     if (!options.teacher.empty())
       teacher_ = as_model(options.dry_run ? job.open_outline(options.teacher)
                                           : job.open_checkpoint(options.teacher));
@@ -293,6 +295,7 @@ CompressResult run(Job& job, const CompressOptions& options) {
   const DataOptions wanted{options.dataset,      options.reading, options.samples, options.seq_len,
                            options.eval_samples, options.seed,    options.dry_run};
   wanted.check();
+  if (!options.gpu.empty()) find_gpu_model(options.gpu);
   const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);
   job.experts_see_all_tokens = expert_tokens.choice({"all", "routed"}) == 0;
   job.log.set_pace(job.ranks.count());

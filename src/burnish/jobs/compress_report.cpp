@@ -164,6 +164,7 @@ CompressResult describe_plans(const Recipe& recipe, const Itinerary& itinerary,
     describe_modules(recipe, plans.back(), source, result);
     describe_pruning(itinerary, result);
   }
+  result.tensor_parallel_sizes = itinerary.tensor_parallel_sizes();
   result.output_bytes = CheckpointWriter::file_bytes(output);
   for (const Plan& plan : plans)
     result.selectors.insert(result.selectors.end(), plan.selectors.begin(), plan.selectors.end());

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "jobs/job.h"
+#include "jobs/memory.h"
 #include "jobs/passes.h"
 #include "recipe/survey.h"
 
@@ -136,6 +137,7 @@ Pass<Difference> comparison(Job& job, const Side& first, const Side& second,
     if (entry->is_plain) continue;
     columns = entry->slice->columns();
     unit = std::lcm(unit, entry->slice->slab_unit());
+    job.memory.require(2 * memory::slabs(*entry->slice, unit));
   }
   return {element_count(a.shape) / columns, columns, unit,
           [&, a, b, columns, decoded](int64_t begin, int64_t end) {
@@ -154,6 +156,7 @@ Diff run(Job& job, const DiffOptions& options) {
   const Side first(job.open_checkpoint(options.first), options.decoded);
   const Side second(job.open_checkpoint(options.second), options.decoded);
   job.companion.stop();
+  job.memory.require(0);
   const auto config_of = [&](const Side& side) {
     const Json& config = side.checkpoint().config();
     return options.decoded ? with_quantization(config, {}) : config;

@@ -5,17 +5,10 @@
 #include "formats/expert_stacks.h"
 #include "jobs/passes.h"
 #include "jobs/pieces.h"
+#include "jobs/soundness.h"
 
 namespace burnish {
 namespace {
-
-// Masks and other buffers may hold infinities on purpose.
-bool must_be_finite(const TensorInfo& tensor) {
-  const std::string leaf = tensor.name.substr(tensor.name.rfind('.') + 1);
-  return is_float_type(tensor.dtype) &&
-         (leaf == "weight" || leaf == "bias" || leaf.find("scale") != std::string::npos ||
-          leaf.find("_proj") != std::string::npos);
-}
 
 // Hands `visit` each piece of a tensor, and the piece's offset in bytes.
 Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& tensor,
@@ -78,7 +71,9 @@ Pass<Done> sparse_pass(Job& job, const Checkpoint& source, const Plan::Sparse& s
 }  // namespace
 
 double PlanWriter::cost(const Plan& plan) {
-  double total = checking_cost(plan.output());
+  std::vector<TensorInfo> read_back = plan.output();
+  std::erase_if(read_back, std::not_fn(must_be_finite));
+  double total = checking_cost(read_back);
   for (const Plan::Copied& copy : plan.copied) total += pass_cost(element_count(copy.source.shape));
   for (const Plan::Decoded& matrix : plan.decoded)
     total += pass_cost(matrix.source.rows() * matrix.source.columns());
@@ -144,7 +139,7 @@ Source PlanWriter::read_back() {
   if (job_.ranks.count() > 1) writer_->finish(counts);
   job_.ranks.wait();
   Source written(Checkpoint(folder_, plan_.config));
-  check_values(job_, written.checkpoint());
+  require_sound(job_, written);
   writer_->finish(counts);
   return written;
 }

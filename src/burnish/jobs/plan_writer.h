@@ -18,7 +18,8 @@ class PlanWriter {
 
   /// Writes all that is copied, decoded or stored sparse. The rest goes to the result.
   TensorSink begin();
-  /// Opens the files as anyone's would be opened, by their config, and reads them through.
+  /// Opens the files as anyone's would be opened, by their config, and holds them to the rules
+  /// of `burnish check`.
   Source read_back();
   /// Ends the step. The state's `outcome` gets these members too.
   void commit(Json::Members outcome = {});

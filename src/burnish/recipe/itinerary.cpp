@@ -5,6 +5,7 @@
 #include "recipe/expert_plan.h"
 #include "recipe/flags.h"
 #include "recipe/pruning_plan.h"
+#include "recipe/runtime_limits.h"
 
 namespace burnish {
 
@@ -16,6 +17,7 @@ Itinerary::Itinerary(const Recipe& recipe, const Source& source, Log& log)
       recipe.steps.size() + (recipe.edits.empty() && recipe.quantizations.empty() ? 0 : 1);
   const Source* from = &source;
   for (size_t step = 0; step < count; ++step) {
+    last_source_ = from;
     const Plan& plan = plans_.emplace_back(plan_work(step, *from));
     if (plan.expert_pruning)
       from = &outlines_.emplace_back(from->checkpoint().narrowed(plan.config, plan.output()));
@@ -109,6 +111,19 @@ std::map<std::string, Structure> Itinerary::pruned_after(size_t step) const {
     }
   }
   return pruned;
+}
+
+void Itinerary::require_served(const std::string& gpu) {
+  if (!storages_.empty()) {
+    throw InputError("{}: vLLM no longer reads {}, on any GPU. Leave that out, or leave out --gpu.",
+                     storages_[0][0].place, storages_[0][0].format());
+  }
+  burnish::require_served(plans_.back(), *last_source_, gpu, log_);
+}
+
+std::vector<int64_t> Itinerary::tensor_parallel_sizes() const {
+  if (!storages_.empty()) return {};
+  return burnish::tensor_parallel_sizes(plans_.back(), *last_source_);
 }
 
 std::string Itinerary::recipe_text() const {

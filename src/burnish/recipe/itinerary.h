@@ -20,6 +20,10 @@ class Itinerary {
   [[nodiscard]] const std::vector<SelectorMatch>& storage_selectors() const {
     return storage_selectors_;
   }
+  /// Throws InputError if vLLM would refuse the output on that GPU.
+  void require_served(const std::string& gpu);
+  /// As CompressResult has them.
+  [[nodiscard]] std::vector<int64_t> tensor_parallel_sizes() const;
   /// The text to save beside the output.
   [[nodiscard]] std::string recipe_text() const;
   /// The modules that have been pruned by the end of a step.
@@ -37,6 +41,7 @@ class Itinerary {
   Log log_;                      // Passes on each message once, since a step is planned twice.
   std::deque<Source> outlines_;  // Of what is left after that.
   std::vector<Plan> plans_;
+  const Source* last_source_ = nullptr;               // That of the last of those.
   std::vector<std::vector<SparseStorage>> storages_;  // By format.
   std::vector<SelectorMatch> storage_selectors_;
 };

@@ -57,6 +57,8 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
     rows.emplace_back("Calibrated on", count_of(tokens, "token"));
   if (const int64_t steps = count_in(report["steps"].or_else(report["training_steps"])); steps > 0)
     rows.emplace_back("Trained for", count_of(steps, "step"));
+  if (const Json codes = report["repaired"]; !codes.is_null())
+    rows.emplace_back("Repaired", list_of(codes.strings()));
   const Json scores = report["evaluation"];
   if (scores.is_null()) return rows;
   rows.emplace_back("KL from the source", fmt::format("{:.4g}", scores["kl"].number()));
