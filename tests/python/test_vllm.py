@@ -72,7 +72,9 @@ def outputs(wide, tmp_path_factory):
 
 def fails_once_loaded(name, capability):
     """vLLM chooses a kernel for these, which then cannot take them. The tool stops before that."""
-    return name == "W4A8" or (name in ("W8A8", "INT8") and capability >= 100)
+    unpacked = name in ("W4A8", "moe-W4AFP8")
+    not_built = capability < 75 or (name in ("W8A8", "INT8") and capability >= 100)
+    return unpacked or not_built
 
 
 def test_vllm_loads_whatever_we_do_not_warn_of(outputs):

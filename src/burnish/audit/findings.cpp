@@ -5,7 +5,7 @@
 namespace burnish {
 namespace {
 
-constexpr const char* kFree = "nothing: no weight changes";
+constexpr const char* kFree = "none, since no weight changes";
 
 // What is done, and what that costs.
 std::pair<std::string, std::string> describe(Repair repair) {
