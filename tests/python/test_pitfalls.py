@@ -1,13 +1,14 @@
 """Ways in which compression goes wrong, where no other file has a test."""
 
 import json
+import math
 
 import peers
 import pytest
 import torch
 from families import tiny_of
 from peers import recipe_text, tensors_of
-from product import assert_refused, burnish, burnish_json, write_ids
+from product import assert_refused, burnish, burnish_json, write_checkpoint, write_ids
 
 
 def saved(model, folder):
@@ -94,6 +95,16 @@ def test_awq_leaves_alone_what_no_factor_would_improve(ids, out, tmp_path):
     for index, same in enumerate([True, False]):
         name = f"model.layers.{index}.post_attention_layernorm.weight"
         assert torch.equal(before[name], after[name]) == same
+
+
+def test_numbers_that_only_python_writes_stay_in_the_config(out, tmp_path):
+    odd = {"time_step_limit": [-math.inf, math.inf], "note": 'a "NaN" or \\', "other": math.nan}
+    weights = {"layers.0.in_proj.weight": torch.randn(64, 128)}
+    source = write_checkpoint(tmp_path / "source", weights, model_type="unheard", **odd)
+    burnish("compress", source, "-o", out, "--scheme", "FP8_DYNAMIC")
+    burnish("check", out, device="cpu")
+    config = json.loads((out / "config.json").read_text())
+    assert repr({key: config[key] for key in odd}) == repr(odd)
 
 
 def test_a_plan_is_held_to_its_gpu_and_lists_the_sizes_that_divide_it(wide, out):

@@ -28,6 +28,50 @@ std::string shortened(std::string_view text, size_t limit) {
   return fmt::format("{}...", text.substr(0, limit));
 }
 
+// Python writes these, as in Mamba's `time_step_limit`, and JSON has no word for them. Each is held
+// as a string that starts with a null, and written back as it came.
+constexpr std::array<std::string_view, 3> kPythonNumbers = {"-Infinity", "Infinity", "NaN"};
+
+std::string stand_in(std::string_view number) { return fmt::format(R"("\u0000{}")", number); }
+
+std::string with_stand_ins(std::string_view text) {
+  std::string result;
+  for (bool quoted = false; !text.empty();) {
+    const auto* number =
+        std::find_if(kPythonNumbers.begin(), kPythonNumbers.end(),
+                     [&](std::string_view word) { return text.starts_with(word); });
+    if (!quoted && number != kPythonNumbers.end()) {
+      result += stand_in(*number);
+      text.remove_prefix(number->size());
+      continue;
+    }
+    const std::string_view letters = text.substr(0, quoted && text[0] == '\\' ? 2 : 1);
+    quoted = quoted != (letters == "\"");
+    result += letters;
+    text.remove_prefix(letters.size());
+  }
+  return result;
+}
+
+std::string without_stand_ins(std::string text) {
+  for (const std::string_view number : kPythonNumbers) {
+    const std::string held = stand_in(number);
+    std::string result;
+    size_t start = 0;
+    for (size_t at = 0; (at = text.find(held, start)) != std::string::npos;
+         start = at + held.size())
+      result.append(text, start, at - start).append(number);
+    if (start > 0) text = result.append(text, start);
+  }
+  return text;
+}
+
+Value parse_value(std::string_view text) {
+  const auto occurs = [&](std::string_view word) { return text.find(word) != text.npos; };
+  const bool plain = std::none_of(kPythonNumbers.begin(), kPythonNumbers.end(), occurs);
+  return plain ? Value::parse(text) : Value::parse(with_stand_ins(text));
+}
+
 }  // namespace
 
 Json Json::own(Value value) {
@@ -48,7 +92,7 @@ Json Json::parse(std::string_view text, std::string source) {
                      count_of(extent.values, "value"), count_of(JsonExtent::kMaxValues, "value"));
   }
   try {
-    Json json = own(Value::parse(text));
+    Json json = own(parse_value(text));
     json.source_ = std::move(source);
     return json;
   } catch (const Value::exception& error) {
@@ -267,13 +311,13 @@ std::string Json::place() const {
 void Json::reject(std::string_view expected) const {
   const std::string found = value_.get() == Json().value_.get()
                                 ? "missing"
-                                : value_->dump(-1, ' ', /*ensure_ascii=*/true);
+                                : without_stand_ins(value_->dump(-1, ' ', /*ensure_ascii=*/true));
   throw InputError("{} is {}; expected {}.", place(), shortened(found, 80), expected);
 }
 
 std::string Json::dump(int indent) const {
   try {
-    return value_->dump(indent);
+    return without_stand_ins(value_->dump(indent));
   } catch (const Value::type_error&) {
     throw InputError("A prompt or file name is not valid UTF-8: {}",
                      shortened(value_->dump(-1, ' ', false, Value::error_handler_t::replace), 200));

@@ -141,9 +141,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
     require_range("--tp", target->ranks, 1, Ranks::kMaxCount);
     if (!options.gpu.empty()) target->gpu = find_gpu_model(options.gpu);
   }
-  const fs::path folder = fs::is_directory(options.model)
-                              ? fs::path(options.model)
-                              : job.open_checkpoint(options.model).folder();
+  const fs::path folder = job.fetch_model(options.model);
   job.companion.stop();
   job.memory.require(0);
   if (!options.output.empty()) {

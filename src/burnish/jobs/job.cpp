@@ -44,8 +44,8 @@ fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::p
   return folder;
 }
 
-Checkpoint open(Job& job, const std::string& name, const std::function<fs::path()>& fetch) {
-  Checkpoint checkpoint(locate(job.ranks, name, fetch));
+Checkpoint open(Job& job, const fs::path& folder) {
+  Checkpoint checkpoint(folder);
   job.memory.set_aside(memory::headers(checkpoint));
   return checkpoint;
 }
@@ -83,18 +83,21 @@ void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, 
 
 }  // namespace
 
-Checkpoint Job::open_checkpoint(const std::string& name) {
-  return open(*this, name, [&] {
+fs::path Job::fetch_model(const std::string& name) {
+  return locate(ranks, name, [&] {
     log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
     return companion.download(name, other_weight_patterns(), log.shows_progress());
   });
 }
 
+Checkpoint Job::open_checkpoint(const std::string& name) { return open(*this, fetch_model(name)); }
+
 Checkpoint Job::open_outline(const std::string& name) {
-  return open(*this, name, [&] {
+  const auto fetch = [&] {
     log.note("Fetching the headers of {} from the Hugging Face hub.", name);
     return companion.outline(name, other_weight_patterns());
-  });
+  };
+  return open(*this, locate(ranks, name, fetch));
 }
 
 Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }

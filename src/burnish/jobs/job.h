@@ -28,7 +28,9 @@ struct Job {
   /// Those of all the ranks. The first also logs the others'.
   std::vector<std::string> gather_warnings();
 
-  /// A folder or, if no such path exists, a hub id, which is downloaded. Reads headers only.
+  /// A folder or, if no such path exists, a hub id, which is downloaded.
+  fs::path fetch_model(const std::string& name);
+  /// The same with its headers read.
   Checkpoint open_checkpoint(const std::string& name);
   /// The same without a download. For a hub id, every weight reads as zero.
   Checkpoint open_outline(const std::string& name);
