@@ -9,7 +9,9 @@
 #include "burnish/sparse.h"
 #include "checkpoint/job_state.h"
 #include "data/id_lines.h"
+#include "families/family.h"
 #include "formats/selector.h"
+#include "recipe/grammar.h"
 #include "support.h"
 
 namespace burnish {
@@ -78,6 +80,21 @@ TEST(MatchBudget, IsNotSpentOnSearchingFromEveryStart) {
       {stem + ".up", {2, 2}}, {stem + ".q", {2, 2}}, {"a.gate", {2, 2}}, {"a.down", {2, 2}}};
   EXPECT_EQ(sparse::select(patterns + "]", parameters)[0].parameters,
             (std::vector<size_t>{0, 2, 3}));
+}
+
+// GCC 12 frees a member in bare braces twice when a later one throws, which ends the process.
+TEST(Readers, ARefusalMidwayThroughAnInitialiserFreesEachPartOnce) {
+  const auto named = [](std::string_view part) { return part == "language_model.model."; };
+  const auto refuses_with = [&](const Json& config, const char* key) {
+    return refuses([&] { describe_model(Config{config.with(key, "x"), named}); }, {key});
+  };
+  EXPECT_TRUE(refuses_with(tiny_config(), "tie_word_embeddings"));
+  EXPECT_TRUE(refuses_with(tiny_config().with("model_type", "gpt_neox"), "use_parallel_residual"));
+  EXPECT_TRUE(
+      refuses_with(tiny_config().with("model_type", "qwen3_next"), "linear_conv_kernel_dim"));
+  Log log;
+  const char* recipe = "a_modifiers: {QuIPModifier: {transform_config: {x: 1}}}";
+  EXPECT_TRUE(refuses([&] { parse_recipe(recipe, "a.yaml", log); }, {"`x`"}));
 }
 
 class Files : public testing::Test {

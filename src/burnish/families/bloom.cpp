@@ -21,7 +21,7 @@ DecoderSpec bloom_like(const Json& config, const AttentionShape& shape, const Ml
       .block_prefix = "transformer.h.",
       .embedding = "transformer.word_embeddings",
       .final_norm = norm("transformer.ln_f"),
-      .head = {"lm_head", width, vocabulary},
+      .head = LinearSpec{"lm_head", width, vocabulary},
       .tied = config["tie_word_embeddings"].or_else(true).boolean()};
   for (const int64_t count =
            read_block_count(config["num_hidden_layers"].or_else(config["n_layer"]));

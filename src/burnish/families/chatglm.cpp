@@ -26,7 +26,7 @@ DecoderSpec describe(const Config& config) {
                    .base_prefix = "transformer.",
                    .block_prefix = "transformer.encoder.layers.",
                    .embedding = "transformer.embedding.word_embeddings",
-                   .head = {"transformer.output_layer", width, vocabulary},
+                   .head = LinearSpec{"transformer.output_layer", width, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(false).boolean()};
   if (config["post_layer_norm"].or_else(true).boolean())
     spec.final_norm = norm("transformer.encoder.final_layernorm");

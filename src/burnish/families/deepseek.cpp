@@ -22,7 +22,7 @@ AttentionSpec latent_attention(const Json& config, const std::string& at, int64_
       .queries = {0, 0, heads * (plain + turned)},
       .keys = {1, 0, plain, heads, plain + values},
       .values = {1, plain, values, heads, plain + values},
-      .output = {at + "o_proj", heads * values, width, bias},
+      .output = LinearSpec{at + "o_proj", heads * values, width, bias},
       .shape = read_heads(width, heads, {}, plain + turned),
       .latent = LatentSpec{.down = {at + "kv_a_proj_with_mqa", width, rank + turned, bias},
                            .norm = norm("kv_a_layernorm", rank)}};

@@ -24,7 +24,7 @@ DecoderSpec gpt2_like(const Json& config, Fusing fusing, const Json& kv_heads) {
                    .embedding = "transformer.wte",
                    .position_embedding = "transformer.wpe",
                    .final_norm = norm("transformer.ln_f"),
-                   .head = {"lm_head", width, vocabulary},
+                   .head = LinearSpec{"lm_head", width, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(true).boolean()};
   for (const int64_t count = read_block_count(config["n_layer"].or_else(12));
        std::ssize(spec.blocks) < count;) {

@@ -13,16 +13,16 @@ DecoderSpec describe(const Config& config) {
   const AttentionShape shape = read_heads(width, config["num_attention_heads"]);
   const bool bias = config["attention_bias"].or_else(true).boolean();
   const Norms norm{NormKind::kLayer, width, read_epsilon(config["layer_norm_eps"].or_else(1e-5))};
-  DecoderSpec spec{
-      .vocabulary = vocabulary,
-      .width = width,
-      .context = read_context(config["max_position_embeddings"].or_else(2048)),
-      .base_prefix = "gpt_neox.",
-      .block_prefix = "gpt_neox.layers.",
-      .embedding = "gpt_neox.embed_in",
-      .final_norm = norm("gpt_neox.final_layer_norm"),
-      .head = {config.has_tensor("lm_head.") ? "lm_head" : "embed_out", width, vocabulary},
-      .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["max_position_embeddings"].or_else(2048)),
+                   .base_prefix = "gpt_neox.",
+                   .block_prefix = "gpt_neox.layers.",
+                   .embedding = "gpt_neox.embed_in",
+                   .final_norm = norm("gpt_neox.final_layer_norm"),
+                   .head = LinearSpec{config.has_tensor("lm_head.") ? "lm_head" : "embed_out",
+                                      width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
   const Json share =
       Rope::setting(config, "partial_rotary_factor").or_else(config["rotary_pct"]).or_else(0.25);
   const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
@@ -33,10 +33,10 @@ DecoderSpec describe(const Config& config) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     spec.blocks.push_back(
-        {.mixing = {norm(at + "input_layernorm")},
+        {.mixing = Wrapping{norm(at + "input_layernorm")},
          .attention = fused_attention(at + "attention.query_key_value", at + "attention.dense",
                                       Fusing::kByKeyHead, width, shape, {bias, bias}),
-         .feeding = {norm(at + "post_attention_layernorm")},
+         .feeding = Wrapping{norm(at + "post_attention_layernorm")},
          .mlp = plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes),
          .parallel = config["use_parallel_residual"].or_else(true).boolean()});
     spec.blocks.back().attention->rotary = rotary;

@@ -20,7 +20,7 @@ DecoderSpec describe(const Config& config) {
                    .block_prefix = "transformer.h.",
                    .embedding = "transformer.wte",
                    .final_norm = norm("transformer.ln_f"),
-                   .head = {"lm_head", width, vocabulary, /*bias=*/true},
+                   .head = LinearSpec{"lm_head", width, vocabulary, /*bias=*/true},
                    .tied = config["tie_word_embeddings"].or_else(false).boolean()};
   const int64_t turned = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
   if (turned % 2 != 0) config["rotary_dim"].reject("an even number");

@@ -81,7 +81,7 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
                    .block_prefix = model + "layers.",
                    .embedding = model + "embed_tokens",
                    .final_norm = norm(model + "norm"),
-                   .head = {outer + "lm_head", width, vocabulary},
+                   .head = LinearSpec{outer + "lm_head", width, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(false).boolean()};
   const Json share = Rope::setting(config, "partial_rotary_factor");
   if (!variant.partial_rotary) require_option(share, 1);

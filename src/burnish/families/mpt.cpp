@@ -29,7 +29,7 @@ DecoderSpec describe(const Config& config) {
                    .block_prefix = "transformer.blocks.",
                    .embedding = "transformer.wte",
                    .final_norm = norm("transformer.norm_f"),
-                   .head = {"lm_head", width, vocabulary},
+                   .head = LinearSpec{"lm_head", width, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(true).boolean()};
   if (options["alibi"].or_else(true).boolean()) {
     add_slopes(shape, options["alibi_bias_max"].or_else(8).positive_number());

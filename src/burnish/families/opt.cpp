@@ -27,7 +27,7 @@ DecoderSpec describe(const Config& config) {
                    .embedding = "model.decoder.embed_tokens",
                    .position_embedding = "model.decoder.embed_positions",
                    .first_position = 2,
-                   .head = {"lm_head", narrow, vocabulary},
+                   .head = LinearSpec{"lm_head", narrow, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(true).boolean()};
   if (before && !config["_remove_final_layer_norm"].or_else(false).boolean())
     spec.final_norm = norm("model.decoder.final_layer_norm");

@@ -1,6 +1,9 @@
 #pragma once
 
 // What families are assembled from.
+//
+// In an initialiser that may throw, give an earlier member's type, as in `.head = LinearSpec{...}`.
+// GCC 12 would destroy one in bare braces twice.
 
 #include "families/family.h"
 

@@ -22,7 +22,7 @@ DecoderSpec describe(const Config& config) {
                    .block_prefix = "transformer.h.",
                    .embedding = "transformer.wte",
                    .final_norm = norm("transformer.ln_f"),
-                   .head = {"lm_head", width, vocabulary},
+                   .head = LinearSpec{"lm_head", width, vocabulary},
                    .tied = config["tie_word_embeddings"].or_else(false).boolean()};
   const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
   const RotarySpec rotary = add_rope(

@@ -36,9 +36,9 @@ DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec
       .controls = {{at + "in_proj_b", width, heads}, {at + "in_proj_a", width, heads}},
       .strengths = {0, 0, heads, count, 2 * heads},
       .decays = {1, 0, heads},
-      .output = {at + "out_proj", count * values, width},
+      .output = LinearSpec{at + "out_proj", count * values, width},
       .shape = shape,
-      .norm = {at + "norm", NormKind::kRms, shape.value_dim, entry.epsilon},
+      .norm = NormSpec{at + "norm", NormKind::kRms, shape.value_dim, entry.epsilon},
       .taps = config["linear_conv_kernel_dim"].or_else(4).integer(2, 64),
       .channels = {{0, count * channels}},
       .heads = {0, shape.value_heads}};

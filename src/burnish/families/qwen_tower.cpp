@@ -147,9 +147,9 @@ class QwenTower final : public Tower {
       attention.scope = window_ > 0 && std::count(unwindowed.begin(), unwindowed.end(), i) == 0
                             ? Scope::kWindow
                             : Scope::kImage;
-      blocks.push_back({.mixing = {norm_of(width)(at + "norm1")},
+      blocks.push_back({.mixing = Wrapping{norm_of(width)(at + "norm1")},
                         .attention = attention,
-                        .feeding = {norm_of(width)(at + "norm2")},
+                        .feeding = Wrapping{norm_of(width)(at + "norm2")},
                         .mlp = mlp_at(vision, at + "mlp.")});
       if (const auto tap = std::find(taps_.begin(), taps_.end(), i); tap != taps_.end())
         add_merger(fmt::format("{}deepstack_merger_list.{}.", module, tap - taps_.begin()),
@@ -180,7 +180,7 @@ class QwenTower final : public Tower {
     const bool third = version_ == k3;
     const int64_t inner = cell() * width;
     blocks.push_back(
-        {.feeding = {norm_of(norm_width)(module + (third ? "norm" : "ln_q"))},
+        {.feeding = Wrapping{norm_of(norm_width)(module + (third ? "norm" : "ln_q"))},
          .projector = {{{{module + (third ? "linear_fc1" : "mlp.0"), inner, inner, true},
                          {module + (third ? "linear_fc2" : "mlp.2"), inner, text_width_, true}},
                         Activation::kGelu}}});

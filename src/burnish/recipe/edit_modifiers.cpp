@@ -53,14 +53,17 @@ Rotating read_rotating(const Json& fields, const char* name, const char* kind) {
     }
   }
   const Json block = fields["transform_block_size"];
-  return {.place = fields.place(),
-          .name = name,
-          .prototype = {.place = fields.place(),
-                        .kind = TransformGroup::kind_of(fields["transform_type"].or_else(kind)),
-                        .block = block.is_null() ? 0 : block.integer(1, 1 << 24),
-                        .precision =
-                            TransformGroup::precision_of(fields["precision"].or_else("float64"))},
-          .transforms = read_transforms(fields["transform_config"])};
+  // GCC 12 destroys a member in bare braces twice if a later one throws.
+  return {
+      .place = fields.place(),
+      .name = name,
+      .prototype =
+          TransformGroup{
+              .place = fields.place(),
+              .kind = TransformGroup::kind_of(fields["transform_type"].or_else(kind)),
+              .block = block.is_null() ? 0 : block.integer(1, 1 << 24),
+              .precision = TransformGroup::precision_of(fields["precision"].or_else("float64"))},
+      .transforms = read_transforms(fields["transform_config"])};
 }
 
 // The indices among `names`, in their order.
