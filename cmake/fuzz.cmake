@@ -38,4 +38,7 @@ if(BURNISH_LIBFUZZER)
   target_link_libraries(burnish_fuzz PRIVATE burnish_objects ${BURNISH_LIBFUZZER})
   target_compile_definitions(burnish_fuzz PRIVATE BURNISH_FUZZ_WITHOUT_COVERAGE)
   target_compile_options(burnish_fuzz PRIVATE -O0)
+  # Its allocator alone finds leaks and double frees, also those that only this compiler makes.
+  # Older releases of it cannot start a position-independent program on every kernel.
+  target_link_options(burnish_fuzz PRIVATE -fsanitize=address -no-pie)
 endif()
