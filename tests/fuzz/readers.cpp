@@ -65,7 +65,7 @@ void read_config(const std::string& input, const fs::path& folder) {
   }
 }
 
-// Or a training config, if it names no modifier.
+// A recipe, or a training config if it names no modifier.
 void read_yaml(const std::string& input, const fs::path& folder) {
   Log log;
   if (input.find("Modifier") != std::string::npos) {
@@ -113,7 +113,7 @@ void find_images(TokenRow& row) {
   }
 }
 
-// Or lines of ids, if it has no metadata.
+// A token set, or lines of ids if it has no metadata.
 void read_tokens(const std::string& input, const fs::path& folder) {
   std::unique_ptr<RowSource> source;
   if (input.find("__metadata__") != std::string::npos) {

@@ -15,8 +15,8 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kPatternPrefix = "re:";
-// Real patterns take a few hundred steps on a module's name. Only a match that needs more than the free
-// ones draws on a budget.
+// Real patterns take a few hundred steps on a module's name. Only a match that needs more than the
+// free ones draws on a budget.
 constexpr uint32_t kFreeSteps = 4'000;
 constexpr uint32_t kStepsForAName = 100'000;
 constexpr uint32_t kMaxBacktrackingKiB = 16 << 10;
