@@ -66,8 +66,7 @@ def cap(scratch: Path) -> None:
         model = write_model(scratch / "model", shape, blocks)
         ids = write_ids(scratch / "ids.jsonl", shape, rows, length)
         flags = [*W4, "--dataset", ids, "--samples", rows, "--eval-samples", 0, "--threads", 1]
-        # OpenBLAS would map 128 MiB at once for each thread of a pool that is never used.
-        capped = ["env", "OPENBLAS_NUM_THREADS=1", "prlimit", f"--data={limit}", BURNISH]
+        capped = ["prlimit", f"--data={limit}", BURNISH]
         run = measure(*capped, "compress", model, "-o", scratch / "out", *flags, "--json")
         print(
             f"Under {limit / 1e6:.0f} MB: {run.report['input_bytes'] / 1e6:,.0f} MB on {rows} x "

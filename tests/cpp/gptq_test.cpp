@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/pruner.h"
 #include "base/threads.h"
 #include "ops/ops.h"
 #include "support.h"
@@ -160,6 +161,19 @@ TEST_P(Gptq, AHessianThatCannotBeFactoredFallsBackWithAWarning) {
                         run(rtn_algorithm(), weight, x, scheme_).codes));
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("rounding to nearest"), std::string::npos);
+}
+
+TEST_P(Gptq, SparseGptFallsBackLikewiseToMagnitude) {
+  const Tensor x = correlated_inputs(8, 60);
+  at(x, 0, 0) = NAN;
+  Hessian hessian(*backend_, 60);
+  hessian.add(*backend_, x);
+  const PruningProblem problem{
+      .weights = {random_normal({9, 60}, 1)}, .sparsities = {Sparsity{0.5}}, .hessian = &hessian};
+  EXPECT_TRUE(same_bits(sparsegpt_pruner().prune(*backend_, problem, log_)[0],
+                        magnitude_pruner().prune(*backend_, problem, log_)[0]));
+  ASSERT_EQ(log_.warnings().size(), 1);
+  EXPECT_NE(log_.warnings()[0].find("by magnitude"), std::string::npos);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Gptq, testing::ValuesIn(all_backends()), backend_name);

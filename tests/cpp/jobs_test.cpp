@@ -7,7 +7,10 @@
 #include "burnish/compress.h"
 #include "burnish/error.h"
 #include "families/family.h"
+#include "jobs/block_driver.h"
 #include "jobs/decoder.h"
+#include "recipe/compression_plan.h"
+#include "recipe/flags.h"
 #include "support.h"
 
 namespace burnish {
@@ -74,6 +77,20 @@ TEST_F(Jobs, ThreadsAndSpillingChangeNothingOnAnyRanks) {
     EXPECT_GT(compress(options_, tight).spilled_bytes, 0);
     EXPECT_TRUE(contents_of(fs::path(options_.output) / kWeightsFile) == alone);
   }
+}
+
+TEST_F(Jobs, AFoldThatChangesTheBlocksOutputIsAnError) {
+  options_.method = "awq";
+  const auto smooth = [&](Job& job) {
+    const Source source{Checkpoint(options_.model)};
+    Plan plan = plan_compression(recipe_of(options_, job.log), source, job.log);
+    auto& edit = std::get<Plan::Smooth>(plan.edits[0]);
+    edit.smoother = &smoothquant_smoother();
+    edit.folds[0].back().outputs->linear = 0;  // Into the gate, before the activation.
+    job.shelf.emplace(job.backend, job.log, 0, 1 << 30, folder_.path());
+    run_blocks(job, *source.model, plan, TokenRows{{1, 2, 3, 4}}, 0, [](auto&&... /*part*/) {});
+  };
+  EXPECT_TRUE(refuses([&] { run_job({}, smooth); }, {"changes the float model's output"}));
 }
 
 TEST_F(Jobs, SizesFollowFromTheScheme) {

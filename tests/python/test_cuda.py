@@ -25,7 +25,9 @@ def few_ids(tmp_path):
 
 
 def contents_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    """But for the report, which has the command."""
+    paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
+    return {path.name: path.read_bytes() for path in paths}
 
 
 def test_the_program_starts_without_any_of_nvidias_libraries():

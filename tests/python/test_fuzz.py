@@ -11,6 +11,7 @@ pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="libFuzzer is not i
 
 
 def fuzz(reader, folder, *flags):
+    flags = [*flags, "-rss_limit_mb=0"]  # A child's peak starts from that of pytest.
     return run(ROOT / "tests" / "fuzz" / "run", PROGRAM, reader, folder, *flags, errors="replace")
 
 

@@ -1,5 +1,6 @@
 """--memory is obeyed, and a job that cannot fit says so before it starts."""
 
+import os
 import re
 import resource
 
@@ -84,6 +85,7 @@ def test_the_other_commands_keep_to_it(broad, ids, out):
         ["eval", broad, "--reference", broad, "--dataset", ids],
         ["train", broad, "-o", out / "trained", "--dataset", ids, *training],
         ["compress", broad, "-o", out / "packed", "--scheme", "W4A16"],
+        ["check", out / "packed"],
         ["convert", out / "packed", "-o", out / "dense", "--to", "dense"],
     ):
         limit = least_memory(*arguments)
@@ -95,7 +97,7 @@ def test_what_needs_the_whole_model_says_so(tiny, out):
     flags = ["--memory", "20 mib", "--device", "cpu"]
     assert_refused("generate", tiny, "--prompt", "Hi", *flags, naming=["whole model"], status=3)
     arguments = ["compress", tiny, "-o", out, "--scheme", "W4A16", "--method", "gptq"]
-    assert_refused(*arguments, *flags, naming=["whole model", "--dataset"])
+    assert_refused(*arguments, *flags, naming=["whole model", "--dataset"], status=3)
     assert_refused(*arguments, "--memory", "8 gigs", naming=["--memory", "8GB"])
 
 
@@ -103,6 +105,16 @@ def test_a_dry_run_only_warns(tiny, ids):
     flags = ["--scheme", "W4A16", "--dataset", ids, "--dry-run", "--memory", "1MB"]
     (warning,) = burnish_json("compress", tiny, *flags, device="cpu")["warnings"]
     assert "but --memory is 1.0 MB" in warning
+
+
+def test_a_job_without_hessians_runs_in_few_addresses_and_on_every_core(tiny, out):
+    def capped():
+        resource.setrlimit(resource.RLIMIT_DATA, (120 << 20, 120 << 20))
+
+    flags = ["compress", tiny, "-o", out, "--scheme", "W4A16", "-v"]
+    burnish(*flags, "--threads", 2, device="cpu", preexec_fn=capped)
+    said = burnish(*flags, "--overwrite", device="cpu").stderr
+    assert f"{len(os.sched_getaffinity(0))} threads" in said
 
 
 def test_the_default_is_what_the_process_is_allowed(tiny, ids):

@@ -97,6 +97,29 @@ def test_awq_leaves_alone_what_no_factor_would_improve(ids, out, tmp_path):
         assert torch.equal(before[name], after[name]) == same
 
 
+def test_a_nan_under_any_name_is_refused_and_an_infinite_bound_is_not(out, tmp_path):
+    weights = {"a.in_proj.weight": torch.randn(64, 128), "a.bound": torch.tensor([math.inf, 1])}
+    command = ["-o", out, "--overwrite", "--scheme", "FP8_DYNAMIC"]
+    burnish("compress", write_checkpoint(tmp_path / "sound", weights, model_type="x"), *command)
+    weights["a.bound"][1] = math.nan
+    damaged = write_checkpoint(tmp_path / "damaged", weights, model_type="x")
+    assert_refused("compress", damaged, *command, naming=["`a.bound` holds NaN at [1]"])
+
+
+def test_what_a_source_hands_on_or_keeps_is_in_the_report(out, tmp_path):
+    model = peers.tiny_model()
+    model.model.layers[1].mlp.up_proj.weight.data.zero_()
+    tensors = model.state_dict() | {"model.layers.0.mlp.up_proj.bias": torch.ones(256)}
+    source = write_checkpoint(tmp_path / "source", tensors, **model.config.to_dict())
+    (source / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
+    (source / "speakers.pt").write_text("")
+    burnish("compress", source, "-o", out, "--scheme", "W4A16")
+    report = json.loads((out / "burnish-report.json").read_text())
+    assert report["files_left_out"] == ["speakers.pt"]
+    for part in ("Git LFS pointer", "layers.0.mlp.up_proj.bias", "1.mlp.up_proj is all zero"):
+        assert part in str(report["warnings"])
+
+
 def test_numbers_that_only_python_writes_stay_in_the_config(out, tmp_path):
     odd = {"time_step_limit": [-math.inf, math.inf], "note": 'a "NaN" or \\', "other": math.nan}
     weights = {"layers.0.in_proj.weight": torch.randn(64, 128)}

@@ -27,7 +27,9 @@ FOUR_BLOCKS = {"num_hidden_layers": 4, "layer_types": None}
 
 
 def files_of(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    """But for the report, which has the command."""
+    paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
+    return {path.name: path.read_bytes() for path in paths}
 
 
 def assert_runs(recipe, source, ids, out, scratch):

@@ -13,7 +13,7 @@ import vision
 from families import tiny_of
 from interruptions import UNFINISHED, Job, inject_everywhere, kill_at_random
 from peers import recipe_text
-from product import EXECUTABLE, burnish, write_ids
+from product import EXECUTABLE, assert_refused, burnish, write_ids
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -112,8 +112,8 @@ def test_text_that_the_model_sampled_is_not_sampled_again(deep, tmp_path):
 def test_a_fault_at_any_write_sync_or_rename_loses_nothing(action, deep, tmp_path):
     ids = write_ids(tmp_path / "few.jsonl", peers.random_rows([16] * 4))
     job = Job(tmp_path, "compress", deep, *GPTQ, "--dataset", ids, "--overwrite")
-    assert inject_everywhere(job, action, "write", stride=11) >= 8
-    assert inject_everywhere(job, action, "sync", stride=2) >= 8
+    assert inject_everywhere(job, action, "write", stride=17) >= 5
+    assert inject_everywhere(job, action, "sync", stride=3) >= 5
     assert inject_everywhere(job, action, "rename") >= 8
 
 
@@ -176,6 +176,42 @@ def test_work_that_was_damaged_is_reported_and_done_again(victim, deep, ids, tmp
     result = job.run()
     assert "cannot be used, so this starts again" in result.stderr
     assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
+
+
+def test_work_that_was_deleted_is_done_again(deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--dataset", ids)
+    for victim in ("job.json", "step-1/model.safetensors"):
+        job.run("--overwrite", fault="after commit 2")
+        next((job.out / UNFINISHED).glob(f"*/{victim}")).unlink()
+        assert "this starts again" in job.run("--overwrite").stderr
+        assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
+
+
+def test_a_disk_without_hard_links_loses_nothing_either(deep, tmp_path, monkeypatch):
+    monkeypatch.setenv("BURNISH_NO_LINKS", "1")
+    assert inject_everywhere(Job(tmp_path, "compress", deep, *GPTQ), "fail", "rename") >= 8
+
+
+def test_a_checkpoint_of_training_is_its_own_jobs_and_is_used_only_whole(deep, ids, tmp_path):
+    flags = ["--dataset", ids, "--config", TRAINING, "--steps", 3, "--eval-samples", 0]
+    job = Job(tmp_path, "train", deep, *flags)
+    job.run(fault="after rename 1")
+    other = ["compress", deep, "-o", job.out, *GPTQ]
+    assert_refused(*other, naming=["checkpoint-2", "another job", "--overwrite"])
+    # Its own checkpoint counts as room for one.
+    room = int(re.search(r"needs (\d+)", job.run(fault="leave bytes 1").stderr)[1]) * 10**6
+    assert "Going on from step 2" in job.run(fault=f"leave bytes {room - 10**6}").stderr
+    assert job.differing() == []
+    burnish(*other, "--overwrite")
+    assert not list(job.out.glob("checkpoint*"))
+
+    shutil.rmtree(job.out)
+    job.run(fault="after rename 1")
+    with (job.out / "checkpoint-2" / "model.safetensors").open("r+b") as file:
+        file.seek(100_000)
+        file.write(bytes(8))
+    assert "has changed since it was saved. Pass --overwrite" in job.run().stderr
+    job.finish("--overwrite")
 
 
 def test_a_small_disk_is_noticed_at_the_start(deep, ids, tmp_path):

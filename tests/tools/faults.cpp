@@ -7,7 +7,7 @@
 //
 // The kinds are write, sync, rename, and commit, which is the renaming of a job's state. With the
 // last, reading seems so slow that a job always has time to commit. With "leave bytes N", every
-// disk seems to have that many free.
+// disk seems to have that many free. With BURNISH_NO_LINKS, none has hard links.
 
 #include <dlfcn.h>
 #include <sys/sendfile.h>
@@ -85,6 +85,12 @@ int rename(const char* from, const char* to) noexcept {
 ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   if (std::string_view(fault().kind.data()) == "commit") ++fault().added_seconds;
   return next(pread, "pread")(file, bytes, count, offset);
+}
+
+int link(const char* from, const char* to) noexcept {
+  if (std::getenv("BURNISH_NO_LINKS") == nullptr) return next(link, "link")(from, to);
+  errno = EPERM;
+  return -1;
 }
 
 int statvfs(const char* path, struct statvfs* disk) noexcept {

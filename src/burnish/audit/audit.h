@@ -11,6 +11,9 @@ namespace burnish {
 /// The tokenizer and the rest. `config` may be null, and `tokens`, the embedding's rows, may be 0.
 void audit_side_files(const fs::path& folder, const Json& config, int64_t tokens,
                       Findings& findings);
+/// Only what shows without parsing any: those that are empty, or stand for a file that is
+/// elsewhere.
+void skim_side_files(const fs::path& folder, Findings& findings);
 
 /// What compressed-tensors refuses in its config, and scales for which that has no use.
 void audit_config(const Source& source, Findings& findings);

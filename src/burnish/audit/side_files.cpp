@@ -25,7 +25,8 @@ bool is_vocabulary(std::string_view file) {
 
 class SideAudit {
  public:
-  SideAudit(const fs::path& folder, Findings& findings) : folder_(folder), findings_(findings) {
+  SideAudit(const fs::path& folder, bool parses, Findings& findings)
+      : folder_(folder), parses_(parses), findings_(findings) {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
       const std::string name = entry.path().filename();
       const bool weights =
@@ -117,7 +118,7 @@ class SideAudit {
       throw InputError("{} is empty. Download or copy it again.", path.string());
     if (size < 1024 && read_text(path, 1024).starts_with("version https://git-lfs"))
       throw InputError("{} is a Git LFS pointer, not the file. Run `git lfs pull`.", path.string());
-    if (!name.ends_with(".json") || size > Json::kMaxBytes) return;
+    if (!parses_ || !name.ends_with(".json") || size > Json::kMaxBytes) return;
     const Json document = Json::read(path);
     if (name == kTokenizer || name == kGeneration || name == kManifestFile)
       documents_[name] = document;
@@ -130,6 +131,7 @@ class SideAudit {
   }
 
   const fs::path& folder_;
+  bool parses_;
   Findings& findings_;
   std::set<std::string> names_;
   std::map<std::string, Json> documents_;
@@ -137,9 +139,13 @@ class SideAudit {
 
 }  // namespace
 
+void skim_side_files(const fs::path& folder, Findings& findings) {
+  SideAudit{folder, false, findings};
+}
+
 void audit_side_files(const fs::path& folder, const Json& config, int64_t tokens,
                       Findings& findings) {
-  SideAudit audit(folder, findings);
+  SideAudit audit(folder, true, findings);
   audit.note_absences(config);
   audit.find_promised(config);
   if (tokens > 0) audit.compare_ids(tokens);

@@ -18,9 +18,10 @@ void fail_on_path(std::string_view action, const fs::path& path, int code) {
   const bool bad_path = code == ENOENT || code == ENOTDIR || code == EISDIR || code == EACCES ||
                         code == EPERM || code == EROFS || code == ELOOP || code == ENAMETOOLONG ||
                         code == EEXIST;
-  throw Error(bad_path ? Error::Kind::kInput : Error::Kind::kMachine,
-              fmt::format("{}: cannot {}: {}.", path.string(), action,
-                          std::generic_category().message(code)));
+  const std::string message = fmt::format("{}: cannot {}: {}.", path.string(), action,
+                                          std::generic_category().message(code));
+  if (bad_path) throw InputError("{}", message);
+  throw MachineError("{}", message);
 }
 
 File::File(fs::path path, int flags)

@@ -162,8 +162,12 @@ std::vector<fs::path> OutputFolder::earlier_files() const {
 
 int64_t OutputFolder::room() const {
   uintmax_t bytes = fs::space(path_).available;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(work()))
-    bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  std::vector<fs::path> folders = checkpoints();
+  folders.push_back(work());
+  for (const fs::path& folder : folders) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
+      bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  }
   return static_cast<int64_t>(bytes);
 }
 
@@ -206,11 +210,23 @@ void OutputFolder::discard(const fs::path& folder) const {
   fs::remove_all(staging_ / ".discarded");
 }
 
+bool OutputFolder::has_links() const {
+  const fs::path first = staging_ / ".first";
+  const fs::path second = staging_ / ".second";
+  File::create(first);
+  std::error_code no_links;
+  fs::create_hard_link(first, second, no_links);
+  for (const fs::path& path : {first, second}) fs::remove(path);
+  return !no_links;
+}
+
 void OutputFolder::stage(const fs::path& folder) const {
   for (const fs::path& file : files_under(folder)) {
     std::error_code no_links;
     fs::create_hard_link(folder / file, staging_ / file, no_links);
-    if (no_links) fs::rename(folder / file, staging_ / file);
+    if (!no_links) continue;
+    fs::copy_file(folder / file, staging_ / file);
+    File::open(staging_ / file).sync();
   }
 }
 

@@ -44,12 +44,14 @@ class OutputFolder {
   /// Whether the job that left them had begun to publish.
   [[nodiscard]] bool was_publishing() const;
 
-  /// The bytes that the disk has free, with those of that work.
+  /// The bytes that the disk has free, with those of that work and of any checkpoints.
   [[nodiscard]] int64_t room() const;
   /// Throws MachineError unless there is room for so many.
   void require_space(int64_t bytes) const;
 
-  /// Stages the files of a folder of work, and leaves them there too if the disk can do so.
+  /// Whether the disk can give a file a second name. If not, `stage` takes room for copies.
+  [[nodiscard]] bool has_links() const;
+  /// Stages the files of a folder of work, which stay there too.
   void stage(const fs::path& folder) const;
   /// Moves the staged files into place and writes `config`. `settings` goes into the manifest.
   void publish(const Json& config, const Json& settings);

@@ -97,6 +97,22 @@ class Examination {
   CheckReport report_;
 };
 
+// Parsed, JSON takes many times its bytes. The headers are all held at once.
+int64_t parsing_memory(const fs::path& folder) {
+  int64_t bytes = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path kind = entry.path().extension();
+    if (!entry.is_regular_file() || (kind != ".json" && kind != ".safetensors")) continue;
+    auto size = static_cast<int64_t>(entry.file_size());
+    if (uint64_t header = 0; kind == ".safetensors" && size >= 8) {
+      File::open(entry.path()).read(0, std::as_writable_bytes(std::span(&header, 1)));
+      size = header < static_cast<uint64_t>(size) ? static_cast<int64_t>(header) : 0;
+    }
+    if (size <= Json::kMaxBytes) bytes += size;
+  }
+  return 28 * bytes;
+}
+
 std::string measure_rescaling(Job& job, const StoredWeights& before, const RepairPlan& repair) {
   const StoredWeights& after = *repair.source().weights;
   std::vector<Pass<Difference>> passes;
@@ -143,6 +159,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
   }
   const fs::path folder = job.fetch_model(options.model);
   job.companion.stop();
+  job.memory.set_aside(parsing_memory(folder));
   job.memory.require(0);
   if (!options.output.empty()) {
     OutputFolder::require_apart(options.output, folder);

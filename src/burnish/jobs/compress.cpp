@@ -15,6 +15,7 @@
 #include "jobs/result_json.h"
 #include "jobs/saliency.h"
 #include "jobs/scoring.h"
+#include "jobs/soundness.h"
 #include "jobs/stream_driver.h"
 #include "jobs/zeros.h"
 #include "recipe/flags.h"
@@ -74,6 +75,10 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
   return settings;
 }
 
+std::string checkpoint_prefix(size_t step) {
+  return fmt::format("{}stage{}-", kCheckpointPrefix, step + 1);
+}
+
 DataNeeds needs_of(std::span<const Plan> plans) {
   DataNeeds needs;
   for (const Plan& plan : plans) {
@@ -105,6 +110,7 @@ class Compression {
   CompressResult run(const DataOptions& wanted) {
     std::optional<Output> output;
     if (!options_.dry_run) {
+      warn_of_inherited_faults(job_, source_);
       output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_.recipe_text());
       if (teacher_) OutputFolder::require_apart(options_.output, teacher_->checkpoint().folder());
     }
@@ -119,6 +125,9 @@ class Compression {
     }
     if (!output) return result_;
     forecast.require_space(*output);
+    for (size_t step = 0; step < itinerary_.plans().size(); ++step) {
+      if (itinerary_.plans()[step].training) output->claim_checkpoints(checkpoint_prefix(step));
+    }
     output->keep(identity(data), [&] {
       rows_ = data.take(job_);
       result_.calibration_tokens = token_count(rows_.calibration);
@@ -219,7 +228,7 @@ class Compression {
                   .epoch_steps = ceil_div(rows, settings_.rows_in_step()),
                   .seed = options_.seed,
                   .recipe = fingerprint(recipe_.text),
-                  .checkpoint_prefix = fmt::format("{}stage{}-", kCheckpointPrefix, step + 1)};
+                  .checkpoint_prefix = checkpoint_prefix(step)};
     const double stated =
         std::ceil(stage.epochs().value_or(0) * static_cast<double>(course.epoch_steps));
     course.steps =

@@ -112,7 +112,10 @@ void Forecast::require_memory() const {
 void Forecast::require_space(Output& output) const {
   int64_t waiting = 0;
   for (const memory::Footprint& step : steps_) waiting = std::max(waiting, step.waiting);
-  output.require_space(outputs_ + checkpoints_ + spilled_bytes(), 2 * waiting * job_.ranks.count());
+  const bool copies = job_.ranks.is_first() && !output.folder().has_links();
+  output.require_space(
+      std::max(outputs_, copies ? 2 * last_output_ : 0) + checkpoints_ + spilled_bytes(),
+      2 * waiting * job_.ranks.count());
   if (spilled_bytes() > 0)
     job_.log.note("About {} of hidden states do not fit in memory, and wait on the output's disk.",
                   byte_size(spilled_bytes()));

@@ -127,7 +127,7 @@ void JobData::plan_sampling(Job& job, const Model& model) {
   const int64_t length = assume_rows(model);
   try {
     sampling_.emplace(job, model, length);
-  } catch (const InputError& error) {
+  } catch (const Error& error) {
     if (!options_.dry_run) throw;
     return job.log.warn("{}", error.what());
   }

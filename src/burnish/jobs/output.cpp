@@ -61,7 +61,23 @@ void Output::require_space(int64_t bytes, int64_t carried) {
       byte_size(carried));
 }
 
+std::vector<fs::path> Output::foreign_checkpoints() const {
+  std::vector<fs::path> folders = folder_ ? folder_->checkpoints() : std::vector<fs::path>();
+  std::erase_if(folders, [&](const fs::path& folder) {
+    const std::string name = folder.filename();
+    return std::count(checkpoint_prefixes_.begin(), checkpoint_prefixes_.end(),
+                      name.substr(0, name.rfind('-') + 1)) > 0;
+  });
+  return folders;
+}
+
 void Output::keep(Json::Members identity, const std::function<void()>& work) {
+  if (const std::vector<fs::path> others = foreign_checkpoints(); !others.empty() && !overwrite_) {
+    throw InputError(
+        "{} is the unfinished work of another job. Repeat that job's command to go on from there, "
+        "or pass --overwrite to start again.",
+        others[0].string());
+  }
   identity.insert(identity.end(),
                   {{"the model's config", fingerprint(source_.checkpoint().config().dump())},
                    {"--device", &job_.backend == &job_.host ? "cpu" : "cuda"},
@@ -79,11 +95,13 @@ void Output::publish(const Source& written, const Json& settings, Json::Members 
   if (!folder_) return;
   findings.insert(findings.end(), {{"format_version", kReportVersion},
                                    {"burnish_version", std::string(version())},
+                                   {"files_left_out", Json::texts(side_files_.left_out)},
                                    {"bytes", compare_bytes(source_, written)}});
   const Json report = Json::object(findings);
   add_file(kReportFile, report.dump(2) + "\n");
   add_file(kReportPage, report_page(report));
   add_file(kCardFile, model_card(report));
+  for (const fs::path& folder : foreign_checkpoints()) folder_->discard(folder);
   folder_->stage(written.checkpoint().folder());
   folder_->publish(written.checkpoint().config(), settings);
 }

@@ -27,6 +27,9 @@ class Output {
   /// Runs `work` from wherever an earlier run stopped. `identity` has all that decides the result
   /// besides the source's config, the device and the ranks, under names for messages.
   void keep(Json::Members identity, const std::function<void()>& work);
+  /// Before that: the job's own checkpoints of training have this prefix, and then a step. Any
+  /// others are another job's, and go only if the output may be overwritten.
+  void claim_checkpoints(const std::string& prefix) { checkpoint_prefixes_.push_back(prefix); }
   /// Within that: moves the last step's files into place, with a report that has those `findings`
   /// too. `settings` goes into the manifest.
   void publish(const Source& written, const Json& settings, Json::Members findings);
@@ -41,6 +44,8 @@ class Output {
   [[nodiscard]] fs::path scratch(const std::string& name) const;
 
  private:
+  [[nodiscard]] std::vector<fs::path> foreign_checkpoints() const;
+
   Job& job_;
   const Source& source_;
   std::optional<OutputFolder> folder_;
@@ -49,6 +54,7 @@ class Output {
   bool carries_ = true;
   std::string recipe_;
   SideFiles side_files_;
+  std::vector<std::string> checkpoint_prefixes_;
 };
 
 /// The source's part of an identity. A job that does not `read_first` is so quick that reading

@@ -10,6 +10,19 @@
 namespace burnish {
 namespace {
 
+// Any other float may be an infinity on purpose, but never a NaN.
+Tensor fetch_buffer(Backend& backend, const Checkpoint& checkpoint, const TensorInfo& tensor,
+                    int64_t begin, int64_t end) {
+  Tensor piece =
+      checkpoint.fetch_raw(backend, tensor.name, begin * size_of(tensor.dtype), {end - begin});
+  if (!is_float_type(tensor.dtype)) return piece;
+  for (int64_t i = backend.find_non_finite(piece).value_or(end - begin); i < end - begin; ++i) {
+    if (std::isnan(load_float(tensor.dtype, piece.row(0), i)))
+      checkpoint.reject_value(tensor.name, begin + i);
+  }
+  return piece;
+}
+
 // Hands `visit` each piece of a tensor, and the piece's offset in bytes.
 Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& tensor,
                      std::function<void(int64_t offset, const Tensor& piece)> visit) {
@@ -18,7 +31,7 @@ Pass<Done> pass_over(Job& job, const Checkpoint& checkpoint, const TensorInfo& t
             const int64_t offset = begin * size_of(tensor.dtype);
             visit(offset, must_be_finite(tensor)
                               ? checkpoint.fetch(job.host, tensor.name, offset, {end - begin})
-                              : checkpoint.fetch_raw(job.host, tensor.name, offset, {end - begin}));
+                              : fetch_buffer(job.host, checkpoint, tensor, begin, end));
             return Done{};
           }};
 }

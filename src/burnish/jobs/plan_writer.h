@@ -36,7 +36,7 @@ class PlanWriter {
 Source last_written(Job& job);
 
 /// Reads a checkpoint through, and returns a fingerprint of its tensors. Throws InputError for the
-/// first NaN or infinity among its weights, biases and scales.
+/// first NaN, or infinity among its weights, biases and scales.
 std::string check_values(Job& job, const Checkpoint& checkpoint);
 double checking_cost(const std::vector<TensorInfo>& tensors);
 

@@ -171,8 +171,9 @@ class Driver {
         problem.sparsities.push_back(driver.layers_.at(linear->name).sparsity);
       }
       const bool starved = driver.plan_.calibrates() && tokens == 0;
-      if (starved)
-        job.log.warn("No calibration token reached {}, so it is pruned by magnitude.", name);
+      for (size_t i = 0; starved && i < linears.size(); ++i)
+        job.log.warn("No calibration token reached {}, so it is pruned by magnitude.",
+                     linears[i]->name);
       results = (starved ? magnitude_pruner() : *driver.plan_.pruner)
                     .prune(job.backend, problem, job.log);
       for (size_t i = 0; i < results.size(); ++i)

@@ -29,15 +29,14 @@ SelfSampling::SelfSampling(const Job& job, const Model& model, int64_t length)
 
   const int64_t weights = memory::weights(model);
   const int64_t row = memory::decoding(model.spec(), length);
+  constexpr const char* kAdvice =
+      "For its own text the whole model must be in memory. Pass a file as --dataset: that needs "
+      "only one block.";
   const std::optional<int64_t> device = job.backend.device_memory();
-  const int64_t spare = device ? *device / 4 * 3 - weights : job.memory.spare(weights + row) + row;
-  rows_at_once_ = spare >= row ? std::max<int64_t>(spare / 4 * 3 / row, 1) : 0;
-  if (rows_at_once_ == 0) {
-    throw InputError(
-        "For its own text the whole model must be in memory, which takes {} more than {}. Pass a "
-        "file as --dataset: that needs only one block.",
-        byte_size(row - spare), device ? "the GPU can spare" : "this job may use");
-  }
+  if (!device) job.memory.require(weights + row, kAdvice);
+  const int64_t spare = device ? *device / 4 * 3 - weights - row : job.memory.spare(weights + row);
+  if (spare < 0) throw MachineError("The GPU lacks {}. {}", byte_size(-spare), kAdvice);
+  rows_at_once_ = 1 + spare / 4 * 3 / row;
 }
 
 double SelfSampling::cost(int64_t rows) const {

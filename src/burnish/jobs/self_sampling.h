@@ -13,7 +13,7 @@ class SelfSampling {
   /// Decoding holds every row's keys and values, so these rows are shorter than a dataset's.
   static constexpr int64_t kDefaultLength = 512;
 
-  /// Throws InputError if the model has no start token or does not fit in memory.
+  /// Throws Error if the model has no start token or does not fit in memory.
   SelfSampling(const Job& job, const Model& model, int64_t length);
 
   [[nodiscard]] int64_t length() const { return length_; }

@@ -111,8 +111,9 @@ void SetQuantizer::solve(const Hessian* hessian, int64_t tokens) {
   StageProblem stated = problem();
   stated.hessian = hessian;
   const bool starved = observes() && tokens == 0;
-  if (starved)
-    job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", stated.name);
+  for (size_t i = 0; starved && i < set_.layers.size(); ++i)
+    job_.log.warn("No calibration token reached {}, so it is rounded to nearest.",
+                  set_.layers[i].name);
   write((starved ? rtn_algorithm() : algorithm()).quantize(job_.backend, stated, job_.log));
 }
 
@@ -164,6 +165,8 @@ void report_layer(Job& job, const StoredWeights& source, const Plan::Layer& laye
         "{}: `{}` holds values too large to quantize. Check the model, or --ignore it.",
         source.checkpoint().place(), layer.source.weight().name);
   }
+  if (error.norm == 0 && !is_expert(layer.name))
+    job.log.warn("{} is all zero in the source, as if it had never been written.", layer.name);
   job.journal.state().rounding_errors[layer.name] = {error.error, error.norm};
   job.log.detail("{}: weight error {:.2f}%", layer.name, 100 * error.relative());
 }

@@ -298,6 +298,19 @@ void scan_values(Job& job, const Checkpoint& checkpoint, const Source* source, c
   }
 }
 
+void warn_of_inherited_faults(Job& job, const Source& source) {
+  if (!job.ranks.is_first()) return;
+  Findings findings;
+  Log guesses;
+  skim_side_files(source.checkpoint().folder(), findings);
+  audit_completeness(source, survey_layers(source, guesses), findings);
+  for (const Findings::Entry& entry : findings.entries()) {
+    // A plan has spoken of the head already.
+    if (entry.rule.severity == Severity::kFault && entry.rule.code != rules::kTiedHeadDiffers.code)
+      job.log.warn("The source has a fault, which its output will have too: {}", entry.message);
+  }
+}
+
 void require_sound(Job& job, const Source& written) {
   const Checkpoint& checkpoint = written.checkpoint();
   std::vector<Subject> subjects;

@@ -19,6 +19,9 @@ void scan_values(Job& job, const Checkpoint& checkpoint, const Source* source, c
 /// Holds the zeros to what `sparsity_config` declares, if there is one.
 void scan_sparsity(Job& job, const Source& source, const Survey& survey, Findings& findings);
 
+/// Warns of the faults that a source would hand on to its output, as far as they are quick to find.
+void warn_of_inherited_faults(Job& job, const Source& source);
+
 /// Holds a job's own output to the same rules, but reads only its floats and scales. Throws
 /// InputError if one of those is unusable. Any other fault is one that the source or the recipe
 /// had, and gets a warning. The ranks divide the work.

@@ -9,6 +9,7 @@
 #include "jobs/plan_writer.h"
 #include "jobs/result_json.h"
 #include "jobs/scoring.h"
+#include "jobs/soundness.h"
 #include "recipe/pruning_plan.h"
 #include "sparsity/config.h"
 
@@ -63,8 +64,10 @@ TrainResult run(Job& job, const TrainOptions& options) {
   std::optional<Model> teacher;
   if (!options.teacher.empty()) course.learn_from(teacher.emplace(job.open_model(options.teacher)));
 
+  warn_of_inherited_faults(job, source);
   Output output(job, source, options.output, options.overwrite);
   if (teacher) OutputFolder::require_apart(options.output, teacher->checkpoint().folder());
+  output.claim_checkpoints(course.checkpoint_prefix);
   JobData data(job, source.model, {.trains = true}, wanted);
   job.companion.stop();
   course.check(job.backend, model, data.training_lengths());

@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/file_name.h"
 
 namespace burnish {
 namespace {
 
 constexpr int kVersion = 1;
+constexpr const char* kBalance = "balance";
 constexpr const char* kEntry = "burnish_training";
 
 // A tensor of the state file. A mask is stored as a bitmask.
@@ -43,6 +45,27 @@ Json description_of(const SafetensorsReader& file) {
   return description;
 }
 
+uint64_t sum_of(const std::vector<Tally>& tallies) {
+  uint64_t sum = 0;
+  for (const Tally& tally : tallies) sum += tally.sum;
+  return sum;
+}
+
+void require_sum(const fs::path& path, uint64_t sum) {
+  const File file = File::open(path);
+  if (!is_intact(file, {{{0, file.size(), file.size(), sum}}}))
+    throw InputError("{} has changed since it was saved.", path.string());
+}
+
+// The words of the state's own file sum to zero.
+void require_intact(const fs::path& folder, const Json& description) {
+  require_sum(folder / kTrainingStateFile, 0);
+  for (const auto& [name, sum] : description["sums"].members()) {
+    if (!is_file_name(name)) sum.reject("that of a file in this folder");
+    require_sum(folder / name, static_cast<uint64_t>(sum.integer(INT64_MIN, INT64_MAX)));
+  }
+}
+
 }  // namespace
 
 TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string prefix,
@@ -74,7 +97,9 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
   const auto& [step, folder] = *all.rbegin();
   std::vector<std::string> changes;
   try {
-    const Json saved = description_of(SafetensorsReader(folder / kTrainingStateFile))["identity"];
+    const Json description = description_of(SafetensorsReader(folder / kTrainingStateFile));
+    require_intact(folder, description);
+    const Json saved = description["identity"];
     for (const auto& [name, value] : identity_.members()) {
       if (!saved[name].equals(value)) changes.push_back(name);
     }
@@ -146,9 +171,13 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
                   tensor.transposed ? ops::transpose(backend, tensor.values) : tensor.values);
 
   const std::vector<Entry> entries = entries_of(model, optimizer);
-  layout.clear();
+  layout = {{kBalance, DType::kU64, {1}}};
   for (const Entry& entry : entries) layout.push_back(entry.info);
+  Json::Members sums;
+  for (const auto& [name, tallies] : weights.tallies())
+    sums.emplace_back(name, static_cast<int64_t>(sum_of(tallies)));
   const Json description = Json::object({{"format_version", kVersion},
+                                         {"sums", Json::object(sums)},
                                          {"identity", identity_},
                                          {"sparsity", optimizer.sparsifier().state()},
                                          {"progress", progress}});
@@ -158,6 +187,8 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
                 (info.dtype == DType::kU8 ? ops::pack(backend, values, {1}, DType::kU8) : values)
                     .host()
                     .bytes());
+  const uint64_t balance = -sum_of(state.tallies());
+  state.write(kBalance, 0, std::as_bytes(std::span(&balance, 1)));
   weights.finish();
   state.finish();
 

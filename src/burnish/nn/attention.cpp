@@ -141,7 +141,7 @@ Half load_attention(Backend& backend, const Parameters& parameters, const Attent
   if (const std::optional<LatentSpec>& latent = spec.latent) {
     const std::vector<LinearSpec> downs = present<LinearSpec>({latent->query_down, latent->down});
     stages = {
-        {.linears = parameters.linears(backend, downs)},
+        Stage{.linears = parameters.linears(backend, downs)},
         latent->query_down
             ? expanding_stage(parameters.norm(backend, latent->query_norm), 0, projections[0])
             : Stage{.linears = {projections[0]}},

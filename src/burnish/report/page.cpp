@@ -58,13 +58,20 @@ std::string table_row(const std::vector<std::string>& cells, std::string_view ta
 
 std::vector<Json> items_of(const Json& list) { return list.or_else(Json::array({})).items(); }
 
+std::string left_out(const Json& report) {
+  const std::vector<std::string> files = report["files_left_out"].strings();
+  if (files.empty()) return "";
+  return fmt::format("<p>Not copied, as hidden or as weights in another form: {}.</p>",
+                     escaped(list_of(files, SIZE_MAX)));
+}
+
 std::string warnings(const Json& report) {
   std::string list;
   for (const std::string& warning : report["warnings"].strings())
     list += "<li>" + escaped(warning) + "</li>\n";
   const int64_t count = std::ssize(report["warnings"].items());
   return section("Warnings and fallbacks", count > 0 ? count_of(count, "warning") + "." : "None.",
-                 count > 0 ? "<ul>" + list + "</ul>" : "");
+                 (count > 0 ? "<ul>" + list + "</ul>" : "") + left_out(report));
 }
 
 std::string quality(const Json& scores) {
@@ -91,7 +98,7 @@ std::string quality(const Json& scores) {
               ? ""
               : section("Error by block",
                         "How far the hidden states are from the source's, after each block. A jump "
-                        "suggests where to spend more bits.",
+                        "suggests where the harm is done.",
                         plots::lines({errors}, "block", "%")));
 }
 

@@ -33,7 +33,10 @@ std::string indented_code(const std::string& text) {
 std::string report_title(const Json& report) {
   const std::string job = report["job"].string();
   std::string what = job == "train" ? "trained" : (job == "check" ? "repaired" : "converted");
-  if (job == "compress") what = report["scheme"].string() + " by " + report["method"].string();
+  if (job == "compress") {
+    const std::string scheme = report["scheme"].string();
+    what = (scheme == "dense" ? "" : scheme + " ") + "by " + report["method"].string();
+  }
   return report["model"].string() + ", " + what;
 }
 

@@ -34,8 +34,7 @@ std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inp
         return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
       };
       const Tensor target = own(targets[i].hidden);
-      rows.push_back({{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)},
-                      target,
+      rows.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
                       weights_of(backend, backend.upload(target))});
       first += std::ssize(segment.ids);
     }
@@ -53,7 +52,8 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
   const auto room = [&](const Tensor& x) {
     return x.defined() ? backend.empty(DType::kF32, {tokens, x.columns()}) : x;
   };
-  Example joined{{{}, room(rows[0].batch.rotation), room(rows[0].target)}, room(rows[0].target)};
+  Example joined{Batch{{}, room(rows[0].batch.rotation), room(rows[0].target)},
+                 room(rows[0].target)};
   int64_t first = 0;
   for (const auto& [batch, target, weights] : rows.first(count)) {
     const auto put = [&](const Tensor& x, const Tensor& out) {
