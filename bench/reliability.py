@@ -19,14 +19,16 @@ W4 = ["--scheme", "W4A16"]
 
 
 def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]:
-    """A job without data takes a deeper model, or it would be over at once."""
+    """A job without data takes a deeper model, or it would be over at once, and training a
+    shallower one."""
     model = write_model(scratch / "model", shape, blocks)
+    shallow = write_model(scratch / "shallow", shape, 1)
     data = ["--dataset", write_ids(scratch / "ids.jsonl", shape, 10, 64), "--eval-samples", 2]
     return {
         "GPTQ": Job(scratch, "compress", model, *W4, *data),
         "AWQ": Job(scratch, "compress", model, *W4, *data, "--method", "awq"),
         "data-free": Job(scratch, "compress", write_model(scratch / "deep", shape, deep), *W4),
-        "training": Job(scratch, "train", model, *data, "--config", TRAINING, "--steps", 5),
+        "training": Job(scratch, "train", shallow, *data, "--config", TRAINING, "--steps", 5),
     }
 
 

@@ -20,7 +20,8 @@ struct Runtime {
   int threads = 0;
   std::string device = "cpu";  ///< Or "cuda"; see docs/gpu.md.
   std::function<void(LogLevel level, std::string_view message)> on_log;
-  /// `fraction` is the share of the whole job that is done, weighted by expected time.
+  /// `fraction` is the share of the whole job that is done, weighted by expected time. In a job
+  /// that goes on from an earlier run, it is the share of what that left.
   std::function<void(double fraction, std::string_view activity)> on_progress;
   /// Workers that divide the job; see docs/ranks.md. They share the threads, and results differ by
   /// rounding. Under an MPI launcher, more than one stands for all its processes, which must all
