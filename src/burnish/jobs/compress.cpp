@@ -248,7 +248,7 @@ class Compression {
     return course;
   }
 
-  Plan drop_experts(ExpertPruning pruning, const Source& from) {
+  Plan drop_experts(const ExpertPruning& pruning, const Source& from) {
     const Saliencies saliencies = measure_saliencies(job_, *from.model, rows_.calibration);
     Log unheard;  // The itinerary has said it all.
     Plan plan = plan_expert_pruning(pruning, from, &saliencies, unheard);
