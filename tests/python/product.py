@@ -79,3 +79,9 @@ def write_checkpoint(folder, tensors, quantization=None, **config):
     (folder / "config.json").write_text(json.dumps(config | {"quantization_config": quantization}))
     save_file(tensors, folder / "model.safetensors")
     return folder
+
+
+def files_of(folder):
+    """But for the report, which has the command."""
+    paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
+    return {path.name: path.read_bytes() for path in paths}

@@ -5,7 +5,16 @@ import re
 
 import peers
 import pytest
-from product import EXECUTABLE, ROOT, burnish, burnish_json, run, training_flags, write_ids
+from product import (
+    EXECUTABLE,
+    ROOT,
+    burnish,
+    burnish_json,
+    files_of,
+    run,
+    training_flags,
+    write_ids,
+)
 
 RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 
@@ -24,12 +33,6 @@ def few_ids(tmp_path):
     return write_ids(tmp_path / "few.jsonl", peers.random_rows([37, 21] * 8))
 
 
-def contents_of(folder):
-    """But for the report, which has the command."""
-    paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
-    return {path.name: path.read_bytes() for path in paths}
-
-
 def test_the_program_starts_without_any_of_nvidias_libraries():
     names = [line.split()[0] for line in run("ldd", EXECUTABLE).stdout.splitlines()]
     assert any(name.startswith("libopenblas") for name in names)
@@ -41,7 +44,7 @@ def test_the_program_starts_without_any_of_nvidias_libraries():
 def test_a_job_without_data_writes_the_cpus_bytes(wide, tmp_path, device, scheme, dtype):
     for name in ("cpu", device):
         burnish("compress", wide[dtype], "-o", tmp_path / name, "--scheme", scheme, device=name)
-    assert contents_of(tmp_path / device) == contents_of(tmp_path / "cpu")
+    assert files_of(tmp_path / device) == files_of(tmp_path / "cpu")
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
@@ -84,7 +87,7 @@ def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny,
         command = ["compress", tiny, "-o", tmp_path / str(size), *options]
         log = burnish(*command, device="emulated", env=environment).stderr
         assert ("wait in main memory" in log) == (size == 0)
-    assert contents_of(tmp_path / "0") == contents_of(tmp_path / str(1 << 30))
+    assert files_of(tmp_path / "0") == files_of(tmp_path / str(1 << 30))
 
 
 def test_training_follows_the_cpu(tiny, tmp_path, few_ids, device):

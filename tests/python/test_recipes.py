@@ -14,6 +14,7 @@ from product import (
     assert_refused,
     burnish,
     burnish_json,
+    files_of,
     training_flags,
     write_checkpoint,
 )
@@ -24,12 +25,6 @@ REAL = sorted((SHARED / "recipes").glob("*.yaml"))
 FAMILY_OF = {"saved_reap_fp8": "qwen3_moe", "published_gptq_nvfp4_moe": "qwen3_moe"}
 FAMILY_OF |= {"published_awq_nvfp4a16_hybrid": "qwen3_5_text"}
 FOUR_BLOCKS = {"num_hidden_layers": 4, "layer_types": None}
-
-
-def files_of(folder):
-    """But for the report, which has the command."""
-    paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
-    return {path.name: path.read_bytes() for path in paths}
 
 
 def assert_runs(recipe, source, ids, out, scratch):

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "jobs/result_json.h"
 
 namespace burnish {
 namespace {
@@ -200,7 +201,7 @@ Json save_progress(const CompressResult& result) {
        {"sparse_layers", result.sparse_layers},
        {"bits_per_weight", result.bits_per_weight},
        {"sparsity", result.sparsity},
-       {"training_loss", result.training_loss ? Json(*result.training_loss) : Json()}});
+       {"training_loss", json_of(result.training_loss)}});
 }
 
 void restore_progress(const Json& saved, CompressResult& result) {

@@ -116,8 +116,7 @@ void Course::check(Backend& backend, const Model& model,
   if (const int64_t room = backend.device_memory().value_or(needed); needed > room) {
     throw MachineError(
         "Training holds the whole model with its gradients and moments, which takes {}, but the "
-        "GPU has {} "
-        "free. The optimizer `sgd` needs about half.",
+        "GPU has {} free. The optimizer `sgd` needs about half.",
         byte_size(needed), byte_size(room));
   }
 }
