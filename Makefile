@@ -34,7 +34,7 @@ build: configure
 
 demo: build
 	.venv/bin/burnish compress $(DEMO_MODEL) -o build/demo --overwrite --scheme W4A16 \
-	  --method gptq --dataset self --samples 32 --seq-len 256
+	  --dataset self --samples 32 --seq-len 256
 	@printf '\nBefore:\n'
 	@.venv/bin/burnish generate $(DEMO_MODEL) $(DEMO_PROMPT)
 	@printf '\nAfter:\n'

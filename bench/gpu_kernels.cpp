@@ -144,7 +144,7 @@ void add_solves(Backend& b) {
     add(b, "gptq_solve/" + std::to_string(inputs), "FLOP", factoring + kWidth * inputs * inputs,
         [=, &b] {
           Log log;
-          gptq_algorithm().quantize(b, {"", {weight}, {placements}, hessian.get()}, log);
+          gptq_algorithm().quantize(b, {"", {weight}, {placements}, false, {hessian.get()}}, log);
         });
   }
 }

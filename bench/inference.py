@@ -65,7 +65,16 @@ def evaluation(work: Path, options: argparse.Namespace) -> None:
 def calibration(work: Path, options: argparse.Namespace) -> None:
     heading("One rank, s", "Two ranks, s", "Ratio", "Exchanged")
     command = [BURNISH, "compress", work / "dense", "-o", work / "burnish", "--overwrite", "-v"]
-    command += ["--scheme", "W4A16", "--dataset", work / "calibration.jsonl", "--threads", 1]
+    command += [
+        "--scheme",
+        "W4A16",
+        "--method",
+        "gptq",
+        "--dataset",
+        work / "calibration.jsonl",
+        "--threads",
+        1,
+    ]
     command += ["--samples", options.samples, "--eval-samples", 0]
     one = measure(*command)
     two = measure(shutil.which("mpirun.mpich") or "mpirun", "-n", 2, *command)

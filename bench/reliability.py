@@ -25,7 +25,7 @@ def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]
     shallow = write_model(scratch / "shallow", shape, 1)
     data = ["--dataset", write_ids(scratch / "ids.jsonl", shape, 10, 64), "--eval-samples", 2]
     return {
-        "GPTQ": Job(scratch, "compress", model, *W4, *data),
+        "GPTQ": Job(scratch, "compress", model, *W4, *data, "--method", "gptq"),
         "AWQ": Job(scratch, "compress", model, *W4, *data, "--method", "awq"),
         "data-free": Job(scratch, "compress", write_model(scratch / "deep", shape, deep), *W4),
         "training": Job(scratch, "train", shallow, *data, "--config", TRAINING, "--steps", 5),
@@ -67,7 +67,19 @@ def cap(scratch: Path) -> None:
     ):
         model = write_model(scratch / "model", shape, blocks)
         ids = write_ids(scratch / "ids.jsonl", shape, rows, length)
-        flags = [*W4, "--dataset", ids, "--samples", rows, "--eval-samples", 0, "--threads", 1]
+        flags = [
+            *W4,
+            "--method",
+            "gptq",
+            "--dataset",
+            ids,
+            "--samples",
+            rows,
+            "--eval-samples",
+            0,
+            "--threads",
+            1,
+        ]
         capped = ["prlimit", f"--data={limit}", BURNISH]
         run = measure(*capped, "compress", model, "-o", scratch / "out", *flags, "--json")
         print(

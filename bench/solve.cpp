@@ -26,9 +26,10 @@ void run(const char* problem_path, const char* codes_path) {
   Log log;
   const auto start = std::chrono::steady_clock::now();
   const Placements placements = fit_min_max(*backend, weight, find_preset("W4A16").weights);
-  const Tensor codes = gptq_algorithm()
-                           .quantize(*backend, {"weight", {weight}, {placements}, &hessian}, log)[0]
-                           .codes;
+  const Tensor codes =
+      gptq_algorithm()
+          .quantize(*backend, {"weight", {weight}, {placements}, false, {&hessian}}, log)[0]
+          .codes;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
   SafetensorsWriter writer(codes_path, {{"codes", codes.dtype(), codes.shape()}}, {});

@@ -103,7 +103,7 @@ class Bench:
         for name, command, flags in [
             ("pruned", "compress", ["--sparsity", "2:4", *samples]),
             ("trained", "train", [*training, "--teacher", source]),
-            ("quantized", "compress", ["--scheme", "W4A16", *samples]),
+            ("quantized", "compress", ["--scheme", "W4A16", "--method", "gptq", *samples]),
         ]:
             run = measure(BURNISH, command, source, "-o", self.work / name, *rows, *flags)
             source = self.work / name

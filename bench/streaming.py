@@ -44,6 +44,8 @@ def main() -> None:
                 out,
                 "--scheme",
                 scheme,
+                "--method",
+                "rtn",
                 "--json",
             ]
         runs: dict[str, list[Run]] = {name: [] for name in commands}

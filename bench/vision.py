@@ -30,7 +30,10 @@ def quality(work: Path, images: Path) -> None:
     seen = ["--dataset", images, "--split", f"[{HELD_OUT}:]", *FIVE_TILES, "--eval-samples", 0]
     photo = images / json.loads((images / "captions.jsonl").read_text().splitlines()[1])["image"]
     print(f"| Run | Seconds | Peak MB | KL | What it says of {photo.name} |\n|---|---|---|---|---|")
-    for name, flags in {"Rounding": [], "GPTQ": seen}.items():
+    for name, flags in {
+        "Rounding": ["--method", "rtn"],
+        "GPTQ": ["--method", "gptq", *seen],
+    }.items():
         run = measure(BURNISH, "compress", MODEL, "-o", work / name, "--scheme", "W4A16", *flags)
         scores = measure(BURNISH, "eval", work / name, "--reference", MODEL, *unseen, "--json")
         prompt = ["--image", photo, *FIVE_TILES, "--prompt", "Describe this photograph."]

@@ -98,7 +98,7 @@ void add_sparsity(CLI::App& command, CompressOptions& options) {
   const std::string group = "Sparsity";
   command.add_option("--sparsity", options.sparsity, "Prune first: a share such as 0.5, or 2:4")
       ->group(group);
-  command.add_option("--prune", options.prune, "sparsegpt, wanda or magnitude [sparsegpt]")
+  command.add_option("--prune", options.prune, "sparsegpt, refine, wanda or magnitude [sparsegpt]")
       ->group(group);
   command
       .add_option("--sparse-format", options.sparse_format,
@@ -130,11 +130,15 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("--scheme", options.scheme,
                       "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset");
   command
+      ->add_option("--fit", options.fit, "Choose each layer's scheme for a size: 4.5GB or 4.25bits")
+      ->type_name("SIZE");
+  command
       ->add_option("--layer-scheme", options.layer_schemes,
                    "Another preset for some layers, as in 're:.*down_proj=FP8_DYNAMIC'")
       ->allow_extra_args(false);
-  command->add_option("--method", options.method,
-                      "rtn, gptq or awq [gptq with a dataset, else rtn]");
+  command->add_option(
+      "--method", options.method,
+      "search, refine, distill, rtn, gptq or awq [refine with a dataset, else search]");
   command->add_option("--group-size", options.group_size,
                       "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")

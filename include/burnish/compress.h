@@ -17,7 +17,9 @@ struct CompressOptions {
   std::string model;   ///< A folder or a hub id.
   std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
   std::string scheme;  ///< A preset such as "W4A16", in any letter case.
-  std::string method;  ///< "rtn", "gptq" or "awq". Empty: the default in docs/commands.md.
+  /// "search", "refine", "distill", "rtn", "gptq" or "awq". Empty: "refine" with a dataset or
+  /// `fit`, and otherwise "search".
+  std::string method;
   /// For integer groups, the columns that share a scale; -1 for one scale a row. Unset: the largest
   /// of 128, 64 and 32 that divides every quantized layer's width.
   std::optional<int64_t> group_size;
@@ -40,7 +42,7 @@ struct CompressOptions {
   /// A share such as "0.5", or a pattern such as "2:4". Pruning comes before all else, and spares
   /// what `scheme` does.
   std::string sparsity;
-  std::string prune;  ///< "sparsegpt", which is the default, "wanda" or "magnitude".
+  std::string prune;  ///< "sparsegpt", which is the default, "refine", "wanda" or "magnitude".
   /// "sparse-bitmask", "sparse-24-bitmask" or "marlin-24". Empty: zeros are stored like any value.
   std::string sparse_format;
   std::vector<std::string> sparse_targets;  ///< Selectors. With none, the layers that gain.
@@ -56,6 +58,9 @@ struct CompressOptions {
   /// The GPU that is to serve the output, as in CheckOptions. A plan that vLLM would refuse there
   /// is refused before the work.
   std::string gpu;
+  /// A size such as "4.5GB" or "4.25bits", to choose each layer's scheme for. `scheme` may then
+  /// list the presets to choose from, with commas.
+  std::string fit;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.

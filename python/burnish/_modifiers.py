@@ -94,6 +94,21 @@ class QuantizationModifier(Modifier):
         super().__init__(**fields)
 
 
+class SearchModifier(Modifier):
+    def __init__(self, **fields: Unpack[Quantizing]) -> None:
+        super().__init__(**fields)
+
+
+class RefineModifier(Modifier):
+    def __init__(self, **fields: Unpack[Quantizing]) -> None:
+        super().__init__(**fields)
+
+
+class DistillModifier(Modifier):
+    def __init__(self, **fields: Unpack[Quantizing]) -> None:
+        super().__init__(**fields)
+
+
 class GPTQFields(Quantizing, total=False):
     dampening_frac: float
     block_size: int
@@ -176,6 +191,11 @@ class PruningFields(Targeted, total=False):
 
 
 class WandaPruningModifier(Modifier):
+    def __init__(self, **fields: Unpack[PruningFields]) -> None:
+        super().__init__(**fields)
+
+
+class RefinePruningModifier(Modifier):
     def __init__(self, **fields: Unpack[PruningFields]) -> None:
         super().__init__(**fields)
 

@@ -96,7 +96,7 @@ class Gptq : public BackendTest {
     hessian.add(*backend_, x.slice_rows(0, x.rows() / 2));
     hessian.add(*backend_, x.slice_rows(x.rows() / 2, x.rows()));
     const QuantizedWeight result = algorithm.quantize(
-        *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, &hessian},
+        *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, false, {&hessian}},
         log_)[0];
     return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.placements};
   }
@@ -168,8 +168,9 @@ TEST_P(Gptq, SparseGptFallsBackLikewiseToMagnitude) {
   at(x, 0, 0) = NAN;
   Hessian hessian(*backend_, 60);
   hessian.add(*backend_, x);
-  const PruningProblem problem{
-      .weights = {random_normal({9, 60}, 1)}, .sparsities = {Sparsity{0.5}}, .hessian = &hessian};
+  const PruningProblem problem{.weights = {random_normal({9, 60}, 1)},
+                               .sparsities = {Sparsity{0.5}},
+                               .evidence = {&hessian}};
   EXPECT_TRUE(same_bits(sparsegpt_pruner().prune(*backend_, problem, log_)[0],
                         magnitude_pruner().prune(*backend_, problem, log_)[0]));
   ASSERT_EQ(log_.warnings().size(), 1);

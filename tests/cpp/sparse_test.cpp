@@ -98,7 +98,7 @@ TEST_P(Sparse, SparseGptAgreesWithTheReferenceAndBeatsMagnitude) {
   const auto pruned = [&](Backend& backend, const Pruner& pruner, const Sparsity& sparsity) {
     Log log;
     const Hessian hessian = hessian_of(backend, 72);
-    return pruner.prune(backend, {"", {weight}, {sparsity}, {.slab_columns = 48}, {}, &hessian},
+    return pruner.prune(backend, {"", {weight}, {sparsity}, {.slab_columns = 48}, {}, {&hessian}},
                         log)[0];
   };
   for (const Sparsity& sparsity :
@@ -136,13 +136,14 @@ TEST_P(Sparse, ZerosOutliveSparseGptAndGptq) {
     return reference_->difference(x, ops::masked(*reference_, x, mask)).count > 0;
   };
   EXPECT_FALSE(revives(
-      sparsegpt_pruner().prune(*backend_, {"", {weight}, {{0.7}}, {}, {}, &hessian}, log)[0]));
+      sparsegpt_pruner().prune(*backend_, {"", {weight}, {{0.7}}, {}, {}, {&hessian}}, log)[0]));
   for (const char* preset : {"W4A16_ASYM", "FP8_DYNAMIC"}) {
     const Placements placements = fit_min_max(*backend_, weight, find_preset(preset).weights);
     for (const bool pruned : {true, false}) {
       const Tensor codes =
           gptq_algorithm()
-              .quantize(*backend_, {"", {weight}, {placements}, &hessian, {}, {pruned}}, log)[0]
+              .quantize(*backend_, {"", {weight}, {placements}, false, {&hessian}, {}, {pruned}},
+                        log)[0]
               .codes;
       EXPECT_EQ(
           revives(ops::to_float(*reference_, PackedWeight{codes, kWholeBytes, 64, placements})),

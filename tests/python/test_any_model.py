@@ -44,7 +44,15 @@ def test_experts_stacked_or_separate_give_llm_compressors_tensors(scheme, out, t
                 json.dumps(config | {"model_type": model_type})
             )
             log = burnish(
-                "compress", tmp_path / source, "-o", out, "--overwrite", "--scheme", scheme
+                "compress",
+                tmp_path / source,
+                "-o",
+                out,
+                "--overwrite",
+                "--scheme",
+                scheme,
+                "--method",
+                "rtn",
             )
             assert_same_tensors(tensors_of(out), expected)
         assert "2 routers, dense by default" in log.stderr
@@ -160,7 +168,9 @@ def test_a_quantized_source_gives_what_its_dense_form_gives(wide, out, tmp_path)
     section = {"quant_method": "fp8", "weight_block_size": [128, 128]}
     write_checkpoint(direct, renamed, section, **json.loads((dense / "config.json").read_text()))
     for source in (blocks, direct):
-        log = burnish("compress", source, "-o", out, "--overwrite", "--scheme", "NVFP4A16").stderr
+        log = burnish(
+            "compress", source, "-o", out, "--overwrite", "--scheme", "NVFP4A16", "--method", "rtn"
+        ).stderr
         assert "already quantized" in log
         assert_same_tensors(tensors_of(out), expected)
 

@@ -24,8 +24,8 @@ SHARDS = [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)]
 FP8_CACHE = {"num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": True}
 
 FLAGS = {
-    "mixed": ["--scheme", "W4A16", "--layer-scheme", "re:.*mlp=W8A16"],
-    "partial": ["--scheme", "W4A16", "--ignore", "re:.*o_proj"],
+    "mixed": ["--scheme", "W4A16", "--method", "rtn", "--layer-scheme", "re:.*mlp=W8A16"],
+    "partial": ["--scheme", "W4A16", "--method", "rtn", "--ignore", "re:.*o_proj"],
     "pruned": ["--sparsity", "2:4", "--prune", "magnitude"],
     "bitmask": ["--sparsity", "2:4", "--prune", "magnitude", "--sparse-format", "sparse-bitmask"],
 }
@@ -49,7 +49,7 @@ def sound(tiny, tmp_path_factory):
             peers.tiny_model(name, num_local_experts=2).save_pretrained(root / "experts")
             burnish("compress", root / "experts", "-o", root / name, "--scheme", "W4A16")
         else:
-            flags = FLAGS.get(name, ["--scheme", name])
+            flags = FLAGS.get(name, ["--scheme", name, "--method", "rtn"])
             if name in peers.CALIBRATED:
                 flags = [*flags, *data, "--method", "rtn", "--eval-samples", 0]
             burnish("compress", tiny, "-o", root / name, *flags)

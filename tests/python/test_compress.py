@@ -21,7 +21,9 @@ def int4_codes(tensors, module):
 def test_gptq_gives_llm_compressors_codes(scheme, tiny, rows, ids, out, tmp_path):
     peer = peers.llm_compressor(tiny, tmp_path / "peer", scheme, rows)
     data = ["--dataset", ids, "--eval-samples", 0]
-    result = burnish_json("compress", tiny, "-o", out, "--scheme", scheme, *data)
+    result = burnish_json(
+        "compress", tiny, "-o", out, "--scheme", scheme, "--method", "gptq", *data
+    )
     assert result["calibration_tokens"] == sum(map(len, rows))
 
     ours, theirs = tensors_of(out), tensors_of(peer)
@@ -57,7 +59,16 @@ def test_gpt2_is_packed_as_out_by_in_with_a_warning(rows, ids, out, tmp_path):
     model = peers.tiny_model("gpt2")
     model.save_pretrained(tmp_path / "source")
     result = burnish_json(
-        "compress", tmp_path / "source", "-o", out, "--scheme", "W4A16", "--dataset", ids
+        "compress",
+        tmp_path / "source",
+        "-o",
+        out,
+        "--scheme",
+        "W4A16",
+        "--method",
+        "gptq",
+        "--dataset",
+        ids,
     )
     assert "random weights" in result["warnings"][0]
 
@@ -104,7 +115,9 @@ def test_everything_else_is_carried_over_unchanged(tiny, out, tmp_path):
 def test_the_summary_is_measured_on_the_written_files_and_unseen_rows(tiny, out, tmp_path):
     rows = peers.random_rows([120, 120, 120, 120])
     data = ["--dataset", write_ids(tmp_path / "four.jsonl", rows)]
-    result = burnish_json("compress", tiny, "-o", out, "--scheme", "W4A16", *data)
+    result = burnish_json(
+        "compress", tiny, "-o", out, "--scheme", "W4A16", "--method", "gptq", *data
+    )
     assert (result["calibration_rows"], result["evaluation"]["rows"]) == (3, 1)
     assert result["input_bytes"] == (tiny / "model.safetensors").stat().st_size
     assert result["output_bytes"] == (out / "model.safetensors").stat().st_size

@@ -61,11 +61,13 @@ def test_tokens_are_counted_and_gptq_beats_rounding(tokens, rows, ids, out, tmp_
     model.save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--scheme", "W3A16", "--overwrite"]
     judge = ["eval", out, "--reference", tmp_path / "source", "--dataset", ids, "--samples", 28]
-    result = burnish_json(*command, "--dataset", ids, *WHOLE, "--expert-tokens", tokens)
+    result = burnish_json(
+        *command, "--dataset", ids, *WHOLE, "--expert-tokens", tokens, "--method", "gptq"
+    )
     counts = result["expert_tokens"]["model.layers.0.mlp.experts"]
     assert counts == observe(model, rows)[0].tolist()
     solved = burnish_json(*judge)["kl"]
-    burnish(*command)
+    burnish(*command, "--method", "rtn")
     assert solved < 0.9 * burnish_json(*judge)["kl"]
 
 

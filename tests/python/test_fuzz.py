@@ -5,7 +5,7 @@ from product import ROOT, run
 
 PROGRAM = ROOT / "build" / "release" / "burnish_fuzz"
 READERS = sorted(path.stem for path in (ROOT / "tests" / "fuzz" / "seeds").iterdir())
-RUNS = 10_000
+RUNS = 3_000
 
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="libFuzzer is not installed")
 

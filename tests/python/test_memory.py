@@ -13,7 +13,9 @@ from product import assert_refused, burnish, burnish_json, write_ids
 
 W4 = {"scheme": "W4A16", "targets": ["Linear"], "ignore": ["lm_head"]}
 JOBS = {
-    "gptq": ["--scheme", "W4A16"],
+    "gptq": ["--scheme", "W4A16", "--method", "gptq"],
+    "distill to a size": ["--fit", "4.5bits", "--scheme", "W4A16,W8A16", "--method", "distill"],
+    "pruning by refine": ["--sparsity", "2:4", "--prune", "refine"],
     "awq": ["--scheme", "W4A16", "--method", "awq"],
     "smoothquant": ["--scheme", "W8A8"],
     "sparsegpt": ["--sparsity", "2:4"],

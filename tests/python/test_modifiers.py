@@ -135,7 +135,16 @@ def test_awq_is_as_close_to_the_original_as_the_peers(duo, run_both, tmp_path):
     awq = {"AWQModifier": {"duo_scaling": duo}, "QuantizationModifier": group(INT4)}
     folders = [*run_both(tmp_path / "loud", **awq), tmp_path / "rtn"]
     burnish(
-        "compress", tmp_path / "loud", "-o", folders[2], "--scheme", "W4A16", "--group-size", 32
+        "compress",
+        tmp_path / "loud",
+        "-o",
+        folders[2],
+        "--scheme",
+        "W4A16",
+        "--method",
+        "rtn",
+        "--group-size",
+        32,
     )
     unseen = peers.random_rows([128] * 16, seed=1)
     ours, theirs, plain = (peers.scores(peers.load(x), unseen, model)["kl"] for x in folders)

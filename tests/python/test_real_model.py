@@ -41,21 +41,20 @@ def conversations():
     return [[{"role": "user", "content": path.read_text()}] for path in sources]
 
 
-def test_gptq_beats_rounding_and_answers_in_transformers(dense, out, tmp_path):
+def test_the_default_beats_rounding_and_answers_in_transformers(dense, out, tmp_path):
     chats = conversations()
     seen = [{"messages": chat} for i, chat in enumerate(chats) if i % 10]
-    data = ["--dataset", write_lines(tmp_path / "chat.jsonl", seen), "--seq-len", 320]
-    flags = ["--scheme", "W4A16", "--method", "gptq", "--samples", 56, "--eval-samples", 2]
+    data = ["--dataset", write_lines(tmp_path / "chat.jsonl", seen), "--seq-len", 256]
+    flags = ["--scheme", "W4A16", "--samples", 8, "--eval-samples", 1]
     result = burnish_json("compress", REAL_MODEL, "-o", out, *flags, *data)
-    assert result["group_size"] == 64
-    burnish("compress", dense[0], "-o", tmp_path / "rtn", "--scheme", "W4A16")
+    assert (result["method"], result["group_size"]) == ("refine", 64)
+    burnish("compress", dense[0], "-o", tmp_path / "rtn", "--scheme", "W4A16", "--method", "rtn")
 
-    # GPTQ promises a gain on text like its data, and llm-compressor's gives none on other text.
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
     unseen = [tokenizer.apply_chat_template(chat)["input_ids"][:192] for chat in chats[:60:10]]
     model = peers.load(out)
     kl = peers.scores(model, unseen, dense[1])["kl"]
-    assert kl < 0.9 * peers.scores(peers.load(tmp_path / "rtn"), unseen, dense[1])["kl"]
+    assert kl < 0.6 * peers.scores(peers.load(tmp_path / "rtn"), unseen, dense[1])["kl"]
 
     chat = [{"role": "user", "content": QUESTION}]
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]

@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 
 W4 = {"scheme": "W4A16", "targets": ["Linear"], "ignore": ["lm_head"]}
 OWL = {"sparsity": 0.5, "sparsity_profile": "owl", "owl_m": 3, "owl_lmbda": 0.05}
-GPTQ = ["--scheme", "W4A16"]
+GPTQ = ["--scheme", "W4A16", "--method", "gptq"]
 TRAINING = "{sparsity: {type: rigl, sparsity: 0.5, schedule: 2}, batch_size: 2, save_steps: 2}"
 JOBS = {
     "gptq": GPTQ,
@@ -29,6 +29,8 @@ JOBS = {
         "--recipe",
         recipe_text(GPTQModifier={"scheme": "FP8", "targets": ["Linear"]}),
     ],
+    "refine, pruning first": ["--sparsity", "2:4", "--prune", "refine", "--scheme", "W4A16"],
+    "distill to a size": ["--fit", "4.5bits", "--method", "distill"],
     "autoround": ["--recipe", recipe_text(AutoRoundModifier=W4 | {"iters": 4})],
     "owl": ["--recipe", recipe_text(SparseGPTModifier=OWL | {"ignore": ["lm_head"]})],
     "three steps": ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-bitmask"],
@@ -99,9 +101,7 @@ def test_images_are_kept_in_the_tower_and_after_it(family, tmp_path):
 
 
 def test_text_that_the_model_sampled_is_not_sampled_again(deep, tmp_path):
-    job = Job(
-        tmp_path, "compress", deep, *GPTQ, "--method", "gptq", "--samples", 8, "--seq-len", 32
-    )
+    job = Job(tmp_path, "compress", deep, *GPTQ, "--samples", 8, "--seq-len", 32)
     job.run(fault="after commit 1")
     path, state = saved_state(job.out)
     assert (state["pieces"], load_file(path)["sampled_rows"].shape) == (0, (16, 32))
@@ -125,10 +125,10 @@ def test_training_and_conversion_survive_a_kill_at_each_rename(deep, ids, tmp_pa
     assert inject_everywhere(job, "after", "rename") >= 8
 
 
-@pytest.mark.parametrize("method", ["gptq", "awq", "rtn"])
+@pytest.mark.parametrize("method", ["refine", "awq", "search"])
 def test_kills_at_random_moments(method, deep, ids, tmp_path):
-    data = [] if method == "rtn" else ["--dataset", ids]
-    job = Job(tmp_path, "compress", deep, *GPTQ, "--method", method, *data)
+    data = [] if method == "search" else ["--dataset", ids]
+    job = Job(tmp_path, "compress", deep, "--scheme", "W4A16", "--method", method, *data)
     kill_at_random(job, 4, random.Random(0))
 
 

@@ -36,7 +36,7 @@ def assert_no_false_alarm(peer, scheme):
 )
 def test_rtn_gives_llm_compressors_tensors_and_config(scheme, dtype, wide, out, tmp_path):
     peer = peers.llm_compressor(wide[dtype], tmp_path / "peer", scheme)
-    burnish("compress", wide[dtype], "-o", out, "--scheme", scheme)
+    burnish("compress", wide[dtype], "-o", out, "--scheme", scheme, "--method", "rtn")
     assert_same_tensors(tensors_of(out), tensors_of(peer))
     assert meaning_of(out) == meaning_of(peer)
     assert_no_false_alarm(peer, scheme)
@@ -68,7 +68,7 @@ def test_static_input_scales_cover_all_batches_as_in_llm_compressor(scheme, tiny
 def test_gptq_on_a_float_grid_gives_llm_compressors_weights(scheme, wide, rows, ids, out, tmp_path):
     peer = peers.load(peers.llm_compressor(wide["float32"], tmp_path / "peer", scheme, rows))
     data = ["--dataset", ids, "--eval-samples", 0]
-    burnish("compress", wide["float32"], "-o", out, "--scheme", scheme, *data)
+    burnish("compress", wide["float32"], "-o", out, "--scheme", scheme, "--method", "gptq", *data)
     for name, weight in peers.load(out).named_parameters():
         if name.endswith("_proj.weight"):
             assert (weight == peer.get_parameter(name)).double().mean() > 0.99, name

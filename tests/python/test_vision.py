@@ -161,6 +161,16 @@ def test_smoothing_keeps_the_function_of_towers_and_text(family, modifier, saved
     assert_same_logits(out, own.tokens, load_unless_warned(result, out), own.processor, tmp_path)
 
 
+@pytest.mark.parametrize("family", ["qwen3_vl", "gemma3", "mllama"])
+def test_aiming_gains_through_towers_and_text(family, saved, out):
+    own = saved(family)
+    fields = {"config_groups": {"all": W4}, "ignore": ["lm_head"]}
+    compress(own, out, GPTQModifier=fields)
+    swept = kl_of(own, out)
+    compress(own, out, **{"RefineModifier" if family == "mllama" else "DistillModifier": fields})
+    assert kl_of(own, out) < 0.85 * swept
+
+
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3"])
 def test_autoround_learns_from_rows_with_images(family, saved, out):
     own = saved(family)

@@ -6,6 +6,8 @@
 
 #include "solvers/column_sweep.h"
 #include "solvers/scales.h"
+#include "stats/drift.h"
+#include "stats/fisher.h"
 
 namespace burnish {
 
@@ -20,12 +22,20 @@ struct TuningOptions {
 
 /// Linear layers that read the same input, to be quantized together.
 struct StageProblem {
+  [[nodiscard]] ScaleSearcher searcher(size_t index) const {
+    return {placements[index], weights[index].dtype(), weights[index].columns(), signs};
+  }
+
   std::string name;                    // The first layer's, for messages.
   std::vector<Tensor> weights;         // [out, in], each of a weight type.
   std::vector<Placements> placements;  // For each weight, as its observer chose them.
-  const Hessian* hessian = nullptr;    // Of the input, if the algorithm needs data. Finite.
+  bool signs = false;                  // Whether runtimes would take negative scales.
+
+  // If the algorithm needs data.
+  Evidence evidence;  // Its Hessian is finite.
   SweepOptions sweep;
-  std::vector<bool> pruned;  // For each weight, if it needs data: whether its zeros must stay.
+  std::vector<bool> pruned;     // For each weight: whether its zeros must stay.
+  std::vector<Fisher> fishers;  // For each weight, if the algorithm senses.
 };
 
 /// A way of choosing codes. It knows neither families nor formats.
@@ -35,12 +45,20 @@ struct Algorithm {
   /// One result for each weight. Any fallback is a warning in `log`.
   /// Null if it learns, which takes the whole block: see training/auto_round.h.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
+  bool places = false;  // It chooses scales of its own, where a part is one row high.
+  /// It takes the stages in turn, each on the inputs that it will really get, and with their drift.
+  bool aims = false;
+  bool senses = false;  // It needs the gradients of the dense model's predictions.
 
   [[nodiscard]] bool learns() const { return quantize == nullptr; }
 };
 
 const Algorithm& rtn_algorithm();
 const Algorithm& gptq_algorithm();
-inline constexpr Algorithm kAutoRound{.name = "autoround", .needs_data = true, .quantize = nullptr};
+const Algorithm& search_algorithm();
+const Algorithm& refine_algorithm();
+const Algorithm& distill_algorithm();
+inline constexpr Algorithm kAutoRound{
+    .name = "autoround", .needs_data = true, .quantize = nullptr, .places = true};
 
 }  // namespace burnish

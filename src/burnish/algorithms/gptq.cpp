@@ -9,7 +9,7 @@ namespace {
 
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& log) {
   const std::optional<HessianFactor> factor =
-      factor_or_damp(backend, *problem.hessian, problem.sweep, problem.name, log);
+      factor_or_damp(backend, *problem.evidence.hessian, problem.sweep, problem.name, log);
   if (!factor) {
     log.warn("{}: the Hessian could not be factored at any damping; rounding to nearest instead.",
              problem.name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "solvers/column_sweep.h"
+#include "stats/drift.h"
 
 namespace burnish {
 
@@ -17,12 +18,13 @@ struct PruningProblem {
   PruningOptions options;
   // Of the input, if the pruner needs them.
   std::vector<float> norms;  // Of each column, up to one factor.
-  const Hessian* hessian = nullptr;
+  Evidence evidence;
 };
 
 /// A way of choosing the weights that become +0. One that is zero already stays so.
 struct Pruner {
-  enum Needs { kNothing, kNorms, kHessian };
+  /// A drift comes with a Hessian, and has the stages taken in turn.
+  enum Needs { kNothing, kNorms, kHessian, kDrift };
 
   std::string_view name;
   Needs needs;
@@ -33,9 +35,13 @@ struct Pruner {
 const Pruner& sparsegpt_pruner();
 const Pruner& wanda_pruner();
 const Pruner& magnitude_pruner();
+const Pruner& refine_pruner();
 
-/// The weight, with those removed that have the least |weight * norm| in their group or else, as
-/// asked, in their row or the whole matrix. `norms` may be empty.
+/// Keeps the largest magnitudes in each group or else, as asked, in each row or the whole matrix.
+Tensor mask_of_largest(Backend& backend, const Tensor& scores, const Sparsity& sparsity,
+                       bool by_rows);
+
+/// The weight under such a mask for |weight * norm|. `norms` may be empty.
 Tensor remove_least(Backend& backend, const Tensor& weight, std::span<const float> norms,
                     const Sparsity& sparsity, bool by_rows);
 

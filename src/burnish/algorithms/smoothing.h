@@ -30,6 +30,7 @@ struct SmoothingProblem {
   Scheme scheme;
   DType dtype = DType::kF32;  // In which the weights will be quantized.
 
+  std::optional<Scheme> input_scheme;
   std::span<const int32_t> ties;  // Columns with the same number get one factor. May be empty.
   /// Whether the layers feed attention or an activation, so that their own error is only a guide.
   bool feeds_nonlinearity = false;
@@ -50,10 +51,13 @@ struct Smoother {
   bool looks_ahead = false;
   /// Of several, the caller takes the one that changes the attention's or MLP's output least.
   std::vector<Proposal> (*propose)(Backend& backend, const SmoothingProblem& problem);
+  bool glances = false;  // Some of the rows are enough for it.
 };
 
 const Smoother& awq_smoother();
 const Smoother& smoothquant_smoother();
 const Smoother& log_equalization_smoother();
+/// The one that comes with an algorithm that aims.
+const Smoother& equalizer();
 
 }  // namespace burnish

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "tensor/scale_trials.h"
 #include "tensor/tensor.h"
 #include "tensor/weight.h"
 
@@ -164,6 +165,20 @@ struct RangeSearch {
   }
 };
 
+/// Finds the first trial with the least error for each part of a matrix. Parts are whole, and one
+/// row high.
+struct ScaleSearch {
+  static constexpr int64_t kMaxSwept = 128;
+
+  ScaleTrials trials;
+  Tensor weights;
+  std::span<const float> importance;  // Of each column's errors. May be empty.
+  /// With these, each row is one part, and its error is what a sweep over it leaves. They are as in
+  /// a SweepBlock, but the corrections are laid out like these weights.
+  Tensor corrections;
+  Tensor factor;
+};
+
 /// How much work keeps a back end efficient, in one call or one task. These suit a processor's
 /// caches.
 struct WorkSizes {
@@ -300,6 +315,8 @@ class Backend {
   /// each column, and may be empty.
   virtual void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
                              std::span<const float> importance, const Tensor& out) = 0;
+  /// Fills the scales and zero points of `out`. Without a sweep, all back ends agree exactly.
+  virtual void search_scales(const ScaleSearch& search, const Placements& out) = 0;
   /// Packs each value's nearest code. Whole bytes give I8 codes.
   virtual void encode(const Tensor& x, const Placements& placements, Fields fields,
                       const Tensor& streams) = 0;

@@ -202,6 +202,11 @@ Trials quantization(const Problem& p) {
        [&](Backend& b, Out out) {
          b.search_ranges(p.x, {2}, {}, {{0.1F, 0.8F, 3}}, {}, out);
        }},
+      {"search_scales", kExact, p.placements.scales,
+       [&](Backend& b, Out out) {
+         const ScaleTrials trials{p.placements.grid, out.dtype(), 1, true, 3, {0.3F, 0.9F, -2}};
+         b.search_scales({trials, p.x.slice_columns(0, 36)}, {trials.grid, {1, 12}, out});
+       }},
       {"encode", kExact, p.packed.streams,
        [&](Backend& b, Out out) { b.encode(p.narrow, p.placements, kFields, out); }},
       {"snap", kExact, p.narrow, [&](Backend& b, Out out) { b.snap(p.narrow, p.placements, out); }},

@@ -19,6 +19,7 @@ constexpr int64_t kTallyWords = sizeof(Tally) / sizeof(int64_t);
 constexpr std::array kFigures = {std::pair{"rounding_errors", &JobState::rounding_errors},
                                  std::pair{"pruning_errors", &JobState::pruning_errors},
                                  std::pair{"expert_tokens", &JobState::expert_tokens},
+                                 std::pair{"sensitivities", &JobState::sensitivities},
                                  std::pair{"measures", &JobState::measures}};
 constexpr std::array kFiles = {std::pair{"finished_files/", &JobState::finished_files},
                                std::pair{"files/", &JobState::files}};

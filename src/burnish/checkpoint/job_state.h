@@ -27,6 +27,7 @@ struct JobState {
   Figures rounding_errors;  // The sums of squares of each layer's change, and of its weights.
   Figures pruning_errors;
   Figures expert_tokens;
+  Figures sensitivities;  // For --fit: what each scheme would cost each set of layers.
   Tensor sampled_rows;
   Figures measures;  // These last until the step ends.
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "jobs/job.h"
-#include "jobs/memory.h"
 #include "recipe/plan.h"
 
 namespace burnish {
@@ -12,13 +11,9 @@ namespace burnish {
 ///
 /// As in llm-compressor, a block's statistics all come from its dense weights, and no input is
 /// rounded while calibrating. Smoothing sees the float model's hidden states, and all else those
-/// that come through the weights that GPTQ or AutoRound has chosen so far.
+/// that come through the weights that GPTQ or AutoRound has chosen so far. A plan that aims
+/// takes a block's stages in turn instead.
 void run_blocks(Job& job, const Model& model, const Plan& plan,
                 std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink);
-
-/// What that costs, and the most bytes that it holds, given the calibration rows' lengths.
-double blocks_cost(const Model& model, const Plan& plan, const std::vector<int64_t>& lengths);
-memory::Footprint blocks_memory(WorkSizes sizes, const Model& model, const Plan& plan,
-                                const std::vector<int64_t>& lengths);
 
 }  // namespace burnish

@@ -39,6 +39,15 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
   return probe;
 }
 
+// Enough batches to tell the size of each column.
+Stream glance_at(const Stream& stream) {
+  constexpr int64_t kTokens = 2048;
+  Stream some;
+  for (int64_t tokens = 0; some.size() < stream.size() && tokens < kTokens;)
+    tokens += some.emplace_back(stream[some.size()]).hidden.rows();
+  return some;
+}
+
 void require_same(Job& job, const Difference& moved, const std::string& place,
                   const std::string& where) {
   const double change = moved.relative();
@@ -100,8 +109,13 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, Bloc
         &searches.try_emplace(fold.stages[0], job_, edit, fold, block_, stages, set_of)
              .first->second;
   const bool looks_ahead = edit.smoother->looks_ahead;
-  walk.run(block_, stream, propagates && !looks_ahead,
-           looks_ahead ? cost::observing : cost::forward, tasks);
+  if (edit.smoother->glances) {
+    Stream some = glance_at(stream);
+    if (!tasks.empty()) walk.run(block_, some, false, nullptr, tasks);
+  } else {
+    walk.run(block_, stream, propagates && !looks_ahead,
+             looks_ahead ? cost::observing : cost::forward, tasks);
+  }
   if (looks_ahead) {
     Block::Observer judge{.on_input = [&](size_t stage, const Tensor& input) {
       searches.at(stage).contest().observe(job_.backend.approximate(), walk.batch(), input);

@@ -8,10 +8,7 @@ namespace burnish {
 // A piece is a block. With the last of the tower's, the streams turn from images into text.
 void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
                          const std::function<void(Block& block)>& visit) {
-  if (!rows.empty() && std::ssize(rows) < job_.ranks.count())
-    throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
-                     job_.ranks.count(), rows.size());
-  rows = job_.ranks.share_of(rows);
+  rows = own_rows(job_, rows);
   const int64_t texts = route.walks_text ? model_.block_count() : 0;
   const int64_t towers = route.walks_tower ? std::ssize(model_.spec().tower->blocks) : 0;
 
@@ -43,7 +40,7 @@ void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
     index_ = index_of(piece);
     job_.log.begin(piece < towers ? fmt::format("tower block {} of {}", piece + 1, towers)
                                   : fmt::format("{} {} of {}", route.activity, index_ + 1, texts));
-    Block block = next.valid() ? next.get() : load_dense(index_);
+    Block block = next.valid() ? next.get() : load_dense_block(job_.backend, model_, index_);
     if (piece + 1 < towers + texts) next = read_ahead(index_of(piece + 1));
     visit(block);
     if (piece >= towers) return;
@@ -61,25 +58,13 @@ std::future<Block> BlockWalk::read_ahead(int64_t index) const {
   if (!job_.backend.device_memory()) return {};
   return std::async(std::launch::async, [this, index, threads = thread_count()] {
     std::optional<Block> block;
-    run_with_threads(threads, [&] { block = load_dense(index); });
+    run_with_threads(threads, [&] { block = load_dense_block(job_.backend, model_, index); });
     return std::move(*block);
   });
 }
 
-Block BlockWalk::load_dense(int64_t index) const {
-  Block block = model_.load_block(job_.backend, index);
-  for (Stage& stage : block.stages()) {
-    if (stage.ports) *stage.ports = {};
-    for (Linear& linear : stage.linears) {
-      const DType dtype = model_.parameters().weight_type(linear.name);
-      linear = {linear.name, ops::to_dense(job_.backend, linear.weight, dtype), linear.bias};
-    }
-  }
-  return block;
-}
-
 void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
-                     const Block::Observer* observer) {
+                     const Block::Observer* observer, const Block::Leg* leg) {
   Backend& backend = job_.backend.approximate();
   Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
   for (size_t i = 0; i < stream.size(); ++i) {
@@ -88,9 +73,9 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
     batch.rotation = backend.upload(batch.rotation);
     batch_ = &batch;
     if (propagates) {
-      block.forward(backend, batch, observer);
+      block.forward(backend, batch, observer, leg);
     } else {
-      block.observe(backend, batch, *observer);
+      block.observe(backend, batch, *observer, leg);
     }
     // A device is still at work on this batch, so the next one travels for free.
     if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "jobs/stream.h"
-#include "stats/hessian.h"
+#include "stats/drift.h"
 
 namespace burnish {
 
@@ -15,6 +15,8 @@ class StageTask {
   [[nodiscard]] virtual bool needs_hessian() const = 0;
   /// What the input passes through before that is taken.
   [[nodiscard]] virtual std::optional<Turn> turn() const { return std::nullopt; }
+  /// Whether it wants a drift with its Hessian, which takes `BlockWalk::aim`.
+  [[nodiscard]] virtual bool aims() const { return false; }
   /// Of `solve`.
   [[nodiscard]] virtual double cost() const = 0;
 
@@ -22,9 +24,9 @@ class StageTask {
   virtual void observe(const Batch& batch, const Tensor& input) = 0;
   /// Adds what the other ranks have observed.
   virtual void merge() = 0;
-  /// On one rank. `tokens` counts those of all, and may be 0 for an expert.
-  virtual void solve(const Hessian* hessian, int64_t tokens) = 0;
-  /// On every rank, once the whole block has been observed. This may change the block.
+  /// On one rank.
+  virtual void solve(const Evidence& evidence) = 0;
+  /// On every rank, once the tasks that run with it are solved. This may change the block.
   virtual void share(int owner) = 0;
 };
 using StageTasks = std::map<size_t, StageTask*>;
@@ -59,7 +61,7 @@ class BlockWalk {
   /// Runs a stream through that block, and if it `propagates` replaces it with the output.
   /// Otherwise there must be an observer. `cost` may be null.
   void pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
-            const Block::Observer* observer = nullptr);
+            const Block::Observer* observer = nullptr, const Block::Leg* leg = nullptr);
   /// The batch that it is running.
   [[nodiscard]] const Batch& batch() const { return *batch_; }
 
@@ -67,6 +69,9 @@ class BlockWalk {
   /// experts' Hessians have to take turns in memory. Tasks that need one must not propagate.
   void run(const Block& block, Stream& stream, bool propagates, PassCost cost,
            const StageTasks& tasks);
+  /// The same a few stages at a time, so that each sees what the earlier ones have become. `ideal`
+  /// is the stream of the dense model, and both are propagated.
+  void aim(const Block& block, Stream& stream, Stream& ideal, const StageTasks& tasks);
   /// The same for a task on the head's input.
   void run_on_head(const Neck& neck, const Stream& stream, StageTask& task);
 
@@ -74,16 +79,16 @@ class BlockWalk {
   void report_experts(const std::vector<int64_t>& own_counts) const;
 
  private:
+  class Aiming;
+
   [[nodiscard]] std::future<Block> read_ahead(int64_t index) const;
-  [[nodiscard]] Block load_dense(int64_t index) const;
+  /// Adds to `counts`, which stay empty until some tokens are routed.
+  static std::function<void(const Routing&)> expert_counter(std::vector<int64_t>& counts);
 
   Job& job_;
   const Model& model_;
   int64_t index_ = 0;
   const Batch* batch_ = nullptr;
 };
-
-/// The most floats that a block's Hessians take at once.
-int64_t hessian_floats(const BlockSpec& block);
 
 }  // namespace burnish

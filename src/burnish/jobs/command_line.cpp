@@ -69,6 +69,7 @@ CommandLine command_of(const Job& job, const CompressOptions& options) {
   CommandLine command(job, "compress", options.model);
   command.add("--recipe", options.recipe)
       .add("--scheme", options.scheme)
+      .add("--fit", options.fit)
       .add("--layer-scheme", options.layer_schemes)
       .add("--method", options.method)
       .add("--group-size", options.group_size)

@@ -15,6 +15,7 @@
 #include "jobs/result_json.h"
 #include "jobs/saliency.h"
 #include "jobs/scoring.h"
+#include "jobs/sensitivity.h"
 #include "jobs/soundness.h"
 #include "jobs/stream_driver.h"
 #include "jobs/zeros.h"
@@ -45,7 +46,8 @@ Json settings_of(const CompressResult& result, const CompressOptions& options,
 
 // Throws unless the job can do without running the model, or the model can be run.
 void require_family(const Source& source, const Recipe& recipe, const CompressOptions& options) {
-  if (source.model || (!recipe.needs_family() && options.dataset.empty())) return;
+  if (source.model || (!recipe.needs_family() && options.dataset.empty() && options.fit.empty()))
+    return;
   throw InputError(
       "{} Any model can be compressed without data, as by `burnish compress {} -o OUT --scheme "
       "FP8_DYNAMIC` with no --dataset, or pruned by magnitude.",
@@ -93,15 +95,11 @@ DataNeeds needs_of(std::span<const Plan> plans) {
 // Everything that headers and data can show is found before the first layer is touched.
 class Compression {
  public:
-  Compression(Job& job, const CompressOptions& options, const Recipe& recipe, const Source& source,
-              TrainingSettings settings)
-      : job_(job),
-        options_(options),
-        recipe_(recipe),
-        source_(source),
-        settings_(std::move(settings)),
-        itinerary_(recipe, source, job.log) {
-    if (!options.gpu.empty()) itinerary_.require_served(options.gpu);
+  // `fit` may be null. Otherwise the recipe only stands in for the one that it will choose.
+  Compression(Job& job, const CompressOptions& options, Recipe recipe, const Fit* fit,
+              const Source& source, TrainingSettings settings)
+      : job_(job), options_(options), fit_(fit), source_(source), settings_(std::move(settings)) {
+    follow(std::move(recipe), fit != nullptr && !options.dry_run ? unheard_ : job.log);
     if (!options.teacher.empty())
       teacher_ = as_model(options.dry_run ? job.open_outline(options.teacher)
                                           : job.open_checkpoint(options.teacher));
@@ -111,10 +109,12 @@ class Compression {
     std::optional<Output> output;
     if (!options_.dry_run) {
       warn_of_inherited_faults(job_, source_);
-      output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_.recipe_text());
+      output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_->recipe_text());
       if (teacher_) OutputFolder::require_apart(options_.output, teacher_->checkpoint().folder());
     }
-    JobData data(job_, source_.model, needs_of(itinerary_.plans()), wanted);
+    DataNeeds needs = needs_of(itinerary_->plans());
+    needs.calibrates = needs.calibrates || fit_ != nullptr;
+    JobData data(job_, source_.model, needs, wanted);
     job_.companion.stop();
     const Forecast forecast = foresee(data);
     try {
@@ -125,12 +125,13 @@ class Compression {
     }
     if (!output) return result_;
     forecast.require_space(*output);
-    for (size_t step = 0; step < itinerary_.plans().size(); ++step) {
-      if (itinerary_.plans()[step].training) output->claim_checkpoints(checkpoint_prefix(step));
+    for (size_t step = 0; step < itinerary_->plans().size(); ++step) {
+      if (itinerary_->plans()[step].training) output->claim_checkpoints(checkpoint_prefix(step));
     }
     output->keep(identity(data), [&] {
       rows_ = data.take(job_);
       result_.calibration_tokens = token_count(rows_.calibration);
+      if (fit_ != nullptr) choose_schemes(forecast, *output);
       finish(take_steps(forecast, *output), *output);
     });
     result_.resumed = job_.journal.resumed();
@@ -138,16 +139,40 @@ class Compression {
   }
 
  private:
+  void follow(Recipe recipe, Log& log) {
+    recipe_ = std::move(recipe);
+    itinerary_.emplace(recipe_, source_, log);
+    if (!options_.gpu.empty()) itinerary_->require_served(options_.gpu);
+  }
+
+  void choose_schemes(const Forecast& forecast, Output& output) {
+    Figures& losses = job_.journal.state().sensitivities;
+    if (losses.empty()) {
+      forecast.open_shelf(itinerary_->size());
+      losses = measure_losses(job_, *source_.model, *fit_, rows_.calibration, options_.seed);
+      job_.shelf.reset();
+      job_.journal.offer();
+    }
+    follow(fit_->best(losses), job_.log);
+    output.replace_recipe(recipe_.text);
+    const CompressResult foreseen =
+        std::exchange(result_, describe_plans(recipe_, *itinerary_, source_));
+    result_.calibration_rows = foreseen.calibration_rows;
+    result_.calibration_tokens = foreseen.calibration_tokens;
+    result_.expected_memory_bytes = foreseen.expected_memory_bytes;
+    result_.spilled_bytes = foreseen.spilled_bytes;
+  }
+
   Forecast foresee(const JobData& data) {
     Forecast forecast(job_, source_, &data);
     const std::vector<int64_t>& lengths = data.calibration_lengths();
-    result_ = describe_plans(recipe_, itinerary_, source_);
+    result_ = describe_plans(recipe_, *itinerary_, source_);
     result_.calibration_rows = std::ssize(lengths);
     result_.calibration_tokens = std::reduce(lengths.begin(), lengths.end());
-    for (size_t step = 0; step < itinerary_.size(); ++step) {
-      if (step >= itinerary_.plans().size()) {
+    for (size_t step = 0; step < itinerary_->size(); ++step) {
+      if (step >= itinerary_->plans().size()) {
         forecast.add_storage();
-      } else if (const Plan& plan = itinerary_.plans()[step]; plan.training) {
+      } else if (const Plan& plan = itinerary_->plans()[step]; plan.training) {
         const Course course = check_course(step, *plan.training, data.training_lengths());
         forecast.add_step(plan, &course);
         result_.training_steps += course.steps;
@@ -155,6 +180,7 @@ class Compression {
         forecast.add_step(plan);
       }
     }
+    if (fit_ != nullptr) forecast.add_fitting();
     result_.expected_memory_bytes = forecast.peak_memory();
     result_.spilled_bytes = forecast.spilled_bytes();
     return forecast;
@@ -174,14 +200,16 @@ class Compression {
 
   // Without data, the job itself finds a bad value as soon as reading the source first would.
   Json::Members identity(const JobData& data) {
-    return {identity_of(job_, source_.checkpoint(), !data.empty()),
-            {"the recipe", fingerprint(itinerary_.recipe_text() + sparsity_flags(options_).dump())},
-            {"the data", data.fingerprint()},
-            {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
-            {"the training config", settings_.essence},
-            {"--steps", json_of(options_.steps)},
-            {"--seed", std::to_string(options_.seed)},
-            {"--expert-tokens", job_.experts_see_all_tokens}};
+    return {
+        identity_of(job_, source_.checkpoint(), !data.empty()),
+        {"the recipe", fingerprint(itinerary_->recipe_text() + sparsity_flags(options_).dump())},
+        {"the data", data.fingerprint()},
+        {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
+        {"the training config", settings_.essence},
+        {"--fit", fit_ != nullptr ? Json::texts({options_.fit, options_.scheme}) : Json()},
+        {"--steps", json_of(options_.steps)},
+        {"--seed", std::to_string(options_.seed)},
+        {"--expert-tokens", job_.experts_see_all_tokens}};
   }
 
   Source take_steps(const Forecast& forecast, Output& output) {
@@ -192,7 +220,7 @@ class Compression {
       restore_progress(state.outcome["result"], result_);
       side_reports_ = state.outcome["side_reports"];
     }
-    for (auto step = static_cast<size_t>(state.steps); step < itinerary_.size(); ++step) {
+    for (auto step = static_cast<size_t>(state.steps); step < itinerary_->size(); ++step) {
       forecast.open_shelf(step);
       written = take_step(step, written, output);
       job_.shelf.reset();
@@ -257,7 +285,7 @@ class Compression {
   }
 
   Source take_step(size_t step, const Source& from, Output& output) {
-    Plan plan = itinerary_.plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
+    Plan plan = itinerary_->plan(step, from, [&](const std::vector<const StoredWeight*>& weights) {
       return take_census(job_, *from.weights, weights);
     });
     if (plan.expert_pruning) plan = drop_experts(*plan.expert_pruning, from);
@@ -278,9 +306,9 @@ class Compression {
       trainer.save();
       result_.training_loss = trainer.result().losses.back();
     }
-    if (step >= itinerary_.plans().size()) describe_storage(plan, from, result_);
+    if (step >= itinerary_->plans().size()) describe_storage(plan, from, result_);
     Source written = writer.read_back();
-    if (const auto pruned = itinerary_.pruned_after(step); !pruned.empty() && !plan.expert_pruning)
+    if (const auto pruned = itinerary_->pruned_after(step); !pruned.empty() && !plan.expert_pruning)
       result_.sparsity = check_zeros(job_, from, written, pruned);
     writer.commit({{"result", save_progress(result_)}, {"side_reports", side_reports_}});
     return written;
@@ -288,10 +316,12 @@ class Compression {
 
   Job& job_;
   const CompressOptions& options_;
-  const Recipe& recipe_;
+  const Fit* fit_;
   const Source& source_;
   TrainingSettings settings_;
-  Itinerary itinerary_;
+  Recipe recipe_;
+  Log unheard_;
+  std::optional<Itinerary> itinerary_;
   std::optional<Model> teacher_;
   JobRows rows_;
   CompressResult result_;
@@ -300,7 +330,9 @@ class Compression {
 
 // What needs no model is checked before one is downloaded.
 CompressResult run(Job& job, const CompressOptions& options) {
-  const Recipe recipe = recipe_of(options, job.log);
+  std::optional<FitRequest> request;
+  if (!options.fit.empty()) request.emplace(options);
+  Recipe recipe = recipe_of(request ? request->uniform(request->schemes[0]) : options, job.log);
   const DataOptions wanted{options.dataset,      options.reading, options.samples, options.seq_len,
                            options.eval_samples, options.seed,    options.dry_run};
   wanted.check();
@@ -314,7 +346,14 @@ CompressResult run(Job& job, const CompressOptions& options) {
   const Source source(options.dry_run ? job.open_outline(options.model)
                                       : job.open_checkpoint(options.model));
   require_family(source, recipe, options);
-  return Compression(job, options, recipe, source, std::move(settings)).run(wanted);
+  std::optional<Fit> fit;
+  if (request) {
+    recipe = fit.emplace(*request, source, job.log).uniform();
+    if (options.dry_run)
+      job.log.note("--fit chooses from weights and data, so this plan has one scheme throughout.");
+  }
+  return Compression(job, options, recipe, fit ? &*fit : nullptr, source, std::move(settings))
+      .run(wanted);
 }
 
 }  // namespace

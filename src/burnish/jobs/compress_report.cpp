@@ -33,6 +33,7 @@ std::string steps_of(const Recipe& recipe, const std::vector<Plan>& plans) {
     if (plan.training) steps.emplace_back("training");
     for (const Plan::Edit& edit : plan.edits) {
       const auto* smooth = std::get_if<Plan::Smooth>(&edit);
+      if (smooth != nullptr && smooth->smoother == &equalizer()) continue;  // Part of its method.
       steps.emplace_back(smooth != nullptr ? smooth->smoother->name
                                            : std::get<Plan::Rotate>(edit).name);
     }
@@ -47,13 +48,11 @@ std::string steps_of(const Recipe& recipe, const std::vector<Plan>& plans) {
 void count_encodings(const Plan& plan, CompressResult& result) {
   result.encodings.clear();
   result.quantized_layers = 0;
-  int64_t weights = 0;
   for (const Plan::Set& set : plan.sets) {
-    for (const Plan::Layer& layer : set.layers) weights += layer.target.rows * layer.target.columns;
     result.quantized_layers += std::ssize(set.layers);
     result.encodings[set.encoding().description()] += std::ssize(set.layers);
   }
-  if (weights > 0) {
+  if (const int64_t weights = plan.quantized_weights(); weights > 0) {
     result.bits_per_weight =
         8 * static_cast<double>(bytes_of(plan.quantized_output)) / static_cast<double>(weights);
   }

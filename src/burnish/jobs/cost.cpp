@@ -70,6 +70,10 @@ double observing(const BlockSpec& block, int64_t length) {
   return forward(block, length) + static_cast<double>(length) * each_token;
 }
 
+double aiming(const BlockSpec& block, int64_t length) {
+  return 2 * observing(block, length) + 1.5 * forward(block, length);
+}
+
 double contest(const BlockSpec& block, int64_t length) {
   return (Proposal::kMaxCount + 2) * forward(block, length);
 }

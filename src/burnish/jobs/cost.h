@@ -17,8 +17,14 @@ double reading(const std::vector<LinearSpec>& layers);
 double forward(const BlockSpec& block, int64_t length);
 /// The same up to the last layer's input, and each stage's Hessian.
 double observing(const BlockSpec& block, int64_t length);
+/// It beside the dense block, stage by stage, with their Hessians and drifts.
+double aiming(const BlockSpec& block, int64_t length);
 /// The block itself, and its two halves for each of AWQ's finalists and once to compare with.
 double contest(const BlockSpec& block, int64_t length);
+/// Forwards and back.
+inline double learning(const BlockSpec& block, int64_t length) {
+  return 3 * forward(block, length);
+}
 /// The factorisation and the sweeps for one stage.
 double solving(const std::vector<LinearSpec>& stage);
 

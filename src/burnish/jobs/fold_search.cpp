@@ -22,8 +22,8 @@ FoldSearch::FoldSearch(Job& job, const Plan::Smooth& edit, const Fold& fold, Blo
   }
 }
 
-void FoldSearch::solve(const Hessian* hessian, int64_t tokens) {
-  if (tokens == 0) {
+void FoldSearch::solve(const Evidence& evidence) {
+  if (evidence.tokens == 0) {
     job_.log.warn("No calibration token reached {}, so it is not smoothed.", fold_.source);
     proposals_ = {{std::vector<float>(input_width(linears_[0]->weight), 1)}};
     return;
@@ -34,11 +34,12 @@ void FoldSearch::solve(const Hessian* hessian, int64_t tokens) {
   const std::vector<int32_t> ties = fold_.sharing > 1 ? fold_.ties() : std::vector<int32_t>();
   SmoothingProblem problem{.inputs = columns_,
                            .options = edit_.options,
-                           .hessian = hessian,
+                           .hessian = evidence.hessian,
                            .ties = ties,
                            .feeds_nonlinearity = fold_.leads_half};
   if (set_ != nullptr) {
     problem.scheme = set_->encoding().weights;
+    problem.input_scheme = set_->encoding().inputs;
     problem.dtype = set_->layers[0].target.dtype;
   }
   for (const Linear* linear : linears_) problem.weights.push_back(std::get<Tensor>(linear->weight));

@@ -23,7 +23,7 @@ class FoldSearch final : public StageTask {
     columns_.add(job_.backend, input);
   }
   void merge() override { columns_.merge(job_.ranks); }
-  void solve(const Hessian* hessian, int64_t tokens) override;
+  void solve(const Evidence& evidence) override;
   void share(int owner) override;
 
   /// Once it has been shared.

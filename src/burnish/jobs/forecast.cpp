@@ -1,11 +1,13 @@
 #include "jobs/forecast.h"
 
 #include "base/text.h"
-#include "jobs/block_driver.h"
+#include "jobs/block_schedule.h"
+#include "jobs/fishers.h"
 #include "jobs/passes.h"
 #include "jobs/plan_writer.h"
 #include "jobs/prune_driver.h"
 #include "jobs/scoring.h"
+#include "jobs/sensitivity.h"
 #include "jobs/stream_driver.h"
 
 namespace burnish {
@@ -33,8 +35,15 @@ void Forecast::add_step(const Plan& plan, const Course* course) {
   double cost = PlanWriter::cost(plan) + streaming_cost(plan);
   memory::Footprint step;
   if (plan.runs_blocks()) {
-    cost += blocks_cost(*source_.model, plan, lengths);
-    step = blocks_memory(sizes, *source_.model, plan, lengths);
+    const BlockSchedule schedule(*source_.model, plan);
+    cost += schedule.cost(lengths);
+    step = schedule.memory(sizes, lengths);
+    if (plan.has(&Algorithm::senses)) {
+      const int ranks = job_.ranks.count();
+      const auto [working, waiting] = Fishers::memory(sizes, *source_.model, lengths, ranks);
+      cost += BackwardWalk::cost(*source_.model, lengths, ranks);
+      step = {std::max(step.working, working), step.waiting + waiting};
+    }
   } else if (plan.pruning) {
     cost += pruning_cost(source_, *plan.pruning, lengths);
     step = pruning_memory(sizes, source_, *plan.pruning, lengths);
@@ -66,6 +75,16 @@ void Forecast::add_storage() {
   add_output(steps_.empty() ? bytes_of(source_.checkpoint().tensors()) : last_output_);
   steps_.emplace_back();
   job_.log.expect(3 * pass_cost(last_output_ / 2));
+}
+
+void Forecast::add_fitting() {
+  const std::vector<int64_t>& lengths = data_->calibration_lengths();
+  const int ranks = job_.ranks.count();
+  const auto [working, waiting] =
+      measuring_memory(job_.backend.sizes(), *source_.model, lengths, ranks);
+  steps_.push_back({working, ceil_div(waiting, ranks)});
+  job_.memory.expect_factoring();
+  job_.log.expect(measuring_cost(*source_.model, lengths, ranks));
 }
 
 void Forecast::add_output(int64_t bytes) {
@@ -103,7 +122,7 @@ void Forecast::require_memory() const {
   } else if (data_ != nullptr && !data_->calibration_lengths().empty()) {
     advice =
         "That is one block with its statistics and one batch, since other rows can wait on disk. A "
-        "shorter --seq-len needs less, and --method rtn far less.";
+        "shorter --seq-len needs less, and --method search far less.";
   }
   job_.memory.require(most, advice);
 }

@@ -19,6 +19,8 @@ class Forecast {
   void add_step(const Plan& plan, const Course* course = nullptr);
   /// One that stores the last step's output, or the source, in a sparse format.
   void add_storage();
+  /// What --fit measures before them all. It counts as the last.
+  void add_fitting();
 
   [[nodiscard]] int64_t peak_memory() const;
   /// The most hidden states that wait on disk at a time.

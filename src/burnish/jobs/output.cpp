@@ -113,6 +113,8 @@ bool Output::add_file(const std::string& name, const std::string& text) const {
   return replaces;
 }
 
+void Output::replace_recipe(const std::string& text) const { add_file(kRecipeFile, text); }
+
 void Output::copy_side_files(const fs::path& destination) const {
   if (!folder_) return;
   side_files_.copy_to(destination);

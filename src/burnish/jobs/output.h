@@ -38,6 +38,8 @@ class Output {
 
   /// With the recipe.
   void copy_side_files(const fs::path& destination) const;
+  /// Within `keep`, for a job that only then knows it.
+  void replace_recipe(const std::string& text) const;
   /// Returns whether it replaces a side file.
   bool add_file(const std::string& name, const std::string& text) const;
   /// A new folder on the same disk. It must be gone before the output is published.

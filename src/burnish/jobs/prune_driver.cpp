@@ -7,6 +7,7 @@
 #include "jobs/memory.h"
 #include "jobs/passes.h"
 #include "jobs/pieces.h"
+#include "jobs/stage_rounds.h"
 #include "ops/sparse.h"
 #include "ranks/tensors.h"
 #include "stats/columns.h"
@@ -19,15 +20,17 @@ using Layer = Plan::PrunedLayer;
 int64_t elements_of(const Layer& layer) { return layer.source.rows() * layer.source.columns(); }
 
 double layer_cost(const Plan::Prune& plan, const Layer& layer) {
-  if (plan.pruner->needs != Pruner::kHessian) return 2 * pass_cost(elements_of(layer));
-  return cost::solving({LinearSpec{layer.name, layer.source.columns(), layer.source.rows()}});
+  if (!plan.solves()) return 2 * pass_cost(elements_of(layer));
+  return (plan.aims() ? 24 : 1) *
+         cost::solving({LinearSpec{layer.name, layer.source.columns(), layer.source.rows()}});
 }
 
 // Column norms hardly depend on whether earlier blocks are pruned, so the pass that observes a
 // dense block also hands its output on. A sweep makes up for its inputs, and needs the pruned ones.
-bool takes_two_passes(const Plan::Prune& plan) { return plan.pruner->needs == Pruner::kHessian; }
+bool takes_two_passes(const Plan::Prune& plan) { return plan.solves(); }
 
 BlockWalk::PassCost observing_cost(const Plan::Prune& plan) {
+  if (plan.aims()) return cost::aiming;
   return takes_two_passes(plan) ? cost::observing : cost::forward;
 }
 
@@ -46,18 +49,20 @@ int64_t reach_of(const DecoderSpec& spec, const Plan::Prune& plan) {
 
 int64_t working_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
                        const std::vector<int64_t>& lengths) {
-  const bool sweeps = plan.pruner->needs == Pruner::kHessian;
+  const bool sweeps = plan.solves();
   int64_t working = 0;
   for (const Layer& layer : plan.layers) {
     const int64_t factor = sweeps ? layer.source.columns() * layer.source.columns() : 0;
-    working = std::max(working, memory::kFloat * (4 * elements_of(layer) + factor));
+    working =
+        std::max(working, memory::kFloat * ((plan.aims() ? 14 : 4) * elements_of(layer) + factor));
   }
   if (!plan.calibrates()) return working;
   const BlockSpec& block = source.model->spec().largest_block();
   const int64_t held =
       size_of(plan.layers[0].source.weight().dtype) * weight_count(block.linears()) +
       (sweeps ? memory::kFloat * hessian_floats(block) : 0);
-  return held + std::max(working, memory::forward(sizes, block, lengths));
+  const int64_t copies = plan.aims() ? 2 : 1;
+  return copies * held + std::max(working, copies * memory::forward(sizes, block, lengths));
 }
 
 std::vector<float> norms_of(const ColumnStats& columns) {
@@ -108,7 +113,7 @@ class Driver {
         for (const Layer* layer : by_tensor[tensor]) {
           Linear linear = read(*layer);
           Group group(*this, {&linear});
-          group.solve(nullptr, 0);
+          group.solve({});
           job_.log.advance(group.cost());
         }
       }
@@ -121,16 +126,20 @@ class Driver {
     if (plan_.owl) share_by_outliers(walk, rows);
     const int64_t reach = reach_of(model.spec(), plan_);
     Stream stream;
+    Stream ideal;
     const auto prune = [&](Block& block) {
       std::map<size_t, Group> groups = groups_of(block);
       const bool hands_on = walk.index() + 1 < reach || model.spec().in_tower(walk.index());
       const bool twice = takes_two_passes(plan_);
       StageTasks tasks;
       for (auto& [stage, group] : groups) tasks[stage] = &group;
+      if (plan_.aims()) return walk.aim(block, stream, ideal, tasks);
       walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
       if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
     };
-    walk.traverse(rows, {"pruning block", {&stream}, walks_tower, reach > 0}, prune);
+    BlockWalk::Route route{"pruning block", {&stream}, walks_tower, reach > 0};
+    if (plan_.aims()) route.streams.push_back(&ideal);
+    walk.traverse(rows, route, prune);
     if (reach <= model.block_count()) return;
     job_.log.begin("pruning the head");
     Linear head = read(layers_.at(model.spec().head.name));
@@ -145,6 +154,7 @@ class Driver {
         : driver(driver), linears(std::move(linears)) {}
 
     [[nodiscard]] bool needs_hessian() const override { return takes_two_passes(driver.plan_); }
+    [[nodiscard]] bool aims() const override { return driver.plan_.aims(); }
     [[nodiscard]] double cost() const override {
       double total = 0;
       for (const Linear* linear : linears)
@@ -157,20 +167,21 @@ class Driver {
     }
     void merge() override { columns.merge(driver.job_.ranks); }
 
-    void solve(const Hessian* hessian, int64_t tokens) override {
+    void solve(const Evidence& evidence) override {
       Job& job = driver.job_;
       const std::string& name = linears[0]->name;
+      const Hessian* hessian = evidence.hessian;
       driver.require_finite(
           columns.finite() && (hessian == nullptr || hessian->finite(job.backend)), "inputs", name);
       PruningProblem problem{.name = name,
                              .options = driver.plan_.options,
                              .norms = norms_of(columns),
-                             .hessian = hessian};
+                             .evidence = evidence};
       for (const Linear* linear : linears) {
         problem.weights.push_back(std::get<Tensor>(linear->weight));
         problem.sparsities.push_back(driver.layers_.at(linear->name).sparsity);
       }
-      const bool starved = driver.plan_.calibrates() && tokens == 0;
+      const bool starved = driver.plan_.calibrates() && evidence.tokens == 0;
       for (size_t i = 0; starved && i < linears.size(); ++i)
         job.log.warn("No calibration token reached {}, so it is pruned by magnitude.",
                      linears[i]->name);
@@ -298,7 +309,7 @@ double pruning_cost(const Source& source, const Plan::Prune& plan,
   if (!plan.calibrates()) return total;
   const DecoderSpec& spec = source.model->spec();
   const auto reach = static_cast<double>(reach_of(spec, plan));
-  const double forwards = (takes_two_passes(plan) ? reach - 1 : 0) +
+  const double forwards = (takes_two_passes(plan) && !plan.aims() ? reach - 1 : 0) +
                           (plan.owl ? static_cast<double>(spec.blocks.size()) : 0);
   for (const int64_t length : lengths)
     total += reach * observing_cost(plan)(spec.blocks.back(), length) +
@@ -308,8 +319,9 @@ double pruning_cost(const Source& source, const Plan::Prune& plan,
 
 memory::Footprint pruning_memory(WorkSizes sizes, const Source& source, const Plan::Prune& plan,
                                  const std::vector<int64_t>& lengths) {
-  return {working_memory(sizes, source, plan, lengths),
-          plan.calibrates() ? memory::hidden(source.model->spec(), lengths, 1) : 0};
+  return {
+      working_memory(sizes, source, plan, lengths),
+      plan.calibrates() ? memory::hidden(source.model->spec(), lengths, plan.aims() ? 2 : 1) : 0};
 }
 
 }  // namespace burnish

@@ -7,6 +7,10 @@
 namespace burnish {
 namespace {
 
+// Other text may reach further than calibration did. E4M3 has binades to spare, so the room is
+// free.
+constexpr float kInputHeadroom = 4;
+
 // Rounding leaves zeros too, so among decoded codes only a half shows pruning.
 bool is_pruned(Job& job, const Plan::Layer& layer, const Tensor& weight) {
   if (layer.pruned) return true;
@@ -35,9 +39,10 @@ double SetQuantizer::quantizing_cost(const Plan::Set& set) {
   std::vector<LinearSpec> stage;
   for (const Plan::Layer& layer : set.layers)
     stage.push_back({"", layer.target.columns, layer.target.rows});
+  const Algorithm& algorithm = *set.method->algorithm;
   const std::optional<RangeSearch>& search = set.method->weights.search;
-  return cost::reading(stage) +
-         (set.method->algorithm == &gptq_algorithm() ? cost::solving(stage) : 0) +
+  const bool sweeps = algorithm.needs_data && !algorithm.learns();
+  return cost::reading(stage) + (sweeps ? (algorithm.aims ? 4 : 1) * cost::solving(stage) : 0) +
          (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
 }
 
@@ -93,7 +98,10 @@ void SetQuantizer::reject_inputs(std::string_view type) const {
 
 StageProblem SetQuantizer::problem() {
   if (!columns_.finite()) reject_inputs("float32");
-  StageProblem problem{.name = set_.layers[0].name, .sweep = set_.method->sweep};
+  StageProblem problem{.name = set_.layers[0].name,
+                       .signs = set_.takes_signs(),
+                       .sweep = set_.method->sweep,
+                       .fishers = std::move(fishers_)};
   for (size_t i = 0; i < linears_.size(); ++i) {
     const Tensor& weight = problem.weights.emplace_back(std::get<Tensor>(linears_[i]->weight));
     if (set_.method->algorithm->needs_data)
@@ -105,16 +113,19 @@ StageProblem SetQuantizer::problem() {
   return problem;
 }
 
-void SetQuantizer::solve(const Hessian* hessian, int64_t tokens) {
+void SetQuantizer::solve(const Evidence& evidence) {
   if (algorithm().learns()) return;
-  if (hessian != nullptr && !hessian->finite(job_.backend)) reject_inputs("float32");
+  if (evidence.hessian != nullptr && !evidence.hessian->finite(job_.backend))
+    reject_inputs("float32");
   StageProblem stated = problem();
-  stated.hessian = hessian;
-  const bool starved = observes() && tokens == 0;
-  for (size_t i = 0; starved && i < set_.layers.size(); ++i)
-    job_.log.warn("No calibration token reached {}, so it is rounded to nearest.",
-                  set_.layers[i].name);
-  write((starved ? rtn_algorithm() : algorithm()).quantize(job_.backend, stated, job_.log));
+  stated.evidence = evidence;
+  const Algorithm* chosen = &algorithm();
+  if (observes() && evidence.tokens == 0) {
+    chosen = algorithm().places ? &search_algorithm() : &rtn_algorithm();
+    for (const Plan::Layer& layer : set_.layers)
+      job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", layer.name);
+  }
+  write(chosen->quantize(job_.backend, stated, job_.log));
 }
 
 std::vector<TunedLayer> SetQuantizer::tuned_layers() {
@@ -142,8 +153,12 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
         "layer.",
         layer.name, side == Side::kInput ? "input" : "output");
   }
+  const Scheme& scheme = *target.encoding.at(side);
+  const bool spares = aims() && scheme.grid.scaling == Scaling::kNested;
   store_quantizer(target, side,
-                  InputQuantizer::calibrated(*target.encoding.at(side), range, target.dtype),
+                  spares ? InputQuantizer::calibrated(
+                               scheme, range.scaled(kInputHeadroom, DType::kF32), DType::kF32)
+                         : InputQuantizer::calibrated(scheme, range, target.dtype),
                   sink_);
 }
 

@@ -21,14 +21,18 @@ class SetQuantizer final : public StageTask {
     return algorithm().needs_data && !algorithm().learns();
   }
   [[nodiscard]] std::optional<Turn> turn() const override { return linears_[0]->before; }
+  [[nodiscard]] bool aims() const override { return algorithm().aims; }
   [[nodiscard]] double cost() const override { return quantizing_cost(set_); }
 
   void observe(const Batch& batch, const Tensor& x) override;
   void merge() override;
   /// Writes the layers, unless they are to be learned. Throws InputError if the inputs cannot be
   /// used.
-  void solve(const Hessian* hessian, int64_t tokens) override;
+  void solve(const Evidence& evidence) override;
   void share(int owner) override;
+
+  /// For an algorithm that senses: one for each layer, before they are solved.
+  void set_fishers(std::vector<Fisher> fishers) { fishers_ = std::move(fishers); }
 
   /// For an algorithm that learns. Every rank has the results, and the first writes them.
   std::vector<TunedLayer> tuned_layers();
@@ -55,6 +59,7 @@ class SetQuantizer final : public StageTask {
   ColumnStats columns_;
   std::optional<RangeStats> inputs_;
   std::vector<RangeStats> outputs_;
+  std::vector<Fisher> fishers_;
   std::vector<Weight> written_;
 };
 

@@ -177,17 +177,22 @@ std::vector<Contents> look_at(Job& job, const Checkpoint& checkpoint,
   return run_passes(job.log, passes);
 }
 
-// AutoRound lets a symmetric group's scale take either sign, to use the grid's longer side.
-bool has_signed_scales(const Subject& subject, const Contents& contents) {
+// A search or AutoRound lets a symmetric group's scale take either sign, to use the grid's longer
+// side. In AWQ's layout such a group has a zero point too.
+bool could_be_signed(const Subject& subject) {
+  return subject.layer != nullptr && !subject.layer->scheme().grid.floating;
+}
+
+// One layer with many of each shows that it was meant. Another may well lean to one side.
+bool shows_signed_scales(const Subject& subject, const Contents& contents) {
   const int64_t count = element_count(subject.tensor.shape);
-  return subject.layer != nullptr && subject.layer->scheme().grid.symmetric &&
-         !subject.layer->scheme().grid.floating && 5 * contents.negatives > count &&
+  return could_be_signed(subject) && 5 * contents.negatives > count &&
          5 * contents.negatives < 4 * count;
 }
 
 // What no checkpoint may hold.
 void judge_usable(const Checkpoint& checkpoint, const Subject& subject, const Contents& contents,
-                  Findings& findings) {
+                  bool signed_scales, Findings& findings) {
   const std::string& name = subject.tensor.name;
   const std::string place = checkpoint.place_of(name);
   if (!contents.unreadable.empty())
@@ -201,7 +206,7 @@ void judge_usable(const Checkpoint& checkpoint, const Subject& subject, const Co
                  place, kind, count, element_count(subject.tensor.shape));
   };
   if (contents.zeros > 0) add("zero", contents.zeros);
-  if (contents.negatives > 0 && !has_signed_scales(subject, contents))
+  if (contents.negatives > 0 && !(signed_scales && could_be_signed(subject)))
     add("negative", contents.negatives);
   if (std::isinf(contents.range.high)) {
     findings.add(
@@ -287,8 +292,11 @@ void scan_values(Job& job, const Checkpoint& checkpoint, const Source* source, c
   }
   job.log.begin("reading the weights");
   const std::vector<Contents> contents = look_at(job, checkpoint, subjects);
+  bool signed_scales = false;
+  for (size_t i = 0; i < subjects.size(); ++i)
+    signed_scales = signed_scales || shows_signed_scales(subjects[i], contents[i]);
   for (size_t i = 0; i < subjects.size(); ++i) {
-    judge_usable(checkpoint, subjects[i], contents[i], findings);
+    judge_usable(checkpoint, subjects[i], contents[i], signed_scales, findings);
     judge_plausible(checkpoint, subjects[i], contents[i], findings);
   }
   if (source == nullptr || findings.ruin() != nullptr) return;
@@ -324,7 +332,7 @@ void require_sound(Job& job, const Source& written) {
   const std::vector<Contents> contents = look_at(job, checkpoint, subjects);
   Findings findings;
   for (size_t i = 0; i < subjects.size(); ++i)
-    judge_usable(checkpoint, subjects[i], contents[i], findings);
+    judge_usable(checkpoint, subjects[i], contents[i], /*signed_scales=*/true, findings);
   if (job.ranks.is_first() && !written.weights->quantized().empty()) {
     Log guesses;
     const Survey survey = survey_layers(written, guesses);

@@ -53,6 +53,31 @@ void restore_image(Backend& backend, const SavedJob& saved, const std::string& p
 
 }  // namespace
 
+std::span<const TokenRow> own_rows(const Job& job, std::span<const TokenRow> rows) {
+  if (!rows.empty() && std::ssize(rows) < job.ranks.count())
+    throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
+                     job.ranks.count(), rows.size());
+  return job.ranks.share_of(rows);
+}
+
+Batch fetch(Backend& backend, Batch batch) {
+  batch.hidden = backend.upload(batch.hidden);
+  batch.rotation = backend.upload(batch.rotation);
+  return batch;
+}
+
+Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
+  Block block = model.load_block(backend, index);
+  for (Stage& stage : block.stages()) {
+    if (stage.ports) *stage.ports = {};
+    for (Linear& linear : stage.linears) {
+      const DType dtype = model.parameters().weight_type(linear.name);
+      linear = {linear.name, ops::to_dense(backend, linear.weight, dtype), linear.bias};
+    }
+  }
+  return block;
+}
+
 Stream embed_images(Job& job, const Model& model, std::span<const TokenRow> rows) {
   Stream stream;
   for (const TokenRow& row : rows) {

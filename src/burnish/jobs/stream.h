@@ -8,6 +8,14 @@ namespace burnish {
 /// tower there is a batch for each image.
 using Stream = std::vector<Batch>;
 
+/// This rank's. Throws InputError if some rank would have none.
+std::span<const TokenRow> own_rows(const Job& job, std::span<const TokenRow> rows);
+/// One of its batches, where kernels work.
+Batch fetch(Backend& backend, Batch batch);
+
+/// A source that is quantized itself gives the dense block that it decodes to.
+Block load_dense_block(Backend& backend, const Model& model, int64_t index);
+
 /// The input of the tower's first block.
 Stream embed_images(Job& job, const Model& model, std::span<const TokenRow> rows);
 /// Makes the output of one of the tower's blocks the input of the next.

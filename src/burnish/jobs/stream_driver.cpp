@@ -61,7 +61,7 @@ class Streaming {
         passes.push_back(pass_over<Difference>(
             layers[i],
             [this, set, &layer = layers[i], whole = shared[i]](int64_t begin, int64_t end) {
-              return quantize_slab(*set->method, layer, whole, begin, end);
+              return quantize_slab(*set, layer, whole, begin, end);
             }));
       }
     }
@@ -81,7 +81,7 @@ class Streaming {
       linear.weight = layer.source.read(job_.backend, source_, 0, layer.source.rows());
     }
     SetQuantizer quantizer(job_, source_, set, pointers, sink_);
-    quantizer.solve(nullptr, 0);
+    quantizer.solve({});
     job_.log.advance(2 * pass_cost(elements_of(set)) + search_cost(set));
   }
 
@@ -117,9 +117,10 @@ class Streaming {
     return run_passes(job_.log, passes, job_.backend.sizes());
   }
 
-  Difference quantize_slab(const Method& method, const Plan::Layer& layer, Range whole,
+  Difference quantize_slab(const Plan::Set& set, const Plan::Layer& layer, Range whole,
                            int64_t begin, int64_t end) {
     Backend& backend = job_.backend;
+    const Method& method = *set.method;
     const Scheme& scheme = layer.target.scheme();
     const Tensor slab = layer.source.read(backend, source_, begin, end);
     Log log;
@@ -127,8 +128,8 @@ class Streaming {
         method.weights.search
             ? fit_scales(backend, {slab}, scheme, method.weights, {}, layer.name, log)[0]
             : fit_min_max(backend, slab, scheme, whole);
-    const QuantizedWeight result =
-        method.algorithm->quantize(backend, {layer.name, {slab}, {placements}}, log)[0];
+    const QuantizedWeight result = method.algorithm->quantize(
+        backend, {layer.name, {slab}, {placements}, set.takes_signs()}, log)[0];
     BURNISH_ASSERT(log.warnings().empty());  // Only data can call for a fallback.
     return backend.difference(slab, store_slab(backend, layer.target, begin, result, sink_));
   }
@@ -195,8 +196,10 @@ int64_t streaming_memory(const Plan& plan) {
     if (!set.streamed) continue;
     if (is_read_whole(set))
       most = std::max(most, elements_of(set) * (size_of(set.layers[0].target.dtype) + 2));
+    // A search widens them too.
+    const int64_t copies = set.method && set.method->algorithm->places ? 2 : 1;
     for (const Plan::Layer& layer : set.layers)
-      most = std::max(most, memory::slabs(layer.source, unit_of(layer)));
+      most = std::max(most, copies * memory::slabs(layer.source, unit_of(layer)));
   }
   for (const Plan::Decoded& matrix : plan.decoded)
     most = std::max(most, memory::slabs(matrix.source, matrix.source.slab_unit()));

@@ -55,9 +55,11 @@ class Block::Run {
         observer_(observer),
         completes_(completes) {}
 
-  Tensor run() {
+  Tensor run(const Leg* leg) {
+    std::span<const Span> halves = block_.halves_;
+    if (leg != nullptr) halves = halves.subspan(leg->halves.begin, leg->halves.size());
     Tensor stream = context_.batch.hidden;
-    for (const Span& half : block_.halves_) {
+    for (const Span& half : halves) {
       const bool last = &half == &block_.halves_.back();
       enter(half, block_.parallel_ ? context_.batch.hidden : stream);
       // Nothing that a gradient needs follows a plain half's last product.
@@ -69,7 +71,7 @@ class Block::Run {
       }
       if (observer_ != nullptr && observer_->on_routing && !flow_.routing.experts.empty())
         observer_->on_routing(flow_.routing);
-      if (!completes_ && (last || !watches_from(half.end))) return {};
+      if (!completes_ && (&half == &halves.back() || !watches_from(half.end))) return {};
       Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
       if (block_.projects_) return result;
       if (half.gate != 1) result = ops::scale(context_.engine, result, half.gate);
@@ -164,15 +166,28 @@ void Block::add(Backend& backend, const Parameters& parameters, const Wrapping& 
   for (Stage& stage : half.stages) stages_.push_back(std::move(stage));
 }
 
-void Block::forward(Engine engine, Batch& batch, const Observer* observer) const {
+std::vector<Block::Leg> Block::legs() const {
+  std::vector<Leg> legs;
+  for (int64_t i = 0; i < std::ssize(halves_); ++i) {
+    const Span& half = halves_[i];
+    const bool plain = !half.result && !half.after && !half.joined && half.gate == 1 && !crosses_ &&
+                       !stages_[half.end - 1].linears.back().after;
+    legs.push_back(
+        {{i, i + 1}, {static_cast<int64_t>(half.begin), static_cast<int64_t>(half.end)}, plain});
+  }
+  if (!parallel_) return legs;
+  return {{{0, std::ssize(halves_)}, {0, std::ssize(stages_)}, legs.back().ends_plainly}};
+}
+
+void Block::forward(Engine engine, Batch& batch, const Observer* observer, const Leg* leg) const {
   Backend& backend = engine.backend;
   if (!crosses_) {
-    batch.hidden = Run(*this, engine, batch, observer, true).run();
+    batch.hidden = Run(*this, engine, batch, observer, true).run(leg);
   } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
     batch.hidden = pictured.put_back(backend, batch.hidden,
-                                     Run(*this, engine, pictured.batch, observer, true).run());
+                                     Run(*this, engine, pictured.batch, observer, true).run(leg));
   }
-  if (!adds_extra_) return;
+  if (!adds_extra_ || (leg != nullptr && leg->halves.end < std::ssize(halves_))) return;
   // In place, which leaves a gradient as it is.
   for_each_image(batch, [&](const SeenImage& seen, Interval rows, Interval own) {
     const Tensor hidden = batch.hidden.slice_rows(rows.begin, rows.end);
@@ -181,11 +196,12 @@ void Block::forward(Engine engine, Batch& batch, const Observer* observer) const
   });
 }
 
-void Block::observe(Backend& backend, const Batch& batch, const Observer& observer) const {
+void Block::observe(Backend& backend, const Batch& batch, const Observer& observer,
+                    const Leg* leg) const {
   if (!crosses_) {
-    Run(*this, backend, batch, &observer, false).run();
+    Run(*this, backend, batch, &observer, false).run(leg);
   } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
-    Run(*this, backend, pictured.batch, &observer, false).run();
+    Run(*this, backend, pictured.batch, &observer, false).run(leg);
   }
 }
 

@@ -25,12 +25,24 @@ class Block {
   /// As BlockSpec::stages lists them.
   std::vector<Stage>& stages() { return stages_; }
 
-  /// Replaces the batch's hidden states with the block's output, and extends its caches. If the
-  /// engine only records, the output may be left unset.
-  void forward(Engine engine, Batch& batch, const Observer* observer = nullptr) const;
+  /// Some of its stages, which take the residual stream from one state to the next.
+  struct Leg {
+    Interval halves;
+    Interval stages;
+    /// Whether a change to the output of the last of them is the same change to the leg's.
+    bool ends_plainly;
+  };
+  /// One for each half, unless those run side by side.
+  [[nodiscard]] std::vector<Leg> legs() const;
+
+  /// Replaces the batch's hidden states with the output of the block, or of one leg, and extends
+  /// its caches. If the engine only records, the output may be left unset.
+  void forward(Engine engine, Batch& batch, const Observer* observer = nullptr,
+               const Leg* leg = nullptr) const;
 
   /// Only runs what `observer` has to see, and leaves the batch alone.
-  void observe(Backend& backend, const Batch& batch, const Observer& observer) const;
+  void observe(Backend& backend, const Batch& batch, const Observer& observer,
+               const Leg* leg = nullptr) const;
 
  private:
   class Run;

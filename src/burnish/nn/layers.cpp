@@ -46,8 +46,10 @@ Tensor Linear::take_in(Engine engine, Tensor x) const {
 }
 
 Tensor Linear::multiply(Engine engine, const Tensor& x, const Tensor& addend) const {
-  return compact ? compact->multiply(engine.untaped(), x, addend)
-                 : ops::linear(engine, x, weight, addend);
+  if (compact) return compact->multiply(engine.untaped(), x, addend);
+  Tensor product = ops::linear(engine, x, weight, addend);
+  if (listener && engine.follows({&product})) engine.tape->listen(std::bind_front(listener, x));
+  return product;
 }
 
 Tensor Linear::operator()(Engine engine, const Tensor& x) const {

@@ -35,6 +35,8 @@ struct Linear {
   /// The outputs that a rank wants, if it has to compute them all to round or rotate them.
   Intervals kept;
   std::shared_ptr<const CompactWeight> compact;  // Stands in for `weight`, which is then empty.
+  /// On a tape, is shown what the weight multiplied and the gradient by the product. May be null.
+  std::function<void(const Tensor& input, const Tensor& gradient)> listener;
 
   Tensor operator()(Engine engine, const Tensor& x) const;
   /// What the weight multiplies.

@@ -120,6 +120,11 @@ Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
   return out;
 }
 
+Tensor decode(Backend& backend, const QuantizedWeight& weight) {
+  const Tensor& codes = weight.codes;
+  return to_float(backend, PackedWeight{codes, kWholeBytes, codes.columns(), weight.placements});
+}
+
 Tensor add(Engine engine, const Tensor& a, const Tensor& b) {
   BURNISH_ASSERT(is_matrix(b, a.rows(), a.columns()));
   Tensor out = empty_like(engine.backend, a);

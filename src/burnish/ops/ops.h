@@ -26,6 +26,8 @@ Tensor gather_rows(Engine engine, const Tensor& x, std::span<const int32_t> rows
 Tensor to_float(Backend& backend, const Weight& weight);
 /// The same for any weight type.
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
+/// What its codes stand for, as F32.
+Tensor decode(Backend& backend, const QuantizedWeight& weight);
 
 Tensor add(Engine engine, const Tensor& a, const Tensor& b);
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b);

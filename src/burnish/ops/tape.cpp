@@ -34,6 +34,15 @@ void Tape::record(const Tensor& result, Rule rule) {
   operations_.emplace_back(start_of(result), std::move(rule));
 }
 
+void Tape::listen(std::function<void(const Tensor& gradient)> listener) {
+  Rule& rule = operations_.back().second;
+  rule = [rule = std::move(rule), listener = std::move(listener)](Tape& tape,
+                                                                  const Tensor& gradient) {
+    listener(gradient);
+    rule(tape, gradient);
+  };
+}
+
 // Most tensors are used once, and then their gradient is never cleared, copied or added to.
 void Tape::add(const Tensor& x, const Tensor& term) {
   if (!follows(x)) return;

@@ -26,6 +26,9 @@ class Tape {
   /// Keeps `result` alive, as the rule does what it needs.
   void record(const Tensor& result, Rule rule);
 
+  /// Shows `listener` the gradient by the last result that was recorded, on its way back.
+  void listen(std::function<void(const Tensor& gradient)> listener);
+
   /// Adds to the gradient by `x`, unless that is not followed. `term` may be kept, but not changed.
   void add(const Tensor& x, const Tensor& term);
   /// The gradient by `x` so far, which the caller may add to in place.

@@ -51,6 +51,8 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
 // An embedding has no inputs to observe or round.
 Treatment for_embedding(const Treatment& asked, const std::string& name, Log& log) {
   Treatment result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
+  if (const Algorithm& algorithm = *asked.method.algorithm; algorithm.places && !algorithm.learns())
+    result.method.algorithm = &search_algorithm();
   result.encoding.format =
       asked.encoding.inputs ? default_format(asked.encoding.weights, false) : asked.encoding.format;
   if (asked.encoding != result.encoding || asked.needs_data()) {

@@ -107,6 +107,20 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const Survey
   }
 }
 
+// A recipe's own smoothing takes the place of the one that comes with aiming.
+void plan_aiming(const Source& source, Plan& plan) {
+  if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
+  if (plan.has(&Algorithm::senses)) require_gradients(source.model->spec(), "`distill`");
+  if (!plan.has(&Algorithm::aims)) return;
+  if (plan.learns()) {
+    throw InputError(
+        "AutoRound takes a block at once, and `refine` and `distill` take its layers in turn. Use "
+        "only one kind in a recipe.");
+  }
+  if (plan.smooths()) return;
+  if (auto edit = plan_equalizing(plan, source.model->spec())) plan.edits.emplace_back(*edit);
+}
+
 void note_flags(const Plan& plan, Log& log) {
   for (const auto& [place, selector, ignores, modules] : plan.selectors) {
     if (place == "--scheme" || modules.empty()) continue;
@@ -140,7 +154,7 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
     }
   }
   plan.selectors = matcher.record();
-  if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
+  plan_aiming(source, plan);
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
   for (size_t i = 0; i < assigned.size(); ++i)

@@ -15,6 +15,29 @@ namespace {
 // What most published W8A8 recipes use.
 constexpr float kChainStrength = 0.8F;
 
+// What flags can name, each with its modifier.
+std::vector<std::pair<const Algorithm*, std::string_view>> methods() {
+  return {{&search_algorithm(), "SearchModifier"},
+          {&refine_algorithm(), "RefineModifier"},
+          {&distill_algorithm(), "DistillModifier"},
+          {&gptq_algorithm(), "GPTQModifier"},
+          {&rtn_algorithm(), "QuantizationModifier"}};
+}
+
+std::vector<std::pair<const Pruner*, std::string_view>> pruners() {
+  return {{&sparsegpt_pruner(), "SparseGPTModifier"},
+          {&refine_pruner(), "RefinePruningModifier"},
+          {&wanda_pruner(), "WandaPruningModifier"},
+          {&magnitude_pruner(), "MagnitudePruningModifier"}};
+}
+
+template <typename Entries, typename Key>
+std::string_view modifier_among(const Entries& entries, const Key& key) {
+  return std::find_if(entries.begin(), entries.end(),
+                      [&](const auto& entry) { return entry.first == &key; })
+      ->second;
+}
+
 void require_no_flags(const CompressOptions& options, const char* reason, bool may_ignore) {
   for (const auto& [flag, given] : {std::pair{"--scheme", !options.scheme.empty()},
                                     {"--layer-scheme", !options.layer_schemes.empty()},
@@ -59,8 +82,8 @@ void set_group_size(const std::vector<Treatment*>& treatments, int64_t size) {
 const Algorithm& choose_method(const CompressOptions& options,
                                const std::vector<Treatment*>& treatments, Recipe& recipe,
                                Log& log) {
-  const std::string method = lower_case(options.method);
-  if (method == "rtn" || (method.empty() && options.dataset.empty())) return rtn_algorithm();
+  const std::string usual = options.dataset.empty() ? "search" : "refine";
+  const std::string method = lower_case(options.method.empty() ? usual : options.method);
   if (method == "awq") {
     Smoothing awq{"--method awq", &awq_smoother()};
     for (const Treatment* treatment : treatments) {
@@ -70,15 +93,19 @@ const Algorithm& choose_method(const CompressOptions& options,
     recipe.edits.emplace_back(awq);
     return rtn_algorithm();
   }
-  const std::optional<Scheme>& inputs = treatments[0]->encoding.inputs;
-  if (method.empty() && inputs && !inputs->grid.floating) {
-    log.note("Integer inputs suffer from outliers, so SmoothQuant comes before GPTQ.");
-    recipe.edits.emplace_back(
-        Smoothing{"--scheme", &smoothquant_smoother(), {.strength = kChainStrength}});
-  } else if (!method.empty() && method != "gptq") {
-    throw InputError("Unknown method \"{}\". The methods are awq, gptq and rtn.", options.method);
+  for (const auto& [algorithm, modifier] : methods()) {
+    if (algorithm->name != method) continue;
+    const std::optional<Scheme>& inputs = treatments[0]->encoding.inputs;
+    if (algorithm->aims && inputs && !inputs->grid.floating) {
+      log.note("Integer inputs suffer from outliers, so SmoothQuant comes first.");
+      recipe.edits.emplace_back(
+          Smoothing{"--scheme", &smoothquant_smoother(), {.strength = kChainStrength}});
+    }
+    return *algorithm;
   }
-  return gptq_algorithm();
+  throw InputError(
+      "Unknown method \"{}\". The methods are search, refine, distill, awq, gptq and rtn.",
+      options.method);
 }
 
 std::string spell_out(const Smoothing& smoothing) {
@@ -100,8 +127,7 @@ std::string spell_out(const Quantization& quantization, const std::vector<std::s
   const Quantization::Group& group = quantization.groups[0];
   const auto& [encoding, method] = *group.treatment;
   const std::string targets = spell_out(group.targets);
-  std::string text = fmt::format("    {}Modifier:\n      ignore: {}\n",
-                                 method.algorithm == &gptq_algorithm() ? "GPTQ" : "Quantization",
+  std::string text = fmt::format("    {}:\n      ignore: {}\n", modifier_of(*method.algorithm),
                                  spell_out(quantization.ignore, spared));
   if (encoding == find_preset(group.name)) {
     return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
@@ -127,14 +153,15 @@ Json value_of(const std::string& flag, const std::string& text) {
 }
 
 Pruning pruning_of(const CompressOptions& options) {
-  const size_t method = value_of("--prune", options.prune.empty() ? "sparsegpt" : options.prune)
-                            .choice({"sparsegpt", "wanda", "magnitude"});
-  Pruning pruning{
-      .place = "--sparsity",
-      .pruner = std::array{&sparsegpt_pruner(), &wanda_pruner(), &magnitude_pruner()}[method],
-      .targets = targets_from({kLinearClass}, "--sparsity"),
-      .ignore = targets_from(options.ignore, "--ignore"),
-      .from_flags = true};
+  std::vector<std::string> names;
+  for (const auto& entry : pruners()) names.emplace_back(entry.first->name);
+  const size_t method =
+      value_of("--prune", options.prune.empty() ? names[0] : options.prune).choice(names);
+  Pruning pruning{.place = "--sparsity",
+                  .pruner = pruners()[method].first,
+                  .targets = targets_from({kLinearClass}, "--sparsity"),
+                  .ignore = targets_from(options.ignore, "--ignore"),
+                  .from_flags = true};
   const std::string& text = options.sparsity;
   double share = 0;
   if (text.find(':') != std::string::npos) {
@@ -204,11 +231,16 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
   if (recipe.is_empty() && !options.sparse_format.empty())
     throw InputError("To undo sparse storage, run `burnish convert --to compressed-tensors`.");
   if (recipe.is_empty())
-    throw InputError("Say how to compress, with --scheme (such as W4A16), --sparsity or --recipe.");
+    throw InputError(
+        "Say how to compress, with --scheme (such as W4A16), --fit, --sparsity or --recipe.");
   if (options.recipe.empty() && options.scheme.empty())
     require_no_flags(options, "needs --scheme", !options.sparsity.empty());
   recipe.require_lasting_zeros();
   return recipe;
+}
+
+std::string_view modifier_of(const Algorithm& algorithm) {
+  return modifier_among(methods(), algorithm);
 }
 
 Json sparsity_flags(const CompressOptions& options) {
@@ -252,12 +284,10 @@ std::string spell_out(const Pruning& flags, const std::vector<std::string>& spar
   const bool calibrated = flags.pruner->needs != Pruner::kNothing;
   const auto [removed, group] = flags.structure;
   return fmt::format(
-      "pruning_stage:\n  pruning_modifiers:\n    {}Modifier:\n      {}sparsity: {}\n"
+      "pruning_stage:\n  pruning_modifiers:\n    {}:\n      {}sparsity: {}\n"
       "      mask_structure: \"{}:{}\"\n      targets: {}\n      ignore: {}\n",
-      !calibrated ? "MagnitudePruning"
-                  : (flags.pruner == &wanda_pruner() ? "WandaPruning" : "SparseGPT"),
-      calibrated ? "" : "final_", flags.shares.number(), removed, group, spell_out(flags.targets),
-      spell_out(flags.ignore, spared));
+      modifier_among(pruners(), *flags.pruner), calibrated ? "" : "final_", flags.shares.number(),
+      removed, group, spell_out(flags.targets), spell_out(flags.ignore, spared));
 }
 
 std::string spell_out(const SparseStorage& flags) {

@@ -44,7 +44,7 @@ struct Modifier {
   std::string name;
   Keys keys;
   // In a one-shot stage, and in one that trains. Null where it cannot run.
-  void (*read)(const Json& fields, Recipe& recipe, Log& log) = nullptr;
+  std::function<void(const Json& fields, Recipe& recipe, Log& log)> read;
   void (*train)(const Json& fields, Training& training, Log& log) = nullptr;
 };
 
@@ -56,9 +56,15 @@ std::vector<Modifier> modifiers() {
   const Keys pruning = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
                         "owl_lmbda", "targets",          "ignore"};
   const Keys sweeping = {"block_size", "dampening_frac", "percdamp"};
+  const auto by = [](const Algorithm& algorithm) {
+    return std::bind_front(read_quantization_by, std::cref(algorithm));
+  };
   return {
       {"QuantizationModifier", quantizing, read_quantization_modifier},
-      {"GPTQModifier", quantizing + sweeping + Keys{"actorder"}, read_gptq_modifier},
+      {"GPTQModifier", quantizing + sweeping + Keys{"actorder"}, by(gptq_algorithm())},
+      {"SearchModifier", quantizing, by(search_algorithm())},
+      {"RefineModifier", quantizing, by(refine_algorithm())},
+      {"DistillModifier", quantizing, by(distill_algorithm())},
       {"AWQModifier", quantizing + Keys{"mappings", "duo_scaling", "n_grid"}, read_awq_modifier},
       {"SmoothQuantModifier", smoothing, read_smoothquant_modifier},
       {"LogarithmicEqualizationModifier", smoothing, read_log_equalization_modifier},
@@ -72,6 +78,7 @@ std::vector<Modifier> modifiers() {
       {"SparseGPTModifier", pruning + sweeping + Keys{"preserve_sparsity_mask"},
        read_sparsegpt_modifier},
       {"WandaPruningModifier", pruning, read_wanda_modifier},
+      {"RefinePruningModifier", pruning, read_refine_pruning_modifier},
       {"ConstantPruningModifier",
        {"targets", "ignore"},
        [](const Json& fields, Recipe& /*recipe*/, Log& log) {
@@ -90,8 +97,7 @@ std::vector<Modifier> modifiers() {
        nullptr,
        train_distillation_modifier},
       {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier},
-      {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr"},
-       read_autoround_modifier},
+      {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr"}, by(kAutoRound)},
       {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier},
   };
 }

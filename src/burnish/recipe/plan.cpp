@@ -257,10 +257,9 @@ bool Plan::smooths() const {
                      [](const Edit& edit) { return std::holds_alternative<Smooth>(edit); });
 }
 
-bool Plan::solves() const {
-  return std::any_of(sets.begin(), sets.end(), [](const Set& set) {
-    return set.method && set.method->algorithm->needs_data;
-  });
+bool Plan::has(bool Algorithm::*trait) const {
+  return std::any_of(sets.begin(), sets.end(),
+                     [&](const Set& set) { return set.method && set.method->algorithm->*trait; });
 }
 
 bool Plan::learns() const {
@@ -274,8 +273,7 @@ int64_t Plan::widest_solved() const {
     if (set.method && set.method->algorithm->needs_data)
       widest = std::max(widest, set.layers[0].target.columns);
   }
-  for (size_t i = 0;
-       pruning && pruning->pruner->needs == Pruner::kHessian && i < pruning->layers.size(); ++i)
+  for (size_t i = 0; pruning && pruning->solves() && i < pruning->layers.size(); ++i)
     widest = std::max(widest, pruning->layers[i].source.columns());
   return widest;
 }
@@ -283,6 +281,14 @@ int64_t Plan::widest_solved() const {
 bool Plan::calibrates() const {
   return smooths() || attention_observer ||
          std::any_of(sets.begin(), sets.end(), std::mem_fn(&Set::needs_data));
+}
+
+int64_t Plan::quantized_weights() const {
+  int64_t count = 0;
+  for (const Set& set : sets) {
+    for (const Layer& layer : set.layers) count += layer.target.rows * layer.target.columns;
+  }
+  return count;
 }
 
 std::vector<TensorInfo> Plan::output() const {
@@ -317,7 +323,8 @@ void require_gradients(const DecoderSpec& spec, const std::string& what) {
   for (const BlockSpec& block : spec.blocks) {
     if (!block.delta_net && !block.crosses()) continue;
     throw InputError(
-        "{} needs gradients, which this version lacks for the {}. GPTQ, AWQ and pruning work.",
+        "{} needs gradients, which this version lacks for the {}. `refine`, GPTQ, AWQ and pruning "
+        "work.",
         what,
         block.delta_net ? "DeltaNet in " + block.delta_net->name()
                         : "cross-attention in " + block.attention->name());

@@ -25,6 +25,9 @@ struct Plan {
     [[nodiscard]] bool needs_data() const {
       return method && Treatment{encoding(), *method}.needs_data();
     }
+    /// Whether its scales may be negative. Kernels that multiply in integers or FP8 fold them into
+    /// tables which assume otherwise.
+    [[nodiscard]] bool takes_signs() const { return !encoding().inputs; }
   };
   /// A matrix that is written dense, `offset` bytes into a tensor.
   struct Decoded {
@@ -73,6 +76,8 @@ struct Plan {
     std::vector<PrunedLayer> layers;
 
     [[nodiscard]] bool calibrates() const { return pruner->needs != Pruner::kNothing; }
+    [[nodiscard]] bool solves() const { return pruner->needs >= Pruner::kHessian; }
+    [[nodiscard]] bool aims() const { return pruner->needs == Pruner::kDrift; }
   };
   /// One of the source's tensors, in a bitmask format.
   struct Sparse {
@@ -85,8 +90,9 @@ struct Plan {
   /// All their turns at one place.
   [[nodiscard]] std::vector<Turn> turns_at(const std::string& module, Location location) const;
   [[nodiscard]] bool smooths() const;
-  /// Whether some layers are chosen by an algorithm that needs data.
-  [[nodiscard]] bool solves() const;
+  /// Whether some layers are chosen by an algorithm with that trait.
+  [[nodiscard]] bool has(bool Algorithm::*trait) const;
+  [[nodiscard]] bool solves() const { return has(&Algorithm::needs_data); }
   /// Whether that algorithm, for some, takes the whole block.
   [[nodiscard]] bool learns() const;
   /// The most inputs of a layer that needs a Hessian.
@@ -99,6 +105,7 @@ struct Plan {
   }
   /// Whether blocks have to be loaded as such.
   [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
+  [[nodiscard]] int64_t quantized_weights() const;
   /// All that is written.
   [[nodiscard]] std::vector<TensorInfo> output() const;
 

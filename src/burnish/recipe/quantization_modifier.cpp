@@ -189,10 +189,11 @@ class QuantizationReader {
       method.activations[index] =
           observer(kSideKeys[index], group, *encoding.at(side), Operand::kInputs);
     }
-    if (method.algorithm->learns() && method.weights.search) {
-      log_.warn(
-          "{}: the observer of the weights has no effect, since AutoRound learns their ranges.",
-          result_.place);
+    const Algorithm& algorithm = *method.algorithm;
+    if (method.weights.search &&
+        (algorithm.learns() || (algorithm.places && encoding.weights.part().rows == 1))) {
+      log_.warn("{}: the observer of the weights has no effect, since {} their ranges.",
+                result_.place, algorithm.learns() ? "AutoRound learns" : "this modifier searches");
       method.weights = {};
     }
     const Json entry = group["weights"]["actorder"];
@@ -252,15 +253,12 @@ bool has_scheme(const Json& fields) {
 }
 
 void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  recipe.quantizations.push_back(QuantizationReader(fields, rtn_algorithm(), log).read());
+  read_quantization_by(rtn_algorithm(), fields, recipe, log);
 }
 
-void read_gptq_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  recipe.quantizations.push_back(QuantizationReader(fields, gptq_algorithm(), log).read());
-}
-
-void read_autoround_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  recipe.quantizations.push_back(QuantizationReader(fields, kAutoRound, log).read());
+void read_quantization_by(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
+                          Log& log) {
+  recipe.quantizations.push_back(QuantizationReader(fields, algorithm, log).read());
 }
 
 }  // namespace burnish

@@ -13,7 +13,7 @@ std::vector<std::string> quantization_keys();
 bool has_scheme(const Json& fields);
 
 void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log);
-void read_gptq_modifier(const Json& fields, Recipe& recipe, Log& log);
-void read_autoround_modifier(const Json& fields, Recipe& recipe, Log& log);
+/// The same with another algorithm than rounding to nearest.
+void read_quantization_by(const Algorithm& algorithm, const Json& fields, Recipe& recipe, Log& log);
 
 }  // namespace burnish

@@ -109,7 +109,44 @@ void warn_of_turned(const Smoothing& smoothing, const Plan& plan,
            list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
 }
 
+// On a finer grid, rounding the rescaled tensors to the model's type would cost more than it gains.
+bool gains_from_factors(const Plan::Set& set) {
+  const auto& [weights, inputs] = std::tie(set.encoding().weights, set.encoding().inputs);
+  const bool coarse_inputs = inputs && (!inputs->grid.floating || inputs->grid.bits < 8);
+  return set.method->algorithm->aims && (weights.grid.bits <= 6 || coarse_inputs);
+}
+
 }  // namespace
+
+std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec& spec) {
+  std::map<std::string, const Plan::Set*> sets;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
+  }
+  const auto gains = [&](const std::string& name) {
+    return sets.contains(name) && gains_from_factors(*sets.at(name));
+  };
+  Plan::Smooth result{"Equalizing", &equalizer()};
+  bool any = false;
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    const BlockSpec& block = spec.block(i);
+    const std::vector<StageSpec> stages = block.stages();
+    std::vector<Fold>& folds = result.folds.emplace_back();
+    for (const Fold& fold : block.folds()) {
+      const Names readers = readers_of(fold, stages);
+      // Rows that share a scale have to keep their sizes.
+      const bool shared =
+          sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
+      if (shared || std::none_of(readers.begin(), readers.end(), gains) ||
+          is_turned(plan, fold, readers)) {
+        continue;
+      }
+      folds.push_back(fold);
+      any = true;
+    }
+  }
+  return any ? std::optional(result) : std::nullopt;
+}
 
 Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
                             Matcher& matcher, Log& log) {

@@ -10,4 +10,7 @@ namespace burnish {
 Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
                             Matcher& matcher, Log& log);
 
+/// The folds that help the layers which an algorithm aims. Nothing if there are none.
+std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec& spec);
+
 }  // namespace burnish

@@ -115,6 +115,10 @@ void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log) {
   read_calibrated(fields, sparsegpt_pruner(), recipe, log);
 }
 
+void read_refine_pruning_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  read_calibrated(fields, refine_pruner(), recipe, log);
+}
+
 void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log) {
   read_calibrated(fields, wanda_pruner(), recipe, log);
 }

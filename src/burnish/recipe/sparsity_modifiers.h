@@ -9,6 +9,7 @@ namespace burnish {
 
 // In a one-shot stage.
 void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_refine_pruning_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log);

@@ -72,10 +72,41 @@ void prune_slab(Backend& backend, PruneBlock slab, const Sparsity& sparsity) {
   prune(backend, slab);
 }
 
-}  // namespace
+// Chooses the scales of the one group that a block is. Its rows start at `first_row` of `all`.
+void place_group(Backend& backend, const SweepBlock& block, const ScaleTrials& trials,
+                 const Placements& all, int64_t first_row) {
+  const int64_t group = block.groups[0];
+  Placements own = all;
+  for (Tensor* table : {&own.scales, &own.zero_points}) {
+    if (!table->defined()) continue;
+    *table = table->slice_rows(first_row, first_row + block.weights.columns())
+                 .slice_columns(group, group + 1);
+  }
+  backend.search_scales({.trials = trials,
+                         .weights = ops::transpose(backend, block.weights),
+                         .corrections = ops::transpose(backend, block.corrections),
+                         .factor = block.factor},
+                        own);
+  backend.tabulate(own, 0, block.scales.slice_rows(group, group + 1),
+                   block.zero_points.slice_rows(group, group + 1));
+}
 
-Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
-                     const Placements& placements, bool keeps_zeros) {
+SweepBlock rounding_part(const SweepBlock& block, int64_t begin, int64_t end) {
+  SweepBlock part = part_of(block, begin, end);
+  part.groups = block.groups.subspan(begin, end - begin);
+  part.codes = block.codes.slice_rows(begin, end);
+  return part;
+}
+
+void round(Backend& backend, const SweepBlock& block) {
+  sweep(backend, block, 0, block.weights.rows(), SweepBlock::kMaxColumns,
+        [&](int64_t begin, int64_t end) { backend.sweep(rounding_part(block, begin, end)); });
+}
+
+// Has `settle(block, first_row)` round each slab of rows, and returns all their codes.
+template <typename Settle>
+Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                   const Placements& placements, const Settle& settle) {
   const int64_t columns = weight.columns();
   BURNISH_ASSERT(std::ssize(factor.order) == columns);
   std::vector<int32_t> groups;
@@ -95,23 +126,42 @@ Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor
                      .groups = groups,
                      .grid = placements.grid,
                      .decoded_type = placements.product_type(),
-                     .codes = backend.empty(DType::kI8, {columns, rows}),
-                     .keeps_zeros = keeps_zeros};
+                     .codes = backend.empty(DType::kI8, {columns, rows})};
     block.weights = by_position(backend, slab, factor);
     block.corrections = ops::zeros(backend, DType::kF32, {columns, rows});
     for (const int32_t dead : factor.dead)
       backend.fill_zero(block.weights.slice_rows(dead, dead + 1));
-    backend.tabulate(placements, begin, block.scales, block.zero_points);
-    sweep(backend, block, 0, columns, SweepBlock::kMaxColumns, [&](int64_t first, int64_t last) {
-      SweepBlock part = part_of(block, first, last);
-      part.groups = block.groups.subspan(first, last - first);
-      part.codes = block.codes.slice_rows(first, last);
-      backend.sweep(part);
-    });
+    settle(block, begin);
     backend.transpose(ops::gather_rows(backend, block.codes, position_of),
                       codes.slice_rows(begin, begin + rows));
   }
   return codes;
+}
+
+}  // namespace
+
+Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                     const Placements& placements, bool keeps_zeros) {
+  return sweep_slabs(backend, weight, factor, placements, [&](SweepBlock block, int64_t first_row) {
+    block.keeps_zeros = keeps_zeros;
+    backend.tabulate(placements, first_row, block.scales, block.zero_points);
+    round(backend, block);
+  });
+}
+
+QuantizedWeight sweep_and_place(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                                const ScaleSearcher& searcher) {
+  BURNISH_ASSERT(searcher.searches_in_sweep());
+  const Placements placements = searcher.unplaced(backend, weight.rows());
+  const auto settle = [&](const SweepBlock& block, int64_t first_row) {
+    sweep(backend, block, 0, weight.columns(), placements.part.columns,
+          [&](int64_t begin, int64_t end) {
+            const SweepBlock group = rounding_part(block, begin, end);
+            place_group(backend, group, searcher.trials(), placements, first_row);
+            round(backend, group);
+          });
+  };
+  return {sweep_slabs(backend, weight, factor, placements, settle), placements};
 }
 
 Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,

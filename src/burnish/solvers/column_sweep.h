@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "formats/sparsity.h"
+#include "solvers/scale_search.h"
 #include "stats/hessian.h"
 
 namespace burnish {
@@ -30,6 +31,12 @@ std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hes
 /// As in llm-compressor, dead columns become zero.
 Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
                      const Placements& placements, bool keeps_zeros = false);
+
+/// The same sweep, which on reaching a group sweeps it with each of the searcher's scales, and goes
+/// on with the best. A scale chosen earlier would lose its luck as the corrections moved the
+/// values. The factor's order must keep each group together.
+QuantizedWeight sweep_and_place(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+                                const ScaleSearcher& searcher);
 
 /// The same sweep with zero in place of the nearest code, which is SparseGPT (arXiv 2301.00774).
 /// Removing a weight costs the square of that target times L_jj. Without a structure, the cheapest

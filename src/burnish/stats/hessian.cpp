@@ -38,26 +38,36 @@ bool Hessian::finite(Backend& backend) const {
 std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
                                              bool active_first) const {
   const std::vector<float> diagonal = backend.diagonal(sum_);
-  HessianFactor result{.order = std::vector<int32_t>(diagonal.size()),
-
-                       .lower = backend.empty(DType::kF32, sum_.shape())};
+  std::vector<int32_t> order(diagonal.size());
   // Among equals, the first column comes last, and so is rounded first.
-  std::iota(result.order.rbegin(), result.order.rend(), 0);
+  std::iota(order.rbegin(), order.rend(), 0);
   if (active_first) {
-    std::stable_sort(result.order.begin(), result.order.end(),
+    std::stable_sort(order.begin(), order.end(),
                      [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
   }
 
   const double mean =
       std::accumulate(diagonal.begin(), diagonal.end(), 0.0) / static_cast<double>(diagonal.size());
   std::vector<float> damped;
-  for (const int32_t column : result.order) {
-    if (diagonal[column] == 0) result.dead.push_back(static_cast<int32_t>(damped.size()));
+  for (const float own : diagonal) {
     // A dead column is coupled to no other, so any positive entry serves.
-    damped.push_back(diagonal[column] == 0 ? std::numeric_limits<float>::epsilon()
-                                           : static_cast<float>(diagonal[column] + damping * mean));
+    damped.push_back(own == 0 ? std::numeric_limits<float>::epsilon()
+                              : static_cast<float>(own + damping * mean));
   }
-  backend.reorder_symmetric(sum_, result.order, damped, result.lower);
+  std::optional<HessianFactor> result = factor(backend, order, damped);
+  for (int32_t position = 0; result && position < std::ssize(order); ++position) {
+    if (diagonal[order[position]] == 0) result->dead.push_back(position);
+  }
+  return result;
+}
+
+std::optional<HessianFactor> Hessian::factor(Backend& backend, std::vector<int32_t> order,
+                                             std::span<const float> diagonal) const {
+  std::vector<float> ordered;
+  for (const int32_t column : order) ordered.push_back(diagonal[column]);
+  HessianFactor result{.order = std::move(order),
+                       .lower = backend.empty(DType::kF32, sum_.shape())};
+  backend.reorder_symmetric(sum_, result.order, ordered, result.lower);
   if (!backend.cholesky(result.lower)) return std::nullopt;
   return result;
 }

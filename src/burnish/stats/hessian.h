@@ -23,6 +23,11 @@ struct HessianFactor {
 class Hessian {
  public:
   Hessian(Backend& backend, int64_t features);
+  /// Goes on from what `sum` gave.
+  explicit Hessian(Tensor sum) : sum_(std::move(sum)) {}
+
+  [[nodiscard]] const Tensor& sum() const { return sum_; }
+  std::vector<float> diagonal(Backend& backend) const { return backend.diagonal(sum_); }
 
   /// Adds `x`, shaped [tokens, features].
   void add(Backend& backend, const Tensor& x);
@@ -37,6 +42,10 @@ class Hessian {
   /// The first column to be rounded is the most active one, or else simply the first.
   std::optional<HessianFactor> factor(Backend& backend, double damping,
                                       bool active_first = true) const;
+
+  /// The same in any order, with another diagonal, which is given by column.
+  std::optional<HessianFactor> factor(Backend& backend, std::vector<int32_t> order,
+                                      std::span<const float> diagonal) const;
 
   /// trace(H * other).
   double trace_product(Backend& backend, const Hessian& other) const {

@@ -5,10 +5,6 @@
 namespace burnish {
 namespace {
 
-int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
-  return std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1);
-}
-
 // Of all the MLPs that a token goes through.
 int64_t inner_width(const BlockSpec& block) {
   const int64_t own = block.mlp ? block.mlp->output.inputs : 0;
@@ -182,6 +178,10 @@ Backprop::Backprop(Backend& backend, const Model& model, const std::vector<Tenso
 double Backprop::add(std::span<const TokenRow> rows, int64_t predictions,
                      const Objective& objective) const {
   return Run(*this, rows, predictions, objective).run();
+}
+
+int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
+  return std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1);
 }
 
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {

@@ -50,6 +50,9 @@ class Backprop {
   bool recomputes_;
 };
 
+/// The tokens that a head takes at a time.
+int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec);
+
 /// The bytes that `add` holds for so many tokens.
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes);
 

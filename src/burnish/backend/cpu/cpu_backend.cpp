@@ -12,6 +12,7 @@
 #include "backend/cpu/products.h"
 #include "backend/cpu/rearrange.h"
 #include "backend/cpu/rows.h"
+#include "backend/cpu/search_kernels.h"
 #include "backend/cpu/sparse_kernels.h"
 #include "backend/cpu/training_kernels.h"
 
@@ -267,6 +268,13 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void search_scales(const ScaleSearch& search, const Placements& out) override {
+    const int64_t work = search.weights.columns() * search.trials.count;
+    parallel_for(search.weights.rows(), grain_for(work), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) search_row_(search, row, out);
+    });
+  }
+
   void encode(const Tensor& x, const Placements& placements, Fields fields,
               const Tensor& streams) override {
     if (fields == kWholeBytes && streams.row_bytes() == x.columns()) {
@@ -320,6 +328,7 @@ class CpuBackend final : public Backend {
 
  private:
   cpu::Machine machine_;
+  cpu::SearchRow search_row_ = cpu::search_kernel();
   std::unique_ptr<SparseBackend> sparse_ = cpu::make_sparse_backend();
   std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(machine_);
 };

@@ -36,10 +36,13 @@ class MiniFloats {
 
   // Adding a large enough power of two rounds a magnitude, and leaves its steps in the lowest bits.
 
-  [[nodiscard]] HWY_INLINE Floats round(Floats x) const {
+  [[nodiscard]] HWY_INLINE Floats round_magnitude(Floats x) const {
     const auto [magnitude, binade] = split(x);
     const Floats shift = with_bits(hn::Add(binade, shift_));
-    return hn::CopySignToAbs(hn::Sub(hn::Add(magnitude, shift), shift), x);
+    return hn::Sub(hn::Add(magnitude, shift), shift);
+  }
+  [[nodiscard]] HWY_INLINE Floats round(Floats x) const {
+    return hn::CopySignToAbs(round_magnitude(x), x);
   }
 
   /// In the low byte of each lane.

@@ -35,6 +35,11 @@ class IntPoints {
     // Some targets round -0.3 to +0.
     return hn::CopySign(hn::Round(hn::Clamp(steps, min_, max_)), steps);
   }
+  /// Of the distance to that.
+  [[nodiscard]] HWY_INLINE Floats squared_miss(Floats steps) const {
+    const Floats miss = hn::Sub(steps, hn::Round(hn::Clamp(steps, min_, max_)));
+    return hn::Mul(miss, miss);
+  }
   /// In the low byte of each lane.
   [[nodiscard]] HWY_INLINE Ints nearest_code(Floats steps) const {
     return bits_of(hn::Add(hn::Clamp(steps, min_, max_), splat(0x1.8p23F)));
@@ -57,6 +62,10 @@ class FloatPoints {
   HWY_INLINE explicit FloatPoints(const Grid& grid) : type_(grid.mini_float()) {}
 
   [[nodiscard]] HWY_INLINE Floats nearest(Floats steps) const { return type_.round(steps); }
+  [[nodiscard]] HWY_INLINE Floats squared_miss(Floats steps) const {
+    const Floats miss = hn::Sub(hn::Abs(steps), type_.round_magnitude(steps));
+    return hn::Mul(miss, miss);
+  }
   [[nodiscard]] HWY_INLINE Ints nearest_code(Floats steps) const { return type_.to_bits(steps); }
   [[nodiscard]] HWY_INLINE Floats point_of(Ints code) const { return type_.from_bits(code); }
   [[nodiscard]] static HWY_INLINE Floats value_of(Floats point, Placed placed) {

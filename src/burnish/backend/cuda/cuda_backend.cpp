@@ -239,6 +239,11 @@ class CudaBackend final : public Backend {
     cuda::search_ranges(call, x, grid, part, search, importance, out);
   }
 
+  void search_scales(const ScaleSearch& search, const Placements& out) override {
+    Call call(*gpu_);
+    cuda::search_scales(call, search, out);
+  }
+
   void encode(const Tensor& x, const Placements& placements, Fields fields,
               const Tensor& streams) override {
     Call call(*gpu_);

@@ -162,6 +162,17 @@ struct SearchRanges {
   Matrix out;
 };
 
+/// Here a team is a warp, with a lane for each trial.
+struct SearchScales {
+  Parts parts;
+  ScaleTrials trials;
+  Matrix weights;
+  const float* importance;
+  Matrix corrections;
+  Matrix factor;
+  PlacementsView out;
+};
+
 // Totals. Each block leaves its own, and the host adds those in order, so no result depends on
 // timing.
 

@@ -57,4 +57,13 @@ void search_ranges(Call& call, const Tensor& x, Grid grid, Extent part, const Ra
            parts.teams.blocks());
 }
 
+void search_scales(Call& call, const ScaleSearch& search, const Placements& out) {
+  static_assert(ScaleTrials::kMaxCount <= kWarp);
+  Parts parts = parts_of(search.weights, out.part);
+  parts.teams = {parts.teams.items, kWarp};
+  call.run(SearchScales{parts, search.trials, call.in(search.weights), call.in(search.importance),
+                        call.in(search.corrections), call.in(search.factor), call.out(out)},
+           parts.teams.blocks());
+}
+
 }  // namespace burnish::cuda

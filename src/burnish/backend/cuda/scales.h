@@ -13,5 +13,6 @@ Range range(Call& call, const Tensor& x);
 void cover_ranges(Call& call, const Tensor& x, const Placements& out);
 void search_ranges(Call& call, const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
                    std::span<const float> importance, const Tensor& out);
+void search_scales(Call& call, const ScaleSearch& search, const Placements& out);
 
 }  // namespace burnish::cuda

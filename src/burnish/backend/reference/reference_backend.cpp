@@ -358,6 +358,32 @@ class ReferenceBackend final : public Backend {
     });
   }
 
+  void search_scales(const ScaleSearch& search, const Placements& out) override {
+    const ScaleTrials& trials = search.trials;
+    for_each_element(out.scales, [&](int64_t row, int64_t group) {
+      const Tensor part = out.part.of(search.weights, row, group);
+      const Range whole = range(part);
+      const auto size = static_cast<int>(part.columns());
+      std::vector<float> errors;
+      for (int trial = 0; trial < trials.count; ++trial) {
+        if (!search.factor.defined()) {
+          errors.push_back(
+              trials.error(whole, trial, part.row<float>(0), size,
+                           search.importance.empty() ? nullptr : &search.importance[group * size]));
+          continue;
+        }
+        const float* given = search.corrections.row<float>(row);
+        std::vector<float> corrections(given, given + size);
+        errors.push_back(trials.swept_error(whole, trial, part.row<float>(0), size,
+                                            corrections.data(), search.factor.row<float>(0),
+                                            search.factor.stride()));
+      }
+      const auto best = std::min_element(errors.begin(), errors.end()) - errors.begin();
+      out.grid.store(out.scales.dtype(), out.scales.row(row), out.zero_points.row<int8_t>(row),
+                     group, trials.stored(whole, static_cast<int>(best)));
+    });
+  }
+
   void encode(const Tensor& x, const Placements& placements, Fields fields,
               const Tensor& streams) override {
     const Grid& grid = placements.grid;

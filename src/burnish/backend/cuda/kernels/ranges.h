@@ -114,4 +114,41 @@ BURNISH_DEVICE void run(const SearchRanges& kernel) {
     store(Floats<2>{best.low, best.high}, kernel.out, {part.band, 2 * part.group, 2});
 }
 
+/// The first trial with the least error.
+struct BestTrial {
+  uint32_t error;  // It is not negative, so its bits are in its order.
+  int trial;
+
+  BURNISH_DEVICE BestTrial& operator+=(BestTrial other) {
+    if (other.error < error || (other.error == error && other.trial < trial)) *this = other;
+    return *this;
+  }
+};
+
+BURNISH_DEVICE void run(const SearchScales& kernel) {
+  const Part part(kernel.parts, kernel.weights);
+  const ScaleTrials& trials = kernel.trials;
+  const Range range = part.range();
+  const int size = kernel.parts.chunks.columns;
+  const int first = part.group * size;
+  const float* values = kernel.weights.row(part.band) + first;
+  const int trial = std::min(part.member.lane, trials.count - 1);
+  float error = 0;
+  if (kernel.factor.defined()) {
+    float corrections[ScaleSearch::kMaxSwept];
+    for (int j = 0; j < size; ++j) corrections[j] = kernel.corrections.row(part.band)[j];
+    error = trials.swept_error(range, trial, values, size, corrections, kernel.factor.row(0),
+                               kernel.factor.stride / int64_t{sizeof(float)});
+  } else {
+    error = trials.error(range, trial, values, size,
+                         kernel.importance != nullptr ? kernel.importance + first : nullptr);
+  }
+  const BestTrial best = team_total(BestTrial{std::bit_cast<uint32_t>(error), trial}, kWarp);
+  if (!part.leads()) return;
+  const PlacementsView& out = kernel.out;
+  out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
+                 out.zero_points.row<int8_t>(part.band), part.group,
+                 trials.stored(range, best.trial));
+}
+
 }  // namespace burnish::cuda

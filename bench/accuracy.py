@@ -1,0 +1,175 @@
+"""KL divergence to the dense model, for Burnish's methods and their baselines on the same ids.
+
+All of it takes many hours on a small machine. So each result is kept in the work folder as it
+comes, and --only picks some by their names, which are MODEL/FORMAT/METHOD.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from common import BURNISH, ROOT, describe_machine, measure
+from sparsity import heading, older, row
+
+PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
+MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]
+TEXTS = ["first", "second"]
+# For each format, the first method is the baseline. "peer" is llm-compressor's, on a model that it
+# can run, and otherwise Burnish's method of that name.
+METHODS = {
+    "W4A16 without data": ["peer rtn", "search"],
+    "NVFP4A16 without data": ["peer rtn", "search"],
+    "W4A16": ["peer gptq", "peer gptq with imatrix", "refine", "distill"],
+    "W3A16": ["peer gptq", "refine", "distill"],
+    "NVFP4": ["peer gptq", "refine", "distill"],
+    "MXFP4": ["peer gptq", "refine"],
+    "2:4": ["peer sparsegpt", "refine"],
+    "W4A16 to W8A16": ["W6A16 throughout", "first half wider", "last half wider", "fit"],
+    "W3A16 to W4A16": ["first half wider", "last half wider", "fit"],
+}
+Result = dict[str, Any]
+
+
+class Subject:
+    """One model, with its ids."""
+
+    def __init__(self, name: str, options: argparse.Namespace) -> None:
+        self.work = options.work / name.split("/")[-1]
+        self.options = options
+        self.work.mkdir(parents=True, exist_ok=True)
+        prepared = self.work / "prepared.json"
+        if not prepared.exists():
+            texts = {"calibration": (options.calibration_text, options.samples)}
+            for text, path in zip(TEXTS, options.evaluation_texts, strict=True):
+                texts[text] = (path, options.evaluation_rows)
+            run = measure(*PEER, "prepare", self.work, name, options.seq_len, json.dumps(texts))
+            prepared.write_text(json.dumps(run.report))
+        self.model = json.loads(prepared.read_text())["published"]
+        self.config = json.loads(Path(self.model, "config.json").read_text())
+        self.output = self.work / "peer"
+
+    def planned(self, scheme: str) -> Result:
+        flags = ["--scheme", scheme, "--dry-run", "--json"]
+        return measure(BURNISH, "compress", self.model, *flags).report
+
+    def ours(self, *flags: object, data: bool = True) -> Result:
+        if data:
+            flags += ("--dataset", self.work / "calibration.jsonl", "--eval-samples", 0)
+            flags += ("--samples", self.options.samples, "--seq-len", self.options.seq_len)
+        run = measure(BURNISH, "compress", self.model, "-o", self.output, "--json", *flags)
+        measure(BURNISH, "check", self.output)
+        return {"seconds": run.seconds, "bits": run.report["bits_per_weight"]}
+
+    def peer(self, scheme: str, method: str) -> Result:
+        fields: dict[str, Any] = {"ignore": ["re:.*lm_head"], "targets": ["Linear"]}
+        if method == "sparsegpt":
+            modifier, fields = "SparseGPT", fields | {"sparsity": 0.5, "mask_structure": scheme}
+        elif scheme.startswith("W"):
+            weights = {"num_bits": int(scheme[1]), "group_size": self.planned(scheme)["group_size"]}
+            weights |= {"observer": "imatrix_mse"} if "imatrix" in method else {}
+            fields["config_groups"] = {"group_0": {"targets": ["Linear"], "weights": weights}}
+        else:
+            fields["scheme"] = scheme
+        if method != "sparsegpt":
+            modifier = "Quantization" if method == "rtn" else "GPTQ"
+        recipe = self.work / "recipe.yaml"
+        recipe.write_text(json.dumps({"a_stage": {"a_modifiers": {f"{modifier}Modifier": fields}}}))
+        if self.config["model_type"] == "gpt2":  # Its layers are Conv1D, which the peer skips.
+            recipe.write_text(recipe.read_text().replace('["Linear"]', '["re:.*c_(attn|proj|fc)"]'))
+            return self.ours("--recipe", recipe, data=method != "rtn")
+        if method == "rtn":
+            return measure(*PEER, "round_to_nearest", self.work, self.model, recipe).report
+        release = older("pruning") if method == "sparsegpt" else []
+        return measure(*release, *PEER, "llmcompressor", self.work, recipe).report
+
+    def mixed(self, narrow: str, wide: str, method: str) -> Result:
+        if method == "fit":
+            bits = statistics.mean(self.planned(each)["bits_per_weight"] for each in (narrow, wide))
+            return self.ours("--fit", f"{bits}bits")
+        if method.endswith("throughout"):
+            return self.ours("--scheme", method.split()[0])
+        half = self.config.get("num_hidden_layers", self.config.get("n_layer")) // 2
+        first = 0 if method.startswith("first") else half
+        blocks = "|".join(str(first + i) for i in range(half))
+        return self.ours("--scheme", narrow, "--layer-scheme", rf"re:.*\.({blocks})\.={wide}")
+
+    def compressor(self, form: str, method: str) -> Callable[[], Result]:
+        scheme = form.split()[0]
+        if method.startswith("peer"):
+            return partial(self.peer, scheme, method.removeprefix("peer "))
+        if " to " in form:
+            return partial(self.mixed, *form.split(" to "), method)
+        if form == "2:4":
+            return partial(self.ours, "--sparsity", form, "--prune", method)
+        return partial(self.ours, "--scheme", scheme, "--method", method, data=method != "search")
+
+    def run(self, form: str, method: str, confirms: bool) -> Result:
+        shutil.rmtree(self.output, ignore_errors=True)
+        result = self.compressor(form, method)()
+        flags = ["--reference", self.model, "--samples", self.options.evaluation_rows, "--json"]
+        paths = [self.work / f"{text}.jsonl" for text in TEXTS]
+        runs = [measure(BURNISH, "eval", self.output, "--dataset", path, *flags) for path in paths]
+        result["kl"] = [run.report["kl"] for run in runs]
+        if confirms:
+            verdict = measure(*PEER, "judge", self.work, self.output, *TEXTS).report
+            result["transformers"] = list(verdict.values())
+        return result
+
+
+def report(results: dict[str, Result]) -> None:
+    heading("Model", "Format", "Method", "Seconds", "KL, first", "KL, second", "Change")
+    for model in (name.split("/")[-1] for name in MODELS):
+        for form, methods in METHODS.items():
+            base = results.get(f"{model}/{form}/{methods[0]}")
+            for method in methods:
+                if not (own := results.get(f"{model}/{form}/{method}")):
+                    continue
+                change = ""
+                if base and own is not base:
+                    ratios = [a / b for a, b in zip(own["kl"], base["kl"], strict=True)]
+                    change = f"{statistics.mean(ratios) - 1:+.0%}"
+                row(model, form, method, f"{own['seconds']:.1f}", *own["kl"], change)
+                if "transformers" in own:
+                    row("", "", "judged by transformers", "", *own["transformers"], "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--work", type=Path, required=True, help="for one choice of texts and sizes"
+    )
+    parser.add_argument("--calibration-text", required=True)
+    parser.add_argument("--evaluation-texts", nargs=len(TEXTS), required=True)
+    parser.add_argument("--samples", type=int, default=16)
+    parser.add_argument("--evaluation-rows", type=int, default=8)
+    parser.add_argument("--seq-len", type=int, default=512)
+    parser.add_argument("--only", default="", help="a pattern for the names to run")
+    parser.add_argument(
+        "--confirm", default="^$", help="one for those that transformers judges too"
+    )
+    options = parser.parse_args()
+
+    kept = options.work / "results.json"
+    results = json.loads(kept.read_text()) if kept.exists() else {}
+    for model in MODELS:
+        for form, methods in METHODS.items():
+            for method in methods:
+                name = f"{model.split('/')[-1]}/{form}/{method}"
+                if name in results or not re.search(options.only, name):
+                    continue
+                confirms = re.search(options.confirm, name) is not None
+                results[name] = Subject(model, options).run(form, method, confirms)
+                kept.write_text(json.dumps(results, indent=1))
+    print(f"{options.samples} x {options.seq_len} tokens; {describe_machine()}")
+    report(results)
+
+
+if __name__ == "__main__":
+    main()

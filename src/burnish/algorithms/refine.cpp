@@ -1,0 +1,78 @@
+// GPTQ's sweep, towards the weights that best give the dense model's outputs, and choosing each
+// group's scale by what the sweep makes of it. With a Fisher matrix, rows make up for each other
+// too.
+
+#include <algorithm>
+
+#include "algorithms/algorithm.h"
+#include "ops/sparse.h"
+#include "solvers/least_squares.h"
+#include "solvers/row_sweep.h"
+
+namespace burnish {
+namespace {
+
+// What each column's error costs once the others have made up for it.
+std::vector<float> remaining_importance(Backend& backend, const HessianFactor& factor) {
+  const std::vector<float> pivots = backend.diagonal(factor.lower);
+  const float typical = typical_of(pivots);
+  std::vector<float> importance(pivots.size());
+  for (size_t i = 0; i < pivots.size(); ++i)
+    importance[factor.order[i]] = pivots[i] / typical * (pivots[i] / typical);
+  return importance;
+}
+
+std::vector<Tensor> targets_of(Backend& backend, const StageProblem& problem,
+                               const LeastSquares& squares) {
+  std::vector<Tensor> targets = squares.aim(problem.weights);
+  for (size_t i = 0; i < targets.size() && problem.evidence.drift != nullptr; ++i) {
+    if (!problem.pruned[i]) continue;
+    const Tensor kept = ops::nonzero_mask(backend, problem.weights[i]);
+    targets[i] = squares.fit_sparse({targets[i]}, [&](size_t, const Tensor&) { return kept; })[0];
+  }
+  return targets;
+}
+
+std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
+  const LeastSquares squares(backend, problem.evidence, problem.name);
+  std::vector<Tensor> targets = targets_of(backend, problem, squares);
+  const bool in_sweep = problem.searcher(0).searches_in_sweep() &&
+                        std::count(problem.pruned.begin(), problem.pruned.end(), true) == 0;
+  const HessianFactor factor = squares.factor(in_sweep ? problem.placements[0].part.columns : 1);
+  const std::vector<float> importance = remaining_importance(backend, factor);
+
+  std::vector<QuantizedWeight> results;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const ScaleSearcher searcher = problem.searcher(i);
+    const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
+      if (in_sweep) return sweep_and_place(backend, rows, factor, searcher);
+      const Placements placements = searcher.place(backend, rows, importance);
+      return {sweep_columns(backend, rows, factor, placements, problem.pruned[i]), placements};
+    };
+    const Tensor target = std::exchange(targets[i], {});
+    const bool couples = !problem.fishers.empty() && !problem.fishers[i].panels.empty() &&
+                         searcher.searches() && !problem.pruned[i];
+    results.push_back(couples ? sweep_rows(backend, target, problem.fishers[i], round)
+                              : round(target));
+  }
+  return results;
+}
+
+constexpr Algorithm kRefine{
+    .name = "refine", .needs_data = true, .quantize = quantize, .places = true, .aims = true};
+
+}  // namespace
+
+const Algorithm& refine_algorithm() { return kRefine; }
+
+const Algorithm& distill_algorithm() {
+  static constexpr Algorithm kAlgorithm = [] {
+    Algorithm algorithm = kRefine;
+    algorithm.name = "distill";
+    algorithm.senses = true;
+    return algorithm;
+  }();
+  return kAlgorithm;
+}
+
+}  // namespace burnish

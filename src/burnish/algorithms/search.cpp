@@ -1,0 +1,26 @@
+// Without data: each part gets the scale that rounds it best, and each weight its nearest code.
+
+#include "algorithms/algorithm.h"
+
+namespace burnish {
+namespace {
+
+std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
+  std::vector<QuantizedWeight> results;
+  for (size_t i = 0; i < problem.weights.size(); ++i) {
+    // Unlike `rtn`, it does not round quotients to the weight's type.
+    const Tensor exact = ops::to_float(backend, problem.weights[i]);
+    results.push_back(
+        {.placements = problem.searcher(i).place(backend, exact, {}), .unrounded = exact});
+  }
+  return results;
+}
+
+}  // namespace
+
+const Algorithm& search_algorithm() {
+  static constexpr Algorithm kAlgorithm{.name = "search", .quantize = quantize, .places = true};
+  return kAlgorithm;
+}
+
+}  // namespace burnish

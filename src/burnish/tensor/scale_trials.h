@@ -1,0 +1,107 @@
+#pragma once
+
+// The scales that a search tries for one part of a matrix, on every back end.
+
+#include <array>
+
+#include "tensor/grid.h"
+
+namespace burnish {
+
+/// Multiples of the scale that just covers a range. Each is rounded to the type that it will be
+/// stored in before it is tried, and values are divided by it in float32.
+struct ScaleTrials {
+  static constexpr int kMaxCount = 32;
+  static constexpr float kLeastNested = 0x1p-9F;
+
+  Grid grid;
+  DType dtype = DType::kF32;  // Of the layer.
+  float global_scale = 1;
+  /// Symmetric integers have one more point below zero than above. With this, the scale that the
+  /// factors multiply has the sign that puts the range's far end there.
+  bool signs = false;
+  int count = 0;
+  /// With zero points, neighbours are tried on either side of the range's middle.
+  std::array<float, kMaxCount> factors{};
+
+  /// What the factors multiply. It is far enough from zero that no product vanishes.
+  [[nodiscard]] BURNISH_SHARED float base(Range range) const {
+    float scale = greater(range.low / grid.min(), range.high / grid.max());
+    if (grid.scaling == Scaling::kPowerOfTwo) {
+      scale = binade_of(range.magnitude()) / binade_of(grid.max());
+    } else if (!grid.symmetric) {
+      scale = (range.high - range.low) / (grid.max() - grid.min());
+    } else if (signs) {
+      scale = (range.high < -range.low ? range.low : range.high) / grid.min();
+    }
+    if (scale == 0) return epsilon_of(dtype);
+    const bool narrow = grid.scale_type(dtype) == DType::kF16;
+    return std::copysign(greater(std::fabs(scale * global_scale), narrow ? 0x1p-22F : 0x1p-100F),
+                         scale);
+  }
+
+  /// As Grid::store takes it.
+  [[nodiscard]] BURNISH_SHARED Placement stored(Range range, int trial) const {
+    const float wanted = base(range) * factors[trial];
+    if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
+    if (grid.scaling == Scaling::kNested) return {greater(kE4M3.round(wanted), kLeastNested)};
+    const float scale = round_to(dtype, wanted);
+    if (grid.symmetric) return {scale};
+    const float below = std::floor(-0.5F - (range.low + range.high) / 2 / scale);
+    return {scale, lesser(greater(below + static_cast<float>(trial % 2), grid.min()), grid.max())};
+  }
+
+  /// With no data to go by, a part's largest value counts nine times as much as a small one. Large
+  /// weights carry most of a layer's signal, and clipping them all shrinks it.
+  [[nodiscard]] BURNISH_SHARED static float emphasis(float value, float reach) {
+    return 1 + value * reach * (value * reach);
+  }
+  [[nodiscard]] BURNISH_SHARED static float reach_of(Range range) {
+    return 2.83F / greater(range.magnitude(), 0x1p-100F);
+  }
+
+  /// The squared error of one trial on a part, up to a factor that all the trials share. Column j
+  /// counts by `importance[j]`, or if that is null by `emphasis`.
+  [[nodiscard]] BURNISH_SHARED float error(Range range, int trial, const float* values, int size,
+                                           const float* importance) const {
+    const Placement placement = stored(range, trial);
+    const float reciprocal = global_scale / placement.scale;
+    const float reach = reach_of(range);
+    float sum = 0;
+    for (int j = 0; j < size; ++j) {
+      const float miss = miss_of(values[j] * reciprocal + placement.zero);
+      sum += miss * miss * (importance != nullptr ? importance[j] : emphasis(values[j], reach));
+    }
+    const float unit = placement.scale / base(range);
+    return sum * (unit * unit);
+  }
+
+  /// The same for the loss of a column sweep over the part, with row j of its factor at
+  /// `factor + j * stride`. This uses up the `corrections`.
+  [[nodiscard]] BURNISH_SHARED float swept_error(Range range, int trial, const float* values,
+                                                 int size, float* corrections, const float* factor,
+                                                 int64_t stride) const {
+    const Placement placement = stored(range, trial);
+    const float step = placement.scale / global_scale;
+    float sum = 0;
+    for (int j = size - 1; j >= 0; --j) {
+      const float* row = factor + j * stride;
+      const float shift = corrections[j] / row[j];
+      const float miss = miss_of((values[j] + shift) / step + placement.zero) * step;
+      sum += miss * row[j] * (miss * row[j]);
+      for (int i = 0; i < j; ++i) corrections[i] += (miss - shift) * row[i];
+    }
+    return sum;
+  }
+
+ private:
+  [[nodiscard]] BURNISH_SHARED static float binade_of(float x) {
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
+  }
+
+  [[nodiscard]] BURNISH_SHARED float miss_of(float steps) const {
+    return steps - grid.nearest(steps, {}, DType::kF32);
+  }
+};
+
+}  // namespace burnish

@@ -1,0 +1,168 @@
+"""`search`, `refine` and `distill` lose less than what they replace, in the same formats."""
+
+import peers
+import pytest
+import torch
+from families import tiny_of
+from peers import recipe_text, tensors_of
+from product import assert_refused, burnish, burnish_json, files_of, write_ids
+from safetensors.torch import load_file, save_file
+
+import burnish as library
+
+ROWS = peers.random_rows([96, 64] * 20)
+UNSEEN = peers.random_rows([128] * 12, seed=1)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    path = write_ids(tmp_path_factory.mktemp("data") / "ids.jsonl", ROWS)
+    return ["--dataset", path, "--samples", 32]
+
+
+def judged(source, folder):
+    return peers.scores(peers.load(folder), UNSEEN, peers.load(source))["kl"]
+
+
+def compress(source, folder, *flags):
+    return burnish_json("compress", source, "-o", folder, "--overwrite", *flags)
+
+
+def loss_of(source, folder, *flags):
+    return compress(source, folder, *flags)["evaluation"]["kl"]
+
+
+@pytest.mark.parametrize(
+    "scheme", ["W4A16", "W3A16", "W4A16_ASYM", "W8A8", "FP8_DYNAMIC", "NVFP4A16", "MXFP4A16"]
+)
+def test_search_is_the_default_and_transformers_decodes_nearer_weights(scheme, wide, out):
+    def error_of(*flags):
+        result = compress(wide["bfloat16"], out, "--scheme", scheme, *flags)
+        decoded = peers.load(out).state_dict()
+        dense = peers.linear_weights(wide["bfloat16"])
+        return result["method"], sum((decoded[k] - w).square().sum() for k, w in dense.items())
+
+    _, rounded = error_of("--method", "rtn")
+    method, searched = error_of()
+    assert method == "search"
+    assert searched < rounded * (1.01 if scheme == "MXFP4A16" else 0.98)
+    burnish("check", out)
+
+
+def test_scales_are_negative_only_where_inputs_are_not_rounded(tiny, out):
+    for scheme, signed in (("W4A16", True), ("W4A8", False)):
+        compress(tiny, out, "--scheme", scheme)
+        scales = [x for name, x in tensors_of(out).items() if name.endswith("weight_scale")]
+        assert all(bool((x < 0).any()) == signed for x in scales)
+
+
+def test_a_layer_whose_scales_lean_to_one_side_is_no_fault(tiny, out, tmp_path):
+    model = peers.load(tiny)
+    model.model.layers[0].self_attn.o_proj.weight.data[:, 3] = 2
+    model.save_pretrained(tmp_path / "leaning")
+    assert not compress(tmp_path / "leaning", out, "--scheme", "W4A16")["warnings"]
+    assert (tensors_of(out)["model.layers.0.self_attn.o_proj.weight_scale"] < 0).all()
+    burnish("check", out)
+
+
+@pytest.mark.parametrize("scheme", ["W4A16", "NVFP4A16"])
+def test_refine_and_distill_beat_gptq_as_transformers_judges(scheme, tiny, data, out):
+    losses = {}
+    for method in ("gptq", "refine", "distill"):
+        compress(tiny, out, "--scheme", scheme, "--method", method, *data)
+        burnish("check", out)
+        losses[method] = judged(tiny, out)
+    assert max(losses["refine"], losses["distill"]) < 0.85 * losses["gptq"]
+
+
+@pytest.mark.parametrize("sparsity", ["2:4", "0.6"])
+def test_refine_prunes_better_than_sparsegpt_and_quantizing_keeps_that(sparsity, tiny, data, out):
+    compress(tiny, out, "--sparsity", sparsity, *data)
+    swept = judged(tiny, out)
+    compress(tiny, out, "--sparsity", sparsity, "--prune", "refine", *data)
+    assert judged(tiny, out) < 0.9 * swept
+    zeros = {name: weight == 0 for name, weight in peers.linear_weights(out).items()}
+    assert all(
+        mask.float().mean() >= (0.6 if sparsity == "0.6" else 0.5) for mask in zeros.values()
+    )
+    compress(tiny, out, "--sparsity", sparsity, "--prune", "refine", "--scheme", "W4A16", *data)
+    decoded = peers.load(out).state_dict()
+    assert not any(decoded[name][mask].any() for name, mask in zeros.items())
+
+
+# Parallel halves, norms after each, fused and transposed layers, latent attention, experts.
+@pytest.mark.parametrize(
+    "family", ["gpt_neox", "gemma2", "gpt2", "deepseek_v3", "qwen2_moe", "gpt_oss", "qwen3_next"]
+)
+def test_they_gain_on_every_kind_of_block(family, data, out, tmp_path):
+    tiny_of(family).save_pretrained(source := tmp_path / "source")
+    flags = ["--scheme", "W3A16", "--group-size", 32, *data, "--method"]
+    swept = loss_of(source, out, *flags, "gptq")
+    assert loss_of(source, out, *flags, "refine") < 0.9 * swept
+    if family == "qwen3_next":
+        arguments = ["compress", source, "-o", tmp_path / "other", *flags, "distill"]
+        assert_refused(*arguments, naming=["DeltaNet", "`refine`"])
+        return
+    routed = ["--expert-tokens", "routed"] if family == "qwen2_moe" else []
+    assert loss_of(source, out, *flags, "distill", *routed) < 0.9 * swept
+
+
+def test_a_column_that_no_token_reaches_keeps_its_weights(tiny, data, out, tmp_path):
+    model = peers.load(tiny)
+    model.model.layers[0].input_layernorm.weight.data[5] = 0
+    model.save_pretrained(tmp_path / "dead")
+    compress(tmp_path / "dead", out, "--scheme", "W8A16", *data)
+    before, after = (m.model.layers[0].self_attn.q_proj.weight for m in (model, peers.load(out)))
+    torch.testing.assert_close(after[:, 5], before[:, 5], rtol=0, atol=0.01)
+
+
+def test_equalizing_spares_the_neighbours_of_an_outlier(tiny, data, out, tmp_path):
+    """The same function, with one input 1,000 times smaller and its weights that much larger."""
+    peers.load(tiny).save_pretrained(source := tmp_path / "source")
+    tensors = load_file(source / "model.safetensors")
+    tensors["model.layers.0.post_attention_layernorm.weight"][7] /= 1000
+    for name in ("gate", "up"):
+        tensors[f"model.layers.0.mlp.{name}_proj.weight"][:, 7] *= 1000
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+    compress(source, out, "--scheme", "W4A16", *data)
+    gain = tensors_of(out)["model.layers.0.post_attention_layernorm.weight"]
+    assert gain[7] / tensors["model.layers.0.post_attention_layernorm.weight"][7] > 3
+
+
+@pytest.mark.parametrize("method", ["search", "refine", "distill"])
+def test_flags_recipes_python_and_threads_give_the_same_bytes(method, tiny, data, out, tmp_path):
+    named = [] if method == "refine" else ["--method", method]
+    assert compress(tiny, out, "--scheme", "NVFP4", *named, *data)["method"] == method
+    compress(tiny, tmp_path / "again", "--recipe", out / "recipe.yaml", *data, "--threads", 1)
+    assert files_of(tmp_path / "again") == files_of(out)
+    modifier = getattr(library, f"{method.title()}Modifier")(scheme="NVFP4", ignore=["lm_head"])
+    options = {"dataset": data[1], "num_calibration_samples": 32, "quiet": True}
+    library.oneshot(tiny, recipe=modifier, output_dir=tmp_path / "python", **options)
+    peers.assert_same_tensors(tensors_of(tmp_path / "python"), tensors_of(out))
+
+
+@pytest.mark.parametrize("way", [["--tp", 3], ["--device", "emulated"]])
+def test_ranks_and_the_gpus_kernels_lose_as_little(way, tiny, out, tmp_path):
+    few = write_ids(tmp_path / "few.jsonl", ROWS[:10])
+    arguments = ["compress", tiny, "-o", out, "--overwrite", "--scheme", "W4A16", "--dataset", few]
+    arguments += ["--samples", 6, "--eval-samples", 4, "--method", "distill"]
+    alone = burnish_json(*arguments, device="cpu")
+    device, flags = (way[1], []) if way[0] == "--device" else ("cpu", way)
+    other = burnish_json(*arguments, *flags, device=device)
+    assert other["weight_error"] == pytest.approx(alone["weight_error"], rel=0.05)
+    assert other["evaluation"]["kl"] == pytest.approx(alone["evaluation"]["kl"], rel=0.25)
+
+
+def test_a_recipe_may_mix_them_with_gptq_and_rotations_but_not_autoround(tiny, data, out):
+    mlp = {"scheme": "W4A16", "targets": ["re:.*mlp"]}
+    rest = {"scheme": "W4A16", "targets": ["re:.*self_attn", "lm_head"]}
+    turned = {"SpinQuantModifier": {"rotations": ["R1", "R2"]}}
+    swept = recipe_text(**turned, GPTQModifier=mlp | {"targets": ["Linear"]})
+    mixed = recipe_text(**turned, GPTQModifier=mlp, DistillModifier=rest)
+    assert loss_of(tiny, out, "--recipe", mixed, *data) < loss_of(
+        tiny, out, "--recipe", swept, *data
+    )
+    recipe = recipe_text(AutoRoundModifier=mlp, RefineModifier=rest)
+    assert_refused(
+        "compress", tiny, "--dry-run", "--recipe", recipe, naming=["AutoRound", "refine"]
+    )
