@@ -78,14 +78,7 @@ lint: configure .venv-test/.ready
 	.venv-test/bin/ruff format --check .
 	.venv-test/bin/ruff check .
 	.venv-test/bin/mypy
-	@echo clang-tidy
-	@mkdir -p build/tidy  # Clang cannot read GCC's precompiled headers.
-	@sed 's/ -include [^ ]*cmake_pch.hxx//' build/release/compile_commands.json \
-	  >build/tidy/compile_commands.json
-	@grep -o '"file": ".*\.cpp"' build/tidy/compile_commands.json | cut -d '"' -f 4 | \
-	  grep -v site-packages | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) --quiet -p build/tidy \
-	    --extra-arg=-fno-caret-diagnostics --extra-arg=-Wno-unknown-warning-option \
-	    --extra-arg=-Wno-deprecated-declarations
+	$(PYTHON) scripts/tidy.py --program $(CLANG_TIDY) --jobs $(JOBS)
 
 format: .venv-test/.ready
 	scripts/install_packages.sh $(LINT_PACKAGES)

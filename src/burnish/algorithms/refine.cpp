@@ -27,7 +27,7 @@ std::vector<Tensor> targets_of(Backend& backend, const StageProblem& problem,
   std::vector<Tensor> targets = squares.aim(problem.weights);
   for (size_t i = 0; i < targets.size() && problem.evidence.drift != nullptr; ++i) {
     if (!problem.pruned[i]) continue;
-    const Tensor kept = ops::nonzero_mask(backend, problem.weights[i]);
+    Tensor kept = ops::nonzero_mask(backend, problem.weights[i]);
     targets[i] = squares.fit_sparse({targets[i]}, [&](size_t, const Tensor&) { return kept; })[0];
   }
   return targets;

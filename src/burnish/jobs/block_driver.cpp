@@ -152,7 +152,7 @@ class Driver {
     for (SetQuantizer* learner : learners) {
       for (TunedLayer& layer : learner->tuned_layers()) layers.push_back(std::move(layer));
     }
-    const Learned learned = learn_rounding(
+    const TunedBlock learned = learn_rounding(
         job_.backend.approximate(), job_.ranks, block, layers, main_, apart_,
         learners[0]->set().method->tuning, seed_ + walk_.index(), [&](const Batch& batch) {
           for (const Segment& segment : batch.segments)

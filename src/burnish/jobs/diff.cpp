@@ -38,9 +38,9 @@ struct Entry : TensorInfo {
   bool is_plain = true;
 };
 
-class Side {
+class Compared {
  public:
-  Side(Checkpoint checkpoint, bool decoded) {
+  Compared(Checkpoint checkpoint, bool decoded) {
     if (!decoded) {
       for (const TensorInfo& tensor : stored_.emplace(std::move(checkpoint)).tensors()) {
         entries[tensor.name] = {tensor};
@@ -123,7 +123,7 @@ bool are_comparable(const Entry& a, const Entry& b) {
   return a.shape == b.shape && (a.dtype == b.dtype || are_floats(a, b));
 }
 
-Pass<Difference> comparison(Job& job, const Side& first, const Side& second,
+Pass<Difference> comparison(Job& job, const Compared& first, const Compared& second,
                             const std::string& name, bool decoded) {
   Entry a = first.entries.at(name);
   Entry b = second.entries.at(name);
@@ -146,18 +146,18 @@ Pass<Difference> comparison(Job& job, const Side& first, const Side& second,
           }};
 }
 
-std::string describe(const Side& side, const std::string& name) {
+std::string describe(const Compared& side, const std::string& name) {
   const auto found = side.entries.find(name);
   if (found == side.entries.end()) return "";
   return fmt::format("{} {}", name_of(found->second.dtype), to_string(found->second.shape));
 }
 
 Diff run(Job& job, const DiffOptions& options) {
-  const Side first(job.open_checkpoint(options.first), options.decoded);
-  const Side second(job.open_checkpoint(options.second), options.decoded);
+  const Compared first(job.open_checkpoint(options.first), options.decoded);
+  const Compared second(job.open_checkpoint(options.second), options.decoded);
   job.companion.stop();
   job.memory.require(0);
-  const auto config_of = [&](const Side& side) {
+  const auto config_of = [&](const Compared& side) {
     const Json& config = side.checkpoint().config();
     return options.decoded ? with_quantization(config, {}) : config;
   };

@@ -91,9 +91,9 @@ double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double
   return static_cast<double>(outliers) / static_cast<double>(count);
 }
 
-class Driver {
+class PruneDriver {
  public:
-  Driver(Job& job, const Source& source, const Plan::Prune& plan, const TensorSink& sink)
+  PruneDriver(Job& job, const Source& source, const Plan::Prune& plan, const TensorSink& sink)
       : job_(job), source_(source), plan_(plan), sink_(sink) {
     for (const Layer& layer : plan.layers) layers_.emplace(layer.name, layer);
   }
@@ -150,7 +150,7 @@ class Driver {
  private:
   // The layers of one stage that are pruned, and what has been seen of their input.
   struct Group final : StageTask {
-    Group(const Driver& driver, std::vector<Linear*> linears)
+    Group(const PruneDriver& driver, std::vector<Linear*> linears)
         : driver(driver), linears(std::move(linears)) {}
 
     [[nodiscard]] bool needs_hessian() const override { return takes_two_passes(driver.plan_); }
@@ -200,7 +200,7 @@ class Driver {
       }
     }
 
-    const Driver& driver;
+    const PruneDriver& driver;
     std::vector<Linear*> linears;
     ColumnStats columns;
     std::vector<Tensor> results;
@@ -297,7 +297,7 @@ class Driver {
 
 void prune_layers(Job& job, const Source& source, const Plan& plan,
                   std::span<const TokenRow> calibration, const TensorSink& sink) {
-  Driver driver(job, source, *plan.pruning, sink);
+  PruneDriver driver(job, source, *plan.pruning, sink);
   plan.pruning->calibrates() ? driver.run(calibration, plan.walks_tower)
                              : driver.run_without_data();
 }

@@ -14,13 +14,13 @@ constexpr const char* kBalance = "balance";
 constexpr const char* kEntry = "burnish_training";
 
 // A tensor of the state file. A mask is stored as a bitmask.
-struct Entry {
+struct StateEntry {
   TensorInfo info;
   Tensor values;
 };
 
-std::vector<Entry> entries_of(const Model& model, const SparseOptimizer& optimizer) {
-  std::vector<Entry> entries;
+std::vector<StateEntry> entries_of(const Model& model, const SparseOptimizer& optimizer) {
+  std::vector<StateEntry> entries;
   for (size_t i = 0; i < optimizer.tensors().size(); ++i) {
     const Learned& tensor = optimizer.tensors()[i];
     const std::string& name = model.parameters().held()[i].name;
@@ -170,9 +170,9 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
     weights.write(tensor.stored.name, 0,
                   tensor.transposed ? ops::transpose(backend, tensor.values) : tensor.values);
 
-  const std::vector<Entry> entries = entries_of(model, optimizer);
+  const std::vector<StateEntry> entries = entries_of(model, optimizer);
   layout = {{kBalance, DType::kU64, {1}}};
-  for (const Entry& entry : entries) layout.push_back(entry.info);
+  for (const StateEntry& entry : entries) layout.push_back(entry.info);
   Json::Members sums;
   for (const auto& [name, tallies] : weights.tallies())
     sums.emplace_back(name, static_cast<int64_t>(sum_of(tallies)));

@@ -5,9 +5,9 @@
 namespace burnish {
 namespace {
 
-using Layers = std::map<std::string, QuantizedLayer>;
+using QuantizedLayers = std::map<std::string, QuantizedLayer>;
 
-std::vector<std::vector<QuantizedLayer>> in_sets(Layers layers, const Survey& survey) {
+std::vector<std::vector<QuantizedLayer>> in_sets(QuantizedLayers layers, const Survey& survey) {
   std::vector<std::vector<QuantizedLayer>> sets;
   for (const auto* kind : {&survey.sets, &survey.others}) {
     for (const std::vector<LinearLayer>& fused : *kind) {
@@ -27,7 +27,7 @@ std::vector<std::vector<QuantizedLayer>> in_sets(Layers layers, const Survey& su
 
 Lineup::Lineup(const Source& source, const Survey& survey)
     : source(source), survey(survey), section(quantization_section(source.checkpoint().config())) {
-  Layers layers;
+  QuantizedLayers layers;
   for (const StoredWeight* weight : source.weights->quantized())
     layers.emplace(weight->layer->module, *weight->layer);
   sets = in_sets(std::move(layers), survey);
@@ -44,7 +44,7 @@ Lineup::Lineup(const Plan& plan, const Source& source, const Survey& survey)
       rotates(has_online_use(plan.transforms)),
       section(quantization_section(plan.config)),
       method(lower_case(section["quant_method"].or_else("").string())) {
-  Layers layers;
+  QuantizedLayers layers;
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) layers.emplace(layer.target.module, layer.target);
   }

@@ -51,7 +51,7 @@ const std::vector<std::vector<std::string>>& fused_names() {
 constexpr std::array kConv1dTypes = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
 
 constexpr std::string_view kWeight = ".weight";
-using Layers = std::map<std::string, LinearLayer>;
+using NamedLayers = std::map<std::string, LinearLayer>;
 
 std::string without_weight(const std::string& name) {
   return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
@@ -61,8 +61,8 @@ bool has_axes(const StoredWeight& weight, size_t axes) {
   return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
 }
 
-Layers find_matrices(const StoredWeights& weights, const std::string& model_type) {
-  Layers layers;
+NamedLayers find_matrices(const StoredWeights& weights, const std::string& model_type) {
+  NamedLayers layers;
   const bool conv1d = std::count(kConv1dTypes.begin(), kConv1dTypes.end(), model_type) > 0;
   for (const auto& [name, weight] : weights.all()) {
     if (!name.ends_with(kWeight) || !has_axes(weight, 2)) continue;
@@ -78,7 +78,7 @@ Layers find_matrices(const StoredWeights& weights, const std::string& model_type
 }
 
 // The names of the set that a layer belongs to, which may be itself alone.
-std::vector<std::string> set_of(const std::string& name, const Layers& layers) {
+std::vector<std::string> set_of(const std::string& name, const NamedLayers& layers) {
   const std::string parent = name.substr(0, name.rfind('.') + 1);
   for (const std::vector<std::string>& leaves : fused_names()) {
     if (std::count(leaves.begin(), leaves.end(), name.substr(parent.size())) == 0 ||
@@ -95,7 +95,7 @@ std::vector<std::string> set_of(const std::string& name, const Layers& layers) {
 }
 
 // Empties `layers`.
-void gather_sets(Layers& layers, std::vector<std::vector<LinearLayer>>& sets) {
+void gather_sets(NamedLayers& layers, std::vector<std::vector<LinearLayer>>& sets) {
   while (!layers.empty()) {
     std::vector<LinearLayer>& set = sets.emplace_back();
     for (const std::string& name : set_of(layers.begin()->first, layers)) {
@@ -104,8 +104,8 @@ void gather_sets(Layers& layers, std::vector<std::vector<LinearLayer>>& sets) {
   }
 }
 
-void spare(const std::vector<std::string>& names, const char* noun, Layers& layers, Survey& survey,
-           Log& log) {
+void spare(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
+           Survey& survey, Log& log) {
   if (names.empty()) return;
   log.note("  {}, dense by default: {}", count_of(std::ssize(names), noun), list_of(names, 2));
   for (const std::string& name : names) layers.erase(name);
@@ -113,7 +113,7 @@ void spare(const std::vector<std::string>& names, const char* noun, Layers& laye
 }
 
 // Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
-void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log& log) {
+void spare_by_vocabulary(const Json& config, NamedLayers& layers, Survey& survey, Log& log) {
   const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
   std::vector<std::string> names;
   for (const auto& [name, layer] : layers) {
@@ -124,11 +124,11 @@ void spare_by_vocabulary(const Json& config, Layers& layers, Survey& survey, Log
   spare(names, "token table", layers, survey, log);
 }
 
-void spare_by_role(std::span<const Rule> rules, Layers& layers, Survey& survey, Log& log) {
+void spare_by_role(std::span<const Rule> rules, NamedLayers& layers, Survey& survey, Log& log) {
   for (const auto& [role, noun, pattern] : rules) {
     const Selector selector(pattern);
     std::vector<std::string> names;
-    Layers reachable;
+    NamedLayers reachable;
     for (auto [name, layer] : layers) {
       if (!selector.matches(name, "")) continue;
       names.push_back(name);
@@ -153,7 +153,7 @@ Selector usual_pattern(Role role) {
 }
 
 void spare_unused(const Model& model, Survey& survey, Log& log) {
-  Layers layers = find_matrices(model.parameters().weights(), "");
+  NamedLayers layers = find_matrices(model.parameters().weights(), "");
   std::erase_if(layers, [&](const auto& entry) {
     return model.parameters().uses(entry.second.weight.weight().name);
   });
@@ -167,7 +167,7 @@ Survey guess_layers(const StoredWeights& weights, Log& log) {
   const std::string model_type = weights.checkpoint().config()["model_type"].or_else("").string();
   log.note("No family describes this \"{}\" model, so its layers are told by their names:",
            model_type);
-  Layers layers = find_matrices(weights, model_type);
+  NamedLayers layers = find_matrices(weights, model_type);
   Survey survey;
   spare_by_role(kSparedRules, layers, survey, log);
   if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0)

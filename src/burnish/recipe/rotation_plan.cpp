@@ -9,8 +9,6 @@
 namespace burnish {
 namespace {
 
-using Kind = TransformGroup::Kind;
-
 // A pattern for a module's last name also takes it where a runtime has moved it.
 std::vector<Target> targets_of(const std::vector<std::string>& modules, const std::string& place) {
   std::vector<Target> targets;
@@ -104,8 +102,9 @@ Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, cons
 
 Rotation make_rotation(const Turns::Site& site, uint64_t index) {
   Random random(0, index);
-  if (site.group.kind == Kind::kRandomMatrix) return Rotation::random_orthogonal(site.size, random);
-  const bool plain = site.group.kind == Kind::kHadamard;
+  if (site.group.kind == TransformGroup::Kind::kRandomMatrix)
+    return Rotation::random_orthogonal(site.size, random);
+  const bool plain = site.group.kind == TransformGroup::Kind::kHadamard;
   const std::optional<Rotation> rotation =
       plain ? Rotation::hadamard(site.size) : Rotation::random_hadamard(site.size, random);
   if (rotation) return *rotation;
@@ -169,7 +168,7 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
           make_rotation(site, uint64_t{plan.edits.size()} << 32 | rotations.size()));
     }
     // A runtime transposes and normalises a Hadamard matrix itself, but takes any other as it is.
-    const bool as_stored = group.kind == Kind::kRandomMatrix;
+    const bool as_stored = group.kind == TransformGroup::Kind::kRandomMatrix;
     const Turn kept{rotation, as_stored && use.inverse};
     if (is_online(use.location) && stored.emplace(rotation.get(), kept.transposed).second) {
       const std::string name =

@@ -135,23 +135,23 @@ std::string cache_alone(const Lineup& lineup) {
 }
 
 template <typename Subject>
-struct Rule {
+struct Check {
   std::string_view topic;
   std::string (*warning)(const Subject& subject);
 };
 
-constexpr auto kModelRules = std::to_array<Rule<Lineup>>({{"lost experts", lost_experts},
-                                                          {"mixed experts", mixed_experts},
-                                                          {"siglip", packed_siglip},
-                                                          {"conv1d", quantized_conv1d},
-                                                          {"rotations", rotations},
-                                                          {"cache alone", cache_alone}});
+constexpr auto kModelRules = std::to_array<Check<Lineup>>({{"lost experts", lost_experts},
+                                                           {"mixed experts", mixed_experts},
+                                                           {"siglip", packed_siglip},
+                                                           {"conv1d", quantized_conv1d},
+                                                           {"rotations", rotations},
+                                                           {"cache alone", cache_alone}});
 constexpr auto kLayerRules =
-    std::to_array<Rule<QuantizedLayer>>({{"ragged blocks", ragged_blocks},
-                                         {"ragged inputs", ragged_inputs},
-                                         {"packed embedding", packed_embedding},
-                                         {"unusual experts", unusual_experts},
-                                         {"expert inputs", rounded_expert_inputs}});
+    std::to_array<Check<QuantizedLayer>>({{"ragged blocks", ragged_blocks},
+                                          {"ragged inputs", ragged_inputs},
+                                          {"packed embedding", packed_embedding},
+                                          {"unusual experts", unusual_experts},
+                                          {"expert inputs", rounded_expert_inputs}});
 
 void warn_once_each(const std::vector<Limit>& limits, Log& log) {
   std::set<std::string_view> topics;

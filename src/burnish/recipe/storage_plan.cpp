@@ -11,15 +11,15 @@
 namespace burnish {
 namespace {
 
-using Layers = std::set<const LinearLayer*>;
+using LayerSet = std::set<const LinearLayer*>;
 
 bool is_usual(const LinearLayer& layer) {
   return layer.role == Role::kLinear || layer.role == Role::kHead;
 }
 
 // Without targets: those that might gain.
-Layers match(const SparseStorage& storage, const Survey& survey, Matcher& matcher) {
-  Layers layers;
+LayerSet match(const SparseStorage& storage, const Survey& survey, Matcher& matcher) {
+  LayerSet layers;
   for (const Target& target : storage.targets) {
     for (const auto& hit : matcher.require(target, Matcher::Reach::kBlocks))
       layers.insert(hit.module->layer);
@@ -54,7 +54,7 @@ std::string misfit(const SparseStorage& storage, const LinearLayer& layer,
   return "";
 }
 
-SparsityConfig describe(const BitmaskFormat* format, const Survey& survey, const Layers& stored) {
+SparsityConfig describe(const BitmaskFormat* format, const Survey& survey, const LayerSet& stored) {
   SparsityConfig config{format};
   const auto is_linear = [](const LinearLayer* layer) {
     return is_usual(*layer) && !layer->conv1d;
@@ -187,9 +187,9 @@ class Choice {
   const SparseStorage& first_;
   const Source& source_;
   Survey survey_;
-  Layers wanted_;
-  Layers named_;
-  Layers stored_;
+  LayerSet wanted_;
+  LayerSet named_;
+  LayerSet stored_;
   std::vector<Plan::Sparse> sparse_;
   std::map<std::string, std::vector<std::string>> declined_;  // By the reason.
   std::vector<std::string> gainless_;
@@ -222,7 +222,7 @@ std::vector<SelectorMatch> check_storage(const SparseStorage& storage, const Sou
   }
   const Survey survey = survey_layers(source, log);
   Matcher matcher(source, survey, log);
-  const Layers layers = match(storage, survey, matcher);
+  const LayerSet layers = match(storage, survey, matcher);
   std::string first_reason;
   for (const LinearLayer* layer : survey.layers()) {
     if (!layers.contains(layer) || (layer->role == Role::kHead && layers.size() > 1)) continue;

@@ -99,10 +99,10 @@ LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
 
 }  // namespace
 
-Learned learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
-                       const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
-                       const std::vector<Batch>& targets, const TuningOptions& options,
-                       uint64_t seed, const std::function<void(const Batch&)>& on_step) {
+TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
+                          const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
+                          const std::vector<Batch>& targets, const TuningOptions& options,
+                          uint64_t seed, const std::function<void(const Batch&)>& on_step) {
   std::vector<LearnedRounding> states;
   std::vector<Weight> originals;
   Tape watching(backend);
@@ -140,7 +140,7 @@ Learned learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
     }
   }
 
-  Learned learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
+  TunedBlock learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].linear->weight = originals[i];
     if (!learned.improved) states[i] = start_from(backend, layers[i]);

@@ -12,7 +12,7 @@ struct TunedLayer {
   bool pruned = false;
 };
 
-struct Learned {
+struct TunedBlock {
   std::vector<QuantizedWeight> weights;
   bool improved = false;  // Otherwise they are rounded to nearest, which was better.
 };
@@ -20,9 +20,9 @@ struct Learned {
 /// AutoRound (arXiv 2309.05516): signed gradient descent on how the layers of a block round and
 /// clip, so that from `inputs` it gives the hidden states of `targets`. `on_step` is told the rows
 /// of each.
-Learned learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
-                       const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
-                       const std::vector<Batch>& targets, const TuningOptions& options,
-                       uint64_t seed, const std::function<void(const Batch&)>& on_step);
+TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
+                          const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
+                          const std::vector<Batch>& targets, const TuningOptions& options,
+                          uint64_t seed, const std::function<void(const Batch&)>& on_step);
 
 }  // namespace burnish
