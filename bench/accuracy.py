@@ -21,18 +21,17 @@ from sparsity import heading, older, row
 PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]
 TEXTS = ["first", "second"]
-# For each format, the first method is the baseline. "peer" is llm-compressor's, on a model that it
-# can run, and otherwise Burnish's method of that name.
+# "peer" is llm-compressor's, on a model that it can run, and otherwise Burnish's method of that name.
 METHODS = {
     "W4A16 without data": ["peer rtn", "search"],
     "NVFP4A16 without data": ["peer rtn", "search"],
-    "W4A16": ["peer gptq", "peer gptq with imatrix", "refine", "distill"],
-    "W3A16": ["peer gptq", "refine", "distill"],
-    "NVFP4": ["peer gptq", "refine", "distill"],
+    "W4A16": ["peer gptq", "peer gptq with imatrix", "auto-round", "refine", "distill"],
+    "W3A16": ["peer gptq", "auto-round", "refine", "distill"],
+    "NVFP4": ["peer gptq", "auto-round", "refine", "distill"],
     "MXFP4": ["peer gptq", "refine"],
     "2:4": ["peer sparsegpt", "refine"],
-    "W4A16 to W8A16": ["W6A16 throughout", "first half wider", "last half wider", "fit"],
-    "W3A16 to W4A16": ["first half wider", "last half wider", "fit"],
+    "W4A16 to W8A16": ["W6A16 throughout", "attention and down wider", "fit"],
+    "W3A16 to W4A16": ["first half wider", "last half wider", "attention and down wider", "fit"],
 }
 Result = dict[str, Any]
 
@@ -95,10 +94,22 @@ class Subject:
             return self.ours("--fit", f"{bits}bits")
         if method.endswith("throughout"):
             return self.ours("--scheme", method.split()[0])
-        half = self.config.get("num_hidden_layers", self.config.get("n_layer")) // 2
-        first = 0 if method.startswith("first") else half
-        blocks = "|".join(str(first + i) for i in range(half))
-        return self.ours("--scheme", narrow, "--layer-scheme", rf"re:.*\.({blocks})\.={wide}")
+        count = self.config.get("num_hidden_layers", self.config.get("n_layer"))
+        if method.startswith("attention"):
+            # Those are half of a SmolLM2's block, and two thirds of GPT-2's.
+            chosen = range(count * 3 // 4 if self.config["model_type"] == "gpt2" else count)
+            layers = r"(.*attn\.|mlp\.(down|c)_proj)"
+        else:
+            chosen = range(count // 2) if method.startswith("first") else range(count // 2, count)
+            layers = ""
+        blocks = "|".join(map(str, chosen))
+        return self.ours(
+            "--scheme", narrow, "--layer-scheme", rf"re:.*\.({blocks})\.{layers}={wide}"
+        )
+
+    def auto_round(self, scheme: str) -> Result:
+        group = self.planned(scheme)["group_size"]
+        return measure(*PEER, "auto_round", self.work, scheme, group, *TEXTS).report
 
     def compressor(self, form: str, method: str) -> Callable[[], Result]:
         scheme = form.split()[0]
@@ -112,32 +123,49 @@ class Subject:
 
     def run(self, form: str, method: str, confirms: bool) -> Result:
         shutil.rmtree(self.output, ignore_errors=True)
-        result = self.compressor(form, method)()
+        result: Result = {"machine": describe_machine()}
+        if method.startswith(("peer", "auto-round")) and form != "2:4":
+            result["bits"] = self.planned(form.split()[0])["bits_per_weight"]
+        if method == "auto-round":
+            return result | self.auto_round(form)
+        result |= self.compressor(form, method)()
         flags = ["--reference", self.model, "--samples", self.options.evaluation_rows, "--json"]
         paths = [self.work / f"{text}.jsonl" for text in TEXTS]
         runs = [measure(BURNISH, "eval", self.output, "--dataset", path, *flags) for path in paths]
         result["kl"] = [run.report["kl"] for run in runs]
         if confirms:
             verdict = measure(*PEER, "judge", self.work, self.output, *TEXTS).report
-            result["transformers"] = list(verdict.values())
+            result["transformers"] = verdict["kl"]
         return result
 
 
+def change(results: dict[str, Result], model: str, form: str, method: str) -> float | None:
+    """Of KL, from the format's first method, or from the best of the mixes."""
+    bases = METHODS[form][:-1] if " to " in form else METHODS[form][:1]
+    own, *others = (results.get(f"{model}/{form}/{name}") for name in [method, *bases])
+    if own is None or None in others:
+        return None
+    return max(
+        statistics.mean(a / b - 1 for a, b in zip(own["kl"], base["kl"], strict=True))
+        for base in others
+    )
+
+
 def report(results: dict[str, Result]) -> None:
-    heading("Model", "Format", "Method", "Seconds", "KL, first", "KL, second", "Change")
-    for model in (name.split("/")[-1] for name in MODELS):
-        for form, methods in METHODS.items():
-            base = results.get(f"{model}/{form}/{methods[0]}")
-            for method in methods:
-                if not (own := results.get(f"{model}/{form}/{method}")):
-                    continue
-                change = ""
-                if base and own is not base:
-                    ratios = [a / b for a, b in zip(own["kl"], base["kl"], strict=True)]
-                    change = f"{statistics.mean(ratios) - 1:+.0%}"
-                row(model, form, method, f"{own['seconds']:.1f}", *own["kl"], change)
-                if "transformers" in own:
-                    row("", "", "judged by transformers", "", *own["transformers"], "")
+    models = [name.split("/")[-1] for name in MODELS]
+    heading("Format", "Method", *models, "Mean")
+    for form, methods in METHODS.items():
+        for method in methods:
+            changes = [change(results, model, form, method) for model in models]
+            cells = [
+                "" if x is None else f"{x:+.0%}, {results[f'{m}/{form}/{method}']['seconds']:.3g} s"
+                for m, x in zip(models, changes, strict=True)
+            ]
+            row(form, method, *cells, "" if None in changes else f"{statistics.mean(changes):+.0%}")
+    heading("Judged twice", "By Burnish", "By transformers")
+    for name, result in results.items():
+        if "transformers" in result:
+            row(name, statistics.mean(result["kl"]), statistics.mean(result["transformers"]))
 
 
 def main() -> None:
@@ -148,7 +176,7 @@ def main() -> None:
     parser.add_argument("--calibration-text", required=True)
     parser.add_argument("--evaluation-texts", nargs=len(TEXTS), required=True)
     parser.add_argument("--samples", type=int, default=16)
-    parser.add_argument("--evaluation-rows", type=int, default=8)
+    parser.add_argument("--evaluation-rows", type=int, default=6)
     parser.add_argument("--seq-len", type=int, default=512)
     parser.add_argument("--only", default="", help="a pattern for the names to run")
     parser.add_argument(
@@ -167,7 +195,6 @@ def main() -> None:
                 confirms = re.search(options.confirm, name) is not None
                 results[name] = Subject(model, options).run(form, method, confirms)
                 kept.write_text(json.dumps(results, indent=1))
-    print(f"{options.samples} x {options.seq_len} tokens; {describe_machine()}")
     report(results)
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
@@ -47,20 +48,45 @@ def round_to_nearest(work: str, model: str, recipe: str) -> dict[str, Any]:
     return {"seconds": time.perf_counter() - start}
 
 
+def auto_round(work: str, scheme: str, group_size: str, *texts: str) -> dict[str, Any]:
+    """Its defaults, 200 steps of 8 rows, would take sixteen times as long."""
+    from auto_round import AutoRound
+
+    rows = [torch.tensor([row]) for row in read_rows(Path(work, "calibration.jsonl"))]
+    start = time.perf_counter()
+    tuned, _ = AutoRound(
+        load(Path(work, "dense")),
+        AutoTokenizer.from_pretrained(Path(work, "dense")),
+        scheme=scheme,
+        group_size=int(group_size),
+        iters=50,
+        batch_size=2,
+        dataset=rows,
+        nsamples=len(rows),
+        seqlen=rows[0].numel(),
+        amp=False,
+        device_map="cpu",
+        enable_torch_compile=False,
+    ).quantize()
+    return {"seconds": time.perf_counter() - start, "kl": divergences(work, tuned.eval(), texts)}
+
+
 @torch.no_grad()
+def divergences(work: str, other: Any, texts: tuple[str, ...]) -> list[float]:
+    dense = load(Path(work, "dense"))
+
+    def divergence(row: list[int]) -> float:
+        p, q = (m(torch.tensor([row])).logits[0, :-1].log_softmax(-1) for m in (dense, other))
+        return (p.exp() * (p - q)).sum(-1).mean().item()
+
+    return [mean(map(divergence, read_rows(Path(work, f"{text}.jsonl")))) for text in texts]
+
+
 def judge(work: str, output: str, *texts: str) -> dict[str, Any]:
-    dense, other = load(Path(work, "dense")), decode(load(output))
-    report = {}
-    for text in texts:
-        rows = read_rows(Path(work, f"{text}.jsonl"))
-        total = 0.0
-        for row in rows:
-            p, q = (m(torch.tensor([row])).logits[0, :-1].log_softmax(-1) for m in (dense, other))
-            total += (p.exp() * (p - q)).sum(-1).mean().item()
-        report[text] = total / len(rows)
-    return report
+    return {"kl": divergences(work, decode(load(output)), texts)}
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (prepare, llmcompressor, round_to_nearest, judge)}
+    functions = (prepare, llmcompressor, round_to_nearest, auto_round, judge)
+    steps = {step.__name__: step for step in functions}
     print("\n" + json.dumps(steps[sys.argv[1]](*sys.argv[2:])))

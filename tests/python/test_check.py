@@ -51,7 +51,7 @@ def sound(tiny, tmp_path_factory):
         else:
             flags = FLAGS.get(name, ["--scheme", name, "--method", "rtn"])
             if name in peers.CALIBRATED:
-                flags = [*flags, *data, "--method", "rtn", "--eval-samples", 0]
+                flags = [*flags, *data, "--eval-samples", 0]
             burnish("compress", tiny, "-o", root / name, *flags)
         return root / name
 
