@@ -81,6 +81,7 @@ class Stored : public testing::Test {
     compress({.model = path("dense"),
               .output = path("a"),
               .scheme = scheme,
+              .method = "rtn",
               .samples = 2,
               .seq_len = 4,
               .eval_samples = 0,

@@ -95,7 +95,7 @@ TEST_F(Jobs, AFoldThatChangesTheBlocksOutputIsAnError) {
 
 TEST_F(Jobs, SizesFollowFromTheScheme) {
   const CompressResult result = compress(options_);
-  EXPECT_EQ(result.method, "gptq");
+  EXPECT_EQ(result.method, "refine");
   EXPECT_EQ(result.calibration_rows + result.evaluation.value().rows, 12);
   EXPECT_EQ(result.output_bytes, fs::file_size(fs::path(options_.output) / kWeightsFile));
   // A group of 32 has a 16-bit scale and a 4-bit zero point; a layer has two 64-bit sizes.
@@ -156,6 +156,9 @@ TEST_F(Jobs, OverflowingActivationsAreNamedAndLeaveNothing) {
   const Tensors tensors = random_weights(tiny_config());
   at(tensors.at("model.layers.1.post_attention_layernorm.weight"), 0, 0) = 1e30F;
   write_model(options_.model, tiny_config(), tensors);
+  EXPECT_TRUE(refuses([&] { compress(options_); }, {"model.layers.1", "not finite"}));
+  EXPECT_FALSE(fs::exists(options_.output));
+  options_.method = "gptq";
   EXPECT_TRUE(refuses([&] { compress(options_); }, {"model.layers.1.mlp.gate_proj", "overflow"}));
   EXPECT_FALSE(fs::exists(options_.output));
 }
