@@ -5,7 +5,9 @@
 #include "jobs/sensitivity.h"
 
 #include <numeric>
+#include <set>
 
+#include "algorithms/smoothing.h"
 #include "backend/training_backend.h"
 #include "base/error.h"
 #include "jobs/cost.h"
@@ -59,12 +61,16 @@ class Sensitivities final : public BackwardWalk::Listener {
     for (auto& [name, heard] : heard_) merge(name, heard);
     const std::vector<StageSpec> specs = spec.stages();
     std::map<size_t, std::vector<float>> shares;  // By input.
+    std::set<size_t> equalized;
+    for (const Fold& fold : spec.folds()) {
+      if (fit_.algorithm().aims) equalized.insert(fold.stages.begin(), fold.stages.end());
+    }
     for (size_t stage = 0; stage < specs.size(); ++stage) {
       const std::string& reader = specs[stage].linears[0].name;
       if (heard_[reader].hessian) shares[stage] = shares_left(reader, heard_[reader]);
       for (const Linear& linear : block_->stages()[stage].linears) {
         if (units_.contains(linear.name) && turn_++ % job_.ranks.count() == job_.ranks.own())
-          weigh(linear, heard_[linear.name], shares[specs[stage].input]);
+          weigh(linear, heard_[linear.name], shares[specs[stage].input], equalized.contains(stage));
       }
     }
     heard_.clear();
@@ -79,6 +85,8 @@ class Sensitivities final : public BackwardWalk::Listener {
     for (const Fit::Unit& unit : fit_.units()) {
       losses[unit.layers[0]] = {next, next + schemes};
       next += schemes;
+      job_.log.detail("{}: relative loss in each scheme: {}", unit.layers[0],
+                      Json::array_of(losses[unit.layers[0]]).dump());
     }
     return losses;
   }
@@ -119,7 +127,8 @@ class Sensitivities final : public BackwardWalk::Listener {
     return shares;
   }
 
-  void weigh(const Linear& linear, const Heard& heard, const std::vector<float>& shares) {
+  void weigh(const Linear& linear, const Heard& heard, const std::vector<float>& shares,
+             bool equalized) {
     Backend& backend = job_.backend;
     const std::vector<float> rows = heard.gradients.mean_squares();
     const double all_rows = std::accumulate(rows.begin(), rows.end(), 0.0);
@@ -129,10 +138,16 @@ class Sensitivities final : public BackwardWalk::Listener {
     const double unit = static_cast<double>(heard.tokens * std::ssize(rows)) / all_rows;
 
     const auto& weight = std::get<Tensor>(linear.weight);
-    const Tensor exact = ops::to_float(backend, weight);
+    Tensor exact = ops::to_float(backend, weight);
+    if (equalized) {  // Or else a few massive inputs would seem to decide everything.
+      const std::vector<float> factors =
+          equalizer().propose(backend, {.weights = {exact}, .inputs = heard.inputs})[0].factors;
+      exact = ops::scale(backend, exact, {}, factors);
+      for (size_t j = 0; j < factors.size(); ++j) columns[j] /= factors[j] * factors[j];
+    }
     size_t place = units_.at(linear.name) * fit_.encodings().size();
     for (const Encoding& encoding : fit_.encodings()) {
-      const ScaleSearcher searcher(fit_min_max(backend, weight, encoding.weights), weight.dtype(),
+      const ScaleSearcher searcher(fit_min_max(backend, exact, encoding.weights), weight.dtype(),
                                    weight.columns(), true);
       const Tensor rounded = ops::snap(backend, exact, searcher.place(backend, exact, columns));
       const Tensor error =
