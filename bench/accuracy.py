@@ -21,7 +21,7 @@ from sparsity import heading, older, row
 PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]
 TEXTS = ["first", "second"]
-# "peer" is llm-compressor's, on a model that it can run, and otherwise Burnish's method of that name.
+# "peer" is llm-compressor's on a model that it can run, and otherwise Burnish's of that name.
 METHODS = {
     "W4A16 without data": ["peer rtn", "search"],
     "NVFP4A16 without data": ["peer rtn", "search"],
@@ -84,9 +84,11 @@ class Subject:
             recipe.write_text(recipe.read_text().replace('["Linear"]', '["re:.*c_(attn|proj|fc)"]'))
             return self.ours("--recipe", recipe, data=method != "rtn")
         if method == "rtn":
-            return measure(*PEER, "round_to_nearest", self.work, self.model, recipe).report
-        release = older("pruning") if method == "sparsegpt" else []
-        return measure(*release, *PEER, "llmcompressor", self.work, recipe).report
+            run = measure(*PEER, "round_to_nearest", self.work, self.model, recipe)
+        else:
+            release = older("pruning") if method == "sparsegpt" else []
+            run = measure(*release, *PEER, "llmcompressor", self.work, recipe)
+        return run.report | {"seconds_with_imports": run.seconds}
 
     def mixed(self, narrow: str, wide: str, method: str) -> Result:
         if method == "fit":
