@@ -33,7 +33,7 @@ def loss_of(source, folder, *flags):
 
 
 @pytest.mark.parametrize(
-    "scheme", ["W4A16", "W3A16", "W4A16_ASYM", "W8A8", "FP8_DYNAMIC", "NVFP4A16", "MXFP4A16"]
+    "scheme", ["W4A16", "W3A16", "W4A16_ASYM", "W8A8", "FP8_DYNAMIC", "NVFP4A16"]
 )
 def test_search_is_the_default_and_transformers_decodes_nearer_weights(scheme, wide, out):
     def error_of(*flags):
@@ -45,8 +45,19 @@ def test_search_is_the_default_and_transformers_decodes_nearer_weights(scheme, w
     _, rounded = error_of("--method", "rtn")
     method, searched = error_of()
     assert method == "search"
-    assert searched < rounded * (1.01 if scheme == "MXFP4A16" else 0.98)
+    assert searched < rounded * 0.98
     burnish("check", out)
+
+
+def test_search_takes_the_finer_mx_scale_where_that_clips_no_more(tiny, out, tmp_path):
+    """At a scale of 1, FP4 has neither 0.25 nor 3.5. At a half it has the first, and ends at 3."""
+    model = peers.load(tiny)
+    row = model.model.layers[0].self_attn.o_proj.weight.data[0]
+    row[:32] = torch.tensor([3.5] + [0.25] * 31)
+    model.save_pretrained(tmp_path / "source")
+    compress(tmp_path / "source", out, "--scheme", "MXFP4A16")
+    decoded = peers.load(out).model.layers[0].self_attn.o_proj.weight[0]
+    assert decoded[:32].tolist() == [3] + [0.25] * 31
 
 
 def test_scales_are_negative_only_where_inputs_are_not_rounded(tiny, out):
@@ -73,6 +84,21 @@ def test_refine_and_distill_beat_gptq_as_transformers_judges(scheme, tiny, data,
         burnish("check", out)
         losses[method] = judged(tiny, out)
     assert max(losses["refine"], losses["distill"]) < 0.85 * losses["gptq"]
+
+
+def test_distill_moves_errors_to_where_the_head_does_not_look(tiny, data, out, tmp_path):
+    model = peers.load(tiny)
+    head = model.lm_head.weight.data
+    head.copy_(head[:, :4] @ head[:4] / head[:4].norm(dim=1).mean())
+    model.save_pretrained(source := tmp_path / "source")
+    flags = ["--scheme", "W4A16", "--ignore", r"re:(?!.*1\.mlp\.down).*_proj", *data, "--method"]
+    assert loss_of(source, out, *flags, "distill") < 0.5 * loss_of(source, out, *flags, "refine")
+
+
+def test_distill_says_where_it_adds_nothing(tiny):
+    flags = ["compress", tiny, "--dry-run", "--method", "distill", "--scheme"]
+    assert "rows share a scale" in burnish(*flags, "FP8").stderr
+    assert "rows share a scale" not in burnish(*flags, "FP8_DYNAMIC").stderr
 
 
 @pytest.mark.parametrize("sparsity", ["2:4", "0.6"])

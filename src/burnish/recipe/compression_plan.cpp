@@ -107,6 +107,15 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const Survey
   }
 }
 
+void warn_of_unused_gradients(const Plan& plan, Log& log) {
+  for (const Plan::Set& set : plan.sets) {
+    if (!set.method->algorithm->senses || set.encoding().weights.part().rows == 1) continue;
+    return log.warn(
+        "`distill` gives what `refine` does for layers such as {}, whose rows share a scale.",
+        set.layers[0].name);
+  }
+}
+
 // A recipe's own smoothing takes the place of the one that comes with aiming.
 void plan_aiming(const Source& source, Plan& plan) {
   if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
@@ -155,6 +164,7 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
   }
   plan.selectors = matcher.record();
   plan_aiming(source, plan);
+  warn_of_unused_gradients(plan, log);
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
   for (size_t i = 0; i < assigned.size(); ++i)
