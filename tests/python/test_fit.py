@@ -64,6 +64,23 @@ def test_a_blocks_experts_share_one_of_the_listed_schemes(ids, out, tmp_path):
     burnish("check", out, "--gpu", "H100")
 
 
+def test_experts_that_are_ignored_stay_dense(ids, out, tmp_path):
+    tiny_of("qwen3_moe").save_pretrained(source := tmp_path / "source")
+    flags = ["--method", "search", "--ignore", "re:.*experts.*down_proj"]
+    result = fitted(source, out, "--fit", "4.5bits", "--dataset", ids, *flags)
+    experts = {name.split(".")[-1] for name in bits_of(result) if ".experts." in name}
+    assert experts == {"gate_proj", "up_proj"}
+
+
+def test_a_dry_run_shows_the_widest_scheme_that_fits_as_its_flag_would(tiny):
+    fit, flag = (
+        burnish("compress", tiny, "--dry-run", *flags).stdout
+        for flags in (["--fit", "5-bit"], ["--scheme", "W4A16"])
+    )
+    assert "int4" in fit
+    assert fit.count("\n") <= flag.count("\n") + 1
+
+
 def test_a_size_out_of_reach_is_refused_with_ones_that_work(tiny, out):
     refusal = burnish("compress", tiny, "-o", out, "--fit", "1.5bits", check=False)
     assert refusal.returncode == 2
@@ -80,6 +97,8 @@ def test_a_size_out_of_reach_is_refused_with_ones_that_work(tiny, out):
     ("flags", "naming"),
     [
         (["4.5"], "4.25bits"),
+        (["4b"], "4.25bits"),
+        (["4,5bits"], "4.25bits"),
         (["nanbits"], "4.25bits"),
         (["4 gigs"], "--fit"),
         (["4bits", "--scheme", "W4A16"], "two or more"),

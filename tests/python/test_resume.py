@@ -156,6 +156,13 @@ def test_whatever_has_changed_is_named_and_the_work_stays(deep, ids, rows, tmp_p
     assert json.loads(job.finish("--json", "--threads", 3).stdout)["resumed"]
 
 
+def test_a_fit_goes_on_only_among_the_schemes_that_it_measured(deep, ids, tmp_path):
+    flags = ["--fit", "6bits", "--scheme", "MXFP4A16,W4A16,W8A16", "--dataset", ids]
+    job = Job(tmp_path, "compress", deep, *flags)
+    job.run(fault="after commit 1")
+    assert "the schemes that --fit may choose. Repeat" in job.run("--gpu", "T4").stderr
+
+
 def test_overwrite_starts_another_job_afresh_and_data_free_ones_go_by_file_times(deep, tmp_path):
     source = shutil.copytree(deep, tmp_path / "source")
     job = Job(tmp_path, "compress", source, "--scheme", "FP8_DYNAMIC")

@@ -206,7 +206,9 @@ class Compression {
         {"the data", data.fingerprint()},
         {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
         {"the training config", settings_.essence},
-        {"--fit", fit_ != nullptr ? Json::texts({options_.fit, options_.scheme}) : Json()},
+        {"--fit", options_.fit},
+        {"the schemes that --fit may choose",
+         fit_ != nullptr ? Json::array_of(fit_->schemes()) : Json()},
         {"--steps", json_of(options_.steps)},
         {"--seed", std::to_string(options_.seed)},
         {"--expert-tokens", job_.experts_see_all_tokens}};

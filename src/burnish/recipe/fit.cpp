@@ -25,9 +25,10 @@ void read_limit(FitRequest& request) {
   double number = 0;
   const std::string_view unit =
       std::from_chars(typed.data(), typed.data() + typed.size(), number).ptr;
-  const bool in_bits = unit == "bits" || unit == "bit" || unit == "bpw";
-  // No model has so few bytes, so whoever typed a bare 4.5 meant one of the two.
-  if ((in_bits && !(number > 0 && number <= 64)) || (unit.empty() && number < 1000))
+  const bool in_bits = unit == "bits" || unit == "bit" || unit == "-bit" || unit == "bpw";
+  // No model has so few bytes, so whoever typed 4.5 or 4b meant something else.
+  const bool too_few = (unit.empty() || unit == "b") && number < 1000;
+  if (in_bits ? !(number > 0 && number <= 64) : too_few || unit.find("bit") != unit.npos)
     throw InputError("--fit is \"{}\"; expected a size such as 4.5GB or 4.25bits.", text);
   if (in_bits) {
     request.bits = number;
@@ -153,6 +154,11 @@ void Fit::refuse(const Plan& smallest) const {
       byte_size(bytes_of(smallest.dense_output)));
 }
 
+Recipe Fit::uniform() const {
+  Log unheard;
+  return recipe_of(request_.uniform(names_[widest_]), unheard);
+}
+
 Recipe Fit::best(const Losses& losses) const {
   std::vector<std::vector<Option>> options;
   for (const Unit& unit : units_) {
@@ -167,7 +173,7 @@ Recipe Fit::best(const Losses& losses) const {
     const Plan plan = plan_compression(recipe, source_, unheard);
     if (room_in(plan) >= 0) return recipe;
     const int64_t less = bytes_of(plan.quantized_output) + room_in(plan);
-    if (less >= budget) return uniform();
+    if (less >= budget) return recipe_for(std::vector(units_.size(), widest_));
     budget = less;
   }
 }
@@ -175,8 +181,8 @@ Recipe Fit::best(const Losses& losses) const {
 Recipe Fit::recipe_for(const std::vector<size_t>& choices) const {
   std::string text = fmt::format(
       "# The schemes that --fit chose.\nfit_stage:\n  fit_modifiers:\n    {}:\n      "
-      "config_groups:\n",
-      modifier_of(*algorithm_));
+      "ignore: {}\n      config_groups:\n",
+      modifier_of(*algorithm_), Json::array_of(request_.options.ignore).dump());
   for (size_t scheme = 0; scheme < names_.size(); ++scheme) {
     if (std::count(choices.begin(), choices.end(), scheme) == 0) continue;
     text += fmt::format("        {}:\n          weights: {}\n          targets:\n", names_[scheme],

@@ -35,12 +35,13 @@ class Fit {
   Fit(FitRequest request, const Source& source, Log& log);
 
   [[nodiscard]] const std::vector<Unit>& units() const { return units_; }
+  [[nodiscard]] const std::vector<std::string>& schemes() const { return names_; }
   [[nodiscard]] const std::vector<Encoding>& encodings() const { return encodings_; }
   [[nodiscard]] const Algorithm& algorithm() const { return *algorithm_; }
 
-  /// Each has the text that says the same. The first stands in until the losses are known, and has
-  /// the largest scheme that fits throughout.
-  [[nodiscard]] Recipe uniform() const { return recipe_for(std::vector(units_.size(), widest_)); }
+  /// The largest scheme that fits throughout. It stands in until the losses are known.
+  [[nodiscard]] Recipe uniform() const;
+  /// It has the text that says the same.
   [[nodiscard]] Recipe best(const Losses& losses) const;
 
  private:
