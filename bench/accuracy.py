@@ -25,8 +25,8 @@ TEXTS = ["first", "second"]
 METHODS = {
     "W4A16 without data": ["peer rtn", "search"],
     "NVFP4A16 without data": ["peer rtn", "search"],
-    "W4A16": ["peer gptq", "peer gptq with imatrix", "auto-round", "refine", "distill"],
-    "W3A16": ["peer gptq", "auto-round", "refine", "distill"],
+    "W4A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
+    "W3A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
     "NVFP4": ["peer gptq", "auto-round", "refine", "distill"],
     "MXFP4": ["peer gptq", "refine"],
     "2:4": ["peer sparsegpt", "refine"],
@@ -72,7 +72,8 @@ class Subject:
             modifier, fields = "SparseGPT", fields | {"sparsity": 0.5, "mask_structure": scheme}
         elif scheme.startswith("W"):
             weights = {"num_bits": int(scheme[1]), "group_size": self.planned(scheme)["group_size"]}
-            weights |= {"observer": "imatrix_mse"} if "imatrix" in method else {}
+            if method.endswith("tuned"):  # The best of three dampings, on other text.
+                weights["observer"], fields["dampening_frac"] = "imatrix_mse", 0.1
             fields["config_groups"] = {"group_0": {"targets": ["Linear"], "weights": weights}}
         else:
             fields["scheme"] = scheme
@@ -192,9 +193,10 @@ def main() -> None:
         for form, methods in METHODS.items():
             for method in methods:
                 name = f"{model.split('/')[-1]}/{form}/{method}"
-                if name in results or not re.search(options.only, name):
-                    continue
                 confirms = re.search(options.confirm, name) is not None
+                done = name in results and (not confirms or "transformers" in results[name])
+                if done or not re.search(options.only, name):
+                    continue
                 results[name] = Subject(model, options).run(form, method, confirms)
                 kept.write_text(json.dumps(results, indent=1))
     report(results)
