@@ -155,7 +155,7 @@ def change(results: dict[str, Result], model: str, form: str, method: str) -> fl
 
 
 def report(results: dict[str, Result]) -> None:
-    models = [name.split("/")[-1] for name in MODELS]
+    models = list(dict.fromkeys(name.split("/")[0] for name in results))
     heading("Format", "Method", *models, "Mean")
     for form, methods in METHODS.items():
         for method in methods:

@@ -12,7 +12,12 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 SERIES = {
     "llm-compressor, no data": ("#777777", "x", ["W4A16 without data/peer rtn"]),
     "llm-compressor, GPTQ": ("#777777", "o--", ["W3A16/peer gptq", "W4A16/peer gptq"]),
-    "auto-round": ("#d55e00", "^--", ["W3A16/auto-round", "W4A16/auto-round"]),
+    "llm-compressor, GPTQ tuned": (
+        "#777777",
+        "d:",
+        ["W3A16/peer gptq tuned", "W4A16/peer gptq tuned"],
+    ),
+    "auto-round, 50 steps": ("#d55e00", "^--", ["W3A16/auto-round", "W4A16/auto-round"]),
     "Burnish search, no data": ("#0072b2", "x", ["W4A16 without data/search"]),
     "Burnish refine and --fit": (
         "#0072b2",
