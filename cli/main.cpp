@@ -138,7 +138,8 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       ->allow_extra_args(false);
   command->add_option(
       "--method", options.method,
-      "search, refine, distill, rtn, gptq or awq [refine with a dataset, else search]");
+      "search, refine, distill, rtn, gptq or awq [search; refine with a dataset; distill "
+      "with --fit]");
   command->add_option("--group-size", options.group_size,
                       "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")

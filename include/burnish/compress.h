@@ -17,8 +17,8 @@ struct CompressOptions {
   std::string model;   ///< A folder or a hub id.
   std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
   std::string scheme;  ///< A preset such as "W4A16", in any letter case.
-  /// "search", "refine", "distill", "rtn", "gptq" or "awq". Empty: "refine" with a dataset or
-  /// `fit`, and otherwise "search".
+  /// "search", "refine", "distill", "rtn", "gptq" or "awq". Empty: "distill" with `fit`, else
+  /// "refine" with a dataset, and otherwise "search".
   std::string method;
   /// For integer groups, the columns that share a scale; -1 for one scale a row. Unset: the largest
   /// of 128, 64 and 32 that divides every quantized layer's width.

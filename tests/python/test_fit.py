@@ -33,6 +33,7 @@ def test_it_fills_the_size_and_its_recipe_gives_the_same_bytes(tiny, ids, rows, 
     # The least step is one bit for each weight of the smallest layer.
     assert limit - 128 * 128 // 8 - 64 < size_of(out) <= limit
     assert len(set(bits_of(result).values())) > 1
+    assert result["method"] == "distill"
     burnish("check", out, "--gpu", "A100")
     peers.assert_same_logits(out, rows[:1], tmp_path)
     again = ["--recipe", out / "recipe.yaml", "--dataset", ids]
@@ -49,7 +50,7 @@ def test_layers_that_hardly_count_give_their_bits_to_the_others(ranks, tiny, ids
     assert result["bits_per_weight"] <= 4.26
     for name, bits in bits_of(result).items():
         assert bits == 2 if name.startswith("model.layers.1.mlp") else bits >= 4
-    even = fitted(source, out, "--scheme", "W4A16", "--dataset", ids)
+    even = fitted(source, out, "--scheme", "W4A16", "--dataset", ids, "--method", "distill")
     assert result["evaluation"]["kl"] < 0.5 * even["evaluation"]["kl"]
 
 
@@ -70,6 +71,11 @@ def test_experts_that_are_ignored_stay_dense(ids, out, tmp_path):
     result = fitted(source, out, "--fit", "4.5bits", "--dataset", ids, *flags)
     experts = {name.split(".")[-1] for name in bits_of(result) if ".experts." in name}
     assert experts == {"gate_proj", "up_proj"}
+
+
+def test_ignoring_part_of_a_fused_set_names_the_flags_that_were_given(tiny):
+    flags = ["--fit", "4bits", "--ignore", "re:.*k_proj", "--dry-run"]
+    assert_refused("compress", tiny, *flags, naming=["--fit gives", "--ignore leaves out"])
 
 
 def test_a_dry_run_shows_the_widest_scheme_that_fits_as_its_flag_would(tiny):

@@ -98,6 +98,7 @@ def test_distill_moves_errors_to_where_the_head_does_not_look(tiny, data, out, t
 def test_distill_says_where_it_adds_nothing(tiny):
     flags = ["compress", tiny, "--dry-run", "--method", "distill", "--scheme"]
     assert "rows share a scale" in burnish(*flags, "FP8").stderr
+    assert burnish_json(*flags, "FP8")["method"] == "refine"
     assert "rows share a scale" not in burnish(*flags, "FP8_DYNAMIC").stderr
 
 

@@ -31,9 +31,20 @@ void advance(Log& log, const BlockSpec& block, const Batch& batch, double passes
   for (const int64_t length : batch.lengths()) log.advance(passes * cost::forward(block, length));
 }
 
+void connect(Block& block, const std::vector<BackwardWalk::Listener*>& listeners) {
+  for (Stage& stage : block.stages()) {
+    for (Linear& linear : stage.linears) {
+      linear.listener = [&listeners, &linear](const Tensor& input, const Tensor& gradient) {
+        for (auto* listener : listeners) listener->hear(linear.name, input, gradient);
+      };
+    }
+  }
+}
+
 }  // namespace
 
-void BackwardWalk::run(std::span<const TokenRow> rows, uint64_t seed, Listener& listener) const {
+void BackwardWalk::run(std::span<const TokenRow> rows, uint64_t seed,
+                       const std::vector<Listener*>& listeners) const {
   rows = own_rows(job_, rows.first(enough_of(lengths_of(rows), job_.ranks.count()).size()));
   Backend& backend = job_.backend.approximate();
   Stream stream = embed_text(job_, model_, rows, see_images(job_, model_, rows), {});
@@ -53,7 +64,8 @@ void BackwardWalk::run(std::span<const TokenRow> rows, uint64_t seed, Listener& 
   std::vector<Tensor> gradients = predict(rows, stream, seed);
   for (int64_t index = model_.block_count() - 1; index >= 0; --index, inputs.pop_back()) {
     Block block = load_dense_block(job_.backend, model_, index);
-    listener.open(index, block);
+    connect(block, listeners);
+    for (Listener* listener : listeners) listener->open(index);
     for (size_t i = 0; i < stream.size(); ++i) {
       Batch batch = fetch(backend, std::move(inputs.back()[i]));
       const Tensor input = batch.hidden;
@@ -68,7 +80,7 @@ void BackwardWalk::run(std::span<const TokenRow> rows, uint64_t seed, Listener& 
       backend.wait();
       advance(job_.log, model_.spec().blocks[index], batch, 2);
     }
-    listener.close(index);
+    for (Listener* listener : listeners) listener->close(index, block);
   }
 }
 

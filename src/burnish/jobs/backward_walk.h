@@ -17,10 +17,12 @@ class BackwardWalk {
    public:
     virtual ~Listener() = default;
 
-    /// May give the block's layers listeners of their own.
-    virtual void open(int64_t index, Block& block) = 0;
+    virtual void open(int64_t index) = 0;
+    /// For each linear layer of that block and each batch: its input, and the gradient by its
+    /// output.
+    virtual void hear(const std::string& layer, const Tensor& input, const Tensor& gradient) = 0;
     /// Once all of this rank's rows have been through it.
-    virtual void close(int64_t index) = 0;
+    virtual void close(int64_t index, Block& block) = 0;
   };
 
   /// The job and the model must outlive this.
@@ -28,9 +30,10 @@ class BackwardWalk {
 
   /// The ranks share the first 16,384 tokens or so of the `rows`, which are enough for such
   /// moments.
-  void run(std::span<const TokenRow> rows, uint64_t seed, Listener& listener) const;
+  void run(std::span<const TokenRow> rows, uint64_t seed,
+           const std::vector<Listener*>& listeners) const;
 
-  /// For rows of those lengths. A listener holds so many bytes for a block.
+  /// For rows of those lengths. The listeners hold so many bytes for a block.
   static double cost(const Model& model, const std::vector<int64_t>& lengths, int ranks);
   static memory::Footprint memory(WorkSizes sizes, const Model& model,
                                   const std::vector<int64_t>& lengths, int ranks, int64_t held);

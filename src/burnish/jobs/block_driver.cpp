@@ -4,7 +4,6 @@
 #include "jobs/block_editor.h"
 #include "jobs/block_schedule.h"
 #include "jobs/cost.h"
-#include "jobs/fishers.h"
 #include "jobs/set_quantizer.h"
 
 namespace burnish {
@@ -55,14 +54,16 @@ class AttentionScales {
 
 class Driver {
  public:
-  Driver(Job& job, const Model& model, const Plan& plan, uint64_t seed, const TensorSink& sink)
+  Driver(Job& job, const Model& model, const Plan& plan, uint64_t seed, const TensorSink& sink,
+         std::optional<Fishers> fishers)
       : job_(job),
         model_(model),
         plan_(plan),
         schedule_(model, plan),
         seed_(seed),
         sink_(sink),
-        walk_(job, model) {}
+        walk_(job, model),
+        fishers_(std::move(fishers)) {}
 
   void run(std::span<const TokenRow> rows) {
     if (!plan_.edits.empty()) check_ends(job_, model_, plan_);
@@ -70,7 +71,10 @@ class Driver {
         .activity = "block",
         .walks_tower = plan_.walks_tower,
         .turns = plan_.turns_at(model_.spec().embedding, Location::kWeightOutput)};
-    if (plan_.has(&Algorithm::senses)) fishers_.emplace(job_, model_, plan_, rows, seed_);
+    if (plan_.has(&Algorithm::senses) && !fishers_) {
+      job_.log.begin("measuring gradients");
+      BackwardWalk(job_, model_).run(rows, seed_, {&fishers_.emplace(job_, model_, plan_)});
+    }
     if (schedule_.watches) route.streams.push_back(&main_);
     if (schedule_.runs_apart()) route.streams.push_back(&apart_);
     walk_.traverse(rows, route, [this](Block& block) { treat(block); });
@@ -200,9 +204,10 @@ class Driver {
 }  // namespace
 
 void run_blocks(Job& job, const Model& model, const Plan& plan,
-                std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink) {
+                std::span<const TokenRow> calibration, uint64_t seed, const TensorSink& sink,
+                std::optional<Fishers> fishers) {
   BURNISH_ASSERT(plan.runs_blocks() && plan.calibrates() != calibration.empty());
-  Driver(job, model, plan, seed, sink).run(calibration);
+  Driver(job, model, plan, seed, sink, std::move(fishers)).run(calibration);
 }
 
 }  // namespace burnish

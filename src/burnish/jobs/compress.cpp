@@ -148,9 +148,11 @@ class Compression {
   void choose_schemes(const Forecast& forecast, Output& output) {
     Figures& losses = job_.journal.state().sensitivities;
     if (losses.empty()) {
-      forecast.open_shelf(itinerary_->size());
-      losses = measure_losses(job_, *source_.model, *fit_, rows_.calibration, options_.seed);
-      job_.shelf.reset();
+      const Plan& plan = itinerary_->plans()[0];
+      if (plan.has(&Algorithm::senses)) fishers_.emplace(job_, *source_.model, plan);
+      forecast.open_shelf(0);
+      losses = measure_losses(job_, *source_.model, *fit_, rows_.calibration, options_.seed,
+                              fishers_ ? &*fishers_ : nullptr);
       job_.journal.offer();
     }
     follow(fit_->best(losses), job_.log);
@@ -177,10 +179,9 @@ class Compression {
         forecast.add_step(plan, &course);
         result_.training_steps += course.steps;
       } else {
-        forecast.add_step(plan);
+        forecast.add_step(plan, nullptr, fit_ != nullptr);
       }
     }
-    if (fit_ != nullptr) forecast.add_fitting();
     result_.expected_memory_bytes = forecast.peak_memory();
     result_.spilled_bytes = forecast.spilled_bytes();
     return forecast;
@@ -223,7 +224,7 @@ class Compression {
       side_reports_ = state.outcome["side_reports"];
     }
     for (auto step = static_cast<size_t>(state.steps); step < itinerary_->size(); ++step) {
-      forecast.open_shelf(step);
+      if (!job_.shelf) forecast.open_shelf(step);
       written = take_step(step, written, output);
       job_.shelf.reset();
     }
@@ -297,7 +298,7 @@ class Compression {
     if (plan.runs_blocks()) {
       const std::span<const TokenRow> rows = rows_.calibration;
       run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
-                 options_.seed, sink);
+                 options_.seed, sink, std::exchange(fishers_, std::nullopt));
     } else if (plan.pruning) {
       prune_layers(job_, from, plan, rows_.calibration, sink);
     } else if (plan.training) {
@@ -326,6 +327,7 @@ class Compression {
   std::optional<Itinerary> itinerary_;
   std::optional<Model> teacher_;
   JobRows rows_;
+  std::optional<Fishers> fishers_;  // If --fit has measured them on its way.
   CompressResult result_;
   Json side_reports_ = Json::object({});  // By the names of their files.
 };

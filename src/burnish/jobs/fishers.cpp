@@ -36,79 +36,70 @@ int64_t floats_of(const BlockSpec& block) {
 
 }  // namespace
 
-Fishers::Fishers(Job& job, const Model& model, const Plan& plan, std::span<const TokenRow> rows,
-                 uint64_t seed)
-    : job_(job), model_(model), plan_(plan) {
+Fishers::Fishers(Job& job, const Model& model, const Plan& plan) : job_(job), model_(model) {
+  std::map<std::string, std::vector<float>> coupled;
+  for (const BlockSpec& block : model.spec().blocks) coupled.merge(coupled_rows(block));
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) {
-      if (set.method->algorithm->senses) sensed_.insert(layer.name);
+      if (!set.method->algorithm->senses || !coupled.contains(layer.name)) continue;
+      layers_[layer.name] = {std::move(coupled.at(layer.name)),
+                             plan.turns_at(layer.name, Location::kWeightOutput)};
     }
   }
-  job.log.begin("measuring gradients");
-  BackwardWalk(job, model).run(rows, seed, *this);
 }
 
-void Fishers::open(int64_t index, Block& block) {
-  const auto coupled = coupled_rows(model_.spec().blocks[index]);
-  for (Stage& stage : block.stages()) {
-    for (Linear& linear : stage.linears) {
-      if (!sensed_.contains(linear.name) || !coupled.contains(linear.name)) continue;
-      const int64_t outputs = output_width(linear.weight);
-      const int64_t size = Fisher::panel_rows(outputs);
-      for (int64_t first = 0; first < outputs; first += size)
-        fishers_[linear.name].panels.emplace_back(job_.backend, std::min(size, outputs - first));
-      linear.listener = [this, name = linear.name, wanted = coupled.at(linear.name)](
-                            const Tensor& /*input*/, const Tensor& gradient) {
-        hear(name, wanted, gradient);
-      };
-    }
+void Fishers::open(int64_t index) {
+  for (const LinearSpec& linear : model_.spec().blocks[index].linears()) {
+    if (!layers_.contains(linear.name)) continue;
+    std::vector<Hessian>& panels = layers_.at(linear.name).fisher.panels;
+    const int64_t size = Fisher::panel_rows(linear.outputs);
+    for (int64_t first = 0; first < linear.outputs; first += size)
+      panels.emplace_back(job_.backend, std::min(size, linear.outputs - first));
   }
 }
 
 // A few tokens have most of the gradient, and so few samples would not do. So each counts only by
 // the root of its share.
-void Fishers::hear(const std::string& layer, std::span<const float> wanted, Tensor gradient) {
+void Fishers::hear(const std::string& layer, const Tensor& /*input*/, const Tensor& gradient) {
+  if (!layers_.contains(layer)) return;
+  auto& [rows, turns, fisher] = layers_.at(layer);
   Backend& backend = job_.backend;
-  if (!wanted.empty()) gradient = ops::scale(backend, gradient, {}, wanted);
-  gradient = turn_values(backend, gradient, plan_.turns_at(layer, Location::kWeightOutput));
-  std::vector<float> factors = mean_squares_of_rows(backend, gradient);
+  Tensor heard = rows.empty() ? gradient : ops::scale(backend, gradient, {}, rows);
+  heard = turn_values(backend, heard, turns);
+  std::vector<float> factors = mean_squares_of_rows(backend, heard);
   for (float& factor : factors) factor = std::isnormal(factor) ? std::pow(factor, -0.25F) : 0;
-  gradient = ops::scale(backend, gradient, factors, {});
-  const Extent panel{.columns = Fisher::panel_rows(gradient.columns())};
+  heard = ops::scale(backend, heard, factors, {});
+  const Extent panel{.columns = Fisher::panel_rows(heard.columns())};
   int64_t index = 0;
-  for (Hessian& moment : fishers_[layer].panels)
-    moment.add(backend.approximate(), panel.of(gradient, 0, index++));
+  for (Hessian& moment : fisher.panels)
+    moment.add(backend.approximate(), panel.of(heard, 0, index++));
 }
 
-void Fishers::close(int64_t index) {
+void Fishers::close(int64_t index, Block& /*block*/) {
   for (const LinearSpec& linear : model_.spec().blocks[index].linears()) {
-    if (!fishers_.contains(linear.name)) continue;
-    for (Hessian& moment : fishers_[linear.name].panels)
+    if (!layers_.contains(linear.name)) continue;
+    for (Hessian& moment : layers_.at(linear.name).fisher.panels)
       moment = Hessian(job_.shelf->put(moment.sum()));
   }
 }
 
 Fisher Fishers::take(const std::string& layer) {
-  auto entry = fishers_.extract(layer);
+  auto entry = layers_.extract(layer);
   if (!entry) return {};
-  for (Hessian& moment : entry.mapped().panels) {
+  for (Hessian& moment : entry.mapped().fisher.panels) {
     moment = Hessian(job_.backend.upload(moment.sum()));
     moment.merge(job_.backend, job_.ranks, Transport::kEveryone);
     if (!moment.finite(job_.backend))
       throw InputError("The gradients of {} overflow. The model's weights are out of range.",
                        layer);
   }
-  return std::move(entry.mapped());
+  return std::move(entry.mapped().fisher);
 }
 
-memory::Footprint Fishers::memory(WorkSizes sizes, const Model& model,
-                                  const std::vector<int64_t>& lengths, int ranks) {
-  auto [working, waiting] = BackwardWalk::memory(
-      sizes, model, lengths, ranks, memory::kFloat * floats_of(model.spec().largest_block()));
-  // Every rank has its own.
-  for (const BlockSpec& block : model.spec().blocks)
-    waiting += ranks * memory::kFloat * floats_of(block);
-  return {working, waiting};
+memory::Footprint Fishers::memory(const Model& model) {
+  int64_t floats = 0;
+  for (const BlockSpec& block : model.spec().blocks) floats += floats_of(block);
+  return {memory::kFloat * floats_of(model.spec().largest_block()), memory::kFloat * floats};
 }
 
 }  // namespace burnish

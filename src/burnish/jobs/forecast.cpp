@@ -27,9 +27,9 @@ Forecast::Forecast(Job& job, const Source& source, const JobData* data)
                  2 * cost::seeing(model.spec(), data->evaluation_patches()));
 }
 
-void Forecast::add_step(const Plan& plan, const Course* course) {
+void Forecast::add_step(const Plan& plan, const Course* course, bool fits) {
   const WorkSizes sizes = job_.backend.sizes();
-  const bool calibrates = data_ != nullptr && plan.uses_calibration();
+  const bool calibrates = data_ != nullptr && (plan.uses_calibration() || fits);
   const std::vector<int64_t> lengths =
       calibrates ? data_->calibration_lengths() : std::vector<int64_t>();
   double cost = PlanWriter::cost(plan) + streaming_cost(plan);
@@ -38,12 +38,6 @@ void Forecast::add_step(const Plan& plan, const Course* course) {
     const BlockSchedule schedule(*source_.model, plan);
     cost += schedule.cost(lengths);
     step = schedule.memory(sizes, lengths);
-    if (plan.has(&Algorithm::senses)) {
-      const int ranks = job_.ranks.count();
-      const auto [working, waiting] = Fishers::memory(sizes, *source_.model, lengths, ranks);
-      cost += BackwardWalk::cost(*source_.model, lengths, ranks);
-      step = {std::max(step.working, working), step.waiting + waiting};
-    }
   } else if (plan.pruning) {
     cost += pruning_cost(source_, *plan.pruning, lengths);
     step = pruning_memory(sizes, source_, *plan.pruning, lengths);
@@ -56,6 +50,10 @@ void Forecast::add_step(const Plan& plan, const Course* course) {
     step = {course->memory(sizes, *source_.model, data_->training_lengths())};
     checkpoints_ += 2 * course->checkpoint_bytes(*source_.model);
   }
+  if (const bool senses = plan.has(&Algorithm::senses); senses || fits) {
+    const auto [working, waiting] = expect_backward_walk(senses, fits);
+    step = {std::max(step.working, working), step.waiting + waiting};
+  }
   if (const auto patches = calibrates ? data_->calibration_patches() : std::vector<int64_t>();
       !patches.empty()) {
     cost += cost::seeing(source_.model->spec(), patches) * (plan.walks_tower ? 2.5 : 1);
@@ -63,7 +61,7 @@ void Forecast::add_step(const Plan& plan, const Course* course) {
         memory::images(sizes, *source_.model, patches, plan.walks_tower);
     step = {step.working + working, step.waiting + waiting};
   }
-  if (plan.widest_solved() > 0) job_.memory.expect_factoring();
+  if (plan.widest_solved() > 0 || fits) job_.memory.expect_factoring();
   for (const Plan::Rotate* rotate : plan.rotations()) job_.memory.set_aside(rotate->bytes);
   steps_.push_back(
       {std::max(step.working, streaming_memory(plan)), ceil_div(step.waiting, job_.ranks.count())});
@@ -77,14 +75,16 @@ void Forecast::add_storage() {
   job_.log.expect(3 * pass_cost(last_output_ / 2));
 }
 
-void Forecast::add_fitting() {
+memory::Footprint Forecast::expect_backward_walk(bool senses, bool fits) {
+  const Model& model = *source_.model;
   const std::vector<int64_t>& lengths = data_->calibration_lengths();
   const int ranks = job_.ranks.count();
+  job_.log.expect(BackwardWalk::cost(model, lengths, ranks) + (fits ? weighing_cost(model) : 0));
+  const memory::Footprint fishers = senses ? Fishers::memory(model) : memory::Footprint();
   const auto [working, waiting] =
-      measuring_memory(job_.backend.sizes(), *source_.model, lengths, ranks);
-  steps_.push_back({working, ceil_div(waiting, ranks)});
-  job_.memory.expect_factoring();
-  job_.log.expect(measuring_cost(*source_.model, lengths, ranks));
+      BackwardWalk::memory(job_.backend.sizes(), model, lengths, ranks,
+                           fishers.working + (fits ? weighing_memory(model) : 0));
+  return {working, waiting + ranks * fishers.waiting};
 }
 
 void Forecast::add_output(int64_t bytes) {

@@ -15,12 +15,11 @@ class Forecast {
   /// `data` may be null. The arguments must outlive this, and the rows must not have been taken.
   Forecast(Job& job, const Source& source, const JobData* data = nullptr);
 
-  /// A `course` goes with a plan that trains.
-  void add_step(const Plan& plan, const Course* course = nullptr);
+  /// A `course` goes with a plan that trains. With `fits`, the step starts by measuring for --fit,
+  /// and the plan stands in for the one that is then chosen.
+  void add_step(const Plan& plan, const Course* course = nullptr, bool fits = false);
   /// One that stores the last step's output, or the source, in a sparse format.
   void add_storage();
-  /// What --fit measures before them all. It counts as the last.
-  void add_fitting();
 
   [[nodiscard]] int64_t peak_memory() const;
   /// The most hidden states that wait on disk at a time.
@@ -34,6 +33,8 @@ class Forecast {
 
  private:
   [[nodiscard]] int64_t shelved_in_memory(const memory::Footprint& step) const;
+  /// One walk is for the Fisher matrices, for --fit, or for both.
+  memory::Footprint expect_backward_walk(bool senses, bool fits);
   void add_output(int64_t bytes);
 
   Job& job_;

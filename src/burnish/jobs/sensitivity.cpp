@@ -23,6 +23,8 @@ std::vector<float> roots(std::vector<float> values) {
   return values;
 }
 
+double weighing_cost(const BlockSpec& block) { return 16 * cost::reading(block.linears()); }
+
 // What one layer's gradients and inputs have been. Each token's input counts by its gradient.
 struct Heard {
   ColumnStats gradients;
@@ -40,25 +42,28 @@ class Sensitivities final : public BackwardWalk::Listener {
     }
   }
 
-  void open(int64_t index, Block& block) override {
-    block_ = &block;
+  void open(int64_t index) override {
     const std::vector<StageSpec> specs = model_.spec().blocks[index].stages();
-    for (size_t stage = 0; stage < specs.size(); ++stage) {
-      bool first = specs[stage].input == stage && specs[stage].role != StageSpec::kExpert;
-      for (Linear& linear : block.stages()[stage].linears) {
-        Heard& heard = heard_[linear.name];
-        if (std::exchange(first, false) && fit_.algorithm().needs_data)
-          heard.hessian.emplace(job_.backend, input_width(linear.weight));
-        linear.listener = [this, &heard](const Tensor& input, const Tensor& gradient) {
-          hear(heard, input, gradient);
-        };
-      }
+    for (size_t stage = 0; stage < specs.size() && fit_.algorithm().needs_data; ++stage) {
+      if (specs[stage].input != stage || specs[stage].role == StageSpec::kExpert) continue;
+      const LinearSpec& reader = specs[stage].linears[0];
+      heard_[reader.name].hessian.emplace(job_.backend, reader.inputs);
     }
   }
 
-  void close(int64_t index) override {
+  void hear(const std::string& layer, const Tensor& input, const Tensor& gradient) override {
+    Backend& backend = job_.backend.approximate();
+    const Tensor x = ops::scale(backend, input, roots(mean_squares_of_rows(backend, gradient)), {});
+    Heard& heard = heard_[layer];
+    heard.gradients.add(backend, gradient);
+    heard.inputs.add(backend, x);
+    heard.tokens += x.rows();
+    if (heard.hessian) heard.hessian->add(backend, x);
+  }
+
+  void close(int64_t index, Block& block) override {
     const BlockSpec& spec = model_.spec().blocks[index];
-    for (auto& [name, heard] : heard_) merge(name, heard);
+    for (const LinearSpec& linear : spec.linears()) merge(linear.name, heard_[linear.name]);
     const std::vector<StageSpec> specs = spec.stages();
     std::map<size_t, std::vector<float>> shares;  // By input.
     std::set<size_t> equalized;
@@ -68,7 +73,7 @@ class Sensitivities final : public BackwardWalk::Listener {
     for (size_t stage = 0; stage < specs.size(); ++stage) {
       const std::string& reader = specs[stage].linears[0].name;
       if (heard_[reader].hessian) shares[stage] = shares_left(reader, heard_[reader]);
-      for (const Linear& linear : block_->stages()[stage].linears) {
+      for (const Linear& linear : block.stages()[stage].linears) {
         if (units_.contains(linear.name) && turn_++ % job_.ranks.count() == job_.ranks.own())
           weigh(linear, heard_[linear.name], shares[specs[stage].input], equalized.contains(stage));
       }
@@ -91,20 +96,7 @@ class Sensitivities final : public BackwardWalk::Listener {
     return losses;
   }
 
-  static double weighing_cost(const BlockSpec& block) {
-    return 16 * cost::reading(block.linears());
-  }
-
  private:
-  void hear(Heard& heard, const Tensor& input, const Tensor& gradient) const {
-    Backend& backend = job_.backend.approximate();
-    const Tensor x = ops::scale(backend, input, roots(mean_squares_of_rows(backend, gradient)), {});
-    heard.gradients.add(backend, gradient);
-    heard.inputs.add(backend, x);
-    heard.tokens += x.rows();
-    if (heard.hessian) heard.hessian->add(backend, x);
-  }
-
   void merge(const std::string& layer, Heard& heard) const {
     heard.gradients.merge(job_.ranks);
     heard.inputs.merge(job_.ranks);
@@ -161,7 +153,6 @@ class Sensitivities final : public BackwardWalk::Listener {
   const Fit& fit_;
   std::map<std::string, size_t> units_;  // Of each layer.
   std::vector<double> losses_;           // This rank's, for each unit and scheme.
-  Block* block_ = nullptr;
   std::map<std::string, Heard> heard_;
   int64_t turn_ = 0;
 };
@@ -169,28 +160,29 @@ class Sensitivities final : public BackwardWalk::Listener {
 }  // namespace
 
 Fit::Losses measure_losses(Job& job, const Model& model, const Fit& fit,
-                           std::span<const TokenRow> rows, uint64_t seed) {
+                           std::span<const TokenRow> rows, uint64_t seed,
+                           BackwardWalk::Listener* fellow) {
   job.log.begin("measuring sensitivity");
   Sensitivities sensitivities(job, model, fit);
-  BackwardWalk(job, model).run(rows, seed, sensitivities);
+  std::vector<BackwardWalk::Listener*> listeners = {&sensitivities};
+  if (fellow != nullptr) listeners.push_back(fellow);
+  BackwardWalk(job, model).run(rows, seed, listeners);
   return sensitivities.losses();
 }
 
-double measuring_cost(const Model& model, const std::vector<int64_t>& lengths, int ranks) {
-  double total = BackwardWalk::cost(model, lengths, ranks);
-  for (const BlockSpec& block : model.spec().blocks) total += Sensitivities::weighing_cost(block);
+double weighing_cost(const Model& model) {
+  double total = 0;
+  for (const BlockSpec& block : model.spec().blocks) total += weighing_cost(block);
   return total;
 }
 
-// With the Hessians, a factor of one, and four copies of a layer.
-memory::Footprint measuring_memory(WorkSizes sizes, const Model& model,
-                                   const std::vector<int64_t>& lengths, int ranks) {
+// The Hessians, a factor of one, and four copies of a layer.
+int64_t weighing_memory(const Model& model) {
   const BlockSpec& block = model.spec().largest_block();
   int64_t floats = 0;
   for (const LinearSpec& linear : block.linears())
     floats = std::max(floats, linear.inputs * std::max(linear.inputs, 4 * linear.outputs));
-  return BackwardWalk::memory(sizes, model, lengths, ranks,
-                              memory::kFloat * (hessian_floats(block) + floats));
+  return memory::kFloat * (hessian_floats(block) + floats);
 }
 
 }  // namespace burnish

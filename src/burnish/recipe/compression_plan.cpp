@@ -107,13 +107,17 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const Survey
   }
 }
 
-void warn_of_unused_gradients(const Plan& plan, Log& log) {
-  for (const Plan::Set& set : plan.sets) {
+// Rows that share a scale cannot be rounded in turn, so their gradients would go unused.
+void spare_gradients(Plan& plan, Log& log) {
+  std::vector<std::string> layers;
+  for (Plan::Set& set : plan.sets) {
     if (!set.method->algorithm->senses || set.encoding().weights.part().rows == 1) continue;
-    return log.warn(
-        "`distill` gives what `refine` does for layers such as {}, whose rows share a scale.",
-        set.layers[0].name);
+    set.method->algorithm = &refine_algorithm();
+    layers.push_back(set.layers[0].name);
   }
+  if (!layers.empty())
+    log.warn("`refine` stands in for `distill` in {}, whose rows share a scale.",
+             list_of(layers, 2));
 }
 
 // A recipe's own smoothing takes the place of the one that comes with aiming.
@@ -132,7 +136,7 @@ void plan_aiming(const Source& source, Plan& plan) {
 
 void note_flags(const Plan& plan, Log& log) {
   for (const auto& [place, selector, ignores, modules] : plan.selectors) {
-    if (place == "--scheme" || modules.empty()) continue;
+    if (place == "--scheme" || place == "--fit" || modules.empty()) continue;
     log.note("{} \"{}\" takes {}.", place, selector, count_of(std::ssize(modules), "layer"));
   }
 }
@@ -163,8 +167,8 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
     }
   }
   plan.selectors = matcher.record();
+  spare_gradients(plan, log);
   plan_aiming(source, plan);
-  warn_of_unused_gradients(plan, log);
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
   for (size_t i = 0; i < assigned.size(); ++i)

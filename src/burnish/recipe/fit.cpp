@@ -82,7 +82,8 @@ FitRequest::FitRequest(const CompressOptions& given)
 CompressOptions FitRequest::uniform(const std::string& scheme) const {
   CompressOptions flags = options;
   flags.scheme = scheme;
-  if (flags.method.empty()) flags.method = refine_algorithm().name;
+  // Its gradients cost next to nothing more, beside those that the choice needs.
+  if (flags.method.empty()) flags.method = distill_algorithm().name;
   return flags;
 }
 
@@ -147,8 +148,7 @@ void Fit::refuse(const Plan& smallest) const {
   const auto [unit, symbol] = bytes < 1e9 ? std::pair{1e6, "MB"} : std::pair{1e9, "GB"};
   throw InputError(
       "--fit {} cannot be reached. The smallest that can is {}{}, or {}bits: every layer as {}, "
-      "and "
-      "{} that stay dense.",
+      "and {} that stay dense.",
       request_.options.fit, std::ceil(bytes / unit * 100) / 100, symbol,
       std::ceil(bits * 1000) / 1000, smallest.sets[0].encoding().description(),
       byte_size(bytes_of(smallest.dense_output)));

@@ -199,8 +199,9 @@ void add_sparsity(const CompressOptions& options, Recipe& recipe) {
 }
 
 Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
+  const char* flag = options.fit.empty() ? "--scheme" : "--fit";
   Recipe recipe{.source = "The flags",
-                .quantizations = {quantization_of(options.scheme, kLinearClass, "--scheme")},
+                .quantizations = {quantization_of(options.scheme, kLinearClass, flag)},
                 .from_flags = true,
                 .fits_group_size = !options.group_size};
   for (const std::string& entry : options.layer_schemes) {
