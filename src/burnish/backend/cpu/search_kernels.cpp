@@ -39,8 +39,17 @@ HWY_INLINE Placed stored(const ScaleTrials& trials, const Part& part, int64_t fi
   return {scale, hn::Clamp(zero, splat(grid.min()), splat(grid.max()))};
 }
 
+// ScaleTrials::emphasis.
+HWY_INLINE void emphasize(const Part& part, float* importance) {
+  const Floats reach = splat(ScaleTrials::reach_of(part.range));
+  for_each_vector(part.size, [&](int64_t j, int64_t count) HWY_ATTR {
+    const Floats size = hn::Mul(load(part.values + j, count), reach);
+    store(hn::Add(splat(1), hn::Mul(size, size)), importance + j, count);
+  });
+}
+
 // ScaleTrials::error, bit for bit.
-template <typename Points>
+template <bool kSymmetric, typename Points>
 HWY_INLINE void judge(const Points& points, const ScaleTrials& trials, const Part& part,
                       const Gang& gang, const float* importance, float* errors) {
   Floats reciprocals[kGang];
@@ -50,15 +59,13 @@ HWY_INLINE void judge(const Points& points, const ScaleTrials& trials, const Par
     reciprocals[v] = hn::Div(splat(trials.global_scale), gang[v].scale);
     sums[v] = splat(0);
   }
-  const Floats reach = splat(ScaleTrials::reach_of(part.range));
   for (int64_t j = 0; j < part.size; ++j) {
     const Floats value = splat(part.values[j]);
-    const Floats size = hn::Mul(value, reach);
-    const Floats weight =
-        importance != nullptr ? splat(importance[j]) : hn::Add(splat(1), hn::Mul(size, size));
+    const Floats weight = splat(importance[j]);
 #pragma GCC unroll 2
     for (int64_t v = 0; v < kGang; ++v) {
-      const Floats steps = hn::Add(hn::Mul(value, reciprocals[v]), gang[v].zero);
+      Floats steps = hn::Mul(value, reciprocals[v]);
+      if (!kSymmetric) steps = hn::Add(steps, gang[v].zero);
       sums[v] = hn::Add(sums[v], hn::Mul(points.squared_miss(steps), weight));
     }
   }
@@ -121,21 +128,25 @@ HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const Placem
   static_assert(ScaleTrials::kMaxCount % (kGang * kLanes) == 0);
   const ScaleTrials& trials = search.trials;
   const int64_t size = std::min(out.part.columns, search.weights.columns());
+  std::vector<float> emphasis(search.importance.empty() && !search.factor.defined() ? size : 0);
   with_points(trials.grid, [&](const auto& points) HWY_ATTR {
     for (int64_t group = 0; group < out.groups(); ++group) {
       const Range range =
           range_of(Element<DType::kF32>(), search.weights, row, row + 1, group * size, size);
       const Part part{search.weights.row<float>(row) + group * size, size, range,
                       trials.base(range)};
+      if (!emphasis.empty()) emphasize(part, emphasis.data());
       const float* importance =
-          search.importance.empty() ? nullptr : &search.importance[group * size];
+          search.importance.empty() ? emphasis.data() : &search.importance[group * size];
       std::array<float, ScaleTrials::kMaxCount> errors;
       for (int64_t first = 0; first < trials.count; first += kGang * kLanes) {
         const Gang gang = {stored(trials, part, first), stored(trials, part, first + kLanes)};
         if (search.factor.defined()) {
           judge_swept(points, search, row, part, gang, &errors[first]);
+        } else if (trials.grid.symmetric) {
+          judge<true>(points, trials, part, gang, importance, &errors[first]);
         } else {
-          judge(points, trials, part, gang, importance, &errors[first]);
+          judge<false>(points, trials, part, gang, importance, &errors[first]);
         }
       }
       trials.grid.store(out.scales.dtype(), out.scales.row(row), out.zero_points.row<int8_t>(row),
