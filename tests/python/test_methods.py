@@ -143,6 +143,14 @@ def test_a_column_that_no_token_reaches_keeps_its_weights(tiny, data, out, tmp_p
     torch.testing.assert_close(after[:, 5], before[:, 5], rtol=0, atol=0.01)
 
 
+def test_fine_layers_are_equalized_only_beside_coarse_ones(tiny, data, out):
+    name = "model.layers.0.post_attention_layernorm.weight"
+    compress(tiny, out, "--scheme", "W8A16", *data)
+    assert torch.equal(tensors_of(out)[name], tensors_of(tiny)[name])
+    compress(tiny, out, "--scheme", "W8A16", "--layer-scheme", "re:.*self_attn=W4A16", *data)
+    assert not torch.equal(tensors_of(out)[name], tensors_of(tiny)[name])
+
+
 def test_equalizing_spares_the_neighbours_of_an_outlier(tiny, data, out, tmp_path):
     """The same function, with one input 1,000 times smaller and its weights that much larger."""
     peers.load(tiny).save_pretrained(source := tmp_path / "source")

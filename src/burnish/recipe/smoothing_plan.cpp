@@ -109,11 +109,23 @@ void warn_of_turned(const Smoothing& smoothing, const Plan& plan,
            list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
 }
 
-// On a finer grid, rounding the rescaled tensors to the model's type would cost more than it gains.
-bool gains_from_factors(const Plan::Set& set) {
+// Beyond 6 bits, rounding the rescaled tensors to the model's type would cost more than it gains.
+// Beside the errors of enough coarser layers, that cost is lost. Each bit divides an error by four.
+bool is_coarse(const Plan& plan) {
+  double errors = 0;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) {
+      errors += std::ldexp(layer.target.rows * layer.target.columns,
+                           2 * (7 - set.encoding().weights.grid.bits));
+    }
+  }
+  return errors > 2 * static_cast<double>(plan.quantized_weights());
+}
+
+bool gains_from_factors(const Plan::Set& set, bool coarse_plan) {
   const auto& [weights, inputs] = std::tie(set.encoding().weights, set.encoding().inputs);
   const bool coarse_inputs = inputs && (!inputs->grid.floating || inputs->grid.bits < 8);
-  return set.method->algorithm->aims && (weights.grid.bits <= 6 || coarse_inputs);
+  return set.method->algorithm->aims && (weights.grid.bits <= 6 || coarse_plan || coarse_inputs);
 }
 
 }  // namespace
@@ -123,8 +135,8 @@ std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec&
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
   }
-  const auto gains = [&](const std::string& name) {
-    return sets.contains(name) && gains_from_factors(*sets.at(name));
+  const auto gains = [&, coarse = is_coarse(plan)](const std::string& name) {
+    return sets.contains(name) && gains_from_factors(*sets.at(name), coarse);
   };
   Plan::Smooth result{"Equalizing", &equalizer()};
   bool any = false;
