@@ -28,7 +28,7 @@ void measure(benchmark::State& state, int64_t operations, Kernel kernel) {
                             benchmark::Counter::kIsIterationInvariantRate};
 }
 
-enum class Product { kOpenBlas, kDense, kPacked };
+enum class Product { kOpenBlas, kDense, kPacked, kApproximate };
 
 void linear(benchmark::State& state, Product product) {
   const auto tokens = static_cast<int>(state.range(0));
@@ -47,6 +47,7 @@ void linear(benchmark::State& state, Product product) {
         PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, placements};
   }
   measure(state, int64_t{2} * tokens * inputs * outputs, [&](Backend& backend) {
+    if (product == Product::kApproximate) return backend.approximate().linear(x, weight, {}, out);
     if (product != Product::kOpenBlas) return backend.linear(x, weight, {}, out);
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, outputs, inputs, 1,
                 x.row<float>(0), inputs, dense.row<float>(0), inputs, 0, out.row<float>(0),
@@ -60,6 +61,7 @@ void syrk(benchmark::State& state, Product product) {
   const Tensor x = random_matrix(tokens, size);
   const Tensor sum = random_matrix(size, size);
   measure(state, int64_t{tokens} * size * size, [&](Backend& backend) {
+    if (product == Product::kApproximate) return backend.approximate().syrk(x, sum);
     if (product != Product::kOpenBlas) return backend.syrk(x, sum);
     cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, size, tokens, 1, x.row<float>(0), size, 1,
                 sum.row<float>(0), size);
@@ -123,8 +125,10 @@ void linear_shapes(benchmark::internal::Benchmark* bench) {
 BENCHMARK_CAPTURE(linear, openblas, Product::kOpenBlas)->Apply(linear_shapes);
 BENCHMARK_CAPTURE(linear, f32, Product::kDense)->Apply(linear_shapes);
 BENCHMARK_CAPTURE(linear, int4, Product::kPacked)->Apply(linear_shapes);
+BENCHMARK_CAPTURE(linear, approximate, Product::kApproximate)->Apply(linear_shapes);
 BENCHMARK_CAPTURE(syrk, openblas, Product::kOpenBlas)->ArgsProduct({{1024}, {576, 4096}});
-BENCHMARK_CAPTURE(syrk, burnish, Product::kDense)->ArgsProduct({{1024}, {576, 4096}});
+BENCHMARK_CAPTURE(syrk, f32, Product::kDense)->ArgsProduct({{1024}, {576, 4096}});
+BENCHMARK_CAPTURE(syrk, approximate, Product::kApproximate)->ArgsProduct({{1024}, {576, 4096}});
 BENCHMARK(attention)->Arg(512)->Arg(2048);
 
 }  // namespace

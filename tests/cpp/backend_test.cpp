@@ -43,7 +43,10 @@ TEST_P(Kernels, GemmAgreesInEveryTransposition) {
   for (const auto& [m, n, k] : std::vector<std::array<int64_t, 3>>{
            {1, 1, 1}, {7, 65, 33}, {55, 200, 9}, {13, 17, 700}, {7, 1600, 5}}) {
     for (int variant = 0; variant < 8; ++variant) {
-      const GemmOptions options{(variant & 1) != 0, (variant & 2) != 0, (variant & 4) != 0, -0.5F};
+      const GemmOptions options{.transpose_a = (variant & 1) != 0,
+                                .transpose_b = (variant & 2) != 0,
+                                .accumulate = (variant & 4) != 0,
+                                .alpha = -0.5F};
       const Tensor a = options.transpose_a ? strided_normal(k, m, 1) : strided_normal(m, k, 1);
       const Tensor b = options.transpose_b ? strided_normal(n, k, 2) : strided_normal(k, n, 2);
       const Tensor start = random_normal({m, n}, 3);

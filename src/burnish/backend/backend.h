@@ -52,6 +52,7 @@ struct GemmOptions {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+  bool approximates = false;  // Where the back end is an approximate one.
   float alpha = 1;
 };
 
@@ -212,8 +213,9 @@ class Backend {
   /// An uninitialised tensor.
   virtual Tensor empty(DType dtype, const Shape& shape) = 0;
   [[nodiscard]] virtual WorkSizes sizes() const { return {}; }
-  /// The same back end, but free to round what `linear`, `syrk` and `attention` multiply to BF16,
-  /// as a runtime does. That is enough for calibration.
+  /// The same back end, but free to round what `linear`, `syrk` and `attention` multiply to 16
+  /// bits, as a runtime does, and what `gemm` does if its options allow it. No row or column then
+  /// moves by more than 2^-8 of its length. That is enough for calibration.
   virtual Backend& approximate() { return *this; }
   /// Its other kernels, which have headers of their own.
   virtual SparseBackend& sparse() = 0;

@@ -46,7 +46,7 @@ class BlockWalk::Aiming {
          Stream& stream, Stream& ideal)
       : walk_(walk),
         job_(walk.job_),
-        backend_(walk.job_.backend.approximate()),
+        backend_(walk.backend_),
         block_(block),
         dense_(dense),
         leg_(leg),
@@ -79,7 +79,7 @@ class BlockWalk::Aiming {
   }
 
   void take(const StageTasks& wave, std::optional<size_t> closing) {
-    StageRounds rounds(job_, walk_.spec(), wave, closing);
+    StageRounds rounds(job_, walk_, wave, closing);
     for (const std::vector<size_t>& round : rounds.rounds()) {
       const std::set<size_t> watched = rounds.open(round);
       for (size_t i = 0; i < stream_.size() && !watched.empty(); ++i) {

@@ -62,7 +62,7 @@ class Driver {
         schedule_(model, plan),
         seed_(seed),
         sink_(sink),
-        walk_(job, model),
+        walk_(job, model, schedule_.aims),
         fishers_(std::move(fishers)) {}
 
   void run(std::span<const TokenRow> rows) {

@@ -118,7 +118,7 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, Bloc
   }
   if (looks_ahead) {
     Block::Observer judge{.on_input = [&](size_t stage, const Tensor& input) {
-      searches.at(stage).contest().observe(job_.backend.approximate(), walk.batch(), input);
+      searches.at(stage).contest().observe(walk.backend(), walk.batch(), input);
     }};
     for (auto& [stage, search] : searches) {
       if (search.contest().is_open()) judge.stages.insert(stage);

@@ -5,6 +5,14 @@
 
 namespace burnish {
 
+// llm-compressor's methods give its codes only in its arithmetic, which on a processor is float32.
+// The slightest change to a Hessian reorders columns: in 16 bits, 3% of a first block's codes
+// differ.
+BlockWalk::BlockWalk(Job& job, const Model& model, bool aims)
+    : job_(job),
+      backend_(aims || job.backend.device_memory() ? job.backend.approximate() : job.backend),
+      model_(model) {}
+
 // A piece is a block. With the last of the tower's, the streams turn from images into text.
 void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
                          const std::function<void(Block& block)>& visit) {
@@ -65,23 +73,22 @@ std::future<Block> BlockWalk::read_ahead(int64_t index) const {
 
 void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
                      const Block::Observer* observer, const Block::Leg* leg) {
-  Backend& backend = job_.backend.approximate();
-  Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
+  Tensor next = stream.empty() ? Tensor() : backend_.upload(stream[0].hidden);
   for (size_t i = 0; i < stream.size(); ++i) {
     Batch batch = stream[i];
     batch.hidden = std::exchange(next, {});
-    batch.rotation = backend.upload(batch.rotation);
+    batch.rotation = backend_.upload(batch.rotation);
     batch_ = &batch;
     if (propagates) {
-      block.forward(backend, batch, observer, leg);
+      block.forward(backend_, batch, observer, leg);
     } else {
-      block.observe(backend, batch, *observer, leg);
+      block.observe(backend_, batch, *observer, leg);
     }
     // A device is still at work on this batch, so the next one travels for free.
-    if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);
-    backend.wait();
+    if (i + 1 < stream.size()) next = backend_.upload(stream[i + 1].hidden);
+    backend_.wait();
     if (propagates) {
-      model_.check_output(backend, batch, index_);
+      model_.check_output(backend_, batch, index_);
       stream[i].hidden = {};  // Which makes room.
       stream[i].hidden = job_.shelf->put(batch.hidden);
     }

@@ -38,7 +38,11 @@ class BlockWalk {
   /// For one sequence, as in jobs/cost.h.
   using PassCost = double (*)(const BlockSpec& block, int64_t length);
 
-  BlockWalk(Job& job, const Model& model) : job_(job), model_(model) {}
+  /// One that `aims` serves a method of Burnish's own, and so may take the fastest arithmetic.
+  BlockWalk(Job& job, const Model& model, bool aims = false);
+
+  /// What the rows run on, and their statistics are summed by.
+  [[nodiscard]] Backend& backend() const { return backend_; }
 
   /// The way that some rows take.
   struct Route {
@@ -86,6 +90,7 @@ class BlockWalk {
   static std::function<void(const Routing&)> expert_counter(std::vector<int64_t>& counts);
 
   Job& job_;
+  Backend& backend_;
   const Model& model_;
   int64_t index_ = 0;
   const Batch* batch_ = nullptr;

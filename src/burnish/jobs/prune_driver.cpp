@@ -122,7 +122,7 @@ class PruneDriver {
 
   void run(std::span<const TokenRow> rows, bool walks_tower) {
     const Model& model = *source_.model;
-    BlockWalk walk(job_, model);
+    BlockWalk walk(job_, model, plan_.aims());
     if (plan_.owl) share_by_outliers(walk, rows);
     const int64_t reach = reach_of(model.spec(), plan_);
     Stream stream;

@@ -47,7 +47,7 @@ double SetQuantizer::quantizing_cost(const Plan::Set& set) {
 }
 
 void SetQuantizer::observe(const Batch& batch, const Tensor& x) {
-  Backend& backend = job_.backend.approximate();
+  Backend& backend = job_.backend;
   if (set_.method->weights.weighs_columns) columns_.add(backend, x);
   if (inputs_) observe_sequences(backend, batch, x, *inputs_);
   for (size_t i = 0; i < outputs_.size(); ++i) {

@@ -12,10 +12,14 @@ int64_t allowance(const BlockSpec& block) { return weight_count(block.linears())
 
 }  // namespace
 
-StageRounds::StageRounds(Job& job, const BlockSpec& block, const StageTasks& tasks,
+StageRounds::StageRounds(Job& job, const BlockWalk& walk, const StageTasks& tasks,
                          std::optional<size_t> closing)
-    : job_(job), stages_(block.stages()), tasks_(tasks), closing_(closing) {
-  const int64_t limit = allowance(block);
+    : job_(job),
+      backend_(walk.backend()),
+      stages_(walk.spec().stages()),
+      tasks_(tasks),
+      closing_(closing) {
+  const int64_t limit = allowance(walk.spec());
   int64_t floats = 0;
   for (const auto& [stage, task] : tasks) {
     Input& input = input_of(stage);
@@ -60,7 +64,7 @@ std::set<size_t> StageRounds::open(const std::vector<size_t>& round) {
 
 Tensor StageRounds::turned(size_t stage, const Tensor& given) const {
   const std::optional<Turn> turn = tasks_.at(stage)->turn();
-  return turn ? (*turn)(job_.backend.approximate(), given) : given;
+  return turn ? (*turn)(backend_, given) : given;
 }
 
 Tensor StageRounds::show(const Batch& batch, size_t stage, const Tensor& given) const {
@@ -73,8 +77,8 @@ void StageRounds::gather(size_t stage, const Tensor& x, const Tensor& gap) {
   if (!gathers(stage)) return;
   Input& input = input_of(stage);
   input.tokens += x.rows();
-  if (input.hessian) input.hessian->add(job_.backend.approximate(), x);
-  if (input.drift) input.drift->add(job_.backend.approximate(), gap, x);
+  if (input.hessian) input.hessian->add(backend_, x);
+  if (input.drift) input.drift->add(backend_, gap, x);
 }
 
 // Every exchange comes before the first solve, so that no rank waits for another's.

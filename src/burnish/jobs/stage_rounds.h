@@ -10,7 +10,7 @@ class StageRounds {
  public:
   /// If they aim, the `closing` stage has its gaps measured at its output. All arguments must
   /// outlive this.
-  StageRounds(Job& job, const BlockSpec& block, const StageTasks& tasks,
+  StageRounds(Job& job, const BlockWalk& walk, const StageTasks& tasks,
               std::optional<size_t> closing = std::nullopt);
 
   [[nodiscard]] const std::vector<std::vector<size_t>>& rounds() const { return rounds_; }
@@ -45,6 +45,7 @@ class StageRounds {
   [[nodiscard]] bool gathers(size_t stage) { return input_of(stage).observer == stage; }
 
   Job& job_;
+  Backend& backend_;  // The walk's.
   std::vector<StageSpec> stages_;
   const StageTasks& tasks_;
   std::optional<size_t> closing_;

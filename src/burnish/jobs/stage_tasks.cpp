@@ -9,7 +9,7 @@ namespace burnish {
 
 void BlockWalk::run(const Block& block, Stream& stream, bool propagates, PassCost cost,
                     const StageTasks& tasks) {
-  StageRounds rounds(job_, spec(), tasks);
+  StageRounds rounds(job_, *this, tasks);
   BURNISH_ASSERT(!propagates || rounds.rounds().size() == 1);
   for (const std::vector<size_t>& round : rounds.rounds()) {
     const bool first = &round == rounds.rounds().data();
@@ -36,7 +36,7 @@ void BlockWalk::run_on_head(const Neck& neck, const Stream& stream, StageTask& t
     Tensor x = neck(backend, backend.upload(batch.hidden));
     if (task.turn()) x = (*task.turn())(backend, x);
     task.observe(batch, x);
-    if (hessian) hessian->add(backend.approximate(), x);
+    if (hessian) hessian->add(backend_, x);
     tokens += x.rows();
     backend.wait();  // Or all that was spilled would be on its way at once.
   }

@@ -107,7 +107,7 @@ Tape::Rule linear(const Tensor& x, const Weight& weight, const Tensor& bias) {
     const Tensor matrix = ops::to_float(backend, weight);
     if (tape.follows(x)) {
       const Tensor by_x = like(tape, x);
-      backend.gemm(gradient, matrix, {}, by_x);
+      backend.gemm(gradient, matrix, {.approximates = true}, by_x);
       tape.add(x, by_x);
     }
     if (tape.follows(matrix))

@@ -20,6 +20,7 @@ namespace burnish {
 namespace {
 
 using cpu::for_each_row;
+using cpu::Precision;
 using cpu::row_or_null;
 using cpu::sum_rows;
 
@@ -49,12 +50,19 @@ int32_t find_crossing(const float* weights, int64_t size, double threshold) {
 
 class CpuBackend final : public Backend {
  public:
+  CpuBackend(std::shared_ptr<cpu::Machine> machine, Precision precision)
+      : machine_(std::move(machine)), precision_(precision) {
+    if (precision == Precision::kExact)
+      approximate_ = std::make_unique<CpuBackend>(machine_, Precision::kApproximate);
+  }
+
   [[nodiscard]] std::string description() const override {
-    return fmt::format("{}, {} threads, OpenBLAS kernel {}", machine_.vectors.instruction_set,
+    return fmt::format("{}, {} threads, OpenBLAS kernel {}", machine_->vectors.instruction_set,
                        thread_count(), cpu::openblas_kernel());
   }
 
-  Tensor empty(DType dtype, const Shape& shape) override { return machine_.empty(dtype, shape); }
+  Tensor empty(DType dtype, const Shape& shape) override { return machine_->empty(dtype, shape); }
+  Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
 
@@ -66,7 +74,7 @@ class CpuBackend final : public Backend {
     for_each_row(x, [&](int64_t i) { std::memcpy(out.row(i), x.row(i), x.row_bytes()); });
   }
 
-  void transpose(const Tensor& x, const Tensor& out) override { cpu::transpose(machine_, x, out); }
+  void transpose(const Tensor& x, const Tensor& out) override { cpu::transpose(*machine_, x, out); }
 
   void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) { std::memcpy(out.row(i), x.row(rows[i]), x.row_bytes()); });
@@ -76,11 +84,11 @@ class CpuBackend final : public Backend {
     for_each_row(out, [&](int64_t i) {
       if (const auto* packed = std::get_if<PackedWeight>(&weight);
           packed != nullptr && !packed->placements.table.defined()) {
-        return machine_.codes.decode(*packed, i, 0, out.columns(), out.dtype(), out.row(i));
+        return machine_->codes.decode(*packed, i, 0, out.columns(), out.dtype(), out.row(i));
       }
       for_each_piece(out.columns(), [&](int64_t begin, int64_t end, float* buffer) {
-        machine_.vectors.narrow(machine_.read_row(weight, i, begin, end, buffer), end - begin,
-                                out.dtype(), out.row<std::byte>(i) + begin * size_of(out.dtype()));
+        machine_->vectors.narrow(machine_->read_row(weight, i, begin, end, buffer), end - begin,
+                                 out.dtype(), out.row<std::byte>(i) + begin * size_of(out.dtype()));
       });
     });
   }
@@ -88,7 +96,7 @@ class CpuBackend final : public Backend {
   std::optional<int64_t> find_non_finite(const Tensor& x) override {
     std::vector<uint8_t> finite(x.rows());
     for_each_row(x, [&](int64_t i) {
-      finite[i] = machine_.vectors.all_finite(x.dtype(), x.row(i), x.columns()) ? 1 : 0;
+      finite[i] = machine_->vectors.all_finite(x.dtype(), x.row(i), x.columns()) ? 1 : 0;
     });
     const int64_t row = std::find(finite.begin(), finite.end(), 0) - finite.begin();
     if (row == x.rows()) return std::nullopt;
@@ -98,17 +106,19 @@ class CpuBackend final : public Backend {
   }
 
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
-    cpu::gemm(machine_, a, b, options, c);
+    cpu::gemm(*machine_, a, b, options, c, options.approximates ? precision_ : Precision::kExact);
   }
 
   void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
               const Tensor& out) override {
-    cpu::linear(machine_, x, weight, bias, out);
+    cpu::linear(*machine_, x, weight, bias, out, precision_);
   }
 
-  void syrk(const Tensor& x, const Tensor& sum) override { cpu::syrk(machine_, x, sum); }
+  void syrk(const Tensor& x, const Tensor& sum) override {
+    cpu::syrk(*machine_, x, sum, precision_);
+  }
 
-  bool cholesky(const Tensor& a) override { return cpu::cholesky(machine_, a); }
+  bool cholesky(const Tensor& a) override { return cpu::cholesky(*machine_, a); }
 
   std::vector<float> diagonal(const Tensor& a) override {
     std::vector<float> result(a.rows());
@@ -118,12 +128,12 @@ class CpuBackend final : public Backend {
 
   void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
                          std::span<const float> diagonal, const Tensor& out) override {
-    cpu::reorder_symmetric(machine_, a, order, diagonal, out);
+    cpu::reorder_symmetric(*machine_, a, order, diagonal, out);
   }
 
   double trace_product(const Tensor& a, const Tensor& b) override {
     return sum_rows(a.rows(), a.columns(), [&](int64_t i) {
-      return 2.0 * machine_.vectors.dot(a.row<float>(i), b.row<float>(i), i) +
+      return 2.0 * machine_->vectors.dot(a.row<float>(i), b.row<float>(i), i) +
              double{a.row<float>(i)[i]} * b.row<float>(i)[i];
     });
   }
@@ -131,17 +141,17 @@ class CpuBackend final : public Backend {
   void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
              const Tensor& out) override {
     for_each_row(x, [&](int64_t i) {
-      machine_.calibration.scale(x.row<float>(i), rows.empty() ? 1 : rows[i],
-                                 columns.empty() ? nullptr : columns.data(), x.columns(),
-                                 out.row<float>(i));
+      machine_->calibration.scale(x.row<float>(i), rows.empty() ? 1 : rows[i],
+                                  columns.empty() ? nullptr : columns.data(), x.columns(),
+                                  out.row<float>(i));
     });
   }
 
   void hadamard(const Tensor& x, int64_t block, const Tensor& out) override {
     const auto factor = static_cast<float>(1 / std::sqrt(block));
     for_each_row(x, [&](int64_t i) {
-      machine_.calibration.scale(x.row<float>(i), factor, nullptr, x.columns(), out.row<float>(i));
-      machine_.calibration.hadamard(block, x.columns(), out.row<float>(i));
+      machine_->calibration.scale(x.row<float>(i), factor, nullptr, x.columns(), out.row<float>(i));
+      machine_->calibration.hadamard(block, x.columns(), out.row<float>(i));
     });
   }
 
@@ -150,7 +160,8 @@ class CpuBackend final : public Backend {
     parallel_for(ceil_div(x.columns(), strip.columns), grain_for(strip.columns * x.rows()),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
-                     machine_.calibration.summarize_columns(strip.of(x, 0, i), strip.of(out, 0, i));
+                     machine_->calibration.summarize_columns(strip.of(x, 0, i),
+                                                             strip.of(out, 0, i));
                    }
                  });
   }
@@ -159,9 +170,9 @@ class CpuBackend final : public Backend {
     return sum_rows(output_width(a), input_width(a), [&](int64_t i) {
       Difference row;
       for_each_piece(input_width(a), [&](int64_t begin, int64_t end, float* buffer) {
-        row += machine_.vectors.difference(machine_.read_row(a, i, begin, end, buffer),
-                                           machine_.read_row(b, i, begin, end, buffer + kPiece),
-                                           end - begin);
+        row += machine_->vectors.difference(machine_->read_row(a, i, begin, end, buffer),
+                                            machine_->read_row(b, i, begin, end, buffer + kPiece),
+                                            end - begin);
       });
       return row;
     });
@@ -169,7 +180,7 @@ class CpuBackend final : public Backend {
 
   void add(const Tensor& a, const Tensor& b, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) {
-      machine_.vectors.add(a.row<float>(i), b.row<float>(i), out.columns(), out.row<float>(i));
+      machine_->vectors.add(a.row<float>(i), b.row<float>(i), out.columns(), out.row<float>(i));
     });
   }
 
@@ -177,8 +188,8 @@ class CpuBackend final : public Backend {
                  const Tensor& bias, const Tensor& out) override {
     for_each_row(x, [&](int64_t i) {
       for (int64_t j = 0; j < x.columns(); j += gain.columns()) {
-        machine_.vectors.normalize(kind, epsilon, x.row<float>(i) + j, gain.row<float>(0),
-                                   row_or_null(bias, 0), gain.columns(), out.row<float>(i) + j);
+        machine_->vectors.normalize(kind, epsilon, x.row<float>(i) + j, gain.row<float>(0),
+                                    row_or_null(bias, 0), gain.columns(), out.row<float>(i) + j);
       }
     });
   }
@@ -186,15 +197,15 @@ class CpuBackend final : public Backend {
   void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
                 const Tensor& out) override {
     for_each_row(x, [&](int64_t i) {
-      machine_.vectors.activate(activation, x.row<float>(i), row_or_null(multiplier, i),
-                                x.columns(), out.row<float>(i));
+      machine_->vectors.activate(activation, x.row<float>(i), row_or_null(multiplier, i),
+                                 x.columns(), out.row<float>(i));
     });
   }
 
   void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
               const Tensor& out) override {
     const auto turn =
-        shape.interleaved ? machine_.vectors.rotate_neighbours : machine_.vectors.rotate;
+        shape.interleaved ? machine_->vectors.rotate_neighbours : machine_->vectors.rotate;
     for_each_row(x, [&](int64_t i) {
       if (rotation.columns() < shape.head_dim) std::memcpy(out.row(i), x.row(i), x.row_bytes());
       for (int64_t j = shape.start; j < x.columns(); j += shape.head_dim)
@@ -204,20 +215,20 @@ class CpuBackend final : public Backend {
   }
 
   void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
-    cpu::delta_rule(machine_, shape, sequences);
+    cpu::delta_rule(*machine_, shape, sequences);
   }
 
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
-    cpu::attention(machine_, shape, sequences);
+    cpu::attention(*machine_, shape, sequences);
   }
 
   std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
                                 std::span<const int32_t> targets) override {
     std::vector<TokenScore> scores(logits.rows());
     for_each_row(logits, [&](int64_t i) {
-      scores[i] = machine_.vectors.score(logits.row<float>(i), row_or_null(reference, i),
-                                         logits.columns(), targets[i]);
+      scores[i] = machine_->vectors.score(logits.row<float>(i), row_or_null(reference, i),
+                                          logits.columns(), targets[i]);
     });
     return scores;
   }
@@ -229,11 +240,11 @@ class CpuBackend final : public Backend {
     for_each_row(logits, [&](int64_t i) {
       const float* row = logits.row<float>(i);
       if (!std::isfinite(1 / temperature)) {
-        tokens[i] = machine_.vectors.arg_max(row, size);
+        tokens[i] = machine_->vectors.arg_max(row, size);
       } else {
-        const Tensor scratch = machine_.scratch(1, size);
+        const Tensor scratch = machine_->scratch(1, size);
         auto* weights = scratch.row<float>(0);
-        const float total = machine_.vectors.exponentiate(1 / temperature, row, size, weights);
+        const float total = machine_->vectors.exponentiate(1 / temperature, row, size, weights);
         tokens[i] = find_crossing(weights, size, draws[i] * total);
       }
     });
@@ -241,7 +252,7 @@ class CpuBackend final : public Backend {
   }
 
   Range range(const Tensor& x) override {
-    return sum_rows(x.rows(), x.columns(), [&](int64_t i) { return machine_.codes.range(x, i); });
+    return sum_rows(x.rows(), x.columns(), [&](int64_t i) { return machine_->codes.range(x, i); });
   }
 
   void cover_ranges(const Tensor& x, const Placements& out) override {
@@ -249,7 +260,7 @@ class CpuBackend final : public Backend {
     parallel_for(out.scales.rows(), grain_for(out.part.rows * x.columns()),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t band = begin; band < end; ++band)
-                     machine_.codes.cover(x, band, out);
+                     machine_->codes.cover(x, band, out);
                  });
   }
 
@@ -259,7 +270,7 @@ class CpuBackend final : public Backend {
     parallel_for(out.rows() * groups, 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t group = i % groups;
-        const Range range = machine_.calibration.search_range(
+        const Range range = machine_->calibration.search_range(
             part.of(x, i / groups, group), grid, search,
             importance.empty() ? nullptr : &importance[group * part.columns]);
         store_float(x.dtype(), out.row(i / groups), 2 * group, range.low);
@@ -279,32 +290,33 @@ class CpuBackend final : public Backend {
               const Tensor& streams) override {
     if (fields == kWholeBytes && streams.row_bytes() == x.columns()) {
       return for_each_row(
-          x, [&](int64_t i) { machine_.codes.encode(x, i, placements, streams.row<int8_t>(i)); });
+          x, [&](int64_t i) { machine_->codes.encode(x, i, placements, streams.row<int8_t>(i)); });
     }
     parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
       const Tensor codes = empty(DType::kI8, {x.columns()});
       for (int64_t i = begin; i < end; ++i) {
-        machine_.codes.encode(x, i, placements, codes.row<int8_t>(0));
-        machine_.codes.pack(codes.row<int8_t>(0), x.columns(), fields,
-                            std::span(streams.row<uint8_t>(i), streams.row_bytes()));
+        machine_->codes.encode(x, i, placements, codes.row<int8_t>(0));
+        machine_->codes.pack(codes.row<int8_t>(0), x.columns(), fields,
+                             std::span(streams.row<uint8_t>(i), streams.row_bytes()));
       }
     });
   }
 
   void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
-    for_each_row(x, [&](int64_t i) { machine_.codes.snap(x, i, placements, out.row(i)); });
+    for_each_row(x, [&](int64_t i) { machine_->codes.snap(x, i, placements, out.row(i)); });
   }
 
   void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_.codes.pack(codes.row<int8_t>(i), codes.columns(), fields,
-                          std::span(streams.row<uint8_t>(i), streams.row_bytes()));
+      machine_->codes.pack(codes.row<int8_t>(i), codes.columns(), fields,
+                           std::span(streams.row<uint8_t>(i), streams.row_bytes()));
     });
   }
 
   void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_.codes.unpack(streams.row<uint8_t>(i), codes.columns(), fields, codes.row<int8_t>(i));
+      machine_->codes.unpack(streams.row<uint8_t>(i), codes.columns(), fields,
+                             codes.row<int8_t>(i));
     });
   }
 
@@ -320,21 +332,25 @@ class CpuBackend final : public Backend {
   }
 
   void sweep(const SweepBlock& block) override {
-    const int64_t width = machine_.codes.sweep_width;
+    const int64_t width = machine_->codes.sweep_width;
     parallel_for(ceil_div(block.weights.columns(), width), 2, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) machine_.codes.sweep(block, task * width);
+      for (int64_t task = begin; task < end; ++task) machine_->codes.sweep(block, task * width);
     });
   }
 
  private:
-  cpu::Machine machine_;
+  std::shared_ptr<cpu::Machine> machine_;
+  Precision precision_;
+  std::unique_ptr<Backend> approximate_;
   cpu::SearchRow search_row_ = cpu::search_kernel();
   std::unique_ptr<SparseBackend> sparse_ = cpu::make_sparse_backend();
-  std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(machine_);
+  std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(*machine_);
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
+std::unique_ptr<Backend> make_cpu_backend() {
+  return std::make_unique<CpuBackend>(std::make_shared<cpu::Machine>(), Precision::kExact);
+}
 
 }  // namespace burnish

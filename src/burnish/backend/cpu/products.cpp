@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "backend/cpu/rows.h"
 #include "base/threads.h"
 
 namespace burnish::cpu {
@@ -24,95 +25,145 @@ constexpr int64_t kThinRows = 6;
 using PackPanel =
     std::function<void(int64_t top, int64_t depth, int64_t left, int64_t width, float* panel)>;
 
-struct Product {
-  const Tensor& a;
-  PackPanel pack_b;
-  const Tensor& c;
-  GemmOptions options;
-  bool lower_only = false;
-};
-
-// `whole` describes the product of a slab: many rows, many panels.
-void multiply_block(const TileKernels& tiles, const Tile& whole, int64_t top, int64_t left,
-                    bool lower_only) {
-  const int64_t bottom = std::min(top + kBlockRows, whole.rows);
-  for (int64_t row = top; row < bottom; row += tiles.rows) {
-    Tile tile = whole;
-    tile.a = whole.a.from(row, 0);
-    tile.rows = std::min(tiles.rows, bottom - row);
-    int64_t right = std::min(left + kBlockColumns, whole.columns);
-    // Rounding up costs nothing, and keeps most tiles on the diagonal whole.
-    if (lower_only) right = std::min(right, round_up(row + tile.rows, 16));
-    for (int64_t column = left; column < right; column += tiles.columns) {
-      tile.b = whole.b + column * whole.depth;
-      tile.c = whole.c.from(row, column);
-      tile.columns = std::min(tiles.columns, right - column);
-      tiles.multiply(tile);
-    }
-  }
-}
-
-Tensor left_operand(Machine& machine, const Product& product, int64_t begin, int64_t end) {
-  if (!product.options.transpose_a) return product.a.slice_columns(begin, end);
-  const Tensor source = product.a.slice_rows(begin, end);
-  // The padding keeps rows a power of two apart from sharing cache sets.
-  Tensor result = machine.scratch(source.columns(), round_up(source.rows(), 32) + 16);
-  constexpr int64_t kBand = 64;
-  parallel_for(ceil_div(source.columns(), kBand), 1, [&](int64_t first, int64_t last) {
-    const int64_t width = std::min(last * kBand, source.columns()) - first * kBand;
-    machine.tiles.transpose(reading(source).from(0, first * kBand), source.rows(), width,
-                            writing(result).from(first * kBand, 0));
-  });
-  return result;
-}
-
-void multiply(Machine& machine, const Product& product) {
-  const TileKernels& tiles = machine.tiles;
-  const Tensor& c = product.c;
-  const int64_t total_depth = product.options.transpose_a ? product.a.rows() : product.a.columns();
-  // The order of summation follows from this step alone, which follows from the depth alone.
-  const int64_t step = round_up(ceil_div(total_depth, ceil_div(total_depth, kMaxDepth)), 16);
-  const Tensor panels =
-      machine.scratch(round_up(std::min(c.columns(), kSlabColumns), tiles.columns), step);
-
-  for (int64_t top = 0; top < total_depth; top += step) {
-    const int64_t depth = std::min(step, total_depth - top);
-    const Tensor a = left_operand(machine, product, top, top + depth);
-    for (int64_t left = 0; left < c.columns(); left += kSlabColumns) {
-      const int64_t width = std::min(kSlabColumns, c.columns() - left);
-      parallel_for(ceil_div(width, tiles.columns), 1, [&](int64_t first, int64_t last) {
-        for (int64_t at = first * tiles.columns; at < last * tiles.columns; at += tiles.columns) {
-          product.pack_b(top, depth, left + at, std::min(tiles.columns, width - at),
-                         panels.row<float>(0) + at * depth);
-        }
-      });
-      const int64_t first_row = product.lower_only ? left : 0;
-      const Tile whole{.a = reading(a).from(first_row, 0),
-                       .b = panels.row<float>(0),
-                       .c = writing(c).from(first_row, left),
-                       .rows = c.rows() - first_row,
-                       .columns = width,
-                       .depth = depth,
-                       .alpha = product.options.alpha,
-                       .accumulate = product.options.accumulate || top > 0};
-      // Neighbouring tasks share their panels, so a thread's run of them stays in its cache.
-      const int64_t down = ceil_div(whole.rows, kBlockRows);
-      parallel_for(down * ceil_div(width, kBlockColumns), 1, [&](int64_t first, int64_t last) {
-        for (int64_t task = first; task < last; ++task) {
-          multiply_block(tiles, whole, task % down * kBlockRows, task / down * kBlockColumns,
-                         product.lower_only);
-        }
-      });
-    }
-  }
-}
-
 PackPanel packer(const TileKernels& tiles, const Tensor& b, bool transposed) {
   return [&tiles, b = reading(b), transposed](int64_t top, int64_t depth, int64_t left,
                                               int64_t width, float* panel) {
     if (transposed) return tiles.pack_transposed(b.from(left, top), depth, width, panel);
     tiles.pack(b.from(top, left), depth, width, panel);
   };
+}
+
+struct Product {
+  const Tensor& a;
+  PackPanel pack_b;
+  const Tensor& c;
+  GemmOptions options;
+  Precision precision;
+  bool symmetric = false;  // It is b^T b, and only its lower triangle is wanted.
+};
+
+// One step of a product: the part of its sums that [top, top + depth) gives.
+class Step {
+ public:
+  Step(Machine& machine, const Product& product, int64_t top, int64_t depth)
+      : machine_(machine),
+        tiles_(machine.tiles),
+        pairs_(product.precision == Precision::kApproximate ? tiles_.pairs : nullptr),
+        product_(product),
+        top_(top),
+        depth_(depth),
+        length_(pairs_ != nullptr ? PairKernels::places(depth) + 1 : depth) {}
+
+  void run() const {
+    const Tensor& c = product_.c;
+    const Tensor a = left();
+    // Going backwards, a symmetric product has made the rows of `a` that it needs. It takes them
+    // from its panels, so both sides are rounded alike, and it stays positive semidefinite.
+    for (int64_t slab = ceil_div(c.columns(), kSlabColumns) - 1; slab >= 0; --slab) {
+      const int64_t first = slab * kSlabColumns;
+      const int64_t width = std::min(kSlabColumns, c.columns() - first);
+      const Tensor panels = machine_.scratch(round_up(width, tiles_.columns), length_);
+      for_each_panel(width, [&](int64_t at, int64_t count, float* room) {
+        make_panel(product_.pack_b, first + at, count, room, panels.row<float>(at));
+        if (product_.symmetric)
+          make_rows(panels.row<float>(at), a.slice_rows(first + at, first + at + count));
+      });
+      const int64_t first_row = product_.symmetric ? first : 0;
+      const Tile whole{.a = reading(a).from(first_row, 0),
+                       .b = panels.row<float>(0),
+                       .c = writing(c).from(first_row, first),
+                       .rows = c.rows() - first_row,
+                       .columns = width,
+                       .depth = pairs_ != nullptr ? PairKernels::places(depth_) : depth_,
+                       .alpha = product_.options.alpha,
+                       .accumulate = product_.options.accumulate || top_ > 0};
+      // Neighbouring tasks share their panels, so a thread's run of them stays in its cache.
+      const int64_t down = ceil_div(whole.rows, kBlockRows);
+      parallel_for(down * ceil_div(width, kBlockColumns), 1, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task)
+          multiply_block(whole, task % down * kBlockRows, task / down * kBlockColumns);
+      });
+    }
+  }
+
+ private:
+  // Calls `visit(first column, width, room for two panels)` on the panels of so many columns.
+  template <typename Visit>
+  void for_each_panel(int64_t columns, Visit visit) const {
+    const int64_t size = tiles_.columns;
+    parallel_for(ceil_div(columns, size), 1, [&](int64_t begin, int64_t end) {
+      const Tensor room = machine_.scratch(depth_ + length_, size);
+      for (int64_t at = begin * size; at < end * size; at += size)
+        visit(at, std::min(size, columns - at), room.row<float>(0));
+    });
+  }
+
+  void make_panel(const PackPanel& pack, int64_t first, int64_t width, float* room,
+                  float* panel) const {
+    pack(top_, depth_, first, width, pairs_ != nullptr ? room : panel);
+    if (pairs_ != nullptr) pairs_->round_panel(room, depth_, panel);
+  }
+
+  void make_rows(const float* panel, const Tensor& rows) const {
+    tiles_.transpose({panel, tiles_.columns}, length_, rows.rows(), writing(rows));
+  }
+
+  [[nodiscard]] Tensor left() const {
+    const Tensor& given = product_.a;
+    if (!product_.options.transpose_a && pairs_ == nullptr)
+      return given.slice_columns(top_, top_ + depth_);
+    // The padding keeps rows a power of two apart from sharing cache sets.
+    Tensor a = machine_.scratch(product_.c.rows(), round_up(length_, 32) + 16);
+    if (!product_.options.transpose_a) {
+      for_each_row(a, [&](int64_t i) {
+        pairs_->round_row(given.row<float>(i) + top_, depth_, a.row<float>(i));
+      });
+    } else if (!product_.symmetric) {
+      const PackPanel pack = packer(tiles_, given, false);
+      for_each_panel(a.rows(), [&](int64_t at, int64_t count, float* room) {
+        float* panel = room + depth_ * tiles_.columns;
+        make_panel(pack, at, count, room, panel);
+        make_rows(panel, a.slice_rows(at, at + count));
+      });
+    }
+    return a;
+  }
+
+  // `whole` describes the product of a slab: many rows, many panels.
+  void multiply_block(const Tile& whole, int64_t top, int64_t left) const {
+    const auto multiply = pairs_ != nullptr ? pairs_->multiply : tiles_.multiply;
+    const int64_t bottom = std::min(top + kBlockRows, whole.rows);
+    for (int64_t row = top; row < bottom; row += tiles_.rows) {
+      Tile tile = whole;
+      tile.a = whole.a.from(row, 0);
+      tile.rows = std::min(tiles_.rows, bottom - row);
+      int64_t right = std::min(left + kBlockColumns, whole.columns);
+      // Rounding up costs nothing, and keeps most tiles on the diagonal whole.
+      if (product_.symmetric) right = std::min(right, round_up(row + tile.rows, 16));
+      for (int64_t column = left; column < right; column += tiles_.columns) {
+        tile.b = whole.b + column * length_;
+        tile.c = whole.c.from(row, column);
+        tile.columns = std::min(tiles_.columns, right - column);
+        multiply(tile);
+      }
+    }
+  }
+
+  Machine& machine_;
+  const TileKernels& tiles_;
+  const PairKernels* pairs_;  // Null for floats.
+  const Product& product_;
+  int64_t top_;
+  int64_t depth_;
+  int64_t length_;  // The floats that a row of `a` or a column of a panel takes.
+};
+
+void multiply(Machine& machine, const Product& product) {
+  const int64_t depth = product.options.transpose_a ? product.a.rows() : product.a.columns();
+  // The order of summation follows from this step alone, which follows from the depth alone.
+  const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kMaxDepth)), 16);
+  for (int64_t top = 0; top < depth; top += step)
+    Step(machine, product, top, std::min(step, depth - top)).run();
 }
 
 PackPanel weight_packer(Machine& machine, const Weight& weight) {
@@ -173,21 +224,22 @@ void thin_linear(Machine& machine, const Tensor& x, const Weight& weight, const 
 
 }  // namespace
 
-void gemm(Machine& machine, const Tensor& a, const Tensor& b, GemmOptions options,
-          const Tensor& c) {
-  multiply(machine, {a, packer(machine.tiles, b, options.transpose_b), c, options});
+void gemm(Machine& machine, const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c,
+          Precision precision) {
+  multiply(machine, {a, packer(machine.tiles, b, options.transpose_b), c, options, precision});
 }
 
-void syrk(Machine& machine, const Tensor& x, const Tensor& sum) {
+void syrk(Machine& machine, const Tensor& x, const Tensor& sum, Precision precision) {
   multiply(machine, {.a = x,
                      .pack_b = packer(machine.tiles, x, false),
                      .c = sum,
                      .options = {.transpose_a = true, .accumulate = true},
-                     .lower_only = true});
+                     .precision = precision,
+                     .symmetric = true});
 }
 
 void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
-            const Tensor& out) {
+            const Tensor& out, Precision precision) {
   if (x.rows() <= kThinRows) {
     const bool fuses = machine.thin.arranged_size(weight) > 0;
     return (fuses ? fused_linear : thin_linear)(machine, x, weight, bias, out);
@@ -199,7 +251,8 @@ void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tenso
       }
     });
   }
-  multiply(machine, {x, weight_packer(machine, weight), out, {.accumulate = bias.defined()}});
+  multiply(machine,
+           {x, weight_packer(machine, weight), out, {.accumulate = bias.defined()}, precision});
 }
 
 }  // namespace burnish::cpu

@@ -31,17 +31,27 @@ HWY_NOINLINE void finish_ragged(const Tile& tile, const float* sums) {
   }
 }
 
-template <int Vectors>
+struct InFloats {
+  static HWY_INLINE Floats zero() { return splat(0); }
+  static HWY_INLINE Floats add_product(Floats a, Floats b, Floats sum) {
+    return hn::MulAdd(a, b, sum);
+  }
+  static HWY_INLINE Floats value(Floats sum, const float* /*a_end*/, const float* /*b_end*/) {
+    return sum;
+  }
+};
+
+template <typename Sums, int Vectors>
 HWY_NOINLINE void multiply_vectors(const Tile tile) {
   const float* a[kRows];
-  Floats sums[kRows][Vectors];
+  decltype(Sums::zero()) sums[kRows][Vectors];
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
     const int64_t row = std::min<int64_t>(r, tile.rows - 1);  // A short tile repeats its last row.
     a[r] = tile.a.from(row, 0).data;
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
-      sums[r][v] = splat(0);
+      sums[r][v] = Sums::zero();
       __builtin_prefetch(tile.c.from(row, v * kLanes).data, /*for writing*/ 1);
     }
   }
@@ -58,7 +68,7 @@ HWY_NOINLINE void multiply_vectors(const Tile tile) {
     for (int r = 0; r < kRows; ++r) {
       const Floats down = splat(a[r][k]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(down, across[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = Sums::add_product(down, across[v], sums[r][v]);
     }
   }
   const bool whole = tile.rows == kRows && tile.columns == Vectors * kLanes;
@@ -67,23 +77,91 @@ HWY_NOINLINE void multiply_vectors(const Tile tile) {
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
+      const Floats sum = Sums::value(sums[r][v], a[r] + tile.depth, b + v * kLanes);
       if (HWY_LIKELY(whole)) {
-        finish(tile, sums[r][v], tile.c.from(r, v * kLanes).data, kLanes);
+        finish(tile, sum, tile.c.from(r, v * kLanes).data, kLanes);
       } else {
-        store(sums[r][v], &spilled[r * kColumns + v * kLanes]);
+        store(sum, &spilled[r * kColumns + v * kLanes]);
       }
     }
   }
   if (!whole) finish_ragged(Tile(tile), spilled.data());
 }
 
-template <int Vectors = kVectors>
+template <typename Sums, int Vectors = kVectors>
 void multiply(const Tile& tile) {
   if constexpr (Vectors > 1) {
-    if (tile.columns <= (Vectors - 1) * kLanes) return multiply<Vectors - 1>(tile);
+    if (tile.columns <= (Vectors - 1) * kLanes) return multiply<Sums, Vectors - 1>(tile);
   }
-  multiply_vectors<Vectors>(tile);
+  multiply_vectors<Sums, Vectors>(tile);
 }
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+
+struct InPairs {
+  static HWY_INLINE Ints zero() { return splat_int(0); }
+  static HWY_INLINE Ints add_product(Floats a, Floats b, Ints sum) {
+    const hn::Repartition<int16_t, FloatTag> halves;
+    Ints unused = zero();  // By x86, which adds each pair's products in the pair's own lane.
+    return hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(halves, a), hn::BitCast(halves, b), sum,
+                                         unused);
+  }
+  static HWY_INLINE Floats value(Ints sum, const float* a_end, const float* b_end) {
+    asm("" : "+v"(sum.raw));  // Or GCC carries each sum through the loop in two types, and spills.
+    return hn::Mul(hn::Mul(hn::ConvertTo(kFloats, sum), load(b_end)), splat(*a_end));
+  }
+};
+
+// What brings values to their length. The floor stands for any squares that underflowed.
+HWY_INLINE Floats gain_for(Floats sum_of_squares) {
+  return hn::Div(splat(32760), hn::Sqrt(hn::Add(sum_of_squares, splat(1e-37F))));
+}
+
+void round_row(const float* x, int64_t depth, float* out) {
+  Floats squares = splat(0);
+  for_each_vector(depth, [&](int64_t k, int64_t count) HWY_ATTR {
+    const Floats values = load(x + k, count);
+    squares = hn::MulAdd(values, values, squares);
+  });
+  const Floats gain = gain_for(hn::SumOfLanes(kFloats, squares));
+  auto* halves = reinterpret_cast<int16_t*>(out);
+  for_each_vector(depth, [&](int64_t k, int64_t count) HWY_ATTR {
+    const Ints rounded = hn::NearestInt(hn::Mul(load(x + k, count), gain));
+    store(hn::DemoteTo(kTag<int16_t>, rounded), halves + k, count + count % 2);
+  });
+  out[PairKernels::places(depth)] = 1 / hn::GetLane(gain);
+}
+
+void round_panel(const float* panel, int64_t depth, float* out) {
+  Floats gains[kVectors];
+  for (Floats& squares : gains) squares = splat(0);
+  for (int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats values = load(panel + k * kColumns + v * kLanes);
+      gains[v] = hn::MulAdd(values, values, gains[v]);
+    }
+  }
+  for (Floats& gain : gains) gain = gain_for(gain);
+  for (int64_t k = 0; k < depth; k += 2, out += kColumns) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const auto rounded = [&](int64_t row) HWY_ATTR {
+        return hn::NearestInt(hn::Mul(load(panel + row * kColumns + v * kLanes), gains[v]));
+      };
+      const Ints low = hn::And(rounded(k), splat_int(0xFFFF));
+      const Ints high = k + 1 < depth ? hn::ShiftLeft<16>(rounded(k + 1)) : splat_int(0);
+      store(with_bits(hn::Or(low, high)), out + v * kLanes);
+    }
+  }
+  for (int v = 0; v < kVectors; ++v) store(hn::Div(splat(1), gains[v]), out + v * kLanes);
+}
+
+constexpr PairKernels kPairTable{round_row, round_panel, multiply<InPairs>};
+constexpr const PairKernels* kPairs = &kPairTable;
+#else
+constexpr const PairKernels* kPairs = nullptr;
+#endif
 
 // Moves 4x4 squares, and returns the size of the corner that they covered.
 HWY_INLINE std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] Strided<const float> x,
@@ -135,8 +213,10 @@ void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<fl
 }
 
 void pack(Strided<const float> x, int64_t depth, int64_t width, float* panel) {
+  constexpr int64_t kRowsAhead = 16;  // They lie too far apart for the processor to foresee.
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t j = 0; j < kColumns; j += kLanes) {
+      if (k + kRowsAhead < depth && j < width) __builtin_prefetch(x.from(k + kRowsAhead, j).data);
       store(j < width ? load(x.from(k, j).data, width - j) : splat(0), panel + k * kColumns + j);
     }
   }
@@ -151,10 +231,11 @@ const TileKernels* tile_table() {
   static constexpr TileKernels kTable{
       .rows = kRows,
       .columns = kColumns,
-      .multiply = multiply<>,
+      .multiply = multiply<InFloats>,
       .transpose = transpose,
       .pack = pack,
       .pack_transposed = pack_transposed,
+      .pairs = kPairs,
   };
   return &kTable;
 }

@@ -28,6 +28,22 @@ struct Tile {
   bool accumulate = false;
 };
 
+/// Products in 16-bit integers, of which x86 multiplies twice as many at once as of floats.
+///
+/// Each row of `a` and column of `b` is scaled to a length of nearly 2^15 and rounded. No sum can
+/// then overflow, by Cauchy and Schwarz, and so all are exact. Two neighbours in depth share the
+/// place of one float, and one more place after the last holds the unit. Lengths have to lie
+/// between 1e-18 and 1e19: a shorter one loses digits, and a longer one gives NaN.
+struct PairKernels {
+  /// The places that so many values take, without the unit.
+  static constexpr int64_t places(int64_t depth) { return (depth + 1) / 2; }
+
+  void (*round_row)(const float* x, int64_t depth, float* out);
+  void (*round_panel)(const float* panel, int64_t depth, float* out);
+  /// The tile's depth counts places.
+  void (*multiply)(const Tile& tile);
+};
+
 /// The single-threaded SIMD core of matrix products.
 struct TileKernels {
   /// The largest tile.
@@ -40,6 +56,8 @@ struct TileKernels {
   void (*pack)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
   /// The same from that matrix's transpose, [width, depth].
   void (*pack_transposed)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
+  /// Null where they would be no faster.
+  const PairKernels* pairs;
 };
 
 /// The version for the best instruction set that this processor has.

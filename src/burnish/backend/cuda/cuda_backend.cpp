@@ -66,10 +66,11 @@ class CudaBackend final : public Backend {
     return index == First().index ? std::nullopt : std::optional(index);
   }
 
-  // In float32 throughout: the sweep and the rotations depend on it, and are a small share of the
-  // time.
+  // In float32 unless it may be rounded: the sweep and the rotations depend on that, and are a
+  // small share of the time.
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
     Call call(*gpu_);
+    if (options.approximates && terms_ == 1) return approximate_gemm(call, a, b, options, c);
     gpu_->gemm(call.reading(a), call.reading(b), options,
                options.accumulate ? call.updating(c) : call.writing(c));
   }

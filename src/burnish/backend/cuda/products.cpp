@@ -66,6 +66,12 @@ void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& r
   std::holds_alternative<PackedWeight>(weight) ? run(Decode<true>()) : run(Decode<false>());
 }
 
+void approximate_gemm(Call& call, const Tensor& a, const Tensor& b, GemmOptions options,
+                      const Tensor& c) {
+  multiply(call.gpu(), split(call, a, 1), split(call, b, 1), options,
+           options.accumulate ? call.updating(c) : call.writing(c));
+}
+
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out) {
   if (x.rows() <= NarrowLinear::kMaxTokens) {

@@ -11,6 +11,9 @@ namespace burnish::cuda {
 /// `rest` is as in Decode, and may be undefined.
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest = {});
 
+/// With one term of each.
+void approximate_gemm(Call& call, const Tensor& a, const Tensor& b, GemmOptions options,
+                      const Tensor& c);
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out);
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum);
