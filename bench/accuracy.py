@@ -10,6 +10,7 @@ import re
 import shutil
 import statistics
 import sys
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,17 +22,18 @@ from sparsity import heading, older, row
 PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]
 TEXTS = ["first", "second"]
+FITS = ["fit with refine", "fit"]
 # "peer" is llm-compressor's on a model that it can run, and otherwise Burnish's of that name.
 METHODS = {
     "W4A16 without data": ["peer rtn", "search"],
     "NVFP4A16 without data": ["peer rtn", "search"],
     "W4A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
     "W3A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
-    "NVFP4": ["peer gptq", "auto-round", "refine", "distill"],
-    "MXFP4": ["peer gptq", "refine"],
+    "NVFP4": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill", "inputs alone"],
+    "MXFP4": ["peer gptq", "peer gptq tuned", "refine"],
     "2:4": ["peer sparsegpt", "refine"],
-    "W4A16 to W8A16": ["W6A16 throughout", "attention and down wider", "fit"],
-    "W3A16 to W4A16": ["first half wider", "last half wider", "attention and down wider", "fit"],
+    "W4A16 to W8A16": ["W6A16 throughout", "attention and down wider", *FITS],
+    "W3A16 to W4A16": ["first half wider", "last half wider", "attention and down wider", *FITS],
 }
 Result = dict[str, Any]
 
@@ -52,19 +54,38 @@ class Subject:
             prepared.write_text(json.dumps(run.report))
         self.model = json.loads(prepared.read_text())["published"]
         self.config = json.loads(Path(self.model, "config.json").read_text())
+        self.is_gpt2 = self.config["model_type"] == "gpt2"
         self.output = self.work / "peer"
 
     def planned(self, scheme: str) -> Result:
         flags = ["--scheme", scheme, "--dry-run", "--json"]
         return measure(BURNISH, "compress", self.model, *flags).report
 
-    def ours(self, *flags: object, data: bool = True) -> Result:
+    def ours(self, *flags: object, data: bool = True, served: bool = True) -> Result:
         if data:
             flags += ("--dataset", self.work / "calibration.jsonl", "--eval-samples", 0)
             flags += ("--samples", self.options.samples, "--seq-len", self.options.seq_len)
         run = measure(BURNISH, "compress", self.model, "-o", self.output, "--json", *flags)
-        measure(BURNISH, "check", self.output)
+        if served:
+            measure(BURNISH, "check", self.output)
         return {"seconds": run.seconds, "bits": run.report["bits_per_weight"]}
+
+    def recipe(self, modifier: str, fields: dict[str, Any]) -> Path:
+        text = json.dumps({"a_stage": {"a_modifiers": {f"{modifier}Modifier": fields}}})
+        if self.is_gpt2:  # Its layers are Conv1D, which the peer skips.
+            text = text.replace('["Linear"]', '["re:.*c_(attn|proj|fc)"]')
+        path = self.work / "recipe.yaml"
+        path.write_text(text)
+        return path
+
+    def inputs_alone(self) -> Result:
+        """NVFP4's inputs with weights of 8 bits: what no choice of 4-bit weights can win back."""
+        inputs = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
+        inputs |= {"dynamic": "local", "observer": "static_minmax"}
+        group = {"weights": {"num_bits": 8, "strategy": "channel"}, "input_activations": inputs}
+        groups = {"group_0": {"targets": ["Linear"], **group}}
+        recipe = self.recipe("Refine", {"ignore": ["re:.*lm_head"], "config_groups": groups})
+        return self.ours("--recipe", recipe, served=False)
 
     def peer(self, scheme: str, method: str) -> Result:
         fields: dict[str, Any] = {"ignore": ["re:.*lm_head"], "targets": ["Linear"]}
@@ -72,17 +93,16 @@ class Subject:
             modifier, fields = "SparseGPT", fields | {"sparsity": 0.5, "mask_structure": scheme}
         elif scheme.startswith("W"):
             weights = {"num_bits": int(scheme[1]), "group_size": self.planned(scheme)["group_size"]}
-            if method.endswith("tuned"):  # The best of three dampings, on other text.
-                weights["observer"], fields["dampening_frac"] = "imatrix_mse", 0.1
             fields["config_groups"] = {"group_0": {"targets": ["Linear"], "weights": weights}}
         else:
             fields["scheme"] = scheme
+        if method.endswith("tuned"):  # The best that was found on other text.
+            observer = "nvfp4_expanded_imatrix" if scheme == "NVFP4" else "imatrix_mse"
+            fields |= {"weight_observer": observer, "dampening_frac": 0.1}
         if method != "sparsegpt":
             modifier = "Quantization" if method == "rtn" else "GPTQ"
-        recipe = self.work / "recipe.yaml"
-        recipe.write_text(json.dumps({"a_stage": {"a_modifiers": {f"{modifier}Modifier": fields}}}))
-        if self.config["model_type"] == "gpt2":  # Its layers are Conv1D, which the peer skips.
-            recipe.write_text(recipe.read_text().replace('["Linear"]', '["re:.*c_(attn|proj|fc)"]'))
+        recipe = self.recipe(modifier, fields)
+        if self.is_gpt2:
             return self.ours("--recipe", recipe, data=method != "rtn")
         if method == "rtn":
             run = measure(*PEER, "round_to_nearest", self.work, self.model, recipe)
@@ -92,15 +112,16 @@ class Subject:
         return run.report | {"seconds_with_imports": run.seconds}
 
     def mixed(self, narrow: str, wide: str, method: str) -> Result:
-        if method == "fit":
+        if method in FITS:
             bits = statistics.mean(self.planned(each)["bits_per_weight"] for each in (narrow, wide))
-            return self.ours("--fit", f"{bits}bits")
+            flags = [] if method == "fit" else ["--method", "refine"]
+            return self.ours("--fit", f"{bits}bits", *flags)
         if method.endswith("throughout"):
             return self.ours("--scheme", method.split()[0])
         count = self.config.get("num_hidden_layers", self.config.get("n_layer"))
         if method.startswith("attention"):
             # Those are half of a SmolLM2's block, and two thirds of GPT-2's.
-            chosen = range(count * 3 // 4 if self.config["model_type"] == "gpt2" else count)
+            chosen = range(count * 3 // 4 if self.is_gpt2 else count)
             layers = r"(.*attn\.|mlp\.(down|c)_proj)"
         else:
             chosen = range(count // 2) if method.startswith("first") else range(count // 2, count)
@@ -120,6 +141,8 @@ class Subject:
             return partial(self.peer, scheme, method.removeprefix("peer "))
         if " to " in form:
             return partial(self.mixed, *form.split(" to "), method)
+        if method == "inputs alone":
+            return self.inputs_alone
         if form == "2:4":
             return partial(self.ours, "--sparsity", form, "--prune", method)
         return partial(self.ours, "--scheme", scheme, "--method", method, data=method != "search")
@@ -144,7 +167,7 @@ class Subject:
 
 def change(results: dict[str, Result], model: str, form: str, method: str) -> float | None:
     """Of KL, from the format's first method, or from the best of the mixes."""
-    bases = METHODS[form][:-1] if " to " in form else METHODS[form][:1]
+    bases = METHODS[form][: -len(FITS)] if " to " in form else METHODS[form][:1]
     own, *others = (results.get(f"{model}/{form}/{name}") for name in [method, *bases])
     if own is None or None in others:
         return None
@@ -154,17 +177,31 @@ def change(results: dict[str, Result], model: str, form: str, method: str) -> fl
     )
 
 
+def percent(change: float) -> str:
+    return f"{change:+.0%}".replace("-", "\N{MINUS SIGN}")
+
+
+def cell(result: Result, change: float, machines: list[str]) -> str:
+    """Each machine but the first has a mark, since its times do not compare."""
+    seconds = float(f"{result['seconds']:.3g}")
+    time = f"{seconds:,g} s" + " †" * machines.index(result["machine"])
+    return time if change == 0 else f"{percent(change)}, {time}"
+
+
 def report(results: dict[str, Result]) -> None:
     models = list(dict.fromkeys(name.split("/")[0] for name in results))
+    machines = [name for name, _ in Counter(r["machine"] for r in results.values()).most_common()]
+    print("; † ".join(machines))
     heading("Format", "Method", *models, "Mean")
     for form, methods in METHODS.items():
         for method in methods:
             changes = [change(results, model, form, method) for model in models]
             cells = [
-                "" if x is None else f"{x:+.0%}, {results[f'{m}/{form}/{method}']['seconds']:.3g} s"
-                for m, x in zip(models, changes, strict=True)
+                "" if x is None else cell(results[f"{model}/{form}/{method}"], x, machines)
+                for model, x in zip(models, changes, strict=True)
             ]
-            row(form, method, *cells, "" if None in changes else f"{statistics.mean(changes):+.0%}")
+            mean = 0 if None in changes else statistics.mean(changes)
+            row(form, method, *cells, percent(mean) if mean else "")
     heading("Judged twice", "By Burnish", "By transformers")
     for name, result in results.items():
         if "transformers" in result:
@@ -198,7 +235,7 @@ def main() -> None:
                 if done or not re.search(options.only, name):
                     continue
                 results[name] = Subject(model, options).run(form, method, confirms)
-                kept.write_text(json.dumps(results, indent=1))
+                kept.write_text(json.dumps(results, indent=1) + "\n")
     report(results)
 
 

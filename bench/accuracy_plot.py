@@ -19,12 +19,12 @@ SERIES = {
     ),
     "auto-round, 50 steps": ("#d55e00", "^--", ["W3A16/auto-round", "W4A16/auto-round"]),
     "Burnish search, no data": ("#0072b2", "x", ["W4A16 without data/search"]),
-    "Burnish refine and --fit": (
-        "#0072b2",
-        "o-",
-        ["W3A16/refine", "W3A16 to W4A16/fit", "W4A16/refine"],
+    "Burnish refine": ("#0072b2", "o-", ["W3A16/refine", "W4A16/refine"]),
+    "Burnish distill and --fit": (
+        "#009e73",
+        "s-",
+        ["W3A16/distill", "W3A16 to W4A16/fit", "W4A16/distill"],
     ),
-    "Burnish distill": ("#009e73", "s-", ["W3A16/distill", "W4A16/distill"]),
 }
 
 

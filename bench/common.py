@@ -41,4 +41,6 @@ def measure(*command: object) -> Run:
 def describe_machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     name = next((line.split(":")[1].strip() for line in lines if "model name" in line), "CPU")
-    return f"{name}, {len(os.sched_getaffinity(0))} cores"
+    flags = {word for line in lines if line.startswith("flags") for word in line.split()}
+    simd = " with AVX-512" if "avx512f" in flags else " with AVX2" if "avx2" in flags else ""
+    return f"{name}{simd}, {len(os.sched_getaffinity(0))} cores"
