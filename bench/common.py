@@ -12,6 +12,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 BURNISH = ROOT / ".venv" / "bin" / "burnish"
 
+# Many containers set this. A peer would then compile its imports in every run, as no user's does.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 @dataclass
 class Run:
