@@ -201,7 +201,8 @@ def report(results: dict[str, Result]) -> None:
                 for model, x in zip(models, changes, strict=True)
             ]
             mean = 0 if None in changes else statistics.mean(changes)
-            row(form, method, *cells, percent(mean) if mean else "")
+            if any(cells):
+                row(form, method, *cells, percent(mean) if mean else "")
     heading("Judged twice", "By Burnish", "By transformers")
     for name, result in results.items():
         if "transformers" in result:
