@@ -23,6 +23,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")  # Hot loops are written in SIMD alr
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 # Contracting a multiply and an add would change scales and codes, which are byte-exact.
 set(cxx_options -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
@@ -46,9 +47,12 @@ target_link_libraries(burnish_objects
   PUBLIC burnish_headers
   PRIVATE burnish_gpu PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml
           PkgConfig::xxhash TBB::tbb)
+# The entries of a registry name their functions alike, and a kernel includes itself.
+set(merged_sources ${core_sources})
+list(FILTER merged_sources EXCLUDE REGEX "/(algorithms|families|formats|backend/cpu)/[^/]*$")
+compile_together(burnish_objects ${merged_sources})
 # Nothing in these is hot, and they compile in three quarters of the time.
-file(GLOB cold_sources CONFIGURE_DEPENDS cli/*.cpp src/burnish/audit/*.cpp src/burnish/families/*.cpp
-                       src/burnish/recipe/*.cpp src/burnish/report/*.cpp)
+file(GLOB cold_sources CONFIGURE_DEPENDS cli/*.cpp src/burnish/families/*.cpp)
 set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")

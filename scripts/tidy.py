@@ -1,7 +1,7 @@
 """Runs clang-tidy on all that a build compiles.
 
-Most of its time goes on headers. So it is given each folder as one file, which also finds two types
-with the same name.
+Most of its time goes on headers. Where the build merges a few sources, it is given their whole
+folder as one file, which also finds two types with the same name.
 """
 
 import argparse
@@ -14,9 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MERGED = re.compile(r"src/burnish/.*|tests/cpp")
-# The entries of a registry name their functions alike, and a kernel includes itself.
-APART = {f"src/burnish/{name}" for name in ("algorithms", "families", "formats", "backend/cpu")}
 CLANG_FLAGS = "-fno-caret-diagnostics -Wno-unknown-warning-option -Wno-deprecated-declarations"
 
 
@@ -25,13 +22,13 @@ def units_of(build: Path) -> dict[Path, dict[Path, str]]:
     units: dict[Path, dict[Path, str]] = defaultdict(dict)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
-        if source.suffix != ".cpp" or "site-packages" in source.parts:
-            continue
-        folder = source.parent.relative_to(ROOT).as_posix()
-        merges = MERGED.fullmatch(folder) and folder not in APART
         # Clang cannot read GCC's precompiled headers.
         command = re.sub(r" -include \S*cmake_pch.hxx| -o .*", "", entry["command"])
-        units[source.parent if merges else source][source] = command
+        if source.parent.name == "Unity":
+            for member in map(Path, re.findall(r'#include "(.*)"', source.read_text())):
+                units[member.parent][member] = command
+        elif source.suffix == ".cpp" and "site-packages" not in source.parts:
+            units[source][source] = command
     return units
 
 
@@ -41,7 +38,7 @@ def describe(unit: Path, sources: dict[Path, str], work: Path) -> dict[str, str]
         unit = work / ("_".join(unit.relative_to(ROOT).parts) + ".cpp")
         lines = (f'#include "{path}"  // NOLINT(bugprone-suspicious-include)\n' for path in sources)
         unit.write_text("".join(lines))
-    command = max(sources.values(), key=len)  # Some sources have a definition more.
+    command = next(iter(sources.values()))
     return {
         "directory": str(work),
         "file": str(unit),

@@ -8,6 +8,7 @@ target_link_libraries(burnish_tests PRIVATE burnish_objects burnish_emulator GTe
                                             PkgConfig::highway)
 target_compile_definitions(burnish_tests PRIVATE
   BURNISH_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+compile_together(burnish_tests ${test_sources})
 target_precompile_headers(burnish_tests PRIVATE ${usual_headers} <gtest/gtest.h>)
 # Optimising the tests themselves takes far longer than it saves.
 target_compile_options(burnish_tests PRIVATE -O0)
