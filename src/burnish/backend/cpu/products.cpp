@@ -42,17 +42,31 @@ struct Product {
   bool symmetric = false;  // It is b^T b, and only its lower triangle is wanted.
 };
 
+// How a step's values lie in a row of `a`, and in a column of a panel.
+struct Layout {
+  int64_t depth;   // As a tile counts it.
+  int64_t length;  // In floats.
+  void (*multiply)(const Tile& tile);
+  const PairKernels* rounding = nullptr;  // Floats need none.
+
+  static Layout choose(const TileKernels& tiles, Precision precision, int64_t depth) {
+    if (precision == Precision::kExact || tiles.pairs == nullptr)
+      return {depth, depth, tiles.multiply};
+    const int64_t places = PairKernels::places(depth);
+    return {places, places + 1, tiles.pairs->multiply, tiles.pairs};
+  }
+};
+
 // One step of a product: the part of its sums that [top, top + depth) gives.
 class Step {
  public:
   Step(Machine& machine, const Product& product, int64_t top, int64_t depth)
       : machine_(machine),
         tiles_(machine.tiles),
-        pairs_(product.precision == Precision::kApproximate ? tiles_.pairs : nullptr),
         product_(product),
         top_(top),
         depth_(depth),
-        length_(pairs_ != nullptr ? PairKernels::places(depth) + 1 : depth) {}
+        layout_(Layout::choose(tiles_, product.precision, depth)) {}
 
   void run() const {
     const Tensor& c = product_.c;
@@ -62,7 +76,7 @@ class Step {
     for (int64_t slab = ceil_div(c.columns(), kSlabColumns) - 1; slab >= 0; --slab) {
       const int64_t first = slab * kSlabColumns;
       const int64_t width = std::min(kSlabColumns, c.columns() - first);
-      const Tensor panels = machine_.scratch(round_up(width, tiles_.columns), length_);
+      const Tensor panels = machine_.scratch(round_up(width, tiles_.columns), layout_.length);
       for_each_panel(width, [&](int64_t at, int64_t count, float* room) {
         make_panel(product_.pack_b, first + at, count, room, panels.row<float>(at));
         if (product_.symmetric)
@@ -74,7 +88,7 @@ class Step {
                        .c = writing(c).from(first_row, first),
                        .rows = c.rows() - first_row,
                        .columns = width,
-                       .depth = pairs_ != nullptr ? PairKernels::places(depth_) : depth_,
+                       .depth = layout_.depth,
                        .alpha = product_.options.alpha,
                        .accumulate = product_.options.accumulate || top_ > 0};
       // Neighbouring tasks share their panels, so a thread's run of them stays in its cache.
@@ -92,7 +106,7 @@ class Step {
   void for_each_panel(int64_t columns, Visit visit) const {
     const int64_t size = tiles_.columns;
     parallel_for(ceil_div(columns, size), 1, [&](int64_t begin, int64_t end) {
-      const Tensor room = machine_.scratch(depth_ + length_, size);
+      const Tensor room = machine_.scratch(depth_ + layout_.length, size);
       for (int64_t at = begin * size; at < end * size; at += size)
         visit(at, std::min(size, columns - at), room.row<float>(0));
     });
@@ -100,23 +114,24 @@ class Step {
 
   void make_panel(const PackPanel& pack, int64_t first, int64_t width, float* room,
                   float* panel) const {
-    pack(top_, depth_, first, width, pairs_ != nullptr ? room : panel);
-    if (pairs_ != nullptr) pairs_->round_panel(room, depth_, panel);
+    if (layout_.rounding == nullptr) return pack(top_, depth_, first, width, panel);
+    pack(top_, depth_, first, width, room);
+    layout_.rounding->round_panel(room, depth_, panel);
   }
 
   void make_rows(const float* panel, const Tensor& rows) const {
-    tiles_.transpose({panel, tiles_.columns}, length_, rows.rows(), writing(rows));
+    tiles_.transpose({panel, tiles_.columns}, layout_.length, rows.rows(), writing(rows));
   }
 
   [[nodiscard]] Tensor left() const {
     const Tensor& given = product_.a;
-    if (!product_.options.transpose_a && pairs_ == nullptr)
+    if (!product_.options.transpose_a && layout_.rounding == nullptr)
       return given.slice_columns(top_, top_ + depth_);
     // The padding keeps rows a power of two apart from sharing cache sets.
-    Tensor a = machine_.scratch(product_.c.rows(), round_up(length_, 32) + 16);
+    Tensor a = machine_.scratch(product_.c.rows(), round_up(layout_.length, 32) + 16);
     if (!product_.options.transpose_a) {
       for_each_row(a, [&](int64_t i) {
-        pairs_->round_row(given.row<float>(i) + top_, depth_, a.row<float>(i));
+        layout_.rounding->round_row(given.row<float>(i) + top_, depth_, a.row<float>(i));
       });
     } else if (!product_.symmetric) {
       const PackPanel pack = packer(tiles_, given, false);
@@ -131,7 +146,6 @@ class Step {
 
   // `whole` describes the product of a slab: many rows, many panels.
   void multiply_block(const Tile& whole, int64_t top, int64_t left) const {
-    const auto multiply = pairs_ != nullptr ? pairs_->multiply : tiles_.multiply;
     const int64_t bottom = std::min(top + kBlockRows, whole.rows);
     for (int64_t row = top; row < bottom; row += tiles_.rows) {
       Tile tile = whole;
@@ -141,21 +155,20 @@ class Step {
       // Rounding up costs nothing, and keeps most tiles on the diagonal whole.
       if (product_.symmetric) right = std::min(right, round_up(row + tile.rows, 16));
       for (int64_t column = left; column < right; column += tiles_.columns) {
-        tile.b = whole.b + column * length_;
+        tile.b = whole.b + column * layout_.length;
         tile.c = whole.c.from(row, column);
         tile.columns = std::min(tiles_.columns, right - column);
-        multiply(tile);
+        layout_.multiply(tile);
       }
     }
   }
 
   Machine& machine_;
   const TileKernels& tiles_;
-  const PairKernels* pairs_;  // Null for floats.
   const Product& product_;
   int64_t top_;
   int64_t depth_;
-  int64_t length_;  // The floats that a row of `a` or a column of a panel takes.
+  Layout layout_;
 };
 
 void multiply(Machine& machine, const Product& product) {
