@@ -217,6 +217,8 @@ class Backend {
   /// bits, as a runtime does, and what `gemm` does if its options allow it. No row or column then
   /// moves by more than 2^-8 of its length. That is enough for calibration.
   virtual Backend& approximate() { return *this; }
+  /// Whichever of the two is nearer to how llm-compressor calibrates on this kind of device.
+  virtual Backend& customary() { return *this; }
   /// Its other kernels, which have headers of their own.
   virtual SparseBackend& sparse() = 0;
   virtual TrainingBackend& training() = 0;

@@ -5,12 +5,11 @@
 
 namespace burnish {
 
-// llm-compressor's methods give its codes only in its arithmetic, which on a processor is float32.
-// The slightest change to a Hessian reorders columns: in 16 bits, 3% of a first block's codes
-// differ.
+// llm-compressor's methods give its codes only in its arithmetic. The slightest change to a Hessian
+// reorders columns: in 16 bits, 3% of a first block's codes differ from those in float32.
 BlockWalk::BlockWalk(Job& job, const Model& model, bool aims)
     : job_(job),
-      backend_(aims || job.backend.device_memory() ? job.backend.approximate() : job.backend),
+      backend_(aims ? job.backend.approximate() : job.backend.customary()),
       model_(model) {}
 
 // A piece is a block. With the last of the tower's, the streams turn from images into text.

@@ -28,6 +28,7 @@ class CudaBackend final : public Backend {
   }
 
   Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
+  Backend& customary() override { return approximate(); }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
 
