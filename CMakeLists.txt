@@ -23,7 +23,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")  # Hot loops are written in SIMD alr
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
-include(cmake/unity.cmake)
+include(cmake/merge.cmake)
 
 # Contracting a multiply and an add would change scales and codes, which are byte-exact.
 set(cxx_options -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
@@ -42,18 +42,23 @@ include(cmake/cuda.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX /backend/nvidia/)
-add_library(burnish_objects OBJECT ${core_sources})
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+# The entries of a registry name their functions alike, and a kernel includes itself.
+set(apart "/((algorithms|families|formats|backend/cpu)/[^/]*|version.cpp)$")
+set(apart_sources ${core_sources})
+set(mergeable_sources ${core_sources})
+list(FILTER apart_sources INCLUDE REGEX ${apart})
+list(FILTER mergeable_sources EXCLUDE REGEX ${apart})
+merge_sources(merged_sources ${mergeable_sources})
+add_library(burnish_objects OBJECT ${merged_sources} ${apart_sources})
 target_link_libraries(burnish_objects
   PUBLIC burnish_headers
   PRIVATE burnish_gpu PkgConfig::highway PkgConfig::openblas PkgConfig::pcre2 PkgConfig::yaml
           PkgConfig::xxhash TBB::tbb)
-# The entries of a registry name their functions alike, and a kernel includes itself.
-set(merged_sources ${core_sources})
-list(FILTER merged_sources EXCLUDE REGEX "/(algorithms|families|formats|backend/cpu)/[^/]*$")
-compile_together(burnish_objects ${merged_sources})
 # Nothing in these is hot, and they compile in three quarters of the time.
-file(GLOB cold_sources CONFIGURE_DEPENDS cli/*.cpp src/burnish/families/*.cpp)
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set(cold_sources ${cli_sources} ${apart_sources} ${merged_sources})
+list(FILTER cold_sources INCLUDE REGEX "/(cli/|families/|merged/(audit|recipe|report)_)[^/]*$")
+set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.
@@ -70,7 +75,6 @@ set_source_files_properties(${kernel_sources} src/burnish/base/version.cpp PROPE
   SKIP_PRECOMPILE_HEADERS ON)
 
 # The executable holds the core itself, so that it is one file to install.
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_library(burnish_commands OBJECT ${cli_sources})
 target_link_libraries(burnish_commands PRIVATE burnish_headers CLI11::CLI11)
 add_executable(burnish_cli)

@@ -24,8 +24,9 @@ def units_of(build: Path) -> dict[Path, dict[Path, str]]:
         source = Path(entry["file"])
         # Clang cannot read GCC's precompiled headers.
         command = re.sub(r" -include \S*cmake_pch.hxx| -o .*", "", entry["command"])
-        if source.parent.name == "Unity":
-            for member in map(Path, re.findall(r'#include "(.*)"', source.read_text())):
+        if source.parent == build / "merged":
+            for name in re.findall(r'#include "(.*)"', source.read_text()):
+                member = (source.parent / name).resolve()
                 units[member.parent][member] = command
         elif source.suffix == ".cpp" and "site-packages" not in source.parts:
             units[source][source] = command

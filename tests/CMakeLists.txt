@@ -3,12 +3,12 @@ target_include_directories(burnish_emulator INTERFACE emulator)
 target_link_libraries(burnish_emulator PRIVATE burnish_headers Boost::context)
 
 file(GLOB test_sources CONFIGURE_DEPENDS cpp/*.cpp)
-add_executable(burnish_tests ${test_sources})
+merge_sources(merged_tests ${test_sources})
+add_executable(burnish_tests ${merged_tests})
 target_link_libraries(burnish_tests PRIVATE burnish_objects burnish_emulator GTest::gtest_main
                                             PkgConfig::highway)
 target_compile_definitions(burnish_tests PRIVATE
   BURNISH_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
-compile_together(burnish_tests ${test_sources})
 target_precompile_headers(burnish_tests PRIVATE ${usual_headers} <gtest/gtest.h>)
 # Optimising the tests themselves takes far longer than it saves.
 target_compile_options(burnish_tests PRIVATE -O0)
