@@ -1,20 +1,35 @@
+#include <pthread.h>
+
 #include <algorithm>
-#include <barrier>
+#include <array>
 #include <cstring>
 #include <thread>
 #include <vector>
 
-#include <array>
 #include "ranks/transport.h"
 
 namespace burnish {
 namespace {
 
+// std::barrier yields before it sleeps. Beside another busy program, each yield loses a time slice.
+class Barrier {
+ public:
+  explicit Barrier(int count) { pthread_barrier_init(&barrier_, nullptr, count); }
+  Barrier(const Barrier&) = delete;
+  Barrier& operator=(const Barrier&) = delete;
+  ~Barrier() { pthread_barrier_destroy(&barrier_); }
+
+  void arrive_and_wait() { pthread_barrier_wait(&barrier_); }
+
+ private:
+  pthread_barrier_t barrier_{};
+};
+
 // Each rank shows where its data is. Between two meetings, all may use that.
 struct Table {
   explicit Table(int count) : meeting(count), shown(count) {}
 
-  std::barrier<> meeting;
+  Barrier meeting;
   std::vector<void*> shown;
 };
 
