@@ -119,6 +119,25 @@ TEST_F(Jobs, ProgressRisesToOneAcrossSamplingCalibrationAndEvaluation) {
   EXPECT_FALSE(compressed_bytes() == first);
 }
 
+TEST_F(Jobs, ProgressCountsTheGradientsThatAResumedJobMeasuresAgain) {
+  options_.method = "distill";
+  for (const bool fits : {false, true}) {
+    options_.scheme = fits ? "" : "W4A16";
+    options_.fit = fits ? "5bits" : "";
+    fs::remove_all(options_.output);
+    const auto interrupt = [](double, std::string_view activity) {
+      if (activity.starts_with("block 2")) throw std::out_of_range("interrupted");
+    };
+    EXPECT_THROW(compress(options_, {.on_progress = interrupt}), std::out_of_range);
+    std::vector<double> fractions;
+    const auto record = [&](double fraction, std::string_view) { fractions.push_back(fraction); };
+    EXPECT_TRUE(compress(options_, {.on_progress = record}).resumed);
+    EXPECT_TRUE(std::is_sorted(fractions.begin(), fractions.end()));
+    EXPECT_NEAR(fractions.back(), 1, 1e-9);
+    EXPECT_LT(fractions[fractions.size() - 2], 0.9999) << options_.fit;
+  }
+}
+
 TEST_F(Jobs, AJobAbandonedAtAnyStepLeavesNoModelAndGoesOn) {
   options_.dataset.clear();
   int steps = 0;

@@ -56,7 +56,8 @@ class Log {
   void advance(double work) {
     done_ += pace_ * work;
     if (runtime_.on_progress && expected_ > skipped_) {
-      runtime_.on_progress(std::min(done_ / (expected_ - skipped_), 1.0), activity_);
+      shown_ = std::clamp(done_ / (expected_ - skipped_), shown_, 1.0);
+      runtime_.on_progress(shown_, activity_);
     }
   }
 
@@ -66,6 +67,8 @@ class Log {
   }
   /// An earlier run got that far, and progress counts only what is left.
   void skip_to(double share) { skipped_ = std::max(share * expected_ - done_, 0.0); }
+  /// So much of that run's work has to be done again.
+  void repeat(double work) { skipped_ = std::max(skipped_ - work, 0.0); }
 
  private:
   Runtime runtime_;
@@ -75,6 +78,7 @@ class Log {
   double expected_ = 0;
   double done_ = 0;
   double skipped_ = 0;
+  double shown_ = 0;
   double pace_ = 1;
 };
 

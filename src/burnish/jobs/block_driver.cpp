@@ -71,10 +71,7 @@ class Driver {
         .activity = "block",
         .walks_tower = plan_.walks_tower,
         .turns = plan_.turns_at(model_.spec().embedding, Location::kWeightOutput)};
-    if (plan_.has(&Algorithm::senses) && !fishers_) {
-      job_.log.begin("measuring gradients");
-      BackwardWalk(job_, model_).run(rows, seed_, {&fishers_.emplace(job_, model_, plan_)});
-    }
+    if (plan_.has(&Algorithm::senses) && !fishers_) measure_fishers(rows);
     if (schedule_.watches) route.streams.push_back(&main_);
     if (schedule_.runs_apart()) route.streams.push_back(&apart_);
     walk_.traverse(rows, route, [this](Block& block) { treat(block); });
@@ -85,6 +82,14 @@ class Driver {
   using Quantizers = std::map<size_t, SetQuantizer>;  // By stage.
 
   [[nodiscard]] const BlockSpec& spec() const { return walk_.spec(); }
+
+  // They are not in the journal. An earlier run had them if it chose schemes or finished a block.
+  void measure_fishers(std::span<const TokenRow> rows) {
+    if (job_.journal.catches_up() || !job_.journal.state().sensitivities.empty())
+      job_.log.repeat(BackwardWalk::cost(model_, lengths_of(rows), job_.ranks.count()));
+    job_.log.begin("measuring gradients");
+    BackwardWalk(job_, model_).run(rows, seed_, {&fishers_.emplace(job_, model_, plan_)});
+  }
 
   void treat(Block& block) {
     const bool edited = !plan_.edits.empty() && !spec().projector;

@@ -35,6 +35,8 @@ class Journal {
 
   [[nodiscard]] JobState& state() { return state_; }
   [[nodiscard]] bool resumed() const { return resumed_; }
+  /// Whether an earlier run got further in this step than this one has.
+  [[nodiscard]] bool catches_up() const { return state_.pieces > passed_; }
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// Of that step, counted from 0.
