@@ -128,7 +128,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("-o,--output", options.output, "The folder to write");
   command->add_option("--recipe", options.recipe, "An llm-compressor recipe, instead of --scheme");
   command->add_option("--scheme", options.scheme,
-                      "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset");
+                      "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset; a list for --fit");
   command
       ->add_option("--fit", options.fit, "Choose each layer's scheme for a size: 4.5GB or 4.25bits")
       ->type_name("SIZE");

@@ -66,6 +66,7 @@ void define_jobs(nb::module_& module) {
       .def_rw("output", &CompressOptions::output)
       .def_rw("overwrite", &CompressOptions::overwrite)
       .def_rw("recipe", &CompressOptions::recipe)
+      .def_rw("fit", &CompressOptions::fit)
       .def_rw("dataset", &CompressOptions::dataset)
       .def_rw("reading", &CompressOptions::reading)
       .def_rw("samples", &CompressOptions::samples, nb::arg().none())

@@ -91,6 +91,7 @@ class CompressOptions:
     output: str
     overwrite: bool
     recipe: str
+    fit: str
     dataset: str
     reading: DatasetOptions
     samples: int | None

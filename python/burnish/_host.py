@@ -14,6 +14,7 @@ ARGUMENTS = {
     "--dvc-repository": "dvc_data_repository",
     "--eval-samples": "eval_samples",
     "--expert-tokens all": "moe_calibrate_all_experts",
+    "--fit": "fit",
     "--memory": "memory",
     "--output": "output_dir",
     "--samples": "num_calibration_samples",

@@ -132,7 +132,7 @@ def name_for_core(source: Any, hooks: Hooks) -> str:
 def oneshot(
     model: Any,
     *,
-    recipe: Any,
+    recipe: Any = None,
     dataset: StrPath | Iterable[Any] | None = None,
     output_dir: StrPath | None = None,
     num_calibration_samples: int | None = None,
@@ -155,6 +155,7 @@ def oneshot(
     recipe_args: Sequence[str] | Mapping[str, Any] | None = None,
     moe_calibrate_all_experts: bool = True,
     save_compressed: bool = True,
+    fit: int | str = "",
     seed: int = 0,
     eval_samples: int = 8,
     steps: int | None = None,
@@ -167,7 +168,7 @@ def oneshot(
     verbose: bool = False,
     **others: Any,
 ) -> Any:
-    """Compresses a model by a recipe; see docs/python-api.md.
+    """Compresses a model by a recipe, or to a size; see docs/python-api.md.
 
     A loaded model gets the decoded weights and is returned, and its `save_pretrained` then writes
     the compressed checkpoint. For a folder or a hub id, the result is a `CompressedModel`.
@@ -199,7 +200,9 @@ def oneshot(
     check_others(others, host)
 
     options = _core.CompressOptions()
-    options.recipe = recipe_text(recipe, stage, recipe_args)
+    options.fit = str(fit or "")
+    if recipe is not None or not fit:
+        options.recipe = recipe_text(recipe, stage, recipe_args)
     source = dataset if dataset_path is None else dataset_path
     if source is not None:
         options.dataset = name_for_core(source, hooks)

@@ -6,7 +6,9 @@ import re
 import peers
 import pytest
 from families import tiny_of
-from product import assert_refused, burnish, burnish_json
+from product import assert_refused, burnish, burnish_json, write_ids
+
+from burnish import InputError, oneshot
 
 
 def bits_of(result):
@@ -97,6 +99,24 @@ def test_a_size_out_of_reach_is_refused_with_ones_that_work(tiny, out):
         assert set(bits_of(plan).values()) == {2}
     less = f"{float(bits.removesuffix('bits')) - 0.002}bits"
     assert_refused("compress", tiny, "--fit", less, "--dry-run", naming=["cannot be reached"])
+
+
+def test_rows_that_predict_nothing_are_refused(tiny, out, tmp_path):
+    rows = write_ids(tmp_path / "single.jsonl", [[token] for token in range(3, 30)])
+    flags = ["--fit", "1GB", "--dataset", rows, "--eval-samples", 0]
+    assert_refused("compress", tiny, "-o", out, *flags, naming=["two tokens"])
+    assert not out.exists()
+
+
+def test_python_fits_as_the_flag_does(tiny, ids, out):
+    burnish("compress", tiny, "-o", out, "--fit", "4.25bits", "--dataset", ids, "--samples", 8)
+    data = {"dataset": ids, "num_calibration_samples": 8}
+    result = oneshot(tiny, fit="4.25bits", **data)
+    peers.assert_same_tensors(peers.tensors_of(result.folder), peers.tensors_of(out))
+    with pytest.raises(InputError, match="cannot be combined with fit"):
+        oneshot(tiny, fit="4.25bits", recipe=out / "recipe.yaml", **data)
+    with pytest.raises(InputError, match="recipe"):
+        oneshot(tiny, **data)
 
 
 @pytest.mark.parametrize(

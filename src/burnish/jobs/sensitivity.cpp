@@ -84,6 +84,11 @@ class Sensitivities final : public BackwardWalk::Listener {
 
   [[nodiscard]] Fit::Losses losses() const {
     const std::vector<double> totals = job_.ranks.totals(losses_);
+    if (std::reduce(totals.begin(), totals.end()) == 0) {
+      throw InputError(
+          "--fit has nothing to choose by: on this data, no layer changes a prediction. Give it "
+          "rows of at least two tokens.");
+    }
     const int64_t schemes = std::ssize(fit_.encodings());
     Fit::Losses losses;
     auto next = totals.begin();
