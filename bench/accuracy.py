@@ -10,7 +10,6 @@ import re
 import shutil
 import statistics
 import sys
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -30,10 +29,19 @@ METHODS = {
     "W4A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
     "W3A16": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill"],
     "NVFP4": ["peer gptq", "peer gptq tuned", "auto-round", "refine", "distill", "inputs alone"],
-    "MXFP4": ["peer gptq", "peer gptq tuned", "refine"],
+    "MXFP4": ["peer gptq", "peer gptq tuned", "refine", "inputs alone"],
     "2:4": ["peer sparsegpt", "refine"],
     "W4A16 to W8A16": ["W6A16 throughout", "attention and down wider", *FITS],
     "W3A16 to W4A16": ["first half wider", "last half wider", "attention and down wider", *FITS],
+}
+FP4_INPUTS = {
+    "NVFP4": {
+        "strategy": "tensor_group",
+        "group_size": 16,
+        "dynamic": "local",
+        "observer": "static_minmax",
+    },
+    "MXFP4": {"strategy": "group", "group_size": 32, "dynamic": True, "scale_dtype": "torch.uint8"},
 }
 Result = dict[str, Any]
 
@@ -78,10 +86,9 @@ class Subject:
         path.write_text(text)
         return path
 
-    def inputs_alone(self) -> Result:
-        """NVFP4's inputs with weights of 8 bits: what no choice of 4-bit weights can win back."""
-        inputs = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
-        inputs |= {"dynamic": "local", "observer": "static_minmax"}
+    def inputs_alone(self, scheme: str) -> Result:
+        """A scheme's inputs with weights of 8 bits: what no choice of 4-bit weights wins back."""
+        inputs = {"num_bits": 4, "type": "float", **FP4_INPUTS[scheme]}
         group = {"weights": {"num_bits": 8, "strategy": "channel"}, "input_activations": inputs}
         groups = {"group_0": {"targets": ["Linear"], **group}}
         recipe = self.recipe("Refine", {"ignore": ["re:.*lm_head"], "config_groups": groups})
@@ -142,7 +149,7 @@ class Subject:
         if " to " in form:
             return partial(self.mixed, *form.split(" to "), method)
         if method == "inputs alone":
-            return self.inputs_alone
+            return partial(self.inputs_alone, scheme)
         if form == "2:4":
             return partial(self.ours, "--sparsity", form, "--prune", method)
         return partial(self.ours, "--scheme", scheme, "--method", method, data=method != "search")
@@ -190,7 +197,7 @@ def cell(result: Result, change: float, machines: list[str]) -> str:
 
 def report(results: dict[str, Result]) -> None:
     models = list(dict.fromkeys(name.split("/")[0] for name in results))
-    machines = [name for name, _ in Counter(r["machine"] for r in results.values()).most_common()]
+    machines = list(dict.fromkeys(result["machine"] for result in results.values()))
     print("; † ".join(machines))
     heading("Format", "Method", *models, "Mean")
     for form, methods in METHODS.items():
