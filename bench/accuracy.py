@@ -190,6 +190,8 @@ def percent(change: float) -> str:
 
 def cell(result: Result, change: float, machines: list[str]) -> str:
     """Each machine but the first has a mark, since its times do not compare."""
+    if "seconds" not in result:
+        return percent(change)
     seconds = float(f"{result['seconds']:.3g}")
     time = f"{seconds:,g} s" + " †" * machines.index(result["machine"])
     return time if change == 0 else f"{percent(change)}, {time}"
@@ -197,7 +199,8 @@ def cell(result: Result, change: float, machines: list[str]) -> str:
 
 def report(results: dict[str, Result]) -> None:
     models = list(dict.fromkeys(name.split("/")[0] for name in results))
-    machines = list(dict.fromkeys(result["machine"] for result in results.values()))
+    timed = [result for result in results.values() if "seconds" in result]
+    machines = list(dict.fromkeys(result["machine"] for result in timed))
     print("; † ".join(machines))
     heading("Format", "Method", *models, "Mean")
     for form, methods in METHODS.items():
@@ -230,6 +233,9 @@ def main() -> None:
     parser.add_argument(
         "--confirm", default="^$", help="one for those that transformers judges too"
     )
+    parser.add_argument(
+        "--untimed", action="store_true", help="keep no times, on a machine that has other work"
+    )
     options = parser.parse_args()
 
     kept = options.work / "results.json"
@@ -242,7 +248,10 @@ def main() -> None:
                 done = name in results and (not confirms or "transformers" in results[name])
                 if done or not re.search(options.only, name):
                     continue
-                results[name] = Subject(model, options).run(form, method, confirms)
+                result = Subject(model, options).run(form, method, confirms)
+                if options.untimed:
+                    result = {key: result[key] for key in result if not key.startswith("seconds")}
+                results[name] = result
                 kept.write_text(json.dumps(results, indent=1) + "\n")
     report(results)
 
