@@ -95,6 +95,20 @@ def test_distill_moves_errors_to_where_the_head_does_not_look(tiny, data, out, t
     assert loss_of(source, out, *flags, "distill") < 0.5 * loss_of(source, out, *flags, "refine")
 
 
+@pytest.mark.parametrize("modifier", ["SearchModifier", "RefineModifier"])
+def test_blocks_of_one_row_are_searched_only_if_they_are_whole(modifier, tiny, data, out):
+    def recipe(name, width):
+        weights = {"type": "float", "strategy": "block", "block_structure": [1, width]}
+        group = {"targets": ["Linear"], "weights": weights}
+        return ["--recipe", recipe_text(**{name: {"config_groups": {"a": group}}})]
+
+    rounded = loss_of(tiny, out, *recipe("QuantizationModifier", 64), *data)
+    assert loss_of(tiny, out, *recipe(modifier, 64), *data) < rounded
+    for width in (96, 512):
+        naming = ["128 input columns", f"{width}", "ignore"]
+        assert_refused("compress", tiny, "--dry-run", *recipe(modifier, width), naming=naming)
+
+
 def test_distill_says_where_it_adds_nothing(tiny):
     flags = ["compress", tiny, "--dry-run", "--method", "distill", "--scheme"]
     assert "rows share a scale" in burnish(*flags, "FP8").stderr

@@ -48,6 +48,22 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
   scheme.group_size = *fit;
 }
 
+// Blocks may be ragged, but one of a single row is searched as a group is, and has to be whole.
+void require_searchable(const Group& group, const Layers& layers) {
+  const auto& [encoding, method] = *group.treatment;
+  const Scheme& scheme = encoding.weights;
+  if (!method.algorithm->places || method.algorithm->learns()) return;
+  if (scheme.strategy != Strategy::kBlock || scheme.block_rows != 1) return;
+  for (const LinearLayer* layer : layers) {
+    if (layer->weight.columns() % scheme.group_size == 0) continue;
+    throw InputError(
+        "{}: {}: {} input columns do not split into {}, which `{}` needs of blocks of one row. "
+        "Choose a width that divides them, or add such layers to `ignore`.",
+        group.place, layer->name, layer->weight.columns(), scheme.granularity(),
+        method.algorithm->name);
+  }
+}
+
 // An embedding has no inputs to observe or round.
 Treatment for_embedding(const Treatment& asked, const std::string& name, Log& log) {
   Treatment result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
@@ -85,7 +101,9 @@ class Assignment {
           log_.warn("{} has no effect: each of its layers is ignored, or given another scheme.",
                     group.place);
         }
-        if (group.treatment) fit_group_size(group, recipe_, layers, log_);
+        if (!group.treatment) continue;
+        fit_group_size(group, recipe_, layers, log_);
+        require_searchable(group, layers);
       }
     }
   }

@@ -1,5 +1,7 @@
 #include "solvers/scale_search.h"
 
+#include "base/error.h"
+
 namespace burnish {
 namespace {
 
@@ -49,6 +51,8 @@ void add_integers(ScaleTrials& trials, int64_t width) {
 ScaleSearcher::ScaleSearcher(const Placements& covering, DType dtype, int64_t columns, bool signs)
     : covering_(covering), trials_{covering.grid, dtype} {
   const Grid& grid = covering.grid;
+  BURNISH_ASSERT(!searches() || covering.part.columns == Extent::kAll ||
+                 columns % covering.part.columns == 0);
   if (grid.scaling == Scaling::kNested) covering_.global_scale /= kHeadroom;
   trials_.global_scale = covering_.global_scale;
   trials_.signs = signs && grid.symmetric && !grid.floating;
