@@ -318,6 +318,21 @@ def test_a_magnitude_ramp_takes_its_length_from_its_epochs(tiny, ids, out):
     )
 
 
+@pytest.mark.parametrize("in_one_job", [False, True])
+def test_before_a_ramp_starts_only_zeros_of_the_same_job_are_held(in_one_job, tiny, ids, tmp_path):
+    pruned, out = tmp_path / "pruned", tmp_path / "out"
+    pruning = ["--sparsity", 0.5, "--prune", "magnitude"]
+    burnish("compress", tiny, "-o", pruned, *pruning)
+    ramp = {"init_sparsity": 0.1, "final_sparsity": 0.25, "start": 1, "end": 2}
+    recipe = peers.recipe_text(MagnitudePruningModifier=ramp | {"ignore": ["lm_head"]})
+    flags = ["--recipe", recipe, "--dataset", ids, "--samples", 8, "--seq-len", 16]
+    source = [tiny, *pruning] if in_one_job else [pruned]
+    log = burnish("compress", *source, "-o", out, *flags).stderr
+    assert ("zeros of" in log) != in_one_job
+    shares = {zeros_in(weight) for weight in linear_weights(out).values()}
+    assert shares == {0.5 if in_one_job else 0.25}
+
+
 def test_a_run_never_replaces_the_checkpoint_that_it_starts_from(tiny, ids, out):
     burnish(*command(tiny, out, ids, 2))
     assert_refused(*command(out / "checkpoint-2", out, ids, 3), "--overwrite", naming=["holds"])

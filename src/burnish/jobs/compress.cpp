@@ -312,7 +312,8 @@ class Compression {
     if (step >= itinerary_->plans().size()) describe_storage(plan, from, result_);
     Source written = writer.read_back();
     if (const auto pruned = itinerary_->pruned_after(step); !pruned.empty() && !plan.expert_pruning)
-      result_.sparsity = check_zeros(job_, from, written, pruned);
+      result_.sparsity =
+          check_zeros(job_, from, written, pruned, itinerary_->first_pruned_in_training(step));
     writer.commit({{"result", save_progress(result_)}, {"side_reports", side_reports_}});
     return written;
   }

@@ -33,6 +33,7 @@ std::map<std::string, Slice> slices_of(const Source& source) {
   return slices;
 }
 
+// `before` may be undefined.
 Zeros check_rows(Backend& backend, const std::string& name, Structure structure,
                  const Tensor& before, const Tensor& after) {
   const Tensor values = ops::to_float(backend, after);
@@ -41,7 +42,8 @@ Zeros check_rows(Backend& backend, const std::string& name, Structure structure,
     if (ops::count_nonzeros(backend, ops::masked(backend, values, mask)) == count) return;
     throw std::logic_error(fmt::format("{} was written {}", name, fault));
   };
-  require_within(ops::nonzero_mask(backend, before), "with values where it had been pruned");
+  if (before.defined())
+    require_within(ops::nonzero_mask(backend, before), "with values where it had been pruned");
   if (const auto [removed, group] = structure; group > 0)
     require_within(ops::keep_largest(backend, values, {1, group}, group - removed),
                    "without its N:M pattern");
@@ -70,7 +72,8 @@ std::vector<Census> take_census(Job& job, const StoredWeights& source,
 }
 
 double check_zeros(Job& job, const Source& before, const Source& after,
-                   const std::map<std::string, Structure>& pruned) {
+                   const std::map<std::string, Structure>& pruned,
+                   const std::set<std::string>& free) {
   if (pruned.empty()) return 0;
   const std::map<std::string, Slice> earlier = slices_of(before);
   const std::map<std::string, Slice> later = slices_of(after);
@@ -79,13 +82,15 @@ double check_zeros(Job& job, const Source& before, const Source& after,
     if (!later.contains(entry.first)) continue;  // An expert that has been dropped.
     const Slice& first = earlier.at(entry.first);
     const Slice& second = later.at(entry.first);
-    passes.push_back({first.rows(), first.columns(),
-                      std::lcm(first.slab_unit(), second.slab_unit()),
-                      [&](int64_t begin, int64_t end) {
-                        return check_rows(job.host, entry.first, entry.second,
-                                          first.read(job.host, *before.weights, begin, end),
-                                          second.read(job.host, *after.weights, begin, end));
-                      }});
+    passes.push_back(
+        {first.rows(), first.columns(), std::lcm(first.slab_unit(), second.slab_unit()),
+         [&](int64_t begin, int64_t end) {
+           const Tensor fixed = free.contains(entry.first)
+                                    ? Tensor()
+                                    : first.read(job.host, *before.weights, begin, end);
+           return check_rows(job.host, entry.first, entry.second, fixed,
+                             second.read(job.host, *after.weights, begin, end));
+         }});
   }
   job.log.begin("checking the zeros");
   Zeros total;

@@ -52,8 +52,7 @@ void Itinerary::check_storages(const Source& source) {
 }
 
 Plan Itinerary::plan_work(size_t step, const Source& from) {
-  const std::map<std::string, Structure> pruned =
-      step > 0 ? pruned_after(step - 1) : std::map<std::string, Structure>();
+  const std::map<std::string, Structure> pruned = pruned_before(step);
   if (step == recipe_.steps.size()) {
     Plan plan = plan_compression(recipe_, from, log_);
     for (Plan::Set& set : plan.sets) {
@@ -111,6 +110,18 @@ std::map<std::string, Structure> Itinerary::pruned_after(size_t step) const {
     }
   }
   return pruned;
+}
+
+std::map<std::string, Structure> Itinerary::pruned_before(size_t step) const {
+  return step > 0 ? pruned_after(step - 1) : std::map<std::string, Structure>();
+}
+
+std::set<std::string> Itinerary::first_pruned_in_training(size_t step) const {
+  if (step >= plans_.size() || !plans_[step].training) return {};
+  std::set<std::string> names;
+  for (const auto& entry : pruned_after(step)) names.insert(entry.first);
+  for (const auto& entry : pruned_before(step)) names.erase(entry.first);
+  return names;
 }
 
 void Itinerary::require_served(const std::string& gpu) {

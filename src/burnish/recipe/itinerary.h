@@ -28,11 +28,15 @@ class Itinerary {
   [[nodiscard]] std::string recipe_text() const;
   /// The modules that have been pruned by the end of a step.
   [[nodiscard]] std::map<std::string, Structure> pruned_after(size_t step) const;
+  /// Those among them that a step of training adds. Until their ramp starts, nothing holds any
+  /// zeros that they had in the source.
+  [[nodiscard]] std::set<std::string> first_pruned_in_training(size_t step) const;
 
   /// That of a step, given the checkpoint that it starts from.
   Plan plan(size_t step, const Source& from, const Counter& counter);
 
  private:
+  [[nodiscard]] std::map<std::string, Structure> pruned_before(size_t step) const;
   Plan plan_work(size_t step, const Source& from);
   void check_storages(const Source& source);
 
