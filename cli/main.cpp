@@ -58,6 +58,11 @@ void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& what) {
       ->group("General");
 }
 
+// For a command that ranks do not divide. A launcher's other processes would be in the first's way.
+void run_once(CLI::App& command, const std::function<void()>& run) {
+  if (find_launch().own == 0) command.callback(run);
+}
+
 CLI::Option* add_image_options(CLI::App& command, std::vector<std::string>& options) {
   return command
       .add_option("--image-option", options,
@@ -192,7 +197,7 @@ void add_check(CLI::App& app, CheckOptions& options, CommonFlags& flags, ExitSta
   fix->needs(output->needs(fix));
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder")
       ->needs(fix);
-  command->callback([&] { status = run_check(options, flags) ? kDone : kFound; });
+  run_once(*command, [&] { status = run_check(options, flags) ? kDone : kFound; });
 }
 
 void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatus& status) {
@@ -203,7 +208,7 @@ void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatu
   command->add_option("SECOND", options.second, "The same")->required();
   command->add_flag("--decoded", options.decoded,
                     "Compare the weights' values, not the stored bits");
-  command->callback([&] { status = run_diff(options, flags) ? kDone : kFound; });
+  run_once(*command, [&] { status = run_diff(options, flags) ? kDone : kFound; });
 }
 
 void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
@@ -258,7 +263,7 @@ void add_tokenize(CLI::App& app, TokenizeOptions& options, CommonFlags& flags) {
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier token set of that name");
   add_reading(*command, options.reading);
-  command->callback([&] { run_tokenize(options, flags); });
+  run_once(*command, [&] { run_tokenize(options, flags); });
 }
 
 void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {

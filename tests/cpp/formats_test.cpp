@@ -121,8 +121,11 @@ TEST_F(Stored, ALayerOfSeveralSlabsIsWhatTheReferenceMakesOfItWhole) {
     change("a", "b", "dense");
     EXPECT_TRUE(same_bits(tensors_in("b").at(name), expected));
 
-    const Array values = unpack(pack({"BF16", weight.shape(), weight.row(0)}, {preset}), {preset});
-    EXPECT_EQ(std::memcmp(values.data, expected.row(0), expected.bytes().size()), 0);
+    const Array dense{"BF16", weight.shape(), weight.row(0)};
+    for (const Runtime& runtime : {Runtime(), Runtime{.ranks = 4}}) {
+      const Array values = unpack(pack(dense, {preset}, {}, runtime), {preset}, {}, runtime);
+      EXPECT_EQ(std::memcmp(values.data, expected.row(0), expected.bytes().size()), 0);
+    }
   }
 }
 

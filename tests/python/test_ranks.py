@@ -221,6 +221,15 @@ def test_mpi_gives_what_threads_give_and_prints_once(tiny, ids, out, tmp_path):
 
 
 @needs_mpi
+def test_a_command_without_ranks_runs_once_under_mpi(tiny, tmp_path):
+    flags = ["--dataset", ROOT / "LICENSE", "-o"]
+    launched("tokenize", tiny, *flags, tmp_path / "launched.safetensors")
+    burnish("tokenize", tiny, *flags, tmp_path / "plain.safetensors")
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+    assert "" != launched("diff", tiny, tiny).stdout == burnish("diff", tiny, tiny).stdout
+
+
+@needs_mpi
 def test_when_one_process_fails_all_stop_with_its_message(poisoned, ids):
     for flags, message in [([], "Rank 1"), (["--tp", 4], "started 2 ranks")]:
         result = launched("eval", poisoned, "--dataset", ids, *flags, check=False)

@@ -141,7 +141,7 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
     std::memcpy(static_cast<std::byte*>(result.at(name).data) + offset, part.host().row(0),
                 part.storage_bytes());
   };
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     for (const LayerTensor& tensor : layer.format().layout(layer)) {
       const Array given = out.contains(tensor.name) ? out.at(tensor.name) : Array();
       result[tensor.name] =
@@ -172,7 +172,7 @@ Array unpack(const Arrays& tensors, const ArrayScheme& scheme, const Array& out,
   const ArrayStore store(tensors);
   const QuantizedLayer layer = describe_layer(store, "", encoding_of(scheme));
   Array result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     result = float_result(out, layer.dtype, {layer.rows, layer.columns});
     const Tensor values = view_of(result, "out");
     for_each_slab(job, values.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
@@ -190,7 +190,7 @@ Array pack_fp4(const Array& values, const Array& out, const Runtime& runtime) {
     throw InputError("`values` has {} columns; expected an even number.", x.columns());
   }
   Array result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     result = result_array(out, DType::kU8, {x.rows(), x.columns() / 2});
     const Tensor bytes = view_of(result, "out");
     for_each_slab(job, x.shape(), 1, [&](int64_t begin, int64_t end) {
@@ -206,7 +206,7 @@ Array unpack_fp4(const Array& packed, const Array& out, const Runtime& runtime) 
   const Tensor bytes = matrix_of(packed, "packed", DType::kU8);
   const PackedWeight weight{bytes, {4}, 2 * bytes.columns(), {kFp4}};
   Array result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     result = float_result(out, DType::kBF16, {bytes.rows(), weight.columns});
     job.backend.decode(weight, view_of(result, "out"));
   });
@@ -219,7 +219,7 @@ Array pack_int(const Array& codes, int bits, const Array& out, const Runtime& ru
   const Grid grid{bits};
   const Fields fields = Fields::offset_binary(bits);
   Array result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     result = result_array(out, DType::kI32, {x.rows(), fields.length(x.columns(), DType::kI32)});
     const Tensor words = view_of(result, "out");
     for_each_slab(job, x.shape(), 1, [&](int64_t begin, int64_t end) {
@@ -248,7 +248,7 @@ Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& ou
                      fields.length(columns, DType::kI32));
   }
   Array result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     result = result_array(out, DType::kI8, {words.rows(), columns});
     job.backend.unpack(words, fields, view_of(result, "out"));
   });
@@ -264,16 +264,16 @@ Arrays pack_sparse(const Array& values, const std::string& format, const Runtime
   const bool paired = Json::parse(Json(format).dump(), "`format`")
                           .choice({std::string(kBitmask.name), std::string(kBitmask24.name)}) == 1;
   Arrays result;
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     SparseTensor tensor{paired ? &kBitmask24 : &kBitmask, "", {"", x.dtype(), x.shape()}};
-    const std::optional<ops::Marks> marks = mark_rows(job.backend, *tensor.format, x);
+    const std::optional<ops::Marks> marks = mark_rows(job.host, *tensor.format, x);
     if (!marks)
       throw InputError(
           "`values` is not 2:4: each four of a row must have two zeros. Prune it first.");
     tensor.count = marks->count();
     for (const TensorInfo& part : tensor.layout())
       result[part.name] = {std::string(name_of(part.dtype)), part.shape};
-    store_sparse_rows(job.backend, tensor, 0, 0, x, *marks,
+    store_sparse_rows(job.host, tensor, 0, 0, x, *marks,
                       [&](const std::string& name, int64_t /*offset*/, const Tensor& part) {
                         const auto kept = std::make_shared<Tensor>(part.host());
                         result.at(name).data = kept->row(0);
@@ -289,7 +289,7 @@ Array unpack_sparse(const Arrays& tensors, const Array& out, const Runtime& runt
       describe_sparse(store, "", tensors.contains("row_offsets") ? kBitmask : kBitmask24);
   Array result = result_array(out, tensor.dense.dtype, tensor.dense.shape);
   const Tensor values = view_of(result, "out");
-  run_job(runtime, [&](Job& job) {
+  run_job(alone(runtime), [&](Job& job) {
     for_each_slab(job, {values.rows(), values.columns()}, 1, [&](int64_t begin, int64_t end) {
       load_sparse_rows(job.backend, store, tensor, begin, values.slice_rows(begin, end));
       return Done{};

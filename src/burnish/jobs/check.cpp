@@ -194,9 +194,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
 }  // namespace
 
 CheckResult check(const CheckOptions& options, const Runtime& runtime) {
-  Runtime alone = on_host(runtime);
-  alone.ranks = 1;
-  return result_of_job(alone, [&](Job& job) { return run(job, options); });
+  return result_of_job(alone(on_host(runtime)), [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -204,7 +204,7 @@ Diff run(Job& job, const DiffOptions& options) {
 }  // namespace
 
 Diff diff(const DiffOptions& options, const Runtime& runtime) {
-  return result_of_job(on_host(runtime), [&](Job& job) { return run(job, options); });
+  return result_of_job(alone(on_host(runtime)), [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish

@@ -155,6 +155,11 @@ Runtime on_host(Runtime runtime) {
   return runtime;
 }
 
+Runtime alone(Runtime runtime) {
+  runtime.ranks = 1;
+  return runtime;
+}
+
 void require_range(const char* option, int64_t value, int64_t min, int64_t max) {
   if (value < min || value > max) {
     throw InputError("{} is {}; expected a number from {} to {}.", option, value, min, max);

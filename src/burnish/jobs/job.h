@@ -64,6 +64,9 @@ bool could_be_hub_id(const std::string& name);
 /// For a job that only moves or compares bytes. It needs no device, and says so.
 Runtime on_host(Runtime runtime);
 
+/// For a job that ranks do not divide.
+Runtime alone(Runtime runtime);
+
 /// Throws InputError unless an option's value lies in [min, max].
 void require_range(const char* option, int64_t value, int64_t min, int64_t max = 1 << 30);
 

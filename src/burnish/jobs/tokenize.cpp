@@ -71,9 +71,7 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
 }  // namespace
 
 TokenizeResult tokenize(const TokenizeOptions& options, const Runtime& runtime) {
-  Runtime alone = on_host(runtime);
-  alone.ranks = 1;
-  return result_of_job(alone, [&](Job& job) { return run(job, options); });
+  return result_of_job(alone(on_host(runtime)), [&](Job& job) { return run(job, options); });
 }
 
 }  // namespace burnish
