@@ -119,6 +119,24 @@ TEST_F(Jobs, ProgressRisesToOneAcrossSamplingCalibrationAndEvaluation) {
   EXPECT_FALSE(compressed_bytes() == first);
 }
 
+TEST_F(Jobs, ProgressEndsWithTheWorkOfEveryMethod) {
+  options_.scheme = "";
+  options_.eval_samples = 0;
+  for (const char* modifiers :
+       {"GPTQModifier: {scheme: W8A8}", "DistillModifier: {scheme: W8A8}",
+        "AutoRoundModifier: {scheme: W8A8, iters: 2, batch_size: 12}",
+        "AWQModifier: {scheme: W8A8}",
+        "SmoothQuantModifier: {}, AutoRoundModifier: {scheme: W8A8, iters: 2, batch_size: 12}"}) {
+    options_.recipe = fmt::format("a_stage:\n  a_modifiers: {{{}}}\n", modifiers);
+    std::vector<double> fractions;
+    compress(options_, {.on_progress = [&](double fraction, std::string_view) {
+               fractions.push_back(fraction);
+             }});
+    EXPECT_NEAR(fractions.back(), 1, 1e-9) << modifiers;
+    EXPECT_LT(fractions[fractions.size() - 2], 0.9999) << modifiers;
+  }
+}
+
 TEST_F(Jobs, ProgressCountsTheGradientsThatAResumedJobMeasuresAgain) {
   options_.method = "distill";
   for (const bool fits : {false, true}) {

@@ -94,7 +94,7 @@ class Driver {
   void treat(Block& block) {
     const bool edited = !plan_.edits.empty() && !spec().projector;
     if (edited) edit(block);
-    if (!schedule_.aims && (!edited || schedule_.last_smooth == nullptr))
+    if (schedule_.passes_apart() || (!edited && !schedule_.aims))
       walk_.pass(block, apart_, true, cost::forward);
     quantize(block);
   }
@@ -144,8 +144,7 @@ class Driver {
     if (schedule_.aims) {
       walk_.aim(block, main_, apart_, tasks);
     } else {
-      walk_.run(block, main_, !schedule_.solves, schedule_.solves ? cost::observing : cost::forward,
-                tasks);
+      walk_.run(block, main_, !schedule_.solves, schedule_.watching_cost(), tasks);
     }
     attention.write(job_.backend, job_.ranks, sink_);
     for (Stage& stage : block.stages()) {

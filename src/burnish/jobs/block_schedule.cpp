@@ -47,6 +47,8 @@ const Plan::Set* BlockSchedule::set_of(const std::vector<LinearSpec>& stage) con
   return nullptr;
 }
 
+PassCost BlockSchedule::watching_cost() const { return solves ? cost::observing : cost::forward; }
+
 double BlockSchedule::cost(const std::vector<int64_t>& lengths) const {
   double total = head() != nullptr ? SetQuantizer::quantizing_cost(*head()) : 0;
   for (int64_t index = 0; index < model_.block_count(); ++index) {
@@ -62,7 +64,8 @@ double BlockSchedule::cost(const std::vector<int64_t>& lengths) const {
         total += FoldSearch::smoothing_cost(*smooth, fold, stages);
     }
     if (aims) passes.push_back(cost::aiming);
-    if (watches && !aims) passes.push_back(solves && !learns ? cost::observing : cost::forward);
+    if (passes_apart()) passes.push_back(cost::forward);
+    if (watches && !aims) passes.push_back(watching_cost());
     if (hands_on(index)) passes.push_back(cost::forward);
     for (const PassCost pass : passes) {
       for (const int64_t length : lengths) total += pass(block, length);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jobs/block_walk.h"
 #include "jobs/memory.h"
 #include "recipe/plan.h"
 
@@ -24,6 +25,12 @@ class BlockSchedule {
   [[nodiscard]] bool runs_apart() const {
     return learns || aims || (last_smooth != nullptr && (solves || !watches));
   }
+  /// Whether those take a pass of their own, since no smoothing or aiming hands them on.
+  [[nodiscard]] bool passes_apart() const {
+    return runs_apart() && !aims && last_smooth == nullptr;
+  }
+  /// Of the pass in which the stages are observed, which can stop short if another follows.
+  [[nodiscard]] BlockWalk::PassCost watching_cost() const;
   [[nodiscard]] int64_t streams() const { return runs_apart() && watches ? 2 : 1; }
 
   /// What all that costs, and the most bytes that it holds, given the calibration rows' lengths.
