@@ -276,6 +276,8 @@ FILES = {
     "lost shard": (lambda f: (f / SHARDS[0]).unlink(), "missing-file", SHARDS[0]),
     "lost config": (lambda f: (f / "config.json").unlink(), "missing-file", "config.json"),
     "cut config": (lambda f: (f / "config.json").write_text("{"), "bad-config", "config.json"),
+    "vast config": (lambda f: edit_json(f / "config.json", lambda x: x.update(a=[0] * 10**6)),
+                    "bad-config", "config.json"),
     "unfinished": (lambda f: (f / "config.json").rename(f / "burnish.json"), "unfinished", ""),
     "twice": (lambda f: edit_shard(f / SHARDS[1], lambda t: t.update({EMBEDDING: torch.ones(1)})),
               "duplicate-tensor", EMBEDDING),
@@ -308,6 +310,14 @@ def the_fault(report, code, subject):
     found = [finding for finding in report["findings"] if finding["code"] == code]
     assert any(subject in name for finding in found for name in finding["subjects"]), found
     return found[0]
+
+
+def test_a_hidden_file_beside_the_only_weights_is_passed_over(tiny, tmp_path):
+    copied = shutil.copytree(tiny, tmp_path / "copied")
+    (copied / "model.safetensors").rename(copied / "gptq_model.safetensors")
+    (copied / "._gptq_model.safetensors").write_bytes(b"Mac OS X")
+    assert check(copied)["sound"]
+    burnish("diff", tiny, copied)
 
 
 def test_the_checkpoints_to_damage_are_sound(sound):

@@ -40,10 +40,7 @@ std::vector<std::string> series_of(const std::string& file) {
 }  // namespace
 
 WeightFiles::WeightFiles(fs::path folder, Findings& findings) : folder_(std::move(folder)) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with(".safetensors") && !name.starts_with('.')) files_.insert(name);
-  }
+  files_ = list_weight_files(folder_);
   const bool indexed = fs::exists(folder_ / kIndexFile);
   const bool has_config = fs::exists(folder_ / kConfigFile);
   if (!has_config && (has_unfinished_job(folder_) || fs::exists(folder_ / kManifestFile))) {
@@ -61,11 +58,10 @@ WeightFiles::WeightFiles(fs::path folder, Findings& findings) : folder_(std::mov
         folder_.string(), kWeightsFile, kIndexFile);
   }
   read_config(findings);
-  // In the order of Checkpoint.
-  if (files_.contains(kWeightsFile) || (files_.empty() && !indexed)) {
+  if (const std::optional<std::string> file = single_weight_file(folder_)) {
+    read_shard(*file, findings);
+  } else if (files_.empty() && !indexed) {
     read_shard(kWeightsFile, findings);
-  } else if (!indexed && files_.size() == 1 && series_of(*files_.begin()).empty()) {
-    read_shard(*files_.begin(), findings);
   } else {
     read_sharded(findings);
   }
@@ -80,7 +76,7 @@ void WeightFiles::read_config(Findings& findings) {
                  path.string());
   } else {
     findings.attempt(rules::kBadConfig, kConfigFile, [&] {
-      const Json config = Json::read(path);
+      const Json config = burnish::read_config(path);
       if (!config.is_object()) config.reject("an object");
       config_ = config;
     });
@@ -95,12 +91,9 @@ void WeightFiles::read_sharded(Findings& findings) {
   const bool readable = findings.attempt(rules::kBadIndex, kIndexFile, [&] {
     if (!fs::exists(path))
       throw InputError("{} is missing, so loaders do not find the shards.", path.string());
-    index = Json::read(path);
+    index = read_index(path);
     if (index["weight_map"].is_empty()) index["weight_map"].reject("the file of each tensor");
-    for (const auto& [name, file] : index["weight_map"].members()) {
-      if (file.string().find('/') != std::string::npos) file.reject("a file in the same folder");
-      listed[name] = file.string();
-    }
+    for (const auto& [name, file] : index["weight_map"].members()) listed[name] = file.string();
   });
   std::set<std::string> wanted;
   if (readable) {

@@ -29,54 +29,65 @@ Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limi
   return Json::parse(text, path);
 }
 
-Json read_config(const fs::path& folder) {
+Json config_of(const fs::path& folder) {
   if (!fs::exists(folder / kConfigFile)) {
     throw InputError(
         "{} has no {}, so it is not a finished model. Give the folder that holds "
         "{} and the safetensors files.",
         folder.string(), kConfigFile, kConfigFile);
   }
-  return read_within(folder / kConfigFile, &JsonExtent::values, kMaxConfigValues, "value");
+  return read_config(folder / kConfigFile);
 }
 
-void check_shard_names(const Json::Members& weight_map, const fs::path& index) {
+}  // namespace
+
+Json read_config(const fs::path& path) {
+  return read_within(path, &JsonExtent::values, kMaxConfigValues, "value");
+}
+
+Json read_index(const fs::path& path) {
+  Json index = read_within(path, &JsonExtent::most_keys, kMaxTensors, "tensor");
   std::set<std::string> files;
-  for (const auto& [name, entry] : weight_map) {
+  for (const auto& [name, entry] : index["weight_map"].members()) {
     if (!is_file_name(entry.string())) entry.reject("a file in the model's own folder");
     files.insert(entry.string());
   }
   if (std::ssize(files) > kMaxShards) {
     throw InputError("{} lists {}; the limit is {}. Save the model with a larger max_shard_size.",
-                     index.string(), count_of(std::ssize(files), "shard"),
+                     path.string(), count_of(std::ssize(files), "shard"),
                      count_of(kMaxShards, "shard"));
   }
+  return index;
 }
 
-// Older GPTQ checkpoints, among others, give their one file a name of its own.
-std::optional<fs::path> only_weights_file(const fs::path& folder) {
-  std::vector<fs::path> files;
+std::set<std::string> list_weight_files(const fs::path& folder) {
+  std::set<std::string> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().extension() == ".safetensors") files.push_back(entry.path());
+    const std::string name = entry.path().filename();
+    if (name.ends_with(".safetensors") && !name.starts_with('.')) files.insert(name);
   }
-  const bool is_shard =
-      files.size() == 1 && files[0].stem().string().find("-of-") != std::string::npos;
-  return files.size() == 1 && !is_shard ? std::optional(files[0]) : std::nullopt;
+  return files;
 }
 
-}  // namespace
+// The usual name wins over an index, as it does in transformers. Older GPTQ checkpoints, among
+// others, give their one file a name of its own.
+std::optional<std::string> single_weight_file(const fs::path& folder) {
+  if (fs::exists(folder / kWeightsFile)) return kWeightsFile;
+  if (fs::exists(folder / kIndexFile)) return std::nullopt;
+  const std::set<std::string> files = list_weight_files(folder);
+  if (files.size() != 1 || files.begin()->find("-of-") != std::string::npos) return std::nullopt;
+  return *files.begin();
+}
 
-Checkpoint::Checkpoint(const fs::path& folder) : Checkpoint(folder, read_config(folder)) {}
+Checkpoint::Checkpoint(const fs::path& folder) : Checkpoint(folder, config_of(folder)) {}
 
 Checkpoint::Checkpoint(fs::path folder, Json config)
     : folder_(std::move(folder)), config_(std::move(config)) {
   if (!config_.is_object()) config_.reject("an object");
-  // The single file wins over an index, as it does in transformers.
-  if (fs::exists(folder_ / kWeightsFile)) {
-    add_shard(folder_ / kWeightsFile);
+  if (const std::optional<std::string> file = single_weight_file(folder_)) {
+    add_shard(folder_ / *file);
   } else if (fs::exists(folder_ / kIndexFile)) {
     open_shards(folder_ / kIndexFile);
-  } else if (const std::optional<fs::path> file = only_weights_file(folder_)) {
-    add_shard(*file);
   } else {
     throw InputError(
         "{} has neither {} nor {}. Only safetensors weights are read; transformers' "
@@ -86,9 +97,7 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
 }
 
 void Checkpoint::open_shards(const fs::path& index) {
-  const Json::Members weight_map =
-      read_within(index, &JsonExtent::most_keys, kMaxTensors, "tensor")["weight_map"].members();
-  check_shard_names(weight_map, index);
+  const Json::Members weight_map = read_index(index)["weight_map"].members();
   std::map<std::string, size_t> opened;
   for (const auto& [name, entry] : weight_map) {
     const std::string file = entry.string();

@@ -12,6 +12,15 @@ inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 
+/// Both throw InputError for a file past the limits, and the second for a shard in another folder.
+Json read_config(const fs::path& path);
+Json read_index(const fs::path& path);
+
+/// The names of a folder's safetensors files, but for hidden ones, such as macOS leaves.
+std::set<std::string> list_weight_files(const fs::path& folder);
+/// The one of them that holds all the weights, unless they are in shards.
+std::optional<std::string> single_weight_file(const fs::path& folder);
+
 /// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
 /// headers only, and throws InputError if they disagree with the files or the index.
 class Checkpoint final : public TensorStore {
