@@ -173,6 +173,8 @@ def test_reap_keeps_codes_and_unlists_the_drafts_that_it_leaves_out(ids, out, tm
         ({"sparsity": 0.1}, "would change nothing"),
         ({"sparsity": 0.5, "ignore": ["layers.1"]}, "one number of experts"),
         ({"sparsity": 0.5, "report_path": "config.json"}, "a name of its own"),
+        ({"sparsity": 0.5, "report_path": "chat_template.json"}, "a name of its own"),
+        ({"sparsity": 0.5, "report_path": "burnish-report.json"}, "a name of its own"),
     ],
     ids=str,
 )
@@ -180,3 +182,14 @@ def test_reap_refuses_what_cannot_work(fields, naming, out, tmp_path):
     tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
     recipe = recipe_text(REAPPruningModifier=fields)
     assert_refused("compress", tmp_path / "source", "-o", out, "--recipe", recipe, naming=[naming])
+
+
+def test_reap_refuses_codes_that_only_a_side_file_describes(out, tmp_path):
+    tiny_of("qwen3_moe").half().save_pretrained(tmp_path / "dense")
+    burnish("compress", tmp_path / "dense", "-o", tmp_path / "packed", "--scheme", "W4A16")
+    burnish("convert", tmp_path / "packed", "-o", older := tmp_path / "older", "--to", "gptq")
+    config = json.loads((older / "config.json").read_text())
+    (older / "quantize_config.json").write_text(json.dumps(config.pop("quantization_config")))
+    (older / "config.json").write_text(json.dumps(config))
+    recipe = recipe_text(REAPPruningModifier={"sparsity": 0.34})
+    assert_refused("compress", older, "-o", out, "--recipe", recipe, naming=["convert"])

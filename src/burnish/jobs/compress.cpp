@@ -234,8 +234,9 @@ class Compression {
   void finish(const Source& written, Output& output) {
     if (recipe_.trains() && job_.ranks.is_first()) output.folder().drop_checkpoints();
     for (const auto& [name, report] : side_reports_.members()) {
-      if (!output.add_file(name, report.dump(2) + "\n"))
-        job_.log.note("The experts' saliencies are in the output's {}.", name);
+      if (output.add_file(name, report.dump(2) + "\n"))
+        job_.log.warn("The output's {} is this job's, and not a copy of the source's.", name);
+      job_.log.note("The experts' saliencies are in the output's {}.", name);
     }
     result_.output_bytes = written.checkpoint().file_bytes();
     describe_findings(job_.ranks, job_.journal.state(), result_);

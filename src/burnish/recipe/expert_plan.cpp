@@ -92,6 +92,13 @@ Plan plan_expert_pruning(const ExpertPruning& pruning, const Source& source,
                          const Saliencies* saliencies, Log& log) {
   check_source(source, log);
   const DecoderSpec& spec = source.model->spec();
+  if (!source.weights->quantized().empty() &&
+      quantization_section(source.checkpoint().config()).is_empty()) {
+    throw InputError(
+        "{} keeps the codes, but the source describes them outside its {}. Run `burnish convert "
+        "--to compressed-tensors` first.",
+        pruning.place, kConfigFile);
+  }
   const Parameters& parameters = source.model->parameters();
   std::map<std::string, TensorInfo> tensors;
   for (const TensorInfo& tensor : source.checkpoint().tensors())

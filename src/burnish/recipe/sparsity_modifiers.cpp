@@ -6,6 +6,9 @@ namespace burnish {
 namespace {
 
 constexpr double kMaxEpochs = 1e6;
+// One of these is in the name of every JSON file that a model needs, or that a job writes.
+constexpr std::array kReservedWords = {"config",   "token",  "vocab",  "safetensors",
+                                       "template", "tekken", "burnish"};
 
 std::vector<Target> targets_of(const Json& fields) {
   const Json entry = fields["targets"].or_else(kLinearClass);
@@ -138,10 +141,9 @@ void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
   // A recipe writes nowhere but in the output.
   const Json path = fields["report_path"];
   pruning.report = fs::path(path.or_else("").string()).filename();
-  const bool taken = pruning.report.find("config") != std::string::npos ||
-                     pruning.report.find("token") != std::string::npos ||
-                     pruning.report.find("safetensors") != std::string::npos ||
-                     pruning.report == "vocab.json" || pruning.report == "burnish.json";
+  const bool taken = std::ranges::any_of(kReservedWords, [&](std::string_view word) {
+    return pruning.report.find(word) != std::string::npos;
+  });
   if (!path.is_null() && (!pruning.report.ends_with(".json") || taken))
     path.reject("a name of its own that ends in .json, such as reap.json");
   recipe.add_step(pruning, log);
