@@ -168,6 +168,16 @@ def test_a_conversion_that_would_lose_something_is_refused(flags, dialect, namin
     assert not out.exists()
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt_neox"])
+def test_a_quantized_head_is_known_by_any_name(family, convert, out, tmp_path):
+    peers.tiny_model(family, vocab_size=256).half().save_pretrained(tmp_path / "dense")
+    recipe = peers.recipe_text(QuantizationModifier={"scheme": "W4A16"})
+    burnish("compress", tmp_path / "dense", "-o", out, "--recipe", recipe)
+    config = json.loads((convert(out, "gptq") / "config.json").read_text())
+    assert config["quantization_config"]["lm_head"] is True
+    assert_refused("convert", out, "-o", tmp_path / "awq", "--to", "awq", naming=["head dense"])
+
+
 def test_a_conversion_decodes_the_same_whatever_the_type_of_its_scales(wide, convert, out):
     burnish("compress", wide["bfloat16"], "-o", out, "--scheme", "W4A16")
     assert burnish_json("diff", out, convert(out, "awq"), "--decoded")["same"]

@@ -80,13 +80,13 @@ QuantizationConfig read(const Json& section) {
 
 QuantizedLayer adopt(QuantizedLayer layer) {
   if (layer.scattered) throw InputError("its groups are scattered over the columns (g_idx)");
-  if (layer.module.ends_with("lm_head")) throw InputError("AWQ's loaders keep the head dense");
   layer = adopt_ints(std::move(layer), kFormat);
   layer.encoding.weights.grid.symmetric = false;
   return layer;
 }
 
 Json write(const QuantizedModel& model) {
+  if (!model.head.empty()) throw InputError("{}: AWQ's loaders keep the head dense", model.head);
   // Loaders take each of these as any part of a name.
   for (const std::string& dense : model.dense_modules) {
     for (const QuantizedLayer& layer : model.layers) {

@@ -46,6 +46,7 @@ struct QuantizedModel {
   std::vector<std::string> dense_modules;
   std::vector<std::string> dense_patterns;
   std::vector<std::string> dense_rest;
+  std::string head;        // The module of the one that is quantized, if any is.
   bool composite = false;  // It has towers beside its language model.
   std::optional<AttentionScheme> attention;
   Transforms transforms;

@@ -113,23 +113,19 @@ QuantizedLayer adopt(QuantizedLayer layer) {
 
 Json write(const QuantizedModel& model) {
   const Scheme scheme = common_scheme(model);
-  const auto any_layer = [&](auto test) {
-    return std::any_of(model.layers.begin(), model.layers.end(), test);
-  };
   Json::Members left_dense;
   for (const std::string& module : model.dense_modules) {
     if (module == "lm_head") continue;
     left_dense.emplace_back("-:" + Selector::escape(module) + "$", Json::object({}));
   }
-  const Json section = Json::object(
-      {{"quant_method", "gptq"},
-       {"checkpoint_format", scheme.grid.symmetric ? "gptq" : "gptq_v2"},
-       {"bits", scheme.grid.bits},
-       {"group_size", stated_group_size(scheme)},
-       {"sym", scheme.grid.symmetric},
-       {"desc_act", any_layer([](const QuantizedLayer& layer) { return layer.scattered; })},
-       {"lm_head",
-        any_layer([](const QuantizedLayer& layer) { return layer.module == "lm_head"; })}});
+  const Json section =
+      Json::object({{"quant_method", "gptq"},
+                    {"checkpoint_format", scheme.grid.symmetric ? "gptq" : "gptq_v2"},
+                    {"bits", scheme.grid.bits},
+                    {"group_size", stated_group_size(scheme)},
+                    {"sym", scheme.grid.symmetric},
+                    {"desc_act", std::ranges::any_of(model.layers, &QuantizedLayer::scattered)},
+                    {"lm_head", !model.head.empty()}});
   return left_dense.empty() ? section : section.with("dynamic", Json::object(left_dense));
 }
 

@@ -158,10 +158,14 @@ class Completion {
   }
 
   // A pattern also takes the spellings that transformers and vLLM give a module once it is loaded.
-  QuantizedModel describe(const std::vector<Selector>& patterns) {
+  QuantizedModel describe(const Survey& survey) {
+    for (const LinearLayer* layer : survey.layers()) {
+      if (layer->role == Role::kHead && quantized_.contains(layer->stored_name))
+        model_.head = layer->stored_name;
+    }
     model_.dense_modules = plan_.dense_modules;
     std::vector<std::string> uncovered = model_.dense_modules;
-    for (const Selector& pattern : patterns) {
+    for (const Selector& pattern : survey.spared_patterns) {
       const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
       if (std::any_of(quantized_.begin(), quantized_.end(), takes)) continue;
       model_.dense_patterns.push_back(pattern.text());
@@ -347,9 +351,9 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
 
-  plan.config = with_quantization(
-      source.checkpoint().config(),
-      dialect != nullptr ? dialect->write(completion.describe(survey.spared_patterns)) : Json());
+  plan.config =
+      with_quantization(source.checkpoint().config(),
+                        dialect != nullptr ? dialect->write(completion.describe(survey)) : Json());
   if (!plan.untied) return;
   plan.config = plan.config.with("tie_word_embeddings", false);
   if (const Json text = plan.config["text_config"]; text.is_object())

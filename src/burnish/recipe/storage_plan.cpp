@@ -208,9 +208,8 @@ Census& Census::operator+=(const Census& other) {
 
 std::vector<SelectorMatch> check_storage(const SparseStorage& storage, const Source& source,
                                          const Plan* before, Log& log) {
-  const Json method = quantization_section(source.checkpoint().config())["quant_method"];
   if (before == nullptr && storage.bitmask != nullptr && !source.weights->quantized().empty() &&
-      !method.equals(std::string(compressed_tensors_dialect().method))) {
+      source.weights->quantization().dialect != &compressed_tensors_dialect()) {
     throw InputError(
         "{} needs the layout of compressed-tensors. Run `burnish convert --to compressed-tensors` "
         "first.",
