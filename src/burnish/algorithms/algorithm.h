@@ -40,25 +40,32 @@ struct StageProblem {
 
 /// A way of choosing codes. It knows neither families nor formats.
 struct Algorithm {
-  std::string_view name;
-  bool needs_data = false;  // If not, it must treat each slab of rows on its own.
+  std::string_view name;      // For --method.
+  std::string_view modifier;  // For a recipe.
+  bool needs_data = false;    // If not, it must treat each slab of rows on its own.
   /// One result for each weight. Any fallback is a warning in `log`.
   /// Null if it learns, which takes the whole block: see training/auto_round.h.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
+  bool damps = false;   // A recipe may set the problem's `sweep`, by GPTQ's keys.
   bool places = false;  // It chooses scales of its own, where a part is one row high.
   /// It takes the stages in turn, each on the inputs that it will really get, and with their drift.
   bool aims = false;
-  bool senses = false;  // It needs the gradients of the dense model's predictions.
+  bool senses = false;                   // It needs the gradients of the dense model's predictions.
+  const Algorithm* unsensing = nullptr;  // The same without those.
 
   [[nodiscard]] bool learns() const { return quantize == nullptr; }
+  /// What stands in for it in a layer whose inputs it cannot have.
+  [[nodiscard]] const Algorithm& without_data() const;
 };
 
+/// In the order in which a user is told of them.
+std::vector<const Algorithm*> all_algorithms();
+
+/// The defaults, and those that stand in for others.
 const Algorithm& rtn_algorithm();
 const Algorithm& gptq_algorithm();
 const Algorithm& search_algorithm();
 const Algorithm& refine_algorithm();
 const Algorithm& distill_algorithm();
-inline constexpr Algorithm kAutoRound{
-    .name = "autoround", .needs_data = true, .quantize = nullptr, .places = true};
 
 }  // namespace burnish

@@ -31,7 +31,11 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
 }  // namespace
 
 const Algorithm& gptq_algorithm() {
-  static constexpr Algorithm kAlgorithm{.name = "gptq", .needs_data = true, .quantize = quantize};
+  static constexpr Algorithm kAlgorithm{.name = "gptq",
+                                        .modifier = "GPTQModifier",
+                                        .needs_data = true,
+                                        .quantize = quantize,
+                                        .damps = true};
   return kAlgorithm;
 }
 

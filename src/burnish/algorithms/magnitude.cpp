@@ -16,7 +16,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 }  // namespace
 
 const Pruner& magnitude_pruner() {
-  static constexpr Pruner kPruner{"magnitude", Pruner::kNothing, prune};
+  static constexpr Pruner kPruner{"magnitude", "MagnitudePruningModifier", Pruner::kNothing, prune};
   return kPruner;
 }
 

@@ -26,11 +26,15 @@ struct Pruner {
   /// A drift comes with a Hessian, and has the stages taken in turn.
   enum Needs { kNothing, kNorms, kHessian, kDrift };
 
-  std::string_view name;
+  std::string_view name;      // For --prune.
+  std::string_view modifier;  // For a recipe.
   Needs needs;
   /// One result for each weight, in its type. Any fallback is a warning in `log`.
   std::vector<Tensor> (*prune)(Backend& backend, const PruningProblem& problem, Log& log);
 };
+
+/// The first is the default.
+std::vector<const Pruner*> all_pruners();
 
 const Pruner& sparsegpt_pruner();
 const Pruner& wanda_pruner();

@@ -58,8 +58,12 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   return results;
 }
 
-constexpr Algorithm kRefine{
-    .name = "refine", .needs_data = true, .quantize = quantize, .places = true, .aims = true};
+constexpr Algorithm kRefine{.name = "refine",
+                            .modifier = "RefineModifier",
+                            .needs_data = true,
+                            .quantize = quantize,
+                            .places = true,
+                            .aims = true};
 
 }  // namespace
 
@@ -69,7 +73,9 @@ const Algorithm& distill_algorithm() {
   static constexpr Algorithm kAlgorithm = [] {
     Algorithm algorithm = kRefine;
     algorithm.name = "distill";
+    algorithm.modifier = "DistillModifier";
     algorithm.senses = true;
+    algorithm.unsensing = &kRefine;
     return algorithm;
   }();
   return kAlgorithm;

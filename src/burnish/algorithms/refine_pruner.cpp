@@ -27,7 +27,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 }  // namespace
 
 const Pruner& refine_pruner() {
-  static constexpr Pruner kPruner{"refine", Pruner::kDrift, prune};
+  static constexpr Pruner kPruner{"refine", "RefinePruningModifier", Pruner::kDrift, prune};
   return kPruner;
 }
 

@@ -17,7 +17,8 @@ std::vector<QuantizedWeight> quantize(Backend& /*backend*/, const StageProblem& 
 }  // namespace
 
 const Algorithm& rtn_algorithm() {
-  static constexpr Algorithm kAlgorithm{.name = "rtn", .needs_data = false, .quantize = quantize};
+  static constexpr Algorithm kAlgorithm{
+      .name = "rtn", .modifier = "QuantizationModifier", .quantize = quantize};
   return kAlgorithm;
 }
 

@@ -19,7 +19,8 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
 }  // namespace
 
 const Algorithm& search_algorithm() {
-  static constexpr Algorithm kAlgorithm{.name = "search", .quantize = quantize, .places = true};
+  static constexpr Algorithm kAlgorithm{
+      .name = "search", .modifier = "SearchModifier", .quantize = quantize, .places = true};
   return kAlgorithm;
 }
 

@@ -33,7 +33,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 }  // namespace
 
 const Pruner& sparsegpt_pruner() {
-  static constexpr Pruner kPruner{"sparsegpt", Pruner::kHessian, prune};
+  static constexpr Pruner kPruner{"sparsegpt", "SparseGPTModifier", Pruner::kHessian, prune};
   return kPruner;
 }
 

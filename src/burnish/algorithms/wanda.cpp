@@ -18,7 +18,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 }  // namespace
 
 const Pruner& wanda_pruner() {
-  static constexpr Pruner kPruner{"wanda", Pruner::kNorms, prune};
+  static constexpr Pruner kPruner{"wanda", "WandaPruningModifier", Pruner::kNorms, prune};
   return kPruner;
 }
 

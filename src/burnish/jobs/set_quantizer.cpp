@@ -121,7 +121,7 @@ void SetQuantizer::solve(const Evidence& evidence) {
   stated.evidence = evidence;
   const Algorithm* chosen = &algorithm();
   if (observes() && evidence.tokens == 0) {
-    chosen = algorithm().places ? &search_algorithm() : &rtn_algorithm();
+    chosen = &algorithm().without_data();
     for (const Plan::Layer& layer : set_.layers)
       job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", layer.name);
   }

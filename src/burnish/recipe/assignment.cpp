@@ -67,8 +67,7 @@ void require_searchable(const Group& group, const Layers& layers) {
 // An embedding has no inputs to observe or round.
 Treatment for_embedding(const Treatment& asked, const std::string& name, Log& log) {
   Treatment result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
-  if (const Algorithm& algorithm = *asked.method.algorithm; algorithm.places && !algorithm.learns())
-    result.method.algorithm = &search_algorithm();
+  result.method.algorithm = &asked.method.algorithm->without_data();
   result.encoding.format =
       asked.encoding.inputs ? default_format(asked.encoding.weights, false) : asked.encoding.format;
   if (asked.encoding != result.encoding || asked.needs_data()) {
@@ -123,7 +122,7 @@ class Assignment {
       } else if (Method& method = assigned.treatment.method;
                  first.role != Role::kLinear && method.algorithm->learns()) {
         log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
-        method.algorithm = &rtn_algorithm();
+        method.algorithm = &method.algorithm->without_data();
       } else if (!first.is_observed() && assigned.treatment.needs_data()) {
         throw InputError(
             "Calibration does not reach {}. Add {} to `ignore`, or give them a scheme that needs "

@@ -109,21 +109,24 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const Survey
 
 // Rows that share a scale cannot be rounded in turn, so their gradients would go unused.
 void spare_gradients(Plan& plan, Log& log) {
-  std::vector<std::string> layers;
+  std::map<std::string, std::vector<std::string>> layers;  // By the change.
   for (Plan::Set& set : plan.sets) {
-    if (!set.method->algorithm->senses || set.encoding().weights.part().rows == 1) continue;
-    set.method->algorithm = &refine_algorithm();
-    layers.push_back(set.layers[0].name);
+    const Algorithm& asked = *set.method->algorithm;
+    if (asked.unsensing == nullptr || set.encoding().weights.part().rows == 1) continue;
+    set.method->algorithm = asked.unsensing;
+    layers[fmt::format("`{}` stands in for `{}`", asked.unsensing->name, asked.name)].push_back(
+        set.layers[0].name);
   }
-  if (!layers.empty())
-    log.warn("`refine` stands in for `distill` in {}, whose rows share a scale.",
-             list_of(layers, 2));
+  for (const auto& [change, names] : layers)
+    log.warn("{} in {}, whose rows share a scale.", change, list_of(names, 2));
 }
 
 // A recipe's own smoothing takes the place of the one that comes with aiming.
 void plan_aiming(const Source& source, Plan& plan) {
   if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
-  if (plan.has(&Algorithm::senses)) require_gradients(source.model->spec(), "`distill`");
+  const auto senses = [](const Plan::Set& set) { return set.method->algorithm->senses; };
+  if (const auto set = std::ranges::find_if(plan.sets, senses); set != plan.sets.end())
+    require_gradients(source.model->spec(), fmt::format("`{}`", set->method->algorithm->name));
   if (!plan.has(&Algorithm::aims)) return;
   if (plan.learns()) {
     throw InputError(

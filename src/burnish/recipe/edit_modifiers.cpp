@@ -92,8 +92,8 @@ void read_awq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   recipe.edits.emplace_back(std::move(smoothing));
 
   // Up to llm-compressor 0.10, it also quantized.
-  if (has_scheme(fields)) return read_quantization_modifier(fields, recipe, log);
-  for (const std::string& key : quantization_keys()) {
+  if (has_scheme(fields)) return read_quantization_modifier(rtn_algorithm(), fields, recipe, log);
+  for (const std::string& key : quantization_keys(rtn_algorithm())) {
     if (fields[key].is_empty() || fields[key].equals(false)) continue;
     throw InputError("{} has no effect without a scheme. Move it to the modifier that quantizes.",
                      fields[key].place());

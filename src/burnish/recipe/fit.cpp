@@ -182,7 +182,7 @@ Recipe Fit::recipe_for(const std::vector<size_t>& choices) const {
   std::string text = fmt::format(
       "# The schemes that --fit chose.\nfit_stage:\n  fit_modifiers:\n    {}:\n      "
       "ignore: {}\n      config_groups:\n",
-      modifier_of(*algorithm_), Json::array_of(request_.options.ignore).dump());
+      algorithm_->modifier, Json::array_of(request_.options.ignore).dump());
   for (size_t scheme = 0; scheme < names_.size(); ++scheme) {
     if (std::count(choices.begin(), choices.end(), scheme) == 0) continue;
     text += fmt::format("        {}:\n          weights: {}\n          targets:\n", names_[scheme],

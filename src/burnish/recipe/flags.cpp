@@ -15,29 +15,6 @@ namespace {
 // What most published W8A8 recipes use.
 constexpr float kChainStrength = 0.8F;
 
-// What flags can name, each with its modifier.
-std::vector<std::pair<const Algorithm*, std::string_view>> methods() {
-  return {{&search_algorithm(), "SearchModifier"},
-          {&refine_algorithm(), "RefineModifier"},
-          {&distill_algorithm(), "DistillModifier"},
-          {&gptq_algorithm(), "GPTQModifier"},
-          {&rtn_algorithm(), "QuantizationModifier"}};
-}
-
-std::vector<std::pair<const Pruner*, std::string_view>> pruners() {
-  return {{&sparsegpt_pruner(), "SparseGPTModifier"},
-          {&refine_pruner(), "RefinePruningModifier"},
-          {&wanda_pruner(), "WandaPruningModifier"},
-          {&magnitude_pruner(), "MagnitudePruningModifier"}};
-}
-
-template <typename Entries, typename Key>
-std::string_view modifier_among(const Entries& entries, const Key& key) {
-  return std::find_if(entries.begin(), entries.end(),
-                      [&](const auto& entry) { return entry.first == &key; })
-      ->second;
-}
-
 void require_no_flags(const CompressOptions& options, const char* reason, bool may_ignore) {
   for (const auto& [flag, given] : {std::pair{"--scheme", !options.scheme.empty()},
                                     {"--layer-scheme", !options.layer_schemes.empty()},
@@ -84,7 +61,7 @@ const Algorithm& choose_method(const CompressOptions& options,
                                Log& log) {
   const std::string usual = options.dataset.empty() ? "search" : "refine";
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
-  if (method == "awq") {
+  if (method == awq_smoother().name) {
     Smoothing awq{"--method awq", &awq_smoother()};
     for (const Treatment* treatment : treatments) {
       if (treatment->encoding.weights.strategy != Strategy::kTensor) continue;
@@ -93,8 +70,8 @@ const Algorithm& choose_method(const CompressOptions& options,
     recipe.edits.emplace_back(awq);
     return rtn_algorithm();
   }
-  for (const auto& [algorithm, modifier] : methods()) {
-    if (algorithm->name != method) continue;
+  for (const Algorithm* algorithm : all_algorithms()) {
+    if (algorithm->name != method || algorithm->learns()) continue;
     const std::optional<Scheme>& inputs = treatments[0]->encoding.inputs;
     if (algorithm->aims && inputs && !inputs->grid.floating) {
       log.note("Integer inputs suffer from outliers, so SmoothQuant comes first.");
@@ -103,9 +80,8 @@ const Algorithm& choose_method(const CompressOptions& options,
     }
     return *algorithm;
   }
-  throw InputError(
-      "Unknown method \"{}\". The methods are search, refine, distill, awq, gptq and rtn.",
-      options.method);
+  throw InputError("Unknown method \"{}\". The methods are {}.", options.method,
+                   list_of(method_names(), SIZE_MAX));
 }
 
 std::string spell_out(const Smoothing& smoothing) {
@@ -127,7 +103,7 @@ std::string spell_out(const Quantization& quantization, const std::vector<std::s
   const Quantization::Group& group = quantization.groups[0];
   const auto& [encoding, method] = *group.treatment;
   const std::string targets = spell_out(group.targets);
-  std::string text = fmt::format("    {}:\n      ignore: {}\n", modifier_of(*method.algorithm),
+  std::string text = fmt::format("    {}:\n      ignore: {}\n", method.algorithm->modifier,
                                  spell_out(quantization.ignore, spared));
   if (encoding == find_preset(group.name)) {
     return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
@@ -153,12 +129,11 @@ Json value_of(const std::string& flag, const std::string& text) {
 }
 
 Pruning pruning_of(const CompressOptions& options) {
-  std::vector<std::string> names;
-  for (const auto& entry : pruners()) names.emplace_back(entry.first->name);
+  const std::vector<std::string> names = pruner_names();
   const size_t method =
       value_of("--prune", options.prune.empty() ? names[0] : options.prune).choice(names);
   Pruning pruning{.place = "--sparsity",
-                  .pruner = pruners()[method].first,
+                  .pruner = all_pruners()[method],
                   .targets = targets_from({kLinearClass}, "--sparsity"),
                   .ignore = targets_from(options.ignore, "--ignore"),
                   .from_flags = true};
@@ -240,8 +215,19 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
   return recipe;
 }
 
-std::string_view modifier_of(const Algorithm& algorithm) {
-  return modifier_among(methods(), algorithm);
+std::vector<std::string> method_names() {
+  std::vector<std::string> names;
+  for (const Algorithm* algorithm : all_algorithms()) {
+    if (!algorithm->learns()) names.emplace_back(algorithm->name);
+  }
+  names.emplace_back(awq_smoother().name);
+  return names;
+}
+
+std::vector<std::string> pruner_names() {
+  std::vector<std::string> names;
+  for (const Pruner* pruner : all_pruners()) names.emplace_back(pruner->name);
+  return names;
 }
 
 Json sparsity_flags(const CompressOptions& options) {
@@ -282,13 +268,13 @@ std::string spell_out(const Recipe& flags, const std::vector<std::string>& spare
 }
 
 std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared) {
-  const bool calibrated = flags.pruner->needs != Pruner::kNothing;
+  const bool ramps = flags.pruner == &magnitude_pruner();
   const auto [removed, group] = flags.structure;
   return fmt::format(
       "pruning_stage:\n  pruning_modifiers:\n    {}:\n      {}sparsity: {}\n"
       "      mask_structure: \"{}:{}\"\n      targets: {}\n      ignore: {}\n",
-      modifier_among(pruners(), *flags.pruner), calibrated ? "" : "final_", flags.shares.number(),
-      removed, group, spell_out(flags.targets), spell_out(flags.ignore, spared));
+      flags.pruner->modifier, ramps ? "final_" : "", flags.shares.number(), removed, group,
+      spell_out(flags.targets), spell_out(flags.ignore, spared));
 }
 
 std::string spell_out(const SparseStorage& flags) {

@@ -9,8 +9,9 @@ namespace burnish {
 /// The recipe that `options` names, or the one that its flags stand for. Throws InputError.
 Recipe recipe_of(const CompressOptions& options, Log& log);
 
-/// The name that a recipe has for one that --method can name.
-std::string_view modifier_of(const Algorithm& algorithm);
+/// What --method and --prune take.
+std::vector<std::string> method_names();
+std::vector<std::string> pruner_names();
 
 /// Those that were given, by name. They may stand beside a recipe.
 Json sparsity_flags(const CompressOptions& options);

@@ -48,24 +48,15 @@ struct Modifier {
   void (*train)(const Json& fields, Training& training, Log& log) = nullptr;
 };
 
-std::vector<Modifier> modifiers() {
-  const Keys quantizing = quantization_keys();
+// Those that are more than one algorithm or pruner.
+std::vector<Modifier> special_modifiers() {
   const Keys smoothing = {"smoothing_strength", "algorithm", "mappings", "ignore"};
   const Keys rotating = {"rotations", "transform_type", "transform_block_size", "precision",
                          "randomize", "learnable",      "transform_config"};
-  const Keys pruning = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
-                        "owl_lmbda", "targets",          "ignore"};
-  const Keys sweeping = {"block_size", "dampening_frac", "percdamp"};
-  const auto by = [](const Algorithm& algorithm) {
-    return std::bind_front(read_quantization_by, std::cref(algorithm));
-  };
   return {
-      {"QuantizationModifier", quantizing, read_quantization_modifier},
-      {"GPTQModifier", quantizing + sweeping + Keys{"actorder"}, by(gptq_algorithm())},
-      {"SearchModifier", quantizing, by(search_algorithm())},
-      {"RefineModifier", quantizing, by(refine_algorithm())},
-      {"DistillModifier", quantizing, by(distill_algorithm())},
-      {"AWQModifier", quantizing + Keys{"mappings", "duo_scaling", "n_grid"}, read_awq_modifier},
+      {"AWQModifier",
+       quantization_keys(rtn_algorithm()) + Keys{"mappings", "duo_scaling", "n_grid"},
+       read_awq_modifier},
       {"SmoothQuantModifier", smoothing, read_smoothquant_modifier},
       {"LogarithmicEqualizationModifier", smoothing, read_log_equalization_modifier},
       {"SpinQuantModifier", rotating + Keys{"mappings", "norm_mappings"}, read_spinquant_modifier},
@@ -75,10 +66,6 @@ std::vector<Modifier> modifiers() {
        [](const Json& fields, Recipe& /*recipe*/, Log& log) {
          log.note("{} is not needed: an imatrix observer gathers its own.", fields.place());
        }},
-      {"SparseGPTModifier", pruning + sweeping + Keys{"preserve_sparsity_mask"},
-       read_sparsegpt_modifier},
-      {"WandaPruningModifier", pruning, read_wanda_modifier},
-      {"RefinePruningModifier", pruning, read_refine_pruning_modifier},
       {"ConstantPruningModifier",
        {"targets", "ignore"},
        [](const Json& fields, Recipe& /*recipe*/, Log& log) {
@@ -97,9 +84,23 @@ std::vector<Modifier> modifiers() {
        nullptr,
        train_distillation_modifier},
       {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier},
-      {"AutoRoundModifier", quantizing + Keys{"iters", "batch_size", "lr"}, by(kAutoRound)},
       {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier},
   };
+}
+
+std::vector<Modifier> modifiers() {
+  std::vector<Modifier> all;
+  for (const Algorithm* algorithm : all_algorithms()) {
+    all.push_back({std::string(algorithm->modifier), quantization_keys(*algorithm),
+                   std::bind_front(read_quantization_modifier, std::cref(*algorithm))});
+  }
+  for (const Pruner* pruner : all_pruners()) {
+    if (pruner == &magnitude_pruner()) continue;
+    all.push_back({std::string(pruner->modifier), pruning_keys(*pruner),
+                   std::bind_front(read_pruning_modifier, std::cref(*pruner))});
+  }
+  for (Modifier& modifier : special_modifiers()) all.push_back(std::move(modifier));
+  return all;
 }
 
 Modifier find_modifier(const std::string& name, const Json& fields) {

@@ -76,7 +76,7 @@ class QuantizationReader {
                         fields["batch_size"].or_else(8).integer(1, 1 << 20)};
       if (!fields["lr"].is_null()) method_.tuning.rate = fields["lr"].number(0, 1);
     }
-    if (&algorithm != &gptq_algorithm()) return;
+    if (!algorithm.damps) return;
     if (fields.contains("actorder")) order_ = read_order(fields["actorder"], log).value_or(false);
     method_.sweep.damping =
         fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000);
@@ -239,12 +239,16 @@ class QuantizationReader {
 
 }  // namespace
 
-std::vector<std::string> quantization_keys() {
-  return {"targets",         "ignore",
-          "scheme",          "config_groups",
-          "kv_cache_scheme", "observer",
-          "weight_observer", "input_observer",
-          "output_observer", "bypass_divisibility_checks"};
+std::vector<std::string> quantization_keys(const Algorithm& algorithm) {
+  std::vector<std::string> keys = {"targets",         "ignore",
+                                   "scheme",          "config_groups",
+                                   "kv_cache_scheme", "observer",
+                                   "weight_observer", "input_observer",
+                                   "output_observer", "bypass_divisibility_checks"};
+  if (algorithm.damps)
+    keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "actorder"});
+  if (algorithm.learns()) keys.insert(keys.end(), {"iters", "batch_size", "lr"});
+  return keys;
 }
 
 bool has_scheme(const Json& fields) {
@@ -252,12 +256,8 @@ bool has_scheme(const Json& fields) {
          !fields["kv_cache_scheme"].is_null();
 }
 
-void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_quantization_by(rtn_algorithm(), fields, recipe, log);
-}
-
-void read_quantization_by(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
-                          Log& log) {
+void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
+                                Log& log) {
   recipe.quantizations.push_back(QuantizationReader(fields, algorithm, log).read());
 }
 

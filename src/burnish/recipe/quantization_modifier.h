@@ -7,13 +7,12 @@
 
 namespace burnish {
 
-/// Those that all such modifiers have.
-std::vector<std::string> quantization_keys();
+/// Those of an algorithm's modifier.
+std::vector<std::string> quantization_keys(const Algorithm& algorithm);
 /// Whether the fields quantize anything themselves.
 bool has_scheme(const Json& fields);
 
-void read_quantization_modifier(const Json& fields, Recipe& recipe, Log& log);
-/// The same with another algorithm than rounding to nearest.
-void read_quantization_by(const Algorithm& algorithm, const Json& fields, Recipe& recipe, Log& log);
+void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
+                                Log& log);
 
 }  // namespace burnish

@@ -51,23 +51,6 @@ Pruning read_pruning(const Json& fields, const Json& shares, const Pruner& prune
   return pruning;
 }
 
-void read_calibrated(const Json& fields, const Pruner& pruner, Recipe& recipe, Log& log) {
-  Pruning pruning = read_pruning(fields, fields["sparsity"], pruner, log);
-  pruning.options = {
-      fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000),
-      fields["block_size"].or_else(128).integer(1, INT32_MAX)};
-  std::ignore = fields["preserve_sparsity_mask"].or_else(true).boolean();  // They always are.
-  const Json profile = fields["sparsity_profile"];
-  if (!profile.or_else(fields["owl_m"]).or_else(fields["owl_lmbda"]).is_null()) {
-    std::ignore = profile.choice({"owl"});
-    if (pruning.structure.group > 0)
-      profile.reject("none, since `mask_structure` fixes the sparsity");
-    std::ignore = pruning.shares.number();
-    pruning.owl = {fields["owl_m"].positive_number(), fields["owl_lmbda"].number(0, 0.5)};
-  }
-  recipe.add_step(pruning, log);
-}
-
 Masking read_times(const Json& fields) {
   // SparseML wrote -1 for "not set".
   const auto epochs = [&](const char* key) {
@@ -114,16 +97,29 @@ void require_per_tensor(const Json& fields) {
 
 }  // namespace
 
-void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_calibrated(fields, sparsegpt_pruner(), recipe, log);
+std::vector<std::string> pruning_keys(const Pruner& pruner) {
+  std::vector<std::string> keys = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
+                                   "owl_lmbda", "targets",          "ignore"};
+  if (pruner.needs == Pruner::kHessian)
+    keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "preserve_sparsity_mask"});
+  return keys;
 }
 
-void read_refine_pruning_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_calibrated(fields, refine_pruner(), recipe, log);
-}
-
-void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_calibrated(fields, wanda_pruner(), recipe, log);
+void read_pruning_modifier(const Pruner& pruner, const Json& fields, Recipe& recipe, Log& log) {
+  Pruning pruning = read_pruning(fields, fields["sparsity"], pruner, log);
+  pruning.options = {
+      fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000),
+      fields["block_size"].or_else(128).integer(1, INT32_MAX)};
+  std::ignore = fields["preserve_sparsity_mask"].or_else(true).boolean();  // They always are.
+  const Json profile = fields["sparsity_profile"];
+  if (!profile.or_else(fields["owl_m"]).or_else(fields["owl_lmbda"]).is_null()) {
+    std::ignore = profile.choice({"owl"});
+    if (pruning.structure.group > 0)
+      profile.reject("none, since `mask_structure` fixes the sparsity");
+    std::ignore = pruning.shares.number();
+    pruning.owl = {fields["owl_m"].positive_number(), fields["owl_lmbda"].number(0, 0.5)};
+  }
+  recipe.add_step(pruning, log);
 }
 
 void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log) {

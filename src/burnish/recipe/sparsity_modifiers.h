@@ -7,10 +7,11 @@
 
 namespace burnish {
 
+/// Those of a pruner's modifier. That of magnitude has others, since it also trains.
+std::vector<std::string> pruning_keys(const Pruner& pruner);
+
 // In a one-shot stage.
-void read_sparsegpt_modifier(const Json& fields, Recipe& recipe, Log& log);
-void read_refine_pruning_modifier(const Json& fields, Recipe& recipe, Log& log);
-void read_wanda_modifier(const Json& fields, Recipe& recipe, Log& log);
+void read_pruning_modifier(const Pruner& pruner, const Json& fields, Recipe& recipe, Log& log);
 void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log);
 void read_storage_modifier(const Json& fields, Recipe& recipe, Log& log);

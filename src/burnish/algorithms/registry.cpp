@@ -1,0 +1,25 @@
+#include "algorithms/algorithm.h"
+#include "algorithms/pruner.h"
+
+namespace burnish {
+
+std::vector<const Algorithm*> all_algorithms() {
+  static constexpr Algorithm kAutoRound{.name = "autoround",
+                                        .modifier = "AutoRoundModifier",
+                                        .needs_data = true,
+                                        .quantize = nullptr,
+                                        .places = true};
+  return {&search_algorithm(), &refine_algorithm(), &distill_algorithm(),
+          &gptq_algorithm(),   &rtn_algorithm(),    &kAutoRound};
+}
+
+std::vector<const Pruner*> all_pruners() {
+  return {&sparsegpt_pruner(), &refine_pruner(), &wanda_pruner(), &magnitude_pruner()};
+}
+
+const Algorithm& Algorithm::without_data() const {
+  if (!needs_data) return *this;
+  return places && !learns() ? search_algorithm() : rtn_algorithm();
+}
+
+}  // namespace burnish
