@@ -42,7 +42,7 @@ std::string shared_scale_of(const QuantizedLayer& layer, bool of_inputs) {
     return has_one ? activation_layout(layer)[0].name : "";
   }
   const bool nested = layer.scheme().grid.scaling == Scaling::kNested;
-  return nested ? layer.format().layout(layer).back().name : "";
+  return nested ? layer.tensor(Holds::kGlobalScale).name : "";
 }
 
 void audit_schemes(const Set& set, const std::string& place, Findings& findings) {

@@ -81,7 +81,7 @@ std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged, con
         if (of_inputs) continue;
         const QuantizedLayer& layer = *layers[i];
         const auto [low, high] = std::minmax(scales[i], scales[widest]);
-        shrink_scales(*weights, damaged.checkpoint(), layer.format().layout(layer)[1].name,
+        shrink_scales(*weights, damaged.checkpoint(), layer.tensor(Holds::kScales).name,
                       low / high);
         rescaled_.push_back(layer.name("weight"));
       }
@@ -97,8 +97,7 @@ void RepairPlan::weigh(const Findings& findings) {
     const StoredWeight* weight = weights.find(module + ".weight");
     if (weight == nullptr || !weight->layer) continue;
     growth += weight->bytes();
-    for (const LayerTensor& tensor : weight->layer->format().layout(*weight->layer))
-      growth -= tensor.bytes();
+    for (const LayerTensor& tensor : weight->layer->tensors()) growth -= tensor.bytes();
   }
   costs_[Repair::kDecode] = fmt::format("the same values, in {} more", byte_size(growth));
   if (weights.sparse_tensors() == 0) return;

@@ -48,9 +48,9 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   const int64_t groups = layer.parts()[1];
-  return {{{layer.name("qweight"), DType::kI32, {layer.columns, layer.rows / 8}}},
-          {{layer.name("scales"), layer.dtype, {groups, layer.rows}}},
-          {{layer.name("qzeros"), DType::kI32, {groups, layer.rows / 8}}}};
+  return {{{layer.name("qweight"), DType::kI32, {layer.columns, layer.rows / 8}}, Holds::kCodes},
+          {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, Holds::kScales},
+          {{layer.name("qzeros"), DType::kI32, {groups, layer.rows / 8}}, Holds::kZeroPoints}};
 }
 
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,

@@ -29,10 +29,10 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
-      {{layer.name("weight"), code_type(layer), {layer.rows, layer.columns}}, true},
-      per_part(layer, "weight_scale", layer.dtype)};
+      {{layer.name("weight"), code_type(layer), {layer.rows, layer.columns}}, Holds::kCodes, true},
+      per_part(layer, Holds::kScales, "weight_scale", layer.dtype)};
   if (!layer.scheme().grid.symmetric) {
-    tensors.push_back(per_part(layer, "weight_zero_point", DType::kI8));
+    tensors.push_back(per_part(layer, Holds::kZeroPoints, "weight_zero_point", DType::kI8));
   }
   if (layer.scattered)
     tensors.push_back({{layer.name("weight_g_idx"), DType::kI32, {layer.columns}}});

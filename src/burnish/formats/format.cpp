@@ -1,6 +1,8 @@
 #include "formats/format.h"
 
-#include <fmt/format.h>
+#include <algorithm>
+
+#include "base/error.h"
 
 namespace burnish {
 
@@ -9,6 +11,15 @@ std::string Encoding::description() const {
   if (inputs) text += "; inputs " + inputs->description();
   if (outputs) text += "; outputs " + outputs->description();
   return text;
+}
+
+std::vector<LayerTensor> QuantizedLayer::tensors() const { return format().layout(*this); }
+
+LayerTensor QuantizedLayer::tensor(Holds holds) const {
+  const std::vector<LayerTensor> all = tensors();
+  const auto found = std::ranges::find(all, holds, &LayerTensor::holds);
+  BURNISH_ASSERT(found != all.end());
+  return *found;
 }
 
 }  // namespace burnish

@@ -12,6 +12,7 @@
 namespace burnish {
 
 struct Format;
+struct LayerTensor;
 
 /// Of a linear layer.
 enum class Side { kInput, kOutput };
@@ -38,6 +39,9 @@ struct Encoding {
   [[nodiscard]] std::string description() const;
 };
 
+/// What one of a layer's tensors holds. No layer has two with the same, but for kOther.
+enum class Holds { kCodes, kScales, kZeroPoints, kGlobalScale, kOther };
+
 /// One quantized weight: all that decides the names, types and shapes of its tensors.
 struct QuantizedLayer {
   std::string module;  // As the checkpoint spells it, such as "model.layers.0.mlp.up_proj".
@@ -55,6 +59,9 @@ struct QuantizedLayer {
 
   [[nodiscard]] const Scheme& scheme() const { return encoding.weights; }
   [[nodiscard]] const Format& format() const { return *encoding.format; }
+  [[nodiscard]] std::vector<LayerTensor> tensors() const;
+  /// The layer must have one.
+  [[nodiscard]] LayerTensor tensor(Holds holds) const;
   /// "<module>.<suffix>", or the suffix alone for a layer with no name.
   [[nodiscard]] std::string name(std::string_view suffix) const {
     return module + (module.empty() ? "" : ".") + std::string(suffix);
@@ -71,6 +78,7 @@ struct QuantizedLayer {
 
 /// One of a layer's tensors.
 struct LayerTensor : TensorInfo {
+  Holds holds = Holds::kOther;
   /// Its bytes follow the weight's rows, so a slab of rows has a range of it to itself.
   bool by_rows = false;
 };
@@ -96,6 +104,8 @@ struct Format {
   bool reciprocal_scales = false;
   /// A box of whole words and parts, cut out of its tensors, is a layer in the same format.
   bool divisible = true;
+  /// For `check`: throws InputError for a table that only the format can judge. It may be null.
+  void (*verify)(Backend& backend, const TensorStore& store, const QuantizedLayer& layer) = nullptr;
 };
 
 /// The formats of compressed-tensors.

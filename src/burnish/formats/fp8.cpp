@@ -19,8 +19,9 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  return {{{layer.name("weight"), DType::kF8E4M3, {layer.rows, layer.columns}}, true},
-          per_part(layer, "weight_scale_inv", layer.dtype)};
+  return {
+      {{layer.name("weight"), DType::kF8E4M3, {layer.rows, layer.columns}}, Holds::kCodes, true},
+      per_part(layer, Holds::kScales, "weight_scale_inv", layer.dtype)};
 }
 
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {

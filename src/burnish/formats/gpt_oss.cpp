@@ -27,8 +27,8 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   if (layer.stack > 0) scales = {layer.stack, layer.rows / layer.stack, scales[1]};
   Shape codes = scales;
   codes.push_back(kGroupBytes);
-  return {{{layer.module + "_blocks", DType::kU8, codes}, true},
-          {{layer.module + "_scales", DType::kU8, scales}, true}};
+  return {{{layer.module + "_blocks", DType::kU8, codes}, Holds::kCodes, true},
+          {{layer.module + "_scales", DType::kU8, scales}, Holds::kScales, true}};
 }
 
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {

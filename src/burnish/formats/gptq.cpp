@@ -52,9 +52,11 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
       {{layer.name("qweight"),
         DType::kI32,
-        {fields.length(layer.columns, DType::kI32), layer.rows}}},
-      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}},
-      {{layer.name("qzeros"), DType::kI32, {groups, fields.length(layer.rows, DType::kI32)}}}};
+        {fields.length(layer.columns, DType::kI32), layer.rows}},
+       Holds::kCodes},
+      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, Holds::kScales},
+      {{layer.name("qzeros"), DType::kI32, {groups, fields.length(layer.rows, DType::kI32)}},
+       Holds::kZeroPoints}};
   if (layer.lists_groups) tensors.push_back({{layer.name("g_idx"), DType::kI32, {layer.columns}}});
   return tensors;
 }
@@ -85,8 +87,25 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
   return PackedWeight{ops::transpose(backend, tensors[kWords]), fields, layer.columns, placements};
 }
 
-constexpr Format kVersion1{"GPTQ", ".qweight", holds, measure, layout, store, load};
-constexpr Format kVersion2{"GPTQ v2", ".qweight", holds, measure, layout, store, load};
+// Zero points are stored for a symmetric grid too. To reach those, one row of codes will do.
+void verify(Backend& backend, const TensorStore& store, const QuantizedLayer& layer) {
+  if (!layer.scheme().grid.symmetric) return;
+  std::vector<Tensor> tensors;
+  for (LayerTensor& tensor : layout(layer)) {
+    if (tensor.holds == Holds::kCodes) tensor.shape[0] = 1;
+    tensors.push_back(store.fetch_raw(backend, tensor.name, 0, tensor.shape));
+  }
+  load(backend, layer, tensors);
+}
+
+constexpr Format named(std::string_view name) {
+  Format format{name, ".qweight", holds, measure, layout, store, load};
+  format.verify = verify;
+  return format;
+}
+
+constexpr Format kVersion1 = named("GPTQ");
+constexpr Format kVersion2 = named("GPTQ v2");
 
 const Format& version_1() { return kVersion1; }
 

@@ -24,9 +24,11 @@ DType require_weight_type(const TensorStore& store, const std::string& name) {
   return store.at(name).dtype;
 }
 
-LayerTensor per_part(const QuantizedLayer& layer, std::string_view suffix, DType dtype) {
-  if (layer.scheme().strategy == Strategy::kTensor) return {{layer.name(suffix), dtype, {1}}};
-  return {{layer.name(suffix), dtype, layer.parts()}, true};
+LayerTensor per_part(const QuantizedLayer& layer, Holds holds, std::string_view suffix,
+                     DType dtype) {
+  if (layer.scheme().strategy == Strategy::kTensor)
+    return {{layer.name(suffix), dtype, {1}}, holds};
+  return {{layer.name(suffix), dtype, layer.parts()}, holds, true};
 }
 
 Placements placements_from(const QuantizedLayer& layer, const Tensor& scales,

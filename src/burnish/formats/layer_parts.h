@@ -13,7 +13,8 @@ const Shape& require_axes(const TensorStore& store, const std::string& name, siz
 DType require_weight_type(const TensorStore& store, const std::string& name);
 
 /// A tensor with one value for each part of the layer, as compressed-tensors shapes it.
-LayerTensor per_part(const QuantizedLayer& layer, std::string_view suffix, DType dtype);
+LayerTensor per_part(const QuantizedLayer& layer, Holds holds, std::string_view suffix,
+                     DType dtype);
 
 /// The layer's placements, for the rows that these scales cover.
 Placements placements_from(const QuantizedLayer& layer, const Tensor& scales,

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/threads.h"
 #include "formats/layer_parts.h"
+#include "formats/slabs.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
 
@@ -111,8 +112,9 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   const int64_t tiles = layer.columns / 32;
   return {
-      {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * fields_of(layer).bits / 2}}},
-      {{layer.name("scale_packed"), DType::kF16, {layer.parts()[1], layer.rows}}},
+      {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * fields_of(layer).bits / 2}},
+       Holds::kCodes},
+      {{layer.name("scale_packed"), DType::kF16, {layer.parts()[1], layer.rows}}, Holds::kScales},
       {{layer.name("meta"), DType::kI16, {tiles, 2 * layer.rows}}}};
 }
 
@@ -178,7 +180,8 @@ constexpr Format kFormat{"marlin-24",
                          store,
                          load,
                          /*reciprocal_scales=*/false,
-                         /*divisible=*/false};
+                         /*divisible=*/false,
+                         load_whole};
 
 }  // namespace
 

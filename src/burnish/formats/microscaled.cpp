@@ -37,9 +37,10 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
-      {codes_of(layer), true},
-      per_part(layer, "weight_scale", layer.scheme().grid.scale_type(layer.dtype))};
-  if (is_nested(layer)) tensors.push_back({{layer.name("weight_global_scale"), DType::kF32, {1}}});
+      {codes_of(layer), Holds::kCodes, true},
+      per_part(layer, Holds::kScales, "weight_scale", layer.scheme().grid.scale_type(layer.dtype))};
+  if (is_nested(layer))
+    tensors.push_back({{layer.name("weight_global_scale"), DType::kF32, {1}}, Holds::kGlobalScale});
   return tensors;
 }
 

@@ -20,9 +20,10 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  return {{{layer.name("weight"), DType::kU8, {layer.rows, layer.columns / 2}}, true},
-          per_part(layer, "weight_scale", DType::kF8E4M3),
-          {{layer.name("weight_scale_2"), DType::kF32, {}}}};
+  return {
+      {{layer.name("weight"), DType::kU8, {layer.rows, layer.columns / 2}}, Holds::kCodes, true},
+      per_part(layer, Holds::kScales, "weight_scale", DType::kF8E4M3),
+      {{layer.name("weight_scale_2"), DType::kF32, {}}, Holds::kGlobalScale}};
 }
 
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {

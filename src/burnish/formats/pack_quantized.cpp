@@ -60,12 +60,14 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
       {{layer.name("weight_packed"), DType::kI32, {layer.rows, word_count(layer, layer.columns)}},
+       Holds::kCodes,
        !is_padded(layer)},
-      per_part(layer, "weight_scale", layer.dtype),
+      per_part(layer, Holds::kScales, "weight_scale", layer.dtype),
       {{layer.name("weight_shape"), DType::kI64, {2}}},
   };
   if (!layer.scheme().grid.symmetric) {
-    LayerTensor& zeros = tensors.emplace_back(per_part(layer, "weight_zero_point", DType::kI8));
+    LayerTensor& zeros =
+        tensors.emplace_back(per_part(layer, Holds::kZeroPoints, "weight_zero_point", DType::kI8));
     if (packs_zero_points(layer)) {
       zeros.dtype = DType::kI32;
       zeros.shape[0] = word_count(layer, layer.rows);

@@ -13,7 +13,7 @@ namespace {
 std::vector<LayerTensor> layout_above(QuantizedLayer layer, int64_t row) {
   layer.rows = row;
   layer.stack = 0;
-  return layer.format().layout(layer);
+  return layer.tensors();
 }
 
 // Some writers leave a tensor of zeros. Packed into words, those would stand for the least code.
@@ -46,8 +46,7 @@ std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::stri
   }
   if (!sound || !flaws.attempt(Flaw::kLayer, layer.module, [&] { format.measure(store, layer); }))
     return std::nullopt;
-  for (const LayerTensor& tensor : layer.format().layout(layer))
-    sound = flaws.require(store, tensor) && sound;
+  for (const LayerTensor& tensor : layer.tensors()) sound = flaws.require(store, tensor) && sound;
   if (layer.scheme().grid.symmetric) {
     const std::string points = layer.name("weight_zero_point");
     flaws.attempt(Flaw::kLayer, points, [&] { require_no_zero_points(store, points); });
@@ -56,7 +55,7 @@ std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::stri
 }
 
 int64_t slab_unit(const QuantizedLayer& layer) {
-  if (!layer.format().layout(layer)[0].by_rows) return layer.rows;
+  if (!layer.tensor(Holds::kCodes).by_rows) return layer.rows;
   const Scheme& scheme = layer.scheme();
   // Zero points may be packed down the rows, and any 32 of them fill whole words.
   return std::lcm(scheme.strategy == Strategy::kBlock ? scheme.block_rows : 1,
@@ -73,6 +72,10 @@ Weight load_slab(Backend& backend, const TensorStore& store, const QuantizedLaye
     tensors.push_back(store.fetch(backend, tensor.name, offset, tensor.shape));
   }
   return ops::upload(backend, layer.format().load(backend, layer, tensors));
+}
+
+void load_whole(Backend& backend, const TensorStore& store, const QuantizedLayer& layer) {
+  load_slab(backend, store, layer, 0, layer.rows);
 }
 
 Weight store_slab(Backend& backend, const QuantizedLayer& layer, int64_t begin,

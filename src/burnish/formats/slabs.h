@@ -22,6 +22,8 @@ int64_t slab_unit(const QuantizedLayer& layer);
 /// Rows [begin, end).
 Weight load_slab(Backend& backend, const TensorStore& store, const QuantizedLayer& layer,
                  int64_t begin, int64_t end);
+/// The `verify` of a format whose `load` finds all that can be wrong.
+void load_whole(Backend& backend, const TensorStore& store, const QuantizedLayer& layer);
 
 /// Receives a part of a tensor, which belongs so many bytes into it.
 using TensorSink = std::function<void(const std::string& name, int64_t offset, const Tensor& part)>;

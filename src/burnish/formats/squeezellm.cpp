@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "formats/dialect.h"
 #include "formats/layer_parts.h"
+#include "formats/slabs.h"
 #include "ops/ops.h"
 
 namespace burnish {
@@ -33,7 +34,8 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
       {{layer.name("qweight"),
         DType::kI32,
-        {fields.length(layer.columns, DType::kI32), layer.rows}}},
+        {fields.length(layer.columns, DType::kI32), layer.rows}},
+       Holds::kCodes},
       {{layer.name("lookup_table"), layer.dtype, {layer.rows, 1 << fields.bits}}}};
   if (layer.outliers > 0) {
     tensors.push_back({{layer.name("rows"), DType::kI32, {layer.rows + 1}}});
@@ -94,7 +96,13 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
   return out;
 }
 
-constexpr Format kFormat{"SqueezeLLM", ".qweight", holds, measure, layout, nullptr, load};
+constexpr Format kFormat{.name = "SqueezeLLM",
+                         .marker = ".qweight",
+                         .holds = holds,
+                         .measure = measure,
+                         .layout = layout,
+                         .load = load,
+                         .verify = load_whole};
 
 QuantizationConfig read(const Json& section) {
   const Grid grid{static_cast<int>(section["wbits"].integer(3, 4))};

@@ -58,7 +58,7 @@ StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
   std::set<std::string> taken;
   for (const StoredWeight* weight : quantized_) {
     const QuantizedLayer& layer = *weight->layer;
-    for (const LayerTensor& tensor : layer.format().layout(layer)) taken.insert(tensor.name);
+    for (const LayerTensor& tensor : layer.tensors()) taken.insert(tensor.name);
     for (const std::string& name : leftovers_of(layer)) taken.insert(name);
     for (const TensorInfo& tensor : activation_layout(layer)) {
       flaws_.require(checkpoint_, tensor);

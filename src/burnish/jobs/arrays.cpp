@@ -142,7 +142,7 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
                 part.storage_bytes());
   };
   run_job(alone(runtime), [&](Job& job) {
-    for (const LayerTensor& tensor : layer.format().layout(layer)) {
+    for (const LayerTensor& tensor : layer.tensors()) {
       const Array given = out.contains(tensor.name) ? out.at(tensor.name) : Array();
       result[tensor.name] =
           result_array(given, tensor.dtype, tensor.shape, "out[" + tensor.name + "]");

@@ -19,13 +19,8 @@ Part part_of(Role role) {
 std::array<int64_t, kParts> count_bytes(const Source& source) {
   std::array<int64_t, kParts> bytes{};
   for (const StoredWeight* weight : source.weights->quantized()) {
-    int64_t codes = 0;
-    for (const LayerTensor& tensor : weight->layer->format().layout(*weight->layer)) {
-      codes = std::max(codes, tensor.bytes());
-      bytes[kScales] += tensor.bytes();
-    }
-    bytes[kCodes] += codes;
-    bytes[kScales] -= codes;
+    for (const LayerTensor& tensor : weight->layer->tensors())
+      bytes[tensor.holds == Holds::kCodes ? kCodes : kScales] += tensor.bytes();
   }
   Log guesses;
   const Survey survey = survey_layers(source, guesses);

@@ -120,8 +120,7 @@ int64_t quantized_bytes(const std::vector<const StoredWeight*>& layers,
                         const std::vector<TensorInfo>& output) {
   std::set<std::string> names;
   for (const StoredWeight* weight : layers) {
-    for (const TensorInfo& part : weight->layer->format().layout(*weight->layer))
-      names.insert(part.name);
+    for (const TensorInfo& part : weight->layer->tensors()) names.insert(part.name);
   }
   int64_t bytes = 0;
   for (const TensorInfo& tensor : output) bytes += names.contains(tensor.name) ? tensor.bytes() : 0;

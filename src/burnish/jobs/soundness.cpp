@@ -18,10 +18,10 @@ constexpr float kLargestWeight = 65504;
 constexpr size_t kPageBytes = 4096;
 
 struct Subject {
-  enum Holds { kAnything, kValues, kCodes, kZeroPoints, kScales };
+  enum Kind { kAnything, kValues, kCodes, kZeroPoints, kScales };
 
   TensorInfo tensor;
-  Holds holds = kAnything;
+  Kind holds = kAnything;
   const QuantizedLayer* layer = nullptr;  // If the tensor is part of its weight.
   bool vital = false;                     // The model is useless if it is all zero.
 };
@@ -54,6 +54,11 @@ bool is_blank(std::span<const std::byte> bytes) {
 
 bool has_grid(const QuantizedLayer& layer) { return layer.format().holds(layer.scheme()); }
 
+Subject::Kind kind_of(Holds holds) {
+  if (holds == Holds::kCodes) return Subject::kCodes;
+  return holds == Holds::kZeroPoints ? Subject::kZeroPoints : Subject::kScales;
+}
+
 std::map<std::string, Subject> subjects_of(const Checkpoint& checkpoint, const Source* source) {
   std::map<std::string, Subject> subjects;
   for (const TensorInfo& tensor : checkpoint.tensors()) {
@@ -61,24 +66,23 @@ std::map<std::string, Subject> subjects_of(const Checkpoint& checkpoint, const S
                              must_be_finite(tensor) ? Subject::kValues : Subject::kAnything};
   }
   if (source == nullptr) return subjects;
-  const auto mark = [&](const std::string& name, const QuantizedLayer* layer) {
+  const auto mark_side_scale = [&](const std::string& name) {
     const auto found = subjects.find(name);
-    if (found == subjects.end()) return;
-    Subject& subject = found->second;
-    const bool scales = name.find("scale", name.rfind('.') + 1) != std::string::npos;
-    if (scales && (layer != nullptr || is_weight_type(subject.tensor.dtype)))
-      subject.holds = Subject::kScales;
-    if (name.ends_with("zero_point") && layer != nullptr) subject.holds = Subject::kZeroPoints;
-    subject.layer = layer;
+    if (found != subjects.end() && name.ends_with("scale") &&
+        is_weight_type(found->second.tensor.dtype))
+      found->second.holds = Subject::kScales;
   };
   for (const StoredWeight* weight : source->weights->quantized()) {
     const QuantizedLayer& layer = *weight->layer;
-    const std::vector<LayerTensor> tensors = layer.format().layout(layer);
-    for (const LayerTensor& tensor : tensors) mark(tensor.name, &layer);
-    for (const TensorInfo& tensor : activation_layout(layer)) mark(tensor.name, nullptr);
-    subjects.at(tensors[0].name).holds = Subject::kCodes;
+    for (const LayerTensor& tensor : layer.tensors()) {
+      const auto found = subjects.find(tensor.name);
+      if (found == subjects.end()) continue;
+      found->second.layer = &layer;
+      if (tensor.holds != Holds::kOther) found->second.holds = kind_of(tensor.holds);
+    }
+    for (const TensorInfo& tensor : activation_layout(layer)) mark_side_scale(tensor.name);
   }
-  for (const auto& entry : source->weights->cache_scales()) mark(entry.first, nullptr);
+  for (const auto& entry : source->weights->cache_scales()) mark_side_scale(entry.first);
   return subjects;
 }
 
@@ -93,7 +97,7 @@ void mark_needed(const Source& source, const Survey& survey,
     const bool plain = layer->role == Role::kLinear || layer->role == Role::kHead;
     if ((!plain && layer != embedding) || is_expert(layer->name)) continue;
     const StoredWeight& weight = layer->weight.weight();
-    mark(weight.layer ? weight.layer->format().layout(*weight.layer)[0].name : weight.name);
+    mark(weight.layer ? weight.layer->tensor(Holds::kCodes).name : weight.name);
   }
   if (!source.model) return;
   const Parameters& parameters = source.model->parameters();
@@ -256,22 +260,6 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
   }
 }
 
-// Some formats have tables that only their own loader can judge.
-void load_tables(Backend& backend, const Checkpoint& checkpoint, const QuantizedLayer& layer) {
-  if (!has_grid(layer) || layer.encoding.format == &marlin24_format()) {
-    load_slab(backend, checkpoint, layer, 0, layer.rows);
-    return;
-  }
-  // GPTQ stores zero points for a symmetric grid too. To reach those, one row of codes will do.
-  if (!layer.format().name.starts_with("GPTQ") || !layer.scheme().grid.symmetric) return;
-  std::vector<LayerTensor> layout = layer.format().layout(layer);
-  layout[0].shape[0] = 1;
-  std::vector<Tensor> tensors;
-  for (const LayerTensor& tensor : layout)
-    tensors.push_back(checkpoint.fetch_raw(backend, tensor.name, 0, tensor.shape));
-  layer.format().load(backend, layer, tensors);
-}
-
 }  // namespace
 
 bool must_be_finite(const TensorInfo& tensor) {
@@ -301,8 +289,10 @@ void scan_values(Job& job, const Checkpoint& checkpoint, const Source* source, c
   }
   if (source == nullptr || findings.ruin() != nullptr) return;
   for (const StoredWeight* weight : source->weights->quantized()) {
-    findings.attempt(rules::kInconsistentLayer, weight->layer->module,
-                     [&] { load_tables(job.host, checkpoint, *weight->layer); });
+    const QuantizedLayer& layer = *weight->layer;
+    if (layer.format().verify == nullptr) continue;
+    findings.attempt(rules::kInconsistentLayer, layer.module,
+                     [&] { layer.format().verify(job.host, checkpoint, layer); });
   }
 }
 

@@ -128,8 +128,7 @@ void Fit::add_scheme(const std::string& name, const Plan& plan) {
     unit.bytes.resize(names_.size());
     for (const Plan::Layer& layer : set.layers) {
       if (names_.size() == 1) unit.layers.push_back(layer.name);
-      for (const TensorInfo& tensor : layer.target.format().layout(layer.target))
-        unit.bytes.back() += tensor.bytes();
+      for (const TensorInfo& tensor : layer.target.tensors()) unit.bytes.back() += tensor.bytes();
     }
   }
 }

@@ -197,7 +197,7 @@ class Completion {
     replaced_.insert(&layer.source.weight());
     quantized_.insert(target.module);
     model_.layers.push_back(target);
-    for (const LayerTensor& tensor : target.format().layout(target)) {
+    for (const LayerTensor& tensor : target.tensors()) {
       plan_.quantized_output.push_back(tensor);
     }
     for (const TensorInfo& tensor : activation_layout(target))

@@ -41,7 +41,7 @@ std::string misfit(const SparseStorage& storage, const LinearLayer& layer,
     return quantized ? marlin24_misfit(*quantized)
                      : "marlin-24 holds only quantized layers, as of W4A16";
   }
-  if (quantized && quantized->format().layout(*quantized)[0].name != quantized->name("weight")) {
+  if (quantized && quantized->tensor(Holds::kCodes).name != quantized->name("weight")) {
     return "a bitmask holds dense weights or a byte for each code, as of W8A8 or FP8, and "
            "marlin-24 "
            "those of W4A16";

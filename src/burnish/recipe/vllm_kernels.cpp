@@ -21,6 +21,11 @@ constexpr int kDesktopBlackwell = 120;
 
 constexpr Grid kFp8{.floating = true};
 
+// Of those that compressed-tensors' config can name.
+constexpr auto kReadFormats = std::to_array<std::string_view>(
+    {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+     "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp6-pack-quantized", "mxfp8-quantized"});
+
 VllmChoice refuse(std::string_view topic, std::string reason) {
   return {.topic = topic, .reason = std::move(reason)};
 }
@@ -97,11 +102,12 @@ class Chooser {
       return refuse("scattered",
                     "its groups are scattered over the columns (g_idx), which vLLM has dropped");
     }
-    if (&format == &marlin24_format()) return refuse_layout("layout", "it does not read marlin-24");
+    if (is_native() && std::ranges::count(kReadFormats, format.name) == 0)
+      return refuse_layout("layout", fmt::format("it does not read {}", format.name));
     if (&format == &padded_pack_quantized_format())
       return refuse_layout("padded", "its words are padded, as before compressed-tensors 0.18");
     const Grid& grid = weights_.grid;
-    if (!grid.floating && grid.bits < 8 && format.layout(layer_)[0].dtype == DType::kI8) {
+    if (!grid.floating && grid.bits < 8 && layer_.tensor(Holds::kCodes).dtype == DType::kI8) {
       return refuse_layout("unpacked",
                            fmt::format("as in llm-compressor, each {}-bit code takes a whole byte, "
                                        "which does not run on NVIDIA GPUs",
