@@ -40,11 +40,8 @@ TEST(Family, AnyValueUnderAnyKeyGivesADescriptionOrAnInputError) {
       "q_lora_rank",        "decoder_sparse_step"};
   for (const auto& member : tiny_config().members()) keys.push_back(member.first);
   Random random(1);
-  const std::vector<std::string> types = {
-      "llama",     "mistral",   "qwen2",       "qwen3",       "gpt2",   "mixtral",
-      "qwen2_moe", "qwen3_moe", "qwen3_next",  "qwen3_5_moe", "gemma2", "gemma3",
-      "phi3",      "gpt_oss",   "deepseek_v2", "deepseek_v3", "bloom",  "falcon",
-      "gptj",      "gpt_neox",  "mpt",         "opt",         "qwen",   "baichuan"};
+  std::vector<std::string> types;
+  for (const Family& family : all_families()) types.emplace_back(family.model_types[0]);
   for (size_t trial = 0; trial < 50 * types.size(); ++trial) {
     Json config = tiny_config()
                       .with("model_type", types[trial % types.size()])

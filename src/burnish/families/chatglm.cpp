@@ -51,6 +51,6 @@ DecoderSpec describe(const Config& config) {
 
 }  // namespace
 
-Family chatglm_family() { return {{"chatglm"}, "ChatGLM", describe}; }
+Family chatglm_family() { return {{"chatglm"}, "ChatGLM", describe, "ChatGLMModel"}; }
 
 }  // namespace burnish

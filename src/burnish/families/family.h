@@ -32,43 +32,12 @@ struct Family {
   std::vector<std::string_view> model_types;
   std::string_view class_prefix;  // Of its classes in transformers. Empty for its text model's.
   DecoderSpec (*describe)(const Config& config);
+  std::string_view
+      plain_class;  // One that predicts the next token, although its name does not say.
 };
 
-Family baichuan_family();
-Family bloom_family();
-Family chatglm_family();
-Family deepseek_v2_family();
-Family deepseek_v3_family();
-Family falcon_family();
-Family gemma2_family();
-Family gemma3_family();
-Family gpt2_family();
-Family gpt_bigcode_family();
-Family gpt_neox_family();
-Family gpt_oss_family();
-Family gptj_family();
-Family idefics3_family();
-Family internlm_family();
-Family llama_family();
-Family llava_family();
-Family mistral_family();
-Family mixtral_family();
-Family mllama_family();
-Family mpt_family();
-Family opt_family();
-Family phi3_family();
-Family qwen_family();
-Family qwen2_family();
-Family qwen2_moe_family();
-Family qwen2_vl_family();
-Family qwen2_5_vl_family();
-Family qwen3_family();
-Family qwen3_moe_family();
-Family qwen3_next_family();
-Family qwen3_vl_family();
-Family qwen3_5_family();
-Family qwen3_5_moe_family();
-Family yi_family();
+/// In the order of their names.
+std::vector<Family> all_families();
 
 /// By the config's `model_type`. Throws Unsupported if no family can run it, and InputError if it
 /// is unsound.

@@ -32,7 +32,7 @@ DecoderSpec describe_yi(const Config& config) {
 
 }  // namespace
 
-Family llama_family() { return {{"llama", "aquila"}, "Llama", describe}; }
+Family llama_family() { return {{"llama", "aquila"}, "Llama", describe, "AquilaModel"}; }
 
 Family internlm_family() { return {{"internlm"}, "InternLM", describe_internlm}; }
 

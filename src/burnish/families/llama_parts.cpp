@@ -1,5 +1,8 @@
 #include "families/llama_parts.h"
-#include <set>
+
+#include <algorithm>
+
+#include "base/text.h"
 
 namespace burnish {
 namespace {
@@ -25,8 +28,12 @@ DecoderSpec describe_text_model(const Config& config, const char* type,
                                 const Json::Members& defaults) {
   const Json given = config["text_config"]["model_type"].or_else("llama");
   const std::string name = type != nullptr ? type : given.string();
-  const std::set<std::string> like_llama = {"llama", "mistral", "phi3", "qwen2", "qwen3", "gemma2"};
-  if (!like_llama.contains(name)) require_option(given, "llama");
+  const std::vector<std::string> like_llama = {"llama", "mistral", "phi3",
+                                               "qwen2", "qwen3",   "gemma2"};
+  if (std::ranges::count(like_llama, name) == 0) {
+    throw Unsupported("{} is {}, and this version runs this tower only before {}.", given.place(),
+                      given.dump().substr(0, 80), list_of(like_llama));
+  }
   Config text = text_config(config).defaulting(defaults);
   // Such a section may list only what differs from its class's defaults.
   if (name == "llama" || name == "mistral") {

@@ -4,7 +4,42 @@
 #include "families/family.h"
 
 namespace burnish {
-namespace {
+
+Family baichuan_family();
+Family bloom_family();
+Family chatglm_family();
+Family deepseek_v2_family();
+Family deepseek_v3_family();
+Family falcon_family();
+Family gemma2_family();
+Family gemma3_family();
+Family gpt2_family();
+Family gpt_bigcode_family();
+Family gpt_neox_family();
+Family gpt_oss_family();
+Family gptj_family();
+Family idefics3_family();
+Family internlm_family();
+Family llama_family();
+Family llava_family();
+Family mistral_family();
+Family mixtral_family();
+Family mllama_family();
+Family mpt_family();
+Family opt_family();
+Family phi3_family();
+Family qwen_family();
+Family qwen2_family();
+Family qwen2_moe_family();
+Family qwen2_vl_family();
+Family qwen2_5_vl_family();
+Family qwen3_family();
+Family qwen3_moe_family();
+Family qwen3_next_family();
+Family qwen3_vl_family();
+Family qwen3_5_family();
+Family qwen3_5_moe_family();
+Family yi_family();
 
 std::vector<Family> all_families() {
   return {baichuan_family(),    bloom_family(),       chatglm_family(),    deepseek_v2_family(),
@@ -18,11 +53,13 @@ std::vector<Family> all_families() {
           qwen3_5_family(),     qwen3_5_moe_family(), yi_family()};
 }
 
+namespace {
+
 // A known type may have another head, such as a classifier's.
-void require_language_head(const Json& config) {
-  constexpr std::array kEndings = {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration",
-                                   "AquilaModel", "ChatGLMModel"};
+void require_language_head(const Json& config, const Family& family) {
+  constexpr std::array kEndings = {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration"};
   for (const std::string& name : config["architectures"].or_else(Json::array({})).strings()) {
+    if (!family.plain_class.empty() && name.ends_with(family.plain_class)) continue;
     if (std::none_of(kEndings.begin(), kEndings.end(),
                      [&](const char* end) { return name.ends_with(end); }))
       throw Unsupported("{} has {}, which does not predict the next token.",
@@ -46,7 +83,7 @@ DecoderSpec describe_model(const Config& config) {
   for (const Family& family : all_families()) {
     known.emplace_back(family.model_types[0]);
     if (std::count(family.model_types.begin(), family.model_types.end(), type) == 0) continue;
-    require_language_head(config);
+    require_language_head(config, family);
     DecoderSpec spec = family.describe(config);
     if (!family.class_prefix.empty())
       spec.attention_class = std::string(family.class_prefix) + "Attention";
