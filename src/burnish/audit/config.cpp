@@ -7,6 +7,7 @@
 #include "audit/audit.h"
 #include "base/text.h"
 #include "formats/expert_stacks.h"
+#include "formats/spelling.h"
 #include "recipe/name_rules.h"
 
 namespace burnish {
@@ -72,16 +73,6 @@ void audit_leftovers(const Source& source, Findings& findings) {
                  "scheme, or the tensor is left over.",
                  source.checkpoint().place_of(name));
   }
-}
-
-// Runtimes move modules between these prefixes, and configs name them as one runtime had them.
-std::string without_prefixes(const std::string& name) {
-  std::string result = "." + name;
-  for (const std::string_view part : {".model.", ".language_model.", ".vision_model."}) {
-    for (size_t at = result.find(part); at != std::string::npos; at = result.find(part))
-      result.replace(at, part.size(), ".");
-  }
-  return result.substr(1);
 }
 
 std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }

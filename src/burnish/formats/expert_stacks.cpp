@@ -1,6 +1,8 @@
 #include "formats/expert_stacks.h"
 
 #include "base/error.h"
+#include "formats/model_types.h"
+#include "formats/spelling.h"
 #include "ops/ops.h"
 
 namespace burnish {
@@ -9,10 +11,6 @@ namespace {
 using Layers = std::map<std::string, StackedLayer>;
 
 constexpr std::string_view kGateUp = "gate_up_proj";
-
-std::string without_weight(const std::string& name) {
-  return name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
-}
 
 bool is_stack(const StoredWeight& weight) {
   return is_weight_type(weight.dtype) && weight.shape.size() == 3 && weight.bytes() > 0;
@@ -82,7 +80,7 @@ struct Pending {
 }  // namespace
 
 Layers find_stacked_layers(const StoredWeights& weights) {
-  const bool interleaved = weights.checkpoint().config()["model_type"].equals("gpt_oss");
+  const bool interleaved = habits_of(weights.checkpoint().config()).interleaves_gate;
   Layers layers;
   for (const auto& [name, weight] : weights.all()) {
     if (is_stack(weight) && without_weight(name).ends_with(kGateUp))

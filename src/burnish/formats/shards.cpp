@@ -53,6 +53,31 @@ Tensor fetch_box(Backend& backend, const Checkpoint& checkpoint, const std::stri
   return values;
 }
 
+// Which axis of one of a layer's tensors follows the outputs, and which the inputs. A tensor is
+// taken as a matrix of its first axis by all the others, and a vector as one row.
+struct Tags {
+  std::optional<int> output_axis;
+  std::optional<int> input_axis;
+};
+
+// In the order of the format's layout, from which they follow.
+std::vector<Tags> tags_of(const QuantizedLayer& layer) {
+  constexpr int64_t kMore = 1 << 24;  // Than any part has.
+  const Format& format = layer.format();
+  const std::vector<LayerTensor> plain = format.layout(layer);
+  const auto taller = format.layout(resized(layer, layer.rows + kMore, layer.columns));
+  const auto wider = format.layout(resized(layer, layer.rows, layer.columns + kMore));
+  std::vector<Tags> tags(plain.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    for (const int axis : {0, 1}) {
+      const int64_t length = as_matrix(plain[i].shape)[axis];
+      if (as_matrix(taller[i].shape)[axis] != length) tags[i].output_axis = axis;
+      if (as_matrix(wider[i].shape)[axis] != length) tags[i].input_axis = axis;
+    }
+  }
+  return tags;
+}
+
 // The box is a layer of its own, whose tensors start where those of the layer before it would end.
 Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedLayer& layer,
                 const Box& box) {
@@ -133,23 +158,6 @@ Shard read_dense(Backend& backend, const Checkpoint& checkpoint, const StoredWei
 }
 
 }  // namespace
-
-std::vector<Tags> tags_of(const QuantizedLayer& layer) {
-  constexpr int64_t kMore = 1 << 24;  // Than any part has.
-  const Format& format = layer.format();
-  const std::vector<LayerTensor> plain = format.layout(layer);
-  const auto taller = format.layout(resized(layer, layer.rows + kMore, layer.columns));
-  const auto wider = format.layout(resized(layer, layer.rows, layer.columns + kMore));
-  std::vector<Tags> tags(plain.size());
-  for (size_t i = 0; i < plain.size(); ++i) {
-    for (const int axis : {0, 1}) {
-      const int64_t length = as_matrix(plain[i].shape)[axis];
-      if (as_matrix(taller[i].shape)[axis] != length) tags[i].output_axis = axis;
-      if (as_matrix(wider[i].shape)[axis] != length) tags[i].input_axis = axis;
-    }
-  }
-  return tags;
-}
 
 Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
                  bool transposed, const Cut& cut) {

@@ -11,8 +11,6 @@ namespace burnish {
 struct Cut {
   Intervals rows;
   std::optional<Interval> columns;
-
-  [[nodiscard]] bool is_whole() const { return rows.empty() && !columns; }
 };
 
 struct Shard {
@@ -20,15 +18,6 @@ struct Shard {
   /// Those that it holds. Words and groups are not cut, so they may be more than were asked for.
   Interval columns;
 };
-
-/// Which axis of one of a layer's tensors follows the outputs, and which the inputs. A tensor is
-/// taken as a matrix of its first axis by all the others, and a vector as one row.
-struct Tags {
-  std::optional<int> output_axis;
-  std::optional<int> input_axis;
-};
-/// In the order of the format's layout, from which they follow.
-std::vector<Tags> tags_of(const QuantizedLayer& layer);
 
 /// `transposed`: a dense weight is stored [in, out].
 Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,

@@ -11,6 +11,17 @@ constexpr const char* kLayoutVersion = "0.14.0.1";
 
 }  // namespace
 
+std::optional<DeclaredSparsity> read_sparsity(const Json& model_config) {
+  const Json entry = quantization_section(model_config)[kEntry];
+  if (entry.is_empty()) return std::nullopt;
+  DeclaredSparsity declared{read_structure(entry["sparsity_structure"].or_else("unstructured")),
+                            entry["global_sparsity"].or_else(0).number(0, 100),
+                            read_targets(entry["targets"].or_else(Json::array({}))),
+                            read_targets(entry["ignore"].or_else(Json::array({})))};
+  if (declared.share > 1) declared.share /= 100;  // The oldest are percentages.
+  return declared;
+}
+
 const BitmaskFormat* read_sparse_format(const Json& section) {
   constexpr std::array<const BitmaskFormat*, 3> kFormats = {nullptr, &kBitmask, &kBitmask24};
   const Json name = section[kEntry]["format"].or_else("dense");

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "formats/bitmask.h"
+#include "formats/selector.h"
+#include "formats/sparsity.h"
 
 namespace burnish {
 
-/// What compressed-tensors' `sparsity_config` says.
+/// What compressed-tensors' `sparsity_config` is written from.
 struct SparsityConfig {
   const BitmaskFormat* format = nullptr;  // Null if only a quantization format is sparse.
   std::vector<std::string> targets;
@@ -12,6 +14,17 @@ struct SparsityConfig {
   double global_sparsity = 0;
   bool two_of_four = false;
 };
+
+/// What anyone's says of the zeros.
+struct DeclaredSparsity {
+  Structure structure;
+  double share = 0;
+  std::vector<Target> targets;
+  std::vector<Target> ignore;
+};
+
+/// From a model's config, if that has the entry. Throws InputError.
+std::optional<DeclaredSparsity> read_sparsity(const Json& model_config);
 
 /// From a `quantization_config`; null for none. Which tensors have it is seen from those alone.
 const BitmaskFormat* read_sparse_format(const Json& section);

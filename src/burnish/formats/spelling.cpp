@@ -1,15 +1,21 @@
 #include "formats/spelling.h"
 
+#include <algorithm>
 #include <cctype>
 #include <map>
+#include <optional>
 #include <set>
 
-#include <algorithm>
-#include <optional>
 #include "formats/selector.h"
 
 namespace burnish {
 namespace {
+
+bool replace_start(std::string& name, std::string_view from, std::string_view to) {
+  if (!name.starts_with(from)) return false;
+  name.replace(0, from.size(), to);
+  return true;
+}
 
 // Where the part of a name starts that no runtime changes, if it is a tower's.
 std::optional<size_t> tower_start(const std::string& name) {
@@ -57,6 +63,44 @@ std::vector<std::string> spellings_of(const std::string& name, bool beside_tower
 }
 
 }  // namespace
+
+std::string without_weight(const std::string& name) {
+  return name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
+}
+
+std::string loaded_name(std::string name, bool composite) {
+  constexpr std::string_view kMixtral = ".block_sparse_moe.";
+  if (const size_t at = name.find(kMixtral); at != std::string::npos) {
+    name.replace(at, kMixtral.size(), ".mlp.");
+    for (const auto& [from, to] :
+         {std::pair{".w1", ".gate_proj"}, {".w3", ".up_proj"}, {".w2", ".down_proj"}}) {
+      if (name.ends_with(from)) name.replace(name.size() - 3, 3, to);
+    }
+  }
+  if (!composite || name == "lm_head" || replace_start(name, "language_model.lm_head", "lm_head") ||
+      replace_start(name, "language_model.model.", "model.language_model.") ||
+      replace_start(name, "model.layers.", "model.language_model.layers.")) {
+    return name;
+  }
+  return name.starts_with("model.") ? name : "model." + name;
+}
+
+std::string older_name(std::string name, bool composite) {
+  if (composite && !replace_start(name, "model.language_model.", "language_model.model.") &&
+      !replace_start(name, "lm_head", "language_model.lm_head")) {
+    replace_start(name, "model.", "");
+  }
+  return name;
+}
+
+std::string without_prefixes(const std::string& name) {
+  std::string result = "." + name;
+  for (const std::string_view part : {".model.", ".language_model.", ".vision_model."}) {
+    for (size_t at = result.find(part); at != std::string::npos; at = result.find(part))
+      result.replace(at, part.size(), ".");
+  }
+  return result.substr(1);
+}
 
 std::vector<std::vector<std::string>> under_any_prefix(
     const std::vector<std::vector<std::string>>& lists) {

@@ -1,8 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "formats/bitmask.h"
-#include "formats/sparsity.h"
+#include "formats/sparsity_config.h"
 #include "jobs/passes.h"
 #include "jobs/soundness.h"
 #include "ops/ops.h"
@@ -39,34 +38,16 @@ Count count_rows(Backend& backend, const Tensor& rows, Structure structure) {
   return count;
 }
 
-class Declaration {
- public:
-  explicit Declaration(const Json& entry)
-      : structure(read_structure(entry["sparsity_structure"].or_else("unstructured"))),
-        share(entry["global_sparsity"].or_else(0).number(0, 100)),
-        targets_(read_targets(entry["targets"].or_else(Json::array({})))),
-        ignore_(read_targets(entry["ignore"].or_else(Json::array({})))) {
-    if (share > 1) share /= 100;  // The oldest are percentages.
-  }
-
-  // With no targets, it is about the blocks.
-  [[nodiscard]] bool covers(const LinearLayer& layer) const {
-    const auto takes = [&](const Target& target) {
-      return target.selector.matches(layer.name, kLinearClass) ||
-             target.selector.matches(layer.stored_name, kLinearClass);
-    };
-    // Writers leave a tied head, towers and routers out of `ignore`.
-    return layer.role == Role::kLinear && std::none_of(ignore_.begin(), ignore_.end(), takes) &&
-           (targets_.empty() || std::any_of(targets_.begin(), targets_.end(), takes));
-  }
-
-  Structure structure;
-  double share;
-
- private:
-  std::vector<Target> targets_;
-  std::vector<Target> ignore_;
-};
+// With no targets, it is about the blocks.
+bool is_covered(const DeclaredSparsity& declared, const LinearLayer& layer) {
+  const auto takes = [&](const Target& target) {
+    return target.selector.matches(layer.name, kLinearClass) ||
+           target.selector.matches(layer.stored_name, kLinearClass);
+  };
+  // Writers leave a tied head, towers and routers out of `ignore`.
+  return layer.role == Role::kLinear && std::ranges::none_of(declared.ignore, takes) &&
+         (declared.targets.empty() || std::ranges::any_of(declared.targets, takes));
+}
 
 void compare_storage(const Source& source, const LinearLayer& layer, bool covered,
                      Findings& findings) {
@@ -86,15 +67,15 @@ void compare_storage(const Source& source, const LinearLayer& layer, bool covere
 }  // namespace
 
 void scan_sparsity(Job& job, const Source& source, const Survey& survey, Findings& findings) {
-  const Json entry = quantization_section(source.checkpoint().config())["sparsity_config"];
-  if (entry.is_empty()) return;
-  const Declaration declared(entry);
+  const std::optional<DeclaredSparsity> stated = read_sparsity(source.checkpoint().config());
+  if (!stated) return;
+  const DeclaredSparsity& declared = *stated;
   std::vector<const LinearLayer*> layers = survey.layers();
   std::erase_if(layers, [](const LinearLayer* layer) { return layer->role != Role::kLinear; });
   std::vector<Pass<Count>> passes;
   for (const LinearLayer* layer : layers) {
     const Slice& slice = layer->weight;
-    const Structure structure = declared.covers(*layer) ? declared.structure : Structure();
+    const Structure structure = is_covered(declared, *layer) ? declared.structure : Structure();
     passes.push_back({slice.rows(), slice.columns(), slice.slab_unit(),
                       [&, structure](int64_t begin, int64_t end) {
                         const Tensor rows = slice.read(job.host, *source.weights, begin, end);
@@ -110,7 +91,7 @@ void scan_sparsity(Job& job, const Source& source, const Survey& survey, Finding
   Count covered;
   for (size_t i = 0; i < layers.size(); ++i) {
     const LinearLayer& layer = *layers[i];
-    const bool covers = declared.covers(layer);
+    const bool covers = is_covered(declared, layer);
     compare_storage(source, layer, covers, findings);
     all += counts[i];
     if (covers) covered += counts[i];

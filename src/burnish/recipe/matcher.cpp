@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/spelling.h"
 
 namespace burnish {
 namespace {
@@ -20,37 +21,6 @@ constexpr int kMostAdvised = 16;
 const char* class_of(Role role) {
   if (role == Role::kEmbedding) return kEmbeddingClass;
   return role == Role::kRouter || role == Role::kDraft ? "" : kLinearClass;
-}
-
-bool replace_start(std::string& name, std::string_view from, std::string_view to) {
-  if (!name.starts_with(from)) return false;
-  name.replace(0, from.size(), to);
-  return true;
-}
-
-std::string loaded_name(std::string name, bool composite) {
-  constexpr std::string_view kMixtral = ".block_sparse_moe.";
-  if (const size_t at = name.find(kMixtral); at != std::string::npos) {
-    name.replace(at, kMixtral.size(), ".mlp.");
-    for (const auto& [from, to] :
-         {std::pair{".w1", ".gate_proj"}, {".w3", ".up_proj"}, {".w2", ".down_proj"}}) {
-      if (name.ends_with(from)) name.replace(name.size() - 3, 3, to);
-    }
-  }
-  if (!composite || name == "lm_head" || replace_start(name, "language_model.lm_head", "lm_head") ||
-      replace_start(name, "language_model.model.", "model.language_model.") ||
-      replace_start(name, "model.layers.", "model.language_model.layers.")) {
-    return name;
-  }
-  return name.starts_with("model.") ? name : "model." + name;
-}
-
-std::string older_name(std::string name, bool composite) {
-  if (composite && !replace_start(name, "model.language_model.", "language_model.model.") &&
-      !replace_start(name, "lm_head", "language_model.lm_head")) {
-    replace_start(name, "model.", "");
-  }
-  return name;
 }
 
 std::string spell(const Module& module, int spelling, bool composite) {

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/expert_stacks.h"
+#include "formats/model_types.h"
+#include "formats/spelling.h"
 
 namespace burnish {
 namespace {
@@ -47,25 +49,16 @@ const std::vector<std::vector<std::string>>& fused_names() {
   return kNames;
 }
 
-// These store their dense layers as [in, out], and nothing in the tensors shows it.
-constexpr std::array kConv1dTypes = {"gpt2", "openai-gpt", "imagegpt", "decision_transformer"};
-
-constexpr std::string_view kWeight = ".weight";
 using NamedLayers = std::map<std::string, LinearLayer>;
-
-std::string without_weight(const std::string& name) {
-  return name.ends_with(kWeight) ? name.substr(0, name.size() - kWeight.size()) : name;
-}
 
 bool has_axes(const StoredWeight& weight, size_t axes) {
   return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
 }
 
-NamedLayers find_matrices(const StoredWeights& weights, const std::string& model_type) {
+NamedLayers find_matrices(const StoredWeights& weights, bool conv1d) {
   NamedLayers layers;
-  const bool conv1d = std::count(kConv1dTypes.begin(), kConv1dTypes.end(), model_type) > 0;
   for (const auto& [name, weight] : weights.all()) {
-    if (!name.ends_with(kWeight) || !has_axes(weight, 2)) continue;
+    if (!name.ends_with(".weight") || !has_axes(weight, 2)) continue;
     const std::string module = without_weight(name);
     LinearLayer layer{module, module, Slice(weight)};
     layer.conv1d = conv1d && module.find(".c_") != std::string::npos;
@@ -153,7 +146,7 @@ Selector usual_pattern(Role role) {
 }
 
 void spare_unused(const Model& model, Survey& survey, Log& log) {
-  NamedLayers layers = find_matrices(model.parameters().weights(), "");
+  NamedLayers layers = find_matrices(model.parameters().weights(), false);
   std::erase_if(layers, [&](const auto& entry) {
     return model.parameters().uses(entry.second.weight.weight().name);
   });
@@ -167,7 +160,7 @@ Survey guess_layers(const StoredWeights& weights, Log& log) {
   const std::string model_type = weights.checkpoint().config()["model_type"].or_else("").string();
   log.note("No family describes this \"{}\" model, so its layers are told by their names:",
            model_type);
-  NamedLayers layers = find_matrices(weights, model_type);
+  NamedLayers layers = find_matrices(weights, habits_of(weights.checkpoint().config()).conv1d);
   Survey survey;
   spare_by_role(kSparedRules, layers, survey, log);
   if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0)

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "formats/expert_stacks.h"
 #include "formats/input_quantizer.h"
+#include "formats/model_types.h"
 
 namespace burnish {
 namespace {
@@ -338,8 +339,8 @@ void require_gradients(const DecoderSpec& spec, const std::string& what) {
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
                    Log& log) {
   Completion completion(plan, source);
-  // transformers splits these as soon as anything in the model is quantized.
-  const bool always_split = dialect != nullptr && source.model_type().starts_with("llama4");
+  const bool always_split =
+      dialect != nullptr && habits_of(source.checkpoint().config()).splits_experts;
   for (const std::vector<LinearLayer>& set : survey.sets) {
     for (const LinearLayer& layer : set) completion.add_surveyed(layer, always_split);
   }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/expert_stacks.h"
+#include "formats/model_types.h"
 
 namespace burnish {
 namespace {
@@ -74,12 +75,13 @@ std::string lost_experts(const Lineup& lineup) {
     return set[0].encoding.format == &pack_quantized_format();
   });
   const std::string type = lineup.source.model_type();
+  const bool splits = habits_of(lineup.source.checkpoint().config()).splits_experts;
   const auto is_lost = [&](const std::vector<LinearLayer>& set) {
     if (!is_expert(set[0].name)) return false;
     const bool dense = !quantized.contains(set[0].stored_name);
     const bool split = set[0].weight.weight().shape.size() == 2;
     if (type == "gpt_oss") return split || !dense;
-    return type.starts_with("llama4") ? split && lineup.sets.empty() : split && dense && packs;
+    return splits ? split && lineup.sets.empty() : split && dense && packs;
   };
   if (std::none_of(lineup.survey.sets.begin(), lineup.survey.sets.end(), is_lost)) return "";
   return fmt::format(
