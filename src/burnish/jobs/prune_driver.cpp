@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "algorithms/owl.h"
 #include "base/error.h"
 #include "jobs/block_walk.h"
 #include "jobs/memory.h"
@@ -69,26 +70,6 @@ std::vector<float> norms_of(const ColumnStats& columns) {
   std::vector<float> norms = columns.mean_squares();
   for (float& norm : norms) norm = std::sqrt(norm);
   return norms;
-}
-
-// The share of some scores that exceed `multiple` times their mean.
-double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double multiple) {
-  double total = 0;
-  int64_t count = 0;
-  for (const Tensor& x : scores) {
-    const Tensor sums = ops::summarize_columns(backend, x).host();
-    total = std::accumulate(sums.row<float>(kMagnitudes),
-                            sums.row<float>(kMagnitudes) + x.columns(), total);
-    count += element_count(x.shape());
-  }
-  if (total == 0) return 0;
-  // On a grid with steps of twice the bound, just those beyond it do not round to zero.
-  const Tensor step(DType::kF32, {1, 1});
-  *step.row<float>(0) = static_cast<float>(2 * multiple * total / static_cast<double>(count));
-  int64_t outliers = 0;
-  for (const Tensor& x : scores)
-    outliers += ops::count_nonzeros(backend, ops::encode(backend, x, {{}, {}, step}));
-  return static_cast<double>(outliers) / static_cast<double>(count);
 }
 
 class PruneDriver {
@@ -269,13 +250,10 @@ class PruneDriver {
         outliers.push_back(outlier_share(job_.backend, scores, plan_.owl->multiple));
     });
     if (outliers.empty()) return;
-    const auto [least, most] = std::minmax_element(outliers.begin(), outliers.end());
-    const double slope = *most > *least ? 2 * plan_.owl->reach / (*most - *least) : 0;
-    const double mean =
-        std::reduce(outliers.begin(), outliers.end()) / static_cast<double>(outliers.size());
+    const std::vector<double> shifts = sparsity_shifts(outliers, plan_.owl->reach);
     std::string shares;
     for (size_t i = 0; i < outliers.size(); ++i) {
-      const double share = layers_.at(members[i][0]).sparsity.share - slope * (outliers[i] - mean);
+      const double share = layers_.at(members[i][0]).sparsity.share + shifts[i];
       if (share < 0 || share >= 1) {
         throw InputError("OWL gives the block of {} a sparsity of {:.3f}. Lower `owl_lmbda`.",
                          members[i][0], share);
