@@ -62,7 +62,7 @@ void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
 // The processor is idle while a device computes. On its own it would gain nothing by this, and hold
 // two blocks.
 std::future<Block> BlockWalk::read_ahead(int64_t index) const {
-  if (!job_.backend.device_memory()) return {};
+  if (job_.works_on_host()) return {};
   return std::async(std::launch::async, [this, index, threads = thread_count()] {
     std::optional<Block> block;
     run_with_threads(threads, [&] { block = load_dense_block(job_.backend, model_, index); });

@@ -34,7 +34,7 @@ CommandLine::CommandLine(const Job& job, const std::string& name, const std::str
       model_(model),
       text_(fmt::format("burnish {} {} -o OUT", name,
                         shell_word(model.starts_with('-') ? "./" + model : model))) {
-  if (&job.backend != &job.host) ending_ += " --device cuda";
+  if (!job.works_on_host()) ending_ += " --device " + job.device;
   if (job.ranks.count() > 1) ending_ += fmt::format(" --tp {}", job.ranks.count());
 }
 

@@ -111,7 +111,7 @@ int64_t Forecast::spilled_bytes() const {
 
 // A device holds what is being worked on.
 void Forecast::require_memory() const {
-  if (job_.backend.device_memory()) return;
+  if (!job_.works_on_host()) return;
   int64_t most = around_steps_;
   for (const memory::Footprint& step : steps_) most = std::max(most, step.working);
   const char* advice = "";

@@ -24,7 +24,7 @@ void admit_prompts(const Model& model, TokenRows& prompts) {
 }
 
 void require_memory(Job& job, const Model& model, const TokenRows& prompts, int64_t max_tokens) {
-  if (job.backend.device_memory()) return;
+  if (!job.works_on_host()) return;
   const DecoderSpec& spec = model.spec();
   int64_t bytes =
       memory::weights(model) +

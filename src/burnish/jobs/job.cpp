@@ -59,6 +59,7 @@ void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, 
     run_with_threads(threads, [&] {
       Job job{device ? *device : *host,
               *host,
+              lower_case(runtime.device),
               ranks,
               own,
               ranks.is_first() ? Log(runtime) : Log(),

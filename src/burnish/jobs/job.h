@@ -15,7 +15,8 @@ namespace burnish {
 /// What every job works with.
 struct Job {
   Backend& backend;
-  Backend& host;  // For work that only moves or checks bytes, which a device would slow down.
+  Backend& host;       // For work that only moves or checks bytes, which a device would slow down.
+  std::string device;  // As --device names it.
   Ranks& ranks;
   std::thread::id thread;  // That started this rank.
   Log log;  // Only the first rank's reaches the caller, and only that one uses the companion.
@@ -24,6 +25,9 @@ struct Job {
   Journal journal{backend, ranks, log};
   std::optional<Shelf> shelf;  // During a step that walks blocks.
   bool experts_see_all_tokens = true;
+
+  /// Whether the host's memory holds what is being worked on.
+  [[nodiscard]] bool works_on_host() const { return &backend == &host; }
 
   /// Those of all the ranks. The first also logs the others'.
   std::vector<std::string> gather_warnings();

@@ -80,7 +80,7 @@ void Output::keep(Json::Members identity, const std::function<void()>& work) {
   }
   identity.insert(identity.end(),
                   {{"the model's config", fingerprint(source_.checkpoint().config().dump())},
-                   {"--device", &job_.backend == &job_.host ? "cpu" : "cuda"},
+                   {"--device", job_.device},
                    {"--tp", job_.ranks.count()}});
   job_.journal.keep({folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, carries_},
                     [&] {
