@@ -19,8 +19,10 @@ LAYERS = [
     ["solvers"],
     ["families", "algorithms", "sparsity"],
     ["training"],
-    ["recipe"],
+    ["recipe", "context"],
     ["audit"],
+    ["rows", "walks", "writing"],
+    ["drivers"],
     ["jobs"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

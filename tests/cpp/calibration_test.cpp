@@ -1,8 +1,8 @@
 // The kernels and statistics behind observers, smoothing and rotations.
 
 #include "algorithms/smoothing.h"
+#include "drivers/contest.h"
 #include "formats/format.h"
-#include "jobs/contest.h"
 #include "ops/rotation.h"
 #include "solvers/scales.h"
 #include "support.h"

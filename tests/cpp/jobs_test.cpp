@@ -6,11 +6,11 @@
 
 #include "burnish/compress.h"
 #include "burnish/error.h"
+#include "drivers/block_driver.h"
 #include "families/family.h"
-#include "jobs/block_driver.h"
-#include "jobs/decoder.h"
 #include "recipe/compression_plan.h"
 #include "recipe/flags.h"
+#include "rows/decoder.h"
 #include "support.h"
 
 namespace burnish {

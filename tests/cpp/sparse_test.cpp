@@ -6,8 +6,8 @@
 #include "algorithms/pruner.h"
 #include "base/random.h"
 #include "formats/bitmask.h"
-#include "jobs/zeros.h"
 #include "support.h"
+#include "writing/zeros.h"
 
 namespace burnish {
 namespace {

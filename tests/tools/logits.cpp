@@ -9,9 +9,9 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "jobs/dataset.h"
-#include "jobs/decoder.h"
-#include "jobs/job.h"
+#include "context/job.h"
+#include "rows/dataset.h"
+#include "rows/decoder.h"
 
 namespace burnish {
 namespace {

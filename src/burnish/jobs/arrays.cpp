@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "context/job.h"
+#include "context/passes.h"
 #include "formats/bitmask.h"
 #include "formats/layer_parts.h"
 #include "formats/slabs.h"
-#include "jobs/job.h"
-#include "jobs/passes.h"
 #include "solvers/scales.h"
 
 namespace burnish {

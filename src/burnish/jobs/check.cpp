@@ -4,11 +4,11 @@
 #include "audit/repair.h"
 #include "audit/weight_files.h"
 #include "base/text.h"
+#include "context/passes.h"
 #include "jobs/command_line.h"
-#include "jobs/passes.h"
 #include "jobs/rewrite.h"
-#include "jobs/soundness.h"
 #include "recipe/runtime_limits.h"
+#include "writing/soundness.h"
 
 namespace burnish {
 namespace {

@@ -6,7 +6,7 @@
 #include "burnish/compress.h"
 #include "burnish/convert.h"
 #include "burnish/train.h"
-#include "jobs/job.h"
+#include "context/job.h"
 
 namespace burnish {
 

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <set>
 
-#include "jobs/job.h"
-#include "jobs/memory.h"
-#include "jobs/passes.h"
+#include "context/job.h"
+#include "context/memory.h"
+#include "context/passes.h"
 #include "recipe/survey.h"
 
 namespace burnish {

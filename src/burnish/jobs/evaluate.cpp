@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/cost.h"
-#include "jobs/dataset.h"
-#include "jobs/scoring.h"
-#include "jobs/self_sampling.h"
+#include "context/cost.h"
+#include "rows/dataset.h"
+#include "rows/self_sampling.h"
+#include "walks/scoring.h"
 
 namespace burnish {
 namespace {

@@ -1,14 +1,14 @@
 #include "jobs/forecast.h"
 
 #include "base/text.h"
-#include "jobs/block_schedule.h"
-#include "jobs/fishers.h"
-#include "jobs/passes.h"
-#include "jobs/plan_writer.h"
-#include "jobs/prune_driver.h"
-#include "jobs/scoring.h"
-#include "jobs/sensitivity.h"
-#include "jobs/stream_driver.h"
+#include "context/passes.h"
+#include "drivers/block_schedule.h"
+#include "drivers/fishers.h"
+#include "drivers/prune_driver.h"
+#include "drivers/sensitivity.h"
+#include "drivers/stream_driver.h"
+#include "walks/scoring.h"
+#include "writing/plan_writer.h"
 
 namespace burnish {
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "jobs/job_data.h"
-#include "jobs/memory.h"
-#include "jobs/output.h"
-#include "jobs/trainer.h"
+#include "context/memory.h"
+#include "drivers/trainer.h"
 #include "recipe/plan.h"
+#include "rows/job_data.h"
+#include "writing/output.h"
 
 namespace burnish {
 

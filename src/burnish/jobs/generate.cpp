@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/dataset.h"
-#include "jobs/decoder.h"
-#include "jobs/memory.h"
+#include "context/memory.h"
+#include "rows/dataset.h"
+#include "rows/decoder.h"
 
 namespace burnish {
 namespace {

@@ -1,6 +1,6 @@
 #include "jobs/result_json.h"
 
-#include "jobs/scoring.h"
+#include "walks/scoring.h"
 
 namespace burnish {
 namespace {

@@ -1,8 +1,8 @@
 #include "jobs/rewrite.h"
 
+#include "drivers/stream_driver.h"
 #include "jobs/forecast.h"
-#include "jobs/plan_writer.h"
-#include "jobs/stream_driver.h"
+#include "writing/plan_writer.h"
 
 namespace burnish {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jobs/output.h"
 #include "recipe/plan.h"
+#include "writing/output.h"
 
 namespace burnish {
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/dataset.h"
+#include "rows/dataset.h"
 
 namespace burnish {
 namespace {

@@ -2,16 +2,16 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "context/fingerprint.h"
 #include "families/family.h"
 #include "jobs/command_line.h"
-#include "jobs/fingerprint.h"
 #include "jobs/forecast.h"
-#include "jobs/plan_writer.h"
 #include "jobs/result_json.h"
-#include "jobs/scoring.h"
-#include "jobs/soundness.h"
 #include "recipe/pruning_plan.h"
 #include "sparsity/config.h"
+#include "walks/scoring.h"
+#include "writing/plan_writer.h"
+#include "writing/soundness.h"
 
 namespace burnish {
 namespace {

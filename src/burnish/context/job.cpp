@@ -1,0 +1,170 @@
+#include "context/job.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "base/threads.h"
+#include "checkpoint/side_files.h"
+#include "context/memory.h"
+#include "families/family.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Null for the processor.
+std::unique_ptr<Backend> open_device(const std::string& device) {
+  if (lower_case(device) == "cpu") return nullptr;
+  if (lower_case(device) == "cuda") return make_cuda_backend();
+  throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
+}
+
+fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
+  if (fs::is_directory(name)) return name;
+  if (fs::exists(name)) {
+    throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
+                     kConfigFile);
+  }
+  if (!could_be_hub_id(name)) {
+    throw InputError("\"{}\" is neither an existing folder nor a hub id such as \"org/name\".",
+                     name);
+  }
+  std::string folder;
+  try {
+    if (ranks.is_first()) folder = fetch();
+  } catch (const Error& error) {
+    throw Error(error.kind(),
+                fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
+                            error.what()));
+  }
+  ranks.broadcast_list(folder);
+  return folder;
+}
+
+Checkpoint open(Job& job, const fs::path& folder) {
+  Checkpoint checkpoint(folder);
+  job.memory.set_aside(memory::headers(checkpoint));
+  return checkpoint;
+}
+
+void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, Ranks& ranks,
+              const std::function<void(Job&)>& work) {
+  const std::unique_ptr<Backend> host = make_cpu_backend();
+  const std::unique_ptr<Backend> device = open_device(runtime.device);
+  const std::thread::id own = std::this_thread::get_id();
+  try {
+    run_with_threads(threads, [&] {
+      Job job{device ? *device : *host,
+              *host,
+              lower_case(runtime.device),
+              ranks,
+              own,
+              ranks.is_first() ? Log(runtime) : Log(),
+              Companion(runtime.companion),
+              MemoryBudget(memory)};
+      job.log.detail("Running on {}.", job.backend.description());
+      work(job);
+      ranks.wait();  // The others may still be reading the first one's pixels.
+      if (ranks.count() > 1)
+        job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
+                       byte_size(ranks.bytes_given()));
+    });
+  } catch (const fs::filesystem_error& error) {
+    fail_on_path("use this path", error.path2().empty() ? error.path1() : error.path2(),
+                 error.code().value());
+  } catch (const std::bad_alloc&) {
+    throw MachineError(
+        "Out of memory. With a lower --memory, more waits on disk. A shorter --seq-len needs "
+        "less.");
+  }
+}
+
+}  // namespace
+
+fs::path Job::fetch_model(const std::string& name) {
+  return locate(ranks, name, [&] {
+    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
+    return companion.download(name, other_weight_patterns(), log.shows_progress());
+  });
+}
+
+Checkpoint Job::open_checkpoint(const std::string& name) { return open(*this, fetch_model(name)); }
+
+Checkpoint Job::open_outline(const std::string& name) {
+  const auto fetch = [&] {
+    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
+    return companion.outline(name, other_weight_patterns());
+  };
+  return open(*this, locate(ranks, name, fetch));
+}
+
+Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }
+
+std::vector<std::string> Job::gather_warnings() {
+  for (int rank = 1; rank < ranks.count(); ++rank) {
+    std::vector<std::string> theirs = log.warnings();
+    ranks.broadcast_lists(theirs, rank);
+    for (const std::string& warning : theirs) log.add(LogLevel::kWarning, warning);
+  }
+  return log.warnings();
+}
+
+void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
+  require_range("--threads", runtime.threads, 0, kMaxThreads);
+  require_range("--tp", runtime.ranks, 1, Ranks::kMaxCount);
+  require_range("--memory", runtime.memory, 0, INT64_MAX);
+  MemoryBudget::Limits memory{runtime.memory > 0 ? runtime.memory : available_memory(),
+                              runtime.memory > 0, available_addresses()};
+  const auto run = [&](Transport* transport, int threads) {
+    Ranks ranks(transport);
+    ranks.run([&] { run_rank(runtime, threads, memory, ranks, work); });
+  };
+  if (runtime.ranks == 1) return run(nullptr, runtime.threads);
+  if (const Launch launch = find_launch(); launch.count > 1) {
+    if (runtime.ranks != launch.count)
+      throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
+                       runtime.ranks, launch.count);
+    const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
+    if (!memory.stated) memory.memory /= launch.neighbours;
+    return run(&mpi_transport(),
+               runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
+  }
+  memory.sharers = runtime.ranks;
+  const int threads =
+      std::max((runtime.threads > 0 ? runtime.threads : thread_count()) / runtime.ranks, 1);
+  run_on_threads(runtime.ranks, [&](Transport& transport) {
+    try {
+      run(&transport, threads);
+    } catch (...) {
+      if (transport.own() == 0) throw;  // Which has heard of any other's failure.
+    }
+  });
+}
+
+bool could_be_hub_id(const std::string& name) {
+  return !name.empty() && name.find_first_of("./~") != 0 && name.back() != '/' &&
+         std::count(name.begin(), name.end(), '/') <= 1;
+}
+
+Runtime on_host(Runtime runtime) {
+  if (lower_case(runtime.device) != "cuda") return runtime;
+  runtime.device = "cpu";
+  Log(runtime).note("This job is as fast as the disk allows, so it does not use the GPU.");
+  return runtime;
+}
+
+Runtime alone(Runtime runtime) {
+  runtime.ranks = 1;
+  return runtime;
+}
+
+void require_range(const char* option, int64_t value, int64_t min, int64_t max) {
+  if (value < min || value > max) {
+    throw InputError("{} is {}; expected a number from {} to {}.", option, value, min, max);
+  }
+}
+
+}  // namespace burnish

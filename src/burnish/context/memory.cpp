@@ -1,0 +1,82 @@
+#include "context/memory.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/threads.h"
+
+namespace burnish::memory {
+
+int64_t headers(const Checkpoint& checkpoint) { return std::ssize(checkpoint.tensors()) << 14; }
+
+int64_t weights(const Model& model) {
+  const Ranks* ranks = model.parameters().ranks();
+  return model.checkpoint().file_bytes() / (ranks != nullptr ? ranks->count() : 1);
+}
+
+int64_t decoding(const DecoderSpec& model, int64_t length) {
+  int64_t values = model.vocabulary;
+  for (const BlockSpec& block : model.blocks) {
+    if (const auto& net = block.delta_net) values += net->output.inputs * net->shape.key_dim;
+    if (const auto& attention = block.attention) {
+      const AttentionShape shape = attention->own_shape();
+      values += 2 * length * shape.kv_heads * shape.head_dim;
+    }
+  }
+  return kFloat * values;
+}
+
+// Read, transposed, as codes and packed. The usual ones count as the threads' own.
+int64_t slabs(const Slice& matrix, int64_t unit) {
+  const int64_t elements = std::min(unit, matrix.rows()) * matrix.columns();
+  if (elements <= WorkSizes().slab_elements) return 0;
+  return thread_count() * elements * (2 * size_of(matrix.weight().dtype) + 2);
+}
+
+int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies) {
+  const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+  return kFloat * tokens * (copies * model.width + model.rotation_width());
+}
+
+int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
+  return std::max(std::min(sizes.batch_tokens, std::reduce(lengths.begin(), lengths.end())),
+                  *std::max_element(lengths.begin(), lengths.end()));
+}
+
+int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
+  if (lengths.empty()) return 0;
+  const int64_t tokens = batch_tokens(sizes, lengths);
+  const MlpSpec& mlp = block.mlp ? *block.mlp : block.experts->experts[0];
+  const int64_t widths = 6 + (block.experts ? block.experts->rule.chosen : 0);
+  return kFloat * tokens * ((mlp.up ? 3 : 2) * mlp.output.inputs + widths * mlp.output.outputs);
+}
+
+int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
+  const BlockSpec& block = model.spec().largest_block();
+  const std::vector<LinearSpec> linears = block.linears();
+  return size_of(model.parameters().weight_type(linears.back().name)) * weight_count(linears) +
+         forward(sizes, block, lengths);
+}
+
+Footprint images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
+                 bool walked) {
+  if (patches.empty()) return {};
+  const Tower& tower = *model.spec().tower;
+  const int64_t all = std::reduce(patches.begin(), patches.end());
+  const int64_t largest = *std::max_element(patches.begin(), patches.end());
+  const int64_t patch = kFloat * (tower.width + tower.rotation_width);
+  // A projector that takes several patches at once gives so many fewer rows.
+  const BlockSpec& last = tower.blocks.back();
+  const int64_t merged =
+      last.projector && !tower.crosses ? last.projector->layers[0].inputs / tower.width : 1;
+  const int64_t wave = walked ? 0 : std::min(all, Model::wave_patches(sizes) + largest);
+  return {wave * patch + forward(sizes, tower.blocks[0], {largest}),
+          (walked ? all * patch : 0) + kFloat * (all / merged) * model.spec().width};
+}
+
+int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
+  const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
+  return 2 * weight_count(stage) + 3 * kFloat * slab;
+}
+
+}  // namespace burnish::memory

@@ -1,0 +1,126 @@
+#include "drivers/block_schedule.h"
+
+#include "context/cost.h"
+#include "drivers/fold_search.h"
+#include "drivers/set_quantizer.h"
+#include "walks/stage_rounds.h"
+
+namespace burnish {
+namespace {
+
+using PassCost = BlockWalk::PassCost;
+
+std::vector<PassCost> smoothing_passes(const Plan::Smooth& edit) {
+  if (edit.smoother->glances) return {};
+  if (!edit.smoother->looks_ahead) return {cost::forward};
+  return {cost::observing, cost::contest};
+}
+
+}  // namespace
+
+BlockSchedule::BlockSchedule(const Model& model, const Plan& plan)
+    : solves(plan.solves()),
+      learns(plan.learns()),
+      aims(plan.has(&Algorithm::aims)),
+      watches(plan.attention_observer.has_value()),
+      model_(model),
+      plan_(plan) {
+  for (const Plan::Set& set : plan.sets) {
+    if (set.streamed) continue;
+    for (const Plan::Layer& layer : set.layers) sets_[layer.name] = &set;
+    watches = watches || set.needs_data();
+  }
+  for (const Plan::Edit& edit : plan.edits) {
+    if (const auto* smooth = std::get_if<Plan::Smooth>(&edit)) last_smooth = smooth;
+  }
+}
+
+const Plan::Set* BlockSchedule::set_of(const std::string& layer) const {
+  const auto found = sets_.find(layer);
+  return found == sets_.end() ? nullptr : found->second;
+}
+
+const Plan::Set* BlockSchedule::set_of(const std::vector<LinearSpec>& stage) const {
+  for (const LinearSpec& linear : stage) {
+    if (const Plan::Set* set = set_of(linear.name)) return set;
+  }
+  return nullptr;
+}
+
+PassCost BlockSchedule::watching_cost() const { return solves ? cost::observing : cost::forward; }
+
+double BlockSchedule::cost(const std::vector<int64_t>& lengths) const {
+  double total = head() != nullptr ? SetQuantizer::quantizing_cost(*head()) : 0;
+  for (int64_t index = 0; index < model_.block_count(); ++index) {
+    const BlockSpec& block = model_.spec().blocks[index];
+    const std::vector<StageSpec> stages = block.stages();
+    std::vector<PassCost> passes;
+    for (const Plan::Edit& edit : plan_.edits) {
+      total += cost::editing(block);
+      const auto* smooth = std::get_if<Plan::Smooth>(&edit);
+      if (smooth == nullptr) continue;
+      for (const PassCost pass : smoothing_passes(*smooth)) passes.push_back(pass);
+      for (const Fold& fold : smooth->folds[index])
+        total += FoldSearch::smoothing_cost(*smooth, fold, stages);
+    }
+    if (aims) passes.push_back(cost::aiming);
+    if (passes_apart()) passes.push_back(cost::forward);
+    if (watches && !aims) passes.push_back(watching_cost());
+    if (hands_on(index)) passes.push_back(cost::forward);
+    for (const PassCost pass : passes) {
+      for (const int64_t length : lengths) total += pass(block, length);
+    }
+    int64_t learned_rows = 0;
+    for (const StageSpec& stage : stages) {
+      const Plan::Set* set = set_of(stage.linears);
+      if (set == nullptr) continue;
+      total += SetQuantizer::quantizing_cost(*set);
+      if (const TuningOptions& tuning = set->method->tuning; set->method->algorithm->learns())
+        learned_rows = tuning.steps * std::min(tuning.batch_size, std::ssize(lengths));
+    }
+    for (const int64_t length : lengths)
+      total += cost::learning(block, length) * static_cast<double>(learned_rows) /
+               static_cast<double>(lengths.size());
+  }
+  return total;
+}
+
+// All but the hidden states.
+int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t>& lengths) const {
+  const DecoderSpec& spec = model_.spec();
+  const BlockSpec& block = spec.largest_block();
+  const int64_t stored = size_of(model_.parameters().weight_type(block.linears().back().name));
+  const bool searches = last_smooth != nullptr && last_smooth->smoother->looks_ahead;
+  const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
+    const int64_t square = memory::kFloat * stage[0].inputs * stage[0].inputs;
+    const int64_t weights = weight_count(stage);
+    return std::max(
+        {solves ? square + memory::sweep(sizes, stage) + (aims ? 3 * memory::kFloat * weights : 0)
+                : 0,
+         searches ? square + (2 * memory::kFloat + stored) * weights : 0,
+         plan_.edits.empty() ? 2 * weights : memory::kFloat * weights});
+  };
+  int64_t held = (plan_.edits.empty() ? stored : memory::kFloat) * weight_count(block.linears());
+  const std::vector<StageSpec> stages = block.stages();
+  for (const Fold& fold : searches ? block.folds() : std::vector<Fold>()) {
+    for (const size_t stage : fold.stages)
+      held += (fold.leads_half ? Proposal::kMaxCount : (fold.outputs ? 0 : 1)) * stored *
+              weight_count(stages[stage].linears);
+  }
+  if (solves || searches) held += memory::kFloat * hessian_floats(block);
+  // The drifts, and the packed weights beside the dense ones.
+  if (aims) held += memory::kFloat * hessian_floats(block) + weight_count(block.linears());
+  if (learns) held += 4 * memory::kFloat * weight_count(block.linears());
+  int64_t working = (learns || aims ? 2 : 1) * memory::forward(sizes, block, lengths);
+  for (const StageSpec& stage : stages) working = std::max(working, stage_bytes(stage.linears));
+  const int64_t last =
+      head() != nullptr ? stored * weight_count({spec.head}) + stage_bytes({spec.head}) : 0;
+  return std::max(held + working, last);
+}
+
+memory::Footprint BlockSchedule::memory(WorkSizes sizes,
+                                        const std::vector<int64_t>& lengths) const {
+  return {working_memory(sizes, lengths), memory::hidden(model_.spec(), lengths, streams())};
+}
+
+}  // namespace burnish

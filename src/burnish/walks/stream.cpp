@@ -1,0 +1,152 @@
+#include "walks/stream.h"
+
+#include "base/error.h"
+#include "context/cost.h"
+#include "nn/edits.h"
+
+namespace burnish {
+namespace {
+
+template <typename Change>
+void change_tensors(Batch& batch, Change change) {
+  for (Tensor* x : {&batch.hidden, &batch.rotation}) *x = change(std::exchange(*x, {}));
+  for (Tensor& x : batch.kept) x = change(std::exchange(x, {}));
+}
+
+void shelve(Job& job, Batch& batch) {
+  if (job.shelf) change_tensors(batch, [&](const Tensor& x) { return job.shelf->put(x); });
+}
+
+std::string image_name(const std::string& prefix, size_t image, std::string_view part) {
+  return fmt::format("{}image/{}/{}", prefix, image, part);
+}
+
+std::string batch_name(const std::string& prefix, size_t batch) {
+  return fmt::format("{}batch/{}", prefix, batch);
+}
+
+// A tower may have set places aside in `kept` that it has yet to fill.
+void list_image(const std::string& prefix, size_t image, const Tensor& hidden,
+                const std::vector<Tensor>& kept, NamedTensors& tensors) {
+  tensors[image_name(prefix, image, "hidden")] = hidden;
+  for (size_t i = 0; i < kept.size(); ++i)
+    tensors[image_name(prefix, image, std::to_string(i))] =
+        kept[i].defined() ? kept[i] : Tensor(DType::kF32, {0});
+}
+
+[[noreturn]] void reject(const std::string& name) {
+  throw InputError(
+      "The unfinished work in the output lacks `{}`. Delete the output to start again.", name);
+}
+
+void restore_image(Backend& backend, const SavedJob& saved, const std::string& prefix, size_t image,
+                   Batch& batch) {
+  batch.hidden = backend.upload(saved.carried(image_name(prefix, image, "hidden")));
+  if (!batch.hidden.defined()) reject(image_name(prefix, image, "hidden"));
+  batch.kept.clear();
+  while (true) {
+    const Tensor x = saved.carried(image_name(prefix, image, std::to_string(batch.kept.size())));
+    if (!x.defined()) return;
+    batch.kept.push_back(x.columns() > 0 ? backend.upload(x) : Tensor());
+  }
+}
+
+}  // namespace
+
+std::span<const TokenRow> own_rows(const Job& job, std::span<const TokenRow> rows) {
+  if (!rows.empty() && std::ssize(rows) < job.ranks.count())
+    throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
+                     job.ranks.count(), rows.size());
+  return job.ranks.share_of(rows);
+}
+
+Batch fetch(Backend& backend, Batch batch) {
+  batch.hidden = backend.upload(batch.hidden);
+  batch.rotation = backend.upload(batch.rotation);
+  return batch;
+}
+
+Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
+  Block block = model.load_block(backend, index);
+  for (Stage& stage : block.stages()) {
+    if (stage.ports) *stage.ports = {};
+    for (Linear& linear : stage.linears) {
+      const DType dtype = model.parameters().weight_type(linear.name);
+      linear = {linear.name, ops::to_dense(backend, linear.weight, dtype), linear.bias};
+    }
+  }
+  return block;
+}
+
+Stream embed_images(Job& job, const Model& model, std::span<const TokenRow> rows) {
+  Stream stream;
+  for (const TokenRow& row : rows) {
+    for (const Image& image : row.images)
+      shelve(job, stream.emplace_back(model.embed_image(job.backend, image)));
+  }
+  return stream;
+}
+
+void follow_tower_block(Job& job, const Model& model, int64_t index, Stream& images) {
+  for (Batch& batch : images) {
+    change_tensors(batch, [&](const Tensor& x) { return job.backend.upload(x); });
+    model.follow_tower_block(job.backend, index, batch);
+    shelve(job, batch);
+  }
+}
+
+Stream see_images(Job& job, const Model& model, std::span<const TokenRow> rows) {
+  return model.run_tower(
+      job.backend, rows,
+      [&](const BlockSpec& block, int64_t patches) {
+        job.log.advance(cost::forward(block, patches));
+      },
+      [&](Batch& batch) { shelve(job, batch); });
+}
+
+Stream embed_text(Job& job, const Model& model, std::span<const TokenRow> rows, const Stream& seen,
+                  const std::vector<Turn>& turns) {
+  return model.embed_rows(job.backend, rows, seen, [&](Batch& batch) {
+    batch.hidden = turn_values(job.backend, batch.hidden, turns);
+    shelve(job, batch);
+  });
+}
+
+void list_stream(const Stream& stream, const std::string& prefix, NamedTensors& tensors) {
+  size_t images = 0;
+  for (size_t i = 0; i < stream.size(); ++i) {
+    const Batch& batch = stream[i];
+    if (batch.image != nullptr) {
+      list_image(prefix, images++, batch.hidden, batch.kept, tensors);
+      continue;
+    }
+    tensors[batch_name(prefix, i)] = batch.hidden;
+    for (const Segment& segment : batch.segments) {
+      for (const SeenImage& seen : segment.seen())
+        list_image(prefix, images++, seen.features, seen.extras, tensors);
+    }
+  }
+}
+
+Stream restore_stream(Job& job, const Model& model, std::span<const TokenRow> rows,
+                      const SavedJob& saved, const std::string& prefix, bool in_tower) {
+  Stream images;
+  for (const TokenRow& row : rows) {
+    for (const Image& image : row.images) {
+      Batch batch = in_tower ? model.embed_image(job.backend, image) : Batch{.image = &image};
+      restore_image(job.backend, saved, prefix, images.size(), batch);
+      shelve(job, images.emplace_back(std::move(batch)));
+    }
+  }
+  if (in_tower) return images;
+  size_t count = 0;
+  return model.embed_rows(job.backend, rows, images, [&](Batch& batch) {
+    const std::string name = batch_name(prefix, count++);
+    const Tensor hidden = saved.carried(name);
+    if (hidden.dtype() != DType::kF32 || hidden.shape() != batch.hidden.shape()) reject(name);
+    batch.hidden = job.backend.upload(hidden);
+    shelve(job, batch);
+  });
+}
+
+}  // namespace burnish

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "checkpoint/output_folder.h"
+#include "checkpoint/side_files.h"
+#include "context/job.h"
+#include "recipe/survey.h"
+
+namespace burnish {
+
+/// The folder that a job writes, and the files of the source that go there unchanged. All the
+/// ranks must see it.
+class Output {
+ public:
+  /// Claims the folder. Throws Error if it cannot be used. A `recipe` replaces the source's.
+  /// The job and the source must outlive this.
+  Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
+         std::string recipe = "");
+
+  [[nodiscard]] bool overwrites() const { return overwrite_; }
+  /// For the first rank, which alone has it.
+  [[nodiscard]] OutputFolder& folder() { return *folder_; }
+
+  /// Throws MachineError unless the disk has room for the side files and so many bytes. Without
+  /// `carried` ones more, it warns, and the journal does without hidden states.
+  void require_space(int64_t bytes, int64_t carried = 0);
+
+  /// Runs `work` from wherever an earlier run stopped. `identity` has all that decides the result
+  /// besides the source's config, the device and the ranks, under names for messages.
+  void keep(Json::Members identity, const std::function<void()>& work);
+  /// Before that: the job's own checkpoints of training have this prefix, and then a step. Any
+  /// others are another job's, and go only if the output may be overwritten.
+  void claim_checkpoints(const std::string& prefix) { checkpoint_prefixes_.push_back(prefix); }
+  /// Within that: moves the last step's files into place, with a report that has those `findings`
+  /// too. `settings` goes into the manifest.
+  void publish(const Source& written, const Json& settings, Json::Members findings);
+
+  // On the other ranks, these do nothing.
+
+  /// With the recipe.
+  void copy_side_files(const fs::path& destination) const;
+  /// Within `keep`, for a job that only then knows it.
+  void replace_recipe(const std::string& text) const;
+  /// Returns whether it replaces a side file.
+  bool add_file(const std::string& name, const std::string& text) const;
+  /// A new folder on the same disk. It must be gone before the output is published.
+  [[nodiscard]] fs::path scratch(const std::string& name) const;
+
+ private:
+  [[nodiscard]] std::vector<fs::path> foreign_checkpoints() const;
+
+  Job& job_;
+  const Source& source_;
+  std::optional<OutputFolder> folder_;
+  fs::path staging_;
+  bool overwrite_;
+  bool carries_ = true;
+  std::string recipe_;
+  SideFiles side_files_;
+  std::vector<std::string> checkpoint_prefixes_;
+};
+
+/// The source's part of an identity. A job that does not `read_first` is so quick that reading
+/// twice would show, and goes by the files' sizes and times.
+Json::Members::value_type identity_of(Job& job, const Checkpoint& source, bool read_first);
+
+}  // namespace burnish
