@@ -27,10 +27,10 @@ struct Runtime {
   /// rounding. Under an MPI launcher, more than one stands for all its processes, which must all
   /// make the same call.
   int ranks = 1;
-  std::shared_ptr<CompanionChannel> companion;  ///< For the Python API alone. Leave it null.
   /// The most bytes of main memory that the job may use; 0 takes what the machine or container has
   /// free. See docs/reliability.md.
   int64_t memory = 0;
+  std::shared_ptr<CompanionChannel> companion;  ///< For the Python API alone. Leave it null.
 };
 
 }  // namespace burnish

@@ -4,8 +4,8 @@ import re
 import sys
 from typing import Any
 
-from burnish.companion.lifecycle import Hooks
-from burnish.companion.server import Server
+from burnish._companion.lifecycle import Hooks
+from burnish._companion.server import Server
 
 DETAIL, NOTE, WARNING = range(3)
 ARGUMENTS = {

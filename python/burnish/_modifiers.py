@@ -235,6 +235,21 @@ class ConstantPruningModifier(Modifier):
         super().__init__(**fields)
 
 
+class DistillationFields(TypedDict, total=False):
+    targets: Selectors
+    comparison: str
+    comparison_args: Mapping[str, Any]
+    orig_scale: float
+    distill_scale: float
+    start: float
+    end: float
+
+
+class OutputDistillationModifier(Modifier):
+    def __init__(self, **fields: Unpack[DistillationFields]) -> None:
+        super().__init__(**fields)
+
+
 class REAPFields(TypedDict, total=False):
     sparsity: float
     ignore: Selectors

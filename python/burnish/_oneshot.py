@@ -11,12 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from burnish._companion.hub import hub_errors
+from burnish._companion.lifecycle import Hooks
 from burnish._errors import Error, InputError
 from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
 from burnish._output import CompressedModel, attach, keep_edits, save_loaded, update_in_place
 from burnish._recipe_text import recipe_text
-from burnish.companion.hub import hub_errors
-from burnish.companion.lifecycle import Hooks
 
 if TYPE_CHECKING:
     from burnish import _core

@@ -16,7 +16,7 @@ import pandas as pd
 import peers
 import pytest
 import vision
-from burnish.companion.lifecycle import Hooks, Lifecycle
+from burnish._companion.lifecycle import Hooks, Lifecycle
 from hub import serve_datasets
 from PIL import Image
 from product import EXECUTABLE, assert_refused, burnish, burnish_json, write_ids, write_lines
@@ -348,7 +348,7 @@ def test_training_predicts_only_what_follows_the_prompt(tiny, out, tmp_path):
 
 
 def test_large_text_is_read_in_pieces_that_make_it_up(read, monkeypatch, tmp_path):
-    from burnish.companion.files import TextTable
+    from burnish._companion.files import TextTable
 
     monkeypatch.setattr(TextTable, "WHOLE_BYTES", 0)
     monkeypatch.setattr(TextTable, "PIECE_BYTES", 16)

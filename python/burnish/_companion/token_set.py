@@ -9,8 +9,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from burnish._companion.layouts import is_given, unquoted
 from burnish._errors import InputError, reason
-from burnish.companion.layouts import is_given, unquoted
 
 # A model in BF16 rounds its pixels more coarsely than this.
 PIXEL_TYPE = "float16"

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from burnish._companion.tables import Indexed, Record, Table
 from burnish._errors import InputError, reason
-from burnish.companion.tables import Indexed, Record, Table
 
 MAX_LINE = 100_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from burnish._errors import InputError, listed
-from burnish.companion.images import check_sizes, looks_like_image, open_image
-from burnish.companion.layouts import (
+from burnish._companion.images import check_sizes, looks_like_image, open_image
+from burnish._companion.layouts import (
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
     Row,
@@ -18,11 +17,12 @@ from burnish.companion.layouts import (
     recognise,
     unquoted,
 )
-from burnish.companion.processor import Processor
-from burnish.companion.registry import find_registered
-from burnish.companion.sources import Loader
-from burnish.companion.tables import Record, Stream, Table
-from burnish.companion.token_set import TokenSetWriter
+from burnish._companion.processor import Processor
+from burnish._companion.registry import find_registered
+from burnish._companion.sources import Loader
+from burnish._companion.tables import Record, Stream, Table
+from burnish._companion.token_set import TokenSetWriter
+from burnish._errors import InputError, listed
 
 TEXT_COLUMNS = KNOWN_COLUMNS.difference(IMAGE_COLUMNS)
 

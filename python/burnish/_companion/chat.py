@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from burnish.companion.images import check_sizes, open_image
-from burnish.companion.layouts import chat_of
-from burnish.companion.processor import Processor
-from burnish.companion.token_set import TokenSetWriter
+from burnish._companion.images import check_sizes, open_image
+from burnish._companion.layouts import chat_of
+from burnish._companion.processor import Processor
+from burnish._companion.token_set import TokenSetWriter
 
 
 class Conversation:

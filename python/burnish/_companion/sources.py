@@ -10,12 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from burnish._errors import InputError, MachineError, listed, reason
-from burnish.companion.files import TABLE_SUFFIXES
-from burnish.companion.folders import Files, Splits, is_held_out
-from burnish.companion.hub import hub_errors
-from burnish.companion.registry import find_registered
-from burnish.companion.tables import (
+from burnish._companion.files import TABLE_SUFFIXES
+from burnish._companion.folders import Files, Splits, is_held_out
+from burnish._companion.hub import hub_errors
+from burnish._companion.registry import find_registered
+from burnish._companion.tables import (
     Indexed,
     Joined,
     Record,
@@ -27,6 +26,7 @@ from burnish.companion.tables import (
     read_slices,
     records_of,
 )
+from burnish._errors import InputError, MachineError, listed, reason
 
 # A slice that ends within so many rows is streamed, and nothing after it is downloaded.
 MOST_STREAMED_ROWS = 20_000

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from burnish._companion.files import TABLE_SUFFIXES, TEXT_SUFFIXES, CsvTable, open_file, open_lines
+from burnish._companion.images import IMAGE_SUFFIXES
+from burnish._companion.layouts import IMAGE_COLUMNS
+from burnish._companion.tables import Joined, Record, Table
 from burnish._errors import InputError, listed
-from burnish.companion.files import TABLE_SUFFIXES, TEXT_SUFFIXES, CsvTable, open_file, open_lines
-from burnish.companion.images import IMAGE_SUFFIXES
-from burnish.companion.layouts import IMAGE_COLUMNS
-from burnish.companion.tables import Joined, Record, Table
 
 Splits = Mapping[str, Callable[[], Table]]
 

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from burnish._companion import hub
+from burnish._companion.chat import Conversation
+from burnish._companion.lifecycle import Hooks, Lifecycle
 from burnish._errors import Error, InputError, MachineError, reason
-from burnish.companion import hub
-from burnish.companion.chat import Conversation
-from burnish.companion.lifecycle import Hooks, Lifecycle
 
 PROTOCOL = 2
 

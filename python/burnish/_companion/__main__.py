@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import PathFinder
 from typing import Any
 
-from burnish.companion.server import Server
+from burnish._companion.server import Server
 
 
 class WithoutTorch(PathFinder):
