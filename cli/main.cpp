@@ -6,7 +6,10 @@
 #include "base/text.h"
 #include "burnish/version.h"
 #include "commands.h"
+#include "completion.h"
 #include "ranks/transport.h"
+#include "recipe/conversion_plan.h"
+#include "recipe/flags.h"
 
 namespace burnish::cli {
 namespace {
@@ -103,7 +106,7 @@ void add_sparsity(CLI::App& command, CompressOptions& options) {
   const std::string group = "Sparsity";
   command.add_option("--sparsity", options.sparsity, "Prune first: a share such as 0.5, or 2:4")
       ->group(group);
-  command.add_option("--prune", options.prune, "sparsegpt, refine, wanda or magnitude [sparsegpt]")
+  command.add_option("--prune", options.prune, list_of(pruner_names()) + " [sparsegpt]")
       ->group(group);
   command
       .add_option("--sparse-format", options.sparse_format,
@@ -143,8 +146,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       ->allow_extra_args(false);
   command->add_option(
       "--method", options.method,
-      "search, refine, distill, rtn, gptq or awq [search; refine with a dataset; distill "
-      "with --fit]");
+      list_of(method_names()) + " [search; refine with a dataset; distill with --fit]");
   command->add_option("--group-size", options.group_size,
                       "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
@@ -174,7 +176,7 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
                   "awq-model -o out --to compressed-tensors", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command->add_option("--to", options.to, "dense, compressed-tensors, awq or gptq")->required();
+  command->add_option("--to", options.to, list_of(conversion_targets()))->required();
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->callback([&] { run_convert(options, flags); });
 }
@@ -289,6 +291,14 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   command->callback([&] { run_train(options, flags); });
 }
 
+void add_completion(CLI::App& app, std::string& shell) {
+  CLI::App* command =
+      app.add_subcommand("completion", "Print a script that completes these commands");
+  command->footer("Example:\n  burnish completion bash >> ~/.bashrc");
+  command->add_option("SHELL", shell)->required()->check(CLI::IsMember(shell_names()));
+  command->callback([&] { fmt::print("{}", completion_script(shell)); });
+}
+
 void require_command(CLI::App& app, const std::string& word) {
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
@@ -324,6 +334,12 @@ int run(int argc, char** argv) {
   add_check(app, check_options, flags, status);
   add_diff(app, diff_options, flags, status);
   add_tokenize(app, tokenize_options, flags);
+  std::string shell;
+  add_completion(app, shell);
+  if (argc > 1 && argv[1] == kCompletionRequest) {
+    for (const std::string& word : complete(app, {argv + 2, argv + argc})) fmt::print("{}\n", word);
+    return kDone;
+  }
   try {
     if (argc > 1 && argv[1][0] != '-') require_command(app, argv[1]);
     app.parse(argc, argv);

@@ -26,15 +26,20 @@ Plan::Layer adopt_layer(const StoredWeight& weight, const Dialect& dialect) {
   }
 }
 
-const Dialect* find_conversion_target(const std::string& name) {
-  if (lower_case(name) == kDense) return nullptr;
+std::vector<std::string> conversion_targets() {
   std::vector<std::string> names = {kDense};
   for (const Dialect* dialect : all_dialects()) {
-    if (dialect->write == nullptr) continue;
-    if (dialect->method == lower_case(name)) return dialect;
-    names.emplace_back(dialect->method);
+    if (dialect->write != nullptr) names.emplace_back(dialect->method);
   }
-  throw InputError("--to is \"{}\"; expected one of {}.", name, list_of(names));
+  return names;
+}
+
+const Dialect* find_conversion_target(const std::string& name) {
+  if (lower_case(name) == kDense) return nullptr;
+  for (const Dialect* dialect : all_dialects()) {
+    if (dialect->write != nullptr && dialect->method == lower_case(name)) return dialect;
+  }
+  throw InputError("--to is \"{}\"; expected one of {}.", name, list_of(conversion_targets()));
 }
 
 Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,

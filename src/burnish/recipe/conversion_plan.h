@@ -6,6 +6,7 @@ namespace burnish {
 
 /// The dialect that `--to` names, in any letter case; null for "dense". Throws InputError.
 const Dialect* find_conversion_target(const std::string& name);
+std::vector<std::string> conversion_targets();
 
 /// One quantized weight, with the same codes and scales in `dialect`. Throws InputError with what
 /// would be lost.

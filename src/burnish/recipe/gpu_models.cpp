@@ -73,12 +73,18 @@ std::string GpuModel::description() const {
   return fmt::format("{} (compute capability {}.{})", name, capability / 10, capability % 10);
 }
 
+std::vector<std::string> gpu_names() {
+  Words all;
+  for (const auto& [capability, names] : generations())
+    all.insert(all.end(), names.begin(), names.end());
+  return all;
+}
+
 GpuModel find_gpu_model(const std::string& text) {
   const Words typed = words_of(text);
   const auto is_typed = [&](const std::string& word) {
     return std::count(typed.begin(), typed.end(), word) > 0;
   };
-  Words known;
   for (const auto& [capability, names] : generations()) {
     if (capability_in(typed) == std::to_string(capability))
       return {fmt::format("sm_{}", capability), capability};
@@ -86,13 +92,12 @@ GpuModel find_gpu_model(const std::string& text) {
       Words words = words_of(name);
       if (is_number(words.back())) words = {words.back()};  // "4090" says it all.
       if (std::all_of(words.begin(), words.end(), is_typed)) return {name, capability};
-      known.push_back(name);
     }
   }
   throw InputError(
       "Unknown GPU \"{}\"; the nearest is {}. Only NVIDIA's are known, by name or by compute "
       "capability, as in H100, \"RTX 4090\" or 8.9.",
-      text, nearest(text, known));
+      text, nearest(text, gpu_names()));
 }
 
 }  // namespace burnish

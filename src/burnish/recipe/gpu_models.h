@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace burnish {
 
@@ -16,5 +17,6 @@ struct GpuModel {
 /// From a name as people or nvidia-smi write it, such as "h100" or "NVIDIA A100-SXM4-80GB", or from
 /// a capability, such as "sm_90" or "8.9". Throws InputError with the nearest name.
 GpuModel find_gpu_model(const std::string& text);
+std::vector<std::string> gpu_names();
 
 }  // namespace burnish

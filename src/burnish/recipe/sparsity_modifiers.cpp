@@ -145,9 +145,13 @@ void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
   recipe.add_step(pruning, log);
 }
 
+std::vector<std::string> sparse_format_names() {
+  return {std::string(kBitmask.name), std::string(kBitmask24.name),
+          std::string(marlin24_format().name), "dense"};
+}
+
 void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {
-  const size_t kind = name.choice({std::string(kBitmask.name), std::string(kBitmask24.name),
-                                   std::string(marlin24_format().name), "dense"});
+  const size_t kind = name.choice(sparse_format_names());
   if (kind == 3) return;
   storage.bitmask = std::array<const BitmaskFormat*, 3>{&kBitmask, &kBitmask24, nullptr}[kind];
   for (const SparseStorage& earlier : recipe.storage) {

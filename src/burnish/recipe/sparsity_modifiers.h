@@ -21,6 +21,7 @@ void train_constant_modifier(const Json& fields, Training& training, Log& log);
 void train_magnitude_modifier(const Json& fields, Training& training, Log& log);
 void train_distillation_modifier(const Json& fields, Training& training, Log& log);
 
+std::vector<std::string> sparse_format_names();
 /// Adds storage in the format that `name` gives, unless that is "dense".
 void add_storage(const Json& name, SparseStorage storage, Recipe& recipe);
 

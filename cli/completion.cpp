@@ -1,0 +1,102 @@
+#include "completion.h"
+
+#include <map>
+
+#include "base/text.h"
+#include "recipe/conversion_plan.h"
+#include "recipe/flags.h"
+#include "recipe/gpu_models.h"
+#include "recipe/sparsity_modifiers.h"
+
+namespace burnish::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr std::string_view kBash = R"sh(_burnish() {
+  mapfile -t COMPREPLY < <("$1" __complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+}
+complete -o default -F _burnish burnish
+)sh";
+
+constexpr std::string_view kZsh = R"sh(_burnish() {
+  local -a found=(${(f)"$($words[1] __complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  if (( $#found )); then compadd -M 'm:{a-zA-Z}={A-Za-z}' -a found; else _files; fi
+}
+compdef _burnish burnish
+)sh";
+
+constexpr std::string_view kFish = R"sh(function __burnish_complete
+    set -l words (commandline --current-process --tokenize --cut-at-cursor)
+    set -l last (commandline --current-token --cut-at-cursor)
+    $words[1] __complete $words[2..] "$last" 2>/dev/null
+end
+complete -c burnish -n 'count (__burnish_complete) >/dev/null' -f -a '(__burnish_complete)'
+)sh";
+
+std::map<std::string, std::string_view> scripts() {
+  return {{"bash", kBash}, {"fish", kFish}, {"zsh", kZsh}};
+}
+
+Words values_of(const std::string& flag) {
+  if (flag == "--scheme") return preset_names();
+  if (flag == "--method") return method_names();
+  if (flag == "--prune") return pruner_names();
+  if (flag == "--sparse-format") return sparse_format_names();
+  if (flag == "--to") return conversion_targets();
+  if (flag == "--device") return {"cpu", "cuda"};
+  if (flag == "--expert-tokens") return {"all", "routed"};
+  Words gpus = flag == "--gpu" ? gpu_names() : Words();
+  for (std::string& name : gpus) std::replace(name.begin(), name.end(), ' ', '-');
+  return gpus;
+}
+
+Words flags_of(const CLI::App& command) {
+  Words flags;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  return flags;
+}
+
+Words candidates(const CLI::App& app, const Words& before, const std::string& last) {
+  Words commands;
+  const CLI::App* command = &app;
+  for (const CLI::App* each : app.get_subcommands(nullptr)) {
+    commands.push_back(each->get_name());
+    if (!before.empty() && before[0] == each->get_name()) command = each;
+  }
+  if (const size_t equals = last.find('='); last.starts_with("--") && equals != std::string::npos) {
+    Words values = values_of(last.substr(0, equals));
+    for (std::string& value : values) value.insert(0, last, 0, equals + 1);
+    return values;
+  }
+  if (last.starts_with('-')) return flags_of(*command);
+  if (before.empty()) return commands;
+  return before.back() == "completion" ? shell_names() : values_of(before.back());
+}
+
+}  // namespace
+
+std::vector<std::string> shell_names() {
+  Words names;
+  for (const auto& entry : scripts()) names.push_back(entry.first);
+  return names;
+}
+
+std::string_view completion_script(const std::string& shell) { return scripts().at(shell); }
+
+std::vector<std::string> complete(const CLI::App& app, std::vector<std::string> words) {
+  // bash makes a word of the sign in --flag=value.
+  if (words.empty() || words.back() == "=") words.emplace_back();
+  std::erase(words, "=");
+  const std::string last = words.back();
+  words.pop_back();
+  Words found = candidates(app, words, last);
+  std::erase_if(found, [&](const std::string& word) {
+    return !lower_case(word).starts_with(lower_case(last));
+  });
+  return found;
+}
+
+}  // namespace burnish::cli
