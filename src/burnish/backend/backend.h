@@ -185,6 +185,7 @@ struct ScaleSearch {
 struct WorkSizes {
   int64_t batch_tokens = 1024;
   int64_t sweep_rows = 960;  // Of a weight, whose rows are independent.
+  int64_t sweep_slabs = 1;   // Those are shared among so many threads, which each sweep their own.
   int64_t slab_elements =
       1 << 18;                  // Of a weight that is read, quantized and written by one thread.
   int64_t attention_rows = 96;  // The queries whose gradients are found together.

@@ -4,12 +4,15 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "base/threads.h"
 
 namespace burnish {
 namespace {
 
 // A parked tensor's address is its offset past the first page, since a null one means no tensor.
 constexpr int64_t kPage = 4096;
+// That one thread reads. A file takes its writes one at a time anyway.
+constexpr int64_t kPiece = 2 << 20;
 
 }  // namespace
 
@@ -32,7 +35,10 @@ Tensor SpillFile::park(const Tensor& x) {
 
 Tensor SpillFile::download(const Tensor& x) {
   const Tensor bytes(DType::kU8, {x.storage_bytes()});
-  file_.read(std::bit_cast<int64_t>(x.storage().get()) - kPage, bytes.bytes());
+  const int64_t offset = std::bit_cast<int64_t>(x.storage().get()) - kPage;
+  parallel_for(x.storage_bytes(), kPiece, [&](int64_t begin, int64_t end) {
+    file_.read(offset + begin, bytes.bytes().subspan(begin, end - begin));
+  });
   return x.over(bytes.storage(), nullptr);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/threads.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
 
@@ -103,6 +104,12 @@ void round(Backend& backend, const SweepBlock& block) {
         [&](int64_t begin, int64_t end) { backend.sweep(rounding_part(block, begin, end)); });
 }
 
+// A device takes its calls from one thread.
+void for_each_slab(int64_t count, WorkSizes sizes, const std::function<void(int64_t)>& body) {
+  if (sizes.sweep_slabs > 1) return for_each_in_order(count, body);
+  for (int64_t index = 0; index < count; ++index) body(index);
+}
+
 // Has `settle(block, first_row)` round each slab of rows, and returns all their codes.
 template <typename Settle>
 Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& factor,
@@ -115,9 +122,11 @@ Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& 
   const std::vector<int32_t> position_of = positions_of(factor);
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
-  const int64_t slabs = ceil_div(weight.rows(), backend.sizes().sweep_rows);
+  const WorkSizes sizes = backend.sizes();
+  const int64_t slabs = ceil_div(weight.rows(), sizes.sweep_rows) * sizes.sweep_slabs;
   const int64_t step = round_up(ceil_div(weight.rows(), slabs), 64);
-  for (int64_t begin = 0; begin < weight.rows(); begin += step) {
+  const auto sweep_slab = [&](int64_t index) {
+    const int64_t begin = index * step;
     const int64_t rows = std::min(step, weight.rows() - begin);
     const Tensor slab = weight.slice_rows(begin, begin + rows);
     SweepBlock block{.factor = factor.lower,
@@ -134,7 +143,8 @@ Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& 
     settle(block, begin);
     backend.transpose(ops::gather_rows(backend, block.codes, position_of),
                       codes.slice_rows(begin, begin + rows));
-  }
+  };
+  for_each_slab(ceil_div(weight.rows(), step), sizes, sweep_slab);
   return codes;
 }
 

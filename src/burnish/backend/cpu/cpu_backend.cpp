@@ -62,6 +62,15 @@ class CpuBackend final : public Backend {
   }
 
   Tensor empty(DType dtype, const Shape& shape) override { return machine_->empty(dtype, shape); }
+
+  // Every slab lays the factor out anew, which a narrower one would not repay.
+  [[nodiscard]] WorkSizes sizes() const override {
+    constexpr int64_t kNarrowestSlab = 192;
+    WorkSizes sizes{.sweep_slabs = thread_count()};
+    sizes.sweep_rows = std::max(sizes.sweep_rows, kNarrowestSlab * sizes.sweep_slabs);
+    return sizes;
+  }
+
   Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
