@@ -43,8 +43,9 @@ include(cmake/cuda.cmake)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX /backend/nvidia/)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-# The entries of a registry name their functions alike, and a kernel includes itself.
-set(apart "/((algorithms|families|formats|backend/cpu)/[^/]*|version.cpp)$")
+# The entries of a registry name their functions alike, a kernel includes itself, and a benchmark
+# replaces the threads.
+set(apart "/((algorithms|families|formats|backend/cpu)/[^/]*|version.cpp|threads.cpp)$")
 set(apart_sources ${core_sources})
 set(mergeable_sources ${core_sources})
 list(FILTER apart_sources INCLUDE REGEX ${apart})

@@ -6,3 +6,9 @@ target_link_libraries(burnish_solve PRIVATE burnish_objects)
 
 add_executable(burnish_gpu_bench gpu_kernels.cpp)
 target_link_libraries(burnish_gpu_bench PRIVATE burnish_objects benchmark::benchmark)
+
+add_executable(burnish_serial EXCLUDE_FROM_ALL serial_share.cpp
+               "$<FILTER:$<TARGET_OBJECTS:burnish_objects>,EXCLUDE,/base/threads[.]>")
+target_link_libraries(burnish_serial PRIVATE burnish_commands burnish_headers
+                      $<TARGET_PROPERTY:burnish_objects,LINK_LIBRARIES>)
+add_dependencies(burnish_serial burnish_objects)
