@@ -24,6 +24,9 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # The last releases that could prune, and that knew the sparse formats.
 OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --target .venv-test/older
 
+# Many containers set this, and every process of the tests would then compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: build demo test sanitize races fuzz lint format wheel bench gpu-bundle packages configure clean
 .NOTPARALLEL:
 

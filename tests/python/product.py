@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ GRADIENTS_TOOL = LOGITS_TOOL.with_name("burnish_gradients")
 # With another device here, every job of the tests runs on it: "cuda", or "emulated".
 DEVICE = os.environ.get("BURNISH_TEST_DEVICE", "cpu")
 EMULATOR = ROOT / "build" / "release" / "tests" / "burnish_emulated"
+MPIRUN = shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

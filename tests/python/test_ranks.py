@@ -9,11 +9,10 @@ import pytest
 import torch
 from families import tiny_of
 from peers import recipe_text, tensors_of
-from product import EXECUTABLE, ROOT, assert_refused, burnish, burnish_json, run
+from product import EXECUTABLE, MPIRUN, ROOT, assert_refused, burnish, burnish_json, run
 from safetensors.torch import save_file
 
 ROWS = peers.random_rows([30, 9])
-MPIRUN = shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")
 needs_mpi = pytest.mark.skipif(MPIRUN is None, reason="MPICH is not installed")
 
 
