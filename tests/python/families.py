@@ -43,6 +43,8 @@ USUAL = {
     "qwen3_5_text": HYBRID,
     "qwen3_moe": {"num_experts": 6, "norm_topk_prob": True, **EXPERTS},
     "qwen3_next": HYBRID | SHARED_EXPERT,
+    "smollm3": {"no_rope_layer_interval": 2, "pad_token_id": 0}
+    | {"use_sliding_window": True, "sliding_window": 16},
 }
 
 

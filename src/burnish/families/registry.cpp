@@ -39,6 +39,7 @@ Family qwen3_next_family();
 Family qwen3_vl_family();
 Family qwen3_5_family();
 Family qwen3_5_moe_family();
+Family smollm3_family();
 Family yi_family();
 
 std::vector<Family> all_families() {
@@ -50,7 +51,7 @@ std::vector<Family> all_families() {
           mpt_family(),         opt_family(),         phi3_family(),       qwen_family(),
           qwen2_family(),       qwen2_moe_family(),   qwen2_vl_family(),   qwen2_5_vl_family(),
           qwen3_family(),       qwen3_moe_family(),   qwen3_next_family(), qwen3_vl_family(),
-          qwen3_5_family(),     qwen3_5_moe_family(), yi_family()};
+          qwen3_5_family(),     qwen3_5_moe_family(), smollm3_family(),    yi_family()};
 }
 
 namespace {
