@@ -1,0 +1,44 @@
+"""What an earlier release stored still opens, whole."""
+
+import shutil
+
+import peers
+import pytest
+from product import ROOT, burnish, burnish_json
+from stored import ROWS, compressing, training
+
+VERSIONS = sorted(path for path in (ROOT / "tests" / "stored").iterdir() if path.is_dir())
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_a_checkpoint_and_a_token_set_give_transformers_perplexity(stored):
+    burnish("check", stored / "finished")
+    flags = ["--dataset", stored / "tokens.safetensors", "--samples", len(ROWS)]
+    result = burnish_json("eval", stored / "finished", *flags)
+    expected = peers.scores(peers.load(stored / "finished"), ROWS)
+    assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_finished_output_is_known_as_ours(stored):
+    assert not burnish_json(*compressing(stored, "finished"), "--overwrite")["resumed"]
+
+
+def test_an_interrupted_job_goes_on(stored):
+    assert burnish_json(*compressing(stored, "interrupted"), device="cpu")["resumed"]
+    # Another processor may round a few codes of the last block the other way.
+    changed = burnish("diff", stored / "finished", stored / "interrupted", check=False).stdout
+    assert "layers.0." not in changed
+    flags = ["--dataset", stored / "rows.jsonl", "--reference"]
+    apart = burnish_json("eval", stored / "interrupted", *flags, stored / "finished")["kl"]
+    assert apart < 0.2 * burnish_json("eval", stored / "finished", *flags, stored / "model")["kl"]
+
+
+def test_training_goes_on(stored):
+    result = burnish_json(*training(stored, "trained", 4), "--overwrite", device="cpu")
+    assert result["resumed_from"] == 2
+    whole = burnish_json(*training(stored, "whole", 4), device="cpu")
+    assert result["losses"] == pytest.approx(whole["losses"], rel=1e-3)
