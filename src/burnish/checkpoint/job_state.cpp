@@ -4,14 +4,13 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "checkpoint/balance.h"
 #include "checkpoint/file_name.h"
 
 namespace burnish {
 namespace {
 
 constexpr const char* kEntry = "burnish_job";
-// Makes the words of the whole file sum to zero.
-constexpr const char* kBalance = "balance";
 constexpr const char* kRows = "sampled_rows";
 constexpr const char* kCarried = "carried/";
 constexpr int64_t kTallyWords = sizeof(Tally) / sizeof(int64_t);
@@ -71,21 +70,18 @@ void write_job_state(const fs::path& path, const JobState& state, const NamedTen
   }
   if (state.sampled_rows.defined()) tensors[kRows] = state.sampled_rows;
 
-  std::vector<TensorInfo> layout = {{kBalance, DType::kU64, {1}}};
+  std::vector<TensorInfo> layout = {balance_entry()};
   for (const auto& [name, tensor] : tensors)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
   SafetensorsWriter writer(path, layout, {{kEntry, describe(state).dump()}});
   for (const auto& [name, tensor] : tensors) {
     if (tensor.storage_bytes() > 0) writer.write(name, 0, to_host(tensor).bytes());
   }
-  uint64_t balance = 0;
-  for (const Tally& tally : writer.tallies()) balance -= tally.sum;
-  writer.write(kBalance, 0, std::as_bytes(std::span(&balance, 1)));
+  write_balance(writer);
 }
 
 SavedJob::SavedJob(const fs::path& path) : file_(path) {
-  const int64_t size = file_.file().size();
-  if (!file_.metadata().contains(kEntry) || !is_intact(file_.file(), {{{0, size, size, 0}}}))
+  if (!file_.metadata().contains(kEntry) || !sums_to(file_.file(), 0))
     throw InputError("{} is damaged.", path.string());
 }
 

@@ -4,13 +4,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/balance.h"
 #include "checkpoint/file_name.h"
 
 namespace burnish {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr const char* kBalance = "balance";
 constexpr const char* kEntry = "burnish_training";
 
 // A tensor of the state file. A mask is stored as a bitmask.
@@ -45,15 +45,8 @@ Json description_of(const SafetensorsReader& file) {
   return description;
 }
 
-uint64_t sum_of(const std::vector<Tally>& tallies) {
-  uint64_t sum = 0;
-  for (const Tally& tally : tallies) sum += tally.sum;
-  return sum;
-}
-
 void require_sum(const fs::path& path, uint64_t sum) {
-  const File file = File::open(path);
-  if (!is_intact(file, {{{0, file.size(), file.size(), sum}}}))
+  if (!sums_to(File::open(path), sum))
     throw InputError("{} has changed since it was saved.", path.string());
 }
 
@@ -171,7 +164,7 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
                   tensor.transposed ? ops::transpose(backend, tensor.values) : tensor.values);
 
   const std::vector<StateEntry> entries = entries_of(model, optimizer);
-  layout = {{kBalance, DType::kU64, {1}}};
+  layout = {balance_entry()};
   for (const StateEntry& entry : entries) layout.push_back(entry.info);
   Json::Members sums;
   for (const auto& [name, tallies] : weights.tallies())
@@ -187,8 +180,7 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
                 (info.dtype == DType::kU8 ? ops::pack(backend, values, {1}, DType::kU8) : values)
                     .host()
                     .bytes());
-  const uint64_t balance = -sum_of(state.tallies());
-  state.write(kBalance, 0, std::as_bytes(std::span(&balance, 1)));
+  write_balance(state);
   weights.finish();
   state.finish();
 

@@ -1,5 +1,6 @@
 #include "families/qwen_tower.h"
 
+#include "base/permutation.h"
 #include "data/token_set.h"
 #include "families/llama_parts.h"
 #include "ops/ops.h"
@@ -109,10 +110,7 @@ class QwenTower final : public Tower {
   void follow(const TowerContext& context, size_t block, Batch& batch) const override {
     const Image& image = *batch.image;
     if (block + 1 == blocks.size()) {
-      const std::vector<int32_t> cells = cells_of(image);
-      std::vector<int32_t> back(cells.size());
-      for (int32_t i = 0; i < std::ssize(cells); ++i) back[cells[i]] = i;
-      batch.hidden = ops::gather_rows(context.backend, batch.hidden, back);
+      batch.hidden = ops::gather_rows(context.backend, batch.hidden, positions_in(cells_of(image)));
       return;
     }
     if (blocks[block].projector) std::swap(batch.hidden, batch.kept.back());

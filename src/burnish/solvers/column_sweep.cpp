@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/permutation.h"
 #include "base/threads.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
@@ -37,13 +38,6 @@ void sweep(Backend& backend, const Block& block, int64_t begin, int64_t end, int
 Tensor by_position(Backend& backend, const Tensor& weight, const HessianFactor& factor) {
   return ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, weight)),
                           factor.order);
-}
-
-std::vector<int32_t> positions_of(const HessianFactor& factor) {
-  std::vector<int32_t> positions(factor.order.size());
-  for (int32_t position = 0; position < std::ssize(positions); ++position)
-    positions[factor.order[position]] = position;
-  return positions;
 }
 
 PruneBlock pruning_part(const PruneBlock& block, int64_t begin, int64_t end) {
@@ -119,7 +113,7 @@ Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& 
   std::vector<int32_t> groups;
   for (const int32_t column : factor.order)
     groups.push_back(static_cast<int32_t>(column / placements.part.columns));
-  const std::vector<int32_t> position_of = positions_of(factor);
+  const std::vector<int32_t> position_of = positions_in(factor.order);
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
   const WorkSizes sizes = backend.sizes();
@@ -190,7 +184,8 @@ Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor
           });
   }
   block = {.values = block.values};
-  return ops::transpose(backend, ops::gather_rows(backend, block.values, positions_of(factor)));
+  return ops::transpose(backend,
+                        ops::gather_rows(backend, block.values, positions_in(factor.order)));
 }
 
 std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hessian,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/permutation.h"
 #include "ops/ops.h"
 #include "solvers/least_squares.h"
 
@@ -65,8 +66,7 @@ class Panel {
 // The pieces hold the weight's `rows`, one after another.
 QuantizedWeight assemble(Backend& backend, const std::vector<QuantizedWeight>& pieces,
                          const std::vector<int32_t>& rows) {
-  std::vector<int32_t> places(rows.size());
-  for (int32_t place = 0; place < std::ssize(rows); ++place) places[rows[place]] = place;
+  const std::vector<int32_t> places = positions_in(rows);
   const auto joined = [&](const auto& table_of) {
     std::vector<Tensor> tables;
     for (const QuantizedWeight& piece : pieces) tables.push_back(table_of(piece));

@@ -1,5 +1,6 @@
 #include "training/stage.h"
 
+#include "algorithms/pruner.h"
 #include "base/error.h"
 
 namespace burnish {
@@ -11,10 +12,7 @@ Tensor prune_further(const MaskProblem& problem, Structure structure) {
   const auto [most, group] = structure;
   const int removed = std::min(most, static_cast<int>(problem.sparsity * group + 1e-6));
   const Tensor largest =
-      group > 0
-          ? ops::keep_largest(backend, weight, {1, group}, group - removed)
-          : ops::keep_largest(backend, weight, {},
-                              Sparsity{problem.sparsity}.kept_of(element_count(weight.shape())));
+      mask_of_largest(backend, weight, {problem.sparsity, {removed, group}}, /*by_rows=*/false);
   return ops::nonzero_mask(backend, ops::masked(backend, weight, largest));
 }
 
