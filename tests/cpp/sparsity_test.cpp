@@ -185,6 +185,14 @@ TEST(Masks, ACheckerboardShiftsByRowsAndBandsGetEqualShares) {
   EXPECT_EQ(first_mask(rigl + "balance_in_groups: 8", ramp), "........................########");
 }
 
+TEST(Masks, AnArrayWithNegativeLengthsOrAtAnOddAddressIsRefused) {
+  std::array<float, 5> values{};
+  EXPECT_NO_THROW(sparse::top_k({"F32", {2, 2}, values.data()}, 0.5));
+  EXPECT_THROW(sparse::top_k({"F32", {-2, -2}, values.data()}, 0.5), Error);
+  std::byte* odd = std::as_writable_bytes(std::span(values)).data() + 1;
+  EXPECT_THROW(sparse::top_k({"F32", {2, 2}, odd}, 0.5), Error);
+}
+
 TEST(Masks, AUsersAlgorithmAndScheduleAreFoundByName) {
   sparse::Extensions extensions;
   extensions.algorithms["greatest"] = {[](const sparse::MaskRequest& request) {

@@ -92,10 +92,12 @@ MaskRule find_init_method(const Json& name, const sparse::Extensions& extensions
 
 Tensor matrix_from(const Array& array, DType dtype, const Shape& shape, const std::string& role) {
   if (array.dtype != name_of(dtype) || array.shape != shape || array.data == nullptr ||
-      element_count(shape) < 1) {
+      std::ranges::any_of(shape, [](int64_t length) { return length < 1; })) {
     throw InputError("{} is {} {}; expected {} {}, with some elements.", role, array.dtype,
                      to_string(array.shape), name_of(dtype), to_string(shape));
   }
+  if (reinterpret_cast<uintptr_t>(array.data) % size_of(dtype) != 0)
+    throw InputError("{} is not aligned to its elements. Pass a copy.", role);
   const int64_t rows = shape.size() > 1 ? shape[0] : 1;
   return {dtype == DType::kBool ? DType::kI8 : dtype,
           {rows, element_count(shape) / rows},
