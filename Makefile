@@ -8,10 +8,11 @@ FUZZ_READERS ?= $(basename $(notdir $(wildcard tests/fuzz/seeds/*.txt)))
 FUZZ_SECONDS ?= 600
 RACE_TESTS ?= Jobs.*:Folders.*:Stored.*:Hessian.*:*/AVX2:*/NEON
 
+LIBRARIES := libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev libyaml-cpp-dev \
+  libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev libboost-context-dev
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
-  python3-dev libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev \
-  libyaml-cpp-dev libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev \
-  libboost-context-dev
+  python3-dev $(LIBRARIES)
+CROSS_PACKAGES := g++-aarch64-linux-gnu qemu-user mmdebstrap
 TEST_PACKAGES := git mpich libclang-rt-dev
 FUZZ_PACKAGES := clang libclang-rt-dev llvm
 LINT_PACKAGES := clang-format clang-tidy
@@ -27,7 +28,8 @@ OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --tar
 # Many containers set this, and every process of the tests would then compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test sanitize races fuzz lint format wheel bench gpu-bundle packages configure clean
+.PHONY: build demo test sanitize races aarch64 fuzz lint format wheel bench gpu-bundle
+.PHONY: packages configure clean
 .NOTPARALLEL:
 
 build: configure
@@ -62,6 +64,13 @@ races: packages
 	cmake --build --preset races --parallel $(JOBS)
 	TSAN_OPTIONS=halt_on_error=1 build/races/tests/burnish_tests --gtest_brief=1 \
 	  --gtest_filter='$(RACE_TESTS)'
+
+# The C++ tests for AArch64, under an emulator.
+aarch64: build/aarch64-root
+	cmake --preset aarch64 --log-level=WARNING $(CMAKE_FLAGS)
+	cmake --build --preset aarch64 --parallel $(JOBS)
+	qemu-aarch64 -L $< -E LD_LIBRARY_PATH=/usr/lib/aarch64-linux-gnu/openblas-pthread \
+	  build/aarch64/tests/burnish_tests --gtest_brief=1
 
 # Each reader in turn under libFuzzer, with coverage and the same sanitizers.
 fuzz: packages
@@ -130,6 +139,14 @@ configure: packages .venv/.ready
 	$(OLDER_PEER)/pruning llmcompressor==0.13.0 compressed-tensors==0.18.0
 	$(OLDER_PEER)/storage compressed-tensors==0.14.0.1
 	touch $@
+
+# Debian's libraries for AArch64, unpacked but not installed.
+build/aarch64-root: | packages
+	scripts/install_packages.sh $(CROSS_PACKAGES)
+	rm -rf $@.partial && mkdir -p build
+	mmdebstrap --quiet --variant=extract --arch=arm64 --include="libc6-dev $(LIBRARIES)" \
+	  bookworm $@.partial
+	mv $@.partial $@
 
 clean:
 	rm -rf build dist
