@@ -104,11 +104,13 @@ wheel: packages
 	scripts/build_wheel.sh build/wheel-tools/bin dist
 
 bench: build .venv-test/.ready
-	cmake --build --preset release --parallel $(JOBS) --target burnish_bench burnish_solve burnish_faults
+	cmake --build --preset release --parallel $(JOBS) \
+	  --target burnish_bench burnish_solve burnish_serial burnish_faults
 	build/release/bench/burnish_bench
 	.venv-test/bin/python bench/packing.py
 	.venv-test/bin/python bench/streaming.py
 	.venv-test/bin/python bench/solve.py
+	.venv-test/bin/python bench/calibration.py
 	.venv-test/bin/python bench/reliability.py
 	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
 	.venv-test/bin/python bench/sparsity.py $(BENCH_FLAGS)

@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import BURNISH, ROOT, describe_machine, measure
-from sparsity import heading, older, row
+from common import BURNISH, ROOT, describe_machine, heading, measure, row
+from sparsity import older
 
 PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]

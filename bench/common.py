@@ -47,3 +47,14 @@ def describe_machine() -> str:
     flags = {word for line in lines if line.startswith("flags") for word in line.split()}
     simd = " with AVX-512" if "avx512f" in flags else " with AVX2" if "avx2" in flags else ""
     return f"{name}{simd}, {len(os.sched_getaffinity(0))} cores"
+
+
+def row(*cells: object) -> None:
+    texts = (f"{cell:,.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def heading(*columns: str) -> None:
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")

@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 
 import recipes
-from common import BURNISH, ROOT, describe_machine, measure
-from sparsity import heading, row
+from common import BURNISH, ROOT, describe_machine, heading, measure, row
 
 PEER = [sys.executable, ROOT / "bench" / "inference_peer.py"]
 TOKENS = 256

@@ -53,9 +53,8 @@ void run_with_threads(int threads, const std::function<void()>& job) {
   const double start = now();
   job();
   const double seconds = now() - start;
-  fmt::print(stderr, R"({{"seconds": {}, "serial_share": {}, "speedup": {}}})"
-                     "\n",
-             seconds, 1 - account.shared / seconds, seconds / (seconds - account.saved));
+  fmt::print(stderr, "{{\"seconds\": {}, \"serial_share\": {}, \"speedup\": {}}}\n", seconds,
+             1 - account.shared / seconds, seconds / (seconds - account.saved));
 }
 
 int thread_count() { return account.cores; }

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import recipes
-from common import BURNISH, ROOT, Run, describe_machine, measure
+from common import BURNISH, ROOT, Run, describe_machine, heading, measure, row
 
 EXAMPLES = ROOT / "examples" / "recipes"
 PEER = [sys.executable, ROOT / "bench" / "sparsity_peer.py"]
@@ -19,17 +19,6 @@ PEER = [sys.executable, ROOT / "bench" / "sparsity_peer.py"]
 
 def older(release: str) -> list[str]:
     return ["env", f"PYTHONPATH={ROOT / '.venv-test' / 'older' / release}"]
-
-
-def row(*cells: object) -> None:
-    texts = (f"{cell:,.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("| " + " | ".join(texts) + " |", flush=True)
-
-
-def heading(*columns: str) -> None:
-    print()
-    row(*columns)
-    print("|---" * len(columns) + "|")
 
 
 class Bench:
