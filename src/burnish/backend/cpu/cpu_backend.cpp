@@ -63,11 +63,11 @@ class CpuBackend final : public Backend {
 
   Tensor empty(DType dtype, const Shape& shape) override { return machine_->empty(dtype, shape); }
 
-  // Every slab lays the factor out anew, which a narrower one would not repay.
+  // Every slab lays the factor out anew, so a thread takes many rows if the weight has enough.
   [[nodiscard]] WorkSizes sizes() const override {
-    constexpr int64_t kNarrowestSlab = 192;
+    constexpr int64_t kRowsForThread = 192;
     WorkSizes sizes{.sweep_slabs = thread_count()};
-    sizes.sweep_rows = std::max(sizes.sweep_rows, kNarrowestSlab * sizes.sweep_slabs);
+    sizes.sweep_rows = std::max(sizes.sweep_rows, kRowsForThread * sizes.sweep_slabs);
     return sizes;
   }
 
