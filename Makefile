@@ -13,7 +13,7 @@ LIBRARIES := libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-d
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config ca-certificates python3 python3-venv \
   python3-dev $(LIBRARIES)
 CROSS_PACKAGES := g++-aarch64-linux-gnu qemu-user mmdebstrap
-TEST_PACKAGES := git mpich libclang-rt-dev
+TEST_PACKAGES := git fish mpich libclang-rt-dev
 FUZZ_PACKAGES := clang libclang-rt-dev llvm
 LINT_PACKAGES := clang-format clang-tidy
 

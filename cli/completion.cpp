@@ -14,14 +14,19 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr std::string_view kBash = R"sh(_burnish() {
-  mapfile -t COMPREPLY < <("$1" __complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+  mapfile -t COMPREPLY < <("${1/#\~/$HOME}" __complete "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
 }
 complete -o default -F _burnish burnish
 )sh";
 
 constexpr std::string_view kZsh = R"sh(_burnish() {
-  local -a found=(${(f)"$($words[1] __complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
-  if (( $#found )); then compadd -M 'm:{a-zA-Z}={A-Za-z}' -a found; else _files; fi
+  local -a found=(${(f)"$(${~words[1]} __complete "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  if (( $#found )); then
+    compadd -M 'm:{a-zA-Z}={A-Za-z}' -a found
+  else
+    compset -P '--*='
+    _files
+  fi
 }
 compdef _burnish burnish
 )sh";
@@ -29,7 +34,8 @@ compdef _burnish burnish
 constexpr std::string_view kFish = R"sh(function __burnish_complete
     set -l words (commandline --current-process --tokenize --cut-at-cursor)
     set -l last (commandline --current-token --cut-at-cursor)
-    $words[1] __complete $words[2..] "$last" 2>/dev/null
+    set -l program (string replace --regex '^~' $HOME -- $words[1])
+    $program __complete $words[2..] "$last" 2>/dev/null
 end
 complete -c burnish -n 'count (__burnish_complete) >/dev/null' -f -a '(__burnish_complete)'
 )sh";

@@ -24,14 +24,20 @@ CASES = {
 def in_shell(shell, script, *arguments, folder):
     if shutil.which(shell) is None:
         pytest.skip(f"{shell} is not installed")
-    environment = os.environ | {"PATH": f"{EXECUTABLE.parent}:{os.environ['PATH']}"}
+    path = f"{EXECUTABLE.parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "HOME": str(folder)}
     return set(run(shell, "-c", script, *arguments, env=environment, cwd=folder).stdout.split())
 
 
-def in_bash(words, folder):
+def in_bash(words, folder, program="burnish"):
     script = 'source <(burnish completion bash); COMP_WORDS=("$0" "$@"); COMP_CWORD=$#; '
-    script += '_burnish burnish; echo "${COMPREPLY[@]}"'
-    return in_shell("bash", script, "burnish", *words, folder=folder)
+    script += '_burnish "$0"; echo "${COMPREPLY[@]}"'
+    return in_shell("bash", script, program, *words, folder=folder)
+
+
+def in_fish(line, folder):
+    script = "burnish completion fish | source; complete --do-complete $argv[1]"
+    return in_shell("fish", script, line, folder=folder)
 
 
 @pytest.mark.parametrize("line", CASES)
@@ -40,9 +46,16 @@ def test_bash_completes(line, tmp_path):
 
 
 @pytest.mark.parametrize("line", CASES)
-def test_fish_completes(line, tmp_path):
-    script = "burnish completion fish | source; complete --do-complete $argv[1]"
-    assert in_shell("fish", script, f"burnish {line}", folder=tmp_path) == CASES[line]
+def test_fish_completes_and_otherwise_offers_files(line, tmp_path):
+    (tmp_path / "chat.jsonl").touch()
+    files = {"chat.jsonl"} if line.endswith(" ") else set()
+    assert in_fish(f"burnish {line}", tmp_path) == (CASES[line] or files)
+
+
+def test_the_program_may_be_named_from_home(tmp_path):
+    (tmp_path / "burnish").symlink_to(EXECUTABLE)
+    assert in_bash(["con"], tmp_path, "~/burnish") == {"convert"}
+    assert in_fish("~/burnish con", tmp_path) == {"convert"}
 
 
 def test_a_value_may_follow_an_equals_sign(tmp_path):
