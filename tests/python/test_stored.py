@@ -30,8 +30,9 @@ def test_a_finished_output_is_known_as_ours(stored):
 def test_an_interrupted_job_goes_on(stored):
     assert burnish_json(*compressing(stored, "interrupted"), device="cpu")["resumed"]
     # Another processor may round a few codes of the last block the other way.
-    changed = burnish("diff", stored / "finished", stored / "interrupted", check=False).stdout
-    assert "layers.0." not in changed
+    changed = burnish("diff", stored / "finished", stored / "interrupted", check=False)
+    assert changed.returncode in (0, 1)
+    assert "layers.0." not in changed.stdout
     flags = ["--dataset", stored / "rows.jsonl", "--reference"]
     apart = burnish_json("eval", stored / "interrupted", *flags, stored / "finished")["kl"]
     assert apart < 0.2 * burnish_json("eval", stored / "finished", *flags, stored / "model")["kl"]

@@ -1,4 +1,4 @@
-"""The names that releases promise are exactly those that the docs list."""
+"""The names that releases promise are in the docs."""
 
 import pkgutil
 import re
