@@ -76,7 +76,8 @@ Footprint images(WorkSizes sizes, const Model& model, const std::vector<int64_t>
 
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
   const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
-  // Each thread's products lay out a strip of the factor for themselves.
+  // Each thread's products lay out a strip of the factor for themselves, whose rows are at most as
+  // long as backend/cpu/products.cpp pads its deepest step.
   const int64_t half = stage[0].inputs / 2;
   const int64_t strips = std::min(sizes.sweep_slabs, ceil_div(stage[0].outputs, 64));
   return 2 * weight_count(stage) +

@@ -32,8 +32,8 @@ struct Family {
   std::vector<std::string_view> model_types;
   std::string_view class_prefix;  // Of its classes in transformers. Empty for its text model's.
   DecoderSpec (*describe)(const Config& config);
-  std::string_view
-      plain_class;  // One that predicts the next token, although its name does not say.
+  /// A class that predicts the next token, although its name does not say so. May be empty.
+  std::string_view plain_class;
 };
 
 /// In the order of their names.
