@@ -132,6 +132,52 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
   EXPECT_TRUE(log_.warnings().empty());
 }
 
+// Each has its own factor, order and grid, and two have another shape than the rest.
+TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
+  SweepQueue queue(*backend_);
+  std::vector<std::pair<Tensor, Tensor>> results;
+  size_t used = 0;
+  for (int64_t i = 0; i < 5; ++i) {
+    Hessian hessian(*backend_, 72);
+    hessian.add(*backend_, random_normal({100, 72}, i));
+    const HessianFactor factor = hessian.factor(*backend_, 0.01).value();
+    const HessianFactor in_order = hessian.factor(*backend_, 0.01, false).value();
+    const Tensor weight = random_normal({i < 3 ? 68 : 5, 72}, 10 + i);
+    const Placements placements = fit_min_max(
+        *backend_, weight, {.grid = {.bits = 3 + static_cast<int>(i % 2)}, .group_size = 12});
+    const ScaleSearcher searcher(placements, weight.dtype(), weight.columns(), true);
+    const auto add = [&](const auto& sweep) {
+      results.emplace_back(sweep({*backend_, &queue}), sweep(*backend_));
+    };
+    add([&](Sweeper where) { return sweep_columns(where, weight, factor, placements); });
+    add([&](Sweeper where) { return sweep_and_place(where, weight, in_order, searcher).codes; });
+    for (const Sparsity& sparsity : {Sparsity{0.5, {2, 4}}, Sparsity{0.1 * static_cast<double>(3 + i)}})
+      add([&](Sweeper where) { return prune_columns(where, weight, in_order, sparsity, 48); });
+    queue.then([&, i] { EXPECT_EQ(used++, i); });
+  }
+  EXPECT_EQ(used, backend_->device_memory() ? 0 : 5);
+  queue.finish();
+  EXPECT_EQ(used, 5);
+  // A library may add up several products in another order than one.
+  for (const auto& [queued, alone] : results) {
+    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued, alone) > 0.99 : near(queued, alone));
+  }
+}
+
+TEST_P(Gptq, AKeptFactorServesOnlyTheSameOrderAndDamping) {
+  Hessian hessian(*backend_, 20);
+  hessian.add(*backend_, correlated_inputs(50, 20));
+  const Hessian plain(hessian.sum());
+  hessian.keep_factors();
+  for (const double damping : {0.01, 0.5, 0.01}) {
+    for (const bool active_first : {true, false}) {
+      const Tensor lower = hessian.factor(*backend_, damping, active_first)->lower;
+      EXPECT_EQ(hessian.factor(*backend_, damping, active_first)->lower.storage(), lower.storage());
+      EXPECT_TRUE(near(lower, plain.factor(*backend_, damping, active_first)->lower, 0, /*lower=*/true));
+    }
+  }
+}
+
 TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
   const Tensor x = correlated_inputs(8, 60);  // Also far fewer tokens than columns.
   for (int64_t t = 0; t < x.rows(); ++t) at(x, t, 7) = at(x, t, 41) = 0;

@@ -55,10 +55,18 @@ void EmulatedGpu::launch(const Kernel& kernel, int blocks) {
       kernel);
 }
 
-void EmulatedGpu::gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) {
+void EmulatedGpu::gemm(std::span<const Product> products, GemmOptions options) {
+  const auto layout = [](const Product& product) {
+    const auto& [a, b, c] = product;
+    return std::tuple(a.shape(), a.stride(), b.shape(), b.stride(), c.stride());
+  };
+  for (const Product& product : products) {
+    const auto& [a, b, c] = product;
+    BURNISH_ASSERT(layout(product) == layout(products[0]));
   BURNISH_ASSERT(a.dtype() == b.dtype() && a.dtype() != DType::kF16);
   libraries_->gemm(ops::to_float(*libraries_, exposed(a)), ops::to_float(*libraries_, exposed(b)),
                    options, exposed(c));
+}
 }
 
 bool EmulatedGpu::cholesky(const Tensor& a) { return libraries_->cholesky(exposed(a)); }

@@ -24,7 +24,7 @@ class EmulatedGpu : public Gpu {
   void wait() override {}
 
   void launch(const Kernel& kernel, int blocks) override;
-  void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override;
+  void gemm(std::span<const Product> products, GemmOptions options) override;
   bool cholesky(const Tensor& a) override;
 
  private:

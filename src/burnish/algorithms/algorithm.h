@@ -36,6 +36,7 @@ struct StageProblem {
   SweepOptions sweep;
   std::vector<bool> pruned;     // For each weight: whether its zeros must stay.
   std::vector<Fisher> fishers;  // For each weight, if the algorithm senses.
+  SweepQueue* queue = nullptr;  // Its sweeps may wait there, and the results with them.
 };
 
 /// A way of choosing codes. It knows neither families nor formats.

@@ -19,6 +19,7 @@ struct PruningProblem {
   // Of the input, if the pruner needs them.
   std::vector<float> norms;  // Of each column, up to one factor.
   Evidence evidence;
+  SweepQueue* queue = nullptr;  // Its sweeps may wait there, and the results with them.
 };
 
 /// A way of choosing the weights that become +0. One that is zero already stays so.

@@ -44,14 +44,15 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   std::vector<QuantizedWeight> results;
   for (size_t i = 0; i < targets.size(); ++i) {
     const ScaleSearcher searcher = problem.searcher(i);
-    const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
-      if (in_sweep) return sweep_and_place(backend, rows, factor, searcher);
-      const Placements placements = searcher.place(backend, rows, importance);
-      return {sweep_columns(backend, rows, factor, placements, problem.pruned[i]), placements};
-    };
-    const Tensor target = std::exchange(targets[i], {});
     const bool couples = !problem.fishers.empty() && !problem.fishers[i].panels.empty() &&
                          searcher.searches() && !problem.pruned[i];
+    const Sweeper sweeper{backend, couples ? nullptr : problem.queue};
+    const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
+      if (in_sweep) return sweep_and_place(sweeper, rows, factor, searcher);
+      const Placements placements = searcher.place(backend, rows, importance);
+      return {sweep_columns(sweeper, rows, factor, placements, problem.pruned[i]), placements};
+    };
+    const Tensor target = std::exchange(targets[i], {});
     results.push_back(couples ? sweep_rows(backend, target, problem.fishers[i], round)
                               : round(target));
   }

@@ -3,7 +3,6 @@
 
 #include "algorithms/pruner.h"
 #include "base/text.h"
-#include "ops/ops.h"
 
 namespace burnish {
 namespace {
@@ -21,11 +20,8 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
   std::vector<Tensor> results;
   for (const Tensor& weight : problem.weights) {
     const Sparsity& sparsity = problem.sparsities[results.size()];
-    results.push_back(factor ? ops::to_dense(backend,
-                                             prune_columns(backend, weight, *factor, sparsity,
-                                                           problem.options.slab_columns),
-                                             weight.dtype())
-                             : remove_least(backend, weight, {}, sparsity, false));
+    results.push_back(factor ? prune_columns({backend, problem.queue}, weight, *factor, sparsity, problem.options.slab_columns)
+: remove_least(backend, weight, {}, sparsity, false));
   }
   return results;
 }

@@ -56,6 +56,13 @@ struct GemmOptions {
   float alpha = 1;
 };
 
+/// One of several `gemm`s.
+struct Product {
+  Tensor a;
+  Tensor b;
+  Tensor c;
+};
+
 /// What one head adds to its scaled scores.
 struct HeadBias {
   float slope = 0;         // ALiBi: a key loses this for each position that it lies back.
@@ -186,8 +193,10 @@ struct WorkSizes {
   int64_t batch_tokens = 1024;
   int64_t sweep_rows = 960;  // Of a weight, whose rows are independent.
   int64_t sweep_slabs = 1;   // Those are shared among so many threads, which each sweep their own.
-  int64_t slab_elements =
-      1 << 18;                  // Of a weight that is read, quantized and written by one thread.
+  /// Of the small weights and their factors whose sweeps wait, to take each step together.
+  int64_t queued_elements = 0;
+  /// Of a weight that is read, quantized and written by one thread.
+  int64_t slab_elements = 1 << 18;
   int64_t attention_rows = 96;  // The queries whose gradients are found together.
 
   /// The most logits to hold at once.
@@ -255,6 +264,10 @@ class Backend {
   // Linear algebra.
 
   virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
+  /// Independent ones, all of the same shapes and strides. None is rounded to 16 bits.
+  virtual void gemm_each(std::span<const Product> products, GemmOptions options) {
+    for (const auto& [a, b, c] : products) gemm(a, b, options, c);
+  }
   /// out = x weight^T + bias. The bias may be undefined. For a few tokens, integer codes may be
   /// multiplied by their scales in float32, with no rounding to Placements::decoded_type.
   virtual void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
@@ -333,7 +346,8 @@ class Backend {
   /// The placements of the weight's rows from `first_row` on, as the two tables of a SweepBlock.
   virtual void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
                         const Tensor& zero_points) = 0;
-  virtual void sweep(const SweepBlock& block) = 0;
+  /// Independent ones, all of the same shape.
+  virtual void sweep(std::span<const SweepBlock> blocks) = 0;
 };
 
 /// Vectorised for the best instruction set that the processor has, and threaded.

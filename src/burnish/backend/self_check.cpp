@@ -85,6 +85,11 @@ Trials algebra(const Problem& p) {
          out.row<float>(2)[3] = static_cast<float>(b.find_non_finite(out).value_or(-1));
        }},
       {"gemm", kFloat, p.x, [&](Backend& b, Out out) { b.gemm(p.x, p.square, {}, out); }},
+      {"gemm_each", kFloat, p.x.slice_rows(0, 8),
+       [&](Backend& b, Out out) {
+         b.gemm_each(std::array{Product{p.x.slice_rows(0, 4), p.square, out.slice_rows(0, 4)},
+                                Product{p.y.slice_rows(0, 4), p.square, out.slice_rows(4, 8)}}, {});
+       }},
       {"syrk", kFloat, p.square,
        [&](Backend& b, Out out) {
          b.syrk(p.x, out);
@@ -170,7 +175,7 @@ void sweep(const Problem& p, Backend& b, Out codes) {
                    .grid = p.placements.grid,
                    .codes = codes};
   b.tabulate(p.placements, 0, block.scales, block.zero_points);
-  b.sweep(block);
+  b.sweep({&block, 1});
 }
 
 // To small floats and back, in F16.
@@ -246,14 +251,16 @@ Trials sparsity(const Problem& p) {
        }},
       {"keep_largest", kExact, p.mask,
        [&](Backend& b, Out out) { b.sparse().keep_largest(p.y, {3}, 50, out); }},
+      {"keep_largest", kExact, p.mask,
+       [&](Backend& b, Out out) { b.sparse().keep_largest(p.y, {}, 150, out); }},
       {"prune", kFloat, noise(8, kColumns),
        [&](Backend& b, Out out) {
-         b.sparse().prune({noise(8, kColumns),
+         b.sparse().prune(std::array{PruneBlock{noise(8, kColumns),
                            p.y.slice_rows(0, 8),
                            p.square.slice_rows(0, 8).slice_columns(0, 8),
                            {},
                            {2, 4},
-                           out});
+                           out}});
        }},
       {"mark_nonzeros", kExact, p.bitmask.reinterpret(DType::kI8),
        [&](Backend& b, Out out) { b.sparse().mark_nonzeros(p.codes, {}, out); }},

@@ -56,7 +56,8 @@ class SparseBackend {
   /// Keeps the `count` largest magnitudes of each part, and among equals the later ones. The parts
   /// are all whole. A NaN is larger than any number.
   virtual void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) = 0;
-  virtual void prune(const PruneBlock& block) = 0;
+  /// Independent ones, all of the same shape.
+  virtual void prune(std::span<const PruneBlock> blocks) = 0;
 
   // These take elements of 1, 2 or 4 bytes.
 

@@ -33,6 +33,8 @@ int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
+/// Those of a block's sweeps that wait in a queue.
+int64_t queued_sweeps(WorkSizes sizes, const BlockSpec& block);
 
 /// What images of those sizes take, in a tower that is `walked` a block at a time or just run.
 Footprint images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,

@@ -108,6 +108,7 @@ int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t
               weight_count(stages[stage].linears);
   }
   if (solves || searches) held += memory::kFloat * hessian_floats(block);
+  if (solves) held += memory::queued_sweeps(sizes, block);
   // The drifts, and the packed weights beside the dense ones.
   if (aims) held += memory::kFloat * hessian_floats(block) + weight_count(block.linears());
   if (learns) held += 4 * memory::kFloat * weight_count(block.linears());

@@ -22,7 +22,7 @@ FoldSearch::FoldSearch(Job& job, const Plan::Smooth& edit, const Fold& fold, Blo
   }
 }
 
-void FoldSearch::solve(const Evidence& evidence) {
+void FoldSearch::solve(const Evidence& evidence, SweepQueue* /*queue*/) {
   if (evidence.tokens == 0) {
     job_.log.warn("No calibration token reached {}, so it is not smoothed.", fold_.source);
     proposals_ = {{std::vector<float>(input_width(linears_[0]->weight), 1)}};

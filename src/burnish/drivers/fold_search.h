@@ -23,7 +23,7 @@ class FoldSearch final : public StageTask {
     columns_.add(job_.backend, input);
   }
   void merge() override { columns_.merge(job_.ranks); }
-  void solve(const Evidence& evidence) override;
+  void solve(const Evidence& evidence, SweepQueue* queue) override;
   void share(int owner) override;
 
   /// Once it has been shared.

@@ -61,7 +61,7 @@ int64_t working_memory(WorkSizes sizes, const Source& source, const Plan::Prune&
   const BlockSpec& block = source.model->spec().largest_block();
   const int64_t held =
       size_of(plan.layers[0].source.weight().dtype) * weight_count(block.linears()) +
-      (sweeps ? memory::kFloat * hessian_floats(block) : 0);
+      (sweeps ? memory::kFloat * hessian_floats(block) + memory::queued_sweeps(sizes, block) : 0);
   const int64_t copies = plan.aims() ? 2 : 1;
   return copies * held + std::max(working, copies * memory::forward(sizes, block, lengths));
 }
@@ -94,7 +94,7 @@ class PruneDriver {
         for (const Layer* layer : by_tensor[tensor]) {
           Linear linear = read(*layer);
           Group group(*this, {&linear});
-          group.solve({});
+          group.solve({}, nullptr);
           job_.log.advance(group.cost());
         }
       }
@@ -148,7 +148,7 @@ class PruneDriver {
     }
     void merge() override { columns.merge(driver.job_.ranks); }
 
-    void solve(const Evidence& evidence) override {
+    void solve(const Evidence& evidence, SweepQueue* queue) override {
       Job& job = driver.job_;
       const std::string& name = linears[0]->name;
       const Hessian* hessian = evidence.hessian;
@@ -157,7 +157,7 @@ class PruneDriver {
       PruningProblem problem{.name = name,
                              .options = driver.plan_.options,
                              .norms = norms_of(columns),
-                             .evidence = evidence};
+                             .evidence = evidence, .queue = queue};
       for (const Linear* linear : linears) {
         problem.weights.push_back(std::get<Tensor>(linear->weight));
         problem.sparsities.push_back(driver.layers_.at(linear->name).sparsity);
@@ -168,8 +168,12 @@ class PruneDriver {
                      linears[i]->name);
       results = (starved ? magnitude_pruner() : *driver.plan_.pruner)
                     .prune(job.backend, problem, job.log);
+      Sweeper(job.backend, queue).then([this] { write(); });
+    }
+
+    void write() {
       for (size_t i = 0; i < results.size(); ++i)
-        driver.write(driver.layers_.at(linears[i]->name), problem.weights[i], results[i]);
+        driver.write(driver.layers_.at(linears[i]->name), std::get<Tensor>(linears[i]->weight), results[i]);
       if (!needs_hessian()) results.clear();
     }
 

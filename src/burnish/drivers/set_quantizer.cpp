@@ -113,19 +113,21 @@ StageProblem SetQuantizer::problem() {
   return problem;
 }
 
-void SetQuantizer::solve(const Evidence& evidence) {
+void SetQuantizer::solve(const Evidence& evidence, SweepQueue* queue) {
   if (algorithm().learns()) return;
   if (evidence.hessian != nullptr && !evidence.hessian->finite(job_.backend))
     reject_inputs("float32");
   StageProblem stated = problem();
   stated.evidence = evidence;
+  stated.queue = queue;
   const Algorithm* chosen = &algorithm();
   if (observes() && evidence.tokens == 0) {
     chosen = &algorithm().without_data();
     for (const Plan::Layer& layer : set_.layers)
       job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", layer.name);
   }
-  write(chosen->quantize(job_.backend, stated, job_.log));
+  const std::vector<QuantizedWeight> results = chosen->quantize(job_.backend, stated, job_.log);
+  Sweeper(job_.backend, queue).then([this, results] { write(results); });
 }
 
 std::vector<TunedLayer> SetQuantizer::tuned_layers() {

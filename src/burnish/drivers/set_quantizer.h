@@ -28,7 +28,7 @@ class SetQuantizer final : public StageTask {
   void merge() override;
   /// Writes the layers, unless they are to be learned. Throws InputError if the inputs cannot be
   /// used.
-  void solve(const Evidence& evidence) override;
+  void solve(const Evidence& evidence, SweepQueue* queue) override;
   void share(int owner) override;
 
   /// For an algorithm that senses: one for each layer, before they are solved.

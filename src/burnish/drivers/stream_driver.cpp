@@ -81,7 +81,7 @@ class Streaming {
       linear.weight = layer.source.read(job_.backend, source_, 0, layer.source.rows());
     }
     SetQuantizer quantizer(job_, source_, set, pointers, sink_);
-    quantizer.solve({});
+    quantizer.solve({}, nullptr);
     job_.log.advance(2 * pass_cost(elements_of(set)) + search_cost(set));
   }
 

@@ -6,96 +6,14 @@
 #include "base/permutation.h"
 #include "base/threads.h"
 #include "ops/ops.h"
-#include "ops/sparse.h"
 
 namespace burnish {
 namespace {
-
-// The positions [begin, end) of a SweepBlock or a PruneBlock, but for its result.
-template <typename Block>
-Block part_of(Block block, int64_t begin, int64_t end) {
-  block.weights = block.weights.slice_rows(begin, end);
-  block.corrections = block.corrections.slice_rows(begin, end);
-  block.factor = block.factor.slice_rows(begin, end).slice_columns(begin, end);
-  return block;
-}
-
-// Calls `settle(begin, end)` on runs of up to `unit` positions, from the last, and passes their
-// errors on. Halving leaves all but a sliver of the arithmetic to a few large products.
-template <typename Block, typename Settle>
-void sweep(Backend& backend, const Block& block, int64_t begin, int64_t end, int64_t unit,
-           const Settle& settle) {
-  if (end - begin <= unit) return settle(begin, end);
-  const int64_t middle = end - std::max<int64_t>((end - begin) / unit / 2, 1) * unit;
-  sweep(backend, block, middle, end, unit, settle);
-  backend.gemm(block.factor.slice_rows(middle, end).slice_columns(begin, middle),
-               block.weights.slice_rows(middle, end), {.transpose_a = true, .accumulate = true},
-               block.corrections.slice_rows(begin, middle));
-  sweep(backend, block, begin, middle, unit, settle);
-}
 
 // In F32, with a row for each position.
 Tensor by_position(Backend& backend, const Tensor& weight, const HessianFactor& factor) {
   return ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, weight)),
                           factor.order);
-}
-
-PruneBlock pruning_part(const PruneBlock& block, int64_t begin, int64_t end) {
-  PruneBlock part = part_of(block, begin, end);
-  if (block.kept.defined()) part.kept = block.kept.slice_rows(begin, end);
-  part.values = block.values.slice_rows(begin, end);
-  return part;
-}
-
-void prune(Backend& backend, const PruneBlock& block) {
-  sweep(
-      backend, block, 0, block.weights.rows(), SweepBlock::kMaxColumns,
-      [&](int64_t begin, int64_t end) { backend.sparse().prune(pruning_part(block, begin, end)); });
-}
-
-// Chooses the slab's mask first, from the values that its weights would have if all were kept.
-void prune_slab(Backend& backend, PruneBlock slab, const Sparsity& sparsity) {
-  PruneBlock trial = slab;
-  trial.weights = ops::copy(backend, slab.weights);
-  trial.corrections = ops::copy(backend, slab.corrections);
-  prune(backend, trial);
-  const Tensor scores = ops::scale(backend, slab.values, backend.diagonal(slab.factor), {});
-  const auto [removed, group] = sparsity.structure;
-  slab.kept = group > 0 ? ops::keep_largest(backend, scores, {group, 1}, group - removed)
-                        : ops::keep_largest(backend, scores, {},
-                                            sparsity.kept_of(element_count(scores.shape())));
-  prune(backend, slab);
-}
-
-// Chooses the scales of the one group that a block is. Its rows start at `first_row` of `all`.
-void place_group(Backend& backend, const SweepBlock& block, const ScaleTrials& trials,
-                 const Placements& all, int64_t first_row) {
-  const int64_t group = block.groups[0];
-  Placements own = all;
-  for (Tensor* table : {&own.scales, &own.zero_points}) {
-    if (!table->defined()) continue;
-    *table = table->slice_rows(first_row, first_row + block.weights.columns())
-                 .slice_columns(group, group + 1);
-  }
-  backend.search_scales({.trials = trials,
-                         .weights = ops::transpose(backend, block.weights),
-                         .corrections = ops::transpose(backend, block.corrections),
-                         .factor = block.factor},
-                        own);
-  backend.tabulate(own, 0, block.scales.slice_rows(group, group + 1),
-                   block.zero_points.slice_rows(group, group + 1));
-}
-
-SweepBlock rounding_part(const SweepBlock& block, int64_t begin, int64_t end) {
-  SweepBlock part = part_of(block, begin, end);
-  part.groups = block.groups.subspan(begin, end - begin);
-  part.codes = block.codes.slice_rows(begin, end);
-  return part;
-}
-
-void round(Backend& backend, const SweepBlock& block) {
-  sweep(backend, block, 0, block.weights.rows(), SweepBlock::kMaxColumns,
-        [&](int64_t begin, int64_t end) { backend.sweep(rounding_part(block, begin, end)); });
 }
 
 // A device takes its calls from one thread.
@@ -104,15 +22,33 @@ void for_each_slab(int64_t count, WorkSizes sizes, const std::function<void(int6
   for (int64_t index = 0; index < count; ++index) body(index);
 }
 
-// Has `settle(block, first_row)` round each slab of rows, and returns all their codes.
-template <typename Settle>
-Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& factor,
-                   const Placements& placements, const Settle& settle) {
+// Now, or in the queue if the weight is small enough. `gather` follows, and takes the results.
+template <typename Sweep>
+void run(Sweeper sweeper, const Tensor& weight, Sweep sweep, std::function<void()> gather) {
+  if (sweeper.queue != nullptr && sweeper.queue->takes(weight)) {
+    sweeper.queue->add(std::move(sweep));
+    return sweeper.queue->then(std::move(gather));
+  }
+  run_sweeps(sweeper.backend, std::span<const Sweep>(&sweep, 1));
+  sweep = {};
+  gather();
+}
+
+// Rounds each slab of rows like `model`, which has all but their tensors, and returns the codes.
+Tensor sweep_slabs(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
+                   RoundingSweep model) {
+  Backend& backend = sweeper.backend;
+  const Placements& placements = model.placements;
   const int64_t columns = weight.columns();
   BURNISH_ASSERT(std::ssize(factor.order) == columns);
   std::vector<int32_t> groups;
   for (const int32_t column : factor.order)
     groups.push_back(static_cast<int32_t>(column / placements.part.columns));
+  model.groups = std::make_shared<const std::vector<int32_t>>(std::move(groups));
+  model.block.groups = *model.groups;
+  model.block.factor = factor.lower;
+  model.block.grid = placements.grid;
+  model.block.decoded_type = placements.product_type();
   const std::vector<int32_t> position_of = positions_in(factor.order);
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
@@ -120,23 +56,23 @@ Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& 
   const int64_t slabs = ceil_div(weight.rows(), sizes.sweep_rows) * sizes.sweep_slabs;
   const int64_t step = round_up(ceil_div(weight.rows(), slabs), 64);
   const auto sweep_slab = [&](int64_t index) {
-    const int64_t begin = index * step;
+    RoundingSweep slab = model;
+    const int64_t begin = slab.first_row = index * step;
     const int64_t rows = std::min(step, weight.rows() - begin);
-    const Tensor slab = weight.slice_rows(begin, begin + rows);
-    SweepBlock block{.factor = factor.lower,
-                     .scales = backend.empty(DType::kF32, {placements.groups(), rows}),
-                     .zero_points = backend.empty(DType::kF32, {placements.groups(), rows}),
-                     .groups = groups,
-                     .grid = placements.grid,
-                     .decoded_type = placements.product_type(),
-                     .codes = backend.empty(DType::kI8, {columns, rows})};
-    block.weights = by_position(backend, slab, factor);
+    SweepBlock& block = slab.block;
+    block.scales = backend.empty(DType::kF32, {placements.groups(), rows});
+    block.zero_points = backend.empty(DType::kF32, {placements.groups(), rows});
+    block.codes = backend.empty(DType::kI8, {columns, rows});
+    block.weights = by_position(backend, weight.slice_rows(begin, begin + rows), factor);
     block.corrections = ops::zeros(backend, DType::kF32, {columns, rows});
     for (const int32_t dead : factor.dead)
       backend.fill_zero(block.weights.slice_rows(dead, dead + 1));
-    settle(block, begin);
-    backend.transpose(ops::gather_rows(backend, block.codes, position_of),
-                      codes.slice_rows(begin, begin + rows));
+    if (!slab.trials) backend.tabulate(placements, begin, block.scales, block.zero_points);
+    const auto gather = [&backend, position_of, found = block.codes,
+                         own = codes.slice_rows(begin, begin + rows)] {
+      backend.transpose(ops::gather_rows(backend, found, position_of), own);
+    };
+    run(sweeper, weight, std::move(slab), gather);
   };
   for_each_slab(ceil_div(weight.rows(), step), sizes, sweep_slab);
   return codes;
@@ -144,48 +80,39 @@ Tensor sweep_slabs(Backend& backend, const Tensor& weight, const HessianFactor& 
 
 }  // namespace
 
-Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+Tensor sweep_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Placements& placements, bool keeps_zeros) {
-  return sweep_slabs(backend, weight, factor, placements, [&](SweepBlock block, int64_t first_row) {
-    block.keeps_zeros = keeps_zeros;
-    backend.tabulate(placements, first_row, block.scales, block.zero_points);
-    round(backend, block);
-  });
+  return sweep_slabs(sweeper, weight, factor,
+                     {.block = {.keeps_zeros = keeps_zeros}, .placements = placements});
 }
 
-QuantizedWeight sweep_and_place(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+QuantizedWeight sweep_and_place(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                                 const ScaleSearcher& searcher) {
   BURNISH_ASSERT(searcher.searches_in_sweep());
-  const Placements placements = searcher.unplaced(backend, weight.rows());
-  const auto settle = [&](const SweepBlock& block, int64_t first_row) {
-    sweep(backend, block, 0, weight.columns(), placements.part.columns,
-          [&](int64_t begin, int64_t end) {
-            const SweepBlock group = rounding_part(block, begin, end);
-            place_group(backend, group, searcher.trials(), placements, first_row);
-            round(backend, group);
-          });
-  };
-  return {sweep_slabs(backend, weight, factor, placements, settle), placements};
+  const Placements placements = searcher.unplaced(sweeper.backend, weight.rows());
+  return {sweep_slabs(sweeper, weight, factor, {.trials = searcher.trials(), .placements = placements}),
+          placements};
 }
 
-Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+Tensor prune_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Sparsity& sparsity, int64_t slab_columns) {
-  PruneBlock block{.weights = by_position(backend, weight, factor), .factor = factor.lower};
+  Backend& backend = sweeper.backend;
+  PruningSweep sweep{{.weights = by_position(backend, weight, factor), .factor = factor.lower}, sparsity};
+  PruneBlock& block = sweep.block;
   block.corrections = ops::zeros(backend, DType::kF32, block.weights.shape());
   block.values = backend.empty(DType::kF32, block.weights.shape());
   const int group = sparsity.structure.group;
   if (group > 0 && SweepBlock::kMaxColumns % group == 0) {
     block.structure = sparsity.structure;
-    prune(backend, block);
   } else {
-    sweep(backend, block, 0, weight.columns(), group > 0 ? group : slab_columns,
-          [&](int64_t begin, int64_t end) {
-            prune_slab(backend, pruning_part(block, begin, end), sparsity);
-          });
+    sweep.slab_columns = group > 0 ? group : slab_columns;
   }
-  block = {.values = block.values};
-  return ops::transpose(backend,
-                        ops::gather_rows(backend, block.values, positions_in(factor.order)));
+  Tensor pruned = backend.empty(weight.dtype(), weight.shape());
+  const auto gather = [&backend, position_of = positions_in(factor.order), values = block.values, pruned] {
+    backend.transpose(ops::to_dense(backend, ops::gather_rows(backend, values, position_of), pruned.dtype()), pruned);
+  };
+  run(sweeper, weight, std::move(sweep), gather);
+  return pruned;
 }
 
 std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hessian,

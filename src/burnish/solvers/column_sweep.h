@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/log.h"
-#include "formats/sparsity.h"
 #include "solvers/scale_search.h"
+#include "solvers/sweep_steps.h"
 #include "stats/hessian.h"
 
 namespace burnish {
@@ -29,20 +29,20 @@ std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hes
 ///     w_j + sum_{i > j} e_i L_ij / L_jj.
 ///
 /// As in llm-compressor, dead columns become zero.
-Tensor sweep_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+Tensor sweep_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Placements& placements, bool keeps_zeros = false);
 
 /// The same sweep, which on reaching a group sweeps it with each of the searcher's scales, and goes
 /// on with the best. A scale chosen earlier would lose its luck as the corrections moved the
 /// values. The factor's order must keep each group together.
-QuantizedWeight sweep_and_place(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+QuantizedWeight sweep_and_place(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                                 const ScaleSearcher& searcher);
 
 /// The same sweep with zero in place of the nearest code, which is SparseGPT (arXiv 2301.00774).
 /// Removing a weight costs the square of that target times L_jj. Without a structure, the cheapest
 /// are chosen in each slab of columns as the sweep reaches it. The factor must have the columns in
-/// their order. Returns the F32 weight.
-Tensor prune_columns(Backend& backend, const Tensor& weight, const HessianFactor& factor,
+/// their order. Returns the weight in its own type.
+Tensor prune_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Sparsity& sparsity, int64_t slab_columns);
 
 }  // namespace burnish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -35,6 +36,9 @@ class Hessian {
   /// Adds the other ranks' sums, on one rank or on all.
   void merge(Backend& backend, Ranks& ranks, int to);
 
+  /// For a complete sum with many readers: each factor is found once, and kept.
+  void keep_factors() { keeps_factors_ = true; }
+
   /// False if the inputs held a NaN or were too large to square.
   bool finite(Backend& backend) const;
 
@@ -54,6 +58,8 @@ class Hessian {
 
  private:
   Tensor sum_;  // [features, features]; only the lower triangle is kept up to date.
+  bool keeps_factors_ = false;
+  mutable std::map<std::pair<std::vector<int32_t>, std::vector<float>>, Tensor> factors_;
 };
 
 }  // namespace burnish

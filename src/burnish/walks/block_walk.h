@@ -1,5 +1,6 @@
 #pragma once
 
+#include "solvers/sweep_steps.h"
 #include "stats/drift.h"
 #include "walks/stream.h"
 
@@ -24,8 +25,8 @@ class StageTask {
   virtual void observe(const Batch& batch, const Tensor& input) = 0;
   /// Adds what the other ranks have observed.
   virtual void merge() = 0;
-  /// On one rank.
-  virtual void solve(const Evidence& evidence) = 0;
+  /// On one rank. Some of the work may wait in the queue, unless that is null.
+  virtual void solve(const Evidence& evidence, SweepQueue* queue) = 0;
   /// On every rank, once the tasks that run with it are solved. This may change the block.
   virtual void share(int owner) = 0;
 };

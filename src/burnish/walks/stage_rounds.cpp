@@ -96,18 +96,22 @@ void StageRounds::solve(const std::vector<size_t>& round) {
     const int to = input.readers > 1 ? Transport::kEveryone : owners[i];
     if (input.hessian) input.hessian->merge(job_.backend, ranks, to);
     if (input.drift) input.drift->merge(job_.backend, ranks, to);
+    if (input.hessian && input.readers > 1 && stages_[round[i]].role == StageSpec::kExpert)
+      input.hessian->keep_factors();
   }
+  SweepQueue queue(job_.backend);
   for (size_t i = 0; i < round.size(); ++i) {
     Input& input = input_of(round[i]);
     if (owners[i] == ranks.own()) {
       tasks_.at(round[i])->solve({input.hessian ? &*input.hessian : nullptr,
-                                  input.drift ? &*input.drift : nullptr, input.tokens});
+                                  input.drift ? &*input.drift : nullptr, input.tokens}, &queue);
       job_.log.advance(costs[i]);
     }
     if (--input.readers > 0) continue;
     input.hessian.reset();
     input.drift.reset();
   }
+  queue.finish();
 }
 
 void StageRounds::share() const {
@@ -124,7 +128,10 @@ int64_t hessian_floats(const BlockSpec& block) {
       plain += square_of(stage);
     }
   }
-  return plain + (block.experts ? std::max(largest, allowance(block)) : 0);
+  if (!block.experts) return plain;
+  // The input that they share keeps up to three factors.
+  const int64_t width = block.experts->router.inputs;
+  return plain + std::max(largest, allowance(block)) + 3 * width * width;
 }
 
 }  // namespace burnish

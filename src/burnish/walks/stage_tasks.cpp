@@ -43,7 +43,7 @@ void BlockWalk::run_on_head(const Neck& neck, const Stream& stream, StageTask& t
   task.merge();
   tokens = job_.ranks.total(tokens);
   if (hessian) hessian->merge(backend, job_.ranks, 0);
-  if (job_.ranks.is_first()) task.solve({hessian ? &*hessian : nullptr, nullptr, tokens});
+  if (job_.ranks.is_first()) task.solve({hessian ? &*hessian : nullptr, nullptr, tokens}, nullptr);
   job_.log.advance(task.cost());
 }
 

@@ -85,9 +85,8 @@ Matrix Call::view_of(const Tensor& x) {
 
 const void* Call::send(std::span<const std::byte> bytes) {
   if (bytes.empty()) return nullptr;
-  const Tensor staged = gpu_.staging(DType::kU8, {std::ssize(bytes)});
-  std::memcpy(staged.row(0), bytes.data(), bytes.size());
-  return in(staged).data;
+  const std::shared_ptr<std::byte> borrowed(std::shared_ptr<void>(), const_cast<std::byte*>(bytes.data()));
+  return in(Tensor(DType::kU8, {std::ssize(bytes)}, borrowed)).data;
 }
 
 }  // namespace burnish::cuda

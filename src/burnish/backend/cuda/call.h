@@ -46,6 +46,13 @@ class Call {
   }
   void run(const Kernel& kernel, int64_t blocks);
 
+  /// For problems that have `weights`, with a column for each output.
+  template <typename Problem>
+  void run_each_output(const std::vector<Problem>& problems) {
+    const int64_t blocks = ceil_div(problems[0].weights.columns, EachOutput<Problem>::kThreads);
+    run(EachOutput<Problem>{in(std::span(problems)), Divisor(blocks)}, blocks * std::ssize(problems));
+  }
+
   /// Runs a kernel whose blocks each leave one result in the member `results`, and returns those.
   template <typename Arguments, typename T>
   std::vector<T> collect(Arguments kernel, T* Arguments::*results, int64_t blocks) {

@@ -24,7 +24,7 @@ class CudaBackend final : public Backend {
   // The same on every card, so that its memory does not change a result.
   [[nodiscard]] WorkSizes sizes() const override {
     return {
-        .batch_tokens = 8192, .sweep_rows = 8192, .slab_elements = 2 << 20, .attention_rows = 1024};
+        .batch_tokens = 8192, .sweep_rows = 8192, .queued_elements = 128 << 20, .slab_elements = 2 << 20, .attention_rows = 1024};
   }
 
   Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
@@ -72,8 +72,17 @@ class CudaBackend final : public Backend {
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
     Call call(*gpu_);
     if (options.approximates && terms_ == 1) return approximate_gemm(call, a, b, options, c);
-    gpu_->gemm(call.reading(a), call.reading(b), options,
-               options.accumulate ? call.updating(c) : call.writing(c));
+    gemm_each(std::array{Product{a, b, c}}, options);
+  }
+
+  void gemm_each(std::span<const Product> products, GemmOptions options) override {
+    Call call(*gpu_);
+    std::vector<Product> there;
+    for (const auto& [a, b, c] : products) {
+      there.push_back({call.reading(a), call.reading(b),
+                       options.accumulate ? call.updating(c) : call.writing(c)});
+    }
+    gpu_->gemm(there, options);
   }
 
   void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
@@ -274,9 +283,11 @@ class CudaBackend final : public Backend {
                       call.out(scales), call.out(zero_points)});
   }
 
-  void sweep(const SweepBlock& block) override {
+  void sweep(std::span<const SweepBlock> blocks) override {
     Call call(*gpu_);
-    Sweep kernel{.weights = call.both(block.weights),
+    std::vector<SweepProblem> problems;
+    for (const SweepBlock& block : blocks) {
+      problems.push_back({.weights = call.both(block.weights),
                  .corrections = call.in(block.corrections),
                  .factor = call.in(block.factor),
                  .scales = call.in(block.scales),
@@ -285,9 +296,10 @@ class CudaBackend final : public Backend {
                  .grid = block.grid,
                  .decoded_type = block.decoded_type,
                  .codes = call.out(block.codes),
-                 .keeps_zeros = block.keeps_zeros};
-    std::copy(block.groups.begin(), block.groups.end(), kernel.groups.begin());
-    call.run(kernel, ceil_div(block.weights.columns(), Sweep::kThreads));
+                 .keeps_zeros = block.keeps_zeros});
+      std::copy(block.groups.begin(), block.groups.end(), problems.back().groups.begin());
+    }
+    call.run_each_output(problems);
   }
 
  private:

@@ -20,8 +20,8 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
 
   virtual void launch(const Kernel& kernel, int blocks) = 0;
 
-  /// `a` and `b` are both F32 or both BF16. `c` and the sums are F32.
-  virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
+  /// As Backend::gemm_each, but `a` and `b` may also both be BF16. The sums are F32.
+  virtual void gemm(std::span<const Product> products, GemmOptions options) = 0;
   /// As in Backend, but a NaN may go unnoticed.
   virtual bool cholesky(const Tensor& a) = 0;
 };

@@ -14,16 +14,14 @@ using Kernel =
                  SummarizeColumns, Scale, Butterflies, Add, Normalize, Activate, Rotate, DeltaRule,
                  NarrowLinear, Attend<64, 1>, Attend<64, 2>, Attend<128, 1>, Attend<128, 2>,
                  Attend<kMaxHeadDim, 1>, Attend<kMaxHeadDim, 2>, Score, Sample, MaskedFill,
-                 KeepLargest, KeepLargestOfFew, Prune, MarkNonzeros, MoveMarked, NormalizeGradient,
+                 KeepLargest, CountReaching, KeepReaching, KeepLargestOfFew, Prune, MarkNonzeros, MoveMarked, NormalizeGradient,
                  ActivateGradient, SoftmaxGradient, PredictionGradient, ScatterAddRows, SquaredNorm,
                  Descend, TuneRounding>;
 
 /// The threads in each of a kernel's blocks.
 template <typename Arguments>
 inline constexpr int kThreadsOf = kBlock;
-template <>
-inline constexpr int kThreadsOf<Sweep> = Sweep::kThreads;
-template <>
-inline constexpr int kThreadsOf<Prune> = Sweep::kThreads;
+template <typename Problem>
+inline constexpr int kThreadsOf<EachOutput<Problem>> = EachOutput<Problem>::kThreads;
 
 }  // namespace burnish::cuda

@@ -113,10 +113,16 @@ struct Tabulate {
   Matrix zero_points;
 };
 
-/// A thread for each output.
-struct Sweep {
+/// Several problems of one shape, with a thread for each output of each.
+template <typename Problem>
+struct EachOutput {
   static constexpr int kThreads = 64;  // Outputs are few, and should reach many multiprocessors.
 
+  const Problem* problems;
+  Divisor blocks_each;
+};
+
+struct SweepProblem {
   Matrix weights;
   Matrix corrections;
   Matrix factor;
@@ -128,6 +134,7 @@ struct Sweep {
   Matrix codes;
   bool keeps_zeros;
 };
+using Sweep = EachOutput<SweepProblem>;
 
 // Scales. Each part of a matrix has a team.
 

@@ -34,7 +34,7 @@ Terms columns_of(Terms terms, int64_t begin, int64_t end) {
 void multiply(Gpu& gpu, const Terms& a, const Terms& b, GemmOptions options, const Tensor& c) {
   for (const auto& [i, j] : {std::pair<size_t, size_t>{1, 0}, {0, 1}, {0, 0}}) {
     if (i >= a.size() || j >= b.size()) continue;
-    gpu.gemm(a[i], b[j], options, c);
+    gpu.gemm(std::array{Product{a[i], b[j], c}}, options);
     options.accumulate = true;
   }
 }

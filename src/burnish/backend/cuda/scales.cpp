@@ -3,11 +3,6 @@
 namespace burnish::cuda {
 namespace {
 
-// A part gets one block at most. So where it is the whole matrix, the host adds up many blocks.
-bool is_one_part(const Tensor& x, Extent part) {
-  return x.rows() > 1 && element_count(part.count_in(x.rows(), x.columns())) == 1;
-}
-
 Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeSearch& search) {
   const Range whole = range(call, x);
   Range best = whole;
@@ -24,6 +19,10 @@ Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeS
 }
 
 }  // namespace
+
+bool is_one_part(const Tensor& x, Extent part) {
+  return x.rows() > 1 && element_count(part.count_in(x.rows(), x.columns())) == 1;
+}
 
 Parts parts_of(const Tensor& x, Extent part) {
   const Shape count = part.count_in(x.rows(), x.columns());

@@ -6,6 +6,8 @@
 
 namespace burnish::cuda {
 
+/// A part gets one block at most. So where it is the whole matrix, the host adds up many blocks.
+bool is_one_part(const Tensor& x, Extent part);
 /// A team for each part of `x`.
 Parts parts_of(const Tensor& x, Extent part);
 

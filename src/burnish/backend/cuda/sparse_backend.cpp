@@ -4,6 +4,20 @@
 namespace burnish::cuda {
 namespace {
 
+// The bound that just `count` keys reach, found a digit at a time.
+RankKey least_kept(Call& call, const Tensor& x, int64_t count) {
+  constexpr int kBits = CountReaching::kDigitBits;
+  RankKey bound = 0;
+  for (int shift = kRankKeyBits / kBits * kBits; shift >= 0; shift -= kBits) {
+    const auto reaching = call.total(CountReaching{chunks_of<16>(x), call.in(x), bound, shift}).by_digit;
+    RankKey digit = reaching.size() - 1;
+    while (digit > 0 && reaching[digit] < count) --digit;
+    bound += digit << shift;
+    if (reaching[digit] == count) break;
+  }
+  return bound;
+}
+
 class Sparse final : public SparseBackend {
  public:
   explicit Sparse(Gpu& gpu) : gpu_(gpu) {}
@@ -20,16 +34,24 @@ class Sparse final : public SparseBackend {
       return call.run(KeepLargestOfFew{chunks_of<1>(x), call.in(x), Divisor(part.columns),
                                        static_cast<int>(count), call.out(mask)});
     }
+    if (is_one_part(x, part)) {
+      const Tensor values = call.reading(x);
+      return call.run(KeepReaching{chunks_of<16>(x), call.in(values), least_kept(call, values, count),
+                                   call.out(mask)});
+    }
     const Parts parts = parts_of(x, part);
     call.run(KeepLargest{parts, call.in(x), static_cast<int>(count), call.out(mask)},
              parts.teams.blocks());
   }
 
-  void prune(const PruneBlock& block) override {
+  void prune(std::span<const PruneBlock> blocks) override {
     Call call(gpu_);
-    call.run(Prune{call.both(block.weights), call.in(block.corrections), call.in(block.factor),
-                   call.in(block.kept), block.structure, call.out(block.values)},
-             ceil_div(block.weights.columns(), Sweep::kThreads));
+    std::vector<PruneProblem> problems;
+    for (const PruneBlock& block : blocks) {
+      problems.push_back({call.both(block.weights), call.in(block.corrections), call.in(block.factor),
+                   call.in(block.kept), block.structure, call.out(block.values)});
+    }
+    call.run_each_output(problems);
   }
 
   std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {

@@ -15,10 +15,41 @@ struct MaskedFill {
   Matrix out;
 };
 
+/// Orders values by magnitude and then by place, so that no two are equal.
+using RankKey = uint64_t;
+inline constexpr int kRankKeyBits = 62;
+
+/// A team for each part.
 struct KeepLargest {
   Parts parts;
   Matrix x;
   int count;
+  Matrix mask;
+};
+
+/// For one whole matrix: how many of its keys reach `base + (digit << shift)`, for each digit.
+struct CountReaching {
+  static constexpr int kDigitBits = 4;
+  struct Counts {
+    std::array<int, 1 << kDigitBits> by_digit;
+
+    constexpr Counts& operator+=(const Counts& other) {
+      for (size_t i = 0; i < by_digit.size(); ++i) by_digit[i] += other.by_digit[i];
+      return *this;
+    }
+  };
+
+  Chunks<16> chunks;
+  Matrix x;
+  RankKey base;
+  int shift;
+  Counts* totals;
+};
+
+struct KeepReaching {
+  Chunks<16> chunks;
+  Matrix x;
+  RankKey bound;
   Matrix mask;
 };
 
@@ -33,8 +64,7 @@ struct KeepLargestOfFew {
   Matrix mask;
 };
 
-/// A thread for each output.
-struct Prune {
+struct PruneProblem {
   Matrix weights;
   Matrix corrections;
   Matrix factor;
@@ -42,6 +72,7 @@ struct Prune {
   Structure structure;
   Matrix values;
 };
+using Prune = EachOutput<PruneProblem>;
 
 /// A warp for each row, here and below.
 struct MarkNonzeros {

@@ -46,10 +46,14 @@ class Library {
 #define BURNISH_FIND(function) library.find<decltype(function)>(#function)
 
 struct Cublas {
-  // The header overloads this one.
+  // The header overloads these.
   using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                               const void*, const void*, cudaDataType, int, const void*,
                               cudaDataType, int, const void*, void*, cudaDataType, int,
+                              cublasComputeType_t, cublasGemmAlgo_t);
+  using GemmEach = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
+                              const void*, const void* const*, cudaDataType, int, const void* const*,
+                              cudaDataType, int, const void*, void* const*, cudaDataType, int, int,
                               cublasComputeType_t, cublasGemmAlgo_t);
 
   Library library{"cublas", CUBLAS_VER_MAJOR};
@@ -57,6 +61,7 @@ struct Cublas {
   decltype(&cublasDestroy_v2) destroy = BURNISH_FIND(cublasDestroy_v2);
   decltype(&cublasSetStream_v2) set_stream = BURNISH_FIND(cublasSetStream_v2);
   Gemm* gemm = library.find<Gemm>("cublasGemmEx");
+  GemmEach* gemm_each = library.find<GemmEach>("cublasGemmBatchedEx");
 };
 
 struct Cusolver {
@@ -90,23 +95,41 @@ T* address_of(const Tensor& x) {
   return reinterpret_cast<T*>(x.storage().get());
 }
 
+// To a column-major library each matrix is its transpose, and c^T = b^T a^T. The two functions
+// differ in what says where the matrices are, and in a count.
+template <typename Function, typename Address, typename... Count>
+int multiply(Function* function, cublasHandle_t handle, const Product& product, GemmOptions options,
+             std::array<Address, 3> places, Count... count) {
+  const auto& [a, b, c] = product;
+  const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+  const float beta = options.accumulate ? 1 : 0;
+  return function(
+      handle, operation(options.transpose_b), operation(options.transpose_a),
+      narrow(c.columns()), narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()),
+      &options.alpha, places[1], type, narrow(b.stride()), places[0], type,
+      narrow(a.stride()), &beta, places[2], CUDA_R_32F, narrow(c.stride()), count..., CUBLAS_COMPUTE_32F,
+      CUBLAS_GEMM_DEFAULT);
+}
+
 }  // namespace
 
 Blas::Blas(const Stream& stream) : handle_(open_handle<cublasContext>(load<Cublas>(), stream)) {}
 
-// To a column-major library each matrix is its transpose, and c^T = b^T a^T.
-void Blas::gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) {
+void Blas::gemm(const Product& product, GemmOptions options) {
   const auto& cublas = load<Cublas>();
-  const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
-  const float beta = options.accumulate ? 1 : 0;
+  const std::array places{address_of(product.a), address_of(product.b), address_of(product.c)};
   const std::lock_guard lock(mutex_);
-  cublas.library.check(cublas.gemm(
-      handle_.get(), operation(options.transpose_b), operation(options.transpose_a),
-      narrow(c.columns()), narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()),
-      &options.alpha, address_of(b), type, narrow(b.stride()), address_of(a), type,
-      narrow(a.stride()), &beta, address_of(c), CUDA_R_32F, narrow(c.stride()), CUBLAS_COMPUTE_32F,
-      CUBLAS_GEMM_DEFAULT));
+  cublas.library.check(multiply(cublas.gemm, handle_.get(), product, options, places));
+}
+
+void Blas::gemm_each(const Product& first, GemmOptions options, const Tensor& addresses) {
+  const auto& cublas = load<Cublas>();
+  const int64_t count = addresses.columns();
+  void** list = address_of<void*>(addresses);
+  const std::lock_guard lock(mutex_);
+  cublas.library.check(multiply(cublas.gemm_each, handle_.get(), first, options,
+                                std::array{list, list + count, list + 2 * count}, narrow(count)));
 }
 
 Solver::Solver(const Stream& stream)

@@ -18,7 +18,10 @@ class Blas {
   /// Throws MachineError if the library is missing.
   explicit Blas(const Stream& stream);
 
-  void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c);
+  void gemm(const Product& product, GemmOptions options);
+  /// Several like `first`. `addresses` is an I64 matrix on the GPU: each a, each b and each c, which
+  /// all start on 16 bytes.
+  void gemm_each(const Product& first, GemmOptions options, const Tensor& addresses);
 
  private:
   std::mutex mutex_;

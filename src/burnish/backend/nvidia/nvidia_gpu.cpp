@@ -47,9 +47,17 @@ class NvidiaGpu final : public Gpu {
     return {dtype, shape, pin(element_count(shape) * size_of(dtype))};
   }
 
-  // The driver has read memory that is not pinned by the time that it returns.
+  // The driver has read memory that is not pinned by the time that it returns. A little of that
+  // travels among the kernels' own commands.
   Tensor upload(const Tensor& x) override {
+    constexpr int64_t kLittle = 64 << 10;
     const std::byte* from = x.storage().get();
+    if (x.storage_bytes() <= kLittle && !pinned_.holds(from)) {
+      Tensor copy = x.over(allocate(x.storage_bytes(), kernels_), this);
+      check(cudaMemcpyAsync(copy.storage().get(), from, x.storage_bytes(), cudaMemcpyHostToDevice,
+                          kernels_.get()));
+      return copy;
+    }
     Tensor copy = x.over(allocate(x.storage_bytes(), uploads_), this);
     if (const std::optional<Event> spilled = pinned_.reserved_until(from))
       spilled->precede(uploads_);
@@ -88,8 +96,21 @@ class NvidiaGpu final : public Gpu {
     check(launch_kernel(kernel, blocks, kernels_.get()));
   }
 
-  void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
-    blas_.gemm(a, b, options, c);
+  void gemm(std::span<const Product> products, GemmOptions options) override {
+    const int64_t count = std::ssize(products);
+    if (count == 1) return blas_.gemm(products[0], options);
+    const Tensor addresses(DType::kI64, {3, count});
+    bool aligned = true;
+    for (int64_t i = 0; i < count; ++i) {
+      int64_t row = 0;
+      for (const Tensor* x : {&products[i].a, &products[i].b, &products[i].c}) {
+        const auto address = reinterpret_cast<intptr_t>(x->storage().get());
+        addresses.row<int64_t>(row++)[i] = address;
+        aligned = aligned && address % 16 == 0;
+      }
+    }
+    if (aligned) return blas_.gemm_each(products[0], options, upload(addresses));
+    for (const Product& product : products) blas_.gemm(product, options);
   }
 
   bool cholesky(const Tensor& a) override {

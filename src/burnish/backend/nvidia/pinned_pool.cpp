@@ -37,6 +37,11 @@ std::byte* PinnedPool::take(int64_t bytes) {
   return buffers_.emplace(static_cast<std::byte*>(memory), Buffer{bytes}).first->first;
 }
 
+bool PinnedPool::holds(const std::byte* address) {
+  const std::lock_guard lock(mutex_);
+  return find(address) != nullptr;
+}
+
 void PinnedPool::reserve(const std::byte* address, const Event& done) {
   const std::lock_guard lock(mutex_);
   if (Buffer* buffer = find(address)) buffer->reserved = done;

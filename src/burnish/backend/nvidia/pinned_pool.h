@@ -20,6 +20,7 @@ class PinnedPool {
 
   /// Throws std::bad_alloc.
   std::byte* take(int64_t bytes);
+  bool holds(const std::byte* address);
   /// Says that a copy uses the buffer at `address` until `done`. Other memory is ignored.
   void reserve(const std::byte* address, const Event& done);
   /// When the last such copy of a buffer ends.

@@ -430,7 +430,12 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void sweep(const SweepBlock& block) override {
+  void sweep(std::span<const SweepBlock> blocks) override {
+    for (const SweepBlock& block : blocks) sweep(block);
+  }
+
+ private:
+  static void sweep(const SweepBlock& block) {
     const int64_t count = block.weights.rows();
     for (int64_t out = 0; out < block.weights.columns(); ++out) {
       for (int64_t j = count - 1; j >= 0; --j) {

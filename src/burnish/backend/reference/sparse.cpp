@@ -58,6 +58,25 @@ void for_each_marked(const Tensor& x, const Tensor& bitmask, std::span<const int
   });
 }
 
+void prune_one(const PruneBlock& block) {
+    const auto [removed, group] = block.structure;
+    for (int64_t out = 0; out < block.weights.columns(); ++out) {
+      Sweep sweep{block, out};
+      std::vector<int64_t> dropped;
+      for (int64_t j = block.weights.rows() - 1; j >= 0; --j) {
+        if (group > 0 && (j + 1) % group == 0) {
+          dropped = sweep.rank(j + 1);
+          dropped.resize(removed);
+        }
+        sweep.settle(j, block.kept.defined() ? block.kept.row<int8_t>(j)[out] != 0
+                                             : std::count(dropped.begin(), dropped.end(), j) == 0);
+      }
+      for (int64_t j = 0; j < block.weights.rows(); ++j) {
+        at(block.weights, j, out) = static_cast<float>(sweep.errors[j]);
+      }
+    }
+  }
+
 class Sparse final : public SparseBackend {
  public:
   void masked_fill(const Tensor& mask, bool kept, float value, const Tensor& out) override {
@@ -82,23 +101,8 @@ class Sparse final : public SparseBackend {
     }
   }
 
-  void prune(const PruneBlock& block) override {
-    const auto [removed, group] = block.structure;
-    for (int64_t out = 0; out < block.weights.columns(); ++out) {
-      Sweep sweep{block, out};
-      std::vector<int64_t> dropped;
-      for (int64_t j = block.weights.rows() - 1; j >= 0; --j) {
-        if (group > 0 && (j + 1) % group == 0) {
-          dropped = sweep.rank(j + 1);
-          dropped.resize(removed);
-        }
-        sweep.settle(j, block.kept.defined() ? block.kept.row<int8_t>(j)[out] != 0
-                                             : std::count(dropped.begin(), dropped.end(), j) == 0);
-      }
-      for (int64_t j = 0; j < block.weights.rows(); ++j) {
-        at(block.weights, j, out) = static_cast<float>(sweep.errors[j]);
-      }
-    }
+  void prune(std::span<const PruneBlock> blocks) override {
+    for (const PruneBlock& block : blocks) prune_one(block);
   }
 
   std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {

@@ -75,12 +75,13 @@ BURNISH_DEVICE void share_factor(const Matrix& from, SharedFactor& to) {
 
 // Each column waits for the one before, so everything is fetched into registers first.
 BURNISH_DEVICE void run(const Sweep& kernel) {
+  const SweepProblem problem = kernel.problems[kernel.blocks_each.quotient(block_index())];
   constexpr int kColumns = SweepBlock::kMaxColumns;
-  const int count = kernel.weights.rows;
+  const int count = problem.weights.rows;
   BURNISH_BLOCK_MEMORY SharedFactor factor;
-  share_factor(kernel.factor, factor);
-  const int out = block_index() * Sweep::kThreads + thread_index();
-  if (out >= kernel.weights.columns) return;
+  share_factor(problem.factor, factor);
+  const int out = kernel.blocks_each.remainder(block_index()) * Sweep::kThreads + thread_index();
+  if (out >= problem.weights.columns) return;
 
   Floats<kColumns> weights;
   Floats<kColumns> corrections;
@@ -88,21 +89,21 @@ BURNISH_DEVICE void run(const Sweep& kernel) {
   BURNISH_UNROLL
   for (int j = 0; j < kColumns; ++j) {
     const int row = std::min(j, count - 1);
-    weights[j] = kernel.weights.row(row)[out];
-    corrections[j] = kernel.corrections.row(row)[out];
-    placements[j] = {kernel.scales.row(kernel.groups[j])[out],
-                     kernel.zero_points.row(kernel.groups[j])[out]};
+    weights[j] = problem.weights.row(row)[out];
+    corrections[j] = problem.corrections.row(row)[out];
+    placements[j] = {problem.scales.row(problem.groups[j])[out],
+                     problem.zero_points.row(problem.groups[j])[out]};
   }
-  const Grid grid = kernel.grid;
+  const Grid grid = problem.grid;
   BURNISH_UNROLL
   for (int j = kColumns - 1; j >= 0; --j) {
     if (j >= count) continue;
-    const float correction = kernel.keeps_zeros && weights[j] == 0 ? 0 : corrections[j];
+    const float correction = problem.keeps_zeros && weights[j] == 0 ? 0 : corrections[j];
     const float point =
         grid.nearest(weights[j] + correction / factor[j][j], placements[j], DType::kF32);
-    const float error = weights[j] - grid.value_of(point, placements[j], kernel.decoded_type);
-    kernel.codes.row<int8_t>(j)[out] = grid.code_of(point);
-    kernel.weights.row(j)[out] = error;
+    const float error = weights[j] - grid.value_of(point, placements[j], problem.decoded_type);
+    problem.codes.row<int8_t>(j)[out] = grid.code_of(point);
+    problem.weights.row(j)[out] = error;
     BURNISH_UNROLL
     for (int i = 0; i < j; ++i) corrections[i] = std::fma(error, factor[j][i], corrections[i]);
   }

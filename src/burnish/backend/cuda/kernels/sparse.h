@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/codes.h"
-#include "backend/cuda/kernels/ranges.h"
+#include "backend/cuda/kernels/totals.h"
 
 namespace burnish::cuda {
 
@@ -14,30 +14,31 @@ BURNISH_DEVICE void run(const MaskedFill& kernel, int index) {
   write(values, chunk.size, kernel.out.at(chunk));
 }
 
-/// Orders values by magnitude and then by place, so that no two are equal. It has 62 bits.
-BURNISH_DEVICE uint64_t rank_key(float value, int place) {
-  return uint64_t{std::bit_cast<uint32_t>(value) & INT32_MAX} << 31 | static_cast<uint32_t>(place);
+BURNISH_DEVICE RankKey rank_key(float value, int place) {
+  return RankKey{std::bit_cast<uint32_t>(value) & INT32_MAX} << 31 | static_cast<uint32_t>(place);
+}
+
+/// A chunk's mask, for the keys that reach a bound.
+BURNISH_DEVICE Codes<16> reaching(const Matrix& x, const Floats<16>& values, Chunk chunk, RankKey bound) {
+  Codes<16> kept;
+  BURNISH_UNROLL
+  for (int i = 0; i < 16; ++i) {
+    const RankKey key = rank_key(values[i], chunk.row * x.columns + chunk.column + i);
+    kept[i] = i < chunk.size && key >= bound ? 1 : 0;
+  }
+  return kept;
 }
 
 // Finds the least key that is kept, a bit at a time.
 BURNISH_DEVICE void run(const KeepLargest& kernel) {
   const Part part(kernel.parts, kernel.x);
   const int lanes = kernel.parts.teams.lanes;
-  const auto reaching = [&](const Floats<16>& values, Chunk chunk, uint64_t bound) {
-    Codes<16> kept;
-    BURNISH_UNROLL
-    for (int i = 0; i < 16; ++i) {
-      const uint64_t key = rank_key(values[i], chunk.row * kernel.x.columns + chunk.column + i);
-      kept[i] = i < chunk.size && key >= bound ? 1 : 0;
-    }
-    return kept;
-  };
-  uint64_t bound = 0;
-  for (uint64_t bit = uint64_t{1} << 61; bit > 0; bit /= 2) {
+  RankKey bound = 0;
+  for (RankKey bit = RankKey{1} << (kRankKeyBits - 1); bit > 0; bit /= 2) {
     int count = 0;
     part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
       BURNISH_UNROLL
-      for (const int8_t kept : reaching(values, chunk, bound | bit)) count += kept;
+      for (const int8_t kept : reaching(kernel.x, values, chunk, bound | bit)) count += kept;
     });
     count = team_total(count, lanes);
     if (count >= kernel.count) bound |= bit;
@@ -46,8 +47,32 @@ BURNISH_DEVICE void run(const KeepLargest& kernel) {
   }
   if (!part.member.writes) return;
   part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
-    write(reaching(values, chunk, bound), chunk.size, kernel.mask.at<int8_t>(chunk));
+    write(reaching(kernel.x, values, chunk, bound), chunk.size, kernel.mask.at<int8_t>(chunk));
   });
+}
+
+BURNISH_DEVICE void run(const CountReaching& kernel) {
+  leave_total(kernel, [&](Chunk chunk) {
+    constexpr int kDigits = 1 << CountReaching::kDigitBits;
+    const Floats<16> values = read<16>(kernel.x.at(chunk), chunk.size);
+    CountReaching::Counts counts{};
+    BURNISH_UNROLL
+    for (int i = 0; i < 16; ++i) {
+      const RankKey key = rank_key(values[i], chunk.row * kernel.x.columns + chunk.column + i);
+      const int own = i < chunk.size && key >= kernel.base
+              ? static_cast<int>(std::min<RankKey>((key - kernel.base) >> kernel.shift, kDigits))
+              : -1;
+      BURNISH_UNROLL
+      for (int digit = 0; digit < kDigits; ++digit) counts.by_digit[digit] += own >= digit ? 1 : 0;
+    }
+    return counts;
+  });
+}
+
+BURNISH_DEVICE void run(const KeepReaching& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  write(reaching(kernel.x, read<16>(kernel.x.at(chunk), chunk.size), chunk, kernel.bound), chunk.size,
+        kernel.mask.at<int8_t>(chunk));
 }
 
 BURNISH_DEVICE void run(const KeepLargestOfFew& kernel, int index) {
@@ -95,23 +120,24 @@ struct PruneColumn {
 };
 
 BURNISH_DEVICE void run(const Prune& kernel) {
+  const PruneProblem problem = kernel.problems[kernel.blocks_each.quotient(block_index())];
   BURNISH_BLOCK_MEMORY SharedFactor factor;
-  share_factor(kernel.factor, factor);
-  const int out = block_index() * Sweep::kThreads + thread_index();
-  if (out >= kernel.weights.columns) return;
+  share_factor(problem.factor, factor);
+  const int out = kernel.blocks_each.remainder(block_index()) * Sweep::kThreads + thread_index();
+  if (out >= problem.weights.columns) return;
   PruneColumn column{factor, {}, {}};
   uint32_t removed = 0;
-  for (int j = 0; j < kernel.weights.rows; ++j) {
-    column.weights[j] = kernel.weights.row(j)[out];
-    column.corrections[j] = kernel.corrections.row(j)[out];
-    if (kernel.kept.defined() && kernel.kept.row<int8_t>(j)[out] == 0) removed |= 1U << j;
+  for (int j = 0; j < problem.weights.rows; ++j) {
+    column.weights[j] = problem.weights.row(j)[out];
+    column.corrections[j] = problem.corrections.row(j)[out];
+    if (problem.kept.defined() && problem.kept.row<int8_t>(j)[out] == 0) removed |= 1U << j;
   }
-  const int group = kernel.structure.group;
-  for (int j = kernel.weights.rows - 1; j >= 0; --j) {
-    if (group > 0 && (j + 1) % group == 0) removed = column.choose(kernel.structure, j + 1 - group);
+  const int group = problem.structure.group;
+  for (int j = problem.weights.rows - 1; j >= 0; --j) {
+    if (group > 0 && (j + 1) % group == 0) removed = column.choose(problem.structure, j + 1 - group);
     const float value = column.settle(j, (removed >> j) % 2 == 0, 0, column.corrections);
-    kernel.values.row(j)[out] = value;
-    kernel.weights.row(j)[out] = column.weights[j] - value;
+    problem.values.row(j)[out] = value;
+    problem.weights.row(j)[out] = column.weights[j] - value;
   }
 }
 
