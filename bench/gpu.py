@@ -165,6 +165,36 @@ class Steps:
         print(f"The GPU's KL is {kl['cuda'] / kl['cpu'] - 1:+.2%} from the CPU's.")
         return bool(abs(kl["cuda"] / kl["cpu"] - 1) <= 0.02)
 
+    def ranks(self) -> bool | None:
+        if not (launcher := shutil.which("mpiexec.hydra")):
+            print("MPICH's mpiexec.hydra is not on the PATH.")
+            return None
+        model = write_model(self.work / "model", "small", 2)
+        data = ["--dataset", write_ids(self.work / "ids.jsonl", "small", 8, 256)]
+        jobs = {
+            "perplexity": ["eval", model, *data],
+            "weight_error": ["compress", model, "-o", self.work / "out", "--overwrite", *GPTQ]
+            + [*data, "--eval-samples", 0],
+        }
+        right = True
+        for key, job in jobs.items():
+            command = [HERE / "burnish", *job, "--device", "cuda", "--json", "--verbose"]
+            # NCCL takes these for two machines, so that one GPU is enough.
+            first, second = (
+                ["-n", 1, "-env", "NCCL_HOSTID", name, "-env", "NCCL_SOCKET_IFNAME", "lo", *command]
+                for name in ("first", "second")
+            )
+            runs = [
+                measure(*command),
+                measure(*command, "--tp", 2),
+                measure(launcher, *first, ":", *second),
+            ]
+            alone, *shared = (run.report[key] for run in runs)
+            print(f"{key}: {alone} alone, {shared[0]} on two threads, {shared[1]} with NCCL")
+            right = right and all(abs(own / alone - 1) < 1e-3 for own in shared)
+            right = right and "exchange tensors directly" in runs[2].log
+        return right
+
     def calibrate(self, shape: str, blocks: int, output: str = "out") -> Run:
         rows, model, ids = self.options.rows, self.work / "model", self.work / "ids.jsonl"
         if not model.exists():
@@ -205,7 +235,17 @@ class Steps:
 
 
 def main() -> None:
-    names = ["suite", "kernels", "identical", "fidelity", "llama", "spill", "peer", "sanitizer"]
+    names = [
+        "suite",
+        "kernels",
+        "identical",
+        "fidelity",
+        "ranks",
+        "llama",
+        "spill",
+        "peer",
+        "sanitizer",
+    ]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

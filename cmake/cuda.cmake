@@ -21,7 +21,7 @@ endif()
 
 set(folder src/burnish/backend/nvidia)
 if(CUDAToolkit_FOUND)
-  add_library(burnish_gpu STATIC ${folder}/launch.cu ${folder}/libraries.cpp
+  add_library(burnish_gpu STATIC ${folder}/launch.cu ${folder}/libraries.cpp ${folder}/nccl.cpp
                                  ${folder}/nvidia_gpu.cpp ${folder}/pinned_pool.cpp)
   # Nothing of CUDA's is a shared dependency, so the program starts on any machine.
   target_link_libraries(burnish_gpu PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

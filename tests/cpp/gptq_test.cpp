@@ -151,7 +151,8 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
     };
     add([&](Sweeper where) { return sweep_columns(where, weight, factor, placements); });
     add([&](Sweeper where) { return sweep_and_place(where, weight, in_order, searcher).codes; });
-    for (const Sparsity& sparsity : {Sparsity{0.5, {2, 4}}, Sparsity{0.1 * static_cast<double>(3 + i)}})
+    for (const Sparsity& sparsity :
+         {Sparsity{0.5, {2, 4}}, Sparsity{0.1 * static_cast<double>(3 + i)}})
       add([&](Sweeper where) { return prune_columns(where, weight, in_order, sparsity, 48); });
     queue.then([&, i] { EXPECT_EQ(used++, i); });
   }
@@ -160,7 +161,8 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
   EXPECT_EQ(used, 5);
   // A library may add up several products in another order than one.
   for (const auto& [queued, alone] : results) {
-    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued, alone) > 0.99 : near(queued, alone));
+    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued, alone) > 0.99
+                                            : near(queued, alone));
   }
 }
 
@@ -173,7 +175,8 @@ TEST_P(Gptq, AKeptFactorServesOnlyTheSameOrderAndDamping) {
     for (const bool active_first : {true, false}) {
       const Tensor lower = hessian.factor(*backend_, damping, active_first)->lower;
       EXPECT_EQ(hessian.factor(*backend_, damping, active_first)->lower.storage(), lower.storage());
-      EXPECT_TRUE(near(lower, plain.factor(*backend_, damping, active_first)->lower, 0, /*lower=*/true));
+      EXPECT_TRUE(
+          near(lower, plain.factor(*backend_, damping, active_first)->lower, 0, /*lower=*/true));
     }
   }
 }

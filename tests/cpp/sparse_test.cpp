@@ -53,7 +53,10 @@ TEST_P(Sparse, TheLargestAreKeptAndAmongEqualsTheLater) {
                                                                              {{1}, 77},
                                                                              {{4, 1}, 3},
                                                                              {{6, 40}, 240},
-                                                                             {{}, 0}, {{}, 1}, {{}, 720}, {{}, 1440},
+                                                                             {{}, 0},
+                                                                             {{}, 1},
+                                                                             {{}, 720},
+                                                                             {{}, 1440},
                                                                              {{}, 1301}}) {
       EXPECT_TRUE(same_bits(ops::keep_largest(*backend_, x, part, count),
                             ops::keep_largest(*reference_, x, part, count)))

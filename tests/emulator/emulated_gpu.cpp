@@ -1,5 +1,6 @@
 #include "emulated_gpu.h"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "backend/cuda/kernels/all.h"
@@ -21,7 +22,40 @@ Tensor copy_to(const Tensor& copy, const Tensor& x) {
   return copy;
 }
 
+class EmulatedLinks final : public Links {
+ public:
+  explicit EmulatedLinks(Introductions ranks) : ranks_(std::move(ranks)) {}
+
+  void sum(const Tensor& x, int to) override {
+    const std::vector<std::string> all = gather(x);
+    if (to >= 0 && to != ranks_.own) return;
+    const std::span sums(exposed(x).row<float>(0), all[0].size() / sizeof(float));
+    std::fill(sums.begin(), sums.end(), 0.0F);
+    std::vector<float> terms(sums.size());
+    for (const std::string& bytes : all) {
+      std::memcpy(terms.data(), bytes.data(), bytes.size());
+      std::transform(terms.begin(), terms.end(), sums.begin(), sums.begin(), std::plus<>());
+    }
+  }
+
+  void broadcast(const Tensor& x, int from) override {
+    gather(x)[from].copy(exposed(x).row<char>(0), x.storage_bytes());
+  }
+
+ private:
+  [[nodiscard]] std::vector<std::string> gather(const Tensor& x) const {
+    return ranks_.gather({exposed(x).row<char>(0), exposed(x).bytes().size()});
+  }
+
+  Introductions ranks_;
+};
+
 }  // namespace
+
+Linkage EmulatedGpu::link(const Introductions& ranks) {
+  if (std::getenv("EMULATED_GPU_APART") != nullptr) return {nullptr, "they are kept apart"};
+  return {std::make_unique<EmulatedLinks>(ranks)};
+}
 
 std::shared_ptr<std::byte> EmulatedGpu::allocate(int64_t bytes) {
   const std::shared_ptr<std::byte> memory = allocate_buffer(bytes);
@@ -63,10 +97,10 @@ void EmulatedGpu::gemm(std::span<const Product> products, GemmOptions options) {
   for (const Product& product : products) {
     const auto& [a, b, c] = product;
     BURNISH_ASSERT(layout(product) == layout(products[0]));
-  BURNISH_ASSERT(a.dtype() == b.dtype() && a.dtype() != DType::kF16);
-  libraries_->gemm(ops::to_float(*libraries_, exposed(a)), ops::to_float(*libraries_, exposed(b)),
-                   options, exposed(c));
-}
+    BURNISH_ASSERT(a.dtype() == b.dtype() && a.dtype() != DType::kF16);
+    libraries_->gemm(ops::to_float(*libraries_, exposed(a)), ops::to_float(*libraries_, exposed(b)),
+                     options, exposed(c));
+  }
 }
 
 bool EmulatedGpu::cholesky(const Tensor& a) { return libraries_->cholesky(exposed(a)); }

@@ -7,7 +7,8 @@
 namespace burnish::cuda {
 
 /// Runs the CUDA back end's own kernels on the processor, and the CPU's in place of NVIDIA's
-/// libraries. Its memory starts out as NaNs, and the host may not touch it.
+/// libraries. Its memory starts out as NaNs, and the host may not touch it. With
+/// EMULATED_GPU_APART set, ranks cannot link theirs.
 class EmulatedGpu : public Gpu {
  public:
   /// It only reports the size of its memory, and never runs out.
@@ -22,6 +23,7 @@ class EmulatedGpu : public Gpu {
   Tensor download(const Tensor& x) override;
   Tensor spill(const Tensor& x) override { return download(x); }
   void wait() override {}
+  Linkage link(const Introductions& ranks) override;
 
   void launch(const Kernel& kernel, int blocks) override;
   void gemm(std::span<const Product> products, GemmOptions options) override;

@@ -1,5 +1,6 @@
 """Whole jobs with --device cuda beside the CPU's: emulated, and on a GPU if there is one."""
 
+import json
 import os
 import re
 
@@ -88,6 +89,36 @@ def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny,
         log = burnish(*command, device="emulated", env=environment).stderr
         assert ("wait in main memory" in log) == (size == 0)
     assert files_of(tmp_path / "0") == files_of(tmp_path / str(1 << 30))
+
+
+@pytest.mark.parametrize("linked", [True, False])
+def test_two_ranks_agree_with_one(tiny, tmp_path, few_ids, linked):
+    environment = os.environ | ({} if linked else {"EMULATED_GPU_APART": "1"})
+    gptq = ["--scheme", "W4A16", "--method", "gptq", "--samples", 8, "--eval-samples", 0]
+    results = []
+    for ranks in (1, 2):
+        out = tmp_path / str(ranks)
+        flags = ["--dataset", few_ids, "--tp", ranks, "--verbose", "--json"]
+        jobs = [["compress", tiny, "-o", out, *gptq], ["eval", tmp_path / "1", "--samples", 2]]
+        runs = [burnish(*job, *flags, device="emulated", env=environment) for job in jobs]
+        for log in (run.stderr for run in runs):
+            assert ("exchange tensors directly" in log) == (linked and ranks > 1)
+            assert ("by way of main memory" in log) == (not linked and ranks > 1)
+        results.append([json.loads(run.stdout) for run in runs])
+    (alone, measured_alone), (shared, measured_shared) = results
+    assert shared["weight_error"] == pytest.approx(alone["weight_error"], rel=0.01)
+    assert measured_shared["perplexity"] == pytest.approx(measured_alone["perplexity"], rel=1e-4)
+
+
+def test_experts_whose_sweeps_wait_together_lose_as_little_as_on_the_cpu(tmp_path, few_ids, device):
+    peers.tiny_model("mixtral").save_pretrained(tmp_path / "dense")
+    options = ["--scheme", "W4A16", "--method", "gptq", "--sparsity", 0.5, "--dataset", few_ids]
+    options += ["--eval-samples", 0]
+    cpu, ours = (
+        burnish_json("compress", tmp_path / "dense", "-o", tmp_path / name, *options, device=name)
+        for name in ("cpu", device)
+    )
+    assert ours["weight_error"] == pytest.approx(cpu["weight_error"], rel=0.02)
 
 
 def test_training_follows_the_cpu(tiny, tmp_path, few_ids, device):

@@ -7,7 +7,7 @@
 
 namespace burnish::cuda {
 
-std::shared_ptr<Gpu> open_gpu() {
+std::shared_ptr<Gpu> open_gpu(int /*place*/) {
   const char* bytes = std::getenv("EMULATED_GPU_BYTES");
   return bytes != nullptr ? std::make_shared<EmulatedGpu>(std::stoll(bytes))
                           : std::make_shared<EmulatedGpu>();

@@ -21,9 +21,10 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   for (const Tensor& weight : problem.weights) {
     const Placements& placements = problem.placements[results.size()];
     const bool pruned = !problem.pruned.empty() && problem.pruned[results.size()];
-    results.push_back({factor ? sweep_columns({backend, problem.queue}, weight, *factor, placements, pruned)
-                              : ops::encode(backend, weight, placements),
-                       placements});
+    results.push_back(
+        {factor ? sweep_columns({backend, problem.queue}, weight, *factor, placements, pruned)
+                : ops::encode(backend, weight, placements),
+         placements});
   }
   return results;
 }

@@ -20,8 +20,9 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
   std::vector<Tensor> results;
   for (const Tensor& weight : problem.weights) {
     const Sparsity& sparsity = problem.sparsities[results.size()];
-    results.push_back(factor ? prune_columns({backend, problem.queue}, weight, *factor, sparsity, problem.options.slab_columns)
-: remove_least(backend, weight, {}, sparsity, false));
+    results.push_back(factor ? prune_columns({backend, problem.queue}, weight, *factor, sparsity,
+                                             problem.options.slab_columns)
+                             : remove_least(backend, weight, {}, sparsity, false));
   }
   return results;
 }

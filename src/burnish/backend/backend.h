@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/links.h"
 #include "tensor/scale_trials.h"
 #include "tensor/tensor.h"
 #include "tensor/weight.h"
@@ -247,6 +248,8 @@ class Backend {
   virtual Tensor spill(const Tensor& x) { return x; }
   /// Returns when the kernels called so far are done.
   virtual void wait() {}
+  /// For all the ranks of a job at once, before they use their devices.
+  virtual Linkage link(const Introductions& /*ranks*/) { return {}; }
 
   // Moving data, of any element type.
 
@@ -353,9 +356,10 @@ class Backend {
 /// Vectorised for the best instruction set that the processor has, and threaded.
 std::unique_ptr<Backend> make_cpu_backend();
 
-/// The first GPU that CUDA shows. Throws MachineError, with the reason, if there is none to use or
-/// its kernels disagree with the reference.
-std::unique_ptr<Backend> make_cuda_backend();
+/// The ranks on a machine have a `place` each, from 0, and take the GPUs that CUDA shows in turn.
+/// Throws MachineError, with the reason, if there is none to use or its kernels disagree with the
+/// reference.
+std::unique_ptr<Backend> make_cuda_backend(int place = 0);
 
 /// Plain loops that define what each kernel means. Tests hold every other back end to it.
 std::unique_ptr<Backend> make_reference_backend();

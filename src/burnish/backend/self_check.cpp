@@ -88,7 +88,8 @@ Trials algebra(const Problem& p) {
       {"gemm_each", kFloat, p.x.slice_rows(0, 8),
        [&](Backend& b, Out out) {
          b.gemm_each(std::array{Product{p.x.slice_rows(0, 4), p.square, out.slice_rows(0, 4)},
-                                Product{p.y.slice_rows(0, 4), p.square, out.slice_rows(4, 8)}}, {});
+                                Product{p.y.slice_rows(0, 4), p.square, out.slice_rows(4, 8)}},
+                     {});
        }},
       {"syrk", kFloat, p.square,
        [&](Backend& b, Out out) {
@@ -256,11 +257,11 @@ Trials sparsity(const Problem& p) {
       {"prune", kFloat, noise(8, kColumns),
        [&](Backend& b, Out out) {
          b.sparse().prune(std::array{PruneBlock{noise(8, kColumns),
-                           p.y.slice_rows(0, 8),
-                           p.square.slice_rows(0, 8).slice_columns(0, 8),
-                           {},
-                           {2, 4},
-                           out}});
+                                                p.y.slice_rows(0, 8),
+                                                p.square.slice_rows(0, 8).slice_columns(0, 8),
+                                                {},
+                                                {2, 4},
+                                                out}});
        }},
       {"mark_nonzeros", kExact, p.bitmask.reinterpret(DType::kI8),
        [&](Backend& b, Out out) { b.sparse().mark_nonzeros(p.codes, {}, out); }},

@@ -16,9 +16,9 @@ namespace {
 constexpr int kMaxThreads = 1024;
 
 // Null for the processor.
-std::unique_ptr<Backend> open_device(const std::string& device) {
+std::unique_ptr<Backend> open_device(const std::string& device, int place) {
   if (lower_case(device) == "cpu") return nullptr;
-  if (lower_case(device) == "cuda") return make_cuda_backend();
+  if (lower_case(device) == "cuda") return make_cuda_backend(place);
   throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
 }
 
@@ -50,10 +50,20 @@ Checkpoint open(Job& job, const fs::path& folder) {
   return checkpoint;
 }
 
-void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, Ranks& ranks,
-              const std::function<void(Job&)>& work) {
+void link_devices(Job& job) {
+  Ranks& ranks = job.ranks;
+  auto [links, obstacle] = job.backend.link({ranks.own(), std::bind_front(&Ranks::gather, &ranks)});
+  if (links) job.log.detail("The ranks' GPUs exchange tensors directly.");
+  if (!obstacle.empty())
+    job.log.note("The ranks exchange tensors by way of main memory, since {}.", obstacle);
+  ranks.set_links(std::move(links));
+}
+
+// `place` is among the ranks on this machine.
+void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limits memory,
+              Ranks& ranks, const std::function<void(Job&)>& work) {
   const std::unique_ptr<Backend> host = make_cpu_backend();
-  const std::unique_ptr<Backend> device = open_device(runtime.device);
+  const std::unique_ptr<Backend> device = open_device(runtime.device, place);
   const std::thread::id own = std::this_thread::get_id();
   try {
     run_with_threads(threads, [&] {
@@ -66,7 +76,9 @@ void run_rank(const Runtime& runtime, int threads, MemoryBudget::Limits memory, 
               Companion(runtime.companion),
               MemoryBudget(memory)};
       job.log.detail("Running on {}.", job.backend.description());
+      if (ranks.count() > 1) link_devices(job);
       work(job);
+      job.backend.wait();
       ranks.wait();  // The others may still be reading the first one's pixels.
       if (ranks.count() > 1)
         job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
@@ -118,18 +130,18 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
   require_range("--memory", runtime.memory, 0, INT64_MAX);
   MemoryBudget::Limits memory{runtime.memory > 0 ? runtime.memory : available_memory(),
                               runtime.memory > 0, available_addresses()};
-  const auto run = [&](Transport* transport, int threads) {
+  const auto run = [&](Transport* transport, int place, int threads) {
     Ranks ranks(transport);
-    ranks.run([&] { run_rank(runtime, threads, memory, ranks, work); });
+    ranks.run([&] { run_rank(runtime, place, threads, memory, ranks, work); });
   };
-  if (runtime.ranks == 1) return run(nullptr, runtime.threads);
+  if (runtime.ranks == 1) return run(nullptr, 0, runtime.threads);
   if (const Launch launch = find_launch(); launch.count > 1) {
     if (runtime.ranks != launch.count)
       throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
                        runtime.ranks, launch.count);
     const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
     if (!memory.stated) memory.memory /= launch.neighbours;
-    return run(&mpi_transport(),
+    return run(&mpi_transport(), launch.place,
                runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
   }
   memory.sharers = runtime.ranks;
@@ -137,7 +149,7 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
       std::max((runtime.threads > 0 ? runtime.threads : thread_count()) / runtime.ranks, 1);
   run_on_threads(runtime.ranks, [&](Transport& transport) {
     try {
-      run(&transport, threads);
+      run(&transport, transport.own(), threads);
     } catch (...) {
       if (transport.own() == 0) throw;  // Which has heard of any other's failure.
     }

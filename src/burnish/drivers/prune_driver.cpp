@@ -157,7 +157,8 @@ class PruneDriver {
       PruningProblem problem{.name = name,
                              .options = driver.plan_.options,
                              .norms = norms_of(columns),
-                             .evidence = evidence, .queue = queue};
+                             .evidence = evidence,
+                             .queue = queue};
       for (const Linear* linear : linears) {
         problem.weights.push_back(std::get<Tensor>(linear->weight));
         problem.sparsities.push_back(driver.layers_.at(linear->name).sparsity);
@@ -173,7 +174,8 @@ class PruneDriver {
 
     void write() {
       for (size_t i = 0; i < results.size(); ++i)
-        driver.write(driver.layers_.at(linears[i]->name), std::get<Tensor>(linears[i]->weight), results[i]);
+        driver.write(driver.layers_.at(linears[i]->name), std::get<Tensor>(linears[i]->weight),
+                     results[i]);
       if (!needs_hessian()) results.clear();
     }
 

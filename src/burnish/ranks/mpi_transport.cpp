@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-
 #include <vector>
+
 #include "base/error.h"
 #include "ranks/transport.h"
 
@@ -111,7 +111,8 @@ Launch find_launch() {
         "run `mpirun.mpich`.");
   }
   return {from_environment("PMI_RANK", 0), std::max(from_environment("PMI_SIZE", 1), 1),
-          std::max(from_environment("MPI_LOCALNRANKS", 1), 1)};
+          std::max(from_environment("MPI_LOCALNRANKS", 1), 1),
+          std::max(from_environment("MPI_LOCALRANKID", 0), 0)};
 }
 
 Transport& mpi_transport() {

@@ -78,24 +78,43 @@ std::vector<int64_t> Ranks::meet(int64_t size) {
               fmt::format("Rank {}: {}", failed, failure.message.data()));
 }
 
+void Ranks::meet_alike(int64_t size) {
+  const std::vector<int64_t> sizes = meet(size);
+  BURNISH_ASSERT(std::count(sizes.begin(), sizes.end(), sizes[0]) == count());
+}
+
 void Ranks::wait() {
   if (count() > 1) meet(0);
 }
 
 void Ranks::sum(std::span<float> values, int to) {
   if (count() == 1) return;
-  const std::vector<int64_t> sizes = meet(std::ssize(values));
-  BURNISH_ASSERT(std::count(sizes.begin(), sizes.end(), sizes[0]) == count());
+  meet_alike(std::ssize(values));
   transport_->sum(values, to);
   bytes_given_ += static_cast<int64_t>(values.size_bytes());
 }
 
 void Ranks::broadcast(std::span<std::byte> bytes, int from) {
   if (count() == 1) return;
-  const std::vector<int64_t> sizes = meet(std::ssize(bytes));
-  BURNISH_ASSERT(std::count(sizes.begin(), sizes.end(), sizes[0]) == count());
+  meet_alike(std::ssize(bytes));
   transport_->broadcast(bytes, from);
   if (from == own()) bytes_given_ += std::ssize(bytes);
+}
+
+// Each device now waits for the others. Until all have been told to take part, no thread may go on
+// to a call that waits for every device.
+void Ranks::sum(const Tensor& x, int to) {
+  meet_alike(x.storage_bytes());
+  links_->sum(x, to);
+  wait();
+  bytes_given_ += x.storage_bytes();
+}
+
+void Ranks::broadcast(const Tensor& x, int from) {
+  meet_alike(x.storage_bytes());
+  links_->broadcast(x, from);
+  wait();
+  if (from == own()) bytes_given_ += x.storage_bytes();
 }
 
 std::vector<std::string> Ranks::gather(std::string_view own) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/links.h"
 #include "base/interval.h"
 #include "ranks/transport.h"
 
@@ -55,6 +56,13 @@ class Ranks {
   void sum(std::span<float> values, int to = Transport::kEveryone);
   void broadcast(std::span<std::byte> bytes, int from);
   std::vector<std::string> gather(std::string_view own);
+
+  /// From then on, tensors on the ranks' devices need not pass through the hosts.
+  void set_links(std::unique_ptr<Links> links) { links_ = std::move(links); }
+  [[nodiscard]] bool linked() const { return links_ != nullptr; }
+  /// As Links has them.
+  void sum(const Tensor& x, int to);
+  void broadcast(const Tensor& x, int from);
 
   // The same for plain data.
 
@@ -117,9 +125,11 @@ class Ranks {
   /// Every exchange starts with this one, in which a rank that has failed says so instead. Returns
   /// each rank's `size`.
   std::vector<int64_t> meet(int64_t size);
+  void meet_alike(int64_t size);
   void report(bool input, std::string_view message);
 
   Transport* transport_;
+  std::unique_ptr<Links> links_;
   bool stopped_ = false;
   int64_t bytes_given_ = 0;
 };

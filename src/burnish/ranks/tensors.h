@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors between ranks. Those on a device travel by way of the host.
+// Tensors between ranks. Those on a device travel by way of the host, unless the ranks are linked.
 
 #include "backend/backend.h"
 #include "ranks/ranks.h"

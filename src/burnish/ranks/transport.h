@@ -33,6 +33,7 @@ struct Launch {
   int own = 0;
   int count = 1;
   int neighbours = 1;  // The ranks on this machine.
+  int place = 0;       // Among those.
 };
 /// Throws InputError under a launcher that is not of MPICH's kind.
 Launch find_launch();

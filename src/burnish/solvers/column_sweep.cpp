@@ -90,14 +90,16 @@ QuantizedWeight sweep_and_place(Sweeper sweeper, const Tensor& weight, const Hes
                                 const ScaleSearcher& searcher) {
   BURNISH_ASSERT(searcher.searches_in_sweep());
   const Placements placements = searcher.unplaced(sweeper.backend, weight.rows());
-  return {sweep_slabs(sweeper, weight, factor, {.trials = searcher.trials(), .placements = placements}),
-          placements};
+  return {
+      sweep_slabs(sweeper, weight, factor, {.trials = searcher.trials(), .placements = placements}),
+      placements};
 }
 
 Tensor prune_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Sparsity& sparsity, int64_t slab_columns) {
   Backend& backend = sweeper.backend;
-  PruningSweep sweep{{.weights = by_position(backend, weight, factor), .factor = factor.lower}, sparsity};
+  PruningSweep sweep{{.weights = by_position(backend, weight, factor), .factor = factor.lower},
+                     sparsity};
   PruneBlock& block = sweep.block;
   block.corrections = ops::zeros(backend, DType::kF32, block.weights.shape());
   block.values = backend.empty(DType::kF32, block.weights.shape());
@@ -108,8 +110,11 @@ Tensor prune_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor&
     sweep.slab_columns = group > 0 ? group : slab_columns;
   }
   Tensor pruned = backend.empty(weight.dtype(), weight.shape());
-  const auto gather = [&backend, position_of = positions_in(factor.order), values = block.values, pruned] {
-    backend.transpose(ops::to_dense(backend, ops::gather_rows(backend, values, position_of), pruned.dtype()), pruned);
+  const auto gather = [&backend, position_of = positions_in(factor.order), values = block.values,
+                       pruned] {
+    backend.transpose(
+        ops::to_dense(backend, ops::gather_rows(backend, values, position_of), pruned.dtype()),
+        pruned);
   };
   run(sweeper, weight, std::move(sweep), gather);
   return pruned;

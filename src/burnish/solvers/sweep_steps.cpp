@@ -109,10 +109,11 @@ void mask_slabs(Backend& backend, Blocks<PruneBlock>& slabs, std::span<const Pru
 
 void run_sweeps(Backend& backend, std::span<const RoundingSweep> sweeps) {
   if (!sweeps[0].trials) return round(backend, blocks_of(sweeps));
-  sweep(backend, blocks_of(sweeps), sweeps[0].group_columns(), [&](const Blocks<SweepBlock>& groups) {
-    for (size_t i = 0; i < groups.size(); ++i) place_group(backend, groups[i], sweeps[i]);
-    round(backend, groups);
-  });
+  sweep(backend, blocks_of(sweeps), sweeps[0].group_columns(),
+        [&](const Blocks<SweepBlock>& groups) {
+          for (size_t i = 0; i < groups.size(); ++i) place_group(backend, groups[i], sweeps[i]);
+          round(backend, groups);
+        });
 }
 
 void run_sweeps(Backend& backend, std::span<const PruningSweep> sweeps) {

@@ -31,7 +31,8 @@ struct PruningSweep {
   int64_t slab_columns = 0;  // Whose mask is chosen at once. With none, the block has a structure.
 };
 
-/// Sweeps that have the same shape, groups and slabs, with one call of the back end for each step of all.
+/// Sweeps that have the same shape, groups and slabs, with one call of the back end for each step
+/// of all.
 void run_sweeps(Backend& backend, std::span<const RoundingSweep> sweeps);
 void run_sweeps(Backend& backend, std::span<const PruningSweep> sweeps);
 
@@ -39,7 +40,8 @@ void run_sweeps(Backend& backend, std::span<const PruningSweep> sweeps);
 /// the sweeps of many are collected first.
 class SweepQueue {
  public:
-  explicit SweepQueue(Backend& backend) : backend_(backend), capacity_(backend.sizes().queued_elements) {}
+  explicit SweepQueue(Backend& backend)
+      : backend_(backend), capacity_(backend.sizes().queued_elements) {}
 
   /// Whether a weight is small enough to wait.
   [[nodiscard]] bool takes(const Tensor& weight) const {
@@ -73,7 +75,9 @@ struct Sweeper {
   Sweeper(Backend& backend, SweepQueue* queue = nullptr) : backend(backend), queue(queue) {}
 
   /// Calls `use` once the sweeps that were asked for so far are done.
-  void then(std::function<void()> use) const { queue != nullptr ? queue->then(std::move(use)) : use(); }
+  void then(std::function<void()> use) const {
+    queue != nullptr ? queue->then(std::move(use)) : use();
+  }
 
   Backend& backend;
   SweepQueue* queue;

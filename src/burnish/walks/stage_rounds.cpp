@@ -104,7 +104,8 @@ void StageRounds::solve(const std::vector<size_t>& round) {
     Input& input = input_of(round[i]);
     if (owners[i] == ranks.own()) {
       tasks_.at(round[i])->solve({input.hessian ? &*input.hessian : nullptr,
-                                  input.drift ? &*input.drift : nullptr, input.tokens}, &queue);
+                                  input.drift ? &*input.drift : nullptr, input.tokens},
+                                 &queue);
       job_.log.advance(costs[i]);
     }
     if (--input.readers > 0) continue;

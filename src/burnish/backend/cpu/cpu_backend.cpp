@@ -343,9 +343,10 @@ class CpuBackend final : public Backend {
   void sweep(std::span<const SweepBlock> blocks) override {
     const int64_t width = machine_->codes.sweep_width;
     for (const SweepBlock& block : blocks) {
-    parallel_for(ceil_div(block.weights.columns(), width), 2, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) machine_->codes.sweep(block, task * width);
-    });}
+      parallel_for(ceil_div(block.weights.columns(), width), 2, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) machine_->codes.sweep(block, task * width);
+      });
+    }
   }
 
  private:

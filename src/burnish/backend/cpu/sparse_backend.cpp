@@ -34,10 +34,11 @@ class Sparse final : public SparseBackend {
 
   void prune(std::span<const PruneBlock> blocks) override {
     const int64_t width = kernels_.lanes;
-for (const PruneBlock& block : blocks) {
-    parallel_for(ceil_div(block.weights.columns(), width), 8, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) kernels_.prune(block, task * width);
-    });}
+    for (const PruneBlock& block : blocks) {
+      parallel_for(ceil_div(block.weights.columns(), width), 8, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) kernels_.prune(block, task * width);
+      });
+    }
   }
 
   std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {

@@ -85,7 +85,8 @@ Matrix Call::view_of(const Tensor& x) {
 
 const void* Call::send(std::span<const std::byte> bytes) {
   if (bytes.empty()) return nullptr;
-  const std::shared_ptr<std::byte> borrowed(std::shared_ptr<void>(), const_cast<std::byte*>(bytes.data()));
+  const std::shared_ptr<std::byte> borrowed(std::shared_ptr<void>(),
+                                            const_cast<std::byte*>(bytes.data()));
   return in(Tensor(DType::kU8, {std::ssize(bytes)}, borrowed)).data;
 }
 

@@ -50,7 +50,8 @@ class Call {
   template <typename Problem>
   void run_each_output(const std::vector<Problem>& problems) {
     const int64_t blocks = ceil_div(problems[0].weights.columns, EachOutput<Problem>::kThreads);
-    run(EachOutput<Problem>{in(std::span(problems)), Divisor(blocks)}, blocks * std::ssize(problems));
+    run(EachOutput<Problem>{in(std::span(problems)), Divisor(blocks)},
+        blocks * std::ssize(problems));
   }
 
   /// Runs a kernel whose blocks each leave one result in the member `results`, and returns those.

@@ -23,8 +23,11 @@ class CudaBackend final : public Backend {
 
   // The same on every card, so that its memory does not change a result.
   [[nodiscard]] WorkSizes sizes() const override {
-    return {
-        .batch_tokens = 8192, .sweep_rows = 8192, .queued_elements = 128 << 20, .slab_elements = 2 << 20, .attention_rows = 1024};
+    return {.batch_tokens = 8192,
+            .sweep_rows = 8192,
+            .queued_elements = 128 << 20,
+            .slab_elements = 2 << 20,
+            .attention_rows = 1024};
   }
 
   Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
@@ -40,6 +43,7 @@ class CudaBackend final : public Backend {
   }
   Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
   void wait() override { gpu_->wait(); }
+  Linkage link(const Introductions& ranks) override { return gpu_->link(ranks); }
 
   void fill_zero(const Tensor& out) override { gather_rows({}, {}, out); }
 
@@ -288,15 +292,15 @@ class CudaBackend final : public Backend {
     std::vector<SweepProblem> problems;
     for (const SweepBlock& block : blocks) {
       problems.push_back({.weights = call.both(block.weights),
-                 .corrections = call.in(block.corrections),
-                 .factor = call.in(block.factor),
-                 .scales = call.in(block.scales),
-                 .zero_points = call.in(block.zero_points),
-                 .groups = {},
-                 .grid = block.grid,
-                 .decoded_type = block.decoded_type,
-                 .codes = call.out(block.codes),
-                 .keeps_zeros = block.keeps_zeros});
+                          .corrections = call.in(block.corrections),
+                          .factor = call.in(block.factor),
+                          .scales = call.in(block.scales),
+                          .zero_points = call.in(block.zero_points),
+                          .groups = {},
+                          .grid = block.grid,
+                          .decoded_type = block.decoded_type,
+                          .codes = call.out(block.codes),
+                          .keeps_zeros = block.keeps_zeros});
       std::copy(block.groups.begin(), block.groups.end(), problems.back().groups.begin());
     }
     call.run_each_output(problems);
@@ -323,8 +327,8 @@ std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu, Residence reside
 
 namespace burnish {
 
-std::unique_ptr<Backend> make_cuda_backend() {
-  std::unique_ptr<Backend> backend = cuda::make_backend(cuda::open_gpu());
+std::unique_ptr<Backend> make_cuda_backend(int place) {
+  std::unique_ptr<Backend> backend = cuda::make_backend(cuda::open_gpu(place));
   static const std::optional<std::string> kDisagreement = find_disagreement(*backend);
   if (kDisagreement) {
     throw MachineError(

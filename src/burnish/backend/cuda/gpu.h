@@ -17,6 +17,7 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
   virtual Tensor upload(const Tensor& x) = 0;
   virtual Tensor spill(const Tensor& x) = 0;
   virtual void wait() = 0;
+  virtual Linkage link(const Introductions& ranks) = 0;
 
   virtual void launch(const Kernel& kernel, int blocks) = 0;
 
@@ -26,8 +27,8 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
   virtual bool cholesky(const Tensor& a) = 0;
 };
 
-/// Throws MachineError, with the reason, if there is none to use.
-std::shared_ptr<Gpu> open_gpu();
+/// As make_cuda_backend chooses it.
+std::shared_ptr<Gpu> open_gpu(int place = 0);
 
 /// Where `Backend::empty` and `Backend::upload` leave tensors. The host is for checks that read
 /// them.

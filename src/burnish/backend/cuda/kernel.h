@@ -14,9 +14,9 @@ using Kernel =
                  SummarizeColumns, Scale, Butterflies, Add, Normalize, Activate, Rotate, DeltaRule,
                  NarrowLinear, Attend<64, 1>, Attend<64, 2>, Attend<128, 1>, Attend<128, 2>,
                  Attend<kMaxHeadDim, 1>, Attend<kMaxHeadDim, 2>, Score, Sample, MaskedFill,
-                 KeepLargest, CountReaching, KeepReaching, KeepLargestOfFew, Prune, MarkNonzeros, MoveMarked, NormalizeGradient,
-                 ActivateGradient, SoftmaxGradient, PredictionGradient, ScatterAddRows, SquaredNorm,
-                 Descend, TuneRounding>;
+                 KeepLargest, CountReaching, KeepReaching, KeepLargestOfFew, Prune, MarkNonzeros,
+                 MoveMarked, NormalizeGradient, ActivateGradient, SoftmaxGradient,
+                 PredictionGradient, ScatterAddRows, SquaredNorm, Descend, TuneRounding>;
 
 /// The threads in each of a kernel's blocks.
 template <typename Arguments>

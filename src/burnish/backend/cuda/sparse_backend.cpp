@@ -9,7 +9,8 @@ RankKey least_kept(Call& call, const Tensor& x, int64_t count) {
   constexpr int kBits = CountReaching::kDigitBits;
   RankKey bound = 0;
   for (int shift = kRankKeyBits / kBits * kBits; shift >= 0; shift -= kBits) {
-    const auto reaching = call.total(CountReaching{chunks_of<16>(x), call.in(x), bound, shift}).by_digit;
+    const auto reaching =
+        call.total(CountReaching{chunks_of<16>(x), call.in(x), bound, shift}).by_digit;
     RankKey digit = reaching.size() - 1;
     while (digit > 0 && reaching[digit] < count) --digit;
     bound += digit << shift;
@@ -36,8 +37,8 @@ class Sparse final : public SparseBackend {
     }
     if (is_one_part(x, part)) {
       const Tensor values = call.reading(x);
-      return call.run(KeepReaching{chunks_of<16>(x), call.in(values), least_kept(call, values, count),
-                                   call.out(mask)});
+      return call.run(KeepReaching{chunks_of<16>(x), call.in(values),
+                                   least_kept(call, values, count), call.out(mask)});
     }
     const Parts parts = parts_of(x, part);
     call.run(KeepLargest{parts, call.in(x), static_cast<int>(count), call.out(mask)},
@@ -48,8 +49,9 @@ class Sparse final : public SparseBackend {
     Call call(gpu_);
     std::vector<PruneProblem> problems;
     for (const PruneBlock& block : blocks) {
-      problems.push_back({call.both(block.weights), call.in(block.corrections), call.in(block.factor),
-                   call.in(block.kept), block.structure, call.out(block.values)});
+      problems.push_back({call.both(block.weights), call.in(block.corrections),
+                          call.in(block.factor), call.in(block.kept), block.structure,
+                          call.out(block.values)});
     }
     call.run_each_output(problems);
   }

@@ -5,7 +5,7 @@
 
 namespace burnish::cuda {
 
-std::shared_ptr<Gpu> open_gpu() {
+std::shared_ptr<Gpu> open_gpu(int /*place*/) {
   throw MachineError(
       "This build of Burnish has no CUDA back end. Build it again with nvcc on the PATH, or use "
       "--device cpu.");

@@ -2,46 +2,11 @@
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>
-#include <dlfcn.h>
+
+#include "backend/nvidia/library.h"
 
 namespace burnish::cuda {
 namespace {
-
-// Stays open until the process ends.
-class Library {
- public:
-  Library(const char* name, int version)
-      : file_(fmt::format("lib{}.so.{}", name, version)),
-        handle_(dlopen(file_.c_str(), RTLD_LAZY)) {
-    if (handle_ == nullptr) reject();
-  }
-
-  template <typename Function>
-  Function* find(const char* name) const {
-    void* function = dlsym(handle_, name);
-    if (function == nullptr) reject();
-    return reinterpret_cast<Function*>(function);
-  }
-
-  void check(int status) const {
-    if (status == 0) return;
-    throw MachineError(
-        "The GPU failed: {} returned status {}. It may be out of memory. Try again, or use "
-        "--device cpu.",
-        file_, status);
-  }
-
- private:
-  [[noreturn]] void reject() const {
-    throw MachineError(
-        "CUDA's {} cannot be loaded: {}. Install CUDA {}'s libraries and put their folder in "
-        "LD_LIBRARY_PATH, or use --device cpu.",
-        file_, dlerror(), CUDART_VERSION / 1000);
-  }
-
-  std::string file_;
-  void* handle_;
-};
 
 #define BURNISH_FIND(function) library.find<decltype(function)>(#function)
 
@@ -51,10 +16,10 @@ struct Cublas {
                               const void*, const void*, cudaDataType, int, const void*,
                               cudaDataType, int, const void*, void*, cudaDataType, int,
                               cublasComputeType_t, cublasGemmAlgo_t);
-  using GemmEach = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
-                              const void*, const void* const*, cudaDataType, int, const void* const*,
-                              cudaDataType, int, const void*, void* const*, cudaDataType, int, int,
-                              cublasComputeType_t, cublasGemmAlgo_t);
+  using GemmEach = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int,
+                                  int, const void*, const void* const*, cudaDataType, int,
+                                  const void* const*, cudaDataType, int, const void*, void* const*,
+                                  cudaDataType, int, int, cublasComputeType_t, cublasGemmAlgo_t);
 
   Library library{"cublas", CUBLAS_VER_MAJOR};
   decltype(&cublasCreate_v2) create = BURNISH_FIND(cublasCreate_v2);
@@ -72,12 +37,6 @@ struct Cusolver {
   decltype(&cusolverDnSpotrf_bufferSize) room = BURNISH_FIND(cusolverDnSpotrf_bufferSize);
   decltype(&cusolverDnSpotrf) cholesky = BURNISH_FIND(cusolverDnSpotrf);
 };
-
-template <typename Functions>
-const Functions& load() {
-  static const Functions kFunctions;
-  return kFunctions;
-}
 
 template <typename Context, typename Functions>
 std::shared_ptr<Context> open_handle(const Functions& functions, const Stream& stream) {
@@ -105,11 +64,10 @@ int multiply(Function* function, cublasHandle_t handle, const Product& product, 
   const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
   const float beta = options.accumulate ? 1 : 0;
   return function(
-      handle, operation(options.transpose_b), operation(options.transpose_a),
-      narrow(c.columns()), narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()),
-      &options.alpha, places[1], type, narrow(b.stride()), places[0], type,
-      narrow(a.stride()), &beta, places[2], CUDA_R_32F, narrow(c.stride()), count..., CUBLAS_COMPUTE_32F,
-      CUBLAS_GEMM_DEFAULT);
+      handle, operation(options.transpose_b), operation(options.transpose_a), narrow(c.columns()),
+      narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()), &options.alpha,
+      places[1], type, narrow(b.stride()), places[0], type, narrow(a.stride()), &beta, places[2],
+      CUDA_R_32F, narrow(c.stride()), count..., CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
 }  // namespace

@@ -19,8 +19,8 @@ class Blas {
   explicit Blas(const Stream& stream);
 
   void gemm(const Product& product, GemmOptions options);
-  /// Several like `first`. `addresses` is an I64 matrix on the GPU: each a, each b and each c, which
-  /// all start on 16 bytes.
+  /// Several like `first`. `addresses` is an I64 matrix on the GPU: each a, each b and each c,
+  /// which all start on 16 bytes.
   void gemm_each(const Product& first, GemmOptions options, const Tensor& addresses);
 
  private:

@@ -2,19 +2,22 @@
 // way, and events order them only where a tensor passes from one stream to another.
 
 #include <atomic>
+#include <cstdlib>
+#include <set>
 
 #include "backend/cuda/gpu.h"
 #include "backend/nvidia/launch.h"
 #include "backend/nvidia/libraries.h"
+#include "backend/nvidia/nccl.h"
 #include "backend/nvidia/pinned_pool.h"
 #include "base/text.h"
 
 namespace burnish::cuda {
 namespace {
 
-std::shared_ptr<CUmemPoolHandle_st> open_pool() {
+std::shared_ptr<CUmemPoolHandle_st> open_pool(int card) {
   const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
-                                    .location = {cudaMemLocationTypeDevice, 0}};
+                                    .location = {cudaMemLocationTypeDevice, card}};
   cudaMemPool_t handle = nullptr;
   check(cudaMemPoolCreate(&handle, &properties));
   std::shared_ptr<CUmemPoolHandle_st> pool(handle, cudaMemPoolDestroy);
@@ -25,13 +28,18 @@ std::shared_ptr<CUmemPoolHandle_st> open_pool() {
 
 class NvidiaGpu final : public Gpu {
  public:
-  explicit NvidiaGpu(std::string name) : name_(std::move(name)) {
+  // The card must be the current one.
+  NvidiaGpu(int card, const cudaDeviceProp& properties)
+      : card_(card),
+        name_(properties.name),
+        id_(properties.uuid.bytes, sizeof(properties.uuid.bytes)) {
     size_t free = 0;
     size_t total = 0;
     check(cudaMemGetInfo(&free, &total));
     capacity_ = static_cast<int64_t>(free);
   }
   ~NvidiaGpu() override {
+    enter();
     for (const Stream* stream : {&uploads_, &kernels_, &downloads_})
       cudaStreamSynchronize(stream->get());
   }
@@ -55,7 +63,7 @@ class NvidiaGpu final : public Gpu {
     if (x.storage_bytes() <= kLittle && !pinned_.holds(from)) {
       Tensor copy = x.over(allocate(x.storage_bytes(), kernels_), this);
       check(cudaMemcpyAsync(copy.storage().get(), from, x.storage_bytes(), cudaMemcpyHostToDevice,
-                          kernels_.get()));
+                            kernels_.get()));
       return copy;
     }
     Tensor copy = x.over(allocate(x.storage_bytes(), uploads_), this);
@@ -77,6 +85,7 @@ class NvidiaGpu final : public Gpu {
 
   // `x` may be freed as soon as this returns, but a snapshot can be freed after its own download.
   Tensor spill(const Tensor& x) override {
+    enter();
     void* snapshot = nullptr;
     require_room(cudaMallocFromPoolAsync(&snapshot, x.storage_bytes(), pool_.get(), kernels_.get()),
                  x.storage_bytes());
@@ -90,13 +99,30 @@ class NvidiaGpu final : public Gpu {
     return copy;
   }
 
-  void wait() override { Event(kernels_).wait(); }
+  void wait() override {
+    enter();
+    Event(kernels_).wait();
+  }
+
+  Linkage link(const Introductions& ranks) override {
+    enter();
+    // NCCL takes ranks that differ in this for other machines', and then lets them share a card.
+    const char* host = std::getenv("NCCL_HOSTID");
+    const std::vector<std::string> cards = ranks.gather(id_);
+    const std::vector<std::string> seats = ranks.gather(id_ + (host != nullptr ? host : ""));
+    capacity_ /= std::count(cards.begin(), cards.end(), id_);
+    if (std::set(seats.begin(), seats.end()).size() < seats.size())
+      return {nullptr, "some of them share a GPU"};
+    return link_by_nccl(ranks, kernels_, shared_from_this());
+  }
 
   void launch(const Kernel& kernel, int blocks) override {
+    enter();
     check(launch_kernel(kernel, blocks, kernels_.get()));
   }
 
   void gemm(std::span<const Product> products, GemmOptions options) override {
+    enter();
     const int64_t count = std::ssize(products);
     if (count == 1) return blas_.gemm(products[0], options);
     const Tensor addresses(DType::kI64, {3, count});
@@ -120,6 +146,9 @@ class NvidiaGpu final : public Gpu {
   }
 
  private:
+  // Each thread has a current card, and any thread may call.
+  void enter() const { cudaSetDevice(card_); }
+
   void require_room(cudaError_t status, int64_t bytes) const {
     if (status != cudaErrorMemoryAllocation) return check(status);
     throw MachineError(
@@ -130,6 +159,7 @@ class NvidiaGpu final : public Gpu {
 
   // Whichever stream has the memory first, it is the kernels' last.
   std::shared_ptr<std::byte> allocate(int64_t bytes, const Stream& stream) {
+    enter();
     void* memory = nullptr;
     require_room(
         cudaMallocFromPoolAsync(&memory, std::max<int64_t>(bytes, 1), pool_.get(), stream.get()),
@@ -137,12 +167,14 @@ class NvidiaGpu final : public Gpu {
     used_bytes_ += bytes;
     return {static_cast<std::byte*>(memory),
             [this, bytes, alive = shared_from_this()](void* unused) {
+              enter();
               cudaFreeAsync(unused, kernels_.get());
               used_bytes_ -= bytes;
             }};
   }
 
   std::shared_ptr<std::byte> pin(int64_t bytes) {
+    enter();
     return {pinned_.take(bytes),
             [this, alive = shared_from_this()](std::byte* memory) { pinned_.give_back(memory); }};
   }
@@ -155,11 +187,13 @@ class NvidiaGpu final : public Gpu {
     return copy;
   }
 
+  int card_;
   std::string name_;
+  std::string id_;
   Stream uploads_;
   Stream kernels_;
   Stream downloads_;
-  std::shared_ptr<CUmemPoolHandle_st> pool_ = open_pool();
+  std::shared_ptr<CUmemPoolHandle_st> pool_ = open_pool(card_);
   PinnedPool pinned_;
   Blas blas_{kernels_};
   Solver solver_{kernels_};
@@ -169,7 +203,7 @@ class NvidiaGpu final : public Gpu {
 
 }  // namespace
 
-std::shared_ptr<Gpu> open_gpu() {
+std::shared_ptr<Gpu> open_gpu(int place) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) {
@@ -177,20 +211,24 @@ std::shared_ptr<Gpu> open_gpu() {
         "--device cuda needs NVIDIA's driver, and this machine has none. Install it, or use "
         "--device cpu.");
   }
-  cudaDeviceProp properties{};
-  if (const cudaError_t status = cudaGetDeviceProperties(&properties, 0); status != cudaSuccess) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     throw MachineError(
         "--device cuda found no GPU to use: {}. The driver is for CUDA {}, and this build for CUDA "
         "{}. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         cudaGetErrorString(status), driver / 1000, CUDART_VERSION / 1000);
   }
+  const int card = place % count;
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, card));
   if (properties.major < 8) {
     throw MachineError(
         "The {} has compute capability {}.{}, and --device cuda needs 8.0 or later. Use --device "
         "cpu.",
         properties.name, properties.major, properties.minor);
   }
-  return std::make_shared<NvidiaGpu>(properties.name);
+  check(cudaSetDevice(card));
+  return std::make_shared<NvidiaGpu>(card, properties);
 }
 
 }  // namespace burnish::cuda

@@ -59,23 +59,23 @@ void for_each_marked(const Tensor& x, const Tensor& bitmask, std::span<const int
 }
 
 void prune_one(const PruneBlock& block) {
-    const auto [removed, group] = block.structure;
-    for (int64_t out = 0; out < block.weights.columns(); ++out) {
-      Sweep sweep{block, out};
-      std::vector<int64_t> dropped;
-      for (int64_t j = block.weights.rows() - 1; j >= 0; --j) {
-        if (group > 0 && (j + 1) % group == 0) {
-          dropped = sweep.rank(j + 1);
-          dropped.resize(removed);
-        }
-        sweep.settle(j, block.kept.defined() ? block.kept.row<int8_t>(j)[out] != 0
-                                             : std::count(dropped.begin(), dropped.end(), j) == 0);
+  const auto [removed, group] = block.structure;
+  for (int64_t out = 0; out < block.weights.columns(); ++out) {
+    Sweep sweep{block, out};
+    std::vector<int64_t> dropped;
+    for (int64_t j = block.weights.rows() - 1; j >= 0; --j) {
+      if (group > 0 && (j + 1) % group == 0) {
+        dropped = sweep.rank(j + 1);
+        dropped.resize(removed);
       }
-      for (int64_t j = 0; j < block.weights.rows(); ++j) {
-        at(block.weights, j, out) = static_cast<float>(sweep.errors[j]);
-      }
+      sweep.settle(j, block.kept.defined() ? block.kept.row<int8_t>(j)[out] != 0
+                                           : std::count(dropped.begin(), dropped.end(), j) == 0);
+    }
+    for (int64_t j = 0; j < block.weights.rows(); ++j) {
+      at(block.weights, j, out) = static_cast<float>(sweep.errors[j]);
     }
   }
+}
 
 class Sparse final : public SparseBackend {
  public:

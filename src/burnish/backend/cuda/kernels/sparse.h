@@ -19,7 +19,8 @@ BURNISH_DEVICE RankKey rank_key(float value, int place) {
 }
 
 /// A chunk's mask, for the keys that reach a bound.
-BURNISH_DEVICE Codes<16> reaching(const Matrix& x, const Floats<16>& values, Chunk chunk, RankKey bound) {
+BURNISH_DEVICE Codes<16> reaching(const Matrix& x, const Floats<16>& values, Chunk chunk,
+                                  RankKey bound) {
   Codes<16> kept;
   BURNISH_UNROLL
   for (int i = 0; i < 16; ++i) {
@@ -59,7 +60,8 @@ BURNISH_DEVICE void run(const CountReaching& kernel) {
     BURNISH_UNROLL
     for (int i = 0; i < 16; ++i) {
       const RankKey key = rank_key(values[i], chunk.row * kernel.x.columns + chunk.column + i);
-      const int own = i < chunk.size && key >= kernel.base
+      const int own =
+          i < chunk.size && key >= kernel.base
               ? static_cast<int>(std::min<RankKey>((key - kernel.base) >> kernel.shift, kDigits))
               : -1;
       BURNISH_UNROLL
@@ -71,8 +73,8 @@ BURNISH_DEVICE void run(const CountReaching& kernel) {
 
 BURNISH_DEVICE void run(const KeepReaching& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  write(reaching(kernel.x, read<16>(kernel.x.at(chunk), chunk.size), chunk, kernel.bound), chunk.size,
-        kernel.mask.at<int8_t>(chunk));
+  write(reaching(kernel.x, read<16>(kernel.x.at(chunk), chunk.size), chunk, kernel.bound),
+        chunk.size, kernel.mask.at<int8_t>(chunk));
 }
 
 BURNISH_DEVICE void run(const KeepLargestOfFew& kernel, int index) {
@@ -134,7 +136,8 @@ BURNISH_DEVICE void run(const Prune& kernel) {
   }
   const int group = problem.structure.group;
   for (int j = problem.weights.rows - 1; j >= 0; --j) {
-    if (group > 0 && (j + 1) % group == 0) removed = column.choose(problem.structure, j + 1 - group);
+    if (group > 0 && (j + 1) % group == 0)
+      removed = column.choose(problem.structure, j + 1 - group);
     const float value = column.settle(j, (removed >> j) % 2 == 0, 0, column.corrections);
     problem.values.row(j)[out] = value;
     problem.weights.row(j)[out] = column.weights[j] - value;
