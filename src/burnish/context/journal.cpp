@@ -18,6 +18,9 @@ constexpr const char* kDamaged = "The work of an earlier run cannot be used, so 
 // Commits may take one part in so many of the time, and a little more at first.
 constexpr int kTimeParts = 30;
 constexpr auto kHeadStart = 30ms;
+// What a commit is expected to take. On a GPU, the hidden states take longer to write than to
+// compute.
+constexpr auto kTimeForByte = 1ns;
 // Bad input calls for another command, which a little finished work should not stand in the way of.
 constexpr auto kWorthKeeping = 60s;
 
@@ -196,14 +199,16 @@ void Journal::for_each(int64_t count, const std::function<void(int64_t)>& work,
 void Journal::offer(const Carried* carried) {
   if (folder_.empty() || (carried != nullptr && !carries_)) return;
   const Clock::time_point now = Clock::now();
-  const Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
+  const NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
+  Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
+  for (const auto& [name, x] : tensors) allowance -= x.storage_bytes() * kTimeForByte;
   const bool free = allowance > 0s && (!landing_.valid() ||
                                        landing_.wait_for(allowance) == std::future_status::ready);
   if (free && landing_.valid()) landing_.get();
   spent_ += Clock::now() - now;
   if (ranks_.total(free ? 0 : 1) > 0) return;
   const Clock::time_point agreed = Clock::now();
-  commit(carried != nullptr ? carried->list() : NamedTensors());
+  commit(tensors);
   spent_ += Clock::now() - agreed;
 }
 
