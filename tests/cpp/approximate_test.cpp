@@ -58,8 +58,9 @@ TEST_P(Approximate, EachRowAndColumnIsRoundedOnItsOwnScale) {
     const Tensor b = uneven(n, k, 2);
     EXPECT_TRUE(is_product(ops::linear(approximate, a, b, {}), a, b)) << k;
     for (int variant = 0; variant < 4; ++variant) {
-      const GemmOptions options{
-          .transpose_a = variant % 2 == 1, .transpose_b = variant >= 2, .approximates = true};
+      const GemmOptions options{.transpose_a = variant % 2 == 1,
+                                .transpose_b = variant >= 2,
+                                .leeway = GemmOptions::kAnywhere};
       const Tensor c = backend_->empty(DType::kF32, {m, n});
       approximate.gemm(options.transpose_a ? ops::transpose(*reference_, a) : a,
                        options.transpose_b ? b : ops::transpose(*reference_, b), options, c);
@@ -75,7 +76,7 @@ TEST_P(Approximate, AProductIsRoundedOnlyIfBothItAndTheBackEndAllowIt) {
   const Tensor c = copy_of(expected);
   backend_->approximate().gemm(a, a, {.transpose_b = true}, c);
   EXPECT_TRUE(near(c, expected, 1e-6));
-  backend_->gemm(a, a, {.transpose_b = true, .approximates = true}, c);
+  backend_->gemm(a, a, {.transpose_b = true, .leeway = GemmOptions::kAnywhere}, c);
   EXPECT_TRUE(near(c, expected, 1e-6));
 }
 

@@ -250,19 +250,19 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
 }
 
 TEST_P(Kernels, TheDeltaRuleAgreesAndGoesOnFromItsState) {
-  const DeltaShape shape{2, 4, 7, 37};
-  const Tensor keys = ops::scale(*reference_, strided_normal(9, 14, 1), 0.3F);
+  const DeltaShape shape{2, 4, 19, 37};
+  const Tensor keys = ops::scale(*reference_, strided_normal(9, 38, 1), 0.2F);
   const auto shares = [&](uint64_t seed) {
     return ops::activate(*reference_, Activation::kSigmoid, strided_normal(9, 4, seed), {});
   };
   const auto run = [&](Backend& backend, const std::vector<int64_t>& ends) {
-    const Tensor state = random_normal({28, 37}, 2);
+    const Tensor state = random_normal({76, 37}, 2);
     Tensor out(DType::kF32, {9, 148});
     int64_t begin = 0;
     for (const int64_t end : ends) {
       const auto own = [&](const Tensor& x) { return x.slice_rows(begin, end); };
       backend.delta_rule(shape,
-                         std::array{DeltaSequence{own(strided_normal(9, 14, 3)), own(keys),
+                         std::array{DeltaSequence{own(strided_normal(9, 38, 3)), own(keys),
                                                   own(strided_normal(9, 148, 4)), own(shares(5)),
                                                   own(shares(6)), state, own(out)}});
       begin = end;

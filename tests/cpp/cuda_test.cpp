@@ -101,6 +101,33 @@ TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
   }
 }
 
+TEST_P(Resident, AProductWithLeewayIsAsFineAsALinearLayers) {
+  for (const int64_t depth : {40, 260}) {  // Thin, and not.
+    const Tensor a = strided_normal(257, depth, 1);
+    const Tensor b = strided_normal(259, depth, 2);
+    const Tensor expected = ops::linear(*make_cpu_backend(), a, b, {});
+    for (const auto& [backend, tolerance] :
+         {std::pair{backend_.get(), 0x1p-16}, {&backend_->approximate(), 0x1p-8}}) {
+      const Tensor c = backend->empty(DType::kF32, expected.shape());
+      backend->gemm(a, b, {.transpose_b = true, .leeway = GemmOptions::kOnTensorCores}, c);
+      EXPECT_TRUE(near(c.host(), expected, tolerance)) << depth;
+    }
+  }
+}
+
+TEST_P(Resident, AnUnchangingTensorAndItsSlicesGiveTheSameProducts) {
+  const Tensor plain = backend_->upload(random_normal({12, 40}, 1));
+  const Tensor x = backend_->unchanging(plain);
+  const Tensor weight = random_normal({7, 40}, 2);
+  for (Backend* backend : {&backend_->approximate(), backend_.get(), &backend_->approximate()}) {
+    for (const auto& [begin, end] : {std::pair{0, 12}, {0, 6}, {6, 12}, {0, 12}}) {
+      EXPECT_TRUE(
+          same_bits(ops::linear(*backend, x.slice_rows(begin, end), weight, {}).host(),
+                    ops::linear(*backend, plain.slice_rows(begin, end), weight, {}).host()));
+    }
+  }
+}
+
 TEST_P(Resident, HeadsThatAreTooWideAreRefused) {
   const Tensor x = random_normal({1, 300}, 1);
   const std::vector<ops::AttentionSpan> spans = {{1, x, x}};

@@ -50,10 +50,13 @@ struct RotaryShape {
 
 /// c = alpha * a b, or c += alpha * a b, with a and b transposed first where stated.
 struct GemmOptions {
+  /// Where the operands may be rounded as coarsely as that back end's `linear` rounds them.
+  enum Leeway { kNowhere, kOnTensorCores, kAnywhere };
+
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
-  bool approximates = false;  // Where the back end is an approximate one.
+  Leeway leeway = kNowhere;
   float alpha = 1;
 };
 
@@ -246,6 +249,8 @@ class Backend {
   /// `x` on the host, as a copy that travels while later kernels run. Only this back end may read
   /// it.
   virtual Tensor spill(const Tensor& x) { return x; }
+  /// `x`, which will not be written again, for one thread. What products make of it may be kept.
+  virtual Tensor unchanging(const Tensor& x) { return x; }
   /// Returns when the kernels called so far are done.
   virtual void wait() {}
   /// For all the ranks of a job at once, before they use their devices.
@@ -267,7 +272,7 @@ class Backend {
   // Linear algebra.
 
   virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
-  /// Independent ones, all of the same shapes and strides. None is rounded to 16 bits.
+  /// Independent ones, all of the same shapes and strides, and with no leeway.
   virtual void gemm_each(std::span<const Product> products, GemmOptions options) {
     for (const auto& [a, b, c] : products) gemm(a, b, options, c);
   }

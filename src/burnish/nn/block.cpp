@@ -106,6 +106,12 @@ class Block::Run {
     } else if (!block_.parallel_ || half.begin == 0) {
       flow_.input = stream;
     }
+    flow_.input = shared(flow_.input);
+  }
+
+  // Among a stage's layers and its observer. A tape would keep the rounded copy to the end.
+  [[nodiscard]] Tensor shared(const Tensor& input) const {
+    return engine_.tape == nullptr ? engine_.backend.unchanging(input) : input;
   }
 
   // False if nothing more is needed.
@@ -120,7 +126,7 @@ class Block::Run {
       if (!context_.all_tokens && flow_.routing.experts[*stage.expert].tokens.empty()) return true;
       if (!watched && !completes_) return true;
     }
-    const Tensor input = stage.prepare ? stage.prepare(context_, flow_) : flow_.input;
+    const Tensor input = stage.prepare ? shared(stage.prepare(context_, flow_)) : flow_.input;
     if (!input.defined()) return true;
     if (watches(index)) observer_->on_input(index, input);
     if (!completes_ && stage.expert && !feeds_watched) return true;

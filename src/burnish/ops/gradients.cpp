@@ -7,6 +7,11 @@
 namespace burnish::gradients {
 namespace {
 
+constexpr GemmOptions::Leeway kLeeway = GemmOptions::kOnTensorCores;
+constexpr GemmOptions kByRows{.transpose_b = true, .leeway = kLeeway};
+constexpr GemmOptions kAdd{.accumulate = true, .leeway = kLeeway};
+constexpr GemmOptions kAddAcross{.transpose_a = true, .accumulate = true, .leeway = kLeeway};
+
 Tensor like(Tape& tape, const Tensor& x) {
   return x.defined() ? tape.backend().empty(DType::kF32, x.shape()) : Tensor();
 }
@@ -42,8 +47,8 @@ void attend_backward(Backend& backend, const AttentionShape& shape, const Attent
     const Tensor by_weights = backend.empty(DType::kF32, scores.shape());
     for (int64_t head = kv_head * sharing; head < (kv_head + 1) * sharing; ++head) {
       const auto own = [&](const Tensor& x) { return head_of(x.slice_rows(first, last), head); };
-      backend.gemm(own(given.queries), seen(given.keys), {.transpose_b = true}, scores);
-      backend.gemm(own(by.out), seen(given.values), {.transpose_b = true}, by_weights);
+      backend.gemm(own(given.queries), seen(given.keys), kByRows, scores);
+      backend.gemm(own(by.out), seen(given.values), kByRows, by_weights);
       const Activation cap{Activation::kSoftCap, shape.cap / shape.scale};
       const Tensor weights = shape.cap > 0 ? ops::activate(backend, cap, scores, {}) : scores;
       backend.training().softmax_gradient(sight, shape.scale, shape.bias(head), weights,
@@ -60,10 +65,9 @@ void attend_backward(Backend& backend, const AttentionShape& shape, const Attent
                      {.accumulate = true, .alpha = -1 / shape.scale},
                      by_sinks.slice_columns(head, head + 1));
       }
-      backend.gemm(by_scores, seen(given.keys), {.accumulate = true}, own(by.queries));
-      const GemmOptions across{.transpose_a = true, .accumulate = true};
-      backend.gemm(by_scores, own(given.queries), across, seen(by.keys));
-      backend.gemm(weights, own(by.out), across, seen(by.values));
+      backend.gemm(by_scores, seen(given.keys), kAdd, own(by.queries));
+      backend.gemm(by_scores, own(given.queries), kAddAcross, seen(by.keys));
+      backend.gemm(weights, own(by.out), kAddAcross, seen(by.values));
     }
   }
 }
@@ -107,11 +111,10 @@ Tape::Rule linear(const Tensor& x, const Weight& weight, const Tensor& bias) {
     const Tensor matrix = ops::to_float(backend, weight);
     if (tape.follows(x)) {
       const Tensor by_x = like(tape, x);
-      backend.gemm(gradient, matrix, {.approximates = true}, by_x);
+      backend.gemm(gradient, matrix, {.leeway = GemmOptions::kAnywhere}, by_x);
       tape.add(x, by_x);
     }
-    if (tape.follows(matrix))
-      backend.gemm(gradient, x, {.transpose_a = true, .accumulate = true}, tape.sum(matrix));
+    if (tape.follows(matrix)) backend.gemm(gradient, x, kAddAcross, tape.sum(matrix));
     add_runs(tape, bias, gradient);
   };
 }

@@ -9,7 +9,8 @@ Drift::Drift(Backend& backend, Kind kind, int64_t gap_width, int64_t features)
     : kind_(kind), sum_(ops::zeros(backend, DType::kF32, {gap_width, features})) {}
 
 void Drift::add(Backend& backend, const Tensor& gap, const Tensor& x) {
-  backend.gemm(gap, x, {.transpose_a = true, .accumulate = true, .approximates = true}, sum_);
+  backend.gemm(gap, x, {.transpose_a = true, .accumulate = true, .leeway = GemmOptions::kAnywhere},
+               sum_);
 }
 
 void Drift::merge(Backend& backend, Ranks& ranks, int to) { sum_over(backend, ranks, sum_, to); }

@@ -76,22 +76,17 @@ struct ScaleTrials {
     return sum * (unit * unit);
   }
 
-  /// The same for the loss of a column sweep over the part, with row j of its factor at
-  /// `factor + j * stride`. This uses up the `corrections`.
-  [[nodiscard]] BURNISH_SHARED float swept_error(Range range, int trial, const float* values,
-                                                 int size, float* corrections, const float* factor,
-                                                 int64_t stride) const {
-    const Placement placement = stored(range, trial);
-    const float step = placement.scale / global_scale;
-    float sum = 0;
-    for (int j = size - 1; j >= 0; --j) {
-      const float* row = factor + j * stride;
-      const float shift = corrections[j] / row[j];
-      const float miss = miss_of((values[j] + shift) / step + placement.zero) * step;
-      sum += miss * row[j] * (miss * row[j]);
-      for (int i = 0; i < j; ++i) corrections[i] += (miss - shift) * row[i];
-    }
-    return sum;
+  /// One step of a column sweep: what it adds to the loss, and the error that it passes on.
+  struct Step {
+    float loss;
+    float error;
+  };
+  [[nodiscard]] BURNISH_SHARED Step swept(Placement stored, float value, float correction,
+                                          float pivot) const {
+    const float unit = stored.scale / global_scale;
+    const float shift = correction / pivot;
+    const float miss = miss_of((value + shift) / unit + stored.zero) * unit;
+    return {miss * pivot * (miss * pivot), miss - shift};
   }
 
  private:

@@ -115,7 +115,8 @@ class CpuBackend final : public Backend {
   }
 
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
-    cpu::gemm(*machine_, a, b, options, c, options.approximates ? precision_ : Precision::kExact);
+    cpu::gemm(*machine_, a, b, options, c,
+              options.leeway == GemmOptions::kAnywhere ? precision_ : Precision::kExact);
   }
 
   void linear(const Tensor& x, const Weight& weight, const Tensor& bias,

@@ -76,7 +76,7 @@ HWY_INLINE void judge(const Points& points, const ScaleTrials& trials, const Par
   }
 }
 
-// ScaleTrials::swept_error.
+// The sum of ScaleTrials::swept over a part.
 template <typename Points>
 HWY_INLINE void judge_swept(const Points& points, const ScaleSearch& search, int64_t row,
                             const Part& part, const Gang& gang, float* errors) {

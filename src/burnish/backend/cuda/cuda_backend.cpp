@@ -42,6 +42,7 @@ class CudaBackend final : public Backend {
     return residence_ == Residence::kHost ? x.host() : Call(*gpu_).reading(x.host());
   }
   Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
+  Tensor unchanging(const Tensor& x) override { return is_resident(x) ? keeping_terms(x) : x; }
   void wait() override { gpu_->wait(); }
   Linkage link(const Introductions& ranks) override { return gpu_->link(ranks); }
 
@@ -71,12 +72,9 @@ class CudaBackend final : public Backend {
     return index == First().index ? std::nullopt : std::optional(index);
   }
 
-  // In float32 unless it may be rounded: the sweep and the rotations depend on that, and are a
-  // small share of the time.
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
     Call call(*gpu_);
-    if (options.approximates && terms_ == 1) return approximate_gemm(call, a, b, options, c);
-    gemm_each(std::array{Product{a, b, c}}, options);
+    cuda::gemm(call, terms_, {a, b, c}, options);
   }
 
   void gemm_each(std::span<const Product> products, GemmOptions options) override {
@@ -204,9 +202,10 @@ class CudaBackend final : public Backend {
   }
 
   void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
+    require_narrow_heads(shape.key_dim);
     Call call(*gpu_);
     for (const auto& [queries, keys, values, decays, strengths, state, out] : sequences) {
-      call.run(DeltaRule{{shape.value_heads, shape.value_dim},
+      call.run(DeltaRule{{shape.value_heads * shape.value_dim, DeltaRule::kLanes},
                          shape,
                          call.in(queries),
                          call.in(keys),

@@ -21,7 +21,8 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
 
   virtual void launch(const Kernel& kernel, int blocks) = 0;
 
-  /// As Backend::gemm_each, but `a` and `b` may also both be BF16. The sums are F32.
+  /// As Backend::gemm_each, but `a` and `b` may also both be BF16, and with any leeway F32 ones
+  /// keep 11 bits. The sums are F32.
   virtual void gemm(std::span<const Product> products, GemmOptions options) = 0;
   /// As in Backend, but a NaN may go unnoticed.
   virtual bool cholesky(const Tensor& a) = 0;

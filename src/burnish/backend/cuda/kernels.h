@@ -295,9 +295,11 @@ struct Rotate {
   Matrix out;
 };
 
-/// A thread for each column of each head's state.
+/// A team for each column of each head's state, which it keeps in registers.
 struct DeltaRule {
-  Chunks<1> chunks;  // Of [value heads, value_dim].
+  static constexpr int kLanes = 16;
+
+  Teams teams;
   DeltaShape shape;
   Matrix queries;
   Matrix keys;

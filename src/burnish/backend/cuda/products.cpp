@@ -8,8 +8,26 @@ namespace {
 // BF16 matrices that add up to a matrix, the largest first.
 using Terms = std::vector<Tensor>;
 
+// Takes the place of a tensor's deleter, and so is shared with its slices.
+struct Keeper {
+  void operator()(std::byte* /*address*/) { *this = {}; }
+
+  [[nodiscard]] bool is_of(const Tensor& x) const {
+    return x.storage().get() == whole.storage().get() && x.shape() == whole.shape() &&
+           x.stride() == whole.stride();
+  }
+
+  Tensor whole;
+  Terms terms;
+};
+
 Terms split(Call& call, const Weight& weight, int count) {
   const auto* dense = std::get_if<Tensor>(&weight);
+  if (Keeper* keeper = dense != nullptr ? std::get_deleter<Keeper>(dense->storage()) : nullptr;
+      keeper != nullptr && keeper->is_of(*dense)) {
+    if (std::ssize(keeper->terms) != count) keeper->terms = split(call, keeper->whole, count);
+    return keeper->terms;
+  }
   if (dense != nullptr && dense->dtype() == DType::kBF16) return {call.reading(*dense)};
   if (dense == nullptr && std::get<PackedWeight>(weight).placements.decoded_type() == DType::kBF16)
     count = 1;
@@ -58,6 +76,11 @@ void attend(Call& call, int terms, const AttentionShape& shape,
 
 }  // namespace
 
+Tensor keeping_terms(const Tensor& x) {
+  if (std::get_deleter<Keeper>(x.storage()) != nullptr) return x;
+  return x.over({x.storage().get(), Keeper{x}}, x.device());
+}
+
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest) {
   const auto run = [&]<typename Arguments>(Arguments /*type*/) {
     call.run(
@@ -66,10 +89,17 @@ void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& r
   std::holds_alternative<PackedWeight>(weight) ? run(Decode<true>()) : run(Decode<false>());
 }
 
-void approximate_gemm(Call& call, const Tensor& a, const Tensor& b, GemmOptions options,
-                      const Tensor& c) {
-  multiply(call.gpu(), split(call, a, 1), split(call, b, 1), options,
-           options.accumulate ? call.updating(c) : call.writing(c));
+// With no leeway it is in float32: the sweep and the rotations depend on that, and are a small
+// share of the time. Splitting the operands of a thin product would take longer than multiplying
+// them.
+void gemm(Call& call, int terms, const Product& product, GemmOptions options) {
+  const auto& [a, b, c] = product;
+  const Tensor sums = options.accumulate ? call.updating(c) : call.writing(c);
+  const bool thin = std::min({a.rows(), a.columns(), b.rows(), b.columns()}) <= kMaxHeadDim;
+  if (options.leeway != GemmOptions::kNowhere && !thin)
+    return multiply(call.gpu(), split(call, a, terms), split(call, b, terms), options, sums);
+  if (terms > 1) options.leeway = GemmOptions::kNowhere;
+  call.gpu().gemm(std::array{Product{call.reading(a), call.reading(b), sums}}, options);
 }
 
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
@@ -102,13 +132,16 @@ void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum) {
   }
 }
 
+void require_narrow_heads(int64_t width) {
+  if (width <= kMaxHeadDim) return;
+  throw InputError(
+      "The model's attention heads are {} wide, and the GPU takes up to {}. Use --device cpu.",
+      width, kMaxHeadDim);
+}
+
 void attention(Call& call, int terms, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences) {
-  if (shape.head_dim > kMaxHeadDim) {
-    throw InputError(
-        "The model's attention heads are {} wide, and the GPU takes up to {}. Use --device cpu.",
-        shape.head_dim, kMaxHeadDim);
-  }
+  require_narrow_heads(shape.head_dim);
   std::vector<AttentionTile> tiles;
   for (const auto& [queries, keys, values, out, open] : sequences) {
     AttentionTile tile{call.in(queries), call.in(keys), call.in(values), call.out(out), open, 0};

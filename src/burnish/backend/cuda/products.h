@@ -8,16 +8,18 @@
 
 namespace burnish::cuda {
 
+/// `x`, which is on the GPU. It is split only once, and its terms live as long as the result.
+Tensor keeping_terms(const Tensor& x);
+
 /// `rest` is as in Decode, and may be undefined.
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest = {});
 
-/// With one term of each.
-void approximate_gemm(Call& call, const Tensor& a, const Tensor& b, GemmOptions options,
-                      const Tensor& c);
+void gemm(Call& call, int terms, const Product& product, GemmOptions options);
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out);
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum);
 /// Throws InputError for heads wider than kMaxHeadDim.
+void require_narrow_heads(int64_t width);
 void attention(Call& call, int terms, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences);
 

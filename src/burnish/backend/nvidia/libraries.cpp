@@ -62,12 +62,14 @@ int multiply(Function* function, cublasHandle_t handle, const Product& product, 
   const auto& [a, b, c] = product;
   const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+  const bool rounds = type == CUDA_R_32F && options.leeway != GemmOptions::kNowhere;
   const float beta = options.accumulate ? 1 : 0;
-  return function(
-      handle, operation(options.transpose_b), operation(options.transpose_a), narrow(c.columns()),
-      narrow(c.rows()), narrow(options.transpose_a ? a.rows() : a.columns()), &options.alpha,
-      places[1], type, narrow(b.stride()), places[0], type, narrow(a.stride()), &beta, places[2],
-      CUDA_R_32F, narrow(c.stride()), count..., CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+  return function(handle, operation(options.transpose_b), operation(options.transpose_a),
+                  narrow(c.columns()), narrow(c.rows()),
+                  narrow(options.transpose_a ? a.rows() : a.columns()), &options.alpha, places[1],
+                  type, narrow(b.stride()), places[0], type, narrow(a.stride()), &beta, places[2],
+                  CUDA_R_32F, narrow(c.stride()), count...,
+                  rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
 }  // namespace

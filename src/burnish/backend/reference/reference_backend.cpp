@@ -374,9 +374,14 @@ class ReferenceBackend final : public Backend {
         }
         const float* given = search.corrections.row<float>(row);
         std::vector<float> corrections(given, given + size);
-        errors.push_back(trials.swept_error(whole, trial, part.row<float>(0), size,
-                                            corrections.data(), search.factor.row<float>(0),
-                                            search.factor.stride()));
+        float& loss = errors.emplace_back(0);
+        for (int j = size - 1; j >= 0; --j) {
+          const float* factors = search.factor.row<float>(j);
+          const auto step =
+              trials.swept(trials.stored(whole, trial), at(part, 0, j), corrections[j], factors[j]);
+          loss += step.loss;
+          for (int i = 0; i < j; ++i) corrections[i] += step.error * factors[i];
+        }
       }
       const auto best = std::min_element(errors.begin(), errors.end()) - errors.begin();
       out.grid.store(out.scales.dtype(), out.scales.row(row), out.zero_points.row<int8_t>(row),

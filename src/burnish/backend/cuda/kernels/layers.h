@@ -156,28 +156,48 @@ BURNISH_DEVICE void run(const Rotate& kernel, int index) {
   write(second * cosines + first * sines, own.size, kernel.out.at(shifted(head + half)));
 }
 
-BURNISH_DEVICE void run(const DeltaRule& kernel, int index) {
-  const auto [head, column, size] = kernel.chunks[index];
+BURNISH_DEVICE void run(const DeltaRule& kernel) {
+  constexpr int kLanes = DeltaRule::kLanes;
+  constexpr int kShare = kMaxHeadDim / kLanes;
+  const Member member(kernel.teams);
   const DeltaShape& shape = kernel.shape;
-  const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
-  const int64_t own = head * shape.value_dim + column;
-  const int64_t top = head * shape.key_dim;
-  for (int token = 0; token < kernel.out.rows; ++token) {
-    const float* key = kernel.keys.row(token) + shared;
-    const float* query = kernel.queries.row(token) + shared;
-    const float decay = kernel.decays.row(token)[head];
-    float recalled = 0;
-    for (int k = 0; k < shape.key_dim; ++k) recalled += key[k] * kernel.state.row(top + k)[column];
-    const float delta =
-        kernel.strengths.row(token)[head] * (kernel.values.row(token)[own] - decay * recalled);
-    float result = 0;
-    for (int k = 0; k < shape.key_dim; ++k) {
-      float& state = kernel.state.row(top + k)[column];
-      state = decay * state + key[k] * delta;
-      result += query[k] * state;
+  const auto head = static_cast<int>(member.item / shape.value_dim);
+  const auto column = static_cast<int>(member.item % shape.value_dim);
+  const auto first = static_cast<int>(head / (shape.value_heads / shape.key_heads) * shape.key_dim);
+  const auto top = static_cast<int>(head * shape.key_dim);
+  const auto size = static_cast<int>(shape.key_dim);
+  const auto for_each_own = [&](auto visit) {
+    BURNISH_UNROLL
+    for (int i = 0; i < kShare; ++i) {
+      if (i * kLanes + member.lane < size) visit(i, i * kLanes + member.lane);
     }
-    kernel.out.row(token)[own] = result;
+  };
+  Floats<kShare> state = {};
+  for_each_own([&](int i, int k) { state[i] = kernel.state.row(top + k)[column]; });
+  for (int token = 0; token < kernel.out.rows; ++token) {
+    const float decay = kernel.decays.row(token)[head];
+    const float strength = kernel.strengths.row(token)[head];
+    const float value = kernel.values.row(token)[member.item];
+    Floats<kShare> key = {};
+    Floats<kShare> query = {};
+    float recalled = 0;
+    for_each_own([&](int i, int k) {
+      key[i] = kernel.keys.row(token)[first + k];
+      query[i] = kernel.queries.row(token)[first + k];
+      recalled = std::fma(key[i], state[i], recalled);
+    });
+    const float delta = strength * (value - decay * team_total(recalled, kLanes));
+    float result = 0;
+    BURNISH_UNROLL
+    for (int i = 0; i < kShare; ++i) {
+      state[i] = std::fma(key[i], delta, decay * state[i]);
+      result = std::fma(query[i], state[i], result);
+    }
+    result = team_total(result, kLanes);
+    if (member.writes && member.lane == 0) kernel.out.row(token)[member.item] = result;
   }
+  if (member.writes)
+    for_each_own([&](int i, int k) { kernel.state.row(top + k)[column] = state[i]; });
 }
 
 BURNISH_DEVICE void run(const NarrowLinear& kernel) {

@@ -125,6 +125,37 @@ struct BestTrial {
   }
 };
 
+/// The loss of a sweep over one row. Only a few corrections fit in registers, so each run of them
+/// first collects what all the later columns pass on.
+BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, Placement placement) {
+  constexpr int kRun = 16;
+  const int size = kernel.weights.columns;
+  float errors[ScaleSearch::kMaxSwept];
+  float loss = 0;
+  for (int first = (size - 1) / kRun * kRun; first >= 0; first -= kRun) {
+    const Chunk chunk{row, first, size - first};
+    const Floats<kRun> values = read<kRun>(kernel.weights.at(chunk), chunk.size);
+    Floats<kRun> corrections = read<kRun>(kernel.corrections.at(chunk), chunk.size);
+    for (int later = size - 1; later >= first + kRun; --later) {
+      const Floats<kRun> factors = read<kRun>(kernel.factor.row(later) + first, kRun);
+      BURNISH_UNROLL
+      for (int i = 0; i < kRun; ++i)
+        corrections[i] = std::fma(errors[later], factors[i], corrections[i]);
+    }
+    BURNISH_UNROLL
+    for (int j = kRun - 1; j >= 0; --j) {
+      if (j >= chunk.size) continue;
+      const float* factors = kernel.factor.row(first + j) + first;
+      const auto step = kernel.trials.swept(placement, values[j], corrections[j], factors[j]);
+      loss += step.loss;
+      errors[first + j] = step.error;
+      BURNISH_UNROLL
+      for (int i = 0; i < j; ++i) corrections[i] = std::fma(step.error, factors[i], corrections[i]);
+    }
+  }
+  return loss;
+}
+
 BURNISH_DEVICE void run(const SearchScales& kernel) {
   const Part part(kernel.parts, kernel.weights);
   const ScaleTrials& trials = kernel.trials;
@@ -133,16 +164,11 @@ BURNISH_DEVICE void run(const SearchScales& kernel) {
   const int first = part.group * size;
   const float* values = kernel.weights.row(part.band) + first;
   const int trial = std::min(part.member.lane, trials.count - 1);
-  float error = 0;
-  if (kernel.factor.defined()) {
-    float corrections[ScaleSearch::kMaxSwept];
-    for (int j = 0; j < size; ++j) corrections[j] = kernel.corrections.row(part.band)[j];
-    error = trials.swept_error(range, trial, values, size, corrections, kernel.factor.row(0),
-                               kernel.factor.stride / int64_t{sizeof(float)});
-  } else {
-    error = trials.error(range, trial, values, size,
+  const float error =
+      kernel.factor.defined()
+          ? swept_error(kernel, part.band, trials.stored(range, trial))
+          : trials.error(range, trial, values, size,
                          kernel.importance != nullptr ? kernel.importance + first : nullptr);
-  }
   const BestTrial best = team_total(BestTrial{std::bit_cast<uint32_t>(error), trial}, kWarp);
   if (!part.leads()) return;
   const PlacementsView& out = kernel.out;
