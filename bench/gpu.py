@@ -171,10 +171,10 @@ class Steps:
             return None
         model = write_model(self.work / "model", "small", 2)
         data = ["--dataset", write_ids(self.work / "ids.jsonl", "small", 8, 256)]
+        output = ["-o", self.work / "out", "--overwrite", "--eval-samples", 0]
         jobs = {
             "perplexity": ["eval", model, *data],
-            "weight_error": ["compress", model, "-o", self.work / "out", "--overwrite", *GPTQ]
-            + [*data, "--eval-samples", 0],
+            "weight_error": ["compress", model, *output, *GPTQ, *data],
         }
         right = True
         for key, job in jobs.items():

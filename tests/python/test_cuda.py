@@ -101,10 +101,10 @@ def test_two_ranks_agree_with_one(tiny, tmp_path, few_ids, linked):
         flags = ["--dataset", few_ids, "--tp", ranks, "--verbose", "--json"]
         jobs = [["compress", tiny, "-o", out, *gptq], ["eval", tmp_path / "1", "--samples", 2]]
         runs = [burnish(*job, *flags, device="emulated", env=environment) for job in jobs]
-        for log in (run.stderr for run in runs):
+        for log in (done.stderr for done in runs):
             assert ("exchange tensors directly" in log) == (linked and ranks > 1)
             assert ("by way of main memory" in log) == (not linked and ranks > 1)
-        results.append([json.loads(run.stdout) for run in runs])
+        results.append([json.loads(done.stdout) for done in runs])
     (alone, measured_alone), (shared, measured_shared) = results
     assert shared["weight_error"] == pytest.approx(alone["weight_error"], rel=0.01)
     assert measured_shared["perplexity"] == pytest.approx(measured_alone["perplexity"], rel=1e-4)
