@@ -103,19 +103,13 @@ wheel: packages
 	build/wheel-tools/bin/python $(PIP) auditwheel patchelf
 	scripts/build_wheel.sh build/wheel-tools/bin dist
 
+# Rewrites the figures of docs/benchmarks.md.
 bench: build .venv-test/.ready
+	scripts/install_packages.sh mpich
 	cmake --build --preset release --parallel $(JOBS) \
-	  --target burnish_bench burnish_solve burnish_serial burnish_faults
-	build/release/bench/burnish_bench
-	.venv-test/bin/python bench/packing.py
-	.venv-test/bin/python bench/streaming.py
-	.venv-test/bin/python bench/solve.py
-	.venv-test/bin/python bench/calibration.py
-	.venv-test/bin/python bench/reliability.py
-	.venv-test/bin/python bench/recipes.py $(BENCH_FLAGS)
-	.venv-test/bin/python bench/sparsity.py $(BENCH_FLAGS)
+	  --target burnish_bench burnish_floors burnish_solve burnish_serial burnish_faults
 	.venv-test/bin/python $(PIP) gguf
-	.venv-test/bin/python bench/inference.py $(BENCH_FLAGS)
+	.venv-test/bin/python bench/page.py $(BENCH_FLAGS)
 
 # All that bench/gpu.py needs on another machine.
 gpu-bundle: configure

@@ -1,6 +1,10 @@
 add_executable(burnish_bench kernels.cpp)
 target_link_libraries(burnish_bench PRIVATE burnish_objects benchmark::benchmark PkgConfig::openblas)
 
+add_executable(burnish_floors floors.cpp)
+target_include_directories(burnish_floors PRIVATE .)
+target_link_libraries(burnish_floors PRIVATE benchmark::benchmark_main PkgConfig::highway)
+
 add_executable(burnish_solve solve.cpp)
 target_link_libraries(burnish_solve PRIVATE burnish_objects)
 

@@ -216,7 +216,7 @@ def report(results: dict[str, Result]) -> None:
     heading("Judged twice", "By Burnish", "By transformers")
     for name, result in results.items():
         if "transformers" in result:
-            row(name, statistics.mean(result["kl"]), statistics.mean(result["transformers"]))
+            row(name, *(f"{statistics.mean(result[key]):.4g}" for key in ("kl", "transformers")))
 
 
 def main() -> None:

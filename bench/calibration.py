@@ -11,11 +11,10 @@ import tempfile
 from pathlib import Path
 
 import recipes
-from common import BURNISH, ROOT, describe_machine, heading, measure, row
+from common import BURNISH, ROOT, TOOLS, describe_machine, heading, measure, row, times
 from huggingface_hub import snapshot_download
 from random_models import SHAPES, write_ids, write_model
 
-TOOLS = ROOT / "build" / "release" / "bench"
 LENGTH = 512
 # Each has its shape, its blocks and its rows.
 MODELS = {"SmolLM2-135M": ("135m", 30, 16), "Llama-3-8B, 2 blocks": ("8b block", 2, 4)}
@@ -73,8 +72,8 @@ def efficiency(options: argparse.Namespace) -> None:
             snapshot_download(options.tokenizer, allow_patterns="tok*", local_dir=work / "dense")
             peer = measure(*recipes.PEER, "compress", work, recipe).report["seconds"]
         rate = operations_of_gptq(shape, blocks, rows * LENGTH) / ours
-        times = [peer, ours, f"{peer / ours:.1f}\N{MULTIPLICATION SIGN}"]
-        row(name, f"{rows * LENGTH:,}", *times, rate / 1e9, floor / 1e9, f"{rate / floor:.0%}")
+        speeds = [peer, ours, times(peer / ours)]
+        row(name, f"{rows * LENGTH:,}", *speeds, rate / 1e9, floor / 1e9, f"{rate / floor:.0%}")
 
 
 def serial(_: argparse.Namespace) -> None:

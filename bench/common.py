@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -11,6 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 BURNISH = ROOT / ".venv" / "bin" / "burnish"
+TOOLS = ROOT / "build" / "release" / "bench"
 
 # Many containers set this. A peer would then compile its imports in every run, as no user's does.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -42,16 +44,29 @@ def measure(*command: object) -> Run:
 
 
 def describe_machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    name = next((line.split(":")[1].strip() for line in lines if "model name" in line), "CPU")
-    flags = {word for line in lines if line.startswith("flags") for word in line.split()}
+    """A virtual machine often hides the processor's name, but not its family and model."""
+    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    facts = dict(re.findall(r"^(.*?)\s*: (.*)$", first, re.M))
+    name = facts.get("model name", "CPU")
+    if "cpu family" in facts:
+        name += f" (family {facts['cpu family']}, model {facts['model']})"
+    flags = facts.get("flags", "").split()
     simd = " with AVX-512" if "avx512f" in flags else " with AVX2" if "avx2" in flags else ""
     return f"{name}{simd}, {len(os.sched_getaffinity(0))} cores"
 
 
+def figure(value: float) -> str:
+    """Three digits, or all before the point."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+
+
+def times(ratio: float) -> str:
+    return figure(ratio) + "\N{MULTIPLICATION SIGN}"
+
+
 def row(*cells: object) -> None:
-    texts = (f"{cell:,.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
-    print("| " + " | ".join(texts) + " |", flush=True)
+    texts = (figure(cell) if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|" + "".join(f" {text} |" if text else " |" for text in texts), flush=True)
 
 
 def heading(*columns: str) -> None:

@@ -26,8 +26,7 @@ def main() -> None:
         Path(joined.name).write_bytes(text)
         flags = ["--dataset", joined.name, "--samples", 1000, "--json"]
         run = measure(BURNISH, "eval", "openai-community/gpt2", *flags)
-    print(f"Perplexity {run.report['perplexity']:.3f} on {run.report['tokens']:,} tokens")
-    print(f"{run.seconds:.0f} s, {run.report['peak_memory_bytes'] / 1e6:.0f} MB")
+    print(f"Perplexity {run.report['perplexity']:.3f} on {run.report['tokens']:,} tokens.")
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ BENCHMARK_CAPTURE(linear, approximate, Product::kApproximate)->Apply(linear_shap
 BENCHMARK_CAPTURE(syrk, openblas, Product::kOpenBlas)->ArgsProduct({{1024}, {576, 4096}});
 BENCHMARK_CAPTURE(syrk, f32, Product::kDense)->ArgsProduct({{1024}, {576, 4096}});
 BENCHMARK_CAPTURE(syrk, approximate, Product::kApproximate)->ArgsProduct({{1024}, {576, 4096}});
-BENCHMARK(attention)->Arg(512)->Arg(2048);
+BENCHMARK(attention)->Name("attention/f32")->Arg(512)->Arg(2048);
 
 }  // namespace
 }  // namespace burnish

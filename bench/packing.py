@@ -1,7 +1,7 @@
 """Packing and unpacking one 8192 x 8192 matrix: Burnish, compressed-tensors and memcpy in one run.
 
 Times are medians. Burnish and memcpy write to an array that exists, except under "New array".
-"First" is Burnish's very first call. Every result must equal the peer's.
+Every result must equal the peer's.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from common import ROOT, describe_machine
+from common import ROOT, describe_machine, figure, heading, row, times
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8, unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
@@ -72,10 +72,10 @@ def main() -> None:
     torch.manual_seed(0)
     weight = (0.02 * torch.randn(SIZE, SIZE)).bfloat16()
     cores = len(os.sched_getaffinity(0))
-    print(f"compressed-tensors {version('compressed-tensors')}; {describe_machine()}")
-    print(f"memcpy on all cores: {time_memcpy(weight, cores):.1f} ms")
-    columns = ["First, ms", "Burnish", "memcpy", "x memcpy", "Peer", "x faster", "New array"]
-    print(f"{'':24}" + "".join(f"{column:>10}" for column in columns))
+    print(f"{describe_machine()}, beside compressed-tensors {version('compressed-tensors')}.")
+    print(f"`memcpy` on all cores takes {figure(time_memcpy(weight, cores))} ms.")
+    columns = ["Burnish, ms", "Of `memcpy`'s time", "Peer, ms", "Ratio"]
+    heading("Operation", *columns, "First call, ms", "New array, ms")
 
     def compare(label: str, ours: Callable[..., Any], peer: Callable[[], Any]) -> Any:
         theirs, expected = timed(peer, 3)
@@ -84,8 +84,7 @@ def main() -> None:
         torch.testing.assert_close(result, expected, rtol=0, atol=0)
         steady, memcpy = timed(lambda: ours(out=out), 15)[0], time_memcpy(weight, 1)
         fresh = timed(ours, 15)[0]
-        figures = [first, steady, memcpy, steady / memcpy, theirs, theirs / steady, fresh]
-        print(f"{label:24}" + "".join(f"{figure:10.2f}" for figure in figures), flush=True)
+        row(label, steady, times(steady / memcpy), theirs, times(theirs / steady), first, fresh)
         return result
 
     def compare_preset(preset: str) -> dict[str, torch.Tensor]:

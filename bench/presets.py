@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from common import BURNISH, ROOT, measure
+from common import BURNISH, ROOT, describe_machine, heading, measure, row
 from compressed_tensors.quantization import preset_name_to_scheme
 from llmcompressor import oneshot
 from llmcompressor.modifiers.quantization import QuantizationModifier
@@ -47,7 +47,7 @@ def main() -> None:
     rows = [ids[i * LENGTH : (i + 1) * LENGTH] for i in range(ROWS + 16)]
     dense = peers.load(options.model)
 
-    table = [f"{'':12}{'Bits':>6}{'Differing':>11}{'KL':>9}{'transformers':>14}"]
+    table = []
     for preset in options.presets:
         with tempfile.TemporaryDirectory() as scratch:
             work = Path(scratch)
@@ -63,9 +63,12 @@ def main() -> None:
                 theirs = f"{peers.scores(peers.load(work / 'ours'), rows[:ROWS], dense)['kl']:.4f}"
             except (ValueError, RuntimeError):
                 theirs = "fails"
-        figures = f"{ours['bits_per_weight']:6.2f}{differing:>11}{kl.report['kl']:9.4f}{theirs:>14}"
-        table.append(f"{preset:12}{figures}")
-    print("\n".join(table))
+        figures = [f"{ours['bits_per_weight']:.2f}", differing, f"{kl.report['kl']:.4f}", theirs]
+        table.append([f"`{preset}`", *figures])
+    print(f"{options.model}; {describe_machine()}.")
+    heading("Preset", "Bits a weight", "Tensors that differ", "KL by Burnish", "KL by transformers")
+    for cells in table:
+        row(*cells)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import BURNISH, ROOT, describe_machine, measure
+from common import BURNISH, ROOT, describe_machine, heading, measure, row, times
 
 PEER = [sys.executable, ROOT / "bench" / "recipes_peer.py"]
 RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
@@ -49,7 +49,7 @@ def compare(recipe: Path, work: Path, options: argparse.Namespace) -> list[str]:
         f"{peer.seconds:.1f}",
         f"{peer.report['seconds']:.1f}",
         f"{ours.seconds:.1f}",
-        f"{peer.report['seconds'] / ours.seconds:.1f}",
+        times(peer.report["seconds"] / ours.seconds),
         f"{peer.peak_bytes / 1e6:,.0f}",
         f"{ours.peak_bytes / 1e6:,.0f}",
         f"{theirs:.4f}",
@@ -86,14 +86,14 @@ def main() -> None:
     options = parser.parse_args()
 
     start_up = statistics.median(measure(BURNISH, "--version").seconds for _ in range(101))
-    print(f"{options.model}, {options.samples} x {options.seq_len} tokens; {describe_machine()}")
-    print(f"Start-up: {1000 * start_up:.1f} ms\n")
-    print("| " + " | ".join(COLUMNS) + " |\n" + "|---" * len(COLUMNS) + "|")
+    print(f"{options.model}, {options.samples} x {options.seq_len} tokens; {describe_machine()}.")
+    print(f"`burnish --version` takes {1000 * start_up:.1f} ms.")
+    heading(*COLUMNS)
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         prepare(work, options)
         for recipe in options.recipes:
-            print("| " + " | ".join(compare(recipe, work, options)) + " |", flush=True)
+            row(*compare(recipe, work, options))
 
 
 if __name__ == "__main__":

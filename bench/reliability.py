@@ -8,13 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import BURNISH, ROOT, describe_machine, measure
+from common import BURNISH, ROOT, describe_machine, heading, measure, row
 from random_models import write_ids, write_model
 
 sys.path.append(str(ROOT / "tests" / "python"))
 from interruptions import Job, inject_everywhere, kill_at_random
 
 TRAINING = "{sparsity: {type: rigl, sparsity: 0.5, schedule: 2}, batch_size: 1, save_steps: 2}"
+KILLS = 50
 W4 = ["--scheme", "W4A16"]
 
 
@@ -33,32 +34,34 @@ def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]
 
 
 def kills(scratch: Path) -> None:
+    heading("Job", "Its seconds", "Runs with SIGKILL or SIGINT, up to three times at random")
     for name, job in jobs_of(scratch, "small", 4, 100).items():
-        kill_at_random(job, 50, random.Random(0))
-        print(f"{name}, of {job.seconds:.1f} s: 50 kills, and the same files each time", flush=True)
+        kill_at_random(job, KILLS, random.Random(0))
+        row(name, job.seconds, KILLS)
 
 
 def faults(scratch: Path) -> None:
+    kinds = ("write", "rename", "sync")
+    heading("Job", *(f"Failures of each {kind} in turn" for kind in kinds))
     for name, job in jobs_of(scratch, "tiny", 2, 2).items():
-        counts = {
-            kind: inject_everywhere(job, "fail", kind) for kind in ("write", "rename", "sync")
-        }
-        print(f"{name}: the same files after a failure of each of {counts}", flush=True)
+        row(name, *(inject_everywhere(job, "fail", kind) for kind in kinds))
 
 
 def cost(scratch: Path) -> None:
     data = ["--dataset", write_ids(scratch / "ids.jsonl", "small", 32, 512), "--eval-samples", 0]
-    for name, blocks, flags in (("GPTQ", 30, data), ("data-free", 180, [])):
+    heading("Job", "Seconds", "Commits", "Their share of the time")
+    gptq, rtn = ["--method", "gptq", *data], ["--method", "rtn"]
+    for name, blocks, flags in (("GPTQ, 30 blocks", 30, gptq), ("Rounding 1 GB", 180, rtn)):
         model = write_model(scratch / name, "small", blocks)
         run = measure(BURNISH, "compress", model, "-o", scratch / "out", *W4, *flags, "-v")
         commits, seconds = re.findall(r"(\d+) commits? took ([\d.]+) s", run.log)[0]
-        share = float(seconds) / run.seconds
-        print(f"{name}: {commits} commits took {share:.1%} of {run.seconds:.2f} s", flush=True)
+        row(name, run.seconds, commits, f"{float(seconds) / run.seconds:.1%}")
         shutil.rmtree(scratch / "out")
 
 
 def cap(scratch: Path) -> None:
     limit = 360_000_000
+    heading("Model, MB", "Tokens", "Seconds", "Peak memory, MB", "Hidden states on disk, MB")
     for shape, blocks, rows, length in (
         ("small", 300, 2, 256),
         ("small", 600, 2, 256),
@@ -67,27 +70,12 @@ def cap(scratch: Path) -> None:
     ):
         model = write_model(scratch / "model", shape, blocks)
         ids = write_ids(scratch / "ids.jsonl", shape, rows, length)
-        flags = [
-            *W4,
-            "--method",
-            "gptq",
-            "--dataset",
-            ids,
-            "--samples",
-            rows,
-            "--eval-samples",
-            0,
-            "--threads",
-            1,
-        ]
+        flags = [*W4, "--method", "gptq", "--threads", 1]
+        flags += ["--dataset", ids, "--samples", rows, "--eval-samples", 0]
         capped = ["prlimit", f"--data={limit}", BURNISH]
         run = measure(*capped, "compress", model, "-o", scratch / "out", *flags, "--json")
-        print(
-            f"Under {limit / 1e6:.0f} MB: {run.report['input_bytes'] / 1e6:,.0f} MB on {rows} x "
-            f"{length} tokens took {run.seconds:.1f} s and {run.peak_bytes / 1e6:.0f} MB, with "
-            f"{run.report['spilled_bytes'] / 1e6:,.0f} MB on disk",
-            flush=True,
-        )
+        size, spilled = (run.report[key] / 1e6 for key in ("input_bytes", "spilled_bytes"))
+        row(size, f"{rows:,} x {length:,}", run.seconds, run.peak_bytes / 1e6, spilled)
         for folder in (model, scratch / "out"):
             shutil.rmtree(folder)
 
@@ -95,10 +83,10 @@ def cap(scratch: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (kills, faults, cost, cap)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     only = parser.parse_args().only
     print(describe_machine())
-    for name in [only] if only else parts:
+    for name in only:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))
 

@@ -10,8 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from common import ROOT, describe_machine, measure
+from common import TOOLS, describe_machine, heading, measure, row, times
 from compressed_tensors.quantization import QuantizationArgs
+from kernels import floors
 from llmcompressor.modifiers.gptq.gptq_quantize import quantize_weight
 from safetensors.torch import load_file, save_file
 
@@ -46,16 +47,18 @@ def main() -> None:
             seconds, expected = peer_solve(weight, hessian)
             peer_times.append(seconds)
             codes.unlink(missing_ok=True)
-            report = measure(ROOT / "build/release/bench/burnish_solve", problem, codes).report
+            report = measure(TOOLS / "burnish_solve", problem, codes).report
             our_times.append(report["seconds"])
         agreement = (load_file(codes)["codes"] == expected).double().mean().item()
 
     peer, ours = statistics.median(peer_times), statistics.median(our_times)
-    print(
-        f"One {SIZE} x {SIZE} solve, median of {ROUNDS}; {describe_machine()}; {report['backend']}"
+    # The factor, and the products that pass the errors on.
+    floor = (SIZE**3 / 3 + SIZE**3) / floors()["multiplying"][-1]
+    print(f"{describe_machine()}, beside llmcompressor {version('llmcompressor')}.")
+    heading(
+        "Peer, s", "Burnish, s", "Ratio", "At the limit of multiply-adds, s", "Codes that agree"
     )
-    print(f"llmcompressor {version('llmcompressor')}: {peer:.2f} s; Burnish: {ours:.2f} s")
-    print(f"Ratio: {peer / ours:.1f}. Codes that agree: {agreement:.3%}")
+    row(peer, ours, times(peer / ours), floor, f"{agreement:.2%}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import recipes
-from common import BURNISH, ROOT, Run, describe_machine, heading, measure, row
+from common import BURNISH, ROOT, Run, describe_machine, heading, measure, row, times
 
 EXAMPLES = ROOT / "examples" / "recipes"
 PEER = [sys.executable, ROOT / "bench" / "sparsity_peer.py"]
@@ -40,8 +40,15 @@ class Bench:
         ours, seconds = self.compress(recipe), peer.report["seconds"]
         theirs, mine = (self.evaluate(name, *flags)[key] for name in ("peer", "burnish"))
         sizes = (f"{run.peak_bytes / 1e6:,.0f}" for run in (peer, ours))
-        times = [seconds, ours.seconds, seconds / ours.seconds]
-        row(f"`{recipe.stem}`", *times, *sizes, theirs, mine, f"{mine / theirs - 1:+.1%}")
+        speeds = [seconds, ours.seconds, times(seconds / ours.seconds)]
+        row(
+            f"`{recipe.stem}`",
+            *speeds,
+            *sizes,
+            f"{theirs:.4g}",
+            f"{mine:.4g}",
+            f"{mine / theirs - 1:+.1%}",
+        )
 
     def pruning(self) -> None:
         heading(*COSTS, "Peer's perplexity", "Burnish's", "Change")
@@ -61,7 +68,7 @@ class Bench:
     def storage(self) -> None:
         heading("Operation", "Peer, ms", "Burnish, ms", "Ratio")
         for name, (theirs, ours) in measure(*older("storage"), *PEER, "storage").report.items():
-            row(name, theirs, ours, theirs / ours)
+            row(name, theirs, ours, times(theirs / ours))
 
     def step(self) -> None:
         heading("Recomputing", "PyTorch, s", "Burnish, s", "Ratio", "PyTorch, MB", "Burnish, MB")
@@ -76,7 +83,7 @@ class Bench:
             peer = measure(*PEER, "step", self.work, config["batch_size"], int(recomputes))
             theirs = peer.report["seconds"]
             sizes = (f"{run.peak_bytes / 1e6:,.0f}" for run in (peer, long))
-            row("yes" if recomputes else "no", theirs, ours, theirs / ours, *sizes)
+            row("yes" if recomputes else "no", theirs, ours, times(theirs / ours), *sizes)
 
     def recovery(self) -> None:
         heading("Model", "Seconds", "Perplexity")
@@ -115,7 +122,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100, help="of training, to recover")
     recipes.add_workload(parser, samples=16)
     options = parser.parse_args()
-    print(f"{options.model}, {options.samples} x {options.seq_len} tokens; {describe_machine()}")
+    print(describe_machine())
     with tempfile.TemporaryDirectory() as scratch:
         recipes.prepare(Path(scratch), options)
         for part in options.only:

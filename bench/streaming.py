@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import BURNISH, ROOT, Run, describe_machine, measure
+from common import BURNISH, ROOT, Run, describe_machine, figure, heading, measure, row, times
 
 PEER = [sys.executable, ROOT / "bench" / "streaming_peer.py"]
 SCHEMES = ["FP8_DYNAMIC", "W4A16", "NVFP4A16"]
@@ -36,18 +36,8 @@ def main() -> None:
             "sync": ["sh", "-c", '"$@"; sync "$0"/*', out, *copy_command],
         }
         for scheme in SCHEMES:
-            commands[scheme] = [
-                BURNISH,
-                "compress",
-                source,
-                "-o",
-                out,
-                "--scheme",
-                scheme,
-                "--method",
-                "rtn",
-                "--json",
-            ]
+            flags = ["--scheme", scheme, "--method", "rtn", "--json"]
+            commands[scheme] = [BURNISH, "compress", source, "-o", out, *flags]
         runs: dict[str, list[Run]] = {name: [] for name in commands}
         for _ in range(options.rounds):
             for name, command in commands.items():
@@ -61,18 +51,18 @@ def main() -> None:
 
         size = sum(path.stat().st_size for path in source.iterdir())
         copy, synced = median["cp"].seconds, median["sync"]
-        print(f"{size / 1e9:.2f} GB; {describe_machine()}")
-        print(f"cp: {copy:.2f} s; cp and sync: {synced.seconds:.2f} s")
-        columns = ["Burnish, s", "MiB", "x cp", "Peer, s", "MiB", "x faster", "No imports"]
-        print(f"{'':12}" + "".join(f"{column:>11}" for column in columns))
+        print(f"{describe_machine()}, and {figure(size / 1e9)} GB.")
+        print(f"`cp` takes {figure(copy)} s, or {figure(synced.seconds)} s with `sync`.")
+        theirs = [] if options.no_peer else ["Peer, s", "MiB", "Ratio", "Without its imports"]
+        heading("Scheme", "Burnish, s", "MiB", "Of `cp`'s time", *theirs)
         for scheme in SCHEMES:
-            ours = median[scheme]
-            figures = [ours.seconds, ours.report["peak_memory_bytes"] / 2**20, ours.seconds / copy]
+            ours = median[scheme].seconds
+            cells = [ours, median[scheme].report["peak_memory_bytes"] / 2**20, times(ours / copy)]
             if not options.no_peer:
                 peer = measure(*PEER, "compress", source, Path(scratch) / scheme, scheme)
-                figures += [peer.seconds, peer.peak_bytes / 2**20, peer.seconds / ours.seconds]
-                figures.append(peer.report["seconds"] / ours.seconds)
-            print(f"{scheme:12}" + "".join(f"{figure:11.2f}" for figure in figures), flush=True)
+                cells += [peer.seconds, peer.peak_bytes / 2**20, times(peer.seconds / ours)]
+                cells.append(times(peer.report["seconds"] / ours))
+            row(f"`{scheme}`", *cells)
 
 
 if __name__ == "__main__":

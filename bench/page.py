@@ -1,0 +1,60 @@
+"""Runs the benchmarks that a page names, and writes what each prints into it.
+
+A comment such as `<!-- packing.py -->` names a script of this folder, with its arguments. All from
+there to `<!-- end -->` is replaced.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PART = re.compile(r"^<!-- (\S+\.py\b[^\n]*) -->\n.*?^<!-- end -->$", re.M | re.S)
+DATA = {"valid.txt", "test.txt", "later.txt", "chats.txt", "photos"}
+
+
+def renewed(part: re.Match[str], folder: Path) -> str:
+    script, *arguments = shlex.split(part[1])
+    if absent := [name for name in arguments if name in DATA and not (folder / name).exists()]:
+        raise FileNotFoundError(f"{folder} has no {' or '.join(absent)}")
+    command = [sys.executable, HERE / script, *arguments]
+    quiet = os.environ | {"LLM_COMPRESSOR_LOG_DISABLED": "true"}  # It logs to the standard output.
+    run = subprocess.run(
+        command, cwd=folder, env=quiet, stdout=subprocess.PIPE, text=True, check=True
+    )
+    return f"<!-- {part[1]} -->\n`bench/{part[1]}`: {run.stdout.strip()}\n<!-- end -->"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--page", type=Path, default=HERE.parent / "docs" / "benchmarks.md")
+    parser.add_argument("--data", type=Path, default=Path.cwd(), help="the folder with the texts")
+    parser.add_argument("--only", default="", help="a pattern for the commands to run")
+    options = parser.parse_args()
+
+    parts = [
+        part for part in PART.finditer(options.page.read_text()) if re.search(options.only, part[1])
+    ]
+    if not parts:
+        parser.error(f"{options.page} names no such benchmark")
+    failed = []
+    for part in parts:
+        print(part[1], flush=True)
+        try:
+            text = renewed(part, options.data)
+        except FileNotFoundError as absence:
+            print(f"  Left as it is, since {absence}.")
+        except subprocess.CalledProcessError:
+            failed.append(part[1])
+        else:
+            options.page.write_text(options.page.read_text().replace(part[0], text))
+    if failed:
+        raise SystemExit(f"Failed, and left as they are: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
