@@ -108,6 +108,33 @@ struct Decoding {
     for_each_run(placements, row, begin, end, run);
   }
 
+#if HWY_TARGET != HWY_SCALAR
+  // The same for values of 16 bits, where no register holds 16 floats. Groups are multiples of 16.
+  HWY_INLINE void look_up_nibbles(const uint8_t* stream, int offset) const {
+    constexpr auto kEight = NibbleTable::kEight;
+    constexpr bool kWidens = Type() == DType::kF32;
+    using Narrow = std::conditional_t<kWidens, Element<DType::kBF16>, Type>;
+    auto* to = static_cast<std::conditional_t<kWidens, float, uint16_t>*>(out);
+    // The last eight floats are the negatives of the first.
+    constexpr int64_t kDistinct = std::is_same_v<Points, FloatPoints> ? 8 : 16;
+    std::array<float, 16> all_points;
+    for (int i = 0; i < kDistinct; i += kLanes)
+      store(points.point_of(hn::Iota(kInts, i - offset)), &all_points[i]);
+    const auto run = [=, self = *this](int64_t first, int64_t count, Placed placed) HWY_ATTR {
+      std::array<uint16_t, 16> values;
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kDistinct; i += kLanes)
+        store_values(Narrow(), self.value_of(load(&all_points[i]), placed), values.data(), i);
+      const auto eight = hn::LoadU(kEight, &values[0]);
+      const NibbleTable table(eight, kDistinct == 8 ? hn::Xor(eight, hn::Set(kEight, 0x8000))
+                                                    : hn::LoadU(kEight, &values[8]));
+      for (int64_t i = first; i < first + count; i += NibbleTable::kFields)
+        table.look_up(stream + i / 2, to + (i - self.begin));
+    };
+    for_each_run</*Splits=*/false>(placements, row, begin, end, run);
+  }
+#endif
+
   // Columns [from, to), of which the first is `bytes[0]`.
   HWY_INLINE void from_bytes(const int8_t* bytes, int offset, int64_t from, int64_t to) const {
     const auto write = [=, self = *this](int64_t column, int64_t n, Placed placed) HWY_ATTR {
@@ -141,12 +168,20 @@ struct Decoding {
   }
 
   HWY_INLINE void from(const uint8_t* stream, Fields fields) const {
-    if constexpr (kLanes == 8 || kLanes == 16) {
+    [[maybe_unused]] const auto has_nibbles_in = [&](int64_t run) {
       const int64_t width = placements.groups() > 1 ? placements.part.columns : 0;
-      if (fields.bits == 4 && (width | begin | end) % kLanes == 0 &&
-          !placements.column_groups.defined()) {
-        return from_nibbles(stream, fields.offset);
-      }
+      return fields.bits == 4 && (width | begin | end) % run == 0 &&
+             !placements.column_groups.defined();
+    };
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (kLanes < 16) {
+      const bool narrow = Type() != DType::kF32 || decoded_type == DType::kBF16;
+      if (narrow && has_nibbles_in(NibbleTable::kFields))
+        return look_up_nibbles(stream, fields.offset);
+    }
+#endif
+    if constexpr (kLanes == 16 || (kLanes == 8 && Type() == DType::kF32)) {
+      if (has_nibbles_in(kLanes)) return from_nibbles(stream, fields.offset);
     }
     std::array<int8_t, kChunkCodes> codes;
     for (int64_t start = begin / 8 * 8; start < end; start += kChunkCodes) {

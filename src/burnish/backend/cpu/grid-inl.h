@@ -99,8 +99,8 @@ HWY_INLINE Floats load_scales(const Placements& placements, int64_t band, int64_
 }
 
 /// Calls `visit(first, count, placed)` for each run of a row's columns in [begin, end) that shares
-/// a placement. The parts must not be scattered.
-template <typename Visit>
+/// a placement. The parts must not be scattered. With `Splits`, short runs may come in halves.
+template <bool Splits = true, typename Visit>
 HWY_INLINE void for_each_run(const Placements& placements, int64_t row, int64_t begin, int64_t end,
                              Visit visit) {
   const int64_t width = placements.part.columns;
@@ -109,7 +109,7 @@ HWY_INLINE void for_each_run(const Placements& placements, int64_t row, int64_t 
     return static_cast<uint32_t>(index) / static_cast<uint32_t>(size);
   };
   const int64_t band = part_of(row, placements.part.rows);
-  const bool narrow = kLanes >= 8 && (width == kLanes || width == 2 * kLanes);
+  const bool narrow = Splits && kLanes >= 8 && (width == kLanes || width == 2 * kLanes);
   std::array<float, kLanes> scales;
   std::array<float, kLanes> zeros{};
   for (int64_t group = part_of(begin, width); begin < end;) {

@@ -148,7 +148,16 @@ HWY_INLINE uint64_t nonzeros_of(const Bits* x, Bits magnitude) {
   for (size_t i = 0; i < 64; i += hn::MaxLanes(kBits)) {
     const auto values = hn::And(hn::LoadU(kBits, x + i), hn::Set(kBits, magnitude));
     uint64_t part = 0;
-    hn::StoreMaskBits(kBits, hn::Eq(values, hn::Zero(kBits)), reinterpret_cast<uint8_t*>(&part));
+    auto* bytes = reinterpret_cast<uint8_t*>(&part);
+    if constexpr (sizeof(Bits) == 2 && HWY_TARGET == HWY_AVX2) {
+      // The mask of such lanes would take a PEXT, which is very slow before Zen 3.
+      constexpr hn::Rebind<int8_t, decltype(kBits)> kBytes;
+      const auto narrow =
+          hn::DemoteTo(kBytes, hn::BitCast(hn::RebindToSigned<decltype(kBits)>(), values));
+      hn::StoreMaskBits(kBytes, hn::Eq(narrow, hn::Zero(kBytes)), bytes);
+    } else {
+      hn::StoreMaskBits(kBits, hn::Eq(values, hn::Zero(kBits)), bytes);
+    }
     zeros |= part << i;
   }
   return ~zeros;

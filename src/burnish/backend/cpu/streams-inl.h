@@ -157,6 +157,46 @@ inline void unpack(const uint8_t* stream, int64_t size, Fields fields, int8_t* c
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// What each 4-bit field stands for in a 16-bit type, as one table for each of its bytes.
+class NibbleTable {
+ public:
+  static constexpr int64_t kFields = 16;
+  static constexpr hn::Full128<uint16_t> kEight{};
+  using Eight = hn::Vec<decltype(kEight)>;
+
+  HWY_INLINE NibbleTable(Eight first, Eight last)
+      : low_(hn::ConcatEven(kBytes, hn::BitCast(kBytes, last), hn::BitCast(kBytes, first))),
+        high_(hn::ConcatOdd(kBytes, hn::BitCast(kBytes, last), hn::BitCast(kBytes, first))) {}
+
+  /// Of kFields fields. Floats get the values as BF16, which is their upper half.
+  template <typename T>
+  HWY_INLINE void look_up(const uint8_t* stream, T* out) const {
+    const auto pairs = hn::PromoteTo(kEight, hn::LoadU(hn::Full64<uint8_t>(), stream));
+    const auto fields = hn::BitCast(
+        kBytes, hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kEight, 0x0f0f)));
+    const auto low = hn::TableLookupBytes(low_, fields);
+    const auto high = hn::TableLookupBytes(high_, fields);
+    put(hn::ZipLower(kEight, low, high), out);
+    put(hn::ZipUpper(kEight, low, high), out + 8);
+  }
+
+ private:
+  static HWY_INLINE void put(Eight values, uint16_t* out) { hn::StoreU(values, kEight, out); }
+  static HWY_INLINE void put(Eight values, float* out) {
+    constexpr hn::Full128<uint32_t> kWords;
+    constexpr hn::Full128<float> kFour;
+    hn::StoreU(hn::BitCast(kFour, hn::ZipLower(kWords, hn::Zero(kEight), values)), kFour, out);
+    hn::StoreU(hn::BitCast(kFour, hn::ZipUpper(kWords, hn::Zero(kEight), values)), kFour, out + 4);
+  }
+
+  static constexpr hn::Full128<uint8_t> kBytes{};
+
+  hn::Vec<decltype(kBytes)> low_;
+  hn::Vec<decltype(kBytes)> high_;
+};
+#endif
+
 // One vector of 4-bit fields, straight from the one or two words that hold them.
 [[maybe_unused]] HWY_INLINE Ints load_nibbles(const uint8_t* stream) {
   constexpr auto kWords = kTag<uint32_t>;
