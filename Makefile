@@ -50,7 +50,7 @@ test: build .venv-test/.ready
 	cmake --preset release --log-level=WARNING $(CMAKE_FLAGS)
 	cmake --build --preset release --parallel $(JOBS)
 	build/release/tests/burnish_tests --gtest_brief=1
-	.venv-test/bin/python -m pytest $(PYTEST_FLAGS)
+	.venv-test/bin/python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
 
 # The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 sanitize: packages

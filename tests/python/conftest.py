@@ -7,6 +7,7 @@ from product import EXECUTABLE, write_ids
 def pytest_sessionstart():
     if not EXECUTABLE.exists():
         pytest.exit("Run `make test`, which builds the product first.")
+    torch.set_num_threads(1)  # Each core has tests of its own, and torch's idle threads spin.
 
 
 @pytest.fixture(scope="session")
