@@ -101,20 +101,29 @@ void Ranks::broadcast(std::span<std::byte> bytes, int from) {
   if (from == own()) bytes_given_ += std::ssize(bytes);
 }
 
-// Each device now waits for the others. Until all have been told to take part, no thread may go on
-// to a call that waits for every device.
 void Ranks::sum(const Tensor& x, int to) {
   meet_alike(x.storage_bytes());
   links_->sum(x, to);
-  wait();
+  confirm_exchange();
   bytes_given_ += x.storage_bytes();
 }
 
 void Ranks::broadcast(const Tensor& x, int from) {
   meet_alike(x.storage_bytes());
   links_->broadcast(x, from);
-  wait();
+  confirm_exchange();
   if (from == own()) bytes_given_ += x.storage_bytes();
+}
+
+// Each device now waits for the others. Until all have been told to take part, no thread may go on
+// to a call that waits for a device. If one never will, only cutting the links ends the wait.
+void Ranks::confirm_exchange() {
+  try {
+    wait();
+  } catch (const Error&) {
+    links_.reset();
+    throw;
+  }
 }
 
 std::vector<std::string> Ranks::gather(std::string_view own) {

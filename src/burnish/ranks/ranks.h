@@ -126,6 +126,7 @@ class Ranks {
   /// each rank's `size`.
   std::vector<int64_t> meet(int64_t size);
   void meet_alike(int64_t size);
+  void confirm_exchange();
   void report(bool input, std::string_view message);
 
   Transport* transport_;
