@@ -15,6 +15,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 import time
@@ -29,17 +30,10 @@ PROGRAMS = ["burnish", "tests/burnish_tests", "bench/burnish_gpu_bench"]
 SCRIPTS = ["gpu.py", "gpu_peer.py", "common.py", "random_models.py"]
 # These belong to the machine.
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
-PRESETS = [
-    "W4A16",
-    "W4A16_ASYM",
-    "W3A16",
-    "W8A8",
-    "FP8_DYNAMIC",
-    "FP8_BLOCK",
-    "NVFP4A16",
-    "MXFP4A16",
-    "MXFP8A16",
-]
+PRESETS = {
+    "search": ["W4A16", "W4A16_ASYM", "FP8_DYNAMIC", "NVFP4A16", "MXFP8A16"],
+    "rtn": ["W3A16", "W8A8", "FP8_BLOCK", "NVFP4A16", "MXFP4A16"],
+}
 GPTQ = ["--scheme", "W4A16", "--method", "gptq"]
 SUITE = [HERE / "burnish_tests", "--gtest_filter=*/cuda", "--gtest_brief=1"]
 
@@ -82,8 +76,9 @@ def passes(*command: object) -> bool:
 
 
 def same_files(first: Path, second: Path) -> bool:
+    """But for the reports, which name the device."""
     filecmp.clear_cache()
-    names = os.listdir(first)
+    names = [name for name in os.listdir(first) if not name.startswith("burnish-")]
     return filecmp.cmpfiles(first, second, names, shallow=False)[0] == names
 
 
@@ -117,6 +112,111 @@ class Steps:
     def suite(self) -> bool:
         return passes(*SUITE)
 
+    def kernels(self) -> bool:
+        return passes(HERE / "burnish_gpu_bench", "--benchmark_min_time=0.1")
+
+    def identical(self) -> bool:
+        model = self.options.model or write_model(self.work / "model", "small", 2)
+        same = {}
+        for method, presets in PRESETS.items():
+            for preset in presets:
+                flags = ["--scheme", preset, "--method", method]
+                for device in ("cpu", "cuda"):
+                    compress(model, self.work / device, *flags, device=device)
+                same[f"{preset} by {method}"] = same_files(self.work / "cpu", self.work / "cuda")
+        print("The same bytes as on the CPU:", same)
+        return all(same.values())
+
+    def fidelity(self) -> bool:
+        """One other row moves KL by as much as the limit, so it is a mean over several draws."""
+        model = self.options.model or write_model(self.work / "model", "small", 4)
+        calibration = self.options.calibration or write_ids(self.work / "a.jsonl", "small", 64, 512)
+        evaluation = self.options.evaluation or write_ids(
+            self.work / "b.jsonl", "small", 64, 512, 1
+        )
+        output = self.work / "out"
+        data = ["--dataset", calibration, "--samples", 32, "--eval-samples", 0]
+        judge = ["eval", output, "--reference", model, "--dataset", evaluation, "--samples", 64]
+        kls: dict[str, list[float]] = {"cpu": [], "cuda": []}
+        for seed in range(self.options.draws):
+            for device, own in kls.items():
+                run = compress(model, output, *GPTQ, *data, "--seed", seed, device=device)
+                own.append(burnish(*judge).report["kl"])
+                print(f"GPTQ on {device}, seed {seed}: {run.seconds:.1f} s, KL {own[-1]:.5f}")
+        change = sum(kls["cuda"]) / sum(kls["cpu"]) - 1
+        print(f"The GPU's mean KL is {change:+.2%} from the CPU's.")
+        return abs(change) <= 0.02
+
+    def ranks(self) -> bool:
+        launcher = shutil.which("mpiexec.hydra")
+        if not launcher:
+            print("MPICH's mpiexec.hydra is not on the PATH, so NCCL is not tried.")
+        model = write_model(self.work / "model", "small", 2)
+        data = ["--dataset", write_ids(self.work / "ids.jsonl", "small", 8, 256)]
+        output = ["-o", self.work / "out", "--overwrite", "--eval-samples", 0]
+        jobs = {
+            "perplexity": ["eval", model, *data],
+            "weight_error": ["compress", model, *output, *GPTQ, *data],
+        }
+        right = True
+        for key, job in jobs.items():
+            command = [HERE / "burnish", *job, "--device", "cuda", "--json", "--verbose"]
+            # NCCL takes these for two machines, so that one GPU is enough.
+            first, second = (
+                ["-n", 1, "-env", "NCCL_HOSTID", name, "-env", "NCCL_SOCKET_IFNAME", "lo", *command]
+                for name in ("first", "second")
+            )
+            ways = {"on two threads": [*command, "--tp", 2]}
+            if launcher:
+                ways["with NCCL"] = [launcher, *first, ":", *second]
+            alone = measure(*command).report[key]
+            for way, words in ways.items():
+                run = measure("timeout", 60, *words)  # Ranks may wait for one another for ever.
+                print(f"{key}: {alone} alone, and {run.report[key]} {way}")
+                right = right and abs(run.report[key] / alone - 1) < 1e-3
+                right = right and (way != "with NCCL" or "exchange tensors directly" in run.log)
+        return right
+
+    def _calibrate(self, shape: str, blocks: int, output: str = "out") -> Run:
+        rows, model, ids = self.options.rows, self.work / "model", self.work / "ids.jsonl"
+        if not model.exists():
+            write_model(model, shape, blocks)
+            write_ids(ids, shape, rows, 2048)
+        data = ["--dataset", ids, "--samples", rows, "--eval-samples", 0]
+        run = compress(model, self.work / output, *GPTQ, *data)
+        print(
+            f"GPTQ W4A16, {blocks} blocks of {shape}, {rows} x 2048 tokens: {run.seconds:.1f} s,",
+            f"{run.peak_bytes / 1e9:.1f} GB of main memory,",
+            f"weight error {run.report['weight_error']:.3f}",
+        )
+        return run
+
+    def llama(self) -> bool:
+        warnings = self._calibrate("8b", self.options.blocks).report["warnings"]
+        print(*warnings, sep="\n")
+        return all("disk" in warning for warning in warnings)  # Which may lack room for commits.
+
+    def spill(self) -> bool:
+        self._calibrate("70b", 2)
+        with only_free(24 * 10**9):
+            print("With 24 GB of the GPU free:")
+            notes = re.findall(".*wait in main memory", self._calibrate("70b", 2, "tight").log)
+        same = same_files(self.work / "out", self.work / "tight")
+        print(*notes, f"The same bytes: {same}", sep="\n")
+        return same and bool(notes)
+
+    def peer(self) -> bool | None:
+        if not importlib.util.find_spec("llmcompressor"):
+            print("llmcompressor is not installed.")
+            return None
+        ours = self._calibrate("8b", 2).seconds
+        theirs = measure(sys.executable, HERE / "gpu_peer.py", self.work).report
+        print(
+            f"llmcompressor {theirs['version']}, without its imports: {theirs['seconds']:.1f} s,",
+            f"{theirs['seconds'] / ours:.1f} times as long",
+        )
+        return True
+
     def sanitizer(self) -> bool | None:
         if not shutil.which("compute-sanitizer"):
             print("compute-sanitizer is not on the PATH.")
@@ -133,119 +233,9 @@ class Steps:
         results = [passes("compute-sanitizer", *options, *tool) for tool in tools]
         return all(results)
 
-    def kernels(self) -> bool:
-        return passes(HERE / "burnish_gpu_bench", "--benchmark_min_time=0.1")
-
-    def identical(self) -> bool:
-        model = self.options.model or write_model(self.work / "model", "small", 2)
-        same = {}
-        for preset in PRESETS:
-            for device in ("cpu", "cuda"):
-                compress(model, self.work / device, "--scheme", preset, device=device)
-            same[preset] = same_files(self.work / "cpu", self.work / "cuda")
-        print("The same bytes as on the CPU:", same)
-        return all(same.values())
-
-    def fidelity(self) -> bool:
-        model = self.options.model or write_model(self.work / "model", "small", 4)
-        calibration = self.options.calibration or write_ids(self.work / "a.jsonl", "small", 32, 512)
-        evaluation = self.options.evaluation or write_ids(
-            self.work / "b.jsonl", "small", 32, 512, 1
-        )
-        kl = {}
-        for device in ("cpu", "cuda"):
-            output = self.work / device
-            run = compress(
-                model, output, *GPTQ, "--dataset", calibration, "--eval-samples", 0, device=device
-            )
-            kl[device] = burnish(
-                "eval", output, "--reference", model, "--dataset", evaluation
-            ).report["kl"]
-            print(f"GPTQ on {device}: {run.seconds:.1f} s, KL {kl[device]:.5f}")
-        print(f"The GPU's KL is {kl['cuda'] / kl['cpu'] - 1:+.2%} from the CPU's.")
-        return bool(abs(kl["cuda"] / kl["cpu"] - 1) <= 0.02)
-
-    def ranks(self) -> bool | None:
-        if not (launcher := shutil.which("mpiexec.hydra")):
-            print("MPICH's mpiexec.hydra is not on the PATH.")
-            return None
-        model = write_model(self.work / "model", "small", 2)
-        data = ["--dataset", write_ids(self.work / "ids.jsonl", "small", 8, 256)]
-        output = ["-o", self.work / "out", "--overwrite", "--eval-samples", 0]
-        jobs = {
-            "perplexity": ["eval", model, *data],
-            "weight_error": ["compress", model, *output, *GPTQ, *data],
-        }
-        right = True
-        for key, job in jobs.items():
-            command = [HERE / "burnish", *job, "--device", "cuda", "--json", "--verbose"]
-            # NCCL takes these for two machines, so that one GPU is enough.
-            first, second = (
-                ["-n", 1, "-env", "NCCL_HOSTID", name, "-env", "NCCL_SOCKET_IFNAME", "lo", *command]
-                for name in ("first", "second")
-            )
-            runs = [
-                measure(*command),
-                measure(*command, "--tp", 2),
-                measure(launcher, *first, ":", *second),
-            ]
-            alone, *shared = (run.report[key] for run in runs)
-            print(f"{key}: {alone} alone, {shared[0]} on two threads, {shared[1]} with NCCL")
-            right = right and all(abs(own / alone - 1) < 1e-3 for own in shared)
-            right = right and "exchange tensors directly" in runs[2].log
-        return right
-
-    def calibrate(self, shape: str, blocks: int, output: str = "out") -> Run:
-        rows, model, ids = self.options.rows, self.work / "model", self.work / "ids.jsonl"
-        if not model.exists():
-            write_model(model, shape, blocks)
-            write_ids(ids, shape, rows, 2048)
-        data = ["--dataset", ids, "--samples", rows, "--eval-samples", 0]
-        run = compress(model, self.work / output, *GPTQ, *data)
-        print(
-            f"GPTQ W4A16, {blocks} blocks of {shape}, {rows} x 2048 tokens: {run.seconds:.1f} s,",
-            f"{run.peak_bytes / 1e9:.1f} GB of main memory,",
-            f"weight error {run.report['weight_error']:.3f}",
-        )
-        return run
-
-    def llama(self) -> bool:
-        return not self.calibrate("8b", self.options.blocks).report["warnings"]
-
-    def spill(self) -> bool:
-        self.calibrate("70b", 2)
-        with only_free(24 * 10**9):
-            print("With 24 GB of the GPU free:")
-            notes = re.findall(".*wait in main memory", self.calibrate("70b", 2, "tight").log)
-        same = same_files(self.work / "out", self.work / "tight")
-        print(*notes, f"The same bytes: {same}", sep="\n")
-        return same and bool(notes)
-
-    def peer(self) -> bool | None:
-        if not importlib.util.find_spec("llmcompressor"):
-            print("llmcompressor is not installed.")
-            return None
-        ours = self.calibrate("8b", 2).seconds
-        theirs = measure(sys.executable, HERE / "gpu_peer.py", self.work).report
-        print(
-            f"llmcompressor {theirs['version']}, without its imports: {theirs['seconds']:.1f} s,",
-            f"{theirs['seconds'] / ours:.1f} times as long",
-        )
-        return True
-
 
 def main() -> None:
-    names = [
-        "suite",
-        "kernels",
-        "identical",
-        "fidelity",
-        "ranks",
-        "llama",
-        "spill",
-        "peer",
-        "sanitizer",
-    ]
+    names = [name for name in vars(Steps) if not name.startswith("_")]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -253,6 +243,7 @@ def main() -> None:
     parser.add_argument("--bundle", nargs=2, type=Path, metavar=("BUILD", "ARCHIVE"))
     parser.add_argument("--rows", type=int, default=512, help="to calibrate the large shapes on")
     parser.add_argument("--blocks", type=int, default=32, help="for `llama`")
+    parser.add_argument("--draws", type=int, default=4, help="of rows, for `fidelity`")
     parser.add_argument("--model", type=Path, help="a real one, for `identical` and `fidelity`")
     parser.add_argument("--calibration", type=Path, help="its token ids, as JSON Lines")
     parser.add_argument("--evaluation", type=Path, help="other such rows")
@@ -264,9 +255,10 @@ def main() -> None:
         parser.error(f"no such step: {', '.join(unknown)}")
 
     os.environ["BURNISH_GOLDEN_DIR"] = str(HERE / "golden")
-    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(
-        filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(HERE / "lib")])
-    )
+    # CUDA's libraries may be the toolkit's, or have come with torch.
+    folders = [os.environ.get("LD_LIBRARY_PATH"), HERE / "lib", "/usr/local/cuda/lib64"]
+    folders += Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib")
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
     sys.stdout.reconfigure(line_buffering=True)
     print(describe_machine())
     failed = []
@@ -275,8 +267,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as work:
             try:
                 passed = getattr(Steps(options, Path(work)), name)()
-            except SystemExit as failure:
-                print(failure)
+            except (SystemExit, Exception) as failure:
+                print(type(failure).__name__, failure)
                 passed = False
         verdict = {True: "ok", False: "FAILED", None: "skipped"}[passed]
         print(f"== {name}: {verdict} after {time.perf_counter() - start:.0f} s\n")
