@@ -147,10 +147,11 @@ class Steps:
         print(f"The GPU's mean KL is {change:+.2%} from the CPU's.")
         return abs(change) <= 0.02
 
-    def ranks(self) -> bool:
+    def ranks(self) -> bool | None:
         launcher = shutil.which("mpiexec.hydra")
         if not launcher:
-            print("MPICH's mpiexec.hydra is not on the PATH, so NCCL is not tried.")
+            print("MPICH's mpiexec.hydra is not on the PATH.")
+            return None
         model = write_model(self.work / "model", "small", 2)
         data = ["--dataset", write_ids(self.work / "ids.jsonl", "small", 8, 256)]
         output = ["-o", self.work / "out", "--overwrite", "--eval-samples", 0]
@@ -166,9 +167,10 @@ class Steps:
                 ["-n", 1, "-env", "NCCL_HOSTID", name, "-env", "NCCL_SOCKET_IFNAME", "lo", *command]
                 for name in ("first", "second")
             )
-            ways = {"on two threads": [*command, "--tp", 2]}
-            if launcher:
-                ways["with NCCL"] = [launcher, *first, ":", *second]
+            ways = {
+                "on two threads": [*command, "--tp", 2],
+                "with NCCL": [launcher, *first, ":", *second],
+            }
             alone = measure(*command).report[key]
             for way, words in ways.items():
                 run = measure("timeout", 60, *words)  # Ranks may wait for one another for ever.
@@ -191,10 +193,16 @@ class Steps:
         )
         return run
 
-    def llama(self) -> bool:
-        warnings = self._calibrate("8b", self.options.blocks).report["warnings"]
+    def _solves(self, shape: str, blocks: int) -> bool:
+        warnings = self._calibrate(shape, blocks).report["warnings"]
         print(*warnings, sep="\n")
         return all("disk" in warning for warning in warnings)  # Which may lack room for commits.
+
+    def llama(self) -> bool:
+        return self._solves("8b", self.options.blocks)
+
+    def experts(self) -> bool:
+        return self._solves("30b experts", 2)
 
     def spill(self) -> bool:
         self._calibrate("70b", 2)

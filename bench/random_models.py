@@ -1,4 +1,4 @@
-"""Random BF16 Llamas and token ids, written with the standard library alone."""
+"""Random BF16 Llamas, Mixtrals and token ids, written with the standard library alone."""
 
 import json
 import math
@@ -16,7 +16,10 @@ SHAPES = {
     "8b block": (4096, 14336, 32, 8, 4096),
     "8b": (4096, 14336, 32, 8, 128256),
     "70b": (8192, 28672, 64, 8, 128256),
+    "30b experts": (2048, 768, 16, 4, 4096),
 }
+# How many a block has, and how many of those a token takes. These are Qwen3-30B-A3B's.
+EXPERTS = {"30b experts": (128, 8)}
 PIECE_BYTES = 8 << 20
 ONE = b"\x80\x3f"
 
@@ -40,10 +43,18 @@ def tensor_shapes(shape: str, blocks: int) -> dict[str, list[int]]:
         "self_attn.v_proj": [keys, width],
         "self_attn.o_proj": [width, width],
         "post_attention_layernorm": [width],
-        "mlp.gate_proj": [hidden, width],
-        "mlp.up_proj": [hidden, width],
-        "mlp.down_proj": [width, hidden],
     }
+    up, down = [hidden, width], [width, hidden]
+    if shape in EXPERTS:
+        count = EXPERTS[shape][0]
+        block["block_sparse_moe.gate"] = [count, width]
+        block |= {
+            f"block_sparse_moe.experts.{i}.{name}": size
+            for i in range(count)
+            for name, size in (("w1", up), ("w3", up), ("w2", down))
+        }
+    else:
+        block |= {"mlp.gate_proj": up, "mlp.up_proj": up, "mlp.down_proj": down}
     ends = {
         "model.embed_tokens": [vocabulary, width],
         "model.norm": [width],
@@ -73,6 +84,9 @@ def write_model(folder: Path, shape: str, blocks: int) -> Path:
         "tie_word_embeddings": False,
         "bos_token_id": 1,
     }
+    if shape in EXPERTS:
+        config |= {"architectures": ["MixtralForCausalLM"], "model_type": "mixtral"}
+        config["num_local_experts"], config["num_experts_per_tok"] = EXPERTS[shape]
     (folder / "config.json").write_text(json.dumps(config))
 
     source = random.Random(0)
