@@ -51,9 +51,10 @@ struct Algorithm {
   bool places = false;  // It chooses scales of its own, where a part is one row high.
   /// It takes the stages in turn, each on the inputs that it will really get, and with their drift.
   bool aims = false;
-  bool senses = false;                   // It needs the gradients of the dense model's predictions.
-  const Algorithm* unsensing = nullptr;  // The same without those.
+  /// If it needs the gradients of the dense model's predictions: the same without those.
+  const Algorithm* unsensing = nullptr;
 
+  [[nodiscard]] bool senses() const { return unsensing != nullptr; }
   [[nodiscard]] bool learns() const { return quantize == nullptr; }
   /// What stands in for it in a layer whose inputs it cannot have.
   [[nodiscard]] const Algorithm& without_data() const;

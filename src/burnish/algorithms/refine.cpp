@@ -75,7 +75,6 @@ const Algorithm& distill_algorithm() {
     Algorithm algorithm = kRefine;
     algorithm.name = "distill";
     algorithm.modifier = "DistillModifier";
-    algorithm.senses = true;
     algorithm.unsensing = &kRefine;
     return algorithm;
   }();

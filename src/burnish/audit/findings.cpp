@@ -56,9 +56,9 @@ Rule rule_for(Flaw::Kind kind) {
 
 Repair repair_for(const Limit& limit) {
   if (!limit.convertible) return Repair::kNone;
-  if (limit.topic == "unpacked") return Repair::kRepack;
-  if (limit.topic == "sparsity") return Repair::kExpand;
-  return limit.topic == "shorthand" ? Repair::kConfig : Repair::kConvert;
+  if (limit.topic == Limit::kUnpacked) return Repair::kRepack;
+  if (limit.topic == Limit::kSparse) return Repair::kExpand;
+  return limit.topic == Limit::kShorthand ? Repair::kConfig : Repair::kConvert;
 }
 
 }  // namespace
@@ -73,8 +73,8 @@ void Findings::add(const Flaw& flaw) {
 void Findings::add(const Limit& limit, bool required) {
   // These two are faults for any runtime, and have been found as such.
   const auto is_known = [&](const Entry& entry) {
-    return (limit.topic == "padded" && entry.rule.code == rules::kPaddedPacking.code) ||
-           (limit.topic == "scattered" && entry.rule.code == rules::kScatteredGroups.code);
+    return (limit.topic == Limit::kPadded && entry.rule.code == rules::kPaddedPacking.code) ||
+           (limit.topic == Limit::kScattered && entry.rule.code == rules::kScatteredGroups.code);
   };
   if (std::any_of(entries_.begin(), entries_.end(), is_known)) return;
   Rule rule = limit.kind == Limit::kVllmSlow ? rules::kVllmSlow : rules::kTransformersLimit;

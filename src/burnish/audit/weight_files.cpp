@@ -86,18 +86,16 @@ void WeightFiles::read_config(Findings& findings) {
 
 void WeightFiles::read_sharded(Findings& findings) {
   const fs::path path = folder_ / kIndexFile;
-  Json index;
-  Places listed;
+  ShardIndex index;
   const bool readable = findings.attempt(rules::kBadIndex, kIndexFile, [&] {
     if (!fs::exists(path))
       throw InputError("{} is missing, so loaders do not find the shards.", path.string());
     index = read_index(path);
-    if (index["weight_map"].is_empty()) index["weight_map"].reject("the file of each tensor");
-    for (const auto& [name, file] : index["weight_map"].members()) listed[name] = file.string();
+    if (index.files.empty()) index.json["weight_map"].reject("the file of each tensor");
   });
   std::set<std::string> wanted;
   if (readable) {
-    for (const auto& entry : listed) wanted.insert(entry.second);
+    for (const auto& entry : index.files) wanted.insert(entry.second);
   } else {
     for (const std::string& file : files_) {
       for (const std::string& sibling :
@@ -107,7 +105,7 @@ void WeightFiles::read_sharded(Findings& findings) {
   }
   if (wanted.empty()) wanted.insert(kWeightsFile);
   for (const std::string& file : wanted) read_shard(file, findings);
-  if (opens_ && !(readable && compare(listed, index, findings))) stand_in();
+  if (opens_ && !(readable && compare(index.files, index.json, findings))) stand_in();
 }
 
 void WeightFiles::read_shard(const std::string& file, Findings& findings) {

@@ -203,6 +203,8 @@ struct WorkSizes {
   int64_t slab_elements = 1 << 18;
   int64_t attention_rows = 96;  // The queries whose gradients are found together.
 
+  /// Of the largest weight, with its factor, that waits.
+  [[nodiscard]] int64_t queued_weight_elements() const { return queued_elements / 4; }
   /// The most logits to hold at once.
   [[nodiscard]] int64_t logit_values() const { return batch_tokens << 14; }
 };

@@ -45,12 +45,12 @@ Json read_config(const fs::path& path) {
   return read_within(path, &JsonExtent::values, kMaxConfigValues, "value");
 }
 
-Json read_index(const fs::path& path) {
-  Json index = read_within(path, &JsonExtent::most_keys, kMaxTensors, "tensor");
+ShardIndex read_index(const fs::path& path) {
+  ShardIndex index{read_within(path, &JsonExtent::most_keys, kMaxTensors, "tensor")};
   std::set<std::string> files;
-  for (const auto& [name, entry] : index["weight_map"].members()) {
+  for (const auto& [name, entry] : index.json["weight_map"].members()) {
     if (!is_file_name(entry.string())) entry.reject("a file in the model's own folder");
-    files.insert(entry.string());
+    files.insert(index.files[name] = entry.string());
   }
   if (std::ssize(files) > kMaxShards) {
     throw InputError("{} lists {}; the limit is {}. Save the model with a larger max_shard_size.",
@@ -97,10 +97,8 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
 }
 
 void Checkpoint::open_shards(const fs::path& index) {
-  const Json::Members weight_map = read_index(index)["weight_map"].members();
   std::map<std::string, size_t> opened;
-  for (const auto& [name, entry] : weight_map) {
-    const std::string file = entry.string();
+  for (const auto& [name, file] : read_index(index).files) {
     if (!opened.contains(file)) {
       if (!fs::exists(folder_ / file)) {
         throw InputError("{} is missing, although {} lists it. Download or copy it.",

@@ -12,9 +12,14 @@ inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 
+struct ShardIndex {
+  Json json;
+  std::map<std::string, std::string> files;  // Of each tensor.
+};
+
 /// Both throw InputError for a file past the limits, and the second for a shard in another folder.
 Json read_config(const fs::path& path);
-Json read_index(const fs::path& path);
+ShardIndex read_index(const fs::path& path);
 
 /// The names of a folder's safetensors files, but for hidden ones, such as macOS leaves.
 std::set<std::string> list_weight_files(const fs::path& folder);

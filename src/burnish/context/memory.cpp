@@ -84,9 +84,10 @@ int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
          kFloat * (3 * slab + strips * half * std::min<int64_t>(half, 656));
 }
 
-// Weights, corrections and results. The last to join may be a quarter of the queue.
+// Weights, corrections and results. The last to join may overfill the queue.
 int64_t queued_sweeps(WorkSizes sizes, const BlockSpec& block) {
-  return 3 * kFloat * std::min(sizes.queued_elements / 4 * 5, 2 * weight_count(block.linears()));
+  const int64_t most = sizes.queued_elements + sizes.queued_weight_elements();
+  return 3 * kFloat * std::min(most, 2 * weight_count(block.linears()));
 }
 
 }  // namespace burnish::memory

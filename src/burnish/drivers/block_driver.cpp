@@ -136,7 +136,7 @@ class Driver {
               .first->second;
       tasks[i] = &quantizer;
       if (quantizer.algorithm().learns()) learners.push_back(&quantizer);
-      if (!quantizer.algorithm().senses) continue;
+      if (!quantizer.algorithm().senses()) continue;
       std::vector<Fisher> fishers;
       for (const Linear* linear : linears) fishers.push_back(fishers_->take(linear->name));
       quantizer.set_fishers(std::move(fishers));

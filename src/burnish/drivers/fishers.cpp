@@ -41,7 +41,7 @@ Fishers::Fishers(Job& job, const Model& model, const Plan& plan) : job_(job), mo
   for (const BlockSpec& block : model.spec().blocks) coupled.merge(coupled_rows(block));
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) {
-      if (!set.method->algorithm->senses || !coupled.contains(layer.name)) continue;
+      if (!set.method->algorithm->senses() || !coupled.contains(layer.name)) continue;
       layers_[layer.name] = {std::move(coupled.at(layer.name)),
                              plan.turns_at(layer.name, Location::kWeightOutput)};
     }

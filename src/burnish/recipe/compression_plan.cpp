@@ -112,7 +112,7 @@ void spare_gradients(Plan& plan, Log& log) {
   std::map<std::string, std::vector<std::string>> layers;  // By the change.
   for (Plan::Set& set : plan.sets) {
     const Algorithm& asked = *set.method->algorithm;
-    if (asked.unsensing == nullptr || set.encoding().weights.part().rows == 1) continue;
+    if (!asked.senses() || set.encoding().weights.part().rows == 1) continue;
     set.method->algorithm = asked.unsensing;
     layers[fmt::format("`{}` stands in for `{}`", asked.unsensing->name, asked.name)].push_back(
         set.layers[0].name);
@@ -124,7 +124,7 @@ void spare_gradients(Plan& plan, Log& log) {
 // A recipe's own smoothing takes the place of the one that comes with aiming.
 void plan_aiming(const Source& source, Plan& plan) {
   if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
-  const auto senses = [](const Plan::Set& set) { return set.method->algorithm->senses; };
+  const auto senses = [](const Plan::Set& set) { return set.method->algorithm->senses(); };
   if (const auto set = std::ranges::find_if(plan.sets, senses); set != plan.sets.end())
     require_gradients(source.model->spec(), fmt::format("`{}`", set->method->algorithm->name));
   if (!plan.has(&Algorithm::aims)) return;

@@ -26,6 +26,13 @@ struct Lineup {
 /// that the format's own tool would write. docs/runtimes.md has the evidence.
 struct Limit {
   enum Kind { kVllmRefuses, kVllmSlow, kTransformers };
+  // The topics that other code acts on.
+  static constexpr std::string_view kShare = "share";  // A rank's part does not fit a kernel.
+  static constexpr std::string_view kPadded = "padded";
+  static constexpr std::string_view kScattered = "scattered";
+  static constexpr std::string_view kShorthand = "shorthand";
+  static constexpr std::string_view kSparse = "sparsity";
+  static constexpr std::string_view kUnpacked = "unpacked";
 
   Kind kind;
   std::string_view topic;  // The same for all layers that have the same trouble.

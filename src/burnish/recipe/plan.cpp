@@ -262,14 +262,9 @@ bool Plan::smooths() const {
                      [](const Edit& edit) { return std::holds_alternative<Smooth>(edit); });
 }
 
-bool Plan::has(bool Algorithm::*trait) const {
+bool Plan::has(const std::function<bool(const Algorithm&)>& trait) const {
   return std::any_of(sets.begin(), sets.end(),
-                     [&](const Set& set) { return set.method && set.method->algorithm->*trait; });
-}
-
-bool Plan::learns() const {
-  return std::any_of(sets.begin(), sets.end(),
-                     [](const Set& set) { return set.method && set.method->algorithm->learns(); });
+                     [&](const Set& set) { return set.method && trait(*set.method->algorithm); });
 }
 
 int64_t Plan::widest_solved() const {

@@ -91,10 +91,10 @@ struct Plan {
   [[nodiscard]] std::vector<Turn> turns_at(const std::string& module, Location location) const;
   [[nodiscard]] bool smooths() const;
   /// Whether some layers are chosen by an algorithm with that trait.
-  [[nodiscard]] bool has(bool Algorithm::*trait) const;
+  [[nodiscard]] bool has(const std::function<bool(const Algorithm&)>& trait) const;
   [[nodiscard]] bool solves() const { return has(&Algorithm::needs_data); }
   /// Whether that algorithm, for some, takes the whole block.
-  [[nodiscard]] bool learns() const;
+  [[nodiscard]] bool learns() const { return has(&Algorithm::learns); }
   /// The most inputs of a layer that needs a Hessian.
   [[nodiscard]] int64_t widest_solved() const;
   /// Whether its edits or its quantization need data.

@@ -38,7 +38,7 @@ class Judge {
     std::vector<int64_t> sizes;
     for (int64_t ranks = 1; division_.is_known() && ranks <= kMostRanks; ++ranks) {
       const auto misfits = [&](const std::vector<QuantizedLayer>& set) {
-        return choose(set, set[0].encoding, ranks).topic == "share";
+        return choose(set, set[0].encoding, ranks).topic == Limit::kShare;
       };
       if (ranks == 1 || (!lineup_.rotates && division_.misfit(ranks).empty() &&
                          std::none_of(lineup_.sets.begin(), lineup_.sets.end(), misfits))) {
@@ -78,17 +78,17 @@ class Judge {
     const Json& section = lineup_.section;
     if (lineup_.method != compressed_tensors_dialect().method) return;
     if (!section["sparsity_config"]["targets"].is_empty()) {
-      refuse("sparsity", "sparsity_config", "it has dropped its sparse kernels",
+      refuse(Limit::kSparse, "sparsity_config", "it has dropped its sparse kernels",
              " Stored dense, the same zeros load, but run no faster.", true);
     }
     for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
       if (group.is_array()) {
-        refuse("shorthand", "the group " + name, "it wants a preset spelled out", "", true);
+        refuse(Limit::kShorthand, "the group " + name, "it wants a preset spelled out", "", true);
       } else if (!group["weights"].is_null() && group["format"]
                                                     .or_else(section["format"])
                                                     .or_else("mixed-precision")
                                                     .equals("mixed-precision")) {
-        refuse("shorthand", "the group " + name, "it wants the format stated", "", true);
+        refuse(Limit::kShorthand, "the group " + name, "it wants the format stated", "", true);
       }
     }
     if (lineup_.attention && lineup_.attention->grid != Grid{.floating = true}) {
@@ -162,7 +162,7 @@ class Judge {
     if (!is_new) return text;
     if (choice.convertible)
       return text = " `burnish convert --to compressed-tensors` stores it as vLLM expects.";
-    if (ranks > 1 && choice.topic == "share") text = other_sizes();
+    if (ranks > 1 && choice.topic == Limit::kShare) text = other_sizes();
     for (const auto& [flags, other] : neighbours(encoding)) {
       if (suits(encoding, other, ranks)) return text += " The nearest that suits is " + flags + ".";
     }

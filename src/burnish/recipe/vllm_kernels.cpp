@@ -7,6 +7,7 @@
 
 #include "formats/dialect.h"
 #include "formats/expert_stacks.h"
+#include "recipe/lineup.h"
 
 namespace burnish {
 namespace {
@@ -99,16 +100,16 @@ class Chooser {
     if (!format.holds(weights_))
       return refuse("layout", fmt::format("it does not read {}", format.name));
     if (layer_.scattered) {
-      return refuse("scattered",
+      return refuse(Limit::kScattered,
                     "its groups are scattered over the columns (g_idx), which vLLM has dropped");
     }
     if (is_native() && std::ranges::count(kReadFormats, format.name) == 0)
       return refuse_layout("layout", fmt::format("it does not read {}", format.name));
     if (&format == &padded_pack_quantized_format())
-      return refuse_layout("padded", "its words are padded, as before compressed-tensors 0.18");
+      return refuse_layout(Limit::kPadded, "its words are padded, as before compressed-tensors 0.18");
     const Grid& grid = weights_.grid;
     if (!grid.floating && grid.bits < 8 && layer_.tensor(Holds::kCodes).dtype == DType::kI8) {
-      return refuse_layout("unpacked",
+      return refuse_layout(Limit::kUnpacked,
                            fmt::format("as in llm-compressor, each {}-bit code takes a whole byte, "
                                        "which does not run on NVIDIA GPUs",
                                        grid.bits));
@@ -127,7 +128,7 @@ class Chooser {
     if (columns_ < layer_.columns) {
       const bool whole_words = weights_.grid.floating || columns_ * weights_.grid.bits % 32 == 0;
       if (weights_.group_size > 0 ? columns_ % weights_.group_size != 0 : !whole_words) {
-        return refuse("share", fmt::format("each rank's {} columns do not split into {}", columns_,
+        return refuse(Limit::kShare, fmt::format("each rank's {} columns do not split into {}", columns_,
                                            weights_.group_size > 0 ? parts : "whole words"));
       }
     }
@@ -136,7 +137,7 @@ class Chooser {
     for (size_t i = 0; i + (divided ? 0 : 1) < product_.rows.size(); ++i) {
       if (product_.rows[i] % weights_.block_rows == 0) continue;
       return refuse(
-          "share", fmt::format("{} {} rows{} do not split into {}", divided ? "each rank's" : "the",
+          Limit::kShare, fmt::format("{} {} rows{} do not split into {}", divided ? "each rank's" : "the",
                                product_.rows[i],
                                divided ? "" : " that it fuses with the next layer", parts));
     }
@@ -219,7 +220,7 @@ class Chooser {
   }
 
   [[nodiscard]] VllmChoice w8a8() const {
-    if (!inputs_) return refuse_layout("unpacked", "it takes weight-only integers only if packed");
+    if (!inputs_) return refuse_layout(Limit::kUnpacked, "it takes weight-only integers only if packed");
     const bool by_token = inputs_->strategy == Strategy::kRow;
     if (weights_.grid != Grid{8} || weights_.group_size > 0 || inputs_->grid.bits != 8 ||
         inputs_->dynamic != by_token) {
@@ -252,7 +253,7 @@ class Chooser {
                     "its fused MoE layer has no kernel for " + layer_.encoding.description());
     }
     if (is_w4afp8() && (product_.rows[0] % 256 != 0 || columns_ % 256 != 0))
-      return refuse("share", "with FP8 inputs, its fused MoE layer needs multiples of 256");
+      return refuse(Limit::kShare, "with FP8 inputs, its fused MoE layer needs multiples of 256");
     return {"fused MoE"};
   }
 

@@ -138,7 +138,7 @@ void SweepQueue::add(PruningSweep sweep) {
 
 void SweepQueue::then(std::function<void()> use) {
   uses_.push_back(std::move(use));
-  if (elements_ == 0 || elements_ >= capacity_) finish();
+  if (elements_ == 0 || elements_ >= sizes_.queued_elements) finish();
 }
 
 void SweepQueue::finish() {

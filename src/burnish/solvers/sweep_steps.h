@@ -40,12 +40,11 @@ void run_sweeps(Backend& backend, std::span<const PruningSweep> sweeps);
 /// the sweeps of many are collected first.
 class SweepQueue {
  public:
-  explicit SweepQueue(Backend& backend)
-      : backend_(backend), capacity_(backend.sizes().queued_elements) {}
+  explicit SweepQueue(Backend& backend) : backend_(backend), sizes_(backend.sizes()) {}
 
   /// Whether a weight is small enough to wait.
   [[nodiscard]] bool takes(const Tensor& weight) const {
-    return elements_of(weight.rows(), weight.columns()) <= capacity_ / 4;
+    return elements_of(weight.rows(), weight.columns()) <= sizes_.queued_weight_elements();
   }
   void add(RoundingSweep sweep);
   void add(PruningSweep sweep);
@@ -62,7 +61,7 @@ class SweepQueue {
   static int64_t elements_of(int64_t rows, int64_t columns) { return (rows + columns) * columns; }
 
   Backend& backend_;
-  int64_t capacity_;
+  WorkSizes sizes_;
   int64_t elements_ = 0;
   ByShape<RoundingSweep> rounding_;
   ByShape<PruningSweep> pruning_;

@@ -65,14 +65,15 @@ std::optional<HessianFactor> Hessian::factor(Backend& backend, std::vector<int32
                                              std::span<const float> diagonal) const {
   std::vector<float> ordered;
   for (const int32_t column : order) ordered.push_back(diagonal[column]);
-  auto key = std::pair(order, ordered);
-  if (const auto kept = factors_.find(key); kept != factors_.end())
-    return HessianFactor{.order = std::move(order), .lower = kept->second};
+  for (const KeptFactor& kept : factors_) {
+    if (kept.factor.order == order && kept.diagonal == ordered) return kept.factor;
+  }
   const Tensor lower = backend.empty(DType::kF32, sum_.shape());
   backend.reorder_symmetric(sum_, order, ordered, lower);
   if (!backend.cholesky(lower)) return std::nullopt;
-  if (keeps_factors_) factors_.emplace(std::move(key), lower);
-  return HessianFactor{.order = std::move(order), .lower = lower};
+  HessianFactor result{.order = std::move(order), .lower = lower};
+  if (keeps_factors_) factors_.push_back({result, std::move(ordered)});
+  return result;
 }
 
 }  // namespace burnish

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -57,9 +56,14 @@ class Hessian {
   }
 
  private:
+  struct KeptFactor {
+    HessianFactor factor;
+    std::vector<float> diagonal;
+  };
+
   Tensor sum_;  // [features, features]; only the lower triangle is kept up to date.
   bool keeps_factors_ = false;
-  mutable std::map<std::pair<std::vector<int32_t>, std::vector<float>>, Tensor> factors_;
+  mutable std::vector<KeptFactor> factors_;
 };
 
 }  // namespace burnish

@@ -24,6 +24,7 @@ StageRounds::StageRounds(Job& job, const BlockWalk& walk, const StageTasks& task
   for (const auto& [stage, task] : tasks) {
     Input& input = input_of(stage);
     if (input.readers++ == 0) input.observer = stage;
+    input.feeds_experts = input.feeds_experts || stages_[stage].role == StageSpec::kExpert;
     const bool counts = stages_[stage].role == StageSpec::kExpert && input.observer == stage &&
                         task->needs_hessian();
     if (counts && floats > 0 && floats + square_of(stages_[stage]) > limit) {
@@ -96,7 +97,7 @@ void StageRounds::solve(const std::vector<size_t>& round) {
     const int to = input.readers > 1 ? Transport::kEveryone : owners[i];
     if (input.hessian) input.hessian->merge(job_.backend, ranks, to);
     if (input.drift) input.drift->merge(job_.backend, ranks, to);
-    if (input.hessian && input.readers > 1 && stages_[round[i]].role == StageSpec::kExpert)
+    if (input.hessian && input.readers > 1 && input.feeds_experts)
       input.hessian->keep_factors();
   }
   SweepQueue queue(job_.backend);

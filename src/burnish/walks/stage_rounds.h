@@ -38,6 +38,7 @@ class StageRounds {
     int64_t tokens = 0;
     size_t observer = 0;  // The stage at which it is seen.
     size_t readers = 0;
+    bool feeds_experts = false;
   };
 
   [[nodiscard]] bool is_routed(size_t stage) const;

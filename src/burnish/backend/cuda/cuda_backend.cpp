@@ -79,12 +79,7 @@ class CudaBackend final : public Backend {
 
   void gemm_each(std::span<const Product> products, GemmOptions options) override {
     Call call(*gpu_);
-    std::vector<Product> there;
-    for (const auto& [a, b, c] : products) {
-      there.push_back({call.reading(a), call.reading(b),
-                       options.accumulate ? call.updating(c) : call.writing(c)});
-    }
-    gpu_->gemm(there, options);
+    cuda::gemm_each(call, products, options);
   }
 
   void linear(const Tensor& x, const Weight& weight, const Tensor& bias,

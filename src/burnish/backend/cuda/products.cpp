@@ -48,6 +48,10 @@ Terms columns_of(Terms terms, int64_t begin, int64_t end) {
   return terms;
 }
 
+Tensor sums_of(Call& call, const Tensor& c, GemmOptions options) {
+  return options.accumulate ? call.updating(c) : call.writing(c);
+}
+
 // The small products come first, or the sum would round them away.
 void multiply(Gpu& gpu, const Terms& a, const Terms& b, GemmOptions options, const Tensor& c) {
   for (const auto& [i, j] : {std::pair<size_t, size_t>{1, 0}, {0, 1}, {0, 0}}) {
@@ -93,13 +97,22 @@ void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& r
 // share of the time. Splitting the operands of a thin product would take longer than multiplying
 // them.
 void gemm(Call& call, int terms, const Product& product, GemmOptions options) {
+  constexpr int64_t kThin = 256;
   const auto& [a, b, c] = product;
-  const Tensor sums = options.accumulate ? call.updating(c) : call.writing(c);
-  const bool thin = std::min({a.rows(), a.columns(), b.rows(), b.columns()}) <= kMaxHeadDim;
-  if (options.leeway != GemmOptions::kNowhere && !thin)
-    return multiply(call.gpu(), split(call, a, terms), split(call, b, terms), options, sums);
+  const bool thin = std::min({a.rows(), a.columns(), b.rows(), b.columns()}) <= kThin;
+  if (options.leeway != GemmOptions::kNowhere && !thin) {
+    return multiply(call.gpu(), split(call, a, terms), split(call, b, terms), options,
+                    sums_of(call, c, options));
+  }
   if (terms > 1) options.leeway = GemmOptions::kNowhere;
-  call.gpu().gemm(std::array{Product{call.reading(a), call.reading(b), sums}}, options);
+  gemm_each(call, std::span(&product, 1), options);
+}
+
+void gemm_each(Call& call, std::span<const Product> products, GemmOptions options) {
+  std::vector<Product> there;
+  for (const auto& [a, b, c] : products)
+    there.push_back({call.reading(a), call.reading(b), sums_of(call, c, options)});
+  call.gpu().gemm(there, options);
 }
 
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,

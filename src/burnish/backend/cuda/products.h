@@ -15,6 +15,7 @@ Tensor keeping_terms(const Tensor& x);
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest = {});
 
 void gemm(Call& call, int terms, const Product& product, GemmOptions options);
+void gemm_each(Call& call, std::span<const Product> products, GemmOptions options);
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out);
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum);
