@@ -106,7 +106,8 @@ class Chooser {
     if (is_native() && std::ranges::count(kReadFormats, format.name) == 0)
       return refuse_layout("layout", fmt::format("it does not read {}", format.name));
     if (&format == &padded_pack_quantized_format())
-      return refuse_layout(Limit::kPadded, "its words are padded, as before compressed-tensors 0.18");
+      return refuse_layout(Limit::kPadded,
+                           "its words are padded, as before compressed-tensors 0.18");
     const Grid& grid = weights_.grid;
     if (!grid.floating && grid.bits < 8 && layer_.tensor(Holds::kCodes).dtype == DType::kI8) {
       return refuse_layout(Limit::kUnpacked,
@@ -128,18 +129,19 @@ class Chooser {
     if (columns_ < layer_.columns) {
       const bool whole_words = weights_.grid.floating || columns_ * weights_.grid.bits % 32 == 0;
       if (weights_.group_size > 0 ? columns_ % weights_.group_size != 0 : !whole_words) {
-        return refuse(Limit::kShare, fmt::format("each rank's {} columns do not split into {}", columns_,
-                                           weights_.group_size > 0 ? parts : "whole words"));
+        return refuse(Limit::kShare,
+                      fmt::format("each rank's {} columns do not split into {}", columns_,
+                                  weights_.group_size > 0 ? parts : "whole words"));
       }
     }
     if (weights_.strategy != Strategy::kBlock) return std::nullopt;
     const bool divided = product_.rows[0] < layer_.rows;
     for (size_t i = 0; i + (divided ? 0 : 1) < product_.rows.size(); ++i) {
       if (product_.rows[i] % weights_.block_rows == 0) continue;
-      return refuse(
-          Limit::kShare, fmt::format("{} {} rows{} do not split into {}", divided ? "each rank's" : "the",
-                               product_.rows[i],
-                               divided ? "" : " that it fuses with the next layer", parts));
+      return refuse(Limit::kShare,
+                    fmt::format("{} {} rows{} do not split into {}",
+                                divided ? "each rank's" : "the", product_.rows[i],
+                                divided ? "" : " that it fuses with the next layer", parts));
     }
     return std::nullopt;
   }
@@ -220,7 +222,8 @@ class Chooser {
   }
 
   [[nodiscard]] VllmChoice w8a8() const {
-    if (!inputs_) return refuse_layout(Limit::kUnpacked, "it takes weight-only integers only if packed");
+    if (!inputs_)
+      return refuse_layout(Limit::kUnpacked, "it takes weight-only integers only if packed");
     const bool by_token = inputs_->strategy == Strategy::kRow;
     if (weights_.grid != Grid{8} || weights_.group_size > 0 || inputs_->grid.bits != 8 ||
         inputs_->dynamic != by_token) {

@@ -97,8 +97,7 @@ void StageRounds::solve(const std::vector<size_t>& round) {
     const int to = input.readers > 1 ? Transport::kEveryone : owners[i];
     if (input.hessian) input.hessian->merge(job_.backend, ranks, to);
     if (input.drift) input.drift->merge(job_.backend, ranks, to);
-    if (input.hessian && input.readers > 1 && input.feeds_experts)
-      input.hessian->keep_factors();
+    if (input.hessian && input.readers > 1 && input.feeds_experts) input.hessian->keep_factors();
   }
   SweepQueue queue(job_.backend);
   for (size_t i = 0; i < round.size(); ++i) {
