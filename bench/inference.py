@@ -1,15 +1,19 @@
 """Decoding beside llama.cpp, evaluation beside transformers, and calibration on two MPI ranks.
 
-llama.cpp's programs must be on the PATH, as from conda-forge, and `gguf` in this environment.
+llama.cpp's programs should be on the PATH, compiled for this processor, and `gguf` in this
+environment.
 """
 
 import argparse
 import json
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import recipes
@@ -22,37 +26,48 @@ PROMPT = "The numbers from one to a thousand: 1, 2, 3, 4, 5,"
 
 
 def decoding_rate(model: Path, *flags: object) -> float:
-    """The difference of two runs leaves out loading and the prompt."""
-    command = [BURNISH, "generate", model, "--raw", "--prompt", PROMPT, "--json", *flags]
-    seconds = []
-    for count in (1, 1 + TOKENS):
-        runs = [measure(*command, "--max-tokens", count) for _ in range(5)]
-        assert len(runs[0].report["completions"][0]["token_ids"]) == count
-        seconds.append(statistics.median(run.seconds for run in runs))
-    return TOKENS / (seconds[1] - seconds[0])
+    """From the first token's text to the last's, which leaves out loading and the prompt."""
+    command = [BURNISH, "generate", model, "--raw", "--prompt", PROMPT, "--max-tokens", 1 + TOKENS]
+    words = [str(word) for word in (*command, *flags)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as run:
+        arrivals = [time.perf_counter() for _ in iter(lambda: run.stdout.read(4096), b"")]
+        log = run.stderr.read().decode()
+    if "at --max-tokens" not in log:
+        raise SystemExit(f"{model} stopped early:\n{log}")
+    return TOKENS / (arrivals[-1] - arrivals[0])
 
 
-def llama_rate(work: Path, kind: str, threads: int) -> tuple[float, int]:
-    file = work / f"{kind}.gguf"
-    measure("llama-quantize", work / "dense.gguf", file, kind)
-    flags = ["-m", file, "-p", "0", "-n", str(TOKENS), "-t", str(threads), "-o", "json"]
+def llama_rate(file: Path, threads: int) -> float:
+    flags = ["-m", file, "-p", "0", "-n", str(TOKENS), "-t", str(threads), "-r", "1", "-o", "json"]
     output = subprocess.run(["llama-bench", *flags], capture_output=True, check=True).stdout
-    return statistics.median(json.loads(output)[0]["samples_ts"]), file.stat().st_size
+    return json.loads(output)[0]["avg_ts"]
 
 
 def decoding(work: Path, options: argparse.Namespace) -> None:
-    heading(
-        "Burnish", "MB", "Tokens/s", "llama.cpp", "MB", "Tokens/s", "Ratio", "Of memory's limit"
-    )
+    has_peer = shutil.which("llama-bench") is not None
+    if has_peer:
+        measure(*PEER, "gguf", work)
+    else:
+        print("llama.cpp is left out, since llama-bench is not on the PATH.")
+    theirs = ["llama.cpp", "MB", "Tokens/s", "Of memory's limit", "Ratio"] if has_peer else []
+    heading("Burnish", "MB", "Tokens/s", "Of memory's limit", *theirs)
     bandwidth = floors()["reading"][-1]
-    measure(*PEER, "gguf", work)
+
+    def cells(name: str, size: int, rate: float) -> list[object]:
+        return [name, size // 10**6, rate, f"{rate * size / bandwidth:.0%}"]
+
     for scheme, kind in [("W4A16", "Q4_0"), ("W8A16", "Q8_0")]:
-        theirs, size = llama_rate(work, kind, options.threads)
         flags = ["-o", work / scheme, "--overwrite", "--scheme", scheme, "--json"]
-        written = measure(BURNISH, "compress", options.model, *flags).report["output_bytes"]
-        ours = decoding_rate(work / scheme, "--threads", options.threads)
-        shares = [times(ours / theirs), f"{ours * written / bandwidth:.0%}"]
-        row(f"`{scheme}`", written // 10**6, ours, kind, size // 10**6, theirs, *shares)
+        size = measure(BURNISH, "compress", options.model, *flags).report["output_bytes"]
+        runs = [partial(decoding_rate, work / scheme, "--threads", options.threads)]
+        file = work / f"{kind}.gguf"
+        if has_peer:
+            measure("llama-quantize", work / "dense.gguf", file, kind)
+            runs.append(partial(llama_rate, file, options.threads))
+        in_turn = [[run() for run in runs] for _ in range(7)]
+        ours, *peer = map(statistics.median, zip(*in_turn, strict=True))
+        beside = [*cells(kind, file.stat().st_size, *peer), times(ours / peer[0])] if peer else []
+        row(*cells(f"`{scheme}`", size, ours), *beside)
 
 
 def evaluation(work: Path, options: argparse.Namespace) -> None:
@@ -75,6 +90,7 @@ def calibration(work: Path, options: argparse.Namespace) -> None:
     one = measure(*command)
     two = measure(shutil.which("mpirun.mpich") or "mpirun", "-n", 2, *command)
     exchanged = next(line for line in two.log.splitlines() if "gave the others" in line)
+    exchanged = re.search(r"[\d.,]+ [kMG]?B", exchanged)[0]
     row(one.seconds, two.seconds, one.seconds / two.seconds, exchanged)
 
 
@@ -85,8 +101,6 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2, help="to decode with")
     recipes.add_workload(parser, samples=16)
     options = parser.parse_args()
-    if "decoding" in options.only and shutil.which("llama-bench") is None:
-        parser.error("decoding needs llama-bench on the PATH")
     print(f"{options.model}; {describe_machine()}")
     with tempfile.TemporaryDirectory() as scratch:
         recipes.prepare(Path(scratch), options)

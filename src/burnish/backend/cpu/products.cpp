@@ -205,10 +205,17 @@ void fused_linear(Machine& machine, const Tensor& x, const Weight& weight, const
   const Tensor arranged = machine.scratch(x.rows(), thin.arranged_size(weight));
   for (int64_t i = 0; i < x.rows(); ++i)
     thin.arrange(weight, x.row<float>(i), arranged.row<float>(i));
-  const int64_t band = round_up(grain_for(x.columns()), 32);
-  parallel_for(ceil_div(out.columns(), band), 1, [&](int64_t first, int64_t last) {
-    for (int64_t begin = first * band; begin < last * band; begin += band) {
-      const int64_t end = std::min(begin + band, out.columns());
+  // Each piece starts with nothing on its way from memory, so there are few.
+  constexpr int64_t kPieceWeights = 1 << 20;
+  const int64_t weights = out.columns() * x.columns();
+  const int64_t pieces = round_up(ceil_div(weights, kPieceWeights), thread_count());
+  const int64_t piece =
+      round_up(std::max(ceil_div(out.columns(), pieces), grain_for(x.columns())), 4);
+  const int64_t band = x.rows() == 1 ? piece : round_up(grain_for(x.columns()), 32);
+  parallel_for(ceil_div(out.columns(), piece), 1, [&](int64_t first, int64_t last) {
+    const int64_t stop = std::min(last * piece, out.columns());
+    for (int64_t begin = first * piece; begin < stop; begin += band) {
+      const int64_t end = std::min(begin + band, stop);
       for (int64_t i = 0; i < x.rows(); ++i) {
         auto* row = out.row<float>(i);
         thin.multiply(weight, arranged.row<float>(i), begin, end, row);

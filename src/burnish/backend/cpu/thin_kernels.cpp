@@ -17,8 +17,28 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kAheadBytes = 2048;
 constexpr int64_t kStepBytes = 4 * kLanes;
+
+// Rows go four at a time: they share the token's loads, and their sums do not wait for one another.
+// Where fewer are left, the last is repeated.
+constexpr int kRows = 4;
+template <typename T>
+using PerRow = std::array<T, kRows>;
+
+template <typename Make>
+HWY_INLINE auto per_row(Make make) {
+  return std::array{make(0), make(1), make(2), make(3)};
+}
+
+HWY_INLINE void store_sums(const PerRow<Floats>& totals, int64_t count, float* out) {
+  const auto sums = per_row([&](int r) HWY_ATTR { return sum_of(totals[r]); });
+  for (int r = 0; r < kRows; ++r) out[std::min<int64_t>(r, count - 1)] = sums[r];
+}
+
+// From a place in a row to the same in one that is read some 2 kB later.
+int64_t lead_of(int64_t row_bytes, int64_t stride) {
+  return round_up(ceil_div(2048, row_bytes), kRows) * stride;
+}
 
 int64_t fields_in_word(const PackedWeight& weight) { return 32 / weight.fields.bits; }
 int64_t steps_in_row(const PackedWeight& weight) {
@@ -94,22 +114,33 @@ class IntWords {
   HWY_INLINE explicit IntWords(const PackedWeight& weight)
       : flip_(splat_int(weight.fields.offset == 0 ? static_cast<int32_t>(0x80808080) : 0)) {}
 
-  HWY_INLINE Floats add(Ints words, const float* x, Placed placed, Floats total) const {
-    if constexpr (Bits == 8) words = hn::Xor(words, flip_);
-    const Floats lowest = splat(-(1 << (Bits - 1)));
-    const auto top = hn::ShiftRight<32 - Bits>(hn::BitCast(kTag<uint32_t>, words));
-    Floats sums[2] = {
-        hn::Mul(Symmetric ? lowest : hn::Sub(lowest, placed.zero), load(x + kFields * kLanes)),
-        hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kInts, top)), load(x + (kFields - 1) * kLanes))};
-#pragma GCC unroll 7
-    for (int k = 0; k + 1 < kFields; ++k) {
-      const Ints field = hn::And(words, splat_int(((1 << Bits) - 1) << k * Bits));
-      sums[k % 2] = hn::MulAdd(hn::ConvertTo(kFloats, field), load(x + k * kLanes), sums[k % 2]);
+  template <typename Place>
+  HWY_INLINE void add(PerRow<Ints> words, const float* x, Place place,
+                      PerRow<Floats>& totals) const {
+    if constexpr (Bits == 8)
+      words = per_row([&](int r) HWY_ATTR { return hn::Xor(words[r], flip_); });
+    auto sums = per_row([&](int r) HWY_ATTR {
+      const Floats lowest = splat(-(1 << (Bits - 1)));
+      return hn::Mul(Symmetric ? lowest : hn::Sub(lowest, place(r).zero),
+                     load(x + kFields * kLanes));
+    });
+#pragma GCC unroll 8
+    for (int k = 0; k < kFields; ++k) {
+      sums = per_row([&](int r) HWY_ATTR {
+        return hn::MulAdd(field_of(words[r], k), load(x + k * kLanes), sums[r]);
+      });
     }
-    return hn::MulAdd(hn::Add(sums[0], sums[1]), placed.scale, total);
+    totals =
+        per_row([&](int r) HWY_ATTR { return hn::MulAdd(sums[r], place(r).scale, totals[r]); });
   }
 
  private:
+  static HWY_INLINE Floats field_of(Ints words, int k) {
+    const auto top = hn::ShiftRight<32 - Bits>(hn::BitCast(kTag<uint32_t>, words));
+    if (k + 1 == kFields) return hn::ConvertTo(kFloats, hn::BitCast(kInts, top));
+    return hn::ConvertTo(kFloats, hn::And(words, splat_int(((1 << Bits) - 1) << k * Bits)));
+  }
+
   Ints flip_;  // Makes two's complement bytes offset ones.
 };
 
@@ -126,24 +157,31 @@ class FloatWords {
                       ? DType::kF32
                       : weight.placements.decoded_type()) {}
 
-  HWY_INLINE Floats add(Ints words, const float* x, Placed placed, Floats total) const {
-    Floats sum = splat(0);
-#pragma GCC unroll 8
-    for (int k = 0; k < kFields; ++k, words = hn::ShiftRight<Bits>(words)) {
-      const Floats value = round_to(rounding_, hn::Mul(type_.from_bits(words), placed.scale));
-      sum = hn::MulAdd(value, load(x + k * kLanes), sum);
-    }
-    return hn::Add(total, sum);
+  template <typename Place>
+  HWY_INLINE void add(const PerRow<Ints>& words, const float* x, Place place,
+                      PerRow<Floats>& totals) const {
+    for (int r = 0; r < kRows; ++r)
+      totals[r] = hn::Add(totals[r], dot(words[r], x, place(r).scale));
   }
 
  private:
+  HWY_INLINE Floats dot(Ints words, const float* x, Floats scale) const {
+    Floats sum = splat(0);
+#pragma GCC unroll 8
+    for (int k = 0; k < kFields; ++k, words = hn::ShiftRight<Bits>(words)) {
+      const Floats value = round_to(rounding_, hn::Mul(type_.from_bits(words), scale));
+      sum = hn::MulAdd(value, load(x + k * kLanes), sum);
+    }
+    return sum;
+  }
+
   MiniFloats type_;
   DType rounding_;
 };
 
 template <typename Words>
-HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const float* x, int64_t begin,
-                                  int64_t end, float* out) {
+HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const float* x,
+                                              int64_t begin, int64_t end, float* out) {
   constexpr int64_t kBand = 32;
   constexpr int64_t kStep = Words::kFields * kLanes;
   const Words words(weight);
@@ -162,32 +200,39 @@ HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const float* x, in
   const int64_t stride = weight.streams.stride() * size_of(weight.streams.dtype());
   const auto* first_row = weight.streams.row<uint8_t>(0);
   const int64_t bytes = weight.streams.storage_bytes();
-  std::vector<uint8_t> padded;
+  const int64_t lead = lead_of(weight.streams.row_bytes(), stride);
+  PerRow<std::vector<uint8_t>> padded;
   for (int64_t top = begin; top < end; top += kBand) {
     const int64_t rows = std::min(kBand, end - top);
     for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
       tabulate(placements, (top + i) / placements.part.rows, in_line ? rows * groups : groups,
                &table[i * groups], &table[room + i * groups]);
     }
-    for (int64_t i = 0; i < rows; ++i) {
-      const uint8_t* stream = first_row + (top + i) * stride;
-      if ((top + i) * stride + steps * kStepBytes > bytes) {
-        padded.assign(stream, stream + weight.streams.row_bytes());
-        padded.resize(steps * kStepBytes);
-        stream = padded.data();
+    for (int64_t i = 0; i < rows; i += kRows) {
+      const auto own = per_row([&](int r) { return std::min(i + r, rows - 1); });
+      const auto streams = per_row([&](int r) -> const uint8_t* {
+        const int64_t start = (top + own[r]) * stride;
+        if (HWY_LIKELY(start + steps * kStepBytes <= bytes)) return first_row + start;
+        padded[r].assign(first_row + start, first_row + start + weight.streams.row_bytes());
+        padded[r].resize(steps * kStepBytes);
+        return padded[r].data();
+      });
+      auto totals = per_row([](int /*r*/) HWY_ATTR { return splat(0); });
+      for (int64_t step = 0; step < steps; ++step) {
+        const auto fields = per_row([&](int r) HWY_ATTR {
+          const uint8_t* from = streams[r] + step * kStepBytes;
+          __builtin_prefetch(from + lead);
+          return hn::LoadU(kInts, reinterpret_cast<const int32_t*>(from));
+        });
+        const auto place = [&](int r) HWY_ATTR {
+          const float* scales = &table[own[r] * groups + (step * kStep >> shift)];
+          return Placed{
+              hn::TableLookupLanes(load(scales), spread),
+              Words::kSymmetric ? splat(0) : hn::TableLookupLanes(load(scales + room), spread)};
+        };
+        words.add(fields, x + step * (kStep + kLanes), place, totals);
       }
-      const float* scales = &table[i * groups];
-      Floats total = splat(0);
-      for (int64_t step = 0; step < steps; ++step, stream += kStepBytes) {
-        __builtin_prefetch(stream + kAheadBytes);
-        const float* own = scales + (step * kStep >> shift);
-        const Placed placed{
-            hn::TableLookupLanes(load(own), spread),
-            Words::kSymmetric ? splat(0) : hn::TableLookupLanes(load(own + room), spread)};
-        total = words.add(hn::LoadU(kInts, reinterpret_cast<const int32_t*>(stream)),
-                          x + step * (kStep + kLanes), placed, total);
-      }
-      out[top + i] = sum_of(total);
+      store_sums(totals, rows - i, out + top + i);
     }
   }
 }
@@ -200,23 +245,30 @@ auto multiplier_of(const Grid& grid) {
 }
 
 template <DType Type>
-HWY_INLINE float dot_of(Element<Type> type, const void* row, const float* x, int64_t size) {
-  Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-  int64_t done = 0;
-  for (; done + 4 * kLanes <= size; done += 4 * kLanes) {
-    __builtin_prefetch(static_cast<const char*>(row) + done * (Type == DType::kF32 ? 4 : 2) +
-                       kAheadBytes);
+HWY_FLATTEN void dots_of(Element<Type> type, const void* rows, int64_t stride, int64_t count,
+                         const float* x, int64_t size, float* out) {
+  constexpr int64_t kSize = Type == DType::kF32 ? 4 : 2;
+  const int64_t lead = lead_of(size * kSize, stride * kSize);
+  for (int64_t i = 0; i < count; i += kRows) {
+    const auto own = per_row([&](int r) {
+      return static_cast<const std::byte*>(rows) + std::min(i + r, count - 1) * stride * kSize;
+    });
+    auto totals = per_row([](int /*r*/) HWY_ATTR { return splat(0); });
+    const auto add = [&](int64_t j, int64_t n) HWY_ATTR {
+      totals = per_row([&](int r) HWY_ATTR {
+        return hn::MulAdd(load_values(type, own[r], j, n), load(x + j, n), totals[r]);
+      });
+    };
+    constexpr int64_t kLine = std::max(64 / kSize, kLanes);
+    int64_t done = 0;
+    for (; done + kLine <= size; done += kLine) {
+      for (const std::byte* row : own) __builtin_prefetch(row + done * kSize + lead);
 #pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) {
-      const int64_t i = done + k * kLanes;
-      sums[k] = hn::MulAdd(load_values(type, row, i), load(x + i), sums[k]);
+      for (int64_t j = 0; j < kLine; j += kLanes) add(done + j, kLanes);
     }
+    for (; done < size; done += kLanes) add(done, size - done);
+    store_sums(totals, count - i, out + i);
   }
-  Floats total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
-  for_each_vector(size - done, [&](int64_t i, int64_t n) HWY_ATTR {
-    total = hn::MulAdd(load_values(type, row, done + i, n), load(x + done + i, n), total);
-  });
-  return sum_of(total);
 }
 
 void multiply(const Weight& weight, const float* x, int64_t begin, int64_t end, float* out) {
@@ -227,30 +279,41 @@ void multiply(const Weight& weight, const float* x, int64_t begin, int64_t end, 
   }
   const auto& dense = std::get<Tensor>(weight);
   with_weight_type(dense.dtype(), [&](auto type) HWY_ATTR {
-    for (int64_t i = begin; i < end; ++i) out[i] = dot_of(type, dense.row(i), x, dense.columns());
+    dots_of(type, dense.row(begin), dense.stride(), end - begin, x, dense.columns(), out + begin);
   });
 }
 
 void dots(Strided<const float> rows, int64_t count, const float* x, int64_t size, float* out) {
-  for (int64_t i = 0; i < count; ++i)
-    out[i] = dot_of(Element<DType::kF32>(), rows.from(i, 0).data, x, size);
+  dots_of(Element<DType::kF32>(), rows.data, rows.stride, count, x, size, out);
+}
+
+// Takes the columns from `done` on, so many vectors at a time, and returns where it stopped.
+template <int Vectors>
+HWY_INLINE int64_t blend_vectors(Strided<const float> rows, int64_t count, const float* weights,
+                                 int64_t done, int64_t size, float* out) {
+  constexpr int64_t kWidth = Vectors * kLanes;
+  const int64_t lead = lead_of(4 * kWidth, rows.stride);
+  for (; done + kWidth <= size; done += kWidth) {
+    std::array<Floats, Vectors> sums;
+    sums.fill(splat(0));
+    for (int64_t i = 0; i < count; ++i) {
+      const float* row = rows.from(i, done).data;
+#pragma GCC unroll 8
+      for (int k = 0; k < Vectors; ++k) {
+        if (k * kLanes % 16 == 0) __builtin_prefetch(row + k * kLanes + lead);
+        sums[k] = hn::MulAdd(splat(weights[i]), load(row + k * kLanes), sums[k]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int k = 0; k < Vectors; ++k) store(sums[k], out + done + k * kLanes);
+  }
+  return done;
 }
 
 void blend(Strided<const float> rows, int64_t count, const float* weights, int64_t size,
            float* out) {
-  constexpr int kVectors = 4;
-  int64_t done = 0;
-  for (; done + kVectors * kLanes <= size; done += kVectors * kLanes) {
-    Floats sums[kVectors] = {splat(0), splat(0), splat(0), splat(0)};
-    for (int64_t i = 0; i < count; ++i) {
-#pragma GCC unroll 4
-      for (int k = 0; k < kVectors; ++k)
-        sums[k] =
-            hn::MulAdd(splat(weights[i]), load(rows.from(i, done + k * kLanes).data), sums[k]);
-    }
-#pragma GCC unroll 4
-    for (int k = 0; k < kVectors; ++k) store(sums[k], out + done + k * kLanes);
-  }
+  int64_t done = blend_vectors<8>(rows, count, weights, 0, size, out);
+  done = blend_vectors<4>(rows, count, weights, done, size, out);
   for_each_vector(size - done, [&](int64_t j, int64_t n) HWY_ATTR {
     Floats sum = splat(0);
     for (int64_t i = 0; i < count; ++i)
