@@ -292,6 +292,15 @@ def test_image_files(side, count, naming, seeing, tmp_path):
     assert_refused_under_cap("eval", seeing, "--dataset", rows, naming=["a.jsonl line 1", naming])
 
 
+def test_a_vast_image_beside_text_is_refused_before_the_processor_is_loaded(seeing, tmp_path):
+    model = shutil.copytree(seeing, tmp_path / "model")
+    for path in model.glob("*processor_config.json"):
+        path.write_text('{"image_processor_type": "NoSuchProcessor"')
+    write_blank_png(tmp_path / "a.png", 13_378)
+    rows = write_lines(tmp_path / "a.jsonl", [{"image": "a.png", "text": "A."}])
+    assert_refused_under_cap("eval", model, "--dataset", rows, naming=["178,956,970 pixels"])
+
+
 def test_names_reach_the_companion_as_text(tiny, tmp_path):
     odd = """$(touch ran) `touch ran`;touch ran '"\\ <script>{{ 6 * 7 }} {0} %s\n-x"""
     folder = tmp_path / odd

@@ -13,6 +13,7 @@ from burnish._companion.layouts import (
     Row,
     fields_of,
     first_given,
+    images_of,
     is_given,
     recognise,
     unquoted,
@@ -175,8 +176,10 @@ class Lifecycle:
                 for key in row
                 if key in ("image", "images") or key not in IMAGE_COLUMNS
             }
-        # Only text can hold the mark, and finding that loads the processor.
-        mark = self.processor.image_mark if pictured and is_given(row.get("text")) else None
+        mark = None
+        if pictured and is_given(row.get("text")):  # Only text can hold the mark.
+            check_sizes(images_of(row), record.folder, record.place)  # Before the processor loads.
+            mark = self.processor.image_mark
         row = recognise(row, mark, record.place)
         if row.get("images") and not self.processor.sees:
             raise InputError(
