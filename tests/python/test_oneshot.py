@@ -174,6 +174,34 @@ def test_a_loaded_model_never_saves_another_runs_result(tiny, out, tmp_path):
         model.save_pretrained(tmp_path / "other")
 
 
+PAIRS = {"mask_structure": "2:4", "ignore": ["lm_head"]}
+
+
+@pytest.mark.parametrize(
+    "modifiers",
+    [
+        {"SearchModifier": GPTQ},
+        {"RefineModifier": GPTQ},
+        {"DistillModifier": GPTQ},
+        {"AutoRoundModifier": GPTQ | {"iters": 2}},
+        {"AWQModifier": {"n_grid": 4}, "QuantizationModifier": GPTQ},
+        {"SpinQuantModifier": {"rotations": ["R1"]}, "QuantizationModifier": GPTQ},
+        {"WandaPruningModifier": PAIRS},
+        {"RefinePruningModifier": PAIRS},
+        {"SparseGPTModifier": PAIRS, "SparseStorageModifier": {"format": "sparse-24-bitmask"}},
+        {"ConstantPruningModifier": {}, "OutputDistillationModifier": {"targets": ["lm_head"]}},
+    ],
+    ids="+".join,
+)
+def test_an_object_does_what_its_text_does(modifiers, tiny, ids, out, tmp_path):
+    steps = {"steps": 2} if "ConstantPruningModifier" in modifiers else {}
+    flags = ["--dataset", ids, "--samples", 4, *(f"--{k}={v}" for k, v in steps.items())]
+    command_line("compress", tiny, "-o", out, "--recipe", recipe_text(**modifiers), *flags)
+    recipe = [getattr(burnish, name)(**fields) for name, fields in modifiers.items()]
+    result = oneshot(tiny, recipe=recipe, dataset=ids, num_calibration_samples=4, **steps)
+    assert_same_tensors(tensors_of(result.folder), tensors_of(out))
+
+
 def test_a_pruned_loaded_model_can_go_on_to_be_quantized(rows, out):
     model = oneshot(
         peers.tiny_model(), recipe=burnish.MagnitudePruningModifier(mask_structure="2:4")
