@@ -109,6 +109,7 @@ bench: build .venv-test/.ready
 	cmake --build --preset release --parallel $(JOBS) \
 	  --target burnish_bench burnish_floors burnish_solve burnish_serial burnish_faults
 	.venv-test/bin/python $(PIP) gguf
+	.venv-test/bin/python $(PIP) --no-deps --upgrade --target .venv-test/newest compressed-tensors
 	.venv-test/bin/python bench/page.py $(BENCH_FLAGS)
 
 # All that bench/gpu.py needs on another machine.

@@ -16,6 +16,10 @@ from typing import Any
 
 import torch
 from common import ROOT, describe_machine, figure, heading, row, times
+
+# llmcompressor pins a release of compressed-tensors, and `make bench` puts the newest here.
+sys.path.insert(0, str(ROOT / ".venv-test" / "newest"))
+sys.path.insert(0, str(ROOT / "python"))
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8, unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
@@ -23,7 +27,6 @@ from compressed_tensors.quantization import preset_name_to_scheme
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from torch.utils._pytree import tree_map
 
-sys.path.insert(0, str(ROOT / "python"))
 from burnish import arrays
 
 SIZE = 8192
