@@ -138,6 +138,22 @@ def test_the_header_shows_what_in_a_typed_csv_file_is_not_text(contents, texts, 
     assert read(tmp_path / "a.csv") == [TOKENIZER(text)["input_ids"] for text in texts]
 
 
+@pytest.mark.parametrize("separator", ",;\t")
+def test_no_line_within_a_cell_is_taken_for_the_header(separator, read, tmp_path):
+    cell = f"Many things.\nI take images, text, audio; text; more\ttext\nid{separator}text"
+    file = save_csv(tmp_path / "a.csv", [["Ask", "Reply"], ["What?", cell]], delimiter=separator)
+    with pytest.raises(InputError, match="line 2 has `ask`, `reply`"):
+        read(file)
+    file = save_csv(tmp_path / "b.csv", [["text"], ["One."]], title=[[cell]], delimiter=separator)
+    assert read(file) == [TOKENIZER("One.")["input_ids"]]
+
+
+@pytest.mark.parametrize("header", ["Question,Answer", "prompt,response", "User,Assistant"])
+def test_a_sheet_of_questions_and_answers_is_chats(header, read, tmp_path):
+    rows = [[turn["content"] for turn in chat] for chat in CHATS[:2]]
+    assert read(save_csv(tmp_path / "a.csv", [header.split(","), *rows])) == CHAT_IDS[:2]
+
+
 def test_random_text_survives_csv_and_json_lines(read, tmp_path):
     generator = random.Random(0)
     for _ in range(20):

@@ -7,7 +7,7 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -172,6 +172,8 @@ class CsvTable(LineTable):
                     self.padded = 0 < len(cells) - 1 <= line.count(f"{separator} ")
             if best[0]:
                 break
+            # A quoted cell may go on over more lines, none of which is a header.
+            next(csv.reader(chain([line], lines), delimiter=self.separator, skipinitialspace=True))
         counts = Counter(name.lower() for name in self.columns)
         if twice := [name for name, count in counts.items() if name in self.known and count > 1]:
             raise InputError(f"{self.path} has two columns named `{twice[0]}`. Rename one.")

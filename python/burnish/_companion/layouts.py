@@ -14,6 +14,8 @@ Row = dict[str, Any]
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
 IMAGE_COLUMNS = ("images", "image", "file_name", "filename", "image_path")
 CAPTION_COLUMNS = ("caption", "captions")
+QUESTION_COLUMNS = ("instruction", "question", "query", "prompt", "user")
+ANSWER_COLUMNS = ("output", "response", "answer", "assistant")
 KNOWN_COLUMNS = frozenset(
     (
         "input_ids",
@@ -21,6 +23,8 @@ KNOWN_COLUMNS = frozenset(
         "texts",
         "instruction",
         "completion",
+        "response",
+        "answer",
         *CHAT_COLUMNS,
         *IMAGE_COLUMNS,
         *CAPTION_COLUMNS,
@@ -199,12 +203,6 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
         turns = unquoted(turns)
         turns = system_turns(row) + turns if isinstance(turns, list) else turns
         return chat_of(turns, images, place) | {"tools": unquoted(first_given(row, ("tools",)))}
-    if "instruction" in row and ("output" in row or "response" in row):  # Alpaca.
-        parts = (row["instruction"], first_given(row, ("input", "context")))
-        question = "\n\n".join(filter(None, (text_of(part, place) for part in parts)))
-        history = unquoted(first_given(row, ("history",))) or []
-        last = question, first_given(row, ("output", "response"))
-        return exchanges([*history, last] if isinstance(history, list) else [history], row, place)
     if isinstance(pairs := unquoted(row.get("texts")), list) and all(
         isinstance(pair, Mapping) and {"user", "assistant"} <= pair.keys() for pair in pairs
     ):
@@ -219,6 +217,12 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
             "images": images,
             "prompt": prompt,
         }
+    if row.keys() & QUESTION_COLUMNS and row.keys() & ANSWER_COLUMNS:  # Alpaca, or a spreadsheet.
+        parts = (first_given(row, QUESTION_COLUMNS), first_given(row, ("input", "context")))
+        question = "\n\n".join(filter(None, (text_of(part, place) for part in parts)))
+        history = unquoted(first_given(row, ("history",))) or []
+        last = question, first_given(row, ANSWER_COLUMNS)
+        return exchanges([*history, last] if isinstance(history, list) else [history], row, place)
     caption = first_given(row, ("text", *CAPTION_COLUMNS))
     others = [row[key] for key in row if key not in IMAGE_COLUMNS]
     if images and (caption is not None or not holds_words(others)):
@@ -235,6 +239,7 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
         return {"text": ""}
     raise InputError(
         f"{place} has {listed(list(row)) or 'no columns'}; expected `text`, `messages`, ShareGPT's "
-        "`conversations`, Alpaca's `instruction` and `output`, an `image` with a `caption`, or "
-        "`input_ids`. Name the column to use with --text-column."
+        "`conversations`, a `question` or `instruction` with an `answer` or `output`, `prompt` and "
+        "`completion`, an `image` with a `caption`, or `input_ids`. Rename the columns, or name "
+        "the one to use with --text-column."
     )

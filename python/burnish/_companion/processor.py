@@ -81,7 +81,7 @@ class Processor:
         if not any(Path(self.model, name).is_file() for name in VOCABULARY_FILES):
             raise InputError(
                 f"{self.model} has no tokenizer.json, and text needs one. Copy the tokenizer's "
-                'files there, or give a dataset of {"input_ids": [...]} lines.'
+                'files there. Only a dataset of {"input_ids": [...]} lines does without.'
             )
         from transformers import AutoTokenizer
 
