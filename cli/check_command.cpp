@@ -89,12 +89,16 @@ std::string verdict_of(const CheckReport& report) {
 void print_vllm(Terminal& terminal, const CheckReport& report) {
   if (!report.vllm) return;
   const VllmSupport& support = *report.vllm;
-  const bool refused = std::any_of(report.findings.begin(), report.findings.end(),
-                                   [](const Finding& each) { return each.code == "vllm-refuses"; });
+  const auto has = [&](std::string_view code) {
+    return std::ranges::count(report.findings, code, &Finding::code) > 0;
+  };
+  const bool refused = has("vllm-refuses");
   const char* outcome = refused ? "refuses" : (report.sound() ? "loads" : "may refuse or misread");
   const std::string where = support.gpu.empty() ? "" : " on " + support.gpu;
   terminal.print_row("vLLM", fmt::format("{} it{} with --tensor-parallel-size {}", outcome, where,
                                          support.tensor_parallel));
+  if (!refused && has("unknown-architecture"))
+    terminal.print_row("", "if it has this architecture, which is not checked");
   for (const auto& [kernel, count] : support.kernels)
     terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
   if (!support.tensor_parallel_sizes.empty()) {

@@ -25,8 +25,11 @@ void print_expert_tokens(Terminal& terminal, const CompressResult& result) {
 }
 
 void print_evaluation(Terminal& terminal, const Evaluation& result) {
-  terminal.print_row("Measured on", fmt::format("{} in {}", count_of(result.tokens, "token"),
-                                                count_of(result.rows, "row")));
+  constexpr int64_t kFewTokens = 256;
+  terminal.print_row(
+      "Measured on",
+      fmt::format("{} in {}{}", count_of(result.tokens, "token"), count_of(result.rows, "row"),
+                  result.tokens < kFewTokens ? ", too few to go by" : ""));
   if (!result.kl) return terminal.print_row("Perplexity", fmt::format("{:.3f}", result.perplexity));
   const double before = *result.reference_perplexity;
   terminal.print_row("Perplexity",

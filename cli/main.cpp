@@ -138,7 +138,8 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("--scheme", options.scheme,
                       "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset; a list for --fit");
   command
-      ->add_option("--fit", options.fit, "Choose each layer's scheme for a size: 4.5GB or 4.25bits")
+      ->add_option("--fit", options.fit,
+                   "Choose each layer's scheme for weights of 4.5GB or 4.25bits")
       ->type_name("SIZE");
   command
       ->add_option("--layer-scheme", options.layer_schemes,
@@ -271,11 +272,15 @@ void add_tokenize(CLI::App& app, TokenizeOptions& options, CommonFlags& flags) {
 void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   CLI::App* command =
       add_command(app, "train", "Train a model under sparse masks; the same command resumes",
-                  "pruned -o out --dataset chat.jsonl --config keep_zeros.yaml --steps 200", flags);
+                  "pruned -o out --dataset chat.jsonl --steps 200 --config 'sparsity: "
+                  "{init_method: from_zeros}'",
+                  flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
-  command->add_option("--config", options.config, "A YAML file with a sparsity: block")->required();
+  command
+      ->add_option("--config", options.config, "A YAML file with a sparsity: block, or that text")
+      ->required();
   command->add_option("--steps", options.steps, "Of the optimizer")->required();
   command->add_option("--teacher", options.teacher, kTeacherHelp);
   command->add_option("--samples", options.samples,
@@ -341,8 +346,13 @@ int run(int argc, char** argv) {
     return kDone;
   }
   try {
-    if (argc > 1 && argv[1][0] != '-') require_command(app, argv[1]);
-    app.parse(argc, argv);
+    std::vector<std::string> words(argv + 1, argv + argc);
+    if (!words.empty() && words[0] == "help") {
+      words.erase(words.begin());
+      words.emplace_back("--help");
+    }
+    if (!words.empty() && !words[0].starts_with('-')) require_command(app, words[0]);
+    app.parse(std::vector(words.rbegin(), words.rend()));  // It takes them from the back.
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadInput;
   }

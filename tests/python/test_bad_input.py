@@ -63,7 +63,7 @@ def test_a_nan_weight(source, refused, ids):
         ("data.jsonl", b'{"input_ids": []}\n', ["empty"]),
         ("data.jsonl", b'{"input_ids": [1]}\n{"input_ids": [2, 260]}\n', ["line 2", "token 260"]),
         ("data.jsonl", b'{"text": "a"}\n\n{"text": "b"\n', ["line 3", "not valid JSON"]),
-        ("data.jsonl", b'{"prompt": "a", "answer": "b"}\n', ["line 1", "`prompt`, `answer`"]),
+        ("data.jsonl", b'{"prompt": "a", "rating": "b"}\n', ["line 1", "`prompt`, `rating`"]),
         ("data.jsonl", b'{"messages": [{"role": "user"}]}\n', ["line 1, message 1", "content"]),
         ("data.jsonl", b'{"messages": [{"role": "x", "content": ""}]}', ["line 1", "odd role"]),
         ("data.jsonl", b'{"text": "\\ud83d"}\n', ["line 1", "half of a character"]),
@@ -135,6 +135,24 @@ def test_the_output_is_never_the_source_or_someone_elses(source, out):
 
 def test_a_mistyped_command():
     assert_refused("compres", "model", naming=['"compres"', "compress, eval"])
+
+
+def test_help_as_a_word():
+    assert burnish("help", "eval").stdout == burnish("eval", "--help").stdout
+
+
+def test_an_unfinished_output_as_a_model(out):
+    (out / ".burnish-unfinished").mkdir(parents=True)
+    assert_refused("generate", out, "--prompt", "Hi", naming=["Run the command"])
+
+
+def test_choices_that_were_probably_not_meant_get_a_note(tiny, ids):
+    planned = ["compress", tiny, "--dry-run"]
+    assert "FP8_DYNAMIC needs none" in burnish(*planned, "--scheme", "fp8").stderr
+    assert "FP8_DYNAMIC" not in burnish(*planned, "--scheme", "fp8", "--dataset", ids).stderr
+    assert "as it is" in burnish(*planned, "--fit", "1GB").stderr
+    assert "too few" in burnish("eval", tiny, "--dataset", ids, "--samples", 1).stdout
+    assert "too few" not in burnish("eval", tiny, "--dataset", ids).stdout
 
 
 def test_a_role_that_the_template_drops(source, refused, tmp_path):

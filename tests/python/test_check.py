@@ -427,6 +427,39 @@ def test_a_fault_with_no_repair_remains_in_the_copy(copy, out):
     assert json.loads((out / "config.json").read_text())["tie_word_embeddings"] is False
 
 
+@pytest.mark.parametrize(
+    ("lost", "severity"), [("tokenizer.json", "warning"), ("chat_template.jinja", "note")]
+)
+def test_a_lost_part_of_the_tokenizer_is_named(lost, severity, copy):
+    folder = copy("W4A16").save()
+    for name in (lost, "burnish.json"):  # Another tool's output has no list of its files.
+        (folder / name).unlink()
+    found = [(each["severity"], each["subjects"]) for each in check(folder)["findings"]]
+    assert found == [(severity, [lost])]
+
+
+def test_a_template_may_be_in_the_tokenizers_config(copy):
+    folder = copy("W4A16").save()
+    for name in ("chat_template.jinja", "burnish.json"):
+        (folder / name).unlink()
+    edit_json(folder / "tokenizer_config.json", lambda x: x.update(chat_template="{{ messages }}"))
+    assert not check(folder)["findings"]
+
+
+def test_a_mistyped_architecture_is_named_and_not_promised_to_load(copy):
+    folder = copy("W4A16").save()
+    edit_json(folder / "config.json", lambda x: x.update(architectures=["LlamaForCasualLM"]))
+    text = burnish("check", folder, "--gpu", "H100").stdout
+    assert "LlamaForCasualLM" in text
+    assert "if it has this architecture" in text
+
+
+def test_each_layer_of_a_fused_set_counts_as_slow(sound):
+    report = check(sound("FP8_DYNAMIC"), "--gpu", "A100")
+    (slow,) = report["findings"]
+    assert len(slow["subjects"]) == sum(report["encodings"].values())
+
+
 def test_what_does_no_harm_is_no_fault(copy, out):
     tie(model := copy("W4A16"))
     model.tensors["lm_head.weight"] = model.tensors[EMBEDDING].clone()

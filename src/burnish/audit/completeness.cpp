@@ -5,6 +5,7 @@
 
 #include "audit/audit.h"
 #include "base/text.h"
+#include "families/family.h"
 
 namespace burnish {
 namespace {
@@ -134,11 +135,13 @@ void audit_completeness(const Source& source, const Survey& survey, Findings& fi
   audit_tie(source, survey, findings);
   if (source.model) return audit_unused(source, findings);
   if (source.why_no_model.empty()) return;
-  findings.add(
-      rules::kUnknownArchitecture, kConfigFile,
-      "No family of this version describes this \"{}\" model. Its layers are told by their "
-      "names and compared with one another, so a missing dense tensor may go unnoticed.",
-      source.model_type().substr(0, 80));
+  const std::string type = source.model_type().substr(0, 80);
+  findings.add(rules::kUnknownArchitecture, kConfigFile,
+               "{} Its layers are told by their names and compared with one another, so a missing "
+               "dense tensor may go unnoticed.",
+               find_family(type)
+                   ? source.why_no_model
+                   : fmt::format("No family of this version describes this \"{}\" model.", type));
   if (source.weights->flaws().ruinous()) return;
   audit_blocks(source, findings);
   const Json cache = quantization_section(source.checkpoint().config())["kv_cache_scheme"];

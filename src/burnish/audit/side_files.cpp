@@ -8,12 +8,13 @@ namespace burnish {
 namespace {
 
 constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kGeneration = "generation_config.json";
 constexpr const char* kProcessor = "preprocessor_config.json";
 
 // A model does not load, or does not chat, if one of these is there and damaged.
 constexpr auto kLoaded = std::to_array<std::string_view>(
-    {kTokenizer, kGeneration, kProcessor, "tokenizer_config.json", "special_tokens_map.json",
+    {kTokenizer, kGeneration, kProcessor, kTokenizerConfig, "special_tokens_map.json",
      "added_tokens.json", "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
      "spiece.model", "tekken.json", "chat_template.jinja", "chat_template.json",
      "processor_config.json", "video_preprocessor_config.json"});
@@ -42,8 +43,17 @@ class SideAudit {
       findings_.add(rules::kMissingSideFile.about(file), file, "{} has no {}.", folder_.string(),
                     what);
     };
-    if (std::none_of(names_.begin(), names_.end(), is_vocabulary))
+    if (std::any_of(names_.begin(), names_.end(), is_vocabulary)) {
+      if (!has_chat_template())
+        note("chat_template.jinja", "chat template, which only a base model does without");
+    } else if (names_.contains(kTokenizerConfig)) {
+      findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about(kTokenizer), kTokenizer,
+                    "{} has a {} but no {}, so transformers may build an empty tokenizer. "
+                    "Download or copy it.",
+                    folder_.string(), kTokenizerConfig, kTokenizer);
+    } else {
       note(kTokenizer, "tokenizer, so a runtime has to be given one");
+    }
     if (!names_.contains(kGeneration))
       note(kGeneration, "generation_config.json, so runtimes use their defaults");
     if (!config["vision_config"].is_null() && !names_.contains(kProcessor) &&
@@ -108,6 +118,13 @@ class SideAudit {
     return rules::kBadSideFile.as(loaded ? Severity::kFault : Severity::kWarning).about(name);
   }
 
+  [[nodiscard]] bool has_chat_template() const {
+    const auto is_template = [](const std::string& name) {
+      return name.starts_with("chat_template.") || name == "tekken.json";
+    };
+    return lists_template_ || std::any_of(names_.begin(), names_.end(), is_template);
+  }
+
   void read(const std::string& name) {
     const fs::path path = folder_ / name;
     if (!fs::is_regular_file(path))
@@ -120,6 +137,7 @@ class SideAudit {
       throw InputError("{} is a Git LFS pointer, not the file. Run `git lfs pull`.", path.string());
     if (!parses_ || !name.ends_with(".json") || size > Json::kMaxBytes) return;
     const Json document = Json::read(path);
+    if (document.is_object() && !document["chat_template"].is_null()) lists_template_ = true;
     if (name == kTokenizer || name == kGeneration || name == kManifestFile)
       documents_[name] = document;
   }
@@ -135,6 +153,7 @@ class SideAudit {
   Findings& findings_;
   std::set<std::string> names_;
   std::map<std::string, Json> documents_;
+  bool lists_template_ = false;
 };
 
 }  // namespace

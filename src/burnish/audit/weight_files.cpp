@@ -8,12 +8,6 @@
 namespace burnish {
 namespace {
 
-bool has_unfinished_job(const fs::path& folder) {
-  return std::any_of(fs::directory_iterator(folder), {}, [](const fs::directory_entry& entry) {
-    return entry.path().filename().string().starts_with(".burnish-");
-  });
-}
-
 bool has_pickles(const fs::path& folder) {
   return std::any_of(fs::directory_iterator(folder), {}, [](const fs::directory_entry& entry) {
     const fs::path kind = entry.path().extension();
@@ -43,7 +37,7 @@ WeightFiles::WeightFiles(fs::path folder, Findings& findings) : folder_(std::mov
   files_ = list_weight_files(folder_);
   const bool indexed = fs::exists(folder_ / kIndexFile);
   const bool has_config = fs::exists(folder_ / kConfigFile);
-  if (!has_config && (has_unfinished_job(folder_) || fs::exists(folder_ / kManifestFile))) {
+  if (OutputFolder::is_unfinished(folder_)) {
     opens_ = false;
     findings.add(rules::kUnfinished, kConfigFile,
                  "{} is an output of Burnish without its {}, which is written last. Run the same "

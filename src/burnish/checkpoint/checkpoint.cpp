@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/threads.h"
 #include "checkpoint/file_name.h"
+#include "checkpoint/output_folder.h"
 
 namespace burnish {
 namespace {
@@ -30,6 +31,10 @@ Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limi
 }
 
 Json config_of(const fs::path& folder) {
+  if (OutputFolder::is_unfinished(folder)) {
+    throw InputError("{} has no {} yet. Run the command that was writing it again, to go on.",
+                     folder.string(), kConfigFile);
+  }
   if (!fs::exists(folder / kConfigFile)) {
     throw InputError(
         "{} has no {}, so it is not a finished model. Give the folder that holds "

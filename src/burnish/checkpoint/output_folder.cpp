@@ -64,6 +64,11 @@ void remove_file(const fs::path& root, const fs::path& file) {
 
 }  // namespace
 
+bool OutputFolder::is_unfinished(const fs::path& path) {
+  return !fs::exists(path / kConfigFile) &&
+         (fs::exists(path / kStagingFolder) || fs::exists(path / kManifestFile));
+}
+
 void OutputFolder::require_apart(const fs::path& output, const fs::path& source) {
   const auto lies_in = [](const fs::path& inner, const fs::path& outer) {
     for (fs::path folder = fs::weakly_canonical(fs::absolute(inner));;

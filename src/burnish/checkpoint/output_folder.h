@@ -34,6 +34,8 @@ class OutputFolder {
   /// Removes what was staged and, if there is no work left, the folders that were made for it.
   ~OutputFolder();
 
+  /// Whether a job has begun to write that folder, and left it with no config.
+  static bool is_unfinished(const fs::path& path);
   /// Throws InputError if writing to `output` would touch `source`.
   static void require_apart(const fs::path& output, const fs::path& source);
 

@@ -38,6 +38,7 @@ struct Family {
 
 /// In the order of their names.
 std::vector<Family> all_families();
+std::optional<Family> find_family(const std::string& model_type);
 
 /// By the config's `model_type`. Throws Unsupported if no family can run it, and InputError if it
 /// is unsound.

@@ -63,7 +63,7 @@ void require_language_head(const Json& config, const Family& family) {
     if (!family.plain_class.empty() && name.ends_with(family.plain_class)) continue;
     if (std::none_of(kEndings.begin(), kEndings.end(),
                      [&](const char* end) { return name.ends_with(end); }))
-      throw Unsupported("{} has {}, which does not predict the next token.",
+      throw Unsupported("{} has {}, which is not the name of a class that predicts the next token.",
                         config["architectures"].place(), name.substr(0, 80));
   }
 }
@@ -78,20 +78,28 @@ Config Config::defaulting(const Json::Members& defaults) const {
   return result;
 }
 
+std::optional<Family> find_family(const std::string& model_type) {
+  for (Family& family : all_families()) {
+    const auto& types = family.model_types;
+    if (std::count(types.begin(), types.end(), model_type) > 0) return std::move(family);
+  }
+  return std::nullopt;
+}
+
 DecoderSpec describe_model(const Config& config) {
   const std::string type = config["model_type"].or_else("").string();
-  std::vector<std::string> known;
-  for (const Family& family : all_families()) {
-    known.emplace_back(family.model_types[0]);
-    if (std::count(family.model_types.begin(), family.model_types.end(), type) == 0) continue;
-    require_language_head(config, family);
-    DecoderSpec spec = family.describe(config);
-    if (!family.class_prefix.empty())
-      spec.attention_class = std::string(family.class_prefix) + "Attention";
-    return spec;
+  const std::optional<Family> family = find_family(type);
+  if (!family) {
+    std::vector<std::string> known;
+    for (const Family& each : all_families()) known.emplace_back(each.model_types[0]);
+    throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",
+                      config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
   }
-  throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",
-                    config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
+  require_language_head(config, *family);
+  DecoderSpec spec = family->describe(config);
+  if (!family->class_prefix.empty())
+    spec.attention_class = std::string(family->class_prefix) + "Attention";
+  return spec;
 }
 
 DecoderSpec describe_model(const Checkpoint& checkpoint) {

@@ -65,8 +65,10 @@ Encoding find_preset(const std::string& name) {
     encoding.format = default_format(encoding.weights, encoding.inputs.has_value());
     return encoding;
   }
-  throw InputError("Unknown scheme \"{}\". The schemes are {}.", name,
-                   list_of(preset_names(), SIZE_MAX));
+  throw InputError(
+      "Unknown scheme \"{}\". The schemes are {}. W4A16, for one, has weights of 4 bits and inputs "
+      "of 16.",
+      name, list_of(preset_names(), SIZE_MAX));
 }
 
 }  // namespace burnish

@@ -136,7 +136,7 @@ std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& lo
   const std::vector<Findings::Entry>& entries = examination.findings().entries();
   const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
   if (const Findings::Entry* ruin = examination.findings().ruin()) {
-    log.warn("No copy is written: {} has no repair, and the weights cannot be carried past it.",
+    log.warn("No copy is written: {} has no repair, and a copy would have that fault too.",
              ruin->rule.code);
   } else if (std::none_of(entries.begin(), entries.end(), has_repair)) {
     log.warn("No copy is written: nothing was found that has a repair.");

@@ -90,6 +90,8 @@ CompressOptions FitRequest::uniform(const std::string& scheme) const {
 Fit::Fit(FitRequest request, const Source& source, Log& log)
     : request_(std::move(request)), source_(source) {
   require_gradients(source.model->spec(), "--fit");
+  if (request_.bytes >= source.checkpoint().file_bytes())
+    log.note("The source is within --fit {} as it is.", request_.options.fit);
   Log unheard;  // The plan that is chosen says it all.
   std::optional<Plan> smallest;
   std::optional<int64_t> least_room;

@@ -187,6 +187,8 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
     treatments.push_back(&*quantization.groups[0].treatment);
     quantization.ignore = targets_from(options.ignore, "--ignore");
   }
+  if (options.dataset.empty() && treatments[0]->encoding == find_preset("FP8"))
+    log.note("FP8 needs data for the scales of its inputs. FP8_DYNAMIC needs none, and is quick.");
   if (options.group_size) set_group_size(treatments, *options.group_size);
   const Algorithm& algorithm = choose_method(options, treatments, recipe, log);
   for (Treatment* treatment : treatments) treatment->method.algorithm = &algorithm;

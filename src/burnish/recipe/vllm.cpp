@@ -141,12 +141,14 @@ class Judge {
     if (!target_.gpu) return;
     verdict_.kernels[std::string(choice.kernel)] += std::ssize(set);
     if (!choice.skips_inputs) return;
-    verdict_.limits.push_back(
-        {Limit::kVllmSlow, "inputs", layer.module,
-         fmt::format("On {}, vLLM runs {} with {}, which has no arithmetic for inputs of "
-                     "that type, so the gain is mostly in memory.{}",
-                     target_.gpu->name, layer.module, choice.kernel,
-                     advice(choice, layer.encoding, ranks))});
+    const std::string way_out = advice(choice, layer.encoding, ranks);
+    for (const QuantizedLayer& each : set) {
+      verdict_.limits.push_back(
+          {Limit::kVllmSlow, "inputs", each.module,
+           fmt::format("On {}, vLLM runs {} with {}, which has no arithmetic for inputs of "
+                       "that type, so the gain is mostly in memory.{}",
+                       target_.gpu->name, each.module, choice.kernel, way_out)});
+    }
   }
 
   [[nodiscard]] std::string other_sizes() const {
