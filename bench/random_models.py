@@ -65,8 +65,11 @@ def tensor_shapes(shape: str, blocks: int) -> dict[str, list[int]]:
     }
 
 
-def write_model(folder: Path, shape: str, blocks: int) -> Path:
-    """Its matrices are windows at random places of one pool, so it is as fast as the disk."""
+def write_model(folder: Path, shape: str, blocks: int, hollow: bool = False) -> Path:
+    """Its matrices are windows at random places of one pool, so it is as fast as the disk.
+
+    A hollow one has only its header, and takes no room.
+    """
     width, hidden, heads, kv_heads, vocabulary = SHAPES[shape]
     folder.mkdir()
     config = {
@@ -97,7 +100,7 @@ def write_model(folder: Path, shape: str, blocks: int) -> Path:
     for name, size in tensor_shapes(shape, blocks).items():
         begin, end = end, end + 2 * math.prod(size)
         header[f"{name}.weight"] = {"dtype": "BF16", "shape": size, "data_offsets": [begin, end]}
-        for offset in range(begin, end, PIECE_BYTES):
+        for offset in () if hollow else range(begin, end, PIECE_BYTES):
             start = 2 * source.randrange(3 * PIECE_BYTES)
             window = pool[start : start + min(PIECE_BYTES, end - offset)]
             pieces.append((ONE * width if len(size) == 1 else window, offset))
@@ -108,6 +111,7 @@ def write_model(folder: Path, shape: str, blocks: int) -> Path:
         ThreadPoolExecutor() as threads,
     ):
         first = file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(first + end)
         list(
             threads.map(lambda piece: os.pwrite(file.fileno(), piece[0], first + piece[1]), pieces)
         )
