@@ -148,10 +148,48 @@ def test_no_line_within_a_cell_is_taken_for_the_header(separator, read, tmp_path
     assert read(file) == [TOKENIZER("One.")["input_ids"]]
 
 
-@pytest.mark.parametrize("header", ["Question,Answer", "prompt,response", "User,Assistant"])
-def test_a_sheet_of_questions_and_answers_is_chats(header, read, tmp_path):
-    rows = [[turn["content"] for turn in chat] for chat in CHATS[:2]]
-    assert read(save_csv(tmp_path / "a.csv", [header.split(","), *rows])) == CHAT_IDS[:2]
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize(
+    "header", ["Question,Answer", "User,Assistant", "input,output", "query,completion"]
+)
+def test_a_sheet_of_questions_and_answers_is_chats(header, separator, read, tmp_path):
+    rows = [["Count.", "One, two, three; four; five"], ["Text", "Answer"]]
+    file = save_csv(tmp_path / "a.csv", [header.split(","), *rows], delimiter=separator)
+    chats = [{"messages": exchange(*row)} for row in rows]
+    assert read(file) == read(write_lines(tmp_path / "a.jsonl", chats))
+
+
+def exchange(question, answer):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+@pytest.mark.parametrize(
+    ("row", "messages"),
+    [
+        ({"instruction": "A", "question": "B", "answer": "C"}, exchange("A\n\nB", "C")),
+        ({"user": "alice", "input": "B", "output": "C"}, exchange("B", "C")),
+        (
+            {"system_prompt": "A", "question": "B", "response": "C"},
+            [{"role": "system", "content": "A"}, *exchange("B", "C")],
+        ),
+    ],
+)
+def test_all_of_a_question_is_asked_and_nothing_else(row, messages, read, tmp_path):
+    expected = read(write_lines(tmp_path / "a.jsonl", [{"messages": messages}]))
+    assert read(write_lines(tmp_path / "b.jsonl", [row])) == expected
+
+
+@pytest.mark.parametrize(
+    "row", [{"user": "alice", "message": "B", "response": "C"}, {"title": "A", "answer": ""}]
+)
+def test_an_answer_to_no_question_is_refused(row, read, tmp_path):
+    with pytest.raises(InputError, match="--text-column"):
+        read(write_lines(tmp_path / "a.jsonl", [row]))
+
+
+def test_a_title_may_open_a_quote(read, tmp_path):
+    (tmp_path / "a.csv").write_text('"Export of 2024\nid,text\n1,"One, two."\n')
+    assert read(tmp_path / "a.csv") == [TOKENIZER("One, two.")["input_ids"]]
 
 
 def test_random_text_survives_csv_and_json_lines(read, tmp_path):

@@ -127,6 +127,18 @@ def test_every_form_of_recipe_and_data_gives_the_command_lines_bytes(tiny, out, 
         ).read_bytes(), i
 
 
+def test_a_function_that_rewrites_a_question_keeps_its_answer(tiny):
+    def written(questions, **more):
+        rows = [{"instruction": question, "response": "Yes."} for question in questions]
+        result = oneshot(tiny, recipe=GPTQModifier(**GPTQ), dataset=rows, **more)
+        return (result.folder / "model.safetensors").read_bytes()
+
+    def shout(row):
+        return {"instruction": row["instruction"].upper()}
+
+    assert written(TEXTS, preprocessing_func=shout) == written(map(str.upper, TEXTS))
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "recipe"),
     [

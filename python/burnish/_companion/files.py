@@ -5,7 +5,7 @@ import json
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -172,14 +172,21 @@ class CsvTable(LineTable):
                     self.padded = 0 < len(cells) - 1 <= line.count(f"{separator} ")
             if best[0]:
                 break
-            # A quoted cell may go on over more lines, none of which is a header.
-            next(csv.reader(chain([line], lines), delimiter=self.separator, skipinitialspace=True))
+            self.finish_row(line, lines)
         counts = Counter(name.lower() for name in self.columns)
         if twice := [name for name, count in counts.items() if name in self.known and count > 1]:
             raise InputError(f"{self.path} has two columns named `{twice[0]}`. Rename one.")
         return start
 
-    def rows(self, lines: Lines) -> Iterator[list[str]]:
+    def finish_row(self, line: str, lines: Lines) -> None:
+        """A quoted cell may go on over more lines, none of which is a header."""
+        position = lines.offset, lines.number
+        try:
+            next(self.rows(chain([line], lines)))
+        except csv.Error:  # A title may open a quote and never close it.
+            lines.seek(*position)
+
+    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
         return csv.reader(
             lines, delimiter=self.separator, skipinitialspace=self.padded, strict=True
         )

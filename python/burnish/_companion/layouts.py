@@ -14,8 +14,9 @@ Row = dict[str, Any]
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
 IMAGE_COLUMNS = ("images", "image", "file_name", "filename", "image_path")
 CAPTION_COLUMNS = ("caption", "captions")
-QUESTION_COLUMNS = ("instruction", "question", "query", "prompt", "user")
-ANSWER_COLUMNS = ("output", "response", "answer", "assistant")
+QUESTION_COLUMNS = ("instruction", "question", "query", "prompt", "input")
+ANSWER_COLUMNS = ("output", "response", "answer", "assistant", "completion")
+SHEET_COLUMNS = frozenset(("user", *QUESTION_COLUMNS, *ANSWER_COLUMNS))
 KNOWN_COLUMNS = frozenset(
     (
         "input_ids",
@@ -24,7 +25,6 @@ KNOWN_COLUMNS = frozenset(
         "instruction",
         "completion",
         "response",
-        "answer",
         *CHAT_COLUMNS,
         *IMAGE_COLUMNS,
         *CAPTION_COLUMNS,
@@ -161,7 +161,15 @@ def chat_of(turns: Any, images: list[Any], place: str) -> Row:
 
 
 def system_turns(row: Row) -> list[Row]:
-    return [{"role": "system", "content": row["system"]}] if is_given(row.get("system")) else []
+    content = first_given(row, ("system", "system_prompt"))
+    return [] if content is None else [{"role": "system", "content": content}]
+
+
+def question_columns(row: Row) -> list[str]:
+    """Those that make up the user's turn. Without an `assistant`, a `user` is someone's name."""
+    if "user" in row and "assistant" in row:
+        return ["user"]
+    return [name for name in QUESTION_COLUMNS if name in row]
 
 
 def exchanges(pairs: list[Any], row: Row, place: str) -> Row:
@@ -217,9 +225,9 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
             "images": images,
             "prompt": prompt,
         }
-    if row.keys() & QUESTION_COLUMNS and row.keys() & ANSWER_COLUMNS:  # Alpaca, or a spreadsheet.
-        parts = (first_given(row, QUESTION_COLUMNS), first_given(row, ("input", "context")))
-        question = "\n\n".join(filter(None, (text_of(part, place) for part in parts)))
+    if (asking := question_columns(row)) and row.keys() & ANSWER_COLUMNS:  # Alpaca, or a sheet.
+        parts = dict.fromkeys(text_of(row.get(name), place) for name in (*asking, "context"))
+        question = "\n\n".join(filter(None, parts))
         history = unquoted(first_given(row, ("history",))) or []
         last = question, first_given(row, ANSWER_COLUMNS)
         return exchanges([*history, last] if isinstance(history, list) else [history], row, place)

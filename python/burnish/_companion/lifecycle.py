@@ -10,6 +10,7 @@ from burnish._companion.images import check_sizes, looks_like_image, open_image
 from burnish._companion.layouts import (
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
+    SHEET_COLUMNS,
     Row,
     fields_of,
     first_given,
@@ -74,7 +75,7 @@ class Lifecycle:
         self.text_column = text_column.strip().lower()
         is_name = isinstance(source, str) and not os.path.exists(source)
         self.template = find_registered(source).template if is_name and not text_column else ""
-        known = {self.text_column} if text_column else KNOWN_COLUMNS
+        known = {self.text_column} if text_column else KNOWN_COLUMNS | SHEET_COLUMNS
         self.table = Loader(
             known, self.say, Path(scratch), **loading, hub_arguments=self.hooks.hub_arguments
         ).load(source)
@@ -226,6 +227,8 @@ def merged(old: Row, made: Row, text_column: str) -> Row:
     sources = {text_column, *TEXT_COLUMNS}
     fresh = (changed & sources) or (made.keys() & sources)
     spent = {*sources, "attention_mask", "labels"} - fresh - changed if fresh else set()
+    if fresh & SHEET_COLUMNS:  # A question and its answer go together.
+        spent -= SHEET_COLUMNS
     return {key: value for key, value in (old | made).items() if key not in spent}
 
 
