@@ -3,6 +3,7 @@
 #include <array>
 #include <sstream>
 
+#include "jobs/result_json.h"
 #include "terminal.h"
 
 namespace burnish::cli {
@@ -15,10 +16,13 @@ const char* name_of(Severity severity) {
   return std::array{"note", "warning", "fault"}[static_cast<size_t>(severity)];
 }
 
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json::text(text); }
+bool has(const CheckReport& report, std::string_view code) {
+  return std::ranges::count(report.findings, code, &Finding::code) > 0;
+}
 
-Json json_of(const std::map<std::string, int64_t>& counts) {
-  return Json::object({counts.begin(), counts.end()});
+// Null where it depends on an architecture of which nothing is known.
+Json loads(const CheckReport& report) {
+  return report.sound() && has(report, "unknown-architecture") ? Json() : Json(report.sound());
 }
 
 Json::Members members_of(const CheckReport& report) {
@@ -38,7 +42,7 @@ Json::Members members_of(const CheckReport& report) {
                       {"date", support->date},
                       {"gpu", text_or_null(support->gpu)},
                       {"tensor_parallel", support->tensor_parallel},
-                      {"loads", report.sound()},
+                      {"loads", loads(report)},
                       {"kernels", json_of(support->kernels)},
                       {"tensor_parallel_sizes", Json::array_of(support->tensor_parallel_sizes)}});
   }
@@ -89,15 +93,12 @@ std::string verdict_of(const CheckReport& report) {
 void print_vllm(Terminal& terminal, const CheckReport& report) {
   if (!report.vllm) return;
   const VllmSupport& support = *report.vllm;
-  const auto has = [&](std::string_view code) {
-    return std::ranges::count(report.findings, code, &Finding::code) > 0;
-  };
-  const bool refused = has("vllm-refuses");
+  const bool refused = has(report, "vllm-refuses");
   const char* outcome = refused ? "refuses" : (report.sound() ? "loads" : "may refuse or misread");
   const std::string where = support.gpu.empty() ? "" : " on " + support.gpu;
   terminal.print_row("vLLM", fmt::format("{} it{} with --tensor-parallel-size {}", outcome, where,
                                          support.tensor_parallel));
-  if (!refused && has("unknown-architecture"))
+  if (!refused && has(report, "unknown-architecture"))
     terminal.print_row("", "if it has this architecture, which is not checked");
   for (const auto& [kernel, count] : support.kernels)
     terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
@@ -125,10 +126,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
   terminal.print_row(
       "Checked", printable(options.model) +
                      (result.bytes > 0 ? ", " + byte_size(result.bytes) : ", but not its tensors"));
-  std::string_view label = "Quantized";
-  for (const auto& [description, count] : result.encodings)
-    terminal.print_row(std::exchange(label, ""),
-                       fmt::format("{} as {}", count_of(count, "layer"), description));
+  terminal.print_encodings("Quantized", result.encodings);
   terminal.print_row("Result", verdict_of(result));
   if (result.repaired) {
     terminal.print_row("Wrote",

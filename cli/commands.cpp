@@ -41,15 +41,6 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
   terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
 }
 
-using Encodings = std::map<std::string, int64_t>;
-
-void print_encodings(Terminal& terminal, std::string_view label, const Encodings& encodings) {
-  for (const auto& [description, count] : encodings) {
-    terminal.print_row(std::exchange(label, ""),
-                       fmt::format("{} as {}", count_of(count, "layer"), description));
-  }
-}
-
 void print_warning_count(Terminal& terminal, const std::vector<std::string>& warnings) {
   if (warnings.empty()) return;
   terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
@@ -77,7 +68,7 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
         result.training_loss ? fmt::format(", to a loss of {:.4f}", *result.training_loss) : "";
     terminal.print_row("Training", count_of(result.training_steps, "step") + loss);
   }
-  print_encodings(terminal, "Stored", result.encodings);
+  terminal.print_encodings("Stored", result.encodings);
   terminal.print_row("Size",
                      fmt::format("{} -> {}, of which {} is dense", byte_size(result.input_bytes),
                                  byte_size(result.output_bytes), byte_size(result.dense_bytes)));
@@ -140,9 +131,6 @@ Json::Members plan_members(const CompressResult& result) {
 }
 
 Json::Members diff_members(const Diff& result) {
-  const auto text_or_null = [](const std::string& text) {
-    return text.empty() ? Json() : Json(text);
-  };
   std::vector<Json> config;
   for (const auto& [key, first, second] : result.config) {
     config.push_back(Json::object(
@@ -214,8 +202,10 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
   members.insert(members.end(), {{"expected_memory_bytes", result.expected_memory_bytes},
                                  {"spilled_bytes", result.spilled_bytes},
                                  {"resumed", result.resumed}});
-  for (const auto& member : options.dry_run ? plan_members(result) : Json::Members())
-    members.push_back(member);
+  if (options.dry_run) {
+    std::ranges::find(members, "weight_error", &Json::Members::value_type::first)->second = Json();
+    std::ranges::move(plan_members(result), std::back_inserter(members));
+  }
   terminal.print_json(members);
 }
 
@@ -225,7 +215,7 @@ void run_convert(const ConvertOptions& options, const CommonFlags& flags) {
   const ConvertResult result = convert(options, terminal.runtime);
   if (flags.json) return terminal.print_json(members_of(result));
   terminal.print_row("Wrote", fmt::format("{}, as {}", options.output, lower_case(options.to)));
-  print_encodings(terminal, "From", result.encodings);
+  terminal.print_encodings("From", result.encodings);
   terminal.print_row("Size", fmt::format("{} -> {}", byte_size(result.input_bytes),
                                          byte_size(result.output_bytes)));
   print_report(terminal, options.output);

@@ -348,7 +348,7 @@ int run(int argc, char** argv) {
   try {
     std::vector<std::string> words(argv + 1, argv + argc);
     if (!words.empty() && words[0] == "help") {
-      words.erase(words.begin());
+      std::erase(words, "help");
       words.emplace_back("--help");
     }
     if (!words.empty() && !words[0].starts_with('-')) require_command(app, words[0]);

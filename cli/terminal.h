@@ -2,6 +2,8 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <map>
+#include <utility>
 
 #include "base/file.h"
 #include "base/json.h"
@@ -34,6 +36,13 @@ struct Terminal {
 
   void print_row(std::string_view label, const std::string& value) {
     print(fmt::format("{:<17}{}\n", label, value));
+  }
+
+  void print_encodings(std::string_view label, const std::map<std::string, int64_t>& encodings) {
+    for (const auto& [description, count] : encodings) {
+      print_row(std::exchange(label, ""),
+                fmt::format("{} as {}", count_of(count, "layer"), description));
+    }
   }
 
   void print_json(Json::Members members) {

@@ -139,6 +139,7 @@ def test_a_mistyped_command():
 
 def test_help_as_a_word():
     assert burnish("help", "eval").stdout == burnish("eval", "--help").stdout
+    assert burnish("help", "help").stdout == burnish("--help").stdout
 
 
 def test_an_unfinished_output_as_a_model(out):

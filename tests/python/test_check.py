@@ -444,6 +444,17 @@ def test_a_template_may_be_in_the_tokenizers_config(copy):
         (folder / name).unlink()
     edit_json(folder / "tokenizer_config.json", lambda x: x.update(chat_template="{{ messages }}"))
     assert not check(folder)["findings"]
+    (folder / "tokenizer_config.json").write_text('{"chat_template": "{{ mess')
+    assert [each["code"] for each in check(folder)["findings"]] == ["bad-side-file"]
+
+
+def test_a_vocabulary_without_its_merges_is_no_tokenizer(copy):
+    folder = copy("W4A16").save()
+    (folder / "burnish.json").unlink()
+    (folder / "tokenizer.json").rename(folder / "vocab.json")
+    assert codes(check(folder), "warning") == {"missing-side-file"}
+    (folder / "merges.txt").write_text("a b\n")
+    assert not check(folder)["findings"]
 
 
 def test_a_mistyped_architecture_is_named_and_not_promised_to_load(copy):
@@ -452,6 +463,7 @@ def test_a_mistyped_architecture_is_named_and_not_promised_to_load(copy):
     text = burnish("check", folder, "--gpu", "H100").stdout
     assert "LlamaForCasualLM" in text
     assert "if it has this architecture" in text
+    assert check(folder, "--gpu", "H100")["vllm"]["loads"] is None
 
 
 def test_each_layer_of_a_fused_set_counts_as_slow(sound):

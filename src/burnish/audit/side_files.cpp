@@ -19,11 +19,6 @@ constexpr auto kLoaded = std::to_array<std::string_view>(
      "spiece.model", "tekken.json", "chat_template.jinja", "chat_template.json",
      "processor_config.json", "video_preprocessor_config.json"});
 
-bool is_vocabulary(std::string_view file) {
-  return file == kTokenizer || file == "tekken.json" || file.starts_with("vocab.") ||
-         file.ends_with(".model") || file.ends_with(".tiktoken");
-}
-
 class SideAudit {
  public:
   SideAudit(const fs::path& folder, bool parses, Findings& findings)
@@ -43,8 +38,8 @@ class SideAudit {
       findings_.add(rules::kMissingSideFile.about(file), file, "{} has no {}.", folder_.string(),
                     what);
     };
-    if (std::any_of(names_.begin(), names_.end(), is_vocabulary)) {
-      if (!has_chat_template())
+    if (has_vocabulary()) {
+      if (!may_have_chat_template())
         note("chat_template.jinja", "chat template, which only a base model does without");
     } else if (names_.contains(kTokenizerConfig)) {
       findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about(kTokenizer), kTokenizer,
@@ -118,11 +113,21 @@ class SideAudit {
     return rules::kBadSideFile.as(loaded ? Severity::kFault : Severity::kWarning).about(name);
   }
 
-  [[nodiscard]] bool has_chat_template() const {
+  [[nodiscard]] bool has_vocabulary() const {
+    return std::ranges::any_of(names_, [&](const std::string& name) {
+      if (name == "vocab.json") return names_.contains("merges.txt");
+      return name == kTokenizer || name == "tekken.json" || name.starts_with("vocab.") ||
+             name.ends_with(".model") || name.ends_with(".tiktoken");
+    });
+  }
+
+  [[nodiscard]] bool may_have_chat_template() const {
     const auto is_template = [](const std::string& name) {
       return name.starts_with("chat_template.") || name == "tekken.json";
     };
-    return lists_template_ || std::any_of(names_.begin(), names_.end(), is_template);
+    // A config that could not be read has its own finding.
+    const bool unread = names_.contains(kTokenizerConfig) && !documents_.contains(kTokenizerConfig);
+    return lists_template_ || unread || std::any_of(names_.begin(), names_.end(), is_template);
   }
 
   void read(const std::string& name) {
@@ -138,7 +143,8 @@ class SideAudit {
     if (!parses_ || !name.ends_with(".json") || size > Json::kMaxBytes) return;
     const Json document = Json::read(path);
     if (document.is_object() && !document["chat_template"].is_null()) lists_template_ = true;
-    if (name == kTokenizer || name == kGeneration || name == kManifestFile)
+    if (name == kTokenizer || name == kTokenizerConfig || name == kGeneration ||
+        name == kManifestFile)
       documents_[name] = document;
   }
 

@@ -5,10 +5,6 @@
 namespace burnish {
 namespace {
 
-Json encodings_of(const std::map<std::string, int64_t>& encodings) {
-  return Json::object({encodings.begin(), encodings.end()});
-}
-
 Json evaluation_of(const std::optional<Evaluation>& result) {
   return result ? Json::object(members_of(*result)) : Json();
 }
@@ -38,7 +34,7 @@ Json::Members members_of(const CompressResult& result) {
           {"output_bytes", result.output_bytes},
           {"dense_bytes", result.dense_bytes},
           {"quantized_layers", result.quantized_layers},
-          {"encodings", encodings_of(result.encodings)},
+          {"encodings", json_of(result.encodings)},
           {"bits_per_weight", result.bits_per_weight},
           {"weight_error", result.weight_error},
           {"calibration_rows", result.calibration_rows},
@@ -58,7 +54,7 @@ Json::Members members_of(const CompressResult& result) {
 Json::Members members_of(const ConvertResult& result) {
   return {{"input_bytes", result.input_bytes},
           {"output_bytes", result.output_bytes},
-          {"encodings", encodings_of(result.encodings)},
+          {"encodings", json_of(result.encodings)},
           {"warnings", Json::texts(result.warnings)}};
 }
 
@@ -72,6 +68,12 @@ Json::Members members_of(const TrainResult& result) {
           {"output_bytes", result.output_bytes},
           {"evaluation", evaluation_of(result.evaluation)},
           {"warnings", Json::texts(result.warnings)}};
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json::text(text); }
+
+Json json_of(const std::map<std::string, int64_t>& counts) {
+  return Json::object({counts.begin(), counts.end()});
 }
 
 Json json_of(const std::vector<ModulePlan>& modules) {

@@ -17,6 +17,8 @@ Json::Members members_of(const CompressResult& result);
 Json::Members members_of(const ConvertResult& result);
 Json::Members members_of(const TrainResult& result);
 
+Json text_or_null(const std::string& text);
+Json json_of(const std::map<std::string, int64_t>& counts);
 Json json_of(const std::vector<ModulePlan>& modules);
 Json json_of(const Scores& scores);
 
