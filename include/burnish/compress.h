@@ -35,7 +35,7 @@ struct CompressOptions {
   /// Other presets for some layers, each as "SELECTOR=SCHEME". The last that matches wins.
   std::vector<std::string> layer_schemes;
   /// An llm-compressor recipe, as a path or as the text itself, instead of `scheme`, `method`,
-  /// `group_size`, `ignore` and `layer_schemes`.
+  /// `group_size`, `ignore`, `layer_schemes` and `fit`.
   std::string recipe;
   /// Only plans, from headers. It needs no `output`, and reads neither weights nor data.
   bool dry_run = false;

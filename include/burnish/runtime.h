@@ -12,9 +12,9 @@ struct CompanionChannel;
 
 enum class LogLevel { kDetail, kNote, kWarning };
 
-/// Where a job runs and whom it tells. Only the device and the ranks can change a result. The
-/// library never prints: it calls these functions, one at a time, and an exception from either
-/// abandons the job.
+/// Where a job runs and whom it tells. Only the device and the ranks can change a result, and for
+/// the dataset "self" the memory. The library never prints: it calls these functions, one at a
+/// time, and an exception from either abandons the job.
 struct Runtime {
   /// Threads to use; 0 takes every core that the process may run on.
   int threads = 0;

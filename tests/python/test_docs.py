@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import sys
+from importlib.util import find_spec
 
 import peers
 import pytest
@@ -56,8 +58,33 @@ def home(things, tmp_path):
 def test_commands(page, home):
     if "mpirun" in "".join(commands_of(page)) and MPIRUN is None:
         pytest.skip("MPICH is not installed")
+    run_lines(commands_of(page), home)
+
+
+def test_the_examples_in_help(home):
+    (home / "ultrachat").symlink_to("ultrachat_200k")
+    peers.load(home / "MODEL").half().save_pretrained(home / "half")
+    burnish("compress", home / "half", "-o", home / "packed", "--scheme", "W4A16")
+    burnish("convert", home / "packed", "-o", home / "awq-model", "--to", "awq")
+    commands = re.findall(r"^  ([a-z]+)  ", burnish("--help", device="cpu").stdout, re.M)
+    texts = (burnish(command, "--help", device="cpu").stdout for command in commands)
+    run_lines([re.search(r"Example:\n  (.*)", text)[1] for text in texts], home)
+
+
+@pytest.mark.skipif(not find_spec("lm_eval"), reason="lm-eval is not installed")
+def test_lm_eval_scores_a_quiz(home):
+    page = PAGES["runtimes.md"]
+    (home / "tasks").mkdir()
+    (home / "tasks/quiz.yaml").write_text(blocks_of("runtimes.md", "yaml")[-1])
+    (home / "quiz.jsonl").write_text(re.search(r'`({"question.*?)`', page)[1])
+    burnish("compress", home / "MODEL", "-o", home / "out", "--scheme", "W4A16")
+    command = re.search(r"^lm_eval .*", page, re.M)[0].split()
+    assert re.search(r"\|quiz *\|.*\|acc", run(sys.executable, "-m", *command, cwd=home).stdout)
+
+
+def run_lines(lines, home):
     environment = os.environ | {"HOME": str(home), "PATH": f"{home}/bin:{os.environ['PATH']}"}
-    for line in commands_of(page):
+    for line in lines:
         if line.startswith("M="):
             environment["M"] = line[2:]
             continue

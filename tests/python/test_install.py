@@ -1,6 +1,7 @@
 """Each way of installing gives something that compresses a model, outside the checkout."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -67,7 +68,9 @@ def test_pip_installs_from_a_git_url(venv, tiny, tmp_path):
 
 def test_find_package_builds_the_example(tiny, out, tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
-    run("cmake", "--install", ROOT / "build" / "release", "--prefix", prefix)
+    page = (ROOT / "docs" / "install.md").read_text()
+    lines = re.findall(r"^cmake .*", page.replace("~/.local", str(prefix)), re.M)
+    run("bash", "-ec", "\n".join(lines), cwd=ROOT, env=cached_build(ROOT))
     run("cmake", "-S", ROOT / "examples" / "cpp", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", build)
     assert "KL" in run(build / "compress_model", tiny, out).stdout

@@ -11,6 +11,7 @@ struct StorageHabits {
   bool interleaves_gate = false;  // In a stack of experts, rows of gate and up take turns.
   /// transformers splits its stacks of experts as soon as anything in the model is quantized.
   bool splits_experts = false;
+  bool keeps_stacks = false;  // transformers loads its experts from dense stacks alone.
 };
 
 /// By a config's `model_type`.

@@ -74,20 +74,19 @@ std::string lost_experts(const Lineup& lineup) {
   const bool packs = std::any_of(lineup.sets.begin(), lineup.sets.end(), [](const auto& set) {
     return set[0].encoding.format == &pack_quantized_format();
   });
-  const std::string type = lineup.source.model_type();
-  const bool splits = habits_of(lineup.source.checkpoint().config()).splits_experts;
+  const StorageHabits habits = habits_of(lineup.source.checkpoint().config());
   const auto is_lost = [&](const std::vector<LinearLayer>& set) {
     if (!is_expert(set[0].name)) return false;
     const bool dense = !quantized.contains(set[0].stored_name);
     const bool split = set[0].weight.weight().shape.size() == 2;
-    if (type == "gpt_oss") return split || !dense;
-    return splits ? split && lineup.sets.empty() : split && dense && packs;
+    if (habits.keeps_stacks) return split || !dense;
+    return habits.splits_experts ? split && lineup.sets.empty() : split && dense && packs;
   };
   if (std::none_of(lineup.survey.sets.begin(), lineup.survey.sets.end(), is_lost)) return "";
   return fmt::format(
       "transformers loads this checkpoint with random experts: it cannot stack them from this "
       "layout for a \"{}\" model.",
-      type);
+      lineup.source.model_type());
 }
 
 std::string mixed_experts(const Lineup& lineup) {
