@@ -185,7 +185,7 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
 void add_check(CLI::App& app, CheckOptions& options, CommonFlags& flags, ExitStatus& status) {
   CLI::App* command =
       add_command(app, "check", "Look for faults in anyone's checkpoint; exit 1 if it has any",
-                  "out --gpu H100 --tp 2", flags);
+                  "out --gpu H100", flags);
   const auto named = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command
