@@ -60,6 +60,22 @@ def test_search_takes_the_finer_mx_scale_where_that_clips_no_more(tiny, out, tmp
     assert decoded[:32].tolist() == [3] + [0.25] * 31
 
 
+def test_search_finds_the_nvfp4_scale_with_the_least_squared_error(tiny, out):
+    name = "model.layers.0.self_attn.o_proj.weight"
+    compress(tiny, out, "--scheme", "NVFP4A16")
+    stored = tensors_of(out)
+    groups = tensors_of(tiny)[name].abs().view(-1, 16) * stored[f"{name}_global_scale"]
+    points = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+
+    def errors(scales):
+        return (groups[..., None] - scales.view(-1, 1, 1) * points).square().amin(-1).sum(-1)
+
+    chosen = errors(stored[f"{name}_scale"].float())
+    for factor in torch.linspace(0.8, 1.9, 40):
+        other = (factor * groups.amax(-1) / 6).to(torch.float8_e4m3fn).float()
+        assert (chosen <= 1.0001 * errors(other)).all()
+
+
 def test_scales_are_negative_only_where_inputs_are_not_rounded(tiny, out):
     for scheme, signed in (("W4A16", True), ("W4A8", False)):
         compress(tiny, out, "--scheme", scheme)

@@ -210,7 +210,7 @@ Trials quantization(const Problem& p) {
        }},
       {"search_scales", kExact, p.placements.scales,
        [&](Backend& b, Out out) {
-         const ScaleTrials trials{p.placements.grid, out.dtype(), 1, true, 3, {0.3F, 0.9F, -2}};
+         const ScaleTrials trials{p.placements.grid, out.dtype(), 1, true, 2, 3, {0.3F, 0.9F, -2}};
          b.search_scales({trials, p.x.slice_columns(0, 36)}, {trials.grid, {1, 12}, out});
        }},
       {"encode", kExact, p.packed.streams,

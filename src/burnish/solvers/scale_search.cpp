@@ -9,6 +9,9 @@ namespace {
 constexpr float kHeadroom = 2;
 // From this many values on, the largest is so far out that it pays to clip more.
 constexpr int64_t kWidePart = 256;
+// Large weights carry most of a layer's signal, and clipping them all shrinks it. NVFP4's small
+// groups hardly clip, and do better without.
+constexpr float kStress = 2.83F;
 
 // So many factors from `first` to `last`, each `repeats` times.
 void add_run(ScaleTrials& trials, float first, float last, int count, int repeats = 1) {
@@ -56,6 +59,7 @@ ScaleSearcher::ScaleSearcher(const Placements& covering, DType dtype, int64_t co
   if (grid.scaling == Scaling::kNested) covering_.global_scale /= kHeadroom;
   trials_.global_scale = covering_.global_scale;
   trials_.signs = signs && grid.symmetric && !grid.floating;
+  trials_.stress = grid.scaling == Scaling::kNested ? 0 : kStress;
   grid.floating ? add_floats(trials_)
                 : add_integers(trials_, std::min(covering.part.columns, columns));
   // A back end may try whole vectors.

@@ -20,6 +20,9 @@ struct ScaleTrials {
   /// Symmetric integers have one more point below zero than above. With this, the scale that the
   /// factors multiply has the sign that puts the range's far end there.
   bool signs = false;
+  /// With no data to go by, the error of a part's largest value counts 1 + stress² times as much as
+  /// that of a small one.
+  float stress = 0;
   int count = 0;
   /// With zero points, neighbours are tried on either side of the range's middle.
   std::array<float, kMaxCount> factors{};
@@ -51,13 +54,11 @@ struct ScaleTrials {
     return {scale, lesser(greater(below + static_cast<float>(trial % 2), grid.min()), grid.max())};
   }
 
-  /// With no data to go by, a part's largest value counts nine times as much as a small one. Large
-  /// weights carry most of a layer's signal, and clipping them all shrinks it.
   [[nodiscard]] BURNISH_SHARED static float emphasis(float value, float reach) {
     return 1 + value * reach * (value * reach);
   }
-  [[nodiscard]] BURNISH_SHARED static float reach_of(Range range) {
-    return 2.83F / greater(range.magnitude(), 0x1p-100F);
+  [[nodiscard]] BURNISH_SHARED float reach_of(Range range) const {
+    return stress / greater(range.magnitude(), 0x1p-100F);
   }
 
   /// The squared error of one trial on a part, up to a factor that all the trials share. Column j

@@ -40,8 +40,8 @@ HWY_INLINE Placed stored(const ScaleTrials& trials, const Part& part, int64_t fi
 }
 
 // ScaleTrials::emphasis.
-HWY_INLINE void emphasize(const Part& part, float* importance) {
-  const Floats reach = splat(ScaleTrials::reach_of(part.range));
+HWY_INLINE void emphasize(const ScaleTrials& trials, const Part& part, float* importance) {
+  const Floats reach = splat(trials.reach_of(part.range));
   for_each_vector(part.size, [&](int64_t j, int64_t count) HWY_ATTR {
     const Floats size = hn::Mul(load(part.values + j, count), reach);
     store(hn::Add(splat(1), hn::Mul(size, size)), importance + j, count);
@@ -135,7 +135,7 @@ HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const Placem
           range_of(Element<DType::kF32>(), search.weights, row, row + 1, group * size, size);
       const Part part{search.weights.row<float>(row) + group * size, size, range,
                       trials.base(range)};
-      if (!emphasis.empty()) emphasize(part, emphasis.data());
+      if (!emphasis.empty()) emphasize(trials, part, emphasis.data());
       const float* importance =
           search.importance.empty() ? emphasis.data() : &search.importance[group * size];
       std::array<float, ScaleTrials::kMaxCount> errors;
