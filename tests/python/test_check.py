@@ -342,7 +342,7 @@ def test_a_repair_keeps_the_weights_and_leaves_the_source(case, copy, out):
     if code == "sparsity":
         report["findings"] = [x for x in report["findings"] if x["code"] != "vllm-refuses"]
     assert the_fault(report, code, subject)["cost"]
-    assert report["repaired"]["vllm"]["loads"]
+    assert report["repaired"]["vllm"]["loads"] is (None if "no family" in case else True)
     assert before == {path.name: path.read_bytes() for path in model.folder.iterdir()}
     if code == "fused-schemes":
         assert not burnish_json("diff", model.folder, out, "--decoded")["tensors"]
