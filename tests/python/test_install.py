@@ -18,7 +18,7 @@ def cached_build(root):
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CMAKE_CUDA_COMPILER_LAUNCHER": "ccache",
         "CCACHE_BASEDIR": str(root),
-        "CCACHE_SLOPPINESS": "pch_defines,time_macros",
+        "CCACHE_SLOPPINESS": "pch_defines,time_macros,locale",  # Python may set LC_CTYPE.
         "SKBUILD_BUILD_DIR": "build/pip",
     }
 
