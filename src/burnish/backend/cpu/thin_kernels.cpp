@@ -294,8 +294,8 @@ HWY_INLINE int64_t blend_vectors(Strided<const float> rows, int64_t count, const
   constexpr int64_t kWidth = Vectors * kLanes;
   const int64_t lead = lead_of(4 * kWidth, rows.stride);
   for (; done + kWidth <= size; done += kWidth) {
-    std::array<Floats, Vectors> sums;
-    sums.fill(splat(0));
+    Floats sums[Vectors];  // A std::array could not construct NEON's.
+    for (Floats& sum : sums) sum = splat(0);
     for (int64_t i = 0; i < count; ++i) {
       const float* row = rows.from(i, done).data;
 #pragma GCC unroll 8
