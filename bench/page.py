@@ -22,7 +22,7 @@ def renewed(part: re.Match[str], folder: Path) -> str:
     if absent := [name for name in arguments if name in DATA and not (folder / name).exists()]:
         raise FileNotFoundError(f"{folder} has no {' or '.join(absent)}")
     command = [sys.executable, HERE / script, *arguments]
-    quiet = os.environ | {"LLM_COMPRESSOR_LOG_DISABLED": "true"}  # It logs to the standard output.
+    quiet = os.environ | {"LLM_COMPRESSOR_LOG_LEVEL": "CRITICAL"}  # It logs to the standard output.
     run = subprocess.run(
         command, cwd=folder, env=quiet, stdout=subprocess.PIPE, text=True, check=True
     )
