@@ -7,8 +7,6 @@
 #define BURNISH_ACTIVATIONS_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <numbers>
 
 #include "backend/backend.h"
@@ -17,11 +15,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 
+/// exp(x) as 2^n exp(r), where it is a normal number. Highway's takes twice as long, to cover the
+/// rest. With |r| <= ln(2) / 2, what the series leaves out is below 1e-8.
+HWY_INLINE Floats normal_exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;     // A sum with it is whole, and has n in its lowest bits.
+  constexpr float kCoarseLn2 = 0x1.63p-1F;  // So short that its multiples are exact.
+  constexpr float kRestOfLn2 = std::numbers::ln2 - kCoarseLn2;
+  const Floats rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
+  const Floats n = hn::Sub(rounded, splat(kRounder));
+  const Floats r = hn::NegMulAdd(n, splat(kRestOfLn2), hn::NegMulAdd(n, splat(kCoarseLn2), x));
+  Floats series = splat(1.0F / 5040);
+#pragma GCC unroll 7
+  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F})
+    series = hn::MulAdd(series, r, splat(1 / factorial));
+  return with_bits(hn::Add(bits_of(series), hn::ShiftLeft<23>(bits_of(rounded))));
+}
+
 /// exp(x), for x <= 0. exp(-60) is far below the rounding error of any sum that it joins. Stopping
 /// there keeps subnormals, which are a hundred times slower, out of the products that follow.
 HWY_INLINE Floats decay(Floats x) {
   const Floats limit = splat(-60);
-  return hn::IfThenZeroElse(hn::Lt(x, limit), hn::Exp(kFloats, hn::Max(x, limit)));
+  return hn::IfThenZeroElse(hn::Lt(x, limit), normal_exp(hn::Max(x, limit)));
 }
 
 HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
