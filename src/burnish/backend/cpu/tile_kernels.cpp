@@ -42,7 +42,7 @@ struct InFloats {
 };
 
 template <typename Sums, int Vectors>
-HWY_NOINLINE void multiply_vectors(const Tile tile) {
+HWY_NOINLINE void multiply_vectors(const Tile& tile) {
   const float* a[kRows];
   decltype(Sums::zero()) sums[kRows][Vectors];
 #pragma GCC unroll 6
@@ -71,21 +71,23 @@ HWY_NOINLINE void multiply_vectors(const Tile tile) {
       for (int v = 0; v < Vectors; ++v) sums[r][v] = Sums::add_product(down, across[v], sums[r][v]);
     }
   }
+  // No store can change a copy. Made earlier, it would wait for the caller's writes to land.
+  const Tile own = tile;
   const bool whole = tile.rows == kRows && tile.columns == Vectors * kLanes;
   std::array<float, kRows * kColumns> spilled;
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
-      const Floats sum = Sums::value(sums[r][v], a[r] + tile.depth, b + v * kLanes);
+      const Floats sum = Sums::value(sums[r][v], a[r] + own.depth, b + v * kLanes);
       if (HWY_LIKELY(whole)) {
-        finish(tile, sum, tile.c.from(r, v * kLanes).data, kLanes);
+        finish(own, sum, own.c.from(r, v * kLanes).data, kLanes);
       } else {
         store(sum, &spilled[r * kColumns + v * kLanes]);
       }
     }
   }
-  if (!whole) finish_ragged(Tile(tile), spilled.data());
+  if (!whole) finish_ragged(tile, spilled.data());
 }
 
 template <typename Sums, int Vectors = kVectors>
@@ -163,7 +165,20 @@ constexpr const PairKernels* kPairs = &kPairTable;
 constexpr const PairKernels* kPairs = nullptr;
 #endif
 
-// Moves 4x4 squares, and returns the size of the corner that they covered.
+#if HWY_TARGET != HWY_SCALAR
+// Four values in each block of 128 bits, from every fourth row.
+template <typename Tag>
+HWY_INLINE auto load_fours(Tag tag, Strided<const float> x) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, x.data);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, hn::LoadU(half, x.from(4, 0).data), hn::LoadU(half, x.data));
+  }
+}
+#endif
+
+// Moves 4x4 squares, two at once if they fit, and returns the size of the corner that they covered.
 HWY_INLINE std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] Strided<const float> x,
                                                          [[maybe_unused]] int64_t rows,
                                                          [[maybe_unused]] int64_t columns,
@@ -171,24 +186,28 @@ HWY_INLINE std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] Stride
 #if HWY_TARGET == HWY_SCALAR
   return {0, 0};
 #else
-  const hn::Full128<float> four;
-  for (int64_t i = 0; i + 4 <= rows; i += 4) {
+  constexpr hn::CappedTag<float, 8> kColumn;
+  constexpr int64_t kHeight = hn::MaxLanes(kColumn);
+  for (int64_t i = 0; i + kHeight <= rows; i += kHeight) {
     for (int64_t j = 0; j + 4 <= columns; j += 4) {
-      const auto r0 = hn::LoadU(four, x.from(i, j).data);
-      const auto r1 = hn::LoadU(four, x.from(i + 1, j).data);
-      const auto r2 = hn::LoadU(four, x.from(i + 2, j).data);
-      const auto r3 = hn::LoadU(four, x.from(i + 3, j).data);
-      const auto left_even = hn::InterleaveLower(four, r0, r2);
-      const auto left_odd = hn::InterleaveLower(four, r1, r3);
-      const auto right_even = hn::InterleaveUpper(four, r0, r2);
-      const auto right_odd = hn::InterleaveUpper(four, r1, r3);
-      hn::StoreU(hn::InterleaveLower(four, left_even, left_odd), four, out.from(j, i).data);
-      hn::StoreU(hn::InterleaveUpper(four, left_even, left_odd), four, out.from(j + 1, i).data);
-      hn::StoreU(hn::InterleaveLower(four, right_even, right_odd), four, out.from(j + 2, i).data);
-      hn::StoreU(hn::InterleaveUpper(four, right_even, right_odd), four, out.from(j + 3, i).data);
+      const auto r0 = load_fours(kColumn, x.from(i, j));
+      const auto r1 = load_fours(kColumn, x.from(i + 1, j));
+      const auto r2 = load_fours(kColumn, x.from(i + 2, j));
+      const auto r3 = load_fours(kColumn, x.from(i + 3, j));
+      const auto left_even = hn::InterleaveLower(kColumn, r0, r2);
+      const auto left_odd = hn::InterleaveLower(kColumn, r1, r3);
+      const auto right_even = hn::InterleaveUpper(kColumn, r0, r2);
+      const auto right_odd = hn::InterleaveUpper(kColumn, r1, r3);
+      hn::StoreU(hn::InterleaveLower(kColumn, left_even, left_odd), kColumn, out.from(j, i).data);
+      hn::StoreU(hn::InterleaveUpper(kColumn, left_even, left_odd), kColumn,
+                 out.from(j + 1, i).data);
+      hn::StoreU(hn::InterleaveLower(kColumn, right_even, right_odd), kColumn,
+                 out.from(j + 2, i).data);
+      hn::StoreU(hn::InterleaveUpper(kColumn, right_even, right_odd), kColumn,
+                 out.from(j + 3, i).data);
     }
   }
-  return {rows / 4 * 4, columns / 4 * 4};
+  return {rows / kHeight * kHeight, columns / 4 * 4};
 #endif
 }
 
