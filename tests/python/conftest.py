@@ -2,6 +2,7 @@ import peers
 import pytest
 import torch
 from product import EXECUTABLE, write_ids
+from reading import reader
 
 
 def pytest_sessionstart():
@@ -43,3 +44,8 @@ def ids(tmp_path, rows):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def read(tiny, tmp_path):
+    return reader(tiny, tmp_path)
