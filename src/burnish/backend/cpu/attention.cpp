@@ -63,14 +63,10 @@ class PackedHead {
         values_(machine.scratch(round_up(shape.head_dim, width_), sequence.keys.rows())) {
     const int64_t length = sequence.keys.rows();
     const int64_t column = kv_head * shape.head_dim;
-    for (int64_t key = 0; key < length; key += width_) {
-      machine.tiles.pack_transposed(reading(sequence.keys).from(key, column), shape.head_dim,
-                                    std::min(width_, length - key), keys_.row<float>(key));
-    }
-    for (int64_t d = 0; d < shape.head_dim; d += width_) {
-      machine.tiles.pack(reading(sequence.values).from(0, column + d), length,
-                         std::min(width_, shape.head_dim - d), values_.row<float>(d));
-    }
+    machine.tiles.pack_transposed(reading(sequence.keys).from(0, column), shape.head_dim, length,
+                                  keys_.row<float>(0));
+    machine.tiles.pack(reading(sequence.values).from(0, column), length, shape.head_dim,
+                       values_.row<float>(0));
   }
 
   /// `weights` has a row for each of the queries from `first`, and a column for each key.

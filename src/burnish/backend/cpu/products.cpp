@@ -18,24 +18,26 @@ constexpr int64_t kMaxDepth = 640;
 constexpr int64_t kBlockColumns = 192;
 constexpr int64_t kBlockRows = 48;
 constexpr int64_t kSlabColumns = 8 * kBlockColumns;
+// Panels are made so many columns at a time, since memory is slow to give a row one line of.
+constexpr int64_t kBandColumns = 128;
 // Up to this many tokens, laying out panels costs more than it saves.
 constexpr int64_t kThinRows = 6;
 
-/// Fills `panel` from rows [top, top + depth) and columns [left, left + width) of b.
-using PackPanel =
-    std::function<void(int64_t top, int64_t depth, int64_t left, int64_t width, float* panel)>;
+/// Fills `panels` from rows [top, top + depth) and columns [left, left + width) of b.
+using PackPanels =
+    std::function<void(int64_t top, int64_t depth, int64_t left, int64_t width, float* panels)>;
 
-PackPanel packer(const TileKernels& tiles, const Tensor& b, bool transposed) {
+PackPanels packer(const TileKernels& tiles, const Tensor& b, bool transposed) {
   return [&tiles, b = reading(b), transposed](int64_t top, int64_t depth, int64_t left,
-                                              int64_t width, float* panel) {
-    if (transposed) return tiles.pack_transposed(b.from(left, top), depth, width, panel);
-    tiles.pack(b.from(top, left), depth, width, panel);
+                                              int64_t width, float* panels) {
+    if (transposed) return tiles.pack_transposed(b.from(left, top), depth, width, panels);
+    tiles.pack(b.from(top, left), depth, width, panels);
   };
 }
 
 struct Product {
   const Tensor& a;
-  PackPanel pack_b;
+  PackPanels pack_b;
   const Tensor& c;
   GemmOptions options;
   Precision precision;
@@ -77,8 +79,8 @@ class Step {
       const int64_t first = slab * kSlabColumns;
       const int64_t width = std::min(kSlabColumns, c.columns() - first);
       const Tensor panels = machine_.scratch(round_up(width, tiles_.columns), layout_.length);
-      for_each_panel(width, [&](int64_t at, int64_t count, float* room) {
-        make_panel(product_.pack_b, first + at, count, room, panels.row<float>(at));
+      for_each_band(width, [&](int64_t at, int64_t count, float* room) {
+        make_panels(product_.pack_b, first + at, count, room, panels.row<float>(at));
         if (product_.symmetric)
           make_rows(panels.row<float>(at), a.slice_rows(first + at, first + at + count));
       });
@@ -101,10 +103,11 @@ class Step {
   }
 
  private:
-  // Calls `visit(first column, width, room for two panels)` on the panels of so many columns.
+  // Calls `visit(first column, width, room for its panels twice)` on bands of so many columns.
   template <typename Visit>
-  void for_each_panel(int64_t columns, Visit visit) const {
-    const int64_t size = tiles_.columns;
+  void for_each_band(int64_t columns, Visit visit) const {
+    const int64_t size =
+        std::min(kBandColumns, round_up(ceil_div(columns, 4 * thread_count()), tiles_.columns));
     parallel_for(ceil_div(columns, size), 1, [&](int64_t begin, int64_t end) {
       const Tensor room = machine_.scratch(depth_ + layout_.length, size);
       for (int64_t at = begin * size; at < end * size; at += size)
@@ -112,15 +115,19 @@ class Step {
     });
   }
 
-  void make_panel(const PackPanel& pack, int64_t first, int64_t width, float* room,
-                  float* panel) const {
-    if (layout_.rounding == nullptr) return pack(top_, depth_, first, width, panel);
+  void make_panels(const PackPanels& pack, int64_t first, int64_t width, float* room,
+                   float* panels) const {
+    if (layout_.rounding == nullptr) return pack(top_, depth_, first, width, panels);
     pack(top_, depth_, first, width, room);
-    layout_.rounding->round_panel(room, depth_, panel);
+    for (int64_t at = 0; at < width; at += tiles_.columns)
+      layout_.rounding->round_panel(room + at * depth_, depth_, panels + at * layout_.length);
   }
 
-  void make_rows(const float* panel, const Tensor& rows) const {
-    tiles_.transpose({panel, tiles_.columns}, layout_.length, rows.rows(), writing(rows));
+  void make_rows(const float* panels, const Tensor& rows) const {
+    for (int64_t at = 0; at < rows.rows(); at += tiles_.columns) {
+      tiles_.transpose({panels + at * layout_.length, tiles_.columns}, layout_.length,
+                       std::min(tiles_.columns, rows.rows() - at), writing(rows).from(at, 0));
+    }
   }
 
   [[nodiscard]] Tensor left() const {
@@ -134,11 +141,11 @@ class Step {
         layout_.rounding->round_row(given.row<float>(i) + top_, depth_, a.row<float>(i));
       });
     } else if (!product_.symmetric) {
-      const PackPanel pack = packer(tiles_, given, false);
-      for_each_panel(a.rows(), [&](int64_t at, int64_t count, float* room) {
-        float* panel = room + depth_ * tiles_.columns;
-        make_panel(pack, at, count, room, panel);
-        make_rows(panel, a.slice_rows(at, at + count));
+      const PackPanels pack = packer(tiles_, given, false);
+      for_each_band(a.rows(), [&](int64_t at, int64_t count, float* room) {
+        float* panels = room + depth_ * round_up(count, tiles_.columns);
+        make_panels(pack, at, count, room, panels);
+        make_rows(panels, a.slice_rows(at, at + count));
       });
     }
     return a;
@@ -179,21 +186,22 @@ void multiply(Machine& machine, const Product& product) {
     Step(machine, product, top, std::min(step, depth - top)).run();
 }
 
-PackPanel weight_packer(Machine& machine, const Weight& weight) {
+PackPanels weight_packer(Machine& machine, const Weight& weight) {
   const auto* dense = std::get_if<Tensor>(&weight);
   if (dense != nullptr && dense->dtype() == DType::kF32) return packer(machine.tiles, *dense, true);
-  return [&](int64_t top, int64_t depth, int64_t left, int64_t width, float* panel) {
-    constexpr int64_t kBand = 8;
+  return [&](int64_t top, int64_t depth, int64_t left, int64_t width, float* panels) {
+    constexpr int64_t kRows = 8;
     constexpr int64_t kStride = kMaxDepth + 16;
-    alignas(64) std::array<float, kBand * kStride> band;
-    if (width < machine.tiles.columns) std::fill_n(panel, depth * machine.tiles.columns, 0.0F);
-    for (int64_t first = 0; first < width; first += kBand) {
-      const int64_t rows = std::min(kBand, width - first);
-      for (int64_t i = 0; i < rows; ++i) {
-        machine.read_row(weight, left + first + i, top, top + depth, &band[i * kStride]);
-      }
-      machine.tiles.transpose({band.data(), kStride}, rows, depth,
-                              {panel + first, machine.tiles.columns});
+    alignas(64) std::array<float, kRows * kStride> decoded;
+    const int64_t size = machine.tiles.columns;
+    const auto panel_of = [&](int64_t column) { return panels + column / size * size * depth; };
+    if (width % size != 0) std::fill_n(panel_of(width), depth * size, 0.0F);
+    for (int64_t first = 0; first < width; first += std::min(kRows, size)) {
+      const int64_t rows = std::min({kRows, size, width - first});
+      for (int64_t i = 0; i < rows; ++i)
+        machine.read_row(weight, left + first + i, top, top + depth, &decoded[i * kStride]);
+      machine.tiles.transpose({decoded.data(), kStride}, rows, depth,
+                              {panel_of(first) + first % size, size});
     }
   };
 }

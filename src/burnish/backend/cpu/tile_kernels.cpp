@@ -231,19 +231,29 @@ void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<fl
   }
 }
 
-void pack(Strided<const float> x, int64_t depth, int64_t width, float* panel) {
-  constexpr int64_t kRowsAhead = 16;  // They lie too far apart for the processor to foresee.
+void pack(Strided<const float> x, int64_t depth, int64_t width, float* panels) {
+  constexpr int64_t kRowsAhead = 6;  // They lie too far apart for the processor to foresee.
   for (int64_t k = 0; k < depth; ++k) {
-    for (int64_t j = 0; j < kColumns; j += kLanes) {
-      if (k + kRowsAhead < depth && j < width) __builtin_prefetch(x.from(k + kRowsAhead, j).data);
-      store(j < width ? load(x.from(k, j).data, width - j) : splat(0), panel + k * kColumns + j);
+    const float* row = x.from(k, 0).data;
+    const float* ahead = x.from(std::min(k + kRowsAhead, depth - 1), 0).data;
+    for (int64_t left = 0; left < width; left += kColumns) {
+      float* out = panels + left * depth + k * kColumns;
+#pragma GCC unroll 4
+      for (int64_t j = 0; j < kColumns; j += kLanes) {
+        const int64_t rest = width - left - j;
+        if (j % kLineFloats == 0 && rest > 0) __builtin_prefetch(ahead + left + j);
+        store(rest > 0 ? load(row + left + j, rest) : splat(0), out + j);
+      }
     }
   }
 }
 
-void pack_transposed(Strided<const float> x, int64_t depth, int64_t width, float* panel) {
-  if (width < kColumns) std::fill_n(panel, depth * kColumns, 0.0F);
-  transpose(x, width, depth, {panel, kColumns});
+void pack_transposed(Strided<const float> x, int64_t depth, int64_t width, float* panels) {
+  for (int64_t left = 0; left < width; left += kColumns) {
+    float* panel = panels + left * depth;
+    if (width - left < kColumns) std::fill_n(panel, depth * kColumns, 0.0F);
+    transpose(x.from(left, 0), std::min(kColumns, width - left), depth, {panel, kColumns});
+  }
 }
 
 const TileKernels* tile_table() {

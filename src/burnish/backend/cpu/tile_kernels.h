@@ -52,10 +52,10 @@ struct TileKernels {
   void (*multiply)(const Tile& tile);
   /// `x` is [rows, columns] and `out` [columns, rows].
   void (*transpose)(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out);
-  /// Makes a panel of the [depth, width] matrix `x`, filling the other columns with zeros.
-  void (*pack)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
+  /// Makes panels of the [depth, width] matrix `x`, one after another. Zeros fill up the last.
+  void (*pack)(Strided<const float> x, int64_t depth, int64_t width, float* panels);
   /// The same from that matrix's transpose, [width, depth].
-  void (*pack_transposed)(Strided<const float> x, int64_t depth, int64_t width, float* panel);
+  void (*pack_transposed)(Strided<const float> x, int64_t depth, int64_t width, float* panels);
   /// Null where they would be no faster.
   const PairKernels* pairs;
 };
