@@ -35,7 +35,7 @@ Shelf::Shelf(Backend& backend, Log& log, int64_t working, int64_t spare, fs::pat
                                                           working * 3 / 2)),
       host_room_(std::make_shared<std::atomic<int64_t>>(capacity(spare))) {}
 
-// A buffer from the pool may be a quarter larger than its tensor.
+// A device spills into pinned buffers, which are somewhat larger than their tensors.
 int64_t Shelf::capacity(int64_t spare) { return std::max<int64_t>(spare, 0) / 5 * 4; }
 
 Tensor Shelf::put(const Tensor& x) {

@@ -1,11 +1,15 @@
 #include "tensor/buffer_pool.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <list>
 #include <mutex>
 #include <new>
+#include <span>
+
+#include "base/integers.h"
 
 namespace burnish {
 namespace {
@@ -13,7 +17,7 @@ namespace {
 constexpr std::align_val_t kCacheLine{64};
 // The heap already reuses smaller blocks well.
 constexpr int64_t kPooledBytes = 128 << 10;
-constexpr size_t kMaxIdleBuffers = 256;
+constexpr size_t kMaxIdleRuns = 256;
 
 // Mapped and pooled memory would hide overruns and stale pointers from AddressSanitizer.
 #ifdef __SANITIZE_ADDRESS__
@@ -22,10 +26,19 @@ constexpr bool kHeapOnly = true;
 constexpr bool kHeapOnly = false;
 #endif
 
-struct Buffer {
-  std::shared_ptr<std::byte> memory;
-  int64_t bytes = 0;
-};
+// Whole pages, which may have been mapped by several calls, or be only some of one call's.
+using Pages = std::span<std::byte>;
+
+int64_t in_whole_pages(int64_t bytes) { return round_up(bytes, ::sysconf(_SC_PAGESIZE)); }
+
+Pages map(int64_t bytes) {
+  void* mapped = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  ::madvise(mapped, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(mapped), static_cast<size_t>(bytes)};
+}
+
+void unmap(Pages pages) { ::munmap(pages.data(), pages.size()); }
 
 }  // namespace
 
@@ -34,50 +47,63 @@ std::shared_ptr<std::byte> allocate_buffer(int64_t bytes) {
     return {static_cast<std::byte*>(::operator new(bytes, kCacheLine)),
             [](std::byte* memory) { ::operator delete(memory, kCacheLine); }};
   }
-  void* mapped = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();
-  ::madvise(mapped, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(mapped), [bytes](std::byte* memory) { ::munmap(memory, bytes); }};
+  const Pages pages = map(bytes);
+  return {pages.data(), [pages](std::byte*) { unmap(pages); }};
 }
 
+// Runs of idle pages are cut to size and joined again, so they serve buffers of any size.
 struct BufferPool::State {
-  Buffer take(int64_t bytes) {
+  using Runs = std::list<Pages>;
+
+  ~State() { std::ranges::for_each(idle, unmap); }
+
+  Pages take(int64_t bytes) {
     const std::lock_guard lock(mutex);
-    // The most recently returned buffer that fits is the likeliest to be in a cache.
-    const auto fit = std::find_if(idle.begin(), idle.end(), [&](const Buffer& buffer) {
-      return buffer.bytes >= bytes && buffer.bytes <= bytes + bytes / 4;
-    });
-    Buffer buffer;
-    if (fit != idle.end()) {
-      buffer = std::move(*fit);
-      idle_bytes -= buffer.bytes;
-      idle.erase(fit);
-    } else {
-      buffer = {allocate_buffer(bytes), bytes};
+    // Of the shortest runs that fit, the most recently returned is the likeliest to be in a cache.
+    auto fit = idle.end();
+    for (auto run = idle.begin(); run != idle.end(); ++run) {
+      if (std::ssize(*run) >= bytes && (fit == idle.end() || run->size() < fit->size())) fit = run;
     }
-    used_bytes += buffer.bytes;
+    const Pages pages = fit != idle.end() ? cut(fit, bytes) : map(bytes);
+    used_bytes += bytes;
     peak_bytes = std::max(peak_bytes, used_bytes);
     trim();
-    return buffer;
+    return pages;
   }
 
-  void give_back(Buffer buffer) {
+  void give_back(Pages pages) {
     const std::lock_guard lock(mutex);
-    used_bytes -= buffer.bytes;
-    idle_bytes += buffer.bytes;
-    idle.push_front(std::move(buffer));
+    used_bytes -= std::ssize(pages);
+    idle_bytes += std::ssize(pages);
+    std::erase_if(idle, [&](Pages run) {
+      std::byte* first = std::min(run.data(), pages.data());
+      const size_t both = run.size() + pages.size();
+      if (first + both != std::max(std::to_address(run.end()), std::to_address(pages.end())))
+        return false;
+      pages = {first, both};
+      return true;
+    });
+    idle.push_front(pages);
     trim();
+  }
+
+  Pages cut(Runs::iterator run, int64_t bytes) {
+    const Pages front = run->first(bytes);
+    *run = run->subspan(bytes);
+    if (run->empty()) idle.erase(run);
+    idle_bytes -= bytes;
+    return front;
   }
 
   void trim() {
-    while (idle.size() > kMaxIdleBuffers || used_bytes + idle_bytes > peak_bytes + kSlackBytes) {
-      idle_bytes -= idle.back().bytes;
-      idle.pop_back();
-    }
+    const auto excess = [&] { return used_bytes + idle_bytes - peak_bytes - kSlackBytes; };
+    while (idle.size() > kMaxIdleRuns) unmap(cut(std::prev(idle.end()), std::ssize(idle.back())));
+    while (excess() > 0)
+      unmap(cut(std::prev(idle.end()), std::min(excess(), std::ssize(idle.back()))));
   }
 
   std::mutex mutex;
-  std::list<Buffer> idle;  // Newest first.
+  Runs idle;  // Newest first.
   int64_t idle_bytes = 0;
   int64_t used_bytes = 0;
   int64_t peak_bytes = 0;
@@ -87,11 +113,8 @@ BufferPool::BufferPool() : state_(std::make_shared<State>()) {}
 
 std::shared_ptr<std::byte> BufferPool::take(int64_t bytes) {
   if (kHeapOnly || bytes < kPooledBytes) return allocate_buffer(bytes);
-  Buffer buffer = state_->take(bytes);
-  std::byte* memory = buffer.memory.get();
-  return {memory, [state = state_, buffer = std::move(buffer)](std::byte*) mutable {
-            state->give_back(std::move(buffer));
-          }};
+  const Pages pages = state_->take(in_whole_pages(bytes));
+  return {pages.data(), [state = state_, pages](std::byte*) { state->give_back(pages); }};
 }
 
 }  // namespace burnish
