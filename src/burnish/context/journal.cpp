@@ -1,5 +1,6 @@
 #include "context/journal.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.h"
@@ -175,6 +176,7 @@ void Journal::end_step(const Json& outcome) {
   state_.outcome = outcome;
   state_.pieces = passed_ = 0;
   ++state_.steps;
+  let_go();
   const Clock::time_point start = Clock::now();
   settle();
   commit({});
@@ -187,19 +189,24 @@ void Journal::for_each(int64_t count, const std::function<void(int64_t)>& work,
                        const Carried* carried) {
   const int64_t first = std::exchange(passed_, passed_ + count);
   const int64_t done = state_.pieces - first;
-  if (carried != nullptr && done > 0 && done <= count) carried->restore(*saved_, done);
+  const auto carries_after = [&](int64_t pieces) {
+    return carried != nullptr && pieces > 0 && pieces < count + (carried->outlasts ? 1 : 0);
+  };
+  if (carries_after(done)) carried->restore(*saved_, done);
   if (done <= count) saved_.reset();
   for (int64_t piece = std::max<int64_t>(done, 0); piece < count; ++piece) {
     work(piece);
     state_.pieces = first + piece + 1;
-    offer(carried);
+    offer(carries_after(piece + 1) ? carried : nullptr);
   }
+  let_go();
 }
 
 void Journal::offer(const Carried* carried) {
   if (folder_.empty() || (carried != nullptr && !carries_)) return;
+  let_go();
   const Clock::time_point now = Clock::now();
-  const NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
+  NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
   Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
   for (const auto& [name, x] : tensors) allowance -= x.storage_bytes() * kTimeForByte;
   const bool free = allowance > 0s && (!landing_.valid() ||
@@ -208,12 +215,16 @@ void Journal::offer(const Carried* carried) {
   spent_ += Clock::now() - now;
   if (ranks_.total(free ? 0 : 1) > 0) return;
   const Clock::time_point agreed = Clock::now();
-  commit(tensors);
+  commit(std::move(tensors));
   spent_ += Clock::now() - agreed;
 }
 
+void Journal::let_go() {
+  if (writing_.valid()) spent_ += std::exchange(writing_, {}).get();
+}
+
 // Every rank's last state must have landed.
-void Journal::commit(const NamedTensors& carried) {
+void Journal::commit(NamedTensors carried) {
   state_.share_done = log_.share_done();
   state_.warnings = log_.warnings();
   std::vector<fs::path> unsynced;
@@ -224,17 +235,32 @@ void Journal::commit(const NamedTensors& carried) {
   const fs::path step = folder_of(state_.steps - (writer_ != nullptr ? 0 : 1));
   const fs::path partial = folder_ / fmt::format("{}{}", kPartialPrefix, ranks_.own());
   unsynced.push_back(partial);
-  fs::remove(partial);
-  fs::remove(state_path(serial_ - 1));
-  // What a device has spilled may still be on its way, and only the device can wait for it.
-  write_job_state(partial, state_, carried,
-                  [this](const Tensor& x) { return backend_.upload(x).host(); });
-  landing_ = std::async(std::launch::async, [=, landed = state_path(++serial_)] {
-    for (const fs::path& path : unsynced) File::open(path).sync();
-    if (fs::exists(step)) File::open_folder(step).sync();
-    fs::rename(partial, landed);
-    File::open_folder(landed.parent_path()).sync();
-  });
+  // A device takes its calls from one thread, and only it can wait for what it has spilled.
+  const bool overlaps =
+      !carried.empty() && !backend_.device_memory() &&
+      std::ranges::all_of(carried, [](const auto& entry) { return entry.second.on_host(); });
+  auto write = [this, partial, stale = state_path(serial_ - 1), state = state_,
+                carried = std::move(carried)]() mutable {
+    const Clock::time_point start = Clock::now();
+    fs::remove(partial);
+    fs::remove(stale);
+    write_job_state(partial, state, std::exchange(carried, {}),
+                    [this](const Tensor& x) { return backend_.upload(x).host(); });
+    return Clock::now() - start;
+  };
+  if (overlaps) {
+    writing_ = std::async(std::launch::async, std::move(write));
+  } else {
+    write();
+  }
+  landing_ =
+      std::async(std::launch::async, [=, written = writing_, landed = state_path(++serial_)] {
+        if (written.valid()) written.get();
+        for (const fs::path& path : unsynced) File::open(path).sync();
+        if (fs::exists(step)) File::open_folder(step).sync();
+        fs::rename(partial, landed);
+        File::open_folder(landed.parent_path()).sync();
+      });
 }
 
 void Journal::settle() {
@@ -244,6 +270,7 @@ void Journal::settle() {
 
 void Journal::abandon(bool bad_input) {
   if (landing_.valid()) landing_.wait();
+  writing_ = {};
   writer_ = nullptr;
   const fs::path folder = std::exchange(folder_, {});
   if (!ranks_.is_first()) return;

@@ -15,8 +15,8 @@ namespace burnish {
 /// same calls. Outside `keep`, it only runs what it is given.
 ///
 /// A job is deterministic, so a count of its pieces says exactly what has been done. The state
-/// after a piece is written at once and synced while the next one runs, and it counts from when it
-/// has been renamed.
+/// after a piece is written and synced while the next one runs, and it counts from when it has been
+/// renamed.
 class Journal {
  public:
   Journal(Backend& backend, Ranks& ranks, Log& log) : backend_(backend), ranks_(ranks), log_(log) {}
@@ -48,23 +48,26 @@ class Journal {
   /// Returns once the step would survive a power cut, and deletes the files of the one before.
   void end_step(const Json& outcome);
 
-  /// What each of some pieces hands to the next.
+  /// What each of some pieces hands to the next, which may replace a tensor but not write to it.
   struct Carried {
     std::function<NamedTensors()> list;
     std::function<void(const SavedJob& saved, int64_t pieces_done)> restore;
+    bool outlasts = false;  // Whether the last piece hands it on too.
   };
   /// Does those of so many pieces that no earlier run finished, and offers to commit each.
   void for_each(int64_t count, const std::function<void(int64_t piece)>& work,
                 const Carried* carried = nullptr);
   /// Commits the state, unless that would take more than its share of the job's time.
   void offer(const Carried* carried = nullptr);
+  /// Returns once the last commit no longer holds what was carried, so that dropping it makes room.
+  void let_go();
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void take_over(const Claim& claim) const;
   void load();
-  void commit(const NamedTensors& carried);
+  void commit(NamedTensors carried);
   void settle();
   void abandon(bool bad_input);
   [[nodiscard]] fs::path state_path(int64_t serial) const;
@@ -80,6 +83,7 @@ class Journal {
   const CheckpointWriter* writer_ = nullptr;
   int64_t passed_ = 0;  // The pieces of this step that have been done or skipped.
   int64_t serial_ = 0;  // Of the last state.
+  std::shared_future<Clock::duration> writing_;  // With the time that it takes.
   std::future<void> landing_;
   Clock::time_point started_;
   Clock::duration spent_{};

@@ -70,6 +70,7 @@ class Driver {
     BlockWalk::Route route{
         .activity = "block",
         .walks_tower = plan_.walks_tower,
+        .reaches_head = schedule_.head() != nullptr,
         .turns = plan_.turns_at(model_.spec().embedding, Location::kWeightOutput)};
     if (plan_.has(&Algorithm::senses) && !fishers_) measure_fishers(rows);
     if (schedule_.watches) route.streams.push_back(&main_);

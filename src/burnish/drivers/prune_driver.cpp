@@ -118,10 +118,11 @@ class PruneDriver {
       walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
       if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
     };
-    BlockWalk::Route route{"pruning block", {&stream}, walks_tower, reach > 0};
+    BlockWalk::Route route{
+        "pruning block", {&stream}, walks_tower, reach > 0, reach > model.block_count()};
     if (plan_.aims()) route.streams.push_back(&ideal);
     walk.traverse(rows, route, prune);
-    if (reach <= model.block_count()) return;
+    if (!route.reaches_head) return;
     job_.log.begin("pruning the head");
     Linear head = read(layers_.at(model.spec().head.name));
     Group group(*this, {&head});

@@ -133,8 +133,7 @@ class BlockWalk::Aiming {
     const Tensor gap = ops::subtract(backend_, ideal.hidden, batch.hidden);
     rounds.gather(stage, ops::scale(backend_, x, factors, {}),
                   ops::scale(backend_, gap, factors, {}));
-    shelved.hidden = {};  // Which makes room.
-    shelved.hidden = job_.shelf->put(ideal.hidden);
+    replace_hidden(job_, shelved, ideal.hidden);
   }
 
   BlockWalk& walk_;

@@ -37,7 +37,8 @@ void BlockWalk::traverse(std::span<const TokenRow> rows, const Route& route,
         for (size_t i = 0; i < route.streams.size(); ++i)
           *route.streams[i] =
               restore_stream(job_, model_, rows, saved, fmt::format("{}/", i), done < towers);
-      }};
+      },
+      route.reaches_head};
   const auto index_of = [&](int64_t piece) {
     return piece < towers ? model_.block_count() + piece : piece - towers;
   };
@@ -88,8 +89,7 @@ void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCo
     backend_.wait();
     if (propagates) {
       model_.check_output(backend_, batch, index_);
-      stream[i].hidden = {};  // Which makes room.
-      stream[i].hidden = job_.shelf->put(batch.hidden);
+      replace_hidden(job_, stream[i], batch.hidden);
     }
     for (const int64_t length : batch.lengths())
       job_.log.advance(cost != nullptr ? cost(spec(), length) : 0);

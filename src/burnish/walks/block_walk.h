@@ -53,7 +53,8 @@ class BlockWalk {
     /// Whether the tower's blocks are visited first. Such a visit must propagate all the streams.
     bool walks_tower = false;
     bool walks_text = true;
-    std::vector<Turn> turns;  // Of the embeddings.
+    bool reaches_head = false;  // Otherwise the streams are of no use after the last visit.
+    std::vector<Turn> turns;    // Of the embeddings.
   };
   /// A source that is quantized itself is visited as the dense model that it decodes to. Blocks
   /// that an earlier run finished are left out, so all that is learned belongs in the job's state.

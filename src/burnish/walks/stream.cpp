@@ -66,6 +66,12 @@ Batch fetch(Backend& backend, Batch batch) {
   return batch;
 }
 
+void replace_hidden(Job& job, Batch& shelved, const Tensor& hidden) {
+  job.journal.let_go();
+  shelved.hidden = {};  // Which makes room.
+  shelved.hidden = job.shelf->put(hidden);
+}
+
 Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
   Block block = model.load_block(backend, index);
   for (Stage& stage : block.stages()) {

@@ -12,6 +12,8 @@ using Stream = std::vector<Batch>;
 std::span<const TokenRow> own_rows(const Job& job, std::span<const TokenRow> rows);
 /// One of its batches, where kernels work.
 Batch fetch(Backend& backend, Batch batch);
+/// Puts a batch's new hidden states in the place of those that it had.
+void replace_hidden(Job& job, Batch& shelved, const Tensor& hidden);
 
 /// A source that is quantized itself gives the dense block that it decodes to.
 Block load_dense_block(Backend& backend, const Model& model, int64_t index);
