@@ -73,22 +73,24 @@ std::future<Block> BlockWalk::read_ahead(int64_t index) const {
 
 void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
                      const Block::Observer* observer, const Block::Leg* leg) {
-  Tensor next = stream.empty() ? Tensor() : backend_.upload(stream[0].hidden);
+  // The next block's input needs no such care: serving the model rounds it far more coarsely.
+  Backend& backend = observer != nullptr ? backend_ : backend_.approximate();
+  Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
   for (size_t i = 0; i < stream.size(); ++i) {
     Batch batch = stream[i];
     batch.hidden = std::exchange(next, {});
-    batch.rotation = backend_.upload(batch.rotation);
+    batch.rotation = backend.upload(batch.rotation);
     batch_ = &batch;
     if (propagates) {
-      block.forward(backend_, batch, observer, leg);
+      block.forward(backend, batch, observer, leg);
     } else {
-      block.observe(backend_, batch, *observer, leg);
+      block.observe(backend, batch, *observer, leg);
     }
     // A device is still at work on this batch, so the next one travels for free.
-    if (i + 1 < stream.size()) next = backend_.upload(stream[i + 1].hidden);
-    backend_.wait();
+    if (i + 1 < stream.size()) next = backend.upload(stream[i + 1].hidden);
+    backend.wait();
     if (propagates) {
-      model_.check_output(backend_, batch, index_);
+      model_.check_output(backend, batch, index_);
       replace_hidden(job_, stream[i], batch.hidden);
     }
     for (const int64_t length : batch.lengths())
