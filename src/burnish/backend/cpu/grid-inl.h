@@ -129,9 +129,10 @@ HWY_INLINE void for_each_run(const Placements& placements, int64_t row, int64_t 
     }
     // Setting up the loop of a run costs more than a run of one or two vectors does.
     if (narrow && begin == group * width && begin + count * width <= end) {
-      const int halve = width > kLanes ? 1 : 0;
-      for (int64_t i = 0; i < count << halve; ++i, begin += kLanes) {
-        visit(begin, kLanes, Placed{splat(scales[i >> halve]), splat(zeros[i >> halve])});
+      for (int64_t i = 0; i < count; ++i, begin += width) {
+        const Placed placed{splat(scales[i]), splat(zeros[i])};
+        visit(begin, kLanes, placed);
+        if (width > kLanes) visit(begin + kLanes, kLanes, placed);
       }
       group += count;
       continue;
