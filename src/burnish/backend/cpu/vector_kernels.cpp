@@ -127,12 +127,16 @@ void normalize(NormKind kind, float epsilon, const float* x, const float* gain, 
   });
 }
 
-void activate(Activation activation, const float* x, const float* multiplier, int64_t size,
-              float* out) {
-  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats y = curve_of(activation, load(x + i, n)).value;
-    store(multiplier != nullptr ? hn::Mul(y, load(multiplier + i, n)) : y, out + i, n);
-  });
+HWY_FLATTEN void activate(Activation activation, const float* x, const float* multiplier,
+                          int64_t size, float* out) {
+  const auto run = [=](Activation known) HWY_ATTR {
+    for_each_vector(size, [=](int64_t i, int64_t n) HWY_ATTR {
+      const Floats y = curve_of(known, load(x + i, n)).value;
+      store(multiplier != nullptr ? hn::Mul(y, load(multiplier + i, n)) : y, out + i, n);
+    });
+  };
+  // The usual one has a loop of its own, whose constants stay in registers.
+  activation.kind == Activation::kSilu ? run({Activation::kSilu}) : run(activation);
 }
 
 void rotate(const float* x, const float* rotation, int64_t size, float* out) {
