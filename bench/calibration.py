@@ -6,6 +6,7 @@ The models are random, and have the blocks of real ones.
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -34,6 +35,12 @@ def sgemm_rate() -> float:
     command += ["--benchmark_min_time=4", "--benchmark_format=json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in os.sched_getaffinity(0)]
     return sum(json.loads(run.communicate()[0])["benchmarks"][0]["FLOP"] for run in runs)
+
+
+def beside_sgemm(job: list[object]) -> tuple[float, float]:
+    """The job's seconds, and that rate on either side of it."""
+    rate = sgemm_rate()
+    return measure(BURNISH, *job).seconds, (rate + sgemm_rate()) / 2
 
 
 def operations_of_gptq(shape: str, blocks: int, tokens: int) -> float:
@@ -65,12 +72,12 @@ def efficiency(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             work = Path(scratch)
             arguments = prepare(work, shape, blocks, rows)
-            floor = sgemm_rate()
-            ours = measure(BURNISH, "compress", *arguments, "--recipe", recipe).seconds
-            floor = (floor + sgemm_rate()) / 2
+            job = ["compress", *arguments, "--recipe", recipe]
             # The peer wants a tokenizer even for token ids.
             snapshot_download(options.tokenizer, allow_patterns="tok*", local_dir=work / "dense")
+            before = beside_sgemm(job)
             peer = measure(*recipes.PEER, "compress", work, recipe).report["seconds"]
+            ours, floor = map(statistics.mean, zip(before, beside_sgemm(job), strict=True))
         rate = operations_of_gptq(shape, blocks, rows * LENGTH) / ours
         speeds = [peer, ours, times(peer / ours)]
         row(name, f"{rows * LENGTH:,}", *speeds, rate / 1e9, floor / 1e9, f"{rate / floor:.0%}")
