@@ -114,6 +114,16 @@ struct InPairs {
   }
 };
 
+#if HWY_TARGET <= HWY_AVX3
+// The same sums by VNNI, which multiplies and adds in one instruction. Highway has no word for it.
+struct InFusedPairs : InPairs {
+  static HWY_INLINE Ints add_product(Floats a, Floats b, Ints sum) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
+
 // What brings values to their length. The floor stands for any squares that underflowed.
 HWY_INLINE Floats gain_for(Floats sum_of_squares) {
   return hn::Div(splat(32760), hn::Sqrt(hn::Add(sum_of_squares, splat(1e-37F))));
@@ -159,10 +169,16 @@ void round_panel(const float* panel, int64_t depth, float* out) {
   for (int v = 0; v < kVectors; ++v) store(hn::Div(splat(1), gains[v]), out + v * kLanes);
 }
 
-constexpr PairKernels kPairTable{round_row, round_panel, multiply<InPairs>};
-constexpr const PairKernels* kPairs = &kPairTable;
+const PairKernels* pair_table() {
+#if HWY_TARGET <= HWY_AVX3
+  static constexpr PairKernels kFused{round_row, round_panel, multiply<InFusedPairs>};
+  if (__builtin_cpu_supports("avx512vnni")) return &kFused;
+#endif
+  static constexpr PairKernels kPlain{round_row, round_panel, multiply<InPairs>};
+  return &kPlain;
+}
 #else
-constexpr const PairKernels* kPairs = nullptr;
+const PairKernels* pair_table() { return nullptr; }
 #endif
 
 #if HWY_TARGET != HWY_SCALAR
@@ -257,14 +273,14 @@ void pack_transposed(Strided<const float> x, int64_t depth, int64_t width, float
 }
 
 const TileKernels* tile_table() {
-  static constexpr TileKernels kTable{
+  static const TileKernels kTable{
       .rows = kRows,
       .columns = kColumns,
       .multiply = multiply<InFloats>,
       .transpose = transpose,
       .pack = pack,
       .pack_transposed = pack_transposed,
-      .pairs = kPairs,
+      .pairs = pair_table(),
   };
   return &kTable;
 }
