@@ -75,3 +75,16 @@ def test_find_package_builds_the_example(tiny, out, tmp_path):
     run("cmake", "--build", build)
     assert "KL" in run(build / "compress_model", tiny, out).stdout
     assert (out / "config.json").exists()
+
+
+@pytest.mark.skipif("BURNISH_MICROMAMBA" not in os.environ, reason="BURNISH_MICROMAMBA is not set")
+def test_it_builds_on_the_libraries_of_conda_forge(tiny, tmp_path):
+    page = (ROOT / "docs" / "install.md").read_text()
+    lines = re.search(r"^conda create .*?(?=^```)", page, re.M | re.S)[0]
+    as_conda = 'eval "$("$BURNISH_MICROMAMBA" shell hook -s bash)"; conda() { micromamba "$@"; }\n'
+    mamba = {"MAMBA_ROOT_PREFIX": str(tmp_path / "conda"), "MAMBA_ALWAYS_YES": "true"}
+    run("git", "clone", ROOT, clone := tmp_path / "clone")
+    run("bash", "-ec", as_conda + lines, cwd=clone, env=os.environ | mamba)
+    libraries = run("ldd", clone / ".venv/bin/burnish").stdout
+    assert re.search(rf"libtbb\S* => {re.escape(str(tmp_path))}/conda/", libraries)
+    assert_main_job_runs(clone / ".venv/bin", tiny, tmp_path)
