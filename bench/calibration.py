@@ -12,7 +12,17 @@ import tempfile
 from pathlib import Path
 
 import recipes
-from common import BURNISH, ROOT, TOOLS, describe_machine, heading, measure, row, times
+from common import (
+    BURNISH,
+    ROOT,
+    TOOLS,
+    describe_machine,
+    heading,
+    measure,
+    row,
+    times,
+    with_best_openblas,
+)
 from huggingface_hub import snapshot_download
 from random_models import SHAPES, write_ids, write_model
 
@@ -33,7 +43,10 @@ def sgemm_rate() -> float:
     """OpenBLAS's operations a second, with a large product on every core at once."""
     command = [TOOLS / "burnish_bench", "--benchmark_filter=linear/openblas/1024/4096/4096"]
     command += ["--benchmark_min_time=4", "--benchmark_format=json"]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in os.sched_getaffinity(0)]
+    runs = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, env=with_best_openblas())
+        for _ in os.sched_getaffinity(0)
+    ]
     return sum(json.loads(run.communicate()[0])["benchmarks"][0]["FLOP"] for run in runs)
 
 

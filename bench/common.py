@@ -43,10 +43,20 @@ def measure(*command: object) -> Run:
     return Run(seconds, usage.ru_maxrss * 1024, report, messages)
 
 
+def processor() -> dict[str, str]:
+    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    return dict(re.findall(r"^(.*?)\s*: (.*)$", first, re.M))
+
+
+def with_best_openblas() -> dict[str, str]:
+    """An environment for OpenBLAS, which takes half-width kernels on a processor newer than it."""
+    wide = "avx512f" in processor().get("flags", "").split()
+    return os.environ | ({"OPENBLAS_CORETYPE": "SkylakeX"} if wide else {})
+
+
 def describe_machine() -> str:
     """A virtual machine often hides the processor's name, but not its family and model."""
-    first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    facts = dict(re.findall(r"^(.*?)\s*: (.*)$", first, re.M))
+    facts = processor()
     name = facts.get("model name", "CPU")
     if "cpu family" in facts:
         name += f" (family {facts['cpu family']}, model {facts['model']})"

@@ -4,7 +4,7 @@ import json
 import subprocess
 from typing import Any
 
-from common import TOOLS, describe_machine, heading, row
+from common import TOOLS, describe_machine, heading, row, with_best_openblas
 
 KINDS = {
     "openblas": "OpenBLAS",
@@ -25,7 +25,8 @@ SHAPES = {
 
 def results_of(program: str, pattern: str = ".") -> list[dict[str, Any]]:
     flags = [f"--benchmark_filter={pattern}", "--benchmark_min_time=1", "--benchmark_format=json"]
-    return json.loads(subprocess.check_output([TOOLS / program, *flags]))["benchmarks"]
+    output = subprocess.check_output([TOOLS / program, *flags], env=with_best_openblas())
+    return json.loads(output)["benchmarks"]
 
 
 def floors() -> dict[str, list[float]]:
