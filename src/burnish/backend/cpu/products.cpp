@@ -190,7 +190,7 @@ PackPanels weight_packer(Machine& machine, const Weight& weight) {
   const auto* dense = std::get_if<Tensor>(&weight);
   if (dense != nullptr && dense->dtype() == DType::kF32) return packer(machine.tiles, *dense, true);
   return [&](int64_t top, int64_t depth, int64_t left, int64_t width, float* panels) {
-    constexpr int64_t kRows = 8;
+    constexpr int64_t kRows = 16;
     constexpr int64_t kStride = kMaxDepth + 16;
     alignas(64) std::array<float, kRows * kStride> decoded;
     const int64_t size = machine.tiles.columns;

@@ -189,42 +189,50 @@ HWY_INLINE auto load_fours(Tag tag, Strided<const float> x) {
     return hn::LoadU(tag, x.data);
   } else {
     const hn::Half<Tag> half;
-    return hn::Combine(tag, hn::LoadU(half, x.from(4, 0).data), hn::LoadU(half, x.data));
+    return hn::Combine(tag, load_fours(half, x.from(hn::MaxLanes(half), 0)), load_fours(half, x));
   }
+}
+
+// Moves four columns, as high as a vector is long.
+template <typename Tag>
+HWY_INLINE void transpose_fours(Tag tag, Strided<const float> x, Strided<float> out) {
+  const auto r0 = load_fours(tag, x);
+  const auto r1 = load_fours(tag, x.from(1, 0));
+  const auto r2 = load_fours(tag, x.from(2, 0));
+  const auto r3 = load_fours(tag, x.from(3, 0));
+  const auto left_even = hn::InterleaveLower(tag, r0, r2);
+  const auto left_odd = hn::InterleaveLower(tag, r1, r3);
+  const auto right_even = hn::InterleaveUpper(tag, r0, r2);
+  const auto right_odd = hn::InterleaveUpper(tag, r1, r3);
+  hn::StoreU(hn::InterleaveLower(tag, left_even, left_odd), tag, out.data);
+  hn::StoreU(hn::InterleaveUpper(tag, left_even, left_odd), tag, out.from(1, 0).data);
+  hn::StoreU(hn::InterleaveLower(tag, right_even, right_odd), tag, out.from(2, 0).data);
+  hn::StoreU(hn::InterleaveUpper(tag, right_even, right_odd), tag, out.from(3, 0).data);
 }
 #endif
 
-// Moves 4x4 squares, two at once if they fit, and returns the size of the corner that they covered.
-HWY_INLINE std::pair<int64_t, int64_t> transpose_squares([[maybe_unused]] Strided<const float> x,
-                                                         [[maybe_unused]] int64_t rows,
-                                                         [[maybe_unused]] int64_t columns,
-                                                         [[maybe_unused]] Strided<float> out) {
-#if HWY_TARGET == HWY_SCALAR
-  return {0, 0};
-#else
-  constexpr hn::CappedTag<float, 8> kColumn;
-  constexpr int64_t kHeight = hn::MaxLanes(kColumn);
-  for (int64_t i = 0; i + kHeight <= rows; i += kHeight) {
-    for (int64_t j = 0; j + 4 <= columns; j += 4) {
-      const auto r0 = load_fours(kColumn, x.from(i, j));
-      const auto r1 = load_fours(kColumn, x.from(i + 1, j));
-      const auto r2 = load_fours(kColumn, x.from(i + 2, j));
-      const auto r3 = load_fours(kColumn, x.from(i + 3, j));
-      const auto left_even = hn::InterleaveLower(kColumn, r0, r2);
-      const auto left_odd = hn::InterleaveLower(kColumn, r1, r3);
-      const auto right_even = hn::InterleaveUpper(kColumn, r0, r2);
-      const auto right_odd = hn::InterleaveUpper(kColumn, r1, r3);
-      hn::StoreU(hn::InterleaveLower(kColumn, left_even, left_odd), kColumn, out.from(j, i).data);
-      hn::StoreU(hn::InterleaveUpper(kColumn, left_even, left_odd), kColumn,
-                 out.from(j + 1, i).data);
-      hn::StoreU(hn::InterleaveLower(kColumn, right_even, right_odd), kColumn,
-                 out.from(j + 2, i).data);
-      hn::StoreU(hn::InterleaveUpper(kColumn, right_even, right_odd), kColumn,
-                 out.from(j + 3, i).data);
+// By vectors of this height while they fit, and then by shorter ones.
+template <int64_t Height = kLanes>
+HWY_INLINE void transpose_square(Strided<const float> x, int64_t rows, int64_t columns,
+                                 Strided<float> out) {
+  int64_t i = 0;
+  for (; i + Height <= rows; i += Height) {
+    int64_t j = 0;
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (Height >= 4) {
+      for (; j + 4 <= columns; j += 4)
+        transpose_fours(hn::CappedTag<float, Height>(), x.from(i, j), out.from(j, i));
+    }
+#endif
+    for (; j < columns; ++j) {
+      for (int64_t k = i; k < i + Height; ++k) *out.from(j, k).data = *x.from(k, j).data;
     }
   }
-  return {rows / kHeight * kHeight, columns / 4 * 4};
-#endif
+  if constexpr (Height > 1) {
+    if (i < rows)
+      transpose_square<(Height > 4 ? Height / 2 : 1)>(x.from(i, 0), rows - i, columns,
+                                                      out.from(0, i));
+  }
 }
 
 void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out) {
@@ -232,17 +240,8 @@ void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<fl
   constexpr int64_t kSide = 16;
   for (int64_t top = 0; top < rows; top += kSide) {
     for (int64_t left = 0; left < columns; left += kSide) {
-      const int64_t height = std::min(kSide, rows - top);
-      const int64_t width = std::min(kSide, columns - left);
-      const Strided<const float> from = x.from(top, left);
-      const Strided<float> to = out.from(left, top);
-      const auto [done_rows, done_columns] = transpose_squares(from, height, width, to);
-      if (done_rows == height && done_columns == width) continue;
-      for (int64_t i = 0; i < height; ++i) {
-        for (int64_t j = i < done_rows ? done_columns : 0; j < width; ++j) {
-          *to.from(j, i).data = *from.from(i, j).data;
-        }
-      }
+      transpose_square(x.from(top, left), std::min(kSide, rows - top),
+                       std::min(kSide, columns - left), out.from(left, top));
     }
   }
 }
