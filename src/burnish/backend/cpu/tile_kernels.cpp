@@ -17,6 +17,8 @@ constexpr int64_t kColumns = kVectors * kLanes;
 // Panels stream from the second-level cache, which Intel's own prefetcher does not keep up with.
 constexpr int64_t kAhead = 6;
 constexpr int64_t kLineFloats = 16;
+// The widest tiles are done with a strip of `a` so soon that waiting for the next would show.
+constexpr bool kFetchesStrips = kColumns >= 64;
 
 HWY_INLINE void finish(const Tile& tile, Floats sum, float* c, int64_t count) {
   const Floats alpha = splat(tile.alpha);
@@ -56,8 +58,13 @@ HWY_NOINLINE void multiply_vectors(const Tile& tile) {
     }
   }
   const float* b = tile.b;
+  const int64_t below = kRows * tile.a.stride;
 #pragma GCC unroll 2
   for (int64_t k = 0; k < tile.depth; ++k, b += kColumns) {
+    if (kFetchesStrips && k % kLineFloats == 0) {
+#pragma GCC unroll 6
+      for (const float* row : a) __builtin_prefetch(row + k + below, 0, /*to the second level*/ 2);
+    }
     Floats across[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
