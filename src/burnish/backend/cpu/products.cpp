@@ -190,14 +190,15 @@ PackPanels weight_packer(Machine& machine, const Weight& weight) {
   const auto* dense = std::get_if<Tensor>(&weight);
   if (dense != nullptr && dense->dtype() == DType::kF32) return packer(machine.tiles, *dense, true);
   return [&](int64_t top, int64_t depth, int64_t left, int64_t width, float* panels) {
-    constexpr int64_t kRows = 16;
+    constexpr int64_t kMaxRows = 16;
     constexpr int64_t kStride = kMaxDepth + 16;
-    alignas(64) std::array<float, kRows * kStride> decoded;
+    alignas(64) std::array<float, kMaxRows * kStride> decoded;
     const int64_t size = machine.tiles.columns;
     const auto panel_of = [&](int64_t column) { return panels + column / size * size * depth; };
     if (width % size != 0) std::fill_n(panel_of(width), depth * size, 0.0F);
-    for (int64_t first = 0; first < width; first += std::min(kRows, size)) {
-      const int64_t rows = std::min({kRows, size, width - first});
+    const int64_t step = std::min(kMaxRows, machine.tiles.lanes);
+    for (int64_t first = 0; first < width; first += step) {
+      const int64_t rows = std::min(step, width - first);
       for (int64_t i = 0; i < rows; ++i)
         machine.read_row(weight, left + first + i, top, top + depth, &decoded[i * kStride]);
       machine.tiles.transpose({decoded.data(), kStride}, rows, depth,

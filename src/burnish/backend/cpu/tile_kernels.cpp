@@ -282,6 +282,7 @@ const TileKernels* tile_table() {
   static const TileKernels kTable{
       .rows = kRows,
       .columns = kColumns,
+      .lanes = kLanes,
       .multiply = multiply<InFloats>,
       .transpose = transpose,
       .pack = pack,

@@ -49,6 +49,8 @@ struct TileKernels {
   /// The largest tile.
   int64_t rows;
   int64_t columns;
+  /// The floats of a vector, and so the fewest rows that transpose at full speed.
+  int64_t lanes;
   void (*multiply)(const Tile& tile);
   /// `x` is [rows, columns] and `out` [columns, rows].
   void (*transpose)(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out);
