@@ -100,7 +100,7 @@ def serial(_: argparse.Namespace) -> None:
     heading("Job", "Seconds on one core", "Serial", f"At best on {CORES} cores")
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        given = prepare(work, "135m", 3, 32)
+        given = prepare(work, "135m", 30, 32)
         jobs = {name: ["compress", *given, *flags] for name, flags in JOBS.items()}
         jobs["`search`"] = ["compress", *given[:3], "--overwrite", "--scheme", "W4A16"]
         jobs["`eval`"] = ["eval", work / "burnish", "--reference", given[0], *given[3:7]]

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/integers.h"
 #include "base/threads.h"
@@ -34,11 +35,13 @@ void run_pieces(int64_t count, const std::function<void(int64_t)>& piece) {
   double work = 0;
   double longest = 0;
   ++account.depth;
+  // With no gaps between the pieces, reading the clock is not taken for the job's serial work.
+  double last = now();
   for (int64_t index = 0; index < count; ++index) {
     account.saved = 0;
-    const double start = now();
     piece(index);
-    const double seconds = now() - start;
+    const double start = std::exchange(last, now());
+    const double seconds = last - start;
     work += seconds;
     longest = std::max(longest, seconds - account.saved);
   }
