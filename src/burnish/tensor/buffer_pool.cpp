@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <list>
 #include <mutex>
 #include <new>
 #include <span>
+#include <vector>
 
 #include "base/integers.h"
 
@@ -53,7 +53,7 @@ std::shared_ptr<std::byte> allocate_buffer(int64_t bytes) {
 
 // Runs of idle pages are cut to size and joined again, so they serve buffers of any size.
 struct BufferPool::State {
-  using Runs = std::list<Pages>;
+  using Runs = std::vector<Pages>;
 
   ~State() { std::ranges::for_each(idle, unmap); }
 
@@ -62,7 +62,7 @@ struct BufferPool::State {
     // Of the shortest runs that fit, the most recently returned is the likeliest to be in a cache.
     auto fit = idle.end();
     for (auto run = idle.begin(); run != idle.end(); ++run) {
-      if (std::ssize(*run) >= bytes && (fit == idle.end() || run->size() < fit->size())) fit = run;
+      if (std::ssize(*run) >= bytes && (fit == idle.end() || run->size() <= fit->size())) fit = run;
     }
     const Pages pages = fit != idle.end() ? cut(fit, bytes) : map(bytes);
     used_bytes += bytes;
@@ -83,7 +83,7 @@ struct BufferPool::State {
       pages = {first, both};
       return true;
     });
-    idle.push_front(pages);
+    idle.push_back(pages);
     trim();
   }
 
@@ -97,13 +97,12 @@ struct BufferPool::State {
 
   void trim() {
     const auto excess = [&] { return used_bytes + idle_bytes - peak_bytes - kSlackBytes; };
-    while (idle.size() > kMaxIdleRuns) unmap(cut(std::prev(idle.end()), std::ssize(idle.back())));
-    while (excess() > 0)
-      unmap(cut(std::prev(idle.end()), std::min(excess(), std::ssize(idle.back()))));
+    while (idle.size() > kMaxIdleRuns) unmap(cut(idle.begin(), std::ssize(idle.front())));
+    while (excess() > 0) unmap(cut(idle.begin(), std::min(excess(), std::ssize(idle.front()))));
   }
 
   std::mutex mutex;
-  Runs idle;  // Newest first.
+  Runs idle;  // Oldest first.
   int64_t idle_bytes = 0;
   int64_t used_bytes = 0;
   int64_t peak_bytes = 0;
