@@ -19,6 +19,7 @@ from common import (
     describe_machine,
     heading,
     measure,
+    processor,
     row,
     times,
     with_best_openblas,
@@ -81,6 +82,7 @@ def efficiency(options: argparse.Namespace) -> None:
     columns = ["Tokens", "Peer, s", "Burnish, s", "Ratio", "GFLOP/s", "OpenBLAS's", "Share"]
     heading("Shape", *columns)
     recipe = ROOT / "examples" / "recipes" / "w4a16_gptq.yaml"
+    fastest = "bfloat16" if "bf16" in processor().get("flags", "") else "float32"
     for name, (shape, blocks, rows) in MODELS.items():
         with tempfile.TemporaryDirectory() as scratch:
             work = Path(scratch)
@@ -89,7 +91,7 @@ def efficiency(options: argparse.Namespace) -> None:
             # The peer wants a tokenizer even for token ids.
             snapshot_download(options.tokenizer, allow_patterns="tok*", local_dir=work / "dense")
             before = beside_sgemm(job)
-            peer = measure(*recipes.PEER, "compress", work, recipe).report["seconds"]
+            peer = measure(*recipes.PEER, "compress", work, recipe, fastest).report["seconds"]
             ours, floor = map(statistics.mean, zip(before, beside_sgemm(job), strict=True))
         rate = operations_of_gptq(shape, blocks, rows * LENGTH) / ours
         speeds = [peer, ours, times(peer / ours)]

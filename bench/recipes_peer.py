@@ -12,8 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def load(model: str | Path) -> Any:
-    return AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).eval()
+def load(model: str | Path, dtype: str = "float32") -> Any:
+    return AutoModelForCausalLM.from_pretrained(model, dtype=getattr(torch, dtype)).eval()
 
 
 def read_rows(path: Path) -> list[list[int]]:
@@ -40,7 +40,7 @@ def prepare(
     return {}
 
 
-def compress(work: Path, recipe: str) -> dict[str, Any]:
+def compress(work: Path, recipe: str, dtype: str = "float32") -> dict[str, Any]:
     from datasets import Dataset
     from llmcompressor import oneshot
     from llmcompressor.pipelines.cache import IntermediatesCache
@@ -51,7 +51,7 @@ def compress(work: Path, recipe: str) -> dict[str, Any]:
     rows = read_rows(work / "calibration.jsonl")
     columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}
     oneshot(
-        model=load(work / "dense"),
+        model=load(work / "dense", dtype),
         dataset=Dataset.from_dict(columns),
         recipe=recipe,
         num_calibration_samples=len(rows),
