@@ -15,8 +15,8 @@ namespace burnish {
 /// same calls. Outside `keep`, it only runs what it is given.
 ///
 /// A job is deterministic, so a count of its pieces says exactly what has been done. The state
-/// after a piece is synced, and if possible written, while the next one runs. It counts from when it
-/// has been renamed.
+/// after a piece is synced, and if possible written, while the next one runs. It counts from when
+/// it has been renamed.
 class Journal {
  public:
   Journal(Backend& backend, Ranks& ranks, Log& log) : backend_(backend), ranks_(ranks), log_(log) {}
