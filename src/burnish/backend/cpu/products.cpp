@@ -106,8 +106,8 @@ class Step {
   // Calls `visit(first column, width, room for its panels twice)` on bands of so many columns.
   template <typename Visit>
   void for_each_band(int64_t columns, Visit visit) const {
-    const int64_t size =
-        std::min(kBandColumns, round_up(ceil_div(columns, 4 * thread_count()), tiles_.columns));
+    const int64_t size = std::min(
+        kBandColumns, round_up(ceil_div(columns, int64_t{4} * thread_count()), tiles_.columns));
     parallel_for(ceil_div(columns, size), 1, [&](int64_t begin, int64_t end) {
       const Tensor room = machine_.scratch(depth_ + layout_.length, size);
       for (int64_t at = begin * size; at < end * size; at += size)
