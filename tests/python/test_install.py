@@ -41,6 +41,9 @@ def assert_main_job_runs(venv, model, scratch):
     packing = "import burnish.arrays as b, numpy; print(b.pack_int(numpy.int8([[-8, -7]]), 4))"
     assert run(venv / "python", "-c", packing, cwd=scratch).stdout == "[[16]]\n"
     assert run(venv / "python", "-c", "import torch", check=False).returncode != 0
+
+
+def assert_pip_removes_it(venv):
     run(venv / "pip", "uninstall", "--yes", "burnish")
     assert not (venv / "burnish").exists()
 
@@ -56,6 +59,7 @@ def test_the_wheel_carries_its_libraries(venv, tiny, tmp_path):
         ):
             assert "burnish.libs" in line
     assert_main_job_runs(venv, tiny, tmp_path)
+    assert_pip_removes_it(venv)
 
 
 def test_pip_installs_from_a_git_url(venv, tiny, tmp_path):
@@ -64,6 +68,7 @@ def test_pip_installs_from_a_git_url(venv, tiny, tmp_path):
     environment = cached_build(tmp_path) | {"TMPDIR": str(tmp_path)}
     run(venv / "pip", "install", "--no-compile", f"git+{ROOT.as_uri()}", env=environment)
     assert_main_job_runs(venv, tiny, tmp_path)
+    assert_pip_removes_it(venv)
 
 
 def test_find_package_builds_the_example(tiny, out, tmp_path):
