@@ -73,6 +73,11 @@ CLI::Option* add_image_options(CLI::App& command, std::vector<std::string>& opti
       ->allow_extra_args(false);
 }
 
+void add_adapter(CLI::App& command, std::string& adapter) {
+  command.add_option("--adapter", adapter,
+                     "A LoRA adapter to merge into MODEL: a folder or hub id");
+}
+
 void add_reading(CLI::App& command, DatasetOptions& options) {
   const std::string group = "Reading the dataset";
   command
@@ -133,6 +138,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
       app, "compress", "Prune or quantize a model and write a compressed-tensors checkpoint",
       "HuggingFaceTB/SmolLM2-135M-Instruct -o out --scheme W4A16 --dataset chat.jsonl", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
+  add_adapter(*command, options.adapter);
   command->add_option("-o,--output", options.output, "The folder to write");
   command->add_option("--recipe", options.recipe, "An llm-compressor recipe, instead of --scheme");
   command->add_option("--scheme", options.scheme,
@@ -176,6 +182,7 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
       add_command(app, "convert", "Decode a quantized model, or change its layout without loss",
                   "awq-model -o out --to compressed-tensors", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
+  add_adapter(*command, options.adapter);
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--to", options.to, list_of(conversion_targets()))->required();
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
@@ -219,6 +226,7 @@ void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
       add_command(app, "eval", "Measure perplexity, and distance from a reference model",
                   "out --reference HuggingFaceTB/SmolLM2-135M-Instruct --dataset wiki.txt", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
+  add_adapter(*command, options.adapter);
   command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command->add_option("--reference", options.reference,
                       "Also give KL and agreement with this model");
@@ -237,6 +245,7 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
       add_command(app, "generate", "Answer prompts with a dense or compressed model",
                   "out --prompt \"Why is the sky blue?\"", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
+  add_adapter(*command, options.adapter);
   command->add_option("--prompt", options.prompts, "Repeat it to answer several in one batch")
       ->required()
       ->allow_extra_args(false);
@@ -276,6 +285,7 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
                   "{init_method: from_zeros}'",
                   flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
+  add_adapter(*command, options.adapter);
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command

@@ -61,6 +61,9 @@ struct CompressOptions {
   /// A size such as "4.5GB" or "4.25bits", to choose each layer's scheme for. `scheme` may then
   /// list the presets to choose from, with commas.
   std::string fit;
+  /// A peft LoRA adapter to merge into `model` as it is read: a folder or a hub id. `model` may
+  /// also be an adapter's folder, or hold an adapter beside its weights. See docs/adapters.md.
+  std::string adapter;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.

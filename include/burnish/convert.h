@@ -15,6 +15,7 @@ struct ConvertOptions {
   std::string output;  ///< As in CompressOptions.
   std::string to;      ///< "dense", "compressed-tensors", "awq" or "gptq".
   bool overwrite = false;
+  std::string adapter;  ///< As in CompressOptions.
 };
 
 struct ConvertResult {

@@ -21,6 +21,7 @@ struct EvaluateOptions {
   std::optional<int64_t> seq_len;
   uint64_t seed = 0;  ///< Only "self" draws on it.
   DatasetOptions reading;
+  std::string adapter;  ///< As in CompressOptions. It applies to `model`, not to `reference`.
 };
 
 /// Means over all predicted tokens, which are all but the first of each row.

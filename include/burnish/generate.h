@@ -24,6 +24,7 @@ struct GenerateOptions {
   std::function<void(size_t prompt, std::string_view text)> on_text;
   std::vector<std::string> images;         ///< Files, which come before each prompt.
   std::vector<std::string> image_options;  ///< As in DatasetOptions.
+  std::string adapter;                     ///< As in CompressOptions.
 };
 
 struct Completion {

@@ -28,6 +28,7 @@ struct TrainOptions {
   bool overwrite = false;
   sparse::Extensions extensions;
   DatasetOptions reading;
+  std::string adapter;  ///< As in CompressOptions.
 };
 
 struct TrainResult {

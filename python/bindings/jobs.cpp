@@ -63,6 +63,7 @@ void define_jobs(nb::module_& module) {
   nb::class_<CompressOptions>(module, "CompressOptions")
       .def(nb::init<>())
       .def_rw("model", &CompressOptions::model)
+      .def_rw("adapter", &CompressOptions::adapter)
       .def_rw("output", &CompressOptions::output)
       .def_rw("overwrite", &CompressOptions::overwrite)
       .def_rw("recipe", &CompressOptions::recipe)

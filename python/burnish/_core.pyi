@@ -88,6 +88,7 @@ class DatasetOptions:
 
 class CompressOptions:
     model: str
+    adapter: str
     output: str
     overwrite: bool
     recipe: str

@@ -35,6 +35,8 @@ class Checkpoint final : public TensorStore {
   Checkpoint(fs::path folder, Json config);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
+  /// The folder of the LoRA adapter that is merged into the weights, if there is one.
+  [[nodiscard]] const std::optional<fs::path>& adapter_folder() const { return adapter_folder_; }
   [[nodiscard]] const Json& config() const { return config_; }
   /// The size of the safetensors files.
   [[nodiscard]] int64_t file_bytes() const;
@@ -72,6 +74,7 @@ class Checkpoint final : public TensorStore {
   void add_shard(const fs::path& path);
 
   fs::path folder_;
+  std::optional<fs::path> adapter_folder_;
   Json config_;
   std::vector<SafetensorsReader> shards_;
   std::map<std::string, size_t> shard_of_;

@@ -6,9 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/threads.h"
-#include "checkpoint/side_files.h"
 #include "context/memory.h"
-#include "families/family.h"
 
 namespace burnish {
 namespace {
@@ -20,34 +18,6 @@ std::unique_ptr<Backend> open_device(const std::string& device, int place) {
   if (lower_case(device) == "cpu") return nullptr;
   if (lower_case(device) == "cuda") return make_cuda_backend(place);
   throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
-}
-
-fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
-  if (fs::is_directory(name)) return name;
-  if (fs::exists(name)) {
-    throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
-                     kConfigFile);
-  }
-  if (!could_be_hub_id(name)) {
-    throw InputError("\"{}\" is neither an existing folder nor a hub id such as \"org/name\".",
-                     name);
-  }
-  std::string folder;
-  try {
-    if (ranks.is_first()) folder = fetch();
-  } catch (const Error& error) {
-    throw Error(error.kind(),
-                fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
-                            error.what()));
-  }
-  ranks.broadcast_list(folder);
-  return folder;
-}
-
-Checkpoint open(Job& job, const fs::path& folder) {
-  Checkpoint checkpoint(folder);
-  job.memory.set_aside(memory::headers(checkpoint));
-  return checkpoint;
 }
 
 void link_devices(Job& job) {
@@ -95,25 +65,6 @@ void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limi
 }
 
 }  // namespace
-
-fs::path Job::fetch_model(const std::string& name) {
-  return locate(ranks, name, [&] {
-    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
-    return companion.download(name, other_weight_patterns(), log.shows_progress());
-  });
-}
-
-Checkpoint Job::open_checkpoint(const std::string& name) { return open(*this, fetch_model(name)); }
-
-Checkpoint Job::open_outline(const std::string& name) {
-  const auto fetch = [&] {
-    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
-    return companion.outline(name, other_weight_patterns());
-  };
-  return open(*this, locate(ranks, name, fetch));
-}
-
-Model Job::open_model(const std::string& name) { return as_model(open_checkpoint(name)); }
 
 std::vector<std::string> Job::gather_warnings() {
   for (int rank = 1; rank < ranks.count(); ++rank) {

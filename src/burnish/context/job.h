@@ -34,12 +34,13 @@ struct Job {
 
   /// A folder or, if no such path exists, a hub id, which is downloaded.
   fs::path fetch_model(const std::string& name);
-  /// The same with its headers read.
-  Checkpoint open_checkpoint(const std::string& name);
+  /// The same with its headers read. A LoRA adapter is merged into the weights as they are read.
+  /// The adapter is `adapter`, a folder or hub id, or else the one in the model's own folder.
+  Checkpoint open_checkpoint(const std::string& name, const std::string& adapter = "");
   /// The same without a download. For a hub id, every weight reads as zero.
-  Checkpoint open_outline(const std::string& name);
+  Checkpoint open_outline(const std::string& name, const std::string& adapter = "");
   /// The same as a model to run.
-  Model open_model(const std::string& name);
+  Model open_model(const std::string& name, const std::string& adapter = "");
 };
 
 /// Runs `work` on each of the runtime's ranks, with its device and threads. The standard library's

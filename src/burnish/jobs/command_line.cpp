@@ -67,7 +67,8 @@ Json::Members CommandLine::with(Json::Members results) const {
 
 CommandLine command_of(const Job& job, const CompressOptions& options) {
   CommandLine command(job, "compress", options.model);
-  command.add("--recipe", options.recipe)
+  command.add("--adapter", options.adapter)
+      .add("--recipe", options.recipe)
       .add("--scheme", options.scheme)
       .add("--fit", options.fit)
       .add("--layer-scheme", options.layer_schemes)
@@ -85,11 +86,14 @@ CommandLine command_of(const Job& job, const CompressOptions& options) {
 }
 
 CommandLine command_of(const Job& job, const ConvertOptions& options) {
-  return CommandLine(job, "convert", options.model).add("--to", options.to);
+  return CommandLine(job, "convert", options.model)
+      .add("--adapter", options.adapter)
+      .add("--to", options.to);
 }
 
 CommandLine command_of(const Job& job, const TrainOptions& options) {
   CommandLine command(job, "train", options.model);
+  command.add("--adapter", options.adapter);
   return add_data(command, options);
 }
 

@@ -349,8 +349,8 @@ CompressResult run(Job& job, const CompressOptions& options) {
   if (options.output.empty() && !options.dry_run)
     throw InputError("Compression needs an --output folder.");
   TrainingSettings settings = training_settings(recipe, options, job.log);
-  const Source source(options.dry_run ? job.open_outline(options.model)
-                                      : job.open_checkpoint(options.model));
+  const Source source(options.dry_run ? job.open_outline(options.model, options.adapter)
+                                      : job.open_checkpoint(options.model, options.adapter));
   require_family(source, recipe, options);
   std::optional<Fit> fit;
   if (request) {

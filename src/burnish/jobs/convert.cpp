@@ -14,7 +14,7 @@ namespace {
 ConvertResult run(Job& job, const ConvertOptions& options) {
   const Dialect* dialect = find_conversion_target(options.to);
   if (options.output.empty()) throw InputError("Conversion needs an --output folder.");
-  const Source source(job.open_checkpoint(options.model));
+  const Source source(job.open_checkpoint(options.model, options.adapter));
   job.companion.stop();
   job.log.set_pace(job.ranks.count());
   const Plan plan = plan_conversion(source, dialect, job.log);

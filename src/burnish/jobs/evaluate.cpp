@@ -59,7 +59,7 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
   if (options.dataset.empty()) throw InputError("Evaluation needs a --dataset.");
   check_dataset(options.dataset, options.reading);
 
-  const Model model = job.open_model(options.model).sharded(job.ranks);
+  const Model model = job.open_model(options.model, options.adapter).sharded(job.ranks);
   RowLimit limit = row_limit(model, options.dataset, options.seq_len);
   std::optional<Model> reference;
   if (!options.reference.empty()) {

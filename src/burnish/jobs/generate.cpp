@@ -47,7 +47,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
     throw InputError("--temperature is {}; expected 0 or more.", options.temperature);
   }
 
-  const Model model = job.open_model(options.model).sharded(job.ranks);
+  const Model model = job.open_model(options.model, options.adapter).sharded(job.ranks);
   if (!options.images.empty() && !model.spec().tower)
     throw InputError("--image: {} has no vision tower that this version can run.", options.model);
   Companion::Prompts prompts;

@@ -53,7 +53,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   const DataOptions wanted{options.dataset, options.reading,      options.samples,
                            options.seq_len, options.eval_samples, options.seed};
   wanted.check();
-  const Source source(job.open_checkpoint(options.model));
+  const Source source(job.open_checkpoint(options.model, options.adapter));
   if (!source.model) throw InputError("{}", source.why_no_model);
   job.log.set_pace(job.ranks.count());
   const Model& model = *source.model;
