@@ -39,6 +39,7 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
   if (result.image_kl)
     terminal.print_row("", fmt::format("{:.4g} in rows with images", *result.image_kl));
   terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
+  if (!result.verdict.empty()) terminal.print_row("Verdict", result.verdict_text);
 }
 
 void print_warning_count(Terminal& terminal, const std::vector<std::string>& warnings) {
@@ -293,6 +294,7 @@ void run_train(const TrainOptions& options, const CommonFlags& flags) {
   if (flags.json) {
     Json::Members members = members_of(result);
     members.emplace_back("resumed_from", result.resumed_from);
+    members.emplace_back("checkpoint", text_or_null(result.checkpoint));
     return terminal.print_json(members);
   }
   terminal.print_row("Wrote",
@@ -304,6 +306,7 @@ void run_train(const TrainOptions& options, const CommonFlags& flags) {
   terminal.print_row("Sparsity", fmt::format("{:.2f}% in {}", 100 * result.sparsity,
                                              count_of(result.masked_tensors, "tensor")));
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
+  if (!result.checkpoint.empty()) terminal.print_row("Checkpoint", result.checkpoint);
   print_report(terminal, options.output);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);

@@ -105,6 +105,11 @@ void add_reading(CLI::App& command, DatasetOptions& options) {
   add_image_options(command, options.image_options)->group(group);
 }
 
+void add_max_kl(CLI::App& command, std::optional<double>& max_kl) {
+  command.add_option("--max-kl", max_kl,
+                     "Exit 1 and publish nothing above this KL; inf for no limit [by the scheme]");
+}
+
 constexpr const char* kTeacherHelp = "A model to distil from, usually the dense one";
 
 void add_sparsity(CLI::App& command, CompressOptions& options) {
@@ -172,6 +177,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
                       "Calibrate each expert on all tokens, or on those routed to it [all]");
   command->add_option("--gpu", options.gpu, "Refuse a plan that vLLM would not run on this GPU");
   add_reading(*command, options.reading);
+  add_max_kl(*command, options.max_kl);
   add_sparsity(*command, options);
   add_ranks(*command, flags, "the work");
   command->callback([&] { run_compress(options, flags); });
@@ -302,6 +308,7 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   add_reading(*command, options.reading);
+  add_max_kl(*command, options.max_kl);
   add_ranks(*command, flags, "each batch");
   command->callback([&] { run_train(options, flags); });
 }
@@ -380,6 +387,7 @@ int main(int argc, char** argv) {
     return cli::run(argc, argv);
   } catch (const burnish::Error& error) {
     cli::print_message("error: ", error.what());
+    if (error.kind() == burnish::Error::Kind::kQuality) return cli::kFound;
     return error.kind() == burnish::Error::Kind::kInput ? cli::kBadInput : cli::kMachineFailed;
   } catch (const std::exception& error) {
     cli::print_message("internal error (a bug in Burnish): ", error.what());

@@ -15,7 +15,7 @@ namespace burnish {
 
 struct CompressOptions {
   std::string model;   ///< A folder or a hub id.
-  std::string output;  ///< A folder that is absent or empty, or an earlier output (see overwrite).
+  std::string output;  ///< A folder with no model in it, or an earlier output (see overwrite).
   std::string scheme;  ///< A preset such as "W4A16", in any letter case.
   /// "search", "refine", "distill", "rtn", "gptq" or "awq". Empty: "distill" with `fit`, else
   /// "refine" with a dataset, and otherwise "search".
@@ -64,6 +64,9 @@ struct CompressOptions {
   /// A peft LoRA adapter to merge into `model` as it is read: a folder or a hub id. `model` may
   /// also be an adapter's folder, or hold an adapter beside its weights. See docs/adapters.md.
   std::string adapter;
+  /// The measured KL above which the result is ruined, and is not published. After training, it is
+  /// the rise in held-out loss. Unset: a limit that follows from the scheme; see docs/report.md.
+  std::optional<double> max_kl;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.

@@ -34,6 +34,10 @@ struct Evaluation {
   std::optional<double> kl;  ///< KL(reference || model), in nats a token.
   std::optional<double> top1_agreement;
   std::optional<double> image_kl;  ///< Over the rows that have images, if any do.
+  /// How good that is for the model's scheme: "good", "fair", "poor" or "ruined". It is empty for a
+  /// model that `evaluate` does not know to be quantized or pruned.
+  std::string verdict;
+  std::string verdict_text;  ///< The same in a sentence, with its reason.
 };
 
 /// Measures a model on a dataset, holding one block in memory at a time. Throws Error.

@@ -28,7 +28,8 @@ struct TrainOptions {
   bool overwrite = false;
   sparse::Extensions extensions;
   DatasetOptions reading;
-  std::string adapter;  ///< As in CompressOptions.
+  std::string adapter;           ///< As in CompressOptions.
+  std::optional<double> max_kl;  ///< As in CompressOptions.
 };
 
 struct TrainResult {
@@ -42,6 +43,7 @@ struct TrainResult {
   /// The written files against the source, on rows that were not trained on.
   std::optional<Evaluation> evaluation;
   std::vector<std::string> warnings;
+  std::string checkpoint;  ///< The folder of the last checkpoint, from which more steps can follow.
 };
 
 /// Trains a whole model under masks, and writes it dense, in the source's types. Throws Error, and

@@ -2,8 +2,6 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "checkpoint/output_folder.h"
-#include "checkpoint/side_files.h"
 #include "support.h"
 
 namespace burnish {
@@ -18,16 +16,9 @@ class Folders : public testing::Test {
     return file_;
   }
 
-  void publish(bool overwrite, const std::string& file) const {
-    OutputFolder output(out_, overwrite);
-    put_file(output.staging() / file, "new");
-    output.publish(tiny_config(), {});
-  }
-
   TemporaryFolder folder_;
   fs::path model_ = folder_.path() / "model";
   fs::path file_ = model_ / kWeightsFile;
-  fs::path out_ = folder_.path() / "deep" / "out";
 };
 
 TEST_F(Folders, RandomTensorsRoundTripInAnySharding) {
@@ -116,74 +107,6 @@ TEST_F(Folders, AnIndexMustAgreeWithItsShards) {
   EXPECT_TRUE(refuses([&] { open_with("../model/" + first); }, {"own folder"}));
   fs::copy_file(model_ / first, model_ / "twin.safetensors");
   EXPECT_TRUE(refuses([&] { open_with("twin.safetensors"); }, {"`a` is also in twin"}));
-}
-
-TEST_F(Folders, SideFilesAreAllButTheWeightsAndTheFetchersOwn) {
-  for (const char* name : {"config.json", "model.safetensors", "tokenizer.model", "extra/notes.txt",
-                           ".gitattributes", ".git/HEAD", ".cache/x", "pytorch_model.bin",
-                           "onnx/model.onnx", "consolidated.safetensors"}) {
-    put_file(model_ / name, name);
-  }
-  fs::create_symlink("tokenizer.model", model_ / "link");
-  const SideFiles files(model_);
-  EXPECT_EQ(files.kept, (std::vector<fs::path>{".gitattributes", "extra/notes.txt", "link",
-                                               "tokenizer.model"}));
-  EXPECT_EQ(files.left_out,
-            (std::vector<std::string>{"consolidated.safetensors", "onnx/", "pytorch_model.bin"}));
-  fs::create_directories(out_);
-  files.copy_to(out_);
-  EXPECT_FALSE(fs::is_symlink(out_ / "link"));
-  EXPECT_EQ(contents_of(out_ / "link"), "tokenizer.model");
-  fs::create_symlink("nowhere", model_ / "broken");
-  EXPECT_TRUE(refuses([&] { SideFiles{model_}; }, {"broken"}));
-}
-
-TEST_F(Folders, AnAbandonedOutputLeavesNothing) {
-  put_file(OutputFolder(out_, false).staging() / kWeightsFile, "half");
-  EXPECT_FALSE(fs::exists(out_.parent_path()));
-}
-
-TEST_F(Folders, AFinishedOutputIsReplacedOnlyOnRequestAndOnlyOnSuccess) {
-  publish(false, "sub/old.txt");
-  EXPECT_TRUE(refuses([&] { publish(false, "new.txt"); }, {"--overwrite"}));
-  put_file(OutputFolder(out_, true).staging() / "new.txt", "half");
-  EXPECT_TRUE(fs::exists(out_ / "sub/old.txt") && fs::exists(out_ / kConfigFile));
-  publish(true, "new.txt");
-  EXPECT_FALSE(fs::exists(out_ / "sub"));
-  EXPECT_EQ(contents_of(out_ / "new.txt"), "new");
-}
-
-TEST_F(Folders, OtherPeoplesFilesAreNeverReplaced) {
-  publish(false, "ours.txt");
-  put_file(out_ / "thesis.tex", "years of work");
-  EXPECT_TRUE(refuses([&] { publish(true, "ours.txt"); }, {"thesis.tex"}));
-  EXPECT_EQ(contents_of(out_ / "thesis.tex"), "years of work");
-}
-
-TEST_F(Folders, AnOutputThatLostItsConfigInACrashIsRedoneWithoutOverwrite) {
-  publish(false, "old.txt");
-  fs::remove(out_ / kConfigFile);
-  publish(false, "new.txt");
-  EXPECT_FALSE(fs::exists(out_ / "old.txt"));
-  EXPECT_TRUE(fs::exists(out_ / kConfigFile));
-}
-
-TEST_F(Folders, TwoJobsCannotShareAnOutput) {
-  const OutputFolder first(out_, false);
-  EXPECT_TRUE(refuses([&] { OutputFolder{out_, true}; }, {"Another job"}));
-  EXPECT_TRUE(fs::exists(first.staging()));
-  EXPECT_THROW(first.require_space(INT64_MAX), Error);
-}
-
-TEST_F(Folders, TheOutputMayNotLieInTheSourceUnderAnyName) {
-  fs::create_directories(model_);
-  fs::create_directory_symlink(model_, folder_.path() / "alias");
-  for (const char* name : {"model", "model/", "alias", "alias/new/deeper", "other/../model"}) {
-    EXPECT_TRUE(refuses([&] { OutputFolder::require_apart(folder_.path() / name, model_); },
-                        {"own folder"}))
-        << name;
-  }
-  EXPECT_NO_THROW(OutputFolder::require_apart(folder_.path() / "model-w4", model_));
 }
 
 }  // namespace

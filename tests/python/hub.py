@@ -1,4 +1,4 @@
-"""A stand-in for the part of the Hugging Face hub that `datasets` reads."""
+"""A stand-in for the part of the Hugging Face hub that `datasets` and a model's download read."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
 COMMIT = "a" * 40
-ROUTE = re.compile(r"(/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?")
+ROUTE = re.compile(r"(/api)?(?:/datasets|/models)?/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?")
 
 
 def entries_of(files):
@@ -26,7 +26,7 @@ def entries_of(files):
 
 
 @contextlib.contextmanager
-def serve_datasets(repositories):
+def serve_repositories(repositories):
     """Gives its address, and a list of the files whose contents were asked for."""
     fetched = []
 

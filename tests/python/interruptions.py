@@ -31,7 +31,11 @@ class Job:
         self.seconds = time.perf_counter() - start
         assert result.returncode == 0, result.stderr
         self.expected = contents_of(self.out)
+        self.clear()
+
+    def clear(self):
         shutil.rmtree(self.out)
+        shutil.rmtree(f"{self.out}.training-state", ignore_errors=True)
 
     def run(self, *flags, fault=None):
         preload = {"LD_PRELOAD": str(FAULTS), "BURNISH_FAULT": fault} if fault else {}
@@ -57,7 +61,7 @@ class Job:
         result = self.run(*flags)
         assert result.returncode == 0 or (complete and "finished model" in result.stderr), result
         assert contents_of(self.out) == self.expected, self.differing()
-        shutil.rmtree(self.out)
+        self.clear()
         return result
 
     def kill_after(self, seconds, how=signal.SIGKILL):

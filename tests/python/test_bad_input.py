@@ -128,9 +128,9 @@ def test_the_output_is_never_the_source_or_someone_elses(source, out):
     assert {path: path.read_bytes() for path in source.iterdir()} == before
 
     out.mkdir()
-    (out / "notes.txt").write_text("mine")
-    compress(out, naming=["notes.txt"])
-    assert [path.name for path in out.iterdir()] == ["notes.txt"]
+    (out / "pytorch_model.bin").write_text("mine")
+    compress(out, naming=["pytorch_model.bin"])
+    assert [path.name for path in out.iterdir()] == ["pytorch_model.bin"]
 
 
 def test_a_mistyped_command():

@@ -11,7 +11,7 @@ import datasets
 import pandas as pd
 import peers
 import pytest
-from hub import serve_datasets
+from hub import serve_repositories
 from product import assert_refused, burnish, burnish_json, write_ids, write_lines
 from reading import TOKENIZER, rows_in, save_csv
 
@@ -380,7 +380,7 @@ def test_hub_datasets_by_id_and_by_registered_name(tiny, tmp_path):
             for split, chats in (("train_sft", CHATS), ("train_gen", CHATS[:1]))
         },
     }
-    with serve_datasets(repositories) as (url, fetched):
+    with serve_repositories(repositories) as (url, fetched):
         environment = {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home")}
         command = ["tokenize", tiny, "-o", tmp_path / "set.safetensors", "--overwrite", "--dataset"]
 

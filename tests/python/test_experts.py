@@ -120,7 +120,10 @@ def test_stacks_are_pruned_and_trained_in_place(ids, out, tmp_path):
     assert all(is_two_of_four(x.transpose(1, 2)) for x in tensors.values() if x.ndim == 3)
     peers.assert_same_logits(out, ROWS, tmp_path)
     assert (
-        burnish_json("diff", out, out / "checkpoint-2", "--decoded", check=False)["tensors"] == []
+        burnish_json("diff", out, f"{out}.training-state/checkpoint-2", "--decoded", check=False)[
+            "tensors"
+        ]
+        == []
     )
     flags = ["--sparsity", "0.5", "--ignore", r"re:.*experts\.1\."]
     assert_refused("compress", source, "-o", tmp_path / "no", *flags, naming=["all of a stack"])

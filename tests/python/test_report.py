@@ -100,7 +100,7 @@ def test_names_stay_text_and_the_command_repeats_the_run(out, tmp_path):
     )
     for shown in (page, card):
         assert not {"script", "x", "a"} & set(shown.tags)
-        assert str(source) in shown.text
+        assert source.name in shown.text
         assert report_of(out)["command"] in shown.text
     assert names[1].removesuffix(".weight") in page.text
 

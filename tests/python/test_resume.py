@@ -212,7 +212,7 @@ def test_a_checkpoint_of_training_is_its_own_jobs_and_is_used_only_whole(deep, i
     burnish(*other, "--overwrite")
     assert not list(job.out.glob("checkpoint*"))
 
-    shutil.rmtree(job.out)
+    job.clear()
     job.run(fault="after rename 1")
     with (job.out / "checkpoint-2" / "model.safetensors").open("r+b") as file:
         file.seek(100_000)

@@ -1,18 +1,24 @@
 """What an earlier release stored still opens, whole."""
 
+import os
 import shutil
 
 import peers
 import pytest
-from product import ROOT, burnish, burnish_json
+from product import ROOT, assert_refused, burnish, burnish_json
 from stored import ROWS, compressing, training
 
 VERSIONS = sorted(path for path in (ROOT / "tests" / "stored").iterdir() if path.is_dir())
 
 
+def copy_at_once(source, copy):
+    """A job writes its files within moments of each other, but a checkout need not."""
+    os.utime(shutil.copy(source, copy), (0, 0))
+
+
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    return shutil.copytree(request.param, tmp_path / "stored", copy_function=copy_at_once)
 
 
 def test_a_checkpoint_and_a_token_set_give_transformers_perplexity(stored):
@@ -25,6 +31,11 @@ def test_a_checkpoint_and_a_token_set_give_transformers_perplexity(stored):
 
 def test_a_finished_output_is_known_as_ours(stored):
     assert not burnish_json(*compressing(stored, "finished"), "--overwrite")["resumed"]
+
+
+def test_an_edit_of_a_finished_output_is_not_replaced(stored):
+    (stored / "finished" / "recipe.yaml").write_text("# Mine\n")
+    assert_refused(*compressing(stored, "finished"), "--overwrite", naming=["recipe.yaml"])
 
 
 def test_an_interrupted_job_goes_on(stored):
@@ -41,5 +52,6 @@ def test_an_interrupted_job_goes_on(stored):
 def test_training_goes_on(stored):
     result = burnish_json(*training(stored, "trained", 4), "--overwrite", device="cpu")
     assert result["resumed_from"] == 2
+    assert not list((stored / "trained").glob("checkpoint*"))
     whole = burnish_json(*training(stored, "whole", 4), device="cpu")
     assert result["losses"] == pytest.approx(whole["losses"], rel=1e-3)

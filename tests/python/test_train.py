@@ -198,9 +198,10 @@ def test_a_killed_run_resumes_bit_for_bit_on_other_threads(family, algorithm, id
     resumed = burnish_json(*arguments, "--threads", 3)
     assert 10 <= resumed["resumed_from"] < 90
     assert resumed["losses"] == whole["losses"]
-    for name in ("model.safetensors", "checkpoint-90/burnish-training.safetensors"):
-        assert (out / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
-    assert [path.name for path in out.glob("checkpoint*")] == ["checkpoint-90"]
+    state = ".training-state/checkpoint-90/burnish-training.safetensors"
+    for name in ("/model.safetensors", state):
+        assert (tmp_path / f"out{name}").read_bytes() == (tmp_path / f"whole{name}").read_bytes()
+    assert [path.name for path in tmp_path.glob("out*/checkpoint*")] == ["checkpoint-90"]
     assert {weight.dtype for weight in tensors_of(out).values()} == {torch.bfloat16}
     peers.assert_same_logits(out, ROWS, tmp_path)
     assert_refused(*arguments, naming=["--overwrite"])
@@ -334,9 +335,9 @@ def test_before_a_ramp_starts_only_zeros_of_the_same_job_are_held(in_one_job, ti
 
 
 def test_a_run_never_replaces_the_checkpoint_that_it_starts_from(tiny, ids, out):
-    burnish(*command(tiny, out, ids, 2))
-    assert_refused(*command(out / "checkpoint-2", out, ids, 3), "--overwrite", naming=["holds"])
-    assert (out / "checkpoint-2" / "config.json").exists()
+    checkpoint = burnish_json(*command(tiny, out, ids, 2))["checkpoint"]
+    assert_refused(*command(checkpoint, out, ids, 3), "--overwrite", naming=["training state"])
+    burnish("check", checkpoint)
 
 
 @pytest.mark.parametrize(

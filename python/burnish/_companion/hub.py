@@ -1,6 +1,7 @@
 """Models from the Hugging Face hub."""
 
 import gc
+import glob
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +17,13 @@ INDEX_SUFFIX = ".index.json"
 MAX_HEADER_BYTES = 100_000_000
 
 
-def has_much_to_fetch(hub_id: str, skip: list[str]) -> bool:
+def has_much_to_fetch(hub_id: str, skip: list[str], revision: str = "") -> bool:
     from huggingface_hub import snapshot_download
 
     with suppress(Exception):  # The download itself reports any failure.
-        files = snapshot_download(hub_id, ignore_patterns=skip, dry_run=True)
+        files = snapshot_download(
+            hub_id, revision=revision or None, ignore_patterns=skip, dry_run=True
+        )
         return any(file.will_download and file.filename.endswith(".safetensors") for file in files)
     return False
 
@@ -48,22 +51,44 @@ def hub_errors(noun: str = "model", mistakes: tuple[type[Exception], ...] = ()) 
         ) from error
 
 
-def download(hub_id: str, skip: list[str], show_progress: bool) -> dict[str, Any]:
-    """Fetches a model into the hub's usual cache, or finds it there when offline."""
-    from huggingface_hub import snapshot_download, utils
+def download(
+    hub_id: str, skip: list[str], show_progress: bool, revision: str = ""
+) -> dict[str, Any]:
+    """Fetches a model into the hub's usual cache, or finds it there when offline.
+
+    The answer also lists the files of the repository that are not in the cache.
+    """
+    from huggingface_hub import list_repo_files, snapshot_download, utils
 
     # The client draws its bars even when all is in the cache, and leaves the cursor among them.
     utils.disable_progress_bars()
-    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip)
+    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip, revision)
     if draws:
         utils.enable_progress_bars()
     try:
         with hub_errors():
-            return {"folder": snapshot_download(hub_id, ignore_patterns=skip)}
+            folder = Path(
+                snapshot_download(hub_id, revision=revision or None, ignore_patterns=skip)
+            )
     finally:
         if draws:
             gc.collect()  # Closes the bars.
             print(file=sys.stderr)
+    names = []
+    with suppress(Exception):  # Without the hub, the cache has all that there is.
+        names = list_repo_files(hub_id, revision=folder.name)
+    return {
+        "folder": str(folder),
+        "skipped": [name for name in names if not (folder / name).exists()],
+    }
+
+
+def download_files(hub_id: str, names: list[str], commit: str) -> dict[str, Any]:
+    from huggingface_hub import snapshot_download
+
+    with hub_errors():
+        snapshot_download(hub_id, revision=commit, allow_patterns=list(map(glob.escape, names)))
+    return {}
 
 
 def first_bytes(hub_id: str, name: str, count: int) -> bytes:

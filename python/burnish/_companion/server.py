@@ -10,7 +10,7 @@ from burnish._companion.chat import Conversation
 from burnish._companion.lifecycle import Hooks, Lifecycle
 from burnish._errors import Error, InputError, MachineError, reason
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 
 class Server:
@@ -19,6 +19,7 @@ class Server:
         lifecycle = Lifecycle(hooks or Hooks())
         self.commands: dict[str, Callable[..., dict[str, Any]]] = {
             "download": hub.download,
+            "download_files": hub.download_files,
             "outline": hub.outline,
             "open_dataset": lifecycle.open,
             "save_rows": lifecycle.save,

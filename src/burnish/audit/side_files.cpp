@@ -2,7 +2,8 @@
 #include <array>
 
 #include "audit/audit.h"
-#include "checkpoint/output_folder.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/model_files.h"
 
 namespace burnish {
 namespace {
@@ -77,6 +78,33 @@ class SideAudit {
       const std::string name = entry.is_string() ? entry.string() : "--";
       if (name.find("--") == std::string::npos)
         expect(name.substr(0, name.rfind('.')) + ".py", "The config's auto_map");
+    }
+  }
+
+  void find_lost_weights() {
+    for (const auto& [file, named_by] : ModelFiles(folder_).missing) {
+      findings_.add(rules::kMissingFile.about("component"), file,
+                    "{} is missing, although {} calls for it. Download or copy it.",
+                    (folder_ / file).string(), named_by);
+    }
+    const auto lacks = [&](const char* config, const char* weights) {
+      return names_.contains(config) &&
+             std::ranges::none_of(fs::directory_iterator(folder_), [&](const auto& entry) {
+               return matches_any({weights}, entry.path().filename());
+             });
+    };
+    if (lacks("adapter_config.json", "adapter_model.*")) {
+      findings_.add(rules::kMissingFile.about("adapter"), "adapter_model.safetensors",
+                    "{} has an adapter_config.json but not the adapter's weights, so transformers "
+                    "fails on it or runs it without the fine-tune. Compress the source again.",
+                    folder_.string());
+    }
+    if (lacks("params.json", "consolidated*")) {
+      findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about("params.json"),
+                    "consolidated.safetensors",
+                    "{} has a params.json but not the consolidated weights that it describes, so "
+                    "it does not load in Mistral's format. Delete that file.",
+                    folder_.string());
     }
   }
 
@@ -173,6 +201,7 @@ void audit_side_files(const fs::path& folder, const Json& config, int64_t tokens
   SideAudit audit(folder, true, findings);
   audit.note_absences(config);
   audit.find_promised(config);
+  audit.find_lost_weights();
   if (tokens > 0) audit.compare_ids(tokens);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
 
 namespace burnish {
@@ -160,8 +161,13 @@ bool WeightFiles::compare(const Places& listed, const Json& index, Findings& fin
 
 void WeightFiles::find_strays(Findings& findings) const {
   const bool indexed = fs::exists(folder_ / kIndexFile);
-  const bool rivals = indexed && shards_.contains(kWeightsFile) && files_.size() > 1;
-  for (const std::string& file : files_) {
+  // A head that the model's code loads is no stray, if an index keeps vLLM from reading it.
+  std::set<std::string> files = files_;
+  if (indexed) {
+    for (const std::string& file : ModelFiles(folder_).needed) files.erase(file);
+  }
+  const bool rivals = indexed && shards_.contains(kWeightsFile) && files.size() > 1;
+  for (const std::string& file : files) {
     // Mistral's own format, which vLLM tells apart, and an optimizer's state.
     if (shards_.contains(file) || file.starts_with("consolidated") || file == kTrainingStateFile)
       continue;

@@ -135,6 +135,15 @@ void write_text(const fs::path& path, std::string_view text) {
   file.sync();
 }
 
+void copy_file_to(const fs::path& source, const fs::path& copy) {
+  fs::create_directories(copy.parent_path());
+  fs::copy_file(source, copy);
+  const fs::perms allowed = fs::status(source).permissions() | static_cast<fs::perms>(0600);
+  fs::permissions(
+      copy, fs::status(copy.parent_path()).permissions() & allowed & static_cast<fs::perms>(0666));
+  File::open(copy).sync();
+}
+
 TemporaryFolder::TemporaryFolder() {
   std::string pattern = fs::temp_directory_path() / "burnish-XXXXXX";
   if (::mkdtemp(pattern.data()) == nullptr) fail_on_path("create", pattern, errno);

@@ -61,6 +61,10 @@ std::string read_text(const fs::path& path, int64_t max_bytes);
 /// Creates a file with these contents, and syncs it.
 void write_text(const fs::path& path, std::string_view text);
 
+/// Creates a copy of a file and the folders above it, and syncs it. The copy is as open as its
+/// folder, but to nobody who could not read the source.
+void copy_file_to(const fs::path& source, const fs::path& copy);
+
 /// Throws for the failure to `action` `path`, as an input or a machine error by the `errno` code.
 [[noreturn]] void fail_on_path(std::string_view action, const fs::path& path, int code);
 

@@ -2,12 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <set>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "burnish/version.h"
 #include "checkpoint/checkpoint.h"
 
 namespace burnish {
@@ -16,42 +12,7 @@ namespace {
 constexpr const char* kStagingFolder = ".burnish-unfinished";
 constexpr const char* kWorkFolder = ".work";
 constexpr const char* kPublishingMark = "publishing";
-constexpr int kManifestVersion = 1;
-
-bool is_checkpoint(const fs::path& path) {
-  return path.filename().string().starts_with(kCheckpointPrefix) && !fs::is_symlink(path) &&
-         fs::exists(path / kTrainingStateFile);
-}
-
-// Relative, sorted, and without the staging folder or checkpoints. Links count as files and are not
-// followed.
-std::vector<fs::path> files_under(const fs::path& folder) {
-  std::vector<fs::path> files;
-  for (fs::recursive_directory_iterator entry(folder); entry != fs::end(entry); ++entry) {
-    const fs::path path = entry->path().lexically_relative(folder);
-    if (path == kStagingFolder || path == kWorkFolder || path == "lost+found" ||
-        path.filename() == ".DS_Store" ||
-        (entry.depth() == 0 && entry->is_directory() && is_checkpoint(entry->path()))) {
-      entry.disable_recursion_pending();
-    } else if (entry->is_symlink() || !entry->is_directory()) {
-      files.push_back(path);
-    }
-  }
-  std::sort(files.begin(), files.end());
-  return files;
-}
-
-std::set<fs::path> manifest_files(const fs::path& folder) {
-  if (!fs::exists(folder / kManifestFile)) return {};
-  const Json manifest = Json::read(folder / kManifestFile);
-  if (manifest["format_version"].integer(1, INT32_MAX) > kManifestVersion) {
-    manifest["format_version"].reject("1: a newer Burnish wrote this folder");
-  }
-  const std::vector<std::string> names = manifest["files"].strings();
-  std::set<fs::path> files(names.begin(), names.end());
-  files.insert(kManifestFile);
-  return files;
-}
+constexpr const char* kTrash = ".discarded";
 
 // Removes a file, and the folders below `root` that this leaves empty.
 void remove_file(const fs::path& root, const fs::path& file) {
@@ -67,6 +28,21 @@ void remove_file(const fs::path& root, const fs::path& file) {
 bool OutputFolder::is_unfinished(const fs::path& path) {
   return !fs::exists(path / kConfigFile) &&
          (fs::exists(path / kStagingFolder) || fs::exists(path / kManifestFile));
+}
+
+void OutputFolder::require_free(const fs::path& path, bool overwrite) {
+  if (fs::exists(path) && !fs::is_directory(path))
+    throw InputError("The output {} is a file. Name a new or empty folder.", path.string());
+  if (!overwrite && fs::exists(path / kManifestFile) && fs::exists(path / kConfigFile) &&
+      !fs::exists(path / kStagingFolder / kWorkFolder / kPublishingMark)) {
+    throw InputError("{} already holds a finished model. Pass --overwrite to replace it.",
+                     path.string());
+  }
+}
+
+void OutputFolder::require_distinct(const fs::path& output, const fs::path& source) {
+  if (std::error_code absent; fs::equivalent(fs::weakly_canonical(output), source, absent))
+    require_apart(output, source);
 }
 
 void OutputFolder::require_apart(const fs::path& output, const fs::path& source) {
@@ -86,11 +62,13 @@ void OutputFolder::require_apart(const fs::path& output, const fs::path& source)
       inside ? ", or lies inside it" : "");
 }
 
-OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
-    : path_(path), staging_(path / kStagingFolder) {
-  if (fs::exists(path) && !fs::is_directory(path)) {
-    throw InputError("The output {} is a file. Name a new or empty folder.", path.string());
-  }
+OutputFolder::OutputFolder(const fs::path& path, Checksums incoming, Options options, Log& log)
+    : path_(path),
+      staging_(path / kStagingFolder),
+      log_(log),
+      user_files_(path, options.tokenizer_is_callers),
+      checkpoints_(path, staging_ / kTrash, log) {
+  require_free(path, /*overwrite=*/true);
   for (fs::path folder = fs::absolute(path); !fs::exists(fs::symlink_status(folder));
        folder = folder.parent_path()) {
     created_.push_back(folder);
@@ -108,15 +86,13 @@ OutputFolder::OutputFolder(const fs::path& path, bool overwrite)
     throw;
   }
   try {
-    const bool finished = !earlier_files().empty() && fs::exists(path / kConfigFile);
     if (fs::is_symlink(staging_) || fs::is_symlink(work()))
       throw InputError("{} is or holds a link that Burnish did not make. Remove it.",
                        staging_.string());
     clear_staging();
-    if (finished && !overwrite && !was_publishing()) {
-      throw InputError("{} already holds a finished model. Pass --overwrite to replace it.",
-                       path.string());
-    }
+    require_free(path, options.overwrite);
+    for (const char* name : {kReportFile, kReportPage, kCardFile}) incoming.emplace(name, "");
+    user_files_.sort(incoming);
     fs::create_directories(work());
   } catch (...) {
     remove_if_empty();
@@ -132,6 +108,10 @@ OutputFolder::~OutputFolder() {
 fs::path OutputFolder::work() const { return staging_ / kWorkFolder; }
 
 bool OutputFolder::was_publishing() const { return fs::exists(work() / kPublishingMark); }
+
+bool OutputFolder::has_unfinished_work() const {
+  return !fs::is_empty(work()) && !was_publishing();
+}
 
 void OutputFolder::clear_staging() const {
   std::error_code ignored;
@@ -149,25 +129,9 @@ void OutputFolder::remove_if_empty() const {
   for (const fs::path& folder : created_) ::rmdir(folder.c_str());
 }
 
-std::vector<fs::path> OutputFolder::earlier_files() const {
-  const std::set<fs::path> ours = manifest_files(path_);
-  std::vector<fs::path> files = files_under(path_);
-  std::vector<std::string> foreign;
-  for (const fs::path& file : files) {
-    if (!ours.contains(file)) foreign.push_back(file);
-  }
-  if (!foreign.empty()) {
-    throw InputError(
-        "{} holds files that Burnish did not write: {}. These are never replaced; "
-        "move them, or name a new or empty folder.",
-        path_.string(), list_of(foreign, 5));
-  }
-  return files;
-}
-
 int64_t OutputFolder::room() const {
   uintmax_t bytes = fs::space(path_).available;
-  std::vector<fs::path> folders = checkpoints();
+  std::vector<fs::path> folders = checkpoints_.inside();
   folders.push_back(work());
   for (const fs::path& folder : folders) {
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
@@ -184,37 +148,6 @@ void OutputFolder::require_space(int64_t bytes) const {
   }
 }
 
-std::vector<fs::path> OutputFolder::checkpoints() const {
-  std::vector<fs::path> folders;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    if (entry.is_directory() && is_checkpoint(entry.path())) folders.push_back(entry.path());
-  }
-  return folders;
-}
-
-fs::path OutputFolder::keep_checkpoint(const fs::path& draft, const std::string& name,
-                                       const std::vector<fs::path>& older) const {
-  fs::path kept = path_ / name;
-  File::open_folder(draft).sync();
-  if (is_checkpoint(kept)) discard(kept);
-  fs::rename(draft, kept);
-  lock_->sync();
-  for (const fs::path& folder : older) {
-    if (folder != kept) discard(folder);
-  }
-  return kept;
-}
-
-void OutputFolder::drop_checkpoints() const {
-  for (const fs::path& folder : checkpoints()) discard(folder);
-}
-
-// It is moved away first, so that a crash leaves no half of it behind.
-void OutputFolder::discard(const fs::path& folder) const {
-  fs::rename(folder, staging_ / ".discarded");
-  fs::remove_all(staging_ / ".discarded");
-}
-
 bool OutputFolder::has_links() const {
   const fs::path first = staging_ / ".first";
   const fs::path second = staging_ / ".second";
@@ -226,7 +159,7 @@ bool OutputFolder::has_links() const {
 }
 
 void OutputFolder::stage(const fs::path& folder) const {
-  for (const fs::path& file : files_under(folder)) {
+  for (const std::string& file : files_below(folder)) {
     std::error_code no_links;
     fs::create_hard_link(folder / file, staging_ / file, no_links);
     if (!no_links) continue;
@@ -237,36 +170,38 @@ void OutputFolder::stage(const fs::path& folder) const {
 
 // At every moment the manifest in place lists every file of ours in place, so the next job can
 // clear up after a crash at any step.
-void OutputFolder::publish(const Json& config, const Json& settings) {
-  const std::vector<fs::path> staged = files_under(staging_);
-  std::vector<std::string> names(staged.begin(), staged.end());
-  names.emplace_back(kConfigFile);
-  const Json manifest = Json::object({{"format_version", kManifestVersion},
-                                      {"burnish_version", std::string(version())},
-                                      {"settings", settings},
-                                      {"files", Json::array_of(names)}});
-  write_text(staging_ / kManifestFile, manifest.dump(2) + "\n");
+void OutputFolder::publish(const Json& config, Manifest manifest) {
+  std::vector<std::string> staged = files_below(staging_);
+  std::erase_if(staged, [](const std::string& name) { return name.starts_with(kWorkFolder); });
+  for (const std::string& name : staged) {
+    if (manifest.files[name].empty()) manifest.files[name] = checksum_of_file(staging_ / name);
+  }
+  const std::string config_text = config.dump(2) + "\n";
+  manifest.files[kConfigFile] = checksum_of_text(config_text);
+  // The user may have added or changed files while the job ran.
+  const UserFiles::Sorting found = user_files_.sort(manifest.files);
+  manifest.write(staging_);
   const fs::path pending_config = staging_ / ".config.pending";
-  write_text(pending_config, config.dump(2) + "\n");
+  write_text(pending_config, config_text);
 
   if (!was_publishing()) write_text(work() / kPublishingMark, "");
-
-  // A file that someone added while the job ran stays, and is no reason to lose the job.
-  const std::set<fs::path> earlier = manifest_files(path_);
-  if (earlier.contains(kConfigFile)) fs::remove(path_ / kConfigFile);
+  fs::remove(path_ / kConfigFile);
   lock_->sync();
-  for (const fs::path& file : files_under(path_)) {
-    if (earlier.contains(file) && file != kManifestFile) remove_file(path_, file);
-  }
+  for (const std::string& name : found.ours) remove_file(path_, name);
   fs::rename(staging_ / kManifestFile, path_ / kManifestFile);
-  for (const fs::path& file : staged) {
-    fs::create_directories((path_ / file).parent_path());
-    fs::rename(staging_ / file, path_ / file);
+  for (const std::string& name : staged) {
+    if (found.skipped.contains(name)) continue;
+    fs::create_directories((path_ / name).parent_path());
+    fs::rename(staging_ / name, path_ / name);
   }
   lock_->sync();
   fs::rename(pending_config, path_ / kConfigFile);
   lock_->sync();
-  discard(work());
+  remove_whole(work(), staging_ / kTrash);
+  if (!found.kept.empty()) {
+    log_.note("{} keeps your own {}, in place of the source's.", path_.string(),
+              list_of(found.kept));
+  }
 }
 
 }  // namespace burnish

@@ -134,6 +134,17 @@ Tensor SafetensorsReader::read(const std::string& name) const {
   return tensor;
 }
 
+uint64_t sum_of_words(const File& file, int64_t begin, int64_t size) {
+  constexpr int64_t kPiece = 1 << 19;
+  std::atomic<uint64_t> sum = 0;
+  for_each_in_order(ceil_div(size, kPiece), [&](int64_t piece) {
+    const Tensor buffer(DType::kU8, {std::min(kPiece, size - piece * kPiece)});
+    file.read(begin + piece * kPiece, buffer.bytes());
+    sum += word_sum(begin + piece * kPiece, buffer.bytes());
+  });
+  return sum;
+}
+
 bool is_intact(const File& file, std::span<const Tally> tallies) {
   const int64_t file_size = file.size();
   int64_t unclaimed = file_size;  // Ranges that overlap could have it read any number of times.
@@ -142,14 +153,7 @@ bool is_intact(const File& file, std::span<const Tally> tallies) {
     if (tally.begin < 0 || tally.size < 0 || tally.size > file_size - tally.begin) return false;
     unclaimed -= tally.size;
     if (unclaimed < 0) return false;
-    constexpr int64_t kPiece = 1 << 19;
-    std::atomic<uint64_t> sum = 0;
-    for_each_in_order(ceil_div(tally.size, kPiece), [&](int64_t piece) {
-      const Tensor buffer(DType::kU8, {std::min(kPiece, tally.size - piece * kPiece)});
-      file.read(tally.begin + piece * kPiece, buffer.bytes());
-      sum += word_sum(tally.begin + piece * kPiece, buffer.bytes());
-    });
-    return sum == tally.sum;
+    return sum_of_words(file, tally.begin, tally.size) == tally.sum;
   });
 }
 

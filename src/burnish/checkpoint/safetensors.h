@@ -63,6 +63,8 @@ struct Tally {
   uint64_t sum = 0;  // As `word_sum` takes it.
 };
 
+/// Reads a range of a file, and returns its `word_sum`.
+uint64_t sum_of_words(const File& file, int64_t begin, int64_t size);
 /// Whether each range that was written whole still has its sum.
 bool is_intact(const File& file, std::span<const Tally> tallies);
 

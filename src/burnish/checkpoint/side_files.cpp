@@ -1,103 +1,166 @@
 #include "checkpoint/side_files.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
+#include "checkpoint/redaction.h"
 
 namespace burnish {
 namespace {
 
-constexpr int kMaxDepth = 16;
+constexpr const char* kTokenizerSettings = "tokenizer_config.json";
 
-bool matches(const std::vector<std::string>& patterns, const std::string& path) {
-  return std::any_of(patterns.begin(), patterns.end(), [&](const std::string& pattern) {
-    return ::fnmatch(pattern.c_str(), path.c_str(), 0) == 0;
-  });
+// A link in a cloned repository could lead to any of the user's files. It is followed only to a
+// file of the same kind, or into a cache that names its files by their hashes.
+bool is_safe_to_copy(const fs::path& folder, const std::string& name) {
+  constexpr size_t kHashDigits = 30;
+  std::error_code broken;
+  const fs::path target = fs::canonical(folder / name, broken);
+  if (broken || !fs::is_regular_file(target)) return false;
+  const std::string leaf = target.filename();
+  const std::string own_leaf = fs::path(name).filename();
+  const std::string stem = target.stem();
+  const size_t digits = stem.size() - (stem.find_last_not_of("0123456789abcdef") + 1);
+  const FileKind kind = kind_of_file(leaf);
+  return leaf == own_leaf || digits >= kHashDigits ||
+         (kind != FileKind::kOther && kind == kind_of_file(own_leaf));
 }
 
-// The output is what people upload, and a `.env` may hold their keys.
-bool is_private(const fs::path& path) {
-  const std::string name = path.filename();
-  return name.starts_with('.') && name != ".gitattributes";
+// Nothing if the file can be copied as it is.
+std::optional<std::string> redacted_text(const fs::path& path) {
+  const std::string name = lower_case(path.filename().string());
+  const bool is_config = name.ends_with("config.json");
+  if (!is_config && name != "readme.md" && name != kRecipeFile) return std::nullopt;
+  try {
+    const std::string text = read_text(path, Json::kMaxBytes);
+    if (!is_config) {
+      std::string redacted = name == kRecipeFile ? Redactor().redact(text) : redact_card(text);
+      return redacted == text ? std::nullopt : std::optional(std::move(redacted));
+    }
+    const Json config = read_config(path);
+    const Json redacted = redact_config(config);
+    return redacted.equals(config) ? std::nullopt : std::optional(redacted.dump(2) + "\n");
+  } catch (const InputError&) {
+    return std::nullopt;  // A damaged file is copied, and reported as a fault of the source.
+  }
 }
 
 }  // namespace
 
-const std::vector<std::string>& other_weight_patterns() {
-  static const std::vector<std::string> kPatterns = {
-      "*.bin",
-      "*.pt",
-      "*.pth",
-      "*.ckpt",
-      "*.gguf",
-      "*.ggml",
-      "*.onnx",
-      "*.onnx_data",
-      "*.h5",
-      "*.msgpack",
-      "*.ot",
-      "*.tflite",
-      "*.nemo",
-      "*.bin.index.json",
-      "*.h5.index.json",
-      "*.msgpack.index.json",
-      "*/*.safetensors",
-      "consolidated*",
-      "onnx/*",
-      "openvino/*",
-      "coreml/*",
-      "original/*",
-      "metal/*",
-      "checkpoint-*/*",
+SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rewritten) {
+  const ModelFiles found(folder);
+  if (!found.missing.empty()) {
+    throw InputError(
+        "{} is missing, although {} calls for it, so the model would not load. Download or copy "
+        "it.",
+        (folder / found.missing[0].file).string(), found.missing[0].named_by);
+  }
+  const auto is_rewritten = [&](const std::string& name) {
+    return std::ranges::count(rewritten, name) > 0;
   };
-  return kPatterns;
+  // The job has its own of the first few, and the last belong to the tool that fetched the folder.
+  const std::vector<std::string> unremarkable = {
+      kConfigFile, kIndexFile, kManifestFile, kReportFile, kReportPage,
+      kCardFile,   ".git",     ".git/",       ".cache/",   ".huggingface/"};
+  for (const std::string& name : found.others) {
+    if (!is_rewritten(name) && !matches_any(unremarkable, name)) left_out_.push_back(name);
+  }
+  for (const std::string& name : found.needed) {
+    if (!is_rewritten(name)) add_copy(folder, name);
+  }
+  std::ranges::sort(left_out_);
 }
 
-SideFiles::SideFiles(fs::path source, const std::vector<std::string>& replaced)
-    : folder(std::move(source)) {
-  // What is written anew, and what belongs to the tool that fetched the folder.
-  const std::vector<std::string> not_side_files = {
-      kConfigFile, kWeightsFile,  "model-*-of-*.safetensors",
-      kIndexFile,  kManifestFile, kReportFile,
-      kReportPage, kCardFile,     ".git",
-      ".git/",     ".cache/",     ".huggingface/"};
-  for (fs::recursive_directory_iterator entry(folder,
-                                              fs::directory_options::follow_directory_symlink);
-       entry != fs::end(entry); ++entry) {
-    const fs::path path = entry->path().lexically_relative(folder);
-    const std::string name = path.string() + (entry->is_directory() ? "/" : "");
-    if (matches(not_side_files, name) || std::count(replaced.begin(), replaced.end(), name) > 0) {
-      entry.disable_recursion_pending();
-    } else if (matches(other_weight_patterns(), name) || name.ends_with(".safetensors") ||
-               is_private(path)) {
-      entry.disable_recursion_pending();
-      left_out.push_back(name);
-    } else if (entry->is_regular_file()) {
-      kept.push_back(path);
-      bytes += static_cast<int64_t>(entry->file_size());
-    } else if (!entry->is_directory() || entry.depth() >= kMaxDepth) {
-      throw InputError(
-          "{} cannot be copied: it is a broken link, a special file, or more than {} "
-          "folders deep. Repair it or move it out of the model's folder.",
-          entry->path().string(), kMaxDepth);
-    }
+void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
+  const fs::path path = folder / name;
+  if (is_safe_to_copy(folder, name)) {
+    files_[name] = {path, redacted_text(path)};
+  } else if (kind_of_file(name) == FileKind::kDocument) {
+    left_out_.push_back(name);
+  } else {
+    throw InputError(
+        "{} cannot be copied: it is a broken link, a link to another kind of file, or a special "
+        "file. Put the file itself there.",
+        path.string());
   }
-  std::sort(kept.begin(), kept.end());
-  std::sort(left_out.begin(), left_out.end());
+}
+
+bool SideFiles::take_processor_from(const fs::path& folder) {
+  std::set<std::string> names = ModelFiles(folder).needed;
+  std::erase_if(names, [](const std::string& name) {
+    const FileKind kind = kind_of_file(name);
+    return kind == FileKind::kDocument || kind == FileKind::kSettings || kind == FileKind::kHead;
+  });
+  const auto has = [&](const std::vector<std::string>& patterns) {
+    return std::ranges::any_of(names, std::bind_front(matches_any, patterns));
+  };
+  // transformers prefers these files to others that say the same, so the model's own would win.
+  std::vector<std::string> outdated;
+  if (names.contains(kTokenizerSettings))
+    outdated = {"special_tokens_map.json", "added_tokens.json"};
+  if (has({"vocab.*", "*.model"})) outdated.emplace_back("tokenizer.json");
+  if (has({"chat_template.jinja"}) ||
+      (names.contains(kTokenizerSettings) &&
+       read_config(folder / kTokenizerSettings).contains("chat_template")))
+    outdated.insert(outdated.end(), {"chat_template.jinja", "additional_chat_templates/*"});
+  if (has({"*processor_config.json"}) && has({"chat_template.*"}))
+    outdated.emplace_back("chat_template.json");
+  std::erase_if(files_, [&](const auto& entry) { return matches_any(outdated, entry.first); });
+  for (const std::string& name : names) add_copy(folder, name);
+  return !names.empty();
+}
+
+void SideFiles::add(const std::string& name, std::string text) {
+  files_[name] = {{}, std::move(text)};
 }
 
 void SideFiles::copy_to(const fs::path& destination) const {
-  for (const fs::path& path : kept) {
-    const fs::path copy = destination / path;
-    fs::create_directories(copy.parent_path());
-    fs::copy_file(folder / path, copy);
-    // A cache may keep its files read-only or private; the copy is like the rest of the output.
-    fs::permissions(copy, fs::status(destination).permissions() & static_cast<fs::perms>(0666));
-    File::open(copy).sync();
+  for (const auto& [name, entry] : files_) {
+    const fs::path copy = destination / name;
+    if (fs::exists(fs::symlink_status(copy))) continue;
+    if (!entry.text) {
+      copy_file_to(entry.source, copy);
+    } else {
+      fs::create_directories(copy.parent_path());
+      write_text(copy, *entry.text);
+    }
+  }
+}
+
+Checksums SideFiles::checksums() const {
+  Checksums result;
+  for (const auto& [name, entry] : files_)
+    result[name] = entry.text ? checksum_of_text(*entry.text) : checksum_of_file(entry.source);
+  return result;
+}
+
+std::vector<std::string> SideFiles::names() const {
+  std::vector<std::string> result;
+  for (const auto& entry : files_) result.push_back(entry.first);
+  return result;
+}
+
+int64_t SideFiles::bytes() const {
+  uintmax_t total = 0;
+  for (const auto& [name, entry] : files_)
+    total += entry.text ? entry.text->size() : fs::file_size(entry.source);
+  return static_cast<int64_t>(total);
+}
+
+void SideFiles::report(Log& log) const {
+  constexpr size_t kListed = 20;
+  if (!left_out_.empty()) {
+    log.note("Not copying these files of the source, which the model does not need: {}.",
+             list_of(left_out_, kListed));
+  }
+  if (left_out_.size() > kListed)
+    log.detail("All that is not copied: {}.", list_of(left_out_, SIZE_MAX));
+  for (const auto& [name, entry] : files_) {
+    if (entry.text && !entry.source.empty()) log.note("{}", redaction_note(name));
   }
 }
 

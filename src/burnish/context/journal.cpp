@@ -63,10 +63,10 @@ void Journal::keep(const Claim& claim, const std::function<void()>& job) {
     earlier = serial_;
     job();
   } catch (const Error& error) {
-    abandon(error.kind() == Error::Kind::kInput);
+    abandon(error.kind());
     throw;
   } catch (...) {
-    abandon(false);
+    abandon(Error::Kind::kMachine);
     throw;
   }
   folder_.clear();
@@ -268,17 +268,19 @@ void Journal::settle() {
   ranks_.wait();
 }
 
-void Journal::abandon(bool bad_input) {
+void Journal::abandon(Error::Kind cause) {
   if (landing_.valid()) landing_.wait();
   writing_ = {};
   writer_ = nullptr;
   const fs::path folder = std::exchange(folder_, {});
   if (!ranks_.is_first()) return;
   try {
-    const bool trifling = bad_input && !resumed_ && Clock::now() - started_ < kWorthKeeping;
+    const bool trifling =
+        cause == Error::Kind::kInput && !resumed_ && Clock::now() - started_ < kWorthKeeping;
     if (trifling || entries_of(folder, kStatePrefix).empty()) return clear(folder);
     for (const fs::path& path : entries_of(folder, kPartialPrefix)) fs::remove(path);
-    log_.note("The finished work is kept, and the same command goes on from there.");
+    if (cause != Error::Kind::kQuality)  // That error says itself what is kept.
+      log_.note("The finished work is kept, and the same command goes on from there.");
   } catch (const std::exception&) {
     return;  // The first failure is the one to report.
   }

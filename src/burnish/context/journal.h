@@ -69,7 +69,7 @@ class Journal {
   void load();
   void commit(NamedTensors carried);
   void settle();
-  void abandon(bool bad_input);
+  void abandon(Error::Kind cause);
   [[nodiscard]] fs::path state_path(int64_t serial) const;
 
   Backend& backend_;

@@ -1,7 +1,7 @@
 // How a job finds, fetches and opens a model.
 
 #include "base/error.h"
-#include "checkpoint/side_files.h"
+#include "checkpoint/model_files.h"
 #include "context/job.h"
 #include "context/memory.h"
 #include "families/family.h"

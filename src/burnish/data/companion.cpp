@@ -3,12 +3,13 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "checkpoint/model_files.h"
 
 namespace burnish {
 namespace {
 
 constexpr const char* kProgram = "burnish-companion";
-constexpr int kProtocol = 2;
+constexpr int kProtocol = 3;
 
 // The companion that was installed with this executable comes before any other in PATH. A wheel
 // puts it in the `bin` of the prefix that holds the executable, which may lie deeper, in
@@ -107,11 +108,23 @@ Json Companion::call(const char* command, const Json::Members& arguments) {
 }
 
 fs::path Companion::download(const std::string& hub_id, const std::vector<std::string>& skip,
-                             bool show_progress) {
-  return call("download", {{"hub_id", hub_id},
-                           {"skip", Json::array_of(skip)},
-                           {"show_progress", show_progress}})["folder"]
-      .string();
+                             bool show_progress, const std::string& revision) {
+  const Json answer = call("download", {{"hub_id", hub_id},
+                                        {"skip", Json::array_of(skip)},
+                                        {"show_progress", show_progress},
+                                        {"revision", revision}});
+  fs::path folder = answer["folder"].string();
+  const std::vector<std::string> skipped = answer["skipped"].strings();
+  const ModelFiles files(folder, {skipped.begin(), skipped.end()});
+  std::vector<std::string> wanted;
+  std::ranges::copy_if(skipped, std::back_inserter(wanted),
+                       [&](const std::string& name) { return files.needed.contains(name); });
+  if (!wanted.empty()) {
+    call("download_files", {{"hub_id", hub_id},
+                            {"names", Json::array_of(wanted)},
+                            {"commit", folder.filename().string()}});
+  }
+  return folder;
 }
 
 fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip) {

@@ -13,6 +13,8 @@ namespace burnish {
 /// A companion that runs in this process, as the Python API's does.
 struct CompanionChannel {
   std::function<std::string(const std::string& request)> answer;
+  /// If it tokenizes with another processor than the model's own, a folder that holds that.
+  fs::path processor_folder;
 };
 
 /// The Python program that speaks to the Hugging Face hub, loads datasets, and runs tokenizers,
@@ -26,9 +28,15 @@ class Companion {
   explicit Companion(std::shared_ptr<CompanionChannel> channel = nullptr)
       : channel_(std::move(channel)) {}
 
-  /// Fetches a model, without the files that match `skip`, and returns its folder in the cache.
+  /// As in its channel. It is empty for a companion that uses the model's own processor.
+  [[nodiscard]] fs::path processor_folder() const {
+    return channel_ ? channel_->processor_folder : fs::path();
+  }
+
+  /// Fetches a model, and returns its folder in the cache. Files that match `skip` are fetched only
+  /// if ModelFiles needs them. An empty `revision` is the main branch.
   fs::path download(const std::string& hub_id, const std::vector<std::string>& skip,
-                    bool show_progress);
+                    bool show_progress, const std::string& revision = "");
 
   /// The same for its configs and headers alone. Unless the model is in the cache, the folder holds
   /// those, in files whose weights are holes.

@@ -318,6 +318,7 @@ void Trainer::write(const TensorSink& sink) const {
 TrainResult Trainer::result() const {
   TrainResult result = progress_;
   result.steps = step();
+  result.checkpoint = saved_.value_or("");
   result.sparsity = optimizer_.sparsity();
   for (const Learned& tensor : optimizer_.tensors())
     result.masked_tensors += tensor.mask.defined() ? 1 : 0;

@@ -67,7 +67,7 @@ TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string p
 
 std::map<int64_t, fs::path> TrainingCheckpoints::existing() const {
   std::map<int64_t, fs::path> found;
-  for (const fs::path& folder : output_.folder().checkpoints()) {
+  for (const fs::path& folder : output_.folder().checkpoints().all()) {
     const std::string name = folder.filename();
     int64_t step = 0;
     const char* end = name.data() + name.size();
@@ -105,7 +105,7 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
   if (changes.empty()) {
     // A kill may have come just before these were deleted.
     for (const auto& [older, path] : all) {
-      if (older < step) output_.folder().discard(path);
+      if (older < step) output_.folder().checkpoints().discard(path);
     }
     return folder;
   }
@@ -186,7 +186,7 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
 
   std::vector<fs::path> older;
   for (const auto& entry : existing()) older.push_back(entry.second);
-  return output_.folder().keep_checkpoint(
+  return output_.folder().checkpoints().keep(
       draft, prefix_ + std::to_string(optimizer.sparsifier().step()), older);
 }
 

@@ -5,8 +5,9 @@
 
 namespace burnish {
 
-/// The checkpoints of one run of training, in subfolders of its output. Each is a model in F32 with
-/// the rest of the state beside it, and appears whole or not at all. Only the last is kept.
+/// The checkpoints of one run of training, in its output's CheckpointFolders. Each is a model in
+/// F32 with the rest of the state beside it, and appears whole or not at all. Only the last is
+/// kept.
 class TrainingCheckpoints {
  public:
   /// Their names are `prefix` and the step. `identity` is an object that holds all that decides the

@@ -5,7 +5,6 @@
 #include "audit/weight_files.h"
 #include "base/text.h"
 #include "context/passes.h"
-#include "jobs/command_line.h"
 #include "jobs/rewrite.h"
 #include "recipe/runtime_limits.h"
 #include "writing/soundness.h"
@@ -163,7 +162,8 @@ CheckResult run(Job& job, const CheckOptions& options) {
   job.memory.require(0);
   if (!options.output.empty()) {
     OutputFolder::require_apart(options.output, folder);
-    const OutputFolder trial(options.output, options.overwrite);  // Refused before the long read.
+    // A finished model there is refused before the long read.
+    OutputFolder::require_free(options.output, options.overwrite);
   }
 
   const Examination examination(job, folder, target);
@@ -180,13 +180,10 @@ CheckResult run(Job& job, const CheckOptions& options) {
       if (entry.rule.repair != Repair::kNone) repaired.emplace_back(entry.rule.code);
     }
     const Json settings = Json::object({{"repaired", Json::array_of(repaired)}});
-    rewrite(job, repair->source(), repair->plan(), output, settings, [&](const Source& /*copy*/) {
-      return CommandLine(job, "check", options.model)
-          .add("--gpu", options.gpu)
-          .add("--tp", options.tensor_parallel)
-          .add_if(true, "--fix")
-          .with(settings.members());
-    });
+    CommandLine command(job, "check", options.model);
+    command.add("--gpu", options.gpu).add("--tp", options.tensor_parallel).add_if(true, "--fix");
+    rewrite(job, repair->source(), repair->plan(), output, settings, command,
+            [&](const Source& /*copy*/) { return settings.members(); });
   }
   return {examination.report(costs), Examination(job, options.output, target).report()};
 }

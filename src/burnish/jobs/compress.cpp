@@ -11,10 +11,11 @@
 #include "drivers/sensitivity.h"
 #include "drivers/stream_driver.h"
 #include "families/family.h"
-#include "jobs/command_line.h"
 #include "jobs/compress_report.h"
 #include "jobs/forecast.h"
+#include "jobs/job_commands.h"
 #include "jobs/result_json.h"
+#include "jobs/verdict.h"
 #include "recipe/flags.h"
 #include "recipe/gpu_models.h"
 #include "recipe/itinerary.h"
@@ -78,7 +79,18 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
 }
 
 std::string checkpoint_prefix(size_t step) {
-  return fmt::format("{}stage{}-", kCheckpointPrefix, step + 1);
+  return fmt::format("{}{}-", kStageCheckpointPrefix, step + 1);
+}
+
+// Dropping whole experts costs about as much as pruning that share of the weights.
+double share_dropped(const Source& source, const Source& written) {
+  const auto weights_of = [](const Source& model) {
+    double count = 0;
+    for (const auto& [name, weight] : model.weights->all())
+      count += static_cast<double>(element_count(weight.shape));
+    return count;
+  };
+  return 1 - weights_of(written) / weights_of(source);
 }
 
 DataNeeds needs_of(std::span<const Plan> plans) {
@@ -110,12 +122,17 @@ class Compression {
     if (!options_.dry_run) {
       warn_of_inherited_faults(job_, source_);
       output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_->recipe_text());
-      if (teacher_) OutputFolder::require_apart(options_.output, teacher_->checkpoint().folder());
+      if (teacher_) output->protect(teacher_->checkpoint());
     }
     DataNeeds needs = needs_of(itinerary_->plans());
     needs.calibrates = needs.calibrates || fit_ != nullptr;
     JobData data(job_, source_.model, needs, wanted);
     job_.companion.stop();
+    if (options_.max_kl && std::isfinite(*options_.max_kl) && data.evaluation_lengths().empty()) {
+      throw InputError(
+          "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
+          "more samples than --samples.");
+    }
     const Forecast forecast = foresee(data);
     try {
       forecast.require_memory();
@@ -232,7 +249,13 @@ class Compression {
   }
 
   void finish(const Source& written, Output& output) {
-    if (recipe_.trains() && job_.ranks.is_first()) output.folder().drop_checkpoints();
+    if (recipe_.trains() && job_.ranks.is_first()) {
+      const CheckpointFolders& checkpoints = output.folder().checkpoints();
+      for (const fs::path& folder : checkpoints.inside()) {
+        if (folder.filename().string().starts_with(kStageCheckpointPrefix))
+          checkpoints.discard(folder);
+      }
+    }
     for (const auto& [name, report] : side_reports_.members()) {
       if (output.add_file(name, report.dump(2) + "\n"))
         job_.log.warn("The output's {} is this job's, and not a copy of the source's.", name);
@@ -242,16 +265,25 @@ class Compression {
     describe_findings(job_.ranks, job_.journal.state(), result_);
     if (!job_.experts_see_all_tokens && result_.expert_tokens.empty())
       job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
-    Json::Members findings = command_of(job_, options_).with(members_of(result_));
+    Json::Members findings = members_of(result_);
     findings.emplace_back("modules", json_of(result_.modules));
     if (!rows_.evaluation.empty()) {
-      const Scores scores = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
+      Scores scores = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
+      Changes changes{.sparsity = result_.pruned_layers > 0 ? result_.sparsity : 0,
+                      .trained = recipe_.trains(),
+                      .calibrated = !rows_.calibration.empty()};
+      if (std::ranges::any_of(itinerary_->plans(),
+                              [](const Plan& plan) { return plan.expert_pruning.has_value(); }))
+        changes.sparsity = std::max(changes.sparsity, share_dropped(source_, written));
+      give_verdict(scores, *written.weights, changes, options_.max_kl);
+      require_usable(scores, changes, options_.output);
       result_.evaluation = scores;
       findings.emplace_back("evaluation", json_of(scores));
       if (source_.model->spec().tower && !scores.image_kl)
         job_.log.note("No row that was measured has an image, so that says nothing about vision.");
     }
-    output.publish(written, settings_of(result_, options_, settings_), findings);
+    output.publish(written, settings_of(result_, options_, settings_), command_of(job_, options_),
+                   findings);
   }
 
   [[nodiscard]] Course course_of(size_t step, const TrainingStage& stage, const Source& from,
@@ -342,6 +374,7 @@ CompressResult run(Job& job, const CompressOptions& options) {
   const DataOptions wanted{options.dataset,      options.reading, options.samples, options.seq_len,
                            options.eval_samples, options.seed,    options.dry_run};
   wanted.check();
+  check_max_kl(options.max_kl);
   if (!options.gpu.empty()) find_gpu_model(options.gpu);
   const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);
   job.experts_see_all_tokens = expert_tokens.choice({"all", "routed"}) == 0;

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/bitmask.h"
-#include "jobs/command_line.h"
+#include "jobs/job_commands.h"
 #include "jobs/result_json.h"
 #include "jobs/rewrite.h"
 #include "recipe/conversion_plan.h"
@@ -26,9 +26,9 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   }
   Output output(job, source, options.output, options.overwrite);
   rewrite(job, source, plan, output, Json::object({{"converted_to", lower_case(options.to)}}),
-          [&](const Source& written) {
+          command_of(job, options), [&](const Source& written) {
             result.output_bytes = written.checkpoint().file_bytes();
-            return command_of(job, options).with(members_of(result));
+            return members_of(result);
           });
   return result;
 }

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/output_folder.h"
 #include "context/cost.h"
+#include "jobs/verdict.h"
 #include "rows/dataset.h"
 #include "rows/self_sampling.h"
 #include "walks/scoring.h"
@@ -52,6 +54,17 @@ bool tokenize_alike(const Model& a, const Model& b) {
     return true;
   }
   return Json::read(first)["model"]["vocab"].equals(Json::read(second)["model"]["vocab"]);
+}
+
+// As far as the model's own report tells. A damaged report is no reason to lose the measurement.
+Changes changes_of(const fs::path& folder) {
+  try {
+    const Json report = Json::read(folder / kReportFile);
+    return {.sparsity = report["sparsity"].or_else(0).number(0, 1),
+            .trained = report["steps"].or_else(report["training_steps"]).or_else(0).number() > 0};
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 Evaluation run(Job& job, const EvaluateOptions& options) {
@@ -105,7 +118,12 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
     expect_scoring(lengths_of(rows));
     job.log.expect((reference ? 2 : 1) * cost::seeing(model.spec(), patches_of(rows)));
   }
-  return score_rows(job, model, reference ? &*reference : nullptr, rows);
+  Scores scores = score_rows(job, model, reference ? &*reference : nullptr, rows);
+  // Two dense models may differ for any reason, so there is no scale to judge them by.
+  const Changes changes = changes_of(model.checkpoint().folder());
+  if (reference && (changes.sparsity > 0 || !model.parameters().weights().quantized().empty()))
+    give_verdict(scores, model.parameters().weights(), changes);
+  return scores;
 }
 
 }  // namespace

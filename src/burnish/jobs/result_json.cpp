@@ -20,6 +20,10 @@ Json::Members members_of(const Evaluation& result) {
                                    {"top1_agreement", *result.top1_agreement}});
   }
   if (result.image_kl) members.emplace_back("image_kl", *result.image_kl);
+  if (!result.verdict.empty()) {
+    members.insert(members.end(),
+                   {{"verdict", result.verdict}, {"verdict_text", result.verdict_text}});
+  }
   return members;
 }
 

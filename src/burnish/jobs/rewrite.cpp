@@ -7,6 +7,7 @@
 namespace burnish {
 
 void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
+             const CommandLine& command,
              const std::function<Json::Members(const Source& written)>& describe) {
   Forecast forecast(job, source);
   forecast.add_step(plan);
@@ -20,7 +21,7 @@ void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, c
       writer.commit();
     }
     const Source written = last_written(job);
-    output.publish(written, settings, describe(written));
+    output.publish(written, settings, command, describe(written));
   });
 }
 

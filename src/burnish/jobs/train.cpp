@@ -4,9 +4,10 @@
 #include "base/text.h"
 #include "context/fingerprint.h"
 #include "families/family.h"
-#include "jobs/command_line.h"
 #include "jobs/forecast.h"
+#include "jobs/job_commands.h"
 #include "jobs/result_json.h"
+#include "jobs/verdict.h"
 #include "recipe/pruning_plan.h"
 #include "sparsity/config.h"
 #include "walks/scoring.h"
@@ -53,6 +54,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   const DataOptions wanted{options.dataset, options.reading,      options.samples,
                            options.seq_len, options.eval_samples, options.seed};
   wanted.check();
+  check_max_kl(options.max_kl);
   const Source source(job.open_checkpoint(options.model, options.adapter));
   if (!source.model) throw InputError("{}", source.why_no_model);
   job.log.set_pace(job.ranks.count());
@@ -66,7 +68,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
 
   warn_of_inherited_faults(job, source);
   Output output(job, source, options.output, options.overwrite);
-  if (teacher) OutputFolder::require_apart(options.output, teacher->checkpoint().folder());
+  if (teacher) output.protect(teacher->checkpoint());
   output.claim_checkpoints(course.checkpoint_prefix);
   JobData data(job, source.model, {.trains = true}, wanted);
   job.companion.stop();
@@ -89,17 +91,22 @@ TrainResult run(Job& job, const TrainOptions& options) {
     result = train_and_write(job, source, plan, course, rows.training, output);
     const Source written = last_written(job);
     result.output_bytes = written.checkpoint().file_bytes();
-    Json::Members findings = command_of(job, options).with(members_of(result));
+    Json::Members findings = members_of(result);
     if (!rows.evaluation.empty()) {
-      const Scores scores = score_rows(job, *written.model, &model, rows.evaluation);
+      Scores scores = score_rows(job, *written.model, &model, rows.evaluation);
+      const Changes changes{.sparsity = result.sparsity, .trained = true};
+      give_verdict(scores, *written.weights, changes, options.max_kl);
+      require_usable(scores, changes, options.output);
       result.evaluation = scores;
       findings.emplace_back("evaluation", json_of(scores));
     }
+    if (job.ranks.is_first() && !result.checkpoint.empty())
+      result.checkpoint = output.folder().checkpoints().move_out(result.checkpoint);
     output.publish(written,
                    Json::object({{"seed", std::to_string(options.seed)},
                                  {"training_steps", result.steps},
                                  {"training_config", Json::parse(course.settings.essence, "")}}),
-                   findings);
+                   command_of(job, options), findings);
   });
   return result;
 }

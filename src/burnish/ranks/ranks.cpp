@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kFailed = -1;
 
 struct Failure {
-  bool input = false;
+  Error::Kind kind = Error::Kind::kMachine;
   std::array<char, 4095> message = {};
 };
 
@@ -47,20 +47,20 @@ void Ranks::run(const std::function<void()>& work) {
     work();
     wait();
   } catch (const Error& error) {
-    report(error.kind() == Error::Kind::kInput, error.what());
+    report(error.kind(), error.what());
     throw;
   } catch (const std::exception& error) {
-    report(false, error.what());
+    report(Error::Kind::kMachine, error.what());
     throw;
   } catch (...) {
-    report(false, "The job was abandoned.");
+    report(Error::Kind::kMachine, "The job was abandoned.");
     throw;
   }
 }
 
-void Ranks::report(bool input, std::string_view message) {
+void Ranks::report(Error::Kind kind, std::string_view message) {
   if (count() == 1 || stopped_) return;
-  Failure failure{input};
+  Failure failure{kind};
   message.copy(failure.message.data(), failure.message.size() - 1);
   transport_->broadcast(std::as_writable_bytes(std::span(&failure, 1)),
                         first_failed(gather_signs(*transport_, kFailed)));
@@ -74,8 +74,7 @@ std::vector<int64_t> Ranks::meet(int64_t size) {
   stopped_ = true;
   Failure failure;
   transport_->broadcast(std::as_writable_bytes(std::span(&failure, 1)), failed);
-  throw Error(failure.input ? Error::Kind::kInput : Error::Kind::kMachine,
-              fmt::format("Rank {}: {}", failed, failure.message.data()));
+  throw Error(failure.kind, fmt::format("Rank {}: {}", failed, failure.message.data()));
 }
 
 void Ranks::meet_alike(int64_t size) {

@@ -6,6 +6,7 @@
 
 #include "backend/links.h"
 #include "base/interval.h"
+#include "burnish/error.h"
 #include "ranks/transport.h"
 
 namespace burnish {
@@ -127,7 +128,7 @@ class Ranks {
   std::vector<int64_t> meet(int64_t size);
   void meet_alike(int64_t size);
   void confirm_exchange();
-  void report(bool input, std::string_view message);
+  void report(Error::Kind kind, std::string_view message);
 
   Transport* transport_;
   std::unique_ptr<Links> links_;

@@ -225,12 +225,14 @@ std::string report_page(const Json& report) {
          fmt::format(
              "<title>{0}</title></head><body>\n<h1>{0}</h1>\n"
              "<p>Written by Burnish {1}. <code>burnish-report.json</code> has every "
-             "figure.</p>\n<dl>{2}</dl>\n",
-             escaped(report_title(report)), escaped(report["burnish_version"].string()), figures) +
+             "figure.</p>\n<p><strong>{3}</strong></p>\n<dl>{2}</dl>\n",
+             escaped(report_title(report)), escaped(report["burnish_version"].string()), figures,
+             escaped(report_verdict(report))) +
          warnings(report) + bytes(report) + quality(report["evaluation"]) + losses(report) +
          layer_errors(report, "pruning_error", "Pruning error by layer") +
          layer_errors(report, "weight_error", "Rounding error by layer") + experts(report) +
-         section("To repeat the run", "From the same working folder, with another name for OUT.",
+         section("To repeat the run",
+                 "Files appear by their names alone. Give their paths, and a folder for OUT.",
                  "<pre>" + escaped(report["command"].string()) + "</pre>") +
          "</body></html>\n";
 }

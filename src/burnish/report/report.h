@@ -14,8 +14,9 @@ std::string report_page(const Json& report);
 /// A short one, in Markdown.
 std::string model_card(const Json& report);
 
-/// What both begin with: a title, and the main figures under labels.
+/// What both begin with: a title, the verdict in a sentence, and the main figures under labels.
 std::string report_title(const Json& report);
+std::string report_verdict(const Json& report);
 std::vector<std::pair<std::string, std::string>> report_summary(const Json& report);
 
 }  // namespace burnish

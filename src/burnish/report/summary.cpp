@@ -75,6 +75,10 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
   return rows;
 }
 
+std::string report_verdict(const Json& report) {
+  return report["evaluation"]["verdict_text"].or_else("Its quality was not measured.").string();
+}
+
 std::string model_card(const Json& report) {
   std::string card = fmt::format(
       "# {}\n\nWritten by Burnish {}. The source's own card and licence still apply.\n\n"
@@ -82,7 +86,7 @@ std::string model_card(const Json& report) {
       markdown_text(report_title(report)), report["burnish_version"].string());
   for (const auto& [label, value] : report_summary(report))
     card += fmt::format("| {} | {} |\n", label, value);
-  if (report["evaluation"].is_null()) card += "\nIts quality was not measured.\n";
+  card += "\n" + report_verdict(report) + "\n";
   if (const int64_t count = std::ssize(report["warnings"].items()); count > 0)
     card += fmt::format("\nThe run gave {}.\n", count_of(count, "warning"));
   return card + fmt::format("\n`burnish-report.html` has the details. To repeat the run:\n\n{}\n",

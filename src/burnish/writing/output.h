@@ -4,6 +4,7 @@
 #include "checkpoint/side_files.h"
 #include "context/job.h"
 #include "recipe/survey.h"
+#include "writing/command_line.h"
 
 namespace burnish {
 
@@ -14,7 +15,10 @@ class Output {
   /// Claims the folder. Throws Error if it cannot be used. A `recipe` replaces the source's.
   /// The job and the source must outlive this.
   Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
-         std::string recipe = "");
+         const std::string& recipe = "");
+
+  /// Throws InputError if the job could change or delete that model, which it reads.
+  void protect(const Checkpoint& model) const;
 
   [[nodiscard]] bool overwrites() const { return overwrite_; }
   /// For the first rank, which alone has it.
@@ -30,13 +34,14 @@ class Output {
   /// Before that: the job's own checkpoints of training have this prefix, and then a step. Any
   /// others are another job's, and go only if the output may be overwritten.
   void claim_checkpoints(const std::string& prefix) { checkpoint_prefixes_.push_back(prefix); }
-  /// Within that: moves the last step's files into place, with a report that has those `findings`
-  /// too. `settings` goes into the manifest.
-  void publish(const Source& written, const Json& settings, Json::Members findings);
+  /// Within that: moves the last step's files into place, with a report of the `command` and the
+  /// `findings`. `settings` goes into the manifest.
+  void publish(const Source& written, const Json& settings, const CommandLine& command,
+               const Json::Members& findings);
 
   // On the other ranks, these do nothing.
 
-  /// With the recipe.
+  /// With the job's recipe.
   void copy_side_files(const fs::path& destination) const;
   /// Within `keep`, for a job that only then knows it.
   void replace_recipe(const std::string& text) const;
@@ -47,14 +52,15 @@ class Output {
 
  private:
   [[nodiscard]] std::vector<fs::path> foreign_checkpoints() const;
+  void index_weights(const Checkpoint& written) const;
 
   Job& job_;
   const Source& source_;
+  fs::path path_;
   std::optional<OutputFolder> folder_;
   fs::path staging_;
   bool overwrite_;
   bool carries_ = true;
-  std::string recipe_;
   SideFiles side_files_;
   std::vector<std::string> checkpoint_prefixes_;
 };
