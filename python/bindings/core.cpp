@@ -142,6 +142,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const char* type = error.kind() == Error::Kind::kInput ? "InputError" : "MachineError";
+    if (error.kind() == Error::Kind::kQuality) type = "QualityError";
     PyErr_SetString(nb::module_::import_("burnish._errors").attr(type).ptr(), error.what());
   }
 }

@@ -1,5 +1,6 @@
 // What `oneshot` calls. Python itself answers the requests that would go to the companion.
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -10,6 +11,7 @@
 #include "burnish/compress.h"
 #include "burnish/convert.h"
 #include "data/companion.h"
+#include "jobs/copy_model.h"
 
 namespace burnish {
 namespace {
@@ -17,14 +19,16 @@ namespace {
 namespace nb = nanobind;
 
 // Every call back is also a chance to notice Ctrl-C. `host` must outlive the result.
-Runtime runtime_for(nb::handle host, int threads, const std::string& device) {
+Runtime runtime_for(nb::handle host) {
   const auto call = [host](const char* method, const auto&... arguments) {
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     const nb::object result = host.attr(method)(arguments...);
     return result.is_none() ? std::string() : nb::cast<std::string>(result);
   };
-  Runtime runtime{threads, device};
+  Runtime runtime{nb::cast<int>(host.attr("threads")), nb::cast<std::string>(host.attr("device"))};
+  if (const auto memory = nb::cast<std::string>(host.attr("memory")); !memory.empty())
+    runtime.memory = parse_byte_size(memory, "--memory");
   // A name from a file need not be UTF-8.
   runtime.on_log = [call](LogLevel level, std::string_view message) {
     call("log", static_cast<int>(level), std::vector<uint8_t>(message.begin(), message.end()));
@@ -36,18 +40,22 @@ Runtime runtime_for(nb::handle host, int threads, const std::string& device) {
   runtime.companion->answer = [call](const std::string& request) {
     return call("answer", request);
   };
+  runtime.companion->processor_folder = nb::cast<std::string>(host.attr("processor_folder"));
   return runtime;
 }
 
-template <typename Options, typename Result>
-auto unlocked(Result (*job)(const Options&, const Runtime&)) {
-  return [job](const Options& options, nb::handle host, int threads, const std::string& device,
-               const std::string& memory) {
+// Makes a function of the core one that takes the host first, and releases the interpreter's lock.
+template <typename... Arguments, typename Function>
+auto hosted(Function function) {
+  return [function](nb::handle host, const Arguments&... arguments) {
+    const Runtime runtime = runtime_for(host);
     const nb::gil_scoped_release released;
-    Runtime runtime = runtime_for(host, threads, device);
-    if (!memory.empty()) runtime.memory = parse_byte_size(memory, "--memory");
-    return job(options, runtime);
+    return function(arguments..., runtime);
   };
+}
+
+void decode(const fs::path& model, const fs::path& output, const Runtime& runtime) {
+  convert({.model = model, .output = output, .to = "dense", .overwrite = true}, runtime);
 }
 
 }  // namespace
@@ -77,10 +85,13 @@ void define_jobs(nb::module_& module) {
       .def_rw("expert_tokens", &CompressOptions::expert_tokens)
       .def_rw("config", &CompressOptions::config)
       .def_rw("steps", &CompressOptions::steps, nb::arg().none())
-      .def_rw("teacher", &CompressOptions::teacher);
+      .def_rw("teacher", &CompressOptions::teacher)
+      .def_rw("max_kl", &CompressOptions::max_kl, nb::arg().none());
   nb::class_<Evaluation>(module, "Evaluation")
       .def_ro("perplexity", &Evaluation::perplexity)
-      .def_ro("kl", &Evaluation::kl);
+      .def_ro("kl", &Evaluation::kl)
+      .def_ro("verdict", &Evaluation::verdict)
+      .def_ro("verdict_text", &Evaluation::verdict_text);
   nb::class_<CompressResult>(module, "CompressResult")
       .def_ro("input_bytes", &CompressResult::input_bytes)
       .def_ro("output_bytes", &CompressResult::output_bytes)
@@ -89,11 +100,13 @@ void define_jobs(nb::module_& module) {
       .def_ro("sparse_layers", &CompressResult::sparse_layers)
       .def_ro("evaluation", &CompressResult::evaluation)
       .def_ro("warnings", &CompressResult::warnings);
-  module.def("compress", unlocked(compress));
-  module.def("decode", [](const std::string& model, const std::string& output, nb::handle host,
-                          int threads) {
-    unlocked(convert)({.model = model, .output = output, .to = "dense"}, host, threads, "cpu", "");
-  });
+  module.def("compress", hosted<CompressOptions>(compress));
+  module.def("decode", hosted<fs::path, fs::path>(decode));
+  module.def("copy_model", hosted<fs::path, fs::path, std::string>(copy_model));
+  module.def("require_writable", hosted<std::string, fs::path>(require_writable));
+  module.def("require_not_source", hosted<fs::path, fs::path>(require_not_source));
+  module.def("copy_side_files", hosted<std::string, std::string, fs::path>(copy_side_files));
+  module.def("download_model", hosted<std::string, std::string>(download_model));
 }
 
 }  // namespace burnish

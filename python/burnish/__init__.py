@@ -1,6 +1,6 @@
 """Burnish compresses language models. See `oneshot`, `burnish.arrays` and `burnish.sparse`."""
 
-from burnish._errors import Error, InputError, MachineError
+from burnish._errors import Error, InputError, MachineError, QualityError
 from burnish._modifiers import (
     AutoRoundModifier,
     AWQMapping,
@@ -45,6 +45,7 @@ __all__ = [
     "MagnitudePruningModifier",
     "OutputDistillationModifier",
     "QuIPModifier",
+    "QualityError",
     "QuantizationArgs",
     "QuantizationModifier",
     "QuantizationScheme",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 class Array:
     @property
@@ -103,10 +104,13 @@ class CompressOptions:
     config: str
     steps: int | None
     teacher: str
+    max_kl: float | None
 
 class Evaluation:
     perplexity: float
     kl: float | None
+    verdict: str
+    verdict_text: str
 
 class CompressResult:
     input_bytes: int
@@ -117,7 +121,10 @@ class CompressResult:
     evaluation: Evaluation | None
     warnings: list[str]
 
-def compress(
-    options: CompressOptions, host: object, threads: int, device: str, memory: str, /
-) -> CompressResult: ...
-def decode(model: str, output: str, host: object, threads: int, /) -> None: ...
+def compress(host: object, options: CompressOptions, /) -> CompressResult: ...
+def decode(host: object, model: Path, output: Path, /) -> None: ...
+def copy_model(host: object, model: Path, output: Path, edits: str, /) -> None: ...
+def require_writable(host: object, model: str, output: Path, /) -> None: ...
+def require_not_source(host: object, output: Path, source: Path, /) -> None: ...
+def copy_side_files(host: object, model: str, revision: str, folder: Path, /) -> None: ...
+def download_model(host: object, hub_id: str, revision: str, /) -> Path: ...

@@ -13,6 +13,10 @@ class MachineError(Error, RuntimeError):
     """The disk, memory, device or network failed."""
 
 
+class QualityError(Error, RuntimeError):
+    """The result was measured as ruined, and so was not published."""
+
+
 def reason(error: BaseException) -> str:
     """Another library's message, on one line and of a readable length."""
     return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

@@ -15,6 +15,8 @@ ARGUMENTS = {
     "--eval-samples": "eval_samples",
     "--expert-tokens all": "moe_calibrate_all_experts",
     "--fit": "fit",
+    "--max-kl inf; to replace it, pass --overwrite": "max_kl=math.inf",
+    "--max-kl": "max_kl",
     "--memory": "memory",
     "--output": "output_dir",
     "--samples": "num_calibration_samples",
@@ -35,9 +37,15 @@ def reworded(message: str) -> str:
 
 
 class Host:
-    def __init__(self, hooks: Hooks, least_level: int) -> None:
+    """The core reads its settings here, and calls its methods."""
+
+    def __init__(self, least_level: int, hooks: Hooks | None = None, threads: int = 0) -> None:
         self.answer = Server(hooks).answer
         self.least_level = least_level
+        self.threads = threads
+        self.device = "cpu"
+        self.memory = ""
+        self.processor_folder = ""  # Of a processor that the output gets in place of the model's.
         self.bar: Any = None
 
     def say(self, level: int, message: str) -> None:

@@ -1,6 +1,5 @@
 """llm-compressor's entry point. It converts arguments, and calls the core."""
 
-import dataclasses
 import os
 import shutil
 import sys
@@ -13,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from burnish._companion.hub import hub_errors
 from burnish._companion.lifecycle import Hooks
-from burnish._errors import Error, InputError
+from burnish._errors import Error, InputError, QualityError
 from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
-from burnish._output import CompressedModel, attach, keep_edits, save_loaded, update_in_place
+from burnish._loaded import attach, origin_of, save_loaded, save_processor, update_in_place
+from burnish._output import CompressedModel, keep_for_user, require_no_source
 from burnish._recipe_text import recipe_text
 
 if TYPE_CHECKING:
@@ -92,27 +92,30 @@ def load_processor(given: Any) -> Any:
         return AutoProcessor.from_pretrained(given, trust_remote_code=False)
 
 
-def folder_of(model: Any, revision: str, processor: Any, scratch: Path) -> str:
-    if not isinstance(model, str | os.PathLike):
-        if not hasattr(model, "named_parameters") or not hasattr(model, "save_pretrained"):
-            if isinstance(model, CompressedModel):
-                return str(model._intact_folder())
-            raise InputError(
-                f"model is a {type(model).__name__}; expected a folder, a hub id or a "
-                "transformers model."
-            )
-        save_loaded(model, processor, scratch / "source")
-        return str(scratch / "source")
-    if revision == "main" or Path(model).exists():
-        return os.fspath(model)
-    from huggingface_hub import snapshot_download
+def folder_of(model: Any, revision: str, scratch: Path, host: Host) -> str:
+    """The folder or hub id that the core is given."""
+    from burnish import _core
 
-    with hub_errors():
-        return str(
-            snapshot_download(
-                os.fspath(model), revision=revision, ignore_patterns=["*/*", "*.bin", "*.pth"]
-            )
+    if isinstance(model, CompressedModel):
+        return str(model._intact_folder())
+    if isinstance(model, str | os.PathLike):
+        if revision == "main" or Path(model).exists():
+            return os.fspath(model)
+        return str(_core.download_model(host, os.fspath(model), revision))
+    if not hasattr(model, "named_parameters") or not hasattr(model, "save_pretrained"):
+        raise InputError(
+            f"model is a {type(model).__name__}; expected a folder, a hub id or a "
+            "transformers model."
         )
+    return str(save_loaded(model, scratch / "source", host))
+
+
+def sources_of(*models: Any) -> tuple[Path, ...]:
+    """The folders that those came from, which nothing may replace."""
+    names = (
+        each.folder if isinstance(each, CompressedModel) else origin_of(each) for each in models
+    )
+    return tuple(Path(name).absolute() for name in names if name and os.path.isdir(name))
 
 
 def name_for_core(source: Any, hooks: Hooks) -> str:
@@ -158,6 +161,7 @@ def oneshot(
     fit: int | str = "",
     seed: int = 0,
     eval_samples: int = 8,
+    max_kl: float | None = None,
     steps: int | None = None,
     config: StrPath = "",
     teacher: StrPath = "",
@@ -196,7 +200,10 @@ def oneshot(
         in_order=not shuffle_calibration_samples,
         hub_arguments=raw_kwargs or {},
     )
-    host = Host(hooks, WARNING if quiet else DETAIL if verbose else NOTE)
+    level = WARNING if quiet else DETAIL if verbose else NOTE
+    host = Host(level, hooks, threads)
+    host.device, host.memory = str(device), str(memory or "")
+    copier = Host(WARNING, threads=threads)  # For the steps around the job, which need no device.
     check_others(others, host)
 
     options = _core.CompressOptions()
@@ -211,6 +218,7 @@ def oneshot(
     )
     options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
     options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
+    options.max_kl, options.overwrite = max_kl, True
     options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
     reading = options.reading
     reading.split, reading.subset = split_of(splits), dataset_config_name or ""
@@ -218,79 +226,75 @@ def oneshot(
     reading.dvc_repository = dvc_data_repository or ""
     reading.streaming, reading.concatenate = streaming, concatenate_data
 
-    scratch = TemporaryDirectory(prefix="burnish-")
+    temporary = TemporaryDirectory(prefix="burnish-")
+    scratch = Path(temporary.name)
     target = None if output_dir is None else Path(output_dir, stage or "")
-    options.model = folder_of(model, model_revision, hooks.processor, Path(scratch.name))
-    options.output = str(target if target and save_compressed else Path(scratch.name, "compressed"))
-    options.overwrite = True
-    result = run(
-        options, host, threads, str(device), str(memory or ""), Path(scratch.name, "source")
-    )
-    if keep_edits(hooks.processor, Path(options.output)) and not quiet:
-        print(
-            "The output has the tokenizer that was given, and not the model's own.", file=sys.stderr
-        )
-    shutil.rmtree(Path(scratch.name, "source"), ignore_errors=True)
+    sources = sources_of(model, teacher)
+    if target:
+        require_no_source(target, sources)
+    options.model = folder_of(model, model_revision, scratch, Host(level, threads=threads))
+    if save_processor(hooks.processor, options.model, scratch / "processor"):
+        host.processor_folder = copier.processor_folder = str(scratch / "processor")
+    written = target if target and save_compressed else scratch / "compressed"
+    if target and written != target:
+        _core.require_writable(copier, options.model, target)
+    options.output = str(written)
+    result = run(options, host, scratch)
+    shutil.rmtree(scratch / "source", ignore_errors=True)
     measured = result.evaluation
     compressed = CompressedModel(
-        Path(options.output).absolute(),
+        written.absolute(),
         result.input_bytes,
         result.output_bytes,
         result.calibration_tokens,
         measured.perplexity if measured else None,
         measured.kl if measured else None,
         [reworded(each) for each in result.warnings],
-        scratch,
+        measured.verdict if measured else None,
+        _sources=sources,
+        _scratch=None if written == target else temporary,
     )
 
-    def decode(folder: Path) -> Path:
-        if result.quantized_layers + result.sparse_layers == 0:
-            return compressed.folder
-        _core.decode(options.output, str(folder), host, threads)
-        return folder
-
-    if target and not save_compressed:
-        dataclasses.replace(compressed, folder=decode(Path(scratch.name, "saved"))).save_pretrained(
-            target
-        )
+    is_dense = result.quantized_layers + result.sparse_layers == 0
+    if target and written != target:
+        compressed._save(target, {}, decoder=None if is_dense else copier)
     if isinstance(model, str | os.PathLike | CompressedModel):
         return compressed
     try:
-        update_in_place(model, decode(Path(scratch.name, "dense")))
+        dense = written if is_dense else scratch / "dense"
+        if not is_dense:
+            _core.decode(copier, written, dense)
+        update_in_place(model, dense)
     except InputError as error:
         host.say(
             WARNING,
             f"The loaded model keeps its old weights, though save_pretrained writes the new "
             f"ones: {error}",
         )
-    shutil.rmtree(Path(scratch.name, "dense"), ignore_errors=True)
+    shutil.rmtree(scratch / "dense", ignore_errors=True)
     attach(model, compressed)
     return model
 
 
-def run(
-    options: "_core.CompressOptions",
-    host: Host,
-    threads: int,
-    device: str,
-    memory: str,
-    loaded: Path,
-) -> "_core.CompressResult":
+def run(options: "_core.CompressOptions", host: Host, scratch: Path) -> "_core.CompressResult":
     from burnish import _core
 
     result = None
     try:
-        result = _core.compress(options, host, threads, device, memory)
+        result = _core.compress(host, options)
     except Error as error:
-        raise type(error)(reworded(str(error)).replace(str(loaded), "the loaded model")) from None
+        message = reworded(str(error))
+        if Path(options.model).is_relative_to(scratch):
+            message = message.replace(options.model, "the loaded model")
+        if isinstance(error, QualityError) and Path(options.output).is_relative_to(scratch):
+            message = message.replace(options.output, str(keep_for_user(Path(options.output))))
+            message = message.replace("with max_kl=", "with that output_dir and max_kl=")
+        raise type(error)(message) from None
     finally:
         shown = host.least_level <= NOTE
         host.finish(done=result is not None)
     if shown:
-        summary = f"{result.input_bytes / 1e6:,.1f} MB became {result.output_bytes / 1e6:,.1f} MB"
+        summary = f"{result.input_bytes / 1e6:,.1f} MB became {result.output_bytes / 1e6:,.1f} MB."
         measured = result.evaluation
-        print(
-            summary + (f", at a KL divergence of {measured.kl:.4f}." if measured else "."),
-            file=sys.stderr,
-        )
+        print(summary + (f" {measured.verdict_text}" if measured else ""), file=sys.stderr)
     return result

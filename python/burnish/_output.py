@@ -1,24 +1,16 @@
-"""What `oneshot` gives back: a checkpoint, and perhaps a loaded model that follows it."""
+"""The checkpoint that `oneshot` gives back. Only the core writes where the user can see it."""
 
 import json
 import os
-import shutil
-from contextlib import suppress
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
-from burnish._errors import InputError
-
-PROCESSOR_PATTERNS = [
-    "*token*",
-    "vocab.*",
-    "merges.txt",
-    "tekken.json",
-    "chat_template.*",
-    "*processor_config.json",
-]
+from burnish._errors import Error, InputError
+from burnish._host import NOTE, Host
 
 
 def stamp_of(folder: Path) -> dict[str, tuple[int, int]]:
@@ -28,18 +20,37 @@ def stamp_of(folder: Path) -> dict[str, tuple[int, int]]:
     }
 
 
+def keep_for_user(folder: Path) -> Path:
+    """Moves a temporary folder to where it outlasts this process."""
+    return folder.rename(Path(mkdtemp(prefix="burnish-kept-"), folder.name))
+
+
+def require_no_source(target: Path, sources: Iterable[Path]) -> None:
+    from burnish import _core
+
+    for source in sources:
+        _core.require_not_source(Host(NOTE), target, source)
+
+
+def warn_of_upload(options: Mapping[str, Any]) -> None:
+    if options.get("push_to_hub"):
+        warnings.warn("push_to_hub has no effect here. Upload it with `hf upload`.", stacklevel=3)
+
+
 @dataclass
 class CompressedModel:
-    """A checkpoint that `oneshot` wrote. Without `output_dir`, it goes with this object."""
+    """A checkpoint that `oneshot` wrote. Without `output_dir`, it is deleted with this object."""
 
     folder: Path
     input_bytes: int
     output_bytes: int
     calibration_tokens: int
-    perplexity: float | None  # These two are None unless the run measured them.
+    perplexity: float | None  # This, `kl` and `verdict` are None unless the run measured them.
     kl: float | None
     warnings: list[str]
-    _scratch: object = field(default=None, repr=False)
+    verdict: str | None = None
+    _sources: tuple[Path, ...] = field(default=(), repr=False)
+    _scratch: object = field(default=None, repr=False)  # Owns `folder`, if that is temporary.
 
     def __post_init__(self) -> None:
         self._stamp = stamp_of(self.folder)
@@ -52,113 +63,26 @@ class CompressedModel:
             )
         return self.folder
 
-    def save_pretrained(self, save_directory: str | os.PathLike[str], **ignored: Any) -> None:
-        """Copies it, replacing the weights of any model that is there. The config comes last."""
-        target = Path(save_directory)
-        if target.resolve() == self._intact_folder().resolve():
-            return
-        target.mkdir(parents=True, exist_ok=True)
-        for pattern in (
-            "config.json",
-            "model.safetensors",
-            "model.safetensors.index.json",
-            "model-*-of-*.safetensors",
-        ):
-            for stale in target.glob(pattern):
-                stale.unlink()
-        skipped = shutil.ignore_patterns("checkpoint-*")
-        shutil.copytree(
-            self.folder,
-            target,
-            dirs_exist_ok=True,
-            ignore=lambda at, names: (
-                skipped(at, names) | ({"config.json"} if Path(at) == self.folder else set())
-            ),
-        )
-        shutil.copy(self.folder / "config.json", target)
+    def _save(self, target: Path, edits: Mapping[str, Any], decoder: Host | None = None) -> None:
+        """`edits` has new entries for its configs. With a `decoder`, dense weights are saved."""
+        from burnish import _core
 
-
-def save_loaded(model: Any, processor: Any, folder: Path) -> None:
-    """With the processor's files from where the model came, or else with those of `processor`."""
-    from huggingface_hub import snapshot_download
-
-    if getattr(model, "hf_quantizer", None) is not None:
-        raise InputError("The loaded model is quantized. Pass its folder or hub id instead.")
-    if isinstance(earlier := getattr(model, "burnish", None), CompressedModel):
-        config = json.loads((earlier._intact_folder() / "config.json").read_text())
-        if config.get("quantization_config", {}).get("config_groups"):
-            raise InputError(
-                "oneshot has quantized the loaded model already, and another run would save those "
-                "layers dense. Load it again, and put all the modifiers in one recipe."
-            )
-    type(model).save_pretrained(model, folder)
-    origin = str(model.name_or_path)
-    if origin and not Path(origin).is_dir():
+        folder = self._intact_folder()
         try:
-            origin = snapshot_download(origin, allow_patterns=PROCESSOR_PATTERNS)
-        except (OSError, ValueError):  # If text needs them, that is reported then.
-            origin = ""
-    files = {
-        path
-        for pattern in PROCESSOR_PATTERNS
-        for path in Path(origin).glob(pattern)
-        if origin and path.is_file()
-    }
-    for path in files:
-        shutil.copyfile(path, folder / path.name)
-    if processor is not None and not files:
-        processor.save_pretrained(folder)
+            require_no_source(target, self._sources)
+            if decoder:
+                _core.decode(decoder, folder, target)
+            elif any(edits.values()) or target.resolve() != folder.resolve():
+                _core.copy_model(Host(NOTE), folder, target, json.dumps(edits))
+        except Error as error:
+            # This usually ends the script, which must not take the only copy with it.
+            if self._scratch is None:
+                raise
+            self.folder, self._scratch = keep_for_user(folder), None
+            raise type(error)(f"{error} The compressed model is kept in {self.folder}.") from None
+        self._stamp = stamp_of(folder)  # It may have been saved onto itself.
 
-
-def keep_edits(processor: Any, folder: Path) -> bool:
-    """Saves it over the folder's own if its tokens or templates differ. Says whether they do."""
-
-    def essence(each: Any) -> tuple[object, ...]:
-        words = getattr(each, "tokenizer", each)
-        return words.get_vocab(), words.special_tokens_map, words.chat_template, each.chat_template
-
-    if not hasattr(getattr(processor, "tokenizer", processor), "get_vocab"):
-        return False
-    with suppress(OSError, ValueError):  # The folder may have none.
-        if essence(type(processor).from_pretrained(folder)) == essence(processor):
-            return False
-    # transformers no longer writes these, but would read them first.
-    stale = ["special_tokens_map.json", "added_tokens.json"]
-    for name in stale + (["chat_template.json"] if hasattr(processor, "tokenizer") else []):
-        (folder / name).unlink(missing_ok=True)
-    processor.save_pretrained(folder)
-    return True
-
-
-def update_in_place(model: Any, dense: Path) -> None:
-    """Gives a loaded model the weights of a dense checkpoint of its own kind."""
-    fresh, report = type(model).from_pretrained(dense, dtype=model.dtype, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"transformers does not find {missing[0]} among the decoded weights.")
-
-    def layout(each: Any) -> dict[str, Any]:
-        return {name: parameter.shape for name, parameter in each.named_parameters()}
-
-    if layout(fresh) == layout(model) and not any(each.is_meta for each in model.parameters()):
-        model.load_state_dict(fresh.state_dict())
-        return
-    # It has lost experts, or its head is no longer tied.
-    fresh.to(model.device if model.device.type != "meta" else "cpu").train(model.training)
-    fresh.config.name_or_path = model.config.name_or_path
-    for name, child in fresh.named_children():
-        setattr(model, name, child)
-    model.config = fresh.config
-
-
-def save_attached(
-    model: Any, save_directory: str | os.PathLike[str], save_compressed: bool = True, **options: Any
-) -> None:
-    if save_compressed:
-        model.burnish.save_pretrained(save_directory)
-    else:
-        type(model).save_pretrained(model, save_directory, **options)
-
-
-def attach(model: Any, compressed: CompressedModel) -> None:
-    model.save_pretrained = partial(save_attached, model)
-    model.burnish = compressed
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:
+        """Copies it, in place of any earlier output of Burnish. It never replaces another model."""
+        self._save(Path(save_directory), {})
+        warn_of_upload(options)

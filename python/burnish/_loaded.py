@@ -1,0 +1,171 @@
+"""Hands a model or processor that is in memory to the core, and gives the model the result."""
+
+import json
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from burnish._errors import Error, InputError
+from burnish._host import NOTE, WARNING, Host
+from burnish._output import CompressedModel, require_no_source, warn_of_upload
+
+
+def origin_of(model: Any) -> str:
+    """The folder or hub id that a model is, or was loaded from. It may be empty."""
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    return str(getattr(model, "name_or_path", ""))
+
+
+def save_loaded(model: Any, parent: Path, host: Host) -> Path:
+    """Saves it in a new folder, with the side files from where it came."""
+    from huggingface_hub import try_to_load_from_cache
+
+    from burnish import _core
+
+    if getattr(model, "hf_quantizer", None) is not None:
+        raise InputError("The loaded model is quantized. Pass its folder or hub id instead.")
+    if isinstance(earlier := getattr(model, "burnish", None), CompressedModel):
+        config = json.loads((earlier._intact_folder() / "config.json").read_text())
+        if config.get("quantization_config", {}).get("config_groups"):
+            raise InputError(
+                "oneshot has quantized the loaded model already, and another run would save those "
+                "layers dense. Load it again, and put all the modifiers in one recipe."
+            )
+    origin = origin_of(model)
+    folder = parent / (Path(origin).name.strip(".") or "model")  # The report has this name.
+    type(model).save_pretrained(model, folder)
+    if not origin:
+        return folder
+    commit = getattr(model.config, "_commit_hash", None)
+    try:
+        _core.copy_side_files(host, origin, commit or "", folder)
+    except Error:
+        if os.path.isdir(origin):
+            raise
+        # Offline, the cache has what transformers fetched. A missing tokenizer is reported if text
+        # needs one.
+        with suppress(ValueError):
+            cached = try_to_load_from_cache(origin, "config.json", revision=commit)
+            if isinstance(cached, str):
+                _core.copy_side_files(host, os.path.dirname(cached), "", folder)
+    return folder
+
+
+def save_processor(processor: Any, model: str, folder: Path) -> bool:
+    """Saves it if the model has none, or one with other tokens or templates. Says if it did."""
+
+    def essence(each: Any) -> tuple[object, ...]:
+        words = getattr(each, "tokenizer", each)
+        if not hasattr(words, "get_vocab"):
+            return ()
+        return words.get_vocab(), words.special_tokens_map, words.chat_template, each.chat_template
+
+    if not hasattr(processor, "save_pretrained"):
+        return False
+    with suppress(OSError, ValueError, TypeError):  # The model may have none.
+        if essence(type(processor).from_pretrained(model)) == essence(processor):
+            return False
+    processor.save_pretrained(folder)
+    return True
+
+
+def update_in_place(model: Any, dense: Path) -> None:
+    """Gives a loaded model the weights of a dense checkpoint of its own kind."""
+    fresh, report = type(model).from_pretrained(dense, dtype=model.dtype, output_loading_info=True)
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"transformers does not find {missing[0]} among the decoded weights.")
+
+    def layout(each: Any) -> dict[str, Any]:
+        return {name: parameter.shape for name, parameter in each.named_parameters()}
+
+    if layout(fresh) == layout(model) and not any(each.is_meta for each in model.parameters()):
+        model.load_state_dict(fresh.state_dict())
+        return
+    # It has lost experts, or its head is no longer tied.
+    fresh.to(model.device if model.device.type != "meta" else "cpu").train(model.training)
+    fresh.config.name_or_path = model.config.name_or_path
+    for name, child in fresh.named_children():
+        setattr(model, name, child)
+    model.config = fresh.config
+
+
+def weight_sums(model: Any) -> dict[str, tuple[object, int]]:
+    """The type of each parameter, and a sum of its bits that is the same on any device."""
+    import torch
+
+    def bit_sum(values: Any) -> int:
+        words = values.detach().flatten().view(getattr(torch, f"int{8 * values.element_size()}"))
+        return sum(int(piece.sum()) for piece in words.split(1 << 20))
+
+    return {
+        name: (None, 0) if values.is_meta else (values.dtype, bit_sum(values))
+        for name, values in model.named_parameters()
+    }
+
+
+def configs_of(model: Any) -> dict[str, Any]:
+    configs = {"config.json": model.config}
+    if generation := getattr(model, "generation_config", None):
+        configs["generation_config.json"] = generation
+    return {name: json.loads(each.to_json_string(use_diff=False)) for name, each in configs.items()}
+
+
+def new_entries(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """What differs in `new`. Moving the weights to another type is no edit of the checkpoint."""
+    return {
+        key: new_entries(old[key], value)
+        if key.endswith(("_config", "config.json")) and old.get(key) and isinstance(value, dict)
+        else value
+        for key, value in new.items()
+        if value != old.get(key) and key != "dtype"
+    }
+
+
+def require_same_weights(model: Any, sums: dict[str, tuple[object, int]]) -> None:
+    """A parameter that has been cast or offloaded cannot be compared, and passes."""
+    now = weight_sums(model)
+    for name in sorted(now.keys() | sums.keys()):
+        before, after = sums.get(name), now.get(name)
+        if not before or not after or (before[0] == after[0] and before != after):
+            raise InputError(
+                f"`{name}` has changed since oneshot, and the compressed checkpoint lacks that "
+                "change. Pass save_compressed=False to save the model as it is now, or call "
+                "model.burnish.save_pretrained for the checkpoint."
+            )
+
+
+def save_attached(
+    model: Any,
+    sums: dict[str, tuple[object, int]],
+    configs: dict[str, Any],
+    save_directory: str | os.PathLike[str],
+    save_compressed: bool = True,
+    **options: Any,
+) -> None:
+    """`sums` and `configs` are of the model as `oneshot` left it."""
+    from burnish import _core
+
+    target = Path(save_directory)
+    if save_compressed:
+        require_same_weights(model, sums)
+        model.burnish._save(target, new_entries(configs, configs_of(model)))
+        warn_of_upload(options)
+        return
+    require_no_source(target, model.burnish._sources)
+    with TemporaryDirectory(prefix="burnish-") as scratch:
+        folder = Path(scratch, target.resolve().name)  # `push_to_hub` names the repository by it.
+        type(model).save_pretrained(model, folder, **options)
+        if not (folder / "config.json").exists():  # Only the main process saves.
+            return
+        if model.burnish.folder.is_dir():
+            _core.copy_side_files(Host(WARNING), str(model.burnish.folder), "", folder)
+        _core.copy_model(Host(NOTE), folder, target, "{}")
+
+
+def attach(model: Any, compressed: CompressedModel) -> None:
+    model.save_pretrained = partial(save_attached, model, weight_sums(model), configs_of(model))
+    model.burnish = compressed
