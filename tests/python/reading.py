@@ -40,7 +40,9 @@ def reader(tiny, tmp_path):
         saved = lifecycle.save(
             list(range(opened["count"] or most)), str(tmp_path / "set.safetensors")
         )
-        rows.said = " ".join(entry["message"] for entry in opened["log"] + saved["log"])
+        log = opened["log"] + saved["log"]
+        rows.said = " ".join(entry["message"] for entry in log)
+        rows.warnings = [entry["message"] for entry in log if entry["level"] == "warning"]
         return rows_in(tmp_path / "set.safetensors")
 
     return rows

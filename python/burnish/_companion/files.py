@@ -1,103 +1,152 @@
-"""Users' files as tables. They find where their rows are, and keep none of them."""
+"""Opens a user's file as a table, with the library for its format."""
 
+import bz2
 import csv
+import gzip
+import io
 import json
+import lzma
 import re
-from array import array
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import accumulate, chain, islice, tee
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from burnish._companion.tables import Indexed, Record, Table
-from burnish._errors import InputError, reason
+from burnish._companion.layouts import IMAGE_COLUMNS, SHEET_COLUMNS, is_chat
+from burnish._companion.tables import Batch, FileTable, Indexed, Record, Table
+from burnish._companion.token_set import write_errors
+from burnish._errors import Error, InputError, reason
 
 MAX_LINE = 100_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".parquet")
+ARROW_SUFFIXES = (".parquet", ".arrow", ".feather")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *ARROW_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".raw", "")
-# An array, or an object that is spread over lines.
-DOCUMENT_START = re.compile(r"\[|\{[ \t]*[\r\n]")
+SEPARATORS = ",;\t|"
+
+
+def open_zstd(path: Path) -> IO[bytes]:
+    import pyarrow
+
+    return io.BufferedReader(pyarrow.input_stream(path, compression="zstd"))
+
+
+def only_member(path: Path) -> str | None:
+    """The name of the file in a zip archive, if it holds exactly one."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
+        return names[0] if len(names) == 1 else None
+    return None
+
+
+def open_zip(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        if (name := only_member(path)) is None:
+            raise InputError(f"{path} is named as one file, but holds several. Unpack it.")
+        return archive.open(name)
+
+
+DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": open_zstd,
+    ".zip": open_zip,
+}
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in DECOMPRESSORS
+
+
+def unpacked_name(path: Path) -> Path:
+    return path.with_suffix("") if is_compressed(path) else path
+
+
+def format_of(path: Path) -> str:
+    """The suffix that names a file's format: `.jsonl` for `rows.jsonl.gz`."""
+    suffix = unpacked_name(path).suffix.lower()
+    if path.suffix.lower() == ".zip" and suffix not in TABLE_SUFFIXES:
+        return Path(only_member(path) or path).suffix.lower()
+    return suffix
+
+
+@contextmanager
+def read_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+    except Exception as error:  # The decoders raise many kinds.
+        raise InputError(f"{path} cannot be read: {reason(error)}.") from error
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    decompress = DECOMPRESSORS.get(path.suffix.lower())
+    with read_errors(path), decompress(path) if decompress else path.open("rb") as file:
+        yield file
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    with open_bytes(path) as file, io.TextIOWrapper(file, "utf-8-sig") as text:
+        yield text
 
 
 class Lines:
-    """The lines of a UTF-8 file, with or without a byte order mark, and with any kind of end."""
+    """Numbers the lines of a text file, and refuses one that is too long before it is all read."""
 
-    def __init__(self, path: Path, stream: Any) -> None:
-        self.path, self.stream = path, stream
-        self.offset = self.number = 0  # The bytes and the lines so far.
-
-    def seek(self, offset: int, number: int) -> None:
-        self.stream.seek(offset)
-        self.offset, self.number = offset, number
+    def __init__(self, path: Path, file: IO[str], number: int = 0) -> None:
+        self.path, self.file, self.number, self.characters = path, file, number, 0
 
     def __iter__(self) -> Iterator[str]:
-        while line := self.stream.readline(MAX_LINE):
+        while line := self.file.readline(MAX_LINE):
             self.number += 1
+            self.characters += len(line)
             if len(line) == MAX_LINE:
                 raise InputError(
                     f"{self.path} line {self.number} is longer than the limit of {MAX_LINE:,} "
                     "characters. Write one row a line."
                 )
-            self.offset += len(line) if line.isascii() else len(line.encode())
-            if line.endswith(("\r\n", "\r")):
-                line = line.rstrip("\r\n") + "\n"
-            yield line.removeprefix("\ufeff") if self.number == 1 else line
+            yield line
 
 
-@contextmanager
-def open_lines(path: Path) -> Iterator[Lines]:
-    with path.open(encoding="utf-8", newline="") as stream:
-        lines = Lines(path, stream)
-        try:
-            yield lines
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8."
-            ) from error
-        except csv.Error as error:
-            raise InputError(
-                f"{path} line {lines.number} is not valid CSV: {reason(error)}. Close each quoted "
-                'cell, and write a quote inside one as "".'
-            ) from error
+class LineTable(FileTable):
+    """JSON Lines. A position is an offset in the file, and the number of lines before it."""
 
+    BATCH_CHARACTERS = 32_768
 
-class LineTable(Table):
-    """Remembers the byte and the line at which each row starts."""
+    def rows(self, lines: Lines) -> Iterator[tuple[int, Any]]:
+        """Each row that is not blank, after the number of its first line."""
+        return ((lines.number, line) for line in lines if not line.isspace())
 
-    def __init__(self, path: Path, start: tuple[int, int] = (0, 0)) -> None:
-        self.path = path
-        self.offsets, self.numbers = array("q"), array("q")
-        self.unscanned = start
+    def parse(self, line: int, row: Any) -> Any:
+        return parse_json(row.rstrip(), self.path, line)
 
-    def size_up_to(self, most: int) -> int:
-        if len(self.offsets) < most:
-            with open_lines(self.path) as lines:
-                lines.seek(*self.unscanned)
-                for has_content in self.scan(lines):
-                    if has_content:
-                        self.offsets.append(self.unscanned[0])
-                        self.numbers.append(self.unscanned[1])
-                    self.unscanned = lines.offset, lines.number
-                    if len(self.offsets) == most:
-                        break
-        return min(len(self.offsets), most)
+    def batches(self, position: Any) -> Iterator[Batch]:
+        with open_text(self.path) as file:
+            lines, batch, seeks = Lines(self.path, file), [], not is_compressed(self.path)
+            if position:
+                file.seek(position[0])
+                lines.number = position[1]
+            for row in self.rows(lines):
+                batch.append(row)
+                if lines.characters >= self.BATCH_CHARACTERS:
+                    yield batch, (file.tell(), lines.number) if seeks else None
+                    batch, lines.characters = [], 0
+            yield batch, None
 
-    def scan(self, lines: Lines) -> Iterator[bool]:
-        """Reads a row at a time, and says whether it is more than blanks."""
-        return (bool(line) and not line.isspace() for line in lines)
-
-    def read(self, lines: Lines, place: str) -> Any:
-        return parse_json(next(iter(lines)).rstrip(), self.path, lines.number)
-
-    def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        with open_lines(self.path) as lines:
-            for index in indices:
-                lines.seek(self.offsets[index], self.numbers[index])
-                place = f"{self.path} line {lines.number + 1}"
-                yield Record(place, self.read(lines, place), self.path.parent)
+    def record(self, batch: Any, offset: int, index: int) -> Record:
+        line, row = batch[offset]
+        return Record(f"{self.path} line {line}", self.parse(line, row), self.path.parent)
 
 
 def parse_json(text: str, path: Path, first_line: int) -> Any:
@@ -114,180 +163,286 @@ def parse_json(text: str, path: Path, first_line: int) -> Any:
         ) from error
 
 
-def open_json(path: Path, known: Collection[str]) -> Table:
-    with open_lines(path) as lines:
-        start = lines.stream.read(4096).lstrip("\ufeff \t\r\n")
-        if not DOCUMENT_START.match(start):
-            return LineTable(path)
-        if path.stat().st_size > MAX_LINE:
-            raise InputError(
-                f"{path} is one JSON value of over {MAX_LINE:,} bytes. Save it as JSON Lines."
-            )
-        lines.seek(0, 0)
-        rows = parse_json("".join(lines), path, 1)
-    if isinstance(rows, dict):  # It wraps the rows, as in {"data": [...]}, or is the only one.
-        lists = [value for value in rows.values() if isinstance(value, list)]
-        wraps = len(lists) == 1 and not any(key.lower() in known for key in rows)
-        rows = lists[0] if wraps else [rows]
-    return Indexed(str(path), rows, path.parent)
+def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
+    """The rows of a file that is one JSON value: an array, a wrapper, or a table from pandas."""
+    if not isinstance(value, dict) or not value:
+        return value if isinstance(value, list) else [value]
+    members, names = list(value.values()), {key.lower() for key in value}
+    lists = [each for each in members if isinstance(each, list) and each]
+    objects = [each for each in members if isinstance(each, dict) and "bytes" not in each]
+    is_named = not names.isdisjoint(known)
+    if not is_named and (
+        all(map(str.isdigit, names))
+        or (objects == members and any(key.lower() in known for key in members[0]))
+    ):
+        return members  # pandas' orient "index".
+    if {"columns", "data"} <= value.keys() <= {"columns", "data", "index"}:
+        frame = value  # Its orient "split".
+    elif objects == members or (
+        lists == members
+        and any(
+            isinstance(column[0], str if key.lower() in {"text", *SHEET_COLUMNS} else list)
+            for key, column in value.items()
+            if key.lower() in known
+        )
+    ):
+        frame = {"data": value}  # Its default orient, "columns", or a list for each column.
+    else:
+        lists = [each for each in lists if isinstance(each[0], dict)] or lists
+        return lists[0] if len(lists) == 1 and not is_named and not is_chat(lists[0]) else [value]
+    import pandas
+
+    return list(pandas.DataFrame(**frame, dtype=object).to_dict("records"))
 
 
 class CsvTable(LineTable):
-    """Its header is the first row that names a `known` column, and shows the separator."""
+    """Read by Python's `csv`, the only one of the readers at hand that refuses a stray quote.
 
-    SEPARATORS = ",;\t|"
+    pyarrow and pandas drop the quotes of `"Hello," she said`, and join the rows after a quote that
+    is never closed.
+    """
+
     NO_SEPARATOR = "\x1f"  # For a single column, whose commas need no quotes.
     MOST_TITLE_LINES = 20
     FENCE = "```"  # Around a table that was copied from Markdown.
 
-    def __init__(self, path: Path, known: Collection[str]) -> None:
+    def __init__(self, path: Path, known: Collection[str], note: Callable[[str], None]) -> None:
+        super().__init__(path)
         csv.field_size_limit(MAX_LINE)
-        self.path, self.known = path, known
-        self.columns: list[str] = []
-        self.separator = self.NO_SEPARATOR
-        self.padded = self.fenced = False
-        with open_lines(path) as lines:
-            super().__init__(path, self.read_header(lines))
-        self.header_line = self.unscanned[1]
+        self.note, self.columns, self.header_line, self.fenced = note, [""], 0, False
+        self.dialect: dict[str, Any] = {"delimiter": self.NO_SEPARATOR, "strict": True}
+        with open_text(path) as file, suppress(csv.Error):  # Reading the rows reports that.
+            self.find_header(enumerate(Lines(path, file), start=1), known)
+        names = [name.lower() for name in self.columns if name.lower() in known]
+        if twice := [name for name in known if names.count(name) > 1]:
+            raise InputError(f"{path} has two columns named `{twice[0]}`. Rename one.")
+        if self.header_line > 1:
+            note(f"{path}: taking line {self.header_line} as the header.")
 
-    def read_header(self, lines: Lines) -> tuple[int, int]:
+    def find_header(self, lines: Iterator[tuple[int, str]], known: Collection[str]) -> None:
+        """It is the first row that names a `known` column, or else the widest."""
         best = (False, 0)
-        start = 0, 0
-        for line in islice(lines, self.MOST_TITLE_LINES):
-            if line.startswith(self.FENCE) and not self.columns:
-                self.fenced = True
-                continue
-            for separator in self.SEPARATORS:
+        for _ in range(self.MOST_TITLE_LINES):
+            number, line = next(lines, (0, ""))
+            self.fenced |= line.startswith(self.FENCE) and not self.header_line
+            for separator in "" if line.lower().startswith(("sep=", self.FENCE)) else SEPARATORS:
                 reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
                 cells = [cell.strip() for cell in next(reader, [])]
                 # A row of data may hold a word such as "text", and then mostly a number too.
                 is_data = best[1] >= len(cells) and any(cell.isdigit() for cell in cells)
-                merit = (
-                    not is_data and any(cell.lower() in self.known for cell in cells),
-                    len(cells),
-                )
-                if any(cells) and merit > best and not line.lower().startswith("sep="):
-                    best, self.columns, start = merit, cells, (lines.offset, lines.number)
-                    self.separator = separator if len(cells) > 1 else self.NO_SEPARATOR
-                    self.padded = 0 < len(cells) - 1 <= line.count(f"{separator} ")
+                merit = not is_data and any(cell.lower() in known for cell in cells), len(cells)
+                if any(cells) and merit > best:
+                    best, self.columns, self.header_line = merit, cells, number
+                    self.dialect |= {
+                        "delimiter": separator if len(cells) > 1 else self.NO_SEPARATOR,
+                        "skipinitialspace": 0 < len(cells) - 1 <= line.count(f"{separator} "),
+                    }
             if best[0]:
-                break
-            self.finish_row(line, lines)
-        counts = Counter(name.lower() for name in self.columns)
-        if twice := [name for name, count in counts.items() if name in self.known and count > 1]:
-            raise InputError(f"{self.path} has two columns named `{twice[0]}`. Rename one.")
-        return start
+                return
+            lines, ahead = tee(lines)
+            with suppress(csv.Error):  # Skips the rest of a quoted cell, if its quote is closed.
+                next(csv.reader(chain([line], (text for _, text in ahead)), **self.dialect))
+                lines = ahead
 
-    def finish_row(self, line: str, lines: Lines) -> None:
-        """A quoted cell may go on over more lines, none of which is a header."""
-        position = lines.offset, lines.number
+    def rows(self, lines: Lines) -> Iterator[tuple[int, Any]]:
+        start = max(lines.number, self.header_line) + 1
         try:
-            next(self.rows(chain([line], lines)))
-        except csv.Error:  # A title may open a quote and never close it.
-            lines.seek(*position)
-
-    def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        return csv.reader(
-            lines, delimiter=self.separator, skipinitialspace=self.padded, strict=True
-        )
-
-    def scan(self, lines: Lines) -> Iterator[bool]:
-        for cells in self.rows(lines):
-            yield any(cell.strip() for cell in cells) and not (
-                self.fenced and cells == [self.FENCE]
-            )
-
-    def read(self, lines: Lines, place: str) -> Any:
-        cells = next(self.rows(lines))
-        if any(cells[len(self.columns) :]):
+            for cells in csv.reader(islice(lines, start - 1 - lines.number, None), **self.dialect):
+                if any(map(str.strip, cells)) and not (self.fenced and cells == [self.FENCE]):
+                    if "quoting" in self.dialect and len(cells) < len(self.columns):
+                        raise csv.Error("a quote is left open, or a cell is missing")
+                    yield start, cells
+                start = lines.number + 1
+        except csv.Error as error:
             raise InputError(
-                f"{place} has {len(cells)} cells, and the header {len(self.columns)}. Put quotes "
-                f"around a cell that holds {self.separator!r}."
+                f"{self.path} line {lines.number} is not valid CSV: {reason(error)}. Close each "
+                'quoted cell, and write a quote inside one as "".'
+            ) from error
+
+    def size_up_to(self, most: int) -> int:
+        try:
+            return super().size_up_to(most)
+        except InputError as error:
+            has_tabs = self.dialect["delimiter"] == "\t" or (
+                format_of(self.path) == ".tsv" and len(self.columns) == 1
             )
-        cells += [""] * (len(self.columns) - len(cells))
+            if not has_tabs or "quoting" in self.dialect or type(error.__cause__) is not csv.Error:
+                raise
+        self.note(f"{self.path} does not quote its cells as CSV does, so its quotes are text.")
+        self.dialect["quoting"] = csv.QUOTE_NONE
+        super().__init__(self.path)
+        return super().size_up_to(most)
+
+    def parse(self, line: int, row: Any) -> Any:
+        if any(row[len(self.columns) :]):
+            raise InputError(
+                f"{self.path} line {line} has {len(row)} cells, and the header "
+                f"{len(self.columns)}. Put quotes around a cell that holds "
+                f"{self.dialect['delimiter']!r}."
+            )
+        cells = chain(row, [""] * len(self.columns))
         return {name: cell for name, cell in zip(self.columns, cells, strict=False) if name}
 
 
-class ParquetTable(Table):
-    BATCH_ROWS = 64
+class ArrowTable(FileTable):
+    """Arrow's stream or file format. `source` is the file, unpacked if `path` is compressed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, source: Path) -> None:
+        super().__init__(path)
+        self.source = source
+
+    def batches(self, position: Any) -> Iterator[Batch]:
+        import pyarrow
+
+        with read_errors(self.path), pyarrow.memory_map(str(self.source)) as file:
+            if file.read_at(6, 0) == b"ARROW1":
+                reader = pyarrow.ipc.open_file(file)
+                for number in range(position or 0, reader.num_record_batches):
+                    yield reader.get_batch(number), number + 1
+            else:
+                yield from ((batch, None) for batch in pyarrow.ipc.open_stream(file))
+
+    def record(self, batch: Any, offset: int, index: int) -> Record:
+        with read_errors(self.path):
+            one = batch.slice(offset, 1)
+            one.validate(full=True)  # Arrow trusts the offsets in a file.
+            row = one.to_pylist(maps_as_pydicts="strict")[0]
+            encoded = [field.name for field in one.schema if "arrow.json" in str(field.type)]
+            if encoded:  # `datasets` stores objects whose keys differ as JSON text.
+                from datasets import Features
+
+                features = Features.from_arrow_schema(one.schema)
+                row |= {name: features.decode_column([row[name]], name)[0] for name in encoded}
+        return Record(f"{self.path} row {index + 1}", row, self.path.parent, padded=not encoded)
+
+
+class ParquetTable(ArrowTable):
+    """A position is the number of a row group."""
+
+    def __init__(self, path: Path, source: Path) -> None:
         from pyarrow import parquet
 
-        self.path = path
-        with self.errors():
-            self.file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        self.size = self.file.metadata.num_rows
+        super().__init__(path, source)
+        with read_errors(path):
+            self.footer = parquet.read_metadata(source)
+            groups = range(self.footer.num_row_groups)
+            self.starts = [0, *accumulate(self.footer.row_group(i).num_rows for i in groups)]
+        self.positions, self.size, self.is_counted = list(groups), self.starts.pop(), True
 
-    @contextmanager
-    def errors(self) -> Iterator[None]:
-        from pyarrow import ArrowException
+    def batches(self, position: Any) -> Iterator[Batch]:
+        from pyarrow import parquet
 
-        try:
-            yield
-        except (ArrowException, OSError) as error:
-            raise InputError(f"{self.path} is not sound Parquet: {reason(error)}.") from error
-
-    def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        left = list(reversed(indices))
-        end = 0
-        for group in range(self.file.num_row_groups):
-            first, end = end, end + self.file.metadata.row_group(group).num_rows
-            batches = self.file.iter_batches(self.BATCH_ROWS, [group], use_threads=False)
-            while left and left[-1] < end:
-                with self.errors():
-                    batch = next(batches)
-                while left and left[-1] < first + len(batch):
-                    index = left.pop()
-                    row = batch.slice(index - first, 1).to_pylist()[0]
-                    yield Record(f"{self.path} row {index + 1}", row, self.path.parent)
-                first += len(batch)
+        options = {"metadata": self.footer, "buffer_size": 1 << 20, "pre_buffer": False}
+        with read_errors(self.path), parquet.ParquetFile(self.source, **options) as file:
+            for group in self.positions[position:]:
+                for batch in file.iter_batches(64, [group], use_threads=False):
+                    yield batch, None
 
 
-class TextTable(Table):
-    """One document. A large one is in pieces, so that rows come from all over it."""
+class TextTable(FileTable):
+    """One document. A large one is in pieces, so that samples come from all over it."""
 
     WHOLE_BYTES = 8_000_000
     PIECE_BYTES = 65_536
     continuous = True
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        size = path.stat().st_size
+        super().__init__(path)
+        with open_bytes(path) as file:
+            size = len(file.read(self.WHOLE_BYTES + 1)) if is_compressed(path) else file.seek(0, 2)
         self.piece = self.PIECE_BYTES if size > self.WHOLE_BYTES else self.WHOLE_BYTES
-        self.size = -(-size // self.piece)
+        if not is_compressed(path):
+            self.starts = list(range(-(-size // self.piece)))
+            self.positions, self.size, self.is_counted = self.starts, len(self.starts), True
 
-    def start_of(self, index: int, file: Any) -> int:
-        """Past a line's end, or failing that between two characters."""
-        file.seek(index * self.piece)
-        ahead = file.read(self.piece // 2) if index > 0 else b""
+    def start_in(self, block: bytes) -> int:
+        """A piece starts after a line's end, or failing that between two characters."""
+        ahead = block[: self.piece // 2]
         within = next((i for i, byte in enumerate(ahead) if byte & 0xC0 != 0x80), len(ahead))
-        return index * self.piece + (ahead.find(b"\n") + 1 or within)
+        return ahead.find(b"\n") + 1 or within
 
-    def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        with open_lines(self.path) as lines:
-            file = lines.stream.buffer
-            for index in indices:
-                start, end = self.start_of(index, file), self.start_of(index + 1, file)
-                file.seek(start)
-                text = file.read(end - start).decode("utf-8-sig")
-                if "\0" in text:
-                    raise InputError(
-                        f"{self.path} holds NUL bytes, so it is not text. Save it as UTF-8."
-                    )
-                text = text.replace("\r\n", "\n").replace("\r", "\n")
-                yield Record(f"{self.path} from byte {start:,}", {"text": text})
+    def batches(self, position: Any) -> Iterator[Batch]:
+        with open_bytes(self.path) as file:
+            offset = file.seek(position * self.piece) if position else 0
+            block = file.read(self.piece)
+            while block:
+                start, after = self.start_in(block) if offset else 0, file.read(self.piece)
+                yield [(offset + start, block[start:] + after[: self.start_in(after)])], None
+                block, offset = after, offset + self.piece
+
+    def record(self, batch: Any, offset: int, index: int) -> Record:
+        start, piece = batch[0]
+        with read_errors(self.path):
+            text = io.TextIOWrapper(io.BytesIO(piece), "utf-8-sig").read()
+        if "\0" in text:
+            raise InputError(f"{self.path} holds NUL bytes, so it is not text. Save it as UTF-8.")
+        return Record(f"{self.path} from byte {start:,}", {"text": text})
 
 
-def open_file(path: Path, known: Collection[str]) -> Table:
-    """`known` has the names, in lower case, of the columns that would be of use."""
-    suffix = path.suffix.lower()
-    if suffix in JSON_SUFFIXES:
-        return open_json(path, known)
-    if suffix in (".csv", ".tsv"):
-        return CsvTable(path, known)
-    if suffix == ".parquet":
-        return ParquetTable(path)
-    if suffix in TEXT_SUFFIXES:
+def head_of(path: Path) -> str:
+    with open_bytes(path) as file:
+        return file.read(65_536).decode("utf-8-sig", "replace").lstrip()
+
+
+@dataclass
+class Opener:
+    known: Collection[str]  # The names, in lower case, of the columns that would be of use.
+    note: Callable[[str], None]
+    scratch: Path
+
+    def open(self, path: Path) -> Table:
+        suffix = format_of(path)
+        if suffix in JSON_SUFFIXES:
+            return self.open_json(path)
+        if suffix in ARROW_SUFFIXES:
+            return (ParquetTable if suffix == ".parquet" else ArrowTable)(path, self.unpack(path))
+        if suffix not in (*TABLE_SUFFIXES, *TEXT_SUFFIXES):
+            raise InputError(
+                f'{path}: cannot read a "{suffix}" file as a dataset. Save it as .jsonl.'
+            )
+        if self.is_table(path):
+            return CsvTable(path, self.known, self.note)
+        head = head_of(path)
+        keys = re.findall(r"""["']([\w ]+)["']\s*:""", head.lower())
+        if re.match(r"""(\[\s*)?\{\s*["']""", head) and any(key in self.known for key in keys):
+            raise InputError(
+                f"{path} is named as plain text, but starts as JSON Lines or JSON. Give it the "
+                "extension .jsonl, or its syntax would be tokenized too."
+            )
         return TextTable(path)
-    raise InputError(f'{path}: cannot read a "{suffix}" file as a dataset. Save it as .jsonl.')
+
+    def is_table(self, path: Path) -> bool:
+        """A text file is one if it starts with column names, as Flickr's `captions.txt` does."""
+        if format_of(path) not in TEXT_SUFFIXES:
+            return format_of(path) in TABLE_SUFFIXES
+        cells = re.split(f"[{SEPARATORS}]", re.split("[\r\n]", head_of(path))[0].lower())
+        names = [cell.strip('"') for cell in cells]
+        is_header = all(map(str.isidentifier, names)) and any(name in self.known for name in names)
+        return len(names) > 1 and (is_header or names[0].strip() in IMAGE_COLUMNS)
+
+    def open_json(self, path: Path) -> Table:
+        with open_text(path) as file:
+            first = next((line for line in Lines(path, file) if not line.isspace()), "").strip()
+            is_spread = first.startswith("[") or first.endswith(("{", "[", ","))
+            if not is_spread and not (first and all(map(str.isspace, Lines(path, file)))):
+                return LineTable(path)
+        with open_text(path) as file:
+            if len(text := file.read(MAX_LINE + 1)) > MAX_LINE:
+                raise InputError(
+                    f"{path} is one JSON value of over {MAX_LINE:,} characters. Save it as JSON "
+                    "Lines."
+                )
+            value = parse_json(text.rstrip(), path, 1)
+            rows = rows_of_json(value, self.known)
+        is_one_line = not is_spread and rows == [value]
+        return LineTable(path) if is_one_line else Indexed(str(path), rows, path.parent)
+
+    def unpack(self, path: Path) -> Path:
+        """Parquet and Arrow are not read from front to back, so they need a plain copy."""
+        if not is_compressed(path):
+            return path
+        with write_errors(self.scratch):
+            copy = Path(tempfile.mkdtemp(dir=self.scratch), unpacked_name(path).name)
+        with open_bytes(path) as packed, write_errors(copy), copy.open("wb") as file:
+            shutil.copyfileobj(packed, file)
+        return copy

@@ -30,6 +30,9 @@ KNOWN_COLUMNS = frozenset(
         *CAPTION_COLUMNS,
     )
 )
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+IMAGE_PARTS = ("image", "image_url", "input_image")
+RESULT = "Result"  # No message has this key of its own, since those are put in lower case.
 SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
 CAPTION_QUESTION = "What does this image show?"
 IMAGE_MARK = re.compile(r"\n?<image>\n?")
@@ -72,6 +75,57 @@ def unquoted(value: Any) -> Any:
     return value
 
 
+def decoded(value: Any) -> Any:
+    """An object that is stored as JSON text. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def objects_in(value: Any) -> Any:
+    """A list of tools or calls. The list, or each object in it, may be JSON text."""
+    value = decoded(unquoted(value))
+    value = [value] if isinstance(value, Mapping) else value
+    return [decoded(item) for item in value] if isinstance(value, list) else value
+
+
+def plain(value: Any, drops_nulls: bool, depth: int = 0) -> Any:
+    """With lists in place of pandas' arrays of objects, at every depth."""
+    if isinstance(value, Mapping) and depth < 100:
+        return {
+            key: plain(member, drops_nulls, depth + 1)
+            for key, member in value.items()
+            if member is not None or not drops_nulls
+        }
+    value = value if isinstance(value, str) else unquoted(value)
+    if isinstance(value, list) and depth < 100:
+        return [plain(item, drops_nulls, depth + 1) for item in value]
+    return value
+
+
+def without_padding(row: Row, padded: bool) -> Row:
+    """Drops the nulls with which Arrow gives every object in a column the same keys.
+
+    They outlast an export to JSON, where a user's message with null `tool_calls` shows them. In
+    other JSON, a null is something that the author wrote.
+    """
+    nested = {
+        name: plain(unquoted(row[name]), False)
+        for name in (*CHAT_COLUMNS, *QUESTION_COLUMNS, *ANSWER_COLUMNS, "text", "tools")
+        if name in row and (name in CHAT_COLUMNS or not isinstance(row[name], str))
+    }
+    padded = padded or any(
+        isinstance(turn, Mapping)
+        and turn.get("role") == "user"
+        and turn.get("tool_calls", 0) is None
+        for turns in nested.values()
+        if isinstance(turns, list)
+        for turn in turns
+    )
+    return row | {name: plain(value, padded) for name, value in nested.items()}
+
+
 def text_of(value: Any, place: str) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value) if is_given(value) else ""
@@ -98,13 +152,17 @@ def parts_of(content: Any, marked: bool, place: str) -> list[Row]:
     parts = []
     for item in content:
         part = fields_of(item, place)
-        if part.get("type") in ("image", "image_url", "input_image"):
+        if part.get("type") in IMAGE_PARTS:
             parts.append(
                 {
                     "type": "image",
                     "source": first_given(part, ("image", "image_url", "path", "url")),
                 }
             )
+        elif part.get("type") in REASONING_KEYS:
+            thought = first_given(part, (*REASONING_KEYS, "text"))
+            text = "".join(each.get("text", "") for each in parts_of(thought, False, place))
+            parts.append({"type": "thinking", "text": text})
         elif isinstance(part.get("text"), str):
             parts.append(text_part(text_of(part["text"], place)))
         else:
@@ -112,24 +170,44 @@ def parts_of(content: Any, marked: bool, place: str) -> list[Row]:
     return parts
 
 
+def is_result(content: Any) -> bool:
+    """Whether a tool's message holds a JSON value, and not text or parts of text."""
+    if isinstance(content, list):
+        return not content or not all(
+            isinstance(item, Mapping)
+            and (item.get("type") in ("text", *IMAGE_PARTS) or item.keys() == {"text"})
+            for item in content
+        )
+    return isinstance(content, Mapping | bool)
+
+
 def message_of(value: Any, marked: bool, place: str) -> Row:
-    message = {key: member for key, member in fields_of(value, place).items() if member is not None}
+    """Its `content` becomes a list of parts. A tool's JSON value goes under RESULT instead."""
+    fields = fields_of(decoded(value), place)
+    message = {key: member for key, member in fields.items() if member is not None}
     if "role" not in message and isinstance(message.get("from"), str):  # ShareGPT.
         speaker = message.pop("from").strip().lower()
         message |= {"role": SPEAKERS.get(speaker, speaker), "content": message.pop("value", None)}
-    content = (
-        unquoted(message["content"])
-        if hasattr(message.get("content"), "tolist")
-        else message.get("content")
-    )
-    if not isinstance(message.get("role"), str) or (
-        content is None and not message.get("tool_calls")
+    calls = objects_in(message.pop("tool_calls", None))
+    if not calls and (call := message.pop("function_call", None)):  # OpenAI's older form.
+        calls = [{"type": "function", "function": decoded(call)}]
+    if calls:
+        if not isinstance(calls, list) or not all(isinstance(call, Mapping) for call in calls):
+            raise InputError(f"{place}: its `tool_calls` are {shown(calls)}; expected objects.")
+        message["tool_calls"] = calls
+    role, content = message.get("role"), message.get("content")
+    if not isinstance(role, str) or (
+        content is None and not calls and first_given(message, REASONING_KEYS) is None
     ):
         raise InputError(f"{place} is {shown(value)}; expected a `role` and a `content` of text.")
-    return message | {
-        "role": message["role"].strip().lower(),
-        "content": parts_of(content, marked, place),
-    }
+    role = role.strip().lower()
+    if role in ("tool", "function", "ipython") and is_result(content):
+        return message | {"role": role, "content": [], RESULT: content}
+    parts = parts_of(content, marked, place)
+    if thoughts := [part["text"] for part in parts if part["type"] == "thinking"]:
+        message["reasoning_content"] = "\n".join(thoughts)
+        parts = [part for part in parts if part["type"] != "thinking"]
+    return message | {"role": role, "content": parts}
 
 
 def chat_of(turns: Any, images: list[Any], place: str) -> Row:
@@ -160,6 +238,11 @@ def chat_of(turns: Any, images: list[Any], place: str) -> Row:
     }
 
 
+def is_chat(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, Mapping) and any(str(key).lower() in ("role", "from") for key in first)
+
+
 def system_turns(row: Row) -> list[Row]:
     content = first_given(row, ("system", "system_prompt"))
     return [] if content is None else [{"role": "system", "content": content}]
@@ -182,8 +265,8 @@ def exchanges(pairs: list[Any], row: Row, place: str) -> Row:
     turns = system_turns(row) + [
         {"role": "assistant" if i % 2 else "user", "content": text} for i, text in enumerate(texts)
     ]
-    plain = "\n\n".join(text_of(turn["content"], place) for turn in turns)
-    return chat_of(turns if texts[-1] else turns[:-1], images_of(row), place) | {"plain": plain}
+    joined = "\n\n".join(text_of(turn["content"], place) for turn in turns)
+    return chat_of(turns if texts[-1] else turns[:-1], images_of(row), place) | {"plain": joined}
 
 
 def holds_words(value: Any, depth: int = 0) -> bool:
@@ -202,23 +285,32 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
     """`image_mark` stands for an image in text that has been through the chat template."""
     images = images_of(row)
     text = row.get("text")
+    tools = {"tools": objects_in(first_given(row, ("tools",)))}
     if isinstance(text, list) and text and isinstance(text[0], Mapping):
-        return chat_of(text, images, place)
+        return chat_of(text, images, place) | tools
     if is_given(text) and not (images and not (image_mark and image_mark in str(text))):
         prompt = row.get("prompt") if isinstance(row.get("prompt"), str) else None
         return {"text": text_of(text, place), "images": images, "prompt": prompt}
     if (turns := first_given(row, CHAT_COLUMNS)) is not None:
         turns = unquoted(turns)
         turns = system_turns(row) + turns if isinstance(turns, list) else turns
-        return chat_of(turns, images, place) | {"tools": unquoted(first_given(row, ("tools",)))}
+        return chat_of(turns, images, place) | tools
     if isinstance(pairs := unquoted(row.get("texts")), list) and all(
         isinstance(pair, Mapping) and {"user", "assistant"} <= pair.keys() for pair in pairs
     ):
         return exchanges([(pair["user"], pair["assistant"]) for pair in pairs], row, place)
+    if (
+        is_chat(turns := unquoted(first_given(row, QUESTION_COLUMNS)))
+        and row.keys() & ANSWER_COLUMNS
+    ):
+        answer = first_given(row, ANSWER_COLUMNS)
+        if is_chat(unquoted(answer)):
+            turns = turns + unquoted(answer)
+        elif answer is not None:
+            turns = [*turns, {"role": "assistant", "content": answer}]
+        system = [] if turns[0].get("role") == "system" else system_turns(row)
+        return chat_of(system + turns, images, place) | tools
     if "prompt" in row and "completion" in row:
-        prompt, completion = unquoted(row["prompt"]), unquoted(row["completion"])
-        if isinstance(prompt, list) and isinstance(completion, list):
-            return chat_of(prompt + completion, images, place)
         prompt = text_of(row["prompt"], place)
         return {
             "text": prompt + text_of(row["completion"], place),

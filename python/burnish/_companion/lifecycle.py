@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from burnish._companion.files import Opener
 from burnish._companion.images import check_sizes, looks_like_image, open_image
 from burnish._companion.layouts import (
     IMAGE_COLUMNS,
@@ -18,6 +19,7 @@ from burnish._companion.layouts import (
     is_given,
     recognise,
     unquoted,
+    without_padding,
 )
 from burnish._companion.processor import Processor
 from burnish._companion.registry import find_registered
@@ -68,23 +70,29 @@ class Lifecycle:
         text_column: str,
         image_options: list[str],
         scratch: str,
+        max_tokens: int = 0,
         **loading: Any,
     ) -> dict[str, Any]:
+        """With `max_tokens`, only so many tokens at the start of each sample need to be right."""
         source = name if self.hooks.source is None else self.hooks.source
-        self.processor = Processor(model, sees, image_options, self.hooks.processor)
+        self.processor = Processor(model, sees, image_options, self.hooks.processor, self.say)
         self.text_column = text_column.strip().lower()
         is_name = isinstance(source, str) and not os.path.exists(source)
         self.template = find_registered(source).template if is_name and not text_column else ""
         known = {self.text_column} if text_column else KNOWN_COLUMNS | SHEET_COLUMNS
-        self.table = Loader(
-            known, self.say, Path(scratch), **loading, hub_arguments=self.hooks.hub_arguments
-        ).load(source)
+        opener = Opener(known, self.say, Path(scratch))
+        self.table = Loader(opener, **loading, hub_arguments=self.hooks.hub_arguments).load(source)
+        # Running text becomes windows, and a collator may keep any part of a sample.
+        if not self.table.continuous and not self.hooks.collate:
+            self.processor.max_tokens = max_tokens
         return self.answer(
             count=None if self.hooks.in_order else self.table.count(),
             continuous=self.table.continuous,
         )
 
-    def save(self, indices: list[int], output: str, tokenizer: str = "") -> dict[str, Any]:
+    def save(
+        self, indices: list[int], output: str, metadata: Mapping[str, str] | None = None
+    ) -> dict[str, Any]:
         stages = {
             "preprocess": self.preprocess,
             "rename": self.rename,
@@ -96,7 +104,7 @@ class Lifecycle:
         if not isinstance(self.table, Stream):
             size = self.table.size_up_to(max(indices, default=0) + 1)
             indices = [index for index in indices if index < size]
-        with TokenSetWriter(output, self.table.continuous, tokenizer) as writer:
+        with TokenSetWriter(output, self.table.continuous, metadata) as writer:
             for record in self.table.take(indices):
                 row = record.value
                 columns["load"] |= dict.fromkeys(map(str, row) if isinstance(row, Mapping) else ())
@@ -181,7 +189,7 @@ class Lifecycle:
         if pictured and is_given(row.get("text")):  # Only text can hold the mark.
             check_sizes(images_of(row), record.folder, record.place)  # Before the processor loads.
             mark = self.processor.image_mark
-        row = recognise(row, mark, record.place)
+        row = recognise(without_padding(row, record.padded), mark, record.place)
         if row.get("images") and not self.processor.sees:
             raise InputError(
                 f"{record.place} has an image, and {self.processor.model} has no vision tower that "

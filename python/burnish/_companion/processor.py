@@ -1,11 +1,13 @@
 """A model's own tokenizer, chat template and image processor."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from burnish._companion.tool_calls import Adapter
 from burnish._errors import InputError, listed, reason
 
 Row = dict[str, Any]
@@ -17,6 +19,8 @@ LOCAL = {"local_files_only": True, "trust_remote_code": False}
 # A tokenizer needs hundreds of bytes a character, so longer text goes in pieces, cut at line ends.
 # The usual test sets, whose published perplexities come from one call, fit in one.
 PIECE_CHARACTERS = 2_000_000
+# The length of the first attempt at a long sample's start, for each token that is needed.
+CHARACTERS_PER_TOKEN = 8
 
 
 def read_options(options: Sequence[str]) -> Row:
@@ -63,9 +67,15 @@ class Processor:
     """Loads its parts when they are first needed, unless a tokenizer or a processor is `given`."""
 
     def __init__(
-        self, model: str, sees: bool, image_options: Sequence[str] = (), given: Any = None
+        self,
+        model: str,
+        sees: bool,
+        image_options: Sequence[str] = (),
+        given: Any = None,
+        say: Callable[[str, str], None] = lambda message, level: None,
     ) -> None:
-        self.model, self.sees, self.given = model, sees, given
+        self.model, self.sees, self.given, self.say = model, sees, given, say
+        self.max_tokens = 0  # If set, a sample may be cut anywhere after so many tokens.
         self.settings = read_options(image_options)
         if self.settings and not sees:
             raise InputError(f"--image-option: {model} has no vision tower.")
@@ -139,18 +149,31 @@ class Processor:
                 f"{place} holds `messages`, but {self.model} has no chat template. Give rows "
                 "with `text` instead, or plain text."
             )
+        owner = self.inner if self.inner.chat_template else self.tokenizer
+
+        def render(turns: list[Row], tools: Any = tools) -> str:
+            try:
+                return str(
+                    owner.apply_chat_template(
+                        turns, tools=tools, tokenize=False, add_generation_prompt=for_answer
+                    )
+                )
+            except Exception as error:
+                raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error
+
         texts = ["".join(part.get("text", "") for part in each["content"]) for each in messages]
         if self.inner is self.tokenizer:
             messages = [
                 each | {"content": text} for each, text in zip(messages, texts, strict=True)
             ]
-        try:
-            owner = self.inner if self.inner.chat_template else self.tokenizer
-            whole: str = owner.apply_chat_template(
-                messages, tools=tools, tokenize=False, add_generation_prompt=for_answer
-            )
-        except Exception as error:
-            raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error
+        adapter = Adapter(render, place)
+        messages = adapter.adapt(messages)
+        whole = render(messages)
+        with suppress(InputError):
+            if tools and render(messages, None) == whole:
+                adapter.dropped.append("`tools`")
+        for what in adapter.dropped:
+            self.say(f"The model's chat template leaves out the samples' {what}.", "warning")
         for message, text in zip(messages, texts, strict=True):
             if message["role"] not in USUAL_ROLES and text.strip() not in whole:
                 raise InputError(
@@ -163,6 +186,9 @@ class Processor:
         )
 
     def encode(self, text: str, images: list[Any], adds_special: bool, place: str) -> Row:
+        if self.max_tokens:  # The processor needs every image's mark, so only the rest is cut.
+            kept = text.rfind(self.image_mark or "") if images else 0
+            text = text[:kept] + self.shortened(text[kept:])
         if not images:
             return {"input_ids": self.tokenize(text, adds_special)}
         if self.inner is self.tokenizer:
@@ -178,6 +204,28 @@ class Processor:
         except Exception as error:
             raise InputError(f"{place}: the processor failed: {reason(error)}.") from error
         return dict(row) | {"input_ids": row["input_ids"][0]}
+
+    def shortened(self, text: str) -> str:
+        """A start of a long text, whose first `max_tokens` tokens are those of the whole.
+
+        A cut changes only the tokens near it. So the start is doubled until doubling it again
+        changes none of the tokens that are needed.
+        """
+        length, needed = CHARACTERS_PER_TOKEN * max(self.max_tokens, 512), self.max_tokens + 1
+        earlier: list[int] = []
+        if len(text) <= 8 * length:  # Looking for the cut would take longer.
+            return text
+        while length < len(text):
+            ids = self.tokenize(text[:length], False)[:needed]
+            if len(ids) == needed and ids == earlier:
+                self.say(
+                    "Very long samples are tokenized only as far as --seq-len needs, so more "
+                    "tokens are cut than are counted.",
+                    "note",
+                )
+                return text[:length]
+            earlier, length = ids, 2 * length
+        return text
 
     def tokenize(self, text: str, adds_special: bool) -> list[int]:
         ids: list[int] = []

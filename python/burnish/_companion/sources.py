@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from burnish._companion.files import TABLE_SUFFIXES
-from burnish._companion.folders import Files, Splits, is_held_out
+from burnish._companion.files import TABLE_SUFFIXES, Opener, format_of, only_member, unpacked_name
+from burnish._companion.folders import Folder, Splits, is_held_out, unzip
 from burnish._companion.hub import hub_errors
 from burnish._companion.registry import find_registered
 from burnish._companion.tables import (
@@ -21,11 +21,13 @@ from burnish._companion.tables import (
     Slice,
     Stream,
     Table,
+    is_padded,
     named_failures,
     numbered,
     read_slices,
     records_of,
 )
+from burnish._companion.token_set import write_errors
 from burnish._errors import InputError, MachineError, listed, reason
 
 # A slice that ends within so many rows is streamed, and nothing after it is downloaded.
@@ -34,9 +36,7 @@ MOST_STREAMED_ROWS = 20_000
 
 @dataclass
 class Loader:
-    known_columns: Collection[str]
-    note: Callable[[str], None]
-    scratch: Path
+    opener: Opener
     split: str = ""
     subset: str = ""
     dvc_repository: str = ""
@@ -66,7 +66,7 @@ class Loader:
         opened = cache(lambda split: splits[split]())
         tables = [opened(self.find_split(name, list(splits), each.name)) for each in slices]
         parts = list(zip(tables, slices, strict=True))
-        if any(table.continuous and (each.start or each.end) for table, each in parts):
+        if any(table.continuous and each.bounds for table, each in parts):
             raise InputError(
                 f"{name} is running text, with no rows for --split to count. Use --samples."
             )
@@ -90,6 +90,9 @@ class Loader:
 
     @staticmethod
     def find_split(dataset: str, names: list[str], wanted: str) -> str:
+        if wanted in names:  # A folder gives its default split the empty name.
+            return wanted
+        names = [name for name in names if name]
         if len(names) == 1 and (not wanted or (wanted == "train" and not is_held_out(names[0]))):
             return names[0]
         word = wanted.lower() or "train"
@@ -126,23 +129,29 @@ class Loader:
         if hasattr(rows, "iloc"):  # pandas counts rows, but indexes columns.
             rows = rows.to_dict("records") if rows.ndim == 2 else rows.to_list()
         if isinstance(rows, list | tuple) and rows and all(map(is_data_file, rows)):
-            return Files(self.known_columns, self.note).open(*map(Path, rows))
+            return Joined([self.opener.open(Path(each)) for each in rows])
         features = rows.features if isinstance(getattr(rows, "features", None), Mapping) else {}
         if unused := [
             key for key, kind in features.items() if type(kind).__name__ in ("Audio", "Video")
         ]:
-            self.note(f"Leaving out {listed(unused)}: only text and images are used.")
+            self.opener.note(f"Leaving out {listed(unused)}: only text and images are used.")
             rows = rows.remove_columns(unused)
         if hasattr(rows, "__len__") and hasattr(rows, "__getitem__"):
-            return Indexed(name, rows)
+            return Indexed(name, rows, padded=is_padded(rows))
         in_batches = getattr(rows, "batch_sampler", None) is not None
         singly = chain.from_iterable(unbatched(item, in_batches) for item in rows)
-        return Stream(numbered(name, named_failures(name, singly)))
+        return Stream(numbered(name, named_failures(name, singly), is_padded(rows)))
 
     def of_path(self, path: Path) -> Splits:
-        if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+        if path.suffix.lower() == ".zip" and path.is_file() and not only_member(path):
+            return Folder(unzip(path, self.opener), self.opener, path).splits()
+        if not path.is_dir():
+            stem = unpacked_name(path).stem
+            return {stem if is_held_out(stem) else "train": partial(self.opener.open, path)}
+        is_saved = (path / "state.json").is_file() and (path / "dataset_info.json").is_file()
+        if is_saved or (path / "dataset_dict.json").is_file():
             return self.of_saved(path)
-        return Files(self.known_columns, self.note).splits_of(path)
+        return Folder(path, self.opener, path).splits()
 
     def of_saved(self, path: Path) -> Splits:
         import datasets
@@ -165,14 +174,12 @@ class Loader:
             else datasets.disable_progress_bars
         )()
         registered = find_registered(name)
-        short = all(
-            not each.needs_count and int(each.end or MOST_STREAMED_ROWS + 1) <= MOST_STREAMED_ROWS
-            for each in slices
-        )
+        end = max(each.rows().stop for each in slices)
+        short = end <= MOST_STREAMED_ROWS and not any(each.needs_count for each in slices)
         streams = self.streaming or (registered.streams and not short)
         peeks = short and not streams and not constants.HF_HUB_OFFLINE
         verb = "Streaming" if streams or peeks else "Fetching"
-        self.note(f"{verb} {registered.hub_id} from the Hugging Face hub.")
+        self.opener.note(f"{verb} {registered.hub_id} from the Hugging Face hub.")
         with dataset_errors(name):
             splits = datasets.load_dataset(
                 registered.hub_id,
@@ -189,15 +196,16 @@ class Loader:
                 yield from numbered(
                     f"{name}, `{split}`",
                     splits[split].decode(False) if splits[split].features else splits[split],
+                    is_padded(splits[split]),
                 )
 
         def start(split: str) -> Table:
             if streams:
                 return Stream(stream(split))
-            end = max(int(each.end or 0) for each in slices)
             return Indexed(
                 f"{name}, `{split}`",
                 [record.value for record in Stream(stream(split)).take(range(end))],
+                padded=is_padded(splits[split]),
             )
 
         return {split: partial(start, split) for split in splits}
@@ -210,9 +218,12 @@ class Loader:
                 f"{name} needs DVC. Install it with `pip install 'burnish[dvc]'`."
             ) from error
         inner = name.removeprefix("dvc://").strip("/")
-        copy = self.scratch / (Path(inner).name or "data")
+        copy = self.opener.scratch / (Path(inner).name or "data")
         try:
-            DVCFileSystem(self.dvc_repository or None).get(inner, str(copy), recursive=True)
+            with write_errors(copy):
+                DVCFileSystem(self.dvc_repository or None).get(inner, str(copy), recursive=True)
+        except MachineError:
+            raise
         except Exception as error:
             raise InputError(
                 f"DVC could not fetch {name} from {self.dvc_repository or 'this repository'}: "
@@ -240,17 +251,21 @@ def unbatched(item: Any, in_batches: bool) -> list[Any]:
 def is_data_file(item: Any) -> bool:
     return (
         isinstance(item, str | os.PathLike)
-        and os.fspath(item).lower().endswith((*TABLE_SUFFIXES, ".txt"))
         and os.path.isfile(item)
+        and format_of(Path(item)) in (*TABLE_SUFFIXES, ".txt")
     )
 
 
 @contextmanager
 def dataset_errors(name: str) -> Iterator[None]:
+    from datasets import config
     from datasets.exceptions import DatasetsError
 
     try:
-        with hub_errors("dataset", mistakes=(DatasetsError, ValueError)):
+        with (
+            hub_errors("dataset", mistakes=(DatasetsError, ValueError)),
+            write_errors(config.HF_CACHE_HOME),
+        ):
             yield
     except (InputError, MachineError) as error:
         raise type(error)(

@@ -1,12 +1,11 @@
 """Rows that are read only when they are asked for."""
 
-import re
 import sys
 from abc import ABC, abstractmethod
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ class Record(NamedTuple):
     place: str  # For messages.
     value: Any
     folder: Path | None = None  # Where its relative paths start.
+    padded: bool = False  # Whether Arrow gave each of its objects the keys of all the others.
 
 
 class Table(ABC):
@@ -39,18 +39,71 @@ class Table(ABC):
 class Indexed(Table):
     """A list, a `datasets.Dataset`, or the like."""
 
-    def __init__(self, name: str, rows: Any, folder: Path | None = None, first: int = 0) -> None:
-        self.name, self.rows, self.folder, self.first = name, rows, folder, first
+    def __init__(
+        self, name: str, rows: Any, folder: Path | None = None, padded: bool = False
+    ) -> None:
+        self.name, self.rows, self.folder, self.padded = name, rows, folder, padded
         self.size = len(rows)
 
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
         for index in indices:
-            place = f"{self.name} row {self.first + index + 1}"
+            place = f"{self.name} row {index + 1}"
             try:
                 row = self.rows[index]
             except (OSError, ValueError) as error:  # `datasets` decodes its images here.
                 raise InputError(f"{place} cannot be read: {reason(error)}.") from error
-            yield Record(place, row, self.folder)
+            yield Record(place, row, self.folder, self.padded)
+
+
+def is_padded(rows: Any) -> bool:
+    """Whether these are rows of `datasets` that Arrow holds as structs, and not as JSON text."""
+    return hasattr(rows, "features") and "Json(" not in str(rows.features)
+
+
+# Some rows, and the position at which reading can start again after them, if there is one.
+Batch = tuple[Any, Any]
+
+
+class FileTable(Table):
+    """A file that is read in batches. It remembers positions in the file, and keeps no rows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size, self.is_counted = path, 0, False
+        self.starts = [0]  # The index of the row at each position.
+        self.positions: list[Any] = [None]
+
+    @abstractmethod
+    def batches(self, position: Any) -> Iterator[Batch]:
+        """Reads on from a position. None is the start of the file."""
+
+    @abstractmethod
+    def record(self, batch: Any, offset: int, index: int) -> Record:
+        """Decodes one row of a batch. `index` is its number in the file."""
+
+    def size_up_to(self, most: int) -> int:
+        if self.size < most and not self.is_counted:
+            self.size = self.starts[-1]
+            for batch, position in self.batches(self.positions[-1]):
+                self.size += len(batch)
+                if position is not None:
+                    self.starts.append(self.size)
+                    self.positions.append(position)
+                if self.size >= most:
+                    return most
+            self.is_counted = True
+        return min(self.size, most)
+
+    def take(self, indices: Sequence[int]) -> Iterator[Record]:
+        end = -1  # The index of the row after the current batch.
+        for index in indices:
+            nearest = bisect_right(self.starts, index) - 1
+            if self.starts[nearest] > end:
+                end, batches = self.starts[nearest], self.batches(self.positions[nearest])
+            while index >= end:
+                if (following := next(batches, None)) is None:
+                    raise InputError(f"{self.path} ends before its row {index + 1}. It is damaged.")
+                batch, end = following[0], end + len(following[0])
+            yield self.record(batch, index - end + len(batch), index)
 
 
 class Stream(Table):
@@ -64,8 +117,8 @@ class Stream(Table):
         return islice(self.records, len(indices))
 
 
-def numbered(name: str, rows: Iterable[Any]) -> Iterator[Record]:
-    return (Record(f"{name} row {number}", row) for number, row in enumerate(rows, start=1))
+def numbered(name: str, rows: Iterable[Any], padded: bool) -> Iterator[Record]:
+    return (Record(f"{name} row {i}", row, None, padded) for i, row in enumerate(rows, start=1))
 
 
 def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
@@ -79,14 +132,14 @@ def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
         raise InputError(f"{name} row {number} cannot be read: {reason(error)}.") from error
 
 
-def records_of(table: Table, step: int = 256) -> Iterator[Record]:
-    """All of them, in order."""
+def records_of(table: Table) -> Iterator[Record]:
+    """All of them, in order. The steps double, since each may read a file from its start."""
     if isinstance(table, Stream):
         yield from table.records
-    for first in count(0, step):
-        if not (indices := range(first, table.size_up_to(first + step))):
-            return
+    first = 0
+    while indices := range(first, table.size_up_to(2 * first + 256)):
         yield from table.take(indices)
+        first = indices.stop
 
 
 class Run(Table):
@@ -121,34 +174,35 @@ class Joined(Table):
                 yield from table.take([index - first for index in own])
 
 
-BOUND = r"\s*(-?\d{1,18}%?)?\s*"
-SLICE = re.compile(rf"\s*([\w.-]*)\s*(?:\[{BOUND}:{BOUND}\]\s*)?")
+def row_at(bound: str, size: int) -> int:
+    if bound.isdigit():  # The usual slices do without `datasets`, which is slow to import.
+        return min(int(bound), size)
+    from datasets import ReadInstruction
+
+    # The sign is kept from it, since it takes all the rows for a `[-1%:]` that rounds to none.
+    instruction = ReadInstruction.from_spec(f"rows[:{bound.removeprefix('-')}]")
+    count: int = instruction.to_absolute({"rows": size})[0].to
+    return size - count if bound.startswith("-") else count
 
 
-@dataclass
-class Slice:
-    """`name[start:end]`. A bound may be absent, negative or a percentage."""
+class Slice(NamedTuple):
+    """One term of `--split`: a name, and bounds such as `[:5%]`."""
 
     name: str
-    start: str | None
-    end: str | None
-
-    def of_table(self, table: Table) -> Run:
-        size = table.size_up_to(int(self.end) if self.end and not self.needs_count else sys.maxsize)
-
-        def place(bound: str | None) -> int | None:
-            if bound is None:
-                return None
-            if not bound.endswith("%"):
-                return int(bound)
-            share = int(bound[:-1])
-            return max(round(share * size / 100) + (size if share < 0 else 0), 0)
-
-        return Run(table, range(size)[place(self.start) : place(self.end)])
+    bounds: str
 
     @property
     def needs_count(self) -> bool:
-        return not all(bound is None or bound.isdigit() for bound in (self.start, self.end))
+        return "%" in self.bounds or "-" in self.bounds
+
+    def rows(self, size: int = sys.maxsize) -> range:
+        """Raises ValueError if the bounds are malformed."""
+        start, end = (self.bounds or "[:]").removeprefix("[").removesuffix("]").split(":")
+        return range(row_at(start or "0", size), row_at(end, size) if end else size)
+
+    def of_table(self, table: Table) -> Run:
+        most = sys.maxsize if self.needs_count else self.rows().stop
+        return Run(table, self.rows(table.size_up_to(most)))
 
     def of_stream(self, records: Iterator[Record]) -> Iterator[Record]:
         if self.needs_count:
@@ -156,17 +210,20 @@ class Slice:
                 "A stream has no known length, so --split takes neither percentages nor negative "
                 "bounds there. Give numbers of rows."
             )
-        return islice(records, int(self.start or 0), int(self.end) if self.end else None)
+        return islice(records, self.rows().start, self.rows().stop)
 
 
 def read_slices(split: str) -> list[Slice]:
-    matches = [SLICE.fullmatch(part) for part in split.split("+")] if len(split) < 4096 else [None]
-    slices = [
-        Slice(*match.groups()) for match in matches if match and (match[0].strip() or not split)
-    ]
-    if len(slices) < len(matches):
-        raise InputError(
-            f'--split is "{split[:80]}"; expected a name, a slice such as `test[:512]` or '
-            "`train[10%:15%]`, or a sum of those."
-        )
-    return slices
+    terms = [term.partition("[") for term in split.split("+")]
+    slices = [Slice(name.strip(), "".join((mark + rest).split())) for name, mark, rest in terms]
+    with suppress(ValueError):
+        for each in slices:
+            each.rows()
+        if not split or all(
+            each.bounds.endswith("]") if each.bounds else each.name for each in slices
+        ):
+            return slices
+    raise InputError(
+        f'--split is "{split[:80]}"; expected a name, a slice such as `test[:512]` or '
+        "`train[10%:15%]`, or a sum of those."
+    )

@@ -1,16 +1,18 @@
 """Writes the token set file that the core reads, in the memory of one row's images."""
 
+import errno
 import json
 import shutil
 import tempfile
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from burnish._companion.layouts import is_given, unquoted
-from burnish._errors import InputError, reason
+from burnish._errors import InputError, MachineError, reason
 
 # A model in BF16 rounds its pixels more coarsely than this.
 PIXEL_TYPE = "float16"
@@ -22,6 +24,17 @@ IMAGE_ARRAYS = {
 }
 OTHER_MEDIA = ("pixel_values_videos", "input_features")
 TYPE_NAMES = {"float16": "F16", "int64": "I64", "int32": "I32", "uint8": "U8"}
+
+
+@contextmanager
+def write_errors(path: str | Path) -> Iterator[None]:
+    """The system's error for a full disk does not say which file was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise MachineError(f"Cannot write {path}: {error.strerror}. Make room there.") from error
 
 
 def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
@@ -48,18 +61,21 @@ def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
 class TokenSetWriter:
     """Images wait in a temporary file, since the header that lists them comes first."""
 
-    def __init__(self, path: str, continuous: bool = False, tokenizer: str = "") -> None:
+    def __init__(
+        self, path: str, continuous: bool = False, metadata: Mapping[str, str] | None = None
+    ) -> None:
         self.path = path
         self.metadata = {
             "burnish_token_set": "1",
             "continuous": json.dumps(continuous),
-            "tokenizer": tokenizer,
+            **(metadata or {}),
         }
         self.ids, self.offsets, self.labelled = array("i"), array("q", [0]), array("B")
         self.header: dict[str, Any] = {}
 
     def __enter__(self) -> "TokenSetWriter":
-        self.body = tempfile.TemporaryFile(dir=Path(self.path).parent)
+        with write_errors(self.path):
+            self.body = tempfile.TemporaryFile(dir=Path(self.path).parent)
         return self
 
     def __exit__(
@@ -68,7 +84,7 @@ class TokenSetWriter:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        with self.body:
+        with write_errors(self.path), self.body:
             if error is None:
                 self.finish()
 
@@ -110,7 +126,8 @@ class TokenSetWriter:
 
     def put(self, name: str, values: Any) -> None:
         start = self.body.tell()
-        self.body.write(values.tobytes())
+        with write_errors(self.path):
+            self.body.write(values.tobytes())
         self.header[name] = {
             "dtype": TYPE_NAMES[values.dtype.name],
             "shape": values.shape,

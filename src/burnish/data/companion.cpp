@@ -135,7 +135,8 @@ fs::path Companion::outline(const std::string& hub_id, const std::vector<std::st
 }
 
 std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const std::string& name,
-                                                   const DatasetOptions& options, Log& log) {
+                                                   const DatasetOptions& options, Log& log,
+                                                   int64_t max_tokens) {
   const Json answer =
       call("open_dataset", {{"model", reader.model.string()},
                             {"sees", reader.sees},
@@ -146,6 +147,7 @@ std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const s
                             {"dvc_repository", options.dvc_repository},
                             {"image_options", Json::array_of(options.image_options)},
                             {"streaming", options.streaming},
+                            {"max_tokens", max_tokens},
                             {"show_progress", log.shows_progress()},
                             {"scratch", scratch_folder().string()}});
   pass_on(answer, log);
@@ -154,10 +156,10 @@ std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const s
 
 std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
                                               const fs::path& file, Log& log,
-                                              const std::string& tokenizer) {
+                                              const Json::Members& metadata) {
   const Json answer = call("save_rows", {{"indices", Json::array({indices.begin(), indices.end()})},
                                          {"output", file.string()},
-                                         {"tokenizer", tokenizer}});
+                                         {"metadata", Json::object(metadata)}});
   pass_on(answer, log);
   return answer["places"].strings();
 }

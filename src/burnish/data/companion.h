@@ -48,13 +48,14 @@ class Companion {
     bool sees = false;
   };
   /// It must not be used after another is opened, or after `stop`. What it has to say goes to
-  /// `log`.
+  /// `log`. If `max_tokens` is above 0, a row of text may be cut anywhere after that many tokens.
   std::unique_ptr<RowSource> open_dataset(const Reader& reader, const std::string& name,
-                                          const DatasetOptions& options, Log& log);
-  /// Writes those rows of that dataset as a token set, which records `tokenizer`. Returns their
-  /// places.
+                                          const DatasetOptions& options, Log& log,
+                                          int64_t max_tokens = 0);
+  /// Writes those rows of that dataset as a token set, with `metadata` in its header. Returns
+  /// their places.
   std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
-                                     Log& log, const std::string& tokenizer = "");
+                                     Log& log, const Json::Members& metadata = {});
 
   struct Prompts {
     TokenRows ids;

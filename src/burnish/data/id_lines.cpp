@@ -1,7 +1,6 @@
 #include "data/id_lines.h"
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 
 #include "base/error.h"
@@ -99,8 +98,17 @@ bool IdLines::suits(const fs::path& path) {
   if (char first = 0; std::ifstream(path) >> first && first == '[') return false;
   LineReader reader(path);
   const std::string_view first = reader.next().value_or("");
-  return first.find("\"input_ids\"") != std::string_view::npos &&
-         first.find("\"pixel_values\"") == std::string_view::npos;
+  if (first.find("\"input_ids\"") == std::string_view::npos ||
+      first.find("\"pixel_values\"") != std::string_view::npos)
+    return false;
+  // A whole table may be one line too, as pandas saves it. Then `input_ids` is no list of numbers.
+  if (first[first.find_last_not_of(" \t\r")] == ',') return false;
+  try {
+    const Json ids = Json::parse(first, path.string())["input_ids"];
+    return ids.is_array() && !ids.dump().starts_with("[[");
+  } catch (const Error&) {
+    return true;  // Taking the row reports what is wrong with it.
+  }
 }
 
 TokenRows IdLines::take(std::span<const int64_t> indices) {
@@ -118,14 +126,6 @@ TokenRows IdLines::take(std::span<const int64_t> indices) {
 
 std::string IdLines::place(int64_t index) const {
   return fmt::format("{} line {}", file_.path().string(), lines_[index].number);
-}
-
-bool holds_json_lines(const fs::path& path) {
-  std::array<char, 256> start{};
-  std::ifstream(path).getline(start.data(), start.size());
-  const std::string_view line = start.data();
-  const auto has = [&](const char* key) { return line.find(key) != std::string_view::npos; };
-  return line.find('{') <= 3 && (has("\"messages\":") || has("\"input_ids\":") || has("\"text\":"));
 }
 
 }  // namespace burnish

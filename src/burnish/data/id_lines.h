@@ -30,7 +30,4 @@ class IdLines final : public RowSource {
   std::vector<Line> lines_;  // Those that are not blank.
 };
 
-/// Whether a file starts as a dataset in JSON Lines would.
-bool holds_json_lines(const fs::path& path);
-
 }  // namespace burnish

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace burnish {
@@ -78,6 +79,7 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
   }
   continuous_ = metadata["continuous"] == "true";
   tokenizer_ = metadata["tokenizer"];
+  vocabulary_ = metadata["vocabulary"];
   const int64_t tokens = length_of(*file_, kIds, DType::kI32);
   if (const int64_t count = length_of(*file_, "row_offsets", DType::kI64); count > 0)
     read_into(*file_, "row_offsets", {0, count}, offsets_);
@@ -129,6 +131,18 @@ std::string tokenizer_fingerprint(const fs::path& model) {
   Hash hash;
   hash.add(std::as_bytes(std::span(text)));
   return hash.text();
+}
+
+std::string vocabulary_fingerprint(const fs::path& model) {
+  try {
+    const Json vocabulary = Json::read(model / "tokenizer.json")["model"]["vocab"];
+    if (vocabulary.is_null()) return "";
+    Hash hash;
+    hash.add(vocabulary.dump());
+    return hash.text();
+  } catch (const Error&) {
+    return "";  // Rows of token ids need no tokenizer.
+  }
 }
 
 }  // namespace burnish

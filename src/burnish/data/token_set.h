@@ -43,15 +43,21 @@ class TokenSet final : public RowSource {
   TokenRows take_all();
   /// The `tokenizer_fingerprint` of the model that it was made for, if that is known.
   [[nodiscard]] const std::string& tokenizer() const { return tokenizer_; }
+  /// The `vocabulary_fingerprint` of that model, if that is known.
+  [[nodiscard]] const std::string& vocabulary() const { return vocabulary_; }
 
  private:
   std::shared_ptr<const SafetensorsReader> file_;
   std::vector<int64_t> offsets_;
   std::string tokenizer_;
+  std::string vocabulary_;
   bool continuous_ = false;
 };
 
 /// Empty for a model that has no `tokenizer.json`.
 std::string tokenizer_fingerprint(const fs::path& model);
+/// A hash of which token has which id. Saving a tokenizer again, or adding special tokens to it,
+/// does not change it. Empty for a model that has no `tokenizer.json` that can be read.
+std::string vocabulary_fingerprint(const fs::path& model);
 
 }  // namespace burnish

@@ -1,11 +1,22 @@
 #include "burnish/dataset.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "rows/dataset.h"
 
 namespace burnish {
 namespace {
+
+void check_output(const TokenizeOptions& options) {
+  if (fs::is_symlink(options.output))
+    throw InputError("{} is a link. Give --output the path of a file.", options.output);
+  if (!fs::exists(options.output)) return;
+  if (!options.overwrite)
+    throw InputError("{} exists. Pass --overwrite to replace it.", options.output);
+  std::ignore = TokenSet(options.output);  // Nothing else is replaced, least of all weights.
+}
 
 void check(const TokenizeOptions& options) {
   require_range("--samples", options.samples.value_or(1), 1, kMaxSamples);
@@ -20,10 +31,7 @@ void check(const TokenizeOptions& options) {
   if (!is_token_set(options.output))
     throw InputError("--output is \"{}\"; expected a name that ends in .safetensors.",
                      options.output);
-  if (!fs::exists(options.output)) return;
-  if (!options.overwrite)
-    throw InputError("{} exists. Pass --overwrite to replace it.", options.output);
-  std::ignore = TokenSet(options.output);  // Nothing else is replaced, least of all weights.
+  check_output(options);
 }
 
 TokenizeResult run(Job& job, const TokenizeOptions& options) {
@@ -39,11 +47,16 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
       Lottery(count, options.seed).draw(options.samples.value_or(kMaxSamples));
   std::sort(indices.begin(), indices.end());
 
-  const fs::path partial = options.output + ".partial";
+  // Creating it fails if the name is taken, so it is never a user's file or a link.
+  const fs::path partial = fmt::format("{}.{}.partial", options.output, getpid());
+  const File file = File::create(partial);
+  const fs::path& folder = model.checkpoint().folder();
   TokenizeResult result;
   try {
-    const std::vector<std::string> places = job.companion.save_rows(
-        indices, partial, job.log, tokenizer_fingerprint(model.checkpoint().folder()));
+    const std::vector<std::string> places =
+        job.companion.save_rows(indices, partial, job.log,
+                                {{"tokenizer", tokenizer_fingerprint(folder)},
+                                 {"vocabulary", vocabulary_fingerprint(folder)}});
     TokenSet set(partial);
     for (int64_t i = 0; i < std::ssize(places); ++i) {
       TokenRow row = set.take({&i, 1})[0];
@@ -55,9 +68,10 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
     if (result.rows == 0)
       throw InputError("The dataset {} is empty: it has no row with any tokens.", options.dataset);
     if (result.rows < std::ssize(places))
-      job.log.warn("{} has {}, which jobs leave out.", options.dataset,
+      job.log.warn("{} has {}, which jobs leave out.", public_name(options.dataset),
                    count_of(std::ssize(places) - result.rows, "empty row"));
-    File::open(partial).sync();
+    file.sync();
+    check_output(options);  // Tokenizing can take minutes, in which a file may have appeared.
     fs::rename(partial, options.output);
   } catch (...) {
     std::error_code ignored;

@@ -12,16 +12,18 @@ namespace {
 
 constexpr int64_t kDefaultLength = 2048;
 
-enum class Content { kJson, kText, kTable, kTokens, kUnknown };
+enum class Content { kJson, kText, kTable, kCompressed, kTokens, kUnknown };
 
 Content content_of(const fs::path& file) {
   using enum Content;
   static const std::map<std::string, Content> kByExtension = {
-      {".jsonl", kJson},        {".ndjson", kJson}, {".json", kJson},
-      {".txt", kText},          {".text", kText},   {".md", kText},
-      {".rst", kText},          {".raw", kText},    {"", kText},
-      {".csv", kTable},         {".tsv", kTable},   {".parquet", kTable},
-      {".safetensors", kTokens}};
+      {".jsonl", kJson},     {".ndjson", kJson},       {".json", kJson},
+      {".txt", kText},       {".text", kText},         {".md", kText},
+      {".rst", kText},       {".raw", kText},          {"", kText},
+      {".csv", kTable},      {".tsv", kTable},         {".parquet", kTable},
+      {".arrow", kTable},    {".feather", kTable},     {".gz", kCompressed},
+      {".zst", kCompressed}, {".bz2", kCompressed},    {".xz", kCompressed},
+      {".zip", kCompressed}, {".safetensors", kTokens}};
   const auto found = kByExtension.find(lower_case(file.extension().string()));
   return found == kByExtension.end() ? kUnknown : found->second;
 }
@@ -39,27 +41,34 @@ std::string first_flag(const DatasetOptions& options) {
 std::unique_ptr<RowSource> open_token_set(Job& job, const Model& model, const std::string& file) {
   auto set = std::make_unique<TokenSet>(file);
   const std::string own = tokenizer_fingerprint(model.checkpoint().folder());
-  if (!own.empty() && !set->tokenizer().empty() && own != set->tokenizer()) {
-    job.log.warn(
-        "{} was made with another tokenizer.json than this model's. Unless the two give "
-        "the same ids, tokenize the dataset again.",
+  if (own.empty() || set->tokenizer().empty() || own == set->tokenizer()) return set;
+  const std::string vocabulary = vocabulary_fingerprint(model.checkpoint().folder());
+  if (!vocabulary.empty() && !set->vocabulary().empty() && vocabulary != set->vocabulary()) {
+    throw InputError(
+        "{} was made with a tokenizer whose vocabulary differs from this model's, so its ids "
+        "stand for other text. Run `burnish tokenize` again with this model.",
         file);
   }
+  job.log.warn(
+      "{} was made with another tokenizer.json than this model's. Unless the two give "
+      "the same ids, tokenize the dataset again.",
+      public_name(file));
   return set;
 }
 
 std::unique_ptr<RowSource> open_source(Job& job, const Model& model, const std::string& dataset,
-                                       const DatasetOptions& options) {
+                                       const DatasetOptions& options, int64_t max_tokens) {
   const Content content = fs::is_regular_file(dataset) ? content_of(dataset) : Content::kUnknown;
   if (content == Content::kTokens) return open_token_set(job, model, dataset);
   if (content == Content::kJson && first_flag(options).empty() && IdLines::suits(dataset))
     return std::make_unique<IdLines>(dataset, model.spec().vocabulary);
-  return job.companion.open_dataset(reader_of(model), dataset, options, job.log);
+  return job.companion.open_dataset(reader_of(model), dataset, options, job.log, max_tokens);
 }
 
 DrawnRows draw(Job& job, const Model& model, const std::string& dataset,
                const DatasetOptions& options, const Demand& demand) {
-  const std::unique_ptr<RowSource> source = open_source(job, model, dataset, options);
+  const std::unique_ptr<RowSource> source =
+      open_source(job, model, dataset, options, demand.concatenates ? 0 : demand.length);
   const Tower* tower = model.spec().tower.get();
   std::vector<std::string> blind;
   bool labelled = false;
@@ -73,9 +82,12 @@ DrawnRows draw(Job& job, const Model& model, const std::string& dataset,
   if (drawn.rows.empty())
     throw InputError("The dataset {} is empty: it has no row with any tokens.", dataset);
   if (drawn.empty_rows > 0)
-    job.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_rows, "empty row"));
-  if (!blind.empty())
-    job.log.warn("Image tokens with no image count as text, in {}.", list_of(blind, 2));
+    job.log.warn("{}: left out {}.", public_name(dataset), count_of(drawn.empty_rows, "empty row"));
+  if (!blind.empty()) {
+    job.log.warn("Image tokens with no image count as text, in {}.",
+                 count_of(std::ssize(blind), "row"));
+    job.log.note("The rows with image tokens and no image are {}.", list_of(blind, 2));
+  }
   job.log.detail("After postprocess: input_ids{}{}, in {}{}.", labelled ? ", labels" : "",
                  patches_of(drawn.rows).empty() ? "" : ", images",
                  count_of(std::ssize(drawn.rows), "row"),
@@ -115,21 +127,18 @@ void check_dataset(const std::string& dataset, const DatasetOptions& options) {
   }
   if (!fs::is_regular_file(dataset))
     throw InputError("The dataset \"{}\" is not a file or a folder. Save it as one.", dataset);
-  if (const fs::path packing = lower_case(fs::path(dataset).extension().string());
-      packing == ".gz" || packing == ".zst" || packing == ".zip")
-    throw InputError("{} is compressed. Unpack it, and give the file that it holds.", dataset);
   if (content == Content::kUnknown) {
     throw InputError(
         "{}: cannot read a \"{}\" file as a dataset. Save it as .jsonl, .json, .csv, .tsv, "
-        ".parquet or .txt.",
+        ".parquet, .arrow or .txt, which may be compressed.",
         dataset, fs::path(dataset).extension().string());
   }
-  if (content == Content::kText && holds_json_lines(dataset)) {
-    throw InputError(
-        "{} is named as plain text, but starts as JSON Lines. Give it the extension .jsonl, or its "
-        "syntax would be tokenized too.",
-        dataset);
-  }
+}
+
+std::string public_name(const std::string& dataset) {
+  if (std::error_code ignored; !fs::exists(dataset, ignored)) return dataset;
+  const fs::path path = fs::absolute(dataset).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
 DrawnRows read_dataset(Job& job, const Model& model, const std::string& dataset,
