@@ -45,7 +45,7 @@ def datasets(work: Path, _: Path) -> None:
     for file in sorted(work.glob("rows.*")):
         output = ["-o", work / "set.safetensors", "--overwrite"]
         run = measure(BURNISH, "tokenize", MODEL, "--dataset", file, "--samples", 512, *output)
-        row(file.suffix, file.stat().st_size / 1e6, run.seconds, run.peak_bytes / 1e6)
+        row("".join(file.suffixes), file.stat().st_size / 1e6, run.seconds, run.peak_bytes / 1e6)
 
 
 def main() -> None:

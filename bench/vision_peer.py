@@ -78,6 +78,8 @@ def write_tables(work: Path) -> dict[str, Any]:
         {"text": [source.choice(halves) + source.choice(halves) for _ in range(1_050_000)]}
     )
     frame.to_json(work / "rows.jsonl", orient="records", lines=True)
+    packing = {"method": "gzip", "compresslevel": 1}
+    frame.to_json(work / "rows.jsonl.gz", orient="records", lines=True, compression=packing)
     frame.to_csv(work / "rows.csv")
     frame.to_parquet(work / "rows.parquet", compression=None)
     return {}

@@ -16,6 +16,8 @@ from burnish import InputError
 # The ways in which real templates print a call's arguments.
 WALKS = "{% for k, v in a | items %}{{ k }}={{ v | tojson }};{% endfor %}"
 WALKS_IF_MAPPING = "{% if a is mapping %}" + WALKS + "{% endif %}"
+WALKS_OR_PRINTS = "{% if a is mapping %}" + WALKS + "{% else %}{{ a }}{% endif %}"
+ONLY_WITHOUT_CONTENT = "{{ a if m.content is none }}"
 ENCODES = "{{ a | tojson }}"
 JOINS = "{{ '' + a }}"
 PRINTS = "{{ a }}"
@@ -49,9 +51,21 @@ def calling(arguments):
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-@pytest.mark.parametrize("form", [WALKS, WALKS_IF_MAPPING, ENCODES, JOINS, PRINTS, TAKES_BOTH])
+@pytest.mark.parametrize(
+    "form",
+    [
+        WALKS,
+        WALKS_IF_MAPPING,
+        WALKS_OR_PRINTS,
+        ONLY_WITHOUT_CONTENT,
+        ENCODES,
+        JOINS,
+        PRINTS,
+        TAKES_BOTH,
+    ],
+)
 def test_arguments_as_text_or_as_a_mapping_are_encoded_once(form, use, shown, read):
-    use(form)
+    use(form, content="{{ m.content or '' }}")
     text = '{"city": "Köln", "days": [1, 2]}'
     expected = 'city="Köln";days=[1, 2];' if WALKS in form else text
     older = {"role": "assistant", "function_call": {"name": "f", "arguments": text}}

@@ -168,7 +168,7 @@ def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
     if not isinstance(value, dict) or not value:
         return value if isinstance(value, list) else [value]
     members, names = list(value.values()), {key.lower() for key in value}
-    lists = [each for each in members if isinstance(each, list) and each]
+    lists = [each for each in members if isinstance(each, list)]
     objects = [each for each in members if isinstance(each, dict) and "bytes" not in each]
     is_named = not names.isdisjoint(known)
     if not is_named and (
@@ -183,12 +183,12 @@ def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
         and any(
             isinstance(column[0], str if key.lower() in {"text", *SHEET_COLUMNS} else list)
             for key, column in value.items()
-            if key.lower() in known
+            if key.lower() in known and column
         )
     ):
         frame = {"data": value}  # Its default orient, "columns", or a list for each column.
     else:
-        lists = [each for each in lists if isinstance(each[0], dict)] or lists
+        lists = [each for each in lists if each and isinstance(each[0], dict)] or lists
         return lists[0] if len(lists) == 1 and not is_named and not is_chat(lists[0]) else [value]
     import pandas
 
@@ -224,8 +224,10 @@ class CsvTable(LineTable):
         best = (False, 0)
         for _ in range(self.MOST_TITLE_LINES):
             number, line = next(lines, (0, ""))
-            self.fenced |= line.startswith(self.FENCE) and not self.header_line
-            for separator in "" if line.lower().startswith(("sep=", self.FENCE)) else SEPARATORS:
+            if line.startswith(self.FENCE) and not self.header_line:
+                self.fenced = True
+                continue
+            for separator in "" if line.lower().startswith("sep=") else SEPARATORS:
                 reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
                 cells = [cell.strip() for cell in next(reader, [])]
                 # A row of data may hold a word such as "text", and then mostly a number too.
