@@ -69,6 +69,7 @@ FOLDERS = {
     "any names": {"code.jsonl": [1], "licensed_books.jsonl": [2], "more/a/b/c/d/e/f.csv": [3]},
     "a note": {"train.jsonl.gz": [1, 2, 3], "notes.txt": NOTE, "source.md": NOTE},
     "a note beside text": {"a.txt.gz": "1", "b.txt": "2", "more/c.md": "3", "NOTES.txt": NOTE},
+    "documents with common names": {"about.md": "1", "config.md": "2", "dev.md": "3"},
     "metadata": {"metadata.json": {"text": NOTE}, "shards/a.jsonl": [1, 2, 3]},
     "metadata beside text": {
         "metadata.json": {"rows": 3},

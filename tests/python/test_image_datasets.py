@@ -170,3 +170,13 @@ def test_a_bad_image_is_named_with_its_row(damage, message, seeing, read, tmp_pa
     damage(folder / "1.png")
     with pytest.raises(InputError, match=rf"metadata.jsonl line 2: .*1\.png.*{message}"):
         read(folder, seeing[0])
+
+
+def test_a_long_caption_is_cut_early_and_its_image_is_kept(seeing, read, tmp_path):
+    folder = vision.write_captions(tmp_path / "images", 1)
+    write_lines(folder / "metadata.jsonl", [{"image": "0.png", "caption": "Many words. " * 9000}])
+    (whole,) = read(folder, seeing[0])
+    (cut,) = read(folder, seeing[0], max_tokens=64)
+    assert 200 < len(cut) < len(whole) / 2
+    assert cut[:200] == whole[:200]
+    assert "0.pixel_values" in load_file(tmp_path / "set.safetensors")

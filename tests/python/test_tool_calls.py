@@ -17,7 +17,6 @@ from burnish import InputError
 WALKS = "{% for k, v in a | items %}{{ k }}={{ v | tojson }};{% endfor %}"
 WALKS_IF_MAPPING = "{% if a is mapping %}" + WALKS + "{% endif %}"
 WALKS_OR_PRINTS = "{% if a is mapping %}" + WALKS + "{% else %}{{ a }}{% endif %}"
-ONLY_WITHOUT_CONTENT = "{{ a if m.content is none }}"
 ENCODES = "{{ a | tojson }}"
 JOINS = "{{ '' + a }}"
 PRINTS = "{{ a }}"
@@ -57,7 +56,6 @@ def calling(arguments):
         WALKS,
         WALKS_IF_MAPPING,
         WALKS_OR_PRINTS,
-        ONLY_WITHOUT_CONTENT,
         ENCODES,
         JOINS,
         PRINTS,
@@ -65,7 +63,7 @@ def calling(arguments):
     ],
 )
 def test_arguments_as_text_or_as_a_mapping_are_encoded_once(form, use, shown, read):
-    use(form, content="{{ m.content or '' }}")
+    use(form)
     text = '{"city": "Köln", "days": [1, 2]}'
     expected = 'city="Köln";days=[1, 2];' if WALKS in form else text
     older = {"role": "assistant", "function_call": {"name": "f", "arguments": text}}

@@ -402,25 +402,23 @@ class Opener:
             raise InputError(
                 f'{path}: cannot read a "{suffix}" file as a dataset. Save it as .jsonl.'
             )
-        if self.is_table(path):
+        if suffix in TABLE_SUFFIXES or self.is_header(head := head_of(path)):
             return CsvTable(path, self.known, self.note)
-        head = head_of(path)
-        keys = re.findall(r"""["']([\w ]+)["']\s*:""", head.lower())
-        if re.match(r"""(\[\s*)?\{\s*["']""", head) and any(key in self.known for key in keys):
+        if re.match(r"""(\[\s*)?\{\s*["']""", head) and any(
+            key.lower() in self.known for key in re.findall(r"""["']([\w ]+)["']\s*:""", head)
+        ):
             raise InputError(
                 f"{path} is named as plain text, but starts as JSON Lines or JSON. Give it the "
                 "extension .jsonl, or its syntax would be tokenized too."
             )
         return TextTable(path)
 
-    def is_table(self, path: Path) -> bool:
-        """A text file is one if it starts with column names, as Flickr's `captions.txt` does."""
-        if format_of(path) not in TEXT_SUFFIXES:
-            return format_of(path) in TABLE_SUFFIXES
-        cells = re.split(f"[{SEPARATORS}]", re.split("[\r\n]", head_of(path))[0].lower())
+    def is_header(self, text: str) -> bool:
+        """Whether a text starts with column names, as Flickr's `captions.txt` does."""
+        cells = re.split(f"[{SEPARATORS}]", re.split("[\r\n]", text[:4096])[0].lower())
         names = [cell.strip('"') for cell in cells]
-        is_header = all(map(str.isidentifier, names)) and any(name in self.known for name in names)
-        return len(names) > 1 and (is_header or names[0].strip() in IMAGE_COLUMNS)
+        are_names = all(map(str.isidentifier, names)) and any(name in self.known for name in names)
+        return len(names) > 1 and (are_names or names[0].strip() in IMAGE_COLUMNS)
 
     def open_json(self, path: Path) -> Table:
         with open_text(path) as file:

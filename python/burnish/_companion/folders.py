@@ -21,6 +21,7 @@ from burnish._companion.files import (
     TEXT_SUFFIXES,
     Opener,
     format_of,
+    head_of,
     open_text,
     read_errors,
     unpacked_name,
@@ -49,8 +50,8 @@ METADATA = re.compile(
     r"|info|schema|cache-[0-9a-f]{16}.*"
 )
 NOTES = re.compile(
-    r"(readme|licen[cs]e)([\W_].*)?|notes?|notice|changelog|citation|about|requirements"
-    r"|(check|md5|sha256)sums?"
+    r"(readme|licen[cs]e)([\W_].*)?|notes?|notice|changelog|citation|metadata|manifest"
+    r"|requirements|(check|md5|sha256)sums?"
 )
 UNREADABLE = (".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br", ".avro", ".orc", ".xlsx")
 
@@ -87,7 +88,7 @@ def is_document(file: Path) -> bool:
     """Whether it is a text file, and not a note on the dataset. Spark's have no extension."""
     stem = stem_of(file).lower()
     is_text = format_of(file) in TEXT_SUFFIXES and (format_of(file) or stem.startswith("part-"))
-    return bool(is_text) and not NOTES.fullmatch(stem) and not METADATA.fullmatch(stem)
+    return bool(is_text) and not NOTES.fullmatch(stem)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -122,8 +123,8 @@ def splits_named_by(names: Iterable[str], only_together: bool) -> dict[str, str]
     }
 
 
-def select(files: list[Path], split: str, depth: int, at_top: bool = True) -> list[Path]:
-    """The files of a split, by the parts of their paths from `depth` on.
+def split_up(files: list[Path], depth: int, at_top: bool = True) -> dict[str, list[Path]]:
+    """The files of each split, by the parts of their paths from `depth` on.
 
     Files that no name puts in a split are for training, unless a neighbour is named so.
     """
@@ -138,17 +139,19 @@ def select(files: list[Path], split: str, depth: int, at_top: bool = True) -> li
     splits = splits_named_by(names.values(), not at_top and (are_images or is_document(files[0])))
     if len(entries) == len(folders) == 1 and len(words_of(*folders)) > 1:
         splits = dict.fromkeys(splits, "")  # Such as `my_training_data`, around the splits.
-    if named := [entry for entry in entries if splits[names[entry]] == split]:
-        exact = [entry for entry in named if len(words_of(names[entry])) == 1]
-        sft = [entry for entry in named if words_of(names[entry]) == [split, "sft"]]
-        return [file for entry in exact or sft or named for file in entries[entry]]
-    chosen = []
-    for entry, own in entries.items():
-        if not splits[names[entry]] and entry in folders:
-            chosen += select(own, split, depth + 1, at_top and len(entries) == 1)
-        elif not splits[names[entry]] and split == "train":
-            chosen += own
-    return chosen
+    named = grouped(entries, lambda entry: splits[names[entry]])
+    found: dict[str, list[Path]] = {}
+    for entry in named.pop("", []):
+        below = {"train": entries[entry]}
+        if entry in folders:
+            below = split_up(entries[entry], depth + 1, at_top and len(entries) == 1)
+        for split, own in below.items():
+            found.setdefault(split, []).extend(own)
+    for split, alike in named.items():
+        exact = [entry for entry in alike if len(words_of(names[entry])) == 1]
+        sft = [entry for entry in alike if words_of(names[entry]) == [split, "sft"]]
+        found[split] = [file for entry in exact or sft or alike for file in entries[entry]]
+    return found
 
 
 def unzip(path: Path, opener: Opener) -> Path:
@@ -222,7 +225,7 @@ class Folder:
         files = dict.fromkeys(self.tables + ([] if data is self.images else data))
         splits = grouped(files, lambda file: SHARD_NUMBER.sub("", stem_of(file)))
         splits |= grouped((f for f in data if f.parent != self.root), lambda f: f.parts[depth])
-        found = {word: own for word in SPLIT_WORDS if (own := select(data, word, depth))}
+        found = split_up(data, depth)
         if default := found.get("train") or (data if len(found) == 1 else []):
             found[""] = default
         return {name: partial(self.read, own) for name, own in (splits | found).items()}
@@ -231,7 +234,7 @@ class Folder:
         """Tables if there are any, and otherwise text files or images."""
         texts = [file for file in self.files if is_document(file)]
         if self.images:
-            self.tables += filter(self.opener.is_table, texts)
+            self.tables += [file for file in texts if self.opener.is_header(head_of(file))]
         series = grouped(self.tables, series_of)
         ranks = {key: max(map(self.rank, files[:3])) for key, files in series.items()}
         best = max(ranks.values(), default=Rank.NO_ROWS)
@@ -241,7 +244,8 @@ class Folder:
         if texts and self.images:  # Documents may have figures, and photographs may have notes.
             is_above = len(texts[0].parts) < min(len(image.parts) for image in self.images)
             return texts if len(texts) > (1 if is_above else len(self.images)) else self.images
-        return texts or self.images or tables
+        is_alone = len(self.files) == 1 and stem_of(self.files[0]).lower() in ("note", "notes")
+        return texts or self.images or (self.files if is_alone else tables)
 
     def rank(self, file: Path) -> Rank:
         """Judges a table by its name and its first rows."""
@@ -282,7 +286,10 @@ class Folder:
         """Compares the files of one name first, and then whole series of shards."""
         kept: set[Path] = set()
         for same in grouped(files, lambda file: (file.parent, stem_of(file))).values():
-            kept |= without_copies([[file] for file in same], self.joined, self.opener.known)
+            groups = [[file] for file in same]
+            kept.update(
+                without_copies(groups, self.joined, self.opener.known) if groups[1:] else same
+            )
         if files[0] in self.tables:
             series = grouped((f for f in files if f in kept), lambda f: (f.parent, *series_of(f)))
             kept = without_copies(list(series.values()), self.joined, self.opener.known)

@@ -51,7 +51,7 @@ def with_reasoning(message: Row, key: str, marker: str = "") -> Row:
     if key != THINKING_PART:
         return rest | {key: marker or text}
     content = message["content"]
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content or ""}]
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
     return rest | {"content": [{"type": "thinking", "thinking": marker or text}, *parts]}
 
 
@@ -83,20 +83,14 @@ class Adapter:
     def adapt_arguments(self, messages: list[Row]) -> list[Row]:
         as_marked_text = partial(with_arguments, change=lambda _: TEXT_MARKER)
         as_marked_object = partial(with_arguments, change=lambda _: OBJECT_MARKER)
-        # DeepSeek-R1's template shows the calls only of a message whose content is null.
-        nulled = [
-            each | {"content": each["content"] or None} if "tool_calls" in each else each
-            for each in messages
-        ]
-        for chat in (messages, nulled):
-            takes_text = self.shows(chat, as_marked_text, TEXT_MARKER)
-            if takes_text and self.shows(chat, as_marked_object, TEXT_MARKER):
-                return chat  # Either form comes out as JSON.
-            if self.shows(chat, as_marked_object, MARKER):
-                change = decoded if takes_text else self.as_mapping
-                return [with_arguments(each, change) for each in chat]
-            if takes_text:
-                return [with_arguments(each, as_text) for each in chat]
+        takes_text = self.shows(messages, as_marked_text, TEXT_MARKER)
+        if takes_text and self.shows(messages, as_marked_object, TEXT_MARKER):
+            return messages  # Either form comes out as JSON.
+        if self.shows(messages, as_marked_object, MARKER):
+            change = decoded if takes_text else self.as_mapping
+            return [with_arguments(each, change) for each in messages]
+        if takes_text:
+            return [with_arguments(each, as_text) for each in messages]
         self.dropped.append("tool calls")
         return messages
 
