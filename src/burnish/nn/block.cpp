@@ -48,43 +48,52 @@ std::vector<float> from_first_image(const Batch& batch) {
 class Block::Run {
  public:
   Run(const Block& block, Engine engine, const Batch& batch, const Observer* observer,
-      bool completes)
+      const Leg* leg, bool completes)
       : block_(block),
         engine_(engine),
         context_{{engine.backend, engine.tape}, batch},
         observer_(observer),
-        completes_(completes) {}
+        completes_(completes),
+        halves_(block.halves_),
+        stream_(batch.hidden) {
+    if (leg != nullptr) halves_ = halves_.subspan(leg->halves.begin, leg->halves.size());
+    next_stage_ = halves_.front().begin;
+  }
 
-  Tensor run(const Leg* leg) {
-    std::span<const Span> halves = block_.halves_;
-    if (leg != nullptr) halves = halves.subspan(leg->halves.begin, leg->halves.size());
-    Tensor stream = context_.batch.hidden;
-    for (const Span& half : halves) {
-      const bool last = &half == &block_.halves_.back();
-      enter(half, block_.parallel_ ? context_.batch.hidden : stream);
-      // Nothing that a gradient needs follows a plain half's last product.
-      Engine ending = context_.engine;
-      ending.only_records =
-          engine_.only_records && last && !half.result && !half.after && !half.joined;
-      for (size_t i = half.begin; i < half.end; ++i) {
-        if (!take_stage(i, i + 1 == half.end ? ending : context_.engine)) break;
-      }
-      if (observer_ != nullptr && observer_->on_routing && !flow_.routing.experts.empty())
-        observer_->on_routing(flow_.routing);
-      if (!completes_ && (&half == &halves.back() || !watches_from(half.end))) return {};
-      Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
-      if (block_.projects_) return result;
-      if (half.gate != 1) result = ops::scale(context_.engine, result, half.gate);
-      if (block_.crosses_ && last)
-        result = ops::scale(engine_.untaped(), result, from_first_image(context_.batch), {});
-      if (half.after) result = (*half.after)(context_.engine, result);
-      stream = ops::add(ending, stream, result);
-      if (half.joined) stream = (*half.joined)(context_.engine, stream);
+  // Runs the next stage, and ends its half if no other stage has to follow. Returns whether there
+  // is more to run.
+  bool step() {
+    const Span& half = halves_.front();
+    const size_t stage = next_stage_++;
+    if (stage == half.begin) enter(half, block_.parallel_ ? context_.batch.hidden : stream_);
+    const bool ends = next_stage_ == half.end;
+    if (take_stage(stage, ends ? ending_engine(half) : context_.engine) && !ends) return true;
+    if (observer_ != nullptr && observer_->on_routing && !flow_.routing.experts.empty())
+      observer_->on_routing(flow_.routing);
+    halves_ = halves_.subspan(1);
+    if (!completes_ && (halves_.empty() || !watches_from(half.end))) return false;
+    leave(half);
+    next_stage_ = half.end;
+    return !halves_.empty();
+  }
+
+  Tensor run() {
+    while (step()) {
     }
-    return stream;
+    return stream_;
   }
 
  private:
+  [[nodiscard]] bool is_last(const Span& half) const { return &half == &block_.halves_.back(); }
+
+  // Nothing that a gradient needs follows a plain half's last product.
+  [[nodiscard]] Engine ending_engine(const Span& half) const {
+    Engine ending = context_.engine;
+    ending.only_records =
+        engine_.only_records && is_last(half) && !half.result && !half.after && !half.joined;
+    return ending;
+  }
+
   [[nodiscard]] bool watches(size_t stage) const {
     return observer_ != nullptr && observer_->stages.contains(stage);
   }
@@ -107,6 +116,21 @@ class Block::Run {
       flow_.input = stream;
     }
     flow_.input = shared(flow_.input);
+  }
+
+  // Adds the half's result to the residual stream. A projector's result replaces the stream.
+  void leave(const Span& half) {
+    Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
+    if (block_.projects_) {
+      stream_ = result;
+      return;
+    }
+    if (half.gate != 1) result = ops::scale(context_.engine, result, half.gate);
+    if (block_.crosses_ && is_last(half))
+      result = ops::scale(engine_.untaped(), result, from_first_image(context_.batch), {});
+    if (half.after) result = (*half.after)(context_.engine, result);
+    stream_ = ops::add(ending_engine(half), stream_, result);
+    if (half.joined) stream_ = (*half.joined)(context_.engine, stream_);
   }
 
   // Among a stage's layers and its observer. A tape would keep the rounded copy to the end.
@@ -141,8 +165,32 @@ class Block::Run {
   Context context_;
   const Observer* observer_;
   bool completes_;
+  std::span<const Span> halves_;  // Those that have not ended.
+  size_t next_stage_ = 0;
+  Tensor stream_;
   Flow flow_;
 };
+
+Block::Observation::Observation(const Block& block, Backend& backend, const Batch& batch,
+                                const Observer& observer, const Leg* leg) {
+  if (block.crosses_) {
+    pictured_ = Pictured(backend, batch).batch;
+    if (pictured_.segments.empty()) return;
+  }
+  run_ = std::make_unique<Run>(block, backend, block.crosses_ ? pictured_ : batch, &observer, leg,
+                               false);
+}
+
+Block::Observation::~Observation() = default;
+
+bool Block::Observation::step() {
+  if (run_ && !run_->step()) run_.reset();
+  return run_ != nullptr;
+}
+
+void Block::Observation::finish() {
+  if (run_) std::exchange(run_, nullptr)->run();
+}
 
 Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index)
     : parallel_(spec.parallel),
@@ -188,10 +236,10 @@ std::vector<Block::Leg> Block::legs() const {
 void Block::forward(Engine engine, Batch& batch, const Observer* observer, const Leg* leg) const {
   Backend& backend = engine.backend;
   if (!crosses_) {
-    batch.hidden = Run(*this, engine, batch, observer, true).run(leg);
+    batch.hidden = Run(*this, engine, batch, observer, leg, true).run();
   } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
     batch.hidden = pictured.put_back(backend, batch.hidden,
-                                     Run(*this, engine, pictured.batch, observer, true).run(leg));
+                                     Run(*this, engine, pictured.batch, observer, leg, true).run());
   }
   if (!adds_extra_ || (leg != nullptr && leg->halves.end < std::ssize(halves_))) return;
   // In place, which leaves a gradient as it is.
@@ -204,11 +252,7 @@ void Block::forward(Engine engine, Batch& batch, const Observer* observer, const
 
 void Block::observe(Backend& backend, const Batch& batch, const Observer& observer,
                     const Leg* leg) const {
-  if (!crosses_) {
-    Run(*this, backend, batch, &observer, false).run(leg);
-  } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
-    Run(*this, backend, pictured.batch, &observer, false).run(leg);
-  }
+  Observation(*this, backend, batch, observer, leg).finish();
 }
 
 }  // namespace burnish

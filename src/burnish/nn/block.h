@@ -44,6 +44,8 @@ class Block {
   void observe(Backend& backend, const Batch& batch, const Observer& observer,
                const Leg* leg = nullptr) const;
 
+  class Observation;
+
  private:
   class Run;
 
@@ -65,6 +67,26 @@ class Block {
   bool projects_;
   bool crosses_;
   std::optional<size_t> adds_extra_;
+};
+
+/// Does what `Block::observe` does, one stage at a time. A caller can thus advance two blocks in
+/// lockstep, and need not hold every stage's input at once. All arguments must outlive this.
+class Block::Observation {
+ public:
+  Observation(const Block& block, Backend& backend, const Batch& batch, const Observer& observer,
+              const Leg* leg = nullptr);
+  Observation(const Observation&) = delete;
+  Observation& operator=(const Observation&) = delete;
+  ~Observation();
+
+  /// Runs the next stage. Returns false once the observer has nothing more to see.
+  bool step();
+  /// Runs all the stages that are left.
+  void finish();
+
+ private:
+  Batch pictured_;  // For cross-attention: the sequences that have images.
+  std::unique_ptr<Run> run_;
 };
 
 }  // namespace burnish

@@ -98,24 +98,33 @@ class BlockWalk::Aiming {
     rounds.share();
   }
 
+  // The dense block runs in lockstep with the compressed one, so only one stage's dense input is
+  // held at a time. Every expert sees every token, so all their inputs would not fit in memory.
   void compare_inputs(StageRounds& rounds, const std::set<size_t>& watched, const Batch& batch,
                       const Batch& ideal) {
     std::map<size_t, Tensor> wanted;
-    Block::Observer observer{
+    Block::Observer dense_observer{
         .on_input = [&](size_t stage, const Tensor& x) { wanted[stage] = rounds.turned(stage, x); },
         .all_tokens = job_.experts_see_all_tokens};
     for (const size_t stage : watched) {
-      if (rounds.drifts(stage)) observer.stages.insert(stage);
+      if (rounds.drifts(stage)) dense_observer.stages.insert(stage);
     }
-    if (!observer.stages.empty()) dense_.observe(backend_, ideal, observer, &leg_);
+    std::optional<Block::Observation> dense;
+    if (!dense_observer.stages.empty())
+      dense.emplace(dense_, backend_, ideal, dense_observer, &leg_);
 
-    observer.stages = watched;
-    observer.on_input = [&](size_t stage, const Tensor& given) {
-      const Tensor x = rounds.show(batch, stage, given);
-      auto own = wanted.extract(stage);
-      rounds.gather(stage, x, own ? ops::subtract(backend_, own.mapped(), x) : Tensor());
+    const auto gap_at = [&](size_t stage, const Tensor& x) {
+      for (bool more = rounds.drifts(stage); more && !wanted.contains(stage);) more = dense->step();
+      const auto own = wanted.extract(stage);
+      return own ? ops::subtract(backend_, own.mapped(), x) : Tensor();
     };
-    block_.observe(backend_, batch, observer, &leg_);
+    const auto compare = [&](size_t stage, const Tensor& given) {
+      const Tensor x = rounds.show(batch, stage, given);
+      rounds.gather(stage, x, gap_at(stage, x));
+    };
+    block_.observe(backend_, batch, {watched, compare, job_.experts_see_all_tokens}, &leg_);
+    // The observers of the KV cache's scales also see the dense block's keys and values.
+    if (dense) dense->finish();
   }
 
   // The last layer can make up for all that is wrong with the residual stream, wherever that came
