@@ -63,7 +63,13 @@ int64_t working_memory(WorkSizes sizes, const Source& source, const Plan::Prune&
       size_of(plan.layers[0].source.weight().dtype) * weight_count(block.linears()) +
       (sweeps ? memory::kFloat * hessian_floats(block) + memory::queued_sweeps(sizes, block) : 0);
   const int64_t copies = plan.aims() ? 2 : 1;
-  return copies * held + std::max(working, copies * memory::forward(sizes, block, lengths));
+  // Per weight: pruned experts wait until the last is solved, and OWL holds a block's scores.
+  int64_t waiting = 0;
+  if (sweeps && block.experts && !plan.aims())
+    waiting = size_of(plan.layers[0].source.weight().dtype);
+  if (plan.owl) waiting = memory::kFloat;
+  return copies * held + waiting * weight_count(block.linears()) +
+         std::max(working, copies * memory::forward(sizes, block, lengths));
 }
 
 std::vector<float> norms_of(const ColumnStats& columns) {
