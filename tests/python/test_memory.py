@@ -1,5 +1,6 @@
 """--memory is obeyed, and a job that cannot fit says so before it starts."""
 
+import functools
 import os
 import re
 import resource
@@ -56,6 +57,94 @@ def broad(tmp_path_factory):
 @pytest.mark.parametrize("name", JOBS)
 def test_each_method_keeps_to_the_least_that_it_asks_for(name, broad, ids, tmp_path):
     assert_fits_and_changes_nothing(tmp_path, "compress", broad, "--dataset", ids, *JOBS[name])
+
+
+EXPERT_SHAPES = {
+    "many": ("qwen3_moe", {"num_experts": 256, "moe_intermediate_size": 64}),
+    "stacked": ("gpt_oss", {"num_local_experts": 256, "intermediate_size": 64}),
+    "large": ("qwen3_moe", {"num_experts": 96, "moe_intermediate_size": 512}),
+    "wide": ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 1024}),
+}
+OWL = {"sparsity": 0.5, "sparsity_profile": "owl", "owl_m": 5, "owl_lmbda": 0.08}
+SMOOTHED = {"SmoothQuantModifier": {}, "QuantizationModifier": W4 | {"scheme": "W8A8"}}
+EXPERT_JOBS = JOBS | {
+    "refine": ["--scheme", "W4A16"],
+    "nvfp4": ["--scheme", "NVFP4"],
+    "routed": ["--scheme", "W4A16", "--expert-tokens", "routed"],
+    "smoothing alone": ["--recipe", recipe_text(**SMOOTHED)],
+    "owl": ["--recipe", recipe_text(WandaPruningModifier=OWL | {"ignore": ["lm_head"]})],
+    "reap": ["--recipe", recipe_text(REAPPruningModifier={"sparsity": 0.25})],
+}
+
+
+@pytest.fixture(scope="module")
+def with_experts(tmp_path_factory):
+    """Gives the folder of a one-block model whose experts outweigh all else."""
+
+    @functools.cache
+    def folder_of(shape):
+        family, sizes = EXPERT_SHAPES[shape]
+        settings = {"hidden_size": 256, "num_hidden_layers": 1, "num_experts_per_tok": 8}
+        settings |= {"max_position_embeddings": 2048, "layer_types": ["full_attention"]}
+        folder = tmp_path_factory.mktemp(shape)
+        tiny_of(family, **settings, **sizes).bfloat16().save_pretrained(folder)
+        return folder
+
+    return folder_of
+
+
+# Each shape and length is one at which that job's largest buffer depends on the experts.
+@pytest.mark.parametrize(
+    ("name", "shape", "tokens"),
+    [
+        ("refine", "many", 2048),
+        ("nvfp4", "many", 2048),
+        ("pruning by refine", "many", 2048),
+        ("routed", "many", 2048),
+        ("smoothing alone", "many", 2048),
+        ("awq", "many", 512),
+        ("reap", "many", 2048),
+        ("refine", "stacked", 2048),
+        ("gptq", "stacked", 128),
+        ("sparsegpt", "large", 128),
+        ("owl", "large", 128),
+        ("autoround", "large", 128),
+        ("autoround", "wide", 2048),
+        ("distill to a size", "wide", 2048),
+    ],
+)
+def test_each_method_keeps_to_it_with_many_experts(
+    name, shape, tokens, with_experts, out, tmp_path
+):
+    ids = write_ids(tmp_path / "row.jsonl", peers.random_rows([tokens]))
+    arguments = ["compress", with_experts(shape), "-o", out, *EXPERT_JOBS[name], "--threads", 1]
+    arguments += ["--dataset", ids, "--eval-samples", 0]
+    limit = least_memory(*arguments)
+    peak = burnish_json(*arguments, "--memory", limit, device="cpu")["peak_memory_bytes"]
+    assert peak <= limit
+
+
+def test_refine_holds_one_experts_input_at_a_time(with_experts, out, tmp_path):
+    """The inputs of all the experts' last layers would take 256 * 64 floats for each token."""
+    peaks = []
+    for tokens in (64, 2048):
+        ids = write_ids(tmp_path / "row.jsonl", peers.random_rows([tokens]))
+        arguments = ["compress", with_experts("many"), "-o", out, "--overwrite", "--dataset", ids]
+        arguments += ["--scheme", "W4A16", "--eval-samples", 0, "--threads", 1]
+        peaks.append(burnish_json(*arguments, device="cpu")["peak_memory_bytes"])
+    assert peaks[1] - peaks[0] < 2048 * 256 * 64 * 4 / 2
+
+
+def test_training_keeps_to_it_with_every_experts_activations(out, tmp_path):
+    sizes = {"num_experts": 16, "num_experts_per_tok": 8, "moe_intermediate_size": 16}
+    sizes |= {"num_hidden_layers": 6, "max_position_embeddings": 2048}
+    tiny_of("qwen3_moe", **sizes).save_pretrained(tmp_path / "source")
+    row = write_ids(tmp_path / "row.jsonl", peers.random_rows([2048]))
+    config = "{sparsity: null, batch_size: 1, gradient_checkpointing: false}"
+    arguments = ["train", tmp_path / "source", "-o", out, "--dataset", row, "--config", config]
+    arguments += ["--steps", 1, "--eval-samples", 0]
+    limit = least_memory(*arguments)
+    assert burnish_json(*arguments, "--memory", limit, device="cpu")["peak_memory_bytes"] <= limit
 
 
 def test_rows_that_outweigh_the_limit_wait_on_disk(tiny, tmp_path):

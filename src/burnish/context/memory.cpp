@@ -4,10 +4,20 @@
 #include <numeric>
 
 #include "base/threads.h"
+#include "formats/expert_stacks.h"
 
 namespace burnish::memory {
 
-int64_t headers(const Checkpoint& checkpoint) { return std::ssize(checkpoint.tensors()) << 14; }
+// A tensor that stacks experts is planned and written as one or two layers for each expert.
+int64_t headers(const Checkpoint& checkpoint) {
+  int64_t count = 0;
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    const bool stacks = is_expert(tensor.name) && tensor.shape.size() > 2;
+    count +=
+        stacks ? tensor.shape[0] * (tensor.name.find("gate_up") != std::string::npos ? 2 : 1) : 1;
+  }
+  return count << 14;
+}
 
 int64_t weights(const Model& model) {
   const Ranks* ranks = model.parameters().ranks();
@@ -46,16 +56,36 @@ int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
   if (lengths.empty()) return 0;
   const int64_t tokens = batch_tokens(sizes, lengths);
-  const MlpSpec& mlp = block.mlp ? *block.mlp : block.experts->experts[0];
-  const int64_t widths = 6 + (block.experts ? block.experts->rule.chosen : 0);
-  return kFloat * tokens * ((mlp.up ? 3 : 2) * mlp.output.inputs + widths * mlp.output.outputs);
+  const auto floats_in = [](const MlpSpec& mlp) {
+    return (mlp.up ? 3 : 2) * mlp.output.inputs + 6 * mlp.output.outputs;
+  };
+  int64_t floats = block.mlp ? floats_in(*block.mlp) : 0;
+  if (const std::optional<ExpertsSpec>& experts = block.experts) {
+    // Each token also has the router's logits and scores, and the outputs of its chosen experts.
+    floats = std::max(floats, floats_in(experts->experts[0])) + 2 * experts->router.outputs +
+             experts->rule.chosen * experts->router.inputs;
+  }
+  return kFloat * tokens * floats;
+}
+
+// Each has its input and its inner activations. `forward` counts its output.
+int64_t taped_experts(WorkSizes sizes, const BlockSpec& block,
+                      const std::vector<int64_t>& lengths) {
+  if (!block.experts || lengths.empty()) return 0;
+  const MlpSpec& expert = block.experts->experts[0];
+  const int64_t inner = expert.up_activation.kind == Activation::kIdentity ? 3 : 4;
+  return kFloat * batch_tokens(sizes, lengths) * block.experts->rule.chosen *
+         (inner * expert.output.inputs + expert.output.outputs);
 }
 
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
-  const BlockSpec& block = model.spec().largest_block();
-  const std::vector<LinearSpec> linears = block.linears();
-  return size_of(model.parameters().weight_type(linears.back().name)) * weight_count(linears) +
-         forward(sizes, block, lengths);
+  int64_t most = 0;
+  for (const BlockSpec& block : model.spec().blocks) {
+    const std::vector<LinearSpec> linears = block.linears();
+    const int64_t stored = size_of(model.parameters().weight_type(linears.back().name));
+    most = std::max(most, stored * weight_count(linears) + forward(sizes, block, lengths));
+  }
+  return most;
 }
 
 Footprint images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,

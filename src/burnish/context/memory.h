@@ -29,7 +29,9 @@ int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, in
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
 /// One batch of such rows on its way through a block.
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
-/// The same with the largest block itself.
+/// What a tape keeps of that batch for the chosen experts, beyond what it keeps of one MLP.
+int64_t taped_experts(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
+/// The most that a block's weights and one batch on its way through that block take together.
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);

@@ -3,6 +3,7 @@
 #include "context/cost.h"
 #include "drivers/fold_search.h"
 #include "drivers/set_quantizer.h"
+#include "tensor/buffer_pool.h"
 #include "walks/stage_rounds.h"
 
 namespace burnish {
@@ -14,6 +15,16 @@ std::vector<PassCost> smoothing_passes(const Plan::Smooth& edit) {
   if (edit.smoother->glances) return {};
   if (!edit.smoother->looks_ahead) return {cost::forward};
   return {cost::observing, cost::contest};
+}
+
+// Small weights are on the heap, which keeps their memory after they have been widened to float32.
+int64_t bytes_on_heap(const BlockSpec& block, int64_t element_size) {
+  int64_t total = 0;
+  for (const LinearSpec& linear : block.linears()) {
+    const int64_t bytes = element_size * weight_count({linear});
+    if (bytes < BufferPool::kPooledBytes) total += bytes;
+  }
+  return total;
 }
 
 }  // namespace
@@ -86,9 +97,9 @@ double BlockSchedule::cost(const std::vector<int64_t>& lengths) const {
 }
 
 // All but the hidden states.
-int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t>& lengths) const {
+int64_t BlockSchedule::working_memory(WorkSizes sizes, const BlockSpec& block,
+                                      const std::vector<int64_t>& lengths) const {
   const DecoderSpec& spec = model_.spec();
-  const BlockSpec& block = spec.largest_block();
   const int64_t stored = size_of(model_.parameters().weight_type(block.linears().back().name));
   const bool searches = last_smooth != nullptr && last_smooth->smoother->looks_ahead;
   const auto stage_bytes = [&](const std::vector<LinearSpec>& stage) {
@@ -101,6 +112,7 @@ int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t
          plan_.edits.empty() ? 2 * weights : memory::kFloat * weights});
   };
   int64_t held = (plan_.edits.empty() ? stored : memory::kFloat) * weight_count(block.linears());
+  if (!plan_.edits.empty() || learns) held += bytes_on_heap(block, stored);
   const std::vector<StageSpec> stages = block.stages();
   for (const Fold& fold : searches ? block.folds() : std::vector<Fold>()) {
     for (const size_t stage : fold.stages)
@@ -109,10 +121,12 @@ int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t
   }
   if (solves || searches) held += memory::kFloat * hessian_floats(block);
   if (solves) held += memory::queued_sweeps(sizes, block);
-  // The drifts, and the packed weights beside the dense ones.
-  if (aims) held += memory::kFloat * hessian_floats(block) + weight_count(block.linears());
+  // The packed weights wait beside the dense ones until the last expert has been solved.
+  if (aims || (solves && block.experts)) held += weight_count(block.linears());
+  if (aims) held += memory::kFloat * hessian_floats(block);  // The drifts.
   if (learns) held += 4 * memory::kFloat * weight_count(block.linears());
   int64_t working = (learns || aims ? 2 : 1) * memory::forward(sizes, block, lengths);
+  if (learns) working += memory::taped_experts(sizes, block, lengths);
   for (const StageSpec& stage : stages) working = std::max(working, stage_bytes(stage.linears));
   const int64_t last =
       head() != nullptr ? stored * weight_count({spec.head}) + stage_bytes({spec.head}) : 0;
@@ -121,7 +135,11 @@ int64_t BlockSchedule::working_memory(WorkSizes sizes, const std::vector<int64_t
 
 memory::Footprint BlockSchedule::memory(WorkSizes sizes,
                                         const std::vector<int64_t>& lengths) const {
-  return {working_memory(sizes, lengths), memory::hidden(model_.spec(), lengths, streams())};
+  // A dense block can need more than a block of experts that has more weights.
+  int64_t working = 0;
+  for (const BlockSpec& block : model_.spec().blocks)
+    working = std::max(working, working_memory(sizes, block, lengths));
+  return {working, memory::hidden(model_.spec(), lengths, streams())};
 }
 
 }  // namespace burnish

@@ -45,7 +45,8 @@ class BlockSchedule {
   const Plan::Smooth* last_smooth = nullptr;
 
  private:
-  [[nodiscard]] int64_t working_memory(WorkSizes sizes, const std::vector<int64_t>& lengths) const;
+  [[nodiscard]] int64_t working_memory(WorkSizes sizes, const BlockSpec& block,
+                                       const std::vector<int64_t>& lengths) const;
 
   const Model& model_;
   const Plan& plan_;

@@ -15,8 +15,6 @@ namespace burnish {
 namespace {
 
 constexpr std::align_val_t kCacheLine{64};
-// The heap already reuses smaller blocks well.
-constexpr int64_t kPooledBytes = 128 << 10;
 constexpr size_t kMaxIdleRuns = 256;
 
 // Mapped and pooled memory would hide overruns and stale pointers from AddressSanitizer.
@@ -43,7 +41,7 @@ void unmap(Pages pages) { ::munmap(pages.data(), pages.size()); }
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_buffer(int64_t bytes) {
-  if (kHeapOnly || bytes < kPooledBytes) {
+  if (kHeapOnly || bytes < BufferPool::kPooledBytes) {
     return {static_cast<std::byte*>(::operator new(bytes, kCacheLine)),
             [](std::byte* memory) { ::operator delete(memory, kCacheLine); }};
   }

@@ -15,6 +15,8 @@ std::shared_ptr<std::byte> allocate_buffer(int64_t bytes);
 class BufferPool {
  public:
   static constexpr int64_t kSlackBytes = 32 << 20;
+  /// Smaller buffers come from the heap, which already reuses them well.
+  static constexpr int64_t kPooledBytes = 128 << 10;
 
   BufferPool();
 

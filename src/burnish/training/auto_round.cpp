@@ -140,6 +140,7 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
     }
   }
 
+  watching = Tape(backend);  // Frees the gradients, to make room for the codes.
   TunedBlock learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].linear->weight = originals[i];

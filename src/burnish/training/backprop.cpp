@@ -6,10 +6,14 @@ namespace burnish {
 namespace {
 
 // Of all the MLPs that a token goes through.
-int64_t inner_width(const BlockSpec& block) {
-  const int64_t own = block.mlp ? block.mlp->output.inputs : 0;
-  return own +
-         (block.experts ? block.experts->rule.chosen * block.experts->experts[0].output.inputs : 0);
+// The floats that a tape keeps for each token. A chosen expert also keeps its input and output, and
+// a router its logits and scores.
+int64_t taped_floats(const BlockSpec& block, int64_t width) {
+  const int64_t own = 10 * width + (block.mlp ? 3 * block.mlp->output.inputs : 0);
+  if (!block.experts) return own;
+  const ExpertsSpec& experts = *block.experts;
+  return own + 2 * experts.router.outputs +
+         experts.rule.chosen * (3 * experts.experts[0].output.inputs + 2 * width);
 }
 
 double total_of(const std::vector<TokenScore>& scores, double TokenScore::*member) {
@@ -186,7 +190,7 @@ int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
 
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {
   const int64_t blocks = std::ssize(spec.blocks);
-  const int64_t taped = 10 * spec.width + 3 * inner_width(spec.blocks.back());
+  const int64_t taped = taped_floats(spec.blocks.back(), spec.width);
   const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
   return size_of(DType::kF32) *
          (tokens * (blocks * spec.width + (recomputes ? 2 : blocks) * taped) + 3 * logits);

@@ -132,7 +132,8 @@ memory::Footprint BackwardWalk::memory(WorkSizes sizes, const Model& model,
   for (const LinearSpec& linear : block.linears())
     widest = std::max(widest, weight_count({linear}));
   const int64_t blocks = memory::loaded(sizes, model, lengths) + memory::kFloat * widest +
-                         2 * memory::forward(sizes, block, lengths);
+                         2 * memory::forward(sizes, block, lengths) +
+                         memory::taped_experts(sizes, block, lengths);
   const int64_t logits =
       std::min(logit_rows(sizes, spec), memory::batch_tokens(sizes, lengths)) * spec.vocabulary;
   const int64_t head = 6 * weight_count({spec.head}) + 3 * memory::kFloat * logits;
