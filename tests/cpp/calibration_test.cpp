@@ -60,7 +60,6 @@ TEST_P(Calibration, ATraceOfHessiansIsTheSquaredNormOfTheProduct) {
 
 // Near ties may fall either way, so it is the errors that have to agree.
 TEST_P(Calibration, ASearchFindsRangesAsGoodAsTheReferencesAndBetterThanMinMax) {
-  Log log;
   for (const char* preset :
        {"W4A16", "W4A16_ASYM", "W8A8", "FP8", "FP8_BLOCK", "NVFP4A16", "MXFP4A16"}) {
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
@@ -69,7 +68,7 @@ TEST_P(Calibration, ASearchFindsRangesAsGoodAsTheReferencesAndBetterThanMinMax) 
       const auto error = [&](Backend& backend, const Observer& observer, bool weighed) {
         const std::vector<float> importance = ramp(weighed ? 256 : 0);
         const Placements placements =
-            fit_scales(backend, {weight}, scheme, observer, importance, "", log)[0];
+            fit_scales(backend, {weight}, scheme, observer, importance)[0];
         return reference_->difference(weight, ops::snap(*reference_, weight, placements)).error;
       };
       const Observer plain{RangeSearch{{1, 0.95F, 0.9F, 0.8F, 0.5F}}};

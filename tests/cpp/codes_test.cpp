@@ -146,6 +146,27 @@ TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
   }
 }
 
+// The same numbers in F32, where no scale underflows or overflows, show what the grid can do.
+TEST_P(Codes, TinyAndHugeF16WeightsAreRoundedAboutAsWellAsInF32) {
+  const Tensor normal = random_normal({4, 1024}, 5);
+  const float unit = 1 / reference_->range(normal).magnitude();
+  const auto error_of = [&](const Tensor& x, Grid grid) {
+    const float global = grid.global_scale(reference_->range(x), x.dtype());
+    const Placements placements = ops::cover_ranges(*backend_, x, grid, {1, 32}, global);
+    return reference_->difference(x, ops::snap(*backend_, x, placements).host()).relative();
+  };
+  for (const float largest : {4e-6F, 3e-5F, 2e-4F, 0.03F, 50000.0F}) {
+    const Tensor x =
+        ops::to_dense(*reference_, ops::scale(*reference_, normal, unit * largest), DType::kF16);
+    for (const Grid& grid : grids()) {
+      if (grid.bits < 4) continue;
+      SCOPED_TRACE(testing::Message() << largest << " in " << grid.bits << " bits");
+      expect_exact(x, grid, {1, 32});
+      EXPECT_LT(error_of(x, grid), 1.25 * error_of(ops::to_float(*reference_, x), grid) + 0.015);
+    }
+  }
+}
+
 TEST_P(Codes, LargeBlocksWithRaggedEdgesAreExact) {
   expect_exact(random_normal({70, 150}, 1, DType::kBF16), {8, true, true}, {64, 128});
 }

@@ -22,6 +22,10 @@ bool is_pruned(Job& job, const Plan::Layer& layer, const Tensor& weight) {
   return pruned;
 }
 
+bool is_zero(Backend& backend, const Hessian& hessian) {
+  return std::ranges::all_of(hessian.diagonal(backend), [](float sum) { return sum == 0; });
+}
+
 }  // namespace
 
 SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Set& set,
@@ -107,9 +111,8 @@ StageProblem SetQuantizer::problem() {
     if (set_.method->algorithm->needs_data)
       problem.pruned.push_back(is_pruned(job_, set_.layers[i], weight));
   }
-  problem.placements =
-      fit_scales(job_.backend, problem.weights, set_.encoding().weights, set_.method->weights,
-                 columns_.mean_squares(), problem.name, job_.log);
+  problem.placements = fit_scales(job_.backend, problem.weights, set_.encoding().weights,
+                                  set_.method->weights, columns_.mean_squares());
   return problem;
 }
 
@@ -125,6 +128,11 @@ void SetQuantizer::solve(const Evidence& evidence, SweepQueue* queue) {
     chosen = &algorithm().without_data();
     for (const Plan::Layer& layer : set_.layers)
       job_.log.warn("No calibration token reached {}, so it is rounded to nearest.", layer.name);
+  } else if (evidence.hessian != nullptr && is_zero(job_.backend, *evidence.hessian)) {
+    // GPTQ would take every column for dead, and erase the layer.
+    chosen = &algorithm().without_data();
+    job_.log.warn("Every calibration input of {} was zero, so it is quantized without data.",
+                  stated.name);
   }
   const std::vector<QuantizedWeight> results = chosen->quantize(job_.backend, stated, job_.log);
   Sweeper(job_.backend, queue).then([this, results] { write(results); });
@@ -150,9 +158,9 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
     reject_inputs(name_of(target.dtype));
   }
   if (range.magnitude() == 0) {
-    throw InputError(
-        "{}: every calibration {} was zero, so it has no scale. Use other data, or ignore the "
-        "layer.",
+    job_.log.warn(
+        "{}: every calibration {} was zero, so its scale is a placeholder. That is harmless if the "
+        "layer before it is all zero. Otherwise, calibrate on more varied data.",
         layer.name, side == Side::kInput ? "input" : "output");
   }
   const Scheme& scheme = *target.encoding.at(side);

@@ -54,8 +54,7 @@ class Streaming {
       std::vector<Range> shared(layers.size());
       if (needs_ranges(*set)) {
         for (Range& range : shared) range = *next_range++;
-        const QuantizedLayer& first = layers[0].target;
-        shared = share_ranges(shared, first.scheme(), layers[0].name, first.dtype, job_.log);
+        shared = share_ranges(shared, layers[0].target.scheme());
       }
       for (size_t i = 0; i < layers.size(); ++i) {
         passes.push_back(pass_over<Difference>(
@@ -124,10 +123,9 @@ class Streaming {
     const Scheme& scheme = layer.target.scheme();
     const Tensor slab = layer.source.read(backend, source_, begin, end);
     Log log;
-    const Placements placements =
-        method.weights.search
-            ? fit_scales(backend, {slab}, scheme, method.weights, {}, layer.name, log)[0]
-            : fit_min_max(backend, slab, scheme, whole);
+    const Placements placements = method.weights.search
+                                      ? fit_scales(backend, {slab}, scheme, method.weights, {})[0]
+                                      : fit_min_max(backend, slab, scheme, whole);
     const QuantizedWeight result = method.algorithm->quantize(
         backend, {layer.name, {slab}, {placements}, set.takes_signs()}, log)[0];
     BURNISH_ASSERT(log.warnings().empty());  // Only data can call for a fallback.

@@ -14,27 +14,17 @@ Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sch
 }
 
 // vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.
-std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
-                                const std::string& name, DType dtype, Log& log) {
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme) {
   if (scheme.grid.scaling != Scaling::kNested) return ranges;
   Range whole;
   for (const Range range : ranges) whole += range;
-  if (dtype == DType::kF16 && whole.magnitude() > 0 && whole.magnitude() < 1 &&
-      scheme.grid.global_scale(whole, dtype) == 1) {
-    log.warn(
-        "{}: its global scale overflows F16, so it is 1, as in llm-compressor. That costs "
-        "accuracy; "
-        "a BF16 copy of the model avoids it.",
-        name);
-  }
   ranges.assign(ranges.size(), whole);
   return ranges;
 }
 
 std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
                                    const Scheme& scheme, const Observer& observer,
-                                   std::span<const float> importance, const std::string& name,
-                                   Log& log) {
+                                   std::span<const float> importance) {
   std::vector<Tensor> found;
   std::vector<Range> wholes;
   for (const Tensor& weight : weights) {
@@ -44,7 +34,7 @@ std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& 
                         : weight);
     wholes.push_back(scheme.spans_rows() ? backend.range(found.back()) : Range());
   }
-  wholes = share_ranges(wholes, scheme, name, weights[0].dtype(), log);
+  wholes = share_ranges(wholes, scheme);
   std::vector<Placements> result;
   for (size_t i = 0; i < weights.size(); ++i) {
     const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/log.h"
 #include "formats/scheme.h"
 #include "ops/ops.h"
 #include "stats/observer.h"
@@ -15,16 +14,13 @@ namespace burnish {
 Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
                        std::optional<Range> whole = std::nullopt);
 
-/// From the ranges of layers that a runtime fuses, what each one's `whole` is. `name` and `dtype`
-/// are those of the first.
-std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
-                                const std::string& name, DType dtype, Log& log);
+/// From the ranges of layers that a runtime fuses, what each one's `whole` is.
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme);
 
 /// The placements of the whole weights of a fused set, by any observer. `importance` has one value
 /// for each column, or none.
 std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
                                    const Scheme& scheme, const Observer& observer,
-                                   std::span<const float> importance, const std::string& name,
-                                   Log& log);
+                                   std::span<const float> importance);
 
 }  // namespace burnish

@@ -37,7 +37,7 @@ struct Clipping {
     const Range clipped{range.low * clips.low, range.high * clips.high};
     if (grid.floating || !grid.symmetric) return grid.cover(clipped, dtype, global_scale);
     const float scale =
-        round_to(dtype, (low_leads(clips) ? clipped.low : clipped.high) / grid.min());
+        round_scale(dtype, (low_leads(clips) ? clipped.low : clipped.high) / grid.min());
     return {scale == 0 ? epsilon_of(dtype) : scale};
   }
 

@@ -136,7 +136,7 @@ constexpr float epsilon_of(DType dtype) {
   return dtype == DType::kF16 ? 0x1p-10F : 0x1p-23F;
 }
 
-constexpr float min_normal_of(DType dtype) { return dtype == DType::kF16 ? 0x1p-14F : 0x1p-126F; }
+BURNISH_SHARED_CONSTANT float kMinNormalF32 = 0x1p-126F;
 
 /// Element `index` of an array of a float type, or of I8.
 BURNISH_SHARED float load_float(DType dtype, const void* array, int64_t index) {

@@ -32,6 +32,16 @@ struct Placement {
 /// Leaves a grid where it is. Its zero is the one addend that changes no sign.
 BURNISH_SHARED_CONSTANT Placement kBare{1, -0.0F};
 
+/// An F16 number below this has at most four significant bits.
+BURNISH_SHARED_CONSTANT float kCoarseF16Scale = 0x1p-20F;
+
+/// Rounds a scale to the weight type that stores it. A coarse F16 scale is rounded away from zero,
+/// because rounding it to nearest can clip the largest weights or make the scale zero.
+BURNISH_SHARED float round_scale(DType dtype, float scale) {
+  if (dtype != DType::kF16 || !(std::fabs(scale) < kCoarseF16Scale)) return round_to(dtype, scale);
+  return std::copysign(std::ceil(std::fabs(scale) * 0x1p24F) * 0x1p-24F, scale);
+}
+
 /// What values a scale can take.
 enum class Scaling : uint8_t {
   kPlain,       // Those of the weight's own type.
@@ -43,7 +53,7 @@ enum class Scaling : uint8_t {
 /// or 8. A code is the integer itself, or the float's bit pattern.
 ///
 /// The arithmetic is that of compressed-tensors, which computes in the weight's own type. So each
-/// step is rounded to `dtype`.
+/// step is rounded to `dtype`, except where F16 would overflow or underflow and lose the weights.
 struct Grid {
   /// Stands in for a nested scale that rounds to zero.
   static constexpr float kZeroNestedScale = 0.125;
@@ -73,12 +83,13 @@ struct Grid {
     return scaling == Scaling::kNested ? DType::kF8E4M3 : DType::kU8;
   }
 
-  /// The divisor that gives the largest nested scale to the edge of `range`. It overflows for small
-  /// f16 weights, and is then 1.
+  /// The divisor that gives the largest nested scale to the edge of `range`. It is stored as F32,
+  /// so it is computed in F32 where F16 would overflow. It is 1 for a range of zeros.
   [[nodiscard]] BURNISH_SHARED float global_scale(Range range, DType dtype) const {
-    if (scaling != Scaling::kNested) return 1;
-    const float reciprocal = round_to(dtype, 1 / std::max(range.magnitude(), min_normal_of(dtype)));
-    const float scale = round_to(dtype, reciprocal * (kE4M3.max * max()));
+    if (scaling != Scaling::kNested || range.magnitude() == 0) return 1;
+    const float top = kE4M3.max * max();
+    float scale = round_to(dtype, round_to(dtype, 1 / range.magnitude()) * top);
+    if (!std::isfinite(scale)) scale = top / range.magnitude();
     return std::isfinite(scale) ? scale : 1;
   }
 
@@ -86,13 +97,15 @@ struct Grid {
   [[nodiscard]] BURNISH_SHARED Placement cover(Range range, DType dtype,
                                                float global_scale = 1) const {
     if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
-    Placement placement{round_to(dtype, range.magnitude() / half_width())};
+    Placement placement{round_scale(dtype, range.magnitude() / half_width())};
     if (scaling == Scaling::kNested) {
       const float nested = kE4M3.round(global_scale * placement.scale);
       return {nested == 0 ? kZeroNestedScale : nested};
     }
     if (!symmetric) {
-      placement.scale = round_to(dtype, round_to(dtype, range.high - range.low) / (max() - min()));
+      float width = round_to(dtype, range.high - range.low);
+      if (!std::isfinite(width)) width = range.high - range.low;
+      placement.scale = round_scale(dtype, width / (max() - min()));
       const float zero = round_to(dtype, min() - round_to(dtype, range.low / placement.scale));
       placement.zero = std::isnan(zero) ? 0 : std::rint(std::clamp(zero, min(), max()));
     }
@@ -158,11 +171,12 @@ struct Grid {
     const auto binade_of = [](float x) {
       return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
     };
-    const float binade = std::max(binade_of(magnitude), min_normal_of(dtype));
+    const float binade = greater(binade_of(magnitude), kMinNormalF32);
     const float raised = magnitude >= binade * (2 - power_slack()) ? 2 * binade : binade;
     const float power = magnitude < binade * (1 - power_slack()) ? 0 : raised;
-    const float scale = round_to(dtype, std::max(power / binade_of(max()), 0x1p-127F));
-    return scale == 0 ? 1 : scale;
+    // compressed-tensors gives a group of F16 zeros the scale 1.
+    if (power == 0 && dtype == DType::kF16) return 1;
+    return std::max(power / binade_of(max()), 0x1p-127F);
   }
 };
 

@@ -48,7 +48,7 @@ struct ScaleTrials {
     const float wanted = base(range) * factors[trial];
     if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
     if (grid.scaling == Scaling::kNested) return {greater(kE4M3.round(wanted), kLeastNested)};
-    const float scale = round_to(dtype, wanted);
+    const float scale = round_scale(dtype, wanted);
     if (grid.symmetric) return {scale};
     const float below = std::floor(-0.5F - (range.low + range.high) / 2 / scale);
     return {scale, lesser(greater(below + static_cast<float>(trial % 2), grid.min()), grid.max())};

@@ -221,6 +221,18 @@ void judge_usable(const Checkpoint& checkpoint, const Subject& subject, const Co
   }
 }
 
+// A quantizer gives every part of an all-zero weight the same placeholder scale. If the codes were
+// lost instead, the scales still differ, or the only scale is not the placeholder.
+bool has_placeholder_scales(const Checkpoint& checkpoint, const QuantizedLayer& layer) {
+  if (!has_grid(layer)) return false;
+  const Tensor scales = checkpoint.read(layer.tensor(Holds::kScales).name);
+  if (element_count(scales.shape()) == 1 && is_weight_type(scales.dtype()))
+    return load_float(scales.dtype(), scales.row(0), 0) == epsilon_of(scales.dtype());
+  const std::span<const std::byte> bytes = scales.bytes();
+  const auto size = static_cast<size_t>(size_of(scales.dtype()));
+  return std::ranges::equal(bytes.subspan(size), bytes.first(bytes.size() - size));
+}
+
 // What no working model holds.
 void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const Contents& contents,
                      Findings& findings) {
@@ -229,7 +241,17 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
   if (!contents.unreadable.empty() || tensor.bytes() == 0) return;
   const bool is_matrix =
       holds == Subject::kValues && tensor.shape.size() > 1 && !tensor.name.ends_with("bias");
-  if (!contents.written && (vital || is_matrix || holds == Subject::kCodes)) {
+  bool zero_in_source = false;
+  if (!contents.written && !contents.has_gap && holds == Subject::kCodes) {
+    findings.attempt(rules::kInconsistentLayer, tensor.name,
+                     [&] { zero_in_source = has_placeholder_scales(checkpoint, *layer); });
+  }
+  if (zero_in_source) {
+    findings.add(rules::kUnwritten.as(Severity::kWarning), tensor.name,
+                 "{} is all zero, and its scales show that it was zero before it was quantized. If "
+                 "that was not intended, check the source model.",
+                 place);
+  } else if (!contents.written && (vital || is_matrix || holds == Subject::kCodes)) {
     findings.add(
         rules::kUnwritten.as(vital || contents.has_gap ? Severity::kFault : Severity::kWarning),
         tensor.name,

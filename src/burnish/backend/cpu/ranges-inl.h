@@ -149,6 +149,15 @@ HWY_INLINE Floats largest_of_groups(const void* values, int64_t first, int64_t w
   return W::widen(vectors[0]);
 }
 
+/// The vector form of `round_scale` in tensor/grid.h.
+HWY_INLINE Floats round_scale(DType dtype, Floats scale) {
+  if (dtype != DType::kF16) return round_to(dtype, scale);
+  const Floats magnitude = hn::Abs(scale);
+  const Floats raised = hn::Mul(hn::Ceil(hn::Mul(magnitude, splat(0x1p24F))), splat(0x1p-24F));
+  return hn::IfThenElse(hn::Lt(magnitude, splat(kCoarseF16Scale)), hn::CopySign(raised, scale),
+                        round_to(dtype, scale));
+}
+
 HWY_INLINE Floats unless_zero(Floats scale, float substitute) {
   return hn::IfThenElse(hn::Eq(scale, splat(0)), splat(substitute), scale);
 }
@@ -162,35 +171,38 @@ HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, in
   const Floats half_width = splat(grid.half_width());
   auto* scales = out.scales.row<uint8_t>(band);
   if (grid.scaling == Scaling::kPowerOfTwo) {
-    const Floats min_normal = splat(min_normal_of(type));
+    const Floats min_normal = splat(kMinNormalF32);
     const Floats slack = splat(grid.power_slack());
     const Floats top = binade_of(splat(grid.max()));
     for (int64_t i = 0; i < count; i += kLanes) {
       const Floats binade = hn::Max(binade_of(load(highs + i)), min_normal);
       const Floats raised = binade_of(hn::MulAdd(binade, slack, load(highs + i)));
       const Floats power = hn::IfThenZeroElse(hn::Lt(raised, min_normal), raised);
-      const Floats scale = round_to(type, hn::Max(hn::Div(power, top), splat(0x1p-127F)));
-      store_low_bits(hn::ShiftRight<23>(bits_of(unless_zero(scale, 1))), scales + first + i);
+      Floats scale = hn::Max(hn::Div(power, top), splat(0x1p-127F));
+      if (type == DType::kF16) scale = hn::IfThenElse(hn::Eq(power, splat(0)), splat(1), scale);
+      store_low_bits(hn::ShiftRight<23>(bits_of(scale)), scales + first + i);
     }
   } else if (grid.scaling == Scaling::kNested) {
     const MiniFloats e4m3(kE4M3);
     const Floats global = splat(out.global_scale);
     const Floats rounds_to_zero = splat(kE4M3.step_at(0) / 2);
     for (int64_t i = 0; i < count; i += kLanes) {
-      Floats scale = hn::Mul(global, round_to(type, hn::Div(load(highs + i), half_width)));
+      Floats scale = hn::Mul(global, round_scale(type, hn::Div(load(highs + i), half_width)));
       scale = hn::IfThenElse(hn::Gt(scale, rounds_to_zero), scale, splat(Grid::kZeroNestedScale));
       store_low_bits(e4m3.to_bits(scale), scales + first + i);
     }
   } else if (grid.symmetric) {
     for (int64_t i = 0; i < count; i += kLanes) {
-      const Floats scale = round_to(type, hn::Div(load(highs + i), half_width));
+      const Floats scale = round_scale(type, hn::Div(load(highs + i), half_width));
       store_values(type, unless_zero(scale, epsilon_of(type)), scales, first + i);
     }
   } else {
     for (int64_t i = 0; i < count; i += kLanes) {
       const Floats low = load(lows + i);
-      const Floats width = round_to(type, hn::Sub(load(highs + i), low));
-      const Floats scale = round_to(type, hn::Div(width, hn::Add(half_width, half_width)));
+      const Floats exact = hn::Sub(load(highs + i), low);
+      const Floats rounded = round_to(type, exact);
+      const Floats width = hn::IfThenElse(hn::IsFinite(rounded), rounded, exact);
+      const Floats scale = round_scale(type, hn::Div(width, hn::Add(half_width, half_width)));
       const Floats zero = hn::Sub(splat(grid.min()), round_to(type, hn::Div(low, scale)));
       const auto undefined = hn::And(hn::Eq(low, splat(0)), hn::Eq(scale, splat(0)));
       store_low_bits(

@@ -30,7 +30,7 @@ HWY_INLINE Placed stored(const ScaleTrials& trials, const Part& part, int64_t fi
   if (grid.scaling == Scaling::kPowerOfTwo) return {wanted, splat(0)};
   if (grid.scaling == Scaling::kNested)
     return {hn::Max(MiniFloats(kE4M3).round(wanted), splat(ScaleTrials::kLeastNested)), splat(0)};
-  const Floats scale = round_to(trials.dtype, wanted);
+  const Floats scale = round_scale(trials.dtype, wanted);
   if (grid.symmetric) return {scale, splat(0)};
   const Floats middle = hn::Div(splat((part.range.low + part.range.high) / 2), scale);
   const Ints odd = hn::And(hn::Iota(kInts, static_cast<int32_t>(first)), splat_int(1));
