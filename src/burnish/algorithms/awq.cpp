@@ -87,9 +87,7 @@ std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& pr
     weights.push_back(
         ops::to_dense(backend, ops::scale(backend, weight, {}, factors), problem.dtype));
   }
-  Log unheard;
-  std::vector<Placements> placements =
-      fit_scales(backend, weights, problem.scheme, {}, {}, "", unheard);
+  std::vector<Placements> placements = fit_scales(backend, weights, problem.scheme, {}, {});
   for (size_t i = 0; i < weights.size(); ++i) {
     // An F32 scale puts its part's least weight on a tie. Unless it is settled, the last bit of a
     // factor, and so the order of the rows, would decide between close candidates.
