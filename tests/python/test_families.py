@@ -199,6 +199,15 @@ def test_each_real_config_plans_with_transformers_own_parameters(path, out):
     assert plan["dense_bytes"] < end / 2
 
 
+@pytest.mark.parametrize(
+    "setting", [{"is_causal": False}, {"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}], ids=str
+)
+def test_a_key_that_changes_any_model_in_transformers_is_not_ignored(setting, ids, out):
+    peers.tiny_model().save_pretrained(out)
+    edit_config(out, **setting)
+    assert_refused("eval", out, "--dataset", ids, naming=list(setting))
+
+
 def test_an_unknown_architecture_is_refused_with_the_command_that_works(ids, out, tmp_path):
     peers.tiny_model("olmo2").save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--scheme"]

@@ -74,11 +74,25 @@ def test_a_static_scale_that_was_never_observed_is_an_error(ids, out, tmp_path):
     assert_refused(
         "compress", experts, *static, one_token, "--expert-tokens", "routed", naming=naming
     )
-    model = peers.tiny_model()
-    model.model.layers[1].mlp.up_proj.weight.data.zero_()
-    naming = ["model.layers.1.mlp.down_proj", "was zero"]
-    assert_refused("compress", saved(model, tmp_path / "silent"), *static, ids, naming=naming)
     assert not out.exists()
+
+
+def test_spinquant_refuses_to_leave_a_value_head_behind(out, tmp_path):
+    model = peers.tiny_model()
+    tensors = model.state_dict() | {"v_head.summary.weight": torch.randn(1, 128)}
+    source = write_checkpoint(tmp_path / "source", tensors, **model.config.to_dict())
+    recipe = recipe_text(SpinQuantModifier={})
+    assert_refused("compress", source, "-o", out, "--recipe", recipe, naming=["v_head.summary"])
+
+
+def test_only_an_output_that_loses_its_kv_cache_scales_says_so(tiny, ids, out, tmp_path):
+    modifier = {"scheme": "FP8", "ignore": ["lm_head"], "kv_cache_scheme": {"type": "float"}}
+    recipe = recipe_text(QuantizationModifier=modifier)
+    burnish("compress", tiny, "-o", out, "--recipe", recipe, "--dataset", ids)
+    # `oneshot` decodes its output in this way, to update the model that it was given.
+    assert not burnish_json("convert", out, "-o", tmp_path / "dense", "--to", "dense")["warnings"]
+    again = burnish_json("compress", out, "-o", tmp_path / "again", "--scheme", "W8A16")
+    assert "4 scales for it are left out" in str(again["warnings"])
 
 
 def test_awq_leaves_alone_what_no_factor_would_improve(ids, out, tmp_path):

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "families/family.h"
+#include "families/parts.h"
 
 namespace burnish {
 
@@ -68,6 +68,14 @@ void require_language_head(const Json& config, const Family& family) {
   }
 }
 
+// transformers applies these keys to any model, and no family has a part for them.
+void require_usual_blocks(const Json& config) {
+  require_option(config["is_causal"], true);
+  if (const Json overrides = config["per_layer_config"]; !overrides.is_empty())
+    throw Unsupported("{} gives some layers a config of their own, which this version cannot run.",
+                      overrides.place());
+}
+
 }  // namespace
 
 Config Config::defaulting(const Json::Members& defaults) const {
@@ -96,6 +104,8 @@ DecoderSpec describe_model(const Config& config) {
                       config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
   }
   require_language_head(config, *family);
+  require_usual_blocks(config);
+  require_usual_blocks(config["text_config"]);
   DecoderSpec spec = family->describe(config);
   if (!family->class_prefix.empty())
     spec.attention_class = std::string(family->class_prefix) + "Attention";

@@ -95,6 +95,8 @@ class Completion {
           }
         }
       }
+    } else if (!stored.empty() && only_decodes()) {
+      log.note("The dense copy of the model has no scales for a quantized KV cache.");
     } else if (!stored.empty()) {
       log.warn("The output's KV cache is not quantized, so {} for it {} left out.",
                count_of(std::ssize(stored), "scale"), stored.size() > 1 ? "are" : "is");
@@ -181,6 +183,11 @@ class Completion {
   }
 
  private:
+  // Whether the job makes a dense copy, which is meant to lose all of the source's quantization.
+  [[nodiscard]] bool only_decodes() const {
+    return plan_.sets.empty() && plan_.edits.empty() && plan_.rewritten.empty();
+  }
+
   // A dense tensor that a driver writes.
   void add_written(const TensorInfo& tensor) {
     const auto part = in_stacks_.find(tensor.name);

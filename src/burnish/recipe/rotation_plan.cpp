@@ -134,11 +134,26 @@ void require_shared_inputs(const Plan::Rotate& rotate, const DecoderSpec& spec) 
   }
 }
 
+// A value head or an MTP layer reads the hidden states too, but no family says how to rotate it.
+void require_no_other_readers(const Rotating& rotating, const Model& model) {
+  const DecoderSpec& spec = model.spec();
+  const Parameters& parameters = model.parameters();
+  for (const auto& [name, weight] : parameters.weights().all()) {
+    const bool reads = weight.shape.size() > 1 && weight.columns() % spec.width == 0;
+    if (!reads || !name.ends_with(".weight") || parameters.uses(name)) continue;
+    throw InputError(
+        "{} changes the hidden states, so `{}` would give wrong results: it is not part of the "
+        "architecture, and cannot be rotated with it. Remove that tensor, or use `QuIPModifier`.",
+        rotating.place, name);
+  }
+}
+
 }  // namespace
 
 void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher, Plan& plan) {
   const DecoderSpec& spec = model.spec();
   Transforms transforms = transforms_of(rotating, spec, plan);
+  if (rotating.fuses_norms) require_no_other_readers(rotating, model);
   for (TransformGroup& group : transforms) {
     for (TransformGroup::Use& use : group.uses) {
       const auto ignored = matcher.ignored(use.ignore);
