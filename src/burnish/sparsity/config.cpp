@@ -55,8 +55,12 @@ struct Options {
 class Reader {
  public:
   Reader(const std::vector<sparse::Parameter>& parameters, const sparse::Extensions& extensions,
-         uint64_t seed, Log& log)
-      : parameters_(parameters), extensions_(extensions), seed_(seed), log_(log) {}
+         uint64_t seed, Log& log, const char* init_method)
+      : parameters_(parameters),
+        extensions_(extensions),
+        seed_(seed),
+        log_(log),
+        init_method_(init_method) {}
 
   std::vector<MaskGroup> read_older(const Json& block) {
     const MaskAlgorithm algorithm = find_mask_algorithm(block["type"], false, extensions_);
@@ -132,7 +136,7 @@ class Reader {
 
   MaskGroup group_of(const MaskAlgorithm& algorithm, const Selection& selection,
                      const Options& options, const Json& sparsity, const Json& updates) {
-    const Json init = options["init_method"].or_else("random");
+    const Json init = options["init_method"].or_else(init_method_);
     MaskGroup group{
         .members = selection.members,
         .algorithm = algorithm,
@@ -193,6 +197,7 @@ class Reader {
   const sparse::Extensions& extensions_;
   uint64_t seed_;
   Log& log_;
+  const char* init_method_;
 };
 
 }  // namespace
@@ -200,9 +205,9 @@ class Reader {
 std::vector<MaskGroup> read_mask_groups(const Json& block,
                                         const std::vector<sparse::Parameter>& parameters,
                                         const sparse::Extensions& extensions, uint64_t seed,
-                                        Log& log) {
+                                        Log& log, const char* init_method) {
   if (block.is_empty()) block.reject("options such as {type: static, sparsity: 0.5}");
-  Reader reader(parameters, extensions, seed, log);
+  Reader reader(parameters, extensions, seed, log, init_method);
   return is_older(block) ? reader.read_older(block) : reader.read_newer(block);
 }
 

@@ -6,10 +6,10 @@
 namespace burnish {
 
 /// The groups of a `sparsity:` block in either of Cerebras' dialects, each with a line in `log`.
-/// `seed` is for those that give none. Throws InputError.
+/// `seed` and `init_method` are for the groups that give none. Throws InputError.
 std::vector<MaskGroup> read_mask_groups(const Json& block,
                                         const std::vector<sparse::Parameter>& parameters,
                                         const sparse::Extensions& extensions, uint64_t seed,
-                                        Log& log);
+                                        Log& log, const char* init_method = "random");
 
 }  // namespace burnish
