@@ -352,6 +352,13 @@ def test_masks_that_do_not_reach_their_aim_are_reported(sparsity, warning, tiny,
     assert warning in str(burnish_json(*command(tiny, out, ids, 2, sparsity=sparsity))["warnings"])
 
 
+def test_the_first_mask_keeps_the_largest_weights_by_default(tiny, ids, out):
+    burnish(*command(tiny, out, ids, 1, sparsity=0.5))
+    before = linear_weights(tiny)
+    for name, weight in linear_weights(out).items():
+        assert before[name][weight == 0].abs().max() <= before[name][weight != 0].abs().min()
+
+
 def test_distillation_needs_a_teacher(tiny, ids, out):
     assert_refused(
         *command(tiny, out, ids, 2, distillation={"task_weight": 0}), naming=["--teacher"]

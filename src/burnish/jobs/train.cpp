@@ -60,9 +60,10 @@ TrainResult run(Job& job, const TrainOptions& options) {
   job.log.set_pace(job.ranks.count());
   const Model& model = *source.model;
   const Plan plan = plan_training({}, source, {}, job.log);
+  // A random first mask, which is Cerebras' default, would ruin a model that is already trained.
   if (const Json& block = *course.settings.sparsity; !block.is_null())
-    course.groups =
-        read_mask_groups(block, parameters_of(model), options.extensions, options.seed, job.log);
+    course.groups = read_mask_groups(block, parameters_of(model), options.extensions, options.seed,
+                                     job.log, "topk");
   std::optional<Model> teacher;
   if (!options.teacher.empty()) course.learn_from(teacher.emplace(job.open_model(options.teacher)));
 
