@@ -19,8 +19,8 @@ def compressing(folder, output):
     return ["compress", folder / "model", "-o", folder / output, *flags]
 
 
-def training(folder, output, steps):
-    flags = ["--config", CONFIG, "--steps", steps, "--dataset", folder / "rows.jsonl"]
+def training(folder, output, steps, config=CONFIG):
+    flags = ["--config", config, "--steps", steps, "--dataset", folder / "rows.jsonl"]
     return ["train", folder / "model", "-o", folder / output, *flags]
 
 

@@ -6,7 +6,7 @@ import shutil
 import peers
 import pytest
 from product import ROOT, assert_refused, burnish, burnish_json
-from stored import ROWS, compressing, training
+from stored import CONFIG, ROWS, compressing, training
 
 VERSIONS = sorted(path for path in (ROOT / "tests" / "stored").iterdir() if path.is_dir())
 
@@ -53,5 +53,7 @@ def test_training_goes_on(stored):
     result = burnish_json(*training(stored, "trained", 4), "--overwrite", device="cpu")
     assert result["resumed_from"] == 2
     assert not list((stored / "trained").glob("checkpoint*"))
-    whole = burnish_json(*training(stored, "whole", 4), device="cpu")
+    # The stored run began with a random mask, which was the default of its release.
+    config = CONFIG.replace("0.5", '{"sparsity": 0.5, "init_method": "random"}')
+    whole = burnish_json(*training(stored, "whole", 4, config), device="cpu")
     assert result["losses"] == pytest.approx(whole["losses"], rel=1e-3)

@@ -242,7 +242,8 @@ def test_masks_that_would_undo_pruning_get_a_warning(tiny, ids, out, tmp_path):
     burnish(
         "compress", tiny, "-o", tmp_path / "pruned", "--sparsity", "0.5", "--prune", "magnitude"
     )
-    assert "from_zeros" in burnish_json(*command(tmp_path / "pruned", out, ids, 1))["warnings"][0]
+    arguments = command(tmp_path / "pruned", out, ids, 1, sparsity=RIGL | {"init_method": "random"})
+    assert "from_zeros" in burnish_json(*arguments)["warnings"][0]
 
 
 @pytest.mark.parametrize(
