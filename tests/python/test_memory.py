@@ -61,7 +61,7 @@ def test_each_method_keeps_to_the_least_that_it_asks_for(name, broad, ids, tmp_p
 
 EXPERT_SHAPES = {
     "many": ("qwen3_moe", {"num_experts": 256, "moe_intermediate_size": 64}),
-    "stacked": ("gpt_oss", {"num_local_experts": 256, "intermediate_size": 64}),
+    "stacked": ("gpt_oss", {"num_local_experts": 512, "intermediate_size": 64}),
     "large": ("qwen3_moe", {"num_experts": 96, "moe_intermediate_size": 512}),
     "wide": ("qwen3_moe", {"num_experts": 8, "moe_intermediate_size": 1024}),
 }
@@ -73,6 +73,7 @@ EXPERT_JOBS = JOBS | {
     "routed": ["--scheme", "W4A16", "--expert-tokens", "routed"],
     "smoothing alone": ["--recipe", recipe_text(**SMOOTHED)],
     "owl": ["--recipe", recipe_text(WandaPruningModifier=OWL | {"ignore": ["lm_head"]})],
+    "magnitude": ["--sparsity", "2:4", "--prune", "magnitude"],
     "reap": ["--recipe", recipe_text(REAPPruningModifier={"sparsity": 0.25})],
 }
 
@@ -104,8 +105,9 @@ def with_experts(tmp_path_factory):
         ("smoothing alone", "many", 2048),
         ("awq", "many", 512),
         ("reap", "many", 2048),
-        ("refine", "stacked", 2048),
+        ("refine", "stacked", 1024),
         ("gptq", "stacked", 128),
+        ("magnitude", "stacked", 128),
         ("sparsegpt", "large", 128),
         ("owl", "large", 128),
         ("autoround", "large", 128),

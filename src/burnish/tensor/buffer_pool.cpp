@@ -41,9 +41,18 @@ void unmap(Pages pages) { ::munmap(pages.data(), pages.size()); }
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_buffer(int64_t bytes) {
-  if (kHeapOnly || bytes < BufferPool::kPooledBytes) {
+  if (kHeapOnly) {
     return {static_cast<std::byte*>(::operator new(bytes, kCacheLine)),
             [](std::byte* memory) { ::operator delete(memory, kCacheLine); }};
+  }
+  if (bytes < BufferPool::kPooledBytes) {
+    // glibc pads an aligned request, so it cannot reuse a freed buffer of the same size. The heap
+    // would then grow with every small layer that passes through it.
+    size_t room = bytes + static_cast<size_t>(kCacheLine);
+    void* block = ::operator new(room);
+    void* start = block;
+    std::align(static_cast<size_t>(kCacheLine), bytes, start, room);
+    return {static_cast<std::byte*>(start), [block](std::byte*) { ::operator delete(block); }};
   }
   const Pages pages = map(bytes);
   return {pages.data(), [pages](std::byte*) { unmap(pages); }};
