@@ -12,7 +12,7 @@ namespace burnish::memory {
 int64_t headers(const Checkpoint& checkpoint) {
   int64_t count = 0;
   for (const TensorInfo& tensor : checkpoint.tensors()) {
-    const bool stacks = is_expert(tensor.name) && tensor.shape.size() > 2;
+    const bool stacks = is_expert(tensor.name) && tensor.shape.size() > 2 && tensor.bytes() > 0;
     count +=
         stacks ? tensor.shape[0] * (tensor.name.find("gate_up") != std::string::npos ? 2 : 1) : 1;
   }
