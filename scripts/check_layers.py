@@ -18,7 +18,7 @@ LAYERS = [
     ["nn", "stats"],
     ["solvers"],
     ["families", "algorithms", "sparsity"],
-    ["training"],
+    ["adapters", "training"],
     ["recipe", "context"],
     ["audit"],
     ["rows", "walks", "writing"],
