@@ -79,7 +79,8 @@ std::set<std::string> list_weight_files(const fs::path& folder) {
 std::optional<std::string> single_weight_file(const fs::path& folder) {
   if (fs::exists(folder / kWeightsFile)) return kWeightsFile;
   if (fs::exists(folder / kIndexFile)) return std::nullopt;
-  const std::set<std::string> files = list_weight_files(folder);
+  std::set<std::string> files = list_weight_files(folder);
+  files.erase(kAdapterWeightsFile);
   if (files.size() != 1 || files.begin()->find("-of-") != std::string::npos) return std::nullopt;
   return *files.begin();
 }
@@ -101,6 +102,13 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
   }
 }
 
+Checkpoint Checkpoint::of_file(const fs::path& file) {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = file.parent_path();
+  checkpoint.add_shard(file);
+  return checkpoint;
+}
+
 void Checkpoint::open_shards(const fs::path& index) {
   std::map<std::string, size_t> opened;
   for (const auto& [name, file] : read_index(index).files) {
@@ -112,7 +120,7 @@ void Checkpoint::open_shards(const fs::path& index) {
       opened[file] = shards_.size();
       add_shard(folder_ / file);
     }
-    if (!shards_[opened[file]].tensors().contains(name)) {
+    if (!shards_[opened[file]]->tensors().contains(name)) {
       throw InputError(
           "{} puts `{}` in {}, which does not hold it. The files may come from "
           "different revisions; download the model again.",
@@ -122,7 +130,8 @@ void Checkpoint::open_shards(const fs::path& index) {
 }
 
 void Checkpoint::add_shard(const fs::path& path) {
-  for (const auto& [name, tensor] : shards_.emplace_back(path).tensors()) {
+  shards_.push_back(std::make_shared<const SafetensorsReader>(path));
+  for (const auto& [name, tensor] : shards_.back()->tensors()) {
     if (!shard_of_.emplace(name, shards_.size() - 1).second) {
       throw InputError(
           "{} is also in {}. The files may come from different revisions; download "
@@ -137,20 +146,21 @@ void Checkpoint::add_shard(const fs::path& path) {
 }
 
 int64_t Checkpoint::file_bytes() const {
-  int64_t total = 0;
-  for (const SafetensorsReader& shard : shards_) total += shard.file().size();
+  int64_t total = adapter_growth_;
+  for (const auto& shard : shards_) total += shard->file().size();
   return total;
 }
 
 std::string Checkpoint::stamp() const {
   Hash hash;
-  for (const SafetensorsReader& shard : shards_) hash.add(shard.file().stamp());
+  for (const auto& shard : shards_) hash.add(shard->file().stamp());
+  if (adapter_folder_) hash.add(adapter_stamp_);
   return hash.text();
 }
 
 std::vector<std::string> Checkpoint::files() const {
   std::vector<std::string> names;
-  for (const SafetensorsReader& shard : shards_) names.push_back(shard.file().path().filename());
+  for (const auto& shard : shards_) names.push_back(shard->file().path().filename());
   return names;
 }
 
@@ -169,9 +179,32 @@ void Checkpoint::substitute(const TensorInfo& whole, const std::vector<TensorInf
   substitutes_[whole.name] = {whole, std::move(reader)};
 }
 
+Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
+  Checkpoint result = *this;
+  result.adapter_folder_ = adaptation.adapter_folder;
+  result.tokenizer_folder_ = adaptation.tokenizer_folder;
+  result.adapter_stamp_ = adaptation.stamp;
+  result.config_ = adaptation.config;
+  for (const TensorInfo& tensor : adaptation.tensors) {
+    const TensorInfo* before = find(tensor.name);
+    result.adapter_growth_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
+    result.adapted_.insert(tensor.name);
+    result.shard_of_.emplace(tensor.name, 0);
+    result.substitutes_[tensor.name] = {
+        tensor, [read = adaptation.read, name = tensor.name](
+                    const TensorStore& /*store*/, int64_t offset, std::span<std::byte> bytes) {
+          read(name, offset, bytes);
+        }};
+  }
+  return result;
+}
+
 Checkpoint Checkpoint::narrowed(Json config, const std::vector<TensorInfo>& tensors) const {
-  Checkpoint view(folder_, std::move(config));
+  Checkpoint view = *this;
+  view.config_ = std::move(config);
   view.shard_of_.clear();
+  view.substitutes_.clear();
+  view.unlisted_.clear();
   for (const TensorInfo& tensor : tensors) {
     view.shard_of_[tensor.name] = shard_of_.at(tensor.name);
     view.substitutes_[tensor.name] = {
@@ -185,16 +218,19 @@ Checkpoint Checkpoint::narrowed(Json config, const std::vector<TensorInfo>& tens
 const TensorInfo* Checkpoint::find(const std::string& name) const {
   if (substitutes_.contains(name)) return &substitutes_.at(name).first;
   const auto shard = shard_of_.find(name);
-  return shard == shard_of_.end() ? nullptr : &shards_[shard->second].tensors().at(name);
+  return shard == shard_of_.end() ? nullptr : &shards_[shard->second]->tensors().at(name);
 }
 
 std::string Checkpoint::place_of(const std::string& name) const {
-  return fmt::format("{}: `{}`", shards_[shard_of_.at(name)].file().path().string(), name);
+  const std::string file = shards_[shard_of_.at(name)]->file().path();
+  if (!adapted_.contains(name)) return fmt::format("{}: `{}`", file, name);
+  return fmt::format("{}, merged with the adapter in {}: `{}`", file, adapter_folder_->string(),
+                     name);
 }
 
 void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const {
   if (substitutes_.contains(name)) return substitutes_.at(name).second(*this, offset, bytes);
-  shards_[shard_of_.at(name)].read(name, offset, bytes);
+  shards_[shard_of_.at(name)]->read(name, offset, bytes);
 }
 
 Tensor Checkpoint::fetch_raw(Backend& backend, const std::string& name, int64_t offset,

@@ -11,6 +11,8 @@ namespace burnish {
 inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 
 struct ShardIndex {
   Json json;
@@ -23,7 +25,8 @@ ShardIndex read_index(const fs::path& path);
 
 /// The names of a folder's safetensors files, but for hidden ones, such as macOS leaves.
 std::set<std::string> list_weight_files(const fs::path& folder);
-/// The one of them that holds all the weights, unless they are in shards.
+/// The one of them that holds all the weights, unless they are in shards. An adapter's file is
+/// never that one.
 std::optional<std::string> single_weight_file(const fs::path& folder);
 
 /// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
@@ -33,15 +36,21 @@ class Checkpoint final : public TensorStore {
   explicit Checkpoint(const fs::path& folder);
   /// For a folder whose config has not been written yet.
   Checkpoint(fs::path folder, Json config);
+  /// The tensors of one file, with no config.
+  static Checkpoint of_file(const fs::path& file);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of the LoRA adapter that is merged into the weights, if there is one.
   [[nodiscard]] const std::optional<fs::path>& adapter_folder() const { return adapter_folder_; }
+  /// Where the tokenizer and chat template are: `folder`, unless an adapter brings its own.
+  [[nodiscard]] const fs::path& tokenizer_folder() const {
+    return adapter_folder_ ? tokenizer_folder_ : folder_;
+  }
   [[nodiscard]] const Json& config() const { return config_; }
-  /// The size of the safetensors files.
+  /// The size of the safetensors files, with what an adapter adds to their tensors.
   [[nodiscard]] int64_t file_bytes() const;
 
-  /// Changes if they do, and also if they are copied or touched.
+  /// Changes if they do, and also if they are copied or touched. It covers an adapter's files.
   [[nodiscard]] std::string stamp() const;
   /// Their names.
   [[nodiscard]] std::vector<std::string> files() const;
@@ -62,6 +71,17 @@ class Checkpoint final : public TensorStore {
       std::function<void(const TensorStore& store, int64_t offset, std::span<std::byte> bytes)>;
   void substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts, Reader reader);
 
+  /// What merging an adapter changes.
+  struct Adaptation {
+    fs::path adapter_folder;
+    fs::path tokenizer_folder;
+    std::string stamp;  // Of the adapter's files.
+    Json config;
+    std::vector<TensorInfo> tensors;  // They replace those of the same names, or are new.
+    std::function<void(const std::string& name, int64_t offset, std::span<std::byte> bytes)> read;
+  };
+  [[nodiscard]] Checkpoint adapted(const Adaptation& adaptation) const;
+
   /// A view with another config and only these tensors, each the start of one of the same name.
   /// This checkpoint must outlive it.
   [[nodiscard]] Checkpoint narrowed(Json config, const std::vector<TensorInfo>& tensors) const;
@@ -70,16 +90,23 @@ class Checkpoint final : public TensorStore {
   [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
 
  private:
+  Checkpoint() = default;
+
   void open_shards(const fs::path& index);
   void add_shard(const fs::path& path);
 
   fs::path folder_;
-  std::optional<fs::path> adapter_folder_;
   Json config_;
-  std::vector<SafetensorsReader> shards_;
+  std::vector<std::shared_ptr<const SafetensorsReader>> shards_;  // Copies share open files.
   std::map<std::string, size_t> shard_of_;
   std::map<std::string, std::pair<TensorInfo, Reader>> substitutes_;
   std::set<std::string> unlisted_;
+
+  std::optional<fs::path> adapter_folder_;
+  fs::path tokenizer_folder_;
+  std::string adapter_stamp_;
+  std::set<std::string> adapted_;  // The tensors that the adapter changes.
+  int64_t adapter_growth_ = 0;     // In bytes.
 };
 
 /// By the name of each file.

@@ -60,7 +60,7 @@ auto result_of_job(const Runtime& runtime, Work work) {
 }
 
 inline Companion::Reader reader_of(const Model& model) {
-  return {model.checkpoint().folder(), model.spec().tower != nullptr};
+  return {model.checkpoint().tokenizer_folder(), model.spec().tower != nullptr};
 }
 
 /// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.

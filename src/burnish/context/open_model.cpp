@@ -1,6 +1,9 @@
 // How a job finds, fetches and opens a model.
 
+#include "adapters/merge.h"
 #include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/model_files.h"
 #include "context/job.h"
 #include "context/memory.h"
@@ -31,32 +34,101 @@ fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::p
   return folder;
 }
 
-Checkpoint open(Job& job, const fs::path& folder, const std::string& adapter) {
-  if (!adapter.empty()) throw InputError("--adapter: this build cannot merge adapters.");
+// With `outline`, only the configs and headers of a hub id are fetched. The revision may be empty.
+fs::path fetch_folder(Job& job, const std::string& name, bool outline,
+                      const std::string& revision = "") {
+  return locate(job.ranks, name, [&] {
+    const std::string id = revision.empty() ? name : fmt::format("{} at {}", name, revision);
+    if (outline) {
+      job.log.note("Fetching the headers of {} from the Hugging Face hub.", id);
+      return job.companion.outline(name, other_weight_patterns(), revision);
+    }
+    job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
+    return job.companion.download(name, other_weight_patterns(), job.log.shows_progress(),
+                                  revision);
+  });
+}
+
+// The first release copied an adapter's config into its output without the adapter's weights.
+bool has_leftover_adapter_config(const fs::path& folder) {
+  return fs::exists(folder / kManifestFile) && fs::exists(folder / kAdapterConfigFile) &&
+         !fs::exists(folder / kAdapterWeightsFile);
+}
+
+bool has_own_adapter(Job& job, const fs::path& folder) {
+  if (!has_leftover_adapter_config(folder)) return holds_adapter(folder);
+  job.log.warn(
+      "The model has an {} but no adapter weights. An earlier release of Burnish wrote it without "
+      "merging the adapter, so it lacks that fine-tune. Compress the original model again.",
+      kAdapterConfigFile);
+  return false;
+}
+
+// peft takes a relative path from the working folder. An adapter that was moved together with its
+// base has it relative to the adapter's own folder instead.
+fs::path fetch_base(Job& job, const Adapter& adapter, const std::string& adapter_name,
+                    bool outline) {
+  const std::string advice = fmt::format(
+      "Give the base model as MODEL, and the adapter with --adapter {}.", shell_word(adapter_name));
+  const std::string& name = adapter.config.base_model;
+  if (name.empty())
+    throw InputError("{} is a LoRA adapter that does not name its base model. {}", adapter_name,
+                     advice);
+  const std::string problem =
+      fmt::format("{} is a LoRA adapter for the base model \"{}\"", adapter_name, name);
+  const fs::path nearby = adapter.folder / name;
+  const bool is_nearby =
+      !fs::is_directory(name) && !could_be_hub_id(name) && fs::is_directory(nearby);
+  fs::path folder;
+  try {
+    folder = is_nearby ? nearby : fetch_folder(job, name, outline, adapter.config.revision);
+  } catch (const Error& error) {
+    throw Error(error.kind(),
+                fmt::format("{}, which was not found. {} {}", problem, error.what(), advice));
+  }
+  if (!holds_base_weights(folder))
+    throw InputError("{}, but {} does not hold a model's weights. {}", problem, folder.string(),
+                     advice);
+  return folder;
+}
+
+Checkpoint open(Job& job, const std::string& name, const std::string& adapter_name, bool outline) {
+  // An adapter that cannot be merged is refused before its base model is downloaded.
+  std::optional<Adapter> adapter;
+  if (!adapter_name.empty()) adapter.emplace(fetch_folder(job, adapter_name, outline));
+  fs::path folder = fetch_folder(job, name, outline);
+  if (!adapter && has_own_adapter(job, folder)) {
+    adapter.emplace(folder);
+    if (!holds_base_weights(folder)) folder = fetch_base(job, *adapter, name, outline);
+  }
+  if (adapter && !fs::equivalent(adapter->folder, folder) && has_own_adapter(job, folder)) {
+    throw InputError(
+        "{} has an adapter of its own, and only one can be merged at a time. Merge that one first "
+        "with `burnish convert {} -o MERGED --to dense`, or give a base model without it. Then "
+        "pass the other with --adapter.",
+        folder.string(), shell_word(folder));
+  }
+
   Checkpoint checkpoint(folder);
   job.memory.set_aside(memory::headers(checkpoint));
-  return checkpoint;
+  if (!adapter) return checkpoint;
+  const fs::path tokenizer =
+      gather_tokenizer(checkpoint, adapter->folder, [&] { return job.companion.scratch_folder(); });
+  MergedModel merged = merge_adapter(job.host, checkpoint, *adapter, tokenizer, job.log);
+  job.memory.set_aside(merged.memory_bytes);
+  return std::move(merged.checkpoint);
 }
 
 }  // namespace
 
-fs::path Job::fetch_model(const std::string& name) {
-  return locate(ranks, name, [&] {
-    log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", name);
-    return companion.download(name, other_weight_patterns(), log.shows_progress());
-  });
-}
+fs::path Job::fetch_model(const std::string& name) { return fetch_folder(*this, name, false); }
 
 Checkpoint Job::open_checkpoint(const std::string& name, const std::string& adapter) {
-  return open(*this, fetch_model(name), adapter);
+  return open(*this, name, adapter, false);
 }
 
 Checkpoint Job::open_outline(const std::string& name, const std::string& adapter) {
-  const auto fetch = [&] {
-    log.note("Fetching the headers of {} from the Hugging Face hub.", name);
-    return companion.outline(name, other_weight_patterns());
-  };
-  return open(*this, locate(ranks, name, fetch), adapter);
+  return open(*this, name, adapter, true);
 }
 
 Model Job::open_model(const std::string& name, const std::string& adapter) {
