@@ -171,7 +171,12 @@ void WeightFiles::find_strays(Findings& findings) const {
     // Mistral's own format, which vLLM tells apart, and an optimizer's state.
     if (shards_.contains(file) || file.starts_with("consolidated") || file == kTrainingStateFile)
       continue;
-    if (indexed && !rivals) {
+    if (file == kAdapterWeightsFile) {
+      findings.add(rules::kStrayWeights.as(indexed ? Severity::kWarning : Severity::kFault), file,
+                   "{} is an adapter. transformers applies it only if peft is installed, and vLLM "
+                   "does not apply it from there.",
+                   (folder_ / file).string());
+    } else if (indexed && !rivals) {
       findings.add(rules::kStrayWeights.as(Severity::kWarning), file,
                    "{} is not in the index, so no runtime reads it.", (folder_ / file).string());
     } else {

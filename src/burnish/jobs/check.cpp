@@ -1,5 +1,6 @@
 #include "burnish/check.h"
 
+#include "adapters/adapter_folder.h"
 #include "audit/audit.h"
 #include "audit/repair.h"
 #include "audit/weight_files.h"
@@ -149,6 +150,22 @@ std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& lo
   return nullptr;
 }
 
+// `check` examines files as they are stored, so it merges no adapter.
+void require_checkable(const fs::path& folder, const CheckOptions& options, Log& log) {
+  if (!holds_adapter(folder)) return;
+  const std::string advice = fmt::format(
+      "`burnish convert {} -o MERGED --to dense` writes the merged model, which can be checked.",
+      shell_word(options.model));
+  if (!holds_base_weights(folder))
+    throw InputError("{} is a peft adapter, and not a whole model. {}", options.model, advice);
+  if (!fs::exists(folder / kAdapterWeightsFile)) return;
+  if (!options.output.empty())
+    throw InputError("{} has an adapter, which a repaired copy would lose. {}", options.model,
+                     advice);
+  log.warn("{} has an adapter beside its weights, and only the weights are checked. {}",
+           options.model, advice);
+}
+
 CheckResult run(Job& job, const CheckOptions& options) {
   std::optional<VllmTarget> target;
   if (!options.gpu.empty() || options.tensor_parallel) {
@@ -158,6 +175,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
   }
   const fs::path folder = job.fetch_model(options.model);
   job.companion.stop();
+  require_checkable(folder, options, job.log);
   job.memory.set_aside(parsing_memory(folder));
   job.memory.require(0);
   if (!options.output.empty()) {

@@ -47,8 +47,8 @@ TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& option
 
 // As far as their files tell.
 bool tokenize_alike(const Model& a, const Model& b) {
-  const fs::path first = a.checkpoint().folder() / "tokenizer.json";
-  const fs::path second = b.checkpoint().folder() / "tokenizer.json";
+  const fs::path first = a.checkpoint().tokenizer_folder() / "tokenizer.json";
+  const fs::path second = b.checkpoint().tokenizer_folder() / "tokenizer.json";
   if (!fs::exists(first) || !fs::exists(second) ||
       read_text(first, Json::kMaxBytes) == read_text(second, Json::kMaxBytes)) {
     return true;

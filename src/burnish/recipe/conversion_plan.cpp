@@ -51,7 +51,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
                        source.checkpoint().place());
     }
     dialect = nullptr;
-  } else if (quantized.empty()) {
+  } else if (quantized.empty() && (dialect != nullptr || !source.checkpoint().adapter_folder())) {
     throw InputError(
         "{} has only dense weights, so there is nothing to convert. `burnish compress` quantizes "
         "it.",

@@ -40,7 +40,7 @@ std::string first_flag(const DatasetOptions& options) {
 
 std::unique_ptr<RowSource> open_token_set(Job& job, const Model& model, const std::string& file) {
   auto set = std::make_unique<TokenSet>(file);
-  const std::string own = tokenizer_fingerprint(model.checkpoint().folder());
+  const std::string own = tokenizer_fingerprint(model.checkpoint().tokenizer_folder());
   if (own.empty() || set->tokenizer().empty() || own == set->tokenizer()) return set;
   const std::string vocabulary = vocabulary_fingerprint(model.checkpoint().folder());
   if (!vocabulary.empty() && !set->vocabulary().empty() && vocabulary != set->vocabulary()) {
