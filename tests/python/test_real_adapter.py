@@ -1,4 +1,4 @@
-"""A real LoRA fine-tune of SmolLM2-135M-Instruct, judged by transformers. Skipped without the hub."""
+"""A real LoRA fine-tune of SmolLM2, judged by transformers. Skipped without the hub."""
 
 import shutil
 
