@@ -500,7 +500,9 @@ def test_check_says_that_it_does_not_merge(adapter, beside, out):
     assert_refused("check", beside, "--fix", "-o", out, naming=["would lose"])
 
 
-W8A16 = peers.recipe_text(QuantizationModifier={"scheme": "W8A16", "ignore": ["lm_head"]})
+W8A16 = peers.recipe_text(
+    QuantizationModifier={"scheme": "W8A16", "ignore": ["lm_head", "re:.*gate$"]}
+)
 
 
 def with_pissa(folder):
@@ -530,7 +532,7 @@ def with_an_untied_head(_):
 
 
 def with_stacked_experts(_):
-    return fine_tuned(tiny_of("qwen3_moe"), **STACKS)
+    return fine_tuned(tiny_of("qwen3_moe", moe_intermediate_size=128), **STACKS)
 
 
 @pytest.mark.parametrize(

@@ -66,9 +66,10 @@ def test_a_fine_tune_keeps_its_behaviour_in_each_of_the_four_ways(tmp_path):
     shutil.copytree(base, beside, dirs_exist_ok=True, ignore=lambda *_: ["onnx", "runs"])
 
     recipe = tmp_path / "recipe.yaml"
-    recipe.write_text(
-        peers.recipe_text(QuantizationModifier={"scheme": "W8A16", "ignore": ["lm_head"]})
-    )
+    weights = {"num_bits": 4, "strategy": "group", "group_size": 64}
+    groups = {"int4": {"targets": ["Linear"], "weights": weights}}
+    modifier = {"config_groups": groups, "ignore": ["lm_head"]}
+    recipe.write_text(peers.recipe_text(QuantizationModifier=modifier))
     for i, source in enumerate([[adapter], [beside], [base, "--adapter", adapter]]):
         burnish("compress", *source, "-o", tmp_path / str(i), "--recipe", recipe)
     loaded = transformers.AutoModelForCausalLM.from_pretrained(base, dtype="auto")
