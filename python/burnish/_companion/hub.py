@@ -91,11 +91,11 @@ def download_files(hub_id: str, names: list[str], commit: str) -> dict[str, Any]
     return {}
 
 
-def first_bytes(hub_id: str, name: str, count: int) -> bytes:
+def first_bytes(hub_id: str, revision: str, name: str, count: int) -> bytes:
     from huggingface_hub import get_session, hf_hub_url, utils
 
     headers = {**utils.build_hf_headers(), "range": f"bytes=0-{count - 1}"}
-    url = hf_hub_url(hub_id, name)
+    url = hf_hub_url(hub_id, name, revision=revision or None)
     data = b""
     # Streamed, since a server may ignore the range.
     with get_session().stream("GET", url, headers=headers, follow_redirects=True) as response:
@@ -107,26 +107,28 @@ def first_bytes(hub_id: str, name: str, count: int) -> bytes:
     return data[:count]
 
 
-def outline(hub_id: str, skip: list[str], folder: str) -> dict[str, Any]:
+def outline(hub_id: str, skip: list[str], folder: str, revision: str = "") -> dict[str, Any]:
     """Fills `folder` with a model's configs, and with files that hold only its tensors' headers."""
     from huggingface_hub import hf_hub_download, snapshot_download, utils
 
     utils.disable_progress_bars()
-    if not has_much_to_fetch(hub_id, skip):
-        return download(hub_id, skip, show_progress=False)
+    if not has_much_to_fetch(hub_id, skip, revision):
+        return download(hub_id, skip, show_progress=False, revision=revision)
 
     def fetch(name: str, size: int) -> None:
         path = Path(folder, name)
         if name.endswith((CONFIG_SUFFIX, INDEX_SUFFIX)):
-            path.symlink_to(hf_hub_download(hub_id, name))
+            path.symlink_to(hf_hub_download(hub_id, name, revision=revision or None))
         elif name.endswith(".safetensors"):
-            length = int.from_bytes(first_bytes(hub_id, name, 8), "little")
+            length = int.from_bytes(first_bytes(hub_id, revision, name, 8), "little")
             with path.open("wb") as file:
-                file.write(first_bytes(hub_id, name, 8 + min(length, MAX_HEADER_BYTES)))
+                file.write(first_bytes(hub_id, revision, name, 8 + min(length, MAX_HEADER_BYTES)))
                 file.truncate(size)
 
     with hub_errors(), ThreadPoolExecutor(8) as pool:
-        files = snapshot_download(hub_id, ignore_patterns=skip, dry_run=True)
+        files = snapshot_download(
+            hub_id, revision=revision or None, ignore_patterns=skip, dry_run=True
+        )
         top = [file for file in files if "/" not in file.filename]
         list(pool.map(lambda file: fetch(file.filename, file.file_size), top))
     return {"folder": folder}

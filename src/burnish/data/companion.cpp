@@ -127,9 +127,11 @@ fs::path Companion::download(const std::string& hub_id, const std::vector<std::s
   return folder;
 }
 
-fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip) {
+fs::path Companion::outline(const std::string& hub_id, const std::vector<std::string>& skip,
+                            const std::string& revision) {
   return call("outline", {{"hub_id", hub_id},
                           {"skip", Json::array_of(skip)},
+                          {"revision", revision},
                           {"folder", scratch_folder().string()}})["folder"]
       .string();
 }

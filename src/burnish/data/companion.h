@@ -40,7 +40,8 @@ class Companion {
 
   /// The same for its configs and headers alone. Unless the model is in the cache, the folder holds
   /// those, in files whose weights are holes.
-  fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip);
+  fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip,
+                   const std::string& revision);
 
   /// A model's folder, and whether it is to be given images.
   struct Reader {
