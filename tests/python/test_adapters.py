@@ -296,8 +296,9 @@ def test_hub_ids_are_fetched_at_the_revision_that_the_config_gives(
     offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     burnish("convert", "org/tuned", "-o", out, "--to", "dense", env=offline)
     torch.testing.assert_close(peers.tensors_of(out), peers.tensors_of(lora / "merged"))
-    flags = ["--adapter", "org/tuned", "--scheme", "W8A16", "--dry-run"]
-    assert burnish_json("compress", tiny, *flags, env=offline)["quantized_layers"] == 14
+    for model in (["org/tuned"], [tiny, "--adapter", "org/tuned"]):
+        plan = burnish_json("compress", *model, "--scheme", "W8A16", "--dry-run", env=offline)
+        assert plan["quantized_layers"] == 14
 
 
 @pytest.mark.parametrize(
@@ -359,6 +360,10 @@ def test_text_goes_through_the_adapters_tokenizer_and_template(brings, tiny, tmp
     expected = peers.scores(tuned, [tokenizer.apply_chat_template(messages)["input_ids"]])
     found = burnish_json("eval", tmp_path / "adapter", "--dataset", chats)
     assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-4)
+    written = transformers.AutoTokenizer.from_pretrained(
+        merge(tmp_path / "adapter", tmp_path / "out")
+    )
+    assert written.apply_chat_template(messages) == tokenizer.apply_chat_template(messages)
 
 
 def test_threads_do_not_change_the_result(wide, tmp_path):

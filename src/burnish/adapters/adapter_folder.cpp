@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/model_files.h"
+#include "checkpoint/side_files.h"
 
 namespace burnish {
 namespace {
 
 constexpr const char* kPickledAdapterFile = "adapter_model.bin";
 
-using FileNames = std::vector<std::string>;
-
-bool has_any(const fs::path& folder, const FileNames& names) {
+bool has_any(const fs::path& folder, const std::vector<std::string>& names) {
   return std::ranges::any_of(names,
                              [&](const std::string& name) { return fs::exists(folder / name); });
 }
@@ -47,7 +47,11 @@ Adapter::Adapter(const fs::path& folder)
       tensors(open_adapter_tensors(folder)) {}
 
 bool holds_adapter(const fs::path& folder) {
-  return has_any(folder, {kAdapterConfigFile, kAdapterWeightsFile, kPickledAdapterFile});
+  return fs::exists(folder / kAdapterConfigFile) || holds_adapter_weights(folder);
+}
+
+bool holds_adapter_weights(const fs::path& folder) {
+  return has_any(folder, {kAdapterWeightsFile, kPickledAdapterFile});
 }
 
 bool holds_base_weights(const fs::path& folder) {
@@ -59,40 +63,20 @@ bool holds_base_weights(const fs::path& folder) {
 
 fs::path gather_tokenizer(const Checkpoint& base, const fs::path& adapter,
                           const std::function<fs::path()>& make_scratch) {
-  const FileNames vocabularies = {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"};
-  const FileNames templates = {"chat_template.jinja", "chat_template.json",
-                               "additional_chat_templates"};
-  const FileNames processors = {"preprocessor_config.json", "processor_config.json"};
-  const FileNames settings = {"tokenizer_config.json", "special_tokens_map.json",
-                              "added_tokens.json", "merges.txt"};
-  const bool own_vocabulary = has_any(adapter, vocabularies);
-  const fs::path own_settings = adapter / settings[0];
-  const bool own_template =
-      has_any(adapter, templates) ||
-      (fs::exists(own_settings) && !read_config(own_settings)["chat_template"].is_null());
-  const bool own_processor = has_any(adapter, processors);
-  if (fs::equivalent(base.folder(), adapter) ||
-      !(own_vocabulary || own_template || own_processor || has_any(adapter, settings)))
-    return base.folder();
-  // A processor also needs the model's config.
-  if (own_vocabulary && (own_template || !has_any(base.folder(), templates)) &&
-      !has_any(base.folder(), processors))
-    return adapter;
-
-  fs::path links = make_scratch();
-  const auto link = [&](const FileNames& names, bool from_adapter) {
-    for (const std::string& name : names) {
-      const fs::path file = (from_adapter ? adapter : base.folder()) / name;
-      if (fs::exists(file)) fs::create_symlink(fs::absolute(file), links / name);
-    }
-  };
-  link({kConfigFile}, false);
-  link(vocabularies, own_vocabulary);
-  link(templates, own_template);
-  link(processors, own_processor);
-  for (const std::string& name : settings)
-    link({name}, own_vocabulary || fs::exists(adapter / name));
-  return links;
+  if (fs::equivalent(base.folder(), adapter)) return base.folder();
+  std::vector<std::string> unwanted;
+  for (const std::string& name : ModelFiles(base.folder()).needed) {
+    const FileKind kind = kind_of_file(name);
+    if (kind == FileKind::kHead || kind == FileKind::kWeights || kind == FileKind::kOther)
+      unwanted.push_back(name);
+  }
+  SideFiles files(base.folder(), unwanted);
+  if (!files.take_processor_from(adapter)) return base.folder();
+  files.add(kConfigFile, base.config().dump());
+  // Messages about the tokenizer show this folder, so it gets the adapter's name.
+  fs::path folder = make_scratch() / fs::canonical(adapter).filename();
+  files.copy_to(folder);
+  return folder;
 }
 
 }  // namespace burnish

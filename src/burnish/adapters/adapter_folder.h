@@ -22,12 +22,14 @@ struct Adapter {
 
 /// Whether a folder has any of an adapter's files.
 bool holds_adapter(const fs::path& folder);
+/// Whether it has an adapter's weights, in any format.
+bool holds_adapter_weights(const fs::path& folder);
 /// Whether it has weights besides an adapter's, in any format.
 bool holds_base_weights(const fs::path& folder);
 
-/// A folder from which the merged model's tokenizer, chat template and image processor load. Each
-/// is the adapter's if the adapter has it, and otherwise the base model's. If they come from both,
-/// they are linked into the empty folder that `make_scratch` gives.
+/// A folder with the merged model's tokenizer, chat template and image processor, just as an output
+/// gets them. That is the base model's folder, unless the adapter has some of those files. They are
+/// then copied together, below the folder that `make_scratch` gives.
 fs::path gather_tokenizer(const Checkpoint& base, const fs::path& adapter,
                           const std::function<fs::path()>& make_scratch);
 

@@ -52,7 +52,7 @@ fs::path fetch_folder(Job& job, const std::string& name, bool outline,
 // The first release copied an adapter's config into its output without the adapter's weights.
 bool has_leftover_adapter_config(const fs::path& folder) {
   return fs::exists(folder / kManifestFile) && fs::exists(folder / kAdapterConfigFile) &&
-         !fs::exists(folder / kAdapterWeightsFile);
+         !holds_adapter_weights(folder);
 }
 
 bool has_own_adapter(Job& job, const fs::path& folder) {

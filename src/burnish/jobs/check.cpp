@@ -158,7 +158,7 @@ void require_checkable(const fs::path& folder, const CheckOptions& options, Log&
       shell_word(options.model));
   if (!holds_base_weights(folder))
     throw InputError("{} is a peft adapter, and not a whole model. {}", options.model, advice);
-  if (!fs::exists(folder / kAdapterWeightsFile)) return;
+  if (!holds_adapter_weights(folder)) return;
   if (!options.output.empty())
     throw InputError("{} has an adapter, which a repaired copy would lose. {}", options.model,
                      advice);
