@@ -2,6 +2,7 @@
 // itself.
 
 #include "adapters/merge.h"
+#include "base/error.h"
 #include "base/random.h"
 #include "base/threads.h"
 #include "support.h"
