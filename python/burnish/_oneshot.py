@@ -16,6 +16,7 @@ from burnish._errors import Error, InputError, QualityError
 from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
 from burnish._loaded import attach, origin_of, save_loaded, save_processor, update_in_place
 from burnish._output import CompressedModel, keep_for_user, require_no_source
+from burnish._peft import adapters_removed, has_adapter, save_adapter, unwrap
 from burnish._recipe_text import recipe_text
 
 if TYPE_CHECKING:
@@ -118,6 +119,21 @@ def sources_of(*models: Any) -> tuple[Path, ...]:
     return tuple(Path(name).absolute() for name in names if name and os.path.isdir(name))
 
 
+def adapter_of(model: Any, adapter: StrPath, scratch: Path, host: Host) -> str:
+    """The folder or hub id of the adapter that the core is to merge. It may be empty."""
+    if not has_adapter(model):
+        return os.fspath(adapter)
+    if adapter:
+        raise InputError("The loaded model has an adapter already. Leave out `adapter`.")
+    if others := save_adapter(model, scratch / "adapter"):
+        host.say(
+            WARNING,
+            f"Only the active adapter is merged. The others ({', '.join(others)}) do not fit the "
+            "result, and will be removed from the loaded model.",
+        )
+    return str(scratch / "adapter")
+
+
 def name_for_core(source: Any, hooks: Hooks) -> str:
     """The core reads some files itself, past the hooks, so those get a name that it cannot open."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
@@ -158,6 +174,7 @@ def oneshot(
     recipe_args: Sequence[str] | Mapping[str, Any] | None = None,
     moe_calibrate_all_experts: bool = True,
     save_compressed: bool = True,
+    adapter: StrPath = "",
     fit: int | str = "",
     seed: int = 0,
     eval_samples: int = 8,
@@ -229,18 +246,22 @@ def oneshot(
     temporary = TemporaryDirectory(prefix="burnish-")
     scratch = Path(temporary.name)
     target = None if output_dir is None else Path(output_dir, stage or "")
-    sources = sources_of(model, teacher)
+    given, model = model, unwrap(model)
+    sources = sources_of(model, teacher, adapter)
     if target:
         require_no_source(target, sources)
-    options.model = folder_of(model, model_revision, scratch, Host(level, threads=threads))
-    if save_processor(hooks.processor, options.model, scratch / "processor"):
+    options.adapter = adapter_of(model, adapter, scratch, host)
+    with adapters_removed(model):
+        options.model = folder_of(model, model_revision, scratch, Host(level, threads=threads))
+    if save_processor(hooks.processor, os.fspath(adapter) or options.model, scratch / "processor"):
         host.processor_folder = copier.processor_folder = str(scratch / "processor")
     written = target if target and save_compressed else scratch / "compressed"
     if target and written != target:
         _core.require_writable(copier, options.model, target)
     options.output = str(written)
     result = run(options, host, scratch)
-    shutil.rmtree(scratch / "source", ignore_errors=True)
+    for name in ("source", "adapter"):
+        shutil.rmtree(scratch / name, ignore_errors=True)
     measured = result.evaluation
     compressed = CompressedModel(
         written.absolute(),
@@ -264,7 +285,8 @@ def oneshot(
         dense = written if is_dense else scratch / "dense"
         if not is_dense:
             _core.decode(copier, written, dense)
-        update_in_place(model, dense)
+        with adapters_removed(model, for_good=True):
+            update_in_place(model, dense)
     except InputError as error:
         host.say(
             WARNING,
@@ -273,6 +295,7 @@ def oneshot(
         )
     shutil.rmtree(scratch / "dense", ignore_errors=True)
     attach(model, compressed)
+    given.save_pretrained = model.save_pretrained  # A PeftModel's own would save an empty adapter.
     return model
 
 
@@ -286,6 +309,7 @@ def run(options: "_core.CompressOptions", host: Host, scratch: Path) -> "_core.C
         message = reworded(str(error))
         if Path(options.model).is_relative_to(scratch):
             message = message.replace(options.model, "the loaded model")
+        message = message.replace(str(scratch / "adapter"), "the loaded adapter")
         if isinstance(error, QualityError) and Path(options.output).is_relative_to(scratch):
             message = message.replace(options.output, str(keep_for_user(Path(options.output))))
             message = message.replace("with max_kl=", "with that output_dir and max_kl=")
