@@ -227,6 +227,25 @@ def test_an_adapter_with_a_layer_for_each_expert_is_merged(tmp_path, adapter, ou
     assert_behaves_like(out, peft.PeftModel.from_pretrained(base, adapter))
 
 
+@pytest.mark.parametrize("targets", [["gate_up_proj"], ["gate_up_proj", "down_proj"]])
+def test_stacks_from_before_peft_0_19_have_inputs_and_outputs_swapped(targets, tmp_path, out):
+    model = saved_base(tiny_of("qwen3_moe"), tmp_path / "base")
+    tuned = fine_tuned(model, target_modules=[], target_parameters=targets)
+    tuned.save_pretrained(tmp_path / "adapter")
+
+    def swap(tensors):
+        for name in [name for name in tensors if "lora_A" in name]:
+            other = name.replace("lora_A", "lora_B")
+            a, b = tensors[name].unflatten(0, (-1, 4)), tensors[other].unflatten(1, (4, -1))
+            tensors[name] = b.permute(2, 1, 0).flatten(0, 1).contiguous()
+            tensors[other] = a.permute(2, 1, 0).flatten(1, 2).contiguous()
+        return tensors
+
+    edit_tensors(tmp_path / "adapter" / "adapter_model.safetensors", swap)
+    edit_json(tmp_path / "adapter" / "adapter_config.json", peft_version="0.18.1")
+    assert_behaves_like(merge(tmp_path / "adapter", out), tuned)
+
+
 def test_a_16_bit_model_is_rounded_once(wide, tmp_path, out):
     model = transformers.AutoModelForCausalLM.from_pretrained(wide["bfloat16"], dtype="auto")
     tuned = fine_tuned(model, target_modules="all-linear")
@@ -266,7 +285,9 @@ def test_an_adapter_is_found_alone_beside_its_base_or_by_the_flag(
         burnish("compress", *model, "-o", tmp_path / str(i), "--scheme", "W8A16")
         outputs.append(peers.tensors_of(tmp_path / str(i)))
         peers.assert_same_tensors(outputs[i], outputs[0])
-        assert not list((tmp_path / str(i)).glob("adapter*"))
+        for path in (tmp_path / str(i)).iterdir():
+            assert not path.name.startswith("adapter")
+            assert bytes(tmp_path.parent) not in path.read_bytes(), path.name
     assert (peers.logits_of(peers.load(tmp_path / "1"), ROW) - expected).norm() < without / 10
 
 
