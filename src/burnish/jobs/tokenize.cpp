@@ -50,7 +50,7 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
   // Creating it fails if the name is taken, so it is never a user's file or a link.
   const fs::path partial = fmt::format("{}.{}.partial", options.output, getpid());
   const File file = File::create(partial);
-  const fs::path& folder = model.checkpoint().folder();
+  const fs::path& folder = model.checkpoint().tokenizer_folder();
   TokenizeResult result;
   try {
     const std::vector<std::string> places =

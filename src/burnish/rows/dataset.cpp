@@ -42,7 +42,7 @@ std::unique_ptr<RowSource> open_token_set(Job& job, const Model& model, const st
   auto set = std::make_unique<TokenSet>(file);
   const std::string own = tokenizer_fingerprint(model.checkpoint().tokenizer_folder());
   if (own.empty() || set->tokenizer().empty() || own == set->tokenizer()) return set;
-  const std::string vocabulary = vocabulary_fingerprint(model.checkpoint().folder());
+  const std::string vocabulary = vocabulary_fingerprint(model.checkpoint().tokenizer_folder());
   if (!vocabulary.empty() && !set->vocabulary().empty() && vocabulary != set->vocabulary()) {
     throw InputError(
         "{} was made with a tokenizer whose vocabulary differs from this model's, so its ids "
