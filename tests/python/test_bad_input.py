@@ -163,7 +163,7 @@ def test_a_role_that_the_template_drops(source, refused, tmp_path):
     refused("--dataset", chat, naming=["line 1", "`gpt`"])
 
 
-def test_a_reference_with_another_tokenizer_gets_a_warning(tiny, source, ids):
+def test_a_reference_or_teacher_with_another_tokenizer_is_refused(tiny, source, ids, out):
     tokenizer = json.loads((source / "tokenizer.json").read_text())
     (source / "tokenizer.json").write_text(json.dumps(tokenizer))
     command = ["eval", tiny, "--reference", source, "--dataset", ids]
@@ -172,6 +172,11 @@ def test_a_reference_with_another_tokenizer_gets_a_warning(tiny, source, ids):
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     (source / "tokenizer.json").write_text(json.dumps(tokenizer))
     assert "warning: The tokenizers" in burnish(*command).stderr
+    tokenizer["model"]["vocab"] = dict(zip(vocabulary, reversed(vocabulary.values()), strict=True))
+    (source / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert_refused(*command, naming=["cannot be compared"])
+    train = ["train", tiny, "-o", out, "--dataset", ids, "--steps", 1, "--config", "sparsity: null"]
+    assert_refused(*train, "--teacher", source, naming=["cannot be compared"])
 
 
 def test_a_mismatched_reference(tiny, ids, out, tmp_path):

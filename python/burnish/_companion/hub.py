@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from burnish._companion.token_set import write_errors
 from burnish._errors import InputError, MachineError, reason
 
 REFUSALS = (401, 403, 404)
@@ -31,10 +32,11 @@ def has_much_to_fetch(hub_id: str, skip: list[str], revision: str = "") -> bool:
 @contextmanager
 def hub_errors(noun: str = "model", mistakes: tuple[type[Exception], ...] = ()) -> Iterator[None]:
     """`mistakes` are the kinds of error that are the user's, and not the network's."""
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
     try:
-        yield
+        with write_errors(constants.HF_HOME):
+            yield
     except errors.HFValidationError as error:
         raise InputError(f"{reason(error)}.") from error
     except Exception as error:

@@ -63,7 +63,8 @@ const std::vector<std::pair<FileKind, Patterns>>& file_kinds() {
       {FileKind::kHead,
        {"*head.pt", "*head.pth", "*head.bin", "*head.safetensors", "*_linear.pt", "*projector.pt",
         "*projector.bin", "*projector.safetensors", "mtp*.safetensors", "spk_dict.pt"}},
-      {FileKind::kOther, {"*.json*", "*.csv", "*.key", "*.lic", "*.py", "*.sh", "*key*"}},
+      {FileKind::kOther,
+       {"*.json*", "*.csv", "*.key", "*.lic", "*.py", "*.sh", "*key*", "*token*", "*.log"}},
       {FileKind::kDocument,
        {"readme.md", "licen[cs]e*", "*[-_ ]licen[cs]e", "*[-_ ]licen[cs]e.*", "notice", "notice.*",
         "copying*", "use_policy*", "third_party_notices*", ".gitattributes", "recipe.yaml"}}};

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "context/fingerprint.h"
+#include "data/vocabulary.h"
 #include "drivers/block_driver.h"
 #include "drivers/prune_driver.h"
 #include "drivers/saliency.h"
@@ -115,6 +116,7 @@ class Compression {
     if (!options.teacher.empty())
       teacher_ = as_model(options.dry_run ? job.open_outline(options.teacher)
                                           : job.open_checkpoint(options.teacher));
+    if (teacher_) require_shared_vocabulary(source.checkpoint(), teacher_->checkpoint(), job.log);
   }
 
   CompressResult run(const DataOptions& wanted) {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "checkpoint/output_folder.h"
 #include "context/cost.h"
+#include "data/vocabulary.h"
 #include "jobs/verdict.h"
 #include "rows/dataset.h"
 #include "rows/self_sampling.h"
@@ -45,17 +46,6 @@ TokenRows first_rows(Job& job, const Model& model, const EvaluateOptions& option
   return std::move(rows);
 }
 
-// As far as their files tell.
-bool tokenize_alike(const Model& a, const Model& b) {
-  const fs::path first = a.checkpoint().tokenizer_folder() / "tokenizer.json";
-  const fs::path second = b.checkpoint().tokenizer_folder() / "tokenizer.json";
-  if (!fs::exists(first) || !fs::exists(second) ||
-      read_text(first, Json::kMaxBytes) == read_text(second, Json::kMaxBytes)) {
-    return true;
-  }
-  return Json::read(first)["model"]["vocab"].equals(Json::read(second)["model"]["vocab"]);
-}
-
 // As far as the model's own report tells. A damaged report is no reason to lose the measurement.
 Changes changes_of(const fs::path& folder) {
   try {
@@ -83,10 +73,7 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
           "model's tokenizer.",
           options.model, model.spec().vocabulary, options.reference, reference->spec().vocabulary);
     }
-    if (!tokenize_alike(model, *reference)) {
-      job.log.warn("The tokenizers of {} and {} differ, so comparing them may mean nothing.",
-                   options.model, options.reference);
-    }
+    require_shared_vocabulary(model.checkpoint(), reference->checkpoint(), job.log);
     const RowLimit theirs = row_limit(*reference, options.dataset, options.seq_len);
     limit = {std::min(limit.tokens, theirs.tokens),
              std::min(limit.with_images, theirs.with_images)};

@@ -68,7 +68,7 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
     if (result.rows == 0)
       throw InputError("The dataset {} is empty: it has no row with any tokens.", options.dataset);
     if (result.rows < std::ssize(places))
-      job.log.warn("{} has {}, which jobs leave out.", public_name(options.dataset),
+      job.log.warn("{} has {}, which jobs leave out.", options.dataset,
                    count_of(std::ssize(places) - result.rows, "empty row"));
     file.sync();
     check_output(options);  // Tokenizing can take minutes, in which a file may have appeared.

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "context/fingerprint.h"
+#include "data/vocabulary.h"
 #include "families/family.h"
 #include "jobs/forecast.h"
 #include "jobs/job_commands.h"
@@ -65,7 +66,10 @@ TrainResult run(Job& job, const TrainOptions& options) {
     course.groups = read_mask_groups(block, parameters_of(model), options.extensions, options.seed,
                                      job.log, "topk");
   std::optional<Model> teacher;
-  if (!options.teacher.empty()) course.learn_from(teacher.emplace(job.open_model(options.teacher)));
+  if (!options.teacher.empty()) {
+    course.learn_from(teacher.emplace(job.open_model(options.teacher)));
+    require_shared_vocabulary(source.checkpoint(), teacher->checkpoint(), job.log);
+  }
 
   warn_of_inherited_faults(job, source);
   Output output(job, source, options.output, options.overwrite);

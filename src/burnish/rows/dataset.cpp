@@ -52,7 +52,7 @@ std::unique_ptr<RowSource> open_token_set(Job& job, const Model& model, const st
   job.log.warn(
       "{} was made with another tokenizer.json than this model's. Unless the two give "
       "the same ids, tokenize the dataset again.",
-      public_name(file));
+      file);
   return set;
 }
 
@@ -82,7 +82,7 @@ DrawnRows draw(Job& job, const Model& model, const std::string& dataset,
   if (drawn.rows.empty())
     throw InputError("The dataset {} is empty: it has no row with any tokens.", dataset);
   if (drawn.empty_rows > 0)
-    job.log.warn("{}: left out {}.", public_name(dataset), count_of(drawn.empty_rows, "empty row"));
+    job.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_rows, "empty row"));
   if (!blind.empty()) {
     job.log.warn("Image tokens with no image count as text, in {}.",
                  count_of(std::ssize(blind), "row"));
@@ -133,12 +133,6 @@ void check_dataset(const std::string& dataset, const DatasetOptions& options) {
         ".parquet, .arrow or .txt, which may be compressed.",
         dataset, fs::path(dataset).extension().string());
   }
-}
-
-std::string public_name(const std::string& dataset) {
-  if (std::error_code ignored; !fs::exists(dataset, ignored)) return dataset;
-  const fs::path path = fs::absolute(dataset).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
 DrawnRows read_dataset(Job& job, const Model& model, const std::string& dataset,

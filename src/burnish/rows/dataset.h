@@ -20,10 +20,6 @@ RowLimit row_limit(const Model& model, const std::string& dataset,
 /// does not wait for a download.
 void check_dataset(const std::string& dataset, const DatasetOptions& options);
 
-/// The dataset's name for a warning. Warnings go into the report that is uploaded with the model,
-/// so a local path is reduced to its last part.
-std::string public_name(const std::string& dataset);
-
 /// For every rank, the rows that meet a demand. Throws InputError if there are none.
 DrawnRows read_dataset(Job& job, const Model& model, const std::string& dataset,
                        const DatasetOptions& options, Demand demand);

@@ -63,8 +63,7 @@ void JobData::choose_rows(Job& job, const Model& model) {
                     .seed = seed});
   const int64_t count = std::ssize(drawn.rows);
   if (used > 0 && samples > count) {
-    job.log.warn("--samples is {}, but {} has only {}.", *samples, public_name(dataset),
-                 count_of(count, "row"));
+    job.log.warn("--samples is {}, but {} has only {}.", *samples, dataset, count_of(count, "row"));
   } else {
     job.log.note("{} has {}{}; the seed is {}.", dataset, drawn.total ? "" : "at least ",
                  count_of(drawn.total.value_or(count), "row"), seed);
@@ -81,7 +80,7 @@ void JobData::choose_rows(Job& job, const Model& model) {
     job.log.warn(
         "{} has no rows to spare for evaluation, so the result is not measured. Use "
         "fewer --samples, or `burnish eval` on other text.",
-        public_name(dataset));
+        dataset);
   }
   if (needs_.trains)
     choose_training_rows(
