@@ -103,7 +103,7 @@ void define_jobs(nb::module_& module) {
   module.def("compress", hosted<CompressOptions>(compress));
   module.def("decode", hosted<fs::path, fs::path>(decode));
   module.def("copy_model", hosted<fs::path, fs::path, std::string>(copy_model));
-  module.def("require_writable", hosted<std::string, fs::path>(require_writable));
+  module.def("require_writable", hosted<std::string, std::string, fs::path>(require_writable));
   module.def("require_not_source", hosted<fs::path, fs::path>(require_not_source));
   module.def("copy_side_files", hosted<std::string, std::string, fs::path>(copy_side_files));
   module.def("download_model", hosted<std::string, std::string>(download_model));

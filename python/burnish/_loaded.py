@@ -12,6 +12,9 @@ from burnish._errors import Error, InputError
 from burnish._host import NOTE, WARNING, Host
 from burnish._output import CompressedModel, require_no_source, warn_of_upload
 
+# The type of each parameter, and its `bit_sum`.
+Sums = dict[str, tuple[Any, int | None]]
+
 
 def origin_of(model: Any) -> str:
     """The folder or hub id that a model is, or was loaded from. It may be empty."""
@@ -93,18 +96,15 @@ def update_in_place(model: Any, dense: Path) -> None:
     model.config = fresh.config
 
 
-def weight_sums(model: Any) -> dict[str, tuple[object, int]]:
-    """The type of each parameter, and a sum of its bits that is the same on any device."""
+def bit_sum(values: Any, dtype: Any) -> int | None:
+    """A sum of a parameter's bits in that type, which is the same on any device."""
     import torch
 
-    def bit_sum(values: Any) -> int:
-        words = values.detach().flatten().view(getattr(torch, f"int{8 * values.element_size()}"))
-        return sum(int(piece.sum()) for piece in words.split(1 << 20))
-
-    return {
-        name: (None, 0) if values.is_meta else (values.dtype, bit_sum(values))
-        for name, values in model.named_parameters()
-    }
+    if values.is_meta:
+        return None
+    words = getattr(torch, f"int{8 * dtype.itemsize}")
+    pieces = values.detach().flatten().split(1 << 20)
+    return sum(int(piece.to(dtype).view(words).sum()) for piece in pieces)
 
 
 def configs_of(model: Any) -> dict[str, Any]:
@@ -125,12 +125,16 @@ def new_entries(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def require_same_weights(model: Any, sums: dict[str, tuple[object, int]]) -> None:
-    """A parameter that has been cast or offloaded cannot be compared, and passes."""
-    now = weight_sums(model)
+def require_same_weights(model: Any, sums: Sums) -> None:
+    """A parameter that is offloaded cannot be compared, and passes."""
+    now = dict(model.named_parameters())
     for name in sorted(now.keys() | sums.keys()):
-        before, after = sums.get(name), now.get(name)
-        if not before or not after or (before[0] == after[0] and before != after):
+        dtype, before = sums.get(name, (None, None))
+        if (
+            name not in now
+            or dtype is None
+            or (before is not None and bit_sum(now[name], dtype) not in (before, None))
+        ):
             raise InputError(
                 f"`{name}` has changed since oneshot, and the compressed checkpoint lacks that "
                 "change. Pass save_compressed=False to save the model as it is now, or call "
@@ -140,7 +144,7 @@ def require_same_weights(model: Any, sums: dict[str, tuple[object, int]]) -> Non
 
 def save_attached(
     model: Any,
-    sums: dict[str, tuple[object, int]],
+    sums: Sums,
     configs: dict[str, Any],
     save_directory: str | os.PathLike[str],
     save_compressed: bool = True,
@@ -151,7 +155,8 @@ def save_attached(
 
     target = Path(save_directory)
     if save_compressed:
-        require_same_weights(model, sums)
+        with model.burnish._kept_on_error():
+            require_same_weights(model, sums)
         model.burnish._save(target, new_entries(configs, configs_of(model)))
         warn_of_upload(options)
         return
@@ -167,5 +172,6 @@ def save_attached(
 
 
 def attach(model: Any, compressed: CompressedModel) -> None:
-    model.save_pretrained = partial(save_attached, model, weight_sums(model), configs_of(model))
+    sums = {name: (x.dtype, bit_sum(x, x.dtype)) for name, x in model.named_parameters()}
+    model.save_pretrained = partial(save_attached, model, sums, configs_of(model))
     model.burnish = compressed

@@ -16,7 +16,7 @@ from burnish._errors import Error, InputError, QualityError
 from burnish._host import DETAIL, NOTE, WARNING, Host, reworded
 from burnish._loaded import attach, origin_of, save_loaded, save_processor, update_in_place
 from burnish._output import CompressedModel, keep_for_user, require_no_source
-from burnish._peft import adapters_removed, has_adapter, save_adapter, unwrap
+from burnish._peft import adapters_removed, has_adapter, possible_bases, save_adapter, unwrap
 from burnish._recipe_text import recipe_text
 
 if TYPE_CHECKING:
@@ -112,11 +112,12 @@ def folder_of(model: Any, revision: str, scratch: Path, host: Host) -> str:
 
 
 def sources_of(*models: Any) -> tuple[Path, ...]:
-    """The folders that those came from, which nothing may replace."""
+    """The folders that these models and their base models came from, which nothing may replace."""
     names = (
         each.folder if isinstance(each, CompressedModel) else origin_of(each) for each in models
     )
-    return tuple(Path(name).absolute() for name in names if name and os.path.isdir(name))
+    folders = [Path(name).absolute() for name in names if name and os.path.isdir(name)]
+    return (*folders, *(base for folder in folders for base in possible_bases(folder)))
 
 
 def adapter_of(model: Any, adapter: StrPath, scratch: Path, host: Host) -> str:
@@ -257,7 +258,7 @@ def oneshot(
         host.processor_folder = copier.processor_folder = str(scratch / "processor")
     written = target if target and save_compressed else scratch / "compressed"
     if target and written != target:
-        _core.require_writable(copier, options.model, target)
+        _core.require_writable(copier, options.model, options.adapter, target)
     options.output = str(written)
     result = run(options, host, scratch)
     for name in ("source", "adapter"):

@@ -3,7 +3,8 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
@@ -63,23 +64,28 @@ class CompressedModel:
             )
         return self.folder
 
+    @contextmanager
+    def _kept_on_error(self) -> Iterator[None]:
+        """An error usually ends the script, which must not take the only copy with it."""
+        try:
+            yield
+        except Error as error:
+            if self._scratch is None:
+                raise
+            self.folder, self._scratch = keep_for_user(self.folder), None
+            raise type(error)(f"{error} The compressed model is kept in {self.folder}.") from None
+
     def _save(self, target: Path, edits: Mapping[str, Any], decoder: Host | None = None) -> None:
         """`edits` has new entries for its configs. With a `decoder`, dense weights are saved."""
         from burnish import _core
 
         folder = self._intact_folder()
-        try:
+        with self._kept_on_error():
             require_no_source(target, self._sources)
             if decoder:
                 _core.decode(decoder, folder, target)
             elif any(edits.values()) or target.resolve() != folder.resolve():
                 _core.copy_model(Host(NOTE), folder, target, json.dumps(edits))
-        except Error as error:
-            # This usually ends the script, which must not take the only copy with it.
-            if self._scratch is None:
-                raise
-            self.folder, self._scratch = keep_for_user(folder), None
-            raise type(error)(f"{error} The compressed model is kept in {self.folder}.") from None
         self._stamp = stamp_of(folder)  # It may have been saved onto itself.
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:

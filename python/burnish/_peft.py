@@ -5,10 +5,11 @@ got them from its own `load_adapter`. So all of this works on the transformers m
 """
 
 import copy
+import json
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,14 @@ from burnish._errors import InputError
 
 # These mark a model that has adapters. With the second, its save_pretrained saves only those.
 ADAPTER_ATTRIBUTES = ("peft_config", "_hf_peft_config_loaded")
+
+
+def possible_bases(folder: Path) -> list[Path]:
+    """Where the core looks for the base model, if the folder holds an adapter."""
+    with suppress(OSError, ValueError, LookupError, TypeError):  # The core reports a bad config.
+        name = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        return [Path(name).absolute(), folder / name] if name else []
+    return []
 
 
 def unwrap(model: Any) -> Any:
@@ -123,6 +132,9 @@ def adapters_removed(model: Any, for_good: bool = False) -> Iterator[None]:
     for parent, name, _, original in wrapped:
         setattr(parent, name, original)
     marks = {name: vars(model).pop(name) for name in ADAPTER_ATTRIBUTES if name in vars(model)}
+    if marks.get("_hf_peft_config_loaded"):
+        # `load_adapter` leaves the adapter's renamings here, which saving would reverse.
+        marks["_weight_conversions"] = vars(model).pop("_weight_conversions", None)
     restores = True
     try:
         yield

@@ -57,14 +57,15 @@ TEST_F(Outputs, SideFilesAreWhatTheModelIsMadeOf) {
 
 TEST_F(Outputs, CodeIsFollowedFromTheConfigThroughItsImports) {
   fill_model(
-      {{"config.json", R"({"auto_map": {"AutoModel": "org/name--net.Net"},
+      {{"config.json", R"({"auto_map": {"AutoModel": "org/name--net.xNet"},
                                  "train_file": "train.jsonl", "head_file": "extra/scores.pt"})"},
        {"net.py", "from . import (a,\n  b)\nfrom .ops.rope import f\nopen('words.tiktoken')"},
        {"a.py", "import os\nload(\"pytorch_model.bin\", '../outside.py', 'keys.env')"},
        {"b.py", "from .a import g"},
        {"ops/__init__.py", ""},
        {"ops/rope.py", "from ..c import h"},
-       {"c.py", ""},
+       {"c.py", "p = join(d, 'assets', \"words.txt\")"},
+       {"assets/words.txt", ""},
        {"words.tiktoken", ""},
        {"extra/scores.pt", ""},
        {"extra/notes.txt", ""},
@@ -74,8 +75,8 @@ TEST_F(Outputs, CodeIsFollowedFromTheConfigThroughItsImports) {
        {"train.jsonl", ""},
        {"train.py", ""}});
   const SideFiles files(model_);
-  EXPECT_EQ(files.names(), (Names{"a.py", "b.py", "c.py", "extra/scores.pt", "net.py",
-                                  "ops/__init__.py", "ops/rope.py", "words.tiktoken"}));
+  EXPECT_EQ(files.names(), (Names{"a.py", "assets/words.txt", "b.py", "c.py", "extra/scores.pt",
+                                  "net.py", "ops/__init__.py", "ops/rope.py", "words.tiktoken"}));
   EXPECT_EQ(files.left_out(),
             (Names{"extra/notes.txt", "keys.env", "pytorch_model.bin", "train.jsonl", "train.py"}));
 }

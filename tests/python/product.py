@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,7 @@ def write_checkpoint(folder, tensors, quantization=None, **config):
 
 
 def files_of(folder):
-    """But for the report, which has the command."""
+    """But for the report, which has the command, and the manifest's checksums of the report."""
     paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
-    return {path.name: path.read_bytes() for path in paths}
+    files = {path.name: path.read_bytes() for path in paths}
+    return files | {"burnish.json": re.sub(rb'"burnish-.*": .*', b"", files["burnish.json"])}

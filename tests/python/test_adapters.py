@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import peers
 import peft
@@ -553,6 +555,14 @@ def with_transformers_own_adapter(folder):
     return model.eval()
 
 
+def with_an_adapter_that_transformers_loaded(folder):
+    model = peers.load(folder)
+    with tempfile.TemporaryDirectory() as saved:
+        fine_tuned(peers.load(folder), **ATTENTION).save_pretrained(saved)
+        model.load_adapter(saved)
+    return model.eval()
+
+
 def with_an_untied_head(_):
     return fine_tuned(tiny_of("llama", **TIED), target_modules=["q_proj", "lm_head"])
 
@@ -568,6 +578,7 @@ def with_stacked_experts(_):
         with_all_kinds_of_layer,
         with_a_second_adapter_active,
         with_transformers_own_adapter,
+        with_an_adapter_that_transformers_loaded,
         with_an_untied_head,
         with_stacked_experts,
     ],
@@ -585,6 +596,28 @@ def test_oneshot_merges_a_loaded_adapter_exactly_once(make, tiny, out):
     assert not list(out.glob("adapter*"))
     if make is not with_stacked_experts:  # transformers does not load those quantized.
         torch.testing.assert_close(peers.logits_of(peers.load(out), ROW), found, atol=1e-4, rtol=0)
+
+
+def test_the_output_has_all_else_that_the_fine_tune_saved(tiny, adapter, out, tmp_path):
+    base = shutil.copytree(tiny, tmp_path / "base")
+    (base / "LICENSE").write_text("Of the base")
+    (adapter / "LICENSE").write_text("Of the adapter")
+    (adapter / "notes.txt").write_text("Private")
+    (adapter / "generation_config.json").write_text('{"eos_token_id": 7}')
+    (adapter / "value_head.pt").write_bytes(b"head")
+    log = burnish("compress", base, "--adapter", adapter, "-o", out, "--scheme", "W8A16").stderr
+    assert "adapter/notes.txt" in log
+    assert peers.load(out).generation_config.eos_token_id == 7
+    found = [(out / name).read_text() for name in ("LICENSE", "ADAPTER_LICENSE", "value_head.pt")]
+    assert found == ["Of the base", "Of the adapter", "head"]
+
+
+def test_save_pretrained_never_replaces_the_base_of_an_adapter(tiny, adapter, out):
+    burnish("compress", tiny, "-o", out, "--sparsity", "0.1", "--prune", "magnitude")
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path=str(out))
+    with pytest.raises(InputError, match="own folder") as refusal:
+        oneshot(adapter, recipe=W8A16, quiet=True).save_pretrained(out)
+    shutil.rmtree(Path(str(refusal.value).rpartition(" kept in ")[2][:-1]).parent)
 
 
 def test_oneshot_takes_an_adapter_for_a_folder_or_a_loaded_model(tiny, adapter, tmp_path):

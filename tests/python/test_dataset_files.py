@@ -308,9 +308,8 @@ def test_a_write_that_finds_no_room_names_its_path(tiny, tmp_path):
 def test_warnings_about_a_dataset_name_no_local_path(tiny, out, tmp_path):
     file = write_ids(tmp_path / "a.jsonl", [[1, 2, 3], []])
     flags = ["--scheme", "W4A16", "--dataset", file, "--samples", 5]
-    log = burnish("compress", tiny, "-o", out, *flags).stderr
-    warnings = [
-        line for line in log.splitlines() if line.startswith("warning") and "a.jsonl" in line
-    ]
+    burnish("compress", tiny, "-o", out, *flags)
+    report = json.loads((out / "burnish-report.json").read_text())
+    warnings = [line for line in report["warnings"] if "a.jsonl" in line]
     assert len(warnings) == 3
     assert not any(str(tmp_path) in line for line in warnings)

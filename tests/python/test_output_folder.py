@@ -105,16 +105,23 @@ def test_nothing_private_goes_into_the_output(source, out, tmp_path):
     (source / "wandb" / "latest-run").symlink_to("gone")
     for name in ("hf_token.txt", "run.sh", "train.py", "data/a.txt", "wandb/config.json"):
         (source / name).write_text(secret)
-    edit_json(source / "config.json", _name_or_path=str(source))
+    for name in ("calib.pt", "wandb_config.json", "data/README.md", ".env.hf_token"):
+        (source / name).write_text(secret)
+    run = {"calibration_data": "calib.pt", "tracker": "wandb_config.json", "data_path": "data"}
+    run |= {"train_files": [str(data)], "teacher": str(source), "WANDB_API_KEY": "The ferry"}
+    edit_json(source / "config.json", _name_or_path=str(source), cache="../ann-private/x", **run)
     edit_json(source / "tokenizer_config.json", token=secret, vocab_file=str(source / "vocab.json"))
-    (source / "README.md").write_text(f"---\nbase_model: {source}\n---\nTuned from {source}.\n")
+    (source / "README.md").write_text(
+        f"---\nbase_model: {source}\ndatasets:\n- ../ann-private/d\n---\nTuned from {source}.\n"
+    )
     (source / "tokenizer.json").chmod(0o600)
     (recipe := source / "my.yaml").write_text(
-        f"# From {source}/first.yaml\n" + peers.recipe_text(GPTQModifier={"scheme": "W4A16"})
+        f"# From {source}/first.yaml, with {secret}\n"
+        + peers.recipe_text(GPTQModifier={"scheme": "W4A16"})
     )
 
     log = burnish("compress", source, "-o", out, "--recipe", recipe, "--dataset", data).stderr
-    assert "data/, hf_token.txt, my.yaml, run.sh, train.jsonl, train.py, wandb/." in log
+    assert "data/, hf_token.txt, my.yaml, run.sh, train.jsonl, train.py, wandb/" in log
     for text in (secret, "The ferry", "ann-private", str(tmp_path), "hf_token"):
         assert files_holding(out, text) == []
     assert stat.S_IMODE((out / "tokenizer.json").stat().st_mode) == 0o600
@@ -126,8 +133,11 @@ def test_nothing_private_goes_into_the_output(source, out, tmp_path):
 
 def test_a_warning_in_the_report_has_no_path(source, ids, out):
     (source / "merges.txt").write_text("")
-    warnings = burnish_json("train", source, "-o", out, "--dataset", ids, *TRAINING)["warnings"]
-    assert f"{source}/merges.txt is empty" in warnings[0]
+    config = "{sparsity: null, train_input: {data_dir: ann-private}}"
+    flags = ["--dataset", ids, "--steps", 1, "--config", config]
+    warnings = burnish_json("train", source, "-o", out, *flags)["warnings"]
+    assert f"{source}/merges.txt is empty" in str(warnings)
+    assert files_holding(out, "ann-private") == []
     assert files_holding(out, " run/merges.txt is empty") != []
     assert files_holding(out, str(ids.parent)) == []
 

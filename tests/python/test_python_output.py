@@ -77,6 +77,39 @@ def test_a_script_that_also_saves_its_tokenizer_can_run_twice(tokenizer_first, t
     peers.load(out)
 
 
+def test_a_script_may_save_its_own_tokenizer_first_but_not_another_models(tiny, out, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny)
+    tokenizer.model_max_length = 99
+    tokenizer.save_pretrained(out)
+    other = shutil.copytree(out, tmp_path / "other")
+    model = oneshot(load(tiny), output_dir=out, tokenizer=tokenizer, **W4)
+    model.generation_config.max_new_tokens = 7
+    model.save_pretrained(out)
+    assert transformers.AutoTokenizer.from_pretrained(out).model_max_length == 99
+
+    (other / "tokenizer.json").write_text('{"model": {"vocab": {"a": 0}}}')
+    with pytest.raises(burnish.InputError, match=r"tokenizer\.json"):
+        model.save_pretrained(other)
+
+
+def test_a_script_replaces_what_it_saved_with_the_first_release(tiny, out):
+    oneshot(tiny, output_dir=out, **W4)
+    manifest = json.loads((out / "burnish.json").read_text())
+    del manifest["checksums"]
+    (out / "burnish.json").write_text(json.dumps(manifest))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny, model_max_length=99)
+    tokenizer.save_pretrained(out)
+    oneshot(load(tiny), **W4).save_pretrained(out)
+    assert "checksums" in json.loads((out / "burnish.json").read_text())
+
+
+def test_a_resized_model_does_not_get_the_tokenizer_of_its_origin(tiny, out):
+    model = load(tiny)
+    model.resize_token_embeddings(peers.VOCABULARY + 64, mean_resizing=False)
+    oneshot(model, output_dir=out, **W4)
+    assert not list(out.glob("tokenizer*"))
+
+
 def test_a_loaded_model_takes_only_its_own_files_along(tiny, out, tmp_path):
     source = shutil.copytree(tiny, tmp_path / "source")
     for name in ("hf_token.txt", "tokenized.jsonl", "LICENSE"):
@@ -95,10 +128,10 @@ def test_what_is_done_to_a_loaded_model_afterwards_is_saved_or_refused(tiny, out
     assert (saved.generation_config.max_new_tokens, saved.config.max_position_embeddings) == (7, 99)
     assert burnish_json("diff", model.burnish.folder, out, check=False)["tensors"] == []
 
-    model.model.norm.weight.data[3] += 1e-3
+    model.double().model.norm.weight.data[3] += 1e-3
     with pytest.raises(burnish.InputError, match=r"`model\.norm\.weight` has changed"):
         model.save_pretrained(tmp_path / "later")
-    model.save_pretrained(tmp_path / "later", save_compressed=False)
+    model.float().save_pretrained(tmp_path / "later", save_compressed=False)
     assert load(tmp_path / "later").model.norm.weight[3] == model.model.norm.weight[3]
 
 

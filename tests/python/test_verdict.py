@@ -56,6 +56,15 @@ def test_a_ruined_model_exits_1_and_keeps_the_work_and_the_old_output(ranks, fra
     assert kl > 3
 
 
+def test_ruin_is_noticed_also_with_no_sample_to_spare(fragile, ids, rows, out):
+    flags = ["--dataset", ids, "--samples", len(rows), "--overwrite"]
+    command = ["compress", fragile, "-o", out, *flags, "--scheme"]
+    assert_refused(*command, "W2A16", status=1, naming=["Ruined"])
+    assert burnish_json(*command, "W8A16")["evaluation"] is None
+    train = ["train", fragile, "-o", out, *flags, "--steps", 1, "--config", "sparsity: null"]
+    assert_refused(*train, "--max-kl", 0.1, naming=["--max-kl needs samples"])
+
+
 def test_max_kl_is_a_gate_that_needs_a_measurement(tiny, ids, out):
     command = ["compress", tiny, "-o", out, "--scheme", "W4A16", "--max-kl"]
     assert_refused(*command, 0.1, naming=["--max-kl needs samples"])
@@ -86,3 +95,10 @@ def test_training_is_judged_by_its_held_out_loss(tiny, ids, out):
     change = math.log(scores["perplexity"] / scores["reference_perplexity"])
     assert scores["verdict"] == "good"
     assert f"changed by {change:+.2g} nats" in scores["verdict_text"]
+
+    # A later run that is ruined leaves this one's training state.
+    state = contents_of(out.with_name("out.training-state"))
+    assert_refused(*train(0.3), "--overwrite", status=1, naming=["Ruined"])
+    assert contents_of(out.with_name("out.training-state")) == state
+    assert burnish_json(*train(1e-3), "--overwrite")["resumed_from"] == 2
+    assert not list(out.glob("checkpoint*"))

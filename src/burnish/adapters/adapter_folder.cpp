@@ -71,7 +71,7 @@ fs::path gather_tokenizer(const Checkpoint& base, const fs::path& adapter,
       unwanted.push_back(name);
   }
   SideFiles files(base.folder(), unwanted);
-  if (!files.take_processor_from(adapter)) return base.folder();
+  if (!files.overlay(adapter)) return base.folder();
   files.add(kConfigFile, base.config().dump());
   // Messages about the tokenizer show this folder, so it gets the adapter's name.
   fs::path folder = make_scratch() / fs::canonical(adapter).filename();

@@ -70,11 +70,10 @@ std::vector<fs::path> CheckpointFolders::places_outside() const {
 
 std::vector<fs::path> CheckpointFolders::inside() const { return checkpoints_in(output_); }
 
-std::vector<fs::path> CheckpointFolders::all() const {
+std::vector<fs::path> CheckpointFolders::outside() const {
   std::vector<fs::path> found;
   for (const fs::path& place : places_outside())
     std::ranges::move(checkpoints_in(place), std::back_inserter(found));
-  std::ranges::move(inside(), std::back_inserter(found));
   return found;
 }
 
@@ -112,6 +111,7 @@ fs::path CheckpointFolders::move_out_as(const fs::path& checkpoint, const std::s
 
 fs::path CheckpointFolders::move_out(const fs::path& checkpoint) const {
   if (!fs::equivalent(checkpoint.parent_path(), output_)) return checkpoint;
+  for (const fs::path& earlier : outside()) discard(earlier);
   return move_out_as(checkpoint, checkpoint.filename());
 }
 

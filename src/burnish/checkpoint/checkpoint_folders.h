@@ -26,16 +26,16 @@ class CheckpointFolders {
   static fs::path beside(const fs::path& output);
 
   [[nodiscard]] std::vector<fs::path> inside() const;
-  /// Those, and the one of a finished run.
-  [[nodiscard]] std::vector<fs::path> all() const;
+  /// Normally there is one at most: the last checkpoint of a finished run.
+  [[nodiscard]] std::vector<fs::path> outside() const;
 
   /// Makes a complete folder on the same disk the checkpoint `name`, in place of the `older` ones.
   fs::path keep(const fs::path& draft, const std::string& name,
                 const std::vector<fs::path>& older) const;
-  /// Moves one out of the output, unless it is outside already, and returns where it is.
+  /// Makes a checkpoint the one outside the output, in place of any other, and returns its path.
   [[nodiscard]] fs::path move_out(const fs::path& checkpoint) const;
-  /// Deletes one, whole or not at all. One that the user has changed or added to is moved out
-  /// under another name instead.
+  /// Deletes a checkpoint, whole or not at all. One that the user has changed or added to is moved
+  /// out under another name instead.
   void discard(const fs::path& checkpoint) const;
 
  private:

@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cctype>
 #include <sstream>
 
 #include "base/error.h"
@@ -62,33 +61,44 @@ const std::vector<std::pair<FileKind, Patterns>>& file_kinds() {
         "*tool*_parser.py", "*reasoning_parser.py"}},
       {FileKind::kHead,
        {"*head.pt", "*head.pth", "*head.bin", "*head.safetensors", "*_linear.pt", "*projector.pt",
-        "*projector.bin", "*projector.safetensors", "mtp*.safetensors", "spk_dict.pt"}},
+        "*projector.bin", "*projector.safetensors", "mtp*.safetensors", "spk_dict.pt", "score.pt",
+        "score.safetensors", "classifier.pt", "classifier.safetensors"}},
       {FileKind::kOther,
        {"*.json*", "*.csv", "*.key", "*.lic", "*.py", "*.sh", "*key*", "*token*", "*.log"}},
       {FileKind::kDocument,
        {"readme.md", "licen[cs]e*", "*[-_ ]licen[cs]e", "*[-_ ]licen[cs]e.*", "notice", "notice.*",
-        "copying*", "use_policy*", "third_party_notices*", ".gitattributes", "recipe.yaml"}}};
+        "copying*", "*use_policy*", "terms*", "third_party_notices*", ".gitattributes",
+        "recipe.yaml"}}};
   return kKinds;
 }
 
-// A config or the model's code may name a file of these kinds. Any other that they name, such as
-// the data of a training run, is no part of the model.
-bool may_be_named(const std::string& path) {
+// Whether a file's name, or that of the config entry that gives it, speaks of the run that trained
+// the model or of a credential.
+bool belongs_to_a_run(const std::string& name) {
+  return matches_any(
+      {"*data*",     "train*",     "*[-_/]train*", "*calib*",  "eval*",     "*[-_/]eval*",
+       "valid*",     "test*",      "*wandb*",      "*resume*", "*teacher*", "optimizer*",
+       "scheduler*", "rng_state*", "checkpoint-*", "burnish*", "*secret*",  "*credential*",
+       "*key.*",     "*keys.*",    "*token.*"},
+      lower_case(name));
+}
+
+// A config may name a file of these kinds, and the model's code also a small table.
+bool may_be_named(const std::string& path, bool by_code) {
   static const Patterns kParts = {
       "*.safetensors", "*.bin",         "*.pt",      "*.pth",        "*.ckpt",          "*.onnx",
       "*.np[yz]",      "*.py",          "*.model",   "*.tiktoken",   "*.jinja",         "*.cpp",
       "*.cu",          "*config*.json", "*vocab*.*", "*merges*.txt", "*tokenizer*.json"};
-  static const Patterns kTrainingState = {"optimizer*",     "scheduler*",   "rng_state*",
-                                          "training_args*", "checkpoint-*", "burnish*"};
   const std::string name = lower_case(path);
-  return matches_any(kParts, name) && !matches_any(kTrainingState, name) &&
-         kind_of_file(path) != FileKind::kWeights;
+  return (matches_any(kParts, name) ||
+          (by_code && matches_any({"*.json", "*.txt", "*.yaml"}, name))) &&
+         !belongs_to_a_run(name) && kind_of_file(path) != FileKind::kWeights;
 }
 
 // Whether a config's entry of that name says where a part of the model is.
 bool names_a_component(const std::string& key) {
   return matches_any({"*_path", "*folder", "*_tower"}, key) &&
-         !matches_any({"_name_or_path", "name_or_path", "base_model*"}, key);
+         !matches_any({"_name_or_path", "name_or_path", "base_model*", "output*"}, key);
 }
 
 // These classes of sentence-transformers load weights from their folder.
@@ -170,7 +180,9 @@ class FileSearch {
         const std::string own = name.substr(home.size());
         const FileKind kind = kind_of_file(own);
         const bool hidden = own.starts_with('.') && kind != FileKind::kDocument;
-        if (kind != FileKind::kOther && kind != FileKind::kWeights && !hidden) add(name);
+        const bool is_inner_card = !home.empty() && lower_case(own) == "readme.md";
+        if (kind != FileKind::kOther && kind != FileKind::kWeights && !hidden && !is_inner_card)
+          add(name);
       }
     }
   }
@@ -238,17 +250,18 @@ class FileSearch {
   }
 
   void follow(const Json& value, const std::string& key, const std::string& home) {
+    if (belongs_to_a_run(key)) return;
     if (value.is_array()) {
       for (const Json& item : value.items()) follow(item, key, home);
     } else if (value.is_object() && key != "added_tokens_decoder" && key != "id2label") {
       for (const auto& [name, member] : value.members()) follow(member, name, home);
     } else if (value.is_string()) {
       const std::string text = value.string();
-      if (may_be_named(text)) add_if_there(home + text);
-      if (names_a_component(key)) add_component(home + text, "", key);
+      if (may_be_named(text, /*by_code=*/false)) add_if_there(home + text);
+      if (names_a_component(key) && !belongs_to_a_run(text)) add_component(home + text, "", key);
       // A class is "module.Class", with "org/name--" before it if it came from another repository.
       const size_t dot = text.rfind('.');
-      if (dot == std::string::npos || std::isupper(static_cast<unsigned char>(text[dot + 1])) == 0)
+      if (dot == std::string::npos || !matches_any({"Auto*", "impl", "type", "*_class"}, key))
         return;
       const size_t dashes = text.rfind("--", dot);
       const size_t begin = dashes == std::string::npos ? 0 : dashes + 2;
@@ -268,13 +281,24 @@ class FileSearch {
       add_if_there(home + package.string() + "/__init__.py");
   }
 
-  void follow_code(const std::string& code, const std::string& home) {
-    for (const std::string& literal : pieces_between(code, "\"'\n")) {
-      if (literal.find(' ') == std::string::npos && may_be_named(literal))
-        add_if_there(home + literal);
+  // A path may be given in pieces, as to os.path.join.
+  void add_literals(const std::string& line, const std::string& home) {
+    constexpr size_t kMostPieces = 4;
+    const std::vector<std::string> pieces = pieces_between(" " + line, "\"'");
+    for (size_t last = 1; last < pieces.size(); last += 2) {
+      std::string path = pieces[last];
+      for (size_t joined = 1; may_be_named(path, /*by_code=*/true); ++joined) {
+        add_if_there(home + path);
+        if (2 * joined > last || joined == kMostPieces) break;
+        path.insert(0, pieces[last - 2 * joined] + "/");
+      }
     }
+  }
+
+  void follow_code(const std::string& code, const std::string& home) {
     std::istringstream lines(code);
     for (std::string line; std::getline(lines, line);) {
+      add_literals(line, home);
       std::vector<std::string> words = pieces_between(line, " \t\r,()");
       if (words.size() < 2 || (words[0] != "from" && words[0] != "import")) continue;
       if (std::string rest; line.find('(') != std::string::npos &&

@@ -62,11 +62,12 @@ void OutputFolder::require_apart(const fs::path& output, const fs::path& source)
       inside ? ", or lies inside it" : "");
 }
 
-OutputFolder::OutputFolder(const fs::path& path, Checksums incoming, Options options, Log& log)
+OutputFolder::OutputFolder(const fs::path& path, Checksums incoming, const Options& options,
+                           Log& log)
     : path_(path),
       staging_(path / kStagingFolder),
       log_(log),
-      user_files_(path, options.tokenizer_is_callers),
+      user_files_(path, options.script_tokenizer),
       checkpoints_(path, staging_ / kTrash, log) {
   require_free(path, /*overwrite=*/true);
   for (fs::path folder = fs::absolute(path); !fs::exists(fs::symlink_status(folder));

@@ -19,17 +19,17 @@ inline constexpr const char* kCardFile = "burnish-card.md";
 ///
 /// Files are written to a hidden folder inside it, so the final moves never cross a file system,
 /// even if the output is a mount point. `config.json` arrives last, and nothing loads without it.
-/// An earlier output stays whole until those moves. UserFiles decides what they may replace.
+/// An earlier output stays whole until those moves begin. UserFiles decides what may be replaced.
 class OutputFolder {
  public:
   struct Options {
     bool overwrite = false;
-    bool tokenizer_is_callers = false;  // As UserFiles takes it.
+    std::optional<fs::path> script_tokenizer;  // As UserFiles takes it.
   };
   /// Creates and locks the folder. `incoming` lists the side files that the job will write. Throws
   /// InputError if another job has the folder, if files of the user's are in the way, or if it
   /// holds a finished output that may not be overwritten. `log` must outlive this.
-  OutputFolder(const fs::path& path, Checksums incoming, Options options, Log& log);
+  OutputFolder(const fs::path& path, Checksums incoming, const Options& options, Log& log);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   /// Removes what was staged and, if there is no work left, the folders that were made for it.

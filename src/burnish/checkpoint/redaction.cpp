@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <sstream>
 
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/model_files.h"
 
 namespace burnish {
@@ -19,8 +19,9 @@ std::string replace_all(std::string text, const std::string& old_part,
   return text;
 }
 
-bool is_absolute_path(const std::string& word) {
-  return word.starts_with("~/") || (word.starts_with('/') && std::ranges::count(word, '/') > 1);
+bool is_local_path(const std::string& word) {
+  return word.starts_with("~/") || word.starts_with("../") ||
+         (word.starts_with('/') && std::ranges::count(word, '/') > 1);
 }
 
 // The hub's cache keeps a model in ".../models--ORG--NAME/snapshots/COMMIT".
@@ -37,9 +38,14 @@ std::string short_name(const fs::path& given) {
   return home != nullptr && path == home ? "~" : path.filename().string();
 }
 
+bool is_hub_token(const std::string& word) {
+  return word.starts_with("hf_") && word.size() > 32 && word.rfind('_') == 2;
+}
+
 std::string redact_word(std::string word) {
+  if (is_hub_token(word)) return "TOKEN";
   const size_t scheme_end = word.find("://");
-  if (scheme_end == std::string::npos) return is_absolute_path(word) ? short_name(word) : word;
+  if (scheme_end == std::string::npos) return is_local_path(word) ? short_name(word) : word;
   const size_t host = scheme_end + 3;
   if (word[host] == '/') return word.substr(0, host) + short_name(word.substr(host));
   if (const size_t at = word.rfind('@', word.find('/', host));
@@ -49,37 +55,46 @@ std::string redact_word(std::string word) {
 }
 
 bool is_credential(const std::string& key, const Json& value, bool at_top) {
-  if (!value.is_string()) return false;
-  const std::string text = value.string();
-  return (text.starts_with("hf_") && text.size() > 32 && text.rfind('_') == 2) ||
-         (at_top && key == "token") ||
-         matches_any({"*auth_token", "hf_token", "hub_token", "access_token", "*api_key"}, key);
+  return value.is_string() &&
+         (is_hub_token(value.string()) || (at_top && key == "token") ||
+          matches_any({"*auth_token", "hf_token", "hub_token", "access_token", "*api_key",
+                       "*access_key", "wandb_key", "*secret*", "*password*"},
+                      key));
 }
 
-Json redact_entries(const Json& object, bool at_top) {
-  Json::Members kept;
-  for (const auto& [key, value] : object.members()) {
-    if (is_credential(key, value, at_top)) continue;
-    const bool nested = value.is_object() && key != "added_tokens_decoder";
-    kept.emplace_back(key, nested ? redact_entries(value, false) : value);
-    // Labels and special tokens can look like paths, so the key must speak of one.
-    if (!value.is_string() || !matches_any({"*path", "*dir", "*file", "*folder", "*tower",
-                                            "*checkpoint", "*model", "*dataset", "*url"},
-                                           key)) {
-      continue;
-    }
-    const std::string text = value.string();
-    std::error_code absent;
-    if (key == "_name_or_path" || key == "name_or_path") {
-      if (text.starts_with('.') || is_absolute_path(text) || std::ranges::count(text, '/') > 1)
-        kept.back().second = short_name(text);
-    } else if (key.ends_with("_file") && is_absolute_path(text)) {
-      kept.pop_back();  // transformers finds a tokenizer's files in the folder that it loads.
-    } else if (!fs::exists(fs::path(text) / kConfigFile, absent)) {
-      kept.back().second = redact_word(text);
-    }
+// `key` is in lower case. It is that of the entry, or of the list that the value is in.
+Json redact_value(const Json& value, const std::string& key) {
+  // Labels, special tokens and prompts can look like paths.
+  if (matches_any(
+          {"*label*", "*_token", "*_tokens", "*_tokens_*", "*template*", "*prompt*", "*pattern*"},
+          key))
+    return value;
+  if (value.is_array()) {
+    std::vector<Json> items = value.items();
+    for (Json& item : items) item = redact_value(item, key);
+    return Json::array(items);
   }
-  return Json::object(kept);
+  if (value.is_object()) {
+    Json::Members kept;
+    for (const auto& [name, member] : value.members()) {
+      const std::string lower = lower_case(name);
+      // transformers finds a tokenizer's files in the folder that it loads.
+      const bool is_own_file =
+          lower.ends_with("_file") && member.is_string() && is_local_path(member.string());
+      if (!is_own_file && !is_credential(lower, member, key.empty()))
+        kept.emplace_back(name, redact_value(member, lower));
+    }
+    return Json::object(kept);
+  }
+  if (!value.is_string()) return value;
+  const std::string text = value.string();
+  if (key.ends_with("name_or_path") && (text.starts_with('.') || std::ranges::count(text, '/') > 1))
+    return short_name(text);
+  std::error_code absent;
+  const bool is_loaded =
+      matches_any({"*tower*", "*encoder*", "*vision*", "*audio*", "*tokenizer*"}, key) &&
+      fs::is_directory(text, absent);
+  return is_loaded ? text : redact_word(text);
 }
 
 }  // namespace
@@ -100,8 +115,13 @@ std::string Redactor::hide_path(const std::string& given) {
   return shown;
 }
 
-std::string Redactor::redact(std::string text) const {
+std::string Redactor::replace_hidden(std::string text) const {
   for (const auto& [given, shown] : shown_) text = replace_all(std::move(text), given, shown);
+  return text;
+}
+
+std::string Redactor::redact(const std::string& given) const {
+  const std::string text = replace_hidden(given);
   std::string result;
   for (size_t begin = 0; begin < text.size();) {
     size_t end = std::min(text.find_first_of(kWordEnds, begin), text.size());
@@ -120,18 +140,21 @@ Json Redactor::redact_strings(const Json& value) const {
 
 Json redact_config(const Json& config) {
   if (!config.is_object()) return config;
-  const Json redacted = redact_entries(config, true);
+  const Json redacted = redact_value(config, "");
   return redacted.equals(config) ? config : redacted;
 }
 
 std::string redact_card(const std::string& card) {
-  constexpr std::string_view kKey = "\nbase_model:";
-  const size_t key = card.find(kKey);
-  if (key == std::string::npos) return card;
-  const size_t begin =
-      std::min(card.find_first_not_of(" \t\r\n-\"'", key + kKey.size()), card.size());
-  const std::string path = card.substr(begin, card.find_first_of("\r\n\"'", begin) - begin);
-  return is_absolute_path(path) ? replace_all(card, path, short_name(path)) : card;
+  if (!card.starts_with("---")) return card;
+  std::istringstream metadata(card.substr(0, card.find("\n---")));
+  Redactor paths;
+  for (std::string line; std::getline(metadata, line);) {
+    const size_t begin = line.find_first_not_of(" -\"'", line.find(": ") + 1);
+    if (begin == std::string::npos) continue;
+    const std::string value = line.substr(begin, line.find_first_of("\r\"'", begin) - begin);
+    if (is_local_path(value) || value.starts_with("./")) paths.hide(value, short_name(value));
+  }
+  return paths.replace_hidden(card);
 }
 
 }  // namespace burnish

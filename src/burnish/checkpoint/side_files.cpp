@@ -53,12 +53,7 @@ std::optional<std::string> redacted_text(const fs::path& path) {
 
 SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rewritten) {
   const ModelFiles found(folder);
-  if (!found.missing.empty()) {
-    throw InputError(
-        "{} is missing, although {} calls for it, so the model would not load. Download or copy "
-        "it.",
-        (folder / found.missing[0].file).string(), found.missing[0].named_by);
-  }
+  require_complete(found, folder);
   const auto is_rewritten = [&](const std::string& name) {
     return std::ranges::count(rewritten, name) > 0;
   };
@@ -75,6 +70,15 @@ SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rew
   std::ranges::sort(left_out_);
 }
 
+void SideFiles::require_complete(const ModelFiles& files, const fs::path& folder) {
+  if (!files.missing.empty()) {
+    throw InputError(
+        "{} is missing, although {} calls for it, so the model would not load. Download or copy "
+        "it.",
+        (folder / files.missing[0].file).string(), files.missing[0].named_by);
+  }
+}
+
 void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
   const fs::path path = folder / name;
   if (is_safe_to_copy(folder, name)) {
@@ -89,12 +93,21 @@ void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
   }
 }
 
-bool SideFiles::take_processor_from(const fs::path& folder) {
-  std::set<std::string> names = ModelFiles(folder).needed;
-  std::erase_if(names, [](const std::string& name) {
-    const FileKind kind = kind_of_file(name);
-    return kind == FileKind::kDocument || kind == FileKind::kSettings || kind == FileKind::kHead;
-  });
+bool SideFiles::overlay(const fs::path& folder) {
+  const ModelFiles found(folder);
+  require_complete(found, folder);
+  std::set<std::string> names = found.needed;
+  for (const std::string& name : found.needed) {
+    if (kind_of_file(name) != FileKind::kDocument) continue;
+    names.erase(name);
+    if (!matches_any({"readme.md", ".*", kRecipeFile}, lower_case(name)) &&
+        is_safe_to_copy(folder, name))
+      files_[files_.contains(name) ? "ADAPTER_" + name : name] = {folder / name, std::nullopt};
+  }
+  for (const std::string& name : found.others) {
+    if (!matches_any({"adapter_*", ".git/", ".cache/"}, name))
+      left_out_.push_back(fs::canonical(folder).filename() / name);
+  }
   const auto has = [&](const std::vector<std::string>& patterns) {
     return std::ranges::any_of(names, std::bind_front(matches_any, patterns));
   };
@@ -112,6 +125,13 @@ bool SideFiles::take_processor_from(const fs::path& folder) {
   std::erase_if(files_, [&](const auto& entry) { return matches_any(outdated, entry.first); });
   for (const std::string& name : names) add_copy(folder, name);
   return !names.empty();
+}
+
+void SideFiles::drop_tokenizer() {
+  std::erase_if(files_, [](const auto& entry) {
+    const FileKind kind = kind_of_file(entry.first);
+    return kind == FileKind::kTokenizer || kind == FileKind::kChatTemplate;
+  });
 }
 
 void SideFiles::add(const std::string& name, std::string text) {

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/model_files.h"
 
 namespace burnish {
 
@@ -13,13 +14,15 @@ namespace burnish {
 /// all else that ModelFiles finds.
 class SideFiles {
  public:
-  /// Takes those of a model's folder, but for the ones that the job writes anew. Throws InputError
-  /// if one that the model needs is missing or cannot be copied.
+  /// Takes the side files of a model's folder, except the ones that the job writes anew. Throws
+  /// InputError if one that the model needs is missing or cannot be copied.
   explicit SideFiles(const fs::path& folder, const std::vector<std::string>& rewritten = {});
 
-  /// Takes the tokenizer, chat template and processor of another folder where it has them, in
-  /// place of the model's. Returns whether it has any.
-  bool take_processor_from(const fs::path& folder);
+  /// Takes the side files of an adapter or a saved processor, in place of the model's own of those
+  /// names. The model's card and licence stay. Returns whether the folder has any.
+  bool overlay(const fs::path& folder);
+  /// Leaves out the tokenizer and the chat templates.
+  void drop_tokenizer();
   /// Adds a file with this text, in place of any of that name.
   void add(const std::string& name, std::string text);
 
@@ -29,10 +32,14 @@ class SideFiles {
 
   [[nodiscard]] Checksums checksums() const;
   [[nodiscard]] std::vector<std::string> names() const;
+  /// Empty if there is no such file, or if it was added as text.
+  [[nodiscard]] fs::path source_of(const std::string& name) const {
+    return files_.contains(name) ? files_.at(name).source : fs::path();
+  }
   [[nodiscard]] int64_t bytes() const;
   /// What else the model's folder holds, sorted.
   [[nodiscard]] const std::vector<std::string>& left_out() const { return left_out_; }
-  /// Says which those are, and which copies lack a local path or an access token.
+  /// Says which files are left out, and which copies lack a local path or an access token.
   void report(Log& log) const;
 
  private:
@@ -41,6 +48,7 @@ class SideFiles {
     std::optional<std::string> text;  // Unless the source is copied as it is.
   };
 
+  static void require_complete(const ModelFiles& files, const fs::path& folder);
   void add_copy(const fs::path& folder, const std::string& name);
 
   std::map<std::string, Entry> files_;

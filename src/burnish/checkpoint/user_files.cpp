@@ -28,13 +28,9 @@ bool is_made_by_job(const std::string& name) {
   return matches_any({kManifestFile, kReportFile, kReportPage, kCardFile, kRecipeFile}, name);
 }
 
-// If the earlier job wrote the same tokenizer, the user's edits of it suit the new model too.
-bool has_same_tokenizer(const Checksums& earlier, const Checksums& incoming) {
-  const auto tokenizer_in = [](Checksums files) {
-    std::erase_if(files, [](const auto& entry) { return !prepares_inputs(entry.first); });
-    return files;
-  };
-  return tokenizer_in(earlier) == tokenizer_in(incoming);
+bool has_same_vocabulary(const fs::path& first, const fs::path& second) {
+  return !fs::exists(first) || !fs::exists(second) ||
+         Json::read(first)["model"]["vocab"].equals(Json::read(second)["model"]["vocab"]);
 }
 
 }  // namespace
@@ -58,6 +54,29 @@ bool UserFiles::is_unchanged(const std::string& name, const Manifest& earlier,
   return !is_newer(folder_ / name, folder_ / kManifestFile);
 }
 
+// Whether the user's version of a file that prepares inputs was made for the new model's tokenizer.
+bool UserFiles::suits_new_model(const std::string& name, const Manifest& earlier,
+                                const Checksums& incoming) {
+  if (earlier.files.contains(kConfigFile) && !earlier.files.at(kConfigFile).empty()) {
+    const auto tokenizer_in = [&](Checksums files) {
+      std::erase_if(files, [&](const auto& entry) {
+        const std::string& other = entry.first;
+        return other != name &&
+               (!prepares_inputs(other) || kind_of_file(other) == FileKind::kSettings);
+      });
+      return files;
+    };
+    return tokenizer_in(earlier.files) == tokenizer_in(incoming);
+  }
+  const bool predates_manifest =
+      earlier.files.contains(name) &&
+      fs::last_write_time(folder_ / name) < fs::last_write_time(folder_ / kManifestFile);
+  if (!script_tokenizer_ || predates_manifest) return false;
+  if (!has_same_vocabulary_)
+    has_same_vocabulary_ = has_same_vocabulary(folder_ / "tokenizer.json", *script_tokenizer_);
+  return *has_same_vocabulary_;
+}
+
 // The link or file that stands where a folder above `name` would be, or nothing.
 std::string UserFiles::blocking_parent(const std::string& name) const {
   std::string found;
@@ -71,8 +90,6 @@ std::string UserFiles::blocking_parent(const std::string& name) const {
 
 UserFiles::Sorting UserFiles::sort(const Checksums& incoming) {
   const Manifest earlier = Manifest::read(folder_);
-  const bool edits_suit =
-      earlier.files.empty() ? tokenizer_is_callers_ : has_same_tokenizer(earlier.files, incoming);
   std::set<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_))
     names.insert(entry.path().filename());
@@ -96,7 +113,7 @@ UserFiles::Sorting UserFiles::sort(const Checksums& incoming) {
                checksum(name) == incoming.at(name)) {
       sorting.skipped.insert(name);
     } else if (is_weights_or_config(name) || name == kManifestFile ||
-               (prepares_inputs(name) && !edits_suit)) {
+               (prepares_inputs(name) && !suits_new_model(name, earlier, incoming))) {
       obstacles.insert(name);
     } else if (wanted) {
       const bool is_document = kind_of_file(name) == FileKind::kDocument && !is_made_by_job(name);

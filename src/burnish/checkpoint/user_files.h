@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 
 #include "checkpoint/manifest.h"
@@ -13,10 +14,11 @@ namespace burnish {
 /// would make that model wrong: then the job is refused.
 class UserFiles {
  public:
-  /// With `tokenizer_is_callers`, tokenizer files in a folder without an earlier output were saved
-  /// for the new model, as a script does before it calls `save_pretrained`.
-  UserFiles(fs::path folder, bool tokenizer_is_callers)
-      : folder_(std::move(folder)), tokenizer_is_callers_(tokenizer_is_callers) {}
+  /// A Python script often saves its tokenizer into the output. For such a job, `script_tokenizer`
+  /// is the new model's `tokenizer.json`, or is empty if it has none. Where no checksums tell more,
+  /// tokenizer files with that vocabulary are then taken to be the script's.
+  UserFiles(fs::path folder, std::optional<fs::path> script_tokenizer)
+      : folder_(std::move(folder)), script_tokenizer_(std::move(script_tokenizer)) {}
 
   struct Sorting {
     std::vector<std::string> ours;  // Unchanged files of the earlier job, which may be removed.
@@ -29,12 +31,15 @@ class UserFiles {
 
  private:
   bool is_unchanged(const std::string& name, const Manifest& earlier, const Checksums& incoming);
+  [[nodiscard]] bool suits_new_model(const std::string& name, const Manifest& earlier,
+                                     const Checksums& incoming);
   const std::string& checksum(const std::string& name);
   [[nodiscard]] std::string blocking_parent(const std::string& name) const;
 
   fs::path folder_;
-  bool tokenizer_is_callers_;
+  std::optional<fs::path> script_tokenizer_;
   std::map<std::string, std::string> checksums_;  // By the name and stamp of each file.
+  std::optional<bool> has_same_vocabulary_;
 };
 
 }  // namespace burnish

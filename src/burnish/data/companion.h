@@ -28,6 +28,8 @@ class Companion {
   explicit Companion(std::shared_ptr<CompanionChannel> channel = nullptr)
       : channel_(std::move(channel)) {}
 
+  /// Whether the job was started by the Python API.
+  [[nodiscard]] bool runs_in_script() const { return channel_ != nullptr; }
   /// As in its channel. It is empty for a companion that uses the model's own processor.
   [[nodiscard]] fs::path processor_folder() const {
     return channel_ ? channel_->processor_folder : fs::path();

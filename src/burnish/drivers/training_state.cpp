@@ -65,9 +65,10 @@ TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string p
                                          Json identity)
     : job_(job), output_(output), prefix_(std::move(prefix)), identity_(std::move(identity)) {}
 
-std::map<int64_t, fs::path> TrainingCheckpoints::existing() const {
+std::map<int64_t, fs::path> TrainingCheckpoints::by_step(
+    const std::vector<fs::path>& folders) const {
   std::map<int64_t, fs::path> found;
-  for (const fs::path& folder : output_.folder().checkpoints().all()) {
+  for (const fs::path& folder : folders) {
     const std::string name = folder.filename();
     int64_t step = 0;
     const char* end = name.data() + name.size();
@@ -84,10 +85,7 @@ std::optional<fs::path> TrainingCheckpoints::find(int64_t steps) const {
   return folder.empty() ? std::nullopt : std::optional<fs::path>(folder);
 }
 
-std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
-  const std::map<int64_t, fs::path> all = existing();
-  if (all.empty()) return std::nullopt;
-  const auto& [step, folder] = *all.rbegin();
+std::vector<std::string> TrainingCheckpoints::differences(const fs::path& folder) const {
   std::vector<std::string> changes;
   try {
     const Json description = description_of(SafetensorsReader(folder / kTrainingStateFile));
@@ -101,22 +99,32 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
       throw InputError("{} Pass --overwrite to start again.", error.what());
     changes.emplace_back("a damaged state");
   }
-  if (changes.empty() && step > steps) changes.emplace_back("--steps");
-  if (changes.empty()) {
-    // A kill may have come just before these were deleted.
-    for (const auto& [older, path] : all) {
-      if (older < step) output_.folder().checkpoints().discard(path);
+  return changes;
+}
+
+// The checkpoint of a finished run stays until another run has finished.
+std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
+  const CheckpointFolders& folders = output_.folder().checkpoints();
+  for (const auto& all : {by_step(folders.inside()), by_step(folders.outside())}) {
+    if (all.empty()) continue;
+    const auto& [step, folder] = *all.rbegin();
+    std::vector<std::string> changes = differences(folder);
+    if (changes.empty() && step > steps) changes.emplace_back("--steps");
+    if (changes.empty()) {
+      // A kill may have come just before these were deleted.
+      for (const fs::path& other : folders.inside()) {
+        if (other != folder && !by_step({other}).empty()) folders.discard(other);
+      }
+      return folder;
     }
-    return folder;
+    if (!output_.overwrites()) {
+      throw InputError(
+          "{} is from another run, which differs in {}. Repeat that run's command to go on from "
+          "there, or pass --overwrite to start again.",
+          folder.string(), list_of(changes));
+    }
+    job_.log.note("{} is from another run, and this one will replace it.", folder.string());
   }
-  if (!output_.overwrites()) {
-    throw InputError(
-        "{} is from another run, which differs in {}. Repeat that run's command to go on from "
-        "there, "
-        "or pass --overwrite to start again.",
-        folder.string(), list_of(changes));
-  }
-  job_.log.note("Starting again. The first checkpoint will replace {}.", folder.string());
   return std::nullopt;
 }
 
@@ -185,7 +193,8 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
   state.finish();
 
   std::vector<fs::path> older;
-  for (const auto& entry : existing()) older.push_back(entry.second);
+  for (const auto& entry : by_step(output_.folder().checkpoints().inside()))
+    older.push_back(entry.second);
   return output_.folder().checkpoints().keep(
       draft, prefix_ + std::to_string(optimizer.sparsifier().step()), older);
 }

@@ -22,7 +22,8 @@ class TrainingCheckpoints {
   fs::path save(const Model& model, const SparseOptimizer& optimizer, const Json& progress) const;
 
  private:
-  [[nodiscard]] std::map<int64_t, fs::path> existing() const;
+  [[nodiscard]] std::map<int64_t, fs::path> by_step(const std::vector<fs::path>& folders) const;
+  [[nodiscard]] std::vector<std::string> differences(const fs::path& folder) const;
   [[nodiscard]] std::optional<fs::path> choose(int64_t steps) const;
 
   Job& job_;

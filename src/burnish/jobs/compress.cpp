@@ -130,11 +130,8 @@ class Compression {
     needs.calibrates = needs.calibrates || fit_ != nullptr;
     JobData data(job_, source_.model, needs, wanted);
     job_.companion.stop();
-    if (options_.max_kl && std::isfinite(*options_.max_kl) && data.evaluation_lengths().empty()) {
-      throw InputError(
-          "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
-          "more samples than --samples.");
-    }
+    has_held_out_rows_ = data.has_held_out_rows();
+    require_measurement(options_.max_kl, has_held_out_rows_);
     const Forecast forecast = foresee(data);
     try {
       forecast.require_memory();
@@ -250,6 +247,21 @@ class Compression {
     return written;
   }
 
+  // Throws if the model is ruined. Without rows, the scores are empty.
+  Scores judge(const Source& written) {
+    if (rows_.evaluation.empty()) return {};
+    Scores scores = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
+    Changes changes{.sparsity = result_.pruned_layers > 0 ? result_.sparsity : 0,
+                    .trained = recipe_.trains(),
+                    .calibrated = !rows_.calibration.empty()};
+    if (std::ranges::any_of(itinerary_->plans(),
+                            [](const Plan& plan) { return plan.expert_pruning.has_value(); }))
+      changes.sparsity = std::max(changes.sparsity, share_dropped(source_, written));
+    give_verdict(scores, *written.weights, changes, options_.max_kl);
+    require_usable(scores, changes, options_.output);
+    return scores;
+  }
+
   void finish(const Source& written, Output& output) {
     if (recipe_.trains() && job_.ranks.is_first()) {
       const CheckpointFolders& checkpoints = output.folder().checkpoints();
@@ -269,23 +281,14 @@ class Compression {
       job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
     Json::Members findings = members_of(result_);
     findings.emplace_back("modules", json_of(result_.modules));
-    if (!rows_.evaluation.empty()) {
-      Scores scores = score_rows(job_, *written.model, &*source_.model, rows_.evaluation);
-      Changes changes{.sparsity = result_.pruned_layers > 0 ? result_.sparsity : 0,
-                      .trained = recipe_.trains(),
-                      .calibrated = !rows_.calibration.empty()};
-      if (std::ranges::any_of(itinerary_->plans(),
-                              [](const Plan& plan) { return plan.expert_pruning.has_value(); }))
-        changes.sparsity = std::max(changes.sparsity, share_dropped(source_, written));
-      give_verdict(scores, *written.weights, changes, options_.max_kl);
-      require_usable(scores, changes, options_.output);
+    if (const Scores scores = judge(written); has_held_out_rows_) {
       result_.evaluation = scores;
       findings.emplace_back("evaluation", json_of(scores));
       if (source_.model->spec().tower && !scores.image_kl)
         job_.log.note("No row that was measured has an image, so that says nothing about vision.");
     }
-    output.publish(written, settings_of(result_, options_, settings_), command_of(job_, options_),
-                   findings);
+    output.publish(written, settings_of(result_, options_, settings_),
+                   command_of(job_, options_, settings_.essence), findings);
   }
 
   [[nodiscard]] Course course_of(size_t step, const TrainingStage& stage, const Source& from,
@@ -363,6 +366,7 @@ class Compression {
   std::optional<Itinerary> itinerary_;
   std::optional<Model> teacher_;
   JobRows rows_;
+  bool has_held_out_rows_ = false;
   std::optional<Fishers> fishers_;  // If --fit has measured them on its way.
   CompressResult result_;
   Json side_reports_ = Json::object({});  // By the names of their files.

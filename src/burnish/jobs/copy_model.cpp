@@ -18,6 +18,12 @@ Json edited(Json config, const Json& entries) {
   return redact_config(config);
 }
 
+Json vocabulary_size(const fs::path& folder) {
+  if (!fs::exists(folder / kConfigFile)) return {};
+  const Json config = read_config(folder / kConfigFile);
+  return config["text_config"]["vocab_size"].or_else(config["vocab_size"]);
+}
+
 // Whatever a job wrote beside the weights, such as its report, goes along.
 std::set<std::string> written_files(const Checkpoint& model, const Manifest& manifest,
                                     const Checksums& side_files) {
@@ -47,8 +53,9 @@ void copy_model(const fs::path& model, const fs::path& output, const std::string
     }
     const Checksums checksums = side_files.checksums();
     const std::set<std::string> names = written_files(source, manifest, checksums);
-    OutputFolder folder(output, checksums, {.overwrite = true, .tokenizer_is_callers = true},
-                        job.log);
+    OutputFolder folder(
+        output, checksums,
+        {.overwrite = true, .script_tokenizer = side_files.source_of("tokenizer.json")}, job.log);
     if (folder.has_unfinished_work()) {
       throw InputError(
           "{} holds the unfinished work of another job. Finish that job, delete {}, or name "
@@ -76,9 +83,10 @@ void copy_model(const fs::path& model, const fs::path& output, const std::string
   });
 }
 
-void require_writable(const std::string& model, const fs::path& output, const Runtime& runtime) {
+void require_writable(const std::string& model, const std::string& adapter, const fs::path& output,
+                      const Runtime& runtime) {
   run_job(runtime, [&](Job& job) {
-    const Source source(job.open_checkpoint(model));
+    const Source source(job.open_checkpoint(model, adapter));
     const Output trial(job, source, output, /*overwrite=*/true);
   });
 }
@@ -99,7 +107,15 @@ void copy_side_files(const std::string& model, const std::string& revision, cons
     std::vector<std::string> own_weights;
     std::ranges::copy_if(list_weight_files(source), std::back_inserter(own_weights),
                          [](const auto& name) { return kind_of_file(name) != FileKind::kHead; });
-    const SideFiles side_files(source, own_weights);
+    SideFiles side_files(source, own_weights);
+    if (const Json before = vocabulary_size(source), now = vocabulary_size(folder);
+        !before.is_null() && !now.is_null() && !before.equals(now)) {
+      side_files.drop_tokenizer();
+      job.log.note(
+          "The loaded model's vocabulary was resized, so the tokenizer of {} is not used. Pass "
+          "`tokenizer`, or save it into the output afterwards.",
+          model);
+    }
     side_files.report(job.log);
     side_files.copy_to(folder);
   });

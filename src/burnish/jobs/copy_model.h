@@ -15,13 +15,15 @@ void copy_model(const fs::path& model, const fs::path& output, const std::string
                 const Runtime& runtime);
 
 /// Throws the Error that a job would, if it could not write a copy of `model` to `output`.
-void require_writable(const std::string& model, const fs::path& output, const Runtime& runtime);
+void require_writable(const std::string& model, const std::string& adapter, const fs::path& output,
+                      const Runtime& runtime);
 
 /// Throws InputError if `output` is the folder `source`.
 void require_not_source(const fs::path& output, const fs::path& source, const Runtime& runtime);
 
 /// Adds a model's side files to a folder that lacks them. `model` is a folder, or a hub id whose
-/// weights are then not downloaded.
+/// weights are then not downloaded. The tokenizer is left out if the two vocabularies differ in
+/// size.
 void copy_side_files(const std::string& model, const std::string& revision, const fs::path& folder,
                      const Runtime& runtime);
 

@@ -4,7 +4,10 @@ namespace burnish {
 namespace {
 
 template <typename Options>
-CommandLine& add_data(CommandLine& command, const Options& options) {
+CommandLine& add_data(CommandLine& command, const Options& options,
+                      const std::string& used_config) {
+  std::error_code absent;
+  const bool is_text = !options.config.empty() && !fs::exists(options.config, absent);
   const DatasetOptions& reading = options.reading;
   return command.add_path("--dataset", options.dataset)
       .add("--split", reading.split)
@@ -20,7 +23,7 @@ CommandLine& add_data(CommandLine& command, const Options& options) {
                                  ? ""
                                  : std::to_string(options.eval_samples))
       .add("--seed", options.seed == 0 ? "" : std::to_string(options.seed))
-      .add_path("--config", options.config)
+      .add_path("--config", is_text ? used_config : options.config)
       .add("--steps", options.steps)
       .add_path("--teacher", options.teacher)
       .add("--max-kl", options.max_kl ? fmt::format("{}", *options.max_kl) : "");
@@ -28,7 +31,8 @@ CommandLine& add_data(CommandLine& command, const Options& options) {
 
 }  // namespace
 
-CommandLine command_of(const Job& job, const CompressOptions& options) {
+CommandLine command_of(const Job& job, const CompressOptions& options,
+                       const std::string& used_config) {
   CommandLine command(job, "compress", options.model);
   command.add_path("--adapter", options.adapter)
       .add_path("--recipe", options.recipe)
@@ -45,7 +49,7 @@ CommandLine command_of(const Job& job, const CompressOptions& options) {
       .add("--sparse-ignore", options.sparse_ignore)
       .add("--expert-tokens", job.experts_see_all_tokens ? "" : options.expert_tokens)
       .add("--gpu", options.gpu);
-  return add_data(command, options);
+  return add_data(command, options, used_config);
 }
 
 CommandLine command_of(const Job& job, const ConvertOptions& options) {
@@ -54,10 +58,11 @@ CommandLine command_of(const Job& job, const ConvertOptions& options) {
       .add("--to", options.to);
 }
 
-CommandLine command_of(const Job& job, const TrainOptions& options) {
+CommandLine command_of(const Job& job, const TrainOptions& options,
+                       const std::string& used_config) {
   CommandLine command(job, "train", options.model);
   command.add_path("--adapter", options.adapter);
-  return add_data(command, options);
+  return add_data(command, options, used_config);
 }
 
 }  // namespace burnish

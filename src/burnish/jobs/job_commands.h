@@ -9,8 +9,10 @@
 
 namespace burnish {
 
-CommandLine command_of(const Job& job, const CompressOptions& options);
+// A --config that was given as text is shown as `used_config`, which lacks its ignored sections.
+CommandLine command_of(const Job& job, const CompressOptions& options,
+                       const std::string& used_config);
 CommandLine command_of(const Job& job, const ConvertOptions& options);
-CommandLine command_of(const Job& job, const TrainOptions& options);
+CommandLine command_of(const Job& job, const TrainOptions& options, const std::string& used_config);
 
 }  // namespace burnish

@@ -77,6 +77,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   output.claim_checkpoints(course.checkpoint_prefix);
   JobData data(job, source.model, {.trains = true}, wanted);
   job.companion.stop();
+  require_measurement(options.max_kl, data.has_held_out_rows());
   course.check(job.backend, model, data.training_lengths());
   Forecast forecast(job, source, &data);
   forecast.add_step(plan, &course);
@@ -102,8 +103,10 @@ TrainResult run(Job& job, const TrainOptions& options) {
       const Changes changes{.sparsity = result.sparsity, .trained = true};
       give_verdict(scores, *written.weights, changes, options.max_kl);
       require_usable(scores, changes, options.output);
-      result.evaluation = scores;
-      findings.emplace_back("evaluation", json_of(scores));
+      if (data.has_held_out_rows()) {
+        result.evaluation = scores;
+        findings.emplace_back("evaluation", json_of(scores));
+      }
     }
     if (job.ranks.is_first() && !result.checkpoint.empty())
       result.checkpoint = output.folder().checkpoints().move_out(result.checkpoint);
@@ -111,7 +114,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
                    Json::object({{"seed", std::to_string(options.seed)},
                                  {"training_steps", result.steps},
                                  {"training_config", Json::parse(course.settings.essence, "")}}),
-                   command_of(job, options), findings);
+                   command_of(job, options, course.settings.essence), findings);
   });
   return result;
 }

@@ -85,9 +85,9 @@ void give_verdict(Scores& scores, const StoredWeights& weights, const Changes& c
                                                           : std::pair{"good", "Good"};
   scores.verdict = verdict;
   scores.verdict_text = fmt::format("{}: {}.", word, measured);
-  if (changes.sparsity > 0 || !weights.quantized().empty()) {
+  if ((changes.sparsity > 0 || !weights.quantized().empty()) && yardstick < kHighestLimit) {
     scores.verdict_text +=
-        fmt::format(" In this scheme, a small model usually loses up to {:.2g}.", yardstick);
+        fmt::format(" Up to {:.2g} is usual for a small model in this scheme.", yardstick);
   }
 }
 
@@ -110,6 +110,14 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
                           "the job with --max-kl inf; to replace it, pass --overwrite.",
                           scores.verdict_text, scores.reference_perplexity.value(),
                           scores.perplexity, advice, output));
+}
+
+void require_measurement(std::optional<double> max_kl, bool has_held_out_rows) {
+  if (max_kl && std::isfinite(*max_kl) && !has_held_out_rows) {
+    throw InputError(
+        "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
+        "more samples than --samples.");
+  }
 }
 
 void check_max_kl(std::optional<double> max_kl) {

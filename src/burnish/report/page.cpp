@@ -61,7 +61,7 @@ std::vector<Json> items_of(const Json& list) { return list.or_else(Json::array({
 std::string left_out(const Json& report) {
   const std::vector<std::string> files = report["files_left_out"].strings();
   if (files.empty()) return "";
-  return fmt::format("<p>Not copied, as hidden or as weights in another form: {}.</p>",
+  return fmt::format("<p>Not copied, as weights in another form: {}.</p>",
                      escaped(list_of(files, SIZE_MAX)));
 }
 

@@ -82,7 +82,7 @@ TokenRows Decoder::extend(std::span<const TokenRow> prompts, std::span<Random> r
 }
 
 std::vector<int64_t> special_tokens(const Model& model, const char* key) {
-  const fs::path path = model.checkpoint().folder() / "generation_config.json";
+  const fs::path path = model.checkpoint().tokenizer_folder() / "generation_config.json";
   const Json ids = (fs::exists(path) ? Json::read(path) : Json())[key]
                        .or_else(model.checkpoint().config()[key])
                        .or_else(model.checkpoint().config()["text_config"][key]);

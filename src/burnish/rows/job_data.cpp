@@ -85,6 +85,11 @@ void JobData::choose_rows(Job& job, const Model& model) {
   if (needs_.trains)
     choose_training_rows(
         job, needs_.calibrates ? std::move(all) : std::exchange(rows_.calibration, {}), limit);
+  reuses_rows_ = rows_.evaluation.empty();
+  for (const TokenRow& row : needs_.calibrates ? rows_.calibration : rows_.training) {
+    if (reuses_rows_ && row.size() > 1 && std::ssize(rows_.evaluation) < eval_samples)
+      rows_.evaluation.push_back(row);
+  }
   calibration_ = lengths_of(rows_.calibration);
   evaluation_ = lengths_of(rows_.evaluation);
 }

@@ -26,7 +26,8 @@ struct DataNeeds {
   bool images = false;        // For calibration.
 };
 
-/// No row to evaluate on is among the others. Each to train on predicts something.
+/// No row to evaluate on is among the others, if JobData `has_held_out_rows`. Each to train on
+/// predicts something.
 struct JobRows : Split {
   TokenRows training;
 };
@@ -42,6 +43,9 @@ class JobData {
   [[nodiscard]] const std::vector<int64_t>& calibration_lengths() const { return calibration_; }
   [[nodiscard]] const std::vector<int64_t>& training_lengths() const { return training_; }
   [[nodiscard]] const std::vector<int64_t>& evaluation_lengths() const { return evaluation_; }
+
+  /// Otherwise it evaluates on rows that it has fitted, which can show only that a model is ruined.
+  [[nodiscard]] bool has_held_out_rows() const { return !evaluation_.empty() && !reuses_rows_; }
 
   /// Of each image, until `take`. A dry run knows of none.
   [[nodiscard]] std::vector<int64_t> calibration_patches() const {
@@ -80,6 +84,7 @@ class JobData {
   std::vector<int64_t> training_;
   std::vector<int64_t> evaluation_;
   JobRows rows_;
+  bool reuses_rows_ = false;
   std::optional<SelfSampling> sampling_;
 };
 

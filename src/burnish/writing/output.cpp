@@ -40,8 +40,9 @@ Checksums checksums_of_weights(Job& job, const Checkpoint& written) {
 // The names of a user's own files are not for the report, which is uploaded with the model.
 std::vector<std::string> reportable(std::vector<std::string> left_out) {
   std::erase_if(left_out, [](const std::string& name) {
-    return !name.starts_with('.') && !name.ends_with(".safetensors") &&
-           !matches_any(other_weight_patterns(), name);
+    return kind_of_file(name) != FileKind::kWeights &&
+           !matches_any(
+               {"model.*", "tf_model.*", "flax_model.*", "onnx/", "openvino/", "original/"}, name);
   });
   return left_out;
 }
@@ -58,18 +59,20 @@ Output::Output(Job& job, const Source& source, const fs::path& path, bool overwr
   const Checkpoint& checkpoint = source.checkpoint();
   protect(checkpoint);
   if (const std::optional<fs::path>& adapter = checkpoint.adapter_folder();
-      adapter && !fs::equivalent(*adapter, checkpoint.folder()) &&
-      side_files_.take_processor_from(*adapter)) {
-    job.log.note("The output has the tokenizer files of the adapter, in place of its base's.");
+      adapter && !fs::equivalent(*adapter, checkpoint.folder()) && side_files_.overlay(*adapter)) {
+    job.log.note(
+        "The output has the adapter's own tokenizer files and configs, in place of its base's.");
   }
   if (const fs::path& given = job.companion.processor_folder();
-      !given.empty() && side_files_.take_processor_from(given)) {
+      !given.empty() && side_files_.overlay(given)) {
     job.log.note("The output has the tokenizer that was given, and not the model's own.");
   }
   if (!recipe.empty()) side_files_.add(kRecipeFile, Redactor().redact(recipe));
   std::string staging;
   if (job.ranks.is_first()) {
-    const OutputFolder::Options options{.overwrite = overwrite};
+    OutputFolder::Options options{.overwrite = overwrite};
+    if (job.companion.runs_in_script())
+      options.script_tokenizer = side_files_.source_of("tokenizer.json");
     staging = folder_.emplace(path, side_files_.checksums(), options, job.log).staging();
   }
   job.ranks.broadcast_list(staging);
