@@ -3,6 +3,7 @@
 import peers
 import pytest
 import torch
+from awkward import awkward_model, massive_channel
 from families import tiny_of
 from peers import recipe_text, tensors_of
 from product import assert_refused, burnish, burnish_json, files_of, write_ids
@@ -173,12 +174,13 @@ def test_a_column_that_no_token_reaches_keeps_its_weights(tiny, data, out, tmp_p
     torch.testing.assert_close(after[:, 5], before[:, 5], rtol=0, atol=0.01)
 
 
-def test_fine_layers_are_equalized_only_beside_coarse_ones(tiny, data, out):
+def test_fine_layers_are_equalized_only_beside_coarse_ones(data, out, tmp_path):
+    awkward_model("llama", massive_channel).save_pretrained(source := tmp_path / "source")
     name = "model.layers.0.post_attention_layernorm.weight"
-    compress(tiny, out, "--scheme", "W8A16", *data)
-    assert torch.equal(tensors_of(out)[name], tensors_of(tiny)[name])
-    compress(tiny, out, "--scheme", "W8A16", "--layer-scheme", "re:.*self_attn=W4A16", *data)
-    assert not torch.equal(tensors_of(out)[name], tensors_of(tiny)[name])
+    compress(source, out, "--scheme", "W8A16", *data)
+    assert torch.equal(tensors_of(out)[name], tensors_of(source)[name])
+    compress(source, out, "--scheme", "W8A16", "--layer-scheme", "re:.*self_attn=W4A16", *data)
+    assert not torch.equal(tensors_of(out)[name], tensors_of(source)[name])
 
 
 def test_equalizing_spares_the_neighbours_of_an_outlier(tiny, data, out, tmp_path):

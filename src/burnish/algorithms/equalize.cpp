@@ -10,6 +10,10 @@ namespace burnish {
 namespace {
 
 constexpr float kMostFactor = 16;
+// A column whose inputs are this many times too large, and whose weights as many times too small,
+// has only been rescaled. Undoing that costs nothing, and so may go far beyond `kMostFactor`.
+constexpr float kLeastRescaling = 4;
+constexpr float kMostRescaling = 1 << 14;
 
 // The power of an input's size that moves into the weights. The coarser the inputs' own scales are,
 // the more it pays to rid them of outliers.
@@ -30,11 +34,20 @@ std::vector<float> column_squares(Backend& backend, const std::vector<Tensor>& w
   return columns.mean_squares();
 }
 
-// Against the typical one. A column that was quiet here need not be so on other text.
+// Against the typical one.
 std::vector<float> relative(std::vector<float> squares) {
   const float typical = typical_of(squares);
-  for (float& square : squares) square = (square / typical + 0.25F) / 1.25F;
+  for (float& square : squares) square /= typical;
   return squares;
+}
+
+// A column that was quiet here need not be so on other text.
+float with_floor(float square) { return (square + 0.25F) / 1.25F; }
+
+// From a column's relative mean squares.
+float rescaling_of(float input, float weight) {
+  const float factor = std::sqrt(input * weight > 1 ? 1 / weight : input);
+  return factor < kLeastRescaling ? 1 : std::min(factor, kMostRescaling);
 }
 
 std::vector<Proposal> propose(Backend& backend, const SmoothingProblem& problem) {
@@ -43,8 +56,10 @@ std::vector<Proposal> propose(Backend& backend, const SmoothingProblem& problem)
   const float strength = strength_for(problem.input_scheme);
   std::vector<float> factors;
   for (size_t j = 0; j < inputs.size(); ++j) {
-    const float factor = std::pow(inputs[j], strength / 2) / std::pow(weights[j], 0.25F);
-    factors.push_back(std::clamp(factor, 1 / kMostFactor, kMostFactor));
+    const float undone = rescaling_of(inputs[j], weights[j]);
+    const float factor = std::pow(with_floor(inputs[j] / (undone * undone)), strength / 2) /
+                         std::pow(with_floor(weights[j] * (undone * undone)), 0.25F);
+    factors.push_back(undone * std::clamp(factor, 1 / kMostFactor, kMostFactor));
   }
   return {{problem.tied(factors)}};
 }

@@ -51,7 +51,8 @@ struct Smoother {
   bool looks_ahead = false;
   /// Of several, the caller takes the one that changes the attention's or MLP's output least.
   std::vector<Proposal> (*propose)(Backend& backend, const SmoothingProblem& problem);
-  bool glances = false;  // Some of the rows are enough for it.
+  /// Some of the rows are enough for it, and a FoldTrial decides how much of its proposal is kept.
+  bool glances = false;
 };
 
 const Smoother& awq_smoother();

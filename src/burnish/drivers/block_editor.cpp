@@ -39,11 +39,14 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
   return probe;
 }
 
-// Enough batches to tell the size of each column.
-Stream glance_at(const Stream& stream) {
-  constexpr int64_t kTokens = 2048;
+// Enough tokens to tell the size of each column, and to compare the errors of quantizing them.
+constexpr int64_t kTokensToMeasure = 2048;
+constexpr int64_t kTokensToTry = 512;
+
+// The first batches, up to the one that reaches `wanted` tokens.
+Stream glance_at(const Stream& stream, int64_t wanted) {
   Stream some;
-  for (int64_t tokens = 0; some.size() < stream.size() && tokens < kTokens;)
+  for (int64_t tokens = 0; some.size() < stream.size() && tokens < wanted;)
     tokens += some.emplace_back(stream[some.size()]).hidden.rows();
   return some;
 }
@@ -110,8 +113,15 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, Bloc
              .first->second;
   const bool looks_ahead = edit.smoother->looks_ahead;
   if (edit.smoother->glances) {
-    Stream some = glance_at(stream);
+    Stream some = glance_at(stream, kTokensToMeasure);
     if (!tasks.empty()) walk.run(block_, some, false, nullptr, tasks);
+    StageTasks trials;
+    for (auto& [stage, search] : searches) {
+      if (FoldTrial* trial = search.open_trial()) trials[stage] = trial;
+    }
+    const auto observes = [](const auto& trial) { return trial.second->observes(); };
+    some = glance_at(stream, std::ranges::any_of(trials, observes) ? kTokensToTry : 0);
+    if (!trials.empty()) walk.run(block_, some, false, nullptr, trials);
   } else {
     walk.run(block_, stream, propagates && !looks_ahead,
              looks_ahead ? cost::observing : cost::forward, tasks);
@@ -129,10 +139,27 @@ void BlockEditor::smooth(const Plan::Smooth& edit, const SetFinder& set_of, Bloc
 
   // A check runs the whole block, so the experts' own folds share one.
   for (const Fold& fold : folds) {
-    fold_factors(job_.backend, block_, fold, searches.at(fold.stages[0]).contest().winner());
+    apply_fold(edit, fold, searches.at(fold.stages[0]).factors());
     if (stages[fold.stages[0]].role != StageSpec::kExpert || &fold == &folds.back())
       check(edit.place, fold.source);
   }
+}
+
+// llm-compressor rounds a plain norm's gain after the weights have taken the exact factors, and its
+// methods do the same here. In a norm that stores `gain - 1`, that would lose most of a small
+// gain's digits.
+void BlockEditor::apply_fold(const Plan::Smooth& edit, const Fold& fold,
+                             std::vector<float> factors) {
+  if (std::ranges::all_of(factors, [](float factor) { return factor == 1; })) {
+    job_.log.detail("{} is left as it is.", fold.source);
+    return;
+  }
+  const Norm* norm = fold.outputs ? nullptr : block_.stages()[fold.stages[0]].norm.get();
+  if (norm != nullptr && (norm->adds_one || edit.smoother == &equalizer())) {
+    factors = storable_factors(job_.backend, *norm, model_.parameters().weight_type(norm->name),
+                               std::move(factors));
+  }
+  fold_factors(job_.backend, block_, fold, factors);
 }
 
 Tensor BlockEditor::narrow(const Weight& values, const std::string& module, bool bias) {

@@ -25,6 +25,7 @@ class BlockEditor {
   /// What the block adds to the probe.
   Tensor respond();
   void check(const std::string& place, const std::string& where);
+  void apply_fold(const Plan::Smooth& edit, const Fold& fold, std::vector<float> factors);
   Tensor narrow(const Weight& values, const std::string& module, bool bias);
   void write_vector(Tensor& values, const std::string& module, bool bias, const TensorSink& sink);
 

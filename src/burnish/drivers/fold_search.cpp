@@ -15,7 +15,10 @@ FoldSearch::FoldSearch(Job& job, const Plan::Smooth& edit, const Fold& fold, Blo
     for (size_t i = 0; i < linears.size(); ++i) {
       const Plan::Set* set = set_of(linears[i].name);
       if (set == nullptr && (needs_hessian() || stages[stage].role == StageSpec::kRouter)) continue;
-      if (set != nullptr) set_ = set;
+      if (set != nullptr) {
+        set_ = set;
+        quantized_.push_back({&linears[i], set});
+      }
       linears_.push_back(&linears[i]);
       changed_.push_back(i);
     }
@@ -57,6 +60,11 @@ void FoldSearch::share(int owner) {
     for (Tensor& weight : weights) broadcast(job_.backend, ranks, weight, owner);
   }
   contest_.emplace(block_.stages(), fold_.stages[0], changed_, std::move(proposals_));
+}
+
+FoldTrial* FoldSearch::open_trial() {
+  if (quantized_.empty() || columns_.mean_squares().empty()) return nullptr;
+  return &trial_.emplace(job_, quantized_, columns_, contest_->winner());
 }
 
 double FoldSearch::smoothing_cost(const Plan::Smooth& edit, const Fold& fold,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "drivers/contest.h"
+#include "drivers/fold_trial.h"
 #include "recipe/plan.h"
 #include "walks/block_walk.h"
 
@@ -28,6 +29,13 @@ class FoldSearch final : public StageTask {
 
   /// Once it has been shared.
   Contest& contest() { return *contest_; }
+  /// Once it has been shared: a task that decides how much of the winner's factors to keep. Null if
+  /// there is nothing to decide.
+  FoldTrial* open_trial();
+  /// The factors to fold, after the contest and any trial.
+  [[nodiscard]] const std::vector<float>& factors() const {
+    return trial_ ? trial_->factors() : contest_->winner();
+  }
 
   static double smoothing_cost(const Plan::Smooth& edit, const Fold& fold,
                                const std::vector<StageSpec>& stages);
@@ -41,9 +49,11 @@ class FoldSearch final : public StageTask {
   const Plan::Set* set_ = nullptr;
   std::vector<const Linear*> linears_;  // That the smoother is to consider.
   std::vector<size_t> changed_;         // Their indices in their stages.
+  std::vector<FoldTrial::Reader> quantized_;
   ColumnStats columns_;
   std::vector<Proposal> proposals_;
   std::optional<Contest> contest_;
+  std::optional<FoldTrial> trial_;
 };
 
 }  // namespace burnish

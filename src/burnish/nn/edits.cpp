@@ -40,6 +40,23 @@ Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm) {
       {norm.factors(backend).host().row<float>(0), static_cast<size_t>(weight.columns())});
 }
 
+std::vector<float> storable_factors(Backend& backend, const Norm& norm, DType dtype,
+                                    std::vector<float> factors) {
+  const Tensor gains = norm.factors(backend).host();
+  const float offset = norm.adds_one ? 1 : 0;
+  const auto stored = [&](float gain) { return round_to(dtype, gain - offset) + offset; };
+  for (size_t j = 0; j < factors.size(); ++j) {
+    const float gain = gains.row<float>(0)[j];
+    if (gain == 0) continue;
+    // A gain that rounded to zero would silence its channel.
+    while (stored(gain / factors[j]) == 0) factors[j] /= 2;
+    // One that overflows is reported when it is written.
+    if (const float folded = stored(gain / factors[j]); std::isfinite(folded))
+      factors[j] = gain / folded;
+  }
+  return factors;
+}
+
 void fold_factors(Backend& backend, Block& block, const Fold& fold,
                   std::span<const float> factors) {
   std::vector<Stage>& stages = block.stages();

@@ -13,6 +13,9 @@ Tensor turn_inputs(Backend& backend, Tensor weight, const std::vector<Turn>& tur
 /// A weight that also applies the gain of the RMS norm before it.
 Tensor absorb_gain(Backend& backend, const Tensor& weight, const Norm& norm);
 
+/// Adjusts `factors` so that the norm's gain, divided by them, can be stored exactly in `dtype`.
+std::vector<float> storable_factors(Backend& backend, const Norm& norm, DType dtype,
+                                    std::vector<float> factors);
 /// Divides each column of a stage's input by its factor, and multiplies the weights that read it.
 void fold_factors(Backend& backend, Block& block, const Fold& fold, std::span<const float> factors);
 /// Moves the gain of each norm that only linear layers read into those.

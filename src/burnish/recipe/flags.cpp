@@ -12,8 +12,7 @@
 namespace burnish {
 namespace {
 
-// What most published W8A8 recipes use.
-constexpr float kChainStrength = 0.8F;
+constexpr std::string_view kStageHeading = "default_stage:\n  default_modifiers:\n";
 
 void require_no_flags(const CompressOptions& options, const char* reason, bool may_ignore) {
   for (const auto& [flag, given] : {std::pair{"--scheme", !options.scheme.empty()},
@@ -57,8 +56,7 @@ void set_group_size(const std::vector<Treatment*>& treatments, int64_t size) {
 
 // Returns the algorithm, and adds what comes before it.
 const Algorithm& choose_method(const CompressOptions& options,
-                               const std::vector<Treatment*>& treatments, Recipe& recipe,
-                               Log& log) {
+                               const std::vector<Treatment*>& treatments, Recipe& recipe) {
   const std::string usual = options.dataset.empty() ? "search" : "refine";
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
   if (method == awq_smoother().name) {
@@ -71,26 +69,16 @@ const Algorithm& choose_method(const CompressOptions& options,
     return rtn_algorithm();
   }
   for (const Algorithm* algorithm : all_algorithms()) {
-    if (algorithm->name != method || algorithm->learns()) continue;
-    const std::optional<Scheme>& inputs = treatments[0]->encoding.inputs;
-    if (algorithm->aims && inputs && !inputs->grid.floating) {
-      log.note("Integer inputs suffer from outliers, so SmoothQuant comes first.");
-      recipe.edits.emplace_back(
-          Smoothing{"--scheme", &smoothquant_smoother(), {.strength = kChainStrength}});
-    }
-    return *algorithm;
+    if (algorithm->name == method && !algorithm->learns()) return *algorithm;
   }
   throw InputError("Unknown method \"{}\". The methods are {}.", options.method,
                    list_of(method_names(), SIZE_MAX));
 }
 
-std::string spell_out(const Smoothing& smoothing) {
-  if (smoothing.smoother == &awq_smoother()) {
-    return fmt::format("    AWQModifier:\n      duo_scaling: {}\n",
-                       smoothing.options.duo == SmoothingOptions::Duo::kAlways);
-  }
-  return fmt::format("    SmoothQuantModifier:\n      smoothing_strength: {}\n",
-                     smoothing.options.strength);
+// Flags add no smoothing but AWQ's.
+std::string spell_out(const Smoothing& awq) {
+  return fmt::format("    AWQModifier:\n      duo_scaling: {}\n",
+                     awq.options.duo == SmoothingOptions::Duo::kAlways);
 }
 
 // JSON is YAML too, and its quoting keeps any selector a string.
@@ -190,7 +178,7 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
   if (options.dataset.empty() && treatments[0]->encoding == find_preset("FP8"))
     log.note("FP8 needs data for the scales of its inputs. FP8_DYNAMIC needs none, and is quick.");
   if (options.group_size) set_group_size(treatments, *options.group_size);
-  const Algorithm& algorithm = choose_method(options, treatments, recipe, log);
+  const Algorithm& algorithm = choose_method(options, treatments, recipe);
   for (Treatment* treatment : treatments) treatment->method.algorithm = &algorithm;
   return recipe;
 }
@@ -260,13 +248,21 @@ std::vector<std::string> spared_selectors(const Survey& survey, bool with_embedd
 }
 
 std::string spell_out(const Recipe& flags, const std::vector<std::string>& spared) {
-  std::string text = "default_stage:\n  default_modifiers:\n";
+  std::string text(kStageHeading);
   for (const Recipe::Edit& edit : flags.edits) text += spell_out(std::get<Smoothing>(edit));
   for (size_t i = 0; i < flags.quantizations.size(); ++i) {
     if (i > 0) text += fmt::format("  layer_scheme_{}_modifiers:\n", i);
     text += spell_out(flags.quantizations[i], spared);
   }
   return text;
+}
+
+std::string resume_key(const Recipe& recipe, std::string text) {
+  if (!recipe.from_flags || recipe.quantizations.empty()) return text;
+  const auto& [encoding, method] = *recipe.quantizations[0].groups[0].treatment;
+  if (!method.algorithm->aims || !encoding.inputs || encoding.inputs->grid.floating) return text;
+  return text.insert(text.find(kStageHeading) + kStageHeading.size(),
+                     "    SmoothQuantModifier:\n      smoothing_strength: 0.8\n");
 }
 
 std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared) {

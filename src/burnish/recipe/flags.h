@@ -24,4 +24,9 @@ std::string spell_out(const Recipe& flags, const std::vector<std::string>& spare
 std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared);
 std::string spell_out(const SparseStorage& flags);
 
+/// What stands for `text`, the whole text of `recipe`, in the identity of an unfinished job. The
+/// first release's flags put SmoothQuant before `refine` and `distill` with integer inputs. The key
+/// still has those lines, so that a job which that release began can be resumed.
+std::string resume_key(const Recipe& recipe, std::string text);
+
 }  // namespace burnish
