@@ -56,6 +56,8 @@ struct Algorithm {
 
   [[nodiscard]] bool senses() const { return unsensing != nullptr; }
   [[nodiscard]] bool learns() const { return quantize == nullptr; }
+  /// Whether it is one of Burnish's own, whose result need not match llm-compressor's.
+  [[nodiscard]] bool is_own() const { return places && !learns(); }
   /// What stands in for it in a layer whose inputs it cannot have.
   [[nodiscard]] const Algorithm& without_data() const;
 };

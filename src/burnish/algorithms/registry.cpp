@@ -19,7 +19,7 @@ std::vector<const Pruner*> all_pruners() {
 
 const Algorithm& Algorithm::without_data() const {
   if (!needs_data) return *this;
-  return places && !learns() ? search_algorithm() : rtn_algorithm();
+  return is_own() ? search_algorithm() : rtn_algorithm();
 }
 
 }  // namespace burnish
