@@ -19,6 +19,11 @@ def compressing(folder, output):
     return ["compress", folder / "model", "-o", folder / output, *flags]
 
 
+def compressing_by_default(folder, output):
+    flags = ["--scheme", "W8A8", "--dataset", folder / "rows.jsonl"]
+    return ["compress", folder / "model", "-o", folder / output, *flags]
+
+
 def training(folder, output, steps, config=CONFIG):
     flags = ["--config", config, "--steps", steps, "--dataset", folder / "rows.jsonl"]
     return ["train", folder / "model", "-o", folder / output, *flags]
@@ -35,6 +40,7 @@ def write(folder):
     burnish(*training(here, "trained", 2))
     killed = os.environ | {"LD_PRELOAD": str(FAULTS), "BURNISH_FAULT": "after commit 2"}
     burnish(*compressing(here, "interrupted"), env=killed, check=False)
+    burnish(*compressing_by_default(here, "interrupted-w8a8"), env=killed, check=False)
     for page in here.glob("*/burnish-report.html"):
         page.write_text("")  # Nothing reads it back.
 

@@ -82,7 +82,11 @@ def test_transformers_reads_experts_in_a_scheme_of_their_own(out, tmp_path):
 
 
 def test_an_expert_with_no_tokens_is_rounded_and_reported(out, tmp_path):
-    tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
+    model = tiny_of("qwen3_moe")
+    # Two of the first four logits are positive for any token, so the last two experts get none.
+    router = model.model.layers[0].mlp.gate.weight.data
+    router[2:4], router[4:] = -router[:2], 0
+    model.save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--expert-tokens", "routed"]
     command += ["--dataset", write_ids(tmp_path / "ids.jsonl", [[1, 1]]), "--eval-samples", 0]
     assert_refused(*command, "--scheme", "FP8", naming=["--expert-tokens all"])

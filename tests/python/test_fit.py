@@ -103,7 +103,8 @@ def test_a_size_out_of_reach_is_refused_with_ones_that_work(tiny, out):
 
 def test_rows_that_predict_nothing_are_refused(tiny, out, tmp_path):
     rows = write_ids(tmp_path / "single.jsonl", [[token] for token in range(3, 30)])
-    flags = ["--fit", "1GB", "--dataset", rows, "--eval-samples", 0]
+    # Burnish's own methods would add rows of random tokens.
+    flags = ["--fit", "1GB", "--method", "gptq", "--dataset", rows, "--eval-samples", 0]
     assert_refused("compress", tiny, "-o", out, *flags, naming=["two tokens"])
     assert not out.exists()
 

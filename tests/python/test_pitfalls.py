@@ -67,7 +67,7 @@ def test_degenerate_ranges_get_positive_scales(scheme, out, tmp_path):
 
 
 def test_a_static_scale_that_was_never_observed_is_an_error(ids, out, tmp_path):
-    static = ["-o", out, "--scheme", "FP8", "--dataset"]
+    static = ["-o", out, "--scheme", "FP8", "--method", "gptq", "--dataset"]
     one_token = write_ids(tmp_path / "one.jsonl", [[5]])
     experts = saved(tiny_of("qwen3_moe"), tmp_path / "experts")
     naming = ["No calibration token reached", "no scale"]

@@ -6,7 +6,7 @@ import shutil
 import peers
 import pytest
 from product import ROOT, assert_refused, burnish, burnish_json
-from stored import CONFIG, ROWS, compressing, training
+from stored import CONFIG, ROWS, compressing, compressing_by_default, training
 
 VERSIONS = sorted(path for path in (ROOT / "tests" / "stored").iterdir() if path.is_dir())
 
@@ -47,6 +47,20 @@ def test_an_interrupted_job_goes_on(stored):
     flags = ["--dataset", stored / "rows.jsonl", "--reference"]
     apart = burnish_json("eval", stored / "interrupted", *flags, stored / "finished")["kl"]
     assert apart < 0.2 * burnish_json("eval", stored / "finished", *flags, stored / "model")["kl"]
+
+
+def test_an_interrupted_w8a8_job_goes_on_although_the_default_has_changed(stored):
+    """The first release put SmoothQuant in its recipe, and added no random tokens to these rows."""
+    resumed = burnish_json(*compressing_by_default(stored, "interrupted-w8a8"), device="cpu")
+    assert resumed["resumed"]
+    burnish("check", stored / "interrupted-w8a8")
+    burnish("compress", stored / "model", "-o", stored / "rtn", "--scheme=W8A8", "--method=rtn")
+    dense = peers.load(stored / "model")
+    ours, rtn = (
+        peers.scores(peers.load(stored / name), ROWS, dense)["kl"]
+        for name in ("interrupted-w8a8", "rtn")
+    )
+    assert ours < 1.2 * rtn
 
 
 def test_training_goes_on(stored):

@@ -94,10 +94,22 @@ double share_dropped(const Source& source, const Source& written) {
   return 1 - weights_of(written) / weights_of(source);
 }
 
-DataNeeds needs_of(std::span<const Plan> plans) {
+// Burnish's own methods and its default pruner do. A method of llm-compressor's that the user named
+// calibrates on exactly the rows that were given.
+bool takes_synthetic_rows(const Plan& plan, size_t step, const CompressOptions& options) {
+  const bool by_default = step == 0 && !options.sparsity.empty() && options.prune.empty();
+  if (plan.pruning) return plan.pruning->aims() || by_default;
+  return std::ranges::any_of(plan.sets, [](const Plan::Set& set) {
+    return set.needs_data() && set.method->algorithm->is_own();
+  });
+}
+
+DataNeeds needs_of(std::span<const Plan> plans, const CompressOptions& options) {
   DataNeeds needs;
-  for (const Plan& plan : plans) {
+  for (size_t step = 0; step < plans.size(); ++step) {
+    const Plan& plan = plans[step];
     needs.calibrates = needs.calibrates || plan.uses_calibration();
+    needs.variety = needs.variety || takes_synthetic_rows(plan, step, options);
     needs.images = needs.images || plan.walks_tower;
     needs.trains = needs.trains || plan.training;
     needs.widest_solved = std::max(needs.widest_solved, plan.widest_solved());
@@ -126,8 +138,9 @@ class Compression {
       output.emplace(job_, source_, options_.output, options_.overwrite, itinerary_->recipe_text());
       if (teacher_) output->protect(teacher_->checkpoint());
     }
-    DataNeeds needs = needs_of(itinerary_->plans());
+    DataNeeds needs = needs_of(itinerary_->plans(), options_);
     needs.calibrates = needs.calibrates || fit_ != nullptr;
+    needs.variety = needs.variety || (fit_ != nullptr && fit_->algorithm().is_own());
     JobData data(job_, source_.model, needs, wanted);
     job_.companion.stop();
     has_held_out_rows_ = data.has_held_out_rows();
@@ -146,7 +159,7 @@ class Compression {
     }
     output->keep(identity(data), [&] {
       rows_ = data.take(job_);
-      result_.calibration_tokens = token_count(rows_.calibration);
+      result_.calibration_tokens = token_count(rows_.given());
       if (fit_ != nullptr) choose_schemes(forecast, *output);
       finish(take_steps(forecast, *output), *output);
     });
@@ -183,7 +196,7 @@ class Compression {
 
   Forecast foresee(const JobData& data) {
     Forecast forecast(job_, source_, &data);
-    const std::vector<int64_t>& lengths = data.calibration_lengths();
+    const std::vector<int64_t>& lengths = data.given_lengths();
     result_ = describe_plans(recipe_, *itinerary_, source_);
     result_.calibration_rows = std::ssize(lengths);
     result_.calibration_tokens = std::reduce(lengths.begin(), lengths.end());
@@ -217,18 +230,21 @@ class Compression {
 
   // Without data, the job itself finds a bad value as soon as reading the source first would.
   Json::Members identity(const JobData& data) {
-    return {
-        identity_of(job_, source_.checkpoint(), !data.empty()),
-        {"the recipe", fingerprint(itinerary_->recipe_text() + sparsity_flags(options_).dump())},
-        {"the data", data.fingerprint()},
-        {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
-        {"the training config", settings_.essence},
-        {"--fit", options_.fit},
-        {"the schemes that --fit may choose",
-         fit_ != nullptr ? Json::array_of(fit_->schemes()) : Json()},
-        {"--steps", json_of(options_.steps)},
-        {"--seed", std::to_string(options_.seed)},
-        {"--expert-tokens", job_.experts_see_all_tokens}};
+    std::string recipe = itinerary_->recipe_text();
+    // Only a plan that smooths writes its tensors in the order that the first release did.
+    if (std::ranges::any_of(itinerary_->plans(), &Plan::smooths))
+      recipe = resume_key(recipe_, recipe);
+    return {identity_of(job_, source_.checkpoint(), !data.empty()),
+            {"the recipe", fingerprint(recipe + sparsity_flags(options_).dump())},
+            {"the data", data.fingerprint()},
+            {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
+            {"the training config", settings_.essence},
+            {"--fit", options_.fit},
+            {"the schemes that --fit may choose",
+             fit_ != nullptr ? Json::array_of(fit_->schemes()) : Json()},
+            {"--steps", json_of(options_.steps)},
+            {"--seed", std::to_string(options_.seed)},
+            {"--expert-tokens", job_.experts_see_all_tokens}};
   }
 
   Source take_steps(const Forecast& forecast, Output& output) {
@@ -318,11 +334,24 @@ class Compression {
   }
 
   Plan drop_experts(const ExpertPruning& pruning, const Source& from) {
-    const Saliencies saliencies = measure_saliencies(job_, *from.model, rows_.calibration);
+    const Saliencies saliencies = measure_saliencies(job_, *from.model, rows_.given());
     Log unheard;  // The itinerary has said it all.
     Plan plan = plan_expert_pruning(pruning, from, &saliencies, unheard);
     if (!pruning.report.empty()) side_reports_ = side_reports_.with(pruning.report, plan.report);
     return plan;
+  }
+
+  // The first release added no synthetic rows and kept no count of them. The hidden states of a
+  // step that it began are those of the dataset's rows alone.
+  TokenRows calibration_rows(const Plan& plan, size_t step) {
+    if (rows_.synthetic.empty() || !takes_synthetic_rows(plan, step, options_))
+      return rows_.given();
+    JobState& state = job_.journal.state();
+    if (state.pieces == 0)
+      state.measures["synthetic_rows"] = {static_cast<double>(rows_.synthetic.size())};
+    if (state.measures.contains("synthetic_rows")) return rows_.calibration;
+    job_.log.note("The earlier run had no random tokens, so this one goes on without them.");
+    return rows_.given();
   }
 
   Source take_step(size_t step, const Source& from, Output& output) {
@@ -330,15 +359,16 @@ class Compression {
       return take_census(job_, *from.weights, weights);
     });
     if (plan.expert_pruning) plan = drop_experts(*plan.expert_pruning, from);
+    const TokenRows calibration = calibration_rows(plan, step);
     PlanWriter writer(job_, from, plan);
     const TensorSink sink = writer.begin();
     stream_layers(job_, *from.weights, plan, sink);
     if (plan.runs_blocks()) {
-      const std::span<const TokenRow> rows = rows_.calibration;
+      const std::span<const TokenRow> rows = calibration;
       run_blocks(job_, *from.model, plan, rows.first(plan.calibrates() ? rows.size() : 0),
                  options_.seed, sink, std::exchange(fishers_, std::nullopt));
     } else if (plan.pruning) {
-      prune_layers(job_, from, plan, rows_.calibration, sink);
+      prune_layers(job_, from, plan, calibration, sink);
     } else if (plan.training) {
       const Course course = course_of(step, *plan.training, from, std::ssize(rows_.training));
       Trainer trainer(job_, *from.model, course, rows_.training, output);

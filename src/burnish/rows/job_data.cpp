@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "context/fingerprint.h"
 #include "rows/dataset.h"
+#include "rows/synthetic_rows.h"
 
 namespace burnish {
 
@@ -48,6 +49,30 @@ JobData::JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, D
     job.log.warn("Only {} for layers with up to {} inputs. Expect a poor fit; more data helps.",
                  count_of(tokens, "calibration token"), needs.widest_solved);
   }
+  given_ = calibration_;
+  if (needs.variety && !rows_.calibration.empty()) add_variety(job, *model);
+}
+
+void JobData::add_variety(Job& job, const Model& model) {
+  const int64_t missing = missing_variety(rows_.calibration, model.spec());
+  if (missing == 0) return;
+  const int64_t length =
+      std::min(kSyntheticRowLength, row_limit(model, options_.dataset, options_.seq_len).tokens);
+  rows_.synthetic =
+      add_synthetic_rows(rows_.calibration, model.spec(), missing, length, options_.seed);
+  calibration_ = lengths_of(rows_.calibration);
+  job.log.note(
+      "The calibration text has little variety, so {} are added to keep the model accurate on "
+      "other text. More varied text gives a better result.",
+      count_of(std::ssize(rows_.synthetic) * length, "random token"));
+}
+
+TokenRows JobRows::given() const {
+  TokenRows rows;
+  for (size_t i = 0; i < calibration.size(); ++i) {
+    if (!std::ranges::binary_search(synthetic, i)) rows.push_back(calibration[i]);
+  }
+  return rows;
 }
 
 void JobData::choose_rows(Job& job, const Model& model) {
@@ -151,8 +176,8 @@ int64_t JobData::row_bytes() const {
 }
 
 std::string JobData::fingerprint() const {
-  if (!sampling_)
-    return burnish::fingerprint(rows_.calibration) + burnish::fingerprint(rows_.training);
+  // The synthetic rows follow from the others and the seed.
+  if (!sampling_) return burnish::fingerprint(rows_.given()) + burnish::fingerprint(rows_.training);
   return fmt::format("{} and {} rows of {} from seed {}", drawn(), evaluation_.size(),
                      sampling_->length(), options_.seed);
 }

@@ -24,12 +24,17 @@ struct DataNeeds {
   bool trains = false;
   int64_t widest_solved = 0;  // The most inputs of a layer that has a Hessian.
   bool images = false;        // For calibration.
+  bool variety = false;       // Narrow calibration text gets synthetic rows.
 };
 
 /// No row to evaluate on is among the others, if JobData `has_held_out_rows`. Each to train on
 /// predicts something.
 struct JobRows : Split {
+  /// `calibration` without the synthetic rows.
+  [[nodiscard]] TokenRows given() const;
+
   TokenRows training;
+  std::vector<size_t> synthetic;  // The positions of such rows in `calibration`, in order.
 };
 
 /// The rows that a job calibrates on, trains on and is measured on. A file is read and checked at
@@ -40,7 +45,9 @@ class JobData {
   /// The model must be there if data is needed or a dataset is named.
   JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, DataOptions options);
 
+  /// These include any synthetic rows, and `given_lengths` does not.
   [[nodiscard]] const std::vector<int64_t>& calibration_lengths() const { return calibration_; }
+  [[nodiscard]] const std::vector<int64_t>& given_lengths() const { return given_; }
   [[nodiscard]] const std::vector<int64_t>& training_lengths() const { return training_; }
   [[nodiscard]] const std::vector<int64_t>& evaluation_lengths() const { return evaluation_; }
 
@@ -73,6 +80,7 @@ class JobData {
     return std::max(std::ssize(calibration_), std::ssize(training_));
   }
   void choose_rows(Job& job, const Model& model);
+  void add_variety(Job& job, const Model& model);
   void choose_training_rows(Job& job, TokenRows rows, RowLimit limit);
   /// As many and as long as the options allow. Returns that length.
   int64_t assume_rows(const Model& model);
@@ -81,6 +89,7 @@ class JobData {
   DataNeeds needs_;
   DataOptions options_;
   std::vector<int64_t> calibration_;
+  std::vector<int64_t> given_;
   std::vector<int64_t> training_;
   std::vector<int64_t> evaluation_;
   JobRows rows_;
