@@ -95,9 +95,20 @@ class Driver {
   void treat(Block& block) {
     const bool edited = !plan_.edits.empty() && !spec().projector;
     if (edited) edit(block);
+    if (schedule_.aims) walk_.choose_arithmetic(block, main_, most_bits());
     if (schedule_.passes_apart() || (!edited && !schedule_.aims))
       walk_.pass(block, apart_, true, cost::forward);
     quantize(block);
+  }
+
+  // Of the block's quantized weights.
+  [[nodiscard]] int most_bits() const {
+    int bits = 0;
+    for (const LinearSpec& linear : spec().linears()) {
+      if (const Plan::Set* set = schedule_.set_of(linear.name))
+        bits = std::max<int>(bits, set->encoding().weights.grid.bits);
+    }
+    return bits > 0 ? bits : 8;
   }
 
   void edit(Block& block) {

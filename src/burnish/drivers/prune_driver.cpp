@@ -18,6 +18,9 @@ namespace {
 
 using Layer = Plan::PrunedLayer;
 
+// Pruning errs at least as much as rounding the weights to this many bits.
+constexpr int kBitsLikePruning = 4;
+
 int64_t elements_of(const Layer& layer) { return layer.source.rows() * layer.source.columns(); }
 
 double layer_cost(const Plan::Prune& plan, const Layer& layer) {
@@ -120,7 +123,10 @@ class PruneDriver {
       const bool twice = takes_two_passes(plan_);
       StageTasks tasks;
       for (auto& [stage, group] : groups) tasks[stage] = &group;
-      if (plan_.aims()) return walk.aim(block, stream, ideal, tasks);
+      if (plan_.aims()) {
+        walk.choose_arithmetic(block, stream, kBitsLikePruning);
+        return walk.aim(block, stream, ideal, tasks);
+      }
       walk.run(block, stream, hands_on && !twice, observing_cost(plan_), tasks);
       if (hands_on && twice) walk.pass(block, stream, true, cost::forward);
     };

@@ -74,7 +74,8 @@ std::future<Block> BlockWalk::read_ahead(int64_t index) const {
 void BlockWalk::pass(const Block& block, Stream& stream, bool propagates, PassCost cost,
                      const Block::Observer* observer, const Block::Leg* leg) {
   // The next block's input needs no such care: serving the model rounds it far more coarsely.
-  Backend& backend = observer != nullptr ? backend_ : backend_.approximate();
+  Backend& backend =
+      observer != nullptr || needs_float_ ? backend_.get() : backend_.get().approximate();
   Tensor next = stream.empty() ? Tensor() : backend.upload(stream[0].hidden);
   for (size_t i = 0; i < stream.size(); ++i) {
     Batch batch = stream[i];

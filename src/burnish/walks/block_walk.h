@@ -45,6 +45,10 @@ class BlockWalk {
   /// What the rows run on, and their statistics are summed by.
   [[nodiscard]] Backend& backend() const { return backend_; }
 
+  /// For a walk that aims: takes float32 for this block if, on the first tokens of `stream`, the
+  /// fastest arithmetic errs more than weights of so many `bits` do.
+  void choose_arithmetic(Block& block, const Stream& stream, int bits);
+
   /// The way that some rows take.
   struct Route {
     std::string_view activity;
@@ -92,7 +96,8 @@ class BlockWalk {
   static std::function<void(const Routing&)> expert_counter(std::vector<int64_t>& counts);
 
   Job& job_;
-  Backend& backend_;
+  std::reference_wrapper<Backend> backend_;
+  bool needs_float_ = false;  // In the block that is being visited.
   const Model& model_;
   int64_t index_ = 0;
   const Batch* batch_ = nullptr;
