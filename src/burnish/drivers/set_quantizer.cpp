@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "context/cost.h"
 #include "ranks/tensors.h"
+#include "solvers/least_squares.h"
 
 namespace burnish {
 namespace {
@@ -10,6 +11,15 @@ namespace {
 // Other text may reach further than calibration did. E4M3 has binades to spare, so the room is
 // free.
 constexpr float kInputHeadroom = 4;
+// With one scale for a whole FP8 tensor, the room is free only up to this multiple of a typical
+// input. Beyond it, typical inputs would become subnormal.
+constexpr float kFreeFp8Range = 1000;
+
+float fp8_headroom(Range range, const ColumnStats& inputs, DType dtype) {
+  const float free = kFreeFp8Range * typical_of(inputs.mean_magnitudes()) / range.magnitude();
+  const float headroom = std::clamp(free, 1.0F, kInputHeadroom);
+  return std::isfinite(round_to(dtype, headroom * range.magnitude())) ? headroom : 1;
+}
 
 // Rounding leaves zeros too, so among decoded codes only a half shows pruning.
 bool is_pruned(Job& job, const Plan::Layer& layer, const Tensor& weight) {
@@ -36,6 +46,9 @@ SetQuantizer::SetQuantizer(Job& job, const StoredWeights& source, const Plan::Se
     return RangeStats(set.method->at(side), encoding.at(side)->grid, {});
   };
   if (encoding.has_scale(Side::kInput)) inputs_ = stats_at(Side::kInput);
+  if (inputs_ && algorithm().is_own() && encoding.inputs->grid.floating &&
+      encoding.inputs->grid.bits == 8 && !encoding.inputs->dynamic)
+    fp8_inputs_.emplace();
   if (encoding.has_scale(Side::kOutput)) outputs_.assign(linears_.size(), stats_at(Side::kOutput));
 }
 
@@ -54,6 +67,7 @@ void SetQuantizer::observe(const Batch& batch, const Tensor& x) {
   Backend& backend = job_.backend;
   if (set_.method->weights.weighs_columns) columns_.add(backend, x);
   if (inputs_) observe_sequences(backend, batch, x, *inputs_);
+  if (fp8_inputs_) fp8_inputs_->add(backend, x);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Linear& linear = *linears_[i];
     observe_sequences(backend, batch, ops::linear(backend, x, linear.weight, linear.bias),
@@ -64,6 +78,7 @@ void SetQuantizer::observe(const Batch& batch, const Tensor& x) {
 void SetQuantizer::merge() {
   if (set_.method->weights.weighs_columns) columns_.merge(job_.ranks);
   if (inputs_) inputs_->merge(job_.ranks);
+  if (fp8_inputs_) fp8_inputs_->merge(job_.ranks);
   for (RangeStats& stats : outputs_) stats.merge(job_.ranks);
 }
 
@@ -153,7 +168,7 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
                                            : "Give a --dataset with images.");
   const QuantizedLayer& target = layer.target;
   const Tensor ends = seen.ranges();
-  const Range range{ends.row<float>(0)[0], ends.row<float>(0)[1]};
+  Range range{ends.row<float>(0)[0], ends.row<float>(0)[1]};
   if (!std::isfinite(round_to(target.dtype, range.low) + round_to(target.dtype, range.high))) {
     reject_inputs(name_of(target.dtype));
   }
@@ -164,7 +179,9 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
         layer.name, side == Side::kInput ? "input" : "output");
   }
   const Scheme& scheme = *target.encoding.at(side);
-  const bool spares = aims() && scheme.grid.scaling == Scaling::kNested;
+  if (side == Side::kInput && fp8_inputs_)
+    range = range.scaled(fp8_headroom(range, *fp8_inputs_, target.dtype), DType::kF32);
+  const bool spares = algorithm().is_own() && scheme.grid.scaling == Scaling::kNested;
   store_quantizer(target, side,
                   spares ? InputQuantizer::calibrated(
                                scheme, range.scaled(kInputHeadroom, DType::kF32), DType::kF32)

@@ -58,6 +58,7 @@ class SetQuantizer final : public StageTask {
   const TensorSink& sink_;
   ColumnStats columns_;
   std::optional<RangeStats> inputs_;
+  std::optional<ColumnStats> fp8_inputs_;  // If their static scale gets headroom.
   std::vector<RangeStats> outputs_;
   std::vector<Fisher> fishers_;
   std::vector<Weight> written_;
