@@ -94,8 +94,8 @@ double share_dropped(const Source& source, const Source& written) {
   return 1 - weights_of(written) / weights_of(source);
 }
 
-// Burnish's own methods and its default pruner do. A method of llm-compressor's that the user named
-// calibrates on exactly the rows that were given.
+// Synthetic rows are for Burnish's own methods and its default pruner. A method of llm-compressor's
+// that the user named calibrates on exactly the rows that were given.
 bool takes_synthetic_rows(const Plan& plan, size_t step, const CompressOptions& options) {
   const bool by_default = step == 0 && !options.sparsity.empty() && options.prune.empty();
   if (plan.pruning) return plan.pruning->aims() || by_default;
