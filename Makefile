@@ -28,7 +28,7 @@ OLDER_PEER = .venv-test/bin/python $(PIP) --no-compile --no-deps --upgrade --tar
 # Many containers set this, and every process of the tests would then compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test sanitize races aarch64 fuzz lint format wheel bench gpu-bundle
+.PHONY: build demo test quality sanitize races aarch64 fuzz lint format wheel bench gpu-bundle
 .PHONY: packages configure clean
 .NOTPARALLEL:
 
@@ -51,6 +51,11 @@ test: build .venv-test/.ready
 	cmake --build --preset release --parallel $(JOBS)
 	build/release/tests/burnish_tests --gtest_brief=1
 	.venv-test/bin/python -m pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+# The wide sweep of the test that no default with data is clearly worse than none.
+quality: build .venv-test/.ready
+	BURNISH_QUALITY_DRAWS=12 .venv-test/bin/python -m pytest --numprocesses $(JOBS) \
+	  tests/python/test_default_quality.py
 
 # The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 sanitize: packages
