@@ -1,6 +1,9 @@
+import shutil
+
 import peers
 import pytest
 import torch
+from adapters import fine_tuned
 from product import EXECUTABLE, write_ids
 from reading import reader
 
@@ -49,3 +52,19 @@ def out(tmp_path):
 @pytest.fixture
 def read(tiny, tmp_path):
     return reader(tiny, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def lora(tiny, tmp_path_factory):
+    """An adapter for the tiny Llama, and what peft merges it to. Tests must not change them."""
+    folder = tmp_path_factory.mktemp("lora")
+    tuned = fine_tuned(peers.load(tiny), target_modules="all-linear")
+    tuned.save_pretrained(folder / "adapter")
+    tuned.merge_and_unload().save_pretrained(folder / "merged")
+    peers.tiny_tokenizer().save_pretrained(folder / "merged")
+    return folder
+
+
+@pytest.fixture
+def adapter(lora, tmp_path):
+    return shutil.copytree(lora / "adapter", tmp_path / "adapter")
