@@ -126,10 +126,11 @@ def test_what_a_source_hands_on_or_keeps_is_in_the_report(out, tmp_path):
     tensors = model.state_dict() | {"model.layers.0.mlp.up_proj.bias": torch.ones(256)}
     source = write_checkpoint(tmp_path / "source", tensors, **model.config.to_dict())
     (source / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1\n")
-    (source / "speakers.pt").write_text("")
-    burnish("compress", source, "-o", out, "--scheme", "W4A16")
+    for name in ("speakers.pt", "pytorch_model.bin"):
+        (source / name).write_text("")
+    assert "speakers.pt" in burnish("compress", source, "-o", out, "--scheme", "W4A16").stderr
     report = json.loads((out / "burnish-report.json").read_text())
-    assert report["files_left_out"] == ["speakers.pt"]
+    assert report["files_left_out"] == ["pytorch_model.bin"]  # The other name may be private.
     for part in ("Git LFS pointer", "layers.0.mlp.up_proj.bias", "1.mlp.up_proj is all zero"):
         assert part in str(report["warnings"])
 

@@ -41,6 +41,16 @@ def conversations():
     return [[{"role": "user", "content": path.read_text()}] for path in sources]
 
 
+def test_samples_of_a_few_tokens_do_no_harm(dense, prose, tmp_path):
+    """Alone, they would fit the weights to the attention sinks. Random models have none."""
+    data = ["--dataset", ROOT / "README.md", "--seq-len", 4, "--eval-samples", 0]
+    kls = []
+    for name, flags in {"without": [], "with": data}.items():
+        burnish("compress", dense[0], "-o", tmp_path / name, "--scheme", "W4A16", *flags)
+        kls.append(peers.scores(peers.load(tmp_path / name), prose, dense[1])["kl"])
+    assert kls[1] < kls[0]
+
+
 def test_the_default_beats_rounding_and_answers_in_transformers(dense, out, tmp_path):
     chats = conversations()
     seen = [{"messages": chat} for i, chat in enumerate(chats) if i % 10]

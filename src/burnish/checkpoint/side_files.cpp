@@ -174,8 +174,10 @@ int64_t SideFiles::bytes() const {
 void SideFiles::report(Log& log) const {
   constexpr size_t kListed = 20;
   if (!left_out_.empty()) {
-    log.note("Not copying these files of the source, which the model does not need: {}.",
-             list_of(left_out_, kListed));
+    log.note(
+        "Not copying these files, which neither a config nor a usual name marks as parts of the "
+        "model: {}.",
+        list_of(left_out_, kListed));
   }
   if (left_out_.size() > kListed)
     log.detail("All that is not copied: {}.", list_of(left_out_, SIZE_MAX));

@@ -57,13 +57,13 @@ void JobData::add_variety(Job& job, const Model& model) {
   const int64_t missing = missing_variety(rows_.calibration, model.spec());
   if (missing == 0) return;
   const int64_t length =
-      std::min(kSyntheticRowLength, row_limit(model, options_.dataset, options_.seq_len).tokens);
+      std::min(kSyntheticRowLength, row_limit(model, options_.dataset, std::nullopt).tokens);
   rows_.synthetic =
       add_synthetic_rows(rows_.calibration, model.spec(), missing, length, options_.seed);
   calibration_ = lengths_of(rows_.calibration);
   job.log.note(
-      "The calibration text has little variety, so {} are added to keep the model accurate on "
-      "other text. More varied text gives a better result.",
+      "The calibration text is short or repetitive, so {} are added to keep the model accurate on "
+      "other text. More and longer samples give a better result.",
       count_of(std::ssize(rows_.synthetic) * length, "random token"));
 }
 
@@ -103,7 +103,7 @@ void JobData::choose_rows(Job& job, const Model& model) {
     settle_rows(job, rows_.evaluation, limit, "Evaluating on");
   } else if (eval_samples > 0) {
     job.log.warn(
-        "{} has no rows to spare for evaluation, so the result is not measured. Use "
+        "{} has no rows to spare for evaluation, so the result is only checked for ruin. Use "
         "fewer --samples, or `burnish eval` on other text.",
         dataset);
   }

@@ -15,6 +15,9 @@ namespace {
 // or for one repeated sentence, however long the text is.
 constexpr int64_t kFrequentTokens = 256;
 constexpr size_t kGramLength = 4;
+// The first tokens of a row are attention sinks, whose activations are unlike the others'. So they
+// do not count, and very short rows have no variety.
+constexpr size_t kSinkTokens = 8;
 // Text needs one such 4-gram in this many tokens, and this many for each hidden dimension.
 constexpr int64_t kTokensPerGram = 10;
 constexpr int64_t kGramsPerDimension = 2;
@@ -49,10 +52,10 @@ int64_t variety_of(std::span<const TokenRow> rows, const DecoderSpec& model) {
   int64_t image_tokens = 0;
   for (const TokenRow& row : rows) {
     std::array<int32_t, kGramLength> gram = {};
-    for (const int32_t id : row) {
+    for (size_t i = 0; i < row.size(); ++i) {
       std::rotate(gram.begin(), gram.begin() + 1, gram.end());
-      gram.back() = id;
-      if (!frequent[id]) grams.push_back(gram);
+      gram.back() = row[i];
+      if (i >= kSinkTokens && !frequent[row[i]]) grams.push_back(gram);
     }
     for (const Image& image : row.images) image_tokens += image.tokens.size();
   }
