@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from burnish._companion.tool_calls import Adapter
+from burnish._companion.tool_calls import Adapter, shared_length
 from burnish._errors import InputError, listed, reason
 
 Row = dict[str, Any]
@@ -181,9 +181,26 @@ class Processor:
                     f"`{message['role'][:40]}`. Use `system`, `user` and `assistant`."
                 )
         # A tokenizer's template writes all its special tokens. A processor's may leave the start.
-        return self.encode(
-            whole, images, self.inner is not self.tokenizer and self.lacks_start(whole), place
-        )
+        adds_special = self.inner is not self.tokenizer and self.lacks_start(whole)
+        row = self.encode(whole, images, adds_special, place)
+        for index, message in enumerate(messages):
+            if message["role"] != "assistant" or message.get("weight") != 0:
+                continue
+            span = None
+            with suppress(InputError):  # A template may need the tool call that a result answers.
+                span = None if images else adapter.span_of(messages, index)
+            if span is None:
+                self.say(
+                    "Some messages with `weight: 0` cannot be left out of training.", "warning"
+                )
+                continue
+            ids = row["input_ids"]
+            before, through = (
+                self.encode(whole[:end], [], adds_special, place)["input_ids"] for end in span
+            )
+            first, last = shared_length(ids, before), min(len(through), len(ids))
+            row.setdefault("labels", list(ids))[first:last] = [-100] * (last - first)
+        return row
 
     def encode(self, text: str, images: list[Any], adds_special: bool, place: str) -> Row:
         if self.max_tokens:  # The processor needs every image's mark, so only the rest is cut.
