@@ -116,7 +116,7 @@ def test_a_tsv_file_that_quotes_nothing_keeps_its_quotes(read, tmp_path):
         assert read(tmp_path / "a.tsv") == expected
         assert "its quotes are text" in read.said
     (tmp_path / "cut.tsv").write_text('id\ttext\n1\t"Two\nlines"\n2\t"Cut o')
-    with pytest.raises(InputError, match="line 3 is not valid CSV"):
+    with pytest.raises(InputError, match="line 4 is not valid CSV"):
         read(tmp_path / "cut.tsv")
 
 
@@ -313,3 +313,25 @@ def test_warnings_about_a_dataset_name_no_local_path(tiny, out, tmp_path):
     warnings = [line for line in report["warnings"] if "a.jsonl" in line]
     assert len(warnings) == 3
     assert not any(str(tmp_path) in line for line in warnings)
+
+
+def test_tables_in_a_text_file_are_known_by_their_syntax(read, tmp_path):
+    for name in ("a.txt", "wiki_00"):
+        with pytest.raises(InputError, match="starts as JSON"):
+            read(write_lines(tmp_path / name, [{"problem": "Add."}] * 2))
+    pd.DataFrame({"text": TEXTS}).to_csv(tmp_path / "a.txt")
+    assert read(tmp_path / "a.txt") == IDS
+
+
+@pytest.mark.parametrize(
+    ("contents", "texts"),
+    [
+        ('text\tn\n"A\t1\nB\t2\n5"\t3\n', ['"A', "B", '5"']),
+        ('n\ttext\n1\t"A\n\tB"\n2\t"C\nD"\n', ["A\n\tB", "C\nD"]),
+        ('n,text\n1,"A \\"b\\", \\\\c"\n2,C:\\d\n', ['A "b", \\c', "C:\\d"]),
+    ],
+    ids=["stray quotes", "quoted lines with tabs", "Spark"],
+)
+def test_each_way_of_quoting(contents, texts, read, tmp_path):
+    (tmp_path / "a.csv").write_text(contents)
+    assert read(tmp_path / "a.csv") == [TOKENIZER(text)["input_ids"] for text in texts]

@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from reading import TOKENIZER
 
@@ -38,6 +39,7 @@ def numbers_in(rows):
     return [int(TOKENIZER.decode(row[1:])) for row in rows]
 
 
+PAGES = {f"{name}.md": str(i).ljust(99) for i, name in enumerate(("faq", "intro", "train"), 1)}
 FOLDERS = {
     "mixed shards": {"train-0.jsonl": [1], "train-1.jsonl.gz": [2], "train-2.parquet": [3]},
     "hub": {
@@ -75,7 +77,7 @@ FOLDERS = {
         "metadata.json": {"rows": 3},
         "summary.json": {"files": ["a.txt", "b.txt"]},
         "settings.json": {"seed": 1},
-        **{f"{i}.txt": str(i) for i in (1, 2, 3)},
+        **{f"{i}.txt": str(i).ljust(99) for i in (1, 2, 3)},
     },
     "a table of something else": {"rows.jsonl": [1, 2, 3], "sizes.csv": "name,size\na,1\nb,2\n"},
     "train in a document's name": {"a.txt": "1", "a_train.txt": "2", "how_to_train.txt": "3"},
@@ -91,6 +93,13 @@ FOLDERS = {
     "text unpacked": {"a.txt": "1", "a.txt.gz": "1", "b.txt": "2", "c.txt": "3"},
     "whole and in shards": {"a/all.jsonl": [1, 2, 3], "b/0.parquet": [1], "b/1.parquet": [2, 3]},
     "its first rows": {"all.jsonl": [1, 2, 3], "a_sample.jsonl": [1, 2]},
+    "train among pages": PAGES,
+    "titles": PAGES | {"titles.json": '["An intro", "The FAQ"]'},
+    "an index": PAGES | {"index.csv": "filename,title\nfaq.md,A b\nintro.md,C d\n"},
+    "samples with any name": {"algebra.jsonl": [1], "statistics.jsonl": [2, 3]},
+    "downloaded twice": {"data.jsonl": [1, 2, 3], "data (1).jsonl": [1, 2, 3]},
+    "a page twice": PAGES | {"train (1).md": PAGES["train.md"]},
+    "whole and in parts": {"all.jsonl": [1, 2, 3], "x.jsonl": [1], "y.jsonl": [2, 3]},
     "one name for other rows": {"train.csv": [1], "train.jsonl": [2, 3]},
 }
 
@@ -121,17 +130,21 @@ def test_the_files_that_are_read_and_left_out_are_listed(read, tmp_path):
 def test_a_split_is_named_by_its_word_its_file_or_its_folder(split, numbers, read, tmp_path):
     names = ["train_sft-0", "train_gen-0", "test_sft-0", "extra", "sub/a"]
     files = {f"{name}.jsonl": [i] for i, name in enumerate(names, start=1)}
+    files["train_sft-0.jsonl"] = [str(1).ljust(99)]
     assert numbers_in(read(lay_out(tmp_path / "data", files), split=split)) == numbers
 
 
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"train-0.jsonl": [1], "train-1.jsonl.lz4": "?"}, "`train-1.jsonl.lz4`, which looks like"),
-        ({"rows.tar": "?" * 99, "source.txt": NOTE}, "`rows.tar`, which looks like"),
+        ({"train-0.jsonl": [1], "train-1.jsonl.lz4": "?"}, 'cannot read a ".lz4"'),
+        ({"rows.tar": "?" * 99, "source.txt": NOTE}, "and also `rows.tar`"),
         ({"train-0.jsonl": [1], "train-1.parquet": "?"}, "train-1.parquet cannot be read"),
-        ({"rows.csv": "body\nA b\nC d\n", "source.txt": NOTE}, "has `body`"),
-        ({"metadata.json": {"text": NOTE}, "README.md": NOTE}, "holds no dataset"),
+        ({"rows.csv": "body\n" + "A b\n" * 9, "source.txt": NOTE}, "has `body`"),
+        ({"README.md": NOTE}, "holds no dataset"),
+        ({"chat.jsonl": [1], "x_train.jsonl": [2], "x_test.jsonl": [3]}, "and also `chat.jsonl`"),
+        ({"train.jsonl": [1], "train_more.jsonl": [2, 3]}, "and also `train_more.jsonl`"),
+        ({"0.parquet": [1], "_delta_log/0.json": {}}, "deleted rows"),
         ({"test.jsonl": [1], "val.jsonl": [2]}, "no split `train`"),
     ],
 )
@@ -171,3 +184,16 @@ def test_random_folders_of_shards_copies_and_notes_give_each_row_once(read, tmp_
             for suffix in generator.sample(formats, generator.choice([1, 1, 2])):
                 files[pattern.format(shard) + suffix] = [2 * shard, 2 * shard + 1]
         assert numbers_in(read(lay_out(Path(tmp_path, str(trial)), files))) == list(range(8)), files
+
+
+def test_a_format_can_be_chosen_where_a_small_table_stands_beside_documents(read, tmp_path):
+    folder = lay_out(tmp_path / "data", PAGES | {"queries.csv": [8, 9]})
+    with pytest.raises(InputError, match=r"`queries.csv`, and also `faq.md`.*--split"):
+        read(folder)
+    assert numbers_in(read(folder, split="*.md")) == [1, 2, 3]
+
+
+def test_zstd_shards_are_read_and_not_the_note_beside_them(read, tmp_path):
+    folder = lay_out(tmp_path / "data", {"about.txt": NOTE})
+    (folder / "0.jsonl.zstd").write_bytes(pa.compress(b'{"text": "1"}', "zstd", asbytes=True))
+    assert numbers_in(read(folder)) == [1]

@@ -10,6 +10,7 @@ import pytest
 from product import write_lines
 from pyarrow import parquet
 from reading import TOKENIZER
+from safetensors.numpy import load_file
 
 from burnish import InputError
 
@@ -160,7 +161,8 @@ def test_the_nulls_that_arrow_pads_objects_with_are_dropped_at_every_depth(
     parquet.write_table(table, tmp_path / "a.parquet")
     datasets.Dataset(table).save_to_disk(tmp_path / "saved")
     write_lines(tmp_path / "exported.jsonl", table.to_pylist())
-    for name in ("a.parquet", "saved", "exported.jsonl"):
+    datasets.Dataset(table).to_csv(tmp_path / "a.csv")
+    for name in ("a.parquet", "saved", "exported.jsonl", "a.csv"):
         assert read(tmp_path / name) == expected, name
     assert read(datasets.Dataset(table).to_iterable_dataset()) == expected
     assert read(pd.read_parquet(tmp_path / "a.parquet")) == expected
@@ -178,3 +180,20 @@ def test_a_null_that_the_author_wrote_is_kept(use, read, tmp_path):
         sources += [table, tmp_path / "a.parquet"]
     for source in sources:
         assert TOKENIZER.decode(read(source)[0]) == '[user]Hi[assistant]<{"unit": null}>'
+
+
+def test_older_functions_are_tools(use, shown):
+    use()
+    turns = [USER, {"role": "function", "content": "21"}]
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    expected = json.dumps(tools) + "[user]Hi[tool]21"
+    assert shown(messages=turns, functions=[{"name": "f"}]) == expected
+
+
+def test_a_message_of_weight_zero_has_no_labels(use, read, tmp_path):
+    use()
+    answers = [{"role": "assistant", "content": t, "weight": w} for w, t in enumerate(["No", "Ok"])]
+    (ids,) = read(write_lines(tmp_path / "a.jsonl", [{"messages": [USER, *answers]}]))
+    labelled = load_file(tmp_path / "set.safetensors")["labelled"]
+    kept = [token for token, has_label in zip(ids, labelled, strict=True) if has_label]
+    assert TOKENIZER.decode(kept) == "[user]Hi[assistant][assistant]Ok"

@@ -10,9 +10,10 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum
 from itertools import accumulate, chain, islice, tee
 from pathlib import Path
 from typing import IO, Any
@@ -20,7 +21,7 @@ from typing import IO, Any
 from burnish._companion.layouts import IMAGE_COLUMNS, SHEET_COLUMNS, is_chat
 from burnish._companion.tables import Batch, FileTable, Indexed, Record, Table
 from burnish._companion.token_set import write_errors
-from burnish._errors import Error, InputError, reason
+from burnish._errors import Error, InputError, MachineError, reason
 
 MAX_LINE = 100_000_000
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -28,6 +29,8 @@ ARROW_SUFFIXES = (".parquet", ".arrow", ".feather")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *ARROW_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".raw", "")
 SEPARATORS = ",;\t|"
+# An object with its first key, alone or in arrays, or an array of strings.
+JSON_START = re.compile(r"""[\[\s]*\{\s*["'][^"'\n]*["']\s*:|\[\s*"(\\.|[^"\\\n])*"\s*,\s*["]""")
 
 
 def open_zstd(path: Path) -> IO[bytes]:
@@ -56,6 +59,7 @@ DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": open_zstd,
+    ".zstd": open_zstd,
     ".zip": open_zip,
 }
 
@@ -195,6 +199,27 @@ def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
     return list(pandas.DataFrame(**frame, dtype=object).to_dict("records"))
 
 
+class Quoting(Enum):
+    """The ways in which a CSV file may use quotes, in the order in which they are tried."""
+
+    DOUBLED = "doubles the quotes in its cells"
+    ESCAPED = "escapes quotes with a backslash, as Spark does"
+    NONE = "does not quote its cells as CSV does, so its quotes are text"
+    DOUBLED_ACROSS_ROWS = "has quoted cells whose lines look like rows"
+
+
+def with_doubled_quotes(lines: Iterator[str]) -> Iterator[str]:
+    """Rewrites Spark's escapes. The `escapechar` of `csv` drops backslashes outside quotes too."""
+    is_quoted = False
+
+    def rewrite(match: re.Match[str]) -> str:
+        nonlocal is_quoted
+        is_quoted ^= match[0] == '"'
+        return {'\\"': '""', "\\\\": "\\"}.get(match[0], match[0]) if is_quoted else match[0]
+
+    return (re.sub(r'\\[\\"]|"', rewrite, line) for line in lines)
+
+
 class CsvTable(LineTable):
     """Read by Python's `csv`, the only one of the readers at hand that refuses a stray quote.
 
@@ -213,6 +238,10 @@ class CsvTable(LineTable):
         self.dialect: dict[str, Any] = {"delimiter": self.NO_SEPARATOR, "strict": True}
         with open_text(path) as file, suppress(csv.Error):  # Reading the rows reports that.
             self.find_header(enumerate(Lines(path, file), start=1), known)
+        self.quoting = Quoting.DOUBLED
+        self.has_tabs = self.dialect["delimiter"] == "\t" or (
+            format_of(path) == ".tsv" and len(self.columns) == 1
+        )
         names = [name.lower() for name in self.columns if name.lower() in known]
         if twice := [name for name in known if names.count(name) > 1]:
             raise InputError(f"{path} has two columns named `{twice[0]}`. Rename one.")
@@ -248,11 +277,14 @@ class CsvTable(LineTable):
 
     def rows(self, lines: Lines) -> Iterator[tuple[int, Any]]:
         start = max(lines.number, self.header_line) + 1
+        texts: Iterator[str] = islice(lines, start - 1 - lines.number, None)
+        texts = with_doubled_quotes(texts) if self.quoting is Quoting.ESCAPED else texts
+        quote = None if self.quoting is Quoting.NONE else '"'
         try:
-            for cells in csv.reader(islice(lines, start - 1 - lines.number, None), **self.dialect):
+            for cells in csv.reader(texts, quotechar=quote, **self.dialect):
                 if any(map(str.strip, cells)) and not (self.fenced and cells == [self.FENCE]):
-                    if "quoting" in self.dialect and len(cells) < len(self.columns):
-                        raise csv.Error("a quote is left open, or a cell is missing")
+                    if self.has_tabs:
+                        self.check_tabs(cells, lines.number > start)
                     yield start, cells
                 start = lines.number + 1
         except csv.Error as error:
@@ -261,19 +293,37 @@ class CsvTable(LineTable):
                 'quoted cell, and write a quote inside one as "".'
             ) from error
 
+    def check_tabs(self, cells: list[str], spans_lines: bool) -> None:
+        """Many TSV files quote nothing, and then two stray quotes can join the rows between."""
+        width = len(self.columns)
+        if self.quoting is Quoting.NONE and (len(cells) < width or any(cells[width:])):
+            raise csv.Error("its cells do not match the header")
+        if spans_lines and width > 1 and self.quoting is not Quoting.DOUBLED_ACROSS_ROWS:
+            lines = filter(None, "\t".join(cells).split("\n"))
+            if all(line.count("\t") == width - 1 for line in lines):
+                raise csv.Error("a pair of quotes joins several rows")
+
     def size_up_to(self, most: int) -> int:
-        try:
-            return super().size_up_to(most)
-        except InputError as error:
-            has_tabs = self.dialect["delimiter"] == "\t" or (
-                format_of(self.path) == ".tsv" and len(self.columns) == 1
-            )
-            if not has_tabs or "quoting" in self.dialect or type(error.__cause__) is not csv.Error:
-                raise
-        self.note(f"{self.path} does not quote its cells as CSV does, so its quotes are text.")
-        self.dialect["quoting"] = csv.QUOTE_NONE
+        """Starts again with the next way of quoting if the rows do not parse."""
+        first, errors = self.quoting, list[InputError]()
+        ways = list(Quoting) if self.has_tabs else [Quoting.DOUBLED, Quoting.ESCAPED]
+        for quoting in ways[ways.index(first) :]:
+            if errors:
+                self.quoting = quoting
+                super().__init__(self.path)
+            try:
+                size = super().size_up_to(most)
+            except InputError as error:
+                if type(error.__cause__) is not csv.Error:
+                    raise
+                errors.append(error)
+                continue
+            if errors:
+                self.note(f"{self.path} {quoting.value}.")
+            return size
+        self.quoting = first
         super().__init__(self.path)
-        return super().size_up_to(most)
+        raise errors[0]
 
     def parse(self, line: int, row: Any) -> Any:
         if any(row[len(self.columns) :]):
@@ -381,9 +431,38 @@ class TextTable(FileTable):
         return Record(f"{self.path} from byte {start:,}", {"text": text})
 
 
+class CaptionFiles(Table):
+    """Images, each with the text in a .txt file of the same name, if there is one."""
+
+    def __init__(self, images: list[Path]) -> None:
+        self.images, self.size = images, len(images)
+
+    def take(self, indices: Sequence[int]) -> Iterator[Record]:
+        for index in indices:
+            image = self.images[index]
+            row = {"image": image.name}
+            if image.with_suffix(".txt").is_file():
+                with open_text(image.with_suffix(".txt")) as file:
+                    row["caption"] = file.read().strip()
+            yield Record(f"{image.parent} row {index + 1}", row, image.parent)
+
+
+def unzip(path: Path, scratch: Path) -> Path:
+    with read_errors(path), write_errors(scratch), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        if size > shutil.disk_usage(scratch).free:
+            raise MachineError(
+                f"{path} unpacks to {size:,} bytes, more than {scratch} has room for. Set "
+                "TMPDIR to a larger disk."
+            )
+        folder = Path(tempfile.mkdtemp(dir=scratch), path.name)
+        archive.extractall(folder)
+    return folder
+
+
 def head_of(path: Path) -> str:
     with open_bytes(path) as file:
-        return file.read(65_536).decode("utf-8-sig", "replace").lstrip()
+        return file.read(65_536).decode("utf-8-sig", "replace").lstrip(" \r\n")
 
 
 @dataclass
@@ -402,23 +481,36 @@ class Opener:
             raise InputError(
                 f'{path}: cannot read a "{suffix}" file as a dataset. Save it as .jsonl.'
             )
-        if suffix in TABLE_SUFFIXES or self.is_header(head := head_of(path)):
+        if suffix in TABLE_SUFFIXES:
             return CsvTable(path, self.known, self.note)
-        if re.match(r"""(\[\s*)?\{\s*["']""", head) and any(
-            key.lower() in self.known for key in re.findall(r"""["']([\w ]+)["']\s*:""", head)
-        ):
+        if JSON_START.match(head := head_of(path)):
             raise InputError(
                 f"{path} is named as plain text, but starts as JSON Lines or JSON. Give it the "
                 "extension .jsonl, or its syntax would be tokenized too."
             )
-        return TextTable(path)
+        return CsvTable(path, self.known, self.note) if self.is_table(head) else TextTable(path)
 
-    def is_header(self, text: str) -> bool:
-        """Whether a text starts with column names, as Flickr's `captions.txt` does."""
-        cells = re.split(f"[{SEPARATORS}]", re.split("[\r\n]", text[:4096])[0].lower())
-        names = [cell.strip('"') for cell in cells]
-        are_names = all(map(str.isidentifier, names)) and any(name in self.known for name in names)
-        return len(names) > 1 and (are_names or names[0].strip() in IMAGE_COLUMNS)
+    def is_table(self, head: str) -> bool:
+        """Whether a text shows two of three signs of CSV.
+
+        They are a header of plain names, a known column, and rows as wide as the header.
+        """
+        for separator in SEPARATORS:
+            rows: list[list[str]] = []
+            with suppress(csv.Error):
+                reader = csv.reader(io.StringIO(head, None), delimiter=separator)
+                rows += islice(filter(None, reader), 20)
+            if not rows or len(names := [cell.lower() for cell in rows[0]]) < 2:
+                continue
+            # pandas gives its index no name. The last row may be cut off.
+            are_names = all(re.fullmatch(r"\w*", name, re.ASCII) for name in names)
+            are_even = len(rows) > 2 and all(
+                len(row) == len(names) for row in rows[: max(3, len(rows) - 1)]
+            )
+            is_known = any(name in self.known for name in names)
+            if are_names + are_even + is_known >= 2 or names[0].strip() in IMAGE_COLUMNS:
+                return True
+        return False
 
     def open_json(self, path: Path) -> Table:
         with open_text(path) as file:

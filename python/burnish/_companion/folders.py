@@ -1,68 +1,65 @@
 """Which of a folder's files are its dataset, and how they make splits.
 
+Files are sorted into kinds by what they hold, and one kind is read. If that would leave out more
+than it reads, the user has to choose.
+
 The patterns of `datasets` are not used for this. They take `how_to_train_a_dog.txt` as the whole
 training split, and read only the files of the most common format.
 """
 
 import os
 import re
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
 
-from burnish._companion.copies import without_copies
+from burnish._companion.copies import copies_among, grouped
 from burnish._companion.files import (
     TABLE_SUFFIXES,
     TEXT_SUFFIXES,
+    CaptionFiles,
     Opener,
     format_of,
     head_of,
-    open_text,
-    read_errors,
+    is_compressed,
     unpacked_name,
 )
-from burnish._companion.images import IMAGE_SUFFIXES
-from burnish._companion.layouts import holds_words
-from burnish._companion.tables import Joined, Record, Table
-from burnish._companion.token_set import write_errors
-from burnish._errors import InputError, MachineError
+from burnish._companion.images import IMAGE_SUFFIXES, looks_like_image
+from burnish._companion.layouts import IMAGE_COLUMNS, unquoted
+from burnish._companion.tables import Joined, Table
+from burnish._errors import InputError
 
 Splits = Mapping[str, Callable[[], Table]]
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 HELD_OUT = ("test", "val", "valid", "validation", "eval")
-# The last four are common in other names, so they name a split only beside another split.
-SPLIT_WORDS = ("train", *HELD_OUT, "training", "testing", "evaluation", "dev")
+# The last three are common in other names, so they name a split only beside a training split.
+SPLIT_WORDS = ("train", *HELD_OUT, "testing", "evaluation", "dev")
 SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]{16})?$")
 SHARD_WORDS = {"part", "shard", "chunk", "of"}
 HASH = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}([-.]c\d+)?|(?<![a-z])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])"
 )
-HIDDEN = re.compile(r"\.|__|_(temporary|delta_log|spark_metadata)$")
-METADATA = re.compile(
-    r"readme|licen[cs]e|dataset_(infos?|dict)|meta(data)?|manifest|config|state|stats|statistics"
-    r"|info|schema|cache-[0-9a-f]{16}.*"
-)
-NOTES = re.compile(
-    r"(readme|licen[cs]e)([\W_].*)?|notes?|notice|changelog|citation|metadata|manifest"
-    r"|requirements|(check|md5|sha256)sums?"
-)
-UNREADABLE = (".zip", ".tar", ".tgz", ".7z", ".rar", ".lz4", ".br", ".avro", ".orc", ".xlsx")
+HIDDEN = re.compile(r"\.|__|_(temporary|spark_metadata)$|dataset_infos?\.json|cache-\w{16}.*arrow")
+# Delta Lake, Hudi and Iceberg keep the files of deleted rows, and list the live ones in these.
+TABLE_LOG = re.compile(r"_delta_log|\.hoodie|(v\d+|\d{5}-[-0-9a-f]{36})\.metadata\.json")
+README = re.compile(r"(readme|licen[cs]e)([\W_].*)?")
+NOTES = re.compile(r"notes?|notice|changelog|citation|metadata|manifest|requirements|\w+sums")
+COMPRESSION_RATIO = 3  # Roughly, for text.
+IMAGE_BYTES = 1000  # The text that makes about as many tokens as an image does.
 
 
-class Rank(IntEnum):
-    """How much a table looks like a folder's data."""
+class Kind(IntEnum):
+    """What a file holds. A series of shards has the highest kind among its first files."""
 
-    NO_ROWS = 0
-    METADATA = 1
-    UNKNOWN_COLUMNS = 2
-    SAMPLES = 3
+    IGNORED = 0
+    UNREADABLE = 1
+    NOTE = 2
+    JSON_OBJECT = 3  # Mostly settings or statistics, but some datasets have a file for each row.
+    OTHER_TABLE = 4  # An index, or data that needs --text-column.
+    IMAGE = 5
+    DOCUMENT = 6
+    SAMPLES = 7
 
 
 def words_of(name: str) -> list[str]:
@@ -76,95 +73,31 @@ def is_held_out(name: str) -> bool:
 
 
 def stem_of(file: Path) -> str:
-    return re.sub(r"\.(snappy|zstd|gz|lz4)$", "", unpacked_name(file).stem)  # Spark names a codec.
+    """Also without the codec that Spark names, or the format before an unknown compression."""
+    return re.sub(r"\.(snappy|zstd|gz|lz4|jsonl?|[ct]sv|parquet)$", "", unpacked_name(file).stem)
 
 
 def series_of(file: Path) -> tuple[str, ...]:
     """What the shards of one table have in common."""
-    return format_of(file), *words_of(stem_of(file))
+    return str(file.parent), format_of(file), *words_of(stem_of(file))
 
 
-def is_document(file: Path) -> bool:
-    """Whether it is a text file, and not a note on the dataset. Spark's have no extension."""
-    stem = stem_of(file).lower()
-    is_text = format_of(file) in TEXT_SUFFIXES and (format_of(file) or stem.startswith("part-"))
-    return bool(is_text) and not NOTES.fullmatch(stem)
+def can_open(file: Path) -> bool:
+    """Of the files with no extension, only Spark's are taken for data."""
+    suffix = format_of(file)
+    return suffix in TABLE_SUFFIXES + TEXT_SUFFIXES and bool(
+        suffix or file.name.startswith("part-")
+    )
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups: dict[Key, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
+def size_of(files: Iterable[Path]) -> int:
+    """An estimate of their bytes once they are decompressed."""
 
+    def ratio(file: Path) -> int:
+        is_packed = is_compressed(file) and format_of(file) != ".zip"
+        return COMPRESSION_RATIO if is_packed or format_of(file) == ".parquet" else 1
 
-def splits_named_by(names: Iterable[str], only_together: bool) -> dict[str, str]:
-    """The split that each of some neighbouring files or folders belongs to, or "" for none.
-
-    `train` names a split. `wiki_train` does so only beside `wiki_test`, or if all the names have
-    such a word. With `only_together`, that last case is the only one.
-    """
-    words = {name: words_of(name) for name in names}
-    found = {name: next((w for w in own if w in SPLIT_WORDS), "") for name, own in words.items()}
-    rests = {name: tuple(w for w in own if w != found[name]) for name, own in words.items()}
-    rivals = grouped(found, rests.__getitem__)
-    splits = {rest: {found[name] for name in own} for rest, own in rivals.items()}
-    are_all_named = all(found.values())
-
-    def counts(name: str, word: str) -> bool:
-        # `wiki_test` is held out from `wiki`, but `dog_train` does not replace `dog`.
-        has_rival = bool(splits[rests[name]] - {word} - (set() if word in HELD_OUT else {""}))
-        is_plain = not rests[name] and word in ("train", *HELD_OUT)
-        return are_all_named or (not only_together and (has_rival or is_plain))
-
-    return {
-        name: word.replace("training", "train") if counts(name, word) else ""
-        for name, word in found.items()
-    }
-
-
-def split_up(files: list[Path], depth: int, at_top: bool = True) -> dict[str, list[Path]]:
-    """The files of each split, by the parts of their paths from `depth` on.
-
-    Files that no name puts in a split are for training, unless a neighbour is named so.
-    """
-    entries = grouped(files, lambda file: file.parts[depth])
-    folders = {entry for entry, own in entries.items() if len(own[0].parts) > depth + 1}
-    are_images = files[0].suffix.lower() in IMAGE_SUFFIXES
-    names = {
-        entry: entry if entry in folders else "" if are_images else stem_of(own[0])
-        for entry, own in entries.items()
-    }
-    # Deep among documents or classes of images, `train` is just a word.
-    splits = splits_named_by(names.values(), not at_top and (are_images or is_document(files[0])))
-    if len(entries) == len(folders) == 1 and len(words_of(*folders)) > 1:
-        splits = dict.fromkeys(splits, "")  # Such as `my_training_data`, around the splits.
-    named = grouped(entries, lambda entry: splits[names[entry]])
-    found: dict[str, list[Path]] = {}
-    for entry in named.pop("", []):
-        below = {"train": entries[entry]}
-        if entry in folders:
-            below = split_up(entries[entry], depth + 1, at_top and len(entries) == 1)
-        for split, own in below.items():
-            found.setdefault(split, []).extend(own)
-    for split, alike in named.items():
-        exact = [entry for entry in alike if len(words_of(names[entry])) == 1]
-        sft = [entry for entry in alike if words_of(names[entry]) == [split, "sft"]]
-        found[split] = [file for entry in exact or sft or alike for file in entries[entry]]
-    return found
-
-
-def unzip(path: Path, opener: Opener) -> Path:
-    with read_errors(path), write_errors(opener.scratch), zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        if size > shutil.disk_usage(opener.scratch).free:
-            raise MachineError(
-                f"{path} unpacks to {size:,} bytes, more than {opener.scratch} has room for. Set "
-                "TMPDIR to a larger disk."
-            )
-        folder = Path(tempfile.mkdtemp(dir=opener.scratch), path.name)
-        archive.extractall(folder)
-    return folder
+    return sum(file.stat().st_size * ratio(file) for file in files if file.exists())
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -179,25 +112,14 @@ def files_in(folder: Path) -> list[Path]:
             folders.clear()
             continue
         seen.add(os.path.realpath(parent))
+        if log := next(filter(TABLE_LOG.fullmatch, folders + names), None):
+            raise InputError(
+                f"{parent} has `{log}`, so it belongs to a versioned table whose files may hold "
+                "deleted rows. Export the table's current rows as Parquet."
+            )
         folders[:] = sorted(name for name in folders if not HIDDEN.match(name))
         files += [Path(parent, name) for name in sorted(names) if not HIDDEN.match(name)]
     return [file for file in files if file.is_file() or not file.exists()]  # No pipes.
-
-
-class CaptionFiles(Table):
-    """Images, each with the text in a .txt file of the same name, if there is one."""
-
-    def __init__(self, images: list[Path]) -> None:
-        self.images, self.size = images, len(images)
-
-    def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        for index in indices:
-            image = self.images[index]
-            row = {"image": image.name}
-            if image.with_suffix(".txt").is_file():
-                with open_text(image.with_suffix(".txt")) as file:
-                    row["caption"] = file.read().strip()
-            yield Record(f"{image.parent} row {index + 1}", row, image.parent)
 
 
 class Folder:
@@ -207,111 +129,154 @@ class Folder:
         self.root, self.opener, self.name = root, opener, name
         self.open = cache(opener.open)
         files = files_in(root)
-        self.images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-        pictured = {image.with_suffix(each) for image in self.images for each in (".txt", ".json")}
-        pictured.update(self.images)
-        self.files = [file for file in files if file not in pictured]
-        self.tables = [file for file in self.files if format_of(file) in TABLE_SUFFIXES]
+        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+        captions = {image.with_suffix(each) for image in images for each in (".txt", ".json")}
+        self.files = [file for file in files if file not in captions]
+        self.kinds: dict[Path, Kind] = {}
+        for series in grouped(self.files, series_of).values():
+            self.kinds |= dict.fromkeys(series, max(map(self.kind_of, series[:3])))
+        # `a.pdf` beside `a.txt`, `a.tar` beside `a/` and `a.csv.md5` beside `a.csv` add no data.
+        readable = {*images, *filter(can_open, self.files)}
+        names = readable | {each for f in readable for each in (f.with_suffix(""), f.parent)}
+        for file in set(self.files) - readable:
+            if file.with_suffix("") in names:
+                self.kinds[file] = Kind.IGNORED
+
+    def kind_of(self, file: Path) -> Kind:
+        suffix, stem = format_of(file), stem_of(file).lower()
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            return Kind.IMAGE
+        if suffix not in TABLE_SUFFIXES and README.fullmatch(stem):
+            return Kind.IGNORED
+        if not can_open(file) and file.with_suffix("").suffix not in TABLE_SUFFIXES:
+            return Kind.UNREADABLE
+        try:
+            table = self.open(file)
+            if table.continuous:
+                return Kind.NOTE if NOTES.fullmatch(stem) else Kind.DOCUMENT
+            rows = [record.value for record in table.take(range(table.size_up_to(2)))]
+        except InputError:  # A broken shard must not be skipped. Reading it reports the error.
+            return Kind.SAMPLES if suffix not in TEXT_SUFFIXES else Kind.DOCUMENT
+        if not rows:
+            return Kind.IGNORED
+        if len(rows) == 1 and isinstance(rows[0], dict) and suffix == ".json":
+            return Kind.JSON_OBJECT
+        return Kind.SAMPLES if any(map(self.is_sample, rows)) else Kind.OTHER_TABLE
+
+    def is_sample(self, row: object) -> bool:
+        """A bare string may be a title, and a `filename` need not be an image's."""
+        if not isinstance(row, dict):
+            return isinstance(row, list)
+        names = {str(key).strip().lower() for key in row}.difference(IMAGE_COLUMNS)
+        has_image = any(looks_like_image(unquoted(value)) for value in row.values())
+        return has_image or not names.isdisjoint(self.opener.known)
 
     def splits(self) -> Splits:
         """The default split has the empty name."""
-        if not (data := self.find_data()):
+        usable = [file for file in self.files if self.kinds[file] > Kind.UNREADABLE]
+        if not (kinds := grouped(usable, self.kinds.__getitem__)):
             raise InputError(
                 f"{self.name} holds no dataset: no JSON, CSV, Parquet, Arrow or text files, and no "
                 f"images. It has {self.shown(self.files) or 'no other files'}."
             )
-        depth = len(self.root.parts)
-        # --split can also name a file, without its shard number, or a subfolder.
-        files = dict.fromkeys(self.tables + ([] if data is self.images else data))
-        splits = grouped(files, lambda file: SHARD_NUMBER.sub("", stem_of(file)))
-        splits |= grouped((f for f in data if f.parent != self.root), lambda f: f.parts[depth])
-        found = split_up(data, depth)
-        if default := found.get("train") or (data if len(found) == 1 else []):
-            found[""] = default
-        return {name: partial(self.read, own) for name, own in (splits | found).items()}
+        data = kinds.get(Kind.SAMPLES) or max(kinds.values(), key=self.amount_of_text)
+        # --split can also name a format, a file without its shard number, or a subfolder.
+        depth, others = len(self.root.parts), [f for f in usable if self.kinds[f] != Kind.IMAGE]
+        groups = grouped(usable, lambda file: f"*{format_of(file)}")
+        groups |= grouped(others, lambda file: SHARD_NUMBER.sub("", stem_of(file)))
+        for files in (usable, data):
+            groups |= grouped((f for f in files if f.parent != self.root), lambda f: f.parts[depth])
+        named = self.named_splits(data)
+        unnamed = named.pop("", [])
+        splits = {name: partial(self.read, files) for name, files in (groups | named).items()}
+        if not unnamed and "train" not in named:  # There are only held-out splits.
+            return splits | ({"": partial(self.read, data)} if len(named) == 1 else {})
+        default = partial(self.read_default, named, unnamed)
+        return splits | {"": default} | ({} if "train" in named else {"train": default})
 
-    def find_data(self) -> list[Path]:
-        """Tables if there are any, and otherwise text files or images."""
-        texts = [file for file in self.files if is_document(file)]
-        if self.images:
-            self.tables += [file for file in texts if self.opener.is_header(head_of(file))]
-        series = grouped(self.tables, series_of)
-        ranks = {key: max(map(self.rank, files[:3])) for key, files in series.items()}
-        best = max(ranks.values(), default=Rank.NO_ROWS)
-        tables = [file for file in self.tables if ranks[series_of(file)] == best != Rank.NO_ROWS]
-        if best > Rank.METADATA:
-            return tables
-        if texts and self.images:  # Documents may have figures, and photographs may have notes.
-            is_above = len(texts[0].parts) < min(len(image.parts) for image in self.images)
-            return texts if len(texts) > (1 if is_above else len(self.images)) else self.images
-        is_alone = len(self.files) == 1 and stem_of(self.files[0]).lower() in ("note", "notes")
-        return texts or self.images or (self.files if is_alone else tables)
+    def amount_of_text(self, files: list[Path]) -> int:
+        return IMAGE_BYTES * len(files) if self.kinds[files[0]] == Kind.IMAGE else size_of(files)
 
-    def rank(self, file: Path) -> Rank:
-        """Judges a table by its name and its first rows."""
-        is_metadata = METADATA.fullmatch(stem_of(file).lower())
-        try:
-            table = self.open(file)
-            rows = [record.value for record in table.take(range(table.size_up_to(2)))]
-        except InputError:  # A broken shard is reported when it is read.
-            return Rank.METADATA if is_metadata else Rank.SAMPLES
-        names = {key.strip().lower() for row in rows if isinstance(row, dict) for key in row}
-        is_known = not names.isdisjoint(self.opener.known)
-        is_one_object = len(rows) == 1 and bool(names) and format_of(file) == ".json"
-        if not rows or (is_one_object and (is_metadata or not is_known)):
-            return Rank.NO_ROWS
-        if (is_metadata and not self.images) or (
-            isinstance(rows[0], str) and not holds_words(rows)
-        ):
-            return Rank.METADATA
-        is_split = not set(SPLIT_WORDS).isdisjoint(words_of(stem_of(file)))
-        return Rank.SAMPLES if is_known or is_split or not names else Rank.UNKNOWN_COLUMNS
+    def split_name(self, file: Path) -> tuple[str, list[str]]:
+        """The split word that starts or ends a name in a file's path, and the name's other words.
+
+        A name that is only such a word comes first, and then the last name in the path.
+        """
+        found = []
+        for name in (*file.parent.parts[len(self.root.parts) :], stem_of(file)):
+            words = ["train" if word == "training" else word for word in words_of(name)]
+            if word := next((each for each in words[-1:] + words[:1] if each in SPLIT_WORDS), ""):
+                found.append((word, [each for each in words if each != word]))
+        return next((each for each in found if not each[1]), found[-1] if found else ("", []))
+
+    def named_splits(self, files: list[Path]) -> dict[str, list[Path]]:
+        """The files of each split. Those that are in none have the empty name."""
+        names = {file: self.split_name(file) for file in files}
+        words = {word for word, _ in names.values()}
+        counted = SPLIT_WORDS if "train" in words else HELD_OUT
+        splits = grouped(files, lambda file: names[file][0] if names[file][0] in counted else "")
+        unnamed, has_both = splits.get("", []), "train" in words and bool(words - {"", "train"})
+        may_be_subjects = unnamed and self.kinds[files[0]] in (Kind.DOCUMENT, Kind.IMAGE)
+        if may_be_subjects and not (has_both and 2 * size_of(unnamed) < size_of(files)):
+            return {"": files}  # Such as `train.md` among a manual's pages.
+        for word, own in splits.items():
+            rests = grouped(own, lambda file: " ".join(names[file][1]))
+            splits[word] = (word and (rests.get("") or rests.get("sft"))) or own
+        return splits
+
+    def read_default(self, named: dict[str, list[Path]], unnamed: list[Path]) -> Table:
+        """Reads the training split, unless it is unclear which files that has."""
+        train = named.get("train", [])
+        rest = self.split_name(train[0])[1] if train else None
+        is_plain = rest in ([], ["sft"])
+        files = train if is_plain else unnamed + train
+        kind, taken = self.kinds[files[0]], set(files)
+
+        def is_rival(file: Path) -> bool:
+            if file in taken or self.kinds[file] in (Kind.IGNORED, Kind.IMAGE):
+                return False
+            if word := self.split_name(file)[0]:
+                return not train or (word == "train" and not rest)
+            return self.kinds[file] == kind or not (is_plain and kind == Kind.SAMPLES)
+
+        rivals = list(filter(is_rival, self.files))
+        if train and unnamed and not is_plain and len(named) > 1:
+            files, rivals = train, unnamed  # They may be more data, or all of it before the split.
+        elif size_of(rivals) <= size_of(files):
+            return self.read(files)
+        raise InputError(
+            f"{self.name} has {self.shown(files)}, and also {self.shown(rivals)}. It is not clear "
+            "which are the dataset. Name one file as the dataset, or choose with --split: a "
+            "file's name without its extension, a subfolder, a format such as '*.txt', or a sum "
+            "such as a+b. Unpack or convert a file in a format that Burnish does not read."
+        )
 
     def read(self, files: list[Path]) -> Table:
-        self.refuse_unreadable(files)
-        are_images = files[0].suffix.lower() in IMAGE_SUFFIXES
-        kept = files if are_images else self.without_copies(files)
-        taken = set(kept)
-        others = self.files + ([] if files[0] in self.tables else self.images)
-        left = self.shown([file for file in others if file not in taken])
-        self.opener.note(
-            f"{self.name}: reading {self.shown(kept)}" + (f"; leaving out {left}." if left else ".")
-        )
-        return CaptionFiles(kept) if are_images else self.joined(kept)
-
-    def joined(self, files: list[Path]) -> Table:
-        return Joined([self.open(file) for file in files])
-
-    def without_copies(self, files: list[Path]) -> list[Path]:
-        """Compares the files of one name first, and then whole series of shards."""
-        kept: set[Path] = set()
-        for same in grouped(files, lambda file: (file.parent, stem_of(file))).values():
-            groups = [[file] for file in same]
-            kept.update(
-                without_copies(groups, self.joined, self.opener.known) if groups[1:] else same
+        are_images = all(self.kinds[file] == Kind.IMAGE for file in files)
+        files = files if are_images else [f for f in files if self.kinds[f] != Kind.IMAGE]
+        if copies := set() if are_images else self.copies_in(files):
+            self.opener.note(
+                f"{self.name}: other files hold the rows of {self.shown(sorted(copies))}."
             )
-        if files[0] in self.tables:
-            series = grouped((f for f in files if f in kept), lambda f: (f.parent, *series_of(f)))
-            kept = without_copies(list(series.values()), self.joined, self.opener.known)
-        if copies := [file for file in files if file not in kept]:
-            self.opener.note(f"{self.name}: other files hold the rows of {self.shown(copies)}.")
-        return [file for file in files if file in kept]
+        kept = [file for file in files if file not in copies]
+        taken = set(kept)
+        left = [file for file in self.files if file not in taken]
+        if self.kinds[kept[0]] == Kind.SAMPLES:  # Their rows name the images that they need.
+            left = [file for file in left if self.kinds[file] != Kind.IMAGE]
+        self.opener.note(
+            f"{self.name}: reading {self.shown(kept)}"
+            + (f"; leaving out {self.shown(left)}." if left else ".")
+        )
+        return CaptionFiles(kept) if are_images else Joined([self.open(file) for file in kept])
 
-    def refuse_unreadable(self, files: list[Path]) -> None:
-        """Refuses a file in another format that is a shard of these, or outweighs these texts."""
-        starts = {file.name.partition(".")[0] for file in files}
-        series = {tuple(words_of(start)) for start in starts}
-        for file in self.files:
-            if format_of(file) not in UNREADABLE or not file.exists():
-                continue
-            start = file.name.partition(".")[0]
-            if (start not in starts and tuple(words_of(start)) in series) or (
-                is_document(files[0]) and file.stat().st_size > sum(map(os.path.getsize, files))
-            ):
-                raise InputError(
-                    f"{self.name} has {self.shown([file])}, which looks like data but cannot be "
-                    "read. Unpack it, save it as .jsonl, or move it out of the folder."
-                )
+    def copies_in(self, files: list[Path]) -> set[Path]:
+        """Compares whole series of shards first, and then single files."""
+        find = partial(copies_among, open_file=self.open, known=self.opener.known)
+        if self.kinds[files[0]] == Kind.DOCUMENT:  # Only those that start alike are read whole.
+            alike = grouped(files, lambda file: hash(head_of(file))).values()
+            return {copy for own in alike for copy in find([[file] for file in own])}
+        copies = find(list(grouped(files, series_of).values()))
+        return copies | find([[file] for file in files if file not in copies])
 
     def shown(self, files: list[Path]) -> str:
         names = ", ".join(f"`{file.relative_to(self.root)}`" for file in files[:12])

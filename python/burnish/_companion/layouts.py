@@ -16,6 +16,7 @@ IMAGE_COLUMNS = ("images", "image", "file_name", "filename", "image_path")
 CAPTION_COLUMNS = ("caption", "captions")
 QUESTION_COLUMNS = ("instruction", "question", "query", "prompt", "input")
 ANSWER_COLUMNS = ("output", "response", "answer", "assistant", "completion")
+TOOL_COLUMNS = ("tools", "functions")
 SHEET_COLUMNS = frozenset(("user", *QUESTION_COLUMNS, *ANSWER_COLUMNS))
 KNOWN_COLUMNS = frozenset(
     (
@@ -36,6 +37,10 @@ RESULT = "Result"  # No message has this key of its own, since those are put in 
 SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
 CAPTION_QUESTION = "What does this image show?"
 IMAGE_MARK = re.compile(r"\n?<image>\n?")
+# The end of a string or a container, and the space that NumPy puts before an array's next item.
+ITEM_END = re.compile(
+    r"""('(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|[\]})])(\s+(?=['"\[{]|array\())?""", re.DOTALL
+)
 
 
 def shown(value: Any) -> str:
@@ -60,6 +65,19 @@ def first_given(row: Row, names: tuple[str, ...]) -> Any:
     return next((row[name] for name in names if is_given(row.get(name))), None)
 
 
+class NumpyArrays(ast.NodeTransformer):
+    """Turns each `array([...], dtype=object)` in a printed value into its list."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        is_array = isinstance(node.func, ast.Name) and node.func.id == "array" and node.args
+        return self.visit(node.args[0]) if is_array else node
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        if node.value is ...:
+            raise ValueError("NumPy has left out the middle of a long array.")
+        return node
+
+
 def unquoted(value: Any) -> Any:
     """A list that CSV has made text of: as JSON, or as Python or NumPy prints one."""
     if isinstance(value, tuple) or (
@@ -71,7 +89,8 @@ def unquoted(value: Any) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(value)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(value.strip().replace("}\n {", "}, {").replace("'\n '", "', '"))
+        text = ITEM_END.sub(lambda match: match[1] + (", " if match[2] else ""), value.strip())
+        return ast.literal_eval(NumpyArrays().visit(ast.parse(text, mode="eval")))
     return value
 
 
@@ -112,8 +131,13 @@ def without_padding(row: Row, padded: bool) -> Row:
     """
     nested = {
         name: plain(unquoted(row[name]), False)
-        for name in (*CHAT_COLUMNS, *QUESTION_COLUMNS, *ANSWER_COLUMNS, "text", "tools")
-        if name in row and (name in CHAT_COLUMNS or not isinstance(row[name], str))
+        for name in (*CHAT_COLUMNS, *QUESTION_COLUMNS, *ANSWER_COLUMNS, "text", *TOOL_COLUMNS)
+        if name in row
+        and (
+            name in CHAT_COLUMNS
+            or not isinstance(row[name], str)
+            or (name in TOOL_COLUMNS and row[name].startswith("[{'"))  # Printed into a CSV cell.
+        )
     }
     padded = padded or any(
         isinstance(turn, Mapping)
@@ -201,7 +225,8 @@ def message_of(value: Any, marked: bool, place: str) -> Row:
     ):
         raise InputError(f"{place} is {shown(value)}; expected a `role` and a `content` of text.")
     role = role.strip().lower()
-    if role in ("tool", "function", "ipython") and is_result(content):
+    role = "tool" if role == "function" else role  # The result of an older `function_call`.
+    if role in ("tool", "ipython") and is_result(content):
         return message | {"role": role, "content": [], RESULT: content}
     parts = parts_of(content, marked, place)
     if thoughts := [part["text"] for part in parts if part["type"] == "thinking"]:
@@ -281,11 +306,23 @@ def images_of(row: Row) -> list[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def tools_of(row: Row) -> Any:
+    """OpenAI's older `functions` become tools."""
+    tools, functions = (objects_in(first_given(row, (name,))) for name in TOOL_COLUMNS)
+    if tools or not isinstance(functions, list):
+        return tools
+    return [
+        each if "function" in each else {"type": "function", "function": each}
+        for each in functions
+        if isinstance(each, Mapping)
+    ]
+
+
 def recognise(row: Row, image_mark: str | None, place: str) -> Row:
     """`image_mark` stands for an image in text that has been through the chat template."""
     images = images_of(row)
     text = row.get("text")
-    tools = {"tools": objects_in(first_given(row, ("tools",)))}
+    tools = {"tools": tools_of(row)}
     if isinstance(text, list) and text and isinstance(text[0], Mapping):
         return chat_of(text, images, place) | tools
     if is_given(text) and not (images and not (image_mark and image_mark in str(text))):

@@ -10,8 +10,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from burnish._companion.files import TABLE_SUFFIXES, Opener, format_of, only_member, unpacked_name
-from burnish._companion.folders import Folder, Splits, is_held_out, unzip
+from burnish._companion.files import (
+    TABLE_SUFFIXES,
+    Opener,
+    format_of,
+    only_member,
+    unpacked_name,
+    unzip,
+)
+from burnish._companion.folders import Folder, Splits, is_held_out
 from burnish._companion.hub import hub_errors
 from burnish._companion.registry import find_registered
 from burnish._companion.tables import (
@@ -144,7 +151,7 @@ class Loader:
 
     def of_path(self, path: Path) -> Splits:
         if path.suffix.lower() == ".zip" and path.is_file() and not only_member(path):
-            return Folder(unzip(path, self.opener), self.opener, path).splits()
+            return Folder(unzip(path, self.opener.scratch), self.opener, path).splits()
         if not path.is_dir():
             stem = unpacked_name(path).stem
             return {stem if is_held_out(stem) else "train": partial(self.opener.open, path)}

@@ -6,13 +6,21 @@ possible form, and a form is used if the marker comes out intact.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from burnish._companion.layouts import REASONING_KEYS, RESULT, Row, decoded, first_given, shown
+from burnish._companion.layouts import (
+    REASONING_KEYS,
+    RESULT,
+    Row,
+    decoded,
+    first_given,
+    shown,
+    text_part,
+)
 from burnish._errors import InputError
 
 MARKER = "b7e1c94d"
@@ -23,6 +31,12 @@ THINKING_PART = "part"  # Reasoning as a part of `content`, and not under a key 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
+    """The length of their common prefix."""
+    most = min(len(first), len(second))
+    return next((i for i in range(most) if first[i] != second[i]), most)
 
 
 def with_arguments(message: Row, change: Callable[[Any], Any]) -> Row:
@@ -70,6 +84,16 @@ class Adapter:
         if any(first_given(each, REASONING_KEYS) for each in messages):
             messages = self.adapt_reasoning(messages)
         return [{key: each[key] for key in each if key != RESULT} for each in messages]
+
+    def span_of(self, messages: list[Row], index: int) -> tuple[int, int]:
+        """Where the rendered chat has a message's content, reasoning and tool calls."""
+        message, mark = messages[index], "\ue000"  # No text starts or ends with this character.
+        content = mark if isinstance(message["content"], str) else [text_part(mark)]
+        blank = {"role": message["role"], "content": content}
+        whole = self.render(messages)
+        other = self.render([*messages[:index], blank, *messages[index + 1 :]])
+        start = shared_length(whole, other)
+        return start, len(whole) - shared_length(whole[start:][::-1], other[start:][::-1])
 
     def shows(self, messages: list[Row], change: Callable[[Row], Row], marker: str) -> bool:
         """A template that prints a mapping as Python does has not understood it."""
