@@ -17,13 +17,13 @@ enum class Content { kJson, kText, kTable, kCompressed, kTokens, kUnknown };
 Content content_of(const fs::path& file) {
   using enum Content;
   static const std::map<std::string, Content> kByExtension = {
-      {".jsonl", kJson},     {".ndjson", kJson},       {".json", kJson},
-      {".txt", kText},       {".text", kText},         {".md", kText},
-      {".rst", kText},       {".raw", kText},          {"", kText},
-      {".csv", kTable},      {".tsv", kTable},         {".parquet", kTable},
-      {".arrow", kTable},    {".feather", kTable},     {".gz", kCompressed},
-      {".zst", kCompressed}, {".bz2", kCompressed},    {".xz", kCompressed},
-      {".zip", kCompressed}, {".safetensors", kTokens}};
+      {".jsonl", kJson},     {".ndjson", kJson},     {".json", kJson},
+      {".txt", kText},       {".text", kText},       {".md", kText},
+      {".rst", kText},       {".raw", kText},        {"", kText},
+      {".csv", kTable},      {".tsv", kTable},       {".parquet", kTable},
+      {".arrow", kTable},    {".feather", kTable},   {".gz", kCompressed},
+      {".zst", kCompressed}, {".bz2", kCompressed},  {".xz", kCompressed},
+      {".zip", kCompressed}, {".zstd", kCompressed}, {".safetensors", kTokens}};
   const auto found = kByExtension.find(lower_case(file.extension().string()));
   return found == kByExtension.end() ? kUnknown : found->second;
 }
