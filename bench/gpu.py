@@ -59,7 +59,8 @@ def burnish(*arguments: object, device: str = "cuda") -> Run:
 
 
 def compress(model: Path, output: Path, *arguments: object, device: str = "cuda") -> Run:
-    return burnish("compress", model, "-o", output, "--overwrite", *arguments, device=device)
+    flags = ["-o", output, "--overwrite", "--max-kl", "inf"]  # Random models may count as ruined.
+    return burnish("compress", model, *flags, *arguments, device=device)
 
 
 def passes(*command: object) -> bool:

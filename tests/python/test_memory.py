@@ -18,7 +18,7 @@ JOBS = {
     "distill to a size": ["--fit", "4.5bits", "--scheme", "W4A16,W8A16", "--method", "distill"],
     "pruning by refine": ["--sparsity", "2:4", "--prune", "refine"],
     "awq": ["--scheme", "W4A16", "--method", "awq"],
-    "smoothquant": ["--scheme", "W8A8"],
+    "integer activations": ["--scheme", "W8A8"],
     "sparsegpt": ["--sparsity", "2:4"],
     "autoround": ["--recipe", recipe_text(AutoRoundModifier=W4 | {"iters": 1, "batch_size": 2})],
     "the head": ["--recipe", recipe_text(GPTQModifier=W4 | {"ignore": []})],
@@ -34,6 +34,7 @@ def least_memory(*arguments):
 
 def assert_fits_and_changes_nothing(scratch, *arguments):
     """Returns the results with the least memory, and with all."""
+    arguments += ("--max-kl", "inf")  # Pruning ruins a random model.
     limit = least_memory(*arguments, "-o", scratch / "tight")
     assert not (scratch / "tight").exists()
     tight = burnish_json(*arguments, "-o", scratch / "tight", "--memory", limit, device="cpu")
@@ -41,6 +42,9 @@ def assert_fits_and_changes_nothing(scratch, *arguments):
     assert tight["peak_memory_bytes"] <= limit
     assert tight["spilled_bytes"] > free["spilled_bytes"] == 0
     peers.assert_same_tensors(*(peers.tensors_of(scratch / name) for name in ("tight", "free")))
+    for result in (tight, free):
+        for key in ("verdict", "verdict_text"):
+            del result["evaluation"][key]
     assert tight["evaluation"] == pytest.approx(free["evaluation"], rel=1e-5)
     return limit, free
 
