@@ -25,6 +25,7 @@ def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]
     model = write_model(scratch / "model", shape, blocks)
     shallow = write_model(scratch / "shallow", shape, 1)
     data = ["--dataset", write_ids(scratch / "ids.jsonl", shape, 10, 64), "--eval-samples", 2]
+    data += ["--max-kl", "inf"]  # A random model may count as ruined.
     return {
         "GPTQ": Job(scratch, "compress", model, *W4, *data, "--method", "gptq"),
         "AWQ": Job(scratch, "compress", model, *W4, *data, "--method", "awq"),
