@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 CLANG_TIDY ?= clang-tidy
 FUZZ_READERS ?= $(basename $(notdir $(wildcard tests/fuzz/seeds/*.txt)))
 FUZZ_SECONDS ?= 600
-RACE_TESTS ?= Jobs.*:Folders.*:Outputs.*:Stored.*:Hessian.*:*/AVX2:*/NEON
+RACE_TESTS ?= Jobs.*:Folders.*:Outputs.*:MergedTensors.*:Stored.*:Hessian.*:*/AVX2:*/NEON
 
 LIBRARIES := libhwy-dev libopenblas-dev libtbb-dev nlohmann-json3-dev libpcre2-dev libyaml-cpp-dev \
   libxxhash-dev libcli11-dev libfmt-dev libgtest-dev libbenchmark-dev libboost-context-dev
