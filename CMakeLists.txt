@@ -34,6 +34,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
+# The facts about architectures become a string literal.
+set(facts_file src/burnish/formats/architectures.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${facts_file})
+file(READ ${facts_file} facts)
+file(CONFIGURE OUTPUT generated/architectures.inc CONTENT "R\"json(@facts@)json\"\n" @ONLY)
+
 add_library(burnish_headers INTERFACE)
 target_include_directories(burnish_headers INTERFACE include src/burnish)
 target_link_libraries(burnish_headers INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
@@ -60,6 +66,8 @@ target_link_libraries(burnish_objects
 set(cold_sources ${cli_sources} ${apart_sources} ${merged_sources})
 list(FILTER cold_sources INCLUDE REGEX "/(cli/|families/|merged/(audit|recipe|report)_)[^/]*$")
 set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(src/burnish/formats/architecture.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")
 # The kernels keep vectors in arrays, which needs a size known when compiling: no SVE or RVV.

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "jobs/result_json.h"
+#include "recipe/runtime_limits.h"
 #include "terminal.h"
 
 namespace burnish::cli {
@@ -16,13 +17,10 @@ const char* name_of(Severity severity) {
   return std::array{"note", "warning", "fault"}[static_cast<size_t>(severity)];
 }
 
-bool has(const CheckReport& report, std::string_view code) {
-  return std::ranges::count(report.findings, code, &Finding::code) > 0;
-}
-
-// Null where it depends on an architecture of which nothing is known.
-Json loads(const CheckReport& report) {
-  return report.sound() && has(report, "unknown-architecture") ? Json() : Json(report.sound());
+// Null if the checkpoint has no fault, but vLLM is not known to load it.
+Json vllm_loads(const CheckReport& report) {
+  return report.sound() && report.runtimes[kVllm].status == "unknown" ? Json()
+                                                                      : Json(report.sound());
 }
 
 Json::Members members_of(const CheckReport& report) {
@@ -42,7 +40,7 @@ Json::Members members_of(const CheckReport& report) {
                       {"date", support->date},
                       {"gpu", text_or_null(support->gpu)},
                       {"tensor_parallel", support->tensor_parallel},
-                      {"loads", loads(report)},
+                      {"loads", vllm_loads(report)},
                       {"kernels", json_of(support->kernels)},
                       {"tensor_parallel_sizes", Json::array_of(support->tensor_parallel_sizes)}});
   }
@@ -50,6 +48,7 @@ Json::Members members_of(const CheckReport& report) {
           {"findings", Json::array(findings)},
           {"bytes", report.bytes},
           {"encodings", json_of(report.encodings)},
+          {"runtimes", json_of(report.runtimes)},
           {"vllm", vllm}};
 }
 
@@ -90,24 +89,20 @@ std::string verdict_of(const CheckReport& report) {
                      list_of(counts));
 }
 
-void print_vllm(Terminal& terminal, const CheckReport& report) {
+void print_runtimes(Terminal& terminal, const CheckReport& report) {
+  terminal.print_runtimes(std::span(report.runtimes).subspan(report.vllm ? kTransformers : kVllm));
   if (!report.vllm) return;
   const VllmSupport& support = *report.vllm;
-  const bool refused = has(report, "vllm-refuses");
-  const char* outcome = refused ? "refuses" : (report.sound() ? "loads" : "may refuse or misread");
   const std::string where = support.gpu.empty() ? "" : " on " + support.gpu;
-  terminal.print_row("vLLM", fmt::format("{} it{} with --tensor-parallel-size {}", outcome, where,
-                                         support.tensor_parallel));
-  if (!refused && has(report, "unknown-architecture"))
-    terminal.print_row("", "if it has this architecture, which is not checked");
+  terminal.print_runtimes(
+      std::span(report.runtimes).first(1),
+      fmt::format("{} with --tensor-parallel-size {}", where, support.tensor_parallel));
   for (const auto& [kernel, count] : support.kernels)
     terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
   if (!support.tensor_parallel_sizes.empty()) {
     terminal.print_row("", fmt::format("the sizes that divide it are {}",
                                        fmt::join(support.tensor_parallel_sizes, ", ")));
   }
-  terminal.print_row(
-      "", fmt::format("by the table for release {}, of {}", support.release, support.date));
 }
 
 void print_result(Terminal& terminal, const CheckOptions& options, const CheckResult& result,
@@ -133,7 +128,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
                        fmt::format("{}, {}", options.output, byte_size(result.repaired->bytes)));
     terminal.print_row("The copy is", verdict_of(*result.repaired));
   }
-  print_vllm(terminal, result.repaired ? *result.repaired : result);
+  print_runtimes(terminal, result.repaired ? *result.repaired : result);
   terminal.print_usage();
 }
 

@@ -73,7 +73,9 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
   terminal.print_row("Size",
                      fmt::format("{} -> {}, of which {} is dense", byte_size(result.input_bytes),
                                  byte_size(result.output_bytes), byte_size(result.dense_bytes)));
-  if (const auto& sizes = result.tensor_parallel_sizes; !sizes.empty())
+  terminal.print_runtimes(result.runtimes);
+  const bool vllm_may_load = !result.runtimes.empty() && result.runtimes[0].status != "refuses";
+  if (const auto& sizes = result.tensor_parallel_sizes; !sizes.empty() && vllm_may_load)
     terminal.print_row("Tensor parallel", fmt::format("{} in vLLM", fmt::join(sizes, ", ")));
   if (result.quantized_layers == 0) return;
   terminal.print_row("Bits a weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
@@ -219,6 +221,7 @@ void run_convert(const ConvertOptions& options, const CommonFlags& flags) {
   terminal.print_encodings("From", result.encodings);
   terminal.print_row("Size", fmt::format("{} -> {}", byte_size(result.input_bytes),
                                          byte_size(result.output_bytes)));
+  terminal.print_runtimes(result.runtimes);
   print_report(terminal, options.output);
   terminal.print_usage();
   print_warning_count(terminal, result.warnings);

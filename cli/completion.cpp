@@ -49,6 +49,7 @@ Words values_of(const std::string& flag) {
   if (flag == "--method") return method_names();
   if (flag == "--prune") return pruner_names();
   if (flag == "--sparse-format") return sparse_format_names();
+  if (flag == "--runtime") return runtime_names();
   if (flag == "--to") return conversion_targets();
   if (flag == "--device") return {"cpu", "cuda"};
   if (flag == "--expert-tokens") return {"all", "routed"};

@@ -138,6 +138,11 @@ void add_sparsity(CLI::App& command, CompressOptions& options) {
   command.add_option("--teacher", options.teacher, kTeacherHelp)->group(stages);
 }
 
+void add_runtime(CLI::App& command, std::string& runtime) {
+  command.add_option("--runtime", runtime,
+                     "Write for vllm, transformers or none [both, or else vllm]");
+}
+
 void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   CLI::App* command = add_command(
       app, "compress", "Prune or quantize a model and write a compressed-tensors checkpoint",
@@ -175,6 +180,7 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
   command->add_option("--expert-tokens", options.expert_tokens,
                       "Calibrate each expert on all tokens, or on those routed to it [all]");
+  add_runtime(*command, options.runtime);
   command->add_option("--gpu", options.gpu, "Refuse a plan that vLLM would not run on this GPU");
   add_reading(*command, options.reading);
   add_max_kl(*command, options.max_kl);
@@ -191,6 +197,7 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
   add_adapter(*command, options.adapter);
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--to", options.to, list_of(conversion_targets()))->required();
+  add_runtime(*command, options.runtime);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->callback([&] { run_convert(options, flags); });
 }

@@ -3,13 +3,16 @@
 #include <cerrno>
 #include <cstdio>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "burnish/runtime_support.h"
 #include "commands.h"
+#include "report/report.h"
 
 namespace burnish::cli {
 
@@ -42,6 +45,15 @@ struct Terminal {
     for (const auto& [description, count] : encodings) {
       print_row(std::exchange(label, ""),
                 fmt::format("{} as {}", count_of(count, "layer"), description));
+    }
+  }
+
+  /// `where` follows the status, unless that is unknown.
+  void print_runtimes(std::span<const RuntimeSupport> runtimes, const std::string& where = "") {
+    for (const auto& [name, release, status, reason] : runtimes) {
+      print_row(name, fmt::format("{}{} (release {})", status_in_words(status),
+                                  status == "unknown" ? "" : where, release));
+      if (!reason.empty()) print_row("", printable(reason));
     }
   }
 

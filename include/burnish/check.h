@@ -9,6 +9,7 @@
 
 #include "burnish/export.h"
 #include "burnish/runtime.h"
+#include "burnish/runtime_support.h"
 
 namespace burnish {
 
@@ -50,6 +51,8 @@ struct CheckReport {
   std::map<std::string, int64_t> encodings;
   /// If a GPU or a size was given, and the layers could be read.
   std::optional<VllmSupport> vllm;
+  /// What vLLM, on that GPU if one was given, and transformers make of the checkpoint.
+  std::vector<RuntimeSupport> runtimes;
 
   [[nodiscard]] bool sound() const {
     return std::none_of(findings.begin(), findings.end(), [](const Finding& finding) {

@@ -10,6 +10,7 @@
 #include "burnish/evaluate.h"
 #include "burnish/export.h"
 #include "burnish/runtime.h"
+#include "burnish/runtime_support.h"
 
 namespace burnish {
 
@@ -67,6 +68,9 @@ struct CompressOptions {
   /// The measured KL above which the result is ruined, and is not published. After training, it is
   /// the rise in held-out loss. Unset: a limit that follows from the scheme; see docs/report.md.
   std::optional<double> max_kl;
+  /// "vllm", "transformers" or "none": the runtime that has to load the output. Empty: both where
+  /// one layout serves both, and otherwise vLLM. See docs/runtimes.md.
+  std::string runtime;
 };
 
 /// What one entry of a `targets` or `ignore` list, or one flag, stands for.
@@ -122,6 +126,8 @@ struct CompressResult {
   std::vector<int64_t> tensor_parallel_sizes;
   int64_t spilled_bytes = 0;  ///< The hidden states that are expected to wait on disk.
   bool resumed = false;       ///< It went on from an earlier run's work.
+  /// What vLLM and transformers make of the output.
+  std::vector<RuntimeSupport> runtimes;
 };
 
 /// Prunes and quantizes a model piece by piece and writes a compressed-tensors checkpoint, which is

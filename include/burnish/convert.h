@@ -7,6 +7,7 @@
 
 #include "burnish/export.h"
 #include "burnish/runtime.h"
+#include "burnish/runtime_support.h"
 
 namespace burnish {
 
@@ -16,6 +17,7 @@ struct ConvertOptions {
   std::string to;      ///< "dense", "compressed-tensors", "awq" or "gptq".
   bool overwrite = false;
   std::string adapter;  ///< As in CompressOptions.
+  std::string runtime;  ///< As in CompressOptions.
 };
 
 struct ConvertResult {
@@ -24,6 +26,7 @@ struct ConvertResult {
   /// How the source's layers were quantized, in words, and how many were so.
   std::map<std::string, int64_t> encodings;
   std::vector<std::string> warnings;
+  std::vector<RuntimeSupport> runtimes;  ///< As in CompressResult.
 };
 
 /// Decodes a quantized checkpoint, or stores the same codes and scales in another tool's layout.

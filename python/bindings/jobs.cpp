@@ -82,6 +82,7 @@ void define_jobs(nb::module_& module) {
       .def_rw("seq_len", &CompressOptions::seq_len, nb::arg().none())
       .def_rw("eval_samples", &CompressOptions::eval_samples)
       .def_rw("seed", &CompressOptions::seed)
+      .def_rw("runtime", &CompressOptions::runtime)
       .def_rw("expert_tokens", &CompressOptions::expert_tokens)
       .def_rw("config", &CompressOptions::config)
       .def_rw("steps", &CompressOptions::steps, nb::arg().none())
@@ -92,6 +93,9 @@ void define_jobs(nb::module_& module) {
       .def_ro("kl", &Evaluation::kl)
       .def_ro("verdict", &Evaluation::verdict)
       .def_ro("verdict_text", &Evaluation::verdict_text);
+  nb::class_<RuntimeSupport>(module, "RuntimeSupport")
+      .def_ro("name", &RuntimeSupport::name)
+      .def_ro("status", &RuntimeSupport::status);
   nb::class_<CompressResult>(module, "CompressResult")
       .def_ro("input_bytes", &CompressResult::input_bytes)
       .def_ro("output_bytes", &CompressResult::output_bytes)
@@ -99,6 +103,7 @@ void define_jobs(nb::module_& module) {
       .def_ro("quantized_layers", &CompressResult::quantized_layers)
       .def_ro("sparse_layers", &CompressResult::sparse_layers)
       .def_ro("evaluation", &CompressResult::evaluation)
+      .def_ro("runtimes", &CompressResult::runtimes)
       .def_ro("warnings", &CompressResult::warnings);
   module.def("compress", hosted<CompressOptions>(compress));
   module.def("decode", hosted<fs::path, fs::path>(decode));

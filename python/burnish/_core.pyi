@@ -100,6 +100,7 @@ class CompressOptions:
     seq_len: int | None
     eval_samples: int
     seed: int
+    runtime: str
     expert_tokens: str
     config: str
     steps: int | None
@@ -112,6 +113,10 @@ class Evaluation:
     verdict: str
     verdict_text: str
 
+class RuntimeSupport:
+    name: str
+    status: str
+
 class CompressResult:
     input_bytes: int
     output_bytes: int
@@ -119,6 +124,7 @@ class CompressResult:
     quantized_layers: int
     sparse_layers: int
     evaluation: Evaluation | None
+    runtimes: list[RuntimeSupport]
     warnings: list[str]
 
 def compress(host: object, options: CompressOptions, /) -> CompressResult: ...

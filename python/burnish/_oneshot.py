@@ -177,6 +177,7 @@ def oneshot(
     save_compressed: bool = True,
     adapter: StrPath = "",
     fit: int | str = "",
+    runtime: str = "",
     seed: int = 0,
     eval_samples: int = 8,
     max_kl: float | None = None,
@@ -237,6 +238,8 @@ def oneshot(
     options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
     options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
     options.max_kl, options.overwrite = max_kl, True
+    # No runtime has to load a checkpoint that is only made in order to be decoded.
+    options.runtime = runtime or ("" if save_compressed or output_dir is None else "none")
     options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
     reading = options.reading
     reading.split, reading.subset = split_of(splits), dataset_config_name or ""
@@ -273,6 +276,7 @@ def oneshot(
         measured.kl if measured else None,
         [reworded(each) for each in result.warnings],
         measured.verdict if measured else None,
+        {each.name: each.status for each in result.runtimes},
         _sources=sources,
         _scratch=None if written == target else temporary,
     )

@@ -50,6 +50,7 @@ class CompressedModel:
     kl: float | None
     warnings: list[str]
     verdict: str | None = None
+    runtimes: dict[str, str] = field(default_factory=dict)  # The status of each, by its name.
     _sources: tuple[Path, ...] = field(default=(), repr=False)
     _scratch: object = field(default=None, repr=False)  # Owns `folder`, if that is temporary.
 

@@ -11,7 +11,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "families/family.h"
-#include "formats/model_types.h"
+#include "formats/architecture.h"
 #include "formats/spelling.h"
 #include "ops/ops.h"
 
@@ -22,9 +22,6 @@ namespace {
 // module for each in that order, and does not save their names.
 constexpr auto kParameterOrder = std::to_array<std::string_view>(
     {"weight", "gate_up_proj", "gate_up_proj_bias", "up_proj", "down_proj", "down_proj_bias"});
-// transformers tells peft that their stacks of experts are [experts, inputs, outputs].
-constexpr auto kTransposedStacks =
-    std::to_array<std::string_view>({"gpt_oss", "aria", "openai_privacy_filter"});
 
 constexpr const char* kCheckTheBase = "Check that this is the adapter's base model.";
 
@@ -61,6 +58,7 @@ class MergePlanner {
   MergePlanner(Backend& backend, const Checkpoint& base, const Adapter& adapter)
       : backend_(backend),
         base_(base),
+        architecture_(base.config()),
         adapter_(adapter),
         config_(adapter.config),
         spec_(spec_if_known(base)),
@@ -287,7 +285,7 @@ class MergePlanner {
   // Whether a linear layer's weight is [inputs, outputs], as in GPT-2's Conv1D. peft decides this
   // for each layer by its class, so the config's flag counts only for an unknown architecture.
   [[nodiscard]] bool is_conv1d(const std::string& tensor) const {
-    if (habits_of(base_.config()).conv1d) return tensor.find(".c_") != std::string::npos;
+    if (architecture_.has_conv1d()) return tensor.find(".c_") != std::string::npos;
     return !spec_ && config_.fan_in_fan_out && tensor != tables_.head();
   }
 
@@ -315,8 +313,7 @@ class MergePlanner {
       const Shape& shape = target.stored.shape;
       if (target.is_stack && shape[1] != shape[2]) return info(target.pair.b).shape[0] == shape[2];
     }
-    const std::string type = base_.config()["model_type"].or_else("").string();
-    return config_.predates_expert_layouts || std::ranges::count(kTransposedStacks, type) > 0;
+    return config_.predates_expert_layouts || architecture_.has_transposed_stacks();
   }
 
   void add_stack(const LayerTarget& target, bool transposed) {
@@ -417,6 +414,7 @@ class MergePlanner {
 
   Backend& backend_;
   const Checkpoint& base_;
+  Architecture architecture_;
   const Adapter& adapter_;
   const AdapterConfig& config_;
   std::optional<DecoderSpec> spec_;

@@ -8,7 +8,9 @@
 #include "base/text.h"
 #include "formats/expert_stacks.h"
 #include "formats/spelling.h"
+#include "recipe/expert_layout.h"
 #include "recipe/name_rules.h"
+#include "recipe/target_lists.h"
 
 namespace burnish {
 namespace {
@@ -142,57 +144,22 @@ void audit_left_dense(const Source& source, const Survey& survey, Findings& find
   }
 }
 
-// vLLM takes the first target, in the config's order, that matches the name of its fused layer.
-// compressed-tensors prefers a name to a pattern, and sorts the patterns.
-class VllmTargets {
- public:
-  explicit VllmTargets(const Source& source) {
-    std::map<std::string, const QuantizationConfig::Entry*> by_text;
-    for (const auto& entry : source.weights->quantization().targets)
-      by_text[entry.selector.text()] = &entry;
-    for (const auto& [name, group] : groups_of(source)) {
-      for (const std::string& text : (group.is_array() ? group : group["targets"]).strings()) {
-        if (!by_text.contains(text)) continue;
-        if (text.starts_with("re:")) patterns_.push_back(listed_.size());
-        places_.emplace(text, listed_.size());
-        listed_.push_back(by_text.at(text));
-      }
-    }
-  }
-
-  [[nodiscard]] const QuantizationConfig::Entry* find(const std::vector<LinearLayer>& set) const {
-    const std::string& first = set[0].name;
-    const std::string leaf = leaf_of(first);
-    if (set.size() > 1 && !is_expert(first) && (leaf == "q_proj" || leaf == "gate_proj")) {
-      const std::string parent = first.substr(0, first.size() - leaf.size());
-      if (const auto* fused = find(parent + (leaf == "q_proj" ? "qkv_proj" : "gate_up_proj")))
-        return fused;
-    }
-    const auto is_named = [&](const LinearLayer& layer) { return find(layer.name) != nullptr; };
-    return find(std::all_of(set.begin(), set.end(), is_named) ? first : kLinearClass);
-  }
-
- private:
-  [[nodiscard]] const QuantizationConfig::Entry* find(const std::string& name) const {
-    const size_t exact = places_.contains(name) ? places_.at(name) : listed_.size();
-    for (const size_t place : patterns_) {
-      if (place < exact && listed_[place]->selector.matches(name, "")) return listed_[place];
-    }
-    return exact < listed_.size() ? listed_[exact] : nullptr;
-  }
-
-  std::vector<const QuantizationConfig::Entry*> listed_;
-  std::map<std::string, size_t> places_;
-  std::vector<size_t> patterns_;
-};
+// The names by which vLLM looks for a set's scheme: that of its fused module, and that of its first
+// layer.
+std::vector<std::string> names_in_vllm(const Source& source, const std::vector<LinearLayer>& set) {
+  const std::optional<LayerFacts> facts = source.architecture.layer(set[0].stored_name);
+  return facts && facts->is_exact ? facts->vllm_names : std::vector{set[0].name};
+}
 
 void audit_overlaps(const Source& source, const Survey& survey, Findings& findings) {
   const QuantizationConfig& config = source.weights->quantization();
   if (groups_of(source).size() < 2) return;
-  const VllmTargets targets(source);
+  const TargetLists lists(quantization_section(source.checkpoint().config()), source.architecture);
   for (const std::vector<LinearLayer>& set : survey.sets) {
+    if (is_later_expert(set[0].name)) continue;
     const std::optional<Encoding> meant = config.encoding_of(set[0].name, kLinearClass);
-    const QuantizationConfig::Entry* taken = targets.find(set);
+    const QuantizationConfig::Entry* taken =
+        lists.vllm_target(names_in_vllm(source, set), kLinearClass);
     if (!set[0].weight.weight().layer || !meant || taken == nullptr || taken->encoding == *meant)
       continue;
     findings.add(rules::kAmbiguousTargets, set[0].name,

@@ -57,6 +57,7 @@ Rule rule_for(Flaw::Kind kind) {
 Repair repair_for(const Limit& limit) {
   if (!limit.convertible) return Repair::kNone;
   if (limit.topic == Limit::kUnpacked) return Repair::kRepack;
+  if (limit.topic == Limit::kLists) return Repair::kLists;
   if (limit.topic == Limit::kSparse) return Repair::kExpand;
   return limit.topic == Limit::kShorthand ? Repair::kConfig : Repair::kConvert;
 }
@@ -71,14 +72,23 @@ void Findings::add(const Flaw& flaw) {
 }
 
 void Findings::add(const Limit& limit, bool required) {
-  // These two are faults for any runtime, and have been found as such.
+  // The report's `runtimes` say what is unknown, and that a guard stops a runtime on purpose.
+  if (limit.outcome == LoadOutcome::kUnknown) return;
+  if (limit.topic == Limit::kGuard && !required) return;
+  // These are faults for any runtime, and have been found as such.
   const auto is_known = [&](const Entry& entry) {
-    return (limit.topic == Limit::kPadded && entry.rule.code == rules::kPaddedPacking.code) ||
-           (limit.topic == Limit::kScattered && entry.rule.code == rules::kScatteredGroups.code);
+    const std::string_view code = entry.rule.code;
+    return (limit.topic == Limit::kPadded && code == rules::kPaddedPacking.code) ||
+           (limit.topic == Limit::kScattered && code == rules::kScatteredGroups.code) ||
+           (limit.topic == Limit::kFused && code == rules::kFusedSchemes.code) ||
+           (limit.topic == Limit::kLists && entry.rule.repair == Repair::kLists &&
+            entry.topic != Limit::kLists);
   };
   if (std::any_of(entries_.begin(), entries_.end(), is_known)) return;
-  Rule rule = limit.kind == Limit::kVllmSlow ? rules::kVllmSlow : rules::kTransformersLimit;
-  if (limit.kind == Limit::kVllmRefuses)
+  Rule rule = limit.runtime == kVllm ? rules::kVllmSlow : rules::kTransformersLimit;
+  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kMisreads)
+    rule = rules::kVllmMisreads;
+  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kRefuses)
     rule = rules::kVllmRefuses.as(required ? Severity::kFault : Severity::kWarning);
   record(rule.with(repair_for(limit)).about(limit.topic), limit.subject, limit.message);
 }

@@ -8,6 +8,7 @@
 #include "audit/audit.h"
 #include "base/text.h"
 #include "recipe/conversion_plan.h"
+#include "recipe/runtime_plan.h"
 
 namespace burnish {
 namespace {
@@ -58,7 +59,10 @@ RepairPlan::RepairPlan(const Source& damaged, const Survey& survey, Checkpoint c
   plan_.untied = findings.calls_for(Repair::kUntie);
   const bool dense = plan_.sets.empty() && !plan_.attention && !has_online_use(plan_.transforms);
   Log known;  // All that it would say is among the findings.
-  complete_plan(plan_, source_, survey_layers(source_, known), dense ? nullptr : &dialect, known);
+  const Survey layers = survey_layers(source_, known);
+  keep_dense_for_runtimes(plan_, source_, layers, dialect, log);
+  complete_plan(plan_, source_, layers, dense ? nullptr : &dialect, known);
+  guard_against_misreading(plan_, source_, layers, known);
 
   const std::set<std::string> dropped = findings.subjects_of(Repair::kDropTensors);
   const auto is_dropped = [&](const auto& tensor) { return dropped.contains(tensor.name); };

@@ -108,6 +108,7 @@ inline constexpr Rule kSparsity = fault("sparsity", Repair::kExpand);
 
 // Runtimes.
 inline constexpr Rule kVllmRefuses = fault("vllm-refuses");
+inline constexpr Rule kVllmMisreads = fault("vllm-misreads");
 inline constexpr Rule kVllmSlow = warning("vllm-slow");
 inline constexpr Rule kTransformersLimit = warning("transformers-limit");
 

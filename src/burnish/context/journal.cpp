@@ -164,9 +164,10 @@ fs::path Journal::begin_step() {
   return folder;
 }
 
-void Journal::watch(CheckpointWriter& writer) {
+void Journal::watch(CheckpointWriter& writer, std::function<void()> flush) {
   if (!state_.files.empty()) writer.go_on_from(state_.files);
   writer_ = &writer;
+  flush_ = std::move(flush);
 }
 
 void Journal::end_step(const Json& outcome) {
@@ -229,6 +230,7 @@ void Journal::commit(NamedTensors carried) {
   state_.warnings = log_.warnings();
   std::vector<fs::path> unsynced;
   if (writer_ != nullptr) {
+    flush_();
     state_.files = writer_->tallies();
     for (const auto& file : state_.files) unsynced.push_back(folder_of(state_.steps) / file.first);
   }

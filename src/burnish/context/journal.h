@@ -43,8 +43,8 @@ class Journal {
   [[nodiscard]] fs::path folder_of(int64_t step) const;
   /// Returns the next step's folder, which is empty unless the state lists its files.
   fs::path begin_step();
-  /// That step's files are this one's until it ends.
-  void watch(CheckpointWriter& writer);
+  /// That step's files are this one's until it ends. `flush` hands it any rows that are held back.
+  void watch(CheckpointWriter& writer, std::function<void()> flush);
   /// Returns once the step would survive a power cut, and deletes the files of the one before.
   void end_step(const Json& outcome);
 
@@ -81,6 +81,7 @@ class Journal {
   JobState state_;
   std::optional<SavedJob> saved_;
   const CheckpointWriter* writer_ = nullptr;
+  std::function<void()> flush_;
   int64_t passed_ = 0;  // The pieces of this step that have been done or skipped.
   int64_t serial_ = 0;  // Of the last state.
   std::shared_future<Clock::duration> writing_;  // With the time that it takes.

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "formats/dialect.h"
 #include "formats/expert_stacks.h"
+#include "formats/load_guard.h"
+#include "formats/name_selectors.h"
 #include "formats/sparsity_config.h"
 #include "formats/spelling.h"
 
@@ -66,15 +68,15 @@ void share_one_budget(QuantizationConfig& config) {
 }
 
 QuantizationConfig read(const Json& section) {
-  QuantizationConfig config{.transforms = read_transforms(section["transform_config"]),
-                            .sparse_format = read_sparse_format(section)};
+  QuantizationConfig config{.sparse_format = read_sparse_format(section)};
+  if (!has_guard(section, kVllm)) config.transforms = read_transforms(section["transform_config"]);
   if (const Json cache = section["kv_cache_scheme"]; !cache.is_null()) {
     config.attention = AttentionScheme::from_json(cache);
   }
   std::map<std::string, Encoding> by_text;
   for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
     if (group.is_object() && group["weights"].is_null()) {
-      config.attention = read_attention_group(group);
+      if (!group["targets"].is_empty()) config.attention = read_attention_group(group);
       continue;
     }
     Encoding encoding = group.is_array() ? find_preset(name) : read_group(group, section);
@@ -121,29 +123,57 @@ Json write_group(const Encoding& encoding, const std::vector<std::string>& targe
        {"format", std::string(encoding.format->name)}});
 }
 
-// Several groups name their layers one by one, since vLLM and compressed-tensors resolve
-// overlapping targets in opposite ways.
+// Takes the patterns that match no quantized layer, and removes the names that those match.
+std::vector<std::string> take_dense_patterns(const QuantizedModel& model,
+                                             std::vector<std::vector<std::string>>& names) {
+  std::map<std::string, const std::string*> samples;  // These patterns do not look at indices.
+  for (const std::vector<std::string>& quantized : std::span(names).first(names.size() - 1)) {
+    for (const std::string& name : quantized) samples.emplace(split_indices(name).pattern, &name);
+  }
+  std::vector<std::string> taken;
+  for (const Selector& pattern : model.dense_patterns) {
+    const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
+    if (std::ranges::any_of(samples, [&](const auto& entry) { return takes(*entry.second); }))
+      continue;
+    taken.push_back(pattern.text());
+    std::erase_if(names.back(), takes);
+  }
+  return taken;
+}
+
+// With several groups, no two targets match the same layer, since vLLM and compressed-tensors
+// resolve overlapping targets in opposite ways.
 Json write(const QuantizedModel& model) {
   std::vector<Encoding> encodings;
-  // transformers decodes all experts by the first group.
+  // transformers decodes all experts by the first group that mentions them.
   const auto expert = std::find_if(model.layers.begin(), model.layers.end(),
                                    [](const auto& layer) { return is_expert(layer.module); });
   if (expert != model.layers.end()) encodings.push_back(expert->encoding);
-  std::vector<std::vector<std::string>> targets;
+  std::vector<std::vector<std::string>> names;  // Those of each group, and then the dense ones.
+  const auto add_names = [&](const std::string& module, std::vector<std::string>& list) {
+    std::ranges::move(model.names_of(module), std::back_inserter(list));
+  };
   for (const QuantizedLayer& layer : model.layers) {
     const auto index =
         std::find(encodings.begin(), encodings.end(), layer.encoding) - encodings.begin();
     if (index == std::ssize(encodings)) encodings.push_back(layer.encoding);
-    targets.resize(encodings.size());
-    targets[index].push_back(layer.module);
+    names.resize(encodings.size());
+    add_names(layer.module, names[index]);
   }
-  targets.push_back(model.dense_rest);
-  if (model.composite) targets = under_any_prefix(targets);
-  std::vector<std::string> ignore = model.dense_patterns;
+  // A tied head has a matrix once it is quantized.
+  std::erase_if(names.emplace_back(model.weightless), [&](const std::string& name) {
+    return !model.head.empty() && name.ends_with("lm_head");
+  });
+  for (const std::string& module : model.dense_modules) add_names(module, names.back());
+  std::vector<std::string> ignore = take_dense_patterns(model, names);
+  std::vector<std::vector<std::string>> targets = selectors_for(names);
   ignore.insert(ignore.end(), targets.back().begin(), targets.back().end());
   if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
                                             std::mem_fn(&QuantizedLayer::is_embedding))) {
-    targets[0] = {kLinearClass};
+    // vLLM's head is no `Linear`, so it has to be named.
+    targets[0] = model.head.empty() ? std::vector<std::string>()
+                                    : selectors_for({model.names_of(model.head)})[0];
+    targets[0].insert(targets[0].begin(), kLinearClass);
   }
 
   Json::Members groups;

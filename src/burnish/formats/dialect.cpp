@@ -49,10 +49,13 @@ std::optional<Encoding> QuantizationConfig::encoding_of(const std::string& modul
   return entry != nullptr ? std::optional(entry->encoding) : std::nullopt;
 }
 
+bool QuantizationConfig::ignores(const std::string& module, std::string_view class_name) const {
+  return find_entry(*ignore, module, class_name, std::identity()) != nullptr;
+}
+
 std::optional<bool> QuantizationConfig::claims(const std::string& module) const {
   if (!ignore) return std::nullopt;
-  return find_entry(*ignore, module, kLinearClass, std::identity()) == nullptr &&
-         encoding_of(module, kLinearClass).has_value();
+  return !ignores(module, kLinearClass) && encoding_of(module, kLinearClass).has_value();
 }
 
 Json quantization_section(const Json& model_config) {

@@ -25,6 +25,8 @@ struct QuantizationConfig {
   /// By the targets alone. Nothing if none matches.
   [[nodiscard]] std::optional<Encoding> encoding_of(const std::string& module,
                                                     std::string_view class_name) const;
+  /// By the `ignore` list, which it must have.
+  [[nodiscard]] bool ignores(const std::string& module, std::string_view class_name) const;
   /// Whether the lists say that a linear layer is quantized. Nothing if they do not tell.
   [[nodiscard]] std::optional<bool> claims(const std::string& module) const;
 
@@ -42,12 +44,13 @@ struct QuantizationConfig {
 /// What a config is written from.
 struct QuantizedModel {
   std::vector<QuantizedLayer> layers;
-  /// The other linear layers; patterns that take some of them; and those that no pattern takes.
+  /// The other linear layers, and patterns for the kinds of layer that are dense in any spelling.
   std::vector<std::string> dense_modules;
-  std::vector<std::string> dense_patterns;
-  std::vector<std::string> dense_rest;
-  std::string head;        // The module of the one that is quantized, if any is.
-  bool composite = false;  // It has towers beside its language model.
+  std::vector<Selector> dense_patterns;
+  /// Every name that the checkpoint or a runtime has for one of the modules above.
+  std::function<std::vector<std::string>(const std::string& module)> names_of;
+  std::vector<std::string> weightless;  // As Architecture::weightless_layers.
+  std::string head;                     // The module of the one that is quantized, if any is.
   std::optional<AttentionScheme> attention;
   Transforms transforms;
 };

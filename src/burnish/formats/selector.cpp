@@ -99,6 +99,16 @@ std::string Selector::escape(const std::string& name) {
   return result;
 }
 
+std::string Selector::substitute(const std::string& name, const std::string& replacement) const {
+  std::string result(2 * (name.size() + replacement.size()) + 1, '\0');
+  PCRE2_SIZE size = result.size();
+  const int count =
+      pcre2_substitute(pattern_->code.get(), units(name), name.size(), 0,
+                       PCRE2_SUBSTITUTE_UNSET_EMPTY, nullptr, nullptr, units(replacement),
+                       replacement.size(), reinterpret_cast<PCRE2_UCHAR*>(result.data()), &size);
+  return count > 0 ? result.substr(0, size) : name;
+}
+
 Selector::Match Selector::match(const std::string& module, std::string_view class_name) const {
   if (!pattern_) {
     if (text_ == module) return Match::kName;

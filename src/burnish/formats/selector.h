@@ -48,6 +48,10 @@ class Selector {
     return match(module, class_name) != Match::kNone;
   }
 
+  /// `name` with the pattern's first match replaced. `${1}` in `replacement` stands for a group.
+  [[nodiscard]] std::string substitute(const std::string& name,
+                                       const std::string& replacement) const;
+
   /// A regular expression that matches `name` literally.
   static std::string escape(const std::string& name);
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/bitmask.h"
 #include "formats/input_quantizer.h"
+#include "formats/joined_experts.h"
 
 namespace burnish {
 namespace {
@@ -45,6 +46,8 @@ StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
       flaws_(flaws),
       quantization_(read_quantization(checkpoint_)),
       sparse_tensors_(expand_sparse_tensors(checkpoint_, quantization_.sparse_format)) {
+  if (quantization_.dialect == &compressed_tensors_dialect())
+    joined_experts_ = separate_joined_experts(checkpoint_);
   const std::vector<TensorInfo> tensors = checkpoint_.tensors();
   std::set<std::string_view> markers;
   for (const auto& target : quantization_.targets) markers.insert(target.encoding.format->marker);

@@ -44,6 +44,8 @@ class StoredWeights {
   [[nodiscard]] const std::vector<const StoredWeight*>& quantized() const { return quantized_; }
   /// How many tensors have a bitmask format. `checkpoint` shows them dense.
   [[nodiscard]] int64_t sparse_tensors() const { return sparse_tensors_; }
+  /// Whether its files have the layout of formats/joined_experts.h. `checkpoint` does not show it.
+  [[nodiscard]] bool has_joined_experts() const { return joined_experts_; }
   /// The scales of a quantized KV cache, each with the name that compressed-tensors gives it. They
   /// are not among the weights.
   [[nodiscard]] const std::map<std::string, std::string>& cache_scales() const {
@@ -63,6 +65,7 @@ class StoredWeights {
   Flaws flaws_;
   QuantizationConfig quantization_;
   int64_t sparse_tensors_;
+  bool joined_experts_ = false;
   std::map<std::string, StoredWeight> weights_;
   std::vector<const StoredWeight*> quantized_;
   std::map<std::string, std::string> cache_scales_;

@@ -13,6 +13,11 @@
 namespace burnish {
 namespace {
 
+RuntimeSupport support_with_faults(RuntimeId runtime) {
+  return {name_of(runtime), release_of(runtime), "unknown",
+          what_it_does(runtime, LoadOutcome::kUnknown) + " a checkpoint that has these faults."};
+}
+
 // One folder, and all that is wrong with it. Each step goes as far as the earlier ones allow.
 class Examination {
  public:
@@ -78,10 +83,18 @@ class Examination {
   void ask_runtimes(const std::optional<VllmTarget>& target) {
     const Lineup lineup(*source_, survey_);
     const VllmVerdict verdict = judge_for_vllm(lineup, target.value_or(VllmTarget()));
+    const std::vector<Limit> of_transformers = limits_of(lineup, kTransformers);
+    const bool has_faults = !report().sound();
     for (const Limit& limit : verdict.limits) findings_.add(limit, target.has_value());
-    for (const Limit& limit : transformers_limits(lineup)) findings_.add(limit, false);
+    for (const Limit& limit : of_transformers) findings_.add(limit, false);
+    report_.runtimes = {support_of(kVllm, verdict.limits),
+                        support_of(kTransformers, of_transformers)};
+    for (const RuntimeId runtime : kRuntimes) {
+      if (has_faults && report_.runtimes[runtime].status == "loads")
+        report_.runtimes[runtime] = support_with_faults(runtime);
+    }
     if (!target) return;
-    report_.vllm = {.release = kVllmRelease,
+    report_.vllm = {.release = release_of(kVllm),
                     .date = kVllmDate,
                     .gpu = target->gpu ? target->gpu->description() : "",
                     .tensor_parallel = target->ranks,
@@ -94,7 +107,7 @@ class Examination {
   std::vector<Flaw> flaws_;
   std::optional<Source> source_;
   Survey survey_;
-  CheckReport report_;
+  CheckReport report_{.runtimes = {support_with_faults(kVllm), support_with_faults(kTransformers)}};
 };
 
 // Parsed, JSON takes many times its bytes. The headers are all held at once.

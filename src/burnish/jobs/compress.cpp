@@ -152,7 +152,10 @@ class Compression {
       if (output) throw;
       job_.log.warn("{}", error.what());
     }
-    if (!output) return result_;
+    if (!output) {
+      result_.runtimes = itinerary_->runtimes();
+      return result_;
+    }
     forecast.require_space(*output);
     for (size_t step = 0; step < itinerary_->plans().size(); ++step) {
       if (itinerary_->plans()[step].training) output->claim_checkpoints(checkpoint_prefix(step));
@@ -257,6 +260,7 @@ class Compression {
     }
     for (auto step = static_cast<size_t>(state.steps); step < itinerary_->size(); ++step) {
       if (!job_.shelf) forecast.open_shelf(step);
+      written.is_sentence_model = source_.is_sentence_model;
       written = take_step(step, written, output);
       job_.shelf.reset();
     }
@@ -303,8 +307,8 @@ class Compression {
       if (source_.model->spec().tower && !scores.image_kl)
         job_.log.note("No row that was measured has an image, so that says nothing about vision.");
     }
-    output.publish(written, settings_of(result_, options_, settings_),
-                   command_of(job_, options_, settings_.essence), findings);
+    result_.runtimes = output.publish(written, settings_of(result_, options_, settings_),
+                                      command_of(job_, options_, settings_.essence), findings);
   }
 
   [[nodiscard]] Course course_of(size_t step, const TrainingStage& stage, const Source& from,

@@ -48,6 +48,7 @@ CommandLine command_of(const Job& job, const CompressOptions& options,
       .add("--sparse-targets", options.sparse_targets)
       .add("--sparse-ignore", options.sparse_ignore)
       .add("--expert-tokens", job.experts_see_all_tokens ? "" : options.expert_tokens)
+      .add("--runtime", options.runtime)
       .add("--gpu", options.gpu);
   return add_data(command, options, used_config);
 }
@@ -55,7 +56,8 @@ CommandLine command_of(const Job& job, const CompressOptions& options,
 CommandLine command_of(const Job& job, const ConvertOptions& options) {
   return CommandLine(job, "convert", options.model)
       .add_path("--adapter", options.adapter)
-      .add("--to", options.to);
+      .add("--to", options.to)
+      .add("--runtime", options.runtime);
 }
 
 CommandLine command_of(const Job& job, const TrainOptions& options,

@@ -1,5 +1,6 @@
 #include "jobs/result_json.h"
 
+#include "recipe/runtime_limits.h"
 #include "walks/scoring.h"
 
 namespace burnish {
@@ -51,6 +52,7 @@ Json::Members members_of(const CompressResult& result) {
           {"sparse_layers", result.sparse_layers},
           {"training_steps", result.training_steps},
           {"training_loss", json_of(result.training_loss)},
+          {"runtimes", json_of(result.runtimes)},
           {"tensor_parallel_sizes", Json::array_of(result.tensor_parallel_sizes)},
           {"warnings", Json::texts(result.warnings)}};
 }
@@ -59,6 +61,7 @@ Json::Members members_of(const ConvertResult& result) {
   return {{"input_bytes", result.input_bytes},
           {"output_bytes", result.output_bytes},
           {"encodings", json_of(result.encodings)},
+          {"runtimes", json_of(result.runtimes)},
           {"warnings", Json::texts(result.warnings)}};
 }
 

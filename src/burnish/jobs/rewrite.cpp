@@ -6,13 +6,15 @@
 
 namespace burnish {
 
-void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
-             const CommandLine& command,
-             const std::function<Json::Members(const Source& written)>& describe) {
+std::vector<RuntimeSupport> rewrite(
+    Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
+    const CommandLine& command,
+    const std::function<Json::Members(const Source& written)>& describe) {
   Forecast forecast(job, source);
   forecast.add_step(plan);
   forecast.require_memory();
   forecast.require_space(output);
+  std::vector<RuntimeSupport> runtimes;
   output.keep({identity_of(job, source.checkpoint(), false), {"what it writes", settings}}, [&] {
     if (job.journal.state().steps == 0) {
       PlanWriter writer(job, source, plan);
@@ -21,8 +23,9 @@ void rewrite(Job& job, const Source& source, const Plan& plan, Output& output, c
       writer.commit();
     }
     const Source written = last_written(job);
-    output.publish(written, settings, command, describe(written));
+    runtimes = output.publish(written, settings, command, describe(written));
   });
+  return runtimes;
 }
 
 }  // namespace burnish

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "recipe/runtime_limits.h"
+#include "recipe/vllm_kernels.h"
 
 namespace burnish {
 namespace {
@@ -109,13 +109,11 @@ class Assignment {
 
   std::vector<Assigned> sets(const Survey& survey) {
     std::vector<Assigned> result;
-    std::vector<std::string> partial;
     std::map<Role, std::vector<std::string>> reached;
     for_each_set(survey, [&](const std::vector<LinearLayer>& set) {
       Assigned assigned = fuse(set);
       if (assigned.layers.empty()) return;
       const LinearLayer& first = *assigned.layers[0];
-      if (assigned.layers.size() < set.size()) partial.push_back(first.name);
       reached[first.role].push_back(first.name);
       if (first.role == Role::kEmbedding) {
         assigned.treatment = for_embedding(assigned.treatment, first.name, log_);
@@ -131,10 +129,6 @@ class Assignment {
       }
       result.push_back(std::move(assigned));
     });
-    if (!partial.empty()) {
-      log_.warn("vLLM refuses this output: it fuses {} with layers that no target takes.",
-                list_of(partial, 2));
-    }
     for (const auto& [role, noun] :
          {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
       if (!reached.contains(role)) continue;

@@ -7,8 +7,9 @@
 #include "base/text.h"
 #include "recipe/assignment.h"
 #include "recipe/flags.h"
+#include "recipe/name_rules.h"
 #include "recipe/rotation_plan.h"
-#include "recipe/runtime_limits.h"
+#include "recipe/runtime_plan.h"
 #include "recipe/smoothing_plan.h"
 
 namespace burnish {
@@ -153,10 +154,13 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
     throw InputError("{} has no linear layers to quantize.", source.checkpoint().place());
   }
   Matcher matcher(source, survey, log);
-  const std::vector<Assigned> assigned = assign_layers(recipe, survey, matcher, log);
-
-  Plan plan;
-  for (const Assigned& each : assigned) plan.sets.push_back(set_of(each));
+  Plan plan{.runtime = recipe.runtime};
+  std::map<std::string, const LinearLayer*> layers;
+  for (const Assigned& assigned : assign_layers(recipe, survey, matcher, log)) {
+    plan.sets.push_back(set_of(assigned));
+    for (const LinearLayer* layer : assigned.layers) layers.emplace(layer->name, layer);
+  }
+  keep_dense_for_runtimes(plan, source, survey, compressed_tensors_dialect(), log);
   plan_attention(recipe, source, plan, log);
   if (plan.sets.empty() && !plan.attention && !recipe.quantizations.empty()) {
     throw InputError("{} leaves nothing to quantize: every layer is ignored or kept dense.",
@@ -174,12 +178,12 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
   plan_aiming(source, plan);
   if (source.model) edit_ends(*source.model, survey, plan);
   const bool runs_blocks = plan.runs_blocks();
-  for (size_t i = 0; i < assigned.size(); ++i)
-    plan.walks_tower = plan.walks_tower || (assigned[i].layers[0]->sees_images() &&
-                                            (plan.sets[i].needs_data() || plan.smooths()));
-  for (size_t i = 0; i < assigned.size(); ++i) {
-    const LinearLayer& first = *assigned[i].layers[0];
-    Plan::Set& set = plan.sets[i];
+  for (const Plan::Set& set : plan.sets) {
+    plan.walks_tower = plan.walks_tower || (layers.at(set.layers[0].name)->sees_images() &&
+                                            (set.needs_data() || plan.smooths()));
+  }
+  for (Plan::Set& set : plan.sets) {
+    const LinearLayer& first = *layers.at(set.layers[0].name);
     set.layers[0].source = first.weight;  // An end may have been edited since.
     const bool walked = first.sees_images() ? plan.walks_tower : runs_blocks;
     set.streamed = first.in_block ? !walked : !set.needs_data();
@@ -190,13 +194,14 @@ Plan plan_compression(Recipe recipe, const Source& source, Log& log) {
     check_unknown_head(recipe, source, survey, plan, log);
   }
 
+  if (!plan.sets.empty()) warn_of_unknown_weights(source, survey, log);
   if (recipe.from_flags) note_flags(plan, log);
   // Only a --layer-scheme could reach an embedding.
   if (recipe.from_flags)
     plan.recipe = spell_out(recipe, spared_selectors(survey, recipe.quantizations.size() > 1));
   const bool dense = plan.sets.empty() && !plan.attention && !has_online_use(plan.transforms);
   complete_plan(plan, source, survey, dense ? nullptr : &compressed_tensors_dialect(), log);
-  warn_of_runtime_limits(plan, source, survey, log);
+  require_runtime(plan, source, survey, log);
   return plan;
 }
 

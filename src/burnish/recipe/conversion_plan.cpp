@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "recipe/runtime_limits.h"
+#include "recipe/runtime_plan.h"
 
 namespace burnish {
 namespace {
@@ -42,7 +42,7 @@ const Dialect* find_conversion_target(const std::string& name) {
   throw InputError("--to is \"{}\"; expected one of {}.", name, list_of(conversion_targets()));
 }
 
-Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
+Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice runtime, Log& log,
                      const std::function<void(QuantizedLayer& layer)>& adjust) {
   const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
   if (quantized.empty() && source.weights->sparse_tensors() > 0) {
@@ -65,14 +65,14 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
   }
   Log guesses;  // They only decide how a config lists the layers that are dense already.
   const Survey survey = survey_layers(source, guesses);
-  Plan plan;
+  Plan plan{.runtime = runtime};
   if (dialect == nullptr) {
     if (std::any_of(quantized.begin(), quantized.end(),
                     [](const StoredWeight* weight) { return weight->layer->encoding.inputs; })) {
       log.note("The dense model does not round its layers' inputs, as the source does.");
     }
     complete_plan(plan, source, survey, nullptr, log);
-    warn_of_runtime_limits(plan, source, survey, log);
+    require_runtime(plan, source, survey, log);
     return plan;
   }
   try {
@@ -80,6 +80,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
       plan.sets.push_back({{adopt_layer(*weight, *dialect)}});
       if (adjust) adjust(plan.sets.back().layers[0].target);
     }
+    keep_dense_for_runtimes(plan, source, survey, *dialect, log);
     plan.attention = config.attention;
     plan.transforms = config.transforms;
     complete_plan(plan, source, survey, dialect, log);
@@ -89,7 +90,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
         "compress`.",
         source.checkpoint().place(), dialect->method, error.what());
   }
-  warn_of_runtime_limits(plan, source, survey, log);
+  require_runtime(plan, source, survey, log);
   return plan;
 }
 

@@ -14,7 +14,7 @@ Plan::Layer adopt_layer(const StoredWeight& weight, const Dialect& dialect);
 
 /// Keeps each layer's codes and scales, in `dialect`, or decodes them if that is null. Throws
 /// InputError with the reason if something would be lost. `adjust` may give a layer another format.
-Plan plan_conversion(const Source& source, const Dialect* dialect, Log& log,
+Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice runtime, Log& log,
                      const std::function<void(QuantizedLayer& layer)>& adjust = nullptr);
 
 }  // namespace burnish

@@ -103,7 +103,7 @@ Plan plan_expert_pruning(const ExpertPruning& pruning, const Source& source,
   std::map<std::string, TensorInfo> tensors;
   for (const TensorInfo& tensor : source.checkpoint().tensors())
     tensors.emplace(tensor.name, tensor);
-  Plan plan{.expert_pruning = pruning};
+  Plan plan{.expert_pruning = pruning, .joins_experts = source.weights->has_joined_experts()};
   Json::Members report;
   for (const BlockSpec& block : spec.blocks) {
     if (!block.experts) continue;

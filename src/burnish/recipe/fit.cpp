@@ -10,7 +10,7 @@
 #include "recipe/compression_plan.h"
 #include "recipe/flags.h"
 #include "recipe/grammar.h"
-#include "recipe/runtime_limits.h"
+#include "recipe/runtime_plan.h"
 #include "solvers/knapsack.h"
 
 namespace burnish {
@@ -59,7 +59,7 @@ std::vector<std::string> read_schemes(std::string list) {
 std::string selector_of(const std::string& layer) {
   if (!is_expert(layer)) return "";
   std::string pattern = "re:";
-  for (const char letter : layer.substr(0, layer.rfind(".experts")) + ".experts.")
+  for (const char letter : experts_of(layer) + ".")
     pattern += letter == '.' ? "\\." : std::string(1, letter);
   return pattern;
 }
@@ -96,8 +96,9 @@ Fit::Fit(FitRequest request, const Source& source, Log& log)
   std::optional<Plan> smallest;
   std::optional<int64_t> least_room;
   for (const std::string& name : request_.schemes) {
-    Plan plan = plan_compression(recipe_of(request_.uniform(name), unheard), source, unheard);
+    Plan plan;
     try {
+      plan = plan_compression(recipe_of(request_.uniform(name), unheard), source, unheard);
       if (!request_.options.gpu.empty())
         require_served(plan, source, request_.options.gpu, unheard);
     } catch (const InputError& error) {
@@ -197,7 +198,9 @@ Recipe Fit::recipe_for(const std::vector<size_t>& choices) const {
     }
   }
   Log unheard;
-  return parse_recipe(text, "--fit", unheard);
+  Recipe recipe = parse_recipe(text, "--fit", unheard);
+  recipe.runtime = parse_runtime(request_.options.runtime);
+  return recipe;
 }
 
 }  // namespace burnish

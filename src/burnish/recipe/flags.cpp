@@ -183,6 +183,16 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
   return recipe;
 }
 
+// No runtime reads a sparse format, so whoever asks for one has asked for no runtime.
+RuntimeChoice runtime_of(const CompressOptions& options, const Recipe& recipe) {
+  const RuntimeChoice choice = parse_runtime(options.runtime);
+  if (recipe.storage.empty()) return choice;
+  if (choice == RuntimeChoice::kAuto || choice == RuntimeChoice::kNone) return RuntimeChoice::kNone;
+  throw InputError(
+      "{}: neither vLLM nor transformers reads {}. Leave that out, or leave out --runtime.",
+      recipe.storage[0].place, recipe.storage[0].format());
+}
+
 }  // namespace
 
 Recipe recipe_of(const CompressOptions& options, Log& log) {
@@ -202,6 +212,7 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
   if (options.recipe.empty() && options.scheme.empty())
     require_no_flags(options, "needs --scheme", !options.sparsity.empty());
   recipe.require_lasting_zeros();
+  recipe.runtime = runtime_of(options, recipe);
   return recipe;
 }
 

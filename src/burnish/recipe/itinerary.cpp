@@ -6,6 +6,7 @@
 #include "recipe/flags.h"
 #include "recipe/pruning_plan.h"
 #include "recipe/runtime_limits.h"
+#include "recipe/runtime_plan.h"
 
 namespace burnish {
 
@@ -130,6 +131,13 @@ void Itinerary::require_served(const std::string& gpu) {
                      storages_[0][0].place, storages_[0][0].format());
   }
   burnish::require_served(plans_.back(), *last_source_, gpu, log_);
+}
+
+std::vector<RuntimeSupport> Itinerary::runtimes() const {
+  if (!storages_.empty()) return {};
+  // REAP keeps the codes and the layout of its source.
+  if (plans_.back().expert_pruning) return runtime_support(*last_source_);
+  return runtime_support(plans_.back(), *last_source_);
 }
 
 std::vector<int64_t> Itinerary::tensor_parallel_sizes() const {

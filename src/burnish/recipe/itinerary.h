@@ -22,7 +22,8 @@ class Itinerary {
   }
   /// Throws InputError if vLLM would refuse the output on that GPU.
   void require_served(const std::string& gpu);
-  /// As CompressResult has them.
+  /// These two are as CompressResult has them.
+  [[nodiscard]] std::vector<RuntimeSupport> runtimes() const;
   [[nodiscard]] std::vector<int64_t> tensor_parallel_sizes() const;
   /// The text to save beside the output.
   [[nodiscard]] std::string recipe_text() const;

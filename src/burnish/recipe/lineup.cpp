@@ -1,14 +1,50 @@
 #include "recipe/lineup.h"
 
 #include "base/text.h"
+#include "recipe/dequantizing.h"
 
 namespace burnish {
-namespace {
 
-using QuantizedLayers = std::map<std::string, QuantizedLayer>;
+Lineup::Lineup(const Source& source, const Survey& survey)
+    : source(source),
+      survey(survey),
+      config(source.checkpoint().config()),
+      section(quantization_section(config)),
+      dense_experts(expert_layouts(source, survey)),
+      joined_experts(source.weights->has_joined_experts()) {
+  std::map<std::string, QuantizedLayer> layers;
+  for (const StoredWeight* weight : source.weights->quantized())
+    layers.emplace(weight->layer->module, *weight->layer);
+  add_layers(std::move(layers));
+  for (const LinearLayer* layer : survey.layers()) {
+    if (layer->weight.weight().layer && is_expert(layer->stored_name))
+      dense_experts.erase(experts_of(layer->stored_name));
+  }
+  const QuantizationConfig& quantization = source.weights->quantization();
+  attention = quantization.attention;
+  rotates = has_online_use(quantization.transforms);
+  if (quantization.dialect != nullptr) method = quantization.dialect->method;
+}
 
-std::vector<std::vector<QuantizedLayer>> in_sets(QuantizedLayers layers, const Survey& survey) {
-  std::vector<std::vector<QuantizedLayer>> sets;
+Lineup::Lineup(const Plan& plan, const Source& source, const Survey& survey)
+    : source(source),
+      survey(survey),
+      attention(plan.attention),
+      rotates(has_online_use(plan.transforms)),
+      config(plan.config),
+      section(quantization_section(config)),
+      method(lower_case(section["quant_method"].or_else("").string())),
+      dense_experts(plan.dense_experts),
+      joined_experts(plan.joins_experts) {
+  std::map<std::string, QuantizedLayer> layers;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) layers.emplace(layer.target.module, layer.target);
+  }
+  add_layers(std::move(layers));
+}
+
+void Lineup::add_layers(std::map<std::string, QuantizedLayer> layers) {
+  for (const auto& [module, layer] : layers) encodings_.emplace(module, layer.encoding);
   for (const auto* kind : {&survey.sets, &survey.others}) {
     for (const std::vector<LinearLayer>& fused : *kind) {
       std::vector<QuantizedLayer> set;
@@ -20,35 +56,22 @@ std::vector<std::vector<QuantizedLayer>> in_sets(QuantizedLayers layers, const S
     }
   }
   for (const auto& entry : layers) sets.push_back({entry.second});
-  return sets;
 }
 
-}  // namespace
-
-Lineup::Lineup(const Source& source, const Survey& survey)
-    : source(source), survey(survey), section(quantization_section(source.checkpoint().config())) {
-  QuantizedLayers layers;
-  for (const StoredWeight* weight : source.weights->quantized())
-    layers.emplace(weight->layer->module, *weight->layer);
-  sets = in_sets(std::move(layers), survey);
-  const QuantizationConfig& config = source.weights->quantization();
-  attention = config.attention;
-  rotates = has_online_use(config.transforms);
-  if (config.dialect != nullptr) method = config.dialect->method;
+const Encoding* Lineup::encoding_of(const std::string& module) const {
+  const auto found = encodings_.find(module);
+  return found == encodings_.end() ? nullptr : &found->second;
 }
 
-Lineup::Lineup(const Plan& plan, const Source& source, const Survey& survey)
-    : source(source),
-      survey(survey),
-      attention(plan.attention),
-      rotates(has_online_use(plan.transforms)),
-      section(quantization_section(plan.config)),
-      method(lower_case(section["quant_method"].or_else("").string())) {
-  QuantizedLayers layers;
-  for (const Plan::Set& set : plan.sets) {
-    for (const Plan::Layer& layer : set.layers) layers.emplace(layer.target.module, layer.target);
-  }
-  sets = in_sets(std::move(layers), survey);
+bool Lineup::dequantizes() const {
+  return is_compressed_tensors() && section[kDequantizeKey].equals(true);
+}
+
+std::string what_it_does(RuntimeId runtime, LoadOutcome outcome) {
+  if (outcome == LoadOutcome::kUnknown)
+    return fmt::format("It is unknown whether {} loads", name_of(runtime));
+  return fmt::format("{} {}", name_of(runtime),
+                     outcome == LoadOutcome::kMisreads ? "misreads" : "refuses");
 }
 
 }  // namespace burnish

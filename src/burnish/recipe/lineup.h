@@ -12,33 +12,58 @@ struct Lineup {
   /// What the plan makes of it.
   Lineup(const Plan& plan, const Source& source, const Survey& survey);
 
+  /// By the module's name in the checkpoint. Null if it is dense.
+  [[nodiscard]] const Encoding* encoding_of(const std::string& module) const;
+  [[nodiscard]] bool is_compressed_tensors() const {
+    return method == compressed_tensors_dialect().method;
+  }
+
+  /// Whether transformers decodes the weights as it loads them; see recipe/dequantizing.h.
+  [[nodiscard]] bool dequantizes() const;
+
   const Source& source;
   const Survey& survey;
   /// The quantized layers, in the sets that a runtime fuses.
   std::vector<std::vector<QuantizedLayer>> sets;
   std::optional<AttentionScheme> attention;
   bool rotates = false;  // As it runs.
-  Json section;          // The `quantization_config`. It may be null.
-  std::string method;    // Its dialect.
+  Json config;
+  Json section;        // The `quantization_config`. It may be null.
+  std::string method;  // Its dialect.
+  ExpertLayouts dense_experts;
+  bool joined_experts = false;
+
+ private:
+  void add_layers(std::map<std::string, QuantizedLayer> layers);
+
+  std::map<std::string, Encoding> encodings_;
 };
 
-/// Something that a runtime is known to refuse, misread or run badly, although the bytes are those
-/// that the format's own tool would write. docs/runtimes.md has the evidence.
+/// Something that a runtime refuses, misreads or runs badly, or that is not known of it.
+/// docs/runtimes.md has the evidence.
 struct Limit {
-  enum Kind { kVllmRefuses, kVllmSlow, kTransformers };
   // The topics that other code acts on.
   static constexpr std::string_view kShare = "share";  // A rank's part does not fit a kernel.
+  static constexpr std::string_view kFused = "fused";
+  static constexpr std::string_view kGuard = "guard";
+  static constexpr std::string_view kLists = "lists";
   static constexpr std::string_view kPadded = "padded";
   static constexpr std::string_view kScattered = "scattered";
   static constexpr std::string_view kShorthand = "shorthand";
+  static constexpr std::string_view kSource = "source";  // The dense model fails too.
   static constexpr std::string_view kSparse = "sparsity";
   static constexpr std::string_view kUnpacked = "unpacked";
+  static constexpr std::string_view kUsage = "usage";  // What a user must do to run the model.
 
-  Kind kind;
+  RuntimeId runtime;
+  LoadOutcome outcome;     // kLoads if the runtime is only slow, or its results differ a little.
   std::string_view topic;  // The same for all layers that have the same trouble.
   std::string subject;
   std::string message;
   bool convertible = false;  // It goes away if the same weights are written as compressed-tensors.
 };
+
+/// "vLLM refuses", "transformers misreads" or "It is unknown whether vLLM loads".
+std::string what_it_does(RuntimeId runtime, LoadOutcome outcome);
 
 }  // namespace burnish

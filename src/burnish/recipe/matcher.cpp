@@ -23,11 +23,17 @@ const char* class_of(Role role) {
   return role == Role::kRouter || role == Role::kDraft ? "" : kLinearClass;
 }
 
-std::string spell(const Module& module, int spelling, bool composite) {
+std::string spell(const Module& module, int spelling, const Source& source) {
   const LinearLayer* layer = module.layer;
+  const bool composite = source.is_composite();
   switch (spelling) {
     case kStored: return layer != nullptr ? layer->stored_name : module.name;
-    case kLoaded: return loaded_name(module.name, composite);
+    case kLoaded: {
+      const auto facts =
+          source.architecture.layer(layer != nullptr ? layer->stored_name : module.name);
+      const bool is_known = facts && !facts->transformers_name.empty();
+      return is_known ? facts->transformers_name : loaded_name(module.name, composite);
+    }
     case kOlder: return older_name(module.name, composite);
     case kTensor:
       // A stack of experts is one tensor.
@@ -63,11 +69,10 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
     : spellings_(kSpellings), log_(log) {
   list_modules(source, survey);
   classes_ = {class_stem_ + "DecoderLayer", class_stem_ + "Block"};
-  const bool composite = source.is_composite();
   for (size_t i = 0; i < modules_.size(); ++i) {
     classes_.insert(modules_[i].class_name);
     for (int spelling = 0; spelling < kSpellings; ++spelling) {
-      std::string name = spell(modules_[i], spelling, composite);
+      std::string name = spell(modules_[i], spelling, source);
       if (spelling == kProper || name != modules_[i].name)
         spellings_[spelling].emplace_back(std::move(name), i);
     }

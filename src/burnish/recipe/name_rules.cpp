@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/expert_stacks.h"
-#include "formats/model_types.h"
 #include "formats/spelling.h"
 
 namespace burnish {
@@ -23,7 +22,7 @@ struct Rule {
 constexpr auto kSparedRules = std::to_array<Rule>({
     {Role::kTower, "tower or projector layer",
      R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
-    {Role::kDraft, "draft layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
+    {Role::kDraft, "MTP layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
     {Role::kHead, "head",
      R"(re:((.*\.)?(\w*lm_head|head|embed_out|output_layer|score|classifier|predictions\.decoder|vocab_projector)|output|proj_out|decoder$)(\.|$))"},
     {Role::kRouter, "router",
@@ -33,7 +32,8 @@ constexpr auto kSparedRules = std::to_array<Rule>({
     {std::nullopt, "norm", R"(re:.*norm\w*$)"},
 });
 
-// Siblings that vLLM multiplies as one. A set counts if its first two are there.
+// Siblings that vLLM usually multiplies as one. A set counts if its first two are there. The facts
+// about an architecture may add others.
 const std::vector<std::vector<std::string>>& fused_names() {
   static const std::vector<std::vector<std::string>> kNames = {
       {"q_proj", "k_proj", "v_proj"},
@@ -88,14 +88,63 @@ std::vector<std::string> set_of(const std::string& name, const NamedLayers& laye
 }
 
 // Empties `layers`.
-void gather_sets(NamedLayers& layers, std::vector<std::vector<LinearLayer>>& sets) {
+void gather_sets(const Architecture& architecture, NamedLayers& layers,
+                 std::vector<std::vector<LinearLayer>>& sets) {
+  std::map<std::string, std::string> module_in_vllm;
+  std::map<std::string, std::vector<std::string>> fused;  // By that module.
+  for (const auto& [name, layer] : layers) {
+    const std::optional<LayerFacts> facts =
+        is_expert(name) ? std::nullopt : architecture.layer(name);
+    if (facts && !facts->vllm_names.empty())
+      fused[module_in_vllm[name] = facts->vllm_names[0]].push_back(name);
+  }
   while (!layers.empty()) {
     std::vector<LinearLayer>& set = sets.emplace_back();
-    for (const std::string& name : set_of(layers.begin()->first, layers)) {
-      set.push_back(layers.extract(name).mapped());
+    std::vector<std::string> names = set_of(layers.begin()->first, layers);
+    for (size_t i = 0; i < names.size(); ++i) {
+      auto layer = layers.extract(names[i]);
+      if (!layer) continue;
+      set.push_back(std::move(layer.mapped()));
+      if (const auto module = module_in_vllm.find(names[i]); module != module_in_vllm.end())
+        names.insert(names.end(), fused[module->second].begin(), fused[module->second].end());
     }
   }
 }
+
+// The blocks past those that the config counts are MTP layers, if the config says that it has any.
+std::optional<int64_t> first_mtp_block(const Json& config) {
+  const Json text = text_config_of(config);
+  const auto counts_mtp = [](const Json::Members::value_type& member) {
+    return member.first.find("nextn") != std::string::npos ||
+           member.first.find("mtp") != std::string::npos;
+  };
+  const int64_t blocks = std::atoll(text["num_hidden_layers"].dump().substr(0, 9).c_str());
+  if (blocks <= 0 || std::ranges::none_of(text.members(), counts_mtp)) return std::nullopt;
+  return blocks;
+}
+
+// What the facts about the architecture, or else its config, say of a matrix whatever its name is.
+class KnownRoles {
+ public:
+  explicit KnownRoles(const Source& source)
+      : architecture_(source.architecture),
+        first_mtp_block_(first_mtp_block(source.checkpoint().config())) {}
+
+  [[nodiscard]] bool has(const std::string& name, std::optional<Role> role) const {
+    if (role != Role::kDraft && role != Role::kEmbedding) return false;
+    if (const std::optional<LayerFacts> facts = architecture_.layer(name)) {
+      if (facts->kind == (role == Role::kDraft ? LayerFacts::kMtp : LayerFacts::kEmbedding))
+        return true;
+    }
+    if (role != Role::kDraft || !first_mtp_block_) return false;
+    const auto [pattern, indices] = split_indices(without_prefixes(name));
+    return pattern.starts_with("layers.#.") && indices[0] >= *first_mtp_block_;
+  }
+
+ private:
+  const Architecture& architecture_;
+  std::optional<int64_t> first_mtp_block_;
+};
 
 void spare(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
            Survey& survey, Log& log) {
@@ -117,20 +166,21 @@ void spare_by_vocabulary(const Json& config, NamedLayers& layers, Survey& survey
   spare(names, "token table", layers, survey, log);
 }
 
-void spare_by_role(std::span<const Rule> rules, NamedLayers& layers, Survey& survey, Log& log) {
+void spare_by_role(const Source& source, std::span<const Rule> rules, NamedLayers& layers,
+                   Survey& survey, Log& log) {
+  const KnownRoles known(source);
   for (const auto& [role, noun, pattern] : rules) {
     const Selector selector(pattern);
     std::vector<std::string> names;
     NamedLayers reachable;
-    for (auto [name, layer] : layers) {
-      if (!selector.matches(name, "")) continue;
+    for (const auto& [name, layer] : layers) {
+      if (!selector.matches(name, "") && !known.has(name, role)) continue;
       names.push_back(name);
       // A reader of the output tells an embedding by its name alone. Towers have some too.
       if (!role || QuantizedLayer{name}.is_embedding() != (role == Role::kEmbedding)) continue;
-      layer.role = *role;
-      reachable.emplace(name, layer);
+      reachable.emplace(name, layer).first->second.role = *role;
     }
-    gather_sets(reachable, survey.others);
+    gather_sets(source.architecture, reachable, survey.others);
     // A tied head has no tensor to show that it is there.
     if (!names.empty() || role == Role::kHead) survey.spared_patterns.push_back(selector);
     spare(names, noun, layers, survey, log);
@@ -145,30 +195,53 @@ Selector usual_pattern(Role role) {
                   })->pattern);
 }
 
-void spare_unused(const Model& model, Survey& survey, Log& log) {
+void spare_unused(const Source& source, Survey& survey, Log& log) {
+  const Model& model = *source.model;
   NamedLayers layers = find_matrices(model.parameters().weights(), false);
   std::erase_if(layers, [&](const auto& entry) {
     return model.parameters().uses(entry.second.weight.weight().name);
   });
-  spare_by_role(std::span(kSparedRules).first(2), layers, survey, log);
+  spare_by_role(source, std::span(kSparedRules).first(2), layers, survey, log);
   std::vector<std::string> rest;
   for (const auto& entry : layers) rest.push_back(entry.first);
   spare(rest, "unused layer", layers, survey, log);
 }
 
-Survey guess_layers(const StoredWeights& weights, Log& log) {
-  const std::string model_type = weights.checkpoint().config()["model_type"].or_else("").string();
+void warn_of_unknown_weights(const Source& source, const Survey& survey, Log& log) {
+  constexpr double kMuch = 0.1;
+  std::set<std::string> known;
+  for (const LinearLayer* layer : survey.layers()) known.insert(layer->weight.weight().name);
+  const Selector towers = usual_pattern(Role::kTower);
+  std::vector<std::string> names;
+  double unknown = 0;
+  double total = 0;
+  for (const auto& [name, weight] : source.weights->all()) {
+    total += static_cast<double>(weight.bytes());
+    const bool is_spared_layer = weight.shape.size() == 2 && name.ends_with(".weight");
+    if (weight.shape.size() < 2 || !is_weight_type(weight.dtype) || is_spared_layer ||
+        known.contains(name) || towers.matches(name, "")) {
+      continue;
+    }
+    names.push_back(name);
+    unknown += static_cast<double>(weight.bytes());
+  }
+  if (unknown <= kMuch * total) return;
+  log.warn("{:.0f}% of the model stays dense, since this version has no rule for quantizing {}.",
+           100 * unknown / total, list_of(names, 2));
+}
+
+Survey guess_layers(const Source& source, Log& log) {
   log.note("No family describes this \"{}\" model, so its layers are told by their names:",
-           model_type);
-  NamedLayers layers = find_matrices(weights, habits_of(weights.checkpoint().config()).conv1d);
+           source.model_type());
+  NamedLayers layers = find_matrices(*source.weights, source.architecture.has_conv1d());
   Survey survey;
-  spare_by_role(kSparedRules, layers, survey, log);
+  spare_by_role(source, kSparedRules, layers, survey, log);
   if (std::count(survey.spared.begin(), survey.spared.end(), "lm_head") == 0)
     survey.spared.emplace_back("lm_head");
-  spare_by_vocabulary(weights.checkpoint().config(), layers, survey, log);
+  spare_by_vocabulary(source.checkpoint().config(), layers, survey, log);
 
   const int64_t count = std::ssize(layers);
-  gather_sets(layers, survey.sets);
+  gather_sets(source.architecture, layers, survey.sets);
   std::set<std::string> leaves;
   for (const std::vector<LinearLayer>& set : survey.sets) {
     std::string label;

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "formats/expert_stacks.h"
 #include "formats/input_quantizer.h"
-#include "formats/model_types.h"
+#include "recipe/dequantizing.h"
 
 namespace burnish {
 namespace {
@@ -41,6 +41,60 @@ class Completion {
       replaced_.insert(&weight);
       plan.dense_output.push_back({edited.name, weight.dtype, weight.shape});
     }
+  }
+
+  // Returns the source's layout of experts, if the output has another.
+  std::optional<ExpertLayout> lay_out_experts(const Survey& survey, const Dialect* dialect) {
+    std::map<std::string, std::vector<const LinearLayer*>> blocks;
+    for (const std::vector<LinearLayer>& set : survey.sets) {
+      for (const LinearLayer& layer : set) {
+        if (is_expert(layer.stored_name)) blocks[experts_of(layer.stored_name)].push_back(&layer);
+      }
+    }
+    const RuntimeTarget target(plan_.runtime, source_.architecture);
+    const std::string_view storage =
+        storage_beside_experts(plan_.sets.empty() ? nullptr : &plan_.sets[0].encoding());
+    const auto is_quantized = [&](const LinearLayer* layer) {
+      return quantized_.contains(layer->stored_name);
+    };
+    const auto moves = std::make_shared<ExpertMoves>();
+    std::optional<ExpertLayout> changed;
+    for (const auto& [experts, current] : expert_layouts(source_, survey)) {
+      ExpertLayout layout;
+      if (std::ranges::any_of(blocks[experts], is_quantized)) {
+        quantizes_experts_ = true;
+      } else {
+        layout = choose_dense_layout(source_, current, target, storage);
+        if (layout != current && !moves->add(source_, experts, blocks[experts], layout))
+          layout = current;
+        plan_.dense_experts[experts] = layout;
+      }
+      if (layout != current) changed = current;
+    }
+    for (const auto& [name, tensor] : moves->tensors) {
+      replaced_.insert(&tensor.source.weight());
+      if (tensor.place) in_stacks_.emplace(name, *tensor.place);
+    }
+    plan_.moves = moves;
+    plan_.joins_experts = quantizes_experts_ && source_.architecture.experts().joined &&
+                          dialect == &compressed_tensors_dialect() && target.required == kVllm;
+    return changed;
+  }
+
+  // Those that no driver writes.
+  void add_moved_experts() {
+    std::map<std::pair<const StoredWeight*, int64_t>, std::vector<std::string>> groups;
+    for (const auto& [name, tensor] : plan_.moves->tensors) {
+      if (written_.contains(name)) continue;
+      add_written({name, tensor.source.weight().dtype, tensor.shape});
+      if (tensor.place) {
+        groups[{&tensor.place->weight(), tensor.place->index_in_stack()}].push_back(name);
+      } else {
+        plan_.decoded.push_back({tensor.source, name});
+      }
+    }
+    for (auto& group : groups) plan_.restacked.push_back(std::move(group.second));
+    std::ranges::sort(plan_.restacked);  // Every rank must have the same order.
   }
 
   // The dense tensors that the driver writes from edited blocks.
@@ -103,26 +157,20 @@ class Completion {
     }
   }
 
-  // A stack of experts is split as a whole or not at all, unless `always_split`.
-  void add_surveyed(const LinearLayer& layer, bool always_split) {
+  // A stack of experts is split as a whole or not at all.
+  void add_surveyed(const LinearLayer& layer) {
     const StoredWeight& weight = layer.weight.weight();
+    add_dense_module(layer.name, layer.stored_name);
+    if (plan_.moves->tensors.contains(layer.stored_name + ".weight")) return;
     if (layer.conv1d) conv1d_.insert(&weight);
     if (weight.shape.size() == 3) in_stacks_.emplace(layer.stored_name + ".weight", layer.weight);
     if (layer.bias) in_stacks_.emplace(layer.stored_name + ".bias", *layer.bias);
     if (!quantized_.contains(layer.stored_name)) {
-      add_dense_module(layer.name);
-      if (!always_split || weight.shape.size() != 3) {
-        if (!replaced_.contains(&weight)) return;
-        throw InputError(
-            "{} would stay dense, but other parts of `{}` would not. Quantize all of a stack of "
-            "experts, or none.",
-            layer.name, weight.name);
-      }
-      const std::string name = layer.stored_name + ".weight";
-      replaced_.insert(&weight);
-      plan_.decoded.push_back({layer.weight, name});
-      plan_.dense_output.push_back(
-          {name, weight.dtype, {layer.weight.rows(), layer.weight.columns()}});
+      if (!replaced_.contains(&weight)) return;
+      throw InputError(
+          "{} would stay dense, but other parts of `{}` would not. Quantize all of a stack of "
+          "experts, or none.",
+          layer.name, weight.name);
     }
     if (!layer.bias) return;
     const std::string name = layer.stored_name + ".bias";
@@ -131,12 +179,14 @@ class Completion {
     plan_.dense_output.push_back({name, layer.bias->weight().dtype, {layer.bias->rows()}});
   }
 
-  void add_dense_module(const std::string& name) {
-    if (!quantized_.contains(name)) plan_.dense_modules.push_back(name);
+  void add_dense_module(const std::string& name, const std::string& stored_name) {
+    if (!quantized_.contains(stored_name)) plan_.dense_modules.push_back(name);
   }
 
-  void add_remaining(Log& log) {
+  void add_remaining(const Survey& survey, Log& log) {
     if (!plan_.untied) replaced_.insert(duplicate_head(source_, log));
+    std::set<const StoredWeight*> surveyed;
+    for (const LinearLayer* layer : survey.layers()) surveyed.insert(&layer->weight.weight());
     std::vector<std::string> unused;
     for (const auto& [name, weight] : source_.weights->all()) {
       if (replaced_.contains(&weight)) continue;
@@ -145,7 +195,8 @@ class Completion {
       } else {
         add_copied(weight, name);
       }
-      if (source_.model ? !source_.model->parameters().uses(name) : weight.shape.size() > 2) {
+      if (source_.model ? !source_.model->parameters().uses(name)
+                        : weight.shape.size() > 2 && !surveyed.contains(&weight)) {
         unused.push_back(name);
       }
     }
@@ -160,27 +211,21 @@ class Completion {
     plan_.dense_output.push_back({name, tensor.dtype, tensor.shape});
   }
 
-  // A pattern also takes the spellings that transformers and vLLM give a module once it is loaded.
   QuantizedModel describe(const Survey& survey) {
     for (const LinearLayer* layer : survey.layers()) {
       if (layer->role == Role::kHead && quantized_.contains(layer->stored_name))
         model_.head = layer->stored_name;
     }
     model_.dense_modules = plan_.dense_modules;
-    std::vector<std::string> uncovered = model_.dense_modules;
-    for (const Selector& pattern : survey.spared_patterns) {
-      const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
-      if (std::any_of(quantized_.begin(), quantized_.end(), takes)) continue;
-      model_.dense_patterns.push_back(pattern.text());
-      std::erase_if(uncovered, takes);
-    }
-    std::sort(uncovered.begin(), uncovered.end());
-    model_.dense_rest = uncovered;
-    model_.composite = source_.is_composite();
+    model_.dense_patterns = survey.spared_patterns;
+    model_.names_of = [this](const std::string& module) { return source_.names_of(module); };
+    model_.weightless = source_.architecture.weightless_layers();
     model_.attention = plan_.attention;
     model_.transforms = plan_.transforms;
     return model_;
   }
+
+  [[nodiscard]] bool quantizes_experts() const { return quantizes_experts_; }
 
  private:
   // Whether the job makes a dense copy, which is meant to lose all of the source's quantization.
@@ -188,8 +233,9 @@ class Completion {
     return plan_.sets.empty() && plan_.edits.empty() && plan_.rewritten.empty();
   }
 
-  // A dense tensor that a driver writes.
+  // A dense tensor that is not copied.
   void add_written(const TensorInfo& tensor) {
+    written_.insert(tensor.name);
     const auto part = in_stacks_.find(tensor.name);
     if (part == in_stacks_.end()) {
       replaced_.insert(source_.weights->find(tensor.name));
@@ -230,6 +276,8 @@ class Completion {
   const Source& source_;
   QuantizedModel model_;
   std::set<std::string> quantized_;
+  bool quantizes_experts_ = false;
+  std::set<std::string> written_;
   std::set<const StoredWeight*> replaced_;
   std::set<const StoredWeight*> conv1d_;
   std::map<std::string, Slice> in_stacks_;
@@ -341,22 +389,25 @@ void require_gradients(const DecoderSpec& spec, const std::string& what) {
 void complete_plan(Plan& plan, const Source& source, const Survey& survey, const Dialect* dialect,
                    Log& log) {
   Completion completion(plan, source);
-  const bool always_split =
-      dialect != nullptr && habits_of(source.checkpoint().config()).splits_experts;
+  const std::optional<ExpertLayout> source_layout = completion.lay_out_experts(survey, dialect);
   for (const std::vector<LinearLayer>& set : survey.sets) {
-    for (const LinearLayer& layer : set) completion.add_surveyed(layer, always_split);
+    for (const LinearLayer& layer : set) completion.add_surveyed(layer);
   }
-  for (const std::string& name : survey.spared) completion.add_dense_module(name);
+  for (const std::string& name : survey.spared) completion.add_dense_module(name, name);
   if (!plan.edits.empty()) completion.add_edited(*source.model);
   completion.add_rewritten();
-  completion.add_remaining(log);
+  completion.add_moved_experts();
+  completion.add_remaining(survey, log);
   completion.add_attention(log);
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
 
-  plan.config =
-      with_quantization(source.checkpoint().config(),
-                        dialect != nullptr ? dialect->write(completion.describe(survey)) : Json());
+  Json section = dialect != nullptr ? dialect->write(completion.describe(survey)) : Json();
+  if (dialect == &compressed_tensors_dialect() && dequantizes_on_load(plan, source))
+    section = section.with(kDequantizeKey, true);
+  const bool retypes = completion.quantizes_experts() && dialect == &compressed_tensors_dialect() &&
+                       plan.runtime != RuntimeChoice::kVllm && plan.runtime != RuntimeChoice::kNone;
+  plan.config = config_with_experts(source, section, retypes, source_layout);
   if (!plan.untied) return;
   plan.config = plan.config.with("tie_word_embeddings", false);
   if (const Json text = plan.config["text_config"]; text.is_object())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "burnish/compress.h"
+#include "recipe/expert_layout.h"
 #include "recipe/recipe.h"
 #include "recipe/survey.h"
 
@@ -106,7 +107,7 @@ struct Plan {
   /// Whether blocks have to be loaded as such.
   [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
   [[nodiscard]] int64_t quantized_weights() const;
-  /// All that is written.
+  /// All that is written, as drivers and readers see it.
   [[nodiscard]] std::vector<TensorInfo> output() const;
 
   /// Whether it calibrates or prunes a tower's blocks, like those of the language model.
@@ -126,6 +127,13 @@ struct Plan {
 
   /// The tensors of single experts that a driver writes, and where each belongs in its stack.
   std::map<std::string, Slice> stacked;
+  /// Dense experts that get another layout. `restacked` lists those of its tensors that no driver
+  /// writes, in groups that each fill one expert's part of a stack.
+  std::shared_ptr<const ExpertMoves> moves;
+  std::vector<std::vector<std::string>> restacked;
+  ExpertLayouts dense_experts;
+  bool joins_experts = false;  // The files have the layout of formats/joined_experts.h.
+  RuntimeChoice runtime = RuntimeChoice::kAuto;
 
   std::vector<Sparse> sparse;
   std::vector<std::string> sparse_modules;  // Those, or the ones in marlin-24.

@@ -9,6 +9,7 @@
 #include "algorithms/smoothing.h"
 #include "formats/bitmask.h"
 #include "formats/dialect.h"
+#include "recipe/runtime_target.h"
 #include "training/stage.h"
 
 namespace burnish {
@@ -168,6 +169,7 @@ struct Recipe {
   Edits edits;
   std::vector<Quantization> quantizations;
   std::vector<SparseStorage> storage;
+  RuntimeChoice runtime = RuntimeChoice::kAuto;
 
   // Flags are not taken literally: they spare heads, routers and towers, and may fit a group size.
   bool from_flags = false;

@@ -1,20 +1,24 @@
 #pragma once
 
-// The rules of `burnish check` about runtimes, for a plan.
+// What each runtime makes of a checkpoint. Planning and `burnish check` ask the same rules.
 
+#include "burnish/runtime_support.h"
 #include "recipe/vllm.h"
 
 namespace burnish {
 
-/// Of a plan or a stored checkpoint.
-std::vector<Limit> transformers_limits(const Lineup& lineup);
+/// Those of vLLM are the ones that hold on every GPU.
+std::vector<Limit> limits_of(const Lineup& lineup, RuntimeId runtime);
 
-/// Warns once of each kind of limit that transformers has, or vLLM on any GPU.
-void warn_of_runtime_limits(const Plan& plan, const Source& source, const Survey& survey, Log& log);
+/// The limit that decides what the runtime does. Null if it loads the checkpoint.
+const Limit* worst_of(const std::vector<Limit>& limits);
+RuntimeSupport support_of(RuntimeId runtime, const std::vector<Limit>& limits);
 
-/// Throws InputError, with the nearest scheme, if vLLM would refuse the plan's output on that GPU.
-/// Otherwise notes its kernels. `find_gpu_model` checks the name alone.
-void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log);
+/// Of each runtime, for a stored checkpoint and for a plan's output.
+std::vector<RuntimeSupport> runtime_support(const Source& source);
+std::vector<RuntimeSupport> runtime_support(const Plan& plan, const Source& source);
+/// As reports and `--json` have it.
+Json json_of(const std::vector<RuntimeSupport>& runtimes);
 
 /// The sizes up to 16 among which vLLM can divide the plan's output. Empty if that is not known.
 std::vector<int64_t> tensor_parallel_sizes(const Plan& plan, const Source& source);

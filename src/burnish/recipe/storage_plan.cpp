@@ -177,11 +177,12 @@ class Choice {
   [[nodiscard]] Plan plan_marlin(Log& log) const {
     std::set<std::string> modules;
     for (const LinearLayer* layer : stored_) modules.insert(layer->stored_name);
-    return plan_conversion(source_, &compressed_tensors_dialect(), log, [&](QuantizedLayer& layer) {
-      if (!modules.contains(layer.module)) return;
-      layer.encoding.format = &marlin24_format();
-      layer.dtype = DType::kF16;
-    });
+    return plan_conversion(source_, &compressed_tensors_dialect(), RuntimeChoice::kNone, log,
+                           [&](QuantizedLayer& layer) {
+                             if (!modules.contains(layer.module)) return;
+                             layer.encoding.format = &marlin24_format();
+                             layer.dtype = DType::kF16;
+                           });
   }
 
   const SparseStorage& first_;

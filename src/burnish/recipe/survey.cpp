@@ -3,14 +3,29 @@
 #include <fmt/ranges.h>
 #include <set>
 #include "families/family.h"
+#include "formats/spelling.h"
 #include "recipe/name_rules.h"
 
 namespace burnish {
+namespace {
+
+std::vector<std::string> matrix_modules(const StoredWeights& weights) {
+  std::vector<std::string> modules;
+  for (const auto& [name, weight] : weights.all()) {
+    if (weight.shape.size() == 2) modules.push_back(without_weight(name));
+  }
+  return modules;
+}
+
+}  // namespace
 
 Source::Source(Checkpoint checkpoint)
     : Source(std::make_shared<StoredWeights>(std::move(checkpoint))) {}
 
-Source::Source(std::shared_ptr<const StoredWeights> stored) : weights(std::move(stored)) {
+Source::Source(std::shared_ptr<const StoredWeights> stored)
+    : weights(std::move(stored)),
+      architecture(checkpoint().config(), matrix_modules(*weights)),
+      is_sentence_model(fs::exists(checkpoint().folder() / "modules.json")) {
   weights->flaws().attempt(Flaw::kConfig, kConfigFile, [&] {
     try {
       model.emplace(weights, describe_model(weights->checkpoint()));
@@ -19,6 +34,22 @@ Source::Source(std::shared_ptr<const StoredWeights> stored) : weights(std::move(
     }
   });
   if (weights->flaws().ruinous()) model.reset();
+}
+
+std::vector<std::string> Source::names_of(const std::string& module) const {
+  const std::string stored = model ? model->parameters().stored_name(module) : module;
+  std::vector<std::string> names = {module, stored};
+  const std::optional<LayerFacts> facts = architecture.layer(stored);
+  if (facts) {
+    names.insert(names.end(), facts->vllm_names.begin(), facts->vllm_names.end());
+    if (!facts->transformers_name.empty()) names.push_back(facts->transformers_name);
+  }
+  if (!facts || !facts->is_exact)
+    names.insert(names.end(),
+                 {loaded_name(module, is_composite()), older_name(module, is_composite())});
+  std::ranges::sort(names);
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  return names;
 }
 
 std::vector<const LinearLayer*> Survey::layers() const {
@@ -44,7 +75,7 @@ std::string Survey::unobserved_parts() const {
 }
 
 Survey survey_layers(const Source& source, Log& log) {
-  if (!source.model) return guess_layers(*source.weights, log);
+  if (!source.model) return guess_layers(source, log);
   const Parameters& parameters = source.model->parameters();
   const DecoderSpec& spec = source.model->spec();
   const auto layer_of = [&](const std::string& name, Role role, bool conv1d = false) {
@@ -88,7 +119,7 @@ Survey survey_layers(const Source& source, Log& log) {
     survey.spared_patterns.push_back(usual_pattern(Role::kHead));
   if (!spec.expert_count_key.empty())
     survey.spared_patterns.push_back(usual_pattern(Role::kRouter));
-  spare_unused(*source.model, survey, log);
+  spare_unused(source, survey, log);
   const Selector towers = usual_pattern(Role::kTower);
   if (spec.tower &&
       std::none_of(survey.spared_patterns.begin(), survey.spared_patterns.end(),

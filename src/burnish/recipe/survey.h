@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/log.h"
+#include "formats/architecture.h"
 #include "formats/slice.h"
 #include "nn/model.h"
 
@@ -24,7 +25,13 @@ struct Source {
     return config.contains("vision_config") || config.contains("audio_config");
   }
 
+  /// Every name that the checkpoint or a runtime has for a module.
+  [[nodiscard]] std::vector<std::string> names_of(const std::string& module) const;
+
   std::shared_ptr<const StoredWeights> weights;
+  Architecture architecture;
+  /// It has the modules of sentence-transformers, whose files the steps of a job do not carry.
+  bool is_sentence_model;
   std::optional<Model> model;
   std::string why_no_model;  // A sentence.
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "formats/expert_stacks.h"
+#include "recipe/architecture_limits.h"
 #include "recipe/vllm_division.h"
 
 namespace burnish {
@@ -26,8 +27,9 @@ class Judge {
   }
 
   VllmVerdict run() {
+    verdict_.limits = architecture_limits(lineup_, kVllm);
     judge_config();
-    judge_experts();
+    judge_fused_layers();
     const bool divides = judge_ranks();
     for (const std::vector<QuantizedLayer>& set : lineup_.sets)
       judge(set, divides ? target_.ranks : 1);
@@ -69,14 +71,14 @@ class Judge {
 
   void refuse(std::string_view topic, const std::string& subject, const std::string& reason,
               const std::string& advice, bool convertible = false) {
-    verdict_.limits.push_back({Limit::kVllmRefuses, topic, subject,
+    verdict_.limits.push_back({kVllm, LoadOutcome::kRefuses, topic, subject,
                                fmt::format("vLLM refuses {}: {}.{}", subject, reason, advice),
                                convertible});
   }
 
   void judge_config() {
     const Json& section = lineup_.section;
-    if (lineup_.method != compressed_tensors_dialect().method) return;
+    if (!lineup_.is_compressed_tensors()) return;
     if (!section["sparsity_config"]["targets"].is_empty()) {
       refuse(Limit::kSparse, "sparsity_config", "it has dropped its sparse kernels",
              " Stored dense, the same zeros load, but run no faster.", true);
@@ -97,21 +99,38 @@ class Judge {
     }
   }
 
-  // One fused layer holds all the experts of a block.
-  void judge_experts() {
-    std::map<std::string, std::optional<Encoding>> encodings;
-    for (const std::vector<QuantizedLayer>& set : lineup_.sets) {
-      for (const QuantizedLayer& layer : set) encodings[layer.module] = layer.encoding;
-    }
-    std::map<std::string, std::optional<Encoding>> blocks;
+  // vLLM has one scheme for each of its modules, and one module holds all the experts of a block.
+  void judge_fused_layers() {
+    std::map<std::string, const LinearLayer*> firsts;
     std::set<std::string> mixed;
-    for (const LinearLayer* layer : lineup_.survey.layers()) {
-      if (!is_expert(layer->name)) continue;
-      const std::string block = layer->name.substr(0, layer->name.rfind(".experts")) + ".experts";
-      const std::optional<Encoding>& own = encodings[layer->stored_name];
-      if (blocks.emplace(block, own).first->second != own && mixed.insert(block).second)
-        refuse("mixed", block, "it fuses them all, and they are not stored alike", "");
+    for (const auto* sets : {&lineup_.survey.sets, &lineup_.survey.others}) {
+      for (const std::vector<LinearLayer>& set : *sets) {
+        for (const LinearLayer& layer : set) {
+          const std::string module = module_in_vllm(layer, set);
+          const LinearLayer& first = *firsts.emplace(module, &layer).first->second;
+          const Encoding* one = lineup_.encoding_of(first.stored_name);
+          const Encoding* other = lineup_.encoding_of(layer.stored_name);
+          const bool alike = one == nullptr || other == nullptr ? one == other : *one == *other;
+          if (alike || !mixed.insert(module).second) continue;
+          if (is_expert(layer.name)) {
+            refuse("mixed", module, "it fuses them all, and they are not stored alike", "");
+          } else {
+            refuse(Limit::kFused, layer.name,
+                   fmt::format("it fuses that layer with {}, which is stored in another way",
+                               first.name),
+                   " Give both the same scheme.");
+          }
+        }
+      }
     }
+  }
+
+  [[nodiscard]] std::string module_in_vllm(const LinearLayer& layer,
+                                           const std::vector<LinearLayer>& set) const {
+    if (is_expert(layer.name)) return experts_of(layer.name);
+    const std::optional<LayerFacts> facts = lineup_.source.architecture.layer(layer.stored_name);
+    if (!facts) return set[0].name;
+    return facts->vllm_names.empty() ? layer.name : facts->vllm_names[0];
   }
 
   bool judge_ranks() {
@@ -135,7 +154,7 @@ class Judge {
     if (layer.scheme().has_free_group_size() &&
         std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), size) == 0) {
       verdict_.limits.push_back(
-          {Limit::kVllmSlow, "groups", layer.module,
+          {kVllm, LoadOutcome::kLoads, "groups", layer.module,
            fmt::format("vLLM's fast kernels take groups of 32, 64 or 128, not {}.", size)});
     }
     if (!target_.gpu) return;
@@ -144,7 +163,7 @@ class Judge {
     const std::string way_out = advice(choice, layer.encoding, ranks);
     for (const QuantizedLayer& each : set) {
       verdict_.limits.push_back(
-          {Limit::kVllmSlow, "inputs", each.module,
+          {kVllm, LoadOutcome::kLoads, "inputs", each.module,
            fmt::format("On {}, vLLM runs {} with {}, which has no arithmetic for inputs of "
                        "that type, so the gain is mostly in memory.{}",
                        target_.gpu->name, each.module, choice.kernel, way_out)});

@@ -18,7 +18,7 @@ struct VllmVerdict {
   std::vector<Limit> limits;               // Each names the nearest scheme that would do, if any.
 };
 
-/// By the table of vllm_kernels.h.
+/// By the facts about its architecture, and the table of vllm_kernels.h.
 VllmVerdict judge_for_vllm(const Lineup& lineup, const VllmTarget& target);
 
 /// The sizes up to 16 among which vLLM can divide it. Empty if its heads are not known.

@@ -7,8 +7,7 @@
 
 namespace burnish {
 
-inline constexpr const char* kVllmRelease = "0.36.0";
-inline constexpr const char* kVllmDate = "2026-12-24";
+inline constexpr const char* kVllmDate = "2026-12-24";  // Of the release that `release_of` names.
 
 /// The sizes that its fast integer kernels take, from the largest.
 inline constexpr std::array<int64_t, 3> kUsualGroupSizes = {128, 64, 32};

@@ -19,4 +19,7 @@ std::string report_title(const Json& report);
 std::string report_verdict(const Json& report);
 std::vector<std::pair<std::string, std::string>> report_summary(const Json& report);
 
+/// "loads it", "refuses it", "misreads it" or "unknown", from the status of a RuntimeSupport.
+std::string status_in_words(const std::string& status);
+
 }  // namespace burnish

@@ -30,6 +30,10 @@ std::string indented_code(const std::string& text) {
 
 }  // namespace
 
+std::string status_in_words(const std::string& status) {
+  return status == "unknown" ? status : status + " it";
+}
+
 std::string report_title(const Json& report) {
   const std::string job = report["job"].string();
   std::string what = job == "train" ? "trained" : (job == "check" ? "repaired" : "converted");
@@ -62,6 +66,10 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
     rows.emplace_back("Trained for", count_of(steps, "step"));
   if (const Json codes = report["repaired"]; !codes.is_null())
     rows.emplace_back("Repaired", list_of(codes.strings()));
+  for (const Json& runtime : report["runtimes"].or_else(Json::array({})).items()) {
+    rows.emplace_back(runtime["name"].string() + " " + runtime["release"].string(),
+                      status_in_words(runtime["status"].string()));
+  }
   const Json scores = report["evaluation"];
   if (scores.is_null()) return rows;
   rows.emplace_back("KL from the source", fmt::format("{:.4g}", scores["kl"].number()));
@@ -87,6 +95,10 @@ std::string model_card(const Json& report) {
   for (const auto& [label, value] : report_summary(report))
     card += fmt::format("| {} | {} |\n", label, value);
   card += "\n" + report_verdict(report) + "\n";
+  for (const Json& runtime : report["runtimes"].or_else(Json::array({})).items()) {
+    if (!runtime["reason"].is_null())
+      card += "\n" + markdown_text(runtime["reason"].string()) + "\n";
+  }
   if (const int64_t count = std::ssize(report["warnings"].items()); count > 0)
     card += fmt::format("\nThe run gave {}.\n", count_of(count, "warning"));
   return card + fmt::format("\n`burnish-report.html` has the details. To repeat the run:\n\n{}\n",

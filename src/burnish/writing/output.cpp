@@ -6,6 +6,7 @@
 #include "checkpoint/balance.h"
 #include "checkpoint/model_files.h"
 #include "context/fingerprint.h"
+#include "recipe/runtime_limits.h"
 #include "report/report.h"
 #include "writing/byte_shares.h"
 #include "writing/plan_writer.h"
@@ -143,12 +144,16 @@ void Output::keep(Json::Members identity, const std::function<void()>& work) {
                     });
 }
 
-void Output::publish(const Source& written, const Json& settings, const CommandLine& command,
-                     const Json::Members& findings) {
+std::vector<RuntimeSupport> Output::publish(const Source& written, const Json& settings,
+                                            const CommandLine& command,
+                                            const Json::Members& findings) {
   const std::vector<std::string> warnings = job_.gather_warnings();
   const Checksums checksums = checksums_of_weights(job_, written.checkpoint());
+  Source published = written;
+  published.is_sentence_model = source_.is_sentence_model;
+  std::vector<RuntimeSupport> runtimes = runtime_support(published);
   job_.ranks.wait();
-  if (!folder_) return;
+  if (!folder_) return runtimes;
   Redactor redactor = command.redactor();
   redactor.hide_path(source_.checkpoint().folder());
   if (path_.has_parent_path()) redactor.hide(path_, "OUT");
@@ -156,6 +161,7 @@ void Output::publish(const Source& written, const Json& settings, const CommandL
   members.insert(members.end(), findings.begin(), findings.end());
   members.insert(members.end(),
                  {{"warnings", redactor.redact_strings(Json::texts(warnings))},
+                  {"runtimes", json_of(runtimes)},
                   {"format_version", kReportVersion},
                   {"burnish_version", std::string(version())},
                   {"files_left_out", Json::texts(reportable(side_files_.left_out()))},
@@ -168,6 +174,7 @@ void Output::publish(const Source& written, const Json& settings, const CommandL
   for (const fs::path& folder : foreign_checkpoints()) folder_->checkpoints().discard(folder);
   folder_->stage(written.checkpoint().folder());
   folder_->publish(redact_config(written.checkpoint().config()), {checksums, settings});
+  return runtimes;
 }
 
 // Without an index, vLLM would take a head's own safetensors file for a part of the main weights.

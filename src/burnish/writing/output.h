@@ -1,5 +1,6 @@
 #pragma once
 
+#include "burnish/runtime_support.h"
 #include "checkpoint/output_folder.h"
 #include "checkpoint/side_files.h"
 #include "context/job.h"
@@ -35,9 +36,9 @@ class Output {
   /// others are another job's, and go only if the output may be overwritten.
   void claim_checkpoints(const std::string& prefix) { checkpoint_prefixes_.push_back(prefix); }
   /// Within that: moves the last step's files into place, with a report of the `command` and the
-  /// `findings`. `settings` goes into the manifest.
-  void publish(const Source& written, const Json& settings, const CommandLine& command,
-               const Json::Members& findings);
+  /// `findings`. `settings` goes into the manifest. Returns what each runtime makes of the output.
+  std::vector<RuntimeSupport> publish(const Source& written, const Json& settings,
+                                      const CommandLine& command, const Json::Members& findings);
 
   // On the other ranks, these do nothing.
 

@@ -50,6 +50,20 @@ Pass<Done> rows_pass(Job& job, const Checkpoint& checkpoint, const Plan::Copied&
           }};
 }
 
+// Fills one expert's part of a stack from the source's tensors of these names.
+Pass<Done> restacking_pass(Job& job, const Source& source, const Plan& plan,
+                           const std::vector<std::string>& names, const TensorSink& sink) {
+  const int64_t size = element_count(plan.moves->tensors.at(names[0]).shape) * std::ssize(names);
+  return {1, size, 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+            const TensorSink stack = restacking(job.host, plan.stacked, sink);
+            for (const std::string& name : names) {
+              const Slice& slice = plan.moves->tensors.at(name).source;
+              stack(name, 0, slice.read(job.host, *source.weights, 0, slice.rows()));
+            }
+            return Done{};
+          }};
+}
+
 Tensor matrix_rows(Backend& backend, const Plan::Matrix& matrix, int64_t begin, int64_t end) {
   const Shape shape = {end - begin, matrix.tensor.shape[1]};
   const Tensor identity = ops::zeros(backend, DType::kF32, shape);
@@ -91,6 +105,8 @@ double PlanWriter::cost(const Plan& plan) {
   for (const Plan::Copied& copy : plan.copied) total += pass_cost(element_count(copy.source.shape));
   for (const Plan::Decoded& matrix : plan.decoded)
     total += pass_cost(matrix.source.rows() * matrix.source.columns());
+  for (const std::vector<std::string>& names : plan.restacked)
+    total += pass_cost(element_count(plan.moves->tensors.at(names[0]).shape) * std::ssize(names));
   for (const Plan::Matrix& matrix : plan.matrices)
     total += pass_cost(element_count(matrix.tensor.shape));
   return total;
@@ -100,15 +116,15 @@ TensorSink PlanWriter::begin() {
   job_.log.begin("writing dense tensors");
   Ranks& ranks = job_.ranks;
   const bool makes = ranks.is_first() && job_.journal.state().files.empty();
-  if (makes) writer_.emplace(folder_, plan_.output());
+  const std::vector<TensorInfo> tensors =
+      plan_.joins_experts ? join_experts(plan_.output()) : plan_.output();
+  if (makes) writer_.emplace(folder_, tensors);
   ranks.wait();
-  if (!makes)
-    writer_.emplace(folder_, plan_.output(), CheckpointWriter::kShardBytes, /*joins=*/true);
-  CheckpointWriter& writer = *writer_;
-  job_.journal.watch(writer);
-  TensorSink sink = [&writer](const std::string& name, int64_t offset, const Tensor& part) {
-    writer.write(name, offset, part);
-  };
+  if (!makes) writer_.emplace(folder_, tensors, CheckpointWriter::kShardBytes, /*joins=*/true);
+  joiner_.emplace(plan_.joins_experts ? plan_.output() : std::vector<TensorInfo>(),
+                  std::bind_front(&CheckpointWriter::write, &*writer_));
+  job_.journal.watch(*writer_, [this] { joiner_->flush(); });
+  const TensorSink sink = std::bind_front(&ExpertJoiner::write, &*joiner_);
 
   std::vector<Pass<Done>> passes;
   for (const Plan::Copied& copy : plan_.copied) {
@@ -116,24 +132,26 @@ TensorSink PlanWriter::begin() {
       passes.push_back(rows_pass(job_, source_.checkpoint(), copy, sink));
       continue;
     }
-    passes.push_back(pass_over(
-        job_, source_.checkpoint(), copy.source,
-        [&](int64_t offset, const Tensor& piece) { writer.write(copy.name, offset, piece); }));
+    passes.push_back(
+        pass_over(job_, source_.checkpoint(), copy.source,
+                  [&](int64_t offset, const Tensor& piece) { sink(copy.name, offset, piece); }));
   }
   for (const Plan::Decoded& matrix : plan_.decoded) {
     const Slice& slice = matrix.source;
     passes.push_back(
         {slice.rows(), slice.columns(), slice.slab_unit(), [&](int64_t begin, int64_t end) {
            const Tensor rows = slice.read(job_.host, *source_.weights, begin, end);
-           writer.write(matrix.name, matrix.offset + begin * rows.row_bytes(), rows);
+           sink(matrix.name, matrix.offset + begin * rows.row_bytes(), rows);
            return Done{};
          }});
   }
+  for (const std::vector<std::string>& names : plan_.restacked)
+    passes.push_back(restacking_pass(job_, source_, plan_, names, sink));
   for (const Plan::Matrix& matrix : plan_.matrices) {
     const int64_t size = matrix.tensor.shape[0];
     passes.push_back({size, size, 1, [&](int64_t begin, int64_t end) {
                         const Tensor rows = matrix_rows(job_.host, matrix, begin, end);
-                        writer.write(matrix.tensor.name, begin * rows.row_bytes(), rows);
+                        sink(matrix.tensor.name, begin * rows.row_bytes(), rows);
                         return Done{};
                       }});
   }
@@ -149,6 +167,7 @@ TensorSink PlanWriter::begin() {
 // another machine sees only what has been synced.
 Source PlanWriter::read_back() {
   job_.log.begin("checking the output");
+  joiner_->flush();
   const std::vector<int64_t> counts = job_.ranks.totals(writer_->written());
   if (job_.ranks.count() > 1) writer_->finish(counts);
   job_.ranks.wait();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "context/job.h"
+#include "formats/joined_experts.h"
 #include "recipe/plan.h"
 
 namespace burnish {
@@ -30,6 +31,7 @@ class PlanWriter {
   const Plan& plan_;
   fs::path folder_;
   std::optional<CheckpointWriter> writer_;
+  std::optional<ExpertJoiner> joiner_;
 };
 
 /// What the journal's last finished step wrote.

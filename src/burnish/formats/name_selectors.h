@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace burnish {
+
+/// For each of some lists of module names, returns a few entries for `targets` or `ignore` that
+/// match its names and none of another list's. Runtimes move a model to another prefix as they load
+/// it, so each entry leaves as much of the prefix open as it can. A name that is in two lists
+/// belongs to the first. `#` in a name stands for any index.
+std::vector<std::vector<std::string>> selectors_for(
+    const std::vector<std::vector<std::string>>& lists);
+
+}  // namespace burnish

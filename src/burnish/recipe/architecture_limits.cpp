@@ -1,0 +1,224 @@
+#include "recipe/architecture_limits.h"
+
+#include <algorithm>
+
+#include "formats/load_guard.h"
+#include "recipe/dequantizing.h"
+#include "recipe/target_lists.h"
+
+namespace burnish {
+namespace {
+
+class ArchitectureJudge {
+ public:
+  ArchitectureJudge(const Lineup& lineup, RuntimeId runtime)
+      : lineup_(lineup),
+        architecture_(lineup.source.architecture),
+        runtime_(runtime),
+        dequantizes_(runtime == kTransformers && lineup.dequantizes()) {}
+
+  std::vector<Limit> run() {
+    if (has_guard(lineup_.section, runtime_)) {
+      add(LoadOutcome::kRefuses, Limit::kGuard, guard_key(runtime_), "this checkpoint",
+          fmt::format("it would run wrong weights, so `{}` in the config makes it stop",
+                      guard_key(runtime_)));
+    } else if (judge_dense_model()) {
+      judge_layers();
+      judge_experts();
+      if (lineup_.is_compressed_tensors() && architecture_.is_verified(runtime_) && !dequantizes_)
+        judge_lists();
+    }
+    return std::move(limits_);
+  }
+
+ private:
+  void add(LoadOutcome outcome, std::string_view topic, const std::string& subject,
+           const std::string& what, const std::string& reason, bool convertible = false) {
+    if (outcome == LoadOutcome::kLoads) return;
+    limits_.push_back({runtime_, outcome, topic, subject,
+                       fmt::format("{} {}: {}.", what_it_does(runtime_, outcome), what, reason),
+                       convertible});
+  }
+
+  // Only what goes beyond an unknown architecture is worth saying.
+  void add_unknown(std::string_view topic, const std::string& subject, const std::string& reason) {
+    if (architecture_.is_verified(runtime_))
+      add(LoadOutcome::kUnknown, topic, subject, "this checkpoint", reason);
+  }
+
+  [[nodiscard]] std::string model() const {
+    const std::string& name = architecture_.class_name();
+    return name.empty() ? fmt::format("a \"{}\" model", lineup_.source.model_type()) : name;
+  }
+
+  // Returns whether the runtime may load the model at all.
+  bool judge_dense_model() {
+    LoadOutcome outcome = LoadOutcome::kUnknown;
+    std::string reason = architecture_.class_name().empty()
+                             ? "the config names no `architectures`"
+                             : "this architecture has not been tried in it";
+    if (runtime_ == kVllm && architecture_.was_dropped_by_vllm()) {
+      outcome = LoadOutcome::kRefuses;
+      reason = "it has dropped this architecture";
+    } else if (architecture_.is_verified(runtime_)) {
+      outcome = architecture_.failures().outcome(runtime_, kDenseStorage);
+      reason = outcome == LoadOutcome::kUnknown ? "it could not be tried without a GPU"
+                                                : "it does not load the dense model either";
+    }
+    add(outcome, Limit::kSource, kConfigFile, model(), reason);
+    return outcome <= LoadOutcome::kUnknown;
+  }
+
+  void judge_layers() {
+    for (const LinearLayer* layer : lineup_.survey.layers()) {
+      const std::string& module = layer->stored_name;
+      if (is_later_expert(module) || layer->role == Role::kDraft) continue;
+      const std::optional<LayerFacts> facts = architecture_.layer(module);
+      const Encoding* encoding = lineup_.encoding_of(module);
+      if (facts && facts->kind == LayerFacts::kMtp) continue;
+      const bool matters = encoding != nullptr || layer->role == Role::kLinear;
+      if (matters && !(facts && facts->is_exact)) {
+        add_unknown("unknown layer", module,
+                    fmt::format("the {} that was tried has no layer like {}", model(), module));
+      }
+      if (encoding != nullptr) judge_layer(module, *encoding, facts);
+    }
+    if (!lineup_.method.empty() && !lineup_.is_compressed_tensors() && !is_tried_dialect()) {
+      add_unknown("unknown storage", kConfigFile,
+                  fmt::format("`quant_method: {}` has not been tried in it", lineup_.method));
+    }
+  }
+
+  // transformers needs other packages for AWQ and GPTQ.
+  [[nodiscard]] bool is_tried_dialect() const {
+    return runtime_ == kVllm &&
+           (lineup_.method == awq_dialect().method || lineup_.method == gptq_dialect().method);
+  }
+
+  void judge_layer(const std::string& module, const Encoding& encoding,
+                   const std::optional<LayerFacts>& facts) {
+    if (!lineup_.is_compressed_tensors() && !is_tried_dialect()) return;
+    const std::string_view storage = storage_kind(encoding, lineup_.method);
+    const std::string scheme = encoding.description();
+    const LoadOutcome whole =
+        dequantizes_ ? LoadOutcome::kLoads : architecture_.failures().outcome(runtime_, storage);
+    if (storage.empty() || whole == LoadOutcome::kUnknown ||
+        (dequantizes_ && !architecture_.can_dequantize(storage))) {
+      return add_unknown("unknown storage", module,
+                         fmt::format("{} has not been tried in {}", scheme, model()));
+    }
+    if (whole != LoadOutcome::kLoads) {
+      return add(whole, "storage", module, model(),
+                 fmt::format("its loader for this architecture fails on {}", scheme));
+    }
+    if (!facts) return;
+    const bool of_experts = is_expert(module);
+    const std::string advice =
+        of_experts
+            ? fmt::format(
+                  "its loader for {} does not take experts as {}. Choose another "
+                  "scheme, or leave the experts dense with --ignore 're:.*experts'",
+                  model(), scheme)
+            : fmt::format("its loader for {} does not take that layer as {}", model(), scheme);
+    const LoadOutcome outcome = layer_outcome(module, *facts, runtime_, storage, dequantizes_);
+    if (outcome == LoadOutcome::kUnknown) {
+      return add_unknown("unknown storage", module,
+                         fmt::format("{} has not been tried as {}", module, scheme));
+    }
+    const std::string subject = of_experts ? experts_of(module) : module;
+    add(outcome, of_experts ? "quantized experts" : "quantized layer", subject, subject, advice);
+    if (of_experts && outcome == LoadOutcome::kLoads) judge_quantized_layout(subject);
+  }
+
+  // The facts about quantized experts hold for the layout that Burnish writes.
+  void judge_quantized_layout(const std::string& experts) {
+    const ExpertFacts& facts = architecture_.experts();
+    const bool joined = facts.joined && lineup_.is_compressed_tensors();
+    if (runtime_ == kVllm && joined != lineup_.joined_experts) {
+      add(LoadOutcome::kMisreads, "expert layout", experts, experts,
+          fmt::format("its loader for {} wants quantized experts under other names", model()),
+          true);
+    }
+    if (runtime_ == kTransformers && !facts.text_type.empty() &&
+        !text_config_of(lineup_.config)["model_type"].equals(facts.text_type)) {
+      add(LoadOutcome::kMisreads, "expert layout", experts, experts,
+          fmt::format("it stacks quantized experts only if `text_config` has the model type \"{}\"",
+                      facts.text_type),
+          true);
+    }
+  }
+
+  void judge_experts() {
+    const std::string_view storage =
+        storage_beside_experts(lineup_.sets.empty() ? nullptr : &lineup_.sets[0][0].encoding);
+    for (const auto& [experts, layout] : lineup_.dense_experts) {
+      const LoadOutcome outcome = dense_layout_outcome(architecture_, layout, runtime_, storage);
+      if (outcome == LoadOutcome::kUnknown) {
+        add_unknown("unknown layout", experts, "its layout of experts has not been tried");
+      } else if (lineup_.method.empty() || lineup_.is_compressed_tensors()) {
+        add(outcome, "dense experts", experts, experts,
+            fmt::format("its loader for {} does not take dense experts {}{}", model(),
+                        layout.stacks.empty() ? "one by one" : "in such stacks",
+                        storage == kDenseStorage ? "" : " beside quantized layers"),
+            true);
+      }
+    }
+    // With no rule of its own for an architecture, transformers leaves its stacks random.
+    const Json stacks = lineup_.section[kSourceExperts]["stacks"];
+    if (runtime_ == kTransformers && architecture_.experts().dense_layouts.empty() &&
+        !stacks.is_empty()) {
+      add(LoadOutcome::kMisreads, "quantized experts", kConfigFile, "this checkpoint, most likely",
+          "it keeps experts in stacks, and is not known to stack this architecture's quantized "
+          "ones");
+    }
+  }
+
+  void judge_lists() {
+    const TargetLists lists(lineup_.section, architecture_);
+    const auto judge = [&](const std::string& module, Role role) {
+      const std::optional<LayerFacts> facts = architecture_.layer(module);
+      if (!facts || !facts->is_exact || facts->kind == LayerFacts::kMtp) return;
+      const Encoding* stored = lineup_.encoding_of(module);
+      const TargetLists::Reading reading = lists.read(runtime_, module, *facts, role, stored);
+      if (reading == TargetLists::kAgrees) return;
+      const std::string& name = runtime_ == kVllm ? facts->vllm_names[0] : facts->transformers_name;
+      add(reading == TargetLists::kDiffers ? LoadOutcome::kMisreads : LoadOutcome::kUnknown,
+          Limit::kLists, module, module,
+          fmt::format("it calls that layer {}, and by that name `targets` and `ignore` do not say "
+                      "that it is {}",
+                      name, stored != nullptr ? stored->description() : "dense"),
+          true);
+    };
+    for (const LinearLayer* layer : lineup_.survey.layers()) {
+      if (!is_later_expert(layer->stored_name)) judge(layer->stored_name, layer->role);
+    }
+  }
+
+  const Lineup& lineup_;
+  const Architecture& architecture_;
+  RuntimeId runtime_;
+  bool dequantizes_;  // Then it goes by the tensors, and not by `targets` and `ignore`.
+  std::vector<Limit> limits_;
+};
+
+}  // namespace
+
+std::string_view storage_kind(const Encoding& encoding, std::string_view method) {
+  if (method == awq_dialect().method || method == gptq_dialect().method) return method;
+  if (method != compressed_tensors_dialect().method) return "";
+  const Format* format = encoding.format;
+  const Scheme& weights = encoding.weights;
+  if (format == &nvfp4_format()) return "nvfp4";
+  if (format == &mxfp4_format() || format == &mxfp6_format()) return "mxfp4";
+  if (format == &mxfp8_format()) return "mxfp8";
+  if (format->name == pack_quantized_format().name)
+    return weights.grid.symmetric ? "packed" : "asymmetric";
+  if (format == &marlin24_format()) return "";
+  return weights.grid.floating ? "fp8" : "int8";
+}
+
+std::vector<Limit> architecture_limits(const Lineup& lineup, RuntimeId runtime) {
+  return ArchitectureJudge(lineup, runtime).run();
+}
+
+}  // namespace burnish

@@ -1,0 +1,163 @@
+#include "recipe/transformers.h"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/sparsity_config.h"
+#include "recipe/architecture_limits.h"
+#include "recipe/dequantizing.h"
+
+namespace burnish {
+namespace {
+
+// These rules hold for every architecture. Each gives a clause that says what is wrong, or nothing.
+
+std::string ragged_blocks(const Lineup& /*lineup*/, const QuantizedLayer& layer) {
+  const Scheme& scheme = layer.scheme();
+  if (scheme.strategy != Strategy::kBlock) return "";
+  const Shape parts = layer.parts();
+  const bool whole = layer.rows % scheme.block_rows == 0 && layer.columns % scheme.group_size == 0;
+  if (whole && (parts[1] > 1 || parts[0] == 1)) return "";
+  return fmt::format(
+      "compressed-tensors guesses the blocks of {}, [{}, {}], from the shape of its scales",
+      layer.module, layer.rows, layer.columns);
+}
+
+std::string ragged_inputs(const Lineup& /*lineup*/, const QuantizedLayer& layer) {
+  const auto& inputs = layer.encoding.inputs;
+  if (!inputs || inputs->divides(layer.columns)) return "";
+  return fmt::format("the {} inputs of {} do not split into {}", layer.columns, layer.module,
+                     inputs->granularity());
+}
+
+std::string packed_embedding(const Lineup& /*lineup*/, const QuantizedLayer& layer) {
+  if (!layer.is_embedding() || !layer.format().name.ends_with("pack-quantized")) return "";
+  return fmt::format("the embedding {} is packed", layer.module);
+}
+
+std::string old_layout(const Lineup& /*lineup*/, const QuantizedLayer& layer) {
+  if (layer.encoding.format != &padded_pack_quantized_format()) return "";
+  return fmt::format("the words of {} are padded, as before compressed-tensors 0.18", layer.module);
+}
+
+std::string dropped_layout(const Lineup& /*lineup*/, const QuantizedLayer& layer) {
+  if (layer.encoding.format != &marlin24_format() && !layer.scattered) return "";
+  return fmt::format("compressed-tensors has dropped {}", layer.scattered ? "g_idx" : "marlin-24");
+}
+
+// transformers decodes these itself, as it puts them into a stack.
+bool is_stacked_on_load(const Lineup& lineup, const QuantizedLayer& layer) {
+  if (!is_expert(layer.module)) return false;
+  const std::optional<LayerFacts> facts = lineup.source.architecture.layer(layer.module);
+  return !facts || facts->kind == LayerFacts::kStacked;
+}
+
+// The facts about an architecture cover its experts' formats, but not the shapes of their scales.
+std::string unusual_experts(const Lineup& lineup, const QuantizedLayer& layer) {
+  if (!is_stacked_on_load(lineup, layer)) return "";
+  const std::string_view storage = storage_kind(layer.encoding, lineup.method);
+  const bool fails = storage == "fp8"
+                         ? layer.scheme().group_size > 0
+                         : storage != "packed" && !lineup.source.architecture.layer(layer.module);
+  if (!fails) return "";
+  return fmt::format("it decodes experts from FP8_DYNAMIC, W4A16 and their like, but not from {}",
+                     layer.scheme().description());
+}
+
+std::string skipped_inputs(const Lineup& lineup, const QuantizedLayer& layer) {
+  if (!layer.encoding.inputs) return "";
+  if (lineup.dequantizes())
+    return "it decodes the weights as it loads them, and does not quantize activations";
+  return is_stacked_on_load(lineup, layer) ? "it does not quantize the activations of experts" : "";
+}
+
+std::string mixed_schemes(const Lineup& lineup) {
+  const auto differs = [&](const auto& set) {
+    return set[0].encoding != lineup.sets[0][0].encoding;
+  };
+  if (!lineup.dequantizes() || std::ranges::none_of(lineup.sets, differs)) return "";
+  return fmt::format("with `{}`, it decodes all layers by one scheme", kDequantizeKey);
+}
+
+std::string mixed_experts(const Lineup& lineup) {
+  const Encoding* first = nullptr;
+  for (const std::vector<QuantizedLayer>& set : lineup.sets) {
+    if (!is_expert(set[0].module)) continue;
+    if (first == nullptr) first = &set[0].encoding;
+    if (set[0].encoding != *first && is_stacked_on_load(lineup, set[0]))
+      return "it decodes all experts by one scheme";
+  }
+  return "";
+}
+
+std::string rotations(const Lineup& lineup) {
+  return lineup.rotates ? "it ignores the rotations that run with the model" : "";
+}
+
+std::string cache_alone(const Lineup& lineup) {
+  const bool alone = lineup.sets.empty() && lineup.attention && !lineup.attention->covers(kQueries);
+  return alone ? "only its KV cache is quantized" : "";
+}
+
+std::string bitmasks(const Lineup& lineup) {
+  return read_sparse_format(lineup.section) != nullptr ? "it no longer reads bitmask formats" : "";
+}
+
+template <typename Reason>
+struct TransformersRule {
+  std::string_view topic;
+  LoadOutcome outcome;
+  Reason* reason;
+};
+
+using ModelRule = TransformersRule<std::string(const Lineup&)>;
+using LayerRule = TransformersRule<std::string(const Lineup&, const QuantizedLayer&)>;
+
+constexpr auto kModelRules =
+    std::to_array<ModelRule>({{"mixed experts", LoadOutcome::kMisreads, mixed_experts},
+                              {"mixed schemes", LoadOutcome::kMisreads, mixed_schemes},
+                              {"rotations", LoadOutcome::kMisreads, rotations},
+                              {"cache alone", LoadOutcome::kRefuses, cache_alone},
+                              {"bitmasks", LoadOutcome::kMisreads, bitmasks}});
+constexpr auto kLayerRules =
+    std::to_array<LayerRule>({{"ragged blocks", LoadOutcome::kMisreads, ragged_blocks},
+                              {"ragged inputs", LoadOutcome::kRefuses, ragged_inputs},
+                              {"packed embedding", LoadOutcome::kRefuses, packed_embedding},
+                              {Limit::kPadded, LoadOutcome::kMisreads, old_layout},
+                              {Limit::kScattered, LoadOutcome::kRefuses, dropped_layout},
+                              {"unusual experts", LoadOutcome::kMisreads, unusual_experts},
+                              {"skipped inputs", LoadOutcome::kLoads, skipped_inputs}});
+
+}  // namespace
+
+std::vector<Limit> transformers_limits(const Lineup& lineup) {
+  std::vector<Limit> limits = architecture_limits(lineup, kTransformers);
+  // Other tools' layouts have loaders of their own.
+  if (!lineup.is_compressed_tensors()) return limits;
+  const auto add = [&](const auto& rule, const std::string& subject, const std::string& reason) {
+    if (reason.empty()) return;
+    const std::string start = rule.outcome == LoadOutcome::kLoads
+                                  ? "transformers gives slightly other results than `burnish eval`"
+                                  : what_it_does(kTransformers, rule.outcome) + " this checkpoint";
+    limits.push_back(
+        {kTransformers, rule.outcome, rule.topic, subject, fmt::format("{}: {}.", start, reason)});
+  };
+  for (const ModelRule& rule : kModelRules) add(rule, kConfigFile, rule.reason(lineup));
+  for (const LayerRule& rule : kLayerRules) {
+    for (const std::vector<QuantizedLayer>& set : lineup.sets) {
+      for (const QuantizedLayer& layer : set) {
+        if (!is_later_expert(layer.module)) add(rule, layer.module, rule.reason(lineup, layer));
+      }
+    }
+  }
+  if (!lineup.sets.empty() && !lineup.dequantizes() && bypasses_decoding_hook(lineup.source)) {
+    limits.push_back(
+        {kTransformers, LoadOutcome::kLoads, Limit::kUsage, kConfigFile,
+         "In transformers, run `model.hf_quantizer.compressor.decompress_model(model)` once before "
+         "calls such as `generate` and `encode`. In sentence-transformers, that `model` is the "
+         "attribute `transformers_model`."});
+  }
+  return limits;
+}
+
+}  // namespace burnish
