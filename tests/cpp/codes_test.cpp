@@ -146,6 +146,21 @@ TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
   }
 }
 
+TEST_P(Codes, SubnormalNvfp4ScalesAreRaisedOnlyOnRequest) {
+  const Grid grid{4, true, true, Scaling::kNested};
+  constexpr int kGroups = 70;
+  const auto covering_byte = [](int group) { return static_cast<uint8_t>(1 + group % 12); };
+  const Tensor x(DType::kF32, {1, int64_t{kGroups} * 16});
+  for (int j = 0; j < x.columns(); ++j)
+    x.row<float>(0)[j] = 6 * kE4M3.from_bits(covering_byte(j / 16));
+  const Tensor kept = ops::cover_ranges(*backend_, x, grid, {1, 16}).scales.host();
+  const Tensor raised = ops::cover_ranges(*backend_, x, grid, {1, 16}, 1, 0x1p-6F).scales.host();
+  for (int group = 0; group < kGroups; ++group) {
+    EXPECT_EQ(kept.row<uint8_t>(0)[group], covering_byte(group));
+    EXPECT_EQ(raised.row<uint8_t>(0)[group], std::max<uint8_t>(covering_byte(group), 8));
+  }
+}
+
 // The same numbers in F32, where no scale underflows or overflows, show what the grid can do.
 TEST_P(Codes, TinyAndHugeF16WeightsAreRoundedAboutAsWellAsInF32) {
   const Tensor normal = random_normal({4, 1024}, 5);

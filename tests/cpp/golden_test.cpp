@@ -126,6 +126,22 @@ class Golden : public BackendTest {
     return own;
   }
 
+  // Burnish also raises subnormal NVFP4 scales to the smallest normal number, whose byte is 8.
+  static Placements except_subnormals(Placements own, const Placements& recorded) {
+    if (own.grid.scaling != Scaling::kNested || own.global_scale != recorded.global_scale)
+      return own;
+    own.scales = own.scales.host();
+    const Tensor theirs = recorded.scales.host();
+    for (int64_t band = 0; band < theirs.rows(); ++band) {
+      for (int64_t group = 0; group < theirs.columns(); ++group) {
+        const uint8_t bits = theirs.row<uint8_t>(band)[group];
+        if (bits >= 8) continue;
+        EXPECT_EQ(std::exchange(own.scales.row<uint8_t>(band)[group], bits), 8);
+      }
+    }
+    return own;
+  }
+
   // Sorted by group, a layer with scattered groups is an ordinary one.
   void expect_scattered(const Tensor& input, const Scheme& scheme, const PackedWeight& stored) {
     const int32_t* groups = stored.placements.column_groups.row<int32_t>(0);
@@ -170,8 +186,9 @@ TEST_P(Golden, WeightsAreQuantizedStoredAndDecodedAsByCompressedTensors) {
           expect_scattered(inputs[i], encoding.weights, std::get<PackedWeight>(stored));
         } else {
           QuantizedWeight result = rtn(inputs, encoding.weights)[i];
-          result.placements = except_f16_faults(
-              result.placements, std::get<PackedWeight>(stored).placements, inputs[i]);
+          const Placements& recorded = std::get<PackedWeight>(stored).placements;
+          result.placements = except_f16_faults(except_subnormals(result.placements, recorded),
+                                                recorded, inputs[i]);
           EXPECT_GE(expect_stored(layer, result, vector.tensors), 2);
         }
       }

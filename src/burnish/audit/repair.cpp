@@ -21,16 +21,41 @@ void set_scalar(StoredWeights& weights, const std::string& name, float value) {
                 });
 }
 
-// The factor is below one, so no scale overflows. None becomes zero either.
-void shrink_scales(StoredWeights& weights, const Checkpoint& original, const std::string& name,
+// Multiplies an NVFP4 layer's group scales by a factor below one. A scale that would become
+// subnormal stays at the smallest normal number, and its group's codes shrink instead.
+void shrink_scales(StoredWeights& weights, const Checkpoint& original, const QuantizedLayer& layer,
                    float factor) {
-  std::array<std::byte, 256> table{};
-  for (uint8_t bits = 1; bits < 0x7f; ++bits)
-    table[bits] = std::byte{std::max<uint8_t>(kE4M3.to_bits(kE4M3.from_bits(bits) * factor), 1)};
-  weights.amend(name, [&original, name, table](const TensorStore& /*store*/, int64_t offset,
-                                               std::span<std::byte> bytes) {
-    original.read(name, offset, bytes);
-    for (std::byte& scale : bytes) scale = table[std::to_integer<size_t>(scale)];
+  using ByteMap = std::array<std::byte, 256>;
+  constexpr int64_t kBytesPerGroup = 8;
+  ByteMap new_scales{};
+  std::vector<ByteMap> new_codes(new_scales.size());  // For each old scale.
+  for (uint8_t bits = 1; bits < 0x7f; ++bits) {
+    const float wanted = kE4M3.from_bits(bits) * factor;
+    new_scales[bits] = std::byte{kE4M3.to_bits(std::max(wanted, Grid::kMinNestedWeightScale))};
+    const float rest = std::min(wanted / Grid::kMinNestedWeightScale, 1.0F);
+    const auto shrink = [&](int code) { return kE2M1.to_bits(kE2M1.from_bits(code) * rest); };
+    for (int pair = 0; pair < 256; ++pair)
+      new_codes[bits][pair] = static_cast<std::byte>(shrink(pair >> 4) << 4 | shrink(pair & 15));
+  }
+  const std::string scales = layer.tensor(Holds::kScales).name;
+  const std::string codes = layer.tensor(Holds::kCodes).name;
+  weights.amend(scales,
+                [&original, scales, new_scales](const TensorStore& /*store*/, int64_t offset,
+                                                std::span<std::byte> bytes) {
+                  original.read(scales, offset, bytes);
+                  for (std::byte& scale : bytes) scale = new_scales[std::to_integer<size_t>(scale)];
+                });
+  weights.amend(codes, [&original, scales, codes, new_codes = std::move(new_codes)](
+                           const TensorStore& /*store*/, int64_t offset,
+                           std::span<std::byte> bytes) {
+    original.read(codes, offset, bytes);
+    const int64_t first = offset / kBytesPerGroup;
+    std::vector<std::byte> old_scales(ceil_div(offset + std::ssize(bytes), kBytesPerGroup) - first);
+    original.read(scales, first, old_scales);
+    for (int64_t i = 0; i < std::ssize(bytes); ++i) {
+      const std::byte scale = old_scales[(offset + i) / kBytesPerGroup - first];
+      bytes[i] = new_codes[std::to_integer<size_t>(scale)][std::to_integer<size_t>(bytes[i])];
+    }
   });
 }
 
@@ -85,8 +110,7 @@ std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged, con
         if (of_inputs) continue;
         const QuantizedLayer& layer = *layers[i];
         const auto [low, high] = std::minmax(scales[i], scales[widest]);
-        shrink_scales(*weights, damaged.checkpoint(), layer.tensor(Holds::kScales).name,
-                      low / high);
+        shrink_scales(*weights, damaged.checkpoint(), layer, low / high);
         rescaled_.push_back(layer.name("weight"));
       }
     }

@@ -102,6 +102,7 @@ inline constexpr Rule kTiedHeadRepeated = note("tied-head-repeated", Repair::kDr
 // Values.
 inline constexpr Rule kNonFinite = ruin("non-finite");
 inline constexpr Rule kBadScale = ruin("bad-scale");
+inline constexpr Rule kSubnormalScale = warning("subnormal-scale");
 inline constexpr Rule kBadCodes = ruin("bad-codes");
 inline constexpr Rule kUnwritten = ruin("unwritten");
 inline constexpr Rule kSparsity = fault("sparsity", Repair::kExpand);

@@ -235,14 +235,15 @@ Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
 }
 
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
-                        float global_scale) {
+                        float global_scale, float min_nested_scale) {
   BURNISH_ASSERT(is_weight_type(x.dtype()));
   const Shape parts = part.count_in(x.rows(), x.columns());
   Placements out{.grid = grid,
                  .part = part,
                  .scales = backend.empty(grid.scale_type(x.dtype()), parts),
                  .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
-                 .global_scale = global_scale};
+                 .global_scale = global_scale,
+                 .min_nested_scale = min_nested_scale};
   backend.cover_ranges(x, out);
   return out;
 }
@@ -259,8 +260,9 @@ Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
 }
 
 Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent part,
-                       float global_scale) {
-  Placements placements = cover_ranges(backend, ranges, grid, {1, 2}, global_scale);
+                       float global_scale, float min_nested_scale) {
+  Placements placements =
+      cover_ranges(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
   placements.part = part;
   return placements;
 }

@@ -55,13 +55,13 @@ Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
 
 /// Min-max placements.
 Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
-                        float global_scale = 1);
+                        float global_scale = 1, float min_nested_scale = 0);
 /// A nested grid is searched with plain scales, as in llm-compressor.
 Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
                      const RangeSearch& search, std::span<const float> importance);
 /// The placements that cover such ranges.
 Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent part,
-                       float global_scale = 1);
+                       float global_scale = 1, float min_nested_scale = 0);
 /// Rounds each value to its nearest code, or to what that code stands for.
 Tensor encode(Backend& backend, const Tensor& x, const Placements& placements);
 Tensor snap(Backend& backend, const Tensor& x, const Placements& placements);

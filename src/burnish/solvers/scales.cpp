@@ -8,7 +8,8 @@ Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sch
   const Range range = whole ? *whole : backend.range(weight);
   if (scheme.strategy != Strategy::kTensor) {
     return ops::cover_ranges(backend, weight, scheme.grid, scheme.part(),
-                             scheme.grid.global_scale(range, weight.dtype()));
+                             scheme.grid.global_scale(range, weight.dtype()),
+                             Grid::kMinNestedWeightScale);
   }
   return ops::cover_found(backend, ends_of(range, weight.dtype()), scheme.grid, scheme.part());
 }
@@ -39,7 +40,8 @@ std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& 
   for (size_t i = 0; i < weights.size(); ++i) {
     const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
     result.push_back(observer.search
-                         ? ops::cover_found(backend, found[i], scheme.grid, scheme.part(), global)
+                         ? ops::cover_found(backend, found[i], scheme.grid, scheme.part(), global,
+                                            Grid::kMinNestedWeightScale)
                          : fit_min_max(backend, weights[i], scheme, wholes[i]));
   }
   return result;

@@ -35,7 +35,8 @@ struct Clipping {
   /// scale takes the sign that puts the far end there.
   [[nodiscard]] BURNISH_SHARED Placement stored(Clips clips) const {
     const Range clipped{range.low * clips.low, range.high * clips.high};
-    if (grid.floating || !grid.symmetric) return grid.cover(clipped, dtype, global_scale);
+    if (grid.floating || !grid.symmetric)
+      return grid.cover(clipped, dtype, global_scale, Grid::kMinNestedWeightScale);
     const float scale =
         round_scale(dtype, (low_leads(clips) ? clipped.low : clipped.high) / grid.min());
     return {scale == 0 ? epsilon_of(dtype) : scale};

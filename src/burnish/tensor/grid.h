@@ -57,6 +57,9 @@ enum class Scaling : uint8_t {
 struct Grid {
   /// Stands in for a nested scale that rounds to zero.
   static constexpr float kZeroNestedScale = 0.125;
+  /// The smallest NVFP4 scale that weights get: E4M3's smallest normal number. vLLM's Marlin kernel
+  /// reads the subnormal ones as zero. Activations may have them.
+  static constexpr float kMinNestedWeightScale = 0x1p-6F;
 
   int bits = 8;
   bool symmetric = true;  // Otherwise there are zero points, which only integers have.
@@ -94,13 +97,14 @@ struct Grid {
   }
 
   /// Covers `range`. The scale is positive, and as it is stored: not divided by the global one.
-  [[nodiscard]] BURNISH_SHARED Placement cover(Range range, DType dtype,
-                                               float global_scale = 1) const {
+  /// A nested scale is at least `min_nested_scale`.
+  [[nodiscard]] BURNISH_SHARED Placement cover(Range range, DType dtype, float global_scale = 1,
+                                               float min_nested_scale = 0) const {
     if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
     Placement placement{round_scale(dtype, range.magnitude() / half_width())};
     if (scaling == Scaling::kNested) {
       const float nested = kE4M3.round(global_scale * placement.scale);
-      return {nested == 0 ? kZeroNestedScale : nested};
+      return {nested == 0 ? kZeroNestedScale : greater(nested, min_nested_scale)};
     }
     if (!symmetric) {
       float width = round_to(dtype, range.high - range.low);

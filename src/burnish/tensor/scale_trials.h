@@ -12,7 +12,6 @@ namespace burnish {
 /// stored in before it is tried, and values are divided by it in float32.
 struct ScaleTrials {
   static constexpr int kMaxCount = 32;
-  static constexpr float kLeastNested = 0x1p-9F;
 
   Grid grid;
   DType dtype = DType::kF32;  // Of the layer.
@@ -47,7 +46,8 @@ struct ScaleTrials {
   [[nodiscard]] BURNISH_SHARED Placement stored(Range range, int trial) const {
     const float wanted = base(range) * factors[trial];
     if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
-    if (grid.scaling == Scaling::kNested) return {greater(kE4M3.round(wanted), kLeastNested)};
+    if (grid.scaling == Scaling::kNested)
+      return {greater(kE4M3.round(wanted), Grid::kMinNestedWeightScale)};
     const float scale = round_scale(dtype, wanted);
     if (grid.symmetric) return {scale};
     const float below = std::floor(-0.5F - (range.low + range.high) / 2 / scale);

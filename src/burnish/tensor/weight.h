@@ -47,6 +47,7 @@ struct Placements {
   Tensor column_groups;  // I32 [columns], if a group's columns are scattered over the row.
   /// F32 [rows, 2^bits]: instead of a grid and scales, what each field of a row stands for.
   Tensor table;
+  float min_nested_scale = 0;  // `cover` gives no NVFP4 group a smaller scale.
 
   [[nodiscard]] int64_t groups() const { return scales.columns(); }
 
@@ -69,7 +70,7 @@ struct Placements {
   /// Makes one part's grid cover a range of values of type `dtype`.
   void cover(int64_t band, int64_t group, Range range, DType dtype) const {
     grid.store(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
-               grid.cover(range, dtype, global_scale));
+               grid.cover(range, dtype, global_scale, min_nested_scale));
   }
 };
 

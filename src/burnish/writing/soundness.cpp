@@ -34,6 +34,7 @@ struct Contents {
   Range range;  // Of scales, and of codes that do not fill their bytes.
   int64_t zeros = 0;
   int64_t negatives = 0;
+  int64_t subnormals = 0;  // Among NVFP4's group scales.
 
   Contents& operator+=(const Contents& other) {
     if (unreadable.empty()) unreadable = other.unreadable;
@@ -43,6 +44,7 @@ struct Contents {
     range += other.range;
     zeros += other.zeros;
     negatives += other.negatives;
+    subnormals += other.subnormals;
     return *this;
   }
 };
@@ -130,6 +132,10 @@ void look_at_scales(Backend& backend, const Tensor& scales, Contents& contents) 
   contents.zeros = count - ops::count_nonzeros(backend, scales);
   for (int64_t i = 0; contents.range.low < 0 && i < count; ++i)
     contents.negatives += load_float(scales.dtype(), scales.row(0), i) < 0 ? 1 : 0;
+  if (!nested) return;
+  const uint8_t min_normal = kE4M3.to_bits(Grid::kMinNestedWeightScale);
+  for (const uint8_t bits : std::span(scales.row<uint8_t>(0), count))
+    contents.subnormals += bits != 0 && bits < min_normal ? 1 : 0;
 }
 
 void look_at_codes(Backend& backend, const Subject& subject, const Tensor& codes,
@@ -270,6 +276,13 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
                  "{} has values from {} to {}, although the config says {} bits. Check that it "
                  "belongs to these weights.",
                  place, range.low, range.high, grid.bits);
+  }
+  if (contents.subnormals > 0) {
+    findings.add(rules::kSubnormalScale, tensor.name,
+                 "{} has a subnormal scale (below 2^-6) for {} of its {} groups. vLLM's Marlin "
+                 "kernel, which runs NVFP4 on most GPUs, can read those groups' weights as zero. "
+                 "If they matter, quantize the source model again with `burnish compress`.",
+                 place, contents.subnormals, element_count(tensor.shape));
   }
   const float largest = range.magnitude() * grid.max();
   if (holds == Subject::kScales && grid.scaling != Scaling::kNested && std::isfinite(range.high) &&

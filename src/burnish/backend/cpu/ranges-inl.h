@@ -186,9 +186,11 @@ HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, in
     const MiniFloats e4m3(kE4M3);
     const Floats global = splat(out.global_scale);
     const Floats rounds_to_zero = splat(kE4M3.step_at(0) / 2);
+    const Floats min_scale = splat(out.min_nested_scale);
     for (int64_t i = 0; i < count; i += kLanes) {
       Floats scale = hn::Mul(global, round_scale(type, hn::Div(load(highs + i), half_width)));
-      scale = hn::IfThenElse(hn::Gt(scale, rounds_to_zero), scale, splat(Grid::kZeroNestedScale));
+      scale = hn::IfThenElse(hn::Gt(scale, rounds_to_zero), hn::Max(scale, min_scale),
+                             splat(Grid::kZeroNestedScale));
       store_low_bits(e4m3.to_bits(scale), scales + first + i);
     }
   } else if (grid.symmetric) {

@@ -29,7 +29,7 @@ HWY_INLINE Placed stored(const ScaleTrials& trials, const Part& part, int64_t fi
   const Floats wanted = hn::Mul(splat(part.base), load(&trials.factors[first]));
   if (grid.scaling == Scaling::kPowerOfTwo) return {wanted, splat(0)};
   if (grid.scaling == Scaling::kNested)
-    return {hn::Max(MiniFloats(kE4M3).round(wanted), splat(ScaleTrials::kLeastNested)), splat(0)};
+    return {hn::Max(MiniFloats(kE4M3).round(wanted), splat(Grid::kMinNestedWeightScale)), splat(0)};
   const Floats scale = round_scale(trials.dtype, wanted);
   if (grid.symmetric) return {scale, splat(0)};
   const Floats middle = hn::Div(splat((part.range.low + part.range.high) / 2), scale);

@@ -13,6 +13,7 @@ PlacementsView layout_of(const Placements& placements) {
           .regular = one_group || (placements.part.columns % PlacementsView::kRun == 0 &&
                                    !placements.column_groups.defined()),
           .global_scale = placements.global_scale,
+          .min_nested_scale = placements.min_nested_scale,
           .band_rows = Divisor(placements.part.rows),
           .group_columns = Divisor(placements.part.columns)};
 }

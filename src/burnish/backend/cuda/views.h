@@ -82,6 +82,7 @@ struct PlacementsView {
   Grid grid;
   bool regular = true;
   float global_scale = 1;
+  float min_nested_scale = 0;
   Divisor band_rows;
   Divisor group_columns;
   Matrix scales;

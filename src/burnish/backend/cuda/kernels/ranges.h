@@ -62,7 +62,7 @@ BURNISH_DEVICE void run(const CoverRanges& kernel) {
   const PlacementsView& out = kernel.out;
   out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
                  out.zero_points.row<int8_t>(part.band), part.group,
-                 out.grid.cover(range, kernel.x.dtype, out.global_scale));
+                 out.grid.cover(range, kernel.x.dtype, out.global_scale, out.min_nested_scale));
 }
 
 /// What a chunk adds to a candidate's error.
