@@ -33,7 +33,12 @@ def differing_tensors(model: str, preset: str, group_size: int, work: Path) -> i
         recipe=QuantizationModifier(config_groups={"group_0": scheme}, ignore=["lm_head"]),
         output_dir=str(work / "peer"),
     )
-    command = [BURNISH, "diff", work / "peer", work / "ours", "--json"]
+    peer = work / "peer"
+    if scheme.input_activations and scheme.weights.type == "int" and scheme.weights.num_bits < 8:
+        # llm-compressor stores a byte for each of these codes, and Burnish packs them.
+        peer = work / "packed"
+        measure(BURNISH, "convert", work / "peer", "-o", peer, "--to=compressed-tensors", "--json")
+    command = [BURNISH, "diff", peer, work / "ours", "--json"]
     return len(json.loads(subprocess.run(command, capture_output=True).stdout)["tensors"])
 
 

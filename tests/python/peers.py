@@ -158,6 +158,19 @@ def recipe_text(**modifiers):
     return yaml.dump({"a_stage": {"a_modifiers": modifiers}}, sort_keys=False)
 
 
+def with_byte_codes(scheme):
+    """Flags for a preset such as W4A8 in llm-compressor's layout, with a byte for each code."""
+    operands = {
+        key: PRESET_SCHEMES[scheme][key].model_dump(
+            mode="json", include={"num_bits", "type", "strategy", "group_size", "dynamic"}
+        )
+        for key in ("weights", "input_activations")
+    }
+    group = operands | {"targets": ["Linear"], "format": "int-quantized"}
+    modifier = {"config_groups": {"all": group}, "ignore": ["lm_head"]}
+    return ["--recipe", recipe_text(QuantizationModifier=modifier)]
+
+
 def llm_compressor(source, output, scheme, rows=None, method="gptq"):
     """That method on `rows`, or round-to-nearest without them."""
     modifier = "GPTQModifier" if rows and method == "gptq" else "QuantizationModifier"

@@ -10,6 +10,7 @@ import torch
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8, unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from peers import assert_same_tensors, tensors_of
+from product import burnish
 
 from burnish import arrays
 
@@ -25,6 +26,15 @@ def test_pack_gives_a_checkpoints_tensors_and_unpack_its_values(scheme, wide, tm
     )
     expected = peers.load(peer).get_parameter(f"{MODULE}.weight")
     assert torch.equal(arrays.unpack(stored, scheme).float(), expected)
+
+
+def test_unpack_reads_w4a8_in_llm_compressors_layout_and_in_ours(wide, out):
+    burnish("compress", wide["float32"], "-o", out, "--scheme", "W4A8", "--method", "rtn")
+    packed = {k.rpartition(".")[2]: v for k, v in tensors_of(out).items() if MODULE in k}
+    in_bytes = arrays.pack(tensors_of(wide["float32"])[f"{MODULE}.weight"], "W4A8")
+    assert in_bytes["weight"].dtype == torch.int8
+    expected = peers.load(out).get_parameter(f"{MODULE}.weight")
+    assert all(torch.equal(arrays.unpack(x, "W4A8"), expected) for x in (packed, in_bytes))
 
 
 @pytest.mark.parametrize("bits", range(1, 9))

@@ -24,6 +24,7 @@ SHARDS = [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)]
 FP8_CACHE = {"num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": True}
 
 FLAGS = {
+    "bytes": peers.with_byte_codes("W4A8"),
     "mixed": ["--scheme", "W4A16", "--method", "rtn", "--layer-scheme", "re:.*mlp=W8A16"],
     "partial": ["--scheme", "W4A16", "--method", "rtn", "--ignore", "re:.*o_proj"],
     "pruned": ["--sparsity", "2:4", "--prune", "magnitude"],
@@ -234,7 +235,7 @@ BEYOND_REPAIR = {
     "negative scale": ("gptq", lambda m: m.poke(f"{Q}.scales", -0.01), "bad-scale", Q),
     "negative FP8 scale": ("NVFP4", lambda m: m.poke(f"{Q}.weight_scale", 0xB8), "bad-scale", Q),
     "huge scale": ("W4A16", lambda m: m.poke(f"{Q}.weight_scale", 1e30), "bad-scale", Q),
-    "wide code": ("W4A8", lambda m: m.poke(f"{Q}.weight", 8), "bad-codes", Q),
+    "wide code": ("bytes", lambda m: m.poke(f"{Q}.weight", 8), "bad-codes", Q),
     "blank codes": ("FP8", lambda m: m.change(torch.zeros_like, f"{Q}.weight"), "unwritten", Q),
     "blank norm": ("dense", lambda m: m.change(torch.zeros_like, "l.norm.weight"), "unwritten", ""),
     "blank page": ("W4A16", lambda m: m.poke(f"{UP}.weight_packed", 0, 1024), "unwritten", UP),
@@ -487,7 +488,7 @@ def test_what_does_no_harm_is_no_fault(copy, out):
     assert codes(report["repaired"], "note") == {"missing-side-file", "unused-tensor"}
 
 
-@pytest.mark.parametrize("name", ["W4A8", "bitmask"])
+@pytest.mark.parametrize("name", ["bytes", "bitmask"])
 def test_what_only_vllm_refuses_is_a_fault_only_for_vllm(name, sound, out):
     assert codes(check(sound(name)), "warning") == {"vllm-refuses"}
     report = check(sound(name), "--gpu", "H100", "--fix", "-o", out)

@@ -6,7 +6,9 @@ import re
 import peers
 import pytest
 import torch
+from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from compressed_tensors.quantization import QuantizationConfig
+from interruptions import UNFINISHED, Job
 from peers import CALIBRATED, DATA_FREE, assert_same_tensors, tensors_of
 from product import burnish, burnish_json, write_ids
 
@@ -22,11 +24,26 @@ def meaning_of(folder):
     return config.format, config.ignore, config.quantization_status, groups
 
 
+def has_byte_codes_in_the_peer(scheme):
+    return re.fullmatch("W[2-7]A(4|8|FP8)", scheme) is not None
+
+
+def packed_by_compressed_tensors(tensors, bits):
+    result = {}
+    for name, x in tensors.items():
+        if x.dtype == torch.int8:
+            result[f"{name}_packed"] = pack_to_int32(x, bits)
+            result[f"{name}_shape"] = torch.tensor(x.shape)
+        else:
+            result[name] = x
+    return result
+
+
 def assert_no_false_alarm(peer, scheme):
     """vLLM does refuse narrow codes in whole bytes, as test_vllm.py shows."""
     findings = burnish_json("check", peer)["findings"]
     alarms = [finding["code"] for finding in findings if finding["severity"] != "note"]
-    assert alarms == (["vllm-refuses"] if re.fullmatch("W[2-7]A(4|8|FP8)", scheme) else [])
+    assert alarms == (["vllm-refuses"] if has_byte_codes_in_the_peer(scheme) else [])
 
 
 @pytest.mark.parametrize(
@@ -37,9 +54,14 @@ def assert_no_false_alarm(peer, scheme):
 def test_rtn_gives_llm_compressors_tensors_and_config(scheme, dtype, wide, out, tmp_path):
     peer = peers.llm_compressor(wide[dtype], tmp_path / "peer", scheme)
     burnish("compress", wide[dtype], "-o", out, "--scheme", scheme, "--method", "rtn")
-    assert_same_tensors(tensors_of(out), tensors_of(peer))
-    assert meaning_of(out) == meaning_of(peer)
     assert_no_false_alarm(peer, scheme)
+    expected = tensors_of(peer)
+    if has_byte_codes_in_the_peer(scheme):
+        expected = packed_by_compressed_tensors(expected, bits=int(scheme[1]))
+        config = peer / "config.json"
+        config.write_text(config.read_text().replace("int-quantized", "pack-quantized"))
+    assert_same_tensors(tensors_of(out), expected)
+    assert meaning_of(out) == meaning_of(peer)
 
 
 @pytest.mark.parametrize("scheme", DATA_FREE + CALIBRATED)
@@ -84,13 +106,60 @@ def test_several_formats_share_a_checkpoint(wide, out, tmp_path):
     peers.assert_same_logits_but_for_flips(out, tmp_path)
 
 
-def test_narrow_codes_keep_the_peers_layout_until_converted(wide, out, tmp_path):
-    result = burnish_json("compress", wide["float32"], "-o", out, "--scheme", "W4A8")
+TOKEN_INT8 = {"num_bits": 8, "strategy": "token", "dynamic": True}
+
+
+def recipe_for(weights):
+    group = {"targets": ["Linear"], "weights": weights, "input_activations": TOKEN_INT8}
+    modifier = {"config_groups": {"all": group}, "ignore": ["lm_head"]}
+    return ["--recipe", peers.recipe_text(QuantizationModifier=modifier)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--scheme", "W4A8", "--group-size", 32], "pack-quantized"),
+        (["--scheme", "W4AFP8"], "pack-quantized"),
+        (
+            ["--recipe", peers.recipe_text(SearchModifier={"scheme": "W3A8", "ignore": "lm_head"})],
+            "pack-quantized",
+        ),
+        (recipe_for({"num_bits": 4, "strategy": "channel"}), "pack-quantized"),
+        (recipe_for({"num_bits": 8, "group_size": 64}), "pack-quantized"),
+        (recipe_for({"num_bits": 8, "strategy": "channel"}), "int-quantized"),
+    ],
+)
+def test_integer_weights_get_the_format_of_vllms_kernel(flags, expected, wide, out, tmp_path):
+    warnings = burnish_json("compress", wide["float32"], "-o", out, *flags)["warnings"]
+    assert not [warning for warning in warnings if "vLLM" in warning]
+    assert meaning_of(out)[0] == expected
+    peers.assert_same_logits_but_for_flips(out, tmp_path)
+
+
+def test_a_recipe_that_names_its_format_keeps_it(wide, out, tmp_path):
+    result = burnish_json("compress", wide["float32"], "-o", out, *peers.with_byte_codes("W4A8"))
+    assert meaning_of(out)[0] == "int-quantized"
     assert "burnish convert" in result["warnings"][0]
     packed = tmp_path / "packed"
     assert not burnish_json("convert", out, "-o", packed, "--to", "compressed-tensors")["warnings"]
     assert meaning_of(packed)[0] == "pack-quantized"
     assert torch.equal(*(peers.logits_of(peers.load(x), [1, 2, 3]) for x in (out, packed)))
+
+
+def test_a_bitmask_still_gets_a_byte_for_each_code(wide, out):
+    flags = ["--sparsity", "2:4", "--prune", "magnitude", "--sparse-format", "sparse-24-bitmask"]
+    burnish("compress", wide["float32"], "-o", out, "--scheme", "W4A8", *flags)
+    assert tensors_of(out)["model.layers.0.mlp.up_proj.compressed"].dtype == torch.int8
+
+
+def test_a_job_that_an_earlier_release_began_with_bytes_starts_again(tiny, ids, tmp_path):
+    job = Job(tmp_path, "compress", tiny, "--scheme", "W4A8", "--method", "gptq", "--dataset", ids)
+    assert "[the fault]" in job.run(fault="kill commit 2").stderr
+    (path,) = job.out.glob(f"{UNFINISHED}/*/job.json")
+    state = json.loads(path.read_text())
+    del state["identity"]["how integer codes are packed"]
+    path.write_text(json.dumps(state))
+    assert "Starting again: an earlier release" in job.finish().stderr
 
 
 def test_blocks_that_runtimes_mishandle_keep_the_peers_bytes_with_warnings(out, tmp_path):

@@ -34,9 +34,15 @@ def outputs(wide, tmp_path_factory):
     for scheme in peers.DATA_FREE + peers.CALIBRATED:
         flags = ["--scheme", scheme, "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
         make(scheme, "compress", wide["bfloat16"], *flags)
-        if warned[scheme]:
-            make(f"packed-{scheme}", "convert", root / scheme, "--to", "compressed-tensors")
-            assert not warned[f"packed-{scheme}"]
+        assert not warned[scheme]
+    for scheme in ("W3A8", "W4A8", "W4AFP8"):
+        make(f"bytes-{scheme}", "compress", wide["bfloat16"], *peers.with_byte_codes(scheme))
+    grouped = {"targets": ["Linear"], "weights": {"num_bits": 8, "group_size": 64}}
+    grouped["input_activations"] = {"num_bits": 8, "strategy": "token", "dynamic": True}
+    recipe = peers.recipe_text(
+        SearchModifier={"config_groups": {"all": grouped}, "ignore": ["lm_head"]}
+    )
+    make("W8A8-by64", "compress", wide["bfloat16"], "--recipe", recipe)
     for scheme in ("W4A16", "W4A16_ASYM", "W3A16", "W8A16"):
         half = f"half-{scheme}"
         make(half, "compress", wide["float16"], "--scheme", scheme, "--ignore", "re:.*down_proj")
@@ -58,10 +64,6 @@ def outputs(wide, tmp_path_factory):
     alone = ["--ignore", "re:.*self_attn", "--method", "rtn", "--dataset", ids, "--eval-samples", 0]
     for scheme in peers.DATA_FREE + peers.CALIBRATED:
         make(f"moe-{scheme}", "compress", root / "moe", "--scheme", scheme, *alone)
-    for scheme in ("W4A8", "W4AFP8"):
-        make(
-            f"packed-moe-{scheme}", "convert", root / f"moe-{scheme}", "--to", "compressed-tensors"
-        )
     make("moe-by-1", "compress", root / "moe", "--scheme", "W4A16", "--group-size=-1", *alone)
 
     grid = (",".join(map(str, axis)) for axis in (CAPABILITIES, SIZES))
@@ -72,7 +74,7 @@ def outputs(wide, tmp_path_factory):
 
 def fails_once_loaded(name, capability):
     """vLLM chooses a kernel for these, which then cannot take them. The tool stops before that."""
-    unpacked = name in ("W4A8", "moe-W4AFP8")
+    unpacked = name == "bytes-W4A8"
     not_built = capability < 75 or (name in ("W8A8", "INT8") and capability >= 100)
     return unpacked or not_built
 

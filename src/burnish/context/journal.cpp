@@ -79,14 +79,23 @@ void Journal::take_over(const Claim& claim) const {
   const std::string output = folder.parent_path().parent_path();
   if (!entries_of(folder, kStatePrefix).empty() || claim.output->was_publishing()) {
     std::vector<std::string> changes;
+    std::vector<std::string> additions;  // Entries that the release which began the job lacked.
     try {
       const Json job = Json::read(folder / kJobFile);
       if (job["format_version"].integer(1, INT32_MAX) > kJobStateVersion)
         changes.emplace_back("its format, which is that of a newer Burnish");
       for (const auto& [name, value] : claim.identity.members()) {
-        if (!job["identity"][name].equals(value)) changes.push_back(name);
+        if (job["identity"][name].equals(value)) continue;
+        (job["identity"].contains(name) ? changes : additions).push_back(name);
       }
-      if (changes.empty()) return;
+      // A job that was publishing has written all its weights.
+      if (changes.empty() && (additions.empty() || claim.output->was_publishing())) return;
+      if (changes.empty()) {
+        log_.note(
+            "Starting again: an earlier release of Burnish began the work in {}, and this one "
+            "differs in {}.",
+            output, list_of(additions));
+      }
     } catch (const InputError& error) {
       if (claim.output->was_publishing() && !claim.overwrites)
         throw InputError("{} Pass --overwrite to start again.", error.what());

@@ -128,7 +128,12 @@ const Format& find_format(const Json& name);
 /// The one that compressed-tensors uses when none is named. Null if none holds the weights.
 const Format* default_format(const Scheme& weights, bool quantizes_inputs);
 
-/// One of llm-compressor's presets, in any letter case. Throws InputError with the valid names.
+/// The format in which vLLM's GPU kernels take a scheme. Unlike default_format, it packs integer
+/// weights with quantized inputs too, unless they suit the W8A8 kernels.
+const Format* vllm_format(const Scheme& weights, const std::optional<Scheme>& inputs);
+
+/// One of llm-compressor's presets, in any letter case, with its default_format. Throws InputError
+/// with the valid names.
 Encoding find_preset(const std::string& name);
 std::vector<std::string> preset_names();
 

@@ -170,7 +170,11 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
 Array unpack(const Arrays& tensors, const ArrayScheme& scheme, const Array& out,
              const Runtime& runtime) {
   const ArrayStore store(tensors);
-  const QuantizedLayer layer = describe_layer(store, "", encoding_of(scheme));
+  Encoding encoding = encoding_of(scheme);
+  // For W4A8 and its like, `compress` packs the codes and compressed-tensors does not.
+  if (tensors.contains("weight_packed"))
+    encoding.format = default_format(encoding.weights, /*quantizes_inputs=*/false);
+  const QuantizedLayer layer = describe_layer(store, "", encoding);
   Array result;
   run_job(alone(runtime), [&](Job& job) {
     result = float_result(out, layer.dtype, {layer.rows, layer.columns});

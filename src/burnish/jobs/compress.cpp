@@ -247,6 +247,7 @@ class Compression {
              fit_ != nullptr ? Json::array_of(fit_->schemes()) : Json()},
             {"--steps", json_of(options_.steps)},
             {"--seed", std::to_string(options_.seed)},
+            {"how integer codes are packed", recipe_.packs_for_vllm ? Json("words") : Json()},
             {"--expert-tokens", job_.experts_see_all_tokens}};
   }
 

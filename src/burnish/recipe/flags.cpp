@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "recipe/grammar.h"
+#include "recipe/quantization_modifier.h"
 #include "recipe/sparsity_modifiers.h"
 
 namespace burnish {
@@ -93,7 +94,7 @@ std::string spell_out(const Quantization& quantization, const std::vector<std::s
   const std::string targets = spell_out(group.targets);
   std::string text = fmt::format("    {}:\n      ignore: {}\n", method.algorithm->modifier,
                                  spell_out(quantization.ignore, spared));
-  if (encoding == find_preset(group.name)) {
+  if (encoding.weights == find_preset(group.name).weights) {
     return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
   }
   text +=
@@ -213,6 +214,7 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
     require_no_flags(options, "needs --scheme", !options.sparsity.empty());
   recipe.require_lasting_zeros();
   recipe.runtime = runtime_of(options, recipe);
+  use_vllm_formats(recipe);
   return recipe;
 }
 

@@ -1,5 +1,6 @@
 #include "recipe/quantization_modifier.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -138,7 +139,8 @@ class QuantizationReader {
     group.require_keys({"targets", "weights", "input_activations", "output_activations", "format"});
     const std::vector<Target> targets = targets_of(group["targets"]);
     if (!group["weights"].is_null()) {
-      result_.groups.push_back({name, group.place(), targets, treat(read_encoding(group), group)});
+      result_.groups.push_back({name, group.place(), targets, treat(read_encoding(group), group),
+                                !group["format"].is_null()});
     } else if (group["input_activations"].is_null() && group["output_activations"].is_null()) {
       result_.groups.push_back({kUnquantized, group.place(), targets});
     } else if (targets.size() == 1 && targets[0].selector.text().ends_with("Attention") &&
@@ -259,6 +261,20 @@ bool has_scheme(const Json& fields) {
 void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
                                 Log& log) {
   recipe.quantizations.push_back(QuantizationReader(fields, algorithm, log).read());
+}
+
+void use_vllm_formats(Recipe& recipe) {
+  const auto is_bitmask = [](const SparseStorage& storage) { return storage.bitmask != nullptr; };
+  if (std::ranges::any_of(recipe.storage, is_bitmask)) return;
+  for (Quantization& quantization : recipe.quantizations) {
+    for (Quantization::Group& group : quantization.groups) {
+      if (!group.treatment || group.names_format) continue;
+      Encoding& encoding = group.treatment->encoding;
+      const Format* format = vllm_format(encoding.weights, encoding.inputs);
+      recipe.packs_for_vllm = recipe.packs_for_vllm || format != encoding.format;
+      encoding.format = format;
+    }
+  }
 }
 
 }  // namespace burnish

@@ -15,4 +15,8 @@ bool has_scheme(const Json& fields);
 void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
                                 Log& log);
 
+/// Gives each group that names no `format` the one that vLLM's kernels take. A recipe with bitmask
+/// storage is left alone: a bitmask needs a byte for each code, and vLLM reads no bitmask.
+void use_vllm_formats(Recipe& recipe);
+
 }  // namespace burnish

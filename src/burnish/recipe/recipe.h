@@ -53,6 +53,7 @@ struct Quantization {
     std::string place;
     std::vector<Target> targets;
     std::optional<Treatment> treatment;  // None keeps the layers dense.
+    bool names_format = false;           // The recipe gave a `format`, which is then kept.
   };
   /// GPTQ with no scheme of its own, for the layers that earlier modifiers have given one.
   struct Sweep {
@@ -174,6 +175,9 @@ struct Recipe {
   // Flags are not taken literally: they spare heads, routers and towers, and may fit a group size.
   bool from_flags = false;
   bool fits_group_size = false;
+
+  /// Whether use_vllm_formats packed codes that the first release stored one to a byte.
+  bool packs_for_vllm = false;
 };
 
 }  // namespace burnish
