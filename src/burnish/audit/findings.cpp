@@ -35,6 +35,7 @@ std::pair<std::string, std::string> describe(Repair repair) {
     case Repair::kUntie:
       return {"set tie_word_embeddings to false",
               "no weight changes, but every runtime then uses the stored head"};
+    case Repair::kDropQuantization: return {"drop that description", kFree};
   }
   return {};
 }
@@ -107,6 +108,11 @@ const Findings::Entry* Findings::ruin() const {
   const auto found = std::find_if(entries_.begin(), entries_.end(),
                                   [](const Entry& entry) { return entry.rule.ruinous; });
   return found == entries_.end() ? nullptr : &*found;
+}
+
+bool Findings::has(const Rule& rule) const {
+  return std::ranges::any_of(entries_,
+                             [&](const Entry& entry) { return entry.rule.code == rule.code; });
 }
 
 std::set<std::string> Findings::subjects_of(Repair repair) const {

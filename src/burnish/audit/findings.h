@@ -6,6 +6,7 @@
 
 #include "audit/rules.h"
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
 
@@ -31,12 +32,16 @@ class Findings {
   /// `required` says that the user has asked about vLLM.
   void add(const Limit& limit, bool required);
 
-  /// Adds the InputError that `step` may throw. Returns whether there was none.
+  /// Adds the InputError that `step` may throw, as `unsupported` if it is UnsupportedFormat.
+  /// Returns whether there was none.
   template <typename Step>
   bool attempt(const Rule& rule, const std::string& subject, Step step) {
     try {
       step();
       return true;
+    } catch (const UnsupportedFormat& error) {
+      record(rules::kUnsupported, subject, error.what());
+      return false;
     } catch (const InputError& error) {
       record(rule, subject, error.what());
       return false;
@@ -44,6 +49,7 @@ class Findings {
   }
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] bool has(const Rule& rule) const;
   /// The first that is ruinous, or null.
   [[nodiscard]] const Entry* ruin() const;
   /// All that are to get that repair.

@@ -62,8 +62,13 @@ void shrink_scales(StoredWeights& weights, const Checkpoint& original, const Qua
 // Its own, unless that cannot be written or is itself the trouble.
 const Dialect& dialect_for(const Source& source, const Findings& findings) {
   const Dialect* own = source.weights->quantization().dialect;
+  // Only compressed-tensors is written with several schemes.
+  const std::vector<const StoredWeight*>& layers = source.weights->quantized();
+  const bool uniform = std::ranges::all_of(layers, [&](const StoredWeight* weight) {
+    return weight->layer->scheme() == layers[0]->layer->scheme();
+  });
   const bool stays =
-      own != nullptr && own->write != nullptr && !findings.calls_for(Repair::kConvert);
+      own != nullptr && own->write != nullptr && uniform && !findings.calls_for(Repair::kConvert);
   return stays ? *own : compressed_tensors_dialect();
 }
 

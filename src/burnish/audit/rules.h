@@ -23,6 +23,7 @@ enum class Repair {
   kDropTensors,
   kDropHead,
   kUntie,
+  kDropQuantization,
 };
 
 struct Rule {
@@ -76,6 +77,8 @@ inline constexpr Rule kWrongStatus = fault("wrong-status", Repair::kConfig);
 inline constexpr Rule kDenseNotIgnored = fault("dense-not-ignored", Repair::kLists);
 inline constexpr Rule kQuantizedButIgnored = fault("quantized-but-ignored", Repair::kLists);
 inline constexpr Rule kAmbiguousTargets = fault("ambiguous-targets", Repair::kLists);
+inline constexpr Rule kLeftoverConfig = fault("leftover-config", Repair::kDropQuantization);
+inline constexpr Rule kUnsupported = ruin("unsupported");
 
 // Tensors.
 inline constexpr Rule kMissingTensor = ruin("missing-tensor");

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "checkpoint/mistral_files.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
 
@@ -46,6 +47,10 @@ WeightFiles::WeightFiles(fs::path folder, Findings& findings) : folder_(std::mov
                  folder_.string(), kConfigFile);
     return;
   }
+  if (is_mistral_folder(folder_)) {
+    read_mistral(findings);
+    return;
+  }
   if (files_.empty() && !indexed && (!has_config || has_pickles(folder_))) {
     throw InputError(
         "{} has neither {} nor {}. Give a model's own folder. Only safetensors weights are read; "
@@ -77,6 +82,15 @@ void WeightFiles::read_config(Findings& findings) {
     });
   }
   opens_ = !config_.is_null();
+}
+
+void WeightFiles::read_mistral(Findings& findings) {
+  std::set<std::string> wanted;
+  opens_ = findings.attempt(rules::kBadIndex.with(Repair::kNone), kMistralIndexFile,
+                            [&] { wanted = mistral_weight_files(folder_); });
+  for (const std::string& file : wanted) read_shard(file, findings);
+  opens_ = opens_ && findings.attempt(rules::kBadConfig, kMistralConfigFile,
+                                      [&] { config_ = Checkpoint(folder_).config(); });
 }
 
 void WeightFiles::read_sharded(Findings& findings) {
@@ -198,7 +212,10 @@ void WeightFiles::stand_in() {
   write_text(links / kIndexFile, Json::object({{"weight_map", map}}).dump());
 }
 
-Checkpoint WeightFiles::open() const { return {stand_in_ ? stand_in_->path() : folder_, config_}; }
+Checkpoint WeightFiles::open() const {
+  if (is_mistral_folder(folder_)) return Checkpoint(folder_);
+  return {stand_in_ ? stand_in_->path() : folder_, config_};
+}
 
 std::string WeightFiles::in_own_terms(std::string message) const {
   if (!stand_in_) return message;

@@ -26,6 +26,7 @@ class WeightFiles {
   using Places = std::map<std::string, std::string>;  // The file of each tensor.
 
   void read_config(Findings& findings);
+  void read_mistral(Findings& findings);
   void read_sharded(Findings& findings);
   void read_shard(const std::string& file, Findings& findings);
   /// Returns whether Checkpoint would take that index.

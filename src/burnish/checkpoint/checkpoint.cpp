@@ -9,7 +9,10 @@
 #include "base/text.h"
 #include "base/threads.h"
 #include "checkpoint/file_name.h"
+#include "checkpoint/mistral_config.h"
+#include "checkpoint/mistral_files.h"
 #include "checkpoint/output_folder.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
 namespace {
@@ -85,7 +88,9 @@ std::optional<std::string> single_weight_file(const fs::path& folder) {
   return *files.begin();
 }
 
-Checkpoint::Checkpoint(const fs::path& folder) : Checkpoint(folder, config_of(folder)) {}
+Checkpoint::Checkpoint(const fs::path& folder)
+    : Checkpoint(is_mistral_folder(folder) ? of_mistral_folder(folder)
+                                           : Checkpoint(folder, config_of(folder))) {}
 
 Checkpoint::Checkpoint(fs::path folder, Json config)
     : folder_(std::move(folder)), config_(std::move(config)) {
@@ -109,13 +114,37 @@ Checkpoint Checkpoint::of_file(const fs::path& file) {
   return checkpoint;
 }
 
+Checkpoint Checkpoint::of_mistral_folder(const fs::path& folder) try {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = folder;
+  Json config = config_from_mistral(read_config(folder / kMistralConfigFile));
+  if (fs::exists(folder / kMistralIndexFile)) {
+    checkpoint.open_shards(folder / kMistralIndexFile);
+  } else {
+    for (const std::string& file : mistral_weight_files(folder))
+      checkpoint.add_shard(folder / file);
+  }
+  const Rearrangement changes = mistral_to_hugging_face(checkpoint, config);
+  const DType dtype = checkpoint.at("norm.weight").dtype;
+  const char* half = dtype == DType::kF16 ? "float16" : "bfloat16";
+  checkpoint.config_ = config.with("dtype", dtype == DType::kF32 ? "float32" : half);
+  std::set<std::string> unread = changes.hidden;
+  for (const Rearrangement::View& view : changes.views) unread.erase(view.source);
+  checkpoint.unread_.assign(unread.begin(), unread.end());
+  checkpoint.rearrange(changes);
+  return checkpoint;
+} catch (const UnsupportedFormat& error) {
+  throw UnsupportedFormat("{} Use this model's Hugging Face version, which has {} and {}.",
+                          error.what(), kConfigFile, "model*.safetensors");
+}
+
 void Checkpoint::open_shards(const fs::path& index) {
   std::map<std::string, size_t> opened;
   for (const auto& [name, file] : read_index(index).files) {
     if (!opened.contains(file)) {
       if (!fs::exists(folder_ / file)) {
         throw InputError("{} is missing, although {} lists it. Download or copy it.",
-                         (folder_ / file).string(), kIndexFile);
+                         (folder_ / file).string(), index.filename().string());
       }
       opened[file] = shards_.size();
       add_shard(folder_ / file);
@@ -179,6 +208,33 @@ void Checkpoint::substitute(const TensorInfo& whole, const std::vector<TensorInf
   substitutes_[whole.name] = {whole, std::move(reader)};
 }
 
+void Checkpoint::rearrange(const Rearrangement& changes) {
+  if (changes.views.empty() && changes.hidden.empty()) return;
+  const auto before = std::make_shared<const Checkpoint>(*this);
+  rearranged_ = true;
+  for (const std::string& name : changes.hidden) {
+    shard_of_.erase(name);
+    substitutes_.erase(name);
+    stored_names_.erase(name);
+  }
+  for (const Rearrangement::View& view : changes.views) {
+    const std::string& name = view.tensor.name;
+    if (!shard_of_.emplace(name, before->shard_of_.at(view.source)).second) {
+      throw InputError("{} says the same as {}. Export the model again.",
+                       before->place_of(view.source), place_of(name));
+    }
+    const auto earlier = before->stored_names_.find(view.source);
+    const std::string& stored =
+        earlier == before->stored_names_.end() ? view.source : earlier->second;
+    if (stored != name) stored_names_[name] = stored;
+    substitutes_[name] = {
+        view.tensor, [before, source = view.source, reader = view.read](
+                         const TensorStore& /*store*/, int64_t offset, std::span<std::byte> bytes) {
+          return reader ? reader(*before, offset, bytes) : before->read(source, offset, bytes);
+        }};
+  }
+}
+
 Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
   Checkpoint result = *this;
   result.adapter_folder_ = adaptation.adapter_folder;
@@ -223,6 +279,8 @@ const TensorInfo* Checkpoint::find(const std::string& name) const {
 
 std::string Checkpoint::place_of(const std::string& name) const {
   const std::string file = shards_[shard_of_.at(name)]->file().path();
+  if (stored_names_.contains(name) && !adapted_.contains(name))
+    return fmt::format("{}: `{}` (read as `{}`)", file, stored_names_.at(name), name);
   if (!adapted_.contains(name)) return fmt::format("{}: `{}`", file, name);
   return fmt::format("{}, merged with the adapter in {}: `{}`", file, adapter_folder_->string(),
                      name);

@@ -30,7 +30,8 @@ std::set<std::string> list_weight_files(const fs::path& folder);
 std::optional<std::string> single_weight_file(const fs::path& folder);
 
 /// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
-/// headers only, and throws InputError if they disagree with the files or the index.
+/// headers only, and throws InputError if they disagree with the files or the index. A folder in
+/// Mistral's own format is shown as the Hugging Face model that computes the same.
 class Checkpoint final : public TensorStore {
  public:
   explicit Checkpoint(const fs::path& folder);
@@ -42,10 +43,12 @@ class Checkpoint final : public TensorStore {
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of the LoRA adapter that is merged into the weights, if there is one.
   [[nodiscard]] const std::optional<fs::path>& adapter_folder() const { return adapter_folder_; }
-  /// Where the tokenizer and chat template are: `folder`, unless an adapter brings its own.
+  /// Where the tokenizer and chat template are: `folder`, unless an adapter brings its own or
+  /// transformers could not load them from there.
   [[nodiscard]] const fs::path& tokenizer_folder() const {
-    return adapter_folder_ ? tokenizer_folder_ : folder_;
+    return tokenizer_folder_.empty() ? folder_ : tokenizer_folder_;
   }
+  void set_tokenizer_folder(fs::path folder) { tokenizer_folder_ = std::move(folder); }
   [[nodiscard]] const Json& config() const { return config_; }
   /// The size of the safetensors files, with what an adapter adds to their tensors.
   [[nodiscard]] int64_t file_bytes() const;
@@ -71,6 +74,29 @@ class Checkpoint final : public TensorStore {
       std::function<void(const TensorStore& store, int64_t offset, std::span<std::byte> bytes)>;
   void substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts, Reader reader);
 
+  /// Tensors that are to be shown under other names, or in another type, shape or order.
+  struct Rearrangement {
+    struct View {
+      TensorInfo tensor;
+      std::string source;  // The tensor that it is made from, which messages name.
+      Reader read;  // It sees the tensors as they were. If null, the source's bytes are read.
+    };
+
+    void replace(const std::string& source, TensorInfo tensor, Reader read = nullptr) {
+      hidden.insert(source);
+      views.push_back({std::move(tensor), source, std::move(read)});
+    }
+
+    std::vector<View> views;
+    std::set<std::string> hidden;
+  };
+  /// Throws InputError if two tensors would have the same name.
+  void rearrange(const Rearrangement& changes);
+  /// Whether the tensors differ from those in the files, so that the config would not suit a copy.
+  [[nodiscard]] bool is_rearranged() const { return rearranged_; }
+  /// The tensors of a folder in Mistral's format that are not shown.
+  [[nodiscard]] const std::vector<std::string>& unread() const { return unread_; }
+
   /// What merging an adapter changes.
   struct Adaptation {
     fs::path adapter_folder;
@@ -92,6 +118,7 @@ class Checkpoint final : public TensorStore {
  private:
   Checkpoint() = default;
 
+  static Checkpoint of_mistral_folder(const fs::path& folder);
   void open_shards(const fs::path& index);
   void add_shard(const fs::path& path);
 
@@ -101,6 +128,9 @@ class Checkpoint final : public TensorStore {
   std::map<std::string, size_t> shard_of_;
   std::map<std::string, std::pair<TensorInfo, Reader>> substitutes_;
   std::set<std::string> unlisted_;
+  bool rearranged_ = false;
+  std::map<std::string, std::string> stored_names_;  // Of the tensors that were renamed.
+  std::vector<std::string> unread_;
 
   std::optional<fs::path> adapter_folder_;
   fs::path tokenizer_folder_;

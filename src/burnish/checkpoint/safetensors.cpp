@@ -10,6 +10,7 @@
 #include "base/json_extent.h"
 #include "base/text.h"
 #include "base/threads.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
 namespace {
@@ -51,6 +52,11 @@ StoredTensor parse_entry(const std::string& name, const Json& entry, int64_t dat
                      count_of(std::ssize(name), "byte"), count_of(kMaxNameBytes, "byte"));
   }
   const std::optional<DType> dtype = parse_dtype(entry["dtype"].string());
+  for (const char* narrow : {"F4", "F6_E2M3", "F6_E3M2"}) {
+    if (!entry["dtype"].equals(narrow)) continue;
+    throw UnsupportedFormat("{} is {}, which is unsupported by this version. {}",
+                            entry["dtype"].place(), narrow, kUseUnquantized);
+  }
   if (!dtype) entry["dtype"].reject("an element type such as BF16, F16 or F32");
   const Shape shape = entry["shape"].integers(0, kMaxBytes);
   if (shape.size() > kMaxAxes) entry["shape"].reject(fmt::format("at most {} axes", kMaxAxes));

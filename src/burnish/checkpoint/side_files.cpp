@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/mistral_files.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
 #include "checkpoint/redaction.h"
@@ -66,6 +67,10 @@ SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rew
   }
   for (const std::string& name : found.needed) {
     if (!is_rewritten(name)) add_copy(folder, name);
+  }
+  if (is_mistral_folder(folder)) {
+    for (const auto& [name, config] : mistral_side_configs(folder))
+      add(name, config.dump(2) + "\n");
   }
   std::ranges::sort(left_out_);
 }

@@ -4,7 +4,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/mistral_files.h"
 #include "checkpoint/model_files.h"
+#include "checkpoint/side_files.h"
 #include "context/job.h"
 #include "context/memory.h"
 #include "families/family.h"
@@ -41,12 +43,43 @@ fs::path fetch_folder(Job& job, const std::string& name, bool outline,
     const std::string id = revision.empty() ? name : fmt::format("{} at {}", name, revision);
     if (outline) {
       job.log.note("Fetching the headers of {} from the Hugging Face hub.", id);
-      return job.companion.outline(name, other_weight_patterns(), revision);
+    } else {
+      job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
     }
-    job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
-    return job.companion.download(name, other_weight_patterns(), job.log.shows_progress(),
-                                  revision);
+    std::vector<std::string> skip = other_weight_patterns();
+    const auto fetch = [&] {
+      return outline ? job.companion.outline(name, skip, revision)
+                     : job.companion.download(name, skip, job.log.shows_progress(), revision);
+    };
+    fs::path folder = fetch();
+    if (!has_only_mistral_config(folder)) return folder;
+    // Mistral's own files are usually a second copy of the weights, but here they are the only one.
+    std::erase(skip, "consolidated*");
+    return fetch();
   });
+}
+
+// transformers cannot load a tokenizer from Mistral's files alone, so it gets a folder with the
+// configs that an output would have.
+void prepare_mistral_model(Job& job, Checkpoint& checkpoint) {
+  job.log.note("{} is in Mistral's own format, and is read as a Hugging Face \"{}\" model.",
+               checkpoint.place(), checkpoint.config()["model_type"].string());
+  if (const std::vector<std::string>& unread = checkpoint.unread(); !unread.empty()) {
+    job.log.note("Leaving out its scales for an FP8 KV cache: {}.", list_of(unread, 2));
+  }
+  SideFiles files(checkpoint.folder());
+  files.add(kConfigFile, checkpoint.config().dump());
+  // Messages about the tokenizer show this folder, so it gets the model's name.
+  const fs::path folder =
+      job.companion.scratch_folder() / fs::canonical(checkpoint.folder()).filename();
+  files.copy_to(folder);
+  checkpoint.set_tokenizer_folder(folder);
+  if (fs::exists(folder / "tekken.json") && !fs::exists(folder / "tokenizer.json") &&
+      !fs::exists(folder / "chat_template.jinja")) {
+    job.log.note(
+        "It has no chat template. To chat with it or an output of it in vLLM, pass "
+        "--tokenizer-mode mistral.");
+  }
 }
 
 // The first release copied an adapter's config into its output without the adapter's weights.
@@ -111,9 +144,14 @@ Checkpoint open(Job& job, const std::string& name, const std::string& adapter_na
 
   Checkpoint checkpoint(folder);
   job.memory.set_aside(memory::headers(checkpoint));
+  if (is_mistral_folder(folder)) prepare_mistral_model(job, checkpoint);
+  if (const std::optional<Json> entry = leftover_quantization(checkpoint)) {
+    job.log.note("{} is left over: all the weights are dense, so it is ignored.", entry->place());
+  }
   if (!adapter) return checkpoint;
-  const fs::path tokenizer =
+  fs::path tokenizer =
       gather_tokenizer(checkpoint, adapter->folder, [&] { return job.companion.scratch_folder(); });
+  if (tokenizer == checkpoint.folder()) tokenizer = checkpoint.tokenizer_folder();
   MergedModel merged = merge_adapter(job.host, checkpoint, *adapter, tokenizer, job.log);
   job.memory.set_aside(merged.memory_bytes);
   return std::move(merged.checkpoint);

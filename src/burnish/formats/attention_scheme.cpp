@@ -2,12 +2,18 @@
 
 #include <fmt/format.h>
 
+#include "checkpoint/unsupported.h"
+
 namespace burnish {
 
 AttentionScheme AttentionScheme::from_json(const Json& args) {
+  for (const char* other : {"token", "channel", "group", "tensor_group", "block"}) {
+    if (args["strategy"].equals(other)) reject_unsupported(args["strategy"], "tensor, attn_head");
+  }
   const bool per_head = args["strategy"].or_else("tensor").choice({"tensor", "attn_head"}) == 1;
   const Scheme scheme = Scheme::from_json(args.with("strategy", "tensor"), Operand::kInputs);
-  if (scheme.dynamic) args["dynamic"].reject("false: attention takes static scales");
+  if (scheme.dynamic)
+    reject_unsupported(args["dynamic"], "only false: attention takes static scales");
   return {scheme.grid, per_head};
 }
 

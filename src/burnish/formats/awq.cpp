@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/unsupported.h"
 #include "formats/layer_parts.h"
 #include "formats/transposed_ints.h"
 #include "ops/ops.h"
@@ -71,10 +72,11 @@ constexpr Format kFormat{"AWQ", ".qweight", holds, measure, layout, store, load}
 
 QuantizationConfig read(const Json& section) {
   const Json layout_name = section["version"].or_else(section["format"]).or_else("gemm");
-  if (lower_case(layout_name.string()) != "gemm") layout_name.reject("\"gemm\"");
-  const auto bits = static_cast<int>(section["bits"].or_else(section["w_bit"]).integer(4, 4));
+  if (lower_case(layout_name.string()) != "gemm") reject_unsupported(layout_name, "only \"gemm\"");
+  const Json bits = section["bits"].or_else(section["w_bit"]);
+  if (bits.integer(1, 64) != 4) reject_unsupported(bits, "only 4 bits");
   const Json group_size = section["group_size"].or_else(section["q_group_size"]).or_else(128);
-  return QuantizationConfig::uniform({read_int_scheme(bits, group_size, false), {}, &kFormat},
+  return QuantizationConfig::uniform({read_int_scheme(4, group_size, false), {}, &kFormat},
                                      section["modules_to_not_convert"]);
 }
 
@@ -103,6 +105,8 @@ Json write(const QuantizedModel& model) {
 }
 
 }  // namespace
+
+const Format& awq_format() { return kFormat; }
 
 const Dialect& awq_dialect() {
   static constexpr Dialect kDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};

@@ -9,6 +9,10 @@ namespace burnish {
 struct BitmaskFormat;
 struct Dialect;
 
+/// The encoding of a layer whose tensors show that it is quantized. Nothing if the config has none.
+using LayerEncoding =
+    std::function<std::optional<Encoding>(const TensorStore& store, const std::string& module)>;
+
 /// What a checkpoint says about its quantization, whichever tool wrote it.
 struct QuantizationConfig {
   struct Entry {
@@ -39,6 +43,14 @@ struct QuantizationConfig {
   std::optional<AttentionScheme> attention;
   Transforms transforms;
   const BitmaskFormat* sparse_format = nullptr;
+
+  // Each of these three may be null.
+  /// Takes the place of `targets`, for a tool that has other ways to give layers their encodings.
+  LayerEncoding layer_encoding;
+  /// Shows the tensors under the names, and in the types and shapes, that the formats have.
+  std::function<void(Checkpoint& checkpoint)> normalize;
+  /// Whether such a tool's config leaves a layer dense.
+  std::function<bool(const std::string& module)> excludes;
 };
 
 /// What a config is written from.
@@ -62,8 +74,8 @@ struct Dialect {
   std::string_view side_file;
   std::string_view side_key;
 
-  /// Takes the `quantization_config` section or the side file. Throws InputError for anything that
-  /// would change the model's output and that this version does not apply.
+  /// Takes the `quantization_config` section or the side file. Throws UnsupportedFormat for
+  /// anything that would change the model's output and that this version does not apply.
   QuantizationConfig (*read)(const Json& section);
 
   /// These two are null for a dialect that is only read. `adopt` describes the same codes and
@@ -79,11 +91,17 @@ const Dialect& squeezellm_dialect();
 const Dialect& modelopt_dialect();
 const Dialect& fp8_dialect();
 const Dialect& gpt_oss_dialect();
+const Dialect& auto_round_dialect();
 
 std::vector<const Dialect*> all_dialects();
 
-/// From a checkpoint's config or side file. Throws InputError.
+/// From a checkpoint's config or side file, unless that is left over. Throws UnsupportedFormat for
+/// a method, layout or option that has no reader, and InputError for an invalid value.
 QuantizationConfig read_quantization(const Checkpoint& checkpoint);
+
+/// The config's entry or the side file, if it describes quantized weights and all are dense, as
+/// after a QLoRA merge or the fine-tuning of a dequantized model.
+std::optional<Json> leftover_quantization(const Checkpoint& checkpoint);
 
 /// The part of a model's config that says so. It may be null.
 Json quantization_section(const Json& model_config);

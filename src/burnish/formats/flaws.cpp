@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
 
@@ -21,6 +22,8 @@ bool Flaws::attempt(Flaw::Kind kind, const std::string& subject,
   try {
     step();
     return true;
+  } catch (const UnsupportedFormat&) {
+    throw;
   } catch (const InputError& error) {
     if (!collects()) throw;
     report(kind, subject, error.what());

@@ -38,7 +38,8 @@ class Flaws {
   [[nodiscard]] bool ruinous() const;
 
   void report(Flaw::Kind kind, const std::string& subject, const std::string& message) const;
-  /// Reports the InputError that `step` may throw. This and the next return whether all was well.
+  /// Reports the InputError that `step` may throw, unless that is UnsupportedFormat, which is no
+  /// flaw and passes through. This and the next return whether all was well.
   bool attempt(Flaw::Kind kind, const std::string& subject,
                const std::function<void()>& step) const;
   /// As TensorStore::require.

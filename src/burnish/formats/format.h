@@ -122,6 +122,11 @@ const Format& marlin24_format();
 /// Why that could not hold a layer, even if it were 2:4. Empty if it could.
 std::string marlin24_misfit(const QuantizedLayer& layer);
 
+/// Other tools' formats that more than one method uses. GPTQ has the versions 1 and 2.
+const Format& awq_format();
+const Format& gptq_format(int version);
+const Format& modelopt_nvfp4_format();
+
 /// The one that a config's `format` entry names. Throws InputError with the valid names.
 const Format& find_format(const Json& name);
 

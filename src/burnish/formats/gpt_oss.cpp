@@ -2,6 +2,7 @@
 // [experts, out, groups, 16] bytes. Dense, the same tensor is [experts, in, out].
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 #include "formats/dialect.h"
 #include "formats/layer_parts.h"
 
@@ -40,8 +41,21 @@ Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector
 
 constexpr Format kFormat{"gpt-oss MXFP4", "_blocks", holds, measure, layout, nullptr, load};
 
+// Other models use the method's name for layouts of their own.
+void require_gpt_oss_layout(const Checkpoint& checkpoint) {
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    if (!tensor.name.ends_with("weight_scale") && tensor.dtype != DType::kF8E8M0) continue;
+    throw UnsupportedFormat(
+        "{} is in a layout that is unsupported by this version, which reads `quant_method: mxfp4` "
+        "only as gpt-oss has it.",
+        checkpoint.place_of(tensor.name));
+  }
+}
+
 QuantizationConfig read(const Json& /*section*/) {
-  return QuantizationConfig::uniform({find_preset("MXFP4A16").weights, {}, &kFormat});
+  auto config = QuantizationConfig::uniform({find_preset("MXFP4A16").weights, {}, &kFormat});
+  config.normalize = require_gpt_oss_layout;
+  return config;
 }
 
 }  // namespace

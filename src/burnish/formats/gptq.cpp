@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/unsupported.h"
+#include "formats/layer_overrides.h"
 #include "formats/layer_parts.h"
 #include "formats/transposed_ints.h"
 #include "ops/ops.h"
@@ -109,17 +111,51 @@ constexpr Format kVersion2 = named("GPTQ v2");
 
 const Format& version_1() { return kVersion1; }
 
-QuantizationConfig read(const Json& section) {
+const Format& read_version(const Json& section) {
   const Json version = section["checkpoint_format"].or_else(section["format"]).or_else("gptq");
   const std::string name = lower_case(version.string());
-  if (name != "gptq" && name != "gptq_v2") version.reject("gptq or gptq_v2");
+  if (name != "gptq" && name != "gptq_v2") reject_unsupported(version, "gptq and gptq_v2");
+  if (section["is_marlin_format"].equals(true))
+    reject_unsupported(section["is_marlin_format"], "gptq and gptq_v2");
+  if (!section["pack_dtype"].or_else("int32").string().ends_with("int32"))
+    reject_unsupported(section["pack_dtype"], "only int32");
+  return name == "gptq" ? kVersion1 : kVersion2;
+}
+
+// `own` holds the settings in which some layers differ from the model.
+Encoding read_encoding(const Json& section, const Json& own) {
+  const auto setting = [&](const char* key) { return own[key].or_else(section[key]); };
   const Scheme scheme =
-      read_int_scheme(static_cast<int>(section["bits"].integer(2, 8)), section["group_size"],
-                      section["sym"].or_else(true).boolean());
-  if (!holds(scheme)) section["bits"].reject("2, 3, 4 or 8");
-  auto config = QuantizationConfig::uniform({scheme, {}, name == "gptq" ? &kVersion1 : &kVersion2});
-  config.needs_group_tables =
-      section["desc_act"].or_else(false).boolean() && scheme.strategy == Strategy::kGroup;
+      read_int_scheme(static_cast<int>(setting("bits").integer(1, 64)), setting("group_size"),
+                      setting("sym").or_else(true).boolean());
+  if (!holds(scheme)) reject_unsupported(setting("bits"), "2, 3, 4 or 8 bits");
+  return {scheme, {}, &read_version(section)};
+}
+
+// GPTQModel's `dynamic`: "-:" and an expression leaves layers dense, and "+:", which may be left
+// out, changes their settings.
+LayerOverrides read_overrides(const Json& section) {
+  LayerOverrides overrides;
+  for (const auto& [key, entry] : section["dynamic"].members()) {
+    const bool dense = key.starts_with("-:");
+    overrides.add_pattern(dense || key.starts_with("+:") ? key.substr(2) : key,
+                          dense ? std::nullopt : std::optional(read_encoding(section, entry)));
+  }
+  return overrides;
+}
+
+QuantizationConfig read(const Json& section) {
+  const Encoding usual = read_encoding(section, Json());
+  auto config = QuantizationConfig::uniform(usual);
+  config.needs_group_tables = section["desc_act"].or_else(false).boolean();
+  if (section["dynamic"].is_empty()) return config;
+  const auto overrides = std::make_shared<const LayerOverrides>(read_overrides(section));
+  config.layer_encoding = [=](const TensorStore& store, const std::string& module) {
+    return overrides->find(store, module).value_or(usual);
+  };
+  config.excludes = [=](const std::string& module) {
+    return !overrides->quantizes(module).value_or(true);
+  };
   return config;
 }
 
@@ -149,6 +185,8 @@ Json write(const QuantizedModel& model) {
 }
 
 }  // namespace
+
+const Format& gptq_format(int version) { return version == 1 ? kVersion1 : kVersion2; }
 
 const Dialect& gptq_dialect() {
   static constexpr Dialect kDialect{"gptq", "quantize_config.json", "bits", read, adopt, write};

@@ -3,13 +3,22 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
+
+void reject_quantized_stack(const TensorStore& store, const std::string& name) {
+  throw UnsupportedFormat(
+      "{} is a stack of quantized matrices, {}, in a layout that is unsupported by this version. "
+      "{}",
+      store.place_of(name), to_string(store.at(name).shape), kUseUnquantized);
+}
 
 const Shape& require_axes(const TensorStore& store, const std::string& name, size_t axes) {
   constexpr int64_t kMaxLength = 1 << 24;
   const Shape& shape = store.at(name).shape;
   const auto unusable = [](int64_t length) { return length < 1 || length > kMaxLength; };
+  if (axes == 2 && shape.size() == 3 && shape[0] > 1) reject_quantized_stack(store, name);
   if (shape.size() != axes || std::any_of(shape.begin(), shape.end(), unusable)) {
     throw InputError(
         "{} has shape {}; expected {} axes, each of 1 to {}. Check that the config belongs to "

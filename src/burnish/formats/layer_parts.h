@@ -6,6 +6,9 @@
 
 namespace burnish {
 
+/// Throws UnsupportedFormat for codes with three axes, where the format has only matrices.
+[[noreturn]] void reject_quantized_stack(const TensorStore& store, const std::string& name);
+
 /// The shape of a tensor that must have so many axes, none of them empty or absurdly long.
 const Shape& require_axes(const TensorStore& store, const std::string& name, size_t axes);
 

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/unsupported.h"
 #include "formats/dialect.h"
 
 namespace burnish {
@@ -13,7 +14,7 @@ const Format& find_format(const Json& name) {
     if (format->name == name.string()) return *format;
     names.emplace_back(format->name);
   }
-  name.reject("a format that this version reads: " + list_of(names));
+  reject_unsupported(name, list_of(names));
 }
 
 const Format* default_format(const Scheme& weights, bool quantizes_inputs) {
@@ -38,8 +39,8 @@ const Format* vllm_format(const Scheme& weights, const std::optional<Scheme>& in
 }
 
 std::vector<const Dialect*> all_dialects() {
-  return {&compressed_tensors_dialect(), &awq_dialect(), &gptq_dialect(),   &squeezellm_dialect(),
-          &modelopt_dialect(),           &fp8_dialect(), &gpt_oss_dialect()};
+  return {&compressed_tensors_dialect(), &awq_dialect(), &gptq_dialect(),    &squeezellm_dialect(),
+          &modelopt_dialect(),           &fp8_dialect(), &gpt_oss_dialect(), &auto_round_dialect()};
 }
 
 }  // namespace burnish

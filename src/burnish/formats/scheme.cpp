@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/unsupported.h"
 
 namespace burnish {
 namespace {
@@ -15,11 +16,14 @@ constexpr const char* kExponentType = "torch.uint8";
 Grid read_grid(const Json& args) {
   const std::string type = lower_case(args["type"].or_else("int").string());
   if (type != "int" && type != "float") args["type"].reject("int or float");
+  if (args["num_bits"].or_else(8).integer(1, 64) > 8)
+    reject_unsupported(args["num_bits"], "1 to 8 bits");
   const Grid grid{.bits = static_cast<int>(args["num_bits"].or_else(8).integer(1, 8)),
                   .symmetric = args["symmetric"].or_else(true).boolean(),
                   .floating = type == "float"};
   if (grid.floating && grid.bits != grid.mini_float().bits) args["num_bits"].reject("4, 6 or 8");
-  if (grid.floating && !grid.symmetric) args["symmetric"].reject("true for floats");
+  if (grid.floating && !grid.symmetric)
+    reject_unsupported(args["symmetric"], "only true for floats");
   return grid;
 }
 
@@ -55,14 +59,18 @@ Scheme Scheme::from_json(const Json& args, Operand operand) {
     scheme.strategy = Strategy::kBlock;
     read_block(args["block_structure"], scheme);
   } else if (strategy != "tensor") {
-    args["strategy"].reject(weights ? "tensor, channel, group, tensor_group or block"
-                                    : "tensor, token, group or tensor_group");
+    const char* known = weights ? "tensor, channel, group, tensor_group or block"
+                                : "tensor, token, group or tensor_group";
+    if (!weights && (strategy == "channel" || strategy == "block" || strategy == "attn_head"))
+      reject_unsupported(args["strategy"], known);
+    args["strategy"].reject(known);
   }
 
   Grid& grid = scheme.grid;
   const bool exponents = args["scale_dtype"].or_else("").string().ends_with("uint8");
   if (strategy == "tensor_group") {
-    if (!grid.floating || grid.bits != 4) args["strategy"].reject("group, except for 4-bit floats");
+    if (!grid.floating || grid.bits != 4)
+      reject_unsupported(args["strategy"], "group, except for 4-bit floats");
     grid.scaling = Scaling::kNested;
   } else if (grid.floating && scheme.group_size == 32 && (exponents || grid.bits < 8)) {
     grid.scaling = Scaling::kPowerOfTwo;
@@ -71,12 +79,12 @@ Scheme Scheme::from_json(const Json& args, Operand operand) {
   const Json dynamic = args["dynamic"].or_else(false);
   const bool local = lower_case(dynamic.dump()) == "\"local\"";
   scheme.dynamic = local || dynamic.boolean();
-  if (weights && scheme.dynamic) dynamic.reject("false for weights");
+  if (weights && scheme.dynamic) reject_unsupported(dynamic, "only false for weights");
   if (!weights && local != (grid.scaling == Scaling::kNested)) {
-    dynamic.reject("\"local\" with the strategy tensor_group, and only with that");
+    reject_unsupported(dynamic, "\"local\" with the strategy tensor_group, and only with that");
   }
   if (!weights && !scheme.dynamic && scheme.strategy != Strategy::kTensor) {
-    dynamic.reject("true, unless the strategy is tensor");
+    reject_unsupported(dynamic, "true, unless the strategy is tensor");
   }
   return scheme;
 }

@@ -1,5 +1,7 @@
 #include "formats/sparsity_config.h"
 
+#include "base/text.h"
+#include "checkpoint/unsupported.h"
 #include "formats/dialect.h"
 
 namespace burnish {
@@ -23,9 +25,12 @@ std::optional<DeclaredSparsity> read_sparsity(const Json& model_config) {
 }
 
 const BitmaskFormat* read_sparse_format(const Json& section) {
-  constexpr std::array<const BitmaskFormat*, 3> kFormats = {nullptr, &kBitmask, &kBitmask24};
   const Json name = section[kEntry]["format"].or_else("dense");
-  return kFormats[name.choice({"dense", std::string(kBitmask.name), std::string(kBitmask24.name)})];
+  for (const BitmaskFormat* format : {&kBitmask, &kBitmask24}) {
+    if (lower_case(name.string()) == format->name) return format;
+  }
+  if (lower_case(name.string()) == "dense") return nullptr;
+  reject_unsupported(name, fmt::format("dense, {} and {}", kBitmask.name, kBitmask24.name));
 }
 
 Json with_sparsity(const Json& model_config, const SparsityConfig& sparsity) {

@@ -2,6 +2,7 @@
 // stored apart, as a sparse matrix and a few whole rows. With those, it loads as dense.
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 #include "formats/dialect.h"
 #include "formats/layer_parts.h"
 #include "formats/slabs.h"
@@ -105,7 +106,8 @@ constexpr Format kFormat{.name = "SqueezeLLM",
                          .verify = load_whole};
 
 QuantizationConfig read(const Json& section) {
-  const Grid grid{static_cast<int>(section["wbits"].integer(3, 4))};
+  const Grid grid{static_cast<int>(section["wbits"].integer(1, 64))};
+  if (grid.bits != 3 && grid.bits != 4) reject_unsupported(section["wbits"], "3 or 4 bits");
   return QuantizationConfig::uniform({{grid, Strategy::kRow}, {}, &kFormat});
 }
 

@@ -4,9 +4,11 @@
 #include <set>
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 #include "formats/bitmask.h"
 #include "formats/input_quantizer.h"
 #include "formats/joined_experts.h"
+#include "formats/layer_parts.h"
 
 namespace burnish {
 namespace {
@@ -39,22 +41,49 @@ DType dense_type(const QuantizedLayer& layer, const Json& config) {
   return stated == "float16" ? DType::kF16 : DType::kF32;
 }
 
+QuantizationConfig read_and_normalize(Checkpoint& checkpoint) {
+  QuantizationConfig config = read_quantization(checkpoint);
+  try {
+    if (config.normalize) config.normalize(checkpoint);
+  } catch (const UnsupportedFormat& error) {
+    throw UnsupportedFormat("{} {}", error.what(), kUseUnquantized);
+  }
+  return config;
+}
+
+// For a tensor that no described layer has.
+void require_known_layout(const Checkpoint& checkpoint, const TensorInfo& tensor, bool described) {
+  if (described && looks_quantized(tensor) && tensor.shape.size() == 3)
+    reject_quantized_stack(checkpoint, tensor.name);
+  const bool packed =
+      tensor.dtype == DType::kI16 || tensor.dtype == DType::kU16 || tensor.dtype == DType::kI32;
+  if (packed && tensor.shape.size() >= 2 && tensor.name.ends_with(".weight")) {
+    throw UnsupportedFormat(
+        "{} holds {} codes, in a layout that is unsupported by this version. {}",
+        checkpoint.place_of(tensor.name), name_of(tensor.dtype), kUseUnquantized);
+  }
+}
+
 }  // namespace
 
 StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
     : checkpoint_(std::move(checkpoint)),
       flaws_(flaws),
-      quantization_(read_quantization(checkpoint_)),
+      quantization_(read_and_normalize(checkpoint_)),
       sparse_tensors_(expand_sparse_tensors(checkpoint_, quantization_.sparse_format)) {
   if (quantization_.dialect == &compressed_tensors_dialect())
     joined_experts_ = separate_joined_experts(checkpoint_);
   const std::vector<TensorInfo> tensors = checkpoint_.tensors();
   std::set<std::string_view> markers;
   for (const auto& target : quantization_.targets) markers.insert(target.encoding.format->marker);
+  if (quantization_.layer_encoding)
+    markers.insert({".qweight", ".weight_scale", ".weight_scale_inv"});
+  std::set<std::string> modules;
   for (const TensorInfo& tensor : tensors) {
     for (const std::string_view marker : markers) {
-      if (tensor.name.ends_with(marker))
-        add_layer(tensor.name.substr(0, tensor.name.size() - marker.size()));
+      if (!tensor.name.ends_with(marker)) continue;
+      const std::string module = tensor.name.substr(0, tensor.name.size() - marker.size());
+      if (modules.insert(module).second) add_layer(module);
     }
   }
   if (flaws_.collects()) add_layers_without_markers(tensors);
@@ -80,7 +109,7 @@ void StoredWeights::amend(const std::string& tensor, Checkpoint::Reader reader) 
 
 // So that a layer whose scales are lost is said to lack them, and not to be a stranger.
 void StoredWeights::add_layers_without_markers(const std::vector<TensorInfo>& tensors) {
-  if (quantization_.targets.empty()) return;
+  if (quantization_.targets.empty() && !quantization_.layer_encoding) return;
   for (const TensorInfo& tensor : tensors) {
     const std::string module = parent_of(tensor.name);
     const StoredWeight* known = find(module + ".weight");
@@ -90,14 +119,22 @@ void StoredWeights::add_layers_without_markers(const std::vector<TensorInfo>& te
 }
 
 // The ignore list is not asked: it may spell names as a runtime does, and not as they are stored.
-void StoredWeights::add_layer(const std::string& module) {
+std::optional<Encoding> StoredWeights::encoding_of(const std::string& module) const {
+  if (quantization_.layer_encoding) return quantization_.layer_encoding(checkpoint_, module);
   const auto& targets = quantization_.targets;
   const bool embeds = QuantizedLayer{module}.is_embedding();
   std::optional<Encoding> encoding =
       quantization_.encoding_of(module, embeds ? kEmbeddingClass : "");
   if (!encoding) encoding = quantization_.encoding_of(module, kLinearClass);
   const auto is_usual = [&](const auto& target) { return target.encoding == targets[0].encoding; };
-  if (!encoding && !std::all_of(targets.begin(), targets.end(), is_usual)) {
+  if (!encoding && std::all_of(targets.begin(), targets.end(), is_usual))
+    return targets[0].encoding;
+  return encoding;
+}
+
+void StoredWeights::add_layer(const std::string& module) {
+  const std::optional<Encoding> encoding = encoding_of(module);
+  if (!encoding) {
     broken_.insert(module);
     return flaws_.report(Flaw::kUndescribed, module,
                          fmt::format("{}: {} is quantized, but is the target of none of the "
@@ -106,13 +143,19 @@ void StoredWeights::add_layer(const std::string& module) {
                                      checkpoint_.place(), module));
   }
   const std::optional<QuantizedLayer> described =
-      describe_layer(checkpoint_, module, encoding.value_or(targets[0].encoding), flaws_);
+      describe_layer(checkpoint_, module, *encoding, flaws_);
   if (!described) {
     broken_.insert(module);
     return;
   }
   const QuantizedLayer& layer = *described;
-  if (quantization_.needs_group_tables)
+  // The weights can be read all the same, so this is only for those who collect flaws.
+  if (flaws_.collects() && quantization_.excludes && quantization_.excludes(module)) {
+    flaws_.report(Flaw::kIgnored, module,
+                  fmt::format("{}: {} is quantized, but the config leaves it dense.",
+                              checkpoint_.place(), module));
+  }
+  if (quantization_.needs_group_tables && layer.scheme().strategy == Strategy::kGroup)
     flaws_.require(checkpoint_, {layer.name("g_idx"), DType::kI32, {layer.columns}});
   StoredWeight weight{
       {layer.name("weight"), dense_type(layer, checkpoint_.config()), {layer.rows, layer.columns}},
@@ -125,6 +168,7 @@ void StoredWeights::add_layer(const std::string& module) {
 }
 
 void StoredWeights::add_tensor(const TensorInfo& tensor) {
+  require_known_layout(checkpoint_, tensor, quantization_.dialect != nullptr);
   if (quantization_.attention &&
       ends_with_any(tensor.name, {".q_scale", ".k_scale", ".v_scale", ".q_zero_point",
                                   ".k_zero_point", ".v_zero_point"})) {

@@ -22,7 +22,8 @@ struct StoredWeight : TensorInfo {
 class StoredWeights {
  public:
   /// It is a flaw unless the config accounts for all that is quantized, so that codes are never
-  /// taken for weights. Throws InputError if the config or a bitmask cannot be read at all.
+  /// taken for weights. Throws InputError if the config or a bitmask cannot be read at all, and
+  /// UnsupportedFormat for a layout that has no reader.
   explicit StoredWeights(Checkpoint checkpoint, Flaws flaws = {});
 
   /// From now on, a tensor's bytes are those that `reader` gives.
@@ -57,6 +58,7 @@ class StoredWeights {
   Weight read_rows(Backend& backend, const StoredWeight& weight, int64_t begin, int64_t end) const;
 
  private:
+  [[nodiscard]] std::optional<Encoding> encoding_of(const std::string& module) const;
   void add_layer(const std::string& module);
   void add_layers_without_markers(const std::vector<TensorInfo>& tensors);
   void add_tensor(const TensorInfo& tensor);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/unsupported.h"
+
 namespace burnish {
 namespace {
 
@@ -53,7 +55,7 @@ Transforms read_transforms(const Json& config) {
   for (const auto& [name, entry] : config["config_groups"].members()) {
     entry.require_keys({"type", "apply", "randomize", "requires_grad", "head_dim", "precision"});
     for (const char* key : {"randomize", "requires_grad"}) {
-      if (entry[key].or_else(false).boolean()) entry[key].reject("false");
+      if (entry[key].or_else(false).boolean()) reject_unsupported(entry[key], "only false");
     }
     TransformGroup group{
         .name = name,
