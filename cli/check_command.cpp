@@ -21,6 +21,21 @@ const char* name_of(Severity severity) {
 Json vllm_loads(const CheckReport& report) {
   return report.sound() && report.runtimes[kVllm].status == "unknown" ? Json()
                                                                       : Json(report.sound());
+bool has(const CheckReport& report, std::string_view code) {
+  return std::ranges::count(report.findings, code, &Finding::code) > 0;
+}
+
+CheckOutcome outcome_of(const CheckReport& report) {
+  if (report.sound()) return CheckOutcome::kSound;
+  const bool faulty = std::ranges::any_of(report.findings, [](const Finding& finding) {
+    return finding.severity == Severity::kFault && finding.code != "unsupported";
+  });
+  return faulty ? CheckOutcome::kFaulty : CheckOutcome::kUnsupported;
+}
+
+// Null where it depends on an architecture of which nothing is known.
+Json loads(const CheckReport& report) {
+  return report.sound() && has(report, "unknown-architecture") ? Json() : Json(report.sound());
 }
 
 Json::Members members_of(const CheckReport& report) {
@@ -44,7 +59,8 @@ Json::Members members_of(const CheckReport& report) {
                       {"kernels", json_of(support->kernels)},
                       {"tensor_parallel_sizes", Json::array_of(support->tensor_parallel_sizes)}});
   }
-  return {{"sound", report.sound()},
+  const bool unknown = outcome_of(report) == CheckOutcome::kUnsupported;
+  return {{"sound", unknown ? Json() : Json(report.sound())},
           {"findings", Json::array(findings)},
           {"bytes", report.bytes},
           {"encodings", json_of(report.encodings)},
@@ -64,8 +80,9 @@ void print_indented(Terminal& terminal, const std::string& text) {
 
 void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
   const std::vector<std::string>& subjects = finding.subjects;
+  const char* label = finding.code == "unsupported" ? "not read" : name_of(finding.severity);
   terminal.print(
-      fmt::format("{} [{}]{}\n", name_of(finding.severity), finding.code,
+      fmt::format("{} [{}]{}\n", label, finding.code,
                   subjects.size() > 1 ? ", " + count_of(std::ssize(subjects), "time") : ""));
   print_indented(terminal, finding.message);
   if (subjects.size() > 1) {
@@ -78,6 +95,8 @@ void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
 }
 
 std::string verdict_of(const CheckReport& report) {
+  if (outcome_of(report) == CheckOutcome::kUnsupported)
+    return "unknown: unsupported by this version";
   std::vector<std::string> counts;
   for (const Severity severity : {Severity::kFault, Severity::kWarning, Severity::kNote}) {
     const int64_t count =
@@ -118,9 +137,10 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
       if (remains(finding)) print_finding(terminal, finding, verbose);
     }
   }
-  terminal.print_row(
-      "Checked", printable(options.model) +
-                     (result.bytes > 0 ? ", " + byte_size(result.bytes) : ", but not its tensors"));
+  terminal.print_row("Checked",
+                     printable(options.model) + (result.bytes > 0 && !has(result, "unsupported")
+                                                     ? ", " + byte_size(result.bytes)
+                                                     : ", but not its tensors"));
   terminal.print_encodings("Quantized", result.encodings);
   terminal.print_row("Result", verdict_of(result));
   if (result.repaired) {
@@ -134,7 +154,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
 
 }  // namespace
 
-bool run_check(const CheckOptions& options, const CommonFlags& flags) {
+CheckOutcome run_check(const CheckOptions& options, const CommonFlags& flags) {
   Terminal terminal(flags);
   const CheckResult result = check(options, terminal.runtime);
   if (flags.json) {
@@ -146,7 +166,7 @@ bool run_check(const CheckOptions& options, const CommonFlags& flags) {
   } else {
     print_result(terminal, options, result, flags.verbose);
   }
-  return result.repaired ? result.repaired->sound() : result.sound();
+  return outcome_of(result.repaired ? *result.repaired : result);
 }
 
 }  // namespace burnish::cli

@@ -21,8 +21,9 @@ struct CommonFlags {
 
 /// Each runs a job and prints its result on standard output, as text or as one JSON object.
 void run_compress(const CompressOptions& options, const CommonFlags& flags);
-/// Returns whether the model is sound, or else its repaired copy.
-bool run_check(const CheckOptions& options, const CommonFlags& flags);
+enum class CheckOutcome { kSound, kFaulty, kUnsupported };
+/// The outcome is that of the repaired copy, if one is written.
+CheckOutcome run_check(const CheckOptions& options, const CommonFlags& flags);
 void run_convert(const ConvertOptions& options, const CommonFlags& flags);
 /// Returns whether the two are the same.
 bool run_diff(const DiffOptions& options, const CommonFlags& flags);

@@ -14,7 +14,7 @@
 namespace burnish::cli {
 namespace {
 
-enum ExitStatus { kDone = 0, kFound = 1, kBadInput = 2, kMachineFailed = 3 };
+enum ExitStatus { kDone = 0, kFound = 1, kBadInput = 2, kMachineFailed = 3, kUnsupported = 4 };
 
 constexpr const char* kModelHelp = "A model's folder, or its Hugging Face hub id";
 constexpr const char* kLengthHelp =
@@ -220,7 +220,11 @@ void add_check(CLI::App& app, CheckOptions& options, CommonFlags& flags, ExitSta
   fix->needs(output->needs(fix));
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder")
       ->needs(fix);
-  run_once(*command, [&] { status = run_check(options, flags) ? kDone : kFound; });
+  run_once(*command, [&] {
+    const CheckOutcome outcome = run_check(options, flags);
+    status = outcome == CheckOutcome::kSound ? kDone : kFound;
+    if (outcome == CheckOutcome::kUnsupported) status = kUnsupported;
+  });
 }
 
 void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatus& status) {

@@ -15,6 +15,7 @@ from burnish._errors import InputError, MachineError, reason
 REFUSALS = (401, 403, 404)
 CONFIG_SUFFIX = "config.json"
 INDEX_SUFFIX = ".index.json"
+MISTRAL_CONFIG = "params.json"
 MAX_HEADER_BYTES = 100_000_000
 
 
@@ -119,7 +120,7 @@ def outline(hub_id: str, skip: list[str], folder: str, revision: str = "") -> di
 
     def fetch(name: str, size: int) -> None:
         path = Path(folder, name)
-        if name.endswith((CONFIG_SUFFIX, INDEX_SUFFIX)):
+        if name.endswith((CONFIG_SUFFIX, INDEX_SUFFIX)) or name == MISTRAL_CONFIG:
             path.symlink_to(hf_hub_download(hub_id, name, revision=revision or None))
         elif name.endswith(".safetensors"):
             length = int.from_bytes(first_bytes(hub_id, revision, name, 8), "little")

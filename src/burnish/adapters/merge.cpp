@@ -27,6 +27,7 @@ constexpr const char* kCheckTheBase = "Check that this is the adapter's base mod
 
 void require_dense(const Checkpoint& base) {
   const Json section = quantization_section(base.config());
+  if (leftover_quantization(base)) return;
   if (section.is_empty() && read_quantization(base).dialect == nullptr) return;
   const bool qlora = section["quant_method"].equals("bitsandbytes") ||
                      section.contains("load_in_4bit") || section.contains("load_in_8bit");

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "checkpoint/unsupported.h"
 #include "formats/dialect.h"
 #include "formats/expert_stacks.h"
 #include "formats/load_guard.h"
@@ -40,7 +41,7 @@ Encoding read_group(const Json& group, const Json& section) {
                         ? default_format(encoding.weights, encoding.inputs.has_value())
                         : &find_format(name);
   if (encoding.format == nullptr || !encoding.format->holds(encoding.weights)) {
-    name.reject("a format that holds " + encoding.weights.description());
+    reject_unsupported(name, "only a format that holds " + encoding.weights.description());
   }
   return encoding;
 }
@@ -48,7 +49,7 @@ Encoding read_group(const Json& group, const Json& section) {
 AttentionScheme read_attention_group(const Json& group) {
   const std::vector<std::string> targets = group["targets"].strings();
   if (targets.size() != 1 || !targets[0].ends_with("Attention")) {
-    group["weights"].reject("quantization arguments, unless the one target is attention's class");
+    reject_unsupported(group["weights"], "a group without them only for attention's class");
   }
   AttentionScheme scheme = AttentionScheme::from_json(group["input_activations"]);
   scheme.query_target = targets[0];

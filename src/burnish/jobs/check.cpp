@@ -56,10 +56,18 @@ class Examination {
     }) && findings_.attempt(rules::kInconsistentLayer, "sparsity_config", [&] {
       source_.emplace(std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_)));
     });
+    // In a layout that is not understood, nothing can be told from damage.
+    if (findings_.has(rules::kUnsupported)) return;
     for (const Flaw& flaw : flaws_) findings_.add(flaw);
     if (!opened) return scan_values(job, files_.open(), nullptr, survey_, findings_);
     for (const StoredWeight* weight : source_->weights->quantized())
       ++report_.encodings[weight->layer->encoding.description()];
+    if (const std::optional<Json> entry = leftover_quantization(source_->checkpoint())) {
+      findings_.add(rules::kLeftoverConfig, "quantization_config",
+                    "{} describes quantized weights, but all are dense. Runtimes go by it, and so "
+                    "refuse or misread them.",
+                    entry->place());
+    }
 
     Log guesses;
     findings_.attempt(rules::kInconsistentLayer, "experts",
@@ -148,7 +156,9 @@ std::string measure_rescaling(Job& job, const StoredWeights& before, const Repai
 std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& log) {
   const std::vector<Findings::Entry>& entries = examination.findings().entries();
   const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
-  if (const Findings::Entry* ruin = examination.findings().ruin()) {
+  if (examination.findings().has(rules::kUnsupported)) {
+    log.warn("No copy is written: the checkpoint is unsupported by this version.");
+  } else if (const Findings::Entry* ruin = examination.findings().ruin()) {
     log.warn("No copy is written: {} has no repair, and a copy would have that fault too.",
              ruin->rule.code);
   } else if (std::none_of(entries.begin(), entries.end(), has_repair)) {

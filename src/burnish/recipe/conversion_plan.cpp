@@ -51,7 +51,8 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
                        source.checkpoint().place());
     }
     dialect = nullptr;
-  } else if (quantized.empty() && (dialect != nullptr || !source.checkpoint().adapter_folder())) {
+  } else if (quantized.empty() && (dialect != nullptr || !(source.checkpoint().adapter_folder() ||
+                                                           source.checkpoint().is_rearranged()))) {
     throw InputError(
         "{} has only dense weights, so there is nothing to convert. `burnish compress` quantizes "
         "it.",

@@ -93,9 +93,11 @@ Plan plan_expert_pruning(const ExpertPruning& pruning, const Source& source,
   check_source(source, log);
   const DecoderSpec& spec = source.model->spec();
   if (!source.weights->quantized().empty() &&
-      quantization_section(source.checkpoint().config()).is_empty()) {
+      (quantization_section(source.checkpoint().config()).is_empty() ||
+       source.checkpoint().is_rearranged())) {
     throw InputError(
-        "{} keeps the codes, but the source describes them outside its {}. Run `burnish convert "
+        "{} keeps the codes, but the source describes them outside its {}, or stores them in a "
+        "layout that is only read. Run `burnish convert "
         "--to compressed-tensors` first.",
         pruning.place, kConfigFile);
   }

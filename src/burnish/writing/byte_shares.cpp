@@ -36,6 +36,11 @@ std::array<int64_t, kParts> count_bytes(const Source& source) {
     int64_t& shrunk = bytes[bytes[kCodes] > 0 ? kCodes : kDense];
     shrunk -= std::min(shrunk, bytes_of(source.checkpoint().tensors()) - total);
   }
+  // Scales that are stored as exponents may be listed as floats, or once for each row.
+  if (source.checkpoint().is_rearranged()) {
+    const int64_t excess = bytes_of(source.checkpoint().tensors()) - total;
+    bytes[kScales] -= std::clamp<int64_t>(excess, 0, bytes[kScales]);
+  }
   bytes[kRest] += total - std::reduce(bytes.begin(), bytes.end());
   return bytes;
 }
