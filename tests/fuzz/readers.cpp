@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "checkpoint/job_state.h"
+#include "checkpoint/mistral_config.h"
 #include "data/drawing.h"
 #include "data/id_lines.h"
 #include "data/sampling.h"
@@ -57,12 +58,23 @@ void read_config(const std::string& input, const fs::path& folder) {
   const QuantizationConfig quantization = read_quantization(checkpoint);
   std::ignore = quantization.claims("model.layers.0.self_attn.q_proj");
   std::ignore = quantization.claims("lm_head");
+  for (const char* module : {"model.layers.0.self_attn.q_proj", "lm_head"}) {
+    if (quantization.excludes) std::ignore = quantization.excludes(module);
+    if (!quantization.layer_encoding) continue;
+    const std::optional<Encoding> encoding = quantization.layer_encoding(checkpoint, module);
+    BURNISH_ASSERT(!encoding || encoding->format->holds(encoding->weights));
+  }
   if (!checkpoint.config().contains("model_type")) return;
   const DecoderSpec spec = described(checkpoint.config());
   for (const int64_t index : {int64_t{0}, spec.all_block_count() - 1}) {
     for (const LinearSpec& linear : spec.block(index).linears())
       BURNISH_ASSERT(linear.inputs > 0 && linear.outputs > 0);
   }
+}
+
+void read_mistral_params(const std::string& input, const fs::path& /*folder*/) {
+  const Json config = config_from_mistral(Json::parse(input, "params.json"));
+  BURNISH_ASSERT(config["text_config"].or_else(config)["head_dim"].integer(0, INT32_MAX) > 0);
 }
 
 // A recipe, or a training config if it names no modifier.
@@ -147,6 +159,7 @@ void read_job_state(const std::string& input, const fs::path& folder) {
 constexpr auto kReaders = std::to_array<Reader>({{"safetensors", read_safetensors},
                                                  {"index", read_index},
                                                  {"config", read_config},
+                                                 {"mistral_params", read_mistral_params},
                                                  {"recipe", read_yaml},
                                                  {"token_set", read_tokens},
                                                  {"job_state", read_job_state}});
