@@ -12,7 +12,7 @@ import torch
 import transformers
 from hub import serve_repositories
 from peers import assert_same_tensors, tensors_of
-from product import burnish, burnish_json
+from product import assert_refused, burnish, burnish_json
 from safetensors.torch import save_file
 from test_quantized_sources import FP8, assert_unsupported, converted, findings
 
@@ -245,3 +245,12 @@ def test_a_folder_with_both_forms_gives_an_output_with_only_hugging_faces(out, t
 def test_what_has_no_hugging_face_form_is_unsupported(params, tensor, naming, out, tmp_path):
     own = write_mistral(tmp_path / "own", {tensor: torch.ones(4, 4)}, **params)
     assert_unsupported(own, out, naming)
+
+
+@pytest.mark.parametrize("name", ["consolidated.00.pth", "model.gguf"])
+def test_weights_in_another_file_format_are_unsupported(name, out, tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "params.json").write_text(json.dumps(PARAMS))
+    (tmp_path / "source" / name).write_bytes(b"weights")
+    command = ["compress", tmp_path / "source", "-o", out, "--scheme", "W8A16"]
+    assert_refused(*command, naming=[name, "unsupported by this version"])

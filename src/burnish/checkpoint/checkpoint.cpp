@@ -11,6 +11,7 @@
 #include "checkpoint/file_name.h"
 #include "checkpoint/mistral_config.h"
 #include "checkpoint/mistral_files.h"
+#include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
 #include "checkpoint/unsupported.h"
 
@@ -39,6 +40,14 @@ Json config_of(const fs::path& folder) {
                      folder.string(), kConfigFile);
   }
   if (!fs::exists(folder / kConfigFile)) {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+      if (!matches_any({"*.gguf", "consolidated*.pth"}, entry.path().filename())) continue;
+      throw UnsupportedFormat(
+          "{} is in a format that is unsupported by this version. Use the model's Hugging Face "
+          "version, which has {} and safetensors files.",
+          entry.path().string(), kConfigFile);
+    }
     throw InputError(
         "{} has no {}, so it is not a finished model. Give the folder that holds "
         "{} and the safetensors files.",
