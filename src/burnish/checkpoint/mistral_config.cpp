@@ -163,7 +163,7 @@ Json quantization_from_mistral(const Json& entry, int64_t head_dim) {
   const bool blocks = entry["qscheme_weight"].equals("BLOCK");
   if (blocks ? !inputs.equals("BLOCK") : !inputs.equals("TENSOR") && !inputs.equals("NO_SCALES"))
     reject_unsupported(inputs, "TENSOR, NO_SCALES, or BLOCK together with blocks of weights");
-  const Json section =
+  Json section =
       Json::object({{"quant_method", "fp8"},
                     {"activation_scheme", inputs.equals("TENSOR") ? "static" : "dynamic"},
                     {"weight_block_size", Json()}});

@@ -76,7 +76,7 @@ std::optional<Description> find_description(const Checkpoint& checkpoint) {
     }
     return std::nullopt;
   }
-  const Description description{section, method_of(section)};
+  Description description{section, method_of(section)};
   // Some releases of ModelOpt list the layers of a mixed model only in their own file.
   if (section["quant_algo"].equals("MIXED_PRECISION") && section["quantized_layers"].is_empty())
     return read_side_file(checkpoint, modelopt_dialect()).value_or(description);

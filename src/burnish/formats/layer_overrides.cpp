@@ -45,8 +45,8 @@ std::optional<Encoding> LayerOverrides::find(const TensorStore& store,
   std::erase(found, std::nullopt);
   if (found.size() < 2) return found.empty() ? std::nullopt : found[0];
   // Shapes do not show symmetry, and an asymmetric grid decodes either kind correctly.
-  std::ranges::stable_partition(found,
-                                [](const auto& each) { return !each->weights.grid.symmetric; });
+  std::stable_partition(found.begin(), found.end(),
+                        [](const auto& each) { return !each->weights.grid.symmetric; });
   for (const std::optional<Encoding>& encoding : found) {
     std::vector<Flaw> flaws;
     if (describe_layer(store, module, *encoding, Flaws(flaws))) return encoding;
