@@ -21,8 +21,6 @@ const char* name_of(Severity severity) {
 Json vllm_loads(const CheckReport& report) {
   return report.sound() && report.runtimes[kVllm].status == "unknown" ? Json()
                                                                       : Json(report.sound());
-bool has(const CheckReport& report, std::string_view code) {
-  return std::ranges::count(report.findings, code, &Finding::code) > 0;
 }
 
 CheckOutcome outcome_of(const CheckReport& report) {
@@ -31,11 +29,6 @@ CheckOutcome outcome_of(const CheckReport& report) {
     return finding.severity == Severity::kFault && finding.code != "unsupported";
   });
   return faulty ? CheckOutcome::kFaulty : CheckOutcome::kUnsupported;
-}
-
-// Null where it depends on an architecture of which nothing is known.
-Json loads(const CheckReport& report) {
-  return report.sound() && has(report, "unknown-architecture") ? Json() : Json(report.sound());
 }
 
 Json::Members members_of(const CheckReport& report) {
