@@ -184,7 +184,7 @@ void Checkpoint::add_shard(const fs::path& path) {
 }
 
 int64_t Checkpoint::file_bytes() const {
-  int64_t total = adapter_growth_;
+  int64_t total = added_bytes_;
   for (const auto& shard : shards_) total += shard->file().size();
   return total;
 }
@@ -244,6 +244,24 @@ void Checkpoint::rearrange(const Rearrangement& changes) {
   }
 }
 
+void Checkpoint::use_head_as_embedding(const std::string& head, const std::string& embedding,
+                                       bool keeps_head) {
+  const auto stored = std::make_shared<const Checkpoint>(*this);
+  const Reader reader = [stored, head](const TensorStore& /*store*/, int64_t offset,
+                                       std::span<std::byte> bytes) {
+    stored->read(head, offset, bytes);
+  };
+  substitutes_[embedding] = {TensorInfo{embedding, at(head).dtype, at(head).shape}, reader};
+  shard_of_[embedding] = shard_of_.at(head);
+  if (keeps_head) {
+    added_bytes_ += at(head).bytes();
+  } else {
+    shard_of_.erase(head);
+    substitutes_.erase(head);
+  }
+  tied_names_ = {head, embedding};
+}
+
 Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
   Checkpoint result = *this;
   result.adapter_folder_ = adaptation.adapter_folder;
@@ -252,7 +270,7 @@ Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
   result.config_ = adaptation.config;
   for (const TensorInfo& tensor : adaptation.tensors) {
     const TensorInfo* before = find(tensor.name);
-    result.adapter_growth_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
+    result.added_bytes_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
     result.adapted_.insert(tensor.name);
     result.shard_of_.emplace(tensor.name, 0);
     result.substitutes_[tensor.name] = {

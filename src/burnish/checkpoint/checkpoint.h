@@ -96,6 +96,16 @@ class Checkpoint final : public TensorStore {
   [[nodiscard]] bool is_rearranged() const { return rearranged_; }
   /// The tensors of a folder in Mistral's format that are not shown.
   [[nodiscard]] const std::vector<std::string>& unread() const { return unread_; }
+  /// Lists a tied head's stored tensor under the embedding's name, and under its own too if
+  /// `keeps_head` is set.
+  void use_head_as_embedding(const std::string& head, const std::string& embedding,
+                             bool keeps_head);
+  struct TiedNames {
+    std::string head;
+    std::string embedding;
+  };
+  /// The names that `use_head_as_embedding` was given, if it was called.
+  [[nodiscard]] const std::optional<TiedNames>& head_as_embedding() const { return tied_names_; }
 
   /// What merging an adapter changes.
   struct Adaptation {
@@ -131,12 +141,13 @@ class Checkpoint final : public TensorStore {
   bool rearranged_ = false;
   std::map<std::string, std::string> stored_names_;  // Of the tensors that were renamed.
   std::vector<std::string> unread_;
+  std::optional<TiedNames> tied_names_;
 
   std::optional<fs::path> adapter_folder_;
   fs::path tokenizer_folder_;
   std::string adapter_stamp_;
   std::set<std::string> adapted_;  // The tensors that the adapter changes.
-  int64_t adapter_growth_ = 0;     // In bytes.
+  int64_t added_bytes_ = 0;        // By an adapter, or by listing a tied table twice.
 };
 
 /// By the name of each file.
