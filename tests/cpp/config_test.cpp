@@ -120,6 +120,7 @@ TEST_F(Planning, ATiedHeadIsDroppedOnlyIfItRepeatsTheEmbedding) {
   config_ = config_.with("tie_word_embeddings", true);
   const size_t with_head = plan().copied.size();
   EXPECT_EQ(log_.warnings().size(), 1);
+  EXPECT_TRUE(plan().config["tie_word_embeddings"].equals(false));
   tensors_["lm_head.weight"] = tensors_["model.embed_tokens.weight"];
   EXPECT_EQ(plan().copied.size(), with_head - 1);
 }

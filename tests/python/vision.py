@@ -126,13 +126,17 @@ def tiny_processor(family):
     return build(t.Idefics3Processor, images, "<image>", tokens, image_seq_len=4)
 
 
-def save_tiny(family, folder, **outer):
-    """Returns the model and its processor. Norms, biases and gates are random too."""
+def tiny_config(family, **outer):
     text, tower, usual = SETTINGS[family]
     token = "image_token_index" if family in ("mllama", "llava", "gemma3") else "image_token_id"
     sections = {"text_config": TEXT | text, "vision_config": tower, token: IMAGE}
+    return transformers.AutoConfig.for_model(family, **(sections | usual | outer))
+
+
+def save_tiny(family, folder, **outer):
+    """Returns the model and its processor. Norms, biases and gates are random too."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **(sections | usual | outer))
+    config = tiny_config(family, **outer)
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")

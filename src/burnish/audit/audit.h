@@ -4,7 +4,7 @@
 // goes on. What readers find on their way arrives as Flaw, and what runtimes dislike as Limit.
 
 #include "audit/findings.h"
-#include "recipe/survey.h"
+#include "recipe/tied_head.h"
 
 namespace burnish {
 
@@ -27,9 +27,6 @@ void audit_layers(const Source& source, const Survey& survey, Findings& findings
 
 /// The tied head, unused tensors and, without a family, blocks that lack what the others have.
 void audit_completeness(const Source& source, const Survey& survey, Findings& findings);
-
-/// The table of tokens. Null if none can be told.
-const LinearLayer* find_embedding(const Source& source, const Survey& survey);
 
 /// A fused set in one scheme, with a scale that its layers should share and do not.
 struct Discord {

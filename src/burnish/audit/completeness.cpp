@@ -19,25 +19,61 @@ Json text_setting(const Source& source, const char* key) {
 }
 
 void audit_tie(const Source& source, const Survey& survey, Findings& findings) {
-  const std::optional<Model>& model = source.model;
-  const LinearLayer* table = find_embedding(source, survey);
-  const StoredWeight* head = source.weights->find(
-      model ? model->parameters().weight_name(model->spec().head.name) : "lm_head.weight");
-  const bool tied =
-      model ? model->spec().tied : text_setting(source, "tie_word_embeddings").equals(true);
-  if (!tied || table == nullptr || head == nullptr || head == &table->weight.weight()) return;
-  const StoredWeight& embedding = table->weight.weight();
   const std::string place = source.checkpoint().place();
-  if (head->layer || embedding.layer ||
-      !source.checkpoint().identical(head->name, embedding.name)) {
+  if (const auto& names = source.checkpoint().head_as_embedding()) {
+    return findings.add(rules::kTiedHeadOnly, names->head,
+                        "{}: the tied table is stored only as `{}`. transformers takes that, but "
+                        "vLLM needs `{}`.",
+                        place, names->head, names->embedding);
+  }
+  const std::optional<StoredTiedHead> tie = find_stored_tied_head(source, survey);
+  if (!tie) return;
+  const auto& [head, embedding, identical] = *tie;
+  if (!identical) {
     findings.add(rules::kTiedHeadDiffers, head->name,
                  "{}: the config ties `{}` to `{}`, but they differ, so runtimes disagree on which "
                  "to use.",
-                 place, head->name, embedding.name);
+                 place, head->name, embedding->name);
   } else {
-    findings.add(rules::kTiedHeadRepeated.with(model ? Repair::kDropHead : Repair::kNone),
+    findings.add(rules::kTiedHeadRepeated.with(source.model ? Repair::kDropHead : Repair::kNone),
                  head->name, "{}: `{}` repeats `{}`, to which it is tied, and takes {}.", place,
-                 head->name, embedding.name, byte_size(head->bytes()));
+                 head->name, embedding->name, byte_size(head->bytes()));
+  }
+}
+
+// Embedding models often keep the class name of the language model that they were trained from.
+// They are saved from its base model, which has no prefix, or by sentence-transformers.
+bool is_embedding_model(const Model& model) {
+  const std::string& embedding = model.spec().embedding;
+  const std::string stored = model.parameters().stored_name(embedding);
+  return stored != embedding || stored == "language_model.embed_tokens" ||
+         stored == "text_model.embed_tokens" ||
+         fs::exists(model.checkpoint().folder() / "modules.json");
+}
+
+void audit_head(const Model& model, Findings& findings) {
+  const DecoderSpec& spec = model.spec();
+  if (spec.has_head) return;
+  const std::string place = model.checkpoint().place();
+  const std::string head = spec.head.name + ".weight";
+  if (spec.task_class.empty() && !is_embedding_model(model)) {
+    return findings.add(rules::kMissingTensor, head,
+                        "{} has no tensor `{}`, and its config describes a language model whose "
+                        "head is not tied. It can compute embeddings, but not text. Check that the "
+                        "weights are complete.",
+                        place, head);
+  }
+  findings.add(rules::kNoHead, head, "{} has no language model head, so it cannot generate text.",
+               place);
+  const auto in_task_head = [&](const auto& entry) {
+    return model.parameters().in_task_head(entry.first);
+  };
+  if (spec.task_class.find("For") != std::string::npos &&
+      std::ranges::none_of(model.parameters().weights().all(), in_task_head)) {
+    findings.add(rules::kMissingTensor.about("head").as(Severity::kWarning), spec.task_class,
+                 "{} is a {}, but has no weights for that task's head. Check that the weights are "
+                 "complete.",
+                 place, spec.task_class);
   }
 }
 
@@ -47,7 +83,7 @@ void audit_unused(const Source& source, Findings& findings) {
   // GPTQ's writers give every layer a bias of zeros.
   const bool pads_biases = source.weights->quantization().dialect == &gptq_dialect();
   for (const auto& [name, weight] : source.weights->all()) {
-    if (parameters.uses(name) || strays.contains(name)) continue;
+    if (parameters.uses(name) || parameters.in_task_head(name) || strays.contains(name)) continue;
     const bool is_lost = !pads_biases && name.ends_with(".bias") &&
                          parameters.uses(name.substr(0, name.rfind('.')) + ".weight");
     findings.add(rules::kUnusedTensor.as(is_lost ? Severity::kFault : Severity::kNote), name,
@@ -119,21 +155,12 @@ void audit_blocks(const Source& source, Findings& findings) {
 
 }  // namespace
 
-const LinearLayer* find_embedding(const Source& source, const Survey& survey) {
-  const LinearLayer* longest = nullptr;
-  for (const LinearLayer* layer : survey.layers()) {
-    if (source.model && layer->name == source.model->spec().embedding) return layer;
-    const bool has_tokens = text_setting(source, "vocab_size").equals(layer->weight.rows()) ||
-                            layer->name.ends_with("embed_tokens");
-    if (layer->role != Role::kEmbedding || !has_tokens) continue;
-    if (longest == nullptr || layer->weight.rows() > longest->weight.rows()) longest = layer;
-  }
-  return longest;
-}
-
 void audit_completeness(const Source& source, const Survey& survey, Findings& findings) {
   audit_tie(source, survey, findings);
-  if (source.model) return audit_unused(source, findings);
+  if (source.model) {
+    audit_head(*source.model, findings);
+    return audit_unused(source, findings);
+  }
   if (source.why_no_model.empty()) return;
   const std::string type = source.model_type().substr(0, 80);
   findings.add(rules::kUnknownArchitecture, kConfigFile,

@@ -32,6 +32,7 @@ std::pair<std::string, std::string> describe(Repair repair) {
       return {"decode those layers to dense weights", "the same values, in more bytes"};
     case Repair::kDropTensors: return {"drop those tensors", kFree};
     case Repair::kDropHead: return {"store it once", kFree};
+    case Repair::kNameEmbedding: return {"store it under the embedding's name", kFree};
     case Repair::kUntie:
       return {"set tie_word_embeddings to false",
               "no weight changes, but every runtime then uses the stored head"};

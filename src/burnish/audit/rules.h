@@ -24,6 +24,7 @@ enum class Repair {
   kDropHead,
   kUntie,
   kDropQuantization,
+  kNameEmbedding,
 };
 
 struct Rule {
@@ -100,6 +101,8 @@ inline constexpr Rule kScatteredGroups = ruin("scattered-groups");
 inline constexpr Rule kQuantizedRouter = warning("quantized-router", Repair::kDecode);
 inline constexpr Rule kQuantizedTower = note("quantized-tower");
 inline constexpr Rule kTiedHeadDiffers = fault("tied-head-differs", Repair::kUntie);
+inline constexpr Rule kTiedHeadOnly = fault("tied-head-only", Repair::kNameEmbedding);
+inline constexpr Rule kNoHead = note("no-head");
 inline constexpr Rule kTiedHeadRepeated = note("tied-head-repeated", Repair::kDropHead);
 
 // Values.

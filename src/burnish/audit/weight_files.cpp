@@ -6,6 +6,7 @@
 #include "checkpoint/mistral_files.h"
 #include "checkpoint/model_files.h"
 #include "checkpoint/output_folder.h"
+#include "families/heads.h"
 
 namespace burnish {
 namespace {
@@ -214,7 +215,9 @@ void WeightFiles::stand_in() {
 
 Checkpoint WeightFiles::open() const {
   if (is_mistral_folder(folder_)) return Checkpoint(folder_);
-  return {stand_in_ ? stand_in_->path() : folder_, config_};
+  Checkpoint checkpoint(stand_in_ ? stand_in_->path() : folder_, config_);
+  restore_tied_embedding(checkpoint);
+  return checkpoint;
 }
 
 std::string WeightFiles::in_own_terms(std::string message) const {

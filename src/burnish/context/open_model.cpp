@@ -9,7 +9,7 @@
 #include "checkpoint/side_files.h"
 #include "context/job.h"
 #include "context/memory.h"
-#include "families/family.h"
+#include "families/heads.h"
 
 namespace burnish {
 namespace {
@@ -148,6 +148,7 @@ Checkpoint open(Job& job, const std::string& name, const std::string& adapter_na
   if (const std::optional<Json> entry = leftover_quantization(checkpoint)) {
     job.log.note("{} is left over: all the weights are dense, so it is ignored.", entry->place());
   }
+  restore_tied_embedding(checkpoint);
   if (!adapter) return checkpoint;
   fs::path tokenizer =
       gather_tokenizer(checkpoint, adapter->folder, [&] { return job.companion.scratch_folder(); });

@@ -47,6 +47,9 @@ Json heads_of(const Json& config) {
 }
 
 DecoderSpec describe(const Config& config) {
+  // transformers then multiplies in slices, and leaves out two biases in each block.
+  if (!config["pretraining_tp"].or_else(1).equals(1))
+    require_option(config["slow_but_exact"], false);
   const int64_t width = read_width(config);
   AttentionShape shape = read_heads(width, heads_of(config));
   add_slopes(shape);

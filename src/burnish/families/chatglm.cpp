@@ -9,6 +9,7 @@ namespace {
 DecoderSpec describe(const Config& config) {
   for (const char* key : {"apply_residual_connection_post_layernorm", "position_encoding_2d"})
     require_option(config[key], false);
+  require_option(config["original_rope"], true);
   const int64_t width = read_size(config["hidden_size"]);
   const int64_t vocabulary = read_size(config["padded_vocab_size"]);
   const bool bias = config["add_bias_linear"].or_else(false).boolean();

@@ -10,7 +10,10 @@ AttentionSpec latent_attention(const Json& config, const std::string& at, int64_
                                int64_t turned) {
   const int64_t heads = read_size(config["num_attention_heads"]);
   const int64_t plain = config["qk_nope_head_dim"].or_else(128).integer(1, 1 << 14);
-  const int64_t values = config["v_head_dim"].or_else(128).integer(1, plain + turned);
+  const int64_t values = config["v_head_dim"].or_else(128).integer(1, 1 << 14);
+  if (values > plain + turned)
+    throw Unsupported("{} is {}, and this version runs only values that are no wider than keys.",
+                      config["v_head_dim"].place(), values);
   const int64_t rank = read_size(config["kv_lora_rank"].or_else(512));
   const bool bias = config["attention_bias"].or_else(false).boolean();
   const auto norm = [&](const char* name, int64_t size) {
@@ -36,6 +39,8 @@ AttentionSpec latent_attention(const Json& config, const std::string& at, int64_
 
 // YaRN's gain, on both sides of the scores.
 float score_gain(const Json& config) {
+  const Json type = Rope::setting(config, "rope_type").or_else(Rope::setting(config, "type"));
+  if (type.or_else("default").equals("default")) return 1;
   const double slope = Rope::setting(config, "mscale_all_dim").or_else(0).number();
   const double factor = std::max(Rope::setting(config, "factor").or_else(1).number(), 1.0);
   return static_cast<float>(std::pow(1 + 0.1 * slope * std::log(factor), 2));
@@ -51,9 +56,11 @@ void read_groups(const Json& config, int64_t experts, RoutingRule& rule) {
 DecoderSpec deepseek_like(const Config& given, bool third) {
   const Config config =
       given.defaulting({{"q_lora_rank", 1536}, {"max_position_embeddings", third ? 4096 : 2048}});
+  require_option(config["index_topk"], Json());  // vLLM then builds V3.2's sparse attention.
   const Json turned = config["qk_rope_head_dim"].or_else(64);
+  const bool bias = config["attention_bias"].or_else(false).boolean();
   DecoderSpec spec = llama_like({config.with("head_dim", turned), config.has_tensor},
-                                {.mlp_bias = config["mlp_bias"].or_else(false).boolean()});
+                                {{bias, bias}, config["mlp_bias"].or_else(false).boolean()});
   spec.draft_blocks = config["num_nextn_predict_layers"].or_else(third ? 1 : 0).integer(0, 4096);
   Mixture mixture(config, spec, {"n_routed_experts", "num_local_experts", "num_experts"},
                   "moe_intermediate_size");
@@ -61,8 +68,8 @@ DecoderSpec deepseek_like(const Config& given, bool third) {
       static_cast<float>(config["routed_scaling_factor"].or_else(1).positive_number());
   mixture.rule.sigmoid = third;
   mixture.rule.judges = third ? 2 : 1;
-  if (third ||
-      config["topk_method"].or_else("greedy").choice({"greedy", "group_limited_greedy"}) == 1)
+  if (third || require_choice(config["topk_method"].or_else("greedy"),
+                              {"greedy", "group_limited_greedy"}) == 1)
     read_groups(config, mixture.count, mixture.rule);
   MlpSizes shared = mixture.sizes;
   shared.inner *= config["n_shared_experts"].or_else(0).integer(0, 64);
@@ -90,11 +97,14 @@ DecoderSpec deepseek_like(const Config& given, bool third) {
 
 DecoderSpec describe_second(const Config& config) {
   require_option(config["scoring_func"], "softmax");
+  require_option(config["rope_interleave"], true);
   return deepseek_like(config.defaulting({{"n_shared_experts", 2}}), false);
 }
 
 DecoderSpec describe_third(const Config& config) {
   require_option(config["scoring_func"], "sigmoid");
+  require_option(config["topk_method"], "noaux_tc");
+  require_option(config["mlp_bias"], false);
   return deepseek_like(config.defaulting({{"n_shared_experts", 1},
                                           {"routed_scaling_factor", 2.5},
                                           {"n_group", 8},

@@ -18,6 +18,10 @@ struct Config : Json {
   }
   /// With these in place of the keys that it lacks.
   [[nodiscard]] Config defaulting(const Json::Members& defaults) const;
+  /// With the value of each alias that it has under the key that follows the alias, as a class's
+  /// `attribute_map` does in transformers.
+  [[nodiscard]] Config aliasing(
+      std::initializer_list<std::pair<const char*, const char*>> aliases) const;
 };
 
 /// A sound config with an option that its family cannot run. The model is then like any other that
@@ -30,7 +34,7 @@ struct Unsupported : InputError {
 /// names. A key that a config leaves out gets the default of transformers' class for it.
 struct Family {
   std::vector<std::string_view> model_types;
-  std::string_view class_prefix;  // Of its classes in transformers. Empty for its text model's.
+  std::string_view class_prefix;  // Of its classes in transformers. Empty if `describe` names them.
   DecoderSpec (*describe)(const Config& config);
   /// A class that predicts the next token, although its name does not say so. May be empty.
   std::string_view plain_class;

@@ -15,7 +15,6 @@ DecoderSpec gemma_like(const Config& given) {
                                           {"num_key_value_heads", 4},
                                           {"head_dim", 256},
                                           {"tie_word_embeddings", true}});
-  require_option(config["use_bidirectional_attention"], false);
   const bool bias = config["attention_bias"].or_else(false).boolean();
   DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias}, .adds_one = true});
   spec.embedding_scale = std::sqrt(static_cast<float>(spec.width));
@@ -88,8 +87,23 @@ DecoderSpec describe_third(const Config& given) {
   const Config config = text_config(given).defaulting(
       {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
   const Json by_type = config["rope_parameters"];
-  DecoderSpec spec =
-      gemma_like({config.with("rope_parameters", by_type["full_attention"]), config.has_tensor});
+  // `rope_scaling` adds to the global blocks' settings, and does not replace them.
+  Json global = by_type["full_attention"].or_else(Json::object({}));
+  for (const auto& [key, value] : config["rope_scaling"].or_else(Json::object({})).members())
+    global = global.with(key, value);
+  // Neither runtime caps Gemma 3's attention scores.
+  const Json text = config.with("rope_parameters", global)
+                        .without("rope_scaling")
+                        .without("original_max_position_embeddings")
+                        .without("attn_logit_softcapping");
+  // Beside a tower, vLLM caps the logits and transformers does not.
+  if (given.contains("text_config")) require_option(config["final_logit_softcapping"], Json());
+  // transformers does not look for `truncate` in these sections, and vLLM does.
+  require_option(by_type["full_attention"]["truncate"], true);
+  require_option(by_type["sliding_attention"]["truncate"], true);
+  require_option(config["rope_scaling"]["truncate"], true);
+  require_option(by_type["sliding_attention"]["partial_rotary_factor"], 1);
+  DecoderSpec spec = gemma_like({text, config.has_tensor});
   add_head_norms(spec);
   const int64_t period = read_block_count(config["sliding_window_pattern"].or_else(6));
   apply_windows(config, spec, [&](int64_t block) { return (block + 1) % period != 0; });
@@ -97,7 +111,8 @@ DecoderSpec describe_third(const Config& given) {
   const Json local = Json::object(
       {{"rope_parameters", by_type["sliding_attention"]},
        {"rope_theta", config["rope_local_base_freq"].or_else(10000).positive_number()}});
-  const RotarySpec rotary = add_rope(spec, {local, size, spec.context}, {size});
+  const RotarySpec rotary =
+      add_rope(spec, {local, size, read_context(config["max_position_embeddings"])}, {size});
   for (BlockSpec& block : spec.blocks) {
     if (block.attention->shape.window > 0) block.attention->rotary = rotary;
     block.attention->opens_images = true;

@@ -39,7 +39,7 @@ DecoderSpec gpt2_like(const Json& config, Fusing fusing, const Json& kv_heads) {
 }
 
 DecoderSpec describe(const Config& config) {
-  DecoderSpec spec = gpt2_like(config, Fusing::kSideBySide, {});
+  DecoderSpec spec = gpt2_like(with_gpt2_aliases(config), Fusing::kSideBySide, {});
   const bool by_depth = config["scale_attn_by_inverse_layer_idx"].or_else(false).boolean();
   for (size_t i = 0; i < spec.blocks.size(); ++i) {
     AttentionSpec& attention = *spec.blocks[i].attention;
@@ -53,7 +53,7 @@ DecoderSpec describe(const Config& config) {
 }
 
 DecoderSpec describe_bigcode(const Config& config) {
-  return gpt2_like(config, Fusing::kByKeyHead,
+  return gpt2_like(with_gpt2_aliases(config), Fusing::kByKeyHead,
                    config["multi_query"].or_else(true).boolean() ? Json(1) : Json());
 }
 

@@ -5,13 +5,22 @@
 namespace burnish {
 namespace {
 
+Config with_default_rope(const Config& config) {
+  if (!config["rope_parameters"].is_null()) return config;
+  const Json yarn = Json::object({{"rope_type", "yarn"},
+                                  {"factor", 32},
+                                  {"truncate", false},
+                                  {"original_max_position_embeddings", 4096}});
+  return {config.with("rope_parameters", yarn), config.has_tensor};
+}
+
 DecoderSpec describe(const Config& given) {
-  const Config config = given.defaulting({{"max_position_embeddings", 131072},
-                                          {"num_key_value_heads", 8},
-                                          {"head_dim", 64},
-                                          {"rms_norm_eps", 1e-5},
-                                          {"sliding_window", 128},
-                                          {"num_experts_per_tok", 4}});
+  const Config config = with_default_rope(given).defaulting({{"max_position_embeddings", 131072},
+                                                             {"num_key_value_heads", 8},
+                                                             {"head_dim", 64},
+                                                             {"rms_norm_eps", 1e-5},
+                                                             {"sliding_window", 128},
+                                                             {"num_experts_per_tok", 4}});
   require_option(config["swiglu_alpha"], 1.702);
   const bool bias = config["attention_bias"].or_else(true).boolean();
   DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias}, .theta = 150000});

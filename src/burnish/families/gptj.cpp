@@ -5,7 +5,8 @@
 namespace burnish {
 namespace {
 
-DecoderSpec describe(const Config& config) {
+DecoderSpec describe(const Config& given) {
+  const Config config = with_gpt2_aliases(given);
   const int64_t width = read_size(config["n_embd"].or_else(4096));
   const int64_t vocabulary = read_size(config["vocab_size"].or_else(50400));
   const MlpSizes sizes{width, read_size(config["n_inner"].or_else(4 * width)),

@@ -9,19 +9,19 @@ namespace {
 
 class IdeficsTower final : public TiledTower {
  public:
-  IdeficsTower(const Config& config, int64_t text_width)
+  IdeficsTower(const Config& config, const std::string& outer, int64_t text_width)
       : TiledTower(
             config.part("vision_config")
                 .defaulting(
                     {{"hidden_size", 1152}, {"num_attention_heads", 16}, {"patch_size", 32}}),
-            "model.vision_model.", kSiglip),
+            outer + "vision_model.", kSiglip),
         factor_(read_factor(config["scale_factor"].or_else(2))) {
     image_token = read_image_token(config, 128257);
     tile_tokens_ = rows() / (factor_ * factor_);
     tile_gap_ =
         12;  // Such as "\n<fake_token_around_image><row_2_col_1>", which may be spelled out.
     blocks.push_back({.feeding = {last_norm_},
-                      .projector = {{{{"model.connector.modality_projection.proj",
+                      .projector = {{{{outer + "connector.modality_projection.proj",
                                        width * factor_ * factor_, text_width}}}}});
   }
 
@@ -38,8 +38,8 @@ class IdeficsTower final : public TiledTower {
 
 DecoderSpec describe(const Config& config) {
   DecoderSpec spec = describe_text_model(config);
-  if (outer_prefix(config, "vision_model."))
-    spec.tower = std::make_shared<IdeficsTower>(config, spec.width);
+  if (const auto outer = outer_prefix(config, "vision_model."))
+    spec.tower = std::make_shared<IdeficsTower>(config, *outer, spec.width);
   return spec;
 }
 

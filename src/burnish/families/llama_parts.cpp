@@ -43,6 +43,8 @@ DecoderSpec describe_text_model(const Config& config, const char* type,
                             {"num_attention_heads", 32},
                             {"vocab_size", 32000}});
   }
+  // Only a top-level Mistral config becomes Ministral in transformers.
+  if (name == "mistral") static_cast<Json&>(text) = text.without("layer_types");
   DecoderSpec spec = describe_model(
       Config{text.without("architectures").with("model_type", name), config.has_tensor});
   spec.tied = spec.tied || config["text_config"]["tie_word_embeddings"].equals(true);
@@ -70,9 +72,19 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
   // transformers has spelled a language model beside towers in several ways.
   const std::string outer = config.has_tensor("language_model.model.") ? "language_model." : "";
   std::string model = outer + "model.";
+  // A multimodal base model has no outer `model.`, and question answering keeps an older prefix.
+  for (const std::string inner : {"language_model.", "text_model.", "transformer."}) {
+    if (config.has_tensor(inner + "norm.") && config.has_tensor(inner + "layers.")) model = inner;
+  }
   for (const char* inner : {"model.language_model.", "model.text_model."}) {
     if (config.has_tensor(inner)) model = inner;
   }
+  // vLLM gives these layers a bias in more architectures than transformers does.
+  if (!variant.attention_biases.inner) {
+    for (const char* key : {"attention_bias", "qkv_bias", "bias"})
+      require_option(config[key], false);
+  }
+  if (!variant.mlp_bias) require_option(config["mlp_bias"], false);
   MlpSizes sizes = mlp_sizes(config, "intermediate_size");
   sizes.bias = variant.mlp_bias;
   const int64_t width = sizes.width;
@@ -124,7 +136,7 @@ std::vector<bool> read_layer_types(const Json& config, const DecoderSpec& spec,
   const Json types = config["layer_types"];
   std::vector<bool> result;
   for (const Json& type : types.or_else(Json::array({})).items())
-    result.push_back(type.choice({"full_attention", special}) == 1);
+    result.push_back(require_choice(type, {"full_attention", special}) == 1);
   while (types.is_null() && result.size() < spec.blocks.size())
     result.push_back(by_default(std::ssize(result)));
   if (result.size() != spec.blocks.size()) types.reject("one entry for each block");

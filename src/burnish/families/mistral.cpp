@@ -13,7 +13,13 @@ DecoderSpec with_window(const Config& config, double theta, int64_t window) {
   return spec;
 }
 
-DecoderSpec describe(const Config& config) { return with_window(config, 10000, 4096); }
+// transformers loads a config that has `layer_types` as Ministral, whose blocks may differ.
+DecoderSpec describe(const Config& config) {
+  DecoderSpec spec = with_window(config, 10000, 4096);
+  apply_windows(config, spec, [](int64_t /*block*/) { return true; });
+  spec.attention_class = config.contains("layer_types") ? "MinistralAttention" : "MistralAttention";
+  return spec;
+}
 
 DecoderSpec describe_mixtral(const Config& given) {
   const Config config = given.defaulting({{"rms_norm_eps", 1e-5}, {"num_experts_per_tok", 2}});
@@ -32,7 +38,7 @@ DecoderSpec describe_mixtral(const Config& given) {
 
 }  // namespace
 
-Family mistral_family() { return {{"mistral"}, "Mistral", describe}; }
+Family mistral_family() { return {{"mistral"}, "", describe}; }
 
 Family mixtral_family() { return {{"mixtral"}, "Mixtral", describe_mixtral}; }
 

@@ -13,7 +13,8 @@ class MllamaTower final : public Tower {
  public:
   MllamaTower(const Config& config, const std::string& outer, int64_t text_width)
       : module_(outer + "vision_model.") {
-    const Json vision = config["vision_config"];
+    const Json vision =
+        config.part("vision_config").aliasing({{"num_attention_heads", "attention_heads"}});
     image_token = read_image_token(config, 128256);
     crosses = true;
     width = read_size(vision["hidden_size"].or_else(1280));

@@ -5,11 +5,13 @@
 namespace burnish {
 namespace {
 
-DecoderSpec describe(const Config& config) {
+DecoderSpec describe(const Config& given) {
+  const Config config = given.aliasing({{"hidden_size", "d_model"},
+                                        {"num_attention_heads", "n_heads"},
+                                        {"num_hidden_layers", "n_layers"}});
   const Json options = config["attn_config"];
   require_option(options["attn_type"], "multihead_attention");
   for (const Json& entry : {options["prefix_lm"], options["rope"]}) require_option(entry, false);
-  require_option(config["logit_scale"], 1);
   const int64_t width = read_size(config["d_model"].or_else(2048));
   const int64_t vocabulary = read_size(config["vocab_size"].or_else(50368));
   const bool bias = !config["no_bias"].or_else(true).boolean();

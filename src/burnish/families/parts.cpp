@@ -1,5 +1,6 @@
 #include "families/parts.h"
 
+#include <algorithm>
 #include <bit>
 #include <cfloat>
 #include <cmath>
@@ -52,6 +53,20 @@ void require_option(const Json& entry, const Json& value) {
   if (entry.is_null() || entry.equals(value)) return;
   throw Unsupported("{} is {}, and this version runs such a model only with {}.", entry.place(),
                     entry.dump().substr(0, 80), value.dump());
+}
+
+size_t require_choice(const Json& entry, const std::vector<std::string>& names) {
+  const auto found = std::ranges::find(names, entry.string());
+  if (found != names.end()) return found - names.begin();
+  throw Unsupported("{} is {}, and this version runs such a model only with one of {}.",
+                    entry.place(), entry.dump().substr(0, 80), list_of(names));
+}
+
+Config with_gpt2_aliases(const Config& config) {
+  return config.aliasing({{"hidden_size", "n_embd"},
+                          {"max_position_embeddings", "n_positions"},
+                          {"num_attention_heads", "n_head"},
+                          {"num_hidden_layers", "n_layer"}});
 }
 
 AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads,

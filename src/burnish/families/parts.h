@@ -26,6 +26,10 @@ int64_t read_window(const Json& config, int64_t if_absent);
 
 /// Throws Unsupported unless the entry is null or has that value.
 void require_option(const Json& entry, const Json& value);
+/// The index of the entry among `names`. Throws Unsupported if it is another string.
+size_t require_choice(const Json& entry, const std::vector<std::string>& names);
+/// GPT-2's and GPT-J's config, which may also give its sizes under Llama's keys.
+Config with_gpt2_aliases(const Config& config);
 
 /// With the usual scale. Heads of no stated size divide the width.
 AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads = {},

@@ -5,10 +5,20 @@
 namespace burnish {
 namespace {
 
+// Early releases of Phi-3 called LongRoPE "yarn".
+Config with_longrope(Config config) {
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const Json settings = config[key];
+    if (settings["rope_type"].or_else(settings["type"]).equals("yarn"))
+      static_cast<Json&>(config) = config.with(key, settings.with("rope_type", "longrope"));
+  }
+  return config;
+}
+
 DecoderSpec describe(const Config& given) {
-  const Config config = given.defaulting({{"max_position_embeddings", 4096},
-                                          {"original_max_position_embeddings", 4096},
-                                          {"rms_norm_eps", 1e-5}});
+  const Config config = with_longrope(given).defaulting({{"max_position_embeddings", 4096},
+                                                         {"original_max_position_embeddings", 4096},
+                                                         {"rms_norm_eps", 1e-5}});
   DecoderSpec spec = llama_like(config, {.partial_rotary = true});
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     const std::string at = spec.block_name(i);

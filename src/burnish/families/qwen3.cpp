@@ -6,6 +6,7 @@ namespace burnish {
 namespace {
 
 DecoderSpec with_head_norms(const Config& config) {
+  require_option(config["qk_norm"], true);
   const bool bias = config["attention_bias"].or_else(false).boolean();
   DecoderSpec spec =
       llama_like(config.defaulting({{"max_position_embeddings", 32768}}), {{bias, bias}});
@@ -23,7 +24,8 @@ DecoderSpec describe(const Config& config) {
 DecoderSpec describe_moe(const Config& given) {
   const Config config = given.defaulting({{"num_key_value_heads", 4}, {"num_experts_per_tok", 8}});
   DecoderSpec spec = with_head_norms(config);
-  apply_qwen_windows(config.with("max_window_layers", 0), spec);
+  require_option(config["shared_expert_intermediate_size"], 0);  // Only vLLM builds one.
+  apply_qwen_windows(config.with("max_window_layers", 0).without("layer_types"), spec);
   add_qwen_experts(config, spec, false);
   return spec;
 }

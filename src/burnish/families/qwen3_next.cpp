@@ -56,6 +56,8 @@ DecoderSpec hybrid(const Config& given, bool fuses) {
                                           {"partial_rotary_factor", 0.25},
                                           {"intermediate_size", 5632}});
   require_option(config["hidden_act"], "silu");
+  require_option(config["attn_output_gate"], true);
+  require_option(config["layer_scale"], false);
   const bool bias = config["attention_bias"].or_else(false).boolean();
   DecoderSpec spec = llama_like(
       config, {.attention_biases = {bias, bias}, .adds_one = true, .partial_rotary = true});

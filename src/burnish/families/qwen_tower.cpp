@@ -18,7 +18,9 @@ class QwenTower final : public Tower {
  public:
   QwenTower(const Config& config, const std::string& module, QwenVision version, int64_t text_width)
       : version_(version), text_width_(text_width) {
-    const Json vision = config["vision_config"];
+    const Json vision =
+        config.part("vision_config")
+            .aliasing({{"num_attention_heads", "num_heads"}, {"num_hidden_layers", "depth"}});
     image_token = read_image_token(config, 151655);
     width = read_size(version == k2 ? vision["embed_dim"].or_else(1280)
                                     : vision["hidden_size"].or_else(version == k3 ? 1152 : 3584));
@@ -233,6 +235,8 @@ void add_qwen_tower(const Config& config, QwenVision version, DecoderSpec& spec,
   spec.tower = tower;
   for (size_t i = 0; i < std::min(tower->extra_count(), spec.blocks.size()); ++i)
     spec.blocks[i].adds_extra = i;
+  // vLLM reads this key, and transformers goes by the architecture.
+  require_option(Rope::setting(text_config(config), "mrope_interleaved"), version == k3);
   spec.ropes[0].give_axes(
       Rope::setting(text_config(config), "mrope_section").or_else(usual_sections), version == k3);
 }

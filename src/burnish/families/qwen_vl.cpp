@@ -18,6 +18,7 @@ DecoderSpec describe_second(const Config& config) {
 }
 
 DecoderSpec describe_third(const Config& config) {
+  require_option(config["text_config"]["use_sliding_window"], false);
   DecoderSpec spec = describe_text_model(
       config, "qwen3", {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}});
   const Config vision = config.part("vision_config")

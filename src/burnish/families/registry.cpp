@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "families/parts.h"
+#include "families/heads.h"
+#include "families/runtime_options.h"
 
 namespace burnish {
 
@@ -54,34 +55,18 @@ std::vector<Family> all_families() {
           qwen3_5_family(),     qwen3_5_moe_family(), smollm3_family(),    yi_family()};
 }
 
-namespace {
-
-// A known type may have another head, such as a classifier's.
-void require_language_head(const Json& config, const Family& family) {
-  constexpr std::array kEndings = {"ForCausalLM", "LMHeadModel", "ForConditionalGeneration"};
-  for (const std::string& name : config["architectures"].or_else(Json::array({})).strings()) {
-    if (!family.plain_class.empty() && name.ends_with(family.plain_class)) continue;
-    if (std::none_of(kEndings.begin(), kEndings.end(),
-                     [&](const char* end) { return name.ends_with(end); }))
-      throw Unsupported("{} has {}, which is not the name of a class that predicts the next token.",
-                        config["architectures"].place(), name.substr(0, 80));
-  }
-}
-
-// transformers applies these keys to any model, and no family has a part for them.
-void require_usual_blocks(const Json& config) {
-  require_option(config["is_causal"], true);
-  if (const Json overrides = config["per_layer_config"]; !overrides.is_empty())
-    throw Unsupported("{} gives some layers a config of their own, which this version cannot run.",
-                      overrides.place());
-}
-
-}  // namespace
-
 Config Config::defaulting(const Json::Members& defaults) const {
   Config result = *this;
   for (const auto& [key, value] : defaults) {
     if (!contains(key)) static_cast<Json&>(result) = result.with(key, value);
+  }
+  return result;
+}
+
+Config Config::aliasing(std::initializer_list<std::pair<const char*, const char*>> aliases) const {
+  Config result = *this;
+  for (const auto& [alias, key] : aliases) {
+    if (!(*this)[alias].is_null()) static_cast<Json&>(result) = result.with(key, (*this)[alias]);
   }
   return result;
 }
@@ -103,10 +88,12 @@ DecoderSpec describe_model(const Config& config) {
     throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",
                       config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
   }
-  require_language_head(config, *family);
-  require_usual_blocks(config);
-  require_usual_blocks(config["text_config"]);
+  const std::string task_class = read_task_class(config, *family);
+  require_supported_options(config);
   DecoderSpec spec = family->describe(config);
+  require_described_attention(config, spec);
+  spec.task_class = task_class;
+  if (!task_class.empty()) spec.has_head = spec.tied = false;
   if (!family->class_prefix.empty())
     spec.attention_class = std::string(family->class_prefix) + "Attention";
   return spec;
@@ -119,7 +106,9 @@ DecoderSpec describe_model(const Checkpoint& checkpoint) {
       return tensor.name.find(part) != std::string::npos;
     });
   };
-  return describe_model(Config{checkpoint.config(), has_tensor});
+  DecoderSpec spec = describe_model(Config{checkpoint.config(), has_tensor});
+  find_head(tensors, spec);
+  return spec;
 }
 
 Model as_model(Checkpoint checkpoint) {

@@ -128,6 +128,7 @@ class Compression {
     if (!options.teacher.empty())
       teacher_ = as_model(options.dry_run ? job.open_outline(options.teacher)
                                           : job.open_checkpoint(options.teacher));
+    if (teacher_) teacher_->require_head("--teacher");
     if (teacher_) require_shared_vocabulary(source.checkpoint(), teacher_->checkpoint(), job.log);
   }
 
@@ -144,7 +145,7 @@ class Compression {
     JobData data(job_, source_.model, needs, wanted);
     job_.companion.stop();
     has_held_out_rows_ = data.has_held_out_rows();
-    require_measurement(options_.max_kl, has_held_out_rows_);
+    require_measurement(options_.max_kl, source_, has_held_out_rows_);
     const Forecast forecast = foresee(data);
     try {
       forecast.require_memory();

@@ -63,10 +63,12 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
   check_dataset(options.dataset, options.reading);
 
   const Model model = job.open_model(options.model, options.adapter).sharded(job.ranks);
+  model.require_head("Evaluation");
   RowLimit limit = row_limit(model, options.dataset, options.seq_len);
   std::optional<Model> reference;
   if (!options.reference.empty()) {
     reference = job.open_model(options.reference).sharded(job.ranks);
+    reference->require_head("--reference");
     if (reference->spec().vocabulary != model.spec().vocabulary) {
       throw InputError(
           "{} has a vocabulary of {} and {} one of {}. A reference must share the "

@@ -48,6 +48,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   }
 
   const Model model = job.open_model(options.model, options.adapter).sharded(job.ranks);
+  model.require_head("Generation");
   if (!options.images.empty() && !model.spec().tower)
     throw InputError("--image: {} has no vision tower that this version can run.", options.model);
   Companion::Prompts prompts;

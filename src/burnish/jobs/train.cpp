@@ -67,7 +67,8 @@ TrainResult run(Job& job, const TrainOptions& options) {
                                      job.log, "topk");
   std::optional<Model> teacher;
   if (!options.teacher.empty()) {
-    course.learn_from(teacher.emplace(job.open_model(options.teacher)));
+    teacher.emplace(job.open_model(options.teacher)).require_head("--teacher");
+    course.learn_from(*teacher);
     require_shared_vocabulary(source.checkpoint(), teacher->checkpoint(), job.log);
   }
 
@@ -77,7 +78,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   output.claim_checkpoints(course.checkpoint_prefix);
   JobData data(job, source.model, {.trains = true}, wanted);
   job.companion.stop();
-  require_measurement(options.max_kl, data.has_held_out_rows());
+  require_measurement(options.max_kl, source, data.has_held_out_rows());
   course.check(job.backend, model, data.training_lengths());
   Forecast forecast(job, source, &data);
   forecast.add_step(plan, &course);

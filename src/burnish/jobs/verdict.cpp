@@ -115,12 +115,13 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
                           scores.perplexity, advice, output));
 }
 
-void require_measurement(std::optional<double> max_kl, bool has_held_out_rows) {
-  if (max_kl && std::isfinite(*max_kl) && !has_held_out_rows) {
-    throw InputError(
-        "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
-        "more samples than --samples.");
-  }
+void require_measurement(std::optional<double> max_kl, const Source& source,
+                         bool has_held_out_rows) {
+  if (!max_kl || !std::isfinite(*max_kl) || has_held_out_rows) return;
+  if (source.model) source.model->require_head("--max-kl");
+  throw InputError(
+      "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
+      "more samples than --samples.");
 }
 
 void check_max_kl(std::optional<double> max_kl) {

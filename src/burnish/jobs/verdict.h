@@ -26,6 +26,7 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
 /// Throws InputError unless the value of --max-kl is usable.
 void check_max_kl(std::optional<double> max_kl);
 /// Throws InputError if it sets a limit that the job has no held-out samples to check.
-void require_measurement(std::optional<double> max_kl, bool has_held_out_rows);
+void require_measurement(std::optional<double> max_kl, const Source& source,
+                         bool has_held_out_rows);
 
 }  // namespace burnish

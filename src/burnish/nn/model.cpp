@@ -47,6 +47,19 @@ Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch&
 
 }  // namespace
 
+std::string Model::why_no_head() const {
+  if (!spec_.task_class.empty())
+    return fmt::format("The model is a {}, which has no language model head.", spec_.task_class);
+  return fmt::format("The model has no head: `{}.weight` is neither stored nor tied.",
+                     spec_.head.name);
+}
+
+void Model::require_head(std::string_view what, std::string_view advice) const {
+  if (spec_.has_head) return;
+  throw InputError("{} needs next-token logits, which {} cannot give. {}{}{}", what,
+                   checkpoint().place(), why_no_head(), advice.empty() ? "" : " ", advice);
+}
+
 Model Model::in_memory(Backend& backend) const {
   Model model = *this;
   model.parameters_.hold(backend, spec_);
@@ -139,6 +152,7 @@ Block Model::load_block(Backend& backend, int64_t index) const {
 }
 
 Head Model::load_head(Backend& backend) const {
+  require_head("This job");
   return {load_neck(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
           parameters_.ranks()};
 }

@@ -17,6 +17,11 @@ class Model {
   [[nodiscard]] const Checkpoint& checkpoint() const { return parameters_.checkpoint(); }
   [[nodiscard]] int64_t block_count() const { return std::ssize(spec_.blocks); }
 
+  /// A sentence, for a model that has no head.
+  [[nodiscard]] std::string why_no_head() const;
+  /// Throws InputError, which says that `what` needs logits, unless the model has a head.
+  void require_head(std::string_view what, std::string_view advice = "") const;
+
   /// The same model with all its weights read, as Parameters::held lists them. Its parts share
   /// those, and so follow when they are changed. It must not be rotated as it runs.
   [[nodiscard]] Model in_memory(Backend& backend) const;

@@ -47,8 +47,9 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
   }
   for (const LinearSpec& linear : spec.outer_linears()) require(linear);
   for (const NormSpec& norm : spec.outer_norms()) require(norm);
-  require(spec.head);
+  if (spec.has_head) require(spec.head);
   flaws.attempt(Flaw::kLayer, "transform_config", [&] { load_turns(spec); });
+  if (!spec.task_class.empty()) find_task_head();
 
   const std::string next_block =
       stored_name(spec.block_name(std::ssize(spec.blocks) + spec.draft_blocks));
@@ -59,6 +60,16 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
                                "the config belongs to these weights.",
                                checkpoint().place_of(tensor.name), spec.blocks.size()));
     }
+  }
+}
+
+// A task's head is a top-level module beside the base model, such as `score` or `qa_outputs`.
+void Parameters::find_task_head() {
+  const auto top_module = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  std::set<std::string> base;
+  for (const std::string& name : used_) base.insert(top_module(name));
+  for (const auto& entry : weights_->all()) {
+    if (!base.contains(top_module(entry.first))) task_head_.insert(entry.first);
   }
 }
 
@@ -262,6 +273,7 @@ std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
   }
   for (const LinearSpec& linear : spec.outer_linears()) add_linear(linear);
   for (const NormSpec& norm : spec.outer_norms()) add_norm(norm);
+  if (!spec.has_head) return tensors;
   if (!aliases_.contains(spec.head.name) && !repeats_embedding(spec)) {
     add_linear(spec.head);
   } else if (spec.head.bias) {

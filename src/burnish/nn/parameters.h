@@ -32,6 +32,10 @@ class Parameters {
   [[nodiscard]] const Checkpoint& checkpoint() const { return weights_->checkpoint(); }
   /// Whether the model reads one of the stored weights.
   [[nodiscard]] bool uses(const std::string& tensor) const { return used_.contains(tensor); }
+  /// Whether it belongs to the head of a classifier or a reward model, which is never run.
+  [[nodiscard]] bool in_task_head(const std::string& tensor) const {
+    return task_head_.contains(tensor);
+  }
 
   /// A module's name as the checkpoint spells it, and the name of its dense weight there.
   [[nodiscard]] std::string stored_name(const std::string& module) const;
@@ -48,9 +52,6 @@ class Parameters {
   void share_among(Ranks& ranks) { ranks_ = &ranks; }
   /// Null before that.
   [[nodiscard]] Ranks* ranks() const { return ranks_; }
-
-  /// Whether a tied head is stored as a second copy of the embedding.
-  [[nodiscard]] bool repeats_embedding(const DecoderSpec& spec) const;
 
   /// A dense weight keeps its stored type, and is always [out, in].
   Linear linear(Backend& backend, const LinearSpec& spec) const;
@@ -76,6 +77,8 @@ class Parameters {
   [[nodiscard]] const std::vector<HeldTensor>& held() const { return held_; }
 
  private:
+  /// Whether a tied head is stored as a second copy of the embedding.
+  [[nodiscard]] bool repeats_embedding(const DecoderSpec& spec) const;
   /// Undefined unless it is held.
   [[nodiscard]] Tensor find_held(const std::string& stored_name) const;
   Tensor vector(Backend& backend, const std::string& name) const;
@@ -86,6 +89,7 @@ class Parameters {
   void require_embedding(const std::string& module, const Shape& shape);
   void require(const BlockSpec& spec);
   void require(const AttentionSpec& spec);
+  void find_task_head();
   void load_turns(const DecoderSpec& spec);
   [[nodiscard]] std::vector<TensorInfo> scale_layout(const AttentionSpec& spec,
                                                      HeadKind kind) const;
@@ -95,6 +99,7 @@ class Parameters {
   std::string omitted_prefix_;
   std::map<std::string, std::string> aliases_;  // A tied head's weight is the embedding's.
   std::set<std::string> used_;
+  std::set<std::string> task_head_;
   std::map<std::string, StackedLayer> stacked_;
   Ranks* ranks_ = nullptr;
   Turns turns_;

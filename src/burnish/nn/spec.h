@@ -33,6 +33,12 @@ struct DecoderSpec {
   std::optional<NormSpec> final_norm;
   std::optional<LinearSpec> narrowing;
   LinearSpec head;
+  /// Without a head there are no logits, and `head` only gives the name and shape that it would
+  /// have.
+  bool has_head = true;
+  /// A class that has no language model head, such as "Qwen3ForSequenceClassification". It is empty
+  /// if the config describes a language model, whether or not the checkpoint has its head.
+  std::string task_class;
   bool tied = false;    // The head may be absent, and then uses the embedding's weight.
   float logit_cap = 0;  // A soft one, unless 0.
 

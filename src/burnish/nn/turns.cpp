@@ -34,6 +34,7 @@ std::vector<Module> modules_of(const DecoderSpec& spec) {
                           {kOutput, outputs}}});
     }
   }
+  if (!spec.has_head) return modules;
   modules.push_back({spec.head.name,
                      kLinearClass,
                      {{kInput, spec.head.inputs}, {kWeightInput, spec.head.inputs}}});

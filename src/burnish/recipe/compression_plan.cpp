@@ -126,8 +126,11 @@ void spare_gradients(Plan& plan, Log& log) {
 void plan_aiming(const Source& source, Plan& plan) {
   if (plan.learns()) require_gradients(source.model->spec(), "AutoRound");
   const auto senses = [](const Plan::Set& set) { return set.method->algorithm->senses(); };
-  if (const auto set = std::ranges::find_if(plan.sets, senses); set != plan.sets.end())
-    require_gradients(source.model->spec(), fmt::format("`{}`", set->method->algorithm->name));
+  if (const auto set = std::ranges::find_if(plan.sets, senses); set != plan.sets.end()) {
+    const std::string method = fmt::format("`{}`", set->method->algorithm->name);
+    source.model->require_head(method);
+    require_gradients(source.model->spec(), method);
+  }
   if (!plan.has(&Algorithm::aims)) return;
   if (plan.learns()) {
     throw InputError(

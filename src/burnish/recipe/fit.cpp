@@ -89,6 +89,7 @@ CompressOptions FitRequest::uniform(const std::string& scheme) const {
 
 Fit::Fit(FitRequest request, const Source& source, Log& log)
     : request_(std::move(request)), source_(source) {
+  source.model->require_head("--fit");
   require_gradients(source.model->spec(), "--fit");
   if (request_.bytes >= source.checkpoint().file_bytes())
     log.note("The source is within --fit {} as it is.", request_.options.fit);

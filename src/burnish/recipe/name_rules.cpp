@@ -204,7 +204,7 @@ void spare_unused(const Source& source, Survey& survey, Log& log) {
   spare_by_role(source, std::span(kSparedRules).first(2), layers, survey, log);
   std::vector<std::string> rest;
   for (const auto& entry : layers) rest.push_back(entry.first);
-  spare(rest, "unused layer", layers, survey, log);
+  spare(rest, model.spec().task_class.empty() ? "unused layer" : "head layer", layers, survey, log);
 }
 
 void warn_of_unknown_weights(const Source& source, const Survey& survey, Log& log) {

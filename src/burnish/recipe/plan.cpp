@@ -8,27 +8,10 @@
 #include "formats/expert_stacks.h"
 #include "formats/input_quantizer.h"
 #include "recipe/dequantizing.h"
+#include "recipe/tied_head.h"
 
 namespace burnish {
 namespace {
-
-// A tied head that was saved as a second copy of the embedding need not be saved twice again.
-const StoredWeight* duplicate_head(const Source& source, Log& log) {
-  if (!source.model || !source.model->spec().tied) return nullptr;
-  const Model& model = *source.model;
-  const std::string head = model.parameters().weight_name(model.spec().head.name);
-  const std::string embedding = model.parameters().weight_name(model.spec().embedding);
-  if (head == embedding || source.weights->find(head)->layer) return nullptr;
-  if (model.parameters().repeats_embedding(model.spec())) {
-    log.note("`{}` repeats `{}`, to which it is tied; it is written once.", head, embedding);
-    return source.weights->find(head);
-  }
-  log.warn(
-      "The config ties `{}` to `{}`, but they differ, so both are kept. Set "
-      "tie_word_embeddings to false, or runtimes may disagree on which to use.",
-      head, embedding);
-  return nullptr;
-}
 
 class Completion {
  public:
@@ -183,10 +166,10 @@ class Completion {
     if (!quantized_.contains(stored_name)) plan_.dense_modules.push_back(name);
   }
 
-  void add_remaining(const Survey& survey, Log& log) {
-    if (!plan_.untied) replaced_.insert(duplicate_head(source_, log));
+  void add_remaining(const Survey& survey, const StoredWeight* duplicate_head, Log& log) {
     std::set<const StoredWeight*> surveyed;
     for (const LinearLayer* layer : survey.layers()) surveyed.insert(&layer->weight.weight());
+    replaced_.insert(duplicate_head);
     std::vector<std::string> unused;
     for (const auto& [name, weight] : source_.weights->all()) {
       if (replaced_.contains(&weight)) continue;
@@ -195,6 +178,7 @@ class Completion {
       } else {
         add_copied(weight, name);
       }
+      if (source_.model && source_.model->parameters().in_task_head(name)) continue;
       if (source_.model ? !source_.model->parameters().uses(name)
                         : weight.shape.size() > 2 && !surveyed.contains(&weight)) {
         unused.push_back(name);
@@ -397,7 +381,8 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
   if (!plan.edits.empty()) completion.add_edited(*source.model);
   completion.add_rewritten();
   completion.add_moved_experts();
-  completion.add_remaining(survey, log);
+  const Tying tying = plan.untied ? Tying() : settle_tying(source, survey, log);
+  completion.add_remaining(survey, tying.duplicate, log);
   completion.add_attention(log);
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
@@ -408,10 +393,7 @@ void complete_plan(Plan& plan, const Source& source, const Survey& survey, const
   const bool retypes = completion.quantizes_experts() && dialect == &compressed_tensors_dialect() &&
                        plan.runtime != RuntimeChoice::kVllm && plan.runtime != RuntimeChoice::kNone;
   plan.config = config_with_experts(source, section, retypes, source_layout);
-  if (!plan.untied) return;
-  plan.config = plan.config.with("tie_word_embeddings", false);
-  if (const Json text = plan.config["text_config"]; text.is_object())
-    plan.config = plan.config.with("text_config", text.with("tie_word_embeddings", false));
+  plan.config = with_tying(plan.config, source, plan.untied || tying.untied);
 }
 
 }  // namespace burnish

@@ -170,6 +170,7 @@ Plan plan_training(const Training& training, const Source& source,
   const Survey survey = survey_layers(source, log);
   Matcher matcher(source, survey, log);
   const DecoderSpec& spec = source.model->spec();
+  source.model->require_head("Training");
   require_gradients(spec, "Training");
   Plan plan{.training =
                 TrainingStage{.place = training.place, .distillation = training.distillation}};

@@ -83,6 +83,12 @@ Transforms transforms_of(const Rotating& rotating, const DecoderSpec& spec, cons
         "suits any model.",
         rotating.place);
   }
+  if (rotating.fuses_norms && !spec.has_head) {
+    throw InputError(
+        "{} rotates the hidden states, and the model has no language model head to rotate them "
+        "back. `QuIPModifier` suits any model.",
+        rotating.place);
+  }
   if (rotating.fuses_norms && !can_spin(spec)) {
     throw InputError(
         "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "

@@ -92,9 +92,13 @@ Survey survey_layers(const Source& source, Log& log) {
     }
     return layer;
   };
-  Survey survey{.others = {{layer_of(spec.embedding, Role::kEmbedding)},
-                           {layer_of(spec.head.name, Role::kHead)}},
+  Survey survey{.others = {{layer_of(spec.embedding, Role::kEmbedding)}},
                 .spared = {spec.head.name}};
+  if (spec.has_head) {
+    survey.others.push_back({layer_of(spec.head.name, Role::kHead)});
+  } else {
+    log.note("{}", source.model->why_no_head());
+  }
   if (spec.position_embedding)
     survey.others.push_back({layer_of(*spec.position_embedding, Role::kEmbedding)});
   for (const LinearSpec& linear : spec.outer_linears()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -19,6 +20,12 @@ void DataOptions::check() const {
 
 JobData::JobData(Job& job, const std::optional<Model>& model, DataNeeds needs, DataOptions options)
     : needs_(needs), options_(std::move(options)) {
+  if (model && !model->spec().has_head) {
+    if (options_.dataset == kSelf || (options_.dataset.empty() && needs.calibrates))
+      model->require_head("Self-generated data", "Give a --dataset of text or token ids.");
+    if (!options_.dataset.empty() && std::exchange(options_.eval_samples, 0) > 0)
+      job.log.note("The result is not measured, because KL and perplexity need the head's logits.");
+  }
   if (!needs.calibrates && !needs.trains) {
     if (options_.samples)
       job.log.note("--samples has no effect, since nothing in this job calibrates.");

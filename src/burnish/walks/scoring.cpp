@@ -30,8 +30,9 @@ Portions portions_for(const Job& job, const Model& model, const std::vector<int6
   const WorkSizes sizes = job.backend.sizes();
   const DecoderSpec& spec = model.spec();
   const int64_t shards = model.parameters().ranks() != nullptr ? job.ranks.count() : 1;
-  const int64_t head =
-      size_of(model.parameters().weight_type(spec.head.name)) * weight_count({spec.head}) / shards;
+  const int64_t head = spec.has_head ? size_of(model.parameters().weight_type(spec.head.name)) *
+                                           weight_count({spec.head}) / shards
+                                     : 0;
   const int64_t block = memory::loaded(sizes, model, lengths) / shards;
   const int64_t batch = memory::batch_tokens(sizes, lengths);
   const int64_t all = std::reduce(lengths.begin(), lengths.end());

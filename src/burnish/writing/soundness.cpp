@@ -339,7 +339,7 @@ void warn_of_inherited_faults(Job& job, const Source& source) {
   audit_completeness(source, survey_layers(source, guesses), findings);
   for (const Findings::Entry& entry : findings.entries()) {
     // A plan has spoken of the head already.
-    if (entry.rule.severity == Severity::kFault && entry.rule.code != rules::kTiedHeadDiffers.code)
+    if (entry.rule.severity == Severity::kFault && !entry.rule.code.starts_with("tied-head"))
       job.log.warn("The source has a fault, which its output will have too: {}", entry.message);
   }
 }
