@@ -184,7 +184,7 @@ void Checkpoint::add_shard(const fs::path& path) {
 }
 
 int64_t Checkpoint::file_bytes() const {
-  int64_t total = added_bytes_;
+  int64_t total = adapter_growth_;
   for (const auto& shard : shards_) total += shard->file().size();
   return total;
 }
@@ -254,7 +254,7 @@ void Checkpoint::use_head_as_embedding(const std::string& head, const std::strin
   substitutes_[embedding] = {TensorInfo{embedding, at(head).dtype, at(head).shape}, reader};
   shard_of_[embedding] = shard_of_.at(head);
   if (keeps_head) {
-    added_bytes_ += at(head).bytes();
+    adapter_growth_ += at(head).bytes();  // `file_bytes` counts every tensor that is listed.
   } else {
     shard_of_.erase(head);
     substitutes_.erase(head);
@@ -270,7 +270,7 @@ Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
   result.config_ = adaptation.config;
   for (const TensorInfo& tensor : adaptation.tensors) {
     const TensorInfo* before = find(tensor.name);
-    result.added_bytes_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
+    result.adapter_growth_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
     result.adapted_.insert(tensor.name);
     result.shard_of_.emplace(tensor.name, 0);
     result.substitutes_[tensor.name] = {

@@ -147,7 +147,7 @@ class Checkpoint final : public TensorStore {
   fs::path tokenizer_folder_;
   std::string adapter_stamp_;
   std::set<std::string> adapted_;  // The tensors that the adapter changes.
-  int64_t added_bytes_ = 0;        // By an adapter, or by listing a tied table twice.
+  int64_t adapter_growth_ = 0;     // In bytes.
 };
 
 /// By the name of each file.

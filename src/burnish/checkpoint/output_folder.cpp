@@ -5,12 +5,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/work_folder.h"
 
 namespace burnish {
 namespace {
 
-constexpr const char* kStagingFolder = ".burnish-unfinished";
-constexpr const char* kWorkFolder = ".work";
 constexpr const char* kPublishingMark = "publishing";
 constexpr const char* kTrash = ".discarded";
 

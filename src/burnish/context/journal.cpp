@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/work_folder.h"
 
 namespace burnish {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr const char* kJobFile = "job.json";
 constexpr const char* kStatePrefix = "state-";
 constexpr const char* kPartialPrefix = "partial-";
 constexpr const char* kDamaged = "The work of an earlier run cannot be used, so this starts again:";

@@ -16,6 +16,7 @@
 #include "jobs/forecast.h"
 #include "jobs/job_commands.h"
 #include "jobs/result_json.h"
+#include "jobs/task_resume.h"
 #include "jobs/verdict.h"
 #include "recipe/flags.h"
 #include "recipe/gpu_models.h"
@@ -240,6 +241,7 @@ class Compression {
       recipe = resume_key(recipe_, recipe);
     return {identity_of(job_, source_.checkpoint(), !data.empty()),
             {"the recipe", fingerprint(recipe + sparsity_flags(options_).dump())},
+            task_identity(source_),
             {"the data", data.fingerprint()},
             {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
             {"the training config", settings_.essence},
@@ -424,8 +426,10 @@ CompressResult run(Job& job, const CompressOptions& options) {
   if (options.output.empty() && !options.dry_run)
     throw InputError("Compression needs an --output folder.");
   TrainingSettings settings = training_settings(recipe, options, job.log);
-  const Source source(options.dry_run ? job.open_outline(options.model, options.adapter)
-                                      : job.open_checkpoint(options.model, options.adapter));
+  const Source source =
+      for_resuming(Source(options.dry_run ? job.open_outline(options.model, options.adapter)
+                                          : job.open_checkpoint(options.model, options.adapter)),
+                   options.overwrite ? "" : options.output);
   require_family(source, recipe, options);
   std::optional<Fit> fit;
   if (request) {
