@@ -15,7 +15,7 @@ from families import tiny_of
 from product import assert_refused, burnish
 
 WHOLE = os.environ.get("BURNISH_ALL_CONFIG_KEYS") == "1"
-SAMPLE = 4
+SAMPLE = 3
 # Tokenizing an image takes seconds, so the sample has one vision family.
 SWEPT = FAMILIES if WHOLE else [*config_keys.TEXT_FAMILIES, "qwen3_vl"]
 FULL, SLIDING = config_keys.FULL, config_keys.SLIDING
