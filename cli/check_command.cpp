@@ -130,10 +130,11 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
       if (remains(finding)) print_finding(terminal, finding, verbose);
     }
   }
-  terminal.print_row("Checked",
-                     printable(options.model) + (result.bytes > 0 && !has(result, "unsupported")
-                                                     ? ", " + byte_size(result.bytes)
-                                                     : ", but not its tensors"));
+  const bool is_unsupported =
+      std::ranges::count(result.findings, "unsupported", &Finding::code) > 0;
+  terminal.print_row("Checked", printable(options.model) + (result.bytes > 0 && !is_unsupported
+                                                                ? ", " + byte_size(result.bytes)
+                                                                : ", but not its tensors"));
   terminal.print_encodings("Quantized", result.encodings);
   terminal.print_row("Result", verdict_of(result));
   if (result.repaired) {

@@ -1,6 +1,6 @@
 """Writes the facts about architectures that Burnish embeds, from the installed runtimes.
 
-Usage: derive.py [--jobs N] [--verbose] [ARCHITECTURE...]
+Usage: derive.py [--jobs N] [--verbose] [--output FILE] [ARCHITECTURE...]
 
 With names, it derives only those anew, and keeps the rest of the file.
 """
@@ -46,7 +46,9 @@ def about_runtimes():
             "release": transformers.__version__,
             "compressed_tensors": importlib.metadata.version("compressed-tensors"),
             "conv1d_types": types_whose_code_has(r"= Conv1D\("),
-            "transposed_stack_types": types_whose_code_has(r"@use_experts_\w+\(.*is_transposed=True"),
+            "transposed_stack_types": types_whose_code_has(
+                r"@use_experts_\w+\(.*is_transposed=True"
+            ),
         },
     }
 
@@ -71,6 +73,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="ARCHITECTURE")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--verbose", action="store_true", help="print why each probe failed")
+    parser.add_argument("--output", type=Path, default=FACTS, help="write there instead")
     options = parser.parse_args()
     vllm_loader.prepare()
     facts = about_runtimes()
@@ -82,7 +85,10 @@ def main():
         model_type = name.partition(":")[0]
         has_conv1d = model_type in facts["transformers"]["conv1d_types"]
         remarks = []
-        prober = Prober(probes.Model(folder, has_conv1d, model_type in interleaved_types), remarks.append)
+        model = probes.Model(folder, has_conv1d, model_type in interleaved_types)
+        # transformers saves these variants in a layout that vLLM is known not to take.
+        is_expected = model.config["architectures"][0] in facts["vllm"]["classes"]
+        prober = Prober(model, remarks.append, is_expected and not name.endswith(":saved"))
         prober.run()
         return prober.facts(), remarks
 
@@ -94,8 +100,12 @@ def main():
         failed |= outcome.error is not None
         if outcome.value:
             known[name], remarks = outcome.value
-            print("".join(f"    {each}\n" for each in remarks if options.verbose), end="", flush=True)
-            FACTS.write_text(text_of(facts | {"architectures": dict(sorted(known.items()))}) + "\n")
+            print(
+                "".join(f"    {each}\n" for each in remarks if options.verbose), end="", flush=True
+            )
+            options.output.write_text(
+                text_of(facts | {"architectures": dict(sorted(known.items()))}) + "\n"
+            )
     return int(failed)
 
 

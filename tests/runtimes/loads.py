@@ -1,6 +1,5 @@
 """Loads a checkpoint in one runtime, and compares what it got with another load."""
 
-import functools
 import math
 from dataclasses import dataclass, field
 
@@ -19,19 +18,8 @@ class Load:
 
     error: str | None = None
     unfilled: list[str] = field(default_factory=list)
-    sketches: dict[str, tuple[float, float]] = field(default_factory=dict)
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)
     seen: object = None
-
-
-@functools.cache
-def direction(size):
-    return torch.randn(size, generator=torch.Generator().manual_seed(size))
-
-
-def sketch(tensor):
-    """A tensor's norm, and a sum of it in which each place has a weight of its own."""
-    rows = tensor.reshape(-1, tensor.shape[-1] if tensor.ndim else 1)
-    return tensor.norm().item(), (direction(len(rows)) @ (rows @ direction(rows.shape[1]))).item()
 
 
 def _load(runtime, folder, inspect):
@@ -48,8 +36,9 @@ def _load(runtime, folder, inspect):
             if not loaded.unfilled:
                 raise vllm_loader.PretenceError(f"The tests cannot decode it: {error}") from error
             weights, unfilled = {}, loaded.unfilled
-    sketches = {name: sketch(tensor) for name, tensor in weights.items() if tensor.numel()}
-    return Load(None, unfilled, sketches, inspect and inspect(loaded, weights))
+    # Some parameters are padded with infinities.
+    weights = {name: tensor.nan_to_num(math.nan, 0, 0) for name, tensor in weights.items()}
+    return Load(None, unfilled, weights, inspect and inspect(loaded, weights))
 
 
 def load(runtime, folder, inspect=None):
@@ -58,21 +47,28 @@ def load(runtime, folder, inspect=None):
     return outcome.value or Load(f"{outcome.error[:300]} ({outcome.place})")
 
 
+def is_close(tensor, expected, tolerance):
+    """`tolerance` is a share of the norm."""
+    if tensor.shape != expected.shape:
+        return False
+    return bool((tensor - expected).norm() <= tolerance * expected.norm())
+
+
 def compare(got, expected, tolerance):
-    """Returns the status of a load, and why. `tolerance` is a share of each parameter's norm."""
+    """Returns the status of a load, and why."""
     if got.error:
         return UNKNOWN if got.error.startswith("PretenceError") else REFUSES, got.error
     if unfilled := sorted(set(got.unfilled) - set(expected.unfilled)):
         return MISREADS, f"not loaded: {', '.join(unfilled[:3])}"
-    for name in sorted(got.sketches.keys() & expected.sketches.keys() - set(expected.unfilled)):
-        pairs = zip(got.sketches[name], expected.sketches[name], strict=True)
-        if not all(abs(a - b) <= tolerance * expected.sketches[name][0] for a, b in pairs):
+    for name in sorted(got.weights.keys() & expected.weights.keys() - set(expected.unfilled)):
+        if not is_close(got.weights[name], expected.weights[name], tolerance):
             return MISREADS, f"{name} has other values"
-    # transformers may build a stack of experts as separate layers once anything is quantized.
-    rest = [
-        math.hypot(*(one.sketches[name][0] for name in one.sketches.keys() - other.sketches.keys()))
-        for one, other in ((got, expected), (expected, got))
-    ]
-    if not abs(rest[0] - rest[1]) <= tolerance * rest[1]:
-        return MISREADS, f"other parameters: {sorted(got.sketches.keys() ^ expected.sketches.keys())[:3]}"
+    # A runtime may fuse two layers only while they are dense, or split them once they are not.
+    own, others = (
+        math.hypot(*(one.weights[name].norm() for name in one.weights.keys() - two.weights.keys()))
+        for one, two in ((got, expected), (expected, got))
+    )
+    if not abs(own - others) <= max(tolerance, 1e-5) * others:
+        names = sorted(got.weights.keys() ^ expected.weights.keys())
+        return MISREADS, f"other parameters: {', '.join(names[:3])}"
     return LOADS, ""

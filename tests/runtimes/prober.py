@@ -10,7 +10,7 @@ from pathlib import Path
 import loads
 import probes
 import tracing
-from loads import LOADS, MISREADS, RUNTIMES, UNKNOWN
+from loads import LOADS, MISREADS, REFUSES, RUNTIMES, UNKNOWN
 from probes import EXPERT, PROJECTIONS, Layout
 
 KINDS = ("packed", "fp8", "nvfp4", "asymmetric", "int8", "mxfp4", "mxfp8")
@@ -25,8 +25,9 @@ STACKING_TEXT_TYPE = "qwen3_moe"
 
 
 class Prober:
-    def __init__(self, model, say):
-        self.model, self.say = model, say
+    def __init__(self, model, say, expected_in_vllm):
+        """`expected_in_vllm` says that vLLM has a class for checkpoints like this one."""
+        self.model, self.say, self.expected_in_vllm = model, say, expected_in_vllm
         self.blocks = probes.text_config(model.config).get("num_hidden_layers") or 0
         self.expert_modules = [each for each in model.matrices if EXPERT.match(each)]
         self.mtp = {each for each in model.matrices if self._is_mtp(each)}
@@ -40,7 +41,9 @@ class Prober:
 
     def _is_mtp(self, module):
         past = re.match(r"((model|language_model)\.)*layers\.(\d+)\.", module)
-        counts_mtp = any("nextn" in key or "mtp" in key for key in probes.text_config(self.model.config))
+        counts_mtp = any(
+            "nextn" in key or "mtp" in key for key in probes.text_config(self.model.config)
+        )
         return "mtp" in module or bool(past and counts_mtp and int(past[3]) >= self.blocks)
 
     def _stored_projections(self):
@@ -90,7 +93,7 @@ class Prober:
 
     def status(self, runtime, kind, quantized=frozenset(), layout=None, **section):
         got = self.load(runtime, kind, quantized, layout, **section)
-        status, reason = loads.compare(got, self.dense[runtime], tolerance=1e-4)
+        status, reason = loads.compare(got, self.dense[runtime], tolerance=0)
         if status != LOADS:
             what = sorted({tracing.split_indices(each)[0] for each in quantized})
             what = f"{what[0]} and {len(what) - 1} more" if what else layout
@@ -98,12 +101,17 @@ class Prober:
         return status
 
     def probe_dense(self, runtime):
-        got = self.dense[runtime] = self.load(runtime)
-        status, reason = loads.compare(got, loads.Load(sketches=got.sketches), tolerance=0)
-        if status != LOADS:
-            self.say(f"{runtime} {status} the dense model: {reason}")
-            self.fails[runtime]["dense"] = status
-        return status == LOADS
+        """Returns whether there is a load to compare the probes with."""
+        for kind, key in ((None, "dense"), ("fp8", "quantized")):
+            got = self.dense[runtime] = self.load(runtime, kind)
+            status, reason = loads.compare(got, loads.Load(weights=got.weights), tolerance=0)
+            if status == LOADS:
+                return True
+            self.say(f"{runtime} {status} the {key} model as it is published: {reason}")
+            # Then the tiny checkpoint is more likely at fault than vLLM.
+            doubtful = runtime == "vllm" and self.expected_in_vllm and status == REFUSES
+            self.fails[runtime][key] = UNKNOWN if doubtful else status
+        return False
 
     def probe_layouts(self, runtimes):
         if not set(self.expert_modules) - self.mtp:
@@ -112,9 +120,15 @@ class Prober:
         stacked = Layout(tuple(f"experts.{each}" for each in plain))
         for layout in dict.fromkeys([self.model.layout, Layout(), stacked]):
             published = self.layouts.get(self.model.layout, {}).values()
-            if layout.stacks and published and all(x == LOADS for y in published for x in y.values()):
+            if (
+                layout.stacks
+                and published
+                and all(x == LOADS for y in published for x in y.values())
+            ):
                 continue
-            self.layouts[layout] = {runtime: self._probe_layout(runtime, layout) for runtime in runtimes}
+            self.layouts[layout] = {
+                runtime: self._probe_layout(runtime, layout) for runtime in runtimes
+            }
 
     def _probe_layout(self, runtime, layout):
         found = {kind: self.status(runtime, kind, layout=layout) for kind in ("packed", "fp8")}
@@ -135,13 +149,15 @@ class Prober:
         def load(renames):
             def inspect(loaded, weights):
                 if runtime == "transformers":
-                    return tracing.trace_transformers(matrices, self.projections, loaded, weights), []
+                    return tracing.trace_transformers(
+                        matrices, self.projections, loaded, weights
+                    ), []
                 return tracing.trace_vllm(matrices, loaded, weights), renames
 
             return self.load(runtime, "fp8", layout=layout, inspect=inspect)
 
         got = tracing.recording_renames(load)
-        status, reason = loads.compare(got, self.dense.get(runtime, got), tolerance=1e-4)
+        status, reason = loads.compare(got, self.dense.get(runtime, got), tolerance=0)
         if status != LOADS:
             self.say(f"{runtime} {status} a config that ignores everything: {reason}")
             self.fails.get(runtime, {})["quantized"] = status
@@ -159,7 +175,9 @@ class Prober:
         for module in self.model.matrices.keys() - self.mtp:
             if kinds.get(module) != "embedding":
                 name = (vllm.names.get(module) or [module])[0]
-                unit_of[module] = EXPERTS if EXPERT.match(module) else tracing.split_indices(name)[0]
+                unit_of[module] = (
+                    EXPERTS if EXPERT.match(module) else tracing.split_indices(name)[0]
+                )
         units = defaultdict(set)
         for module, unit in unit_of.items():
             units[unit].add(module)
@@ -181,13 +199,14 @@ class Prober:
         status = self.status(runtime, kind, quantized, self.dense_layout(runtime, kind), **section)
         return status if status != LOADS else None
 
-    def blame(self, runtime, kind, units):
-        """Halves a failing list of units, until each failure has one."""
-        status = units and self.failure(runtime, kind, units)
+    def blame(self, runtime, kind, units, beside=()):
+        """Halves a failing list of units until each failure has one. `beside` is quantized too."""
+        status = units and self.failure(runtime, kind, [*units, *beside])
         if not status or len(units) == 1:
             return dict.fromkeys(units, status) if status else {}
-        half = len(units) // 2
-        found = self.blame(runtime, kind, units[:half]) | self.blame(runtime, kind, units[half:])
+        found = {}
+        for half in (units[: len(units) // 2], units[len(units) // 2 :]):
+            found |= self.blame(runtime, kind, half, beside)
         return found or dict.fromkeys(units, status)
 
     def choose_expert_layout(self, runtime):
@@ -202,48 +221,74 @@ class Prober:
             if self.failure(runtime, "packed", [EXPERTS]):
                 self.text_type = None
 
+    def _untried(self, kind, units):
+        """The units that the probes cannot store in that kind, or that Burnish never would."""
+
+        def is_untried(unit):
+            odd = any(len(self.model.matrices[each]) % 8 for each in self.units[unit])
+            return odd or (kind not in KINDS and OUTSIDE_BLOCKS.search(unit))
+
+        return [unit for unit in units if RELATIVES.get(kind) == "packed" and is_untried(unit)]
+
     def _failures(self, runtime, kind, units, earlier):
-        """The units that fail in one kind of storage, given those that failed in `earlier` kinds."""
-        failed = dict(earlier[RELATIVES[kind]]) if kind in RELATIVES else {}
-        if kind not in KINDS:  # The tests cannot decode experts in these layouts.
-            if EXPERTS in self.units:
-                self.fails[runtime][kind] = UNKNOWN
-                return {}
-            failed |= {unit: UNKNOWN for unit in units if OUTSIDE_BLOCKS.search(unit)}
-        # What has failed once is likely to fail again.
-        suspects = {EXPERTS} if kind in RELATIVES else {EXPERTS}.union(*earlier.values())
-        failed.pop(EXPERTS, None)
-        for unit in sorted(suspects.intersection(units)):
-            failed |= self.blame(runtime, kind, [unit])
-        rest = [unit for unit in units if unit not in suspects and unit not in failed]
-        if kind not in RELATIVES:
-            return failed | self.blame(runtime, kind, rest)
-        if status := rest and self.failure(runtime, kind, rest):
+        """The units that fail in one kind of storage, given those that failed in `earlier` ones."""
+        failed = self.blame(runtime, kind, [EXPERTS]) if EXPERTS in units else {}
+        beside = [EXPERTS] if EXPERTS in units and not failed else []
+        failed |= dict.fromkeys(self._untried(kind, units), UNKNOWN)
+        units = [unit for unit in units if unit != EXPERTS and unit not in failed]
+        suspects = [unit for unit in units if any(unit in each for each in earlier.values())]
+        for unit in suspects:  # What has failed once is likely to fail again.
+            inherited = earlier.get(RELATIVES.get(kind), {}).get(unit)
+            failed |= {unit: inherited} if inherited else self.blame(runtime, kind, [unit], beside)
+        rest = [unit for unit in units if unit not in suspects]
+        status = rest and self.failure(runtime, kind, rest + beside)
+        if not status:
+            if beside and rest and kind in ("packed", "fp8"):
+                self._probe_beside_dense_experts(runtime, kind, rest)
+            return failed
+        if kind in RELATIVES or (kind in KINDS and self.failure(runtime, kind, [])):
             self.fails[runtime][kind] = status
             return {}
-        return failed
+        return failed | self.blame(runtime, kind, rest, beside)
+
+    def _probe_beside_dense_experts(self, runtime, kind, units):
+        """A loader may take quantized layers only if the experts are quantized too."""
+        if status := self.failure(runtime, kind, units):
+            for found in self.layouts.values():
+                if found[runtime][kind] == LOADS:
+                    found[runtime][kind] = status
 
     def probe_layers(self, runtime):
         known = {unit: self.known_failure(runtime, self.units[unit]) for unit in self.units}
         units = [unit for unit in self.units if not known[unit]]
         failures = {}
         for kind in VLLM_KINDS if runtime == "vllm" else KINDS:
-            failures[kind] = self._failures(runtime, kind, units, failures)
+            if kind not in KINDS and EXPERTS in self.units:  # The tests cannot decode such experts.
+                self.fails[runtime][kind] = UNKNOWN
+            elif RELATIVES.get(kind) in self.fails[runtime]:
+                self.fails[runtime][kind] = self.fails[runtime][RELATIVES[kind]]
+            else:
+                failures[kind] = self._failures(runtime, kind, units, failures)
         for unit, modules in self.units.items():
             statuses = {kind: failed[unit] for kind, failed in failures.items() if unit in failed}
             probed = failures.keys() - self.fails[runtime].keys()
             if statuses.keys() == probed and len(set(statuses.values())) == 1:
-                statuses = {"quantized": statuses["packed"]}
+                statuses = {"quantized": statuses.popitem()[1]}
             for module in modules:
-                self.layer_fails[module][runtime] = {"quantized": known[unit]} if known[unit] else statuses
+                self.layer_fails[module][runtime] = (
+                    {"quantized": known[unit]} if known[unit] else statuses
+                )
 
     def probe_dequantizing(self):
         """With `dequantize` in the config, transformers decodes linear layers as it loads them."""
         units = [unit for unit in self.units if unit != EXPERTS]
         units = [unit for unit in units if not self.known_failure("transformers", self.units[unit])]
-        self.cannot_dequantize = [
-            kind for kind in KINDS if not units or self.failure("transformers", kind, units, dequantize=True)
-        ]
+
+        def fails(kind):
+            tried = [unit for unit in units if unit not in self._untried(kind, units)]
+            return not tried or self.failure("transformers", kind, tried, dequantize=True)
+
+        self.cannot_dequantize = [kind for kind in KINDS if fails(kind)]
 
     def run(self):
         working = [runtime for runtime in RUNTIMES if self.probe_dense(runtime)]
@@ -279,7 +324,7 @@ class Prober:
         return facts
 
     def layers(self):
-        """By the pattern of a stored name, which keeps its last index if the runtimes' names lose it."""
+        """By the pattern of a stored name. It keeps its last index if a runtime's name loses it."""
         groups = defaultdict(list)
         for module in self.model.matrices:
             pattern, indices = tracing.split_indices(module)
@@ -302,7 +347,9 @@ class Prober:
         taken = set(layers)
         for facts in layers.values():
             taken |= {facts.get("transformers"), *facts.get("vllm", ())}
-        linears = {name for each in RUNTIMES if each in self.traces for name in self.traces[each].linears}
+        linears = {
+            name for each in RUNTIMES if each in self.traces for name in self.traces[each].linears
+        }
         patterns = {name: tracing.split_indices(name)[0] for name in linears}
         taken |= {tracing.split_indices(name)[0] for name in taken if name}
         return sorted({pattern for name, pattern in patterns.items() if pattern not in taken})
@@ -317,7 +364,8 @@ class Prober:
             "joined": self.joined,
             "text_type": self.text_type,
             "dense_layouts": [
-                {"stacks": layout.stacks} | without_defaults({"transposed": layout.transposed, "fails": found})
+                {"stacks": layout.stacks}
+                | without_defaults({"transposed": layout.transposed, "fails": found})
                 for layout, found in self.layouts.items()
             ],
         }
@@ -358,4 +406,8 @@ def _merged(pattern, members):
         "vllm": list(dict.fromkeys(name for each in most_usual("vllm") for name in each)),
     }
     names = {runtime: own for runtime, own in names.items() if own not in (pattern, [pattern])}
-    return without_defaults({"kind": kind != "linear" and kind}) | names | without_defaults({"fails": fails})
+    return (
+        without_defaults({"kind": kind != "linear" and kind})
+        | names
+        | without_defaults({"fails": fails})
+    )

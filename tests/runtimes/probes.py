@@ -6,6 +6,7 @@ one that each format holds exactly, so a right load has the same values as the d
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,7 +82,9 @@ class Model:
                 break
         else:
             return
-        if any(self.others[each].ndim != 3 for each in names):
+        # JetMoE's attention has experts of its own under these names, which no runtime quantizes.
+        in_attention = leaves[0] == "input_linear" and parent.endswith(".experts")
+        if in_attention or any(self.others[each].ndim != 3 for each in names):
             return
         stacks = [self.others.pop(each) for each in names]
         width = text_config(self.config)["hidden_size"]
@@ -89,10 +92,14 @@ class Model:
         stacks = [each.mT if transposed else each for each in stacks]
         biases = [self.others.pop(f"{parent}.{each}_bias", None) for each in leaves]
         experts = parent if parent.endswith(".experts") else f"{parent}.experts"
-        self.layout = Layout(tuple(each[len(experts) - len("experts") :] for each in names), transposed)
+        self.layout = Layout(
+            tuple(each[len(experts) - len("experts") :] for each in names), transposed
+        )
         if stacks[0].shape[1] == 2 * stacks[-1].shape[2]:
             stacks[:1], biases[:1] = self._halves(stacks[0]), self._halves(biases[0])
-        for projection, stack, bias in zip(PROJECTIONS[-len(stacks) :], stacks, biases, strict=True):
+        for projection, stack, bias in zip(
+            PROJECTIONS[-len(stacks) :], stacks, biases, strict=True
+        ):
             for number, matrix in enumerate(stack):
                 self.matrices[f"{experts}.{number}.{projection}"] = matrix
                 if bias is not None:
@@ -220,7 +227,9 @@ def quantization_config(kind, dense, heads):
     if kind == "gptq":
         usual = {"quant_method": "gptq", "sym": True, "desc_act": False, "lm_head": bool(heads)}
         return usual | {"bits": 4, "group_size": GROUP, "dynamic": {f"-:{ignored}": {}}}
-    group = _group(kind) | {"targets": ["Linear", *([f"re:{exact_pattern(heads)}"] if heads else [])]}
+    group = _group(kind) | {
+        "targets": ["Linear", *([f"re:{exact_pattern(heads)}"] if heads else [])]
+    }
     return {
         "quant_method": "compressed-tensors",
         "quantization_status": "compressed",
@@ -245,10 +254,10 @@ def join_experts(tensors):
 
 
 def write(folder, model, config, tensors):
-    """Other files of the model, such as a processor's config, are linked."""
-    for path in model.folder.iterdir():
-        if path.name not in ("config.json", "model.safetensors"):
-            (folder / path.name).symlink_to(path)
+    """Other files of the model, such as a processor's config, are copied."""
+    shutil.copytree(
+        model.folder, folder, ignore=lambda *_: ["model.safetensors"], dirs_exist_ok=True
+    )
     (folder / "config.json").write_text(json.dumps(config))
     tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})

@@ -17,9 +17,9 @@ _KEYS_BY_SIZE = {
     BLOCKS: "num_hidden_layers n_layer n_layers num_layers max_window_layers",
     4: """num_attention_heads n_head n_heads num_heads attention_heads encoder_attention_heads
         decoder_attention_heads conf_num_attention_heads num_experts num_local_experts
-        n_routed_experts moe_num_experts linear_num_value_heads linear_num_heads index_n_heads
+        n_routed_experts moe_num_experts linear_num_heads index_n_heads
         num_sliding_attention_heads""",
-    8: "mamba_n_heads mamba_num_heads",
+    8: "mamba_n_heads mamba_num_heads linear_num_value_heads",
     16: """mamba_d_state ssm_state_size state_size chunk_size mamba_chunk_size rotary_dim
         num_position_embeddings""",
     32: """head_dim d_kv kv_channels qk_rope_head_dim qk_nope_head_dim v_head_dim mamba_d_head

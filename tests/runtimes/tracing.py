@@ -1,11 +1,11 @@
 """Finds each stored matrix among a runtime's parameters, and so the names that it has there."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+from unittest import mock
 
 import torch
-from loads import direction
 from probes import EXPERT, PROJECTIONS
 
 
@@ -20,7 +20,8 @@ class Trace:
 def _row_keys(matrix):
     """Whole numbers make each sum exact, whatever the order of its terms."""
     rows = matrix.reshape(-1, matrix.shape[-1]).double()
-    return (rows @ (direction(rows.shape[1]) * 2**20).round().double()).tolist()
+    generator = torch.Generator().manual_seed(0)
+    return (rows @ torch.randint(2**24, rows.shape[1:], generator=generator).double()).tolist()
 
 
 def _parameters_of(matrices, weights):
@@ -34,15 +35,29 @@ def _parameters_of(matrices, weights):
     return found
 
 
+def _names_of_member(names, leaf, leaves):
+    """Of the names of a fused module and its parts, those that concern one of its stored layers."""
+    parts = {name.rpartition(".")[2]: name for name in names[1:]}
+    unclaimed = [name for part, name in parts.items() if part not in leaves]
+    if leaf in parts:
+        return [names[0], parts[leaf], *unclaimed]
+    # If the other layers are all of its parts, vLLM fuses this one only while they are dense.
+    return [] if parts and not unclaimed else names[:1] + unclaimed
+
+
 def trace_vllm(matrices, loaded, weights):
     questions = {each.module: each for each in loaded.questions if each.names}
     trace = Trace(linears={name for each in loaded.questions for name in each.names})
-    trace.linears -= {name for each in questions.values() if "Embedding" in each.kind for name in each.names}
+    trace.linears -= {
+        name for each in questions.values() if "Embedding" in each.kind for name in each.names
+    }
     owners = {
         module: names[0].rpartition(".")[0]
         for module, names in _parameters_of(matrices, weights).items()
     }
-    members = Counter(owners.values())
+    members = defaultdict(list)
+    for module, owner in owners.items():
+        members[owner].append(module.rpartition(".")[2])
     for module, owner in owners.items():
         names = list(dict.fromkeys(questions[owner].names)) if owner in questions else []
         expert = EXPERT.match(module)
@@ -51,16 +66,17 @@ def trace_vllm(matrices, loaded, weights):
             prefix = names[0].rsplit(".", 2)[0]
             leaves = [expert[3]] if expert[3] in trace.projections else trace.projections
             names = [f"{prefix}.{expert[2]}.{leaf}" for leaf in leaves]
-        elif members[owner] > 1:
-            own = [name for name in names[1:] if name.split(".")[-1] == module.split(".")[-1]]
-            names = names[:1] + own
+        elif len(members[owner]) > 1:
+            names = _names_of_member(names, module.rpartition(".")[2], members[owner])
         trace.names[module] = names
     return trace
 
 
 def trace_transformers(matrices, projections, loaded, weights):
     modules = dict(loaded.model.named_modules(remove_duplicate=False))
-    trace = Trace(linears={name for name, each in modules.items() if isinstance(each, torch.nn.Linear)})
+    trace = Trace(
+        linears={name for name, each in modules.items() if isinstance(each, torch.nn.Linear)}
+    )
     usual = dict(zip(projections[::-1], PROJECTIONS[::-1], strict=False))
     for module, names in _parameters_of(matrices, weights).items():
         owner = names[0].rpartition(".")[0]
@@ -78,9 +94,7 @@ def trace_transformers(matrices, projections, loaded, weights):
 
 
 def recording_renames(function):
-    """Returns what `function` does, and the rules by which vLLM renamed the config's lists in it."""
-    from unittest import mock
-
+    """Calls `function` with a list, which gains the rules by which vLLM renames `targets`."""
     from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors import (
         CompressedTensorsConfig,
     )

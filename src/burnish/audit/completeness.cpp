@@ -108,8 +108,19 @@ std::map<std::string, Blocks> find_blocks(const Source& source) {
   return stacks;
 }
 
+// Whether a list in the config, such as `layer_types`, gives a block a kind that no other has.
+bool is_one_of_a_kind(const Source& source, int64_t block) {
+  for (const auto& [key, list] : text_config_of(source.checkpoint().config()).members()) {
+    if (!list.is_array() || !key.ends_with("_types")) continue;
+    const std::vector<Json> kinds = list.items();
+    const auto is_alike = [&](const Json& kind) { return kind.equals(kinds[block]); };
+    if (block < std::ssize(kinds) && std::ranges::count_if(kinds, is_alike) == 1) return true;
+  }
+  return false;
+}
+
 // Blocks may differ by design, but seldom does a single one have less than all the others.
-void audit_stack(const std::string& prefix, const Blocks& blocks, const std::string& place,
+void audit_stack(const Source& source, const std::string& prefix, const Blocks& blocks,
                  Findings& findings) {
   std::map<std::string, size_t> counts;
   for (const auto& block : blocks) {
@@ -121,12 +132,13 @@ void audit_stack(const std::string& prefix, const Blocks& blocks, const std::str
     const bool at_an_end = number == blocks.begin()->first || number == blocks.rbegin()->first;
     for (const auto& [rest, count] : counts) {
       if (count + 1 < blocks.size() || own.contains(rest)) continue;
+      if (is_one_of_a_kind(source, number)) break;
       const std::string name = fmt::format("{}{}{}", prefix, number, rest);
       findings.add(
           rules::kMissingTensor.as(at_an_end ? Severity::kWarning : Severity::kFault), name,
           "{} has no `{}`, although every other block has its like. Check that the weights "
           "are complete.",
-          place, name);
+          source.checkpoint().place(), name);
     }
   }
 }
@@ -138,7 +150,7 @@ void audit_blocks(const Source& source, Findings& findings) {
     return !stack.first.ends_with("layers.") && !stack.first.ends_with(".h.") &&
            !stack.first.ends_with(".layer.");
   });
-  for (const auto& [prefix, blocks] : stacks) audit_stack(prefix, blocks, place, findings);
+  for (const auto& [prefix, blocks] : stacks) audit_stack(source, prefix, blocks, findings);
   // With several stacks, the config's count could be that of any.
   const int64_t count =
       std::atoll(text_setting(source, "num_hidden_layers").dump().substr(0, 4).c_str());

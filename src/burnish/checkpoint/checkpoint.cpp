@@ -419,8 +419,10 @@ void CheckpointWriter::go_on_from(const FileTallies& tallies) {
   for (SafetensorsWriter& shard : shards_) {
     const fs::path& path = shard.file().path();
     if (!tallies.contains(path.filename()) || !shard.go_on_from(tallies.at(path.filename())))
-      throw InputError("{} was begun with other tensors. Delete {} to start again.", path.string(),
-                       path.parent_path().parent_path().string());
+      throw InputError(
+          "{} was begun with other tensors. Give the --runtime that it was begun with, which is "
+          "`none` for a release without that flag, or delete {} to start again.",
+          path.string(), path.parent_path().parent_path().string());
   }
   if (tallies.contains(kIndexFile)) index_ = tallies.at(kIndexFile).at(0);
 }

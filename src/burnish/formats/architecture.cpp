@@ -9,12 +9,10 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kFactsText =
-#include "architectures.inc"
-    ;
-
 const Json& all_facts() {
-  static const Json kFacts = Json::parse(kFactsText, "architectures.json");
+  static const Json kFacts = Json::parse(
+#include "architectures.inc"
+      , "architectures.json");
   return kFacts;
 }
 
@@ -108,7 +106,8 @@ LoadFailures::LoadFailures(const Json& facts) {
 LoadOutcome LoadFailures::outcome(RuntimeId runtime, std::string_view storage) const {
   const auto& outcomes = outcomes_[runtime];
   auto found = outcomes.find(storage);
-  if (found == outcomes.end() && storage != kDenseStorage) found = outcomes.find("quantized");
+  if (found == outcomes.end() && storage != kDenseStorage)
+    found = outcomes.find(kAnyQuantizedStorage);
   return found == outcomes.end() ? LoadOutcome::kLoads : found->second;
 }
 

@@ -25,8 +25,8 @@ std::string release_of(RuntimeId runtime);
 /// runtime that stops with an error runs no wrong weights.
 enum class LoadOutcome { kLoads, kUnknown, kMisreads, kRefuses };
 
-/// The kinds of storage that each runtime fails to load. A kind is "dense", or a name that
-/// `storage_kind` gives.
+/// The kinds of storage that each runtime fails to load. A kind is one of the two below, or a name
+/// that `storage_kind` gives.
 class LoadFailures {
  public:
   LoadFailures() = default;
@@ -39,6 +39,7 @@ class LoadFailures {
 };
 
 inline constexpr std::string_view kDenseStorage = "dense";
+inline constexpr std::string_view kAnyQuantizedStorage = "quantized";
 
 /// How a checkpoint stores the dense experts of a block.
 struct ExpertLayout {

@@ -167,13 +167,14 @@ Json write(const QuantizedModel& model) {
   });
   for (const std::string& module : model.dense_modules) add_names(module, names.back());
   std::vector<std::string> ignore = take_dense_patterns(model, names);
-  std::vector<std::vector<std::string>> targets = selectors_for(names);
+  std::vector<std::vector<std::string>> targets = selectors_for(names, model.has_vllm_names);
   ignore.insert(ignore.end(), targets.back().begin(), targets.back().end());
   if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
                                             std::mem_fn(&QuantizedLayer::is_embedding))) {
     // vLLM's head is no `Linear`, so it has to be named.
-    targets[0] = model.head.empty() ? std::vector<std::string>()
-                                    : selectors_for({model.names_of(model.head)})[0];
+    targets[0] = model.head.empty()
+                     ? std::vector<std::string>()
+                     : selectors_for({model.names_of(model.head)}, model.has_vllm_names)[0];
     targets[0].insert(targets[0].begin(), kLinearClass);
   }
 

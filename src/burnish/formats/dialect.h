@@ -61,6 +61,7 @@ struct QuantizedModel {
   std::vector<Selector> dense_patterns;
   /// Every name that the checkpoint or a runtime has for one of the modules above.
   std::function<std::vector<std::string>(const std::string& module)> names_of;
+  bool has_vllm_names = false;          // They are known, and so are among those.
   std::vector<std::string> weightless;  // As Architecture::weightless_layers.
   std::string head;                     // The module of the one that is quantized, if any is.
   std::optional<AttentionScheme> attention;

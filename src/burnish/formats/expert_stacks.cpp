@@ -48,6 +48,8 @@ std::optional<ExpertStacks> stacks_named(const StoredWeights& weights, const std
                                          const std::vector<std::string>& names,
                                          const std::string& suffix) {
   const bool has_module = parent.ends_with(fmt::format(".{}.", kExperts));
+  // Under these names JetMoE also has experts in its attention, which no runtime quantizes.
+  if (has_module && names[0] == "input_linear") return std::nullopt;
   ExpertStacks stacks{has_module ? parent.substr(0, parent.size() - 1) : parent + kExperts.data()};
   for (const std::string& name : names) {
     if (!is_stack(stacks.weights.emplace_back(weights.find(parent + name + suffix))))

@@ -109,7 +109,7 @@ void add_selectors(const std::string& pattern, const IndexSet& own, std::span<co
 }  // namespace
 
 std::vector<std::vector<std::string>> selectors_for(
-    const std::vector<std::vector<std::string>>& lists) {
+    const std::vector<std::vector<std::string>>& lists, bool has_vllm_names) {
   std::vector<Patterns> patterns(lists.size());
   for (size_t i = 0; i < lists.size(); ++i) {
     for (const std::string& name : lists[i]) {
@@ -126,7 +126,10 @@ std::vector<std::vector<std::string>> selectors_for(
   for (const Patterns& list : patterns) {
     std::set<std::string> selectors;
     for (const auto& [pattern, own] : list) add_selectors(pattern, own, patterns, list, selectors);
-    result.emplace_back(selectors.begin(), selectors.end());
+    for (std::string& text : result.emplace_back(selectors.begin(), selectors.end())) {
+      for (size_t at = 0; has_vllm_names && (at = text.find("\\.", at)) != std::string::npos;)
+        text.replace(at, 2, "[.]");
+    }
   }
   return result;
 }

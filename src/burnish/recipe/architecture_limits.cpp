@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "formats/load_guard.h"
 #include "recipe/dequantizing.h"
 #include "recipe/target_lists.h"
@@ -61,9 +62,14 @@ class ArchitectureJudge {
       outcome = LoadOutcome::kRefuses;
       reason = "it has dropped this architecture";
     } else if (architecture_.is_verified(runtime_)) {
-      outcome = architecture_.failures().outcome(runtime_, kDenseStorage);
-      reason = outcome == LoadOutcome::kUnknown ? "it could not be tried without a GPU"
-                                                : "it does not load the dense model either";
+      const LoadFailures& failures = architecture_.failures();
+      const LoadOutcome dense = failures.outcome(runtime_, kDenseStorage);
+      outcome = lineup_.method.empty() ? dense : failures.outcome(runtime_, kAnyQuantizedStorage);
+      reason = dense == LoadOutcome::kLoads
+                   ? "its loader for this architecture takes no such quantized model"
+                   : "it does not load the dense model either";
+      if (outcome == LoadOutcome::kUnknown)
+        reason = "no tiny model of this architecture could be tried in it";
     }
     add(outcome, Limit::kSource, kConfigFile, model(), reason);
     return outcome <= LoadOutcome::kUnknown;
@@ -76,7 +82,9 @@ class ArchitectureJudge {
       const std::optional<LayerFacts> facts = architecture_.layer(module);
       const Encoding* encoding = lineup_.encoding_of(module);
       if (facts && facts->kind == LayerFacts::kMtp) continue;
-      const bool matters = encoding != nullptr || layer->role == Role::kLinear;
+      // Whether a head or a table has a tensor of its own depends on the config.
+      const bool matters =
+          encoding != nullptr || (layer->role != Role::kHead && layer->role != Role::kEmbedding);
       if (matters && !(facts && facts->is_exact)) {
         add_unknown("unknown layer", module,
                     fmt::format("the {} that was tried has no layer like {}", model(), module));
@@ -99,7 +107,8 @@ class ArchitectureJudge {
                    const std::optional<LayerFacts>& facts) {
     if (!lineup_.is_compressed_tensors() && !is_tried_dialect()) return;
     const std::string_view storage = storage_kind(encoding, lineup_.method);
-    const std::string scheme = encoding.description();
+    const std::string scheme =
+        lineup_.is_compressed_tensors() ? encoding.weights.description() : lineup_.method;
     const LoadOutcome whole =
         dequantizes_ ? LoadOutcome::kLoads : architecture_.failures().outcome(runtime_, storage);
     if (storage.empty() || whole == LoadOutcome::kUnknown ||
@@ -112,22 +121,31 @@ class ArchitectureJudge {
                  fmt::format("its loader for this architecture fails on {}", scheme));
     }
     if (!facts) return;
-    const bool of_experts = is_expert(module);
-    const std::string advice =
-        of_experts
-            ? fmt::format(
-                  "its loader for {} does not take experts as {}. Choose another "
-                  "scheme, or leave the experts dense with --ignore 're:.*experts'",
-                  model(), scheme)
-            : fmt::format("its loader for {} does not take that layer as {}", model(), scheme);
     const LoadOutcome outcome = layer_outcome(module, *facts, runtime_, storage, dequantizes_);
     if (outcome == LoadOutcome::kUnknown) {
-      return add_unknown("unknown storage", module,
-                         fmt::format("{} has not been tried as {}", module, scheme));
+      add_unknown("unknown storage", module,
+                  fmt::format("{} has not been tried as {}", module, scheme));
+    } else if (!is_expert(module)) {
+      add(outcome, "quantized layer", module, module,
+          fmt::format("its loader for {} does not take that layer as {}{}", model(), scheme,
+                      other_schemes(*facts->failures)));
+    } else if (outcome != LoadOutcome::kLoads) {
+      add(outcome, "quantized experts", experts_of(module), experts_of(module),
+          fmt::format("its loader for {} does not take experts as {}{}", model(), scheme,
+                      other_schemes(*facts->failures)));
+    } else {
+      judge_quantized_layout(experts_of(module));
     }
-    const std::string subject = of_experts ? experts_of(module) : module;
-    add(outcome, of_experts ? "quantized experts" : "quantized layer", subject, subject, advice);
-    if (of_experts && outcome == LoadOutcome::kLoads) judge_quantized_layout(subject);
+  }
+
+  [[nodiscard]] std::string other_schemes(const LoadFailures& failures) const {
+    std::vector<std::string> names;
+    for (const char* name : {"W4A16", "FP8_DYNAMIC", "NVFP4A16"}) {
+      const std::string_view storage =
+          storage_kind(find_preset(name), compressed_tensors_dialect().method);
+      if (failures.outcome(runtime_, storage) == LoadOutcome::kLoads) names.emplace_back(name);
+    }
+    return names.empty() ? ", or in any usual scheme" : ". It takes " + list_of(names);
   }
 
   // The facts about quantized experts hold for the layout that Burnish writes.

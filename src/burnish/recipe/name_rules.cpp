@@ -44,7 +44,6 @@ const std::vector<std::vector<std::string>>& fused_names() {
       {"q_a_proj", "kv_proj"},
       {"wq_a", "wkv"},
       {"wkv", "wgate"},
-      {"wk", "weights_proj"},
   };
   return kNames;
 }
@@ -123,7 +122,8 @@ std::optional<int64_t> first_mtp_block(const Json& config) {
   return blocks;
 }
 
-// What the facts about the architecture, or else its config, say of a matrix whatever its name is.
+// The roles that the patterns above miss. Most come from the facts about the architecture, or from
+// its config.
 class KnownRoles {
  public:
   explicit KnownRoles(const Source& source)
@@ -131,6 +131,7 @@ class KnownRoles {
         first_mtp_block_(first_mtp_block(source.checkpoint().config())) {}
 
   [[nodiscard]] bool has(const std::string& name, std::optional<Role> role) const {
+    if (role == Role::kHead) return name == "qa_outputs";
     if (role != Role::kDraft && role != Role::kEmbedding) return false;
     if (const std::optional<LayerFacts> facts = architecture_.layer(name)) {
       if (facts->kind == (role == Role::kDraft ? LayerFacts::kMtp : LayerFacts::kEmbedding))

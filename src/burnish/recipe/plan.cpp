@@ -203,6 +203,7 @@ class Completion {
     model_.dense_modules = plan_.dense_modules;
     model_.dense_patterns = survey.spared_patterns;
     model_.names_of = [this](const std::string& module) { return source_.names_of(module); };
+    model_.has_vllm_names = source_.architecture.is_verified(kVllm);
     model_.weightless = source_.architecture.weightless_layers();
     model_.attention = plan_.attention;
     model_.transforms = plan_.transforms;

@@ -51,6 +51,12 @@ std::optional<LayerNames> must_stay_dense(const Plan& plan, const Source& source
       names.insert(module);
     }
   }
+  // Layers that share an input are stored alike.
+  const auto is_named = [&](const LinearLayer& layer) { return names.contains(layer.stored_name); };
+  for (const std::vector<LinearLayer>& set : survey.sets) {
+    if (std::ranges::none_of(set, is_named)) continue;
+    for (const LinearLayer& layer : set) names.insert(layer.stored_name);
+  }
   return names;
 }
 
@@ -71,8 +77,7 @@ void warn_once_each(const std::vector<Limit>& limits, Log& log) {
 [[noreturn]] void refuse(const Lineup& lineup, const Limit& limit) {
   const RuntimeId other = limit.runtime == kVllm ? kTransformers : kVllm;
   const bool other_loads = outcome_of(limits_of(lineup, other)) == LoadOutcome::kLoads;
-  throw InputError("{} would not load this output. {} To write it all the same, pass {}.",
-                   name_of(limit.runtime), limit.message,
+  throw InputError("{} To write this output all the same, pass {}.", limit.message,
                    other_loads ? fmt::format("--runtime {}, which loads it", runtime_names()[other])
                                : "--runtime none");
 }

@@ -18,7 +18,7 @@ RuntimeTarget::RuntimeTarget(RuntimeChoice choice, const Architecture& architect
   if (choice != RuntimeChoice::kAuto) return;
   const bool fails =
       architecture.is_verified(kVllm) &&
-      architecture.failures().outcome(kVllm, kDenseStorage) >= LoadOutcome::kMisreads;
+      architecture.failures().outcome(kVllm, kAnyQuantizedStorage) >= LoadOutcome::kMisreads;
   const bool has_it = architecture.class_name().empty() || architecture.is_in_vllm();
   required = has_it && !fails ? kVllm : kTransformers;
   if (!fails && !architecture.was_dropped_by_vllm())
