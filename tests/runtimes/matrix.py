@@ -11,6 +11,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -91,9 +92,23 @@ def faults_of_dense_copy(source, dense):
             break
 
 
+def copy_in_published_layout(output):
+    """A dense copy for a runtime that does not load the experts as the source has them."""
+    plain, dense = output.with_name("plain"), output.with_name("published")
+    config = json.loads(
+        (shutil.copytree(output, plain, dirs_exist_ok=True) / "config.json").read_text()
+    )
+    config["quantization_config"].get("source_experts", {}).pop("stacks", None)
+    (plain / "config.json").write_text(json.dumps(config))
+    burnish("convert", plain, "-o", dense, "--to=dense")
+    return dense
+
+
 def observe(runtime, output, dense):
     got = loads.load(runtime, output)
     expected = loads.Load() if got.error else loads.load(runtime, dense)
+    if expected.error:
+        expected = loads.load(runtime, copy_in_published_layout(output))
     if expected.error:  # Only the values are left unchecked.
         return (MISREADS, got.unfilled[0]) if got.unfilled else (UNKNOWN, expected.error)
     return loads.compare(got, loads.Load(weights=expected.weights), ROUNDING)

@@ -230,12 +230,10 @@ class Prober:
 
         return [unit for unit in units if RELATIVES.get(kind) == "packed" and is_untried(unit)]
 
-    def _failures(self, runtime, kind, units, earlier):
+    def _failures(self, runtime, kind, units, beside, earlier):
         """The units that fail in one kind of storage, given those that failed in `earlier` ones."""
-        failed = self.blame(runtime, kind, [EXPERTS]) if EXPERTS in units else {}
-        beside = [EXPERTS] if EXPERTS in units and not failed else []
-        failed |= dict.fromkeys(self._untried(kind, units), UNKNOWN)
-        units = [unit for unit in units if unit != EXPERTS and unit not in failed]
+        failed = dict.fromkeys(self._untried(kind, units), UNKNOWN)
+        units = [unit for unit in units if unit not in failed]
         suspects = [unit for unit in units if any(unit in each for each in earlier.values())]
         for unit in suspects:  # What has failed once is likely to fail again.
             inherited = earlier.get(RELATIVES.get(kind), {}).get(unit)
@@ -260,7 +258,11 @@ class Prober:
 
     def probe_layers(self, runtime):
         known = {unit: self.known_failure(runtime, self.units[unit]) for unit in self.units}
-        units = [unit for unit in self.units if not known[unit]]
+        units = [unit for unit in self.units if not known[unit] and unit != EXPERTS]
+        has_experts = EXPERTS in self.units and not known[EXPERTS]
+        of_experts = {
+            kind: has_experts and self.failure(runtime, kind, [EXPERTS]) for kind in KINDS
+        }
         failures = {}
         for kind in VLLM_KINDS if runtime == "vllm" else KINDS:
             if kind not in KINDS and EXPERTS in self.units:  # The tests cannot decode such experts.
@@ -268,16 +270,15 @@ class Prober:
             elif RELATIVES.get(kind) in self.fails[runtime]:
                 self.fails[runtime][kind] = self.fails[runtime][RELATIVES[kind]]
             else:
-                failures[kind] = self._failures(runtime, kind, units, failures)
+                beside = [EXPERTS] if has_experts and not of_experts[kind] else []
+                failures[kind] = self._failures(runtime, kind, units, beside, failures)
+        tried = [kind for kind in failures if kind not in self.fails[runtime]]
         for unit, modules in self.units.items():
-            statuses = {kind: failed[unit] for kind, failed in failures.items() if unit in failed}
-            probed = failures.keys() - self.fails[runtime].keys()
-            if statuses.keys() == probed and len(set(statuses.values())) == 1:
-                statuses = {"quantized": statuses.popitem()[1]}
+            statuses = of_experts if unit == EXPERTS else {x: failures[x].get(unit) for x in tried}
+            if known[unit] or len(set(statuses.values())) == 1:
+                statuses = {"quantized": known[unit] or next(iter(statuses.values()))}
             for module in modules:
-                self.layer_fails[module][runtime] = (
-                    {"quantized": known[unit]} if known[unit] else statuses
-                )
+                self.layer_fails[module][runtime] = without_defaults(statuses)
 
     def probe_dequantizing(self):
         """With `dequantize` in the config, transformers decodes linear layers as it loads them."""
@@ -311,8 +312,7 @@ class Prober:
     def _layer_facts(self, module, indices):
         def patterns(runtime):
             names = self.traces.get(runtime, tracing.Trace()).names.get(module, [])
-            blocks = self.blocks if module in self.mtp else 0
-            return tuple(tracing.name_pattern(name, indices, blocks) for name in names)
+            return tuple(tracing.name_pattern(name, indices, self.blocks) for name in names)
 
         if module in self.mtp:
             return {"kind": "mtp", "transformers": (), "vllm": patterns("draft")}
@@ -334,7 +334,7 @@ class Prober:
         layers = {}
         for pattern, members in groups.items():
             names = [name for _, facts in members for each in RUNTIMES for name in facts[each]]
-            if all(len(re.findall("[#@]", name)) == len(members[0][0]) for name in names):
+            if all(len(re.findall("[#@]", x)) == len(members[0][0]) for x in names if x):
                 layers[pattern] = _merged(pattern, [facts for _, facts in members])
                 continue
             by_last = defaultdict(list)
@@ -401,9 +401,10 @@ def _merged(pattern, members):
     for facts in members:
         for runtime, statuses in facts.get("fails", {}).items():
             fails[runtime] |= statuses
+    fused_first = sorted(most_usual("vllm"), key=len, reverse=True)
     names = {
         "transformers": [*most_usual("transformers"), ("",)][0][0],
-        "vllm": list(dict.fromkeys(name for each in most_usual("vllm") for name in each)),
+        "vllm": list(dict.fromkeys(name for each in fused_first for name in each)),
     }
     names = {runtime: own for runtime, own in names.items() if own not in (pattern, [pattern])}
     return (

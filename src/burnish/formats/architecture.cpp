@@ -37,8 +37,8 @@ ExpertFacts read_experts(const Json& facts) {
   return experts;
 }
 
-// In the facts, `#` stands for the next index of a name. `@` stands for the index of an MTP block,
-// which counts on from the model's own `blocks`.
+// In the facts, `#` stands for the next index of a name. `@` stands for an index that counts on
+// from the model's `blocks`, as that of an MTP block does.
 std::string with_indices(const std::string& pattern, std::span<const int64_t> indices,
                          int64_t blocks) {
   std::string name;
@@ -176,7 +176,10 @@ Architecture::Architecture(const Json& config, const std::vector<std::string>& m
 bool Architecture::is_in_vllm() const { return lists(all_facts()["vllm"]["classes"], class_name_); }
 
 bool Architecture::was_dropped_by_vllm() const {
-  return lists(all_facts()["vllm"]["dropped_classes"], class_name_);
+  // vLLM may still run such an architecture with transformers' code.
+  const bool still_loads =
+      verified_[kVllm] && failures().outcome(kVllm, kAnyQuantizedStorage) == LoadOutcome::kLoads;
+  return !still_loads && lists(all_facts()["vllm"]["dropped_classes"], class_name_);
 }
 
 bool Architecture::has_conv1d() const {

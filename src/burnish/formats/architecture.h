@@ -81,6 +81,9 @@ struct LayerFacts {
   std::vector<std::string> vllm_names;
   const LoadFailures* failures = nullptr;
   bool is_exact = true;  // Otherwise these are the facts of the same layer under another prefix.
+
+  /// The first of `vllm_names`. It is empty too where vLLM builds the module without a name.
+  [[nodiscard]] std::string vllm_module() const { return vllm_names.empty() ? "" : vllm_names[0]; }
 };
 
 /// The facts that apply to one checkpoint.

@@ -21,6 +21,7 @@ constexpr std::string_view kAnyIndex = "\\d+";
 // Where the shortest useful ending of a pattern starts: at the list that holds its block, as in
 // "layers.#.mlp.up_proj", or else at its parent.
 size_t shortest_ending(const std::string& pattern) {
+  if (pattern.starts_with('#')) return 0;
   const size_t end = std::min(pattern.find(".#"), pattern.rfind('.'));
   const size_t start = end == std::string::npos || end == 0 ? 0 : pattern.rfind('.', end - 1) + 1;
   const std::string_view ending = std::string_view(pattern).substr(start);

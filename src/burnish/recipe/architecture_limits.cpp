@@ -1,6 +1,7 @@
 #include "recipe/architecture_limits.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "formats/load_guard.h"
@@ -116,9 +117,15 @@ class ArchitectureJudge {
       return add_unknown("unknown storage", module,
                          fmt::format("{} has not been tried in {}", scheme, model()));
     }
-    if (whole != LoadOutcome::kLoads) {
-      return add(whole, "storage", module, model(),
-                 fmt::format("its loader for this architecture fails on {}", scheme));
+    // Such a failure of transformers comes from a scheme that it applies to other tensors, and it
+    // chooses only one of a config's schemes for that.
+    if (whole == LoadOutcome::kRefuses && runtime_ == kTransformers && storage != "asymmetric" &&
+        lineup_.has_several_encodings()) {
+      add_unknown("unknown storage", module,
+                  fmt::format("it fails on {} alone, but may not in a mix", scheme));
+    } else {
+      add(whole, "storage", module, model(),
+          fmt::format("its loader for this architecture fails on {}", scheme));
     }
     if (!facts) return;
     const LoadOutcome outcome = layer_outcome(module, *facts, runtime_, storage, dequantizes_);
@@ -166,7 +173,27 @@ class ArchitectureJudge {
     }
   }
 
+  // A loader that fails on every layout of dense experts beside packed layers takes all the codes
+  // to be packed, or none, by those of the experts.
+  bool judge_packing_by_experts() {
+    const auto fails = [&](const auto& layout) {
+      return layout.second.outcome(runtime_, "packed") == LoadOutcome::kRefuses;
+    };
+    const auto& layouts = architecture_.experts().dense_layouts;
+    if (runtime_ != kVllm || layouts.empty() || !std::ranges::all_of(layouts, fails)) return false;
+    std::set<bool> packed;  // Whether each packed set is of experts.
+    for (const std::vector<QuantizedLayer>& set : lineup_.sets) {
+      if (set[0].format().name.ends_with("pack-quantized")) packed.insert(is_expert(set[0].module));
+    }
+    if (!packed.empty() && !packed.contains(true)) {
+      add(LoadOutcome::kRefuses, "dense experts", kConfigFile, model(),
+          "its loader takes packed layers only if experts are packed too");
+    }
+    return !packed.empty();
+  }
+
   void judge_experts() {
+    if (judge_packing_by_experts()) return;
     const std::string_view storage =
         storage_beside_experts(lineup_.sets.empty() ? nullptr : &lineup_.sets[0][0].encoding);
     for (const auto& [experts, layout] : lineup_.dense_experts) {

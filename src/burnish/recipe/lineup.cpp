@@ -44,7 +44,10 @@ Lineup::Lineup(const Plan& plan, const Source& source, const Survey& survey)
 }
 
 void Lineup::add_layers(std::map<std::string, QuantizedLayer> layers) {
-  for (const auto& [module, layer] : layers) encodings_.emplace(module, layer.encoding);
+  for (const auto& [module, layer] : layers) {
+    encodings_.emplace(module, layer.encoding);
+    has_several_encodings_ = has_several_encodings_ || layer.encoding != encodings_.begin()->second;
+  }
   for (const auto* kind : {&survey.sets, &survey.others}) {
     for (const std::vector<LinearLayer>& fused : *kind) {
       std::vector<QuantizedLayer> set;

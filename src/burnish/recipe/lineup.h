@@ -18,6 +18,7 @@ struct Lineup {
     return method == compressed_tensors_dialect().method;
   }
 
+  [[nodiscard]] bool has_several_encodings() const { return has_several_encodings_; }
   /// Whether transformers decodes the weights as it loads them; see recipe/dequantizing.h.
   [[nodiscard]] bool dequantizes() const;
 
@@ -37,6 +38,7 @@ struct Lineup {
   void add_layers(std::map<std::string, QuantizedLayer> layers);
 
   std::map<std::string, Encoding> encodings_;
+  bool has_several_encodings_ = false;
 };
 
 /// Something that a runtime refuses, misreads or runs badly, or that is not known of it.

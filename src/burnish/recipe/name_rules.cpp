@@ -94,8 +94,8 @@ void gather_sets(const Architecture& architecture, NamedLayers& layers,
   for (const auto& [name, layer] : layers) {
     const std::optional<LayerFacts> facts =
         is_expert(name) ? std::nullopt : architecture.layer(name);
-    if (facts && !facts->vllm_names.empty())
-      fused[module_in_vllm[name] = facts->vllm_names[0]].push_back(name);
+    if (facts && !facts->vllm_module().empty())
+      fused[module_in_vllm[name] = facts->vllm_module()].push_back(name);
   }
   while (!layers.empty()) {
     std::vector<LinearLayer>& set = sets.emplace_back();

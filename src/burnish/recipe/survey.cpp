@@ -42,11 +42,12 @@ std::vector<std::string> Source::names_of(const std::string& module) const {
   const std::optional<LayerFacts> facts = architecture.layer(stored);
   if (facts) {
     names.insert(names.end(), facts->vllm_names.begin(), facts->vllm_names.end());
-    if (!facts->transformers_name.empty()) names.push_back(facts->transformers_name);
+    names.push_back(facts->transformers_name);
   }
   if (!facts || !facts->is_exact)
     names.insert(names.end(),
                  {loaded_name(module, is_composite()), older_name(module, is_composite())});
+  std::erase(names, "");  // vLLM gives some embeddings no name.
   std::ranges::sort(names);
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;

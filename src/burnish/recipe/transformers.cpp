@@ -72,10 +72,7 @@ std::string skipped_inputs(const Lineup& lineup, const QuantizedLayer& layer) {
 }
 
 std::string mixed_schemes(const Lineup& lineup) {
-  const auto differs = [&](const auto& set) {
-    return set[0].encoding != lineup.sets[0][0].encoding;
-  };
-  if (!lineup.dequantizes() || std::ranges::none_of(lineup.sets, differs)) return "";
+  if (!lineup.dequantizes() || !lineup.has_several_encodings()) return "";
   return fmt::format("with `{}`, it decodes all layers by one scheme", kDequantizeKey);
 }
 

@@ -130,7 +130,7 @@ class Judge {
     if (is_expert(layer.name)) return experts_of(layer.name);
     const std::optional<LayerFacts> facts = lineup_.source.architecture.layer(layer.stored_name);
     if (!facts) return set[0].name;
-    return facts->vllm_names.empty() ? layer.name : facts->vllm_names[0];
+    return facts->vllm_module().empty() ? layer.name : facts->vllm_module();
   }
 
   bool judge_ranks() {
