@@ -347,6 +347,8 @@ class Prober:
         taken = set(layers)
         for facts in layers.values():
             taken |= {facts.get("transformers"), *facts.get("vllm", ())}
+            if facts.get("kind") != "mtp":
+                taken |= {name.replace("@", "#") for name in facts.get("vllm", ())}
         linears = {
             name for each in RUNTIMES if each in self.traces for name in self.traces[each].linears
         }

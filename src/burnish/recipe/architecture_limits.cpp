@@ -231,7 +231,8 @@ class ArchitectureJudge {
           Limit::kLists, module, module,
           fmt::format("it calls that layer {}, and by that name `targets` and `ignore` do not say "
                       "that it is {}",
-                      name, stored != nullptr ? stored->description() : "dense"),
+                      name.empty() ? "\"\"" : name,
+                      stored != nullptr ? stored->description() : "dense"),
           true);
     };
     for (const LinearLayer* layer : lineup_.survey.layers()) {

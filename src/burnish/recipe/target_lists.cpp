@@ -63,6 +63,7 @@ TargetLists::Reading TargetLists::read(RuntimeId runtime, const std::string& mod
                                        const Encoding* stored) const {
   if (runtime == kVllm) {
     if (facts.vllm_names.empty() || vllm_agrees(facts.vllm_names, role, stored)) return kAgrees;
+    if (facts.vllm_module().empty()) return kDiffers;
     // vLLM also rewrites the text of a pattern that spells out a part which it renames.
     std::vector<std::string> names = facts.vllm_names;
     names.push_back(module);
