@@ -91,12 +91,11 @@ TEST_F(Planning, ThePresetsGroupSizeShrinksToFitButAStatedOneDoesNot) {
   EXPECT_TRUE(refuses([&] { plan(); }, {"--group-size is 0"}));
 }
 
-TEST_F(Planning, IgnoredLayersAreListedInFullAndDoNotLimitTheGroupSize) {
+TEST_F(Planning, IgnoredLayersAreListedAndDoNotLimitTheGroupSize) {
   options_.ignore = {"re:.*down_proj"};
   const Plan result = plan();
   EXPECT_EQ(result.config["quantization_config"]["ignore"].strings(),
-            (std::vector<std::string>{"lm_head", "model.layers.0.mlp.down_proj",
-                                      "model.layers.1.mlp.down_proj"}));
+            (std::vector<std::string>{"lm_head", R"(re:(.*\.)?layers\.\d+\.mlp\.down_proj$)"}));
   EXPECT_EQ(result.sets.size(), 6);
   EXPECT_EQ(scheme().group_size, 64);
 }

@@ -85,11 +85,16 @@ class Stored : public testing::Test {
               .samples = 2,
               .seq_len = 4,
               .eval_samples = 0,
-              .overwrite = true});
+              .overwrite = true,
+              .runtime = "none"});
   }
 
   void change(const char* from, const char* to, const std::string& dialect) {
-    convert({path(from), path(to), dialect, true});
+    convert({.model = path(from),
+             .output = path(to),
+             .to = dialect,
+             .overwrite = true,
+             .runtime = "none"});
   }
 
   Tensors tensors_in(const char* name) {

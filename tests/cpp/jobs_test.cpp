@@ -219,8 +219,8 @@ TEST_F(Jobs, CachedBatchedDecodingEqualsRecomputingEachPrefixOnTheReference) {
         fmt::format(R"({{"model_type": "{}", "vocab_size": 30, "hidden_size": 16, "n_embd": 16,
             "intermediate_size": 24, "num_hidden_layers": 2, "n_layer": 2, "n_head": 2,
             "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "n_positions": 12,
-            "max_position_embeddings": 12, "sliding_window": 4}})",
-                    type),
+            "max_position_embeddings": 12, "sliding_window": {}}})",
+                    type, type == std::string_view("mistral") ? "4" : "null"),
         "config.json");
     write_model(options_.model, config, random_weights(config));
     const Model model = as_model(Checkpoint(options_.model));

@@ -33,7 +33,12 @@ class Recipes : public testing::Test {
     source_.emplace(Checkpoint(folder_.path()));
   }
 
-  Recipe parse(const std::string& text) { return parse_recipe(text, "r.yaml", log_); }
+  // These tests take every scheme, whether or not a runtime has a kernel for it.
+  Recipe parse(const std::string& text) {
+    Recipe recipe = parse_recipe(text, "r.yaml", log_);
+    recipe.runtime = RuntimeChoice::kNone;
+    return recipe;
+  }
   Plan plan(const std::vector<std::string>& modifiers) {
     return plan_compression(parse(staged(modifiers)), *source_, log_);
   }
@@ -127,11 +132,8 @@ TEST_F(Recipes, AModifierThatCannotDoWhatItSaysIsRefusedWithItsLine) {
   for (const auto& each : cases) {
     EXPECT_TRUE(refuses([&] { plan(each.first); }, {"r.yaml line 3", each.second}));
   }
-  EXPECT_TRUE(refuses(
-      [&] {
-        plan({"SmoothQuantModifier: {}", "SpinQuantModifier: {}"});
-      },
-      {"line 4", "Put it first"}));
+  EXPECT_TRUE(refuses([&] { plan({"SmoothQuantModifier: {}", "SpinQuantModifier: {}"}); },
+                      {"line 4", "Put it first"}));
 }
 
 TEST_F(Recipes, AnIgnoreEntryThatMatchesNothingIsOnlyAWarning) {

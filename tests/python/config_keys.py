@@ -376,7 +376,7 @@ class Sweep:
         names = [change.key, *(change.value if isinstance(change.value, dict) else ())]
         if not any(name in result.stderr for name in names):
             return f"FAULT: the refusal does not name the key: {result.stderr}"
-        flags = ["--scheme", "FP8_DYNAMIC", "--dry-run"]
+        flags = ["--scheme", "FP8_DYNAMIC", "--runtime", "none", "--dry-run"]
         plan = burnish("compress", self.folder, *flags, check=False)
         return "refused" if plan.returncode == 0 else f"FAULT: it is called damaged: {plan.stderr}"
 

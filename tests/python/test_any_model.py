@@ -1,6 +1,5 @@
 """Data-free schemes on architectures that no family describes."""
 
-import contextlib
 import json
 
 import peers
@@ -93,29 +92,31 @@ def test_a_tied_head_of_another_name_is_not_claimed(model_type, rows, out, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("model_type", "flags", "warns"),
+    ("model_type", "flags", "loads"),
     [
-        ("mixtral", ["W8A16"], False),
-        ("mixtral", ["NVFP4A16"], True),
-        ("mixtral", ["W8A16", "--ignore", "re:.*experts"], True),
-        ("qwen3_moe", ["FP8_DYNAMIC"], False),
-        ("llama4_text", ["W8A16"], False),
-        ("llama4_text", ["W8A16", "--ignore", "re:.*down_proj"], False),
-        ("gpt_oss", ["W8A16"], True),
-        ("gpt_oss", ["W8A16", "--ignore", "re:.*experts"], False),
+        ("mixtral", ["W8A16"], True),
+        ("mixtral", ["NVFP4A16"], False),
+        ("mixtral", ["W8A16", "--ignore", "re:.*experts"], False),
+        ("qwen3_moe", ["FP8_DYNAMIC"], True),
+        ("llama4_text", ["W8A16"], True),
+        ("llama4_text", ["W8A16", "--ignore", "re:.*down_proj", "--runtime=transformers"], True),
+        ("gpt_oss", ["W8A16"], False),
+        ("gpt_oss", ["W8A16", "--ignore", "re:.*experts"], True),
     ],
 )
-def test_transformers_runs_experts_unless_we_warn(model_type, flags, warns, rows, out, tmp_path):
+def test_transformers_runs_experts_or_stops(model_type, flags, loads, rows, out, tmp_path):
     settings = {"num_local_experts": 3, "num_experts_per_tok": 3, "head_dim": 32}
     dense = peers.tiny_model(model_type, **(EXPERTS | settings), intermediate_size_mlp=128)
     for parameter in dense.parameters():
         parameter.data *= 0.2 if parameter.ndim > 1 else 1
     dense.save_pretrained(tmp_path / "source")
     result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", *flags)
-    grave = [x for x in result["warnings"] if x.startswith("transformers") and "a little" not in x]
-    assert any("experts" in warning for warning in grave) == warns
-    with pytest.raises((AssertionError, RuntimeError)) if warns else contextlib.nullcontext():
+    assert result["runtimes"][1]["status"] == ("loads" if loads else "refuses")
+    if loads:
         assert_close(peers.load(out), dense, rows[1])
+    else:
+        with pytest.raises(ValueError, match="would misread"):
+            peers.load(out)
 
 
 def test_a_matrix_with_a_row_for_each_token_stays_dense(out, tmp_path):
@@ -148,15 +149,12 @@ def test_gpt_oss_runs_packed_and_is_decoded_as_it_is_read(out, tmp_path):
     pruned = tensors_of(tmp_path / "pruned")  # The stacks have more zeros than that already.
     assert all(torch.equal(pruned[name], x) for name, x in dense.items() if stem in name)
 
-    # MXFP4 holds these values exactly. Gate and up take turns in the stack.
+    # MXFP4 holds these values exactly. The rows of gate and up alternate in the stack.
     burnish("compress", source, "-o", out, "--scheme", "MXFP4A16")
-    log = burnish("convert", out, "-o", tmp_path / "split", "--to", "dense").stderr
-    assert "random experts" in log
-    split = tensors_of(tmp_path / "split")
-    assert len([name for name in split if stem in name]) == 36
-    assert torch.equal(split[f"{stem}1.up_proj.weight"], dense[f"{stem}gate_up_proj"][1, :, 1::2].T)
-    assert torch.equal(split[f"{stem}1.gate_proj.bias"], dense[f"{stem}gate_up_proj_bias"][1, ::2])
-    assert torch.equal(split[f"{stem}0.down_proj.weight"], dense[f"{stem}down_proj"][0].T)
+    assert f"{stem}1.w13_weight_packed" in tensors_of(out)
+    burnish("convert", out, "-o", tmp_path / "again", "--to", "dense")
+    again = tensors_of(tmp_path / "again")
+    assert all(torch.equal(again[name], x) for name, x in dense.items() if stem in name)
 
 
 def test_a_quantized_source_gives_what_its_dense_form_gives(wide, out, tmp_path):

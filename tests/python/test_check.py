@@ -24,7 +24,7 @@ SHARDS = [f"model-0000{i}-of-00002.safetensors" for i in (1, 2)]
 FP8_CACHE = {"num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": True}
 
 FLAGS = {
-    "bytes": peers.with_byte_codes("W4A8"),
+    "bytes": [*peers.with_byte_codes("W4A8"), "--runtime", "transformers"],
     "mixed": ["--scheme", "W4A16", "--method", "rtn", "--layer-scheme", "re:.*mlp=W8A16"],
     "partial": ["--scheme", "W4A16", "--method", "rtn", "--ignore", "re:.*o_proj"],
     "pruned": ["--sparsity", "2:4", "--prune", "magnitude"],
@@ -343,7 +343,7 @@ def test_a_repair_keeps_the_weights_and_leaves_the_source(case, copy, out):
     if code == "sparsity":
         report["findings"] = [x for x in report["findings"] if x["code"] != "vllm-refuses"]
     assert the_fault(report, code, subject)["cost"]
-    assert report["repaired"]["vllm"]["loads"] is (None if "no family" in case else True)
+    assert report["repaired"]["vllm"]["loads"] is True
     assert before == {path.name: path.read_bytes() for path in model.folder.iterdir()}
     if code == "fused-schemes":
         assert not burnish_json("diff", model.folder, out, "--decoded")["tensors"]
@@ -415,7 +415,7 @@ def test_a_quantized_router_is_decoded(sound, out, tmp_path):
     recipe.write_text(
         peers.recipe_text(QuantizationModifier={"scheme": "W8A16", "targets": ["re:.*gate$"]})
     )
-    burnish("compress", source, "-o", tmp_path / "all", "--recipe", recipe)
+    burnish("compress", source, "-o", tmp_path / "all", "--recipe", recipe, "--runtime", "none")
     assert "quantized-router" in codes(check(tmp_path / "all", "--fix", "-o", out), "warning")
     assert f"{BLOCK}.block_sparse_moe.gate.weight" in tensors_of(out)
     assert burnish_json("diff", tmp_path / "all", out, "--decoded")["same"]
@@ -463,7 +463,7 @@ def test_a_mistyped_architecture_is_named_and_not_promised_to_load(copy):
     edit_json(folder / "config.json", lambda x: x.update(architectures=["LlamaForCasualLM"]))
     text = burnish("check", folder, "--gpu", "H100").stdout
     assert "LlamaForCasualLM" in text
-    assert "if it has this architecture" in text
+    assert "It is unknown whether vLLM loads" in text
     assert check(folder, "--gpu", "H100")["vllm"]["loads"] is None
 
 
@@ -490,7 +490,7 @@ def test_what_does_no_harm_is_no_fault(copy, out):
 
 @pytest.mark.parametrize("name", ["bytes", "bitmask"])
 def test_what_only_vllm_refuses_is_a_fault_only_for_vllm(name, sound, out):
-    assert codes(check(sound(name)), "warning") == {"vllm-refuses"}
+    assert codes(check(sound(name)), "warning") - {"transformers-limit"} == {"vllm-refuses"}
     report = check(sound(name), "--gpu", "H100", "--fix", "-o", out)
     assert (codes(report), report["repaired"]["vllm"]["loads"]) == ({"vllm-refuses"}, True)
     assert not burnish_json("diff", sound(name), out, "--decoded")["tensors"]

@@ -70,7 +70,7 @@ def test_gpt2_is_packed_as_out_by_in_with_a_warning(rows, ids, out, tmp_path):
         "--dataset",
         ids,
     )
-    assert "random weights" in result["warnings"][0]
+    assert "makes transformers stop with an error" in result["warnings"][0]
 
     tensors = tensors_of(out)
     for name, module in model.named_modules():

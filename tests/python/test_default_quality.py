@@ -56,7 +56,8 @@ def test_data_is_never_clearly_worse_than_none(family, change, data, method, dty
     unseen += ["--samples", len(UNSEEN)]
 
     def run(name, *flags):
-        result = burnish_json("compress", source, "-o", tmp_path / name, "--threads", 1, *flags)
+        flags = [*flags, "--threads", 1, "--runtime", "none"]
+        result = burnish_json("compress", source, "-o", tmp_path / name, *flags)
         return result | burnish_json("eval", tmp_path / name, "--reference", source, *unseen)
 
     if method.endswith("pruner"):

@@ -191,7 +191,7 @@ def test_each_real_config_plans_with_transformers_own_parameters(path, out):
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
     flags = ["--scheme", "W8A16", "--group-size", -1, "--method", "gptq", "--dataset", path]
-    result = burnish("compress", out, *flags, "--dry-run", "--json")
+    result = burnish("compress", out, *flags, "--runtime", "none", "--dry-run", "--json")
     # Gemma 3 builds SigLIP's pooling head unless its config says otherwise, and never runs it.
     assert "Passing through" not in result.stderr or "vision_tower.head." in result.stderr
     plan = json.loads(result.stdout)

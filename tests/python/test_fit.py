@@ -69,7 +69,7 @@ def test_a_blocks_experts_share_one_of_the_listed_schemes(ids, out, tmp_path):
 
 def test_experts_that_are_ignored_stay_dense(ids, out, tmp_path):
     tiny_of("qwen3_moe").save_pretrained(source := tmp_path / "source")
-    flags = ["--method", "search", "--ignore", "re:.*experts.*down_proj"]
+    flags = ["--method", "search", "--ignore", "re:.*experts.*down_proj", "--runtime", "none"]
     result = fitted(source, out, "--fit", "4.5bits", "--dataset", ids, *flags)
     experts = {name.split(".")[-1] for name in bits_of(result) if ".experts." in name}
     assert experts == {"gate_proj", "up_proj"}

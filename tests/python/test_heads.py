@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 import vision
+from compressed_tensors.utils.match import match_name
 from families import tiny_of
 from peers import recipe_text, tensors_of
 from product import assert_refused, burnish, burnish_json
@@ -111,7 +112,7 @@ def classifier(tmp_path):
         ["--scheme", "W8A16", "--method", "awq"],
         ["--recipe", recipe_text(AutoRoundModifier={"scheme": "W8A16", "iters": 2})],
         ["--recipe", recipe_text(QuantizationModifier={"scheme": "FP8", "targets": ["Linear"]})],
-        ["--recipe", recipe_text(QuIPModifier={"rotations": ["v"]})],
+        ["--recipe", recipe_text(QuIPModifier={"rotations": ["v"]}), "--runtime", "vllm"],
         ["--sparsity", "0.05"],
         ["--sparsity", "0.05", "--prune", "wanda"],
     ],
@@ -154,7 +155,8 @@ def test_a_reward_model_keeps_its_layers_of_any_name_dense(ids, out, tmp_path):
     edit_config(source, architectures=["Qwen2ForRewardModel"])
     burnish("compress", source, "-o", out, "--scheme", "W4A16", "--dataset", ids)
     peers.assert_same_tensors({name: tensors_of(out)[name] for name in head}, head)
-    assert {"score.0", "value"} <= set(config_of(out)["quantization_config"]["ignore"])
+    ignore = config_of(out)["quantization_config"]["ignore"]
+    assert all(any(match_name(name, each) for each in ignore) for name in ("score.0", "value"))
     assert not faults_of(out)
 
 

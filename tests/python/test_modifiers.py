@@ -26,7 +26,7 @@ def run_both(tiny, rows, ids, out, tmp_path):
     def run(source=tiny, **modifiers):
         recipe = recipe_text(**modifiers)
         data = ["--dataset", ids, "--eval-samples", 0]
-        burnish("compress", source, "-o", out, "--recipe", recipe, *data)
+        burnish("compress", source, "-o", out, "--recipe", recipe, *data, "--runtime", "none")
         return out, peers.run_recipe(source, tmp_path / "peer", recipe, rows)
 
     return run
@@ -240,7 +240,7 @@ def test_statistics_do_not_depend_on_row_order_or_batching(observer, tiny, rows,
     for seed in (0, 1):
         random.Random(seed).shuffle(rows)
         data = ["--dataset", write_ids(tmp_path / "ids.jsonl", rows), "--eval-samples", 0]
-        flags = ["--recipe", recipe, "--seed", seed, "--threads", 1 + seed]
+        flags = ["--recipe", recipe, "--seed", seed, "--threads", 1 + seed, "--runtime", "none"]
         burnish("compress", tiny, "-o", tmp_path / str(seed), *flags, *data)
     assert_close_tensors(tmp_path / "0", tmp_path / "1")
 

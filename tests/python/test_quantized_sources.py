@@ -41,9 +41,9 @@ def by_transformers(weight, scale, dtype=torch.float32):
     return Fp8Dequantize(None)._dequantize_one(weight, scale, dtype)
 
 
-def converted(source, target):
+def converted(source, target, *flags):
     output = source.with_name(f"{source.name}-{target}")
-    burnish("convert", source, "-o", output, "--to", target)
+    burnish("convert", source, "-o", output, "--to", target, *flags)
     return output
 
 
@@ -57,7 +57,7 @@ def assert_read_as(source, expected):
     """It is sound, decodes to those bits, and still does as compressed-tensors."""
     assert findings(source, 0) == []
     assert_same_tensors(tensors_of(converted(source, "dense")), expected)
-    native = converted(source, "compressed-tensors")
+    native = converted(source, "compressed-tensors", "--runtime", "none")
     assert_same_tensors(tensors_of(converted(native, "dense")), expected)
     return native
 

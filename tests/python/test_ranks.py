@@ -70,7 +70,7 @@ PAIRED = ["--sparsity", "2:4", "--prune", "magnitude"]
     ids=str,
 )
 def test_each_format_gives_the_dense_product_on_any_ranks(flags, awkward, out, tmp_path):
-    burnish("compress", awkward / "float32", "-o", out, *flags)
+    burnish("compress", awkward / "float32", "-o", out, *flags, "--runtime", "none")
     assert_runs_as_its_decoded_weights(out, tmp_path)
 
 
@@ -111,7 +111,7 @@ def test_other_layouts_do_too(layout, awkward, out, tmp_path):
 )
 def test_rounded_and_rotated_activations_do_not_depend_on_ranks(modifiers, awkward, ids, tmp_path):
     flags = ["--recipe", recipe_text(**modifiers), "--dataset", ids, "--eval-samples", 0]
-    burnish("compress", awkward / "float32", "-o", tmp_path / "out", *flags)
+    burnish("compress", awkward / "float32", "-o", tmp_path / "out", *flags, "--runtime", "none")
     rows = peers.random_rows([2] * 32)
     one, four = (peers.our_logits(tmp_path / "out", rows, tmp_path, ranks) for ranks in (1, 4))
     # The last bit of a sum can flip a code, and so change its row. A mistake changes all.

@@ -24,22 +24,20 @@ REAL = sorted((SHARED / "recipes").glob("*.yaml"))
 # A model that has the modules that each names.
 FAMILY_OF = {"saved_reap_fp8": "qwen3_moe", "published_gptq_nvfp4_moe": "qwen3_moe"}
 FAMILY_OF |= {"published_awq_nvfp4a16_hybrid": "qwen3_5_text"}
+# These ask for a scheme that today's vLLM has no kernel for. Each has the runtime that is left.
+NOT_FOR_VLLM = dict.fromkeys(
+    ["old_smooth_quant_sparse_gptq", "saved_python_tags", "sparsegpt_preserve_mask_gptq"],
+    "transformers",
+) | {"int8_static_with_embedding": "none"}
 FOUR_BLOCKS = {"num_hidden_layers": 4, "layer_types": None}
 
 
 def assert_runs(recipe, source, ids, out, scratch):
-    flags = [
-        "--recipe",
-        recipe,
-        "--dataset",
-        ids,
-        "--samples",
-        20,
-        "--eval-samples",
-        4,
-        "--seq-len",
-        48,
-    ]
+    flags = ["--recipe", recipe, "--dataset", ids, "--samples", 20, "--eval-samples", 4]
+    flags += ["--seq-len", 48]
+    if recipe.stem in NOT_FOR_VLLM:
+        assert_refused("compress", source, "-o", out, *flags, naming=["vLLM refuses", "--runtime"])
+        flags += ["--runtime", NOT_FOR_VLLM[recipe.stem]]
     flags += training_flags(source, *flags)
     result = burnish_json("compress", source, "-o", out, *flags)
     assert result["evaluation"]["kl"] < (1.5 if result["pruned_layers"] else 0.5)

@@ -137,13 +137,13 @@ def test_transformers_stops_where_it_would_run_wrong_weights(
 def test_a_guard_against_vllm_leaves_transformers_alone(out, tmp_path):
     source = saved(tiny_of("qwen2_moe"), tmp_path / "source")
     targets = ["re:.*(shared_expert_gate|[qkvo]_proj)$"]  # vLLM builds that gate dense.
-    recipe = recipe_text(QuantizationModifier={"scheme": "FP8_DYNAMIC", "targets": targets})
+    recipe = recipe_text(QuantizationModifier={"scheme": "W8A16", "targets": targets})
     assert compress(source, out, "--recipe", recipe, "--runtime=transformers") == [
         "refuses",
         "loads",
     ]
     assert "vLLM would misread" in config_of(out)["quantization_config"]["transform_config"]
-    peers.assert_same_logits_but_for_flips(out, tmp_path)
+    peers.assert_same_logits(out, ROWS, tmp_path)
 
 
 def test_layers_that_a_runtime_cannot_quantize_stay_dense(out, tmp_path):

@@ -10,7 +10,7 @@ from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from compressed_tensors.quantization import QuantizationConfig
 from interruptions import UNFINISHED, Job
 from peers import CALIBRATED, DATA_FREE, assert_same_tensors, tensors_of
-from product import burnish, burnish_json, write_ids
+from product import assert_refused, burnish, burnish_json, write_ids
 
 OTHER_TYPES = ["W4A16_ASYM", "W3A16", "FP8_BLOCK", "NVFP4A16", "MXFP4", "MXFP6A16", "MXFP8"]
 
@@ -40,10 +40,12 @@ def packed_by_compressed_tensors(tensors, bits):
 
 
 def assert_no_false_alarm(peer, scheme):
-    """vLLM does refuse narrow codes in whole bytes, as test_vllm.py shows."""
+    """vLLM does refuse narrow codes in whole bytes, as test_vllm.py shows, and the release of
+    transformers that `make runtimes` uses fails on packed zero points."""
     findings = burnish_json("check", peer)["findings"]
     alarms = [finding["code"] for finding in findings if finding["severity"] != "note"]
-    assert alarms == (["vllm-refuses"] if has_byte_codes_in_the_peer(scheme) else [])
+    expected = ["vllm-refuses"] if has_byte_codes_in_the_peer(scheme) else []
+    assert alarms == expected + (["transformers-limit"] if scheme == "W4A16_ASYM" else [])
 
 
 @pytest.mark.parametrize(
@@ -137,9 +139,10 @@ def test_integer_weights_get_the_format_of_vllms_kernel(flags, expected, wide, o
 
 
 def test_a_recipe_that_names_its_format_keeps_it(wide, out, tmp_path):
-    result = burnish_json("compress", wide["float32"], "-o", out, *peers.with_byte_codes("W4A8"))
+    command = ["compress", wide["float32"], "-o", out, *peers.with_byte_codes("W4A8")]
+    assert_refused(*command, naming=["a whole byte", "--runtime transformers"])
+    burnish(*command, "--runtime", "transformers")
     assert meaning_of(out)[0] == "int-quantized"
-    assert "burnish convert" in result["warnings"][0]
     packed = tmp_path / "packed"
     assert not burnish_json("convert", out, "-o", packed, "--to", "compressed-tensors")["warnings"]
     assert meaning_of(packed)[0] == "pack-quantized"
@@ -165,6 +168,8 @@ def test_a_job_that_an_earlier_release_began_with_bytes_starts_again(tiny, ids, 
 def test_blocks_that_runtimes_mishandle_keep_the_peers_bytes_with_warnings(out, tmp_path):
     peers.tiny_model(hidden_size=160).save_pretrained(tmp_path / "source")
     peer = peers.llm_compressor(tmp_path / "source", tmp_path / "peer", "FP8_BLOCK")
-    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", "FP8_BLOCK")
+    command = ["compress", tmp_path / "source", "-o", out, "--scheme", "FP8_BLOCK"]
+    assert_refused(*command, naming=["FP8_DYNAMIC", "--runtime none"])
+    result = burnish_json(*command, "--runtime", "none")
     assert_same_tensors(tensors_of(out), tensors_of(peer))
     assert [warning.split()[0] for warning in result["warnings"]] == ["vLLM"] + ["transformers"] * 2

@@ -1,5 +1,6 @@
 """Vision families, against transformers with their real processors."""
 
+import json
 from functools import cache
 from types import SimpleNamespace
 
@@ -90,8 +91,9 @@ def kl_of(own, out):
     )["kl"]
 
 
-def load_unless_warned(result, out):
-    if any(warning.startswith("transformers cannot load") for warning in result["warnings"]):
+def load_decoded(out):
+    """The peers' release of transformers is too old to decode a packed tower as it loads it."""
+    if "dequantize" in json.loads((out / "config.json").read_text())["quantization_config"]:
         burnish("convert", out, "-o", out := out.with_name("dense"), "--to", "dense")
     return vision.load(out)
 
@@ -135,10 +137,10 @@ def test_a_targeted_tower_gains_from_gptq_and_loads(family, saved, out, tmp_path
     fields = {"config_groups": {"tower": W4 | {"targets": [TOWERS]}}}
     compress(own, out, QuantizationModifier=fields)
     rounded = kl_of(own, out)
-    result = compress(own, out, GPTQModifier=fields)
+    compress(own, out, GPTQModifier=fields)
     assert kl_of(own, out) < 0.8 * rounded
     assert all(is_towers(name) for name in tensors_of(out) if name.endswith("_packed"))
-    assert_same_logits(out, own.tokens, load_unless_warned(result, out), own.processor, tmp_path)
+    assert_same_logits(out, own.tokens, load_decoded(out), own.processor, tmp_path)
 
 
 @pytest.mark.parametrize("family", DISTINCT)
@@ -149,7 +151,7 @@ def test_smoothing_keeps_the_function_of_towers_and_text(family, modifier, saved
         "config_groups": {"all": W4 | {"weights": {"num_bits": 8, "group_size": 32}}},
         "ignore": ["lm_head"],
     }
-    result = compress(own, out, **{modifier: {}}, GPTQModifier=fine)
+    compress(own, out, **{modifier: {}}, GPTQModifier=fine)
     assert kl_of(own, out) < 1e-3
     before, after = tensors_of(own.folder), tensors_of(out)
     changed = {
@@ -158,7 +160,7 @@ def test_smoothing_keeps_the_function_of_towers_and_text(family, modifier, saved
         if "norm" in name and not torch.equal(x, after[name])
     }
     assert changed == {False, True}
-    assert_same_logits(out, own.tokens, load_unless_warned(result, out), own.processor, tmp_path)
+    assert_same_logits(out, own.tokens, load_decoded(out), own.processor, tmp_path)
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "gemma3", "mllama"])

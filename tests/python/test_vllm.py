@@ -22,14 +22,14 @@ pytestmark = pytest.mark.skipif(PYTHON is None, reason="BURNISH_VLLM_PYTHON is n
 
 @pytest.fixture(scope="module")
 def outputs(wide, tmp_path_factory):
-    """Their folder, whether each was written with a warning about vLLM, and vLLM's verdicts."""
+    """Their folder, whether we say of each that vLLM refuses it, and vLLM's verdicts."""
     root = tmp_path_factory.mktemp("vllm")
     ids = write_ids(root / "ids.jsonl", peers.random_rows([64] * 8))
     warned = {}
 
     def make(name, command, source, *flags):
-        warnings = burnish_json(command, source, "-o", root / name, *flags)["warnings"]
-        warned[name] = any("vLLM refuses" in warning for warning in warnings)
+        result = burnish_json(command, source, "-o", root / name, *flags, "--runtime", "none")
+        warned[name] = result["runtimes"][0]["status"] == "refuses"
 
     for scheme in peers.DATA_FREE + peers.CALIBRATED:
         flags = ["--scheme", scheme, "--method", "rtn", "--dataset", ids, "--eval-samples", 0]

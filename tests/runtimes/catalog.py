@@ -202,12 +202,12 @@ OVERRIDES = {name: {} for name in PLAIN.split()} | {
     "olmoe": EXPERTS | {"num_key_value_heads": 4},
     "phimoe": EXPERTS | {"attention_bias": True, "lm_head_bias": True},
     "qwen2": {},
-    "qwen2_moe": {},
+    "qwen2_moe": {"mlp_only_layers": [0]},
     "qwen2_vl": text(QWEN_VL),
     "qwen2_5_vl": text(QWEN_VL, vision_config={"fullatt_block_indexes": [1]}),
     "qwen3:tied": {"tie_word_embeddings": True},
     "qwen3:bare": {"tie_word_embeddings": True},
-    "qwen3_moe": {},
+    "qwen3_moe": {"mlp_only_layers": [0]},
     "qwen3_vl": text(QWEN3_VL, vision_config=DEEPSTACK),
     "qwen3_vl_moe": UNTIED | text(QWEN3_VL | UNTIED, vision_config=DEEPSTACK),
     "qwen3_5": text(QWEN3_5),
@@ -239,7 +239,7 @@ OVERRIDES = {name: {} for name in PLAIN.split()} | {
 VARIANTS = """
     bert:classifier bert:masked gpt2:bare llama:classifier modernbert:classifier qwen3:base
     qwen3:classifier qwen3_5_text:from_vision qwen3_vl_moe:saved roberta:masked
-    xlm-roberta:classifier llava:saved step3p7:step3p5
+    xlm-roberta:classifier gemma3:saved llava:saved step3p7:step3p5
 """
 OVERRIDES |= {name: OVERRIDES[name.partition(":")[0]] for name in VARIANTS.split()}
 

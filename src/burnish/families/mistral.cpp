@@ -27,7 +27,7 @@ DecoderSpec describe_mixtral(const Config& given) {
   Mixture mixture(config, spec, {"num_local_experts", "num_experts"}, "intermediate_size");
   mixture.rule.normalizes = true;
   // As published, as transformers 5 loads it, or as llm-compressor saves it: half and half.
-  if (!config.has_tensor(".gate_")) mixture.names = {"w1", "w3", "w2"};
+  if (!config.has_tensor(".gate_proj")) mixture.names = {"w1", "w3", "w2"};
   const char* module = config.has_tensor(".mlp.") ? "mlp." : "block_sparse_moe.";
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     spec.blocks[i].experts = mixture(spec.block_name(i) + module);

@@ -197,7 +197,10 @@ class ArchitectureJudge {
     const std::string_view storage =
         storage_beside_experts(lineup_.sets.empty() ? nullptr : &lineup_.sets[0][0].encoding);
     for (const auto& [experts, layout] : lineup_.dense_experts) {
-      const LoadOutcome outcome = dense_layout_outcome(architecture_, layout, runtime_, storage);
+      LoadOutcome outcome = dense_layout_outcome(architecture_, layout, runtime_, storage);
+      // Releases as recent as 5.21 do not stop, and leave those experts random.
+      if (runtime_ == kTransformers && outcome == LoadOutcome::kRefuses && storage != kDenseStorage)
+        outcome = LoadOutcome::kMisreads;
       if (outcome == LoadOutcome::kUnknown) {
         add_unknown("unknown layout", experts, "its layout of experts has not been tried");
       } else if (lineup_.method.empty() || lineup_.is_compressed_tensors()) {

@@ -44,8 +44,10 @@ class Completion {
     std::optional<ExpertLayout> changed;
     for (const auto& [experts, current] : expert_layouts(source_, survey)) {
       ExpertLayout layout;
-      if (std::ranges::any_of(blocks[experts], is_quantized)) {
+      if (std::erase_if(blocks[experts], is_quantized) > 0) {
         quantizes_experts_ = true;
+        // No loader takes a block whose experts are partly in stacks.
+        if (layout != current) moves->add(source_, experts, blocks[experts], layout);
       } else {
         layout = choose_dense_layout(source_, current, target, storage);
         if (layout != current && !moves->add(source_, experts, blocks[experts], layout))
