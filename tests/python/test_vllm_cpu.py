@@ -6,6 +6,7 @@ the machine, never because of what vLLM made of an output.
 
 import json
 import shutil
+from pathlib import Path
 
 import huggingface_hub
 import peers
@@ -27,6 +28,7 @@ pytestmark = [
 ]
 
 MIXED = ["--scheme=W4A16_ASYM", "--layer-scheme=re:.*mlp=FP8_DYNAMIC", "--ignore=re:.*o_proj"]
+IN_BYTES = [*peers.with_byte_codes("W4A8"), "--runtime=none"]
 
 # The source, the flags of `compress`, the tolerance, and the kernels that vLLM must choose.
 CASES = {
@@ -34,7 +36,7 @@ CASES = {
     "AWQ": ("half", ["--scheme=W4A16_ASYM"], 0.01, [INT4]),
     "W4A8": ("llama", ["--scheme=W4A8"], 0.02, [INT4]),
     # The W4A8 kernel for CPUs, unlike those for GPUs, takes a byte for each code.
-    "W4A8 in bytes": ("llama", peers.with_byte_codes("W4A8"), 0.02, ["Dynamic4bit"]),
+    "W4A8 in bytes": ("llama", IN_BYTES, 0.02, ["Dynamic4bit"]),
     "W8A8": ("llama", ["--scheme=W8A8"], 0.02, [INT8]),
     "FP8_DYNAMIC": ("llama", ["--scheme=FP8_DYNAMIC"], 0.02, [FP8]),
     "mixed": ("llama", MIXED, 0.02, [INT4, FP8]),
@@ -42,6 +44,7 @@ CASES = {
     "dense experts": ("moe", ["--scheme=FP8_DYNAMIC", "--ignore=re:.*experts"], 0.02, [FP8]),
     # The kernel for int4 experts quantizes their activations.
     "W4A16 experts": ("moe", ["--scheme=W4A16"], 0.02, [INT4]),
+    "stacked experts": ("granite", ["--scheme=W4A16"], 0.02, [INT4]),
     "real W4A16": ("real", ["--scheme=W4A16"], 0.01, [INT4]),
 }
 
@@ -59,7 +62,9 @@ def tiny_sources(root):
     llama = peers.tiny_model()
     sizes = {"moe_intermediate_size": 128, "head_dim": 32, "num_experts": 4}
     moe = peers.tiny_model("qwen3_moe", num_experts_per_tok=2, **sizes)
-    samples = {"llama": sampled_by(llama), "moe": sampled_by(moe)}
+    granite = peers.tiny_model("granitemoe", num_local_experts=4, intermediate_size=128)
+    samples = {"llama": sampled_by(llama), "moe": sampled_by(moe), "granite": sampled_by(granite)}
+    granite.bfloat16().save_pretrained(root / "granite")
     moe.bfloat16().save_pretrained(root / "moe")
     llama.bfloat16().save_pretrained(root / "llama")
     llama.half().save_pretrained(root / "half")
@@ -96,8 +101,6 @@ class Measurements:
             self.sources["real"] = real_source()
         except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
             self.skipped["real W4A16"] = f"{REAL_MODEL} cannot be downloaded: {error}"
-        if not torch.cpu._is_amx_tile_supported():
-            self.skipped["W4A16 experts"] = "vLLM's CPU kernels for quantized experts need AMX"
 
         for name, (source, flags, *_) in CASES.items():
             if name in self.skipped:
@@ -121,9 +124,19 @@ class Measurements:
         assert "error" not in self.results[name], self.results[name]["error"]
         return self.results[name]
 
+    def of_transformers(self, folder, samples):
+        """For an architecture that `burnish eval` cannot run."""
+        if "quantization_config" in (Path(folder) / "config.json").read_text():
+            burnish("convert", folder, "-o", folder := self.root / "decoded", "--to", "dense")
+        ids = torch.tensor(samples)
+        loss = peers.load(folder)(ids, labels=ids).loss
+        return {"perplexity": loss.exp().item(), "tokens": ids[:, 1:].numel()}
+
     def of_burnish(self, name, model=None):
         """On that case's samples, for its output or for another model."""
         job = self.jobs[name]
+        if name == "stacked experts":
+            return self.of_transformers(model or job["model"], job["samples"])
         dataset = write_ids(self.root / "samples.jsonl", job["samples"])
         flags = ["--dataset", dataset, "--samples", len(job["samples"])]
         return burnish_json("eval", model or job["model"], *flags)

@@ -7,8 +7,8 @@ JOBS.json maps each job's name to {"model": a folder, "samples": lists of token 
 and every token but its first is predicted.
 
 RESULTS.json maps each name to {"perplexity", "tokens", "kernels", "listening", "replaced"}, or to
-{"error"}. On some processors, vLLM's int4 matrix multiplication is missing and its int8 one is
-wrong. PyTorch's then takes its place, so that vLLM's loader and model still run, and "replaced"
+{"error"}. On some processors, vLLM's int4 matrix multiplications are missing and its int8 one is
+wrong. PyTorch's then takes their place, so that vLLM's loader and model still run, and "replaced"
 lists the reasons.
 """
 
@@ -44,14 +44,16 @@ import torch
 import vllm.entrypoints.llm
 import vllm.v1.worker.cpu_worker
 from vllm import _custom_ops as ops
+from vllm.model_executor.layers.fused_moe.experts import cpu_moe
+
+
+def unpack(words):
+    return (words[..., None] >> torch.arange(0, 32, 4) & 15).flatten(-2)
 
 
 def replace_int4_kernel_if_missing(reasons):
     if hasattr(torch.ops._C, "cpu_gemm_wna16"):
         return
-
-    def unpack(words):
-        return (words[..., None] >> torch.arange(0, 32, 4) & 15).flatten(-2)
 
     def multiply(input, q_weight, scales, zeros, bias, **_):
         reasons.add("vLLM's int4 kernel is not built for processors without AVX-512")
@@ -64,6 +66,30 @@ def replace_int4_kernel_if_missing(reasons):
         return (product if bias is None else product + bias).to(input.dtype)
 
     ops.cpu_gemm_wna16 = multiply
+
+
+def replace_expert_kernel_if_missing(reasons):
+    if torch.cpu._is_amx_tile_supported():
+        return
+
+    def linear(x, words, scales):
+        """`words` is [inputs / 8, outputs], and `scales` is [groups, outputs]."""
+        groups = unpack(words.T).unflatten(1, (len(scales), -1))
+        return x @ ((groups - 8) * scales.T[..., None].float()).flatten(1).T
+
+    def multiply(output, x, w13, w2, weights, chosen, _, w13_scales, w2_scales, *__):
+        reasons.add("vLLM's kernel for int4 experts needs AMX")
+        total = torch.zeros(x.shape)
+        for expert in chosen.unique():
+            tokens, slots = torch.where(chosen == expert)
+            gate, up = linear(x[tokens].float(), w13[expert], w13_scales[expert]).chunk(2, dim=1)
+            result = linear(torch.nn.functional.silu(gate) * up, w2[expert], w2_scales[expert])
+            total.index_add_(0, tokens, result * weights[tokens, slots, None])
+        output.copy_(total)
+
+    cpu_moe.CPUExpertsInt4._supports_current_device = staticmethod(lambda: True)
+    cpu_moe.convert_weight_packed_scale_zp = lambda words, zeros, scales, _: (words, zeros, scales)
+    cpu_moe.fused_experts_cpu = multiply
 
 
 def replace_int8_kernel_if_wrong(reasons):
@@ -110,6 +136,7 @@ def listening_addresses():
 def measure(model, samples, engine=None):
     replaced = set()
     replace_int4_kernel_if_missing(replaced)
+    replace_expert_kernel_if_missing(replaced)
     replace_int8_kernel_if_wrong(replaced)
     context = max(map(len, samples)) + 1
     llm = vllm.LLM(

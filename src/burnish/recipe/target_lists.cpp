@@ -51,7 +51,7 @@ const QuantizationConfig::Entry* TargetLists::vllm_target(std::span<const std::s
 bool TargetLists::vllm_agrees(std::span<const std::string> names, Role role,
                               const Encoding* stored) const {
   // The class of vLLM's head is no `Linear`.
-  const bool is_head = role == Role::kHead && names[0].ends_with("lm_head");
+  const bool is_head = role == Role::kHead && (names[0].empty() || names[0].ends_with("lm_head"));
   const char* class_name = role == Role::kEmbedding ? kEmbeddingClass : kLinearClass;
   const QuantizationConfig::Entry* target =
       vllm_ignore_.find(names) ? nullptr : vllm_target(names, is_head ? "" : class_name);
