@@ -38,7 +38,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 set(facts_file src/burnish/formats/architectures.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${facts_file})
 file(READ ${facts_file} facts)
-file(CONFIGURE OUTPUT generated/architectures.inc CONTENT "R\"json(@facts@)json\"\n" @ONLY)
+file(CONFIGURE OUTPUT generated/formats/architectures.inc CONTENT "R\"json(@facts@)json\"\n" @ONLY)
 
 add_library(burnish_headers INTERFACE)
 target_include_directories(burnish_headers INTERFACE include src/burnish)

@@ -132,8 +132,11 @@ TEST_F(Recipes, AModifierThatCannotDoWhatItSaysIsRefusedWithItsLine) {
   for (const auto& each : cases) {
     EXPECT_TRUE(refuses([&] { plan(each.first); }, {"r.yaml line 3", each.second}));
   }
-  EXPECT_TRUE(refuses([&] { plan({"SmoothQuantModifier: {}", "SpinQuantModifier: {}"}); },
-                      {"line 4", "Put it first"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        plan({"SmoothQuantModifier: {}", "SpinQuantModifier: {}"});
+      },
+      {"line 4", "Put it first"}));
 }
 
 TEST_F(Recipes, AnIgnoreEntryThatMatchesNothingIsOnlyAWarning) {

@@ -5,6 +5,7 @@ The first two tests ask vLLM itself, in `.venv-runtimes`. `make runtimes` asks i
 
 import json
 import os
+import re
 
 import peers
 import pytest
@@ -91,6 +92,14 @@ def test_an_architecture_outside_the_facts_is_unknown(out, tmp_path):
     assert "loads it" not in burnish("check", out, "--gpu", "H100").stdout
 
 
+def test_a_flat_config_is_known_as_the_nested_one_is(out, tmp_path):
+    tensors = {"model.layers.0.mlp.down_proj.weight": torch.randn(128, 128)}
+    names = {"model_type": "qwen2_vl", "architectures": ["Qwen2VLForConditionalGeneration"]}
+    write_checkpoint(tmp_path / "source", tensors, **names, rope_scaling={"type": "unheard_of"})
+    result = burnish_json("compress", tmp_path / "source", "-o", out, "--scheme", "W4A16")
+    assert statuses(result) == ["loads", "loads"]
+
+
 def test_a_layer_outside_the_facts_is_unknown(out, tmp_path):
     source = saved(peers.tiny_model("olmo2"), tmp_path / "plain")
     tensors = tensors_of(source) | {"model.layers.0.mlp.new_proj.weight": torch.ones(128, 128)}
@@ -129,6 +138,7 @@ def test_transformers_stops_where_it_would_run_wrong_weights(
 ):
     source = saved(tiny_of(family, **settings), tmp_path / "source")
     assert compress(source, out, *flags) == ["loads", "refuses"]
+    assert "so `global_compression_ratio` in" in next(out.glob("*urnish*.md")).read_text()
     with pytest.raises(ValueError, match="vLLM only: transformers would misread this"):
         transformers.AutoModelForCausalLM.from_pretrained(out)
     assert compress(source, tmp_path / "bare", *flags, "--runtime", "none")[1] == "misreads"
@@ -144,6 +154,52 @@ def test_a_guard_against_vllm_leaves_transformers_alone(out, tmp_path):
     ]
     assert "vLLM would misread" in config_of(out)["quantization_config"]["transform_config"]
     peers.assert_same_logits(out, ROWS, tmp_path)
+
+
+@pytest.mark.parametrize("ignored", [r"re:.*experts\.1\.", "re:.*experts.*down_proj"])
+def test_no_runtime_is_promised_a_block_of_partly_dense_experts(ignored, out, tmp_path):
+    source = saved(tiny_of("qwen3_moe"), tmp_path / "source")
+    flags = ["--scheme", "W4A16", "--ignore", ignored]
+    for runtime in ([], ["--runtime=vllm"], ["--runtime=transformers"]):
+        assert_refused("compress", source, "-o", out, *flags, *runtime, naming=["--runtime none"])
+    assert compress(source, out, *flags, "--runtime=none") == ["misreads", "misreads"]
+
+
+def test_small_layers_that_are_not_whole_blocks_stay_dense(out, tmp_path):
+    heads = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 128}
+    model = tiny_of("qwen3_5_text", **heads, hidden_size=256, intermediate_size=256)
+    said = compress(saved(model, tmp_path / "source"), out, "--scheme", "FP8_BLOCK")
+    assert said == ["loads", "loads"]
+    scaled = {name.split(".")[-2] for name in tensors_of(out) if name.endswith("weight_scale")}
+    assert {"in_proj_qkv", "in_proj_z"} <= scaled
+    assert not {"in_proj_a", "in_proj_b"} & scaled
+
+
+@pytest.mark.parametrize("method", ["search", "refine"])
+def test_fused_layers_share_a_static_fp8_scale_so_that_vllm_rounds_none_again(
+    method, tiny, ids, out
+):
+    burnish("compress", tiny, "-o", out, "--scheme", "FP8", "--method", method, "--dataset", ids)
+    for fused in (r"0\.self_attn\.[qkv]_proj", r"1\.mlp\.(gate|up)_proj"):
+        scales = [x for name, x in tensors_of(out).items() if re.search(f"{fused}.weight_", name)]
+        assert len(scales) > 1
+        assert len(torch.cat(scales).unique()) == 1
+
+
+def test_only_vllm_needs_the_layers_that_it_fuses_to_be_alike(out, tmp_path):
+    sizes = {"hidden_size": 128, "num_attention_heads": 4, "intermediate_size": 128}
+    config = transformers.BertConfig(vocab_size=260, num_hidden_layers=2, **sizes)
+    source = saved(transformers.BertModel(config).half(), tmp_path / "source")
+    flags = ["--scheme", "W4A16", "--ignore", "re:.*query"]
+    assert_refused("compress", source, "-o", out, *flags, naming=["--runtime transformers"])
+    result = burnish_json("compress", source, "-o", out, *flags, "--runtime=transformers")
+    assert statuses(result) == ["refuses", "loads"]
+    assert "encoder.layer.0.attention.self.key.weight_packed" in tensors_of(out)
+
+    flags = ["--scheme", "W4A16", "--method", "rtn", "--ignore", "re:.*attention"]
+    burnish("compress", source, "-o", tmp_path / "mlp", *flags)
+    result = burnish_json("convert", tmp_path / "mlp", "-o", tmp_path / "awq", "--to", "awq")
+    assert statuses(result)[0] == "unknown"  # vLLM has its own name for the dense attention.
 
 
 def test_layers_that_a_runtime_cannot_quantize_stay_dense(out, tmp_path):

@@ -16,6 +16,8 @@ from transformers.models.auto import modeling_auto
 _HEADS = {
     "base": ["MODEL"],
     "classifier": ["MODEL_FOR_SEQUENCE_CLASSIFICATION"],
+    "tokens": ["MODEL_FOR_TOKEN_CLASSIFICATION"],
+    "questions": ["MODEL_FOR_QUESTION_ANSWERING"],
     "masked": ["MODEL_FOR_MASKED_LM"],
 }
 _GENERATORS = [

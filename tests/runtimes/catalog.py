@@ -103,6 +103,7 @@ OVERRIDES = {name: {} for name in PLAIN.split()} | {
     | {"num_experts_per_tok": 2},
     "deepseek_v2:lite": {"first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
     | {"num_experts_per_tok": 2, "q_lora_rank": None},
+    "deepseek_v3:lite": {"q_lora_rank": None},
     "deepseek_v4": {
         "head_dim": 512,
         "qk_rope_head_dim": DROP,
@@ -118,6 +119,8 @@ OVERRIDES = {name: {} for name in PLAIN.split()} | {
     "falcon": {"num_kv_heads": 4, "ffn_hidden_size": 512},
     "falcon:40b": {"new_decoder_architecture": True, "ffn_hidden_size": 512},
     "flex_olmo": EXPERTS,
+    "opt:projected": {"word_embed_proj_dim": 256},
+    "t5:gated": {"feed_forward_proj": "gated-gelu", "is_gated_act": True},
     "gemma3": {"mm_tokens_per_image": 4},
     "gemma3n_text": GEMMA3N,
     "gemma4": text(
@@ -239,7 +242,8 @@ OVERRIDES = {name: {} for name in PLAIN.split()} | {
 VARIANTS = """
     bert:classifier bert:masked gpt2:bare llama:classifier modernbert:classifier qwen3:base
     qwen3:classifier qwen3_5_text:from_vision qwen3_vl_moe:saved roberta:masked
-    xlm-roberta:classifier gemma3:saved llava:saved step3p7:step3p5
+    xlm-roberta:classifier bert:tokens distilbert:classifier distilbert:questions
+    gemma3:saved llava:saved step3p7:step3p5
 """
 OVERRIDES |= {name: OVERRIDES[name.partition(":")[0]] for name in VARIANTS.split()}
 

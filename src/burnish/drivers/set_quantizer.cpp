@@ -126,8 +126,9 @@ StageProblem SetQuantizer::problem() {
     if (set_.method->algorithm->needs_data)
       problem.pruned.push_back(is_pruned(job_, set_.layers[i], weight));
   }
-  problem.placements = fit_scales(job_.backend, problem.weights, set_.encoding().weights,
-                                  set_.method->weights, columns_.mean_squares());
+  problem.placements =
+      fit_scales(job_.backend, problem.weights, set_.encoding().weights, set_.method->weights,
+                 columns_.mean_squares(), algorithm().is_own());
   return problem;
 }
 

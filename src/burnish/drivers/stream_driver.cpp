@@ -54,7 +54,7 @@ class Streaming {
       std::vector<Range> shared(layers.size());
       if (needs_ranges(*set)) {
         for (Range& range : shared) range = *next_range++;
-        shared = share_ranges(shared, layers[0].target.scheme());
+        shared = share_ranges(shared, layers[0].target.scheme(), set->method->algorithm->is_own());
       }
       for (size_t i = 0; i < layers.size(); ++i) {
         passes.push_back(pass_over<Difference>(

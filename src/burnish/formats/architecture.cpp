@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "base/text.h"
 #include "formats/spelling.h"
@@ -11,7 +12,7 @@ namespace {
 
 const Json& all_facts() {
   static const Json kFacts = Json::parse(
-#include "architectures.inc"
+#include "formats/architectures.inc"
       , "architectures.json");
   return kFacts;
 }
@@ -56,7 +57,9 @@ std::string with_indices(const std::string& pattern, std::span<const int64_t> in
 // How well the facts of an architecture suit a config. 0 means not at all.
 int fitness(const Json& facts, const std::string& class_name, const Json& config) {
   const Json text_type = text_config_of(config)["model_type"].or_else(facts["text_type"]);
+  // Qwen2-VL is published with a flat config, which has no type for its language model.
   const bool same_text = facts["text_type"].is_null() || facts["text_type"].equals(text_type) ||
+                         facts["model_type"].equals(text_type) ||
                          facts["experts"]["text_type"].equals(text_type);
   const bool same_class = facts["class"].equals(class_name);
   const bool same_type = facts["model_type"].equals(config["model_type"]);

@@ -52,9 +52,9 @@ std::optional<ExpertStacks> stacks_named(const StoredWeights& weights, const std
   if (has_module && names[0] == "input_linear") return std::nullopt;
   ExpertStacks stacks{has_module ? parent.substr(0, parent.size() - 1) : parent + kExperts.data()};
   for (const std::string& name : names) {
-    if (!is_stack(stacks.weights.emplace_back(weights.find(parent + name + suffix))))
-      return std::nullopt;
-    stacks.biases.push_back(weights.find(parent + name + "_bias"));
+    const std::string module = parent + name;
+    if (!is_stack(stacks.weights.emplace_back(weights.find(module + suffix)))) return std::nullopt;
+    stacks.biases.push_back(weights.find(module + "_bias"));
   }
   const StoredWeight& down = *stacks.weights.back();
   const auto fit = [&](bool transposed) {

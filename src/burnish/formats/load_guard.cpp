@@ -18,7 +18,7 @@ const char* guard_key(RuntimeId runtime) {
 }
 
 Json with_guard(const Json& section, RuntimeId runtime) {
-  const Json guarded = section.with(guard_key(runtime), guard_text(runtime));
+  Json guarded = section.with(guard_key(runtime), guard_text(runtime));
   if (!section["config_groups"].is_empty()) return guarded;
   // transformers validates nothing unless there is a group. This one has no targets.
   const Json group = Json::object({{"targets", Json::array({})}});

@@ -91,11 +91,26 @@ class ArchitectureJudge {
                     fmt::format("the {} that was tried has no layer like {}", model(), module));
       }
       if (encoding != nullptr) judge_layer(module, *encoding, facts);
+      if (encoding == nullptr && facts && layer->role == Role::kLinear)
+        judge_awq_list(module, *facts);
     }
     if (!lineup_.method.empty() && !lineup_.is_compressed_tensors() && !is_tried_dialect()) {
       add_unknown("unknown storage", kConfigFile,
                   fmt::format("`quant_method: {}` has not been tried in it", lineup_.method));
     }
+  }
+
+  // AWQ's config has the stored names of dense layers, which vLLM looks for within its own.
+  void judge_awq_list(const std::string& module, const LayerFacts& facts) {
+    if (runtime_ != kVllm || lineup_.method != awq_dialect().method) return;
+    const std::string listed = architecture_.renamed_by_vllm(module);
+    const auto has_it = [&](const std::string& name) {
+      return name.find(listed) != std::string::npos;
+    };
+    if (facts.vllm_names.empty() || std::ranges::any_of(facts.vllm_names, has_it)) return;
+    add_unknown("unknown list", module,
+                fmt::format("it calls the dense layer {} {}, and may take it to be quantized",
+                            module, facts.vllm_module()));
   }
 
   // transformers needs other packages for AWQ and GPTQ.
@@ -147,7 +162,7 @@ class ArchitectureJudge {
 
   [[nodiscard]] std::string other_schemes(const LoadFailures& failures) const {
     std::vector<std::string> names;
-    for (const char* name : {"W4A16", "FP8_DYNAMIC", "NVFP4A16"}) {
+    for (const char* name : {"W4A16", "FP8_DYNAMIC", "NVFP4A16", "MXFP4A16"}) {
       const std::string_view storage =
           storage_kind(find_preset(name), compressed_tensors_dialect().method);
       if (failures.outcome(runtime_, storage) == LoadOutcome::kLoads) names.emplace_back(name);

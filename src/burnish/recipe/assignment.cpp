@@ -110,7 +110,7 @@ class Assignment {
   std::vector<Assigned> sets(const Survey& survey) {
     std::vector<Assigned> result;
     std::map<Role, std::vector<std::string>> reached;
-    for_each_set(survey, [&](const std::vector<LinearLayer>& set) {
+    const auto add = [&](std::span<const LinearLayer> set) {
       Assigned assigned = fuse(set);
       if (assigned.layers.empty()) return;
       const LinearLayer& first = *assigned.layers[0];
@@ -128,6 +128,15 @@ class Assignment {
             first.name, survey.unobserved_parts());
       }
       result.push_back(std::move(assigned));
+    };
+    for_each_set(survey, [&](std::span<const LinearLayer> set) {
+      const auto differs = [&](const LinearLayer& layer) {
+        return treatment_of(layer) != treatment_of(set[0]);
+      };
+      // A family's layers that share an input are solved together. Others are fused only for vLLM.
+      if (may_serve_vllm() || set[0].in_block || std::ranges::none_of(set, differs))
+        return add(set);
+      for (const LinearLayer& layer : set) add({&layer, 1});
     });
     for (const auto& [role, noun] :
          {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
@@ -206,8 +215,12 @@ class Assignment {
     return treatment;
   }
 
+  [[nodiscard]] bool may_serve_vllm() const {
+    return recipe_.runtime == RuntimeChoice::kAuto || recipe_.runtime == RuntimeChoice::kVllm;
+  }
+
   // The layers of a set that are quantized.
-  Assigned fuse(const std::vector<LinearLayer>& set) {
+  Assigned fuse(std::span<const LinearLayer> set) {
     Assigned assigned;
     for (const LinearLayer& layer : set) {
       const std::optional<Treatment> treatment = treatment_of(layer);
@@ -231,10 +244,11 @@ class Assignment {
       }
       throw InputError(
           "{} gives {} {}, but {} {} {}. vLLM fuses them and refuses a mix: treat all the layers "
-          "that share that input alike.",
+          "that share that input alike{}.",
           own.place, first.name, assigned.treatment.encoding.weights.description(),
           group != nullptr ? group->place : ignorer->place,
-          treatment_of(layer) ? "has another scheme or method for" : "leaves out", layer.name);
+          treatment_of(layer) ? "has another scheme or method for" : "leaves out", layer.name,
+          first.in_block ? "" : ", or pass --runtime transformers");
     }
     return assigned;
   }

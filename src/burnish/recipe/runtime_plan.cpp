@@ -60,6 +60,27 @@ std::optional<LayerNames> must_stay_dense(const Plan& plan, const Source& source
   return names;
 }
 
+double weights_in(const Plan& plan, const LayerNames& names) {
+  int64_t count = 0;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers)
+      count += names.contains(layer.target.module) ? layer.target.rows * layer.target.columns : 0;
+  }
+  return static_cast<double>(count);
+}
+
+// Adds the layers whose shapes do not suit vLLM's kernel, if they are few. Otherwise another scheme
+// is the better remedy.
+void add_misfits(const Plan& plan, const Dialect& dialect, LayerNames& names) {
+  LayerNames misfits;
+  for (const Plan::Set& set : plan.sets) {
+    if (is_expert(set.layers[0].target.module) || !misfits_vllm(set, dialect.method)) continue;
+    for (const Plan::Layer& layer : set.layers) misfits.insert(layer.target.module);
+  }
+  if (weights_in(plan, misfits) <= kSlightShare * static_cast<double>(plan.quantized_weights()))
+    names.merge(misfits);
+}
+
 LoadOutcome outcome_of(const std::vector<Limit>& limits) {
   const Limit* worst = worst_of(limits);
   return worst == nullptr ? LoadOutcome::kLoads : worst->outcome;
@@ -90,18 +111,14 @@ void keep_dense_for_runtimes(Plan& plan, const Source& source, const Survey& sur
   const auto asked = static_cast<double>(plan.quantized_weights());
   for (const RuntimeId runtime : target.runtimes()) {
     const bool is_required = runtime == target.required;
-    const std::optional<LayerNames> names =
+    std::optional<LayerNames> names =
         must_stay_dense(plan, source, survey, dialect, runtime, is_required);
+    if (names && runtime == kVllm) add_misfits(plan, dialect, *names);
     if (!names || names->empty()) continue;
     const auto stays = [&](const Plan::Layer& layer) {
       return names->contains(layer.target.module);
     };
-    double share = 0;
-    for (const Plan::Set& set : plan.sets) {
-      for (const Plan::Layer& layer : set.layers)
-        share += stays(layer) ? static_cast<double>(layer.target.rows * layer.target.columns) : 0;
-    }
-    share /= asked;
+    const double share = weights_in(plan, *names) / asked;
     if (share > (is_required ? kMostDenseForRequired : kMostDenseForWanted)) continue;
     for (Plan::Set& set : plan.sets) std::erase_if(set.layers, stays);
     std::erase_if(plan.sets, [](const Plan::Set& set) { return set.layers.empty(); });

@@ -46,15 +46,15 @@ std::string dropped_layout(const Lineup& /*lineup*/, const QuantizedLayer& layer
 }
 
 // transformers decodes these itself, as it puts them into a stack.
-bool is_stacked_on_load(const Lineup& lineup, const QuantizedLayer& layer) {
-  if (!is_expert(layer.module)) return false;
-  const std::optional<LayerFacts> facts = lineup.source.architecture.layer(layer.module);
+bool is_stacked_on_load(const Lineup& lineup, const std::string& module) {
+  if (!is_expert(module)) return false;
+  const std::optional<LayerFacts> facts = lineup.source.architecture.layer(module);
   return !facts || facts->kind == LayerFacts::kStacked;
 }
 
 // The facts about an architecture cover its experts' formats, but not the shapes of their scales.
 std::string unusual_experts(const Lineup& lineup, const QuantizedLayer& layer) {
-  if (!is_stacked_on_load(lineup, layer)) return "";
+  if (!is_stacked_on_load(lineup, layer.module)) return "";
   const std::string_view storage = storage_kind(layer.encoding, lineup.method);
   const bool fails = storage == "fp8"
                          ? layer.scheme().group_size > 0
@@ -68,7 +68,9 @@ std::string skipped_inputs(const Lineup& lineup, const QuantizedLayer& layer) {
   if (!layer.encoding.inputs) return "";
   if (lineup.dequantizes())
     return "it decodes the weights as it loads them, and does not quantize activations";
-  return is_stacked_on_load(lineup, layer) ? "it does not quantize the activations of experts" : "";
+  return is_stacked_on_load(lineup, layer.module)
+             ? "it does not quantize the activations of experts"
+             : "";
 }
 
 std::string mixed_schemes(const Lineup& lineup) {
@@ -81,8 +83,25 @@ std::string mixed_experts(const Lineup& lineup) {
   for (const std::vector<QuantizedLayer>& set : lineup.sets) {
     if (!is_expert(set[0].module)) continue;
     if (first == nullptr) first = &set[0].encoding;
-    if (set[0].encoding != *first && is_stacked_on_load(lineup, set[0]))
+    if (set[0].encoding != *first && is_stacked_on_load(lineup, set[0].module))
       return "it decodes all experts by one scheme";
+  }
+  return "";
+}
+
+std::string partly_dense_experts(const Lineup& lineup) {
+  // For a quantized Llama 4, it builds each expert as layers of its own.
+  if (dense_layout_outcome(lineup.source.architecture, {}, kTransformers, "packed") ==
+      LoadOutcome::kLoads)
+    return "";
+  for (const LinearLayer* layer : lineup.survey.layers()) {
+    const std::string& module = layer->stored_name;
+    if (!is_expert(module) || layer->role == Role::kDraft ||
+        lineup.encoding_of(module) != nullptr ||
+        lineup.dense_experts.contains(experts_of(module)) || !is_stacked_on_load(lineup, module))
+      continue;
+    return fmt::format("it stacks all of {}, and only some of them are quantized",
+                       experts_of(module));
   }
   return "";
 }
@@ -110,12 +129,13 @@ struct TransformersRule {
 using ModelRule = TransformersRule<std::string(const Lineup&)>;
 using LayerRule = TransformersRule<std::string(const Lineup&, const QuantizedLayer&)>;
 
-constexpr auto kModelRules =
-    std::to_array<ModelRule>({{"mixed experts", LoadOutcome::kMisreads, mixed_experts},
-                              {"mixed schemes", LoadOutcome::kMisreads, mixed_schemes},
-                              {"rotations", LoadOutcome::kMisreads, rotations},
-                              {"cache alone", LoadOutcome::kRefuses, cache_alone},
-                              {"bitmasks", LoadOutcome::kMisreads, bitmasks}});
+constexpr auto kModelRules = std::to_array<ModelRule>(
+    {{"mixed experts", LoadOutcome::kMisreads, mixed_experts},
+     {"partly dense experts", LoadOutcome::kMisreads, partly_dense_experts},
+     {"mixed schemes", LoadOutcome::kMisreads, mixed_schemes},
+     {"rotations", LoadOutcome::kMisreads, rotations},
+     {"cache alone", LoadOutcome::kRefuses, cache_alone},
+     {"bitmasks", LoadOutcome::kMisreads, bitmasks}});
 constexpr auto kLayerRules =
     std::to_array<LayerRule>({{"ragged blocks", LoadOutcome::kMisreads, ragged_blocks},
                               {"ragged inputs", LoadOutcome::kRefuses, ragged_inputs},

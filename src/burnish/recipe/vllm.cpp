@@ -113,7 +113,12 @@ class Judge {
           const bool alike = one == nullptr || other == nullptr ? one == other : *one == *other;
           if (alike || !mixed.insert(module).second) continue;
           if (is_expert(layer.name)) {
-            refuse("mixed", module, "it fuses them all, and they are not stored alike", "");
+            // It takes the scheme of the first expert for all, and may then miss the others'
+            // scales.
+            verdict_.limits.push_back(
+                {kVllm, LoadOutcome::kMisreads, "mixed", module,
+                 fmt::format("vLLM misreads {}: it fuses them all, and they are not stored alike.",
+                             module)});
           } else {
             refuse(Limit::kFused, layer.name,
                    fmt::format("it fuses that layer with {}, which is stored in another way",
@@ -212,7 +217,11 @@ class Judge {
     std::vector<std::pair<std::string, Encoding>> result;
     for (const std::string& name : names) {
       Encoding preset = find_preset(name);
-      result.emplace_back("--scheme " + name, preset);
+      // After a job with scales by row, the preset's name alone would look like no change.
+      const bool regroups = preset.weights.has_free_group_size() && !encoding.inputs &&
+                            encoding.weights.strategy == Strategy::kRow && !grid.floating;
+      result.emplace_back(fmt::format("--scheme {}{}", name, regroups ? " --group-size 128" : ""),
+                          preset);
       if (!preset.weights.has_free_group_size()) continue;
       for (const int64_t size : {64, 32, -1}) {
         Encoding other = preset;
@@ -236,6 +245,13 @@ class Judge {
 
 VllmVerdict judge_for_vllm(const Lineup& lineup, const VllmTarget& target) {
   return Judge(lineup, target).run();
+}
+
+bool misfits_vllm(const Plan::Set& set, std::string_view method) {
+  VllmProduct product{.layer = set.layers[0].target, .method = method};
+  product.columns = product.layer.columns;
+  for (const Plan::Layer& layer : set.layers) product.rows.push_back(layer.target.rows);
+  return choose_vllm_kernel(product, kWidestCapability).topic == Limit::kShare;
 }
 
 std::vector<int64_t> tensor_parallel_sizes(const Lineup& lineup) {

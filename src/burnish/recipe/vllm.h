@@ -24,4 +24,8 @@ VllmVerdict judge_for_vllm(const Lineup& lineup, const VllmTarget& target);
 /// The sizes up to 16 among which vLLM can divide it. Empty if its heads are not known.
 std::vector<int64_t> tensor_parallel_sizes(const Lineup& lineup);
 
+/// Whether the shapes of a set's layers do not suit vLLM's kernel for their scheme, even on one
+/// rank.
+bool misfits_vllm(const Plan::Set& set, std::string_view method);
+
 }  // namespace burnish

@@ -21,6 +21,15 @@ std::string markdown_text(const std::string& text) {
   return result;
 }
 
+// What stands between backticks stays code, in which no character is active either.
+std::string markdown_with_code(const std::string& text) {
+  const size_t start = text.find('`');
+  const size_t end = start == std::string::npos ? start : text.find_first_of("`\r\n", start + 1);
+  if (end == std::string::npos || text[end] != '`' || end == start + 1) return markdown_text(text);
+  return markdown_text(text.substr(0, start)) + text.substr(start, end + 1 - start) +
+         markdown_with_code(text.substr(end + 1));
+}
+
 std::string indented_code(const std::string& text) {
   std::string result = "    ";
   for (const char letter : text)
@@ -97,7 +106,7 @@ std::string model_card(const Json& report) {
   card += "\n" + report_verdict(report) + "\n";
   for (const Json& runtime : report["runtimes"].or_else(Json::array({})).items()) {
     if (!runtime["reason"].is_null())
-      card += "\n" + markdown_text(runtime["reason"].string()) + "\n";
+      card += "\n" + markdown_with_code(runtime["reason"].string()) + "\n";
   }
   if (const int64_t count = std::ssize(report["warnings"].items()); count > 0)
     card += fmt::format("\nThe run gave {}.\n", count_of(count, "warning"));

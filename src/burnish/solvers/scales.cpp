@@ -15,8 +15,12 @@ Placements fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sch
 }
 
 // vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.
-std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme) {
-  if (scheme.grid.scaling != Scaling::kNested) return ranges;
+// It keeps one FP8 scale too, and rounds the parts that had another a second time.
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
+                                bool shares_fp8_scale) {
+  const bool has_fp8_scale = scheme.grid.floating && scheme.strategy == Strategy::kTensor;
+  if (scheme.grid.scaling != Scaling::kNested && !(shares_fp8_scale && has_fp8_scale))
+    return ranges;
   Range whole;
   for (const Range range : ranges) whole += range;
   ranges.assign(ranges.size(), whole);
@@ -25,7 +29,7 @@ std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme)
 
 std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
                                    const Scheme& scheme, const Observer& observer,
-                                   std::span<const float> importance) {
+                                   std::span<const float> importance, bool shares_fp8_scale) {
   std::vector<Tensor> found;
   std::vector<Range> wholes;
   for (const Tensor& weight : weights) {
@@ -35,7 +39,7 @@ std::vector<Placements> fit_scales(Backend& backend, const std::vector<Tensor>& 
                         : weight);
     wholes.push_back(scheme.spans_rows() ? backend.range(found.back()) : Range());
   }
-  wholes = share_ranges(wholes, scheme);
+  wholes = share_ranges(wholes, scheme, shares_fp8_scale);
   std::vector<Placements> result;
   for (size_t i = 0; i < weights.size(); ++i) {
     const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
