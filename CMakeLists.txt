@@ -35,10 +35,10 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 # The facts about architectures become a string literal.
-set(facts_file src/burnish/formats/architectures.json)
+set(facts_file src/burnish/quant/names/architectures.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${facts_file})
 file(READ ${facts_file} facts)
-file(CONFIGURE OUTPUT generated/formats/architectures.inc CONTENT "R\"json(@facts@)json\"\n" @ONLY)
+file(CONFIGURE OUTPUT generated/quant/names/architectures.inc CONTENT "R\"json(@facts@)json\"\n" @ONLY)
 
 add_library(burnish_headers INTERFACE)
 target_include_directories(burnish_headers INTERFACE include src/burnish)
@@ -47,11 +47,11 @@ target_link_libraries(burnish_headers INTERFACE fmt::fmt nlohmann_json::nlohmann
 include(cmake/cuda.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/burnish/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX /backend/nvidia/)
+list(FILTER core_sources EXCLUDE REGEX /backend/cuda/nvidia/)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 # The entries of a registry name their functions alike, a kernel includes itself, and a benchmark
 # replaces the threads.
-set(apart "/((algorithms|families|formats|backend/cpu)/[^/]*|version.cpp|threads.cpp)$")
+set(apart "/((algorithms|families|formats|configs|backend/cpu)/[^/]*|architecture.cpp|version.cpp|threads.cpp)$")
 set(apart_sources ${core_sources})
 set(mergeable_sources ${core_sources})
 list(FILTER apart_sources INCLUDE REGEX ${apart})
@@ -64,9 +64,9 @@ target_link_libraries(burnish_objects
           PkgConfig::xxhash TBB::tbb)
 # Nothing in these is hot, and they compile in three quarters of the time.
 set(cold_sources ${cli_sources} ${apart_sources} ${merged_sources})
-list(FILTER cold_sources INCLUDE REGEX "/(cli/|families/|merged/(audit|recipe|report)_)[^/]*$")
+list(FILTER cold_sources INCLUDE REGEX "/(cli/|families/|merged/(check|recipe|planning|runtimes|report)_)[^/]*$")
 set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(src/burnish/formats/architecture.cpp PROPERTIES
+set_source_files_properties(src/burnish/quant/names/architecture.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 set_source_files_properties(src/burnish/base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS BURNISH_VERSION="${PROJECT_VERSION}")

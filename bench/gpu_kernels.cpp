@@ -11,7 +11,7 @@
 #include "backend/self_check.h"
 #include "base/random.h"
 #include "burnish/error.h"
-#include "formats/format.h"
+#include "quant/formats/format.h"
 
 namespace burnish {
 namespace {
@@ -63,16 +63,16 @@ void add_codes(Backend& b) {
        {"NVFP4A16", "MXFP4A16", "W4A16", "W3A16", "FP8_DYNAMIC", "FP8_BLOCK"}) {
     const Scheme scheme = find_preset(preset).weights;
     const Grid grid = scheme.grid;
-    const Fields fields = grid.floating ? Fields{grid.bits} : Fields::offset_binary(grid.bits);
-    const Placements placements = fit_min_max(b, x, scheme);
-    const PackedWeight packed{ops::pack(b, {{}, placements, x}, fields, DType::kU8), fields, kSide,
-                              placements};
-    const int64_t both = dense + packed.streams.storage_bytes() + placements.scales.storage_bytes();
-    add(b, preset + "/pack", "B", both,
-        [=, &b] { b.encode(x, placements, fields, packed.streams); });
+    const BitLayout fields =
+        grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
+    const QuantParams params = fit_min_max(b, x, scheme);
+    const PackedWeight packed{ops::pack(b, {{}, params, x}, fields, DType::kU8), fields, kSide,
+                              params};
+    const int64_t both = dense + packed.streams.storage_bytes() + params.scales.storage_bytes();
+    add(b, preset + "/pack", "B", both, [=, &b] { b.encode(x, params, fields, packed.streams); });
     add(b, preset + "/scales_and_pack", "B", both, [=, &b] {
-      b.cover_ranges(x, placements);
-      b.encode(x, placements, fields, packed.streams);
+      b.cover_ranges(x, params);
+      b.encode(x, params, fields, packed.streams);
     });
     add(b, preset + "/unpack", "B", both, [=, &b] { b.decode(packed, out); });
     if (preset != "W4A16") continue;
@@ -82,7 +82,8 @@ void add_codes(Backend& b) {
     add(b, preset + "/difference", "B", both, [=, &b] { b.difference(x, packed); });
   }
   const RangeSearch search{std::vector(20, 0.9F), 1, 2.4F};
-  for (const auto& [name, part] : {std::pair{"groups", Extent{1, 128}}, {"whole", Extent()}}) {
+  for (const auto& [name, part] :
+       {std::pair{"groups", GroupShape{1, 128}}, {"whole", GroupShape()}}) {
     add(b, std::string("search_20/") + name, "B", dense,
         [=, &b, part = part] { ops::search_ranges(b, x, {4}, part, search, {}); });
   }
@@ -137,14 +138,14 @@ void add_solves(Backend& b) {
     const auto hessian = std::make_shared<Hessian>(b, inputs);
     hessian->add(b, random_matrix(b, kTokens, inputs));
     const Tensor weight = random_matrix(b, kWidth, inputs, DType::kBF16);
-    const Placements placements = fit_min_max(b, weight, find_preset("W4A16").weights);
+    const QuantParams params = fit_min_max(b, weight, find_preset("W4A16").weights);
     const int64_t factoring = inputs * inputs * inputs / 3;
     add(b, "factor/" + std::to_string(inputs), "FLOP", factoring,
         [=, &b] { hessian->factor(b, 0.01); });
     add(b, "gptq_solve/" + std::to_string(inputs), "FLOP", factoring + kWidth * inputs * inputs,
         [=, &b] {
           Log log;
-          gptq_algorithm().quantize(b, {"", {weight}, {placements}, false, {hessian.get()}}, log);
+          gptq_algorithm().quantize(b, {"", {weight}, {params}, false, {hessian.get()}}, log);
         });
   }
 }

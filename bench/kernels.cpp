@@ -5,8 +5,8 @@
 
 #include "base/random.h"
 #include "base/threads.h"
-#include "formats/format.h"
 #include "ops/ops.h"
+#include "quant/formats/format.h"
 
 namespace burnish {
 namespace {
@@ -40,11 +40,10 @@ void linear(benchmark::State& state, Product product) {
   Weight weight = dense;
   if (product == Product::kPacked) {
     const std::unique_ptr<Backend> backend = make_cpu_backend();
-    const Placements placements = ops::cover_ranges(*backend, dense, {4}, {1, 64});
-    const Fields fields = Fields::offset_binary(4);
-    const Tensor codes = ops::encode(*backend, dense, placements);
-    weight =
-        PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, placements};
+    const QuantParams params = ops::cover_ranges(*backend, dense, {4}, {1, 64});
+    const BitLayout fields = BitLayout::offset_binary(4);
+    const Tensor codes = ops::encode(*backend, dense, params);
+    weight = PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, params};
   }
   measure(state, int64_t{2} * tokens * inputs * outputs, [&](Backend& backend) {
     if (product == Product::kApproximate) return backend.approximate().linear(x, weight, {}, out);
@@ -86,17 +85,17 @@ void slab(benchmark::State& state, const char* preset, Step step) {
   const Scheme scheme = find_preset(preset).weights;
   const Tensor x = ops::to_dense(*backend, random_matrix(16, 8192), DType::kBF16);
   const Tensor out = backend->empty(x.dtype(), x.shape());
-  const Placements placements = ops::cover_ranges(*backend, x, scheme.grid, scheme.part());
-  const Tensor codes = ops::encode(*backend, x, placements);
+  const QuantParams params = ops::cover_ranges(*backend, x, scheme.grid, scheme.part());
+  const Tensor codes = ops::encode(*backend, x, params);
   const int bits = scheme.grid.bits;
-  const Fields fields = scheme.grid.floating ? Fields{bits} : Fields::offset_binary(bits);
+  const BitLayout fields = scheme.grid.floating ? BitLayout{bits} : BitLayout::offset_binary(bits);
   const PackedWeight packed{ops::pack(*backend, codes, fields, DType::kU8), fields, x.columns(),
-                            placements};
+                            params};
   while (state.KeepRunning()) {
     switch (step) {
       case Step::kRange: backend->range(x); break;
-      case Step::kCover: backend->cover_ranges(x, placements); break;
-      case Step::kEncode: backend->encode(x, placements, fields, packed.streams); break;
+      case Step::kCover: backend->cover_ranges(x, params); break;
+      case Step::kEncode: backend->encode(x, params, fields, packed.streams); break;
       case Step::kPack: backend->pack(codes, fields, packed.streams); break;
       case Step::kDecode: backend->decode(packed, out); break;
       case Step::kDifference: backend->difference(x, packed); break;

@@ -9,8 +9,8 @@
 
 #include "algorithms/algorithm.h"
 #include "base/error.h"
-#include "checkpoint/safetensors.h"
-#include "formats/format.h"
+#include "io/safetensors.h"
+#include "quant/formats/format.h"
 
 namespace burnish {
 namespace {
@@ -25,10 +25,10 @@ void run(const char* problem_path, const char* codes_path) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   Log log;
   const auto start = std::chrono::steady_clock::now();
-  const Placements placements = fit_min_max(*backend, weight, find_preset("W4A16").weights);
+  const QuantParams params = fit_min_max(*backend, weight, find_preset("W4A16").weights);
   const Tensor codes =
       gptq_algorithm()
-          .quantize(*backend, {"weight", {weight}, {placements}, false, {&hessian}}, log)[0]
+          .quantize(*backend, {"weight", {weight}, {params}, false, {&hessian}}, log)[0]
           .codes;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <sstream>
 
-#include "jobs/result_json.h"
-#include "recipe/runtime_limits.h"
+#include "commands/result_json.h"
+#include "runtimes/runtime_limits.h"
 #include "terminal.h"
 
 namespace burnish::cli {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/output_folder.h"
-#include "jobs/result_json.h"
+#include "commands/result_json.h"
+#include "io/output_folder.h"
 #include "plan_text.h"
 #include "terminal.h"
 

@@ -3,10 +3,10 @@
 #include <map>
 
 #include "base/text.h"
-#include "recipe/conversion_plan.h"
+#include "pipeline/planning/conversion_plan.h"
 #include "recipe/flags.h"
-#include "recipe/gpu_models.h"
 #include "recipe/sparsity_modifiers.h"
+#include "runtimes/gpu_models.h"
 
 namespace burnish::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include "burnish/version.h"
 #include "commands.h"
 #include "completion.h"
-#include "ranks/transport.h"
-#include "recipe/conversion_plan.h"
+#include "execution/transport.h"
+#include "pipeline/planning/conversion_plan.h"
 #include "recipe/flags.h"
 
 namespace burnish::cli {

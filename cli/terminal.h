@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "burnish/runtime_support.h"
 #include "commands.h"
-#include "report/report.h"
+#include "pipeline/report/report.h"
 
 namespace burnish::cli {
 

@@ -19,7 +19,7 @@ if(BURNISH_CUDA AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake knows it only from 3.25.2.
 endif()
 
-set(folder src/burnish/backend/nvidia)
+set(folder src/burnish/backend/cuda/nvidia)
 if(CUDAToolkit_FOUND)
   add_library(burnish_gpu STATIC ${folder}/launch.cu ${folder}/libraries.cpp ${folder}/nccl.cpp
                                  ${folder}/nvidia_gpu.cpp ${folder}/pinned_pool.cpp)

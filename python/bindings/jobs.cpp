@@ -10,8 +10,8 @@
 #include "bindings.h"
 #include "burnish/compress.h"
 #include "burnish/convert.h"
+#include "commands/copy_model.h"
 #include "data/companion.h"
-#include "jobs/copy_model.h"
 
 namespace burnish {
 namespace {

@@ -1,10 +1,10 @@
 // The parser of adapter configs, and reading merged tensors. tests/python compares with peft
 // itself.
 
-#include "adapters/merge.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/threads.h"
+#include "model/adapters/merge.h"
 #include "support.h"
 
 namespace burnish {

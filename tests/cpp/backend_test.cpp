@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/random.h"
-#include "formats/compact_weight.h"
 #include "ops/ops.h"
+#include "quant/weights/compact_weight.h"
 #include "support.h"
 
 namespace burnish {
@@ -24,11 +24,11 @@ class Kernels : public BackendTest {
   PackedWeight packed_normal(int64_t rows, int64_t columns, Grid grid, int64_t groups,
                              DType dtype) {
     const Tensor weight = random_normal({rows, columns}, 7, dtype);
-    const Placements placements =
-        ops::cover_ranges(*reference_, weight, grid, {1, columns / groups});
-    const Fields fields = grid.floating ? Fields{grid.bits} : Fields::offset_binary(grid.bits);
-    const Tensor codes = ops::encode(*reference_, weight, placements);
-    return {ops::pack(*reference_, codes, fields, DType::kI32), fields, columns, placements};
+    const QuantParams params = ops::cover_ranges(*reference_, weight, grid, {1, columns / groups});
+    const BitLayout fields =
+        grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
+    const Tensor codes = ops::encode(*reference_, weight, params);
+    return {ops::pack(*reference_, codes, fields, DType::kI32), fields, columns, params};
   }
 
   Tensor positive_definite(int64_t size) {
@@ -89,9 +89,9 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
       // A few tokens may meet integer codes whose values have not been rounded.
       Weight unrounded = weight;
       if (auto* packed = std::get_if<PackedWeight>(&unrounded); packed != nullptr && tokens < 7 &&
-                                                                !packed->placements.grid.floating &&
-                                                                packed->placements.scales.defined())
-        packed->placements.scales = ops::to_float(*reference_, packed->placements.scales);
+                                                                !packed->params.grid.floating &&
+                                                                packed->params.scales.defined())
+        packed->params.scales = ops::to_float(*reference_, packed->params.scales);
       EXPECT_TRUE(is_product_with(weight) || is_product_with(unrounded)) << tokens;
     }
   }
@@ -101,14 +101,14 @@ TEST_P(Kernels, ACompactWeightIsSmallerAndGivesTheSameProduct) {
   const Tensor dense = random_normal({200, 2100}, 1);  // Several slabs.
   const Tensor pruned =
       ops::masked(*reference_, dense, ops::keep_largest(*reference_, dense, {1, 4}, 2));
-  const Placements placements = ops::cover_ranges(*reference_, pruned, {}, {128, 128});
+  const QuantParams params = ops::cover_ranges(*reference_, pruned, {}, {128, 128});
   const Tensor x = strided_normal(2, 2100, 2);
   const Tensor bias = random_normal({1, 200}, 3);
   EXPECT_EQ(CompactWeight::of(*backend_, dense), nullptr);
   EXPECT_EQ(CompactWeight::of(*backend_, pruned)->bytes(), 200 * (2100 * 2 + 263));
   for (const Weight& weight :
        {Weight(pruned),
-        Weight(PackedWeight{ops::encode(*reference_, pruned, placements), {}, 2100, placements})})
+        Weight(PackedWeight{ops::encode(*reference_, pruned, params), {}, 2100, params})})
     EXPECT_TRUE(near(CompactWeight::of(*backend_, weight)->multiply(*backend_, x, bias).host(),
                      ops::linear(*reference_, x, weight, bias)));
 }
@@ -276,17 +276,16 @@ TEST_P(Kernels, AFewTokensMeetPackedWeightsOfAnyGroupsAndWidth) {
   for (const Grid grid :
        {Grid{4}, Grid{4, false}, Grid{8}, Grid{8, false}, Grid{8, true, true},
         Grid{4, true, true, Scaling::kNested}, Grid{4, true, true, Scaling::kPowerOfTwo}}) {
-    for (const Extent part :
-         {Extent{1, 16}, Extent{1, 128}, Extent{1, 24}, Extent{8, 32}, Extent{1}, Extent{}}) {
+    for (const GroupShape part : {GroupShape{1, 16}, GroupShape{1, 128}, GroupShape{1, 24},
+                                  GroupShape{8, 32}, GroupShape{1}, GroupShape{}}) {
       const Tensor weight = random_normal({37, 300}, 1);
-      const Placements placements = ops::cover_ranges(*reference_, weight, grid, part,
-                                                      grid.scaling == Scaling::kNested ? 30 : 1);
-      const Fields fields = grid.floating || (grid.bits == 8 && grid.symmetric)
-                                ? Fields{grid.bits}
-                                : Fields::offset_binary(grid.bits);
-      const PackedWeight packed{
-          ops::pack(*reference_, {{}, placements, weight}, fields, DType::kU8), fields, 300,
-          placements};
+      const QuantParams params = ops::cover_ranges(*reference_, weight, grid, part,
+                                                   grid.scaling == Scaling::kNested ? 30 : 1);
+      const BitLayout fields = grid.floating || (grid.bits == 8 && grid.symmetric)
+                                   ? BitLayout{grid.bits}
+                                   : BitLayout::offset_binary(grid.bits);
+      const PackedWeight packed{ops::pack(*reference_, {{}, params, weight}, fields, DType::kU8),
+                                fields, 300, params};
       EXPECT_TRUE(agree([&](Backend& backend) {
         return ops::linear(backend, strided_normal(3, 300, 2), packed, random_normal({1, 37}, 3));
       })) << grid.bits

@@ -1,10 +1,10 @@
 // The kernels and statistics behind observers, smoothing and rotations.
 
+#include "algorithms/awq_search.h"
 #include "algorithms/smoothing.h"
-#include "drivers/contest.h"
-#include "formats/format.h"
+#include "algorithms/solvers/scales.h"
 #include "ops/rotation.h"
-#include "solvers/scales.h"
+#include "quant/formats/format.h"
 #include "support.h"
 
 namespace burnish {
@@ -67,9 +67,9 @@ TEST_P(Calibration, ASearchFindsRangesAsGoodAsTheReferencesAndBetterThanMinMax) 
       const Tensor weight = random_normal({7, 256}, 3, dtype);
       const auto error = [&](Backend& backend, const Observer& observer, bool weighed) {
         const std::vector<float> importance = ramp(weighed ? 256 : 0);
-        const Placements placements =
-            fit_scales(backend, {weight}, scheme, observer, importance)[0];
-        return reference_->difference(weight, ops::snap(*reference_, weight, placements)).error;
+        const QuantParams params = fit_scales(backend, {weight}, scheme, observer, importance)[0];
+        return reference_->difference(weight, ops::fake_quantize(*reference_, weight, params))
+            .error;
       };
       const Observer plain{RangeSearch{{1, 0.95F, 0.9F, 0.8F, 0.5F}}};
       const Observer odd{RangeSearch{{1, 0.8F, 0.6F}, 1.5F, 2.4F, true}};
@@ -141,7 +141,8 @@ TEST_F(Statistics, AwqMovesWeightTowardsActiveColumnsAndLowersTheOutputError) {
 
   const auto output_error = [&](std::vector<float> scales) {
     const Tensor scaled = ops::scale(*backend_, weight, {}, scales);
-    const Tensor rounded = ops::snap(*backend_, scaled, fit_min_max(*backend_, scaled, scheme));
+    const Tensor rounded =
+        ops::fake_quantize(*backend_, scaled, fit_min_max(*backend_, scaled, scheme));
     for (float& scale : scales) scale = 1 / scale;
     return backend_
         ->difference(ops::linear(*backend_, x, weight, {}),
@@ -157,15 +158,15 @@ TEST_F(Statistics, AContestIsWonByTheLeastErrorAfterTheActivationAndNotBeforeIt)
     return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});
   };
   const auto relu = [](const Context& context, Flow& flow) {
-    return ops::activate(context.engine, Activation::kRelu, flow.outputs[0], {});
+    return ops::activate(context.compute, Activation::kRelu, flow.outputs[0], {});
   };
   const std::vector<Stage> stages = {{nullptr, {{"up", units(1, -1)}}},
                                      {relu, {{"down", identity(*backend_, 2)}}}};
-  Contest contest(
+  AwqSearch awq_search(
       stages, 0, {0},
       {{{1, 1}, {units(1.1F, -1)}}, {{2, 2}, {units(2, -50)}}, {{4, 4}, {units(1, -1)}}});
-  contest.observe(*backend_, {}, ops::ones(*backend_, {3, 2}));
-  EXPECT_EQ(contest.winner(), (std::vector<float>{2, 2}));
+  awq_search.observe(*backend_, {}, ops::ones(*backend_, {3, 2}));
+  EXPECT_EQ(awq_search.winner(), (std::vector<float>{2, 2}));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "checkpoint/checkpoint.h"
+#include "io/checkpoint.h"
 
 #include "base/random.h"
 #include "burnish/error.h"

@@ -58,7 +58,7 @@ TEST_P(Conversions, EverySixteenBitValueBecomesTheNearestSmallFloatWithTiesToEve
     std::vector<double> points;
     for (int code = 0; code <= last; ++code)
       points.push_back(magnitude_of(code, mantissa_bits, bias));
-    const Placements bare{{.bits = bits, .floating = true}};
+    const QuantParams bare{{.bits = bits, .floating = true}};
     for (const DType dtype : {DType::kBF16, DType::kF16}) {
       const Tensor x = every_value(dtype, 1 << 16);
       const Tensor codes(DType::kI8, x.shape());
@@ -93,26 +93,27 @@ INSTANTIATE_TEST_SUITE_P(All, Conversions, testing::ValuesIn(all_backends()), ba
 
 class Codes : public BackendTest {
  protected:
-  void expect_exact(const Tensor& x, Grid grid, Extent part) {
+  void expect_exact(const Tensor& x, Grid grid, GroupShape part) {
     const Range range = reference_->range(x);
     EXPECT_EQ(backend_->range(x).low, range.low);
     EXPECT_EQ(backend_->range(x).high, range.high);
     const float global = grid.global_scale(range, x.dtype());
-    const Placements placements = ops::cover_ranges(*reference_, x, grid, part, global);
-    const Placements tuned = ops::cover_ranges(*backend_, x, grid, part, global);
-    EXPECT_TRUE(same_bits(tuned.scales, placements.scales));
-    EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, placements.zero_points));
+    const QuantParams params = ops::cover_ranges(*reference_, x, grid, part, global);
+    const QuantParams tuned = ops::cover_ranges(*backend_, x, grid, part, global);
+    EXPECT_TRUE(same_bits(tuned.scales, params.scales));
+    EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, params.zero_points));
 
-    const Tensor codes = ops::encode(*reference_, x, placements);
-    EXPECT_TRUE(same_bits(ops::encode(*backend_, x, placements), codes));
-    EXPECT_TRUE(
-        same_bits(ops::snap(*backend_, x, placements), ops::snap(*reference_, x, placements)));
-    const Fields fields = grid.floating ? Fields{grid.bits} : Fields::offset_binary(grid.bits);
+    const Tensor codes = ops::encode(*reference_, x, params);
+    EXPECT_TRUE(same_bits(ops::encode(*backend_, x, params), codes));
+    EXPECT_TRUE(same_bits(ops::fake_quantize(*backend_, x, params),
+                          ops::fake_quantize(*reference_, x, params)));
+    const BitLayout fields =
+        grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
     const DType word = grid.floating ? DType::kU8 : DType::kI32;
     const PackedWeight packed{ops::pack(*reference_, codes, fields, word), fields, x.columns(),
-                              placements};
+                              params};
     EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, fields, word), packed.streams));
-    EXPECT_TRUE(same_bits(ops::pack(*backend_, QuantizedWeight{{}, placements, x}, fields, word),
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, QuantizedWeight{{}, params, x}, fields, word),
                           packed.streams));
     EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed).codes, codes));
     for (const DType dtype : kWeightTypes) {
@@ -139,7 +140,7 @@ TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
       const int64_t width =
           i % 2 == 0 ? 16 << random.below(2) : 1 + random.below(i == 1 ? 700 : 40);
       const int64_t columns = width * (i == 0 ? 35 : 1 + random.below(3)) + (i == 3 ? 5 : 0);
-      const Extent part = trial % 7 == 6 ? Extent() : Extent{i == 3 ? 2 : 1, width};
+      const GroupShape part = trial % 7 == 6 ? GroupShape() : GroupShape{i == 3 ? 2 : 1, width};
       expect_exact(random_normal({1 + random.below(3), columns}, trial, kWeightTypes[trial % 3]),
                    grid, part);
     }
@@ -167,8 +168,8 @@ TEST_P(Codes, TinyAndHugeF16WeightsAreRoundedAboutAsWellAsInF32) {
   const float unit = 1 / reference_->range(normal).magnitude();
   const auto error_of = [&](const Tensor& x, Grid grid) {
     const float global = grid.global_scale(reference_->range(x), x.dtype());
-    const Placements placements = ops::cover_ranges(*backend_, x, grid, {1, 32}, global);
-    return reference_->difference(x, ops::snap(*backend_, x, placements).host()).relative();
+    const QuantParams params = ops::cover_ranges(*backend_, x, grid, {1, 32}, global);
+    return reference_->difference(x, ops::fake_quantize(*backend_, x, params).host()).relative();
   };
   for (const float largest : {4e-6F, 3e-5F, 2e-4F, 0.03F, 50000.0F}) {
     const Tensor x =

@@ -2,8 +2,8 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "families/family.h"
-#include "recipe/compression_plan.h"
+#include "model/families/family.h"
+#include "pipeline/planning/compression_plan.h"
 #include "recipe/flags.h"
 #include "support.h"
 

@@ -2,19 +2,19 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "checkpoint/safetensors.h"
 #include "data/id_lines.h"
 #include "data/sampling.h"
 #include "data/token_set.h"
+#include "io/safetensors.h"
 #include "support.h"
 
 namespace burnish {
 namespace {
 
-void admit_all(TokenRow& /*row*/, int64_t /*index*/) {}
+void admit_all(Sample& /*row*/, int64_t /*index*/) {}
 
-struct ListedRows final : RowSource {
-  explicit ListedRows(TokenRows rows, bool continuous = false)
+struct ListedRows final : SampleSource {
+  explicit ListedRows(Samples rows, bool continuous = false)
       : rows(std::move(rows)), continuous(continuous) {}
 
   [[nodiscard]] std::optional<int64_t> count() const override {
@@ -22,8 +22,8 @@ struct ListedRows final : RowSource {
   }
   [[nodiscard]] bool is_continuous() const override { return continuous; }
   [[nodiscard]] std::string place(int64_t /*index*/) const override { return ""; }
-  TokenRows take(std::span<const int64_t> indices) override {
-    TokenRows result;
+  Samples take(std::span<const int64_t> indices) override {
+    Samples result;
     for (const int64_t index : indices) {
       if (index < std::ssize(rows)) result.push_back(rows[index]);
     }
@@ -31,22 +31,22 @@ struct ListedRows final : RowSource {
     return result;
   }
 
-  TokenRows rows;
+  Samples rows;
   bool continuous;
   bool streams = false;
   int64_t taken = 0;
 };
 
-DrawnRows draw(ListedRows source, const Demand& demand) {
-  return draw_rows(source, demand, admit_all);
+DrawnSamples draw(ListedRows source, const SampleDemand& demand) {
+  return draw_samples(source, demand, admit_all);
 }
 
 class IdFile : public testing::Test {
  protected:
-  DrawnRows read(const std::string& text) {
+  DrawnSamples read(const std::string& text) {
     put_file(file_, text);
     IdLines lines(file_, /*vocabulary=*/100);
-    return draw_rows(lines, {1000, 1000}, admit_all);
+    return draw_samples(lines, {1000, 1000}, admit_all);
   }
 
   TemporaryFolder folder_;
@@ -58,8 +58,8 @@ TEST_F(IdFile, RandomRowsSurviveEveryWayOfSavingThem) {
   for (int trial = 0; trial < 48; ++trial) {
     const std::string end = trial % 2 == 0 ? "\n" : "\r\n";
     std::string text = trial % 3 == 0 ? "\xEF\xBB\xBF" : "";
-    TokenRows rows(1 + random.below(4));
-    for (TokenRow& row : rows) {
+    Samples rows(1 + random.below(4));
+    for (Sample& row : rows) {
       row.resize(1 + random.below(9));
       for (int32_t& id : row) id = static_cast<int32_t>(random.below(100));
       if (random.below(3) == 0) text += " \t" + end;
@@ -72,10 +72,10 @@ TEST_F(IdFile, RandomRowsSurviveEveryWayOfSavingThem) {
 }
 
 TEST_F(IdFile, PaddingIsDroppedAndEmptyRowsAreCounted) {
-  const DrawnRows set =
+  const DrawnSamples set =
       read(R"({"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0], "labels": [0, -100, 6, 0]}
                                {"input_ids": []})");
-  EXPECT_EQ(set.rows, (TokenRows{{5, 6}}));
+  EXPECT_EQ(set.rows, (Samples{{5, 6}}));
   EXPECT_EQ(set.empty_rows, 1);
   EXPECT_EQ(set.rows[0].labelled, (std::vector<uint8_t>{0, 1}));
 }
@@ -102,7 +102,7 @@ TEST_F(IdFile, ADamagedFileGivesValidIdsOrIsRefused) {
     std::string damaged = sound;
     damaged[random.below(std::ssize(sound))] = "09-e.[]{}\"\\\n\xff"[random.below(14)];
     try {
-      for (const TokenRow& row : read(damaged).rows) {
+      for (const Sample& row : read(damaged).rows) {
         for (const int32_t id : row) EXPECT_TRUE(id >= 0 && id < 100) << damaged;
       }
     } catch (const Error& error) {
@@ -114,7 +114,7 @@ TEST_F(IdFile, ADamagedFileGivesValidIdsOrIsRefused) {
 TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
   const auto read = [](const std::string& version, const std::vector<int64_t>& offsets) {
     const TemporaryFolder folder;
-    const TokenRow ids = {7, 8, 9};
+    const Sample ids = {7, 8, 9};
     SafetensorsWriter writer(
         folder.path() / "set",
         {{"input_ids", DType::kI32, {3}}, {"row_offsets", DType::kI64, {std::ssize(offsets)}}},
@@ -123,7 +123,7 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
     writer.write("row_offsets", 0, std::as_bytes(std::span(offsets)));
     return TokenSet(folder.path() / "set").take_all();
   };
-  EXPECT_EQ(read("1", {0, 1, 1, 3}), (TokenRows{{7}, {}, {8, 9}}));
+  EXPECT_EQ(read("1", {0, 1, 1, 3}), (Samples{{7}, {}, {8, 9}}));
   EXPECT_TRUE(refuses([&] { read("2", {0, 3}); }, {"/set", "version 1"}));
   for (const std::vector<int64_t>& offsets : {std::vector<int64_t>{}, {1, 3}, {0, 4}, {0, 9, 3}}) {
     EXPECT_TRUE(refuses([&] { read("1", offsets); }, {"row_offsets"}));
@@ -131,41 +131,41 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
 }
 
 TEST(Sampling, TextIsSplitWithoutLossAndOtherRowsAreCutAndCounted) {
-  const TokenRows rows = {{1, 2, 3, 4, 5}, {6}};
-  EXPECT_EQ(draw(ListedRows(rows, true), {9, 2}).rows, (TokenRows{{1, 2}, {3, 4}, {5}, {6}}));
+  const Samples rows = {{1, 2, 3, 4, 5}, {6}};
+  EXPECT_EQ(draw(ListedRows(rows, true), {9, 2}).rows, (Samples{{1, 2}, {3, 4}, {5}, {6}}));
   EXPECT_EQ(draw(ListedRows(rows), {.rows = 9, .length = 4, .concatenates = true}).rows,
-            (TokenRows{{1, 2, 3, 4}, {5, 6}}));
-  TokenRows whole = rows;
-  const Cuts cuts = cut_rows(whole, {2, 9});
-  EXPECT_EQ(whole, (TokenRows{{1, 2}, {6}}));
+            (Samples{{1, 2, 3, 4}, {5, 6}}));
+  Samples whole = rows;
+  const Cuts cuts = truncate_samples(whole, {2, 9});
+  EXPECT_EQ(whole, (Samples{{1, 2}, {6}}));
   EXPECT_EQ(std::pair(cuts.rows, cuts.tokens), (std::pair<int64_t, int64_t>(1, 3)));
 }
 
 TEST(Sampling, ACutNeverFallsInsideAnImage) {
-  TokenRow row(20);
+  Sample row(20);
   row.images = {{.tokens = {2, 5}}, {.tokens = {8, 11}}, {.tokens = {12, 15}, .continues = true}};
   for (int64_t limit = 1; limit <= 20; ++limit) {
-    TokenRows rows = {row};
-    const Cuts cuts = cut_rows(rows, {limit, limit});
+    Samples rows = {row};
+    const Cuts cuts = truncate_samples(rows, {limit, limit});
     const int64_t expected = limit > 2 && limit < 5 ? 2 : (limit > 8 && limit < 15 ? 8 : limit);
     EXPECT_EQ(std::ssize(rows[0]), expected);
     EXPECT_EQ(cuts.images, limit < 5 ? 2 : (limit < 15 ? 1 : 0));
     EXPECT_EQ(rows[0].images.size(), limit < 5 ? 0 : (limit < 15 ? 1 : 3));
   }
-  TokenRows rows = {row};
-  EXPECT_EQ(cut_rows(rows, {9, 99}).tokens, 2);  // Of its 11 tokens of text.
+  Samples rows = {row};
+  EXPECT_EQ(truncate_samples(rows, {9, 99}).tokens, 2);  // Of its 11 tokens of text.
 }
 
 TEST(Predictions, LeaveOutImagesAndInTrainingWhatHasNoLabel) {
-  TokenRows rows = {{1, 2, 3, 4}, {5, 6, 7}};
+  Samples rows = {{1, 2, 3, 4}, {5, 6, 7}};
   rows[0].images = {{.tokens = {1, 3}}};
   rows[1].labelled = {0, 0, 1};
   EXPECT_EQ(Predictions(rows, Predictions::kScoring).targets, (std::vector{4, 6, 7}));
   EXPECT_EQ(Predictions(rows, Predictions::kTraining).rows, (std::vector{2, 5}));
 }
 
-TokenRows numbered_rows(int32_t count) {
-  TokenRows rows;
+Samples numbered_rows(int32_t count) {
+  Samples rows;
   for (int32_t i = 0; i < count; ++i) rows.push_back({i, i});
   return rows;
 }
@@ -185,20 +185,20 @@ TEST(Sampling, TheTwoSetsAreDisjointAndOfTheStatedSizes) {
                                             {32, 30, 30, 2},
                                             {5, 64, 5, 0},
                                             {20, 0, 0, 8}}) {
-    const Split split =
-        split_rows(draw(ListedRows(numbered_rows(test.rows)), {140, 2, 0, 0}), test.samples, 8, 2);
+    const Split split = split_samples(draw(ListedRows(numbered_rows(test.rows)), {140, 2, 0, 0}),
+                                      test.samples, 8, 2);
     EXPECT_EQ(split.calibration.size(), test.calibration) << test.rows;
     EXPECT_EQ(split.evaluation.size(), test.evaluation) << test.rows;
-    std::set<TokenRow> all(split.calibration.begin(), split.calibration.end());
+    std::set<Sample> all(split.calibration.begin(), split.calibration.end());
     all.insert(split.evaluation.begin(), split.evaluation.end());
     EXPECT_EQ(all.size(), test.calibration + test.evaluation);
   }
 }
 
 TEST(Sampling, ARepeatOfACalibrationRowIsNotEvaluatedOn) {
-  const DrawnRows drawn{{{1, 2, 3}, {1, 2, 4}}, {0, 1}};
-  EXPECT_TRUE(split_rows(drawn, 1, 8, /*length=*/2).evaluation.empty());
-  EXPECT_EQ(split_rows(drawn, 1, 8, /*length=*/3).evaluation.size(), 1);
+  const DrawnSamples drawn{{{1, 2, 3}, {1, 2, 4}}, {0, 1}};
+  EXPECT_TRUE(split_samples(drawn, 1, 8, /*length=*/2).evaluation.empty());
+  EXPECT_EQ(split_samples(drawn, 1, 8, /*length=*/3).evaluation.size(), 1);
 }
 
 TEST(Drawing, TakesFewMoreRowsThanItNeedsAndMakesUpForEmptyOnes) {
@@ -206,19 +206,19 @@ TEST(Drawing, TakesFewMoreRowsThanItNeedsAndMakesUpForEmptyOnes) {
     ListedRows source(numbered_rows(9000));
     source.streams = streams;
     for (size_t i = 0; i < source.rows.size(); i += 3) source.rows[i].clear();
-    const DrawnRows drawn = draw_rows(source, {100, 2, 0, 1}, admit_all);
+    const DrawnSamples drawn = draw_samples(source, {100, 2, 0, 1}, admit_all);
     EXPECT_GE(drawn.rows.size(), 100);
     EXPECT_LT(source.taken, 200);
     EXPECT_EQ(drawn.empty_rows + std::ssize(drawn.rows), source.taken);
     EXPECT_EQ(drawn.rows.back()[0] < 200, streams);
-    EXPECT_EQ(draw_rows(source, {9999, 2}, admit_all).total, 6000);
+    EXPECT_EQ(draw_samples(source, {9999, 2}, admit_all).total, 6000);
   }
 }
 
 TEST(Drawing, ALotteryGivesEachIndexOnceAndEachAsOftenFirst) {
   std::array<int, 5> firsts{};
   for (uint64_t seed = 0; seed < 1000; ++seed) {
-    std::vector<int64_t> indices = Lottery(5, seed).draw(9);
+    std::vector<int64_t> indices = IndexSampler(5, seed).draw(9);
     ++firsts[indices[0]];
     std::sort(indices.begin(), indices.end());
     ASSERT_EQ(indices, (std::vector<int64_t>{0, 1, 2, 3, 4}));
@@ -228,8 +228,8 @@ TEST(Drawing, ALotteryGivesEachIndexOnceAndEachAsOftenFirst) {
 
 TEST(Sampling, TheSeedAloneDecidesTheChoice) {
   const auto choose = [](int64_t evaluation, uint64_t seed) {
-    return split_rows(draw(ListedRows(numbered_rows(500)), {16 + evaluation, 2, 0, seed}), 16,
-                      evaluation, 2)
+    return split_samples(draw(ListedRows(numbered_rows(500)), {16 + evaluation, 2, 0, seed}), 16,
+                         evaluation, 2)
         .calibration;
   };
   EXPECT_EQ(choose(8, 1), choose(0, 1));

@@ -8,8 +8,8 @@
 #include "burnish/convert.h"
 #include "burnish/diff.h"
 #include "burnish/error.h"
-#include "formats/stored_weights.h"
 #include "ops/ops.h"
+#include "quant/weights/stored_weights.h"
 #include "support.h"
 
 namespace burnish {
@@ -117,11 +117,10 @@ TEST_F(Stored, ALayerOfSeveralSlabsIsWhatTheReferenceMakesOfItWhole) {
   for (const char* preset : {"W4A16_ASYM", "FP8", "FP8_BLOCK", "MXFP6A16"}) {
     SCOPED_TRACE(preset);
     const Scheme scheme = find_preset(preset).weights;
-    const Placements placements =
-        ops::cover_ranges(*reference_, weight, scheme.grid, scheme.part());
-    const Tensor codes = ops::encode(*reference_, weight, placements);
+    const QuantParams params = ops::cover_ranges(*reference_, weight, scheme.grid, scheme.part());
+    const Tensor codes = ops::encode(*reference_, weight, params);
     const Tensor expected = ops::to_dense(
-        *reference_, PackedWeight{codes, kWholeBytes, codes.columns(), placements}, DType::kBF16);
+        *reference_, PackedWeight{codes, kWholeBytes, codes.columns(), params}, DType::kBF16);
     quantize(preset);
     change("a", "b", "dense");
     EXPECT_TRUE(same_bits(tensors_in("b").at(name), expected));

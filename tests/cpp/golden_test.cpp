@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "algorithms/algorithm.h"
-#include "formats/bitmask.h"
-#include "formats/input_quantizer.h"
-#include "formats/stored_weights.h"
+#include "quant/formats/bitmask.h"
+#include "quant/schemes/input_quantizer.h"
+#include "quant/weights/stored_weights.h"
 #include "support.h"
 
 namespace burnish {
@@ -96,13 +96,13 @@ class Golden : public BackendTest {
 
   std::vector<QuantizedWeight> rtn(const std::vector<Tensor>& weights, const Scheme& scheme) {
     Log log;
-    const auto placements = fit_scales(*backend_, weights, scheme, {}, {});
-    return rtn_algorithm().quantize(*backend_, {"layer", weights, placements}, log);
+    const auto params = fit_scales(*backend_, weights, scheme, {}, {});
+    return rtn_algorithm().quantize(*backend_, {"layer", weights, params}, log);
   }
 
   // Burnish does not follow compressed-tensors where an F16 scale underflows, or an F16 global
   // scale overflows to 1. Only those parts take the recorded scales, so that the rest are compared.
-  Placements except_f16_faults(Placements own, const Placements& recorded, const Tensor& input) {
+  QuantParams except_f16_faults(QuantParams own, const QuantParams& recorded, const Tensor& input) {
     if (input.dtype() != DType::kF16) return own;
     const bool nested = own.grid.scaling == Scaling::kNested;
     if (nested && recorded.global_scale == 1 && own.global_scale > 65504) return recorded;
@@ -115,7 +115,7 @@ class Golden : public BackendTest {
       for (int64_t group = 0; group < own.groups(); ++group) {
         const float magnitude = reference_->range(own.part.of(input, band, group)).magnitude();
         if (magnitude == 0 || magnitude >= limit) continue;
-        const Extent entry{1, 1};
+        const GroupShape entry{1, 1};
         reference_->copy(entry.of(recorded.scales.host(), band, group),
                          entry.of(own.scales, band, group));
         if (own.grid.symmetric) continue;
@@ -127,7 +127,7 @@ class Golden : public BackendTest {
   }
 
   // Burnish also raises subnormal NVFP4 scales to the smallest normal number, whose byte is 8.
-  static Placements except_subnormals(Placements own, const Placements& recorded) {
+  static QuantParams except_subnormals(QuantParams own, const QuantParams& recorded) {
     if (own.grid.scaling != Scaling::kNested || own.global_scale != recorded.global_scale)
       return own;
     own.scales = own.scales.host();
@@ -144,7 +144,7 @@ class Golden : public BackendTest {
 
   // Sorted by group, a layer with scattered groups is an ordinary one.
   void expect_scattered(const Tensor& input, const Scheme& scheme, const PackedWeight& stored) {
-    const int32_t* groups = stored.placements.column_groups.row<int32_t>(0);
+    const int32_t* groups = stored.params.column_groups.row<int32_t>(0);
     std::vector<int32_t> order(stored.columns);
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](int a, int b) { return groups[a] < groups[b]; });
@@ -153,10 +153,10 @@ class Golden : public BackendTest {
                             ops::gather_rows(*backend_, ops::transpose(*backend_, x), order));
     };
     QuantizedWeight result = rtn({sorted(input)}, scheme)[0];
-    result.placements = except_f16_faults(result.placements, stored.placements, sorted(input));
+    result.params = except_f16_faults(result.params, stored.params, sorted(input));
     EXPECT_TRUE(same_bits(ops::pack(*backend_, result, kWholeBytes, DType::kI8),
                           sorted(ops::unpack(*backend_, stored).codes)));
-    EXPECT_TRUE(same_bits(result.placements.scales, stored.placements.scales));
+    EXPECT_TRUE(same_bits(result.params.scales, stored.params.scales));
   }
 
   static Tensor flat(const Tensor& x) { return x.reshape({element_count(x.shape())}); }
@@ -186,9 +186,9 @@ TEST_P(Golden, WeightsAreQuantizedStoredAndDecodedAsByCompressedTensors) {
           expect_scattered(inputs[i], encoding.weights, std::get<PackedWeight>(stored));
         } else {
           QuantizedWeight result = rtn(inputs, encoding.weights)[i];
-          const Placements& recorded = std::get<PackedWeight>(stored).placements;
-          result.placements = except_f16_faults(except_subnormals(result.placements, recorded),
-                                                recorded, inputs[i]);
+          const QuantParams& recorded = std::get<PackedWeight>(stored).params;
+          result.params =
+              except_f16_faults(except_subnormals(result.params, recorded), recorded, inputs[i]);
           EXPECT_GE(expect_stored(layer, result, vector.tensors), 2);
         }
       }
@@ -210,11 +210,11 @@ TEST_P(Golden, InputsAreRoundedAsByCompressedTensors) {
       const Tensor x = input.reshape({input.rows(), input.columns()});
       EXPECT_TRUE(same_bits(quantizer(*backend_, x), vector.tensors.at(dtype + ".dequant")));
 
-      Placements placements = quantizer.place(*backend_, x);
-      placements.global_scale = 1;
+      QuantParams params = quantizer.place(*backend_, x);
+      params.global_scale = 1;
       const Tensor scales = ops::to_float(*reference_, vector.tensors.at(dtype + ".scale"));
       for (int64_t i = 0; i < element_count(scales.shape()); ++i) {
-        EXPECT_EQ(placements.at(i / placements.groups(), i % placements.groups()).scale,
+        EXPECT_EQ(params.at(i / params.groups(), i % params.groups()).scale,
                   scales.row<float>(0)[i]);
       }
       ++checked;
@@ -227,7 +227,7 @@ TEST_P(Golden, EveryByteOfFp4UnpacksAndPacksBack) {
   const Vector vector("fp4_all_bytes");
   const Tensor& packed = vector.tensors.at("packed");
   const Tensor& values = vector.tensors.at("unpacked");
-  const Placements bare{{.bits = 4, .floating = true}};
+  const QuantParams bare{{.bits = 4, .floating = true}};
   const PackedWeight weight{packed, {4}, values.columns(), bare};
   EXPECT_TRUE(same_bits(ops::to_dense(*backend_, weight, DType::kBF16), values));
   const Tensor codes = ops::encode(*backend_, values, bare);
@@ -249,10 +249,10 @@ TEST_P(Golden, TheOlderPackingIsToldByItsWordCountWhateverTheVersionSays) {
     for (const Format* format : {&pack_quantized_format(), &padded_pack_quantized_format()}) {
       const Encoding encoding{{{bits, false}, Strategy::kGroup, 32}, {}, format};
       const Weight weight = load_slab(*backend_, store, describe_layer(store, "", encoding), 0, 11);
-      const auto [codes, placements, unrounded] =
+      const auto [codes, params, unrounded] =
           ops::unpack(*backend_, std::get<PackedWeight>(weight));
       EXPECT_TRUE(same_bits(codes, tensor("q"))) << bits;
-      EXPECT_TRUE(same_bits(placements.zero_points, tensor("zp"))) << bits;
+      EXPECT_TRUE(same_bits(params.zero_points, tensor("zp"))) << bits;
     }
   }
 }
@@ -291,7 +291,7 @@ TEST_P(Golden, BitmasksAreStoredAndReadAsByCompressedTensors) {
 
       const Tensor input = vector.tensors.at(
           module + (vector.metadata.contains("scheme") ? ".quantized" : ".input"));
-      const ops::Marks marks = mark_rows(*backend_, format, input).value();
+      const ops::IndexedBitmask marks = mark_rows(*backend_, format, input).value();
       ++count;
       if (name == "sparse24_int8") {  // compressed-tensors loses each -128, which we keep.
         backend_->sparse().expand(ops::compact(*backend_, input, marks), marks.bitmask,
@@ -315,12 +315,13 @@ TEST_P(Golden, MarlinTilesAreThoseOfCompressedTensorsAndReadBack) {
     const Checkpoint checkpoint = as_checkpoint(vector.tensors);
     const QuantizedLayer layer = describe_layer(
         checkpoint, "f16", {vector.scheme("weights", Operand::kWeights), {}, &marlin24_format()});
-    const Placements placements{layer.scheme().grid, layer.scheme().part(),
-                                vector.tensors.at("f16.input_scale")};
+    const QuantParams params{layer.scheme().grid, layer.scheme().part(),
+                             vector.tensors.at("f16.input_scale")};
     const Tensor& input = vector.tensors.at("f16.input");
-    EXPECT_EQ(expect_stored(layer, {{}, placements, input}, vector.tensors), 3);
+    EXPECT_EQ(expect_stored(layer, {{}, params, input}, vector.tensors), 3);
     const Weight read = load_slab(*backend_, checkpoint, layer, 0, layer.rows);
-    EXPECT_EQ(reference_->difference(ops::snap(*reference_, input, placements), read).count, 0);
+    EXPECT_EQ(reference_->difference(ops::fake_quantize(*reference_, input, params), read).count,
+              0);
   }
 }
 

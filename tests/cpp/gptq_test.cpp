@@ -52,7 +52,7 @@ Matrix inverse_of(Matrix a) {
 
 // Optimal Brain Quantization in GPTQ's fixed order, with an explicit inverse and no Cholesky
 // factor: equations 2 and 3 of arXiv 2210.17323, in double.
-Tensor textbook_codes(const Tensor& original, const Matrix& h, const Placements& placements) {
+Tensor textbook_codes(const Tensor& original, const Matrix& h, const QuantParams& params) {
   const Tensor weight = copy_of(ops::to_float(*make_reference_backend(), original));
   const int64_t size = weight.columns();
   std::vector<int64_t> order(size);
@@ -63,13 +63,12 @@ Tensor textbook_codes(const Tensor& original, const Matrix& h, const Placements&
   for (const int64_t j : order) {
     const std::vector<double> pivot_row = inverse[j];
     for (int64_t row = 0; row < weight.rows(); ++row) {
-      const Placement placement =
-          placements.at(row / placements.part.rows, j / placements.part.columns);
-      const Grid& grid = placements.grid;
-      const float point = grid.nearest(at(weight, row, j), placement, DType::kF32);
+      const GroupParams group_params = params.at(row / params.part.rows, j / params.part.columns);
+      const Grid& grid = params.grid;
+      const float point = grid.nearest(at(weight, row, j), group_params, DType::kF32);
       codes.row<int8_t>(row)[j] = grid.code_of(point);
       const double error =
-          at(weight, row, j) - grid.value_of(point, placement, placements.product_type());
+          at(weight, row, j) - grid.value_of(point, group_params, params.product_type());
       for (int64_t k = 0; k < size; ++k) {
         at(weight, row, k) -= static_cast<float>(error * pivot_row[k] / pivot_row[j]);
       }
@@ -98,7 +97,7 @@ class Gptq : public BackendTest {
     const QuantizedWeight result = algorithm.quantize(
         *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, false, {&hessian}},
         log_)[0];
-    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.placements};
+    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.params};
   }
 
   Log log_;
@@ -124,9 +123,9 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
         {Scheme{{8, true, true}, Strategy::kBlock, 32, 32}, DType::kBF16},
         {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
     const Tensor weight = random_normal({67, 90}, 1, dtype);
-    const auto [codes, placements, unrounded] = run(gptq_algorithm(), weight, x, scheme);
+    const auto [codes, params, unrounded] = run(gptq_algorithm(), weight, x, scheme);
     // A near tie may fall either way, and then changes the rest of its row.
-    EXPECT_GT(share_equal(codes, textbook_codes(weight, h, placements)), 0.995);
+    EXPECT_GT(share_equal(codes, textbook_codes(weight, h, params)), 0.995);
     EXPECT_LT(share_equal(codes, run(rtn_algorithm(), weight, x, scheme).codes), 0.95);
   }
   EXPECT_TRUE(log_.warnings().empty());
@@ -143,13 +142,13 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
     const HessianFactor factor = hessian.factor(*backend_, 0.01).value();
     const HessianFactor in_order = hessian.factor(*backend_, 0.01, false).value();
     const Tensor weight = random_normal({i < 3 ? 68 : 5, 72}, 10 + i);
-    const Placements placements = fit_min_max(
+    const QuantParams params = fit_min_max(
         *backend_, weight, {.grid = {.bits = 3 + static_cast<int>(i % 2)}, .group_size = 12});
-    const ScaleSearcher searcher(placements, weight.dtype(), weight.columns(), true);
+    const ScaleSearcher searcher(params, weight.dtype(), weight.columns(), true);
     const auto add = [&](const auto& sweep) {
       results.emplace_back(sweep({*backend_, &queue}), sweep(*backend_));
     };
-    add([&](Sweeper where) { return sweep_columns(where, weight, factor, placements); });
+    add([&](Sweeper where) { return sweep_columns(where, weight, factor, params); });
     add([&](Sweeper where) { return sweep_and_place(where, weight, in_order, searcher).codes; });
     for (const Sparsity& sparsity :
          {Sparsity{0.5, {2, 4}}, Sparsity{0.1 * static_cast<double>(3 + i)}})
@@ -219,7 +218,7 @@ TEST_P(Gptq, SparseGptFallsBackLikewiseToMagnitude) {
   hessian.add(*backend_, x);
   const PruningProblem problem{.weights = {random_normal({9, 60}, 1)},
                                .sparsities = {Sparsity{0.5}},
-                               .evidence = {&hessian}};
+                               .statistics = {&hessian}};
   EXPECT_TRUE(same_bits(sparsegpt_pruner().prune(*backend_, problem, log_)[0],
                         magnitude_pruner().prune(*backend_, problem, log_)[0]));
   ASSERT_EQ(log_.warnings().size(), 1);

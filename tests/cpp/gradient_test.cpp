@@ -1,8 +1,8 @@
 // The kernels that learning needs, the tape, and the gradient of each kind of loss.
 
+#include "algorithms/solvers/scales.h"
 #include "backend/training_backend.h"
-#include "families/family.h"
-#include "solvers/scales.h"
+#include "model/families/family.h"
 #include "support.h"
 #include "training/backprop.h"
 
@@ -35,10 +35,10 @@ class Gradients : public BackendTest {
  protected:
   // The tape's gradient by each argument, against differences of the reference's forward kernels.
   void expect_gradients(const std::vector<Tensor>& arguments,
-                        const std::function<Tensor(Engine)>& function) {
+                        const std::function<Tensor(ComputeContext)>& function) {
     Tape tape(*backend_);
     for (const Tensor& x : arguments) tape.watch(x);
-    const Tensor result = function(Engine(tape));
+    const Tensor result = function(ComputeContext(tape));
     const Tensor weights = random_normal(result.shape(), 99);
     tape.add(result, weights);
     tape.run_backward();
@@ -68,10 +68,10 @@ TEST_P(Gradients, OfLinearLayersLookupsAndTensorsThatAreUsedTwice) {
   const Tensor weight = random_normal({19, 19}, 2);
   const Tensor bias = random_normal({1, 19}, 3);
   const std::vector<int32_t> rows = {3, 0, 3, 10, 7, 3, 1, 2};
-  expect_gradients({table, weight, bias}, [&](Engine engine) {
-    const Tensor x = ops::gather_rows(engine, table, rows);
-    const Tensor sum = ops::add(engine, x, ops::linear(engine, x, weight, bias));
-    return ops::linear(engine, ops::add(engine, sum, sum), table, {});
+  expect_gradients({table, weight, bias}, [&](ComputeContext compute) {
+    const Tensor x = ops::gather_rows(compute, table, rows);
+    const Tensor sum = ops::add(compute, x, ops::linear(compute, x, weight, bias));
+    return ops::linear(compute, ops::add(compute, sum, sum), table, {});
   });
 }
 
@@ -80,11 +80,11 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
   const Tensor y = random_normal({5, 66}, 2);
   const Tensor gain = random_normal({1, 22}, 3);
   const Tensor bias = random_normal({1, 22}, 4);
-  expect_gradients({x, gain}, [&](Engine engine) {
-    return ops::normalize(engine, NormKind::kRms, 0.1F, x, gain, {});
+  expect_gradients({x, gain}, [&](ComputeContext compute) {
+    return ops::normalize(compute, NormKind::kRms, 0.1F, x, gain, {});
   });
-  expect_gradients({x, gain, bias}, [&](Engine engine) {
-    return ops::normalize(engine, NormKind::kLayer, 0.1F, x, gain, bias);
+  expect_gradients({x, gain, bias}, [&](ComputeContext compute) {
+    return ops::normalize(compute, NormKind::kLayer, 0.1F, x, gain, bias);
   });
   for (const Activation activation : std::vector<Activation>{Activation::kSilu,
                                                              Activation::kGelu,
@@ -92,8 +92,8 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
                                                              Activation::kIdentity,
                                                              Activation::kSigmoid,
                                                              {Activation::kSoftCap, 2}}) {
-    expect_gradients({x, y},
-                     [&](Engine engine) { return ops::activate(engine, activation, x, y); });
+    expect_gradients(
+        {x, y}, [&](ComputeContext compute) { return ops::activate(compute, activation, x, y); });
   }
   for (const Activation kinked : std::vector<Activation>{
            Activation::kRelu, {Activation::kClamp, 0.5, 1}, {Activation::kCappedSwish, 1}}) {
@@ -102,11 +102,12 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
     });
   }
   for (const RotaryShape shape : {RotaryShape{22}, {33, 5, true}})
-    expect_gradients(
-        {x}, [&](Engine engine) { return ops::rotate(engine, shape, x, y.slice_columns(0, 22)); });
+    expect_gradients({x}, [&](ComputeContext compute) {
+      return ops::rotate(compute, shape, x, y.slice_columns(0, 22));
+    });
   Random random(1);
-  const Turn turn{std::make_shared<Rotation>(Rotation::random_orthogonal(33, random))};
-  expect_gradients({x}, [&](Engine engine) { return turn(engine, x); });
+  const Transform transform{std::make_shared<Rotation>(Rotation::random_orthogonal(33, random))};
+  expect_gradients({x}, [&](ComputeContext compute) { return transform(compute, x); });
 }
 
 TEST_P(Gradients, OfAttentionWithSharedHeadsWindowsAndOperandsSideBySide) {
@@ -116,13 +117,13 @@ TEST_P(Gradients, OfAttentionWithSharedHeadsWindowsAndOperandsSideBySide) {
                                       {4, 2, 6, 0.4F, 5, 2},
                                       {4, 2, 6, 0.4F, 0, 0, {{0.5F}, {0.1F}, {}, {1}}}}) {
     expect_gradients(shape.biases.empty() ? std::vector{x} : std::vector{x, sinks},
-                     [&](Engine engine) {
+                     [&](ComputeContext compute) {
                        const auto span = [&](int64_t begin, int64_t end) {
                          const Tensor rows = x.slice_rows(begin, end);
                          return ops::AttentionSpan{end - begin, rows.slice_columns(24, 36),
                                                    rows.slice_columns(36, 48)};
                        };
-                       return ops::attention(engine, shape, x.slice_columns(0, 24),
+                       return ops::attention(compute, shape, x.slice_columns(0, 24),
                                              std::array{span(0, 3), span(3, 104)},
                                              shape.biases.empty() ? Tensor() : sinks);
                      });
@@ -144,7 +145,7 @@ TEST_P(Gradients, PredictionsAndDescentAgreeWithTheReference) {
   EXPECT_NEAR(backend_->training().squared_norm(gradient, mask) /
                   reference_->training().squared_norm(gradient, mask),
               1, 1e-5);
-  const Descent descent{0.1F, 0.5F, 0.2F, 0.9F, 0.8F, 0.2F, true, 0.7F, 0.3F, 1.5F, 0.01F};
+  const OptimizerStep descent{0.1F, 0.5F, 0.2F, 0.9F, 0.8F, 0.2F, true, 0.7F, 0.3F, 1.5F, 0.01F};
   const Tensor squares = ops::activate(*reference_, Activation::kRelu, noise(7), {});
   expect_alike({noise(5), noise(6), squares}, [&](TrainingBackend& b, const auto& out) {
     b.descend(descent, gradient, mask, {out[0], out[1], out[2]});
@@ -156,13 +157,13 @@ TEST_P(Gradients, LearnedRoundingAgreesWithTheReferenceAndFindsAHiddenTarget) {
   const Tensor weight = random_normal({3, 256}, 1);
   for (const char* preset : {"W4A16", "W4A16_ASYM", "W3A16", "NVFP4A16", "MXFP4A16"}) {
     const auto tuned = [&](Backend& backend, int steps) {
-      const Placements placements = fit_min_max(*reference_, weight, find_preset(preset).weights);
+      const QuantParams params = fit_min_max(*reference_, weight, find_preset(preset).weights);
       const LearnedRounding state{weight,
                                   DType::kF32,
                                   false,
                                   ops::zeros(*reference_, DType::kF32, weight.shape()),
-                                  ops::ones(*reference_, {3, 2 * placements.groups()}),
-                                  placements,
+                                  ops::ones(*reference_, {3, 2 * params.groups()}),
+                                  params,
                                   copy_of(weight)};
       backend.training().tune_rounding({}, 0, state);
       // What should come out is smaller than the weights, which takes both clips and offsets.
@@ -170,8 +171,8 @@ TEST_P(Gradients, LearnedRoundingAgreesWithTheReferenceAndFindsAHiddenTarget) {
       for (int step = 0; step < steps; ++step)
         backend.training().tune_rounding(ops::subtract(*reference_, state.rounded, target), 0.03F,
                                          state);
-      const PackedWeight packed{ops::encode(backend, state.rounded, placements), kWholeBytes, 256,
-                                placements};
+      const PackedWeight packed{ops::encode(backend, state.rounded, params), kWholeBytes, 256,
+                                params};
       EXPECT_TRUE(near(ops::to_float(*reference_, packed), state.rounded, 4e-3)) << preset;
       return reference_->difference(target, state.rounded).error;
     };
@@ -192,7 +193,7 @@ TEST(Backprop, GivesTheSlopeOfEachLossWithOrWithoutRecomputing) {
   write_model(folder.path() / "teacher", tiny_config(), tensors);
   const Model model = as_model(Checkpoint(folder.path() / "student")).in_memory(*backend);
   const Model teacher = as_model(Checkpoint(folder.path() / "teacher"));
-  const TokenRows rows = {{1, 5, 9, 5, 2}, {7, 3, 4}};
+  const Samples rows = {{1, 5, 9, 5, 2}, {7, 3, 4}};
   const auto run = [&](const Objective& objective, bool recomputes) {
     std::vector<Tensor> sums;
     for (const HeldTensor& tensor : model.parameters().held())

@@ -6,11 +6,11 @@
 
 #include "burnish/compress.h"
 #include "burnish/error.h"
-#include "drivers/block_driver.h"
-#include "families/family.h"
-#include "recipe/compression_plan.h"
+#include "model/decoder.h"
+#include "model/families/family.h"
+#include "pipeline/planning/compression_plan.h"
+#include "pipeline/steps/block_driver.h"
 #include "recipe/flags.h"
-#include "rows/decoder.h"
 #include "support.h"
 
 namespace burnish {
@@ -23,7 +23,7 @@ class Jobs : public testing::Test {
     Random random(1);
     std::string text;
     for (int i = 0; i < 12; ++i) {
-      TokenRow row(8 + random.below(20));
+      Sample row(8 + random.below(20));
       for (int32_t& id : row) id = static_cast<int32_t>(random.below(50));
       text += Json::object({{"input_ids", Json::array_of(row)}}).dump() + "\n";
     }
@@ -87,8 +87,8 @@ TEST_F(Jobs, AFoldThatChangesTheBlocksOutputIsAnError) {
     auto& edit = std::get<Plan::Smooth>(plan.edits[0]);
     edit.smoother = &smoothquant_smoother();
     edit.folds[0].back().outputs->linear = 0;  // Into the gate, before the activation.
-    job.shelf.emplace(job.backend, job.log, 0, 1 << 30, folder_.path());
-    run_blocks(job, *source.model, plan, TokenRows{{1, 2, 3, 4}}, 0, [](auto&&... /*part*/) {});
+    job.activation_cache.emplace(job.backend, job.log, 0, 1 << 30, folder_.path());
+    run_blocks(job, *source.model, plan, Samples{{1, 2, 3, 4}}, 0, [](auto&&... /*part*/) {});
   };
   EXPECT_TRUE(refuses([&] { run_job({}, smooth); }, {"changes the float model's output"}));
 }
@@ -224,17 +224,17 @@ TEST_F(Jobs, CachedBatchedDecodingEqualsRecomputingEachPrefixOnTheReference) {
         "config.json");
     write_model(options_.model, config, random_weights(config));
     const Model model = as_model(Checkpoint(options_.model));
-    const TokenRows prompts = {{3}, {4, 5, 6, 7, 8, 9, 10}};
+    const Samples prompts = {{3}, {4, 5, 6, 7, 8, 9, 10}};
     std::vector<Random> randoms = {Random(1), Random(2)};
-    const TokenRows results = Decoder(*tuned, model)
-                                  .extend(prompts, randoms, {.max_tokens = 8, .temperature = 1},
-                                          [](const auto&, const auto&) {});
+    const Samples results = Decoder(*tuned, model)
+                                .extend(prompts, randoms, {.max_tokens = 8, .temperature = 1},
+                                        [](const auto&, const auto&) {});
 
     const Decoder plain(*reference, model);
     for (size_t i = 0; i < prompts.size(); ++i) {
       EXPECT_EQ(results[i].size(), i == 0 ? 8 : 5);  // The second one meets the end of the context.
       Random random(i + 1);
-      TokenRow row = prompts[i];
+      Sample row = prompts[i];
       for (const int32_t token : results[i]) {
         EXPECT_EQ(token,
                   reference->sample(plain.predict({{row}}), 1, std::array{random.uniform()})[0]);

@@ -7,10 +7,10 @@
 
 #include "base/json_extent.h"
 #include "burnish/sparse.h"
-#include "checkpoint/job_state.h"
 #include "data/id_lines.h"
-#include "families/family.h"
-#include "formats/selector.h"
+#include "model/families/family.h"
+#include "pipeline/resume/job_state.h"
+#include "quant/names/selector.h"
 #include "recipe/grammar.h"
 #include "support.h"
 
@@ -120,8 +120,8 @@ TEST_F(Files, AnIndexNamesOnlyFilesThatCouldBeBesideIt) {
 
 TEST_F(Files, TalliesCannotHaveAFileReadManyTimes) {
   put_file(file_, std::string(16, '\0'));
-  const Tally half = {0, 8, 8, 0};
-  EXPECT_TRUE(is_intact(File::open(file_), std::array{half, Tally{8, 8, 8, 0}}));
+  const WrittenRange half = {0, 8, 8, 0};
+  EXPECT_TRUE(is_intact(File::open(file_), std::array{half, WrittenRange{8, 8, 8, 0}}));
   EXPECT_FALSE(is_intact(File::open(file_), std::array{half, half, half}));
 }
 
@@ -145,7 +145,7 @@ TEST_F(Files, LinesOfIdsAreFoundWhereverAReadEnds) {
     put_file(file_, first + "\n\n" + R"({"input_ids": [2, 3]})");
     IdLines lines(file_, 10);
     ASSERT_EQ(lines.count(), 2);
-    EXPECT_EQ(lines.take(std::array<int64_t, 2>{0, 1}), (TokenRows{{1}, {2, 3}}));
+    EXPECT_EQ(lines.take(std::array<int64_t, 2>{0, 1}), (Samples{{1}, {2, 3}}));
     EXPECT_TRUE(lines.place(1).ends_with("line 3"));
   }
 }

@@ -1,9 +1,9 @@
-#include "formats/name_selectors.h"
+#include "quant/names/name_selectors.h"
 
 #include <set>
 
 #include "base/random.h"
-#include "formats/selector.h"
+#include "quant/names/selector.h"
 #include "support.h"
 
 namespace burnish {

@@ -2,10 +2,10 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "checkpoint/model_files.h"
-#include "checkpoint/output_folder.h"
-#include "checkpoint/redaction.h"
-#include "checkpoint/side_files.h"
+#include "io/model_files.h"
+#include "io/output_folder.h"
+#include "io/redaction.h"
+#include "io/side_files.h"
 #include "support.h"
 
 namespace burnish {

@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "recipe/compression_plan.h"
+#include "pipeline/planning/compression_plan.h"
 #include "recipe/grammar.h"
 #include "support.h"
 
@@ -157,10 +157,10 @@ TEST_F(Recipes, ASettingThatCannotTakeEffectIsAWarning) {
 
 TEST_F(Recipes, ARotationTakesEverySpellingAndSavesTheProperOne) {
   const Plan result = plan({"QuIPModifier: {ignore: [lm_head.weight, 're:.*down_proj.weight']}"});
-  const Turns& turns = std::get<Plan::Rotate>(result.edits[0]).turns;
-  EXPECT_TRUE(turns.online("model.layers.1.mlp.up_proj", Location::kInput));
-  EXPECT_FALSE(turns.online("model.layers.1.mlp.down_proj", Location::kInput));
-  EXPECT_EQ(result.transforms[0].uses[0].ignore[0].selector.text(), "lm_head");
+  const ModelTransforms& transforms = std::get<Plan::Rotate>(result.edits[0]).transforms;
+  EXPECT_TRUE(transforms.online("model.layers.1.mlp.up_proj", Location::kInput));
+  EXPECT_FALSE(transforms.online("model.layers.1.mlp.down_proj", Location::kInput));
+  EXPECT_EQ(result.transform_config[0].uses[0].ignore[0].selector.text(), "lm_head");
 }
 
 TEST_F(Recipes, AMergeKeyGivesDefaults) {

@@ -4,12 +4,12 @@
 
 #include "algorithms/algorithm.h"
 #include "algorithms/pruner.h"
+#include "algorithms/solvers/knapsack.h"
+#include "algorithms/solvers/least_squares.h"
+#include "algorithms/solvers/row_sweep.h"
 #include "base/random.h"
-#include "formats/format.h"
 #include "ops/sparse.h"
-#include "solvers/knapsack.h"
-#include "solvers/least_squares.h"
-#include "solvers/row_sweep.h"
+#include "quant/formats/format.h"
 #include "support.h"
 
 namespace burnish {
@@ -53,8 +53,8 @@ TEST_P(Refine, ASearchChoosesTheReferencesScalesBitForBit) {
       std::vector<float> importance(dtype == DType::kF16 ? columns : 0);
       std::iota(importance.begin(), importance.end(), 1);
       const ScaleSearcher searcher = searcher_for(weight, scheme);
-      const Placements actual = searcher.place(*backend_, exact, importance);
-      const Placements expected = searcher.place(*reference_, exact, importance);
+      const QuantParams actual = searcher.place(*backend_, exact, importance);
+      const QuantParams expected = searcher.place(*reference_, exact, importance);
       EXPECT_TRUE(same_bits(actual.scales, expected.scales)) << preset;
       if (scheme.grid.symmetric) continue;
       EXPECT_TRUE(same_bits(actual.zero_points, expected.zero_points));
@@ -83,19 +83,18 @@ TEST_P(Refine, ZerosAndTinyWeightsGetScalesThatAreNotZero) {
     for (const DType dtype : {DType::kF16, DType::kBF16}) {
       const Tensor exact = ops::scale(*reference_, random_normal({4, 32}, 1),
                                       std::vector{0.0F, 1e-39F, 1e-7F, 1.0F}, {});
-      const Placements placements =
+      const QuantParams params =
           searcher_for(ops::to_dense(*reference_, exact, dtype), scheme_of(preset))
               .place(*backend_, exact, {});
-      const Tensor scales = placements.scales.host();
+      const Tensor scales = params.scales.host();
       for (int64_t row = 0; row < 4; ++row) {
-        EXPECT_TRUE(
-            std::isnormal(Placements{placements.grid, {}, scales, placements.zero_points.host()}
-                              .at(row, 0)
-                              .scale))
+        EXPECT_TRUE(std::isnormal(
+            QuantParams{params.grid, {}, scales, params.zero_points.host()}.at(row, 0).scale))
             << preset << " " << row;
       }
-      EXPECT_LT(backend_->difference(exact, ops::snap(*backend_, exact, placements)).relative(),
-                0.2);
+      EXPECT_LT(
+          backend_->difference(exact, ops::fake_quantize(*backend_, exact, params)).relative(),
+          0.2);
     }
   }
 }
@@ -111,12 +110,12 @@ TEST_P(Refine, ASweepPlacesAGroupAsWellAsTheBestOfItsTrials) {
       ops::decode(*backend_, sweep_and_place(*backend_, weight, factor, searcher)).host();
   for (int64_t i = 0; i < weight.rows(); ++i) {
     const Tensor row = weight.slice_rows(i, i + 1);
-    const Placements placements = searcher.unplaced(*reference_, 1);
+    const QuantParams params = searcher.unplaced(*reference_, 1);
     double least = INFINITY;
     for (int trial = 0; trial < searcher.trials().count; ++trial) {
-      at(placements.scales, 0, 0) = searcher.trials().stored(reference_->range(row), trial).scale;
-      const Tensor codes = sweep_columns(*backend_, row, factor, placements).host();
-      least = std::min(least, output_error(x, row, ops::decode(*reference_, {codes, placements})));
+      at(params.scales, 0, 0) = searcher.trials().stored(reference_->range(row), trial).scale;
+      const Tensor codes = sweep_columns(*backend_, row, factor, params).host();
+      least = std::min(least, output_error(x, row, ops::decode(*reference_, {codes, params})));
     }
     EXPECT_NEAR(output_error(x, row, placed.slice_rows(i, i + 1)) / least, 1, 1e-3);
   }
@@ -130,9 +129,9 @@ TEST_P(Refine, ItLosesLessThanGptqOnEveryGrid) {
   hessian.add(*backend_, x);
   for (const char* preset : {"W3A16", "W4A16_ASYM", "NVFP4"}) {
     const StageProblem problem{.weights = {weight},
-                               .placements = {fit_min_max(*backend_, weight, scheme_of(preset))},
+                               .params = {fit_min_max(*backend_, weight, scheme_of(preset))},
                                .signs = true,
-                               .evidence = {&hessian, nullptr, 1 << 20},
+                               .statistics = {&hessian, nullptr, 1 << 20},
                                .pruned = {false}};
     const auto error_of = [&](const Algorithm& algorithm) {
       const QuantizedWeight result = algorithm.quantize(*backend_, problem, log_)[0];
@@ -161,11 +160,13 @@ TEST_P(Refine, AimingUndoesALinearFaultInTheInputsByEitherKindOfDrift) {
   const Tensor x = ops::subtract(*reference_, ideal, fault);
   Hessian hessian(*backend_, 20);
   hessian.add(*backend_, x);
-  for (const Drift::Kind kind : {Drift::kInputs, Drift::kOutputs}) {
-    const Tensor gap = kind == Drift::kInputs ? fault : product(fault, weight);
-    Drift drift(*backend_, kind, gap.columns(), 20);
-    drift.add(*backend_, gap, x);
-    const Tensor aimed = LeastSquares(*backend_, {&hessian, &drift, x.rows()}, "").aim({weight})[0];
+  for (const ErrorCorrelation::Kind kind :
+       {ErrorCorrelation::kInputs, ErrorCorrelation::kOutputs}) {
+    const Tensor gap = kind == ErrorCorrelation::kInputs ? fault : product(fault, weight);
+    ErrorCorrelation correlation(*backend_, kind, gap.columns(), 20);
+    correlation.add(*backend_, gap, x);
+    const Tensor aimed = LeastSquares(*backend_, {&hessian, &correlation, x.rows()}, "")
+                             .run_with_reference({weight})[0];
     const auto miss = [&](const Tensor& own) {
       return reference_->difference(product(ideal, weight), product(x, own.host())).error;
     };
@@ -177,8 +178,8 @@ TEST_P(Refine, RowsMakeUpForEachOtherOnlyWhereTheirErrorsAreCoupled) {
   const Tensor weight = random_normal({50, 32}, 1);
   const ScaleSearcher searcher = searcher_for(weight, scheme_of("W4A16_ASYM"));
   const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
-    const Placements placements = searcher.place(*backend_, rows, {});
-    return {ops::encode(*backend_, rows, placements), placements};
+    const QuantParams params = searcher.place(*backend_, rows, {});
+    return {ops::encode(*backend_, rows, params), params};
   };
   const auto rounded_for = [&](const Tensor& gradients) {
     Fisher fisher{{Hessian(*backend_, 50)}};
@@ -206,7 +207,7 @@ TEST_P(Refine, ItsPrunerLosesLessThanSparseGptAndKeepsZeros) {
   hessian.add(*backend_, x);
   for (const Sparsity& sparsity : {Sparsity::of({2, 4}), Sparsity{0.6}}) {
     const PruningProblem problem{
-        .weights = {weight}, .sparsities = {sparsity}, .evidence = {&hessian, nullptr, 1 << 20}};
+        .weights = {weight}, .sparsities = {sparsity}, .statistics = {&hessian, nullptr, 1 << 20}};
     const Tensor pruned = refine_pruner().prune(*backend_, problem, log_)[0].host();
     const Tensor swept = sparsegpt_pruner().prune(*backend_, problem, log_)[0].host();
     EXPECT_LT(output_error(x, weight, pruned), 0.9 * output_error(x, weight, swept));

@@ -5,9 +5,9 @@
 #include "algorithms/algorithm.h"
 #include "algorithms/pruner.h"
 #include "base/random.h"
-#include "formats/bitmask.h"
+#include "pipeline/output/zeros.h"
+#include "quant/formats/bitmask.h"
 #include "support.h"
-#include "writing/zeros.h"
 
 namespace burnish {
 namespace {
@@ -46,18 +46,18 @@ class Sparse : public BackendTest {
 
 TEST_P(Sparse, TheLargestAreKeptAndAmongEqualsTheLater) {
   for (const Tensor& x : {strided_normal(12, 120, 1), coarse(12, 120, 2)}) {
-    for (const auto& [part, count] : std::vector<std::pair<Extent, int64_t>>{{{1, 4}, 2},
-                                                                             {{1, 8}, 7},
-                                                                             {{1, 6}, 1},
-                                                                             {{1, 1}, 1},
-                                                                             {{1}, 77},
-                                                                             {{4, 1}, 3},
-                                                                             {{6, 40}, 240},
-                                                                             {{}, 0},
-                                                                             {{}, 1},
-                                                                             {{}, 720},
-                                                                             {{}, 1440},
-                                                                             {{}, 1301}}) {
+    for (const auto& [part, count] : std::vector<std::pair<GroupShape, int64_t>>{{{1, 4}, 2},
+                                                                                 {{1, 8}, 7},
+                                                                                 {{1, 6}, 1},
+                                                                                 {{1, 1}, 1},
+                                                                                 {{1}, 77},
+                                                                                 {{4, 1}, 3},
+                                                                                 {{6, 40}, 240},
+                                                                                 {{}, 0},
+                                                                                 {{}, 1},
+                                                                                 {{}, 720},
+                                                                                 {{}, 1440},
+                                                                                 {{}, 1301}}) {
       EXPECT_TRUE(same_bits(ops::keep_largest(*backend_, x, part, count),
                             ops::keep_largest(*reference_, x, part, count)))
           << part.rows << " x " << part.columns << ", " << count;
@@ -84,8 +84,8 @@ TEST_P(Sparse, NonzerosOfEveryWidthAreMarkedCompactedAndExpanded) {
         store_float(written, x.row(i / columns), i % columns, value);
         store_float(written, expected.row(0), i, value == 0 && dtype != DType::kI8 ? 0 : value);
       }
-      const ops::Marks marks = ops::mark_nonzeros(*backend_, x);
-      const ops::Marks plain = ops::mark_nonzeros(*reference_, x);
+      const ops::IndexedBitmask marks = ops::mark_nonzeros(*backend_, x);
+      const ops::IndexedBitmask plain = ops::mark_nonzeros(*reference_, x);
       EXPECT_EQ(marks.starts, plain.starts);
       EXPECT_TRUE(same_bits(marks.bitmask, plain.bitmask));
       const Tensor kept = ops::compact(*backend_, x, marks);
@@ -141,16 +141,15 @@ TEST_P(Sparse, ZerosOutliveSparseGptAndGptq) {
   EXPECT_FALSE(revives(
       sparsegpt_pruner().prune(*backend_, {"", {weight}, {{0.7}}, {}, {}, {&hessian}}, log)[0]));
   for (const char* preset : {"W4A16_ASYM", "FP8_DYNAMIC"}) {
-    const Placements placements = fit_min_max(*backend_, weight, find_preset(preset).weights);
+    const QuantParams params = fit_min_max(*backend_, weight, find_preset(preset).weights);
     for (const bool pruned : {true, false}) {
       const Tensor codes =
           gptq_algorithm()
-              .quantize(*backend_, {"", {weight}, {placements}, false, {&hessian}, {}, {pruned}},
+              .quantize(*backend_, {"", {weight}, {params}, false, {&hessian}, {}, {pruned}},
                         log)[0]
               .codes;
-      EXPECT_EQ(
-          revives(ops::to_float(*reference_, PackedWeight{codes, kWholeBytes, 64, placements})),
-          !pruned)
+      EXPECT_EQ(revives(ops::to_float(*reference_, PackedWeight{codes, kWholeBytes, 64, params})),
+                !pruned)
           << preset;
     }
   }
@@ -190,7 +189,7 @@ TEST_F(SparseFiles, AnyDamagedByteOfAMaskShapeOrOffsetIsRefusedOrReadWithinBound
     const BitmaskFormat& format = trial % 2 == 0 ? kBitmask : kBitmask24;
     const Tensor x =
         remove_least(*backend_, random_normal({6, 44}, trial), {}, Sparsity::of({2, 4}), false);
-    const ops::Marks marks = *mark_rows(*backend_, format, x);
+    const ops::IndexedBitmask marks = *mark_rows(*backend_, format, x);
     const SparseTensor tensor{&format, "a", {"a.weight", x.dtype(), x.shape()}, marks.count()};
     Tensors parts;
     store_sparse_rows(*backend_, tensor, 0, 0, x, marks,

@@ -5,9 +5,9 @@
 #include "base/random.h"
 #include "burnish/error.h"
 #include "ops/ops.h"
-#include "sparsity/config.h"
 #include "support.h"
 #include "training/optimizer.h"
+#include "training/sparsity/config.h"
 
 namespace burnish {
 namespace {
@@ -249,11 +249,11 @@ class SupportRecovery : public testing::TestWithParam<std::string> {
 
   void take_step(SparseOptimizer& optimizer) {
     const int64_t step = optimizer.sparsifier().step();
-    const Learned& student = optimizer.tensors()[0];
+    const TrainedTensor& student = optimizer.tensors()[0];
     const Tensor x = random_normal({128, 64}, 100 + step);
     Tape tape(*backend_);
     tape.watch(student.weights, student.gradient);
-    const Tensor y = ops::linear(Engine(tape), x, student.weights, {});
+    const Tensor y = ops::linear(ComputeContext(tape), x, student.weights, {});
     tape.add(y, ops::scale(*backend_,
                            ops::subtract(*backend_, y, ops::linear(*backend_, x, teacher_, {})),
                            2.0F / (128 * 64)));
@@ -262,7 +262,7 @@ class SupportRecovery : public testing::TestWithParam<std::string> {
                    optimizer.gradient_norm());
   }
 
-  void expect_exact(const Learned& student, const Tensor& last_mask, int64_t step) {
+  void expect_exact(const TrainedTensor& student, const Tensor& last_mask, int64_t step) {
     const bool updates = GetParam() != "static" && step % 25 == 0 && step < 750;
     if (updates) {
       const double left = std::pow(1 - std::min(static_cast<double>(step) / 500, 1.0), 3);
@@ -285,8 +285,8 @@ class SupportRecovery : public testing::TestWithParam<std::string> {
 TEST_P(SupportRecovery, EachAlgorithmEndsWhereItShouldAndResumesBitForBit) {
   SparseOptimizer optimizer = start();
   SparseOptimizer resumed = start();
-  const Learned& student = optimizer.tensors()[0];
-  const Learned& copy = resumed.tensors()[0];
+  const TrainedTensor& student = optimizer.tensors()[0];
+  const TrainedTensor& copy = resumed.tensors()[0];
   for (int64_t step = 1; step <= kSteps; ++step) {
     const Tensor last_mask = copy_of(student.mask);
     take_step(optimizer);

@@ -8,9 +8,9 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "checkpoint/checkpoint.h"
 #include "emulated_gpu.h"
-#include "families/family.h"
+#include "io/checkpoint.h"
+#include "model/families/family.h"
 
 namespace burnish {
 

@@ -22,9 +22,9 @@ Tensor copy_to(const Tensor& copy, const Tensor& x) {
   return copy;
 }
 
-class EmulatedLinks final : public Links {
+class EmulatedCommunicator final : public Communicator {
  public:
-  explicit EmulatedLinks(Introductions ranks) : ranks_(std::move(ranks)) {}
+  explicit EmulatedCommunicator(Bootstrap ranks) : ranks_(std::move(ranks)) {}
 
   void sum(const Tensor& x, int to) override {
     const std::vector<std::string> all = gather(x);
@@ -47,14 +47,14 @@ class EmulatedLinks final : public Links {
     return ranks_.gather({exposed(x).row<char>(0), exposed(x).bytes().size()});
   }
 
-  Introductions ranks_;
+  Bootstrap ranks_;
 };
 
 }  // namespace
 
-Linkage EmulatedGpu::link(const Introductions& ranks) {
+CommunicatorSetup EmulatedGpu::link(const Bootstrap& ranks) {
   if (std::getenv("EMULATED_GPU_APART") != nullptr) return {nullptr, "they are kept apart"};
-  return {std::make_unique<EmulatedLinks>(ranks)};
+  return {std::make_unique<EmulatedCommunicator>(ranks)};
 }
 
 std::shared_ptr<std::byte> EmulatedGpu::allocate(int64_t bytes) {

@@ -23,7 +23,7 @@ class EmulatedGpu : public Gpu {
   Tensor download(const Tensor& x) override;
   Tensor spill(const Tensor& x) override { return download(x); }
   void wait() override {}
-  Linkage link(const Introductions& ranks) override;
+  CommunicatorSetup link(const Bootstrap& ranks) override;
 
   void launch(const Kernel& kernel, int blocks) override;
   void gemm(std::span<const Product> products, GemmOptions options) override;

@@ -44,7 +44,7 @@ void pause(Waits waits) {
   thread.scheduler = std::move(thread.scheduler).resume();
 }
 
-const Offers& meet(const Offer& offer) {
+const Offers& barrier(const Offer& offer) {
   running->offered[running->current % kWarp] = offer;
   pause(Waits::kWarp);
   return running->shown;
@@ -105,12 +105,12 @@ int block_count() { return running->count; }
 void sync_block() { pause(Waits::kBlock); }
 
 uint32_t swap_word(uint32_t word, int lanes) {
-  const Offers& offers = meet({{word}});
+  const Offers& offers = barrier({{word}});
   return offers[(thread_index() % kWarp) ^ lanes].words[0];
 }
 
 Fragment load_quarters(const uint16_t* row, bool transposed) {
-  const Offers& offers = meet({.row = row});
+  const Offers& offers = barrier({.row = row});
   const int g = thread_index() % kWarp / 4;
   const int t = thread_index() % 4;
   Fragment result = {};
@@ -126,7 +126,7 @@ Fragment load_quarters(const uint16_t* row, bool transposed) {
 }
 
 void multiply_add(const Fragment& a, uint32_t b_left, uint32_t b_right, Sums& c) {
-  const Offers& offers = meet({{a[0], a[1], a[2], a[3], b_left, b_right}});
+  const Offers& offers = barrier({{a[0], a[1], a[2], a[3], b_left, b_right}});
   const int g = thread_index() % kWarp / 4;
   const int t = thread_index() % 4;
   for (int i = 0; i < 4; ++i) {

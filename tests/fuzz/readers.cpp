@@ -1,17 +1,17 @@
 #include "readers.h"
 
 #include "base/text.h"
-#include "checkpoint/job_state.h"
-#include "checkpoint/mistral_config.h"
 #include "data/drawing.h"
 #include "data/id_lines.h"
 #include "data/sampling.h"
 #include "data/token_set.h"
-#include "families/family.h"
 #include "files.h"
+#include "io/mistral_config.h"
+#include "model/families/family.h"
+#include "pipeline/resume/job_state.h"
 #include "recipe/grammar.h"
-#include "sparsity/config.h"
 #include "training/settings.h"
+#include "training/sparsity/config.h"
 
 namespace burnish::fuzz {
 namespace {
@@ -111,7 +111,7 @@ std::vector<DecoderSpec> models_with_towers() {
 }
 
 // Accepts a row that suits any of the towers.
-void find_images(TokenRow& row) {
+void find_images(Sample& row) {
   static const std::vector<DecoderSpec> kModels = models_with_towers();
   for (const DecoderSpec& model : kModels) {
     try {
@@ -127,17 +127,18 @@ void find_images(TokenRow& row) {
 
 // A token set, or lines of ids if it has no metadata.
 void read_tokens(const std::string& input, const fs::path& folder) {
-  std::unique_ptr<RowSource> source;
+  std::unique_ptr<SampleSource> source;
   if (input.find("__metadata__") != std::string::npos) {
     source = std::make_unique<TokenSet>(put_file(folder / "set.safetensors", sketched(input)));
   } else {
     source = std::make_unique<IdLines>(put_file(folder / "ids.jsonl", input), 10);
   }
-  const Demand demand{.rows = 4, .length = 8, .seed = 1, .concatenates = input.size() % 2 == 1};
-  DrawnRows drawn = draw_rows(*source, demand, [](TokenRow& row, int64_t /*index*/) {
+  const SampleDemand demand{
+      .rows = 4, .length = 8, .seed = 1, .concatenates = input.size() % 2 == 1};
+  DrawnSamples drawn = draw_samples(*source, demand, [](Sample& row, int64_t /*index*/) {
     if (row.arrays) find_images(row);
   });
-  cut_rows(drawn.rows, {4, 8});
+  truncate_samples(drawn.rows, {4, 8});
   std::ignore = Predictions(drawn.rows, Predictions::kTraining);
 }
 

@@ -121,7 +121,7 @@ def result_of(executable, job):
             words += ["--runtime=none", "--max-kl=inf"] if words[0] == "compress" else []
             command = [executable, *words, "--json", "--quiet", "--threads=1"]
             done = subprocess.run(command, cwd=HOME / "models", capture_output=True, text=True)
-            answer = json.loads(re.sub(r'"verdict_text": ".*"', '"": 0', done.stdout) or "{}")
+            answer = json.loads(re.sub(r'"verdict_text":"[^"]*"', '"":0', done.stdout) or "{}")
             result[f"{place} exit"] = done.returncode
             result |= {f"{place} {key}": answer[key] for key in MEASURED if key in answer}
         for path in sorted(

@@ -9,13 +9,14 @@ violations = runpy.run_path(ROOT / "scripts" / "check_layers.py")["violations"]
 @pytest.mark.parametrize(
     ("name", "header", "allowed"),
     [
-        ("nn/block.h", '"ops/ops.h"', True),
-        ("nn/block.h", '"nn/stage.h"', True),
-        ("nn/block.h", '"stats/hessian.h"', False),
-        ("ops/ops.h", '"context/job.h"', False),
-        ("ops/ops.h", '"../context/job.h"', False),
+        ("model/layers/block.h", '"ops/ops.h"', True),
+        ("model/layers/block.h", '"model/layers/stage.h"', True),
+        ("model/layers/block.h", '"algorithms/stats/hessian.h"', False),
+        ("runtimes/vllm.h", '"training/stage.h"', False),
+        ("ops/ops.h", '"pipeline/job.h"', False),
+        ("ops/ops.h", '"../pipeline/job.h"', False),
         ("backend/cpu/a.cpp", "<hwy/highway.h>", True),
-        ("solvers/a.cpp", "<hwy/highway.h>", False),
+        ("algorithms/a.cpp", "<hwy/highway.h>", False),
         ("misc/a.cpp", "<vector>", False),
     ],
 )

@@ -72,7 +72,7 @@ def test_a_sample_of_architectures_loads_as_burnish_says():
 @needs_runtimes
 def test_the_embedded_facts_are_those_of_the_installed_runtimes(tmp_path):
     in_runtimes("derive.py", "--output", tmp_path / "facts.json", "gpt_oss", "nemotron_h")
-    embedded = ROOT / "src/burnish/formats/architectures.json"
+    embedded = ROOT / "src/burnish/quant/names/architectures.json"
     assert (tmp_path / "facts.json").read_text() == embedded.read_text()
 
 

@@ -20,7 +20,7 @@ import transformers
 import vllm_loader
 from prober import Prober
 
-FACTS = Path(__file__).parents[2] / "src/burnish/formats/architectures.json"
+FACTS = Path(__file__).parents[2] / "src/burnish/quant/names/architectures.json"
 
 
 def types_whose_code_has(pattern):

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "data/drawing.h"
 #include "data/id_lines.h"
-#include "families/family.h"
+#include "model/families/family.h"
 #include "training/backprop.h"
 
 namespace burnish {
@@ -19,7 +19,7 @@ void run(const char* folder, const char* ids, const char* output) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   const Model model = as_model(Checkpoint(folder)).in_memory(*backend);
   IdLines lines(ids, model.spec().vocabulary);
-  const TokenRows rows = lines.take(Lottery(lines.count(), {}).draw(INT64_MAX));
+  const Samples rows = lines.take(IndexSampler(lines.count(), {}).draw(INT64_MAX));
   std::vector<TensorInfo> layout;
   std::vector<Tensor> gradients;
   for (const HeldTensor& tensor : model.parameters().held()) {

@@ -9,14 +9,14 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "context/job.h"
-#include "rows/dataset.h"
-#include "rows/decoder.h"
+#include "data/dataset.h"
+#include "model/decoder.h"
+#include "pipeline/job.h"
 
 namespace burnish {
 namespace {
 
-std::vector<Tensor> prefill(Backend& backend, const Model& model, const TokenRows& rows) {
+std::vector<Tensor> prefill(Backend& backend, const Model& model, const Samples& rows) {
   std::vector<Tensor> results;
   const Head head = model.load_head(backend);
   for (Batch& batch : model.embed_rows(backend, rows, model.run_tower(backend, rows))) {
@@ -33,7 +33,7 @@ std::vector<Tensor> prefill(Backend& backend, const Model& model, const TokenRow
   return results;
 }
 
-Tensor decode(Backend& backend, const Model& model, const TokenRow& row) {
+Tensor decode(Backend& backend, const Model& model, const Sample& row) {
   const Decoder decoder(backend, model);
   const int64_t length = std::ssize(row);
   const int64_t middle =
@@ -54,7 +54,8 @@ Tensor decode(Backend& backend, const Model& model, const TokenRow& row) {
 
 void run(Job& job, const char* folder, const char* ids, const char* output) {
   const Model model = job.open_model(folder).sharded(job.ranks);
-  const TokenRows rows = read_dataset(job, model, ids, {}, {kMaxSamples, INT32_MAX}).rows;
+  const Samples rows =
+      read_dataset(job, job.companion, model, ids, {}, {kMaxSamples, INT32_MAX}).rows;
   const std::vector<Tensor> prefilled = prefill(job.backend, model, rows);
   std::map<std::string, Tensor> results;
   for (size_t i = 0; i < rows.size(); ++i) {

@@ -4,10 +4,10 @@
 #include <string_view>
 #include <vector>
 
-#include "solvers/column_sweep.h"
-#include "solvers/scales.h"
-#include "stats/drift.h"
-#include "stats/fisher.h"
+#include "algorithms/solvers/column_sweep.h"
+#include "algorithms/solvers/scales.h"
+#include "algorithms/stats/error_correlation.h"
+#include "algorithms/stats/fisher.h"
 
 namespace burnish {
 
@@ -23,16 +23,16 @@ struct TuningOptions {
 /// Linear layers that read the same input, to be quantized together.
 struct StageProblem {
   [[nodiscard]] ScaleSearcher searcher(size_t index) const {
-    return {placements[index], weights[index].dtype(), weights[index].columns(), signs};
+    return {params[index], weights[index].dtype(), weights[index].columns(), signs};
   }
 
-  std::string name;                    // The first layer's, for messages.
-  std::vector<Tensor> weights;         // [out, in], each of a weight type.
-  std::vector<Placements> placements;  // For each weight, as its observer chose them.
-  bool signs = false;                  // Whether runtimes would take negative scales.
+  std::string name;                 // The first layer's, for messages.
+  std::vector<Tensor> weights;      // [out, in], each of a weight type.
+  std::vector<QuantParams> params;  // For each weight, as its observer chose them.
+  bool signs = false;               // Whether runtimes would take negative scales.
 
   // If the algorithm needs data.
-  Evidence evidence;  // Its Hessian is finite.
+  CalibrationStats statistics;  // Its Hessian is finite.
   SweepOptions sweep;
   std::vector<bool> pruned;     // For each weight: whether its zeros must stay.
   std::vector<Fisher> fishers;  // For each weight, if the algorithm senses.
@@ -45,19 +45,19 @@ struct Algorithm {
   std::string_view modifier;  // For a recipe.
   bool needs_data = false;    // If not, it must treat each slab of rows on its own.
   /// One result for each weight. Any fallback is a warning in `log`.
-  /// Null if it learns, which takes the whole block: see training/auto_round.h.
+  /// Null if it learns, which takes the whole block: see algorithms/auto_round.h.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
   bool damps = false;   // A recipe may set the problem's `sweep`, by GPTQ's keys.
   bool places = false;  // It chooses scales of its own, where a part is one row high.
   /// It takes the stages in turn, each on the inputs that it will really get, and with their drift.
-  bool aims = false;
+  bool uses_reference = false;
   /// If it needs the gradients of the dense model's predictions: the same without those.
-  const Algorithm* unsensing = nullptr;
+  const Algorithm* fallback_without_gradients = nullptr;
 
-  [[nodiscard]] bool senses() const { return unsensing != nullptr; }
-  [[nodiscard]] bool learns() const { return quantize == nullptr; }
+  [[nodiscard]] bool needs_fisher() const { return fallback_without_gradients != nullptr; }
+  [[nodiscard]] bool is_blockwise() const { return quantize == nullptr; }
   /// Whether it is one of Burnish's own, whose result need not match llm-compressor's.
-  [[nodiscard]] bool is_own() const { return places && !learns(); }
+  [[nodiscard]] bool is_own() const { return places && !is_blockwise(); }
   /// What stands in for it in a layer whose inputs it cannot have.
   [[nodiscard]] const Algorithm& without_data() const;
 };

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "algorithms/smoothing.h"
+#include "algorithms/solvers/scales.h"
 #include "base/threads.h"
-#include "solvers/scales.h"
 
 namespace burnish {
 namespace {
@@ -16,7 +16,7 @@ using Factors = std::vector<float>;
 
 // Each column's mean magnitude, as a share of the largest that it shares a scale with.
 Factors relative_magnitudes(Backend& backend, const SmoothingProblem& problem) {
-  const Extent part = problem.scheme.part();
+  const GroupShape part = problem.scheme.part();
   Factors sums(problem.weights[0].columns());
   int64_t rows = 0;
   for (const Tensor& original : problem.weights) {
@@ -87,14 +87,14 @@ std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& pr
     weights.push_back(
         ops::to_dense(backend, ops::scale(backend, weight, {}, factors), problem.dtype));
   }
-  std::vector<Placements> placements = fit_scales(backend, weights, problem.scheme, {}, {});
+  std::vector<QuantParams> params = fit_scales(backend, weights, problem.scheme, {}, {});
   for (size_t i = 0; i < weights.size(); ++i) {
     // An F32 scale puts its part's least weight on a tie. Unless it is settled, the last bit of a
     // factor, and so the order of the rows, would decide between close candidates.
-    if (Tensor& scales = placements[i].scales; scales.dtype() == DType::kF32) {
+    if (Tensor& scales = params[i].scales; scales.dtype() == DType::kF32) {
       scales = ops::scale(backend, scales, {}, Factors(scales.columns(), 1 - 0x1p-20F));
     }
-    weights[i] = ops::snap(backend, weights[i], placements[i]);
+    weights[i] = ops::fake_quantize(backend, weights[i], params[i]);
   }
   return weights;
 }
@@ -115,7 +115,7 @@ double output_error(Backend& backend, const SmoothingProblem& problem, const Fac
   return problem.hessian->trace_product(backend, errors);
 }
 
-std::vector<Proposal> search(Backend& backend, const SmoothingProblem& problem) {
+std::vector<SmoothingCandidate> search(Backend& backend, const SmoothingProblem& problem) {
   const std::vector<Factors> rows = output_weights(backend, problem);
   std::multimap<double, Factors> ranking;
   for (const Factors& factors : candidates(backend, problem)) {
@@ -124,9 +124,9 @@ std::vector<Proposal> search(Backend& backend, const SmoothingProblem& problem) 
   }
   if (ranking.empty()) return {{Factors(problem.weights[0].columns(), 1)}};
   if (!problem.feeds_nonlinearity) return {{ranking.begin()->second}};
-  std::vector<Proposal> finalists;
+  std::vector<SmoothingCandidate> finalists;
   for (const auto& [error, factors] : ranking) {
-    if (finalists.size() == Proposal::kMaxCount) break;
+    if (finalists.size() == SmoothingCandidate::kMaxCount) break;
     finalists.push_back({factors, rounded_weights(backend, problem, factors)});
   }
   return finalists;

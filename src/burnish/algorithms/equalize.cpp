@@ -3,8 +3,8 @@
 // since the sweep makes up for much of an active column's error anyway.
 
 #include "algorithms/smoothing.h"
+#include "algorithms/solvers/least_squares.h"
 #include "ops/ops.h"
-#include "solvers/least_squares.h"
 
 namespace burnish {
 namespace {
@@ -50,7 +50,7 @@ float rescaling_of(float input, float weight) {
   return factor < kLeastRescaling ? 1 : std::min(factor, kMostRescaling);
 }
 
-std::vector<Proposal> propose(Backend& backend, const SmoothingProblem& problem) {
+std::vector<SmoothingCandidate> propose(Backend& backend, const SmoothingProblem& problem) {
   const std::vector<float> inputs = relative(problem.inputs.mean_squares());
   const std::vector<float> weights = relative(column_squares(backend, problem.weights));
   const float strength = strength_for(problem.input_scheme);
@@ -67,7 +67,7 @@ std::vector<Proposal> propose(Backend& backend, const SmoothingProblem& problem)
 }  // namespace
 
 const Smoother& equalizer() {
-  static constexpr Smoother kSmoother{.name = "equalize", .propose = propose, .glances = true};
+  static constexpr Smoother kSmoother{.name = "equalize", .propose = propose, .subsamples = true};
   return kSmoother;
 }
 

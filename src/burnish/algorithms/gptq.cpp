@@ -9,7 +9,7 @@ namespace {
 
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& log) {
   const std::optional<HessianFactor> factor =
-      factor_or_damp(backend, *problem.evidence.hessian, problem.sweep, problem.name, log);
+      factor_or_damp(backend, *problem.statistics.hessian, problem.sweep, problem.name, log);
   if (!factor) {
     log.warn("{}: the Hessian could not be factored at any damping; rounding to nearest instead.",
              problem.name);
@@ -19,12 +19,12 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   }
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    const Placements& placements = problem.placements[results.size()];
+    const QuantParams& params = problem.params[results.size()];
     const bool pruned = !problem.pruned.empty() && problem.pruned[results.size()];
     results.push_back(
-        {factor ? sweep_columns({backend, problem.queue}, weight, *factor, placements, pruned)
-                : ops::encode(backend, weight, placements),
-         placements});
+        {factor ? sweep_columns({backend, problem.queue}, weight, *factor, params, pruned)
+                : ops::encode(backend, weight, params),
+         params});
   }
   return results;
 }

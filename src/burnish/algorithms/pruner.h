@@ -1,7 +1,7 @@
 #pragma once
 
-#include "solvers/column_sweep.h"
-#include "stats/drift.h"
+#include "algorithms/solvers/column_sweep.h"
+#include "algorithms/stats/error_correlation.h"
 
 namespace burnish {
 
@@ -18,14 +18,14 @@ struct PruningProblem {
   PruningOptions options;
   // Of the input, if the pruner needs them.
   std::vector<float> norms;  // Of each column, up to one factor.
-  Evidence evidence;
+  CalibrationStats statistics;
   SweepQueue* queue = nullptr;  // Its sweeps may wait there, and the results with them.
 };
 
 /// A way of choosing the weights that become +0. One that is zero already stays so.
 struct Pruner {
   /// A drift comes with a Hessian, and has the stages taken in turn.
-  enum Needs { kNothing, kNorms, kHessian, kDrift };
+  enum Needs { kNothing, kNorms, kHessian, kErrorCorrelation };
 
   std::string_view name;      // For --prune.
   std::string_view modifier;  // For a recipe.

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/solvers/least_squares.h"
+#include "algorithms/solvers/row_sweep.h"
 #include "ops/sparse.h"
-#include "solvers/least_squares.h"
-#include "solvers/row_sweep.h"
 
 namespace burnish {
 namespace {
@@ -24,8 +24,8 @@ std::vector<float> remaining_importance(Backend& backend, const HessianFactor& f
 
 std::vector<Tensor> targets_of(Backend& backend, const StageProblem& problem,
                                const LeastSquares& squares) {
-  std::vector<Tensor> targets = squares.aim(problem.weights);
-  for (size_t i = 0; i < targets.size() && problem.evidence.drift != nullptr; ++i) {
+  std::vector<Tensor> targets = squares.run_with_reference(problem.weights);
+  for (size_t i = 0; i < targets.size() && problem.statistics.correlation != nullptr; ++i) {
     if (!problem.pruned[i]) continue;
     Tensor kept = ops::nonzero_mask(backend, problem.weights[i]);
     targets[i] = squares.fit_sparse({targets[i]}, [&](size_t, const Tensor&) { return kept; })[0];
@@ -34,11 +34,11 @@ std::vector<Tensor> targets_of(Backend& backend, const StageProblem& problem,
 }
 
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
-  const LeastSquares squares(backend, problem.evidence, problem.name);
+  const LeastSquares squares(backend, problem.statistics, problem.name);
   std::vector<Tensor> targets = targets_of(backend, problem, squares);
   const bool in_sweep = problem.searcher(0).searches_in_sweep() &&
                         std::count(problem.pruned.begin(), problem.pruned.end(), true) == 0;
-  const HessianFactor factor = squares.factor(in_sweep ? problem.placements[0].part.columns : 1);
+  const HessianFactor factor = squares.factor(in_sweep ? problem.params[0].part.columns : 1);
   const std::vector<float> importance = remaining_importance(backend, factor);
 
   std::vector<QuantizedWeight> results;
@@ -49,8 +49,8 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
     const Sweeper sweeper{backend, couples ? nullptr : problem.queue};
     const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
       if (in_sweep) return sweep_and_place(sweeper, rows, factor, searcher);
-      const Placements placements = searcher.place(backend, rows, importance);
-      return {sweep_columns(sweeper, rows, factor, placements, problem.pruned[i]), placements};
+      const QuantParams params = searcher.place(backend, rows, importance);
+      return {sweep_columns(sweeper, rows, factor, params, problem.pruned[i]), params};
     };
     const Tensor target = std::exchange(targets[i], {});
     results.push_back(couples ? sweep_rows(backend, target, problem.fishers[i], round)
@@ -64,7 +64,7 @@ constexpr Algorithm kRefine{.name = "refine",
                             .needs_data = true,
                             .quantize = quantize,
                             .places = true,
-                            .aims = true};
+                            .uses_reference = true};
 
 }  // namespace
 
@@ -75,7 +75,7 @@ const Algorithm& distill_algorithm() {
     Algorithm algorithm = kRefine;
     algorithm.name = "distill";
     algorithm.modifier = "DistillModifier";
-    algorithm.unsensing = &kRefine;
+    algorithm.fallback_without_gradients = &kRefine;
     return algorithm;
   }();
   return kAlgorithm;

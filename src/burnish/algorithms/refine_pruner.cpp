@@ -2,15 +2,15 @@
 // once, here the mask and all the values move together.
 
 #include "algorithms/pruner.h"
+#include "algorithms/solvers/least_squares.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
-#include "solvers/least_squares.h"
 
 namespace burnish {
 namespace {
 
 std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& /*log*/) {
-  const LeastSquares squares(backend, problem.evidence, problem.name);
+  const LeastSquares squares(backend, problem.statistics, problem.name);
   std::vector<Tensor> alive;
   for (const Tensor& weight : problem.weights) alive.push_back(ops::nonzero_mask(backend, weight));
   const auto choose = [&](size_t i, const Tensor& scores) {
@@ -18,7 +18,8 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
     const Tensor kept = mask_of_largest(backend, allowed, problem.sparsities[i], false);
     return ops::nonzero_mask(backend, ops::masked(backend, allowed, kept));
   };
-  std::vector<Tensor> results = squares.fit_sparse(squares.aim(problem.weights), choose);
+  std::vector<Tensor> results =
+      squares.fit_sparse(squares.run_with_reference(problem.weights), choose);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = ops::to_dense(backend, results[i], problem.weights[i].dtype());
   return results;
@@ -27,7 +28,8 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 }  // namespace
 
 const Pruner& refine_pruner() {
-  static constexpr Pruner kPruner{"refine", "RefinePruningModifier", Pruner::kDrift, prune};
+  static constexpr Pruner kPruner{"refine", "RefinePruningModifier", Pruner::kErrorCorrelation,
+                                  prune};
   return kPruner;
 }
 

@@ -9,7 +9,7 @@ std::vector<QuantizedWeight> quantize(Backend& /*backend*/, const StageProblem& 
                                       Log& /*log*/) {
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {
-    results.push_back({.placements = problem.placements[results.size()], .unrounded = weight});
+    results.push_back({.params = problem.params[results.size()], .unrounded = weight});
   }
   return results;
 }

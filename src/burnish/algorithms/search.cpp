@@ -11,7 +11,7 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
     // Unlike `rtn`, it does not round quotients to the weight's type.
     const Tensor exact = ops::to_float(backend, problem.weights[i]);
     results.push_back(
-        {.placements = problem.searcher(i).place(backend, exact, {}), .unrounded = exact});
+        {.params = problem.searcher(i).place(backend, exact, {}), .unrounded = exact});
   }
   return results;
 }

@@ -3,9 +3,9 @@
 // Methods that make a stage easier to quantize by moving a factor s_j from each input column into
 // the weights that read it: x W^T = (x / s) (W s)^T.
 
-#include "formats/scheme.h"
-#include "stats/columns.h"
-#include "stats/hessian.h"
+#include "algorithms/stats/columns.h"
+#include "algorithms/stats/hessian.h"
+#include "quant/schemes/scheme.h"
 
 namespace burnish {
 
@@ -37,7 +37,7 @@ struct SmoothingProblem {
 };
 
 /// Factors to divide the input by. Each is positive.
-struct Proposal {
+struct SmoothingCandidate {
   /// No method makes more.
   static constexpr int kMaxCount = 4;
 
@@ -50,9 +50,9 @@ struct Smoother {
   /// Whether it tries out the quantization that follows. Then it is only for quantized stages.
   bool looks_ahead = false;
   /// Of several, the caller takes the one that changes the attention's or MLP's output least.
-  std::vector<Proposal> (*propose)(Backend& backend, const SmoothingProblem& problem);
+  std::vector<SmoothingCandidate> (*propose)(Backend& backend, const SmoothingProblem& problem);
   /// Some of the rows are enough for it, and a FoldTrial decides how much of its proposal is kept.
-  bool glances = false;
+  bool subsamples = false;
 };
 
 const Smoother& awq_smoother();

@@ -11,7 +11,7 @@ namespace {
 // A column that never varied has nothing to give, and dividing by nearly zero would overflow F16.
 float usable(float factor) { return factor > 0 ? std::max(factor, 1e-5F) : 1; }
 
-std::vector<Proposal> smooth(Backend& backend, const SmoothingProblem& problem) {
+std::vector<SmoothingCandidate> smooth(Backend& backend, const SmoothingProblem& problem) {
   std::vector<float> factors = problem.inputs.spreads();
   std::vector<float> widths(factors.size());
   for (const Tensor& weight : problem.weights) {
@@ -29,7 +29,7 @@ std::vector<Proposal> smooth(Backend& backend, const SmoothingProblem& problem) 
   return {{problem.tied(factors)}};
 }
 
-std::vector<Proposal> equalize(Backend& /*backend*/, const SmoothingProblem& problem) {
+std::vector<SmoothingCandidate> equalize(Backend& /*backend*/, const SmoothingProblem& problem) {
   std::vector<float> factors = problem.inputs.spreads();
   for (float& factor : factors) factor = usable(factor / std::log2(2 + factor));
   return {{problem.tied(factors)}};

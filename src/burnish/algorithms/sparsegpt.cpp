@@ -9,7 +9,7 @@ namespace {
 
 std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& log) {
   const std::optional<HessianFactor> factor = factor_or_damp(
-      backend, *problem.evidence.hessian, {problem.options.damping, false}, problem.name, log);
+      backend, *problem.statistics.hessian, {problem.options.damping, false}, problem.name, log);
   if (!factor) {
     log.warn("{}: the Hessian could not be factored at any damping; pruning by magnitude instead.",
              problem.name);

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/links.h"
+#include "backend/communicator.h"
 #include "tensor/scale_trials.h"
 #include "tensor/tensor.h"
 #include "tensor/weight.h"
@@ -116,8 +116,8 @@ struct DeltaSequence {
   Tensor out;        // Like `values`.
 };
 
-/// One step of the column sweep; `solvers/column_sweep.h` has the mathematics. Matrices are
-/// transposed, so that row j is a column of the weight. Rows are rounded from last to first.
+/// One step of the column sweep; `algorithms/solvers/column_sweep.h` has the mathematics. Matrices
+/// are transposed, so that row j is a column of the weight. Rows are rounded from last to first.
 struct SweepBlock {
   static constexpr int64_t kMaxColumns = 32;
 
@@ -256,7 +256,7 @@ class Backend {
   /// Returns when the kernels called so far are done.
   virtual void wait() {}
   /// For all the ranks of a job at once, before they use their devices.
-  virtual Linkage link(const Introductions& /*ranks*/) { return {}; }
+  virtual CommunicatorSetup link(const Bootstrap& /*ranks*/) { return {}; }
 
   // Moving data, of any element type.
 
@@ -279,7 +279,7 @@ class Backend {
     for (const auto& [a, b, c] : products) gemm(a, b, options, c);
   }
   /// out = x weight^T + bias. The bias may be undefined. For a few tokens, integer codes may be
-  /// multiplied by their scales in float32, with no rounding to Placements::decoded_type.
+  /// multiplied by their scales in float32, with no rounding to QuantParams::decoded_type.
   virtual void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
                       const Tensor& out) = 0;
   /// sum += x^T x on and below the diagonal. Entries above it become unspecified.
@@ -337,24 +337,24 @@ class Backend {
   /// Also takes I8.
   virtual Range range(const Tensor& x) = 0;
   /// Fills the scales and zero points of `out` so that each grid covers its part of `x`.
-  virtual void cover_ranges(const Tensor& x, const Placements& out) = 0;
+  virtual void cover_ranges(const Tensor& x, const QuantParams& out) = 0;
   /// The best range for each part, on a grid with no global scale. `out` has the type of `x`, and
   /// is [bands, 2 * groups]: each low end, then its high one. `importance` weighs the errors of
   /// each column, and may be empty.
-  virtual void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+  virtual void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
                              std::span<const float> importance, const Tensor& out) = 0;
   /// Fills the scales and zero points of `out`. Without a sweep, all back ends agree exactly.
-  virtual void search_scales(const ScaleSearch& search, const Placements& out) = 0;
+  virtual void search_scales(const ScaleSearch& search, const QuantParams& out) = 0;
   /// Packs each value's nearest code. Whole bytes give I8 codes.
-  virtual void encode(const Tensor& x, const Placements& placements, Fields fields,
+  virtual void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
                       const Tensor& streams) = 0;
   /// Moves each value to its grid's nearest point. `out` has the type of `x`.
-  virtual void snap(const Tensor& x, const Placements& placements, const Tensor& out) = 0;
+  virtual void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) = 0;
   /// I8 codes to and from the streams of a PackedWeight.
-  virtual void pack(const Tensor& codes, Fields fields, const Tensor& streams) = 0;
-  virtual void unpack(const Tensor& streams, Fields fields, const Tensor& codes) = 0;
+  virtual void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) = 0;
+  virtual void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) = 0;
   /// The placements of the weight's rows from `first_row` on, as the two tables of a SweepBlock.
-  virtual void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+  virtual void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                         const Tensor& zero_points) = 0;
   /// Independent ones, all of the same shape.
   virtual void sweep(std::span<const SweepBlock> blocks) = 0;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kRows = 9;
 constexpr int64_t kColumns = 40;
-constexpr Fields kFields = Fields::offset_binary(4);
+constexpr BitLayout kFields = BitLayout::offset_binary(4);
 
 constexpr double kExact = 0;
 constexpr double kFloat = 1e-4;
@@ -32,8 +32,8 @@ struct Problem {
   explicit Problem(Backend& reference) {
     std::iota(order.rbegin(), order.rend(), 0);
     reference.gemm(tall, tall, {.transpose_a = true}, square);
-    reference.cover_ranges(narrow, placements);
-    reference.encode(narrow, placements, kFields, packed.streams);
+    reference.cover_ranges(narrow, params);
+    reference.encode(narrow, params, kFields, packed.streams);
     reference.unpack(packed.streams, kFields, codes);
     reference.sparse().keep_largest(x, {1, 4}, 2, mask);
     reference.pack(mask, {1}, bitmask);
@@ -47,8 +47,8 @@ struct Problem {
   std::span<const int32_t> rows = std::span(order).last(kRows);
   std::span<const float> factors{y.row<float>(0), kColumns};
   Tensor narrow = noise(kRows, kColumns, DType::kBF16);
-  Placements placements{{4}, {1, 16}, Tensor(DType::kBF16, {kRows, 3})};
-  PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kFields, kColumns, placements};
+  QuantParams params{{4}, {1, 16}, Tensor(DType::kBF16, {kRows, 3})};
+  PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kFields, kColumns, params};
   Tensor codes{DType::kI8, x.shape()};
   Tensor mask{DType::kI8, x.shape()};  // Two of each four.
   Tensor bitmask{DType::kU8, {kRows, kColumns / 8}};
@@ -173,20 +173,20 @@ void sweep(const Problem& p, Backend& b, Out codes) {
                    .scales = noise(1, kRows),
                    .zero_points = noise(1, kRows),
                    .groups = groups,
-                   .grid = p.placements.grid,
+                   .grid = p.params.grid,
                    .codes = codes};
-  b.tabulate(p.placements, 0, block.scales, block.zero_points);
+  b.tabulate(p.params, 0, block.scales, block.zero_points);
   b.sweep({&block, 1});
 }
 
 // To small floats and back, in F16.
 void round_trip(Backend& b, Grid grid, Out out) {
   const Tensor x = noise(kRows, kColumns, DType::kF16);
-  const Placements placements{grid, {1, 16}, Tensor(grid.scale_type(x.dtype()), {kRows, 3}), {}, 3};
+  const QuantParams params{grid, {1, 16}, Tensor(grid.scale_type(x.dtype()), {kRows, 3}), {}, 3};
   const PackedWeight packed{
-      Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, placements};
-  b.cover_ranges(x, placements);
-  b.encode(x, placements, packed.fields, packed.streams);
+      Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, params};
+  b.cover_ranges(x, params);
+  b.encode(x, params, packed.fields, packed.streams);
   b.decode(packed, out);
 }
 
@@ -196,9 +196,9 @@ Trials quantization(const Problem& p) {
        [&](Backend& b, Out out) {
          put(std::array{b.range(p.x).low, b.range(p.x).high}, out);
        }},
-      {"cover_ranges", kExact, p.placements.scales,
+      {"cover_ranges", kExact, p.params.scales,
        [&](Backend& b, Out out) {
-         b.cover_ranges(p.narrow, {p.placements.grid, p.placements.part, out});
+         b.cover_ranges(p.narrow, {p.params.grid, p.params.part, out});
        }},
       {"search_ranges", kExact, noise(kRows, 2),
        [&](Backend& b, Out out) {
@@ -208,14 +208,15 @@ Trials quantization(const Problem& p) {
        [&](Backend& b, Out out) {
          b.search_ranges(p.x, {2}, {}, {{0.1F, 0.8F, 3}}, {}, out);
        }},
-      {"search_scales", kExact, p.placements.scales,
+      {"search_scales", kExact, p.params.scales,
        [&](Backend& b, Out out) {
-         const ScaleTrials trials{p.placements.grid, out.dtype(), 1, true, 2, 3, {0.3F, 0.9F, -2}};
+         const ScaleTrials trials{p.params.grid, out.dtype(), 1, true, 2, 3, {0.3F, 0.9F, -2}};
          b.search_scales({trials, p.x.slice_columns(0, 36)}, {trials.grid, {1, 12}, out});
        }},
       {"encode", kExact, p.packed.streams,
-       [&](Backend& b, Out out) { b.encode(p.narrow, p.placements, kFields, out); }},
-      {"snap", kExact, p.narrow, [&](Backend& b, Out out) { b.snap(p.narrow, p.placements, out); }},
+       [&](Backend& b, Out out) { b.encode(p.narrow, p.params, kFields, out); }},
+      {"snap", kExact, p.narrow,
+       [&](Backend& b, Out out) { b.fake_quantize(p.narrow, p.params, out); }},
       {"pack", kExact, p.packed.streams,
        [&](Backend& b, Out out) { b.pack(p.codes, kFields, out); }},
       {"unpack", kExact, p.codes,
@@ -279,9 +280,9 @@ Trials sparsity(const Problem& p) {
 void tune_rounding(const Problem& p, Backend& b, Out out) {
   const Tensor clips(DType::kF32, {kRows, 2});
   std::fill_n(clips.row<float>(0), 2 * kRows, 0.8F);
-  const Placements placements{{4}, {1}, Tensor(DType::kF32, {kRows, 1})};
-  b.training().tune_rounding(
-      p.y, 0.1F, {p.x, DType::kF32, false, noise(kRows, kColumns), clips, placements, out});
+  const QuantParams params{{4}, {1}, Tensor(DType::kF32, {kRows, 1})};
+  b.training().tune_rounding(p.y, 0.1F,
+                             {p.x, DType::kF32, false, noise(kRows, kColumns), clips, params, out});
 }
 
 Trials training(const Problem& p) {

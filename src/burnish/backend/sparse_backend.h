@@ -55,7 +55,8 @@ class SparseBackend {
   virtual void masked_fill(const Tensor& mask, bool kept, float value, const Tensor& out) = 0;
   /// Keeps the `count` largest magnitudes of each part, and among equals the later ones. The parts
   /// are all whole. A NaN is larger than any number.
-  virtual void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) = 0;
+  virtual void keep_largest(const Tensor& x, GroupShape part, int64_t count,
+                            const Tensor& mask) = 0;
   /// Independent ones, all of the same shape.
   virtual void prune(std::span<const PruneBlock> blocks) = 0;
 

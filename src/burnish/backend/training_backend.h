@@ -18,7 +18,7 @@ struct Sight {
 };
 
 /// One update of some weights, as by PyTorch's SGD, Adam and AdamW.
-struct Descent {
+struct OptimizerStep {
   /// A moment below this becomes zero, or it would fade through the slow subnormals.
   static constexpr float kLeastMoment = 1e-35F;
 
@@ -36,8 +36,8 @@ struct Descent {
   float epsilon = 0;
 };
 
-/// What a Descent changes. Each moment is like the weights, or undefined.
-struct Descending {
+/// What a OptimizerStep changes. Each moment is like the weights, or undefined.
+struct OptimizerTensors {
   Tensor weights;
   Tensor first;
   Tensor second;
@@ -51,7 +51,7 @@ struct LearnedRounding {
   bool keeps_zeros = false;   // A weight of zero gets no offset.
   Tensor offsets;             // Like `weights`, in steps of the scale.
   Tensor clips;               // [bands, 2 * groups]: the two Clips of each part.
-  Placements placements;      // The results.
+  QuantParams params;         // The results.
   Tensor rounded;             // Not rounded to `dtype`.
 };
 
@@ -86,8 +86,8 @@ class TrainingBackend {
 
   virtual double squared_norm(const Tensor& x, const Tensor& mask) = 0;
   /// Outside the mask, the weights and their moments become zero.
-  virtual void descend(const Descent& descent, const Tensor& gradient, const Tensor& mask,
-                       const Descending& state) = 0;
+  virtual void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
+                       const OptimizerTensors& state) = 0;
   /// Moves each offset and clip by `rate` against the sign of its gradient, taking rounding for the
   /// identity, and then fills the results. With `gradient` undefined, it only fills them.
   virtual void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) = 0;

@@ -24,6 +24,12 @@ struct MachineError : Error {
 
 [[noreturn]] void fail_assertion(const char* condition, const char* file, int line);
 
+/// Throws InputError unless an option's value lies in [min, max].
+inline void require_range(const char* option, int64_t value, int64_t min, int64_t max = 1 << 30) {
+  if (value < min || value > max)
+    throw InputError("{} is {}; expected a number from {} to {}.", option, value, min, max);
+}
+
 }  // namespace burnish
 
 /// States an invariant, in every build type. A broken one is our bug: it throws std::logic_error.

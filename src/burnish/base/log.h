@@ -42,7 +42,7 @@ class Log {
 
   [[nodiscard]] bool shows_progress() const { return runtime_.on_progress != nullptr; }
 
-  /// Announces work to come, in the units of `context/cost.h`. Call it before the first `advance`.
+  /// Announces work to come, in the units of `model/cost.h`. Call it before the first `advance`.
   void expect(double work) { expected_ += work; }
 
   /// From now on, so many ranks do as much as this one.

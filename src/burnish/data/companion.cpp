@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "checkpoint/model_files.h"
+#include "io/model_files.h"
 
 namespace burnish {
 namespace {
@@ -29,7 +29,7 @@ std::string find_companion() {
 }
 
 // Each request gives a token set of its own, in which its rows' pixels stay.
-class CompanionRows final : public RowSource {
+class CompanionRows final : public SampleSource {
  public:
   CompanionRows(Companion& companion, const Json& answer, Log& log)
       : companion_(companion),
@@ -43,7 +43,7 @@ class CompanionRows final : public RowSource {
   [[nodiscard]] bool is_continuous() const override { return continuous_; }
   [[nodiscard]] std::string place(int64_t index) const override { return places_.at(index); }
 
-  TokenRows take(std::span<const int64_t> indices) override {
+  Samples take(std::span<const int64_t> indices) override {
     const fs::path file = folder_ / fmt::format("{}.safetensors", indices[0]);
     const std::vector<std::string> places = companion_.save_rows(indices, file, log_);
     for (size_t i = 0; i < places.size(); ++i) places_[indices[i]] = places[i];
@@ -136,9 +136,9 @@ fs::path Companion::outline(const std::string& hub_id, const std::vector<std::st
       .string();
 }
 
-std::unique_ptr<RowSource> Companion::open_dataset(const Reader& reader, const std::string& name,
-                                                   const DatasetOptions& options, Log& log,
-                                                   int64_t max_tokens) {
+std::unique_ptr<SampleSource> Companion::open_dataset(const Reader& reader, const std::string& name,
+                                                      const DatasetOptions& options, Log& log,
+                                                      int64_t max_tokens) {
   const Json answer =
       call("open_dataset", {{"model", reader.model.string()},
                             {"sees", reader.sees},
@@ -186,6 +186,11 @@ std::vector<std::string> Companion::decode(const std::vector<int64_t>& prompts,
   const Json answer =
       call("decode", {{"prompts", Json::array_of(prompts)}, {"tokens", Json::array_of(tokens)}});
   return answer["pieces"].strings();
+}
+
+bool could_be_hub_id(const std::string& name) {
+  return !name.empty() && name.find_first_of("./~") != 0 && name.back() != '/' &&
+         std::count(name.begin(), name.end(), '/') <= 1;
 }
 
 }  // namespace burnish

@@ -52,16 +52,16 @@ class Companion {
   };
   /// It must not be used after another is opened, or after `stop`. What it has to say goes to
   /// `log`. If `max_tokens` is above 0, a row of text may be cut anywhere after that many tokens.
-  std::unique_ptr<RowSource> open_dataset(const Reader& reader, const std::string& name,
-                                          const DatasetOptions& options, Log& log,
-                                          int64_t max_tokens = 0);
+  std::unique_ptr<SampleSource> open_dataset(const Reader& reader, const std::string& name,
+                                             const DatasetOptions& options, Log& log,
+                                             int64_t max_tokens = 0);
   /// Writes those rows of that dataset as a token set, with `metadata` in its header. Returns
   /// their places.
   std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
                                      Log& log, const Json::Members& metadata = {});
 
   struct Prompts {
-    TokenRows ids;
+    Samples ids;
     bool used_template = false;
     std::vector<int64_t> end_ids;  // The tokenizer's end-of-text token, if it has one.
   };
@@ -93,5 +93,8 @@ class Companion {
   std::string program_;
   std::unique_ptr<ChildProcess> process_;
 };
+
+/// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.
+bool could_be_hub_id(const std::string& name);
 
 }  // namespace burnish

@@ -9,16 +9,16 @@
 namespace burnish {
 namespace {
 
-TokenRows concatenated(TokenRows rows) {
-  TokenRows result(1);
-  for (TokenRow& row : rows)
+Samples concatenated(Samples rows) {
+  Samples result(1);
+  for (Sample& row : rows)
     row.images.empty() ? result[0].append(row) : result.push_back(std::move(row));
   return result;
 }
 
-TokenRows windows_of(TokenRows rows, int64_t length) {
-  TokenRows windows;
-  for (TokenRow& row : rows) {
+Samples windows_of(Samples rows, int64_t length) {
+  Samples windows;
+  for (Sample& row : rows) {
     if (!row.images.empty()) {
       windows.push_back(std::move(row));
       continue;
@@ -32,9 +32,9 @@ TokenRows windows_of(TokenRows rows, int64_t length) {
 // The rows so far.
 class Hand {
  public:
-  Hand(const Demand& demand, bool splits) : demand_(demand), splits_(splits) {}
+  Hand(const SampleDemand& demand, bool splits) : demand_(demand), splits_(splits) {}
 
-  void add(int64_t index, TokenRow row) {
+  void add(int64_t index, Sample row) {
     const bool flows = splits_ && row.images.empty();
     flowing_ += flows ? std::ssize(row) : 0;
     whole_ += flows ? 0 : 1;
@@ -56,8 +56,8 @@ class Hand {
   }
 
   /// `drawn` has the indices of all the rows, in the order of their drawing.
-  DrawnRows settle(const std::vector<int64_t>& drawn) {
-    DrawnRows result{.empty_rows = std::ssize(drawn) - std::ssize(rows_)};
+  DrawnSamples settle(const std::vector<int64_t>& drawn) {
+    DrawnSamples result{.empty_rows = std::ssize(drawn) - std::ssize(rows_)};
     std::map<int64_t, int64_t> places;
     for (auto& [index, row] : rows_) {
       places.emplace(index, places.size());
@@ -78,9 +78,9 @@ class Hand {
   }
 
  private:
-  const Demand& demand_;
+  const SampleDemand& demand_;
   bool splits_;
-  std::map<int64_t, TokenRow> rows_;
+  std::map<int64_t, Sample> rows_;
   int64_t whole_ = 0;    // Rows that stay so.
   int64_t flowing_ = 0;  // Tokens that go into windows.
   int64_t tokens_ = 0;
@@ -88,12 +88,12 @@ class Hand {
 
 }  // namespace
 
-Lottery::Lottery(std::optional<int64_t> count, std::optional<uint64_t> seed)
+IndexSampler::IndexSampler(std::optional<int64_t> count, std::optional<uint64_t> seed)
     : count_(count.value_or(INT64_MAX)) {
   if (count && seed) random_.emplace(*seed);
 }
 
-std::vector<int64_t> Lottery::draw(int64_t count) {
+std::vector<int64_t> IndexSampler::draw(int64_t count) {
   const auto entry = [&](int64_t place) -> int64_t& {
     return moved_.try_emplace(place, place).first->second;
   };
@@ -106,27 +106,27 @@ std::vector<int64_t> Lottery::draw(int64_t count) {
   return indices;
 }
 
-DrawnRows draw_rows(RowSource& source, const Demand& demand,
-                    const std::function<void(TokenRow& row, int64_t index)>& admit) {
+DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
+                          const std::function<void(Sample& row, int64_t index)>& admit) {
   const bool splits = source.is_continuous() || demand.concatenates;
-  Lottery lottery(source.count(), demand.seed);
+  IndexSampler sampler(source.count(), demand.seed);
   Hand hand(demand, splits);
   std::vector<int64_t> drawn;
-  bool ended = lottery.is_spent();
+  bool ended = sampler.is_spent();
   for (int64_t count = 0; !ended && (count = hand.shortfall(std::ssize(drawn))) > 0;) {
-    const std::vector<int64_t> indices = lottery.draw(count);
+    const std::vector<int64_t> indices = sampler.draw(count);
     std::vector<int64_t> rising = indices;
     std::sort(rising.begin(), rising.end());
-    TokenRows rows = source.take(rising);
+    Samples rows = source.take(rising);
     for (size_t i = 0; i < rows.size(); ++i) {
       drawn.push_back(indices[i]);
       if (rows[i].empty()) continue;
       admit(rows[i], rising[i]);
       hand.add(rising[i], std::move(rows[i]));
     }
-    ended = lottery.is_spent() || rows.size() < indices.size();
+    ended = sampler.is_spent() || rows.size() < indices.size();
   }
-  DrawnRows result = hand.settle(drawn);
+  DrawnSamples result = hand.settle(drawn);
   if (ended) {
     result.total = std::ssize(result.rows);
   } else if (!splits) {

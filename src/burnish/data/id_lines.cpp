@@ -69,11 +69,11 @@ std::vector<int64_t> list_beside(const Json& list, size_t ids, int64_t min, int6
   return values;
 }
 
-TokenRow read_row(const Json& line, int64_t vocabulary) {
+Sample read_row(const Json& line, int64_t vocabulary) {
   const std::vector<int64_t> ids = line["input_ids"].integers(INT64_MIN, INT64_MAX);
   const std::vector<int64_t> mask = list_beside(line["attention_mask"], ids.size(), 0, 1);
   const std::vector<int64_t> labels = list_beside(line["labels"], ids.size(), INT64_MIN, INT64_MAX);
-  TokenRow row;
+  Sample row;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (mask[i] == 0) continue;
     if (ids[i] < 0 || ids[i] >= vocabulary) reject_token(line.location(), ids[i], vocabulary);
@@ -111,8 +111,8 @@ bool IdLines::suits(const fs::path& path) {
   }
 }
 
-TokenRows IdLines::take(std::span<const int64_t> indices) {
-  TokenRows rows;
+Samples IdLines::take(std::span<const int64_t> indices) {
+  Samples rows;
   for (const int64_t index : indices) {
     std::string text(lines_[index].bytes.size(), 0);
     file_.read(lines_[index].bytes.begin, std::as_writable_bytes(std::span(text)));

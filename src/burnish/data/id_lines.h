@@ -1,13 +1,13 @@
 #pragma once
 
 #include "base/file.h"
-#include "data/row_source.h"
+#include "data/sample_source.h"
 
 namespace burnish {
 
 /// JSON Lines of `{"input_ids": [...]}`. Positions that an `attention_mask` marks as padding are
 /// left out, and those whose `labels` are negative are not trained on.
-class IdLines final : public RowSource {
+class IdLines final : public SampleSource {
  public:
   /// Only finds where the lines are.
   IdLines(const fs::path& path, int64_t vocabulary);
@@ -16,7 +16,7 @@ class IdLines final : public RowSource {
   static bool suits(const fs::path& path);
 
   [[nodiscard]] std::optional<int64_t> count() const override { return std::ssize(lines_); }
-  TokenRows take(std::span<const int64_t> indices) override;
+  Samples take(std::span<const int64_t> indices) override;
   [[nodiscard]] std::string place(int64_t index) const override;
 
  private:

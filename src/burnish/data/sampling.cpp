@@ -6,18 +6,18 @@
 namespace burnish {
 namespace {
 
-TokenRow start_of(const TokenRow& row, int64_t length) {
+Sample start_of(const Sample& row, int64_t length) {
   return row.part({0, std::min(length, std::ssize(row))});
 }
 
-TokenRows take(TokenRows& rows, std::vector<int64_t> indices) {
+Samples take(Samples& rows, std::vector<int64_t> indices) {
   std::sort(indices.begin(), indices.end());
-  TokenRows taken;
+  Samples taken;
   for (const int64_t index : indices) taken.push_back(std::move(rows[index]));
   return taken;
 }
 
-void cut_row(TokenRow& row, RowLimit limit, Cuts& cuts) {
+void cut_row(Sample& row, LengthLimit limit, Cuts& cuts) {
   std::vector<Image>& images = row.images;
   int64_t length = limit.tokens;
   for (const Image& image : images)
@@ -41,46 +41,32 @@ void cut_row(TokenRow& row, RowLimit limit, Cuts& cuts) {
 
 }  // namespace
 
-Cuts cut_rows(TokenRows& rows, RowLimit limit) {
+Cuts truncate_samples(Samples& rows, LengthLimit limit) {
   Cuts cuts;
-  for (TokenRow& row : rows) cut_row(row, limit, cuts);
-  std::erase_if(rows, std::mem_fn(&TokenRow::empty));
+  for (Sample& row : rows) cut_row(row, limit, cuts);
+  std::erase_if(rows, std::mem_fn(&Sample::empty));
   return cuts;
 }
 
-Split split_rows(DrawnRows drawn, std::optional<int64_t> samples, int64_t eval_samples,
-                 int64_t length) {
-  TokenRows& rows = drawn.rows;
+Split split_samples(DrawnSamples drawn, std::optional<int64_t> samples, int64_t eval_samples,
+                    int64_t length) {
+  Samples& rows = drawn.rows;
   const std::vector<int64_t>& order = drawn.order;
   const int64_t available = std::ssize(rows);
   const int64_t spared = samples ? 0 : std::min(eval_samples, available / 4);
   const int64_t wanted = std::min(samples.value_or(kDefaultSamples), available - spared);
   const std::vector<int64_t> calibration(order.begin(), order.begin() + wanted);
 
-  std::set<TokenRow> seen;
+  std::set<Sample> seen;
   for (const int64_t index : calibration) seen.insert(start_of(rows[index], length));
   std::vector<int64_t> evaluation;
   for (int64_t i = wanted; i < available && std::ssize(evaluation) < eval_samples; ++i) {
-    const TokenRow& row = rows[order[i]];
+    const Sample& row = rows[order[i]];
     // A single token leaves nothing to predict.
     if (row.size() > 1 && (!row.images.empty() || !seen.contains(start_of(row, length))))
       evaluation.push_back(order[i]);
   }
   return {take(rows, calibration), take(rows, evaluation)};
-}
-
-std::vector<std::span<const TokenRow>> group_rows(std::span<const TokenRow> rows, int64_t tokens) {
-  std::vector<std::span<const TokenRow>> groups;
-  while (!rows.empty()) {
-    size_t count = 1;
-    for (int64_t filled = std::ssize(rows[0]); count < rows.size(); ++count) {
-      filled += std::ssize(rows[count]);
-      if (filled > tokens) break;
-    }
-    groups.push_back(rows.first(count));
-    rows = rows.subspan(count);
-  }
-  return groups;
 }
 
 }  // namespace burnish

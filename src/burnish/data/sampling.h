@@ -7,7 +7,7 @@ namespace burnish {
 inline constexpr int64_t kDefaultSamples = 128;
 
 /// The most tokens in a row.
-struct RowLimit {
+struct LengthLimit {
   int64_t tokens = 0;
   int64_t with_images = 0;  // Their tokens may take a row past `tokens`, up to this.
 };
@@ -21,11 +21,11 @@ struct Cuts {
 
 /// Drops what lies past the limit in each row, and counts it. A cut that would fall inside an image
 /// comes before it, and a row that is then empty goes.
-Cuts cut_rows(TokenRows& rows, RowLimit limit);
+Cuts truncate_samples(Samples& rows, LengthLimit limit);
 
 struct Split {
-  TokenRows calibration;
-  TokenRows evaluation;
+  Samples calibration;
+  Samples evaluation;
 };
 
 /// Deals two sets of rows, each in the dataset's order. No row of text to evaluate on equals,
@@ -33,10 +33,7 @@ struct Split {
 ///
 /// A stated number of `samples` comes first, and evaluation gets what is left. Otherwise a dataset
 /// too small for both defaults gives up to a quarter of its rows to evaluation.
-Split split_rows(DrawnRows drawn, std::optional<int64_t> samples, int64_t eval_samples,
-                 int64_t length);
-
-/// Runs of consecutive rows with at most `tokens` tokens. A longer row stands alone.
-std::vector<std::span<const TokenRow>> group_rows(std::span<const TokenRow> rows, int64_t tokens);
+Split split_samples(DrawnSamples drawn, std::optional<int64_t> samples, int64_t eval_samples,
+                    int64_t length);
 
 }  // namespace burnish

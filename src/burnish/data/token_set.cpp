@@ -17,11 +17,6 @@ constexpr const char* kLabelled = "labelled";
 constexpr int64_t kMaxTokenizerBytes = 1 << 30;
 // More than the longest line of a dataset has bytes, so that none of those can pass it.
 constexpr int64_t kMaxRowTokens = 1 << 27;
-constexpr int64_t kMaxImageIntegers = 1 << 20;
-
-std::string name_in_row(int64_t row, const std::string& name) {
-  return fmt::format("{}.{}", row, name);
-}
 
 template <typename T>
 void read_into(const SafetensorsReader& file, const std::string& name, Interval elements,
@@ -39,36 +34,6 @@ int64_t length_of(const SafetensorsReader& file, const std::string& name, DType 
 }
 
 }  // namespace
-
-const TensorInfo& ImageArrays::find(const std::string& name) const {
-  const auto found = file_->tensors().find(name_in_row(row_, name));
-  if (found == file_->tensors().end()) throw InputError("it has no `{}`", name);
-  const DType dtype = found->second.dtype;
-  if (name == kPixels ? !is_weight_type(dtype) : dtype != DType::kI64)
-    throw InputError("its `{}` is {}", name, name_of(dtype));
-  return found->second;
-}
-
-const Shape& ImageArrays::pixel_shape() const { return find(kPixels).shape; }
-
-std::vector<int64_t> ImageArrays::integers(const std::string& name) const {
-  const TensorInfo& tensor = find(name);
-  const int64_t count = element_count(tensor.shape);
-  if (count > kMaxImageIntegers) {
-    throw InputError("its `{}` has {}; the limit is {}", name, count_of(count, "number"),
-                     count_of(kMaxImageIntegers, "number"));
-  }
-  std::vector<int64_t> values;
-  read_into(*file_, tensor.name, {0, count}, values);
-  return values;
-}
-
-Tensor ImageArrays::pixels(int64_t offset, const Shape& shape) const {
-  const TensorInfo& tensor = find(kPixels);
-  Tensor values(tensor.dtype, shape);
-  file_->read(tensor.name, offset * size_of(tensor.dtype), values.bytes());
-  return values;
-}
 
 TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsReader>(path)) {
   Metadata metadata = file_->metadata();
@@ -100,21 +65,21 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
     throw InputError("{}: `labelled` must have one U8 for each of `input_ids`.", path.string());
 }
 
-TokenRows TokenSet::take(std::span<const int64_t> indices) {
-  TokenRows rows;
+Samples TokenSet::take(std::span<const int64_t> indices) {
+  Samples rows;
   for (const int64_t index : indices) {
     const Interval tokens = {offsets_[index], offsets_[index + 1]};
-    TokenRow& row = rows.emplace_back();
+    Sample& row = rows.emplace_back();
     if (tokens.size() == 0) continue;
     read_into(*file_, kIds, tokens, row);
     if (file_->tensors().contains(kLabelled)) read_into(*file_, kLabelled, tokens, row.labelled);
-    if (file_->tensors().contains(name_in_row(index, kPixels)))
+    if (file_->tensors().contains(ImageArrays::name_in_file(index, kPixels)))
       row.arrays = std::make_shared<ImageArrays>(file_, index);
   }
   return rows;
 }
 
-TokenRows TokenSet::take_all() {
+Samples TokenSet::take_all() {
   std::vector<int64_t> indices(offsets_.size() - 1);
   std::iota(indices.begin(), indices.end(), 0);
   return take(indices);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "checkpoint/checkpoint.h"
+#include "io/checkpoint.h"
 
 namespace burnish {
 

@@ -19,10 +19,10 @@ Tensor empty_like(Backend& backend, const Tensor& x) {
   return backend.empty(DType::kF32, x.shape());
 }
 
-bool can_place(const Placements& placements, const Tensor& x) {
-  return is_weight_type(x.dtype()) && !placements.column_groups.defined() &&
-         (!placements.scales.defined() ||
-          placements.scales.shape() == placements.part.count_in(x.rows(), x.columns()));
+bool can_place(const QuantParams& params, const Tensor& x) {
+  return is_weight_type(x.dtype()) && !params.column_groups.defined() &&
+         (!params.scales.defined() ||
+          params.scales.shape() == params.part.count_in(x.rows(), x.columns()));
 }
 
 }  // namespace
@@ -42,38 +42,38 @@ Tensor ones(Backend& backend, const Shape& shape) {
 Weight upload(Backend& backend, Weight weight) {
   auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return backend.upload(std::get<Tensor>(weight));
-  Placements& placements = packed->placements;
-  for (Tensor* tensor : {&packed->streams, &placements.scales, &placements.zero_points,
-                         &placements.column_groups, &placements.table}) {
+  QuantParams& params = packed->params;
+  for (Tensor* tensor : {&packed->streams, &params.scales, &params.zero_points,
+                         &params.column_groups, &params.table}) {
     *tensor = backend.upload(*tensor);
   }
   return weight;
 }
 
-Tensor copy(Engine engine, const Tensor& x) {
-  Tensor out = engine.backend.empty(x.dtype(), x.shape());
-  engine.backend.copy(x, out);
-  if (engine.follows({&x})) engine.tape->record(out, gradients::join_columns({x}));
+Tensor copy(ComputeContext compute, const Tensor& x) {
+  Tensor out = compute.backend.empty(x.dtype(), x.shape());
+  compute.backend.copy(x, out);
+  if (compute.follows({&x})) compute.tape->record(out, gradients::join_columns({x}));
   return out;
 }
 
-Tensor contiguous(Engine engine, const Tensor& x) {
-  return x.stride() == x.columns() ? x : copy(engine, x);
+Tensor contiguous(ComputeContext compute, const Tensor& x) {
+  return x.stride() == x.columns() ? x : copy(compute, x);
 }
 
-Tensor join_columns(Engine engine, const std::vector<Tensor>& parts) {
+Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
   int64_t end = 0;
   for (const Tensor& part : parts) end += part.columns();
-  Tensor out = engine.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
+  Tensor out = compute.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
   end = 0;
   bool followed = false;
   for (const Tensor& part : parts) {
     BURNISH_ASSERT(part.dtype() == out.dtype() && part.rows() == out.rows());
     end += part.columns();
-    engine.backend.copy(part, out.slice_columns(end - part.columns(), end));
-    followed = followed || engine.follows({&part});
+    compute.backend.copy(part, out.slice_columns(end - part.columns(), end));
+    followed = followed || compute.follows({&part});
   }
-  if (followed) engine.tape->record(out, gradients::join_columns(parts));
+  if (followed) compute.tape->record(out, gradients::join_columns(parts));
   return out;
 }
 
@@ -97,11 +97,11 @@ Tensor transpose(Backend& backend, const Tensor& x) {
   return out;
 }
 
-Tensor gather_rows(Engine engine, const Tensor& x, std::span<const int32_t> rows) {
+Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int32_t> rows) {
   for (const int32_t row : rows) BURNISH_ASSERT(row >= 0 && row < x.rows());
-  Tensor out = engine.backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
-  engine.backend.gather_rows(x, rows, out);
-  if (engine.follows({&x})) engine.tape->record(out, gradients::gather_rows(x, rows));
+  Tensor out = compute.backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
+  compute.backend.gather_rows(x, rows, out);
+  if (compute.follows({&x})) compute.tape->record(out, gradients::gather_rows(x, rows));
   return out;
 }
 
@@ -122,14 +122,14 @@ Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
 
 Tensor decode(Backend& backend, const QuantizedWeight& weight) {
   const Tensor& codes = weight.codes;
-  return to_float(backend, PackedWeight{codes, kWholeBytes, codes.columns(), weight.placements});
+  return to_float(backend, PackedWeight{codes, kWholeBytes, codes.columns(), weight.params});
 }
 
-Tensor add(Engine engine, const Tensor& a, const Tensor& b) {
+Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b) {
   BURNISH_ASSERT(is_matrix(b, a.rows(), a.columns()));
-  Tensor out = empty_like(engine.backend, a);
-  if (!engine.only_records) engine.backend.add(a, b, out);
-  if (engine.follows({&a, &b})) engine.tape->record(out, gradients::add(a, b));
+  Tensor out = empty_like(compute.backend, a);
+  if (!compute.only_records) compute.backend.add(a, b, out);
+  if (compute.follows({&a, &b})) compute.tape->record(out, gradients::add(a, b));
   return out;
 }
 
@@ -142,9 +142,9 @@ Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
   return out;
 }
 
-Tensor scale(Engine engine, const Tensor& x, float factor) {
-  Tensor out = scale(engine.backend, x, std::vector(x.rows(), factor), {});
-  if (engine.follows({&x})) engine.tape->record(out, gradients::scale(x, factor));
+Tensor scale(ComputeContext compute, const Tensor& x, float factor) {
+  Tensor out = scale(compute.backend, x, std::vector(x.rows(), factor), {});
+  if (compute.follows({&x})) compute.tape->record(out, gradients::scale(x, factor));
   return out;
 }
 
@@ -167,47 +167,49 @@ Tensor summarize_columns(Backend& backend, const Tensor& x) {
   return out;
 }
 
-Tensor linear(Engine engine, const Tensor& x, const Weight& weight, const Tensor& bias) {
+Tensor linear(ComputeContext compute, const Tensor& x, const Weight& weight, const Tensor& bias) {
   BURNISH_ASSERT(is_matrix(x, x.rows(), input_width(weight)));
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, output_width(weight)));
-  Tensor out = engine.backend.empty(DType::kF32, {x.rows(), output_width(weight)});
-  if (!engine.only_records) engine.backend.linear(x, weight, bias, out);
-  if (engine.follows({&x, std::get_if<Tensor>(&weight), &bias}))
-    engine.tape->record(out, gradients::linear(x, weight, bias));
+  Tensor out = compute.backend.empty(DType::kF32, {x.rows(), output_width(weight)});
+  if (!compute.only_records) compute.backend.linear(x, weight, bias, out);
+  if (compute.follows({&x, std::get_if<Tensor>(&weight), &bias}))
+    compute.tape->record(out, gradients::linear(x, weight, bias));
   return out;
 }
 
-Tensor normalize(Engine engine, NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
-                 const Tensor& bias) {
+Tensor normalize(ComputeContext compute, NormKind kind, float epsilon, const Tensor& x,
+                 const Tensor& gain, const Tensor& bias) {
   BURNISH_ASSERT(is_matrix(gain, 1, gain.columns()) && x.columns() % gain.columns() == 0);
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, gain.columns()));
-  Tensor out = empty_like(engine.backend, x);
-  engine.backend.normalize(kind, epsilon, x, gain, bias, out);
-  if (engine.follows({&x, &gain, &bias}))
-    engine.tape->record(out, gradients::normalize(kind, epsilon, x, gain, bias));
+  Tensor out = empty_like(compute.backend, x);
+  compute.backend.normalize(kind, epsilon, x, gain, bias, out);
+  if (compute.follows({&x, &gain, &bias}))
+    compute.tape->record(out, gradients::normalize(kind, epsilon, x, gain, bias));
   return out;
 }
 
-Tensor activate(Engine engine, Activation activation, const Tensor& x, const Tensor& multiplier) {
+Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
+                const Tensor& multiplier) {
   BURNISH_ASSERT(is_absent_or_matrix(multiplier, x.rows(), x.columns()));
-  Tensor out = empty_like(engine.backend, x);
-  engine.backend.activate(activation, x, multiplier, out);
-  if (engine.follows({&x, &multiplier}))
-    engine.tape->record(out, gradients::activate(activation, x, multiplier));
+  Tensor out = empty_like(compute.backend, x);
+  compute.backend.activate(activation, x, multiplier, out);
+  if (compute.follows({&x, &multiplier}))
+    compute.tape->record(out, gradients::activate(activation, x, multiplier));
   return out;
 }
 
-Tensor rotate(Engine engine, const RotaryShape& shape, const Tensor& x, const Tensor& rotation) {
+Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
+              const Tensor& rotation) {
   BURNISH_ASSERT(is_matrix(rotation, x.rows(), rotation.columns()));
   BURNISH_ASSERT(rotation.columns() % 2 == 0 && x.columns() % shape.head_dim == 0 &&
                  shape.start + rotation.columns() <= shape.head_dim);
-  Tensor out = empty_like(engine.backend, x);
-  engine.backend.rotate(shape, x, rotation, out);
-  if (engine.follows({&x})) engine.tape->record(out, gradients::rotate(shape, x, rotation));
+  Tensor out = empty_like(compute.backend, x);
+  compute.backend.rotate(shape, x, rotation, out);
+  if (compute.follows({&x})) compute.tape->record(out, gradients::rotate(shape, x, rotation));
   return out;
 }
 
-Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
+Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans, const Tensor& sinks) {
   if (sinks.defined()) {
     BURNISH_ASSERT(is_matrix(sinks, 1, shape.heads) && shape.cap == 0);
@@ -216,7 +218,7 @@ Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
     for (int64_t i = 0; i < shape.heads; ++i) shape.biases[i].sink = scores.row<float>(0)[i];
   }
   BURNISH_ASSERT(queries.columns() == shape.heads * shape.head_dim);
-  Tensor out = empty_like(engine.backend, queries);
+  Tensor out = empty_like(compute.backend, queries);
   std::vector<AttentionSequence> sequences;
   int64_t row = 0;
   for (const auto& [count, keys, values, open] : spans) {
@@ -228,27 +230,27 @@ Tensor attention(Engine engine, AttentionShape shape, const Tensor& queries,
     row += count;
   }
   BURNISH_ASSERT(row == queries.rows());
-  engine.backend.attention(shape, sequences);
-  if (engine.follows({&queries, &spans[0].keys, &spans[0].values, &sinks}))
-    engine.tape->record(out, gradients::attention(shape, sequences, sinks));
+  compute.backend.attention(shape, sequences);
+  if (compute.follows({&queries, &spans[0].keys, &spans[0].values, &sinks}))
+    compute.tape->record(out, gradients::attention(shape, sequences, sinks));
   return out;
 }
 
-Placements cover_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
-                        float global_scale, float min_nested_scale) {
+QuantParams cover_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
+                         float global_scale, float min_nested_scale) {
   BURNISH_ASSERT(is_weight_type(x.dtype()));
   const Shape parts = part.count_in(x.rows(), x.columns());
-  Placements out{.grid = grid,
-                 .part = part,
-                 .scales = backend.empty(grid.scale_type(x.dtype()), parts),
-                 .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
-                 .global_scale = global_scale,
-                 .min_nested_scale = min_nested_scale};
+  QuantParams out{.grid = grid,
+                  .part = part,
+                  .scales = backend.empty(grid.scale_type(x.dtype()), parts),
+                  .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
+                  .global_scale = global_scale,
+                  .min_nested_scale = min_nested_scale};
   backend.cover_ranges(x, out);
   return out;
 }
 
-Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
+Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
                      const RangeSearch& search, std::span<const float> importance) {
   BURNISH_ASSERT(is_weight_type(x.dtype()) &&
                  (importance.empty() || std::ssize(importance) == x.columns()));
@@ -259,29 +261,28 @@ Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, Extent part,
   return out;
 }
 
-Placements cover_found(Backend& backend, const Tensor& ranges, Grid grid, Extent part,
-                       float global_scale, float min_nested_scale) {
-  Placements placements =
-      cover_ranges(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
-  placements.part = part;
-  return placements;
+QuantParams cover_found(Backend& backend, const Tensor& ranges, Grid grid, GroupShape part,
+                        float global_scale, float min_nested_scale) {
+  QuantParams params = cover_ranges(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
+  params.part = part;
+  return params;
 }
 
-Tensor encode(Backend& backend, const Tensor& x, const Placements& placements) {
-  BURNISH_ASSERT(can_place(placements, x));
+Tensor encode(Backend& backend, const Tensor& x, const QuantParams& params) {
+  BURNISH_ASSERT(can_place(params, x));
   Tensor codes = backend.empty(DType::kI8, x.shape());
-  backend.encode(x, placements, kWholeBytes, codes);
+  backend.encode(x, params, kWholeBytes, codes);
   return codes;
 }
 
-Tensor snap(Backend& backend, const Tensor& x, const Placements& placements) {
-  BURNISH_ASSERT(can_place(placements, x));
+Tensor fake_quantize(Backend& backend, const Tensor& x, const QuantParams& params) {
+  BURNISH_ASSERT(can_place(params, x));
   Tensor out = backend.empty(x.dtype(), x.shape());
-  backend.snap(x, placements, out);
+  backend.fake_quantize(x, params, out);
   return out;
 }
 
-Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype) {
+Tensor pack(Backend& backend, const Tensor& codes, BitLayout fields, DType dtype) {
   BURNISH_ASSERT(codes.dtype() == DType::kI8 && fields.bits >= 1 && fields.bits <= 8);
   if (fields == kWholeBytes && size_of(dtype) == 1) return codes.reinterpret(dtype);
   Tensor streams = backend.empty(dtype, {codes.rows(), fields.length(codes.columns(), dtype)});
@@ -289,16 +290,16 @@ Tensor pack(Backend& backend, const Tensor& codes, Fields fields, DType dtype) {
   return streams;
 }
 
-Tensor pack(Backend& backend, const QuantizedWeight& weight, Fields fields, DType dtype) {
+Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout fields, DType dtype) {
   if (weight.codes.defined()) return pack(backend, weight.codes, fields, dtype);
   const Tensor& x = weight.unrounded;
-  BURNISH_ASSERT(can_place(weight.placements, x));
+  BURNISH_ASSERT(can_place(weight.params, x));
   Tensor streams = backend.empty(dtype, {x.rows(), fields.length(x.columns(), dtype)});
-  backend.encode(x, weight.placements, fields, streams);
+  backend.encode(x, weight.params, fields, streams);
   return streams;
 }
 
-Tensor unpack(Backend& backend, const Tensor& streams, Fields fields, int64_t columns) {
+Tensor unpack(Backend& backend, const Tensor& streams, BitLayout fields, int64_t columns) {
   BURNISH_ASSERT(fields.bits >= 1 && fields.bits <= 8);
   BURNISH_ASSERT(streams.columns() == fields.length(columns, streams.dtype()));
   Tensor codes = backend.empty(DType::kI8, {streams.rows(), columns});
@@ -307,10 +308,10 @@ Tensor unpack(Backend& backend, const Tensor& streams, Fields fields, int64_t co
 }
 
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight) {
-  return {unpack(backend, weight.streams, weight.fields, weight.columns), weight.placements};
+  return {unpack(backend, weight.streams, weight.fields, weight.columns), weight.params};
 }
 
-Tensor pack_columns(Backend& backend, const Tensor& codes, Fields fields) {
+Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout fields) {
   return transpose(backend, pack(backend, transpose(backend, codes), fields, DType::kI32));
 }
 

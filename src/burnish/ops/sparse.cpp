@@ -7,7 +7,7 @@
 
 namespace burnish::ops {
 
-Tensor keep_largest(Backend& backend, const Tensor& x, Extent part, int64_t count) {
+Tensor keep_largest(Backend& backend, const Tensor& x, GroupShape part, int64_t count) {
   part = {std::min(part.rows, x.rows()), std::min(part.columns, x.columns())};
   BURNISH_ASSERT(x.dtype() == DType::kF32 && x.rows() % part.rows == 0 &&
                  x.columns() % part.columns == 0 && count >= 0 &&
@@ -34,15 +34,15 @@ int64_t count_nonzeros(Backend& backend, const Tensor& x) {
   return mark_nonzeros(backend, x).count();
 }
 
-Marks mark_nonzeros(Backend& backend, const Tensor& x, Fours fours) {
+IndexedBitmask mark_nonzeros(Backend& backend, const Tensor& x, Fours fours) {
   BURNISH_ASSERT(size_of(x.dtype()) <= 4 && (fours == Fours() || x.columns() % 4 == 0));
-  Marks marks{backend.empty(DType::kU8, {x.rows(), ceil_div(x.columns(), 8)}), {0}};
+  IndexedBitmask marks{backend.empty(DType::kU8, {x.rows(), ceil_div(x.columns(), 8)}), {0}};
   const std::vector<int64_t> counts = backend.sparse().mark_nonzeros(x, fours, marks.bitmask);
   std::partial_sum(counts.begin(), counts.end(), std::back_inserter(marks.starts));
   return marks;
 }
 
-Tensor compact(Backend& backend, const Tensor& x, const Marks& marks) {
+Tensor compact(Backend& backend, const Tensor& x, const IndexedBitmask& marks) {
   Tensor values = backend.empty(x.dtype(), {marks.count()});
   backend.sparse().compact(x, marks.bitmask, marks.starts, values);
   return values;

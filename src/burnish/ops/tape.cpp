@@ -81,13 +81,13 @@ Tensor Tape::gradient(const Tensor& x) {
   return known.defined() ? known : sum(x);
 }
 
-bool Engine::follows(std::initializer_list<const Tensor*> arguments) const {
+bool ComputeContext::follows(std::initializer_list<const Tensor*> arguments) const {
   return tape != nullptr && std::any_of(arguments.begin(), arguments.end(), [&](const Tensor* x) {
            return x != nullptr && tape->follows(*x);
          });
 }
 
-Backend& Engine::untaped() const {
+Backend& ComputeContext::untaped() const {
   BURNISH_ASSERT(tape == nullptr);
   return backend;
 }

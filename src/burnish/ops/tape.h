@@ -54,10 +54,10 @@ class Tape {
 };
 
 /// What operations run on: a back end, and a tape if gradients are wanted.
-struct Engine {
+struct ComputeContext {
   // NOLINTNEXTLINE(google-explicit-constructor): most callers have only a back end.
-  Engine(Backend& backend, Tape* tape = nullptr) : backend(backend), tape(tape) {}
-  explicit Engine(Tape& tape) : Engine(tape.backend(), &tape) {}
+  ComputeContext(Backend& backend, Tape* tape = nullptr) : backend(backend), tape(tape) {}
+  explicit ComputeContext(Tape& tape) : ComputeContext(tape.backend(), &tape) {}
 
   /// Whether the tape follows any of these, which may be null or undefined.
   [[nodiscard]] bool follows(std::initializer_list<const Tensor*> arguments) const;

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "recipe/vllm_kernels.h"
+#include "runtimes/vllm_kernels.h"
 
 namespace burnish {
 namespace {
@@ -52,7 +52,7 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
 void require_searchable(const Group& group, const Layers& layers) {
   const auto& [encoding, method] = *group.treatment;
   const Scheme& scheme = encoding.weights;
-  if (!method.algorithm->places || method.algorithm->learns()) return;
+  if (!method.algorithm->places || method.algorithm->is_blockwise()) return;
   if (scheme.strategy != Strategy::kBlock || scheme.block_rows != 1) return;
   for (const LinearLayer* layer : layers) {
     if (layer->weight.columns() % scheme.group_size == 0) continue;
@@ -65,8 +65,8 @@ void require_searchable(const Group& group, const Layers& layers) {
 }
 
 // An embedding has no inputs to observe or round.
-Treatment for_embedding(const Treatment& asked, const std::string& name, Log& log) {
-  Treatment result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
+LayerQuantization for_embedding(const LayerQuantization& asked, const std::string& name, Log& log) {
+  LayerQuantization result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
   result.method.algorithm = &asked.method.algorithm->without_data();
   result.encoding.format =
       asked.encoding.inputs ? default_format(asked.encoding.weights, false) : asked.encoding.format;
@@ -87,9 +87,9 @@ class Assignment {
     }
   }
 
-  void settle_groups(const Survey& survey) {
+  void settle_groups(const LayerIndex& layer_index) {
     std::map<const Group*, Layers> members;
-    for_each_set(survey, [&](const std::vector<LinearLayer>& set) {
+    for_each_set(layer_index, [&](const std::vector<LinearLayer>& set) {
       for (const LinearLayer& layer : set) members[choice_of(layer).group].push_back(&layer);
     });
     const bool any = members.size() > members.count(nullptr);
@@ -107,7 +107,7 @@ class Assignment {
     }
   }
 
-  std::vector<Assigned> sets(const Survey& survey) {
+  std::vector<Assigned> sets(const LayerIndex& layer_index) {
     std::vector<Assigned> result;
     std::map<Role, std::vector<std::string>> reached;
     const auto add = [&](std::span<const LinearLayer> set) {
@@ -118,18 +118,18 @@ class Assignment {
       if (first.role == Role::kEmbedding) {
         assigned.treatment = for_embedding(assigned.treatment, first.name, log_);
       } else if (Method& method = assigned.treatment.method;
-                 first.role != Role::kLinear && method.algorithm->learns()) {
+                 first.role != Role::kLinear && method.algorithm->is_blockwise()) {
         log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
         method.algorithm = &method.algorithm->without_data();
       } else if (!first.is_observed() && assigned.treatment.needs_data()) {
         throw InputError(
             "Calibration does not reach {}. Add {} to `ignore`, or give them a scheme that needs "
             "no data.",
-            first.name, survey.unobserved_parts());
+            first.name, layer_index.unobserved_parts());
       }
       result.push_back(std::move(assigned));
     };
-    for_each_set(survey, [&](std::span<const LinearLayer> set) {
+    for_each_set(layer_index, [&](std::span<const LinearLayer> set) {
       const auto differs = [&](const LinearLayer& layer) {
         return treatment_of(layer) != treatment_of(set[0]);
       };
@@ -157,8 +157,8 @@ class Assignment {
   };
 
   template <typename Visit>
-  static void for_each_set(const Survey& survey, Visit visit) {
-    for (const auto* sets : {&survey.sets, &survey.others}) {
+  static void for_each_set(const LayerIndex& layer_index, Visit visit) {
+    for (const auto* sets : {&layer_index.sets, &layer_index.others}) {
       for (const std::vector<LinearLayer>& set : *sets) visit(set);
     }
   }
@@ -204,9 +204,9 @@ class Assignment {
         quantization.place);
   }
 
-  std::optional<Treatment> treatment_of(const LinearLayer& layer) {
+  std::optional<LayerQuantization> treatment_of(const LinearLayer& layer) {
     const auto [group, sweep, ignorer] = choice_of(layer);
-    std::optional<Treatment> treatment = group != nullptr ? group->treatment : std::nullopt;
+    std::optional<LayerQuantization> treatment = group != nullptr ? group->treatment : std::nullopt;
     if (treatment && sweep != nullptr) {
       Method& method = treatment->method;
       method.algorithm = &gptq_algorithm();
@@ -223,7 +223,7 @@ class Assignment {
   Assigned fuse(std::span<const LinearLayer> set) {
     Assigned assigned;
     for (const LinearLayer& layer : set) {
-      const std::optional<Treatment> treatment = treatment_of(layer);
+      const std::optional<LayerQuantization> treatment = treatment_of(layer);
       if (!treatment) continue;
       if (assigned.layers.empty()) assigned.treatment = *treatment;
       assigned.layers.push_back(&layer);
@@ -261,11 +261,11 @@ class Assignment {
 
 }  // namespace
 
-std::vector<Assigned> assign_layers(Recipe& recipe, const Survey& survey, Matcher& matcher,
+std::vector<Assigned> assign_layers(Recipe& recipe, const LayerIndex& layer_index, Matcher& matcher,
                                     Log& log) {
   Assignment assignment(recipe, matcher, log);
-  assignment.settle_groups(survey);
-  return assignment.sets(survey);
+  assignment.settle_groups(layer_index);
+  return assignment.sets(layer_index);
 }
 
 }  // namespace burnish

@@ -63,7 +63,7 @@ Rotating read_rotating(const Json& fields, const char* name, const char* kind) {
               .kind = TransformGroup::kind_of(fields["transform_type"].or_else(kind)),
               .block = block.is_null() ? 0 : block.integer(1, 1 << 24),
               .precision = TransformGroup::precision_of(fields["precision"].or_else("float64"))},
-      .transforms = read_transforms(fields["transform_config"])};
+      .transform_config = read_transforms(fields["transform_config"])};
 }
 
 // The indices among `names`, in their order.
@@ -117,7 +117,8 @@ void read_spinquant_modifier(const Json& fields, Recipe& recipe, Log& log) {
   rotating.fuses_norms = true;
   const Json names = fields["rotations"].or_else(Json::array({"R1", "R2"}));
   for (const size_t index : read_rotations(names, {"R1", "R2", "R3", "R4"})) {
-    if (rotating.transforms.empty()) rotating.spins.push_back(static_cast<Rotating::Spin>(index));
+    if (rotating.transform_config.empty())
+      rotating.spins.push_back(static_cast<Rotating::Spin>(index));
   }
   recipe.edits.emplace_back(std::move(rotating));
 }
@@ -127,11 +128,11 @@ void read_quip_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
   Rotating rotating = read_rotating(fields, "quip", "random-hadamard");
   const std::vector<Target> targets = read_targets(fields["targets"].or_else(kLinearClass));
   const std::vector<Target> ignore = read_targets(fields["ignore"].or_else("lm_head"));
-  const bool resolved = !rotating.transforms.empty();
+  const bool resolved = !rotating.transform_config.empty();
   for (const size_t index : read_rotations(fields["rotations"].or_else("v"), {"v", "u"})) {
     if (resolved) break;
     const bool inputs = index == 0;
-    TransformGroup& group = rotating.transforms.emplace_back(rotating.prototype);
+    TransformGroup& group = rotating.transform_config.emplace_back(rotating.prototype);
     group.name = inputs ? "v" : "u";
     group.uses = {{inputs ? kInput : kWeightOutput, false, targets, ignore},
                   {inputs ? kWeightInput : kOutput, true, targets, ignore}};

@@ -28,7 +28,7 @@ void require_no_flags(const CompressOptions& options, const char* reason, bool m
 Quantization quantization_of(std::string scheme, const std::string& targets, const char* flag) {
   const Encoding encoding = find_preset(scheme);
   for (char& letter : scheme) letter = static_cast<char>(std::toupper(letter));
-  return {flag, {{scheme, flag, {{Selector(targets), flag}}, Treatment{encoding}}}};
+  return {flag, {{scheme, flag, {{Selector(targets), flag}}, LayerQuantization{encoding}}}};
 }
 
 Quantization layer_scheme(const std::string& entry) {
@@ -43,11 +43,11 @@ Quantization layer_scheme(const std::string& entry) {
 }
 
 // In a mix, it is for those schemes that leave the size open.
-void set_group_size(const std::vector<Treatment*>& treatments, int64_t size) {
-  const bool any_open = std::any_of(treatments.begin(), treatments.end(), [](const Treatment* one) {
-    return one->encoding.weights.has_free_group_size();
-  });
-  for (Treatment* treatment : treatments) {
+void set_group_size(const std::vector<LayerQuantization*>& treatments, int64_t size) {
+  const bool any_open = std::any_of(
+      treatments.begin(), treatments.end(),
+      [](const LayerQuantization* one) { return one->encoding.weights.has_free_group_size(); });
+  for (LayerQuantization* treatment : treatments) {
     Scheme& weights = treatment->encoding.weights;
     if (weights.has_free_group_size() || !any_open) {
       weights = weights.with_group_size(size, "--group-size");
@@ -57,12 +57,12 @@ void set_group_size(const std::vector<Treatment*>& treatments, int64_t size) {
 
 // Returns the algorithm, and adds what comes before it.
 const Algorithm& choose_method(const CompressOptions& options,
-                               const std::vector<Treatment*>& treatments, Recipe& recipe) {
+                               const std::vector<LayerQuantization*>& treatments, Recipe& recipe) {
   const std::string usual = options.dataset.empty() ? "search" : "refine";
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
   if (method == awq_smoother().name) {
     Smoothing awq{"--method awq", &awq_smoother()};
-    for (const Treatment* treatment : treatments) {
+    for (const LayerQuantization* treatment : treatments) {
       if (treatment->encoding.weights.strategy != Strategy::kTensor) continue;
       awq.options.duo = SmoothingOptions::Duo::kNever;
     }
@@ -70,7 +70,7 @@ const Algorithm& choose_method(const CompressOptions& options,
     return rtn_algorithm();
   }
   for (const Algorithm* algorithm : all_algorithms()) {
-    if (algorithm->name == method && !algorithm->learns()) return *algorithm;
+    if (algorithm->name == method && !algorithm->is_blockwise()) return *algorithm;
   }
   throw InputError("Unknown method \"{}\". The methods are {}.", options.method,
                    list_of(method_names(), SIZE_MAX));
@@ -171,7 +171,7 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
   for (const std::string& entry : options.layer_schemes) {
     recipe.quantizations.push_back(layer_scheme(entry));
   }
-  std::vector<Treatment*> treatments;
+  std::vector<LayerQuantization*> treatments;
   for (Quantization& quantization : recipe.quantizations) {
     treatments.push_back(&*quantization.groups[0].treatment);
     quantization.ignore = targets_from(options.ignore, "--ignore");
@@ -180,7 +180,7 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
     log.note("FP8 needs data for the scales of its inputs. FP8_DYNAMIC needs none, and is quick.");
   if (options.group_size) set_group_size(treatments, *options.group_size);
   const Algorithm& algorithm = choose_method(options, treatments, recipe);
-  for (Treatment* treatment : treatments) treatment->method.algorithm = &algorithm;
+  for (LayerQuantization* treatment : treatments) treatment->method.algorithm = &algorithm;
   return recipe;
 }
 
@@ -221,7 +221,7 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
 std::vector<std::string> method_names() {
   std::vector<std::string> names;
   for (const Algorithm* algorithm : all_algorithms()) {
-    if (!algorithm->learns()) names.emplace_back(algorithm->name);
+    if (!algorithm->is_blockwise()) names.emplace_back(algorithm->name);
   }
   names.emplace_back(awq_smoother().name);
   return names;
@@ -244,15 +244,15 @@ Json sparsity_flags(const CompressOptions& options) {
   return Json::object(flags);
 }
 
-std::vector<std::string> spared_selectors(const Survey& survey, bool with_embeddings) {
+std::vector<std::string> spared_selectors(const LayerIndex& layer_index, bool with_embeddings) {
   std::vector<std::string> selectors;
   std::vector<std::string> rest;
-  for (const std::vector<LinearLayer>& set : survey.others) {
+  for (const std::vector<LinearLayer>& set : layer_index.others) {
     for (const LinearLayer& layer : set) {
       if (layer.role != Role::kEmbedding || with_embeddings) rest.push_back(layer.name);
     }
   }
-  for (const Selector& pattern : survey.spared_patterns) {
+  for (const Selector& pattern : layer_index.spared_patterns) {
     const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
     if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
   }
@@ -273,7 +273,8 @@ std::string spell_out(const Recipe& flags, const std::vector<std::string>& spare
 std::string resume_key(const Recipe& recipe, std::string text) {
   if (!recipe.from_flags || recipe.quantizations.empty()) return text;
   const auto& [encoding, method] = *recipe.quantizations[0].groups[0].treatment;
-  if (!method.algorithm->aims || !encoding.inputs || encoding.inputs->grid.floating) return text;
+  if (!method.algorithm->uses_reference || !encoding.inputs || encoding.inputs->grid.floating)
+    return text;
   return text.insert(text.find(kStageHeading) + kStageHeading.size(),
                      "    SmoothQuantModifier:\n      smoothing_strength: 0.8\n");
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "burnish/compress.h"
+#include "model/layer_index.h"
 #include "recipe/recipe.h"
-#include "recipe/survey.h"
 
 namespace burnish {
 
@@ -17,7 +17,7 @@ std::vector<std::string> pruner_names();
 Json sparsity_flags(const CompressOptions& options);
 
 /// What flags leave dense without being asked to, as few selectors.
-std::vector<std::string> spared_selectors(const Survey& survey, bool with_embeddings);
+std::vector<std::string> spared_selectors(const LayerIndex& layer_index, bool with_embeddings);
 
 /// The text of a stage that means what `flags` do on a model whose `spared` modules stay dense.
 std::string spell_out(const Recipe& flags, const std::vector<std::string>& spared);

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/spelling.h"
+#include "quant/names/spelling.h"
 
 namespace burnish {
 namespace {
@@ -20,7 +20,7 @@ constexpr int kMostAdvised = 16;
 
 const char* class_of(Role role) {
   if (role == Role::kEmbedding) return kEmbeddingClass;
-  return role == Role::kRouter || role == Role::kDraft ? "" : kLinearClass;
+  return role == Role::kRouter || role == Role::kMtp ? "" : kLinearClass;
 }
 
 std::string spell(const Module& module, int spelling, const Source& source) {
@@ -65,9 +65,9 @@ bool holds(const Selector& selector, const Module& module, const std::string& na
 
 }  // namespace
 
-Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
+Matcher::Matcher(const Source& source, const LayerIndex& layer_index, Log& log)
     : spellings_(kSpellings), log_(log) {
-  list_modules(source, survey);
+  list_modules(source, layer_index);
   classes_ = {class_stem_ + "DecoderLayer", class_stem_ + "Block"};
   for (size_t i = 0; i < modules_.size(); ++i) {
     classes_.insert(modules_[i].class_name);
@@ -80,13 +80,14 @@ Matcher::Matcher(const Source& source, const Survey& survey, Log& log)
   for (Names& names : spellings_) std::sort(names.begin(), names.end());
 }
 
-void Matcher::list_modules(const Source& source, const Survey& survey) {
+void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) {
   std::set<std::string> known;
   const auto add = [&](const std::string& name, const std::string& type, const LinearLayer* layer) {
     if (known.insert(name).second) modules_.push_back({name, type, layer});
   };
-  for (const LinearLayer* layer : survey.layers()) add(layer->name, class_of(layer->role), layer);
-  for (const std::string& name : survey.spared) add(name, "", nullptr);
+  for (const LinearLayer* layer : layer_index.layers())
+    add(layer->name, class_of(layer->role), layer);
+  for (const std::string& name : layer_index.spared) add(name, "", nullptr);
   if (source.model) {
     const DecoderSpec& spec = source.model->spec();
     class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "burnish/compress.h"
-#include "recipe/survey.h"
+#include "model/layer_index.h"
 
 namespace burnish {
 
@@ -27,14 +27,14 @@ class Matcher {
   using Hits = std::vector<Hit>;
 
   enum class Reach {
-    kDefaultLayers,  // Those of Survey::sets.
+    kDefaultLayers,  // Those of LayerIndex::sets.
     kLayers,         // Heads, embeddings, routers and towers too.
     kBlocks,         // The same, each also by the name of anything that holds it.
     kModules,        // Norms and attention too.
   };
 
   /// The result points into `survey`.
-  Matcher(const Source& source, const Survey& survey, Log& log);
+  Matcher(const Source& source, const LayerIndex& layer_index, Log& log);
 
   /// Throws InputError, with the nearest name, if it matches nothing.
   Hits require(const Target& target, Reach reach);
@@ -49,7 +49,7 @@ class Matcher {
   /// The names that one spelling gives to modules, sorted, with each module's index.
   using Names = std::vector<std::pair<std::string, size_t>>;
 
-  void list_modules(const Source& source, const Survey& survey);
+  void list_modules(const Source& source, const LayerIndex& layer_index);
   [[nodiscard]] std::span<const Names::value_type> candidates(const Selector& selector,
                                                               const Names& names) const;
   [[nodiscard]] Hits find(const Selector& selector, Reach reach) const {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "algorithms/stats/observer.h"
 #include "base/log.h"
-#include "formats/scheme.h"
-#include "stats/observer.h"
+#include "quant/schemes/scheme.h"
 
 namespace burnish {
 

@@ -72,7 +72,7 @@ class QuantizationReader {
       listed.require_keys({"weights", "input", "output"});
     }
     result_.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
-    if (algorithm.learns()) {
+    if (algorithm.is_blockwise()) {
       method_.tuning = {fields["iters"].or_else(200).integer(0, 1 << 20),
                         fields["batch_size"].or_else(8).integer(1, 1 << 20)};
       if (!fields["lr"].is_null()) method_.tuning.rate = fields["lr"].number(0, 1);
@@ -182,7 +182,7 @@ class QuantizationReader {
   }
 
   // `group` is null for a preset.
-  Treatment treat(const Encoding& encoding, const Json& group) {
+  LayerQuantization treat(const Encoding& encoding, const Json& group) {
     Method method = method_;
     method.weights = observer(kWeightKeys, group, encoding.weights, Operand::kWeights);
     for (const Side side : kSides) {
@@ -193,9 +193,10 @@ class QuantizationReader {
     }
     const Algorithm& algorithm = *method.algorithm;
     if (method.weights.search &&
-        (algorithm.learns() || (algorithm.places && encoding.weights.part().rows == 1))) {
+        (algorithm.is_blockwise() || (algorithm.places && encoding.weights.part().rows == 1))) {
       log_.warn("{}: the observer of the weights has no effect, since {} their ranges.",
-                result_.place, algorithm.learns() ? "AutoRound learns" : "this modifier searches");
+                result_.place,
+                algorithm.is_blockwise() ? "AutoRound learns" : "this modifier searches");
       method.weights = {};
     }
     const Json entry = group["weights"]["actorder"];
@@ -249,7 +250,7 @@ std::vector<std::string> quantization_keys(const Algorithm& algorithm) {
                                    "output_observer", "bypass_divisibility_checks"};
   if (algorithm.damps)
     keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "actorder"});
-  if (algorithm.learns()) keys.insert(keys.end(), {"iters", "batch_size", "lr"});
+  if (algorithm.is_blockwise()) keys.insert(keys.end(), {"iters", "batch_size", "lr"});
   return keys;
 }
 

@@ -7,9 +7,9 @@
 #include "algorithms/algorithm.h"
 #include "algorithms/pruner.h"
 #include "algorithms/smoothing.h"
-#include "formats/bitmask.h"
-#include "formats/dialect.h"
-#include "recipe/runtime_target.h"
+#include "quant/configs/dialect.h"
+#include "quant/formats/bitmask.h"
+#include "runtimes/runtime_target.h"
 #include "training/stage.h"
 
 namespace burnish {
@@ -27,11 +27,11 @@ struct Method {
   [[nodiscard]] const Observer& at(Side side) const { return activations[static_cast<int>(side)]; }
 };
 
-struct Treatment {
+struct LayerQuantization {
   Encoding encoding;
   Method method;
 
-  bool operator==(const Treatment&) const = default;
+  bool operator==(const LayerQuantization&) const = default;
 
   /// Whether it depends on the layer's inputs.
   [[nodiscard]] bool needs_data() const {
@@ -52,8 +52,8 @@ struct Quantization {
     std::string name;  // Of its preset, if it has one.
     std::string place;
     std::vector<Target> targets;
-    std::optional<Treatment> treatment;  // None keeps the layers dense.
-    bool names_format = false;           // The recipe gave a `format`, which is then kept.
+    std::optional<LayerQuantization> treatment;  // None keeps the layers dense.
+    bool names_format = false;                   // The recipe gave a `format`, which is then kept.
   };
   /// GPTQ with no scheme of its own, for the layers that earlier modifiers have given one.
   struct Sweep {
@@ -91,7 +91,7 @@ struct Rotating {
   bool fuses_norms = false;
   std::vector<Spin> spins;
   TransformGroup prototype;  // Of the groups that those become.
-  Transforms transforms;
+  TransformConfig transform_config;
 };
 
 /// Sparsities that differ between blocks, by their outliers.

@@ -189,8 +189,9 @@ void train_magnitude_modifier(const Json& fields, Training& training, Log& /*log
 void train_distillation_modifier(const Json& fields, Training& training, Log& /*log*/) {
   if (training.distillation)
     throw InputError("{} is the stage's second. Merge the two.", fields.place());
-  const Json transforms = fields["transforms"].or_else("identity");
-  for (const Json& name : transforms.is_array() ? transforms.items() : std::vector{transforms})
+  const Json transform_config = fields["transforms"].or_else("identity");
+  for (const Json& name :
+       transform_config.is_array() ? transform_config.items() : std::vector{transform_config})
     std::ignore = name.choice({"identity"});
   const Json arguments = fields["comparison_args"].or_else(Json::object({}));
   arguments.require_keys({"temperature"});

@@ -7,11 +7,11 @@
 namespace burnish {
 
 /// The gradient of a loss by a part's scale and its zero point.
-struct PlacementGradient {
+struct GroupParamsGradient {
   float scale = 0;
   float zero = 0;
 
-  BURNISH_SHARED PlacementGradient& operator+=(PlacementGradient other) {
+  BURNISH_SHARED GroupParamsGradient& operator+=(GroupParamsGradient other) {
     return *this = {scale + other.scale, zero + other.zero};
   }
 };
@@ -33,7 +33,7 @@ struct Clipping {
 
   /// As Grid::cover gives it. Symmetric integers have one more point below zero than above, so the
   /// scale takes the sign that puts the far end there.
-  [[nodiscard]] BURNISH_SHARED Placement stored(Clips clips) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams stored(Clips clips) const {
     const Range clipped{range.low * clips.low, range.high * clips.high};
     if (grid.floating || !grid.symmetric)
       return grid.cover(clipped, dtype, global_scale, Grid::kMinNestedWeightScale);
@@ -43,14 +43,14 @@ struct Clipping {
   }
 
   /// As Grid::load gives it.
-  [[nodiscard]] BURNISH_SHARED Placement placement(Clips clips) const {
-    const Placement kept = stored(clips);
+  [[nodiscard]] BURNISH_SHARED GroupParams group_params(Clips clips) const {
+    const GroupParams kept = stored(clips);
     return {kept.scale / global_scale, kept.zero};
   }
 
   /// A step against the sign of each clip's gradient.
-  [[nodiscard]] BURNISH_SHARED Clips step(Clips clips, PlacementGradient by, float rate) const {
-    const float scale = placement(clips).scale;
+  [[nodiscard]] BURNISH_SHARED Clips step(Clips clips, GroupParamsGradient by, float rate) const {
+    const float scale = group_params(clips).scale;
     Clips slopes{0, 0};
     if (grid.symmetric) {
       (low_leads(clips) ? slopes.low : slopes.high) = by.scale * sign_of(scale);

@@ -24,13 +24,13 @@ struct Range {
 };
 
 /// Places a grid on the number line: its point p stands for (p - zero) * scale.
-struct Placement {
+struct GroupParams {
   float scale = 1;
   float zero = 0;
 };
 
 /// Leaves a grid where it is. Its zero is the one addend that changes no sign.
-BURNISH_SHARED_CONSTANT Placement kBare{1, -0.0F};
+BURNISH_SHARED_CONSTANT GroupParams kBare{1, -0.0F};
 
 /// An F16 number below this has at most four significant bits.
 BURNISH_SHARED_CONSTANT float kCoarseF16Scale = 0x1p-20F;
@@ -98,23 +98,23 @@ struct Grid {
 
   /// Covers `range`. The scale is positive, and as it is stored: not divided by the global one.
   /// A nested scale is at least `min_nested_scale`.
-  [[nodiscard]] BURNISH_SHARED Placement cover(Range range, DType dtype, float global_scale = 1,
-                                               float min_nested_scale = 0) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams cover(Range range, DType dtype, float global_scale = 1,
+                                                 float min_nested_scale = 0) const {
     if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
-    Placement placement{round_scale(dtype, range.magnitude() / half_width())};
+    GroupParams group_params{round_scale(dtype, range.magnitude() / half_width())};
     if (scaling == Scaling::kNested) {
-      const float nested = kE4M3.round(global_scale * placement.scale);
+      const float nested = kE4M3.round(global_scale * group_params.scale);
       return {nested == 0 ? kZeroNestedScale : greater(nested, min_nested_scale)};
     }
     if (!symmetric) {
       float width = round_to(dtype, range.high - range.low);
       if (!std::isfinite(width)) width = range.high - range.low;
-      placement.scale = round_scale(dtype, width / (max() - min()));
-      const float zero = round_to(dtype, min() - round_to(dtype, range.low / placement.scale));
-      placement.zero = std::isnan(zero) ? 0 : std::rint(std::clamp(zero, min(), max()));
+      group_params.scale = round_scale(dtype, width / (max() - min()));
+      const float zero = round_to(dtype, min() - round_to(dtype, range.low / group_params.scale));
+      group_params.zero = std::isnan(zero) ? 0 : std::rint(std::clamp(zero, min(), max()));
     }
-    if (placement.scale == 0) placement.scale = epsilon_of(dtype);
-    return placement;
+    if (group_params.scale == 0) group_params.scale = epsilon_of(dtype);
+    return group_params;
   }
 
   /// The type in which a value of type `dtype` is divided by its scale.
@@ -123,18 +123,21 @@ struct Grid {
   }
 
   /// The point for `value`, which has the type `dtype`.
-  [[nodiscard]] BURNISH_SHARED float nearest(float value, Placement placement, DType dtype) const {
-    const float steps = steps_to(value, placement, dtype);
+  [[nodiscard]] BURNISH_SHARED float nearest(float value, GroupParams group_params,
+                                             DType dtype) const {
+    const float steps = steps_to(value, group_params, dtype);
     return floating ? mini_float().round(steps) : std::rint(lesser(greater(steps, min()), max()));
   }
   /// That point's code.
-  [[nodiscard]] BURNISH_SHARED int8_t nearest_code(float value, Placement placement,
+  [[nodiscard]] BURNISH_SHARED int8_t nearest_code(float value, GroupParams group_params,
                                                    DType dtype) const {
-    return code_of(floating ? steps_to(value, placement, dtype) : nearest(value, placement, dtype));
+    return code_of(floating ? steps_to(value, group_params, dtype)
+                            : nearest(value, group_params, dtype));
   }
 
-  [[nodiscard]] BURNISH_SHARED float value_of(float point, Placement placement, DType dtype) const {
-    return round_to(dtype, (floating ? point : point - placement.zero) * placement.scale);
+  [[nodiscard]] BURNISH_SHARED float value_of(float point, GroupParams group_params,
+                                              DType dtype) const {
+    return round_to(dtype, (floating ? point : point - group_params.zero) * group_params.scale);
   }
 
   [[nodiscard]] BURNISH_SHARED int8_t code_of(float point) const {
@@ -145,9 +148,9 @@ struct Grid {
   }
 
   /// Entry `index` of a row of stored scales, of type `type`, and of its zero points.
-  [[nodiscard]] BURNISH_SHARED Placement load(DType type, const void* scales,
-                                              const int8_t* zero_points, int64_t index,
-                                              float global_scale) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams load(DType type, const void* scales,
+                                                const int8_t* zero_points, int64_t index,
+                                                float global_scale) const {
     if (scaling == Scaling::kPowerOfTwo)
       return {from_e8m0(static_cast<const uint8_t*>(scales)[index])};
     const float scale = load_float(type, scales, index);
@@ -156,19 +159,20 @@ struct Grid {
   }
   /// Writes what `cover` gave there.
   BURNISH_SHARED void store(DType type, void* scales, int8_t* zero_points, int64_t index,
-                            Placement placement) const {
+                            GroupParams group_params) const {
     if (scaling == Scaling::kPowerOfTwo) {
-      static_cast<uint8_t*>(scales)[index] = to_e8m0(placement.scale);
+      static_cast<uint8_t*>(scales)[index] = to_e8m0(group_params.scale);
     } else {
-      store_float(type, scales, index, placement.scale);
+      store_float(type, scales, index, group_params.scale);
     }
-    if (!symmetric) zero_points[index] = static_cast<int8_t>(placement.zero);
+    if (!symmetric) zero_points[index] = static_cast<int8_t>(group_params.zero);
   }
 
  private:
-  [[nodiscard]] BURNISH_SHARED float steps_to(float value, Placement placement, DType dtype) const {
+  [[nodiscard]] BURNISH_SHARED float steps_to(float value, GroupParams group_params,
+                                              DType dtype) const {
     dtype = quotient_type(dtype);
-    return round_to(dtype, round_to(dtype, value / placement.scale) + placement.zero);
+    return round_to(dtype, round_to(dtype, value / group_params.scale) + group_params.zero);
   }
 
   [[nodiscard]] BURNISH_SHARED float power_of_two_scale(float magnitude, DType dtype) const {

@@ -43,7 +43,7 @@ struct ScaleTrials {
   }
 
   /// As Grid::store takes it.
-  [[nodiscard]] BURNISH_SHARED Placement stored(Range range, int trial) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams stored(Range range, int trial) const {
     const float wanted = base(range) * factors[trial];
     if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
     if (grid.scaling == Scaling::kNested)
@@ -65,15 +65,15 @@ struct ScaleTrials {
   /// counts by `importance[j]`, or if that is null by `emphasis`.
   [[nodiscard]] BURNISH_SHARED float error(Range range, int trial, const float* values, int size,
                                            const float* importance) const {
-    const Placement placement = stored(range, trial);
-    const float reciprocal = global_scale / placement.scale;
+    const GroupParams group_params = stored(range, trial);
+    const float reciprocal = global_scale / group_params.scale;
     const float reach = reach_of(range);
     float sum = 0;
     for (int j = 0; j < size; ++j) {
-      const float miss = miss_of(values[j] * reciprocal + placement.zero);
+      const float miss = miss_of(values[j] * reciprocal + group_params.zero);
       sum += miss * miss * (importance != nullptr ? importance[j] : emphasis(values[j], reach));
     }
-    const float unit = placement.scale / base(range);
+    const float unit = group_params.scale / base(range);
     return sum * (unit * unit);
   }
 
@@ -82,7 +82,7 @@ struct ScaleTrials {
     float loss;
     float error;
   };
-  [[nodiscard]] BURNISH_SHARED Step swept(Placement stored, float value, float correction,
+  [[nodiscard]] BURNISH_SHARED Step swept(GroupParams stored, float value, float correction,
                                           float pivot) const {
     const float unit = stored.scale / global_scale;
     const float shift = correction / pivot;

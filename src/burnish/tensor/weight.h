@@ -17,14 +17,14 @@ inline Tensor ends_of(Range range, DType dtype) {
 }
 
 /// The rows and columns of a matrix that share a scale. Parts at the far edges may be smaller.
-struct Extent {
+struct GroupShape {
   /// More than any matrix has.
   static constexpr int64_t kAll = INT32_MAX;
 
   int64_t rows = kAll;
   int64_t columns = kAll;
 
-  bool operator==(const Extent&) const = default;
+  bool operator==(const GroupShape&) const = default;
 
   [[nodiscard]] Tensor of(const Tensor& x, int64_t band, int64_t group) const {
     return x.slice_rows(band * rows, std::min((band + 1) * rows, x.rows()))
@@ -38,9 +38,9 @@ struct Extent {
 };
 
 /// Where a grid is placed for each part of a matrix.
-struct Placements {
+struct QuantParams {
   Grid grid;
-  Extent part;
+  GroupShape part;
   Tensor scales;       // [bands, groups] of Grid::scale_type. Undefined for the bare grid.
   Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
   float global_scale = 1;
@@ -61,7 +61,7 @@ struct Placements {
     return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kF32;
   }
 
-  [[nodiscard]] Placement at(int64_t band, int64_t group) const {
+  [[nodiscard]] GroupParams at(int64_t band, int64_t group) const {
     if (!scales.defined()) return kBare;
     return grid.load(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
                      global_scale);
@@ -77,20 +77,20 @@ struct Placements {
 /// What an algorithm produces: one code for each weight.
 struct QuantizedWeight {
   Tensor codes;  // I8 [out, in].
-  Placements placements;
+  QuantParams params;
   /// May stand in for `codes`: values, each to get its nearest code in the pass that packs it.
   Tensor unrounded;
 };
 
 /// How a row of codes is stored: as a little-endian stream of fields that hold code + offset.
-struct Fields {
+struct BitLayout {
   int bits = 8;
   int offset = 0;  // 0, or the field's top bit.
 
-  bool operator==(const Fields&) const = default;
+  bool operator==(const BitLayout&) const = default;
 
   /// For signed integers, with the most negative one as all zeros.
-  static constexpr Fields offset_binary(int bits) { return {bits, 1 << (bits - 1)}; }
+  static constexpr BitLayout offset_binary(int bits) { return {bits, 1 << (bits - 1)}; }
 
   [[nodiscard]] constexpr uint32_t field_of(int8_t code) const { return (code + offset) & mask(); }
   /// The code in the lowest field of `stream`.
@@ -105,14 +105,14 @@ struct Fields {
   }
 };
 
-inline constexpr Fields kWholeBytes;
+inline constexpr BitLayout kWholeBytes;
 
 /// Codes as they are stored and multiplied.
 struct PackedWeight {
   Tensor streams;  // One row for each output, of any element type.
-  Fields fields;
+  BitLayout fields;
   int64_t columns = 0;
-  Placements placements;
+  QuantParams params;
 };
 
 /// The [out, in] matrix of a linear layer: dense in any weight type, or packed.

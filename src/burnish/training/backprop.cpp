@@ -27,21 +27,21 @@ double total_of(const std::vector<TokenScore>& scores, double TokenScore::*membe
 // One batch.
 class Backprop::Run {
  public:
-  Run(const Backprop& owner, std::span<const TokenRow> rows, int64_t predictions,
+  Run(const Backprop& owner, std::span<const Sample> rows, int64_t predictions,
       const Objective& objective)
       : owner_(owner),
         backend_(owner.backend_),
         objective_(objective),
         predictions_(rows, Predictions::kTraining),
         unit_(1 / static_cast<double>(predictions)) {
-    for (const TokenRow& row : rows) segments_.push_back({row});
+    for (const Sample& row : rows) segments_.push_back({row});
     if (objective.teacher_weight > 0 || !objective.blocks.empty()) run_teacher();
   }
 
   double run() {
     const std::vector<Block>& blocks = owner_.student_.blocks;
     Tape embedding = owner_.parameters_;
-    Batch batch = owner_.student_.model.embed(Engine(embedding), segments_);
+    Batch batch = owner_.student_.model.embed(ComputeContext(embedding), segments_);
     std::vector<Tensor> hidden = {batch.hidden};
     std::vector<Tape> tapes;
     for (const Block& block : blocks) {
@@ -56,9 +56,9 @@ class Backprop::Run {
         gradient = ops::add(backend_, gradient, compare(hidden[i + 1], lessons_.at(i)));
       batch.hidden = hidden[owner_.recomputes_ ? i : i + 1];
       if (owner_.recomputes_) {
-        Engine engine(tapes.emplace_back(tape_from(hidden[i])));
-        engine.only_records = true;
-        blocks[i].forward(engine, batch);
+        ComputeContext compute(tapes.emplace_back(tape_from(hidden[i])));
+        compute.only_records = true;
+        blocks[i].forward(compute, batch);
       }
       gradient = flow_back(tapes.back(), batch.hidden, gradient, hidden[i]);
       tapes.pop_back();
@@ -102,9 +102,9 @@ class Backprop::Run {
     for (int64_t first = 0; first < count; first += step) {
       const auto rows = std::span(predictions_.rows).subspan(first, std::min(step, count - first));
       const auto targets = std::span(predictions_.targets).subspan(first, rows.size());
-      const Engine engine(tape);
+      const ComputeContext compute(tape);
       const Tensor logits =
-          owner_.student_.head(engine, ops::gather_rows(engine, batch.hidden, rows));
+          owner_.student_.head(compute, ops::gather_rows(compute, batch.hidden, rows));
       if (objective_.task_weight > 0)
         tape.add(logits, pull(logits, {}, targets, objective_.task_weight));
       if (objective_.teacher_weight > 0) {
@@ -179,7 +179,7 @@ Backprop::Backprop(Backend& backend, const Model& model, const std::vector<Tenso
     parameters_.watch(model.parameters().held()[i].values, gradients[i]);
 }
 
-double Backprop::add(std::span<const TokenRow> rows, int64_t predictions,
+double Backprop::add(std::span<const Sample> rows, int64_t predictions,
                      const Objective& objective) const {
   return Run(*this, rows, predictions, objective).run();
 }

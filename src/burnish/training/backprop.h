@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "nn/model.h"
+#include "model/model.h"
 
 namespace burnish {
 
@@ -31,7 +31,7 @@ class Backprop {
 
   /// Adds the gradient of these rows' part in a loss over so many predictions, and returns that
   /// part.
-  double add(std::span<const TokenRow> rows, int64_t predictions, const Objective& objective) const;
+  double add(std::span<const Sample> rows, int64_t predictions, const Objective& objective) const;
 
  private:
   struct Parts {

@@ -35,7 +35,7 @@ int64_t SparseOptimizer::memory(const OptimizerSettings& settings, int64_t weigh
 double SparseOptimizer::sparsity() const {
   int64_t pruned = 0;
   int64_t all = 0;
-  for (const Learned& tensor : tensors_) {
+  for (const TrainedTensor& tensor : tensors_) {
     if (!tensor.mask.defined()) continue;
     all += element_count(tensor.mask.shape());
     pruned += element_count(tensor.mask.shape()) - tensor.kept;
@@ -45,22 +45,23 @@ double SparseOptimizer::sparsity() const {
 
 double SparseOptimizer::gradient_norm() const {
   double total = 0;
-  for (const Learned& tensor : tensors_)
+  for (const TrainedTensor& tensor : tensors_)
     total += backend_.training().squared_norm(tensor.gradient, tensor.mask);
   return std::sqrt(total);
 }
 
-Descent SparseOptimizer::descent_for(double rate, double norm, bool decays) const {
+OptimizerStep SparseOptimizer::descent_for(double rate, double norm, bool decays) const {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   const double limit = settings_.max_gradient_norm;
   const double decay = decays ? settings_.weight_decay : 0;
   const bool decoupled = settings_.kind == OptimizerSettings::kAdamW;
-  Descent descent{.rate = narrow(rate),
-                  .gradient_factor = narrow(limit > 0 ? std::min(limit / (norm + 1e-6), 1.0) : 1),
-                  .penalty = narrow(decoupled ? 0 : decay),
-                  .retention = narrow(decoupled ? 1 - rate * decay : 1),
-                  .first_decay = narrow(settings_.momentum),
-                  .nesterov = settings_.nesterov};
+  OptimizerStep descent{
+      .rate = narrow(rate),
+      .gradient_factor = narrow(limit > 0 ? std::min(limit / (norm + 1e-6), 1.0) : 1),
+      .penalty = narrow(decoupled ? 0 : decay),
+      .retention = narrow(decoupled ? 1 - rate * decay : 1),
+      .first_decay = narrow(settings_.momentum),
+      .nesterov = settings_.nesterov};
   if (settings_.kind == OptimizerSettings::kSgd) return descent;
   const auto [first, second] = settings_.betas;
   const auto steps = static_cast<double>(sparsifier_.step() + 1);
@@ -75,19 +76,19 @@ Descent SparseOptimizer::descent_for(double rate, double norm, bool decays) cons
 }
 
 void SparseOptimizer::step(double rate, double norm) {
-  for (const Learned& tensor : tensors_) {
+  for (const TrainedTensor& tensor : tensors_) {
     backend_.training().descend(descent_for(rate, norm, tensor.weights.rows() > 1), tensor.gradient,
                                 tensor.mask, tensor);
   }
   sparsifier_.advance();
   update_masks();
-  for (const Learned& tensor : tensors_) backend_.fill_zero(tensor.gradient);
+  for (const TrainedTensor& tensor : tensors_) backend_.fill_zero(tensor.gradient);
 }
 
 void SparseOptimizer::update_masks() {
   for (size_t i = 0; i < tensors_.size(); ++i) {
     if (!sparsifier_.is_due(i)) continue;
-    Learned& tensor = tensors_[i];
+    TrainedTensor& tensor = tensors_[i];
     tensor.mask = sparsifier_.next_mask(backend_, i, tensor.weights, tensor.mask, tensor.gradient);
     tensor.kept = ops::count_nonzeros(backend_, tensor.mask);
     for (const Tensor& values : {tensor.weights, tensor.first, tensor.second}) {
@@ -98,7 +99,7 @@ void SparseOptimizer::update_masks() {
 
 void SparseOptimizer::restore(const Json& sparsifier_state) {
   sparsifier_.restore(sparsifier_state);
-  for (Learned& tensor : tensors_) {
+  for (TrainedTensor& tensor : tensors_) {
     if (tensor.mask.defined()) tensor.kept = ops::count_nonzeros(backend_, tensor.mask);
   }
 }

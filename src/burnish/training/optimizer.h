@@ -1,13 +1,13 @@
 #pragma once
 
 #include "backend/training_backend.h"
-#include "sparsity/sparsifier.h"
 #include "training/settings.h"
+#include "training/sparsity/sparsifier.h"
 
 namespace burnish {
 
 /// A tensor that is trained, and all that is kept for it.
-struct Learned : Descending {
+struct TrainedTensor : OptimizerTensors {
   Tensor gradient;  // Unmasked.
   Tensor mask;      // Undefined for a dense one.
   int64_t kept = 0;
@@ -24,7 +24,7 @@ class SparseOptimizer {
   /// What it holds for so many weights, beside them.
   static int64_t memory(const OptimizerSettings& settings, int64_t weights);
 
-  [[nodiscard]] const std::vector<Learned>& tensors() const { return tensors_; }
+  [[nodiscard]] const std::vector<TrainedTensor>& tensors() const { return tensors_; }
   [[nodiscard]] const Sparsifier& sparsifier() const { return sparsifier_; }
   /// The share of the masked tensors' weights that is pruned.
   [[nodiscard]] double sparsity() const;
@@ -39,13 +39,13 @@ class SparseOptimizer {
   void restore(const Json& sparsifier_state);
 
  private:
-  [[nodiscard]] Descent descent_for(double rate, double norm, bool decays) const;
+  [[nodiscard]] OptimizerStep descent_for(double rate, double norm, bool decays) const;
   void update_masks();
 
   Backend& backend_;
   OptimizerSettings settings_;
   Sparsifier sparsifier_;
-  std::vector<Learned> tensors_;
+  std::vector<TrainedTensor> tensors_;
 };
 
 }  // namespace burnish

@@ -2,9 +2,9 @@
 
 // What a recipe's training modifiers ask for. Times are in epochs.
 
-#include "formats/sparsity.h"
-#include "sparsity/sparsifier.h"
+#include "quant/schemes/sparsity.h"
 #include "training/backprop.h"
+#include "training/sparsity/sparsifier.h"
 
 namespace burnish {
 

@@ -132,9 +132,9 @@ HWY_FLATTEN Range search_range(const Tensor& part, Grid grid, const RangeSearch&
     return Tensor(dtype, {1, kLanes},
                   {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(&room[index])});
   };
-  const Placements candidates{.grid = grid,
-                              .scales = view(grid.scale_type(part.dtype()), 0),
-                              .zero_points = view(DType::kI8, kLanes)};
+  const QuantParams candidates{.grid = grid,
+                               .scales = view(grid.scale_type(part.dtype()), 0),
+                               .zero_points = view(DType::kI8, kLanes)};
   Range best;
   float least = INFINITY;
   with_weight_type(part.dtype(), [&](auto type) HWY_ATTR {

@@ -21,10 +21,10 @@ constexpr int64_t kPiece = 2048;
 struct alignas(64) Steps : std::array<float, kPiece + kLanes> {};
 
 // Where columns [begin, end) lie on their grids, before rounding.
-HWY_FLATTEN HWY_NOINLINE void find_steps(const Tensor& x, int64_t row, const Placements& placements,
+HWY_FLATTEN HWY_NOINLINE void find_steps(const Tensor& x, int64_t row, const QuantParams& params,
                                          int64_t begin, int64_t end, float* steps) {
   const void* values = x.row(row);
-  const bool symmetric = placements.grid.symmetric;
+  const bool symmetric = params.grid.symmetric;
   const auto divide = [&](auto type, auto quotient_type) HWY_ATTR {
     const auto run = [=](int64_t first, int64_t count, Placed placed) HWY_ATTR {
       for_each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -32,20 +32,20 @@ HWY_FLATTEN HWY_NOINLINE void find_steps(const Tensor& x, int64_t row, const Pla
         store(steps_of(value, placed, quotient_type, symmetric), steps + (first - begin + i));
       });
     };
-    for_each_run(placements, row, begin, end, run);
+    for_each_run(params, row, begin, end, run);
   };
   with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {
-    if (placements.grid.quotient_type(type) == type) return divide(type, type);
+    if (params.grid.quotient_type(type) == type) return divide(type, type);
     divide(type, Element<DType::kF32>());
   });
 }
 
-HWY_FLATTEN void encode(const Tensor& x, int64_t row, const Placements& placements, int8_t* codes) {
-  with_points(placements.grid, [&](auto points) HWY_ATTR {
+HWY_FLATTEN void encode(const Tensor& x, int64_t row, const QuantParams& params, int8_t* codes) {
+  with_points(params.grid, [&](auto points) HWY_ATTR {
     Steps steps;
     for (int64_t begin = 0; begin < x.columns(); begin += kPiece) {
       const int64_t count = std::min(kPiece, x.columns() - begin);
-      find_steps(x, row, placements, begin, begin + count, steps.data());
+      find_steps(x, row, params, begin, begin + count, steps.data());
       for_each_vector(count, [=, from = steps.data()](int64_t i, int64_t n) HWY_ATTR {
         store_low_bits(points.nearest_code(load(from + i, n)), codes + begin + i, n);
       });
@@ -53,13 +53,13 @@ HWY_FLATTEN void encode(const Tensor& x, int64_t row, const Placements& placemen
   });
 }
 
-HWY_FLATTEN void snap(const Tensor& x, int64_t row, const Placements& placements, void* out) {
+HWY_FLATTEN void fake_quantize(const Tensor& x, int64_t row, const QuantParams& params, void* out) {
   Steps steps;
   for (int64_t begin = 0; begin < x.columns(); begin += kPiece) {
     const int64_t end = std::min(begin + kPiece, x.columns());
-    find_steps(x, row, placements, begin, end, steps.data());
+    find_steps(x, row, params, begin, end, steps.data());
     with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {
-      with_points(placements.grid, [&](auto points) HWY_ATTR {
+      with_points(params.grid, [&](auto points) HWY_ATTR {
         const auto run = [=, from = steps.data()](int64_t first, int64_t count,
                                                   Placed placed) HWY_ATTR {
           for_each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -67,7 +67,7 @@ HWY_FLATTEN void snap(const Tensor& x, int64_t row, const Placements& placements
             store_values(type, round_to(type, points.value_of(point, placed)), out, first + i, n);
           });
         };
-        for_each_run(placements, row, begin, end, run);
+        for_each_run(params, row, begin, end, run);
       });
     });
   }
@@ -76,7 +76,7 @@ HWY_FLATTEN void snap(const Tensor& x, int64_t row, const Placements& placements
 // Columns [begin, end) of a row, on their way to an array of `Type`.
 template <typename Type, typename Points>
 struct Decoding {
-  const Placements& placements;
+  const QuantParams& params;
   Points points;
   DType decoded_type;
   int64_t row;
@@ -105,7 +105,7 @@ struct Decoding {
         store_values(Type(), values, self.out, i - self.begin);
       }
     };
-    for_each_run(placements, row, begin, end, run);
+    for_each_run(params, row, begin, end, run);
   }
 
 #if HWY_TARGET != HWY_SCALAR
@@ -131,7 +131,7 @@ struct Decoding {
       for (int64_t i = first; i < first + count; i += NibbleTable::kFields)
         table.look_up(stream + i / 2, to + (i - self.begin));
     };
-    for_each_run</*Splits=*/false>(placements, row, begin, end, run);
+    for_each_run</*Splits=*/false>(params, row, begin, end, run);
   }
 #endif
 
@@ -142,36 +142,34 @@ struct Decoding {
       const Floats point = self.points.point_of(hn::Xor(fields, splat_int(-offset)));
       store_values(Type(), self.value_of(point, placed), self.out, column - self.begin, n);
     };
-    if (placements.column_groups.defined()) return scattered(from, to, write);
-    for_each_run(placements, row, from, to,
-                 [=](int64_t first, int64_t count, Placed placed) HWY_ATTR {
-                   for_each_vector(
-                       count, [&](int64_t i, int64_t n) HWY_ATTR { write(first + i, n, placed); });
-                 });
+    if (params.column_groups.defined()) return scattered(from, to, write);
+    for_each_run(params, row, from, to, [=](int64_t first, int64_t count, Placed placed) HWY_ATTR {
+      for_each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR { write(first + i, n, placed); });
+    });
   }
 
   template <typename Write>
   HWY_NOINLINE void scattered(int64_t from, int64_t to, Write write) const {
-    const int64_t count = placements.groups();
+    const int64_t count = params.groups();
     std::vector<float> table(2 * count);
     for (int64_t group = 0; group < count; ++group) {
-      const Placement placement = placements.at(row / placements.part.rows, group);
-      table[group] = placement.scale;
-      table[count + group] = placement.zero;
+      const GroupParams group_params = params.at(row / params.part.rows, group);
+      table[group] = group_params.scale;
+      table[count + group] = group_params.zero;
     }
     for_each_vector(to - from, [&](int64_t i, int64_t n) HWY_ATTR {
-      const Ints groups = load(placements.column_groups.template row<int32_t>(0) + from + i, n);
+      const Ints groups = load(params.column_groups.template row<int32_t>(0) + from + i, n);
       write(from + i, n,
             {hn::GatherIndex(kFloats, &table[0], groups),
              hn::GatherIndex(kFloats, &table[count], groups)});
     });
   }
 
-  HWY_INLINE void from(const uint8_t* stream, Fields fields) const {
+  HWY_INLINE void from(const uint8_t* stream, BitLayout fields) const {
     [[maybe_unused]] const auto has_nibbles_in = [&](int64_t run) {
-      const int64_t width = placements.groups() > 1 ? placements.part.columns : 0;
+      const int64_t width = params.groups() > 1 ? params.part.columns : 0;
       return fields.bits == 4 && (width | begin | end) % run == 0 &&
-             !placements.column_groups.defined();
+             !params.column_groups.defined();
     };
 #if HWY_TARGET != HWY_SCALAR
     if constexpr (kLanes < 16) {
@@ -197,11 +195,11 @@ struct Decoding {
 
 HWY_FLATTEN void decode(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end,
                         DType dtype, void* out) {
-  const Placements& placements = weight.placements;
+  const QuantParams& params = weight.params;
   with_weight_type(dtype, [&](auto type) HWY_ATTR {
-    with_points(placements.grid, [&](auto points) HWY_ATTR {
+    with_points(params.grid, [&](auto points) HWY_ATTR {
       const Decoding<decltype(type), decltype(points)> decoding{
-          placements, points, placements.decoded_type(), row, begin, end, out};
+          params, points, params.decoded_type(), row, begin, end, out};
       decoding.from(weight.streams.row<uint8_t>(row), weight.fields);
     });
   });
@@ -253,7 +251,7 @@ const CodeKernels* code_table() {
       .range = range,
       .cover = cover,
       .encode = encode,
-      .snap = snap,
+      .fake_quantize = fake_quantize,
       .pack = pack,
       .unpack = unpack,
       .decode = decode,

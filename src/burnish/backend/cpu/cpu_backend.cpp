@@ -92,7 +92,7 @@ class CpuBackend final : public Backend {
   void decode(const Weight& weight, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) {
       if (const auto* packed = std::get_if<PackedWeight>(&weight);
-          packed != nullptr && !packed->placements.table.defined()) {
+          packed != nullptr && !packed->params.table.defined()) {
         return machine_->codes.decode(*packed, i, 0, out.columns(), out.dtype(), out.row(i));
       }
       for_each_piece(out.columns(), [&](int64_t begin, int64_t end, float* buffer) {
@@ -166,7 +166,7 @@ class CpuBackend final : public Backend {
   }
 
   void summarize_columns(const Tensor& x, const Tensor& out) override {
-    const Extent strip{.columns = 64};
+    const GroupShape strip{.columns = 64};
     parallel_for(ceil_div(x.columns(), strip.columns), grain_for(strip.columns * x.rows()),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
@@ -265,7 +265,7 @@ class CpuBackend final : public Backend {
     return sum_rows(x.rows(), x.columns(), [&](int64_t i) { return machine_->codes.range(x, i); });
   }
 
-  void cover_ranges(const Tensor& x, const Placements& out) override {
+  void cover_ranges(const Tensor& x, const QuantParams& out) override {
     if (out.scales.rows() == 1 && out.groups() == 1) return out.cover(0, 0, range(x), x.dtype());
     parallel_for(out.scales.rows(), grain_for(out.part.rows * x.columns()),
                  [&](int64_t begin, int64_t end) {
@@ -274,7 +274,7 @@ class CpuBackend final : public Backend {
                  });
   }
 
-  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const int64_t groups = out.columns() / 2;
     parallel_for(out.rows() * groups, 1, [&](int64_t begin, int64_t end) {
@@ -289,54 +289,54 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void search_scales(const ScaleSearch& search, const Placements& out) override {
+  void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     const int64_t work = search.weights.columns() * search.trials.count;
     parallel_for(search.weights.rows(), grain_for(work), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) search_row_(search, row, out);
     });
   }
 
-  void encode(const Tensor& x, const Placements& placements, Fields fields,
+  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
               const Tensor& streams) override {
     if (fields == kWholeBytes && streams.row_bytes() == x.columns()) {
       return for_each_row(
-          x, [&](int64_t i) { machine_->codes.encode(x, i, placements, streams.row<int8_t>(i)); });
+          x, [&](int64_t i) { machine_->codes.encode(x, i, params, streams.row<int8_t>(i)); });
     }
     parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
       const Tensor codes = empty(DType::kI8, {x.columns()});
       for (int64_t i = begin; i < end; ++i) {
-        machine_->codes.encode(x, i, placements, codes.row<int8_t>(0));
+        machine_->codes.encode(x, i, params, codes.row<int8_t>(0));
         machine_->codes.pack(codes.row<int8_t>(0), x.columns(), fields,
                              std::span(streams.row<uint8_t>(i), streams.row_bytes()));
       }
     });
   }
 
-  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
-    for_each_row(x, [&](int64_t i) { machine_->codes.snap(x, i, placements, out.row(i)); });
+  void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
+    for_each_row(x, [&](int64_t i) { machine_->codes.fake_quantize(x, i, params, out.row(i)); });
   }
 
-  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
+  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
     for_each_row(codes, [&](int64_t i) {
       machine_->codes.pack(codes.row<int8_t>(i), codes.columns(), fields,
                            std::span(streams.row<uint8_t>(i), streams.row_bytes()));
     });
   }
 
-  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
+  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
     for_each_row(codes, [&](int64_t i) {
       machine_->codes.unpack(streams.row<uint8_t>(i), codes.columns(), fields,
                              codes.row<int8_t>(i));
     });
   }
 
-  void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+  void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                 const Tensor& zero_points) override {
     for_each_row(scales, [&](int64_t group) {
       for (int64_t i = 0; i < scales.columns(); ++i) {
-        const Placement placement = placements.at((first_row + i) / placements.part.rows, group);
-        scales.row<float>(group)[i] = placement.scale;
-        zero_points.row<float>(group)[i] = placement.zero;
+        const GroupParams group_params = params.at((first_row + i) / params.part.rows, group);
+        scales.row<float>(group)[i] = group_params.scale;
+        zero_points.row<float>(group)[i] = group_params.zero;
       }
     });
   }

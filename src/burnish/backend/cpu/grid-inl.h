@@ -1,4 +1,4 @@
-// Grid and Placements on vectors. The results are those of tensor/grid.h, bit for bit.
+// Grid and QuantParams on vectors. The results are those of tensor/grid.h, bit for bit.
 
 #if defined(BURNISH_GRID_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BURNISH_GRID_INL_H
@@ -83,49 +83,48 @@ HWY_INLINE void with_points(const Grid& grid, Action action) {
   action(IntPoints(grid));
 }
 
-/// The scales of Placements::at for kLanes neighbouring parts.
-HWY_INLINE Floats load_scales(const Placements& placements, int64_t band, int64_t group) {
-  const void* row = placements.scales.row(band);
-  if (placements.grid.scaling == Scaling::kNested) {
-    return hn::Div(load_values(Element<DType::kF8E4M3>(), row, group),
-                   splat(placements.global_scale));
+/// The scales of QuantParams::at for kLanes neighbouring parts.
+HWY_INLINE Floats load_scales(const QuantParams& params, int64_t band, int64_t group) {
+  const void* row = params.scales.row(band);
+  if (params.grid.scaling == Scaling::kNested) {
+    return hn::Div(load_values(Element<DType::kF8E4M3>(), row, group), splat(params.global_scale));
   }
-  if (placements.grid.scaling == Scaling::kPowerOfTwo) {
+  if (params.grid.scaling == Scaling::kPowerOfTwo) {
     const Ints exponents = hn::PromoteTo(kInts, load(static_cast<const uint8_t*>(row) + group));
     return with_bits(hn::Max(hn::ShiftLeft<23>(exponents), bits_of(splat(0x1p-127F))));
   }
-  return with_weight_type(placements.scales.dtype(),
+  return with_weight_type(params.scales.dtype(),
                           [&](auto type) HWY_ATTR { return load_values(type, row, group); });
 }
 
 /// Calls `visit(first, count, placed)` for each run of a row's columns in [begin, end) that shares
 /// a placement. The parts must not be scattered. With `Splits`, short runs may come in halves.
 template <bool Splits = true, typename Visit>
-HWY_INLINE void for_each_run(const Placements& placements, int64_t row, int64_t begin, int64_t end,
+HWY_INLINE void for_each_run(const QuantParams& params, int64_t row, int64_t begin, int64_t end,
                              Visit visit) {
-  const int64_t width = placements.part.columns;
+  const int64_t width = params.part.columns;
   // This runs for every row, and older processors divide 64-bit integers several times slower.
   const auto part_of = [](int64_t index, int64_t size) -> int64_t {
     return static_cast<uint32_t>(index) / static_cast<uint32_t>(size);
   };
-  const int64_t band = part_of(row, placements.part.rows);
+  const int64_t band = part_of(row, params.part.rows);
   const bool narrow = Splits && kLanes >= 8 && (width == kLanes || width == 2 * kLanes);
   std::array<float, kLanes> scales;
   std::array<float, kLanes> zeros{};
   for (int64_t group = part_of(begin, width); begin < end;) {
     int64_t count = 0;
     if ((group + kLanes - 1) * width < end && kLanes > 1) {
-      store(load_scales(placements, band, group), scales.data());
-      if (!placements.grid.symmetric) {
-        store(load_values(Element<DType::kI8>(), placements.zero_points.row(band), group),
+      store(load_scales(params, band, group), scales.data());
+      if (!params.grid.symmetric) {
+        store(load_values(Element<DType::kI8>(), params.zero_points.row(band), group),
               zeros.data());
       }
       count = kLanes;
     }
     for (; count < kLanes && (group + count) * width < end; ++count) {
-      const Placement placement = placements.at(band, group + count);
-      scales[count] = placement.scale;
-      zeros[count] = placement.zero;
+      const GroupParams group_params = params.at(band, group + count);
+      scales[count] = group_params.scale;
+      zeros[count] = group_params.zero;
     }
     // Setting up the loop of a run costs more than a run of one or two vectors does.
     if (narrow && begin == group * width && begin + count * width <= end) {

@@ -31,7 +31,7 @@ struct Machine {
       const int64_t count = std::min(std::ssize(fields), end - first);
       codes.unpack(weight.streams.row<uint8_t>(row) + first / 8 * weight.fields.bits, count,
                    weight.fields, fields.data());
-      vectors.look_up(weight.placements.table.row<float>(row), fields.data(), count,
+      vectors.look_up(weight.params.table.row<float>(row), fields.data(), count,
                       out + first - begin);
     }
   }
@@ -40,9 +40,8 @@ struct Machine {
   const float* read_row(const Weight& weight, int64_t row, int64_t begin, int64_t end,
                         float* buffer) const {
     if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
-      packed->placements.table.defined()
-          ? look_up(*packed, row, begin, end, buffer)
-          : codes.decode(*packed, row, begin, end, DType::kF32, buffer);
+      packed->params.table.defined() ? look_up(*packed, row, begin, end, buffer)
+                                     : codes.decode(*packed, row, begin, end, DType::kF32, buffer);
       return buffer;
     }
     const auto& dense = std::get<Tensor>(weight);

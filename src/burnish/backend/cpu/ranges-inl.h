@@ -166,7 +166,7 @@ HWY_INLINE Floats unless_zero(Floats scale, float substitute) {
 /// grid, `highs` holds magnitudes and `lows` nothing.
 template <typename Type>
 HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, int64_t count,
-                            const Placements& out, int64_t band, int64_t first) {
+                            const QuantParams& out, int64_t band, int64_t first) {
   const Grid grid = out.grid;
   const Floats half_width = splat(grid.half_width());
   auto* scales = out.scales.row<uint8_t>(band);
@@ -217,7 +217,7 @@ HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, in
 
 /// kLanes groups of a row at a time, which makes narrow groups cheap. Returns how many it did.
 template <int Vectors, typename Type>
-HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const Placements& out) {
+HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const QuantParams& out) {
   // Both steps are long chains. In loops of their own, the processor overlaps several of each.
   constexpr int64_t kBatch = 16 * kLanes;
   std::array<float, kBatch> lows;
@@ -244,7 +244,7 @@ HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const P
 }
 
 [[maybe_unused]] HWY_FLATTEN inline void cover(const Tensor& x, int64_t band,
-                                               const Placements& out) {
+                                               const QuantParams& out) {
   const int64_t height = out.part.rows;
   const int64_t width = out.part.columns;
   with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {

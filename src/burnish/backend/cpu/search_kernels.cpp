@@ -124,7 +124,7 @@ HWY_INLINE int best_of(const float* errors, int count) {
   return static_cast<int>(best & UINT32_MAX);
 }
 
-HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const Placements& out) {
+HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const QuantParams& out) {
   static_assert(ScaleTrials::kMaxCount % (kGang * kLanes) == 0);
   const ScaleTrials& trials = search.trials;
   const int64_t size = std::min(out.part.columns, search.weights.columns());

@@ -5,7 +5,7 @@
 namespace burnish::cpu {
 
 /// Backend::search_scales for one row, on one thread.
-using SearchRow = void (*)(const ScaleSearch& search, int64_t row, const Placements& out);
+using SearchRow = void (*)(const ScaleSearch& search, int64_t row, const QuantParams& out);
 
 /// The version for the best instruction set that this processor has.
 SearchRow search_kernel();

@@ -14,7 +14,7 @@ class Sparse final : public SparseBackend {
     });
   }
 
-  void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) override {
+  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
     if (part.rows == 1 && kernels_.lanes % part.columns == 0) {
       return for_each_row(x, [&](int64_t i) {
         kernels_.keep_largest(x.row<float>(i), x.columns(), static_cast<int>(part.columns),

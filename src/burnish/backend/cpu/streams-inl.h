@@ -58,7 +58,7 @@ HWY_INLINE auto in_both_bytes(int value) {
   return hn::Set(kPairs, static_cast<uint16_t>((value & 0xff) * 0x101));
 }
 
-inline int64_t pack_pairs(const int8_t* codes, int64_t size, Fields fields, uint8_t* stream) {
+inline int64_t pack_pairs(const int8_t* codes, int64_t size, BitLayout fields, uint8_t* stream) {
   if (fields.bits != 4 && fields.bits != 8) return 0;
   size -= size % std::max<int64_t>(kPairCodes, 8);
   // An offset is the field's top bit or nothing, so adding it is flipping that bit.
@@ -76,7 +76,7 @@ inline int64_t pack_pairs(const int8_t* codes, int64_t size, Fields fields, uint
   return size;
 }
 
-inline int64_t unpack_pairs(const uint8_t* stream, int64_t size, Fields fields, int8_t* codes) {
+inline int64_t unpack_pairs(const uint8_t* stream, int64_t size, BitLayout fields, int8_t* codes) {
   if (fields.bits != 4 && fields.bits != 8) return 0;
   size -= size % std::max<int64_t>(kPairCodes, 8);
   for (int64_t i = 0; i < size; i += kPairCodes) {
@@ -94,7 +94,7 @@ inline int64_t unpack_pairs(const uint8_t* stream, int64_t size, Fields fields, 
   return size;
 }
 
-inline void pack(const int8_t* codes, int64_t size, Fields fields, std::span<uint8_t> out) {
+inline void pack(const int8_t* codes, int64_t size, BitLayout fields, std::span<uint8_t> out) {
   const auto [bits, offset] = fields;
   int64_t done = pack_pairs(codes, size, fields, out.data());
   auto stream = out.begin() + done / 8 * bits;
@@ -121,7 +121,7 @@ inline void pack(const int8_t* codes, int64_t size, Fields fields, std::span<uin
 }
 
 // Up to a chunk of codes, from the start of an octet.
-HWY_INLINE void unpack_chunk(const uint8_t* stream, int64_t count, Fields fields, Chunk& chunk) {
+HWY_INLINE void unpack_chunk(const uint8_t* stream, int64_t count, BitLayout fields, Chunk& chunk) {
   const int bits = fields.bits;
   const int64_t octets = ceil_div(count, 8);
   const int64_t size = ceil_div(count * bits, 8);
@@ -148,7 +148,7 @@ HWY_INLINE void unpack_chunk(const uint8_t* stream, int64_t count, Fields fields
   }
 }
 
-inline void unpack(const uint8_t* stream, int64_t size, Fields fields, int8_t* codes) {
+inline void unpack(const uint8_t* stream, int64_t size, BitLayout fields, int8_t* codes) {
   for (int64_t done = unpack_pairs(stream, size, fields, codes); done < size; done += kChunkCodes) {
     const int64_t count = std::min(kChunkCodes, size - done);
     Chunk chunk;

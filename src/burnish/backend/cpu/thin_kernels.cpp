@@ -48,13 +48,13 @@ int64_t steps_in_row(const PackedWeight& weight) {
 // Each word must lie within one group.
 bool is_regular(const PackedWeight& weight) {
   const auto& [bits, offset] = weight.fields;
-  const Placements& placements = weight.placements;
-  const int64_t width = placements.part.columns;
-  const bool suits = placements.grid.floating ? bits == placements.grid.bits && offset == 0
-                                              : bits == 8 || offset != 0;
-  return (bits == 4 || bits == 8) && suits && placements.scales.defined() &&
-         !placements.column_groups.defined() &&
-         (placements.groups() == 1 ||
+  const QuantParams& params = weight.params;
+  const int64_t width = params.part.columns;
+  const bool suits =
+      params.grid.floating ? bits == params.grid.bits && offset == 0 : bits == 8 || offset != 0;
+  return (bits == 4 || bits == 8) && suits && params.scales.defined() &&
+         !params.column_groups.defined() &&
+         (params.groups() == 1 ||
           (std::has_single_bit(static_cast<uint64_t>(width)) && width >= fields_in_word(weight)));
 }
 
@@ -72,7 +72,7 @@ void arrange(const Weight& weight, const float* x, float* arranged) {
   // An integer field is masked and not shifted down, so its input makes up for its place.
   std::array<float, 8> factors;
   for (int k = 0; k < fields; ++k) {
-    const bool shifted = packed->placements.grid.floating || k + 1 == fields;
+    const bool shifted = packed->params.grid.floating || k + 1 == fields;
     factors[k] = shifted ? 1 : 1 / static_cast<float>(1 << k * packed->fields.bits);
   }
   for (int64_t column = 0; column < packed->columns; arranged += (fields + 1) * kLanes) {
@@ -89,18 +89,17 @@ void arrange(const Weight& weight, const float* x, float* arranged) {
 }
 
 // The placements of `count` parts that follow one another in memory, from the start of a band.
-void tabulate(const Placements& placements, int64_t band, int64_t count, float* scales,
-              float* zeros) {
+void tabulate(const QuantParams& params, int64_t band, int64_t count, float* scales, float* zeros) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    store(load_scales(placements, band, i), scales + i);
-    if (placements.grid.symmetric) continue;
-    store(load_values(Element<DType::kI8>(), placements.zero_points.row(band), i), zeros + i);
+    store(load_scales(params, band, i), scales + i);
+    if (params.grid.symmetric) continue;
+    store(load_values(Element<DType::kI8>(), params.zero_points.row(band), i), zeros + i);
   }
   for (; i < count; ++i) {
-    const Placement placement = placements.at(band, i);
-    scales[i] = placement.scale;
-    zeros[i] = placement.zero;
+    const GroupParams group_params = params.at(band, i);
+    scales[i] = group_params.scale;
+    zeros[i] = group_params.zero;
   }
 }
 
@@ -153,9 +152,9 @@ class FloatWords {
   HWY_INLINE explicit FloatWords(const PackedWeight& weight)
       : type_(Bits == 8 ? kE4M3 : kE2M1),
         // A power of two leaves a small float exact in any type.
-        rounding_(weight.placements.grid.scaling == Scaling::kPowerOfTwo
+        rounding_(weight.params.grid.scaling == Scaling::kPowerOfTwo
                       ? DType::kF32
-                      : weight.placements.decoded_type()) {}
+                      : weight.params.decoded_type()) {}
 
   template <typename Place>
   HWY_INLINE void add(const PerRow<Ints>& words, const float* x, Place place,
@@ -185,14 +184,13 @@ HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const 
   constexpr int64_t kBand = 32;
   constexpr int64_t kStep = Words::kFields * kLanes;
   const Words words(weight);
-  const Placements& placements = weight.placements;
-  const int64_t groups = placements.groups();
-  const int shift =
-      groups > 1 ? std::countr_zero(static_cast<uint64_t>(placements.part.columns)) : 31;
+  const QuantParams& params = weight.params;
+  const int64_t groups = params.groups();
+  const int shift = groups > 1 ? std::countr_zero(static_cast<uint64_t>(params.part.columns)) : 31;
   const auto spread = hn::IndicesFromVec(
       kFloats, hn::ShiftRightSame(hn::Mul(hn::Iota(kInts, 0), splat_int(Words::kFields)), shift));
-  const bool in_line = placements.part.rows == 1 && placements.scales.stride() == groups &&
-                       (placements.grid.symmetric || placements.zero_points.stride() == groups);
+  const bool in_line = params.part.rows == 1 && params.scales.stride() == groups &&
+                       (params.grid.symmetric || params.zero_points.stride() == groups);
   // A row's last step may run into what follows. That is finite, and meets inputs of zero.
   const int64_t room = kBand * groups + 2 * kLanes;
   std::vector<float> table(2 * room);
@@ -205,7 +203,7 @@ HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const 
   for (int64_t top = begin; top < end; top += kBand) {
     const int64_t rows = std::min(kBand, end - top);
     for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
-      tabulate(placements, (top + i) / placements.part.rows, in_line ? rows * groups : groups,
+      tabulate(params, (top + i) / params.part.rows, in_line ? rows * groups : groups,
                &table[i * groups], &table[room + i * groups]);
     }
     for (int64_t i = 0; i < rows; i += kRows) {
@@ -273,7 +271,7 @@ HWY_FLATTEN void dots_of(Element<Type> type, const void* rows, int64_t stride, i
 
 void multiply(const Weight& weight, const float* x, int64_t begin, int64_t end, float* out) {
   if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
-    const Grid& grid = packed->placements.grid;
+    const Grid& grid = packed->params.grid;
     const auto kernel = packed->fields.bits == 4 ? multiplier_of<4>(grid) : multiplier_of<8>(grid);
     return kernel(*packed, x, begin, end, out);
   }

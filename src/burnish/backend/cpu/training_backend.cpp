@@ -86,8 +86,8 @@ class Training final : public TrainingBackend {
     });
   }
 
-  void descend(const Descent& descent, const Tensor& gradient, const Tensor& mask,
-               const Descending& state) override {
+  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
+               const OptimizerTensors& state) override {
     for_each_row(gradient, [&](int64_t i) {
       kernels_.descend(descent, gradient.row<float>(i), row_or_null<int8_t>(mask, i),
                        gradient.columns(), state.weights.row<float>(i), row_or_null(state.first, i),
@@ -96,8 +96,7 @@ class Training final : public TrainingBackend {
   }
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
-    parallel_for(state.clips.rows(),
-                 grain_for(state.placements.part.rows * state.weights.columns()),
+    parallel_for(state.clips.rows(), grain_for(state.params.part.rows * state.weights.columns()),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t band = begin; band < end; ++band) {
                      kernels_.tune_rounding(gradient, rate, state, band);

@@ -83,14 +83,14 @@ float squared_norm(const float* x, const int8_t* mask, int64_t size) {
   });
 }
 
-void descend(Descent descent, const float* gradient, const int8_t* mask, int64_t size,
+void descend(OptimizerStep descent, const float* gradient, const int8_t* mask, int64_t size,
              float* weights, float* first, float* second) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const auto kept = load_mask(mask, i, n);
     const auto moved = [&](float* moment, float old_share, float gain, Floats term) HWY_ATTR {
       const Floats sum =
           hn::MulAdd(load(moment + i, n), splat(old_share), hn::Mul(term, splat(gain)));
-      const Floats result = hn::IfThenElseZero(kept, unless_tiny(sum, Descent::kLeastMoment));
+      const Floats result = hn::IfThenElseZero(kept, unless_tiny(sum, OptimizerStep::kLeastMoment));
       store(result, moment + i, n);
       return result;
     };
@@ -115,44 +115,44 @@ void descend(Descent descent, const float* gradient, const int8_t* mask, int64_t
 template <typename Points>
 struct Tuning {
   template <typename Visit>
-  HWY_INLINE void for_each_value(Placement placement, Visit visit) const {
-    const Floats zero = splat(placement.zero);
+  HWY_INLINE void for_each_value(GroupParams group_params, Visit visit) const {
+    const Floats zero = splat(group_params.zero);
     for (int64_t row = top; row < bottom; ++row) {
       for_each_vector(width, [&](int64_t i, int64_t n) HWY_ATTR {
         const auto at = [&](const Tensor& x) { return x.row<float>(row) + left + i; };
-        const Floats quotient = hn::Div(load(at(state.weights), n), splat(placement.scale));
+        const Floats quotient = hn::Div(load(at(state.weights), n), splat(group_params.scale));
         const Floats steps = hn::Add(hn::Add(quotient, load(at(state.offsets), n)), zero);
         visit(at, n, quotient, steps, hn::Sub(points.nearest(steps), zero));
       });
     }
   }
 
-  [[nodiscard]] HWY_INLINE PlacementGradient move_offsets(const Tensor& gradient, float rate,
-                                                          const Clipping& clipping,
-                                                          Placement placement) const {
+  [[nodiscard]] HWY_INLINE GroupParamsGradient move_offsets(const Tensor& gradient, float rate,
+                                                            const Clipping& clipping,
+                                                            GroupParams group_params) const {
     const Floats least = splat(clipping.grid.min() - clipping.margin());
     const Floats greatest = splat(clipping.grid.max() + clipping.margin());
     Floats by_scale = splat(0);
     Floats clipped = splat(0);
-    for_each_value(placement, [&](auto at, int64_t n, Floats quotient, Floats steps,
-                                  Floats point) HWY_ATTR {
+    for_each_value(group_params, [&](auto at, int64_t n, Floats quotient, Floats steps,
+                                     Floats point) HWY_ATTR {
       const Floats g = load(at(gradient), n);
       const auto inside = hn::And(hn::Ge(steps, least), hn::Le(steps, greatest));
       by_scale = hn::MulAdd(g, hn::Sub(point, hn::IfThenElseZero(inside, quotient)), by_scale);
       clipped = hn::Add(clipped, hn::IfThenZeroElse(inside, g));
       auto moves = hn::And(inside, hn::Ne(g, splat(0)));
       if (state.keeps_zeros) moves = hn::And(moves, hn::Ne(quotient, splat(0)));
-      const Floats step = hn::Mul(hn::CopySign(splat(rate), g), splat(sign_of(placement.scale)));
+      const Floats step = hn::Mul(hn::CopySign(splat(rate), g), splat(sign_of(group_params.scale)));
       store(hn::Sub(load(at(state.offsets), n), hn::IfThenElseZero(moves, step)), at(state.offsets),
             n);
     });
-    return {sum_of(by_scale), -placement.scale * sum_of(clipped)};
+    return {sum_of(by_scale), -group_params.scale * sum_of(clipped)};
   }
 
-  HWY_INLINE void round(Placement placement) const {
-    for_each_value(placement, [&](auto at, int64_t n, Floats /*quotient*/, Floats /*steps*/,
-                                  Floats point) HWY_ATTR {
-      store(hn::Mul(point, splat(placement.scale)), at(state.rounded), n);
+  HWY_INLINE void round(GroupParams group_params) const {
+    for_each_value(group_params, [&](auto at, int64_t n, Floats /*quotient*/, Floats /*steps*/,
+                                     Floats point) HWY_ATTR {
+      store(hn::Mul(point, splat(group_params.scale)), at(state.rounded), n);
     });
   }
 
@@ -165,7 +165,7 @@ struct Tuning {
 };
 
 void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t band) {
-  const Placements& out = state.placements;
+  const QuantParams& out = state.params;
   const Tensor& x = state.weights;
   const int64_t top = band * out.part.rows;
   const int64_t bottom = std::min(top + out.part.rows, x.rows());
@@ -179,11 +179,11 @@ void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& st
       Clips& clips = state.clips.row<Clips>(band)[group];
       if (gradient.defined()) {
         clips = clipping.step(
-            clips, part.move_offsets(gradient, rate, clipping, clipping.placement(clips)), rate);
+            clips, part.move_offsets(gradient, rate, clipping, clipping.group_params(clips)), rate);
       }
       out.grid.store(out.scales.dtype(), out.scales.row(band), out.zero_points.row<int8_t>(band),
                      group, clipping.stored(clips));
-      part.round(clipping.placement(clips));
+      part.round(clipping.group_params(clips));
     }
   });
 }

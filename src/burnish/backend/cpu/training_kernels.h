@@ -16,7 +16,7 @@ struct TrainingKernels {
   /// From the `weights` of a softmax, which `unit` normalises.
   void (*softmax_gradient)(float unit, float scale, int64_t size, float* weights, float* gradient);
   float (*squared_norm)(const float* x, const int8_t* mask, int64_t size);
-  void (*descend)(Descent descent, const float* gradient, const int8_t* mask, int64_t size,
+  void (*descend)(OptimizerStep descent, const float* gradient, const int8_t* mask, int64_t size,
                   float* weights, float* first, float* second);
   void (*tune_rounding)(const Tensor& gradient, float rate, const LearnedRounding& state,
                         int64_t band);

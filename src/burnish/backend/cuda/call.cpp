@@ -7,15 +7,15 @@
 namespace burnish::cuda {
 namespace {
 
-PlacementsView layout_of(const Placements& placements) {
-  const bool one_group = !placements.scales.defined() || placements.groups() == 1;
-  return {.grid = placements.grid,
-          .regular = one_group || (placements.part.columns % PlacementsView::kRun == 0 &&
-                                   !placements.column_groups.defined()),
-          .global_scale = placements.global_scale,
-          .min_nested_scale = placements.min_nested_scale,
-          .band_rows = Divisor(placements.part.rows),
-          .group_columns = Divisor(placements.part.columns)};
+QuantParamsView layout_of(const QuantParams& params) {
+  const bool one_group = !params.scales.defined() || params.groups() == 1;
+  return {.grid = params.grid,
+          .regular = one_group || (params.part.columns % QuantParamsView::kRun == 0 &&
+                                   !params.column_groups.defined()),
+          .global_scale = params.global_scale,
+          .min_nested_scale = params.min_nested_scale,
+          .band_rows = Divisor(params.part.rows),
+          .group_columns = Divisor(params.part.columns)};
 }
 
 }  // namespace
@@ -43,18 +43,18 @@ Tensor Call::updating(const Tensor& x) {
   return x.defined() && x.on_host() ? results_.emplace_back(gpu_.upload(x), x).first : x;
 }
 
-PlacementsView Call::in(const Placements& placements) {
-  PlacementsView view = layout_of(placements);
-  view.scales = in(placements.scales);
-  view.zero_points = in(placements.zero_points);
-  view.column_groups = in(placements.column_groups).row<int32_t>(0);
+QuantParamsView Call::in(const QuantParams& params) {
+  QuantParamsView view = layout_of(params);
+  view.scales = in(params.scales);
+  view.zero_points = in(params.zero_points);
+  view.column_groups = in(params.column_groups).row<int32_t>(0);
   return view;
 }
 
-PlacementsView Call::out(const Placements& placements) {
-  PlacementsView view = layout_of(placements);
-  view.scales = out(placements.scales);
-  view.zero_points = out(placements.zero_points);
+QuantParamsView Call::out(const QuantParams& params) {
+  QuantParamsView view = layout_of(params);
+  view.scales = out(params.scales);
+  view.zero_points = out(params.zero_points);
   return view;
 }
 
@@ -63,10 +63,10 @@ WeightView Call::weight(const Weight& weight) {
   if (packed == nullptr) return {in(std::get<Tensor>(weight))};
   return {in(packed->streams),
           true,
-          packed->placements.decoded_type(),
+          packed->params.decoded_type(),
           packed->fields,
-          in(packed->placements),
-          in(packed->placements.table)};
+          in(packed->params),
+          in(packed->params.table)};
 }
 
 void Call::run(const Kernel& kernel, int64_t blocks) {

@@ -26,8 +26,8 @@ class Call {
   Matrix in(const Tensor& x) { return view_of(reading(x)); }
   Matrix out(const Tensor& x) { return view_of(writing(x)); }
   Matrix both(const Tensor& x) { return view_of(updating(x)); }
-  PlacementsView in(const Placements& placements);
-  PlacementsView out(const Placements& placements);
+  QuantParamsView in(const QuantParams& params);
+  QuantParamsView out(const QuantParams& params);
   WeightView weight(const Weight& weight);
   /// Null for an empty list.
   template <typename T>

@@ -44,7 +44,7 @@ class CudaBackend final : public Backend {
   Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
   Tensor unchanging(const Tensor& x) override { return is_resident(x) ? keeping_terms(x) : x; }
   void wait() override { gpu_->wait(); }
-  Linkage link(const Introductions& ranks) override { return gpu_->link(ranks); }
+  CommunicatorSetup link(const Bootstrap& ranks) override { return gpu_->link(ranks); }
 
   void fill_zero(const Tensor& out) override { gather_rows({}, {}, out); }
 
@@ -52,7 +52,8 @@ class CudaBackend final : public Backend {
 
   void transpose(const Tensor& x, const Tensor& out) override {
     Call call(*gpu_);
-    const Shape tiles = Extent{Transpose::kTile, Transpose::kTile}.count_in(x.rows(), x.columns());
+    const Shape tiles =
+        GroupShape{Transpose::kTile, Transpose::kTile}.count_in(x.rows(), x.columns());
     call.run(Transpose{Divisor(tiles[1]), call.in(x), call.out(out)}, element_count(tiles));
   }
 
@@ -228,8 +229,8 @@ class CudaBackend final : public Backend {
   std::vector<int32_t> sample(const Tensor& logits, float temperature,
                               std::span<const double> draws) override {
     Call call(*gpu_);
-    return call.collect(Sample{call.in(logits), temperature, call.in(draws)}, &Sample::tokens,
-                        logits.rows());
+    return call.collect(SampleTokens{call.in(logits), temperature, call.in(draws)},
+                        &SampleTokens::tokens, logits.rows());
   }
 
   Range range(const Tensor& x) override {
@@ -237,47 +238,47 @@ class CudaBackend final : public Backend {
     return cuda::range(call, x);
   }
 
-  void cover_ranges(const Tensor& x, const Placements& out) override {
+  void cover_ranges(const Tensor& x, const QuantParams& out) override {
     Call call(*gpu_);
     cuda::cover_ranges(call, x, out);
   }
 
-  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     Call call(*gpu_);
     cuda::search_ranges(call, x, grid, part, search, importance, out);
   }
 
-  void search_scales(const ScaleSearch& search, const Placements& out) override {
+  void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     Call call(*gpu_);
     cuda::search_scales(call, search, out);
   }
 
-  void encode(const Tensor& x, const Placements& placements, Fields fields,
+  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
               const Tensor& streams) override {
     Call call(*gpu_);
-    call.run(Encode{chunks_of<16>(x), call.in(x), call.in(placements), fields, call.out(streams)});
+    call.run(Encode{chunks_of<16>(x), call.in(x), call.in(params), fields, call.out(streams)});
   }
 
-  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
+  void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
     Call call(*gpu_);
-    call.run(Snap{chunks_of<8>(x), call.in(x), call.in(placements), call.out(out)});
+    call.run(FakeQuantize{chunks_of<8>(x), call.in(x), call.in(params), call.out(out)});
   }
 
-  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
+  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
     Call call(*gpu_);
     call.run(Pack{chunks_of<16>(codes), call.in(codes), fields, call.out(streams)});
   }
 
-  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
+  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
     Call call(*gpu_);
     call.run(Unpack{chunks_of<16>(codes), call.in(streams), fields, call.out(codes)});
   }
 
-  void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+  void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                 const Tensor& zero_points) override {
     Call call(*gpu_);
-    call.run(Tabulate{chunks_of<1>(scales), call.in(placements), static_cast<int>(first_row),
+    call.run(Tabulate{chunks_of<1>(scales), call.in(params), static_cast<int>(first_row),
                       call.out(scales), call.out(zero_points)});
   }
 

@@ -17,7 +17,7 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
   virtual Tensor upload(const Tensor& x) = 0;
   virtual Tensor spill(const Tensor& x) = 0;
   virtual void wait() = 0;
-  virtual Linkage link(const Introductions& ranks) = 0;
+  virtual CommunicatorSetup link(const Bootstrap& ranks) = 0;
 
   virtual void launch(const Kernel& kernel, int blocks) = 0;
 

@@ -79,35 +79,35 @@ struct Decode {
 struct Encode {
   Chunks<16> chunks;
   Matrix x;
-  PlacementsView placements;
-  Fields fields;
+  QuantParamsView params;
+  BitLayout fields;
   Matrix streams;
 };
 
-struct Snap {
+struct FakeQuantize {
   Chunks<8> chunks;
   Matrix x;
-  PlacementsView placements;
+  QuantParamsView params;
   Matrix out;
 };
 
 struct Pack {
   Chunks<16> chunks;
   Matrix codes;
-  Fields fields;
+  BitLayout fields;
   Matrix streams;
 };
 
 struct Unpack {
   Chunks<16> chunks;
   Matrix streams;
-  Fields fields;
+  BitLayout fields;
   Matrix codes;
 };
 
 struct Tabulate {
   Chunks<1> chunks;
-  PlacementsView placements;
+  QuantParamsView params;
   int first_row;
   Matrix scales;
   Matrix zero_points;
@@ -148,7 +148,7 @@ struct Parts {
 struct CoverRanges {
   Parts parts;
   Matrix x;
-  PlacementsView out;
+  QuantParamsView out;
 };
 
 /// How a search judges a placement.
@@ -177,7 +177,7 @@ struct SearchScales {
   const float* importance;
   Matrix corrections;
   Matrix factor;
-  PlacementsView out;
+  QuantParamsView out;
 };
 
 // Totals. Each block leaves its own, and the host adds those in order, so no result depends on
@@ -210,11 +210,11 @@ struct MeasureDifference {
 };
 
 /// One candidate of a search, over a whole matrix.
-struct JudgePlacement {
+struct JudgeGroupParams {
   Chunks<16> chunks;
   Matrix x;
   Judge judge;
-  Placement placement;
+  GroupParams group_params;
   float magnitude;
   double* totals;
 };
@@ -357,7 +357,7 @@ struct Score {
   TokenScore* scores;
 };
 
-struct Sample {
+struct SampleTokens {
   Matrix logits;
   float temperature;
   const double* draws;

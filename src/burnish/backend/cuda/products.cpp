@@ -29,7 +29,7 @@ Terms split(Call& call, const Weight& weight, int count) {
     return keeper->terms;
   }
   if (dense != nullptr && dense->dtype() == DType::kBF16) return {call.reading(*dense)};
-  if (dense == nullptr && std::get<PackedWeight>(weight).placements.decoded_type() == DType::kBF16)
+  if (dense == nullptr && std::get<PackedWeight>(weight).params.decoded_type() == DType::kBF16)
     count = 1;
   const int64_t rows = output_width(weight);
   const int64_t columns = input_width(weight);

@@ -28,7 +28,7 @@ class Sparse final : public SparseBackend {
     call.run(MaskedFill{chunks_of<4>(out), call.in(mask), kept, value, call.both(out)});
   }
 
-  void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) override {
+  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
     BURNISH_ASSERT(x.rows() * x.columns() <= INT32_MAX);
     Call call(gpu_);
     if (part.rows == 1 && part.columns <= KeepLargestOfFew::kMaxGroup) {

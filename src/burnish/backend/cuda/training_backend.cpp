@@ -69,8 +69,8 @@ class Training final : public TrainingBackend {
     return call.total(SquaredNorm{chunks_of<4>(x), call.in(x), call.in(mask)});
   }
 
-  void descend(const Descent& descent, const Tensor& gradient, const Tensor& mask,
-               const Descending& state) override {
+  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
+               const OptimizerTensors& state) override {
     Call call(gpu_);
     call.run(Descend{chunks_of<1>(gradient), descent, call.in(gradient), call.in(mask),
                      call.both(state.weights), call.both(state.first), call.both(state.second)});
@@ -78,10 +78,10 @@ class Training final : public TrainingBackend {
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
     Call call(gpu_);
-    const Parts parts = parts_of(state.weights, state.placements.part);
+    const Parts parts = parts_of(state.weights, state.params.part);
     call.run(TuneRounding{parts, call.in(gradient), rate, call.in(state.weights), state.dtype,
                           state.keeps_zeros, call.both(state.offsets), call.both(state.clips),
-                          call.out(state.placements), call.out(state.rounded)},
+                          call.out(state.params), call.out(state.rounded)},
              parts.teams.blocks());
   }
 

@@ -69,7 +69,7 @@ struct SquaredNorm {
 
 struct Descend {
   Chunks<1> chunks;
-  Descent descent;
+  OptimizerStep descent;
   Matrix gradient;
   Matrix mask;
   Matrix weights;
@@ -86,7 +86,7 @@ struct TuneRounding {
   bool keeps_zeros;
   Matrix offsets;
   Matrix clips;
-  PlacementsView placements;
+  QuantParamsView params;
   Matrix rounded;
 };
 

@@ -75,7 +75,7 @@ struct Matrix {
   }
 };
 
-struct PlacementsView {
+struct QuantParamsView {
   /// If `regular`, an aligned chunk of up to this many columns has one placement.
   static constexpr int kRun = 16;
 
@@ -89,13 +89,13 @@ struct PlacementsView {
   Matrix zero_points;
   const int32_t* column_groups = nullptr;
 
-  [[nodiscard]] BURNISH_SHARED Placement of_group(int row, int group) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams of_group(int row, int group) const {
     if (!scales.defined()) return {kBare.scale, kBare.zero};
     const int band = band_rows.quotient(row);
     return grid.load(scales.dtype, scales.row<void>(band), zero_points.row<int8_t>(band), group,
                      global_scale);
   }
-  [[nodiscard]] BURNISH_SHARED Placement at(int row, int column) const {
+  [[nodiscard]] BURNISH_SHARED GroupParams at(int row, int column) const {
     return of_group(
         row, column_groups != nullptr ? column_groups[column] : group_columns.quotient(column));
   }
@@ -106,8 +106,8 @@ struct WeightView {
   Matrix elements;
   bool packed = false;
   DType decoded_type = DType::kF32;
-  Fields fields;
-  PlacementsView placements;
+  BitLayout fields;
+  QuantParamsView params;
   Matrix table;
 };
 

@@ -11,7 +11,7 @@ float value_at(const Tensor& x, int64_t row, int64_t column) {
   return load_float(x.dtype(), x.row(row), column);
 }
 
-int8_t code_at(const Tensor& streams, Fields fields, int64_t row, int64_t column) {
+int8_t code_at(const Tensor& streams, BitLayout fields, int64_t row, int64_t column) {
   int field = 0;
   for (int bit = 0; bit < fields.bits; ++bit) {
     const int64_t place = column * fields.bits + bit;
@@ -20,21 +20,19 @@ int8_t code_at(const Tensor& streams, Fields fields, int64_t row, int64_t column
   return static_cast<int8_t>(field - fields.offset);
 }
 
-Placement placement_at(const Placements& placements, int64_t row, int64_t column) {
-  const Tensor& groups = placements.column_groups;
-  return placements.at(row / placements.part.rows, groups.defined()
-                                                       ? groups.row<int32_t>(0)[column]
-                                                       : column / placements.part.columns);
+GroupParams group_params_at(const QuantParams& params, int64_t row, int64_t column) {
+  const Tensor& groups = params.column_groups;
+  return params.at(row / params.part.rows, groups.defined() ? groups.row<int32_t>(0)[column]
+                                                            : column / params.part.columns);
 }
 
 float weight_at(const Weight& weight, int64_t row, int64_t column) {
   if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
-  const auto& [streams, fields, columns, placements] = std::get<PackedWeight>(weight);
-  if (placements.table.defined())
-    return at(placements.table, row, code_at(streams, fields, row, column));
-  const Grid& grid = placements.grid;
+  const auto& [streams, fields, columns, params] = std::get<PackedWeight>(weight);
+  if (params.table.defined()) return at(params.table, row, code_at(streams, fields, row, column));
+  const Grid& grid = params.grid;
   return grid.value_of(grid.point_of(code_at(streams, fields, row, column)),
-                       placement_at(placements, row, column), placements.decoded_type());
+                       group_params_at(params, row, column), params.decoded_type());
 }
 
 int32_t arg_max(const std::vector<double>& x) {
@@ -326,13 +324,13 @@ class ReferenceBackend final : public Backend {
     return result;
   }
 
-  void cover_ranges(const Tensor& x, const Placements& out) override {
+  void cover_ranges(const Tensor& x, const QuantParams& out) override {
     for_each_element(out.scales, [&](int64_t i, int64_t j) {
       out.cover(i, j, range(out.part.of(x, i, j)), x.dtype());
     });
   }
 
-  void search_ranges(const Tensor& x, Grid grid, Extent part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const DType dtype = x.dtype();
     for_each_element(out, [&](int64_t band, int64_t end) {
@@ -341,12 +339,12 @@ class ReferenceBackend final : public Backend {
       Range best = whole;
       double least = INFINITY;
       for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
-        const Placement placement = grid.cover(search.candidate(whole, k, dtype), dtype);
+        const GroupParams group_params = grid.cover(search.candidate(whole, k, dtype), dtype);
         double sum = 0;
         for_each_element(values, [&](int64_t i, int64_t j) {
           const float value = value_at(values, i, j);
           const double error =
-              grid.value_of(grid.nearest(value, placement, dtype), placement, dtype) - value;
+              grid.value_of(grid.nearest(value, group_params, dtype), group_params, dtype) - value;
           sum += std::pow(std::fabs(error), search.norm) *
                  (importance.empty() ? 1 : importance[end / 2 * part.columns + j]) *
                  (search.by_magnitude ? std::hypot(value, whole.magnitude()) : 1);
@@ -358,7 +356,7 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void search_scales(const ScaleSearch& search, const Placements& out) override {
+  void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     const ScaleTrials& trials = search.trials;
     for_each_element(out.scales, [&](int64_t row, int64_t group) {
       const Tensor part = out.part.of(search.weights, row, group);
@@ -389,27 +387,27 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void encode(const Tensor& x, const Placements& placements, Fields fields,
+  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
               const Tensor& streams) override {
-    const Grid& grid = placements.grid;
+    const Grid& grid = params.grid;
     const Tensor codes(DType::kI8, x.shape());
     for_each_element(x, [&](int64_t i, int64_t j) {
       codes.row<int8_t>(i)[j] =
-          grid.code_of(grid.nearest(value_at(x, i, j), placement_at(placements, i, j), x.dtype()));
+          grid.code_of(grid.nearest(value_at(x, i, j), group_params_at(params, i, j), x.dtype()));
     });
     pack(codes, fields, streams);
   }
 
-  void snap(const Tensor& x, const Placements& placements, const Tensor& out) override {
-    const Grid& grid = placements.grid;
+  void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
+    const Grid& grid = params.grid;
     for_each_element(x, [&](int64_t i, int64_t j) {
-      const Placement placement = placement_at(placements, i, j);
-      const float point = grid.nearest(value_at(x, i, j), placement, x.dtype());
-      store_float(x.dtype(), out.row(i), j, grid.value_of(point, placement, x.dtype()));
+      const GroupParams group_params = group_params_at(params, i, j);
+      const float point = grid.nearest(value_at(x, i, j), group_params, x.dtype());
+      store_float(x.dtype(), out.row(i), j, grid.value_of(point, group_params, x.dtype()));
     });
   }
 
-  void pack(const Tensor& codes, Fields fields, const Tensor& streams) override {
+  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
     fill_zero(streams);
     for_each_element(codes, [&](int64_t i, int64_t j) {
       const auto field = static_cast<uint8_t>(codes.row<int8_t>(i)[j] + fields.offset);
@@ -420,18 +418,18 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void unpack(const Tensor& streams, Fields fields, const Tensor& codes) override {
+  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
     for_each_element(codes, [&](int64_t i, int64_t j) {
       codes.row<int8_t>(i)[j] = code_at(streams, fields, i, j);
     });
   }
 
-  void tabulate(const Placements& placements, int64_t first_row, const Tensor& scales,
+  void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                 const Tensor& zero_points) override {
     for_each_element(scales, [&](int64_t group, int64_t row) {
-      const Placement placement = placements.at((first_row + row) / placements.part.rows, group);
-      at(scales, group, row) = placement.scale;
-      at(zero_points, group, row) = placement.zero;
+      const GroupParams group_params = params.at((first_row + row) / params.part.rows, group);
+      at(scales, group, row) = group_params.scale;
+      at(zero_points, group, row) = group_params.zero;
     });
   }
 
@@ -449,13 +447,13 @@ class ReferenceBackend final : public Backend {
           correction += double{at(block.weights, i, out)} * at(block.factor, i, j);
         }
         float& weight = at(block.weights, j, out);
-        const Placement placement{at(block.scales, block.groups[j], out),
-                                  at(block.zero_points, block.groups[j], out)};
+        const GroupParams group_params{at(block.scales, block.groups[j], out),
+                                       at(block.zero_points, block.groups[j], out)};
         if (block.keeps_zeros && weight == 0) correction = 0;
         const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
-        const float point = block.grid.nearest(target, placement, DType::kF32);
+        const float point = block.grid.nearest(target, group_params, DType::kF32);
         block.codes.row<int8_t>(j)[out] = block.grid.code_of(point);
-        weight -= block.grid.value_of(point, placement, block.decoded_type);
+        weight -= block.grid.value_of(point, group_params, block.decoded_type);
       }
     }
   }

@@ -85,7 +85,7 @@ class Sparse final : public SparseBackend {
     });
   }
 
-  void keep_largest(const Tensor& x, Extent part, int64_t count, const Tensor& mask) override {
+  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
     const Shape parts = part.count_in(x.rows(), x.columns());
     for (int64_t index = 0; index < element_count(parts); ++index) {
       const Tensor values = part.of(x, index / parts[1], index % parts[1]);

@@ -17,7 +17,7 @@ double slope(Activation activation, double x) {
 
 void tune_part(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t band,
                int64_t group) {
-  const Placements& out = state.placements;
+  const QuantParams& out = state.params;
   const Grid& grid = out.grid;
   const auto own = [&](const Tensor& x) { return out.part.of(x, band, group); };
   const Tensor weights = own(state.weights);
@@ -27,35 +27,36 @@ void tune_part(const Tensor& gradient, float rate, const LearnedRounding& state,
     clipping.range += {at(weights, i, j), at(weights, i, j)};
   });
   Clips& clips = state.clips.row<Clips>(band)[group];
-  Placement placement = clipping.placement(clips);
+  GroupParams group_params = clipping.group_params(clips);
   const auto steps_at = [&](int64_t i, int64_t j) {
-    return at(weights, i, j) / placement.scale + at(offsets, i, j);
+    return at(weights, i, j) / group_params.scale + at(offsets, i, j);
   };
   const auto point_at = [&](int64_t i, int64_t j) {
-    return grid.nearest(steps_at(i, j), {1, placement.zero}, DType::kF32) - placement.zero;
+    return grid.nearest(steps_at(i, j), {1, group_params.zero}, DType::kF32) - group_params.zero;
   };
   if (gradient.defined()) {
     const Tensor slopes = own(gradient);
-    PlacementGradient by;
+    GroupParamsGradient by;
     for_each_element(weights, [&](int64_t i, int64_t j) {
-      const float steps = steps_at(i, j) + placement.zero;
+      const float steps = steps_at(i, j) + group_params.zero;
       const float g = at(slopes, i, j);
       if (steps < grid.min() - clipping.margin() || steps > grid.max() + clipping.margin()) {
-        by += {g * point_at(i, j), -g * placement.scale};
+        by += {g * point_at(i, j), -g * group_params.scale};
         return;
       }
-      by += {g * (point_at(i, j) - at(weights, i, j) / placement.scale), 0};
+      by += {g * (point_at(i, j) - at(weights, i, j) / group_params.scale), 0};
       if (state.keeps_zeros && at(weights, i, j) == 0) return;
-      at(offsets, i, j) -= rate * sign_of(g) * sign_of(placement.scale);
+      at(offsets, i, j) -= rate * sign_of(g) * sign_of(group_params.scale);
     });
     clips = clipping.step(clips, by, rate);
-    placement = clipping.placement(clips);
+    group_params = clipping.group_params(clips);
   }
   grid.store(out.scales.dtype(), out.scales.row(band), out.zero_points.row<int8_t>(band), group,
              clipping.stored(clips));
   const Tensor rounded = own(state.rounded);
-  for_each_element(
-      weights, [&](int64_t i, int64_t j) { at(rounded, i, j) = point_at(i, j) * placement.scale; });
+  for_each_element(weights, [&](int64_t i, int64_t j) {
+    at(rounded, i, j) = point_at(i, j) * group_params.scale;
+  });
 }
 
 class Training final : public TrainingBackend {
@@ -144,8 +145,8 @@ class Training final : public TrainingBackend {
     return total;
   }
 
-  void descend(const Descent& descent, const Tensor& gradient, const Tensor& mask,
-               const Descending& state) override {
+  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
+               const OptimizerTensors& state) override {
     for_each_element(gradient, [&](int64_t i, int64_t j) {
       const auto set = [&](const Tensor& x, double value) {
         at(x, i, j) = keeps(mask, i, j) ? static_cast<float>(value) : 0;
@@ -169,7 +170,7 @@ class Training final : public TrainingBackend {
   }
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
-    for_each_element(state.placements.scales, [&](int64_t band, int64_t group) {
+    for_each_element(state.params.scales, [&](int64_t band, int64_t group) {
       tune_part(gradient, rate, state, band, group);
     });
   }

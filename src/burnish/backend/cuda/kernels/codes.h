@@ -20,21 +20,21 @@ BURNISH_DEVICE void run(const Decode<Packed>& kernel, int index) {
 BURNISH_DEVICE void run(const Encode& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
   const Codes<16> codes =
-      map_placed<DType::kF32>(load<16>(kernel.x, chunk), kernel.placements, chunk,
-                              kernel.placements.grid.quotient_type(kernel.x.dtype),
-                              [](float value, Grid grid, Placement placement, DType dtype) {
-                                return grid.nearest_code(value, placement, dtype);
+      map_placed<DType::kF32>(load<16>(kernel.x, chunk), kernel.params, chunk,
+                              kernel.params.grid.quotient_type(kernel.x.dtype),
+                              [](float value, Grid grid, GroupParams group_params, DType dtype) {
+                                return grid.nearest_code(value, group_params, dtype);
                               });
   write_codes(codes, kernel.fields, kernel.streams, chunk, kernel.x.columns);
 }
 
-BURNISH_DEVICE void run(const Snap& kernel, int index) {
+BURNISH_DEVICE void run(const FakeQuantize& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
   const Floats<8> values = map_placed<DType::kF32>(
-      load<8>(kernel.x, chunk), kernel.placements, chunk,
-      kernel.placements.grid.quotient_type(kernel.x.dtype),
-      [](float value, Grid grid, Placement placement, DType dtype) {
-        return grid.value_of(grid.nearest(value, placement, dtype), placement, DType::kF32);
+      load<8>(kernel.x, chunk), kernel.params, chunk,
+      kernel.params.grid.quotient_type(kernel.x.dtype),
+      [](float value, Grid grid, GroupParams group_params, DType dtype) {
+        return grid.value_of(grid.nearest(value, group_params, dtype), group_params, DType::kF32);
       });
   store(values, kernel.out, chunk);
 }
@@ -53,10 +53,10 @@ BURNISH_DEVICE void run(const Unpack& kernel, int index) {
 
 BURNISH_DEVICE void run(const Tabulate& kernel, int index) {
   const Chunk entry = kernel.chunks[index];
-  const Placement placement =
-      kernel.placements.of_group(kernel.first_row + entry.column, entry.row);
-  *kernel.scales.at(entry) = placement.scale;
-  *kernel.zero_points.at(entry) = placement.zero;
+  const GroupParams group_params =
+      kernel.params.of_group(kernel.first_row + entry.column, entry.row);
+  *kernel.scales.at(entry) = group_params.scale;
+  *kernel.zero_points.at(entry) = group_params.zero;
 }
 
 using SharedFactor = float[SweepBlock::kMaxColumns][SweepBlock::kMaxColumns];
@@ -85,14 +85,14 @@ BURNISH_DEVICE void run(const Sweep& kernel) {
 
   Floats<kColumns> weights;
   Floats<kColumns> corrections;
-  std::array<Placement, kColumns> placements;
+  std::array<GroupParams, kColumns> params;
   BURNISH_UNROLL
   for (int j = 0; j < kColumns; ++j) {
     const int row = std::min(j, count - 1);
     weights[j] = problem.weights.row(row)[out];
     corrections[j] = problem.corrections.row(row)[out];
-    placements[j] = {problem.scales.row(problem.groups[j])[out],
-                     problem.zero_points.row(problem.groups[j])[out]};
+    params[j] = {problem.scales.row(problem.groups[j])[out],
+                 problem.zero_points.row(problem.groups[j])[out]};
   }
   const Grid grid = problem.grid;
   BURNISH_UNROLL
@@ -100,8 +100,8 @@ BURNISH_DEVICE void run(const Sweep& kernel) {
     if (j >= count) continue;
     const float correction = problem.keeps_zeros && weights[j] == 0 ? 0 : corrections[j];
     const float point =
-        grid.nearest(weights[j] + correction / factor[j][j], placements[j], DType::kF32);
-    const float error = weights[j] - grid.value_of(point, placements[j], problem.decoded_type);
+        grid.nearest(weights[j] + correction / factor[j][j], params[j], DType::kF32);
+    const float error = weights[j] - grid.value_of(point, params[j], problem.decoded_type);
     problem.codes.row<int8_t>(j)[out] = grid.code_of(point);
     problem.weights.row(j)[out] = error;
     BURNISH_UNROLL

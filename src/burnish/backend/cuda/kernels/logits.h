@@ -62,7 +62,7 @@ BURNISH_DEVICE void run(const Score& kernel) {
 }
 
 // Each thread adds up one stretch of tokens, so that the first has only to search one of them.
-BURNISH_DEVICE void run(const Sample& kernel) {
+BURNISH_DEVICE void run(const SampleTokens& kernel) {
   const int row = block_index();
   const int size = kernel.logits.columns;
   const float* logits = kernel.logits.row(row);

@@ -59,7 +59,7 @@ BURNISH_DEVICE void run(const CoverRanges& kernel) {
   const Part part(kernel.parts, kernel.x);
   const Range range = part.range();
   if (!part.leads()) return;
-  const PlacementsView& out = kernel.out;
+  const QuantParamsView& out = kernel.out;
   out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
                  out.zero_points.row<int8_t>(part.band), part.group,
                  out.grid.cover(range, kernel.x.dtype, out.global_scale, out.min_nested_scale));
@@ -67,11 +67,11 @@ BURNISH_DEVICE void run(const CoverRanges& kernel) {
 
 /// What a chunk adds to a candidate's error.
 BURNISH_DEVICE float search_error(const Judge& judge, DType type, const Floats<16>& values,
-                                  Chunk chunk, Placement placement, float magnitude) {
+                                  Chunk chunk, GroupParams group_params, float magnitude) {
   Floats<16> errors = with_constants(judge.grid, type, [&](Grid grid, DType dtype) {
     return map(values, [&](float value) {
-      return std::fabs(grid.value_of(grid.nearest(value, placement, dtype), placement, dtype) -
-                       value);
+      return std::fabs(
+          grid.value_of(grid.nearest(value, group_params, dtype), group_params, dtype) - value);
     });
   });
   errors = judge.norm == 2
@@ -101,10 +101,10 @@ BURNISH_DEVICE void run(const SearchRanges& kernel) {
   double least = INFINITY;
   for (int k = 0; k < kernel.factor_count; ++k) {
     const Range candidate = whole.scaled(kernel.expand, dtype).scaled(kernel.factors[k], dtype);
-    const Placement placement = kernel.judge.grid.cover(candidate, dtype);
+    const GroupParams group_params = kernel.judge.grid.cover(candidate, dtype);
     double error = 0;
     part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
-      error += search_error(kernel.judge, dtype, values, chunk, placement, whole.magnitude());
+      error += search_error(kernel.judge, dtype, values, chunk, group_params, whole.magnitude());
     });
     error = team_total(error, kernel.parts.teams.lanes);
     if (error < least) best = candidate;
@@ -127,7 +127,7 @@ struct BestTrial {
 
 /// The loss of a sweep over one row. Only a few corrections fit in registers, so each run of them
 /// first collects what all the later columns pass on.
-BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, Placement placement) {
+BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, GroupParams group_params) {
   constexpr int kRun = 16;
   const int size = kernel.weights.columns;
   float errors[ScaleSearch::kMaxSwept];
@@ -146,7 +146,7 @@ BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, Placement 
     for (int j = kRun - 1; j >= 0; --j) {
       if (j >= chunk.size) continue;
       const float* factors = kernel.factor.row(first + j) + first;
-      const auto step = kernel.trials.swept(placement, values[j], corrections[j], factors[j]);
+      const auto step = kernel.trials.swept(group_params, values[j], corrections[j], factors[j]);
       loss += step.loss;
       errors[first + j] = step.error;
       BURNISH_UNROLL
@@ -171,7 +171,7 @@ BURNISH_DEVICE void run(const SearchScales& kernel) {
                          kernel.importance != nullptr ? kernel.importance + first : nullptr);
   const BestTrial best = team_total(BestTrial{std::bit_cast<uint32_t>(error), trial}, kWarp);
   if (!part.leads()) return;
-  const PlacementsView& out = kernel.out;
+  const QuantParamsView& out = kernel.out;
   out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
                  out.zero_points.row<int8_t>(part.band), part.group,
                  trials.stored(range, best.trial));

@@ -53,10 +53,10 @@ BURNISH_DEVICE void run(const MeasureDifference& kernel) {
   });
 }
 
-BURNISH_DEVICE void run(const JudgePlacement& kernel) {
+BURNISH_DEVICE void run(const JudgeGroupParams& kernel) {
   leave_total(kernel, [&](Chunk chunk) {
     return search_error(kernel.judge, kernel.x.dtype, load<16>(kernel.x, chunk), chunk,
-                        kernel.placement, kernel.magnitude);
+                        kernel.group_params, kernel.magnitude);
   });
 }
 

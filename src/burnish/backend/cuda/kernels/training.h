@@ -139,7 +139,7 @@ BURNISH_DEVICE void run(const SquaredNorm& kernel) {
 
 BURNISH_DEVICE void run(const Descend& kernel, int index) {
   const Chunk own = kernel.chunks[index];
-  const Descent& descent = kernel.descent;
+  const OptimizerStep& descent = kernel.descent;
   const bool kept = !kernel.mask.defined() || *kernel.mask.at<int8_t>(own) != 0;
   const auto moved = [&](const Matrix& moment, float old_share, float term) {
     return *moment.at(own) = kept ? std::fma(*moment.at(own), old_share, term) : 0;
@@ -158,41 +158,42 @@ BURNISH_DEVICE void run(const Descend& kernel, int index) {
 
 BURNISH_DEVICE void run(const TuneRounding& kernel) {
   const Part part(kernel.parts, kernel.weights);
-  const PlacementsView& out = kernel.placements;
+  const QuantParamsView& out = kernel.params;
   const Grid grid = out.grid;
   const Clipping clipping{grid, kernel.dtype, out.global_scale, part.range()};
   Clips* const home = kernel.clips.row<Clips>(part.band) + part.group;
   Clips clips = part.member.writes ? *home : Clips();
-  Placement placement = clipping.placement(clips);
+  GroupParams group_params = clipping.group_params(clips);
   // `visit(place, weight / scale, offset, point)` for this thread's share.
   const auto for_each_value = [&](auto visit) {
     if (!part.member.writes) return;
     part.for_each_chunk([&](const Floats<16>& /*values*/, Chunk chunk) {
       for (Chunk own = chunk; own.column < chunk.column + chunk.size; ++own.column) {
-        const float quotient = *kernel.weights.at(own) / placement.scale;
+        const float quotient = *kernel.weights.at(own) / group_params.scale;
         float& offset = *kernel.offsets.at(own);
         visit(own, quotient, offset,
-              grid.nearest(quotient + offset, {1, placement.zero}, DType::kF32) - placement.zero);
+              grid.nearest(quotient + offset, {1, group_params.zero}, DType::kF32) -
+                  group_params.zero);
       }
     });
   };
   if (kernel.gradient.defined()) {
-    PlacementGradient by;
+    GroupParamsGradient by;
     for_each_value([&](Chunk own, float quotient, float& offset, float point) {
       const float g = *kernel.gradient.at(own);
-      const float steps = quotient + offset + placement.zero;
+      const float steps = quotient + offset + group_params.zero;
       const bool inside =
           steps >= grid.min() - clipping.margin() && steps <= grid.max() + clipping.margin();
-      by += {g * (point - (inside ? quotient : 0)), inside ? 0 : -g * placement.scale};
+      by += {g * (point - (inside ? quotient : 0)), inside ? 0 : -g * group_params.scale};
       if (inside && !(kernel.keeps_zeros && quotient == 0))
-        offset -= kernel.rate * sign_of(g) * sign_of(placement.scale);
+        offset -= kernel.rate * sign_of(g) * sign_of(group_params.scale);
     });
     clips = clipping.step(clips, team_total(by, kernel.parts.teams.lanes), kernel.rate);
-    placement = clipping.placement(clips);
+    group_params = clipping.group_params(clips);
     if (part.leads()) *home = clips;
   }
   for_each_value([&](Chunk own, float /*quotient*/, float& /*offset*/, float point) {
-    *kernel.rounded.at(own) = point * placement.scale;
+    *kernel.rounded.at(own) = point * group_params.scale;
   });
   if (!part.leads()) return;
   grid.store(out.scales.dtype, out.scales.row<void>(part.band),

@@ -12,7 +12,7 @@ using Codes = std::array<int8_t, N>;
 
 /// Eight fields are a whole number of bytes.
 template <int N>
-BURNISH_DEVICE Codes<N> read_codes(const Matrix& streams, Fields fields, Chunk chunk) {
+BURNISH_DEVICE Codes<N> read_codes(const Matrix& streams, BitLayout fields, Chunk chunk) {
   const auto unpack = [&](int bits) {
     Codes<N> codes;
     BURNISH_UNROLL
@@ -24,7 +24,7 @@ BURNISH_DEVICE Codes<N> read_codes(const Matrix& streams, Fields fields, Chunk c
                                         : std::bit_cast<uint64_t>(read<8>(from, size));
       BURNISH_UNROLL
       for (int i = 0; i < 8; ++i)
-        codes[first + i] = Fields{bits, fields.offset}.code_of(stream >> i * bits);
+        codes[first + i] = BitLayout{bits, fields.offset}.code_of(stream >> i * bits);
     }
     return codes;
   };
@@ -33,7 +33,7 @@ BURNISH_DEVICE Codes<N> read_codes(const Matrix& streams, Fields fields, Chunk c
 
 /// The last chunk of a row also clears the rest of its stream.
 template <size_t N>
-BURNISH_DEVICE void write_codes(const std::array<int8_t, N>& codes, Fields fields,
+BURNISH_DEVICE void write_codes(const std::array<int8_t, N>& codes, BitLayout fields,
                                 const Matrix& streams, Chunk chunk, int columns) {
   uint8_t* row = streams.row<uint8_t>(chunk.row);
   const auto pack = [&](int bits) {
@@ -42,7 +42,7 @@ BURNISH_DEVICE void write_codes(const std::array<int8_t, N>& codes, Fields field
       uint64_t stream = 0;
       BURNISH_UNROLL
       for (int i = 0; i < 8; ++i)
-        stream |= uint64_t{Fields{bits, fields.offset}.field_of(codes[first + i])} << i * bits;
+        stream |= uint64_t{BitLayout{bits, fields.offset}.field_of(codes[first + i])} << i * bits;
       if (chunk.size < first + 8)
         stream &= (uint64_t{1} << std::max(chunk.size - first, 0) * bits) - 1;
       const int offset = (chunk.column + first) / 8 * bits;
@@ -76,29 +76,28 @@ BURNISH_DEVICE auto with_constants(Grid grid, DType dtype, Work work) {
 /// `convert(element, grid, placement, dtype)` for each element of a chunk. `Usual` is what `dtype`
 /// is for NVFP4.
 template <DType Usual, typename T, size_t N, typename Convert>
-BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const PlacementsView& placements,
+BURNISH_DEVICE auto map_placed(const std::array<T, N>& elements, const QuantParamsView& params,
                                Chunk chunk, DType dtype, Convert convert) {
-  static_assert(N <= PlacementsView::kRun);
-  using Result = std::array<decltype(convert(elements[0], Grid(), Placement(), dtype)), N>;
-  if (placements.regular) {
-    const Placement placement =
-        placements.of_group(chunk.row, placements.group_columns.quotient(chunk.column));
+  static_assert(N <= QuantParamsView::kRun);
+  using Result = std::array<decltype(convert(elements[0], Grid(), GroupParams(), dtype)), N>;
+  if (params.regular) {
+    const GroupParams group_params =
+        params.of_group(chunk.row, params.group_columns.quotient(chunk.column));
     const auto convert_all = [&](Grid grid, DType type) {
-      return map(elements, [&](T element) { return convert(element, grid, placement, type); });
+      return map(elements, [&](T element) { return convert(element, grid, group_params, type); });
     };
     // NVFP4 has the most placements for its bytes, and so the least time to spare.
-    if (placements.grid.scaling == Scaling::kNested && placements.grid.bits == 4 &&
-        dtype == Usual) {
+    if (params.grid.scaling == Scaling::kNested && params.grid.bits == 4 && dtype == Usual) {
       return convert_all({.bits = 4, .floating = true}, Usual);
     }
-    return with_constants(placements.grid, dtype, convert_all);
+    return with_constants(params.grid, dtype, convert_all);
   }
   // Arrays with a variable index live in slow memory, so this case has copies of its own.
   const std::array<T, N> from = elements;
   Result to = {};
   BURNISH_KEEP_LOOP
   for (int i = 0; i < chunk.size; ++i) {
-    to[i] = convert(from[i], placements.grid, placements.at(chunk.row, chunk.column + i), dtype);
+    to[i] = convert(from[i], params.grid, params.at(chunk.row, chunk.column + i), dtype);
   }
   const Result result = to;
   return result;
@@ -112,11 +111,11 @@ BURNISH_DEVICE Floats<N> load_packed(const WeightView& weight, Chunk chunk) {
     return map(read_codes<N>(weight.elements, weight.fields, chunk),
                [&](int8_t code) { return weight.table.row(chunk.row)[code & last]; });
   }
-  return map_placed<DType::kBF16>(read_codes<N>(weight.elements, weight.fields, chunk),
-                                  weight.placements, chunk, weight.decoded_type,
-                                  [](int8_t code, Grid grid, Placement placement, DType dtype) {
-                                    return grid.value_of(grid.point_of(code), placement, dtype);
-                                  });
+  return map_placed<DType::kBF16>(
+      read_codes<N>(weight.elements, weight.fields, chunk), weight.params, chunk,
+      weight.decoded_type, [](int8_t code, Grid grid, GroupParams group_params, DType dtype) {
+        return grid.value_of(grid.point_of(code), group_params, dtype);
+      });
 }
 
 template <int N>

@@ -1,0 +1,154 @@
+#include "algorithms/auto_round.h"
+
+#include <numeric>
+#include "algorithms/stats/columns.h"
+#include "backend/training_backend.h"
+#include "base/random.h"
+#include "execution/collectives.h"
+
+namespace burnish {
+namespace {
+
+// Some sequences, and what the block should make of them.
+struct Example {
+  Batch batch;
+  Tensor target;
+  std::vector<float> weights;  // Of each token's squared error.
+};
+
+// The next norm divides a token by its size, so that is what its error is measured against.
+// Otherwise the few tokens with massive activations would decide every sign.
+std::vector<float> weights_of(Backend& backend, const Tensor& target) {
+  std::vector<float> weights = mean_squares_of_rows(backend, target);
+  for (float& weight : weights) weight = weight > 1e-30F ? 1 / weight : 0;
+  return weights;
+}
+
+std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inputs,
+                                 const std::vector<Batch>& targets) {
+  std::vector<Example> rows;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    int64_t first = 0;
+    for (const Segment& segment : inputs[i].segments) {
+      const auto own = [&](const Tensor& x) {
+        return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
+      };
+      const Tensor target = own(targets[i].hidden);
+      rows.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
+                      weights_of(backend, backend.upload(target))});
+      first += std::ssize(segment.ids);
+    }
+  }
+  return rows;
+}
+
+// Takes as many of the first `rows` as make one batch, and lays them end to end.
+Example take_batch(Backend& backend, std::span<const Example>& rows) {
+  size_t count = 1;
+  int64_t tokens = rows[0].target.rows();
+  for (; count < rows.size() && tokens + rows[count].target.rows() <= backend.sizes().batch_tokens;
+       ++count)
+    tokens += rows[count].target.rows();
+  const auto room = [&](const Tensor& x) {
+    return x.defined() ? backend.empty(DType::kF32, {tokens, x.columns()}) : x;
+  };
+  Example joined{Batch{{}, room(rows[0].batch.rotation), room(rows[0].target)},
+                 room(rows[0].target)};
+  int64_t first = 0;
+  for (const auto& [batch, target, weights] : rows.first(count)) {
+    const auto put = [&](const Tensor& x, const Tensor& out) {
+      if (x.defined()) backend.copy(backend.upload(x), out.slice_rows(first, first + x.rows()));
+    };
+    joined.batch.segments.push_back(batch.segments[0]);
+    put(batch.rotation, joined.batch.rotation);
+    put(batch.hidden, joined.batch.hidden);
+    put(target, joined.target);
+    joined.weights.insert(joined.weights.end(), weights.begin(), weights.end());
+    first += target.rows();
+  }
+  rows = rows.subspan(count);
+  return joined;
+}
+
+// The weighted squared error that is being reduced, over all ranks.
+double error_on(Backend& backend, Ranks& ranks, const Block& block, std::span<const Example> rows) {
+  double error = 0;
+  while (!rows.empty()) {
+    auto [batch, target, weights] = take_batch(backend, rows);
+    block.forward(backend, batch);
+    const std::vector<float> squares =
+        mean_squares_of_rows(backend, ops::subtract(backend, batch.hidden, target));
+    error = std::inner_product(squares.begin(), squares.end(), weights.begin(), error);
+  }
+  return ranks.total(error);
+}
+
+LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
+  const auto& weight = std::get<Tensor>(layer.linear->weight);
+  const Shape& parts = layer.params.scales.shape();
+  LearnedRounding state{.weights = ops::to_float(backend, weight),
+                        .dtype = weight.dtype(),
+                        .keeps_zeros = layer.pruned,
+                        .offsets = ops::zeros(backend, DType::kF32, weight.shape()),
+                        .clips = ops::ones(backend, {parts[0], 2 * parts[1]}),
+                        .params = layer.params,
+                        .rounded = backend.empty(DType::kF32, weight.shape())};
+  backend.training().tune_rounding({}, 0, state);
+  return state;
+}
+
+}  // namespace
+
+TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
+                          const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
+                          const std::vector<Batch>& targets, const TuningOptions& options,
+                          uint64_t seed, const std::function<void(const Batch&)>& on_step) {
+  std::vector<LearnedRounding> states;
+  std::vector<Weight> originals;
+  Tape watching(backend);
+  for (const TunedLayer& layer : layers) {
+    const Tensor rounded = states.emplace_back(start_from(backend, layer)).rounded;
+    originals.push_back(std::exchange(layer.linear->weight, rounded));
+    watching.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
+  }
+
+  std::vector<Example> rows = single_rows(backend, inputs, targets);
+  // Each rank gives its part of a batch, from its own rows.
+  const size_t size = std::min<size_t>(ceil_div(options.batch_size, ranks.count()), rows.size());
+  const std::vector<Example> judges(rows.begin(), rows.begin() + static_cast<int64_t>(size));
+  const double initial_error = error_on(backend, ranks, block, judges);
+  Random random(seed);
+  for (int64_t step = 0; step < options.steps; ++step) {
+    const size_t turn = step % (rows.size() / size);
+    if (turn == 0) random.shuffle(rows);
+    for (auto left = std::span<const Example>(rows).subspan(turn * size, size); !left.empty();) {
+      auto [batch, target, weights] = take_batch(backend, left);
+      Tape tape = watching;
+      block.forward(ComputeContext(tape), batch);
+      tape.add(batch.hidden,
+               ops::scale(backend, ops::subtract(backend, batch.hidden, target), weights, {}));
+      tape.run_backward();
+      on_step(batch);
+    }
+    const double left = 1 - static_cast<double>(step) / static_cast<double>(options.steps);
+    const double rate = left * options.rate.value_or(1 / static_cast<double>(options.steps));
+    for (const LearnedRounding& state : states) {
+      const Tensor gradient = watching.sum(state.rounded);
+      sum_over(backend, ranks, gradient);
+      backend.training().tune_rounding(gradient, static_cast<float>(rate), state);
+      backend.fill_zero(gradient);
+    }
+  }
+
+  watching = Tape(backend);  // Frees the gradients, to make room for the codes.
+  TunedBlock learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
+  for (size_t i = 0; i < layers.size(); ++i) {
+    layers[i].linear->weight = originals[i];
+    if (!learned.improved) states[i] = start_from(backend, layers[i]);
+    learned.weights.push_back(
+        {ops::encode(backend, states[i].rounded, states[i].params), states[i].params});
+  }
+  return learned;
+}
+
+}  // namespace burnish

@@ -1,0 +1,132 @@
+#include "algorithms/solvers/least_squares.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "ops/ops.h"
+#include "ops/sparse.h"
+
+namespace burnish {
+namespace {
+
+// What the diagonal is raised by, for each input that a token has to answer for. Most of a gap is
+// noise that no weight could explain, so aiming needs more.
+constexpr double kLeastDamping = 0.03;
+constexpr double kDamping = 0.5;
+constexpr double kRidge = 2;
+
+// ADMM's penalties, as shares of the diagonal. The first lets the mask move, and the second makes
+// it settle.
+constexpr std::array kPenalties = {0.5F, 1.5F};
+constexpr int kStepsAtEach = 5;
+constexpr float kRelaxation = 1.5F;
+
+std::vector<float> times(std::vector<float> values, float factor) {
+  for (float& value : values) value *= factor;
+  return values;
+}
+
+}  // namespace
+
+float typical_of(std::vector<float> values) {
+  std::erase(values, 0.0F);
+  if (values.empty()) return 1;
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+LeastSquares::LeastSquares(Backend& backend, const CalibrationStats& statistics, std::string name)
+    : backend_(backend),
+      statistics_(statistics),
+      name_(std::move(name)),
+      seen_(statistics.hessian->diagonal(backend)),
+      scarcity_(static_cast<double>(seen_.size()) / static_cast<double>(statistics.tokens)),
+      diagonal_(raised(kLeastDamping + kDamping * scarcity_)) {}
+
+// Not by the mean, which a few massive channels would decide.
+std::vector<float> LeastSquares::raised(double share) const {
+  const float typical = typical_of(seen_);
+  std::vector<float> diagonal;
+  for (const float own : seen_)
+    diagonal.push_back(own + static_cast<float>(share) * (own + typical));
+  return diagonal;
+}
+
+HessianFactor LeastSquares::factor(std::vector<int32_t> order,
+                                   std::span<const float> diagonal) const {
+  std::optional<HessianFactor> factor =
+      statistics_.hessian->factor(backend_, std::move(order), diagonal);
+  if (!factor)
+    throw InputError("The inputs of {} overflow. The model's weights are out of range.", name_);
+  return std::move(*factor);
+}
+
+// Runs go by their geometric means.
+HessianFactor LeastSquares::factor(int64_t run) const {
+  std::vector<double> of_runs(diagonal_.size() / run);
+  for (size_t j = 0; j < diagonal_.size(); ++j) of_runs[j / run] += std::log(diagonal_[j]);
+  std::vector<int32_t> order(diagonal_.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rank = [&](int32_t j) {
+    return std::tuple(of_runs[j / run], j / run, diagonal_[j], j);
+  };
+  std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return rank(a) < rank(b); });
+  return factor(order, diagonal_);
+}
+
+Inverse LeastSquares::inverse(std::span<const float> diagonal) const {
+  std::vector<int32_t> order(diagonal.size());
+  std::iota(order.begin(), order.end(), 0);
+  return {backend_, factor(order, diagonal).lower};
+}
+
+std::vector<Tensor> LeastSquares::run_with_reference(const std::vector<Tensor>& weights) const {
+  std::vector<Tensor> targets;
+  for (const Tensor& weight : weights) targets.push_back(ops::to_float(backend_, weight));
+  if (statistics_.correlation == nullptr) return targets;
+  const Inverse ridged = inverse(raised(kLeastDamping + kRidge * scarcity_));
+  for (Tensor& target : targets) {
+    Tensor change = statistics_.correlation->pull_on(backend_, target);
+    ridged.apply(backend_, change);
+    backend_.add(change, target, change);
+    target = change;
+  }
+  return targets;
+}
+
+// With D the diagonal, A = W + (Z - U - W) rho D (H + rho D)^-1 has the least loss near the sparse
+// Z. Then Z is the part of A + U that is needed most, and U the rest.
+std::vector<Tensor> LeastSquares::fit_sparse(const std::vector<Tensor>& targets,
+                                             const ChooseMask& choose) const {
+  std::vector<float> norms = diagonal_;
+  for (float& norm : norms) norm = std::sqrt(norm);
+  std::vector<Tensor> sparse = targets;
+  std::vector<Tensor> rests;
+  for (const Tensor& target : targets)
+    rests.push_back(ops::zeros(backend_, DType::kF32, target.shape()));
+  float last = 0;
+  for (const float penalty : kPenalties) {
+    const Inverse damped = inverse(times(diagonal_, 1 + penalty));
+    const std::vector<float> pulls = times(diagonal_, kRelaxation * penalty);
+    for (size_t i = 0; i < targets.size(); ++i) {
+      rests[i] = ops::scale(backend_, rests[i], last / penalty);
+      for (int step = 0; step < kStepsAtEach; ++step) {
+        const Tensor away = ops::subtract(backend_, sparse[i], targets[i]);
+        const Tensor next =
+            ops::scale(backend_, ops::subtract(backend_, away, rests[i]), {}, pulls);
+        damped.apply(backend_, next);
+        // Over-relaxed: Z + kRelaxation * (A - Z) stands in for A.
+        for (const Tensor& term : {ops::scale(backend_, away, -kRelaxation), sparse[i], rests[i]})
+          backend_.add(next, term, next);
+        sparse[i] = ops::masked(backend_, next, choose(i, ops::scale(backend_, next, {}, norms)));
+        rests[i] = ops::subtract(backend_, next, sparse[i]);
+      }
+    }
+    last = penalty;
+  }
+  return sparse;
+}
+
+}  // namespace burnish

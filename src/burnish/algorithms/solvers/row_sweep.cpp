@@ -1,0 +1,112 @@
+#include "algorithms/solvers/row_sweep.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "algorithms/solvers/least_squares.h"
+#include "base/permutation.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+// Each takes that share of every panel. Rows that are rounded together cannot help each other.
+constexpr int64_t kSteps = 12;
+
+// Some rows, in the order of their factor: the last are rounded first.
+class Panel {
+ public:
+  Panel(Backend& backend, const Tensor& weight, int64_t first, const Hessian& moment) {
+    std::vector<float> diagonal = moment.diagonal(backend);
+    const float typical = typical_of(diagonal);
+    // One drawn token a position says far less than the inputs do.
+    for (float& own : diagonal) own += 0.5F * own + 0.1F * typical;
+    std::vector<int32_t> order(diagonal.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
+    lower_ = moment.factor(backend, order, diagonal).value().lower;
+    for (const int32_t row : order) rows_.push_back(static_cast<int32_t>(first + row));
+    errors_ = ops::gather_rows(backend, weight, rows_);
+  }
+
+  [[nodiscard]] Interval positions(int64_t step) const {
+    const int64_t size = std::ssize(rows_);
+    return {size * (kSteps - step - 1) / kSteps, size * (kSteps - step) / kSteps};
+  }
+  [[nodiscard]] std::span<const int32_t> rows(Interval own) const {
+    return std::span(rows_).subspan(own.begin, own.size());
+  }
+
+  /// What those rows should be, given the errors of the later ones.
+  Tensor targets(Backend& backend, Interval own) const {
+    const Tensor targets = ops::copy(backend, errors_.slice_rows(own.begin, own.end));
+    const int64_t size = std::ssize(rows_);
+    if (own.end == size) return targets;
+    const Tensor columns = lower_.slice_columns(own.begin, own.end);
+    const Tensor passed = backend.empty(DType::kF32, targets.shape());
+    backend.gemm(columns.slice_rows(own.end, size), errors_.slice_rows(own.end, size),
+                 {.transpose_a = true}, passed);
+    backend.gemm(invert_triangle(backend, columns.slice_rows(own.begin, own.end)), passed,
+                 {.transpose_a = true, .accumulate = true}, targets);
+    return targets;
+  }
+
+  void settle(Backend& backend, Interval own, const Tensor& rounded) const {
+    const Tensor errors = errors_.slice_rows(own.begin, own.end);
+    backend.add(errors, ops::scale(backend, rounded, -1), errors);
+  }
+
+ private:
+  std::vector<int32_t> rows_;
+  Tensor lower_;
+  Tensor errors_;  // The weights, less what they have been rounded to so far.
+};
+
+// The pieces hold the weight's `rows`, one after another.
+QuantizedWeight assemble(Backend& backend, const std::vector<QuantizedWeight>& pieces,
+                         const std::vector<int32_t>& rows) {
+  const std::vector<int32_t> places = positions_in(rows);
+  const auto joined = [&](const auto& table_of) {
+    std::vector<Tensor> tables;
+    for (const QuantizedWeight& piece : pieces) tables.push_back(table_of(piece));
+    return tables[0].defined() ? ops::gather_rows(backend, ops::join_rows(backend, tables), places)
+                               : Tensor();
+  };
+  QuantizedWeight whole{joined([](const auto& piece) { return piece.codes; }), pieces[0].params};
+  whole.params.scales = joined([](const auto& piece) { return piece.params.scales; });
+  whole.params.zero_points = joined([](const auto& piece) { return piece.params.zero_points; });
+  return whole;
+}
+
+}  // namespace
+
+QuantizedWeight sweep_rows(Backend& backend, const Tensor& weight, const Fisher& fisher,
+                           const RoundRows& round) {
+  std::vector<Panel> panels;
+  for (const Hessian& moment : fisher.panels)
+    panels.emplace_back(backend, weight, std::ssize(panels) * Fisher::panel_rows(weight.rows()),
+                        moment);
+  std::vector<QuantizedWeight> pieces;
+  std::vector<int32_t> rows;
+  for (int64_t step = 0; step < kSteps; ++step) {
+    std::vector<Tensor> targets;
+    for (const Panel& panel : panels) {
+      const Interval own = panel.positions(step);
+      if (own.size() > 0) targets.push_back(panel.targets(backend, own));
+      for (const int32_t row : panel.rows(own)) rows.push_back(row);
+    }
+    if (targets.empty()) continue;
+    const Tensor rounded =
+        ops::decode(backend, pieces.emplace_back(round(ops::join_rows(backend, targets))));
+    int64_t first = 0;
+    for (const Panel& panel : panels) {
+      const Interval own = panel.positions(step);
+      if (own.size() > 0) panel.settle(backend, own, rounded.slice_rows(first, first + own.size()));
+      first += own.size();
+    }
+  }
+  return assemble(backend, pieces, rows);
+}
+
+}  // namespace burnish

@@ -1,0 +1,54 @@
+#include "algorithms/solvers/scales.h"
+
+namespace burnish {
+
+QuantParams fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
+                        std::optional<Range> whole) {
+  if (!scheme.spans_rows()) return ops::cover_ranges(backend, weight, scheme.grid, scheme.part());
+  const Range range = whole ? *whole : backend.range(weight);
+  if (scheme.strategy != Strategy::kTensor) {
+    return ops::cover_ranges(backend, weight, scheme.grid, scheme.part(),
+                             scheme.grid.global_scale(range, weight.dtype()),
+                             Grid::kMinNestedWeightScale);
+  }
+  return ops::cover_found(backend, ends_of(range, weight.dtype()), scheme.grid, scheme.part());
+}
+
+// vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.
+// It keeps one FP8 scale too, and rounds the parts that had another a second time.
+std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
+                                bool shares_fp8_scale) {
+  const bool has_fp8_scale = scheme.grid.floating && scheme.strategy == Strategy::kTensor;
+  if (scheme.grid.scaling != Scaling::kNested && !(shares_fp8_scale && has_fp8_scale))
+    return ranges;
+  Range whole;
+  for (const Range range : ranges) whole += range;
+  ranges.assign(ranges.size(), whole);
+  return ranges;
+}
+
+std::vector<QuantParams> fit_scales(Backend& backend, const std::vector<Tensor>& weights,
+                                    const Scheme& scheme, const Observer& observer,
+                                    std::span<const float> importance, bool shares_fp8_scale) {
+  std::vector<Tensor> found;
+  std::vector<Range> wholes;
+  for (const Tensor& weight : weights) {
+    found.push_back(observer.search
+                        ? ops::search_ranges(backend, weight, scheme.grid, scheme.part(),
+                                             *observer.search, importance)
+                        : weight);
+    wholes.push_back(scheme.spans_rows() ? backend.range(found.back()) : Range());
+  }
+  wholes = share_ranges(wholes, scheme, shares_fp8_scale);
+  std::vector<QuantParams> result;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
+    result.push_back(observer.search
+                         ? ops::cover_found(backend, found[i], scheme.grid, scheme.part(), global,
+                                            Grid::kMinNestedWeightScale)
+                         : fit_min_max(backend, weights[i], scheme, wholes[i]));
+  }
+  return result;
+}
+
+}  // namespace burnish

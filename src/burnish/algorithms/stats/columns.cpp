@@ -1,0 +1,52 @@
+#include "algorithms/stats/columns.h"
+
+#include "ops/ops.h"
+
+namespace burnish {
+
+void ColumnStats::add(Backend& backend, const Tensor& x) {
+  const Tensor summary = ops::summarize_columns(backend, x).host();
+  columns_.resize(x.columns());
+  for (int64_t j = 0; j < x.columns(); ++j) {
+    columns_[j] += {summary.row<float>(kLeast)[j], summary.row<float>(kGreatest)[j],
+                    summary.row<float>(kMagnitudes)[j], summary.row<float>(kSquares)[j]};
+  }
+  tokens_ += x.rows();
+}
+
+ColumnStats::Column& ColumnStats::Column::operator+=(const Column& other) {
+  return *this = {std::min(least, other.least), std::max(greatest, other.greatest),
+                  magnitudes + other.magnitudes, squares + other.squares};
+}
+
+void ColumnStats::merge(Ranks& ranks) {
+  columns_ = ranks.totals(columns_);
+  tokens_ = ranks.total(tokens_);
+}
+
+std::vector<float> ColumnStats::spreads() const {
+  std::vector<float> result;
+  for (const Column& column : columns_) result.push_back(column.greatest - column.least);
+  return result;
+}
+
+bool ColumnStats::finite() const {
+  return std::all_of(columns_.begin(), columns_.end(),
+                     [](const Column& column) { return std::isfinite(column.squares); });
+}
+
+std::vector<float> ColumnStats::means(double Column::*sum) const {
+  std::vector<float> result;
+  for (const Column& column : columns_) {
+    result.push_back(static_cast<float>(column.*sum / static_cast<double>(tokens_)));
+  }
+  return result;
+}
+
+std::vector<float> mean_squares_of_rows(Backend& backend, const Tensor& x) {
+  ColumnStats rows;
+  rows.add(backend, ops::transpose(backend, x));
+  return rows.mean_squares();
+}
+
+}  // namespace burnish

@@ -1,0 +1,140 @@
+#include "check/findings.h"
+
+#include "runtimes/runtime_view.h"
+
+namespace burnish {
+namespace {
+
+constexpr const char* kFree = "none, since no weight changes";
+
+// What is done, and what that costs.
+std::pair<std::string, std::string> describe(Repair repair) {
+  switch (repair) {
+    case Repair::kNone: break;
+    case Repair::kIndex: return {"index the tensors anew", kFree};
+    case Repair::kLeaveOut: return {"keep only the weights that transformers loads", kFree};
+    case Repair::kConfig: return {"write the smallest config that says the same", kFree};
+    case Repair::kLists: return {"write `targets` and `ignore` from the tensors", kFree};
+    case Repair::kRepack:
+      return {"pack the same codes as bit streams",
+              "no weight changes, but compressed-tensors before 0.18 misreads 3, 5, 6 and 7 bits"};
+    case Repair::kConvert: return {"store the same codes as compressed-tensors", kFree};
+    case Repair::kExpand:
+      return {"store the zeros densely, and drop `sparsity_config`",
+              "no weight changes, but a sparse format's saving is lost"};
+    case Repair::kShareScales:
+      return {"give each set its least global scale, and round the groups' scales to suit",
+              "a second rounding of those scales, which --fix measures"};
+    case Repair::kShareInputScales:
+      return {"give each set the input scale with the widest range",
+              "no weight changes, and no input is clipped that was not before"};
+    case Repair::kDecode:
+      return {"decode those layers to dense weights", "the same values, in more bytes"};
+    case Repair::kDropTensors: return {"drop those tensors", kFree};
+    case Repair::kDropHead: return {"store it once", kFree};
+    case Repair::kNameEmbedding: return {"store it under the embedding's name", kFree};
+    case Repair::kUntie:
+      return {"set tie_word_embeddings to false",
+              "no weight changes, but every runtime then uses the stored head"};
+    case Repair::kDropQuantization: return {"drop that description", kFree};
+  }
+  return {};
+}
+
+Rule rule_for(Flaw::Kind kind) {
+  switch (kind) {
+    case Flaw::kConfig: return rules::kBadConfig;
+    case Flaw::kMissing: return rules::kMissingTensor;
+    case Flaw::kType: return rules::kWrongType;
+    case Flaw::kShape: return rules::kWrongShape;
+    case Flaw::kLayer: return rules::kInconsistentLayer;
+    case Flaw::kUndescribed: return rules::kUndescribedLayer;
+    case Flaw::kExtra: return rules::kExtraBlock;
+    case Flaw::kUnlisted: return rules::kDenseNotIgnored;
+    case Flaw::kIgnored: break;
+  }
+  return rules::kQuantizedButIgnored;
+}
+
+Repair repair_for(const Limit& limit) {
+  if (!limit.convertible) return Repair::kNone;
+  if (limit.topic == Limit::kUnpacked) return Repair::kRepack;
+  if (limit.topic == Limit::kLists) return Repair::kLists;
+  if (limit.topic == Limit::kSparse) return Repair::kExpand;
+  return limit.topic == Limit::kShorthand ? Repair::kConfig : Repair::kConvert;
+}
+
+}  // namespace
+
+void Findings::add(const Flaw& flaw) {
+  // Missing scales and missing biases are two things.
+  const bool of_tensor = flaw.kind >= Flaw::kMissing && flaw.kind <= Flaw::kShape;
+  const std::string suffix = of_tensor ? flaw.subject.substr(flaw.subject.rfind('.') + 1) : "";
+  record(rule_for(flaw.kind).about(suffix), flaw.subject, flaw.message);
+}
+
+void Findings::add(const Limit& limit, bool required) {
+  // The report's `runtimes` say what is unknown, and that a guard stops a runtime on purpose.
+  if (limit.outcome == LoadOutcome::kUnknown) return;
+  if (limit.topic == Limit::kGuard && !required) return;
+  // These are faults for any runtime, and have been found as such.
+  const auto is_known = [&](const Entry& entry) {
+    const std::string_view code = entry.rule.code;
+    return (limit.topic == Limit::kPadded && code == rules::kPaddedPacking.code) ||
+           (limit.topic == Limit::kScattered && code == rules::kScatteredGroups.code) ||
+           (limit.topic == Limit::kFused && code == rules::kFusedSchemes.code) ||
+           (limit.topic == Limit::kLists && entry.rule.repair == Repair::kLists &&
+            entry.topic != Limit::kLists);
+  };
+  if (std::any_of(entries_.begin(), entries_.end(), is_known)) return;
+  Rule rule = limit.runtime == kVllm ? rules::kVllmSlow : rules::kTransformersLimit;
+  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kMisreads)
+    rule = rules::kVllmMisreads;
+  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kRefuses)
+    rule = rules::kVllmRefuses.as(required ? Severity::kFault : Severity::kWarning);
+  record(rule.with(repair_for(limit)).about(limit.topic), limit.subject, limit.message);
+}
+
+void Findings::record(Rule rule, const std::string& subject, std::string message) {
+  auto entry = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& known) {
+    return known.rule.code == rule.code && known.rule.severity == rule.severity &&
+           known.rule.repair == rule.repair && known.topic == rule.topic;
+  });
+  if (entry == entries_.end())
+    entry = entries_.insert(entry, {rule.about({}), std::string(rule.topic), std::move(message)});
+  if (seen_.emplace(entry - entries_.begin(), subject).second) entry->subjects.push_back(subject);
+}
+
+const Findings::Entry* Findings::ruin() const {
+  const auto found = std::find_if(entries_.begin(), entries_.end(),
+                                  [](const Entry& entry) { return entry.rule.ruinous; });
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+bool Findings::has(const Rule& rule) const {
+  return std::ranges::any_of(entries_,
+                             [&](const Entry& entry) { return entry.rule.code == rule.code; });
+}
+
+std::set<std::string> Findings::subjects_of(Repair repair) const {
+  std::set<std::string> subjects;
+  for (const Entry& entry : entries_) {
+    if (entry.rule.repair == repair) subjects.insert(entry.subjects.begin(), entry.subjects.end());
+  }
+  return subjects;
+}
+
+std::vector<Finding> Findings::list(const std::map<Repair, std::string>& costs) const {
+  std::vector<Finding> findings;
+  for (const Severity severity : {Severity::kFault, Severity::kWarning, Severity::kNote}) {
+    for (const auto& [rule, topic, message, subjects] : entries_) {
+      if (rule.severity != severity) continue;
+      const auto [repair, cost] = describe(rule.repair);
+      findings.push_back({std::string(rule.code), severity, message, subjects, repair,
+                          costs.contains(rule.repair) ? costs.at(rule.repair) : cost});
+    }
+  }
+  return findings;
+}
+
+}  // namespace burnish

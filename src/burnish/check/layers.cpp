@@ -1,0 +1,158 @@
+// Quantized layers against what a runtime does with them.
+
+#include <algorithm>
+
+#include "check/audit.h"
+#include "quant/schemes/input_quantizer.h"
+#include "quant/weights/expert_stacks.h"
+
+namespace burnish {
+namespace {
+
+using Set = std::vector<LinearLayer>;
+
+std::vector<const Set*> fused_sets(const LayerIndex& layer_index) {
+  std::vector<const Set*> sets;
+  for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
+    for (const Set& set : *kind) {
+      if (set.size() > 1) sets.push_back(&set);
+    }
+  }
+  return sets;
+}
+
+std::optional<Encoding> encoding_of(const LinearLayer& layer) {
+  const std::optional<QuantizedLayer>& stored = layer.weight.weight().layer;
+  return stored ? std::optional(stored->encoding) : std::nullopt;
+}
+
+// The first that is not stored as the set's first is, or null.
+const LinearLayer* odd_one(const Set& set) {
+  const auto odd = std::find_if(set.begin(), set.end(), [&](const LinearLayer& layer) {
+    return encoding_of(layer) != encoding_of(set[0]);
+  });
+  return odd == set.end() ? nullptr : &*odd;
+}
+
+// Empty if it has none.
+std::string shared_scale_of(const QuantizedLayer& layer, bool of_inputs) {
+  if (of_inputs) {
+    const bool has_one =
+        layer.encoding.has_scale(Side::kInput) && layer.encoding.inputs->grid.symmetric;
+    return has_one ? activation_layout(layer)[0].name : "";
+  }
+  const bool nested = layer.scheme().grid.scaling == Scaling::kNested;
+  return nested ? layer.tensor(TensorRole::kGlobalScale).name : "";
+}
+
+void audit_schemes(const Set& set, const std::string& place, Findings& findings) {
+  const LinearLayer* odd = odd_one(set);
+  if (odd == nullptr) return;
+  const auto describe = [](const LinearLayer& layer) {
+    return encoding_of(layer) ? encoding_of(layer)->description() : "dense";
+  };
+  // One dense expert would only be at odds with the rest.
+  const Rule rule =
+      rules::kFusedSchemes.with(is_expert(odd->name) ? Repair::kNone : Repair::kDecode);
+  for (const LinearLayer& layer : set) {
+    findings.add(rule, layer.stored_name,
+                 "{}: vLLM fuses {} ({}) with {} ({}), and so needs one scheme for both.", place,
+                 set[0].name, describe(set[0]), odd->name, describe(*odd));
+  }
+}
+
+void audit_discords(const Source& source, const LayerIndex& layer_index, bool of_inputs,
+                    Findings& findings) {
+  for (const auto& [layers, tensors, scales, widest] :
+       find_discords(source, layer_index, of_inputs)) {
+    Rule rule = of_inputs ? rules::kFusedInputScales : rules::kFusedGlobalScales;
+    const char* outcome = of_inputs ? "clips their input" : "scales the others' weights wrongly";
+    if (of_inputs && !layers[0]->encoding.inputs->dynamic) {
+      rule = rule.as(Severity::kWarning);
+      outcome = "gives other results than transformers";
+    }
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (scales[i] == scales[widest]) continue;
+      findings.add(rule, tensors[i],
+                   "{} is {}, but `{}` is {}. vLLM fuses those layers and takes one of the values, "
+                   "which {}.",
+                   source.checkpoint().place_of(tensors[i]), scales[i], tensors[widest],
+                   scales[widest], outcome);
+    }
+  }
+}
+
+void audit_layout(const QuantizedLayer& layer, const std::string& place, Findings& findings) {
+  if (layer.encoding.format == &padded_pack_quantized_format()) {
+    findings.add(rules::kPaddedPacking, layer.module,
+                 "{}: the {}-bit codes of {} are padded to whole words, as before "
+                 "compressed-tensors 0.18. Later releases decode them to nonsense, with no error.",
+                 place, layer.scheme().grid.bits, layer.module);
+  }
+  if (layer.scattered) {
+    findings.add(rules::kScatteredGroups, layer.module,
+                 "{}: the groups of {} are scattered over its columns (g_idx). compressed-tensors "
+                 "and vLLM have dropped that. `burnish convert --to dense` decodes it exactly, and "
+                 "`burnish compress` quantizes it anew.",
+                 place, layer.module);
+  }
+}
+
+}  // namespace
+
+std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer_index,
+                                   bool of_inputs) {
+  std::vector<Discord> discords;
+  for (const Set* set : fused_sets(layer_index)) {
+    if (!encoding_of(set->front()) || odd_one(*set) != nullptr) continue;
+    Discord discord;
+    for (const LinearLayer& member : *set) {
+      const QuantizedLayer& layer = *member.weight.weight().layer;
+      const std::string name = shared_scale_of(layer, of_inputs);
+      const TensorInfo* tensor = source.checkpoint().find(name);
+      if (tensor == nullptr || !is_weight_type(tensor->dtype) || element_count(tensor->shape) != 1)
+        continue;
+      const float scale = load_float(tensor->dtype, source.checkpoint().read(name).row(0), 0);
+      if (!(scale > 0 && std::isfinite(scale))) continue;  // That is a finding of its own.
+      discord.layers.push_back(&layer);
+      discord.tensors.push_back(name);
+      discord.scales.push_back(scale);
+    }
+    const auto [least, greatest] =
+        std::minmax_element(discord.scales.begin(), discord.scales.end());
+    if (discord.scales.empty() || *least == *greatest) continue;
+    const QuantizedLayer& first = *discord.layers[0];
+    const bool global = !of_inputs || first.encoding.inputs->dynamic;
+    const bool divides = global && !first.format().reciprocal_scales;
+    discord.widest = (divides ? least : greatest) - discord.scales.begin();
+    discords.push_back(std::move(discord));
+  }
+  return discords;
+}
+
+void audit_layers(const Source& source, const LayerIndex& layer_index, Findings& findings) {
+  const std::string place = source.checkpoint().place();
+  for (const Set* set : fused_sets(layer_index)) audit_schemes(*set, place, findings);
+  for (const bool of_inputs : {false, true})
+    audit_discords(source, layer_index, of_inputs, findings);
+  // GPTQ's own loaders still take scattered groups.
+  if (source.weights->quantization().dialect == &compressed_tensors_dialect()) {
+    for (const StoredWeight* weight : source.weights->quantized())
+      audit_layout(*weight->layer, place, findings);
+  }
+  for (const LinearLayer* layer : layer_index.layers()) {
+    if (!encoding_of(*layer)) continue;
+    if (layer->role == Role::kRouter) {
+      findings.add(rules::kQuantizedRouter, layer->stored_name,
+                   "{}: the router {} is quantized. Most runtimes build routers dense, and then "
+                   "cannot load it.",
+                   place, layer->name);
+    } else if (layer->role == Role::kTower) {
+      findings.add(rules::kQuantizedTower, layer->stored_name,
+                   "{}: {} is quantized. Runtimes keep some models' towers and projectors dense.",
+                   place, layer->name);
+    }
+  }
+}
+
+}  // namespace burnish

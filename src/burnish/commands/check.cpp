@@ -1,0 +1,238 @@
+#include "burnish/check.h"
+
+#include "base/text.h"
+#include "check/audit.h"
+#include "check/soundness.h"
+#include "check/weight_files.h"
+#include "commands/rewrite.h"
+#include "execution/slab_passes.h"
+#include "model/adapters/adapter_folder.h"
+#include "pipeline/planning/repair_plan.h"
+#include "runtimes/runtime_limits.h"
+
+namespace burnish {
+namespace {
+
+RuntimeSupport support_with_faults(RuntimeId runtime) {
+  return {name_of(runtime), release_of(runtime), "unknown",
+          what_it_does(runtime, LoadOutcome::kUnknown) + " a checkpoint that has these faults."};
+}
+
+// One folder, and all that is wrong with it. Each step goes as far as the earlier ones allow.
+class Examination {
+ public:
+  // With a target, what vLLM refuses is a fault.
+  Examination(Job& job, const fs::path& folder, const std::optional<VllmTarget>& target)
+      : files_(folder, findings_) {
+    if (files_.opens()) examine_weights(job, target);
+    const LinearLayer* embedding = source_ ? find_embedding(*source_, layer_index_) : nullptr;
+    if (!files_.config().is_null()) {
+      audit_side_files(folder, files_.config(), embedding != nullptr ? embedding->weight.rows() : 0,
+                       findings_);
+    }
+  }
+
+  [[nodiscard]] const Findings& findings() const { return findings_; }
+
+  [[nodiscard]] CheckReport report(const std::map<Repair, std::string>& costs = {}) const {
+    CheckReport report = report_;
+    report.findings = findings_.list(costs);
+    for (Finding& finding : report.findings) finding.message = files_.in_own_terms(finding.message);
+    return report;
+  }
+
+  // These two need that no finding is ruinous.
+  [[nodiscard]] const Source& source() const { return *source_; }
+  [[nodiscard]] std::unique_ptr<RepairPlan> plan_repairs(Log& log) const {
+    return std::make_unique<RepairPlan>(*source_, layer_index_, files_.open(), findings_, log);
+  }
+
+ private:
+  void examine_weights(Job& job, const std::optional<VllmTarget>& target) {
+    Checkpoint checkpoint = files_.open();
+    report_.bytes = checkpoint.file_bytes();
+    const bool opened = findings_.attempt(rules::kBadConfig, kConfigFile, [&] {
+      read_quantization(checkpoint);
+    }) && findings_.attempt(rules::kInconsistentLayer, "sparsity_config", [&] {
+      source_.emplace(std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_)));
+    });
+    // In a layout that is not understood, nothing can be told from damage.
+    if (findings_.has(rules::kUnsupported)) return;
+    for (const Flaw& flaw : flaws_) findings_.add(flaw);
+    if (!opened) return scan_values(job, files_.open(), nullptr, layer_index_, findings_);
+    for (const StoredWeight* weight : source_->weights->quantized())
+      ++report_.encodings[weight->layer->encoding.description()];
+    if (const std::optional<Json> entry = leftover_quantization(source_->checkpoint())) {
+      findings_.add(rules::kLeftoverConfig, "quantization_config",
+                    "{} describes quantized weights, but all are dense. Runtimes go by it, and so "
+                    "refuse or misread them.",
+                    entry->place());
+    }
+
+    Log guesses;
+    findings_.attempt(rules::kInconsistentLayer, "experts",
+                      [&] { layer_index_ = index_layers(*source_, guesses); });
+    // Any of these may meet a value of the wrong kind in the config.
+    const auto apply = [&](const auto& step) {
+      findings_.attempt(rules::kBadConfig, kConfigFile, step);
+    };
+    apply([&] { audit_config(*source_, findings_); });
+    // A family that has lost its model has still looked at the lists.
+    if (source_->model || !source_->why_no_model.empty())
+      apply([&] { audit_lists(*source_, layer_index_, findings_); });
+    apply([&] { audit_layers(*source_, layer_index_, findings_); });
+    apply([&] { audit_completeness(*source_, layer_index_, findings_); });
+    apply([&] { scan_values(job, source_->checkpoint(), &*source_, layer_index_, findings_); });
+    if (findings_.ruin() == nullptr)
+      apply([&] { scan_sparsity(job, *source_, layer_index_, findings_); });
+    if (!source_->weights->flaws().ruinous()) apply([&] { ask_runtimes(target); });
+  }
+
+  void ask_runtimes(const std::optional<VllmTarget>& target) {
+    const RuntimeView view(*source_, layer_index_);
+    const VllmVerdict verdict = judge_for_vllm(view, target.value_or(VllmTarget()));
+    const std::vector<Limit> of_transformers = limits_of(view, kTransformers);
+    const bool has_faults = !report().sound();
+    for (const Limit& limit : verdict.limits) findings_.add(limit, target.has_value());
+    for (const Limit& limit : of_transformers) findings_.add(limit, false);
+    report_.runtimes = {support_of(kVllm, verdict.limits),
+                        support_of(kTransformers, of_transformers)};
+    for (const RuntimeId runtime : kRuntimes) {
+      if (has_faults && report_.runtimes[runtime].status == "loads")
+        report_.runtimes[runtime] = support_with_faults(runtime);
+    }
+    if (!target) return;
+    report_.vllm = {.release = release_of(kVllm),
+                    .date = kVllmDate,
+                    .gpu = target->gpu ? target->gpu->description() : "",
+                    .tensor_parallel = target->ranks,
+                    .kernels = verdict.kernels,
+                    .tensor_parallel_sizes = tensor_parallel_sizes(view)};
+  }
+
+  Findings findings_;
+  WeightFiles files_;
+  std::vector<Flaw> flaws_;
+  std::optional<Source> source_;
+  LayerIndex layer_index_;
+  CheckReport report_{.runtimes = {support_with_faults(kVllm), support_with_faults(kTransformers)}};
+};
+
+// Parsed, JSON takes many times its bytes. The headers are all held at once.
+int64_t parsing_memory(const fs::path& folder) {
+  int64_t bytes = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path kind = entry.path().extension();
+    if (!entry.is_regular_file() || (kind != ".json" && kind != ".safetensors")) continue;
+    auto size = static_cast<int64_t>(entry.file_size());
+    if (uint64_t header = 0; kind == ".safetensors" && size >= 8) {
+      File::open(entry.path()).read(0, std::as_writable_bytes(std::span(&header, 1)));
+      size = header < static_cast<uint64_t>(size) ? static_cast<int64_t>(header) : 0;
+    }
+    if (size <= Json::kMaxBytes) bytes += size;
+  }
+  return 28 * bytes;
+}
+
+std::string measure_rescaling(Job& job, const StoredWeights& before, const RepairPlan& repair) {
+  const StoredWeights& after = *repair.source().weights;
+  std::vector<SlabPass<Difference>> passes;
+  for (const std::string& name : repair.rescaled()) {
+    const Slice first = Slice(*before.find(name)).unrounded();
+    const Slice second = Slice(*after.find(name)).unrounded();
+    passes.push_back({first.rows(), first.columns(), first.slab_unit(),
+                      [&, first, second](int64_t begin, int64_t end) {
+                        return job.host.difference(first.read(job.host, before, begin, end),
+                                                   second.read(job.host, after, begin, end));
+                      }});
+  }
+  Difference total;
+  for (const Difference& difference : run_slab_passes(job.log, passes)) total += difference;
+  return fmt::format("the weights of {} move by {:.2f}% of their norm",
+                     count_of(std::ssize(passes), "layer"), 100 * total.relative());
+}
+
+// Null, with the reason in the log, if no copy is worth writing.
+std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& log) {
+  const std::vector<Findings::Entry>& entries = examination.findings().entries();
+  const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
+  if (examination.findings().has(rules::kUnsupported)) {
+    log.warn("No copy is written: the checkpoint is unsupported by this version.");
+  } else if (const Findings::Entry* ruin = examination.findings().ruin()) {
+    log.warn("No copy is written: {} has no repair, and a copy would have that fault too.",
+             ruin->rule.code);
+  } else if (std::none_of(entries.begin(), entries.end(), has_repair)) {
+    log.warn("No copy is written: nothing was found that has a repair.");
+  } else {
+    try {
+      return examination.plan_repairs(log);
+    } catch (const InputError& error) {
+      log.warn("No copy is written, since it would lose something: {}.", error.what());
+    }
+  }
+  return nullptr;
+}
+
+// `check` examines files as they are stored, so it merges no adapter.
+void require_checkable(const fs::path& folder, const CheckOptions& options, Log& log) {
+  if (!holds_adapter(folder)) return;
+  const std::string advice = fmt::format(
+      "`burnish convert {} -o MERGED --to dense` writes the merged model, which can be checked.",
+      shell_word(options.model));
+  if (!holds_base_weights(folder))
+    throw InputError("{} is a peft adapter, and not a whole model. {}", options.model, advice);
+  if (!holds_adapter_weights(folder)) return;
+  if (!options.output.empty())
+    throw InputError("{} has an adapter, which a repaired copy would lose. {}", options.model,
+                     advice);
+  log.warn("{} has an adapter beside its weights, and only the weights are checked. {}",
+           options.model, advice);
+}
+
+CheckResult run(Job& job, const CheckOptions& options) {
+  std::optional<VllmTarget> target;
+  if (!options.gpu.empty() || options.tensor_parallel) {
+    target = {.ranks = options.tensor_parallel.value_or(1)};
+    require_range("--tp", target->ranks, 1, Ranks::kMaxCount);
+    if (!options.gpu.empty()) target->gpu = find_gpu_model(options.gpu);
+  }
+  const fs::path folder = job.fetch_model(options.model);
+  job.companion.stop();
+  require_checkable(folder, options, job.log);
+  job.memory.set_aside(parsing_memory(folder));
+  job.memory.require(0);
+  if (!options.output.empty()) {
+    OutputFolder::require_apart(options.output, folder);
+    // A finished model there is refused before the long read.
+    OutputFolder::require_free(options.output, options.overwrite);
+  }
+
+  const Examination examination(job, folder, target);
+  const std::unique_ptr<RepairPlan> repair =
+      options.output.empty() ? nullptr : plan_repairs(examination, job.log);
+  if (!repair) return {examination.report()};
+
+  std::map<Repair, std::string> costs = repair->costs();
+  {
+    Output output(job, repair->source(), options.output, options.overwrite);
+    costs[Repair::kShareScales] = measure_rescaling(job, *examination.source().weights, *repair);
+    std::vector<std::string> repaired;
+    for (const Findings::Entry& entry : examination.findings().entries()) {
+      if (entry.rule.repair != Repair::kNone) repaired.emplace_back(entry.rule.code);
+    }
+    const Json settings = Json::object({{"repaired", Json::array_of(repaired)}});
+    CommandLine command(job, "check", options.model);
+    command.add("--gpu", options.gpu).add("--tp", options.tensor_parallel).add_if(true, "--fix");
+    rewrite(job, repair->source(), repair->plan(), output, settings, command,
+            [&](const Source& /*copy*/) { return settings.members(); });
+  }
+  return {examination.report(costs), Examination(job, options.output, target).report()};
+}
+
+}  // namespace
+
+CheckResult check(const CheckOptions& options, const Runtime& runtime) {
+  return result_of_job(alone(on_host(runtime)), [&](Job& job) { return run(job, options); });
+}
+
+}  // namespace burnish

@@ -1,0 +1,31 @@
+#include "commands/rewrite.h"
+
+#include "pipeline/output/plan_writer.h"
+#include "pipeline/resource_estimate.h"
+#include "pipeline/steps/stream_driver.h"
+
+namespace burnish {
+
+std::vector<RuntimeSupport> rewrite(
+    Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
+    const CommandLine& command,
+    const std::function<Json::Members(const Source& written)>& describe) {
+  ResourceEstimate estimate(job, source);
+  estimate.add_step(plan);
+  estimate.require_memory();
+  estimate.require_space(output);
+  std::vector<RuntimeSupport> runtimes;
+  output.keep({identity_of(job, source.checkpoint(), false), {"what it writes", settings}}, [&] {
+    if (job.journal.state().steps == 0) {
+      PlanWriter writer(job, source, plan);
+      stream_layers(job, *source.weights, plan, writer.begin());
+      writer.read_back();
+      writer.commit();
+    }
+    const Source written = last_written(job);
+    runtimes = output.publish(written, settings, command, describe(written));
+  });
+  return runtimes;
+}
+
+}  // namespace burnish

@@ -1,0 +1,46 @@
+#include "execution/memory_budget.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/text.h"
+#include "base/threads.h"
+#include "tensor/buffer_pool.h"
+
+namespace burnish {
+
+// The program itself, and what each thread keeps for its slabs and tiles.
+MemoryBudget::MemoryBudget(Limits limits)
+    : limits_(limits), held_((10 + 3 * int64_t{thread_count()}) << 20), threads_(thread_count()) {}
+
+// Each thread has a stack. OpenBLAS maps 128 MiB for each, and hangs if it cannot.
+int64_t MemoryBudget::mappable() const {
+  return limits_.addresses / limits_.sharers - (int64_t{factors_ ? 136 : 8} << 20) * threads_;
+}
+
+int64_t MemoryBudget::peak(int64_t working) const {
+  return held_ + working + std::min(working, BufferPool::kSlackBytes);
+}
+
+int64_t MemoryBudget::spare(int64_t working) const {
+  return std::min(limits_.memory / limits_.sharers, mappable()) - peak(working) - working / 8 -
+         (8 << 20);
+}
+
+void MemoryBudget::require(int64_t working, std::string_view advice) const {
+  if (spare(working) >= 0) return;
+  const bool by_ulimit = mappable() < limits_.memory / limits_.sharers;
+  const int64_t limit = by_ulimit ? limits_.addresses : limits_.memory;
+  const int64_t need = (limit / limits_.sharers - spare(working)) * limits_.sharers;
+  // Rounded up, so that the figure can be passed as it is printed.
+  int64_t unit = 100'000;
+  while (need >= 10'000 * unit) unit *= 1000;
+  const char* bound = by_ulimit ? "ulimit leaves" : (limits_.stated ? "--memory is" : "only");
+  throw MachineError("This job needs {} of memory, but {} {}{}.{}{}",
+                     byte_size(round_up(need, unit)), bound, byte_size(std::max<int64_t>(limit, 0)),
+                     by_ulimit || limits_.stated ? "" : " is free", advice.empty() ? "" : " ",
+                     advice);
+}
+
+}  // namespace burnish

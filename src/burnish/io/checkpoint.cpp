@@ -1,0 +1,434 @@
+#include "io/checkpoint.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/json_extent.h"
+#include "base/text.h"
+#include "base/threads.h"
+#include "io/file_name.h"
+#include "io/mistral_config.h"
+#include "io/mistral_files.h"
+#include "io/model_files.h"
+#include "io/output_folder.h"
+#include "io/unsupported.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kPieceBytes = 2 << 20;
+constexpr int64_t kMaxTensors = SafetensorsReader::kMaxTensors;  // In all the shards together.
+constexpr int64_t kMaxShards = 10'000;
+constexpr int64_t kMaxConfigValues = 1'000'000;
+
+// Parses a file once `figure` of it, which counts `noun`s, is known to be within `limit`.
+Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limit,
+                 std::string_view noun) {
+  const std::string text = read_text(path, Json::kMaxBytes);
+  if (const int64_t count = JsonExtent(text).*figure; count > limit) {
+    throw InputError("{} lists {}; the limit is {}. Is it the right file?", path.string(),
+                     count_of(count, noun), count_of(limit, noun));
+  }
+  return Json::parse(text, path);
+}
+
+Json config_of(const fs::path& folder) {
+  if (OutputFolder::is_unfinished(folder)) {
+    throw InputError("{} has no {} yet. Run the command that was writing it again, to go on.",
+                     folder.string(), kConfigFile);
+  }
+  if (!fs::exists(folder / kConfigFile)) {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+      if (!matches_any({"*.gguf", "consolidated*.pth"}, entry.path().filename())) continue;
+      throw UnsupportedFormat(
+          "{} is in a format that is unsupported by this version. Use the model's Hugging Face "
+          "version, which has {} and safetensors files.",
+          entry.path().string(), kConfigFile);
+    }
+    throw InputError(
+        "{} has no {}, so it is not a finished model. Give the folder that holds "
+        "{} and the safetensors files.",
+        folder.string(), kConfigFile, kConfigFile);
+  }
+  return read_config(folder / kConfigFile);
+}
+
+}  // namespace
+
+Json read_config(const fs::path& path) {
+  return read_within(path, &JsonExtent::values, kMaxConfigValues, "value");
+}
+
+ShardIndex read_index(const fs::path& path) {
+  ShardIndex index{read_within(path, &JsonExtent::most_keys, kMaxTensors, "tensor")};
+  std::set<std::string> files;
+  for (const auto& [name, entry] : index.json["weight_map"].members()) {
+    if (!is_file_name(entry.string())) entry.reject("a file in the model's own folder");
+    files.insert(index.files[name] = entry.string());
+  }
+  if (std::ssize(files) > kMaxShards) {
+    throw InputError("{} lists {}; the limit is {}. Save the model with a larger max_shard_size.",
+                     path.string(), count_of(std::ssize(files), "shard"),
+                     count_of(kMaxShards, "shard"));
+  }
+  return index;
+}
+
+std::set<std::string> list_weight_files(const fs::path& folder) {
+  std::set<std::string> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename();
+    if (name.ends_with(".safetensors") && !name.starts_with('.')) files.insert(name);
+  }
+  return files;
+}
+
+// The usual name wins over an index, as it does in transformers. Older GPTQ checkpoints, among
+// others, give their one file a name of its own.
+std::optional<std::string> single_weight_file(const fs::path& folder) {
+  if (fs::exists(folder / kWeightsFile)) return kWeightsFile;
+  if (fs::exists(folder / kIndexFile)) return std::nullopt;
+  std::set<std::string> files = list_weight_files(folder);
+  files.erase(kAdapterWeightsFile);
+  if (files.size() != 1 || files.begin()->find("-of-") != std::string::npos) return std::nullopt;
+  return *files.begin();
+}
+
+Checkpoint::Checkpoint(const fs::path& folder)
+    : Checkpoint(is_mistral_folder(folder) ? of_mistral_folder(folder)
+                                           : Checkpoint(folder, config_of(folder))) {}
+
+Checkpoint::Checkpoint(fs::path folder, Json config)
+    : folder_(std::move(folder)), config_(std::move(config)) {
+  if (!config_.is_object()) config_.reject("an object");
+  if (const std::optional<std::string> file = single_weight_file(folder_)) {
+    add_shard(folder_ / *file);
+  } else if (fs::exists(folder_ / kIndexFile)) {
+    open_shards(folder_ / kIndexFile);
+  } else {
+    throw InputError(
+        "{} has neither {} nor {}. Only safetensors weights are read; transformers' "
+        "save_pretrained converts others.",
+        folder_.string(), kWeightsFile, kIndexFile);
+  }
+}
+
+Checkpoint Checkpoint::of_file(const fs::path& file) {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = file.parent_path();
+  checkpoint.add_shard(file);
+  return checkpoint;
+}
+
+Checkpoint Checkpoint::of_mistral_folder(const fs::path& folder) try {
+  Checkpoint checkpoint;
+  checkpoint.folder_ = folder;
+  Json config = config_from_mistral(read_config(folder / kMistralConfigFile));
+  if (fs::exists(folder / kMistralIndexFile)) {
+    checkpoint.open_shards(folder / kMistralIndexFile);
+  } else {
+    for (const std::string& file : mistral_weight_files(folder))
+      checkpoint.add_shard(folder / file);
+  }
+  const Rearrangement changes = mistral_to_hugging_face(checkpoint, config);
+  const DType dtype = checkpoint.at("norm.weight").dtype;
+  const char* half = dtype == DType::kF16 ? "float16" : "bfloat16";
+  checkpoint.config_ = config.with("dtype", dtype == DType::kF32 ? "float32" : half);
+  std::set<std::string> unread = changes.hidden;
+  for (const Rearrangement::View& view : changes.views) unread.erase(view.source);
+  checkpoint.unread_.assign(unread.begin(), unread.end());
+  checkpoint.rearrange(changes);
+  return checkpoint;
+} catch (const UnsupportedFormat& error) {
+  throw UnsupportedFormat("{} Use this model's Hugging Face version, which has {} and {}.",
+                          error.what(), kConfigFile, "model*.safetensors");
+}
+
+void Checkpoint::open_shards(const fs::path& index) {
+  std::map<std::string, size_t> opened;
+  for (const auto& [name, file] : read_index(index).files) {
+    if (!opened.contains(file)) {
+      if (!fs::exists(folder_ / file)) {
+        throw InputError("{} is missing, although {} lists it. Download or copy it.",
+                         (folder_ / file).string(), index.filename().string());
+      }
+      opened[file] = shards_.size();
+      add_shard(folder_ / file);
+    }
+    if (!shards_[opened[file]]->tensors().contains(name)) {
+      throw InputError(
+          "{} puts `{}` in {}, which does not hold it. The files may come from "
+          "different revisions; download the model again.",
+          index.string(), name, file);
+    }
+  }
+}
+
+void Checkpoint::add_shard(const fs::path& path) {
+  shards_.push_back(std::make_shared<const SafetensorsReader>(path));
+  for (const auto& [name, tensor] : shards_.back()->tensors()) {
+    if (!shard_of_.emplace(name, shards_.size() - 1).second) {
+      throw InputError(
+          "{} is also in {}. The files may come from different revisions; download "
+          "the model again.",
+          place_of(name), path.filename().string());
+    }
+  }
+  if (std::ssize(shard_of_) > kMaxTensors) {
+    throw InputError("{} takes the model past the limit of {}. Is it the right file?",
+                     path.string(), count_of(kMaxTensors, "tensor"));
+  }
+}
+
+int64_t Checkpoint::file_bytes() const {
+  int64_t total = adapter_growth_;
+  for (const auto& shard : shards_) total += shard->file().size();
+  return total;
+}
+
+std::string Checkpoint::stamp() const {
+  Hash hash;
+  for (const auto& shard : shards_) hash.add(shard->file().stamp());
+  if (adapter_folder_) hash.add(adapter_stamp_);
+  return hash.text();
+}
+
+std::vector<std::string> Checkpoint::files() const {
+  std::vector<std::string> names;
+  for (const auto& shard : shards_) names.push_back(shard->file().path().filename());
+  return names;
+}
+
+std::vector<TensorInfo> Checkpoint::tensors() const {
+  std::vector<TensorInfo> result;
+  for (const auto& entry : shard_of_) {
+    if (!unlisted_.contains(entry.first)) result.push_back(*find(entry.first));
+  }
+  return result;
+}
+
+void Checkpoint::substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts,
+                            Reader reader) {
+  for (const TensorInfo& part : parts) unlisted_.insert(part.name);
+  shard_of_[whole.name] = shard_of_.at(parts[0].name);
+  substitutes_[whole.name] = {whole, std::move(reader)};
+}
+
+void Checkpoint::rearrange(const Rearrangement& changes) {
+  if (changes.views.empty() && changes.hidden.empty()) return;
+  const auto before = std::make_shared<const Checkpoint>(*this);
+  rearranged_ = true;
+  for (const std::string& name : changes.hidden) {
+    shard_of_.erase(name);
+    substitutes_.erase(name);
+    stored_names_.erase(name);
+  }
+  for (const Rearrangement::View& view : changes.views) {
+    const std::string& name = view.tensor.name;
+    if (!shard_of_.emplace(name, before->shard_of_.at(view.source)).second) {
+      throw InputError("{} says the same as {}. Export the model again.",
+                       before->place_of(view.source), place_of(name));
+    }
+    const auto earlier = before->stored_names_.find(view.source);
+    const std::string& stored =
+        earlier == before->stored_names_.end() ? view.source : earlier->second;
+    if (stored != name) stored_names_[name] = stored;
+    substitutes_[name] = {
+        view.tensor, [before, source = view.source, reader = view.read](
+                         const TensorStore& /*store*/, int64_t offset, std::span<std::byte> bytes) {
+          return reader ? reader(*before, offset, bytes) : before->read(source, offset, bytes);
+        }};
+  }
+}
+
+void Checkpoint::use_head_as_embedding(const std::string& head, const std::string& embedding,
+                                       bool keeps_head) {
+  const auto stored = std::make_shared<const Checkpoint>(*this);
+  const Reader reader = [stored, head](const TensorStore& /*store*/, int64_t offset,
+                                       std::span<std::byte> bytes) {
+    stored->read(head, offset, bytes);
+  };
+  substitutes_[embedding] = {TensorInfo{embedding, at(head).dtype, at(head).shape}, reader};
+  shard_of_[embedding] = shard_of_.at(head);
+  if (keeps_head) {
+    adapter_growth_ += at(head).bytes();  // `file_bytes` counts every tensor that is listed.
+  } else {
+    shard_of_.erase(head);
+    substitutes_.erase(head);
+  }
+  tied_names_ = {head, embedding};
+}
+
+Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
+  Checkpoint result = *this;
+  result.adapter_folder_ = adaptation.adapter_folder;
+  result.tokenizer_folder_ = adaptation.tokenizer_folder;
+  result.adapter_stamp_ = adaptation.stamp;
+  result.config_ = adaptation.config;
+  for (const TensorInfo& tensor : adaptation.tensors) {
+    const TensorInfo* before = find(tensor.name);
+    result.adapter_growth_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
+    result.adapted_.insert(tensor.name);
+    result.shard_of_.emplace(tensor.name, 0);
+    result.substitutes_[tensor.name] = {
+        tensor, [read = adaptation.read, name = tensor.name](
+                    const TensorStore& /*store*/, int64_t offset, std::span<std::byte> bytes) {
+          read(name, offset, bytes);
+        }};
+  }
+  return result;
+}
+
+Checkpoint Checkpoint::narrowed(Json config, const std::vector<TensorInfo>& tensors) const {
+  Checkpoint view = *this;
+  view.config_ = std::move(config);
+  view.shard_of_.clear();
+  view.substitutes_.clear();
+  view.unlisted_.clear();
+  for (const TensorInfo& tensor : tensors) {
+    view.shard_of_[tensor.name] = shard_of_.at(tensor.name);
+    view.substitutes_[tensor.name] = {
+        tensor,
+        [this, name = tensor.name](const TensorStore& /*store*/, int64_t offset,
+                                   std::span<std::byte> bytes) { read(name, offset, bytes); }};
+  }
+  return view;
+}
+
+const TensorInfo* Checkpoint::find(const std::string& name) const {
+  if (substitutes_.contains(name)) return &substitutes_.at(name).first;
+  const auto shard = shard_of_.find(name);
+  return shard == shard_of_.end() ? nullptr : &shards_[shard->second]->tensors().at(name);
+}
+
+std::string Checkpoint::place_of(const std::string& name) const {
+  const std::string file = shards_[shard_of_.at(name)]->file().path();
+  if (stored_names_.contains(name) && !adapted_.contains(name))
+    return fmt::format("{}: `{}` (read as `{}`)", file, stored_names_.at(name), name);
+  if (!adapted_.contains(name)) return fmt::format("{}: `{}`", file, name);
+  return fmt::format("{}, merged with the adapter in {}: `{}`", file, adapter_folder_->string(),
+                     name);
+}
+
+void Checkpoint::read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const {
+  if (substitutes_.contains(name)) return substitutes_.at(name).second(*this, offset, bytes);
+  shards_[shard_of_.at(name)]->read(name, offset, bytes);
+}
+
+Tensor Checkpoint::fetch_raw(Backend& backend, const std::string& name, int64_t offset,
+                             const Shape& shape) const {
+  Tensor tensor = backend.staging(at(name).dtype, shape);
+  const std::span<std::byte> bytes = tensor.bytes();
+  parallel_for(std::ssize(bytes), kPieceBytes, [&](int64_t begin, int64_t end) {
+    read(name, offset + begin, bytes.subspan(begin, end - begin));
+  });
+  return tensor;
+}
+
+bool Checkpoint::identical(const std::string& a, const std::string& b) const {
+  if (at(a).dtype != at(b).dtype || at(a).shape != at(b).shape) return false;
+  std::vector<std::byte> first;
+  std::vector<std::byte> second;
+  for (int64_t offset = 0; offset < at(a).bytes(); offset += kPieceBytes) {
+    first.resize(std::min(kPieceBytes, at(a).bytes() - offset));
+    second.resize(first.size());
+    read(a, offset, first);
+    read(b, offset, second);
+    if (std::memcmp(first.data(), second.data(), first.size()) != 0) return false;
+  }
+  return true;
+}
+
+namespace {
+
+Metadata shard_metadata() { return {{"format", "pt"}}; }
+
+std::vector<std::vector<TensorInfo>> fill_shards(const std::vector<TensorInfo>& tensors,
+                                                 int64_t shard_bytes) {
+  std::vector<std::vector<TensorInfo>> contents(1);
+  int64_t filled = 0;
+  for (const TensorInfo& tensor : tensors) {
+    if (filled > 0 && filled + tensor.bytes() > shard_bytes) {
+      contents.emplace_back();
+      filled = 0;
+    }
+    contents.back().push_back(tensor);
+    filled += tensor.bytes();
+  }
+  return contents;
+}
+
+}  // namespace
+
+int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors) {
+  int64_t total = 0;
+  for (const std::vector<TensorInfo>& shard : fill_shards(tensors, kShardBytes)) {
+    total += SafetensorsWriter::file_bytes(shard, shard_metadata());
+  }
+  return total;
+}
+
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
+                                   int64_t shard_bytes, bool joins) {
+  const std::vector<std::vector<TensorInfo>> contents = fill_shards(tensors, shard_bytes);
+  int64_t total = 0;
+  const bool sharded = contents.size() > 1;
+  Json::Members weight_map;
+  for (size_t i = 0; i < contents.size(); ++i) {
+    const std::string file =
+        sharded ? fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, contents.size())
+                : kWeightsFile;
+    shards_.emplace_back(folder / file, contents[i], shard_metadata(), joins);
+    for (const TensorInfo& tensor : contents[i]) {
+      shard_of_[tensor.name] = i;
+      weight_map.emplace_back(tensor.name, file);
+      total += tensor.bytes();
+    }
+  }
+  if (sharded && !joins) {
+    const Json index = Json::object({{"metadata", Json::object({{"total_size", total}})},
+                                     {"weight_map", Json::object(weight_map)}});
+    const std::string text = index.dump(2) + "\n";
+    write_text(folder / kIndexFile, text);
+    index_ = {0, std::ssize(text), std::ssize(text), word_sum(0, std::as_bytes(std::span(text)))};
+  }
+}
+
+void CheckpointWriter::write(const std::string& name, int64_t offset, const Tensor& part) {
+  shards_[shard_of_.at(name)].write(name, offset, part.host().bytes());
+}
+
+std::vector<int64_t> CheckpointWriter::written() const {
+  std::vector<int64_t> counts;
+  for (const SafetensorsWriter& shard : shards_) shard.count_written(counts);
+  return counts;
+}
+
+FileTallies CheckpointWriter::tallies() const {
+  FileTallies result;
+  for (const SafetensorsWriter& shard : shards_)
+    result[shard.file().path().filename()] = shard.tallies();
+  if (index_) result[kIndexFile] = {*index_};
+  return result;
+}
+
+void CheckpointWriter::go_on_from(const FileTallies& tallies) {
+  for (SafetensorsWriter& shard : shards_) {
+    const fs::path& path = shard.file().path();
+    if (!tallies.contains(path.filename()) || !shard.go_on_from(tallies.at(path.filename())))
+      throw InputError(
+          "{} was begun with other tensors. Give the --runtime that it was begun with, which is "
+          "`none` for a release without that flag, or delete {} to start again.",
+          path.string(), path.parent_path().parent_path().string());
+  }
+  if (tallies.contains(kIndexFile)) index_ = tallies.at(kIndexFile).at(0);
+}
+
+void CheckpointWriter::finish(std::span<const int64_t> counts) {
+  for (SafetensorsWriter& shard : shards_) shard.finish(&counts);
+}
+
+}  // namespace burnish

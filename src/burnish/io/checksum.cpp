@@ -1,0 +1,22 @@
+#include "io/checksum.h"
+
+namespace burnish {
+
+TensorInfo balance_entry() { return {"balance", DType::kU64, {1}}; }
+
+void write_balance(SafetensorsWriter& writer) {
+  const uint64_t balance = -sum_of(writer.tallies());
+  writer.write(balance_entry().name, 0, std::as_bytes(std::span(&balance, 1)));
+}
+
+uint64_t sum_of(const std::vector<WrittenRange>& tallies) {
+  uint64_t sum = 0;
+  for (const WrittenRange& tally : tallies) sum += tally.sum;
+  return sum;
+}
+
+bool sums_to(const File& file, uint64_t sum) {
+  return is_intact(file, {{{0, file.size(), file.size(), sum}}});
+}
+
+}  // namespace burnish

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "base/random.h"
+#include "model/model.h"
+
+namespace burnish {
+
+/// A whole model in memory, its weights as they are stored, for producing text.
+class Decoder {
+ public:
+  /// Borrows both arguments.
+  Decoder(Backend& backend, const Model& model);
+
+  /// Runs the segments, and returns the logits for what follows each: [segments, vocabulary].
+  [[nodiscard]] Tensor predict(const std::vector<Segment>& segments) const;
+
+  struct Sampling {
+    int64_t max_tokens = 0;  // New ones. The model's context is a limit too.
+    float temperature = 0;
+    std::set<int64_t> end_ids;  // A row stops after one of these.
+  };
+  /// Hears of each step: the rows that are still going, and each one's new token.
+  using Listener =
+      std::function<void(const std::vector<int64_t>& rows, const std::vector<int32_t>& tokens)>;
+
+  /// Continues all the prompts in one batch, each with its own stream of `randoms`, and returns
+  /// the new tokens. Each prompt must leave room for one.
+  [[nodiscard]] Samples extend(std::span<const Sample> prompts, std::span<Random> randoms,
+                               const Sampling& sampling, const Listener& listener) const;
+
+ private:
+  Backend& backend_;
+  const Model& model_;
+  std::vector<Block> blocks_;
+  Head head_;
+};
+
+/// The ids under a key such as "eos_token_id" in the generation config, or else in the config.
+std::vector<int64_t> special_tokens(const Model& model, const char* key);
+
+}  // namespace burnish

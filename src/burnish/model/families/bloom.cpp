@@ -1,0 +1,104 @@
+// BLOOM has ALiBi and a norm on its embedding. Falcon keeps its names, but mostly has rotary
+// positions, shared keys, and both halves side by side.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec bloom_like(const Json& config, const AttentionShape& shape, const MlpSizes& sizes) {
+  require_option(config["apply_residual_connection_post_layernorm"], false);
+  const int64_t width = sizes.width;
+  const int64_t vocabulary = read_size(config["vocab_size"]);
+  const Norms norm{NormKind::kLayer, width,
+                   read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
+  DecoderSpec spec{
+      .vocabulary = vocabulary,
+      .width = width,
+      .context = read_context(
+          config["max_position_embeddings"].or_else(config["seq_length"]).or_else(2048)),
+      .base_prefix = "transformer.",
+      .block_prefix = "transformer.h.",
+      .embedding = "transformer.word_embeddings",
+      .final_norm = norm("transformer.ln_f"),
+      .head = LinearSpec{"lm_head", width, vocabulary},
+      .tied = config["tie_word_embeddings"].or_else(true).boolean()};
+  for (const int64_t count =
+           read_block_count(config["num_hidden_layers"].or_else(config["n_layer"]));
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back(
+        {.mixing = {norm(at + "input_layernorm")},
+         .attention =
+             fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
+                             Fusing::kByKeyHead, width, shape, {sizes.bias, sizes.bias}),
+         .feeding = {norm(at + "post_attention_layernorm")},
+         .mlp = plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes)});
+  }
+  return spec;
+}
+
+int64_t read_width(const Json& config) {
+  return read_size(config["n_embed"].or_else(config["hidden_size"]));
+}
+
+Json heads_of(const Json& config) {
+  return config["num_attention_heads"].or_else(config["n_head"]);
+}
+
+DecoderSpec describe(const Config& config) {
+  // transformers then multiplies in slices, and leaves out two biases in each block.
+  if (!config["pretraining_tp"].or_else(1).equals(1))
+    require_option(config["slow_but_exact"], false);
+  const int64_t width = read_width(config);
+  AttentionShape shape = read_heads(width, heads_of(config));
+  add_slopes(shape);
+  DecoderSpec spec = bloom_like(config, shape, {width, 4 * width, Activation::kGeluTanh, true});
+  spec.embedding_norm = spec.final_norm;
+  spec.embedding_norm->name = "transformer.word_embeddings_layernorm";
+  return spec;
+}
+
+DecoderSpec describe_falcon(const Config& config) {
+  const int64_t width = read_width(config);
+  const bool newer =
+      config["new_decoder_architecture"].or_else(config.contains("n_head_kv")).boolean();
+  const bool one_key =
+      config["multi_query"].or_else(config["model_type"].equals("falcon")).boolean();
+  const Json kv_heads =
+      newer ? config["num_kv_heads"].or_else(config["n_head_kv"]) : (one_key ? Json(1) : Json());
+  AttentionShape shape = read_heads(width, heads_of(config), kv_heads);
+  const bool alibi = config["alibi"].or_else(false).boolean();
+  if (alibi) add_slopes(shape, 8, shape.scale);
+  DecoderSpec spec = bloom_like(config, shape,
+                                {width, read_size(config["ffn_hidden_size"].or_else(4 * width)),
+                                 read_activation(config["activation"].or_else("gelu")),
+                                 config["bias"].or_else(false).boolean()});
+  std::optional<RotarySpec> rotary;
+  if (!alibi)
+    rotary = add_rope(spec, {config, read_rotary_width({}, shape.head_dim), spec.context},
+                      {shape.head_dim});
+  const bool two_norms = newer && config["num_ln_in_parallel_attn"].or_else(2).equals(2);
+  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
+    BlockSpec& block = spec.blocks[i];
+    block.attention->rotary = rotary;
+    block.parallel = newer || config["parallel_attn"].or_else(true).boolean();
+    if (two_norms) {
+      block.mixing.before->name = spec.block_name(i) + "ln_attn";
+      block.feeding.before->name = spec.block_name(i) + "ln_mlp";
+    } else if (block.parallel) {
+      block.feeding = {};
+    }
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family bloom_family() { return {{"bloom"}, "Bloom", describe}; }
+
+Family falcon_family() {
+  return {{"falcon", "RefinedWeb", "RefinedWebModel"}, "Falcon", describe_falcon};
+}
+
+}  // namespace burnish

@@ -1,0 +1,57 @@
+// ChatGLM 2 and 3, and GLM-4 as first published: fused layers, and neighbours turned in half a
+// head.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec describe(const Config& config) {
+  for (const char* key : {"apply_residual_connection_post_layernorm", "position_encoding_2d"})
+    require_option(config[key], false);
+  require_option(config["original_rope"], true);
+  const int64_t width = read_size(config["hidden_size"]);
+  const int64_t vocabulary = read_size(config["padded_vocab_size"]);
+  const bool bias = config["add_bias_linear"].or_else(false).boolean();
+  const Biases biases{bias || config["add_qkv_bias"].or_else(false).boolean(), bias};
+  const MlpSizes sizes{width, read_size(config["ffn_hidden_size"]), Activation::kSilu, bias};
+  const bool shares = config["multi_query_attention"].or_else(false).boolean();
+  const AttentionShape shape =
+      read_heads(width, config["num_attention_heads"],
+                 shares ? config["multi_query_group_num"] : Json(), config["kv_channels"]);
+  const Norms norm{config["rmsnorm"].or_else(true).boolean() ? NormKind::kRms : NormKind::kLayer,
+                   width, read_epsilon(config["layernorm_epsilon"].or_else(1e-5))};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["seq_length"].or_else(2048)),
+                   .base_prefix = "transformer.",
+                   .block_prefix = "transformer.encoder.layers.",
+                   .embedding = "transformer.embedding.word_embeddings",
+                   .head = LinearSpec{"transformer.output_layer", width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  if (config["post_layer_norm"].or_else(true).boolean())
+    spec.final_norm = norm("transformer.encoder.final_layernorm");
+  const double theta = 10000 * config["rope_ratio"].or_else(1).positive_number();
+  const RotarySpec rotary =
+      add_rope(spec, {Json(), read_rotary_width(0.5, shape.head_dim), spec.context, theta},
+               {shape.head_dim, 0, /*interleaved=*/true});
+  for (const int64_t count = read_block_count(config["num_layers"]);
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back(
+        {.mixing = {norm(at + "input_layernorm")},
+         .attention = fused_attention(
+             at + "self_attention.query_key_value", at + "self_attention.dense",
+             shares ? Fusing::kSideBySide : Fusing::kByKeyHead, width, shape, biases),
+         .feeding = {norm(at + "post_attention_layernorm")},
+         .mlp = fused_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes)});
+    spec.blocks.back().attention->rotary = rotary;
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family chatglm_family() { return {{"chatglm"}, "ChatGLM", describe, "ChatGLMModel"}; }
+
+}  // namespace burnish

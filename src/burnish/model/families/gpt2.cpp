@@ -1,0 +1,66 @@
+// GPT-2: layer norms, learned positions, one layer for q, k and v, and [in, out] weights.
+// GPT-BigCode stores them [out, in], and may have one head of keys.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec gpt2_like(const Json& config, Fusing fusing, const Json& kv_heads) {
+  require_option(config["add_cross_attention"], false);
+  const int64_t width = read_size(config["n_embd"].or_else(768));
+  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50257));
+  const MlpSizes sizes{width, read_size(config["n_inner"].or_else(4 * width)),
+                       read_activation(config["activation_function"].or_else("gelu_new")), true};
+  AttentionShape shape = read_heads(width, config["n_head"].or_else(12), kv_heads);
+  if (!config["scale_attn_weights"].or_else(true).boolean()) shape.scale = 1;
+  const Norms norm{NormKind::kLayer, width,
+                   read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["n_positions"].or_else(1024)),
+                   .base_prefix = "transformer.",
+                   .block_prefix = "transformer.h.",
+                   .embedding = "transformer.wte",
+                   .position_embedding = "transformer.wpe",
+                   .final_norm = norm("transformer.ln_f"),
+                   .head = LinearSpec{"lm_head", width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(true).boolean()};
+  for (const int64_t count = read_block_count(config["n_layer"].or_else(12));
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back({.mixing = {norm(at + "ln_1")},
+                           .attention = fused_attention(at + "attn.c_attn", at + "attn.c_proj",
+                                                        fusing, width, shape, {true, true}),
+                           .feeding = {norm(at + "ln_2")},
+                           .mlp = plain_mlp(at + "mlp.c_fc", at + "mlp.c_proj", sizes)});
+  }
+  return spec;
+}
+
+DecoderSpec describe(const Config& config) {
+  DecoderSpec spec = gpt2_like(with_gpt2_aliases(config), Fusing::kSideBySide, {});
+  const bool by_depth = config["scale_attn_by_inverse_layer_idx"].or_else(false).boolean();
+  for (size_t i = 0; i < spec.blocks.size(); ++i) {
+    AttentionSpec& attention = *spec.blocks[i].attention;
+    MlpSpec& mlp = *spec.blocks[i].mlp;
+    if (by_depth) attention.shape.scale /= static_cast<float>(i + 1);
+    for (LinearSpec* linear :
+         {attention.projections.data(), &attention.output, mlp.projections.data(), &mlp.output})
+      linear->transposed = true;
+  }
+  return spec;
+}
+
+DecoderSpec describe_bigcode(const Config& config) {
+  return gpt2_like(with_gpt2_aliases(config), Fusing::kByKeyHead,
+                   config["multi_query"].or_else(true).boolean() ? Json(1) : Json());
+}
+
+}  // namespace
+
+Family gpt2_family() { return {{"gpt2"}, "GPT2", describe}; }
+
+Family gpt_bigcode_family() { return {{"gpt_bigcode"}, "GPTBigCode", describe_bigcode}; }
+
+}  // namespace burnish

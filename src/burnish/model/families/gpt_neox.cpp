@@ -1,0 +1,54 @@
+// GPT-NeoX and Pythia: q, k and v head by head, and usually both halves side by side.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec describe(const Config& given) {
+  // At the top level, transformers reads only the older names of these keys.
+  const Json config = given.without("rope_theta").without("partial_rotary_factor");
+  const int64_t width = read_size(config["hidden_size"]);
+  const int64_t vocabulary = read_size(config["vocab_size"]);
+  const MlpSizes sizes{width, read_size(config["intermediate_size"]),
+                       read_activation(config["hidden_act"].or_else("gelu")), true};
+  const AttentionShape shape = read_heads(width, config["num_attention_heads"]);
+  require_option(config["head_dim"], shape.head_dim);
+  const bool bias = config["attention_bias"].or_else(true).boolean();
+  const Norms norm{NormKind::kLayer, width, read_epsilon(config["layer_norm_eps"].or_else(1e-5))};
+  DecoderSpec spec{
+      .vocabulary = vocabulary,
+      .width = width,
+      .context = read_context(config["max_position_embeddings"].or_else(2048)),
+      .base_prefix = "gpt_neox.",
+      .block_prefix = "gpt_neox.layers.",
+      .embedding = "gpt_neox.embed_in",
+      .final_norm = norm("gpt_neox.final_layer_norm"),
+      .head = LinearSpec{given.has_tensor("lm_head.") ? "lm_head" : "embed_out", width, vocabulary},
+      .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  const Json share =
+      Rope::setting(config, "partial_rotary_factor").or_else(config["rotary_pct"]).or_else(0.25);
+  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
+  const RotarySpec rotary =
+      add_rope(spec, {config, read_rotary_width(share, shape.head_dim), spec.context, theta},
+               {shape.head_dim});
+  for (const int64_t count = read_block_count(config["num_hidden_layers"]);
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back(
+        {.mixing = Wrapping{norm(at + "input_layernorm")},
+         .attention = fused_attention(at + "attention.query_key_value", at + "attention.dense",
+                                      Fusing::kByKeyHead, width, shape, {bias, bias}),
+         .feeding = Wrapping{norm(at + "post_attention_layernorm")},
+         .mlp = plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes),
+         .parallel = config["use_parallel_residual"].or_else(true).boolean()});
+    spec.blocks.back().attention->rotary = rotary;
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family gpt_neox_family() { return {{"gpt_neox"}, "GPTNeoX", describe}; }
+
+}  // namespace burnish

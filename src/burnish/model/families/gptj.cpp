@@ -1,0 +1,47 @@
+// GPT-J: attention and the MLP side by side under one norm, and rotary positions on part of a head.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec describe(const Config& given) {
+  const Config config = with_gpt2_aliases(given);
+  const int64_t width = read_size(config["n_embd"].or_else(4096));
+  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50400));
+  const MlpSizes sizes{width, read_size(config["n_inner"].or_else(4 * width)),
+                       read_activation(config["activation_function"].or_else("gelu_new")), true};
+  const AttentionShape shape = read_heads(width, config["n_head"].or_else(16));
+  const Norms norm{NormKind::kLayer, width,
+                   read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["n_positions"].or_else(2048)),
+                   .base_prefix = "transformer.",
+                   .block_prefix = "transformer.h.",
+                   .embedding = "transformer.wte",
+                   .final_norm = norm("transformer.ln_f"),
+                   .head = LinearSpec{"lm_head", width, vocabulary, /*bias=*/true},
+                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  const int64_t turned = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
+  if (turned % 2 != 0) config["rotary_dim"].reject("an even number");
+  const RotarySpec rotary =
+      add_rope(spec, {Json(), turned, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
+  for (const int64_t count = read_block_count(config["n_layer"].or_else(28));
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back(
+        {.mixing = {norm(at + "ln_1")},
+         .attention = separate_attention(at + "attn.", "out_proj", width, shape, {}),
+         .mlp = plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes),
+         .parallel = true});
+    spec.blocks.back().attention->rotary = rotary;
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family gptj_family() { return {{"gptj"}, "GPTJ", describe}; }
+
+}  // namespace burnish

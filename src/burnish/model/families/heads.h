@@ -1,0 +1,26 @@
+#pragma once
+
+// What a checkpoint has after its last block: a language model head, another head, or none.
+
+#include "model/families/family.h"
+
+namespace burnish {
+
+/// Whether a class of this name predicts the next token.
+bool is_language_model_class(std::string_view name);
+
+/// The class in `architectures` if it is the family's base model, classifier or reward model, and
+/// empty if the config describes a language model. Throws Unsupported for any other class, whose
+/// code may run the blocks differently.
+std::string read_task_class(const Json& config, const Family& family);
+
+/// Clears `spec.has_head` if an untied head is not among the tensors. Throws Unsupported if a task
+/// class stores its blocks under names that the family does not know.
+void find_head(const std::vector<TensorInfo>& tensors, DecoderSpec& spec);
+
+/// If a tied table is stored only under the head's name, makes it the embedding. transformers takes
+/// the table under either name, but vLLM would leave the embedding uninitialised. Without a family
+/// the embedding's name is a guess, so the head keeps its tensor too.
+void restore_tied_embedding(Checkpoint& checkpoint);
+
+}  // namespace burnish

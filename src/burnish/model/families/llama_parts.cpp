@@ -1,0 +1,196 @@
+#include "model/families/llama_parts.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+constexpr int64_t kMaxExperts = 1 << 18;  // In all the blocks together.
+
+const std::string& first_present(const Json& config, const std::vector<std::string>& keys) {
+  const auto found = std::find_if(keys.begin(), keys.end(),
+                                  [&](const std::string& key) { return config.contains(key); });
+  return found != keys.end() ? *found : keys[0];
+}
+
+}  // namespace
+
+Config text_config(const Config& config) {
+  if (!config.contains("text_config")) return config;
+  Config text{config["text_config"], config.has_tensor};
+  if (!config.contains("tie_word_embeddings")) return text;
+  return {text.with("tie_word_embeddings", config["tie_word_embeddings"]), config.has_tensor};
+}
+
+DecoderSpec describe_text_model(const Config& config, const char* type,
+                                const Json::Members& defaults) {
+  const Json given = config["text_config"]["model_type"].or_else("llama");
+  const std::string name = type != nullptr ? type : given.string();
+  const std::vector<std::string> like_llama = {"llama", "mistral", "phi3",
+                                               "qwen2", "qwen3",   "gemma2"};
+  if (std::ranges::count(like_llama, name) == 0) {
+    throw Unsupported("{} is {}, and this version runs this tower only before {}.", given.place(),
+                      given.dump().substr(0, 80), list_of(like_llama));
+  }
+  Config text = text_config(config).defaulting(defaults);
+  // Such a section may list only what differs from its class's defaults.
+  if (name == "llama" || name == "mistral") {
+    text = text.defaulting({{"hidden_size", 4096},
+                            {"intermediate_size", name == "llama" ? 11008 : 14336},
+                            {"num_hidden_layers", 32},
+                            {"num_attention_heads", 32},
+                            {"vocab_size", 32000}});
+  }
+  // Only a top-level Mistral config becomes Ministral in transformers.
+  if (name == "mistral") static_cast<Json&>(text) = text.without("layer_types");
+  DecoderSpec spec = describe_model(
+      Config{text.without("architectures").with("model_type", name), config.has_tensor});
+  spec.tied = spec.tied || config["text_config"]["tie_word_embeddings"].equals(true);
+  return spec;
+}
+
+std::optional<std::string> outer_prefix(const Config& config, const std::string& module) {
+  if (!config.has_tensor(module)) return std::nullopt;
+  return config.has_tensor("model." + module) ? "model." : "";
+}
+
+int32_t read_image_token(const Json& config, int64_t usual) {
+  return static_cast<int32_t>(config["image_token_index"]
+                                  .or_else(config["image_token_id"])
+                                  .or_else(usual)
+                                  .integer(0, INT32_MAX));
+}
+
+MlpSizes mlp_sizes(const Json& config, const char* inner_key) {
+  return {read_size(config["hidden_size"]), read_size(config[inner_key]),
+          read_activation(config["hidden_act"].or_else("silu"))};
+}
+
+DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
+  // transformers has spelled a language model beside towers in several ways.
+  const std::string outer = config.has_tensor("language_model.model.") ? "language_model." : "";
+  std::string model = outer + "model.";
+  // A multimodal base model has no outer `model.`, and question answering keeps an older prefix.
+  for (const std::string inner : {"language_model.", "text_model.", "transformer."}) {
+    if (config.has_tensor(inner + "norm.") && config.has_tensor(inner + "layers.")) model = inner;
+  }
+  for (const char* inner : {"model.language_model.", "model.text_model."}) {
+    if (config.has_tensor(inner)) model = inner;
+  }
+  // vLLM gives these layers a bias in more architectures than transformers does.
+  if (!variant.attention_biases.inner) {
+    for (const char* key : {"attention_bias", "qkv_bias", "bias"})
+      require_option(config[key], false);
+  }
+  if (!variant.mlp_bias) require_option(config["mlp_bias"], false);
+  MlpSizes sizes = mlp_sizes(config, "intermediate_size");
+  sizes.bias = variant.mlp_bias;
+  const int64_t width = sizes.width;
+  const int64_t vocabulary = read_size(config["vocab_size"]);
+  const AttentionShape shape = read_heads(width, config["num_attention_heads"],
+                                          config["num_key_value_heads"], config["head_dim"]);
+  const Norms norm{NormKind::kRms, width, read_epsilon(config["rms_norm_eps"].or_else(1e-6)), false,
+                   variant.adds_one};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["max_position_embeddings"]),
+                   .base_prefix = model,
+                   .block_prefix = model + "layers.",
+                   .embedding = model + "embed_tokens",
+                   .final_norm = norm(model + "norm"),
+                   .head = LinearSpec{outer + "lm_head", width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  const Json share = Rope::setting(config, "partial_rotary_factor");
+  if (!variant.partial_rotary) require_option(share, 1);
+  const RotarySpec rotary = add_rope(
+      spec, {config, read_rotary_width(share, shape.head_dim), spec.context, variant.theta},
+      {shape.head_dim});
+  for (const int64_t count = read_block_count(config["num_hidden_layers"]);
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back({.mixing = {norm(at + "input_layernorm")},
+                           .attention = separate_attention(at + "self_attn.", "o_proj", width,
+                                                           shape, variant.attention_biases),
+                           .feeding = {norm(at + "post_attention_layernorm")},
+                           .mlp = gated_mlp(at + "mlp.", sizes)});
+    spec.blocks.back().attention->rotary = rotary;
+  }
+  return spec;
+}
+
+void add_head_norms(DecoderSpec& spec) {
+  for (BlockSpec& block : spec.blocks) {
+    AttentionSpec& attention = *block.attention;
+    const NormSpec& model = *block.mixing.before;
+    const Norms norm{model.kind, attention.shape.head_dim, model.epsilon, false, model.adds_one};
+    attention.query_norm = norm(attention.name() + ".q_norm");
+    attention.key_norm = norm(attention.name() + ".k_norm");
+  }
+}
+
+std::vector<bool> read_layer_types(const Json& config, const DecoderSpec& spec,
+                                   const std::string& special,
+                                   const std::function<bool(int64_t block)>& by_default) {
+  const Json types = config["layer_types"];
+  std::vector<bool> result;
+  for (const Json& type : types.or_else(Json::array({})).items())
+    result.push_back(require_choice(type, {"full_attention", special}) == 1);
+  while (types.is_null() && result.size() < spec.blocks.size())
+    result.push_back(by_default(std::ssize(result)));
+  if (result.size() != spec.blocks.size()) types.reject("one entry for each block");
+  return result;
+}
+
+void apply_windows(const Json& config, DecoderSpec& spec,
+                   const std::function<bool(int64_t block)>& by_default) {
+  const std::vector<bool> slides = read_layer_types(config, spec, "sliding_attention", by_default);
+  for (size_t i = 0; i < slides.size(); ++i)
+    spec.blocks[i].attention->shape.window = slides[i] ? read_window(config, 4096) : 0;
+}
+
+void apply_qwen_windows(const Json& config, DecoderSpec& spec) {
+  if (!config["use_sliding_window"].or_else(false).boolean()) return;
+  const int64_t first = config["max_window_layers"].or_else(28).integer(0, kMaxBlocks);
+  apply_windows(config, spec, [&](int64_t block) { return block >= first; });
+}
+
+Mixture::Mixture(const Json& config, DecoderSpec& spec, const std::vector<std::string>& count_keys,
+                 const char* inner_key)
+    : count(config[first_present(config, count_keys)].integer(
+          1, kMaxExperts / std::ssize(spec.blocks))),
+      sizes(mlp_sizes(config, inner_key)),
+      rule{config["num_experts_per_tok"].integer(1, count),
+           config["norm_topk_prob"].or_else(false).boolean()} {
+  spec.expert_count_key = first_present(config, count_keys);
+}
+
+ExpertsSpec Mixture::operator()(const std::string& module, const char* router) const {
+  ExpertsSpec spec{module + "experts", {module + router, sizes.width, count, sizes.bias}, rule};
+  for (int64_t i = 0; i < count; ++i)
+    spec.experts.push_back(gated_mlp(fmt::format("{}.{}.", spec.name, i), sizes, names));
+  return spec;
+}
+
+void add_qwen_experts(const Json& config, DecoderSpec& spec, bool shares) {
+  if (config["num_experts"].equals(0)) return;
+  const Mixture mixture(config, spec, {"num_experts", "num_local_experts"},
+                        "moe_intermediate_size");
+  const int64_t step = read_block_count(config["decoder_sparse_step"].or_else(1));
+  const std::vector<int64_t> dense =
+      read_block_numbers(config["mlp_only_layers"].or_else(Json::array({})));
+  for (int64_t i = step - 1; i < std::ssize(spec.blocks); i += step) {
+    if (std::count(dense.begin(), dense.end(), i) > 0) continue;
+    const std::string at = spec.block_name(i) + "mlp.";
+    BlockSpec& block = spec.blocks[i];
+    block.experts = mixture(at);
+    block.mlp.reset();
+    if (!shares) continue;
+    block.mlp =
+        gated_mlp(at + "shared_expert.", mlp_sizes(config, "shared_expert_intermediate_size"));
+    block.experts->shared_gate = {at + "shared_expert_gate", spec.width, 1};
+  }
+}
+
+}  // namespace burnish

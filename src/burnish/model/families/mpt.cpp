@@ -1,0 +1,63 @@
+// MPT: ALiBi, usually no biases at all, and options that clip or normalise queries and keys.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec describe(const Config& given) {
+  const Config config = given.aliasing({{"hidden_size", "d_model"},
+                                        {"num_attention_heads", "n_heads"},
+                                        {"num_hidden_layers", "n_layers"}});
+  const Json options = config["attn_config"];
+  require_option(options["attn_type"], "multihead_attention");
+  for (const Json& entry : {options["prefix_lm"], options["rope"]}) require_option(entry, false);
+  const int64_t width = read_size(config["d_model"].or_else(2048));
+  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50368));
+  const bool bias = !config["no_bias"].or_else(true).boolean();
+  const double ratio = config["expansion_ratio"].or_else(4).number(1, 64);
+  const MlpSizes sizes{width, static_cast<int64_t>(ratio * static_cast<double>(width)),
+                       Activation::kGelu, bias};
+  AttentionShape shape = read_heads(width, config["n_heads"].or_else(16));
+  shape.scale =
+      static_cast<float>(options["softmax_scale"].or_else(double{shape.scale}).positive_number());
+  const bool rms = config["norm_type"].or_else("").string().ends_with("rmsnorm");
+  const Norms norm{rms ? NormKind::kRms : NormKind::kLayer, width,
+                   read_epsilon(config["layer_norm_epsilon"].or_else(1e-5)), bias && !rms};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   .context = read_context(config["max_seq_len"].or_else(2048)),
+                   .base_prefix = "transformer.",
+                   .block_prefix = "transformer.blocks.",
+                   .embedding = "transformer.wte",
+                   .final_norm = norm("transformer.norm_f"),
+                   .head = LinearSpec{"lm_head", width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(true).boolean()};
+  if (options["alibi"].or_else(true).boolean()) {
+    add_slopes(shape, options["alibi_bias_max"].or_else(8).positive_number());
+  } else if (config["learned_pos_emb"].or_else(true).boolean()) {
+    spec.position_embedding = "transformer.wpe";
+  }
+  for (const int64_t count = read_block_count(config["n_layers"].or_else(24));
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    AttentionSpec attention = fused_attention(at + "attn.Wqkv", at + "attn.out_proj",
+                                              Fusing::kSideBySide, width, shape, {bias, bias});
+    attention.clip = read_limit(options["clip_qkv"]);
+    if (options["qk_ln"].or_else(false).boolean()) {
+      attention.query_norm = norm(at + "attn.q_ln");
+      attention.key_norm = norm(at + "attn.k_ln");
+    }
+    spec.blocks.push_back({.mixing = {norm(at + "norm_1")},
+                           .attention = attention,
+                           .feeding = {norm(at + "norm_2")},
+                           .mlp = plain_mlp(at + "ffn.up_proj", at + "ffn.down_proj", sizes)});
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family mpt_family() { return {{"mpt"}, "Mpt", describe}; }
+
+}  // namespace burnish

@@ -1,0 +1,164 @@
+#include "model/families/parts.h"
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+// With ALiBi, each block's description holds a slope for each.
+constexpr int64_t kMaxHeads = 4096;
+
+}  // namespace
+
+int64_t read_size(const Json& entry) { return entry.integer(1, 1 << 24); }
+
+int64_t read_block_count(const Json& entry) { return entry.integer(1, kMaxBlocks); }
+
+std::vector<int64_t> read_block_numbers(const Json& entry, int64_t last) {
+  std::vector<int64_t> numbers = entry.integers(0, last);
+  if (std::ssize(numbers) > kMaxBlocks) entry.reject("at most " + count_of(kMaxBlocks, "block"));
+  return numbers;
+}
+
+int64_t read_context(const Json& entry) { return entry.integer(1, INT32_MAX); }
+
+float read_epsilon(const Json& entry) { return static_cast<float>(entry.positive_number()); }
+
+float read_limit(const Json& entry) { return static_cast<float>(entry.or_else(0).number(0, 1e30)); }
+
+Activation read_activation(const Json& entry) {
+  const std::string name = entry.string();
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
+    return Activation::kGeluTanh;
+  if (name == "relu") return Activation::kRelu;
+  if (name == "quick_gelu") return {Activation::kCappedSwish, FLT_MAX};
+  throw Unsupported(
+      "{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh, quick_gelu or relu.",
+      entry.place(), name.substr(0, 80));
+}
+
+int64_t read_window(const Json& config, int64_t if_absent) {
+  if (!config.contains("sliding_window")) return if_absent;
+  return config["sliding_window"].is_null() ? 0 : config["sliding_window"].integer(0, INT32_MAX);
+}
+
+void require_option(const Json& entry, const Json& value) {
+  if (entry.is_null() || entry.equals(value)) return;
+  throw Unsupported("{} is {}, and this version runs such a model only with {}.", entry.place(),
+                    entry.dump().substr(0, 80), value.dump());
+}
+
+size_t require_choice(const Json& entry, const std::vector<std::string>& names) {
+  const auto found = std::ranges::find(names, entry.string());
+  if (found != names.end()) return found - names.begin();
+  throw Unsupported("{} is {}, and this version runs such a model only with one of {}.",
+                    entry.place(), entry.dump().substr(0, 80), list_of(names));
+}
+
+Config with_gpt2_aliases(const Config& config) {
+  return config.aliasing({{"hidden_size", "n_embd"},
+                          {"max_position_embeddings", "n_positions"},
+                          {"num_attention_heads", "n_head"},
+                          {"num_hidden_layers", "n_layer"}});
+}
+
+AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads,
+                          const Json& head_dim) {
+  AttentionShape shape{.heads = heads.integer(1, kMaxHeads)};
+  shape.kv_heads = read_size(kv_heads.or_else(shape.heads));
+  if (shape.heads % shape.kv_heads != 0)
+    kv_heads.reject(fmt::format("a divisor of num_attention_heads, {}", shape.heads));
+  if (head_dim.is_null() && width % shape.heads != 0)
+    heads.reject(fmt::format("a divisor of the width, {}", width));
+  shape.head_dim = head_dim.or_else(width / shape.heads).integer(1, 1 << 14);
+  shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
+  return shape;
+}
+
+// Unless the heads are a power of two, they take every other slope of the next one first.
+void add_slopes(AttentionShape& shape, double exponent, double factor) {
+  const auto all = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(shape.heads)));
+  for (int64_t head = 0; head < shape.heads; ++head) {
+    const int64_t step =
+        all == shape.heads ? head + 1 : (2 * head < all ? 2 * head + 2 : 2 * head - all + 1);
+    const double slope =
+        std::exp2(-exponent * static_cast<double>(step) / static_cast<double>(all));
+    shape.biases.push_back({static_cast<float>(factor * slope)});
+  }
+}
+
+AttentionSpec separate_attention(const std::string& module, const char* output, int64_t width,
+                                 const AttentionShape& shape, Biases biases) {
+  const int64_t queries = shape.heads * shape.head_dim;
+  const int64_t keys = shape.kv_heads * shape.head_dim;
+  return {.projections = {{module + "q_proj", width, queries, biases.inner},
+                          {module + "k_proj", width, keys, biases.inner},
+                          {module + "v_proj", width, keys, biases.inner}},
+          .queries = {0, 0, queries},
+          .keys = {1, 0, keys},
+          .values = {2, 0, keys},
+          .output = {module + output, queries, width, biases.output},
+          .shape = shape};
+}
+
+AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
+                              int64_t width, const AttentionShape& shape, Biases biases) {
+  const int64_t count = fusing == Fusing::kByKeyHead ? shape.kv_heads : 1;
+  const int64_t queries = shape.heads * shape.head_dim / count;
+  const int64_t keys = shape.kv_heads * shape.head_dim / count;
+  const int64_t period = queries + 2 * keys;
+  return {.projections = {{name, width, count * period, biases.inner}},
+          .queries = {0, 0, queries, count, period},
+          .keys = {0, queries, keys, count, period},
+          .values = {0, queries + keys, keys, count, period},
+          .output = {output, count * queries, width, biases.output},
+          .shape = shape};
+}
+
+MlpSpec plain_mlp(const std::string& up, const std::string& down, const MlpSizes& sizes) {
+  const auto [width, inner, activation, bias] = sizes;
+  return {.projections = {{up, width, inner, bias}},
+          .gate = {0, 0, inner},
+          .output = {down, inner, width, bias},
+          .activation = activation};
+}
+
+MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
+                  std::array<const char*, 3> names) {
+  MlpSpec mlp = plain_mlp(module + names[0], module + names[2], sizes);
+  mlp.projections.push_back({module + names[1], sizes.width, sizes.inner, sizes.bias});
+  mlp.up = {1, 0, sizes.inner};
+  return mlp;
+}
+
+MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const MlpSizes& sizes) {
+  MlpSpec mlp = plain_mlp(gate_up, down, sizes);
+  mlp.projections[0].outputs *= 2;
+  mlp.up = {0, sizes.inner, sizes.inner};
+  return mlp;
+}
+
+RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape) {
+  const int64_t start = spec.rotation_width();
+  spec.ropes.push_back(rope);
+  spec.context = std::max(spec.context, rope.reach());
+  return {{start, start + rope.width()}, shape};
+}
+
+int64_t read_rotary_width(const Json& share, int64_t head_dim) {
+  const auto width =
+      static_cast<int64_t>(share.or_else(1).number(0, 1) * static_cast<double>(head_dim));
+  if (width > 0 && width % 2 == 0) return width;
+  throw InputError(
+      "{}: rotary positions need an even number of values, but a head_dim of {} gives {}.",
+      share.location(), head_dim, width);
+}
+
+}  // namespace burnish

@@ -1,0 +1,49 @@
+// The first Qwen: Qwen2's arithmetic under GPT-2's names.
+
+#include "model/families/parts.h"
+
+namespace burnish {
+namespace {
+
+DecoderSpec describe(const Config& config) {
+  const int64_t width = read_size(config["hidden_size"]);
+  const int64_t vocabulary = read_size(config["vocab_size"]);
+  const bool bias = !config["no_bias"].or_else(true).boolean();
+  const MlpSizes sizes{width, config["intermediate_size"].integer(2, 1 << 24) / 2,
+                       Activation::kSilu, bias};
+  const AttentionShape shape =
+      read_heads(width, config["num_attention_heads"], {}, config["kv_channels"]);
+  const Norms norm{NormKind::kRms, width, read_epsilon(config["layer_norm_epsilon"].or_else(1e-6))};
+  DecoderSpec spec{.vocabulary = vocabulary,
+                   .width = width,
+                   // Past this, it rescales its positions and its queries.
+                   .context = read_context(config["seq_length"].or_else(2048)),
+                   .base_prefix = "transformer.",
+                   .block_prefix = "transformer.h.",
+                   .embedding = "transformer.wte",
+                   .final_norm = norm("transformer.ln_f"),
+                   .head = LinearSpec{"lm_head", width, vocabulary},
+                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
+  const RotarySpec rotary = add_rope(
+      spec, {Json(), read_rotary_width(config["rotary_pct"], shape.head_dim), spec.context, theta},
+      {shape.head_dim});
+  for (const int64_t count = read_block_count(config["num_hidden_layers"]);
+       std::ssize(spec.blocks) < count;) {
+    const std::string at = spec.block_name();
+    spec.blocks.push_back(
+        {.mixing = {norm(at + "ln_1")},
+         .attention = fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kSideBySide,
+                                      width, shape, {true, bias}),
+         .feeding = {norm(at + "ln_2")},
+         .mlp = gated_mlp(at + "mlp.", sizes, {"w2", "w1", "c_proj"})});
+    spec.blocks.back().attention->rotary = rotary;
+  }
+  return spec;
+}
+
+}  // namespace
+
+Family qwen_family() { return {{"qwen"}, "QWen", describe}; }
+
+}  // namespace burnish

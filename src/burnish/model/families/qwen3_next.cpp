@@ -1,0 +1,120 @@
+// Qwen3-Next and Qwen3.5: most blocks have a gated DeltaNet, and the others gated attention.
+
+#include "model/families/llama_parts.h"
+#include "model/families/qwen_tower.h"
+
+namespace burnish {
+namespace {
+
+DeltaShape read_delta_shape(const Json& config) {
+  const DeltaShape shape{read_size(config["linear_num_key_heads"].or_else(16)),
+                         read_size(config["linear_num_value_heads"].or_else(32)),
+                         config["linear_key_head_dim"].or_else(128).integer(1, 1 << 14),
+                         config["linear_value_head_dim"].or_else(128).integer(1, 1 << 14)};
+  if (shape.value_heads % shape.key_heads != 0)
+    config["linear_num_value_heads"].reject("a multiple of linear_num_key_heads");
+  return shape;
+}
+
+// Qwen3-Next `fuses` its layers into two, each ordered by the heads of keys.
+DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec& entry,
+                       bool fuses) {
+  const DeltaShape shape = read_delta_shape(config);
+  const int64_t width = entry.width;
+  const int64_t count = fuses ? shape.key_heads : 1;
+  const int64_t heads = shape.value_heads / count;
+  const int64_t keys = shape.key_heads * shape.key_dim / count;
+  const int64_t values = heads * shape.value_dim;
+  const int64_t channels = 2 * keys + values;
+  const int64_t period = channels + values;
+  DeltaNetSpec net{
+      .projections = {{at + "in_proj_qkv", width, channels}, {at + "in_proj_z", width, values}},
+      .queries = {0, 0, keys, count, period},
+      .keys = {0, keys, keys, count, period},
+      .values = {0, 2 * keys, values, count, period},
+      .gates = {1, 0, values},
+      .controls = {{at + "in_proj_b", width, heads}, {at + "in_proj_a", width, heads}},
+      .strengths = {0, 0, heads, count, 2 * heads},
+      .decays = {1, 0, heads},
+      .output = LinearSpec{at + "out_proj", count * values, width},
+      .shape = shape,
+      .norm = NormSpec{at + "norm", NormKind::kRms, shape.value_dim, entry.epsilon},
+      .taps = config["linear_conv_kernel_dim"].or_else(4).integer(2, 64),
+      .channels = {{0, count * channels}},
+      .heads = {0, shape.value_heads}};
+  if (!fuses) return net;
+  net.projections = {{at + "in_proj_qkvz", width, count * period}};
+  net.gates = {0, channels, values, count, period};
+  net.controls = {{at + "in_proj_ba", width, 2 * shape.value_heads}};
+  net.decays = {0, heads, heads, count, 2 * heads};
+  return net;
+}
+
+DecoderSpec hybrid(const Config& given, bool fuses) {
+  const Config config = given.defaulting({{"max_position_embeddings", 32768},
+                                          {"head_dim", 256},
+                                          {"partial_rotary_factor", 0.25},
+                                          {"intermediate_size", 5632}});
+  require_option(config["hidden_act"], "silu");
+  require_option(config["attn_output_gate"], true);
+  require_option(config["layer_scale"], false);
+  const bool bias = config["attention_bias"].or_else(false).boolean();
+  DecoderSpec spec = llama_like(
+      config, {.attention_biases = {bias, bias}, .adds_one = true, .partial_rotary = true});
+  add_head_norms(spec);
+  const int64_t interval = read_block_count(config["full_attention_interval"].or_else(4));
+  const std::vector<bool> linear = read_layer_types(
+      config, spec, "linear_attention", [&](int64_t block) { return (block + 1) % interval != 0; });
+  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
+    BlockSpec& block = spec.blocks[i];
+    if (linear[i]) {
+      block.delta_net =
+          delta_net(config, spec.block_name(i) + "linear_attn.", *block.mixing.before, fuses);
+      block.attention.reset();
+      continue;
+    }
+    AttentionSpec& attention = *block.attention;
+    const int64_t size = attention.shape.head_dim;
+    attention.projections[0].outputs *= 2;
+    attention.queries = {0, 0, size, attention.shape.heads, 2 * size};
+    attention.gates = {0, size, size, attention.shape.heads, 2 * size};
+  }
+  return spec;
+}
+
+DecoderSpec with_experts(const Config& config, bool fuses) {
+  DecoderSpec spec = hybrid(config.defaulting({{"num_key_value_heads", 2}}), fuses);
+  add_qwen_experts(config.defaulting({{"norm_topk_prob", true}}), spec, true);
+  return spec;
+}
+
+DecoderSpec describe_next(const Config& config) { return with_experts(config, true); }
+
+// Its tower is that of Qwen3-VL, with no features for later blocks.
+DecoderSpec with_tower(const Config& config, DecoderSpec spec) {
+  const Json vision = config.part("vision_config").without("deepstack_visual_indexes");
+  add_qwen_tower({config.with("vision_config", vision), config.has_tensor}, QwenVision::k3, spec,
+                 Json::array({11, 11, 10}));
+  return spec;
+}
+
+DecoderSpec describe_dense(const Config& config) {
+  return with_tower(config,
+                    hybrid(text_config(config).defaulting({{"num_key_value_heads", 4}}), false));
+}
+
+DecoderSpec describe_moe(const Config& config) {
+  return with_tower(config, with_experts(text_config(config), false));
+}
+
+}  // namespace
+
+Family qwen3_next_family() { return {{"qwen3_next"}, "Qwen3Next", describe_next}; }
+
+Family qwen3_5_family() { return {{"qwen3_5", "qwen3_5_text"}, "Qwen3_5", describe_dense}; }
+
+Family qwen3_5_moe_family() {
+  return {{"qwen3_5_moe", "qwen3_5_moe_text"}, "Qwen3_5Moe", describe_moe};
+}
+
+}  // namespace burnish

@@ -1,0 +1,41 @@
+// Qwen2-VL, Qwen2.5-VL and Qwen3-VL: the language models of those names, with a tower.
+
+#include "model/families/llama_parts.h"
+#include "model/families/qwen_tower.h"
+
+namespace burnish {
+namespace {
+
+template <QwenVision Version>
+DecoderSpec describe_second(const Config& config) {
+  DecoderSpec spec = describe_text_model(config, "qwen2",
+                                         {{"rms_norm_eps", 1e-5},
+                                          {"rope_theta", 1e6},
+                                          {"num_key_value_heads", 8},
+                                          {"max_window_layers", 80}});
+  add_qwen_tower(config, Version, spec, Json::array({16, 24, 24}));
+  return spec;
+}
+
+DecoderSpec describe_third(const Config& config) {
+  require_option(config["text_config"]["use_sliding_window"], false);
+  DecoderSpec spec = describe_text_model(
+      config, "qwen3", {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}});
+  const Config vision = config.part("vision_config")
+                            .defaulting({{"deepstack_visual_indexes", Json::array({8, 16, 24})}});
+  add_qwen_tower({config.with("vision_config", vision), config.has_tensor}, QwenVision::k3, spec,
+                 Json::array({24, 20, 20}));
+  return spec;
+}
+
+}  // namespace
+
+Family qwen2_vl_family() { return {{"qwen2_vl"}, "Qwen2VL", describe_second<QwenVision::k2>}; }
+
+Family qwen2_5_vl_family() {
+  return {{"qwen2_5_vl"}, "Qwen2_5_VL", describe_second<QwenVision::k2Point5>};
+}
+
+Family qwen3_vl_family() { return {{"qwen3_vl"}, "Qwen3VLText", describe_third}; }
+
+}  // namespace burnish

@@ -1,0 +1,24 @@
+#include "model/layers/kv_cache.h"
+
+#include <algorithm>
+
+namespace burnish {
+
+KvCache::Entry KvCache::extend(Backend& backend, int64_t block, int64_t first, const Entry& rows) {
+  return {extend(backend, blocks_[block].keys, first, rows.keys),
+          extend(backend, blocks_[block].values, first, rows.values)};
+}
+
+Tensor KvCache::extend(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const {
+  const int64_t end = first + rows.rows();
+  if (end > stored.rows()) {
+    const int64_t room = std::min(std::max<int64_t>(2 * end, 512), max_length_);
+    const Tensor larger = backend.empty(DType::kF32, {room, rows.columns()});
+    if (first > 0) backend.copy(stored.slice_rows(0, first), larger.slice_rows(0, first));
+    stored = larger;
+  }
+  backend.copy(rows, stored.slice_rows(first, end));
+  return stored.slice_rows(0, end);
+}
+
+}  // namespace burnish

@@ -1,0 +1,83 @@
+#include "model/layers/layers.h"
+
+#include "execution/collectives.h"
+
+namespace burnish {
+namespace {
+
+// What is done to a whole token must not depend on where it is cut.
+Tensor sum_shares(Backend& backend, const Linear& linear, const Linear::Share& share, Tensor x) {
+  const auto& [ranks, given, held] = share;
+  const bool needs_all = linear.before || (linear.inputs && linear.inputs->scheme.dynamic);
+  if (needs_all) x = gather_columns(backend, *ranks, x);
+  x = linear.take_in(backend, x);
+  if (needs_all) x = x.slice_columns(given.begin, given.end);
+  if (held != given) {
+    const Tensor padded = ops::zeros(backend, DType::kF32, {x.rows(), held.size()});
+    backend.copy(x, padded.slice_columns(given.begin - held.begin, given.end - held.begin));
+    x = padded;
+  }
+  x = linear.multiply(backend, x, {});
+  sum_over(backend, *ranks, x);
+  if (!linear.bias.defined()) return x;
+  return ops::add(backend, x,
+                  ops::gather_rows(backend, linear.bias, std::vector<int32_t>(x.rows())));
+}
+
+}  // namespace
+
+Tensor take_columns(ComputeContext compute, const Tensor& x, const Intervals& runs) {
+  std::vector<Tensor> parts;
+  for (const auto [begin, end] : runs) parts.push_back(x.slice_columns(begin, end));
+  return ops::join_columns(compute, parts);
+}
+
+Tensor pick(ComputeContext compute, std::span<const Tensor> outputs, const Columns& columns) {
+  const auto [linear, start, run, count, period] = columns;
+  const Tensor& x = outputs[linear];
+  if (count == 1) return x.slice_columns(start, start + run);
+  const Tensor runs = x.reshape({x.rows() * count, period}).slice_columns(start, start + run);
+  return ops::contiguous(compute, runs).reshape({x.rows(), count * run});
+}
+
+Tensor Linear::take_in(ComputeContext compute, Tensor x) const {
+  if (before) x = (*before)(compute, x);
+  return inputs ? (*inputs)(compute.untaped(), x) : x;
+}
+
+Tensor Linear::multiply(ComputeContext compute, const Tensor& x, const Tensor& addend) const {
+  if (compact) return compact->multiply(compute.untaped(), x, addend);
+  Tensor product = ops::linear(compute, x, weight, addend);
+  if (listener && compute.follows({&product})) compute.tape->listen(std::bind_front(listener, x));
+  return product;
+}
+
+Tensor Linear::operator()(ComputeContext compute, const Tensor& x) const {
+  compute.only_records = compute.only_records && !after;
+  Tensor y = share ? sum_shares(compute.untaped(), *this, *share, x)
+                   : multiply(compute, take_in(compute, x), bias);
+  if (outputs) y = (*outputs)(compute.untaped(), y);
+  if (after) y = (*after)(compute, y);
+  return kept.empty() ? y : take_columns(compute, y, kept);
+}
+
+Tensor Norm::factors(ComputeContext compute) const {
+  return adds_one ? ops::add(compute, gain, ops::ones(compute.backend, gain.shape())) : gain;
+}
+
+void Norm::set_factors(Backend& backend, const Tensor& factors) {
+  gain = adds_one ? ops::subtract(backend, factors, ops::ones(backend, gain.shape())) : factors;
+}
+
+Tensor FinalLayers::operator()(ComputeContext compute, Tensor hidden) const {
+  if (norm) hidden = (*norm)(compute, hidden);
+  return narrowing ? (*narrowing)(compute, hidden) : hidden;
+}
+
+Tensor Head::operator()(ComputeContext compute, const Tensor& hidden) const {
+  Tensor logits = projection(compute, neck(compute, hidden));
+  if (cap > 0) logits = ops::activate(compute, {Activation::kSoftCap, cap}, logits, {});
+  return ranks != nullptr ? gather_columns(compute.untaped(), *ranks, logits) : logits;
+}
+
+}  // namespace burnish

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "model/spec.h"
+#include "ops/rotation.h"
+#include "ops/tape.h"
+#include "quant/schemes/transforms.h"
+
+namespace burnish {
+
+/// One use of a rotation.
+struct Transform {
+  std::shared_ptr<const Rotation> rotation;
+  bool transposed = false;
+
+  bool operator==(const Transform&) const = default;
+  Tensor operator()(ComputeContext compute, const Tensor& x) const;
+};
+
+/// A transform config, resolved for one model.
+class ModelTransforms {
+ public:
+  /// One use of a group on one module.
+  struct Site {
+    const TransformGroup& group;
+    const TransformGroup::Use& use;
+    const std::string& module;
+    int64_t size;
+  };
+  /// Gives the turn of the values at a site. It is called in the order of the model's modules.
+  using Supplier = std::function<Transform(const Site& site)>;
+
+  ModelTransforms() = default;
+  /// With `online_only`, skips those that are folded into weights. Throws InputError for a use
+  /// that its module cannot take.
+  ModelTransforms(const TransformConfig& transform_config, const DecoderSpec& spec,
+                  bool online_only, const Supplier& supplier);
+
+  [[nodiscard]] bool empty() const { return transforms_.empty(); }
+  /// In order. There is at most one at a location that is online.
+  [[nodiscard]] std::vector<Transform> at(const std::string& module, Location location) const;
+  [[nodiscard]] std::optional<Transform> online(const std::string& module, Location location) const;
+
+ private:
+  std::map<std::pair<std::string, Location>, std::vector<Transform>> transforms_;
+};
+
+}  // namespace burnish

@@ -1,0 +1,176 @@
+#include "model/model.h"
+
+#include "backend/training_backend.h"
+#include "base/error.h"
+#include "execution/collectives.h"
+#include "model/sharding.h"
+
+namespace burnish {
+namespace {
+
+// With axes, an image is one step in time, and the text goes on from its longer side.
+Rope::Place place_of(int64_t token, std::span<const ImageFeatures> images) {
+  int64_t lag = 0;
+  for (const ImageFeatures& seen : images) {
+    const Image& image = seen.image;
+    if (token < image.tokens.begin) break;
+    if (image.tokens.contains(token)) {
+      const int64_t start = image.tokens.begin - lag;
+      const int64_t index = token - image.tokens.begin;
+      return {start, start + index / image.columns, start + index % image.columns};
+    }
+    lag += image.tokens.size() - std::max(image.rows, image.columns);
+  }
+  return {token - lag, token - lag, token - lag};
+}
+
+Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch& batch) {
+  const Tensor table = backend.staging(DType::kF32, {batch.hidden.rows(), spec.rotation_width()});
+  int64_t row = 0;
+  for (const Segment& segment : batch.segments) {
+    const int64_t end = segment.position + std::ssize(segment.ids);
+    std::vector<Rope::Place> places;
+    for (int64_t token = segment.position; token < end; ++token)
+      places.push_back(place_of(
+          token, spec.ropes[0].has_axes() ? segment.seen() : std::span<const ImageFeatures>()));
+    const Tensor rows = table.slice_rows(row, row + std::ssize(places));
+    int64_t column = 0;
+    for (const Rope& rope : spec.ropes) {
+      rope.tabulate(places, end, rows.slice_columns(column, column + rope.width()));
+      column += rope.width();
+    }
+    row += rows.rows();
+  }
+  return backend.upload(table);
+}
+
+}  // namespace
+
+std::string Model::why_no_head() const {
+  if (!spec_.task_class.empty())
+    return fmt::format("The model is a {}, which has no language model head.", spec_.task_class);
+  return fmt::format("The model has no head: `{}.weight` is neither stored nor tied.",
+                     spec_.head.name);
+}
+
+void Model::require_head(std::string_view what, std::string_view advice) const {
+  if (spec_.has_head) return;
+  throw InputError("{} needs next-token logits, which {} cannot give. {}{}{}", what,
+                   checkpoint().place(), why_no_head(), advice.empty() ? "" : " ", advice);
+}
+
+Model Model::in_memory(Backend& backend) const {
+  Model model = *this;
+  model.parameters_.hold(backend, spec_);
+  return model;
+}
+
+Model Model::sharded(Ranks& ranks) const {
+  if (ranks.count() == 1) return *this;
+  Model model = *this;
+  model.spec_ = shard(spec_, ranks);
+  model.parameters_.share_among(ranks);
+  return model;
+}
+
+// Each rank reads only the rows of its part of the vocabulary.
+Tensor Model::look_up(ComputeContext compute, const std::vector<int32_t>& ids) const {
+  if (parameters_.ranks() == nullptr)
+    return parameters_.embedding_rows(compute, spec_.embedding, ids);
+  std::vector<int32_t> own;
+  std::vector<int32_t> places;
+  for (int32_t i = 0; i < std::ssize(ids); ++i) {
+    if (!spec_.head.cut.rows[0].contains(std::min<int64_t>(ids[i], spec_.vocabulary - 1))) continue;
+    own.push_back(ids[i]);
+    places.push_back(i);
+  }
+  Backend& backend = compute.untaped();
+  Tensor rows = ops::zeros(backend, DType::kF32, {std::ssize(ids), spec_.head.inputs});
+  if (!own.empty())
+    backend.training().scatter_add_rows(parameters_.embedding_rows(backend, spec_.embedding, own),
+                                        places, rows);
+  sum_over(backend, *parameters_.ranks(), rows);
+  return rows;
+}
+
+Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const {
+  Backend& backend = compute.backend;
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;
+  for (const Segment& segment : segments) {
+    ids.insert(ids.end(), segment.ids.begin(), segment.ids.end());
+    for (int64_t i = 0; i < std::ssize(segment.ids); ++i) {
+      positions.push_back(static_cast<int32_t>(spec_.first_position + segment.position + i));
+    }
+  }
+  Batch batch{.segments = std::move(segments)};
+  const bool replaces = spec_.tower && !spec_.tower->crosses;
+  // An image token may have no embedding at all.
+  if (replaces)
+    for_each_image(batch, [&](const ImageFeatures& /*seen*/, Interval rows, Interval /*own*/) {
+      std::fill_n(ids.begin() + rows.begin, rows.size(), 0);
+    });
+  batch.hidden = look_up(compute, ids);
+  if (spec_.embedding_scale != 1)
+    batch.hidden = ops::scale(compute, batch.hidden, spec_.embedding_scale);
+  if (spec_.widening)
+    batch.hidden = parameters_.linear(backend, *spec_.widening)(compute, batch.hidden);
+  if (spec_.position_embedding) {
+    batch.hidden =
+        ops::add(compute, batch.hidden,
+                 parameters_.embedding_rows(compute, *spec_.position_embedding, positions));
+  }
+  if (spec_.embedding_norm)
+    batch.hidden = parameters_.norm(backend, *spec_.embedding_norm)(compute, batch.hidden);
+  if (replaces) {
+    for_each_image(batch, [&](const ImageFeatures& seen, Interval rows, Interval own) {
+      backend.copy(backend.upload(seen.features.slice_rows(own.begin, own.end)),
+                   batch.hidden.slice_rows(rows.begin, rows.end));
+    });
+  }
+  if (!spec_.ropes.empty()) batch.rotation = tabulate_rotation(backend, spec_, batch);
+  return batch;
+}
+
+std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const Sample> rows,
+                                     std::span<const Batch> seen,
+                                     const std::function<void(Batch&)>& finish) const {
+  std::vector<Batch> batches;
+  for (const std::span<const Sample> group : batch_samples(rows, backend.sizes().batch_tokens)) {
+    std::vector<Segment> segments;
+    for (const Sample& row : group)
+      segments.push_back({.ids = row, .images = take_images(row, seen)});
+    batches.push_back(embed(backend, std::move(segments)));
+    if (finish) finish(batches.back());
+  }
+  return batches;
+}
+
+Block Model::load_block(Backend& backend, int64_t index) const {
+  return {backend, parameters_, spec_.block(index), index};
+}
+
+Head Model::load_head(Backend& backend) const {
+  require_head("This job");
+  return {load_neck(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
+          parameters_.ranks()};
+}
+
+FinalLayers Model::load_neck(Backend& backend) const {
+  FinalLayers neck{parameters_.norm(backend, spec_.final_norm)};
+  if (spec_.narrowing) neck.narrowing = parameters_.linear(backend, *spec_.narrowing);
+  return neck;
+}
+
+void Model::check_output(Backend& backend, const Batch& batch, int64_t index) const {
+  if (backend.find_non_finite(batch.hidden)) {
+    throw InputError(
+        "{}: the output of {} is not finite. Its weights or the config's constants "
+        "are out of range.",
+        checkpoint().folder().string(),
+        spec_.in_tower(index) ? spec_.block(index).linears().back().name
+                              : spec_.block_prefix + std::to_string(index));
+  }
+}
+
+}  // namespace burnish

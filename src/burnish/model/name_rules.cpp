@@ -1,0 +1,260 @@
+#include "model/name_rules.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "quant/names/spelling.h"
+#include "quant/weights/expert_stacks.h"
+
+namespace burnish {
+namespace {
+
+struct Rule {
+  std::optional<Role> role;  // None if it cannot be quantized.
+  const char* noun;
+  const char* pattern;  // Python reads it too, from the output's config.
+};
+
+// A matrix whose module has one of these names is spared. The first rule that matches counts.
+constexpr auto kSparedRules = std::to_array<Rule>({
+    {Role::kTower, "tower or projector layer",
+     R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
+    {Role::kMtp, "MTP layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
+    {Role::kHead, "head",
+     R"(re:((.*\.)?(\w*lm_head|head|embed_out|output_layer|score|classifier|predictions\.decoder|vocab_projector)|output|proj_out|decoder$)(\.|$))"},
+    {Role::kRouter, "router",
+     R"(re:(.*\.)?(gate|router|shared_expert_gate)(\.(gate|layer|wg|proj))?$)"},
+    {Role::kEmbedding, "embedding",
+     R"(re:(.*\.)?(\w*embed\w*|\w+_emb|emb|wte|wpe|shared|relative_attention_bias)(\.\d+)?$)"},
+    {std::nullopt, "norm", R"(re:.*norm\w*$)"},
+});
+
+// Siblings that vLLM usually multiplies as one. A set counts if its first two are there. The facts
+// about an architecture may add others.
+const std::vector<std::vector<std::string>>& fused_names() {
+  static const std::vector<std::vector<std::string>> kNames = {
+      {"q_proj", "k_proj", "v_proj"},
+      {"gate_proj", "up_proj"},
+      {"w1", "w3"},
+      {"q_a_proj", "kv_a_proj_with_mqa"},
+      {"wq_a", "wkv_a_with_mqa"},
+      {"q_a_proj", "kv_proj"},
+      {"wq_a", "wkv"},
+      {"wkv", "wgate"},
+  };
+  return kNames;
+}
+
+using NamedLayers = std::map<std::string, LinearLayer>;
+
+bool has_axes(const StoredWeight& weight, size_t axes) {
+  return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
+}
+
+NamedLayers find_matrices(const StoredWeights& weights, bool conv1d) {
+  NamedLayers layers;
+  for (const auto& [name, weight] : weights.all()) {
+    if (!name.ends_with(".weight") || !has_axes(weight, 2)) continue;
+    const std::string module = without_weight(name);
+    LinearLayer layer{module, module, Slice(weight)};
+    layer.conv1d = conv1d && module.find(".c_") != std::string::npos;
+    if (layer.conv1d && !weight.layer) layer.weight = layer.weight.transposed();
+    layers.emplace(module, layer);
+  }
+  for (const auto& [name, layer] : find_stacked_layers(weights))
+    layers.emplace(name, LinearLayer{name, name, layer.weight, layer.bias});
+  return layers;
+}
+
+// The names of the set that a layer belongs to, which may be itself alone.
+std::vector<std::string> set_of(const std::string& name, const NamedLayers& layers) {
+  const std::string parent = name.substr(0, name.rfind('.') + 1);
+  for (const std::vector<std::string>& leaves : fused_names()) {
+    if (std::count(leaves.begin(), leaves.end(), name.substr(parent.size())) == 0 ||
+        !layers.contains(parent + leaves[0]) || !layers.contains(parent + leaves[1])) {
+      continue;
+    }
+    std::vector<std::string> set;
+    for (const std::string& leaf : leaves) {
+      if (layers.contains(parent + leaf)) set.push_back(parent + leaf);
+    }
+    return set;
+  }
+  return {name};
+}
+
+// Empties `layers`.
+void gather_sets(const Architecture& architecture, NamedLayers& layers,
+                 std::vector<std::vector<LinearLayer>>& sets) {
+  std::map<std::string, std::string> module_in_vllm;
+  std::map<std::string, std::vector<std::string>> fused;  // By that module.
+  for (const auto& [name, layer] : layers) {
+    const std::optional<LayerFacts> facts =
+        is_expert(name) ? std::nullopt : architecture.layer(name);
+    if (facts && !facts->vllm_module().empty())
+      fused[module_in_vllm[name] = facts->vllm_module()].push_back(name);
+  }
+  while (!layers.empty()) {
+    std::vector<LinearLayer>& set = sets.emplace_back();
+    std::vector<std::string> names = set_of(layers.begin()->first, layers);
+    for (size_t i = 0; i < names.size(); ++i) {
+      auto layer = layers.extract(names[i]);
+      if (!layer) continue;
+      set.push_back(std::move(layer.mapped()));
+      if (const auto module = module_in_vllm.find(names[i]); module != module_in_vllm.end())
+        names.insert(names.end(), fused[module->second].begin(), fused[module->second].end());
+    }
+  }
+}
+
+// The blocks past those that the config counts are MTP layers, if the config says that it has any.
+std::optional<int64_t> first_mtp_block(const Json& config) {
+  const Json text = text_config_of(config);
+  const auto counts_mtp = [](const Json::Members::value_type& member) {
+    return member.first.find("nextn") != std::string::npos ||
+           member.first.find("mtp") != std::string::npos;
+  };
+  const int64_t blocks = std::atoll(text["num_hidden_layers"].dump().substr(0, 9).c_str());
+  if (blocks <= 0 || std::ranges::none_of(text.members(), counts_mtp)) return std::nullopt;
+  return blocks;
+}
+
+// The roles that the patterns above miss. Most come from the facts about the architecture, or from
+// its config.
+class KnownRoles {
+ public:
+  explicit KnownRoles(const Source& source)
+      : architecture_(source.architecture),
+        first_mtp_block_(first_mtp_block(source.checkpoint().config())) {}
+
+  [[nodiscard]] bool has(const std::string& name, std::optional<Role> role) const {
+    if (role == Role::kHead) return name == "qa_outputs";
+    if (role != Role::kMtp && role != Role::kEmbedding) return false;
+    if (const std::optional<LayerFacts> facts = architecture_.layer(name)) {
+      if (facts->kind == (role == Role::kMtp ? LayerFacts::kMtp : LayerFacts::kEmbedding))
+        return true;
+    }
+    if (role != Role::kMtp || !first_mtp_block_) return false;
+    const auto [pattern, indices] = split_indices(without_prefixes(name));
+    return pattern.starts_with("layers.#.") && indices[0] >= *first_mtp_block_;
+  }
+
+ private:
+  const Architecture& architecture_;
+  std::optional<int64_t> first_mtp_block_;
+};
+
+void spare(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
+           LayerIndex& layer_index, Log& log) {
+  if (names.empty()) return;
+  log.note("  {}, dense by default: {}", count_of(std::ssize(names), noun), list_of(names, 2));
+  for (const std::string& name : names) layers.erase(name);
+  layer_index.spared.insert(layer_index.spared.end(), names.begin(), names.end());
+}
+
+// Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
+void spare_by_vocabulary(const Json& config, NamedLayers& layers, LayerIndex& layer_index,
+                         Log& log) {
+  const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
+  std::vector<std::string> names;
+  for (const auto& [name, layer] : layers) {
+    if (size.equals(layer.weight.rows()) && name.find_first_of("0123456789") == std::string::npos) {
+      names.push_back(name);
+    }
+  }
+  spare(names, "token table", layers, layer_index, log);
+}
+
+void spare_by_role(const Source& source, std::span<const Rule> rules, NamedLayers& layers,
+                   LayerIndex& layer_index, Log& log) {
+  const KnownRoles known(source);
+  for (const auto& [role, noun, pattern] : rules) {
+    const Selector selector(pattern);
+    std::vector<std::string> names;
+    NamedLayers reachable;
+    for (const auto& [name, layer] : layers) {
+      if (!selector.matches(name, "") && !known.has(name, role)) continue;
+      names.push_back(name);
+      // A reader of the output tells an embedding by its name alone. Towers have some too.
+      if (!role || QuantizedLayer{name}.is_embedding() != (role == Role::kEmbedding)) continue;
+      reachable.emplace(name, layer).first->second.role = *role;
+    }
+    gather_sets(source.architecture, reachable, layer_index.others);
+    // A tied head has no tensor to show that it is there.
+    if (!names.empty() || role == Role::kHead) layer_index.spared_patterns.push_back(selector);
+    spare(names, noun, layers, layer_index, log);
+  }
+}
+
+}  // namespace
+
+Selector usual_pattern(Role role) {
+  return Selector(std::find_if(kSparedRules.begin(), kSparedRules.end(), [&](const Rule& rule) {
+                    return rule.role == role;
+                  })->pattern);
+}
+
+void spare_unused(const Source& source, LayerIndex& layer_index, Log& log) {
+  const Model& model = *source.model;
+  NamedLayers layers = find_matrices(model.parameters().weights(), false);
+  std::erase_if(layers, [&](const auto& entry) {
+    return model.parameters().uses(entry.second.weight.weight().name);
+  });
+  spare_by_role(source, std::span(kSparedRules).first(2), layers, layer_index, log);
+  std::vector<std::string> rest;
+  for (const auto& entry : layers) rest.push_back(entry.first);
+  spare(rest, model.spec().task_class.empty() ? "unused layer" : "head layer", layers, layer_index,
+        log);
+}
+
+void warn_of_unknown_weights(const Source& source, const LayerIndex& layer_index, Log& log) {
+  constexpr double kMuch = 0.1;
+  std::set<std::string> known;
+  for (const LinearLayer* layer : layer_index.layers()) known.insert(layer->weight.weight().name);
+  const Selector towers = usual_pattern(Role::kTower);
+  std::vector<std::string> names;
+  double unknown = 0;
+  double total = 0;
+  for (const auto& [name, weight] : source.weights->all()) {
+    total += static_cast<double>(weight.bytes());
+    const bool is_spared_layer = weight.shape.size() == 2 && name.ends_with(".weight");
+    if (weight.shape.size() < 2 || !is_weight_type(weight.dtype) || is_spared_layer ||
+        known.contains(name) || towers.matches(name, "")) {
+      continue;
+    }
+    names.push_back(name);
+    unknown += static_cast<double>(weight.bytes());
+  }
+  if (unknown <= kMuch * total) return;
+  log.warn("{:.0f}% of the model stays dense, since this version has no rule for quantizing {}.",
+           100 * unknown / total, list_of(names, 2));
+}
+
+LayerIndex guess_layers(const Source& source, Log& log) {
+  log.note("No family describes this \"{}\" model, so its layers are told by their names:",
+           source.model_type());
+  NamedLayers layers = find_matrices(*source.weights, source.architecture.has_conv1d());
+  LayerIndex layer_index;
+  spare_by_role(source, kSparedRules, layers, layer_index, log);
+  if (std::count(layer_index.spared.begin(), layer_index.spared.end(), "lm_head") == 0)
+    layer_index.spared.emplace_back("lm_head");
+  spare_by_vocabulary(source.checkpoint().config(), layers, layer_index, log);
+
+  const int64_t count = std::ssize(layers);
+  gather_sets(source.architecture, layers, layer_index.sets);
+  std::set<std::string> leaves;
+  for (const std::vector<LinearLayer>& set : layer_index.sets) {
+    std::string label;
+    for (const LinearLayer& layer : set) {
+      label += (label.empty() ? "" : "+") + layer.name.substr(layer.name.rfind('.') + 1);
+    }
+    leaves.insert(label);
+  }
+  log.note("  {}: {}", count_of(count, "linear layer"), list_of({leaves.begin(), leaves.end()}));
+  return layer_index;
+}
+
+}  // namespace burnish

@@ -1,0 +1,72 @@
+#pragma once
+
+// A model as data: what a family makes of a config, and all that the rest of the library knows
+// about an architecture. Names are full module names, as transformers gives them once loaded.
+
+#include "model/layers/rope.h"
+#include "model/layers/tower.h"
+
+namespace burnish {
+
+struct DecoderSpec {
+  int64_t vocabulary = 0;
+  int64_t width = 0;
+  int64_t context = 0;  // The longest sequence that the model was made for.
+
+  std::string base_prefix;      // Such as "model.". A checkpoint may leave it out of its names.
+  std::string block_prefix;     // Such as "model.layers.", which the block's number follows.
+  std::string attention_class;  // As transformers names it.
+
+  std::string embedding;
+  int64_t extra_embeddings = 0;  // For tokens past the vocabulary, which are never predicted.
+  float embedding_scale = 1;
+  std::optional<LinearSpec> widening;             // From a narrower embedding.
+  std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
+  int64_t first_position = 0;                     // Its row for position 0.
+  std::optional<NormSpec> embedding_norm;
+  std::vector<Rope> ropes;  // Their tables stand side by side in Batch::rotation.
+
+  std::vector<BlockSpec> blocks;
+  int64_t mtp_blocks = 0;        // That may follow them in a checkpoint, and are not run.
+  std::string expert_count_key;  // In the config.
+
+  std::optional<NormSpec> final_norm;
+  std::optional<LinearSpec> narrowing;
+  LinearSpec head;
+  /// Without a head there are no logits, and `head` only gives the name and shape that it would
+  /// have.
+  bool has_head = true;
+  /// A class that has no language model head, such as "Qwen3ForSequenceClassification". It is empty
+  /// if the config describes a language model, whether or not the checkpoint has its head.
+  std::string task_class;
+  bool tied = false;    // The head may be absent, and then uses the embedding's weight.
+  float logit_cap = 0;  // A soft one, unless 0.
+
+  std::shared_ptr<const Tower> tower;  // May be null.
+
+  /// A tower's blocks are numbered after the language model's.
+  [[nodiscard]] int64_t all_block_count() const {
+    return std::ssize(blocks) + (tower ? std::ssize(tower->blocks) : 0);
+  }
+  [[nodiscard]] bool in_tower(int64_t index) const { return index >= std::ssize(blocks); }
+  [[nodiscard]] const BlockSpec& block(int64_t index) const {
+    return in_tower(index) ? tower->blocks[index - blocks.size()] : blocks[index];
+  }
+
+  /// "model.layers.3.", for the next block to be added or for another.
+  [[nodiscard]] std::string block_name() const { return block_name(std::ssize(blocks)); }
+  [[nodiscard]] std::string block_name(int64_t index) const {
+    return block_prefix + std::to_string(index) + ".";
+  }
+
+  [[nodiscard]] int64_t rotation_width() const;
+  /// The one with the most weights.
+  [[nodiscard]] const BlockSpec& largest_block() const;
+  /// Those of all the blocks.
+  [[nodiscard]] std::vector<LinearSpec> linears() const;
+  /// Those outside the blocks. The head is not among them.
+  [[nodiscard]] std::vector<LinearSpec> outer_linears() const;
+  [[nodiscard]] std::vector<NormSpec> outer_norms() const;
+};
+
+}  // namespace burnish

@@ -1,0 +1,50 @@
+#include "pipeline/output/command_line.h"
+
+#include "base/text.h"
+
+namespace burnish {
+
+CommandLine::CommandLine(const Job& job, const std::string& name, const std::string& model)
+    : name_(name),
+      model_(redactor_.hide_path(model)),
+      text_(fmt::format("burnish {} {} -o OUT", name,
+                        shell_word(model_.starts_with('-') ? "./" + model_ : model_))) {
+  if (!job.works_on_host()) ending_ += " --device " + job.device;
+  if (job.ranks.count() > 1) ending_ += fmt::format(" --tp {}", job.ranks.count());
+}
+
+CommandLine& CommandLine::add(std::string_view flag, const std::string& value) {
+  if (!value.empty())
+    text_ += fmt::format(" {}{}{}", flag, value.starts_with('-') ? '=' : ' ', shell_word(value));
+  return *this;
+}
+
+CommandLine& CommandLine::add(std::string_view flag, const std::vector<std::string>& values) {
+  for (const std::string& value : values) add(flag, value);
+  return *this;
+}
+
+CommandLine& CommandLine::add(std::string_view flag, std::optional<int64_t> value) {
+  return add(flag, value ? std::to_string(*value) : std::string());
+}
+
+CommandLine& CommandLine::add_if(bool set, std::string_view flag) {
+  if (set) text_ += fmt::format(" {}", flag);
+  return *this;
+}
+
+CommandLine& CommandLine::add_path(std::string_view flag, const std::string& value) {
+  return add(flag, redactor_.hide_path(value));
+}
+
+CommandLine& CommandLine::add_secret(std::string_view flag, const std::string& value,
+                                     const std::string& placeholder) {
+  redactor_.hide(value, placeholder);
+  return add(flag, value.empty() ? "" : placeholder);
+}
+
+Json::Members CommandLine::members() const {
+  return {{"job", name_}, {"model", Json::text(model_)}, {"command", Json::text(text_ + ending_)}};
+}
+
+}  // namespace burnish

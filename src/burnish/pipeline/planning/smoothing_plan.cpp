@@ -1,0 +1,222 @@
+#include "pipeline/planning/smoothing_plan.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace burnish {
+namespace {
+
+using Names = std::set<std::string>;
+
+Names readers_of(const Fold& fold, const std::vector<StageSpec>& stages) {
+  Names names;
+  for (const size_t stage : fold.stages) {
+    for (const LinearSpec& linear : stages[stage].linears) names.insert(linear.name);
+  }
+  return names;
+}
+
+std::string listed(const Names& names) {
+  return names.empty() ? "none" : list_of({names.begin(), names.end()});
+}
+
+// The sources that mappings name. Each must balance just the layers that read it. Among experts,
+// one pattern takes the layers of them all, and lists rarely have the router: there, some will do.
+Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matcher& matcher) {
+  Names chosen;
+  for (const auto& [source, readers] : smoothing.mappings) {
+    Names sources;
+    Names balanced;
+    for (const auto& hit : matcher.require(source, Matcher::Reach::kModules)) {
+      sources.insert(hit.module->name);
+    }
+    for (const Target& reader : readers) {
+      for (const auto& hit : matcher.require(reader, Matcher::Reach::kLayers)) {
+        balanced.insert(hit.module->name);
+      }
+    }
+    for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+      const BlockSpec& block = spec.block(i);
+      const std::vector<StageSpec> stages = block.stages();
+      Names own;
+      for (const LinearSpec& linear : block.linears()) {
+        if (balanced.contains(linear.name)) own.insert(linear.name);
+      }
+      for (const Fold& fold : block.folds()) {
+        if (sources.erase(fold.source) == 0) continue;
+        const Names stage = readers_of(fold, stages);
+        const bool loose = block.experts || block.crosses() || fold.stages.size() > 1;
+        const bool apart = std::none_of(stage.begin(), stage.end(), [&](const std::string& name) {
+          return own.contains(name);
+        });
+        // A pattern that was meant for the language model may take a tower's norm too.
+        if (spec.in_tower(i) && apart) continue;
+        if (!spec.in_tower(i) && (loose ? apart : stage != own)) {
+          throw InputError(
+              "{}: {} feeds {}, but the mapping balances {}. That would change the model's output. "
+              "List just those layers, or leave `mappings` out.",
+              source.place, fold.source, listed(stage), listed(own));
+        }
+        chosen.insert(fold.source);
+      }
+    }
+    if (sources.empty()) continue;
+    throw InputError(
+        "{}: a factor in {} would not reach a block's linear layers unchanged. Smooth one such as "
+        "{}, or "
+        "leave `mappings` out.",
+        source.place, *sources.begin(), spec.blocks[0].folds()[0].source);
+  }
+  return chosen;
+}
+
+// A factor does not pass through a rotation.
+bool is_transformed(const Plan& plan, const Fold& fold, const Names& readers) {
+  return !plan.transforms_at(fold.source, Location::kOutput).empty() ||
+         std::any_of(readers.begin(), readers.end(), [&](const std::string& name) {
+           return !plan.transforms_at(name, Location::kInput).empty();
+         });
+}
+
+using Schemes = std::map<std::string, Scheme>;
+
+Schemes quantized_layers(const Plan& plan) {
+  Schemes schemes;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) schemes[layer.name] = set.encoding().weights;
+  }
+  return schemes;
+}
+
+void check_duo_scaling(const Smoothing& smoothing, const Names& readers, const Schemes& quantized) {
+  if (!smoothing.smoother->looks_ahead || smoothing.options.duo == SmoothingOptions::Duo::kNever)
+    return;
+  for (const std::string& name : readers) {
+    if (!quantized.contains(name) || quantized.at(name).strategy != Strategy::kTensor) continue;
+    throw InputError("{}: {} has one scale for the whole layer. Set `duo_scaling: false`.",
+                     smoothing.place, name);
+  }
+}
+
+void warn_of_transformed(const Smoothing& smoothing, const Plan& plan,
+                         const std::vector<std::string>& sources, Log& log) {
+  if (sources.empty()) return;
+  const bool must_lead = plan.rotations()[0]->fuses_norms;
+  log.warn("{} skips {}, whose output is rotated at run time.{}", smoothing.place,
+           list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
+}
+
+// Beyond 6 bits, rounding the rescaled tensors to the model's type would cost more than it gains.
+// Beside the errors of enough coarser layers, that cost is lost. Each bit divides an error by four.
+bool is_coarse(const Plan& plan) {
+  double errors = 0;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) {
+      errors += std::ldexp(layer.target.rows * layer.target.columns,
+                           2 * (7 - set.encoding().weights.grid.bits));
+    }
+  }
+  return errors > 2 * static_cast<double>(plan.quantized_weights());
+}
+
+bool gains_from_factors(const Plan::Set& set, bool coarse_plan) {
+  const auto& [weights, inputs] = std::tie(set.encoding().weights, set.encoding().inputs);
+  const bool coarse_inputs = inputs && (!inputs->grid.floating || inputs->grid.bits < 8);
+  return set.method->algorithm->uses_reference &&
+         (weights.grid.bits <= 6 || coarse_plan || coarse_inputs);
+}
+
+}  // namespace
+
+std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec& spec) {
+  std::map<std::string, const Plan::Set*> sets;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
+  }
+  const auto gains = [&, coarse = is_coarse(plan)](const std::string& name) {
+    return sets.contains(name) && gains_from_factors(*sets.at(name), coarse);
+  };
+  Plan::Smooth result{"Equalizing", &equalizer()};
+  bool any = false;
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    const BlockSpec& block = spec.block(i);
+    const std::vector<StageSpec> stages = block.stages();
+    std::vector<Fold>& folds = result.folds.emplace_back();
+    for (const Fold& fold : block.folds()) {
+      const Names readers = readers_of(fold, stages);
+      // Rows that share a scale have to keep their sizes.
+      const bool shared =
+          sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
+      if (shared || std::none_of(readers.begin(), readers.end(), gains) ||
+          is_transformed(plan, fold, readers)) {
+        continue;
+      }
+      folds.push_back(fold);
+      any = true;
+    }
+  }
+  return any ? std::optional(result) : std::nullopt;
+}
+
+Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
+                            Matcher& matcher, Log& log) {
+  const bool looks_ahead = smoothing.smoother->looks_ahead;
+  const Schemes quantized = quantized_layers(plan);
+  if (looks_ahead && quantized.empty()) {
+    throw InputError("{} only prepares for quantization. Add a `QuantizationModifier` after it.",
+                     smoothing.place);
+  }
+  const Names mapped = mapped_sources(smoothing, spec, matcher);
+  const auto ignored = matcher.ignored(smoothing.ignore);
+  std::vector<std::string> declined;
+  const auto is_wanted = [&](const Fold& fold, const Names& readers) {
+    const auto count_in = [&](const auto& names) {
+      return std::count_if(readers.begin(), readers.end(),
+                           [&](const std::string& name) { return names.contains(name); });
+    };
+    if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
+    const bool asked = mapped.contains(fold.source);
+    if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !looks_ahead))) return false;
+    // llm-compressor saves the mapping from v to o in every recipe, and skips it where heads share
+    // values. One factor for all those heads does harm.
+    if (!looks_ahead || (count_in(quantized) > 0 && fold.sharing == 1)) return true;
+    if (asked) declined.push_back(fold.source);
+    return false;
+  };
+
+  Plan::Smooth result{smoothing.place, smoothing.smoother, smoothing.options};
+  std::vector<std::string> transformed;
+  bool any = false;
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    const BlockSpec& block = spec.block(i);
+    std::vector<Fold>& folds = result.folds.emplace_back();
+    const std::vector<StageSpec> stages = block.stages();
+    for (const Fold& fold : block.folds()) {
+      const Names readers = readers_of(fold, stages);
+      const bool spared = spec.in_tower(i) && !quantized.contains(*readers.begin());
+      if (spared || !is_wanted(fold, readers)) continue;
+      if (is_transformed(plan, fold, readers)) {
+        transformed.push_back(fold.source);
+      } else {
+        check_duo_scaling(smoothing, readers, quantized);
+        folds.push_back(fold);
+        any = true;
+      }
+    }
+  }
+  warn_of_transformed(smoothing, plan, transformed, log);
+  if (!declined.empty()) {
+    log.note("{} skips {}: heads share its output, or nothing quantized reads it.", smoothing.place,
+             list_of(declined, 2));
+  }
+  if (any) return result;
+  throw InputError(
+      "{} would change nothing: it leaves no layer to smooth. Check what it ignores, "
+      "maps and quantizes.",
+      smoothing.place);
+}
+
+}  // namespace burnish

@@ -1,0 +1,307 @@
+#include "pipeline/resume/journal.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "io/work_folder.h"
+
+namespace burnish {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* kStatePrefix = "state-";
+constexpr const char* kPartialPrefix = "partial-";
+constexpr const char* kDamaged = "The work of an earlier run cannot be used, so this starts again:";
+
+// Commits may take one part in so many of the time, and a little more at first.
+constexpr int kTimeParts = 30;
+constexpr auto kHeadStart = 30ms;
+// What a commit is expected to take. On a GPU, the hidden states take longer to write than to
+// compute.
+constexpr auto kTimeForByte = 1ns;
+// Bad input calls for another command, which a little finished work should not stand in the way of.
+constexpr auto kWorthKeeping = 60s;
+
+std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with(prefix)) paths.push_back(entry.path());
+  }
+  return paths;
+}
+
+// The states go first, so that none outlives the files that it speaks of.
+void clear(const fs::path& folder) {
+  for (const char* prefix : {kStatePrefix, ""}) {
+    for (const fs::path& path : entries_of(folder, prefix)) fs::remove_all(path);
+  }
+}
+
+void require_intact(const fs::path& folder, const FileTallies& files) {
+  for (const auto& [name, tallies] : files) {
+    if (!is_intact(File::open(folder / name), tallies))
+      throw InputError("{} has changed.", (folder / name).string());
+  }
+}
+
+}  // namespace
+
+void Journal::keep(const Claim& claim, const std::function<void()>& job) {
+  if (ranks_.is_first()) take_over(claim);
+  std::string folder = ranks_.is_first() ? claim.output->work() : "";
+  ranks_.broadcast_list(folder);
+  folder_ = folder;
+  carries_ = claim.carries;
+  started_ = Clock::now();
+  resumed_ = true;  // Until that is known, nothing may be dropped.
+  int64_t earlier = 0;
+  try {
+    load();
+    earlier = serial_;
+    job();
+  } catch (const Error& error) {
+    abandon(error.kind());
+    throw;
+  } catch (...) {
+    abandon(Error::Kind::kMachine);
+    throw;
+  }
+  folder_.clear();
+  log_.detail("{} took {:.3f} s.", count_of(serial_ - earlier, "commit"),
+              std::chrono::duration<double>(spent_).count());
+}
+
+void Journal::take_over(const Claim& claim) const {
+  const fs::path folder = claim.output->work();
+  const std::string output = folder.parent_path().parent_path();
+  if (!entries_of(folder, kStatePrefix).empty() || claim.output->was_publishing()) {
+    std::vector<std::string> changes;
+    std::vector<std::string> additions;  // Entries that the release which began the job lacked.
+    try {
+      const Json job = Json::read(folder / kJobFile);
+      if (job["format_version"].integer(1, INT32_MAX) > kJobStateVersion)
+        changes.emplace_back("its format, which is that of a newer Burnish");
+      for (const auto& [name, value] : claim.identity.members()) {
+        if (job["identity"][name].equals(value)) continue;
+        (job["identity"].contains(name) ? changes : additions).push_back(name);
+      }
+      // A job that was publishing has written all its weights.
+      if (changes.empty() && (additions.empty() || claim.output->was_publishing())) return;
+      if (changes.empty()) {
+        log_.note(
+            "Starting again: an earlier release of Burnish began the work in {}, and this one "
+            "differs in {}.",
+            output, list_of(additions));
+      }
+    } catch (const InputError& error) {
+      if (claim.output->was_publishing() && !claim.overwrites)
+        throw InputError("{} Pass --overwrite to start again.", error.what());
+      log_.warn("{} {}", kDamaged, error.what());
+    }
+    if (!changes.empty() && !claim.overwrites) {
+      throw InputError(
+          "{} holds the unfinished work of a job that differs in {}. Repeat that job's command to "
+          "go on from there, or pass --overwrite to start again.",
+          output, list_of(changes));
+    }
+    if (!changes.empty())
+      log_.note("Starting again: the unfinished work in {} differs in {}.", output,
+                list_of(changes));
+  }
+  clear(folder);
+  write_text(
+      folder / kJobFile,
+      Json::object({{"format_version", kJobStateVersion}, {"identity", claim.identity}}).dump(2));
+  for (const fs::path& made : {folder.parent_path(), fs::path(output)})
+    File::open_folder(made).sync();
+}
+
+fs::path Journal::state_path(int64_t serial) const {
+  return folder_ / fmt::format("{}{}-{}.safetensors", kStatePrefix, ranks_.own(), serial);
+}
+
+fs::path Journal::folder_of(int64_t step) const {
+  return folder_ / fmt::format("step-{}", step + 1);
+}
+
+// No rank is more than one state ahead of another, and each keeps its last two.
+void Journal::load() {
+  const std::string prefix = fmt::format("{}{}-", kStatePrefix, ranks_.own());
+  for (const fs::path& path : entries_of(folder_, prefix)) {
+    const std::string name = path.filename();
+    int32_t serial = 0;
+    std::from_chars(name.data() + prefix.size(), name.data() + name.size(), serial);
+    serial_ = std::max<int64_t>(serial_, serial);
+  }
+  for (const auto& theirs : ranks_.gather_lists(std::vector{serial_}))
+    serial_ = std::min(serial_, theirs[0]);
+  std::string fault;
+  try {
+    if (serial_ > 0) state_ = saved_.emplace(state_path(serial_)).state();
+    require_intact(folder_of(state_.steps - 1), state_.finished_files);
+    require_intact(folder_of(state_.steps), state_.files);
+  } catch (const InputError& error) {
+    fault = error.what();
+  }
+  for (const std::string& theirs : ranks_.gather(fault)) {
+    if (theirs.empty() || std::exchange(serial_, 0) == 0) continue;
+    log_.warn("{} {}", kDamaged, theirs);
+    state_ = {};
+    saved_.reset();
+  }
+  for (const fs::path& path : entries_of(folder_, prefix)) {
+    if (path != state_path(serial_)) fs::remove(path);
+  }
+  resumed_ = serial_ > 0;
+  if (!resumed_) return;
+  log_.note(
+      "Going on from an earlier run, which had done {:.0f}% of the work. Progress counts the rest.",
+      100 * state_.share_done);
+  log_.skip_to(state_.share_done);
+  for (const std::string& warning : state_.warnings) log_.add(LogLevel::kWarning, warning);
+}
+
+fs::path Journal::begin_step() {
+  fs::path folder = folder_of(state_.steps);
+  if (ranks_.is_first() && state_.files.empty()) {
+    fs::remove_all(folder);
+    fs::create_directory(folder);
+  }
+  return folder;
+}
+
+void Journal::watch(CheckpointWriter& writer, std::function<void()> flush) {
+  if (!state_.files.empty()) writer.go_on_from(state_.files);
+  writer_ = &writer;
+  flush_ = std::move(flush);
+}
+
+void Journal::end_step(const Json& outcome) {
+  state_.finished_files = std::exchange(writer_, nullptr)->tallies();
+  state_.files.clear();
+  state_.measures.clear();
+  state_.outcome = outcome;
+  state_.pieces = passed_ = 0;
+  ++state_.steps;
+  let_go();
+  const Clock::time_point start = Clock::now();
+  settle();
+  commit({});
+  settle();
+  spent_ += Clock::now() - start;
+  if (ranks_.is_first()) fs::remove_all(folder_of(state_.steps - 2));
+}
+
+void Journal::for_each(int64_t count, const std::function<void(int64_t)>& work,
+                       const Carried* carried) {
+  const int64_t first = std::exchange(passed_, passed_ + count);
+  const int64_t done = state_.pieces - first;
+  const auto carries_after = [&](int64_t pieces) {
+    return carried != nullptr && pieces > 0 && pieces < count + (carried->outlasts ? 1 : 0);
+  };
+  if (carries_after(done)) carried->restore(*saved_, done);
+  if (done <= count) saved_.reset();
+  for (int64_t piece = std::max<int64_t>(done, 0); piece < count; ++piece) {
+    work(piece);
+    state_.pieces = first + piece + 1;
+    offer(carries_after(piece + 1) ? carried : nullptr);
+  }
+  let_go();
+}
+
+void Journal::offer(const Carried* carried) {
+  if (folder_.empty() || (carried != nullptr && !carries_)) return;
+  let_go();
+  const Clock::time_point now = Clock::now();
+  NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
+  Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
+  for (const auto& [name, x] : tensors) allowance -= x.storage_bytes() * kTimeForByte;
+  const bool free = allowance > 0s && (!landing_.valid() ||
+                                       landing_.wait_for(allowance) == std::future_status::ready);
+  if (free && landing_.valid()) landing_.get();
+  spent_ += Clock::now() - now;
+  if (ranks_.total(free ? 0 : 1) > 0) return;
+  const Clock::time_point agreed = Clock::now();
+  commit(std::move(tensors));
+  spent_ += Clock::now() - agreed;
+}
+
+void Journal::let_go() {
+  if (writing_.valid()) spent_ += std::exchange(writing_, {}).get();
+}
+
+// Every rank's last state must have landed.
+void Journal::commit(NamedTensors carried) {
+  state_.share_done = log_.share_done();
+  state_.warnings = log_.warnings();
+  std::vector<fs::path> unsynced;
+  if (writer_ != nullptr) {
+    flush_();
+    state_.files = writer_->tallies();
+    for (const auto& file : state_.files) unsynced.push_back(folder_of(state_.steps) / file.first);
+  }
+  const fs::path step = folder_of(state_.steps - (writer_ != nullptr ? 0 : 1));
+  const fs::path partial = folder_ / fmt::format("{}{}", kPartialPrefix, ranks_.own());
+  unsynced.push_back(partial);
+  // A device takes its calls from one thread, and only it can wait for what it has spilled.
+  const bool overlaps =
+      !carried.empty() && !backend_.device_memory() &&
+      std::ranges::all_of(carried, [](const auto& entry) { return entry.second.on_host(); });
+  auto write = [this, partial, stale = state_path(serial_ - 1), state = state_,
+                carried = std::move(carried)]() mutable {
+    const Clock::time_point start = Clock::now();
+    fs::remove(partial);
+    fs::remove(stale);
+    write_job_state(partial, state, std::exchange(carried, {}),
+                    [this](const Tensor& x) { return backend_.upload(x).host(); });
+    return Clock::now() - start;
+  };
+  if (overlaps) {
+    writing_ = std::async(std::launch::async, std::move(write));
+  } else {
+    write();
+  }
+  landing_ =
+      std::async(std::launch::async, [=, written = writing_, landed = state_path(++serial_)] {
+        if (written.valid()) written.get();
+        for (const fs::path& path : unsynced) File::open(path).sync();
+        if (fs::exists(step)) File::open_folder(step).sync();
+        fs::rename(partial, landed);
+        File::open_folder(landed.parent_path()).sync();
+      });
+}
+
+void Journal::settle() {
+  if (landing_.valid()) landing_.get();
+  ranks_.wait();
+}
+
+void Journal::abandon(Error::Kind cause) {
+  if (landing_.valid()) landing_.wait();
+  writing_ = {};
+  writer_ = nullptr;
+  const fs::path folder = std::exchange(folder_, {});
+  if (!ranks_.is_first()) return;
+  try {
+    const bool trifling =
+        cause == Error::Kind::kInput && !resumed_ && Clock::now() - started_ < kWorthKeeping;
+    if (trifling || entries_of(folder, kStatePrefix).empty()) return clear(folder);
+    for (const fs::path& path : entries_of(folder, kPartialPrefix)) fs::remove(path);
+    if (cause != Error::Kind::kQuality)  // That error says itself what is kept.
+      log_.note("The finished work is kept, and the same command goes on from there.");
+  } catch (const std::exception&) {
+    return;  // The first failure is the one to report.
+  }
+}
+
+SavedSamples Journal::saved_samples() {
+  return {state_.sampled_rows, [this](const Tensor& tokens) {
+            state_.sampled_rows = tokens;
+            offer();
+          }};
+}
+
+}  // namespace burnish

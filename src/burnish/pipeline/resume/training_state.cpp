@@ -1,0 +1,202 @@
+#include "pipeline/resume/training_state.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "io/checksum.h"
+#include "io/file_name.h"
+
+namespace burnish {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr const char* kStateEntry = "burnish_training";
+
+// A tensor of the state file. A mask is stored as a bitmask.
+struct StateEntry {
+  TensorInfo info;
+  Tensor values;
+};
+
+std::vector<StateEntry> entries_of(const Model& model, const SparseOptimizer& optimizer) {
+  std::vector<StateEntry> entries;
+  for (size_t i = 0; i < optimizer.tensors().size(); ++i) {
+    const TrainedTensor& tensor = optimizer.tensors()[i];
+    const std::string& name = model.parameters().held()[i].name;
+    for (const auto& [suffix, values] :
+         {std::pair{".first_moment", tensor.first}, {".second_moment", tensor.second}}) {
+      if (values.defined())
+        entries.push_back({{name + suffix, DType::kF32, values.shape()}, values});
+    }
+    if (const Tensor& mask = tensor.mask; mask.defined())
+      entries.push_back(
+          {{name + ".bitmask", DType::kU8, {mask.rows(), ceil_div(mask.columns(), 8)}}, mask});
+  }
+  return entries;
+}
+
+Json description_of(const SafetensorsReader& file) {
+  const std::string place = file.file().path();
+  const auto entry = file.metadata().find(kStateEntry);
+  Json description = Json::parse(entry != file.metadata().end() ? entry->second : "{}", place);
+  if (description["format_version"].integer(1, INT32_MAX) > kVersion)
+    description["format_version"].reject("1: a newer Burnish wrote this checkpoint");
+  return description;
+}
+
+void require_sum(const fs::path& path, uint64_t sum) {
+  if (!sums_to(File::open(path), sum))
+    throw InputError("{} has changed since it was saved.", path.string());
+}
+
+// The words of the state's own file sum to zero.
+void require_intact(const fs::path& folder, const Json& description) {
+  require_sum(folder / kTrainingStateFile, 0);
+  for (const auto& [name, sum] : description["sums"].members()) {
+    if (!is_file_name(name)) sum.reject("that of a file in this folder");
+    require_sum(folder / name, static_cast<uint64_t>(sum.integer(INT64_MIN, INT64_MAX)));
+  }
+}
+
+}  // namespace
+
+TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string prefix,
+                                         Json identity)
+    : job_(job), output_(output), prefix_(std::move(prefix)), identity_(std::move(identity)) {}
+
+std::map<int64_t, fs::path> TrainingCheckpoints::by_step(
+    const std::vector<fs::path>& folders) const {
+  std::map<int64_t, fs::path> found;
+  for (const fs::path& folder : folders) {
+    const std::string name = folder.filename();
+    int64_t step = 0;
+    const char* end = name.data() + name.size();
+    if (name.starts_with(prefix_) &&
+        std::from_chars(name.data() + prefix_.size(), end, step).ptr == end)
+      found[step] = folder;
+  }
+  return found;
+}
+
+std::optional<fs::path> TrainingCheckpoints::find(int64_t steps) const {
+  std::string folder = job_.ranks.is_first() ? choose(steps).value_or("") : "";
+  job_.ranks.broadcast_list(folder);
+  return folder.empty() ? std::nullopt : std::optional<fs::path>(folder);
+}
+
+std::vector<std::string> TrainingCheckpoints::differences(const fs::path& folder) const {
+  std::vector<std::string> changes;
+  try {
+    const Json description = description_of(SafetensorsReader(folder / kTrainingStateFile));
+    require_intact(folder, description);
+    const Json saved = description["identity"];
+    for (const auto& [name, value] : identity_.members()) {
+      if (!saved[name].equals(value)) changes.push_back(name);
+    }
+  } catch (const InputError& error) {
+    if (!output_.overwrites())
+      throw InputError("{} Pass --overwrite to start again.", error.what());
+    changes.emplace_back("a damaged state");
+  }
+  return changes;
+}
+
+// The checkpoint of a finished run stays until another run has finished.
+std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
+  const CheckpointFolders& folders = output_.folder().checkpoints();
+  for (const auto& all : {by_step(folders.inside()), by_step(folders.outside())}) {
+    if (all.empty()) continue;
+    const auto& [step, folder] = *all.rbegin();
+    std::vector<std::string> changes = differences(folder);
+    if (changes.empty() && step > steps) changes.emplace_back("--steps");
+    if (changes.empty()) {
+      // A kill may have come just before these were deleted.
+      for (const fs::path& other : folders.inside()) {
+        if (other != folder && !by_step({other}).empty()) folders.discard(other);
+      }
+      return folder;
+    }
+    if (!output_.overwrites()) {
+      throw InputError(
+          "{} is from another run, which differs in {}. Repeat that run's command to go on from "
+          "there, or pass --overwrite to start again.",
+          folder.string(), list_of(changes));
+    }
+    job_.log.note("{} is from another run, and this one will replace it.", folder.string());
+  }
+  return std::nullopt;
+}
+
+Json TrainingCheckpoints::load(const fs::path& folder, const Model& model,
+                               SparseOptimizer& optimizer) const {
+  Backend& backend = job_.backend;
+  const Checkpoint weights(folder);
+  for (const HeldTensor& tensor : model.parameters().held()) {
+    weights.require({tensor.stored.name, DType::kF32, tensor.stored.shape});
+    const Tensor values =
+        ops::to_float(backend, weights.fetch(backend, tensor.stored.name, 0, tensor.stored.shape));
+    tensor.transposed ? backend.transpose(values, tensor.values)
+                      : backend.copy(values, tensor.values);
+  }
+  const SafetensorsReader state(folder / kTrainingStateFile);
+  for (const auto& [info, values] : entries_of(model, optimizer)) {
+    const Tensor stored = state.read(info.name);
+    if (stored.dtype() != info.dtype || stored.shape() != info.shape) {
+      throw InputError("{}: `{}` does not suit the model. Delete that folder to start again.",
+                       state.file().path().string(), info.name);
+    }
+    info.dtype == DType::kU8 ? backend.unpack(stored, {1}, values) : backend.copy(stored, values);
+  }
+  const Json description = description_of(state);
+  optimizer.restore(description["sparsity"]);
+  return description["progress"];
+}
+
+fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& optimizer,
+                                   const Json& progress) const {
+  Backend& backend = job_.backend;
+  const fs::path draft = output_.scratch("checkpoint");
+  output_.copy_side_files(draft);
+  write_text(draft / kConfigFile, with_quantization(model.checkpoint().config(), {})
+                                          .without("torch_dtype")
+                                          .with("dtype", "float32")
+                                          .dump(2) +
+                                      "\n");
+  std::vector<TensorInfo> layout;
+  for (const HeldTensor& tensor : model.parameters().held())
+    layout.push_back({tensor.stored.name, DType::kF32, tensor.stored.shape});
+  CheckpointWriter weights(draft, layout);
+  for (const HeldTensor& tensor : model.parameters().held())
+    weights.write(tensor.stored.name, 0,
+                  tensor.transposed ? ops::transpose(backend, tensor.values) : tensor.values);
+
+  const std::vector<StateEntry> entries = entries_of(model, optimizer);
+  layout = {balance_entry()};
+  for (const StateEntry& entry : entries) layout.push_back(entry.info);
+  Json::Members sums;
+  for (const auto& [name, tallies] : weights.tallies())
+    sums.emplace_back(name, static_cast<int64_t>(sum_of(tallies)));
+  const Json description = Json::object({{"format_version", kVersion},
+                                         {"sums", Json::object(sums)},
+                                         {"identity", identity_},
+                                         {"sparsity", optimizer.sparsifier().state()},
+                                         {"progress", progress}});
+  SafetensorsWriter state(draft / kTrainingStateFile, layout, {{kStateEntry, description.dump()}});
+  for (const auto& [info, values] : entries)
+    state.write(info.name, 0,
+                (info.dtype == DType::kU8 ? ops::pack(backend, values, {1}, DType::kU8) : values)
+                    .host()
+                    .bytes());
+  write_balance(state);
+  weights.finish();
+  state.finish();
+
+  std::vector<fs::path> older;
+  for (const auto& entry : by_step(output_.folder().checkpoints().inside()))
+    older.push_back(entry.second);
+  return output_.folder().checkpoints().keep(
+      draft, prefix_ + std::to_string(optimizer.sparsifier().step()), older);
+}
+
+}  // namespace burnish

@@ -1,0 +1,336 @@
+#include "pipeline/steps/trainer.h"
+
+#include <numeric>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "data/fingerprint.h"
+#include "data/sampling.h"
+#include "execution/collectives.h"
+#include "model/cost.h"
+#include "model/memory.h"
+#include "pipeline/output/plan_writer.h"
+
+namespace burnish {
+namespace {
+
+int64_t weights_in(const Model& model) {
+  int64_t count = 0;
+  for (const HeldTensor& tensor : model.parameters().list(model.spec()))
+    count += element_count(tensor.stored.shape);
+  return count;
+}
+
+// A checkpoint may be used wherever a fresh run would have come by the same state.
+Json identity_of(Job& job, const Model& model, const TrainingRun& training_run,
+                 std::span<const Sample> rows) {
+  const bool paced = training_run.settings.schedule.kind != RateSchedule::kConstant ||
+                     !training_run.recipe.empty();
+  return Json::object(
+      {{"the model", fingerprint(job, model.checkpoint())},
+       {"the rows", fingerprint(rows)},
+       {"the teacher", training_run.teacher != nullptr
+                           ? Json(fingerprint(job, training_run.teacher->checkpoint()))
+                           : Json()},
+       {"the config", training_run.settings.essence},
+       {"the recipe", training_run.recipe},
+       {"--seed", std::to_string(training_run.seed)},
+       {"--steps", paced ? Json(training_run.steps) : Json()}});
+}
+
+SparseOptimizer start_optimizer(Job& job, const Model& model, const TrainingRun& training_run) {
+  std::vector<Tensor> weights;
+  for (const HeldTensor& tensor : model.parameters().held()) weights.push_back(tensor.values);
+  return {job.backend,
+          training_run.settings.optimizer,
+          {training_run.groups, parameters_of(model)},
+          weights};
+}
+
+// The non-zeros of each matrix that looks pruned, by its index.
+std::map<size_t, int64_t> find_pruned(Backend& backend, const Model& model) {
+  std::map<size_t, int64_t> pruned;
+  for (size_t i = 0; i < model.parameters().held().size(); ++i) {
+    const Tensor& x = model.parameters().held()[i].values;
+    const int64_t count = ops::count_nonzeros(backend, x);
+    if (x.rows() > 1 && looks_pruned(count, element_count(x.shape()))) pruned[i] = count;
+  }
+  return pruned;
+}
+
+void warn_of_late_pruning(const TrainingRun& training_run, Log& log) {
+  constexpr int64_t kHorizon = 100'000;
+  for (const MaskGroup& group : training_run.groups) {
+    double reached = 0;
+    for (int64_t step = 0, update = 0; group.sparsity && step <= training_run.steps + kHorizon;
+         ++step) {
+      if (!group.updates(step)) continue;
+      const double next = group.sparsity(step, update++);
+      if (step > training_run.steps && next > reached + 1e-6) {
+        return log.warn(
+            "Training ends at a sparsity of {:.1f}%, and the schedule prunes further at step {}. "
+            "Raise --steps.",
+            100 * reached, step);
+      }
+      if (step > training_run.steps) break;
+      reached = next;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<sparse::Parameter> parameters_of(const Model& model) {
+  std::vector<sparse::Parameter> parameters;
+  for (const HeldTensor& tensor : model.parameters().list(model.spec()))
+    parameters.push_back({tensor.name, tensor.shape()});
+  return parameters;
+}
+
+void TrainingRun::learn_from(const Model& model) {
+  teacher = &model;
+  distillation = {
+      .objective = {settings.task_weight, settings.teacher_weight, settings.temperature}};
+}
+
+void TrainingRun::check(Backend& backend, const Model& model,
+                        const std::vector<int64_t>& lengths) const {
+  if (teacher != nullptr) {
+    const DecoderSpec& own = model.spec();
+    const DecoderSpec& other = teacher->spec();
+    const std::string place = teacher->checkpoint().place();
+    if (other.vocabulary != own.vocabulary) {
+      throw InputError(
+          "The teacher {} has a vocabulary of {}, and the model one of {}. They must share a "
+          "tokenizer.",
+          place, other.vocabulary, own.vocabulary);
+    }
+    if (other.context < *std::max_element(lengths.begin(), lengths.end())) {
+      throw InputError("The teacher {} takes at most {} tokens. Lower --seq-len.", place,
+                       other.context);
+    }
+    if (!distillation->objective.blocks.empty() &&
+        (other.width != own.width || other.blocks.size() != own.blocks.size())) {
+      throw InputError(
+          "The teacher {} has other blocks than the model, so their outputs cannot be compared. "
+          "Distil from {} instead.",
+          place, own.head.name);
+    }
+  }
+  const int64_t needed = memory(backend.sizes(), model, lengths);
+  if (const int64_t room = backend.device_memory().value_or(needed); needed > room) {
+    throw MachineError(
+        "Training holds the whole model with its gradients and moments, which takes {}, but the "
+        "GPU has {} free. The optimizer `sgd` needs about half.",
+        byte_size(needed), byte_size(room));
+  }
+}
+
+double TrainingRun::cost(const Model& model, const std::vector<int64_t>& lengths) const {
+  const int64_t length = std::reduce(lengths.begin(), lengths.end()) / std::ssize(lengths);
+  const double passes = teacher != nullptr ? 4 : 3;
+  double row = passes * cost::scoring(model.spec(), length);
+  for (const BlockSpec& block : model.spec().blocks)
+    row += (passes + (settings.recomputes ? 1 : 0)) * cost::forward(block, length);
+  return row * static_cast<double>(steps) * static_cast<double>(settings.rows_in_step());
+}
+
+int64_t TrainingRun::memory(WorkSizes sizes, const Model& model,
+                            const std::vector<int64_t>& lengths) const {
+  const int64_t weights = weights_in(model);
+  const int64_t longest = *std::max_element(lengths.begin(), lengths.end());
+  const int64_t tokens = std::clamp(sizes.batch_tokens, longest, longest * settings.batch_size);
+  return memory::kFloat * weights + SparseOptimizer::memory(settings.optimizer, weights) +
+         backprop_memory(sizes, model.spec(), tokens, settings.recomputes) +
+         (teacher != nullptr ? teacher->checkpoint().file_bytes() : 0);
+}
+
+int64_t TrainingRun::checkpoint_bytes(const Model& model) const {
+  return SparseOptimizer::memory(settings.optimizer, weights_in(model));
+}
+
+Trainer::Trainer(Job& job, const Model& model, const TrainingRun& training_run,
+                 std::span<const Sample> rows, Output& output)
+    : job_(job),
+      training_run_(training_run),
+      rows_(rows),
+      checkpoints_(job, output, training_run.checkpoint_prefix,
+                   identity_of(job, model, training_run, rows)),
+      saved_(checkpoints_.find(training_run.steps)),
+      model_(model.in_memory(job.backend)),
+      pruned_(find_pruned(job.backend, model_)),
+      optimizer_(start_optimizer(job, model_, training_run)) {
+  warn_of_late_pruning(training_run, job.log);
+  warn_of_filled_zeros(true);
+  if (training_run.settings.rows_in_step() < job.ranks.count())
+    job.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
+                 count_of(training_run.settings.rows_in_step(), "row"), job.ranks.count());
+  if (!saved_) return;
+  const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
+  progress_.resumed_from = saved_step_ = step();
+  progress_.tokens = progress["tokens"].integer(0, INT64_MAX);
+  for (const Json& loss : progress["losses"].items()) progress_.losses.push_back(loss.number());
+  reported_ = progress_.losses.size();
+  job.log.note("Going on from step {}, in {}.", step(), saved_->string());
+}
+
+// Each epoch has an order of its own, which follows from the seed alone.
+Samples Trainer::next_rows() {
+  Samples rows;
+  const int64_t count = training_run_.settings.rows_in_step();
+  for (int64_t place = step() * count; std::ssize(rows) < count; ++place) {
+    if (const int64_t epoch = place / std::ssize(rows_); std::exchange(epoch_, epoch) != epoch) {
+      order_.resize(rows_.size());
+      std::iota(order_.begin(), order_.end(), 0);
+      Random(training_run_.seed, epoch + 1).shuffle(order_);
+    }
+    rows.push_back(rows_[order_[place % rows_.size()]]);
+  }
+  return rows;
+}
+
+Objective Trainer::objective() const {
+  const std::optional<Distillation>& distillation = training_run_.distillation;
+  const double epoch = static_cast<double>(step()) / static_cast<double>(training_run_.epoch_steps);
+  const bool distils =
+      distillation && epoch >= distillation->start && epoch < distillation->end.value_or(HUGE_VAL);
+  return distils ? distillation->objective : Objective();
+}
+
+double Trainer::find_gradient(const Backprop& backprop, const Samples& rows) const {
+  const int64_t predictions = std::ssize(Predictions(rows, Predictions::kTraining).rows);
+  const int64_t size = training_run_.settings.batch_size;
+  const std::span<const Sample> own = job_.ranks.share_of(std::span(rows));
+  double loss = 0;
+  for (int64_t first = 0; first < std::ssize(own); first += size) {
+    for (const auto batch :
+         batch_samples(own.subspan(first, std::min(size, std::ssize(own) - first)),
+                       job_.backend.sizes().batch_tokens))
+      loss += backprop.add(batch, predictions, objective());
+  }
+  for (const TrainedTensor& tensor : optimizer_.tensors())
+    sum_over(job_.backend, job_.ranks, tensor.gradient);
+  return job_.ranks.total(loss);
+}
+
+void Trainer::run() {
+  std::vector<Tensor> gradients;
+  for (const TrainedTensor& tensor : optimizer_.tensors()) gradients.push_back(tensor.gradient);
+  const TrainingSettings& settings = training_run_.settings;
+  const Backprop backprop(job_.backend, model_, gradients, training_run_.teacher,
+                          settings.recomputes);
+  const double step_cost =
+      training_run_.cost(model_, lengths_of(rows_)) / static_cast<double>(training_run_.steps);
+  job_.log.expect(-step_cost * static_cast<double>(step()));
+  while (step() < training_run_.steps) {
+    job_.log.begin(fmt::format("step {} of {}", step() + 1, training_run_.steps));
+    const Samples rows = next_rows();
+    const double loss = find_gradient(backprop, rows);
+    const double norm = optimizer_.gradient_norm();
+    if (!std::isfinite(loss))
+      give_up(fmt::format("The loss is {} at step {}", std::isnan(loss) ? "NaN" : "infinite",
+                          step() + 1));
+    if (!std::isfinite(norm))
+      give_up(fmt::format("The gradient is NaN or infinite at step {}", step() + 1));
+    // Only now are the last step's weights known to be good.
+    if (step() % settings.save_steps == 0) save();
+    const double rate =
+        settings.optimizer.learning_rate * settings.schedule.share(step(), training_run_.steps);
+    optimizer_.step(rate, norm);
+    progress_.losses.push_back(loss);
+    progress_.tokens += token_count(rows);
+    job_.log.advance(step_cost / job_.ranks.count());
+    const int64_t period =
+        settings.log_steps.value_or(std::clamp<int64_t>(training_run_.steps / 20, 1, 100));
+    if (step() % period == 0 || step() == training_run_.steps) report(rate);
+  }
+  warn_of_filled_zeros(false);
+  if (const double share = optimizer_.sparsity();
+      !training_run_.groups.empty() && share == std::floor(share))
+    job_.log.warn("The masks end with {} of their weights pruned. Check the sparsity.",
+                  share == 0 ? "none" : "all");
+}
+
+// At the start, a mask may also keep other weights than the model does.
+void Trainer::warn_of_filled_zeros(bool at_start) {
+  std::vector<std::string> undone;
+  std::erase_if(pruned_, [&](const auto& entry) {
+    const TrainedTensor& tensor = optimizer_.tensors()[entry.first];
+    const int64_t allowed =
+        at_start ? ops::count_nonzeros(job_.backend, tensor.weights) : entry.second;
+    if (tensor.mask.defined() && tensor.kept <= allowed) return false;
+    undone.push_back(model_.parameters().held()[entry.first].name);
+    return true;
+  });
+  if (undone.empty()) return;
+  job_.log.warn("Training {} in zeros of {}. To keep them, use {}.",
+                at_start ? "will fill" : "has filled", list_of(undone, 2),
+                training_run_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
+                                             : "a `ConstantPruningModifier`");
+}
+
+void Trainer::give_up(std::string_view what) const {
+  throw InputError("{}. Lower `learning_rate`, or set `max_gradient_norm`. {}", what,
+                   saved_ ? fmt::format("The last good checkpoint is {}.", saved_->string())
+                          : "No checkpoint had been saved yet.");
+}
+
+void Trainer::report(double rate) {
+  const auto recent =
+      std::span(progress_.losses).subspan(std::exchange(reported_, progress_.losses.size()));
+  job_.log.note("Step {} of {}: loss {:.4f}, sparsity {:.2f}%, learning rate {:.3g}", step(),
+                training_run_.steps,
+                std::reduce(recent.begin(), recent.end()) / static_cast<double>(recent.size()),
+                100 * optimizer_.sparsity(), rate);
+  const Sparsifier& sparsifier = optimizer_.sparsifier();
+  for (size_t i = 0; i < sparsifier.groups().size(); ++i) {
+    if (!sparsifier.groups()[i].options["add_summaries"].equals(true)) continue;
+    for (const size_t member : sparsifier.groups()[i].members) {
+      const TrainedTensor& tensor = optimizer_.tensors()[member];
+      const double kept = static_cast<double>(tensor.kept) /
+                          static_cast<double>(element_count(tensor.mask.shape()));
+      job_.log.note("  {}: sparsity {:.2f}%, target {:.2f}%", sparsifier.parameters()[member].name,
+                    100 * (1 - kept), 100 * sparsifier.target(i));
+    }
+  }
+}
+
+void Trainer::save() {
+  if (step() == saved_step_ || !job_.ranks.is_first()) return;
+  saved_ = checkpoints_.save(
+      model_, optimizer_,
+      Json::object({{"tokens", progress_.tokens}, {"losses", Json::array_of(progress_.losses)}}));
+  saved_step_ = step();
+  job_.log.detail("Saved {}.", saved_->string());
+}
+
+void Trainer::write(const TensorSink& sink) const {
+  if (!job_.ranks.is_first()) return;
+  Backend& backend = job_.backend;
+  for (const auto& [name, stored, transposed, values] : model_.parameters().held()) {
+    const Tensor narrow = ops::to_dense(backend, values, stored.dtype);
+    if (backend.find_non_finite(values) || backend.find_non_finite(narrow))
+      give_up(fmt::format("After the last step, `{}` holds a NaN or overflows {}", name,
+                          name_of(stored.dtype)));
+    sink(stored.name, 0, transposed ? ops::transpose(backend, narrow) : narrow);
+  }
+  Batch batch = model_.embed(backend, {{rows_[0]}});
+  for (int64_t i = 0; i < model_.block_count(); ++i)
+    model_.load_block(backend, i).forward(backend, batch);
+  if (backend.find_non_finite(model_.load_head(backend)(
+          backend, batch.hidden.slice_rows(batch.hidden.rows() - 1, batch.hidden.rows()))))
+    give_up("After the last step, the loss is NaN");
+}
+
+TrainResult Trainer::result() const {
+  TrainResult result = progress_;
+  result.steps = step();
+  result.checkpoint = saved_.value_or("");
+  result.sparsity = optimizer_.sparsity();
+  for (const TrainedTensor& tensor : optimizer_.tensors())
+    result.masked_tensors += tensor.mask.defined() ? 1 : 0;
+  return result;
+}
+
+}  // namespace burnish

@@ -1,0 +1,132 @@
+// `quant_method: fp8`. With a block size it is DeepSeek's layout, whose scales multiply despite
+// their name. Without one it has the tensors of compressed-tensors' FP8, under several names.
+// The runtimes tell a layer's kind by its tensors, so some may also be MXFP8, MXFP4 or NVFP4.
+
+#include "base/text.h"
+#include "io/unsupported.h"
+#include "quant/configs/dialect.h"
+#include "quant/configs/fp8_experts.h"
+#include "quant/configs/scale_spellings.h"
+#include "quant/formats/layer_parts.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kCodes, kScales };
+
+bool holds(const Scheme& scheme) { return float_quantized_format().holds(scheme); }
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& shape = require_axes(store, layer.name("weight"), 2);
+  layer.rows = shape[0];
+  layer.columns = shape[1];
+  layer.dtype = require_weight_type(store, layer.name("weight_scale_inv"));
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  return {{{layer.name("weight"), DType::kF8E4M3, {layer.rows, layer.columns}},
+           TensorRole::kCodes,
+           true},
+          per_part(layer, TensorRole::kScales, "weight_scale_inv", layer.dtype)};
+}
+
+Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  return PackedWeight{tensors[kCodes], kWholeBytes, layer.columns,
+                      params_from(layer, tensors[kScales])};
+}
+
+constexpr Format kFormat{
+    "DeepSeek FP8", ".weight_scale_inv", holds, measure, layout, nullptr, load};
+
+constexpr Grid kFp8{.floating = true};
+constexpr int64_t kMxGroup = 32;
+
+Encoding in_blocks(int64_t rows, int64_t columns) {
+  return {{kFp8, Strategy::kBlock, columns, rows},
+          Scheme{.grid = kFp8, .group_size = columns, .dynamic = true},
+          &kFormat};
+}
+
+Encoding read_usual_encoding(const Json& section) {
+  const Json inputs = section["activation_scheme"].or_else("dynamic");
+  const bool dynamic = lower_case(inputs.string()) == "dynamic";
+  if (!dynamic && lower_case(inputs.string()) != "static")
+    reject_unsupported(inputs, "dynamic and static");
+  Json block = section["weight_block_size"];
+  if (section["quant_method"].equals("mxfp8")) block = block.or_else(Json::array({1, kMxGroup}));
+  if (block.is_null()) {
+    Encoding encoding = find_preset("FP8");
+    if (dynamic) encoding.inputs = find_preset("FP8_DYNAMIC").inputs;
+    return encoding;
+  }
+  const std::vector<int64_t> sizes = block.integers(1, 1 << 24);
+  if (sizes.size() != 2) block.reject("[rows, columns]");
+  if (!dynamic) reject_unsupported(inputs, "only \"dynamic\" with blocks");
+  return in_blocks(sizes[0], sizes[1]);
+}
+
+// Experts with two codes in a byte, as DeepSeek V4 has them, or as `moe_quant_algo` announces.
+Encoding fp4_encoding(const TensorStore& store, const std::string& module,
+                      const TensorInfo& scale) {
+  if (holds_exponents(scale)) return find_preset("MXFP4A16");
+  if (scale.dtype != DType::kF8E4M3) {
+    throw UnsupportedFormat(
+        "{} holds {} scales for FP4 codes, which is unsupported by this version.",
+        store.place_of(scale.name), name_of(scale.dtype));
+  }
+  const bool modelopt = store.find(module + ".weight_scale_2") != nullptr;
+  const char* input_scale = modelopt ? ".input_scale" : ".input_global_scale";
+  Encoding encoding = find_preset(store.find(module + input_scale) ? "NVFP4" : "NVFP4A16");
+  if (modelopt) encoding.format = &modelopt_nvfp4_format();
+  return encoding;
+}
+
+// `states_blocks` says whether the config has the key `weight_block_size`, even if that is null.
+Encoding encoding_of(Encoding usual, bool states_blocks, const TensorStore& store,
+                     const std::string& module) {
+  const TensorInfo* scale = find_weight_scale(store, module);
+  const TensorInfo* codes = store.find(module + ".weight");
+  if (codes == nullptr) codes = store.find(module + ".weight_packed");
+  if (scale == nullptr || codes == nullptr || codes->shape.size() != 2) return usual;
+  if (codes->dtype == DType::kI8 || codes->dtype == DType::kU8)
+    return fp4_encoding(store, module, *scale);
+  const int64_t count = element_count(scale->shape);
+  if (count == 1 && QuantizedLayer{module}.is_embedding())
+    return {{kFp8, Strategy::kTensor}, {}, &float_quantized_format()};
+  if (usual.weights.strategy == Strategy::kBlock) {
+    const bool is_mx = holds_exponents(*scale) && usual.weights.group_size == kMxGroup;
+    return is_mx ? find_preset("MXFP8") : usual;
+  }
+  if (count > 1 && count == codes->shape[0]) usual.weights.strategy = Strategy::kRow;
+  // Without the key, transformers takes blocks of this size.
+  const Encoding blocks = in_blocks(128, 128);
+  const bool has_blocks =
+      !states_blocks && count > 1 && usual.inputs->dynamic &&
+      scale->shape == blocks.weights.part().count_in(codes->shape[0], codes->shape[1]);
+  return has_blocks ? blocks : usual;
+}
+
+QuantizationConfig read(const Json& section) {
+  if (const Json type = section["fmt"].or_else("e4m3"); !type.equals("e4m3"))
+    reject_unsupported(type, "only e4m3");
+  const Encoding usual = read_usual_encoding(section);
+  QuantizationConfig config = QuantizationConfig::uniform(
+      usual, section["ignored_layers"].or_else(section["modules_to_not_convert"]));
+  config.layer_encoding =
+      std::bind_front(encoding_of, usual, section.contains("weight_block_size"));
+  config.normalize = [encodings = config.layer_encoding,
+                      rows = usual.weights.block_rows](Checkpoint& checkpoint) {
+    split_fp8_experts(checkpoint, rows);
+    normalize_scales(checkpoint, encodings, rows);
+  };
+  return config;
+}
+
+}  // namespace
+
+const Dialect& fp8_dialect() {
+  static constexpr Dialect kDialect{.method = "fp8", .read = read};
+  return kDialect;
+}
+
+}  // namespace burnish

@@ -1,0 +1,68 @@
+// `quant_method: mxfp4`, as gpt-oss is published: all the experts of a layer in one tensor of
+// [experts, out, groups, 16] bytes. Dense, the same tensor is [experts, in, out].
+
+#include "base/error.h"
+#include "io/unsupported.h"
+#include "quant/configs/dialect.h"
+#include "quant/formats/layer_parts.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kCodes, kScales };
+
+constexpr int64_t kGroupBytes = 16;
+
+bool holds(const Scheme& scheme) { return mxfp4_format().holds(scheme); }
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& shape = require_axes(store, layer.module + "_blocks", 4);
+  layer.stack = shape[0];
+  layer.rows = shape[0] * shape[1];
+  layer.columns = shape[2] * 2 * kGroupBytes;
+  layer.dtype = DType::kBF16;
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  Shape scales = layer.parts();
+  if (layer.stack > 0) scales = {layer.stack, layer.rows / layer.stack, scales[1]};
+  Shape codes = scales;
+  codes.push_back(kGroupBytes);
+  return {{{layer.module + "_blocks", DType::kU8, codes}, TensorRole::kCodes, true},
+          {{layer.module + "_scales", DType::kU8, scales}, TensorRole::kScales, true}};
+}
+
+Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  return PackedWeight{tensors[kCodes].reshape({tensors[kScales].rows(), layer.columns / 2}),
+                      {4},
+                      layer.columns,
+                      params_from(layer, tensors[kScales])};
+}
+
+constexpr Format kFormat{"gpt-oss MXFP4", "_blocks", holds, measure, layout, nullptr, load};
+
+// Other models use the method's name for layouts of their own.
+void require_gpt_oss_layout(const Checkpoint& checkpoint) {
+  for (const TensorInfo& tensor : checkpoint.tensors()) {
+    if (!tensor.name.ends_with("weight_scale") && tensor.dtype != DType::kF8E8M0) continue;
+    throw UnsupportedFormat(
+        "{} is in a layout that is unsupported by this version, which reads `quant_method: mxfp4` "
+        "only as gpt-oss has it.",
+        checkpoint.place_of(tensor.name));
+  }
+}
+
+QuantizationConfig read(const Json& /*section*/) {
+  auto config = QuantizationConfig::uniform({find_preset("MXFP4A16").weights, {}, &kFormat});
+  config.normalize = require_gpt_oss_layout;
+  return config;
+}
+
+}  // namespace
+
+const Dialect& gpt_oss_dialect() {
+  static constexpr Dialect kDialect{.method = "mxfp4", .read = read};
+  return kDialect;
+}
+
+}  // namespace burnish

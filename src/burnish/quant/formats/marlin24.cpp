@@ -1,0 +1,203 @@
+// compressed-tensors' `marlin-24`, last written by its release 0.14: 2:4 integer weights, in the
+// order in which sparse tensor cores read them. Only the two codes of each four are stored, and
+// `meta` gives their places.
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "ops/ops.h"
+#include "ops/sparse.h"
+#include "quant/formats/layer_parts.h"
+#include "quant/weights/slabs.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kWords, kScales, kMeta };
+
+constexpr int64_t kTileRows = 64;
+
+// A four with fewer than two non-zeros is filled up as the reference does.
+constexpr Fours kFilled{0xfedcba9c765c365c};
+// Between two marks and their places, as first | second << 2. What is neither becomes zero.
+constexpr Fours kPlaces{0x000e0dc009804000};
+constexpr Fours kMarks{0x0ca9006500030000};
+
+// For each place of a stored tile, the row and the column that it holds.
+using Tile = std::vector<std::pair<int, int>>;
+
+Tile code_tile(int bits) {
+  const int word = 32 / bits;
+  Tile tile;
+  for (int place = 0; place < 1024; ++place) {
+    // A word has its even codes first.
+    const int slot = place % word;
+    const int p = place - slot + slot % (word / 2) * 2 + slot / (word / 2);
+    const int lane = p / 32;
+    const int row = lane / 8 * 16 + lane / 4 % 2 * 8 + p / 4 % 2 * 4 + p / 8 % 4;
+    tile.emplace_back(row, lane % 4 * 2 + p % 2 + p % 4 / 2 * 8);
+  }
+  return tile;
+}
+
+Tile meta_tile() {
+  Tile tile(2 * kTileRows);
+  for (int row = 0; row < kTileRows; ++row) {
+    const int moved = row % 2 * 2 + row % 8 / 4 + row % 4 / 2 * 32 + row / 8 * 4;
+    for (const int column : {0, 1})
+      tile[2 * (moved - moved % 2 + column) + moved % 2] = {row, column};
+  }
+  return tile;
+}
+
+// Between a matrix and its tiles, of which each row holds one column of tiles. Both are on the
+// host.
+template <typename T>
+void retile(const Tensor& matrix, const Tile& tile, bool stores, const Tensor& tiles) {
+  const int64_t width = std::ssize(tile) / kTileRows;
+  std::vector<int64_t> offsets;
+  for (const auto& [row, column] : tile) offsets.push_back(row * matrix.stride() + column);
+  parallel_for(matrix.rows() / kTileRows, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t band = begin; band < end; ++band) {
+      for (int64_t i = 0; i < tiles.rows(); ++i) {
+        T* corner = matrix.row<T>(band * kTileRows) + i * width;
+        T* run = tiles.row<T>(i) + band * std::ssize(tile);
+        for (const int64_t offset : offsets) {
+          stores ? * run = corner[offset] : corner[offset] = *run;
+          ++run;
+        }
+      }
+    }
+  });
+}
+
+void translate(Fours table, const Tensor& x) {
+  for (uint8_t& byte : std::span(x.row<uint8_t>(0), x.storage_bytes())) byte = table(byte);
+}
+
+// The same bytes, two to an element or one.
+Tensor regrouped(const Tensor& x, DType dtype) {
+  return {dtype, {x.rows(), x.row_bytes() / size_of(dtype)}, x.storage()};
+}
+
+BitLayout fields_of(const QuantizedLayer& layer) {
+  return BitLayout::offset_binary(layer.scheme().grid.bits);
+}
+
+// For each row, where its scales are stored, or the reverse.
+std::vector<int32_t> scale_order(const QuantizedLayer& layer, bool stores) {
+  const bool shuffled = layer.scheme().part().columns < layer.columns / 2;
+  std::vector<int32_t> order(layer.rows);
+  for (int32_t i = 0; i < layer.rows; ++i) {
+    const int32_t row = shuffled ? i - i % 8 + i % 8 / 2 + i % 2 * 4 : i;
+    order[stores ? i : row] = stores ? row : i;
+  }
+  return order;
+}
+
+bool holds(const Scheme& scheme) {
+  const bool grouped = scheme.strategy == Strategy::kGroup && scheme.group_size == 128;
+  return (scheme.grid == Grid{4} || scheme.grid == Grid{8}) &&
+         (grouped || scheme.strategy == Strategy::kRow);
+}
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& meta = require_axes(store, layer.name("meta"), 2);
+  layer.rows = meta[1] / 2;
+  layer.columns = meta[0] * 32;
+  layer.dtype = DType::kF16;
+  if (const std::string misfit = marlin24_misfit(layer); !misfit.empty())
+    throw InputError("{} is damaged: {}.", store.place_of(layer.name("meta")), misfit);
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  const int64_t tiles = layer.columns / 32;
+  return {
+      {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * fields_of(layer).bits / 2}},
+       TensorRole::kCodes},
+      {{layer.name("scale_packed"), DType::kF16, {layer.parts()[1], layer.rows}},
+       TensorRole::kScales},
+      {{layer.name("meta"), DType::kI16, {tiles, 2 * layer.rows}}}};
+}
+
+std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
+                          const QuantizedWeight& weight) {
+  const Tensor codes =
+      weight.codes.defined() ? weight.codes : ops::encode(backend, weight.unrounded, weight.params);
+  const ops::IndexedBitmask marks = ops::mark_nonzeros(backend, codes, kFilled);
+  if (2 * marks.count() != layer.rows * layer.columns) {
+    throw InputError("{} is not 2:4, which marlin-24 needs. Prune it first.", layer.module);
+  }
+  const Tensor kept =
+      ops::compact(backend, codes, marks).host().reshape({layer.rows, layer.columns / 2});
+  const Tensor tiles = backend.staging(DType::kI8, {layer.columns / 32, 16 * layer.rows});
+  retile<int8_t>(kept, code_tile(fields_of(layer).bits), true, tiles);
+
+  const Tensor meta(DType::kI16, layout(layer)[kMeta].shape);
+  retile<uint16_t>(regrouped(marks.bitmask.host(), DType::kI16), meta_tile(), true, meta);
+  translate(kPlaces, meta);
+
+  const Tensor scales = ops::to_dense(backend, weight.params.scales, DType::kF16);
+  if (backend.find_non_finite(scales))
+    throw InputError("{}: its scales overflow F16, in which marlin-24 holds them.", layer.module);
+  return {ops::pack(backend, tiles, fields_of(layer), DType::kI32),
+          ops::transpose(backend, ops::gather_rows(backend, scales, scale_order(layer, true))),
+          meta};
+}
+
+Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  const Tensor meta(DType::kI16, {layer.rows, layer.columns / 16});
+  retile<uint16_t>(meta, meta_tile(), false, tensors[kMeta].host());
+  translate(kMarks, meta);
+  const Tensor bitmask = regrouped(meta, DType::kU8);
+  const auto lacks_marks = [](std::byte byte) {
+    return byte < std::byte{16} || (byte << 4) == std::byte{0};
+  };
+  if (std::any_of(bitmask.bytes().begin(), bitmask.bytes().end(), lacks_marks)) {
+    throw InputError("`{}` does not name two places in each four. It is damaged.",
+                     layer.name("meta"));
+  }
+
+  const BitLayout fields = fields_of(layer);
+  const Tensor kept = backend.staging(DType::kI8, {layer.rows, layer.columns / 2});
+  retile<int8_t>(kept, code_tile(fields.bits), false,
+                 ops::unpack(backend, tensors[kWords], fields, 16 * layer.rows).host());
+  std::vector<int64_t> starts;
+  for (int64_t row = 0; row <= layer.rows; ++row) starts.push_back(row * kept.columns());
+  const Tensor codes = backend.empty(DType::kI8, {layer.rows, layer.columns});
+  backend.sparse().expand(kept, bitmask, starts, codes);
+
+  const Tensor scales = ops::gather_rows(backend, ops::transpose(backend, tensors[kScales]),
+                                         scale_order(layer, false));
+  return PackedWeight{ops::pack(backend, codes, fields, DType::kI32), fields, layer.columns,
+                      params_from(layer, scales)};
+}
+
+constexpr Format kFormat{"marlin-24",
+                         ".scale_packed",
+                         holds,
+                         measure,
+                         layout,
+                         store,
+                         load,
+                         /*reciprocal_scales=*/false,
+                         /*divisible=*/false,
+                         load_whole};
+
+}  // namespace
+
+const Format& marlin24_format() { return kFormat; }
+
+std::string marlin24_misfit(const QuantizedLayer& layer) {
+  if (!holds(layer.scheme()) || layer.encoding.inputs || layer.encoding.outputs ||
+      layer.scattered) {
+    return "marlin-24 holds only symmetric int4 or int8 weights, by channel or in groups of 128, "
+           "with no quantized inputs";
+  }
+  if (layer.rows == 0 || layer.rows % kTileRows != 0 || layer.columns % 32 != 0 ||
+      !layer.scheme().divides(layer.columns)) {
+    return "marlin-24 needs a multiple of 64 rows, and of 32 columns and of the group size";
+  }
+  return "";
+}
+
+}  // namespace burnish

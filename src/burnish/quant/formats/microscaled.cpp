@@ -1,0 +1,81 @@
+// compressed-tensors' NVFP4 and MX formats: small floats as bit streams of bytes, and one byte of
+// scale for each group. NVFP4 also has one global scale.
+
+#include "ops/ops.h"
+#include "quant/formats/layer_parts.h"
+
+namespace burnish {
+namespace {
+
+enum Index { kCodes, kScales, kGlobalScale };
+
+template <int Bits, Scaling Kind>
+bool holds(const Scheme& scheme) {
+  return scheme ==
+         Scheme{{Bits, true, true, Kind}, Strategy::kGroup, Kind == Scaling::kNested ? 16 : 32};
+}
+
+BitLayout fields_of(const QuantizedLayer& layer) { return {layer.scheme().grid.bits}; }
+
+bool is_nested(const QuantizedLayer& layer) {
+  return layer.scheme().grid.scaling == Scaling::kNested;
+}
+
+// FP8 is an element type of its own, so there is nothing to pack.
+TensorInfo codes_of(const QuantizedLayer& layer) {
+  const Shape shape = {layer.rows, fields_of(layer).length(layer.columns, DType::kU8)};
+  if (fields_of(layer).bits == 8) return {layer.name("weight"), DType::kF8E4M3, shape};
+  return {layer.name("weight_packed"), DType::kU8, shape};
+}
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  const Shape& shape = require_axes(store, codes_of(layer).name, 2);
+  layer.rows = shape[0];
+  layer.columns = shape[1] * 8 / fields_of(layer).bits;
+  layer.dtype = DType::kBF16;
+}
+
+std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
+  std::vector<LayerTensor> tensors = {{codes_of(layer), TensorRole::kCodes, true},
+                                      per_part(layer, TensorRole::kScales, "weight_scale",
+                                               layer.scheme().grid.scale_type(layer.dtype))};
+  if (is_nested(layer))
+    tensors.push_back(
+        {{layer.name("weight_global_scale"), DType::kF32, {1}}, TensorRole::kGlobalScale});
+  return tensors;
+}
+
+std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
+                          const QuantizedWeight& weight) {
+  std::vector<Tensor> tensors = {
+      ops::pack(backend, weight, fields_of(layer), codes_of(layer).dtype), weight.params.scales};
+  if (is_nested(layer)) tensors.push_back(scalar(weight.params.global_scale));
+  return tensors;
+}
+
+Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
+  QuantParams params = params_from(layer, tensors[kScales]);
+  if (is_nested(layer)) {
+    params.global_scale = positive_scalar(tensors[kGlobalScale], layer.name("weight_global_scale"));
+  }
+  return PackedWeight{tensors[kCodes], fields_of(layer), layer.columns, params};
+}
+
+template <int Bits, Scaling Kind>
+constexpr Format named(std::string_view name) {
+  return {name, ".weight_scale", holds<Bits, Kind>, measure, layout, store, load};
+}
+
+constexpr Format kNvfp4 = named<4, Scaling::kNested>("nvfp4-pack-quantized");
+constexpr Format kMxfp4 = named<4, Scaling::kPowerOfTwo>("mxfp4-pack-quantized");
+constexpr Format kMxfp6 = named<6, Scaling::kPowerOfTwo>("mxfp6-pack-quantized");
+constexpr Format kMxfp8 = named<8, Scaling::kPowerOfTwo>("mxfp8-quantized");
+
+}  // namespace
+
+const Format& nvfp4_format() { return kNvfp4; }
+const Format& mxfp4_format() { return kMxfp4; }
+const Format& mxfp6_format() { return kMxfp6; }
+const Format& mxfp8_format() { return kMxfp8; }
+
+}  // namespace burnish

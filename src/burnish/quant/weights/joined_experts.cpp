@@ -1,0 +1,142 @@
+#include "quant/weights/joined_experts.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "quant/weights/expert_stacks.h"
+
+namespace burnish {
+namespace {
+
+// `weight_shape` stays with each layer. vLLM skips it there, and would fail on it under a joined
+// name.
+constexpr std::array<std::string_view, 3> kSuffixes = {"weight_packed", "weight_scale", "bias"};
+constexpr std::array<std::string_view, 3> kProjections = {"gate_proj.", "up_proj.", "down_proj."};
+constexpr std::array<std::string_view, 3> kJoinedNames = {"w13_", "w13_", "w2_"};
+constexpr int64_t kDown = 2;
+
+// If `name` is an expert's tensor that is called by `from`, what it is called by `to`.
+std::optional<std::string> renamed(const std::string& name, std::string_view from,
+                                   std::string_view to) {
+  if (!is_expert(name)) return std::nullopt;
+  for (const std::string_view suffix : kSuffixes) {
+    const std::string ending = fmt::format(".{}{}", from, suffix);
+    if (!name.ends_with(ending)) continue;
+    const std::string expert = name.substr(0, name.size() - ending.size());
+    if (std::isdigit(static_cast<unsigned char>(expert.back())) != 0)
+      return fmt::format("{}.{}{}", expert, to, suffix);
+  }
+  return std::nullopt;
+}
+
+// The joined tensor that holds this one, and which projection this one belongs to.
+std::optional<std::pair<std::string, int64_t>> joined_name(const std::string& name) {
+  for (int64_t i = 0; i <= kDown; ++i) {
+    if (auto joined = renamed(name, kProjections[i], kJoinedNames[i])) return {{*joined, i}};
+  }
+  return std::nullopt;
+}
+
+// Reads from every second row of `joined`, starting with row `turn`.
+Checkpoint::Reader alternate_rows(const TensorInfo& joined, int64_t turn) {
+  return [name = joined.name, size = joined.bytes() / joined.shape[0], turn](
+             const TensorStore& store, int64_t offset, std::span<std::byte> bytes) {
+    const int64_t first = offset / size;
+    const int64_t count = ceil_div(offset + std::ssize(bytes), size) - first;
+    std::vector<std::byte> rows(2 * count * size);
+    store.read(name, 2 * first * size, rows);
+    for (int64_t i = 0; i < count; ++i)
+      std::memmove(&rows[i * size], &rows[(2 * i + turn) * size], size);
+    std::copy_n(rows.begin() + (offset - first * size), bytes.size(), bytes.begin());
+  };
+}
+
+}  // namespace
+
+std::vector<TensorInfo> join_experts(const std::vector<TensorInfo>& tensors) {
+  std::vector<TensorInfo> result;
+  for (TensorInfo tensor : tensors) {
+    if (const auto joined = joined_name(tensor.name)) {
+      if (joined->second == 1) continue;
+      tensor.name = joined->first;
+      if (joined->second == 0) tensor.shape[0] *= 2;
+    }
+    result.push_back(std::move(tensor));
+  }
+  return result;
+}
+
+bool separate_joined_experts(Checkpoint& checkpoint) {
+  bool found = false;
+  for (const TensorInfo& joined : checkpoint.tensors()) {
+    for (int64_t i = 0; i <= kDown; ++i) {
+      const std::optional<std::string> name =
+          renamed(joined.name, kJoinedNames[i], kProjections[i]);
+      if (!name) continue;
+      if (joined.shape.empty() || joined.bytes() == 0 || (i < kDown && joined.shape[0] % 2 != 0) ||
+          checkpoint.find(*name) != nullptr) {
+        throw InputError("{}, of shape {}, cannot stand for `{}`. Export the model again.",
+                         checkpoint.place_of(joined.name), to_string(joined.shape), *name);
+      }
+      found = true;
+      TensorInfo layer{*name, joined.dtype, joined.shape};
+      if (i < kDown) layer.shape[0] /= 2;
+      const Checkpoint::Reader whole =
+          [name = joined.name](const TensorStore& store, int64_t offset,
+                               std::span<std::byte> bytes) { store.read(name, offset, bytes); };
+      checkpoint.substitute(layer, {joined}, i < kDown ? alternate_rows(joined, i) : whole);
+    }
+  }
+  return found;
+}
+
+ExpertJoiner::ExpertJoiner(const std::vector<TensorInfo>& tensors, TensorSink sink)
+    : sink_(std::move(sink)) {
+  for (const TensorInfo& tensor : tensors) {
+    const auto joined = joined_name(tensor.name);
+    if (!joined) continue;
+    const auto& [name, projection] = *joined;
+    destinations_[tensor.name] = {name,
+                                  projection < kDown ? std::optional(projection) : std::nullopt,
+                                  tensor.bytes() / tensor.shape[0]};
+  }
+}
+
+void ExpertJoiner::write(const std::string& name, int64_t offset, const Tensor& part) {
+  const auto found = destinations_.find(name);
+  if (found == destinations_.end()) return sink_(name, offset, part);
+  const auto& [tensor, turn, size] = found->second;
+  if (!turn) return sink_(tensor, offset, part);
+
+  const Tensor values = part.host();
+  const int64_t count = std::ssize(values.bytes()) / size;
+  BURNISH_ASSERT(offset % size == 0 && count * size == std::ssize(values.bytes()));
+  Tensor pairs;
+  bool is_complete = false;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto [entry, is_new] =
+        waiting_.try_emplace({tensor, offset, count}, &found->second, Tensor());
+    if (is_new) entry->second.second = Tensor(DType::kU8, {2 * count, size});
+    pairs = entry->second.second;
+    for (int64_t i = 0; i < count; ++i)
+      std::memcpy(pairs.row(2 * i + *turn), &values.bytes()[i * size], size);
+    is_complete = !is_new;
+    if (is_complete) waiting_.erase(entry);
+  }
+  if (is_complete) sink_(tensor, 2 * offset, pairs);
+}
+
+void ExpertJoiner::flush() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, entry] : waiting_) {
+    const auto& [destination, pairs] = entry;
+    for (int64_t row = *destination->turn; row < pairs.rows(); row += 2) {
+      sink_(destination->tensor, 2 * std::get<1>(key) + row * destination->row_bytes,
+            pairs.slice_rows(row, row + 1));
+    }
+  }
+  waiting_.clear();
+}
+
+}  // namespace burnish

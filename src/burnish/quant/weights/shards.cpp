@@ -1,0 +1,207 @@
+#include "quant/weights/shards.h"
+
+#include <numeric>
+
+#include "base/threads.h"
+#include "ops/ops.h"
+
+namespace burnish {
+namespace {
+
+using Box = std::array<Interval, 2>;  // Rows and columns.
+
+// Any 32 fields fill whole words.
+constexpr int64_t kWordUnit = 32;
+
+std::array<int64_t, 2> as_matrix(const Shape& shape) {
+  if (shape.size() == 1) return {1, shape[0]};
+  return {shape[0], element_count({shape.begin() + 1, shape.end()})};
+}
+
+Interval widened(Interval interval, int64_t unit, int64_t limit) {
+  return {interval.begin / unit * unit, std::min(round_up(interval.end, unit), limit)};
+}
+
+int64_t unit_of(int64_t part) { return std::lcm(kWordUnit, part < GroupShape::kAll ? part : 1); }
+
+QuantizedLayer resized(QuantizedLayer layer, int64_t rows, int64_t columns) {
+  layer.rows = rows;
+  layer.columns = columns;
+  return layer;
+}
+
+// `width` is that of the tensor as a matrix.
+Tensor fetch_box(Backend& backend, const Checkpoint& checkpoint, const std::string& name,
+                 int64_t width, const Box& box) {
+  const Interval rows = box[0];
+  const Interval columns = box[1];
+  const DType dtype = checkpoint.at(name).dtype;
+  const auto index_at = [&](int64_t row, int64_t column) {
+    return (rows.begin + row) * width + columns.begin + column;
+  };
+  const Shape shape = {rows.size(), columns.size()};
+  if (columns.size() == width)
+    return checkpoint.fetch(backend, name, index_at(0, 0) * size_of(dtype), shape);
+  Tensor values = backend.staging(dtype, shape);
+  parallel_for(rows.size(), 64, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      checkpoint.read(name, index_at(i, 0) * size_of(dtype), values.slice_rows(i, i + 1).bytes());
+  });
+  values = backend.upload(values);
+  if (const auto index = is_float_type(dtype) ? backend.find_non_finite(values) : std::nullopt)
+    checkpoint.reject_value(name, index_at(*index / columns.size(), *index % columns.size()));
+  return values;
+}
+
+// Which axis of one of a layer's tensors follows the outputs, and which the inputs. A tensor is
+// taken as a matrix of its first axis by all the others, and a vector as one row.
+struct Tags {
+  std::optional<int> output_axis;
+  std::optional<int> input_axis;
+};
+
+// In the order of the format's layout, from which they follow.
+std::vector<Tags> tags_of(const QuantizedLayer& layer) {
+  constexpr int64_t kMore = 1 << 24;  // Than any part has.
+  const Format& format = layer.format();
+  const std::vector<LayerTensor> plain = format.layout(layer);
+  const auto taller = format.layout(resized(layer, layer.rows + kMore, layer.columns));
+  const auto wider = format.layout(resized(layer, layer.rows, layer.columns + kMore));
+  std::vector<Tags> tags(plain.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    for (const int axis : {0, 1}) {
+      const int64_t length = as_matrix(plain[i].shape)[axis];
+      if (as_matrix(taller[i].shape)[axis] != length) tags[i].output_axis = axis;
+      if (as_matrix(wider[i].shape)[axis] != length) tags[i].input_axis = axis;
+    }
+  }
+  return tags;
+}
+
+// The box is a layer of its own, whose tensors start where those of the layer before it would end.
+Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedLayer& layer,
+                const Box& box) {
+  const Format& format = layer.format();
+  const QuantizedLayer own = resized(layer, box[0].size(), box[1].size());
+  const std::vector<LayerTensor> wholes = format.layout(layer);
+  const std::vector<LayerTensor> parts = format.layout(own);
+  const std::vector<LayerTensor> before = format.layout(resized(layer, box[0].begin, box[1].begin));
+  const std::vector<Tags> tags = tags_of(layer);
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Box within;
+    for (const int axis : {0, 1}) {
+      const bool cut = tags[i].output_axis == axis || tags[i].input_axis == axis;
+      const int64_t begin = cut ? as_matrix(before[i].shape)[axis] : 0;
+      within[axis] = {begin, begin + as_matrix(parts[i].shape)[axis]};
+    }
+    tensors.push_back(
+        fetch_box(backend, checkpoint, parts[i].name, as_matrix(wholes[i].shape)[1], within)
+            .reshape(parts[i].shape));
+  }
+  return ops::upload(backend, format.load(backend, own, tensors));
+}
+
+// `columns` starts on a word, and unless groups are scattered on a group.
+Weight select_columns(Backend& backend, Weight weight, Interval columns) {
+  const auto keep = [&](Tensor& x, int64_t begin, int64_t end) {
+    if (x.defined()) x = ops::copy(backend, x.slice_columns(begin, end));
+  };
+  auto* packed = std::get_if<PackedWeight>(&weight);
+  if (packed == nullptr) {
+    keep(std::get<Tensor>(weight), columns.begin, columns.end);
+    return weight;
+  }
+  auto& [streams, fields, count, params] = *packed;
+  keep(streams, fields.length(columns.begin, streams.dtype()),
+       fields.length(columns.end, streams.dtype()));
+  count = columns.size();
+  // Any column may be in any scattered group, so all their scales stay.
+  keep(params.column_groups, columns.begin, columns.end);
+  if (params.column_groups.defined()) return weight;
+  const int64_t width = params.part.columns;
+  for (Tensor* x : {&params.scales, &params.zero_points})
+    keep(*x, columns.begin / width, ceil_div(columns.end, width));
+  return weight;
+}
+
+// Packed ones have a band of scales for each row.
+Weight join_rows(Backend& backend, const std::vector<Weight>& weights) {
+  if (weights.size() == 1) return weights[0];
+  const auto join = [&](auto tensor_of) {
+    std::vector<Tensor> parts;
+    for (const Weight& weight : weights) parts.push_back(tensor_of(weight));
+    return parts[0].defined() ? ops::join_rows(backend, parts) : Tensor();
+  };
+  if (std::holds_alternative<Tensor>(weights[0]))
+    return join([](const Weight& x) { return std::get<Tensor>(x); });
+  auto joined = std::get<PackedWeight>(weights[0]);
+  joined.streams = join([](const Weight& x) { return std::get<PackedWeight>(x).streams; });
+  for (const auto member : {&QuantParams::scales, &QuantParams::zero_points, &QuantParams::table}) {
+    joined.params.*member =
+        join([&](const Weight& x) { return std::get<PackedWeight>(x).params.*member; });
+  }
+  return joined;
+}
+
+Shard read_dense(Backend& backend, const Checkpoint& checkpoint, const StoredWeight& weight,
+                 bool transposed, const Cut& cut) {
+  const Interval columns = cut.columns.value_or(Interval{0, weight.shape[transposed ? 0 : 1]});
+  std::vector<Weight> runs;
+  for (const Interval rows :
+       cut.rows.empty() ? Intervals{{0, weight.shape[transposed ? 1 : 0]}} : cut.rows) {
+    const Tensor run = fetch_box(backend, checkpoint, weight.name, weight.columns(),
+                                 transposed ? Box{columns, rows} : Box{rows, columns});
+    runs.emplace_back(transposed ? ops::transpose(backend, run) : run);
+  }
+  return {join_rows(backend, runs), columns};
+}
+
+}  // namespace
+
+Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
+                 bool transposed, const Cut& cut) {
+  if (!weight.layer) return read_dense(backend, source.checkpoint(), weight, transposed, cut);
+  const QuantizedLayer& layer = *weight.layer;
+  const GroupShape part = layer.scheme().part();
+  const Interval all = {0, layer.columns};
+  const bool in_place = layer.format().divisible && layer.outliers + layer.outlier_rows == 0;
+  if (cut.columns) {
+    const int64_t unit = layer.scattered ? kWordUnit : unit_of(part.columns);
+    const Interval columns = widened(*cut.columns, unit, layer.columns);
+    return {
+        in_place && !layer.scattered
+            ? load_box(backend, source.checkpoint(), layer, {Interval{0, layer.rows}, columns})
+            : select_columns(backend, source.read_rows(backend, weight, 0, layer.rows), columns),
+        columns};
+  }
+  if (cut.rows.empty()) return {source.read_rows(backend, weight, 0, layer.rows), all};
+  if (!in_place) {
+    const Weight whole = source.read_rows(backend, weight, 0, layer.rows);
+    return {select_rows(backend, whole, indices_in(cut.rows)), all};
+  }
+  std::vector<Weight> runs;
+  for (const Interval rows : cut.rows) {
+    const Interval read = widened(rows, unit_of(part.rows), layer.rows);
+    runs.push_back(select_rows(backend, load_box(backend, source.checkpoint(), layer, {read, all}),
+                               indices_in({{rows.begin - read.begin, rows.end - read.begin}})));
+  }
+  return {join_rows(backend, runs), all};
+}
+
+Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32_t> rows) {
+  if (const auto* dense = std::get_if<Tensor>(&weight))
+    return ops::gather_rows(backend, *dense, rows);
+  auto packed = std::get<PackedWeight>(weight);
+  packed.streams = ops::gather_rows(backend, packed.streams, rows);
+  QuantParams& params = packed.params;
+  std::vector<int32_t> bands;
+  for (const int32_t row : rows) bands.push_back(static_cast<int32_t>(row / params.part.rows));
+  params.part.rows = 1;
+  for (Tensor* x : {&params.scales, &params.zero_points, &params.table}) {
+    if (x->defined()) *x = ops::gather_rows(backend, *x, bands);
+  }
+  return packed;
+}
+
+}  // namespace burnish

@@ -1,0 +1,73 @@
+#include "runtimes/runtime_view.h"
+
+#include "base/text.h"
+#include "runtimes/dequantizing.h"
+
+namespace burnish {
+
+RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index)
+    : source(source),
+      layer_index(layer_index),
+      config(source.checkpoint().config()),
+      section(quantization_section(config)),
+      dense_experts(expert_layouts(source, layer_index)),
+      joined_experts(source.weights->has_joined_experts()) {
+  std::map<std::string, QuantizedLayer> layers;
+  for (const StoredWeight* weight : source.weights->quantized())
+    layers.emplace(weight->layer->module, *weight->layer);
+  add_layers(std::move(layers));
+  for (const LinearLayer* layer : layer_index.layers()) {
+    if (layer->weight.weight().layer && is_expert(layer->stored_name))
+      dense_experts.erase(experts_of(layer->stored_name));
+  }
+  const QuantizationConfig& quantization = source.weights->quantization();
+  attention = quantization.attention;
+  rotates = has_online_use(quantization.transform_config);
+  if (quantization.dialect != nullptr) method = quantization.dialect->method;
+}
+
+RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index, Json config,
+                         std::map<std::string, QuantizedLayer> layers)
+    : source(source),
+      layer_index(layer_index),
+      config(std::move(config)),
+      section(quantization_section(this->config)),
+      method(lower_case(section["quant_method"].or_else("").string())) {
+  add_layers(std::move(layers));
+}
+
+void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
+  for (const auto& [module, layer] : layers) {
+    encodings_.emplace(module, layer.encoding);
+    has_several_encodings_ = has_several_encodings_ || layer.encoding != encodings_.begin()->second;
+  }
+  for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
+    for (const std::vector<LinearLayer>& fused : *kind) {
+      std::vector<QuantizedLayer> set;
+      for (const LinearLayer& layer : fused) {
+        if (auto found = layers.extract(layer.stored_name))
+          set.push_back(std::move(found.mapped()));
+      }
+      if (!set.empty()) sets.push_back(std::move(set));
+    }
+  }
+  for (const auto& entry : layers) sets.push_back({entry.second});
+}
+
+const Encoding* RuntimeView::encoding_of(const std::string& module) const {
+  const auto found = encodings_.find(module);
+  return found == encodings_.end() ? nullptr : &found->second;
+}
+
+bool RuntimeView::dequantizes() const {
+  return is_compressed_tensors() && section[kDequantizeKey].equals(true);
+}
+
+std::string what_it_does(RuntimeId runtime, LoadOutcome outcome) {
+  if (outcome == LoadOutcome::kUnknown)
+    return fmt::format("It is unknown whether {} loads", name_of(runtime));
+  return fmt::format("{} {}", name_of(runtime),
+                     outcome == LoadOutcome::kMisreads ? "misreads" : "refuses");
+}
+
+}  // namespace burnish
