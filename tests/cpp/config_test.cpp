@@ -3,7 +3,7 @@
 #include "base/random.h"
 #include "burnish/error.h"
 #include "model/families/family.h"
-#include "pipeline/planning/compression_plan.h"
+#include "pipeline/planning/quantization_plan.h"
 #include "recipe/flags.h"
 #include "support.h"
 
@@ -66,10 +66,10 @@ TEST(Family, AnyValueUnderAnyKeyGivesADescriptionOrAnInputError) {
 
 class Planning : public testing::Test {
  protected:
-  Plan plan() {
+  QuantizationPlan plan() {
     write_model(folder_.path(), config_, tensors_);
-    return plan_compression(recipe_of(options_, log_), source_.emplace(Checkpoint(folder_.path())),
-                            log_);
+    return plan_quantization(recipe_of(options_, log_), source_.emplace(Checkpoint(folder_.path())),
+                             log_);
   }
   Scheme scheme() { return plan().sets[0].encoding().weights; }
 
@@ -93,7 +93,7 @@ TEST_F(Planning, ThePresetsGroupSizeShrinksToFitButAStatedOneDoesNot) {
 
 TEST_F(Planning, IgnoredLayersAreListedAndDoNotLimitTheGroupSize) {
   options_.ignore = {"re:.*down_proj"};
-  const Plan result = plan();
+  const QuantizationPlan result = plan();
   EXPECT_EQ(result.config["quantization_config"]["ignore"].strings(),
             (std::vector<std::string>{"lm_head", R"(re:(.*\.)?layers\.\d+\.mlp\.down_proj$)"}));
   EXPECT_EQ(result.sets.size(), 6);

@@ -8,8 +8,8 @@
 #include "burnish/error.h"
 #include "model/decoder.h"
 #include "model/families/family.h"
-#include "pipeline/planning/compression_plan.h"
-#include "pipeline/steps/block_driver.h"
+#include "pipeline/planning/quantization_plan.h"
+#include "pipeline/quantization/block_quantizer.h"
 #include "recipe/flags.h"
 #include "support.h"
 
@@ -83,12 +83,13 @@ TEST_F(Jobs, AFoldThatChangesTheBlocksOutputIsAnError) {
   options_.method = "awq";
   const auto smooth = [&](Job& job) {
     const Source source{Checkpoint(options_.model)};
-    Plan plan = plan_compression(recipe_of(options_, job.log), source, job.log);
-    auto& edit = std::get<Plan::Smooth>(plan.edits[0]);
+    QuantizationPlan plan = plan_quantization(recipe_of(options_, job.log), source, job.log);
+    auto& edit = std::get<SmoothingEdit>(plan.edits[0]);
     edit.smoother = &smoothquant_smoother();
     edit.folds[0].back().outputs->linear = 0;  // Into the gate, before the activation.
     job.activation_cache.emplace(job.backend, job.log, 0, 1 << 30, folder_.path());
-    run_blocks(job, *source.model, plan, Samples{{1, 2, 3, 4}}, 0, [](auto&&... /*part*/) {});
+    BlockQuantizer(plan, source.model->spec(), 0)
+        .run(job, *source.model, Samples{{1, 2, 3, 4}}, [](auto&&... /*part*/) {});
   };
   EXPECT_TRUE(refuses([&] { run_job({}, smooth); }, {"changes the float model's output"}));
 }

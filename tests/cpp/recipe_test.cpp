@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "burnish/error.h"
-#include "pipeline/planning/compression_plan.h"
+#include "pipeline/planning/quantization_plan.h"
 #include "recipe/grammar.h"
 #include "support.h"
 
@@ -39,8 +39,8 @@ class Recipes : public testing::Test {
     recipe.runtime = RuntimeChoice::kNone;
     return recipe;
   }
-  Plan plan(const std::vector<std::string>& modifiers) {
-    return plan_compression(parse(staged(modifiers)), *source_, log_);
+  QuantizationPlan plan(const std::vector<std::string>& modifiers) {
+    return plan_quantization(parse(staged(modifiers)), *source_, log_);
   }
   Method method(const std::vector<std::string>& modifiers) {
     return *plan(modifiers).sets[0].method;
@@ -150,14 +150,15 @@ TEST_F(Recipes, ASettingThatCannotTakeEffectIsAWarning) {
   plan({quantizing("scheme: {W8A8: [Linear]}, targets: lm_head, input_observer: mse"),
         "GPTQModifier: {weight_observer: mse, kv_cache_scheme: {}, ignore: 're:.*layers.0'}"});
   for (const char* part : {"`targets` has no", "`input_observer` has no",
-                           "`weight_observer` has no", "layers.0.self_attn gets its scales"}) {
+                           "`weight_observer` has no", "layers.0.self_attn still gets scales"}) {
     EXPECT_TRUE(warned(part));
   }
 }
 
 TEST_F(Recipes, ARotationTakesEverySpellingAndSavesTheProperOne) {
-  const Plan result = plan({"QuIPModifier: {ignore: [lm_head.weight, 're:.*down_proj.weight']}"});
-  const ModelTransforms& transforms = std::get<Plan::Rotate>(result.edits[0]).transforms;
+  const QuantizationPlan result =
+      plan({"QuIPModifier: {ignore: [lm_head.weight, 're:.*down_proj.weight']}"});
+  const ModelTransforms& transforms = std::get<RotationEdit>(result.edits[0]).transforms;
   EXPECT_TRUE(transforms.online("model.layers.1.mlp.up_proj", Location::kInput));
   EXPECT_FALSE(transforms.online("model.layers.1.mlp.down_proj", Location::kInput));
   EXPECT_EQ(result.transform_config[0].uses[0].ignore[0].selector.text(), "lm_head");
@@ -171,7 +172,7 @@ TEST_F(Recipes, AMergeKeyGivesDefaults) {
 }
 
 TEST_F(Recipes, ANameBeatsAPatternAPatternAClassAndALaterModifierAll) {
-  const Plan result = plan(
+  const QuantizationPlan result = plan(
       {quantizing(
            "scheme: {FP8_BLOCK: [model.layers.0.mlp.down_proj], W8A8: ['re:.*down_proj.weight'], "
            "FP8_DYNAMIC: [Linear]}"),
@@ -233,7 +234,7 @@ TEST_F(Recipes, AnyDamageGivesAPlanOrAnInputError) {
                    pieces[random.below(std::ssize(pieces))]);
     }
     try {
-      planned += plan_compression(parse(text), *source_, log_).sets.empty() ? 0 : 1;
+      planned += plan_quantization(parse(text), *source_, log_).sets.empty() ? 0 : 1;
     } catch (const Error& error) {
       EXPECT_TRUE(error.kind() == Error::Kind::kInput && i > 0) << text << error.what();
     }

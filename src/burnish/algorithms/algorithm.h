@@ -11,61 +11,53 @@
 
 namespace burnish {
 
-/// For an algorithm that learns.
-struct TuningOptions {
-  int64_t steps = 200;
-  int64_t batch_size = 8;      // Rows in each.
-  std::optional<double> rate;  // Of the first. Unset: 1 / steps.
-
-  bool operator==(const TuningOptions&) const = default;
-};
-
 /// Linear layers that read the same input, to be quantized together.
 struct StageProblem {
   [[nodiscard]] ScaleSearcher searcher(size_t index) const {
     return {params[index], weights[index].dtype(), weights[index].columns(), signs};
   }
 
-  std::string name;                 // The first layer's, for messages.
-  std::vector<Tensor> weights;      // [out, in], each of a weight type.
-  std::vector<QuantParams> params;  // For each weight, as its observer chose them.
-  bool signs = false;               // Whether runtimes would take negative scales.
+  std::string name;                 // The name of the first layer, for messages.
+  std::vector<Tensor> weights;      // Each is [out, in], in BF16, F16 or F32.
+  std::vector<QuantParams> params;  // The scales and zero points that each weight's observer chose.
+  bool signs = false;               // Whether scales may be negative.
 
-  // If the algorithm needs data.
-  CalibrationStats statistics;  // Its Hessian is finite.
+  // The remaining members are set only if the algorithm needs data.
+  CalibrationStats statistics;  // The Hessian is finite.
   SweepOptions sweep;
-  std::vector<bool> pruned;     // For each weight: whether its zeros must stay.
-  std::vector<Fisher> fishers;  // For each weight, if the algorithm senses.
-  SweepQueue* queue = nullptr;  // Its sweeps may wait there, and the results with them.
+  std::vector<bool> pruned;     // Whether each weight's zeros must stay zero.
+  std::vector<Fisher> fishers;  // One per weight, if the algorithm `needs_fisher`.
+  SweepQueue* queue = nullptr;  // If set, the results are complete only once it has finished.
 };
 
-/// A way of choosing codes. It knows neither families nor formats.
+/// A method that chooses the quantized values of weights. It knows no model family and no format.
 struct Algorithm {
-  std::string_view name;      // For --method.
-  std::string_view modifier;  // For a recipe.
-  bool needs_data = false;    // If not, it must treat each slab of rows on its own.
-  /// One result for each weight. Any fallback is a warning in `log`.
-  /// Null if it learns, which takes the whole block: see algorithms/auto_round.h.
+  std::string_view name;      // The value of --method.
+  std::string_view modifier;  // The name of the recipe modifier.
+  bool needs_data = false;    // If false, any range of output channels can be quantized alone.
+  /// Returns one result for each weight. A fallback to a simpler method is a warning in `log`.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
-  bool damps = false;   // A recipe may set the problem's `sweep`, by GPTQ's keys.
-  bool places = false;  // It chooses scales of its own, where a part is one row high.
-  /// It takes the stages in turn, each on the inputs that it will really get, and with their drift.
+  /// A recipe may set the problem's `sweep` with GPTQ's keys, such as `dampening_frac`.
+  bool damps = false;
+  /// The algorithm searches for scales itself, unless output channels share a scale.
+  bool places = false;
+  /// The stages of a block are solved in order, each on the inputs that the quantized model gives
+  /// it, and corrected towards the dense model's reference activations.
   bool uses_reference = false;
-  /// If it needs the gradients of the dense model's predictions: the same without those.
+  /// The algorithm to use where Fisher matrices are unavailable. It is null if none are needed.
   const Algorithm* fallback_without_gradients = nullptr;
 
   [[nodiscard]] bool needs_fisher() const { return fallback_without_gradients != nullptr; }
-  [[nodiscard]] bool is_blockwise() const { return quantize == nullptr; }
-  /// Whether it is one of Burnish's own, whose result need not match llm-compressor's.
-  [[nodiscard]] bool is_own() const { return places && !is_blockwise(); }
-  /// What stands in for it in a layer whose inputs it cannot have.
+  /// Whether the algorithm is Burnish's own, so that its result need not match llm-compressor's.
+  [[nodiscard]] bool is_own() const { return places; }
+  /// The algorithm to use for a layer that has no calibration data.
   [[nodiscard]] const Algorithm& without_data() const;
 };
 
-/// In the order in which a user is told of them.
+/// Lists the algorithms in the order of --help.
 std::vector<const Algorithm*> all_algorithms();
 
-/// The defaults, and those that stand in for others.
+/// These algorithms are defaults or fallbacks.
 const Algorithm& rtn_algorithm();
 const Algorithm& gptq_algorithm();
 const Algorithm& search_algorithm();

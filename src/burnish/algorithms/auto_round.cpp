@@ -9,24 +9,24 @@
 namespace burnish {
 namespace {
 
-// Some sequences, and what the block should make of them.
+// Some samples, and the dense block's output for them.
 struct Example {
   Batch batch;
   Tensor target;
-  std::vector<float> weights;  // Of each token's squared error.
+  std::vector<float> weights;  // The weight of each token's squared error.
 };
 
-// The next norm divides a token by its size, so that is what its error is measured against.
-// Otherwise the few tokens with massive activations would decide every sign.
+// The next norm divides each token by its RMS, so a token's error is measured relative to its RMS.
+// Otherwise the few tokens with massive activations would decide the sign of every gradient.
 std::vector<float> weights_of(Backend& backend, const Tensor& target) {
   std::vector<float> weights = mean_squares_of_rows(backend, target);
   for (float& weight : weights) weight = weight > 1e-30F ? 1 / weight : 0;
   return weights;
 }
 
-std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inputs,
-                                 const std::vector<Batch>& targets) {
-  std::vector<Example> rows;
+std::vector<Example> split_into_samples(Backend& backend, const std::vector<Batch>& inputs,
+                                        const std::vector<Batch>& targets) {
+  std::vector<Example> samples;
   for (size_t i = 0; i < inputs.size(); ++i) {
     int64_t first = 0;
     for (const Segment& segment : inputs[i].segments) {
@@ -34,28 +34,29 @@ std::vector<Example> single_rows(Backend& backend, const std::vector<Batch>& inp
         return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
       };
       const Tensor target = own(targets[i].hidden);
-      rows.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
-                      weights_of(backend, backend.upload(target))});
+      samples.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
+                         weights_of(backend, backend.upload(target))});
       first += std::ssize(segment.ids);
     }
   }
-  return rows;
+  return samples;
 }
 
-// Takes as many of the first `rows` as make one batch, and lays them end to end.
-Example take_batch(Backend& backend, std::span<const Example>& rows) {
+// Removes as many samples from the front of `samples` as fit in one batch, and concatenates them.
+Example take_batch(Backend& backend, std::span<const Example>& samples) {
   size_t count = 1;
-  int64_t tokens = rows[0].target.rows();
-  for (; count < rows.size() && tokens + rows[count].target.rows() <= backend.sizes().batch_tokens;
+  int64_t tokens = samples[0].target.rows();
+  for (; count < samples.size() &&
+         tokens + samples[count].target.rows() <= backend.sizes().batch_tokens;
        ++count)
-    tokens += rows[count].target.rows();
+    tokens += samples[count].target.rows();
   const auto room = [&](const Tensor& x) {
     return x.defined() ? backend.empty(DType::kF32, {tokens, x.columns()}) : x;
   };
-  Example joined{Batch{{}, room(rows[0].batch.rotation), room(rows[0].target)},
-                 room(rows[0].target)};
+  Example joined{Batch{{}, room(samples[0].batch.rotation), room(samples[0].target)},
+                 room(samples[0].target)};
   int64_t first = 0;
-  for (const auto& [batch, target, weights] : rows.first(count)) {
+  for (const auto& [batch, target, weights] : samples.first(count)) {
     const auto put = [&](const Tensor& x, const Tensor& out) {
       if (x.defined()) backend.copy(backend.upload(x), out.slice_rows(first, first + x.rows()));
     };
@@ -66,15 +67,16 @@ Example take_batch(Backend& backend, std::span<const Example>& rows) {
     joined.weights.insert(joined.weights.end(), weights.begin(), weights.end());
     first += target.rows();
   }
-  rows = rows.subspan(count);
+  samples = samples.subspan(count);
   return joined;
 }
 
-// The weighted squared error that is being reduced, over all ranks.
-double error_on(Backend& backend, Ranks& ranks, const Block& block, std::span<const Example> rows) {
+// The loss: the weighted squared error, summed over all ranks.
+double error_on(Backend& backend, Ranks& ranks, const Block& block,
+                std::span<const Example> samples) {
   double error = 0;
-  while (!rows.empty()) {
-    auto [batch, target, weights] = take_batch(backend, rows);
+  while (!samples.empty()) {
+    auto [batch, target, weights] = take_batch(backend, samples);
     block.forward(backend, batch);
     const std::vector<float> squares =
         mean_squares_of_rows(backend, ops::subtract(backend, batch.hidden, target));
@@ -101,7 +103,7 @@ LearnedRounding start_from(Backend& backend, const TunedLayer& layer) {
 
 TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
                           const std::vector<TunedLayer>& layers, const std::vector<Batch>& inputs,
-                          const std::vector<Batch>& targets, const TuningOptions& options,
+                          const std::vector<Batch>& targets, const AutoRoundOptions& options,
                           uint64_t seed, const std::function<void(const Batch&)>& on_step) {
   std::vector<LearnedRounding> states;
   std::vector<Weight> originals;
@@ -112,16 +114,18 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
     watching.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
   }
 
-  std::vector<Example> rows = single_rows(backend, inputs, targets);
-  // Each rank gives its part of a batch, from its own rows.
-  const size_t size = std::min<size_t>(ceil_div(options.batch_size, ranks.count()), rows.size());
-  const std::vector<Example> judges(rows.begin(), rows.begin() + static_cast<int64_t>(size));
-  const double initial_error = error_on(backend, ranks, block, judges);
+  std::vector<Example> samples = split_into_samples(backend, inputs, targets);
+  // Each rank supplies its part of a batch from its own samples.
+  const size_t size = std::min<size_t>(ceil_div(options.batch_size, ranks.count()), samples.size());
+  const std::vector<Example> probe_samples(samples.begin(),
+                                           samples.begin() + static_cast<int64_t>(size));
+  const double initial_error = error_on(backend, ranks, block, probe_samples);
   Random random(seed);
   for (int64_t step = 0; step < options.steps; ++step) {
-    const size_t turn = step % (rows.size() / size);
-    if (turn == 0) random.shuffle(rows);
-    for (auto left = std::span<const Example>(rows).subspan(turn * size, size); !left.empty();) {
+    const size_t position = step % (samples.size() / size);
+    if (position == 0) random.shuffle(samples);
+    for (auto left = std::span<const Example>(samples).subspan(position * size, size);
+         !left.empty();) {
       auto [batch, target, weights] = take_batch(backend, left);
       Tape tape = watching;
       block.forward(ComputeContext(tape), batch);
@@ -141,7 +145,7 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
   }
 
   watching = Tape(backend);  // Frees the gradients, to make room for the codes.
-  TunedBlock learned{.improved = error_on(backend, ranks, block, judges) < initial_error};
+  TunedBlock learned{.improved = error_on(backend, ranks, block, probe_samples) < initial_error};
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].linear->weight = originals[i];
     if (!learned.improved) states[i] = start_from(backend, layers[i]);

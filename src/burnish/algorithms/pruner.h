@@ -7,34 +7,39 @@ namespace burnish {
 
 struct PruningOptions {
   double damping = 0.01;
-  int64_t slab_columns = 128;  // SparseGPT reaches its share in each.
+  int64_t slab_columns = 128;  // SparseGPT chooses the mask for this many columns at a time.
 };
 
 /// Linear layers that read the same input, to be pruned together.
 struct PruningProblem {
-  std::string name;             // The first layer's, for messages.
-  std::vector<Tensor> weights;  // [out, in], each of a weight type.
+  std::string name;             // The name of the first layer, for messages.
+  std::vector<Tensor> weights;  // Each is [out, in], in BF16, F16 or F32.
   std::vector<Sparsity> sparsities;
   PruningOptions options;
-  // Of the input, if the pruner needs them.
-  std::vector<float> norms;  // Of each column, up to one factor.
+  // The statistics of the input are set only if the pruner needs them.
+  std::vector<float> norms;  // The norm of each input channel, up to a common factor.
   CalibrationStats statistics;
-  SweepQueue* queue = nullptr;  // Its sweeps may wait there, and the results with them.
+  SweepQueue* queue = nullptr;  // If set, the results are complete only once it has finished.
 };
 
-/// A way of choosing the weights that become +0. One that is zero already stays so.
+/// A method that chooses the weights to set to +0. A weight that is already zero stays zero.
 struct Pruner {
-  /// A drift comes with a Hessian, and has the stages taken in turn.
+  /// An error correlation comes with a Hessian, and makes the stages of a block be solved in order.
   enum Needs { kNothing, kNorms, kHessian, kErrorCorrelation };
 
-  std::string_view name;      // For --prune.
-  std::string_view modifier;  // For a recipe.
+  std::string_view name;      // The value of --prune.
+  std::string_view modifier;  // The name of the recipe modifier.
   Needs needs;
-  /// One result for each weight, in its type. Any fallback is a warning in `log`.
+  /// Returns each weight pruned, in its own type. A fallback to a simpler method is a warning in
+  /// `log`.
   std::vector<Tensor> (*prune)(Backend& backend, const PruningProblem& problem, Log& log);
+
+  [[nodiscard]] bool needs_data() const { return needs != kNothing; }
+  [[nodiscard]] bool needs_hessian() const { return needs >= kHessian; }
+  [[nodiscard]] bool uses_reference() const { return needs == kErrorCorrelation; }
 };
 
-/// The first is the default.
+/// The first pruner is the default.
 std::vector<const Pruner*> all_pruners();
 
 const Pruner& sparsegpt_pruner();
@@ -42,11 +47,12 @@ const Pruner& wanda_pruner();
 const Pruner& magnitude_pruner();
 const Pruner& refine_pruner();
 
-/// Keeps the largest magnitudes in each group or else, as asked, in each row or the whole matrix.
+/// A mask of the largest magnitudes in each N:M group. For unstructured sparsity, scores are ranked
+/// within each row if `by_rows`, and otherwise over the whole matrix.
 Tensor mask_of_largest(Backend& backend, const Tensor& scores, const Sparsity& sparsity,
                        bool by_rows);
 
-/// The weight under such a mask for |weight * norm|. `norms` may be empty.
+/// Prunes by the score |weight * norm|, as in `mask_of_largest`. `norms` may be empty.
 Tensor remove_least(Backend& backend, const Tensor& weight, std::span<const float> norms,
                     const Sparsity& sparsity, bool by_rows);
 

@@ -4,13 +4,8 @@
 namespace burnish {
 
 std::vector<const Algorithm*> all_algorithms() {
-  static constexpr Algorithm kAutoRound{.name = "autoround",
-                                        .modifier = "AutoRoundModifier",
-                                        .needs_data = true,
-                                        .quantize = nullptr,
-                                        .places = true};
-  return {&search_algorithm(), &refine_algorithm(), &distill_algorithm(),
-          &gptq_algorithm(),   &rtn_algorithm(),    &kAutoRound};
+  return {&search_algorithm(), &refine_algorithm(), &distill_algorithm(), &gptq_algorithm(),
+          &rtn_algorithm()};
 }
 
 std::vector<const Pruner*> all_pruners() {

@@ -52,7 +52,7 @@ Array allocate(DType dtype, const Shape& shape) {
   return {std::string(name_of(dtype)), shape, tensor->row(0), tensor};
 }
 
-// The caller's array if one was given, else a new one.
+// Returns the caller's array if one was given, and otherwise a new one.
 Array result_array(const Array& out, DType dtype, const Shape& shape,
                    const std::string& role = "out") {
   if (out.data == nullptr) return allocate(dtype, shape);
@@ -104,9 +104,9 @@ class ArrayStore final : public TensorStore {
 };
 
 template <typename Result = Done, typename Run>
-Result for_each_slab(Job& job, const Shape& shape, int64_t unit, Run run) {
-  return run_slab_passes<Result>(job.log, {{shape[0], shape[1], unit, run}},
-                                 job.backend.sizes())[0];
+Result for_each_slab(Context& context, const Shape& shape, int64_t unit, Run run) {
+  return run_slab_passes<Result>(context.log, {{shape[0], shape[1], unit, run}},
+                                 context.backend.sizes())[0];
 }
 
 Tensor finite_rows(Backend& backend, const Tensor& x, const char* role, int64_t begin,
@@ -142,7 +142,7 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
     std::memcpy(static_cast<std::byte*>(result.at(name).data) + offset, part.host().row(0),
                 part.storage_bytes());
   };
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     for (const LayerTensor& tensor : layer.tensors()) {
       const Array given = out.contains(tensor.name) ? out.at(tensor.name) : Array();
       result[tensor.name] =
@@ -153,15 +153,16 @@ Arrays pack(const Array& weight, const ArrayScheme& scheme, const Arrays& out,
         throw InputError("`out` has `{}`, which {} does not.", name, scheme.name);
     }
     const auto range_of = [&](int64_t begin, int64_t end) {
-      return job.backend.range(finite_rows(job.backend, x, "weight", begin, end));
+      return context.backend.range(finite_rows(context.backend, x, "weight", begin, end));
     };
     const bool spans_rows = layer.scheme().spans_rows();
-    const Range whole = spans_rows ? for_each_slab<Range>(job, x.shape(), 1, range_of) : Range();
-    for_each_slab(job, x.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
-      const Tensor rows =
-          spans_rows ? x.slice_rows(begin, end) : finite_rows(job.backend, x, "weight", begin, end);
-      const QuantParams params = fit_min_max(job.backend, rows, layer.scheme(), whole);
-      store_slab(job.backend, layer, begin, {.params = params, .unrounded = rows}, sink);
+    const Range whole =
+        spans_rows ? for_each_slab<Range>(context, x.shape(), 1, range_of) : Range();
+    for_each_slab(context, x.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
+      const Tensor rows = spans_rows ? x.slice_rows(begin, end)
+                                     : finite_rows(context.backend, x, "weight", begin, end);
+      const QuantParams params = fit_min_max(context.backend, rows, layer.scheme(), whole);
+      store_slab(context.backend, layer, begin, {.params = params, .unrounded = rows}, sink);
       return Done{};
     });
   });
@@ -172,17 +173,17 @@ Array unpack(const Arrays& tensors, const ArrayScheme& scheme, const Array& out,
              const Runtime& runtime) {
   const ArrayStore store(tensors);
   Encoding encoding = encoding_of(scheme);
-  // For W4A8 and its like, `compress` packs the codes and compressed-tensors does not.
+  // For schemes such as W4A8, `compress` packs the codes and compressed-tensors does not.
   if (tensors.contains("weight_packed"))
     encoding.format = default_format(encoding.weights, /*quantizes_inputs=*/false);
   const QuantizedLayer layer = describe_layer(store, "", encoding);
   Array result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     result = float_result(out, layer.dtype, {layer.rows, layer.columns});
     const Tensor values = view_of(result, "out");
-    for_each_slab(job, values.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
-      job.backend.decode(load_slab(job.backend, store, layer, begin, end),
-                         values.slice_rows(begin, end));
+    for_each_slab(context, values.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
+      context.backend.decode(load_slab(context.backend, store, layer, begin, end),
+                             values.slice_rows(begin, end));
       return Done{};
     });
   });
@@ -195,12 +196,12 @@ Array pack_fp4(const Array& values, const Array& out, const Runtime& runtime) {
     throw InputError("`values` has {} columns; expected an even number.", x.columns());
   }
   Array result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     result = result_array(out, DType::kU8, {x.rows(), x.columns() / 2});
     const Tensor bytes = view_of(result, "out");
-    for_each_slab(job, x.shape(), 1, [&](int64_t begin, int64_t end) {
-      const Tensor rows = finite_rows(job.backend, x, "values", begin, end);
-      job.backend.encode(rows, {kFp4}, {4}, bytes.slice_rows(begin, end));
+    for_each_slab(context, x.shape(), 1, [&](int64_t begin, int64_t end) {
+      const Tensor rows = finite_rows(context.backend, x, "values", begin, end);
+      context.backend.encode(rows, {kFp4}, {4}, bytes.slice_rows(begin, end));
       return Done{};
     });
   });
@@ -211,9 +212,9 @@ Array unpack_fp4(const Array& packed, const Array& out, const Runtime& runtime) 
   const Tensor bytes = matrix_of(packed, "packed", DType::kU8);
   const PackedWeight weight{bytes, {4}, 2 * bytes.columns(), {kFp4}};
   Array result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     result = float_result(out, DType::kBF16, {bytes.rows(), weight.columns});
-    job.backend.decode(weight, view_of(result, "out"));
+    context.backend.decode(weight, view_of(result, "out"));
   });
   return result;
 }
@@ -224,17 +225,17 @@ Array pack_int(const Array& codes, int bits, const Array& out, const Runtime& ru
   const Grid grid{bits};
   const BitLayout fields = BitLayout::offset_binary(bits);
   Array result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     result = result_array(out, DType::kI32, {x.rows(), fields.length(x.columns(), DType::kI32)});
     const Tensor words = view_of(result, "out");
-    for_each_slab(job, x.shape(), 1, [&](int64_t begin, int64_t end) {
-      const Range range = job.backend.range(x.slice_rows(begin, end));
+    for_each_slab(context, x.shape(), 1, [&](int64_t begin, int64_t end) {
+      const Range range = context.backend.range(x.slice_rows(begin, end));
       if (range.low < grid.min() || range.high > grid.max()) {
         throw InputError("`codes` holds {}; {} bits hold {} to {}.",
                          range.low < grid.min() ? range.low : range.high, bits, grid.min(),
                          grid.max());
       }
-      job.backend.pack(x.slice_rows(begin, end), fields, words.slice_rows(begin, end));
+      context.backend.pack(x.slice_rows(begin, end), fields, words.slice_rows(begin, end));
       return Done{};
     });
   });
@@ -253,9 +254,9 @@ Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& ou
                      fields.length(columns, DType::kI32));
   }
   Array result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     result = result_array(out, DType::kI8, {words.rows(), columns});
-    job.backend.unpack(words, fields, view_of(result, "out"));
+    context.backend.unpack(words, fields, view_of(result, "out"));
   });
   return result;
 }
@@ -269,16 +270,17 @@ Arrays pack_sparse(const Array& values, const std::string& format, const Runtime
   const bool paired = Json::parse(Json(format).dump(), "`format`")
                           .choice({std::string(kBitmask.name), std::string(kBitmask24.name)}) == 1;
   Arrays result;
-  run_job(alone(runtime), [&](Job& job) {
+  run_job(alone(runtime), [&](Context& context) {
     SparseTensor tensor{paired ? &kBitmask24 : &kBitmask, "", {"", x.dtype(), x.shape()}};
-    const std::optional<ops::IndexedBitmask> marks = mark_rows(job.host, *tensor.format, x);
+    const std::optional<ops::IndexedBitmask> marks = mark_rows(context.host, *tensor.format, x);
     if (!marks)
       throw InputError(
-          "`values` is not 2:4: each four of a row must have two zeros. Prune it first.");
+          "`values` is not 2:4: each group of four values in a row must have two zeros. Prune it "
+          "first.");
     tensor.count = marks->count();
     for (const TensorInfo& part : tensor.layout())
       result[part.name] = {std::string(name_of(part.dtype)), part.shape};
-    store_sparse_rows(job.host, tensor, 0, 0, x, *marks,
+    store_sparse_rows(context.host, tensor, 0, 0, x, *marks,
                       [&](const std::string& name, int64_t /*offset*/, const Tensor& part) {
                         const auto kept = std::make_shared<Tensor>(part.host());
                         result.at(name).data = kept->row(0);
@@ -294,9 +296,9 @@ Array unpack_sparse(const Arrays& tensors, const Array& out, const Runtime& runt
       describe_sparse(store, "", tensors.contains("row_offsets") ? kBitmask : kBitmask24);
   Array result = result_array(out, tensor.dense.dtype, tensor.dense.shape);
   const Tensor values = view_of(result, "out");
-  run_job(alone(runtime), [&](Job& job) {
-    for_each_slab(job, {values.rows(), values.columns()}, 1, [&](int64_t begin, int64_t end) {
-      load_sparse_rows(job.backend, store, tensor, begin, values.slice_rows(begin, end));
+  run_job(alone(runtime), [&](Context& context) {
+    for_each_slab(context, {values.rows(), values.columns()}, 1, [&](int64_t begin, int64_t end) {
+      load_sparse_rows(context.backend, store, tensor, begin, values.slice_rows(begin, end));
       return Done{};
     });
   });

@@ -18,13 +18,13 @@ RuntimeSupport support_with_faults(RuntimeId runtime) {
           what_it_does(runtime, LoadOutcome::kUnknown) + " a checkpoint that has these faults."};
 }
 
-// One folder, and all that is wrong with it. Each step goes as far as the earlier ones allow.
+// Examines one folder, and holds the findings. A check is skipped if an earlier fault prevents it.
 class Examination {
  public:
-  // With a target, what vLLM refuses is a fault.
-  Examination(Job& job, const fs::path& folder, const std::optional<VllmTarget>& target)
+  // If a `target` is given, whatever vLLM refuses on that target is a fault.
+  Examination(Context& context, const fs::path& folder, const std::optional<VllmTarget>& target)
       : files_(folder, findings_) {
-    if (files_.opens()) examine_weights(job, target);
+    if (files_.opens()) examine_weights(context, target);
     const LinearLayer* embedding = source_ ? find_embedding(*source_, layer_index_) : nullptr;
     if (!files_.config().is_null()) {
       audit_side_files(folder, files_.config(), embedding != nullptr ? embedding->weight.rows() : 0,
@@ -41,14 +41,14 @@ class Examination {
     return report;
   }
 
-  // These two need that no finding is ruinous.
+  // `source` and `plan_repairs` need a checkpoint without a ruinous finding.
   [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] std::unique_ptr<RepairPlan> plan_repairs(Log& log) const {
     return std::make_unique<RepairPlan>(*source_, layer_index_, files_.open(), findings_, log);
   }
 
  private:
-  void examine_weights(Job& job, const std::optional<VllmTarget>& target) {
+  void examine_weights(Context& context, const std::optional<VllmTarget>& target) {
     Checkpoint checkpoint = files_.open();
     report_.bytes = checkpoint.file_bytes();
     const bool opened = findings_.attempt(rules::kBadConfig, kConfigFile, [&] {
@@ -56,10 +56,10 @@ class Examination {
     }) && findings_.attempt(rules::kInconsistentLayer, "sparsity_config", [&] {
       source_.emplace(std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_)));
     });
-    // In a layout that is not understood, nothing can be told from damage.
+    // In an unsupported layout, damage cannot be told apart from valid data.
     if (findings_.has(rules::kUnsupported)) return;
     for (const Flaw& flaw : flaws_) findings_.add(flaw);
-    if (!opened) return scan_values(job, files_.open(), nullptr, layer_index_, findings_);
+    if (!opened) return scan_values(context, files_.open(), nullptr, layer_index_, findings_);
     for (const StoredWeight* weight : source_->weights->quantized())
       ++report_.encodings[weight->layer->encoding.description()];
     if (const std::optional<Json> entry = leftover_quantization(source_->checkpoint())) {
@@ -69,22 +69,22 @@ class Examination {
                     entry->place());
     }
 
-    Log guesses;
+    Log silent;
     findings_.attempt(rules::kInconsistentLayer, "experts",
-                      [&] { layer_index_ = index_layers(*source_, guesses); });
-    // Any of these may meet a value of the wrong kind in the config.
+                      [&] { layer_index_ = index_layers(*source_, silent); });
+    // Any of these audits may meet a value of the wrong type in the config.
     const auto apply = [&](const auto& step) {
       findings_.attempt(rules::kBadConfig, kConfigFile, step);
     };
     apply([&] { audit_config(*source_, findings_); });
-    // A family that has lost its model has still looked at the lists.
+    // The config's module lists are audited even if the family could not build a model.
     if (source_->model || !source_->why_no_model.empty())
       apply([&] { audit_lists(*source_, layer_index_, findings_); });
     apply([&] { audit_layers(*source_, layer_index_, findings_); });
     apply([&] { audit_completeness(*source_, layer_index_, findings_); });
-    apply([&] { scan_values(job, source_->checkpoint(), &*source_, layer_index_, findings_); });
+    apply([&] { scan_values(context, source_->checkpoint(), &*source_, layer_index_, findings_); });
     if (findings_.ruin() == nullptr)
-      apply([&] { scan_sparsity(job, *source_, layer_index_, findings_); });
+      apply([&] { scan_sparsity(context, *source_, layer_index_, findings_); });
     if (!source_->weights->flaws().ruinous()) apply([&] { ask_runtimes(target); });
   }
 
@@ -118,7 +118,7 @@ class Examination {
   CheckReport report_{.runtimes = {support_with_faults(kVllm), support_with_faults(kTransformers)}};
 };
 
-// Parsed, JSON takes many times its bytes. The headers are all held at once.
+// Parsed JSON takes many times the size of its text, and all the headers are held at once.
 int64_t parsing_memory(const fs::path& folder) {
   int64_t bytes = 0;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -134,7 +134,8 @@ int64_t parsing_memory(const fs::path& folder) {
   return 28 * bytes;
 }
 
-std::string measure_rescaling(Job& job, const StoredWeights& before, const RepairPlan& repair) {
+std::string measure_rescaling(Context& context, const StoredWeights& before,
+                              const RepairPlan& repair) {
   const StoredWeights& after = *repair.source().weights;
   std::vector<SlabPass<Difference>> passes;
   for (const std::string& name : repair.rescaled()) {
@@ -142,17 +143,18 @@ std::string measure_rescaling(Job& job, const StoredWeights& before, const Repai
     const Slice second = Slice(*after.find(name)).unrounded();
     passes.push_back({first.rows(), first.columns(), first.slab_unit(),
                       [&, first, second](int64_t begin, int64_t end) {
-                        return job.host.difference(first.read(job.host, before, begin, end),
-                                                   second.read(job.host, after, begin, end));
+                        return context.host.difference(
+                            first.read(context.host, before, begin, end),
+                            second.read(context.host, after, begin, end));
                       }});
   }
   Difference total;
-  for (const Difference& difference : run_slab_passes(job.log, passes)) total += difference;
+  for (const Difference& difference : run_slab_passes(context.log, passes)) total += difference;
   return fmt::format("the weights of {} move by {:.2f}% of their norm",
                      count_of(std::ssize(passes), "layer"), 100 * total.relative());
 }
 
-// Null, with the reason in the log, if no copy is worth writing.
+// Returns null, and logs the reason, if no repaired copy is worth writing.
 std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& log) {
   const std::vector<Findings::Entry>& entries = examination.findings().entries();
   const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
@@ -203,7 +205,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
   job.memory.require(0);
   if (!options.output.empty()) {
     OutputFolder::require_apart(options.output, folder);
-    // A finished model there is refused before the long read.
+    // An output folder that holds a finished model is refused before the weights are read.
     OutputFolder::require_free(options.output, options.overwrite);
   }
 

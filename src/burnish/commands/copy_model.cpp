@@ -24,7 +24,7 @@ Json vocabulary_size(const fs::path& folder) {
   return config["text_config"]["vocab_size"].or_else(config["vocab_size"]);
 }
 
-// Whatever a job wrote beside the weights, such as its report, goes along.
+// The copy includes the files that a job wrote beside the weights, such as its report.
 std::set<std::string> written_files(const Checkpoint& model, const Manifest& manifest,
                                     const Checksums& side_files) {
   const std::vector<std::string> weights = model.files();

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the Python API needs in order to write only through the core.
+// The Python API writes files only through these functions.
 
 #include "base/file.h"
 #include "burnish/runtime.h"
@@ -14,7 +14,7 @@ namespace burnish {
 void copy_model(const fs::path& model, const fs::path& output, const std::string& edits,
                 const Runtime& runtime);
 
-/// Throws the Error that a job would, if it could not write a copy of `model` to `output`.
+/// Throws the Error that a job would throw if it cannot write a copy of `model` to `output`.
 void require_writable(const std::string& model, const std::string& adapter, const fs::path& output,
                       const Runtime& runtime);
 
@@ -27,7 +27,7 @@ void require_not_source(const fs::path& output, const fs::path& source, const Ru
 void copy_side_files(const std::string& model, const std::string& revision, const fs::path& folder,
                      const Runtime& runtime);
 
-/// Downloads that revision of a model from the hub, and returns its folder in the cache.
+/// Downloads one revision of a model from the hub, and returns its folder in the cache.
 fs::path download_model(const std::string& hub_id, const std::string& revision,
                         const Runtime& runtime);
 

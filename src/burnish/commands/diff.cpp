@@ -19,7 +19,7 @@ std::set<std::string> keys_of(const Map& first, const Map& second) {
   return keys;
 }
 
-// Null says no more than leaving the key out, so the two are alike.
+// A null value and a missing key count as equal.
 void compare_entries(const std::string& key, const Json& first, const Json& second,
                      std::vector<ConfigDifference>& out) {
   if (first.is_object() && second.is_object()) {
@@ -32,7 +32,7 @@ void compare_entries(const std::string& key, const Json& first, const Json& seco
   }
 }
 
-// One side's tensor, and how to decode it, unless its stored elements are its values.
+// A tensor of one checkpoint. Unless it `is_plain`, its values have to be decoded through `slice`.
 struct Entry : TensorInfo {
   std::optional<Slice> slice;
   bool is_plain = true;
@@ -47,14 +47,14 @@ class Compared {
       }
       return;
     }
-    Log guesses;
+    Log silent;
     std::set<const StoredWeight*> taken;
     const auto add = [&](const std::string& name, const Slice& slice, const Shape& shape) {
       const StoredWeight& weight = slice.weight();
       entries[name] = {{name, weight.dtype, shape}, slice, !weight.layer && slice.is_whole()};
       taken.insert(&weight);
     };
-    for (const auto& set : index_layers(source_.emplace(std::move(checkpoint)), guesses).sets) {
+    for (const auto& set : index_layers(source_.emplace(std::move(checkpoint)), silent).sets) {
       for (const auto& [name, stored_name, weight, bias, conv1d, role, in_block] : set) {
         add(stored_name + ".weight", weight, {weight.rows(), weight.columns()});
         if (bias) add(stored_name + ".bias", *bias, {bias->rows()});
@@ -74,7 +74,7 @@ class Compared {
     return source_ ? source_->checkpoint() : *stored_;
   }
 
-  // Rows of `columns` elements.
+  // Reads the range [begin, end) of rows that have `columns` elements each.
   Tensor read(Backend& backend, const Entry& entry, int64_t columns, int64_t begin,
               int64_t end) const {
     const Tensor rows =
@@ -98,7 +98,7 @@ int64_t count_unequal(const Tensor& a, const Tensor& b) {
                             int64_t{0}, std::plus<>(), std::not_equal_to<>());
 }
 
-// As stored, elements are alike only if their bits are, as 0 and -0 are not.
+// Stored elements are equal only if their bits are, so 0 differs from -0.
 Difference compare_elements(Backend& backend, const Tensor& a, const Tensor& b, bool decoded) {
   const bool same_type = a.dtype() == b.dtype();
   const bool same_bits = same_type && std::memcmp(a.row(0), b.row(0), a.row_bytes()) == 0;
@@ -123,11 +123,11 @@ bool are_comparable(const Entry& a, const Entry& b) {
   return a.shape == b.shape && (a.dtype == b.dtype || are_floats(a, b));
 }
 
-SlabPass<Difference> comparison(Job& job, const Compared& first, const Compared& second,
+SlabPass<Difference> comparison(Context& context, const Compared& first, const Compared& second,
                                 const std::string& name, bool decoded) {
   Entry a = first.entries.at(name);
   Entry b = second.entries.at(name);
-  // The same codes and scales are the same, whichever type each layout has for its scales.
+  // Equal codes and scales compare equal, whichever type each layout stores its scales in.
   if (a.slice && a.slice->weight().layer && b.slice && b.slice->weight().layer) {
     for (Entry* entry : {&a, &b}) entry->slice = entry->slice->unrounded();
   }
@@ -137,12 +137,13 @@ SlabPass<Difference> comparison(Job& job, const Compared& first, const Compared&
     if (entry->is_plain) continue;
     columns = entry->slice->columns();
     unit = std::lcm(unit, entry->slice->slab_unit());
-    job.memory.require(2 * memory::slabs(*entry->slice, unit));
+    context.memory.require(2 * memory::slabs(*entry->slice, unit));
   }
   return {element_count(a.shape) / columns, columns, unit,
           [&, a, b, columns, decoded](int64_t begin, int64_t end) {
-            return compare_elements(job.backend, first.read(job.backend, a, columns, begin, end),
-                                    second.read(job.backend, b, columns, begin, end), decoded);
+            return compare_elements(context.backend,
+                                    first.read(context.backend, a, columns, begin, end),
+                                    second.read(context.backend, b, columns, begin, end), decoded);
           }};
 }
 
@@ -187,7 +188,7 @@ Diff run(Job& job, const DiffOptions& options) {
       if (difference.count == 0 && (options.decoded || tensor.first == tensor.second)) continue;
       tensor.elements = element_count(entry.shape);
       tensor.differing_elements = difference.count;
-      // FP8 holds codes, and their distance from weights would mean nothing.
+      // FP8 tensors hold codes, whose distance from weights has no meaning.
       const bool alike =
           is_weight_type(entry.dtype) == is_weight_type(second.entries.at(name).dtype);
       if (is_float_type(entry.dtype) && alike && std::isfinite(difference.error)) {

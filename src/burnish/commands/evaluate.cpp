@@ -14,40 +14,41 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kDefaultRows = 8;
+constexpr int64_t kDefaultSamples = 8;
 constexpr int64_t kDefaultTokens = 16384;
 
-int64_t default_samples(const Samples& rows, int64_t length) {
+int64_t default_samples(const Samples& samples, int64_t length) {
   int64_t count = 0;
-  for (int64_t tokens = 0; count < std::ssize(rows); ++count) {
-    tokens += std::min(std::ssize(rows[count]), length);
+  for (int64_t tokens = 0; count < std::ssize(samples); ++count) {
+    tokens += std::min(std::ssize(samples[count]), length);
     if (tokens > kDefaultTokens) break;
   }
-  return std::max(count, kDefaultRows);
+  return std::max(count, kDefaultSamples);
 }
 
-Samples first_rows(Job& job, const Model& model, const EvaluateOptions& options, int64_t length) {
+Samples first_samples(Job& job, const Model& model, const EvaluateOptions& options,
+                      int64_t length) {
   DrawnSamples drawn = read_dataset(job, job.companion, model, options.dataset, options.reading,
-                                    {.rows = options.samples.value_or(kDefaultRows),
+                                    {.rows = options.samples.value_or(kDefaultSamples),
                                      .length = length,
                                      .tokens = options.samples ? 0 : kDefaultTokens});
-  Samples& rows = drawn.rows;
-  const int64_t samples = options.samples.value_or(default_samples(rows, length));
+  Samples& samples = drawn.rows;
+  const int64_t count = options.samples.value_or(default_samples(samples, length));
   if (!drawn.total) {
-    job.log.note("{} may have more rows; --samples says how many to use.", options.dataset);
-  } else if (*drawn.total > samples) {
+    job.log.note("{} may have more samples; --samples says how many to use.", options.dataset);
+  } else if (*drawn.total > count) {
     job.log.note("{} has {}; pass --samples {} to use them all.", options.dataset,
-                 count_of(*drawn.total, "row"), *drawn.total);
+                 count_of(*drawn.total, "sample"), *drawn.total);
   }
-  rows.resize(std::min(samples, std::ssize(rows)));
-  if (token_count(rows) == std::ssize(rows)) {
-    throw InputError("{}: every row is a single token, which leaves nothing to predict.",
+  samples.resize(std::min(count, std::ssize(samples)));
+  if (token_count(samples) == std::ssize(samples)) {
+    throw InputError("{}: every sample is a single token, which leaves nothing to predict.",
                      options.dataset);
   }
-  return std::move(rows);
+  return std::move(samples);
 }
 
-// As far as the model's own report tells. A damaged report is no reason to lose the measurement.
+// Reads what was done to a model from its report. A damaged report does not stop the evaluation.
 Changes changes_of(const fs::path& folder) {
   try {
     const Json report = Json::read(folder / kReportFile);
@@ -88,27 +89,27 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
     if (reference) job.log.expect(scoring_cost(*reference, lengths));
   };
 
-  Samples rows;
+  Samples samples;
   if (options.dataset == kSelf) {
     const SelfSampling sampling(job, reference ? *reference : model, length);
     job.companion.stop();
-    const int64_t samples = options.samples.value_or(kDefaultRows);
-    job.log.expect(sampling.cost(samples));
-    expect_scoring(std::vector(samples, length));
-    rows = sampling.run(job, 0, samples, options.seed).evaluation;
-    finalize_samples(job, rows, limit, "Evaluating on");
+    const int64_t count = options.samples.value_or(kDefaultSamples);
+    job.log.expect(sampling.cost(count));
+    expect_scoring(std::vector(count, length));
+    samples = sampling.run(job, 0, count, options.seed).evaluation;
+    finalize_samples(job, samples, limit, "Evaluating on");
   } else {
-    rows = first_rows(job, model, options, length);
+    samples = first_samples(job, model, options, length);
     job.companion.stop();
-    for (size_t i = 0; reference && i < rows.size(); ++i) {
-      Sample row = rows[i];
-      reference->admit(row, [&] { return options.dataset + ", for the reference,"; });
+    for (size_t i = 0; reference && i < samples.size(); ++i) {
+      Sample sample = samples[i];
+      reference->admit(sample, [&] { return options.dataset + ", for the reference,"; });
     }
-    finalize_samples(job, rows, limit, "Evaluating on");
-    expect_scoring(lengths_of(rows));
-    job.log.expect((reference ? 2 : 1) * cost::seeing(model.spec(), patches_of(rows)));
+    finalize_samples(job, samples, limit, "Evaluating on");
+    expect_scoring(lengths_of(samples));
+    job.log.expect((reference ? 2 : 1) * cost::seeing(model.spec(), patches_of(samples)));
   }
-  Scores scores = score_rows(job, model, reference ? &*reference : nullptr, rows);
+  Scores scores = score_samples(job, model, reference ? &*reference : nullptr, samples);
   // Two dense models may differ for any reason, so there is no scale to judge them by.
   const Changes changes = changes_of(model.checkpoint().folder());
   if (reference && (changes.sparsity > 0 || !model.parameters().weights().quantized().empty()))

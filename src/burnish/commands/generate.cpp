@@ -24,21 +24,22 @@ void admit_prompts(const Model& model, Samples& prompts) {
   }
 }
 
-void require_memory(Job& job, const Model& model, const Samples& prompts, int64_t max_tokens) {
-  if (!job.works_on_host()) return;
+void require_memory(Context& context, const Model& model, const Samples& prompts,
+                    int64_t max_tokens) {
+  if (!context.works_on_host()) return;
   const DecoderSpec& spec = model.spec();
   int64_t bytes =
       memory::weights(model) +
-      memory::forward(job.backend.sizes(), spec.largest_block(), {token_count(prompts)});
+      memory::forward(context.backend.sizes(), spec.largest_block(), {token_count(prompts)});
   for (const Sample& prompt : prompts)
     bytes += memory::decoding(spec, std::min(std::ssize(prompt) + max_tokens, spec.context));
-  job.memory.require(bytes, "Generation holds the whole model, and a cache for --max-tokens.");
+  context.memory.require(bytes, "Generation holds the whole model, and a cache for --max-tokens.");
 }
 
 std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   if (options.prompts.empty()) throw InputError("Generation needs a --prompt.");
   for (const std::string& prompt : options.prompts)
-    static_cast<void>(Json(prompt).dump());  // UTF-8?
+    static_cast<void>(Json(prompt).dump());  // Throws unless the prompt is UTF-8.
   for (const std::string& image : options.images) File::open(image);
   if (options.images.empty() && !options.image_options.empty())
     throw InputError("--image-option needs an --image.");
@@ -72,22 +73,23 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   for (size_t i = 0; i < prompts.ids.size(); ++i) randoms.emplace_back(options.seed, i);
 
   std::vector<Completion> completions(prompts.ids.size());
-  const auto listen = [&](const std::vector<int64_t>& rows, const std::vector<int32_t>& tokens) {
+  const auto listen = [&](const std::vector<int64_t>& sequences,
+                          const std::vector<int32_t>& tokens) {
     const std::vector<std::string> pieces = job.ranks.is_first()
-                                                ? job.companion.decode(rows, tokens)
-                                                : std::vector<std::string>(rows.size());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      Completion& completion = completions[rows[i]];
+                                                ? job.companion.decode(sequences, tokens)
+                                                : std::vector<std::string>(sequences.size());
+    for (size_t i = 0; i < sequences.size(); ++i) {
+      Completion& completion = completions[sequences[i]];
       completion.finished = sampling.end_ids.contains(tokens[i]);
       if (completion.finished || pieces.at(i).empty()) continue;
       completion.text += pieces[i];
-      if (options.on_text) options.on_text(rows[i], pieces[i]);
+      if (options.on_text) options.on_text(sequences[i], pieces[i]);
     }
   };
-  Samples rows = Decoder(job.backend, model).extend(prompts.ids, randoms, sampling, listen);
-  for (size_t i = 0; i < rows.size(); ++i) {
+  Samples sequences = Decoder(job.backend, model).extend(prompts.ids, randoms, sampling, listen);
+  for (size_t i = 0; i < sequences.size(); ++i) {
     job.ranks.broadcast_list(completions[i].text);
-    completions[i].token_ids = std::move(rows[i]);
+    completions[i].token_ids = std::move(sequences[i]);
     completions[i].prompt_tokens = std::ssize(prompts.ids[i]);
   }
   return completions;

@@ -53,16 +53,16 @@ CommandLine command_of(const Job& job, const CompressOptions& options,
   return add_data(command, options, used_config);
 }
 
-CommandLine command_of(const Job& job, const ConvertOptions& options) {
-  return CommandLine(job, "convert", options.model)
+CommandLine command_of(const Context& context, const ConvertOptions& options) {
+  return CommandLine(context, "convert", options.model)
       .add_path("--adapter", options.adapter)
       .add("--to", options.to)
       .add("--runtime", options.runtime);
 }
 
-CommandLine command_of(const Job& job, const TrainOptions& options,
+CommandLine command_of(const Context& context, const TrainOptions& options,
                        const std::string& used_config) {
-  CommandLine command(job, "train", options.model);
+  CommandLine command(context, "train", options.model);
   command.add_path("--adapter", options.adapter);
   return add_data(command, options, used_config);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Results under the keys of docs/commands.md, for --json and for the report. They have only what is
-// the same in every run of a job.
+// Converts results to JSON for --json and for the report, with the keys of docs/commands.md. Only
+// values that are equal in every run of a job are included.
 
 #include "base/json.h"
 #include "burnish/compress.h"

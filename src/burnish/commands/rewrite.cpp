@@ -2,7 +2,6 @@
 
 #include "pipeline/output/plan_writer.h"
 #include "pipeline/resource_estimate.h"
-#include "pipeline/steps/stream_driver.h"
 
 namespace burnish {
 
@@ -11,20 +10,21 @@ std::vector<RuntimeSupport> rewrite(
     const CommandLine& command,
     const std::function<Json::Members(const Source& written)>& describe) {
   ResourceEstimate estimate(job, source);
-  estimate.add_step(plan);
+  estimate.add_step({.output = &plan}, {});
   estimate.require_memory();
   estimate.require_space(output);
   std::vector<RuntimeSupport> runtimes;
-  output.keep({identity_of(job, source.checkpoint(), false), {"what it writes", settings}}, [&] {
-    if (job.journal.state().steps == 0) {
-      PlanWriter writer(job, source, plan);
-      stream_layers(job, *source.weights, plan, writer.begin());
-      writer.read_back();
-      writer.commit();
-    }
-    const Source written = last_written(job);
-    runtimes = output.publish(written, settings, command, describe(written));
-  });
+  output.run_resumable({identity_of(job, source.checkpoint(), false), {"what it writes", settings}},
+                       [&] {
+                         if (job.journal.state().steps == 0) {
+                           PlanWriter writer(job);
+                           writer.begin(source, plan);
+                           writer.read_back();
+                           writer.commit();
+                         }
+                         const Source written = last_written(job);
+                         runtimes = output.publish(written, settings, command, describe(written));
+                       });
   return runtimes;
 }
 

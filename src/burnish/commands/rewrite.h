@@ -5,9 +5,9 @@
 
 namespace burnish {
 
-/// A whole job of one plan that needs no data: it is forecast, written, read back and published.
-/// `settings` says what the plan does, for the manifest. `describe` gives the report's findings.
-/// Returns what each runtime makes of the output.
+/// Runs a job whose output follows from one plan without data, such as a conversion: estimates it,
+/// writes it, reads it back and publishes it. `settings` goes into the manifest, and `describe`
+/// gives the report's findings. Returns whether each runtime loads the output.
 std::vector<RuntimeSupport> rewrite(
     Job& job, const Source& source, const Plan& plan, Output& output, const Json& settings,
     const CommandLine& command,

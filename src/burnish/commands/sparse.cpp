@@ -10,8 +10,8 @@ namespace {
 
 constexpr const char* kConfig = "The sparsity config";
 
-// The kernels rank by magnitude, so scores of either sign become magnitudes in the same order. None
-// is zero, which is left for what a mask has dropped.
+// The kernels rank by magnitude, so signed scores are mapped to magnitudes in the same order. No
+// result is zero, because zero marks the weights that a mask has dropped.
 Tensor ranks_of(const Array& scores) {
   const Tensor values = matrix_from(scores, DType::kF32, scores.shape, "`scores`");
   const std::span<const int32_t> bits(values.row<int32_t>(0), element_count(values.shape()));

@@ -16,7 +16,7 @@ void check_output(const TokenizeOptions& options) {
   if (!fs::exists(options.output)) return;
   if (!options.overwrite)
     throw InputError("{} exists. Pass --overwrite to replace it.", options.output);
-  std::ignore = TokenSet(options.output);  // Nothing else is replaced, least of all weights.
+  std::ignore = TokenSet(options.output);  // Only a token set is replaced, never weights.
 }
 
 void check(const TokenizeOptions& options) {
@@ -28,7 +28,8 @@ void check(const TokenizeOptions& options) {
     throw InputError("Tokenizing needs a --dataset of text or images.");
   check_dataset(options.dataset, options.reading);
   if (options.reading.concatenate)
-    throw InputError("A token set keeps its rows. Pass --concatenate to the job that reads it.");
+    throw InputError(
+        "A token set keeps its samples separate. Pass --concatenate to the job that reads it.");
   if (!is_token_set(options.output))
     throw InputError("--output is \"{}\"; expected a name that ends in .safetensors.",
                      options.output);
@@ -43,12 +44,12 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
           ->count();
   if (!options.samples && count.value_or(INT64_MAX) > kMaxSamples)
     throw InputError("{} is a stream, or has over {}. Say how many to take, with --samples.",
-                     options.dataset, count_of(kMaxSamples, "row"));
+                     options.dataset, count_of(kMaxSamples, "sample"));
   std::vector<int64_t> indices =
       IndexSampler(count, options.seed).draw(options.samples.value_or(kMaxSamples));
   std::sort(indices.begin(), indices.end());
 
-  // Creating it fails if the name is taken, so it is never a user's file or a link.
+  // `File::create` fails if the name is taken, so this never overwrites a user's file or a link.
   const fs::path partial = fmt::format("{}.{}.partial", options.output, getpid());
   const File file = File::create(partial);
   const fs::path& folder = model.checkpoint().tokenizer_folder();
@@ -60,19 +61,20 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
                                  {"vocabulary", vocabulary_fingerprint(folder)}});
     TokenSet set(partial);
     for (int64_t i = 0; i < std::ssize(places); ++i) {
-      Sample row = set.take({&i, 1})[0];
-      model.admit(row, [&] { return places[i]; });
-      result.rows += row.empty() ? 0 : 1;
-      result.tokens += std::ssize(row);
-      result.image_rows += row.images.empty() ? 0 : 1;
+      Sample sample = set.take({&i, 1})[0];
+      model.admit(sample, [&] { return places[i]; });
+      result.rows += sample.empty() ? 0 : 1;
+      result.tokens += std::ssize(sample);
+      result.image_rows += sample.images.empty() ? 0 : 1;
     }
     if (result.rows == 0)
-      throw InputError("The dataset {} is empty: it has no row with any tokens.", options.dataset);
+      throw InputError("The dataset {} is empty: it has no sample with any tokens.",
+                       options.dataset);
     if (result.rows < std::ssize(places))
       job.log.warn("{} has {}, which jobs leave out.", options.dataset,
-                   count_of(std::ssize(places) - result.rows, "empty row"));
+                   count_of(std::ssize(places) - result.rows, "empty sample"));
     file.sync();
-    check_output(options);  // Tokenizing can take minutes, in which a file may have appeared.
+    check_output(options);  // Tokenizing can take minutes, during which a file may have appeared.
     fs::rename(partial, options.output);
   } catch (...) {
     std::error_code ignored;

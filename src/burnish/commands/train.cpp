@@ -13,16 +13,17 @@
 #include "pipeline/output/plan_writer.h"
 #include "pipeline/planning/pruning_plan.h"
 #include "pipeline/resource_estimate.h"
+#include "pipeline/steps/trainer.h"
 #include "training/sparsity/config.h"
 
 namespace burnish {
 namespace {
 
-TrainingRun read_training_run(Job& job, const TrainOptions& options) {
+TrainingRun read_training_run(Context& context, const TrainOptions& options) {
   require_range("--steps", options.steps, 1, kMaxSteps);
   if (options.output.empty() || options.dataset.empty() || options.config.empty())
     throw InputError("Training needs an --output folder, a --dataset and a --config.");
-  TrainingRun training_run{.settings = TrainingSettings::read(options.config, job.log),
+  TrainingRun training_run{.settings = TrainingSettings::read(options.config, context.log),
                            .steps = options.steps,
                            .seed = options.seed};
   if (!training_run.settings.sparsity) {
@@ -36,15 +37,15 @@ TrainingRun read_training_run(Job& job, const TrainOptions& options) {
   return training_run;
 }
 
-// The trainer has checkpoints of its own, so the journal only has to keep the last of the work.
+// The trainer has its own checkpoints, so the journal only covers writing the output.
 TrainResult train_and_write(Job& job, const Source& source, const Plan& plan,
-                            const TrainingRun& training_run, std::span<const Sample> rows,
+                            const TrainingRun& training_run, std::span<const Sample> samples,
                             Output& output) {
-  Trainer trainer(job, *source.model, training_run, rows, output);
+  Trainer trainer(job, *source.model, training_run, samples, output);
   trainer.run();
   if (job.journal.state().steps > 0) return trainer.result();
-  PlanWriter writer(job, source, plan);
-  trainer.write(writer.begin());
+  PlanWriter writer(job);
+  trainer.write(writer.begin(source, plan));
   trainer.save();
   writer.read_back();
   writer.commit();
@@ -61,7 +62,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   if (!source.model) throw InputError("{}", source.why_no_model);
   job.log.set_pace(job.ranks.count());
   const Model& model = *source.model;
-  const Plan plan = plan_training({}, source, {}, job.log);
+  const TrainingPlan plan = plan_training({}, source, {}, job.log);
   // A random first mask, which is Cerebras' default, would ruin a model that is already trained.
   if (const Json& block = *training_run.settings.sparsity; !block.is_null())
     training_run.groups = read_mask_groups(block, parameters_of(model), options.extensions,
@@ -82,7 +83,8 @@ TrainResult run(Job& job, const TrainOptions& options) {
   require_measurement(options.max_kl, source, data.has_held_out_rows());
   training_run.check(job.backend, model, data.training_lengths());
   ResourceEstimate estimate(job, source, &data);
-  estimate.add_step(plan, &training_run);
+  estimate.add_step({.output = &plan},
+                    training_run.estimate(job.backend.sizes(), model, data.training_lengths()));
   estimate.require_memory();
   estimate.require_space(output);
 
@@ -94,14 +96,14 @@ TrainResult run(Job& job, const TrainOptions& options) {
       {"the config", training_run.settings.essence},
       {"--steps", options.steps},
       {"--seed", std::to_string(options.seed)}};
-  output.keep(identity, [&] {
-    const JobSamples rows = data.take(job, job.journal.saved_samples());
-    result = train_and_write(job, source, plan, training_run, rows.training, output);
+  output.run_resumable(identity, [&] {
+    const JobSamples samples = data.take(job, job.journal.saved_samples());
+    result = train_and_write(job, source, plan, training_run, samples.training, output);
     const Source written = last_written(job);
     result.output_bytes = written.checkpoint().file_bytes();
     Json::Members findings = members_of(result);
-    if (!rows.evaluation.empty()) {
-      Scores scores = score_rows(job, *written.model, &model, rows.evaluation);
+    if (!samples.evaluation.empty()) {
+      Scores scores = score_samples(job, *written.model, &model, samples.evaluation);
       const Changes changes{.sparsity = result.sparsity, .trained = true};
       give_verdict(scores, *written.weights, changes, options.max_kl);
       require_usable(scores, changes, options.output);

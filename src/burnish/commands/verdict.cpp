@@ -10,7 +10,7 @@ namespace burnish {
 namespace {
 
 constexpr const char* kRuined = "ruined";
-// No scheme's baseline is below this, since any KL so small is harmless.
+// No scheme's baseline is lower, since so small a KL divergence is harmless.
 constexpr double kLeastBaseline = 0.01;
 // Above this KL a model is poor in any scheme: its perplexity has nearly tripled.
 constexpr double kAlwaysPoor = 1;
@@ -57,7 +57,7 @@ double distance_of(const Evaluation& scores, const Changes& changes) {
                          : std::max(scores.kl.value(), scores.image_kl.value_or(0));
 }
 
-// The block that adds most to the error of the hidden states.
+// The block that adds the most to the error of the hidden states.
 size_t worst_block(const std::vector<double>& errors) {
   std::vector<double> steps(errors.size());
   std::adjacent_difference(errors.begin(), errors.end(), steps.begin());

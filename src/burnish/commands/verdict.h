@@ -1,6 +1,6 @@
 #pragma once
 
-// How good a measured model is for its scheme. docs/report.md describes the scale.
+// Rates a measured model against what is typical for its scheme. docs/report.md has the scale.
 
 #include "model/layer_index.h"
 #include "pipeline/calibration/scoring.h"
@@ -9,7 +9,7 @@ namespace burnish {
 
 /// What was done to a model besides the quantization that its files show.
 struct Changes {
-  double sparsity = 0;  // The share of its linear layers' weights that was pruned.
+  double sparsity = 0;  // The fraction of the linear layers' weights that was pruned.
   /// Training changes predictions on purpose, so the rise in held-out loss is judged, and not KL.
   bool trained = false;
   bool calibrated = false;
@@ -25,7 +25,7 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
 
 /// Throws InputError unless the value of --max-kl is usable.
 void check_max_kl(std::optional<double> max_kl);
-/// Throws InputError if it sets a limit that the job has no held-out samples to check.
+/// Throws InputError if --max-kl sets a limit and the job has no held-out samples to check it on.
 void require_measurement(std::optional<double> max_kl, const Source& source,
                          bool has_held_out_rows);
 

@@ -13,24 +13,24 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-// Null for the processor.
+// Returns null for the CPU.
 std::unique_ptr<Backend> open_device(const std::string& device, int place) {
   if (lower_case(device) == "cpu") return nullptr;
   if (lower_case(device) == "cuda") return make_cuda_backend(place);
   throw InputError("Unknown device \"{}\". Use --device cpu or --device cuda.", device);
 }
 
-void connect_devices(Job& job) {
-  Ranks& ranks = job.ranks;
+void connect_devices(Context& context) {
+  Ranks& ranks = context.ranks;
   auto [communicator, obstacle] =
-      job.backend.link({ranks.own(), std::bind_front(&Ranks::gather, &ranks)});
-  if (communicator) job.log.detail("The ranks' GPUs exchange tensors directly.");
+      context.backend.link({ranks.own(), std::bind_front(&Ranks::gather, &ranks)});
+  if (communicator) context.log.detail("The ranks' GPUs exchange tensors directly.");
   if (!obstacle.empty())
-    job.log.note("The ranks exchange tensors by way of main memory, since {}.", obstacle);
+    context.log.note("The ranks exchange tensors through main memory, since {}.", obstacle);
   ranks.set_communicator(std::move(communicator));
 }
 
-// `place` is among the ranks on this machine.
+// `place` is the rank's index among the ranks on this machine.
 void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limits memory,
               Ranks& ranks, const std::function<void(Job&)>& work) {
   const std::unique_ptr<Backend> host = make_cpu_backend();
@@ -45,7 +45,7 @@ void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limi
       if (ranks.count() > 1) connect_devices(job);
       work(job);
       job.backend.wait();
-      ranks.wait();  // The others may still be reading the first one's pixels.
+      ranks.wait();  // Other ranks may still be reading the first rank's images.
       if (ranks.count() > 1)
         job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
                        byte_size(ranks.bytes_given()));
@@ -55,8 +55,7 @@ void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limi
                  error.code().value());
   } catch (const std::bad_alloc&) {
     throw MachineError(
-        "Out of memory. With a lower --memory, more waits on disk. A shorter --seq-len needs "
-        "less.");
+        "Out of memory. Lower --memory to keep more activations on disk, or lower --seq-len.");
   }
 }
 
@@ -98,7 +97,7 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
     try {
       run(&transport, transport.own(), threads);
     } catch (...) {
-      if (transport.own() == 0) throw;  // Which has heard of any other's failure.
+      if (transport.own() == 0) throw;  // The first rank has been told of any other's failure.
     }
   });
 }

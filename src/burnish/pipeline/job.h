@@ -11,33 +11,34 @@
 
 namespace burnish {
 
-/// One rank of a running command: its context, its resume state and its way to the hub.
+/// One rank of a running command: its context, its resume state and its access to the hub. Code
+/// that needs only the context takes a `Context&`.
 struct Job : Context {
-  std::thread::id thread;  // The one that started this rank.
+  std::thread::id thread;  // The thread that started this rank.
   Companion companion;     // Only the first rank uses it.
   Journal journal{backend, ranks, log};
-  std::optional<ActivationCache> activation_cache;  // During a step that walks blocks.
+  std::optional<ActivationCache> activation_cache;  // It is set while a step runs.
   bool experts_see_all_tokens = true;
 
-  /// Those of all the ranks. The first also logs the others'.
+  /// Returns the warnings of all ranks. The first rank also logs the other ranks' warnings.
   std::vector<std::string> gather_warnings();
 
-  /// A folder or, if no such path exists, a hub id, which is downloaded.
+  /// Returns the model's folder. If no path `name` exists, it is a hub id, which is downloaded.
   fs::path fetch_model(const std::string& name);
-  /// The same with its headers read. A LoRA adapter is merged into the weights as they are read.
-  /// The adapter is `adapter`, a folder or hub id, or else the one in the model's own folder.
+  /// Fetches a model and reads its headers. A LoRA adapter is merged into the weights as they are
+  /// read. `adapter` is a folder or a hub id, and defaults to any adapter in the model's folder.
   Checkpoint open_checkpoint(const std::string& name, const std::string& adapter = "");
-  /// The same without a download. For a hub id, every weight reads as zero.
+  /// Like `open_checkpoint`, but downloads only the headers of a hub id. Its weights read as zero.
   Checkpoint open_outline(const std::string& name, const std::string& adapter = "");
-  /// The same as a model to run.
+  /// Like `open_checkpoint`, but returns a model that can be run.
   Model open_model(const std::string& name, const std::string& adapter = "");
 };
 
-/// Runs `work` on each of the runtime's ranks, with its device and threads. The standard library's
-/// failures leave as Error.
+/// Runs `work` on each of the runtime's ranks, with its device and threads. File system and
+/// allocation failures are thrown as Error.
 void run_job(const Runtime& runtime, const std::function<void(Job&)>& work);
 
-/// The same, with the result of the rank that is the caller's own thread.
+/// Like `run_job`, but returns the result of the rank that runs on the caller's thread.
 template <typename Work>
 auto result_of_job(const Runtime& runtime, Work work) {
   std::invoke_result_t<Work, Job&> result;
@@ -49,10 +50,10 @@ auto result_of_job(const Runtime& runtime, Work work) {
   return result;
 }
 
-/// For a job that only moves or compares bytes. It needs no device, and says so.
+/// Selects the CPU, with a note, for a job that only moves or compares bytes.
 Runtime on_host(Runtime runtime);
 
-/// For a job that ranks do not divide.
+/// Selects a single rank, for a job that cannot be divided.
 Runtime alone(Runtime runtime);
 
 }  // namespace burnish

@@ -1,156 +1,164 @@
 #include "pipeline/pipeline.h"
 
 #include "base/error.h"
-#include "pipeline/planning/compression_plan.h"
-#include "pipeline/planning/expert_plan.h"
-#include "pipeline/planning/pruning_plan.h"
+#include "pipeline/output/zeros.h"
 #include "pipeline/planning/runtime_plan.h"
-#include "recipe/flags.h"
 #include "runtimes/runtime_limits.h"
 
 namespace burnish {
 
-Pipeline::Pipeline(const Recipe& recipe, const Source& source, Log& log)
-    : recipe_(recipe), log_({.on_log = [this, &log](LogLevel level, std::string_view text) {
-        if (said_.emplace(text).second) log.add(level, std::string(text));
-      }}) {
-  const size_t count =
-      recipe.steps.size() + (recipe.edits.empty() && recipe.quantizations.empty() ? 0 : 1);
-  const Source* from = &source;
-  for (size_t step = 0; step < count; ++step) {
-    last_source_ = from;
-    const Plan& plan = plans_.emplace_back(plan_work(step, *from));
-    if (plan.expert_pruning)
-      from = &outlines_.emplace_back(from->checkpoint().narrowed(plan.config, plan.output()));
+Pipeline::Pipeline(const JobRequest& request)
+    : log_({.on_log =
+                [this, &log = request.log](LogLevel level, std::string_view text) {
+                  if (logged_.emplace(text).second) log.add(level, std::string(text));
+                }}),
+      request_{request.options,  request.recipe,  request.source,
+               request.training, request.teacher, log_},
+      inputs_{&request.source} {
+  const Recipe& recipe = request.recipe;
+  for (const Recipe::Step& step : recipe.steps)
+    std::visit([&](const auto& part) { add(make_step(part, request_)); }, step);
+  if (recipe.fit) {
+    add(make_step(*recipe.fit, request_));
+  } else if (!recipe.edits.empty() || !recipe.quantizations.empty()) {
+    add(make_step(recipe, request_));
   }
-  check_storages(*from);
-}
-
-void Pipeline::check_storages(const Source& source) {
-  const std::map<std::string, Structure> pruned = pruned_after(plans_.size());
-  const auto is_paired = [](const auto& entry) {
-    return entry.second.group > 0 && 4 % entry.second.group == 0 &&
-           2 * entry.second.removed >= entry.second.group;
-  };
   for (const bool bitmask : {false, true}) {
-    std::vector<SparseStorage> alike;
-    for (const SparseStorage& storage : recipe_.storage) {
-      if ((storage.bitmask != nullptr) != bitmask) continue;
-      if (storage.bitmask != &kBitmask && !pruned.empty() &&
-          std::none_of(pruned.begin(), pruned.end(), is_paired)) {
-        throw InputError(
-            "{}: {} holds only 2:4 weights, and this job prunes in another way. Prune to 2:4, or "
-            "use {}.",
-            storage.place, storage.format(), kBitmask.name);
-      }
-      for (SelectorMatch& match :
-           check_storage(storage, source, plans_.empty() ? nullptr : &plans_.back(), log_))
-        storage_selectors_.push_back(std::move(match));
-      alike.push_back(storage);
-    }
-    if (!alike.empty()) storages_.push_back(alike);
+    std::vector<SparseStorage> storages = recipe.storage;
+    std::erase_if(storages, [&](const SparseStorage& storage) {
+      return (storage.bitmask != nullptr) != bitmask;
+    });
+    if (!storages.empty()) add(make_step(storages, request_));
   }
+  require_served();
 }
 
-Plan Pipeline::plan_work(size_t step, const Source& from) {
-  const std::map<std::string, Structure> pruned = pruned_before(step);
-  if (step == recipe_.steps.size()) {
-    Plan plan = plan_compression(recipe_, from, log_);
-    for (Plan::Set& set : plan.sets) {
-      for (Plan::Layer& layer : set.layers) layer.pruned = pruned.contains(layer.name);
-    }
-    return plan;
+void Pipeline::add(std::unique_ptr<Step> step) {
+  const Source* source = inputs_.back();
+  const StepSummary& summary =
+      summaries_.emplace_back(step->plan(input_of(steps_.size(), *source)));
+  steps_.push_back(std::move(step));
+  if (summary.drops_experts) {
+    const Plan& plan = *summary.output;
+    source =
+        &without_experts_.emplace_back(source->checkpoint().narrowed(plan.config, plan.output()));
   }
-  const Recipe::Step& work = recipe_.steps[step];
-  if (const auto* pruning = std::get_if<Pruning>(&work)) return plan_pruning(*pruning, from, log_);
-  if (const auto* pruning = std::get_if<ExpertPruning>(&work))
-    return plan_expert_pruning(*pruning, from, nullptr, log_);
-  if (const auto* training = std::get_if<Training>(&work))
-    return plan_training(*training, from, pruned, log_);
-  Plan plan = plan_compression({.source = recipe_.source, .edits = std::get<Recipe::Edits>(work)},
-                               from, log_);
-  if (has_online_use(plan.transform_config)) {
-    throw InputError(
-        "{} rotates the model as it runs, and this version cannot prune or train such a model.",
-        plan.rotations().back()->place);
-  }
-  return plan;
+  inputs_.push_back(source);
 }
 
-Plan Pipeline::plan(size_t step, const Source& from, const Counter& counter) {
-  if (step < plans_.size()) return step == 0 ? plans_[0] : plan_work(step, from);
-  const std::vector<SparseStorage>& storages = storages_[step - plans_.size()];
-  Plan plan = plan_storage(storages, from, counter, log_);
-  if (plan.sparse_modules.empty()) {
-    const std::string fault = fmt::format("{}: no layer is sparse in the way that {} needs.",
-                                          storages[0].place, storages[0].format());
-    // Hours of work are not thrown away for that.
-    if (size() == 1) throw InputError("{} Storage never prunes: add --sparsity.", fault);
-    log_.warn("{}", fault);
-  } else {
-    log_.warn(
-        "Current releases of vLLM and transformers refuse or misread {}. `burnish convert --to "
-        "compressed-tensors` gives what they load.",
-        storages[0].format());
+StepInput Pipeline::input_of(size_t index, const Source& source) const {
+  StepInput input{source, index, nullptr, pruned_by(index)};
+  for (const StepSummary& step : std::span(summaries_).first(index)) {
+    if (step.output != nullptr) input.previous = step.output;
   }
-  return plan;
+  return input;
 }
 
-std::map<std::string, Structure> Pipeline::pruned_after(size_t step) const {
-  std::map<std::string, Structure> pruned;
-  const auto add = [&](const std::string& name, Structure structure) {
-    if (Structure& known = pruned[name]; structure.group > 0) known = structure;
-  };
-  for (const Plan& plan : std::span(plans_).first(std::min(step + 1, plans_.size()))) {
-    for (size_t i = 0; plan.pruning && i < plan.pruning->layers.size(); ++i)
-      add(plan.pruning->layers[i].name, plan.pruning->layers[i].sparsity.structure);
-    for (size_t i = 0; plan.training && i < plan.training->maskings.size(); ++i) {
-      const auto& [masking, names] = plan.training->maskings[i];
-      if (!masking.ramp) continue;
-      for (const std::string& name : names) add(name.substr(0, name.rfind('.')), masking.structure);
+PrunedStructures Pipeline::pruned_by(size_t count) const {
+  PrunedStructures pruned;
+  for (const StepSummary& step : std::span(summaries_).first(count)) {
+    for (const PrunedModule& module : step.pruned) {
+      if (Structure& known = pruned[module.name]; module.sparsity.structure.group > 0)
+        known = module.sparsity.structure;
     }
   }
   return pruned;
 }
 
-std::map<std::string, Structure> Pipeline::pruned_before(size_t step) const {
-  return step > 0 ? pruned_after(step - 1) : std::map<std::string, Structure>();
-}
-
-std::set<std::string> Pipeline::first_pruned_in_training(size_t step) const {
-  if (step >= plans_.size() || !plans_[step].training) return {};
-  std::set<std::string> names;
-  for (const auto& entry : pruned_after(step)) names.insert(entry.first);
-  for (const auto& entry : pruned_before(step)) names.erase(entry.first);
-  return names;
-}
-
-void Pipeline::require_served(const std::string& gpu) {
-  if (!storages_.empty()) {
+// Throws InputError if vLLM would refuse the output on the GPU that --gpu names.
+void Pipeline::require_served() {
+  const std::string& gpu = request_.options.gpu;
+  if (gpu.empty() || summaries_.back().provisional) return;
+  if (const std::vector<SparseStorage>& storage = request_.recipe.storage; !storage.empty()) {
     throw InputError("{}: vLLM no longer reads {}, on any GPU. Leave that out, or leave out --gpu.",
-                     storages_[0][0].place, storages_[0][0].format());
+                     storage[0].place, storage[0].format());
   }
-  burnish::require_served(plans_.back(), *last_source_, gpu, log_);
+  burnish::require_served(*summaries_.back().output, last_input(), gpu, log_);
 }
 
-std::vector<RuntimeSupport> Pipeline::runtimes() const {
-  if (!storages_.empty()) return {};
-  // REAP keeps the codes and the layout of its source.
-  if (plans_.back().expert_pruning) return runtime_support(*last_source_);
-  return runtime_support(plans_.back(), *last_source_);
-}
-
-std::vector<int64_t> Pipeline::tensor_parallel_sizes() const {
-  if (!storages_.empty()) return {};
-  return burnish::tensor_parallel_sizes(plans_.back(), *last_source_);
+DataNeeds Pipeline::data_needs() const {
+  DataNeeds needs;
+  for (const StepSummary& step : summaries_) {
+    for (const auto flag :
+         {&DataNeeds::calibrates, &DataNeeds::trains, &DataNeeds::images, &DataNeeds::variety})
+      needs.*flag = needs.*flag || step.data.*flag;
+    needs.widest_solved = std::max(needs.widest_solved, step.data.widest_solved);
+  }
+  return needs;
 }
 
 std::string Pipeline::recipe_text() const {
-  if (!recipe_.text.empty()) return recipe_.text;
+  if (!request_.recipe.text.empty()) return request_.recipe.text;
   std::string text;
-  for (const Plan& plan : plans_) text += plan.recipe;
-  for (const SparseStorage& storage : recipe_.storage) text += spell_out(storage);
+  for (const StepSummary& step : summaries_) text += step.recipe;
   return text;
+}
+
+CompressResult Pipeline::describe() const {
+  CompressResult result = describe_steps(summaries_, request_.source);
+  if (const Plan* plan = summaries_.back().output)
+    result.tensor_parallel_sizes = tensor_parallel_sizes(*plan, last_input());
+  for (const SparseStorage& storage : request_.recipe.storage)
+    result.sparse_format = storage.format();
+  return result;
+}
+
+std::vector<RuntimeSupport> Pipeline::runtimes() const {
+  const StepSummary& last = summaries_.back();
+  if (last.output == nullptr) return {};
+  return last.drops_experts ? runtime_support(last_input())
+                            : runtime_support(*last.output, last_input());
+}
+
+ResourceEstimate Pipeline::estimate(Job& job, const JobData& data) const {
+  ResourceEstimate estimate(job, request_.source, &data);
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    EstimateInput input{job, data, {}, estimate.output_bytes()};
+    if (summaries_[i].data.calibrates) input.lengths = data.calibration_lengths();
+    estimate.add_step(summaries_[i], steps_[i]->estimate(input));
+  }
+  return estimate;
+}
+
+// Training may fill in the source's zeros in a module that no earlier step has pruned.
+double Pipeline::check_pruned(Context& context, size_t index, const Source& before,
+                              const Source& after) const {
+  const PrunedStructures earlier = pruned_by(index);
+  std::set<std::string> free;
+  for (const PrunedModule& module : summaries_[index].pruned) {
+    if (module.pruner.empty() && !earlier.contains(module.name)) free.insert(module.name);
+  }
+  return check_zeros(context, before, after, pruned_by(index + 1), free);
+}
+
+std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, Output& output,
+                                           const ResourceEstimate& estimate) {
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (!summaries_[i].provisional) continue;
+    StepContext context{job, samples, output};
+    estimate.open_activation_cache(i);
+    summaries_[i] = steps_[i]->finish_plan(context);
+    require_served();
+  }
+  JobResult result{describe()};
+  const auto finished = static_cast<size_t>(job.journal.state().steps);
+  Source input = finished > 0 ? last_written(job) : request_.source;
+  if (finished > 0) result.restore(job.journal.state().outcome);
+  for (size_t i = finished; i < steps_.size(); ++i) {
+    if (!job.activation_cache) estimate.open_activation_cache(i);
+    input.is_sentence_model = request_.source.is_sentence_model;
+    if (i > 0) steps_[i]->replan(input_of(i, input));
+    StepContext context{job, samples, output};
+    result = steps_[i]->run(context, input, std::move(result));
+    Source written = context.writer.read_back();
+    if (!pruned_by(i + 1).empty() && !summaries_[i].drops_experts)
+      result.summary.sparsity = check_pruned(job, i, input, written);
+    context.writer.commit(result.save());
+    input = std::move(written);
+    job.activation_cache.reset();
+  }
+  job.activation_cache.reset();
+  return {std::move(result), std::move(input)};
 }
 
 }  // namespace burnish

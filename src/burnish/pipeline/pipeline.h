@@ -1,54 +1,56 @@
 #pragma once
 
 #include <deque>
-#include "pipeline/planning/storage_plan.h"
+
+#include "pipeline/resource_estimate.h"
+#include "pipeline/steps/step.h"
 
 namespace burnish {
 
-/// A recipe as steps, each of which makes one checkpoint from the one before: pruning, training and
-/// the edits between them, then the other edits with all quantization, and last sparse storage.
+/// A recipe as a list of steps: pruning, training and the edits between them, then the remaining
+/// edits with all quantization, and last sparse storage.
 class Pipeline {
  public:
-  /// Holds every step to the source's headers, and throws InputError if they do not suit. All
-  /// arguments must outlive this.
-  Pipeline(const Recipe& recipe, const Source& source, Log& log);
+  /// Plans every step from the source's headers, and throws InputError if one does not suit them.
+  explicit Pipeline(const JobRequest& request);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
 
-  [[nodiscard]] size_t size() const { return plans_.size() + storages_.size(); }
-  /// Those of the steps but storage, as if each started from the source, less any experts
-  /// that have been dropped.
-  [[nodiscard]] const std::vector<Plan>& plans() const { return plans_; }
-  [[nodiscard]] const std::vector<SelectorMatch>& storage_selectors() const {
-    return storage_selectors_;
-  }
-  /// Throws InputError if vLLM would refuse the output on that GPU.
-  void require_served(const std::string& gpu);
-  /// These two are as CompressResult has them.
-  [[nodiscard]] std::vector<RuntimeSupport> runtimes() const;
-  [[nodiscard]] std::vector<int64_t> tensor_parallel_sizes() const;
-  /// The text to save beside the output.
+  [[nodiscard]] const std::vector<StepSummary>& steps() const { return summaries_; }
+  /// The data that all the steps need together.
+  [[nodiscard]] DataNeeds data_needs() const;
+  /// The recipe to save beside the output.
   [[nodiscard]] std::string recipe_text() const;
-  /// The modules that have been pruned by the end of a step.
-  [[nodiscard]] std::map<std::string, Structure> pruned_after(size_t step) const;
-  /// Those among them that a step of training adds. Until their ramp starts, nothing holds any
-  /// zeros that they had in the source.
-  [[nodiscard]] std::set<std::string> first_pruned_in_training(size_t step) const;
+  /// The part of the result that is known before any step runs.
+  [[nodiscard]] CompressResult describe() const;
+  /// What each runtime will make of the output, for a dry run.
+  [[nodiscard]] std::vector<RuntimeSupport> runtimes() const;
 
-  /// That of a step, given the checkpoint that it starts from.
-  Plan plan(size_t step, const Source& from, const Counter& counter);
+  [[nodiscard]] ResourceEstimate estimate(Job& job, const JobData& data) const;
+
+  /// Runs the steps that no earlier run has finished. Call it once, inside `Output::run_resumable`.
+  /// Returns the result and the checkpoint that the last step wrote.
+  std::pair<JobResult, Source> run(Job& job, const JobSamples& samples, Output& output,
+                                   const ResourceEstimate& estimate);
 
  private:
-  [[nodiscard]] std::map<std::string, Structure> pruned_before(size_t step) const;
-  Plan plan_work(size_t step, const Source& from);
-  void check_storages(const Source& source);
+  void add(std::unique_ptr<Step> step);
+  /// The checkpoint that the final step was first planned for.
+  [[nodiscard]] const Source& last_input() const { return *inputs_.end()[-2]; }
+  [[nodiscard]] StepInput input_of(size_t index, const Source& source) const;
+  /// The modules that the first `count` steps prune.
+  [[nodiscard]] PrunedStructures pruned_by(size_t count) const;
+  void require_served();
+  double check_pruned(Context& context, size_t index, const Source& before,
+                      const Source& after) const;
 
-  const Recipe& recipe_;
-  std::set<std::string> said_;
-  Log log_;                      // Passes on each message once, since a step is planned twice.
-  std::deque<Source> outlines_;  // Of what is left after that.
-  std::vector<Plan> plans_;
-  const Source* last_source_ = nullptr;               // That of the last of those.
-  std::vector<std::vector<SparseStorage>> storages_;  // By format.
-  std::vector<SelectorMatch> storage_selectors_;
+  std::set<std::string> logged_;
+  Log log_;  // It passes each message on once, since later steps are planned again.
+  JobRequest request_;
+  std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<StepSummary> summaries_;
+  std::deque<Source> without_experts_;  // The headers that are left after experts are dropped.
+  std::vector<const Source*> inputs_;   // The planned input of each step, and then the last output.
 };
 
 }  // namespace burnish

@@ -1,50 +1,45 @@
 #pragma once
 
-#include "data/job_data.h"
-#include "model/memory.h"
-#include "pipeline/output/output.h"
-#include "pipeline/planning/plan.h"
-#include "pipeline/steps/trainer.h"
+#include "pipeline/steps/step.h"
 
 namespace burnish {
 
-/// What a job will take of time, memory and disk, from headers and the sizes of its rows. The steps
-/// follow one another, and each reuses the memory of the last.
+/// Estimates a job's time, memory and disk space from headers and the lengths of its samples. The
+/// steps run one after another, and each reuses the memory of the last.
 class ResourceEstimate {
  public:
-  /// `data` may be null. The arguments must outlive this, and the rows must not have been taken.
+  /// `data` may be null, and `JobData::take` must not have been called. The arguments must outlive
+  /// this object.
   ResourceEstimate(Job& job, const Source& source, const JobData* data = nullptr);
 
-  /// A `course` goes with a plan that trains. With `fits`, the step starts by measuring for --fit,
-  /// and the plan stands in for the one that is then chosen.
-  void add_step(const Plan& plan, const TrainingRun* training_run = nullptr, bool fits = false);
-  /// One that stores the last step's output, or the source, in a sparse format.
-  void add_storage();
+  /// Adds a step's own needs, and the needs of writing its output and of encoding any images.
+  void add_step(const StepSummary& summary, StepEstimate step);
 
+  /// The size of the last step's output, or of the source if there is no step yet.
+  [[nodiscard]] int64_t output_bytes() const;
+  [[nodiscard]] int64_t training_steps() const { return training_steps_; }
   [[nodiscard]] int64_t peak_memory() const;
-  /// The most hidden states that wait on disk at a time.
+  /// The most bytes of hidden states that are on disk at a time.
   [[nodiscard]] int64_t spilled_bytes() const;
-  /// These throw MachineError, with what is needed, unless the job fits.
+  /// Each throws MachineError, saying how much is needed, unless the job fits.
   void require_memory() const;
   void require_space(Output& output) const;
 
-  /// Gives the job a shelf for that step.
+  /// Gives the job an activation cache with the memory that the step leaves free.
   void open_activation_cache(size_t step) const;
 
  private:
-  [[nodiscard]] int64_t shelved_in_memory(const memory::MemoryEstimate& step) const;
-  /// One walk is for the Fisher matrices, for --fit, or for both.
-  memory::MemoryEstimate expect_backward_walk(bool needs_fisher, bool fits);
-  void add_output(int64_t bytes);
+  [[nodiscard]] int64_t cached_in_memory(const memory::MemoryEstimate& step) const;
 
   Job& job_;
   const Source& source_;
   const JobData* data_;
   std::vector<memory::MemoryEstimate> steps_;
-  int64_t around_steps_ = 0;  // What sampling and scoring hold.
+  int64_t around_steps_ = 0;  // The memory of self-sampling and of evaluation.
   int64_t last_output_ = 0;
-  int64_t outputs_ = 0;  // The most that are on disk at once.
+  int64_t outputs_ = 0;  // The most bytes of outputs that are on disk at once.
   int64_t checkpoints_ = 0;
+  int64_t training_steps_ = 0;
 };
 
 }  // namespace burnish

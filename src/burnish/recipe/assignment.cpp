@@ -15,7 +15,7 @@ using Layers = std::vector<const LinearLayer*>;
 using Reach = Matcher::Reach;
 
 void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Log& log) {
-  Scheme& scheme = group.treatment->encoding.weights;
+  Scheme& scheme = group.settings->encoding.weights;
   const auto first_misfit = [&](int64_t size) {
     return std::find_if(layers.begin(), layers.end(), [&](const LinearLayer* layer) {
       return layer->weight.columns() % size != 0;
@@ -38,8 +38,9 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
                                  [&](int64_t size) { return first_misfit(size) == layers.end(); });
   const char* setting = flags ? "Pass --group-size" : "Write a config group with group_size";
   if (fit == kUsualGroupSizes.end()) {
-    throw InputError("{}. {} -1 for one scale a row, or a size that divides every width, {}.",
-                     problem, setting, escape);
+    throw InputError(
+        "{}. {} -1 for one scale per output channel, or a size that divides every width, {}.",
+        problem, setting, escape);
   }
   if (!recipe.fits_group_size) {
     throw InputError("{}. {} {}, which divides every width, {}.", problem, setting, *fit, escape);
@@ -48,11 +49,12 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
   scheme.group_size = *fit;
 }
 
-// Blocks may be ragged, but one of a single row is searched as a group is, and has to be whole.
+// Block quantization allows a partial last block. A block that is one row high is searched like a
+// group, though, and must be whole.
 void require_searchable(const Group& group, const Layers& layers) {
-  const auto& [encoding, method] = *group.treatment;
+  const auto& [encoding, method] = *group.settings;
   const Scheme& scheme = encoding.weights;
-  if (!method.algorithm->places || method.algorithm->is_blockwise()) return;
+  if (!method.algorithm->places) return;
   if (scheme.strategy != Strategy::kBlock || scheme.block_rows != 1) return;
   for (const LinearLayer* layer : layers) {
     if (layer->weight.columns() % scheme.group_size == 0) continue;
@@ -64,7 +66,7 @@ void require_searchable(const Group& group, const Layers& layers) {
   }
 }
 
-// An embedding has no inputs to observe or round.
+// An embedding has no activations to observe or quantize.
 LayerQuantization for_embedding(const LayerQuantization& asked, const std::string& name, Log& log) {
   LayerQuantization result{{asked.encoding.weights}, {.weights = {asked.method.weights.search}}};
   result.method.algorithm = &asked.method.algorithm->without_data();
@@ -100,7 +102,7 @@ class Assignment {
           log_.warn("{} has no effect: each of its layers is ignored, or given another scheme.",
                     group.place);
         }
-        if (!group.treatment) continue;
+        if (!group.settings) continue;
         fit_group_size(group, recipe_, layers, log_);
         require_searchable(group, layers);
       }
@@ -116,12 +118,11 @@ class Assignment {
       const LinearLayer& first = *assigned.layers[0];
       reached[first.role].push_back(first.name);
       if (first.role == Role::kEmbedding) {
-        assigned.treatment = for_embedding(assigned.treatment, first.name, log_);
-      } else if (Method& method = assigned.treatment.method;
-                 first.role != Role::kLinear && method.algorithm->is_blockwise()) {
+        assigned.settings = for_embedding(assigned.settings, first.name, log_);
+      } else if (first.role != Role::kLinear && assigned.settings.method.auto_round) {
         log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
-        method.algorithm = &method.algorithm->without_data();
-      } else if (!first.is_observed() && assigned.treatment.needs_data()) {
+        assigned.settings.method.auto_round.reset();
+      } else if (!first.is_observed() && assigned.settings.needs_data()) {
         throw InputError(
             "Calibration does not reach {}. Add {} to `ignore`, or give them a scheme that needs "
             "no data.",
@@ -131,7 +132,7 @@ class Assignment {
     };
     for_each_set(layer_index, [&](std::span<const LinearLayer> set) {
       const auto differs = [&](const LinearLayer& layer) {
-        return treatment_of(layer) != treatment_of(set[0]);
+        return settings_of(layer) != settings_of(set[0]);
       };
       // A family's layers that share an input are solved together. Others are fused only for vLLM.
       if (may_serve_vllm() || set[0].in_block || std::ranges::none_of(set, differs))
@@ -141,8 +142,10 @@ class Assignment {
     for (const auto& [role, noun] :
          {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
       if (!reached.contains(role)) continue;
-      log_.warn("The recipe quantizes {}. Most add {} to `ignore`, since they suffer badly.",
-                list_of(reached[role], 2), noun);
+      log_.warn(
+          "The recipe quantizes {}. Consider adding {} to `ignore`, since quantizing them costs "
+          "much accuracy.",
+          list_of(reached[role], 2), noun);
     }
     return result;
   }
@@ -153,7 +156,7 @@ class Assignment {
   struct Choice {
     const Group* group = nullptr;
     const Quantization::Sweep* sweep = nullptr;
-    const Target* ignorer = nullptr;  // What kept a target from taking the layer.
+    const Target* ignorer = nullptr;  // The `ignore` entry that excluded the layer.
   };
 
   template <typename Visit>
@@ -165,7 +168,8 @@ class Assignment {
 
   Choice& choice_of(const LinearLayer& layer) { return choices_[&layer]; }
 
-  // Within a modifier, a name beats a pattern and a pattern a class, as in compressed-tensors.
+  // Within a modifier, a name beats a pattern and a pattern beats a class, as in
+  // compressed-tensors.
   void take_groups(const Quantization& quantization, const Ignored& ignored) {
     std::map<const LinearLayer*, std::pair<Selector::Match, std::string_view>> ranks;
     const Reach reach = recipe_.from_flags ? Reach::kDefaultLayers : Reach::kLayers;
@@ -204,35 +208,36 @@ class Assignment {
         quantization.place);
   }
 
-  std::optional<LayerQuantization> treatment_of(const LinearLayer& layer) {
+  std::optional<LayerQuantization> settings_of(const LinearLayer& layer) {
     const auto [group, sweep, ignorer] = choice_of(layer);
-    std::optional<LayerQuantization> treatment = group != nullptr ? group->treatment : std::nullopt;
-    if (treatment && sweep != nullptr) {
-      Method& method = treatment->method;
+    std::optional<LayerQuantization> settings = group != nullptr ? group->settings : std::nullopt;
+    if (settings && sweep != nullptr) {
+      Method& method = settings->method;
       method.algorithm = &gptq_algorithm();
+      method.auto_round.reset();
       method.sweep = {sweep->damping, sweep->active_first.value_or(method.sweep.active_first)};
     }
-    return treatment;
+    return settings;
   }
 
   [[nodiscard]] bool may_serve_vllm() const {
     return recipe_.runtime == RuntimeChoice::kAuto || recipe_.runtime == RuntimeChoice::kVllm;
   }
 
-  // The layers of a set that are quantized.
+  // Returns the quantized layers of a set. Throws InputError if their settings differ.
   Assigned fuse(std::span<const LinearLayer> set) {
     Assigned assigned;
     for (const LinearLayer& layer : set) {
-      const std::optional<LayerQuantization> treatment = treatment_of(layer);
-      if (!treatment) continue;
-      if (assigned.layers.empty()) assigned.treatment = *treatment;
+      const std::optional<LayerQuantization> settings = settings_of(layer);
+      if (!settings) continue;
+      if (assigned.layers.empty()) assigned.settings = *settings;
       assigned.layers.push_back(&layer);
     }
     if (assigned.layers.empty()) return assigned;
     const LinearLayer& first = *assigned.layers[0];
     for (const LinearLayer& layer : set) {
       const auto [group, sweep, ignorer] = choice_of(layer);
-      if (treatment_of(layer) == assigned.treatment || (group == nullptr && ignorer == nullptr)) {
+      if (settings_of(layer) == assigned.settings || (group == nullptr && ignorer == nullptr)) {
         continue;
       }
       const Group& own = *choice_of(first).group;
@@ -245,9 +250,9 @@ class Assignment {
       throw InputError(
           "{} gives {} {}, but {} {} {}. vLLM fuses them and refuses a mix: treat all the layers "
           "that share that input alike{}.",
-          own.place, first.name, assigned.treatment.encoding.weights.description(),
+          own.place, first.name, assigned.settings.encoding.weights.description(),
           group != nullptr ? group->place : ignorer->place,
-          treatment_of(layer) ? "has another scheme or method for" : "leaves out", layer.name,
+          settings_of(layer) ? "has another scheme or method for" : "leaves out", layer.name,
           first.in_block ? "" : ", or pass --runtime transformers");
     }
     return assigned;

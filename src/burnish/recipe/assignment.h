@@ -5,15 +5,15 @@
 
 namespace burnish {
 
-/// Layers that a runtime fuses, and what is done to them.
+/// Layers that a runtime fuses, and how they are quantized.
 struct Assigned {
   std::vector<const LinearLayer*> layers;
-  LayerQuantization treatment;
+  LayerQuantization settings;
 };
 
-/// The sets that a recipe quantizes, in the survey's order. A group size that the recipe leaves
-/// open is settled in it. Throws InputError if a target matches nothing, a scheme does not fit its
-/// layers, or fused layers would differ.
+/// The sets that a recipe quantizes, in the order of `layer_index`. If the recipe leaves the group
+/// size open, this sets it. Throws InputError if a target matches nothing, a scheme does not fit
+/// its layers, or fused layers would differ.
 std::vector<Assigned> assign_layers(Recipe& recipe, const LayerIndex& layer_index, Matcher& matcher,
                                     Log& log);
 

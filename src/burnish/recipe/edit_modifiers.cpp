@@ -66,7 +66,7 @@ Rotating read_rotating(const Json& fields, const char* name, const char* kind) {
       .transform_config = read_transforms(fields["transform_config"])};
 }
 
-// The indices among `names`, in their order.
+// Returns the index in `names` of each rotation that the entry lists.
 std::set<size_t> read_rotations(const Json& entry, const std::vector<std::string>& names) {
   if (entry.is_empty()) entry.reject("at least one rotation");
   std::set<size_t> chosen;
@@ -91,7 +91,7 @@ void read_awq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   smoothing.options.candidates = static_cast<int>(fields["n_grid"].or_else(20).integer(4, 1000));
   recipe.edits.emplace_back(std::move(smoothing));
 
-  // Up to llm-compressor 0.10, it also quantized.
+  // Up to llm-compressor 0.10, AWQModifier also quantized.
   if (has_scheme(fields)) return read_quantization_modifier(rtn_algorithm(), fields, recipe, log);
   for (const std::string& key : quantization_keys(rtn_algorithm())) {
     if (fields[key].is_empty() || fields[key].equals(false)) continue;

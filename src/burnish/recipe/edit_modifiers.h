@@ -1,7 +1,7 @@
 #pragma once
 
-// The modifiers that rescale or rotate. Each takes fields whose keys are known to be its own, and
-// throws InputError.
+// Readers for the modifiers that smooth or rotate. The keys of `fields` have already been checked.
+// Each reader throws InputError.
 
 #include "recipe/recipe.h"
 

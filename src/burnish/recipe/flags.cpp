@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -12,8 +13,6 @@
 
 namespace burnish {
 namespace {
-
-constexpr std::string_view kStageHeading = "default_stage:\n  default_modifiers:\n";
 
 void require_no_flags(const CompressOptions& options, const char* reason, bool may_ignore) {
   for (const auto& [flag, given] : {std::pair{"--scheme", !options.scheme.empty()},
@@ -42,68 +41,39 @@ Quantization layer_scheme(const std::string& entry) {
   return quantization_of(entry.substr(equals + 1), entry.substr(0, equals), "--layer-scheme");
 }
 
-// In a mix, it is for those schemes that leave the size open.
-void set_group_size(const std::vector<LayerQuantization*>& treatments, int64_t size) {
+// In a mix of schemes, --group-size applies to those whose format allows any size.
+void set_group_size(const std::vector<LayerQuantization*>& all_settings, int64_t size) {
   const bool any_open = std::any_of(
-      treatments.begin(), treatments.end(),
+      all_settings.begin(), all_settings.end(),
       [](const LayerQuantization* one) { return one->encoding.weights.has_free_group_size(); });
-  for (LayerQuantization* treatment : treatments) {
-    Scheme& weights = treatment->encoding.weights;
+  for (LayerQuantization* settings : all_settings) {
+    Scheme& weights = settings->encoding.weights;
     if (weights.has_free_group_size() || !any_open) {
       weights = weights.with_group_size(size, "--group-size");
     }
   }
 }
 
-// Returns the algorithm, and adds what comes before it.
+// Returns the algorithm for --method. For AWQ, it also adds the smoothing to the recipe.
 const Algorithm& choose_method(const CompressOptions& options,
-                               const std::vector<LayerQuantization*>& treatments, Recipe& recipe) {
+                               const std::vector<LayerQuantization*>& all_settings,
+                               Recipe& recipe) {
   const std::string usual = options.dataset.empty() ? "search" : "refine";
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
   if (method == awq_smoother().name) {
     Smoothing awq{"--method awq", &awq_smoother()};
-    for (const LayerQuantization* treatment : treatments) {
-      if (treatment->encoding.weights.strategy != Strategy::kTensor) continue;
+    for (const LayerQuantization* settings : all_settings) {
+      if (settings->encoding.weights.strategy != Strategy::kTensor) continue;
       awq.options.duo = SmoothingOptions::Duo::kNever;
     }
     recipe.edits.emplace_back(awq);
     return rtn_algorithm();
   }
   for (const Algorithm* algorithm : all_algorithms()) {
-    if (algorithm->name == method && !algorithm->is_blockwise()) return *algorithm;
+    if (algorithm->name == method) return *algorithm;
   }
   throw InputError("Unknown method \"{}\". The methods are {}.", options.method,
                    list_of(method_names(), SIZE_MAX));
-}
-
-// Flags add no smoothing but AWQ's.
-std::string spell_out(const Smoothing& awq) {
-  return fmt::format("    AWQModifier:\n      duo_scaling: {}\n",
-                     awq.options.duo == SmoothingOptions::Duo::kAlways);
-}
-
-// JSON is YAML too, and its quoting keeps any selector a string.
-std::string spell_out(const std::vector<Target>& targets, std::vector<std::string> texts = {}) {
-  for (const Target& target : targets) texts.push_back(target.selector.text());
-  return Json::array_of(texts).dump();
-}
-
-std::string spell_out(const Quantization& quantization, const std::vector<std::string>& spared) {
-  const Quantization::Group& group = quantization.groups[0];
-  const auto& [encoding, method] = *group.treatment;
-  const std::string targets = spell_out(group.targets);
-  std::string text = fmt::format("    {}:\n      ignore: {}\n", method.algorithm->modifier,
-                                 spell_out(quantization.ignore, spared));
-  if (encoding.weights == find_preset(group.name).weights) {
-    return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
-  }
-  text +=
-      fmt::format("      config_groups:\n        {}:\n          targets: {}\n", "group_0", targets);
-  text +=
-      fmt::format("          weights: {}\n", encoding.weights.to_json(Operand::kWeights).dump());
-  if (!encoding.inputs) return text;
-  return text + fmt::format("          input_activations: {}\n",
-                            encoding.inputs->to_json(Operand::kInputs).dump());
 }
 
 std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {
@@ -112,7 +82,7 @@ std::vector<Target> targets_from(const std::vector<std::string>& texts, const ch
   return targets;
 }
 
-// For its messages.
+// A flag's value as JSON whose errors name the flag.
 Json value_of(const std::string& flag, const std::string& text) {
   return Json::parse(Json(text).dump(), flag);
 }
@@ -125,7 +95,8 @@ Pruning pruning_of(const CompressOptions& options) {
                   .pruner = all_pruners()[method],
                   .targets = targets_from({kLinearClass}, "--sparsity"),
                   .ignore = targets_from(options.ignore, "--ignore"),
-                  .from_flags = true};
+                  .from_flags = true,
+                  .is_default_pruner = options.prune.empty()};
   const std::string& text = options.sparsity;
   double share = 0;
   if (text.find(':') != std::string::npos) {
@@ -171,20 +142,21 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
   for (const std::string& entry : options.layer_schemes) {
     recipe.quantizations.push_back(layer_scheme(entry));
   }
-  std::vector<LayerQuantization*> treatments;
+  std::vector<LayerQuantization*> all_settings;
   for (Quantization& quantization : recipe.quantizations) {
-    treatments.push_back(&*quantization.groups[0].treatment);
+    all_settings.push_back(&*quantization.groups[0].settings);
     quantization.ignore = targets_from(options.ignore, "--ignore");
   }
-  if (options.dataset.empty() && treatments[0]->encoding == find_preset("FP8"))
-    log.note("FP8 needs data for the scales of its inputs. FP8_DYNAMIC needs none, and is quick.");
-  if (options.group_size) set_group_size(treatments, *options.group_size);
-  const Algorithm& algorithm = choose_method(options, treatments, recipe);
-  for (LayerQuantization* treatment : treatments) treatment->method.algorithm = &algorithm;
+  if (options.dataset.empty() && all_settings[0]->encoding == find_preset("FP8"))
+    log.note(
+        "FP8 needs data for the scales of its activations. FP8_DYNAMIC needs none, and is quick.");
+  if (options.group_size) set_group_size(all_settings, *options.group_size);
+  const Algorithm& algorithm = choose_method(options, all_settings, recipe);
+  for (LayerQuantization* settings : all_settings) settings->method.algorithm = &algorithm;
   return recipe;
 }
 
-// No runtime reads a sparse format, so whoever asks for one has asked for no runtime.
+// No runtime reads a sparse format, so asking for one implies `--runtime none`.
 RuntimeChoice runtime_of(const CompressOptions& options, const Recipe& recipe) {
   const RuntimeChoice choice = parse_runtime(options.runtime);
   if (recipe.storage.empty()) return choice;
@@ -194,12 +166,63 @@ RuntimeChoice runtime_of(const CompressOptions& options, const Recipe& recipe) {
       recipe.storage[0].place, recipe.storage[0].format());
 }
 
-}  // namespace
+constexpr const char* kUsualSchemes = "W2A16,W3A16,W4A16,W5A16,W6A16,W7A16,W8A16";
 
-Recipe recipe_of(const CompressOptions& options, Log& log) {
+void read_limit(const std::string& text, FitRequest& request) {
+  std::string typed = lower_case(text);
+  std::erase(typed, ' ');
+  double number = 0;
+  const std::string_view unit =
+      std::from_chars(typed.data(), typed.data() + typed.size(), number).ptr;
+  const bool in_bits = unit == "bits" || unit == "bit" || unit == "-bit" || unit == "bpw";
+  // No model is this small, so a value such as 4.5 or 4b is a mistake.
+  const bool too_few = (unit.empty() || unit == "b") && number < 1000;
+  if (in_bits ? !(number > 0 && number <= 64) : too_few || unit.find("bit") != unit.npos)
+    throw InputError("--fit is \"{}\"; expected a size such as 4.5GB or 4.25bits.", text);
+  if (in_bits) {
+    request.bits = number;
+  } else {
+    request.bytes = parse_byte_size(text, "--fit");
+  }
+}
+
+std::vector<std::string> read_schemes(std::string list) {
+  for (char& letter : list) letter = letter == ',' ? ' ' : static_cast<char>(std::toupper(letter));
+  std::vector<std::string> names;
+  std::istringstream words(list);
+  for (std::string name; words >> name;) {
+    if (find_preset(name).inputs) {
+      throw InputError(
+          "--scheme {} also quantizes activations, whose loss --fit cannot estimate. List schemes "
+          "such as "
+          "W4A16,W8A16.",
+          name);
+    }
+    if (std::count(names.begin(), names.end(), name) == 0) names.push_back(name);
+  }
+  if (names.size() < 2)
+    throw InputError("With --fit, --scheme lists two or more to choose from, as in W4A16,W8A16.");
+  return names;
+}
+
+FitRequest read_fit(const CompressOptions& options) {
+  FitRequest request{read_schemes(options.scheme.empty() ? kUsualSchemes : options.scheme)};
+  read_limit(options.fit, request);
+  for (const auto& [flag, given] : {std::pair{"--recipe", !options.recipe.empty()},
+                                    {"--layer-scheme", !options.layer_schemes.empty()},
+                                    {"--method awq", lower_case(options.method) == "awq"}}) {
+    if (given) throw InputError("{} cannot be combined with --fit, which writes the recipe.", flag);
+  }
+  if (!sparsity_flags(options).is_empty())
+    throw InputError("--fit only quantizes. Prune in a run of its own, and fit its output.");
+  return request;
+}
+
+Recipe build_recipe(const CompressOptions& options, Log& log) {
   Recipe recipe{.source = "The flags", .from_flags = true};
   if (!options.recipe.empty()) {
-    require_no_flags(options, "cannot be combined with --recipe. Say it in the recipe", false);
+    require_no_flags(options, "cannot be combined with --recipe. Put that setting in the recipe",
+                     false);
     recipe = read_recipe(options.recipe, log);
   } else if (!options.scheme.empty()) {
     recipe = quantizing_recipe(options, log);
@@ -218,11 +241,27 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
   return recipe;
 }
 
+}  // namespace
+
+Recipe recipe_of(const CompressOptions& options, Log& log) {
+  if (options.fit.empty()) return build_recipe(options, log);
+  FitRequest request = read_fit(options);
+  Recipe recipe = uniform_recipe(options, request.schemes[0]);
+  recipe.fit = std::move(request);
+  return recipe;
+}
+
+Recipe uniform_recipe(CompressOptions options, const std::string& scheme) {
+  options.scheme = scheme;
+  // --fit needs a backward pass anyway, so the gradients for `distill` cost almost nothing.
+  if (options.method.empty()) options.method = distill_algorithm().name;
+  Log silent;
+  return build_recipe(options, silent);
+}
+
 std::vector<std::string> method_names() {
   std::vector<std::string> names;
-  for (const Algorithm* algorithm : all_algorithms()) {
-    if (!algorithm->is_blockwise()) names.emplace_back(algorithm->name);
-  }
+  for (const Algorithm* algorithm : all_algorithms()) names.emplace_back(algorithm->name);
   names.emplace_back(awq_smoother().name);
   return names;
 }
@@ -242,58 +281,6 @@ Json sparsity_flags(const CompressOptions& options) {
   std::erase_if(flags,
                 [](const auto& flag) { return flag.second.is_empty() || flag.second.equals(""); });
   return Json::object(flags);
-}
-
-std::vector<std::string> spared_selectors(const LayerIndex& layer_index, bool with_embeddings) {
-  std::vector<std::string> selectors;
-  std::vector<std::string> rest;
-  for (const std::vector<LinearLayer>& set : layer_index.others) {
-    for (const LinearLayer& layer : set) {
-      if (layer.role != Role::kEmbedding || with_embeddings) rest.push_back(layer.name);
-    }
-  }
-  for (const Selector& pattern : layer_index.spared_patterns) {
-    const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
-    if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
-  }
-  selectors.insert(selectors.end(), rest.begin(), rest.end());
-  return selectors;
-}
-
-std::string spell_out(const Recipe& flags, const std::vector<std::string>& spared) {
-  std::string text(kStageHeading);
-  for (const Recipe::Edit& edit : flags.edits) text += spell_out(std::get<Smoothing>(edit));
-  for (size_t i = 0; i < flags.quantizations.size(); ++i) {
-    if (i > 0) text += fmt::format("  layer_scheme_{}_modifiers:\n", i);
-    text += spell_out(flags.quantizations[i], spared);
-  }
-  return text;
-}
-
-std::string resume_key(const Recipe& recipe, std::string text) {
-  if (!recipe.from_flags || recipe.quantizations.empty()) return text;
-  const auto& [encoding, method] = *recipe.quantizations[0].groups[0].treatment;
-  if (!method.algorithm->uses_reference || !encoding.inputs || encoding.inputs->grid.floating)
-    return text;
-  return text.insert(text.find(kStageHeading) + kStageHeading.size(),
-                     "    SmoothQuantModifier:\n      smoothing_strength: 0.8\n");
-}
-
-std::string spell_out(const Pruning& flags, const std::vector<std::string>& spared) {
-  const bool ramps = flags.pruner == &magnitude_pruner();
-  const auto [removed, group] = flags.structure;
-  return fmt::format(
-      "pruning_stage:\n  pruning_modifiers:\n    {}:\n      {}sparsity: {}\n"
-      "      mask_structure: \"{}:{}\"\n      targets: {}\n      ignore: {}\n",
-      flags.pruner->modifier, ramps ? "final_" : "", flags.shares.number(), removed, group,
-      spell_out(flags.targets), spell_out(flags.ignore, spared));
-}
-
-std::string spell_out(const SparseStorage& flags) {
-  return fmt::format(
-      "storage_stage:\n  storage_modifiers:\n    SparseStorageModifier:\n      format: {}\n"
-      "      targets: {}\n      ignore: {}\n",
-      flags.format(), spell_out(flags.targets), spell_out(flags.ignore));
 }
 
 }  // namespace burnish

@@ -1,4 +1,4 @@
-// The outline of a recipe: stages, which hold groups, which hold modifiers.
+// Parses the outline of a recipe: stages hold groups, and groups hold modifiers.
 
 #include "recipe/grammar.h"
 
@@ -52,7 +52,8 @@ void read_group(const Json& group, ModifierReader& reader) {
   }
 }
 
-// Without a `run_type`, by its modifiers, and where those could go either way by its name.
+// Whether a stage trains. Without a `run_type` its modifiers decide, and if they could go either
+// way, its name does.
 bool trains(const std::string& name, const Json& stage, const std::vector<Json>& groups) {
   if (!stage["run_type"].is_null()) return stage["run_type"].choice({"oneshot", "train"}) == 1;
   if (name.find("oneshot") != std::string::npos) return false;
@@ -89,7 +90,7 @@ void read_stage(const std::string& name, const Json& stage, ModifierReader& read
   read_groups(name, stage, reader);
 }
 
-// The lines keep their numbers.
+// Returns the front matter of a Markdown file, padded so that its lines keep their numbers.
 std::string front_matter(const std::string& text, const std::string& path) {
   std::istringstream lines(text);
   std::string matter;
@@ -132,7 +133,7 @@ Recipe parse_recipe(const std::string& text, const std::string& source, Log& log
   ModifierReader reader(recipe, log);
   Variables variables(document);
   const Json top = variables.substitute(document);
-  bool loose_groups = false;  // Together they are one stage.
+  bool loose_groups = false;  // Groups outside any stage form one stage together.
   for (const auto& [key, entry] : top.members()) {
     if (is_stage(key)) {
       read_stage(key, entry, reader);

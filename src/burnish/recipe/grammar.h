@@ -6,8 +6,8 @@ namespace burnish {
 
 inline constexpr int64_t kMaxRecipeBytes = 1 << 20;
 
-/// From a YAML or JSON file, the front matter of a Markdown file, or the text itself.
-/// Throws InputError, with the line, for anything that would not take effect.
+/// Reads a YAML or JSON file, the front matter of a Markdown file, or the text itself. Throws
+/// InputError, with the line, for anything that would not take effect.
 Recipe read_recipe(const std::string& path_or_text, Log& log);
 
 /// `source` names the text in messages.

@@ -15,7 +15,8 @@ using Reach = Matcher::Reach;
 
 enum Spelling { kProper, kStored, kLoaded, kOlder, kTensor, kSpellings };
 
-// Advice looks at every module, and a list for another model can have thousands of idle entries.
+// A suggestion looks at every module, and a list for another model can have thousands of entries
+// that match nothing.
 constexpr int kMostAdvised = 16;
 
 const char* class_of(Role role) {
@@ -106,7 +107,7 @@ void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) 
   }
 }
 
-// A name can only take the module that has it, or those inside that.
+// A plain name can only match the module of that name, or the modules inside it.
 std::span<const Matcher::Names::value_type> Matcher::candidates(const Selector& selector,
                                                                 const Names& names) const {
   if (selector.is_pattern() || classes_.contains(selector.text())) return names;
@@ -142,7 +143,7 @@ bool Matcher::matches_further_in(const Selector& pattern, Reach reach) const {
     const Selector anywhere("re:.*(?:" + pattern.text().substr(3) + ")");
     return !find(anywhere, reach, MatchBudget()).empty();
   } catch (const InputError&) {
-    return false;  // Not every pattern can be wrapped so, or is still fast enough.
+    return false;  // The wrapped pattern may be invalid or too slow.
   }
 }
 
@@ -216,7 +217,7 @@ std::map<std::string, const Target*> Matcher::ignored(const std::vector<Target>&
   for (const Target& target : targets) {
     Hits hits = find(target.selector, Reach::kLayers);
     for (const Hit& hit : find(target.selector, Reach::kModules)) {
-      // Ignoring attention as a whole does not ignore its layers, and so deserves the warning.
+      // Ignoring an attention module does not ignore its layers, so such an entry gets the warning.
       if (hit.module->layer == nullptr && hit.module->class_name.empty()) hits.push_back(hit);
     }
     for (const Hit& hit : hits) names.emplace(hit.module->name, &target);

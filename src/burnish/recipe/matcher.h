@@ -8,17 +8,17 @@
 
 namespace burnish {
 
-/// Finds what the selectors of every modifier and flag stand for, and keeps a record of it.
+/// Matches the selectors of modifiers and flags to a model's modules, and records the matches.
 ///
-/// Recipes spell a module as transformers has loaded it, which has changed between its releases and
-/// need not be the checkpoint's spelling. A selector is tried on each spelling in turn, and the
-/// first in which it matches anything counts.
+/// Recipes name a module as transformers loads it, which has changed between its releases and may
+/// differ from the checkpoint. A selector is tried on each naming in turn, and the first naming in
+/// which it matches anything is used.
 class Matcher {
  public:
   struct Module {
     std::string name;
     std::string class_name;
-    const LinearLayer* layer = nullptr;  // Null if it cannot be quantized.
+    const LinearLayer* layer = nullptr;  // It is null if the module cannot be quantized.
   };
   struct Hit {
     const Module* module;
@@ -27,20 +27,20 @@ class Matcher {
   using Hits = std::vector<Hit>;
 
   enum class Reach {
-    kDefaultLayers,  // Those of LayerIndex::sets.
-    kLayers,         // Heads, embeddings, routers and towers too.
-    kBlocks,         // The same, each also by the name of anything that holds it.
-    kModules,        // Norms and attention too.
+    kDefaultLayers,  // The layers of LayerIndex::sets.
+    kLayers,         // Also heads, embeddings, routers and towers.
+    kBlocks,         // Like kLayers, and a layer also matches by the name of any parent module.
+    kModules,        // Also norms and attention modules.
   };
 
-  /// The result points into `survey`.
+  /// The matcher points into `layer_index`.
   Matcher(const Source& source, const LayerIndex& layer_index, Log& log);
 
-  /// Throws InputError, with the nearest name, if it matches nothing.
+  /// Throws InputError, with the nearest name, if the target matches nothing.
   Hits require(const Target& target, Reach reach);
-  /// The names of the modules that an `ignore` list takes. An entry that takes none is a warning.
+  /// The names of the modules that an `ignore` list matches. An entry without a match is a warning.
   std::map<std::string, const Target*> ignored(const std::vector<Target>& targets);
-  /// Selectors that take the same modules by their proper names, as a runtime will read them.
+  /// Returns selectors that match the same modules by the names that a runtime will use.
   [[nodiscard]] std::vector<Target> respell(const std::vector<Target>& targets) const;
 
   [[nodiscard]] const std::vector<SelectorMatch>& record() const { return record_; }
@@ -58,16 +58,16 @@ class Matcher {
   [[nodiscard]] Hits find(Selector selector, Reach reach, const MatchBudget& budget) const;
   [[nodiscard]] bool matches_further_in(const Selector& pattern, Reach reach) const;
   [[nodiscard]] std::string advice(const Selector& selector, Reach reach) const;
-  /// False if that entry is on record already.
+  /// Returns false if the entry is already recorded.
   bool remember(const Target& target, bool ignores, const Hits& hits);
 
   std::vector<Module> modules_;
   std::vector<Names> spellings_;
-  std::set<std::string> classes_;  // Of those modules, and of the blocks that hold them.
+  std::set<std::string> classes_;  // The class names of the modules and of their blocks.
   std::string class_stem_;
   MatchBudget budget_;
   Log& log_;
-  int idle_entries_ = 0;  // Of `ignore` lists, which took nothing.
+  int idle_entries_ = 0;  // The number of `ignore` entries that matched nothing.
   std::vector<SelectorMatch> record_;
   std::set<std::tuple<std::string, std::string, bool>> recorded_;
 };

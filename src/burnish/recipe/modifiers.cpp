@@ -16,7 +16,7 @@ Keys operator+(Keys keys, const Keys& more) {
   return keys;
 }
 
-// These only tune how llm-compressor goes about its work.
+// These keys only tune how llm-compressor runs, and have no effect on the result.
 Keys hint_keys() {
   return {"sequential_update",
           "sequential_targets",
@@ -43,17 +43,20 @@ Keys common_keys() {
 struct Modifier {
   std::string name;
   Keys keys;
-  // In a one-shot stage, and in one that trains. Null where it cannot run.
+  // `read` is for a one-shot stage, and `train` for a training stage. Each is null if the modifier
+  // cannot run there.
   std::function<void(const Json& fields, Recipe& recipe, Log& log)> read;
   void (*train)(const Json& fields, Training& training, Log& log) = nullptr;
 };
 
-// Those that are more than one algorithm or pruner.
+// The modifiers that do not simply name one algorithm or pruner.
 std::vector<Modifier> special_modifiers() {
   const Keys smoothing = {"smoothing_strength", "algorithm", "mappings", "ignore"};
   const Keys rotating = {"rotations", "transform_type", "transform_block_size", "precision",
                          "randomize", "learnable",      "transform_config"};
   return {
+      {"AutoRoundModifier", quantization_keys(rtn_algorithm()) + Keys{"iters", "batch_size", "lr"},
+       read_auto_round_modifier},
       {"AWQModifier",
        quantization_keys(rtn_algorithm()) + Keys{"mappings", "duo_scaling", "n_grid"},
        read_awq_modifier},

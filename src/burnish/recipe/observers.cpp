@@ -83,7 +83,7 @@ Observer read_observer(const Json& name, const Json& arguments, const Scheme& sc
                             "triton_error_buffer"});
     for (const auto& [key, entry] : arguments.members()) {
       if (key == "averaging_constant" || key == "patience" || key == "triton_error_buffer") {
-        log.note("{} has no effect: every row counts alike, and every range is tried.",
+        log.note("{} has no effect: every sample counts equally, and every range is tried.",
                  entry.place());
       } else if (!kind.search) {
         throw InputError(

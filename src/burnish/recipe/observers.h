@@ -6,8 +6,8 @@
 
 namespace burnish {
 
-/// One of llm-compressor's observers, for values of this scheme. `name` and `arguments` may be
-/// null. Throws InputError.
+/// Reads one of llm-compressor's observers, for values of the given scheme. `name` and `arguments`
+/// may be null. Throws InputError.
 Observer read_observer(const Json& name, const Json& arguments, const Scheme& scheme,
                        Operand operand, Log& log);
 

@@ -12,7 +12,8 @@ namespace {
 
 constexpr const char* kUnquantized = "UNQUANTIZED";
 
-// The names of one of a layer's operands: in a group, as an override, and under `observer`.
+// The keys for a layer's weights, inputs or outputs: in a config group, as a modifier's override,
+// and under `observer`.
 struct OperandKeys {
   const char* arguments;
   const char* observer;
@@ -51,7 +52,7 @@ Scheme read_scheme(const Json& arguments, Operand operand) {
   return scheme;
 }
 
-// Whether the most active column is rounded first. Nothing if the entry does not say.
+// Reads `actorder`: whether the most active column is quantized first. Returns nothing if unset.
 std::optional<bool> read_order(const Json& entry, Log& log) {
   if (entry.is_null() || entry.equals(false)) return std::nullopt;
   if (entry.equals(true) || entry.choice({"static", "weight", "group", "dynamic"}) > 1) {
@@ -65,23 +66,18 @@ std::optional<bool> read_order(const Json& entry, Log& log) {
 
 class QuantizationReader {
  public:
-  QuantizationReader(const Json& fields, const Algorithm& algorithm, Log& log)
-      : fields_(fields), log_(log), method_{&algorithm}, result_{fields.place()} {
+  QuantizationReader(const Json& fields, Method method, Log& log)
+      : fields_(fields), log_(log), method_(std::move(method)), result_{fields.place()} {
     if (const Json listed = fields["observer"]; !listed.is_null()) {
       if (!listed.is_object()) listed.reject("a map such as {weights: mse}, or `weight_observer`");
       listed.require_keys({"weights", "input", "output"});
     }
     result_.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
-    if (algorithm.is_blockwise()) {
-      method_.tuning = {fields["iters"].or_else(200).integer(0, 1 << 20),
-                        fields["batch_size"].or_else(8).integer(1, 1 << 20)};
-      if (!fields["lr"].is_null()) method_.tuning.rate = fields["lr"].number(0, 1);
-    }
-    if (!algorithm.damps) return;
+    if (!method_.algorithm->damps) return;
     if (fields.contains("actorder")) order_ = read_order(fields["actorder"], log).value_or(false);
     method_.sweep.damping =
         fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000);
-    std::ignore = fields["block_size"].or_else(1).integer(1, INT32_MAX);  // It changes no result.
+    std::ignore = fields["block_size"].or_else(1).integer(1, INT32_MAX);  // It has no effect.
   }
 
   Quantization read() {
@@ -112,7 +108,7 @@ class QuantizationReader {
     for (const OperandKeys& keys : {kWeightKeys, kSideKeys[0], kSideKeys[1]}) {
       const Json name = override_of(keys);
       if (name.is_null() || observed_.contains(keys.entry)) continue;
-      read_observer(name, {}, {}, Operand::kWeights, log_);  // A misspelling is the likelier fault.
+      read_observer(name, {}, {}, Operand::kWeights, log_);  // A misspelt name is reported first.
       log_.warn("{} has no effect, since this modifier fixes no such scale.", name.place());
     }
     return result_;
@@ -131,7 +127,8 @@ class QuantizationReader {
     names.emplace_back(kUnquantized);
     const std::string& preset = names[name.choice(names)];
     result_.groups.push_back({preset, name.place(), targets_of(targets)});
-    if (preset != kUnquantized) result_.groups.back().treatment = treat(find_preset(preset), {});
+    if (preset != kUnquantized)
+      result_.groups.back().settings = layer_quantization(find_preset(preset), {});
   }
 
   void add_group(const std::string& name, const Json& group) {
@@ -139,7 +136,8 @@ class QuantizationReader {
     group.require_keys({"targets", "weights", "input_activations", "output_activations", "format"});
     const std::vector<Target> targets = targets_of(group["targets"]);
     if (!group["weights"].is_null()) {
-      result_.groups.push_back({name, group.place(), targets, treat(read_encoding(group), group),
+      result_.groups.push_back({name, group.place(), targets,
+                                layer_quantization(read_encoding(group), group),
                                 !group["format"].is_null()});
     } else if (group["input_activations"].is_null() && group["output_activations"].is_null()) {
       result_.groups.push_back({kUnquantized, group.place(), targets});
@@ -148,8 +146,8 @@ class QuantizationReader {
       add_attention(group["input_activations"], targets[0].selector.text());
     } else {
       group["weights"].reject(
-          "quantization arguments, unless the one target is attention's class. No runtime rounds "
-          "only a linear layer's activations, and the cache has `kv_cache_scheme`");
+          "quantization arguments, unless the one target is attention's class. No runtime "
+          "quantizes only a linear layer's activations, and the cache has `kv_cache_scheme`");
     }
   }
 
@@ -182,7 +180,7 @@ class QuantizationReader {
   }
 
   // `group` is null for a preset.
-  LayerQuantization treat(const Encoding& encoding, const Json& group) {
+  LayerQuantization layer_quantization(const Encoding& encoding, const Json& group) {
     Method method = method_;
     method.weights = observer(kWeightKeys, group, encoding.weights, Operand::kWeights);
     for (const Side side : kSides) {
@@ -193,10 +191,9 @@ class QuantizationReader {
     }
     const Algorithm& algorithm = *method.algorithm;
     if (method.weights.search &&
-        (algorithm.is_blockwise() || (algorithm.places && encoding.weights.part().rows == 1))) {
+        (method.auto_round || (algorithm.places && encoding.weights.part().rows == 1))) {
       log_.warn("{}: the observer of the weights has no effect, since {} their ranges.",
-                result_.place,
-                algorithm.is_blockwise() ? "AutoRound learns" : "this modifier searches");
+                result_.place, method.auto_round ? "AutoRound learns" : "this modifier searches");
       method.weights = {};
     }
     const Json entry = group["weights"]["actorder"];
@@ -250,7 +247,6 @@ std::vector<std::string> quantization_keys(const Algorithm& algorithm) {
                                    "output_observer", "bypass_divisibility_checks"};
   if (algorithm.damps)
     keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "actorder"});
-  if (algorithm.is_blockwise()) keys.insert(keys.end(), {"iters", "batch_size", "lr"});
   return keys;
 }
 
@@ -261,7 +257,14 @@ bool has_scheme(const Json& fields) {
 
 void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
                                 Log& log) {
-  recipe.quantizations.push_back(QuantizationReader(fields, algorithm, log).read());
+  recipe.quantizations.push_back(QuantizationReader(fields, {&algorithm}, log).read());
+}
+
+void read_auto_round_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  AutoRoundOptions options{fields["iters"].or_else(200).integer(0, 1 << 20),
+                           fields["batch_size"].or_else(8).integer(1, 1 << 20)};
+  if (!fields["lr"].is_null()) options.rate = fields["lr"].number(0, 1);
+  recipe.quantizations.push_back(QuantizationReader(fields, {.auto_round = options}, log).read());
 }
 
 void use_vllm_formats(Recipe& recipe) {
@@ -269,8 +272,8 @@ void use_vllm_formats(Recipe& recipe) {
   if (std::ranges::any_of(recipe.storage, is_bitmask)) return;
   for (Quantization& quantization : recipe.quantizations) {
     for (Quantization::Group& group : quantization.groups) {
-      if (!group.treatment || group.names_format) continue;
-      Encoding& encoding = group.treatment->encoding;
+      if (!group.settings || group.names_format) continue;
+      Encoding& encoding = group.settings->encoding;
       const Format* format = vllm_format(encoding.weights, encoding.inputs);
       recipe.packs_for_vllm = recipe.packs_for_vllm || format != encoding.format;
       encoding.format = format;

@@ -1,19 +1,20 @@
 #pragma once
 
-// The modifiers that give layers a scheme. Each takes fields whose keys are known to be its own,
-// and throws InputError.
+// Readers for the modifiers that give layers a scheme. The keys of `fields` have already been
+// checked. Each reader throws InputError.
 
 #include "recipe/recipe.h"
 
 namespace burnish {
 
-/// Those of an algorithm's modifier.
+/// The keys that an algorithm's modifier accepts.
 std::vector<std::string> quantization_keys(const Algorithm& algorithm);
 /// Whether the fields quantize anything themselves.
 bool has_scheme(const Json& fields);
 
 void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
                                 Log& log);
+void read_auto_round_modifier(const Json& fields, Recipe& recipe, Log& log);
 
 /// Gives each group that names no `format` the one that vLLM's kernels take. A recipe with bitmask
 /// storage is left alone: a bitmask needs a byte for each code, and vLLM reads no bitmask.

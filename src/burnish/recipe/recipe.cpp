@@ -45,12 +45,12 @@ bool Recipe::trains() const {
 bool Recipe::needs_family() const {
   const auto runs_model = [](const Step& step) {
     const auto* pruning = std::get_if<Pruning>(&step);
-    return pruning == nullptr || pruning->pruner->needs != Pruner::kNothing;
+    return pruning == nullptr || pruning->pruner->needs_data();
   };
   const auto needs_data = [](const Quantization::Group& group) {
-    return group.treatment && group.treatment->needs_data();
+    return group.settings && group.settings->needs_data();
   };
-  return !edits.empty() || std::any_of(steps.begin(), steps.end(), runs_model) ||
+  return fit || !edits.empty() || std::any_of(steps.begin(), steps.end(), runs_model) ||
          std::any_of(quantizations.begin(), quantizations.end(), [&](const Quantization& each) {
            return each.sweep || each.attention ||
                   std::any_of(each.groups.begin(), each.groups.end(), needs_data);

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/auto_round.h"
 #include "algorithms/pruner.h"
 #include "algorithms/smoothing.h"
 #include "quant/configs/dialect.h"
@@ -20,10 +21,14 @@ struct Method {
   SweepOptions sweep;
   Observer weights;
   std::array<Observer, kSides.size()> activations;
-  TuningOptions tuning;
+  /// If set, an AutoRound pass tunes the rounding of whole blocks, and `algorithm` is RTN.
+  std::optional<AutoRoundOptions> auto_round;
 
   bool operator==(const Method&) const = default;
 
+  [[nodiscard]] std::string_view name() const { return auto_round ? "autoround" : algorithm->name; }
+  /// Whether the weights are chosen to reproduce the dense outputs on calibration data.
+  [[nodiscard]] bool fits_outputs() const { return algorithm->needs_data || auto_round; }
   [[nodiscard]] const Observer& at(Side side) const { return activations[static_cast<int>(side)]; }
 };
 
@@ -33,27 +38,27 @@ struct LayerQuantization {
 
   bool operator==(const LayerQuantization&) const = default;
 
-  /// Whether it depends on the layer's inputs.
+  /// Whether the result depends on the layer's inputs.
   [[nodiscard]] bool needs_data() const {
-    return method.algorithm->needs_data || method.weights.weighs_columns ||
+    return method.fits_outputs() || method.weights.weighs_columns ||
            encoding.has_scale(Side::kInput) || encoding.has_scale(Side::kOutput);
   }
 };
 
-struct AttentionTreatment {
+struct AttentionQuantization {
   AttentionScheme scheme;
   Observer observer;
   std::string place;
 };
 
-/// A modifier that quantizes. Where several take a layer, the last one wins.
+/// A modifier that quantizes. If several match a layer, the last one wins.
 struct Quantization {
   struct Group {
-    std::string name;  // Of its preset, if it has one.
+    std::string name;  // The name of the preset or of the config group.
     std::string place;
     std::vector<Target> targets;
-    std::optional<LayerQuantization> treatment;  // None keeps the layers dense.
-    bool names_format = false;                   // The recipe gave a `format`, which is then kept.
+    std::optional<LayerQuantization> settings;  // If unset, the layers stay dense.
+    bool names_format = false;                  // The recipe gave a `format`, which is then kept.
   };
   /// GPTQ with no scheme of its own, for the layers that earlier modifiers have given one.
   struct Sweep {
@@ -66,7 +71,7 @@ struct Quantization {
   std::vector<Group> groups;
   std::vector<Target> ignore;
   std::optional<Sweep> sweep;
-  std::optional<AttentionTreatment> attention;
+  std::optional<AttentionQuantization> attention;
 };
 
 struct Smoothing {
@@ -78,7 +83,7 @@ struct Smoothing {
   std::string place;
   const Smoother* smoother = nullptr;
   SmoothingOptions options;
-  std::vector<Mapping> mappings;  // With none, they follow from each block.
+  std::vector<Mapping> mappings;  // If it is empty, the mappings follow from each block.
   std::vector<Target> ignore;
 };
 
@@ -90,13 +95,13 @@ struct Rotating {
   std::string name;
   bool fuses_norms = false;
   std::vector<Spin> spins;
-  TransformGroup prototype;  // Of the groups that those become.
+  TransformGroup prototype;  // The settings that the `spins` share.
   TransformConfig transform_config;
 };
 
-/// Sparsities that differ between blocks, by their outliers.
+/// The settings of OWL, which gives each block a sparsity that depends on its outliers.
 struct Owl {
-  double multiple = 0;  // Of the mean score, beyond which one is an outlier.
+  double multiple = 0;  // A score above this multiple of the mean is an outlier.
   double reach = 0;     // Half the gap between the greatest sparsity and the least.
 };
 
@@ -110,6 +115,7 @@ struct Pruning {
   std::optional<Owl> owl;
   PruningOptions options;
   bool from_flags = false;
+  bool is_default_pruner = false;  // --sparsity was given without --prune.
 };
 
 /// REAP: drops whole experts.
@@ -129,7 +135,7 @@ struct Training {
 
   std::string place;
   std::vector<Masked> maskings;
-  std::optional<Distillation> distillation;  // Its `block_weight` is for all the targets together.
+  std::optional<Distillation> distillation;  // Its `block_weight` covers all targets.
   std::vector<Target> distilled;
 };
 
@@ -139,16 +145,23 @@ struct SparseStorage {
   }
 
   std::string place;
-  std::vector<Target> targets;  // With none, the layers that gain.
+  std::vector<Target> targets;  // If it is empty, the layers that get smaller are stored.
   std::vector<Target> ignore;
-  const BitmaskFormat* bitmask = nullptr;  // Null for marlin-24.
+  const BitmaskFormat* bitmask = nullptr;  // It is null for marlin-24.
+};
+
+/// What --fit asks for: a size limit, and the schemes to choose from.
+struct FitRequest {
+  std::vector<std::string> schemes;  // Preset names.
+  int64_t bytes = 0;                 // The limit on the safetensors files, or 0 if `bits` is set.
+  double bits = 0;                   // The limit on bits per quantized weight, scales included.
 };
 
 struct Recipe {
-  /// A change to the float model that leaves its function alone. All come before any quantization.
+  /// A change to the float model's weights that keeps its function. Edits come before quantization.
   using Edit = std::variant<Smoothing, Rotating>;
   using Edits = std::vector<Edit>;
-  /// What gives a dense model of its own, before `edits` and `quantizations`.
+  /// A step that writes a dense model of its own, before `edits` and `quantizations`.
   using Step = std::variant<Edits, Pruning, ExpertPruning, Training>;
 
   /// Appends pruning or training, after the edits so far.
@@ -164,15 +177,17 @@ struct Recipe {
   [[nodiscard]] bool needs_family() const;
   [[nodiscard]] bool trains() const;
 
-  std::string source;  // For messages.
-  std::string text;    // As it was given. Empty for flags.
+  std::string source;  // The recipe's name in messages.
+  std::string text;    // The recipe as it was given, or empty for flags.
   std::vector<Step> steps;
   Edits edits;
   std::vector<Quantization> quantizations;
   std::vector<SparseStorage> storage;
+  /// If set, `quantizations` is a placeholder until the job has chosen a scheme for each layer.
+  std::optional<FitRequest> fit;
   RuntimeChoice runtime = RuntimeChoice::kAuto;
 
-  // Flags are not taken literally: they spare heads, routers and towers, and may fit a group size.
+  // Unlike a recipe, flags leave heads, routers and towers dense, and may adapt the group size.
   bool from_flags = false;
   bool fits_group_size = false;
 

@@ -6,7 +6,7 @@ namespace burnish {
 namespace {
 
 constexpr double kMaxEpochs = 1e6;
-// One of these is in the name of every JSON file that a model needs, or that a job writes.
+// Every JSON file that a model needs, or that a job writes, has one of these words in its name.
 constexpr std::array kReservedWords = {"config",   "token",  "vocab",  "safetensors",
                                        "template", "tekken", "burnish"};
 
@@ -110,7 +110,7 @@ void read_pruning_modifier(const Pruner& pruner, const Json& fields, Recipe& rec
   pruning.options = {
       fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000),
       fields["block_size"].or_else(128).integer(1, INT32_MAX)};
-  std::ignore = fields["preserve_sparsity_mask"].or_else(true).boolean();  // They always are.
+  std::ignore = fields["preserve_sparsity_mask"].or_else(true).boolean();  // Zeros are always kept.
   const Json profile = fields["sparsity_profile"];
   if (!profile.or_else(fields["owl_m"]).or_else(fields["owl_lmbda"]).is_null()) {
     std::ignore = profile.choice({"owl"});
@@ -134,7 +134,7 @@ void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
   ExpertPruning pruning{fields.place(), fields["sparsity"].number(0, 1)};
   for (const std::string& pattern : fields["ignore"].or_else(Json::array({})).strings())
     pruning.ignore.emplace_back("re:.*(?:" + pattern + ")");
-  // A recipe writes nowhere but in the output.
+  // A recipe may write only inside the output folder.
   const Json path = fields["report_path"];
   pruning.report = fs::path(path.or_else("").string()).filename();
   const bool taken = std::ranges::any_of(kReservedWords, [&](std::string_view word) {

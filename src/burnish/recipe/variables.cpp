@@ -11,7 +11,7 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kOpening = "eval(";
-// Each use is a copy, which the limits on a recipe's size have not counted.
+// Each use copies the text, which the limit on a recipe's size does not count.
 constexpr size_t kMaxTextBytes = 1024;
 
 bool in_name(char letter) {

@@ -13,7 +13,7 @@ class Variables {
  public:
   explicit Variables(Json document) : document_(std::move(document)) {}
 
-  /// `value` with the result in place of each `eval(...)`. Throws InputError.
+  /// Replaces each `eval(...)` in `value` with its result. Throws InputError.
   Json substitute(const Json& value);
 
   [[nodiscard]] bool is_used(const std::string& name) const { return values_.contains(name); }

@@ -7,7 +7,7 @@ namespace {
 
 using Room = std::shared_ptr<std::atomic<int64_t>>;
 
-// Holds some storage, and gives its bytes back once that is dropped.
+// Owns a tensor's storage, and returns its bytes to the budget when the tensor is dropped.
 struct Lease {
   void operator()(std::byte* /*address*/) {
     storage.reset();
@@ -26,7 +26,8 @@ Tensor leased(const Tensor& x, const Room& room) {
 
 }  // namespace
 
-// Half as much again, for the next block, the operands' rounded copies and gaps between buffers.
+// The device keeps half as much again as `working` free, for the next block, for reduced-precision
+// copies of operands, and for gaps between buffers.
 ActivationCache::ActivationCache(Backend& backend, Log& log, int64_t working, int64_t spare,
                                  fs::path folder)
     : backend_(backend),
@@ -44,11 +45,11 @@ Tensor ActivationCache::put(const Tensor& x) {
   if (!x.on_host()) {
     if (x.storage_bytes() <= *device_room_) return leased(x, device_room_);
     if (!std::exchange(device_is_full_, true))
-      log_.note("Hidden states that do not fit on the GPU wait in main memory.");
+      log_.note("Hidden states that do not fit on the GPU are kept in main memory.");
   }
   if (x.storage_bytes() <= *host_room_) return leased(backend_.spill(x), host_room_);
   if (!file_) file_ = std::make_shared<SpillFile>(folder_);
-  // What a device has spilled may still be on its way, and only the device can wait for it.
+  // A copy from the device may still be in flight, and only the device can wait for it.
   return file_->park(backend_.upload(x).host());
 }
 

@@ -8,18 +8,19 @@
 
 namespace burnish {
 
-/// Where hidden states wait between two blocks: on the device while it has room, then in main
-/// memory, and then on disk. That never changes a result. Not thread-safe.
+/// Holds hidden states between blocks: on the device while it has room, then in main memory, and
+/// then on disk. The location never changes a result. Not thread-safe.
 class ActivationCache {
  public:
-  /// A device keeps `working` bytes free, and main memory gives `spare` ones. `folder` is for the
-  /// rest.
+  /// The cache leaves `working` bytes free on a device, and uses up to `spare` bytes of main
+  /// memory. The rest goes to a file in `folder`.
   ActivationCache(Backend& backend, Log& log, int64_t working, int64_t spare, fs::path folder);
 
-  /// The most that fits in so many spare bytes.
+  /// The bytes of tensors that fit in `spare` bytes of main memory.
   static int64_t capacity(int64_t spare);
 
-  /// `x`, to be read by way of Backend::upload. It takes up room until its last copy is dropped.
+  /// Returns the cached tensor, which must be read through Backend::upload. It counts against the
+  /// cache until its last copy is dropped.
   Tensor put(const Tensor& x);
 
  private:

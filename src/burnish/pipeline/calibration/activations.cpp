@@ -13,9 +13,8 @@ void change_tensors(Batch& batch, Change change) {
   for (Tensor& x : batch.kept) x = change(std::exchange(x, {}));
 }
 
-void shelve(Job& job, Batch& batch) {
-  if (job.activation_cache)
-    change_tensors(batch, [&](const Tensor& x) { return job.activation_cache->put(x); });
+void move_to_cache(Job& job, Batch& batch) {
+  change_tensors(batch, [&](const Tensor& x) { return job.activation_cache->put(x); });
 }
 
 std::string image_name(const std::string& prefix, size_t image, std::string_view part) {
@@ -26,7 +25,7 @@ std::string batch_name(const std::string& prefix, size_t batch) {
   return fmt::format("{}batch/{}", prefix, batch);
 }
 
-// A tower may have set places aside in `kept` that it has yet to fill.
+// A vision tower may have reserved entries in `kept` that are still undefined.
 void list_image(const std::string& prefix, size_t image, const Tensor& hidden,
                 const std::vector<Tensor>& kept, NamedTensors& tensors) {
   tensors[image_name(prefix, image, "hidden")] = hidden;
@@ -54,11 +53,11 @@ void restore_image(Backend& backend, const SavedJob& saved, const std::string& p
 
 }  // namespace
 
-std::span<const Sample> own_rows(const Job& job, std::span<const Sample> rows) {
-  if (!rows.empty() && std::ssize(rows) < job.ranks.count())
-    throw InputError("{} ranks need at least as many rows to calibrate on, and there are {}.",
-                     job.ranks.count(), rows.size());
-  return job.ranks.share_of(rows);
+std::span<const Sample> own_samples(const Context& context, std::span<const Sample> samples) {
+  if (!samples.empty() && std::ssize(samples) < context.ranks.count())
+    throw InputError("{} ranks need at least as many samples to calibrate on, and there are {}.",
+                     context.ranks.count(), samples.size());
+  return context.ranks.share_of(samples);
 }
 
 Batch fetch(Backend& backend, Batch batch) {
@@ -67,10 +66,10 @@ Batch fetch(Backend& backend, Batch batch) {
   return batch;
 }
 
-void replace_hidden(Job& job, Batch& shelved, const Tensor& hidden) {
-  job.journal.let_go();
-  shelved.hidden = {};  // Which makes room.
-  shelved.hidden = job.activation_cache->put(hidden);
+void replace_hidden(Job& job, Batch& cached, const Tensor& hidden) {
+  job.journal.wait_for_write();
+  cached.hidden = {};  // Dropping the old tensor first makes room for the new one.
+  cached.hidden = job.activation_cache->put(hidden);
 }
 
 Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
@@ -85,44 +84,51 @@ Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
   return block;
 }
 
-Activations embed_images(Job& job, const Model& model, std::span<const Sample> rows) {
-  Activations stream;
-  for (const Sample& row : rows) {
-    for (const Image& image : row.images)
-      shelve(job, stream.emplace_back(model.embed_image(job.backend, image)));
+Activations embed_images(Job& job, const Model& model, std::span<const Sample> samples) {
+  Activations activations;
+  for (const Sample& sample : samples) {
+    for (const Image& image : sample.images)
+      move_to_cache(job, activations.emplace_back(model.embed_image(job.backend, image)));
   }
-  return stream;
+  return activations;
 }
 
 void follow_tower_block(Job& job, const Model& model, int64_t index, Activations& images) {
   for (Batch& batch : images) {
     change_tensors(batch, [&](const Tensor& x) { return job.backend.upload(x); });
     model.follow_tower_block(job.backend, index, batch);
-    shelve(job, batch);
+    move_to_cache(job, batch);
   }
 }
 
-Activations see_images(Job& job, const Model& model, std::span<const Sample> rows) {
-  return model.run_tower(
-      job.backend, rows,
-      [&](const BlockSpec& block, int64_t patches) {
-        job.log.advance(cost::forward(block, patches));
-      },
-      [&](Batch& batch) { shelve(job, batch); });
+Activations encode_images(Context& context, const Model& model, std::span<const Sample> samples,
+                          const std::function<void(Batch&)>& finish) {
+  const auto advance = [&](const BlockSpec& block, int64_t patches) {
+    context.log.advance(cost::forward(block, patches));
+  };
+  return model.run_tower(context.backend, samples, advance, finish);
 }
 
-Activations embed_text(Job& job, const Model& model, std::span<const Sample> rows,
-                       const Activations& seen, const std::vector<Transform>& transforms) {
-  return model.embed_rows(job.backend, rows, seen, [&](Batch& batch) {
+Activations embed_samples(Job& job, const Model& model, std::span<const Sample> samples,
+                          const std::vector<Transform>& transforms) {
+  const Activations images =
+      encode_images(job, model, samples, [&](Batch& batch) { move_to_cache(job, batch); });
+  return embed_text(job, model, samples, images, transforms);
+}
+
+Activations embed_text(Job& job, const Model& model, std::span<const Sample> samples,
+                       const Activations& images, const std::vector<Transform>& transforms) {
+  return model.embed_rows(job.backend, samples, images, [&](Batch& batch) {
     batch.hidden = transform_values(job.backend, batch.hidden, transforms);
-    shelve(job, batch);
+    move_to_cache(job, batch);
   });
 }
 
-void list_stream(const Activations& stream, const std::string& prefix, NamedTensors& tensors) {
+void list_activations(const Activations& activations, const std::string& prefix,
+                      NamedTensors& tensors) {
   size_t images = 0;
-  for (size_t i = 0; i < stream.size(); ++i) {
-    const Batch& batch = stream[i];
+  for (size_t i = 0; i < activations.size(); ++i) {
+    const Batch& batch = activations[i];
     if (batch.image != nullptr) {
       list_image(prefix, images++, batch.hidden, batch.kept, tensors);
       continue;
@@ -135,24 +141,24 @@ void list_stream(const Activations& stream, const std::string& prefix, NamedTens
   }
 }
 
-Activations restore_stream(Job& job, const Model& model, std::span<const Sample> rows,
-                           const SavedJob& saved, const std::string& prefix, bool in_tower) {
+Activations restore_activations(Job& job, const Model& model, std::span<const Sample> samples,
+                                const SavedJob& saved, const std::string& prefix, bool in_tower) {
   Activations images;
-  for (const Sample& row : rows) {
-    for (const Image& image : row.images) {
+  for (const Sample& sample : samples) {
+    for (const Image& image : sample.images) {
       Batch batch = in_tower ? model.embed_image(job.backend, image) : Batch{.image = &image};
       restore_image(job.backend, saved, prefix, images.size(), batch);
-      shelve(job, images.emplace_back(std::move(batch)));
+      move_to_cache(job, images.emplace_back(std::move(batch)));
     }
   }
   if (in_tower) return images;
   size_t count = 0;
-  return model.embed_rows(job.backend, rows, images, [&](Batch& batch) {
+  return model.embed_rows(job.backend, samples, images, [&](Batch& batch) {
     const std::string name = batch_name(prefix, count++);
     const Tensor hidden = saved.carried(name);
     if (hidden.dtype() != DType::kF32 || hidden.shape() != batch.hidden.shape()) reject(name);
     batch.hidden = job.backend.upload(hidden);
-    shelve(job, batch);
+    move_to_cache(job, batch);
   });
 }
 

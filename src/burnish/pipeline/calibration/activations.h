@@ -4,34 +4,43 @@
 
 namespace burnish {
 
-/// The hidden states of this rank's calibration rows between two blocks, on the job's shelf. In a
-/// tower there is a batch for each image.
+/// The hidden states of this rank's calibration samples between two blocks. Their tensors are in
+/// the job's activation cache. In a vision tower, each image is a batch.
 using Activations = std::vector<Batch>;
 
-/// This rank's. Throws InputError if some rank would have none.
-std::span<const Sample> own_rows(const Job& job, std::span<const Sample> rows);
-/// One of its batches, where kernels work.
+/// This rank's share of the samples. Throws InputError if some rank would have none.
+std::span<const Sample> own_samples(const Context& context, std::span<const Sample> samples);
+/// Brings a cached batch to the backend's device.
 Batch fetch(Backend& backend, Batch batch);
-/// Puts a batch's new hidden states in the place of those that it had.
-void replace_hidden(Job& job, Batch& shelved, const Tensor& hidden);
+/// Replaces the hidden states of a cached batch.
+void replace_hidden(Job& job, Batch& cached, const Tensor& hidden);
 
-/// A source that is quantized itself gives the dense block that it decodes to.
+/// Loads a block, and decodes its weights if the source is quantized.
 Block load_dense_block(Backend& backend, const Model& model, int64_t index);
 
-/// The input of the tower's first block.
-Activations embed_images(Job& job, const Model& model, std::span<const Sample> rows);
-/// Makes the output of one of the tower's blocks the input of the next.
+/// The input of the vision tower's first block.
+Activations embed_images(Job& job, const Model& model, std::span<const Sample> samples);
+/// Turns the output of a tower block into the input of the next.
 void follow_tower_block(Job& job, const Model& model, int64_t index, Activations& images);
-/// The output of the last, from the tower as it is. Without a shelf, it stays in memory.
-Activations see_images(Job& job, const Model& model, std::span<const Sample> rows);
-/// The input of the language model's first block, given that output.
-Activations embed_text(Job& job, const Model& model, std::span<const Sample> rows,
-                       const Activations& seen, const std::vector<Transform>& transforms);
+/// Runs the whole vision tower on the samples' images. `finish` may be null, or is given each
+/// output.
+Activations encode_images(Context& context, const Model& model, std::span<const Sample> samples,
+                          const std::function<void(Batch&)>& finish = nullptr);
+/// The input of the language model's first block, given the tower's output for the `images`.
+/// `transforms` are applied to the embeddings.
+Activations embed_text(Job& job, const Model& model, std::span<const Sample> samples,
+                       const Activations& images, const std::vector<Transform>& transforms);
+/// Calls `encode_images` and then `embed_text`.
+Activations embed_samples(Job& job, const Model& model, std::span<const Sample> samples,
+                          const std::vector<Transform>& transforms);
 
-/// Adds all of a stream that does not follow from its rows, under names that start with `prefix`.
-void list_stream(const Activations& stream, const std::string& prefix, NamedTensors& tensors);
-/// The stream that was listed so, `in_tower` or after it. Throws InputError if it is another's.
-Activations restore_stream(Job& job, const Model& model, std::span<const Sample> rows,
-                           const SavedJob& saved, const std::string& prefix, bool in_tower);
+/// Adds the tensors that cannot be recomputed from the samples, under names that start with
+/// `prefix`.
+void list_activations(const Activations& activations, const std::string& prefix,
+                      NamedTensors& tensors);
+/// The inverse of `list_activations`. Throws InputError if the saved tensors do not suit the
+/// samples.
+Activations restore_activations(Job& job, const Model& model, std::span<const Sample> samples,
+                                const SavedJob& saved, const std::string& prefix, bool in_tower);
 
 }  // namespace burnish

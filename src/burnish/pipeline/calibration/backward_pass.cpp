@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kEnoughTokens = 16384;
 
-std::vector<int64_t> enough_of(std::vector<int64_t> lengths, int ranks) {
+std::vector<int64_t> leading_samples(std::vector<int64_t> lengths, int ranks) {
   int64_t count = 0;
   for (int64_t tokens = 0;
        count < std::ssize(lengths) && (tokens < kEnoughTokens || count < ranks);)
@@ -19,7 +19,7 @@ std::vector<int64_t> enough_of(std::vector<int64_t> lengths, int ranks) {
   return lengths;
 }
 
-Tensor gradient_on_draws(Backend& backend, const Tensor& logits, Random& random) {
+Tensor sampled_loss_gradient(Backend& backend, const Tensor& logits, Random& random) {
   std::vector<double> draws(logits.rows());
   for (double& draw : draws) draw = random.uniform();
   Tensor gradient = backend.empty(DType::kF32, logits.shape());
@@ -35,7 +35,7 @@ void connect(Block& block, const std::vector<BackwardPass::Listener*>& listeners
   for (Stage& stage : block.stages()) {
     for (Linear& linear : stage.linears) {
       linear.listener = [&listeners, &linear](const Tensor& input, const Tensor& gradient) {
-        for (auto* listener : listeners) listener->hear(linear.name, input, gradient);
+        for (auto* listener : listeners) listener->add_gradient(linear.name, input, gradient);
       };
     }
   }
@@ -43,30 +43,31 @@ void connect(Block& block, const std::vector<BackwardPass::Listener*>& listeners
 
 }  // namespace
 
-void BackwardPass::run(std::span<const Sample> rows, uint64_t seed,
+void BackwardPass::run(std::span<const Sample> samples, uint64_t seed,
                        const std::vector<Listener*>& listeners) const {
-  rows = own_rows(job_, rows.first(enough_of(lengths_of(rows), job_.ranks.count()).size()));
+  samples = own_samples(
+      job_, samples.first(leading_samples(lengths_of(samples), job_.ranks.count()).size()));
   Backend& backend = job_.backend.approximate();
-  Activations stream = embed_text(job_, model_, rows, see_images(job_, model_, rows), {});
+  Activations activations = embed_samples(job_, model_, samples, {});
   std::vector<Activations> inputs;
   for (int64_t index = 0; index < model_.block_count(); ++index) {
     const Block block = load_dense_block(job_.backend, model_, index);
-    inputs.push_back(stream);
-    for (Batch& shelved : stream) {
-      Batch batch = fetch(backend, shelved);
+    inputs.push_back(activations);
+    for (Batch& cached : activations) {
+      Batch batch = fetch(backend, cached);
       block.forward(backend, batch);
       model_.check_output(backend, batch, index);
-      shelved.hidden = job_.activation_cache->put(batch.hidden);
+      cached.hidden = job_.activation_cache->put(batch.hidden);
       advance(job_.log, model_.spec().blocks[index], batch, 1);
     }
   }
 
-  std::vector<Tensor> gradients = predict(rows, stream, seed);
+  std::vector<Tensor> gradients = predict(samples, activations, seed);
   for (int64_t index = model_.block_count() - 1; index >= 0; --index, inputs.pop_back()) {
     Block block = load_dense_block(job_.backend, model_, index);
     connect(block, listeners);
     for (Listener* listener : listeners) listener->open(index);
-    for (size_t i = 0; i < stream.size(); ++i) {
+    for (size_t i = 0; i < activations.size(); ++i) {
       Batch batch = fetch(backend, std::move(inputs.back()[i]));
       const Tensor input = batch.hidden;
       Tape tape(backend);
@@ -84,8 +85,8 @@ void BackwardPass::run(std::span<const Sample> rows, uint64_t seed,
   }
 }
 
-std::vector<Tensor> BackwardPass::predict(std::span<const Sample> rows, const Activations& stream,
-                                          uint64_t seed) const {
+std::vector<Tensor> BackwardPass::predict(std::span<const Sample> samples,
+                                          const Activations& activations, uint64_t seed) const {
   Backend& backend = job_.backend.approximate();
   Head head = model_.load_head(backend);
   head.projection = {.weight = ops::to_float(backend, head.projection.weight),
@@ -93,10 +94,10 @@ std::vector<Tensor> BackwardPass::predict(std::span<const Sample> rows, const Ac
   const int64_t step = logit_rows(backend.sizes(), model_.spec());
   Random random(seed, job_.ranks.own());
   std::vector<Tensor> gradients;
-  for (const Batch& batch : stream) {
+  for (const Batch& batch : activations) {
     const std::vector<int32_t> predicting =
-        Predictions(rows.first(batch.segments.size()), Predictions::kScoring).rows;
-    rows = rows.subspan(batch.segments.size());
+        Predictions(samples.first(batch.segments.size()), Predictions::kScoring).rows;
+    samples = samples.subspan(batch.segments.size());
     const Tensor hidden = backend.upload(batch.hidden);
     Tape tape(backend);
     tape.watch(hidden);
@@ -105,7 +106,7 @@ std::vector<Tensor> BackwardPass::predict(std::span<const Sample> rows, const Ac
       left = left.subspan(some.size());
       const Tensor logits =
           head(ComputeContext(tape), ops::gather_rows(ComputeContext(tape), hidden, some));
-      tape.add(logits, gradient_on_draws(backend, logits, random));
+      tape.add(logits, sampled_loss_gradient(backend, logits, random));
       tape.run_backward();
     }
     gradients.push_back(job_.activation_cache->put(tape.gradient(hidden)));
@@ -116,14 +117,14 @@ std::vector<Tensor> BackwardPass::predict(std::span<const Sample> rows, const Ac
 
 double BackwardPass::cost(const Model& model, const std::vector<int64_t>& lengths, int ranks) {
   double total = 0;
-  for (const int64_t length : enough_of(lengths, ranks)) {
+  for (const int64_t length : leading_samples(lengths, ranks)) {
     total += 2 * cost::scoring(model.spec(), length);
     for (const BlockSpec& block : model.spec().blocks) total += 3 * cost::forward(block, length);
   }
   return total;
 }
 
-// The head is widened, and so is each weight while a gradient passes it.
+// The head is converted to float32, and so is each weight while the gradient passes through it.
 memory::MemoryEstimate BackwardPass::memory(WorkSizes sizes, const Model& model,
                                             const std::vector<int64_t>& lengths, int ranks,
                                             int64_t held) {
@@ -139,7 +140,7 @@ memory::MemoryEstimate BackwardPass::memory(WorkSizes sizes, const Model& model,
       std::min(logit_rows(sizes, spec), memory::batch_tokens(sizes, lengths)) * spec.vocabulary;
   const int64_t head = 6 * weight_count({spec.head}) + 3 * memory::kFloat * logits;
   return {std::max(blocks + held, head),
-          memory::hidden(spec, enough_of(lengths, ranks), model.block_count() + 2)};
+          memory::hidden(spec, leading_samples(lengths, ranks), model.block_count() + 2)};
 }
 
 }  // namespace burnish

@@ -5,44 +5,46 @@
 
 namespace burnish {
 
-/// Takes rows through the language model and a gradient back, with one block in memory at a time.
-/// Each block's inputs wait on the job's shelf in between.
+/// Runs samples forward through the language model and a gradient backward, with one block in
+/// memory at a time. Each block's inputs are kept in the job's activation cache.
 ///
-/// The gradient is that of the loss on tokens that are drawn from the model's own predictions. Its
-/// second moment is the curvature of the KL divergence from the model.
+/// The loss is the cross-entropy on tokens that are sampled from the model's own predictions. The
+/// second moment of its gradient is the Fisher matrix: the curvature of the KL divergence from the
+/// model.
 class BackwardPass {
  public:
-  /// What is to be learned on the way back.
+  /// Collects statistics during the backward pass. `open` and `close` bracket each block.
   class Listener {
    public:
     virtual ~Listener() = default;
 
     virtual void open(int64_t index) = 0;
-    /// For each linear layer of that block and each batch: its input, and the gradient by its
+    /// Called for each linear layer and batch, with the layer's input and the gradient of its
     /// output.
-    virtual void hear(const std::string& layer, const Tensor& input, const Tensor& gradient) = 0;
-    /// Once all of this rank's rows have been through it.
+    virtual void add_gradient(const std::string& layer, const Tensor& input,
+                              const Tensor& gradient) = 0;
+    /// Called once all of this rank's samples have been through the block.
     virtual void close(int64_t index, Block& block) = 0;
   };
 
-  /// The job and the model must outlive this.
+  /// The job and the model must outlive this object.
   BackwardPass(Job& job, const Model& model) : job_(job), model_(model) {}
 
-  /// The ranks share the first 16,384 tokens or so of the `rows`, which are enough for such
-  /// moments.
-  void run(std::span<const Sample> rows, uint64_t seed,
+  /// Uses about the first 16,384 tokens of the samples, which are enough for second moments. The
+  /// ranks divide them.
+  void run(std::span<const Sample> samples, uint64_t seed,
            const std::vector<Listener*>& listeners) const;
 
-  /// For rows of those lengths. The listeners hold so many bytes for a block.
+  /// Estimates for samples of the given lengths. `held` is the listeners' memory for one block.
   static double cost(const Model& model, const std::vector<int64_t>& lengths, int ranks);
   static memory::MemoryEstimate memory(WorkSizes sizes, const Model& model,
                                        const std::vector<int64_t>& lengths, int ranks,
                                        int64_t held);
 
  private:
-  /// The gradient by each batch of the last block's output.
-  [[nodiscard]] std::vector<Tensor> predict(std::span<const Sample> rows, const Activations& stream,
-                                            uint64_t seed) const;
+  /// Returns the gradient with respect to the last block's output, for each batch.
+  [[nodiscard]] std::vector<Tensor> predict(std::span<const Sample> samples,
+                                            const Activations& activations, uint64_t seed) const;
 
   Job& job_;
   const Model& model_;

@@ -1,45 +1,46 @@
-// The part of SequentialCalibrator that gathers statistics and shares out the solves.
+// The part of SequentialCalibrator that collects statistics and runs the solves.
 
 #include <numeric>
 
 #include "base/error.h"
-#include "pipeline/calibration/stage_rounds.h"
+#include "pipeline/calibration/stage_statistics.h"
 
 namespace burnish {
 
-void SequentialCalibrator::run(const Block& block, Activations& stream, bool propagates,
+void SequentialCalibrator::run(const Block& block, Activations& activations, bool propagates,
                                PassCost cost, const StageTasks& tasks) {
-  StageRounds rounds(job_, *this, tasks);
-  BURNISH_ASSERT(!propagates || rounds.rounds().size() == 1);
-  for (const std::vector<size_t>& round : rounds.rounds()) {
-    const bool first = &round == rounds.rounds().data();
-    Block::Observer observer{rounds.open(round),
+  StageStatistics statistics(job_, *this, tasks);
+  BURNISH_ASSERT(!propagates || statistics.groups().size() == 1);
+  for (const std::vector<size_t>& group : statistics.groups()) {
+    const bool first = &group == statistics.groups().data();
+    Block::Observer observer{statistics.open(group),
                              [&](size_t stage, const Tensor& input) {
-                               rounds.gather(stage, rounds.show(*batch_, stage, input));
+                               statistics.accumulate(stage,
+                                                     statistics.observe(*batch_, stage, input));
                              },
                              job_.experts_see_all_tokens};
     std::vector<int64_t> counts;
     if (first) observer.on_routing = expert_counter(counts);
-    pass(block, stream, propagates, first ? cost : nullptr, &observer);
+    pass(block, activations, propagates, first ? cost : nullptr, &observer);
     if (first) report_experts(counts);
-    rounds.solve(round);
+    statistics.solve(group);
   }
-  rounds.share();
+  statistics.share();
 }
 
-void SequentialCalibrator::run_on_head(const FinalLayers& neck, const Activations& stream,
+void SequentialCalibrator::run_on_head(const FinalLayers& neck, const Activations& activations,
                                        StageTask& task) {
   Backend& backend = job_.backend;
   std::optional<Hessian> hessian;
   if (task.needs_hessian()) hessian.emplace(backend, model_.spec().head.inputs);
   int64_t tokens = 0;
-  for (const Batch& batch : stream) {
+  for (const Batch& batch : activations) {
     Tensor x = neck(backend, backend.upload(batch.hidden));
     if (task.transform()) x = (*task.transform())(backend, x);
     task.observe(batch, x);
     if (hessian) hessian->add(backend_, x);
     tokens += x.rows();
-    backend.wait();  // Or all that was spilled would be on its way at once.
+    backend.wait();  // Otherwise all the cached batches would be in flight at once.
   }
   task.merge();
   tokens = job_.ranks.total(tokens);

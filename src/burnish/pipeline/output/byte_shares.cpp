@@ -22,8 +22,8 @@ std::array<int64_t, kParts> count_bytes(const Source& source) {
     for (const LayerTensor& tensor : weight->layer->tensors())
       bytes[tensor.holds == TensorRole::kCodes ? kCodes : kScales] += tensor.bytes();
   }
-  Log guesses;
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;
+  const LayerIndex layer_index = index_layers(source, silent);
   std::set<const StoredWeight*> counted;
   for (const LinearLayer* layer : layer_index.layers()) {
     const StoredWeight& weight = layer->weight.weight();

@@ -4,8 +4,8 @@
 
 namespace burnish {
 
-/// Where the bytes of two checkpoints' safetensors files go: a list of `part`, `before` and
-/// `after`.
+/// Compares what the bytes of two checkpoints' safetensors files are spent on. Returns a list of
+/// objects with `part`, `before` and `after`.
 Json compare_bytes(const Source& before, const Source& after);
 
 }  // namespace burnish

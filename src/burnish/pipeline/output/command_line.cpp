@@ -4,13 +4,13 @@
 
 namespace burnish {
 
-CommandLine::CommandLine(const Job& job, const std::string& name, const std::string& model)
+CommandLine::CommandLine(const Context& context, const std::string& name, const std::string& model)
     : name_(name),
       model_(redactor_.hide_path(model)),
       text_(fmt::format("burnish {} {} -o OUT", name,
                         shell_word(model_.starts_with('-') ? "./" + model_ : model_))) {
-  if (!job.works_on_host()) ending_ += " --device " + job.device;
-  if (job.ranks.count() > 1) ending_ += fmt::format(" --tp {}", job.ranks.count());
+  if (!context.works_on_host()) ending_ += " --device " + context.device;
+  if (context.ranks.count() > 1) ending_ += fmt::format(" --tp {}", context.ranks.count());
 }
 
 CommandLine& CommandLine::add(std::string_view flag, const std::string& value) {

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "base/json.h"
+#include "execution/context.h"
 #include "io/redaction.h"
-#include "pipeline/job.h"
 
 namespace burnish {
 
@@ -9,21 +10,21 @@ namespace burnish {
 /// report, so a file appears by its name alone. An option with no value is left out.
 class CommandLine {
  public:
-  CommandLine(const Job& job, const std::string& name, const std::string& model);
+  CommandLine(const Context& context, const std::string& name, const std::string& model);
 
   CommandLine& add(std::string_view flag, const std::string& value);
   CommandLine& add(std::string_view flag, const std::vector<std::string>& values);
   CommandLine& add(std::string_view flag, std::optional<int64_t> value);
   CommandLine& add_if(bool set, std::string_view flag);
-  /// For a value that may be a local path.
+  /// Adds a value that may be a local path.
   CommandLine& add_path(std::string_view flag, const std::string& value);
-  /// For a value that may hold a password. The `placeholder` is shown in its place.
+  /// Adds a value that may hold a password. The `placeholder` is shown in its place.
   CommandLine& add_secret(std::string_view flag, const std::string& value,
                           const std::string& placeholder);
 
   /// The report's `job`, `model` and `command`.
   [[nodiscard]] Json::Members members() const;
-  /// It hides the paths and secrets that were added.
+  /// The redactor hides the paths and secrets that were added.
   [[nodiscard]] const Redactor& redactor() const { return redactor_; }
 
  private:

@@ -14,7 +14,7 @@
 namespace burnish {
 namespace {
 
-// The weights, and any file that says how they were quantized or trained.
+// The source's weights, and any file that says how they were quantized or trained.
 std::vector<std::string> replaced_files(const Source& source, bool has_recipe) {
   std::vector<std::string> files = source.checkpoint().files();
   if (has_recipe) files.emplace_back(kRecipeFile);
@@ -38,7 +38,7 @@ Checksums checksums_of_weights(Job& job, const Checkpoint& written) {
   return checksums;
 }
 
-// The names of a user's own files are not for the report, which is uploaded with the model.
+// The names of a user's own files stay out of the report, which is uploaded with the model.
 std::vector<std::string> reportable(std::vector<std::string> left_out) {
   std::erase_if(left_out, [](const std::string& name) {
     return kind_of_file(name) != FileKind::kWeights &&
@@ -110,8 +110,8 @@ void Output::require_space(int64_t bytes, int64_t carried) {
   job_.ranks.broadcast_value(carries_);
   if (carries_) return;
   job_.log.warn(
-      "The output's disk lacks the {} that it takes to go on from a finished block, so a run that "
-      "is stopped will start at the first again.",
+      "The output's disk lacks the {} that it takes to resume from a finished block, so an "
+      "interrupted run will start at the first block again.",
       byte_size(carried));
 }
 
@@ -126,10 +126,10 @@ std::vector<fs::path> Output::foreign_checkpoints() const {
   return folders;
 }
 
-void Output::keep(Json::Members identity, const std::function<void()>& work) {
+void Output::run_resumable(Json::Members identity, const std::function<void()>& work) {
   if (const std::vector<fs::path> others = foreign_checkpoints(); !others.empty() && !overwrite_) {
     throw InputError(
-        "{} is the unfinished work of another job. Repeat that job's command to go on from there, "
+        "{} is the unfinished work of another job. Repeat that job's command to resume it, "
         "or pass --overwrite to start again.",
         others[0].string());
   }
@@ -137,11 +137,11 @@ void Output::keep(Json::Members identity, const std::function<void()>& work) {
                   {{"the model's config", fingerprint(source_.checkpoint().config().dump())},
                    {"--device", job_.device},
                    {"--tp", job_.ranks.count()}});
-  job_.journal.keep({folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, carries_},
-                    [&] {
-                      copy_side_files(staging_);
-                      work();
-                    });
+  job_.journal.run_resumable(
+      {folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, carries_}, [&] {
+        copy_side_files(staging_);
+        work();
+      });
 }
 
 std::vector<RuntimeSupport> Output::publish(const Source& written, const Json& settings,
@@ -214,10 +214,10 @@ fs::path Output::scratch(const std::string& name) const {
   return path;
 }
 
-Json::Members::value_type identity_of(Job& job, const Checkpoint& source, bool read_first) {
+Json::Members::value_type identity_of(Context& context, const Checkpoint& source, bool read_first) {
   if (!read_first) return {"the weights, or the times of their files", source.stamp()};
-  job.log.begin("checking the source");
-  return {"the weights", check_values(job, source)};
+  context.log.begin("checking the source");
+  return {"the weights", check_values(context, source)};
 }
 
 }  // namespace burnish

@@ -9,46 +9,47 @@
 
 namespace burnish {
 
-/// The folder that a job writes, and the files of the source that go there unchanged. All the
-/// ranks must see it.
+/// The folder that a job writes, and the source's files that are copied there unchanged. All ranks
+/// must see the folder.
 class Output {
  public:
-  /// Claims the folder. Throws Error if it cannot be used. A `recipe` replaces the source's.
-  /// The job and the source must outlive this.
+  /// Claims the folder, and throws Error if it cannot be used. A `recipe` replaces the source's.
+  /// The job and the source must outlive this object.
   Output(Job& job, const Source& source, const fs::path& path, bool overwrite,
          const std::string& recipe = "");
 
-  /// Throws InputError if the job could change or delete that model, which it reads.
+  /// Throws InputError if writing the output could change or delete `model`, which the job reads.
   void protect(const Checkpoint& model) const;
 
   [[nodiscard]] bool overwrites() const { return overwrite_; }
-  /// For the first rank, which alone has it.
+  /// Only the first rank has the folder.
   [[nodiscard]] OutputFolder& folder() { return *folder_; }
 
-  /// Throws MachineError unless the disk has room for the side files and so many bytes. Without
-  /// `carried` ones more, it warns, and the journal does without hidden states.
+  /// Throws MachineError unless the disk has room for the side files and `bytes`. If it lacks room
+  /// for `carried` more, this warns, and the resume state omits the hidden states.
   void require_space(int64_t bytes, int64_t carried = 0);
 
-  /// Runs `work` from wherever an earlier run stopped. `identity` has all that decides the result
-  /// besides the source's config, the device and the ranks, under names for messages.
-  void keep(Json::Members identity, const std::function<void()>& work);
-  /// Before that: the job's own checkpoints of training have this prefix, and then a step. Any
-  /// others are another job's, and go only if the output may be overwritten.
+  /// Runs `work` from wherever an interrupted run stopped. `identity` holds everything that decides
+  /// the result besides the source's config, the device and the ranks. Its keys appear in messages.
+  void run_resumable(Json::Members identity, const std::function<void()>& work);
+  /// Declares, before `run_resumable`, that the training checkpoints named `prefix` and a step
+  /// number are this job's. Any others are deleted only if the output may be overwritten.
   void claim_checkpoints(const std::string& prefix) { checkpoint_prefixes_.push_back(prefix); }
-  /// Within that: moves the last step's files into place, with a report of the `command` and the
-  /// `findings`. `settings` goes into the manifest. Returns what each runtime makes of the output.
+  /// Inside `run_resumable`, moves the last step's files into place, with a report of the `command`
+  /// and the `findings`. `settings` goes into the manifest. Returns whether each runtime loads the
+  /// output.
   std::vector<RuntimeSupport> publish(const Source& written, const Json& settings,
                                       const CommandLine& command, const Json::Members& findings);
 
-  // On the other ranks, these do nothing.
+  // The next four methods write only on the first rank.
 
-  /// With the job's recipe.
+  /// Copies the side files, the job's recipe included.
   void copy_side_files(const fs::path& destination) const;
-  /// Within `keep`, for a job that only then knows it.
+  /// Replaces the recipe inside `run_resumable`, for a job that chooses its recipe as it runs.
   void replace_recipe(const std::string& text) const;
-  /// Returns whether it replaces a side file.
+  /// Returns whether the file replaces a side file.
   bool add_file(const std::string& name, const std::string& text) const;
-  /// A new folder on the same disk. It must be gone before the output is published.
+  /// Makes a temporary folder on the output's disk. It must be gone before the output is published.
   [[nodiscard]] fs::path scratch(const std::string& name) const;
 
  private:
@@ -66,8 +67,8 @@ class Output {
   std::vector<std::string> checkpoint_prefixes_;
 };
 
-/// The source's part of an identity. A job that does not `read_first` is so quick that reading
-/// twice would show, and goes by the files' sizes and times.
-Json::Members::value_type identity_of(Job& job, const Checkpoint& source, bool read_first);
+/// The source's entry in a job's identity. With `read_first` it is a hash of the weights. Otherwise
+/// it is the files' sizes and times, for a job so quick that a second read would slow it down.
+Json::Members::value_type identity_of(Context& context, const Checkpoint& source, bool read_first);
 
 }  // namespace burnish

@@ -6,42 +6,39 @@
 
 namespace burnish {
 
-/// The safetensors files of a plan, apart from the tensors that a driver computes. The ranks divide
-/// the work, and each writes straight into the same files.
+/// Writes the safetensors files of the journal's next step. The ranks divide the work, and each
+/// writes directly into the same files. Call `begin`, `read_back` and `commit` in that order.
 class PlanWriter {
  public:
-  /// They are those of the journal's next step. All arguments must outlive this.
-  PlanWriter(Job& job, const Source& source, const Plan& plan)
-      : job_(job), source_(source), plan_(plan), folder_(job.journal.begin_step()) {}
+  explicit PlanWriter(Job& job) : job_(job) {}
 
-  /// Of both steps.
+  /// The cost of `begin` and `read_back`, in the units of model/cost.h.
   static double cost(const Plan& plan);
 
-  /// Writes all that is copied, decoded or stored sparse. The rest goes to the result.
-  TensorSink begin();
-  /// Opens the files as anyone's would be opened, by their config, and holds them to the rules
-  /// of `burnish check`.
+  /// Writes every tensor that needs no model in memory: copied, decoded and sparse tensors, and
+  /// streamed layers. Returns the sink for the remaining tensors, which the caller computes.
+  TensorSink begin(const Source& source, const Plan& plan);
+  /// Opens the files as any checkpoint is opened, and applies the rules of `burnish check`.
   Source read_back();
-  /// Ends the step. The state's `outcome` gets these members too.
+  /// Ends the step, and saves the config and `outcome` in the resume state.
   void commit(Json::Members outcome = {});
 
  private:
   Job& job_;
-  const Source& source_;
-  const Plan& plan_;
   fs::path folder_;
+  Json config_;
   std::optional<CheckpointWriter> writer_;
   std::optional<ExpertJoiner> joiner_;
 };
 
-/// What the journal's last finished step wrote.
+/// The checkpoint that the journal's last finished step wrote.
 Source last_written(Job& job);
 
-/// Reads a checkpoint through, and returns a fingerprint of its tensors. Throws InputError for the
-/// first NaN, or infinity among its weights, biases and scales.
-std::string check_values(Job& job, const Checkpoint& checkpoint);
-/// The same, with the config in the fingerprint.
-std::string fingerprint(Job& job, const Checkpoint& checkpoint);
+/// Reads a whole checkpoint, and returns a fingerprint of its tensors. Throws InputError at the
+/// first NaN, or at an infinity in a weight, bias or scale.
+std::string check_values(Context& context, const Checkpoint& checkpoint);
+/// Like `check_values`, but the fingerprint also covers the config.
+std::string fingerprint(Context& context, const Checkpoint& checkpoint);
 double checking_cost(const std::vector<TensorInfo>& tensors);
 
 }  // namespace burnish

@@ -1,7 +1,10 @@
 #include "pipeline/output/zeros.h"
 
+#include <numeric>
+
 #include "base/error.h"
 #include "execution/slab_passes.h"
+#include "ops/sparse.h"
 
 namespace burnish {
 namespace {
@@ -15,19 +18,9 @@ struct Zeros {
   }
 };
 
-// The dense values, or the codes.
-Tensor stored_rows(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
-                   int64_t begin, int64_t end) {
-  const Weight rows = source.read_rows(backend, weight, begin, end);
-  const auto* packed = std::get_if<PackedWeight>(&rows);
-  if (packed == nullptr) return std::get<Tensor>(rows);
-  const bool bytes = packed->fields == kWholeBytes && size_of(packed->streams.dtype()) == 1;
-  return bytes ? packed->streams : ops::unpack(backend, *packed).codes;
-}
-
 std::map<std::string, Slice> slices_of(const Source& source) {
-  Log guesses;
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;
+  const LayerIndex layer_index = index_layers(source, silent);
   std::map<std::string, Slice> slices;
   for (const LinearLayer* layer : layer_index.layers()) slices.emplace(layer->name, layer->weight);
   return slices;
@@ -52,26 +45,7 @@ Zeros check_rows(Backend& backend, const std::string& name, Structure structure,
 
 }  // namespace
 
-std::vector<NonzeroCounts> take_census(Job& job, const StoredWeights& source,
-                                       const std::vector<const StoredWeight*>& weights) {
-  std::vector<SlabPass<NonzeroCounts>> passes;
-  for (const StoredWeight* weight : weights) {
-    passes.push_back({weight->rows(), weight->columns(), Slice(*weight).slab_unit(),
-                      [&, weight](int64_t begin, int64_t end) {
-                        const Tensor rows = stored_rows(job.host, source, *weight, begin, end);
-                        const std::vector<int64_t> starts =
-                            ops::mark_nonzeros(job.host, rows).starts;
-                        NonzeroCounts census{{}, mark_rows(job.host, kBitmask24, rows).has_value()};
-                        for (size_t i = 1; i < starts.size(); ++i)
-                          census.counts.push_back(starts[i] - starts[i - 1]);
-                        return census;
-                      }});
-  }
-  job.log.begin("counting zeros");
-  return run_slab_passes(job.log, passes);
-}
-
-double check_zeros(Job& job, const Source& before, const Source& after,
+double check_zeros(Context& context, const Source& before, const Source& after,
                    const std::map<std::string, Structure>& pruned,
                    const std::set<std::string>& free) {
   if (pruned.empty()) return 0;
@@ -79,7 +53,7 @@ double check_zeros(Job& job, const Source& before, const Source& after,
   const std::map<std::string, Slice> later = slices_of(after);
   std::vector<SlabPass<Zeros>> passes;
   for (const auto& entry : pruned) {
-    if (!later.contains(entry.first)) continue;  // An expert that has been dropped.
+    if (!later.contains(entry.first)) continue;  // The expert has been dropped.
     const Slice& first = earlier.at(entry.first);
     const Slice& second = later.at(entry.first);
     passes.push_back(
@@ -87,16 +61,16 @@ double check_zeros(Job& job, const Source& before, const Source& after,
          [&](int64_t begin, int64_t end) {
            const Tensor fixed = free.contains(entry.first)
                                     ? Tensor()
-                                    : first.read(job.host, *before.weights, begin, end);
-           return check_rows(job.host, entry.first, entry.second, fixed,
-                             second.read(job.host, *after.weights, begin, end));
+                                    : first.read(context.host, *before.weights, begin, end);
+           return check_rows(context.host, entry.first, entry.second, fixed,
+                             second.read(context.host, *after.weights, begin, end));
          }});
   }
-  job.log.begin("checking the zeros");
+  context.log.begin("checking the zeros");
   Zeros total;
-  for (const Zeros& zeros : run_slab_passes(job.log, own_slab_passes(job.ranks, passes)))
+  for (const Zeros& zeros : run_slab_passes(context.log, own_slab_passes(context.ranks, passes)))
     total += zeros;
-  total = job.ranks.total(total);
+  total = context.ranks.total(total);
   return static_cast<double>(total.zeros) / static_cast<double>(total.elements);
 }
 

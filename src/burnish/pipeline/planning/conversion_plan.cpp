@@ -61,16 +61,16 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
   const QuantizationConfig& config = source.weights->quantization();
   if (has_online_use(config.transform_config) && dialect != &compressed_tensors_dialect()) {
     throw InputError(
-        "{} is rotated at run time, which only compressed-tensors can say. Use it as it is.",
+        "{} is rotated at run time, which only compressed-tensors can describe. Use it as it is.",
         source.checkpoint().place());
   }
-  Log guesses;  // They only decide how a config lists the layers that are dense already.
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;  // Guesses only affect how the config lists layers that are already dense.
+  const LayerIndex layer_index = index_layers(source, silent);
   Plan plan{.runtime = runtime};
   if (dialect == nullptr) {
     if (std::any_of(quantized.begin(), quantized.end(),
                     [](const StoredWeight* weight) { return weight->layer->encoding.inputs; })) {
-      log.note("The dense model does not round its layers' inputs, as the source does.");
+      log.note("The dense model does not quantize activations, as the source does.");
     }
     complete_plan(plan, source, layer_index, nullptr, log);
     require_runtime(plan, source, layer_index, log);

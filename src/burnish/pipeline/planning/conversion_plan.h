@@ -4,12 +4,13 @@
 
 namespace burnish {
 
-/// The dialect that `--to` names, in any letter case; null for "dense". Throws InputError.
+/// Returns the dialect that `--to` names, in any letter case, or null for "dense". Throws
+/// InputError.
 const Dialect* find_conversion_target(const std::string& name);
 std::vector<std::string> conversion_targets();
 
-/// One quantized weight, with the same codes and scales in `dialect`. Throws InputError with what
-/// would be lost.
+/// Plans one quantized weight with unchanged codes and scales in `dialect`. Throws InputError if
+/// something would be lost.
 Plan::Layer adopt_layer(const StoredWeight& weight, const Dialect& dialect);
 
 /// Keeps each layer's codes and scales, in `dialect`, or decodes them if that is null. Throws

@@ -14,9 +14,10 @@
 namespace burnish {
 namespace {
 
-class Completion {
+class LayoutBuilder {
  public:
-  Completion(Plan& plan, const Source& source) : plan_(plan), source_(source) {
+  LayoutBuilder(Plan& plan, const Source& source, const ComputedTensors& computed)
+      : plan_(plan), source_(source), computed_(computed) {
     for (const Plan::Set& set : plan.sets) {
       for (const Plan::Layer& layer : set.layers) add_quantized(layer);
     }
@@ -54,7 +55,7 @@ class Completion {
         layout = choose_dense_layout(source_, current, target, storage);
         if (layout != current && !moves->add(source_, experts, blocks[experts], layout))
           layout = current;
-        plan_.dense_experts[experts] = layout;
+        plan_.experts.dense_layouts[experts] = layout;
       }
       if (layout != current) changed = current;
     }
@@ -62,16 +63,16 @@ class Completion {
       replaced_.insert(&tensor.source.weight());
       if (tensor.place) in_stacks_.emplace(name, *tensor.place);
     }
-    plan_.moves = moves;
-    plan_.joins_experts = quantizes_experts_ && source_.architecture.experts().joined &&
-                          dialect == &compressed_tensors_dialect() && target.required == kVllm;
+    plan_.experts.moves = moves;
+    plan_.experts.joined = quantizes_experts_ && source_.architecture.experts().joined &&
+                           dialect == &compressed_tensors_dialect() && target.required == kVllm;
     return changed;
   }
 
-  // Those that no driver writes.
+  // Adds the moved experts' tensors that the step does not compute.
   void add_moved_experts() {
     std::map<std::pair<const StoredWeight*, int64_t>, std::vector<std::string>> groups;
-    for (const auto& [name, tensor] : plan_.moves->tensors) {
+    for (const auto& [name, tensor] : plan_.experts.moves->tensors) {
       if (written_.contains(name)) continue;
       add_written({name, tensor.source.weight().dtype, tensor.shape});
       if (tensor.place) {
@@ -80,11 +81,11 @@ class Completion {
         plan_.decoded.push_back({tensor.source, name});
       }
     }
-    for (auto& group : groups) plan_.restacked.push_back(std::move(group.second));
-    std::ranges::sort(plan_.restacked);  // Every rank must have the same order.
+    for (auto& group : groups) plan_.experts.restacked.push_back(std::move(group.second));
+    std::ranges::sort(plan_.experts.restacked);  // Every rank must have the same order.
   }
 
-  // The dense tensors that the driver writes from edited blocks.
+  // Adds the dense tensors that the step writes from edited blocks.
   void add_edited(const Model& model) {
     const Parameters& parameters = model.parameters();
     const auto add = [&](const std::string& module, bool bias, const Shape& shape) {
@@ -95,8 +96,7 @@ class Completion {
           quantized_.contains(parameters.stored_name(module)) && (!bias || stored.name != name);
       if (!listed) add_written({name, stored.dtype, shape});
     };
-    for (int64_t i = 0;
-         i < (plan_.walks_tower ? model.spec().all_block_count() : model.block_count()); ++i) {
+    for (int64_t i = 0; i < computed_.edited_blocks; ++i) {
       const BlockSpec& block = model.spec().block(i);
       if (block.projector) continue;
       for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
@@ -110,10 +110,10 @@ class Completion {
     }
   }
 
-  void add_rewritten() {
-    for (const TensorInfo& tensor : plan_.rewritten) add_written(tensor);
+  void add_computed() {
+    for (const TensorInfo& tensor : computed_.dense) add_written(tensor);
     std::map<const StoredWeight*, int64_t> covered;
-    for (const auto& [name, slice] : plan_.stacked)
+    for (const auto& [name, slice] : plan_.experts.stacked)
       covered[&slice.weight()] += slice.rows() * slice.columns();
     for (const auto& [stack, elements] : covered) {
       if (elements == element_count(stack->shape)) continue;
@@ -125,7 +125,7 @@ class Completion {
 
   void add_attention(Log& log) {
     const auto& stored = source_.weights->cache_scales();
-    if (plan_.attention && !plan_.attention_observer) {
+    if (plan_.attention && !computed_.attention_scales) {
       for (const auto& [from, name] : stored) add_copied(source_.checkpoint().at(from), name);
     } else if (plan_.attention) {
       for (const BlockSpec& block : source_.model->spec().blocks) {
@@ -148,7 +148,7 @@ class Completion {
   void add_indexed(const LinearLayer& layer) {
     const StoredWeight& weight = layer.weight.weight();
     add_dense_module(layer.name, layer.stored_name);
-    if (plan_.moves->tensors.contains(layer.stored_name + ".weight")) return;
+    if (plan_.experts.moves->tensors.contains(layer.stored_name + ".weight")) return;
     if (layer.conv1d) conv1d_.insert(&weight);
     if (weight.shape.size() == 3) in_stacks_.emplace(layer.stored_name + ".weight", layer.weight);
     if (layer.bias) in_stacks_.emplace(layer.stored_name + ".bias", *layer.bias);
@@ -162,7 +162,7 @@ class Completion {
     if (!layer.bias) return;
     const std::string name = layer.stored_name + ".bias";
     replaced_.insert(&layer.bias->weight());
-    if (plan_.edits.empty()) plan_.decoded.push_back({*layer.bias, name});
+    if (computed_.edited_blocks == 0) plan_.decoded.push_back({*layer.bias, name});
     plan_.dense_output.push_back({name, layer.bias->weight().dtype, {layer.bias->rows()}});
   }
 
@@ -219,10 +219,10 @@ class Completion {
  private:
   // Whether the job makes a dense copy, which is meant to lose all of the source's quantization.
   [[nodiscard]] bool only_decodes() const {
-    return plan_.sets.empty() && plan_.edits.empty() && plan_.rewritten.empty();
+    return plan_.sets.empty() && computed_.edited_blocks == 0 && computed_.dense.empty();
   }
 
-  // A dense tensor that is not copied.
+  // Adds a dense tensor that is not a plain copy.
   void add_written(const TensorInfo& tensor) {
     written_.insert(tensor.name);
     const auto part = in_stacks_.find(tensor.name);
@@ -230,7 +230,7 @@ class Completion {
       replaced_.insert(source_.weights->find(tensor.name));
       return plan_.dense_output.push_back(tensor);
     }
-    plan_.stacked.insert(*part);
+    plan_.experts.stacked.insert(*part);
     const StoredWeight& stack = part->second.weight();
     if (replaced_.insert(&stack).second) plan_.dense_output.push_back(dense_stack(stack));
   }
@@ -263,6 +263,7 @@ class Completion {
 
   Plan& plan_;
   const Source& source_;
+  const ComputedTensors& computed_;
   QuantizedModel model_;
   std::set<std::string> quantized_;
   bool quantizes_experts_ = false;
@@ -284,49 +285,6 @@ void require_distinct_names(const Plan& plan, const Source& source) {
 }
 
 }  // namespace
-
-std::vector<const Plan::Rotate*> Plan::rotations() const {
-  std::vector<const Rotate*> result;
-  for (const Edit& edit : edits) {
-    if (const auto* rotate = std::get_if<Rotate>(&edit)) result.push_back(rotate);
-  }
-  return result;
-}
-
-std::vector<Transform> Plan::transforms_at(const std::string& module, Location location) const {
-  std::vector<Transform> result;
-  for (const Rotate* rotate : rotations()) {
-    for (const Transform& transform : rotate->transforms.at(module, location))
-      result.push_back(transform);
-  }
-  return result;
-}
-
-bool Plan::smooths() const {
-  return std::any_of(edits.begin(), edits.end(),
-                     [](const Edit& edit) { return std::holds_alternative<Smooth>(edit); });
-}
-
-bool Plan::has(const std::function<bool(const Algorithm&)>& trait) const {
-  return std::any_of(sets.begin(), sets.end(),
-                     [&](const Set& set) { return set.method && trait(*set.method->algorithm); });
-}
-
-int64_t Plan::widest_solved() const {
-  int64_t widest = 0;
-  for (const Set& set : sets) {
-    if (set.method && set.method->algorithm->needs_data)
-      widest = std::max(widest, set.layers[0].target.columns);
-  }
-  for (size_t i = 0; pruning && pruning->solves() && i < pruning->layers.size(); ++i)
-    widest = std::max(widest, pruning->layers[i].source.columns());
-  return widest;
-}
-
-bool Plan::calibrates() const {
-  return smooths() || attention_observer ||
-         std::any_of(sets.begin(), sets.end(), std::mem_fn(&Set::needs_data));
-}
 
 int64_t Plan::quantized_weights() const {
   int64_t count = 0;
@@ -377,27 +335,26 @@ void require_gradients(const DecoderSpec& spec, const std::string& what) {
 }
 
 void complete_plan(Plan& plan, const Source& source, const LayerIndex& layer_index,
-                   const Dialect* dialect, Log& log) {
-  Completion completion(plan, source);
-  const std::optional<ExpertLayout> source_layout =
-      completion.lay_out_experts(layer_index, dialect);
+                   const Dialect* dialect, Log& log, const ComputedTensors& computed) {
+  LayoutBuilder builder(plan, source, computed);
+  const std::optional<ExpertLayout> source_layout = builder.lay_out_experts(layer_index, dialect);
   for (const std::vector<LinearLayer>& set : layer_index.sets) {
-    for (const LinearLayer& layer : set) completion.add_indexed(layer);
+    for (const LinearLayer& layer : set) builder.add_indexed(layer);
   }
-  for (const std::string& name : layer_index.spared) completion.add_dense_module(name, name);
-  if (!plan.edits.empty()) completion.add_edited(*source.model);
-  completion.add_rewritten();
-  completion.add_moved_experts();
+  for (const std::string& name : layer_index.spared) builder.add_dense_module(name, name);
+  if (computed.edited_blocks > 0) builder.add_edited(*source.model);
+  builder.add_computed();
+  builder.add_moved_experts();
   const Tying tying = plan.untied ? Tying() : settle_tying(source, layer_index, log);
-  completion.add_remaining(layer_index, tying.duplicate, log);
-  completion.add_attention(log);
+  builder.add_remaining(layer_index, tying.duplicate, log);
+  builder.add_attention(log);
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
 
-  Json section = dialect != nullptr ? dialect->write(completion.describe(layer_index)) : Json();
+  Json section = dialect != nullptr ? dialect->write(builder.describe(layer_index)) : Json();
   if (dialect == &compressed_tensors_dialect() && dequantizes_on_load(plan, source))
     section = section.with(kDequantizeKey, true);
-  const bool retypes = completion.quantizes_experts() && dialect == &compressed_tensors_dialect() &&
+  const bool retypes = builder.quantizes_experts() && dialect == &compressed_tensors_dialect() &&
                        plan.runtime != RuntimeChoice::kVllm && plan.runtime != RuntimeChoice::kNone;
   plan.config = config_with_experts(source, section, retypes, source_layout);
   plan.config = with_tying(plan.config, source, plan.untied || tying.untied);

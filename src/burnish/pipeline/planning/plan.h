@@ -7,30 +7,30 @@
 
 namespace burnish {
 
-/// What becomes of each tensor of a source, into which it points. It drives both the work and the
-/// saved config, so the two cannot disagree.
+/// The layout of one output checkpoint: its tensors, its config, and where in the source each
+/// tensor comes from. The writer and the config both follow the plan, so they cannot disagree.
+/// A plan points into its source, which must outlive it.
 struct Plan {
   struct Layer {
     std::string name;
     Slice source;
     QuantizedLayer target;
-    bool pruned = false;  // By an earlier step of the job.
+    bool pruned = false;  // An earlier step of the job has pruned the layer.
   };
-  /// Quantized layers that a runtime fuses.
+  /// Quantized layers that a runtime fuses, such as q, k and v.
   struct Set {
     std::vector<Layer> layers;
-    std::optional<Method> method;  // None keeps the source's own codes.
-    bool streamed = true;          // Otherwise it is quantized with its block in memory.
+    std::optional<Method> method;  // If unset, the source's codes and scales are kept.
+    bool streamed = true;          // If false, the set is quantized with its block in memory.
 
     [[nodiscard]] const Encoding& encoding() const { return layers[0].target.encoding; }
     [[nodiscard]] bool needs_data() const {
       return method && LayerQuantization{encoding(), *method}.needs_data();
     }
-    /// Whether its scales may be negative. Kernels that multiply in integers or FP8 fold them into
-    /// tables which assume otherwise.
-    [[nodiscard]] bool takes_signs() const { return !encoding().inputs; }
+    /// Kernels that multiply in integers or FP8 assume that scales are positive.
+    [[nodiscard]] bool allows_negative_scales() const { return !encoding().inputs; }
   };
-  /// A matrix that is written dense, `offset` bytes into a tensor.
+  /// A matrix that is written dense, `offset` bytes into the output tensor `name`.
   struct Decoded {
     Slice source;
     std::string name;
@@ -39,139 +39,77 @@ struct Plan {
   struct Copied {
     TensorInfo source;
     std::string name;
-    std::vector<int32_t> rows;  // Of its first axis, unless it is copied whole.
+    std::vector<int32_t> rows;  // The indices to keep along the first axis. Empty keeps all.
   };
-
-  struct Smooth {
-    std::string place;
-    const Smoother* smoother;
-    SmoothingOptions options;
-    std::vector<std::vector<Fold>> folds;  // For each block, those of a tower too.
-  };
-  struct Rotate {
-    std::string place;
-    std::string name;
-    bool fuses_norms;
-    ModelTransforms transforms;
-    int64_t bytes = 0;  // Of its matrices.
-  };
-  using Edit = std::variant<Smooth, Rotate>;
-  /// One that a runtime applies, stored as `factor` times the turn of the identity.
+  /// A rotation that the runtime applies, stored as `factor` times the transformed identity matrix.
   struct Matrix {
     TensorInfo tensor;
     Transform transform;
     float factor;
   };
-
-  struct PrunedLayer {
-    std::string name;
-    Slice source;
-    std::string tensor;       // That is written.
-    bool transposed = false;  // There.
-    Sparsity sparsity;
-  };
-  struct Prune {
-    const Pruner* pruner;
-    PruningOptions options;
-    std::optional<Owl> owl;
-    std::vector<PrunedLayer> layers;
-
-    [[nodiscard]] bool calibrates() const { return pruner->needs != Pruner::kNothing; }
-    [[nodiscard]] bool solves() const { return pruner->needs >= Pruner::kHessian; }
-    [[nodiscard]] bool uses_reference() const { return pruner->needs == Pruner::kErrorCorrelation; }
-  };
-  /// One of the source's tensors, in a bitmask format.
+  /// A source tensor that is stored in a bitmask format.
   struct Sparse {
     SparseTensor tensor;
-    std::vector<int64_t> starts;  // Of each row among the stored values, and their end.
+    std::vector<int64_t>
+        starts;  // Each row's offset among the stored values, and then their count.
+  };
+  /// How the experts of a mixture-of-experts model are stored.
+  struct Experts {
+    /// For each tensor of a single expert that a step writes, its place in a stacked tensor.
+    std::map<std::string, Slice> stacked;
+    /// The dense experts whose layout differs from the source's.
+    std::shared_ptr<const ExpertMoves> moves;
+    /// The moved tensors that no step writes. Each group fills one expert's part of a stack.
+    std::vector<std::vector<std::string>> restacked;
+    ExpertLayouts dense_layouts;
+    bool joined = false;  // The files have the layout of quant/weights/joined_experts.h.
   };
 
-  /// The edits that are rotations, in order.
-  [[nodiscard]] std::vector<const Rotate*> rotations() const;
-  /// All their turns at one place.
-  [[nodiscard]] std::vector<Transform> transforms_at(const std::string& module,
-                                                     Location location) const;
-  [[nodiscard]] bool smooths() const;
-  /// Whether some layers are chosen by an algorithm with that trait.
-  [[nodiscard]] bool has(const std::function<bool(const Algorithm&)>& trait) const;
-  [[nodiscard]] bool solves() const { return has(&Algorithm::needs_data); }
-  /// Whether that algorithm, for some, takes the whole block.
-  [[nodiscard]] bool is_blockwise() const { return has(&Algorithm::is_blockwise); }
-  /// The most inputs of a layer that needs a Hessian.
-  [[nodiscard]] int64_t widest_solved() const;
-  /// Whether its edits or its quantization need data.
-  [[nodiscard]] bool calibrates() const;
-  /// The same with its pruning.
-  [[nodiscard]] bool uses_calibration() const {
-    return calibrates() || expert_pruning || (pruning && pruning->calibrates());
-  }
-  /// Whether blocks have to be loaded as such.
-  [[nodiscard]] bool runs_blocks() const { return !edits.empty() || calibrates(); }
   [[nodiscard]] int64_t quantized_weights() const;
-  /// All that is written, as drivers and readers see it.
+  /// Every tensor of the output, before any experts are joined.
   [[nodiscard]] std::vector<TensorInfo> output() const;
 
-  /// Whether it calibrates or prunes a tower's blocks, like those of the language model.
-  bool walks_tower = false;
   std::vector<Set> sets;
   std::vector<Decoded> decoded;
   std::vector<Copied> copied;
-
-  /// A plan with one of these neither edits nor quantizes. Its driver writes the `rewritten`
-  /// tensors.
-  std::optional<Prune> pruning;
-  std::optional<TrainingStage> training;
-  std::vector<TensorInfo> rewritten;
-  /// A plan with this only copies, once its experts have been measured.
-  std::optional<ExpertPruning> expert_pruning;
-  Json report;
-
-  /// The tensors of single experts that a driver writes, and where each belongs in its stack.
-  std::map<std::string, Slice> stacked;
-  /// Dense experts that get another layout. `restacked` lists those of its tensors that no driver
-  /// writes, in groups that each fill one expert's part of a stack.
-  std::shared_ptr<const ExpertMoves> moves;
-  std::vector<std::vector<std::string>> restacked;
-  ExpertLayouts dense_experts;
-  bool joins_experts = false;  // The files have the layout of quant/weights/joined_experts.h.
-  RuntimeChoice runtime = RuntimeChoice::kAuto;
-
-  std::vector<Sparse> sparse;
-  std::vector<std::string> sparse_modules;  // Those, or the ones in marlin-24.
-  double global_sparsity = 0;
-
-  /// With any of these, each block's dense tensors are written from the edited block.
-  std::vector<Edit> edits;
-  TransformConfig transform_config;
   std::vector<Matrix> matrices;
-  std::optional<Slice> final_gain;  // If an edit changes the final norm.
-  bool untied = false;              // The head gets a weight of its own.
+  std::vector<Sparse> sparse;
+  Experts experts;
 
+  RuntimeChoice runtime = RuntimeChoice::kAuto;
+  bool untied = false;  // The head gets a weight of its own.
   std::optional<AttentionScheme> attention;
-  std::optional<Observer> attention_observer;  // None keeps the source's own scales.
+  TransformConfig transform_config;
 
+  // `complete_plan` derives these members.
   std::vector<TensorInfo> dense_output;
   std::vector<TensorInfo> quantized_output;
-  std::vector<TensorInfo> other_output;  // Attention's scales, matrices, and sparse tensors.
+  std::vector<TensorInfo> other_output;  // Attention scales, rotation matrices and sparse tensors.
   std::vector<std::string> dense_modules;
   Json config;
-  std::string recipe;  // For flags, a stage that says the same.
-  std::vector<SelectorMatch> selectors;
 };
 
-/// The scales that a plan measures for one operand of a block's attention.
+/// The tensors, besides quantized layers, that a step computes and does not copy from its source.
+struct ComputedTensors {
+  std::vector<TensorInfo> dense;
+  int64_t edited_blocks = 0;      // The number of blocks whose dense tensors are all computed.
+  bool attention_scales = false;  // If false, any such scales are the source's.
+};
+
+/// The scale tensors for the queries, keys or values of a block's attention.
 std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
                                          const Plan& plan, HeadKind kind);
 
-/// Throws InputError for a source that cannot be worked on, and notes one that is decoded.
+/// Throws InputError for a source that cannot be compressed, and notes if it is already quantized.
 void check_source(const Source& source, Log& log);
 
-/// Throws InputError, for what needs them, unless every block has gradients.
+/// Throws InputError unless every block has a backward pass. `what` names the method that needs it.
 void require_gradients(const DecoderSpec& spec, const std::string& what);
 
-/// Given what a plan quantizes and edits, settles all the other tensors and the config, in
-/// `dialect` or in none. Throws InputError if that cannot say all this.
+/// Given the plan's `sets` and the `computed` tensors, decides what becomes of all other tensors,
+/// and writes the config in `dialect`, which is null for a dense output. Throws InputError if the
+/// dialect cannot describe the output.
 void complete_plan(Plan& plan, const Source& source, const LayerIndex& layer_index,
-                   const Dialect* dialect, Log& log);
+                   const Dialect* dialect, Log& log, const ComputedTensors& computed = {});
 
 }  // namespace burnish

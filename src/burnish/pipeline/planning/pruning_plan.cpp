@@ -2,15 +2,15 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "recipe/flags.h"
 #include "recipe/matcher.h"
+#include "recipe/recipe_text.h"
 
 namespace burnish {
 namespace {
 
 using Reach = Matcher::Reach;
 
-// The layers that some targets take, each with the first of them that does.
+// The layers that the targets match, each with the index of the first target that matches it.
 std::map<const LinearLayer*, size_t> layers_of(const std::vector<Target>& targets,
                                                const std::vector<Target>& ignore, Reach reach,
                                                Matcher& matcher) {
@@ -38,13 +38,13 @@ void check_prunable(const Pruning& pruning, const LayerIndex& layer_index,
   if (layer.role == Role::kEmbedding)
     throw InputError("{}: {} is an embedding, which this version cannot prune. Ignore it.",
                      pruning.place, layer.name);
-  if (pruning.pruner->needs != Pruner::kNothing && !layer.is_observed())
+  if (pruning.pruner->needs_data() && !layer.is_observed())
     throw InputError(
         "{}: calibration does not reach {}. Add {} to `ignore`, or prune by magnitude.",
         pruning.place, layer.name, layer_index.unobserved_parts());
 }
 
-// A name up to the end of its first number.
+// A layer's name up to the end of its first number.
 std::string block_of(const std::string& name) {
   return name.substr(0, name.find('.', name.find_first_of("0123456789")));
 }
@@ -91,7 +91,7 @@ std::vector<double> mapped_shares(const Pruning& pruning,
   return shares;
 }
 
-// From a weight for all the targets together to one for each block, or the head.
+// Turns the loss weight for all targets together into a weight for each block, and for the head.
 void resolve_distillation(const Training& training, const DecoderSpec& spec, Matcher& matcher,
                           Objective& objective) {
   const auto layers = layers_of(training.distilled, {}, Reach::kBlocks, matcher);
@@ -117,7 +117,7 @@ void resolve_distillation(const Training& training, const DecoderSpec& spec, Mat
 
 }  // namespace
 
-Plan plan_pruning(const Pruning& pruning, const Source& source, Log& log) {
+PruningPlan plan_pruning(const Pruning& pruning, const Source& source, Log& log) {
   check_source(source, log);
   const LayerIndex layer_index = index_layers(source, log);
   Matcher matcher(source, layer_index, log);
@@ -135,49 +135,53 @@ Plan plan_pruning(const Pruning& pruning, const Source& source, Log& log) {
       : pruning.shares.is_object() ? mapped_shares(pruning, layers, matcher)
                                    : std::vector(layers.size(), pruning.shares.number());
 
-  Plan plan{.pruning = Plan::Prune{pruning.pruner, pruning.options, pruning.owl}};
-  std::vector<std::string> delicate;
+  PruningPlan plan;
+  ComputedTensors computed;
+  std::vector<std::string> sensitive;
   for (size_t i = 0; i < layers.size(); ++i) {
     const LinearLayer& layer = *layers[i];
     if (shares[i] == 0) continue;
     check_prunable(pruning, layer_index, layer);
-    plan.walks_tower = plan.walks_tower || (layer.sees_images() && plan.pruning->calibrates());
+    plan.calibrates_tower =
+        plan.calibrates_tower || (layer.sees_images() && pruning.pruner->needs_data());
     const Slice& weight = layer.weight;
     const TensorInfo tensor{layer.stored_name + ".weight", weight.weight().dtype,
                             layer.conv1d ? Shape{weight.columns(), weight.rows()}
                                          : Shape{weight.rows(), weight.columns()}};
-    plan.pruning->layers.push_back(
+    plan.layers.push_back(
         {layer.name, weight, tensor.name, layer.conv1d, {shares[i], pruning.structure}});
-    plan.rewritten.push_back(tensor);
-    if (layer.role != Role::kLinear) delicate.push_back(layer.name);
+    computed.dense.push_back(tensor);
+    if (layer.role != Role::kLinear) sensitive.push_back(layer.name);
     plan.untied =
         plan.untied || (layer.role == Role::kHead && source.model && source.model->spec().tied);
   }
-  if (plan.rewritten.empty())
+  if (computed.dense.empty())
     throw InputError("{} would change nothing: its sparsity is 0.", pruning.place);
-  if (!delicate.empty()) {
-    log.warn("{} prunes {}{}. Most add that to `ignore`, since it suffers badly.", pruning.place,
-             list_of(delicate, 2), plan.untied ? ", and so unties it from the embedding" : "");
+  if (!sensitive.empty()) {
+    log.warn(
+        "{} prunes {}{}. Consider adding that to `ignore`, since pruning it costs much accuracy.",
+        pruning.place, list_of(sensitive, 2),
+        plan.untied ? ", and so unties it from the embedding" : "");
   }
   plan.selectors = matcher.record();
-  if (pruning.from_flags) plan.recipe = spell_out(pruning, spared_selectors(layer_index, false));
-  complete_plan(plan, source, layer_index, nullptr, log);
+  if (pruning.from_flags) plan.recipe = to_yaml(pruning, spared_selectors(layer_index, false));
+  complete_plan(plan, source, layer_index, nullptr, log, computed);
   return plan;
 }
 
-Plan plan_training(const Training& training, const Source& source,
-                   const std::map<std::string, Structure>& pruned, Log& log) {
+TrainingPlan plan_training(const Training& training, const Source& source,
+                           const PrunedStructures& pruned, Log& log) {
   check_source(source, log);
   const LayerIndex layer_index = index_layers(source, log);
   Matcher matcher(source, layer_index, log);
   const DecoderSpec& spec = source.model->spec();
   source.model->require_head("Training");
   require_gradients(spec, "Training");
-  Plan plan{.training =
-                TrainingStage{.place = training.place, .distillation = training.distillation}};
+  TrainingPlan plan;
+  plan.stage = {.place = training.place, .distillation = training.distillation};
   std::set<std::string> held;
   for (const auto& entry : pruned) held.insert(entry.first + ".weight");
-  if (!held.empty()) plan.training->maskings.emplace_back(Masking(), held);
+  if (!held.empty()) plan.stage.maskings.emplace_back(Masking(), held);
   for (const auto& [masking, targets, ignore] : training.maskings) {
     std::set<std::string> names;
     for (const auto& [layer, target] : layers_of(targets, ignore, Reach::kBlocks, matcher)) {
@@ -190,14 +194,15 @@ Plan plan_training(const Training& training, const Source& source,
       check_structure(targets[target].place, *layer, masking.structure);
       names.insert(layer->name + ".weight");
     }
-    plan.training->maskings.emplace_back(masking, names);
+    plan.stage.maskings.emplace_back(masking, names);
   }
   if (training.distillation)
-    resolve_distillation(training, spec, matcher, plan.training->distillation->objective);
+    resolve_distillation(training, spec, matcher, plan.stage.distillation->objective);
+  ComputedTensors computed;
   for (const HeldTensor& tensor : source.model->parameters().list(spec))
-    plan.rewritten.push_back(tensor.stored);
+    computed.dense.push_back(tensor.stored);
   plan.selectors = matcher.record();
-  complete_plan(plan, source, layer_index, nullptr, log);
+  complete_plan(plan, source, layer_index, nullptr, log, computed);
   return plan;
 }
 

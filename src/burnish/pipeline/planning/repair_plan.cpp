@@ -59,7 +59,7 @@ void shrink_scales(StoredWeights& weights, const Checkpoint& original, const Qua
   });
 }
 
-// Its own, unless that cannot be written or is itself the trouble.
+// The source's own dialect, unless that cannot be written or is itself the fault.
 const Dialect& dialect_for(const Source& source, const Findings& findings) {
   const Dialect* own = source.weights->quantization().dialect;
   // Only compressed-tensors is written with several schemes.
@@ -89,7 +89,7 @@ RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Che
   plan_.untied = findings.calls_for(Repair::kUntie);
   const bool dense =
       plan_.sets.empty() && !plan_.attention && !has_online_use(plan_.transform_config);
-  Log known;  // All that it would say is among the findings.
+  Log known;  // The findings already hold all of these messages.
   const LayerIndex layers = index_layers(source_, known);
   keep_dense_for_runtimes(plan_, source_, layers, dialect, log);
   complete_plan(plan_, source_, layers, dense ? nullptr : &dialect, known);
@@ -101,7 +101,7 @@ RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Che
   std::erase_if(plan_.dense_output, is_dropped);
   if (!dense && &dialect != config.dialect)
     log.note("The copy has the layout of compressed-tensors, with the same codes.");
-  weigh(findings);
+  describe_costs(findings);
 }
 
 std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged,
@@ -125,7 +125,7 @@ std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged,
   return weights;
 }
 
-void RepairPlan::weigh(const Findings& findings) {
+void RepairPlan::describe_costs(const Findings& findings) {
   const StoredWeights& weights = *source_.weights;
   int64_t growth = 0;
   for (const std::string& module : findings.subjects_of(Repair::kDecode)) {

@@ -5,31 +5,31 @@
 
 namespace burnish {
 
-/// How to write a copy of a checkpoint that has no ruinous finding, with all the repairs made.
+/// Plans a repaired copy of a checkpoint that has no ruinous finding.
 class RepairPlan {
  public:
-  /// `checkpoint` is the damaged source's, opened again. That source must outlive this. Throws
-  /// InputError if its layers cannot be written without loss.
+  /// `checkpoint` is the damaged source's checkpoint, opened again. `damaged` must outlive this
+  /// object. Throws InputError if the layers cannot be written without loss.
   RepairPlan(const Source& damaged, const LayerIndex& layer_index, Checkpoint checkpoint,
              const Findings& findings, Log& log);
   RepairPlan(const RepairPlan&) = delete;
   RepairPlan& operator=(const RepairPlan&) = delete;
 
-  /// The damaged one, with any scales mended as they are read.
+  /// The damaged source, with any wrong scales corrected as they are read.
   [[nodiscard]] const Source& source() const { return source_; }
   [[nodiscard]] const Plan& plan() const { return plan_; }
 
   /// The weights whose values change.
   [[nodiscard]] const std::vector<std::string>& rescaled() const { return rescaled_; }
-  /// What the other repairs cost here, where that is a size.
+  /// The cost of each repair that changes the size of the checkpoint.
   [[nodiscard]] const std::map<Repair, std::string>& costs() const { return costs_; }
 
  private:
   std::shared_ptr<const StoredWeights> mend(const Source& damaged, const LayerIndex& layer_index,
                                             Checkpoint checkpoint);
-  void weigh(const Findings& findings);
+  void describe_costs(const Findings& findings);
 
-  std::vector<Flaw> flaws_;  // Those of its lists, which are known already.
+  std::vector<Flaw> flaws_;  // The flaws in the config's lists, which are already reported.
   std::vector<std::string> rescaled_;
   Source source_;
   Plan plan_;

@@ -9,7 +9,7 @@
 namespace burnish {
 namespace {
 
-// A pattern for a module's last name also takes it where a runtime has moved it.
+// A pattern for the last part of a module's name still matches if a runtime renames its parents.
 std::vector<Target> targets_of(const std::vector<std::string>& modules, const std::string& place) {
   std::vector<Target> targets;
   std::set<std::string> known;
@@ -21,7 +21,8 @@ std::vector<Target> targets_of(const std::vector<std::string>& modules, const st
   return targets;
 }
 
-// Only there do the residual stream, each head's values and down's input turn freely.
+// Only in such blocks can the residual stream, each head's values and the input of the down
+// projection be rotated without changing the output.
 bool can_spin(const DecoderSpec& spec) {
   const auto is_plain = [](const BlockSpec& block) {
     return block.attention && block.attention->projections.size() == 3 && !block.attention->gates &&
@@ -72,14 +73,15 @@ TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const D
   return group;
 }
 
-TransformConfig transforms_of(const Rotating& rotating, const DecoderSpec& spec, const Plan& plan) {
+TransformConfig transforms_of(const Rotating& rotating, const DecoderSpec& spec,
+                              const QuantizationPlan& plan) {
   if (rotating.fuses_norms && !plan.edits.empty()) {
     throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
                      rotating.place);
   }
   if (rotating.fuses_norms && spec.tower) {
     throw InputError(
-        "{} turns the embeddings, and cannot turn the features of images with them. `QuIPModifier` "
+        "{} rotates the embeddings, and cannot rotate the image features with them. `QuIPModifier` "
         "suits any model.",
         rotating.place);
   }
@@ -124,7 +126,7 @@ Rotation make_rotation(const ModelTransforms::Site& site, uint64_t index) {
 }
 
 // A runtime rotates the input of fused layers once.
-void require_shared_inputs(const Plan::Rotate& rotate, const DecoderSpec& spec) {
+void require_shared_inputs(const RotationEdit& rotate, const DecoderSpec& spec) {
   for (const BlockSpec& block : spec.blocks) {
     for (const StageSpec& each : block.stages()) {
       const std::vector<LinearSpec>& stage = each.linears;
@@ -157,7 +159,8 @@ void require_no_other_readers(const Rotating& rotating, const Model& model) {
 
 }  // namespace
 
-void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher, Plan& plan) {
+void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher,
+                   QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
   TransformConfig transform_config = transforms_of(rotating, spec, plan);
   if (rotating.fuses_norms) require_no_other_readers(rotating, model);
@@ -201,7 +204,7 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
     }
     return Transform{rotation, use.inverse};
   };
-  Plan::Rotate rotate{rotating.place, rotating.name, rotating.fuses_norms,
+  RotationEdit rotate{rotating.place, rotating.name, rotating.fuses_norms,
                       ModelTransforms(transform_config, spec, false, supply)};
   if (rotate.transforms.empty()) {
     throw InputError("{} would change nothing: it ignores all its targets.", rotating.place);
@@ -217,10 +220,10 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
                                 [](const ModelTransforms::Site&) { return Transform(); });
 }
 
-void edit_ends(const Model& model, LayerIndex& layer_index, Plan& plan) {
+void edit_embedding_and_head(const Model& model, LayerIndex& layer_index, QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
   bool fuses = false;
-  for (const Plan::Rotate* rotate : plan.rotations()) fuses = fuses || rotate->fuses_norms;
+  for (const RotationEdit* rotate : plan.rotations()) fuses = fuses || rotate->fuses_norms;
   const std::vector<Transform> outputs =
       plan.transforms_at(spec.embedding, Location::kWeightOutput);
   const std::vector<Transform> inputs = plan.transforms_at(spec.head.name, Location::kWeightInput);

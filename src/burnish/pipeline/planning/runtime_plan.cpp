@@ -13,11 +13,12 @@
 namespace burnish {
 namespace {
 
-// The greatest shares of the weights that stay dense for the required runtime and for the other.
-// Past the first the job is refused, and past the second the other runtime is not served.
+// The largest fractions of the weights that may stay dense for the required runtime and for the
+// other runtime. Above the first the job is refused, and above the second the other runtime is
+// given up.
 constexpr double kMostDenseForRequired = 0.5;
 constexpr double kMostDenseForWanted = 0.1;
-// Below this share, users need not act on what stays dense.
+// Below this fraction, dense layers get a note and not a warning.
 constexpr double kSlightShare = 0.05;
 
 using LayerNames = std::set<std::string>;
@@ -30,17 +31,18 @@ RuntimeView view_of(const Plan& plan, const Source& source, const LayerIndex& la
   RuntimeView view(source, layer_index, plan.config, std::move(layers));
   view.attention = plan.attention;
   view.rotates = has_online_use(plan.transform_config);
-  view.dense_experts = plan.dense_experts;
-  view.joined_experts = plan.joins_experts;
+  view.dense_experts = plan.experts.dense_layouts;
+  view.joined_experts = plan.experts.joined;
   return view;
 }
 
-// The layers that must stay dense if `runtime` is to load the output. Nothing if that would not be
-// enough, or would take layers that are not given up for it.
+// The layers that must stay dense for `runtime` to load the output. Returns nothing if that would
+// not be enough, or would include experts, or a head or embedding for a runtime that is not
+// required.
 std::optional<LayerNames> must_stay_dense(const Plan& plan, const Source& source,
                                           const LayerIndex& layer_index, const Dialect& dialect,
                                           RuntimeId runtime, bool is_required) {
-  // Only a recipe reaches these, and then on purpose.
+  // A head or an embedding is quantized only if a recipe asks for it.
   LayerNames ends;
   for (const std::vector<LinearLayer>& set : layer_index.others) {
     if (set[0].role == Role::kHead || set[0].role == Role::kEmbedding)
@@ -114,7 +116,7 @@ void warn_once_each(const std::vector<Limit>& limits, Log& log) {
 [[noreturn]] void refuse(const RuntimeView& view, const Limit& limit) {
   const RuntimeId other = limit.runtime == kVllm ? kTransformers : kVllm;
   const bool other_loads = outcome_of(limits_of(view, other)) == LoadOutcome::kLoads;
-  throw InputError("{} To write this output all the same, pass {}.", limit.message,
+  throw InputError("{} To write this output anyway, pass {}.", limit.message,
                    other_loads ? fmt::format("--runtime {}, which loads it", runtime_names()[other])
                                : "--runtime none");
 }
@@ -163,7 +165,7 @@ void guard_against_misreading(Plan& plan, const Source& source, const LayerIndex
                                       name_of(runtime));
       limits = {*misread};
     }
-    // The summary says all that matters of a runtime that the user has passed over.
+    // A runtime that the user did not ask for appears only in the summary.
     const RuntimeTarget target(plan.runtime, source.architecture);
     if (!target.required || runtime == target.required || runtime == target.wanted)
       warn_once_each(limits, log);
@@ -193,8 +195,8 @@ void require_runtime(Plan& plan, const Source& source, const LayerIndex& layer_i
 
 void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log) {
   const VllmTarget target{find_gpu_model(gpu)};
-  Log guesses;
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;
+  const LayerIndex layer_index = index_layers(source, silent);
   const VllmVerdict verdict = judge_for_vllm(view_of(plan, source, layer_index), target);
   if (outcome_of(verdict.limits) >= LoadOutcome::kMisreads) {
     throw InputError("The output would not run on {}, by the table for vLLM {}. {}",
@@ -236,14 +238,14 @@ bool dequantizes_on_load(const Plan& plan, const Source& source) {
 }
 
 std::vector<RuntimeSupport> runtime_support(const Plan& plan, const Source& source) {
-  Log guesses;
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;
+  const LayerIndex layer_index = index_layers(source, silent);
   return runtime_support(view_of(plan, source, layer_index));
 }
 
 std::vector<int64_t> tensor_parallel_sizes(const Plan& plan, const Source& source) {
-  Log guesses;
-  const LayerIndex layer_index = index_layers(source, guesses);
+  Log silent;
+  const LayerIndex layer_index = index_layers(source, silent);
   return tensor_parallel_sizes(view_of(plan, source, layer_index));
 }
 

@@ -23,8 +23,9 @@ std::string listed(const Names& names) {
   return names.empty() ? "none" : list_of({names.begin(), names.end()});
 }
 
-// The sources that mappings name. Each must balance just the layers that read it. Among experts,
-// one pattern takes the layers of them all, and lists rarely have the router: there, some will do.
+// The smooth layers that the mappings name. Each mapping must balance exactly the layers that read
+// its smooth layer. Among experts a subset is accepted, since one pattern matches the layers of all
+// experts, and mappings rarely list the router.
 Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matcher& matcher) {
   Names chosen;
   for (const auto& [source, readers] : smoothing.mappings) {
@@ -73,8 +74,8 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
   return chosen;
 }
 
-// A factor does not pass through a rotation.
-bool is_transformed(const Plan& plan, const Fold& fold, const Names& readers) {
+// A smoothing factor cannot be folded through an online rotation.
+bool is_transformed(const QuantizationPlan& plan, const Fold& fold, const Names& readers) {
   return !plan.transforms_at(fold.source, Location::kOutput).empty() ||
          std::any_of(readers.begin(), readers.end(), [&](const std::string& name) {
            return !plan.transforms_at(name, Location::kInput).empty();
@@ -83,7 +84,7 @@ bool is_transformed(const Plan& plan, const Fold& fold, const Names& readers) {
 
 using Schemes = std::map<std::string, Scheme>;
 
-Schemes quantized_layers(const Plan& plan) {
+Schemes quantized_layers(const QuantizationPlan& plan) {
   Schemes schemes;
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) schemes[layer.name] = set.encoding().weights;
@@ -101,7 +102,7 @@ void check_duo_scaling(const Smoothing& smoothing, const Names& readers, const S
   }
 }
 
-void warn_of_transformed(const Smoothing& smoothing, const Plan& plan,
+void warn_of_transformed(const Smoothing& smoothing, const QuantizationPlan& plan,
                          const std::vector<std::string>& sources, Log& log) {
   if (sources.empty()) return;
   const bool must_lead = plan.rotations()[0]->fuses_norms;
@@ -109,9 +110,10 @@ void warn_of_transformed(const Smoothing& smoothing, const Plan& plan,
            list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
 }
 
-// Beyond 6 bits, rounding the rescaled tensors to the model's type would cost more than it gains.
-// Beside the errors of enough coarser layers, that cost is lost. Each bit divides an error by four.
-bool is_coarse(const Plan& plan) {
+// Beyond 6 bits, rounding the rescaled tensors to the model's type costs more than equalizing
+// gains. That cost is negligible if enough other layers have fewer bits. Each bit divides the
+// squared error by four.
+bool is_coarse(const QuantizationPlan& plan) {
   double errors = 0;
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) {
@@ -131,7 +133,8 @@ bool gains_from_factors(const Plan::Set& set, bool coarse_plan) {
 
 }  // namespace
 
-std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec& spec) {
+std::optional<SmoothingEdit> plan_equalizing(const QuantizationPlan& plan,
+                                             const DecoderSpec& spec) {
   std::map<std::string, const Plan::Set*> sets;
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
@@ -139,7 +142,7 @@ std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec&
   const auto gains = [&, coarse = is_coarse(plan)](const std::string& name) {
     return sets.contains(name) && gains_from_factors(*sets.at(name), coarse);
   };
-  Plan::Smooth result{"Equalizing", &equalizer()};
+  SmoothingEdit result{"Equalizing", &equalizer()};
   bool any = false;
   for (int64_t i = 0; i < spec.all_block_count(); ++i) {
     const BlockSpec& block = spec.block(i);
@@ -147,7 +150,7 @@ std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec&
     std::vector<Fold>& folds = result.folds.emplace_back();
     for (const Fold& fold : block.folds()) {
       const Names readers = readers_of(fold, stages);
-      // Rows that share a scale have to keep their sizes.
+      // Output channels that share a scale must keep their relative sizes.
       const bool shared =
           sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
       if (shared || std::none_of(readers.begin(), readers.end(), gains) ||
@@ -161,8 +164,8 @@ std::optional<Plan::Smooth> plan_equalizing(const Plan& plan, const DecoderSpec&
   return any ? std::optional(result) : std::nullopt;
 }
 
-Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const DecoderSpec& spec,
-                            Matcher& matcher, Log& log) {
+SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan& plan,
+                             const DecoderSpec& spec, Matcher& matcher, Log& log) {
   const bool looks_ahead = smoothing.smoother->looks_ahead;
   const Schemes quantized = quantized_layers(plan);
   if (looks_ahead && quantized.empty()) {
@@ -180,14 +183,14 @@ Plan::Smooth plan_smoothing(const Smoothing& smoothing, const Plan& plan, const 
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
     const bool asked = mapped.contains(fold.source);
     if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !looks_ahead))) return false;
-    // llm-compressor saves the mapping from v to o in every recipe, and skips it where heads share
-    // values. One factor for all those heads does harm.
+    // llm-compressor saves the mapping from v to o in every recipe, and skips it under
+    // grouped-query attention. One factor for all the heads of a group does harm.
     if (!looks_ahead || (count_in(quantized) > 0 && fold.sharing == 1)) return true;
     if (asked) declined.push_back(fold.source);
     return false;
   };
 
-  Plan::Smooth result{smoothing.place, smoothing.smoother, smoothing.options};
+  SmoothingEdit result{smoothing.place, smoothing.smoother, smoothing.options};
   std::vector<std::string> transformed;
   bool any = false;
   for (int64_t i = 0; i < spec.all_block_count(); ++i) {

@@ -26,7 +26,7 @@ constexpr std::array kFiles = {std::pair{"finished_files/", &JobState::finished_
 Json describe(const JobState& state) {
   Json::Members members = {{"format_version", kJobStateVersion},
                            {"steps", state.steps},
-                           {"pieces", state.pieces},
+                           {"pieces", state.chunks},
                            {"share_done", state.share_done},
                            {"outcome", state.outcome},
                            {"warnings", Json::texts(state.warnings)}};
@@ -89,7 +89,7 @@ JobState SavedJob::state() const {
   const Json description = Json::parse(file_.metadata().at(kEntry), file_.file().path());
   static_cast<void>(description["format_version"].integer(1, kJobStateVersion));
   JobState state{.steps = description["steps"].integer(0, INT32_MAX),
-                 .pieces = description["pieces"].integer(0, INT32_MAX),
+                 .chunks = description["pieces"].integer(0, INT32_MAX),
                  .share_done = description["share_done"].number(0, 1),
                  .outcome = description["outcome"],
                  .warnings = description["warnings"].strings()};

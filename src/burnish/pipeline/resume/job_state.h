@@ -6,45 +6,45 @@
 
 namespace burnish {
 
-/// The version of all that an unfinished job keeps; see docs/formats.md.
+/// The format version of an unfinished job's files; see docs/formats.md.
 inline constexpr int kJobStateVersion = 1;
 
 using NamedTensors = std::map<std::string, Tensor>;
-/// Some numbers for each of a model's parts.
+/// Lists of numbers, by the name of a layer or module.
 using Figures = std::map<std::string, std::vector<double>>;
 
-/// How far one rank of a job has come, and what it has learned on the way. A job is a series of
-/// steps, each of which writes one checkpoint, piece by piece.
+/// How far one rank of a job has come, and what it has measured. A job is a list of steps, each of
+/// which writes one checkpoint in chunks. A chunk is a block, or a group of tensors.
 struct JobState {
-  int64_t steps = 0;   // That are finished.
-  int64_t pieces = 0;  // Of the next.
+  int64_t steps = 0;   // The number of finished steps.
+  int64_t chunks = 0;  // The finished chunks of the current step. Files call them "pieces".
   double share_done = 0;
-  FileTallies finished_files;  // Of the last step.
-  FileTallies files;           // Of the next.
+  FileTallies finished_files;  // The files of the last finished step.
+  FileTallies files;           // The files of the current step.
 
-  Json outcome;  // Whatever the last step has to tell the others.
+  Json outcome;  // The config and the job's result after the last finished step.
   std::vector<std::string> warnings;
-  Figures rounding_errors;  // The sums of squares of each layer's change, and of its weights.
+  Figures rounding_errors;  // For each layer, the squared norms of its error and its weight.
   Figures pruning_errors;
   Figures expert_tokens;
-  Figures sensitivities;  // For --fit: what each scheme would cost each set of layers.
+  Figures sensitivities;  // For --fit, the loss of each scheme in each set of layers.
   Tensor sampled_rows;
-  Figures measures;  // These last until the step ends.
+  Figures measures;  // Other measurements, which are dropped when the step ends.
 };
 
-/// Writes a state, with the tensors that its last piece hands to the next, and does not sync it.
-/// `to_host` is given each tensor in turn, and must return it with no gaps.
+/// Writes a state file with the `carried` tensors that the next chunk needs, and does not sync it.
+/// `to_host` is given each tensor in turn, and must return it contiguous in main memory.
 void write_job_state(const fs::path& path, const JobState& state, const NamedTensors& carried,
                      const std::function<Tensor(const Tensor&)>& to_host);
 
-/// Such a file.
+/// A file that `write_job_state` wrote.
 class SavedJob {
  public:
-  /// Reads it through. Throws InputError if it is damaged.
+  /// Verifies the file's checksum, and throws InputError if it is damaged.
   explicit SavedJob(const fs::path& path);
 
   [[nodiscard]] JobState state() const;
-  /// Undefined if there is none of that name.
+  /// Returns an undefined tensor if the file has none of that name.
   [[nodiscard]] Tensor carried(const std::string& name) const;
 
  private:

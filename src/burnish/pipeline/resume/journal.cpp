@@ -16,13 +16,13 @@ constexpr const char* kStatePrefix = "state-";
 constexpr const char* kPartialPrefix = "partial-";
 constexpr const char* kDamaged = "The work of an earlier run cannot be used, so this starts again:";
 
-// Commits may take one part in so many of the time, and a little more at first.
+// Commits may take 1 / kTimeParts of the job's time, plus kHeadStart.
 constexpr int kTimeParts = 30;
 constexpr auto kHeadStart = 30ms;
-// What a commit is expected to take. On a GPU, the hidden states take longer to write than to
+// The expected time of a commit per byte. On a GPU, the hidden states take longer to write than to
 // compute.
 constexpr auto kTimeForByte = 1ns;
-// Bad input calls for another command, which a little finished work should not stand in the way of.
+// After an input error the user will change the command, so less work than this is discarded.
 constexpr auto kWorthKeeping = 60s;
 
 std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix) {
@@ -33,7 +33,7 @@ std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix
   return paths;
 }
 
-// The states go first, so that none outlives the files that it speaks of.
+// The state files are deleted first, so that none outlives the files that it describes.
 void clear(const fs::path& folder) {
   for (const char* prefix : {kStatePrefix, ""}) {
     for (const fs::path& path : entries_of(folder, prefix)) fs::remove_all(path);
@@ -49,14 +49,14 @@ void require_intact(const fs::path& folder, const FileTallies& files) {
 
 }  // namespace
 
-void Journal::keep(const Claim& claim, const std::function<void()>& job) {
-  if (ranks_.is_first()) take_over(claim);
+void Journal::run_resumable(const Claim& claim, const std::function<void()>& job) {
+  if (ranks_.is_first()) claim_folder(claim);
   std::string folder = ranks_.is_first() ? claim.output->work() : "";
   ranks_.broadcast_list(folder);
   folder_ = folder;
   carries_ = claim.carries;
   started_ = Clock::now();
-  resumed_ = true;  // Until that is known, nothing may be dropped.
+  resumed_ = true;  // No work may be discarded before the state has been read.
   int64_t earlier = 0;
   try {
     load();
@@ -74,7 +74,7 @@ void Journal::keep(const Claim& claim, const std::function<void()>& job) {
               std::chrono::duration<double>(spent_).count());
 }
 
-void Journal::take_over(const Claim& claim) const {
+void Journal::claim_folder(const Claim& claim) const {
   const fs::path folder = claim.output->work();
   const std::string output = folder.parent_path().parent_path();
   if (!entries_of(folder, kStatePrefix).empty() || claim.output->was_publishing()) {
@@ -104,7 +104,7 @@ void Journal::take_over(const Claim& claim) const {
     if (!changes.empty() && !claim.overwrites) {
       throw InputError(
           "{} holds the unfinished work of a job that differs in {}. Repeat that job's command to "
-          "go on from there, or pass --overwrite to start again.",
+          "resume it, or pass --overwrite to start again.",
           output, list_of(changes));
     }
     if (!changes.empty())
@@ -158,7 +158,7 @@ void Journal::load() {
   resumed_ = serial_ > 0;
   if (!resumed_) return;
   log_.note(
-      "Going on from an earlier run, which had done {:.0f}% of the work. Progress counts the rest.",
+      "Resuming an earlier run, which had done {:.0f}% of the work. Progress counts the rest.",
       100 * state_.share_done);
   log_.skip_to(state_.share_done);
   for (const std::string& warning : state_.warnings) log_.add(LogLevel::kWarning, warning);
@@ -184,44 +184,45 @@ void Journal::end_step(const Json& outcome) {
   state_.files.clear();
   state_.measures.clear();
   state_.outcome = outcome;
-  state_.pieces = passed_ = 0;
+  state_.chunks = passed_ = 0;
   ++state_.steps;
-  let_go();
+  wait_for_write();
   const Clock::time_point start = Clock::now();
-  settle();
+  wait_for_commit();
   commit({});
-  settle();
+  wait_for_commit();
   spent_ += Clock::now() - start;
   if (ranks_.is_first()) fs::remove_all(folder_of(state_.steps - 2));
 }
 
 void Journal::for_each(int64_t count, const std::function<void(int64_t)>& work,
-                       const Carried* carried) {
+                       const CarriedState* carried) {
   const int64_t first = std::exchange(passed_, passed_ + count);
-  const int64_t done = state_.pieces - first;
-  const auto carries_after = [&](int64_t pieces) {
-    return carried != nullptr && pieces > 0 && pieces < count + (carried->outlasts ? 1 : 0);
+  const int64_t done = state_.chunks - first;
+  const auto carries_after = [&](int64_t chunks) {
+    return carried != nullptr && chunks > 0 &&
+           chunks < count + (carried->outlives_last_chunk ? 1 : 0);
   };
   if (carries_after(done)) carried->restore(*saved_, done);
   if (done <= count) saved_.reset();
-  for (int64_t piece = std::max<int64_t>(done, 0); piece < count; ++piece) {
-    work(piece);
-    state_.pieces = first + piece + 1;
-    offer(carries_after(piece + 1) ? carried : nullptr);
+  for (int64_t chunk = std::max<int64_t>(done, 0); chunk < count; ++chunk) {
+    work(chunk);
+    state_.chunks = first + chunk + 1;
+    maybe_commit(carries_after(chunk + 1) ? carried : nullptr);
   }
-  let_go();
+  wait_for_write();
 }
 
-void Journal::offer(const Carried* carried) {
+void Journal::maybe_commit(const CarriedState* carried) {
   if (folder_.empty() || (carried != nullptr && !carries_)) return;
-  let_go();
+  wait_for_write();
   const Clock::time_point now = Clock::now();
   NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
   Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
   for (const auto& [name, x] : tensors) allowance -= x.storage_bytes() * kTimeForByte;
-  const bool free = allowance > 0s && (!landing_.valid() ||
-                                       landing_.wait_for(allowance) == std::future_status::ready);
-  if (free && landing_.valid()) landing_.get();
+  const bool free = allowance > 0s && (!syncing_.valid() ||
+                                       syncing_.wait_for(allowance) == std::future_status::ready);
+  if (free && syncing_.valid()) syncing_.get();
   spent_ += Clock::now() - now;
   if (ranks_.total(free ? 0 : 1) > 0) return;
   const Clock::time_point agreed = Clock::now();
@@ -229,11 +230,11 @@ void Journal::offer(const Carried* carried) {
   spent_ += Clock::now() - agreed;
 }
 
-void Journal::let_go() {
+void Journal::wait_for_write() {
   if (writing_.valid()) spent_ += std::exchange(writing_, {}).get();
 }
 
-// Every rank's last state must have landed.
+// Every rank's previous commit must have finished.
 void Journal::commit(NamedTensors carried) {
   state_.share_done = log_.share_done();
   state_.warnings = log_.warnings();
@@ -246,7 +247,7 @@ void Journal::commit(NamedTensors carried) {
   const fs::path step = folder_of(state_.steps - (writer_ != nullptr ? 0 : 1));
   const fs::path partial = folder_ / fmt::format("{}{}", kPartialPrefix, ranks_.own());
   unsynced.push_back(partial);
-  // A device takes its calls from one thread, and only it can wait for what it has spilled.
+  // A device takes calls from one thread only, and only it can wait for its copies to main memory.
   const bool overlaps =
       !carried.empty() && !backend_.device_memory() &&
       std::ranges::all_of(carried, [](const auto& entry) { return entry.second.on_host(); });
@@ -264,7 +265,7 @@ void Journal::commit(NamedTensors carried) {
   } else {
     write();
   }
-  landing_ =
+  syncing_ =
       std::async(std::launch::async, [=, written = writing_, landed = state_path(++serial_)] {
         if (written.valid()) written.get();
         for (const fs::path& path : unsynced) File::open(path).sync();
@@ -274,24 +275,24 @@ void Journal::commit(NamedTensors carried) {
       });
 }
 
-void Journal::settle() {
-  if (landing_.valid()) landing_.get();
+void Journal::wait_for_commit() {
+  if (syncing_.valid()) syncing_.get();
   ranks_.wait();
 }
 
 void Journal::abandon(Error::Kind cause) {
-  if (landing_.valid()) landing_.wait();
+  if (syncing_.valid()) syncing_.wait();
   writing_ = {};
   writer_ = nullptr;
   const fs::path folder = std::exchange(folder_, {});
   if (!ranks_.is_first()) return;
   try {
-    const bool trifling =
+    const bool negligible =
         cause == Error::Kind::kInput && !resumed_ && Clock::now() - started_ < kWorthKeeping;
-    if (trifling || entries_of(folder, kStatePrefix).empty()) return clear(folder);
+    if (negligible || entries_of(folder, kStatePrefix).empty()) return clear(folder);
     for (const fs::path& path : entries_of(folder, kPartialPrefix)) fs::remove(path);
-    if (cause != Error::Kind::kQuality)  // That error says itself what is kept.
-      log_.note("The finished work is kept, and the same command goes on from there.");
+    if (cause != Error::Kind::kQuality)  // A quality error says itself what is kept.
+      log_.note("The finished work is kept, and the same command resumes from there.");
   } catch (const std::exception&) {
     return;  // The first failure is the one to report.
   }
@@ -300,7 +301,7 @@ void Journal::abandon(Error::Kind cause) {
 SavedSamples Journal::saved_samples() {
   return {state_.sampled_rows, [this](const Tensor& tokens) {
             state_.sampled_rows = tokens;
-            offer();
+            maybe_commit();
           }};
 }
 

@@ -12,83 +12,86 @@
 
 namespace burnish {
 
-/// Keeps a job's state on disk, so that the same job can go on from there. All the ranks make the
-/// same calls. Outside `keep`, it only runs what it is given.
+/// Keeps a job's state on disk, so that the same job can be resumed. All ranks make the same calls.
+/// Outside `run_resumable`, the journal runs the work that it is given and saves nothing.
 ///
-/// A job is deterministic, so a count of its pieces says exactly what has been done. The state
-/// after a piece is synced, and if possible written, while the next one runs. It counts from when
-/// it has been renamed.
+/// A job is deterministic, so a count of its chunks says exactly what has been done. The state
+/// after a chunk is synced, and if possible written, while the next chunk runs. A state takes
+/// effect when its file is renamed.
 class Journal {
  public:
   Journal(Backend& backend, Ranks& ranks, Log& log) : backend_(backend), ranks_(ranks), log_(log) {}
 
   /// What a job needs in order to keep its state.
   struct Claim {
-    const OutputFolder* output;  // Only the first rank has it.
-    /// An object with all that decides the result, under names for messages.
+    const OutputFolder* output;  // Only the first rank has the folder.
+    /// An object with everything that decides the result. Its keys appear in messages.
     Json identity;
     bool overwrites = false;
-    bool carries = true;  // The disk has room for what pieces hand on.
+    bool carries = true;  // The disk has room for the CarriedState.
   };
-  /// Runs `job` from the state in the output's folder of work. Throws InputError if that is another
-  /// job's, unless it may be overwritten. A damaged state is reported and dropped.
-  void keep(const Claim& claim, const std::function<void()>& job);
+  /// Runs `job` from the state in the output's work folder. Throws InputError if the state is
+  /// another job's, unless it may be overwritten. A damaged state is reported and dropped.
+  void run_resumable(const Claim& claim, const std::function<void()>& job);
 
   [[nodiscard]] JobState& state() { return state_; }
   [[nodiscard]] bool resumed() const { return resumed_; }
-  /// Whether an earlier run got further in this step than this one has.
-  [[nodiscard]] bool catches_up() const { return state_.pieces > passed_; }
+  /// Whether an interrupted run got further in this step than this run has.
+  [[nodiscard]] bool is_replaying() const { return state_.chunks > passed_; }
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
-  /// Of that step, counted from 0.
+  /// The folder of a step's files. Steps count from 0.
   [[nodiscard]] fs::path folder_of(int64_t step) const;
   /// Returns the next step's folder, which is empty unless the state lists its files.
   fs::path begin_step();
-  /// That step's files are this one's until it ends. `flush` hands it any rows that are held back.
+  /// Records the writer's progress in each commit until the step ends. `flush` is called first, and
+  /// must hand the writer any buffered data.
   void watch(CheckpointWriter& writer, std::function<void()> flush);
   /// Returns once the step would survive a power cut, and deletes the files of the one before.
   void end_step(const Json& outcome);
 
-  /// What each of some pieces hands to the next, which may replace a tensor but not write to it.
-  struct Carried {
+  /// The tensors that each chunk hands to the next. A chunk may replace them but not write to them.
+  struct CarriedState {
     std::function<NamedTensors()> list;
-    std::function<void(const SavedJob& saved, int64_t pieces_done)> restore;
-    bool outlasts = false;  // Whether the last piece hands it on too.
+    std::function<void(const SavedJob& saved, int64_t chunks_done)> restore;
+    bool outlives_last_chunk = false;  // The tensors are still needed after the last chunk.
   };
-  /// Does those of so many pieces that no earlier run finished, and offers to commit each.
-  void for_each(int64_t count, const std::function<void(int64_t piece)>& work,
-                const Carried* carried = nullptr);
-  /// Commits the state, unless that would take more than its share of the job's time.
-  void offer(const Carried* carried = nullptr);
-  /// The samples in the state. Saving new ones offers to commit it.
+  /// Runs each of `count` chunks that no interrupted run finished, and calls `maybe_commit` after
+  /// each.
+  void for_each(int64_t count, const std::function<void(int64_t chunk)>& work,
+                const CarriedState* carried = nullptr);
+  /// Commits the state, unless commits would then take too much of the job's time.
+  void maybe_commit(const CarriedState* carried = nullptr);
+  /// The self-generated samples in the state. Saving new ones calls `maybe_commit`.
   SavedSamples saved_samples();
-  /// Returns once the last commit no longer holds what was carried, so that dropping it makes room.
-  void let_go();
+  /// Waits until the last commit no longer holds the carried tensors, so that dropping them frees
+  /// memory.
+  void wait_for_write();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void take_over(const Claim& claim) const;
+  void claim_folder(const Claim& claim) const;
   void load();
   void commit(NamedTensors carried);
-  void settle();
+  void wait_for_commit();
   void abandon(Error::Kind cause);
   [[nodiscard]] fs::path state_path(int64_t serial) const;
 
   Backend& backend_;
   Ranks& ranks_;
   Log& log_;
-  fs::path folder_;  // Empty outside `keep`.
+  fs::path folder_;  // It is empty outside `run_resumable`.
   bool carries_ = true;
   bool resumed_ = false;
   JobState state_;
   std::optional<SavedJob> saved_;
   const CheckpointWriter* writer_ = nullptr;
   std::function<void()> flush_;
-  int64_t passed_ = 0;  // The pieces of this step that have been done or skipped.
-  int64_t serial_ = 0;  // Of the last state.
-  std::shared_future<Clock::duration> writing_;  // With the time that it takes.
-  std::future<void> landing_;
+  int64_t passed_ = 0;  // The chunks of this step that have been run or skipped.
+  int64_t serial_ = 0;  // The number of the last state file.
+  std::shared_future<Clock::duration> writing_;  // It yields the time that the write took.
+  std::future<void> syncing_;
   Clock::time_point started_;
   Clock::duration spent_{};
 };

@@ -7,10 +7,10 @@
 
 namespace burnish {
 
-/// A member of a job's identity, which is null unless a family describes such a model.
+/// An entry of a job's identity. Its value is null unless the source is such a model.
 Json::Members::value_type task_identity(const Source& source);
 
-/// Drops the source's family if `output` holds a job on it that the first release began.
+/// Drops the source's family if `output` holds a job on that source which the first release began.
 Source for_resuming(Source source, const fs::path& output);
 
 }  // namespace burnish

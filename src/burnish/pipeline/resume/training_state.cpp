@@ -50,7 +50,7 @@ void require_sum(const fs::path& path, uint64_t sum) {
     throw InputError("{} has changed since it was saved.", path.string());
 }
 
-// The words of the state's own file sum to zero.
+// The 64-bit words of the state file sum to zero.
 void require_intact(const fs::path& folder, const Json& description) {
   require_sum(folder / kTrainingStateFile, 0);
   for (const auto& [name, sum] : description["sums"].members()) {
@@ -61,9 +61,12 @@ void require_intact(const fs::path& folder, const Json& description) {
 
 }  // namespace
 
-TrainingCheckpoints::TrainingCheckpoints(Job& job, Output& output, std::string prefix,
+TrainingCheckpoints::TrainingCheckpoints(Context& context, Output& output, std::string prefix,
                                          Json identity)
-    : job_(job), output_(output), prefix_(std::move(prefix)), identity_(std::move(identity)) {}
+    : context_(context),
+      output_(output),
+      prefix_(std::move(prefix)),
+      identity_(std::move(identity)) {}
 
 std::map<int64_t, fs::path> TrainingCheckpoints::by_step(
     const std::vector<fs::path>& folders) const {
@@ -80,8 +83,8 @@ std::map<int64_t, fs::path> TrainingCheckpoints::by_step(
 }
 
 std::optional<fs::path> TrainingCheckpoints::find(int64_t steps) const {
-  std::string folder = job_.ranks.is_first() ? choose(steps).value_or("") : "";
-  job_.ranks.broadcast_list(folder);
+  std::string folder = context_.ranks.is_first() ? choose(steps).value_or("") : "";
+  context_.ranks.broadcast_list(folder);
   return folder.empty() ? std::nullopt : std::optional<fs::path>(folder);
 }
 
@@ -111,7 +114,7 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
     std::vector<std::string> changes = differences(folder);
     if (changes.empty() && step > steps) changes.emplace_back("--steps");
     if (changes.empty()) {
-      // A kill may have come just before these were deleted.
+      // The earlier run may have been killed just before it deleted these folders.
       for (const fs::path& other : folders.inside()) {
         if (other != folder && !by_step({other}).empty()) folders.discard(other);
       }
@@ -119,18 +122,18 @@ std::optional<fs::path> TrainingCheckpoints::choose(int64_t steps) const {
     }
     if (!output_.overwrites()) {
       throw InputError(
-          "{} is from another run, which differs in {}. Repeat that run's command to go on from "
-          "there, or pass --overwrite to start again.",
+          "{} is from another run, which differs in {}. Repeat that run's command to resume it, or "
+          "pass --overwrite to start again.",
           folder.string(), list_of(changes));
     }
-    job_.log.note("{} is from another run, and this one will replace it.", folder.string());
+    context_.log.note("{} is from another run, and this one will replace it.", folder.string());
   }
   return std::nullopt;
 }
 
 Json TrainingCheckpoints::load(const fs::path& folder, const Model& model,
                                SparseOptimizer& optimizer) const {
-  Backend& backend = job_.backend;
+  Backend& backend = context_.backend;
   const Checkpoint weights(folder);
   for (const HeldTensor& tensor : model.parameters().held()) {
     weights.require({tensor.stored.name, DType::kF32, tensor.stored.shape});
@@ -155,7 +158,7 @@ Json TrainingCheckpoints::load(const fs::path& folder, const Model& model,
 
 fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& optimizer,
                                    const Json& progress) const {
-  Backend& backend = job_.backend;
+  Backend& backend = context_.backend;
   const fs::path draft = output_.scratch("checkpoint");
   output_.copy_side_files(draft);
   write_text(draft / kConfigFile, with_quantization(model.checkpoint().config(), {})

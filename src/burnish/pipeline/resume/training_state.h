@@ -5,17 +5,16 @@
 
 namespace burnish {
 
-/// The checkpoints of one run of training, in its output's CheckpointFolders. Each is a model in
-/// F32 with the rest of the state beside it, and appears whole or not at all. Only the last is
-/// kept.
+/// The checkpoints of one training run, in its output's CheckpointFolders. Each is a model in F32
+/// with the optimizer's state beside it, and is written atomically. Only the latest is kept.
 class TrainingCheckpoints {
  public:
-  /// Their names are `prefix` and the step. `identity` is an object that holds all that decides the
-  /// result, under names for messages.
-  TrainingCheckpoints(Job& job, Output& output, std::string prefix, Json identity);
+  /// A checkpoint's name is `prefix` and its step. `identity` is an object with everything that
+  /// decides the result. Its keys appear in messages.
+  TrainingCheckpoints(Context& context, Output& output, std::string prefix, Json identity);
 
-  /// The one to go on from, towards so many steps. Throws InputError if it is another run's, unless
-  /// the output may be overwritten.
+  /// Returns the checkpoint from which a run of `steps` steps can resume. Throws InputError if it
+  /// is another run's, unless the output may be overwritten.
   [[nodiscard]] std::optional<fs::path> find(int64_t steps) const;
   /// Fills the optimizer's tensors, and returns the `progress` that was saved with them.
   Json load(const fs::path& folder, const Model& model, SparseOptimizer& optimizer) const;
@@ -26,7 +25,7 @@ class TrainingCheckpoints {
   [[nodiscard]] std::vector<std::string> differences(const fs::path& folder) const;
   [[nodiscard]] std::optional<fs::path> choose(int64_t steps) const;
 
-  Job& job_;
+  Context& context_;
   Output& output_;
   std::string prefix_;
   Json identity_;

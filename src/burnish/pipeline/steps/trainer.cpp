@@ -22,33 +22,34 @@ int64_t weights_in(const Model& model) {
   return count;
 }
 
-// A checkpoint may be used wherever a fresh run would have come by the same state.
-Json identity_of(Job& job, const Model& model, const TrainingRun& training_run,
-                 std::span<const Sample> rows) {
-  const bool paced = training_run.settings.schedule.kind != RateSchedule::kConstant ||
-                     !training_run.recipe.empty();
+// A checkpoint may be resumed wherever a fresh run would have reached the same state.
+Json identity_of(Context& context, const Model& model, const TrainingRun& training_run,
+                 std::span<const Sample> samples) {
+  const bool depends_on_steps = training_run.settings.schedule.kind != RateSchedule::kConstant ||
+                                !training_run.recipe.empty();
   return Json::object(
-      {{"the model", fingerprint(job, model.checkpoint())},
-       {"the rows", fingerprint(rows)},
+      {{"the model", fingerprint(context, model.checkpoint())},
+       {"the rows", fingerprint(samples)},
        {"the teacher", training_run.teacher != nullptr
-                           ? Json(fingerprint(job, training_run.teacher->checkpoint()))
+                           ? Json(fingerprint(context, training_run.teacher->checkpoint()))
                            : Json()},
        {"the config", training_run.settings.essence},
        {"the recipe", training_run.recipe},
        {"--seed", std::to_string(training_run.seed)},
-       {"--steps", paced ? Json(training_run.steps) : Json()}});
+       {"--steps", depends_on_steps ? Json(training_run.steps) : Json()}});
 }
 
-SparseOptimizer start_optimizer(Job& job, const Model& model, const TrainingRun& training_run) {
+SparseOptimizer start_optimizer(Context& context, const Model& model,
+                                const TrainingRun& training_run) {
   std::vector<Tensor> weights;
   for (const HeldTensor& tensor : model.parameters().held()) weights.push_back(tensor.values);
-  return {job.backend,
+  return {context.backend,
           training_run.settings.optimizer,
           {training_run.groups, parameters_of(model)},
           weights};
 }
 
-// The non-zeros of each matrix that looks pruned, by its index.
+// The non-zero count of each matrix that looks pruned, by the matrix's index.
 std::map<size_t, int64_t> find_pruned(Backend& backend, const Model& model) {
   std::map<size_t, int64_t> pruned;
   for (size_t i = 0; i < model.parameters().held().size(); ++i) {
@@ -130,10 +131,10 @@ void TrainingRun::check(Backend& backend, const Model& model,
 double TrainingRun::cost(const Model& model, const std::vector<int64_t>& lengths) const {
   const int64_t length = std::reduce(lengths.begin(), lengths.end()) / std::ssize(lengths);
   const double passes = teacher != nullptr ? 4 : 3;
-  double row = passes * cost::scoring(model.spec(), length);
+  double sample = passes * cost::scoring(model.spec(), length);
   for (const BlockSpec& block : model.spec().blocks)
-    row += (passes + (settings.recomputes ? 1 : 0)) * cost::forward(block, length);
-  return row * static_cast<double>(steps) * static_cast<double>(settings.rows_in_step());
+    sample += (passes + (settings.recomputes ? 1 : 0)) * cost::forward(block, length);
+  return sample * static_cast<double>(steps) * static_cast<double>(settings.rows_in_step());
 }
 
 int64_t TrainingRun::memory(WorkSizes sizes, const Model& model,
@@ -146,48 +147,54 @@ int64_t TrainingRun::memory(WorkSizes sizes, const Model& model,
          (teacher != nullptr ? teacher->checkpoint().file_bytes() : 0);
 }
 
-int64_t TrainingRun::checkpoint_bytes(const Model& model) const {
-  return SparseOptimizer::memory(settings.optimizer, weights_in(model));
+// Two checkpoints are on disk while one replaces the other.
+StepEstimate TrainingRun::estimate(WorkSizes sizes, const Model& model,
+                                   const std::vector<int64_t>& lengths) const {
+  return {.cost = cost(model, lengths),
+          .memory = {memory(sizes, model, lengths)},
+          .checkpoint_bytes = 2 * SparseOptimizer::memory(settings.optimizer, weights_in(model)),
+          .training_steps = steps};
 }
 
-Trainer::Trainer(Job& job, const Model& model, const TrainingRun& training_run,
-                 std::span<const Sample> rows, Output& output)
-    : job_(job),
+Trainer::Trainer(Context& context, const Model& model, const TrainingRun& training_run,
+                 std::span<const Sample> samples, Output& output)
+    : context_(context),
       training_run_(training_run),
-      rows_(rows),
-      checkpoints_(job, output, training_run.checkpoint_prefix,
-                   identity_of(job, model, training_run, rows)),
+      samples_(samples),
+      checkpoints_(context, output, training_run.checkpoint_prefix,
+                   identity_of(context, model, training_run, samples)),
       saved_(checkpoints_.find(training_run.steps)),
-      model_(model.in_memory(job.backend)),
-      pruned_(find_pruned(job.backend, model_)),
-      optimizer_(start_optimizer(job, model_, training_run)) {
-  warn_of_late_pruning(training_run, job.log);
+      model_(model.in_memory(context.backend)),
+      pruned_(find_pruned(context.backend, model_)),
+      optimizer_(start_optimizer(context, model_, training_run)) {
+  warn_of_late_pruning(training_run, context.log);
   warn_of_filled_zeros(true);
-  if (training_run.settings.rows_in_step() < job.ranks.count())
-    job.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
-                 count_of(training_run.settings.rows_in_step(), "row"), job.ranks.count());
+  if (training_run.settings.rows_in_step() < context.ranks.count())
+    context.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
+                     count_of(training_run.settings.rows_in_step(), "sample"),
+                     context.ranks.count());
   if (!saved_) return;
   const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
   progress_.resumed_from = saved_step_ = step();
   progress_.tokens = progress["tokens"].integer(0, INT64_MAX);
   for (const Json& loss : progress["losses"].items()) progress_.losses.push_back(loss.number());
   reported_ = progress_.losses.size();
-  job.log.note("Going on from step {}, in {}.", step(), saved_->string());
+  context.log.note("Resuming from step {}, in {}.", step(), saved_->string());
 }
 
 // Each epoch has an order of its own, which follows from the seed alone.
-Samples Trainer::next_rows() {
-  Samples rows;
+Samples Trainer::next_samples() {
+  Samples samples;
   const int64_t count = training_run_.settings.rows_in_step();
-  for (int64_t place = step() * count; std::ssize(rows) < count; ++place) {
-    if (const int64_t epoch = place / std::ssize(rows_); std::exchange(epoch_, epoch) != epoch) {
-      order_.resize(rows_.size());
+  for (int64_t place = step() * count; std::ssize(samples) < count; ++place) {
+    if (const int64_t epoch = place / std::ssize(samples_); std::exchange(epoch_, epoch) != epoch) {
+      order_.resize(samples_.size());
       std::iota(order_.begin(), order_.end(), 0);
       Random(training_run_.seed, epoch + 1).shuffle(order_);
     }
-    rows.push_back(rows_[order_[place % rows_.size()]]);
+    samples.push_back(samples_[order_[place % samples_.size()]]);
   }
-  return rows;
+  return samples;
 }
 
 Objective Trainer::objective() const {
@@ -198,49 +205,49 @@ Objective Trainer::objective() const {
   return distils ? distillation->objective : Objective();
 }
 
-double Trainer::find_gradient(const Backprop& backprop, const Samples& rows) const {
-  const int64_t predictions = std::ssize(Predictions(rows, Predictions::kTraining).rows);
+double Trainer::find_gradient(const Backprop& backprop, const Samples& samples) const {
+  const int64_t predictions = std::ssize(Predictions(samples, Predictions::kTraining).rows);
   const int64_t size = training_run_.settings.batch_size;
-  const std::span<const Sample> own = job_.ranks.share_of(std::span(rows));
+  const std::span<const Sample> own = context_.ranks.share_of(std::span(samples));
   double loss = 0;
   for (int64_t first = 0; first < std::ssize(own); first += size) {
     for (const auto batch :
          batch_samples(own.subspan(first, std::min(size, std::ssize(own) - first)),
-                       job_.backend.sizes().batch_tokens))
+                       context_.backend.sizes().batch_tokens))
       loss += backprop.add(batch, predictions, objective());
   }
   for (const TrainedTensor& tensor : optimizer_.tensors())
-    sum_over(job_.backend, job_.ranks, tensor.gradient);
-  return job_.ranks.total(loss);
+    sum_over(context_.backend, context_.ranks, tensor.gradient);
+  return context_.ranks.total(loss);
 }
 
 void Trainer::run() {
   std::vector<Tensor> gradients;
   for (const TrainedTensor& tensor : optimizer_.tensors()) gradients.push_back(tensor.gradient);
   const TrainingSettings& settings = training_run_.settings;
-  const Backprop backprop(job_.backend, model_, gradients, training_run_.teacher,
+  const Backprop backprop(context_.backend, model_, gradients, training_run_.teacher,
                           settings.recomputes);
   const double step_cost =
-      training_run_.cost(model_, lengths_of(rows_)) / static_cast<double>(training_run_.steps);
-  job_.log.expect(-step_cost * static_cast<double>(step()));
+      training_run_.cost(model_, lengths_of(samples_)) / static_cast<double>(training_run_.steps);
+  context_.log.expect(-step_cost * static_cast<double>(step()));
   while (step() < training_run_.steps) {
-    job_.log.begin(fmt::format("step {} of {}", step() + 1, training_run_.steps));
-    const Samples rows = next_rows();
-    const double loss = find_gradient(backprop, rows);
+    context_.log.begin(fmt::format("step {} of {}", step() + 1, training_run_.steps));
+    const Samples samples = next_samples();
+    const double loss = find_gradient(backprop, samples);
     const double norm = optimizer_.gradient_norm();
     if (!std::isfinite(loss))
-      give_up(fmt::format("The loss is {} at step {}", std::isnan(loss) ? "NaN" : "infinite",
-                          step() + 1));
+      fail_training(fmt::format("The loss is {} at step {}", std::isnan(loss) ? "NaN" : "infinite",
+                                step() + 1));
     if (!std::isfinite(norm))
-      give_up(fmt::format("The gradient is NaN or infinite at step {}", step() + 1));
+      fail_training(fmt::format("The gradient is NaN or infinite at step {}", step() + 1));
     // Only now are the last step's weights known to be good.
     if (step() % settings.save_steps == 0) save();
     const double rate =
         settings.optimizer.learning_rate * settings.schedule.share(step(), training_run_.steps);
     optimizer_.step(rate, norm);
     progress_.losses.push_back(loss);
-    progress_.tokens += token_count(rows);
-    job_.log.advance(step_cost / job_.ranks.count());
+    progress_.tokens += token_count(samples);
+    context_.log.advance(step_cost / context_.ranks.count());
     const int64_t period =
         settings.log_steps.value_or(std::clamp<int64_t>(training_run_.steps / 20, 1, 100));
     if (step() % period == 0 || step() == training_run_.steps) report(rate);
@@ -248,29 +255,29 @@ void Trainer::run() {
   warn_of_filled_zeros(false);
   if (const double share = optimizer_.sparsity();
       !training_run_.groups.empty() && share == std::floor(share))
-    job_.log.warn("The masks end with {} of their weights pruned. Check the sparsity.",
-                  share == 0 ? "none" : "all");
+    context_.log.warn("The masks end with {} of their weights pruned. Check the sparsity.",
+                      share == 0 ? "none" : "all");
 }
 
-// At the start, a mask may also keep other weights than the model does.
+// At the start, a mask may also keep weights that are zero in the model.
 void Trainer::warn_of_filled_zeros(bool at_start) {
   std::vector<std::string> undone;
   std::erase_if(pruned_, [&](const auto& entry) {
     const TrainedTensor& tensor = optimizer_.tensors()[entry.first];
     const int64_t allowed =
-        at_start ? ops::count_nonzeros(job_.backend, tensor.weights) : entry.second;
+        at_start ? ops::count_nonzeros(context_.backend, tensor.weights) : entry.second;
     if (tensor.mask.defined() && tensor.kept <= allowed) return false;
     undone.push_back(model_.parameters().held()[entry.first].name);
     return true;
   });
   if (undone.empty()) return;
-  job_.log.warn("Training {} in zeros of {}. To keep them, use {}.",
-                at_start ? "will fill" : "has filled", list_of(undone, 2),
-                training_run_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
-                                             : "a `ConstantPruningModifier`");
+  context_.log.warn("Training {} in zeros of {}. To keep them, use {}.",
+                    at_start ? "will fill" : "has filled", list_of(undone, 2),
+                    training_run_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
+                                                 : "a `ConstantPruningModifier`");
 }
 
-void Trainer::give_up(std::string_view what) const {
+void Trainer::fail_training(std::string_view what) const {
   throw InputError("{}. Lower `learning_rate`, or set `max_gradient_norm`. {}", what,
                    saved_ ? fmt::format("The last good checkpoint is {}.", saved_->string())
                           : "No checkpoint had been saved yet.");
@@ -279,10 +286,10 @@ void Trainer::give_up(std::string_view what) const {
 void Trainer::report(double rate) {
   const auto recent =
       std::span(progress_.losses).subspan(std::exchange(reported_, progress_.losses.size()));
-  job_.log.note("Step {} of {}: loss {:.4f}, sparsity {:.2f}%, learning rate {:.3g}", step(),
-                training_run_.steps,
-                std::reduce(recent.begin(), recent.end()) / static_cast<double>(recent.size()),
-                100 * optimizer_.sparsity(), rate);
+  context_.log.note("Step {} of {}: loss {:.4f}, sparsity {:.2f}%, learning rate {:.3g}", step(),
+                    training_run_.steps,
+                    std::reduce(recent.begin(), recent.end()) / static_cast<double>(recent.size()),
+                    100 * optimizer_.sparsity(), rate);
   const Sparsifier& sparsifier = optimizer_.sparsifier();
   for (size_t i = 0; i < sparsifier.groups().size(); ++i) {
     if (!sparsifier.groups()[i].options["add_summaries"].equals(true)) continue;
@@ -290,37 +297,38 @@ void Trainer::report(double rate) {
       const TrainedTensor& tensor = optimizer_.tensors()[member];
       const double kept = static_cast<double>(tensor.kept) /
                           static_cast<double>(element_count(tensor.mask.shape()));
-      job_.log.note("  {}: sparsity {:.2f}%, target {:.2f}%", sparsifier.parameters()[member].name,
-                    100 * (1 - kept), 100 * sparsifier.target(i));
+      context_.log.note("  {}: sparsity {:.2f}%, target {:.2f}%",
+                        sparsifier.parameters()[member].name, 100 * (1 - kept),
+                        100 * sparsifier.target(i));
     }
   }
 }
 
 void Trainer::save() {
-  if (step() == saved_step_ || !job_.ranks.is_first()) return;
+  if (step() == saved_step_ || !context_.ranks.is_first()) return;
   saved_ = checkpoints_.save(
       model_, optimizer_,
       Json::object({{"tokens", progress_.tokens}, {"losses", Json::array_of(progress_.losses)}}));
   saved_step_ = step();
-  job_.log.detail("Saved {}.", saved_->string());
+  context_.log.detail("Saved {}.", saved_->string());
 }
 
 void Trainer::write(const TensorSink& sink) const {
-  if (!job_.ranks.is_first()) return;
-  Backend& backend = job_.backend;
+  if (!context_.ranks.is_first()) return;
+  Backend& backend = context_.backend;
   for (const auto& [name, stored, transposed, values] : model_.parameters().held()) {
     const Tensor narrow = ops::to_dense(backend, values, stored.dtype);
     if (backend.find_non_finite(values) || backend.find_non_finite(narrow))
-      give_up(fmt::format("After the last step, `{}` holds a NaN or overflows {}", name,
-                          name_of(stored.dtype)));
+      fail_training(fmt::format("After the last step, `{}` holds a NaN or overflows {}", name,
+                                name_of(stored.dtype)));
     sink(stored.name, 0, transposed ? ops::transpose(backend, narrow) : narrow);
   }
-  Batch batch = model_.embed(backend, {{rows_[0]}});
+  Batch batch = model_.embed(backend, {{samples_[0]}});
   for (int64_t i = 0; i < model_.block_count(); ++i)
     model_.load_block(backend, i).forward(backend, batch);
   if (backend.find_non_finite(model_.load_head(backend)(
           backend, batch.hidden.slice_rows(batch.hidden.rows() - 1, batch.hidden.rows()))))
-    give_up("After the last step, the loss is NaN");
+    fail_training("After the last step, the loss is NaN");
 }
 
 TrainResult Trainer::result() const {

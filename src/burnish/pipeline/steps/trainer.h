@@ -2,25 +2,26 @@
 
 #include "burnish/train.h"
 #include "pipeline/resume/training_state.h"
+#include "pipeline/steps/step.h"
 #include "training/stage.h"
 
 namespace burnish {
 
 inline constexpr int64_t kMaxSteps = 1'000'000;
 
-/// What a run of training does, apart from its rows.
+/// The settings of a training run, apart from its samples.
 struct TrainingRun {
-  /// Distils the predictions of a model, as the settings say.
+  /// Sets `model` as the teacher, with the distillation loss of the settings.
   void learn_from(const Model& model);
 
-  /// Throws InputError unless the teacher suits the model, and MachineError if they do not fit on
-  /// a device with rows of these lengths.
+  /// Throws InputError unless the teacher suits the model, and MachineError if training on samples
+  /// of these lengths does not fit on the device.
   void check(Backend& backend, const Model& model, const std::vector<int64_t>& lengths) const;
   [[nodiscard]] double cost(const Model& model, const std::vector<int64_t>& lengths) const;
   [[nodiscard]] int64_t memory(WorkSizes sizes, const Model& model,
                                const std::vector<int64_t>& lengths) const;
-  /// Of one checkpoint.
-  [[nodiscard]] int64_t checkpoint_bytes(const Model& model) const;
+  [[nodiscard]] StepEstimate estimate(WorkSizes sizes, const Model& model,
+                                      const std::vector<int64_t>& lengths) const;
 
   TrainingSettings settings;
   int64_t steps = 0;
@@ -28,52 +29,53 @@ struct TrainingRun {
   uint64_t seed = 0;
   std::vector<MaskGroup> groups;
   const Model* teacher = nullptr;
-  std::optional<Distillation> distillation;  // There must be a teacher.
-  std::string recipe;                        // Its fingerprint, for a stage of one.
+  std::optional<Distillation> distillation;  // It needs a teacher.
+  std::string recipe;  // The recipe's fingerprint, if the run is a recipe's stage.
   std::string checkpoint_prefix = kCheckpointPrefix;
 };
 
-/// As a Sparsifier wants them.
+/// The model's parameters in the form that a Sparsifier takes.
 std::vector<sparse::Parameter> parameters_of(const Model& model);
 
-/// Holds a whole model, with its gradients and moments.
+/// Trains a model that is wholly in memory, with its gradients and optimizer moments.
 class Trainer {
  public:
-  /// Goes on from a checkpoint in the output, if there is one. All arguments must outlive this.
-  Trainer(Job& job, const Model& model, const TrainingRun& training_run,
-          std::span<const Sample> rows, Output& output);
+  /// Resumes from a checkpoint in the output, if there is one. All arguments must outlive this
+  /// object.
+  Trainer(Context& context, const Model& model, const TrainingRun& training_run,
+          std::span<const Sample> samples, Output& output);
 
-  /// Takes the steps that are left. Throws InputError if the loss stops being finite.
+  /// Runs the remaining steps. Throws InputError if the loss is not finite.
   void run();
-  /// In the types that the source has.
+  /// Writes the weights in the source's types.
   void write(const TensorSink& sink) const;
   void save();
 
-  /// All that does not depend on the written files.
+  /// The part of the result that does not depend on the written files.
   [[nodiscard]] TrainResult result() const;
 
  private:
   [[nodiscard]] int64_t step() const { return optimizer_.sparsifier().step(); }
-  Samples next_rows();
+  Samples next_samples();
   [[nodiscard]] Objective objective() const;
-  double find_gradient(const Backprop& backprop, const Samples& rows) const;
-  [[noreturn]] void give_up(std::string_view what) const;
+  double find_gradient(const Backprop& backprop, const Samples& samples) const;
+  [[noreturn]] void fail_training(std::string_view what) const;
   void warn_of_filled_zeros(bool at_start);
   void report(double rate);
 
-  Job& job_;
+  Context& context_;
   const TrainingRun& training_run_;
-  std::span<const Sample> rows_;
+  std::span<const Sample> samples_;
   TrainingCheckpoints checkpoints_;
   std::optional<fs::path> saved_;
   Model model_;
-  std::map<size_t, int64_t> pruned_;  // The non-zeros that such tensors started with.
+  std::map<size_t, int64_t> pruned_;  // The initial non-zero count of each pruned tensor.
   SparseOptimizer optimizer_;
   TrainResult progress_;
-  size_t reported_ = 0;  // Losses.
+  size_t reported_ = 0;  // The number of losses that have been logged.
   int64_t saved_step_ = 0;
   int64_t epoch_ = -1;
-  std::vector<size_t> order_;  // Of the rows in that epoch.
+  std::vector<size_t> order_;  // The order of the samples in `epoch_`.
 };
 
 }  // namespace burnish

@@ -1,0 +1,97 @@
+#include "pipeline/calibration/block_pass.h"
+
+#include "model/cost.h"
+
+namespace burnish {
+
+BlockWorkload::BlockWorkload(const Model& model, int64_t index, const std::vector<int64_t>& lengths,
+                             WorkSizes sizes)
+    : model(model), index(index), spec(model.spec().blocks[index]), lengths(lengths), sizes(sizes) {
+  for (const StageSpec& stage : spec.stages()) stages.push_back(stage.linears);
+}
+
+double BlockWorkload::for_samples(SequentialCalibrator::PassCost cost) const {
+  double total = 0;
+  for (const int64_t length : lengths) total += cost(spec, length);
+  return total;
+}
+
+int64_t BlockWorkload::largest_stage(
+    const std::function<int64_t(const std::vector<LinearSpec>& stage)>& bytes) const {
+  int64_t most = 0;
+  for (const std::vector<LinearSpec>& stage : stages) most = std::max(most, bytes(stage));
+  return most;
+}
+
+Activations PassList::run(SequentialCalibrator& calibrator, std::span<const Sample> samples,
+                          const TensorSink& sink) const {
+  Activations activations;
+  Activations reference;
+  std::vector<Activations*> used;  // The resume state stores them in this order.
+  if (uses(BlockPass::kActivations)) used.push_back(&activations);
+  if (uses(BlockPass::kReference)) used.push_back(&reference);
+  calibrator.traverse(samples, traversal, used, [&](Block& block) {
+    BlockState state{calibrator.job(), calibrator.model(), calibrator, block,
+                     activations,      reference,          sink};
+    for (const BlockPass& pass : passes) pass.run(state);
+  });
+  return activations;
+}
+
+double PassList::cost(const Model& model, const std::vector<int64_t>& lengths) const {
+  double total = 0;
+  for (int64_t index = 0; index < model.block_count(); ++index) {
+    const BlockWorkload work(model, index, lengths);
+    for (const BlockPass& pass : passes) total += pass.cost ? pass.cost(work) : 0;
+  }
+  return total;
+}
+
+PassMemory PassList::memory(const BlockWorkload& work, PassMemory floor) const {
+  for (const BlockPass& pass : passes) {
+    const PassMemory own = pass.memory ? pass.memory(work) : PassMemory();
+    for (const auto member : {&PassMemory::weights, &PassMemory::statistics, &PassMemory::results,
+                              &PassMemory::batch, &PassMemory::stage})
+      floor.*member = std::max(floor.*member, own.*member);
+  }
+  return floor;
+}
+
+int64_t PassList::cached_bytes(const Model& model, const std::vector<int64_t>& lengths) const {
+  const bool both = uses(BlockPass::kActivations) && uses(BlockPass::kReference);
+  return memory::hidden(model.spec(), lengths, both ? 2 : 1);
+}
+
+bool PassList::uses(BlockPass::Inputs inputs) const {
+  return std::ranges::any_of(passes,
+                             [&](const BlockPass& pass) { return (pass.uses & inputs) != 0; });
+}
+
+bool needs_output(const SequentialCalibrator& calibrator, int64_t end) {
+  return calibrator.index() + 1 < end || calibrator.model().spec().in_tower(calibrator.index());
+}
+
+BlockPass forward_pass(BlockPass::Inputs which, int64_t end) {
+  return {.uses = which,
+          .run =
+              [=](BlockState& state) {
+                if (!needs_output(state.calibrator, end)) return;
+                Activations& input =
+                    which == BlockPass::kReference ? state.reference : state.activations;
+                state.calibrator.pass(state.block, input, true, cost::forward);
+              },
+          .cost =
+              [=](const BlockWorkload& work) {
+                return work.index + 1 < end ? work.for_samples(cost::forward) : 0;
+              }};
+}
+
+BlockPass precision_pass(std::function<int(const BlockSpec& block)> bits_of) {
+  return {.uses = BlockPass::kActivations,
+          .run = [bits_of = std::move(bits_of)](BlockState& state) {
+            state.calibrator.choose_precision(state.block, state.activations,
+                                              bits_of(state.calibrator.spec()));
+          }};
+}
+
+}  // namespace burnish

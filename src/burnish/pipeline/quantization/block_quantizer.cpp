@@ -1,0 +1,418 @@
+#include "pipeline/quantization/block_quantizer.h"
+
+#include "base/error.h"
+#include "model/cost.h"
+#include "pipeline/calibration/stage_statistics.h"
+#include "tensor/buffer_pool.h"
+
+namespace burnish {
+namespace {
+
+// Measures the ranges of queries, keys and values, and writes their scales.
+class AttentionScales {
+ public:
+  AttentionScales(const Model& model, const QuantizationPlan& plan, const BlockSpec& spec)
+      : model_(model), plan_(plan), spec_(spec) {}
+
+  void watch(Backend& backend, HeadPorts& ports, const SequentialCalibrator& calibrator) {
+    const AttentionScheme& scheme = *plan_.attention;
+    for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+      if (!scheme.covers(kind)) continue;
+      RangeStats& stats = stats_
+                              .try_emplace(kind, *plan_.attention_observer, scheme.grid,
+                                           scheme.part(spec_.attention->shape))
+                              .first->second;
+      ports[kind].watch = [&backend, &stats, &calibrator](const Tensor& heads) {
+        observe_sequences(backend, calibrator.batch(), heads, stats);
+      };
+    }
+  }
+
+  void write(Backend& backend, Ranks& ranks, const TensorSink& sink) {
+    for (auto& [kind, stats] : stats_) {
+      stats.merge(ranks);
+      if (!ranks.is_first()) continue;
+      const std::vector<TensorInfo> tensors = attention_layout(model_, spec_, plan_, kind);
+      const Tensor ranges = ops::to_dense(backend, stats.ranges(), tensors[0].dtype);
+      if (backend.find_non_finite(ranges)) {
+        throw InputError("{}: what `{}` has to cover overflows {}. The weights are out of range.",
+                         model_.checkpoint().place(), tensors[0].name, name_of(tensors[0].dtype));
+      }
+      const QuantParams params = ops::cover_found(backend, ranges, plan_.attention->grid, {});
+      sink(tensors[0].name, 0, params.scales);
+      if (tensors.size() > 1) sink(tensors[1].name, 0, params.zero_points);
+    }
+  }
+
+ private:
+  const Model& model_;
+  const QuantizationPlan& plan_;
+  const BlockSpec& spec_;
+  std::map<HeadKind, RangeStats> stats_;
+};
+
+using Layers = std::vector<LinearSpec>;
+
+// The bytes per weight in the source.
+int64_t stored_size(const BlockWorkload& work) {
+  return size_of(work.model.parameters().weight_type(work.spec.linears().back().name));
+}
+
+// Small weights are on the heap, which keeps their memory after they have been widened to float32.
+int64_t bytes_on_heap(const BlockWorkload& work) {
+  const int64_t size = stored_size(work);
+  int64_t total = 0;
+  for (const LinearSpec& linear : work.spec.linears()) {
+    const int64_t bytes = size * weight_count({linear});
+    if (bytes < BufferPool::kPooledBytes) total += bytes;
+  }
+  return total;
+}
+
+int64_t most_weights(const BlockWorkload& work) {
+  return work.largest_stage([](const Layers& stage) { return weight_count(stage); });
+}
+
+int64_t hessian_bytes(const Layers& stage) {
+  return memory::kFloat * stage[0].inputs * stage[0].inputs;
+}
+
+PassMemory editing_memory(const BlockWorkload& work) {
+  return {.weights = memory::kFloat * work.weights() + bytes_on_heap(work),
+          .stage = memory::kFloat * most_weights(work)};
+}
+
+// AWQ keeps a quantized copy of the weights for each candidate that it compares.
+PassMemory awq_memory(const BlockWorkload& work) {
+  const int64_t size = stored_size(work);
+  const std::vector<StageSpec> stages = work.spec.stages();
+  PassMemory bytes = editing_memory(work);
+  for (const Fold& fold : work.spec.folds()) {
+    for (const size_t stage : fold.stages)
+      bytes.weights += (fold.leads_half ? SmoothingCandidate::kMaxCount : (fold.outputs ? 0 : 1)) *
+                       size * weight_count(stages[stage].linears);
+  }
+  bytes.statistics = memory::kFloat * hessian_floats(work.spec);
+  bytes.stage = work.largest_stage([&](const Layers& stage) {
+    return hessian_bytes(stage) + (2 * memory::kFloat + size) * weight_count(stage);
+  });
+  return bytes;
+}
+
+PassMemory rounding_memory(const BlockWorkload& work) {
+  return {.weights = stored_size(work) * work.weights(),
+          .batch = work.batch_bytes(),
+          .stage = 2 * most_weights(work)};
+}
+
+// Packed weights are kept beside the dense ones until the last expert has been solved.
+PassMemory solving_memory(const BlockWorkload& work) {
+  PassMemory bytes = rounding_memory(work);
+  bytes.statistics =
+      memory::kFloat * hessian_floats(work.spec) + memory::queued_sweeps(work.sizes, work.spec);
+  bytes.results = work.spec.experts ? work.weights() : 0;
+  bytes.stage = std::max(bytes.stage, work.largest_stage([&](const Layers& stage) {
+    return hessian_bytes(stage) + memory::sweep(work.sizes, stage);
+  }));
+  return bytes;
+}
+
+// Each Hessian has an error correlation of its size, and a dense batch runs beside each batch.
+PassMemory reference_memory(const BlockWorkload& work) {
+  PassMemory bytes = solving_memory(work);
+  bytes.statistics += memory::kFloat * hessian_floats(work.spec);
+  bytes.results = work.weights();
+  bytes.batch *= 2;
+  bytes.stage = work.largest_stage([&](const Layers& stage) {
+    return hessian_bytes(stage) + memory::sweep(work.sizes, stage) +
+           3 * memory::kFloat * weight_count(stage);
+  });
+  return bytes;
+}
+
+// Each weight has a float32 copy, a rounding offset, a rounded value and a gradient.
+PassMemory auto_round_memory(const BlockWorkload& work) {
+  return {
+      .weights = stored_size(work) * work.weights() + bytes_on_heap(work),
+      .results = 4 * memory::kFloat * work.weights() + solving_memory(work).results,
+      .batch = 2 * work.batch_bytes() + memory::taped_experts(work.sizes, work.spec, work.lengths)};
+}
+
+}  // namespace
+
+BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& spec, uint64_t seed)
+    : plan_(plan) {
+  using enum BlockPass::Inputs;
+  BlockPass::Inputs input = plan.attention_observer ? kActivations : kNoData;
+  for (const Plan::Set& set : plan.sets) {
+    if (set.streamed) continue;
+    for (const Plan::Layer& layer : set.layers) sets_[layer.name] = &set;
+    if (set.needs_data()) input = kActivations;
+  }
+  if (plan.any_algorithm(&Algorithm::uses_reference)) input = kBoth;
+  const bool solves = plan.any_method(&Method::fits_outputs);
+  head_ = set_of(spec.head.name);
+  passes_.traversal = {.activity = "block",
+                       .visits_tower = plan.calibrates_tower,
+                       .reaches_head = head_ != nullptr,
+                       .transforms = plan.transforms_at(spec.embedding, Location::kWeightOutput)};
+
+  std::vector<BlockPass>& passes = passes_.passes;
+  for (const QuantizationPlan::Edit& edit : plan.edits) {
+    const auto* smoothing = std::get_if<SmoothingEdit>(&edit);
+    if (smoothing == nullptr) {
+      passes.push_back(rotation_pass(std::get<RotationEdit>(edit)));
+    } else if (input == kActivations && !solves) {
+      // The activations never meet a quantized weight, so smoothing can share them.
+      passes.push_back(smoothing_pass(*smoothing, kActivations, false));
+    } else {
+      passes.push_back(smoothing_pass(*smoothing, kReference,
+                                      input != kBoth && smoothing == plan.last_smoothing()));
+    }
+  }
+  if (!plan.edits.empty()) passes.push_back(write_edits_pass());
+
+  if (input == kBoth) {
+    passes.push_back(precision_pass([this](const BlockSpec& block) { return most_bits(block); }));
+    passes.push_back(quantization_pass(input, solves));
+    return;
+  }
+  passes.push_back(quantization_pass(input, solves));
+  if (plan.any_method([](const Method& method) { return method.auto_round.has_value(); })) {
+    // AutoRound's targets are the dense block's output, which smoothing would have computed.
+    if (plan.last_smoothing() == nullptr) passes.insert(passes.end() - 1, forward_pass(kReference));
+    passes.push_back(auto_round_pass(seed));
+  }
+  if (solves)
+    passes.push_back(
+        forward_pass(kActivations, std::ssize(spec.blocks) + (head_ != nullptr ? 1 : 0)));
+}
+
+void BlockQuantizer::run(Job& job, const Model& model, std::span<const Sample> samples,
+                         const TensorSink& sink, FisherMatrices* fishers) {
+  BURNISH_ASSERT(plan_.calibrates() != samples.empty());
+  fishers_ = fishers;
+  SequentialCalibrator calibrator(job, model, plan_.any_algorithm(&Algorithm::uses_reference));
+  const Activations output = passes_.run(calibrator, samples, sink);
+  if (head_ != nullptr) quantize_head(calibrator, output, sink);
+}
+
+double BlockQuantizer::cost(const Model& model, const std::vector<int64_t>& lengths) const {
+  return passes_.cost(model, lengths) +
+         (head_ != nullptr ? SetQuantizer::quantizing_cost(*head_) : 0);
+}
+
+// Every block is sized, since a dense block can need more than a larger block of experts.
+memory::MemoryEstimate BlockQuantizer::memory(const Model& model,
+                                              const std::vector<int64_t>& lengths,
+                                              WorkSizes sizes) const {
+  int64_t working = 0;
+  for (int64_t index = 0; index < model.block_count(); ++index) {
+    BlockWorkload work(model, index, lengths, sizes);
+    working = std::max(working, passes_.memory(work).total());
+    if (head_ == nullptr) continue;
+    work.stages = {{model.spec().head}};
+    working = std::max(
+        working, stored_size(work) * weight_count(work.stages[0]) + passes_.memory(work).stage);
+  }
+  return {working, passes_.cached_bytes(model, lengths)};
+}
+
+const Plan::Set* BlockQuantizer::set_of(const std::string& layer) const {
+  const auto found = sets_.find(layer);
+  return found == sets_.end() ? nullptr : found->second;
+}
+
+const Plan::Set* BlockQuantizer::set_of(const std::vector<LinearSpec>& stage) const {
+  for (const LinearSpec& linear : stage) {
+    if (const Plan::Set* set = set_of(linear.name)) return set;
+  }
+  return nullptr;
+}
+
+SetFinder BlockQuantizer::set_finder() const {
+  return [this](const std::string& layer) { return set_of(layer); };
+}
+
+int BlockQuantizer::most_bits(const BlockSpec& block) const {
+  int bits = 0;
+  for (const LinearSpec& linear : block.linears()) {
+    if (const Plan::Set* set = set_of(linear.name))
+      bits = std::max<int>(bits, set->encoding().weights.grid.bits);
+  }
+  return bits > 0 ? bits : 8;
+}
+
+BlockEditor& BlockQuantizer::editor(BlockState& state) {
+  if (!editor_) editor_.emplace(state.job, state.model, state.calibrator.index(), state.block);
+  return *editor_;
+}
+
+BlockPass BlockQuantizer::rotation_pass(const RotationEdit& edit) {
+  const auto run = [this, &edit](BlockState& state) {
+    const BlockSpec& spec = state.calibrator.spec();
+    if (spec.projector) return;
+    if (!state.model.spec().in_tower(state.calibrator.index())) editor(state).rotate(edit);
+    state.job.log.advance(cost::editing(spec));
+  };
+  const auto cost = [](const BlockWorkload& work) { return cost::editing(work.spec); };
+  return {BlockPass::kNoData, run, cost, editing_memory};
+}
+
+BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::Inputs input,
+                                         bool propagates) {
+  const auto run = [this, &edit, input, propagates](BlockState& state) {
+    const BlockSpec& spec = state.calibrator.spec();
+    Activations& activations = input == BlockPass::kReference ? state.reference : state.activations;
+    if (!spec.projector) {
+      editor(state).smooth(edit, set_finder(), state.calibrator, activations, propagates);
+      state.job.log.advance(cost::editing(spec));
+    } else if (propagates) {
+      state.calibrator.pass(state.block, activations, true, cost::forward);
+    }
+  };
+  const auto cost = [&edit](const BlockWorkload& work) {
+    double total = cost::editing(work.spec);
+    const std::vector<StageSpec> stages = work.spec.stages();
+    for (const Fold& fold : edit.folds[work.index])
+      total += FoldSearch::smoothing_cost(edit, fold, stages);
+    if (edit.smoother->subsamples) return total;
+    if (!edit.smoother->looks_ahead) return total + work.for_samples(cost::forward);
+    return total + work.for_samples(cost::observing) + work.for_samples(AwqSearch::cost);
+  };
+  return {input, run, cost, edit.smoother->looks_ahead ? awq_memory : editing_memory};
+}
+
+BlockPass BlockQuantizer::write_edits_pass() {
+  return {.run = [this](BlockState& state) {
+    if (!state.calibrator.spec().projector) editor(state).finish(set_finder(), state.sink);
+    editor_.reset();
+  }};
+}
+
+StageTasks BlockQuantizer::start_quantizers(BlockState& state) {
+  const LayerOutput output{state.sink, state.job.journal.state().rounding_errors};
+  StageTasks tasks;
+  for (size_t i = 0; i < state.block.stages().size(); ++i) {
+    const Plan::Set* set = nullptr;
+    std::vector<Linear*> linears;
+    for (Linear& linear : state.block.stages()[i].linears) {
+      if (set_of(linear.name) == nullptr) continue;
+      set = set_of(linear.name);
+      linears.push_back(&linear);
+    }
+    if (set == nullptr) continue;
+    SetQuantizer& quantizer =
+        quantizers_
+            .try_emplace(i, state.job, state.model.parameters().weights(), *set, linears, output)
+            .first->second;
+    tasks[i] = &quantizer;
+    if (!quantizer.algorithm().needs_fisher()) continue;
+    std::vector<Fisher> fishers;
+    for (const Linear* linear : linears) fishers.push_back(fishers_->take(linear->name));
+    quantizer.set_fishers(std::move(fishers));
+  }
+  return tasks;
+}
+
+// If the pass `solves`, a later pass propagates through the new weights, so this one can stop at
+// the last layer's input.
+BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves) {
+  const bool uses_reference = input == BlockPass::kBoth;
+  const SequentialCalibrator::PassCost sample_cost =
+      uses_reference ? cost::reference_pass : (solves ? cost::observing : cost::forward);
+  const auto run = [=, this](BlockState& state) {
+    auto& [job, model, calibrator, block, activations, reference, sink] = state;
+    AttentionScales attention(model, plan_, calibrator.spec());
+    for (Stage& stage : block.stages()) {
+      if (stage.ports && plan_.attention) attention.watch(job.backend, *stage.ports, calibrator);
+    }
+    const StageTasks tasks = start_quantizers(state);
+    if (uses_reference) {
+      calibrator.run_with_reference(block, activations, reference, tasks);
+    } else {
+      calibrator.run(block, activations, !solves, sample_cost, tasks);
+    }
+    attention.write(job.backend, job.ranks, sink);
+    for (Stage& stage : block.stages()) {
+      if (!stage.ports) continue;
+      for (HeadPort& port : *stage.ports) port.watch = nullptr;
+    }
+    std::erase_if(quantizers_,
+                  [](const auto& entry) { return !entry.second.set().method->auto_round; });
+  };
+  const auto cost = [=, this](const BlockWorkload& work) {
+    double total = input != BlockPass::kNoData ? work.for_samples(sample_cost) : 0;
+    for (const Layers& stage : work.stages) {
+      if (const Plan::Set* set = set_of(stage)) total += SetQuantizer::quantizing_cost(*set);
+    }
+    return total;
+  };
+  return {input, run, cost,
+          uses_reference ? reference_memory : (solves ? solving_memory : rounding_memory)};
+}
+
+// The quantization pass has left the quantizers of the sets that AutoRound tunes.
+BlockPass BlockQuantizer::auto_round_pass(uint64_t seed) {
+  const auto run = [this, seed](BlockState& state) {
+    if (quantizers_.empty()) return;
+    Job& job = state.job;
+    const int64_t index = state.calibrator.index();
+    std::vector<TunedLayer> layers;
+    for (auto& [stage, quantizer] : quantizers_) {
+      for (TunedLayer& layer : quantizer.tuned_layers()) layers.push_back(std::move(layer));
+    }
+    const auto advance = [&](const Batch& batch) {
+      for (const Segment& segment : batch.segments)
+        job.log.advance(cost::learning(state.calibrator.spec(), std::ssize(segment.ids)));
+    };
+    const TunedBlock tuned =
+        learn_rounding(job.backend.approximate(), job.ranks, state.block, layers, state.activations,
+                       state.reference, *quantizers_.begin()->second.set().method->auto_round,
+                       seed + index, advance);
+    if (!tuned.improved)
+      job.log.warn(
+          "AutoRound did no better than rounding to nearest in block {}, so that is used. Raise "
+          "`iters`.",
+          index);
+    std::span<const QuantizedWeight> left = tuned.weights;
+    for (auto& [stage, quantizer] : quantizers_) {
+      const size_t count = quantizer.set().layers.size();
+      quantizer.adopt(std::exchange(left, left.subspan(count)).first(count));
+    }
+    quantizers_.clear();
+  };
+  const auto cost = [this](const BlockWorkload& work) {
+    for (const Layers& stage : work.stages) {
+      const Plan::Set* set = set_of(stage);
+      if (set == nullptr || !set->method->auto_round) continue;
+      const AutoRoundOptions& options = *set->method->auto_round;
+      const int64_t samples =
+          options.steps * std::min(options.batch_size, std::ssize(work.lengths));
+      return work.for_samples(cost::learning) * static_cast<double>(samples) /
+             static_cast<double>(work.lengths.size());
+    }
+    return 0.0;
+  };
+  return {BlockPass::kBoth, run, cost, auto_round_memory};
+}
+
+void BlockQuantizer::quantize_head(SequentialCalibrator& calibrator, const Activations& input,
+                                   const TensorSink& sink) const {
+  Job& job = calibrator.job();
+  job.log.begin("the head");
+  Backend& backend = job.backend;
+  const Model& model = calibrator.model();
+  const StoredWeights& source = model.parameters().weights();
+  const Slice& weight = head_->layers[0].source;
+  FinalLayers neck = model.load_neck(backend);
+  if (plan_.final_gain)
+    neck.norm->gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
+  Linear head{model.spec().head.name, weight.read(backend, source, 0, weight.rows())};
+  for (const Transform& transform : plan_.transforms_at(head.name, Location::kInput))
+    head.before = transform;
+  SetQuantizer quantizer(job, source, *head_, {&head}, {sink, job.journal.state().rounding_errors});
+  calibrator.run_on_head(neck, input, quantizer);
+}
+
+}  // namespace burnish

@@ -1,0 +1,105 @@
+#pragma once
+
+// A job is a list of steps, each of which writes one checkpoint from the one before. A new kind of
+// step needs a file in this folder, and a `make_step` below for its part of the Recipe.
+
+#include "data/job_data.h"
+#include "model/memory.h"
+#include "pipeline/job_result.h"
+#include "pipeline/output/output.h"
+#include "pipeline/output/plan_writer.h"
+#include "pipeline/planning/pruning_plan.h"
+#include "training/settings.h"
+
+namespace burnish {
+
+/// What the user asked a job to do. Everything here must outlive the steps.
+struct JobRequest {
+  const CompressOptions& options;
+  const Recipe& recipe;
+  const Source& source;  // The input of the first step.
+  const TrainingSettings& training;
+  const std::optional<Model>& teacher;  // It is opened after planning, and before any estimate.
+  Log& log;                             // For the messages of planning.
+};
+
+/// What a step is planned for.
+struct StepInput {
+  const Source& source;
+  size_t index;
+  const Plan* previous;     // The last planned output before this step, or null.
+  PrunedStructures pruned;  // What the earlier steps prune.
+};
+
+/// What estimates are based on, besides the headers of the job's source.
+struct EstimateInput {
+  Context& context;
+  const JobData& data;
+  std::vector<int64_t> lengths;  // The calibration samples' lengths, if the step calibrates.
+  int64_t input_bytes;           // The size of the checkpoint that the step reads.
+};
+
+/// What a step needs beyond writing its planned output.
+struct StepEstimate {
+  double cost = 0;  // In the units of model/cost.h.
+  memory::MemoryEstimate memory;
+  int64_t checkpoint_bytes = 0;  // The disk space for training checkpoints.
+  int64_t training_steps = 0;
+};
+
+/// What a step runs with.
+struct StepContext {
+  /// The samples to calibrate on. Synthetic samples are included only on request. Call this before
+  /// `writer.begin`.
+  Samples calibration_samples(bool with_synthetic);
+
+  Job& job;
+  const JobSamples& samples;
+  Output& output;
+  PlanWriter writer{job};
+};
+
+class Step {
+ public:
+  explicit Step(const JobRequest& request) : request_(request) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  virtual ~Step() = default;
+
+  /// Plans from headers, before any step has run. Throws InputError if the step cannot work. The
+  /// output of earlier steps does not exist yet, so the job's source stands in for it.
+  virtual StepSummary plan(const StepInput& input) = 0;
+  /// A plan points into its source, so each step but the first plans again for its real input.
+  virtual void replan(const StepInput& input) { plan(input); }
+  /// Replaces a provisional plan by measuring on data. Runs before any step, also on resuming.
+  virtual StepSummary finish_plan(StepContext& /*context*/) {
+    throw std::logic_error("the plan is final");
+  }
+
+  /// Also tells the memory budget of anything that the plan holds until the job ends.
+  [[nodiscard]] virtual StepEstimate estimate(const EstimateInput& input) const = 0;
+
+  /// Calls `context.writer.begin`, and writes the tensors that the step computes. Takes the result
+  /// of the earlier steps, and returns it updated.
+  virtual JobResult run(StepContext& context, const Source& input, JobResult result) = 0;
+
+ protected:
+  [[nodiscard]] const JobRequest& request() const { return request_; }
+  [[nodiscard]] Log& log() const { return request_.log; }
+
+ private:
+  const JobRequest& request_;
+};
+
+std::unique_ptr<Step> make_step(const Recipe::Edits& edits, const JobRequest& request);
+std::unique_ptr<Step> make_step(const Pruning& pruning, const JobRequest& request);
+std::unique_ptr<Step> make_step(const ExpertPruning& pruning, const JobRequest& request);
+std::unique_ptr<Step> make_step(const Training& training, const JobRequest& request);
+std::unique_ptr<Step> make_step(const FitRequest& fit, const JobRequest& request);
+/// Makes the step for the recipe's quantizations and its last edits.
+std::unique_ptr<Step> make_step(const Recipe& recipe, const JobRequest& request);
+/// All of the `storages` must have one format.
+std::unique_ptr<Step> make_step(const std::vector<SparseStorage>& storages,
+                                const JobRequest& request);
+
+}  // namespace burnish
