@@ -2,7 +2,7 @@
 //
 //   burnish_gradients MODEL IDS.jsonl OUT.safetensors
 //
-// The loss is the mean over all the rows' predictions. Linear weights are [out, in].
+// The loss is the mean over all the samples' predictions. Linear weights are [out, in].
 
 #include <cstdio>
 

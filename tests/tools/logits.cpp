@@ -2,8 +2,8 @@
 //
 //   burnish_logits MODEL DATASET OUT.safetensors [RANKS]
 //
-// For row i, `prefill.i` has the logits of every position, from one batch of all the rows.
-// `decoded.i` has those from the middle of the row on, or from past its images if that is later,
+// For sample i, `prefill.i` has the logits of every position, from one batch of all the samples.
+// `decoded.i` has those from the middle of the sample on, or from past its images if that is later,
 // token by token through the cache.
 
 #include <cstdio>
@@ -19,7 +19,7 @@ namespace {
 std::vector<Tensor> prefill(Backend& backend, const Model& model, const Samples& rows) {
   std::vector<Tensor> results;
   const Head head = model.load_head(backend);
-  for (Batch& batch : model.embed_rows(backend, rows, model.run_tower(backend, rows))) {
+  for (Batch& batch : model.embed_samples(backend, rows, model.run_tower(backend, rows))) {
     for (int64_t i = 0; i < model.block_count(); ++i) {
       model.load_block(backend, i).forward(backend, batch);
     }
@@ -40,8 +40,8 @@ Tensor decode(Backend& backend, const Model& model, const Sample& row) {
       std::max(length / 2, row.images.empty() ? 0 : row.images.back().tokens.end);
   const std::vector<Batch> outputs = model.run_tower(backend, {&row, 1});
   std::span<const Batch> seen = outputs;
-  const SeenImages images = take_images(row, seen);
-  KvCache cache(model.block_count(), length);
+  const SampleImages images = take_images(row, seen);
+  KvCache cache(length);
   Tensor logits(DType::kF32, {length - middle, model.spec().vocabulary});
   for (int64_t i = middle; i < length; ++i) {
     const int64_t first = i == middle ? 0 : i;

@@ -3,41 +3,42 @@
 #include "execution/slab_passes.h"
 #include "model/spec.h"
 
-/// Estimates that weigh a job's parts in its one measure of progress. The unit is the time of one
-/// floating-point operation inside a large product; slower work is priced in it.
+/// Time estimates, which weight the parts of a job in its progress bar. The unit is the time of one
+/// floating-point operation in a large matrix product.
 namespace burnish::cost {
 
-/// Trying one range on one weight.
+/// The cost of trying one clipping range on one weight.
 inline constexpr double kTrial = 100;
 
 double reading(const std::vector<LinearSpec>& layers);
 
-/// One sequence through a block.
+/// The forward pass of one sample through a block.
 double forward(const BlockSpec& block, int64_t length);
-/// The same up to the last layer's input, and each stage's Hessian.
-double observing(const BlockSpec& block, int64_t length);
-/// It beside the dense block, stage by stage, with their Hessians and drifts.
+/// The forward pass up to the last layer's input, and the update of each stage's Hessian.
+double hessian_pass(const BlockSpec& block, int64_t length);
+/// Running the compressed and the dense block stage by stage, and collecting Hessians and error
+/// correlations.
 double reference_pass(const BlockSpec& block, int64_t length);
-/// Forwards and back.
-inline double learning(const BlockSpec& block, int64_t length) {
+/// A forward and a backward pass.
+inline double forward_backward(const BlockSpec& block, int64_t length) {
   return 3 * forward(block, length);
 }
-/// The factorisation and the sweeps for one stage.
+/// The Cholesky factorisation and GPTQ's column sweeps for one stage.
 double solving(const std::vector<LinearSpec>& stage);
 
-/// Trying so many ranges for each of their scales.
+/// Trying `ranges` clipping ranges for each scale of a stage's layers.
 double searching(const std::vector<LinearSpec>& stage, int64_t ranges);
-/// Rounding them once, and weighing the error by a Hessian.
-double trying(const std::vector<LinearSpec>& stage);
+/// Quantizing a stage's layers once, and weighting the error by a Hessian.
+double trial_quantization(const std::vector<LinearSpec>& stage);
 /// One smoothing or rotation, apart from its passes and searches.
 double editing(const BlockSpec& block);
 
-/// The head and the scores for some tokens.
+/// Running the head on `tokens` tokens, and scoring the logits.
 double scoring(const DecoderSpec& model, int64_t tokens);
-/// One new token for each of `rows` sequences that are `length` long.
-double decoding(const DecoderSpec& model, int64_t rows, int64_t length);
+/// Decoding one new token for each of `samples` sequences of `length` tokens.
+double decoding(const DecoderSpec& model, int64_t samples, int64_t length);
 
-/// A pass through the tower for images of those sizes.
-double seeing(const DecoderSpec& model, const std::vector<int64_t>& patches);
+/// Running the vision tower on images with these numbers of patches.
+double vision_tower(const DecoderSpec& model, const std::vector<int64_t>& patches);
 
 }  // namespace burnish::cost

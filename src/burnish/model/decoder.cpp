@@ -37,44 +37,44 @@ Tensor Decoder::predict(const std::vector<Segment>& segments) const {
 
 Samples Decoder::extend(std::span<const Sample> prompts, std::span<Random> randoms,
                         const Sampling& sampling, const Listener& listener) const {
-  const auto limit = [&](int64_t row) {
-    return std::min(std::ssize(prompts[row]) + sampling.max_tokens, model_.spec().context);
+  const auto limit = [&](int64_t sample) {
+    return std::min(std::ssize(prompts[sample]) + sampling.max_tokens, model_.spec().context);
   };
   Samples results(prompts.size());
   std::vector<std::unique_ptr<KvCache>> caches;
-  std::vector<int64_t> going;
+  std::vector<int64_t> active;
   std::vector<Segment> segments;
   const std::vector<Batch> outputs = model_.run_tower(backend_, prompts);
-  std::span<const Batch> seen = outputs;
-  for (int64_t row = 0; row < std::ssize(prompts); ++row) {
-    BURNISH_ASSERT(!prompts[row].empty() && std::ssize(prompts[row]) < limit(row));
-    caches.push_back(std::make_unique<KvCache>(model_.block_count(), limit(row)));
-    going.push_back(row);
-    segments.push_back({.ids = prompts[row],
+  std::span<const Batch> unclaimed = outputs;
+  for (int64_t sample = 0; sample < std::ssize(prompts); ++sample) {
+    BURNISH_ASSERT(!prompts[sample].empty() && std::ssize(prompts[sample]) < limit(sample));
+    caches.push_back(std::make_unique<KvCache>(limit(sample)));
+    active.push_back(sample);
+    segments.push_back({.ids = prompts[sample],
                         .cache = caches.back().get(),
-                        .images = take_images(prompts[row], seen)});
+                        .images = take_images(prompts[sample], unclaimed)});
   }
 
-  while (!going.empty()) {
+  while (!active.empty()) {
     std::vector<double> draws;
-    for (const int64_t row : going) draws.push_back(randoms[row].uniform());
+    for (const int64_t sample : active) draws.push_back(randoms[sample].uniform());
     std::vector<int32_t> tokens = backend_.sample(predict(segments), sampling.temperature, draws);
     // Ranks on different processors could disagree in the last bit.
     if (Ranks* ranks = model_.parameters().ranks()) ranks->broadcast_list(tokens);
-    listener(going, tokens);
+    listener(active, tokens);
 
     const std::vector<Segment> earlier = std::exchange(segments, {});
-    const std::vector<int64_t> stepped = std::exchange(going, {});
+    const std::vector<int64_t> stepped = std::exchange(active, {});
     for (size_t i = 0; i < stepped.size(); ++i) {
-      const int64_t row = stepped[i];
-      results[row].push_back(tokens[i]);
-      const int64_t length = std::ssize(prompts[row]) + std::ssize(results[row]);
-      if (sampling.end_ids.contains(tokens[i]) || length == limit(row)) {
-        caches[row].reset();
+      const int64_t sample = stepped[i];
+      results[sample].push_back(tokens[i]);
+      const int64_t length = std::ssize(prompts[sample]) + std::ssize(results[sample]);
+      if (sampling.end_ids.contains(tokens[i]) || length == limit(sample)) {
+        caches[sample].reset();
       } else {
-        going.push_back(row);
-        segments.push_back(
-            {std::span(results[row]).last(1), length - 1, caches[row].get(), earlier[i].images});
+        active.push_back(sample);
+        segments.push_back({std::span(results[sample]).last(1), length - 1, caches[sample].get(),
+                            earlier[i].images});
       }
     }
   }

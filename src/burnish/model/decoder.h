@@ -8,7 +8,7 @@
 
 namespace burnish {
 
-/// A whole model in memory, its weights as they are stored, for producing text.
+/// Generates text with a whole model in memory. The weights keep their stored format.
 class Decoder {
  public:
   /// Borrows both arguments.
@@ -18,16 +18,16 @@ class Decoder {
   [[nodiscard]] Tensor predict(const std::vector<Segment>& segments) const;
 
   struct Sampling {
-    int64_t max_tokens = 0;  // New ones. The model's context is a limit too.
+    int64_t max_tokens = 0;  // Counts new tokens. The model's context is a limit too.
     float temperature = 0;
-    std::set<int64_t> end_ids;  // A row stops after one of these.
+    std::set<int64_t> end_ids;  // A sample stops after one of these.
   };
-  /// Hears of each step: the rows that are still going, and each one's new token.
+  /// Is called at each step with the indices of the unfinished samples, and the new token of each.
   using Listener =
-      std::function<void(const std::vector<int64_t>& rows, const std::vector<int32_t>& tokens)>;
+      std::function<void(const std::vector<int64_t>& samples, const std::vector<int32_t>& tokens)>;
 
   /// Continues all the prompts in one batch, each with its own stream of `randoms`, and returns
-  /// the new tokens. Each prompt must leave room for one.
+  /// the new tokens. Each prompt must leave room for at least one new token.
   [[nodiscard]] Samples extend(std::span<const Sample> prompts, std::span<Random> randoms,
                                const Sampling& sampling, const Listener& listener) const;
 

@@ -15,7 +15,7 @@ std::string ImageArrays::name_in_file(int64_t sample, const std::string& name) {
 }
 
 const TensorInfo& ImageArrays::find(const std::string& name) const {
-  const auto found = file_->tensors().find(name_in_file(row_, name));
+  const auto found = file_->tensors().find(name_in_file(sample_, name));
   if (found == file_->tensors().end()) throw InputError("it has no `{}`", name);
   const DType dtype = found->second.dtype;
   if (name == kPixels ? !is_weight_type(dtype) : dtype != DType::kI64)

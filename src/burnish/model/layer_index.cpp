@@ -94,7 +94,7 @@ LayerIndex index_layers(const Source& source, Log& log) {
     return layer;
   };
   LayerIndex layer_index{.others = {{layer_of(spec.embedding, Role::kEmbedding)}},
-                         .spared = {spec.head.name}};
+                         .ignored = {spec.head.name}};
   if (spec.has_head) {
     layer_index.others.push_back({layer_of(spec.head.name, Role::kHead)});
   } else {
@@ -104,7 +104,7 @@ LayerIndex index_layers(const Source& source, Log& log) {
     layer_index.others.push_back({layer_of(*spec.position_embedding, Role::kEmbedding)});
   for (const LinearSpec& linear : spec.outer_linears()) {
     layer_index.others.push_back({layer_of(linear.name, Role::kTower)});
-    layer_index.spared.push_back(linear.name);
+    layer_index.ignored.push_back(linear.name);
   }
   for (int64_t i = 0; i < spec.all_block_count(); ++i) {
     for (const StageSpec& stage : spec.block(i).stages()) {
@@ -115,21 +115,21 @@ LayerIndex index_layers(const Source& source, Log& log) {
       for (const LinearSpec& linear : stage.linears) {
         set.push_back(layer_of(linear.name, role, linear.transposed));
         set.back().in_block = true;
-        if (role != Role::kLinear) layer_index.spared.push_back(linear.name);
+        if (role != Role::kLinear) layer_index.ignored.push_back(linear.name);
       }
     }
   }
   // Runtimes have other names for these.
   if (spec.head.name != "lm_head" || source.is_composite())
-    layer_index.spared_patterns.push_back(usual_pattern(Role::kHead));
+    layer_index.ignored_patterns.push_back(usual_pattern(Role::kHead));
   if (!spec.expert_count_key.empty())
-    layer_index.spared_patterns.push_back(usual_pattern(Role::kRouter));
-  spare_unused(source, layer_index, log);
+    layer_index.ignored_patterns.push_back(usual_pattern(Role::kRouter));
+  add_unused_layers(source, layer_index, log);
   const Selector towers = usual_pattern(Role::kTower);
   if (spec.tower &&
-      std::none_of(layer_index.spared_patterns.begin(), layer_index.spared_patterns.end(),
+      std::none_of(layer_index.ignored_patterns.begin(), layer_index.ignored_patterns.end(),
                    [&](const Selector& known) { return known.text() == towers.text(); }))
-    layer_index.spared_patterns.push_back(towers);
+    layer_index.ignored_patterns.push_back(towers);
   return layer_index;
 }
 

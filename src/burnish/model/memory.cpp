@@ -26,17 +26,12 @@ int64_t weights(const Model& model) {
 
 int64_t decoding(const DecoderSpec& model, int64_t length) {
   int64_t values = model.vocabulary;
-  for (const BlockSpec& block : model.blocks) {
-    if (const auto& net = block.delta_net) values += net->output.inputs * net->shape.key_dim;
-    if (const auto& attention = block.attention) {
-      const AttentionShape shape = attention->own_shape();
-      values += 2 * length * shape.kv_heads * shape.head_dim;
-    }
-  }
+  for (const BlockSpec& block : model.blocks) values += block.cost(length).cache_floats;
   return kFloat * values;
 }
 
-// Read, transposed, as codes and packed. The usual ones count as the threads' own.
+// Each thread holds its slab four times: as read, transposed, as codes and packed. Slabs of the
+// usual size are already counted in each thread's own allowance.
 int64_t slabs(const Slice& matrix, int64_t unit) {
   const int64_t elements = std::min(unit, matrix.rows()) * matrix.columns();
   if (elements <= WorkSizes().slab_elements) return 0;
@@ -56,26 +51,14 @@ int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
   if (lengths.empty()) return 0;
   const int64_t tokens = batch_tokens(sizes, lengths);
-  const auto floats_in = [](const MlpSpec& mlp) {
-    return (mlp.up ? 3 : 2) * mlp.output.inputs + 6 * mlp.output.outputs;
-  };
-  int64_t floats = block.mlp ? floats_in(*block.mlp) : 0;
-  if (const std::optional<ExpertsSpec>& experts = block.experts) {
-    // Each token also has the router's logits and scores, and the outputs of its chosen experts.
-    floats = std::max(floats, floats_in(experts->experts[0])) + 2 * experts->router.outputs +
-             experts->rule.chosen * experts->router.inputs;
-  }
-  return kFloat * tokens * floats;
+  return kFloat * tokens * block.cost(tokens).activation_floats;
 }
 
-// Each has its input and its inner activations. `forward` counts its output.
 int64_t taped_experts(WorkSizes sizes, const BlockSpec& block,
                       const std::vector<int64_t>& lengths) {
-  if (!block.experts || lengths.empty()) return 0;
-  const MlpSpec& expert = block.experts->experts[0];
-  const int64_t inner = expert.up_activation.kind == Activation::kIdentity ? 3 : 4;
-  return kFloat * batch_tokens(sizes, lengths) * block.experts->rule.chosen *
-         (inner * expert.output.inputs + expert.output.outputs);
+  if (lengths.empty()) return 0;
+  const int64_t tokens = batch_tokens(sizes, lengths);
+  return kFloat * tokens * block.cost(tokens).taped_expert_floats;
 }
 
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths) {
@@ -89,32 +72,33 @@ int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& 
 }
 
 MemoryEstimate images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
-                      bool walked) {
+                      bool calibrated) {
   if (patches.empty()) return {};
   const Tower& tower = *model.spec().tower;
   const int64_t all = std::reduce(patches.begin(), patches.end());
   const int64_t largest = *std::max_element(patches.begin(), patches.end());
   const int64_t patch = kFloat * (tower.width + tower.rotation_width);
-  // A projector that takes several patches at once gives so many fewer rows.
+  // A projector that merges several patches into one token divides the number of rows.
   const BlockSpec& last = tower.blocks.back();
-  const int64_t merged =
-      last.projector && !tower.crosses ? last.projector->layers[0].inputs / tower.width : 1;
-  const int64_t wave = walked ? 0 : std::min(all, Model::wave_patches(sizes) + largest);
-  return {wave * patch + forward(sizes, tower.blocks[0], {largest}),
-          (walked ? all * patch : 0) + kFloat * (all / merged) * model.spec().width};
+  const int64_t merged = last.replaces_residual() && !tower.uses_cross_attention
+                             ? last.linears()[0].inputs / tower.width
+                             : 1;
+  const int64_t group = calibrated ? 0 : std::min(all, Model::tower_group_patches(sizes) + largest);
+  return {group * patch + forward(sizes, tower.blocks[0], {largest}),
+          (calibrated ? all * patch : 0) + kFloat * (all / merged) * model.spec().width};
 }
 
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage) {
   const int64_t slab = std::min(sizes.sweep_rows, stage[0].outputs) * stage[0].inputs;
-  // Each thread's products lay out a strip of the factor for themselves, whose rows are at most as
-  // long as backend/cpu/products.cpp pads its deepest step.
+  // For its matrix products, each thread packs its own strip of the Cholesky factor. A row of the
+  // strip is at most as long as the deepest padded step in backend/cpu/products.cpp.
   const int64_t half = stage[0].inputs / 2;
   const int64_t strips = std::min(sizes.sweep_slabs, ceil_div(stage[0].outputs, 64));
   return 2 * weight_count(stage) +
          kFloat * (3 * slab + strips * half * std::min<int64_t>(half, 656));
 }
 
-// Weights, corrections and results. The last to join may overfill the queue.
+// The queue holds weights, corrections and results. The last weight to join may exceed its limit.
 int64_t queued_sweeps(WorkSizes sizes, const BlockSpec& block) {
   const int64_t most = sizes.queued_elements + sizes.queued_weight_elements();
   return 3 * kFloat * std::min(most, 2 * weight_count(block.linears()));

@@ -2,44 +2,45 @@
 
 #include "model/model.h"
 
-/// Estimates of what a job's parts hold at their peak, in bytes.
+/// Estimates of the peak memory of a job's parts, in bytes.
 namespace burnish::memory {
 
 inline constexpr int64_t kFloat = 4;
 
 /// What one step of a job holds.
 struct MemoryEstimate {
-  int64_t working = 0;  // Which has to be in memory.
-  int64_t waiting = 0;  // Between two blocks, on a ActivationCache.
+  int64_t working = 0;  // The bytes that have to be in memory.
+  int64_t waiting = 0;  // The activations between two blocks, which may be cached on disk.
 };
 
 /// The names, shapes and plans of a checkpoint's tensors.
 int64_t headers(const Checkpoint& checkpoint);
-/// All of them as they are stored, or this rank's share.
+/// All the weights in their stored format, or this rank's shard of them.
 int64_t weights(const Model& model);
-/// Of one row of that length, while it is being extended: its cache and its logits.
+/// The KV cache and the logits of one sequence of `length` tokens during decoding.
 int64_t decoding(const DecoderSpec& model, int64_t length);
 
-/// The slabs of a matrix that the threads work on, where each must be a multiple of so many rows.
+/// The slabs of a matrix that the threads work on, if each has a multiple of `unit` rows.
 int64_t slabs(const Slice& matrix, int64_t unit);
 
-/// So many copies of the hidden states of rows of these lengths.
+/// The given number of copies of the hidden states of samples with these lengths.
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
-/// The tokens in their largest batch.
+/// Returns the number of tokens in the largest batch of these samples.
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
-/// One batch of such rows on its way through a block.
+/// The activations of the largest batch in a block's forward pass.
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
-/// What a tape keeps of that batch for the chosen experts, beyond what it keeps of one MLP.
+/// What a tape keeps of that batch for the routed experts, beyond what it keeps for one MLP.
 int64_t taped_experts(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
-/// The most that a block's weights and one batch on its way through that block take together.
+/// The largest sum, over the blocks, of a block's weights and its activations.
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);
 /// The codes and the working copies of a column sweep.
 int64_t sweep(WorkSizes sizes, const std::vector<LinearSpec>& stage);
-/// Those of a block's sweeps that wait in a queue.
+/// The column sweeps of a block that wait in the queue.
 int64_t queued_sweeps(WorkSizes sizes, const BlockSpec& block);
 
-/// What images of those sizes take, in a tower that is `walked` a block at a time or just run.
+/// The memory for images with these numbers of patches. A tower that is `calibrated` keeps the
+/// hidden states of all the images between its blocks.
 MemoryEstimate images(WorkSizes sizes, const Model& model, const std::vector<int64_t>& patches,
-                      bool walked);
+                      bool calibrated);
 
 }  // namespace burnish::memory

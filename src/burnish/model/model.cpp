@@ -8,11 +8,12 @@
 namespace burnish {
 namespace {
 
-// With axes, an image is one step in time, and the text goes on from its longer side.
-Rope::Place place_of(int64_t token, std::span<const ImageFeatures> images) {
+// In M-RoPE, all the tokens of an image share one time position. The text after an image continues
+// from the image's start plus the length of its longer side.
+Rope::Position position_of(int64_t token, std::span<const ImageFeatures> images) {
   int64_t lag = 0;
-  for (const ImageFeatures& seen : images) {
-    const Image& image = seen.image;
+  for (const ImageFeatures& features : images) {
+    const Image& image = features.image;
     if (token < image.tokens.begin) break;
     if (image.tokens.contains(token)) {
       const int64_t start = image.tokens.begin - lag;
@@ -29,14 +30,15 @@ Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch&
   int64_t row = 0;
   for (const Segment& segment : batch.segments) {
     const int64_t end = segment.position + std::ssize(segment.ids);
-    std::vector<Rope::Place> places;
+    std::vector<Rope::Position> positions;
     for (int64_t token = segment.position; token < end; ++token)
-      places.push_back(place_of(
-          token, spec.ropes[0].has_axes() ? segment.seen() : std::span<const ImageFeatures>()));
-    const Tensor rows = table.slice_rows(row, row + std::ssize(places));
+      positions.push_back(position_of(token, spec.ropes[0].has_axes()
+                                                 ? segment.image_features()
+                                                 : std::span<const ImageFeatures>()));
+    const Tensor rows = table.slice_rows(row, row + std::ssize(positions));
     int64_t column = 0;
     for (const Rope& rope : spec.ropes) {
-      rope.tabulate(places, end, rows.slice_columns(column, column + rope.width()));
+      rope.tabulate(positions, end, rows.slice_columns(column, column + rope.width()));
       column += rope.width();
     }
     row += rows.rows();
@@ -78,17 +80,17 @@ Tensor Model::look_up(ComputeContext compute, const std::vector<int32_t>& ids) c
   if (parameters_.ranks() == nullptr)
     return parameters_.embedding_rows(compute, spec_.embedding, ids);
   std::vector<int32_t> own;
-  std::vector<int32_t> places;
+  std::vector<int32_t> indices;
   for (int32_t i = 0; i < std::ssize(ids); ++i) {
     if (!spec_.head.cut.rows[0].contains(std::min<int64_t>(ids[i], spec_.vocabulary - 1))) continue;
     own.push_back(ids[i]);
-    places.push_back(i);
+    indices.push_back(i);
   }
   Backend& backend = compute.untaped();
   Tensor rows = ops::zeros(backend, DType::kF32, {std::ssize(ids), spec_.head.inputs});
   if (!own.empty())
     backend.training().scatter_add_rows(parameters_.embedding_rows(backend, spec_.embedding, own),
-                                        places, rows);
+                                        indices, rows);
   sum_over(backend, *parameters_.ranks(), rows);
   return rows;
 }
@@ -104,10 +106,10 @@ Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const 
     }
   }
   Batch batch{.segments = std::move(segments)};
-  const bool replaces = spec_.tower && !spec_.tower->crosses;
+  const bool inserts_images = spec_.tower && !spec_.tower->uses_cross_attention;
   // An image token may have no embedding at all.
-  if (replaces)
-    for_each_image(batch, [&](const ImageFeatures& /*seen*/, Interval rows, Interval /*own*/) {
+  if (inserts_images)
+    for_each_image(batch, [&](const ImageFeatures& /*image*/, Interval rows, Interval /*own*/) {
       std::fill_n(ids.begin() + rows.begin, rows.size(), 0);
     });
   batch.hidden = look_up(compute, ids);
@@ -122,9 +124,9 @@ Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const 
   }
   if (spec_.embedding_norm)
     batch.hidden = parameters_.norm(backend, *spec_.embedding_norm)(compute, batch.hidden);
-  if (replaces) {
-    for_each_image(batch, [&](const ImageFeatures& seen, Interval rows, Interval own) {
-      backend.copy(backend.upload(seen.features.slice_rows(own.begin, own.end)),
+  if (inserts_images) {
+    for_each_image(batch, [&](const ImageFeatures& image, Interval rows, Interval own) {
+      backend.copy(backend.upload(image.features.slice_rows(own.begin, own.end)),
                    batch.hidden.slice_rows(rows.begin, rows.end));
     });
   }
@@ -132,14 +134,14 @@ Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const 
   return batch;
 }
 
-std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const Sample> rows,
-                                     std::span<const Batch> seen,
-                                     const std::function<void(Batch&)>& finish) const {
+std::vector<Batch> Model::embed_samples(Backend& backend, std::span<const Sample> samples,
+                                        std::span<const Batch> tower_outputs,
+                                        const std::function<void(Batch&)>& finish) const {
   std::vector<Batch> batches;
-  for (const std::span<const Sample> group : batch_samples(rows, backend.sizes().batch_tokens)) {
+  for (const std::span<const Sample> group : batch_samples(samples, backend.sizes().batch_tokens)) {
     std::vector<Segment> segments;
-    for (const Sample& row : group)
-      segments.push_back({.ids = row, .images = take_images(row, seen)});
+    for (const Sample& sample : group)
+      segments.push_back({.ids = sample, .images = take_images(sample, tower_outputs)});
     batches.push_back(embed(backend, std::move(segments)));
     if (finish) finish(batches.back());
   }
@@ -147,19 +149,19 @@ std::vector<Batch> Model::embed_rows(Backend& backend, std::span<const Sample> r
 }
 
 Block Model::load_block(Backend& backend, int64_t index) const {
-  return {backend, parameters_, spec_.block(index), index};
+  return {backend, parameters_, spec_.block(index)};
 }
 
 Head Model::load_head(Backend& backend) const {
   require_head("This job");
-  return {load_neck(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
+  return {load_final_layers(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
           parameters_.ranks()};
 }
 
-FinalLayers Model::load_neck(Backend& backend) const {
-  FinalLayers neck{parameters_.norm(backend, spec_.final_norm)};
-  if (spec_.narrowing) neck.narrowing = parameters_.linear(backend, *spec_.narrowing);
-  return neck;
+FinalLayers Model::load_final_layers(Backend& backend) const {
+  FinalLayers layers{parameters_.norm(backend, spec_.final_norm)};
+  if (spec_.narrowing) layers.narrowing = parameters_.linear(backend, *spec_.narrowing);
+  return layers;
 }
 
 void Model::check_output(Backend& backend, const Batch& batch, int64_t index) const {

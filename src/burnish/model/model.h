@@ -17,45 +17,48 @@ class Model {
   [[nodiscard]] const Checkpoint& checkpoint() const { return parameters_.checkpoint(); }
   [[nodiscard]] int64_t block_count() const { return std::ssize(spec_.blocks); }
 
-  /// A sentence, for a model that has no head.
+  /// Explains in a sentence why the model has no head.
   [[nodiscard]] std::string why_no_head() const;
   /// Throws InputError, which says that `what` needs logits, unless the model has a head.
   void require_head(std::string_view what, std::string_view advice = "") const;
 
-  /// The same model with all its weights read, as Parameters::held lists them. Its parts share
-  /// those, and so follow when they are changed. It must not be rotated as it runs.
+  /// Returns the model with all its weights in memory, as Parameters::held lists them. Blocks that
+  /// are loaded from it share those tensors, and so see later changes. It must have no online
+  /// rotations.
   [[nodiscard]] Model in_memory(Backend& backend) const;
-  /// This rank's part of it. All ranks must then make the same calls, and get the same results.
-  /// Throws InputError if they do not divide it.
+  /// Returns this rank's tensor-parallel shard. All ranks must then make the same calls, and get
+  /// the same results. Throws InputError if the model cannot be split across that many ranks.
   [[nodiscard]] Model sharded(Ranks& ranks) const;
 
-  /// The input of the first block.
+  /// Returns the input of the first block.
   Batch embed(ComputeContext compute, std::vector<Segment> segments) const;
-  /// The same for whole rows, in batches of the back end's size that borrow their ids. `seen` has
-  /// the tower's outputs for their images. `finish` is given each batch before the next takes up
-  /// memory.
-  std::vector<Batch> embed_rows(Backend& backend, std::span<const Sample> rows,
-                                std::span<const Batch> seen = {},
-                                const std::function<void(Batch&)>& finish = nullptr) const;
+  /// Embeds whole samples, in batches of the back end's size that borrow their ids. `tower_outputs`
+  /// has one batch for each of their images. `finish` receives each batch before the next is
+  /// allocated.
+  std::vector<Batch> embed_samples(Backend& backend, std::span<const Sample> samples,
+                                   std::span<const Batch> tower_outputs = {},
+                                   const std::function<void(Batch&)>& finish = nullptr) const;
 
-  /// Finds a row's images. Throws InputError, with its `place`, unless the model can take the row.
-  void admit(Sample& row, const std::function<std::string()>& place) const;
-  /// The input of the tower's first block. It borrows the image.
+  /// Finds a sample's images and checks its tokens. Throws an InputError that names `place` if the
+  /// model cannot run the sample.
+  void prepare_sample(Sample& sample, const std::function<std::string()>& place) const;
+  /// Returns the input of the vision tower's first block, which borrows the image.
   Batch embed_image(Backend& backend, const Image& image) const;
-  /// Makes the output of one of those blocks the input of the next.
-  void follow_tower_block(Backend& backend, int64_t index, Batch& batch) const;
-  /// The output of the last for each of the rows' images. They go in waves, for each of which the
-  /// tower is read again. `finish` is given each output once its wave is done.
+  /// Turns the output of the tower's block `index` into the input of the next block.
+  void finish_tower_block(Backend& backend, int64_t index, Batch& batch) const;
   using OnPass = std::function<void(const BlockSpec& block, int64_t patches)>;
-  std::vector<Batch> run_tower(Backend& backend, std::span<const Sample> rows,
+  /// Returns the tower's output for each image of the samples. The images run in groups, and the
+  /// tower's weights are read again for each group. `finish` receives each output when its group is
+  /// done.
+  std::vector<Batch> run_tower(Backend& backend, std::span<const Sample> samples,
                                const OnPass& on_pass = nullptr,
                                const std::function<void(Batch&)>& finish = nullptr) const;
-  static int64_t wave_patches(WorkSizes sizes) { return 8 * sizes.batch_tokens; }
+  static int64_t tower_group_patches(WorkSizes sizes) { return 8 * sizes.batch_tokens; }
 
-  /// As DecoderSpec::block numbers them.
+  /// `index` is as in DecoderSpec::block.
   Block load_block(Backend& backend, int64_t index) const;
   Head load_head(Backend& backend) const;
-  FinalLayers load_neck(Backend& backend) const;
+  FinalLayers load_final_layers(Backend& backend) const;
 
   /// Throws InputError if the batch's hidden states, which block `index` gave, are not finite.
   void check_output(Backend& backend, const Batch& batch, int64_t index) const;
@@ -67,7 +70,7 @@ class Model {
   Parameters parameters_;
 };
 
-/// Uses up the first of a tower's outputs, which are those for the row's images.
-SeenImages take_images(const Sample& row, std::span<const Batch>& outputs);
+/// Removes the features of the sample's images from the front of `outputs`, and returns them.
+SampleImages take_images(const Sample& sample, std::span<const Batch>& outputs);
 
 }  // namespace burnish

@@ -13,13 +13,13 @@ namespace burnish {
 namespace {
 
 struct Rule {
-  std::optional<Role> role;  // None if it cannot be quantized.
+  std::optional<Role> role;  // Unset if such a module cannot be quantized.
   const char* noun;
   const char* pattern;  // Python reads it too, from the output's config.
 };
 
-// A matrix whose module has one of these names is spared. The first rule that matches counts.
-constexpr auto kSparedRules = std::to_array<Rule>({
+// A matrix whose module has one of these names stays dense by default. The first match counts.
+constexpr auto kRoleRules = std::to_array<Rule>({
     {Role::kTower, "tower or projector layer",
      R"(re:(.*\.)?(visual|vision\w*|audio\w*|\w+_tower|\w+_projector|connector|embed_vision|embed_audio)(\.|$))"},
     {Role::kMtp, "MTP layer", R"(re:(.*\.)?(mtp\w*|eh_proj)(\.|$))"},
@@ -32,7 +32,7 @@ constexpr auto kSparedRules = std::to_array<Rule>({
     {std::nullopt, "norm", R"(re:.*norm\w*$)"},
 });
 
-// Siblings that vLLM usually multiplies as one. A set counts if its first two are there. The facts
+// Sibling layers that vLLM usually fuses. A set counts if its first two layers exist. The facts
 // about an architecture may add others.
 const std::vector<std::vector<std::string>>& fused_names() {
   static const std::vector<std::vector<std::string>> kNames = {
@@ -69,7 +69,7 @@ NamedLayers find_matrices(const StoredWeights& weights, bool conv1d) {
   return layers;
 }
 
-// The names of the set that a layer belongs to, which may be itself alone.
+// Returns the names in a layer's fused set, which may hold only that layer.
 std::vector<std::string> set_of(const std::string& name, const NamedLayers& layers) {
   const std::string parent = name.substr(0, name.rfind('.') + 1);
   for (const std::vector<std::string>& leaves : fused_names()) {
@@ -86,7 +86,7 @@ std::vector<std::string> set_of(const std::string& name, const NamedLayers& laye
   return {name};
 }
 
-// Empties `layers`.
+// Moves all of `layers` into fused sets.
 void gather_sets(const Architecture& architecture, NamedLayers& layers,
                  std::vector<std::vector<LinearLayer>>& sets) {
   std::map<std::string, std::string> module_in_vllm;
@@ -147,17 +147,17 @@ class KnownRoles {
   std::optional<int64_t> first_mtp_block_;
 };
 
-void spare(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
-           LayerIndex& layer_index, Log& log) {
+void keep_dense(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
+                LayerIndex& layer_index, Log& log) {
   if (names.empty()) return;
   log.note("  {}, dense by default: {}", count_of(std::ssize(names), noun), list_of(names, 2));
   for (const std::string& name : names) layers.erase(name);
-  layer_index.spared.insert(layer_index.spared.end(), names.begin(), names.end());
+  layer_index.ignored.insert(layer_index.ignored.end(), names.begin(), names.end());
 }
 
 // Outside the numbered blocks, a matrix with a row for each token is an embedding or a head.
-void spare_by_vocabulary(const Json& config, NamedLayers& layers, LayerIndex& layer_index,
-                         Log& log) {
+void keep_token_tables_dense(const Json& config, NamedLayers& layers, LayerIndex& layer_index,
+                             Log& log) {
   const Json size = config["padded_vocab_size"].or_else(config["vocab_size"]);
   std::vector<std::string> names;
   for (const auto& [name, layer] : layers) {
@@ -165,11 +165,11 @@ void spare_by_vocabulary(const Json& config, NamedLayers& layers, LayerIndex& la
       names.push_back(name);
     }
   }
-  spare(names, "token table", layers, layer_index, log);
+  keep_dense(names, "token table", layers, layer_index, log);
 }
 
-void spare_by_role(const Source& source, std::span<const Rule> rules, NamedLayers& layers,
-                   LayerIndex& layer_index, Log& log) {
+void keep_dense_by_role(const Source& source, std::span<const Rule> rules, NamedLayers& layers,
+                        LayerIndex& layer_index, Log& log) {
   const KnownRoles known(source);
   for (const auto& [role, noun, pattern] : rules) {
     const Selector selector(pattern);
@@ -184,34 +184,34 @@ void spare_by_role(const Source& source, std::span<const Rule> rules, NamedLayer
     }
     gather_sets(source.architecture, reachable, layer_index.others);
     // A tied head has no tensor to show that it is there.
-    if (!names.empty() || role == Role::kHead) layer_index.spared_patterns.push_back(selector);
-    spare(names, noun, layers, layer_index, log);
+    if (!names.empty() || role == Role::kHead) layer_index.ignored_patterns.push_back(selector);
+    keep_dense(names, noun, layers, layer_index, log);
   }
 }
 
 }  // namespace
 
 Selector usual_pattern(Role role) {
-  return Selector(std::find_if(kSparedRules.begin(), kSparedRules.end(), [&](const Rule& rule) {
+  return Selector(std::find_if(kRoleRules.begin(), kRoleRules.end(), [&](const Rule& rule) {
                     return rule.role == role;
                   })->pattern);
 }
 
-void spare_unused(const Source& source, LayerIndex& layer_index, Log& log) {
+void add_unused_layers(const Source& source, LayerIndex& layer_index, Log& log) {
   const Model& model = *source.model;
   NamedLayers layers = find_matrices(model.parameters().weights(), false);
   std::erase_if(layers, [&](const auto& entry) {
     return model.parameters().uses(entry.second.weight.weight().name);
   });
-  spare_by_role(source, std::span(kSparedRules).first(2), layers, layer_index, log);
+  keep_dense_by_role(source, std::span(kRoleRules).first(2), layers, layer_index, log);
   std::vector<std::string> rest;
   for (const auto& entry : layers) rest.push_back(entry.first);
-  spare(rest, model.spec().task_class.empty() ? "unused layer" : "head layer", layers, layer_index,
-        log);
+  keep_dense(rest, model.spec().task_class.empty() ? "unused layer" : "head layer", layers,
+             layer_index, log);
 }
 
 void warn_of_unknown_weights(const Source& source, const LayerIndex& layer_index, Log& log) {
-  constexpr double kMuch = 0.1;
+  constexpr double kWarningFraction = 0.1;
   std::set<std::string> known;
   for (const LinearLayer* layer : layer_index.layers()) known.insert(layer->weight.weight().name);
   const Selector towers = usual_pattern(Role::kTower);
@@ -220,15 +220,15 @@ void warn_of_unknown_weights(const Source& source, const LayerIndex& layer_index
   double total = 0;
   for (const auto& [name, weight] : source.weights->all()) {
     total += static_cast<double>(weight.bytes());
-    const bool is_spared_layer = weight.shape.size() == 2 && name.ends_with(".weight");
-    if (weight.shape.size() < 2 || !is_weight_type(weight.dtype) || is_spared_layer ||
+    const bool is_dense_layer = weight.shape.size() == 2 && name.ends_with(".weight");
+    if (weight.shape.size() < 2 || !is_weight_type(weight.dtype) || is_dense_layer ||
         known.contains(name) || towers.matches(name, "")) {
       continue;
     }
     names.push_back(name);
     unknown += static_cast<double>(weight.bytes());
   }
-  if (unknown <= kMuch * total) return;
+  if (unknown <= kWarningFraction * total) return;
   log.warn("{:.0f}% of the model stays dense, since this version has no rule for quantizing {}.",
            100 * unknown / total, list_of(names, 2));
 }
@@ -238,10 +238,10 @@ LayerIndex guess_layers(const Source& source, Log& log) {
            source.model_type());
   NamedLayers layers = find_matrices(*source.weights, source.architecture.has_conv1d());
   LayerIndex layer_index;
-  spare_by_role(source, kSparedRules, layers, layer_index, log);
-  if (std::count(layer_index.spared.begin(), layer_index.spared.end(), "lm_head") == 0)
-    layer_index.spared.emplace_back("lm_head");
-  spare_by_vocabulary(source.checkpoint().config(), layers, layer_index, log);
+  keep_dense_by_role(source, kRoleRules, layers, layer_index, log);
+  if (std::count(layer_index.ignored.begin(), layer_index.ignored.end(), "lm_head") == 0)
+    layer_index.ignored.emplace_back("lm_head");
+  keep_token_tables_dense(source.checkpoint().config(), layers, layer_index, log);
 
   const int64_t count = std::ssize(layers);
   gather_sets(source.architecture, layers, layer_index.sets);

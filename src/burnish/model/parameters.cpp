@@ -2,12 +2,13 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "model/layers/outline.h"
 #include "quant/formats/layer_parts.h"
 
 namespace burnish {
 namespace {
 
-// As F32, from F64 too.
+// Reads a square matrix as F32. It may also be stored as F64.
 Tensor read_matrix(const Checkpoint& checkpoint, const std::string& name, int64_t size) {
   const bool doubles = checkpoint.at(name).dtype == DType::kF64;
   checkpoint.require({name, doubles ? DType::kF64 : DType::kF32, {size, size}});
@@ -161,12 +162,12 @@ void Parameters::require_embedding(const std::string& module, const Shape& shape
   used_.insert(weight_name(module));
 }
 
-// Under the names that the checkpoint has for them.
-std::vector<TensorInfo> Parameters::scale_layout(const AttentionSpec& spec, HeadKind kind) const {
+// Lists the scales and zero points of queries, keys or values, under the checkpoint's names.
+std::vector<TensorInfo> Parameters::scale_layout(const QkvSpec& spec, HeadKind kind) const {
   const std::optional<AttentionScheme>& scheme = weights_->quantization().attention;
-  if (!scheme || spec.scope != Scope::kEarlier) return {};
+  if (!scheme) return {};
   std::vector<TensorInfo> tensors =
-      scheme->layout(stored_name(spec.name()), kind, spec.shape, DType::kF32);
+      scheme->layout(stored_name(spec.module), kind, spec.shape, DType::kF32);
   for (TensorInfo& tensor : tensors) {
     for (const auto& [stored, name] : weights_->cache_scales()) {
       if (name == tensor.name) tensor.name = stored;
@@ -175,18 +176,20 @@ std::vector<TensorInfo> Parameters::scale_layout(const AttentionSpec& spec, Head
   return tensors;
 }
 
-void Parameters::require(const AttentionSpec& spec) {
-  for (const HeadKind kind : {kQueries, kKeys, kValues}) {
-    for (const TensorInfo& tensor : scale_layout(spec, kind)) require(tensor);
-  }
-}
-
 void Parameters::require(const BlockSpec& spec) {
-  for (const LinearSpec& linear : spec.linears()) require(linear);
-  for (const NormSpec& norm : spec.norms()) require(norm);
-  for (const TensorInfo& tensor : spec.other_tensors())
+  const Outline outline(spec);
+  for (const StageOutline& stage : outline.stages) {
+    for (const LinearSpec& linear : stage.spec.linears) require(linear);
+  }
+  for (const NormSpec& norm : outline.norms) require(norm);
+  for (const TensorInfo& tensor : outline.tensors)
     require({stored_name(tensor.name), tensor.dtype, tensor.shape});
-  if (spec.attention) require(*spec.attention);
+  for (const StageOutline& stage : outline.stages) {
+    if (!stage.spec.qkv) continue;
+    for (const HeadKind kind : {kQueries, kKeys, kValues}) {
+      for (const TensorInfo& tensor : scale_layout(*stage.spec.qkv, kind)) require(tensor);
+    }
+  }
 }
 
 // A matrix that several modules use may be stored only with the first.
@@ -209,10 +212,10 @@ void Parameters::load_transforms(const DecoderSpec& spec) {
       });
 }
 
-HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
-  HeadPorts ports;
-  ports[kQueries].transform = transforms_.online(spec.name(), Location::kQueries);
-  ports[kKeys].transform = transforms_.online(spec.name(), Location::kKeys);
+QkvHooks Parameters::hooks(Backend& backend, const QkvSpec& spec) const {
+  QkvHooks hooks;
+  hooks[kQueries].transform = transforms_.online(spec.module, Location::kQueries);
+  hooks[kKeys].transform = transforms_.online(spec.module, Location::kKeys);
   for (const HeadKind kind : {kQueries, kKeys, kValues}) {
     const std::vector<TensorInfo> tensors = scale_layout(spec, kind);
     if (tensors.empty() || !held_.empty()) continue;
@@ -221,15 +224,14 @@ HeadPorts Parameters::ports(Backend& backend, const AttentionSpec& spec) const {
     const Tensor scales = ops::to_float(backend, read(backend, tensors[0].name)).reshape(shape);
     for (int64_t i = 0; i < shape[1]; ++i)
       positive_scalar(scales.slice_columns(i, i + 1), tensors[0].name);
-    const Interval heads =
-        scheme.per_head ? spec.heads()[kind == kQueries ? 0 : 1] : Interval{0, 1};
+    const Interval heads = scheme.per_head ? spec.heads[kind == kQueries ? 0 : 1] : Interval{0, 1};
     const auto own = [&](const Tensor& x) {
       return ops::copy(backend, x.reshape(shape).slice_columns(heads.begin, heads.end));
     };
-    ports[kind].params = {scheme.grid, scheme.part(spec.shape), own(scales),
+    hooks[kind].params = {scheme.grid, scheme.part(spec.shape), own(scales),
                           tensors.size() > 1 ? own(read(backend, tensors[1].name)) : Tensor()};
   }
-  return ports;
+  return hooks;
 }
 
 float Parameters::gate(Backend& backend, const std::string& name) const {
@@ -340,13 +342,6 @@ Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   return result;
 }
 
-std::vector<Linear> Parameters::linears(Backend& backend,
-                                        const std::vector<LinearSpec>& specs) const {
-  std::vector<Linear> result;
-  for (const LinearSpec& spec : specs) result.push_back(linear(backend, spec));
-  return result;
-}
-
 Norm Parameters::norm(Backend& backend, const NormSpec& spec) const {
   return {spec.name,
           spec.kind,
@@ -372,9 +367,9 @@ Tensor Parameters::embedding_rows(ComputeContext compute, const std::string& mod
     Tensor values = backend.empty(DType::kF32, {std::ssize(rows), width});
     const int64_t unit = slab_unit(*table.layer);
     for (int64_t i = 0; i < values.rows(); ++i) {
-      const int64_t place = rows[i] % unit;
-      const Weight slab = weights_->read_rows(backend, table, rows[i] - place, rows[i] + 1);
-      backend.copy(ops::to_float(backend, slab).slice_rows(place, place + 1),
+      const int64_t offset = rows[i] % unit;
+      const Weight slab = weights_->read_rows(backend, table, rows[i] - offset, rows[i] + 1);
+      backend.copy(ops::to_float(backend, slab).slice_rows(offset, offset + 1),
                    values.slice_rows(i, i + 1));
     }
     return values;

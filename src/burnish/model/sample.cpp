@@ -5,10 +5,10 @@
 namespace burnish {
 
 Sample Sample::part(Interval tokens) const {
-  Sample row(begin() + tokens.begin, begin() + tokens.end);
+  Sample sample(begin() + tokens.begin, begin() + tokens.end);
   if (!labelled.empty())
-    row.labelled.assign(labelled.begin() + tokens.begin, labelled.begin() + tokens.end);
-  return row;
+    sample.labelled.assign(labelled.begin() + tokens.begin, labelled.begin() + tokens.end);
+  return sample;
 }
 
 void Sample::append(const Sample& other) {
@@ -20,51 +20,52 @@ void Sample::append(const Sample& other) {
   if (!labelled.empty()) labelled.resize(size(), 1);
 }
 
-int64_t token_count(std::span<const Sample> rows) {
+int64_t token_count(std::span<const Sample> samples) {
   int64_t count = 0;
-  for (const Sample& row : rows) count += std::ssize(row);
+  for (const Sample& sample : samples) count += std::ssize(sample);
   return count;
 }
 
-std::vector<int64_t> lengths_of(std::span<const Sample> rows) {
+std::vector<int64_t> lengths_of(std::span<const Sample> samples) {
   std::vector<int64_t> lengths;
-  for (const Sample& row : rows) lengths.push_back(std::ssize(row));
+  for (const Sample& sample : samples) lengths.push_back(std::ssize(sample));
   return lengths;
 }
 
-std::vector<int64_t> patches_of(std::span<const Sample> rows) {
+std::vector<int64_t> patches_of(std::span<const Sample> samples) {
   std::vector<int64_t> patches;
-  for (const Sample& row : rows) {
-    for (const Image& image : row.images) patches.push_back(image.patches);
+  for (const Sample& sample : samples) {
+    for (const Image& image : sample.images) patches.push_back(image.patches);
   }
   return patches;
 }
 
-Predictions::Predictions(std::span<const Sample> sequences, Use use) {
+Predictions::Predictions(std::span<const Sample> samples, Use use) {
   int32_t first = 0;
-  for (const Sample& row : sequences) {
-    auto image = row.images.begin();
-    for (int32_t i = 1; i < std::ssize(row); ++i) {
-      while (image != row.images.end() && image->tokens.end <= i) ++image;
-      if (image != row.images.end() && image->tokens.contains(i)) continue;
-      if (use == kTraining && !row.labelled.empty() && row.labelled[i] == 0) continue;
+  for (const Sample& sample : samples) {
+    auto image = sample.images.begin();
+    for (int32_t i = 1; i < std::ssize(sample); ++i) {
+      while (image != sample.images.end() && image->tokens.end <= i) ++image;
+      if (image != sample.images.end() && image->tokens.contains(i)) continue;
+      if (use == kTraining && !sample.labelled.empty() && sample.labelled[i] == 0) continue;
       rows.push_back(first + i - 1);
-      targets.push_back(row[i]);
+      targets.push_back(sample[i]);
     }
-    first += static_cast<int32_t>(row.size());
+    first += static_cast<int32_t>(sample.size());
   }
 }
 
-std::vector<std::span<const Sample>> batch_samples(std::span<const Sample> rows, int64_t tokens) {
+std::vector<std::span<const Sample>> batch_samples(std::span<const Sample> samples,
+                                                   int64_t tokens) {
   std::vector<std::span<const Sample>> groups;
-  while (!rows.empty()) {
+  while (!samples.empty()) {
     size_t count = 1;
-    for (int64_t filled = std::ssize(rows[0]); count < rows.size(); ++count) {
-      filled += std::ssize(rows[count]);
+    for (int64_t filled = std::ssize(samples[0]); count < samples.size(); ++count) {
+      filled += std::ssize(samples[count]);
       if (filled > tokens) break;
     }
-    groups.push_back(rows.first(count));
-    rows = rows.subspan(count);
+    groups.push_back(samples.first(count));
+    samples = samples.subspan(count);
   }
   return groups;
 }

@@ -5,10 +5,10 @@
 
 namespace burnish {
 
-/// What one rank runs of a model: some heads, some of each MLP's width, some whole experts, and
-/// some of the vocabulary. A layer with a cut of its rows gives only those, in their order; one
-/// with a cut of its columns sums over the ranks; all others are replicated.
-/// Throws InputError, with the counts that would do, if the ranks do not divide the heads.
+/// Returns this rank's tensor-parallel shard of a model: the shard of each sublayer, and a part of
+/// the vocabulary. A layer with `cut.rows` computes only those outputs, in that order. A layer with
+/// `cut.columns` all-reduces its output. Every other layer is replicated. Throws InputError, which
+/// lists the valid rank counts, if a sublayer cannot be sharded.
 DecoderSpec shard(DecoderSpec spec, const Ranks& ranks);
 
 }  // namespace burnish

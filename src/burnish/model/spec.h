@@ -15,20 +15,20 @@ struct DecoderSpec {
 
   std::string base_prefix;      // Such as "model.". A checkpoint may leave it out of its names.
   std::string block_prefix;     // Such as "model.layers.", which the block's number follows.
-  std::string attention_class;  // As transformers names it.
+  std::string attention_class;  // The name of the attention class in transformers.
 
   std::string embedding;
-  int64_t extra_embeddings = 0;  // For tokens past the vocabulary, which are never predicted.
+  int64_t extra_embeddings = 0;  // Rows for tokens past the vocabulary, which are never predicted.
   float embedding_scale = 1;
-  std::optional<LinearSpec> widening;             // From a narrower embedding.
+  std::optional<LinearSpec> widening;             // Projects a narrower embedding up to `width`.
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
-  int64_t first_position = 0;                     // Its row for position 0.
+  int64_t first_position = 0;                     // That embedding's row for position 0.
   std::optional<NormSpec> embedding_norm;
   std::vector<Rope> ropes;  // Their tables stand side by side in Batch::rotation.
 
   std::vector<BlockSpec> blocks;
-  int64_t mtp_blocks = 0;        // That may follow them in a checkpoint, and are not run.
-  std::string expert_count_key;  // In the config.
+  int64_t mtp_blocks = 0;        // MTP layers that may follow the blocks, and are not run.
+  std::string expert_count_key;  // The config's key for the number of experts.
 
   std::optional<NormSpec> final_norm;
   std::optional<LinearSpec> narrowing;
@@ -40,7 +40,7 @@ struct DecoderSpec {
   /// if the config describes a language model, whether or not the checkpoint has its head.
   std::string task_class;
   bool tied = false;    // The head may be absent, and then uses the embedding's weight.
-  float logit_cap = 0;  // A soft one, unless 0.
+  float logit_cap = 0;  // The soft cap on the logits, or 0 for none.
 
   std::shared_ptr<const Tower> tower;  // May be null.
 
@@ -53,18 +53,18 @@ struct DecoderSpec {
     return in_tower(index) ? tower->blocks[index - blocks.size()] : blocks[index];
   }
 
-  /// "model.layers.3.", for the next block to be added or for another.
+  /// Returns a prefix such as "model.layers.3.", by default for the next block to be added.
   [[nodiscard]] std::string block_name() const { return block_name(std::ssize(blocks)); }
   [[nodiscard]] std::string block_name(int64_t index) const {
     return block_prefix + std::to_string(index) + ".";
   }
 
   [[nodiscard]] int64_t rotation_width() const;
-  /// The one with the most weights.
+  /// Returns the block with the most weights.
   [[nodiscard]] const BlockSpec& largest_block() const;
-  /// Those of all the blocks.
+  /// Lists the linear layers of all the language model's blocks.
   [[nodiscard]] std::vector<LinearSpec> linears() const;
-  /// Those outside the blocks. The head is not among them.
+  /// These list the layers outside the blocks, except the head.
   [[nodiscard]] std::vector<LinearSpec> outer_linears() const;
   [[nodiscard]] std::vector<NormSpec> outer_norms() const;
 };

@@ -6,7 +6,7 @@
 
 namespace burnish {
 
-/// A source's token embedding. Null if it has none, or none that its names show.
+/// Returns the source's token embedding, or null if none can be identified.
 const LinearLayer* find_embedding(const Source& source, const LayerIndex& layer_index);
 
 /// A head that has a tensor of its own, although the config ties it to the embedding.
@@ -23,10 +23,11 @@ struct Tying {
   const StoredWeight* duplicate = nullptr;
   bool untied = false;  // The output's config has to say so.
 };
-/// Settles it so that every runtime uses the head that Burnish does, and notes each change.
+/// Decides how to store the head so that every runtime uses the one that Burnish does. It logs each
+/// change.
 Tying settle_tying(const Source& source, const LayerIndex& layer_index, Log& log);
 
-/// The config with `tie_word_embeddings` at each level that a runtime reads it from.
+/// Returns the config with `tie_word_embeddings` at each level that a runtime reads it from.
 Json with_tying(const Json& config, const Source& source, bool untied);
 
 }  // namespace burnish

@@ -5,31 +5,26 @@
 
 namespace burnish {
 
-/// How vLLM's tensor parallelism divides a model, by its family or else by its layers' names.
-/// Towers, routers and heads count as whole, since vLLM can pad or copy those.
+/// How vLLM's tensor parallelism splits a model. Without a family, the layers' names decide.
+/// Vision towers, routers and heads count as not split, since vLLM can pad or replicate them.
 class VllmDivision {
  public:
   explicit VllmDivision(const RuntimeView& view);
 
-  [[nodiscard]] bool is_known() const { return !heads_.empty(); }
-  /// What of the model itself so many ranks do not divide, such as "9 heads". Empty if they do.
+  [[nodiscard]] bool is_known() const { return !layout_.heads.empty(); }
+  /// Names a size of the model that `ranks` does not divide, such as "9 heads". Returns an empty
+  /// string if there is none.
   [[nodiscard]] std::string misfit(int64_t ranks) const;
-  /// Gives `product` the rows and columns of one rank's share of a set.
+  /// Sets the rows and columns of `product` to those of one rank's shard of the fused layers.
   void cut(const std::vector<QuantizedLayer>& set, int64_t ranks, VllmProduct& product) const;
 
  private:
-  enum Axis { kWhole, kRows, kKeyRows, kColumns };
-  struct Share {
-    Axis axis = kWhole;
-    int64_t kv_heads = 1;
-  };
+  using enum TensorParallelLayout::Axis;
 
   void describe(const Model& model);
   void guess(const RuntimeView& view);
 
-  std::map<std::string, Share> shares_;
-  std::set<std::pair<int64_t, int64_t>> heads_;  // Of queries, and of keys.
-  std::set<int64_t> widths_;
+  TensorParallelLayout layout_;  // Its layers have the checkpoint's names.
 };
 
 }  // namespace burnish

@@ -5,17 +5,6 @@
 namespace burnish {
 namespace {
 
-// Of all the MLPs that a token goes through.
-// The floats that a tape keeps for each token. A chosen expert also keeps its input and output, and
-// a router its logits and scores.
-int64_t taped_floats(const BlockSpec& block, int64_t width) {
-  const int64_t own = 10 * width + (block.mlp ? 3 * block.mlp->output.inputs : 0);
-  if (!block.experts) return own;
-  const ExpertsSpec& experts = *block.experts;
-  return own + 2 * experts.router.outputs +
-         experts.rule.chosen * (3 * experts.experts[0].output.inputs + 2 * width);
-}
-
 double total_of(const std::vector<TokenScore>& scores, double TokenScore::*member) {
   double total = 0;
   for (const TokenScore& score : scores) total += score.*member;
@@ -24,17 +13,17 @@ double total_of(const std::vector<TokenScore>& scores, double TokenScore::*membe
 
 }  // namespace
 
-// One batch.
+// The forward and backward pass of one batch.
 class Backprop::Run {
  public:
-  Run(const Backprop& owner, std::span<const Sample> rows, int64_t predictions,
+  Run(const Backprop& owner, std::span<const Sample> samples, int64_t predictions,
       const Objective& objective)
       : owner_(owner),
         backend_(owner.backend_),
         objective_(objective),
-        predictions_(rows, Predictions::kTraining),
+        predictions_(samples, Predictions::kTraining),
         unit_(1 / static_cast<double>(predictions)) {
-    for (const Sample& row : rows) segments_.push_back({row});
+    for (const Sample& sample : samples) segments_.push_back({sample});
     if (objective.teacher_weight > 0 || !objective.blocks.empty()) run_teacher();
   }
 
@@ -50,17 +39,17 @@ class Backprop::Run {
           batch);
       hidden.push_back(batch.hidden);
     }
-    Tensor gradient = predict(batch);
+    Tensor gradient = head_loss(batch);
     for (int64_t i = std::ssize(blocks) - 1; i >= 0; --i) {
       if (objective_.blocks.contains(i))
-        gradient = ops::add(backend_, gradient, compare(hidden[i + 1], lessons_.at(i)));
+        gradient = ops::add(backend_, gradient, block_loss(hidden[i + 1], teacher_outputs_.at(i)));
       batch.hidden = hidden[owner_.recomputes_ ? i : i + 1];
       if (owner_.recomputes_) {
         ComputeContext compute(tapes.emplace_back(tape_from(hidden[i])));
         compute.only_records = true;
         blocks[i].forward(compute, batch);
       }
-      gradient = flow_back(tapes.back(), batch.hidden, gradient, hidden[i]);
+      gradient = backward(tapes.back(), batch.hidden, gradient, hidden[i]);
       tapes.pop_back();
       hidden.pop_back();
     }
@@ -76,25 +65,25 @@ class Backprop::Run {
     return tape;
   }
 
-  static Tensor flow_back(Tape& tape, const Tensor& output, const Tensor& gradient,
-                          const Tensor& input) {
+  static Tensor backward(Tape& tape, const Tensor& output, const Tensor& gradient,
+                         const Tensor& input) {
     tape.add(output, gradient);
     tape.run_backward();
     return tape.gradient(input);
   }
 
   void run_teacher() {
-    const Parts& teacher = *owner_.teacher_;
+    const LoadedModel& teacher = *owner_.teacher_;
     Batch batch = teacher.model.embed(backend_, segments_);
     for (int64_t i = 0; i < std::ssize(teacher.blocks); ++i) {
       teacher.blocks[i].forward(backend_, batch);
-      if (objective_.blocks.contains(i)) lessons_[i] = batch.hidden;
+      if (objective_.blocks.contains(i)) teacher_outputs_[i] = batch.hidden;
     }
-    last_lesson_ = batch.hidden;
+    teacher_hidden_ = batch.hidden;
   }
 
-  // The logits of a whole batch would outweigh all else, so the head takes a few tokens at a time.
-  Tensor predict(const Batch& batch) {
+  // The logits of a whole batch would dominate memory, so the head runs a few tokens at a time.
+  Tensor head_loss(const Batch& batch) {
     const int64_t count = std::ssize(predictions_.rows);
     const int64_t most = logit_rows(backend_.sizes(), owner_.student_.model.spec());
     const int64_t step = ceil_div(count, ceil_div(count, most));
@@ -106,52 +95,53 @@ class Backprop::Run {
       const Tensor logits =
           owner_.student_.head(compute, ops::gather_rows(compute, batch.hidden, rows));
       if (objective_.task_weight > 0)
-        tape.add(logits, pull(logits, {}, targets, objective_.task_weight));
+        tape.add(logits, logit_loss(logits, {}, targets, objective_.task_weight));
       if (objective_.teacher_weight > 0) {
-        const Tensor lesson =
-            owner_.teacher_->head(backend_, ops::gather_rows(backend_, last_lesson_, rows));
-        tape.add(logits, soft_pull(logits, lesson, objective_.teacher_weight));
+        const Tensor teacher =
+            owner_.teacher_->head(backend_, ops::gather_rows(backend_, teacher_hidden_, rows));
+        tape.add(logits, distillation_loss(logits, teacher, objective_.teacher_weight));
       }
       tape.run_backward();
     }
     return tape.gradient(batch.hidden);
   }
 
-  // Each of these adds a term to the loss, and returns its gradient by the first argument.
+  // Each of these adds a term to the loss, and returns its gradient with respect to the first
+  // argument.
 
-  Tensor pull(const Tensor& logits, const Tensor& lesson, std::span<const int32_t> targets,
-              double weight, double loss_factor = 1) {
+  Tensor logit_loss(const Tensor& logits, const Tensor& teacher, std::span<const int32_t> targets,
+                    double weight, double loss_factor = 1) {
     loss_ += loss_factor * weight * unit_ *
-             total_of(backend_.score(logits, lesson, targets),
-                      lesson.defined() ? &TokenScore::kl : &TokenScore::loss);
+             total_of(backend_.score(logits, teacher, targets),
+                      teacher.defined() ? &TokenScore::kl : &TokenScore::loss);
     Tensor gradient = backend_.empty(DType::kF32, logits.shape());
-    backend_.training().prediction_gradient(logits, lesson, targets,
+    backend_.training().prediction_gradient(logits, teacher, targets,
                                             static_cast<float>(weight * unit_), gradient);
     return gradient;
   }
 
-  Tensor soft_pull(const Tensor& logits, const Tensor& lesson, double weight) {
+  Tensor distillation_loss(const Tensor& logits, const Tensor& teacher, double weight) {
     const double temperature = objective_.temperature;
-    const auto cooled = [&](const Tensor& x) {
+    const auto scaled = [&](const Tensor& x) {
       return temperature == 1 ? x : ops::scale(backend_, x, static_cast<float>(1 / temperature));
     };
-    return pull(cooled(logits), cooled(lesson), std::vector<int32_t>(logits.rows()),
-                weight * temperature, temperature);
+    return logit_loss(scaled(logits), scaled(teacher), std::vector<int32_t>(logits.rows()),
+                      weight * temperature, temperature);
   }
 
-  Tensor compare(const Tensor& output, const Tensor& lesson) {
+  Tensor block_loss(const Tensor& output, const Tensor& teacher) {
     const auto tokens = static_cast<double>(output.rows());
-    // The batch counts by its predictions, although every token is compared.
+    // The batch is weighted by its number of predictions, although every token is compared.
     const double weight =
         objective_.block_weight * static_cast<double>(predictions_.rows.size()) / tokens;
-    if (objective_.comparison == Objective::kKl) return soft_pull(output, lesson, weight);
-    const Difference gap = backend_.difference(lesson, output);
+    if (objective_.comparison == Objective::kKl) return distillation_loss(output, teacher, weight);
+    const Difference difference = backend_.difference(teacher, output);
     const double factor =
         weight * unit_ /
         (objective_.comparison == Objective::kMse ? static_cast<double>(output.columns())
-                                                  : gap.norm / tokens);
-    loss_ += factor * gap.error;
-    return ops::scale(backend_, ops::subtract(backend_, output, lesson),
+                                                  : difference.norm / tokens);
+    loss_ += factor * difference.error;
+    return ops::scale(backend_, ops::subtract(backend_, output, teacher),
                       static_cast<float>(2 * factor));
   }
 
@@ -159,14 +149,14 @@ class Backprop::Run {
   Backend& backend_;
   const Objective& objective_;
   Predictions predictions_;
-  double unit_;  // What one prediction counts for.
+  double unit_;  // The weight of one prediction in the loss.
   std::vector<Segment> segments_;
-  std::map<int64_t, Tensor> lessons_;  // The outputs of the teacher's blocks.
-  Tensor last_lesson_;
+  std::map<int64_t, Tensor> teacher_outputs_;  // The outputs of the teacher's blocks.
+  Tensor teacher_hidden_;
   double loss_ = 0;
 };
 
-Backprop::Parts::Parts(Backend& backend, const Model& model)
+Backprop::LoadedModel::LoadedModel(Backend& backend, const Model& model)
     : model(model), head(model.load_head(backend)) {
   for (int64_t i = 0; i < model.block_count(); ++i) blocks.push_back(model.load_block(backend, i));
 }
@@ -179,9 +169,9 @@ Backprop::Backprop(Backend& backend, const Model& model, const std::vector<Tenso
     parameters_.watch(model.parameters().held()[i].values, gradients[i]);
 }
 
-double Backprop::add(std::span<const Sample> rows, int64_t predictions,
+double Backprop::add(std::span<const Sample> samples, int64_t predictions,
                      const Objective& objective) const {
-  return Run(*this, rows, predictions, objective).run();
+  return Run(*this, samples, predictions, objective).run();
 }
 
 int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
@@ -190,7 +180,10 @@ int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
 
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {
   const int64_t blocks = std::ssize(spec.blocks);
-  const int64_t taped = taped_floats(spec.blocks.back(), spec.width);
+  // Beside its inner activations, each sublayer keeps about five tensors of the model's width.
+  const BlockSpec& block = spec.blocks.back();
+  const int64_t taped =
+      5 * std::ssize(block.sublayers) * spec.width + block.cost(tokens).training_floats;
   const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
   return size_of(DType::kF32) *
          (tokens * (blocks * spec.width + (recomputes ? 2 : blocks) * taped) + 3 * logits);

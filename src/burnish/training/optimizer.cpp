@@ -50,34 +50,34 @@ double SparseOptimizer::gradient_norm() const {
   return std::sqrt(total);
 }
 
-OptimizerStep SparseOptimizer::descent_for(double rate, double norm, bool decays) const {
+OptimizerStep SparseOptimizer::step_for(double rate, double norm, bool decays) const {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   const double limit = settings_.max_gradient_norm;
   const double decay = decays ? settings_.weight_decay : 0;
   const bool decoupled = settings_.kind == OptimizerSettings::kAdamW;
-  OptimizerStep descent{
+  OptimizerStep update{
       .rate = narrow(rate),
       .gradient_factor = narrow(limit > 0 ? std::min(limit / (norm + 1e-6), 1.0) : 1),
       .penalty = narrow(decoupled ? 0 : decay),
       .retention = narrow(decoupled ? 1 - rate * decay : 1),
       .first_decay = narrow(settings_.momentum),
       .nesterov = settings_.nesterov};
-  if (settings_.kind == OptimizerSettings::kSgd) return descent;
+  if (settings_.kind == OptimizerSettings::kSgd) return update;
   const auto [first, second] = settings_.betas;
   const auto steps = static_cast<double>(sparsifier_.step() + 1);
-  descent.rate = narrow(rate / (1 - std::pow(first, steps)));
-  descent.first_decay = narrow(first);
-  descent.first_gain = narrow(1 - first);
-  descent.second_decay = narrow(second);
-  descent.second_gain = narrow(1 - second);
-  descent.second_correction = narrow(1 / std::sqrt(1 - std::pow(second, steps)));
-  descent.epsilon = narrow(settings_.epsilon);
-  return descent;
+  update.rate = narrow(rate / (1 - std::pow(first, steps)));
+  update.first_decay = narrow(first);
+  update.first_gain = narrow(1 - first);
+  update.second_decay = narrow(second);
+  update.second_gain = narrow(1 - second);
+  update.second_correction = narrow(1 / std::sqrt(1 - std::pow(second, steps)));
+  update.epsilon = narrow(settings_.epsilon);
+  return update;
 }
 
 void SparseOptimizer::step(double rate, double norm) {
   for (const TrainedTensor& tensor : tensors_) {
-    backend_.training().descend(descent_for(rate, norm, tensor.weights.rows() > 1), tensor.gradient,
+    backend_.training().descend(step_for(rate, norm, tensor.weights.rows() > 1), tensor.gradient,
                                 tensor.mask, tensor);
   }
   sparsifier_.advance();

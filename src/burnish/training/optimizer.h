@@ -8,8 +8,8 @@ namespace burnish {
 
 /// A tensor that is trained, and all that is kept for it.
 struct TrainedTensor : OptimizerTensors {
-  Tensor gradient;  // Unmasked.
-  Tensor mask;      // Undefined for a dense one.
+  Tensor gradient;  // The mask is not applied to it.
+  Tensor mask;      // Undefined for a dense tensor.
   int64_t kept = 0;
 };
 
@@ -21,25 +21,25 @@ class SparseOptimizer {
   SparseOptimizer(Backend& backend, const OptimizerSettings& settings, Sparsifier sparsifier,
                   const std::vector<Tensor>& weights);
 
-  /// What it holds for so many weights, beside them.
+  /// Returns the bytes of the gradients, moments and masks for this number of weights.
   static int64_t memory(const OptimizerSettings& settings, int64_t weights);
 
   [[nodiscard]] const std::vector<TrainedTensor>& tensors() const { return tensors_; }
   [[nodiscard]] const Sparsifier& sparsifier() const { return sparsifier_; }
-  /// The share of the masked tensors' weights that is pruned.
+  /// Returns the fraction of the masked tensors' weights that is pruned.
   [[nodiscard]] double sparsity() const;
 
-  /// Within the masks.
+  /// Returns the L2 norm of the gradient inside the masks.
   [[nodiscard]] double gradient_norm() const;
-  /// Clips the gradient, which has that norm, moves the weights, updates the masks that are due,
+  /// Clips the gradient, whose norm is `norm`, updates the weights, updates the masks that are due,
   /// and clears the gradient.
   void step(double rate, double norm);
 
-  /// After the tensors have been filled from a checkpoint.
+  /// Call this after the tensors have been filled from a checkpoint.
   void restore(const Json& sparsifier_state);
 
  private:
-  [[nodiscard]] OptimizerStep descent_for(double rate, double norm, bool decays) const;
+  [[nodiscard]] OptimizerStep step_for(double rate, double norm, bool decays) const;
   void update_masks();
 
   Backend& backend_;

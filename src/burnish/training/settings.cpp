@@ -19,7 +19,7 @@ OptimizerSettings read_optimizer(const Json& entry) {
                                                            .or_else("adamw")
                                                            .choice({"adamw", "adam", "sgd"}));
   if (entry["learning_rate"].is_array() || entry["learning_rate"].is_object())
-    entry["learning_rate"].reject("one number, whose course `lr_schedule` gives");
+    entry["learning_rate"].reject("one number. Use `lr_schedule` to vary it");
   if (!entry["correct_bias"].or_else(true).boolean()) entry["correct_bias"].reject("true");
   const bool plain = settings.kind == OptimizerSettings::kSgd;
   entry.require_keys({"type", "optimizer_type", "learning_rate", "lr", "weight_decay",
@@ -63,7 +63,7 @@ Json read_document(const std::string& path_or_text, Log& log) {
   Json document = is_text ? Json::parse_yaml(path_or_text, "The config")
                           : Json::parse_yaml(read_text(path_or_text, kMaxBytes), path_or_text);
   if (!document.is_object()) document.reject("settings such as a `sparsity:` block");
-  // The other sections of a file for Cerebras' Model Zoo.
+  // A config file for Cerebras' Model Zoo also has these sections.
   for (const char* key : {"model", "train_input", "eval_input", "runconfig"}) {
     if (!document.contains(key)) continue;
     log.warn("{} has no effect: flags give the model, the data and the steps.",
@@ -79,8 +79,9 @@ double RateSchedule::share(int64_t done, int64_t steps) const {
   const int64_t warmup = warmup_steps.value_or(steps / 20);
   if (done < warmup) return static_cast<double>(done + 1) / static_cast<double>(warmup + 1);
   if (kind == kConstant) return 1;
-  const double gone = static_cast<double>(done - warmup) / static_cast<double>(steps - warmup);
-  const double left = kind == kLinear ? 1 - gone : (1 + std::cos(std::numbers::pi * gone)) / 2;
+  const double progress = static_cast<double>(done - warmup) / static_cast<double>(steps - warmup);
+  const double left =
+      kind == kLinear ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2;
   return final_share + (1 - final_share) * left;
 }
 
@@ -97,8 +98,8 @@ TrainingSettings TrainingSettings::read(const std::string& path_or_text, Log& lo
   };
   set(settings.batch_size, "batch_size");
   set(settings.accumulation_steps, "gradient_accumulation_steps");
-  if (settings.rows_in_step() > kMaxCount)
-    document["gradient_accumulation_steps"].reject("at most a million rows in a step");
+  if (settings.samples_per_step() > kMaxCount)
+    document["gradient_accumulation_steps"].reject("at most a million samples per step");
   set(settings.save_steps, "save_steps");
   if (document.contains("log_steps")) set(settings.log_steps.emplace(1), "log_steps");
   settings.recomputes = document["gradient_checkpointing"].or_else(true).boolean();
@@ -117,7 +118,7 @@ TrainingSettings TrainingSettings::read(const std::string& path_or_text, Log& lo
     if (settings.sparsity) holder["sparsity"].reject("none, since there is one at the top");
     settings.sparsity = holder["sparsity"];
   }
-  settings.essence =
+  settings.identity =
       document.without("save_steps").without("log_steps").without("gradient_checkpointing").dump();
   return settings;
 }

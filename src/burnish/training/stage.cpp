@@ -34,7 +34,7 @@ std::vector<MaskGroup> TrainingStage::mask_groups(const std::vector<sparse::Para
     const int64_t last = !masking.ramp ? first : (masking.end ? step_at(*masking.end) : steps);
     if (std::max(first, last) > steps) {
       throw InputError(
-          "{} prunes until step {}, at {} steps an epoch, but training ends at step {}. Raise "
+          "{} prunes until step {}, at {} steps per epoch, but training ends at step {}. Raise "
           "--steps, or leave it out.",
           place, std::max(first, last), epoch_steps, steps);
     }

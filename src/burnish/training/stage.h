@@ -8,14 +8,14 @@
 
 namespace burnish {
 
-/// Masks that only ever prune more: from `start` on, a zero stays one.
+/// Masks that only ever prune more: from `start` on, a weight that is zero stays zero.
 struct Masking {
   double start = 0;
-  std::optional<double> end;  // Unset: that of training.
-  double period = 0;          // Between updates; 0 for each step.
-  /// The share to prune by magnitude, from the epoch and the part of [start, end] that has gone.
-  /// With none, it only holds the zeros.
-  std::function<double(double epoch, double gone)> ramp;
+  std::optional<double> end;  // If unset, the end of training.
+  double period = 0;          // The time between mask updates, or 0 for every step.
+  /// Returns the sparsity for magnitude pruning, from the epoch and the fraction of [start, end]
+  /// that has passed. If it is null, the mask only keeps the existing zeros.
+  std::function<double(double epoch, double progress)> ramp;
   Structure structure;
 };
 
@@ -25,9 +25,9 @@ struct Distillation {
   Objective objective;
 };
 
-/// With the tensors that each takes, by name.
+/// One training stage of a recipe. Each masking comes with the names of the tensors it applies to.
 struct TrainingStage {
-  /// The last end that any modifier states.
+  /// Returns the latest end that any modifier states.
   [[nodiscard]] std::optional<double> epochs() const;
 
   [[nodiscard]] std::vector<MaskGroup> mask_groups(const std::vector<sparse::Parameter>& parameters,

@@ -15,10 +15,11 @@ DecoderSpec describe(const Config& config) {
       config.defaulting({{"max_position_embeddings", config["model_max_length"].or_else(4096)}}));
   if (!rotates) spec.ropes.clear();
   for (BlockSpec& block : spec.blocks) {
-    const AttentionSpec apart = *block.attention;
-    block.attention = fused_attention(apart.name() + ".W_pack", apart.output.name,
-                                      Fusing::kSideBySide, spec.width, apart.shape, {});
-    rotates ? void(block.attention->rotary = apart.rotary) : add_slopes(block.attention->shape);
+    const AttentionSpec separate = block.get<AttentionSpec>();
+    AttentionSpec& fused = block.replace<AttentionSpec>(
+        fused_attention(separate.name() + ".W_pack", separate.output.name, Fusing::kConcatenated,
+                        spec.width, separate.shape, {}));
+    rotates ? void(fused.rotary = separate.rotary) : add_slopes(fused.shape);
   }
   return spec;
 }

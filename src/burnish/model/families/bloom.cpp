@@ -1,5 +1,5 @@
-// BLOOM has ALiBi and a norm on its embedding. Falcon keeps its names, but mostly has rotary
-// positions, shared keys, and both halves side by side.
+// BLOOM has ALiBi and a norm on its embedding. Falcon keeps its names, but usually has RoPE,
+// shared KV heads, and attention in parallel with the MLP.
 
 #include "model/families/parts.h"
 
@@ -27,13 +27,12 @@ DecoderSpec bloom_like(const Json& config, const AttentionShape& shape, const Ml
            read_block_count(config["num_hidden_layers"].or_else(config["n_layer"]));
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = {norm(at + "input_layernorm")},
-         .attention =
-             fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
-                             Fusing::kByKeyHead, width, shape, {sizes.bias, sizes.bias}),
-         .feeding = {norm(at + "post_attention_layernorm")},
-         .mlp = plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes)});
+    BlockSpec& block = spec.blocks.emplace_back();
+    block.add({norm(at + "input_layernorm")},
+              fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
+                              Fusing::kByKvHead, width, shape, {sizes.bias, sizes.bias}));
+    block.add({norm(at + "post_attention_layernorm")},
+              plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }
   return spec;
 }
@@ -47,7 +46,7 @@ Json heads_of(const Json& config) {
 }
 
 DecoderSpec describe(const Config& config) {
-  // transformers then multiplies in slices, and leaves out two biases in each block.
+  // With both options, transformers multiplies in slices and leaves out two biases in each block.
   if (!config["pretraining_tp"].or_else(1).equals(1))
     require_option(config["slow_but_exact"], false);
   const int64_t width = read_width(config);
@@ -63,10 +62,10 @@ DecoderSpec describe_falcon(const Config& config) {
   const int64_t width = read_width(config);
   const bool newer =
       config["new_decoder_architecture"].or_else(config.contains("n_head_kv")).boolean();
-  const bool one_key =
+  const bool multi_query =
       config["multi_query"].or_else(config["model_type"].equals("falcon")).boolean();
-  const Json kv_heads =
-      newer ? config["num_kv_heads"].or_else(config["n_head_kv"]) : (one_key ? Json(1) : Json());
+  const Json kv_heads = newer ? config["num_kv_heads"].or_else(config["n_head_kv"])
+                              : (multi_query ? Json(1) : Json());
   AttentionShape shape = read_heads(width, heads_of(config), kv_heads);
   const bool alibi = config["alibi"].or_else(false).boolean();
   if (alibi) add_slopes(shape, 8, shape.scale);
@@ -81,13 +80,14 @@ DecoderSpec describe_falcon(const Config& config) {
   const bool two_norms = newer && config["num_ln_in_parallel_attn"].or_else(2).equals(2);
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     BlockSpec& block = spec.blocks[i];
-    block.attention->rotary = rotary;
-    block.parallel = newer || config["parallel_attn"].or_else(true).boolean();
+    block.get<AttentionSpec>().rotary = rotary;
+    SublayerSpec& mlp = block.sublayers[1];
+    mlp.parallel = newer || config["parallel_attn"].or_else(true).boolean();
     if (two_norms) {
-      block.mixing.before->name = spec.block_name(i) + "ln_attn";
-      block.feeding.before->name = spec.block_name(i) + "ln_mlp";
-    } else if (block.parallel) {
-      block.feeding = {};
+      block.sublayers[0].pre_norm->name = spec.block_name(i) + "ln_attn";
+      mlp.pre_norm->name = spec.block_name(i) + "ln_mlp";
+    } else if (mlp.parallel) {
+      mlp.pre_norm.reset();
     }
   }
   return spec;

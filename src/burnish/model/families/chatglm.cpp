@@ -1,4 +1,4 @@
-// ChatGLM 2 and 3, and GLM-4 as first published: fused layers, and neighbours turned in half a
+// ChatGLM 2 and 3, and GLM-4 as first published: fused layers, and interleaved RoPE on half of each
 // head.
 
 #include "model/families/parts.h"
@@ -15,10 +15,10 @@ DecoderSpec describe(const Config& config) {
   const bool bias = config["add_bias_linear"].or_else(false).boolean();
   const Biases biases{bias || config["add_qkv_bias"].or_else(false).boolean(), bias};
   const MlpSizes sizes{width, read_size(config["ffn_hidden_size"]), Activation::kSilu, bias};
-  const bool shares = config["multi_query_attention"].or_else(false).boolean();
+  const bool multi_query = config["multi_query_attention"].or_else(false).boolean();
   const AttentionShape shape =
       read_heads(width, config["num_attention_heads"],
-                 shares ? config["multi_query_group_num"] : Json(), config["kv_channels"]);
+                 multi_query ? config["multi_query_group_num"] : Json(), config["kv_channels"]);
   const Norms norm{config["rmsnorm"].or_else(true).boolean() ? NormKind::kRms : NormKind::kLayer,
                    width, read_epsilon(config["layernorm_epsilon"].or_else(1e-5))};
   DecoderSpec spec{.vocabulary = vocabulary,
@@ -38,14 +38,15 @@ DecoderSpec describe(const Config& config) {
   for (const int64_t count = read_block_count(config["num_layers"]);
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = {norm(at + "input_layernorm")},
-         .attention = fused_attention(
-             at + "self_attention.query_key_value", at + "self_attention.dense",
-             shares ? Fusing::kSideBySide : Fusing::kByKeyHead, width, shape, biases),
-         .feeding = {norm(at + "post_attention_layernorm")},
-         .mlp = fused_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes)});
-    spec.blocks.back().attention->rotary = rotary;
+    BlockSpec& block = spec.blocks.emplace_back();
+    block
+        .add({norm(at + "input_layernorm")},
+             fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
+                             multi_query ? Fusing::kConcatenated : Fusing::kByKvHead, width, shape,
+                             biases))
+        .rotary = rotary;
+    block.add({norm(at + "post_attention_layernorm")},
+              fused_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }
   return spec;
 }

@@ -9,23 +9,23 @@ namespace burnish {
 
 /// A `config.json`, and a way to tell apart the spellings of its checkpoints.
 struct Config : Json {
-  /// Whether the name of some tensor contains `part`.
+  /// Returns whether the name of some tensor contains `part`.
   std::function<bool(std::string_view part)> has_tensor = [](std::string_view) { return false; };
 
-  /// A section, such as "vision_config".
+  /// Returns a section, such as "vision_config".
   [[nodiscard]] Config part(const char* key) const {
     return {(*this)[key].or_else(Json::object({})), has_tensor};
   }
-  /// With these in place of the keys that it lacks.
+  /// Returns the config with `defaults` for the keys that it lacks.
   [[nodiscard]] Config defaulting(const Json::Members& defaults) const;
-  /// With the value of each alias that it has under the key that follows the alias, as a class's
+  /// For each pair of an alias and a key, copies the alias's value to the key, as a class's
   /// `attribute_map` does in transformers.
   [[nodiscard]] Config aliasing(
       std::initializer_list<std::pair<const char*, const char*>> aliases) const;
 };
 
-/// A sound config with an option that its family cannot run. The model is then like any other that
-/// has no family.
+/// Thrown for a valid config with an option that its family cannot run. The model is then treated
+/// as one that has no family.
 struct Unsupported : InputError {
   using InputError::InputError;
 };
@@ -34,22 +34,23 @@ struct Unsupported : InputError {
 /// names. A key that a config leaves out gets the default of transformers' class for it.
 struct Family {
   std::vector<std::string_view> model_types;
-  std::string_view class_prefix;  // Of its classes in transformers. Empty if `describe` names them.
+  /// The prefix of its class names in transformers. It is empty if `describe` names the classes.
+  std::string_view class_prefix;
   DecoderSpec (*describe)(const Config& config);
   /// A class that predicts the next token, although its name does not say so. May be empty.
   std::string_view plain_class;
 };
 
-/// In the order of their names.
+/// Lists the families in alphabetical order.
 std::vector<Family> all_families();
 std::optional<Family> find_family(const std::string& model_type);
 
-/// By the config's `model_type`. Throws Unsupported if no family can run it, and InputError if it
-/// is unsound.
+/// Describes a model by its `model_type`. Throws Unsupported if no family can run it, and
+/// InputError if the config is invalid.
 DecoderSpec describe_model(const Config& config);
 DecoderSpec describe_model(const Checkpoint& checkpoint);
 
-/// The checkpoint as the model that its config describes.
+/// Checks the checkpoint against the model that its config describes, and returns that model.
 Model as_model(Checkpoint checkpoint);
 
 }  // namespace burnish

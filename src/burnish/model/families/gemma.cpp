@@ -1,4 +1,5 @@
-// Gemma 2 and 3: a norm on each half's output too, gains of 1 + w, soft caps, and local attention.
+// Gemma 2 and 3: norms before and after each sublayer, gains of 1 + w, soft caps and sliding
+// windows.
 
 #include "model/families/llama_parts.h"
 #include "model/families/tiled_tower.h"
@@ -23,12 +24,12 @@ DecoderSpec gemma_like(const Config& given) {
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     const std::string at = spec.block_name(i);
     BlockSpec& block = spec.blocks[i];
-    block.mixing.after = norm(at + "post_attention_layernorm");
-    block.feeding = {norm(at + "pre_feedforward_layernorm"),
-                     norm(at + "post_feedforward_layernorm")};
-    block.mlp->activation =
+    block.sublayers[0].output_norm = norm(at + "post_attention_layernorm");
+    block.sublayers[1].pre_norm = norm(at + "pre_feedforward_layernorm");
+    block.sublayers[1].output_norm = norm(at + "post_feedforward_layernorm");
+    block.get<MlpSpec>().activation =
         read_activation(config["hidden_activation"].or_else("gelu_pytorch_tanh"));
-    AttentionShape& shape = block.attention->shape;
+    AttentionShape& shape = block.get<AttentionSpec>().shape;
     shape.scale = 1 / std::sqrt(static_cast<float>(
                           config["query_pre_attn_scalar"].or_else(256).positive_number()));
     shape.cap = read_limit(config["attn_logit_softcapping"]);
@@ -36,7 +37,7 @@ DecoderSpec gemma_like(const Config& given) {
   return spec;
 }
 
-DecoderSpec describe_second(const Config& config) {
+DecoderSpec describe_gemma2(const Config& config) {
   DecoderSpec spec = gemma_like(config.defaulting({{"vocab_size", 256000},
                                                    {"max_position_embeddings", 8192},
                                                    {"final_logit_softcapping", 30},
@@ -45,7 +46,7 @@ DecoderSpec describe_second(const Config& config) {
   return spec;
 }
 
-// The means of squares of SigLIP's patches, through a norm and a bare matrix.
+// Average-pools SigLIP's patches, and passes them through a norm and a matrix that is no module.
 class GemmaTower final : public TiledTower {
  public:
   GemmaTower(const Config& config, const std::string& outer, int64_t text_width)
@@ -54,15 +55,15 @@ class GemmaTower final : public TiledTower {
                            {width, text_width})) {
     image_token = read_image_token(config, 262144);
     const Json tokens = config["mm_tokens_per_image"].or_else(256);
-    const int64_t along =
+    const int64_t tokens_per_side =
         read_factor(tokens.holding(static_cast<int64_t>(std::sqrt(read_size(tokens)))));
-    tile_tokens_ = along * along;
-    pool_ = side() / along;
+    tile_tokens_ = tokens_per_side * tokens_per_side;
+    pool_ = side() / tokens_per_side;
     norms.push_back({outer + "multi_modal_projector.mm_soft_emb_norm", NormKind::kRms, width,
                      last_norm_.epsilon, false, true});
   }
 
-  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
+  void finish_block(const TowerContext& context, size_t block, Batch& batch) const override {
     if (block + 1 < depth_) return;
     Backend& backend = context.backend;
     const int64_t area = pool_ * pool_;
@@ -82,8 +83,8 @@ class GemmaTower final : public TiledTower {
   int64_t pool_ = 0;
 };
 
-// Local and global blocks have rotary positions of their own.
-DecoderSpec describe_third(const Config& given) {
+// Local and global blocks have separate RoPE settings.
+DecoderSpec describe_gemma3(const Config& given) {
   const Config config = text_config(given).defaulting(
       {{"vocab_size", 262208}, {"max_position_embeddings", 131072}, {"rope_theta", 1e6}});
   const Json by_type = config["rope_parameters"];
@@ -107,15 +108,16 @@ DecoderSpec describe_third(const Config& given) {
   add_head_norms(spec);
   const int64_t period = read_block_count(config["sliding_window_pattern"].or_else(6));
   apply_windows(config, spec, [&](int64_t block) { return (block + 1) % period != 0; });
-  const int64_t size = spec.blocks[0].attention->shape.head_dim;
+  const int64_t size = spec.blocks[0].get<AttentionSpec>().shape.head_dim;
   const Json local = Json::object(
       {{"rope_parameters", by_type["sliding_attention"]},
        {"rope_theta", config["rope_local_base_freq"].or_else(10000).positive_number()}});
   const RotarySpec rotary =
       add_rope(spec, {local, size, read_context(config["max_position_embeddings"])}, {size});
   for (BlockSpec& block : spec.blocks) {
-    if (block.attention->shape.window > 0) block.attention->rotary = rotary;
-    block.attention->opens_images = true;
+    auto& attention = block.get<AttentionSpec>();
+    if (attention.shape.window > 0) attention.rotary = rotary;
+    attention.bidirectional_images = true;
   }
   if (const auto outer = outer_prefix(given, "vision_tower."))
     spec.tower = std::make_shared<GemmaTower>(given, *outer, spec.width);
@@ -124,8 +126,8 @@ DecoderSpec describe_third(const Config& given) {
 
 }  // namespace
 
-Family gemma2_family() { return {{"gemma2"}, "Gemma2", describe_second}; }
+Family gemma2_family() { return {{"gemma2"}, "Gemma2", describe_gemma2}; }
 
-Family gemma3_family() { return {{"gemma3", "gemma3_text"}, "Gemma3", describe_third}; }
+Family gemma3_family() { return {{"gemma3", "gemma3_text"}, "Gemma3", describe_gemma3}; }
 
 }  // namespace burnish

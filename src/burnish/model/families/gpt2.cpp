@@ -1,5 +1,5 @@
 // GPT-2: layer norms, learned positions, one layer for q, k and v, and [in, out] weights.
-// GPT-BigCode stores them [out, in], and may have one head of keys.
+// GPT-BigCode stores them [out, in], and may have a single KV head.
 
 #include "model/families/parts.h"
 
@@ -29,21 +29,20 @@ DecoderSpec gpt2_like(const Json& config, Fusing fusing, const Json& kv_heads) {
   for (const int64_t count = read_block_count(config["n_layer"].or_else(12));
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back({.mixing = {norm(at + "ln_1")},
-                           .attention = fused_attention(at + "attn.c_attn", at + "attn.c_proj",
-                                                        fusing, width, shape, {true, true}),
-                           .feeding = {norm(at + "ln_2")},
-                           .mlp = plain_mlp(at + "mlp.c_fc", at + "mlp.c_proj", sizes)});
+    BlockSpec& block = spec.blocks.emplace_back();
+    block.add({norm(at + "ln_1")}, fused_attention(at + "attn.c_attn", at + "attn.c_proj", fusing,
+                                                   width, shape, {true, true}));
+    block.add({norm(at + "ln_2")}, plain_mlp(at + "mlp.c_fc", at + "mlp.c_proj", sizes));
   }
   return spec;
 }
 
 DecoderSpec describe(const Config& config) {
-  DecoderSpec spec = gpt2_like(with_gpt2_aliases(config), Fusing::kSideBySide, {});
+  DecoderSpec spec = gpt2_like(with_gpt2_aliases(config), Fusing::kConcatenated, {});
   const bool by_depth = config["scale_attn_by_inverse_layer_idx"].or_else(false).boolean();
   for (size_t i = 0; i < spec.blocks.size(); ++i) {
-    AttentionSpec& attention = *spec.blocks[i].attention;
-    MlpSpec& mlp = *spec.blocks[i].mlp;
+    auto& attention = spec.blocks[i].get<AttentionSpec>();
+    auto& mlp = spec.blocks[i].get<MlpSpec>();
     if (by_depth) attention.shape.scale /= static_cast<float>(i + 1);
     for (LinearSpec* linear :
          {attention.projections.data(), &attention.output, mlp.projections.data(), &mlp.output})
@@ -53,7 +52,7 @@ DecoderSpec describe(const Config& config) {
 }
 
 DecoderSpec describe_bigcode(const Config& config) {
-  return gpt2_like(with_gpt2_aliases(config), Fusing::kByKeyHead,
+  return gpt2_like(with_gpt2_aliases(config), Fusing::kByKvHead,
                    config["multi_query"].or_else(true).boolean() ? Json(1) : Json());
 }
 

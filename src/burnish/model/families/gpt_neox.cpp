@@ -1,4 +1,4 @@
-// GPT-NeoX and Pythia: q, k and v head by head, and usually both halves side by side.
+// GPT-NeoX and Pythia: QKV fused head by head, and usually attention in parallel with the MLP.
 
 #include "model/families/parts.h"
 
@@ -35,14 +35,15 @@ DecoderSpec describe(const Config& given) {
   for (const int64_t count = read_block_count(config["num_hidden_layers"]);
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = Wrapping{norm(at + "input_layernorm")},
-         .attention = fused_attention(at + "attention.query_key_value", at + "attention.dense",
-                                      Fusing::kByKeyHead, width, shape, {bias, bias}),
-         .feeding = Wrapping{norm(at + "post_attention_layernorm")},
-         .mlp = plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes),
-         .parallel = config["use_parallel_residual"].or_else(true).boolean()});
-    spec.blocks.back().attention->rotary = rotary;
+    BlockSpec& block = spec.blocks.emplace_back();
+    block
+        .add({norm(at + "input_layernorm")},
+             fused_attention(at + "attention.query_key_value", at + "attention.dense",
+                             Fusing::kByKvHead, width, shape, {bias, bias}))
+        .rotary = rotary;
+    block.add({.pre_norm = norm(at + "post_attention_layernorm"),
+               .parallel = config["use_parallel_residual"].or_else(true).boolean()},
+              plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }
   return spec;
 }

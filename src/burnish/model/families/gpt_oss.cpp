@@ -1,4 +1,4 @@
-// gpt-oss: sinks in attention, local and global blocks in turn, and experts with biases and limits.
+// gpt-oss: attention sinks, alternating sliding windows, and experts with biases and clamping.
 
 #include "model/families/llama_parts.h"
 
@@ -32,11 +32,9 @@ DecoderSpec describe(const Config& given) {
   mixture.sizes.bias = true;
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     BlockSpec& block = spec.blocks[i];
-    block.attention->sinks = true;
-    block.experts = mixture(spec.block_name(i) + "mlp.", "router");
-    for (MlpSpec& expert : block.experts->experts)
-      expert.up_activation = {Activation::kClamp, limit, 1};
-    block.mlp.reset();
+    block.get<AttentionSpec>().sinks = true;
+    ExpertsSpec& moe = block.replace<MlpSpec>(mixture(spec.block_name(i) + "mlp.", "router"));
+    for (MlpSpec& expert : moe.experts) expert.up_activation = {Activation::kClamp, limit, 1};
   }
   return spec;
 }

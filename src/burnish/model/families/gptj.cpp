@@ -1,4 +1,4 @@
-// GPT-J: attention and the MLP side by side under one norm, and rotary positions on part of a head.
+// GPT-J: attention and the MLP in parallel after one norm, and RoPE on part of each head.
 
 #include "model/families/parts.h"
 
@@ -23,19 +23,17 @@ DecoderSpec describe(const Config& given) {
                    .final_norm = norm("transformer.ln_f"),
                    .head = LinearSpec{"lm_head", width, vocabulary, /*bias=*/true},
                    .tied = config["tie_word_embeddings"].or_else(false).boolean()};
-  const int64_t turned = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
-  if (turned % 2 != 0) config["rotary_dim"].reject("an even number");
+  const int64_t rotary_dim = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
+  if (rotary_dim % 2 != 0) config["rotary_dim"].reject("an even number");
   const RotarySpec rotary =
-      add_rope(spec, {Json(), turned, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
+      add_rope(spec, {Json(), rotary_dim, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
   for (const int64_t count = read_block_count(config["n_layer"].or_else(28));
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = {norm(at + "ln_1")},
-         .attention = separate_attention(at + "attn.", "out_proj", width, shape, {}),
-         .mlp = plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes),
-         .parallel = true});
-    spec.blocks.back().attention->rotary = rotary;
+    BlockSpec& block = spec.blocks.emplace_back();
+    block.add({norm(at + "ln_1")}, separate_attention(at + "attn.", "out_proj", width, shape, {}))
+        .rotary = rotary;
+    block.add({.parallel = true}, plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes));
   }
   return spec;
 }

@@ -33,7 +33,7 @@ bool is_task_class(std::string name, std::string model_type) {
          task.starts_with("forprocessreward");
 }
 
-// The head's weight, if no other tensor has its shape and so could be the embedding.
+// Returns the head's weight, if no other tensor has its shape and so could be the embedding.
 const TensorInfo* find_lone_table(const Tensors& tensors) {
   const auto head = std::ranges::find_if(tensors, [](const TensorInfo& tensor) {
     return tensor.name == "lm_head.weight" || tensor.name == "language_model.lm_head.weight" ||
@@ -43,7 +43,7 @@ const TensorInfo* find_lone_table(const Tensors& tensors) {
   return std::ranges::count(tensors, head->shape, &TensorInfo::shape) == 1 ? &*head : nullptr;
 }
 
-// The module that nearly all of transformers' models with such blocks tie their head to.
+// Returns the module that nearly all of transformers' models with such blocks tie their head to.
 std::string guess_embedding(const Json& config, const Tensors& tensors) {
   const Json tie =
       config["tie_word_embeddings"].or_else(config["text_config"]["tie_word_embeddings"]);
@@ -131,7 +131,7 @@ void restore_tied_embedding(Checkpoint& checkpoint) {
     if (!module.empty() && !has_prefix(tensors, module + "."))
       checkpoint.use_head_as_embedding(head->name, module + ".weight", /*keeps_head=*/guessed);
   } catch (const InputError&) {
-    return;  // The config is unsound, which is reported when the model is described.
+    return;  // The config is invalid, which is reported when the model is described.
   }
 }
 

@@ -6,12 +6,12 @@
 
 namespace burnish {
 
-/// Whether a class of this name predicts the next token.
+/// Returns whether a class of this name predicts the next token.
 bool is_language_model_class(std::string_view name);
 
-/// The class in `architectures` if it is the family's base model, classifier or reward model, and
-/// empty if the config describes a language model. Throws Unsupported for any other class, whose
-/// code may run the blocks differently.
+/// Returns the class in `architectures` if it is the family's base model, classifier or reward
+/// model, and an empty string if the config describes a language model. Throws Unsupported for any
+/// other class, whose code may run the blocks differently.
 std::string read_task_class(const Json& config, const Family& family);
 
 /// Clears `spec.has_head` if an untied head is not among the tensors. Throws Unsupported if a task

@@ -1,4 +1,4 @@
-// Idefics3 and SmolVLM: SigLIP on each tile, and a linear layer on squares of its patches.
+// Idefics3 and SmolVLM: SigLIP on each tile, and then a pixel shuffle and a linear layer.
 
 #include "model/families/llama_parts.h"
 #include "model/families/tiled_tower.h"
@@ -18,14 +18,15 @@ class IdeficsTower final : public TiledTower {
         factor_(read_factor(config["scale_factor"].or_else(2))) {
     image_token = read_image_token(config, 128257);
     tile_tokens_ = rows() / (factor_ * factor_);
-    tile_gap_ =
-        12;  // Such as "\n<fake_token_around_image><row_2_col_1>", which may be spelled out.
-    blocks.push_back({.feeding = {last_norm_},
-                      .projector = {{{{outer + "connector.modality_projection.proj",
-                                       width * factor_ * factor_, text_width}}}}});
+    // The text between tiles, such as "\n<fake_token_around_image><row_2_col_1>", may be several
+    // ordinary tokens.
+    tile_gap_ = 12;
+    blocks.emplace_back().add({last_norm_},
+                              ProjectorSpec({{outer + "connector.modality_projection.proj",
+                                              width * factor_ * factor_, text_width}}));
   }
 
-  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
+  void finish_block(const TowerContext& context, size_t block, Batch& batch) const override {
     if (block + 1 != depth_) return;
     batch.hidden =
         ops::gather_rows(context.backend, batch.hidden, by_squares(side(), side(), factor_))

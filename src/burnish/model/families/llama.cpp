@@ -24,8 +24,8 @@ DecoderSpec describe_yi(const Config& config) {
       llama_like(config.defaulting({{"max_position_embeddings", 4096}, {"rms_norm_eps", 1e-5}}),
                  {.theta = 5e6});
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    spec.blocks[i].mixing.before->name = spec.block_name(i) + "ln1";
-    spec.blocks[i].feeding.before->name = spec.block_name(i) + "ln2";
+    spec.blocks[i].sublayers[0].pre_norm->name = spec.block_name(i) + "ln1";
+    spec.blocks[i].sublayers[1].pre_norm->name = spec.block_name(i) + "ln2";
   }
   return spec;
 }

@@ -7,7 +7,7 @@
 namespace burnish {
 namespace {
 
-constexpr int64_t kMaxExperts = 1 << 18;  // In all the blocks together.
+constexpr int64_t kMaxExperts = 1 << 18;  // The limit counts the experts of all blocks together.
 
 const std::string& first_present(const Json& config, const std::vector<std::string>& keys) {
   const auto found = std::find_if(keys.begin(), keys.end(),
@@ -35,7 +35,7 @@ DecoderSpec describe_text_model(const Config& config, const char* type,
                       given.dump().substr(0, 80), list_of(like_llama));
   }
   Config text = text_config(config).defaulting(defaults);
-  // Such a section may list only what differs from its class's defaults.
+  // A `text_config` may list only what differs from its class's defaults.
   if (name == "llama" || name == "mistral") {
     text = text.defaulting({{"hidden_size", 4096},
                             {"intermediate_size", name == "llama" ? 11008 : 14336},
@@ -56,10 +56,10 @@ std::optional<std::string> outer_prefix(const Config& config, const std::string&
   return config.has_tensor("model." + module) ? "model." : "";
 }
 
-int32_t read_image_token(const Json& config, int64_t usual) {
+int32_t read_image_token(const Json& config, int64_t default_id) {
   return static_cast<int32_t>(config["image_token_index"]
                                   .or_else(config["image_token_id"])
-                                  .or_else(usual)
+                                  .or_else(default_id)
                                   .integer(0, INT32_MAX));
 }
 
@@ -110,20 +110,20 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
   for (const int64_t count = read_block_count(config["num_hidden_layers"]);
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back({.mixing = {norm(at + "input_layernorm")},
-                           .attention = separate_attention(at + "self_attn.", "o_proj", width,
-                                                           shape, variant.attention_biases),
-                           .feeding = {norm(at + "post_attention_layernorm")},
-                           .mlp = gated_mlp(at + "mlp.", sizes)});
-    spec.blocks.back().attention->rotary = rotary;
+    BlockSpec& block = spec.blocks.emplace_back();
+    block
+        .add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
+                                                                shape, variant.attention_biases))
+        .rotary = rotary;
+    block.add({norm(at + "post_attention_layernorm")}, gated_mlp(at + "mlp.", sizes));
   }
   return spec;
 }
 
 void add_head_norms(DecoderSpec& spec) {
   for (BlockSpec& block : spec.blocks) {
-    AttentionSpec& attention = *block.attention;
-    const NormSpec& model = *block.mixing.before;
+    auto& attention = block.get<AttentionSpec>();
+    const NormSpec& model = *block.sublayers[0].pre_norm;
     const Norms norm{model.kind, attention.shape.head_dim, model.epsilon, false, model.adds_one};
     attention.query_norm = norm(attention.name() + ".q_norm");
     attention.key_norm = norm(attention.name() + ".k_norm");
@@ -147,7 +147,7 @@ void apply_windows(const Json& config, DecoderSpec& spec,
                    const std::function<bool(int64_t block)>& by_default) {
   const std::vector<bool> slides = read_layer_types(config, spec, "sliding_attention", by_default);
   for (size_t i = 0; i < slides.size(); ++i)
-    spec.blocks[i].attention->shape.window = slides[i] ? read_window(config, 4096) : 0;
+    spec.blocks[i].get<AttentionSpec>().shape.window = slides[i] ? read_window(config, 4096) : 0;
 }
 
 void apply_qwen_windows(const Json& config, DecoderSpec& spec) {
@@ -167,13 +167,16 @@ Mixture::Mixture(const Json& config, DecoderSpec& spec, const std::vector<std::s
 }
 
 ExpertsSpec Mixture::operator()(const std::string& module, const char* router) const {
-  ExpertsSpec spec{module + "experts", {module + router, sizes.width, count, sizes.bias}, rule};
+  ExpertsSpec spec;
+  spec.name = module + "experts";
+  spec.router = {module + router, sizes.width, count, sizes.bias};
+  spec.rule = rule;
   for (int64_t i = 0; i < count; ++i)
     spec.experts.push_back(gated_mlp(fmt::format("{}.{}.", spec.name, i), sizes, names));
   return spec;
 }
 
-void add_qwen_experts(const Json& config, DecoderSpec& spec, bool shares) {
+void add_qwen_experts(const Json& config, DecoderSpec& spec, bool has_shared_expert) {
   if (config["num_experts"].equals(0)) return;
   const Mixture mixture(config, spec, {"num_experts", "num_local_experts"},
                         "moe_intermediate_size");
@@ -183,13 +186,11 @@ void add_qwen_experts(const Json& config, DecoderSpec& spec, bool shares) {
   for (int64_t i = step - 1; i < std::ssize(spec.blocks); i += step) {
     if (std::count(dense.begin(), dense.end(), i) > 0) continue;
     const std::string at = spec.block_name(i) + "mlp.";
-    BlockSpec& block = spec.blocks[i];
-    block.experts = mixture(at);
-    block.mlp.reset();
-    if (!shares) continue;
-    block.mlp =
+    ExpertsSpec& moe = spec.blocks[i].replace<MlpSpec>(mixture(at));
+    if (!has_shared_expert) continue;
+    moe.shared =
         gated_mlp(at + "shared_expert.", mlp_sizes(config, "shared_expert_intermediate_size"));
-    block.experts->shared_gate = {at + "shared_expert_gate", spec.width, 1};
+    moe.shared_gate = {at + "shared_expert_gate", spec.width, 1};
   }
 }
 

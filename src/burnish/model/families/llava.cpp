@@ -1,4 +1,4 @@
-// LLaVA: the outputs of some of CLIP's or SigLIP's blocks, through an MLP.
+// LLaVA: an MLP projects the outputs of some of CLIP's or SigLIP's blocks.
 
 #include "model/families/llama_parts.h"
 #include "model/families/tiled_tower.h"
@@ -24,43 +24,45 @@ class LlavaTower final : public TiledTower {
                 {"full", "default"}))) {
     image_token = read_image_token(config, 32000);
     tile_tokens_ = rows() - skipped_;
-    // In these, 0 is the embedding.
+    // Layer 0 is the embedding, and layer n is the output of block n - 1.
     const Json layers = config["vision_feature_layer"].or_else(-2);
     const auto depth = static_cast<int64_t>(depth_);
     for (const Json& layer : layers.is_array() ? layers.items() : std::vector{layers})
-      taps_.push_back((layer.integer(-depth - 1, depth) + depth + 1) % (depth + 1));
-    if (taps_.empty() || std::ssize(taps_) > kMaxBlocks)
+      feature_layers_.push_back((layer.integer(-depth - 1, depth) + depth + 1) % (depth + 1));
+    if (feature_layers_.empty() || std::ssize(feature_layers_) > kMaxBlocks)
       layers.reject(fmt::format("from 1 to {} blocks", kMaxBlocks));
     const std::string at = outer + "multi_modal_projector.";
     const bool bias = config["multimodal_projector_bias"].or_else(true).boolean();
-    blocks.push_back(
-        {.projector = {{{{at + "linear_1", width * std::ssize(taps_), text_width, bias},
-                         {at + "linear_2", text_width, text_width, bias}},
-                        read_activation(config["projector_hidden_act"].or_else("gelu"))}}});
+    const Activation activation = read_activation(config["projector_hidden_act"].or_else("gelu"));
+    blocks.emplace_back().add(
+        {}, ProjectorSpec({{at + "linear_1", width * std::ssize(feature_layers_), text_width, bias},
+                           {at + "linear_2", text_width, text_width, bias}},
+                          activation));
   }
 
   [[nodiscard]] Batch embed(const TowerContext& context, const Image& image) const override {
     Batch batch = TiledTower::embed(context, image);
-    batch.kept.resize(taps_.size());
-    tap(0, batch);
+    for (size_t i = 0; i < feature_layers_.size(); ++i) batch.named[feature_name(i)] = {};
+    keep_features(0, batch);
     return batch;
   }
 
-  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
-    tap(block + 1, batch);
+  void finish_block(const TowerContext& context, size_t block, Batch& batch) const override {
+    keep_features(block + 1, batch);
     if (block + 1 == depth_)
-      batch.hidden = ops::join_columns(context.backend, std::exchange(batch.kept, {}));
+      batch.hidden = ops::join_columns(context.backend, batch.take_features());
   }
 
  private:
-  void tap(size_t layer, Batch& batch) const {
-    for (size_t i = 0; i < taps_.size(); ++i) {
-      if (taps_[i] == layer) batch.kept[i] = batch.hidden.slice_rows(skipped_, rows());
+  void keep_features(size_t layer, Batch& batch) const {
+    for (size_t i = 0; i < feature_layers_.size(); ++i) {
+      if (feature_layers_[i] == layer)
+        batch.named[feature_name(i)] = batch.hidden.slice_rows(skipped_, rows());
     }
   }
 
   int64_t skipped_;
-  std::vector<size_t> taps_;
+  std::vector<size_t> feature_layers_;
 };
 
 DecoderSpec describe(const Config& config) {

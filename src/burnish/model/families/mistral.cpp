@@ -9,7 +9,8 @@ DecoderSpec with_window(const Config& config, double theta, int64_t window) {
   DecoderSpec spec = llama_like(
       config.defaulting({{"max_position_embeddings", 131072}, {"num_key_value_heads", 8}}),
       {.theta = theta});
-  for (BlockSpec& block : spec.blocks) block.attention->shape.window = read_window(config, window);
+  for (BlockSpec& block : spec.blocks)
+    block.get<AttentionSpec>().shape.window = read_window(config, window);
   return spec;
 }
 
@@ -26,13 +27,12 @@ DecoderSpec describe_mixtral(const Config& given) {
   DecoderSpec spec = with_window(config, 1e6, 0);
   Mixture mixture(config, spec, {"num_local_experts", "num_experts"}, "intermediate_size");
   mixture.rule.normalizes = true;
-  // As published, as transformers 5 loads it, or as llm-compressor saves it: half and half.
+  // The names are those that Mistral published, those of transformers 5, or a mix of both, which
+  // llm-compressor saves.
   if (!config.has_tensor(".gate_proj")) mixture.names = {"w1", "w3", "w2"};
   const char* module = config.has_tensor(".mlp.") ? "mlp." : "block_sparse_moe.";
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    spec.blocks[i].experts = mixture(spec.block_name(i) + module);
-    spec.blocks[i].mlp.reset();
-  }
+  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i)
+    spec.blocks[i].replace<MlpSpec>(mixture(spec.block_name(i) + module));
   return spec;
 }
 

@@ -1,14 +1,16 @@
-// Llama 3.2 Vision: some blocks attend to images instead of text. Its tower sees all the tiles of
-// an image together, first through plain blocks and then through gated ones.
+// Llama 3.2 Vision: some blocks attend to images instead of text. Its tower runs all the tiles of
+// an image together, first through plain blocks and then through gated blocks.
 
 #include "model/families/llama_parts.h"
 #include "model/image_arrays.h"
 #include "model/parameters.h"
+#include "model/sublayers/cross_attention.h"
 
 namespace burnish {
 namespace {
 
-// Its rows are those of the tiles, real ones first, and then what pads each to a multiple of 8.
+// The hidden states hold the real tiles, then the padding tiles, and then the rows that pad each
+// tile to a multiple of 8.
 class MllamaTower final : public Tower {
  public:
   MllamaTower(const Config& config, const std::string& outer, int64_t text_width)
@@ -16,22 +18,22 @@ class MllamaTower final : public Tower {
     const Json vision =
         config.part("vision_config").aliasing({{"num_attention_heads", "attention_heads"}});
     image_token = read_image_token(config, 128256);
-    crosses = true;
+    uses_cross_attention = true;
     width = read_size(vision["hidden_size"].or_else(1280));
     size_ = vision["image_size"].or_else(448).integer(1, kMaxImageSide);
     patch_ = vision["patch_size"].or_else(14).integer(1, size_);
     channels_ = vision["num_channels"].or_else(3).integer(1, 16);
     tiles_ = vision["max_num_tiles"].or_else(4).integer(1, 64);
-    arrangements_ = 1 + (vision["supported_aspect_ratios"].is_null()
-                             ? 8
-                             : std::ssize(vision["supported_aspect_ratios"].items()));
+    aspect_ratios_ = 1 + (vision["supported_aspect_ratios"].is_null()
+                              ? 8
+                              : std::ssize(vision["supported_aspect_ratios"].items()));
     kernel_ = add_convolution(module_ + "patch_embedding", {channels_, patch_, patch_}, false);
     add_tensor(module_ + "class_embedding", {width});
     add_tensor(module_ + kPositions + ".embedding", {tile_rows(), width});
     add_tensor(module_ + kPositions + ".tile_embedding.weight",
-               {arrangements_, tiles_ * tile_rows() * width});
+               {aspect_ratios_, tiles_ * tile_rows() * width});
     for (const char* name : {kBefore, kAfter})
-      add_tensor(module_ + name + ".embedding.weight", {arrangements_, tiles_ * width});
+      add_tensor(module_ + name + ".embedding.weight", {aspect_ratios_, tiles_ * width});
     for (const char* name : {kPositions, kBefore, kAfter})
       add_tensor(module_ + name + ".gate", {1});
     const Norms norm{NormKind::kLayer, width, 1e-5F};
@@ -40,37 +42,38 @@ class MllamaTower final : public Tower {
     add_blocks(vision, "transformer", read_block_count(vision["num_hidden_layers"].or_else(32)),
                false);
     plain_blocks_ = blocks.size();
-    taps_ = read_block_numbers(
+    feature_layers_ = read_block_numbers(
         vision["intermediate_layers_indices"].or_else(Json::array({3, 7, 15, 23, 30})),
         std::ssize(blocks) - 1);
-    if (taps_.empty()) vision["intermediate_layers_indices"].reject("at least one block");
+    if (feature_layers_.empty()) vision["intermediate_layers_indices"].reject("at least one block");
     add_blocks(vision, "global_transformer",
                read_block_count(vision["num_global_layers"].or_else(8)), true);
-    blocks.push_back({.projector = {{{{outer + "multi_modal_projector",
-                                       width * (1 + std::ssize(taps_)), text_width, true}}}}});
+    blocks.emplace_back().add(
+        {}, ProjectorSpec({{outer + "multi_modal_projector",
+                            width * (1 + std::ssize(feature_layers_)), text_width, true}}));
   }
 
-  [[nodiscard]] std::vector<Image> find_images(const Sample& row) const override {
+  [[nodiscard]] std::vector<Image> find_images(const Sample& sample) const override {
     const Shape shape = {tiles_, channels_, size_, size_};
-    const int64_t count = count_pixels_as(*row.arrays, shape);
-    const std::vector<int64_t> ids = row.arrays->integers("aspect_ratio_ids");
-    const std::vector<int64_t> mask = row.arrays->integers("aspect_ratio_mask");
+    const int64_t count = count_pixels_as(*sample.arrays, shape);
+    const std::vector<int64_t> ids = sample.arrays->integers("aspect_ratio_ids");
+    const std::vector<int64_t> mask = sample.arrays->integers("aspect_ratio_mask");
     if (std::ssize(ids) != count || std::ssize(mask) != count * tiles_)
-      throw InputError("its aspect ratios are not those of {} images", count);
+      throw InputError("its aspect ratios do not describe {} images", count);
     std::vector<Image> images;
     for (int64_t i = 0; i < count; ++i) {
       const std::span own = std::span(mask).subspan(i * tiles_, tiles_);
       const int64_t real = std::count(own.begin(), own.end(), 1);
-      if (ids[i] < 0 || ids[i] >= arrangements_ || own[0] != 1 ||
+      if (ids[i] < 0 || ids[i] >= aspect_ratios_ || own[0] != 1 ||
           !std::is_sorted(own.rbegin(), own.rend()))
-        throw InputError("image {} has no aspect ratio of the model's", i + 1);
+        throw InputError("image {} has an aspect ratio that the model does not support", i + 1);
       images.push_back({.tokens = {0, 1},
                         .offset = i * element_count(shape),
                         .patches = tiles_ * round_up(tile_rows(), 8),
                         .tiles = real,
-                        .arrangement = static_cast<int32_t>(ids[i])});
+                        .aspect_ratio = static_cast<int32_t>(ids[i])});
     }
-    place_images(row, images);
+    place_images(sample, images);
     return images;
   }
 
@@ -90,40 +93,41 @@ class MllamaTower final : public Tower {
       tiles.push_back(ops::add(
           backend, ops::join_rows(backend, {first, patches.slice_rows(i * grid, (i + 1) * grid)}),
           positions));
-    const Tensor placed = context.table_row(module_ + kPositions + ".tile_embedding",
-                                            image.arrangement, tiles_ * tile_rows());
-    const Tensor hidden = context.normalize(
-        norms[0],
-        ops::add(backend, ops::join_rows(backend, tiles), ops::scale(backend, placed, gate)));
-    // Real rows see all the others, and padding sees only the real ones.
+    const Tensor tile_positions = context.table_row(module_ + kPositions + ".tile_embedding",
+                                                    image.aspect_ratio, tiles_ * tile_rows());
+    const Tensor hidden =
+        context.normalize(norms[0], ops::add(backend, ops::join_rows(backend, tiles),
+                                             ops::scale(backend, tile_positions, gate)));
+    // Real rows attend to all rows, and padding attends only to real rows.
     const int64_t real = image.tiles * tile_rows();
-    return {.hidden = ops::join_rows(
-                backend,
-                {hidden, ops::zeros(backend, DType::kF32, {image.patches - hidden.rows(), width})}),
-            .whole = {{real, {0, image.patches}}, {image.patches - real, {0, real}}},
-            .kept = std::vector<Tensor>(taps_.size())};
+    const Tensor padding = ops::zeros(backend, DType::kF32, {image.patches - hidden.rows(), width});
+    Batch batch{.hidden = ops::join_rows(backend, {hidden, padding}),
+                .whole = {{real, {0, image.patches}}, {image.patches - real, {0, real}}}};
+    for (size_t i = 0; i < feature_layers_.size(); ++i) batch.named[feature_name(i)] = {};
+    return batch;
   }
 
-  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
+  void finish_block(const TowerContext& context, size_t block, Batch& batch) const override {
     Backend& backend = context.backend;
     const int64_t rows = tiles_ * tile_rows();
-    for (size_t i = 0; i < taps_.size(); ++i) {
-      if (std::cmp_equal(taps_[i], block))
-        batch.kept[i] = batch.hidden.slice_rows(0, rows).reshape({1, rows * width});
+    for (size_t i = 0; i < feature_layers_.size(); ++i) {
+      if (std::cmp_equal(feature_layers_[i], block))
+        batch.named[feature_name(i)] = batch.hidden.slice_rows(0, rows).reshape({1, rows * width});
     }
     if (block + 1 == plain_blocks_) {
       const int64_t padding = round_up(tile_rows(), 8) - tile_rows();
       batch.hidden = ops::add(backend, context.normalize(norms[1], batch.hidden),
                               by_tile(context, *batch.image, kAfter, {tile_rows(), padding}));
     } else if (block + 2 == blocks.size()) {
-      // The taps' values take turns.
-      const Tensor taps =
-          ops::transpose(backend, ops::join_rows(backend, std::exchange(batch.kept, {})));
-      batch.hidden = ops::join_columns(backend, {batch.hidden.slice_rows(0, rows),
-                                                 taps.reshape({rows, width * std::ssize(taps_)})});
+      // The intermediate features are interleaved channel by channel.
+      const Tensor features =
+          ops::transpose(backend, ops::join_rows(backend, batch.take_features()));
+      batch.hidden = ops::join_columns(
+          backend, {batch.hidden.slice_rows(0, rows),
+                    features.reshape({rows, width * std::ssize(feature_layers_)})});
     } else if (const int64_t real = batch.image->tiles * tile_rows();
                block + 1 == blocks.size() && real < rows) {
-      batch.kept = {batch.hidden.slice_rows(real, rows)};
+      batch.named[feature_name(0)] = batch.hidden.slice_rows(real, rows);
       batch.hidden = batch.hidden.slice_rows(0, real);
     }
   }
@@ -133,7 +137,7 @@ class MllamaTower final : public Tower {
   static constexpr const char* kBefore = "pre_tile_positional_embedding";
   static constexpr const char* kAfter = "post_tile_positional_embedding";
 
-  // The first is its class token.
+  // The first sample of a tile is its class token.
   [[nodiscard]] int64_t tile_rows() const { return size_ / patch_ * (size_ / patch_) + 1; }
 
   void add_blocks(const Json& vision, const char* name, int64_t count, bool gated) {
@@ -143,18 +147,18 @@ class MllamaTower final : public Tower {
                          read_activation(vision["hidden_act"].or_else("gelu")), true};
     for (int64_t i = 0; i < count; ++i) {
       const std::string at = fmt::format("{}{}.layers.{}.", module_, name, i);
-      blocks.push_back(
-          {.mixing = {.before = norm(at + "input_layernorm"),
-                      .gate = gated ? at + "gate_attn" : ""},
-           .attention = separate_attention(at + "self_attn.", "o_proj", width, shape, {}),
-           .feeding = {.before = norm(at + "post_attention_layernorm"),
-                       .gate = gated ? at + "gate_ffn" : ""},
-           .mlp = plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes)});
-      blocks.back().attention->scope = Scope::kImage;
+      BlockSpec& block = blocks.emplace_back();
+      block
+          .add({.pre_norm = norm(at + "input_layernorm"), .gate = gated ? at + "gate_attn" : ""},
+               separate_attention(at + "self_attn.", "o_proj", width, shape, {}))
+          .scope = Scope::kImage;
+      block.add(
+          {.pre_norm = norm(at + "post_attention_layernorm"), .gate = gated ? at + "gate_ffn" : ""},
+          plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes));
     }
   }
 
-  // Each tile's gated embedding so many times, for each of `repeats` in turn.
+  // For each count in `repeats`, appends that many copies of each tile's gated embedding.
   [[nodiscard]] Tensor by_tile(const TowerContext& context, const Image& image, const char* name,
                                std::initializer_list<int64_t> repeats) const {
     std::vector<int32_t> rows;
@@ -162,7 +166,7 @@ class MllamaTower final : public Tower {
       for (int32_t tile = 0; tile < tiles_; ++tile) rows.insert(rows.end(), count, tile);
     }
     const Tensor table =
-        context.table_row(module_ + name + ".embedding", image.arrangement, tiles_);
+        context.table_row(module_ + name + ".embedding", image.aspect_ratio, tiles_);
     return ops::gather_rows(
         context.backend,
         ops::scale(context.backend, table,
@@ -175,10 +179,10 @@ class MllamaTower final : public Tower {
   int64_t patch_ = 0;
   int64_t channels_ = 0;
   int64_t tiles_ = 0;
-  int64_t arrangements_ = 0;
+  int64_t aspect_ratios_ = 0;
   LinearSpec kernel_;
   size_t plain_blocks_ = 0;
-  std::vector<int64_t> taps_;
+  std::vector<int64_t> feature_layers_;
 };
 
 DecoderSpec describe(const Config& config) {
@@ -192,14 +196,14 @@ DecoderSpec describe(const Config& config) {
        read_block_numbers(text["cross_attention_layers"], std::ssize(spec.blocks) - 1)) {
     const std::string at = spec.block_name(index);
     BlockSpec& block = spec.blocks[index];
-    const AttentionShape shape = block.attention->shape;
+    const AttentionShape shape = block.get<AttentionSpec>().shape;
     const Norms norm{NormKind::kRms, shape.head_dim, spec.final_norm->epsilon};
-    block.attention = separate_attention(at + "cross_attn.", "o_proj", spec.width, shape, {});
-    block.attention->scope = Scope::kAcross;
-    block.attention->query_norm = norm(at + "cross_attn.q_norm");
-    block.attention->key_norm = norm(at + "cross_attn.k_norm");
-    block.mixing.gate = at + "cross_attn_attn_gate";
-    block.feeding.gate = at + "cross_attn_mlp_gate";
+    CrossAttentionSpec& cross = block.replace<AttentionSpec>(CrossAttentionSpec(
+        separate_attention(at + "cross_attn.", "o_proj", spec.width, shape, {})));
+    cross.query_norm = norm(at + "cross_attn.q_norm");
+    cross.key_norm = norm(at + "cross_attn.k_norm");
+    block.sublayers[0].gate = at + "cross_attn_attn_gate";
+    block.sublayers[1].gate = at + "cross_attn_mlp_gate";
   }
   if (const auto outer = outer_prefix(config, "vision_model."))
     spec.tower = std::make_shared<MllamaTower>(config, *outer, spec.width);

@@ -42,16 +42,15 @@ DecoderSpec describe(const Config& given) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     AttentionSpec attention = fused_attention(at + "attn.Wqkv", at + "attn.out_proj",
-                                              Fusing::kSideBySide, width, shape, {bias, bias});
+                                              Fusing::kConcatenated, width, shape, {bias, bias});
     attention.clip = read_limit(options["clip_qkv"]);
     if (options["qk_ln"].or_else(false).boolean()) {
       attention.query_norm = norm(at + "attn.q_ln");
       attention.key_norm = norm(at + "attn.k_ln");
     }
-    spec.blocks.push_back({.mixing = {norm(at + "norm_1")},
-                           .attention = attention,
-                           .feeding = {norm(at + "norm_2")},
-                           .mlp = plain_mlp(at + "ffn.up_proj", at + "ffn.down_proj", sizes)});
+    BlockSpec& block = spec.blocks.emplace_back();
+    block.add({norm(at + "norm_1")}, attention);
+    block.add({norm(at + "norm_2")}, plain_mlp(at + "ffn.up_proj", at + "ffn.down_proj", sizes));
   }
   return spec;
 }

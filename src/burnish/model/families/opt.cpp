@@ -1,4 +1,5 @@
-// OPT: learned positions and ReLU. The 350M normalises after each sum, and has a narrow embedding.
+// OPT: learned positions and ReLU. The 350M normalises after each residual addition, and has a
+// narrow embedding.
 
 #include "model/families/parts.h"
 
@@ -16,8 +17,8 @@ DecoderSpec describe(const Config& config) {
                        read_activation(config["activation_function"].or_else("relu")), bias};
   const AttentionShape shape = read_heads(width, config["num_attention_heads"]);
   const Norms norm{NormKind::kLayer, width, 1e-5F};
-  const auto wrapping = [&](const std::string& name) {
-    return before ? Wrapping{.before = norm(name)} : Wrapping{.joined = norm(name)};
+  const auto residual = [&](const std::string& name) {
+    return before ? Residual{.pre_norm = norm(name)} : Residual{.post_norm = norm(name)};
   };
   DecoderSpec spec{.vocabulary = vocabulary,
                    .width = width,
@@ -38,11 +39,10 @@ DecoderSpec describe(const Config& config) {
   for (const int64_t count = read_block_count(config["num_hidden_layers"]);
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = wrapping(at + "self_attn_layer_norm"),
-         .attention = separate_attention(at + "self_attn.", "out_proj", width, shape, {bias, bias}),
-         .feeding = wrapping(at + "final_layer_norm"),
-         .mlp = plain_mlp(at + "fc1", at + "fc2", sizes)});
+    BlockSpec& block = spec.blocks.emplace_back();
+    block.add(residual(at + "self_attn_layer_norm"),
+              separate_attention(at + "self_attn.", "out_proj", width, shape, {bias, bias}));
+    block.add(residual(at + "final_layer_norm"), plain_mlp(at + "fc1", at + "fc2", sizes));
   }
   return spec;
 }

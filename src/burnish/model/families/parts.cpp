@@ -10,7 +10,7 @@
 namespace burnish {
 namespace {
 
-// With ALiBi, each block's description holds a slope for each.
+// With ALiBi, each block's description holds a slope for each head.
 constexpr int64_t kMaxHeads = 4096;
 
 }  // namespace
@@ -82,7 +82,8 @@ AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads
   return shape;
 }
 
-// Unless the heads are a power of two, they take every other slope of the next one first.
+// If the head count is not a power of two, the slopes are those of the next power of two: first
+// every second slope, and then the ones between.
 void add_slopes(AttentionShape& shape, double exponent, double factor) {
   const auto all = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(shape.heads)));
   for (int64_t head = 0; head < shape.heads; ++head) {
@@ -98,36 +99,41 @@ AttentionSpec separate_attention(const std::string& module, const char* output, 
                                  const AttentionShape& shape, Biases biases) {
   const int64_t queries = shape.heads * shape.head_dim;
   const int64_t keys = shape.kv_heads * shape.head_dim;
-  return {.projections = {{module + "q_proj", width, queries, biases.inner},
-                          {module + "k_proj", width, keys, biases.inner},
-                          {module + "v_proj", width, keys, biases.inner}},
-          .queries = {0, 0, queries},
-          .keys = {1, 0, keys},
-          .values = {2, 0, keys},
-          .output = {module + output, queries, width, biases.output},
-          .shape = shape};
+  AttentionSpec attention;
+  attention.projections = {{module + "q_proj", width, queries, biases.inner},
+                           {module + "k_proj", width, keys, biases.inner},
+                           {module + "v_proj", width, keys, biases.inner}};
+  attention.queries = {0, 0, queries};
+  attention.keys = {1, 0, keys};
+  attention.values = {2, 0, keys};
+  attention.output = {module + output, queries, width, biases.output};
+  attention.shape = shape;
+  return attention;
 }
 
 AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
                               int64_t width, const AttentionShape& shape, Biases biases) {
-  const int64_t count = fusing == Fusing::kByKeyHead ? shape.kv_heads : 1;
+  const int64_t count = fusing == Fusing::kByKvHead ? shape.kv_heads : 1;
   const int64_t queries = shape.heads * shape.head_dim / count;
   const int64_t keys = shape.kv_heads * shape.head_dim / count;
   const int64_t period = queries + 2 * keys;
-  return {.projections = {{name, width, count * period, biases.inner}},
-          .queries = {0, 0, queries, count, period},
-          .keys = {0, queries, keys, count, period},
-          .values = {0, queries + keys, keys, count, period},
-          .output = {output, count * queries, width, biases.output},
-          .shape = shape};
+  AttentionSpec attention;
+  attention.projections = {{name, width, count * period, biases.inner}};
+  attention.queries = {0, 0, queries, count, period};
+  attention.keys = {0, queries, keys, count, period};
+  attention.values = {0, queries + keys, keys, count, period};
+  attention.output = {output, count * queries, width, biases.output};
+  attention.shape = shape;
+  return attention;
 }
 
 MlpSpec plain_mlp(const std::string& up, const std::string& down, const MlpSizes& sizes) {
-  const auto [width, inner, activation, bias] = sizes;
-  return {.projections = {{up, width, inner, bias}},
-          .gate = {0, 0, inner},
-          .output = {down, inner, width, bias},
-          .activation = activation};
+  MlpSpec mlp;
+  mlp.projections = {{up, sizes.width, sizes.inner, sizes.bias}};
+  mlp.gate = {0, 0, sizes.inner};
+  mlp.output = {down, sizes.inner, sizes.width, sizes.bias};
+  mlp.activation = sizes.activation;
+  return mlp;
 }
 
 MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
@@ -148,7 +154,7 @@ MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const Mlp
 RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape) {
   const int64_t start = spec.rotation_width();
   spec.ropes.push_back(rope);
-  spec.context = std::max(spec.context, rope.reach());
+  spec.context = std::max(spec.context, rope.max_length());
   return {{start, start + rope.width()}, shape};
 }
 

@@ -1,43 +1,46 @@
 #pragma once
 
-// What families are assembled from.
+// The parts that families are assembled from.
 //
-// In an initialiser that may throw, give an earlier member's type, as in `.head = LinearSpec{...}`.
-// GCC 12 would destroy one in bare braces twice.
+// In an initialiser that may throw, name the type of each earlier member, as in
+// `.head = LinearSpec{...}`. GCC 12 destroys a member in bare braces twice.
 
 #include "model/families/family.h"
+#include "model/sublayers/attention.h"
+#include "model/sublayers/experts.h"
+#include "model/sublayers/projector.h"
 
 namespace burnish {
 
 inline constexpr int64_t kMaxBlocks = 4096;
 
-/// Read a config's sizes, within limits that no real model comes near.
+/// These read a config's sizes, within limits that no real model comes near.
 int64_t read_size(const Json& entry);
 int64_t read_block_count(const Json& entry);
-/// A list of blocks by their numbers, from 0 to `last`.
+/// Reads a list of block indices, each from 0 to `last`.
 std::vector<int64_t> read_block_numbers(const Json& entry, int64_t last = kMaxBlocks);
 int64_t read_context(const Json& entry);
 float read_epsilon(const Json& entry);
 Activation read_activation(const Json& entry);
-/// A soft cap or a clip, or 0 if it is null.
+/// Reads a soft cap or a clipping limit. A null entry gives 0.
 float read_limit(const Json& entry);
-/// For keys where null and absent differ: the window in tokens, or 0 for none.
+/// Reads `sliding_window`, in tokens. Null gives 0, which means no window.
 int64_t read_window(const Json& config, int64_t if_absent);
 
-/// Throws Unsupported unless the entry is null or has that value.
+/// Throws Unsupported unless the entry is null or equals `value`.
 void require_option(const Json& entry, const Json& value);
-/// The index of the entry among `names`. Throws Unsupported if it is another string.
+/// Returns the index of the entry among `names`. Throws Unsupported if it is another string.
 size_t require_choice(const Json& entry, const std::vector<std::string>& names);
-/// GPT-2's and GPT-J's config, which may also give its sizes under Llama's keys.
+/// Lets a config of GPT-2 or GPT-J give its sizes under Llama's keys too.
 Config with_gpt2_aliases(const Config& config);
 
-/// With the usual scale. Heads of no stated size divide the width.
+/// Scores are scaled by 1 / sqrt(head_dim). If `head_dim` is null, it is `width` / `heads`.
 AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads = {},
                           const Json& head_dim = {});
-/// ALiBi's slopes (arXiv 2108.12409), the least of which is 2^-`exponent`, times `factor`.
+/// Adds ALiBi's slopes (arXiv 2108.12409). The smallest is `factor` * 2^-`exponent`.
 void add_slopes(AttentionShape& shape, double exponent = 8, double factor = 1);
 
-/// Gives one kind of norm its names.
+/// Makes NormSpecs that differ only in their names.
 struct Norms {
   NormKind kind;
   int64_t width;
@@ -51,15 +54,16 @@ struct Norms {
 };
 
 struct Biases {
-  bool inner = false;  // Of the projections.
+  bool inner = false;  // The query, key and value projections have biases.
   bool output = false;
 };
 
 /// `module` ends in a dot, and holds q_proj, k_proj, v_proj and `output`.
 AttentionSpec separate_attention(const std::string& module, const char* output, int64_t width,
                                  const AttentionShape& shape, Biases biases);
-/// One layer gives all the queries, keys and values in turn, or does so for each head of keys.
-enum class Fusing { kSideBySide, kByKeyHead };
+/// How a fused QKV layer orders its outputs: all queries, all keys and then all values, or
+/// queries, keys and values for one KV head after another.
+enum class Fusing { kConcatenated, kByKvHead };
 AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
                               int64_t width, const AttentionShape& shape, Biases biases);
 
@@ -73,12 +77,12 @@ MlpSpec plain_mlp(const std::string& up, const std::string& down, const MlpSizes
 /// `module` ends in a dot, and holds the gate, up and down layers.
 MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
                   std::array<const char*, 3> names = {"gate_proj", "up_proj", "down_proj"});
-/// One layer gives the gate, and then up.
+/// The fused layer outputs the gate first, and then up.
 MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const MlpSizes& sizes);
 
-/// Adds a table of rotary positions to a model, and stretches its context as far as that does.
+/// Adds a RoPE table to a model, and extends its context if the RoPE scaling does.
 RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape);
-/// The part of a head that is turned, by the share that a config gives.
+/// Returns how many values of a head RoPE rotates. `share` is a `partial_rotary_factor`.
 int64_t read_rotary_width(const Json& share, int64_t head_dim);
 
 }  // namespace burnish

@@ -23,13 +23,14 @@ DecoderSpec describe(const Config& given) {
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     const std::string at = spec.block_name(i);
     BlockSpec& block = spec.blocks[i];
-    const AttentionSpec apart = *block.attention;
-    block.attention = fused_attention(at + "self_attn.qkv_proj", apart.output.name,
-                                      Fusing::kSideBySide, spec.width, apart.shape, {});
-    block.attention->rotary = apart.rotary;
-    block.attention->shape.window = read_window(config, 0);
-    block.mlp = fused_mlp(at + "mlp.gate_up_proj", at + "mlp.down_proj",
-                          mlp_sizes(config, "intermediate_size"));
+    const AttentionSpec separate = block.get<AttentionSpec>();
+    AttentionSpec& fused = block.replace<AttentionSpec>(
+        fused_attention(at + "self_attn.qkv_proj", separate.output.name, Fusing::kConcatenated,
+                        spec.width, separate.shape, {}));
+    fused.rotary = separate.rotary;
+    fused.shape.window = read_window(config, 0);
+    block.replace<MlpSpec>(fused_mlp(at + "mlp.gate_up_proj", at + "mlp.down_proj",
+                                     mlp_sizes(config, "intermediate_size")));
   }
   return spec;
 }

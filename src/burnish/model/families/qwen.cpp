@@ -16,7 +16,7 @@ DecoderSpec describe(const Config& config) {
   const Norms norm{NormKind::kRms, width, read_epsilon(config["layer_norm_epsilon"].or_else(1e-6))};
   DecoderSpec spec{.vocabulary = vocabulary,
                    .width = width,
-                   // Past this, it rescales its positions and its queries.
+                   // Beyond this length, the model rescales its positions and its queries.
                    .context = read_context(config["seq_length"].or_else(2048)),
                    .base_prefix = "transformer.",
                    .block_prefix = "transformer.h.",
@@ -31,13 +31,13 @@ DecoderSpec describe(const Config& config) {
   for (const int64_t count = read_block_count(config["num_hidden_layers"]);
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
-    spec.blocks.push_back(
-        {.mixing = {norm(at + "ln_1")},
-         .attention = fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kSideBySide,
-                                      width, shape, {true, bias}),
-         .feeding = {norm(at + "ln_2")},
-         .mlp = gated_mlp(at + "mlp.", sizes, {"w2", "w1", "c_proj"})});
-    spec.blocks.back().attention->rotary = rotary;
+    BlockSpec& block = spec.blocks.emplace_back();
+    block
+        .add({norm(at + "ln_1")},
+             fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kConcatenated, width,
+                             shape, {true, bias}))
+        .rotary = rotary;
+    block.add({norm(at + "ln_2")}, gated_mlp(at + "mlp.", sizes, {"w2", "w1", "c_proj"}));
   }
   return spec;
 }

@@ -2,6 +2,7 @@
 
 #include "model/families/llama_parts.h"
 #include "model/families/qwen_tower.h"
+#include "model/sublayers/delta_net.h"
 
 namespace burnish {
 namespace {
@@ -16,32 +17,32 @@ DeltaShape read_delta_shape(const Json& config) {
   return shape;
 }
 
-// Qwen3-Next `fuses` its layers into two, each ordered by the heads of keys.
-DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec& entry,
+// Qwen3-Next `fuses` its four input layers into two, whose outputs are ordered by key head.
+DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec& pre_norm,
                        bool fuses) {
   const DeltaShape shape = read_delta_shape(config);
-  const int64_t width = entry.width;
+  const int64_t width = pre_norm.width;
   const int64_t count = fuses ? shape.key_heads : 1;
   const int64_t heads = shape.value_heads / count;
   const int64_t keys = shape.key_heads * shape.key_dim / count;
   const int64_t values = heads * shape.value_dim;
   const int64_t channels = 2 * keys + values;
   const int64_t period = channels + values;
-  DeltaNetSpec net{
-      .projections = {{at + "in_proj_qkv", width, channels}, {at + "in_proj_z", width, values}},
-      .queries = {0, 0, keys, count, period},
-      .keys = {0, keys, keys, count, period},
-      .values = {0, 2 * keys, values, count, period},
-      .gates = {1, 0, values},
-      .controls = {{at + "in_proj_b", width, heads}, {at + "in_proj_a", width, heads}},
-      .strengths = {0, 0, heads, count, 2 * heads},
-      .decays = {1, 0, heads},
-      .output = LinearSpec{at + "out_proj", count * values, width},
-      .shape = shape,
-      .norm = NormSpec{at + "norm", NormKind::kRms, shape.value_dim, entry.epsilon},
-      .taps = config["linear_conv_kernel_dim"].or_else(4).integer(2, 64),
-      .channels = {{0, count * channels}},
-      .heads = {0, shape.value_heads}};
+  DeltaNetSpec net;
+  net.projections = {{at + "in_proj_qkv", width, channels}, {at + "in_proj_z", width, values}};
+  net.queries = {0, 0, keys, count, period};
+  net.keys = {0, keys, keys, count, period};
+  net.values = {0, 2 * keys, values, count, period};
+  net.gates = {1, 0, values};
+  net.controls = {{at + "in_proj_b", width, heads}, {at + "in_proj_a", width, heads}};
+  net.betas = {0, 0, heads, count, 2 * heads};
+  net.decays = {1, 0, heads};
+  net.output = {at + "out_proj", count * values, width};
+  net.shape = shape;
+  net.norm = {at + "norm", NormKind::kRms, shape.value_dim, pre_norm.epsilon};
+  net.kernel_size = config["linear_conv_kernel_dim"].or_else(4).integer(2, 64);
+  net.channels = {{0, count * channels}};
+  net.heads = {0, shape.value_heads};
   if (!fuses) return net;
   net.projections = {{at + "in_proj_qkvz", width, count * period}};
   net.gates = {0, channels, values, count, period};
@@ -68,12 +69,11 @@ DecoderSpec hybrid(const Config& given, bool fuses) {
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     BlockSpec& block = spec.blocks[i];
     if (linear[i]) {
-      block.delta_net =
-          delta_net(config, spec.block_name(i) + "linear_attn.", *block.mixing.before, fuses);
-      block.attention.reset();
+      block.replace<AttentionSpec>(delta_net(config, spec.block_name(i) + "linear_attn.",
+                                             *block.sublayers[0].pre_norm, fuses));
       continue;
     }
-    AttentionSpec& attention = *block.attention;
+    auto& attention = block.get<AttentionSpec>();
     const int64_t size = attention.shape.head_dim;
     attention.projections[0].outputs *= 2;
     attention.queries = {0, 0, size, attention.shape.heads, 2 * size};
@@ -90,7 +90,7 @@ DecoderSpec with_experts(const Config& config, bool fuses) {
 
 DecoderSpec describe_next(const Config& config) { return with_experts(config, true); }
 
-// Its tower is that of Qwen3-VL, with no features for later blocks.
+// Qwen3.5 has Qwen3-VL's vision tower, without DeepStack.
 DecoderSpec with_tower(const Config& config, DecoderSpec spec) {
   const Json vision = config.part("vision_config").without("deepstack_visual_indexes");
   add_qwen_tower({config.with("vision_config", vision), config.has_tensor}, QwenVision::k3, spec,

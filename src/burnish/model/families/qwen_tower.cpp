@@ -10,7 +10,7 @@ namespace {
 
 using enum QwenVision;
 
-// Other towers take tiles of a size that their weights fix. This is more than the largest file has.
+// Only this tower takes images of any size, so it needs a limit. No accepted image file reaches it.
 constexpr int64_t kMaxPatches = 1 << 20;
 
 // A cell is a square of patches, which becomes one token. The pixels come cell by cell.
@@ -48,19 +48,19 @@ class QwenTower final : public Tower {
     add_blocks(vision, module, shape);
   }
 
-  /// How many of the language model's blocks are given features.
-  [[nodiscard]] size_t extra_count() const { return taps_.size(); }
+  /// The number of the language model's blocks that receive DeepStack features.
+  [[nodiscard]] size_t deepstack_count() const { return deepstack_layers_.size(); }
 
-  [[nodiscard]] std::vector<Image> find_images(const Sample& row) const override {
-    const std::vector<int64_t> grids = row.arrays->integers("image_grid_thw");
-    const int64_t given = count_pixels_as(*row.arrays, {kernel_.inputs});
+  [[nodiscard]] std::vector<Image> find_images(const Sample& sample) const override {
+    const std::vector<int64_t> grids = sample.arrays->integers("image_grid_thw");
+    const int64_t given = count_pixels_as(*sample.arrays, {kernel_.inputs});
     std::vector<Image> images;
     int64_t patches = 0;
     for (size_t i = 0; i + 2 < grids.size(); i += 3) {
-      const auto suits = [&](int64_t side) {
+      const auto is_valid = [&](int64_t side) {
         return side > 0 && side <= kMaxImageSide && side % merge_ == 0;
       };
-      if (grids[i] != 1 || !suits(grids[i + 1]) || !suits(grids[i + 2]))
+      if (grids[i] != 1 || !is_valid(grids[i + 1]) || !is_valid(grids[i + 2]))
         throw InputError("[{}, {}, {}] is not the grid of a still image", grids[i], grids[i + 1],
                          grids[i + 2]);
       if (const int64_t count = grids[i + 1] * grids[i + 2]; count > kMaxPatches)
@@ -76,27 +76,27 @@ class QwenTower final : public Tower {
     }
     if (patches != given)
       throw InputError("its grids have {} patches, and its pixels {}", patches, given);
-    place_images(row, images);
+    place_images(sample, images);
     return images;
   }
 
   [[nodiscard]] Batch embed(const TowerContext& context, const Image& image) const override {
     Backend& backend = context.backend;
     const std::vector<int32_t> cells = cells_of(image);
-    std::vector<Rope::Place> places;
+    std::vector<Rope::Position> positions;
     for (const int64_t index : cells) {
       for (int64_t i = 0; i < cell(); ++i)
-        places.push_back({0, index / image.columns * merge_ + i / merge_,
-                          index % image.columns * merge_ + i % merge_});
+        positions.push_back({0, index / image.columns * merge_ + i / merge_,
+                             index % image.columns * merge_ + i % merge_});
     }
     const Tensor pixels = ops::gather_rows(
         backend, context.pixels(image, {std::ssize(cells), cell() * kernel_.inputs}), cells);
     Batch batch{
         .rotation = backend.staging(DType::kF32, {image.patches, rotation_width}),
         .hidden = context.convolve(kernel_, pixels.reshape({image.patches, kernel_.inputs}))};
-    rope_->tabulate(places, 0, batch.rotation);
+    rope_->tabulate(positions, 0, batch.rotation);
     batch.rotation = backend.upload(batch.rotation);
-    if (version_ == k3) add_positions(context, image, places, batch.hidden);
+    if (version_ == k3) add_positions(context, image, positions, batch.hidden);
     for (int64_t top = 0, first = 0; window_ > 0 && top < image.rows; top += window_) {
       for (int64_t left = 0; left < image.columns; left += window_) {
         const int64_t size =
@@ -108,16 +108,19 @@ class QwenTower final : public Tower {
     return batch;
   }
 
-  // A projector that is not the last is a detour, from which the stream comes back.
-  void follow(const TowerContext& context, size_t block, Batch& batch) const override {
+  // Every projector but the last computes DeepStack features. The residual stream is set aside
+  // while one runs, and is then swapped with the projector's output.
+  void finish_block(const TowerContext& context, size_t block, Batch& batch) const override {
     const Image& image = *batch.image;
     if (block + 1 == blocks.size()) {
       batch.hidden = ops::gather_rows(context.backend, batch.hidden, positions_in(cells_of(image)));
       return;
     }
-    if (blocks[block].projector) std::swap(batch.hidden, batch.kept.back());
-    if (!blocks[block + 1].projector) return;
-    if (block + 2 < blocks.size()) batch.kept.push_back(batch.hidden);
+    if (blocks[block].replaces_residual())
+      std::swap(batch.hidden, batch.named.at(feature_name(batch.named.size() - 1)));
+    if (!blocks[block + 1].replaces_residual()) return;
+    if (block + 2 < blocks.size())
+      batch.named.emplace(feature_name(batch.named.size()), batch.hidden);
     batch.hidden = batch.hidden.reshape({image.tokens.size(), cell() * width});
   }
 
@@ -127,7 +130,7 @@ class QwenTower final : public Tower {
     return {version_ == k2Point5 ? NormKind::kRms : NormKind::kLayer, size, 1e-6F};
   }
 
-  // In the order of the tower's rows, in which those of a window lie together.
+  // Lists the cells in the order of the tower's rows, which keeps each window's cells together.
   [[nodiscard]] std::vector<int32_t> cells_of(const Image& image) const {
     return by_squares(image.rows, image.columns, window_ > 0 ? window_ : kMaxImageSide);
   }
@@ -138,25 +141,26 @@ class QwenTower final : public Tower {
     const std::vector<int64_t> unwindowed =
         window_ > 0 ? read_block_numbers(whole) : std::vector<int64_t>();
     if (vision.contains("deepstack_visual_indexes"))
-      taps_ = read_block_numbers(vision["deepstack_visual_indexes"], depth - 1);
+      deepstack_layers_ = read_block_numbers(vision["deepstack_visual_indexes"], depth - 1);
     for (int64_t i = 0; i < depth; ++i) {
       const std::string at = fmt::format("{}blocks.{}.", module, i);
       AttentionSpec attention = fused_attention(at + "attn.qkv", at + "attn.proj",
-                                                Fusing::kSideBySide, width, shape, {true, true});
+                                                Fusing::kConcatenated, width, shape, {true, true});
       attention.rotary = {{0, rotation_width}, {shape.head_dim}};
       attention.scope = window_ > 0 && std::count(unwindowed.begin(), unwindowed.end(), i) == 0
                             ? Scope::kWindow
                             : Scope::kImage;
-      blocks.push_back({.mixing = Wrapping{norm_of(width)(at + "norm1")},
-                        .attention = attention,
-                        .feeding = Wrapping{norm_of(width)(at + "norm2")},
-                        .mlp = mlp_at(vision, at + "mlp.")});
-      if (const auto tap = std::find(taps_.begin(), taps_.end(), i); tap != taps_.end())
-        add_merger(fmt::format("{}deepstack_merger_list.{}.", module, tap - taps_.begin()),
-                   cell() * width);
+      BlockSpec& block = blocks.emplace_back();
+      block.add({norm_of(width)(at + "norm1")}, attention);
+      block.add({norm_of(width)(at + "norm2")}, mlp_at(vision, at + "mlp."));
+      if (const auto found = std::find(deepstack_layers_.begin(), deepstack_layers_.end(), i);
+          found != deepstack_layers_.end())
+        add_merger(
+            fmt::format("{}deepstack_merger_list.{}.", module, found - deepstack_layers_.begin()),
+            cell() * width);
     }
     add_merger(module + "merger.", width);
-    if (std::ssize(blocks) != depth + std::ssize(taps_) + 1)
+    if (std::ssize(blocks) != depth + std::ssize(deepstack_layers_) + 1)
       vision["deepstack_visual_indexes"].reject("each block at most once");
   }
 
@@ -177,33 +181,33 @@ class QwenTower final : public Tower {
   }
 
   void add_merger(const std::string& module, int64_t norm_width) {
-    const bool third = version_ == k3;
+    const bool is_v3 = version_ == k3;
     const int64_t inner = cell() * width;
-    blocks.push_back(
-        {.feeding = Wrapping{norm_of(norm_width)(module + (third ? "norm" : "ln_q"))},
-         .projector = {{{{module + (third ? "linear_fc1" : "mlp.0"), inner, inner, true},
-                         {module + (third ? "linear_fc2" : "mlp.2"), inner, text_width_, true}},
-                        Activation::kGelu}}});
+    blocks.emplace_back().add(
+        {norm_of(norm_width)(module + (is_v3 ? "norm" : "ln_q"))},
+        ProjectorSpec({{module + (is_v3 ? "linear_fc1" : "mlp.0"), inner, inner, true},
+                       {module + (is_v3 ? "linear_fc2" : "mlp.2"), inner, text_width_, true}},
+                      Activation::kGelu));
   }
 
-  // The square table is stretched over the image, corner to corner, and read bilinearly.
+  // Interpolates the square table of position embeddings bilinearly, with aligned corners.
   void add_positions(const TowerContext& context, const Image& image,
-                     std::span<const Rope::Place> places, const Tensor& hidden) const {
+                     std::span<const Rope::Position> positions, const Tensor& hidden) const {
     const Tensor table = context.tensor(table_, table_rows_);
     const auto side = static_cast<int64_t>(std::sqrt(table_rows_));
     const auto neighbour = [&](int64_t index, int64_t size, int step) {
-      const float place = static_cast<float>(index * (side - 1)) /
-                          static_cast<float>(std::max<int64_t>(size - 1, 1));
-      const float beyond = place - std::floor(place);
-      return std::pair(std::min(static_cast<int64_t>(place) + step, side - 1),
+      const float position = static_cast<float>(index * (side - 1)) /
+                             static_cast<float>(std::max<int64_t>(size - 1, 1));
+      const float beyond = position - std::floor(position);
+      return std::pair(std::min(static_cast<int64_t>(position) + step, side - 1),
                        step == 0 ? 1 - beyond : beyond);
     };
     for (int corner = 0; corner < 4; ++corner) {
       std::vector<int32_t> rows;
       std::vector<float> weights;
-      for (const Rope::Place& place : places) {
-        const auto [y, down] = neighbour(place[1], image.rows * merge_, corner / 2);
-        const auto [x, across] = neighbour(place[2], image.columns * merge_, corner % 2);
+      for (const Rope::Position& position : positions) {
+        const auto [y, down] = neighbour(position[1], image.rows * merge_, corner / 2);
+        const auto [x, across] = neighbour(position[2], image.columns * merge_, corner % 2);
         rows.push_back(static_cast<int32_t>(y * side + x));
         weights.push_back(down * across);
       }
@@ -216,29 +220,29 @@ class QwenTower final : public Tower {
 
   QwenVision version_;
   int64_t text_width_;
-  int64_t merge_ = 0;   // The patches along a cell.
-  int64_t window_ = 0;  // The cells along a window, if there are any.
+  int64_t merge_ = 0;   // The number of patches along the side of a cell.
+  int64_t window_ = 0;  // The number of cells along the side of a window, or 0 without windows.
   LinearSpec kernel_;
   std::optional<Rope> rope_;
   std::string table_;
   int64_t table_rows_ = 0;
-  std::vector<int64_t> taps_;
+  std::vector<int64_t> deepstack_layers_;
 };
 
 }  // namespace
 
 void add_qwen_tower(const Config& config, QwenVision version, DecoderSpec& spec,
-                    const Json& usual_sections) {
+                    const Json& default_sections) {
   const std::optional<std::string> outer = outer_prefix(config, "visual.");
   if (!outer) return;
   const auto tower = std::make_shared<QwenTower>(config, *outer + "visual.", version, spec.width);
   spec.tower = tower;
-  for (size_t i = 0; i < std::min(tower->extra_count(), spec.blocks.size()); ++i)
-    spec.blocks[i].adds_extra = i;
+  for (size_t i = 0; i < std::min(tower->deepstack_count(), spec.blocks.size()); ++i)
+    spec.blocks[i].added_features = feature_name(i);
   // vLLM reads this key, and transformers goes by the architecture.
   require_option(Rope::setting(text_config(config), "mrope_interleaved"), version == k3);
-  spec.ropes[0].give_axes(
-      Rope::setting(text_config(config), "mrope_section").or_else(usual_sections), version == k3);
+  spec.ropes[0].enable_mrope(
+      Rope::setting(text_config(config), "mrope_section").or_else(default_sections), version == k3);
 }
 
 }  // namespace burnish

@@ -4,13 +4,13 @@
 
 namespace burnish {
 
-/// 2.5 has RMS norms, gated MLPs and windows. 3 has learned positions, and also hands the outputs
-/// of some blocks to the language model's first ones.
+/// Version 2.5 has RMS norms, gated MLPs and window attention. Version 3 has learned positions and
+/// DeepStack, which adds the outputs of some of its blocks to the language model's first blocks.
 enum class QwenVision { k2, k2Point5, k3 };
 
-/// The tower that takes images of any size, and the three axes that it gives to positions. A
-/// checkpoint without its tensors gets neither.
+/// Adds the vision tower, and gives the language model M-RoPE. It does nothing if the checkpoint
+/// lacks the tower's tensors.
 void add_qwen_tower(const Config& config, QwenVision version, DecoderSpec& spec,
-                    const Json& usual_sections);
+                    const Json& default_sections);
 
 }  // namespace burnish

@@ -7,7 +7,7 @@ namespace burnish {
 namespace {
 
 template <QwenVision Version>
-DecoderSpec describe_second(const Config& config) {
+DecoderSpec describe_v2(const Config& config) {
   DecoderSpec spec = describe_text_model(config, "qwen2",
                                          {{"rms_norm_eps", 1e-5},
                                           {"rope_theta", 1e6},
@@ -17,7 +17,7 @@ DecoderSpec describe_second(const Config& config) {
   return spec;
 }
 
-DecoderSpec describe_third(const Config& config) {
+DecoderSpec describe_v3(const Config& config) {
   require_option(config["text_config"]["use_sliding_window"], false);
   DecoderSpec spec = describe_text_model(
       config, "qwen3", {{"rope_theta", 5e5}, {"max_position_embeddings", 128000}});
@@ -30,12 +30,12 @@ DecoderSpec describe_third(const Config& config) {
 
 }  // namespace
 
-Family qwen2_vl_family() { return {{"qwen2_vl"}, "Qwen2VL", describe_second<QwenVision::k2>}; }
+Family qwen2_vl_family() { return {{"qwen2_vl"}, "Qwen2VL", describe_v2<QwenVision::k2>}; }
 
 Family qwen2_5_vl_family() {
-  return {{"qwen2_5_vl"}, "Qwen2_5_VL", describe_second<QwenVision::k2Point5>};
+  return {{"qwen2_5_vl"}, "Qwen2_5_VL", describe_v2<QwenVision::k2Point5>};
 }
 
-Family qwen3_vl_family() { return {{"qwen3_vl"}, "Qwen3VLText", describe_third}; }
+Family qwen3_vl_family() { return {{"qwen3_vl"}, "Qwen3VLText", describe_v3}; }
 
 }  // namespace burnish

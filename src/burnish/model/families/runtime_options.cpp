@@ -27,11 +27,6 @@ bool has_window_switch(const Json& config) {
   return type.starts_with("qwen") || type.starts_with("gemma") || type == "smollm3";
 }
 
-const char* layer_type_of(const BlockSpec& block) {
-  if (block.delta_net) return "linear_attention";
-  return block.attention->shape.window > 0 ? "sliding_attention" : "full_attention";
-}
-
 }  // namespace
 
 void require_supported_options(const Json& config) {
@@ -52,11 +47,14 @@ void require_supported_options(const Json& config) {
 void require_described_attention(const Json& config, const DecoderSpec& spec) {
   const Json text = config["text_config"].or_else(config);
   const std::vector<Json> types = text["layer_types"].or_else(Json::array({})).items();
-  for (size_t i = 0; i < std::min(types.size(), spec.blocks.size()); ++i)
-    require_option(types[i], layer_type_of(spec.blocks[i]));
+  for (size_t i = 0; i < std::min(types.size(), spec.blocks.size()); ++i) {
+    if (const char* type = spec.blocks[i].sublayers[0].kind->layer_type())
+      require_option(types[i], type);
+  }
 
   const auto slides = [](const BlockSpec& block) {
-    return block.attention && block.attention->shape.window > 0;
+    const auto* attention = block.find<AttentionSpec>();
+    return attention != nullptr && attention->shape.window > 0;
   };
   if (!types.empty() || std::ranges::any_of(spec.blocks, slides) || has_window_switch(config) ||
       has_window_switch(text))

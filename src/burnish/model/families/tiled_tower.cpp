@@ -22,7 +22,7 @@ TiledTower::TiledTower(const Config& vision, std::string module, Kind kind)
   last_norm_ = norms.emplace_back(norm(module + "post_layernorm"));
   if (clip) {
     class_token_ = add_tensor(module + "embeddings.class_embedding", {width});
-    first_norm_ = norms.emplace_back(norm(module + "pre_layrnorm"));  // So transformers spells it.
+    first_norm_ = norms.emplace_back(norm(module + "pre_layrnorm"));  // transformers' spelling.
   }
   const AttentionShape shape = read_heads(width, vision["num_attention_heads"].or_else(12));
   const MlpSizes sizes{
@@ -31,12 +31,12 @@ TiledTower::TiledTower(const Config& vision, std::string module, Kind kind)
       true};
   while (blocks.size() < depth_) {
     const std::string at = fmt::format("{}encoder.layers.{}.", module, blocks.size());
-    blocks.push_back(
-        {.mixing = {norm(at + "layer_norm1")},
-         .attention = separate_attention(at + "self_attn.", "out_proj", width, shape, {true, true}),
-         .feeding = {norm(at + "layer_norm2")},
-         .mlp = plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes)});
-    blocks.back().attention->scope = Scope::kImage;
+    BlockSpec& block = blocks.emplace_back();
+    block
+        .add({norm(at + "layer_norm1")},
+             separate_attention(at + "self_attn.", "out_proj", width, shape, {true, true}))
+        .scope = Scope::kImage;
+    block.add({norm(at + "layer_norm2")}, plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes));
   }
 }
 
@@ -47,11 +47,11 @@ int64_t TiledTower::read_factor(const Json& entry) const {
   return factor;
 }
 
-std::vector<Image> TiledTower::find_images(const Sample& row) const {
+std::vector<Image> TiledTower::find_images(const Sample& sample) const {
   const Shape tile = {channels_, size_, size_};
-  std::vector<Image> images(count_pixels_as(*row.arrays, tile),
+  std::vector<Image> images(count_pixels_as(*sample.arrays, tile),
                             {.tokens = {0, tile_tokens_}, .patches = rows()});
-  place_images(row, images);
+  place_images(sample, images);
   for (size_t i = 1; i < images.size(); ++i) {
     images[i].offset = images[i - 1].offset + element_count(tile);
     images[i].continues = images[i].tokens.begin - images[i - 1].tokens.end <= tile_gap_;

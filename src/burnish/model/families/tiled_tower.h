@@ -4,8 +4,8 @@
 
 namespace burnish {
 
-/// CLIP's or SigLIP's encoder, which sees square tiles of one size, each on its own. A family adds
-/// what follows its blocks.
+/// CLIP's or SigLIP's encoder, which runs square tiles of one size separately. A family adds
+/// the projector that follows its blocks.
 class TiledTower : public Tower {
  public:
   enum Kind { kClip, kSiglip };
@@ -13,20 +13,21 @@ class TiledTower : public Tower {
   /// `module` ends in a dot, and holds the encoder, perhaps within a `vision_model`.
   TiledTower(const Config& vision, std::string module, Kind kind);
 
-  [[nodiscard]] std::vector<Image> find_images(const Sample& row) const override;
+  [[nodiscard]] std::vector<Image> find_images(const Sample& sample) const override;
   [[nodiscard]] Batch embed(const TowerContext& context, const Image& image) const override;
 
  protected:
-  /// The patches along a tile, and all its rows. CLIP's first is its class token.
+  /// These count the patches along a tile's side, and the tile's rows. CLIP's first row is its
+  /// class token.
   [[nodiscard]] int64_t side() const { return size_ / patch_; }
   [[nodiscard]] int64_t rows() const { return side() * side() + (kind_ == kClip ? 1 : 0); }
-  /// Throws unless that divides the side.
+  /// Reads a pooling factor. Throws InputError unless it divides `side()`.
   [[nodiscard]] int64_t read_factor(const Json& entry) const;
 
   NormSpec last_norm_;
   size_t depth_;
   int64_t tile_tokens_ = 0;
-  /// Tiles with at most so many tokens between them are parts of one image.
+  /// Tiles with at most this many tokens between them are parts of one image.
   int64_t tile_gap_ = -1;
 
  private:

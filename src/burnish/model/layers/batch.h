@@ -1,6 +1,7 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -9,70 +10,86 @@
 
 namespace burnish {
 
-/// What a tower has made of an image. Its tensors may be waiting on disk.
+/// Tensors that travel between blocks beside the residual stream, by name. An undefined tensor
+/// reserves a name that a later block will fill.
+using TensorMap = std::map<std::string, Tensor>;
+
+/// Returns the name of one of a vision tower's intermediate features. Resume state stores the
+/// features under these names, so they are numbered from 0 without gaps.
+inline std::string feature_name(size_t index) { return std::to_string(index); }
+
+/// The output of a vision tower for one image. Its tensors may have been spilled to disk.
 struct ImageFeatures {
   Image image;
-  Tensor features;             // A row for each of its tokens, or for each key of cross-attention.
-  std::vector<Tensor> extras;  // What blocks add to those rows, or the keys of padding tiles.
+  Tensor features;  // One row for each of the image's tokens, or for each key of cross-attention.
+  TensorMap named;  // Batch::named after the tower: DeepStack features or Mllama's padding tiles.
 };
-/// Those of one sequence. Null if it has none.
-using SeenImages = std::shared_ptr<const std::vector<ImageFeatures>>;
+/// The features of all the images in one sample. The pointer is null if it has none.
+using SampleImages = std::shared_ptr<const std::vector<ImageFeatures>>;
 
-/// The part of one sequence that a batch holds. It borrows its ids and its cache.
+/// The part of one sample that a batch holds. It borrows its ids and its cache.
 struct Segment {
   std::span<const int32_t> ids;
-  int64_t position = 0;      // Of the first id. The earlier ones are in the cache.
+  int64_t position = 0;      // The position of the first id. Earlier tokens are in the cache.
   KvCache* cache = nullptr;  // Null if nothing precedes the segment or will follow it.
-  SeenImages images;
+  SampleImages images;
 
-  [[nodiscard]] std::span<const ImageFeatures> seen() const {
+  [[nodiscard]] std::span<const ImageFeatures> image_features() const {
     return images ? std::span(*images) : std::span<const ImageFeatures>();
   }
-  /// The positions among `tokens` that it holds. There may be none.
+  /// Returns the positions among `tokens` that the segment holds. The result may be empty.
   [[nodiscard]] Interval overlap(Interval tokens) const {
     const int64_t end = position + std::ssize(ids);
     return {std::clamp(tokens.begin, position, end), std::clamp(tokens.end, position, end)};
   }
 };
 
-/// The next so many rows of a batch, and all the rows that they attend to.
-struct View {
+/// A part of an attention mask: the next `queries` rows of a batch attend to all the rows `keys`.
+struct MaskSpan {
   int64_t queries;
   Interval keys;
 };
 
-/// Sequences on their way through a model, laid end to end with no padding; or one image on its way
-/// through a tower.
+/// The state that passes from block to block. It holds either samples, packed end to end without
+/// padding, or the patches of one image in a vision tower.
 struct Batch {
   std::vector<Segment> segments;
-  Tensor rotation;  // The tables of rotary positions, if the model has any.
-  Tensor hidden;    // [tokens, width], the residual stream.
+  Tensor rotation;  // The RoPE tables, with one row for each token, if the model has any.
+  Tensor hidden;    // The residual stream, [tokens, width].
 
-  // In a tower.
+  // Only a vision tower sets the next three.
   const Image* image = nullptr;
-  std::vector<View> whole;    // For Scope::kImage.
-  std::vector<View> windows;  // For Scope::kWindow.
-  std::vector<Tensor> kept;   // From earlier blocks, and in the end ImageFeatures::extras.
+  std::vector<MaskSpan> whole;    // The mask of Scope::kImage.
+  std::vector<MaskSpan> windows;  // The mask of Scope::kWindow.
 
-  /// Of each sequence, or the image's patches.
+  TensorMap named;
+
+  /// Returns the length of each segment, or the number of the image's patches.
   [[nodiscard]] std::vector<int64_t> lengths() const {
     if (image != nullptr) return {image->patches};
     std::vector<int64_t> result;
     for (const Segment& segment : segments) result.push_back(std::ssize(segment.ids));
     return result;
   }
+  /// Removes the named tensors, which must all be features, and returns them in numeric order.
+  std::vector<Tensor> take_features() {
+    std::vector<Tensor> features;
+    for (size_t i = 0; i < named.size(); ++i) features.push_back(named.at(feature_name(i)));
+    named.clear();
+    return features;
+  }
 };
 
-/// Calls `visit` with each image in a batch, the rows of the batch that stand for it, and the rows
-/// of its features that belong there.
+/// Calls `visit` with each image in a batch, the rows of the batch that hold its tokens, and the
+/// rows of its features that belong there.
 template <typename Visit>
 void for_each_image(const Batch& batch, Visit visit) {
   int64_t first = 0;
   for (const Segment& segment : batch.segments) {
-    for (const ImageFeatures& seen : segment.seen()) {
-      const Interval own = segment.overlap(seen.image.tokens);
+    for (const ImageFeatures& image : segment.image_features()) {
+      const Interval own = segment.overlap(image.image.tokens);
       if (own.size() > 0)
-        visit(seen, own.plus(first - segment.position), own.plus(-seen.image.tokens.begin));
+        visit(image, own.plus(first - segment.position), own.plus(-image.image.tokens.begin));
     }
     first += std::ssize(segment.ids);
   }

@@ -1,11 +1,13 @@
 #include "model/layers/block.h"
 
+#include "model/layers/outline.h"
+
 namespace burnish {
 namespace {
 
-// The sequences of a batch that have images, and where they lie in it.
-struct Pictured {
-  Pictured(Backend& backend, const Batch& whole) {
+// The samples of a batch that have images, as a batch of their own.
+struct SamplesWithImages {
+  SamplesWithImages(Backend& backend, const Batch& whole) {
     int64_t row = 0;
     for (const Segment& segment : whole.segments) {
       const int64_t first = std::exchange(row, row + std::ssize(segment.ids));
@@ -16,7 +18,7 @@ struct Pictured {
     if (!rows.empty()) batch.hidden = ops::gather_rows(backend, whole.hidden, indices_in(rows));
   }
 
-  /// `whole`, with `own` in their place.
+  // Returns a copy of `whole` in which `own` replaces these samples' rows.
   Tensor put_back(Backend& backend, const Tensor& whole, const Tensor& own) const {
     Tensor result = ops::copy(backend, whole);
     int64_t first = 0;
@@ -28,14 +30,15 @@ struct Pictured {
   }
 
   Batch batch;
-  Intervals rows;
+  Intervals rows;  // Where the samples lie in the whole batch.
 };
 
-// For each row, 0 before its sequence's first image and 1 from there on.
+// Returns 0 for each token before its sample's first image, and 1 for each token from there on.
 std::vector<float> from_first_image(const Batch& batch) {
   std::vector<float> factors;
   for (const Segment& segment : batch.segments) {
-    const int64_t before = segment.overlap({0, segment.seen()[0].image.tokens.begin}).size();
+    const int64_t first_image = segment.image_features()[0].image.tokens.begin;
+    const int64_t before = segment.overlap({0, first_image}).size();
     factors.insert(factors.end(), before, 0);
     factors.insert(factors.end(), segment.ids.size() - before, 1);
   }
@@ -44,119 +47,127 @@ std::vector<float> from_first_image(const Batch& batch) {
 
 }  // namespace
 
-// One batch on its way through.
+// The forward pass of one batch. Unless `needs_output` is set, it stops after the last stage that
+// the observer asks for.
 class Block::Run {
  public:
   Run(const Block& block, ComputeContext compute, const Batch& batch, const Observer* observer,
-      const Leg* leg, bool completes)
+      const SublayerRange* range, bool needs_output)
       : block_(block),
         compute_(compute),
-        context_{{compute.backend, compute.tape}, batch},
+        context_{{compute.backend, compute.tape}, batch, block.ranks_},
         observer_(observer),
-        completes_(completes),
-        halves_(block.halves_),
-        stream_(batch.hidden) {
-    if (leg != nullptr) halves_ = halves_.subspan(leg->halves.begin, leg->halves.size());
-    next_stage_ = halves_.front().begin;
+        needs_output_(needs_output),
+        remaining_(block.sublayers_),
+        residual_(batch.hidden) {
+    if (range != nullptr)
+      remaining_ = remaining_.subspan(range->sublayers.begin, range->sublayers.size());
+    next_stage_ = remaining_.front().stages.begin;
   }
 
-  // Runs the next stage, and ends its half if no other stage has to follow. Returns whether there
-  // is more to run.
+  // Runs the next stage, and ends its sublayer if no other stage has to follow. Returns whether
+  // there is more to run.
   bool step() {
-    const Span& half = halves_.front();
-    const size_t stage = next_stage_++;
-    if (stage == half.begin) enter(half, block_.parallel_ ? context_.batch.hidden : stream_);
-    const bool ends = next_stage_ == half.end;
-    if (take_stage(stage, ends ? ending_compute(half) : context_.compute) && !ends) return true;
-    if (observer_ != nullptr && observer_->on_routing && !flow_.routing.experts.empty())
-      observer_->on_routing(flow_.routing);
-    halves_ = halves_.subspan(1);
-    if (!completes_ && (halves_.empty() || !watches_from(half.end))) return false;
-    leave(half);
-    next_stage_ = half.end;
-    return !halves_.empty();
+    const Sublayer& sublayer = remaining_.front();
+    const int64_t stage = next_stage_++;
+    if (stage == sublayer.stages.begin) enter(sublayer);
+    const bool ends = next_stage_ == sublayer.stages.end;
+    if (run_stage(stage, ends ? ending_compute(sublayer) : context_.compute) && !ends) return true;
+    if (observer_ != nullptr && observer_->on_routing && !state_.routing.experts.empty())
+      observer_->on_routing(state_.routing);
+    remaining_ = remaining_.subspan(1);
+    if (!needs_output_ && (remaining_.empty() || !watches_from(sublayer.stages.end))) return false;
+    leave(sublayer);
+    next_stage_ = sublayer.stages.end;
+    return !remaining_.empty();
   }
 
   Tensor run() {
     while (step()) {
     }
-    return stream_;
+    return residual_;
   }
 
  private:
-  [[nodiscard]] bool is_last(const Span& half) const { return &half == &block_.halves_.back(); }
+  [[nodiscard]] bool is_last(const Sublayer& sublayer) const {
+    return &sublayer == &block_.sublayers_.back();
+  }
 
-  // Nothing that a gradient needs follows a plain half's last product.
-  [[nodiscard]] ComputeContext ending_compute(const Span& half) const {
+  // The backward pass does not need the values of the block's last product if only the residual
+  // addition follows it, so that product may be recorded without being computed.
+  [[nodiscard]] ComputeContext ending_compute(const Sublayer& sublayer) const {
     ComputeContext ending = context_.compute;
-    ending.only_records =
-        compute_.only_records && is_last(half) && !half.result && !half.after && !half.joined;
+    ending.only_records = compute_.only_records && is_last(sublayer) && !sublayer.result &&
+                          !sublayer.output_norm && !sublayer.post_norm;
     return ending;
   }
 
   [[nodiscard]] bool watches(size_t stage) const {
     return observer_ != nullptr && observer_->stages.contains(stage);
   }
-  // Whether a stage from that one on shows the observer, or a port's watcher, anything.
+  // Returns whether the observer or a hook needs anything from stage `first` or a later one.
   [[nodiscard]] bool watches_from(size_t first) const {
-    const auto is_heard = [&](const Stage& stage) {
-      return (stage.ports && (*stage.ports)[kKeys].watch) ||
+    const auto reports = [&](const Stage& stage) {
+      return (stage.hooks && (*stage.hooks)[kKeys].watch) ||
              (stage.expert && observer_->on_routing);
     };
     return observer_->stages.lower_bound(first) != observer_->stages.end() ||
            std::any_of(block_.stages_.begin() + static_cast<int64_t>(first), block_.stages_.end(),
-                       is_heard);
+                       reports);
   }
 
-  void enter(const Span& half, const Tensor& stream) {
-    flow_.outputs.clear();
-    if (const std::shared_ptr<Norm>& norm = block_.stages_[half.begin].norm) {
-      flow_.input = (*norm)(context_.compute, stream);
-    } else if (!block_.parallel_ || half.begin == 0) {
-      flow_.input = stream;
+  void enter(const Sublayer& sublayer) {
+    state_.outputs.clear();
+    state_.routing = {};
+    if (!sublayer.parallel) range_input_ = residual_;
+    if (const std::shared_ptr<Norm>& norm = block_.stages_[sublayer.stages.begin].norm) {
+      state_.input = (*norm)(context_.compute, range_input_);
+    } else if (!sublayer.parallel) {
+      state_.input = range_input_;
     }
-    flow_.input = shared(flow_.input);
+    state_.input = shared(state_.input);
   }
 
-  // Adds the half's result to the residual stream. A projector's result replaces the stream.
-  void leave(const Span& half) {
-    Tensor result = half.result ? half.result(context_, flow_) : flow_.outputs.back();
-    if (block_.projects_) {
-      stream_ = result;
+  // Applies the sublayer's output to the residual stream, as Residual describes.
+  void leave(const Sublayer& sublayer) {
+    Tensor result = sublayer.result ? sublayer.result(context_, state_) : state_.outputs.back();
+    if (sublayer.kind->replaces_residual()) {
+      residual_ = result;
       return;
     }
-    if (half.gate != 1) result = ops::scale(context_.compute, result, half.gate);
-    if (block_.crosses_ && is_last(half))
+    if (sublayer.gate != 1) result = ops::scale(context_.compute, result, sublayer.gate);
+    if (block_.needs_images_ && is_last(sublayer))
       result = ops::scale(compute_.untaped(), result, from_first_image(context_.batch), {});
-    if (half.after) result = (*half.after)(context_.compute, result);
-    stream_ = ops::add(ending_compute(half), stream_, result);
-    if (half.joined) stream_ = (*half.joined)(context_.compute, stream_);
+    if (sublayer.output_norm) result = (*sublayer.output_norm)(context_.compute, result);
+    residual_ = ops::add(ending_compute(sublayer), residual_, result);
+    if (sublayer.post_norm) residual_ = (*sublayer.post_norm)(context_.compute, residual_);
   }
 
-  // Among a stage's layers and its observer. A tape would keep the rounded copy to the end.
+  // Lets a stage's layers and its observer share one reduced-precision copy of their input. With a
+  // tape there is none, because the tape would keep the copy until the backward pass.
   [[nodiscard]] Tensor shared(const Tensor& input) const {
     return compute_.tape == nullptr ? compute_.backend.unchanging(input) : input;
   }
 
-  // False if nothing more is needed.
-  bool take_stage(size_t index, ComputeContext compute) {
+  // Returns false if no later stage is needed.
+  bool run_stage(size_t index, ComputeContext compute) {
     const Stage& stage = block_.stages_[index];
-    // Of an expert's two stages, the second is the one that finishes.
+    // An expert has two stages, and only the second has a `finish`.
     const bool second = stage.expert && stage.finish;
     const bool feeds_watched = stage.expert && !second && watches(index + 1);
     if (stage.expert) {
       const bool watched = watches(index) || feeds_watched;
       if (!second) context_.all_tokens = watched && observer_->all_tokens;
-      if (!context_.all_tokens && flow_.routing.experts[*stage.expert].tokens.empty()) return true;
-      if (!watched && !completes_) return true;
+      if (!context_.all_tokens && state_.routing.experts[*stage.expert].tokens.empty()) return true;
+      if (!watched && !needs_output_) return true;
     }
-    const Tensor input = stage.prepare ? shared(stage.prepare(context_, flow_)) : flow_.input;
+    const Tensor input = stage.prepare ? shared(stage.prepare(context_, state_)) : state_.input;
     if (!input.defined()) return true;
     if (watches(index)) observer_->on_input(index, input);
-    if (!completes_ && stage.expert && !feeds_watched) return true;
-    if (!completes_ && !watches_from(index + 1)) return false;
-    for (const Linear& linear : stage.linears) flow_.outputs.push_back(linear(compute, input));
-    if (stage.finish) stage.finish(context_, flow_);
+    if (!needs_output_ && stage.expert && !feeds_watched) return true;
+    if (!needs_output_ && !watches_from(index + 1)) return false;
+    for (const Linear& linear : stage.linears) state_.outputs.push_back(linear(compute, input));
+    if (stage.finish) stage.finish(context_, state_);
     return true;
   }
 
@@ -164,21 +175,22 @@ class Block::Run {
   ComputeContext compute_;
   BlockContext context_;
   const Observer* observer_;
-  bool completes_;
-  std::span<const Span> halves_;  // Those that have not ended.
-  size_t next_stage_ = 0;
-  Tensor stream_;
-  Flow flow_;
+  bool needs_output_;
+  std::span<const Sublayer> remaining_;  // The sublayers that have not ended.
+  int64_t next_stage_ = 0;
+  Tensor residual_;
+  Tensor range_input_;  // The residual stream before the current group of parallel sublayers.
+  SublayerState state_;
 };
 
 Block::Observation::Observation(const Block& block, Backend& backend, const Batch& batch,
-                                const Observer& observer, const Leg* leg) {
-  if (block.crosses_) {
-    pictured_ = Pictured(backend, batch).batch;
-    if (pictured_.segments.empty()) return;
+                                const Observer& observer, const SublayerRange* range) {
+  if (block.needs_images_) {
+    with_images_ = SamplesWithImages(backend, batch).batch;
+    if (with_images_.segments.empty()) return;
   }
-  run_ = std::make_unique<Run>(block, backend, block.crosses_ ? pictured_ : batch, &observer, leg,
-                               false);
+  run_ = std::make_unique<Run>(block, backend, block.needs_images_ ? with_images_ : batch,
+                               &observer, range, false);
 }
 
 Block::Observation::~Observation() = default;
@@ -192,68 +204,68 @@ void Block::Observation::finish() {
   if (run_) std::exchange(run_, nullptr)->run();
 }
 
-Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index)
-    : parallel_(spec.parallel),
-      projects_(spec.projector),
-      crosses_(spec.crosses()),
-      adds_extra_(spec.adds_extra) {
-  if (spec.projector) {
-    add(backend, parameters, spec.feeding, load_projector(backend, parameters, *spec.projector));
-    return;
+Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec)
+    : ranks_(parameters.ranks()),
+      needs_images_(spec.needs_images()),
+      added_features_(spec.added_features) {
+  Outline outline(spec);
+  for (const SublayerSpec& sublayer : spec.sublayers) {
+    const auto& [stages, result] = outline.sublayers[sublayers_.size()];
+    for (int64_t i = stages.begin; i < stages.end; ++i) {
+      auto& [described, forward, load] = outline.stages[i];
+      Stage& stage = stages_.emplace_back(std::move(forward));
+      for (const LinearSpec& linear : described.linears)
+        stage.linears.push_back(parameters.linear(backend, linear));
+      if (const auto& norm = i == stages.begin ? sublayer.pre_norm : described.norm)
+        stage.norm = std::make_shared<Norm>(parameters.norm(backend, *norm));
+      if (described.qkv)
+        stage.hooks = std::make_shared<QkvHooks>(parameters.hooks(backend, *described.qkv));
+      if (load) load(backend, parameters, stage);
+    }
+    sublayers_.push_back(
+        {sublayer.kind, stages, result, parameters.norm(backend, sublayer.output_norm),
+         parameters.norm(backend, sublayer.post_norm),
+         sublayer.gate.empty() ? 1 : parameters.gate(backend, sublayer.gate), sublayer.parallel});
   }
-  add(backend, parameters, spec.mixing,
-      spec.attention ? load_attention(backend, parameters, *spec.attention, index)
-                     : load_delta_net(backend, parameters, *spec.delta_net, index));
-  add(backend, parameters, spec.feeding,
-      spec.experts ? load_experts(backend, parameters, *spec.experts, spec.mlp)
-                   : load_mlp(backend, parameters, *spec.mlp));
 }
 
-void Block::add(Backend& backend, const Parameters& parameters, const Wrapping& wrapping,
-                Half half) {
-  if (wrapping.before)
-    half.stages[0].norm = std::make_shared<Norm>(parameters.norm(backend, *wrapping.before));
-  halves_.push_back({stages_.size(), stages_.size() + half.stages.size(), std::move(half.result),
-                     parameters.norm(backend, wrapping.after),
-                     parameters.norm(backend, wrapping.joined),
-                     wrapping.gate.empty() ? 1 : parameters.gate(backend, wrapping.gate)});
-  for (Stage& stage : half.stages) stages_.push_back(std::move(stage));
-}
-
-std::vector<Block::Leg> Block::legs() const {
-  std::vector<Leg> legs;
-  for (int64_t i = 0; i < std::ssize(halves_); ++i) {
-    const Span& half = halves_[i];
-    const bool plain = !half.result && !half.after && !half.joined && half.gate == 1 && !crosses_ &&
-                       !stages_[half.end - 1].linears.back().after;
-    legs.push_back(
-        {{i, i + 1}, {static_cast<int64_t>(half.begin), static_cast<int64_t>(half.end)}, plain});
+std::vector<SublayerRange> Block::sublayer_ranges() const {
+  std::vector<SublayerRange> ranges;
+  for (int64_t i = 0; i < std::ssize(sublayers_); ++i) {
+    const Sublayer& sublayer = sublayers_[i];
+    if (!sublayer.parallel) ranges.push_back({{i}, sublayer.stages, false});
+    SublayerRange& range = ranges.back();
+    range.sublayers.end = i + 1;
+    range.stages.end = sublayer.stages.end;
+    range.ends_in_addition = !sublayer.result && !sublayer.output_norm && !sublayer.post_norm &&
+                             sublayer.gate == 1 && !needs_images_ &&
+                             !stages_[range.stages.end - 1].linears.back().after;
   }
-  if (!parallel_) return legs;
-  return {{{0, std::ssize(halves_)}, {0, std::ssize(stages_)}, legs.back().ends_plainly}};
+  return ranges;
 }
 
 void Block::forward(ComputeContext compute, Batch& batch, const Observer* observer,
-                    const Leg* leg) const {
+                    const SublayerRange* range) const {
   Backend& backend = compute.backend;
-  if (!crosses_) {
-    batch.hidden = Run(*this, compute, batch, observer, leg, true).run();
-  } else if (const Pictured pictured(backend, batch); !pictured.rows.empty()) {
-    batch.hidden = pictured.put_back(
-        backend, batch.hidden, Run(*this, compute, pictured.batch, observer, leg, true).run());
+  if (!needs_images_) {
+    batch.hidden = Run(*this, compute, batch, observer, range, true).run();
+  } else if (const SamplesWithImages some(backend, batch); !some.rows.empty()) {
+    batch.hidden = some.put_back(backend, batch.hidden,
+                                 Run(*this, compute, some.batch, observer, range, true).run());
   }
-  if (!adds_extra_ || (leg != nullptr && leg->halves.end < std::ssize(halves_))) return;
-  // In place, which leaves a gradient as it is.
-  for_each_image(batch, [&](const ImageFeatures& seen, Interval rows, Interval own) {
+  if (!added_features_ || (range != nullptr && range->stages.end < std::ssize(stages_))) return;
+  // The addition is in place and off the tape, since adding a constant changes no gradient.
+  for_each_image(batch, [&](const ImageFeatures& image, Interval rows, Interval feature_rows) {
     const Tensor hidden = batch.hidden.slice_rows(rows.begin, rows.end);
-    const Tensor extra = seen.extras[*adds_extra_].slice_rows(own.begin, own.end);
-    backend.add(hidden, backend.upload(extra), hidden);
+    const Tensor added =
+        image.named.at(*added_features_).slice_rows(feature_rows.begin, feature_rows.end);
+    backend.add(hidden, backend.upload(added), hidden);
   });
 }
 
 void Block::observe(Backend& backend, const Batch& batch, const Observer& observer,
-                    const Leg* leg) const {
-  Observation(*this, backend, batch, observer, leg).finish();
+                    const SublayerRange* range) const {
+  Observation(*this, backend, batch, observer, range).finish();
 }
 
 }  // namespace burnish

@@ -6,67 +6,66 @@
 
 namespace burnish {
 
+/// Consecutive sublayers of a block that take the residual stream from one state to the next.
+struct SublayerRange {
+  Interval sublayers;
+  Interval stages;
+  /// True if the last stage's output is added to the residual stream as it is, so that a change to
+  /// that output is the same change to the range's output.
+  bool ends_in_addition;
+};
+
 /// One transformer block with its weights in memory. Calibration, evaluation, decoding and training
 /// all run this same list of stages.
 class Block {
  public:
   struct Observer {
     std::set<size_t> stages;
-    /// Is shown the input of each of those, unless it is an expert's and has no tokens.
+    /// Receives the input of each of `stages`, except that of an expert that has no tokens.
     std::function<void(size_t stage, const Tensor& input)> on_input;
-    /// Whether those experts are run on every token. The block's output is the same.
+    /// If true, the observed experts run on every token. The block's output does not change.
     bool all_tokens = false;
-    /// Unless it is null, hears of the routing once the experts have run.
+    /// Receives the routing once the experts have run. It may be null.
     std::function<void(const Routing& routing)> on_routing;
   };
 
-  Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec, int64_t index);
+  Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec);
 
-  /// As BlockSpec::stages lists them.
+  /// The stages are in the order of BlockSpec::stages.
   std::vector<Stage>& stages() { return stages_; }
 
-  /// Some of its stages, which take the residual stream from one state to the next.
-  struct Leg {
-    Interval halves;
-    Interval stages;
-    /// Whether a change to the output of the last of them is the same change to the leg's.
-    bool ends_plainly;
-  };
-  /// One for each half, unless those run side by side.
-  [[nodiscard]] std::vector<Leg> legs() const;
+  /// Returns one range for each sublayer. Parallel sublayers share a range.
+  [[nodiscard]] std::vector<SublayerRange> sublayer_ranges() const;
 
-  /// Replaces the batch's hidden states with the output of the block, or of one leg, and extends
-  /// its caches. If the engine only records, the output may be left unset.
+  /// Replaces the batch's hidden states with the output of the block, or of one range, and extends
+  /// the batch's KV caches. With `compute.only_records`, the output's values may be left unset.
   void forward(ComputeContext compute, Batch& batch, const Observer* observer = nullptr,
-               const Leg* leg = nullptr) const;
+               const SublayerRange* range = nullptr) const;
 
-  /// Only runs what `observer` has to see, and leaves the batch alone.
+  /// Runs only the stages that lead to what `observer` asks for, and does not change the batch.
   void observe(Backend& backend, const Batch& batch, const Observer& observer,
-               const Leg* leg = nullptr) const;
+               const SublayerRange* range = nullptr) const;
 
   class Observation;
 
  private:
   class Run;
 
-  // A Half whose stages are among the block's.
-  struct Span {
-    size_t begin;
-    size_t end;
-    std::function<Tensor(const BlockContext&, Flow&)> result;
-    std::optional<Norm> after;
-    std::optional<Norm> joined;
+  struct Sublayer {
+    std::shared_ptr<const SublayerKind> kind;  // The forward pass points into it.
+    Interval stages;                           // The first of them holds the `pre_norm`.
+    ForwardStep result;
+    std::optional<Norm> output_norm;
+    std::optional<Norm> post_norm;
     float gate;
+    bool parallel;
   };
 
-  void add(Backend& backend, const Parameters& parameters, const Wrapping& wrapping, Half half);
-
   std::vector<Stage> stages_;
-  std::vector<Span> halves_;
-  bool parallel_;
-  bool projects_;
-  bool crosses_;
-  std::optional<size_t> adds_extra_;
+  std::vector<Sublayer> sublayers_;
+  Ranks* ranks_;
+  bool needs_images_;
+  std::optional<std::string> added_features_;
 };
 
 /// Does what `Block::observe` does, one stage at a time. A caller can thus advance two blocks in
@@ -74,7 +73,7 @@ class Block {
 class Block::Observation {
  public:
   Observation(const Block& block, Backend& backend, const Batch& batch, const Observer& observer,
-              const Leg* leg = nullptr);
+              const SublayerRange* range = nullptr);
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
   ~Observation();
@@ -85,7 +84,7 @@ class Block::Observation {
   void finish();
 
  private:
-  Batch pictured_;  // For cross-attention: the sequences that have images.
+  Batch with_images_;  // The samples that have images, if the block needs images.
   std::unique_ptr<Run> run_;
 };
 

@@ -1,236 +1,124 @@
 #pragma once
 
-// The parts that blocks are described with.
+#include <algorithm>
+#include <array>
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "quant/weights/shards.h"
+#include "base/error.h"
+#include "model/layers/sublayer_kind.h"
 
 namespace burnish {
 
-template <typename T>
-std::vector<T> present(std::initializer_list<std::optional<T>> candidates) {
-  std::vector<T> result;
-  for (const std::optional<T>& candidate : candidates) {
-    if (candidate) result.push_back(*candidate);
-  }
-  return result;
-}
-
-struct LinearSpec {
-  std::string name;
-  int64_t inputs = 0;
-  int64_t outputs = 0;
-  bool bias = false;
-  bool transposed = false;  // The dense weight is stored [in, out], as by transformers' Conv1D.
-  Cut cut;                  // One rank's share.
+/// How a sublayer f is connected to the residual stream x. Every part is optional in
+/// x = post_norm(x + output_norm(tanh(gate) * f(pre_norm(x)))).
+struct Residual {
+  std::optional<NormSpec> pre_norm;
+  std::optional<NormSpec> output_norm;
+  std::optional<NormSpec> post_norm;
+  std::string gate;  // The name of a tensor with one value.
+  /// If true, f reads the same x as the sublayer before it, as in GPT-J. Without a `pre_norm` of
+  /// its own, it reads the output of that sublayer's norm.
+  bool parallel = false;
 };
 
-inline int64_t weight_count(const std::vector<LinearSpec>& layers) {
-  int64_t count = 0;
-  for (const LinearSpec& layer : layers) count += layer.inputs * layer.outputs;
-  return count;
-}
-
-struct NormSpec {
-  std::string name;
-  NormKind kind = NormKind::kRms;
-  int64_t width = 0;
-  float epsilon = 0;
-  bool bias = false;
-  bool adds_one = false;  // To its stored gain.
+struct SublayerSpec : Residual {
+  std::shared_ptr<SublayerKind> kind;
 };
 
-/// Some outputs of one of a list of layers: `count` runs, which are `period` apart and then fill
-/// the layer's periods. So a fused layer may order its parts in any way.
-struct Columns {
-  size_t linear = 0;
-  int64_t start = 0;
-  int64_t run = 0;
-  int64_t count = 1;
-  int64_t period = 0;
-
-  [[nodiscard]] int64_t width() const { return run * count; }
-  /// Where some of them lie among the layer's outputs.
-  [[nodiscard]] Intervals places(Interval own) const;
-};
-
-struct RotarySpec {
-  Interval table;  // Its columns of Batch::rotation.
-  RotaryShape shape;
-};
-
-/// DeepSeek's: keys and values, and perhaps queries, are projected from narrow normalised vectors.
-struct LatentSpec {
-  std::optional<LinearSpec> query_down;
-  NormSpec query_norm;
-  LinearSpec down;  // Gives the vector, and then an end that all the heads' keys share.
-  NormSpec norm;
-};
-
-/// What a query attends to.
-enum class Scope {
-  kEarlier,  // The tokens up to itself.
-  kImage,    // In a tower: all of its image,
-  kWindow,   // or its window of that.
-  kAcross,   // The images of its sequence, which give the keys and values.
-};
-
-struct AttentionSpec {
-  std::vector<LinearSpec> projections;  // If it is latent: that of the queries, and of the rest.
-  Columns queries;
-  Columns keys;
-  Columns values;
-  LinearSpec output;
+/// The queries, keys and values of an attention module, which can be rotated and quantized.
+struct QkvSpec {
+  std::string module;
   AttentionShape shape;
-  std::optional<RotarySpec> rotary;
-  std::optional<NormSpec> query_norm;  // Of each head or of all together, before rotation.
-  std::optional<NormSpec> key_norm;
-  std::optional<Columns> gates;  // Their sigmoids multiply the result.
-  float clip = 0;                // Unless 0, limits queries, keys and values.
-  bool sinks = false;
-  std::optional<LatentSpec> latent;
-  std::optional<std::array<Interval, 2>> own_heads;
-  Scope scope = Scope::kEarlier;
-  bool opens_images = false;  // The tokens of an image also see its later ones.
-
-  [[nodiscard]] AttentionShape own_shape() const {
-    AttentionShape own = shape;
-    own.heads = heads()[0].size();
-    own.kv_heads = heads()[1].size();
-    return own;
-  }
-
-  /// Those of queries, and of keys, that one rank has.
-  [[nodiscard]] std::array<Interval, 2> heads() const {
-    return own_heads.value_or(std::array<Interval, 2>{{{0, shape.heads}, {0, shape.kv_heads}}});
-  }
-  /// The module that holds the projections.
-  [[nodiscard]] std::string name() const { return output.name.substr(0, output.name.rfind('.')); }
+  std::array<Interval, 2> heads;  // This rank's query heads and KV heads.
 };
 
-/// Gated DeltaNet, which keeps a state of fixed size instead of keys and values.
-struct DeltaNetSpec {
-  std::vector<LinearSpec> projections;
-  Columns queries;
-  Columns keys;
-  Columns values;
-  Columns gates;
-  std::vector<LinearSpec> controls;  // Of the same input.
-  Columns strengths;
-  Columns decays;
-  LinearSpec output;
-  DeltaShape shape;
-  NormSpec norm;       // Of each head's result.
-  int64_t taps = 0;    // Of the convolution over queries, keys and values.
-  Intervals channels;  // Those of its weight that are used, and the same for the value heads.
-  Interval heads;
-
-  [[nodiscard]] std::string name() const { return output.name.substr(0, output.name.rfind('.')); }
-};
-
-/// output(activation(gate) * up_activation(up))
-struct MlpSpec {
-  std::vector<LinearSpec> projections;
-  Columns gate;
-  std::optional<Columns> up;
-  LinearSpec output;
-  Activation activation;
-  Activation up_activation = Activation::kIdentity;
-};
-
-/// A chain of layers with an activation between them, from a tower's width to the text's.
-struct ProjectorSpec {
-  std::vector<LinearSpec> layers;
-  Activation activation;
-};
-
-/// How each token chooses experts, and what their outputs are multiplied by.
-struct RoutingRule {
-  int64_t chosen = 0;
-  bool normalizes = false;  // The chosen scores, to a sum of one.
-  float factor = 1;
-  bool sigmoid = false;  // Gives the scores, instead of a softmax.
-  /// The choice is among the best groups, each judged by the sum of its best `judges`.
-  int64_t groups = 1;
-  int64_t chosen_groups = 1;
-  int64_t judges = 1;
-};
-
-struct ExpertsSpec {
-  std::string name;  // Such as "model.layers.0.mlp.experts".
-  LinearSpec router;
-  RoutingRule rule;
-  std::string choice_bias;  // A tensor that is added to the scores for the choice alone, if any.
-  std::optional<LinearSpec> shared_gate;  // Its sigmoid multiplies the block's own MLP.
-  std::vector<MlpSpec> experts;
-  int64_t first = 0;  // The number of the first of those, since a rank has only some.
-};
-
-/// What surrounds one half of a block.
-struct Wrapping {
-  std::optional<NormSpec> before;
-  std::optional<NormSpec> after;   // Of the half's output.
-  std::optional<NormSpec> joined;  // Of the residual stream, once that has been added.
-  std::string gate;                // A tensor whose tanh multiplies the output, if any.
-};
-
-/// Linear layers that read one input, and that a runtime fuses.
+/// A stage is a set of linear layers that read one input, such as q_proj, k_proj and v_proj. They
+/// share a Hessian, and a runtime may fuse them.
 struct StageSpec {
   enum Role { kPlain, kRouter, kExpert };
 
   std::vector<LinearSpec> linears;
-  /// The first stage with the same input, if experts are given every token.
+  /// The index of the first stage that has the same input, if experts are given every token.
   size_t input = 0;
-  std::optional<NormSpec> norm;  // That gives the input, in the first such stage.
-  bool reads_stream = false;     // The input is the residual stream, after any norm.
-  bool writes_stream = false;    // The output is added to it.
+  std::optional<NormSpec> norm;  // The norm that gives the input. Only that first stage has it.
+  bool reads_residual = false;   // The input is the residual stream, after any norm.
+  bool writes_residual = false;  // The output is added to the residual stream.
   Role role = kPlain;
+  std::optional<QkvSpec> qkv;  // Set if the input is the result of attention over a KV cache.
 };
 
-/// Where each column of an input can be divided by a factor, changing nothing else.
+/// A place where SmoothQuant or AWQ can fold per-channel scales. The norm or layer that produces an
+/// input is divided by them, and the weights that read the input are multiplied by them.
 struct Fold {
-  std::vector<size_t> stages;      // All that read that input.
-  std::string source;              // The first one's norm, or a linear layer of the stage before.
-  std::optional<Columns> outputs;  // Of that layer.
-  /// If so many heads of `head_dim` columns come from the same outputs, and need the same factors.
+  std::vector<size_t> stages;      // All the stages that read the input.
+  std::string source;              // The first stage's norm, or a linear layer of the stage before.
+  std::optional<Columns> outputs;  // The output channels of `source`, if it is a linear layer.
+  /// In grouped-query attention, `sharing` consecutive heads of `head_dim` input channels come from
+  /// the same outputs, and so need the same scales.
   int64_t sharing = 1;
   int64_t head_dim = 1;
-  /// Whether the one stage that reads a norm is followed by the last of its half.
-  bool leads_half = false;
+  /// True if only one stage reads the norm, and the next stage writes to the residual stream.
+  bool feeds_output_stage = false;
 
-  /// For each column, its index among `outputs`.
-  [[nodiscard]] std::vector<int32_t> ties() const;
+  /// Returns, for each input channel, the index of its source among `outputs`.
+  [[nodiscard]] std::vector<int32_t> source_indices() const;
 };
 
-/// Two halves. The first has attention or a DeltaNet; the second an MLP, experts, or both.
+/// A block is a list of sublayers. Copies of a BlockSpec share their kinds, so only the family that
+/// is building the block may change a kind through `get`.
 struct BlockSpec {
-  Wrapping mixing;
-  std::optional<AttentionSpec> attention;
-  std::optional<DeltaNetSpec> delta_net;
-  Wrapping feeding;
-  std::optional<MlpSpec> mlp;
-  std::optional<ExpertsSpec> experts;
-  /// Both halves read the block's input. With no norm of its own, the second uses the first's.
-  bool parallel = false;
-  /// In place of both halves, after the second's norm. Its output replaces the residual stream.
-  std::optional<ProjectorSpec> projector;
-  /// Which of its images' extras is added to their rows of the output, if any.
-  std::optional<size_t> adds_extra;
+  std::vector<SublayerSpec> sublayers;
+  /// The name of a tensor in ImageFeatures::named that is added to the block's output at each
+  /// image's tokens, as in Qwen3-VL's DeepStack.
+  std::optional<std::string> added_features;
 
-  /// Whether it attends to images, and so leaves a sequence without any as it is.
-  [[nodiscard]] bool crosses() const { return attention && attention->scope == Scope::kAcross; }
+  /// Appends a sublayer, and returns its kind.
+  template <typename Kind>
+  Kind& add(Residual residual, Kind kind) {
+    sublayers.push_back({std::move(residual), std::make_shared<Kind>(std::move(kind))});
+    return static_cast<Kind&>(*sublayers.back().kind);
+  }
+  /// Returns the first sublayer of this kind, or null.
+  template <typename Kind>
+  [[nodiscard]] const Kind* find() const {
+    const auto found = std::ranges::find_if(sublayers, is<Kind>);
+    return found == sublayers.end() ? nullptr : static_cast<const Kind*>(found->kind.get());
+  }
+  /// Returns the first sublayer of this kind, which must exist.
+  template <typename Kind>
+  Kind& get() {
+    return static_cast<Kind&>(*slot<Kind>());
+  }
+  /// Puts `kind` in place of the first sublayer of kind `Old`, whose Residual stays.
+  template <typename Old, typename Kind>
+  Kind& replace(Kind kind) {
+    return static_cast<Kind&>(*(slot<Old>() = std::make_shared<Kind>(std::move(kind))));
+  }
 
-  /// In order: one for each Stage.
+  /// These list the contents of all the sublayers, in order.
   [[nodiscard]] std::vector<StageSpec> stages() const;
   [[nodiscard]] std::vector<LinearSpec> linears() const;
   [[nodiscard]] std::vector<NormSpec> norms() const;
-  /// Those of no linear layer or norm.
-  [[nodiscard]] std::vector<TensorInfo> other_tensors() const;
-  /// In order. Not every stage has one.
   [[nodiscard]] std::vector<Fold> folds() const;
+  /// Lists the tensors that belong to no linear layer or norm.
+  [[nodiscard]] std::vector<TensorInfo> other_tensors() const;
+
+  /// These combine the sublayers' answers. SublayerKind explains each.
+  [[nodiscard]] SublayerCost cost(int64_t length) const;
+  [[nodiscard]] std::string missing_gradients() const;
+  [[nodiscard]] bool needs_images() const;
+  [[nodiscard]] bool replaces_residual() const { return sublayers[0].kind->replaces_residual(); }
+
+ private:
+  template <typename Kind>
+  static bool is(const SublayerSpec& sublayer) {
+    return dynamic_cast<const Kind*>(sublayer.kind.get()) != nullptr;
+  }
+  template <typename Kind>
+  std::shared_ptr<SublayerKind>& slot() {
+    const auto found = std::ranges::find_if(sublayers, is<Kind>);
+    BURNISH_ASSERT(found != sublayers.end());
+    return found->kind;
+  }
 };
 
 }  // namespace burnish

@@ -53,7 +53,7 @@ std::vector<float> storable_factors(Backend& backend, const Norm& norm, DType dt
     if (gain == 0) continue;
     // A gain that rounded to zero would silence its channel.
     while (stored(gain / factors[j]) == 0) factors[j] /= 2;
-    // One that overflows is reported when it is written.
+    // A gain that overflows is reported when it is written.
     if (const float folded = stored(gain / factors[j]); std::isfinite(folded))
       factors[j] = gain / folded;
   }
@@ -77,9 +77,9 @@ void fold_factors(Backend& backend, Block& block, const Fold& fold,
   }
   Linear& source = stages[fold.stages[0] - 1].linears[fold.outputs->linear];
   inverses.resize(output_width(source.weight), 1);
-  const std::vector<int32_t> rows = indices_in(fold.outputs->places({0, fold.outputs->width()}));
-  const std::vector<int32_t> ties = fold.ties();
-  for (size_t j = 0; j < factors.size(); ++j) inverses[rows[ties[j]]] = 1 / factors[j];
+  const std::vector<int32_t> rows = indices_in(fold.outputs->locate({0, fold.outputs->width()}));
+  const std::vector<int32_t> sources = fold.source_indices();
+  for (size_t j = 0; j < factors.size(); ++j) inverses[rows[sources[j]]] = 1 / factors[j];
   source.weight = ops::scale(backend, matrix_of(source), inverses, {});
   source.bias = scale_vector(backend, source.bias, inverses);
 }
@@ -98,14 +98,15 @@ void fuse_norms(Backend& backend, Block& block, const BlockSpec& spec) {
 
 void apply_transforms(Backend& backend, Block& block, const BlockSpec& spec,
                       const ModelTransforms& transforms) {
-  for (Stage& stage : block.stages()) {
+  const std::vector<StageSpec> specs = spec.stages();
+  for (size_t i = 0; i < specs.size(); ++i) {
+    Stage& stage = block.stages()[i];
     for (Linear& linear : stage.linears) apply_transforms(backend, linear, transforms);
-    if (!stage.ports) continue;
+    if (!stage.hooks) continue;
     for (const auto& [kind, location] :
          {std::pair{kQueries, Location::kQueries}, {kKeys, Location::kKeys}}) {
-      const std::optional<Transform> transform =
-          transforms.online(spec.attention->name(), location);
-      if (transform) (*stage.ports)[kind].transform = transform;
+      const std::optional<Transform> transform = transforms.online(specs[i].qkv->module, location);
+      if (transform) (*stage.hooks)[kind].transform = transform;
     }
   }
 }

@@ -1,13 +1,14 @@
 #pragma once
 
-#include <vector>
+#include <map>
+#include <string>
 
 #include "backend/backend.h"
 #include "base/interval.h"
 
 namespace burnish {
 
-/// The keys and values of one sequence in every block, so that a new token costs one position.
+/// What the sublayers keep of one sequence while it is decoded, by their modules' names.
 class KvCache {
  public:
   struct Entry {
@@ -18,27 +19,26 @@ class KvCache {
       return {keys.slice_rows(own.begin, own.end), values.slice_rows(own.begin, own.end)};
     }
   };
-  /// What a DeltaNet keeps instead.
+  /// What a recurrent sublayer keeps in place of keys and values.
   struct State {
-    Tensor recent;
-    Tensor memory;
+    Tensor convolution;  // The last inputs of its causal convolution.
+    Tensor recurrent;
   };
 
-  /// Room grows with the sequence, up to `max_length` positions.
-  KvCache(int64_t blocks, int64_t max_length)
-      : blocks_(blocks), states_(blocks), max_length_(max_length) {}
+  /// The cache grows with the sequence, up to `max_length` positions.
+  explicit KvCache(int64_t max_length) : max_length_(max_length) {}
 
-  /// Stores a block's rows for the positions from `first`, and returns all up to their end.
-  Entry extend(Backend& backend, int64_t block, int64_t first, const Entry& rows);
-  State& state(int64_t block) { return states_[block]; }
-  /// Those of a block that attends to images, which do not grow.
-  Entry& of_images(int64_t block) { return blocks_[block]; }
+  /// Stores keys and values at the positions from `first`, and returns all of them from position 0.
+  Entry extend(Backend& backend, const std::string& module, int64_t first, const Entry& rows);
+  /// Returns keys and values that do not grow, as in cross-attention. They start undefined.
+  Entry& fixed(const std::string& module) { return entries_[module]; }
+  State& state(const std::string& module) { return states_[module]; }
 
  private:
   Tensor extend(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const;
 
-  std::vector<Entry> blocks_;
-  std::vector<State> states_;
+  std::map<std::string, Entry> entries_;
+  std::map<std::string, State> states_;
   int64_t max_length_;
 };
 

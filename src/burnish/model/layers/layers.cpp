@@ -5,12 +5,13 @@
 namespace burnish {
 namespace {
 
-// What is done to a whole token must not depend on where it is cut.
-Tensor sum_shares(Backend& backend, const Linear& linear, const Linear::Share& share, Tensor x) {
+// Runs a row-parallel layer. Rotations and dynamic scales depend on all of a token's channels, so
+// for those the input is all-gathered first.
+Tensor row_parallel(Backend& backend, const Linear& linear, const Linear::Share& share, Tensor x) {
   const auto& [ranks, given, held] = share;
   const bool needs_all = linear.before || (linear.inputs && linear.inputs->scheme.dynamic);
   if (needs_all) x = gather_columns(backend, *ranks, x);
-  x = linear.take_in(backend, x);
+  x = linear.prepare_input(backend, x);
   if (needs_all) x = x.slice_columns(given.begin, given.end);
   if (held != given) {
     const Tensor padded = ops::zeros(backend, DType::kF32, {x.rows(), held.size()});
@@ -40,7 +41,7 @@ Tensor pick(ComputeContext compute, std::span<const Tensor> outputs, const Colum
   return ops::contiguous(compute, runs).reshape({x.rows(), count * run});
 }
 
-Tensor Linear::take_in(ComputeContext compute, Tensor x) const {
+Tensor Linear::prepare_input(ComputeContext compute, Tensor x) const {
   if (before) x = (*before)(compute, x);
   return inputs ? (*inputs)(compute.untaped(), x) : x;
 }
@@ -54,8 +55,8 @@ Tensor Linear::multiply(ComputeContext compute, const Tensor& x, const Tensor& a
 
 Tensor Linear::operator()(ComputeContext compute, const Tensor& x) const {
   compute.only_records = compute.only_records && !after;
-  Tensor y = share ? sum_shares(compute.untaped(), *this, *share, x)
-                   : multiply(compute, take_in(compute, x), bias);
+  Tensor y = share ? row_parallel(compute.untaped(), *this, *share, x)
+                   : multiply(compute, prepare_input(compute, x), bias);
   if (outputs) y = (*outputs)(compute.untaped(), y);
   if (after) y = (*after)(compute, y);
   return kept.empty() ? y : take_columns(compute, y, kept);
@@ -75,7 +76,7 @@ Tensor FinalLayers::operator()(ComputeContext compute, Tensor hidden) const {
 }
 
 Tensor Head::operator()(ComputeContext compute, const Tensor& hidden) const {
-  Tensor logits = projection(compute, neck(compute, hidden));
+  Tensor logits = projection(compute, final_layers(compute, hidden));
   if (cap > 0) logits = ops::activate(compute, {Activation::kSoftCap, cap}, logits, {});
   return ranks != nullptr ? gather_columns(compute.untaped(), *ranks, logits) : logits;
 }

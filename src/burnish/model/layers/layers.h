@@ -10,18 +10,19 @@
 
 namespace burnish {
 
-/// Some of the outputs of a list of layers.
+/// Returns the channels that `columns` selects from the outputs of a list of layers.
 Tensor pick(ComputeContext compute, std::span<const Tensor> outputs, const Columns& columns);
 Tensor take_columns(ComputeContext compute, const Tensor& x, const Intervals& runs);
 
-/// A linear layer, or one rank's part of it. Its weight may be replaced. How that is stored is no
-/// concern of the block, and the kernel that multiplies it knows nothing of ranks.
+/// A linear layer, or one rank's shard of it. Its weight may be replaced, and may have any format.
+/// The kernel that multiplies the weight knows nothing of ranks.
 struct Linear {
-  /// Some of the inputs. The ranks' products are summed, and then the bias is added once.
+  /// A shard of a row-parallel layer. The products are all-reduced, and then the bias is added
+  /// once.
   struct Share {
     Ranks* ranks;
     Interval given;
-    Interval held;  // By the weight.
+    Interval held;  // The input channels that the weight holds, which include the `given` ones.
   };
 
   std::string name;
@@ -29,24 +30,24 @@ struct Linear {
   Tensor bias;  // May be undefined.
   std::optional<InputQuantizer> inputs;
   std::optional<InputQuantizer> outputs;
-  std::optional<Transform> before;  // Rotations, which come outside the rounding.
+  std::optional<Transform> before;  // Online rotations, which lie outside the quantizers.
   std::optional<Transform> after;
   std::optional<Share> share;
-  /// The outputs that a rank wants, if it has to compute them all to round or rotate them.
+  /// The outputs that this rank keeps, if it has to compute them all to quantize or rotate them.
   Intervals kept;
-  std::shared_ptr<const CompactWeight> compact;  // Stands in for `weight`, which is then empty.
-  /// On a tape, is shown what the weight multiplied and the gradient by the product. May be null.
+  std::shared_ptr<const CompactWeight> compact;  // Replaces `weight`, which is then empty.
+  /// In the backward pass, receives the weight's input and its output's gradient. It may be null.
   std::function<void(const Tensor& input, const Tensor& gradient)> listener;
 
   Tensor operator()(ComputeContext compute, const Tensor& x) const;
-  /// What the weight multiplies.
-  [[nodiscard]] Tensor take_in(ComputeContext compute, Tensor x) const;
+  /// Rotates and quantizes the activations, and so returns what the weight multiplies.
+  [[nodiscard]] Tensor prepare_input(ComputeContext compute, Tensor x) const;
   [[nodiscard]] Tensor multiply(ComputeContext compute, const Tensor& x,
                                 const Tensor& addend) const;
 };
 
-/// What queries, keys or values pass through on their way into attention.
-struct HeadPort {
+/// Rotates, observes and quantizes the queries, keys or values that enter attention.
+struct QkvHook {
   std::optional<Transform> transform;
   std::function<void(const Tensor& heads)> watch;
   std::optional<QuantParams> params;
@@ -57,17 +58,17 @@ struct HeadPort {
     return params ? ops::fake_quantize(compute.untaped(), heads, *params) : heads;
   }
 };
-using HeadPorts = std::array<HeadPort, kHeadKinds>;
+using QkvHooks = std::array<QkvHook, kHeadKinds>;
 
 struct Norm {
   std::string name;
   NormKind kind = NormKind::kRms;
   float epsilon = 0;
   bool adds_one = false;
-  Tensor gain;  // As it is stored.
+  Tensor gain;  // The stored weight, without the 1 of `adds_one`.
   Tensor bias;  // May be undefined.
 
-  /// What it multiplies by.
+  /// Returns the factors that the norm multiplies by.
   [[nodiscard]] Tensor factors(ComputeContext compute) const;
   void set_factors(Backend& backend, const Tensor& factors);
 
@@ -76,7 +77,7 @@ struct Norm {
   }
 };
 
-/// From the last block's output to the head's input.
+/// The layers between the last block and the head.
 struct FinalLayers {
   std::optional<Norm> norm;
   std::optional<Linear> narrowing;
@@ -86,10 +87,10 @@ struct FinalLayers {
 
 /// Turns the last block's output into logits.
 struct Head {
-  FinalLayers neck;
+  FinalLayers final_layers;
   Linear projection;
   float cap = 0;
-  Ranks* ranks = nullptr;  // If each has some of the vocabulary.
+  Ranks* ranks = nullptr;  // Set if each rank has a shard of the vocabulary.
 
   Tensor operator()(ComputeContext compute, const Tensor& hidden) const;
 };

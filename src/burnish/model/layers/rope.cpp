@@ -10,11 +10,11 @@
 namespace burnish {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 
 using Frequencies = std::vector<float>;
 
-// Rounded to float at each step, as in transformers: far positions magnify the last bit.
+// Each step is rounded to float as in transformers, because large positions magnify the last bit.
 Frequencies unscaled(double theta, int64_t width) {
   Frequencies result(width / 2);
   for (size_t i = 0; i < result.size(); ++i) {
@@ -24,9 +24,9 @@ Frequencies unscaled(double theta, int64_t width) {
   return result;
 }
 
-// Slows each pair by `factor` to the degree `share(pair, frequency)`, clamped to [0, 1].
+// Divides each frequency by `factor` to the degree `share(pair, frequency)`, clamped to [0, 1].
 template <typename Share>
-Frequencies slowed(Frequencies frequencies, double factor, Share share) {
+Frequencies interpolated(Frequencies frequencies, double factor, Share share) {
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const double part = std::clamp<double>(share(static_cast<double>(i), frequencies[i]), 0, 1);
     frequencies[i] = static_cast<float>(frequencies[i] * (1 - part + part / factor));
@@ -34,26 +34,29 @@ Frequencies slowed(Frequencies frequencies, double factor, Share share) {
   return frequencies;
 }
 
-// Pairs that turn often within the original context keep their speed, and rare ones are slowed.
+// Pairs that rotate many times within the original context keep their frequency, and slower pairs
+// are interpolated.
 Frequencies llama3(const Json& settings, const Frequencies& base, double original) {
   const double low = settings["low_freq_factor"].positive_number();
   const double high = settings["high_freq_factor"].positive_number();
   if (high < low) settings["high_freq_factor"].reject("at least low_freq_factor");
-  return slowed(base, settings["factor"].positive_number(), [&](double /*pair*/, double frequency) {
-    const double turns = original * frequency / kTurn;
-    return turns < low ? 1 : (turns >= high ? 0 : (high - turns) / (high - low));
-  });
+  return interpolated(
+      base, settings["factor"].positive_number(), [&](double /*pair*/, double frequency) {
+        const double rotations = original * frequency / kTwoPi;
+        return rotations < low ? 1 : (rotations >= high ? 0 : (high - rotations) / (high - low));
+      });
 }
 
-// The same idea, with a ramp that is straight in the pair's index (arXiv 2309.00071).
+// YaRN interpolates as Llama 3 does, but along a ramp that is linear in the pair's index (arXiv
+// 2309.00071).
 Frequencies yarn(const Json& settings, const Frequencies& base, double theta, double original,
                  double factor) {
   const auto pairs = static_cast<double>(base.size());
-  const auto pair_that_turns = [&](const Json& turns) {
-    return pairs * std::log(original / (turns.positive_number() * kTurn)) / std::log(theta);
+  const auto pair_with_rotations = [&](const Json& rotations) {
+    return pairs * std::log(original / (rotations.positive_number() * kTwoPi)) / std::log(theta);
   };
-  double first = pair_that_turns(settings["beta_fast"].or_else(32));
-  double last = pair_that_turns(settings["beta_slow"].or_else(1));
+  double first = pair_with_rotations(settings["beta_fast"].or_else(32));
+  double last = pair_with_rotations(settings["beta_slow"].or_else(1));
   if (settings["truncate"].or_else(true).boolean()) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -61,7 +64,7 @@ Frequencies yarn(const Json& settings, const Frequencies& base, double theta, do
   first = std::max(first, 0.0);
   last = std::min(last, 2 * pairs - 1);
   const double span = last == first ? 0.001 : last - first;
-  return slowed(base, factor, [&](double pair, double) { return (pair - first) / span; });
+  return interpolated(base, factor, [&](double pair, double) { return (pair - first) / span; });
 }
 
 double yarn_amplitude(const Json& settings, double factor) {
@@ -93,7 +96,7 @@ Json Rope::setting(const Json& config, const char* key) {
 }
 
 Rope::Rope(const Json& config, int64_t width, int64_t context, double default_theta)
-    : width_(width), reach_(context) {
+    : width_(width), max_length_(context) {
   const Json settings = settings_of(config);
   const double theta = setting(config, "rope_theta").or_else(default_theta).positive_number();
   const auto length = static_cast<double>(context);
@@ -108,7 +111,7 @@ Rope::Rope(const Json& config, int64_t width, int64_t context, double default_th
       (needs_factor ? settings["factor"] : settings["factor"].or_else(length / original))
           .positive_number();
   const auto stretch = [&](double base_length) {
-    reach_ = static_cast<int64_t>(std::clamp<double>(base_length * factor, length, INT32_MAX));
+    max_length_ = static_cast<int64_t>(std::clamp<double>(base_length * factor, length, INT32_MAX));
   };
   const auto set_amplitude = [&](double fallback) {
     amplitude_ = static_cast<float>(settings["attention_factor"].or_else(fallback).number());
@@ -116,7 +119,7 @@ Rope::Rope(const Json& config, int64_t width, int64_t context, double default_th
 
   Frequencies fixed = unscaled(theta, width);
   if (name == "linear") {
-    fixed = slowed(fixed, factor, [](double, double) { return 1; });
+    fixed = interpolated(fixed, factor, [](double, double) { return 1; });
     stretch(length);
   } else if (name == "llama3") {
     fixed = llama3(settings, fixed, original);
@@ -155,25 +158,26 @@ Rope Rope::axial(int64_t width, double theta) {
   return rope;
 }
 
-void Rope::give_axes(const Json& sections, bool take_turns) {
+void Rope::enable_mrope(const Json& sections, bool interleaved) {
   const int64_t pairs = width_ / 2;
   const std::vector<int64_t> sizes = sections.integers(0, 1 << 14);
-  if (sizes.size() != 3 || (!take_turns && sizes[0] + sizes[1] + sizes[2] != pairs))
+  if (sizes.size() != 3 || (!interleaved && sizes[0] + sizes[1] + sizes[2] != pairs))
     sections.reject(fmt::format("three numbers that add up to {}, half the head size", pairs));
   axes_.clear();
-  for (int pair = 0; take_turns && pair < pairs; ++pair)
+  for (int pair = 0; interleaved && pair < pairs; ++pair)
     axes_.push_back(pair / 3 < sizes[pair % 3] ? pair % 3 : 0);
-  for (int axis = 0; !take_turns && axis < 3; ++axis) axes_.insert(axes_.end(), sizes[axis], axis);
+  for (int axis = 0; !interleaved && axis < 3; ++axis) axes_.insert(axes_.end(), sizes[axis], axis);
 }
 
-void Rope::tabulate(std::span<const Place> places, int64_t length, const Tensor& rotation) const {
+void Rope::tabulate(std::span<const Position> positions, int64_t length,
+                    const Tensor& rotation) const {
   const Frequencies frequencies = frequencies_(length);
   parallel_for(rotation.rows(), 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       auto* row = rotation.row<float>(i);
       for (size_t pair = 0; pair < frequencies.size(); ++pair) {
         const float angle =
-            static_cast<float>(places[i][axes_.empty() ? 0 : axes_[pair]]) * frequencies[pair];
+            static_cast<float>(positions[i][axes_.empty() ? 0 : axes_[pair]]) * frequencies[pair];
         row[pair] = amplitude_ * std::cos(angle);
         row[frequencies.size() + pair] = amplitude_ * std::sin(angle);
       }

@@ -17,78 +17,83 @@ void score(bool sigmoid, std::span<const float> logits, float* scores) {
   for (size_t i = 0; !sigmoid && i < logits.size(); ++i) scores[i] /= static_cast<float>(total);
 }
 
-std::vector<int32_t> best_of(std::span<const float> merits, int64_t count) {
-  std::vector<int32_t> order(merits.size());
+std::vector<int32_t> top_indices(std::span<const float> choice_scores, int64_t count) {
+  std::vector<int32_t> order(choice_scores.size());
   std::iota(order.begin(), order.end(), 0);
   std::partial_sort(order.begin(), order.begin() + count, order.end(), [&](int32_t a, int32_t b) {
-    return merits[a] > merits[b] || (merits[a] == merits[b] && a < b);
+    return choice_scores[a] > choice_scores[b] || (choice_scores[a] == choice_scores[b] && a < b);
   });
   order.resize(count);
   return order;
 }
 
-std::vector<int32_t> choose_among(const RoutingRule& rule, const std::vector<float>& merits) {
-  if (rule.chosen_groups == rule.groups) return best_of(merits, rule.chosen);
-  const int64_t size = std::ssize(merits) / rule.groups;
-  std::vector<float> verdicts(rule.groups);
+std::vector<int32_t> choose_among(const RoutingRule& rule,
+                                  const std::vector<float>& choice_scores) {
+  if (rule.top_groups == rule.groups) return top_indices(choice_scores, rule.top_k);
+  const int64_t size = std::ssize(choice_scores) / rule.groups;
+  std::vector<float> group_scores(rule.groups);
   for (int64_t group = 0; group < rule.groups; ++group) {
-    const auto members = std::span(merits).subspan(group * size, size);
-    for (const int32_t judge : best_of(members, rule.judges)) verdicts[group] += members[judge];
+    const auto members = std::span(choice_scores).subspan(group * size, size);
+    for (const int32_t expert : top_indices(members, rule.group_top_k))
+      group_scores[group] += members[expert];
   }
-  std::vector<float> open(merits.size(), -INFINITY);
-  for (const int32_t group : best_of(verdicts, rule.chosen_groups))
-    std::copy_n(&merits[group * size], size, &open[group * size]);
-  return best_of(open, rule.chosen);
+  std::vector<float> allowed(choice_scores.size(), -INFINITY);
+  for (const int32_t group : top_indices(group_scores, rule.top_groups))
+    std::copy_n(&choice_scores[group * size], size, &allowed[group * size]);
+  return top_indices(allowed, rule.top_k);
 }
 
-// With u the gradient by the weights w, and Z what the scores p were divided by:
-// by p = (factor * u - [normalizes] * u.w) / Z for the chosen, and then back through the scores.
-Tensor by_logits(const Routing& routing, const std::vector<Tensor>& by_weights) {
+// Let u be the gradient of the routing weights w, and Z the sum that the scores p were divided by.
+// The gradient of a chosen score is (factor * u - [normalizes] * u.w) / Z. It then goes back
+// through the softmax or the sigmoid.
+Tensor logit_gradients(const Routing& routing, const std::vector<Tensor>& weight_gradients) {
   const RoutingRule& rule = routing.rule;
   const Tensor& scores = routing.scores;
   std::vector<float> totals(scores.rows(), rule.normalizes ? 1e-20F : 1);
-  std::vector<float> along(scores.rows());
+  std::vector<float> dot_products(scores.rows());
   const auto for_each_choice = [&](auto visit) {
-    for (size_t expert = 0; expert < by_weights.size(); ++expert) {
+    for (size_t expert = 0; expert < weight_gradients.size(); ++expert) {
       const Routing::Expert& own = routing.experts[expert];
       for (int64_t i = 0; i < std::ssize(own.tokens); ++i)
-        visit(own.tokens[i], expert, own.weights[i], *by_weights[expert].row<float>(i));
+        visit(own.tokens[i], expert, own.weights[i], *weight_gradients[expert].row<float>(i));
     }
   };
-  for_each_choice([&](int32_t token, size_t expert, float weight, float by_weight) {
+  for_each_choice([&](int32_t token, size_t expert, float weight, float weight_gradient) {
     if (!rule.normalizes) return;
     totals[token] += scores.row<float>(token)[expert];
-    along[token] += by_weight * weight;
+    dot_products[token] += weight_gradient * weight;
   });
   Tensor result(DType::kF32, scores.shape());
   std::fill_n(result.row<float>(0), element_count(scores.shape()), 0.0F);
-  for_each_choice([&](int32_t token, size_t expert, float /*weight*/, float by_weight) {
-    result.row<float>(token)[expert] = (rule.factor * by_weight - along[token]) / totals[token];
+  for_each_choice([&](int32_t token, size_t expert, float /*weight*/, float weight_gradient) {
+    result.row<float>(token)[expert] =
+        (rule.factor * weight_gradient - dot_products[token]) / totals[token];
   });
   for (int64_t token = 0; token < scores.rows(); ++token) {
     const float* p = scores.row<float>(token);
-    auto* by = result.row<float>(token);
-    const float mean = std::inner_product(p, p + scores.columns(), by, 0.0F);
+    auto* gradient = result.row<float>(token);
+    const float mean = std::inner_product(p, p + scores.columns(), gradient, 0.0F);
     for (int64_t j = 0; j < scores.columns(); ++j)
-      by[j] = p[j] * (rule.sigmoid ? by[j] * (1 - p[j]) : by[j] - mean);
+      gradient[j] = p[j] * (rule.sigmoid ? gradient[j] * (1 - p[j]) : gradient[j] - mean);
   }
   return result;
 }
 
-void pass_back(const Routing& routing, Tape& tape, const Tensor& gradient) {
+void backward(const Routing& routing, Tape& tape, const Tensor& gradient) {
   Backend& backend = tape.backend();
   const Tensor ones = ops::ones(backend, {1, gradient.columns()});
-  std::vector<Tensor> by_weights;
+  std::vector<Tensor> weight_gradients;
   for (const auto& [tokens, weights, output] : routing.experts) {
-    Tensor& by = by_weights.emplace_back();
+    Tensor& weight_gradient = weight_gradients.emplace_back();
     if (tokens.empty()) continue;
     const Tensor own = ops::gather_rows(backend, gradient, tokens);
     tape.add(output, ops::scale(backend, own, weights, {}));
-    by = ops::linear(backend, ops::activate(backend, Activation::kIdentity, own, output), ones, {})
-             .host();
+    weight_gradient =
+        ops::linear(backend, ops::activate(backend, Activation::kIdentity, own, output), ones, {})
+            .host();
   }
   if (tape.follows(routing.logits))
-    tape.add(routing.logits, backend.upload(by_logits(routing, by_weights)));
+    tape.add(routing.logits, backend.upload(logit_gradients(routing, weight_gradients)));
 }
 
 }  // namespace
@@ -99,14 +104,15 @@ Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Ten
   Routing routing{rule, logits, Tensor(DType::kF32, x.shape()), std::vector<Expert>(count)};
   std::vector<std::vector<int32_t>> choices(x.rows());
   parallel_for(x.rows(), grain_for(16 * count), [&](int64_t begin, int64_t end) {
-    std::vector<float> merits(count);
+    std::vector<float> choice_scores(count);
     for (int64_t token = begin; token < end; ++token) {
       auto* scores = routing.scores.row<float>(token);
-      score(rule.sigmoid, {x.row<float>(token), merits.size()}, scores);
+      score(rule.sigmoid, {x.row<float>(token), choice_scores.size()}, scores);
       // A NaN must not break the sort. It reaches the output through the weights.
       for (int64_t j = 0; j < count; ++j)
-        merits[j] = std::fmax(scores[j], 0.0F) + (bias.defined() ? bias.row<float>(0)[j] : 0);
-      choices[token] = choose_among(rule, merits);
+        choice_scores[j] =
+            std::fmax(scores[j], 0.0F) + (bias.defined() ? bias.row<float>(0)[j] : 0);
+      choices[token] = choose_among(rule, choice_scores);
     }
   });
   for (int32_t token = 0; token < x.rows(); ++token) {
@@ -125,15 +131,15 @@ Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Ten
 Tensor Routing::mix(ComputeContext compute, int64_t width) const {
   Backend& backend = compute.backend;
   Tensor sum = ops::zeros(backend, DType::kF32, {logits.rows(), width});
-  bool followed = compute.follows({&logits});
+  bool recorded = compute.follows({&logits});
   for (const auto& [tokens, weights, output] : experts) {
     if (!output.defined()) continue;
     backend.training().scatter_add_rows(ops::scale(backend, output, weights, {}), tokens, sum);
-    followed = followed || compute.follows({&output});
+    recorded = recorded || compute.follows({&output});
   }
-  if (followed) {
+  if (recorded) {
     compute.tape->record(sum, [routing = *this](Tape& tape, const Tensor& gradient) {
-      pass_back(routing, tape, gradient);
+      backward(routing, tape, gradient);
     });
   }
   return sum;

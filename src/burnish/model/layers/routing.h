@@ -1,29 +1,43 @@
 #pragma once
 
-#include "model/layers/block_spec.h"
+#include <vector>
+
 #include "ops/tape.h"
 
 namespace burnish {
 
-/// Where the tokens of a batch go. The choice is made on the host, which has to know how many each
-/// expert gets.
+/// How each token chooses its experts, and what their outputs are multiplied by.
+struct RoutingRule {
+  int64_t top_k = 0;
+  bool normalizes = false;  // The scores of the chosen experts are divided by their sum.
+  float factor = 1;         // transformers' `routed_scaling_factor`.
+  bool sigmoid = false;     // The scores are sigmoids of the logits, and not their softmax.
+  /// The experts form `groups` equal groups, and a token chooses only within the best `top_groups`.
+  /// A group's score is the sum of the scores of its best `group_top_k` experts.
+  int64_t groups = 1;
+  int64_t top_groups = 1;
+  int64_t group_top_k = 1;
+};
+
+/// The experts that the tokens of a batch are sent to. The choice is made on the host, which has to
+/// know how many tokens each expert gets.
 struct Routing {
   struct Expert {
     std::vector<int32_t> tokens;
     std::vector<float> weights;
-    Tensor output;  // A row for each token, once it has run on this rank.
+    Tensor output;  // One row for each token. It is set once the expert has run on this rank.
   };
 
-  /// `logits` is [tokens, experts], and `bias` on the host or undefined. Among equals, the first
-  /// expert wins.
+  /// `logits` is [tokens, experts]. `bias` is on the host, or undefined. If scores are tied, the
+  /// expert with the lower index wins.
   static Routing choose(const RoutingRule& rule, const Tensor& logits, const Tensor& bias);
 
-  /// Each token's weighted sum of the outputs, [tokens, width].
+  /// Returns each token's weighted sum of its experts' outputs, [tokens, width].
   [[nodiscard]] Tensor mix(ComputeContext compute, int64_t width) const;
 
   RoutingRule rule;
   Tensor logits;
-  Tensor scores;  // On the host.
+  Tensor scores;  // [tokens, experts], on the host.
   std::vector<Expert> experts;
 };
 

@@ -9,20 +9,21 @@
 
 namespace burnish {
 
-/// What a block runs with.
+/// What the stages of a block need to run one batch.
 struct BlockContext {
   ComputeContext compute;
   const Batch& batch;
-  bool all_tokens = false;  // Go through the expert at hand, and not only its own.
+  Ranks* ranks = nullptr;   // Null unless the model is sharded.
+  bool all_tokens = false;  // The current expert runs on every token, and not only on its own.
 };
 
-/// What passes from one stage of a half to the next.
-struct Flow {
-  Tensor input;                 // The residual stream, after the half's norm.
-  std::vector<Tensor> outputs;  // Of the linear layers so far, until they are used.
+/// The tensors that pass from one stage of a sublayer to the next.
+struct SublayerState {
+  Tensor input;                 // The residual stream, after the sublayer's `pre_norm`.
+  std::vector<Tensor> outputs;  // The outputs of linear layers that no stage has taken yet.
   Routing routing;
 
-  /// Removes the last outputs.
+  /// Removes the last `count` outputs, and returns them.
   std::vector<Tensor> take(size_t count) {
     std::vector<Tensor> last(outputs.end() - static_cast<int64_t>(count), outputs.end());
     outputs.resize(outputs.size() - count);
@@ -30,37 +31,22 @@ struct Flow {
   }
 };
 
-/// Everything that leads up to some linear layers, and those layers. They all read the same input,
-/// so they share its statistics, and a runtime may fuse them.
+/// A part of a sublayer's forward pass that lies between its linear layers.
+using ForwardStep = std::function<Tensor(const BlockContext&, SublayerState&)>;
+
+/// A StageSpec with its weights in memory, and the computation that leads up to its layers.
 struct Stage {
-  /// Returns the layers' input. Null for that of the half. If it is undefined, they are not run.
-  std::function<Tensor(const BlockContext&, Flow&)> prepare;
+  /// Computes the layers' input. If it is null, they read the sublayer's input. If it returns an
+  /// undefined tensor, they do not run.
+  ForwardStep prepare;
   std::vector<Linear> linears;
-  /// Follows them, unless it is null.
-  std::function<void(const BlockContext&, Flow&)> finish;
-  /// What gives the input, and what `prepare` uses, if anything, so that it can be changed.
+  /// Runs after the layers, unless it is null.
+  std::function<void(const BlockContext&, SublayerState&)> finish;
+  /// The norm that gives the input, and the hooks of the attention that gives it. Each may be null.
+  /// The forward pass shares them, so a change to either takes effect.
   std::shared_ptr<Norm> norm;
-  std::shared_ptr<HeadPorts> ports;
-  std::optional<int64_t> expert;
+  std::shared_ptr<QkvHooks> hooks;
+  std::optional<int64_t> expert;  // The routed expert that the stage belongs to.
 };
-
-/// Attention, an MLP or the like: some stages, and what they add to the residual stream.
-struct Half {
-  std::vector<Stage> stages;
-  /// Null for the last output.
-  std::function<Tensor(const BlockContext&, Flow&)> result;
-};
-
-/// These follow BlockSpec::stages. `block` is the index of their cache.
-Half load_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
-                    int64_t block);
-Half load_cross_attention(Backend& backend, const Parameters& parameters, const AttentionSpec& spec,
-                          int64_t block);
-Half load_delta_net(Backend& backend, const Parameters& parameters, const DeltaNetSpec& spec,
-                    int64_t block);
-Half load_mlp(Backend& backend, const Parameters& parameters, const MlpSpec& spec);
-Half load_projector(Backend& backend, const Parameters& parameters, const ProjectorSpec& spec);
-Half load_experts(Backend& backend, const Parameters& parameters, const ExpertsSpec& spec,
-                  const std::optional<MlpSpec>& shared);
 
 }  // namespace burnish

@@ -61,19 +61,19 @@ Tensor TowerContext::convolve(const LinearSpec& kernel, const Tensor& patches) c
                      kernel.bias ? tensor(kernel.name + ".bias") : Tensor());
 }
 
-void Tower::place_images(const Sample& row, std::vector<Image>& images) const {
+void Tower::place_images(const Sample& sample, std::vector<Image>& images) const {
   int64_t needed = 0;
   for (const Image& image : images) needed += image.tokens.size();
-  if (const int64_t found = std::count(row.begin(), row.end(), image_token); found != needed)
+  if (const int64_t found = std::count(sample.begin(), sample.end(), image_token); found != needed)
     throw InputError("it has {}, but its images need {}", count_of(found, "image token"), needed);
-  auto next = row.begin();
+  auto next = sample.begin();
   for (Image& image : images) {
-    next = std::find(next, row.end(), image_token);
-    image.tokens = image.tokens.plus(next - row.begin());
-    image.arrays = row.arrays;
-    const auto end = row.begin() + image.tokens.end;
+    next = std::find(next, sample.end(), image_token);
+    image.tokens = image.tokens.plus(next - sample.begin());
+    image.arrays = sample.arrays;
+    const auto end = sample.begin() + image.tokens.end;
     if (std::count(next, end, image_token) != image.tokens.size())
-      throw InputError("the {} tokens of one image do not lie together", image.tokens.size());
+      throw InputError("the {} tokens of one image are not consecutive", image.tokens.size());
     next = end;
   }
 }

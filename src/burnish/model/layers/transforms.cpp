@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model/sublayers/attention.h"
+#include "model/sublayers/experts.h"
 
 namespace burnish {
 namespace {
@@ -19,15 +21,16 @@ std::vector<Module> modules_of(const DecoderSpec& spec) {
   std::vector<Module> modules = {
       {spec.embedding, kEmbeddingClass, {{kWeightOutput, spec.head.inputs}}}};
   for (const BlockSpec& block : spec.blocks) {
-    if (block.attention) {
-      const int64_t head = block.attention->shape.head_dim;
+    if (const auto* attention = block.find<AttentionSpec>()) {
+      const int64_t head = attention->shape.head_dim;
       modules.push_back(
-          {block.attention->name(), spec.attention_class, {{kQueries, head}, {kKeys, head}}});
+          {attention->name(), spec.attention_class, {{kQueries, head}, {kKeys, head}}});
     }
+    const auto* experts = block.find<ExpertsSpec>();
     for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
-      const bool routes = block.experts && name == block.experts->router.name;
+      const bool is_router = experts != nullptr && name == experts->router.name;
       modules.push_back({name,
-                         routes ? "" : kLinearClass,
+                         is_router ? "" : kLinearClass,
                          {{kInput, inputs},
                           {kWeightInput, inputs},
                           {kWeightOutput, outputs},
@@ -41,7 +44,7 @@ std::vector<Module> modules_of(const DecoderSpec& spec) {
   return modules;
 }
 
-bool takes(const TransformGroup::Use& use, const Module& module) {
+bool is_targeted(const TransformGroup::Use& use, const Module& module) {
   const auto matches = [&](const Target& target) {
     return target.selector.matches(module.name, module.class_name);
   };
@@ -82,11 +85,12 @@ ModelTransforms::ModelTransforms(const TransformConfig& transform_config, const 
   for (const Module& module : modules_of(spec)) {
     for (const TransformGroup& group : transform_config) {
       for (const TransformGroup::Use& use : group.uses) {
-        if ((online_only && !is_online(use.location)) || !takes(use, module)) continue;
+        if ((online_only && !is_online(use.location)) || !is_targeted(use, module)) continue;
         std::vector<Transform>& transforms = transforms_[{module.name, use.location}];
         if (is_online(use.location) && !transforms.empty()) {
           throw InputError(
-              "{} is the second to rotate the {} of {} at run time. Runtimes take one.",
+              "{} is the second to rotate the {} of {} at run time. Runtimes support one such "
+              "rotation, so remove one.",
               group.place, name_of(use.location), module.name);
         }
         transforms.push_back(

@@ -22,24 +22,24 @@ struct Transform {
 /// A transform config, resolved for one model.
 class ModelTransforms {
  public:
-  /// One use of a group on one module.
+  /// One application of a transform group to one module.
   struct Site {
     const TransformGroup& group;
     const TransformGroup::Use& use;
     const std::string& module;
     int64_t size;
   };
-  /// Gives the turn of the values at a site. It is called in the order of the model's modules.
+  /// Returns the transform for a site. It is called in the order of the model's modules.
   using Supplier = std::function<Transform(const Site& site)>;
 
   ModelTransforms() = default;
-  /// With `online_only`, skips those that are folded into weights. Throws InputError for a use
-  /// that its module cannot take.
+  /// With `online_only`, skips the transforms that are folded into weights. Throws InputError if a
+  /// module does not support a transform that targets it.
   ModelTransforms(const TransformConfig& transform_config, const DecoderSpec& spec,
                   bool online_only, const Supplier& supplier);
 
   [[nodiscard]] bool empty() const { return transforms_.empty(); }
-  /// In order. There is at most one at a location that is online.
+  /// Lists a location's transforms in order. An online location has at most one.
   [[nodiscard]] std::vector<Transform> at(const std::string& module, Location location) const;
   [[nodiscard]] std::optional<Transform> online(const std::string& module, Location location) const;
 

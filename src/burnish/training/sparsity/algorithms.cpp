@@ -26,21 +26,21 @@ Tensor from_zeros(const MaskProblem& problem) {
 // A weight is kept wherever the running count of kept ones passes a whole number.
 Tensor checkerboard(const MaskProblem& problem) {
   const Tensor mask = problem.backend.staging(DType::kI8, problem.weight.shape());
-  const auto passed = [&](int64_t place) {
-    return std::floor(static_cast<double>(place) * (1 - problem.sparsity) + 1e-9);
+  const auto passed = [&](int64_t index) {
+    return std::floor(static_cast<double>(index) * (1 - problem.sparsity) + 1e-9);
   };
   std::vector<int8_t> pattern;
-  for (int64_t place = -mask.rows(); place < mask.columns(); ++place)
-    pattern.push_back(passed(place + 1) > passed(place) ? 1 : 0);
+  for (int64_t index = -mask.rows(); index < mask.columns(); ++index)
+    pattern.push_back(passed(index + 1) > passed(index) ? 1 : 0);
   for (int64_t i = 0; i < mask.rows(); ++i)
     std::copy_n(&pattern[mask.rows() - i], mask.columns(), mask.row<int8_t>(i));
   return problem.backend.upload(mask);
 }
 
-Tensor drop_and_grow(const MaskProblem& problem, const Tensor& promise) {
+Tensor drop_and_grow(const MaskProblem& problem, const Tensor& growth_scores) {
   const Tensor survivors =
       masks::drop_minimum(problem.backend, problem.weight, problem.mask, problem.drop_fraction);
-  return masks::grow_maximum(problem.backend, promise, survivors, problem.sparsity);
+  return masks::grow_maximum(problem.backend, growth_scores, survivors, problem.sparsity);
 }
 
 // SET (arXiv 1707.04780) grows at random, and RigL (arXiv 1911.11134) where the gradient is

@@ -12,11 +12,11 @@ struct MaskProblem {
   const sparse::Parameter& parameter;
   Tensor weight;  // Zero outside the mask.
   Tensor mask;
-  Tensor gradient;  // Unmasked, if the algorithm needs it.
+  Tensor gradient;  // The unmasked gradient, if the algorithm needs it.
   double sparsity = 0;
   double drop_fraction = 0;
   int64_t step = 0;
-  uint64_t seed = 0;  // Its own, at this step.
+  uint64_t seed = 0;  // Differs for each weight and step.
   const Json& options;
 };
 
@@ -26,7 +26,7 @@ using MaskRule = std::function<Tensor(const MaskProblem& problem)>;
 struct MaskAlgorithm {
   std::string name;
   MaskRule update;  // Null if the first mask stays.
-  /// The options that only it takes. Nothing if it is an extension, which may take any.
+  /// The options that are specific to the algorithm. Unset for an extension, which may take any.
   std::optional<std::vector<std::string>> keys;
   bool needs_gradient = false;
 };
@@ -36,10 +36,10 @@ MaskAlgorithm find_mask_algorithm(const Json& name, bool any_case,
                                   const sparse::Extensions& extensions);
 MaskRule find_init_method(const Json& name, const sparse::Extensions& extensions);
 
-/// A caller's array as a matrix of that parameter, with its first axis as the rows. Throws
+/// Views a caller's array as a matrix, with its first axis as the rows. Throws
 /// InputError that names `role` unless it has that shape and type. BOOL gives a mask.
 Tensor matrix_from(const Array& array, DType dtype, const Shape& shape, const std::string& role);
-/// The reverse, on the host. An undefined tensor gives no data.
+/// Converts a matrix to an array on the host. An undefined tensor gives no data.
 Array array_from(const Tensor& matrix, const Shape& shape);
 
 }  // namespace burnish

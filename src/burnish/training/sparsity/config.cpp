@@ -11,7 +11,7 @@ namespace {
 
 using Keys = std::vector<std::string>;
 
-// The first of them that the block has, or null.
+// Returns the value of the first of `keys` that the block has, or null.
 Json first_of(const Json& block, const Keys& keys) {
   for (const std::string& key : keys) {
     if (!block[key].is_null()) return block[key];
@@ -19,7 +19,7 @@ Json first_of(const Json& block, const Keys& keys) {
   return {};
 }
 
-// The two dialects give `schedule` different meanings, so one block cannot mix them.
+// The older and the newer syntax give `schedule` different meanings, so one block cannot mix them.
 bool is_older(const Json& block) {
   if (!block.is_object()) return false;
   const Json older = first_of(block, {"param_name_patterns", "sparsity_schedule"});
@@ -37,7 +37,7 @@ bool is_older(const Json& block) {
   return block.contains("type") && newer.is_null() && !ramps;
 }
 
-// A group's own options, in front of those of the block.
+// A group's own options, which override those of the block.
 struct Options {
   [[nodiscard]] Json operator[](const std::string& key) const {
     return own[key].is_null() ? shared[key] : own[key];

@@ -5,8 +5,8 @@
 
 namespace burnish {
 
-/// The groups of a `sparsity:` block in either of Cerebras' dialects, each with a line in `log`.
-/// `seed` and `init_method` are for the groups that give none. Throws InputError.
+/// Reads the groups of a `sparsity:` block in Cerebras' older or newer syntax, and logs each group.
+/// `seed` and `init_method` are the defaults for every group. Throws InputError.
 std::vector<MaskGroup> read_mask_groups(const Json& block,
                                         const std::vector<sparse::Parameter>& parameters,
                                         const sparse::Extensions& extensions, uint64_t seed,

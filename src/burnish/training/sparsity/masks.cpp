@@ -53,7 +53,8 @@ Tensor grow_maximum(Backend& backend, const Tensor& scores, const Tensor& mask, 
   const int64_t wanted = kept_count(sparsity, element_count(scores.shape()));
   if (wanted <= ops::count_nonzeros(backend, mask)) return mask;
   const Tensor raised = ops::copy(backend, scores);
-  backend.sparse().masked_fill(mask, true, std::bit_cast<float>(INT32_MAX), raised);  // Above all.
+  backend.sparse().masked_fill(mask, true, std::bit_cast<float>(INT32_MAX),
+                               raised);  // Ranks first.
   return ops::keep_largest(backend, raised, {}, wanted);
 }
 

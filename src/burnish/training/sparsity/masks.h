@@ -1,16 +1,17 @@
 #pragma once
 
-// The steps that masks are made by. Scores are F32, and count by their magnitude.
+// The operations that masks are made with. Scores are F32, and are ranked by magnitude.
 
 #include "ops/sparse.h"
 
 namespace burnish::masks {
 
-/// So many of `count` stay. The product is taken in float32 and cut off, as Cerebras' is.
+/// Returns how many of `count` weights are kept. The product is computed in float32 and truncated,
+/// as Cerebras does.
 int64_t kept_count(double sparsity, int64_t count);
 
 Tensor all_kept(Backend& backend, const Shape& shape);
-/// Uniform, and the same for any number of threads.
+/// Returns uniform random scores, which do not depend on the number of threads.
 Tensor noise(Backend& backend, const Shape& shape, uint64_t seed);
 
 Tensor top(Backend& backend, const Tensor& scores, double sparsity);

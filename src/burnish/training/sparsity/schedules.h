@@ -5,19 +5,22 @@
 
 namespace burnish {
 
-/// A value from the step, and the number of updates before it.
+/// Computes a value from the step and the number of mask updates before it.
 using Hyperparameter = std::function<double(int64_t step, int64_t update)>;
-/// Whether masks change at a step. Step 0 is the start.
+/// Returns whether masks change at a step. Step 0 is the start.
 using Updates = std::function<bool(int64_t step)>;
 
-/// A share from 0 to 1: a number, a list to cycle through, or `{type, ...}`. Throws InputError.
+/// Reads a fraction from 0 to 1: a number, a list to cycle through, or `{type, ...}`. Throws
+/// InputError.
 Hyperparameter read_share(const Json& entry, const sparse::Extensions& extensions);
 bool is_constant(const Json& share);
 
-/// A frequency, a list of steps, `{freq, start, stop}`, `{steps}`, or `{type}` of an extension.
+/// Reads a frequency, a list of steps, `{freq, start, stop}`, `{steps}`, or `{type}` of an
+/// extension.
 Updates read_updates(const Json& entry, const sparse::Extensions& extensions);
 
-/// The options with any `sparsity_schedule` of [step, sparsity] pairs as `schedule` and `sparsity`.
+/// Rewrites a `sparsity_schedule` of [step, sparsity] pairs as the options `schedule` and
+/// `sparsity`.
 Json expand_sparsity_schedule(const Json& options);
 
 }  // namespace burnish

@@ -18,7 +18,7 @@ std::vector<Json> listed(const Json& entry) {
   return entry.is_array() ? entry.items() : std::vector{entry};
 }
 
-// A search needs no ".*" in front, and with one its steps would be the square of a name's length.
+// A search needs no leading ".*", which would make its time quadratic in a name's length.
 std::string_view without_lead_in(std::string_view pattern) {
   const bool plain = pattern.starts_with(".*") && pattern.find_first_of("?+*{", 2) != 2;
   return pattern.substr(plain ? 2 : 0);
@@ -27,8 +27,9 @@ std::string_view without_lead_in(std::string_view pattern) {
 Filter searching_for(const std::string& pattern, const std::string& location,
                      const MatchBudget& budget) {
   try {
-    std::ignore =
-        Selector("re:" + pattern);  // On its own, so that an error's offset is the user's.
+    std::ignore = Selector(
+        "re:" +
+        pattern);  // Compiled alone first, so that an error's offset refers to the user's pattern.
     Selector selector(fmt::format("re:.*?(?:{})", without_lead_in(pattern)));
     selector.draw_on(budget);
     return [selector](const Parameter& parameter) { return selector.matches(parameter.name, ""); };
@@ -78,14 +79,14 @@ std::vector<Selection> select_by_mapping(const Json& patterns, std::vector<Param
 bool sparse::default_filter(const Parameter& parameter) {
   const std::string name = "." + lower_case(parameter.name);
   // Cerebras' own list, and then what Hugging Face's models call the same things, and routers.
-  constexpr std::array kSpared = {
+  constexpr std::array kDenseNames = {
       "embedding",    "norm",           "lm_head",        "pe_helper",
       "embed_",       "_embed.",        ".embed.",        ".wte.",
       ".wpe.",        ".shared.weight", ".output_layer.", "attention_bias.",
       "router.",      ".mlp.gate.",     "moe.gate.",      ".feed_forward.gate.",
       "expert_gate.", ".a_log",         "time_mix"};
   return parameter.shape.size() >= 2 &&
-         std::none_of(kSpared.begin(), kSpared.end(),
+         std::none_of(kDenseNames.begin(), kDenseNames.end(),
                       [&](const char* part) { return name.find(part) != std::string::npos; });
 }
 

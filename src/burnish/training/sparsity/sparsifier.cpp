@@ -78,7 +78,7 @@ Tensor Sparsifier::next_mask(Backend& backend, size_t parameter, const Tensor& w
       throw InputError("{} grows {} by its gradient, but none was recorded since the last step.",
                        group.algorithm.name, parameters_[parameter].name);
     }
-    // Nothing random has a state to save: each draw follows from its step and its parameter.
+    // The seed depends only on the step and the parameter, so there is no random state to save.
     const uint64_t seed =
         Random(group.seed, step_ * parameters_.size() + parameter).below(INT64_MAX);
     mask = solve_by_bands(step_ == 0 ? group.initialize : group.algorithm.update, group,

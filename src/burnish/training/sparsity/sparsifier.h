@@ -5,22 +5,22 @@
 
 namespace burnish {
 
-/// How the masks of some parameters come about.
+/// The rules that create and update the masks of some parameters.
 struct MaskGroup {
   std::vector<size_t> members;
   MaskAlgorithm algorithm;
-  MaskRule initialize;  // For step 0. Unless that is an update, the weights start dense.
+  MaskRule initialize;  // Runs at step 0. If `updates` excludes step 0, the weights start dense.
   Updates updates = [](int64_t step) { return step == 0; };
   Hyperparameter sparsity;  // These two may be null.
   Hyperparameter drop_fraction;
-  int64_t row_bands = 1;  // Each band of a weight is a problem of its own.
+  int64_t row_bands = 1;  // Each band of a weight gets its mask independently.
   int64_t column_bands = 1;
   uint64_t seed = 0;
   std::string pattern;
   Json options = Json::object({});
 };
 
-/// As sparse::Sparsifier. A parameter may be in several groups, which then take their turns.
+/// Implements sparse::Sparsifier. If a parameter is in several groups, they are applied in order.
 class Sparsifier {
  public:
   Sparsifier(std::vector<MaskGroup> groups, std::vector<sparse::Parameter> parameters);
@@ -43,7 +43,7 @@ class Sparsifier {
 
  private:
   struct GroupState {
-    int64_t updates = 0;  // Including any at this step.
+    int64_t updates = 0;  // The number of updates, including any at this step.
     bool due = false;
     double sparsity = 0;
     double drop_fraction = 0;

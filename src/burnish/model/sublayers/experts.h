@@ -1,0 +1,29 @@
+#pragma once
+
+#include "model/layers/routing.h"
+#include "model/sublayers/mlp.h"
+
+namespace burnish {
+
+/// A mixture of experts. Each rank runs some whole routed experts, and a shard of the shared one.
+struct ExpertsSpec : SublayerKind {
+  std::string name;  // Such as "model.layers.0.mlp.experts".
+  LinearSpec router;
+  RoutingRule rule;
+  /// The name of a tensor that is added to the scores only for choosing experts. It may be empty.
+  std::string choice_bias;
+  std::vector<MlpSpec> experts;
+  int64_t first = 0;                      // The model's number for `experts[0]` on this rank.
+  std::optional<MlpSpec> shared;          // The shared expert, which runs on every token.
+  std::optional<LinearSpec> shared_gate;  // Its sigmoid multiplies the shared expert's output.
+
+  void outline(Outline& outline) const override;
+  [[nodiscard]] SublayerCost cost(int64_t length) const override;
+  [[nodiscard]] bool can_shard(int64_t rank_count) const override {
+    return !shared || shared->can_shard(rank_count);
+  }
+  [[nodiscard]] std::shared_ptr<SublayerKind> shard(const Ranks& ranks) const override;
+  void add_vllm_splits(TensorParallelLayout& layout) const override;
+};
+
+}  // namespace burnish
