@@ -10,6 +10,7 @@ namespace burnish::cost {
 /// The cost of trying one clipping range on one weight.
 inline constexpr double kTrial = 100;
 
+/// Reading the layers' weights from the checkpoint.
 double reading(const std::vector<LinearSpec>& layers);
 
 /// The forward pass of one sample through a block.

@@ -24,7 +24,7 @@ struct DecoderSpec {
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
   int64_t first_position = 0;                     // That embedding's row for position 0.
   std::optional<NormSpec> embedding_norm;
-  std::vector<Rope> ropes;  // Their tables stand side by side in Batch::rotation.
+  std::vector<Rope> ropes;  // Their tables are concatenated in Batch::rotation.
 
   std::vector<BlockSpec> blocks;
   int64_t mtp_blocks = 0;        // MTP layers that may follow the blocks, and are not run.

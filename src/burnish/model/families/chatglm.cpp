@@ -39,12 +39,11 @@ DecoderSpec describe(const Config& config) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     BlockSpec& block = spec.blocks.emplace_back();
-    block
-        .add({norm(at + "input_layernorm")},
-             fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
-                             multi_query ? Fusing::kConcatenated : Fusing::kByKvHead, width, shape,
-                             biases))
-        .rotary = rotary;
+    block.add({norm(at + "input_layernorm")},
+              fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
+                              multi_query ? Fusing::kConcatenated : Fusing::kByKvHead, width, shape,
+                              biases));
+    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "post_attention_layernorm")},
               fused_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }

@@ -36,11 +36,10 @@ DecoderSpec describe(const Config& given) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     BlockSpec& block = spec.blocks.emplace_back();
-    block
-        .add({norm(at + "input_layernorm")},
-             fused_attention(at + "attention.query_key_value", at + "attention.dense",
-                             Fusing::kByKvHead, width, shape, {bias, bias}))
-        .rotary = rotary;
+    block.add({norm(at + "input_layernorm")},
+              fused_attention(at + "attention.query_key_value", at + "attention.dense",
+                              Fusing::kByKvHead, width, shape, {bias, bias}));
+    block.get<AttentionSpec>().rotary = rotary;
     block.add({.pre_norm = norm(at + "post_attention_layernorm"),
                .parallel = config["use_parallel_residual"].or_else(true).boolean()},
               plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));

@@ -31,8 +31,8 @@ DecoderSpec describe(const Config& given) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     BlockSpec& block = spec.blocks.emplace_back();
-    block.add({norm(at + "ln_1")}, separate_attention(at + "attn.", "out_proj", width, shape, {}))
-        .rotary = rotary;
+    block.add({norm(at + "ln_1")}, separate_attention(at + "attn.", "out_proj", width, shape, {}));
+    block.get<AttentionSpec>().rotary = rotary;
     block.add({.parallel = true}, plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes));
   }
   return spec;

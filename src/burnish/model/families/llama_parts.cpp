@@ -111,10 +111,9 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     BlockSpec& block = spec.blocks.emplace_back();
-    block
-        .add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
-                                                                shape, variant.attention_biases))
-        .rotary = rotary;
+    block.add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
+                                                                 shape, variant.attention_biases));
+    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "post_attention_layernorm")}, gated_mlp(at + "mlp.", sizes));
   }
   return spec;

@@ -137,7 +137,7 @@ class MllamaTower final : public Tower {
   static constexpr const char* kBefore = "pre_tile_positional_embedding";
   static constexpr const char* kAfter = "post_tile_positional_embedding";
 
-  // The first sample of a tile is its class token.
+  // The first row of a tile is its class token.
   [[nodiscard]] int64_t tile_rows() const { return size_ / patch_ * (size_ / patch_) + 1; }
 
   void add_blocks(const Json& vision, const char* name, int64_t count, bool gated) {
@@ -148,10 +148,9 @@ class MllamaTower final : public Tower {
     for (int64_t i = 0; i < count; ++i) {
       const std::string at = fmt::format("{}{}.layers.{}.", module_, name, i);
       BlockSpec& block = blocks.emplace_back();
-      block
-          .add({.pre_norm = norm(at + "input_layernorm"), .gate = gated ? at + "gate_attn" : ""},
-               separate_attention(at + "self_attn.", "o_proj", width, shape, {}))
-          .scope = Scope::kImage;
+      block.add({.pre_norm = norm(at + "input_layernorm"), .gate = gated ? at + "gate_attn" : ""},
+                separate_attention(at + "self_attn.", "o_proj", width, shape, {}));
+      block.get<AttentionSpec>().scope = Scope::kImage;
       block.add(
           {.pre_norm = norm(at + "post_attention_layernorm"), .gate = gated ? at + "gate_ffn" : ""},
           plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes));

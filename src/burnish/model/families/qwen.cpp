@@ -32,11 +32,10 @@ DecoderSpec describe(const Config& config) {
        std::ssize(spec.blocks) < count;) {
     const std::string at = spec.block_name();
     BlockSpec& block = spec.blocks.emplace_back();
-    block
-        .add({norm(at + "ln_1")},
-             fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kConcatenated, width,
-                             shape, {true, bias}))
-        .rotary = rotary;
+    block.add({norm(at + "ln_1")},
+              fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kConcatenated, width,
+                              shape, {true, bias}));
+    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "ln_2")}, gated_mlp(at + "mlp.", sizes, {"w2", "w1", "c_proj"}));
   }
   return spec;

@@ -10,7 +10,7 @@ namespace {
 
 using enum QwenVision;
 
-// Only this tower takes images of any size, so it needs a limit. No accepted image file reaches it.
+// Other towers take tiles of a fixed size. This one takes images of any size, so it needs a limit.
 constexpr int64_t kMaxPatches = 1 << 20;
 
 // A cell is a square of patches, which becomes one token. The pixels come cell by cell.

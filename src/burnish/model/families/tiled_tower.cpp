@@ -32,10 +32,9 @@ TiledTower::TiledTower(const Config& vision, std::string module, Kind kind)
   while (blocks.size() < depth_) {
     const std::string at = fmt::format("{}encoder.layers.{}.", module, blocks.size());
     BlockSpec& block = blocks.emplace_back();
-    block
-        .add({norm(at + "layer_norm1")},
-             separate_attention(at + "self_attn.", "out_proj", width, shape, {true, true}))
-        .scope = Scope::kImage;
+    block.add({norm(at + "layer_norm1")},
+              separate_attention(at + "self_attn.", "out_proj", width, shape, {true, true}));
+    block.get<AttentionSpec>().scope = Scope::kImage;
     block.add({norm(at + "layer_norm2")}, plain_mlp(at + "mlp.fc1", at + "mlp.fc2", sizes));
   }
 }

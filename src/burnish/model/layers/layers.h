@@ -21,8 +21,8 @@ struct Linear {
   /// once.
   struct Share {
     Ranks* ranks;
-    Interval given;
-    Interval held;  // The input channels that the weight holds, which include the `given` ones.
+    Interval given;  // The input channels that this rank computes.
+    Interval held;   // The input channels that the weight holds, which include the `given` ones.
   };
 
   std::string name;

@@ -45,8 +45,8 @@ class Tower {
   virtual void finish_block(const TowerContext& context, size_t block, Batch& batch) const = 0;
 
   int32_t image_token = 0;
-  bool uses_cross_attention =
-      false;  // If false, the features replace the image tokens' embeddings.
+  /// If this is false, the features replace the image tokens' embeddings.
+  bool uses_cross_attention = false;
   int64_t width = 0;
   int64_t rotation_width = 0;
   std::vector<BlockSpec> blocks;
