@@ -1,4 +1,4 @@
-// Holds each tuned kernel to the reference, on shapes that leave ragged edges everywhere.
+// Compares each optimised kernel with the reference, on shapes that leave partial tiles everywhere.
 
 #include <limits>
 
@@ -24,11 +24,12 @@ class Kernels : public BackendTest {
   PackedWeight packed_normal(int64_t rows, int64_t columns, Grid grid, int64_t groups,
                              DType dtype) {
     const Tensor weight = random_normal({rows, columns}, 7, dtype);
-    const QuantParams params = ops::cover_ranges(*reference_, weight, grid, {1, columns / groups});
-    const BitLayout fields =
+    const QuantParams params =
+        ops::min_max_params(*reference_, weight, grid, {1, columns / groups});
+    const BitLayout layout =
         grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
     const Tensor codes = ops::encode(*reference_, weight, params);
-    return {ops::pack(*reference_, codes, fields, DType::kI32), fields, columns, params};
+    return {ops::pack(*reference_, codes, layout, DType::kI32), layout, columns, params};
   }
 
   Tensor positive_definite(int64_t size) {
@@ -67,15 +68,15 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
     weights.emplace_back(packed_normal(19, inputs, {4, false}, 23, dtype));
   }
   weights.emplace_back(packed_normal(70, inputs, {3, true}, 1, DType::kBF16));
-  // Four bits in groups of whole vectors have a kernel of their own.
+  // Four-bit codes in groups of whole vectors have their own kernel.
   weights.emplace_back(packed_normal(9, 672, {4, false}, 21, DType::kBF16));
   weights.emplace_back(packed_normal(9, 672, {4, true}, 1, DType::kF16));
   weights.emplace_back(packed_normal(9, 672, {4, true, true, Scaling::kNested}, 42, DType::kBF16));
   weights.emplace_back(packed_normal(9, inputs, {8, true, true}, 1, DType::kBF16));
   for (const int bits : {3, 4}) {
-    const Tensor streams = packed_normal(9, inputs, {bits}, 1, DType::kF32).streams;
+    const Tensor packed_codes = packed_normal(9, inputs, {bits}, 1, DType::kF32).packed_codes;
     weights.emplace_back(PackedWeight{
-        streams, {bits}, inputs, {.grid = {bits}, .table = random_normal({9, 1 << bits}, 5)}});
+        packed_codes, {bits}, inputs, {.grid = {bits}, .table = random_normal({9, 1 << bits}, 5)}});
   }
   for (const Weight& weight : weights) {
     for (const int64_t tokens : {1, 6, 7}) {
@@ -86,7 +87,7 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
         return near(actual, ops::linear(*reference_, x, own, bias),
                     backend_->device_memory() ? 5e-5 : 1e-5);
       };
-      // A few tokens may meet integer codes whose values have not been rounded.
+      // For a few tokens, a kernel may skip rounding the dequantized values of integer codes.
       Weight unrounded = weight;
       if (auto* packed = std::get_if<PackedWeight>(&unrounded); packed != nullptr && tokens < 7 &&
                                                                 !packed->params.grid.floating &&
@@ -98,10 +99,10 @@ TEST_P(Kernels, LinearAgreesForEveryKindOfWeight) {
 }
 
 TEST_P(Kernels, ACompactWeightIsSmallerAndGivesTheSameProduct) {
-  const Tensor dense = random_normal({200, 2100}, 1);  // Several slabs.
+  const Tensor dense = random_normal({200, 2100}, 1);  // Large enough for several slabs.
   const Tensor pruned =
       ops::masked(*reference_, dense, ops::keep_largest(*reference_, dense, {1, 4}, 2));
-  const QuantParams params = ops::cover_ranges(*reference_, pruned, {}, {128, 128});
+  const QuantParams params = ops::min_max_params(*reference_, pruned, {}, {128, 128});
   const Tensor x = strided_normal(2, 2100, 2);
   const Tensor bias = random_normal({1, 200}, 3);
   EXPECT_EQ(CompactWeight::of(*backend_, dense), nullptr);
@@ -223,18 +224,19 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
 }
 
 TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
-  // Each sequence's new and total length.
+  // `lengths` holds each sequence's number of queries and of keys.
   const auto check = [&](AttentionShape shape, const std::vector<std::pair<int, int>>& lengths,
-                         bool open = false) {
+                         bool bidirectional = false) {
     std::vector<ops::AttentionSpan> spans;
     int64_t rows = 0;
     for (const auto& [fresh, total] : lengths) {
       spans.push_back({fresh, strided_normal(total, shape.kv_heads * shape.head_dim, rows + 1),
-                       strided_normal(total, shape.kv_heads * shape.head_dim, rows + 2), open});
+                       strided_normal(total, shape.kv_heads * shape.head_dim, rows + 2),
+                       bidirectional});
       rows += fresh;
     }
     const Tensor queries = strided_normal(rows, shape.heads * shape.head_dim, 0);
-    // A GPU's scores have 16 bits, and the softmax magnifies their errors.
+    // A GPU's scores have 16 significant bits, and the softmax magnifies their errors.
     return agree([&](Backend& backend) { return ops::attention(backend, shape, queries, spans); },
                  backend_->device_memory() ? 5e-5 : 1e-5);
   };
@@ -245,11 +247,12 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   EXPECT_TRUE(check({2, 1, 10, 0.3F, 0, 1.5F}, {{1, 9}, {40, 50}}));
   EXPECT_TRUE(
       check({4, 2, 10, 0.3F, 20, 0, {{0.5F}, {0, 2}, {0.1F, -1}, {}}}, {{2, 30}, {40, 50}}));
-  EXPECT_TRUE(check({4, 2, 10, 0.3F, 0}, {{70, 70}, {3, 40}, {90, 5}, {2, 1}}, /*open=*/true));
-  EXPECT_TRUE(check({2, 1, 72, 0.1F, 9}, {{30, 100}, {4, 30}}, /*open=*/true));
+  EXPECT_TRUE(
+      check({4, 2, 10, 0.3F, 0}, {{70, 70}, {3, 40}, {90, 5}, {2, 1}}, /*bidirectional=*/true));
+  EXPECT_TRUE(check({2, 1, 72, 0.1F, 9}, {{30, 100}, {4, 30}}, /*bidirectional=*/true));
 }
 
-TEST_P(Kernels, TheDeltaRuleAgreesAndGoesOnFromItsState) {
+TEST_P(Kernels, TheDeltaRuleAgreesAndContinuesFromItsState) {
   const DeltaShape shape{2, 4, 19, 37};
   const Tensor keys = ops::scale(*reference_, strided_normal(9, 38, 1), 0.2F);
   const auto shares = [&](uint64_t seed) {
@@ -272,24 +275,24 @@ TEST_P(Kernels, TheDeltaRuleAgreesAndGoesOnFromItsState) {
   EXPECT_TRUE(near(run(*backend_, {5, 6, 9}), run(*reference_, {9})));
 }
 
-TEST_P(Kernels, AFewTokensMeetPackedWeightsOfAnyGroupsAndWidth) {
+TEST_P(Kernels, LinearOnAFewTokensAgreesForEveryGroupShapeAndBitWidth) {
   for (const Grid grid :
        {Grid{4}, Grid{4, false}, Grid{8}, Grid{8, false}, Grid{8, true, true},
         Grid{4, true, true, Scaling::kNested}, Grid{4, true, true, Scaling::kPowerOfTwo}}) {
-    for (const GroupShape part : {GroupShape{1, 16}, GroupShape{1, 128}, GroupShape{1, 24},
-                                  GroupShape{8, 32}, GroupShape{1}, GroupShape{}}) {
+    for (const GroupShape group_shape : {GroupShape{1, 16}, GroupShape{1, 128}, GroupShape{1, 24},
+                                         GroupShape{8, 32}, GroupShape{1}, GroupShape{}}) {
       const Tensor weight = random_normal({37, 300}, 1);
-      const QuantParams params = ops::cover_ranges(*reference_, weight, grid, part,
-                                                   grid.scaling == Scaling::kNested ? 30 : 1);
-      const BitLayout fields = grid.floating || (grid.bits == 8 && grid.symmetric)
+      const QuantParams params = ops::min_max_params(*reference_, weight, grid, group_shape,
+                                                     grid.scaling == Scaling::kNested ? 30 : 1);
+      const BitLayout layout = grid.floating || (grid.bits == 8 && grid.symmetric)
                                    ? BitLayout{grid.bits}
                                    : BitLayout::offset_binary(grid.bits);
-      const PackedWeight packed{ops::pack(*reference_, {{}, params, weight}, fields, DType::kU8),
-                                fields, 300, params};
+      const PackedWeight packed{ops::pack(*reference_, {{}, params, weight}, layout, DType::kU8),
+                                layout, 300, params};
       EXPECT_TRUE(agree([&](Backend& backend) {
         return ops::linear(backend, strided_normal(3, 300, 2), packed, random_normal({1, 37}, 3));
       })) << grid.bits
-          << " bits in " << part.columns;
+          << " bits in " << group_shape.columns;
     }
   }
 }

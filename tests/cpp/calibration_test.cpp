@@ -58,7 +58,7 @@ TEST_P(Calibration, ATraceOfHessiansIsTheSquaredNormOfTheProduct) {
   EXPECT_NEAR(inputs.trace_product(*backend_, outputs), expected, 1e-5 * expected);
 }
 
-// Near ties may fall either way, so it is the errors that have to agree.
+// Near ties may fall either way, so the test compares the errors and not the ranges.
 TEST_P(Calibration, ASearchFindsRangesAsGoodAsTheReferencesAndBetterThanMinMax) {
   for (const char* preset :
        {"W4A16", "W4A16_ASYM", "W8A8", "FP8", "FP8_BLOCK", "NVFP4A16", "MXFP4A16"}) {
@@ -92,7 +92,7 @@ class Statistics : public testing::Test {
 
 TEST_F(Statistics, EveryRotationIsOrthogonalAndAHadamardOneIsFlat) {
   Random random(1);
-  // Powers of two, both of Paley's constructions, and those doubled.
+  // The sizes cover powers of two, both of Paley's constructions, and their doublings.
   for (const int64_t size : {1, 16, 12, 28, 36, 48, 112}) {
     for (const bool hadamard : {true, false}) {
       const Rotation rotation = hadamard ? *Rotation::random_hadamard(size, random)
@@ -152,7 +152,7 @@ TEST_F(Statistics, AwqMovesWeightTowardsActiveColumnsAndLowersTheOutputError) {
   EXPECT_LT(output_error(factors), 0.5 * output_error(std::vector<float>(128, 1)));
 }
 
-TEST_F(Statistics, AContestIsWonByTheLeastErrorAfterTheActivationAndNotBeforeIt) {
+TEST_F(Statistics, AwqSearchChoosesTheLeastErrorAfterTheActivationAndNotBeforeIt) {
   // Positive inputs leave the second unit at zero behind a ReLU, whatever its negative weights are.
   const auto units = [&](float first, float second) {
     return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});

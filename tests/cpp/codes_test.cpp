@@ -1,5 +1,5 @@
-// Number types, grids and bit streams: the reference against their definitions, and each tuned
-// kernel against the reference.
+// Tests of number types, grids and bit packing. The reference is checked against their definitions,
+// and each optimised kernel against the reference.
 
 #include <algorithm>
 
@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::array kWeightTypes = {DType::kF32, DType::kBF16, DType::kF16};
 
-// All 65,536 patterns of a 16-bit type, in order, with zero for those that are not finite.
+// Returns all 65,536 patterns of a 16-bit type, in order, with zero in place of non-finite ones.
 Tensor every_value(DType dtype, int64_t columns) {
   Tensor x(dtype, {(1 << 16) / columns, columns});
   for (int bits = 0; bits < 1 << 16; ++bits) {
@@ -22,7 +22,7 @@ Tensor every_value(DType dtype, int64_t columns) {
   return x;
 }
 
-// The value of a float's bits below its sign.
+// Returns the value of a float's exponent and mantissa bits.
 double magnitude_of(int bits, int mantissa_bits, int bias) {
   const int exponent = bits >> mantissa_bits;
   const int mantissa = bits % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
@@ -93,13 +93,13 @@ INSTANTIATE_TEST_SUITE_P(All, Conversions, testing::ValuesIn(all_backends()), ba
 
 class Codes : public BackendTest {
  protected:
-  void expect_exact(const Tensor& x, Grid grid, GroupShape part) {
+  void expect_exact(const Tensor& x, Grid grid, GroupShape group_shape) {
     const Range range = reference_->range(x);
     EXPECT_EQ(backend_->range(x).low, range.low);
     EXPECT_EQ(backend_->range(x).high, range.high);
     const float global = grid.global_scale(range, x.dtype());
-    const QuantParams params = ops::cover_ranges(*reference_, x, grid, part, global);
-    const QuantParams tuned = ops::cover_ranges(*backend_, x, grid, part, global);
+    const QuantParams params = ops::min_max_params(*reference_, x, grid, group_shape, global);
+    const QuantParams tuned = ops::min_max_params(*backend_, x, grid, group_shape, global);
     EXPECT_TRUE(same_bits(tuned.scales, params.scales));
     EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, params.zero_points));
 
@@ -107,14 +107,14 @@ class Codes : public BackendTest {
     EXPECT_TRUE(same_bits(ops::encode(*backend_, x, params), codes));
     EXPECT_TRUE(same_bits(ops::fake_quantize(*backend_, x, params),
                           ops::fake_quantize(*reference_, x, params)));
-    const BitLayout fields =
+    const BitLayout layout =
         grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
     const DType word = grid.floating ? DType::kU8 : DType::kI32;
-    const PackedWeight packed{ops::pack(*reference_, codes, fields, word), fields, x.columns(),
+    const PackedWeight packed{ops::pack(*reference_, codes, layout, word), layout, x.columns(),
                               params};
-    EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, fields, word), packed.streams));
-    EXPECT_TRUE(same_bits(ops::pack(*backend_, QuantizedWeight{{}, params, x}, fields, word),
-                          packed.streams));
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, codes, layout, word), packed.packed_codes));
+    EXPECT_TRUE(same_bits(ops::pack(*backend_, QuantizedWeight{{}, params, x}, layout, word),
+                          packed.packed_codes));
     EXPECT_TRUE(same_bits(ops::unpack(*backend_, packed).codes, codes));
     for (const DType dtype : kWeightTypes) {
       EXPECT_TRUE(same_bits(ops::to_dense(*backend_, packed, dtype),
@@ -136,13 +136,14 @@ TEST_P(Codes, EveryGridIsExactOnRandomShapes) {
   for (const Grid& grid : grids()) {
     for (int i = 0; i < 4; ++i, ++trial) {
       SCOPED_TRACE(trial);
-      // Groups of whole vectors, many to a row, have paths of their own.
+      // Rows with many groups of whole vectors have their own code paths.
       const int64_t width =
           i % 2 == 0 ? 16 << random.below(2) : 1 + random.below(i == 1 ? 700 : 40);
       const int64_t columns = width * (i == 0 ? 35 : 1 + random.below(3)) + (i == 3 ? 5 : 0);
-      const GroupShape part = trial % 7 == 6 ? GroupShape() : GroupShape{i == 3 ? 2 : 1, width};
+      const GroupShape group_shape =
+          trial % 7 == 6 ? GroupShape() : GroupShape{i == 3 ? 2 : 1, width};
       expect_exact(random_normal({1 + random.below(3), columns}, trial, kWeightTypes[trial % 3]),
-                   grid, part);
+                   grid, group_shape);
     }
   }
 }
@@ -154,21 +155,21 @@ TEST_P(Codes, SubnormalNvfp4ScalesAreRaisedOnlyOnRequest) {
   const Tensor x(DType::kF32, {1, int64_t{kGroups} * 16});
   for (int j = 0; j < x.columns(); ++j)
     x.row<float>(0)[j] = 6 * kE4M3.from_bits(covering_byte(j / 16));
-  const Tensor kept = ops::cover_ranges(*backend_, x, grid, {1, 16}).scales.host();
-  const Tensor raised = ops::cover_ranges(*backend_, x, grid, {1, 16}, 1, 0x1p-6F).scales.host();
+  const Tensor kept = ops::min_max_params(*backend_, x, grid, {1, 16}).scales.host();
+  const Tensor raised = ops::min_max_params(*backend_, x, grid, {1, 16}, 1, 0x1p-6F).scales.host();
   for (int group = 0; group < kGroups; ++group) {
     EXPECT_EQ(kept.row<uint8_t>(0)[group], covering_byte(group));
     EXPECT_EQ(raised.row<uint8_t>(0)[group], std::max<uint8_t>(covering_byte(group), 8));
   }
 }
 
-// The same numbers in F32, where no scale underflows or overflows, show what the grid can do.
+// The baseline is the same numbers in F32, where no scale underflows or overflows.
 TEST_P(Codes, TinyAndHugeF16WeightsAreRoundedAboutAsWellAsInF32) {
   const Tensor normal = random_normal({4, 1024}, 5);
   const float unit = 1 / reference_->range(normal).magnitude();
   const auto error_of = [&](const Tensor& x, Grid grid) {
     const float global = grid.global_scale(reference_->range(x), x.dtype());
-    const QuantParams params = ops::cover_ranges(*backend_, x, grid, {1, 32}, global);
+    const QuantParams params = ops::min_max_params(*backend_, x, grid, {1, 32}, global);
     return reference_->difference(x, ops::fake_quantize(*backend_, x, params).host()).relative();
   };
   for (const float largest : {4e-6F, 3e-5F, 2e-4F, 0.03F, 50000.0F}) {
@@ -188,7 +189,7 @@ TEST_P(Codes, LargeBlocksWithRaggedEdgesAreExact) {
 }
 
 TEST_P(Codes, EverySixteenBitValueGivesTheSameScaleAsTheLargestOfItsGroup) {
-  // Only the first of each vector's worth is not zero, so the tuned path takes them all.
+  // Each value leads a group of 16 that is otherwise zero, so the vectorised path sees them all.
   for (const DType dtype : {DType::kBF16, DType::kF16}) {
     const Tensor values = every_value(dtype, 1 << 15).slice_rows(0, 1).reshape({1 << 15, 1});
     const Tensor x = ops::zeros(*backend_, dtype, {1 << 15, 16});
@@ -196,8 +197,8 @@ TEST_P(Codes, EverySixteenBitValueGivesTheSameScaleAsTheLargestOfItsGroup) {
     for (const Grid& grid : grids()) {
       if (!grid.floating && grid.bits != 4) continue;
       EXPECT_TRUE(same_bits(
-          ops::cover_ranges(*backend_, x.reshape({1, 1 << 19}), grid, {1, 16}, 3).scales,
-          ops::cover_ranges(*reference_, values.reshape({1, 1 << 15}), grid, {1, 1}, 3).scales))
+          ops::min_max_params(*backend_, x.reshape({1, 1 << 19}), grid, {1, 16}, 3).scales,
+          ops::min_max_params(*reference_, values.reshape({1, 1 << 15}), grid, {1, 1}, 3).scales))
           << grid.bits;
     }
   }

@@ -79,7 +79,7 @@ void EmulatedGpu::launch(const Kernel& kernel, int blocks) {
   std::visit(
       [&]<typename Arguments>(const Arguments& arguments) {
         if constexpr (ChunkKernel<Arguments>) {
-          // Backwards, since nothing may depend on the order.
+          // The threads run in reverse, to expose any dependence on their order.
           const int64_t count = std::min<int64_t>(arguments.chunks.count, int64_t{blocks} * kBlock);
           for (auto index = static_cast<int>(count); index-- > 0;) run(arguments, index);
         } else {

@@ -6,12 +6,12 @@
 
 namespace burnish::cuda {
 
-/// Runs the CUDA back end's own kernels on the processor, and the CPU's in place of NVIDIA's
-/// libraries. Its memory starts out as NaNs, and the host may not touch it. With
-/// EMULATED_GPU_APART set, ranks cannot link theirs.
+/// Runs the CUDA back end's own kernels on the CPU, with the CPU back end in place of NVIDIA's
+/// libraries. Its memory starts out as NaNs, and host code may not access it. If the environment
+/// sets EMULATED_GPU_APART, ranks get no device communicator.
 class EmulatedGpu : public Gpu {
  public:
-  /// It only reports the size of its memory, and never runs out.
+  /// `bytes` is only reported as free memory. Allocations never fail.
   explicit EmulatedGpu(int64_t bytes = int64_t{1} << 34) : bytes_(bytes) {}
 
   [[nodiscard]] std::string name() const override { return "emulated"; }

@@ -15,12 +15,12 @@ using Fiber = boost::context::fiber;
 
 enum class Waits { kNothing, kWarp, kBlock, kDone };
 
-// What a lane shows the rest of its warp.
-struct Offer {
+// The operands that a lane contributes to a warp-wide instruction.
+struct LaneOperands {
   std::array<uint32_t, 6> words;
   const uint16_t* row;
 };
-using Offers = std::array<Offer, kWarp>;
+using WarpOperands = std::array<LaneOperands, kWarp>;
 
 struct Thread {
   Fiber fiber;
@@ -33,8 +33,9 @@ struct Block {
   int count = 0;
   int current = 0;
   std::vector<Thread> threads;
-  Offers offered;
-  Offers shown;  // Those of the last meeting, while lanes already make their next.
+  WarpOperands offered;
+  // The operands of the last warp-wide instruction, while lanes fill `offered` for the next.
+  WarpOperands shown;
 };
 thread_local Block* running = nullptr;
 
@@ -44,13 +45,13 @@ void pause(Waits waits) {
   thread.scheduler = std::move(thread.scheduler).resume();
 }
 
-const Offers& barrier(const Offer& offer) {
+const WarpOperands& barrier(const LaneOperands& offer) {
   running->offered[running->current % kWarp] = offer;
   pause(Waits::kWarp);
   return running->shown;
 }
 
-// Until its lanes end or wait for the block. Returns whether any waits.
+// Runs a warp until its lanes finish or reach a block barrier. Returns whether any lane is waiting.
 bool run_warp(Block& block, int first) {
   const std::span<Thread> lanes = std::span(block.threads).subspan(first, kWarp);
   const auto count = [&](Waits waits) {
@@ -105,12 +106,12 @@ int block_count() { return running->count; }
 void sync_block() { pause(Waits::kBlock); }
 
 uint32_t swap_word(uint32_t word, int lanes) {
-  const Offers& offers = barrier({{word}});
+  const WarpOperands& offers = barrier({{word}});
   return offers[(thread_index() % kWarp) ^ lanes].words[0];
 }
 
 Fragment load_quarters(const uint16_t* row, bool transposed) {
-  const Offers& offers = barrier({.row = row});
+  const WarpOperands& offers = barrier({.row = row});
   const int g = thread_index() % kWarp / 4;
   const int t = thread_index() % 4;
   Fragment result = {};
@@ -126,7 +127,7 @@ Fragment load_quarters(const uint16_t* row, bool transposed) {
 }
 
 void multiply_add(const Fragment& a, uint32_t b_left, uint32_t b_right, Sums& c) {
-  const Offers& offers = barrier({{a[0], a[1], a[2], a[3], b_left, b_right}});
+  const WarpOperands& offers = barrier({{a[0], a[1], a[2], a[3], b_left, b_right}});
   const int g = thread_index() % kWarp / 4;
   const int t = thread_index() % 4;
   for (int i = 0; i < 4; ++i) {

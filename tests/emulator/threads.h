@@ -4,9 +4,9 @@
 
 namespace burnish::cuda {
 
-/// Runs `body` as each thread of each block, with kernels/threads.h defined as the PTX manual has
-/// it. One warp runs as far as it can before the next starts, so a missing barrier shows. Aborts if
-/// threads wait for one another for ever.
+/// Runs `body` as each thread of each block, with the intrinsics of kernels/threads.h defined as in
+/// the PTX manual. One warp runs as far as it can before the next starts, which exposes a missing
+/// barrier. Aborts on a deadlock.
 void emulate_blocks(int blocks, int threads, const std::function<void()>& body);
 
 }  // namespace burnish::cuda

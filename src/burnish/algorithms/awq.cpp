@@ -1,7 +1,7 @@
-// AWQ (arXiv 2306.00978) with llm-compressor's candidates. Where it runs the layers' parent on all
-// the data for each one, this takes the layers' own output error from the Hessian:
-// |X E^T|^2 = trace(H E^T E). That is the same thing for a layer that is its own parent. For the
-// others it picks a few finalists, and only those are run.
+// AWQ (arXiv 2306.00978) with llm-compressor's candidates. llm-compressor runs the layers' parent
+// module on all the data for each candidate. This takes the layers' own output error from the
+// Hessian instead: |X E^T|^2 = trace(H E^T E). The two agree for a layer that is its own parent.
+// For other layers, the best few candidates are returned, and AwqSearch runs only those.
 
 #include <map>
 
@@ -14,18 +14,18 @@ namespace {
 
 using Factors = std::vector<float>;
 
-// Each column's mean magnitude, as a share of the largest that it shares a scale with.
+// Returns each column's mean weight magnitude, relative to the largest magnitude in each group.
 Factors relative_magnitudes(Backend& backend, const SmoothingProblem& problem) {
-  const GroupShape part = problem.scheme.part();
+  const GroupShape group_shape = problem.scheme.part();
   Factors sums(problem.weights[0].columns());
   int64_t rows = 0;
   for (const Tensor& original : problem.weights) {
-    const Tensor ranges = ops::search_ranges(backend, original, {}, part, {}, {}).host();
+    const Tensor ranges = ops::search_ranges(backend, original, {}, group_shape, {}, {}).host();
     const Tensor weight = original.host();
     parallel_for(weight.columns(), 256, [&](int64_t begin, int64_t end) {
       for (int64_t i = 0; i < weight.rows(); ++i) {
         for (int64_t j = begin; j < end; ++j) {
-          const float* ends = ranges.row<float>(i / part.rows) + j / part.columns * 2;
+          const float* ends = ranges.row<float>(i / group_shape.rows) + j / group_shape.columns * 2;
           sums[j] += std::fabs(weight.row<float>(i)[j]) / (std::max(-ends[0], ends[1]) + 1e-6F);
         }
       }
@@ -49,7 +49,7 @@ Factors candidate(const Factors& inputs, const Factors& weights, float ratio) {
   return factors;
 }
 
-// The first leaves the weights alone.
+// The first candidate leaves the weights unchanged.
 std::vector<Factors> candidates(Backend& backend, const SmoothingProblem& problem) {
   using Duo = SmoothingOptions::Duo;
   const auto [strength, count, duo] = problem.options;
@@ -65,21 +65,22 @@ std::vector<Factors> candidates(Backend& backend, const SmoothingProblem& proble
   return result;
 }
 
-// For each layer's rows, 1 / the norm of its output. Queries and keys are far larger than values,
-// and would otherwise decide for all three. Nothing for a single layer.
+// Returns a factor for each row of each layer: 1 / the norm of that layer's output. Queries and
+// keys are far larger than values, and would otherwise dominate the error. Returns nothing for a
+// single layer.
 std::vector<Factors> output_weights(Backend& backend, const SmoothingProblem& problem) {
   std::vector<Factors> result;
   if (problem.weights.size() == 1) return result;
   for (const Tensor& weight : problem.weights) {
     Hessian outputs(backend, weight.columns());
-    outputs.add(backend.approximate(), weight);
+    outputs.add(backend.with_compute_type(ComputeType::kAny16Bit), weight);
     const double energy = problem.hessian->trace_product(backend, outputs);
     result.emplace_back(weight.rows(), energy > 0 ? static_cast<float>(1 / std::sqrt(energy)) : 1);
   }
   return result;
 }
 
-// Multiplied by the factors, and quantized.
+// Returns the weights multiplied by the factors and fake-quantized.
 std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& problem,
                                     const Factors& factors) {
   std::vector<Tensor> weights;
@@ -89,8 +90,9 @@ std::vector<Tensor> rounded_weights(Backend& backend, const SmoothingProblem& pr
   }
   std::vector<QuantParams> params = fit_scales(backend, weights, problem.scheme, {}, {});
   for (size_t i = 0; i < weights.size(); ++i) {
-    // An F32 scale puts its part's least weight on a tie. Unless it is settled, the last bit of a
-    // factor, and so the order of the rows, would decide between close candidates.
+    // An F32 min-max scale puts its group's most negative weight exactly on a rounding tie. The
+    // scale is nudged to break the tie. Otherwise the last bit of a factor, and so the order of the
+    // samples, would decide between close candidates.
     if (Tensor& scales = params[i].scales; scales.dtype() == DType::kF32) {
       scales = ops::scale(backend, scales, {}, Factors(scales.columns(), 1 - 0x1p-20F));
     }
@@ -109,7 +111,7 @@ double output_error(Backend& backend, const SmoothingProblem& problem, const Fac
     const Tensor error =
         ops::add(backend, problem.weights[i],
                  ops::scale(backend, ops::to_float(backend, rounded[i]), {}, back));
-    errors.add(backend.approximate(),
+    errors.add(backend.with_compute_type(ComputeType::kAny16Bit),
                rows.empty() ? error : ops::scale(backend, error, rows[i], {}));
   }
   return problem.hessian->trace_product(backend, errors);

@@ -7,25 +7,25 @@
 namespace burnish {
 
 AwqSearch::AwqSearch(const std::vector<Stage>& stages, size_t stage, std::vector<size_t> changed,
-                     std::vector<SmoothingCandidate> proposals)
+                     std::vector<SmoothingCandidate> candidates)
     : stages_(stages),
       stage_(stage),
       changed_(std::move(changed)),
-      proposals_(std::move(proposals)),
-      errors_(proposals_.size()) {}
+      candidates_(std::move(candidates)),
+      errors_(candidates_.size()) {}
 
 void AwqSearch::observe(Backend& backend, const Batch& batch, const Tensor& input) {
   const std::vector<Linear>& linears = stages_[stage_].linears;
   std::vector<Tensor> outputs;
   for (const Linear& linear : linears) outputs.push_back(linear(backend, input));
   const Tensor expected = finish(backend, batch, outputs);
-  for (size_t i = 0; i < proposals_.size(); ++i) {
+  for (size_t i = 0; i < candidates_.size(); ++i) {
     std::vector<float> inverses;
-    for (const float factor : proposals_[i].factors) inverses.push_back(1 / factor);
+    for (const float factor : candidates_[i].factors) inverses.push_back(1 / factor);
     const Tensor smoothed = ops::scale(backend, input, {}, inverses);
     for (size_t j = 0; j < changed_.size(); ++j) {
       Linear linear = linears[changed_[j]];
-      linear.weight = proposals_[i].weights[j];
+      linear.weight = candidates_[i].weights[j];
       outputs[changed_[j]] = linear(backend, smoothed);
     }
     const double error = backend.difference(expected, finish(backend, batch, outputs)).error;
@@ -34,7 +34,7 @@ void AwqSearch::observe(Backend& backend, const Batch& batch, const Tensor& inpu
 }
 
 const std::vector<float>& AwqSearch::winner() const {
-  return proposals_[std::min_element(errors_.begin(), errors_.end()) - errors_.begin()].factors;
+  return candidates_[std::min_element(errors_.begin(), errors_.end()) - errors_.begin()].factors;
 }
 
 Tensor AwqSearch::finish(Backend& backend, const Batch& batch, std::vector<Tensor> outputs) const {

@@ -5,26 +5,27 @@
 
 namespace burnish {
 
-/// Chooses among a smoother's proposals for one stage, by running the attention or the MLP that it
-/// starts with each of them.
+/// Chooses among a smoother's candidates for one stage. It runs the attention or MLP that the stage
+/// feeds with each candidate, and compares the output with the unquantized one.
 class AwqSearch {
  public:
-  /// For one sequence: the block itself, and then once for each candidate and for the baseline.
+  /// Returns the cost for one sequence: one forward pass of the block, one more for the baseline,
+  /// and one for each candidate.
   static double cost(const BlockSpec& block, int64_t length);
 
-  /// `changed` has the index in the stage of each of a proposal's weights. `stages` must outlive
-  /// this.
+  /// `changed` gives the index in the stage of each of a candidate's weights. `stages` must outlive
+  /// this object.
   AwqSearch(const std::vector<Stage>& stages, size_t stage, std::vector<size_t> changed,
-            std::vector<SmoothingCandidate> proposals);
+            std::vector<SmoothingCandidate> candidates);
 
-  /// `input` is what the stage prepared from `batch`.
+  /// Adds each candidate's error on one batch. `input` is the stage's input for `batch`.
   void observe(Backend& backend, const Batch& batch, const Tensor& input);
 
-  [[nodiscard]] bool is_open() const { return proposals_.size() > 1; }
-  /// Adds the other ranks' errors.
+  [[nodiscard]] bool is_open() const { return candidates_.size() > 1; }
+  /// Sums the errors over all ranks.
   void merge(Ranks& ranks) { errors_ = ranks.totals(errors_); }
 
-  /// The first of those with the least squared error so far.
+  /// Returns the factors of the first candidate with the least squared error so far.
   [[nodiscard]] const std::vector<float>& winner() const;
 
  private:
@@ -33,7 +34,7 @@ class AwqSearch {
   const std::vector<Stage>& stages_;
   size_t stage_;
   std::vector<size_t> changed_;
-  std::vector<SmoothingCandidate> proposals_;
+  std::vector<SmoothingCandidate> candidates_;
   std::vector<double> errors_;
 };
 

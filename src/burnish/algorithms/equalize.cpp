@@ -1,6 +1,7 @@
-// The columns of a group share one step, although an error costs more in some than in others. These
-// factors give those a finer grid, and even out the columns' own sizes. They are milder than AWQ's,
-// since the sweep makes up for much of an active column's error anyway.
+// Burnish's own smoothing. The columns of a group share one scale, although an error costs more in
+// some columns than in others. These factors give the costly columns a finer grid, and even out the
+// columns' weight magnitudes. They are milder than AWQ's, because the column sweep already
+// compensates for much of an important column's error.
 
 #include "algorithms/smoothing.h"
 #include "algorithms/solvers/least_squares.h"
@@ -9,21 +10,21 @@
 namespace burnish {
 namespace {
 
-constexpr float kMostFactor = 16;
-// A column whose inputs are this many times too large, and whose weights as many times too small,
-// has only been rescaled. Undoing that costs nothing, and so may go far beyond `kMostFactor`.
-constexpr float kLeastRescaling = 4;
-constexpr float kMostRescaling = 1 << 14;
+constexpr float kMaxFactor = 16;
+// A column whose inputs are at least this many times too large, and whose weights are too small by
+// the same factor, has only been rescaled. Undoing that is free, so it may far exceed kMaxFactor.
+constexpr float kMinRescaling = 4;
+constexpr float kMaxRescaling = 1 << 14;
 
-// The power of an input's size that moves into the weights. The coarser the inputs' own scales are,
-// the more it pays to rid them of outliers.
+// Returns the smoothing strength: the power of an input's magnitude that moves into the weights.
+// The coarser the activations' scales are, the more it pays to remove their outliers.
 float strength_for(const std::optional<Scheme>& inputs) {
   if (!inputs || (inputs->grid.floating && inputs->grid.bits == 8)) return 0.2F;
   if (inputs->grid.scaling == Scaling::kNested) return 0.25F;
   return inputs->grid.floating ? 0.35F : 0.5F;
 }
 
-// Of each column, once every row has the same size.
+// Returns each column's mean square after every row has been normalised.
 std::vector<float> column_squares(Backend& backend, const std::vector<Tensor>& weights) {
   ColumnStats columns;
   for (const Tensor& weight : weights) {
@@ -34,20 +35,20 @@ std::vector<float> column_squares(Backend& backend, const std::vector<Tensor>& w
   return columns.mean_squares();
 }
 
-// Against the typical one.
+// Divides the values by their median.
 std::vector<float> relative(std::vector<float> squares) {
-  const float typical = typical_of(squares);
-  for (float& square : squares) square /= typical;
+  const float median = nonzero_median(squares);
+  for (float& square : squares) square /= median;
   return squares;
 }
 
-// A column that was quiet here need not be so on other text.
+// A column that is small in the calibration data may be larger on other text.
 float with_floor(float square) { return (square + 0.25F) / 1.25F; }
 
-// From a column's relative mean squares.
+// Returns the rescaling to undo, given a column's relative mean squares of inputs and weights.
 float rescaling_of(float input, float weight) {
   const float factor = std::sqrt(input * weight > 1 ? 1 / weight : input);
-  return factor < kLeastRescaling ? 1 : std::min(factor, kMostRescaling);
+  return factor < kMinRescaling ? 1 : std::min(factor, kMaxRescaling);
 }
 
 std::vector<SmoothingCandidate> propose(Backend& backend, const SmoothingProblem& problem) {
@@ -59,7 +60,7 @@ std::vector<SmoothingCandidate> propose(Backend& backend, const SmoothingProblem
     const float undone = rescaling_of(inputs[j], weights[j]);
     const float factor = std::pow(with_floor(inputs[j] / (undone * undone)), strength / 2) /
                          std::pow(with_floor(weights[j] * (undone * undone)), 0.25F);
-    factors.push_back(undone * std::clamp(factor, 1 / kMostFactor, kMostFactor));
+    factors.push_back(undone * std::clamp(factor, 1 / kMaxFactor, kMaxFactor));
   }
   return {{problem.tied(factors)}};
 }

@@ -1,5 +1,5 @@
-// GPTQ as llm-compressor has it: scales are fixed before the sweep, and groups stay contiguous in
-// whatever order the columns are rounded (`actorder: weight`).
+// GPTQ as in llm-compressor: scales are fixed before the sweep, and groups stay contiguous whatever
+// the order in which columns are rounded (`actorder: weight`).
 
 #include "algorithms/algorithm.h"
 #include "base/text.h"
@@ -14,8 +14,8 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
     log.warn("{}: the Hessian could not be factored at any damping; rounding to nearest instead.",
              problem.name);
   } else if (!factor->dead.empty()) {
-    log.warn("{}: no calibration token reached {}, whose weights become zero.", problem.name,
-             count_of(std::ssize(factor->dead), "input column"));
+    log.warn("{}: every calibration token was zero in {}, so the weights there are set to zero.",
+             problem.name, count_of(std::ssize(factor->dead), "input column"));
   }
   std::vector<QuantizedWeight> results;
   for (const Tensor& weight : problem.weights) {

@@ -1,4 +1,4 @@
-// Removes the smallest weights of each matrix, with no data.
+// Magnitude pruning removes the smallest weights of each matrix, and needs no data.
 
 #include "algorithms/pruner.h"
 

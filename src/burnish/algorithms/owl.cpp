@@ -8,7 +8,7 @@
 
 namespace burnish {
 
-double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double multiple) {
+double outlier_ratio(Backend& backend, const std::vector<Tensor>& scores, double multiple) {
   double total = 0;
   int64_t count = 0;
   for (const Tensor& x : scores) {
@@ -18,7 +18,7 @@ double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double
     count += element_count(x.shape());
   }
   if (total == 0) return 0;
-  // On a grid with steps of twice the bound, just those beyond it do not round to zero.
+  // With a scale of twice the threshold, exactly the scores above the threshold get non-zero codes.
   const Tensor step(DType::kF32, {1, 1});
   *step.row<float>(0) = static_cast<float>(2 * multiple * total / static_cast<double>(count));
   int64_t outliers = 0;
@@ -27,9 +27,9 @@ double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double
   return static_cast<double>(outliers) / static_cast<double>(count);
 }
 
-std::vector<double> sparsity_shifts(const std::vector<double>& outliers, double reach) {
+std::vector<double> sparsity_shifts(const std::vector<double>& outliers, double lambda) {
   const auto [least, most] = std::minmax_element(outliers.begin(), outliers.end());
-  const double slope = *most > *least ? 2 * reach / (*most - *least) : 0;
+  const double slope = *most > *least ? 2 * lambda / (*most - *least) : 0;
   const double mean =
       std::reduce(outliers.begin(), outliers.end()) / static_cast<double>(outliers.size());
   std::vector<double> shifts;

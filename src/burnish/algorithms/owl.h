@@ -6,11 +6,11 @@
 
 namespace burnish {
 
-/// The share of some scores that exceed `multiple` times their mean.
-double outlier_share(Backend& backend, const std::vector<Tensor>& scores, double multiple);
+/// Returns the fraction of the scores that exceed `multiple` times their mean.
+double outlier_ratio(Backend& backend, const std::vector<Tensor>& scores, double multiple);
 
-/// What to add to each block's sparsity, given those shares. They sum to zero, and span twice
-/// `reach`.
-std::vector<double> sparsity_shifts(const std::vector<double>& outliers, double reach);
+/// Returns the amount to add to each block's sparsity, given the blocks' outlier ratios. The
+/// amounts sum to zero and span 2 * `lambda`.
+std::vector<double> sparsity_shifts(const std::vector<double>& outliers, double lambda);
 
 }  // namespace burnish

@@ -12,7 +12,7 @@ Tensor mask_of_largest(Backend& backend, const Tensor& scores, const Sparsity& s
   if (group > 0) return ops::keep_largest(backend, scores, {1, group}, group - removed);
   if (!by_rows)
     return ops::keep_largest(backend, scores, {}, sparsity.kept_of(scores.rows() * columns));
-  // Rounded down, as in llm-compressor.
+  // The number of pruned weights is rounded down, as in llm-compressor.
   const auto dropped = static_cast<int64_t>(sparsity.share * static_cast<double>(columns));
   return ops::keep_largest(backend, scores, {1}, columns - dropped);
 }

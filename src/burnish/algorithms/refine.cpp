@@ -1,6 +1,6 @@
-// GPTQ's sweep, towards the weights that best give the dense model's outputs, and choosing each
-// group's scale by what the sweep makes of it. With a Fisher matrix, rows make up for each other
-// too.
+// `refine` is GPTQ's sweep with two changes. It targets the weights that best reproduce the dense
+// model's outputs, and it chooses each group's scale by the loss that the sweep leaves. `distill`
+// adds a Fisher matrix, with which output channels also compensate for each other's errors.
 
 #include <algorithm>
 
@@ -12,19 +12,19 @@
 namespace burnish {
 namespace {
 
-// What each column's error costs once the others have made up for it.
+// Returns the cost of each column's error after the other columns have compensated for it.
 std::vector<float> remaining_importance(Backend& backend, const HessianFactor& factor) {
   const std::vector<float> pivots = backend.diagonal(factor.lower);
-  const float typical = typical_of(pivots);
+  const float median = nonzero_median(pivots);
   std::vector<float> importance(pivots.size());
   for (size_t i = 0; i < pivots.size(); ++i)
-    importance[factor.order[i]] = pivots[i] / typical * (pivots[i] / typical);
+    importance[factor.order[i]] = pivots[i] / median * (pivots[i] / median);
   return importance;
 }
 
 std::vector<Tensor> targets_of(Backend& backend, const StageProblem& problem,
                                const LeastSquares& squares) {
-  std::vector<Tensor> targets = squares.run_with_reference(problem.weights);
+  std::vector<Tensor> targets = squares.corrected_weights(problem.weights);
   for (size_t i = 0; i < targets.size() && problem.statistics.correlation != nullptr; ++i) {
     if (!problem.pruned[i]) continue;
     Tensor kept = ops::nonzero_mask(backend, problem.weights[i]);
@@ -38,7 +38,7 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   std::vector<Tensor> targets = targets_of(backend, problem, squares);
   const bool in_sweep = problem.searcher(0).searches_in_sweep() &&
                         std::count(problem.pruned.begin(), problem.pruned.end(), true) == 0;
-  const HessianFactor factor = squares.factor(in_sweep ? problem.params[0].part.columns : 1);
+  const HessianFactor factor = squares.factor(in_sweep ? problem.params[0].group_shape.columns : 1);
   const std::vector<float> importance = remaining_importance(backend, factor);
 
   std::vector<QuantizedWeight> results;
@@ -48,8 +48,8 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
                          searcher.searches() && !problem.pruned[i];
     const Sweeper sweeper{backend, couples ? nullptr : problem.queue};
     const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
-      if (in_sweep) return sweep_and_place(sweeper, rows, factor, searcher);
-      const QuantParams params = searcher.place(backend, rows, importance);
+      if (in_sweep) return sweep_with_scale_search(sweeper, rows, factor, searcher);
+      const QuantParams params = searcher.search(backend, rows, importance);
       return {sweep_columns(sweeper, rows, factor, params, problem.pruned[i]), params};
     };
     const Tensor target = std::exchange(targets[i], {});

@@ -1,5 +1,5 @@
-// The sparse weights that best give the dense model's outputs. Where SparseGPT settles each column
-// once, here the mask and all the values move together.
+// Finds the sparse weights that best reproduce the dense model's outputs. SparseGPT fixes each
+// column once, whereas here the mask and all the values are optimised together.
 
 #include "algorithms/pruner.h"
 #include "algorithms/solvers/least_squares.h"
@@ -19,7 +19,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
     return ops::nonzero_mask(backend, ops::masked(backend, allowed, kept));
   };
   std::vector<Tensor> results =
-      squares.fit_sparse(squares.run_with_reference(problem.weights), choose);
+      squares.fit_sparse(squares.corrected_weights(problem.weights), choose);
   for (size_t i = 0; i < results.size(); ++i)
     results[i] = ops::to_dense(backend, results[i], problem.weights[i].dtype());
   return results;

@@ -1,4 +1,5 @@
-// Without data: each part gets the scale that rounds it best, and each weight its nearest code.
+// A data-free method: each group gets the scale with the least rounding error, and each weight its
+// nearest code.
 
 #include "algorithms/algorithm.h"
 
@@ -8,10 +9,10 @@ namespace {
 std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& problem, Log& /*log*/) {
   std::vector<QuantizedWeight> results;
   for (size_t i = 0; i < problem.weights.size(); ++i) {
-    // Unlike `rtn`, it does not round quotients to the weight's type.
+    // Unlike `rtn`, this method does not round the quotients to the weight's type.
     const Tensor exact = ops::to_float(backend, problem.weights[i]);
     results.push_back(
-        {.params = problem.searcher(i).place(backend, exact, {}), .unrounded = exact});
+        {.params = problem.searcher(i).search(backend, exact, {}), .unrounded = exact});
   }
   return results;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Methods that make a stage easier to quantize by moving a factor s_j from each input column into
+// Smoothing makes a stage easier to quantize by moving a factor s_j from each input channel into
 // the weights that read it: x W^T = (x / s) (W s)^T.
 
 #include "algorithms/stats/columns.h"
@@ -14,7 +14,7 @@ struct SmoothingOptions {
 
   float strength = 0.5;    // SmoothQuant's alpha.
   int candidates = 20;     // AWQ's n_grid.
-  Duo duo = Duo::kAlways;  // Whether AWQ's candidates also depend on the weights.
+  Duo duo = Duo::kAlways;  // AWQ's duo_scaling: whether candidates also depend on the weights.
 };
 
 struct SmoothingProblem {
@@ -25,40 +25,45 @@ struct SmoothingProblem {
   const ColumnStats& inputs;
   SmoothingOptions options;
 
-  // Only for a method that looks ahead.
+  // These three members are set only for a smoother with `looks_ahead`.
   const Hessian* hessian = nullptr;
   Scheme scheme;
-  DType dtype = DType::kF32;  // In which the weights will be quantized.
+  DType dtype = DType::kF32;  // The weight type in which the layers will be quantized.
 
   std::optional<Scheme> input_scheme;
-  std::span<const int32_t> ties;  // Columns with the same number get one factor. May be empty.
-  /// Whether the layers feed attention or an activation, so that their own error is only a guide.
+  std::span<const int32_t> ties;  // Columns with the same number share one factor. May be empty.
+  /// Whether the layers feed attention or an activation, so that their own output error is only a
+  /// proxy.
   bool feeds_nonlinearity = false;
 };
 
-/// Factors to divide the input by. Each is positive.
+/// One choice of smoothing factors. The input is divided by them, and each is positive.
 struct SmoothingCandidate {
-  /// No method makes more.
+  /// The most candidates that a smoother may return.
   static constexpr int kMaxCount = 4;
 
   std::vector<float> factors;
-  std::vector<Tensor> weights;  // If there are several proposals: as they would be once quantized.
+  /// The scaled, fake-quantized weights. Set only if there are several candidates.
+  std::vector<Tensor> weights;
 };
 
 struct Smoother {
   std::string_view name;
-  /// Whether it tries out the quantization that follows. Then it is only for quantized stages.
+  /// Whether the method simulates the quantization that follows. If so, it applies only to stages
+  /// that will be quantized.
   bool looks_ahead = false;
-  /// Of several, the caller takes the one that changes the attention's or MLP's output least.
+  /// Returns the candidates. If there are several, the caller takes the one that changes the output
+  /// of the attention or MLP least.
   std::vector<SmoothingCandidate> (*propose)(Backend& backend, const SmoothingProblem& problem);
-  /// Some of the rows are enough for it, and a FoldTrial decides how much of its proposal is kept.
+  /// Whether a subset of the samples is enough. The caller then measures how much of the candidate
+  /// to apply.
   bool subsamples = false;
 };
 
 const Smoother& awq_smoother();
 const Smoother& smoothquant_smoother();
 const Smoother& log_equalization_smoother();
-/// The one that comes with an algorithm that aims.
+/// Returns the smoother that goes with algorithms that set `uses_reference`.
 const Smoother& equalizer();
 
 }  // namespace burnish

@@ -1,5 +1,5 @@
-// SmoothQuant (arXiv 2211.10438) and logarithmic equalization (arXiv 2308.15987), as llm-compressor
-// has them: an input's size is its spread, not its magnitude.
+// SmoothQuant (arXiv 2211.10438) and logarithmic equalization (arXiv 2308.15987). As in
+// llm-compressor, an input channel is measured by max - min, not by its largest magnitude.
 
 #include "algorithms/smoothing.h"
 
@@ -8,7 +8,7 @@
 namespace burnish {
 namespace {
 
-// A column that never varied has nothing to give, and dividing by nearly zero would overflow F16.
+// A constant channel is left alone, and dividing by nearly zero would overflow F16.
 float usable(float factor) { return factor > 0 ? std::max(factor, 1e-5F) : 1; }
 
 std::vector<SmoothingCandidate> smooth(Backend& backend, const SmoothingProblem& problem) {

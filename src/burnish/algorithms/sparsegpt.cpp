@@ -1,5 +1,5 @@
-// SparseGPT: the column sweep from the first column to the last, so that the weights which stay
-// make up for those removed before them.
+// SparseGPT: the column sweep from the first column to the last, in which the kept weights
+// compensate for those removed before them.
 
 #include "algorithms/pruner.h"
 #include "base/text.h"
@@ -14,7 +14,7 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
     log.warn("{}: the Hessian could not be factored at any damping; pruning by magnitude instead.",
              problem.name);
   } else if (!factor->dead.empty()) {
-    log.warn("{}: no calibration token reached {}, whose weights are the first to go.",
+    log.warn("{}: every calibration token was zero in {}, so the weights there are pruned first.",
              problem.name, count_of(std::ssize(factor->dead), "input column"));
   }
   std::vector<Tensor> results;

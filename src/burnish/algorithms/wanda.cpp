@@ -1,5 +1,5 @@
-// Wanda (arXiv 2306.11695): each row loses the weights with the least magnitude times the norm of
-// their input. The others do not change.
+// Wanda (arXiv 2306.11695): each row loses the weights with the least magnitude times input norm.
+// The other weights do not change.
 
 #include "algorithms/pruner.h"
 

@@ -17,7 +17,7 @@ namespace burnish {
 
 enum class NormKind { kRms, kLayer };
 
-/// A function of one value.
+/// An elementwise activation function.
 struct Activation {
   enum Kind {
     kSilu,
@@ -27,12 +27,12 @@ struct Activation {
     kIdentity,
     kSigmoid,
     kSoftCap,      // limit * tanh(x / limit).
-    kClamp,        // To within the limit, and then plus `shift`.
+    kClamp,        // clamp(x, -limit, limit) + shift.
     kCappedSwish,  // g * sigmoid(kSwishGain * g), with g = min(x, limit).
   };
   static constexpr float kSwishGain = 1.702F;
 
-  // NOLINTNEXTLINE(google-explicit-constructor): most are just their kind.
+  // NOLINTNEXTLINE(google-explicit-constructor): most activations need only their kind.
   constexpr Activation(Kind kind = kSilu, float limit = 0, float shift = 0)
       : kind(kind), limit(limit), shift(shift) {}
 
@@ -41,46 +41,59 @@ struct Activation {
   float shift;
 };
 
-/// Which values of each head a rotation of d columns turns, and in what pairs.
+/// Says which d values of each head the rotary embedding rotates, and how they are paired.
 struct RotaryShape {
   int64_t head_dim = 0;
-  int64_t start = 0;         // The first of the d.
+  int64_t start = 0;         // The index in the head of the first rotated value.
   bool interleaved = false;  // Pair i is (2i, 2i + 1), and not (i, i + d/2).
 };
 
-/// c = alpha * a b, or c += alpha * a b, with a and b transposed first where stated.
-struct GemmOptions {
-  /// Where the operands may be rounded as coarsely as that back end's `linear` rounds them.
-  enum Leeway { kNowhere, kOnTensorCores, kAnywhere };
+/// The precision to which the operands of matrix products may be rounded, from finest to coarsest.
+/// Tensors and sums are F32 under every type. A back end may always be more exact than it is asked
+/// to be; `cpu::uses_int16` and `cuda::bf16_terms` say what each one does.
+enum class ComputeType {
+  /// No rounding that matters to a model's outputs. A GPU emulates this on tensor cores, with
+  /// operands of 16 significant bits (BF16x3), unless a `gemm` asks for kFloat32 in its options.
+  kFloat32,
+  /// BF16, where the back end has BF16 products. This is how llm-compressor calibrates on a GPU.
+  kBFloat16,
+  /// The fastest 16-bit format: BF16 on a GPU, or scaled 16-bit integers on x86. No row or column
+  /// moves by more than 2^-8 of its norm, but small values beside an outlier may lose their digits.
+  kAny16Bit,
+};
 
+/// The options of c = alpha * a b, or c += alpha * a b. Either operand may be transposed first.
+struct GemmOptions {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
-  Leeway leeway = kNowhere;
+  /// The coarsest type that this product tolerates. The back end's own compute type also limits the
+  /// rounding, so the finer of the two applies.
+  ComputeType compute_type = ComputeType::kFloat32;
   float alpha = 1;
 };
 
-/// One of several `gemm`s.
+/// The operands and result of one product in a batched GEMM.
 struct Product {
   Tensor a;
   Tensor b;
   Tensor c;
 };
 
-/// What one head adds to its scaled scores.
+/// The biases that one attention head adds to its scaled scores.
 struct HeadBias {
-  float slope = 0;         // ALiBi: a key loses this for each position that it lies back.
-  float sink = -INFINITY;  // The score of one more key, whose value is zero.
+  float slope = 0;         // ALiBi: subtracted from a score once for each position of distance.
+  float sink = -INFINITY;  // An attention sink: the score of an extra key whose value is zero.
 };
 
 struct AttentionShape {
   int64_t heads = 0;
-  int64_t kv_heads = 0;  // Divides `heads`; consecutive query heads share one.
+  int64_t kv_heads = 0;  // Divides `heads`. Consecutive query heads share a KV head.
   int64_t head_dim = 0;
   float scale = 0;     // Multiplies the scores.
-  int64_t window = 0;  // A query sees this many keys, its own included; 0 for all earlier ones.
-  float cap = 0;       // Unless 0, scaled scores pass through a soft cap with this limit.
-  std::vector<HeadBias> biases;  // For each head, or none.
+  int64_t window = 0;  // The sliding window in keys, the query's own included; 0 for none.
+  float cap = 0;       // The limit of a tanh soft cap on the scaled scores; 0 for none.
+  std::vector<HeadBias> biases;  // One for each head, or empty.
 
   [[nodiscard]] HeadBias bias(int64_t head) const {
     return biases.empty() ? HeadBias() : biases[head];
@@ -93,13 +106,14 @@ struct AttentionSequence {
   Tensor keys;     // [past + new, kv_heads * head_dim]
   Tensor values;   // Like `keys`.
   Tensor out;      // Like `queries`.
-  /// Whether they also see the keys after them. There may then be fewer keys than queries.
-  bool open = false;
+  /// Whether queries also attend to later keys. There may then be fewer keys than queries.
+  bool bidirectional = false;
 };
 
 struct DeltaShape {
   int64_t key_heads = 0;
-  int64_t value_heads = 0;  // A multiple; consecutive ones share a head of queries and keys.
+  /// A multiple of `key_heads`. Consecutive value heads share a key head.
+  int64_t value_heads = 0;
   int64_t key_dim = 0;
   int64_t value_dim = 0;
 };
@@ -116,8 +130,9 @@ struct DeltaSequence {
   Tensor out;        // Like `values`.
 };
 
-/// One step of the column sweep; `algorithms/solvers/column_sweep.h` has the mathematics. Matrices
-/// are transposed, so that row j is a column of the weight. Rows are rounded from last to first.
+/// A block of columns in GPTQ's sweep; `algorithms/solvers/column_sweep.h` has the mathematics.
+/// Matrices are transposed, so row j holds a column of the weight. Rows are rounded from last to
+/// first.
 struct SweepBlock {
   static constexpr int64_t kMaxColumns = 32;
 
@@ -126,29 +141,29 @@ struct SweepBlock {
   Tensor factor;                    // [n, n], lower triangular.
   Tensor scales;                    // [groups, out].
   Tensor zero_points;               // [groups, out].
-  std::span<const int32_t> groups;  // For each of the n columns.
+  std::span<const int32_t> groups;  // The group index of each of the n columns.
   Grid grid;
-  DType decoded_type = DType::kF32;  // What decoded values are rounded to.
+  DType decoded_type = DType::kF32;  // The type that dequantized values are rounded to.
   Tensor codes;                      // I8 [n, out], the result.
-  bool keeps_zeros = false;          // A weight of zero stays so, whatever its correction.
+  bool keeps_zeros = false;          // Whether a zero weight stays zero, whatever its correction.
 };
 
-/// How one position's prediction fared. Losses are negative log-probabilities of the target.
+/// The metrics of one predicted token. Losses are negative log-probabilities of the target.
 struct TokenScore {
   double loss = 0;
   double reference_loss = 0;
   double kl = 0;        // KL(reference || model).
-  bool agrees = false;  // Both rank the same token first.
+  bool agrees = false;  // Whether both models have the same top-1 token.
 };
 
-/// How far some values b are from values a.
+/// The elementwise difference between tensors a and b.
 struct Difference {
   double error = 0;    // The sum of (a - b)^2.
   double norm = 0;     // The sum of a^2.
   double largest = 0;  // The largest |a - b|.
-  int64_t count = 0;   // Of the places where a != b.
+  int64_t count = 0;   // The number of elements where a != b.
 
-  /// |a - b| / |a|.
+  /// Returns the relative error in the Frobenius norm, |a - b| / |a|.
   [[nodiscard]] double relative() const { return error == 0 ? 0 : std::sqrt(error / norm); }
 
   constexpr Difference& operator+=(const Difference& other) {
@@ -160,15 +175,17 @@ struct Difference {
   }
 };
 
-/// The rows that `summarize_columns` gives. The last two are sums.
+/// The rows of `summarize_columns`: minimum, maximum, sum of magnitudes and sum of squares.
 enum ColumnSummary { kLeast, kGreatest, kMagnitudes, kSquares, kSummaryRows };
 
-/// Narrower or wider ranges to try for a scale. The first with the least sum of |error|^norm wins.
+/// The grid search of an MSE observer. Each candidate is the min-max range times a factor, and the
+/// first candidate with the least sum of |error|^norm is chosen.
 struct RangeSearch {
-  std::vector<float> factors;  // With none, the range stays as it is.
-  float expand = 1;            // Comes before each factor.
+  std::vector<float> factors;  // If empty, the min-max range is kept.
+  float expand = 1;            // Multiplies the range before each factor does.
   float norm = 2;
-  bool by_magnitude = false;  // Each error also counts by hypot(its value, its part's magnitude).
+  /// Also weights each error by hypot(value, largest magnitude in its group).
+  bool by_magnitude = false;
 
   bool operator==(const RangeSearch&) const = default;
 
@@ -177,104 +194,107 @@ struct RangeSearch {
   }
 };
 
-/// Finds the first trial with the least error for each part of a matrix. Parts are whole, and one
-/// row high.
+/// The arguments of `search_scales`, which finds each group's first trial with the least error.
+/// Groups must be one row high, and must divide the row evenly.
 struct ScaleSearch {
   static constexpr int64_t kMaxSwept = 128;
 
   ScaleTrials trials;
   Tensor weights;
-  std::span<const float> importance;  // Of each column's errors. May be empty.
-  /// With these, each row is one part, and its error is what a sweep over it leaves. They are as in
-  /// a SweepBlock, but the corrections are laid out like these weights.
+  std::span<const float> importance;  // The weight of each column's error. May be empty.
+  /// If these are defined, each row is one group, and its error is the loss left by a column sweep
+  /// over it. They are as in SweepBlock, except that the corrections are laid out like `weights`.
   Tensor corrections;
   Tensor factor;
 };
 
-/// How much work keeps a back end efficient, in one call or one task. These suit a processor's
+/// How much work a back end needs in one call or task to be efficient. The defaults suit a CPU's
 /// caches.
 struct WorkSizes {
   int64_t batch_tokens = 1024;
-  int64_t sweep_rows = 960;  // Of a weight, whose rows are independent.
-  int64_t sweep_slabs = 1;   // Those are shared among so many threads, which each sweep their own.
-  /// Of the small weights and their factors whose sweeps wait, to take each step together.
+  /// The rows of a weight that are swept at once. Rows are independent.
+  int64_t sweep_rows = 960;
+  int64_t sweep_slabs = 1;  // The number of threads among which those rows are divided.
+  /// The capacity of a SweepQueue, in elements of the queued weights and their Cholesky factors.
   int64_t queued_elements = 0;
-  /// Of a weight that is read, quantized and written by one thread.
+  /// The elements in a slab of a weight that one thread reads, quantizes and writes.
   int64_t slab_elements = 1 << 18;
-  int64_t attention_rows = 96;  // The queries whose gradients are found together.
+  int64_t attention_rows = 96;  // The queries in one tile of attention's backward pass.
 
-  /// Of the largest weight, with its factor, that waits.
+  /// Returns the size of the largest weight, with its Cholesky factor, that a SweepQueue accepts.
   [[nodiscard]] int64_t queued_weight_elements() const { return queued_elements / 4; }
-  /// The most logits to hold at once.
+  /// Returns the largest number of logits to hold at once.
   [[nodiscard]] int64_t logit_values() const { return batch_tokens << 14; }
 };
 
 class SparseBackend;
 class TrainingBackend;
 
-/// The kernels that everything else is written in. They are coarse, so that one call is worth
-/// spreading over a device, and they trust their arguments: `ops/` checks and allocates.
+/// The kernels that everything else is built on. They are coarse, so that one call is worth
+/// spreading over a device, and they trust their arguments: `ops/` checks shapes and allocates.
 ///
 /// Tensors are F32 unless stated, and rows may be strided. Outputs come last and do not overlap
 /// inputs. For one back end on one machine, results do not depend on the number of threads.
 ///
-/// A back end may have a device with memory of its own. Its kernels then return before they are
-/// done, and take the host's tensors too, at the cost of a copy each time.
+/// A back end may have a device with its own memory. Its kernels are then asynchronous. They also
+/// accept host tensors, at the cost of a copy in each call.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// For logs and benchmarks.
+  /// Describes the hardware, for logs and benchmarks.
   [[nodiscard]] virtual std::string description() const = 0;
-  /// An uninitialised tensor.
+  /// Allocates an uninitialised tensor.
   virtual Tensor empty(DType dtype, const Shape& shape) = 0;
   [[nodiscard]] virtual WorkSizes sizes() const { return {}; }
-  /// The same back end, but free to round what `linear`, `syrk` and `attention` multiply to 16
-  /// bits, as a runtime does, and what `gemm` does if its options allow it. No row or column then
-  /// moves by more than 2^-8 of its length. That is enough for calibration.
-  virtual Backend& approximate() { return *this; }
-  /// Whichever of the two is nearer to how llm-compressor calibrates on this kind of device.
-  virtual Backend& customary() { return *this; }
-  /// Its other kernels, which have headers of their own.
+  /// Returns this back end with another compute type for `linear`, `syrk`, `attention` and `gemm`.
+  /// The result shares the device and memory, and lives as long as the original back end, whose
+  /// compute type is kFloat32. Types that map to the same arithmetic give the same object.
+  virtual Backend& with_compute_type(ComputeType /*type*/) { return *this; }
+  /// The kernels for sparsity and for training, which have headers of their own.
   virtual SparseBackend& sparse() = 0;
   virtual TrainingBackend& training() = 0;
 
-  // Devices. The defaults are for a back end that has none.
+  // Device memory. The defaults are for a back end that runs on the host.
 
-  /// The bytes that are still free there.
+  /// Returns the free bytes on the device, or nullopt if there is no device.
   [[nodiscard]] virtual std::optional<int64_t> device_memory() const { return std::nullopt; }
-  /// An uninitialised tensor on the host, to be filled once, that `upload` sends fastest.
+  /// Allocates an uninitialised host tensor that `upload` copies fastest (pinned memory on a GPU).
+  /// The caller fills it only once.
   virtual Tensor staging(DType dtype, const Shape& shape) { return empty(dtype, shape); }
-  /// `x` where kernels work: itself, or a copy that travels while earlier ones run. No other call
-  /// takes a tensor that waits on disk.
+  /// Returns `x` where the kernels run: `x` itself, or an asynchronous copy that overlaps earlier
+  /// kernels. This is the only call that accepts a tensor that has been offloaded to disk.
   virtual Tensor upload(const Tensor& x) { return x.host(); }
-  /// `x` on the host, as a copy that travels while later kernels run. Only this back end may read
-  /// it.
+  /// Offloads `x` to the host with an asynchronous copy that overlaps later kernels. Only this back
+  /// end may read the result.
   virtual Tensor spill(const Tensor& x) { return x; }
-  /// `x`, which will not be written again, for one thread. What products make of it may be kept.
-  virtual Tensor unchanging(const Tensor& x) { return x; }
-  /// Returns when the kernels called so far are done.
+  /// Returns an alias of `x` that caches its conversion to the compute type, so that several
+  /// products on one input (q, k and v) convert it once. The cache lives as long as the alias.
+  /// Nothing may write to `x` afterwards, and only one thread may use the alias.
+  virtual Tensor with_cast_cache(const Tensor& x) { return x; }
+  /// Blocks until the kernels submitted so far have finished.
   virtual void wait() {}
-  /// For all the ranks of a job at once, before they use their devices.
+  /// Connects the devices of a job's ranks. Every rank must call this before it uses its device.
   virtual CommunicatorSetup link(const Bootstrap& /*ranks*/) { return {}; }
 
-  // Moving data, of any element type.
+  // Data movement, for any element type.
 
   virtual void fill_zero(const Tensor& out) = 0;
   virtual void copy(const Tensor& x, const Tensor& out) = 0;
-  /// Elements of 1, 2 or 4 bytes.
+  /// The elements must have 1, 2 or 4 bytes.
   virtual void transpose(const Tensor& x, const Tensor& out) = 0;
   /// out[i] = x[rows[i]].
   virtual void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) = 0;
-  /// The values of a dense or packed weight, rounded to the weight type of `out`.
+  /// Dequantizes or converts a weight to the weight type of `out`.
   virtual void decode(const Weight& weight, const Tensor& out) = 0;
-  /// The row-major index of the first NaN or infinity in a tensor of a float type.
+  /// Returns the row-major index of the first NaN or infinity in a tensor of a float type.
   virtual std::optional<int64_t> find_non_finite(const Tensor& x) = 0;
 
   // Linear algebra.
 
   virtual void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) = 0;
-  /// Independent ones, all of the same shapes and strides, and with no leeway.
+  /// A batched GEMM. The products are independent, and all have the same shapes and strides. The
+  /// compute type in `options` must be kFloat32.
   virtual void gemm_each(std::span<const Product> products, GemmOptions options) {
     for (const auto& [a, b, c] : products) gemm(a, b, options, c);
   }
@@ -285,28 +305,28 @@ class Backend {
   /// sum += x^T x on and below the diagonal. Entries above it become unspecified.
   virtual void syrk(const Tensor& x, const Tensor& sum) = 0;
   /// Replaces the lower triangle of `a` with L, where L L^T = a. Entries above it become
-  /// unspecified. False, with `a` destroyed, if it is not positive definite.
+  /// unspecified. Returns false, with `a` destroyed, if `a` is not positive definite.
   virtual bool cholesky(const Tensor& a) = 0;
   virtual std::vector<float> diagonal(const Tensor& a) = 0;
   /// out[i][j] = a[order[i]][order[j]] below the diagonal, and `diagonal` on it, for a symmetric
   /// `a` given by its lower triangle. Entries above the diagonal of both become unspecified.
   virtual void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
                                  std::span<const float> diagonal, const Tensor& out) = 0;
-  /// trace(a b), for symmetric matrices given by their lower triangles.
+  /// Returns trace(a b), for symmetric matrices given by their lower triangles.
   virtual double trace_product(const Tensor& a, const Tensor& b) = 0;
   /// out[i][j] = x[i][j] * rows[i] * columns[j]. Either list may be empty.
   virtual void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
                      const Tensor& out) = 0;
-  /// Multiplies each run of `block` columns, a power of two, by Sylvester's matrix / sqrt(block).
+  /// Multiplies each run of `block` columns, a power of two, by the Hadamard matrix / sqrt(block).
   virtual void hadamard(const Tensor& x, int64_t block, const Tensor& out) = 0;
-  /// `out` is [kSummaryRows, columns].
+  /// Computes the ColumnSummary statistics. `out` is [kSummaryRows, columns].
   virtual void summarize_columns(const Tensor& x, const Tensor& out) = 0;
-  /// Either argument may be dense in any float type or packed.
+  /// Compares two weights. Either may be packed, or dense in any float type.
   virtual Difference difference(const Weight& a, const Weight& b) = 0;
 
   // Layers.
 
-  /// `out` may be `a`.
+  /// out = a + b. `out` may be `a`.
   virtual void add(const Tensor& a, const Tensor& b, const Tensor& out) = 0;
   /// Normalises each run of `gain.columns()` values on its own. The bias may be undefined.
   virtual void normalize(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
@@ -314,61 +334,63 @@ class Backend {
   /// out = activation(x) * multiplier. The multiplier may be undefined.
   virtual void activate(Activation activation, const Tensor& x, const Tensor& multiplier,
                         const Tensor& out) = 0;
-  /// A row of `rotation` holds that token's d/2 cosines, then its d/2 sines.
+  /// Applies rotary embeddings. A row of `rotation` holds a token's d/2 cosines, then its d/2
+  /// sines.
   virtual void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
                       const Tensor& out) = 0;
-  /// Softmax attention, in memory linear in the length.
+  /// Computes softmax attention, in memory that is linear in the sequence length.
   virtual void attention(const AttentionShape& shape,
                          std::span<const AttentionSequence> sequences) = 0;
   virtual void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) = 0;
 
   // Logits.
 
-  /// One score a row. With `reference` undefined, only the losses are set.
+  /// Returns one score for each row. If `reference` is undefined, only `loss` is set.
   virtual std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
                                         std::span<const int32_t> targets) = 0;
-  /// For each row, the token at which the cumulative softmax(logits / temperature) passes that
-  /// row's draw from [0, 1). At temperature 0, the first largest logit.
+  /// Samples a token for each row: the one at which the cumulative softmax(logits / temperature)
+  /// passes that row's draw from [0, 1). At temperature 0, it takes the first largest logit.
   virtual std::vector<int32_t> sample(const Tensor& logits, float temperature,
                                       std::span<const double> draws) = 0;
 
   // Quantization. `x` has any weight type, and arithmetic follows Grid.
 
-  /// Also takes I8.
+  /// Returns the range of the whole tensor, which may also be I8.
   virtual Range range(const Tensor& x) = 0;
-  /// Fills the scales and zero points of `out` so that each grid covers its part of `x`.
-  virtual void cover_ranges(const Tensor& x, const QuantParams& out) = 0;
-  /// The best range for each part, on a grid with no global scale. `out` has the type of `x`, and
-  /// is [bands, 2 * groups]: each low end, then its high one. `importance` weighs the errors of
-  /// each column, and may be empty.
-  virtual void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
-                             std::span<const float> importance, const Tensor& out) = 0;
+  /// Fills `out` with the min-max scale and zero point of each group of `x`.
+  virtual void min_max_params(const Tensor& x, const QuantParams& out) = 0;
+  /// Finds the best range for each group, on a grid with no global scale. `out` has the type of `x`
+  /// and the shape [scale rows, 2 * groups], with each low end followed by its high end.
+  /// `importance` weights the error of each column, and may be empty.
+  virtual void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape,
+                             const RangeSearch& search, std::span<const float> importance,
+                             const Tensor& out) = 0;
   /// Fills the scales and zero points of `out`. Without a sweep, all back ends agree exactly.
   virtual void search_scales(const ScaleSearch& search, const QuantParams& out) = 0;
-  /// Packs each value's nearest code. Whole bytes give I8 codes.
-  virtual void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
-                      const Tensor& streams) = 0;
-  /// Moves each value to its grid's nearest point. `out` has the type of `x`.
+  /// Rounds each value to its nearest code and packs the codes. kWholeBytes gives plain I8 codes.
+  virtual void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
+                      const Tensor& packed_codes) = 0;
+  /// Quantizes and dequantizes each value. `out` has the type of `x`.
   virtual void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) = 0;
-  /// I8 codes to and from the streams of a PackedWeight.
-  virtual void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) = 0;
-  virtual void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) = 0;
-  /// The placements of the weight's rows from `first_row` on, as the two tables of a SweepBlock.
+  /// These convert between I8 codes and the packed codes of a PackedWeight.
+  virtual void pack(const Tensor& codes, BitLayout layout, const Tensor& packed_codes) = 0;
+  virtual void unpack(const Tensor& packed_codes, BitLayout layout, const Tensor& codes) = 0;
+  /// Writes the scales and zero points of the weight's rows from `first_row` on as the two F32
+  /// [groups, rows] tables of a SweepBlock.
   virtual void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                         const Tensor& zero_points) = 0;
-  /// Independent ones, all of the same shape.
+  /// Sweeps several independent blocks, which all have the same shape.
   virtual void sweep(std::span<const SweepBlock> blocks) = 0;
 };
 
-/// Vectorised for the best instruction set that the processor has, and threaded.
+/// Makes the threaded CPU back end, vectorised for the best instruction set that the CPU has.
 std::unique_ptr<Backend> make_cpu_backend();
 
-/// The ranks on a machine have a `place` each, from 0, and take the GPUs that CUDA shows in turn.
-/// Throws MachineError, with the reason, if there is none to use or its kernels disagree with the
-/// reference.
-std::unique_ptr<Backend> make_cuda_backend(int place = 0);
+/// Makes the CUDA back end on GPU number `local_rank`, modulo the number of visible GPUs. Throws
+/// MachineError, with the reason, if there is no usable GPU or its kernels fail the self-check.
+std::unique_ptr<Backend> make_cuda_backend(int local_rank = 0);
 
-/// Plain loops that define what each kernel means. Tests hold every other back end to it.
+/// Makes the back end of plain loops that defines each kernel. Tests compare the others with it.
 std::unique_ptr<Backend> make_reference_backend();
 
 }  // namespace burnish

@@ -7,28 +7,28 @@
 
 namespace burnish {
 
-/// Joins the devices of a job's ranks. All of them make the same calls, which take their turns
-/// among the kernels. Tensors are on the device, and have no gaps.
+/// Collective operations between the devices of a job's ranks. All ranks make the same calls, which
+/// run in order with the kernels. Tensors must be contiguous and on the device.
 class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  /// Replaces the F32 values of one rank, or if `to` is negative of all, with the sums over all.
+  /// Sums F32 `x` over the ranks, in place: a reduce to rank `to`, or an all-reduce if `to` < 0.
   virtual void sum(const Tensor& x, int to) = 0;
   virtual void broadcast(const Tensor& x, int from) = 0;
 };
 
-/// How the ranks reach one another until then.
+/// The host-side all-gather with which ranks set up a Communicator. `own` is this process's rank.
 struct Bootstrap {
   int own = 0;
-  /// Returns what each rank gave, in order.
+  /// Returns every rank's bytes, in rank order.
   std::function<std::vector<std::string>(std::string_view)> gather;
 };
 
-/// Every rank gets links, or none does.
+/// The result of Backend::link. Either every rank gets a communicator, or none does.
 struct CommunicatorSetup {
   std::unique_ptr<Communicator> communicator;
-  std::string obstacle;  // Why a device has none.
+  std::string obstacle;  // The reason, if ranks that have devices got no communicator.
 };
 
 }  // namespace burnish

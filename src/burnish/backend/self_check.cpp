@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t kRows = 9;
 constexpr int64_t kColumns = 40;
-constexpr BitLayout kFields = BitLayout::offset_binary(4);
+constexpr BitLayout kLayout = BitLayout::offset_binary(4);
 
 constexpr double kExact = 0;
 constexpr double kFloat = 1e-4;
@@ -27,14 +27,14 @@ Tensor noise(int64_t rows, int64_t columns, DType dtype = DType::kF32) {
   return x;
 }
 
-// What the kernels are tried on.
+// The inputs on which the kernels are checked.
 struct Problem {
   explicit Problem(Backend& reference) {
     std::iota(order.rbegin(), order.rend(), 0);
     reference.gemm(tall, tall, {.transpose_a = true}, square);
-    reference.cover_ranges(narrow, params);
-    reference.encode(narrow, params, kFields, packed.streams);
-    reference.unpack(packed.streams, kFields, codes);
+    reference.min_max_params(narrow, params);
+    reference.encode(narrow, params, kLayout, packed.packed_codes);
+    reference.unpack(packed.packed_codes, kLayout, codes);
     reference.sparse().keep_largest(x, {1, 4}, 2, mask);
     reference.pack(mask, {1}, bitmask);
   }
@@ -48,20 +48,20 @@ struct Problem {
   std::span<const float> factors{y.row<float>(0), kColumns};
   Tensor narrow = noise(kRows, kColumns, DType::kBF16);
   QuantParams params{{4}, {1, 16}, Tensor(DType::kBF16, {kRows, 3})};
-  PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kFields, kColumns, params};
+  PackedWeight packed{Tensor(DType::kI8, {kRows, kColumns / 2}), kLayout, kColumns, params};
   Tensor codes{DType::kI8, x.shape()};
-  Tensor mask{DType::kI8, x.shape()};  // Two of each four.
+  Tensor mask{DType::kI8, x.shape()};  // A 2:4 mask.
   Tensor bitmask{DType::kU8, {kRows, kColumns / 8}};
 };
 
-// Fills a result that has been cleared.
-struct Trial {
+// The check of one kernel. `run` fills a result that starts as zeros.
+struct Check {
   const char* name;
-  double tolerance;  // As a share of the largest value.
-  Tensor like;       // The result's type and shape.
+  double tolerance;  // Relative to the largest expected value.
+  Tensor like;       // Gives the result's type and shape.
   std::function<void(Backend& backend, const Tensor& out)> run;
 };
-using Trials = std::vector<Trial>;
+using Checks = std::vector<Check>;
 using Out = const Tensor&;
 
 template <typename Values>
@@ -74,7 +74,7 @@ void clear_upper(Out a) {
   for (int64_t i = 0; i < a.rows(); ++i) std::fill(a.row<float>(i) + i + 1, a.row<float>(i + 1), 0);
 }
 
-Trials algebra(const Problem& p) {
+Checks algebra(const Problem& p) {
   return {
       {"gather_rows", kExact, p.x, [&](Backend& b, Out out) { b.gather_rows(p.x, p.rows, out); }},
       {"transpose", kExact, p.x.reshape({kColumns, kRows}),
@@ -111,9 +111,9 @@ Trials algebra(const Problem& p) {
   };
 }
 
-Trials layers(const Problem& p) {
+Checks layers(const Problem& p) {
   const Tensor gain = p.y.slice_rows(0, 1);
-  Trials trials = {
+  Checks trials = {
       {"add", kExact, p.x, [&](Backend& b, Out out) { b.add(p.x, p.y, out); }},
       {"normalize", kFloat, p.x,
        [&p, gain](Backend& b, Out out) {
@@ -142,23 +142,21 @@ Trials layers(const Problem& p) {
       {"sample", kExact, p.x,
        [&](Backend& b, Out out) { put(b.sample(p.x, 0.5F, std::vector(kRows, 0.3)), out); }},
   };
-  for (const bool approximate : {false, true}) {
-    const double tolerance = approximate ? kBfloat : kFloat;
-    const auto choose = [approximate](Backend& b) -> Backend& {
-      return approximate ? b.approximate() : b;
-    };
+  for (const ComputeType type : {ComputeType::kFloat32, ComputeType::kAny16Bit}) {
+    const double tolerance = type == ComputeType::kFloat32 ? kFloat : kBfloat;
     for (const int64_t tokens : {int64_t{1}, kRows}) {
       trials.push_back(
-          {"linear", tolerance, noise(tokens, kRows), [&p, choose, tokens](Backend& b, Out out) {
-             choose(b).linear(p.y.slice_rows(0, tokens), p.packed, {}, out);
+          {"linear", tolerance, noise(tokens, kRows), [&p, type, tokens](Backend& b, Out out) {
+             b.with_compute_type(type).linear(p.y.slice_rows(0, tokens), p.packed, {}, out);
            }});
     }
     for (const int64_t width : {24, 72, 136}) {
       const Tensor keys = noise(kRows, width);
       const Tensor queries = noise(3, 2 * width);
       trials.push_back({"attention", tolerance, queries, [=](Backend& b, Out out) {
-                          choose(b).attention({2, 1, width, 1}, std::array{AttentionSequence{
-                                                                    queries, keys, keys, out}});
+                          b.with_compute_type(type).attention(
+                              {2, 1, width, 1},
+                              std::array{AttentionSequence{queries, keys, keys, out}});
                         }});
     }
   }
@@ -179,26 +177,26 @@ void sweep(const Problem& p, Backend& b, Out codes) {
   b.sweep({&block, 1});
 }
 
-// To small floats and back, in F16.
+// Quantizes F16 values to a float grid, and dequantizes them.
 void round_trip(Backend& b, Grid grid, Out out) {
   const Tensor x = noise(kRows, kColumns, DType::kF16);
   const QuantParams params{grid, {1, 16}, Tensor(grid.scale_type(x.dtype()), {kRows, 3}), {}, 3};
   const PackedWeight packed{
       Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, params};
-  b.cover_ranges(x, params);
-  b.encode(x, params, packed.fields, packed.streams);
+  b.min_max_params(x, params);
+  b.encode(x, params, packed.layout, packed.packed_codes);
   b.decode(packed, out);
 }
 
-Trials quantization(const Problem& p) {
+Checks quantization(const Problem& p) {
   return {
       {"range", kExact, p.x,
        [&](Backend& b, Out out) {
          put(std::array{b.range(p.x).low, b.range(p.x).high}, out);
        }},
-      {"cover_ranges", kExact, p.params.scales,
+      {"min_max_params", kExact, p.params.scales,
        [&](Backend& b, Out out) {
-         b.cover_ranges(p.narrow, {p.params.grid, p.params.part, out});
+         b.min_max_params(p.narrow, {p.params.grid, p.params.group_shape, out});
        }},
       {"search_ranges", kExact, noise(kRows, 2),
        [&](Backend& b, Out out) {
@@ -213,14 +211,14 @@ Trials quantization(const Problem& p) {
          const ScaleTrials trials{p.params.grid, out.dtype(), 1, true, 2, 3, {0.3F, 0.9F, -2}};
          b.search_scales({trials, p.x.slice_columns(0, 36)}, {trials.grid, {1, 12}, out});
        }},
-      {"encode", kExact, p.packed.streams,
-       [&](Backend& b, Out out) { b.encode(p.narrow, p.params, kFields, out); }},
-      {"snap", kExact, p.narrow,
+      {"encode", kExact, p.packed.packed_codes,
+       [&](Backend& b, Out out) { b.encode(p.narrow, p.params, kLayout, out); }},
+      {"fake_quantize", kExact, p.narrow,
        [&](Backend& b, Out out) { b.fake_quantize(p.narrow, p.params, out); }},
-      {"pack", kExact, p.packed.streams,
-       [&](Backend& b, Out out) { b.pack(p.codes, kFields, out); }},
+      {"pack", kExact, p.packed.packed_codes,
+       [&](Backend& b, Out out) { b.pack(p.codes, kLayout, out); }},
       {"unpack", kExact, p.codes,
-       [&](Backend& b, Out out) { b.unpack(p.packed.streams, kFields, out); }},
+       [&](Backend& b, Out out) { b.unpack(p.packed.packed_codes, kLayout, out); }},
       {"decode", kExact, p.x, [&](Backend& b, Out out) { b.decode(p.packed, out); }},
       {"NVFP4", kExact, p.narrow,
        [](Backend& b, Out out) {
@@ -243,7 +241,7 @@ Trials quantization(const Problem& p) {
   };
 }
 
-Trials sparsity(const Problem& p) {
+Checks sparsity(const Problem& p) {
   return {
       {"masked_fill", kExact, p.x,
        [&](Backend& b, Out out) { b.sparse().masked_fill(p.mask, true, 2, out); }},
@@ -285,7 +283,7 @@ void tune_rounding(const Problem& p, Backend& b, Out out) {
                              {p.x, DType::kF32, false, noise(kRows, kColumns), clips, params, out});
 }
 
-Trials training(const Problem& p) {
+Checks training(const Problem& p) {
   const auto spare = [] { return noise(kRows, kColumns); };
   return {
       {"normalize_gradient", kFloat, p.x,
@@ -308,18 +306,18 @@ Trials training(const Problem& p) {
        [&](Backend& b, Out out) { b.training().scatter_add_rows(p.x, p.rows, out); }},
       {"squared_norm", kFloat, p.x,
        [&](Backend& b, Out out) { put(std::array{b.training().squared_norm(p.x, p.mask)}, out); }},
-      {"descend", kFloat, p.x,
+      {"optimizer_step", kFloat, p.x,
        [&p, spare](Backend& b, Out out) {
-         b.training().descend({.rate = 1, .first_decay = 0.5F}, p.y, p.mask, {out, spare()});
+         b.training().optimizer_step({.rate = 1, .first_decay = 0.5F}, p.y, p.mask, {out, spare()});
        }},
       {"tune_rounding", kFloat, p.x, [&](Backend& b, Out out) { tune_rounding(p, b, out); }},
   };
 }
 
-Tensor result_of(const Trial& trial, Backend& backend) {
-  Tensor out(trial.like.dtype(), trial.like.shape());
+Tensor result_of(const Check& check, Backend& backend) {
+  Tensor out(check.like.dtype(), check.like.shape());
   std::memset(out.row(0), 0, out.storage_bytes());
-  trial.run(backend, out);
+  check.run(backend, out);
   return out;
 }
 
@@ -328,14 +326,14 @@ Tensor result_of(const Trial& trial, Backend& backend) {
 std::optional<std::string> find_disagreement(Backend& backend) {
   const std::unique_ptr<Backend> reference = make_reference_backend();
   const Problem problem(*reference);
-  for (const Trials& trials : {algebra(problem), layers(problem), quantization(problem),
+  for (const Checks& trials : {algebra(problem), layers(problem), quantization(problem),
                                sparsity(problem), training(problem)}) {
-    for (const Trial& trial : trials) {
-      const Tensor expected = result_of(trial, *reference);
-      const Difference gap = reference->difference(expected, result_of(trial, backend));
+    for (const Check& check : trials) {
+      const Tensor expected = result_of(check, *reference);
+      const Difference gap = reference->difference(expected, result_of(check, backend));
       if (!std::isfinite(gap.error) ||
-          gap.largest > trial.tolerance * reference->range(expected).magnitude())
-        return trial.name;
+          gap.largest > check.tolerance * reference->range(expected).magnitude())
+        return check.name;
     }
   }
   return std::nullopt;

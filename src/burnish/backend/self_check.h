@@ -4,8 +4,8 @@
 
 namespace burnish {
 
-/// Runs each of a back end's kernels on a small, ragged problem beside the reference. Returns the
-/// name of the first that disagrees.
+/// Compares each of a back end's kernels with the reference on a small problem with odd sizes.
+/// Returns the name of the first kernel that disagrees.
 std::optional<std::string> find_disagreement(Backend& backend);
 
 }  // namespace burnish

@@ -4,7 +4,8 @@
 
 namespace burnish {
 
-/// N:M sparsity: `removed` of every `group` neighbours in a row are zero. No group, no structure.
+/// N:M sparsity: `removed` of every `group` consecutive weights in a row are zero. A `group` of 0
+/// means unstructured sparsity.
 struct Structure {
   int removed = 0;
   int group = 0;
@@ -12,38 +13,42 @@ struct Structure {
   bool operator==(const Structure&) const = default;
 };
 
-/// One step of SparseGPT's sweep. It is laid out like a SweepBlock, but each weight becomes either
-/// zero or the value that makes up for the errors so far. One that is zero already stays so.
+/// A block of columns in SparseGPT's sweep. It is laid out like a SweepBlock, but each weight
+/// becomes either zero or the value that compensates for the errors so far. A zero weight stays
+/// zero.
 struct PruneBlock {
   Tensor weights;      // [n, out]. Replaced by the errors.
   Tensor corrections;  // [n, out].
   Tensor factor;       // [n, n].
-  Tensor kept;  // A mask, [n, out]. Undefined keeps all, or leaves the choice to `structure`.
-  /// Its group divides n. As the sweep reaches one, it removes those with the least
-  /// |value * factor_jj|, by the values that they would have if all were kept.
+  /// A mask, [n, out]. If undefined, `structure` decides, or else all weights are kept.
+  Tensor kept;
+  /// Its group size must divide n. On reaching a group, the sweep removes the weights with the
+  /// least |value * factor_jj|, using the values that they would have if all were kept.
   Structure structure;
   Tensor values;  // [n, out], the result.
 };
 
-/// For each way in which four neighbours can be non-zero, the bits to store: 16 entries of 4 bits.
-struct Fours {
+/// Maps the non-zero pattern of four consecutive elements to the bits to store for them, so that a
+/// 2:4 format can pad each four to exactly two. It has 16 entries of 4 bits, and the default is the
+/// identity.
+struct NibbleMap {
   uint64_t table = 0xfedcba9876543210;
 
-  bool operator==(const Fours&) const = default;
+  bool operator==(const NibbleMap&) const = default;
 
-  /// For a byte's two halves.
+  /// Maps both nibbles of a byte.
   [[nodiscard]] constexpr uint8_t operator()(uint8_t bits) const {
     return (table >> bits % 16 * 4) % 16 | (table >> bits / 16 * 4) % 16 << 4;
   }
 };
 
-/// The bits that are all clear in a zero of that type, which has 1, 2 or 4 bytes.
+/// Returns the bits that are all clear in +0 and -0. The type must have 1, 2 or 4 bytes.
 constexpr uint32_t magnitude_bits(DType dtype) {
   if (!is_float_type(dtype)) return UINT32_MAX;
   return dtype == DType::kF32 ? 0x7fffffff : (dtype == DType::kF8E4M3 ? 0x7f : 0x7fff);
 }
 
-/// The kernels that prune and store sparse matrices, on the terms of Backend.
+/// The kernels that prune and store sparse matrices. Backend's conventions apply.
 ///
 /// A mask is I8, with 1 where a weight is kept and 0 elsewhere. A bitmask is U8, with column k in
 /// bit k % 8 of byte k / 8, and no bit set past the last column.
@@ -51,22 +56,23 @@ class SparseBackend {
  public:
   virtual ~SparseBackend() = default;
 
-  /// Sets the entries of `out` that are `kept`, or else those that are not, to `value`.
+  /// Sets `out` to `value` wherever the mask equals `kept`.
   virtual void masked_fill(const Tensor& mask, bool kept, float value, const Tensor& out) = 0;
-  /// Keeps the `count` largest magnitudes of each part, and among equals the later ones. The parts
-  /// are all whole. A NaN is larger than any number.
-  virtual void keep_largest(const Tensor& x, GroupShape part, int64_t count,
+  /// Keeps the `count` largest magnitudes of each group, preferring later elements in a tie. Groups
+  /// must divide the matrix evenly. A NaN is larger than any number.
+  virtual void keep_largest(const Tensor& x, GroupShape group_shape, int64_t count,
                             const Tensor& mask) = 0;
-  /// Independent ones, all of the same shape.
+  /// Prunes several independent blocks, which all have the same shape.
   virtual void prune(std::span<const PruneBlock> blocks) = 0;
 
-  // These take elements of 1, 2 or 4 bytes.
+  // The remaining kernels take elements of 1, 2 or 4 bytes.
 
-  /// Returns the number of bits set in each row. Unless `fours` is the default, 4 divides a row.
-  virtual std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours,
+  /// Writes the bitmask of the non-zeros of `x`, and returns the number of bits set in each row.
+  /// Unless `padding` is the default, the row length must be a multiple of 4.
+  virtual std::vector<int64_t> mark_nonzeros(const Tensor& x, NibbleMap padding,
                                              const Tensor& bitmask) = 0;
-  /// Between a matrix and its marked elements, in one row. Row i has those from starts[i] up to
-  /// starts[i + 1].
+  /// These convert between a matrix and one row of the elements whose bits are set. The elements of
+  /// row i are values[starts[i]] up to values[starts[i + 1]].
   virtual void compact(const Tensor& x, const Tensor& bitmask, std::span<const int64_t> starts,
                        const Tensor& values) = 0;
   virtual void expand(const Tensor& values, const Tensor& bitmask, std::span<const int64_t> starts,

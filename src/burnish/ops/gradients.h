@@ -2,7 +2,8 @@
 
 #include "ops/tape.h"
 
-/// The rule that each operation of ops.h records, given its arguments.
+/// Each function returns the backward rule for the operation of ops.h with the same name and
+/// arguments.
 namespace burnish::gradients {
 
 Tape::Rule gather_rows(const Tensor& x, std::span<const int32_t> rows);

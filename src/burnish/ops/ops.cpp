@@ -19,10 +19,10 @@ Tensor empty_like(Backend& backend, const Tensor& x) {
   return backend.empty(DType::kF32, x.shape());
 }
 
-bool can_place(const QuantParams& params, const Tensor& x) {
+bool can_quantize(const QuantParams& params, const Tensor& x) {
   return is_weight_type(x.dtype()) && !params.column_groups.defined() &&
          (!params.scales.defined() ||
-          params.scales.shape() == params.part.count_in(x.rows(), x.columns()));
+          params.scales.shape() == params.group_shape.count_in(x.rows(), x.columns()));
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ Weight upload(Backend& backend, Weight weight) {
   auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return backend.upload(std::get<Tensor>(weight));
   QuantParams& params = packed->params;
-  for (Tensor* tensor : {&packed->streams, &params.scales, &params.zero_points,
+  for (Tensor* tensor : {&packed->packed_codes, &params.scales, &params.zero_points,
                          &params.column_groups, &params.table}) {
     *tensor = backend.upload(*tensor);
   }
@@ -63,15 +63,15 @@ Tensor contiguous(ComputeContext compute, const Tensor& x) {
 
 Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
   int64_t end = 0;
-  for (const Tensor& part : parts) end += part.columns();
+  for (const Tensor& piece : parts) end += piece.columns();
   Tensor out = compute.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
   end = 0;
   bool followed = false;
-  for (const Tensor& part : parts) {
-    BURNISH_ASSERT(part.dtype() == out.dtype() && part.rows() == out.rows());
-    end += part.columns();
-    compute.backend.copy(part, out.slice_columns(end - part.columns(), end));
-    followed = followed || compute.follows({&part});
+  for (const Tensor& piece : parts) {
+    BURNISH_ASSERT(piece.dtype() == out.dtype() && piece.rows() == out.rows());
+    end += piece.columns();
+    compute.backend.copy(piece, out.slice_columns(end - piece.columns(), end));
+    followed = followed || compute.follows({&piece});
   }
   if (followed) compute.tape->record(out, gradients::join_columns(parts));
   return out;
@@ -79,13 +79,13 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
 
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts) {
   int64_t end = 0;
-  for (const Tensor& part : parts) end += part.rows();
+  for (const Tensor& piece : parts) end += piece.rows();
   Tensor out = backend.empty(parts[0].dtype(), {end, parts[0].columns()});
   end = 0;
-  for (const Tensor& part : parts) {
-    BURNISH_ASSERT(part.dtype() == out.dtype() && part.columns() == out.columns());
-    end += part.rows();
-    backend.copy(part, out.slice_rows(end - part.rows(), end));
+  for (const Tensor& piece : parts) {
+    BURNISH_ASSERT(piece.dtype() == out.dtype() && piece.columns() == out.columns());
+    end += piece.rows();
+    backend.copy(piece, out.slice_rows(end - piece.rows(), end));
   }
   return out;
 }
@@ -221,12 +221,12 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
   Tensor out = empty_like(compute.backend, queries);
   std::vector<AttentionSequence> sequences;
   int64_t row = 0;
-  for (const auto& [count, keys, values, open] : spans) {
+  for (const auto& [count, keys, values, bidirectional] : spans) {
     BURNISH_ASSERT(is_matrix(keys, values.rows(), shape.kv_heads * shape.head_dim));
     BURNISH_ASSERT(is_matrix(values, keys.rows(), keys.columns()) &&
-                   (open || count <= keys.rows()));
+                   (bidirectional || count <= keys.rows()));
     sequences.push_back({queries.slice_rows(row, row + count), keys, values,
-                         out.slice_rows(row, row + count), open});
+                         out.slice_rows(row, row + count), bidirectional});
     row += count;
   }
   BURNISH_ASSERT(row == queries.rows());
@@ -236,83 +236,84 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
   return out;
 }
 
-QuantParams cover_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
-                         float global_scale, float min_nested_scale) {
+QuantParams min_max_params(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
+                           float global_scale, float min_nested_scale) {
   BURNISH_ASSERT(is_weight_type(x.dtype()));
-  const Shape parts = part.count_in(x.rows(), x.columns());
+  const Shape counts = group_shape.count_in(x.rows(), x.columns());
   QuantParams out{.grid = grid,
-                  .part = part,
-                  .scales = backend.empty(grid.scale_type(x.dtype()), parts),
-                  .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, parts),
+                  .group_shape = group_shape,
+                  .scales = backend.empty(grid.scale_type(x.dtype()), counts),
+                  .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, counts),
                   .global_scale = global_scale,
                   .min_nested_scale = min_nested_scale};
-  backend.cover_ranges(x, out);
+  backend.min_max_params(x, out);
   return out;
 }
 
-Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
+Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
                      const RangeSearch& search, std::span<const float> importance) {
   BURNISH_ASSERT(is_weight_type(x.dtype()) &&
                  (importance.empty() || std::ssize(importance) == x.columns()));
   if (grid.scaling == Scaling::kNested) grid.scaling = Scaling::kPlain;
-  const Shape parts = part.count_in(x.rows(), x.columns());
-  Tensor out = backend.empty(x.dtype(), {parts[0], 2 * parts[1]});
-  backend.search_ranges(x, grid, part, search, importance, out);
+  const Shape counts = group_shape.count_in(x.rows(), x.columns());
+  Tensor out = backend.empty(x.dtype(), {counts[0], 2 * counts[1]});
+  backend.search_ranges(x, grid, group_shape, search, importance, out);
   return out;
 }
 
-QuantParams cover_found(Backend& backend, const Tensor& ranges, Grid grid, GroupShape part,
-                        float global_scale, float min_nested_scale) {
-  QuantParams params = cover_ranges(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
-  params.part = part;
+QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, Grid grid,
+                               GroupShape group_shape, float global_scale, float min_nested_scale) {
+  QuantParams params =
+      min_max_params(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
+  params.group_shape = group_shape;
   return params;
 }
 
 Tensor encode(Backend& backend, const Tensor& x, const QuantParams& params) {
-  BURNISH_ASSERT(can_place(params, x));
+  BURNISH_ASSERT(can_quantize(params, x));
   Tensor codes = backend.empty(DType::kI8, x.shape());
   backend.encode(x, params, kWholeBytes, codes);
   return codes;
 }
 
 Tensor fake_quantize(Backend& backend, const Tensor& x, const QuantParams& params) {
-  BURNISH_ASSERT(can_place(params, x));
+  BURNISH_ASSERT(can_quantize(params, x));
   Tensor out = backend.empty(x.dtype(), x.shape());
   backend.fake_quantize(x, params, out);
   return out;
 }
 
-Tensor pack(Backend& backend, const Tensor& codes, BitLayout fields, DType dtype) {
-  BURNISH_ASSERT(codes.dtype() == DType::kI8 && fields.bits >= 1 && fields.bits <= 8);
-  if (fields == kWholeBytes && size_of(dtype) == 1) return codes.reinterpret(dtype);
-  Tensor streams = backend.empty(dtype, {codes.rows(), fields.length(codes.columns(), dtype)});
-  backend.pack(codes, fields, streams);
-  return streams;
+Tensor pack(Backend& backend, const Tensor& codes, BitLayout layout, DType dtype) {
+  BURNISH_ASSERT(codes.dtype() == DType::kI8 && layout.bits >= 1 && layout.bits <= 8);
+  if (layout == kWholeBytes && size_of(dtype) == 1) return codes.reinterpret(dtype);
+  Tensor packed_codes = backend.empty(dtype, {codes.rows(), layout.length(codes.columns(), dtype)});
+  backend.pack(codes, layout, packed_codes);
+  return packed_codes;
 }
 
-Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout fields, DType dtype) {
-  if (weight.codes.defined()) return pack(backend, weight.codes, fields, dtype);
+Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout layout, DType dtype) {
+  if (weight.codes.defined()) return pack(backend, weight.codes, layout, dtype);
   const Tensor& x = weight.unrounded;
-  BURNISH_ASSERT(can_place(weight.params, x));
-  Tensor streams = backend.empty(dtype, {x.rows(), fields.length(x.columns(), dtype)});
-  backend.encode(x, weight.params, fields, streams);
-  return streams;
+  BURNISH_ASSERT(can_quantize(weight.params, x));
+  Tensor packed_codes = backend.empty(dtype, {x.rows(), layout.length(x.columns(), dtype)});
+  backend.encode(x, weight.params, layout, packed_codes);
+  return packed_codes;
 }
 
-Tensor unpack(Backend& backend, const Tensor& streams, BitLayout fields, int64_t columns) {
-  BURNISH_ASSERT(fields.bits >= 1 && fields.bits <= 8);
-  BURNISH_ASSERT(streams.columns() == fields.length(columns, streams.dtype()));
-  Tensor codes = backend.empty(DType::kI8, {streams.rows(), columns});
-  backend.unpack(streams, fields, codes);
+Tensor unpack(Backend& backend, const Tensor& packed_codes, BitLayout layout, int64_t columns) {
+  BURNISH_ASSERT(layout.bits >= 1 && layout.bits <= 8);
+  BURNISH_ASSERT(packed_codes.columns() == layout.length(columns, packed_codes.dtype()));
+  Tensor codes = backend.empty(DType::kI8, {packed_codes.rows(), columns});
+  backend.unpack(packed_codes, layout, codes);
   return codes;
 }
 
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight) {
-  return {unpack(backend, weight.streams, weight.fields, weight.columns), weight.params};
+  return {unpack(backend, weight.packed_codes, weight.layout, weight.columns), weight.params};
 }
 
-Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout fields) {
-  return transpose(backend, pack(backend, transpose(backend, codes), fields, DType::kI32));
+Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout layout) {
+  return transpose(backend, pack(backend, transpose(backend, codes), layout, DType::kI32));
 }
 
 }  // namespace burnish::ops

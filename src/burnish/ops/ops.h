@@ -4,29 +4,29 @@
 
 #include "ops/tape.h"
 
-/// The back end's kernels as functions: each checks its shapes and allocates its result, and none
-/// changes an argument. Model code is written in these alone. See Backend for what each computes.
-/// Those that take an ComputeContext record their gradient on its tape.
+/// The back end's kernels as functions. Each checks its shapes and allocates its result, and none
+/// changes an argument. Backend documents what each computes. The functions that take a
+/// ComputeContext also record their backward rule on its tape, if it has one.
 namespace burnish::ops {
 
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
-/// In F32.
+/// Returns an F32 tensor of ones.
 Tensor ones(Backend& backend, const Shape& shape);
-/// With all its tensors on the back end's device.
+/// Returns the weight with all its tensors on the back end's device.
 Weight upload(Backend& backend, Weight weight);
 Tensor copy(ComputeContext compute, const Tensor& x);
-/// Itself, unless there are gaps between its rows.
+/// Returns `x` if it is contiguous, and otherwise a contiguous copy.
 Tensor contiguous(ComputeContext compute, const Tensor& x);
-/// Side by side, and one below another.
+/// These concatenate along the columns and along the rows.
 Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts);
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int32_t> rows);
-/// The values as F32. A tensor that is F32 already is returned itself.
+/// Dequantizes or converts a weight to F32. A tensor that is already F32 is returned uncopied.
 Tensor to_float(Backend& backend, const Weight& weight);
-/// The same for any weight type.
+/// Like `to_float`, for any weight type.
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
-/// What its codes stand for, as F32.
+/// Dequantizes the codes to F32.
 Tensor decode(Backend& backend, const QuantizedWeight& weight);
 
 Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b);
@@ -44,36 +44,39 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
 Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
               const Tensor& rotation);
 
-/// One sequence of `attention`: `queries` rows of the batch, and all that they may look at.
+/// One sequence of `attention`: its number of rows in the batch, and the keys and values that those
+/// queries attend to.
 struct AttentionSpan {
   int64_t queries;
   Tensor keys;
   Tensor values;
-  bool open = false;  // As in AttentionSequence.
+  bool bidirectional = false;  // See AttentionSequence.
 };
 /// The spans take consecutive rows of `queries`. `sinks`, if defined, replace those of the shape.
 Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans, const Tensor& sinks = {});
 
-/// Min-max placements.
-QuantParams cover_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
-                         float global_scale = 1, float min_nested_scale = 0);
-/// A nested grid is searched with plain scales, as in llm-compressor.
-Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape part,
+/// Returns the min-max scales and zero points of each group of `x`.
+QuantParams min_max_params(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
+                           float global_scale = 1, float min_nested_scale = 0);
+/// Returns the best range of each group; see Backend::search_ranges. An NVFP4 grid is searched with
+/// plain scales, as in llm-compressor.
+Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
                      const RangeSearch& search, std::span<const float> importance);
-/// The placements that cover such ranges.
-QuantParams cover_found(Backend& backend, const Tensor& ranges, Grid grid, GroupShape part,
-                        float global_scale = 1, float min_nested_scale = 0);
-/// Rounds each value to its nearest code, or to what that code stands for.
+/// Returns the scales and zero points for ranges in the layout that `search_ranges` returns.
+QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, Grid grid,
+                               GroupShape group_shape, float global_scale = 1,
+                               float min_nested_scale = 0);
+/// `encode` rounds each value to its nearest code, and `fake_quantize` also dequantizes the code.
 Tensor encode(Backend& backend, const Tensor& x, const QuantParams& params);
 Tensor fake_quantize(Backend& backend, const Tensor& x, const QuantParams& params);
 
-/// Each row's stream is filled with zeros to a whole element of `dtype`.
-Tensor pack(Backend& backend, const Tensor& codes, BitLayout fields, DType dtype);
-Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout fields, DType dtype);
-Tensor unpack(Backend& backend, const Tensor& streams, BitLayout fields, int64_t columns);
+/// Packs each row of codes, padding it with zero bits to a whole element of `dtype`.
+Tensor pack(Backend& backend, const Tensor& codes, BitLayout layout, DType dtype);
+Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout layout, DType dtype);
+Tensor unpack(Backend& backend, const Tensor& packed_codes, BitLayout layout, int64_t columns);
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight);
-/// Streams that run down each column instead, in 32-bit words.
-Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout fields);
+/// Packs the codes down each column instead, into 32-bit words.
+Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout layout);
 
 }  // namespace burnish::ops

@@ -26,14 +26,15 @@ std::vector<float> random_signs(int64_t size, Random& random) {
 
 }  // namespace
 
-// A normalised Hadamard matrix, from the quadratic residues of a prime (Paley, 1933).
+// Builds a normalised Hadamard matrix from the quadratic residues of a prime (Paley, 1933).
 std::shared_ptr<Rotation::Core> Rotation::paley(int64_t size) {
   const bool first_kind = size % 4 == 0 && is_prime(size - 1);
   if (!first_kind && !(size % 8 == 4 && is_prime(size / 2 - 1))) return nullptr;
   const int64_t prime = first_kind ? size - 1 : size / 2 - 1;
   std::vector<int> character(prime, -1);
   for (int64_t i = 0; i < prime; ++i) character[i * i % prime] = i > 0 ? 1 : 0;
-  // It has a zero diagonal, and is skew for the first kind and symmetric for the second.
+  // The conference matrix has a zero diagonal. It is skew-symmetric in Paley's first construction
+  // and symmetric in the second.
   const auto conference = [=](int64_t i, int64_t j) {
     if (i == 0 || j == 0) return i == j ? 0 : (j == 0 && first_kind ? -1 : 1);
     return character[(j - i + prime) % prime];
@@ -101,11 +102,11 @@ const Tensor& Rotation::core() const {
   return core.matrix;
 }
 
-Tensor Rotation::flip(Backend& backend, const Tensor& blocks) const {
+Tensor Rotation::apply_signs(Backend& backend, const Tensor& blocks) const {
   return signs_.empty() ? blocks : ops::scale(backend, blocks, {}, signs_);
 }
 
-Tensor Rotation::mix(Backend& backend, const Tensor& blocks, bool transposed) const {
+Tensor Rotation::apply_core(Backend& backend, const Tensor& blocks, bool transposed) const {
   if (!core_) return ops::hadamard(backend, blocks, size_);
   Tensor out = backend.empty(DType::kF32, blocks.shape());
   const int64_t order = core_->order;
@@ -113,19 +114,19 @@ Tensor Rotation::mix(Backend& backend, const Tensor& blocks, bool transposed) co
     backend.gemm(blocks, core(), {.transpose_b = transposed}, out);
     return out;
   }
-  // Transposed, all the values that one entry of the core multiplies lie in one row.
+  // After a transpose, all the values that one entry of the core multiplies lie in one row.
   const Shape runs = {order, size_ / order * blocks.rows()};
-  const Tensor turned = ops::transpose(backend, ops::hadamard(backend, blocks, size_ / order));
-  backend.gemm(core(), turned.reshape(runs), {.transpose_a = !transposed}, out.reshape(runs));
-  return ops::transpose(backend, out.reshape(turned.shape()));
+  const Tensor by_row = ops::transpose(backend, ops::hadamard(backend, blocks, size_ / order));
+  backend.gemm(core(), by_row.reshape(runs), {.transpose_a = !transposed}, out.reshape(runs));
+  return ops::transpose(backend, out.reshape(by_row.shape()));
 }
 
 Tensor Rotation::operator()(Backend& backend, const Tensor& x, bool transposed) const {
   BURNISH_ASSERT(x.dtype() == DType::kF32 && x.columns() % size_ == 0);
   const Tensor whole = x.stride() == x.columns() ? x : ops::scale(backend, x, {}, {});
   const Tensor blocks = whole.reshape({element_count(x.shape()) / size_, size_});
-  return (transposed ? flip(backend, mix(backend, blocks, true))
-                     : mix(backend, flip(backend, blocks), false))
+  return (transposed ? apply_signs(backend, apply_core(backend, blocks, true))
+                     : apply_core(backend, apply_signs(backend, blocks), false))
       .reshape(x.shape());
 }
 

@@ -9,28 +9,29 @@
 
 namespace burnish {
 
-/// A square matrix M that multiplies each block of `size` values in a row. It is kept as
-/// diag(signs) (core ⊗ H), with H the normalised Hadamard matrix of Sylvester, so that most or all
-/// of the product is a fast transform. The core is computed when first used. Thread-safe.
+/// A square matrix M that multiplies each block of `size` values in a row. It is stored as
+/// diag(signs) (core ⊗ H), where H is the normalised Sylvester Hadamard matrix, so that most or all
+/// of the product is a fast Hadamard transform. The core is computed on first use. Thread-safe.
 class Rotation {
  public:
-  /// Nothing unless `size` is a power of two.
+  /// Returns the Hadamard matrix, or nullopt unless `size` is a power of two.
   static std::optional<Rotation> hadamard(int64_t size);
-  /// With random signs. Nothing unless Paley's constructions, doubled, reach that size.
+  /// Returns a Hadamard matrix with random signs, or nullopt unless `size` is a power of two, or a
+  /// power of two times the order of a Paley construction.
   static std::optional<Rotation> random_hadamard(int64_t size, Random& random);
-  /// An orthogonal matrix of any size: the cosine transform, with random signs.
+  /// Returns an orthogonal matrix of any size: the discrete cosine transform, with random signs.
   static Rotation random_orthogonal(int64_t size, Random& random);
-  /// `factor` times an F32 matrix, which need not be orthogonal.
+  /// Returns `factor` times an F32 matrix, which need not be orthogonal.
   static Rotation from_matrix(const Tensor& matrix, float factor);
 
   [[nodiscard]] int64_t size() const { return size_; }
 
-  /// What it holds once it has been used.
+  /// Returns the memory that the core takes once it has been computed.
   [[nodiscard]] int64_t bytes() const {
     return core_ ? core_->order * core_->order * size_of(DType::kF32) : 0;
   }
 
-  /// x M, or x M^T, in F32.
+  /// Returns x M, or x M^T if `transposed`, in F32.
   Tensor operator()(Backend& backend, const Tensor& x, bool transposed) const;
 
  private:
@@ -53,12 +54,12 @@ class Rotation {
       : size_(size), core_(std::move(core)), signs_(std::move(signs)) {}
 
   [[nodiscard]] const Tensor& core() const;
-  Tensor flip(Backend& backend, const Tensor& blocks) const;
-  Tensor mix(Backend& backend, const Tensor& blocks, bool transposed) const;
+  Tensor apply_signs(Backend& backend, const Tensor& blocks) const;
+  Tensor apply_core(Backend& backend, const Tensor& blocks, bool transposed) const;
 
   int64_t size_;
-  std::shared_ptr<Core> core_;  // Null for 1 x 1.
-  std::vector<float> signs_;    // Empty for none.
+  std::shared_ptr<Core> core_;  // Null if the core is 1 x 1.
+  std::vector<float> signs_;    // Empty if no signs are flipped.
 };
 
 }  // namespace burnish

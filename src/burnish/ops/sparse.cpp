@@ -7,14 +7,14 @@
 
 namespace burnish::ops {
 
-Tensor keep_largest(Backend& backend, const Tensor& x, GroupShape part, int64_t count) {
-  part = {std::min(part.rows, x.rows()), std::min(part.columns, x.columns())};
-  BURNISH_ASSERT(x.dtype() == DType::kF32 && x.rows() % part.rows == 0 &&
-                 x.columns() % part.columns == 0 && count >= 0 &&
-                 count <= part.rows * part.columns);
+Tensor keep_largest(Backend& backend, const Tensor& x, GroupShape group_shape, int64_t count) {
+  group_shape = {std::min(group_shape.rows, x.rows()), std::min(group_shape.columns, x.columns())};
+  BURNISH_ASSERT(x.dtype() == DType::kF32 && x.rows() % group_shape.rows == 0 &&
+                 x.columns() % group_shape.columns == 0 && count >= 0 &&
+                 count <= group_shape.rows * group_shape.columns);
   if (count == 0) return zeros(backend, DType::kI8, x.shape());
   Tensor mask = backend.empty(DType::kI8, x.shape());
-  backend.sparse().keep_largest(x, part, count, mask);
+  backend.sparse().keep_largest(x, group_shape, count, mask);
   return mask;
 }
 
@@ -34,17 +34,17 @@ int64_t count_nonzeros(Backend& backend, const Tensor& x) {
   return mark_nonzeros(backend, x).count();
 }
 
-IndexedBitmask mark_nonzeros(Backend& backend, const Tensor& x, Fours fours) {
-  BURNISH_ASSERT(size_of(x.dtype()) <= 4 && (fours == Fours() || x.columns() % 4 == 0));
-  IndexedBitmask marks{backend.empty(DType::kU8, {x.rows(), ceil_div(x.columns(), 8)}), {0}};
-  const std::vector<int64_t> counts = backend.sparse().mark_nonzeros(x, fours, marks.bitmask);
-  std::partial_sum(counts.begin(), counts.end(), std::back_inserter(marks.starts));
-  return marks;
+IndexedBitmask mark_nonzeros(Backend& backend, const Tensor& x, NibbleMap padding) {
+  BURNISH_ASSERT(size_of(x.dtype()) <= 4 && (padding == NibbleMap() || x.columns() % 4 == 0));
+  IndexedBitmask nonzeros{backend.empty(DType::kU8, {x.rows(), ceil_div(x.columns(), 8)}), {0}};
+  const std::vector<int64_t> counts = backend.sparse().mark_nonzeros(x, padding, nonzeros.bitmask);
+  std::partial_sum(counts.begin(), counts.end(), std::back_inserter(nonzeros.starts));
+  return nonzeros;
 }
 
-Tensor compact(Backend& backend, const Tensor& x, const IndexedBitmask& marks) {
-  Tensor values = backend.empty(x.dtype(), {marks.count()});
-  backend.sparse().compact(x, marks.bitmask, marks.starts, values);
+Tensor compact(Backend& backend, const Tensor& x, const IndexedBitmask& nonzeros) {
+  Tensor values = backend.empty(x.dtype(), {nonzeros.count()});
+  backend.sparse().compact(x, nonzeros.bitmask, nonzeros.starts, values);
   return values;
 }
 

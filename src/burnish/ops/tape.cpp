@@ -43,7 +43,7 @@ void Tape::listen(std::function<void(const Tensor& gradient)> listener) {
   };
 }
 
-// Most tensors are used once, and then their gradient is never cleared, copied or added to.
+// Most tensors are used once, so the first term becomes the gradient without a copy or an addition.
 void Tape::add(const Tensor& x, const Tensor& term) {
   if (!follows(x)) return;
   Node& node = node_of(x);

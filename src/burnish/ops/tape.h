@@ -7,66 +7,68 @@
 
 namespace burnish {
 
-/// A record of operations, along which gradients flow back. It knows a tensor by its memory, so a
-/// slice of one has that slice of its gradient. Tensors are F32. Not thread-safe.
+/// A reverse-mode autograd tape. It identifies a tensor by its memory, so a slice of a tensor has
+/// the matching slice of its gradient. Tensors are F32. Not thread-safe.
 class Tape {
  public:
-  /// Passes the gradient by an operation's result on to its arguments.
+  /// An operation's backward function. It propagates the gradient of the result to the arguments.
   using Rule = std::function<void(Tape& tape, const Tensor& gradient)>;
 
   explicit Tape(Backend& backend) : backend_(&backend) {}
 
   [[nodiscard]] Backend& backend() const { return *backend_; }
 
-  /// Asks for the gradient by `x`, which has no gaps between its rows. It is added to `sum`, if
-  /// that is given, and otherwise found by `gradient`.
+  /// Requests the gradient with respect to `x`, which must be contiguous. The gradient is added to
+  /// `sum` if that is defined, and is otherwise read with `gradient`.
   void watch(const Tensor& x, const Tensor& sum = {});
-  /// Whether `x` is watched, or was computed from something that is.
+  /// Whether `x` needs a gradient: it is watched, or was computed from a watched tensor.
   [[nodiscard]] bool follows(const Tensor& x) const;
-  /// Keeps `result` alive, as the rule does what it needs.
+  /// Records an operation. The tape keeps `result` alive, and the rule must keep its own arguments.
   void record(const Tensor& result, Rule rule);
 
-  /// Shows `listener` the gradient by the last result that was recorded, on its way back.
+  /// Adds a backward hook: `listener` receives the gradient of the most recently recorded result.
   void listen(std::function<void(const Tensor& gradient)> listener);
 
-  /// Adds to the gradient by `x`, unless that is not followed. `term` may be kept, but not changed.
+  /// Adds `term` to the gradient of `x`, if `x` needs one. The tape may keep `term`, but never
+  /// writes to it.
   void add(const Tensor& x, const Tensor& term);
-  /// The gradient by `x` so far, which the caller may add to in place.
+  /// Returns the gradient of `x` so far, which the caller may add to in place.
   Tensor sum(const Tensor& x);
-  /// Applies the rules from last to first, and forgets each operation as it goes.
+  /// Runs the backward rules from last to first, and frees each operation as it goes.
   void run_backward();
-  /// That by the whole of a tensor, to be read only.
+  /// Returns the gradient of a whole tensor, not of a slice. The caller must not write to it.
   Tensor gradient(const Tensor& x);
 
  private:
   struct Node {
     Tensor value;
     Tensor gradient;     // Undefined while it is zero.
-    bool owned = false;  // No other node has that memory.
+    bool owned = false;  // Whether no other node shares the gradient's memory.
   };
 
   [[nodiscard]] const Node* find(const Tensor& x) const;
   Node& node_of(const Tensor& x);
 
   Backend* backend_;
-  std::map<const std::byte*, Node, std::less<>> nodes_;  // By where each starts.
+  std::map<const std::byte*, Node, std::less<>> nodes_;  // Keyed by the value's start address.
   std::vector<std::pair<const std::byte*, Rule>> operations_;
 };
 
-/// What operations run on: a back end, and a tape if gradients are wanted.
+/// What operations run on: a back end, which also sets the compute type, and a tape if gradients
+/// are wanted.
 struct ComputeContext {
   // NOLINTNEXTLINE(google-explicit-constructor): most callers have only a back end.
   ComputeContext(Backend& backend, Tape* tape = nullptr) : backend(backend), tape(tape) {}
   explicit ComputeContext(Tape& tape) : ComputeContext(tape.backend(), &tape) {}
 
-  /// Whether the tape follows any of these, which may be null or undefined.
+  /// Whether any of `arguments` needs a gradient. Null and undefined tensors are allowed.
   [[nodiscard]] bool follows(std::initializer_list<const Tensor*> arguments) const;
-  /// For work that has no gradient. There must be no tape.
+  /// Returns the back end, for work that has no backward rule. Asserts that there is no tape.
   [[nodiscard]] Backend& untaped() const;
 
   Backend& backend;
   Tape* tape;
-  /// Nothing will read the result, so `linear` and `add` need only be recorded.
+  /// Set if nothing will read the result. `linear` and `add` are then recorded but not computed.
   bool only_records = false;
 };
 

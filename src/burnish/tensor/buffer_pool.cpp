@@ -24,7 +24,7 @@ constexpr bool kHeapOnly = true;
 constexpr bool kHeapOnly = false;
 #endif
 
-// Whole pages, which may have been mapped by several calls, or be only some of one call's.
+// A range of whole pages. It may span several mmap calls, or cover only some of one call's pages.
 using Pages = std::span<std::byte>;
 
 int64_t in_whole_pages(int64_t bytes) { return round_up(bytes, ::sysconf(_SC_PAGESIZE)); }
@@ -58,7 +58,7 @@ std::shared_ptr<std::byte> allocate_buffer(int64_t bytes) {
   return {pages.data(), [pages](std::byte*) { unmap(pages); }};
 }
 
-// Runs of idle pages are cut to size and joined again, so they serve buffers of any size.
+// Free page ranges are split and merged, so they can serve buffers of any size.
 struct BufferPool::State {
   using Runs = std::vector<Pages>;
 
@@ -66,7 +66,7 @@ struct BufferPool::State {
 
   Pages take(int64_t bytes) {
     const std::lock_guard lock(mutex);
-    // Of the shortest runs that fit, the most recently returned is the likeliest to be in a cache.
+    // Take the shortest range that fits. Among equals, the newest is the likeliest to be cached.
     auto fit = idle.end();
     for (auto run = idle.begin(); run != idle.end(); ++run) {
       if (std::ssize(*run) >= bytes && (fit == idle.end() || run->size() <= fit->size())) fit = run;

@@ -6,12 +6,12 @@
 
 namespace burnish {
 
-/// Uninitialised host memory that starts on a cache line. Throws std::bad_alloc.
+/// Allocates uninitialised host memory that is aligned to a cache line. Throws std::bad_alloc.
 std::shared_ptr<std::byte> allocate_buffer(int64_t bytes);
 
-/// Hands out host buffers and keeps the returned ones for reuse, because faulting in fresh pages
-/// costs several times as much as the kernel that fills them. What it holds stays within
-/// kSlackBytes of the most that was ever in use at once. Thread-safe; buffers may outlive the pool.
+/// Allocates host buffers and keeps the freed ones for reuse, because faulting in fresh pages costs
+/// several times as much as the kernel that fills them. The pool's total size stays within
+/// kSlackBytes of the peak usage. Thread-safe; buffers may outlive the pool.
 class BufferPool {
  public:
   static constexpr int64_t kSlackBytes = 32 << 20;

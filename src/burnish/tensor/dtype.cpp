@@ -10,7 +10,7 @@ struct Entry {
   int64_t size;
 };
 
-// In the order of the enumeration.
+// The entries are in the order of DType.
 constexpr auto kEntries = std::to_array<Entry>({
     {"F32", 4},     {"BF16", 2},    {"F16", 2},         {"F64", 8},         {"F8_E4M3", 1},
     {"F8_E5M2", 1}, {"F8_E8M0", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E5M2FNUZ", 1}, {"C64", 8},

@@ -6,8 +6,8 @@
 
 namespace burnish {
 
-/// The element types of safetensors that take whole bytes. Those that no kernel reads are here so
-/// that their tensors can pass through.
+/// The safetensors element types that take a whole number of bytes. Types that no kernel reads are
+/// listed so that their tensors can be copied to the output.
 enum class DType : uint8_t {
   kF32,
   kBF16,
@@ -30,19 +30,19 @@ enum class DType : uint8_t {
   kBool,
 };
 
-/// Bytes an element.
+/// Returns the size of one element in bytes.
 int64_t size_of(DType dtype);
 
 /// The name in a safetensors header, such as "BF16".
 std::string_view name_of(DType dtype);
 std::optional<DType> parse_dtype(std::string_view name);
 
-/// Whether a dense weight or a scale may have this type.
+/// Whether this is a "weight type": F32, BF16 or F16. Dense weights and plain scales have one.
 constexpr bool is_weight_type(DType dtype) {
   return dtype == DType::kF32 || dtype == DType::kBF16 || dtype == DType::kF16;
 }
 
-/// Whether the kernels can read this type's elements as floats.
+/// Whether this is a "float type", which kernels can read as floats: a weight type or FP8 E4M3.
 constexpr bool is_float_type(DType dtype) {
   return is_weight_type(dtype) || dtype == DType::kF8E4M3;
 }

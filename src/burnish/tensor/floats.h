@@ -69,13 +69,13 @@ struct MiniFloat {
   float min_normal;
   float max;
 
-  /// The gap between values from `magnitude` up to the next power of two.
+  /// Returns the spacing of the representable values between `magnitude` and the next power of two.
   [[nodiscard]] BURNISH_SHARED float step_at(float magnitude) const {
     const uint32_t power = std::bit_cast<uint32_t>(greater(magnitude, min_normal)) & 0x7f800000;
     return std::bit_cast<float>(power - (mantissa_bits << 23));
   }
 
-  /// Saturates, and keeps the sign of a value that rounds to zero.
+  /// Rounds to the nearest value. Saturates, and keeps the sign of a value that rounds to zero.
   [[nodiscard]] BURNISH_SHARED float round(float value) const {
     const float magnitude = std::fmin(std::fabs(value), max);
     return std::copysign(magnitude + rounder(magnitude) - rounder(magnitude), value);
@@ -90,12 +90,12 @@ struct MiniFloat {
     return static_cast<uint8_t>(sign | (below + steps));
   }
 
-  /// The pattern beyond `max`, which only E4M3 has, is NaN.
+  /// Decodes a bit pattern. The pattern above `max`, which only E4M3 has, is NaN.
   [[nodiscard]] BURNISH_SHARED float from_bits(uint8_t pattern) const {
     const uint32_t code = pattern & ((1U << (bits - 1)) - 1);
     const auto normal = std::bit_cast<float>((code << (23 - mantissa_bits)) +
                                              std::bit_cast<uint32_t>(min_normal / 2));
-    // The second is the lesser for a subnormal, which has no leading one.
+    // The second term is the smaller one only for a subnormal, which has no implicit leading one.
     const float magnitude = lesser(normal, normal + normal - min_normal);
     const uint32_t sign = uint32_t{pattern} >> (bits - 1) << 31;
     return bits == 8 && magnitude > max
@@ -104,7 +104,7 @@ struct MiniFloat {
   }
 
  private:
-  // A power of two whose last place is the step, so that adding it rounds.
+  // Returns a power of two whose ulp equals the step at `magnitude`, so that adding it rounds.
   [[nodiscard]] BURNISH_SHARED float rounder(float magnitude) const {
     return std::bit_cast<float>(std::bit_cast<uint32_t>(step_at(magnitude)) + (23 << 23));
   }
@@ -114,7 +114,7 @@ BURNISH_SHARED_CONSTANT MiniFloat kE2M1{4, 1, 1, 6};
 BURNISH_SHARED_CONSTANT MiniFloat kE2M3{6, 3, 1, 7.5};
 BURNISH_SHARED_CONSTANT MiniFloat kE4M3{8, 3, 0x1p-6, 448};
 
-/// The scale of the MX formats: 2^(bits - 127). Its one NaN is read as an infinity.
+/// Decodes the scale of the MX formats, 2^(bits - 127). The NaN pattern is read as infinity.
 BURNISH_SHARED float from_e8m0(uint8_t bits) {
   return bits == 0 ? 0x1p-127F : std::bit_cast<float>(uint32_t{bits} << 23);
 }
@@ -123,14 +123,14 @@ BURNISH_SHARED uint8_t to_e8m0(float power_of_two) {
   return static_cast<uint8_t>(std::bit_cast<uint32_t>(power_of_two) >> 23);
 }
 
-/// The nearest value that a weight type can hold.
+/// Rounds `value` to the nearest value of a weight type.
 BURNISH_SHARED float round_to(DType dtype, float value) {
   if (dtype == DType::kBF16) return from_bf16(to_bf16(value));
   if (dtype == DType::kF16) return from_f16(to_f16(value));
   return value;
 }
 
-/// The gap between 1 and the next value of a weight type.
+/// Returns the machine epsilon of a weight type.
 constexpr float epsilon_of(DType dtype) {
   if (dtype == DType::kBF16) return 0x1p-7F;
   return dtype == DType::kF16 ? 0x1p-10F : 0x1p-23F;
@@ -138,7 +138,7 @@ constexpr float epsilon_of(DType dtype) {
 
 BURNISH_SHARED_CONSTANT float kMinNormalF32 = 0x1p-126F;
 
-/// Element `index` of an array of a float type, or of I8.
+/// Reads element `index` of an array of a float type, or of I8.
 BURNISH_SHARED float load_float(DType dtype, const void* array, int64_t index) {
   switch (dtype) {
     case DType::kBF16: return from_bf16(static_cast<const uint16_t*>(array)[index]);
@@ -149,7 +149,7 @@ BURNISH_SHARED float load_float(DType dtype, const void* array, int64_t index) {
   }
 }
 
-/// The same for a float type.
+/// Writes element `index` of an array of a float type.
 BURNISH_SHARED void store_float(DType dtype, void* array, int64_t index, float value) {
   switch (dtype) {
     case DType::kBF16: static_cast<uint16_t*>(array)[index] = to_bf16(value); break;

@@ -7,7 +7,7 @@
 
 namespace burnish {
 
-/// The least and the greatest of some values and zero.
+/// The minimum and maximum of some values, extended to include zero.
 struct Range {
   float low = 0;
   float high = 0;
@@ -23,14 +23,14 @@ struct Range {
   }
 };
 
-/// Places a grid on the number line: its point p stands for (p - zero) * scale.
+/// The scale and zero point of one group. Grid point p dequantizes to (p - zero) * scale.
 struct GroupParams {
   float scale = 1;
   float zero = 0;
 };
 
-/// Leaves a grid where it is. Its zero is the one addend that changes no sign.
-BURNISH_SHARED_CONSTANT GroupParams kBare{1, -0.0F};
+/// Scale 1 and no zero point. The zero is -0, because adding -0 preserves the sign of every value.
+BURNISH_SHARED_CONSTANT GroupParams kUnitScale{1, -0.0F};
 
 /// An F16 number below this has at most four significant bits.
 BURNISH_SHARED_CONSTANT float kCoarseF16Scale = 0x1p-20F;
@@ -42,27 +42,27 @@ BURNISH_SHARED float round_scale(DType dtype, float scale) {
   return std::copysign(std::ceil(std::fabs(scale) * 0x1p24F) * 0x1p-24F, scale);
 }
 
-/// What values a scale can take.
+/// How a format represents its scales.
 enum class Scaling : uint8_t {
-  kPlain,       // Those of the weight's own type.
-  kNested,      // NVFP4: an E4M3 number, divided by one global scale.
-  kPowerOfTwo,  // MX.
+  kPlain,       // The scale has the weight's own type.
+  kNested,      // NVFP4's two levels: an E4M3 scale for each group, divided by a global scale.
+  kPowerOfTwo,  // MX formats: an E8M0 power of two.
 };
 
-/// The points that a code can stand for: the signed integers of `bits` bits, or the floats of 4, 6
-/// or 8. A code is the integer itself, or the float's bit pattern.
+/// A quantization grid: the signed integers of `bits` bits, or the floats of 4, 6 or 8 bits. A
+/// "point" is a value on the grid, and its "code" is the integer itself or the float's bit pattern.
 ///
-/// The arithmetic is that of compressed-tensors, which computes in the weight's own type. So each
-/// step is rounded to `dtype`, except where F16 would overflow or underflow and lose the weights.
+/// The arithmetic follows compressed-tensors, which computes in the weight's own type. Each step is
+/// therefore rounded to `dtype`, except where F16 would overflow or underflow and lose the weights.
 struct Grid {
-  /// Stands in for a nested scale that rounds to zero.
+  /// Replaces an NVFP4 group scale that rounds to zero.
   static constexpr float kZeroNestedScale = 0.125;
-  /// The smallest NVFP4 scale that weights get: E4M3's smallest normal number. vLLM's Marlin kernel
-  /// reads the subnormal ones as zero. Activations may have them.
+  /// The smallest NVFP4 scale that weights get, which is E4M3's smallest normal number. vLLM's
+  /// Marlin kernel reads subnormal scales as zero. Activations may have subnormal scales.
   static constexpr float kMinNestedWeightScale = 0x1p-6F;
 
   int bits = 8;
-  bool symmetric = true;  // Otherwise there are zero points, which only integers have.
+  bool symmetric = true;  // An asymmetric grid has zero points, and is always an integer grid.
   bool floating = false;
   Scaling scaling = Scaling::kPlain;
 
@@ -75,19 +75,22 @@ struct Grid {
     return floating ? mini_float().max : static_cast<float>((1 << (bits - 1)) - 1);
   }
   [[nodiscard]] BURNISH_SHARED float min() const { return floating ? -max() : -max() - 1; }
-  /// 7.5 and not 7 for four-bit integers.
+  /// Returns half of the grid's span: 7.5, not 7, for four-bit integers.
   [[nodiscard]] BURNISH_SHARED float half_width() const { return (max() - min()) / 2; }
-  /// A magnitude this close to the next power of two, as a share of the last, is rounded up to it.
+  /// An MX scale is rounded up to the next power of two if the magnitude is within this fraction of
+  /// a binade of it.
   [[nodiscard]] BURNISH_SHARED float power_slack() const { return bits == 6 ? 0.0625 : 0.25; }
 
-  /// How scales are stored for a weight of type `dtype`. U8 holds an exponent.
+  /// Returns the type in which the scales of a `dtype` weight are stored. U8 means an E8M0
+  /// exponent.
   [[nodiscard]] BURNISH_SHARED DType scale_type(DType dtype) const {
     if (scaling == Scaling::kPlain) return dtype;
     return scaling == Scaling::kNested ? DType::kF8E4M3 : DType::kU8;
   }
 
-  /// The divisor that gives the largest nested scale to the edge of `range`. It is stored as F32,
-  /// so it is computed in F32 where F16 would overflow. It is 1 for a range of zeros.
+  /// Returns NVFP4's global scale, which gives the largest E4M3 scale to the end of `range`. It is
+  /// stored as F32, so it is computed in F32 where F16 would overflow. Returns 1 for other formats
+  /// and for a range of zeros.
   [[nodiscard]] BURNISH_SHARED float global_scale(Range range, DType dtype) const {
     if (scaling != Scaling::kNested || range.magnitude() == 0) return 1;
     const float top = kE4M3.max * max();
@@ -96,10 +99,11 @@ struct Grid {
     return std::isfinite(scale) ? scale : 1;
   }
 
-  /// Covers `range`. The scale is positive, and as it is stored: not divided by the global one.
-  /// A nested scale is at least `min_nested_scale`.
-  [[nodiscard]] BURNISH_SHARED GroupParams cover(Range range, DType dtype, float global_scale = 1,
-                                                 float min_nested_scale = 0) const {
+  /// Returns the min-max scale and zero point for `range`. The scale is positive and in its stored
+  /// form, not yet divided by the global scale. An NVFP4 scale is at least `min_nested_scale`.
+  [[nodiscard]] BURNISH_SHARED GroupParams min_max_params(Range range, DType dtype,
+                                                          float global_scale = 1,
+                                                          float min_nested_scale = 0) const {
     if (scaling == Scaling::kPowerOfTwo) return {power_of_two_scale(range.magnitude(), dtype)};
     GroupParams group_params{round_scale(dtype, range.magnitude() / half_width())};
     if (scaling == Scaling::kNested) {
@@ -117,18 +121,18 @@ struct Grid {
     return group_params;
   }
 
-  /// The type in which a value of type `dtype` is divided by its scale.
+  /// Returns the type in which a value of type `dtype` is divided by its scale.
   [[nodiscard]] BURNISH_SHARED DType quotient_type(DType dtype) const {
     return scaling == Scaling::kNested ? DType::kF32 : dtype;
   }
 
-  /// The point for `value`, which has the type `dtype`.
+  /// Returns the nearest grid point to `value`, which has the type `dtype`.
   [[nodiscard]] BURNISH_SHARED float nearest(float value, GroupParams group_params,
                                              DType dtype) const {
     const float steps = steps_to(value, group_params, dtype);
     return floating ? mini_float().round(steps) : std::rint(lesser(greater(steps, min()), max()));
   }
-  /// That point's code.
+  /// Returns the code of the nearest grid point.
   [[nodiscard]] BURNISH_SHARED int8_t nearest_code(float value, GroupParams group_params,
                                                    DType dtype) const {
     return code_of(floating ? steps_to(value, group_params, dtype)
@@ -147,7 +151,8 @@ struct Grid {
     return floating ? mini_float().from_bits(code) : static_cast<float>(code);
   }
 
-  /// Entry `index` of a row of stored scales, of type `type`, and of its zero points.
+  /// Reads entry `index` of a row of stored scales, of type `type`, and of a row of zero points.
+  /// The returned scale has been divided by the global scale.
   [[nodiscard]] BURNISH_SHARED GroupParams load(DType type, const void* scales,
                                                 const int8_t* zero_points, int64_t index,
                                                 float global_scale) const {
@@ -157,7 +162,7 @@ struct Grid {
     if (scaling == Scaling::kNested) return {scale / global_scale};
     return {scale, symmetric ? 0 : static_cast<float>(zero_points[index])};
   }
-  /// Writes what `cover` gave there.
+  /// Writes a scale and zero point in their stored form, as `min_max_params` returns them.
   BURNISH_SHARED void store(DType type, void* scales, int8_t* zero_points, int64_t index,
                             GroupParams group_params) const {
     if (scaling == Scaling::kPowerOfTwo) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The scales that a search tries for one part of a matrix, on every back end.
+// The candidate scales that a search tries for one group. All back ends share this code.
 
 #include <array>
 
@@ -8,25 +8,26 @@
 
 namespace burnish {
 
-/// Multiples of the scale that just covers a range. Each is rounded to the type that it will be
-/// stored in before it is tried, and values are divided by it in float32.
+/// Each trial is a multiple of the group's min-max scale. The trial scale is rounded to its storage
+/// type before it is evaluated, and values are divided by it in float32.
 struct ScaleTrials {
   static constexpr int kMaxCount = 32;
 
   Grid grid;
-  DType dtype = DType::kF32;  // Of the layer.
+  DType dtype = DType::kF32;  // The layer's weight type.
   float global_scale = 1;
-  /// Symmetric integers have one more point below zero than above. With this, the scale that the
-  /// factors multiply has the sign that puts the range's far end there.
+  /// Allows negative scales. A symmetric integer grid has one more point below zero than above, and
+  /// the base scale then takes the sign that maps the larger end of the range to that point.
   bool signs = false;
-  /// With no data to go by, the error of a part's largest value counts 1 + stress² times as much as
-  /// that of a small one.
-  float stress = 0;
+  /// Without calibration data, the error of a group's largest value is weighted by 1 +
+  /// outlier_emphasis², and the error of a small value by 1.
+  float outlier_emphasis = 0;
   int count = 0;
-  /// With zero points, neighbours are tried on either side of the range's middle.
+  /// The multiples to try. On an asymmetric grid, even and odd trials take the zero points just
+  /// below and just above the one that would centre the range.
   std::array<float, kMaxCount> factors{};
 
-  /// What the factors multiply. It is far enough from zero that no product vanishes.
+  /// Returns the scale that the factors multiply. It is large enough that no product underflows.
   [[nodiscard]] BURNISH_SHARED float base(Range range) const {
     float scale = greater(range.low / grid.min(), range.high / grid.max());
     if (grid.scaling == Scaling::kPowerOfTwo) {
@@ -42,7 +43,7 @@ struct ScaleTrials {
                          scale);
   }
 
-  /// As Grid::store takes it.
+  /// Returns a trial's scale and zero point, in the form that Grid::store takes.
   [[nodiscard]] BURNISH_SHARED GroupParams stored(Range range, int trial) const {
     const float wanted = base(range) * factors[trial];
     if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
@@ -54,30 +55,31 @@ struct ScaleTrials {
     return {scale, lesser(greater(below + static_cast<float>(trial % 2), grid.min()), grid.max())};
   }
 
-  [[nodiscard]] BURNISH_SHARED static float emphasis(float value, float reach) {
-    return 1 + value * reach * (value * reach);
+  [[nodiscard]] BURNISH_SHARED static float emphasis(float value, float gain) {
+    return 1 + value * gain * (value * gain);
   }
-  [[nodiscard]] BURNISH_SHARED float reach_of(Range range) const {
-    return stress / greater(range.magnitude(), 0x1p-100F);
+  [[nodiscard]] BURNISH_SHARED float emphasis_gain(Range range) const {
+    return outlier_emphasis / greater(range.magnitude(), 0x1p-100F);
   }
 
-  /// The squared error of one trial on a part, up to a factor that all the trials share. Column j
-  /// counts by `importance[j]`, or if that is null by `emphasis`.
+  /// Returns one trial's squared error on a group, up to a factor that all the trials share. Column
+  /// j is weighted by `importance[j]`, or by `emphasis` if `importance` is null.
   [[nodiscard]] BURNISH_SHARED float error(Range range, int trial, const float* values, int size,
                                            const float* importance) const {
     const GroupParams group_params = stored(range, trial);
     const float reciprocal = global_scale / group_params.scale;
-    const float reach = reach_of(range);
+    const float gain = emphasis_gain(range);
     float sum = 0;
     for (int j = 0; j < size; ++j) {
-      const float miss = miss_of(values[j] * reciprocal + group_params.zero);
-      sum += miss * miss * (importance != nullptr ? importance[j] : emphasis(values[j], reach));
+      const float residual = rounding_error(values[j] * reciprocal + group_params.zero);
+      sum +=
+          residual * residual * (importance != nullptr ? importance[j] : emphasis(values[j], gain));
     }
     const float unit = group_params.scale / base(range);
     return sum * (unit * unit);
   }
 
-  /// One step of a column sweep: what it adds to the loss, and the error that it passes on.
+  /// The result of rounding one column in a sweep: the added loss, and the error to propagate.
   struct Step {
     float loss;
     float error;
@@ -86,8 +88,8 @@ struct ScaleTrials {
                                           float pivot) const {
     const float unit = stored.scale / global_scale;
     const float shift = correction / pivot;
-    const float miss = miss_of((value + shift) / unit + stored.zero) * unit;
-    return {miss * pivot * (miss * pivot), miss - shift};
+    const float residual = rounding_error((value + shift) / unit + stored.zero) * unit;
+    return {residual * pivot * (residual * pivot), residual - shift};
   }
 
  private:
@@ -95,7 +97,7 @@ struct ScaleTrials {
     return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
   }
 
-  [[nodiscard]] BURNISH_SHARED float miss_of(float steps) const {
+  [[nodiscard]] BURNISH_SHARED float rounding_error(float steps) const {
     return steps - grid.nearest(steps, {}, DType::kF32);
   }
 };

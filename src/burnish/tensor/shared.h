@@ -1,6 +1,7 @@
 #pragma once
 
-// Marks what both the processor and a GPU run, so that the two cannot come to disagree.
+// BURNISH_SHARED marks functions that are compiled for both the CPU and the GPU, so that the two
+// round identically.
 
 #ifdef __CUDACC__
 #define BURNISH_SHARED __host__ __device__ __forceinline__
@@ -16,7 +17,7 @@
 
 namespace burnish {
 
-/// For numbers that are not NaN, in the way that is one instruction on each.
+/// The minimum and maximum of two numbers that are not NaN, as one instruction on either device.
 #ifdef __CUDA_ARCH__
 BURNISH_SHARED float lesser(float a, float b) { return fminf(a, b); }
 BURNISH_SHARED float greater(float a, float b) { return fmaxf(a, b); }

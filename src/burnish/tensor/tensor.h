@@ -14,17 +14,17 @@ namespace burnish {
 using Shape = std::vector<int64_t>;
 
 int64_t element_count(const Shape& shape);
-/// "[576, 1536]".
+/// Formats a shape as "[576, 1536]".
 std::string to_string(const Shape& shape);
 
 class Tensor;
 
-/// Memory that the host cannot address.
+/// A device whose memory the host cannot address.
 class Device {
  public:
   virtual ~Device() = default;
 
-  /// A copy on the host, as `x` is once the work given so far is done.
+  /// Waits for the work submitted so far, and returns a copy of `x` on the host.
   virtual Tensor download(const Tensor& x) = 0;
 };
 
@@ -35,11 +35,11 @@ class Device {
 /// which lie `stride()` elements apart.
 class Tensor {
  public:
-  /// No tensor: `defined()` is false.
+  /// Makes an undefined tensor, for which `defined()` is false.
   Tensor() = default;
-  /// Uninitialised, on the heap. Hot paths use `Backend::empty`, which reuses buffers.
+  /// Allocates uninitialised host memory. Hot paths use `Backend::empty`, which reuses buffers.
   Tensor(DType dtype, const Shape& shape);
-  /// A device's storage must keep the device alive.
+  /// Wraps existing storage. Storage on a device must keep that device alive.
   Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> storage, Device* device = nullptr);
 
   [[nodiscard]] bool defined() const { return data_ != nullptr; }
@@ -51,30 +51,32 @@ class Tensor {
   [[nodiscard]] int64_t row_bytes() const { return columns_ * element_size_; }
 
   [[nodiscard]] bool on_host() const { return device_ == nullptr; }
-  /// Itself, or else a copy on the host.
+  /// Returns this tensor if it is on the host, and otherwise a copy on the host.
   [[nodiscard]] Tensor host() const { return on_host() ? *this : device_->download(*this); }
 
-  /// The start of a row on the host. `T` must match the element type, or be void.
+  /// Returns the start of a row. The tensor must be on the host, and `T` must match the element
+  /// type or be void.
   template <typename T = void>
   [[nodiscard]] T* row(int64_t index) const {
     if (!on_host()) fail_on_device();
     return static_cast<T*>(static_cast<void*>(data_.get() + index * stride_ * element_size_));
   }
-  /// All the elements, on the host. There must be no gaps between rows.
+  /// Returns the bytes of a tensor that is contiguous and on the host.
   [[nodiscard]] std::span<std::byte> bytes() const;
 
-  /// For devices: the bytes from the first element to the last, gaps included.
+  /// The raw storage, for device code. It spans the first element to the last, with any row
+  /// padding.
   [[nodiscard]] const std::shared_ptr<std::byte>& storage() const { return data_; }
   [[nodiscard]] int64_t storage_bytes() const;
   [[nodiscard]] Device* device() const { return device_; }
-  /// The same layout in other storage.
+  /// Returns a tensor with this type, shape and stride on other storage.
   [[nodiscard]] Tensor over(std::shared_ptr<std::byte> storage, Device* device) const;
 
   [[nodiscard]] Tensor slice_rows(int64_t begin, int64_t end) const;
   [[nodiscard]] Tensor slice_columns(int64_t begin, int64_t end) const;
-  /// The same elements in another shape. There must be no gaps between rows.
+  /// Returns a view with another shape. The tensor must be contiguous.
   [[nodiscard]] Tensor reshape(Shape shape) const;
-  /// The same bytes as elements of another type of the same size.
+  /// Returns a view of the bytes as another element type of the same size.
   [[nodiscard]] Tensor reinterpret(DType dtype) const;
 
  private:

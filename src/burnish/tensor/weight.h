@@ -8,17 +8,22 @@
 
 namespace burnish {
 
-/// A range as a row of two values of a weight type, on the host.
-inline Tensor ends_of(Range range, DType dtype) {
+/// Returns a range as a [1, 2] host tensor of a weight type.
+inline Tensor range_as_tensor(Range range, DType dtype) {
   Tensor ends(dtype, {1, 2});
   store_float(dtype, ends.row(0), 0, range.low);
   store_float(dtype, ends.row(0), 1, range.high);
   return ends;
 }
 
-/// The rows and columns of a matrix that share a scale. Parts at the far edges may be smaller.
+/// The shape of a quantization group: the rows and columns of a matrix that share one scale. It is
+/// {1, 128} for group size 128, {1, kAll} per channel, {128, 128} for FP8 blocks, and {kAll, kAll}
+/// per tensor. Groups at the bottom and right edges may be smaller.
+///
+/// The scales form a table of [scale rows, groups], so a group is addressed by its `scale_row` and
+/// by its index `group` within that row.
 struct GroupShape {
-  /// More than any matrix has.
+  /// Stands for a whole axis, since no matrix is this large.
   static constexpr int64_t kAll = INT32_MAX;
 
   int64_t rows = kAll;
@@ -26,80 +31,83 @@ struct GroupShape {
 
   bool operator==(const GroupShape&) const = default;
 
-  [[nodiscard]] Tensor of(const Tensor& x, int64_t band, int64_t group) const {
-    return x.slice_rows(band * rows, std::min((band + 1) * rows, x.rows()))
+  [[nodiscard]] Tensor of(const Tensor& x, int64_t scale_row, int64_t group) const {
+    return x.slice_rows(scale_row * rows, std::min((scale_row + 1) * rows, x.rows()))
         .slice_columns(group * columns, std::min((group + 1) * columns, x.columns()));
   }
 
-  /// The parts of a matrix, as [bands, groups].
+  /// Returns the shape of a matrix's table of scales, [scale rows, groups].
   [[nodiscard]] Shape count_in(int64_t matrix_rows, int64_t matrix_columns) const {
     return {ceil_div(matrix_rows, rows), ceil_div(matrix_columns, columns)};
   }
 };
 
-/// Where a grid is placed for each part of a matrix.
+/// The quantization parameters of a matrix: its grid, and each group's scale and zero point.
 struct QuantParams {
   Grid grid;
-  GroupShape part;
-  Tensor scales;       // [bands, groups] of Grid::scale_type. Undefined for the bare grid.
+  GroupShape group_shape;
+  Tensor scales;       // [scale rows, groups] of Grid::scale_type. If undefined, every scale is 1.
   Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
   float global_scale = 1;
-  Tensor column_groups;  // I32 [columns], if a group's columns are scattered over the row.
-  /// F32 [rows, 2^bits]: instead of a grid and scales, what each field of a row stands for.
+  /// I32 [columns]: each column's group (GPTQ's g_idx). Undefined if groups are contiguous.
+  Tensor column_groups;
+  /// F32 [rows, 2^bits]: each row's codebook. If defined, it replaces the grid and the scales.
   Tensor table;
-  float min_nested_scale = 0;  // `cover` gives no NVFP4 group a smaller scale.
+  float min_nested_scale = 0;  // `set_min_max` gives no NVFP4 group a smaller scale.
 
   [[nodiscard]] int64_t groups() const { return scales.columns(); }
 
-  /// What decoded values are rounded to.
+  /// Returns the type that dequantized values are rounded to.
   [[nodiscard]] DType decoded_type() const {
     return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kBF16;
   }
 
-  /// The same within a runtime's product, where small floats are not widened first.
+  /// Returns the type that dequantized values have inside a runtime's matrix product, where FP4 and
+  /// MX weights are not first rounded to BF16.
   [[nodiscard]] DType product_type() const {
     return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kF32;
   }
 
-  [[nodiscard]] GroupParams at(int64_t band, int64_t group) const {
-    if (!scales.defined()) return kBare;
-    return grid.load(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
-                     global_scale);
+  [[nodiscard]] GroupParams at(int64_t scale_row, int64_t group) const {
+    if (!scales.defined()) return kUnitScale;
+    return grid.load(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row),
+                     group, global_scale);
   }
 
-  /// Makes one part's grid cover a range of values of type `dtype`.
-  void cover(int64_t band, int64_t group, Range range, DType dtype) const {
-    grid.store(scales.dtype(), scales.row(band), zero_points.row<int8_t>(band), group,
-               grid.cover(range, dtype, global_scale, min_nested_scale));
+  /// Sets one group's scale and zero point from the range of its values, which have type `dtype`.
+  void set_min_max(int64_t scale_row, int64_t group, Range range, DType dtype) const {
+    grid.store(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row), group,
+               grid.min_max_params(range, dtype, global_scale, min_nested_scale));
   }
 };
 
-/// What an algorithm produces: one code for each weight.
+/// The result of a quantization algorithm: one code for each weight, and the scales.
 struct QuantizedWeight {
   Tensor codes;  // I8 [out, in].
   QuantParams params;
-  /// May stand in for `codes`: values, each to get its nearest code in the pass that packs it.
+  /// Used if `codes` is undefined: float values that are rounded to nearest while they are packed.
   Tensor unrounded;
 };
 
-/// How a row of codes is stored: as a little-endian stream of fields that hold code + offset.
+/// How codes are packed. Each row is a little-endian sequence of bit fields that are `bits` wide,
+/// and each field holds code + offset.
 struct BitLayout {
   int bits = 8;
   int offset = 0;  // 0, or the field's top bit.
 
   bool operator==(const BitLayout&) const = default;
 
-  /// For signed integers, with the most negative one as all zeros.
+  /// Returns the layout for signed integers in which the most negative code is stored as zero.
   static constexpr BitLayout offset_binary(int bits) { return {bits, 1 << (bits - 1)}; }
 
   [[nodiscard]] constexpr uint32_t field_of(int8_t code) const { return (code + offset) & mask(); }
-  /// The code in the lowest field of `stream`.
-  [[nodiscard]] constexpr int8_t code_of(uint64_t stream) const {
-    return static_cast<int8_t>((stream & mask()) - offset);
+  /// Returns the code in the lowest bit field of `word`.
+  [[nodiscard]] constexpr int8_t code_of(uint64_t word) const {
+    return static_cast<int8_t>((word & mask()) - offset);
   }
   [[nodiscard]] constexpr uint32_t mask() const { return (1U << bits) - 1; }
 
-  /// The elements of `dtype` that a stream of so many codes takes.
+  /// Returns the number of `dtype` elements that a packed row of `codes` codes takes.
   [[nodiscard]] int64_t length(int64_t codes, DType dtype) const {
     return ceil_div(codes * bits, 8 * size_of(dtype));
   }
@@ -107,10 +115,10 @@ struct BitLayout {
 
 inline constexpr BitLayout kWholeBytes;
 
-/// Codes as they are stored and multiplied.
+/// A quantized weight in the packed form in which it is stored and multiplied.
 struct PackedWeight {
-  Tensor streams;  // One row for each output, of any element type.
-  BitLayout fields;
+  Tensor packed_codes;  // One row for each output channel, of any element type.
+  BitLayout layout;
   int64_t columns = 0;
   QuantParams params;
 };
@@ -120,7 +128,7 @@ using Weight = std::variant<Tensor, PackedWeight>;
 
 inline int64_t output_width(const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
-  return packed != nullptr ? packed->streams.rows() : std::get<Tensor>(weight).rows();
+  return packed != nullptr ? packed->packed_codes.rows() : std::get<Tensor>(weight).rows();
 }
 
 inline int64_t input_width(const Weight& weight) {

@@ -10,19 +10,20 @@
 namespace burnish {
 namespace {
 
-// In F32, with a row for each position.
+// Returns the weight transposed, in F32, with its columns in the factor's order.
 Tensor by_position(Backend& backend, const Tensor& weight, const HessianFactor& factor) {
   return ops::gather_rows(backend, ops::transpose(backend, ops::to_float(backend, weight)),
                           factor.order);
 }
 
-// A device takes its calls from one thread.
+// Only the CPU sweeps slabs in parallel. A GPU takes its calls from one thread.
 void for_each_slab(int64_t count, WorkSizes sizes, const std::function<void(int64_t)>& body) {
   if (sizes.sweep_slabs > 1) return for_each_in_order(count, body);
   for (int64_t index = 0; index < count; ++index) body(index);
 }
 
-// Now, or in the queue if the weight is small enough. `gather` follows, and takes the results.
+// Runs the sweep now, or queues it if the weight is small enough. `gather` is called when the sweep
+// is done, to collect its results.
 template <typename Sweep>
 void run(Sweeper sweeper, const Tensor& weight, Sweep sweep, std::function<void()> gather) {
   if (sweeper.queue != nullptr && sweeper.queue->takes(weight)) {
@@ -34,7 +35,7 @@ void run(Sweeper sweeper, const Tensor& weight, Sweep sweep, std::function<void(
   gather();
 }
 
-// Rounds each slab of rows like `model`, which has all but their tensors, and returns the codes.
+// Sweeps each slab of rows and returns the codes. `model` holds the settings that all slabs share.
 Tensor sweep_slabs(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                    RoundingSweep model) {
   Backend& backend = sweeper.backend;
@@ -43,7 +44,7 @@ Tensor sweep_slabs(Sweeper sweeper, const Tensor& weight, const HessianFactor& f
   BURNISH_ASSERT(std::ssize(factor.order) == columns);
   std::vector<int32_t> groups;
   for (const int32_t column : factor.order)
-    groups.push_back(static_cast<int32_t>(column / params.part.columns));
+    groups.push_back(static_cast<int32_t>(column / params.group_shape.columns));
   model.groups = std::make_shared<const std::vector<int32_t>>(std::move(groups));
   model.block.groups = *model.groups;
   model.block.factor = factor.lower;
@@ -86,10 +87,11 @@ Tensor sweep_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor&
                      {.block = {.keeps_zeros = keeps_zeros}, .params = params});
 }
 
-QuantizedWeight sweep_and_place(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
-                                const ScaleSearcher& searcher) {
+QuantizedWeight sweep_with_scale_search(Sweeper sweeper, const Tensor& weight,
+                                        const HessianFactor& factor,
+                                        const ScaleSearcher& searcher) {
   BURNISH_ASSERT(searcher.searches_in_sweep());
-  const QuantParams params = searcher.unplaced(sweeper.backend, weight.rows());
+  const QuantParams params = searcher.allocate_params(sweeper.backend, weight.rows());
   return {sweep_slabs(sweeper, weight, factor, {.trials = searcher.trials(), .params = params}),
           params};
 }

@@ -7,15 +7,17 @@
 
 namespace burnish {
 
-/// For algorithms that settle one column after another.
+/// Options for the algorithms that process one column after another: GPTQ and SparseGPT.
 struct SweepOptions {
-  double damping = 0.01;     // As a share of the Hessian's mean diagonal.
-  bool active_first = true;  // Otherwise from the first column to the last.
+  double damping = 0.01;  // As a fraction of the Hessian's mean diagonal.
+  /// Activation order: the largest Hessian diagonal first. Otherwise columns go left to right.
+  bool active_first = true;
 
   bool operator==(const SweepOptions&) const = default;
 };
 
-/// Raises the damping in steps, with a warning about the layer `name`, until a factor exists.
+/// Returns the Cholesky factor of the damped Hessian. If factoring fails, it raises the damping in
+/// steps up to 1, and warns about the layer `name`. Returns nullopt if every step fails.
 std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hessian,
                                             const SweepOptions& options, const std::string& name,
                                             Log& log);
@@ -32,16 +34,17 @@ std::optional<HessianFactor> factor_or_damp(Backend& backend, const Hessian& hes
 Tensor sweep_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const QuantParams& params, bool keeps_zeros = false);
 
-/// The same sweep, which on reaching a group sweeps it with each of the searcher's scales, and goes
-/// on with the best. A scale chosen earlier would lose its luck as the corrections moved the
-/// values. The factor's order must keep each group together.
-QuantizedWeight sweep_and_place(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
-                                const ScaleSearcher& searcher);
+/// Like `sweep_columns`, but it also chooses the scales. On reaching a group, it sweeps the group
+/// with each of the searcher's scales and continues with the best. A scale chosen in advance would
+/// no longer fit once the corrections had moved the values. The factor's order must keep the
+/// columns of each group together.
+QuantizedWeight sweep_with_scale_search(Sweeper sweeper, const Tensor& weight,
+                                        const HessianFactor& factor, const ScaleSearcher& searcher);
 
-/// The same sweep with zero in place of the nearest code, which is SparseGPT (arXiv 2301.00774).
-/// Removing a weight costs the square of that target times L_jj. Without a structure, the cheapest
-/// are chosen in each slab of columns as the sweep reaches it. The factor must have the columns in
-/// their order. Returns the weight in its own type.
+/// SparseGPT (arXiv 2301.00774), which is the same sweep with zero in place of the nearest code.
+/// Removing a weight costs (its corrected value * L_jj)^2. For unstructured sparsity, the cheapest
+/// weights are chosen in each slab of `slab_columns` as the sweep reaches it. The factor must not
+/// use activation order. Returns the pruned weight in its own type.
 Tensor prune_columns(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
                      const Sparsity& sparsity, int64_t slab_columns);
 

@@ -33,7 +33,7 @@ Inverse::Inverse(Backend& backend, Tensor lower) : lower_(std::move(lower)) {
     corners_.push_back(invert_triangle(backend, corner.of(lower_, i, i)));
 }
 
-// Substitution by panels, forwards for L^T and then backwards for L.
+// Blocked triangular solves: forward substitution for L^T, and then back substitution for L.
 void Inverse::apply(Backend& backend, const Tensor& x) const {
   const int64_t size = lower_.rows();
   const auto settle = [&](int64_t panel, bool forwards) {

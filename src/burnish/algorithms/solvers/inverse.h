@@ -6,7 +6,8 @@
 
 namespace burnish {
 
-/// That of a small lower triangle, with zeros above the diagonal. It is found on the host.
+/// Returns the inverse of a small lower triangular matrix, with zeros above the diagonal. It is
+/// computed on the host.
 Tensor invert_triangle(Backend& backend, const Tensor& lower);
 
 /// Multiplies by the inverse of L L^T without forming it.
@@ -14,12 +15,12 @@ class Inverse {
  public:
   Inverse(Backend& backend, Tensor lower);
 
-  /// x (L L^T)^-1, in place.
+  /// Replaces `x` with x (L L^T)^-1.
   void apply(Backend& backend, const Tensor& x) const;
 
  private:
   Tensor lower_;
-  std::vector<Tensor> corners_;  // The inverses of the blocks on its diagonal.
+  std::vector<Tensor> corners_;  // The inverses of L's diagonal blocks.
 };
 
 }  // namespace burnish

@@ -4,7 +4,8 @@
 
 namespace burnish {
 
-// From the smallest, it takes the step that gains most for its size, of those that still fit.
+// Starts from the smallest options, and repeatedly takes the upgrade that still fits and has the
+// most gain for its size.
 std::vector<size_t> fill_knapsack(const std::vector<std::vector<Option>>& items, int64_t budget) {
   std::vector<size_t> choices;
   for (const std::vector<Option>& options : items) {

@@ -11,9 +11,10 @@ struct Option {
   double loss = 0;
 };
 
-/// One of each item's options, by its index, so that their sizes keep to the budget and their
-/// losses are nearly the least. The excess is at most what one item's step would gain. If nothing
-/// fits, each gets its smallest.
+/// Solves a multiple-choice knapsack problem greedily. Returns the index of one option for each
+/// item, such that the sizes fit the budget and the total loss is nearly minimal. The loss exceeds
+/// the optimum by at most the gain of upgrading one item. If nothing fits, each item gets its
+/// smallest option.
 std::vector<size_t> fill_knapsack(const std::vector<std::vector<Option>>& items, int64_t budget);
 
 }  // namespace burnish

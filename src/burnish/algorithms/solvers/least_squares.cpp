@@ -10,14 +10,14 @@
 namespace burnish {
 namespace {
 
-// What the diagonal is raised by, for each input that a token has to answer for. Most of a gap is
-// noise that no weight could explain, so aiming needs more.
-constexpr double kLeastDamping = 0.03;
+// The damping is kMinDamping plus a multiple of the input features per token. Most of the output
+// error is noise that no weight could explain, so the ridge regression needs a larger multiple.
+constexpr double kMinDamping = 0.03;
 constexpr double kDamping = 0.5;
 constexpr double kRidge = 2;
 
-// ADMM's penalties, as shares of the diagonal. The first lets the mask move, and the second makes
-// it settle.
+// ADMM's penalties, as multiples of the diagonal. The first lets the mask change, and the second
+// makes it converge.
 constexpr std::array kPenalties = {0.5F, 1.5F};
 constexpr int kStepsAtEach = 5;
 constexpr float kRelaxation = 1.5F;
@@ -29,7 +29,7 @@ std::vector<float> times(std::vector<float> values, float factor) {
 
 }  // namespace
 
-float typical_of(std::vector<float> values) {
+float nonzero_median(std::vector<float> values) {
   std::erase(values, 0.0F);
   if (values.empty()) return 1;
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -41,16 +41,17 @@ LeastSquares::LeastSquares(Backend& backend, const CalibrationStats& statistics,
     : backend_(backend),
       statistics_(statistics),
       name_(std::move(name)),
-      seen_(statistics.hessian->diagonal(backend)),
-      scarcity_(static_cast<double>(seen_.size()) / static_cast<double>(statistics.tokens)),
-      diagonal_(raised(kLeastDamping + kDamping * scarcity_)) {}
+      hessian_diagonal_(statistics.hessian->diagonal(backend)),
+      features_per_token_(static_cast<double>(hessian_diagonal_.size()) /
+                          static_cast<double>(statistics.tokens)),
+      diagonal_(damped_diagonal(kMinDamping + kDamping * features_per_token_)) {}
 
-// Not by the mean, which a few massive channels would decide.
-std::vector<float> LeastSquares::raised(double share) const {
-  const float typical = typical_of(seen_);
+// The damping uses the median, because a few massive channels would dominate the mean.
+std::vector<float> LeastSquares::damped_diagonal(double damping) const {
+  const float median = nonzero_median(hessian_diagonal_);
   std::vector<float> diagonal;
-  for (const float own : seen_)
-    diagonal.push_back(own + static_cast<float>(share) * (own + typical));
+  for (const float own : hessian_diagonal_)
+    diagonal.push_back(own + static_cast<float>(damping) * (own + median));
   return diagonal;
 }
 
@@ -63,7 +64,7 @@ HessianFactor LeastSquares::factor(std::vector<int32_t> order,
   return std::move(*factor);
 }
 
-// Runs go by their geometric means.
+// Runs are ordered by the geometric mean of their diagonal entries.
 HessianFactor LeastSquares::factor(int64_t run) const {
   std::vector<double> of_runs(diagonal_.size() / run);
   for (size_t j = 0; j < diagonal_.size(); ++j) of_runs[j / run] += std::log(diagonal_[j]);
@@ -82,13 +83,13 @@ Inverse LeastSquares::inverse(std::span<const float> diagonal) const {
   return {backend_, factor(order, diagonal).lower};
 }
 
-std::vector<Tensor> LeastSquares::run_with_reference(const std::vector<Tensor>& weights) const {
+std::vector<Tensor> LeastSquares::corrected_weights(const std::vector<Tensor>& weights) const {
   std::vector<Tensor> targets;
   for (const Tensor& weight : weights) targets.push_back(ops::to_float(backend_, weight));
   if (statistics_.correlation == nullptr) return targets;
-  const Inverse ridged = inverse(raised(kLeastDamping + kRidge * scarcity_));
+  const Inverse ridged = inverse(damped_diagonal(kMinDamping + kRidge * features_per_token_));
   for (Tensor& target : targets) {
-    Tensor change = statistics_.correlation->pull_on(backend_, target);
+    Tensor change = statistics_.correlation->for_weight(backend_, target);
     ridged.apply(backend_, change);
     backend_.add(change, target, change);
     target = change;
@@ -96,32 +97,33 @@ std::vector<Tensor> LeastSquares::run_with_reference(const std::vector<Tensor>& 
   return targets;
 }
 
-// With D the diagonal, A = W + (Z - U - W) rho D (H + rho D)^-1 has the least loss near the sparse
-// Z. Then Z is the part of A + U that is needed most, and U the rest.
+// With D the diagonal, A = W + (Z - U - W) rho D (H + rho D)^-1 minimises the loss near the sparse
+// iterate Z. Then Z keeps the most salient entries of A + U, and the dual variable U takes the
+// rest.
 std::vector<Tensor> LeastSquares::fit_sparse(const std::vector<Tensor>& targets,
                                              const ChooseMask& choose) const {
   std::vector<float> norms = diagonal_;
   for (float& norm : norms) norm = std::sqrt(norm);
   std::vector<Tensor> sparse = targets;
-  std::vector<Tensor> rests;
+  std::vector<Tensor> duals;
   for (const Tensor& target : targets)
-    rests.push_back(ops::zeros(backend_, DType::kF32, target.shape()));
+    duals.push_back(ops::zeros(backend_, DType::kF32, target.shape()));
   float last = 0;
   for (const float penalty : kPenalties) {
     const Inverse damped = inverse(times(diagonal_, 1 + penalty));
-    const std::vector<float> pulls = times(diagonal_, kRelaxation * penalty);
+    const std::vector<float> penalty_scales = times(diagonal_, kRelaxation * penalty);
     for (size_t i = 0; i < targets.size(); ++i) {
-      rests[i] = ops::scale(backend_, rests[i], last / penalty);
+      duals[i] = ops::scale(backend_, duals[i], last / penalty);
       for (int step = 0; step < kStepsAtEach; ++step) {
         const Tensor away = ops::subtract(backend_, sparse[i], targets[i]);
         const Tensor next =
-            ops::scale(backend_, ops::subtract(backend_, away, rests[i]), {}, pulls);
+            ops::scale(backend_, ops::subtract(backend_, away, duals[i]), {}, penalty_scales);
         damped.apply(backend_, next);
-        // Over-relaxed: Z + kRelaxation * (A - Z) stands in for A.
-        for (const Tensor& term : {ops::scale(backend_, away, -kRelaxation), sparse[i], rests[i]})
+        // Over-relaxation: Z + kRelaxation * (A - Z) replaces A.
+        for (const Tensor& term : {ops::scale(backend_, away, -kRelaxation), sparse[i], duals[i]})
           backend_.add(next, term, next);
         sparse[i] = ops::masked(backend_, next, choose(i, ops::scale(backend_, next, {}, norms)));
-        rests[i] = ops::subtract(backend_, next, sparse[i]);
+        duals[i] = ops::subtract(backend_, next, sparse[i]);
       }
     }
     last = penalty;

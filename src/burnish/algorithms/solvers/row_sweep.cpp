@@ -10,17 +10,18 @@
 namespace burnish {
 namespace {
 
-// Each takes that share of every panel. Rows that are rounded together cannot help each other.
+// Each step rounds 1 / kSteps of every panel. Rows in one step cannot compensate for each other.
 constexpr int64_t kSteps = 12;
 
-// Some rows, in the order of their factor: the last are rounded first.
+// The rows that share a block of the Fisher matrix, in the order of its Cholesky factor. The last
+// rows are rounded first.
 class Panel {
  public:
   Panel(Backend& backend, const Tensor& weight, int64_t first, const Hessian& moment) {
     std::vector<float> diagonal = moment.diagonal(backend);
-    const float typical = typical_of(diagonal);
-    // One drawn token a position says far less than the inputs do.
-    for (float& own : diagonal) own += 0.5F * own + 0.1F * typical;
+    const float median = nonzero_median(diagonal);
+    // One sampled token per position makes this estimate far noisier than the input Hessian.
+    for (float& own : diagonal) own += 0.5F * own + 0.1F * median;
     std::vector<int32_t> order(diagonal.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(),
@@ -38,7 +39,8 @@ class Panel {
     return std::span(rows_).subspan(own.begin, own.size());
   }
 
-  /// What those rows should be, given the errors of the later ones.
+  /// Returns the corrected values of the rows at `own`, given the errors of the rows rounded so
+  /// far.
   Tensor targets(Backend& backend, Interval own) const {
     const Tensor targets = ops::copy(backend, errors_.slice_rows(own.begin, own.end));
     const int64_t size = std::ssize(rows_);
@@ -60,18 +62,19 @@ class Panel {
  private:
   std::vector<int32_t> rows_;
   Tensor lower_;
-  Tensor errors_;  // The weights, less what they have been rounded to so far.
+  Tensor errors_;  // The weights, minus their quantized values for the rows rounded so far.
 };
 
-// The pieces hold the weight's `rows`, one after another.
+// Joins the pieces in the weight's row order. `rows` lists the pieces' rows one after another.
 QuantizedWeight assemble(Backend& backend, const std::vector<QuantizedWeight>& pieces,
                          const std::vector<int32_t>& rows) {
-  const std::vector<int32_t> places = positions_in(rows);
+  const std::vector<int32_t> positions = positions_in(rows);
   const auto joined = [&](const auto& table_of) {
     std::vector<Tensor> tables;
     for (const QuantizedWeight& piece : pieces) tables.push_back(table_of(piece));
-    return tables[0].defined() ? ops::gather_rows(backend, ops::join_rows(backend, tables), places)
-                               : Tensor();
+    return tables[0].defined()
+               ? ops::gather_rows(backend, ops::join_rows(backend, tables), positions)
+               : Tensor();
   };
   QuantizedWeight whole{joined([](const auto& piece) { return piece.codes; }), pieces[0].params};
   whole.params.scales = joined([](const auto& piece) { return piece.params.scales; });

@@ -6,12 +6,12 @@
 
 namespace burnish {
 
-/// Quantizes F32 rows of a weight, each with scales of its own.
+/// Quantizes some F32 rows of a weight, each with its own scales.
 using RoundRows = std::function<QuantizedWeight(const Tensor& rows)>;
 
-/// Rounds `weight` a few rows at a time, letting the rows still to come make up for their errors.
-/// This is the column sweep on the other side of trace(G E H E^T). It gains most on queries and
-/// keys, whose errors matter in only a few directions.
+/// Rounds `weight` a few rows at a time, letting the rows still to come compensate for their
+/// errors. This is the column sweep applied to the output side of trace(G E H E^T). It gains most
+/// on the query and key projections, whose errors matter in only a few directions.
 QuantizedWeight sweep_rows(Backend& backend, const Tensor& weight, const Fisher& fisher,
                            const RoundRows& round);
 

@@ -5,15 +5,15 @@
 namespace burnish {
 namespace {
 
-// A group's largest value may go to 4 or even 3 instead of 6, so E4M3 needs room above its scale.
+// A group's largest value may map to 4 or even 3 instead of 6, so the E4M3 scale needs headroom.
 constexpr float kHeadroom = 2;
-// From this many values on, the largest is so far out that it pays to clip more.
-constexpr int64_t kWidePart = 256;
-// Large weights carry most of a layer's signal, and clipping them all shrinks it. NVFP4's small
-// groups hardly clip, and do better without.
-constexpr float kStress = 2.83F;
+// In a group this large, the largest value is so far out that it pays to clip more.
+constexpr int64_t kWideGroup = 256;
+// Large weights carry most of a layer's signal, and clipping them all would shrink it. NVFP4's
+// small groups hardly clip, and do better without this emphasis.
+constexpr float kOutlierEmphasis = 2.83F;
 
-// So many factors from `first` to `last`, each `repeats` times.
+// Adds `count` evenly spaced factors from `first` to `last`, each `repeats` times.
 void add_run(ScaleTrials& trials, float first, float last, int count, int repeats = 1) {
   for (int i = 0; i < count * repeats; ++i) {
     const int step = i / repeats;
@@ -22,7 +22,7 @@ void add_run(ScaleTrials& trials, float first, float last, int count, int repeat
   }
 }
 
-// Steps that are a little finer than E4M3's own, so that none of its values is passed over.
+// Adds geometric steps that are a little finer than E4M3's own, so that no E4M3 scale is skipped.
 void add_ladder(ScaleTrials& trials, float first) {
   for (; trials.count < 16; first *= 1.0625F) trials.factors[trials.count++] = first;
 }
@@ -34,12 +34,12 @@ void add_floats(ScaleTrials& trials) {
   if (coarse) trials.factors[trials.count++] = 0.5F;
 }
 
-// The best scale lies within a few steps of the grid's end.
+// The best scale maps the group's largest value to within a few steps of the grid's end.
 void add_integers(ScaleTrials& trials, int64_t width) {
   const Grid& grid = trials.grid;
   const float step = -1 / grid.min();
   const float least =
-      1 - std::min((width >= kWidePart ? 4 : 2.4F) * step, grid.bits > 2 ? 0.5F : 0.7F);
+      1 - std::min((width >= kWideGroup ? 4 : 2.4F) * step, grid.bits > 2 ? 0.5F : 0.7F);
   const float most = 1 + std::min(1.2F * step, 0.15F);
   const int count = grid.bits < 7 ? ScaleTrials::kMaxCount : ScaleTrials::kMaxCount / 2;
   if (!grid.symmetric) return add_run(trials, least, 1 + step / 2, count / 2, 2);
@@ -51,33 +51,33 @@ void add_integers(ScaleTrials& trials, int64_t width) {
 
 }  // namespace
 
-ScaleSearcher::ScaleSearcher(const QuantParams& covering, DType dtype, int64_t columns, bool signs)
-    : covering_(covering), trials_{covering.grid, dtype} {
-  const Grid& grid = covering.grid;
-  BURNISH_ASSERT(!searches() || covering.part.columns == GroupShape::kAll ||
-                 columns % covering.part.columns == 0);
-  if (grid.scaling == Scaling::kNested) covering_.global_scale /= kHeadroom;
-  trials_.global_scale = covering_.global_scale;
+ScaleSearcher::ScaleSearcher(const QuantParams& min_max, DType dtype, int64_t columns, bool signs)
+    : min_max_(min_max), trials_{min_max.grid, dtype} {
+  const Grid& grid = min_max.grid;
+  BURNISH_ASSERT(!searches() || min_max.group_shape.columns == GroupShape::kAll ||
+                 columns % min_max.group_shape.columns == 0);
+  if (grid.scaling == Scaling::kNested) min_max_.global_scale /= kHeadroom;
+  trials_.global_scale = min_max_.global_scale;
   trials_.signs = signs && grid.symmetric && !grid.floating;
-  trials_.stress = grid.scaling == Scaling::kNested ? 0 : kStress;
+  trials_.outlier_emphasis = grid.scaling == Scaling::kNested ? 0 : kOutlierEmphasis;
   grid.floating ? add_floats(trials_)
-                : add_integers(trials_, std::min(covering.part.columns, columns));
-  // A back end may try whole vectors.
+                : add_integers(trials_, std::min(min_max.group_shape.columns, columns));
+  // A back end may evaluate whole vectors of trials, so the unused factors must be valid too.
   std::fill(trials_.factors.begin() + trials_.count, trials_.factors.end(), 1);
 }
 
-QuantParams ScaleSearcher::unplaced(Backend& backend, int64_t rows) const {
-  QuantParams params = covering_;
+QuantParams ScaleSearcher::allocate_params(Backend& backend, int64_t rows) const {
+  QuantParams params = min_max_;
   for (Tensor* table : {&params.scales, &params.zero_points}) {
     if (table->defined()) *table = backend.empty(table->dtype(), {rows, table->columns()});
   }
   return params;
 }
 
-QuantParams ScaleSearcher::place(Backend& backend, const Tensor& rows,
-                                 std::span<const float> importance) const {
-  if (!searches()) return covering_;
-  QuantParams params = unplaced(backend, rows.rows());
+QuantParams ScaleSearcher::search(Backend& backend, const Tensor& rows,
+                                  std::span<const float> importance) const {
+  if (!searches()) return min_max_;
+  QuantParams params = allocate_params(backend, rows.rows());
   backend.search_scales({trials_, rows, importance}, params);
   return params;
 }

@@ -4,18 +4,19 @@ namespace burnish {
 
 QuantParams fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
                         std::optional<Range> whole) {
-  if (!scheme.spans_rows()) return ops::cover_ranges(backend, weight, scheme.grid, scheme.part());
+  if (!scheme.spans_rows()) return ops::min_max_params(backend, weight, scheme.grid, scheme.part());
   const Range range = whole ? *whole : backend.range(weight);
   if (scheme.strategy != Strategy::kTensor) {
-    return ops::cover_ranges(backend, weight, scheme.grid, scheme.part(),
-                             scheme.grid.global_scale(range, weight.dtype()),
-                             Grid::kMinNestedWeightScale);
+    return ops::min_max_params(backend, weight, scheme.grid, scheme.part(),
+                               scheme.grid.global_scale(range, weight.dtype()),
+                               Grid::kMinNestedWeightScale);
   }
-  return ops::cover_found(backend, ends_of(range, weight.dtype()), scheme.grid, scheme.part());
+  return ops::params_from_ranges(backend, range_as_tensor(range, weight.dtype()), scheme.grid,
+                                 scheme.part());
 }
 
-// vLLM keeps one global scale for a fused layer, and does not rescale the parts that had another.
-// It keeps one FP8 scale too, and rounds the parts that had another a second time.
+// vLLM keeps one global scale for a fused layer, and does not rescale the layers that had another.
+// It also keeps one FP8 scale, and requantizes the layers that had another.
 std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
                                 bool shares_fp8_scale) {
   const bool has_fp8_scale = scheme.grid.floating && scheme.strategy == Strategy::kTensor;
@@ -44,8 +45,8 @@ std::vector<QuantParams> fit_scales(Backend& backend, const std::vector<Tensor>&
   for (size_t i = 0; i < weights.size(); ++i) {
     const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
     result.push_back(observer.search
-                         ? ops::cover_found(backend, found[i], scheme.grid, scheme.part(), global,
-                                            Grid::kMinNestedWeightScale)
+                         ? ops::params_from_ranges(backend, found[i], scheme.grid, scheme.part(),
+                                                   global, Grid::kMinNestedWeightScale)
                          : fit_min_max(backend, weights[i], scheme, wholes[i]));
   }
   return result;

@@ -16,9 +16,9 @@ auto blocks_of(std::span<const Sweep> sweeps) {
   return blocks;
 }
 
-// The positions [begin, end) of each SweepBlock or PruneBlock.
+// Returns the positions [begin, end) of each SweepBlock or PruneBlock.
 template <typename Block>
-Blocks<Block> parts_of(Blocks<Block> blocks, int64_t begin, int64_t end) {
+Blocks<Block> slices_of(Blocks<Block> blocks, int64_t begin, int64_t end) {
   const auto cut = [&](Tensor& x) { x = x.slice_rows(begin, end); };
   for (Block& block : blocks) {
     cut(block.weights);
@@ -35,12 +35,12 @@ Blocks<Block> parts_of(Blocks<Block> blocks, int64_t begin, int64_t end) {
   return blocks;
 }
 
-// Calls `settle(parts)` on runs of up to `unit` positions, from the last, and passes their errors
-// on. Halving leaves all but a sliver of the arithmetic to a few large products.
+// Calls `settle(slices)` on runs of up to `unit` positions, from last to first, and propagates
+// their errors. Recursive halving puts nearly all the arithmetic in a few large matrix products.
 template <typename Block, typename Settle>
 void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t begin, int64_t end, int64_t unit,
            const Settle& settle) {
-  if (end - begin <= unit) return settle(parts_of(blocks, begin, end));
+  if (end - begin <= unit) return settle(slices_of(blocks, begin, end));
   const int64_t middle = end - std::max<int64_t>((end - begin) / unit / 2, 1) * unit;
   sweep(backend, blocks, middle, end, unit, settle);
   std::vector<Product> products;
@@ -60,16 +60,16 @@ void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t unit, const Se
 
 void round(Backend& backend, const Blocks<SweepBlock>& blocks) {
   sweep(backend, blocks, SweepBlock::kMaxColumns,
-        [&](const Blocks<SweepBlock>& parts) { backend.sweep(parts); });
+        [&](const Blocks<SweepBlock>& slices) { backend.sweep(slices); });
 }
 
 void prune(Backend& backend, const Blocks<PruneBlock>& blocks) {
   sweep(backend, blocks, SweepBlock::kMaxColumns,
-        [&](const Blocks<PruneBlock>& parts) { backend.sparse().prune(parts); });
+        [&](const Blocks<PruneBlock>& slices) { backend.sparse().prune(slices); });
 }
 
-// Chooses the scales of the one group that a block is.
-void place_group(Backend& backend, const SweepBlock& block, const RoundingSweep& whole) {
+// Chooses the scales of a block that holds exactly one group of columns.
+void search_group_scales(Backend& backend, const SweepBlock& block, const RoundingSweep& whole) {
   const int64_t group = block.groups[0];
   QuantParams own = whole.params;
   for (Tensor* table : {&own.scales, &own.zero_points}) {
@@ -111,7 +111,8 @@ void run_sweeps(Backend& backend, std::span<const RoundingSweep> sweeps) {
   if (!sweeps[0].trials) return round(backend, blocks_of(sweeps));
   sweep(backend, blocks_of(sweeps), sweeps[0].group_columns(),
         [&](const Blocks<SweepBlock>& groups) {
-          for (size_t i = 0; i < groups.size(); ++i) place_group(backend, groups[i], sweeps[i]);
+          for (size_t i = 0; i < groups.size(); ++i)
+            search_group_scales(backend, groups[i], sweeps[i]);
           round(backend, groups);
         });
 }

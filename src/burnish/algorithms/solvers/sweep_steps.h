@@ -1,7 +1,6 @@
 #pragma once
 
-// The steps of the sweeps in column_sweep.h, and a queue in which small ones wait to take them
-// together.
+// The inner steps of the sweeps in column_sweep.h, and a queue that batches small sweeps.
 
 #include <functional>
 #include <map>
@@ -10,48 +9,49 @@
 
 namespace burnish {
 
-/// Some rows of a weight, with all their positions.
+/// The quantization sweep of some rows of a weight, over all their columns.
 struct RoundingSweep {
   SweepBlock block;
-  std::shared_ptr<const std::vector<int32_t>> groups;  // Where the block's are kept.
-  /// With these, each group's scales are chosen as it is reached, and go to those rows of
-  /// `placements`.
+  std::shared_ptr<const std::vector<int32_t>> groups;  // Owns the memory of `block.groups`.
+  /// If set, each group's scales are chosen when the sweep reaches it, and are written to `params`
+  /// from `first_row` on.
   std::optional<ScaleTrials> trials;
   QuantParams params;
   int64_t first_row = 0;
 
-  /// Whose scales are chosen at once, or 0.
-  [[nodiscard]] int64_t group_columns() const { return trials ? params.part.columns : 0; }
+  /// Returns the number of columns whose scale is chosen at once, or 0 if the scales are fixed.
+  [[nodiscard]] int64_t group_columns() const { return trials ? params.group_shape.columns : 0; }
 };
 
-/// A whole weight.
+/// The pruning sweep of a whole weight.
 struct PruningSweep {
   PruneBlock block;
   Sparsity sparsity;
-  int64_t slab_columns = 0;  // Whose mask is chosen at once. With none, the block has a structure.
+  /// The columns whose mask is chosen at once, or 0 if `block.structure` decides.
+  int64_t slab_columns = 0;
 };
 
-/// Sweeps that have the same shape, groups and slabs, with one call of the back end for each step
-/// of all.
+/// Runs sweeps that have the same shape, group size and slab size as one batch, with one back-end
+/// call for each step.
 void run_sweeps(Backend& backend, std::span<const RoundingSweep> sweeps);
 void run_sweeps(Backend& backend, std::span<const PruningSweep> sweeps);
 
-/// A step of one expert's sweep is far too little for a GPU, and the next has to wait for it. So
-/// the sweeps of many are collected first.
+/// Collects the sweeps of many small weights, and runs them as a batch. One step of one expert's
+/// sweep is far too little work for a GPU, and each step depends on the one before.
 class SweepQueue {
  public:
   explicit SweepQueue(Backend& backend) : backend_(backend), sizes_(backend.sizes()) {}
 
-  /// Whether a weight is small enough to wait.
+  /// Whether a weight is small enough to be queued.
   [[nodiscard]] bool takes(const Tensor& weight) const {
     return elements_of(weight.rows(), weight.columns()) <= sizes_.queued_weight_elements();
   }
   void add(RoundingSweep sweep);
   void add(PruningSweep sweep);
 
-  /// Has `use` called, in its turn, once the sweeps that were added so far are done.
+  /// Calls `use` once the sweeps added so far are done. Callbacks run in the order of these calls.
   void then(std::function<void()> use);
-  /// Does all that waits.
+  /// Runs all the queued sweeps and callbacks.
   void finish();
 
  private:
@@ -68,9 +68,9 @@ class SweepQueue {
   std::vector<std::function<void()>> uses_;
 };
 
-/// Where sweeps run. With a queue, their results may be read only in its `then`.
+/// Where sweeps run. With a queue, their results may be read only in a callback given to `then`.
 struct Sweeper {
-  // NOLINTNEXTLINE(google-explicit-constructor): most have no queue.
+  // NOLINTNEXTLINE(google-explicit-constructor): most callers have no queue.
   Sweeper(Backend& backend, SweepQueue* queue = nullptr) : backend(backend), queue(queue) {}
 
   /// Calls `use` once the sweeps that were asked for so far are done.

@@ -5,15 +5,15 @@
 
 namespace burnish {
 
-/// What each column of a layer's inputs has been seen to hold.
+/// Running statistics of each input channel of a layer.
 class ColumnStats {
  public:
   /// `x` is F32 [tokens, features].
   void add(Backend& backend, const Tensor& x);
-  /// Adds what the other ranks have seen.
+  /// Combines the statistics of all ranks.
   void merge(Ranks& ranks);
 
-  /// The greatest value less the least.
+  /// Returns max - min for each channel.
   [[nodiscard]] std::vector<float> spreads() const;
   [[nodiscard]] std::vector<float> mean_magnitudes() const { return means(&Column::magnitudes); }
   [[nodiscard]] std::vector<float> mean_squares() const { return means(&Column::squares); }

@@ -5,11 +5,13 @@
 
 namespace burnish {
 
-ErrorCorrelation::ErrorCorrelation(Backend& backend, Kind kind, int64_t gap_width, int64_t features)
-    : kind_(kind), sum_(ops::zeros(backend, DType::kF32, {gap_width, features})) {}
+ErrorCorrelation::ErrorCorrelation(Backend& backend, Kind kind, int64_t error_width,
+                                   int64_t features)
+    : kind_(kind), sum_(ops::zeros(backend, DType::kF32, {error_width, features})) {}
 
-void ErrorCorrelation::add(Backend& backend, const Tensor& gap, const Tensor& x) {
-  backend.gemm(gap, x, {.transpose_a = true, .accumulate = true, .leeway = GemmOptions::kAnywhere},
+void ErrorCorrelation::add(Backend& backend, const Tensor& error, const Tensor& x) {
+  backend.gemm(error, x,
+               {.transpose_a = true, .accumulate = true, .compute_type = ComputeType::kAny16Bit},
                sum_);
 }
 
@@ -17,11 +19,11 @@ void ErrorCorrelation::merge(Backend& backend, Ranks& ranks, int to) {
   sum_over(backend, ranks, sum_, to);
 }
 
-Tensor ErrorCorrelation::pull_on(Backend& backend, const Tensor& weight) const {
+Tensor ErrorCorrelation::for_weight(Backend& backend, const Tensor& weight) const {
   if (kind_ == kOutputs) return ops::copy(backend, sum_);
-  Tensor pull = backend.empty(DType::kF32, weight.shape());
-  backend.gemm(weight, sum_, {}, pull);
-  return pull;
+  Tensor product = backend.empty(DType::kF32, weight.shape());
+  backend.gemm(weight, sum_, {}, product);
+  return product;
 }
 
 }  // namespace burnish

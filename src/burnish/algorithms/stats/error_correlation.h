@@ -4,31 +4,33 @@
 
 namespace burnish {
 
-/// How a layer's inputs X, in the model as it has been compressed so far, go with the gap R between
-/// the dense model's outputs and its own. Not thread-safe.
+/// The cross-correlation R^T X between a layer's output error R and its inputs X. X comes from the
+/// model as compressed so far, and R is the dense model's output minus the layer's. Not
+/// thread-safe.
 class ErrorCorrelation {
  public:
-  /// What the gaps that it is given lie between. One between inputs serves any layer.
+  /// Whether `add` receives the error of the layer's inputs or of its outputs. The input error
+  /// serves every layer that reads that input.
   enum Kind { kInputs, kOutputs };
 
-  ErrorCorrelation(Backend& backend, Kind kind, int64_t gap_width, int64_t features);
+  ErrorCorrelation(Backend& backend, Kind kind, int64_t error_width, int64_t features);
 
-  /// Both have a row for each token.
-  void add(Backend& backend, const Tensor& gap, const Tensor& x);
-  /// Adds the other ranks' sums, on one rank or on all.
+  /// Adds one batch. `error` and `x` both have a row for each token.
+  void add(Backend& backend, const Tensor& error, const Tensor& x);
+  /// Sums over all ranks: a reduce to rank `to`, or an all-reduce if `to` < 0.
   void merge(Backend& backend, Ranks& ranks, int to);
 
-  /// R^T X for the layer with that F32 weight.
-  Tensor pull_on(Backend& backend, const Tensor& weight) const;
+  /// Returns R^T X for the layer with the F32 `weight`.
+  Tensor for_weight(Backend& backend, const Tensor& weight) const;
 
  private:
   Kind kind_;
   Tensor sum_;
 };
 
-/// What has been gathered from a stage's input, on all the ranks.
+/// The statistics of a stage's input, summed over all ranks.
 struct CalibrationStats {
-  const Hessian* hessian = nullptr;  // If it was asked for, like the drift.
+  const Hessian* hessian = nullptr;  // Either pointer is null unless the method asked for it.
   const ErrorCorrelation* correlation = nullptr;
   int64_t tokens = 0;  // An expert may have none.
 };

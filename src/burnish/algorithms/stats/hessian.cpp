@@ -17,7 +17,7 @@ void Hessian::add(Backend& backend, const Tensor& x) {
   backend.syrk(x, sum_);
 }
 
-// In strips, so that little more than the triangle travels.
+// The sum is sent in strips, so that little more than the lower triangle is transferred.
 void Hessian::merge(Backend& backend, Ranks& ranks, int to) {
   constexpr int64_t kStrip = 256;
   for (int64_t begin = 0; ranks.count() > 1 && begin < sum_.rows(); begin += kStrip) {
@@ -39,7 +39,7 @@ std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
                                              bool active_first) const {
   const std::vector<float> diagonal = backend.diagonal(sum_);
   std::vector<int32_t> order(diagonal.size());
-  // Among equals, the first column comes last, and so is rounded first.
+  // In a tie, the first column comes last, and so is rounded first.
   std::iota(order.rbegin(), order.rend(), 0);
   if (active_first) {
     std::stable_sort(order.begin(), order.end(),

@@ -8,11 +8,11 @@
 
 namespace burnish {
 
-/// A damped Hessian with its columns reordered, as L L^T.
+/// The Cholesky factorisation L L^T of a damped Hessian whose columns have been reordered.
 struct HessianFactor {
   /// The column at each position, from the last to be rounded to the first.
   std::vector<int32_t> order;
-  /// The positions of the columns that no token ever reached.
+  /// The positions of the dead columns, whose input was zero for every calibration token.
   std::vector<int32_t> dead;
   Tensor lower;  // L. Entries above the diagonal are unspecified.
 };
@@ -23,7 +23,7 @@ struct HessianFactor {
 class Hessian {
  public:
   Hessian(Backend& backend, int64_t features);
-  /// Goes on from what `sum` gave.
+  /// Continues from a tensor that `sum` returned.
   explicit Hessian(Tensor sum) : sum_(std::move(sum)) {}
 
   [[nodiscard]] const Tensor& sum() const { return sum_; }
@@ -32,25 +32,26 @@ class Hessian {
   /// Adds `x`, shaped [tokens, features].
   void add(Backend& backend, const Tensor& x);
 
-  /// Adds the other ranks' sums, on one rank or on all.
+  /// Sums over all ranks: a reduce to rank `to`, or an all-reduce if `to` < 0.
   void merge(Backend& backend, Ranks& ranks, int to);
 
-  /// For a complete sum with many readers: each factor is found once, and kept.
+  /// Caches each factorisation from now on, for a finished Hessian that many layers share.
   void keep_factors() { keeps_factors_ = true; }
 
   /// False if the inputs held a NaN or were too large to square.
   bool finite(Backend& backend) const;
 
-  /// Factors H + damping * mean(diag H) * I. Nothing if that is not positive definite.
-  /// The first column to be rounded is the most active one, or else simply the first.
+  /// Factors H + damping * mean(diag H) * I, or returns nullopt if that is not positive definite.
+  /// With `active_first`, columns are rounded in order of decreasing diagonal, and otherwise from
+  /// left to right.
   std::optional<HessianFactor> factor(Backend& backend, double damping,
                                       bool active_first = true) const;
 
-  /// The same in any order, with another diagonal, which is given by column.
+  /// Factors H in the given order, with its diagonal replaced. `diagonal` is indexed by column.
   std::optional<HessianFactor> factor(Backend& backend, std::vector<int32_t> order,
                                       std::span<const float> diagonal) const;
 
-  /// trace(H * other).
+  /// Returns trace(H * other).
   double trace_product(Backend& backend, const Hessian& other) const {
     return backend.trace_product(sum_, other.sum_);
   }

@@ -6,10 +6,10 @@
 namespace burnish {
 
 void RangeStats::add(Backend& backend, const Tensor& x) {
-  // Without a search, the extremes of each column stand for all the tokens.
+  // Without a search, each channel's minimum and maximum are all that is needed.
   const Tensor values =
       observer_.search ? x : ops::summarize_columns(backend, x).slice_rows(kLeast, kGreatest + 1);
-  const Tensor own = ops::search_ranges(backend, values, grid_, part_,
+  const Tensor own = ops::search_ranges(backend, values, grid_, group_shape_,
                                         observer_.search.value_or(RangeSearch()), {})
                          .host();
   const double weight = observer_.averages ? static_cast<double>(x.rows()) : 1;

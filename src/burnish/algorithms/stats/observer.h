@@ -7,30 +7,32 @@
 
 namespace burnish {
 
-/// How the range that a scale covers is chosen. The default is from the least to the greatest.
+/// How the range for a scale is chosen. The default is min-max.
 struct Observer {
   std::optional<RangeSearch> search;
-  bool weighs_columns = false;  // For weights: an error counts by its input's mean square.
-  /// For activations: the mean, over tokens, of their sequence's own range. It stands for
-  /// llm-compressor's moving average, but does not depend on the order of the sequences.
+  /// For weights: whether each error is weighted by its input channel's mean square.
+  bool weighs_columns = false;
+  /// For activations: whether to use the mean of the sequences' ranges, weighted by their tokens.
+  /// This replaces llm-compressor's moving average, and does not depend on the order of the
+  /// sequences.
   bool averages = false;
 
   bool operator==(const Observer&) const = default;
 };
 
-/// The ranges of an activation, for each run of `part.columns` columns.
+/// The observed ranges of an activation, one for each group of `group_shape.columns` channels.
 class RangeStats {
  public:
-  RangeStats(Observer observer, Grid grid, GroupShape part)
-      : observer_(std::move(observer)), grid_(grid), part_(part) {}
+  RangeStats(Observer observer, Grid grid, GroupShape group_shape)
+      : observer_(std::move(observer)), grid_(grid), group_shape_(group_shape) {}
 
   /// `x` is one whole sequence, F32 [tokens, features].
   void add(Backend& backend, const Tensor& x);
-  /// Adds what the other ranks have seen.
+  /// Combines the ranges of all ranks.
   void merge(Ranks& ranks);
   [[nodiscard]] bool empty() const { return tokens_ == 0; }
 
-  /// F32 [1, 2 * parts]: each one's low and high end.
+  /// Returns F32 [1, 2 * groups], with each group's low end followed by its high end.
   [[nodiscard]] Tensor ranges() const;
 
  private:
@@ -38,7 +40,7 @@ class RangeStats {
 
   Observer observer_;
   Grid grid_;
-  GroupShape part_;
+  GroupShape group_shape_;
   std::vector<double> ends_;
   int64_t tokens_ = 0;
 };

@@ -1,4 +1,4 @@
-// The functions that layers and their gradients share, on vectors.
+// Vectorised activation functions, which the forward and backward kernels share.
 
 #if defined(BURNISH_ACTIVATIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BURNISH_ACTIVATIONS_INL_H
@@ -15,11 +15,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 
-/// exp(x) as 2^n exp(r), where it is a normal number. Highway's takes twice as long, to cover the
-/// rest. With |r| <= ln(2) / 2, what the series leaves out is below 1e-8.
+/// Computes exp(x) as 2^n exp(r), for results that are normal numbers. Highway's Exp handles all
+/// inputs and takes twice as long. With |r| <= ln(2) / 2, the series' truncation error is below
+/// 1e-8.
 HWY_INLINE Floats normal_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23F;     // A sum with it is whole, and has n in its lowest bits.
-  constexpr float kCoarseLn2 = 0x1.63p-1F;  // So short that its multiples are exact.
+  // Adding this rounds to an integer, left in the low bits.
+  constexpr float kRounder = 0x1.8p23F;
+  constexpr float kCoarseLn2 = 0x1.63p-1F;  // Has so few bits that its multiples are exact.
   constexpr float kRestOfLn2 = std::numbers::ln2 - kCoarseLn2;
   const Floats rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
   const Floats n = hn::Sub(rounded, splat(kRounder));
@@ -31,21 +33,23 @@ HWY_INLINE Floats normal_exp(Floats x) {
   return with_bits(hn::Add(bits_of(series), hn::ShiftLeft<23>(bits_of(rounded))));
 }
 
-/// exp(x), for x <= 0. exp(-60) is far below the rounding error of any sum that it joins. Stopping
-/// there keeps subnormals, which are a hundred times slower, out of the products that follow.
-HWY_INLINE Floats decay(Floats x) {
+/// Computes exp(x) for x <= 0, and returns zero below -60. exp(-60) is far below the rounding error
+/// of any sum that it joins, and the cut-off keeps subnormals, which are a hundred times slower,
+/// out of the products that follow.
+HWY_INLINE Floats exp_nonpositive(Floats x) {
   const Floats limit = splat(-60);
   return hn::IfThenZeroElse(hn::Lt(x, limit), normal_exp(hn::Max(x, limit)));
 }
 
 HWY_INLINE Floats times_sigmoid(Floats x, Floats argument) {
-  const Floats small = decay(hn::Neg(hn::Abs(argument)));
+  const Floats small = exp_nonpositive(hn::Neg(hn::Abs(argument)));
   const Floats top = hn::IfThenElse(hn::Lt(argument, splat(0)), hn::Mul(x, small), x);
   return hn::Div(top, hn::Add(splat(1), small));
 }
 
-/// Phi(x), with erfc by Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7.
-HWY_INLINE Floats normal_share(Floats x) {
+/// The normal CDF, with erfc by Abramowitz and Stegun's formula 7.1.26, whose error is below
+/// 1.5e-7.
+HWY_INLINE Floats normal_cdf(Floats x) {
   const Floats z = hn::Mul(hn::Abs(x), splat(1 / std::numbers::sqrt2_v<float>));
   const Floats t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), z, splat(1)));
   Floats series = splat(0);
@@ -53,12 +57,13 @@ HWY_INLINE Floats normal_share(Floats x) {
        {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     series = hn::Mul(hn::Add(series, splat(term)), t);
   }
-  const Floats tail = hn::Mul(hn::Mul(series, splat(0.5F)), decay(hn::Neg(hn::Mul(z, z))));
+  const Floats tail =
+      hn::Mul(hn::Mul(series, splat(0.5F)), exp_nonpositive(hn::Neg(hn::Mul(z, z))));
   return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
 }
 
-/// (1 + tanh u) / 2 is sigmoid(2u), and u = sqrt(2 / pi) * (x + 0.044715 x^3). This is 2u, with
-/// `cubes` times the cubic term.
+/// In the tanh GELU, (1 + tanh u) / 2 is sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3).
+/// Returns 2u, with the cubic term multiplied by `cubes`.
 HWY_INLINE Floats gelu_argument(Floats x, float cubes = 1) {
   const Floats cubic = hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(cubes * 0.044715F), splat(1)));
   return hn::Mul(cubic, splat(1.5957691216F));
@@ -72,13 +77,15 @@ struct Curve {
   Floats slope;
 };
 
-/// Of x * sigmoid(argument), given x times the argument's derivative.
-HWY_INLINE Curve gated(Floats x, Floats argument, Floats lean) {
+/// Returns the Curve of x * sigmoid(argument). `x_times_slope` is x times the argument's
+/// derivative.
+HWY_INLINE Curve gated(Floats x, Floats argument, Floats x_times_slope) {
   const Floats gate = sigmoid(argument);
-  return {times_sigmoid(x, argument), hn::MulAdd(hn::NegMulAdd(gate, gate, gate), lean, gate)};
+  return {times_sigmoid(x, argument),
+          hn::MulAdd(hn::NegMulAdd(gate, gate, gate), x_times_slope, gate)};
 }
 
-/// Once inlined, whichever half is not used costs nothing.
+/// Once this is inlined, an unused value or derivative costs nothing.
 HWY_INLINE Curve curve_of(Activation activation, Floats x) {
   const Floats limit = splat(activation.limit);
   const Floats one = splat(1);
@@ -86,8 +93,8 @@ HWY_INLINE Curve curve_of(Activation activation, Floats x) {
     case Activation::kSilu: return gated(x, x, x);
     case Activation::kGelu: {
       constexpr float kPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-      const Floats bell = decay(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
-      const Floats share = normal_share(x);
+      const Floats bell = exp_nonpositive(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
+      const Floats share = normal_cdf(x);
       return {hn::Mul(x, share), hn::MulAdd(hn::Mul(x, splat(kPeak)), bell, share)};
     }
     case Activation::kGeluTanh: return gated(x, gelu_argument(x), gelu_argument(x, 3));

@@ -1,5 +1,5 @@
-// A task scores a few dozen queries of one head against all the keys that they can see, so memory
-// grows with the length and not with its square, and each softmax is an ordinary one.
+// A task scores a few dozen queries of one head against all their visible keys. Memory is therefore
+// linear in the sequence length, and no online softmax is needed.
 
 #include "backend/cpu/attention.h"
 
@@ -23,14 +23,14 @@ KeyRange visible_keys(const AttentionShape& shape, const AttentionSequence& sequ
                       int64_t query) {
   const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
   return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0,
-          sequence.open ? sequence.keys.rows() : end};
+          sequence.bidirectional ? sequence.keys.rows() : end};
 }
 
-float weigh_head(const VectorKernels& vectors, const AttentionShape& shape, int64_t head,
-                 int64_t size, float* row) {
+float head_softmax_numerators(const VectorKernels& vectors, const AttentionShape& shape,
+                              int64_t head, int64_t size, float* row) {
   if (shape.cap > 0)
     vectors.activate({Activation::kSoftCap, shape.cap / shape.scale}, row, nullptr, size, row);
-  return weigh_keys(vectors, shape.scale, shape.bias(head), size, row);
+  return softmax_numerators(vectors, shape.scale, shape.bias(head), size, row);
 }
 
 void attend_in_place(Machine& machine, const AttentionShape& shape,
@@ -43,14 +43,15 @@ void attend_in_place(Machine& machine, const AttentionShape& shape,
     float* out = sequence.out.row<float>(query) + head * size;
     machine.thin.dots(reading(sequence.keys).from(begin, shared), end - begin,
                       sequence.queries.row<float>(query) + head * size, size, weights.data());
-    const float total = weigh_head(machine.vectors, shape, head, end - begin, weights.data());
-    machine.thin.blend(reading(sequence.values).from(begin, shared), end - begin, weights.data(),
-                       size, out);
+    const float total =
+        head_softmax_numerators(machine.vectors, shape, head, end - begin, weights.data());
+    machine.thin.weighted_sum(reading(sequence.values).from(begin, shared), end - begin,
+                              weights.data(), size, out);
     machine.vectors.scale(1 / total, size, out);
   }
 }
 
-// One key head of one sequence, laid out for the tile kernel.
+// The keys and values of one KV head of one sequence, packed into panels for the tile kernel.
 class PackedHead {
  public:
   PackedHead(Machine& machine, const AttentionShape& shape, const AttentionSequence& sequence,
@@ -69,7 +70,7 @@ class PackedHead {
                        values_.row<float>(0));
   }
 
-  /// `weights` has a row for each of the queries from `first`, and a column for each key.
+  /// `weights` is scratch memory, with a row for each query from `first` and a column for each key.
   void attend(int64_t head, int64_t first, const Tensor& weights) const {
     const int64_t rows = weights.rows();
     const KeyRange keys{visible_keys(shape_, sequence_, first).begin / width_ * width_,
@@ -86,7 +87,7 @@ class PackedHead {
     for (int64_t i = 0; i < rows; ++i) {
       const auto [begin, end] = visible_keys(shape_, sequence_, first + i);
       auto* row = weights.row<float>(i);
-      totals[i] = weigh_head(machine_.vectors, shape_, head, end - begin, row + begin);
+      totals[i] = head_softmax_numerators(machine_.vectors, shape_, head, end - begin, row + begin);
       std::fill(row + keys.begin, row + begin, 0.0F);
       std::fill(row + end, row + keys.end, 0.0F);
     }
@@ -122,7 +123,7 @@ class PackedHead {
   Machine& machine_;
   const AttentionShape& shape_;
   const AttentionSequence& sequence_;
-  int64_t width_;  // Of a panel.
+  int64_t width_;  // The columns in a panel.
   Tensor keys_;    // The panel for keys [k, k + width_) starts at row k.
   Tensor values_;  // The panel for features [d, d + width_) starts at row d.
 };
@@ -134,7 +135,7 @@ void attend_packed(Machine& machine, const AttentionShape& shape, const Attentio
   const int64_t length = sequence.keys.rows();
   // Taller tasks stream the keys less often, but waste more above the diagonal.
   const int64_t height =
-      length > 1024 || sequence.open ? PackedHead::kMaxRows : PackedHead::kMaxRows / 2;
+      length > 1024 || sequence.bidirectional ? PackedHead::kMaxRows : PackedHead::kMaxRows / 2;
   const int64_t heads = shape.heads / shape.kv_heads;
   parallel_for(ceil_div(queries, height) * heads, 1, [&](int64_t begin, int64_t end) {
     const Tensor weights = machine.scratch(height, round_up(length, 64) + 16);
@@ -148,15 +149,15 @@ void attend_packed(Machine& machine, const AttentionShape& shape, const Attentio
 
 }  // namespace
 
-float weigh_keys(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
-                 float* row) {
-  if (bias.slope != 0) vectors.tilt(bias.slope / scale, size, row);
+float softmax_numerators(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
+                         float* row) {
+  if (bias.slope != 0) vectors.add_alibi_bias(bias.slope / scale, size, row);
   const float sink =
       std::isinf(bias.sink) ? 0 : std::exp(bias.sink - scale * row[vectors.arg_max(row, size)]);
   return vectors.exponentiate(scale, row, size, row) + sink;
 }
 
-// Neighbouring tasks share their keys, so a thread's run of them finds those in its cache.
+// Consecutive tasks share their keys, so a thread finds them in its cache.
 void attention(Machine& machine, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences) {
   std::vector<std::pair<const AttentionSequence*, int64_t>> tasks;
@@ -188,13 +189,13 @@ void delta_rule(Machine& machine, const DeltaShape& shape,
         const float* key = keys.row<float>(token) + shared;
         const float decay = decays.row<float>(token)[head];
         const float strength = strengths.row<float>(token)[head];
-        machine.thin.blend(reading(state), shape.key_dim, key, size, delta.data());
+        machine.thin.weighted_sum(reading(state), shape.key_dim, key, size, delta.data());
         machine.vectors.scale(-decay * strength, size, delta.data());
         machine.vectors.add_scaled(strength, values.row<float>(token) + head * size, size,
                                    delta.data());
-        machine.thin.imprint(writing(state), shape.key_dim, decay, key, delta.data(), size);
-        machine.thin.blend(reading(state), shape.key_dim, queries.row<float>(token) + shared, size,
-                           out.row<float>(token) + head * size);
+        machine.thin.rank_one_update(writing(state), shape.key_dim, decay, key, delta.data(), size);
+        machine.thin.weighted_sum(reading(state), shape.key_dim, queries.row<float>(token) + shared,
+                                  size, out.row<float>(token) + head * size);
       }
     }
   });

@@ -4,14 +4,14 @@
 
 namespace burnish::cpu {
 
-/// Backend::attention.
+/// Implements Backend::attention.
 void attention(Machine& machine, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences);
 
-/// Turns a query's products with the keys that it sees into weights. Returns what those are to be
-/// divided by.
-float weigh_keys(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
-                 float* row);
+/// Replaces a query's dot products with its visible keys by unnormalised softmax weights. Returns
+/// the softmax's denominator.
+float softmax_numerators(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
+                         float* row);
 
 void delta_rule(Machine& machine, const DeltaShape& shape,
                 std::span<const DeltaSequence> sequences);

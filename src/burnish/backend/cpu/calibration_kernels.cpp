@@ -71,8 +71,8 @@ HWY_INLINE Floats polynomial(Floats x, const std::array<float, Size>& coefficien
   return sum;
 }
 
-// x^exponent for x of 0 to about 1, to five digits, which is enough to rank errors and takes a
-// third of the work of Log and Exp. Results too small to count stay clear of the subnormals.
+// Computes x^exponent for x from 0 to about 1, to five digits. That is enough to rank errors, and
+// takes a third of the work of Log and Exp. Negligible results are clamped above the subnormals.
 HWY_INLINE Floats power(Floats x, float exponent) {
   if (exponent == 2) return hn::Mul(x, x);
   if (exponent == 3) return hn::Mul(x, hn::Mul(x, x));
@@ -85,7 +85,7 @@ HWY_INLINE Floats power(Floats x, float exponent) {
   const Floats logarithm = hn::Add(hn::ConvertTo(kFloats, hn::ShiftRight<23>(bits)),
                                    polynomial(hn::Sub(mantissa, splat(1.5)), kLog));
   const Floats scaled = hn::Max(hn::Mul(logarithm, splat(exponent)), splat(-90));
-  // Adding this leaves the nearest whole number in the low bits.
+  // Adding this constant leaves the nearest integer in the low bits.
   const Floats shifted = hn::Add(scaled, splat(0x1.8p23F));
   const Floats fraction = polynomial(hn::Sub(scaled, hn::Sub(shifted, splat(0x1.8p23F))), kExp);
   return with_bits(hn::Add(bits_of(fraction), hn::ShiftLeft<23>(bits_of(shifted))));
@@ -93,26 +93,26 @@ HWY_INLINE Floats power(Floats x, float exponent) {
 
 // The lanes hold different candidates, so a narrow group needs no sum across a vector.
 template <typename Type, typename Points>
-HWY_INLINE Floats errors_of(Type type, const Points& points, const Tensor& part, Placed placed,
-                            bool symmetric, const RangeSearch& search, const float* importance,
-                            float magnitude) {
+HWY_INLINE Floats errors_of(Type type, const Points& points, const Tensor& group,
+                            GroupParamsVec qparams, bool symmetric, const RangeSearch& search,
+                            const float* importance, float magnitude) {
   const Floats unit = splat(1 / std::max(magnitude, 0x1p-126F));
   const float norm = search.norm;
-  // In two loops over a short run, each chain of steps is short enough to overlap with the next.
+  // Splitting the work into two loops keeps each dependency chain short enough to overlap the next.
   constexpr int64_t kRun = 32;
   std::array<float, kRun * kLanes> errors;
   std::array<float, kRun> weights;
   Floats total = splat(0);
-  for (int64_t i = 0; i < part.rows(); ++i) {
+  for (int64_t i = 0; i < group.rows(); ++i) {
     Floats sum = splat(0);
-    for (int64_t first = 0; first < part.columns(); first += kRun) {
-      const int64_t count = std::min(kRun, part.columns() - first);
+    for (int64_t first = 0; first < group.columns(); first += kRun) {
+      const int64_t count = std::min(kRun, group.columns() - first);
       for (int64_t j = 0; j < count; ++j) {
-        const float value = load_float(type, part.row(i), first + j);
+        const float value = load_float(type, group.row(i), first + j);
         weights[j] = importance != nullptr ? importance[first + j] : 1;
         if (search.by_magnitude) weights[j] *= std::hypot(value, magnitude);
-        const Floats point = points.nearest(steps_of(splat(value), placed, type, symmetric));
-        const Floats error = hn::Sub(round_to(type, points.value_of(point, placed)), splat(value));
+        const Floats point = points.nearest(steps_of(splat(value), qparams, type, symmetric));
+        const Floats error = hn::Sub(round_to(type, points.value_of(point, qparams)), splat(value));
         store(hn::Mul(hn::Abs(error), unit), &errors[j * kLanes]);
       }
       for (int64_t j = 0; j < count; ++j) {
@@ -124,21 +124,21 @@ HWY_INLINE Floats errors_of(Type type, const Points& points, const Tensor& part,
   return total;
 }
 
-HWY_FLATTEN Range search_range(const Tensor& part, Grid grid, const RangeSearch& search,
+HWY_FLATTEN Range search_range(const Tensor& group, Grid grid, const RangeSearch& search,
                                const float* importance) {
-  // Room for one vector of candidates' placements, of any type.
+  // Stack storage for one vector of candidate scales, of any type, and one of zero points.
   std::array<float, 2 * kLanes> room;
   const auto view = [&](DType dtype, int64_t index) {
     return Tensor(dtype, {1, kLanes},
                   {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(&room[index])});
   };
   const QuantParams candidates{.grid = grid,
-                               .scales = view(grid.scale_type(part.dtype()), 0),
+                               .scales = view(grid.scale_type(group.dtype()), 0),
                                .zero_points = view(DType::kI8, kLanes)};
   Range best;
   float least = INFINITY;
-  with_weight_type(part.dtype(), [&](auto type) HWY_ATTR {
-    const Range range = range_of(type, part, 0, part.rows(), 0, part.columns());
+  with_weight_type(group.dtype(), [&](auto type) HWY_ATTR {
+    const Range range = range_of(type, group, 0, group.rows(), 0, group.columns());
     best = range;
     for_each_vector(std::ssize(search.factors), [&](int64_t first, int64_t count) HWY_ATTR {
       const auto moved = [&](float end) HWY_ATTR {
@@ -149,13 +149,13 @@ HWY_FLATTEN Range search_range(const Tensor& part, Grid grid, const RangeSearch&
       std::array<float, kLanes> highs;
       store(moved(range.low), lows.data());
       store(moved(grid.symmetric ? range.magnitude() : range.high), highs.data());
-      cover_parts(type, lows.data(), highs.data(), kLanes, candidates, 0, 0);
-      const Placed placed{
+      min_max_from_ranges(type, lows.data(), highs.data(), kLanes, candidates, 0, 0);
+      const GroupParamsVec qparams{
           load_scales(candidates, 0, 0),
           grid.symmetric ? splat(0) : load_values(Element<DType::kI8>(), &room[kLanes], 0)};
       std::array<float, kLanes> errors;
       with_points(grid, [&](const auto& points) HWY_ATTR {
-        store(errors_of(type, points, part, placed, grid.symmetric, search, importance,
+        store(errors_of(type, points, group, qparams, grid.symmetric, search, importance,
                         range.magnitude()),
               errors.data());
       });

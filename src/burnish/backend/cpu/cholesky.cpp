@@ -45,9 +45,9 @@ void solve_below(const Tensor& corner, const Tensor& below) {
 
 }  // namespace
 
-// Left-looking by panels, which leaves nearly all the work to one deep product for each.
+// A left-looking blocked factorisation, which puts nearly all the work in one GEMM for each panel.
 bool cholesky(Machine& machine, const Tensor& a) {
-  openblas_set_num_threads(1);  // Its own pool would compete with ours.
+  openblas_set_num_threads(1);  // OpenBLAS's thread pool would compete with ours.
   const int64_t size = a.rows();
   for (int64_t begin = 0; begin < size; begin += kPanelColumns) {
     const int64_t width = std::min(kPanelColumns, size - begin);

@@ -6,10 +6,10 @@
 
 namespace burnish::cpu {
 
-/// Backend::cholesky.
+/// Implements Backend::cholesky.
 bool cholesky(Machine& machine, const Tensor& a);
 
-/// The kernel family that OpenBLAS chose for this processor, such as "SkylakeX".
+/// Returns the kernel family that OpenBLAS chose for this CPU, such as "SkylakeX".
 std::string openblas_kernel();
 
 }  // namespace burnish::cpu

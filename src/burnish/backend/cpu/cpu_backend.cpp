@@ -1,4 +1,4 @@
-// Spreads the SIMD loops over threads. Kernels with more to them than that have their own files.
+// Spreads the SIMD loops over threads. The more complex kernels have their own files.
 
 #include <fmt/format.h>
 
@@ -20,7 +20,6 @@ namespace burnish {
 namespace {
 
 using cpu::for_each_row;
-using cpu::Precision;
 using cpu::row_or_null;
 using cpu::sum_rows;
 
@@ -35,7 +34,7 @@ void for_each_piece(int64_t columns, Visit visit) {
   }
 }
 
-// The index at which the running sum of `weights` passes `threshold`.
+// Returns the index at which the running sum of `weights` passes `threshold`.
 int32_t find_crossing(const float* weights, int64_t size, double threshold) {
   constexpr int64_t kRun = 64;
   int64_t index = 0;
@@ -50,10 +49,12 @@ int32_t find_crossing(const float* weights, int64_t size, double threshold) {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(std::shared_ptr<cpu::Machine> machine, Precision precision)
-      : machine_(std::move(machine)), precision_(precision) {
-    if (precision == Precision::kExact)
-      approximate_ = std::make_unique<CpuBackend>(machine_, Precision::kApproximate);
+  // The kFloat32 back end owns its 16-bit variant, and passes itself to it as `float32`.
+  explicit CpuBackend(std::shared_ptr<cpu::Machine> machine, CpuBackend* float32 = nullptr)
+      : machine_(std::move(machine)),
+        compute_type_(float32 != nullptr ? ComputeType::kAny16Bit : ComputeType::kFloat32),
+        float32_(float32 != nullptr ? float32 : this) {
+    if (float32 == nullptr) int16_ = std::make_unique<CpuBackend>(machine_, this);
   }
 
   [[nodiscard]] std::string description() const override {
@@ -63,7 +64,8 @@ class CpuBackend final : public Backend {
 
   Tensor empty(DType dtype, const Shape& shape) override { return machine_->empty(dtype, shape); }
 
-  // Every slab lays the factor out anew, so a thread takes many rows if the weight has enough.
+  // Every slab repacks the Cholesky factor, so each thread takes many rows if the weight has
+  // enough.
   [[nodiscard]] WorkSizes sizes() const override {
     constexpr int64_t kRowsForThread = 192;
     WorkSizes sizes{.sweep_slabs = thread_count()};
@@ -71,7 +73,9 @@ class CpuBackend final : public Backend {
     return sizes;
   }
 
-  Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
+  Backend& with_compute_type(ComputeType type) override {
+    return cpu::uses_int16(type) ? *float32_->int16_ : *float32_;
+  }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
 
@@ -115,17 +119,17 @@ class CpuBackend final : public Backend {
   }
 
   void gemm(const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c) override {
-    cpu::gemm(*machine_, a, b, options, c,
-              options.leeway == GemmOptions::kAnywhere ? precision_ : Precision::kExact);
+    options.compute_type = std::min(options.compute_type, compute_type_);
+    cpu::gemm(*machine_, a, b, options, c);
   }
 
   void linear(const Tensor& x, const Weight& weight, const Tensor& bias,
               const Tensor& out) override {
-    cpu::linear(*machine_, x, weight, bias, out, precision_);
+    cpu::linear(*machine_, x, weight, bias, out, compute_type_);
   }
 
   void syrk(const Tensor& x, const Tensor& sum) override {
-    cpu::syrk(*machine_, x, sum, precision_);
+    cpu::syrk(*machine_, x, sum, compute_type_);
   }
 
   bool cholesky(const Tensor& a) override { return cpu::cholesky(*machine_, a); }
@@ -214,13 +218,13 @@ class CpuBackend final : public Backend {
 
   void rotate(const RotaryShape& shape, const Tensor& x, const Tensor& rotation,
               const Tensor& out) override {
-    const auto turn =
+    const auto rotate_head =
         shape.interleaved ? machine_->vectors.rotate_neighbours : machine_->vectors.rotate;
     for_each_row(x, [&](int64_t i) {
       if (rotation.columns() < shape.head_dim) std::memcpy(out.row(i), x.row(i), x.row_bytes());
       for (int64_t j = shape.start; j < x.columns(); j += shape.head_dim)
-        turn(x.row<float>(i) + j, rotation.row<float>(i), rotation.columns(),
-             out.row<float>(i) + j);
+        rotate_head(x.row<float>(i) + j, rotation.row<float>(i), rotation.columns(),
+                    out.row<float>(i) + j);
     });
   }
 
@@ -265,24 +269,25 @@ class CpuBackend final : public Backend {
     return sum_rows(x.rows(), x.columns(), [&](int64_t i) { return machine_->codes.range(x, i); });
   }
 
-  void cover_ranges(const Tensor& x, const QuantParams& out) override {
-    if (out.scales.rows() == 1 && out.groups() == 1) return out.cover(0, 0, range(x), x.dtype());
-    parallel_for(out.scales.rows(), grain_for(out.part.rows * x.columns()),
+  void min_max_params(const Tensor& x, const QuantParams& out) override {
+    if (out.scales.rows() == 1 && out.groups() == 1)
+      return out.set_min_max(0, 0, range(x), x.dtype());
+    parallel_for(out.scales.rows(), grain_for(out.group_shape.rows * x.columns()),
                  [&](int64_t begin, int64_t end) {
-                   for (int64_t band = begin; band < end; ++band)
-                     machine_->codes.cover(x, band, out);
+                   for (int64_t scale_row = begin; scale_row < end; ++scale_row)
+                     machine_->codes.min_max_params(x, scale_row, out);
                  });
   }
 
-  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const int64_t groups = out.columns() / 2;
     parallel_for(out.rows() * groups, 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t group = i % groups;
         const Range range = machine_->calibration.search_range(
-            part.of(x, i / groups, group), grid, search,
-            importance.empty() ? nullptr : &importance[group * part.columns]);
+            group_shape.of(x, i / groups, group), grid, search,
+            importance.empty() ? nullptr : &importance[group * group_shape.columns]);
         store_float(x.dtype(), out.row(i / groups), 2 * group, range.low);
         store_float(x.dtype(), out.row(i / groups), 2 * group + 1, range.high);
       }
@@ -296,18 +301,18 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
-              const Tensor& streams) override {
-    if (fields == kWholeBytes && streams.row_bytes() == x.columns()) {
+  void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
+              const Tensor& packed_codes) override {
+    if (layout == kWholeBytes && packed_codes.row_bytes() == x.columns()) {
       return for_each_row(
-          x, [&](int64_t i) { machine_->codes.encode(x, i, params, streams.row<int8_t>(i)); });
+          x, [&](int64_t i) { machine_->codes.encode(x, i, params, packed_codes.row<int8_t>(i)); });
     }
     parallel_for(x.rows(), grain_for(x.columns()), [&](int64_t begin, int64_t end) {
       const Tensor codes = empty(DType::kI8, {x.columns()});
       for (int64_t i = begin; i < end; ++i) {
         machine_->codes.encode(x, i, params, codes.row<int8_t>(0));
-        machine_->codes.pack(codes.row<int8_t>(0), x.columns(), fields,
-                             std::span(streams.row<uint8_t>(i), streams.row_bytes()));
+        machine_->codes.pack(codes.row<int8_t>(0), x.columns(), layout,
+                             std::span(packed_codes.row<uint8_t>(i), packed_codes.row_bytes()));
       }
     });
   }
@@ -316,16 +321,16 @@ class CpuBackend final : public Backend {
     for_each_row(x, [&](int64_t i) { machine_->codes.fake_quantize(x, i, params, out.row(i)); });
   }
 
-  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
+  void pack(const Tensor& codes, BitLayout layout, const Tensor& packed_codes) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_->codes.pack(codes.row<int8_t>(i), codes.columns(), fields,
-                           std::span(streams.row<uint8_t>(i), streams.row_bytes()));
+      machine_->codes.pack(codes.row<int8_t>(i), codes.columns(), layout,
+                           std::span(packed_codes.row<uint8_t>(i), packed_codes.row_bytes()));
     });
   }
 
-  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
+  void unpack(const Tensor& packed_codes, BitLayout layout, const Tensor& codes) override {
     for_each_row(codes, [&](int64_t i) {
-      machine_->codes.unpack(streams.row<uint8_t>(i), codes.columns(), fields,
+      machine_->codes.unpack(packed_codes.row<uint8_t>(i), codes.columns(), layout,
                              codes.row<int8_t>(i));
     });
   }
@@ -334,7 +339,8 @@ class CpuBackend final : public Backend {
                 const Tensor& zero_points) override {
     for_each_row(scales, [&](int64_t group) {
       for (int64_t i = 0; i < scales.columns(); ++i) {
-        const GroupParams group_params = params.at((first_row + i) / params.part.rows, group);
+        const GroupParams group_params =
+            params.at((first_row + i) / params.group_shape.rows, group);
         scales.row<float>(group)[i] = group_params.scale;
         zero_points.row<float>(group)[i] = group_params.zero;
       }
@@ -352,8 +358,9 @@ class CpuBackend final : public Backend {
 
  private:
   std::shared_ptr<cpu::Machine> machine_;
-  Precision precision_;
-  std::unique_ptr<Backend> approximate_;
+  ComputeType compute_type_;
+  CpuBackend* float32_;
+  std::unique_ptr<CpuBackend> int16_;
   cpu::SearchRow search_row_ = cpu::search_kernel();
   std::unique_ptr<SparseBackend> sparse_ = cpu::make_sparse_backend();
   std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(*machine_);
@@ -362,7 +369,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_cpu_backend() {
-  return std::make_unique<CpuBackend>(std::make_shared<cpu::Machine>(), Precision::kExact);
+  return std::make_unique<CpuBackend>(std::make_shared<cpu::Machine>());
 }
 
 }  // namespace burnish

@@ -16,12 +16,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 
-/// The power of two at or below a magnitude, or 0 for a subnormal one.
+/// Returns the power of two at or below a magnitude, or 0 for a subnormal one.
 HWY_INLINE Floats binade_of(Floats magnitude) {
   return with_bits(hn::And(bits_of(magnitude), splat_int(0x7f800000)));
 }
 
-/// A MiniFloat, with its constants in registers.
+/// The vector form of MiniFloat, with its constants in registers.
 class MiniFloats {
  public:
   HWY_INLINE explicit MiniFloats(MiniFloat type)
@@ -34,7 +34,8 @@ class MiniFloats {
         spare_bits_(23 - type.mantissa_bits),
         high_bits_(32 - type.bits) {}
 
-  // Adding a large enough power of two rounds a magnitude, and leaves its steps in the lowest bits.
+  // Adding a large enough power of two rounds a magnitude, and leaves its step count in the low
+  // bits.
 
   [[nodiscard]] HWY_INLINE Floats round_magnitude(Floats x) const {
     const auto [magnitude, binade] = split(x);
@@ -45,21 +46,22 @@ class MiniFloats {
     return hn::CopySignToAbs(round_magnitude(x), x);
   }
 
-  /// In the low byte of each lane.
+  /// Returns the bit pattern in the low byte of each lane.
   [[nodiscard]] HWY_INLINE Ints to_bits(Floats x) const {
     const auto [magnitude, binade] = split(x);
-    // Here the addend's lowest bits already count the codes below the binade, an even number.
+    // The addend's low bits already count the codes below the binade, which is an even number.
     const Ints shift =
         hn::Add(hn::Add(binade, shift_less_bias_), hn::ShiftRightSame(binade, spare_bits_));
     return hn::OrAnd(bits_of(hn::Add(magnitude, with_bits(shift))),
                      hn::BroadcastSignBit(bits_of(x)), sign_);
   }
 
-  /// Reads the low bits of each lane. E4M3's NaN becomes 480.
+  /// Decodes the low bits of each lane. E4M3's NaN becomes 480.
   [[nodiscard]] HWY_INLINE Floats from_bits(Ints bits) const {
     const Ints fields = hn::ShiftLeftSame(hn::And(bits, hn::Sub(sign_, splat_int(1))), spare_bits_);
     const Ints bias = hn::Sub(bits_of(min_normal_), splat_int(1 << 23));
-    // Read as a normal number n, a subnormal one is 2n - min_normal, and only then is that less.
+    // A subnormal that is misread as the normal number n is really 2n - min_normal, and that is
+    // less than n only for a subnormal.
     const Floats normal = with_bits(hn::Add(fields, bias));
     const Floats magnitude = hn::Min(normal, hn::MulSub(normal, splat(2), min_normal_));
     return hn::CopySignToAbs(magnitude, with_bits(hn::ShiftLeftSame(bits, high_bits_)));
@@ -85,7 +87,7 @@ class MiniFloats {
   int high_bits_;
 };
 
-/// An element type that is known when compiling.
+/// An element type as a compile-time constant.
 template <DType Type>
 using Element = std::integral_constant<DType, Type>;
 
@@ -115,7 +117,7 @@ HWY_INLINE Floats round_to(DType dtype, Floats x) {
   return x;
 }
 
-/// Up to `count` elements of an array, from `index` on.
+/// Loads up to `count` elements of an array, starting at `index`.
 template <DType Type>
 HWY_INLINE Floats load_values(Element<Type> /*type*/, const void* array, int64_t index,
                               int64_t count = kLanes) {
@@ -141,7 +143,7 @@ HWY_INLINE void store_low_bits(Ints bits, T* to, int64_t count = kLanes) {
         count);
 }
 
-/// Writes values that have been rounded to a weight type.
+/// Writes values that have already been rounded to the weight type.
 template <DType Type>
 HWY_INLINE void store_values(Element<Type> /*type*/, Floats values, void* array, int64_t index,
                              int64_t count = kLanes) {

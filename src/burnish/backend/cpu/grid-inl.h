@@ -13,19 +13,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 
-/// Placements, one to a lane.
-struct Placed {
+/// One scale and zero point for each lane.
+struct GroupParamsVec {
   Floats scale;
   Floats zero;
 };
 
-/// Where `x`, of type `dtype`, lies on its grid before rounding.
-HWY_INLINE Floats steps_of(Floats x, Placed placed, DType dtype, bool symmetric) {
-  const Floats steps = hn::Add(round_to(dtype, hn::Div(x, placed.scale)), placed.zero);
+/// Returns x / scale + zero point, computed in `dtype`, before rounding to the grid.
+HWY_INLINE Floats steps_of(Floats x, GroupParamsVec qparams, DType dtype, bool symmetric) {
+  const Floats steps = hn::Add(round_to(dtype, hn::Div(x, qparams.scale)), qparams.zero);
   return symmetric ? steps : round_to(dtype, steps);
 }
 
-/// The points of a grid of integers. FloatPoints has the same members.
+/// Rounds to an integer grid. FloatPoints has the same members for a float grid.
 class IntPoints {
  public:
   HWY_INLINE explicit IntPoints(const Grid& grid)
@@ -35,21 +35,21 @@ class IntPoints {
     // Some targets round -0.3 to +0.
     return hn::CopySign(hn::Round(hn::Clamp(steps, min_, max_)), steps);
   }
-  /// Of the distance to that.
-  [[nodiscard]] HWY_INLINE Floats squared_miss(Floats steps) const {
-    const Floats miss = hn::Sub(steps, hn::Round(hn::Clamp(steps, min_, max_)));
-    return hn::Mul(miss, miss);
+  /// Returns the squared distance to the nearest point.
+  [[nodiscard]] HWY_INLINE Floats squared_error(Floats steps) const {
+    const Floats residual = hn::Sub(steps, hn::Round(hn::Clamp(steps, min_, max_)));
+    return hn::Mul(residual, residual);
   }
-  /// In the low byte of each lane.
+  /// Returns the code in the low byte of each lane.
   [[nodiscard]] HWY_INLINE Ints nearest_code(Floats steps) const {
     return bits_of(hn::Add(hn::Clamp(steps, min_, max_), splat(0x1.8p23F)));
   }
   [[nodiscard]] static HWY_INLINE Floats point_of(Ints code) {
     return hn::ConvertTo(kFloats, code);
   }
-  /// Not yet rounded to any type.
-  [[nodiscard]] static HWY_INLINE Floats value_of(Floats point, Placed placed) {
-    return hn::Mul(hn::Sub(point, placed.zero), placed.scale);
+  /// Dequantizes a point, without rounding to any type.
+  [[nodiscard]] static HWY_INLINE Floats value_of(Floats point, GroupParamsVec qparams) {
+    return hn::Mul(hn::Sub(point, qparams.zero), qparams.scale);
   }
 
  private:
@@ -62,14 +62,14 @@ class FloatPoints {
   HWY_INLINE explicit FloatPoints(const Grid& grid) : type_(grid.mini_float()) {}
 
   [[nodiscard]] HWY_INLINE Floats nearest(Floats steps) const { return type_.round(steps); }
-  [[nodiscard]] HWY_INLINE Floats squared_miss(Floats steps) const {
-    const Floats miss = hn::Sub(hn::Abs(steps), type_.round_magnitude(steps));
-    return hn::Mul(miss, miss);
+  [[nodiscard]] HWY_INLINE Floats squared_error(Floats steps) const {
+    const Floats residual = hn::Sub(hn::Abs(steps), type_.round_magnitude(steps));
+    return hn::Mul(residual, residual);
   }
   [[nodiscard]] HWY_INLINE Ints nearest_code(Floats steps) const { return type_.to_bits(steps); }
   [[nodiscard]] HWY_INLINE Floats point_of(Ints code) const { return type_.from_bits(code); }
-  [[nodiscard]] static HWY_INLINE Floats value_of(Floats point, Placed placed) {
-    return hn::Mul(point, placed.scale);
+  [[nodiscard]] static HWY_INLINE Floats value_of(Floats point, GroupParamsVec qparams) {
+    return hn::Mul(point, qparams.scale);
   }
 
  private:
@@ -83,9 +83,9 @@ HWY_INLINE void with_points(const Grid& grid, Action action) {
   action(IntPoints(grid));
 }
 
-/// The scales of QuantParams::at for kLanes neighbouring parts.
-HWY_INLINE Floats load_scales(const QuantParams& params, int64_t band, int64_t group) {
-  const void* row = params.scales.row(band);
+/// Loads the scales that QuantParams::at returns, for kLanes consecutive groups.
+HWY_INLINE Floats load_scales(const QuantParams& params, int64_t scale_row, int64_t group) {
+  const void* row = params.scales.row(scale_row);
   if (params.grid.scaling == Scaling::kNested) {
     return hn::Div(load_values(Element<DType::kF8E4M3>(), row, group), splat(params.global_scale));
   }
@@ -97,48 +97,49 @@ HWY_INLINE Floats load_scales(const QuantParams& params, int64_t band, int64_t g
                           [&](auto type) HWY_ATTR { return load_values(type, row, group); });
 }
 
-/// Calls `visit(first, count, placed)` for each run of a row's columns in [begin, end) that shares
-/// a placement. The parts must not be scattered. With `Splits`, short runs may come in halves.
+/// Calls `visit(first, count, qparams)` for each run of a row's columns in [begin, end) that lies
+/// in one group. Groups must be contiguous. With `Splits`, a short group may be visited in two
+/// halves.
 template <bool Splits = true, typename Visit>
 HWY_INLINE void for_each_run(const QuantParams& params, int64_t row, int64_t begin, int64_t end,
                              Visit visit) {
-  const int64_t width = params.part.columns;
-  // This runs for every row, and older processors divide 64-bit integers several times slower.
-  const auto part_of = [](int64_t index, int64_t size) -> int64_t {
+  const int64_t width = params.group_shape.columns;
+  // This runs for every row, and older CPUs divide 64-bit integers several times slower.
+  const auto divide = [](int64_t index, int64_t size) -> int64_t {
     return static_cast<uint32_t>(index) / static_cast<uint32_t>(size);
   };
-  const int64_t band = part_of(row, params.part.rows);
+  const int64_t scale_row = divide(row, params.group_shape.rows);
   const bool narrow = Splits && kLanes >= 8 && (width == kLanes || width == 2 * kLanes);
   std::array<float, kLanes> scales;
   std::array<float, kLanes> zeros{};
-  for (int64_t group = part_of(begin, width); begin < end;) {
+  for (int64_t group = divide(begin, width); begin < end;) {
     int64_t count = 0;
     if ((group + kLanes - 1) * width < end && kLanes > 1) {
-      store(load_scales(params, band, group), scales.data());
+      store(load_scales(params, scale_row, group), scales.data());
       if (!params.grid.symmetric) {
-        store(load_values(Element<DType::kI8>(), params.zero_points.row(band), group),
+        store(load_values(Element<DType::kI8>(), params.zero_points.row(scale_row), group),
               zeros.data());
       }
       count = kLanes;
     }
     for (; count < kLanes && (group + count) * width < end; ++count) {
-      const GroupParams group_params = params.at(band, group + count);
+      const GroupParams group_params = params.at(scale_row, group + count);
       scales[count] = group_params.scale;
       zeros[count] = group_params.zero;
     }
-    // Setting up the loop of a run costs more than a run of one or two vectors does.
+    // For a group of one or two vectors, setting up a loop would cost more than the work.
     if (narrow && begin == group * width && begin + count * width <= end) {
       for (int64_t i = 0; i < count; ++i, begin += width) {
-        const Placed placed{splat(scales[i]), splat(zeros[i])};
-        visit(begin, kLanes, placed);
-        if (width > kLanes) visit(begin + kLanes, kLanes, placed);
+        const GroupParamsVec qparams{splat(scales[i]), splat(zeros[i])};
+        visit(begin, kLanes, qparams);
+        if (width > kLanes) visit(begin + kLanes, kLanes, qparams);
       }
       group += count;
       continue;
     }
     for (int64_t i = 0; i < count; ++i, ++group) {
       const int64_t stop = std::min(end, (group + 1) * width);
-      visit(begin, stop - begin, Placed{splat(scales[i]), splat(zeros[i])});
+      visit(begin, stop - begin, GroupParamsVec{splat(scales[i]), splat(zeros[i])});
       begin = stop;
     }
   }

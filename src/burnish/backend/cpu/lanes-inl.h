@@ -1,5 +1,5 @@
-// What the SIMD kernels share. Highway compiles this header once for each instruction set, which
-// is why it has a toggle for a guard.
+// Basic vector types and functions for the SIMD kernels. Highway compiles this header once for each
+// instruction set, so its include guard is a toggle.
 
 #if defined(BURNISH_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BURNISH_LANES_INL_H
@@ -22,7 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 
-/// A vector of as many `T` as Floats has lanes.
+/// The tag for a vector of `T` with as many lanes as Floats.
 template <typename T>
 constexpr hn::Rebind<T, FloatTag> kTag;
 constexpr FloatTag kFloats;
@@ -36,7 +36,7 @@ HWY_INLINE Ints splat_int(int32_t value) { return hn::Set(kInts, value); }
 HWY_INLINE Ints bits_of(Floats values) { return hn::BitCast(kInts, values); }
 HWY_INLINE Floats with_bits(Ints bits) { return hn::BitCast(kFloats, bits); }
 
-/// Reads at most `count` values, of which there may be none. The other lanes are zero.
+/// Reads at most `count` values, which may be 0. The other lanes are zero.
 template <typename T>
 HWY_INLINE auto load(const T* from, int64_t count = kLanes) {
   if (HWY_LIKELY(count >= kLanes)) return hn::LoadU(kTag<T>, from);
@@ -54,15 +54,15 @@ HWY_INLINE void store(Vector values, T* to, int64_t count = kLanes) {
   std::copy_n(part.begin(), count, to);
 }
 
-/// The lanes that a mask keeps, from `index` on. Null keeps all.
+/// Loads the lanes of an I8 mask, starting at `index`. A null mask keeps all lanes.
 HWY_INLINE hn::Mask<FloatTag> load_mask(const int8_t* mask, int64_t index, int64_t count) {
   if (mask == nullptr) return hn::FirstN(kFloats, kLanes);
   return hn::RebindMask(kFloats,
                         hn::Gt(hn::PromoteTo(kInts, load(mask + index, count)), splat_int(0)));
 }
 
-/// Calls `step(offset, count)` for each vector of an array. For the whole ones `count` is a
-/// constant, so that `load` and `store` compile to one instruction.
+/// Calls `step(offset, count)` for each vector of an array. For full vectors `count` is a constant,
+/// so that `load` and `store` compile to one instruction.
 template <typename Step>
 HWY_INLINE void for_each_vector(int64_t size, Step step) {
   int64_t offset = 0;

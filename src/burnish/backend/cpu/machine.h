@@ -9,7 +9,7 @@
 
 namespace burnish::cpu {
 
-/// What the threaded kernels work with: the SIMD loops for this processor, and memory.
+/// What the threaded kernels share: the SIMD loops for this CPU, and a buffer pool.
 struct Machine {
   const VectorKernels& vectors = vector_kernels();
   const CodeKernels& codes = code_kernels();
@@ -23,20 +23,21 @@ struct Machine {
   }
   Tensor scratch(int64_t rows, int64_t columns) { return empty(DType::kF32, {rows, columns}); }
 
-  /// For a weight with a table. `begin` is a multiple of 8.
+  /// Dequantizes columns [begin, end) of a weight that has a codebook. `begin` is a multiple of 8.
   void look_up(const PackedWeight& weight, int64_t row, int64_t begin, int64_t end,
                float* out) const {
-    std::array<int8_t, 1024> fields;
-    for (int64_t first = begin; first < end; first += std::ssize(fields)) {
-      const int64_t count = std::min(std::ssize(fields), end - first);
-      codes.unpack(weight.streams.row<uint8_t>(row) + first / 8 * weight.fields.bits, count,
-                   weight.fields, fields.data());
-      vectors.look_up(weight.params.table.row<float>(row), fields.data(), count,
+    std::array<int8_t, 1024> indices;
+    for (int64_t first = begin; first < end; first += std::ssize(indices)) {
+      const int64_t count = std::min(std::ssize(indices), end - first);
+      codes.unpack(weight.packed_codes.row<uint8_t>(row) + first / 8 * weight.layout.bits, count,
+                   weight.layout, indices.data());
+      vectors.look_up(weight.params.table.row<float>(row), indices.data(), count,
                       out + first - begin);
     }
   }
 
-  /// Columns [begin, end) of a weight's row as floats: where they lie, or else in `buffer`.
+  /// Returns columns [begin, end) of a weight's row as floats. They are read in place from an F32
+  /// weight, and are otherwise converted into `buffer`.
   const float* read_row(const Weight& weight, int64_t row, int64_t begin, int64_t end,
                         float* buffer) const {
     if (const auto* packed = std::get_if<PackedWeight>(&weight)) {

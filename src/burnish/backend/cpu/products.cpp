@@ -1,6 +1,6 @@
-// One blocked product serves GEMM, SYRK and linear layers. A slab of the right-hand matrix is laid
-// out as panels once, for all threads, which is also where 16-bit and packed weights are decoded.
-// The left-hand matrix is read where it lies.
+// One blocked product serves GEMM, SYRK and linear layers. A slab of the right-hand matrix is
+// packed into panels once, for all threads, and 16-bit and quantized weights are decoded in that
+// pass. The left-hand matrix is read in place where possible.
 
 #include "backend/cpu/products.h"
 
@@ -13,14 +13,14 @@
 namespace burnish::cpu {
 namespace {
 
-// A strip of `a` stays in the first-level cache while a block of panels streams from the second.
+// A strip of `a` stays in the L1 cache while a block of panels streams from the L2 cache.
 constexpr int64_t kMaxDepth = 640;
 constexpr int64_t kBlockColumns = 192;
 constexpr int64_t kBlockRows = 48;
 constexpr int64_t kSlabColumns = 8 * kBlockColumns;
-// Panels are made so many columns at a time, since memory is slow to give a row one line of.
-constexpr int64_t kBandColumns = 128;
-// Up to this many tokens, laying out panels costs more than it saves.
+// Panels are packed this many columns at a time, because reading one cache line per row is slow.
+constexpr int64_t kStripColumns = 128;
+// Up to this many tokens, packing panels costs more than it saves.
 constexpr int64_t kThinRows = 6;
 
 /// Fills `panels` from rows [top, top + depth) and columns [left, left + width) of b.
@@ -40,26 +40,24 @@ struct Product {
   PackPanels pack_b;
   const Tensor& c;
   GemmOptions options;
-  Precision precision;
-  bool symmetric = false;  // It is b^T b, and only its lower triangle is wanted.
+  bool symmetric = false;  // The product is b^T b, and only its lower triangle is needed.
 };
 
-// How a step's values lie in a row of `a`, and in a column of a panel.
+// How one step's values are stored in a row of `a` and in a column of a panel.
 struct Layout {
-  int64_t depth;   // As a tile counts it.
-  int64_t length;  // In floats.
+  int64_t depth;   // The Tile's depth.
+  int64_t length;  // The storage, in floats.
   void (*multiply)(const Tile& tile);
-  const PairKernels* rounding = nullptr;  // Floats need none.
+  const Int16Kernels* rounding = nullptr;  // Null for float32.
 
-  static Layout choose(const TileKernels& tiles, Precision precision, int64_t depth) {
-    if (precision == Precision::kExact || tiles.pairs == nullptr)
-      return {depth, depth, tiles.multiply};
-    const int64_t places = PairKernels::places(depth);
-    return {places, places + 1, tiles.pairs->multiply, tiles.pairs};
+  static Layout choose(const TileKernels& tiles, ComputeType type, int64_t depth) {
+    if (!uses_int16(type) || tiles.int16 == nullptr) return {depth, depth, tiles.multiply};
+    const int64_t pair_count = Int16Kernels::pair_count(depth);
+    return {pair_count, pair_count + 1, tiles.int16->multiply, tiles.int16};
   }
 };
 
-// One step of a product: the part of its sums that [top, top + depth) gives.
+// One step of a product: the terms [top, top + depth) of each of its sums.
 class Step {
  public:
   Step(Machine& machine, const Product& product, int64_t top, int64_t depth)
@@ -68,19 +66,20 @@ class Step {
         product_(product),
         top_(top),
         depth_(depth),
-        layout_(Layout::choose(tiles_, product.precision, depth)) {}
+        layout_(Layout::choose(tiles_, product.options.compute_type, depth)) {}
 
   void run() const {
     const Tensor& c = product_.c;
     const Tensor a = left();
-    // Going backwards, a symmetric product has made the rows of `a` that it needs. It takes them
-    // from its panels, so both sides are rounded alike, and it stays positive semidefinite.
+    // A symmetric product takes the rows of `a` from its own panels, so both sides are rounded
+    // alike and the result stays positive semidefinite. Going backwards makes each row before it is
+    // needed.
     for (int64_t slab = ceil_div(c.columns(), kSlabColumns) - 1; slab >= 0; --slab) {
       const int64_t first = slab * kSlabColumns;
       const int64_t width = std::min(kSlabColumns, c.columns() - first);
       const Tensor panels = machine_.scratch(round_up(width, tiles_.columns), layout_.length);
-      for_each_band(width, [&](int64_t at, int64_t count, float* room) {
-        make_panels(product_.pack_b, first + at, count, room, panels.row<float>(at));
+      for_each_strip(width, [&](int64_t at, int64_t count, float* scratch) {
+        make_panels(product_.pack_b, first + at, count, scratch, panels.row<float>(at));
         if (product_.symmetric)
           make_rows(panels.row<float>(at), a.slice_rows(first + at, first + at + count));
       });
@@ -93,7 +92,7 @@ class Step {
                        .depth = layout_.depth,
                        .alpha = product_.options.alpha,
                        .accumulate = product_.options.accumulate || top_ > 0};
-      // Neighbouring tasks share their panels, so a thread's run of them stays in its cache.
+      // Consecutive tasks share their panels, so a thread finds them in its cache.
       const int64_t down = ceil_div(whole.rows, kBlockRows);
       parallel_for(down * ceil_div(width, kBlockColumns), 1, [&](int64_t begin, int64_t end) {
         for (int64_t task = begin; task < end; ++task)
@@ -103,24 +102,25 @@ class Step {
   }
 
  private:
-  // Calls `visit(first column, width, room for its panels twice)` on bands of so many columns.
+  // Calls `visit(first column, width, scratch)` on strips of the columns, in parallel. The scratch
+  // memory holds a strip's panels both before and after rounding.
   template <typename Visit>
-  void for_each_band(int64_t columns, Visit visit) const {
+  void for_each_strip(int64_t columns, Visit visit) const {
     const int64_t size = std::min(
-        kBandColumns, round_up(ceil_div(columns, int64_t{4} * thread_count()), tiles_.columns));
+        kStripColumns, round_up(ceil_div(columns, int64_t{4} * thread_count()), tiles_.columns));
     parallel_for(ceil_div(columns, size), 1, [&](int64_t begin, int64_t end) {
-      const Tensor room = machine_.scratch(depth_ + layout_.length, size);
+      const Tensor scratch = machine_.scratch(depth_ + layout_.length, size);
       for (int64_t at = begin * size; at < end * size; at += size)
-        visit(at, std::min(size, columns - at), room.row<float>(0));
+        visit(at, std::min(size, columns - at), scratch.row<float>(0));
     });
   }
 
-  void make_panels(const PackPanels& pack, int64_t first, int64_t width, float* room,
+  void make_panels(const PackPanels& pack, int64_t first, int64_t width, float* scratch,
                    float* panels) const {
     if (layout_.rounding == nullptr) return pack(top_, depth_, first, width, panels);
-    pack(top_, depth_, first, width, room);
+    pack(top_, depth_, first, width, scratch);
     for (int64_t at = 0; at < width; at += tiles_.columns)
-      layout_.rounding->round_panel(room + at * depth_, depth_, panels + at * layout_.length);
+      layout_.rounding->round_panel(scratch + at * depth_, depth_, panels + at * layout_.length);
   }
 
   void make_rows(const float* panels, const Tensor& rows) const {
@@ -142,16 +142,16 @@ class Step {
       });
     } else if (!product_.symmetric) {
       const PackPanels pack = packer(tiles_, given, false);
-      for_each_band(a.rows(), [&](int64_t at, int64_t count, float* room) {
-        float* panels = room + depth_ * round_up(count, tiles_.columns);
-        make_panels(pack, at, count, room, panels);
+      for_each_strip(a.rows(), [&](int64_t at, int64_t count, float* scratch) {
+        float* panels = scratch + depth_ * round_up(count, tiles_.columns);
+        make_panels(pack, at, count, scratch, panels);
         make_rows(panels, a.slice_rows(at, at + count));
       });
     }
     return a;
   }
 
-  // `whole` describes the product of a slab: many rows, many panels.
+  // `whole` describes the product of a whole slab, which has many rows and many panels.
   void multiply_block(const Tile& whole, int64_t top, int64_t left) const {
     const int64_t bottom = std::min(top + kBlockRows, whole.rows);
     for (int64_t row = top; row < bottom; row += tiles_.rows) {
@@ -159,7 +159,7 @@ class Step {
       tile.a = whole.a.from(row, 0);
       tile.rows = std::min(tiles_.rows, bottom - row);
       int64_t right = std::min(left + kBlockColumns, whole.columns);
-      // Rounding up costs nothing, and keeps most tiles on the diagonal whole.
+      // Rounding up costs nothing, and keeps most tiles on the diagonal full.
       if (product_.symmetric) right = std::min(right, round_up(row + tile.rows, 16));
       for (int64_t column = left; column < right; column += tiles_.columns) {
         tile.b = whole.b + column * layout_.length;
@@ -180,7 +180,7 @@ class Step {
 
 void multiply(Machine& machine, const Product& product) {
   const int64_t depth = product.options.transpose_a ? product.a.rows() : product.a.columns();
-  // The order of summation follows from this step alone, which follows from the depth alone.
+  // The summation order depends only on the step size, and that depends only on the depth.
   const int64_t step = round_up(ceil_div(depth, ceil_div(depth, kMaxDepth)), 16);
   for (int64_t top = 0; top < depth; top += step)
     Step(machine, product, top, std::min(step, depth - top)).run();
@@ -207,24 +207,25 @@ PackPanels weight_packer(Machine& machine, const Weight& weight) {
   };
 }
 
-// A few tokens, for the usual weights. A band of rows stays in the cache from one to the next.
+// Multiplies a few tokens by a weight in a common format, without dequantizing it first. A strip of
+// rows stays in the cache from one token to the next.
 void fused_linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
                   const Tensor& out) {
   const ThinKernels& thin = machine.thin;
   const Tensor arranged = machine.scratch(x.rows(), thin.arranged_size(weight));
   for (int64_t i = 0; i < x.rows(); ++i)
     thin.arrange(weight, x.row<float>(i), arranged.row<float>(i));
-  // Each piece starts with nothing on its way from memory, so there are few.
+  // Each piece starts with nothing prefetched, so there are few pieces.
   constexpr int64_t kPieceWeights = 1 << 20;
   const int64_t weights = out.columns() * x.columns();
   const int64_t pieces = round_up(ceil_div(weights, kPieceWeights), thread_count());
   const int64_t piece =
       round_up(std::max(ceil_div(out.columns(), pieces), grain_for(x.columns())), 4);
-  const int64_t band = x.rows() == 1 ? piece : round_up(grain_for(x.columns()), 32);
+  const int64_t strip = x.rows() == 1 ? piece : round_up(grain_for(x.columns()), 32);
   parallel_for(ceil_div(out.columns(), piece), 1, [&](int64_t first, int64_t last) {
     const int64_t stop = std::min(last * piece, out.columns());
-    for (int64_t begin = first * piece; begin < stop; begin += band) {
-      const int64_t end = std::min(begin + band, stop);
+    for (int64_t begin = first * piece; begin < stop; begin += strip) {
+      const int64_t end = std::min(begin + strip, stop);
       for (int64_t i = 0; i < x.rows(); ++i) {
         auto* row = out.row<float>(i);
         thin.multiply(weight, arranged.row<float>(i), begin, end, row);
@@ -235,7 +236,7 @@ void fused_linear(Machine& machine, const Tensor& x, const Weight& weight, const
   });
 }
 
-// The same for any weight: each row is decoded once, and never leaves the cache.
+// Multiplies a few tokens by any weight. Each row is decoded once, and stays in the cache.
 void thin_linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
                  const Tensor& out) {
   const int64_t depth = x.columns();
@@ -253,22 +254,21 @@ void thin_linear(Machine& machine, const Tensor& x, const Weight& weight, const 
 
 }  // namespace
 
-void gemm(Machine& machine, const Tensor& a, const Tensor& b, GemmOptions options, const Tensor& c,
-          Precision precision) {
-  multiply(machine, {a, packer(machine.tiles, b, options.transpose_b), c, options, precision});
+void gemm(Machine& machine, const Tensor& a, const Tensor& b, GemmOptions options,
+          const Tensor& c) {
+  multiply(machine, {a, packer(machine.tiles, b, options.transpose_b), c, options});
 }
 
-void syrk(Machine& machine, const Tensor& x, const Tensor& sum, Precision precision) {
+void syrk(Machine& machine, const Tensor& x, const Tensor& sum, ComputeType type) {
   multiply(machine, {.a = x,
                      .pack_b = packer(machine.tiles, x, false),
                      .c = sum,
-                     .options = {.transpose_a = true, .accumulate = true},
-                     .precision = precision,
+                     .options = {.transpose_a = true, .accumulate = true, .compute_type = type},
                      .symmetric = true});
 }
 
 void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tensor& bias,
-            const Tensor& out, Precision precision) {
+            const Tensor& out, ComputeType type) {
   if (x.rows() <= kThinRows) {
     const bool fuses = machine.thin.arranged_size(weight) > 0;
     return (fuses ? fused_linear : thin_linear)(machine, x, weight, bias, out);
@@ -280,8 +280,10 @@ void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tenso
       }
     });
   }
-  multiply(machine,
-           {x, weight_packer(machine, weight), out, {.accumulate = bias.defined()}, precision});
+  multiply(machine, {x,
+                     weight_packer(machine, weight),
+                     out,
+                     {.accumulate = bias.defined(), .compute_type = type}});
 }
 
 }  // namespace burnish::cpu

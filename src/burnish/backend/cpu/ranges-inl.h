@@ -1,4 +1,4 @@
-// The ranges of a row's parts, and the placements that cover them.
+// Finds the range of each quantization group, and its min-max scale and zero point.
 
 #if defined(BURNISH_RANGES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BURNISH_RANGES_INL_H
@@ -16,8 +16,8 @@ namespace burnish::cpu::HWY_NAMESPACE {
 
 enum class View { kAsIs, kNegated, kAbsolute };
 
-/// Floats of one sign are in the order of their bits, so the largest is found without widening any.
-/// A vector's 32-bit words hold one element each, or two.
+/// Floats of one sign sort like their bits, so the largest is found without converting any to F32.
+/// Each 32-bit word of a vector holds one element, or two.
 template <typename Type>
 struct Words {
   static constexpr bool kPairs = Type() != DType::kF32;
@@ -42,7 +42,7 @@ struct Words {
                                   : hn::AndNot(splat_int(kSigns), words);
   }
 
-  /// Element by element. It is right wherever either is positive.
+  /// Returns the elementwise maximum. The result is right wherever either element is positive.
   static HWY_INLINE Ints larger(Ints a, Ints b) {
     if constexpr (!kPairs) return hn::Max(a, b);
 #if HWY_TARGET == HWY_SCALAR
@@ -54,7 +54,7 @@ struct Words {
 #endif
   }
 
-  /// The larger element of each word, or zero.
+  /// Returns the larger element of each word as a float, or zero if that is negative.
   static HWY_INLINE Floats widen(Ints words) {
     words = larger(words, splat_int(0));
     if constexpr (!kPairs) return with_bits(words);
@@ -66,7 +66,7 @@ struct Words {
   }
 };
 
-/// Of columns [first, first + count) in rows [top, bottom).
+/// Returns the range of columns [first, first + count) in rows [top, bottom).
 template <typename Type>
 HWY_INLINE Range range_of(Type type, const Tensor& x, int64_t top, int64_t bottom, int64_t first,
                           int64_t count) {
@@ -120,8 +120,8 @@ inline Range range(const Tensor& x, int64_t row) {
   return {static_cast<float>(*least), static_cast<float>(*greatest)};
 }
 
-/// Lane i is the largest of zero and of `view` of group i's values, for kLanes groups from `first`.
-/// They fill `Vectors` vectors, or a multiple of that if there is one for each.
+/// Returns, in lane i, the maximum of zero and the `view` of group i's values, for kLanes groups
+/// from `first`. The groups fill `Vectors` vectors, or a multiple of that if `Vectors` is kLanes.
 template <int Vectors, typename Type>
 HWY_INLINE Floats largest_of_groups(const void* values, int64_t first, int64_t width, View view) {
   using W = Words<Type>;
@@ -136,7 +136,7 @@ HWY_INLINE Floats largest_of_groups(const void* values, int64_t first, int64_t w
     }
   }
 #if HWY_TARGET != HWY_SCALAR
-  // Each round merges neighbouring words, so there is no reduction across a vector at all.
+  // Each round merges adjacent words, so no reduction across a vector is needed.
 #pragma GCC unroll 4
   for (int count = Vectors / 2; count > 0; count /= 2) {
 #pragma GCC unroll 8
@@ -162,14 +162,14 @@ HWY_INLINE Floats unless_zero(Floats scale, float substitute) {
   return hn::IfThenElse(hn::Eq(scale, splat(0)), splat(substitute), scale);
 }
 
-/// Placements::cover for whole vectors of neighbouring parts, from `first` on. For a symmetric
-/// grid, `highs` holds magnitudes and `lows` nothing.
+/// The vector form of QuantParams::set_min_max, for whole vectors of consecutive groups from
+/// `first` on. For a symmetric grid, `highs` holds magnitudes and `lows` is unused.
 template <typename Type>
-HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, int64_t count,
-                            const QuantParams& out, int64_t band, int64_t first) {
+HWY_INLINE void min_max_from_ranges(Type type, const float* lows, const float* highs, int64_t count,
+                                    const QuantParams& out, int64_t scale_row, int64_t first) {
   const Grid grid = out.grid;
   const Floats half_width = splat(grid.half_width());
-  auto* scales = out.scales.row<uint8_t>(band);
+  auto* scales = out.scales.row<uint8_t>(scale_row);
   if (grid.scaling == Scaling::kPowerOfTwo) {
     const Floats min_normal = splat(kMinNormalF32);
     const Floats slack = splat(grid.power_slack());
@@ -209,20 +209,22 @@ HWY_INLINE void cover_parts(Type type, const float* lows, const float* highs, in
       const auto undefined = hn::And(hn::Eq(low, splat(0)), hn::Eq(scale, splat(0)));
       store_low_bits(
           IntPoints(grid).nearest_code(hn::IfThenZeroElse(undefined, round_to(type, zero))),
-          out.zero_points.row<int8_t>(band) + first + i);
+          out.zero_points.row<int8_t>(scale_row) + first + i);
       store_values(type, unless_zero(scale, epsilon_of(type)), scales, first + i);
     }
   }
 }
 
-/// kLanes groups of a row at a time, which makes narrow groups cheap. Returns how many it did.
+/// Handles kLanes groups of a row at a time, which makes narrow groups cheap. Returns the number of
+/// groups done.
 template <int Vectors, typename Type>
-HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const QuantParams& out) {
-  // Both steps are long chains. In loops of their own, the processor overlaps several of each.
+HWY_INLINE int64_t min_max_of_groups(Type type, const Tensor& x, int64_t row,
+                                     const QuantParams& out) {
+  // Both steps have long latencies. They run in separate loops, so that the CPU overlaps several.
   constexpr int64_t kBatch = 16 * kLanes;
   std::array<float, kBatch> lows;
   std::array<float, kBatch> highs;
-  const int64_t width = out.part.columns;
+  const int64_t width = out.group_shape.columns;
   const int64_t groups = x.columns() / width / kLanes * kLanes;
   const void* values = x.row(row);
   for (int64_t first = 0; first < groups; first += kBatch) {
@@ -238,26 +240,29 @@ HWY_INLINE int64_t cover_groups(Type type, const Tensor& x, int64_t row, const Q
         store(hn::Neg(largest(View::kNegated)), &lows[i]);
       }
     }
-    cover_parts(type, lows.data(), highs.data(), count, out, row, first);
+    min_max_from_ranges(type, lows.data(), highs.data(), count, out, row, first);
   }
   return groups;
 }
 
-[[maybe_unused]] HWY_FLATTEN inline void cover(const Tensor& x, int64_t band,
-                                               const QuantParams& out) {
-  const int64_t height = out.part.rows;
-  const int64_t width = out.part.columns;
+[[maybe_unused]] HWY_FLATTEN inline void min_max_params(const Tensor& x, int64_t scale_row,
+                                                        const QuantParams& out) {
+  const int64_t height = out.group_shape.rows;
+  const int64_t width = out.group_shape.columns;
   with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {
     constexpr int64_t kElements = Words<decltype(type)>::kElements;
     int64_t group = 0;
-    if (height == 1 && width % kElements == 0) group = cover_groups<kLanes>(type, x, band, out);
+    if (height == 1 && width % kElements == 0)
+      group = min_max_of_groups<kLanes>(type, x, scale_row, out);
     if constexpr (kElements == 32) {
-      if (height == 1 && width == 16) group = cover_groups<kLanes / 2>(type, x, band, out);
+      if (height == 1 && width == 16)
+        group = min_max_of_groups<kLanes / 2>(type, x, scale_row, out);
     }
-    const int64_t bottom = std::min((band + 1) * height, x.rows());
+    const int64_t bottom = std::min((scale_row + 1) * height, x.rows());
     for (; group < out.groups(); ++group) {
       const int64_t count = std::min(width, x.columns() - group * width);
-      out.cover(band, group, range_of(type, x, band * height, bottom, group * width, count), type);
+      out.set_min_max(scale_row, group,
+                      range_of(type, x, scale_row * height, bottom, group * width, count), type);
     }
   });
 }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kSide = 64;
 
-// Through a local square, since rows a power of two apart would evict one another.
+// The tile goes through a local buffer, since rows a power of two apart would evict one another.
 template <typename T>
 void transpose_square(const Tensor& x, int64_t top, int64_t left, int64_t height, int64_t width,
                       const Tensor& out) {
@@ -64,7 +64,7 @@ void reorder_symmetric(const Machine& machine, const Tensor& a, std::span<const 
   parallel_for(size, grain_for(size), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       auto* row = out.row<float>(i);
-      // Streaming the row in first is faster than meeting each of its lines by a cache miss.
+      // Prefetching the whole row is faster than taking a cache miss on each of its lines.
       const float* source = a.row<float>(order[i]);
       for (int64_t j = 0; j < size; j += 16) __builtin_prefetch(source + j);
       for (int64_t j = 0; j < i; ++j) row[j] = source[order[j]];

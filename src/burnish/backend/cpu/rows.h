@@ -14,7 +14,7 @@ void for_each_row(const Tensor& x, Visit visit) {
   });
 }
 
-/// Adds up `measure(row)`, in order.
+/// Returns the sum of `measure(row)`. Rows are added in order, so the sum is deterministic.
 template <typename Measure>
 auto sum_rows(int64_t rows, int64_t columns, Measure measure) {
   std::vector<decltype(measure(0))> parts(rows);

@@ -5,8 +5,8 @@
 
 namespace burnish::cpu {
 
-/// For each pattern of marked elements of `Width` bytes, the byte shuffles that bring those
-/// together and that spread them out again. A byte with its top bit set stands for zero.
+/// For each bitmask pattern over elements of `Width` bytes, the byte shuffles that compact the
+/// selected elements and that expand them again. An index with its top bit set produces zero.
 template <int Width>
 struct Shuffles {
   static constexpr int kElements = Width == 4 ? 4 : 8;
@@ -22,14 +22,14 @@ struct Shuffles {
     }
   }
 
-  /// That of the elements from `first`, a multiple of kElements.
+  /// Returns the pattern of the elements from `first`, which is a multiple of kElements.
   static constexpr int pattern_at(const uint8_t* bitmask, uint64_t first) {
     return (bitmask[first / 8] >> first % 8) & ((1 << kElements) - 1);
   }
 
   std::array<std::array<uint8_t, kBytes>, 1 << kElements> gather = {};
   std::array<std::array<uint8_t, kBytes>, 1 << kElements> spread = {};
-  std::array<uint8_t, 1 << kElements> bytes = {};  // Of the marked elements.
+  std::array<uint8_t, 1 << kElements> bytes = {};  // The size of the selected elements.
 };
 
 template <int Width>

@@ -14,20 +14,21 @@ class Sparse final : public SparseBackend {
     });
   }
 
-  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
-    if (part.rows == 1 && kernels_.lanes % part.columns == 0) {
+  void keep_largest(const Tensor& x, GroupShape group_shape, int64_t count,
+                    const Tensor& mask) override {
+    if (group_shape.rows == 1 && kernels_.lanes % group_shape.columns == 0) {
       return for_each_row(x, [&](int64_t i) {
-        kernels_.keep_largest(x.row<float>(i), x.columns(), static_cast<int>(part.columns),
+        kernels_.keep_largest(x.row<float>(i), x.columns(), static_cast<int>(group_shape.columns),
                               static_cast<int>(count), mask.row<int8_t>(i));
       });
     }
-    const Shape parts = part.count_in(x.rows(), x.columns());
-    const int64_t total = element_count(parts);
+    const Shape counts = group_shape.count_in(x.rows(), x.columns());
+    const int64_t total = element_count(counts);
     parallel_for(total, grain_for(8 * x.rows() * x.columns() / total),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
-                     keep_in_part(part.of(x, i / parts[1], i % parts[1]), count,
-                                  part.of(mask, i / parts[1], i % parts[1]));
+                     keep_in_group(group_shape.of(x, i / counts[1], i % counts[1]), count,
+                                   group_shape.of(mask, i / counts[1], i % counts[1]));
                    }
                  });
   }
@@ -41,11 +42,12 @@ class Sparse final : public SparseBackend {
     }
   }
 
-  std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {
+  std::vector<int64_t> mark_nonzeros(const Tensor& x, NibbleMap padding,
+                                     const Tensor& bitmask) override {
     std::vector<int64_t> counts(x.rows());
     for_each_row(x, [&](int64_t i) {
-      counts[i] =
-          kernels_.mark_nonzeros(x.dtype(), x.row(i), x.columns(), fours, bitmask.row<uint8_t>(i));
+      counts[i] = kernels_.mark_nonzeros(x.dtype(), x.row(i), x.columns(), padding,
+                                         bitmask.row<uint8_t>(i));
     });
     return counts;
   }
@@ -69,24 +71,24 @@ class Sparse final : public SparseBackend {
   }
 
  private:
-  // Finds the greatest bound that `count` magnitudes reach, two bits a pass. Then it drops the
-  // first of those that only just do.
-  void keep_in_part(const Tensor& x, int64_t count, const Tensor& mask) const {
+  // Finds the greatest bound that `count` magnitudes reach, two bits in each pass. Then it drops
+  // the earliest elements that equal the bound, until exactly `count` are left.
+  void keep_in_group(const Tensor& x, int64_t count, const Tensor& mask) const {
     int32_t bound = 0;
     int64_t surplus = x.rows() * x.columns() - count;
     for (int32_t step = 1 << 30; step > 0 && surplus > 0; step /= 4) {
       const auto in_row = [&](int64_t i) {
-        return kernels_.count_reaching(x.row<float>(i), x.columns(), bound, step);
+        return kernels_.count_at_least(x.row<float>(i), x.columns(), bound, step);
       };
-      for (const int64_t reaching :
+      for (const int64_t at_least :
            (x.rows() == 1 ? in_row(0) : sum_rows(x.rows(), x.columns(), in_row)).counts) {
-        if (reaching < count || bound > INT32_MAX - step) break;
+        if (at_least < count || bound > INT32_MAX - step) break;
         bound += step;
-        surplus = reaching - count;
+        surplus = at_least - count;
       }
     }
     for_each_row(x, [&](int64_t i) {
-      kernels_.keep_reaching(x.row<float>(i), x.columns(), bound, mask.row<int8_t>(i));
+      kernels_.keep_at_least(x.row<float>(i), x.columns(), bound, mask.row<int8_t>(i));
     });
     for (int64_t i = 0; surplus > 0; ++i) {
       const float* row = x.row<float>(i);

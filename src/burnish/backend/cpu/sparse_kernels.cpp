@@ -28,7 +28,7 @@ void masked_fill(const int8_t* mask, bool kept, float value, int64_t size, float
   });
 }
 
-Reaching count_reaching(const float* x, int64_t size, int32_t base, int32_t step) {
+CountsAtLeast count_at_least(const float* x, int64_t size, int32_t base, int32_t step) {
   Ints totals[3] = {splat_int(0), splat_int(0), splat_int(0)};
   const auto below = [&](int64_t k) {
     return static_cast<int32_t>(std::min<int64_t>(base + k * step - 1, INT32_MAX));
@@ -41,19 +41,19 @@ Reaching count_reaching(const float* x, int64_t size, int32_t base, int32_t step
       totals[k] = hn::Sub(totals[k], hn::VecFromMask(kInts, hn::Gt(values, limits[k])));
     }
   });
-  Reaching result;
+  CountsAtLeast result;
   for (int k = 0; k < 3; ++k) result.counts[k] = hn::GetLane(hn::SumOfLanes(kInts, totals[k]));
   return result;
 }
 
-void keep_reaching(const float* x, int64_t size, int32_t bound, int8_t* mask) {
+void keep_at_least(const float* x, int64_t size, int32_t bound, int8_t* mask) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const auto kept = hn::Gt(magnitudes(x + i, n), splat_int(bound - 1));
     store_low_bits(hn::IfThenElseZero(kept, splat_int(1)), mask + i, n);
   });
 }
 
-// Each lane counts the others of its group that beat it.
+// Each lane counts the elements of its group that rank above it.
 void keep_largest(const float* x, int64_t size, int group, int count, int8_t* mask) {
   const Ints lanes = hn::Iota(kInts, 0);
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
@@ -69,7 +69,7 @@ void keep_largest(const float* x, int64_t size, int group, int count, int8_t* ma
   });
 }
 
-// The lanes hold different outputs.
+// SparseGPT's sweep over one block. The lanes hold different output channels.
 class Pruning {
  public:
   HWY_INLINE Pruning(const PruneBlock& block, int64_t first)
@@ -139,7 +139,7 @@ class Pruning {
 
 void prune(const PruneBlock& block, int64_t first) { Pruning(block, first).run(); }
 
-// Of 64 elements.
+// Returns the non-zero bitmask of 64 elements.
 template <typename Bits>
 HWY_INLINE uint64_t nonzeros_of(const Bits* x, Bits magnitude) {
   constexpr hn::CappedTag<Bits, 64> kBits;
@@ -150,7 +150,7 @@ HWY_INLINE uint64_t nonzeros_of(const Bits* x, Bits magnitude) {
     uint64_t part = 0;
     auto* bytes = reinterpret_cast<uint8_t*>(&part);
     if constexpr (sizeof(Bits) == 2 && HWY_TARGET == HWY_AVX2) {
-      // The mask of such lanes would take a PEXT, which is very slow before Zen 3.
+      // The mask of 16-bit lanes would take a PEXT, which is very slow before Zen 3.
       constexpr hn::Rebind<int8_t, decltype(kBits)> kBytes;
       const auto narrow =
           hn::DemoteTo(kBytes, hn::BitCast(hn::RebindToSigned<decltype(kBits)>(), values));
@@ -163,7 +163,7 @@ HWY_INLINE uint64_t nonzeros_of(const Bits* x, Bits magnitude) {
   return ~zeros;
 }
 
-// Whether each four has two bits, so that there is nothing to pad.
+// Whether each nibble has exactly two bits set, so that there is nothing to pad.
 HWY_INLINE bool has_pairs(uint64_t bits) {
   constexpr uint64_t kNibbles = 0x1111111111111111;
   const uint64_t halves = bits - ((bits >> 1) & 5 * kNibbles);
@@ -171,12 +171,13 @@ HWY_INLINE bool has_pairs(uint64_t bits) {
 }
 
 template <typename Bits>
-int64_t mark(const void* elements, int64_t size, Bits magnitude, Fours fours, uint8_t* bitmask) {
+int64_t mark(const void* elements, int64_t size, Bits magnitude, NibbleMap padding,
+             uint8_t* bitmask) {
   const auto* x = static_cast<const Bits*>(elements);
   const auto padded = [&](uint64_t bits) {
-    if (fours == Fours() || has_pairs(bits)) return bits;
+    if (padding == NibbleMap() || has_pairs(bits)) return bits;
     uint64_t result = 0;
-    for (int at = 0; at < 64; at += 8) result |= uint64_t{fours(bits >> at)} << at;
+    for (int at = 0; at < 64; at += 8) result |= uint64_t{padding(bits >> at)} << at;
     return result;
   };
   int64_t count = 0;
@@ -194,11 +195,12 @@ int64_t mark(const void* elements, int64_t size, Bits magnitude, Fours fours, ui
   return count + static_cast<int64_t>(hwy::PopCount(bits));
 }
 
-int64_t mark_nonzeros(DType dtype, const void* x, int64_t size, Fours fours, uint8_t* bitmask) {
+int64_t mark_nonzeros(DType dtype, const void* x, int64_t size, NibbleMap padding,
+                      uint8_t* bitmask) {
   const uint32_t magnitude = magnitude_bits(dtype);
-  if (size_of(dtype) == 1) return mark<uint8_t>(x, size, magnitude, fours, bitmask);
-  if (size_of(dtype) == 2) return mark<uint16_t>(x, size, magnitude, fours, bitmask);
-  return mark<uint32_t>(x, size, magnitude, fours, bitmask);
+  if (size_of(dtype) == 1) return mark<uint8_t>(x, size, magnitude, padding, bitmask);
+  if (size_of(dtype) == 2) return mark<uint16_t>(x, size, magnitude, padding, bitmask);
+  return mark<uint32_t>(x, size, magnitude, padding, bitmask);
 }
 
 template <int Bytes>
@@ -212,7 +214,7 @@ HWY_INLINE void shuffle(const uint8_t* from, const uint8_t* indices, uint8_t* to
 #endif
 }
 
-// A shuffle touches a whole vector of the values, so the last few go one by one.
+// A shuffle accesses a whole vector of the values, so the last few are moved one by one.
 template <int Width, bool Expands>
 void move_marked(const uint8_t* from, uint8_t* to, const uint8_t* bitmask, int64_t size,
                  int64_t count) {
@@ -256,8 +258,8 @@ const SparseKernels* sparse_table() {
   static constexpr SparseKernels kTable{
       .lanes = kLanes,
       .masked_fill = masked_fill,
-      .count_reaching = count_reaching,
-      .keep_reaching = keep_reaching,
+      .count_at_least = count_at_least,
+      .keep_at_least = keep_at_least,
       .keep_largest = keep_largest,
       .prune = prune,
       .mark_nonzeros = mark_nonzeros,

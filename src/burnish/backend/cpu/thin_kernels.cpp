@@ -1,5 +1,6 @@
-// A vector of 32-bit words holds kLanes runs of codes. They are multiplied where they lie: the
-// token is rearranged to suit them, which costs once what unpacking would cost for every row.
+// A vector of 32-bit words holds kLanes runs of packed codes, which are multiplied without being
+// unpacked. The token is reordered to match them once, whereas unpacking would be paid for every
+// row.
 
 #include "backend/cpu/thin_kernels.h"
 
@@ -19,8 +20,8 @@ namespace {
 
 constexpr int64_t kStepBytes = 4 * kLanes;
 
-// Rows go four at a time: they share the token's loads, and their sums do not wait for one another.
-// Where fewer are left, the last is repeated.
+// Rows go four at a time, so that they share the token's loads and their sums are independent. If
+// fewer are left, the last row is repeated.
 constexpr int kRows = 4;
 template <typename T>
 using PerRow = std::array<T, kRows>;
@@ -35,21 +36,21 @@ HWY_INLINE void store_sums(const PerRow<Floats>& totals, int64_t count, float* o
   for (int r = 0; r < kRows; ++r) out[std::min<int64_t>(r, count - 1)] = sums[r];
 }
 
-// From a place in a row to the same in one that is read some 2 kB later.
-int64_t lead_of(int64_t row_bytes, int64_t stride) {
+// Returns the prefetch distance: the offset to the row that will be read about 2 kB later.
+int64_t prefetch_distance(int64_t row_bytes, int64_t stride) {
   return round_up(ceil_div(2048, row_bytes), kRows) * stride;
 }
 
-int64_t fields_in_word(const PackedWeight& weight) { return 32 / weight.fields.bits; }
+int64_t fields_in_word(const PackedWeight& weight) { return 32 / weight.layout.bits; }
 int64_t steps_in_row(const PackedWeight& weight) {
   return ceil_div(weight.columns, kLanes * fields_in_word(weight));
 }
 
-// Each word must lie within one group.
+// Whether `multiply` supports a packed weight. Each word must lie within one group.
 bool is_regular(const PackedWeight& weight) {
-  const auto& [bits, offset] = weight.fields;
+  const auto& [bits, offset] = weight.layout;
   const QuantParams& params = weight.params;
-  const int64_t width = params.part.columns;
+  const int64_t width = params.group_shape.columns;
   const bool suits =
       params.grid.floating ? bits == params.grid.bits && offset == 0 : bits == 8 || offset != 0;
   return (bits == 4 || bits == 8) && suits && params.scales.defined() &&
@@ -58,7 +59,7 @@ bool is_regular(const PackedWeight& weight) {
           (std::has_single_bit(static_cast<uint64_t>(width)) && width >= fields_in_word(weight)));
 }
 
-// For each step of a row: a vector for each field of the words, and one of each word's sum.
+// Each step of a row takes one vector for each bit field of a word, and one for the inputs' sums.
 int64_t arranged_size(const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return input_width(weight);
@@ -68,36 +69,38 @@ int64_t arranged_size(const Weight& weight) {
 void arrange(const Weight& weight, const float* x, float* arranged) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return void(std::copy_n(x, input_width(weight), arranged));
-  const int64_t fields = fields_in_word(*packed);
-  // An integer field is masked and not shifted down, so its input makes up for its place.
+  const int64_t per_word = fields_in_word(*packed);
+  // An integer field is masked but not shifted down, so its input is scaled down instead.
   std::array<float, 8> factors;
-  for (int k = 0; k < fields; ++k) {
-    const bool shifted = packed->params.grid.floating || k + 1 == fields;
-    factors[k] = shifted ? 1 : 1 / static_cast<float>(1 << k * packed->fields.bits);
+  for (int k = 0; k < per_word; ++k) {
+    const bool shifted = packed->params.grid.floating || k + 1 == per_word;
+    factors[k] = shifted ? 1 : 1 / static_cast<float>(1 << k * packed->layout.bits);
   }
-  for (int64_t column = 0; column < packed->columns; arranged += (fields + 1) * kLanes) {
+  for (int64_t column = 0; column < packed->columns; arranged += (per_word + 1) * kLanes) {
     for (int64_t lane = 0; lane < kLanes; ++lane) {
       float sum = 0;
-      for (int64_t k = 0; k < fields; ++k, ++column) {
+      for (int64_t k = 0; k < per_word; ++k, ++column) {
         const float value = column < packed->columns ? x[column] : 0;
         arranged[k * kLanes + lane] = value * factors[k];
         sum += value;
       }
-      arranged[fields * kLanes + lane] = sum;
+      arranged[per_word * kLanes + lane] = sum;
     }
   }
 }
 
-// The placements of `count` parts that follow one another in memory, from the start of a band.
-void tabulate(const QuantParams& params, int64_t band, int64_t count, float* scales, float* zeros) {
+// Loads the scales and zero points of `count` groups that are consecutive in memory, from the start
+// of a row of scales.
+void tabulate(const QuantParams& params, int64_t scale_row, int64_t count, float* scales,
+              float* zeros) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    store(load_scales(params, band, i), scales + i);
+    store(load_scales(params, scale_row, i), scales + i);
     if (params.grid.symmetric) continue;
-    store(load_values(Element<DType::kI8>(), params.zero_points.row(band), i), zeros + i);
+    store(load_values(Element<DType::kI8>(), params.zero_points.row(scale_row), i), zeros + i);
   }
   for (; i < count; ++i) {
-    const GroupParams group_params = params.at(band, i);
+    const GroupParams group_params = params.at(scale_row, i);
     scales[i] = group_params.scale;
     zeros[i] = group_params.zero;
   }
@@ -111,16 +114,16 @@ class IntWords {
   static constexpr bool kSymmetric = Symmetric;
 
   HWY_INLINE explicit IntWords(const PackedWeight& weight)
-      : flip_(splat_int(weight.fields.offset == 0 ? static_cast<int32_t>(0x80808080) : 0)) {}
+      : flip_(splat_int(weight.layout.offset == 0 ? static_cast<int32_t>(0x80808080) : 0)) {}
 
-  template <typename Place>
-  HWY_INLINE void add(PerRow<Ints> words, const float* x, Place place,
+  template <typename ParamsOf>
+  HWY_INLINE void add(PerRow<Ints> words, const float* x, ParamsOf params_of,
                       PerRow<Floats>& totals) const {
     if constexpr (Bits == 8)
       words = per_row([&](int r) HWY_ATTR { return hn::Xor(words[r], flip_); });
     auto sums = per_row([&](int r) HWY_ATTR {
       const Floats lowest = splat(-(1 << (Bits - 1)));
-      return hn::Mul(Symmetric ? lowest : hn::Sub(lowest, place(r).zero),
+      return hn::Mul(Symmetric ? lowest : hn::Sub(lowest, params_of(r).zero),
                      load(x + kFields * kLanes));
     });
 #pragma GCC unroll 8
@@ -130,7 +133,7 @@ class IntWords {
       });
     }
     totals =
-        per_row([&](int r) HWY_ATTR { return hn::MulAdd(sums[r], place(r).scale, totals[r]); });
+        per_row([&](int r) HWY_ATTR { return hn::MulAdd(sums[r], params_of(r).scale, totals[r]); });
   }
 
  private:
@@ -140,7 +143,7 @@ class IntWords {
     return hn::ConvertTo(kFloats, hn::And(words, splat_int(((1 << Bits) - 1) << k * Bits)));
   }
 
-  Ints flip_;  // Makes two's complement bytes offset ones.
+  Ints flip_;  // Converts two's complement bytes to offset binary.
 };
 
 template <int Bits>
@@ -151,16 +154,16 @@ class FloatWords {
 
   HWY_INLINE explicit FloatWords(const PackedWeight& weight)
       : type_(Bits == 8 ? kE4M3 : kE2M1),
-        // A power of two leaves a small float exact in any type.
+        // A power-of-two scale leaves a small float exact in any type.
         rounding_(weight.params.grid.scaling == Scaling::kPowerOfTwo
                       ? DType::kF32
                       : weight.params.decoded_type()) {}
 
-  template <typename Place>
-  HWY_INLINE void add(const PerRow<Ints>& words, const float* x, Place place,
+  template <typename ParamsOf>
+  HWY_INLINE void add(const PerRow<Ints>& words, const float* x, ParamsOf params_of,
                       PerRow<Floats>& totals) const {
     for (int r = 0; r < kRows; ++r)
-      totals[r] = hn::Add(totals[r], dot(words[r], x, place(r).scale));
+      totals[r] = hn::Add(totals[r], dot(words[r], x, params_of(r).scale));
   }
 
  private:
@@ -181,54 +184,55 @@ class FloatWords {
 template <typename Words>
 HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const float* x,
                                               int64_t begin, int64_t end, float* out) {
-  constexpr int64_t kBand = 32;
+  constexpr int64_t kStrip = 32;
   constexpr int64_t kStep = Words::kFields * kLanes;
   const Words words(weight);
   const QuantParams& params = weight.params;
   const int64_t groups = params.groups();
-  const int shift = groups > 1 ? std::countr_zero(static_cast<uint64_t>(params.part.columns)) : 31;
+  const int shift =
+      groups > 1 ? std::countr_zero(static_cast<uint64_t>(params.group_shape.columns)) : 31;
   const auto spread = hn::IndicesFromVec(
       kFloats, hn::ShiftRightSame(hn::Mul(hn::Iota(kInts, 0), splat_int(Words::kFields)), shift));
-  const bool in_line = params.part.rows == 1 && params.scales.stride() == groups &&
+  const bool in_line = params.group_shape.rows == 1 && params.scales.stride() == groups &&
                        (params.grid.symmetric || params.zero_points.stride() == groups);
-  // A row's last step may run into what follows. That is finite, and meets inputs of zero.
-  const int64_t room = kBand * groups + 2 * kLanes;
+  // A row's last step may read the next row's scales. They are finite, and multiply zero inputs.
+  const int64_t room = kStrip * groups + 2 * kLanes;
   std::vector<float> table(2 * room);
   const int64_t steps = steps_in_row(weight);
-  const int64_t stride = weight.streams.stride() * size_of(weight.streams.dtype());
-  const auto* first_row = weight.streams.row<uint8_t>(0);
-  const int64_t bytes = weight.streams.storage_bytes();
-  const int64_t lead = lead_of(weight.streams.row_bytes(), stride);
+  const int64_t stride = weight.packed_codes.stride() * size_of(weight.packed_codes.dtype());
+  const auto* first_row = weight.packed_codes.row<uint8_t>(0);
+  const int64_t bytes = weight.packed_codes.storage_bytes();
+  const int64_t lead = prefetch_distance(weight.packed_codes.row_bytes(), stride);
   PerRow<std::vector<uint8_t>> padded;
-  for (int64_t top = begin; top < end; top += kBand) {
-    const int64_t rows = std::min(kBand, end - top);
+  for (int64_t top = begin; top < end; top += kStrip) {
+    const int64_t rows = std::min(kStrip, end - top);
     for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
-      tabulate(params, (top + i) / params.part.rows, in_line ? rows * groups : groups,
+      tabulate(params, (top + i) / params.group_shape.rows, in_line ? rows * groups : groups,
                &table[i * groups], &table[room + i * groups]);
     }
     for (int64_t i = 0; i < rows; i += kRows) {
       const auto own = per_row([&](int r) { return std::min(i + r, rows - 1); });
-      const auto streams = per_row([&](int r) -> const uint8_t* {
+      const auto row_starts = per_row([&](int r) -> const uint8_t* {
         const int64_t start = (top + own[r]) * stride;
         if (HWY_LIKELY(start + steps * kStepBytes <= bytes)) return first_row + start;
-        padded[r].assign(first_row + start, first_row + start + weight.streams.row_bytes());
+        padded[r].assign(first_row + start, first_row + start + weight.packed_codes.row_bytes());
         padded[r].resize(steps * kStepBytes);
         return padded[r].data();
       });
       auto totals = per_row([](int /*r*/) HWY_ATTR { return splat(0); });
       for (int64_t step = 0; step < steps; ++step) {
-        const auto fields = per_row([&](int r) HWY_ATTR {
-          const uint8_t* from = streams[r] + step * kStepBytes;
+        const auto loaded = per_row([&](int r) HWY_ATTR {
+          const uint8_t* from = row_starts[r] + step * kStepBytes;
           __builtin_prefetch(from + lead);
           return hn::LoadU(kInts, reinterpret_cast<const int32_t*>(from));
         });
-        const auto place = [&](int r) HWY_ATTR {
+        const auto params_of = [&](int r) HWY_ATTR {
           const float* scales = &table[own[r] * groups + (step * kStep >> shift)];
-          return Placed{
+          return GroupParamsVec{
               hn::TableLookupLanes(load(scales), spread),
               Words::kSymmetric ? splat(0) : hn::TableLookupLanes(load(scales + room), spread)};
         };
-        words.add(fields, x + step * (kStep + kLanes), place, totals);
+        words.add(loaded, x + step * (kStep + kLanes), params_of, totals);
       }
       store_sums(totals, rows - i, out + top + i);
     }
@@ -246,7 +250,7 @@ template <DType Type>
 HWY_FLATTEN void dots_of(Element<Type> type, const void* rows, int64_t stride, int64_t count,
                          const float* x, int64_t size, float* out) {
   constexpr int64_t kSize = Type == DType::kF32 ? 4 : 2;
-  const int64_t lead = lead_of(size * kSize, stride * kSize);
+  const int64_t lead = prefetch_distance(size * kSize, stride * kSize);
   for (int64_t i = 0; i < count; i += kRows) {
     const auto own = per_row([&](int r) {
       return static_cast<const std::byte*>(rows) + std::min(i + r, count - 1) * stride * kSize;
@@ -272,7 +276,7 @@ HWY_FLATTEN void dots_of(Element<Type> type, const void* rows, int64_t stride, i
 void multiply(const Weight& weight, const float* x, int64_t begin, int64_t end, float* out) {
   if (const auto* packed = std::get_if<PackedWeight>(&weight)) {
     const Grid& grid = packed->params.grid;
-    const auto kernel = packed->fields.bits == 4 ? multiplier_of<4>(grid) : multiplier_of<8>(grid);
+    const auto kernel = packed->layout.bits == 4 ? multiplier_of<4>(grid) : multiplier_of<8>(grid);
     return kernel(*packed, x, begin, end, out);
   }
   const auto& dense = std::get<Tensor>(weight);
@@ -285,14 +289,15 @@ void dots(Strided<const float> rows, int64_t count, const float* x, int64_t size
   dots_of(Element<DType::kF32>(), rows.data, rows.stride, count, x, size, out);
 }
 
-// Takes the columns from `done` on, so many vectors at a time, and returns where it stopped.
+// Handles the columns from `done` on, `Vectors` vectors at a time, and returns where it stopped.
 template <int Vectors>
-HWY_INLINE int64_t blend_vectors(Strided<const float> rows, int64_t count, const float* weights,
-                                 int64_t done, int64_t size, float* out) {
+HWY_INLINE int64_t weighted_sum_vectors(Strided<const float> rows, int64_t count,
+                                        const float* weights, int64_t done, int64_t size,
+                                        float* out) {
   constexpr int64_t kWidth = Vectors * kLanes;
-  const int64_t lead = lead_of(4 * kWidth, rows.stride);
+  const int64_t lead = prefetch_distance(4 * kWidth, rows.stride);
   for (; done + kWidth <= size; done += kWidth) {
-    Floats sums[Vectors];  // A std::array could not construct NEON's.
+    Floats sums[Vectors];  // A std::array cannot construct NEON vectors.
     for (Floats& sum : sums) sum = splat(0);
     for (int64_t i = 0; i < count; ++i) {
       const float* row = rows.from(i, done).data;
@@ -308,10 +313,10 @@ HWY_INLINE int64_t blend_vectors(Strided<const float> rows, int64_t count, const
   return done;
 }
 
-void blend(Strided<const float> rows, int64_t count, const float* weights, int64_t size,
-           float* out) {
-  int64_t done = blend_vectors<8>(rows, count, weights, 0, size, out);
-  done = blend_vectors<4>(rows, count, weights, done, size, out);
+void weighted_sum(Strided<const float> rows, int64_t count, const float* weights, int64_t size,
+                  float* out) {
+  int64_t done = weighted_sum_vectors<8>(rows, count, weights, 0, size, out);
+  done = weighted_sum_vectors<4>(rows, count, weights, done, size, out);
   for_each_vector(size - done, [&](int64_t j, int64_t n) HWY_ATTR {
     Floats sum = splat(0);
     for (int64_t i = 0; i < count; ++i)
@@ -320,8 +325,8 @@ void blend(Strided<const float> rows, int64_t count, const float* weights, int64
   });
 }
 
-void imprint(Strided<float> rows, int64_t count, float keep, const float* weights, const float* x,
-             int64_t size) {
+void rank_one_update(Strided<float> rows, int64_t count, float keep, const float* weights,
+                     const float* x, int64_t size) {
   for (int64_t i = 0; i < count; ++i) {
     float* row = rows.from(i, 0).data;
     for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
@@ -337,8 +342,8 @@ const ThinKernels* thin_table() {
       .arrange = arrange,
       .multiply = multiply,
       .dots = dots,
-      .blend = blend,
-      .imprint = imprint,
+      .weighted_sum = weighted_sum,
+      .rank_one_update = rank_one_update,
   };
   return &kTable;
 }

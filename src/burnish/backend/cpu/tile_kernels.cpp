@@ -14,10 +14,10 @@ namespace {
 constexpr int kRows = 6;
 constexpr int kVectors = (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3) ? 2 : 4;
 constexpr int64_t kColumns = kVectors * kLanes;
-// Panels stream from the second-level cache, which Intel's own prefetcher does not keep up with.
+// Panels stream from the L2 cache, faster than Intel's hardware prefetcher can follow.
 constexpr int64_t kAhead = 6;
 constexpr int64_t kLineFloats = 16;
-// The widest tiles are done with a strip of `a` so soon that waiting for the next would show.
+// The widest tiles finish a strip of `a` so quickly that the next strip has to be prefetched.
 constexpr bool kFetchesStrips = kColumns >= 64;
 
 HWY_INLINE void finish(const Tile& tile, Floats sum, float* c, int64_t count) {
@@ -78,7 +78,8 @@ HWY_NOINLINE void multiply_vectors(const Tile& tile) {
       for (int v = 0; v < Vectors; ++v) sums[r][v] = Sums::add_product(down, across[v], sums[r][v]);
     }
   }
-  // No store can change a copy. Made earlier, it would wait for the caller's writes to land.
+  // A local copy cannot be aliased by the stores. Made earlier, it would stall on the caller's
+  // writes.
   const Tile own = tile;
   const bool whole = tile.rows == kRows && tile.columns == Vectors * kLanes;
   std::array<float, kRows * kColumns> spilled;
@@ -107,23 +108,24 @@ void multiply(const Tile& tile) {
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
 
-struct InPairs {
+struct InInt16 {
   static HWY_INLINE Ints zero() { return splat_int(0); }
   static HWY_INLINE Ints add_product(Floats a, Floats b, Ints sum) {
     const hn::Repartition<int16_t, FloatTag> halves;
-    Ints unused = zero();  // By x86, which adds each pair's products in the pair's own lane.
+    Ints unused = zero();  // x86 adds each pair's products in that pair's own lane.
     return hn::ReorderWidenMulAccumulate(kInts, hn::BitCast(halves, a), hn::BitCast(halves, b), sum,
                                          unused);
   }
   static HWY_INLINE Floats value(Ints sum, const float* a_end, const float* b_end) {
-    asm("" : "+v"(sum.raw));  // Or GCC carries each sum through the loop in two types, and spills.
+    // Without this, GCC carries each sum through the loop in two types, and spills.
+    asm("" : "+v"(sum.raw));
     return hn::Mul(hn::Mul(hn::ConvertTo(kFloats, sum), load(b_end)), splat(*a_end));
   }
 };
 
 #if HWY_TARGET <= HWY_AVX3
-// The same sums by VNNI, which multiplies and adds in one instruction. Highway has no word for it.
-struct InFusedPairs : InPairs {
+// Computes the same sums with VNNI's fused multiply-add, which Highway does not expose.
+struct InInt16Vnni : InInt16 {
   static HWY_INLINE Ints add_product(Floats a, Floats b, Ints sum) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;
@@ -131,7 +133,8 @@ struct InFusedPairs : InPairs {
 };
 #endif
 
-// What brings values to their length. The floor stands for any squares that underflowed.
+// Returns the factor that scales a vector to a norm of 32760. The floor covers squares that
+// underflowed.
 HWY_INLINE Floats gain_for(Floats sum_of_squares) {
   return hn::Div(splat(32760), hn::Sqrt(hn::Add(sum_of_squares, splat(1e-37F))));
 }
@@ -148,7 +151,7 @@ void round_row(const float* x, int64_t depth, float* out) {
     const Ints rounded = hn::NearestInt(hn::Mul(load(x + k, count), gain));
     store(hn::DemoteTo(kTag<int16_t>, rounded), halves + k, count + count % 2);
   });
-  out[PairKernels::places(depth)] = 1 / hn::GetLane(gain);
+  out[Int16Kernels::pair_count(depth)] = 1 / hn::GetLane(gain);
 }
 
 void round_panel(const float* panel, int64_t depth, float* out) {
@@ -176,20 +179,20 @@ void round_panel(const float* panel, int64_t depth, float* out) {
   for (int v = 0; v < kVectors; ++v) store(hn::Div(splat(1), gains[v]), out + v * kLanes);
 }
 
-const PairKernels* pair_table() {
+const Int16Kernels* int16_table() {
 #if HWY_TARGET <= HWY_AVX3
-  static constexpr PairKernels kFused{round_row, round_panel, multiply<InFusedPairs>};
+  static constexpr Int16Kernels kFused{round_row, round_panel, multiply<InInt16Vnni>};
   if (__builtin_cpu_supports("avx512vnni")) return &kFused;
 #endif
-  static constexpr PairKernels kPlain{round_row, round_panel, multiply<InPairs>};
+  static constexpr Int16Kernels kPlain{round_row, round_panel, multiply<InInt16>};
   return &kPlain;
 }
 #else
-const PairKernels* pair_table() { return nullptr; }
+const Int16Kernels* int16_table() { return nullptr; }
 #endif
 
 #if HWY_TARGET != HWY_SCALAR
-// Four values in each block of 128 bits, from every fourth row.
+// Loads four values into each 128-bit block of a vector, taking every fourth row.
 template <typename Tag>
 HWY_INLINE auto load_fours(Tag tag, Strided<const float> x) {
   if constexpr (hn::MaxLanes(Tag()) == 4) {
@@ -200,7 +203,7 @@ HWY_INLINE auto load_fours(Tag tag, Strided<const float> x) {
   }
 }
 
-// Moves four columns, as high as a vector is long.
+// Transposes four columns that are as tall as a vector is long.
 template <typename Tag>
 HWY_INLINE void transpose_fours(Tag tag, Strided<const float> x, Strided<float> out) {
   const auto r0 = load_fours(tag, x);
@@ -218,7 +221,7 @@ HWY_INLINE void transpose_fours(Tag tag, Strided<const float> x, Strided<float> 
 }
 #endif
 
-// By vectors of this height while they fit, and then by shorter ones.
+// Transposes `Height` rows at a time while they fit, and the rest with shorter vectors.
 template <int64_t Height = kLanes>
 HWY_INLINE void transpose_square(Strided<const float> x, int64_t rows, int64_t columns,
                                  Strided<float> out) {
@@ -254,7 +257,7 @@ void transpose(Strided<const float> x, int64_t rows, int64_t columns, Strided<fl
 }
 
 void pack(Strided<const float> x, int64_t depth, int64_t width, float* panels) {
-  constexpr int64_t kRowsAhead = 6;  // They lie too far apart for the processor to foresee.
+  constexpr int64_t kRowsAhead = 6;  // The rows lie too far apart for the hardware prefetcher.
   for (int64_t k = 0; k < depth; ++k) {
     const float* row = x.from(k, 0).data;
     const float* ahead = x.from(std::min(k + kRowsAhead, depth - 1), 0).data;
@@ -287,7 +290,7 @@ const TileKernels* tile_table() {
       .transpose = transpose,
       .pack = pack,
       .pack_transposed = pack_transposed,
-      .pairs = pair_table(),
+      .int16 = int16_table(),
   };
   return &kTable;
 }

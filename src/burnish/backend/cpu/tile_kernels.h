@@ -4,7 +4,7 @@
 
 namespace burnish::cpu {
 
-/// A row-major matrix in someone else's memory.
+/// A non-owning view of a row-major matrix.
 template <typename T>
 struct Strided {
   T* data;
@@ -28,41 +28,42 @@ struct Tile {
   bool accumulate = false;
 };
 
-/// Products in 16-bit integers, of which x86 multiplies twice as many at once as of floats.
+/// Matrix products in 16-bit integers, of which x86 multiplies twice as many at once as floats.
 ///
-/// Each row of `a` and column of `b` is scaled to a length of nearly 2^15 and rounded. No sum can
-/// then overflow, by Cauchy and Schwarz, and so all are exact. Two neighbours in depth share the
-/// place of one float, and one more place after the last holds the unit. Lengths have to lie
-/// between 1e-18 and 1e19: a shorter one loses digits, and a longer one gives NaN.
-struct PairKernels {
-  /// The places that so many values take, without the unit.
-  static constexpr int64_t places(int64_t depth) { return (depth + 1) / 2; }
+/// Each row of `a` and column of `b` is scaled to a Euclidean norm of nearly 2^15 and rounded. By
+/// the Cauchy-Schwarz inequality no sum can then overflow, so all sums are exact. Two consecutive
+/// values share the storage of one float, and one more float after the last holds the scale. Norms
+/// must lie between 1e-18 and 1e19: a smaller one loses digits, and a larger one gives NaN.
+struct Int16Kernels {
+  /// Returns the number of floats that `depth` values take, not counting the scale.
+  static constexpr int64_t pair_count(int64_t depth) { return (depth + 1) / 2; }
 
   void (*round_row)(const float* x, int64_t depth, float* out);
   void (*round_panel)(const float* panel, int64_t depth, float* out);
-  /// The tile's depth counts places.
+  /// The tile's depth counts pairs of values.
   void (*multiply)(const Tile& tile);
 };
 
 /// The single-threaded SIMD core of matrix products.
 struct TileKernels {
-  /// The largest tile.
+  /// The size of the largest tile.
   int64_t rows;
   int64_t columns;
-  /// The floats of a vector, and so the fewest rows that transpose at full speed.
+  /// The number of floats in a vector, which is also the fewest rows that transpose at full speed.
   int64_t lanes;
   void (*multiply)(const Tile& tile);
   /// `x` is [rows, columns] and `out` [columns, rows].
   void (*transpose)(Strided<const float> x, int64_t rows, int64_t columns, Strided<float> out);
-  /// Makes panels of the [depth, width] matrix `x`, one after another. Zeros fill up the last.
+  /// Packs the [depth, width] matrix `x` into consecutive panels. The last panel is padded with
+  /// zeros.
   void (*pack)(Strided<const float> x, int64_t depth, int64_t width, float* panels);
-  /// The same from that matrix's transpose, [width, depth].
+  /// Like `pack`, but `x` is the transpose, [width, depth].
   void (*pack_transposed)(Strided<const float> x, int64_t depth, int64_t width, float* panels);
-  /// Null where they would be no faster.
-  const PairKernels* pairs;
+  /// Null on CPUs where 16-bit integers would be no faster.
+  const Int16Kernels* int16;
 };
 
-/// The version for the best instruction set that this processor has.
+/// Returns the kernels for the best instruction set that this CPU has.
 const TileKernels& tile_kernels();
 
 }  // namespace burnish::cpu

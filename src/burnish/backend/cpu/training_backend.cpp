@@ -13,34 +13,34 @@ class Training final : public TrainingBackend {
   explicit Training(Machine& machine) : machine_(machine), vectors_(machine.vectors) {}
 
   void normalize_gradient(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
-                          const Tensor& gradient, const Tensor& by_x,
+                          const Tensor& gradient, const Tensor& grad_x,
                           const Tensor& gain_terms) override {
     for_each_row(x, [&](int64_t i) {
       for (int64_t j = 0; j < x.columns(); j += gain.columns()) {
         kernels_.normalize_gradient(kind, epsilon, x.row<float>(i) + j, gain.row<float>(0),
                                     gradient.row<float>(i) + j, gain.columns(),
-                                    by_x.row<float>(i) + j, gain_terms.row<float>(i) + j);
+                                    grad_x.row<float>(i) + j, gain_terms.row<float>(i) + j);
       }
     });
   }
 
   void activate_gradient(Activation activation, const Tensor& x, const Tensor& multiplier,
-                         const Tensor& gradient, const Tensor& by_x,
-                         const Tensor& by_multiplier) override {
+                         const Tensor& gradient, const Tensor& grad_x,
+                         const Tensor& grad_multiplier) override {
     for_each_row(x, [&](int64_t i) {
       kernels_.activate_gradient(activation, x.row<float>(i), row_or_null(multiplier, i),
-                                 gradient.row<float>(i), x.columns(), by_x.row<float>(i),
-                                 row_or_null(by_multiplier, i));
+                                 gradient.row<float>(i), x.columns(), grad_x.row<float>(i),
+                                 row_or_null(grad_multiplier, i));
     });
   }
 
-  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
-                        const Tensor& gradient) override {
+  void softmax_gradient(AttentionMask attention_mask, float scale, HeadBias bias,
+                        const Tensor& scores, const Tensor& gradient) override {
     for_each_row(scores, [&](int64_t i) {
-      const int begin = sight.begin(static_cast<int>(i));
-      const int end = sight.end(static_cast<int>(i));
+      const int begin = attention_mask.begin(static_cast<int>(i));
+      const int end = attention_mask.end(static_cast<int>(i));
       float* seen = scores.row<float>(i) + begin;
-      const float total = weigh_keys(vectors_, scale, bias, end - begin, seen);
+      const float total = softmax_numerators(vectors_, scale, bias, end - begin, seen);
       kernels_.softmax_gradient(1 / total, scale, end - begin, seen,
                                 gradient.row<float>(i) + begin);
       for (float* row : {scores.row<float>(i), gradient.row<float>(i)}) {
@@ -68,7 +68,7 @@ class Training final : public TrainingBackend {
     });
   }
 
-  // A row may come twice, so it is the columns that are shared out.
+  // A target row may occur twice, so the threads divide the columns.
   void scatter_add_rows(const Tensor& x, std::span<const int32_t> rows,
                         const Tensor& out) override {
     parallel_for(x.columns(), std::max<int64_t>(grain_for(x.rows()), 256),
@@ -86,20 +86,21 @@ class Training final : public TrainingBackend {
     });
   }
 
-  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
-               const OptimizerTensors& state) override {
+  void optimizer_step(const OptimizerStep& update, const Tensor& gradient, const Tensor& mask,
+                      const OptimizerTensors& state) override {
     for_each_row(gradient, [&](int64_t i) {
-      kernels_.descend(descent, gradient.row<float>(i), row_or_null<int8_t>(mask, i),
-                       gradient.columns(), state.weights.row<float>(i), row_or_null(state.first, i),
-                       row_or_null(state.second, i));
+      kernels_.optimizer_step(update, gradient.row<float>(i), row_or_null<int8_t>(mask, i),
+                              gradient.columns(), state.weights.row<float>(i),
+                              row_or_null(state.first, i), row_or_null(state.second, i));
     });
   }
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
-    parallel_for(state.clips.rows(), grain_for(state.params.part.rows * state.weights.columns()),
+    parallel_for(state.clips.rows(),
+                 grain_for(state.params.group_shape.rows * state.weights.columns()),
                  [&](int64_t begin, int64_t end) {
-                   for (int64_t band = begin; band < end; ++band) {
-                     kernels_.tune_rounding(gradient, rate, state, band);
+                   for (int64_t scale_row = begin; scale_row < end; ++scale_row) {
+                     kernels_.tune_rounding(gradient, rate, state, scale_row);
                    }
                  });
   }

@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 namespace {
 
-// Of `term(offset, count)` over an array, leaving out the lanes past its end.
+// Returns the sum of `term(offset, count)` over an array, leaving out the lanes past its end.
 template <typename Term>
 HWY_INLINE float total_of(int64_t size, Term term) {
   Floats total = splat(0);
@@ -23,7 +23,7 @@ HWY_INLINE float total_of(int64_t size, Term term) {
 }
 
 void normalize_gradient(NormKind kind, float epsilon, const float* x, const float* gain,
-                        const float* gradient, int64_t size, float* by_x, float* gain_terms) {
+                        const float* gradient, int64_t size, float* grad_x, float* gain_terms) {
   const auto average = [&](auto term)
                            HWY_ATTR { return total_of(size, term) / static_cast<float>(size); };
   const bool centres = kind == NormKind::kLayer;
@@ -34,27 +34,28 @@ void normalize_gradient(NormKind kind, float epsilon, const float* x, const floa
       average([&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(centred(i, n), centred(i, n)); });
   const Floats factor = splat(1 / std::sqrt(variance + epsilon));
   const auto unit = [&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(centred(i, n), factor); };
-  const auto by_unit = [&](int64_t i, int64_t n)
-                           HWY_ATTR { return hn::Mul(load(gradient + i, n), load(gain + i, n)); };
+  const auto grad_unit = [&](int64_t i, int64_t n)
+                             HWY_ATTR { return hn::Mul(load(gradient + i, n), load(gain + i, n)); };
   const Floats along = splat(
-      average([&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(by_unit(i, n), unit(i, n)); }));
-  const Floats shift = splat(centres ? average(by_unit) : 0);
+      average([&](int64_t i, int64_t n) HWY_ATTR { return hn::Mul(grad_unit(i, n), unit(i, n)); }));
+  const Floats shift = splat(centres ? average(grad_unit) : 0);
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const Floats own = unit(i, n);
-    store(hn::Mul(hn::NegMulAdd(own, along, hn::Sub(by_unit(i, n), shift)), factor), by_x + i, n);
+    store(hn::Mul(hn::NegMulAdd(own, along, hn::Sub(grad_unit(i, n), shift)), factor), grad_x + i,
+          n);
     store(hn::Mul(load(gradient + i, n), own), gain_terms + i, n);
   });
 }
 
 void activate_gradient(Activation activation, const float* x, const float* multiplier,
-                       const float* gradient, int64_t size, float* by_x, float* by_multiplier) {
+                       const float* gradient, int64_t size, float* grad_x, float* grad_multiplier) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const Floats g = load(gradient + i, n);
     const Curve curve = curve_of(activation, load(x + i, n));
     const Floats slope = hn::Mul(g, curve.slope);
-    if (multiplier == nullptr) return store(slope, by_x + i, n);
-    store(hn::Mul(slope, load(multiplier + i, n)), by_x + i, n);
-    store(hn::Mul(g, curve.value), by_multiplier + i, n);
+    if (multiplier == nullptr) return store(slope, grad_x + i, n);
+    store(hn::Mul(slope, load(multiplier + i, n)), grad_x + i, n);
+    store(hn::Mul(g, curve.value), grad_multiplier + i, n);
   });
 }
 
@@ -63,13 +64,14 @@ HWY_INLINE Floats unless_tiny(Floats x, float least) {
 }
 
 void softmax_gradient(float unit, float scale, int64_t size, float* weights, float* gradient) {
-  // A smaller share changes no sum, and times a small gradient would be subnormal, and slow.
-  constexpr float kLeastShare = 1e-14F;
+  // A smaller probability changes no sum, and its product with a small gradient would be a slow
+  // subnormal.
+  constexpr float kMinProbability = 1e-14F;
   const Floats mean = splat(unit * total_of(size, [&](int64_t i, int64_t n) HWY_ATTR {
                               return hn::Mul(load(weights + i, n), load(gradient + i, n));
                             }));
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats share = unless_tiny(hn::Mul(load(weights + i, n), splat(unit)), kLeastShare);
+    const Floats share = unless_tiny(hn::Mul(load(weights + i, n), splat(unit)), kMinProbability);
     store(share, weights + i, n);
     store(hn::Mul(hn::Mul(share, splat(scale)), hn::Sub(load(gradient + i, n), mean)), gradient + i,
           n);
@@ -83,35 +85,35 @@ float squared_norm(const float* x, const int8_t* mask, int64_t size) {
   });
 }
 
-void descend(OptimizerStep descent, const float* gradient, const int8_t* mask, int64_t size,
-             float* weights, float* first, float* second) {
+void optimizer_step(OptimizerStep update, const float* gradient, const int8_t* mask, int64_t size,
+                    float* weights, float* first, float* second) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const auto kept = load_mask(mask, i, n);
     const auto moved = [&](float* moment, float old_share, float gain, Floats term) HWY_ATTR {
       const Floats sum =
           hn::MulAdd(load(moment + i, n), splat(old_share), hn::Mul(term, splat(gain)));
-      const Floats result = hn::IfThenElseZero(kept, unless_tiny(sum, OptimizerStep::kLeastMoment));
+      const Floats result = hn::IfThenElseZero(kept, unless_tiny(sum, OptimizerStep::kMinMoment));
       store(result, moment + i, n);
       return result;
     };
     const Floats weight = load(weights + i, n);
-    const Floats g = hn::MulAdd(load(gradient + i, n), splat(descent.gradient_factor),
-                                hn::Mul(weight, splat(descent.penalty)));
-    Floats step = first != nullptr ? moved(first, descent.first_decay, descent.first_gain, g) : g;
-    if (descent.nesterov) step = hn::MulAdd(step, splat(descent.first_decay), g);
+    const Floats g = hn::MulAdd(load(gradient + i, n), splat(update.gradient_factor),
+                                hn::Mul(weight, splat(update.penalty)));
+    Floats step = first != nullptr ? moved(first, update.first_decay, update.first_gain, g) : g;
+    if (update.nesterov) step = hn::MulAdd(step, splat(update.first_decay), g);
     if (second != nullptr) {
       const Floats root =
-          hn::Sqrt(moved(second, descent.second_decay, descent.second_gain, hn::Mul(g, g)));
+          hn::Sqrt(moved(second, update.second_decay, update.second_gain, hn::Mul(g, g)));
       step =
-          hn::Div(step, hn::MulAdd(root, splat(descent.second_correction), splat(descent.epsilon)));
+          hn::Div(step, hn::MulAdd(root, splat(update.second_correction), splat(update.epsilon)));
     }
-    const Floats retained = hn::Mul(weight, splat(descent.retention));
-    store(hn::IfThenElseZero(kept, hn::NegMulAdd(step, splat(descent.rate), retained)), weights + i,
+    const Floats retained = hn::Mul(weight, splat(update.retention));
+    store(hn::IfThenElseZero(kept, hn::NegMulAdd(step, splat(update.rate), retained)), weights + i,
           n);
   });
 }
 
-// One part of a LearnedRounding.
+// AutoRound's update of one group of a LearnedRounding.
 template <typename Points>
 struct Tuning {
   template <typename Visit>
@@ -132,13 +134,13 @@ struct Tuning {
                                                             GroupParams group_params) const {
     const Floats least = splat(clipping.grid.min() - clipping.margin());
     const Floats greatest = splat(clipping.grid.max() + clipping.margin());
-    Floats by_scale = splat(0);
+    Floats grad_scale = splat(0);
     Floats clipped = splat(0);
     for_each_value(group_params, [&](auto at, int64_t n, Floats quotient, Floats steps,
                                      Floats point) HWY_ATTR {
       const Floats g = load(at(gradient), n);
       const auto inside = hn::And(hn::Ge(steps, least), hn::Le(steps, greatest));
-      by_scale = hn::MulAdd(g, hn::Sub(point, hn::IfThenElseZero(inside, quotient)), by_scale);
+      grad_scale = hn::MulAdd(g, hn::Sub(point, hn::IfThenElseZero(inside, quotient)), grad_scale);
       clipped = hn::Add(clipped, hn::IfThenZeroElse(inside, g));
       auto moves = hn::And(inside, hn::Ne(g, splat(0)));
       if (state.keeps_zeros) moves = hn::And(moves, hn::Ne(quotient, splat(0)));
@@ -146,7 +148,7 @@ struct Tuning {
       store(hn::Sub(load(at(state.offsets), n), hn::IfThenElseZero(moves, step)), at(state.offsets),
             n);
     });
-    return {sum_of(by_scale), -group_params.scale * sum_of(clipped)};
+    return {sum_of(grad_scale), -group_params.scale * sum_of(clipped)};
   }
 
   HWY_INLINE void round(GroupParams group_params) const {
@@ -164,33 +166,35 @@ struct Tuning {
   int64_t width;
 };
 
-void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t band) {
+void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state,
+                   int64_t scale_row) {
   const QuantParams& out = state.params;
   const Tensor& x = state.weights;
-  const int64_t top = band * out.part.rows;
-  const int64_t bottom = std::min(top + out.part.rows, x.rows());
+  const int64_t top = scale_row * out.group_shape.rows;
+  const int64_t bottom = std::min(top + out.group_shape.rows, x.rows());
   with_points(out.grid, [&]<typename Points>(const Points& points) HWY_ATTR {
     for (int64_t group = 0; group < out.groups(); ++group) {
-      const int64_t left = group * out.part.columns;
-      const int64_t right = std::min(left + out.part.columns, x.columns());
-      const Tuning<Points> part{points, state, top, bottom, left, right - left};
+      const int64_t left = group * out.group_shape.columns;
+      const int64_t right = std::min(left + out.group_shape.columns, x.columns());
+      const Tuning<Points> tuning{points, state, top, bottom, left, right - left};
       const Clipping clipping{out.grid, state.dtype, out.global_scale,
                               range_of(Element<DType::kF32>(), x, top, bottom, left, right - left)};
-      Clips& clips = state.clips.row<Clips>(band)[group];
+      Clips& clips = state.clips.row<Clips>(scale_row)[group];
       if (gradient.defined()) {
         clips = clipping.step(
-            clips, part.move_offsets(gradient, rate, clipping, clipping.group_params(clips)), rate);
+            clips, tuning.move_offsets(gradient, rate, clipping, clipping.group_params(clips)),
+            rate);
       }
-      out.grid.store(out.scales.dtype(), out.scales.row(band), out.zero_points.row<int8_t>(band),
-                     group, clipping.stored(clips));
-      part.round(clipping.group_params(clips));
+      out.grid.store(out.scales.dtype(), out.scales.row(scale_row),
+                     out.zero_points.row<int8_t>(scale_row), group, clipping.stored(clips));
+      tuning.round(clipping.group_params(clips));
     }
   });
 }
 
 const TrainingKernels* training_table() {
   static constexpr TrainingKernels kTable{normalize_gradient, activate_gradient, softmax_gradient,
-                                          squared_norm,       descend,           tune_rounding};
+                                          squared_norm,       optimizer_step,    tune_rounding};
   return &kTable;
 }
 

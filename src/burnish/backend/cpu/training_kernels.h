@@ -6,23 +6,24 @@ namespace burnish::cpu {
 
 struct Machine;
 
-/// Single-threaded SIMD loops. Each does one row, run or band of the TrainingBackend kernel with
-/// its name, and takes null for a tensor that is undefined there.
+/// Single-threaded SIMD loops. Each does one row, one normalised run or one row of scales of the
+/// TrainingBackend kernel with the same name, and takes null in place of an undefined tensor.
 struct TrainingKernels {
   void (*normalize_gradient)(NormKind kind, float epsilon, const float* x, const float* gain,
-                             const float* gradient, int64_t size, float* by_x, float* gain_terms);
+                             const float* gradient, int64_t size, float* grad_x, float* gain_terms);
   void (*activate_gradient)(Activation activation, const float* x, const float* multiplier,
-                            const float* gradient, int64_t size, float* by_x, float* by_multiplier);
-  /// From the `weights` of a softmax, which `unit` normalises.
+                            const float* gradient, int64_t size, float* grad_x,
+                            float* grad_multiplier);
+  /// `weights` are the softmax's numerators, and `unit` is the reciprocal of its denominator.
   void (*softmax_gradient)(float unit, float scale, int64_t size, float* weights, float* gradient);
   float (*squared_norm)(const float* x, const int8_t* mask, int64_t size);
-  void (*descend)(OptimizerStep descent, const float* gradient, const int8_t* mask, int64_t size,
-                  float* weights, float* first, float* second);
+  void (*optimizer_step)(OptimizerStep update, const float* gradient, const int8_t* mask,
+                         int64_t size, float* weights, float* first, float* second);
   void (*tune_rounding)(const Tensor& gradient, float rate, const LearnedRounding& state,
-                        int64_t band);
+                        int64_t scale_row);
 };
 
-/// The version for the best instruction set that this processor has.
+/// Returns the kernels for the best instruction set that this CPU has.
 const TrainingKernels& training_kernels();
 
 std::unique_ptr<TrainingBackend> make_training_backend(Machine& machine);

@@ -135,7 +135,7 @@ HWY_FLATTEN void activate(Activation activation, const float* x, const float* mu
       store(multiplier != nullptr ? hn::Mul(y, load(multiplier + i, n)) : y, out + i, n);
     });
   };
-  // The usual one has a loop of its own, whose constants stay in registers.
+  // SiLU, the usual activation, has its own loop, whose constants stay in registers.
   activation.kind == Activation::kSilu ? run({Activation::kSilu}) : run(activation);
 }
 
@@ -169,7 +169,7 @@ void rotate_neighbours(const float* x, const float* rotation, int64_t size, floa
   }
 }
 
-void tilt(float slope, int64_t size, float* x) {
+void add_alibi_bias(float slope, int64_t size, float* x) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     const Floats back = hn::Iota(kFloats, static_cast<float>(i + 1 - size));
     store(hn::MulAdd(back, splat(slope), load(x + i, n)), x + i, n);
@@ -183,16 +183,17 @@ float largest(const float* x, int64_t size) {
   return max_of(top);
 }
 
-// The first `count` lanes of decay(x); the others are zero.
-HWY_INLINE Floats decay_first(Floats x, int64_t count) {
-  return count == kLanes ? decay(x) : hn::IfThenElseZero(hn::FirstN(kFloats, count), decay(x));
+// Returns exp_nonpositive(x) in the first `count` lanes, and zero in the others.
+HWY_INLINE Floats exp_first_lanes(Floats x, int64_t count) {
+  return count == kLanes ? exp_nonpositive(x)
+                         : hn::IfThenElseZero(hn::FirstN(kFloats, count), exp_nonpositive(x));
 }
 
 float exponentiate(float factor, const float* x, int64_t size, float* out) {
   const Floats top = splat(largest(x, size));
   Floats total = splat(0);
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
-    const Floats weight = decay_first(hn::Mul(hn::Sub(load(x + i, n), top), splat(factor)), n);
+    const Floats weight = exp_first_lanes(hn::Mul(hn::Sub(load(x + i, n), top), splat(factor)), n);
     total = hn::Add(total, weight);
     store(weight, out + i, n);
   });
@@ -207,7 +208,7 @@ int32_t arg_max(const float* x, int64_t size) {
   return static_cast<int32_t>(i);
 }
 
-// With p and q the logits less their maxima, KL = sum(e^p (p - q)) / Z_p - log Z_p + log Z_q.
+// With p and q the logits minus their maxima, KL = sum(e^p (p - q)) / Z_p - log Z_p + log Z_q.
 TokenScore score(const float* logits, const float* reference, int64_t size, int32_t target) {
   constexpr int64_t kChunk = 2048;  // Float sums this short lose nothing that matters.
   const int32_t best = arg_max(logits, size);
@@ -221,10 +222,10 @@ TokenScore score(const float* logits, const float* reference, int64_t size, int3
     Floats gap_sum = splat(0);
     for_each_vector(std::min(kChunk, size - start), [&](int64_t i, int64_t n) HWY_ATTR {
       const Floats q = hn::Sub(load(logits + start + i, n), splat(logits[best]));
-      q_sum = hn::Add(q_sum, decay_first(q, n));
+      q_sum = hn::Add(q_sum, exp_first_lanes(q, n));
       if (reference == nullptr) return;
       const Floats p = hn::Sub(load(reference + start + i, n), splat(reference[reference_best]));
-      const Floats weight = decay_first(p, n);
+      const Floats weight = exp_first_lanes(p, n);
       p_sum = hn::Add(p_sum, weight);
       gap_sum = hn::MulAdd(weight, hn::Sub(p, q), gap_sum);
     });
@@ -257,7 +258,7 @@ const VectorKernels* vector_table() {
       .activate = activate,
       .rotate = rotate,
       .rotate_neighbours = rotate_neighbours,
-      .tilt = tilt,
+      .add_alibi_bias = add_alibi_bias,
       .exponentiate = exponentiate,
       .arg_max = arg_max,
       .score = score,

@@ -9,7 +9,7 @@ namespace burnish::cpu {
 /// Single-threaded SIMD loops over arrays of `size` floats. Pointers need no alignment.
 struct VectorKernels {
   const char* instruction_set;
-  /// From a float type, and to a weight type.
+  /// `widen` converts from a float type to F32, and `narrow` from F32 to a weight type.
   void (*widen)(DType dtype, const void* x, int64_t size, float* out);
   void (*narrow)(const float* x, int64_t size, DType dtype, void* out);
   void (*look_up)(const float* table, const int8_t* indices, int64_t size, float* out);
@@ -27,16 +27,16 @@ struct VectorKernels {
                    float* out);
   void (*rotate)(const float* x, const float* rotation, int64_t size, float* out);
   void (*rotate_neighbours)(const float* x, const float* rotation, int64_t size, float* out);
-  /// Each value loses `slope` for each that follows it.
-  void (*tilt)(float slope, int64_t size, float* x);
-  /// out = exp(factor * (x - max x)), and returns its sum. `out` may be `x`.
+  /// Adds the ALiBi bias: each value loses `slope` times its distance from the last.
+  void (*add_alibi_bias)(float slope, int64_t size, float* x);
+  /// Sets out = exp(factor * (x - max x)), and returns the sum of `out`. `out` may be `x`.
   float (*exponentiate)(float factor, const float* x, int64_t size, float* out);
   int32_t (*arg_max)(const float* x, int64_t size);
   /// `reference` may be null.
   TokenScore (*score)(const float* logits, const float* reference, int64_t size, int32_t target);
 };
 
-/// The version for the best instruction set that this processor has.
+/// Returns the kernels for the best instruction set that this CPU has.
 const VectorKernels& vector_kernels();
 
 }  // namespace burnish::cpu

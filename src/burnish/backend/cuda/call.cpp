@@ -10,22 +10,22 @@ namespace {
 QuantParamsView layout_of(const QuantParams& params) {
   const bool one_group = !params.scales.defined() || params.groups() == 1;
   return {.grid = params.grid,
-          .regular = one_group || (params.part.columns % QuantParamsView::kRun == 0 &&
+          .regular = one_group || (params.group_shape.columns % QuantParamsView::kRun == 0 &&
                                    !params.column_groups.defined()),
           .global_scale = params.global_scale,
           .min_nested_scale = params.min_nested_scale,
-          .band_rows = Divisor(params.part.rows),
-          .group_columns = Divisor(params.part.columns)};
+          .group_rows = Divisor(params.group_shape.rows),
+          .group_columns = Divisor(params.group_shape.columns)};
 }
 
 }  // namespace
 
 Call::~Call() noexcept(false) {
   if (std::uncaught_exceptions() > exceptions_) return;
-  for (const auto& [result, home] : results_) {
+  for (const auto& [result, destination] : results_) {
     const Tensor copy = result.host();
-    for (int64_t i = 0; i < home.rows(); ++i)
-      std::memcpy(home.row(i), copy.row(i), home.row_bytes());
+    for (int64_t i = 0; i < destination.rows(); ++i)
+      std::memcpy(destination.row(i), copy.row(i), destination.row_bytes());
   }
 }
 
@@ -35,8 +35,8 @@ Tensor Call::reading(const Tensor& x) {
 
 Tensor Call::writing(const Tensor& x) {
   if (!x.defined() || !x.on_host()) return x;
-  const Tensor room = gpu_.empty(DType::kU8, {x.storage_bytes()});
-  return results_.emplace_back(x.over(room.storage(), &gpu_), x).first;
+  const Tensor buffer = gpu_.empty(DType::kU8, {x.storage_bytes()});
+  return results_.emplace_back(x.over(buffer.storage(), &gpu_), x).first;
 }
 
 Tensor Call::updating(const Tensor& x) {
@@ -61,10 +61,10 @@ QuantParamsView Call::out(const QuantParams& params) {
 WeightView Call::weight(const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
   if (packed == nullptr) return {in(std::get<Tensor>(weight))};
-  return {in(packed->streams),
+  return {in(packed->packed_codes),
           true,
           packed->params.decoded_type(),
-          packed->fields,
+          packed->layout,
           in(packed->params),
           in(packed->params.table)};
 }

@@ -6,8 +6,8 @@
 
 namespace burnish::cuda {
 
-/// One call of the back end. It brings the host's arguments to the GPU, keeps them there until its
-/// kernels have been given, and at its end copies results back into the host's tensors.
+/// The scope of one back-end call. It uploads host arguments and keeps them alive until the kernels
+/// have been launched. Its destructor copies results back into host tensors.
 class Call {
  public:
   explicit Call(Gpu& gpu) : gpu_(gpu) {}
@@ -17,25 +17,25 @@ class Call {
 
   [[nodiscard]] Gpu& gpu() const { return gpu_; }
 
-  /// An argument on the GPU: one that is read, one that is overwritten, and one that is both.
+  /// These return an argument on the GPU that is read, overwritten, or both.
   Tensor reading(const Tensor& x);
   Tensor writing(const Tensor& x);
   Tensor updating(const Tensor& x);
 
-  /// The same for a kernel.
+  /// These do likewise, and return the plain view that a kernel takes.
   Matrix in(const Tensor& x) { return view_of(reading(x)); }
   Matrix out(const Tensor& x) { return view_of(writing(x)); }
   Matrix both(const Tensor& x) { return view_of(updating(x)); }
   QuantParamsView in(const QuantParams& params);
   QuantParamsView out(const QuantParams& params);
   WeightView weight(const Weight& weight);
-  /// Null for an empty list.
+  /// Uploads a list. Returns null if it is empty.
   template <typename T>
   const T* in(std::span<const T> list) {
     return static_cast<const T*>(send(std::as_bytes(list)));
   }
 
-  /// Runs a kernel with a thread for each of its chunks, or with its teams.
+  /// Launches a kernel with one thread for each of its chunks, or with the threads of its teams.
   template <typename Arguments>
   void run(const Arguments& kernel) {
     if constexpr (requires { kernel.chunks; }) {
@@ -46,7 +46,8 @@ class Call {
   }
   void run(const Kernel& kernel, int64_t blocks);
 
-  /// For problems that have `weights`, with a column for each output.
+  /// Launches one thread for each output channel of each problem, that is, each column of
+  /// `weights`.
   template <typename Problem>
   void run_each_output(const std::vector<Problem>& problems) {
     const int64_t blocks = ceil_div(problems[0].weights.columns, EachOutput<Problem>::kThreads);
@@ -54,7 +55,8 @@ class Call {
         blocks * std::ssize(problems));
   }
 
-  /// Runs a kernel whose blocks each leave one result in the member `results`, and returns those.
+  /// Launches a kernel whose blocks each write one entry of the member `results`, and returns the
+  /// entries.
   template <typename Arguments, typename T>
   std::vector<T> collect(Arguments kernel, T* Arguments::*results, int64_t blocks) {
     const Tensor bytes = gpu_.empty(DType::kU8, {blocks * int64_t{sizeof(T)}});
@@ -64,7 +66,7 @@ class Call {
     return {copy.row<T>(0), copy.row<T>(0) + blocks};
   }
 
-  /// Runs a kernel that has `totals`, and adds those up.
+  /// Launches a reduction kernel, and returns the sum of its blocks' `totals`.
   template <typename Arguments>
   auto total(const Arguments& kernel) {
     constexpr int64_t kMaxBlocks = 2048;
@@ -74,7 +76,7 @@ class Call {
     return sum;
   }
 
-  /// Of a tensor on the GPU.
+  /// `x` must be on the GPU.
   static Matrix view_of(const Tensor& x);
 
  private:
@@ -82,11 +84,11 @@ class Call {
 
   Gpu& gpu_;
   std::vector<Tensor> held_;
-  std::vector<std::pair<Tensor, Tensor>> results_;  // On the GPU, and where they belong.
+  std::vector<std::pair<Tensor, Tensor>> results_;  // Each GPU result, and its host destination.
   int exceptions_ = std::uncaught_exceptions();
 };
 
-/// For the elements of a matrix.
+/// Divides the elements of a matrix into chunks of N.
 template <int N>
 Chunks<N> chunks_of(const Tensor& x) {
   return {x.rows(), x.columns()};

@@ -1,4 +1,4 @@
-// Turns each of the back end's calls into kernels. It includes nothing of CUDA's: see gpu.h.
+// Implements Backend by launching kernels through the Gpu interface. It includes no CUDA header.
 
 #include "backend/cuda/products.h"
 #include "backend/cuda/scales.h"
@@ -10,9 +10,13 @@ namespace {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::shared_ptr<Gpu> gpu, Residence residence, int terms)
-      : gpu_(std::move(gpu)), residence_(residence), terms_(terms) {
-    if (terms > 1) approximate_ = std::make_unique<CudaBackend>(gpu_, residence, 1);
+  // The kFloat32 back end owns its BF16 variant, and passes itself to it as `float32`.
+  CudaBackend(std::shared_ptr<Gpu> gpu, Residence residence, CudaBackend* float32 = nullptr)
+      : gpu_(std::move(gpu)),
+        residence_(residence),
+        terms_(bf16_terms(float32 != nullptr ? ComputeType::kBFloat16 : ComputeType::kFloat32)),
+        float32_(float32 != nullptr ? float32 : this) {
+    if (float32 == nullptr) bfloat16_ = std::make_unique<CudaBackend>(gpu_, residence, this);
   }
 
   [[nodiscard]] std::string description() const override { return gpu_->name(); }
@@ -21,7 +25,7 @@ class CudaBackend final : public Backend {
     return residence_ == Residence::kHost ? Tensor(dtype, shape) : gpu_->empty(dtype, shape);
   }
 
-  // The same on every card, so that its memory does not change a result.
+  // The sizes are the same on every GPU, so that results do not depend on its memory.
   [[nodiscard]] WorkSizes sizes() const override {
     return {.batch_tokens = 8192,
             .sweep_rows = 8192,
@@ -30,8 +34,9 @@ class CudaBackend final : public Backend {
             .attention_rows = 1024};
   }
 
-  Backend& approximate() override { return approximate_ ? *approximate_ : *this; }
-  Backend& customary() override { return approximate(); }
+  Backend& with_compute_type(ComputeType type) override {
+    return bf16_terms(type) == 1 ? *float32_->bfloat16_ : *float32_;
+  }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
 
@@ -42,7 +47,9 @@ class CudaBackend final : public Backend {
     return residence_ == Residence::kHost ? x.host() : Call(*gpu_).reading(x.host());
   }
   Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
-  Tensor unchanging(const Tensor& x) override { return is_resident(x) ? keeping_terms(x) : x; }
+  Tensor with_cast_cache(const Tensor& x) override {
+    return is_resident(x) ? cuda::with_cast_cache(x) : x;
+  }
   void wait() override { gpu_->wait(); }
   CommunicatorSetup link(const Bootstrap& ranks) override { return gpu_->link(ranks); }
 
@@ -145,7 +152,7 @@ class CudaBackend final : public Backend {
     } while (rounds.gap < block);
   }
 
-  // Columns alone are too few threads, so slices of rows are summarised first.
+  // One thread for each column would be too few, so slices of rows are summarised first.
   void summarize_columns(const Tensor& x, const Tensor& out) override {
     constexpr int kSliceRows = 128;
     Call call(*gpu_);
@@ -238,15 +245,15 @@ class CudaBackend final : public Backend {
     return cuda::range(call, x);
   }
 
-  void cover_ranges(const Tensor& x, const QuantParams& out) override {
+  void min_max_params(const Tensor& x, const QuantParams& out) override {
     Call call(*gpu_);
-    cuda::cover_ranges(call, x, out);
+    cuda::min_max_params(call, x, out);
   }
 
-  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     Call call(*gpu_);
-    cuda::search_ranges(call, x, grid, part, search, importance, out);
+    cuda::search_ranges(call, x, grid, group_shape, search, importance, out);
   }
 
   void search_scales(const ScaleSearch& search, const QuantParams& out) override {
@@ -254,10 +261,10 @@ class CudaBackend final : public Backend {
     cuda::search_scales(call, search, out);
   }
 
-  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
-              const Tensor& streams) override {
+  void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
+              const Tensor& packed_codes) override {
     Call call(*gpu_);
-    call.run(Encode{chunks_of<16>(x), call.in(x), call.in(params), fields, call.out(streams)});
+    call.run(Encode{chunks_of<16>(x), call.in(x), call.in(params), layout, call.out(packed_codes)});
   }
 
   void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
@@ -265,14 +272,14 @@ class CudaBackend final : public Backend {
     call.run(FakeQuantize{chunks_of<8>(x), call.in(x), call.in(params), call.out(out)});
   }
 
-  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
+  void pack(const Tensor& codes, BitLayout layout, const Tensor& packed_codes) override {
     Call call(*gpu_);
-    call.run(Pack{chunks_of<16>(codes), call.in(codes), fields, call.out(streams)});
+    call.run(Pack{chunks_of<16>(codes), call.in(codes), layout, call.out(packed_codes)});
   }
 
-  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
+  void unpack(const Tensor& packed_codes, BitLayout layout, const Tensor& codes) override {
     Call call(*gpu_);
-    call.run(Unpack{chunks_of<16>(codes), call.in(streams), fields, call.out(codes)});
+    call.run(Unpack{chunks_of<16>(codes), call.in(packed_codes), layout, call.out(codes)});
   }
 
   void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
@@ -307,7 +314,8 @@ class CudaBackend final : public Backend {
   std::shared_ptr<Gpu> gpu_;
   Residence residence_;
   int terms_;
-  std::unique_ptr<Backend> approximate_;
+  CudaBackend* float32_;
+  std::unique_ptr<CudaBackend> bfloat16_;
   std::unique_ptr<SparseBackend> sparse_ = make_sparse_backend(*gpu_);
   std::unique_ptr<TrainingBackend> training_ = make_training_backend(*gpu_);
 };
@@ -315,20 +323,20 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu, Residence residence) {
-  return std::make_unique<CudaBackend>(std::move(gpu), residence, 2);
+  return std::make_unique<CudaBackend>(std::move(gpu), residence);
 }
 
 }  // namespace burnish::cuda
 
 namespace burnish {
 
-std::unique_ptr<Backend> make_cuda_backend(int place) {
-  std::unique_ptr<Backend> backend = cuda::make_backend(cuda::open_gpu(place));
+std::unique_ptr<Backend> make_cuda_backend(int local_rank) {
+  std::unique_ptr<Backend> backend = cuda::make_backend(cuda::open_gpu(local_rank));
   static const std::optional<std::string> kDisagreement = find_disagreement(*backend);
   if (kDisagreement) {
     throw MachineError(
-        "On {}, `{}` disagrees with the reference, so no result could be trusted. Use --device "
-        "cpu, and please report this.",
+        "On {}, the kernel `{}` disagrees with the reference implementation, so its results "
+        "cannot be trusted. Use --device cpu, and please report this.",
         backend->description(), *kDisagreement);
   }
   return backend;

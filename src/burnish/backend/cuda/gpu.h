@@ -4,14 +4,14 @@
 
 namespace burnish::cuda {
 
-/// What the CUDA back end needs of a GPU and its libraries. Kernels and products run in the order
-/// in which they are given, after the call has returned. Thread-safe. Failures throw MachineError.
+/// What the CUDA back end needs from a GPU and its libraries. Kernels and products are
+/// asynchronous, and run in the order of the calls. Thread-safe. Failures throw MachineError.
 class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
  public:
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual int64_t free_bytes() const = 0;
 
-  /// As in Backend. A copy keeps the gaps between the rows.
+  /// These are as in Backend. A copy keeps the row stride.
   virtual Tensor empty(DType dtype, const Shape& shape) = 0;
   virtual Tensor staging(DType dtype, const Shape& shape) = 0;
   virtual Tensor upload(const Tensor& x) = 0;
@@ -21,24 +21,23 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
 
   virtual void launch(const Kernel& kernel, int blocks) = 0;
 
-  /// As Backend::gemm_each, but `a` and `b` may also both be BF16, and with any leeway F32 ones
-  /// keep 11 bits. The sums are F32.
+  /// Like Backend::gemm_each, but `a` and `b` may also both be BF16. F32 operands are rounded to
+  /// TF32 unless the compute type in `options` is kFloat32. Sums are F32.
   virtual void gemm(std::span<const Product> products, GemmOptions options) = 0;
-  /// As in Backend, but a NaN may go unnoticed.
+  /// Like Backend::cholesky, but a NaN may go unnoticed.
   virtual bool cholesky(const Tensor& a) = 0;
 };
 
-/// As make_cuda_backend chooses it.
-std::shared_ptr<Gpu> open_gpu(int place = 0);
+/// Opens the GPU for a rank, as make_cuda_backend describes.
+std::shared_ptr<Gpu> open_gpu(int local_rank = 0);
 
-/// Where `Backend::empty` and `Backend::upload` leave tensors. The host is for checks that read
-/// them.
+/// Where `Backend::empty` and `Backend::upload` put tensors. kHost is for tests that read them.
 enum class Residence { kDevice, kHost };
 
-/// Unchecked.
+/// Makes the back end without running the self-check.
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu,
                                       Residence residence = Residence::kDevice);
-/// Its parts.
+/// These make the objects behind Backend::sparse and Backend::training.
 std::unique_ptr<SparseBackend> make_sparse_backend(Gpu& gpu);
 std::unique_ptr<TrainingBackend> make_training_backend(Gpu& gpu);
 

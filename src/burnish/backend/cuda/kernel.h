@@ -9,15 +9,15 @@ namespace burnish::cuda {
 
 using Kernel = std::variant<
     Gather, Transpose, ReorderSymmetric, Decode<false>, Decode<true>, Encode, FakeQuantize, Pack,
-    Unpack, Tabulate, Sweep, CoverRanges, SearchRanges, SearchScales, FindNonFinite, MeasureRange,
-    MeasureDifference, JudgeGroupParams, TraceProduct, SummarizeColumns, Scale, Butterflies, Add,
-    Normalize, Activate, Rotate, DeltaRule, NarrowLinear, Attend<64, 1>, Attend<64, 2>,
+    Unpack, Tabulate, Sweep, MinMaxParams, SearchRanges, SearchScales, FindNonFinite, MeasureRange,
+    MeasureDifference, MeasureCandidateError, TraceProduct, SummarizeColumns, Scale, Butterflies,
+    Add, Normalize, Activate, Rotate, DeltaRule, NarrowLinear, Attend<64, 1>, Attend<64, 2>,
     Attend<128, 1>, Attend<128, 2>, Attend<kMaxHeadDim, 1>, Attend<kMaxHeadDim, 2>, Score,
-    SampleTokens, MaskedFill, KeepLargest, CountReaching, KeepReaching, KeepLargestOfFew, Prune,
+    SampleTokens, MaskedFill, KeepLargest, CountAtLeast, KeepAtLeast, KeepLargestOfFew, Prune,
     MarkNonzeros, MoveMarked, NormalizeGradient, ActivateGradient, SoftmaxGradient,
-    PredictionGradient, ScatterAddRows, SquaredNorm, Descend, TuneRounding>;
+    PredictionGradient, ScatterAddRows, SquaredNorm, ApplyOptimizerStep, TuneRounding>;
 
-/// The threads in each of a kernel's blocks.
+/// The number of threads in each of a kernel's blocks.
 template <typename Arguments>
 inline constexpr int kThreadsOf = kBlock;
 template <typename Problem>

@@ -1,10 +1,10 @@
 #pragma once
 
-// Each kernel's arguments. Its body is the `run` that takes them, in kernels/. Unless stated, it
-// does what the Backend function of that name does.
+// The arguments of each kernel. A kernel's body is the overload of `run` in kernels/ that takes
+// them. Unless stated, a kernel does what the Backend function of the same name does.
 //
-// `run(kernel, index)` is one independent thread. `run(kernel)` is a thread of a block that works
-// together.
+// In `run(kernel, index)` the threads are independent. In `run(kernel)` the threads of a block
+// cooperate.
 
 #include <array>
 
@@ -15,13 +15,13 @@ namespace burnish::cuda {
 inline constexpr int kWarp = 32;
 inline constexpr int kBlock = 256;
 
-/// Gives each item of a kernel to `lanes` neighbouring threads: a power of two up to a warp, or a
-/// whole block.
+/// Assigns each work item to a team of `lanes` consecutive threads, like a cooperative group.
+/// `lanes` is a power of two up to a warp, or a whole block.
 struct Teams {
   Teams(int64_t items, int lanes)
       : items(items), lanes(lanes), shift(std::countr_zero<uint32_t>(lanes)) {}
 
-  /// For items of so many chunks.
+  /// Chooses the team size for items that each have `chunks` chunks.
   static Teams sharing(int64_t items, int64_t chunks) {
     if (chunks >= kBlock) return {items, kBlock};
     return {items,
@@ -35,9 +35,9 @@ struct Teams {
   int shift;
 };
 
-// Moving data.
+// Data movement.
 
-/// Rows of bytes. Without `x` it writes zeros, and without `rows` it takes them in order.
+/// Copies rows of bytes. Without `x` it writes zeros, and without `rows` it copies rows in order.
 struct Gather {
   Chunks<16> chunks;
   Matrix x;
@@ -45,7 +45,7 @@ struct Gather {
   Matrix out;
 };
 
-/// A block for each tile.
+/// Uses one block for each tile.
 struct Transpose {
   static constexpr int kTile = 64;
 
@@ -64,8 +64,8 @@ struct ReorderSymmetric {
 
 // Codes.
 
-/// With `rest`, that and `out` are BF16, and `rest` gets what `out` loses in rounding. Packed
-/// weights take longer chunks, over which finding a placement is spread.
+/// If `rest` is defined, it and `out` are BF16, and `rest` gets the rounding error of `out`. Packed
+/// weights use longer chunks, to amortise loading the scale and zero point.
 template <bool Packed>
 struct Decode {
   static constexpr int kChunk = Packed ? 16 : 8;
@@ -80,8 +80,8 @@ struct Encode {
   Chunks<16> chunks;
   Matrix x;
   QuantParamsView params;
-  BitLayout fields;
-  Matrix streams;
+  BitLayout layout;
+  Matrix packed_codes;
 };
 
 struct FakeQuantize {
@@ -94,14 +94,14 @@ struct FakeQuantize {
 struct Pack {
   Chunks<16> chunks;
   Matrix codes;
-  BitLayout fields;
-  Matrix streams;
+  BitLayout layout;
+  Matrix packed_codes;
 };
 
 struct Unpack {
   Chunks<16> chunks;
-  Matrix streams;
-  BitLayout fields;
+  Matrix packed_codes;
+  BitLayout layout;
   Matrix codes;
 };
 
@@ -113,10 +113,10 @@ struct Tabulate {
   Matrix zero_points;
 };
 
-/// Several problems of one shape, with a thread for each output of each.
+/// A batch of problems of one shape, with one thread for each output channel of each problem.
 template <typename Problem>
 struct EachOutput {
-  static constexpr int kThreads = 64;  // Outputs are few, and should reach many multiprocessors.
+  static constexpr int kThreads = 64;  // Small blocks spread the few outputs over many SMs.
 
   const Problem* problems;
   Divisor blocks_each;
@@ -136,23 +136,23 @@ struct SweepProblem {
 };
 using Sweep = EachOutput<SweepProblem>;
 
-// Scales. Each part of a matrix has a team.
+// Scales. Each quantization group has one team.
 
-struct Parts {
+struct GroupTeams {
   Teams teams;
   Divisor groups;
-  int rows;  // Of a whole part.
+  int rows;  // The height of a full group.
   Chunks<16> chunks;
 };
 
-struct CoverRanges {
-  Parts parts;
+struct MinMaxParams {
+  GroupTeams tiling;
   Matrix x;
   QuantParamsView out;
 };
 
-/// How a search judges a placement.
-struct Judge {
+/// How a range search measures the error of a candidate.
+struct ErrorMetric {
   Grid grid;
   float norm;
   bool by_magnitude;
@@ -160,18 +160,18 @@ struct Judge {
 };
 
 struct SearchRanges {
-  Parts parts;
+  GroupTeams tiling;
   Matrix x;
-  Judge judge;
+  ErrorMetric metric;
   const float* factors;
   int factor_count;
   float expand;
   Matrix out;
 };
 
-/// Here a team is a warp, with a lane for each trial.
+/// Each team is a warp, with one lane for each trial.
 struct SearchScales {
-  Parts parts;
+  GroupTeams tiling;
   ScaleTrials trials;
   Matrix weights;
   const float* importance;
@@ -180,10 +180,10 @@ struct SearchScales {
   QuantParamsView out;
 };
 
-// Totals. Each block leaves its own, and the host adds those in order, so no result depends on
-// timing.
+// Reductions. Each block writes a partial result, and the host adds those in order, so the result
+// is deterministic.
 
-/// The first of some places.
+/// A reduction that keeps the smallest index.
 struct First {
   int64_t index = INT64_MAX;
 
@@ -209,11 +209,11 @@ struct MeasureDifference {
   Difference* totals;
 };
 
-/// One candidate of a search, over a whole matrix.
-struct JudgeGroupParams {
+/// Measures the error of one candidate of a per-tensor range search.
+struct MeasureCandidateError {
   Chunks<16> chunks;
   Matrix x;
-  Judge judge;
+  ErrorMetric metric;
   GroupParams group_params;
   float magnitude;
   double* totals;
@@ -226,10 +226,10 @@ struct TraceProduct {
   double* totals;
 };
 
-/// One summary, of kSummaryRows rows, for each slice of rows. With `merges`, `x` holds such
-/// summaries.
+/// Writes one summary, of kSummaryRows rows, for each slice of rows. With `merges`, `x` holds such
+/// summaries, and they are combined.
 struct SummarizeColumns {
-  Chunks<1> chunks;  // Of [slices, columns].
+  Chunks<1> chunks;  // Over [slices, columns].
   Matrix x;
   int slice_rows;
   bool merges;
@@ -246,12 +246,12 @@ struct Scale {
   Matrix out;
 };
 
-/// Some rounds of the fast Hadamard transform: each thread mixes `radix` values that lie `gap`
-/// apart. `out` may be `x`.
+/// Several rounds of the fast Hadamard transform. Each thread combines `radix` values that lie
+/// `gap` apart. `out` may be `x`.
 struct Butterflies {
   static constexpr int kMaxRadix = 16;
 
-  Chunks<1> chunks;  // Of [rows, columns / radix].
+  Chunks<1> chunks;  // Over [rows, columns / radix].
   Matrix x;
   int gap;
   int radix;
@@ -266,7 +266,7 @@ struct Add {
   Matrix out;
 };
 
-/// A team for each run.
+/// Uses one team for each normalised run of values.
 struct Normalize {
   Teams teams;
   Divisor runs_in_row;
@@ -287,7 +287,7 @@ struct Activate {
 };
 
 struct Rotate {
-  Chunks<4> chunks;  // Of [rows * heads, pairs].
+  Chunks<4> chunks;  // Over [rows * heads, pairs].
   Divisor heads;
   RotaryShape shape;
   Matrix x;
@@ -295,7 +295,7 @@ struct Rotate {
   Matrix out;
 };
 
-/// A team for each column of each head's state, which it keeps in registers.
+/// Uses one team for each column of each head's state, which the team keeps in registers.
 struct DeltaRule {
   static constexpr int kLanes = 16;
 
@@ -310,7 +310,8 @@ struct DeltaRule {
   Matrix out;
 };
 
-/// `linear` for so few tokens that reading the weight is all the work. A warp for each output.
+/// `linear` for so few tokens that it is bound by reading the weight. Uses one warp for each output
+/// channel.
 struct NarrowLinear {
   static constexpr int kMaxTokens = 4;
 
@@ -321,7 +322,8 @@ struct NarrowLinear {
   Matrix out;
 };
 
-/// The heads that share keys are rows of one problem: row r is head r % group of query r / group.
+/// A tile of queries. The query heads that share a KV head are stacked as rows: row r is head r %
+/// group of query r / group.
 struct AttentionTile {
   static constexpr int kRows = 16 * kBlock / kWarp;
 
@@ -329,12 +331,12 @@ struct AttentionTile {
   Matrix keys;
   Matrix values;
   Matrix out;
-  bool open;
+  bool bidirectional;
   int first_row;
 };
 
-/// A block for each tile and each head of the keys. Heads are padded to `Width`, and each operand
-/// is the sum of `Terms` BF16 numbers.
+/// Uses one block for each tile and KV head. Heads are padded to `Width`, and each operand is split
+/// into `Terms` BF16 numbers.
 template <int Width, int Terms>
 struct Attend {
   const AttentionTile* tiles;
@@ -348,7 +350,7 @@ struct Attend {
 };
 inline constexpr int kMaxHeadDim = 256;
 
-// Logits. A block for each row.
+// Logits. Each row has one block.
 
 struct Score {
   Matrix logits;

@@ -5,11 +5,12 @@
 namespace burnish::cuda {
 namespace {
 
-// BF16 matrices that add up to a matrix, the largest first.
+// BF16 matrices whose sum approximates a matrix, with the largest first.
 using Terms = std::vector<Tensor>;
 
-// Takes the place of a tensor's deleter, and so is shared with its slices.
-struct Keeper {
+// The cache is installed as the deleter of a tensor's storage, so it lives as long as the tensor
+// and its slices.
+struct CastCache {
   void operator()(std::byte* /*address*/) { *this = {}; }
 
   [[nodiscard]] bool is_of(const Tensor& x) const {
@@ -23,10 +24,10 @@ struct Keeper {
 
 Terms split(Call& call, const Weight& weight, int count) {
   const auto* dense = std::get_if<Tensor>(&weight);
-  if (Keeper* keeper = dense != nullptr ? std::get_deleter<Keeper>(dense->storage()) : nullptr;
-      keeper != nullptr && keeper->is_of(*dense)) {
-    if (std::ssize(keeper->terms) != count) keeper->terms = split(call, keeper->whole, count);
-    return keeper->terms;
+  if (CastCache* cache = dense != nullptr ? std::get_deleter<CastCache>(dense->storage()) : nullptr;
+      cache != nullptr && cache->is_of(*dense)) {
+    if (std::ssize(cache->terms) != count) cache->terms = split(call, cache->whole, count);
+    return cache->terms;
   }
   if (dense != nullptr && dense->dtype() == DType::kBF16) return {call.reading(*dense)};
   if (dense == nullptr && std::get<PackedWeight>(weight).params.decoded_type() == DType::kBF16)
@@ -35,7 +36,7 @@ Terms split(Call& call, const Weight& weight, int count) {
   const int64_t columns = input_width(weight);
   Terms terms;
   for (int i = 0; i < count; ++i) {
-    // cuBLAS's fastest kernels need rows that start on 16 bytes.
+    // cuBLAS's fastest kernels need rows that are aligned to 16 bytes.
     terms.push_back(
         call.gpu().empty(DType::kBF16, {rows, round_up(columns, 8)}).slice_columns(0, columns));
   }
@@ -80,9 +81,9 @@ void attend(Call& call, int terms, const AttentionShape& shape,
 
 }  // namespace
 
-Tensor keeping_terms(const Tensor& x) {
-  if (std::get_deleter<Keeper>(x.storage()) != nullptr) return x;
-  return x.over({x.storage().get(), Keeper{x}}, x.device());
+Tensor with_cast_cache(const Tensor& x) {
+  if (std::get_deleter<CastCache>(x.storage()) != nullptr) return x;
+  return x.over({x.storage().get(), CastCache{x}}, x.device());
 }
 
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest) {
@@ -93,18 +94,18 @@ void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& r
   std::holds_alternative<PackedWeight>(weight) ? run(Decode<true>()) : run(Decode<false>());
 }
 
-// With no leeway it is in float32: the sweep and the rotations depend on that, and are a small
-// share of the time. Splitting the operands of a thin product would take longer than multiplying
-// them.
+// A product that asks for kFloat32 is a true F32 GEMM. The sweep and the rotations depend on that,
+// and take a small share of the time. Splitting the operands of a thin product would take longer
+// than multiplying them, so it runs in TF32 instead of one term, and in F32 instead of two.
 void gemm(Call& call, int terms, const Product& product, GemmOptions options) {
   constexpr int64_t kThin = 256;
   const auto& [a, b, c] = product;
   const bool thin = std::min({a.rows(), a.columns(), b.rows(), b.columns()}) <= kThin;
-  if (options.leeway != GemmOptions::kNowhere && !thin) {
+  if (options.compute_type != ComputeType::kFloat32 && !thin) {
     return multiply(call.gpu(), split(call, a, terms), split(call, b, terms), options,
                     sums_of(call, c, options));
   }
-  if (terms > 1) options.leeway = GemmOptions::kNowhere;
+  if (terms > 1) options.compute_type = ComputeType::kFloat32;
   gemm_each(call, std::span(&product, 1), options);
 }
 
@@ -131,8 +132,8 @@ void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const 
            {.transpose_b = true, .accumulate = bias.defined()}, sums);
 }
 
-// cuBLAS has no SYRK for BF16, so the triangle is cut into strips of rows. Lower ones would waste
-// less above the diagonal, but leave multiprocessors idle.
+// cuBLAS has no SYRK for BF16, so the triangle is cut into strips of rows. Shorter strips would
+// waste less work above the diagonal, but would leave SMs idle.
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum) {
   constexpr int64_t kStrip = 2048;
   const Terms parts = split(call, x, terms);
@@ -148,7 +149,8 @@ void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum) {
 void require_narrow_heads(int64_t width) {
   if (width <= kMaxHeadDim) return;
   throw InputError(
-      "The model's attention heads are {} wide, and the GPU takes up to {}. Use --device cpu.",
+      "The model's attention heads have {} dimensions, and the GPU kernels support up to {}. Use "
+      "--device cpu.",
       width, kMaxHeadDim);
 }
 
@@ -156,13 +158,14 @@ void attention(Call& call, int terms, const AttentionShape& shape,
                std::span<const AttentionSequence> sequences) {
   require_narrow_heads(shape.head_dim);
   std::vector<AttentionTile> tiles;
-  for (const auto& [queries, keys, values, out, open] : sequences) {
-    AttentionTile tile{call.in(queries), call.in(keys), call.in(values), call.out(out), open, 0};
+  for (const auto& [queries, keys, values, out, bidirectional] : sequences) {
+    AttentionTile tile{call.in(queries), call.in(keys), call.in(values),
+                       call.out(out),    bidirectional, 0};
     for (; tile.first_row < queries.rows() * shape.heads / shape.kv_heads;
          tile.first_row += AttentionTile::kRows)
       tiles.push_back(tile);
   }
-  // Late rows see the most keys, and should not be the ones that start last.
+  // Later rows attend to the most keys, so their tiles start first.
   std::sort(tiles.begin(), tiles.end(),
             [](const auto& a, const auto& b) { return a.first_row > b.first_row; });
   if (shape.head_dim <= 64) return attend<64>(call, terms, shape, tiles);

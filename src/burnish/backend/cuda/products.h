@@ -1,15 +1,18 @@
 #pragma once
 
-// The products that run on tensor cores. Those multiply BF16 and add in F32, so each operand is
-// split into `terms` BF16 numbers. One is what a runtime computes with. Two keep 16 bits, and take
-// three products, or two beside a weight that is BF16 itself.
+// The matrix products that run on tensor cores, which multiply BF16 and accumulate in F32. Each
+// operand is split into `terms` BF16 numbers. One term is ordinary BF16 arithmetic. Two terms keep
+// 16 significant bits and take three products, or two if the weight is already BF16.
 
 #include "backend/cuda/call.h"
 
 namespace burnish::cuda {
 
-/// `x`, which is on the GPU. It is split only once, and its terms live as long as the result.
-Tensor keeping_terms(const Tensor& x);
+/// Returns the number of BF16 terms that a compute type splits each operand into.
+constexpr int bf16_terms(ComputeType type) { return type == ComputeType::kFloat32 ? 2 : 1; }
+
+/// Implements Backend::with_cast_cache for a tensor on the GPU.
+Tensor with_cast_cache(const Tensor& x);
 
 /// `rest` is as in Decode, and may be undefined.
 void decode(Call& call, const Weight& weight, const Tensor& out, const Tensor& rest = {});

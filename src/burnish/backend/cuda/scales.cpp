@@ -3,15 +3,16 @@
 namespace burnish::cuda {
 namespace {
 
-Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeSearch& search) {
+Range search_whole(Call& call, const Tensor& x, const ErrorMetric& metric,
+                   const RangeSearch& search) {
   const Range whole = range(call, x);
   Range best = whole;
   double least = INFINITY;
   for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
     const Range candidate = search.candidate(whole, k, x.dtype());
-    const double error =
-        call.total(JudgeGroupParams{chunks_of<16>(x), call.in(x), judge,
-                                    judge.grid.cover(candidate, x.dtype()), whole.magnitude()});
+    const double error = call.total(
+        MeasureCandidateError{chunks_of<16>(x), call.in(x), metric,
+                              metric.grid.min_max_params(candidate, x.dtype()), whole.magnitude()});
     if (error < least) best = candidate;
     least = std::min(least, error);
   }
@@ -20,14 +21,14 @@ Range search_whole(Call& call, const Tensor& x, const Judge& judge, const RangeS
 
 }  // namespace
 
-bool is_one_part(const Tensor& x, GroupShape part) {
-  return x.rows() > 1 && element_count(part.count_in(x.rows(), x.columns())) == 1;
+bool is_per_tensor(const Tensor& x, GroupShape group_shape) {
+  return x.rows() > 1 && element_count(group_shape.count_in(x.rows(), x.columns())) == 1;
 }
 
-Parts parts_of(const Tensor& x, GroupShape part) {
-  const Shape count = part.count_in(x.rows(), x.columns());
-  const int64_t rows = std::min(part.rows, x.rows());
-  const Chunks<16> chunks(rows, std::min(part.columns, x.columns()));
+GroupTeams group_teams(const Tensor& x, GroupShape group_shape) {
+  const Shape count = group_shape.count_in(x.rows(), x.columns());
+  const int64_t rows = std::min(group_shape.rows, x.rows());
+  const Chunks<16> chunks(rows, std::min(group_shape.columns, x.columns()));
   return {Teams::sharing(element_count(count), chunks.count), Divisor(count[1]),
           static_cast<int>(rows), chunks};
 }
@@ -36,34 +37,35 @@ Range range(Call& call, const Tensor& x) {
   return call.total(MeasureRange{chunks_of<8>(x), call.in(x)});
 }
 
-void cover_ranges(Call& call, const Tensor& x, const QuantParams& out) {
-  const bool whole = is_one_part(x, out.part);
-  const Tensor values = whole ? ends_of(range(call, x), x.dtype()) : x;
-  const Parts parts = parts_of(values, whole ? GroupShape() : out.part);
-  call.run(CoverRanges{parts, call.in(values), call.out(out)}, parts.teams.blocks());
+void min_max_params(Call& call, const Tensor& x, const QuantParams& out) {
+  const bool whole = is_per_tensor(x, out.group_shape);
+  const Tensor values = whole ? range_as_tensor(range(call, x), x.dtype()) : x;
+  const GroupTeams tiling = group_teams(values, whole ? GroupShape() : out.group_shape);
+  call.run(MinMaxParams{tiling, call.in(values), call.out(out)}, tiling.teams.blocks());
 }
 
-void search_ranges(Call& call, const Tensor& x, Grid grid, GroupShape part,
+void search_ranges(Call& call, const Tensor& x, Grid grid, GroupShape group_shape,
                    const RangeSearch& search, std::span<const float> importance,
                    const Tensor& out) {
-  const Judge judge{grid, search.norm, search.by_magnitude, call.in(importance)};
-  if (is_one_part(x, part)) {
-    const Tensor ends = ends_of(search_whole(call, call.reading(x), judge, search), x.dtype());
+  const ErrorMetric metric{grid, search.norm, search.by_magnitude, call.in(importance)};
+  if (is_per_tensor(x, group_shape)) {
+    const Tensor ends =
+        range_as_tensor(search_whole(call, call.reading(x), metric, search), x.dtype());
     return call.run(Gather{{1, ends.row_bytes()}, call.in(ends), nullptr, call.out(out)});
   }
-  const Parts parts = parts_of(x, part);
-  call.run(SearchRanges{parts, call.in(x), judge, call.in(std::span(search.factors)),
+  const GroupTeams tiling = group_teams(x, group_shape);
+  call.run(SearchRanges{tiling, call.in(x), metric, call.in(std::span(search.factors)),
                         static_cast<int>(search.factors.size()), search.expand, call.out(out)},
-           parts.teams.blocks());
+           tiling.teams.blocks());
 }
 
 void search_scales(Call& call, const ScaleSearch& search, const QuantParams& out) {
   static_assert(ScaleTrials::kMaxCount <= kWarp);
-  Parts parts = parts_of(search.weights, out.part);
-  parts.teams = {parts.teams.items, kWarp};
-  call.run(SearchScales{parts, search.trials, call.in(search.weights), call.in(search.importance),
+  GroupTeams tiling = group_teams(search.weights, out.group_shape);
+  tiling.teams = {tiling.teams.items, kWarp};
+  call.run(SearchScales{tiling, search.trials, call.in(search.weights), call.in(search.importance),
                         call.in(search.corrections), call.in(search.factor), call.out(out)},
-           parts.teams.blocks());
+           tiling.teams.blocks());
 }
 
 }  // namespace burnish::cuda

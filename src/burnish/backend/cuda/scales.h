@@ -1,19 +1,20 @@
 #pragma once
 
-// Ranges, and the scales that cover them.
+// Launches the kernels that find ranges, scales and zero points.
 
 #include "backend/cuda/call.h"
 
 namespace burnish::cuda {
 
-/// A part gets one block at most. So where it is the whole matrix, the host adds up many blocks.
-bool is_one_part(const Tensor& x, GroupShape part);
-/// A team for each part of `x`.
-Parts parts_of(const Tensor& x, GroupShape part);
+/// Whether a matrix of several rows is a single group. A group normally gets at most one block, so
+/// this case uses a reduction over many blocks instead.
+bool is_per_tensor(const Tensor& x, GroupShape group_shape);
+/// Assigns one team to each group of `x`.
+GroupTeams group_teams(const Tensor& x, GroupShape group_shape);
 
 Range range(Call& call, const Tensor& x);
-void cover_ranges(Call& call, const Tensor& x, const QuantParams& out);
-void search_ranges(Call& call, const Tensor& x, Grid grid, GroupShape part,
+void min_max_params(Call& call, const Tensor& x, const QuantParams& out);
+void search_ranges(Call& call, const Tensor& x, Grid grid, GroupShape group_shape,
                    const RangeSearch& search, std::span<const float> importance, const Tensor& out);
 void search_scales(Call& call, const ScaleSearch& search, const QuantParams& out);
 

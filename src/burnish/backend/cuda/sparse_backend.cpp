@@ -4,17 +4,17 @@
 namespace burnish::cuda {
 namespace {
 
-// The bound that just `count` keys reach, found a digit at a time.
+// Returns the bound that exactly `count` keys reach, by a radix select.
 RankKey least_kept(Call& call, const Tensor& x, int64_t count) {
-  constexpr int kBits = CountReaching::kDigitBits;
+  constexpr int kBits = CountAtLeast::kDigitBits;
   RankKey bound = 0;
   for (int shift = kRankKeyBits / kBits * kBits; shift >= 0; shift -= kBits) {
-    const auto reaching =
-        call.total(CountReaching{chunks_of<16>(x), call.in(x), bound, shift}).by_digit;
-    RankKey digit = reaching.size() - 1;
-    while (digit > 0 && reaching[digit] < count) --digit;
+    const auto at_least =
+        call.total(CountAtLeast{chunks_of<16>(x), call.in(x), bound, shift}).by_digit;
+    RankKey digit = at_least.size() - 1;
+    while (digit > 0 && at_least[digit] < count) --digit;
     bound += digit << shift;
-    if (reaching[digit] == count) break;
+    if (at_least[digit] == count) break;
   }
   return bound;
 }
@@ -28,21 +28,22 @@ class Sparse final : public SparseBackend {
     call.run(MaskedFill{chunks_of<4>(out), call.in(mask), kept, value, call.both(out)});
   }
 
-  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
+  void keep_largest(const Tensor& x, GroupShape group_shape, int64_t count,
+                    const Tensor& mask) override {
     BURNISH_ASSERT(x.rows() * x.columns() <= INT32_MAX);
     Call call(gpu_);
-    if (part.rows == 1 && part.columns <= KeepLargestOfFew::kMaxGroup) {
-      return call.run(KeepLargestOfFew{chunks_of<1>(x), call.in(x), Divisor(part.columns),
+    if (group_shape.rows == 1 && group_shape.columns <= KeepLargestOfFew::kMaxGroup) {
+      return call.run(KeepLargestOfFew{chunks_of<1>(x), call.in(x), Divisor(group_shape.columns),
                                        static_cast<int>(count), call.out(mask)});
     }
-    if (is_one_part(x, part)) {
+    if (is_per_tensor(x, group_shape)) {
       const Tensor values = call.reading(x);
-      return call.run(KeepReaching{chunks_of<16>(x), call.in(values),
-                                   least_kept(call, values, count), call.out(mask)});
+      return call.run(KeepAtLeast{chunks_of<16>(x), call.in(values),
+                                  least_kept(call, values, count), call.out(mask)});
     }
-    const Parts parts = parts_of(x, part);
-    call.run(KeepLargest{parts, call.in(x), static_cast<int>(count), call.out(mask)},
-             parts.teams.blocks());
+    const GroupTeams tiling = group_teams(x, group_shape);
+    call.run(KeepLargest{tiling, call.in(x), static_cast<int>(count), call.out(mask)},
+             tiling.teams.blocks());
   }
 
   void prune(std::span<const PruneBlock> blocks) override {
@@ -56,11 +57,15 @@ class Sparse final : public SparseBackend {
     call.run_each_output(problems);
   }
 
-  std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {
+  std::vector<int64_t> mark_nonzeros(const Tensor& x, NibbleMap padding,
+                                     const Tensor& bitmask) override {
     Call call(gpu_);
     const Tensor counts = gpu_.empty(DType::kI64, {x.rows()});
-    call.run(MarkNonzeros{
-        {x.rows(), kWarp}, call.in(x), fours, call.out(bitmask), call.out(counts).row<int64_t>(0)});
+    call.run(MarkNonzeros{{x.rows(), kWarp},
+                          call.in(x),
+                          padding,
+                          call.out(bitmask),
+                          call.out(counts).row<int64_t>(0)});
     const Tensor copy = counts.host();
     return {copy.row<int64_t>(0), copy.row<int64_t>(1)};
   }

@@ -15,20 +15,20 @@ struct MaskedFill {
   Matrix out;
 };
 
-/// Orders values by magnitude and then by place, so that no two are equal.
+/// A sort key that orders values by magnitude and then by index, so that there are no ties.
 using RankKey = uint64_t;
 inline constexpr int kRankKeyBits = 62;
 
-/// A team for each part.
+/// Uses one team for each group.
 struct KeepLargest {
-  Parts parts;
+  GroupTeams tiling;
   Matrix x;
   int count;
   Matrix mask;
 };
 
-/// For one whole matrix: how many of its keys reach `base + (digit << shift)`, for each digit.
-struct CountReaching {
+/// Counts, for each digit, the keys of a whole matrix that are at least `base + (digit << shift)`.
+struct CountAtLeast {
   static constexpr int kDigitBits = 4;
   struct Counts {
     std::array<int, 1 << kDigitBits> by_digit;
@@ -46,14 +46,14 @@ struct CountReaching {
   Counts* totals;
 };
 
-struct KeepReaching {
+struct KeepAtLeast {
   Chunks<16> chunks;
   Matrix x;
   RankKey bound;
   Matrix mask;
 };
 
-/// For short runs in a row. Each value has a thread, which compares it with the others.
+/// Handles short groups within a row. Each value has a thread, which compares it with the others.
 struct KeepLargestOfFew {
   static constexpr int kMaxGroup = 32;
 
@@ -74,16 +74,16 @@ struct PruneProblem {
 };
 using Prune = EachOutput<PruneProblem>;
 
-/// A warp for each row, here and below.
+/// This kernel and MoveMarked use one warp for each row.
 struct MarkNonzeros {
   Teams teams;
   Matrix x;
-  Fours fours;
+  NibbleMap padding;
   Matrix bitmask;
   int64_t* counts;
 };
 
-/// `compact`, or `expand`.
+/// Implements both `compact` and `expand`.
 struct MoveMarked {
   Teams teams;
   bool expands;

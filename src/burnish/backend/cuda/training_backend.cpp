@@ -10,28 +10,28 @@ class Training final : public TrainingBackend {
   explicit Training(Gpu& gpu) : gpu_(gpu) {}
 
   void normalize_gradient(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
-                          const Tensor& gradient, const Tensor& by_x,
+                          const Tensor& gradient, const Tensor& grad_x,
                           const Tensor& gain_terms) override {
     Call call(gpu_);
     const int64_t runs = x.columns() / gain.columns();
     call.run(NormalizeGradient{Teams::sharing(x.rows() * runs, gain.columns() / 4), Divisor(runs),
                                kind, epsilon, call.in(x), call.in(gain), call.in(gradient),
-                               call.out(by_x), call.out(gain_terms)});
+                               call.out(grad_x), call.out(gain_terms)});
   }
 
   void activate_gradient(Activation activation, const Tensor& x, const Tensor& multiplier,
-                         const Tensor& gradient, const Tensor& by_x,
-                         const Tensor& by_multiplier) override {
+                         const Tensor& gradient, const Tensor& grad_x,
+                         const Tensor& grad_multiplier) override {
     Call call(gpu_);
     call.run(ActivateGradient{chunks_of<4>(x), activation, call.in(x), call.in(multiplier),
-                              call.in(gradient), call.out(by_x), call.out(by_multiplier)});
+                              call.in(gradient), call.out(grad_x), call.out(grad_multiplier)});
   }
 
-  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
-                        const Tensor& gradient) override {
+  void softmax_gradient(AttentionMask attention_mask, float scale, HeadBias bias,
+                        const Tensor& scores, const Tensor& gradient) override {
     Call call(gpu_);
-    call.run(SoftmaxGradient{Teams::sharing(scores.rows(), scores.columns() / 4), sight, scale,
-                             bias, call.both(scores), call.both(gradient)});
+    call.run(SoftmaxGradient{Teams::sharing(scores.rows(), scores.columns() / 4), attention_mask,
+                             scale, bias, call.both(scores), call.both(gradient)});
   }
 
   void prediction_gradient(const Tensor& logits, const Tensor& reference,
@@ -43,7 +43,7 @@ class Training final : public TrainingBackend {
              logits.rows());
   }
 
-  // Atomic additions would come in an order that depends on timing.
+  // Atomic additions would be nondeterministic, so the rows are sorted by their target.
   void scatter_add_rows(const Tensor& x, std::span<const int32_t> rows,
                         const Tensor& out) override {
     std::vector<int32_t> order(rows.size());
@@ -69,20 +69,21 @@ class Training final : public TrainingBackend {
     return call.total(SquaredNorm{chunks_of<4>(x), call.in(x), call.in(mask)});
   }
 
-  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
-               const OptimizerTensors& state) override {
+  void optimizer_step(const OptimizerStep& update, const Tensor& gradient, const Tensor& mask,
+                      const OptimizerTensors& state) override {
     Call call(gpu_);
-    call.run(Descend{chunks_of<1>(gradient), descent, call.in(gradient), call.in(mask),
-                     call.both(state.weights), call.both(state.first), call.both(state.second)});
+    call.run(ApplyOptimizerStep{chunks_of<1>(gradient), update, call.in(gradient), call.in(mask),
+                                call.both(state.weights), call.both(state.first),
+                                call.both(state.second)});
   }
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
     Call call(gpu_);
-    const Parts parts = parts_of(state.weights, state.params.part);
-    call.run(TuneRounding{parts, call.in(gradient), rate, call.in(state.weights), state.dtype,
+    const GroupTeams tiling = group_teams(state.weights, state.params.group_shape);
+    call.run(TuneRounding{tiling, call.in(gradient), rate, call.in(state.weights), state.dtype,
                           state.keeps_zeros, call.both(state.offsets), call.both(state.clips),
                           call.out(state.params), call.out(state.rounded)},
-             parts.teams.blocks());
+             tiling.teams.blocks());
   }
 
  private:

@@ -7,7 +7,7 @@
 
 namespace burnish::cuda {
 
-/// A team for each run.
+/// Uses one team for each normalised run of values.
 struct NormalizeGradient {
   Teams teams;
   Divisor runs_in_row;
@@ -16,7 +16,7 @@ struct NormalizeGradient {
   Matrix x;
   Matrix gain;
   Matrix gradient;
-  Matrix by_x;
+  Matrix grad_x;
   Matrix gain_terms;
 };
 
@@ -26,21 +26,21 @@ struct ActivateGradient {
   Matrix x;
   Matrix multiplier;
   Matrix gradient;
-  Matrix by_x;
-  Matrix by_multiplier;
+  Matrix grad_x;
+  Matrix grad_multiplier;
 };
 
-/// A team for each row.
+/// Uses one team for each row.
 struct SoftmaxGradient {
   Teams teams;
-  Sight sight;
+  AttentionMask attention_mask;
   float scale;
   HeadBias bias;
   Matrix scores;
   Matrix gradient;
 };
 
-/// A block for each row.
+/// Uses one block for each row.
 struct PredictionGradient {
   Matrix logits;
   Matrix reference;
@@ -49,10 +49,10 @@ struct PredictionGradient {
   Matrix out;
 };
 
-/// Each row of `out` that is named has threads of its own. Target i gets the rows
+/// Each distinct target row of `out` has its own threads. Target i receives the rows
 /// order[starts[i]] up to order[starts[i + 1]].
 struct ScatterAddRows {
-  Chunks<4> chunks;  // Of [targets, columns].
+  Chunks<4> chunks;  // Over [targets, columns].
   Matrix x;
   const int32_t* rows;
   const int32_t* order;
@@ -67,9 +67,9 @@ struct SquaredNorm {
   double* totals;
 };
 
-struct Descend {
+struct ApplyOptimizerStep {
   Chunks<1> chunks;
-  OptimizerStep descent;
+  OptimizerStep update;
   Matrix gradient;
   Matrix mask;
   Matrix weights;
@@ -78,7 +78,7 @@ struct Descend {
 };
 
 struct TuneRounding {
-  Parts parts;
+  GroupTeams tiling;
   Matrix gradient;
   float rate;
   Matrix weights;

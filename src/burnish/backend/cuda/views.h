@@ -28,11 +28,11 @@ class Divisor {
   uint32_t factor_ = 1;
 };
 
-/// Neighbours in a row, which one thread handles.
+/// Consecutive elements of a row that one thread handles.
 struct Chunk {
   int row;
   int column;
-  int size;  // Less than usual at the end of a row.
+  int size;  // The last chunk of a row may be shorter.
 };
 
 /// A matrix cut into chunks of N elements, numbered row by row.
@@ -76,24 +76,24 @@ struct Matrix {
 };
 
 struct QuantParamsView {
-  /// If `regular`, an aligned chunk of up to this many columns has one placement.
+  /// If `regular`, an aligned chunk of up to this many columns lies within one group.
   static constexpr int kRun = 16;
 
   Grid grid;
   bool regular = true;
   float global_scale = 1;
   float min_nested_scale = 0;
-  Divisor band_rows;
+  Divisor group_rows;
   Divisor group_columns;
   Matrix scales;
   Matrix zero_points;
   const int32_t* column_groups = nullptr;
 
   [[nodiscard]] BURNISH_SHARED GroupParams of_group(int row, int group) const {
-    if (!scales.defined()) return {kBare.scale, kBare.zero};
-    const int band = band_rows.quotient(row);
-    return grid.load(scales.dtype, scales.row<void>(band), zero_points.row<int8_t>(band), group,
-                     global_scale);
+    if (!scales.defined()) return {kUnitScale.scale, kUnitScale.zero};
+    const int scale_row = group_rows.quotient(row);
+    return grid.load(scales.dtype, scales.row<void>(scale_row), zero_points.row<int8_t>(scale_row),
+                     group, global_scale);
   }
   [[nodiscard]] BURNISH_SHARED GroupParams at(int row, int column) const {
     return of_group(
@@ -101,12 +101,12 @@ struct QuantParamsView {
   }
 };
 
-/// A dense weight, or the streams of a packed one.
+/// A dense weight, or the codes and scales of a packed one.
 struct WeightView {
   Matrix elements;
   bool packed = false;
   DType decoded_type = DType::kF32;
-  BitLayout fields;
+  BitLayout layout;
   QuantParamsView params;
   Matrix table;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the reference's kernels are written with. Sums are taken in double, so that their results
-// are closer to the mathematics than those of the back ends that are compared with them.
+// Building blocks of the reference kernels. Sums are taken in double, so that the reference is more
+// exact than the back ends that are compared with it.
 
 #include <algorithm>
 #include <cmath>
@@ -56,7 +56,7 @@ inline std::vector<double> row_of(const Tensor& x, int64_t row) {
   return {x.row<float>(row), x.row<float>(row) + x.columns()};
 }
 
-/// These have no state.
+/// These back ends have no state, so all callers share them.
 SparseBackend& sparse_backend();
 TrainingBackend& training_backend();
 

@@ -11,27 +11,29 @@ float value_at(const Tensor& x, int64_t row, int64_t column) {
   return load_float(x.dtype(), x.row(row), column);
 }
 
-int8_t code_at(const Tensor& streams, BitLayout fields, int64_t row, int64_t column) {
+int8_t code_at(const Tensor& packed_codes, BitLayout layout, int64_t row, int64_t column) {
   int field = 0;
-  for (int bit = 0; bit < fields.bits; ++bit) {
-    const int64_t place = column * fields.bits + bit;
-    field |= ((streams.row<uint8_t>(row)[place / 8] >> (place % 8)) & 1) << bit;
+  for (int bit = 0; bit < layout.bits; ++bit) {
+    const int64_t index = column * layout.bits + bit;
+    field |= ((packed_codes.row<uint8_t>(row)[index / 8] >> (index % 8)) & 1) << bit;
   }
-  return static_cast<int8_t>(field - fields.offset);
+  return static_cast<int8_t>(field - layout.offset);
 }
 
 GroupParams group_params_at(const QuantParams& params, int64_t row, int64_t column) {
   const Tensor& groups = params.column_groups;
-  return params.at(row / params.part.rows, groups.defined() ? groups.row<int32_t>(0)[column]
-                                                            : column / params.part.columns);
+  return params.at(row / params.group_shape.rows, groups.defined()
+                                                      ? groups.row<int32_t>(0)[column]
+                                                      : column / params.group_shape.columns);
 }
 
 float weight_at(const Weight& weight, int64_t row, int64_t column) {
   if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
-  const auto& [streams, fields, columns, params] = std::get<PackedWeight>(weight);
-  if (params.table.defined()) return at(params.table, row, code_at(streams, fields, row, column));
+  const auto& [packed_codes, layout, columns, params] = std::get<PackedWeight>(weight);
+  if (params.table.defined())
+    return at(params.table, row, code_at(packed_codes, layout, row, column));
   const Grid& grid = params.grid;
-  return grid.value_of(grid.point_of(code_at(streams, fields, row, column)),
+  return grid.value_of(grid.point_of(code_at(packed_codes, layout, row, column)),
                        group_params_at(params, row, column), params.decoded_type());
 }
 
@@ -43,7 +45,7 @@ void attend(const AttentionShape& shape, const AttentionSequence& sequence, int6
             int64_t head) {
   const int64_t next = sequence.keys.rows() - sequence.queries.rows() + query + 1;
   const int64_t begin = shape.window > 0 ? std::max<int64_t>(next - shape.window, 0) : 0;
-  const int64_t end = sequence.open ? sequence.keys.rows() : next;
+  const int64_t end = sequence.bidirectional ? sequence.keys.rows() : next;
   const int64_t own = head * shape.head_dim;
   const int64_t shared = head / (shape.heads / shape.kv_heads) * shape.head_dim;
   std::vector<double> scores;
@@ -64,9 +66,9 @@ void attend(const AttentionShape& shape, const AttentionSequence& sequence, int6
   }
 }
 
-// One column of one head's state.
-void follow_deltas(const DeltaShape& shape, const DeltaSequence& sequence, int64_t head,
-                   int64_t column) {
+// Runs the delta rule on one column of one head's state.
+void delta_rule_column(const DeltaShape& shape, const DeltaSequence& sequence, int64_t head,
+                       int64_t column) {
   const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
   const int64_t own = head * shape.value_dim + column;
   const auto state = [&](int64_t k) -> float& {
@@ -257,12 +259,12 @@ class ReferenceBackend final : public Backend {
               const Tensor& out) override {
     const int64_t half = rotation.columns() / 2;
     for_each_element(out, [&](int64_t i, int64_t j) {
-      const int64_t place = j % shape.head_dim - shape.start;
+      const int64_t index = j % shape.head_dim - shape.start;
       at(out, i, j) = at(x, i, j);
-      if (place < 0 || place >= 2 * half) return;
-      const int64_t pair = shape.interleaved ? place / 2 : place % half;
+      if (index < 0 || index >= 2 * half) return;
+      const int64_t pair = shape.interleaved ? index / 2 : index % half;
       const int64_t gap = shape.interleaved ? 1 : half;
-      const float partner = place / gap % 2 == 0 ? -at(x, i, j + gap) : at(x, i, j - gap);
+      const float partner = index / gap % 2 == 0 ? -at(x, i, j + gap) : at(x, i, j - gap);
       at(out, i, j) = at(x, i, j) * at(rotation, i, pair) + partner * at(rotation, i, half + pair);
     });
   }
@@ -270,7 +272,7 @@ class ReferenceBackend final : public Backend {
   void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
     for (const DeltaSequence& sequence : sequences) {
       for (int64_t j = 0; j < sequence.out.columns(); ++j)
-        follow_deltas(shape, sequence, j / shape.value_dim, j % shape.value_dim);
+        delta_rule_column(shape, sequence, j / shape.value_dim, j % shape.value_dim);
     }
   }
 
@@ -324,49 +326,50 @@ class ReferenceBackend final : public Backend {
     return result;
   }
 
-  void cover_ranges(const Tensor& x, const QuantParams& out) override {
+  void min_max_params(const Tensor& x, const QuantParams& out) override {
     for_each_element(out.scales, [&](int64_t i, int64_t j) {
-      out.cover(i, j, range(out.part.of(x, i, j)), x.dtype());
+      out.set_min_max(i, j, range(out.group_shape.of(x, i, j)), x.dtype());
     });
   }
 
-  void search_ranges(const Tensor& x, Grid grid, GroupShape part, const RangeSearch& search,
+  void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const DType dtype = x.dtype();
-    for_each_element(out, [&](int64_t band, int64_t end) {
-      const Tensor values = part.of(x, band, end / 2);
+    for_each_element(out, [&](int64_t scale_row, int64_t end) {
+      const Tensor values = group_shape.of(x, scale_row, end / 2);
       const Range whole = range(values);
       Range best = whole;
       double least = INFINITY;
       for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
-        const GroupParams group_params = grid.cover(search.candidate(whole, k, dtype), dtype);
+        const GroupParams group_params =
+            grid.min_max_params(search.candidate(whole, k, dtype), dtype);
         double sum = 0;
         for_each_element(values, [&](int64_t i, int64_t j) {
           const float value = value_at(values, i, j);
           const double error =
               grid.value_of(grid.nearest(value, group_params, dtype), group_params, dtype) - value;
           sum += std::pow(std::fabs(error), search.norm) *
-                 (importance.empty() ? 1 : importance[end / 2 * part.columns + j]) *
+                 (importance.empty() ? 1 : importance[end / 2 * group_shape.columns + j]) *
                  (search.by_magnitude ? std::hypot(value, whole.magnitude()) : 1);
         });
         if (sum < least) best = search.candidate(whole, k, dtype);
         least = std::min(least, sum);
       }
-      store_float(dtype, out.row(band), end, end % 2 == 0 ? best.low : best.high);
+      store_float(dtype, out.row(scale_row), end, end % 2 == 0 ? best.low : best.high);
     });
   }
 
   void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     const ScaleTrials& trials = search.trials;
     for_each_element(out.scales, [&](int64_t row, int64_t group) {
-      const Tensor part = out.part.of(search.weights, row, group);
-      const Range whole = range(part);
-      const auto size = static_cast<int>(part.columns());
+      const Tensor values = out.group_shape.of(search.weights, row, group);
+      const Range whole = range(values);
+      const auto size = static_cast<int>(values.columns());
       std::vector<float> errors;
       for (int trial = 0; trial < trials.count; ++trial) {
         if (!search.factor.defined()) {
           errors.push_back(
-              trials.error(whole, trial, part.row<float>(0), size,
+              trials.error(whole, trial, values.row<float>(0), size,
                            search.importance.empty() ? nullptr : &search.importance[group * size]));
           continue;
         }
@@ -375,8 +378,8 @@ class ReferenceBackend final : public Backend {
         float& loss = errors.emplace_back(0);
         for (int j = size - 1; j >= 0; --j) {
           const float* factors = search.factor.row<float>(j);
-          const auto step =
-              trials.swept(trials.stored(whole, trial), at(part, 0, j), corrections[j], factors[j]);
+          const auto step = trials.swept(trials.stored(whole, trial), at(values, 0, j),
+                                         corrections[j], factors[j]);
           loss += step.loss;
           for (int i = 0; i < j; ++i) corrections[i] += step.error * factors[i];
         }
@@ -387,15 +390,15 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void encode(const Tensor& x, const QuantParams& params, BitLayout fields,
-              const Tensor& streams) override {
+  void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
+              const Tensor& packed_codes) override {
     const Grid& grid = params.grid;
     const Tensor codes(DType::kI8, x.shape());
     for_each_element(x, [&](int64_t i, int64_t j) {
       codes.row<int8_t>(i)[j] =
           grid.code_of(grid.nearest(value_at(x, i, j), group_params_at(params, i, j), x.dtype()));
     });
-    pack(codes, fields, streams);
+    pack(codes, layout, packed_codes);
   }
 
   void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
@@ -407,27 +410,28 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void pack(const Tensor& codes, BitLayout fields, const Tensor& streams) override {
-    fill_zero(streams);
+  void pack(const Tensor& codes, BitLayout layout, const Tensor& packed_codes) override {
+    fill_zero(packed_codes);
     for_each_element(codes, [&](int64_t i, int64_t j) {
-      const auto field = static_cast<uint8_t>(codes.row<int8_t>(i)[j] + fields.offset);
-      for (int bit = 0; bit < fields.bits; ++bit) {
-        const int64_t place = j * fields.bits + bit;
-        streams.row<uint8_t>(i)[place / 8] |= ((field >> bit) & 1) << (place % 8);
+      const auto field = static_cast<uint8_t>(codes.row<int8_t>(i)[j] + layout.offset);
+      for (int bit = 0; bit < layout.bits; ++bit) {
+        const int64_t index = j * layout.bits + bit;
+        packed_codes.row<uint8_t>(i)[index / 8] |= ((field >> bit) & 1) << (index % 8);
       }
     });
   }
 
-  void unpack(const Tensor& streams, BitLayout fields, const Tensor& codes) override {
+  void unpack(const Tensor& packed_codes, BitLayout layout, const Tensor& codes) override {
     for_each_element(codes, [&](int64_t i, int64_t j) {
-      codes.row<int8_t>(i)[j] = code_at(streams, fields, i, j);
+      codes.row<int8_t>(i)[j] = code_at(packed_codes, layout, i, j);
     });
   }
 
   void tabulate(const QuantParams& params, int64_t first_row, const Tensor& scales,
                 const Tensor& zero_points) override {
     for_each_element(scales, [&](int64_t group, int64_t row) {
-      const GroupParams group_params = params.at((first_row + row) / params.part.rows, group);
+      const GroupParams group_params =
+          params.at((first_row + row) / params.group_shape.rows, group);
       at(scales, group, row) = group_params.scale;
       at(zero_points, group, row) = group_params.zero;
     });

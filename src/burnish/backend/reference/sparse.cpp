@@ -13,7 +13,7 @@ uint32_t magnitude_at(const Tensor& x, int64_t row, int64_t column) {
   return bits & magnitude_bits(x.dtype());
 }
 
-// One output's sweep, which may be run again from any position.
+// The sweep for one output channel. It may be restarted from any position.
 struct Sweep {
   void settle(int64_t j, bool kept) {
     const double correction =
@@ -26,7 +26,7 @@ struct Sweep {
     errors[j] = double{weight} - at(block.values, j, out);
   }
 
-  // The positions of the group that ends at `end`, from the least to the greatest.
+  // Returns the positions of the group that ends at `end`, from the lowest score to the highest.
   std::vector<int64_t> rank(int64_t end) {
     std::vector<int64_t> order;
     for (int64_t j = end - 1; j >= end - block.structure.group; --j) {
@@ -46,7 +46,7 @@ struct Sweep {
   std::vector<double> errors = std::vector<double>(block.weights.rows());
 };
 
-// `visit(element of the matrix, element of the values, bytes)` for each marked one.
+// Calls `visit(matrix element, compact element, bytes)` for each element whose bit is set.
 template <typename Visit>
 void for_each_marked(const Tensor& x, const Tensor& bitmask, std::span<const int64_t> starts,
                      const Tensor& values, Visit visit) {
@@ -85,11 +85,12 @@ class Sparse final : public SparseBackend {
     });
   }
 
-  void keep_largest(const Tensor& x, GroupShape part, int64_t count, const Tensor& mask) override {
-    const Shape parts = part.count_in(x.rows(), x.columns());
-    for (int64_t index = 0; index < element_count(parts); ++index) {
-      const Tensor values = part.of(x, index / parts[1], index % parts[1]);
-      const Tensor kept = part.of(mask, index / parts[1], index % parts[1]);
+  void keep_largest(const Tensor& x, GroupShape group_shape, int64_t count,
+                    const Tensor& mask) override {
+    const Shape counts = group_shape.count_in(x.rows(), x.columns());
+    for (int64_t index = 0; index < element_count(counts); ++index) {
+      const Tensor values = group_shape.of(x, index / counts[1], index % counts[1]);
+      const Tensor kept = group_shape.of(mask, index / counts[1], index % counts[1]);
       std::vector<std::tuple<uint32_t, int64_t, int64_t>> order;
       for_each_element(values, [&](int64_t i, int64_t j) {
         order.emplace_back(magnitude_at(values, i, j), i, j);
@@ -105,7 +106,8 @@ class Sparse final : public SparseBackend {
     for (const PruneBlock& block : blocks) prune_one(block);
   }
 
-  std::vector<int64_t> mark_nonzeros(const Tensor& x, Fours fours, const Tensor& bitmask) override {
+  std::vector<int64_t> mark_nonzeros(const Tensor& x, NibbleMap padding,
+                                     const Tensor& bitmask) override {
     std::vector<int64_t> counts(x.rows());
     for_each_element(bitmask, [&](int64_t i, int64_t byte) {
       int bits = 0;
@@ -114,7 +116,7 @@ class Sparse final : public SparseBackend {
         bits |= (magnitude_at(x, i, j) != 0 ? 1 : 0) << j % 8;
         present |= 1 << j % 8;
       }
-      counts[i] += std::popcount(bitmask.row<uint8_t>(i)[byte] = fours(bits) & present);
+      counts[i] += std::popcount(bitmask.row<uint8_t>(i)[byte] = padding(bits) & present);
     });
     return counts;
   }

@@ -8,25 +8,25 @@ bool keeps(const Tensor& mask, int64_t row, int64_t column) {
   return !mask.defined() || mask.row<int8_t>(row)[column] != 0;
 }
 
-// By a central difference, which in double is exact enough, and independent of any formula.
+// A central difference in double is exact enough, and independent of the kernels' formulas.
 double slope(Activation activation, double x) {
   constexpr double kStep = 1e-6;
   if (activation.kind == Activation::kRelu) return x > 0 ? 1 : 0;
   return (apply(activation, x + kStep) - apply(activation, x - kStep)) / (2 * kStep);
 }
 
-void tune_part(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t band,
-               int64_t group) {
+void tune_group(const Tensor& gradient, float rate, const LearnedRounding& state, int64_t scale_row,
+                int64_t group) {
   const QuantParams& out = state.params;
   const Grid& grid = out.grid;
-  const auto own = [&](const Tensor& x) { return out.part.of(x, band, group); };
+  const auto own = [&](const Tensor& x) { return out.group_shape.of(x, scale_row, group); };
   const Tensor weights = own(state.weights);
   const Tensor offsets = own(state.offsets);
   Clipping clipping{grid, state.dtype, out.global_scale, {}};
   for_each_element(weights, [&](int64_t i, int64_t j) {
     clipping.range += {at(weights, i, j), at(weights, i, j)};
   });
-  Clips& clips = state.clips.row<Clips>(band)[group];
+  Clips& clips = state.clips.row<Clips>(scale_row)[group];
   GroupParams group_params = clipping.group_params(clips);
   const auto steps_at = [&](int64_t i, int64_t j) {
     return at(weights, i, j) / group_params.scale + at(offsets, i, j);
@@ -36,23 +36,23 @@ void tune_part(const Tensor& gradient, float rate, const LearnedRounding& state,
   };
   if (gradient.defined()) {
     const Tensor slopes = own(gradient);
-    GroupParamsGradient by;
+    GroupParamsGradient grad;
     for_each_element(weights, [&](int64_t i, int64_t j) {
       const float steps = steps_at(i, j) + group_params.zero;
       const float g = at(slopes, i, j);
       if (steps < grid.min() - clipping.margin() || steps > grid.max() + clipping.margin()) {
-        by += {g * point_at(i, j), -g * group_params.scale};
+        grad += {g * point_at(i, j), -g * group_params.scale};
         return;
       }
-      by += {g * (point_at(i, j) - at(weights, i, j) / group_params.scale), 0};
+      grad += {g * (point_at(i, j) - at(weights, i, j) / group_params.scale), 0};
       if (state.keeps_zeros && at(weights, i, j) == 0) return;
       at(offsets, i, j) -= rate * sign_of(g) * sign_of(group_params.scale);
     });
-    clips = clipping.step(clips, by, rate);
+    clips = clipping.step(clips, grad, rate);
     group_params = clipping.group_params(clips);
   }
-  grid.store(out.scales.dtype(), out.scales.row(band), out.zero_points.row<int8_t>(band), group,
-             clipping.stored(clips));
+  grid.store(out.scales.dtype(), out.scales.row(scale_row), out.zero_points.row<int8_t>(scale_row),
+             group, clipping.stored(clips));
   const Tensor rounded = own(state.rounded);
   for_each_element(weights, [&](int64_t i, int64_t j) {
     at(rounded, i, j) = point_at(i, j) * group_params.scale;
@@ -62,7 +62,7 @@ void tune_part(const Tensor& gradient, float rate, const LearnedRounding& state,
 class Training final : public TrainingBackend {
  public:
   void normalize_gradient(NormKind kind, float epsilon, const Tensor& x, const Tensor& gain,
-                          const Tensor& gradient, const Tensor& by_x,
+                          const Tensor& gradient, const Tensor& grad_x,
                           const Tensor& gain_terms) override {
     const int64_t width = gain.columns();
     const auto average = [&](auto term) { return sum(width, term) / static_cast<double>(width); };
@@ -74,33 +74,35 @@ class Training final : public TrainingBackend {
       const double deviation =
           std::sqrt(average([&](int64_t k) { return std::pow(run[k] - mean, 2); }) + epsilon);
       const auto unit = [&](int64_t k) { return (run[k] - mean) / deviation; };
-      const auto by_unit = [&](int64_t k) { return at(gradient, i, j - own + k) * at(gain, 0, k); };
-      const double along = average([&](int64_t k) { return by_unit(k) * unit(k); });
-      at(by_x, i, j) = static_cast<float>(
-          (by_unit(own) - (centres ? average(by_unit) : 0) - unit(own) * along) / deviation);
+      const auto grad_unit = [&](int64_t k) {
+        return at(gradient, i, j - own + k) * at(gain, 0, k);
+      };
+      const double along = average([&](int64_t k) { return grad_unit(k) * unit(k); });
+      at(grad_x, i, j) = static_cast<float>(
+          (grad_unit(own) - (centres ? average(grad_unit) : 0) - unit(own) * along) / deviation);
       at(gain_terms, i, j) = static_cast<float>(at(gradient, i, j) * unit(own));
     });
   }
 
   void activate_gradient(Activation activation, const Tensor& x, const Tensor& multiplier,
-                         const Tensor& gradient, const Tensor& by_x,
-                         const Tensor& by_multiplier) override {
+                         const Tensor& gradient, const Tensor& grad_x,
+                         const Tensor& grad_multiplier) override {
     for_each_element(x, [&](int64_t i, int64_t j) {
       const double g = at(gradient, i, j);
-      at(by_x, i, j) = static_cast<float>(g * slope(activation, at(x, i, j)) *
-                                          (multiplier.defined() ? at(multiplier, i, j) : 1));
+      at(grad_x, i, j) = static_cast<float>(g * slope(activation, at(x, i, j)) *
+                                            (multiplier.defined() ? at(multiplier, i, j) : 1));
       if (!multiplier.defined()) return;
-      at(by_multiplier, i, j) = static_cast<float>(g * apply(activation, at(x, i, j)));
+      at(grad_multiplier, i, j) = static_cast<float>(g * apply(activation, at(x, i, j)));
     });
   }
 
-  void softmax_gradient(Sight sight, float scale, HeadBias bias, const Tensor& scores,
-                        const Tensor& gradient) override {
+  void softmax_gradient(AttentionMask attention_mask, float scale, HeadBias bias,
+                        const Tensor& scores, const Tensor& gradient) override {
     for (int i = 0; i < scores.rows(); ++i) {
       std::vector<double> p = row_of(scores, i);
       for (int j = 0; j < std::ssize(p); ++j) {
-        p[j] = j >= sight.begin(i) && j < sight.end(i)
-                   ? scale * p[j] - double{bias.slope} * (sight.end(i) - 1 - j)
+        p[j] = j >= attention_mask.begin(i) && j < attention_mask.end(i)
+                   ? scale * p[j] - double{bias.slope} * (attention_mask.end(i) - 1 - j)
                    : -HUGE_VAL;
       }
       p.push_back(bias.sink);
@@ -145,33 +147,32 @@ class Training final : public TrainingBackend {
     return total;
   }
 
-  void descend(const OptimizerStep& descent, const Tensor& gradient, const Tensor& mask,
-               const OptimizerTensors& state) override {
+  void optimizer_step(const OptimizerStep& update, const Tensor& gradient, const Tensor& mask,
+                      const OptimizerTensors& state) override {
     for_each_element(gradient, [&](int64_t i, int64_t j) {
       const auto set = [&](const Tensor& x, double value) {
         at(x, i, j) = keeps(mask, i, j) ? static_cast<float>(value) : 0;
         return value;
       };
       const double weight = at(state.weights, i, j);
-      const double g = descent.gradient_factor * at(gradient, i, j) + descent.penalty * weight;
+      const double g = update.gradient_factor * at(gradient, i, j) + update.penalty * weight;
       double step = g;
       if (state.first.defined()) {
-        step =
-            set(state.first, descent.first_decay * at(state.first, i, j) + descent.first_gain * g);
-        if (descent.nesterov) step = g + descent.first_decay * step;
+        step = set(state.first, update.first_decay * at(state.first, i, j) + update.first_gain * g);
+        if (update.nesterov) step = g + update.first_decay * step;
       }
       if (state.second.defined()) {
-        const double second = set(state.second, descent.second_decay * at(state.second, i, j) +
-                                                    descent.second_gain * g * g);
-        step /= std::sqrt(second) * descent.second_correction + descent.epsilon;
+        const double second = set(state.second, update.second_decay * at(state.second, i, j) +
+                                                    update.second_gain * g * g);
+        step /= std::sqrt(second) * update.second_correction + update.epsilon;
       }
-      set(state.weights, descent.retention * weight - descent.rate * step);
+      set(state.weights, update.retention * weight - update.rate * step);
     });
   }
 
   void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& state) override {
-    for_each_element(state.params.scales, [&](int64_t band, int64_t group) {
-      tune_part(gradient, rate, state, band, group);
+    for_each_element(state.params.scales, [&](int64_t scale_row, int64_t group) {
+      tune_group(gradient, rate, state, scale_row, group);
     });
   }
 };

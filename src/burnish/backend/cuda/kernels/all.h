@@ -12,7 +12,7 @@
 
 namespace burnish::cuda {
 
-/// Its threads are independent, one for each chunk.
+/// A kernel whose threads are independent, with one thread for each chunk.
 template <typename Arguments>
 concept ChunkKernel = requires(const Arguments& kernel) {
   run(kernel, 0);

@@ -1,7 +1,7 @@
 #pragma once
 
-// Attention as in FlashAttention-2 (arXiv 2307.08691). Each warp keeps 16 rows of queries and of
-// the output in registers, while the block brings the keys and values past them, a few at a time.
+// Attention as in FlashAttention-2 (arXiv 2307.08691). Each warp keeps 16 rows of the queries and
+// the output in registers, while the block streams tiles of keys and values through shared memory.
 
 #include <cfloat>
 #include <numbers>
@@ -11,7 +11,8 @@
 
 namespace burnish::cuda {
 
-/// Two neighbours as one word of BF16 for each term: rounded, then what that left over.
+/// Splits two adjacent values into one word of two BF16 for each term: first the rounded values,
+/// then their rounding errors.
 template <int Terms>
 BURNISH_DEVICE std::array<uint32_t, Terms> split(float left, float right) {
   std::array<uint32_t, Terms> words;
@@ -24,12 +25,13 @@ BURNISH_DEVICE std::array<uint32_t, Terms> split(float left, float right) {
   return words;
 }
 
-/// A few keys, or their values, on their way from the GPU's memory to the tensor cores.
+/// A tile of keys or values, which moves from global memory through shared memory to the tensor
+/// cores.
 template <int Width, int Terms>
 class HeadTile {
  public:
   static constexpr int kRows = Width > 128 ? 16 : 32;
-  /// The padding puts the rows of a quarter in different banks.
+  /// The padding puts the rows of an 8 x 8 quarter in different banks.
   struct alignas(16) Memory {
     uint16_t terms[Terms][kRows][Width + 8];
   };
@@ -40,7 +42,7 @@ class HeadTile {
         stride_(x.stride / 4),
         size_(head_dim - column()) {}
 
-  /// Starts reading the rows from `first` into registers. Those from `end` on are zero.
+  /// Starts loading the rows from `first` into registers. Rows from `end` on are zero.
   BURNISH_DEVICE void fetch(int first, int end) {
     BURNISH_UNROLL
     for (int step = 0; step < kSteps; ++step) {
@@ -49,7 +51,7 @@ class HeadTile {
     }
   }
 
-  /// Puts them in the block's memory.
+  /// Writes the fetched rows to shared memory.
   BURNISH_DEVICE void publish() const {
     BURNISH_UNROLL
     for (int step = 0; step < kSteps; ++step) {
@@ -63,7 +65,7 @@ class HeadTile {
     }
   }
 
-  /// Adds a b^T, or a b, to 16 columns of sums. b is the 16 x 16 at (top, left).
+  /// Adds a b^T, or a b, to 16 columns of sums, where b is the 16 x 16 block at (top, left).
   BURNISH_DEVICE void multiply(const std::array<Fragment, Terms>& a, int top, int left,
                                bool transposed, Sums* sums) const {
     const int lane = thread_index() % kWarp;
@@ -96,17 +98,17 @@ class HeadTile {
   std::array<Floats<4>, kSteps> fetched_;
 };
 
-/// One of a lane's two rows, and its softmax so far. Four lanes share a row.
+/// One of a lane's two query rows, with its online softmax state. Four lanes share a row.
 struct AttentionRow {
   int query;
-  int column;  // Of its head.
-  int begin;   // Of the keys that it sees.
+  int column;  // The first column of the row's head.
+  int begin;   // The row attends to the keys [begin, end).
   int end;
   float slope = 0;
-  float top = -FLT_MAX;  // The largest score, in powers of two.
-  float total = 0;       // Of this lane's weights.
+  float top = -FLT_MAX;  // The largest score so far, times log2(e).
+  float total = 0;       // The sum of this lane's softmax weights.
 
-  /// Turns scores into weights, and returns the factor for what earlier keys gave.
+  /// Replaces scores with softmax weights, and returns the factor that rescales the output so far.
   template <size_t N>
   BURNISH_DEVICE float weigh(std::array<Sums, N>& scores, int half, int first_key, float scale,
                              float cap) {
@@ -134,8 +136,8 @@ struct AttentionRow {
   }
 };
 
-/// Sixteen columns of a warp's rows as an operand. `pair(half, right)` gives a lane's two values in
-/// a quarter.
+/// Builds an MMA operand from sixteen columns of a warp's rows. `pair(half, right)` returns the
+/// lane's two values in one quarter.
 template <int Terms, typename Pair>
 BURNISH_DEVICE std::array<Fragment, Terms> operand_of(Pair pair) {
   std::array<Fragment, Terms> fragments;
@@ -164,13 +166,13 @@ BURNISH_DEVICE void run(const Attend<Width, Terms>& kernel) {
     const int head = kv_head * kernel.group.value() + kernel.group.remainder(row);
     AttentionRow result{query, head * kernel.head_dim,
                         kernel.window > 0 ? std::max(end - kernel.window, 0) : 0,
-                        tile.open ? static_cast<int>(tile.keys.rows) : end};
+                        tile.bidirectional ? static_cast<int>(tile.keys.rows) : end};
     if (kernel.biases == nullptr) return result;
     const auto [slope, sink] = kernel.biases[head];
     result.slope = slope * kToBits;
     if (sink > -FLT_MAX) {
       result.top = sink * kToBits;
-      result.total = 0.25F;  // The four lanes' shares add up to the sink's own weight.
+      result.total = 0.25F;  // The four lanes together start with the sink's weight of 1.
     }
     return result;
   };

@@ -19,18 +19,18 @@ BURNISH_DEVICE void run(const Decode<Packed>& kernel, int index) {
 
 BURNISH_DEVICE void run(const Encode& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  const Codes<16> codes =
-      map_placed<DType::kF32>(load<16>(kernel.x, chunk), kernel.params, chunk,
-                              kernel.params.grid.quotient_type(kernel.x.dtype),
-                              [](float value, Grid grid, GroupParams group_params, DType dtype) {
-                                return grid.nearest_code(value, group_params, dtype);
-                              });
-  write_codes(codes, kernel.fields, kernel.streams, chunk, kernel.x.columns);
+  const Codes<16> codes = map_with_params<DType::kF32>(
+      load<16>(kernel.x, chunk), kernel.params, chunk,
+      kernel.params.grid.quotient_type(kernel.x.dtype),
+      [](float value, Grid grid, GroupParams group_params, DType dtype) {
+        return grid.nearest_code(value, group_params, dtype);
+      });
+  write_codes(codes, kernel.layout, kernel.packed_codes, chunk, kernel.x.columns);
 }
 
 BURNISH_DEVICE void run(const FakeQuantize& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  const Floats<8> values = map_placed<DType::kF32>(
+  const Floats<8> values = map_with_params<DType::kF32>(
       load<8>(kernel.x, chunk), kernel.params, chunk,
       kernel.params.grid.quotient_type(kernel.x.dtype),
       [](float value, Grid grid, GroupParams group_params, DType dtype) {
@@ -41,13 +41,13 @@ BURNISH_DEVICE void run(const FakeQuantize& kernel, int index) {
 
 BURNISH_DEVICE void run(const Pack& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  write_codes(read<16>(kernel.codes.at<int8_t>(chunk), chunk.size), kernel.fields, kernel.streams,
-              chunk, kernel.codes.columns);
+  write_codes(read<16>(kernel.codes.at<int8_t>(chunk), chunk.size), kernel.layout,
+              kernel.packed_codes, chunk, kernel.codes.columns);
 }
 
 BURNISH_DEVICE void run(const Unpack& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  write(read_codes<16>(kernel.streams, kernel.fields, chunk), chunk.size,
+  write(read_codes<16>(kernel.packed_codes, kernel.layout, chunk), chunk.size,
         kernel.codes.at<int8_t>(chunk));
 }
 
@@ -61,7 +61,7 @@ BURNISH_DEVICE void run(const Tabulate& kernel, int index) {
 
 using SharedFactor = float[SweepBlock::kMaxColumns][SweepBlock::kMaxColumns];
 
-/// Brings a sweep's lower triangle into the block's memory.
+/// Loads the lower triangle of a sweep's Cholesky factor into shared memory.
 BURNISH_DEVICE void share_factor(const Matrix& from, SharedFactor& to) {
   constexpr int kColumns = SweepBlock::kMaxColumns;
   BURNISH_UNROLL
@@ -73,7 +73,7 @@ BURNISH_DEVICE void share_factor(const Matrix& from, SharedFactor& to) {
   sync_block();
 }
 
-// Each column waits for the one before, so everything is fetched into registers first.
+// Each column depends on the one before, so all inputs are loaded into registers first.
 BURNISH_DEVICE void run(const Sweep& kernel) {
   const SweepProblem problem = kernel.problems[kernel.blocks_each.quotient(block_index())];
   constexpr int kColumns = SweepBlock::kMaxColumns;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Reading and writing a chunk: in the widest accesses where it is whole and aligned, and element by
-// element elsewhere. Missing elements read as zero.
+// Reads and writes a chunk, with the widest accesses if it is full and aligned, and element by
+// element otherwise. Missing elements read as zero.
 
 #include "backend/cuda/kernels/threads.h"
 
@@ -53,7 +53,7 @@ BURNISH_DEVICE auto map(const std::array<T, N>& values, Convert convert) {
   return result;
 }
 
-/// Of a weight type.
+/// `x` has a weight type.
 template <int N>
 BURNISH_DEVICE Floats<N> load(const Matrix& x, Chunk chunk) {
   if (x.dtype == DType::kF32) return read<N>(x.at(chunk), chunk.size);
@@ -62,7 +62,7 @@ BURNISH_DEVICE Floats<N> load(const Matrix& x, Chunk chunk) {
                                  : map(bits, [](uint16_t value) { return from_f16(value); });
 }
 
-/// Of any float type, or I8.
+/// `x` has any float type, or I8.
 template <int N>
 BURNISH_DEVICE Floats<N> load_any(const Matrix& x, Chunk chunk) {
   if (is_weight_type(x.dtype)) return load<N>(x, chunk);
@@ -72,7 +72,7 @@ BURNISH_DEVICE Floats<N> load_any(const Matrix& x, Chunk chunk) {
   });
 }
 
-/// Rounds to a weight type.
+/// Rounds the values to the weight type of `out`.
 template <size_t N>
 BURNISH_DEVICE void store(const std::array<float, N>& values, const Matrix& out, Chunk chunk) {
   if (out.dtype == DType::kF32) {

@@ -50,7 +50,7 @@ BURNISH_DEVICE void run(const Butterflies& kernel, int index) {
     BURNISH_UNROLL
     for (int i = 0; i < kRadix; ++i) values[i] = i < kernel.radix ? kernel.x.at(first)[i * gap] : 0;
   }
-  // Rounds past the radix add only zeros to the values that count.
+  // Rounds past the radix add only zeros to the values that are written.
   BURNISH_UNROLL
   for (int round = 0; 1 << round < kRadix; ++round) {
     const Floats<kRadix> last = values;
@@ -142,13 +142,13 @@ BURNISH_DEVICE void run(const Rotate& kernel, int index) {
   if (kernel.shape.interleaved) {
     const Chunk pairs{shifted(0).row, head + 2 * own.column, 2 * own.size};
     const Floats<8> x = read<8>(kernel.x.at(pairs), pairs.size);
-    Floats<8> turned;
+    Floats<8> rotated;
     BURNISH_UNROLL
     for (size_t i = 0; i < 4; ++i) {
-      turned[2 * i] = x[2 * i] * cosines[i] - x[2 * i + 1] * sines[i];
-      turned[2 * i + 1] = x[2 * i + 1] * cosines[i] + x[2 * i] * sines[i];
+      rotated[2 * i] = x[2 * i] * cosines[i] - x[2 * i + 1] * sines[i];
+      rotated[2 * i + 1] = x[2 * i + 1] * cosines[i] + x[2 * i] * sines[i];
     }
-    return write(turned, pairs.size, kernel.out.at(pairs));
+    return write(rotated, pairs.size, kernel.out.at(pairs));
   }
   const Floats<4> first = floats_at(kernel.x, shifted(head));
   const Floats<4> second = floats_at(kernel.x, shifted(head + half));

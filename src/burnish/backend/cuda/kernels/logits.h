@@ -4,7 +4,7 @@
 
 namespace burnish::cuda {
 
-/// The first of the largest logits.
+/// An argmax reduction. The first index wins a tie.
 struct Peak {
   float value = -INFINITY;
   int index = 0;
@@ -26,7 +26,7 @@ BURNISH_DEVICE Peak peak_of(const float* logits, int size) {
   return row_total<Peak>(size, [&](int i) { return Peak{logits[i], i}; });
 }
 
-/// A row of logits as a distribution. The whole block builds it.
+/// The softmax of a row of logits. All the threads of the block must construct it together.
 struct Softmax {
   BURNISH_DEVICE Softmax(const float* logits, int size)
       : logits(logits), peak(peak_of(logits, size)) {
@@ -36,7 +36,7 @@ struct Softmax {
   [[nodiscard]] BURNISH_DEVICE double weight(int i) const {
     return std::exp(logits[i] - peak.value);
   }
-  /// A logit less this is its log-probability.
+  /// Returns the log-sum-exp. A logit minus this is its log-probability.
   [[nodiscard]] BURNISH_DEVICE double offset() const { return peak.value + std::log(total); }
 
   const float* logits;
@@ -61,7 +61,7 @@ BURNISH_DEVICE void run(const Score& kernel) {
   if (thread_index() == 0) kernel.scores[row] = score;
 }
 
-// Each thread adds up one stretch of tokens, so that the first has only to search one of them.
+// Each thread sums one stretch of the vocabulary, so that thread 0 has to search only one stretch.
 BURNISH_DEVICE void run(const SampleTokens& kernel) {
   const int row = block_index();
   const int size = kernel.logits.columns;

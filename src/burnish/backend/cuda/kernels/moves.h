@@ -18,11 +18,11 @@ BURNISH_DEVICE void run(const Gather& kernel, int index) {
   for (int i = 0; i < to.size; ++i) target[i] = source != nullptr ? source[i] : 0;
 }
 
-// Through the block's memory, so that both the reads and the writes run along rows.
+// The tile passes through shared memory, so that both reads and writes are coalesced.
 BURNISH_DEVICE void run(const Transpose& kernel) {
   constexpr int kTile = Transpose::kTile;
   BURNISH_BLOCK_MEMORY uint32_t
-      tile[kTile][kTile + 1];  // The odd length spreads a column over the banks.
+      tile[kTile][kTile + 1];  // The odd row length avoids bank conflicts.
   const Matrix& x = kernel.x;
   const int top = kernel.tiles_across.quotient(block_index()) * kTile;
   const int left = kernel.tiles_across.remainder(block_index()) * kTile;

@@ -14,24 +14,24 @@ BURNISH_DEVICE Range range_of(const std::array<float, N>& values) {
   return range;
 }
 
-/// The part that a thread's team has.
-class Part {
+/// The quantization group that a thread's team works on.
+class GroupView {
  public:
-  BURNISH_DEVICE Part(const Parts& parts, const Matrix& x)
-      : member(parts.teams),
-        band(parts.groups.quotient(member.item)),
-        group(parts.groups.remainder(member.item)),
-        parts_(parts),
+  BURNISH_DEVICE GroupView(const GroupTeams& tiling, const Matrix& x)
+      : member(tiling.teams),
+        scale_row(tiling.groups.quotient(member.item)),
+        group(tiling.groups.remainder(member.item)),
+        tiling_(tiling),
         x_(x) {}
 
-  /// `visit(values, chunk)` for this thread's share.
+  /// Calls `visit(values, chunk)` for each of this thread's chunks.
   template <typename Visit>
   BURNISH_DEVICE void for_each_chunk(Visit visit) const {
-    const int top = band * parts_.rows;
-    const int left = group * parts_.chunks.columns;
-    const int count = std::min(parts_.rows, x_.rows - top) * parts_.chunks.per_row.value();
-    for (int index = member.lane; index < count; index += parts_.teams.lanes) {
-      const Chunk own = parts_.chunks[index];
+    const int top = scale_row * tiling_.rows;
+    const int left = group * tiling_.chunks.columns;
+    const int count = std::min(tiling_.rows, x_.rows - top) * tiling_.chunks.per_row.value();
+    for (int index = member.lane; index < count; index += tiling_.teams.lanes) {
+      const Chunk own = tiling_.chunks[index];
       const int column = left + own.column;
       const Chunk chunk{top + own.row, column, std::min(own.size, x_.columns - column)};
       if (chunk.size > 0) visit(load<16>(x_, chunk), chunk);
@@ -41,49 +41,51 @@ class Part {
   [[nodiscard]] BURNISH_DEVICE Range range() const {
     Range own;
     for_each_chunk([&](const Floats<16>& values, Chunk /*chunk*/) { own += range_of(values); });
-    return team_total(own, parts_.teams.lanes);
+    return team_total(own, tiling_.teams.lanes);
   }
 
   [[nodiscard]] BURNISH_DEVICE bool leads() const { return member.writes && member.lane == 0; }
 
   const Member member;
-  const int band;
+  const int scale_row;
   const int group;
 
  private:
-  const Parts& parts_;
+  const GroupTeams& tiling_;
   const Matrix& x_;
 };
 
-BURNISH_DEVICE void run(const CoverRanges& kernel) {
-  const Part part(kernel.parts, kernel.x);
-  const Range range = part.range();
-  if (!part.leads()) return;
+BURNISH_DEVICE void run(const MinMaxParams& kernel) {
+  const GroupView view(kernel.tiling, kernel.x);
+  const Range range = view.range();
+  if (!view.leads()) return;
   const QuantParamsView& out = kernel.out;
-  out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
-                 out.zero_points.row<int8_t>(part.band), part.group,
-                 out.grid.cover(range, kernel.x.dtype, out.global_scale, out.min_nested_scale));
+  out.grid.store(
+      out.scales.dtype, out.scales.row<void>(view.scale_row),
+      out.zero_points.row<int8_t>(view.scale_row), view.group,
+      out.grid.min_max_params(range, kernel.x.dtype, out.global_scale, out.min_nested_scale));
 }
 
-/// What a chunk adds to a candidate's error.
-BURNISH_DEVICE float search_error(const Judge& judge, DType type, const Floats<16>& values,
+/// Returns a chunk's contribution to a candidate's error.
+BURNISH_DEVICE float search_error(const ErrorMetric& metric, DType type, const Floats<16>& values,
                                   Chunk chunk, GroupParams group_params, float magnitude) {
-  Floats<16> errors = with_constants(judge.grid, type, [&](Grid grid, DType dtype) {
+  Floats<16> errors = with_constants(metric.grid, type, [&](Grid grid, DType dtype) {
     return map(values, [&](float value) {
       return std::fabs(
           grid.value_of(grid.nearest(value, group_params, dtype), group_params, dtype) - value);
     });
   });
-  errors = judge.norm == 2
-               ? map(errors, [](float error) { return error * error; })
-               : map(errors, [&](float error) { return fast_exp2(judge.norm * fast_log2(error)); });
-  if (judge.by_magnitude) {
+  errors =
+      metric.norm == 2
+          ? map(errors, [](float error) { return error * error; })
+          : map(errors, [&](float error) { return fast_exp2(metric.norm * fast_log2(error)); });
+  if (metric.by_magnitude) {
     BURNISH_UNROLL
     for (int i = 0; i < 16; ++i)
       errors[i] *= std::sqrt(values[i] * values[i] + magnitude * magnitude);
   }
-  if (judge.importance != nullptr) {
-    const Floats<16> importance = read<16>(judge.importance + chunk.column, chunk.size);
+  if (metric.importance != nullptr) {
+    const Floats<16> importance = read<16>(metric.importance + chunk.column, chunk.size);
     BURNISH_UNROLL
     for (int i = 0; i < 16; ++i) errors[i] *= importance[i];
   }
@@ -95,28 +97,28 @@ BURNISH_DEVICE float search_error(const Judge& judge, DType type, const Floats<1
 
 BURNISH_DEVICE void run(const SearchRanges& kernel) {
   const DType dtype = kernel.x.dtype;
-  const Part part(kernel.parts, kernel.x);
-  const Range whole = part.range();
+  const GroupView view(kernel.tiling, kernel.x);
+  const Range whole = view.range();
   Range best = whole;
   double least = INFINITY;
   for (int k = 0; k < kernel.factor_count; ++k) {
     const Range candidate = whole.scaled(kernel.expand, dtype).scaled(kernel.factors[k], dtype);
-    const GroupParams group_params = kernel.judge.grid.cover(candidate, dtype);
+    const GroupParams group_params = kernel.metric.grid.min_max_params(candidate, dtype);
     double error = 0;
-    part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
-      error += search_error(kernel.judge, dtype, values, chunk, group_params, whole.magnitude());
+    view.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
+      error += search_error(kernel.metric, dtype, values, chunk, group_params, whole.magnitude());
     });
-    error = team_total(error, kernel.parts.teams.lanes);
+    error = team_total(error, kernel.tiling.teams.lanes);
     if (error < least) best = candidate;
     least = std::min(least, error);
   }
-  if (part.leads())
-    store(Floats<2>{best.low, best.high}, kernel.out, {part.band, 2 * part.group, 2});
+  if (view.leads())
+    store(Floats<2>{best.low, best.high}, kernel.out, {view.scale_row, 2 * view.group, 2});
 }
 
-/// The first trial with the least error.
+/// A reduction that keeps the first trial with the least error.
 struct BestTrial {
-  uint32_t error;  // It is not negative, so its bits are in its order.
+  uint32_t error;  // The bits of a non-negative float, which sort in the float's order.
   int trial;
 
   BURNISH_DEVICE BestTrial& operator+=(BestTrial other) {
@@ -125,8 +127,8 @@ struct BestTrial {
   }
 };
 
-/// The loss of a sweep over one row. Only a few corrections fit in registers, so each run of them
-/// first collects what all the later columns pass on.
+/// Returns the loss of a sweep over one row. Only 16 corrections fit in registers, so each run of
+/// 16 columns first accumulates the errors of all the later columns.
 BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, GroupParams group_params) {
   constexpr int kRun = 16;
   const int size = kernel.weights.columns;
@@ -157,23 +159,23 @@ BURNISH_DEVICE float swept_error(const SearchScales& kernel, int row, GroupParam
 }
 
 BURNISH_DEVICE void run(const SearchScales& kernel) {
-  const Part part(kernel.parts, kernel.weights);
+  const GroupView view(kernel.tiling, kernel.weights);
   const ScaleTrials& trials = kernel.trials;
-  const Range range = part.range();
-  const int size = kernel.parts.chunks.columns;
-  const int first = part.group * size;
-  const float* values = kernel.weights.row(part.band) + first;
-  const int trial = std::min(part.member.lane, trials.count - 1);
+  const Range range = view.range();
+  const int size = kernel.tiling.chunks.columns;
+  const int first = view.group * size;
+  const float* values = kernel.weights.row(view.scale_row) + first;
+  const int trial = std::min(view.member.lane, trials.count - 1);
   const float error =
       kernel.factor.defined()
-          ? swept_error(kernel, part.band, trials.stored(range, trial))
+          ? swept_error(kernel, view.scale_row, trials.stored(range, trial))
           : trials.error(range, trial, values, size,
                          kernel.importance != nullptr ? kernel.importance + first : nullptr);
   const BestTrial best = team_total(BestTrial{std::bit_cast<uint32_t>(error), trial}, kWarp);
-  if (!part.leads()) return;
+  if (!view.leads()) return;
   const QuantParamsView& out = kernel.out;
-  out.grid.store(out.scales.dtype, out.scales.row<void>(part.band),
-                 out.zero_points.row<int8_t>(part.band), part.group,
+  out.grid.store(out.scales.dtype, out.scales.row<void>(view.scale_row),
+                 out.zero_points.row<int8_t>(view.scale_row), view.group,
                  trials.stored(range, best.trial));
 }
 

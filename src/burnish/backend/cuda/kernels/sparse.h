@@ -14,12 +14,12 @@ BURNISH_DEVICE void run(const MaskedFill& kernel, int index) {
   write(values, chunk.size, kernel.out.at(chunk));
 }
 
-BURNISH_DEVICE RankKey rank_key(float value, int place) {
-  return RankKey{std::bit_cast<uint32_t>(value) & INT32_MAX} << 31 | static_cast<uint32_t>(place);
+BURNISH_DEVICE RankKey rank_key(float value, int index) {
+  return RankKey{std::bit_cast<uint32_t>(value) & INT32_MAX} << 31 | static_cast<uint32_t>(index);
 }
 
-/// A chunk's mask, for the keys that reach a bound.
-BURNISH_DEVICE Codes<16> reaching(const Matrix& x, const Floats<16>& values, Chunk chunk,
+/// Returns a chunk's mask, which keeps the keys that are at least `bound`.
+BURNISH_DEVICE Codes<16> at_least(const Matrix& x, const Floats<16>& values, Chunk chunk,
                                   RankKey bound) {
   Codes<16> kept;
   BURNISH_UNROLL
@@ -30,33 +30,33 @@ BURNISH_DEVICE Codes<16> reaching(const Matrix& x, const Floats<16>& values, Chu
   return kept;
 }
 
-// Finds the least key that is kept, a bit at a time.
+// Finds the smallest key that is kept by a binary search over its bits.
 BURNISH_DEVICE void run(const KeepLargest& kernel) {
-  const Part part(kernel.parts, kernel.x);
-  const int lanes = kernel.parts.teams.lanes;
+  const GroupView view(kernel.tiling, kernel.x);
+  const int lanes = kernel.tiling.teams.lanes;
   RankKey bound = 0;
   for (RankKey bit = RankKey{1} << (kRankKeyBits - 1); bit > 0; bit /= 2) {
     int count = 0;
-    part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
+    view.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
       BURNISH_UNROLL
-      for (const int8_t kept : reaching(kernel.x, values, chunk, bound | bit)) count += kept;
+      for (const int8_t kept : at_least(kernel.x, values, chunk, bound | bit)) count += kept;
     });
     count = team_total(count, lanes);
     if (count >= kernel.count) bound |= bit;
-    // Teams that share a warp have to stay in step.
+    // Teams that share a warp must not diverge.
     if (count == kernel.count && lanes >= kWarp) break;
   }
-  if (!part.member.writes) return;
-  part.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
-    write(reaching(kernel.x, values, chunk, bound), chunk.size, kernel.mask.at<int8_t>(chunk));
+  if (!view.member.writes) return;
+  view.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
+    write(at_least(kernel.x, values, chunk, bound), chunk.size, kernel.mask.at<int8_t>(chunk));
   });
 }
 
-BURNISH_DEVICE void run(const CountReaching& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
-    constexpr int kDigits = 1 << CountReaching::kDigitBits;
+BURNISH_DEVICE void run(const CountAtLeast& kernel) {
+  write_block_total(kernel, [&](Chunk chunk) {
+    constexpr int kDigits = 1 << CountAtLeast::kDigitBits;
     const Floats<16> values = read<16>(kernel.x.at(chunk), chunk.size);
-    CountReaching::Counts counts{};
+    CountAtLeast::Counts counts{};
     BURNISH_UNROLL
     for (int i = 0; i < 16; ++i) {
       const RankKey key = rank_key(values[i], chunk.row * kernel.x.columns + chunk.column + i);
@@ -71,9 +71,9 @@ BURNISH_DEVICE void run(const CountReaching& kernel) {
   });
 }
 
-BURNISH_DEVICE void run(const KeepReaching& kernel, int index) {
+BURNISH_DEVICE void run(const KeepAtLeast& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
-  write(reaching(kernel.x, read<16>(kernel.x.at(chunk), chunk.size), chunk, kernel.bound),
+  write(at_least(kernel.x, read<16>(kernel.x.at(chunk), chunk.size), chunk, kernel.bound),
         chunk.size, kernel.mask.at<int8_t>(chunk));
 }
 
@@ -88,18 +88,18 @@ BURNISH_DEVICE void run(const KeepLargestOfFew& kernel, int index) {
   *kernel.mask.at<int8_t>(own) = larger < kernel.count ? 1 : 0;
 }
 
-/// One output of a Prune.
+/// The sweep for one output channel of a Prune.
 struct PruneColumn {
   using Sums = Floats<SweepBlock::kMaxColumns>;
 
-  /// Gives position j its value, and passes the error on to the positions from `begin`.
+  /// Returns the new value of position j, and propagates its error to the positions [begin, j).
   BURNISH_DEVICE float settle(int j, bool kept, int begin, Sums& sums) const {
     const float value = kept && weights[j] != 0 ? weights[j] + sums[j] / factor[j][j] : 0;
     for (int i = begin; i < j; ++i) sums[i] = std::fma(weights[j] - value, factor[j][i], sums[i]);
     return value;
   }
 
-  /// A bit for each position of the group at `begin` that is removed.
+  /// Returns a bit for each position to remove from the N:M group that starts at `begin`.
   [[nodiscard]] BURNISH_DEVICE uint32_t choose(Structure structure, int begin) const {
     const int end = begin + structure.group;
     Sums scores;
@@ -144,7 +144,7 @@ BURNISH_DEVICE void run(const Prune& kernel) {
   }
 }
 
-/// Calls `work` with an unsigned integer of the size of the elements.
+/// Calls `work` with an unsigned integer that has the size of the elements.
 template <typename Work>
 BURNISH_DEVICE void with_element_bits(const Matrix& x, Work work) {
   if (x.row_bytes == x.columns) return work(uint8_t{});
@@ -162,7 +162,7 @@ BURNISH_DEVICE void run(const MarkNonzeros& kernel) {
       uint8_t bits = 0;
       BURNISH_UNROLL
       for (int i = 0; i < 8; ++i) bits |= ((values[i] & magnitude_bits(x.dtype)) != 0 ? 1 : 0) << i;
-      bits = kernel.fours(bits) & ((1 << chunk.size) - 1);
+      bits = kernel.padding(bits) & ((1 << chunk.size) - 1);
       count += count_bits(bits);
       if (member.writes) kernel.bitmask.row<uint8_t>(member.item)[byte] = bits;
     }
@@ -171,7 +171,7 @@ BURNISH_DEVICE void run(const MarkNonzeros& kernel) {
   if (member.writes && member.lane == 0) kernel.counts[member.item] = count;
 }
 
-// In each round a lane takes one byte of the bitmask, and learns how many bits come before it.
+// In each round a lane takes one byte of the bitmask, and a warp scan counts the bits before it.
 BURNISH_DEVICE void run(const MoveMarked& kernel) {
   const Member member(kernel.teams);
   const Matrix& dense = kernel.dense;

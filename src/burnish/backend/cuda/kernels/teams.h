@@ -12,7 +12,8 @@ BURNISH_DEVICE T swap_lanes(T value, int lanes) {
   return std::bit_cast<T>(words);
 }
 
-/// Gives every thread the total, by `+=`, over its team of `lanes`. The whole block takes part.
+/// Reduces `value` with `+=` over each team of `lanes` threads, and returns the total to every
+/// thread. All the threads of the block must call this.
 template <typename T>
 BURNISH_DEVICE T team_total(T value, int lanes = kBlock) {
   for (int gap = 1; gap < lanes && gap < kWarp; gap *= 2) value += swap_lanes(value, gap);
@@ -27,8 +28,8 @@ BURNISH_DEVICE T team_total(T value, int lanes = kBlock) {
   return value;
 }
 
-/// A thread's place in its team. Teams past the last item repeat it, so that they can take part in
-/// totals, and must not write.
+/// A thread's work item and its lane in the team. Teams past the last item repeat that item, so
+/// that they can take part in reductions, and they must not write.
 struct Member {
   BURNISH_DEVICE explicit Member(Teams teams) {
     lane = thread_index() & (teams.lanes - 1);

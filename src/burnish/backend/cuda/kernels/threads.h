@@ -1,7 +1,7 @@
 #pragma once
 
-// All that the kernels ask of the hardware. Without nvcc these are only declared: the tests define
-// them with a fiber for each thread, and so run the very same kernels on a processor.
+// The hardware intrinsics that the kernels use. Without nvcc they are only declared. The tests
+// define them with one fiber for each thread, and so run the same kernels on a CPU.
 
 #include "backend/cuda/kernel.h"
 
@@ -19,10 +19,11 @@
 
 namespace burnish::cuda {
 
-/// A lane's share of a 16 x 16 matrix of BF16, two to a word. Lane 4g + t has columns 2t and 2t + 1
-/// of row g in each 8 x 8 quarter: top left, bottom left, top right, bottom right.
+/// A lane's fragment of a 16 x 16 BF16 matrix, two values to a word. Lane 4g + t has columns 2t and
+/// 2t + 1 of row g in each 8 x 8 quarter: top left, bottom left, top right, bottom right.
 using Fragment = std::array<uint32_t, 4>;
-/// The same for 16 x 8 floats: those two columns of row g, then of row g + 8.
+/// A lane's fragment of a 16 x 8 F32 accumulator: columns 2t and 2t + 1 of row g, then of row g +
+/// 8.
 using Sums = std::array<float, 4>;
 
 #ifdef __CUDACC__
@@ -75,16 +76,17 @@ int block_count();
 /// Waits for all the threads of the block.
 void sync_block();
 
-/// The word of the lane whose number differs in the bits of `lanes`. The whole warp takes part,
-/// here and in the two functions for matrices.
+/// Returns the word of the lane whose number is this lane's XOR `lanes`. The whole warp must call
+/// this together, and also `load_quarters` and `multiply_add`.
 uint32_t swap_word(uint32_t word, int lanes);
 
-/// Good to about two units in the last place.
+/// On a GPU, these are accurate to about two ulps.
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_log2(float x) { return std::log2(x); }
 inline int count_bits(uint32_t x) { return std::popcount(x); }
 
-/// Lane 8q + r names row r of quarter q, in the block's memory. Each quarter may be transposed.
+/// Does `ldmatrix`. Lane 8q + r gives the shared-memory address of row r of quarter q. With
+/// `transposed`, each quarter is transposed.
 Fragment load_quarters(const uint16_t* row, bool transposed);
 /// c += a b^T, where b is 8 x 16 and given as its two quarters.
 void multiply_add(const Fragment& a, uint32_t b_left, uint32_t b_right, Sums& c);

@@ -4,9 +4,9 @@
 
 namespace burnish::cuda {
 
-/// Leaves the total of `measure(chunk)` over the block's share of the chunks.
+/// Writes the block's partial result: the total of `measure(chunk)` over its chunks.
 template <typename Arguments, typename Measure>
-BURNISH_DEVICE void leave_total(const Arguments& kernel, Measure measure) {
+BURNISH_DEVICE void write_block_total(const Arguments& kernel, Measure measure) {
   std::remove_pointer_t<decltype(kernel.totals)> total{};
   const int step = block_count() * kBlock;
   for (int64_t index = block_index() * kBlock + thread_index(); index < kernel.chunks.count;
@@ -18,7 +18,7 @@ BURNISH_DEVICE void leave_total(const Arguments& kernel, Measure measure) {
 }
 
 BURNISH_DEVICE void run(const FindNonFinite& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
+  write_block_total(kernel, [&](Chunk chunk) {
     const Floats<8> values = load_any<8>(kernel.x, chunk);
     int first = -1;
     BURNISH_UNROLL
@@ -29,11 +29,11 @@ BURNISH_DEVICE void run(const FindNonFinite& kernel) {
 }
 
 BURNISH_DEVICE void run(const MeasureRange& kernel) {
-  leave_total(kernel, [&](Chunk chunk) { return range_of(load_any<8>(kernel.x, chunk)); });
+  write_block_total(kernel, [&](Chunk chunk) { return range_of(load_any<8>(kernel.x, chunk)); });
 }
 
 BURNISH_DEVICE void run(const MeasureDifference& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
+  write_block_total(kernel, [&](Chunk chunk) {
     const Floats<8> a = load<8>(kernel.a, chunk);
     const Floats<8> b = load<8>(kernel.b, chunk);
     float error = 0;
@@ -53,15 +53,15 @@ BURNISH_DEVICE void run(const MeasureDifference& kernel) {
   });
 }
 
-BURNISH_DEVICE void run(const JudgeGroupParams& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
-    return search_error(kernel.judge, kernel.x.dtype, load<16>(kernel.x, chunk), chunk,
+BURNISH_DEVICE void run(const MeasureCandidateError& kernel) {
+  write_block_total(kernel, [&](Chunk chunk) {
+    return search_error(kernel.metric, kernel.x.dtype, load<16>(kernel.x, chunk), chunk,
                         kernel.group_params, kernel.magnitude);
   });
 }
 
 BURNISH_DEVICE void run(const TraceProduct& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
+  write_block_total(kernel, [&](Chunk chunk) {
     const int diagonal = chunk.row - chunk.column;
     const int size = std::min(chunk.size, diagonal + 1);
     const Floats<4> a = read<4>(kernel.a.at(chunk), size);

@@ -6,7 +6,7 @@
 
 namespace burnish::cuda {
 
-/// Of `term(j)` for j from `begin` up to `end`, over a team.
+/// Returns the sum of `term(j)` for j in [begin, end), computed by a whole team.
 template <typename Total = float, typename Term>
 BURNISH_DEVICE Total team_sum(const Member& member, int lanes, int begin, int end, Term term) {
   Total total{};
@@ -30,11 +30,11 @@ BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
   const float variance = average([&](int j) { return (x[j] - mean) * (x[j] - mean); });
   const float factor = 1 / std::sqrt(variance + kernel.epsilon);
   const auto unit = [&](int j) { return (x[j] - mean) * factor; };
-  const auto by_unit = [&](int j) { return gradient[j] * kernel.gain.row(0)[j]; };
-  const float along = average([&](int j) { return by_unit(j) * unit(j); });
-  const float shift = centres ? average(by_unit) : 0;
+  const auto grad_unit = [&](int j) { return gradient[j] * kernel.gain.row(0)[j]; };
+  const float along = average([&](int j) { return grad_unit(j) * unit(j); });
+  const float shift = centres ? average(grad_unit) : 0;
   for (int j = member.lane; j < width && member.writes; j += lanes) {
-    kernel.by_x.at(whole)[j] = (by_unit(j) - shift - unit(j) * along) * factor;
+    kernel.grad_x.at(whole)[j] = (grad_unit(j) - shift - unit(j) * along) * factor;
     kernel.gain_terms.at(whole)[j] = gradient[j] * unit(j);
   }
 }
@@ -53,7 +53,7 @@ BURNISH_DEVICE float activation_slope(Activation activation, float x) {
       return std::erfc(-x / std::numbers::sqrt2_v<float>) / 2 + x * kPeak * std::exp(-x * x / 2);
     default: break;
   }
-  // The others are x * sigmoid(linear + cubic).
+  // The remaining activations have the form x * sigmoid(linear + cubic).
   const bool capped = activation.kind == Activation::kCappedSwish;
   if (capped && x > limit) return 0;
   const bool silu = activation.kind != Activation::kGeluTanh;
@@ -67,22 +67,22 @@ BURNISH_DEVICE void run(const ActivateGradient& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
   const Floats<4> x = floats_at(kernel.x, chunk);
   const Floats<4> gradient = floats_at(kernel.gradient, chunk);
-  Floats<4> by_x =
+  Floats<4> grad_x =
       gradient * map(x, [&](float own) { return activation_slope(kernel.activation, own); });
   if (kernel.multiplier.defined()) {
-    by_x = by_x * floats_at(kernel.multiplier, chunk);
+    grad_x = grad_x * floats_at(kernel.multiplier, chunk);
     write(gradient * map(x, [&](float own) { return activated(kernel.activation, own); }),
-          chunk.size, kernel.by_multiplier.at(chunk));
+          chunk.size, kernel.grad_multiplier.at(chunk));
   }
-  write(by_x, chunk.size, kernel.by_x.at(chunk));
+  write(grad_x, chunk.size, kernel.grad_x.at(chunk));
 }
 
 BURNISH_DEVICE void run(const SoftmaxGradient& kernel) {
   const Member member(kernel.teams);
   const int lanes = kernel.teams.lanes;
-  // A team past the last row reads nothing, since that row's own is writing.
-  const int begin = kernel.sight.begin(member.item);
-  const int end = member.writes ? kernel.sight.end(member.item) : begin;
+  // A team past the last row must read nothing, because another team is writing that row.
+  const int begin = kernel.attention_mask.begin(member.item);
+  const int end = member.writes ? kernel.attention_mask.end(member.item) : begin;
   float* scores = kernel.scores.row(member.item);
   float* gradient = kernel.gradient.row(member.item);
   const auto score = [&](int j) {
@@ -126,7 +126,7 @@ BURNISH_DEVICE void run(const ScatterAddRows& kernel, int index) {
 }
 
 BURNISH_DEVICE void run(const SquaredNorm& kernel) {
-  leave_total(kernel, [&](Chunk chunk) {
+  write_block_total(kernel, [&](Chunk chunk) {
     const Floats<4> values = floats_at(kernel.x, chunk);
     const Codes<4> kept = kernel.mask.defined() ? read<4>(kernel.mask.at<int8_t>(chunk), chunk.size)
                                                 : Codes<4>{1, 1, 1, 1};
@@ -137,37 +137,37 @@ BURNISH_DEVICE void run(const SquaredNorm& kernel) {
   });
 }
 
-BURNISH_DEVICE void run(const Descend& kernel, int index) {
+BURNISH_DEVICE void run(const ApplyOptimizerStep& kernel, int index) {
   const Chunk own = kernel.chunks[index];
-  const OptimizerStep& descent = kernel.descent;
+  const OptimizerStep& update = kernel.update;
   const bool kept = !kernel.mask.defined() || *kernel.mask.at<int8_t>(own) != 0;
   const auto moved = [&](const Matrix& moment, float old_share, float term) {
     return *moment.at(own) = kept ? std::fma(*moment.at(own), old_share, term) : 0;
   };
   const float weight = *kernel.weights.at(own);
-  const float g = *kernel.gradient.at(own) * descent.gradient_factor + weight * descent.penalty;
+  const float g = *kernel.gradient.at(own) * update.gradient_factor + weight * update.penalty;
   float step =
-      kernel.first.defined() ? moved(kernel.first, descent.first_decay, descent.first_gain * g) : g;
-  if (descent.nesterov) step = g + descent.first_decay * step;
+      kernel.first.defined() ? moved(kernel.first, update.first_decay, update.first_gain * g) : g;
+  if (update.nesterov) step = g + update.first_decay * step;
   if (kernel.second.defined()) {
-    const float second = moved(kernel.second, descent.second_decay, descent.second_gain * g * g);
-    step /= std::sqrt(second) * descent.second_correction + descent.epsilon;
+    const float second = moved(kernel.second, update.second_decay, update.second_gain * g * g);
+    step /= std::sqrt(second) * update.second_correction + update.epsilon;
   }
-  *kernel.weights.at(own) = kept ? weight * descent.retention - descent.rate * step : 0;
+  *kernel.weights.at(own) = kept ? weight * update.retention - update.rate * step : 0;
 }
 
 BURNISH_DEVICE void run(const TuneRounding& kernel) {
-  const Part part(kernel.parts, kernel.weights);
+  const GroupView view(kernel.tiling, kernel.weights);
   const QuantParamsView& out = kernel.params;
   const Grid grid = out.grid;
-  const Clipping clipping{grid, kernel.dtype, out.global_scale, part.range()};
-  Clips* const home = kernel.clips.row<Clips>(part.band) + part.group;
-  Clips clips = part.member.writes ? *home : Clips();
+  const Clipping clipping{grid, kernel.dtype, out.global_scale, view.range()};
+  Clips* const stored_clips = kernel.clips.row<Clips>(view.scale_row) + view.group;
+  Clips clips = view.member.writes ? *stored_clips : Clips();
   GroupParams group_params = clipping.group_params(clips);
-  // `visit(place, weight / scale, offset, point)` for this thread's share.
+  // Calls `visit(element, weight / scale, offset, point)` for each of this thread's elements.
   const auto for_each_value = [&](auto visit) {
-    if (!part.member.writes) return;
-    part.for_each_chunk([&](const Floats<16>& /*values*/, Chunk chunk) {
+    if (!view.member.writes) return;
+    view.for_each_chunk([&](const Floats<16>& /*values*/, Chunk chunk) {
       for (Chunk own = chunk; own.column < chunk.column + chunk.size; ++own.column) {
         const float quotient = *kernel.weights.at(own) / group_params.scale;
         float& offset = *kernel.offsets.at(own);
@@ -178,26 +178,26 @@ BURNISH_DEVICE void run(const TuneRounding& kernel) {
     });
   };
   if (kernel.gradient.defined()) {
-    GroupParamsGradient by;
+    GroupParamsGradient grad;
     for_each_value([&](Chunk own, float quotient, float& offset, float point) {
       const float g = *kernel.gradient.at(own);
       const float steps = quotient + offset + group_params.zero;
       const bool inside =
           steps >= grid.min() - clipping.margin() && steps <= grid.max() + clipping.margin();
-      by += {g * (point - (inside ? quotient : 0)), inside ? 0 : -g * group_params.scale};
+      grad += {g * (point - (inside ? quotient : 0)), inside ? 0 : -g * group_params.scale};
       if (inside && !(kernel.keeps_zeros && quotient == 0))
         offset -= kernel.rate * sign_of(g) * sign_of(group_params.scale);
     });
-    clips = clipping.step(clips, team_total(by, kernel.parts.teams.lanes), kernel.rate);
+    clips = clipping.step(clips, team_total(grad, kernel.tiling.teams.lanes), kernel.rate);
     group_params = clipping.group_params(clips);
-    if (part.leads()) *home = clips;
+    if (view.leads()) *stored_clips = clips;
   }
   for_each_value([&](Chunk own, float /*quotient*/, float& /*offset*/, float point) {
     *kernel.rounded.at(own) = point * group_params.scale;
   });
-  if (!part.leads()) return;
-  grid.store(out.scales.dtype, out.scales.row<void>(part.band),
-             out.zero_points.row<int8_t>(part.band), part.group, clipping.stored(clips));
+  if (!view.leads()) return;
+  grid.store(out.scales.dtype, out.scales.row<void>(view.scale_row),
+             out.zero_points.row<int8_t>(view.scale_row), view.group, clipping.stored(clips));
 }
 
 }  // namespace burnish::cuda

@@ -11,7 +11,7 @@ namespace {
 #define BURNISH_FIND(function) library.find<decltype(function)>(#function)
 
 struct Cublas {
-  // The header overloads these.
+  // The header overloads these two functions, so their types are spelled out.
   using Gemm = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation_t, int, int, int,
                               const void*, const void*, cudaDataType, int, const void*,
                               cudaDataType, int, const void*, void*, cudaDataType, int,
@@ -34,7 +34,7 @@ struct Cusolver {
   decltype(&cusolverDnCreate) create = BURNISH_FIND(cusolverDnCreate);
   decltype(&cusolverDnDestroy) destroy = BURNISH_FIND(cusolverDnDestroy);
   decltype(&cusolverDnSetStream) set_stream = BURNISH_FIND(cusolverDnSetStream);
-  decltype(&cusolverDnSpotrf_bufferSize) room = BURNISH_FIND(cusolverDnSpotrf_bufferSize);
+  decltype(&cusolverDnSpotrf_bufferSize) workspace = BURNISH_FIND(cusolverDnSpotrf_bufferSize);
   decltype(&cusolverDnSpotrf) cholesky = BURNISH_FIND(cusolverDnSpotrf);
 };
 
@@ -54,21 +54,21 @@ T* address_of(const Tensor& x) {
   return reinterpret_cast<T*>(x.storage().get());
 }
 
-// To a column-major library each matrix is its transpose, and c^T = b^T a^T. The two functions
-// differ in what says where the matrices are, and in a count.
+// To a column-major library each matrix is its transpose, and c^T = b^T a^T. The plain and batched
+// functions differ only in how they take the pointers, and in the batch count.
 template <typename Function, typename Address, typename... Count>
 int multiply(Function* function, cublasHandle_t handle, const Product& product, GemmOptions options,
-             std::array<Address, 3> places, Count... count) {
+             std::array<Address, 3> pointers, Count... count) {
   const auto& [a, b, c] = product;
   const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const cudaDataType type = a.dtype() == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
-  const bool rounds = type == CUDA_R_32F && options.leeway != GemmOptions::kNowhere;
+  const bool rounds = type == CUDA_R_32F && options.compute_type != ComputeType::kFloat32;
   const float beta = options.accumulate ? 1 : 0;
   return function(handle, operation(options.transpose_b), operation(options.transpose_a),
                   narrow(c.columns()), narrow(c.rows()),
-                  narrow(options.transpose_a ? a.rows() : a.columns()), &options.alpha, places[1],
-                  type, narrow(b.stride()), places[0], type, narrow(a.stride()), &beta, places[2],
-                  CUDA_R_32F, narrow(c.stride()), count...,
+                  narrow(options.transpose_a ? a.rows() : a.columns()), &options.alpha, pointers[1],
+                  type, narrow(b.stride()), pointers[0], type, narrow(a.stride()), &beta,
+                  pointers[2], CUDA_R_32F, narrow(c.stride()), count...,
                   rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
@@ -78,9 +78,9 @@ Blas::Blas(const Stream& stream) : handle_(open_handle<cublasContext>(load<Cubla
 
 void Blas::gemm(const Product& product, GemmOptions options) {
   const auto& cublas = load<Cublas>();
-  const std::array places{address_of(product.a), address_of(product.b), address_of(product.c)};
+  const std::array pointers{address_of(product.a), address_of(product.b), address_of(product.c)};
   const std::lock_guard lock(mutex_);
-  cublas.library.check(multiply(cublas.gemm, handle_.get(), product, options, places));
+  cublas.library.check(multiply(cublas.gemm, handle_.get(), product, options, pointers));
 }
 
 void Blas::gemm_each(const Product& first, GemmOptions options, const Tensor& addresses) {
@@ -95,22 +95,22 @@ void Blas::gemm_each(const Product& first, GemmOptions options, const Tensor& ad
 Solver::Solver(const Stream& stream)
     : handle_(open_handle<cusolverDnContext>(load<Cusolver>(), stream)) {}
 
-int64_t Solver::cholesky_room(const Tensor& a) {
+int64_t Solver::cholesky_workspace(const Tensor& a) {
   const auto& cusolver = load<Cusolver>();
   int floats = 0;
   const std::lock_guard lock(mutex_);
-  cusolver.library.check(cusolver.room(handle_.get(), CUBLAS_FILL_MODE_UPPER, narrow(a.rows()),
-                                       address_of(a), narrow(a.stride()), &floats));
+  cusolver.library.check(cusolver.workspace(handle_.get(), CUBLAS_FILL_MODE_UPPER, narrow(a.rows()),
+                                            address_of(a), narrow(a.stride()), &floats));
   return floats;
 }
 
-// Our lower triangle is its upper one.
-void Solver::cholesky(const Tensor& a, const Tensor& room, const Tensor& failure) {
+// cuSOLVER is column-major, so our lower triangle is its upper one.
+void Solver::cholesky(const Tensor& a, const Tensor& workspace, const Tensor& failure) {
   const auto& cusolver = load<Cusolver>();
   const std::lock_guard lock(mutex_);
   cusolver.library.check(cusolver.cholesky(handle_.get(), CUBLAS_FILL_MODE_UPPER, narrow(a.rows()),
-                                           address_of(a), narrow(a.stride()), address_of(room),
-                                           narrow(room.columns()), address_of<int>(failure)));
+                                           address_of(a), narrow(a.stride()), address_of(workspace),
+                                           narrow(workspace.columns()), address_of<int>(failure)));
 }
 
 }  // namespace burnish::cuda

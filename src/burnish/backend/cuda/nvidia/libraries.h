@@ -8,8 +8,8 @@
 struct cublasContext;
 struct cusolverDnContext;
 
-// cuBLAS and cuSOLVER, on row-major tensors. They are opened when a job asks for the GPU, so that
-// the program starts without them. Thread-safe.
+// Wrappers of cuBLAS and cuSOLVER for row-major tensors. The libraries are loaded when a job asks
+// for the GPU, so that the program starts without them. Thread-safe.
 
 namespace burnish::cuda {
 
@@ -19,8 +19,8 @@ class Blas {
   explicit Blas(const Stream& stream);
 
   void gemm(const Product& product, GemmOptions options);
-  /// Several like `first`. `addresses` is an I64 matrix on the GPU: each a, each b and each c,
-  /// which all start on 16 bytes.
+  /// A batched GEMM of products shaped like `first`. `addresses` is an I64 [3, count] matrix on the
+  /// GPU, with the pointers to each a, b and c. All must be aligned to 16 bytes.
   void gemm_each(const Product& first, GemmOptions options, const Tensor& addresses);
 
  private:
@@ -33,10 +33,10 @@ class Solver {
   /// Throws MachineError if the library is missing.
   explicit Solver(const Stream& stream);
 
-  /// In floats.
-  int64_t cholesky_room(const Tensor& a);
-  /// `failure` is one I32, and becomes zero if all went well.
-  void cholesky(const Tensor& a, const Tensor& room, const Tensor& failure);
+  /// Returns the size of the workspace in floats.
+  int64_t cholesky_workspace(const Tensor& a);
+  /// `failure` is one I32, which becomes zero on success.
+  void cholesky(const Tensor& a, const Tensor& workspace, const Tensor& failure);
 
  private:
   std::mutex mutex_;

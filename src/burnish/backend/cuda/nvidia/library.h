@@ -7,7 +7,8 @@
 
 namespace burnish::cuda {
 
-/// One of NVIDIA's, opened at run time. It stays open until the process ends. Throws MachineError.
+/// An NVIDIA library that is loaded at run time, and stays loaded until the process ends. Throws
+/// MachineError.
 class Library {
  public:
   Library(const char* name, int version)
@@ -43,7 +44,7 @@ class Library {
   void* handle_;
 };
 
-/// A structure of functions, which is made on first use.
+/// Returns a library's table of functions, which is loaded on first use.
 template <typename Functions>
 const Functions& load() {
   static const Functions kFunctions;

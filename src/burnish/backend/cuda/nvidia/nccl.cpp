@@ -1,4 +1,4 @@
-// NCCL is no part of CUDA's toolkit, so the little that is needed of its header is declared here.
+// NCCL does not come with the CUDA toolkit, so the few declarations that are needed are made here.
 
 #include "backend/cuda/nvidia/nccl.h"
 
@@ -17,7 +17,7 @@ struct Nccl {
   static constexpr int kByte = 1;
   static constexpr int kFloat = 7;
   static constexpr int kSum = 0;
-  // From, to, count, type, and then the operation, the root, or both.
+  // The parameters are source, destination, count, type, and then the operation, the root or both.
   template <typename... Choices>
   using Collective = int(const void*, void*, size_t, int, Choices..., Handle, cudaStream_t);
 
@@ -25,8 +25,8 @@ struct Nccl {
   int (*make_id)(Id*) = library.find<int(Id*)>("ncclGetUniqueId");
   int (*join)(Handle*, int, Id, int) = library.find<int(Handle*, int, Id, int)>("ncclCommInitRank");
   int (*leave)(Handle) = library.find<int(Handle)>("ncclCommAbort");
-  Collective<int>* sum_for_all = library.find<Collective<int>>("ncclAllReduce");
-  Collective<int, int>* sum_for_one = library.find<Collective<int, int>>("ncclReduce");
+  Collective<int>* all_reduce = library.find<Collective<int>>("ncclAllReduce");
+  Collective<int, int>* reduce = library.find<Collective<int, int>>("ncclReduce");
   Collective<int>* broadcast = library.find<Collective<int>>("ncclBroadcast");
 };
 
@@ -42,16 +42,17 @@ class NcclCommunicator final : public Communicator {
   void join(Nccl::Id id, int count) {
     Nccl::Handle handle = nullptr;
     nccl_.library.check(nccl_.join(&handle, count, id, own_));
-    handle_.reset(handle, nccl_.leave);  // Which, unlike a farewell, waits for no rank that failed.
+    // Unlike ncclCommDestroy, ncclCommAbort does not wait for a rank that has failed.
+    handle_.reset(handle, nccl_.leave);
   }
 
   void sum(const Tensor& x, int to) override {
     exchange(x, true, to < 0 || to == own_, [&](void* data, size_t bytes) {
       const size_t count = bytes / sizeof(float);
-      return to < 0 ? nccl_.sum_for_all(data, data, count, Nccl::kFloat, Nccl::kSum, handle_.get(),
-                                        stream_)
-                    : nccl_.sum_for_one(data, data, count, Nccl::kFloat, Nccl::kSum, to,
-                                        handle_.get(), stream_);
+      return to < 0 ? nccl_.all_reduce(data, data, count, Nccl::kFloat, Nccl::kSum, handle_.get(),
+                                       stream_)
+                    : nccl_.reduce(data, data, count, Nccl::kFloat, Nccl::kSum, to, handle_.get(),
+                                   stream_);
     });
   }
 
@@ -64,16 +65,16 @@ class NcclCommunicator final : public Communicator {
  private:
   static constexpr int64_t kPieceBytes = 64 << 20;
 
-  // Other GPUs cannot reach the pool that tensors come from, so those pass through a buffer.
+  // Other GPUs cannot access the memory pool that tensors come from, so data goes through a buffer.
   template <typename Collective>
-  void exchange(const Tensor& x, bool gives, bool takes, Collective collective) {
+  void exchange(const Tensor& x, bool sends, bool receives, Collective collective) {
     for (int64_t first = 0; first < x.storage_bytes(); first += kPieceBytes) {
       const int64_t bytes = std::min(kPieceBytes, x.storage_bytes() - first);
       std::byte* piece = x.storage().get() + first;
-      if (gives)
+      if (sends)
         check(cudaMemcpyAsync(buffer_.get(), piece, bytes, cudaMemcpyDeviceToDevice, stream_));
       nccl_.library.check(collective(buffer_.get(), bytes));
-      if (takes)
+      if (receives)
         check(cudaMemcpyAsync(piece, buffer_.get(), bytes, cudaMemcpyDeviceToDevice, stream_));
     }
   }
@@ -88,7 +89,7 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-// Joining waits for every rank, so all first say whether they can.
+// ncclCommInitRank waits for every rank, so all ranks first confirm that they have NCCL.
 CommunicatorSetup connect_by_nccl(const Bootstrap& ranks, const Stream& stream,
                                   std::shared_ptr<void> owner) {
   std::string missing;

@@ -5,7 +5,8 @@
 
 namespace burnish::cuda {
 
-/// Links the current GPU, which no other rank may have, by NCCL. `owner` keeps the stream alive.
+/// Connects the current GPU to the other ranks' GPUs with NCCL. No other rank may use this GPU.
+/// `owner` keeps the stream alive.
 CommunicatorSetup connect_by_nccl(const Bootstrap& ranks, const Stream& stream,
                                   std::shared_ptr<void> owner);
 

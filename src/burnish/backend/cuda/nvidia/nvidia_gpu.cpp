@@ -1,5 +1,5 @@
-// A real GPU. Kernels share one stream, so any thread may use any tensor. Copies have a stream each
-// way, and events order them only where a tensor passes from one stream to another.
+// The Gpu for real hardware. All kernels share one stream, so any thread may use any tensor.
+// Uploads and downloads each have a stream, and events order them where a tensor changes streams.
 
 #include <atomic>
 #include <cstdlib>
@@ -21,14 +21,14 @@ std::shared_ptr<CUmemPoolHandle_st> open_pool(int card) {
   cudaMemPool_t handle = nullptr;
   check(cudaMemPoolCreate(&handle, &properties));
   std::shared_ptr<CUmemPoolHandle_st> pool(handle, cudaMemPoolDestroy);
-  uint64_t kept_bytes = UINT64_MAX;  // Or each wait would hand the idle memory back to the driver.
+  uint64_t kept_bytes = UINT64_MAX;  // Otherwise each sync returns idle memory to the driver.
   check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &kept_bytes));
   return pool;
 }
 
 class NvidiaGpu final : public Gpu {
  public:
-  // The card must be the current one.
+  // `card` must be the current CUDA device.
   NvidiaGpu(int card, const cudaDeviceProp& properties)
       : card_(card),
         name_(properties.name),
@@ -39,7 +39,7 @@ class NvidiaGpu final : public Gpu {
     capacity_ = static_cast<int64_t>(free);
   }
   ~NvidiaGpu() override {
-    enter();
+    set_device();
     for (const Stream* stream : {&uploads_, &kernels_, &downloads_})
       cudaStreamSynchronize(stream->get());
   }
@@ -55,8 +55,8 @@ class NvidiaGpu final : public Gpu {
     return {dtype, shape, pin(element_count(shape) * size_of(dtype))};
   }
 
-  // The driver has read memory that is not pinned by the time that it returns. A little of that
-  // travels among the kernels' own commands.
+  // The driver has finished reading pageable memory when the call returns. Small pageable copies go
+  // on the kernels' stream, which saves an event.
   Tensor upload(const Tensor& x) override {
     constexpr int64_t kLittle = 64 << 10;
     const std::byte* from = x.storage().get();
@@ -78,51 +78,53 @@ class NvidiaGpu final : public Gpu {
   }
 
   Tensor download(const Tensor& x) override {
-    Tensor copy = send_home(x);
+    Tensor copy = start_download(x);
     Event(downloads_).wait();
     return copy;
   }
 
-  // `x` may be freed as soon as this returns, but a snapshot can be freed after its own download.
+  // `x` may be freed as soon as this returns, so a snapshot is downloaded, and freed after that
+  // copy.
   Tensor spill(const Tensor& x) override {
-    enter();
+    set_device();
     void* snapshot = nullptr;
-    require_room(cudaMallocFromPoolAsync(&snapshot, x.storage_bytes(), pool_.get(), kernels_.get()),
-                 x.storage_bytes());
+    check_allocation(
+        cudaMallocFromPoolAsync(&snapshot, x.storage_bytes(), pool_.get(), kernels_.get()),
+        x.storage_bytes());
     const std::shared_ptr<std::byte> storage(
         static_cast<std::byte*>(snapshot),
         [this](void* memory) { cudaFreeAsync(memory, downloads_.get()); });
     check(cudaMemcpyAsync(snapshot, x.storage().get(), x.storage_bytes(), cudaMemcpyDeviceToDevice,
                           kernels_.get()));
-    Tensor copy = send_home(x.over(storage, this));
+    Tensor copy = start_download(x.over(storage, this));
     pinned_.reserve(copy.storage().get(), Event(downloads_));
     return copy;
   }
 
   void wait() override {
-    enter();
+    set_device();
     Event(kernels_).wait();
   }
 
   CommunicatorSetup link(const Bootstrap& ranks) override {
-    enter();
-    // NCCL takes ranks that differ in this for other machines', and then lets them share a card.
+    set_device();
+    // NCCL treats ranks with different host IDs as separate machines, and lets them share a GPU.
     const char* host = std::getenv("NCCL_HOSTID");
     const std::vector<std::string> cards = ranks.gather(id_);
-    const std::vector<std::string> seats = ranks.gather(id_ + (host != nullptr ? host : ""));
+    const std::vector<std::string> hosted_cards = ranks.gather(id_ + (host != nullptr ? host : ""));
     capacity_ /= std::count(cards.begin(), cards.end(), id_);
-    if (std::set(seats.begin(), seats.end()).size() < seats.size())
+    if (std::set(hosted_cards.begin(), hosted_cards.end()).size() < hosted_cards.size())
       return {nullptr, "some of them share a GPU"};
     return connect_by_nccl(ranks, kernels_, shared_from_this());
   }
 
   void launch(const Kernel& kernel, int blocks) override {
-    enter();
+    set_device();
     check(launch_kernel(kernel, blocks, kernels_.get()));
   }
 
   void gemm(std::span<const Product> products, GemmOptions options) override {
-    enter();
+    set_device();
     const int64_t count = std::ssize(products);
     if (count == 1) return blas_.gemm(products[0], options);
     const Tensor addresses(DType::kI64, {3, count});
@@ -141,45 +143,46 @@ class NvidiaGpu final : public Gpu {
 
   bool cholesky(const Tensor& a) override {
     const Tensor failure = empty(DType::kI32, {1});
-    solver_.cholesky(a, empty(DType::kF32, {solver_.cholesky_room(a)}), failure);
+    solver_.cholesky(a, empty(DType::kF32, {solver_.cholesky_workspace(a)}), failure);
     return *failure.host().row<int32_t>(0) == 0;
   }
 
  private:
-  // Each thread has a current card, and any thread may call.
-  void enter() const { cudaSetDevice(card_); }
+  // The current CUDA device is set per thread, and any thread may call.
+  void set_device() const { cudaSetDevice(card_); }
 
-  void require_room(cudaError_t status, int64_t bytes) const {
+  void check_allocation(cudaError_t status, int64_t bytes) const {
     if (status != cudaErrorMemoryAllocation) return check(status);
     throw MachineError(
-        "The GPU is out of memory: {} more was needed beside the {} in use. Stop other programs on "
+        "The GPU is out of memory: {} more was needed on top of the {} in use. Stop other programs "
+        "on "
         "it, try a shorter --seq-len, or use --device cpu.",
         byte_size(bytes), byte_size(used_bytes_));
   }
 
-  // Whichever stream has the memory first, it is the kernels' last.
+  // Memory is allocated on `stream`, but always freed on the kernels' stream, which uses it last.
   std::shared_ptr<std::byte> allocate(int64_t bytes, const Stream& stream) {
-    enter();
+    set_device();
     void* memory = nullptr;
-    require_room(
+    check_allocation(
         cudaMallocFromPoolAsync(&memory, std::max<int64_t>(bytes, 1), pool_.get(), stream.get()),
         bytes);
     used_bytes_ += bytes;
     return {static_cast<std::byte*>(memory),
             [this, bytes, alive = shared_from_this()](void* unused) {
-              enter();
+              set_device();
               cudaFreeAsync(unused, kernels_.get());
               used_bytes_ -= bytes;
             }};
   }
 
   std::shared_ptr<std::byte> pin(int64_t bytes) {
-    enter();
+    set_device();
     return {pinned_.take(bytes),
             [this, alive = shared_from_this()](std::byte* memory) { pinned_.give_back(memory); }};
   }
 
-  Tensor send_home(const Tensor& x) {
+  Tensor start_download(const Tensor& x) {
     Tensor copy = x.over(pin(x.storage_bytes()), nullptr);
     Event(kernels_).precede(downloads_);
     check(cudaMemcpyAsync(copy.storage().get(), x.storage().get(), x.storage_bytes(),
@@ -203,7 +206,7 @@ class NvidiaGpu final : public Gpu {
 
 }  // namespace
 
-std::shared_ptr<Gpu> open_gpu(int place) {
+std::shared_ptr<Gpu> open_gpu(int local_rank) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) {
@@ -218,7 +221,7 @@ std::shared_ptr<Gpu> open_gpu(int place) {
         "{}. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         cudaGetErrorString(status), driver / 1000, CUDART_VERSION / 1000);
   }
-  const int card = place % count;
+  const int card = local_rank % count;
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, card));
   if (properties.major < 8) {

@@ -13,7 +13,7 @@ PinnedPool::~PinnedPool() {
 }
 
 std::byte* PinnedPool::take(int64_t bytes) {
-  // Eight sizes to each doubling: few enough that they recur, and little waste.
+  // Eight size classes for each power of two are few enough to recur, and waste little.
   const auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 8);
   bytes = round_up(std::max<int64_t>(bytes, 1), std::max<int64_t>(step, 64 << 10));
   {

@@ -8,8 +8,8 @@
 
 namespace burnish::cuda {
 
-/// Host memory that the GPU's copy engines can reach on their own. Pinning pages is far slower than
-/// filling them, so buffers are kept for reuse. Thread-safe.
+/// A pool of pinned host memory, which the GPU can copy asynchronously. Pinning pages is far slower
+/// than filling them, so buffers are reused. Thread-safe.
 class PinnedPool {
  public:
   PinnedPool() = default;
@@ -21,9 +21,10 @@ class PinnedPool {
   /// Throws std::bad_alloc.
   std::byte* take(int64_t bytes);
   bool holds(const std::byte* address);
-  /// Says that a copy uses the buffer at `address` until `done`. Other memory is ignored.
+  /// Records that a copy uses the buffer at `address` until `done`. Ignores memory outside the
+  /// pool.
   void reserve(const std::byte* address, const Event& done);
-  /// When the last such copy of a buffer ends.
+  /// Returns the event that ends the last recorded copy of the buffer at `address`.
   std::optional<Event> reserved_until(const std::byte* address);
   void give_back(std::byte* memory);
 
@@ -38,7 +39,7 @@ class PinnedPool {
 
   std::mutex mutex_;
   std::map<std::byte*, Buffer, std::less<>> buffers_;
-  std::multimap<int64_t, std::byte*> idle_;  // By size.
+  std::multimap<int64_t, std::byte*> idle_;  // Keyed by size.
 };
 
 }  // namespace burnish::cuda

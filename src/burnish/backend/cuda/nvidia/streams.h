@@ -8,14 +8,14 @@
 
 namespace burnish::cuda {
 
-/// Throws MachineError unless a call of CUDA's runtime succeeded.
+/// Throws MachineError unless a CUDA runtime call succeeded.
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   throw MachineError("The GPU failed: {} ({}). Try again, or use --device cpu.",
                      cudaGetErrorString(status), cudaGetErrorName(status));
 }
 
-/// A queue of work that runs beside the others.
+/// Owns a non-blocking CUDA stream.
 class Stream {
  public:
   Stream() { check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); }
@@ -29,7 +29,7 @@ class Stream {
   cudaStream_t stream_ = nullptr;
 };
 
-/// The point at which a stream has done all that it had been given when this was made.
+/// A CUDA event that is recorded on a stream when it is constructed.
 class Event {
  public:
   explicit Event(const Stream& stream) {
@@ -41,7 +41,7 @@ class Event {
 
   [[nodiscard]] bool passed() const { return cudaEventQuery(event_.get()) == cudaSuccess; }
   void wait() const { check(cudaEventSynchronize(event_.get())); }
-  /// What `stream` is given from now on comes after this point.
+  /// Makes all work submitted to `stream` from now on wait for this event.
   void precede(const Stream& stream) const {
     check(cudaStreamWaitEvent(stream.get(), event_.get()));
   }

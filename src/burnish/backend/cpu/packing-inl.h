@@ -1,10 +1,10 @@
-// Between codes, one to a byte, and the bit streams of a PackedWeight.
+// Converts between codes, one to a byte, and the packed codes of a PackedWeight.
 
-#if defined(BURNISH_STREAMS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef BURNISH_STREAMS_INL_H
-#undef BURNISH_STREAMS_INL_H
+#if defined(BURNISH_PACKING_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef BURNISH_PACKING_INL_H
+#undef BURNISH_PACKING_INL_H
 #else
-#define BURNISH_STREAMS_INL_H
+#define BURNISH_PACKING_INL_H
 #endif
 
 #include <bit>
@@ -19,16 +19,16 @@ namespace burnish::cpu::HWY_NAMESPACE {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Eight codes of b bits fill exactly b bytes, so bit streams are made and read in such octets, one
-// to a 64-bit lane. Three steps join neighbours: bytes to pairs, pairs to fours, fours to eight.
+// Eight codes of b bits fill exactly b bytes, so codes are packed and unpacked in such octets, one
+// to a 64-bit lane. Packing joins adjacent codes in three steps: into twos, fours and then eights.
 
 constexpr hn::ScalableTag<uint64_t> kOctets;
 constexpr int64_t kOctetLanes = hn::MaxLanes(kOctets);
 constexpr int64_t kChunkCodes = 1024;
-// One more vector than a chunk needs, since an octet of under 8 bytes is moved as 8.
+// The buffer has one spare vector, since an octet of under 8 bytes is moved as 8 bytes.
 using Chunk = std::array<uint64_t, kChunkCodes / 8 + kOctetLanes>;
 
-// `bits` low bits in every field of `field` bits.
+// Returns a mask of the low `bits` bits in every field of `field` bits.
 constexpr uint64_t low_bits(int bits, int field) {
   const uint64_t one = (uint64_t{1} << bits) - 1;
   return field == 64 ? one : UINT64_MAX / ((uint64_t{1} << field) - 1) * one;
@@ -47,8 +47,9 @@ HWY_INLINE Vector add_to_bytes(Vector x, int amount) {
 #endif
 }
 
-// Fields of 4 and 8 bits need no such steps. Each 16-bit lane holds two codes. These two return
-// how many codes they did: whole octets, up to the last few.
+// Codes of 4 and 8 bits have a faster path, in which each 16-bit lane holds two codes. `pack_pairs`
+// and `unpack_pairs` return the number of codes done, which is a multiple of 8 and may leave a
+// tail.
 
 constexpr hn::ScalableTag<uint16_t> kPairs;
 constexpr hn::Rebind<uint8_t, decltype(kPairs)> kPackedPairs;
@@ -58,46 +59,48 @@ HWY_INLINE auto in_both_bytes(int value) {
   return hn::Set(kPairs, static_cast<uint16_t>((value & 0xff) * 0x101));
 }
 
-inline int64_t pack_pairs(const int8_t* codes, int64_t size, BitLayout fields, uint8_t* stream) {
-  if (fields.bits != 4 && fields.bits != 8) return 0;
+inline int64_t pack_pairs(const int8_t* codes, int64_t size, BitLayout layout,
+                          uint8_t* packed_row) {
+  if (layout.bits != 4 && layout.bits != 8) return 0;
   size -= size % std::max<int64_t>(kPairCodes, 8);
-  // An offset is the field's top bit or nothing, so adding it is flipping that bit.
-  const auto offsets = in_both_bytes(fields.offset);
+  // An offset is zero or the field's top bit, so adding it is the same as flipping that bit.
+  const auto offsets = in_both_bytes(layout.offset);
   for (int64_t i = 0; i < size; i += kPairCodes) {
     auto x = hn::Xor(hn::LoadU(kPairs, reinterpret_cast<const uint16_t*>(codes + i)), offsets);
-    if (fields.bits == 8) {
-      hn::StoreU(x, kPairs, reinterpret_cast<uint16_t*>(stream + i));
+    if (layout.bits == 8) {
+      hn::StoreU(x, kPairs, reinterpret_cast<uint16_t*>(packed_row + i));
     } else {
       x = hn::And(x, in_both_bytes(15));
       x = hn::Or(x, hn::ShiftRight<4>(x));
-      hn::StoreU(hn::TruncateTo(kPackedPairs, x), kPackedPairs, stream + i / 2);
+      hn::StoreU(hn::TruncateTo(kPackedPairs, x), kPackedPairs, packed_row + i / 2);
     }
   }
   return size;
 }
 
-inline int64_t unpack_pairs(const uint8_t* stream, int64_t size, BitLayout fields, int8_t* codes) {
-  if (fields.bits != 4 && fields.bits != 8) return 0;
+inline int64_t unpack_pairs(const uint8_t* packed_row, int64_t size, BitLayout layout,
+                            int8_t* codes) {
+  if (layout.bits != 4 && layout.bits != 8) return 0;
   size -= size % std::max<int64_t>(kPairCodes, 8);
   for (int64_t i = 0; i < size; i += kPairCodes) {
-    auto x = in_both_bytes(fields.offset);
-    if (fields.bits == 8) {
-      x = hn::Xor(hn::LoadU(kPairs, reinterpret_cast<const uint16_t*>(stream + i)), x);
+    auto x = in_both_bytes(layout.offset);
+    if (layout.bits == 8) {
+      x = hn::Xor(hn::LoadU(kPairs, reinterpret_cast<const uint16_t*>(packed_row + i)), x);
     } else {
-      x = hn::PromoteTo(kPairs, hn::LoadU(kPackedPairs, stream + i / 2));
+      x = hn::PromoteTo(kPairs, hn::LoadU(kPackedPairs, packed_row + i / 2));
       x = hn::And(hn::Or(x, hn::ShiftLeft<4>(x)), in_both_bytes(15));
-      // Subtracts within each byte: with 128 added, and flipped back after, none borrows.
-      x = hn::Xor(hn::Add(x, in_both_bytes(128 - fields.offset)), in_both_bytes(128));
+      // This subtracts within each byte. Adding 128 first, and flipping it back, avoids any borrow.
+      x = hn::Xor(hn::Add(x, in_both_bytes(128 - layout.offset)), in_both_bytes(128));
     }
     hn::StoreU(x, kPairs, reinterpret_cast<uint16_t*>(codes + i));
   }
   return size;
 }
 
-inline void pack(const int8_t* codes, int64_t size, BitLayout fields, std::span<uint8_t> out) {
-  const auto [bits, offset] = fields;
-  int64_t done = pack_pairs(codes, size, fields, out.data());
-  auto stream = out.begin() + done / 8 * bits;
+inline void pack(const int8_t* codes, int64_t size, BitLayout layout, std::span<uint8_t> out) {
+  const auto [bits, offset] = layout;
+  int64_t done = pack_pairs(codes, size, layout, out.data());
+  auto packed_row = out.begin() + done / 8 * bits;
   for (; done < size; done += kChunkCodes) {
     const int64_t count = std::min(kChunkCodes, size - done);
     const int64_t octets = ceil_div(count, 8);
@@ -115,24 +118,26 @@ inline void pack(const int8_t* codes, int64_t size, BitLayout fields, std::span<
     }
     std::array<uint8_t, kChunkCodes + 8> bytes;
     for (int64_t i = 0; i < octets; ++i) std::memcpy(&bytes[i * bits], &chunk[i], 8);
-    stream = std::copy_n(bytes.begin(), ceil_div(count * bits, 8), stream);
+    packed_row = std::copy_n(bytes.begin(), ceil_div(count * bits, 8), packed_row);
   }
-  std::fill(stream, out.end(), 0);
+  std::fill(packed_row, out.end(), 0);
 }
 
-// Up to a chunk of codes, from the start of an octet.
-HWY_INLINE void unpack_chunk(const uint8_t* stream, int64_t count, BitLayout fields, Chunk& chunk) {
-  const int bits = fields.bits;
+// Unpacks up to kChunkCodes codes, from the start of an octet.
+HWY_INLINE void unpack_chunk(const uint8_t* packed_row, int64_t count, BitLayout layout,
+                             Chunk& chunk) {
+  const int bits = layout.bits;
   const int64_t octets = ceil_div(count, 8);
   const int64_t size = ceil_div(count * bits, 8);
   if (octets == 0) return;
   // The loop below works in whole vectors.
   hn::StoreU(hn::Zero(kOctets), kOctets, &chunk[octets - 1]);
   int64_t moved = 0;
-  for (; moved * bits + 8 <= size; ++moved) std::memcpy(&chunk[moved], stream + moved * bits, 8);
+  for (; moved * bits + 8 <= size; ++moved)
+    std::memcpy(&chunk[moved], packed_row + moved * bits, 8);
   for (; moved < octets; ++moved) {
     chunk[moved] = 0;
-    std::memcpy(&chunk[moved], stream + moved * bits, size - moved * bits);
+    std::memcpy(&chunk[moved], packed_row + moved * bits, size - moved * bits);
   }
   const auto fours = hn::Set(kOctets, low_bits(4 * bits, 64));
   const auto pairs = hn::Set(kOctets, low_bits(2 * bits, 32));
@@ -144,21 +149,22 @@ HWY_INLINE void unpack_chunk(const uint8_t* stream, int64_t count, BitLayout fie
     x = hn::Or(hn::And(x, pairs),
                hn::ShiftLeft<16>(hn::And(hn::ShiftRightSame(x, 2 * bits), pairs)));
     x = hn::Or(hn::And(x, ones), hn::ShiftLeft<8>(hn::And(hn::ShiftRightSame(x, bits), ones)));
-    hn::StoreU(add_to_bytes(x, -fields.offset), kOctets, &chunk[i]);
+    hn::StoreU(add_to_bytes(x, -layout.offset), kOctets, &chunk[i]);
   }
 }
 
-inline void unpack(const uint8_t* stream, int64_t size, BitLayout fields, int8_t* codes) {
-  for (int64_t done = unpack_pairs(stream, size, fields, codes); done < size; done += kChunkCodes) {
+inline void unpack(const uint8_t* packed_row, int64_t size, BitLayout layout, int8_t* codes) {
+  for (int64_t done = unpack_pairs(packed_row, size, layout, codes); done < size;
+       done += kChunkCodes) {
     const int64_t count = std::min(kChunkCodes, size - done);
     Chunk chunk;
-    unpack_chunk(stream + done / 8 * fields.bits, count, fields, chunk);
+    unpack_chunk(packed_row + done / 8 * layout.bits, count, layout, chunk);
     std::memcpy(codes + done, chunk.data(), count);
   }
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// What each 4-bit field stands for in a 16-bit type, as one table for each of its bytes.
+/// Maps each 4-bit code to a 16-bit value, with one byte-shuffle table for each byte of the value.
 class NibbleTable {
  public:
   static constexpr int64_t kFields = 16;
@@ -169,14 +175,14 @@ class NibbleTable {
       : low_(hn::ConcatEven(kBytes, hn::BitCast(kBytes, last), hn::BitCast(kBytes, first))),
         high_(hn::ConcatOdd(kBytes, hn::BitCast(kBytes, last), hn::BitCast(kBytes, first))) {}
 
-  /// Of kFields fields. Floats get the values as BF16, which is their upper half.
+  /// Looks up kFields codes. If `out` is float, the values are BF16 and become its upper halves.
   template <typename T>
-  HWY_INLINE void look_up(const uint8_t* stream, T* out) const {
-    const auto pairs = hn::PromoteTo(kEight, hn::LoadU(hn::Full64<uint8_t>(), stream));
-    const auto fields = hn::BitCast(
+  HWY_INLINE void look_up(const uint8_t* packed_row, T* out) const {
+    const auto pairs = hn::PromoteTo(kEight, hn::LoadU(hn::Full64<uint8_t>(), packed_row));
+    const auto nibbles = hn::BitCast(
         kBytes, hn::And(hn::Or(pairs, hn::ShiftLeft<4>(pairs)), hn::Set(kEight, 0x0f0f)));
-    const auto low = hn::TableLookupBytes(low_, fields);
-    const auto high = hn::TableLookupBytes(high_, fields);
+    const auto low = hn::TableLookupBytes(low_, nibbles);
+    const auto high = hn::TableLookupBytes(high_, nibbles);
     put(hn::ZipLower(kEight, low, high), out);
     put(hn::ZipUpper(kEight, low, high), out + 8);
   }
@@ -197,12 +203,12 @@ class NibbleTable {
 };
 #endif
 
-// One vector of 4-bit fields, straight from the one or two words that hold them.
-[[maybe_unused]] HWY_INLINE Ints load_nibbles(const uint8_t* stream) {
+// Loads one vector of 4-bit fields, straight from the one or two words that hold them.
+[[maybe_unused]] HWY_INLINE Ints load_nibbles(const uint8_t* packed_row) {
   constexpr auto kWords = kTag<uint32_t>;
   const auto word = [&](int64_t index) HWY_ATTR {
     uint32_t bits = 0;
-    std::memcpy(&bits, stream + 4 * index, 4);
+    std::memcpy(&bits, packed_row + 4 * index, 4);
     return hn::Set(kWords, bits);
   };
   auto lanes = word(0);
