@@ -157,7 +157,7 @@ TEST_F(Statistics, AwqSearchChoosesTheLeastErrorAfterTheActivationAndNotBeforeIt
   const auto units = [&](float first, float second) {
     return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});
   };
-  const auto relu = [](const Context& context, Flow& flow) {
+  const auto relu = [](const BlockContext& context, Flow& flow) {
     return ops::activate(context.compute, Activation::kRelu, flow.outputs[0], {});
   };
   const std::vector<Stage> stages = {{nullptr, {{"up", units(1, -1)}}},
