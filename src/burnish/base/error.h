@@ -8,14 +8,14 @@
 
 namespace burnish {
 
-/// Bad arguments or files. The message names the place, the values and the way out.
+/// Reports bad arguments or files. The message says where, what was found and what to do.
 struct InputError : Error {
   template <typename... Args>
   explicit InputError(fmt::format_string<Args...> format, Args&&... args)
       : Error(Kind::kInput, fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// The disk, memory, device or network failed.
+/// Reports a failure of the disk, the memory, a device or the network.
 struct MachineError : Error {
   template <typename... Args>
   explicit MachineError(fmt::format_string<Args...> format, Args&&... args)
@@ -32,6 +32,7 @@ inline void require_range(const char* option, int64_t value, int64_t min, int64_
 
 }  // namespace burnish
 
-/// States an invariant, in every build type. A broken one is our bug: it throws std::logic_error.
+/// Checks an invariant, in every build type. A failure is a bug in Burnish, and throws
+/// std::logic_error.
 #define BURNISH_ASSERT(condition) \
   ((condition) ? void() : ::burnish::fail_assertion(#condition, __FILE__, __LINE__))

@@ -37,9 +37,9 @@ File File::open(const fs::path& path) {
 
 File File::create(const fs::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
 
-File File::join(const fs::path& path) { return {path, O_WRONLY}; }
+File File::open_for_writing(const fs::path& path) { return {path, O_WRONLY}; }
 
-File File::nameless(const fs::path& folder) {
+File File::create_unlinked(const fs::path& folder) {
   std::string pattern = folder / ".spill-XXXXXX";
   const int descriptor = ::mkostemp(pattern.data(), O_CLOEXEC);
   if (descriptor < 0) fail_on_path("create", pattern, errno);
@@ -81,8 +81,9 @@ void File::read(int64_t offset, std::span<std::byte> bytes) const {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_on_path("read", path_, errno);
     if (count == 0) {
-      throw InputError("{} ends at byte {}, sooner than when it was opened. Is it being rewritten?",
-                       path_.string(), offset);
+      throw InputError(
+          "{} ends at byte {}, but it was longer when it was opened. Is it being rewritten?",
+          path_.string(), offset);
     }
     offset += count;
     bytes = bytes.subspan(count);
@@ -100,7 +101,8 @@ void File::write(int64_t offset, std::span<const std::byte> bytes) const {
 }
 
 void File::reserve(int64_t bytes) const {
-  ::fallocate(descriptor_, 0, 0, bytes);  // Not every file system can; `write` reports failures.
+  // Not every file system supports this call. If the disk is full, `write` reports it.
+  ::fallocate(descriptor_, 0, 0, bytes);
 }
 
 void File::start_sync(int64_t offset, int64_t bytes) const {
@@ -113,7 +115,7 @@ void File::sync() const {
 }
 
 bool File::try_lock() const {
-  // A file system without locks reports another code, and is no reason to refuse the job.
+  // A file system without locks reports a different error, which is no reason to refuse the job.
   return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 

@@ -7,10 +7,10 @@
 
 namespace burnish {
 
-/// A fingerprint of some bytes, to notice a change by. It is no defence against forgery.
+/// An incremental xxHash for detecting changes. It is not cryptographic.
 class Hash {
  public:
-  /// Where the pieces end counts too.
+  /// The result depends on how the bytes are split between calls, as well as on the bytes.
   void add(std::span<const std::byte> bytes);
   void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
 
@@ -21,8 +21,8 @@ class Hash {
   uint64_t value_ = 0;
 };
 
-/// What these bytes, at that offset in a file, add to the sum of its 64-bit words. So the parts of
-/// a file can be summed in any order, however it is cut, and at the speed of memory.
+/// Returns what `bytes`, located at `offset` in a file, contribute to the sum of the file's 64-bit
+/// words. A file can therefore be checksummed in pieces of any size, in any order, at memory speed.
 uint64_t word_sum(int64_t offset, std::span<const std::byte> bytes);
 
 }  // namespace burnish

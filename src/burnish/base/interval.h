@@ -5,7 +5,7 @@
 
 namespace burnish {
 
-/// The indices from `begin` up to `end`.
+/// The half-open range of indices [begin, end).
 struct Interval {
   int64_t begin = 0;
   int64_t end = 0;
@@ -19,7 +19,7 @@ struct Interval {
 };
 using Intervals = std::vector<Interval>;
 
-/// All of theirs, in order.
+/// Returns every index of every interval, in order.
 inline std::vector<int32_t> indices_in(const Intervals& intervals) {
   std::vector<int32_t> indices;
   for (const auto [begin, end] : intervals) {

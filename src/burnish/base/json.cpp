@@ -12,7 +12,7 @@ namespace {
 
 using Value = nlohmann::json;
 
-// Every value below a key holds a copy of it, in its path.
+// Keys are truncated in paths, because every value nested under a key stores a copy of it.
 constexpr size_t kMaxKeyShown = 256;
 
 bool is_integer_in(const Value& value, int64_t min, int64_t max) {
@@ -21,27 +21,29 @@ bool is_integer_in(const Value& value, int64_t min, int64_t max) {
   return value.get<int64_t>() >= min && value.get<int64_t>() <= max;
 }
 
-// It does not cut a character in two.
+// Truncates `text` to `limit` bytes without splitting a UTF-8 character.
 std::string shortened(std::string_view text, size_t limit) {
   if (text.size() <= limit) return std::string(text);
   while (limit > 0 && (text[limit] & 0xC0) == 0x80) --limit;
   return fmt::format("{}...", text.substr(0, limit));
 }
 
-// Python writes these, as in Mamba's `time_step_limit`, and JSON has no word for them. Each is held
-// as a string that starts with a null, and written back as it came.
+// Python's json module writes these literals, as in Mamba's `time_step_limit`, although they are
+// not valid JSON. Each is kept as a string that starts with a NUL, and is written back unchanged.
 constexpr std::array<std::string_view, 3> kPythonNumbers = {"-Infinity", "Infinity", "NaN"};
 
-std::string stand_in(std::string_view number) { return fmt::format(R"("\u0000{}")", number); }
+std::string placeholder_for(std::string_view number) {
+  return fmt::format(R"("\u0000{}")", number);
+}
 
-std::string with_stand_ins(std::string_view text) {
+std::string with_placeholders(std::string_view text) {
   std::string result;
   for (bool quoted = false; !text.empty();) {
     const auto* number =
         std::find_if(kPythonNumbers.begin(), kPythonNumbers.end(),
                      [&](std::string_view word) { return text.starts_with(word); });
     if (!quoted && number != kPythonNumbers.end()) {
-      result += stand_in(*number);
+      result += placeholder_for(*number);
       text.remove_prefix(number->size());
       continue;
     }
@@ -53,9 +55,9 @@ std::string with_stand_ins(std::string_view text) {
   return result;
 }
 
-std::string without_stand_ins(std::string text) {
+std::string without_placeholders(std::string text) {
   for (const std::string_view number : kPythonNumbers) {
-    const std::string held = stand_in(number);
+    const std::string held = placeholder_for(number);
     std::string result;
     size_t start = 0;
     for (size_t at = 0; (at = text.find(held, start)) != std::string::npos;
@@ -69,7 +71,7 @@ std::string without_stand_ins(std::string text) {
 Value parse_value(std::string_view text) {
   const auto occurs = [&](std::string_view word) { return text.find(word) != text.npos; };
   const bool plain = std::none_of(kPythonNumbers.begin(), kPythonNumbers.end(), occurs);
-  return plain ? Value::parse(text) : Value::parse(with_stand_ins(text));
+  return plain ? Value::parse(text) : Value::parse(with_placeholders(text));
 }
 
 }  // namespace
@@ -81,7 +83,7 @@ Json Json::own(Value value) {
 }
 
 Json Json::parse(std::string_view text, std::string source) {
-  // The parser has no limits of its own, and copying or printing a value recurses.
+  // Check the limits first: the parser has none, and copying or printing a value is recursive.
   const JsonExtent extent(text);
   if (extent.depth > kMaxDepth) {
     throw InputError("{} nests more than {} levels deep, which is the limit. Is it the right file?",
@@ -294,7 +296,7 @@ void Json::require_keys(const std::vector<std::string>& keys) const {
   for (const auto& [key, member] : members()) {
     if (std::count(keys.begin(), keys.end(), key) > 0) continue;
     throw InputError(
-        "{} is not a key that belongs here. The nearest is `{}`; check its indentation too.",
+        "{} is not a key that is allowed here. The nearest is `{}`; check its indentation too.",
         member.place(), nearest(shortened(key, 80), keys));
   }
 }
@@ -309,15 +311,16 @@ std::string Json::place() const {
 }
 
 void Json::reject(std::string_view expected) const {
-  const std::string found = value_.get() == Json().value_.get()
-                                ? "missing"
-                                : without_stand_ins(value_->dump(-1, ' ', /*ensure_ascii=*/true));
+  const std::string found =
+      value_.get() == Json().value_.get()
+          ? "missing"
+          : without_placeholders(value_->dump(-1, ' ', /*ensure_ascii=*/true));
   throw InputError("{} is {}; expected {}.", place(), shortened(found, 80), expected);
 }
 
 std::string Json::dump(int indent) const {
   try {
-    return without_stand_ins(value_->dump(indent));
+    return without_placeholders(value_->dump(indent));
   } catch (const Value::type_error&) {
     throw InputError("A prompt or file name is not valid UTF-8: {}",
                      shortened(value_->dump(-1, ' ', false, Value::error_handler_t::replace), 200));

@@ -12,13 +12,13 @@
 
 namespace burnish {
 
-/// An immutable JSON value that remembers where it came from, so that a reader only states what it
-/// expects: any other value throws an InputError that names the file, the key and what was found.
+/// An immutable JSON value that remembers where it came from. A caller only states what it expects.
+/// Any other value throws an InputError that names the file, the key and what was found.
 class Json {
  public:
   using Members = std::vector<std::pair<std::string, Json>>;
 
-  /// Where each value of a YAML text stands, by its path.
+  /// The position of a value in a YAML text. `Marks` has one for the path of each value.
   struct Mark {
     int line = 0;
     int order = 0;
@@ -26,13 +26,14 @@ class Json {
   using Marks = std::map<std::string, Mark>;
 
   static constexpr int kMaxDepth = 64;
-  /// The limit for a document, which is the one that safetensors sets for its header.
+  /// The size limit for a document. It equals the limit that safetensors sets for its header.
   static constexpr int64_t kMaxBytes = 100'000'000;
 
   /// `source` names the text in messages, such as "data.jsonl line 3".
   static Json parse(std::string_view text, std::string source);
   static Json read(const std::string& path);
-  /// Its messages give lines, and its members keep their order. No tag runs anything.
+  /// Parses YAML. Errors about the result give line numbers, and members keep their order in the
+  /// text. YAML tags never run code.
   static Json parse_yaml(const std::string& text, const std::string& source);
 
   Json();
@@ -44,7 +45,7 @@ class Json {
   Json(const char* value) : Json(std::string(value)) {}
   Json(const std::string& value);
   // NOLINTEND(google-explicit-constructor)
-  /// For a message or a path: bytes that are not UTF-8 become replacement characters.
+  /// Makes a string value from a message or a path. Invalid UTF-8 becomes replacement characters.
   static Json text(const std::string& bytes);
   static Json texts(const std::vector<std::string>& items);
   static Json object(const Members& members);
@@ -53,29 +54,29 @@ class Json {
   static Json array_of(const std::vector<T>& items) {
     return array(std::vector<Json>(items.begin(), items.end()));
   }
-  /// A copy of this object with one member set, or removed.
+  /// These two return a copy of this object with one member set or removed.
   [[nodiscard]] Json with(const std::string& key, const Json& value) const;
   [[nodiscard]] Json without(const std::string& key) const;
-  /// Another value in this one's place, for messages.
+  /// Returns `value` with this value's file and key, so that errors about it point here.
   [[nodiscard]] Json holding(const Json& value) const;
-  /// A copy with each string, at any depth, replaced by what `change` makes of it.
+  /// Returns a copy in which each string, at any depth, is replaced by the result of `change`.
   [[nodiscard]] Json with_strings(const std::function<Json(const Json& text)>& change) const;
 
-  /// A member of this object. An absent one is null, and so is any member of null.
+  /// Returns a member of this object. An absent member is null, and so is any member of null.
   [[nodiscard]] Json operator[](const std::string& key) const;
-  /// Tells a member that is null from one that is absent.
+  /// Whether the key is present, even if its value is null.
   [[nodiscard]] bool contains(const std::string& key) const;
 
-  /// Wherever each came from. 1 equals 1.0.
+  /// Compares the values and ignores where they came from. 1 equals 1.0.
   [[nodiscard]] bool equals(const Json& other) const;
 
   [[nodiscard]] bool is_null() const;
   [[nodiscard]] bool is_string() const;
   [[nodiscard]] bool is_array() const;
   [[nodiscard]] bool is_object() const;
-  /// Null, or an array or object with nothing in it.
+  /// Whether the value is null, an empty array or an empty object.
   [[nodiscard]] bool is_empty() const;
-  /// This value, or `fallback` in its place if it is null.
+  /// Returns this value, or `fallback` if this value is null.
   [[nodiscard]] Json or_else(const Json& fallback) const;
 
   [[nodiscard]] bool boolean() const;
@@ -87,22 +88,24 @@ class Json {
   [[nodiscard]] std::string string() const;
   [[nodiscard]] std::vector<std::string> strings() const;
   [[nodiscard]] std::vector<Json> items() const;
-  /// In order of key, unless they come from YAML.
+  /// Returns the members sorted by key, or in the order of the text if it was parsed as YAML.
   [[nodiscard]] Members members() const;
-  /// The index of this string among `names`, in any letter case and with or without `prefix`.
+  /// Returns the index of this string in `names`, ignoring letter case and an optional `prefix`.
   [[nodiscard]] size_t choice(const std::vector<std::string>& names,
                               std::string_view prefix = "") const;
-  /// Throws, with the nearest of them, unless this object has only such keys.
+  /// Throws InputError if this object has a key that is not in `keys`, and suggests the nearest
+  /// valid key.
   void require_keys(const std::vector<std::string>& keys) const;
 
   /// Throws "<place> is <value>; expected <expected>."
   [[noreturn]] void reject(std::string_view expected) const;
-  /// The file and key, as messages give them.
+  /// Returns the file and the key, formatted for a message.
   [[nodiscard]] std::string place() const;
-  /// The file, and the line if that is known.
+  /// Returns the file, and the line if it is known.
   [[nodiscard]] std::string location() const;
 
-  /// On one line, unless `indent` is given. Throws if a string is not UTF-8.
+  /// Serializes the value, on one line unless `indent` is given. Throws InputError if a string is
+  /// not UTF-8.
   [[nodiscard]] std::string dump(int indent = -1) const;
 
  private:
@@ -114,7 +117,7 @@ class Json {
   std::string source_;
   std::string path_;
   std::shared_ptr<const Marks> marks_;
-  Mark mark_;  // An absent value has its parent's.
+  Mark mark_;  // An absent value has its parent's mark.
 };
 
 }  // namespace burnish

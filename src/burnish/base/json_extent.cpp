@@ -17,9 +17,10 @@ size_t closing_quote(std::string_view text, size_t opening) {
 }  // namespace
 
 JsonExtent::JsonExtent(std::string_view text) {
-  std::array<int64_t, Json::kMaxDepth + 2> keys{};  // So far, at each open level.
+  // The number of keys seen so far in each open object.
+  std::array<int64_t, Json::kMaxDepth + 2> keys{};
   int level = 0;
-  bool opened = false;  // Nothing but space has followed the last bracket.
+  bool opened = false;  // Whether only whitespace has followed the last opening bracket.
   for (size_t at = 0; at < text.size() && depth <= Json::kMaxDepth; ++at) {
     const char letter = text[at];
     if (letter == ' ' || letter == '\n' || letter == '\t' || letter == '\r') continue;

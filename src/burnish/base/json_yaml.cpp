@@ -1,4 +1,4 @@
-// YAML, and so JSON too, as a Json that knows its lines.
+// Parses YAML, which includes JSON, into a Json value that knows its line numbers.
 
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
@@ -16,9 +16,9 @@ namespace {
 
 using Value = nlohmann::json;
 
-// Aliases can make a short text stand for any amount, so these count what they expand to.
-constexpr int kMaxValues = 100'000;        // Keys too.
-constexpr int64_t kMaxBytes = 16'000'000;  // Of all the scalars, and of the path to each value.
+// Aliases let a short text expand to any size, so these limits apply after expansion.
+constexpr int kMaxValues = 100'000;        // Keys count as values.
+constexpr int64_t kMaxBytes = 16'000'000;  // This counts every scalar and the path to each value.
 
 [[noreturn]] void fail_at(const std::string& source, const YAML::Mark& mark,
                           const std::string& problem) {
@@ -34,18 +34,19 @@ void check_extent(const std::string& source, const YAML::Mark& mark, int depth, 
   }
   if (values > kMaxValues) {
     fail_at(source, mark,
-            fmt::format("passes the limit of {}, with aliases expanded. Write a pattern in place "
+            fmt::format("exceeds the limit of {}, with aliases expanded. Write a pattern in place "
                         "of a long list",
                         count_of(kMaxValues, "value")));
   }
 }
 
-// Goes through a text and keeps nothing, since yaml-cpp's tree takes hundreds of bytes a value.
-class Skimmer final : public YAML::EventHandler {
+// Checks the limits without building a tree, because yaml-cpp's tree takes hundreds of bytes per
+// value.
+class LimitChecker final : public YAML::EventHandler {
  public:
-  explicit Skimmer(const std::string& source) : source_(source) {}
+  explicit LimitChecker(const std::string& source) : source_(source) {}
 
-  void skim(const std::string& text) {
+  void check(const std::string& text) {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(*this)) ++documents_;
@@ -91,8 +92,8 @@ class Skimmer final : public YAML::EventHandler {
   }
 
   const std::string& source_;
-  int documents_ = 0;  // That have ended.
-  int start_ = -1;     // Of the last one.
+  int documents_ = 0;  // The number of documents that have ended.
+  int start_ = -1;     // The position at which the latest document started.
   int depth_ = 0;
   int values_ = 0;
 };
@@ -121,13 +122,15 @@ class Reader {
     check_extent(source_, node.Mark(), depth, ++values_);
     add_bytes(node, path.size() + node.Tag().size() + node.Scalar().size());
     const std::string& tag = node.Tag();
-    // Python writes an enum as a call with one argument. Only the argument is read.
+    // PyYAML writes an enum as a constructor call with one argument. Only the argument is read.
     if (tag.find("python/object/apply:") != std::string::npos && node.IsSequence() &&
         node.size() == 1) {
       return read(node[0], path, depth + 1);
     }
     if (tag.size() > 1 && !tag.ends_with("python/tuple") && !tag.ends_with(":str")) {
-      fail(node, fmt::format("has the tag {}, and a recipe holds plain values", tag));
+      fail(node,
+           fmt::format("has the tag {}, but a recipe may hold only plain values. Remove the tag",
+                       tag));
     }
     if (node.IsScalar()) return tag == "?" ? plain_scalar(text_of(node)) : Value(text_of(node));
     if (node.IsSequence()) return read_list(node, path, depth);
@@ -141,7 +144,7 @@ class Reader {
     try {
       std::ignore = Value(node.Scalar()).dump();
     } catch (const Value::type_error&) {
-      fail(node, "is not UTF-8. Save the file in that encoding");
+      fail(node, "is not UTF-8. Save the file as UTF-8");
     }
     return node.Scalar();
   }
@@ -186,8 +189,8 @@ class Reader {
   void add_bytes(const YAML::Node& node, size_t bytes) {
     bytes_ += static_cast<int64_t>(bytes);
     if (bytes_ <= kMaxBytes) return;
-    fail(node, fmt::format("passes the limit of {} of text, with aliases expanded and each value's "
-                           "keys written out. Repeat less",
+    fail(node, fmt::format("exceeds the limit of {} of text, with aliases expanded and each "
+                           "value's keys written out. Use fewer aliases or shorter keys",
                            byte_size(kMaxBytes)));
   }
 
@@ -206,7 +209,7 @@ class Reader {
 
 Json Json::parse_yaml(const std::string& text, const std::string& source) {
   try {
-    Skimmer{source}.skim(text);
+    LimitChecker{source}.check(text);
     Reader reader(source);
     Json json = own(reader.read(YAML::Load(text), "", 0));
     json.source_ = source;

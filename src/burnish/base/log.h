@@ -12,7 +12,7 @@
 
 namespace burnish {
 
-/// A job's line to its caller: messages, and one measure of progress. Not thread-safe.
+/// Sends a job's messages and its progress to the caller's callbacks. Not thread-safe.
 class Log {
  public:
   Log() = default;
@@ -26,14 +26,14 @@ class Log {
   void note(fmt::format_string<Args...> format, Args&&... args) {
     add(LogLevel::kNote, fmt::format(format, std::forward<Args>(args)...));
   }
-  /// Warnings are also kept for the job's result, and each is given once.
+  /// Warnings are also kept for the job's result. A repeated warning is dropped.
   template <typename... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) {
     add(LogLevel::kWarning, fmt::format(format, std::forward<Args>(args)...));
   }
   void add(LogLevel level, const std::string& message) {
     if (level == LogLevel::kWarning) {
-      if (!said_.insert(message).second) return;
+      if (!seen_warnings_.insert(message).second) return;
       warnings_.push_back(message);
     }
     if (runtime_.on_log) runtime_.on_log(level, message);
@@ -42,10 +42,11 @@ class Log {
 
   [[nodiscard]] bool shows_progress() const { return runtime_.on_progress != nullptr; }
 
-  /// Announces work to come, in the units of `model/cost.h`. Call it before the first `advance`.
+  /// Adds to the total expected work, in the units of `model/cost.h`. Call it before the first
+  /// `advance`.
   void expect(double work) { expected_ += work; }
 
-  /// From now on, so many ranks do as much as this one.
+  /// Multiplies later calls of `advance` by `ranks`, the number of ranks that work in parallel.
   void set_pace(int ranks) { pace_ = ranks; }
 
   void begin(std::string activity) {
@@ -61,19 +62,19 @@ class Log {
     }
   }
 
-  /// Of all the job's work, by this run and earlier ones.
+  /// Returns the fraction of the whole job that is done, counting the runs before a resume.
   [[nodiscard]] double share_done() const {
     return expected_ > 0 ? std::min((done_ + skipped_) / expected_, 1.0) : 0;
   }
-  /// An earlier run got that far, and progress counts only what is left.
+  /// Records that an interrupted run completed this fraction. Progress then counts only the rest.
   void skip_to(double share) { skipped_ = std::max(share * expected_ - done_, 0.0); }
-  /// So much of that run's work has to be done again.
+  /// Records that `work` units of the interrupted run's work have to be done again.
   void repeat(double work) { skipped_ = std::max(skipped_ - work, 0.0); }
 
  private:
   Runtime runtime_;
   std::vector<std::string> warnings_;
-  std::set<std::string> said_;
+  std::set<std::string> seen_warnings_;
   std::string activity_;
   double expected_ = 0;
   double done_ = 0;

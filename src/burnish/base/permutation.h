@@ -6,7 +6,7 @@
 
 namespace burnish {
 
-/// Where each number is in `order`, which has each of those below its size once.
+/// Returns the inverse of the permutation `order`, so that `result[order[i]] == i`.
 inline std::vector<int32_t> positions_in(std::span<const int32_t> order) {
   std::vector<int32_t> positions(order.size());
   for (int32_t i = 0; i < std::ssize(order); ++i) positions[order[i]] = i;

@@ -17,8 +17,8 @@
 namespace burnish {
 namespace {
 
-// Reads a line such as "VmHWM:  1234 kB" or "anon 4096" from a file of the kernel's, in bytes.
-std::optional<int64_t> kernel_figure(const std::filesystem::path& path, std::string_view label) {
+// Reads a line such as "VmHWM:  1234 kB" or "anon 4096" from /proc or /sys, and returns bytes.
+std::optional<int64_t> read_kernel_stat(const std::filesystem::path& path, std::string_view label) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
     if (line.starts_with(label))
@@ -27,15 +27,16 @@ std::optional<int64_t> kernel_figure(const std::filesystem::path& path, std::str
   return std::nullopt;
 }
 
-// What a control group and those around it have left, apart from files that they cache. In a
-// container, only the outermost of these folders may exist.
-int64_t group_room(const std::filesystem::path& root, std::filesystem::path group,
-                   const char* limit_file, std::string_view used_label) {
+// Returns the least free memory of a cgroup and its ancestors. The page cache counts as free.
+// Inside a container, the root folder may be the only one that exists.
+int64_t cgroup_free_memory(const std::filesystem::path& root, std::filesystem::path group,
+                           const char* limit_file, std::string_view used_label) {
   int64_t room = INT64_MAX;
   for (;; group = group.parent_path()) {
     const std::filesystem::path folder = root / group.relative_path();
     if (int64_t limit = 0; std::ifstream(folder / limit_file) >> limit)
-      room = std::min(room, limit - kernel_figure(folder / "memory.stat", used_label).value_or(0));
+      room =
+          std::min(room, limit - read_kernel_stat(folder / "memory.stat", used_label).value_or(0));
     if (!group.has_relative_path()) return room;
   }
 }
@@ -43,7 +44,7 @@ int64_t group_room(const std::filesystem::path& root, std::filesystem::path grou
 }  // namespace
 
 ChildProcess::ChildProcess(std::string program, std::vector<std::string> arguments) {
-  // A socket, because writing to a dead child through a pipe would raise SIGPIPE.
+  // A socket is used because writing to a dead child through a pipe would raise SIGPIPE.
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw std::system_error(errno, std::generic_category());
@@ -66,7 +67,8 @@ ChildProcess::ChildProcess(std::string program, std::vector<std::string> argumen
 }
 
 ChildProcess::~ChildProcess() {
-  ::shutdown(socket_, SHUT_RDWR);  // Even if a fork has a copy.
+  // Unlike close, this works even if a fork has a copy of the socket.
+  ::shutdown(socket_, SHUT_RDWR);
   ::close(socket_);
   ::kill(id_, SIGTERM);
   ::waitpid(id_, nullptr, 0);
@@ -92,20 +94,21 @@ std::optional<std::string> ChildProcess::exchange(const std::string& line) {
   return answer;
 }
 
-// Not getrusage, whose figure starts from that of the process that launched us.
-int64_t peak_memory() { return kernel_figure("/proc/self/status", "VmHWM:").value_or(0); }
+// getrusage is not used, because its peak starts from the peak of the parent process.
+int64_t peak_memory() { return read_kernel_stat("/proc/self/status", "VmHWM:").value_or(0); }
 
 int64_t available_memory() {
-  int64_t available = kernel_figure("/proc/meminfo", "MemAvailable:").value_or(INT64_MAX);
-  // Each line is "number:controllers:path", and the second version names no controllers.
+  int64_t available = read_kernel_stat("/proc/meminfo", "MemAvailable:").value_or(INT64_MAX);
+  // Each line is "number:controllers:path". A cgroup v2 line lists no controllers.
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const std::filesystem::path group = line.substr(line.find(':', line.find(':') + 1) + 1);
     if (line.starts_with("0::"))
-      available = std::min(available, group_room("/sys/fs/cgroup", group, "memory.max", "anon "));
+      available =
+          std::min(available, cgroup_free_memory("/sys/fs/cgroup", group, "memory.max", "anon "));
     if (line.find(":memory:") != std::string::npos)
-      available = std::min(available, group_room("/sys/fs/cgroup/memory", group,
-                                                 "memory.limit_in_bytes", "total_rss "));
+      available = std::min(available, cgroup_free_memory("/sys/fs/cgroup/memory", group,
+                                                         "memory.limit_in_bytes", "total_rss "));
   }
   return available;
 }
@@ -116,7 +119,7 @@ int64_t available_addresses() {
        {std::pair{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}}) {
     if (rlimit limit{}; ::getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX)
       available = std::min(available, static_cast<int64_t>(limit.rlim_cur) -
-                                          kernel_figure("/proc/self/status", label).value_or(0));
+                                          read_kernel_stat("/proc/self/status", label).value_or(0));
   }
   return available;
 }

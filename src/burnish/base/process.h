@@ -10,9 +10,9 @@
 
 namespace burnish {
 
-/// A program that answers each line on its standard input with one on its standard output.
-/// It is started without a shell, shares our standard error, and is stopped with this object.
-/// Its input ends when this process does, however that comes about.
+/// A child process that answers each line on its standard input with a line on its standard output.
+/// It starts without a shell, shares this process's standard error, and is stopped by the
+/// destructor. Its input closes when this process ends, even after a crash or a kill.
 class ChildProcess {
  public:
   /// A `program` without a slash is looked up in PATH. Throws std::system_error.
@@ -29,12 +29,13 @@ class ChildProcess {
   int socket_ = -1;
 };
 
-/// The most memory that this process has had resident, in bytes.
+/// Returns this process's peak resident memory, in bytes.
 int64_t peak_memory();
 
-/// The memory that this process could still take, within its container's limit, in bytes.
+/// Returns the bytes of memory that this process can still use, within its container's limit.
 int64_t available_memory();
-/// What it could still map under `ulimit`, which also counts pages that are never touched.
+/// Returns the bytes of address space that this process can still map under `ulimit`. That limit
+/// also counts pages that are never touched.
 int64_t available_addresses();
 
 }  // namespace burnish

@@ -7,8 +7,8 @@
 
 namespace burnish {
 
-/// Seeded draws that are the same with every standard library: the standard fixes the engine and
-/// its seeding, but not the distributions or std::shuffle.
+/// A seeded random number generator that gives the same numbers with every standard library. The
+/// C++ standard fixes the engine and its seeding, but not the distributions or std::shuffle.
 class Random {
  public:
   /// Different `stream`s of one seed are independent.

@@ -53,7 +53,7 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
   for (const std::string& candidate : candidates) {
     const std::string known = lower_case(candidate);
     size_t distance = 2 * edit_distance(typed, known);
-    // A whole word of a longer name is nearer than a short name that shares nothing with it.
+    // A long name that contains the typed text should beat a short name that is unrelated to it.
     if (typed.size() > 3 && known.find(typed) != std::string::npos)
       distance = std::min(distance, 4 + distance / 8);
     if (distance < least) {

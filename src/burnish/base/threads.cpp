@@ -43,7 +43,7 @@ void for_each_in_order(int64_t count, const std::function<void(int64_t)>& body) 
                [&](int64_t /*begin*/, int64_t /*end*/) {
                  for (int64_t index = next++; index < count; index = next++) {
                    try {
-                     // While it waits inside `body`, a thread must not start on another index.
+                     // A thread that waits inside `body` must not steal the task of another index.
                      tbb::this_task_arena::isolate([&] { body(index); });
                    } catch (...) {
                      next = count;

@@ -5,22 +5,24 @@
 
 namespace burnish {
 
-/// Runs `job` with a pool of `threads` threads behind `parallel_for`; 0 takes every core.
+/// Runs `job` with a pool of `threads` threads for `parallel_for`. 0 uses every core.
 void run_with_threads(int threads, const std::function<void()>& job);
 
-/// The size of the current pool.
+/// Returns the number of threads in the current pool.
 int thread_count();
 
-/// Calls `body(begin, end)` on ranges that cover [0, count) once, and waits. Ranges of up to
-/// `grain` items are not split. Where the cuts fall depends on timing, so a result must not:
-/// each item writes its own output, and sums across items are taken afterwards, in order.
+/// Calls `body(begin, end)` on disjoint ranges that cover [0, count), and waits for them. Ranges of
+/// up to `grain` items are not split. The split points depend on timing, and results must not: let
+/// each item write its own output, and sum across items afterwards, in order.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
 
-/// Calls `body(index)` for each index below `count`, each on one thread and starting them in order,
-/// so that files are read from front to back. If any throw, the first of those decides the error.
+/// Calls `body(index)` in parallel for each index below `count`. The calls start in order, so that
+/// files are read from front to back. If several calls throw, the exception of the lowest index is
+/// rethrown.
 void for_each_in_order(int64_t count, const std::function<void(int64_t)>& body);
 
-/// A grain for items of `elements` values each, so that a task outweighs the cost of starting it.
+/// Returns a `grain` for items of `elements` values each, large enough to outweigh the overhead of
+/// a task.
 constexpr int64_t grain_for(int64_t elements) { return 1 + 32768 / (elements + 1); }
 
 }  // namespace burnish

@@ -1,19 +1,21 @@
 #pragma once
 
-// Tensors between ranks. Those on a device travel by way of the host, unless the ranks are linked.
+// Collective operations on tensors. Device tensors pass through host memory, unless the ranks have
+// a Communicator.
 
 #include "backend/backend.h"
 #include "execution/ranks.h"
 
 namespace burnish {
 
-/// Replaces an F32 tensor, on one rank or on all, with its sum over the ranks. It has no gaps.
+/// Sums a contiguous F32 tensor over the ranks, in place. This is an all-reduce by default, or a
+/// reduce to rank `to`.
 void sum_over(Backend& backend, Ranks& ranks, const Tensor& x, int to = Transport::kEveryone);
 
-/// Each rank's F32 columns, side by side.
+/// All-gathers F32 matrices, and concatenates them along the columns in rank order.
 Tensor gather_columns(Backend& backend, Ranks& ranks, const Tensor& x);
 
-/// Gives every rank what one has. A tensor may be undefined.
+/// These two give every rank the value that rank `from` has. A tensor may be undefined.
 void broadcast(Backend& backend, Ranks& ranks, Tensor& x, int from);
 void broadcast(Backend& backend, Ranks& ranks, Weight& weight, int from);
 

@@ -7,16 +7,17 @@
 
 namespace burnish {
 
-/// What one rank works with: its device, the other ranks, the log and its share of the memory.
+/// The resources of one rank: its device, the other ranks, the log and its share of the memory.
 struct Context {
   Backend& backend;
-  Backend& host;       // For work that only moves or checks bytes, which a device would slow down.
-  std::string device;  // As --device names it.
+  /// The CPU backend, for work that only moves or checks bytes, which a device would slow down.
+  Backend& host;
+  std::string device;  // The device's name, as --device spells it.
   Ranks& ranks;
   Log log;  // Only the first rank's messages reach the caller.
   MemoryBudget memory;
 
-  /// Whether the tensors that are being worked on are in main memory.
+  /// Whether `backend` computes in host memory.
   [[nodiscard]] bool works_on_host() const { return &backend == &host; }
 };
 

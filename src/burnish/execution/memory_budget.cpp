@@ -10,11 +10,11 @@
 
 namespace burnish {
 
-// The program itself, and what each thread keeps for its slabs and tiles.
+// The initial `held_` covers the program itself and each thread's buffers for slabs and tiles.
 MemoryBudget::MemoryBudget(Limits limits)
     : limits_(limits), held_((10 + 3 * int64_t{thread_count()}) << 20), threads_(thread_count()) {}
 
-// Each thread has a stack. OpenBLAS maps 128 MiB for each, and hangs if it cannot.
+// Each thread maps a stack. OpenBLAS also maps 128 MiB per thread, and hangs if it cannot.
 int64_t MemoryBudget::mappable() const {
   return limits_.addresses / limits_.sharers - (int64_t{factors_ ? 136 : 8} << 20) * threads_;
 }
@@ -33,7 +33,7 @@ void MemoryBudget::require(int64_t working, std::string_view advice) const {
   const bool by_ulimit = mappable() < limits_.memory / limits_.sharers;
   const int64_t limit = by_ulimit ? limits_.addresses : limits_.memory;
   const int64_t need = (limit / limits_.sharers - spare(working)) * limits_.sharers;
-  // Rounded up, so that the figure can be passed as it is printed.
+  // The need is rounded up, so that the printed value is enough if it is passed to --memory.
   int64_t unit = 100'000;
   while (need >= 10'000 * unit) unit *= 1000;
   const char* bound = by_ulimit ? "ulimit leaves" : (limits_.stated ? "--memory is" : "only");

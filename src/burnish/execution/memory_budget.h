@@ -5,30 +5,32 @@
 
 namespace burnish {
 
-/// The main memory that one rank of a job may use. `working` bytes are those that a part of the job
-/// is estimated to hold, as in model/memory.h.
+/// The host memory that one rank of a job may use. In each method, `working` is the estimated
+/// working set of a part of the job, in bytes, as model/memory.h computes it.
 class MemoryBudget {
  public:
-  /// A process's, in bytes.
+  /// The limits of the whole process, in bytes.
   struct Limits {
     int64_t memory;
-    bool stated;        // By the user. Otherwise it is what is free.
-    int64_t addresses;  // As `available_addresses` gives them.
-    int sharers = 1;    // The ranks that divide both.
+    bool stated;        // Whether the user set `memory`. Otherwise it is the free memory.
+    int64_t addresses;  // The address space, from `available_addresses`.
+    int sharers = 1;    // The number of ranks that share both limits.
   };
   explicit MemoryBudget(Limits limits);
 
-  /// These are held until the job ends.
+  /// Reserves `bytes` until the job ends.
   void set_aside(int64_t bytes) { held_ += bytes; }
 
-  /// The job will factor Hessians, for which it maps far more than it touches.
+  /// Declares that the job will factor Hessians, which maps far more memory than it touches.
   void expect_factoring() { factors_ = true; }
 
-  /// What the job is expected to take at its peak.
+  /// Returns the job's expected peak memory.
   [[nodiscard]] int64_t peak(int64_t working) const;
-  /// What is left, after a margin for the error of that. It may be negative.
+  /// Returns the memory left at the peak, less a margin for errors in the estimate. The result may
+  /// be negative.
   [[nodiscard]] int64_t spare(int64_t working) const;
-  /// Throws MachineError if it is, with what is needed and then the sentence of `advice`.
+  /// Throws MachineError if `spare(working)` is negative. The message states how much is needed,
+  /// followed by the sentence `advice`.
   void require(int64_t working, std::string_view advice = "") const;
 
  private:

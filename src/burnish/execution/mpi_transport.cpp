@@ -1,5 +1,5 @@
-// MPI is opened at run time, through the binary interface that MPICH shares with Intel MPI, Cray's
-// and MVAPICH. So no build needs it, and every build can use it.
+// MPI is loaded at run time, through the ABI that MPICH shares with Intel MPI, Cray MPI and
+// MVAPICH. No build depends on MPI, and every build can use it.
 
 #include <dlfcn.h>
 
@@ -13,15 +13,15 @@
 namespace burnish {
 namespace {
 
-// The handles of that interface.
+// These are the constants of the MPICH ABI.
 constexpr int kWorld = 0x44000000;
-constexpr int kByteCost = 0x4c00010d;
+constexpr int kByte = 0x4c00010d;
 constexpr int kFloat = 0x4c00040a;
 constexpr int kSum = 0x58000003;
 constexpr int kFunneled = 1;
 void* in_place() { return reinterpret_cast<void*>(-1); }  // NOLINT(performance-no-int-to-ptr)
 
-constexpr size_t kMaxCount = 1 << 28;  // A count is an int.
+constexpr size_t kMaxCount = 1 << 28;  // MPI takes element counts as int.
 
 int from_environment(const char* name, int fallback) {
   const char* text = std::getenv(name);
@@ -33,7 +33,7 @@ void* open_library() {
     if (void* library = ::dlopen(name, RTLD_NOW | RTLD_GLOBAL)) return library;
   }
   throw MachineError(
-      "Ranks over MPI need MPICH's library: {}. Install `mpich`, or add its folder to "
+      "Running under MPI needs MPICH's library: {}. Install `mpich`, or add its folder to "
       "LD_LIBRARY_PATH. Without the launcher, --tp runs the ranks as threads.",
       ::dlerror());
 }
@@ -62,17 +62,15 @@ class MpiTransport final : public Transport {
 
   void gather(std::span<const std::byte> own, std::span<std::byte> all) override {
     if (const auto size = static_cast<int>(own.size()); own.size() <= kMaxCount)
-      return call("MPI_Allgather", own.data(), size, kByteCost, all.data(), size, kByteCost,
-                  world_);
+      return call("MPI_Allgather", own.data(), size, kByte, all.data(), size, kByte, world_);
     std::copy(own.begin(), own.end(), all.data() + own_ * own.size());
     for (int rank = 0; rank < count_; ++rank)
       broadcast(all.subspan(rank * own.size(), own.size()), rank);
   }
 
   void broadcast(std::span<std::byte> bytes, int from) override {
-    in_pieces(bytes, [&](void* data, int size) {
-      call("MPI_Bcast", data, size, kByteCost, from, world_);
-    });
+    in_pieces(bytes,
+              [&](void* data, int size) { call("MPI_Bcast", data, size, kByte, from, world_); });
   }
 
   void sum(std::span<float> values, int to) override {

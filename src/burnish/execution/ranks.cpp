@@ -16,14 +16,14 @@ struct Failure {
   std::array<char, 4095> message = {};
 };
 
-std::vector<int64_t> gather_signs(Transport& transport, int64_t own) {
-  std::vector<int64_t> signs(transport.count());
-  transport.gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(signs)));
-  return signs;
+std::vector<int64_t> gather_statuses(Transport& transport, int64_t own) {
+  std::vector<int64_t> statuses(transport.count());
+  transport.gather(std::as_bytes(std::span(&own, 1)), std::as_writable_bytes(std::span(statuses)));
+  return statuses;
 }
 
-int first_failed(const std::vector<int64_t>& signs) {
-  return static_cast<int>(std::find(signs.begin(), signs.end(), kFailed) - signs.begin());
+int first_failed(const std::vector<int64_t>& statuses) {
+  return static_cast<int>(std::find(statuses.begin(), statuses.end(), kFailed) - statuses.begin());
 }
 
 }  // namespace
@@ -63,12 +63,12 @@ void Ranks::report(Error::Kind kind, std::string_view message) {
   Failure failure{kind};
   message.copy(failure.message.data(), failure.message.size() - 1);
   transport_->broadcast(std::as_writable_bytes(std::span(&failure, 1)),
-                        first_failed(gather_signs(*transport_, kFailed)));
+                        first_failed(gather_statuses(*transport_, kFailed)));
 }
 
 std::vector<int64_t> Ranks::barrier(int64_t size) {
   BURNISH_ASSERT(!stopped_);
-  std::vector<int64_t> sizes = gather_signs(*transport_, size);
+  std::vector<int64_t> sizes = gather_statuses(*transport_, size);
   const int failed = first_failed(sizes);
   if (failed == count()) return sizes;
   stopped_ = true;
@@ -114,8 +114,9 @@ void Ranks::broadcast(const Tensor& x, int from) {
   if (from == own()) bytes_given_ += x.storage_bytes();
 }
 
-// Each device now waits for the others. Until all have been told to take part, no thread may go on
-// to a call that waits for a device. If one never will, only cutting the links ends the wait.
+// At this point each device is waiting for the others. No thread may make a call that blocks on a
+// device until every rank has queued the collective. If a rank has failed and never will, only
+// destroying the communicator ends the wait.
 void Ranks::confirm_exchange() {
   try {
     wait();
@@ -131,7 +132,7 @@ std::vector<std::string> Ranks::gather(std::string_view own) {
   std::string padded(own);
   padded.resize(*std::max_element(sizes.begin(), sizes.end()));
   std::string all(padded.size() * count(), 0);
-  wait();  // In case one of them had no memory for that.
+  wait();  // Another rank may have run out of memory while it allocated these buffers.
   transport_->gather(std::as_bytes(std::span(padded)), std::as_writable_bytes(std::span(all)));
   bytes_given_ += std::ssize(own);
   std::vector<std::string> parts;

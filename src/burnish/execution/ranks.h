@@ -11,22 +11,23 @@
 
 namespace burnish {
 
-/// The workers of one job, which all run the same code and meet in these calls. If one has failed,
-/// the others' next call throws its Error. Not thread-safe.
+/// The workers of one job. All run the same code, and must make the same collective calls in the
+/// same order. If one rank fails, the next collective call on every other rank throws its Error.
+/// Not thread-safe.
 class Ranks {
  public:
   static constexpr int kMaxCount = 1024;
 
-  /// With no transport, there is one.
+  /// Without a transport, there is a single rank.
   explicit Ranks(Transport* transport = nullptr) : transport_(transport) {}
 
   [[nodiscard]] int own() const { return transport_ != nullptr ? transport_->own() : 0; }
   [[nodiscard]] int count() const { return transport_ != nullptr ? transport_->count() : 1; }
   [[nodiscard]] bool is_first() const { return own() == 0; }
-  /// All that this rank has given to sums, gatherings and broadcasts.
+  /// The bytes that this rank has contributed to reductions, all-gathers and broadcasts.
   [[nodiscard]] int64_t bytes_given() const { return bytes_given_; }
 
-  /// This rank's run of so many items.
+  /// Splits `items` evenly among the ranks, and returns this rank's contiguous range.
   [[nodiscard]] Interval share_of(int64_t items) const {
     return {items * own() / count(), items * (own() + 1) / count()};
   }
@@ -35,9 +36,10 @@ class Ranks {
     const Interval share = share_of(std::ssize(items));
     return items.subspan(share.begin, share.size());
   }
-  /// An owner for each task: the costliest first, each to whoever has the least so far.
+  /// Returns the rank that owns each task. Tasks are taken in order of decreasing cost, and each
+  /// goes to the rank with the least load so far.
   [[nodiscard]] std::vector<int> deal(std::span<const double> costs) const;
-  /// The items that it deals to this rank, in their order.
+  /// Returns the items that `deal` gives to this rank, in their original order.
   template <typename T, typename Cost>
   [[nodiscard]] std::vector<T> own_among(std::vector<T> items, Cost cost) const {
     std::vector<double> costs;
@@ -50,7 +52,7 @@ class Ranks {
     return kept;
   }
 
-  /// Runs this rank's part of the job, and tells the others if that throws.
+  /// Runs this rank's part of the job. If `work` throws, the other ranks receive the error.
   void run(const std::function<void()>& work);
 
   void wait();
@@ -58,18 +60,18 @@ class Ranks {
   void broadcast(std::span<std::byte> bytes, int from);
   std::vector<std::string> gather(std::string_view own);
 
-  /// From then on, tensors on the ranks' devices need not pass through the hosts.
+  /// With a communicator, device tensors are exchanged without passing through host memory.
   void set_communicator(std::unique_ptr<Communicator> communicator) {
     communicator_ = std::move(communicator);
   }
   [[nodiscard]] bool has_communicator() const { return communicator_ != nullptr; }
-  /// As Communicator has them.
+  /// These two take device tensors and need a communicator. See Communicator for their contracts.
   void sum(const Tensor& x, int to);
   void broadcast(const Tensor& x, int from);
 
-  // The same for plain data.
+  // The remaining collectives take trivially copyable values, and lists of them.
 
-  /// A vector or a string.
+  /// `List` is a vector or a string.
   template <typename List>
   void broadcast_list(List& list, int from = 0) {
     size_t size = list.size();
@@ -109,7 +111,8 @@ class Ranks {
     }
     return lists;
   }
-  /// By `+=`, in the order of the ranks. A shorter list counts as padded.
+  /// Sums the ranks' lists element by element, with `+=` and in rank order. A shorter list
+  /// contributes nothing to the elements beyond its end.
   template <typename T>
   std::vector<T> totals(const std::vector<T>& own) {
     std::vector<T> sums;
@@ -125,8 +128,8 @@ class Ranks {
   }
 
  private:
-  /// Every exchange starts with this one, in which a rank that has failed says so instead. Returns
-  /// each rank's `size`.
+  /// Every collective starts with this all-gather of each rank's `size`, which it returns. A rank
+  /// that has failed sends a failure marker instead, and the other ranks then throw its error.
   std::vector<int64_t> barrier(int64_t size);
   void barrier_with_equal_size(int64_t size);
   void confirm_exchange();

@@ -1,8 +1,8 @@
 #pragma once
 
-// Work on matrices of any size in the memory of a few slabs of rows. Each thread reads, computes
-// and writes a slab of its own, which stays in its cache, so that the three overlap between
-// threads.
+// Processes matrices of any size in bounded memory, in slabs of consecutive rows. Each thread
+// reads, computes and writes its own slab, which stays in its cache. Reading, computing and writing
+// therefore overlap between threads.
 
 #include <functional>
 #include <numeric>
@@ -16,42 +16,42 @@
 
 namespace burnish {
 
-/// What reading, converting or writing a byte costs, in the units of model/cost.h.
+/// The cost of reading, converting or writing one byte, in the units of model/cost.h.
 inline constexpr double kByteCost = 100;
 
-/// One walk over a matrix, or over a tensor's elements as a single column.
+/// One pass over the rows of a matrix. Any other tensor is treated as a single column.
 template <typename Result>
 struct SlabPass {
   int64_t rows;
   int64_t columns;
-  int64_t unit;  // Slabs start at multiples of this.
+  int64_t unit;  // Each slab starts at a multiple of this many rows.
   std::function<Result(int64_t begin, int64_t end)> run;
 
   [[nodiscard]] int64_t elements() const { return rows * columns; }
 };
 
-/// For a pass that has nothing to report.
+/// The result type of a pass that has nothing to report.
 struct Done {
   Done& operator+=(Done /*other*/) { return *this; }
 };
 
-/// What a pass over so many elements costs.
+/// Returns the cost of a pass over `elements` values.
 inline double slab_pass_cost(int64_t elements) {
   return 2 * kByteCost * static_cast<double>(elements);
 }
 
-/// This rank's share of them.
+/// Returns the passes that this rank should run, balanced among the ranks by size.
 template <typename Result>
 std::vector<SlabPass<Result>> own_slab_passes(const Ranks& ranks,
                                               std::vector<SlabPass<Result>> passes) {
   return ranks.own_among(std::move(passes), std::mem_fn(&SlabPass<Result>::elements));
 }
 
-/// Returns the sum of each pass's results, taken in order.
+/// Runs the passes in parallel, and returns each pass's results summed over its slabs in order.
 template <typename Result>
 std::vector<Result> run_slab_passes(Log& log, const std::vector<SlabPass<Result>>& passes,
                                     WorkSizes sizes = {}) {
-  // Between rounds, one thread adds up and reports progress.
+  // Slabs run in rounds. Between rounds, one thread sums the results and reports progress.
   const int64_t round_slabs = 256 * int64_t{thread_count()};
   struct Slab {
     size_t pass;

@@ -19,11 +19,12 @@ namespace burnish {
 namespace {
 
 constexpr int64_t kPieceBytes = 2 << 20;
-constexpr int64_t kMaxTensors = SafetensorsReader::kMaxTensors;  // In all the shards together.
+constexpr int64_t kMaxTensors = SafetensorsReader::kMaxTensors;  // This limits all shards together.
 constexpr int64_t kMaxShards = 10'000;
 constexpr int64_t kMaxConfigValues = 1'000'000;
 
-// Parses a file once `figure` of it, which counts `noun`s, is known to be within `limit`.
+// Parses a JSON file after checking that its `figure` is within `limit`. The error message calls
+// the counted things `noun`.
 Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limit,
                  std::string_view noun) {
   const std::string text = read_text(path, Json::kMaxBytes);
@@ -36,8 +37,9 @@ Json read_within(const fs::path& path, int64_t JsonExtent::*figure, int64_t limi
 
 Json config_of(const fs::path& folder) {
   if (OutputFolder::is_unfinished(folder)) {
-    throw InputError("{} has no {} yet. Run the command that was writing it again, to go on.",
-                     folder.string(), kConfigFile);
+    throw InputError(
+        "{} has no {} yet. Its job has not finished. Run the command again to resume it.",
+        folder.string(), kConfigFile);
   }
   if (!fs::exists(folder / kConfigFile)) {
     std::error_code absent;
@@ -86,8 +88,8 @@ std::set<std::string> list_weight_files(const fs::path& folder) {
   return files;
 }
 
-// The usual name wins over an index, as it does in transformers. Older GPTQ checkpoints, among
-// others, give their one file a name of its own.
+// `model.safetensors` takes precedence over an index, as in transformers. Some checkpoints, such as
+// older GPTQ ones, give their single file another name.
 std::optional<std::string> single_weight_file(const fs::path& folder) {
   if (fs::exists(folder / kWeightsFile)) return kWeightsFile;
   if (fs::exists(folder / kIndexFile)) return std::nullopt;
@@ -111,7 +113,7 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
   } else {
     throw InputError(
         "{} has neither {} nor {}. Only safetensors weights are read; transformers' "
-        "save_pretrained converts others.",
+        "save_pretrained converts other formats.",
         folder_.string(), kWeightsFile, kIndexFile);
   }
 }
@@ -178,7 +180,7 @@ void Checkpoint::add_shard(const fs::path& path) {
     }
   }
   if (std::ssize(shard_of_) > kMaxTensors) {
-    throw InputError("{} takes the model past the limit of {}. Is it the right file?",
+    throw InputError("{} makes the model exceed the limit of {}. Is it the right file?",
                      path.string(), count_of(kMaxTensors, "tensor"));
   }
 }
@@ -229,8 +231,8 @@ void Checkpoint::rearrange(const Rearrangement& changes) {
   for (const Rearrangement::View& view : changes.views) {
     const std::string& name = view.tensor.name;
     if (!shard_of_.emplace(name, before->shard_of_.at(view.source)).second) {
-      throw InputError("{} says the same as {}. Export the model again.",
-                       before->place_of(view.source), place_of(name));
+      throw InputError("{} duplicates {}. Export the model again.", before->place_of(view.source),
+                       place_of(name));
     }
     const auto earlier = before->stored_names_.find(view.source);
     const std::string& stored =
@@ -420,8 +422,8 @@ void CheckpointWriter::go_on_from(const FileTallies& tallies) {
     const fs::path& path = shard.file().path();
     if (!tallies.contains(path.filename()) || !shard.go_on_from(tallies.at(path.filename())))
       throw InputError(
-          "{} was begun with other tensors. Give the --runtime that it was begun with, which is "
-          "`none` for a release without that flag, or delete {} to start again.",
+          "{} was started with different tensors. To resume, pass the --runtime that the job was "
+          "started with (`none` if that release had no such flag), or delete {} to start again.",
           path.string(), path.parent_path().parent_path().string());
   }
   if (tallies.contains(kIndexFile)) index_ = tallies.at(kIndexFile).at(0);

@@ -16,49 +16,51 @@ inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 
 struct ShardIndex {
   Json json;
-  std::map<std::string, std::string> files;  // Of each tensor.
+  std::map<std::string, std::string> files;  // The shard file of each tensor, by tensor name.
 };
 
-/// Both throw InputError for a file past the limits, and the second for a shard in another folder.
+/// Both throw InputError for a file that exceeds the size limits. `read_index` also throws for a
+/// shard outside the model's folder.
 Json read_config(const fs::path& path);
 ShardIndex read_index(const fs::path& path);
 
-/// The names of a folder's safetensors files, but for hidden ones, such as macOS leaves.
+/// Returns the names of a folder's safetensors files, without hidden files such as macOS leaves.
 std::set<std::string> list_weight_files(const fs::path& folder);
-/// The one of them that holds all the weights, unless they are in shards. An adapter's file is
-/// never that one.
+/// Returns the file that holds all the weights, or nothing if the checkpoint is sharded. An
+/// adapter's file is never returned.
 std::optional<std::string> single_weight_file(const fs::path& folder);
 
 /// A Hugging Face model folder: its config, and its tensors in one file or several. Opening reads
-/// headers only, and throws InputError if they disagree with the files or the index. A folder in
-/// Mistral's own format is shown as the Hugging Face model that computes the same.
+/// only the headers, and throws InputError if they disagree with the files or the index. A folder
+/// in Mistral's own format is presented as the equivalent Hugging Face model.
 class Checkpoint final : public TensorStore {
  public:
   explicit Checkpoint(const fs::path& folder);
-  /// For a folder whose config has not been written yet.
+  /// Opens a folder whose config has not been written yet.
   Checkpoint(fs::path folder, Json config);
-  /// The tensors of one file, with no config.
+  /// Opens a single safetensors file, with no config.
   static Checkpoint of_file(const fs::path& file);
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of the LoRA adapter that is merged into the weights, if there is one.
   [[nodiscard]] const std::optional<fs::path>& adapter_folder() const { return adapter_folder_; }
-  /// Where the tokenizer and chat template are: `folder`, unless an adapter brings its own or
-  /// transformers could not load them from there.
+  /// The folder of the tokenizer and chat template. It equals `folder()`, unless an adapter brings
+  /// its own tokenizer or transformers could not load the files from there.
   [[nodiscard]] const fs::path& tokenizer_folder() const {
     return tokenizer_folder_.empty() ? folder_ : tokenizer_folder_;
   }
   void set_tokenizer_folder(fs::path folder) { tokenizer_folder_ = std::move(folder); }
   [[nodiscard]] const Json& config() const { return config_; }
-  /// The size of the safetensors files, with what an adapter adds to their tensors.
+  /// The total size of the safetensors files, plus any bytes that an adapter adds to their tensors.
   [[nodiscard]] int64_t file_bytes() const;
 
-  /// Changes if they do, and also if they are copied or touched. It covers an adapter's files.
+  /// A fingerprint of the weight files, including an adapter's. It changes when they are modified,
+  /// copied or touched.
   [[nodiscard]] std::string stamp() const;
-  /// Their names.
+  /// The names of the safetensors files.
   [[nodiscard]] std::vector<std::string> files() const;
 
-  /// In order of name.
+  /// Returns all tensors, sorted by name.
   [[nodiscard]] std::vector<TensorInfo> tensors() const;
 
   [[nodiscard]] std::string place() const override { return folder_; }
@@ -69,17 +71,20 @@ class Checkpoint final : public TensorStore {
   Tensor fetch_raw(Backend& backend, const std::string& name, int64_t offset,
                    const Shape& shape) const override;
 
-  /// From now on, `parts` are listed as the one tensor `whole`, whose bytes `reader` makes of them.
+  /// `substitute` lists the one tensor `whole` in place of `parts`. Its bytes come from `reader`,
+  /// which can still read the parts.
   using Reader =
       std::function<void(const TensorStore& store, int64_t offset, std::span<std::byte> bytes)>;
   void substitute(const TensorInfo& whole, const std::vector<TensorInfo>& parts, Reader reader);
 
-  /// Tensors that are to be shown under other names, or in another type, shape or order.
+  /// Changes that present stored tensors under other names, or in another dtype, shape or order.
   struct Rearrangement {
     struct View {
       TensorInfo tensor;
-      std::string source;  // The tensor that it is made from, which messages name.
-      Reader read;  // It sees the tensors as they were. If null, the source's bytes are read.
+      std::string source;  // The tensor that the view is made from. Error messages name it.
+      /// This reads from the checkpoint as it was before the changes. If it is null, the source's
+      /// bytes are used unchanged.
+      Reader read;
     };
 
     void replace(const std::string& source, TensorInfo tensor, Reader read = nullptr) {
@@ -92,12 +97,13 @@ class Checkpoint final : public TensorStore {
   };
   /// Throws InputError if two tensors would have the same name.
   void rearrange(const Rearrangement& changes);
-  /// Whether the tensors differ from those in the files, so that the config would not suit a copy.
+  /// Whether the listed tensors differ from the stored ones, in which case the config would not
+  /// match a plain copy of the files.
   [[nodiscard]] bool is_rearranged() const { return rearranged_; }
-  /// The tensors of a folder in Mistral's format that are not shown.
+  /// The tensors of a Mistral-format folder that are stored but not listed.
   [[nodiscard]] const std::vector<std::string>& unread() const { return unread_; }
-  /// Lists a tied head's stored tensor under the embedding's name, and under its own too if
-  /// `keeps_head` is set.
+  /// Lists the stored tensor of a tied LM head under the embedding's name. With `keeps_head`, it
+  /// also stays listed under its own name.
   void use_head_as_embedding(const std::string& head, const std::string& embedding,
                              bool keeps_head);
   struct TiedNames {
@@ -107,19 +113,19 @@ class Checkpoint final : public TensorStore {
   /// The names that `use_head_as_embedding` was given, if it was called.
   [[nodiscard]] const std::optional<TiedNames>& head_as_embedding() const { return tied_names_; }
 
-  /// What merging an adapter changes.
+  /// The changes that merging an adapter makes to a checkpoint.
   struct Adaptation {
     fs::path adapter_folder;
     fs::path tokenizer_folder;
-    std::string stamp;  // Of the adapter's files.
+    std::string stamp;  // A fingerprint of the adapter's files.
     Json config;
-    std::vector<TensorInfo> tensors;  // They replace those of the same names, or are new.
+    std::vector<TensorInfo> tensors;  // Each replaces the tensor of its name, or is new.
     std::function<void(const std::string& name, int64_t offset, std::span<std::byte> bytes)> read;
   };
   [[nodiscard]] Checkpoint adapted(const Adaptation& adaptation) const;
 
-  /// A view with another config and only these tensors, each the start of one of the same name.
-  /// This checkpoint must outlive it.
+  /// Returns a view with another config and only these tensors. Each reads the leading bytes of the
+  /// tensor with the same name. This checkpoint must outlive the view.
   [[nodiscard]] Checkpoint narrowed(Json config, const std::vector<TensorInfo>& tensors) const;
 
   /// Whether two tensors have the same type, shape and bytes.
@@ -139,7 +145,7 @@ class Checkpoint final : public TensorStore {
   std::map<std::string, std::pair<TensorInfo, Reader>> substitutes_;
   std::set<std::string> unlisted_;
   bool rearranged_ = false;
-  std::map<std::string, std::string> stored_names_;  // Of the tensors that were renamed.
+  std::map<std::string, std::string> stored_names_;  // The stored name of each renamed tensor.
   std::vector<std::string> unread_;
   std::optional<TiedNames> tied_names_;
 
@@ -147,10 +153,10 @@ class Checkpoint final : public TensorStore {
   fs::path tokenizer_folder_;
   std::string adapter_stamp_;
   std::set<std::string> adapted_;  // The tensors that the adapter changes.
-  int64_t adapter_growth_ = 0;     // In bytes.
+  int64_t adapter_growth_ = 0;     // The bytes that the adapter adds.
 };
 
-/// By the name of each file.
+/// The written ranges of each file, by file name.
 using FileTallies = std::map<std::string, std::vector<WrittenRange>>;
 
 /// Writes the tensors of a checkpoint: one file, or shards and their index.
@@ -158,22 +164,25 @@ class CheckpointWriter {
  public:
   static constexpr int64_t kShardBytes = 5'000'000'000;
 
-  /// `tensors` lists all that will be written. Shards are filled in that order. One that `joins`
-  /// writes into the files that another has made.
+  /// `tensors` lists every tensor that will be written, and shards are filled in that order. With
+  /// `joins`, the writer opens files that another writer has created, such as another rank or an
+  /// interrupted run.
   CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
                    int64_t shard_bytes = kShardBytes, bool joins = false);
 
-  /// The size that the safetensors files would have.
+  /// Returns the total size of the safetensors files that would hold `tensors`.
   static int64_t file_bytes(const std::vector<TensorInfo>& tensors);
 
-  /// Writes a tensor, or the part that belongs `offset` bytes into it. Thread-safe.
+  /// Writes a whole tensor, or the part that starts `offset` bytes into it. Thread-safe.
   void write(const std::string& name, int64_t offset, const Tensor& part);
-  /// The bytes that this writer has given each tensor.
+  /// Returns the number of bytes that this writer has written to each tensor.
   [[nodiscard]] std::vector<int64_t> written() const;
   [[nodiscard]] FileTallies tallies() const;
-  /// Takes over from the writer that had these. Throws InputError if it wrote other tensors.
+  /// Resumes from the `tallies()` of an interrupted writer. Throws InputError if that writer had
+  /// different tensors.
   void go_on_from(const FileTallies& tallies);
-  /// Syncs the files. Every tensor must be complete, by that count or by its sum over all writers.
+  /// Syncs the files, and asserts that every tensor is complete. With several writers, pass the sum
+  /// of their `written()` as `counts`.
   void finish() { finish(written()); }
   void finish(std::span<const int64_t> counts);
 

@@ -10,7 +10,7 @@
 namespace burnish {
 namespace {
 
-// A copy under another name, such as "checkpoint-best", is the user's.
+// A copy under another name, such as "checkpoint-best", belongs to the user and does not count.
 bool is_checkpoint(const fs::path& path) {
   std::string name = path.filename();
   const bool ends_in_step = matches_any({"*[0-9]"}, name);
@@ -29,7 +29,7 @@ std::vector<fs::path> checkpoints_in(const fs::path& folder) {
   return found;
 }
 
-// The weights are left out, since their sums are checked when training resumes.
+// Safetensors files get an empty checksum here, because they are verified when training resumes.
 Checksums small_files_of(const fs::path& checkpoint) {
   Checksums files;
   for (const std::string& name : files_below(checkpoint)) {
@@ -44,7 +44,8 @@ Checksums small_files_of(const fs::path& checkpoint) {
 bool has_user_files(const fs::path& checkpoint) {
   const Checksums written = Manifest::read(checkpoint).files;
   return std::ranges::any_of(small_files_of(checkpoint), [&](const auto& entry) {
-    // The checkpoints of release 0.1.0 have no manifest. Their state was written last.
+    // Checkpoints from release 0.1.0 have no manifest. Their state file was written last, so any
+    // newer file is the user's.
     if (written.empty())
       return fs::is_symlink(checkpoint / entry.first) ||
              is_newer(checkpoint / entry.first, checkpoint / kTrainingStateFile);
@@ -58,8 +59,8 @@ fs::path CheckpointFolders::beside(const fs::path& output) {
   return (fs::weakly_canonical(fs::absolute(output)) / "").parent_path() += ".training-state";
 }
 
-// The second is for an output that is a mount point, or whose parent cannot be written. The hub's
-// client never uploads what is there.
+// The second location is the fallback for an output that is a mount point or whose parent is not
+// writable. huggingface_hub never uploads files from there.
 std::vector<fs::path> CheckpointFolders::places_outside() const {
   std::vector<fs::path> places = {beside(output_), output_ / ".cache/huggingface/burnish"};
   if (fs::is_symlink(output_ / ".cache") || fs::is_symlink(output_ / ".cache/huggingface"))

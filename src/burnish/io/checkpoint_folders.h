@@ -7,34 +7,38 @@
 
 namespace burnish {
 
-/// A folder named by this prefix and a step, which holds this file, is a checkpoint of training.
+/// A training checkpoint is a folder that is named with this prefix and a step number, and that
+/// contains kTrainingStateFile.
 inline constexpr const char* kCheckpointPrefix = "checkpoint-";
-/// That prefix for the stages of a recipe, before the number of the stage.
+/// The prefix for a recipe with stages. The stage number follows it.
 inline constexpr const char* kStageCheckpointPrefix = "checkpoint-stage";
 inline constexpr const char* kTrainingStateFile = "burnish-training.safetensors";
 
-/// Where an output's checkpoints of training are. While a job runs they are inside its output. The
-/// last one of a finished run moves to a folder beside that, so that an upload of the model does
-/// not take it along.
+/// Manages the training checkpoints of an output. While a job runs, they are inside the output
+/// folder. When the run finishes, the last one moves to a sibling folder, so that it is not
+/// uploaded with the model.
 class CheckpointFolders {
  public:
   /// `trash` is an unused path on the output's disk. `log` must outlive this.
   CheckpointFolders(fs::path output, fs::path trash, Log& log)
       : output_(std::move(output)), trash_(std::move(trash)), log_(log) {}
 
-  /// The folder beside an output for the last checkpoint of its finished run.
+  /// Returns the sibling folder of `output` that keeps the last checkpoint of a finished run.
   static fs::path beside(const fs::path& output);
 
   [[nodiscard]] std::vector<fs::path> inside() const;
-  /// Normally there is one at most: the last checkpoint of a finished run.
+  /// Returns the checkpoints that were moved out of the output. Normally there is at most one, the
+  /// last checkpoint of a finished run.
   [[nodiscard]] std::vector<fs::path> outside() const;
 
-  /// Makes a complete folder on the same disk the checkpoint `name`, in place of the `older` ones.
+  /// Renames the complete folder `draft`, which must be on the output's disk, to the checkpoint
+  /// `name`, and discards the `older` checkpoints. Returns the new path.
   fs::path keep(const fs::path& draft, const std::string& name,
                 const std::vector<fs::path>& older) const;
-  /// Makes a checkpoint the one outside the output, in place of any other, and returns its path.
+  /// Moves a checkpoint out of the output, discards any that was moved out earlier, and returns the
+  /// new path.
   [[nodiscard]] fs::path move_out(const fs::path& checkpoint) const;
-  /// Deletes a checkpoint, whole or not at all. One that the user has changed or added to is moved
+  /// Deletes a checkpoint atomically. If the user has changed it or added files to it, it is moved
   /// out under another name instead.
   void discard(const fs::path& checkpoint) const;
 
@@ -47,8 +51,8 @@ class CheckpointFolders {
   Log& log_;
 };
 
-/// Deletes a folder by way of `trash`, an unused path on its disk, so that a crash leaves no half
-/// of it behind.
+/// Renames a folder to `trash`, an unused path on the same disk, and then deletes it. A crash
+/// therefore never leaves a half-deleted folder under the original name.
 void remove_whole(const fs::path& folder, const fs::path& trash);
 
 }  // namespace burnish

@@ -10,33 +10,34 @@ namespace burnish {
 
 inline constexpr const char* kManifestFile = "burnish.json";
 
-/// The checksum of each file, by its path relative to a folder. It is empty where it is unknown.
+/// The checksum of each file, by its path relative to a folder. An unknown checksum is empty.
 using Checksums = std::map<std::string, std::string>;
 
-/// Reads the whole file.
+/// Reads the whole file and returns its checksum.
 std::string checksum_of_file(const fs::path& path);
-/// For a file with these contents, other than a safetensors file.
+/// Returns the checksum of a file with these contents. It does not apply to safetensors files.
 std::string checksum_of_text(std::string_view text);
-/// For a safetensors file whose 64-bit words have that sum. Its writer knows the sum, so weights
-/// are never read again for their checksum.
+/// Returns the checksum of a safetensors file from its size and the sum of its 64-bit words. The
+/// writer already knows the sum, so new weights are never reread for their checksum.
 std::string checksum_of_weights(int64_t bytes, uint64_t word_sum);
 
 /// Lists the files that a job wrote, so that a later job can tell them from the user's.
 struct Manifest {
-  /// Empty if the folder has none. Throws InputError if it is damaged or of a later version.
+  /// Returns an empty manifest if the folder has none. Throws InputError if the manifest is damaged
+  /// or has a newer format version.
   static Manifest read(const fs::path& folder);
-  /// Creates the file in that folder.
+  /// Creates the manifest file in `folder`.
   void write(const fs::path& folder) const;
 
   Checksums files;
   Json settings;
 };
 
-/// Whether `file` was changed clearly later than `reference`. Without a checksum, that is the only
-/// sign of a user's edit.
+/// Whether `file` was modified more than two seconds after `reference`. Without a checksum, this is
+/// the only sign that the user has edited it.
 bool is_newer(const fs::path& file, const fs::path& reference);
 
-/// The relative paths of all files below a folder, sorted. A link counts as a file.
+/// Returns the sorted relative paths of all files under a folder. A symlink counts as a file.
 std::vector<std::string> files_below(const fs::path& folder);
 
 }  // namespace burnish

@@ -27,7 +27,8 @@ void require_usual(const Json& entry, const Json& usual) {
 }
 
 Json rope_from_mistral(const Json& params) {
-  if (params["rope_theta"].is_null()) reject_unsupported(params["rope_theta"], "a stated value");
+  if (params["rope_theta"].is_null())
+    reject_unsupported(params["rope_theta"], "only an explicit value");
   Json rope = Json::object(
       {{"rope_type", "default"}, {"rope_theta", params["rope_theta"].positive_number()}});
   constexpr const char* kLength = "original_max_position_embeddings";
@@ -42,7 +43,7 @@ Json rope_from_mistral(const Json& params) {
   }
   if (const Json scaling = params["llama_4_scaling"]; !scaling.is_empty()) {
     require_mapped_keys(scaling, {"beta", kLength});
-    // transformers has one length for YaRN and for the scaling of queries.
+    // transformers uses one value of this length for both YaRN and the scaling of queries.
     if (rope.contains(kLength)) require_usual(scaling[kLength], rope[kLength]);
     rope = rope.with("llama_4_scaling_beta", scaling["beta"].number())
                .with(kLength, mistral_size(scaling[kLength]));
@@ -50,7 +51,7 @@ Json rope_from_mistral(const Json& params) {
   return rope;
 }
 
-// The list repeats over the layers, and null stands for full attention.
+// `pattern` lists window sizes that repeat over the layers. A null stands for full attention.
 Json with_window_pattern(const Json& config, const Json& pattern) {
   const int64_t layers = config["num_hidden_layers"].integer(1, 10'000);
   const std::vector<Json> windows = pattern.items();
@@ -86,19 +87,22 @@ Json text_config_from_mistral(const Json& params) {
        {"rms_norm_eps", params["norm_eps"].positive_number()},
        {"hidden_act", "silu"},
        {"tie_word_embeddings", params["tied_embeddings"].or_else(false).boolean()},
-       {"max_position_embeddings", context.or_else(128'000).integer(1, INT32_MAX)},  // As in vLLM.
+       // The default is vLLM's.
+       {"max_position_embeddings", context.or_else(128'000).integer(1, INT32_MAX)},
        {"sliding_window", window.is_null() || window.is_array() ? Json() : mistral_size(window)},
        {"rope_parameters", rope_from_mistral(params)},
        {"bos_token_id", 1},
        {"eos_token_id", 2}});
 
-  // transformers has a class for each of these features, and none that has two of them.
+  // transformers has a class for each of MoE, query scaling and per-layer windows, but no class
+  // that combines two of them.
   const Json experts = params["moe"];
   const Json scaling = params["llama_4_scaling"];
   if (!scaling.is_empty() && (!experts.is_empty() || window.is_array()))
-    reject_unsupported(scaling, "that entry only without `moe` and a list of sliding windows");
+    reject_unsupported(
+        scaling, "this entry only in a model with neither `moe` nor a list of sliding windows");
   if (!experts.is_empty() && window.is_array())
-    reject_unsupported(window, "one sliding window for a model with experts");
+    reject_unsupported(window, "only a single sliding window in a model with experts");
   const char* type = "mistral";
   const char* architecture = "MistralForCausalLM";
   if (!experts.is_empty()) {
@@ -108,12 +112,12 @@ Json text_config_from_mistral(const Json& params) {
     type = "mixtral";
     architecture = "MixtralForCausalLM";
   } else if (!scaling.is_empty()) {
-    config = config.with("llama_4_scaling", scaling);  // vLLM looks for it here.
+    config = config.with("llama_4_scaling", scaling);  // vLLM reads the entry here.
     type = "ministral3";
     architecture = "Ministral3ForCausalLM";
   } else if (window.is_array()) {
     config = with_window_pattern(config, window);
-    type = "ministral";  // transformers goes by the type, and vLLM by the architecture.
+    type = "ministral";  // transformers chooses by the model type, and vLLM by the architecture.
   }
   return config.with("model_type", type).with("architectures", Json::array({architecture}));
 }
@@ -162,13 +166,14 @@ Json quantization_from_mistral(const Json& entry, int64_t head_dim) {
   const Json inputs = entry["qscheme_act"].or_else("TENSOR");
   const bool blocks = entry["qscheme_weight"].equals("BLOCK");
   if (blocks ? !inputs.equals("BLOCK") : !inputs.equals("TENSOR") && !inputs.equals("NO_SCALES"))
-    reject_unsupported(inputs, "TENSOR, NO_SCALES, or BLOCK together with blocks of weights");
+    reject_unsupported(inputs, "TENSOR, NO_SCALES, or BLOCK together with block-quantized weights");
   Json section =
       Json::object({{"quant_method", "fp8"},
                     {"activation_scheme", inputs.equals("TENSOR") ? "static" : "dynamic"},
                     {"weight_block_size", Json()}});
   if (!blocks) return section;
-  // The rows of queries and keys are reordered within each head, and must stay in their blocks.
+  // The rows of the query and key projections are permuted within each head, and must stay inside
+  // their scale blocks.
   const int64_t rows = mistral_size(entry["block_size_out"]);
   if (rows % head_dim != 0) reject_unsupported(entry["block_size_out"], "a multiple of head_dim");
   return section.with("weight_block_size",
@@ -207,7 +212,8 @@ Json config_from_mistral(const Json& params) {
   const Json text = text_config_from_mistral(params);
   const Json tower = params["vision_encoder"];
   Json config = tower.is_empty() ? text : with_pixtral_tower(text, tower);
-  // The norm before Mistral's projector has this epsilon. transformers gives it the text model's.
+  // The norm before Mistral's projector has an epsilon of 1e-5, but transformers gives it the text
+  // model's epsilon. The two must therefore agree.
   if (config["model_type"].equals("mistral3")) require_usual(params["norm_eps"], 1e-5);
   if (const Json entry = params["quantization"]; !entry.is_empty()) {
     config = config.with("quantization_config",

@@ -4,8 +4,8 @@
 
 namespace burnish {
 
-/// The `config.json` that says what Mistral's `params.json` does, without a `dtype`. Throws
-/// UnsupportedFormat for an entry that has no counterpart there, and InputError for a bad value.
+/// Translates Mistral's `params.json` into a Hugging Face `config.json`, without a `dtype`. Throws
+/// UnsupportedFormat for an entry that has no counterpart, and InputError for an invalid value.
 Json config_from_mistral(const Json& params);
 
 }  // namespace burnish

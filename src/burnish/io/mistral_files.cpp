@@ -11,7 +11,8 @@ namespace {
 
 using Renamings = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
-// Moves the first of these prefixes that `rest` has to the end of `name`, in its new spelling.
+// Removes the first matching prefix from `rest` and appends its new spelling to `name`. Returns
+// false if no prefix matches.
 bool move_prefix(std::string_view& rest, std::string& name, Renamings prefixes) {
   for (const auto& [old_prefix, new_prefix] : prefixes) {
     if (!rest.starts_with(old_prefix)) continue;
@@ -73,7 +74,7 @@ bool move_text_module(std::string_view& rest, std::string& name) {
                       {"output.", "lm_head."}});
 }
 
-// The scales keep their own names, which the reader of FP8 knows.
+// Scales keep Mistral's names, which the FP8 reader understands.
 std::optional<std::string> hugging_face_name(std::string_view rest, bool has_tower) {
   const bool in_tower =
       has_tower && matches_any({"vision_*", "patch_merger.*", "pre_mm_*"}, std::string(rest));
@@ -85,10 +86,10 @@ std::optional<std::string> hugging_face_name(std::string_view rest, bool has_tow
   return known ? std::optional(name.append(rest)) : std::nullopt;
 }
 
-// Mistral rotates neighbouring rows of a head together, and transformers rows i and i + size / 2.
-// Null for a tensor that keeps its order.
-Checkpoint::Reader rotary_order(const Checkpoint& stored, const TensorInfo& tensor,
-                                const Json& config) {
+// Returns a reader that permutes rows for RoPE: Mistral pairs adjacent rows of a head, and
+// transformers pairs rows i and i + head_dim / 2. Returns null for a tensor that keeps its order.
+Checkpoint::Reader rope_permutation(const Checkpoint& stored, const TensorInfo& tensor,
+                                    const Json& config) {
   const bool in_tower = tensor.name.starts_with("vision_encoder.");
   const Json part = in_tower ? config["vision_config"] : config["text_config"].or_else(config);
   const bool has_blocks = !config["quantization_config"]["weight_block_size"].is_null();
@@ -100,8 +101,8 @@ Checkpoint::Reader rotary_order(const Checkpoint& stored, const TensorInfo& tens
   const int64_t size = part["head_dim"].integer(1, 1 << 24);
   if (tensor.shape.empty() || tensor.bytes() == 0 || size % 2 != 0 || tensor.shape[0] % size != 0) {
     throw InputError(
-        "{} has shape {}, which is not made of heads of {} rows that rotate in pairs. Check that "
-        "{} belongs to these weights.",
+        "{} has shape {}, which does not split into heads of {} rows for RoPE, whose head size "
+        "must be even. Check that {} belongs to these weights.",
         stored.place_of(tensor.name), to_string(tensor.shape), size, kMistralConfigFile);
   }
   return gathering_rows(tensor, [size](int64_t row) {
@@ -149,8 +150,9 @@ Checkpoint::Rearrangement mistral_to_hugging_face(const Checkpoint& stored, cons
           "{} is unsupported by this version, which knows no Hugging Face name for it.",
           stored.place_of(tensor.name));
     }
-    result.views.push_back(
-        {{*name, tensor.dtype, tensor.shape}, tensor.name, rotary_order(stored, tensor, config)});
+    result.views.push_back({{*name, tensor.dtype, tensor.shape},
+                            tensor.name,
+                            rope_permutation(stored, tensor, config)});
   }
   return result;
 }
@@ -165,7 +167,7 @@ std::map<std::string, Json> mistral_side_configs(const fs::path& folder) try {
                                                      {"unk_token", "<unk>"},
                                                      {"pad_token", "<pad>"},
                                                      {"add_bos_token", true},
-                                                     // Its own pattern is right.
+                                                     // The converted regex is already correct.
                                                      {"fix_mistral_regex", false}});
   }
   const Json tower = read_config(folder / kMistralConfigFile)["vision_encoder"];

@@ -19,7 +19,7 @@ constexpr const char* kModulesFile = "modules.json";
 constexpr int64_t kMaxCodeBytes = 10'000'000;
 constexpr int kMaxComponentDepth = 8;
 
-// The first row that matches decides. A test holds the tokenizers' row to transformers.
+// The first matching entry decides. A test checks the tokenizer patterns against transformers.
 const std::vector<std::pair<FileKind, Patterns>>& file_kinds() {
   static const std::vector<std::pair<FileKind, Patterns>> kKinds = {
       {FileKind::kChatTemplate,
@@ -72,9 +72,8 @@ const std::vector<std::pair<FileKind, Patterns>>& file_kinds() {
   return kKinds;
 }
 
-// Whether a file's name, or that of the config entry that gives it, speaks of the run that trained
-// the model or of a credential.
-bool belongs_to_a_run(const std::string& name) {
+// Whether a file name or a config key suggests a credential or a leftover of the training run.
+bool is_run_artifact_or_secret(const std::string& name) {
   return matches_any(
       {"*data*",     "train*",     "*[-_/]train*", "*calib*",  "eval*",     "*[-_/]eval*",
        "valid*",     "test*",      "*wandb*",      "*resume*", "*teacher*", "optimizer*",
@@ -83,8 +82,9 @@ bool belongs_to_a_run(const std::string& name) {
       lower_case(name));
 }
 
-// A config may name a file of these kinds, and the model's code also a small table.
-bool may_be_named(const std::string& path, bool by_code) {
+// Whether a file may be included because it is mentioned. A config may mention the kinds of file
+// listed here, and the model's code (`by_code`) may also mention a JSON, text or YAML file.
+bool may_be_referenced(const std::string& path, bool by_code) {
   static const Patterns kParts = {
       "*.safetensors", "*.bin",         "*.pt",      "*.pth",        "*.ckpt",          "*.onnx",
       "*.np[yz]",      "*.py",          "*.model",   "*.tiktoken",   "*.jinja",         "*.cpp",
@@ -92,10 +92,10 @@ bool may_be_named(const std::string& path, bool by_code) {
   const std::string name = lower_case(path);
   return (matches_any(kParts, name) ||
           (by_code && matches_any({"*.json", "*.txt", "*.yaml"}, name))) &&
-         !belongs_to_a_run(name) && kind_of_file(path) != FileKind::kWeights;
+         !is_run_artifact_or_secret(name) && kind_of_file(path) != FileKind::kWeights;
 }
 
-// Whether a config's entry of that name says where a part of the model is.
+// Whether a config key of this name gives the location of a part of the model.
 bool names_a_component(const std::string& key) {
   return matches_any({"*_path", "*folder", "*_tower"}, key) &&
          !matches_any({"_name_or_path", "name_or_path", "base_model*", "output*"}, key);
@@ -119,8 +119,8 @@ std::vector<std::string> pieces_between(const std::string& text, const char* sep
   return pieces;
 }
 
-// Follows names from the top of the folder through configs and code. A `home` is the folder that a
-// name is relative to: empty, or a relative path with a slash at its end.
+// Finds the needed files by following references through configs and code, starting at the top of
+// the folder. A `home` is the subfolder that a name is relative to. It is empty or ends in a slash.
 class FileSearch {
  public:
   FileSearch(const fs::path& folder, const std::set<std::string>& remote, ModelFiles& result)
@@ -130,7 +130,7 @@ class FileSearch {
     add_by_name("");
     follow(read_json(kConfigFile), "", "");
     for (const std::string& entry : entries_of("")) {
-      // A processor with several tokenizers saves the others in folders of such names.
+      // A processor with several tokenizers saves the extra ones in folders with these names.
       if (matches_any({"*tokenizer/", "*processor/"}, entry)) add_component(entry, "", entry);
     }
     for (const char* name : {"custom_generate/generate.py", "custom_generate/requirements.txt"})
@@ -141,13 +141,14 @@ class FileSearch {
           add_component(module["path"].string(), module["type"].string(), kModulesFile);
       }
     }
-    // Code may name more code, and a config more configs.
+    // Code may refer to more code, and a config to more configs.
     while (!unread_.empty()) read(unread_.extract(unread_.begin()).value());
     list_others("");
   }
 
  private:
-  // Their names are relative to the model's folder, and those of folders end in a slash.
+  // Lists a subfolder. The names are relative to the model's folder, and folder names end in a
+  // slash.
   [[nodiscard]] std::set<std::string> entries_of(const std::string& home) const {
     std::set<std::string> entries;
     std::error_code absent;
@@ -230,7 +231,7 @@ class FileSearch {
     }
   }
 
-  // Null if the file is absent or damaged. `check` and the job report damage.
+  // Returns null if the file is absent or damaged. `check` and the job itself report any damage.
   [[nodiscard]] Json read_json(const std::string& name) const {
     try {
       std::error_code absent;
@@ -250,15 +251,16 @@ class FileSearch {
   }
 
   void follow(const Json& value, const std::string& key, const std::string& home) {
-    if (belongs_to_a_run(key)) return;
+    if (is_run_artifact_or_secret(key)) return;
     if (value.is_array()) {
       for (const Json& item : value.items()) follow(item, key, home);
     } else if (value.is_object() && key != "added_tokens_decoder" && key != "id2label") {
       for (const auto& [name, member] : value.members()) follow(member, name, home);
     } else if (value.is_string()) {
       const std::string text = value.string();
-      if (may_be_named(text, /*by_code=*/false)) add_if_there(home + text);
-      if (names_a_component(key) && !belongs_to_a_run(text)) add_component(home + text, "", key);
+      if (may_be_referenced(text, /*by_code=*/false)) add_if_there(home + text);
+      if (names_a_component(key) && !is_run_artifact_or_secret(text))
+        add_component(home + text, "", key);
       // A class is "module.Class", with "org/name--" before it if it came from another repository.
       const size_t dot = text.rfind('.');
       if (dot == std::string::npos || !matches_any({"Auto*", "impl", "type", "*_class"}, key))
@@ -281,13 +283,14 @@ class FileSearch {
       add_if_there(home + package.string() + "/__init__.py");
   }
 
-  // A path may be given in pieces, as to os.path.join.
+  // Adds the files that a line's string literals name. A path may be split over several literals,
+  // as in a call of os.path.join.
   void add_literals(const std::string& line, const std::string& home) {
     constexpr size_t kMostPieces = 4;
     const std::vector<std::string> pieces = pieces_between(" " + line, "\"'");
     for (size_t last = 1; last < pieces.size(); last += 2) {
       std::string path = pieces[last];
-      for (size_t joined = 1; may_be_named(path, /*by_code=*/true); ++joined) {
+      for (size_t joined = 1; may_be_referenced(path, /*by_code=*/true); ++joined) {
         add_if_there(home + path);
         if (2 * joined > last || joined == kMostPieces) break;
         path.insert(0, pieces[last - 2 * joined] + "/");
@@ -305,7 +308,7 @@ class FileSearch {
                             line.find(')') == std::string::npos && std::getline(lines, rest, ')'))
         words = pieces_between(line + rest, " \t\r\n,()");
       add_module(words[1], home);
-      // What follows `from package import` may be modules too.
+      // The names after `from package import` may be modules too.
       const std::string package =
           words[0] == "import" ? "" : words[1] + (words[1].ends_with('.') ? "" : ".");
       for (size_t i = 2; i < words.size() && !words[i].starts_with('#'); ++i)

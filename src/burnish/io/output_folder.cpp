@@ -87,7 +87,7 @@ OutputFolder::OutputFolder(const fs::path& path, Checksums incoming, const Optio
   }
   try {
     if (fs::is_symlink(staging_) || fs::is_symlink(work()))
-      throw InputError("{} is or holds a link that Burnish did not make. Remove it.",
+      throw InputError("{} is or contains a symbolic link that Burnish did not make. Remove it.",
                        staging_.string());
     clear_staging();
     require_free(path, options.overwrite);
@@ -168,8 +168,8 @@ void OutputFolder::stage(const fs::path& folder) const {
   }
 }
 
-// At every moment the manifest in place lists every file of ours in place, so the next job can
-// clear up after a crash at any step.
+// At every step, the output's manifest lists every file that Burnish has put in the output, so the
+// next job can clean up after a crash at any point.
 void OutputFolder::publish(const Json& config, Manifest manifest) {
   std::vector<std::string> staged = files_below(staging_);
   std::erase_if(staged, [](const std::string& name) { return name.starts_with(kWorkFolder); });

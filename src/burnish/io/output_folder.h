@@ -9,68 +9,71 @@
 namespace burnish {
 
 inline constexpr const char* kRecipeFile = "recipe.yaml";
-/// The files of a job's report. Those of a source are not carried over.
+/// The files of a job's report. They are never copied from the source model.
 inline constexpr const char* kReportFile = "burnish-report.json";
 inline constexpr const char* kReportPage = "burnish-report.html";
 inline constexpr const char* kCardFile = "burnish-card.md";
 
-/// A job's output, which appears complete or not at all. Every model that Burnish writes, from the
-/// command line or from Python, is written through this class.
+/// A job's output folder, which appears complete or not at all. Every model that Burnish writes,
+/// from the command line or from Python, is written through this class.
 ///
-/// Files are written to a hidden folder inside it, so the final moves never cross a file system,
-/// even if the output is a mount point. `config.json` arrives last, and nothing loads without it.
-/// An earlier output stays whole until those moves begin. UserFiles decides what may be replaced.
+/// Files are staged in a hidden folder inside the output, so the final renames never cross a file
+/// system, even if the output is a mount point. `config.json` is moved last, and nothing loads
+/// without it. An earlier output stays intact until the renames begin. UserFiles decides what may
+/// be replaced.
 class OutputFolder {
  public:
   struct Options {
     bool overwrite = false;
-    std::optional<fs::path> script_tokenizer;  // As UserFiles takes it.
+    std::optional<fs::path> script_tokenizer;  // See the constructor of UserFiles.
   };
   /// Creates and locks the folder. `incoming` lists the side files that the job will write. Throws
-  /// InputError if another job has the folder, if files of the user's are in the way, or if it
-  /// holds a finished output that may not be overwritten. `log` must outlive this.
+  /// InputError if another job holds the lock, if the user's files are in the way, or if the folder
+  /// holds a finished output that may not be overwritten. `log` must outlive this object.
   OutputFolder(const fs::path& path, Checksums incoming, const Options& options, Log& log);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
-  /// Removes what was staged and, if there is no work left, the folders that were made for it.
+  /// Removes the staged files. If there is no work to resume, it also removes the empty folders
+  /// that the constructor created.
   ~OutputFolder();
 
-  /// Whether a job has begun to write that folder, and left it with no config.
+  /// Whether a job has started writing to `path` but has not published a config.
   static bool is_unfinished(const fs::path& path);
   /// Throws InputError if `path` is a file, or holds a finished output that may not be overwritten.
   static void require_free(const fs::path& path, bool overwrite);
-  /// Throws InputError if `output` is `source`.
+  /// Throws InputError if `output` and `source` are the same folder.
   static void require_distinct(const fs::path& output, const fs::path& source);
-  /// Throws InputError also if one of them lies inside the other.
+  /// Throws InputError if the two folders are the same, or if either is inside the other.
   static void require_apart(const fs::path& output, const fs::path& source);
 
   [[nodiscard]] const fs::path& staging() const { return staging_; }
 
-  /// A folder within that, whose contents outlast a job that fails or is killed.
+  /// The work folder, inside `staging()`. Its contents survive a job that fails or is killed.
   [[nodiscard]] fs::path work() const;
-  /// Whether the job that left them had begun to publish.
+  /// Whether the job that left the work folder had started to publish.
   [[nodiscard]] bool was_publishing() const;
-  /// Whether a job that has not yet begun to publish has left work there.
+  /// Whether an interrupted job left files in the work folder before it started to publish.
   [[nodiscard]] bool has_unfinished_work() const;
 
-  /// The bytes that the disk has free, with those of that work and of any checkpoints.
+  /// Returns the free bytes on the disk, plus the bytes of the work folder and of any training
+  /// checkpoints.
   [[nodiscard]] int64_t room() const;
-  /// Throws MachineError unless there is room for so many.
+  /// Throws MachineError if `room()` is less than `bytes`.
   void require_space(int64_t bytes) const;
 
-  /// Whether the disk can give a file a second name. If not, `stage` takes room for copies.
+  /// Whether the file system supports hard links. If it does not, `stage` needs space for copies.
   [[nodiscard]] bool has_links() const;
-  /// Stages the files of a folder of work, which stay there too.
+  /// Hard-links or copies the files of `folder` into the staging folder. The originals stay.
   void stage(const fs::path& folder) const;
   /// Moves the staged files into place and writes `config`. `manifest` has the job's settings and
-  /// the checksums that are known already. The other files are read for theirs.
+  /// the checksums that are already known. The other checksums are computed by reading the files.
   void publish(const Json& config, Manifest manifest);
 
-  /// The checkpoints of training, which outlast a job that fails.
+  /// The training checkpoints, which survive a job that fails.
   [[nodiscard]] const CheckpointFolders& checkpoints() const { return checkpoints_; }
 
  private:
-  /// Leaves only the work.
+  /// Empties the staging folder, except for the work folder.
   void clear_staging() const;
   void remove_if_empty() const;
 
@@ -79,7 +82,7 @@ class OutputFolder {
   Log& log_;
   UserFiles user_files_;
   CheckpointFolders checkpoints_;
-  std::vector<fs::path> created_;  // Innermost first.
+  std::vector<fs::path> created_;  // The folders that the constructor created, innermost first.
   std::optional<File> lock_;
 };
 

@@ -62,7 +62,7 @@ bool is_credential(const std::string& key, const Json& value, bool at_top) {
                       key));
 }
 
-// `key` is in lower case. It is that of the entry, or of the list that the value is in.
+// `key` is the lower-case key of the value, or of the list that contains it.
 Json redact_value(const Json& value, const std::string& key) {
   // Labels, special tokens and prompts can look like paths.
   if (matches_any(
@@ -78,7 +78,8 @@ Json redact_value(const Json& value, const std::string& key) {
     Json::Members kept;
     for (const auto& [name, member] : value.members()) {
       const std::string lower = lower_case(name);
-      // transformers finds a tokenizer's files in the folder that it loads.
+      // A `*_file` path can be dropped, because transformers finds a tokenizer's files in the
+      // folder that it loads.
       const bool is_own_file =
           lower.ends_with("_file") && member.is_string() && is_local_path(member.string());
       if (!is_own_file && !is_credential(lower, member, key.empty()))

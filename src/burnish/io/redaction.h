@@ -1,6 +1,6 @@
 #pragma once
 
-// People upload an output as it is, so no local path or credential may go into its files.
+// People upload an output folder as it is, so its files must contain no local path or credential.
 
 #include <map>
 #include <string>
@@ -9,36 +9,37 @@
 
 namespace burnish {
 
-/// Takes local paths and credentials out of text.
+/// Removes local paths and credentials from text.
 class Redactor {
  public:
-  /// From now on, `given` is replaced by `shown` wherever it stands.
+  /// Registers `given` to be replaced by `shown` wherever it occurs.
   void hide(const std::string& given, const std::string& shown);
-  /// Hides a value that may be the path of a file or folder, and returns what is shown in
-  /// its place: its last part, or its hub id if it lies in the hub's cache. Any other value, such
-  /// as a hub id or a recipe's text, is only redacted.
+  /// If `given` is the path of an existing file or folder, hides it and returns its replacement:
+  /// its last component, or its hub id if it is in the hub's cache. Any other value, such as a hub
+  /// id or a recipe's text, is returned redacted.
   std::string hide_path(const std::string& given);
 
-  /// Replaces only what has been hidden.
+  /// Replaces only the strings that were registered with `hide` or `hide_path`.
   [[nodiscard]] std::string replace_hidden(std::string text) const;
-  /// Also shortens every other path that starts at the root, the home folder or a parent folder,
-  /// removes the hub's access tokens, and takes the user, password and query out of URLs.
+  /// Replaces the hidden strings, shortens every other path that starts with "/", "~/" or "../",
+  /// removes hub access tokens, and strips the user, password and query from URLs.
   [[nodiscard]] std::string redact(const std::string& given) const;
   /// Redacts each string in a JSON value.
   [[nodiscard]] Json redact_strings(const Json& value) const;
 
  private:
-  std::map<std::string, std::string, std::greater<>> shown_;  // A path comes before its prefixes.
+  /// The descending order ensures that a path is replaced before its prefixes.
+  std::map<std::string, std::string, std::greater<>> shown_;
 };
 
-/// A config without the access tokens and local paths that transformers and trainers save in it.
-/// The path of an existing tower, encoder or tokenizer stays, since the model may load it.
+/// Returns a config without the access tokens and local paths that transformers and trainers save
+/// in it. The path of an existing tower, encoder or tokenizer stays, since the model may load it.
 Json redact_config(const Json& config);
 
-/// A model card without the local paths that trainers put into its metadata.
+/// Returns a model card without the local paths that trainers put into its metadata.
 std::string redact_card(const std::string& card);
 
-/// What the user is told about a file that was redacted.
+/// Returns the note that tells the user that a file was redacted.
 inline std::string redaction_note(const std::string& file) {
   return "The output's " + file + " leaves out the source's local paths and access tokens.";
 }

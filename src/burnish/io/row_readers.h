@@ -1,6 +1,6 @@
 #pragma once
 
-// Readers for tensors that a Checkpoint shows in another form than its files have.
+// Readers for tensors that a Checkpoint presents in a different form than they are stored in.
 
 #include "io/checkpoint.h"
 
@@ -10,10 +10,11 @@ namespace burnish {
 using RowReader =
     std::function<void(const TensorStore& store, int64_t first, std::span<std::byte> bytes)>;
 
-/// Serves any range of bytes from a function that makes only whole rows.
+/// Adapts a function that produces only whole rows into a reader of any byte range.
 Checkpoint::Reader reading_by_rows(int64_t row_bytes, RowReader read_rows);
 
-/// Row `i` of the result is row `source_row(i)` of `source`, which must have at least one row.
+/// Returns a reader whose row `i` is row `source_row(i)` of `source`. `source` must have at least
+/// one row.
 Checkpoint::Reader gathering_rows(const TensorInfo& source,
                                   std::function<int64_t(int64_t)> source_row);
 

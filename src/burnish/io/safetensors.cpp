@@ -15,7 +15,7 @@
 namespace burnish {
 namespace {
 
-// A file is the header's length in 8 bytes, the header in JSON, and the tensors with no gaps.
+// A file consists of the header's length in 8 bytes, the JSON header, and the tensors with no gaps.
 constexpr int64_t kLengthBytes = 8;
 constexpr int64_t kSyncStride = 8 << 20;
 constexpr int64_t kMaxBytes = int64_t{1} << 60;
@@ -88,8 +88,8 @@ void check_tiling(const File& file, const std::map<std::string, StoredTensor>& t
   for (const StoredTensor* tensor : in_order) {
     if (tensor->offset != position) {
       throw InputError(
-          "{}: `{}` starts at byte {}, but what precedes it ends at byte {}. The "
-          "header is damaged; download or copy the file again.",
+          "{}: `{}` starts at byte {}, but the preceding data ends at byte {}. The header is "
+          "damaged; download or copy the file again.",
           path, tensor->name, tensor->offset, position);
     }
     position += tensor->bytes();
@@ -153,7 +153,8 @@ uint64_t sum_of_words(const File& file, int64_t begin, int64_t size) {
 
 bool is_intact(const File& file, std::span<const WrittenRange> tallies) {
   const int64_t file_size = file.size();
-  int64_t unclaimed = file_size;  // Ranges that overlap could have it read any number of times.
+  // This bounds the work: overlapping ranges could otherwise reread the file any number of times.
+  int64_t unclaimed = file_size;
   return std::all_of(tallies.begin(), tallies.end(), [&](const WrittenRange& tally) {
     if (tally.written != tally.size) return true;
     if (tally.begin < 0 || tally.size < 0 || tally.size > file_size - tally.begin) return false;
@@ -165,8 +166,8 @@ bool is_intact(const File& file, std::span<const WrittenRange> tallies) {
 
 namespace {
 
-// Sorts `tensors` as they will lie: widest elements first, so that each is aligned although the
-// format allows no padding.
+// Sorts `tensors` into file order and returns the header. The widest dtypes come first, which
+// aligns every tensor although the format allows no padding.
 std::string lay_out(std::vector<TensorInfo>& tensors, const Metadata& metadata) {
   std::stable_sort(tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
     return size_of(a.dtype) > size_of(b.dtype);
@@ -196,17 +197,17 @@ int64_t SafetensorsWriter::file_bytes(std::vector<TensorInfo> tensors, const Met
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
                                      const Metadata& metadata, bool joins)
-    : file_(joins ? File::join(path) : File::create(path)) {
+    : file_(joins ? File::open_for_writing(path) : File::create(path)) {
   const std::string header = lay_out(tensors, metadata);
   const int64_t length = std::ssize(header);
   header_.size = kLengthBytes + length;
   int64_t position = header_.size;
   for (const TensorInfo& tensor : tensors) {
-    places_[tensor.name].begin = position;
-    places_[tensor.name].size = tensor.bytes();
+    ranges_[tensor.name].begin = position;
+    ranges_[tensor.name].size = tensor.bytes();
     position += tensor.bytes();
   }
-  BURNISH_ASSERT(places_.size() == tensors.size());
+  BURNISH_ASSERT(ranges_.size() == tensors.size());
   if (joins) return;
   file_.write(0, std::as_bytes(std::span(&length, 1)));
   file_.write(kLengthBytes, std::as_bytes(std::span(header)));
@@ -217,49 +218,49 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
 
 void SafetensorsWriter::write(const std::string& name, int64_t offset,
                               std::span<const std::byte> bytes) {
-  Place& place = places_.at(name);
-  BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= place.size);
-  file_.write(place.begin + offset, bytes);
-  place.sum += word_sum(place.begin + offset, bytes);
-  const int64_t written = place.written += std::ssize(bytes);
-  // A tensor's parts arrive nearly in order, so what lies a stride behind is complete.
+  TensorRange& range = ranges_.at(name);
+  BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= range.size);
+  file_.write(range.begin + offset, bytes);
+  range.sum += word_sum(range.begin + offset, bytes);
+  const int64_t written = range.written += std::ssize(bytes);
+  // A tensor's parts arrive nearly in order, so data that is a full stride behind can be flushed.
   const int64_t strides = written / kSyncStride;
   if (strides > 1 && strides != (written - std::ssize(bytes)) / kSyncStride) {
-    file_.start_sync(place.begin, (strides - 1) * kSyncStride);
+    file_.start_sync(range.begin, (strides - 1) * kSyncStride);
   }
-  if (written == place.size && place.size >= kSyncStride / 16) {
-    file_.start_sync(place.begin, place.size);
+  if (written == range.size && range.size >= kSyncStride / 16) {
+    file_.start_sync(range.begin, range.size);
   }
 }
 
 std::vector<WrittenRange> SafetensorsWriter::tallies() const {
   std::vector<WrittenRange> result = {header_};
-  for (const auto& [name, place] : places_)
-    result.push_back({place.begin, place.size, place.written, place.sum});
+  for (const auto& [name, range] : ranges_)
+    result.push_back({range.begin, range.size, range.written, range.sum});
   return result;
 }
 
 bool SafetensorsWriter::go_on_from(std::span<const WrittenRange> tallies) {
-  if (tallies.size() != places_.size() + 1 || tallies[0].size != header_.size) return false;
+  if (tallies.size() != ranges_.size() + 1 || tallies[0].size != header_.size) return false;
   header_ = tallies[0];
-  for (auto& [name, place] : places_) {
+  for (auto& [name, range] : ranges_) {
     tallies = tallies.subspan(1);
-    if (tallies[0].begin != place.begin || tallies[0].size != place.size) return false;
-    place.written = tallies[0].written;
-    place.sum = tallies[0].sum;
+    if (tallies[0].begin != range.begin || tallies[0].size != range.size) return false;
+    range.written = tallies[0].written;
+    range.sum = tallies[0].sum;
   }
   return true;
 }
 
 void SafetensorsWriter::count_written(std::vector<int64_t>& counts) const {
-  for (const auto& [name, place] : places_) counts.push_back(place.written);
+  for (const auto& [name, range] : ranges_) counts.push_back(range.written);
 }
 
 void SafetensorsWriter::finish(std::span<const int64_t>* counts) {
-  for (const auto& [name, place] : places_) {
+  for (const auto& [name, range] : ranges_) {
     const int64_t written =
-        counts != nullptr ? std::exchange(*counts, counts->subspan(1))[0] : place.written.load();
-    BURNISH_ASSERT(written == place.size);
+        counts != nullptr ? std::exchange(*counts, counts->subspan(1))[0] : range.written.load();
+    BURNISH_ASSERT(written == range.size);
   }
   file_.sync();
 }

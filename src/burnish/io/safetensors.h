@@ -31,22 +31,24 @@ struct StoredTensor : TensorInfo {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// Reads on demand and maps nothing, so memory follows what is asked for, and a file that shrinks
-/// gives an error and not a signal. Thread-safe.
+/// Reads a safetensors file on demand, without mmap. Memory use therefore depends only on what is
+/// read, and a file that shrinks causes an error and not SIGBUS. Thread-safe.
 class SafetensorsReader {
  public:
   static constexpr int64_t kMaxTensors = 1'000'000;
 
-  /// Checks that the header's tensors tile the rest of the file exactly. Throws InputError.
+  /// Checks that the header's tensors cover the rest of the file with no gaps or overlaps. Throws
+  /// InputError.
   explicit SafetensorsReader(const fs::path& path);
 
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
 
-  /// Fills `bytes` from `offset` bytes into a tensor.
+  /// Fills `bytes` with the data that starts `offset` bytes into a tensor.
   void read(const std::string& name, int64_t offset, std::span<std::byte> bytes) const;
-  /// A whole tensor, on the heap. Throws InputError if there is none of that name.
+  /// Reads a whole tensor into host memory. Throws InputError if the file has no tensor of this
+  /// name.
   [[nodiscard]] Tensor read(const std::string& name) const;
 
  private:
@@ -55,24 +57,24 @@ class SafetensorsReader {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-/// A range of a file, and what one writer has put there so far.
+/// A byte range of a file, with the size and checksum of what one writer has written to it so far.
 struct WrittenRange {
   int64_t begin = 0;
   int64_t size = 0;
   int64_t written = 0;
-  uint64_t sum = 0;  // As `word_sum` takes it.
+  uint64_t sum = 0;  // The `word_sum` of the written bytes.
 };
 
 /// Reads a range of a file, and returns its `word_sum`.
 uint64_t sum_of_words(const File& file, int64_t begin, int64_t size);
-/// Whether each range that was written whole still has its sum.
+/// Whether every completely written range of the file still matches its checksum.
 bool is_intact(const File& file, std::span<const WrittenRange> tallies);
 
-/// Writes the header first, from names and shapes alone. Tensors can then come in any order, each
-/// straight to its place, so none has to wait in memory.
+/// Writes a safetensors file. The header comes first, and needs only names, dtypes and shapes.
+/// Tensors can then be written in any order, straight to their offsets, so none waits in memory.
 class SafetensorsWriter {
  public:
-  /// One that `joins` writes tensors into a file that another has made with the same arguments.
+  /// With `joins`, the writer opens a file that another writer has created with the same arguments.
   SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
                     bool joins = false);
 
@@ -80,20 +82,21 @@ class SafetensorsWriter {
 
   [[nodiscard]] const File& file() const { return file_; }
 
-  /// Writes the bytes that belong `offset` bytes into a tensor. Thread-safe.
+  /// Writes `bytes`, starting `offset` bytes into a tensor. Thread-safe.
   void write(const std::string& name, int64_t offset, std::span<const std::byte> bytes);
-  /// Appends the bytes that this writer has given each tensor.
+  /// Appends to `counts` the number of bytes that this writer has written to each tensor.
   void count_written(std::vector<int64_t>& counts) const;
-  /// Of the header, and then of each tensor.
+  /// Returns the range of the header, followed by the range of each tensor.
   [[nodiscard]] std::vector<WrittenRange> tallies() const;
-  /// Takes over from the writer that had these. False if its file had another layout.
+  /// Resumes from the `tallies()` of an interrupted writer. Returns false if that writer's file had
+  /// a different layout.
   [[nodiscard]] bool go_on_from(std::span<const WrittenRange> tallies);
-  /// Syncs the file. Every tensor must be complete, by this writer's count or else by `counts`, of
-  /// which it uses up its own.
+  /// Syncs the file, and asserts that every tensor is complete. If `counts` is given, it replaces
+  /// this writer's own byte counts, and is advanced by one entry for each tensor.
   void finish(std::span<const int64_t>* counts = nullptr);
 
  private:
-  struct Place {
+  struct TensorRange {
     int64_t begin = 0;
     int64_t size = 0;
     std::atomic<int64_t> written = 0;
@@ -102,7 +105,7 @@ class SafetensorsWriter {
 
   File file_;
   WrittenRange header_;
-  std::map<std::string, Place> places_;
+  std::map<std::string, TensorRange> ranges_;
 };
 
 }  // namespace burnish

@@ -15,8 +15,8 @@ namespace {
 
 constexpr const char* kTokenizerSettings = "tokenizer_config.json";
 
-// A link in a cloned repository could lead to any of the user's files. It is followed only to a
-// file of the same kind, or into a cache that names its files by their hashes.
+// A symlink in a cloned repository could point to any of the user's files. It is followed only to a
+// file of the same name or kind, or into a cache that names its files by their hashes.
 bool is_safe_to_copy(const fs::path& folder, const std::string& name) {
   constexpr size_t kHashDigits = 30;
   std::error_code broken;
@@ -31,7 +31,7 @@ bool is_safe_to_copy(const fs::path& folder, const std::string& name) {
          (kind != FileKind::kOther && kind == kind_of_file(own_leaf));
 }
 
-// Nothing if the file can be copied as it is.
+// Returns the redacted contents, or nothing if the file can be copied unchanged.
 std::optional<std::string> redacted_text(const fs::path& path) {
   const std::string name = lower_case(path.filename().string());
   const bool is_config = name.ends_with("config.json");
@@ -58,12 +58,13 @@ SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rew
   const auto is_rewritten = [&](const std::string& name) {
     return std::ranges::count(rewritten, name) > 0;
   };
-  // The job has its own of the first few, and the last belong to the tool that fetched the folder.
-  const std::vector<std::string> unremarkable = {
+  // These are left out without a note. The job writes its own config, index, manifest and report,
+  // and the hidden entries belong to the tool that downloaded the folder.
+  const std::vector<std::string> skipped_silently = {
       kConfigFile, kIndexFile, kManifestFile, kReportFile, kReportPage,
       kCardFile,   ".git",     ".git/",       ".cache/",   ".huggingface/"};
   for (const std::string& name : found.others) {
-    if (!is_rewritten(name) && !matches_any(unremarkable, name)) left_out_.push_back(name);
+    if (!is_rewritten(name) && !matches_any(skipped_silently, name)) left_out_.push_back(name);
   }
   for (const std::string& name : found.needed) {
     if (!is_rewritten(name)) add_copy(folder, name);
@@ -78,8 +79,7 @@ SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rew
 void SideFiles::require_complete(const ModelFiles& files, const fs::path& folder) {
   if (!files.missing.empty()) {
     throw InputError(
-        "{} is missing, although {} calls for it, so the model would not load. Download or copy "
-        "it.",
+        "{} is missing, although {} requires it, so the model would not load. Download or copy it.",
         (folder / files.missing[0].file).string(), files.missing[0].named_by);
   }
 }
@@ -93,7 +93,7 @@ void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
   } else {
     throw InputError(
         "{} cannot be copied: it is a broken link, a link to another kind of file, or a special "
-        "file. Put the file itself there.",
+        "file. Replace it with a regular file.",
         path.string());
   }
 }
@@ -116,7 +116,8 @@ bool SideFiles::overlay(const fs::path& folder) {
   const auto has = [&](const std::vector<std::string>& patterns) {
     return std::ranges::any_of(names, std::bind_front(matches_any, patterns));
   };
-  // transformers prefers these files to others that say the same, so the model's own would win.
+  // transformers prefers some files to others with the same information, so the base model's copies
+  // of those must go, or they would override the new files.
   std::vector<std::string> outdated;
   if (names.contains(kTokenizerSettings))
     outdated = {"special_tokens_map.json", "added_tokens.json"};
@@ -180,12 +181,12 @@ void SideFiles::report(Log& log) const {
   constexpr size_t kListed = 20;
   if (!left_out_.empty()) {
     log.note(
-        "Not copying these files, which neither a config nor a usual name marks as parts of the "
-        "model: {}.",
+        "Not copying these files, because no config refers to them and their names are not those "
+        "of model files: {}.",
         list_of(left_out_, kListed));
   }
   if (left_out_.size() > kListed)
-    log.detail("All that is not copied: {}.", list_of(left_out_, SIZE_MAX));
+    log.detail("The full list of files that are not copied: {}.", list_of(left_out_, SIZE_MAX));
   for (const auto& [name, entry] : files_) {
     if (entry.text && !entry.source.empty()) log.note("{}", redaction_note(name));
   }

@@ -10,42 +10,45 @@
 
 namespace burnish {
 
-/// The files that go into an output beside its weights and config: the tokenizer, the licence and
-/// all else that ModelFiles finds.
+/// The files that go into an output besides its weights and config: the tokenizer, the licence and
+/// everything else that ModelFiles finds.
 class SideFiles {
  public:
-  /// Takes the side files of a model's folder, except the ones that the job writes anew. Throws
-  /// InputError if one that the model needs is missing or cannot be copied.
+  /// Collects the side files of a model's folder, except the `rewritten` ones, which the job writes
+  /// itself. Throws InputError if a file that the model needs is missing or cannot be copied.
   explicit SideFiles(const fs::path& folder, const std::vector<std::string>& rewritten = {});
 
-  /// Takes the side files of an adapter or a saved processor, in place of the model's own of those
-  /// names. The model's card and licence stay. Returns whether the folder has any.
+  /// Adds the side files of an adapter or a saved processor, replacing the model's files of the
+  /// same names. The model's card and licence stay. Returns whether `folder` has any side files
+  /// other than documents.
   bool overlay(const fs::path& folder);
   /// Leaves out the tokenizer and the chat templates.
   void drop_tokenizer();
-  /// Adds a file with this text, in place of any of that name.
+  /// Adds a file with this text, replacing any file of the same name.
   void add(const std::string& name, std::string text);
 
-  /// Copies them, and leaves alone any that `destination` has already. A link becomes the file
-  /// that it points to. Configs and the card are redacted, and all else is copied byte for byte.
+  /// Copies the files, skipping any that `destination` already has. A symlink is copied as the file
+  /// that it points to. Configs, the recipe and the model card are redacted, and everything else is
+  /// copied byte for byte.
   void copy_to(const fs::path& destination) const;
 
   [[nodiscard]] Checksums checksums() const;
   [[nodiscard]] std::vector<std::string> names() const;
-  /// Empty if there is no such file, or if it was added as text.
+  /// Returns the path that a file is copied from, or an empty path if there is no such file or it
+  /// was added as text.
   [[nodiscard]] fs::path source_of(const std::string& name) const {
     return files_.contains(name) ? files_.at(name).source : fs::path();
   }
   [[nodiscard]] int64_t bytes() const;
-  /// What else the model's folder holds, sorted.
+  /// The other files in the model's folder, which are not copied, sorted.
   [[nodiscard]] const std::vector<std::string>& left_out() const { return left_out_; }
-  /// Says which files are left out, and which copies lack a local path or an access token.
+  /// Logs which files are left out and which are redacted.
   void report(Log& log) const;
 
  private:
   struct Entry {
-    fs::path source;                  // Empty for a file that was added.
-    std::optional<std::string> text;  // Unless the source is copied as it is.
+    fs::path source;                  // This is empty for a file that was added as text.
+    std::optional<std::string> text;  // This is unset if the source is copied unchanged.
   };
 
   static void require_complete(const ModelFiles& files, const fs::path& folder);

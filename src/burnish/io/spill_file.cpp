@@ -9,9 +9,10 @@
 namespace burnish {
 namespace {
 
-// A parked tensor's address is its offset past the first page, since a null one means no tensor.
+// A spilled tensor's address is its file offset plus one page, because a null address would mean an
+// undefined tensor.
 constexpr int64_t kPage = 4096;
-// That one thread reads. A file takes its writes one at a time anyway.
+// The bytes that one thread reads at a time. Writes are not split, since a file serializes them.
 constexpr int64_t kPiece = 2 << 20;
 
 }  // namespace

@@ -9,20 +9,21 @@
 
 namespace burnish {
 
-/// A place on disk for tensors that do not fit in memory. It has no name, so even a kill leaves
-/// nothing behind. Thread-safe.
+/// Disk storage for tensors that do not fit in memory. The file is unlinked, so even a killed job
+/// leaves nothing behind. Thread-safe.
 class SpillFile final : public Device, public std::enable_shared_from_this<SpillFile> {
  public:
-  explicit SpillFile(const fs::path& folder) : file_(File::nameless(folder)) {}
+  explicit SpillFile(const fs::path& folder) : file_(File::create_unlinked(folder)) {}
 
-  /// A copy in the file of a tensor on the host. Its space is reused once it is dropped.
+  /// Copies a host tensor into the file and returns a handle to the copy. The space is reused once
+  /// the handle is destroyed.
   Tensor park(const Tensor& x);
   Tensor download(const Tensor& x) override;
 
  private:
   File file_;
   std::mutex mutex_;
-  std::multimap<int64_t, int64_t> gaps_;  // Offsets by size.
+  std::multimap<int64_t, int64_t> gaps_;  // The offsets of the free ranges, by size.
   int64_t end_ = 0;
 };
 

@@ -11,14 +11,14 @@
 namespace burnish {
 namespace {
 
-// Whether a runtime reads a file of that name to prepare the model's inputs.
+// Whether a runtime reads a file of this name to prepare the model's inputs.
 bool prepares_inputs(const std::string& name) {
   const FileKind kind = kind_of_file(name);
   return kind == FileKind::kTokenizer || kind == FileKind::kChatTemplate ||
          kind == FileKind::kProcessor || kind == FileKind::kSettings;
 }
 
-// vLLM takes every safetensors file at the top of a folder for the model's.
+// vLLM loads every safetensors file at the top of a folder as part of the model.
 bool is_weights_or_config(const std::string& name) {
   return kind_of_file(name) == FileKind::kWeights ||
          (matches_any({"[!.]*.safetensors"}, name) && name.find('/') == std::string::npos);
@@ -47,14 +47,15 @@ bool UserFiles::is_unchanged(const std::string& name, const Manifest& earlier,
     return false;
   if (const std::string& recorded = earlier.files.at(name); !recorded.empty())
     return checksum(name) == recorded;
-  // The manifests of release 0.1.0 have no checksums. A copy of a source's file can be compared
-  // with the source's, and any other file goes by its time.
+  // Manifests from release 0.1.0 have no checksums. A file that was copied from the source model is
+  // compared with the source, and any other file is judged by its modification time.
   if (incoming.contains(name) && !is_made_by_job(name) && !is_weights_or_config(name))
     return checksum(name) == incoming.at(name);
   return !is_newer(folder_ / name, folder_ / kManifestFile);
 }
 
-// Whether the user's version of a file that prepares inputs was made for the new model's tokenizer.
+// Whether the user's version of a tokenizer, template or settings file was made for the new model's
+// tokenizer.
 bool UserFiles::suits_new_model(const std::string& name, const Manifest& earlier,
                                 const Checksums& incoming) {
   if (earlier.files.contains(kConfigFile) && !earlier.files.at(kConfigFile).empty()) {
@@ -77,7 +78,8 @@ bool UserFiles::suits_new_model(const std::string& name, const Manifest& earlier
   return *has_same_vocabulary_;
 }
 
-// The link or file that stands where a folder above `name` would be, or nothing.
+// Returns the symlink or file that stands where a parent folder of `name` should be, or "" if there
+// is none.
 std::string UserFiles::blocking_parent(const std::string& name) const {
   std::string found;
   for (fs::path parent = fs::path(name).parent_path(); !parent.empty();
@@ -131,8 +133,8 @@ UserFiles::Sorting UserFiles::sort(const Checksums& incoming) {
   if (!obstacles.empty()) {
     throw InputError(
         "{} holds files that Burnish did not write, or that have changed since: {}. They would be "
-        "replaced or taken for a part of the new model, and Burnish never removes them. Move them "
-        "away, or name another folder.",
+        "replaced or mistaken for a part of the new model, and Burnish never removes them. Move "
+        "them away, or name another folder.",
         folder_.string(), list_of({obstacles.begin(), obstacles.end()}, 5));
   }
   return sorting;

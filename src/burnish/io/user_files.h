@@ -7,26 +7,29 @@
 
 namespace burnish {
 
-/// Tells the files that an earlier job wrote into an output folder from those that the user has
-/// added or changed, and decides what a new job may do with each.
+/// Distinguishes the files that an earlier job wrote into an output folder from the files that the
+/// user has added or changed, and decides what a new job may do with each.
 ///
-/// A file of the user's is never replaced or removed. It stays beside the new model, unless it
-/// would make that model wrong: then the job is refused.
+/// A user's file is never replaced or removed. It stays beside the new model, unless it would make
+/// the model wrong, in which case the job is refused.
 class UserFiles {
  public:
-  /// A Python script often saves its tokenizer into the output. For such a job, `script_tokenizer`
-  /// is the new model's `tokenizer.json`, or is empty if it has none. Where no checksums tell more,
-  /// tokenizer files with that vocabulary are then taken to be the script's.
+  /// A Python script often saves its tokenizer into the output folder. For such a job,
+  /// `script_tokenizer` is the path of the new model's `tokenizer.json`, or an empty path if it has
+  /// none. If no earlier checksums decide, tokenizer files with the same vocabulary are then
+  /// assumed to come from the script.
   UserFiles(fs::path folder, std::optional<fs::path> script_tokenizer)
       : folder_(std::move(folder)), script_tokenizer_(std::move(script_tokenizer)) {}
 
   struct Sorting {
     std::vector<std::string> ours;  // Unchanged files of the earlier job, which may be removed.
-    std::set<std::string> skipped;  // New files whose places the user's files have taken.
-    std::vector<std::string> kept;  // Those of the skipped ones whose contents differ.
+    /// New files that are not written, because the user has a file of the same name.
+    std::set<std::string> skipped;
+    std::vector<std::string> kept;  // The skipped files whose contents differ from the user's.
   };
-  /// `incoming` lists what the new job writes. Throws InputError if the user's files are in its
-  /// way. A file is read for its checksum only once, unless it changes between calls.
+  /// Classifies the folder's files. `incoming` lists what the new job writes. Throws InputError if
+  /// the user's files are in the way. Each file's checksum is computed only once, unless the file
+  /// changes between calls.
   Sorting sort(const Checksums& incoming);
 
  private:
@@ -38,7 +41,7 @@ class UserFiles {
 
   fs::path folder_;
   std::optional<fs::path> script_tokenizer_;
-  std::map<std::string, std::string> checksums_;  // By the name and stamp of each file.
+  std::map<std::string, std::string> checksums_;  // A cache, keyed by each file's name and stamp.
   std::optional<bool> has_same_vocabulary_;
 };
 

@@ -6,7 +6,7 @@ namespace burnish {
 
 inline constexpr const char* kStagingFolder = ".burnish-unfinished";
 inline constexpr const char* kWorkFolder = ".work";
-/// In the work folder. It holds the job's identity.
+/// This file in the work folder holds the job's identity, which a resumed job must match.
 inline constexpr const char* kJobFile = "job.json";
 
 }  // namespace burnish

@@ -13,8 +13,8 @@ namespace {
 
 constexpr double kMaxAlpha = 1e9;
 
-// The options that are read below, and those that only matter before or during training. Which
-// modules were targeted is told by the adapter's tensors.
+// The options that this file reads, and the options that matter only before or during training. The
+// adapter's tensors already show which modules were targeted.
 constexpr auto kKnownOptions = std::to_array<std::string_view>({"alpha_pattern",
                                                                 "astra_config",
                                                                 "auto_mapping",
@@ -67,7 +67,8 @@ constexpr auto kRefusedVariants = std::to_array<NamedMethod>({
     {"monteclora_config", "MonteCLoRA"},
 });
 
-// By the start of `init_lora_weights`. The adapter then fits only the changed base weights.
+// These initializations modify the base weights, so the adapter fits only the modified weights.
+// Each key is a prefix of `init_lora_weights`.
 constexpr auto kInitsThatChangeTheBase = std::to_array<NamedMethod>({
     {"pissa", "PiSSA"},
     {"olora", "OLoRA"},
@@ -116,7 +117,8 @@ void require_unchanged_base(const Json& init) {
   static_cast<void>(init.choice({"gaussian", "eva", "orthogonal", "mica", "nora"}));
 }
 
-// Json sorts an object's keys, unless it was parsed as YAML, which JSON text also is.
+// Json sorts an object's keys unless it was parsed as YAML. JSON is valid YAML, so parsing the text
+// again as YAML recovers the order.
 Json::Members patterns_in_file_order(const Json& config, const std::string& text, const char* key) {
   const Json patterns = config[key].or_else(Json::object({}));
   Json::Members members = patterns.members();
@@ -185,7 +187,8 @@ AdapterConfig::AdapterConfig(const std::string& text, const std::string& source)
     alphas_.push_back({name_pattern(pattern, value, budget), alpha});
   }
 
-  // A plain list is for the input embedding, which is then the only module with such rows.
+  // A plain list applies to the input embedding, which is then the only module with trainable
+  // tokens.
   if (const Json tokens = config["trainable_token_indices"]; tokens.is_object()) {
     for (const auto& [module, rows] : tokens.members())
       tokens_[module] = rows.integers(0, INT32_MAX);

@@ -22,14 +22,15 @@ struct Adapter {
 
 /// Whether a folder has any of an adapter's files.
 bool holds_adapter(const fs::path& folder);
-/// Whether it has an adapter's weights, in any format.
+/// Whether a folder has an adapter's weights, in any format.
 bool holds_adapter_weights(const fs::path& folder);
-/// Whether it has weights besides an adapter's, in any format.
+/// Whether a folder has a base model's weights, in any format.
 bool holds_base_weights(const fs::path& folder);
 
-/// A folder with the merged model's tokenizer, chat template and image processor, just as an output
-/// gets them. That is the base model's folder, unless the adapter has some of those files. They are
-/// then copied together, below the folder that `make_scratch` gives.
+/// Returns a folder with the merged model's tokenizer, chat template and image processor, exactly
+/// as an output would get them. This is the base model's folder, unless the adapter has some of
+/// these files. In that case, the files of both are copied into a folder under the one that
+/// `make_scratch` returns.
 fs::path gather_tokenizer(const Checkpoint& base, const fs::path& adapter,
                           const std::function<fs::path()>& make_scratch);
 

@@ -31,7 +31,7 @@ bool remove_suffix(std::string& name, std::string_view suffix) {
   return true;
 }
 
-// Removes each level of that name, and returns how many there were.
+// Removes every component `level` from a dotted name, and returns how many there were.
 int64_t remove_level(std::string& name, const std::string& level) {
   int64_t count = 0;
   const std::string part = "." + level + ".";

@@ -6,30 +6,31 @@
 
 namespace burnish {
 
-/// An adapter's tensors, sorted by what their names say. Modules and parameters are named as in
-/// the loaded model, without peft's wrappers.
+/// An adapter's tensors, classified by their names. Modules and parameters are named as in the
+/// loaded model, without peft's wrappers.
 struct AdapterTensors {
-  /// One LoRA layer. A tensor that it lacks has an empty name.
+  /// The tensor names of one LoRA layer. The name of an absent tensor is empty.
   struct Layer {
     std::string a;
     std::string b;
-    std::string bias;        // B's.
-    std::string magnitudes;  // DoRA's.
+    std::string bias;        // The bias of lora_B.
+    std::string magnitudes;  // DoRA's magnitude vector.
     bool embedding = false;
   };
-  /// A whole parameter.
+  /// A parameter that the adapter stores in full.
   struct Saved {
     std::string tensor;
     std::string parameter;
-    /// Whether it belongs to a copy that `modules_to_save` made. The model then runs the copy, and
-    /// no longer the original module, with which another may still share its weight.
+    /// Whether the parameter belongs to a copy that `modules_to_save` made. The model then runs the
+    /// copy instead of the original module, whose weight may still be tied to another module.
     bool is_copy = false;
   };
 
   /// Throws InputError for a tensor of an unknown kind, or a layer that is incomplete.
   explicit AdapterTensors(const Adapter& adapter);
 
-  /// By module, and then from the outermost in: each of `target_parameters` wraps its module again.
+  /// The layers by module, and then by depth from the outermost wrapper inwards. Each of
+  /// `target_parameters` wraps its module once more.
   std::map<std::string, std::map<int64_t, Layer>> layers;
   std::vector<Saved> saved;
   /// For each module, the tensor with the new rows of its trainable tokens.

@@ -1,4 +1,4 @@
-// Matches an adapter's tensors with the base model's, and decides how each changed tensor is made.
+// Matches an adapter's tensors with the base model's, and plans how each merged tensor is computed.
 
 #include "model/adapters/merge.h"
 
@@ -18,8 +18,8 @@
 namespace burnish {
 namespace {
 
-// The parameters of one module in the order in which transformers registers them. peft wraps the
-// module for each in that order, and does not save their names.
+// The parameters of one module, in the order in which transformers registers them. peft wraps the
+// module once for each targeted parameter, in this order, and does not save the parameters' names.
 constexpr auto kParameterOrder = std::to_array<std::string_view>(
     {"weight", "gate_up_proj", "gate_up_proj_bias", "up_proj", "down_proj", "down_proj_bias"});
 
@@ -70,7 +70,8 @@ class MergePlanner {
 
   /// Returns the merged model's config.
   Json plan(const AdapterTensors& tensors, Log& log) {
-    // Saved parameters come first, since the rest applies to them and they may have new shapes.
+    // Saved parameters come first, because they may have new shapes and the LoRA updates apply on
+    // top of them.
     for (const bool copies : {false, true}) {
       for (const AdapterTensors::Saved& saved : tensors.saved) {
         if (saved.is_copy == copies) add_saved(saved);
@@ -117,7 +118,8 @@ class MergePlanner {
                      base_.place(), kCheckTheBase);
   }
 
-  // They start as a plain read of the base model. A tied head that is absent reads the embedding.
+  // Returns a tensor's merge steps, which start as a plain read of the base model. A tied LM head
+  // that is not stored reads the embedding.
   MergeSteps& steps_for(const std::string& name) {
     const auto [entry, added] = steps_.try_emplace(name);
     MergeSteps& steps = entry->second;
@@ -130,7 +132,7 @@ class MergePlanner {
     return steps;
   }
 
-  // The same for a tensor that is to be computed with.
+  // Like `steps_for`, but throws unless the tensor is BF16, F16 or F32, which arithmetic needs.
   MergeSteps& float_steps_for(const std::string& name) {
     MergeSteps& steps = steps_for(name);
     if (!is_weight_type(steps.result.dtype)) {
@@ -190,7 +192,7 @@ class MergePlanner {
            tables_.is_tied();
   }
 
-  // A saved weight of one of two tied modules is also the other's.
+  // If the adapter saves the weight of only one of two tied modules, the other module gets it too.
   void share_saved_table() {
     const std::string& embedding = tables_.embedding();
     if (steps_.contains(embedding) == steps_.contains(tables_.head()) || !tables_.is_tied()) return;
@@ -200,7 +202,8 @@ class MergePlanner {
     steps_[to].result.name = to;
   }
 
-  // The parameters of a module that `target_parameters` names, from the innermost wrapper out.
+  // Returns the parameters of a module that `target_parameters` names, from the innermost wrapper
+  // outwards.
   [[nodiscard]] std::vector<std::string> targeted_parameters(const std::string& module) const {
     std::set<std::pair<int64_t, std::string>> found;
     for (const std::string& target : config_.target_parameters) {
@@ -290,7 +293,8 @@ class MergePlanner {
     return !spec_ && config_.fan_in_fan_out && tensor != tables_.head();
   }
 
-  // A linear layer, an embedding, or a convolution, whose other axes all count as its inputs.
+  // Plans the update of a linear layer, an embedding or a convolution. All axes of a convolution's
+  // weight after the first count as inputs.
   void add_matrix(const LayerTarget& target) {
     const auto& [layer, parameter, stored, is_stack, pair] = target;
     if (stored.tensor.empty() || stored.shape.size() < 2 || element_count(stored.shape) == 0)
@@ -307,8 +311,9 @@ class MergePlanner {
       reject_shape(layer.magnitudes, stored.tensor, shape);
   }
 
-  // Whether B A is the transpose of an expert's matrix. The shapes tell, unless the matrix is
-  // square. A module's stacks are all laid out alike, and two of them are never both square.
+  // Whether B A is the transpose of an expert's matrix. The shapes decide, unless the matrix is
+  // square. All stacks of a module have the same orientation, and two of them are never both
+  // square.
   [[nodiscard]] bool stacks_are_transposed(const std::vector<LayerTarget>& targets) const {
     for (const LayerTarget& target : targets) {
       const Shape& shape = target.stored.shape;
@@ -320,8 +325,9 @@ class MergePlanner {
   void add_stack(const LayerTarget& target, bool transposed) {
     const auto& [layer, parameter, stored, is_stack, pair] = target;
     if (config_.dora || config_.lora_bias) {
-      throw InputError("{} is for a stack of experts, where peft has no DoRA and no lora_bias.",
-                       place(layer.a));
+      throw InputError(
+          "{} is for a stack of experts, for which peft supports neither DoRA nor lora_bias.",
+          place(layer.a));
     }
     const int64_t rows = stored.shape[1];
     require_product(pair, transposed, rows, stored.shape[2], parameter, stored.shape);
@@ -388,12 +394,13 @@ class MergePlanner {
   [[nodiscard]] bool is_transpose(const std::string& first, const std::string& second) const {
     const Shape& shape = info(first).shape;
     if (shape.size() != 2 || info(second).shape != Shape{shape[1], shape[0]}) return false;
-    const Tensor turned = ops::transpose(backend_, adapter_.tensors.read(first));
-    return backend_.difference(turned, adapter_.tensors.read(second)).count == 0;
+    const Tensor transposed = ops::transpose(backend_, adapter_.tensors.read(first));
+    return backend_.difference(transposed, adapter_.tensors.read(second)).count == 0;
   }
 
-  // Whether two tied tables are still equal once merged. Without ensure_weight_tying, peft trains
-  // their copies and their LoRA layers apart, so the values need not be compared.
+  // Whether the tied embedding and LM head are still equal after merging. Without
+  // ensure_weight_tying, peft trains their copies and their LoRA layers separately, so the values
+  // need not be compared.
   [[nodiscard]] bool are_same(const MergeSteps& embedding, const MergeSteps& head) const {
     if (embedding.tokens != head.tokens || embedding.source_in_adapter != head.source_in_adapter ||
         embedding.updates.size() != head.updates.size())
@@ -422,7 +429,8 @@ class MergePlanner {
   TokenTables tables_;
   TensorNames names_;
   std::map<std::string, MergeSteps> steps_;
-  /// The adapter's tensor that replaces a stored one, as the original and as a trained copy.
+  /// The adapter's tensor that replaces a stored tensor, keyed by the stored name and by whether it
+  /// is a trained copy.
   std::map<std::pair<std::string, bool>, std::string> saved_;
 };
 

@@ -7,12 +7,12 @@ namespace burnish {
 
 struct MergedModel {
   Checkpoint checkpoint;
-  int64_t memory_bytes = 0;  // What merging holds for as long as the checkpoint is read.
+  int64_t memory_bytes = 0;  // The memory that merging keeps while the checkpoint is being read.
 };
 
-/// The base model with the adapter merged into each tensor as that is read, so that it computes
-/// what peft's PeftModel does. Throws InputError unless every tensor of the adapter has its place.
-/// `backend` works on the host, and must outlive the result.
+/// Returns a view of the base model that merges the adapter into each tensor as it is read, and so
+/// computes what peft's PeftModel does. Throws InputError if any tensor of the adapter does not fit
+/// the base model. `backend` must be a host backend, and must outlive the result.
 MergedModel merge_adapter(Backend& backend, const Checkpoint& base, const Adapter& adapter,
                           const fs::path& tokenizer_folder, Log& log);
 

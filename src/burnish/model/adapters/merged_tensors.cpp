@@ -10,9 +10,10 @@
 namespace burnish {
 namespace {
 
-// So many weights are merged at once, which keeps them in the processor's cache as float32.
+// This many weights are merged at a time, so that they stay in the CPU cache as float32.
 constexpr int64_t kMergedElements = 1 << 17;
-// The factors of a few layers are in use at a time. Small ones get more room than that.
+// Only a few layers' factors are in use at a time. The minimum size lets the cache hold more layers
+// if they are small.
 constexpr int64_t kCachedLayers = 3;
 constexpr int64_t kMinCacheBytes = 8 << 20;
 
@@ -20,7 +21,8 @@ int64_t rows_at_once(const MergeSteps& steps) {
   return std::max<int64_t>(kMergedElements / steps.columns, 1);
 }
 
-// While a thread waits for a kernel, it must not take up another read that needs the lock it holds.
+// Runs `work` under the lock, isolated in the thread pool. A thread that waits for a kernel could
+// otherwise steal another read that needs the lock that it holds.
 void run_locked(std::mutex& mutex, const std::function<void()>& work) {
   const std::lock_guard lock(mutex);
   for_each_in_order(1, [&](int64_t /*index*/) { work(); });
@@ -91,7 +93,7 @@ MergedTensors::Factors MergedTensors::factors_of(const LoraPair& pair) {
   return factors;
 }
 
-// The source's rows plus the low-rank updates, in float32.
+// Returns the source's rows plus the low-rank updates, in float32.
 Tensor MergedTensors::updated_rows(const MergeSteps& steps, int64_t begin, int64_t end) {
   const Checkpoint& store = steps.source_in_adapter ? adapter_ : base_;
   const Tensor stored = backend_.empty(store.at(steps.source).dtype, {end - begin, steps.columns});
@@ -115,7 +117,8 @@ Tensor MergedTensors::updated_rows(const MergeSteps& steps, int64_t begin, int64
   return rows;
 }
 
-// For the outputs from `first` on, given the sum of the squares of each one's weights.
+// Returns DoRA's magnitude / norm for the output channels that start at `first`. `squares` holds
+// each channel's squared norm.
 std::vector<float> MergedTensors::dora_scales(const MergeSteps& steps, int64_t first,
                                               const std::vector<double>& squares) {
   const Tensor magnitudes = read_floats(steps.magnitudes, first, std::ssize(squares), 1);
@@ -127,7 +130,8 @@ std::vector<float> MergedTensors::dora_scales(const MergeSteps& steps, int64_t f
   return scales;
 }
 
-// Where the outputs are columns, their norms take one pass over the whole tensor.
+// If the output channels are columns, their norms need a pass over the whole tensor, so the scales
+// are computed once and kept.
 const std::vector<float>& MergedTensors::column_scales(const MergeSteps& steps) {
   DoraScales& scales = column_scales_.at(steps.result.name);
   run_locked(scales.loading, [&] {

@@ -1,6 +1,7 @@
 #pragma once
 
-// The arithmetic of merging. A merged tensor is never held: each read computes the rows it covers.
+// The arithmetic of merging. A merged tensor is never kept in memory: each read computes the rows
+// that it covers.
 
 #include <map>
 #include <mutex>
@@ -20,16 +21,16 @@ struct LoraPair {
   float scale = 0;
 };
 
-/// How one tensor is made from the base model and the adapter. The steps apply in the order of
-/// these members, in float32, and the result is rounded once. A tensor is seen as a matrix whose
-/// rows are its first axis, or its first two if it is a stack of experts.
+/// Describes how one tensor is computed from the base model and the adapter. The steps apply in the
+/// order of the members, in float32, and the result is rounded once. A tensor is viewed as a matrix
+/// whose rows are its first axis, or its first two axes for a stack of experts.
 struct MergeSteps {
-  /// Adds one expert's scale * B A, or the transpose of that, to a range of rows.
+  /// Adds one expert's scale * B A, or its transpose, to a range of rows.
   struct Update {
     LoraPair pair;
     int64_t expert = 0;
     bool transposed = false;
-    int64_t first_row = 0;  // In the tensor.
+    int64_t first_row = 0;  // The first row in the merged tensor.
     int64_t rows = 0;
     int64_t first_product_row = 0;
   };
@@ -39,44 +40,47 @@ struct MergeSteps {
 
   std::string source;  // The tensor to start from.
   bool source_in_adapter = false;
-  int64_t source_offset = 0;  // In elements.
+  int64_t source_offset = 0;  // The offset into `source`, in elements.
 
-  std::vector<Update> updates;  // In order of rows.
-  /// DoRA: the adapter's tensor with the norm to give the weights of each output. May be empty.
+  std::vector<Update> updates;  // The updates are sorted by row.
+  /// The adapter's tensor with DoRA's magnitudes, the target norm of each output channel. It may be
+  /// empty.
   std::string magnitudes;
-  /// For a bias: B's own bias, to be added times `bias_scale`. May be empty.
+  /// If the merged tensor is a bias, this names the bias of lora_B, which is added times
+  /// `bias_scale`. It may be empty.
   std::string bias;
   float bias_scale = 0;
-  /// The adapter's tensor with new rows for some tokens, and each token's row in it.
+  /// The adapter's tensor with new rows for the trainable tokens, and a map from token id to its
+  /// row in that tensor.
   std::string token_rows;
   std::map<int64_t, int64_t> tokens;
 
   [[nodiscard]] int64_t rows() const { return element_count(result.shape) / columns; }
 };
 
-/// Reads merged tensors. A value does not depend on how reads are cut or on the number of threads.
-/// Thread-safe.
+/// Reads merged tensors. The values do not depend on how reads are split or on the number of
+/// threads. Thread-safe.
 class MergedTensors {
  public:
-  /// `backend` works on the host, and must outlive this object.
+  /// `backend` must be a host backend, and must outlive this object.
   MergedTensors(Backend& backend, Checkpoint base, Checkpoint adapter,
                 std::map<std::string, MergeSteps> steps);
 
   /// Throws InputError if the adapter holds a NaN or an infinity.
   void read(const std::string& name, int64_t offset, std::span<std::byte> bytes);
 
-  /// About the most that it keeps in memory between reads.
+  /// Returns roughly the most memory that this object keeps between reads.
   [[nodiscard]] int64_t cache_bytes() const { return cache_limit_; }
 
  private:
-  /// A and the transpose of B in float32, each with `rank` rows for each expert in turn.
+  /// A and the transpose of B, in float32. Each has `rank` consecutive rows for each expert.
   struct Factors {
     Tensor a;
     Tensor b;
   };
   struct CachedFactors {
     std::mutex loading;
-    Factors factors;  // Undefined unless they are in the cache.
+    Factors factors;  // The tensors are undefined unless they are in the cache.
     int64_t bytes = 0;
     int64_t last_use = 0;
   };
@@ -98,10 +102,10 @@ class MergedTensors {
   Checkpoint base_;
   Checkpoint adapter_;
   std::map<std::string, MergeSteps> steps_;
-  std::map<std::string, DoraScales> column_scales_;  // By the name of the merged tensor.
+  std::map<std::string, DoraScales> column_scales_;  // The key is the merged tensor's name.
 
-  std::mutex cache_mutex_;  // Guards all of the cache but its `loading` mutexes.
-  std::map<std::string, CachedFactors> cache_;  // By the name of A.
+  std::mutex cache_mutex_;  // This guards the whole cache, except for the `loading` mutexes.
+  std::map<std::string, CachedFactors> cache_;  // The key is the name of A.
   std::vector<CachedFactors*> cached_;
   int64_t cached_bytes_ = 0;
   int64_t cache_limit_ = 0;

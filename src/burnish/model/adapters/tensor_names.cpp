@@ -7,8 +7,8 @@
 namespace burnish {
 namespace {
 
-// What transformers renames as it loads a checkpoint, and the prefixes that have moved between its
-// releases. They apply in this order, to a name with a dot at each end.
+// The renames that transformers applies as it loads a checkpoint, and the prefixes that have moved
+// between its releases. They apply in this order, to a name with a dot at each end.
 constexpr auto kLoadRenames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {".model.", "."},
     {".language_model.", "."},
@@ -21,7 +21,7 @@ constexpr auto kLoadRenames = std::to_array<std::pair<std::string_view, std::str
     {".mlp.router.", ".mlp.gate."},
 });
 
-// The layers of one expert whose rows make up its matrix in a stack.
+// Returns the layers whose rows make up one expert's matrix in a stack, in each known naming.
 std::vector<std::vector<std::string>> expert_layers_in(const std::string& stack) {
   if (stack == "gate_up_proj") return {{"gate_proj", "up_proj"}, {"w1", "w3"}};
   if (stack == "down_proj") return {{"down_proj"}, {"w2"}};

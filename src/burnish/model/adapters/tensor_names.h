@@ -1,6 +1,7 @@
 #pragma once
 
-// An adapter names modules as transformers has them once loaded, which a checkpoint often does not.
+// An adapter names modules as transformers does after loading, which often differs from their names
+// in the base checkpoint.
 
 #include <map>
 
@@ -18,9 +19,9 @@ struct StoredParameter {
     int64_t first_row = 0;
   };
 
-  Shape shape;              // In the loaded model.
-  std::string tensor;       // Empty if it is in parts.
-  std::vector<Part> parts;  // Empty if it is in one tensor.
+  Shape shape;              // The shape in the loaded model.
+  std::string tensor;       // This is empty if the parameter is stored in parts.
+  std::vector<Part> parts;  // This is empty if the parameter is one tensor.
 };
 
 /// Finds a base model's tensors by any of the names that they have had in transformers.
@@ -42,7 +43,8 @@ class TensorNames {
 
   const Checkpoint& base_;
   std::string model_type_;
-  std::multimap<std::string, TensorInfo> tensors_;  // By the common form of their names.
+  /// The key is the `common_form` of the tensor's name.
+  std::multimap<std::string, TensorInfo> tensors_;
 };
 
 }  // namespace burnish

@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* kTextSection = "text_config";
 
-// A vision-language model's config may have a setting in either place, or in both.
+// A vision-language model may have a setting at the top level, in `text_config`, or in both.
 Json with_text_setting(const Json& config, const char* key, const Json& value) {
   const Json text = config[kTextSection];
   if (!text.is_object()) return config.with(key, value);
@@ -74,7 +74,7 @@ bool TokenTables::has_token_rows(const std::string& tensor) const {
   return !embedding_.empty() && (tensor == embedding_ || tensor == head_ || tensor == head_bias_);
 }
 
-// transformers leaves the two apart if both are stored and they differ.
+// transformers does not tie the LM head and the embedding if both are stored and they differ.
 bool TokenTables::is_tied() const {
   return tied_ && (base_.find(head_) == nullptr || base_.identical(head_, embedding_));
 }
@@ -91,8 +91,9 @@ int64_t TokenTables::added_tokens(const std::map<std::string, MergeSteps>& steps
       continue;
     throw InputError(
         "The adapter was trained with a resized vocabulary, but it changes the rows of `{}` by {} "
-        "and those of `{}` by {}. Save it with both, as with modules_to_save=[\"embed_tokens\", "
-        "\"lm_head\"], or save the resized base model and give that as MODEL, with --adapter.",
+        "and those of `{}` by {}. Save the adapter with both tensors, for example with "
+        "modules_to_save=[\"embed_tokens\", \"lm_head\"], or save the resized base model and give "
+        "that as MODEL, with --adapter.",
         embedding_, growth(embedding_), name, growth(name));
   }
   return growth(embedding_);

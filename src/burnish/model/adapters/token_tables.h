@@ -1,7 +1,7 @@
 #pragma once
 
-// The input embedding and the head, which an adapter may resize, or change in different ways
-// although they are tied.
+// Tracks the input embedding and the LM head. An adapter may resize them, or change them in
+// different ways although they are tied.
 
 #include "base/log.h"
 #include "model/adapters/merged_tensors.h"
@@ -14,19 +14,19 @@ class TokenTables {
   /// `spec` is null for a model that no family describes. `base` must outlive this object.
   TokenTables(const Checkpoint& base, const DecoderSpec* spec);
 
-  /// The head's weight, if it is tied to the embedding and is not stored.
+  /// Returns the LM head's weight if it is tied to the embedding and is not stored.
   [[nodiscard]] std::optional<TensorInfo> absent_head() const;
-  /// Whether a tensor's first axis follows the vocabulary.
+  /// Whether a tensor's first axis is the vocabulary.
   [[nodiscard]] bool has_token_rows(const std::string& tensor) const;
-  /// The embedding's weight, by its stored name. Empty if it cannot be told.
+  /// The stored name of the embedding's weight. It is empty if the embedding cannot be identified.
   [[nodiscard]] const std::string& embedding() const { return embedding_; }
   [[nodiscard]] const std::string& head() const { return head_; }
-  /// Whether the loaded model has one parameter for both.
+  /// Whether the embedding and the LM head share one parameter in the loaded model.
   [[nodiscard]] bool is_tied() const;
 
-  /// Returns the merged model's config. It has the new size of the vocabulary, and unties the head
-  /// unless `same`, which says whether the merged head equals the merged embedding. Throws
-  /// InputError if the tables' sizes disagree.
+  /// Returns the merged model's config, with the new vocabulary size. `same` says whether the
+  /// merged LM head equals the merged embedding, and the config unties them if it does not. Throws
+  /// InputError if their sizes disagree.
   [[nodiscard]] Json merged_config(const std::map<std::string, MergeSteps>& steps, bool same,
                                    Log& log) const;
 
@@ -38,7 +38,7 @@ class TokenTables {
   std::string embedding_;
   std::string head_;
   std::string head_bias_;
-  bool tied_ = false;  // By the config.
+  bool tied_ = false;  // Whether the config ties the two.
   bool can_untie_ = true;
 };
 

@@ -1,5 +1,6 @@
-// Intel's AutoRound. Its integers have the layout of GPTQ or AWQ, as `packing_format` says, and its
-// floats that of compressed-tensors. `extra_config` overrides the settings of single layers.
+// Reads Intel AutoRound checkpoints. Integer weights have the GPTQ or the AWQ layout, as
+// `packing_format` says, and float weights have the compressed-tensors layout. `extra_config`
+// overrides the settings of single layers.
 
 #include <algorithm>
 #include <sstream>
@@ -15,7 +16,7 @@ namespace {
 
 constexpr Grid kFp8{.floating = true};
 
-// The settings of one layer: its own, and the model's for the rest.
+// The settings of one layer. A key that the layer does not override has the model-wide value.
 struct Settings {
   Json operator[](const std::string& key) const { return own[key].or_else(model[key]); }
 
@@ -42,7 +43,8 @@ const Format& integer_format(const Json& section) {
 Encoding read_integers(const Settings& settings, int bits) {
   const Format& format = integer_format(settings.model);
   if (settings["group_size"].equals(0))
-    reject_unsupported(settings["group_size"], "groups or rows");
+    reject_unsupported(settings["group_size"],
+                       "a positive group size, or -1 for one scale per channel");
   const Scheme scheme =
       read_int_scheme(bits, settings["group_size"], settings["sym"].or_else(true).boolean());
   if (!format.holds(scheme))
@@ -50,7 +52,7 @@ Encoding read_integers(const Settings& settings, int bits) {
   return {scheme, {}, &format};
 }
 
-// A size of 0 is one scale for the tensor, and -1 one for each row or token.
+// A group size of 0 means one scale per tensor, and -1 means one per output channel or token.
 Scheme read_fp8(const Json& size) {
   if (size.is_array()) {
     const std::vector<int64_t> sizes = size.integers(1, 1 << 24);
@@ -78,20 +80,20 @@ Scheme read_floats(const Settings& settings, const std::string& prefix) {
     preset = "NVFP4";
   }
   if (preset == nullptr)
-    reject_unsupported(type,
-                       "integer weights, and FP8, MXFP4, MXFP8 and NVFP4 at their own widths");
+    reject_unsupported(
+        type, "integer weights, and FP8, MXFP4, MXFP8 and NVFP4 at their standard bit widths");
   const Scheme scheme = find_preset(preset).weights;
   if (!size.equals(scheme.group_size)) reject_unsupported(size, scheme.granularity());
   return scheme;
 }
 
-// Nothing for a layer that stays dense.
+// Returns nothing for a layer that stays unquantized.
 std::optional<Encoding> read_encoding(const Settings& settings) {
   const auto bits = static_cast<int>(settings["bits"].integer(1, 64));
   if (bits >= 16) return std::nullopt;
   const bool quantizes_inputs = settings["act_bits"].or_else(16).integer(1, 64) < 16;
   if (is_among(settings["data_type"].or_else("int"), {"int", "int_sym", "int_asym"})) {
-    if (quantizes_inputs) reject_unsupported(settings["act_bits"], "16 with integer weights");
+    if (quantizes_inputs) reject_unsupported(settings["act_bits"], "only 16 with integer weights");
     return read_integers(settings, bits);
   }
   Encoding encoding{read_floats(settings, "")};
@@ -101,10 +103,11 @@ std::optional<Encoding> read_encoding(const Settings& settings) {
     if (inputs.strategy == Strategy::kBlock)
       inputs = {kFp8, Strategy::kGroup, inputs.group_size, 0, inputs.dynamic};
     if (!inputs.dynamic && inputs.strategy != Strategy::kTensor)
-      reject_unsupported(settings["act_dynamic"], "static scales only for whole tensors");
+      reject_unsupported(settings["act_dynamic"], "static activation scales only per tensor");
   }
   if (encoding.weights.strategy == Strategy::kGroup && encoding.weights.grid == kFp8)
-    reject_unsupported(settings["group_size"], "FP8 weights by tensor, row or block");
+    reject_unsupported(settings["group_size"],
+                       "FP8 weights only per tensor, per channel or per block");
   encoding.format = default_format(encoding.weights, quantizes_inputs);
   return encoding;
 }
@@ -113,7 +116,7 @@ LayerOverrides read_overrides(const Json& section) {
   LayerOverrides overrides;
   for (const auto& [key, entry] : section["extra_config"].or_else(Json::object({})).members()) {
     const std::optional<Encoding> encoding = read_encoding({section, entry});
-    // As in vLLM, a key with one of these signs is an expression that may match anywhere.
+    // As in vLLM, a key with any of these characters is a regex that may match anywhere in a name.
     if (key.find_first_of("*+?^$()[]{}|\\") == std::string::npos) {
       overrides.add_name(key, encoding);
       continue;
@@ -121,13 +124,13 @@ LayerOverrides read_overrides(const Json& section) {
     try {
       overrides.add_pattern(key.starts_with(".*") ? key : fmt::format(".*?(?:{})", key), encoding);
     } catch (const InputError&) {
-      overrides.add_name(key, encoding);  // The runtimes match nothing with a malformed one.
+      overrides.add_name(key, encoding);  // In the runtimes, a malformed regex matches nothing.
     }
   }
   return overrides;
 }
 
-// The starts of the names of the quantized layers. If there are none, any layer may be quantized.
+// Returns the name prefixes of the quantized layers. If there are none, any layer may be quantized.
 std::vector<std::string> read_blocks(const Json& entry) {
   std::vector<std::string> blocks;
   const auto add = [&](const std::string& names) {
@@ -144,14 +147,16 @@ std::vector<std::string> read_blocks(const Json& entry) {
 
 QuantizationConfig read(const Json& section) {
   for (const char* key : {"rotation_config", "spinquant_config", "static_attention_dtype"}) {
-    if (!section[key].is_empty()) reject_unsupported(section[key], "models without that entry");
+    if (!section[key].is_empty())
+      reject_unsupported(section[key], "only models without this entry");
   }
-  const std::optional<Encoding> usual = read_encoding({section, Json()});
+  const std::optional<Encoding> default_encoding = read_encoding({section, Json()});
   const auto overrides = std::make_shared<const LayerOverrides>(read_overrides(section));
-  QuantizationConfig config = usual ? QuantizationConfig::uniform(*usual) : QuantizationConfig();
+  QuantizationConfig config =
+      default_encoding ? QuantizationConfig::uniform(*default_encoding) : QuantizationConfig();
   config.layer_encoding = [=](const TensorStore& store, const std::string& module) {
     const std::optional<Encoding> own = overrides->find(store, module);
-    return own ? own : usual;
+    return own ? own : default_encoding;
   };
   config.normalize = [encoding_of = config.layer_encoding](Checkpoint& checkpoint) {
     normalize_scales(checkpoint, encoding_of);
@@ -166,7 +171,7 @@ QuantizationConfig read(const Json& section) {
   };
   if (const Json cache = section["static_kv_dtype"]; !cache.is_null()) {
     if (!is_among(cache, {"fp8", "float8_e4m3fn", "torch.float8_e4m3fn"}))
-      reject_unsupported(cache, "an FP8 KV cache");
+      reject_unsupported(cache, "only an FP8 KV cache");
     config.attention = {.grid = kFp8};
   }
   return config;

@@ -1,4 +1,5 @@
-// The `quantization_config` of compressed-tensors, which llm-compressor and Burnish write.
+// Reads and writes the `quantization_config` of compressed-tensors, which llm-compressor also
+// writes.
 
 #include <algorithm>
 #include <cstdio>
@@ -18,7 +19,8 @@
 namespace burnish {
 namespace {
 
-// The release whose layouts we write. Readers use it to tell the two packings of odd bit widths.
+// The compressed-tensors release whose layouts Burnish writes. Readers use it to choose between the
+// two packings of 3, 5, 6 and 7 bits.
 constexpr const char* kLayoutVersion = "0.18.0";
 
 bool pads_words(const Json& section) {
@@ -49,7 +51,8 @@ Encoding read_group(const Json& group, const Json& section) {
 AttentionScheme read_attention_group(const Json& group) {
   const std::vector<std::string> targets = group["targets"].strings();
   if (targets.size() != 1 || !targets[0].ends_with("Attention")) {
-    reject_unsupported(group["weights"], "a group without them only for attention's class");
+    reject_unsupported(group["weights"],
+                       "a config group without weights only if it targets the attention class");
   }
   AttentionScheme scheme = AttentionScheme::from_json(group["input_activations"]);
   scheme.query_target = targets[0];
@@ -101,14 +104,15 @@ QuantizationConfig read(const Json& section) {
 QuantizedLayer adopt(QuantizedLayer layer) {
   if (layer.scattered) {
     throw InputError(
-        "its groups are scattered over the columns (g_idx), and compressed-tensors has dropped "
-        "that: vLLM would ignore the order");
+        "it uses activation ordering (g_idx), which compressed-tensors no longer supports, so vLLM "
+        "would ignore the order");
   }
   if (!layer.scheme().divides(layer.columns)) {
     throw InputError("its {} columns do not split into {}", layer.columns,
                      layer.scheme().granularity());
   }
-  // vLLM wants narrow integers packed, also where compressed-tensors would give each a byte.
+  // vLLM needs integers of fewer than 8 bits packed, even where compressed-tensors would store one
+  // per byte.
   const bool packs =
       layer.format().name == pack_quantized_format().name || layer.scheme().grid.bits < 8;
   layer.encoding.format = default_format(layer.scheme(), layer.encoding.inputs && !packs);
@@ -125,10 +129,12 @@ Json write_group(const Encoding& encoding, const std::vector<std::string>& targe
        {"format", std::string(encoding.format->name)}});
 }
 
-// Takes the patterns that match no quantized layer, and removes the names that those match.
+// Returns the model's `dense_patterns` that match no quantized layer, and removes the names that
+// they cover from the last list of `names`, which holds the dense layers.
 std::vector<std::string> take_dense_patterns(const QuantizedModel& model,
                                              std::vector<std::vector<std::string>>& names) {
-  std::map<std::string, const std::string*> samples;  // These patterns do not look at indices.
+  // One example per name pattern is enough, because `dense_patterns` ignore layer indices.
+  std::map<std::string, const std::string*> samples;
   for (const std::vector<std::string>& quantized : std::span(names).first(names.size() - 1)) {
     for (const std::string& name : quantized) samples.emplace(split_indices(name).pattern, &name);
   }
@@ -143,15 +149,17 @@ std::vector<std::string> take_dense_patterns(const QuantizedModel& model,
   return taken;
 }
 
-// With several groups, no two targets match the same layer, since vLLM and compressed-tensors
-// resolve overlapping targets in opposite ways.
+// With several config groups, no two targets may match the same layer, since vLLM and
+// compressed-tensors resolve overlapping targets in opposite ways.
 Json write(const QuantizedModel& model) {
   std::vector<Encoding> encodings;
-  // transformers decodes all experts by the first group that mentions them.
+  // The experts' group goes first, because transformers dequantizes all experts with the first
+  // group that mentions them.
   const auto expert = std::find_if(model.layers.begin(), model.layers.end(),
                                    [](const auto& layer) { return is_expert(layer.module); });
   if (expert != model.layers.end()) encodings.push_back(expert->encoding);
-  std::vector<std::vector<std::string>> names;  // Those of each group, and then the dense ones.
+  // There is one list of module names for each config group, and a last one for the dense layers.
+  std::vector<std::vector<std::string>> names;
   const auto add_names = [&](const std::string& module, std::vector<std::string>& list) {
     std::ranges::move(model.names_of(module), std::back_inserter(list));
   };
@@ -162,7 +170,7 @@ Json write(const QuantizedModel& model) {
     names.resize(encodings.size());
     add_names(layer.module, names[index]);
   }
-  // A tied head has a matrix once it is quantized.
+  // A tied LM head gets a weight of its own once it is quantized, so it must not be ignored.
   std::erase_if(names.emplace_back(model.weightless), [&](const std::string& name) {
     return !model.head.empty() && name.ends_with("lm_head");
   });
@@ -172,7 +180,7 @@ Json write(const QuantizedModel& model) {
   ignore.insert(ignore.end(), targets.back().begin(), targets.back().end());
   if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
                                             std::mem_fn(&QuantizedLayer::is_embedding))) {
-    // vLLM's head is no `Linear`, so it has to be named.
+    // vLLM's LM head is not a `Linear`, so it has to be targeted by name.
     targets[0] = model.head.empty()
                      ? std::vector<std::string>()
                      : selectors_for({model.names_of(model.head)}, model.has_vllm_names)[0];

@@ -14,8 +14,8 @@ constexpr const char* kSection = "quantization_config";
 constexpr const char* kOlderSection = "compression_config";
 constexpr const char* kTextModel = "text_config";
 
-// In a list that is sorted by text, the entry with the module's name, or else the first pattern
-// that matches it, or else the entry with its class. Null if there is none.
+// Searches entries that are sorted by selector text. An exact module name wins, then the first
+// matching regex, then the class name. Returns null if no entry matches.
 template <typename Entry, typename SelectorOf>
 const Entry* find_entry(const std::vector<Entry>& entries, const std::string& module,
                         std::string_view class_name, SelectorOf selector_of) {
@@ -37,13 +37,14 @@ const Entry* find_entry(const std::vector<Entry>& entries, const std::string& mo
   return is(entry, class_name) ? &*entry : nullptr;
 }
 
-// Where a checkpoint says how it is quantized, and by which method.
+// The JSON in which a checkpoint describes its quantization, and the method that it names.
 struct Description {
   Json section;
   std::string method;
 };
 
-// The runtimes know some methods by several names, and older configs state none.
+// Returns the method's canonical name. The runtimes accept several names for some methods, and
+// older configs state none.
 std::string method_of(const Json& section) {
   if (section["quant_method"].is_null()) {
     if (section.contains("quant_algo")) return "modelopt";
@@ -77,13 +78,13 @@ std::optional<Description> find_description(const Checkpoint& checkpoint) {
     return std::nullopt;
   }
   Description description{section, method_of(section)};
-  // Some releases of ModelOpt list the layers of a mixed model only in their own file.
+  // Some releases of ModelOpt list the layers of a mixed-precision model only in the side file.
   if (section["quant_algo"].equals("MIXED_PRECISION") && section["quantized_layers"].is_empty())
     return read_side_file(checkpoint, modelopt_dialect()).value_or(description);
   return description;
 }
 
-// Whether the description says something even of a model whose weights are dense.
+// Whether the description is meaningful even for a model whose weights are all dense.
 bool applies_to_dense_weights(const Description& description) {
   const Json& section = description.section;
   for (const char* key :
@@ -96,9 +97,9 @@ bool applies_to_dense_weights(const Description& description) {
       return (group.second.is_object() ? group.second["targets"] : group.second).is_empty();
     });
   }
-  if (description.method == "modelopt")  // With no algorithm, it is about the KV cache.
+  if (description.method == "modelopt")  // With no algorithm, only the KV cache is quantized.
     return section["quantization"].or_else(section)["quant_algo"].is_null();
-  return description.method == "bitnet";  // It makes them ternary as the model runs.
+  return description.method == "bitnet";  // BitNet makes dense weights ternary at run time.
 }
 
 bool is_left_over(const Description& description, const Checkpoint& checkpoint) {
@@ -150,7 +151,7 @@ std::optional<Json> leftover_quantization(const Checkpoint& checkpoint) try {
   if (!description || !is_left_over(*description, checkpoint)) return std::nullopt;
   return description->section;
 } catch (const InputError&) {
-  return std::nullopt;  // `read_quantization` reports it, to the jobs that need to know.
+  return std::nullopt;  // `read_quantization` reports the error to the jobs that depend on it.
 }
 
 Json with_quantization(const Json& model_config, const Json& section) {

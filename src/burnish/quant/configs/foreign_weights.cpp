@@ -8,7 +8,8 @@
 namespace burnish {
 namespace {
 
-// A layer is in a tool's layout if it has a tensor with this ending, and any second one.
+// A layer has a tool's layout if it has a tensor that ends in `ending`, and also one that ends in
+// `second_ending` if that is given.
 struct Signature {
   const char* tool;
   std::string_view ending;
@@ -32,7 +33,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"VPTQ", ".indices", ".centroids.weight"},
 });
 
-// Empty if the tensor shows nothing.
+// Describes the unsupported layout or dtype that a tensor reveals, or returns "".
 std::string foreign_layout(const Checkpoint& checkpoint, const TensorInfo& tensor) {
   const std::string& name = tensor.name;
   for (const auto& [tool, ending, second_ending] : kSignatures) {
@@ -48,7 +49,7 @@ std::string foreign_layout(const Checkpoint& checkpoint, const TensorInfo& tenso
   return other_fp8 ? fmt::format("the type {}", name_of(tensor.dtype)) : "";
 }
 
-// Dense models have tables of positions or experts, and attention masks.
+// Even dense models have integer tensors: tables of positions or experts, and attention masks.
 bool is_index_or_mask(const TensorInfo& tensor) {
   if (tensor.name.ends_with("weight")) return false;
   return tensor.dtype == DType::kI64 || tensor.dtype == DType::kBool ||
@@ -63,7 +64,8 @@ bool belongs_to_a_matrix(const Checkpoint& checkpoint, const std::string& name) 
   return false;
 }
 
-// Of attention, of a stack of experts, or of a layer whose codes are lost.
+// Whether a name is that of a scale for attention, for stacked experts, or for a layer whose codes
+// are missing.
 bool is_named_as_a_scale(const std::string& name) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".q_scale", ".k_scale", ".v_scale", ".kv_scale", "weight_scale", "_scale_inv", ".scales",

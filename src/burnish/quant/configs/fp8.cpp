@@ -1,6 +1,7 @@
-// `quant_method: fp8`. With a block size it is DeepSeek's layout, whose scales multiply despite
-// their name. Without one it has the tensors of compressed-tensors' FP8, under several names.
-// The runtimes tell a layer's kind by its tensors, so some may also be MXFP8, MXFP4 or NVFP4.
+// Reads `quant_method: fp8`. With a block size, this is DeepSeek's layout, whose `weight_scale_inv`
+// multiplies the codes despite its name. Without one, the tensors are those of compressed-tensors'
+// FP8, under various names. The runtimes infer each layer's kind from its tensors, so some layers
+// may also be MXFP8, MXFP4 or NVFP4.
 
 #include "base/text.h"
 #include "io/unsupported.h"
@@ -61,11 +62,12 @@ Encoding read_usual_encoding(const Json& section) {
   }
   const std::vector<int64_t> sizes = block.integers(1, 1 << 24);
   if (sizes.size() != 2) block.reject("[rows, columns]");
-  if (!dynamic) reject_unsupported(inputs, "only \"dynamic\" with blocks");
+  if (!dynamic) reject_unsupported(inputs, "only \"dynamic\" with block scales");
   return in_blocks(sizes[0], sizes[1]);
 }
 
-// Experts with two codes in a byte, as DeepSeek V4 has them, or as `moe_quant_algo` announces.
+// Returns the encoding of FP4 experts, which have two codes per byte. DeepSeek V4 has them, and
+// other models announce them with `moe_quant_algo`.
 Encoding fp4_encoding(const TensorStore& store, const std::string& module,
                       const TensorInfo& scale) {
   if (holds_exponents(scale)) return find_preset("MXFP4A16");
@@ -98,7 +100,7 @@ Encoding encoding_of(Encoding usual, bool states_blocks, const TensorStore& stor
     return is_mx ? find_preset("MXFP8") : usual;
   }
   if (count > 1 && count == codes->shape[0]) usual.weights.strategy = Strategy::kRow;
-  // Without the key, transformers takes blocks of this size.
+  // If `weight_block_size` is absent, transformers assumes blocks of this size.
   const Encoding blocks = in_blocks(128, 128);
   const bool has_blocks =
       !states_blocks && count > 1 && usual.inputs->dynamic &&

@@ -10,7 +10,7 @@
 namespace burnish {
 namespace {
 
-// A tensor as one [outputs, inputs] matrix for each expert.
+// A tensor viewed as one [outputs, inputs] matrix for each expert.
 struct Stack {
   const TensorInfo* tensor;
   int64_t outputs;
@@ -27,10 +27,10 @@ class Splitter {
   void split(const std::string& prefix, const std::string& projection) {
     const TensorInfo& tensor = checkpoint_.at(prefix + projection);
     const int64_t experts = require_axes(checkpoint_, tensor.name, 3)[0];
-    // Only gpt-oss has biases, and its gate and up projections take turns.
+    // Only gpt-oss has expert biases, and it interleaves its gate and up projections.
     if (checkpoint_.find(tensor.name + "_bias") != nullptr) reject(tensor, "biases");
     if (count_ += experts; count_ > SafetensorsReader::kMaxTensors / 4) {
-      throw InputError("{} takes the model past the limit of {} experts' layers.",
+      throw InputError("{} makes the model exceed the limit of {} expert layers.",
                        checkpoint_.place_of(tensor.name), SafetensorsReader::kMaxTensors / 4);
     }
     const bool transposed = is_transposed(prefix);
@@ -53,7 +53,7 @@ class Splitter {
           add(name(projection), stack, expert, 0, stack.outputs);
           continue;
         }
-        // If there is one row of scales, both halves have it.
+        // If there is only one row of scales, the gate and up projections both get it.
         const int64_t half = ceil_div(stack.outputs, 2);
         add(name("gate_proj"), stack, expert, 0, half);
         add(name("up_proj"), stack, expert, stack.outputs - half, half);
@@ -92,10 +92,10 @@ class Splitter {
     const bool straddles =
         has_blocks && codes.outputs > block_rows_ && codes.outputs % (2 * block_rows_) != 0;
     if (straddles || codes.outputs % 2 != 0 || (scales.outputs > 1 && scales.outputs % 2 != 0))
-      reject(*codes.tensor, "blocks that lie across its gate and up projections");
+      reject(*codes.tensor, "scale blocks that span its gate and up projections");
   }
 
-  // Shows `count` outputs of one expert, from `first` on, as a matrix.
+  // Adds a view of `count` output channels of one expert, starting at `first`, as a matrix.
   void add(const std::string& name, const Stack& stack, int64_t expert, int64_t first,
            int64_t count) {
     const TensorInfo& tensor = *stack.tensor;
@@ -110,7 +110,8 @@ class Splitter {
     changes.views.push_back({{name, tensor.dtype, {count, stack.inputs}}, tensor.name, reader});
   }
 
-  // Row 0 of the result is the stored column that begins `start` bytes into the stack.
+  // Returns a transposing reader whose row 0 is the stored column that begins `start` bytes into
+  // the stack.
   Checkpoint::Reader transposing(const Stack& stack, int64_t start) {
     if (!backend_) backend_ = make_cpu_backend();
     const DType dtype = stack.tensor->dtype;

@@ -27,7 +27,8 @@ std::vector<std::optional<Encoding>> LayerOverrides::matches(const std::string& 
   const std::string bare = without_model_prefixes(module);
   if (names_.contains(bare)) return {names_.at(bare)};
   for (size_t dot = bare.find('.'); dot != std::string::npos; dot = bare.find('.', dot + 1)) {
-    // "layers.0.mlp" is the language model's, and not that of a tower or an MTP block.
+    // A name such as "layers.0.mlp" means the language model's layer, and not the layer of a vision
+    // tower or an MTP block.
     const std::string ending = bare.substr(dot + 1);
     if (names_.contains(ending) && !ending.starts_with("layers.")) return {names_.at(ending)};
   }
@@ -44,7 +45,8 @@ std::optional<Encoding> LayerOverrides::find(const TensorStore& store,
   std::vector<std::optional<Encoding>> found = matches(module);
   std::erase(found, std::nullopt);
   if (found.size() < 2) return found.empty() ? std::nullopt : found[0];
-  // Shapes do not show symmetry, and an asymmetric grid decodes either kind correctly.
+  // Asymmetric encodings go first: shapes do not reveal symmetry, and an asymmetric encoding
+  // dequantizes either kind correctly.
   std::stable_partition(found.begin(), found.end(),
                         [](const auto& each) { return !each->weights.grid.symmetric; });
   for (const std::optional<Encoding>& encoding : found) {

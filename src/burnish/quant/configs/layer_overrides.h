@@ -7,23 +7,26 @@
 
 namespace burnish {
 
-/// A module's name without the prefixes in which checkpoints, configs and runtimes differ:
-/// "model.language_model.layers.0" and "language_model.model.layers.0" give "layers.0".
+/// Returns a module's name without the prefixes in which checkpoints, configs and runtimes differ:
+/// "model.language_model.layers.0" and "language_model.model.layers.0" both give "layers.0".
 std::string without_model_prefixes(std::string_view module);
 
-/// The layers to which a config gives an encoding of their own, or which it leaves dense.
+/// A config's per-layer overrides, each of which gives layers another encoding or leaves them
+/// dense.
 class LayerOverrides {
  public:
-  /// No encoding means that the layer is dense. A name also takes any module that ends in it.
+  /// An empty `encoding` leaves the layer dense. The override also matches any module whose name
+  /// ends in `name`.
   void add_name(const std::string& name, const std::optional<Encoding>& encoding);
-  /// The expression is anchored at the start of a module's name. Throws InputError if it is bad.
+  /// The regex is anchored at the start of a module's name. Throws InputError if it is invalid.
   void add_pattern(const std::string& expression, const std::optional<Encoding>& encoding);
 
-  /// Nothing unless an override quantizes the layer. A name wins over patterns. Tools reorder a
-  /// config's keys as they save it, so among several patterns the layer's tensors decide.
+  /// Returns a layer's overridden encoding, or nothing unless an override quantizes it. A name wins
+  /// over regexes. Tools reorder a config's keys when they save it, so if several regexes match,
+  /// the encoding that fits the layer's tensors wins.
   [[nodiscard]] std::optional<Encoding> find(const TensorStore& store,
                                              const std::string& module) const;
-  /// Whether the overrides quantize a layer. Nothing if none of them takes it.
+  /// Whether the overrides quantize a layer. Returns nothing if no override matches it.
   [[nodiscard]] std::optional<bool> quantizes(const std::string& module) const;
 
  private:

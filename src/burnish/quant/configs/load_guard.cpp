@@ -5,7 +5,7 @@
 namespace burnish {
 namespace {
 
-// pydantic shortens a value of more than 48 characters in its error.
+// The text must fit in 48 characters, or pydantic truncates it in its error message.
 std::string guard_text(RuntimeId runtime) {
   return fmt::format("{} only: {} would misread this",
                      name_of(runtime == kVllm ? kTransformers : kVllm), name_of(runtime));
@@ -20,7 +20,7 @@ const char* guard_key(RuntimeId runtime) {
 Json with_guard(const Json& section, RuntimeId runtime) {
   Json guarded = section.with(guard_key(runtime), guard_text(runtime));
   if (!section["config_groups"].is_empty()) return guarded;
-  // transformers validates nothing unless there is a group. This one has no targets.
+  // transformers validates nothing unless there is a config group, so add one with no targets.
   const Json group = Json::object({{"targets", Json::array({})}});
   return guarded.with("config_groups", Json::object({{"group_0", group}}));
 }

@@ -1,6 +1,7 @@
-// NVIDIA ModelOpt. Its NVFP4 has compressed-tensors' bytes under other names, with global scales
-// that multiply. Its other algorithms have the same names too. MIXED_PRECISION gives each layer
-// one of them.
+// Reads NVIDIA ModelOpt checkpoints. Their NVFP4 has the same bytes as compressed-tensors' NVFP4
+// under other tensor names, and its global scales multiply instead of dividing. The other
+// algorithms use compressed-tensors' tensor names too. MIXED_PRECISION chooses an algorithm for
+// each layer.
 
 #include "base/text.h"
 #include "io/row_readers.h"
@@ -69,8 +70,8 @@ Encoding read_algorithm(const Json& entry, const Json& section) {
                      "W4A16_NVFP4, INT8_PB_WO, and MIXED_PRECISION of those");
 }
 
-// A layer is listed under its own name, that of the layer that vLLM fuses it into, or that of a
-// module above it, as experts usually are.
+// A layer may be listed under its own name, under the name of the layer that vLLM fuses it into, or
+// under a parent module, as experts usually are.
 std::optional<Encoding> find_listed(const std::map<std::string, Encoding>& listed,
                                     const std::string& module) {
   std::string name = without_model_prefixes(module);
@@ -103,11 +104,11 @@ bool has_fp8_cache(const Json& section) {
   if (cache.is_null()) return false;
   const bool fp8 = cache.is_object() ? cache["type"].equals("float") && cache["num_bits"].equals(8)
                                      : lower_case(cache.string()) == "fp8";
-  if (!fp8) reject_unsupported(cache, "an FP8 KV cache");
+  if (!fp8) reject_unsupported(cache, "only an FP8 KV cache");
   return true;
 }
 
-// An export that casts its KV cache to FP8 stores no scales for it, and vLLM then takes 1.
+// An export that simply casts its KV cache to FP8 stores no scales for it, and vLLM then uses 1.
 void add_unit_cache_scales(Checkpoint& checkpoint) {
   const Checkpoint::Reader one = reading_by_rows(
       sizeof(float),

@@ -20,7 +20,7 @@ Checkpoint::Reader exponents_as_floats(const std::string& source) {
       });
 }
 
-// Returns the layer's rows, or 0 if its codes are not a matrix.
+// Returns the layer's number of rows, or 0 if its codes are not a matrix.
 int64_t normalize_codes(const TensorStore& store, const QuantizedLayer& layer,
                         Rearrangement& changes) {
   const std::string wanted = layer.tensor(TensorRole::kCodes).name;
@@ -39,7 +39,7 @@ void normalize_weight_scale(const TensorInfo& stored, const QuantizedLayer& laye
   TensorInfo shown = {layer.tensor(TensorRole::kScales).name, stored.dtype, stored.shape};
   Shape& shape = shown.shape;
   if (scheme.strategy == Strategy::kRow && shape.size() == 1) shape.push_back(1);
-  // ModelOpt gives the scales of blocks the shape that broadcasts over them.
+  // ModelOpt stores block scales with four axes, so that they broadcast over the blocks.
   if (shape.size() == 4 && shape[1] == 1 && shape[3] == 1) shape = {shape[0], shape[2]};
 
   Checkpoint::Reader reader;
@@ -78,7 +78,7 @@ const TensorInfo* find_weight_scale(const TensorStore& store, const std::string&
   for (const char* ending : {".weight_scale", ".weight_scale_inv", ".qscale_weight"}) {
     if (const TensorInfo* scale = store.find(module + ending)) return scale;
   }
-  // DeepSeek V4's name is also that of some norms' gains.
+  // DeepSeek V4 uses `.scale`. Some norms do too, so it counts only beside one-byte codes.
   const TensorInfo* codes = store.find(module + ".weight");
   return codes != nullptr && size_of(codes->dtype) == 1 ? store.find(module + ".scale") : nullptr;
 }

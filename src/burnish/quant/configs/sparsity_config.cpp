@@ -8,7 +8,7 @@ namespace burnish {
 namespace {
 
 constexpr const char* kEntry = "sparsity_config";
-// The last release that reads these formats.
+// The last compressed-tensors release that reads the sparse formats.
 constexpr const char* kLayoutVersion = "0.14.0.1";
 
 }  // namespace
@@ -20,7 +20,7 @@ std::optional<DeclaredSparsity> read_sparsity(const Json& model_config) {
                             entry["global_sparsity"].or_else(0).number(0, 100),
                             read_targets(entry["targets"].or_else(Json::array({}))),
                             read_targets(entry["ignore"].or_else(Json::array({})))};
-  if (declared.share > 1) declared.share /= 100;  // The oldest are percentages.
+  if (declared.share > 1) declared.share /= 100;  // The oldest configs give a percentage.
   return declared;
 }
 

@@ -6,16 +6,17 @@
 
 namespace burnish {
 
-/// What compressed-tensors' `sparsity_config` is written from.
+/// The values from which compressed-tensors' `sparsity_config` is written.
 struct SparsityConfig {
-  const BitmaskFormat* format = nullptr;  // Null if only a quantization format is sparse.
+  /// This is null unless a bitmask format is used. A quantization format may be sparse by itself.
+  const BitmaskFormat* format = nullptr;
   std::vector<std::string> targets;
   std::vector<std::string> ignore;
   double global_sparsity = 0;
   bool two_of_four = false;
 };
 
-/// What anyone's says of the zeros.
+/// The sparsity that an existing `sparsity_config` declares, whichever tool wrote it.
 struct DeclaredSparsity {
   Structure structure;
   double share = 0;
@@ -23,13 +24,15 @@ struct DeclaredSparsity {
   std::vector<Target> ignore;
 };
 
-/// From a model's config, if that has the entry. Throws InputError.
+/// Reads the `sparsity_config` of a model's config, if it has one. Throws InputError.
 std::optional<DeclaredSparsity> read_sparsity(const Json& model_config);
 
-/// From a `quantization_config`; null for none. Which tensors have it is seen from those alone.
+/// Returns the bitmask format that a `quantization_config` names, or null. Which weights use the
+/// format is detected from their tensors.
 const BitmaskFormat* read_sparse_format(const Json& section);
 
-/// A model's config with that entry. It is dense, or in compressed-tensors' dialect.
+/// Returns a model's config with a `sparsity_config` added. The model must be unquantized or use
+/// compressed-tensors.
 Json with_sparsity(const Json& model_config, const SparsityConfig& sparsity);
 Json without_sparsity(const Json& model_config);
 

@@ -1,4 +1,5 @@
-// AutoAWQ's GEMM layout: 4-bit codes as [in, out], eight outputs to a word, in a shuffled order.
+// AutoAWQ's GEMM layout: 4-bit codes stored as [in, out], with eight output channels in each 32-bit
+// word, in a shuffled order.
 
 #include <array>
 
@@ -15,7 +16,8 @@ namespace {
 enum Index { kWords, kScales, kZeroPoints };
 
 constexpr BitLayout kFields = BitLayout::offset_binary(4);
-// The output, of each eight, that a word's successive fields hold, and the reverse.
+// The first table says which of eight output channels each field of a word holds. The second table
+// is its inverse.
 using Order = std::array<int32_t, 8>;
 constexpr Order kOutputOfField = {0, 2, 4, 6, 1, 3, 5, 7};
 constexpr Order kFieldOfOutput = {0, 4, 1, 5, 2, 6, 3, 7};
@@ -26,7 +28,7 @@ Tensor shuffle_rows(Backend& backend, const Tensor& x, const Order& order) {
   return ops::gather_rows(backend, x, rows);
 }
 
-// From and to codes that are [out, any].
+// These two convert between AWQ's packed words and unpacked codes of shape [out, n].
 Tensor to_words(Backend& backend, const Tensor& codes) {
   return ops::pack(backend, ops::transpose(backend, shuffle_rows(backend, codes, kOutputOfField)),
                    kFields, DType::kI32);
@@ -82,19 +84,24 @@ QuantizationConfig read(const Json& section) {
 }
 
 QuantizedLayer adopt(QuantizedLayer layer) {
-  if (layer.scattered) throw InputError("its groups are scattered over the columns (g_idx)");
+  if (layer.scattered)
+    throw InputError("it uses activation ordering (g_idx), which AWQ does not support");
   layer = adopt_ints(std::move(layer), kFormat);
   layer.encoding.weights.grid.symmetric = false;
   return layer;
 }
 
 Json write(const QuantizedModel& model) {
-  if (!model.head.empty()) throw InputError("{}: AWQ's loaders keep the head dense", model.head);
-  // Loaders take each of these as any part of a name.
+  if (!model.head.empty())
+    throw InputError("{}: AWQ's loaders need the LM head dense, but it is quantized", model.head);
+  // Loaders match each entry of `modules_to_not_convert` as a substring of a module's name.
   for (const std::string& dense : model.dense_modules) {
     for (const QuantizedLayer& layer : model.layers) {
       if (layer.module.find(dense) == std::string::npos) continue;
-      throw InputError("its config cannot keep {} dense without {}", dense, layer.module);
+      throw InputError(
+          "an AWQ config matches names by substring, so it cannot leave {} dense without also "
+          "excluding {}",
+          dense, layer.module);
     }
   }
   return Json::object({{"quant_method", "awq"},

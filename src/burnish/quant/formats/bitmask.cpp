@@ -13,11 +13,12 @@ enum Index { kValues, kMask, kShape, kOffsets };
 
 constexpr std::string_view kMarker = ".compressed";
 
-// A four with fewer than two non-zeros is filled up with those that PyTorch's top-k takes.
-constexpr Fours kFilled{0xfedcba9c765c3a5c};
+// A group of four with fewer than two non-zeros is padded with the zeros that PyTorch's topk picks.
+constexpr Fours kPadded{0xfedcba9c765c3a5c};
 
-// compressed-tensors ranks FP8 as int8, where -0 comes last: it fills a four only if no +0 can.
-void pass_over_negative_zeros(const uint8_t* row, int64_t columns, uint8_t* bitmask) {
+// compressed-tensors ranks FP8 values as int8, where -0 comes last. So -0 pads a group of four only
+// if no +0 is available.
+void prefer_positive_zeros(const uint8_t* row, int64_t columns, uint8_t* bitmask) {
   constexpr uint8_t kNegativeZero = 0x80;
   for (int64_t first = 0; first < columns; first += 4) {
     const auto marked = static_cast<unsigned>(bitmask[first / 8] >> first % 8) % 16;
@@ -56,7 +57,7 @@ Shape read_shape(const TensorStore& store, const std::string& name) {
   throw InputError("{} does not hold the shape of a matrix. It is damaged.", store.place_of(name));
 }
 
-// Nothing if a bit lies past the last column.
+// Counts the set bits of a row. Returns nothing if a bit beyond the last column is set.
 std::optional<int64_t> count_bits(const uint8_t* row, int64_t columns) {
   const int64_t bytes = ceil_div(columns, 8);
   if (row[bytes - 1] >> ((columns - 1) % 8 + 1) != 0) return std::nullopt;
@@ -70,7 +71,7 @@ std::optional<int64_t> count_bits(const uint8_t* row, int64_t columns) {
   return count;
 }
 
-// Where each of the rows [begin, end] starts among the values.
+// Returns the offset into the stored values of each row from `begin` to `end`, inclusive.
 std::vector<int64_t> read_starts(const TensorStore& store, const SparseTensor& tensor,
                                  int64_t begin, int64_t end) {
   std::vector<int64_t> starts(end - begin + 1, tensor.count);
@@ -84,7 +85,7 @@ std::vector<int64_t> read_starts(const TensorStore& store, const SparseTensor& t
   return starts;
 }
 
-// Any bytes of the dense tensor, by way of the rows that hold them.
+// Reads any byte range of the dense tensor, by expanding the rows that cover it.
 void read_expanded(Backend& backend, const TensorStore& store, const SparseTensor& tensor,
                    int64_t offset, std::span<std::byte> bytes) {
   const int64_t row_bytes = tensor.columns() * size_of(tensor.dense.dtype);
@@ -113,13 +114,13 @@ std::optional<ops::IndexedBitmask> mark_rows(Backend& backend, const BitmaskForm
                                              const Tensor& rows) {
   if (!format.two_of_four) return ops::mark_nonzeros(backend, rows);
   if (rows.columns() % 4 != 0) return std::nullopt;
-  // No four has fewer than two, so the total tells whether any has more.
-  ops::IndexedBitmask marks = ops::mark_nonzeros(backend, rows, kFilled);
+  // Every group of four has at least two marks, so the total shows whether any group has more.
+  ops::IndexedBitmask marks = ops::mark_nonzeros(backend, rows, kPadded);
   if (2 * marks.count() != rows.rows() * rows.columns()) return std::nullopt;
   if (rows.dtype() != DType::kF8E4M3) return marks;
   parallel_for(rows.rows(), grain_for(rows.columns()), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
-      pass_over_negative_zeros(rows.row<uint8_t>(i), rows.columns(), marks.bitmask.row<uint8_t>(i));
+      prefer_positive_zeros(rows.row<uint8_t>(i), rows.columns(), marks.bitmask.row<uint8_t>(i));
   });
   return marks;
 }
@@ -140,7 +141,8 @@ void store_sparse_rows(Backend& backend, const SparseTensor& tensor, int64_t beg
 SparseTensor describe_sparse(const TensorStore& store, const std::string& stem,
                              const BitmaskFormat& format) {
   const TensorInfo& values = store.at(name_of_part(stem, "compressed"));
-  // The first releases kept the tensor's whole name, and stored vectors in this way too.
+  // The first compressed-tensors releases kept the tensor's full name as the stem, and also stored
+  // vectors in this format.
   const bool whole = stem.ends_with(".weight") || stem.ends_with(".bias");
   SparseTensor tensor{&format,
                       stem,
@@ -148,7 +150,7 @@ SparseTensor describe_sparse(const TensorStore& store, const std::string& stem,
                        read_shape(store, name_of_part(stem, "shape"))},
                       element_count(values.shape)};
   if (size_of(values.dtype) > 4 || (format.two_of_four && tensor.columns() % 4 != 0)) {
-    throw InputError("{} stands for {} {}, which {} does not hold. It is damaged.",
+    throw InputError("{} encodes a tensor of {} {}, which {} cannot store. The model is damaged.",
                      store.place_of(values.name), name_of(values.dtype),
                      to_string(tensor.dense.shape), format.name);
   }
@@ -202,7 +204,7 @@ int64_t expand_sparse_tensors(Checkpoint& checkpoint, const BitmaskFormat* forma
     }
     const SparseTensor tensor = describe_sparse(checkpoint, stem, *format);
     if (checkpoint.find(tensor.dense.name) != nullptr) {
-      throw InputError("{} is there both dense and sparse. Export the model again.",
+      throw InputError("{} is stored both dense and sparse. Export the model again.",
                        checkpoint.place_of(tensor.dense.name));
     }
     if (count++ == 0) backend = make_cpu_backend();

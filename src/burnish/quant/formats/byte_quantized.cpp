@@ -1,6 +1,5 @@
-// compressed-tensors' `int-quantized`, `float-quantized` and `naive-quantized`. They are one
-// layout, with each code in a byte of its own, and differ in the kernels that a runtime takes them
-// to need.
+// compressed-tensors' `int-quantized`, `float-quantized` and `naive-quantized`. All three store one
+// code per byte, and differ only in the kernels that a runtime selects for them.
 
 #include "base/error.h"
 #include "ops/ops.h"

@@ -14,7 +14,7 @@ namespace burnish {
 struct Format;
 struct LayerTensor;
 
-/// Of a linear layer.
+/// Selects the input or the output activations of a linear layer.
 enum class Side { kInput, kOutput };
 inline constexpr std::array kSides = {Side::kInput, Side::kOutput};
 
@@ -30,43 +30,46 @@ struct Encoding {
   [[nodiscard]] const std::optional<Scheme>& at(Side side) const {
     return side == Side::kInput ? inputs : outputs;
   }
-  /// Whether a scale of that side is stored, and so has to be measured on data.
+  /// Whether a scale is stored for the activations on `side`. Such a scale needs calibration data.
   [[nodiscard]] bool has_scale(Side side) const {
     return at(side) && (!at(side)->dynamic || at(side)->grid.scaling == Scaling::kNested);
   }
 
-  /// "pack-quantized: int4, groups of 128".
+  /// Returns a text such as "pack-quantized: int4, groups of 128".
   [[nodiscard]] std::string description() const;
 };
 
-/// What one of a layer's tensors holds. No layer has two with the same, but for kOther.
+/// What one of a layer's tensors holds. Each role except kOther occurs at most once in a layer.
 enum class TensorRole { kCodes, kScales, kZeroPoints, kGlobalScale, kOther };
 
-/// One quantized weight: all that decides the names, types and shapes of its tensors.
+/// Describes one quantized weight, with everything that determines the names, dtypes and shapes of
+/// its tensors. Rows are output channels, and columns are input features.
 struct QuantizedLayer {
-  std::string module;  // As the checkpoint spells it, such as "model.layers.0.mlp.up_proj".
+  std::string module;  // The name in the checkpoint, such as "model.layers.0.mlp.up_proj".
   Encoding encoding;
   int64_t rows = 0;
   int64_t columns = 0;
-  DType dtype = DType::kF32;  // Of plain scales.
-  bool scattered = false;     // A table says which group each column is in.
+  /// The dtype of the scales, unless the format fixes it as NVFP4 and the MX formats do.
+  DType dtype = DType::kF32;
+  /// Whether a `g_idx` assigns columns to groups out of order, as with GPTQ's act-order.
+  bool scattered = false;
 
-  // What only other tools' formats have.
-  bool lists_groups = false;  // There is such a table, even if it is the plain order.
-  int64_t stack = 0;          // If not 0, the rows are those of so many experts, one after another.
-  int64_t outliers = 0;       // Single weights that are stored apart.
+  // Only other tools' formats use the remaining fields.
+  bool lists_groups = false;  // Whether a `g_idx` is stored, even if it is in the trivial order.
+  int64_t stack = 0;  // If this is not 0, the rows are the concatenated rows of this many experts.
+  int64_t outliers = 0;  // The number of outlier weights that are stored separately.
   int64_t outlier_rows = 0;
 
   [[nodiscard]] const Scheme& scheme() const { return encoding.weights; }
   [[nodiscard]] const Format& format() const { return *encoding.format; }
   [[nodiscard]] std::vector<LayerTensor> tensors() const;
-  /// The layer must have one.
+  /// Returns the tensor with this role, which must exist.
   [[nodiscard]] LayerTensor tensor(TensorRole holds) const;
-  /// "<module>.<suffix>", or the suffix alone for a layer with no name.
+  /// Returns "<module>.<suffix>", or the suffix alone for a layer with no name.
   [[nodiscard]] std::string name(std::string_view suffix) const {
     return module + (module.empty() ? "" : ".") + std::string(suffix);
   }
-  /// As far as its name tells. Any other layer is linear.
+  /// Whether the module's name is that of an embedding. Any other layer is taken to be linear.
   [[nodiscard]] bool is_embedding() const {
     return (module.find("embed", module.rfind('.') + 1) != std::string::npos &&
             !module.ends_with("embed_out")) ||
@@ -79,33 +82,37 @@ struct QuantizedLayer {
 /// One of a layer's tensors.
 struct LayerTensor : TensorInfo {
   TensorRole holds = TensorRole::kOther;
-  /// Its bytes follow the weight's rows, so a slab of rows has a range of it to itself.
+  /// Whether the tensor is laid out in the order of the weight's rows, so that a slab of rows maps
+  /// to a contiguous range of its bytes.
   bool by_rows = false;
 };
 
-/// A way of storing a quantized weight as tensors. Nothing else knows their names.
+/// A way of storing a quantized weight as tensors. Only the format knows the tensors' names.
 struct Format {
   std::string_view name;
-  /// The ending of a tensor's name that shows a layer to be stored in this way.
+  /// A tensor name with this suffix marks a layer as stored in this format.
   std::string_view marker;
   bool (*holds)(const Scheme& scheme);
 
-  /// Completes a layer, of which the module and the encoding are known, from its tensors.
+  /// Fills in a layer's shape and other fields from its stored tensors. `module` and `encoding`
+  /// must already be set.
   void (*measure)(const TensorStore& store, QuantizedLayer& layer);
   std::vector<LayerTensor> (*layout)(const QuantizedLayer& layer);
 
-  /// Both use the order of `layout`, and work on a slab of the layer's rows; see
-  /// quant/weights/slabs.h. They throw InputError for contents that are wrong or cannot be held.
-  /// `store` may be null.
+  /// `store` and `load` take tensors in the order of `layout`, and work on a slab of the layer's
+  /// rows; see quant/weights/slabs.h. They throw InputError for values that are invalid or that the
+  /// format cannot represent. `store` is null for a read-only format.
   std::vector<Tensor> (*store)(Backend& backend, const QuantizedLayer& layer,
                                const QuantizedWeight& weight);
   Weight (*load)(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors);
 
-  /// Its global scales multiply, where those of compressed-tensors divide.
+  /// Whether the global scales multiply. In compressed-tensors they divide.
   bool reciprocal_scales = false;
-  /// A box of whole words and parts, cut out of its tensors, is a layer in the same format.
+  /// Whether a rectangle that is aligned to words and groups, cut from each tensor, is again a
+  /// layer in this format. A shard can then be read without the rest of the layer.
   bool divisible = true;
-  /// For `check`: throws InputError for a table that only the format can judge. It may be null.
+  /// Used by `check`: throws InputError for invalid contents that only this format can detect. It
+  /// may be null.
   void (*verify)(Backend& backend, const TensorStore& store, const QuantizedLayer& layer) = nullptr;
 };
 
@@ -120,26 +127,29 @@ const Format& mxfp4_format();
 const Format& mxfp6_format();
 const Format& mxfp8_format();
 const Format& marlin24_format();
-/// Why that could not hold a layer, even if it were 2:4. Empty if it could.
+/// Returns the reason why marlin-24 could not store a layer even if it were 2:4 sparse, or "" if it
+/// could.
 std::string marlin24_misfit(const QuantizedLayer& layer);
 
-/// Other tools' formats that more than one method uses. GPTQ has the versions 1 and 2.
+/// Other tools' formats that several dialects share. The GPTQ `version` is 1 or 2.
 const Format& awq_format();
 const Format& gptq_format(int version);
 const Format& modelopt_nvfp4_format();
 
-/// The one that a config's `format` entry names. Throws InputError with the valid names.
+/// Returns the format that a config's `format` entry names. Throws an InputError that lists the
+/// valid names.
 const Format& find_format(const Json& name);
 
-/// The one that compressed-tensors uses when none is named. Null if none holds the weights.
+/// Returns the format that compressed-tensors uses when a config names none, or null if no format
+/// can store the weights.
 const Format* default_format(const Scheme& weights, bool quantizes_inputs);
 
-/// The format in which vLLM's GPU kernels take a scheme. Unlike default_format, it packs integer
-/// weights with quantized inputs too, unless they suit the W8A8 kernels.
+/// Returns the format that vLLM's GPU kernels need for a scheme. Unlike `default_format`, it packs
+/// integer weights even with quantized activations, unless they suit the W8A8 kernels.
 const Format* vllm_format(const Scheme& weights, const std::optional<Scheme>& inputs);
 
-/// One of llm-compressor's presets, in any letter case, with its default_format. Throws InputError
-/// with the valid names.
+/// Returns one of llm-compressor's preset schemes, with its `default_format`. Letter case does not
+/// matter. Throws an InputError that lists the valid names.
 Encoding find_preset(const std::string& name);
 std::vector<std::string> preset_names();
 

@@ -1,5 +1,5 @@
-// `quant_method: mxfp4`, as gpt-oss is published: all the experts of a layer in one tensor of
-// [experts, out, groups, 16] bytes. Dense, the same tensor is [experts, in, out].
+// Reads `quant_method: mxfp4` as gpt-oss is published: one projection of all a block's experts is a
+// byte tensor of shape [experts, out, groups, 16]. Its dense form is [experts, in, out].
 
 #include "base/error.h"
 #include "io/unsupported.h"
@@ -41,13 +41,13 @@ Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector
 
 constexpr Format kFormat{"gpt-oss MXFP4", "_blocks", holds, measure, layout, nullptr, load};
 
-// Other models use the method's name for layouts of their own.
+// Other models use the same `quant_method` for different layouts.
 void require_gpt_oss_layout(const Checkpoint& checkpoint) {
   for (const TensorInfo& tensor : checkpoint.tensors()) {
     if (!tensor.name.ends_with("weight_scale") && tensor.dtype != DType::kF8E8M0) continue;
     throw UnsupportedFormat(
         "{} is in a layout that is unsupported by this version, which reads `quant_method: mxfp4` "
-        "only as gpt-oss has it.",
+        "only in gpt-oss's layout.",
         checkpoint.place_of(tensor.name));
   }
 }

@@ -1,5 +1,5 @@
-// The layout of AutoGPTQ and GPTQModel: bit streams down each column of an [in, out] matrix.
-// Version 1 stores each zero point less one, and version 2 as it is.
+// The layout of AutoGPTQ and GPTQModel: codes are bit-packed down each column of an [in, out]
+// matrix. Version 1 stores each zero point minus one, and version 2 stores it unchanged.
 
 #include <algorithm>
 
@@ -22,7 +22,7 @@ BitLayout fields_of(const QuantizedLayer& layer) {
   return BitLayout::offset_binary(layer.scheme().grid.bits);
 }
 
-// Adds `amount` to each of version 1's zero points, wrapping around within its field.
+// In version 1, adds `amount` to each zero point, modulo 2^bits. Version 2 needs no shift.
 Tensor shifted(const QuantizedLayer& layer, Tensor zeros, int amount) {
   if (layer.encoding.format != &version_1()) return zeros;
   zeros = zeros.host();
@@ -38,7 +38,7 @@ bool holds(const Scheme& scheme) {
   return !scheme.grid.floating && (bits == 2 || bits == 3 || bits == 4 || bits == 8);
 }
 
-// Loaders want a g_idx even if it is the plain order, but the oldest checkpoints have none.
+// Loaders want a g_idx even if it is in the trivial order, but the oldest checkpoints have none.
 void measure(const TensorStore& store, QuantizedLayer& layer) {
   const Shape& words = require_axes(store, layer.name("qweight"), 2);
   layer.rows = words[1];
@@ -89,7 +89,8 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
   return PackedWeight{ops::transpose(backend, tensors[kWords]), fields, layer.columns, params};
 }
 
-// Zero points are stored for a symmetric grid too. To reach those, one row of codes will do.
+// GPTQ stores zero points even for a symmetric scheme, and `load` checks them. It needs only one
+// row of packed words to do so.
 void verify(Backend& backend, const TensorStore& store, const QuantizedLayer& layer) {
   if (!layer.scheme().grid.symmetric) return;
   std::vector<Tensor> tensors;
@@ -122,7 +123,7 @@ const Format& read_version(const Json& section) {
   return name == "gptq" ? kVersion1 : kVersion2;
 }
 
-// `own` holds the settings in which some layers differ from the model.
+// `own` holds the settings that some layers override, and `section` the model-wide ones.
 Encoding read_encoding(const Json& section, const Json& own) {
   const auto setting = [&](const char* key) { return own[key].or_else(section[key]); };
   const Scheme scheme =
@@ -132,8 +133,8 @@ Encoding read_encoding(const Json& section, const Json& own) {
   return {scheme, {}, &read_version(section)};
 }
 
-// GPTQModel's `dynamic`: "-:" and an expression leaves layers dense, and "+:", which may be left
-// out, changes their settings.
+// Reads GPTQModel's `dynamic` overrides. A key "-:<regex>" leaves layers unquantized, and a key
+// "+:<regex>" or "<regex>" changes their settings.
 LayerOverrides read_overrides(const Json& section) {
   LayerOverrides overrides;
   for (const auto& [key, entry] : section["dynamic"].members()) {
@@ -159,7 +160,8 @@ QuantizationConfig read(const Json& section) {
   return config;
 }
 
-// More runtimes read version 1, but it has no room for the lowest zero point.
+// More runtimes read version 1, but it cannot store the lowest zero point, so asymmetric schemes
+// use version 2.
 QuantizedLayer adopt(QuantizedLayer layer) {
   const Format& format = layer.scheme().grid.symmetric ? kVersion1 : kVersion2;
   layer.lists_groups = true;

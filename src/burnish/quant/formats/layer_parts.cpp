@@ -69,7 +69,8 @@ bool scatters_columns(const TensorStore& store, const QuantizedLayer& layer,
   store.require({name, DType::kI32, {layer.columns}});
   const Tensor table = store.read(name);
   const std::span<const int32_t> groups(table.row<int32_t>(0), layer.columns);
-  if (std::count(groups.begin(), groups.end(), -1) > 0) return false;  // It was never filled in.
+  // -1 marks a g_idx that was allocated but never filled in.
+  if (std::count(groups.begin(), groups.end(), -1) > 0) return false;
   const int64_t count = layer.parts()[1];
   const int64_t width = layer.scheme().part().columns;
   bool scatters = false;

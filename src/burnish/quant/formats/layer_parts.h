@@ -1,6 +1,6 @@
 #pragma once
 
-// What the formats have in common.
+// Functions that several formats share.
 
 #include "quant/formats/format.h"
 
@@ -9,27 +9,30 @@ namespace burnish {
 /// Throws UnsupportedFormat for codes with three axes, where the format has only matrices.
 [[noreturn]] void reject_quantized_stack(const TensorStore& store, const std::string& name);
 
-/// The shape of a tensor that must have so many axes, none of them empty or absurdly long.
+/// Returns a tensor's shape. Throws InputError unless it has `axes` axes, each of length 1 to 2^24.
 const Shape& require_axes(const TensorStore& store, const std::string& name, size_t axes);
 
-/// The type of a tensor that must have a weight type.
+/// Returns a tensor's dtype. Throws InputError unless it is BF16, F16 or F32.
 DType require_weight_type(const TensorStore& store, const std::string& name);
 
-/// A tensor with one value for each part of the layer, as compressed-tensors shapes it.
+/// Describes a tensor with one value for each quantization group of the layer, such as its scales,
+/// in the shape that compressed-tensors uses.
 LayerTensor per_part(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
                      DType dtype);
 
-/// The layer's placements, for the rows that these scales cover.
+/// Builds the layer's QuantParams for the rows that `scales` covers.
 QuantParams params_from(const QuantizedLayer& layer, const Tensor& scales,
                         const Tensor& zero_points = {});
 
-/// F32 [1].
+/// Returns an F32 tensor of shape [1].
 Tensor scalar(float value);
-/// The value of a tensor with one element, which must be a usable scale. Throws InputError.
+/// Returns the only element of a scale tensor. Throws InputError unless it is positive, and both it
+/// and its reciprocal are finite.
 float positive_scalar(const Tensor& tensor, const std::string& name);
 
-/// Whether a layer of known size has a `g_idx` table of that name, and one that is more than the
-/// plain order of columns. Throws InputError if it names a group that does not exist.
+/// Whether the layer has a `g_idx` tensor called `name` that is not in the trivial order. The
+/// layer's shape must be set. Throws InputError if the tensor refers to a group that does not
+/// exist.
 bool scatters_columns(const TensorStore& store, const QuantizedLayer& layer,
                       const std::string& name);
 

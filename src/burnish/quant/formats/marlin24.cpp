@@ -1,6 +1,6 @@
-// compressed-tensors' `marlin-24`, last written by its release 0.14: 2:4 integer weights, in the
-// order in which sparse tensor cores read them. Only the two codes of each four are stored, and
-// `meta` gives their places.
+// compressed-tensors' `marlin-24`, last written by its release 0.14: 2:4 sparse integer weights, in
+// the order in which sparse tensor cores read them. Only two codes of each group of four are
+// stored, and `meta` gives their positions.
 
 #include "base/error.h"
 #include "base/threads.h"
@@ -16,20 +16,21 @@ enum Index { kWords, kScales, kMeta };
 
 constexpr int64_t kTileRows = 64;
 
-// A four with fewer than two non-zeros is filled up as the reference does.
-constexpr Fours kFilled{0xfedcba9c765c365c};
-// Between two marks and their places, as first | second << 2. What is neither becomes zero.
-constexpr Fours kPlaces{0x000e0dc009804000};
-constexpr Fours kMarks{0x0ca9006500030000};
+// A group of four with fewer than two non-zeros is padded as in the reference implementation.
+constexpr Fours kPadded{0xfedcba9c765c365c};
+// These tables convert between a 4-bit mask with two bits set and the two positions, encoded as
+// first | second << 2. Invalid values map to zero.
+constexpr Fours kMaskToPositions{0x000e0dc009804000};
+constexpr Fours kPositionsToMask{0x0ca9006500030000};
 
-// For each place of a stored tile, the row and the column that it holds.
+// The matrix row and column of each element of a stored tile.
 using Tile = std::vector<std::pair<int, int>>;
 
 Tile code_tile(int bits) {
   const int word = 32 / bits;
   Tile tile;
   for (int place = 0; place < 1024; ++place) {
-    // A word has its even codes first.
+    // Within a word, the codes with even indices come first.
     const int slot = place % word;
     const int p = place - slot + slot % (word / 2) * 2 + slot / (word / 2);
     const int lane = p / 32;
@@ -49,8 +50,8 @@ Tile meta_tile() {
   return tile;
 }
 
-// Between a matrix and its tiles, of which each row holds one column of tiles. Both are on the
-// host.
+// Copies a matrix into its tiles if `stores` is set, and back otherwise. Each row of `tiles` holds
+// one column of tiles. Both tensors are on the host.
 template <typename T>
 void retile(const Tensor& matrix, const Tile& tile, bool stores, const Tensor& tiles) {
   const int64_t width = std::ssize(tile) / kTileRows;
@@ -74,8 +75,8 @@ void translate(Fours table, const Tensor& x) {
   for (uint8_t& byte : std::span(x.row<uint8_t>(0), x.storage_bytes())) byte = table(byte);
 }
 
-// The same bytes, two to an element or one.
-Tensor regrouped(const Tensor& x, DType dtype) {
+// Reinterprets the bytes of a matrix as another dtype.
+Tensor reinterpreted(const Tensor& x, DType dtype) {
   return {dtype, {x.rows(), x.row_bytes() / size_of(dtype)}, x.storage()};
 }
 
@@ -83,7 +84,8 @@ BitLayout fields_of(const QuantizedLayer& layer) {
   return BitLayout::offset_binary(layer.scheme().grid.bits);
 }
 
-// For each row, where its scales are stored, or the reverse.
+// Returns the permutation that gathers the rows' scales into their stored order if `stores` is set,
+// and its inverse otherwise.
 std::vector<int32_t> scale_order(const QuantizedLayer& layer, bool stores) {
   const bool shuffled = layer.scheme().part().columns < layer.columns / 2;
   std::vector<int32_t> order(layer.rows);
@@ -123,7 +125,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   const Tensor codes =
       weight.codes.defined() ? weight.codes : ops::encode(backend, weight.unrounded, weight.params);
-  const ops::IndexedBitmask marks = ops::mark_nonzeros(backend, codes, kFilled);
+  const ops::IndexedBitmask marks = ops::mark_nonzeros(backend, codes, kPadded);
   if (2 * marks.count() != layer.rows * layer.columns) {
     throw InputError("{} is not 2:4, which marlin-24 needs. Prune it first.", layer.module);
   }
@@ -133,8 +135,8 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   retile<int8_t>(kept, code_tile(fields_of(layer).bits), true, tiles);
 
   const Tensor meta(DType::kI16, layout(layer)[kMeta].shape);
-  retile<uint16_t>(regrouped(marks.bitmask.host(), DType::kI16), meta_tile(), true, meta);
-  translate(kPlaces, meta);
+  retile<uint16_t>(reinterpreted(marks.bitmask.host(), DType::kI16), meta_tile(), true, meta);
+  translate(kMaskToPositions, meta);
 
   const Tensor scales = ops::to_dense(backend, weight.params.scales, DType::kF16);
   if (backend.find_non_finite(scales))
@@ -147,14 +149,15 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
   const Tensor meta(DType::kI16, {layer.rows, layer.columns / 16});
   retile<uint16_t>(meta, meta_tile(), false, tensors[kMeta].host());
-  translate(kMarks, meta);
-  const Tensor bitmask = regrouped(meta, DType::kU8);
+  translate(kPositionsToMask, meta);
+  const Tensor bitmask = reinterpreted(meta, DType::kU8);
   const auto lacks_marks = [](std::byte byte) {
     return byte < std::byte{16} || (byte << 4) == std::byte{0};
   };
   if (std::any_of(bitmask.bytes().begin(), bitmask.bytes().end(), lacks_marks)) {
-    throw InputError("`{}` does not name two places in each four. It is damaged.",
-                     layer.name("meta"));
+    throw InputError(
+        "`{}` does not give two positions in each group of four weights. It is damaged.",
+        layer.name("meta"));
   }
 
   const BitLayout fields = fields_of(layer);
@@ -191,11 +194,12 @@ std::string marlin24_misfit(const QuantizedLayer& layer) {
   if (!holds(layer.scheme()) || layer.encoding.inputs || layer.encoding.outputs ||
       layer.scattered) {
     return "marlin-24 holds only symmetric int4 or int8 weights, by channel or in groups of 128, "
-           "with no quantized inputs";
+           "with no quantized activations";
   }
   if (layer.rows == 0 || layer.rows % kTileRows != 0 || layer.columns % 32 != 0 ||
       !layer.scheme().divides(layer.columns)) {
-    return "marlin-24 needs a multiple of 64 rows, and of 32 columns and of the group size";
+    return "marlin-24 needs a multiple of 64 rows, and a number of columns that is a multiple of "
+           "both 32 and the group size";
   }
   return "";
 }

@@ -1,5 +1,5 @@
-// compressed-tensors' NVFP4 and MX formats: small floats as bit streams of bytes, and one byte of
-// scale for each group. NVFP4 also has one global scale.
+// compressed-tensors' NVFP4 and MX formats: low-bit floats packed into bytes, with a one-byte scale
+// for each group. NVFP4 also has one global scale.
 
 #include "ops/ops.h"
 #include "quant/formats/layer_parts.h"
@@ -21,7 +21,7 @@ bool is_nested(const QuantizedLayer& layer) {
   return layer.scheme().grid.scaling == Scaling::kNested;
 }
 
-// FP8 is an element type of its own, so there is nothing to pack.
+// FP8 is a safetensors dtype, so its codes need no packing.
 TensorInfo codes_of(const QuantizedLayer& layer) {
   const Shape shape = {layer.rows, fields_of(layer).length(layer.columns, DType::kU8)};
   if (fields_of(layer).bits == 8) return {layer.name("weight"), DType::kF8E4M3, shape};

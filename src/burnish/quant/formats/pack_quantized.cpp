@@ -1,7 +1,8 @@
-// compressed-tensors' `pack-quantized`: integer codes as bit streams along each row.
+// compressed-tensors' `pack-quantized`: integer codes, bit-packed along each row into 32-bit words.
 //
-// Since its release 0.18, fields of 3, 5, 6 and 7 bits cross word boundaries. Before, under the
-// same name, each word held as many as fit and was padded. That layout is read but not written.
+// Since compressed-tensors 0.18, codes of 3, 5, 6 and 7 bits cross word boundaries. Earlier
+// releases used the same format name, but put as many whole codes as fit into each word and padded
+// the rest. Burnish reads that layout but does not write it.
 
 #include "base/error.h"
 #include "ops/ops.h"
@@ -25,7 +26,7 @@ int64_t word_count(const QuantizedLayer& layer, int64_t codes) {
   return is_padded(layer) ? ceil_div(codes, 32 / fields.bits) : fields.length(codes, DType::kI32);
 }
 
-// Zero points are packed too, down each column, where every row has its own.
+// If every row has its own zero points, they are packed too, down each column.
 bool packs_zero_points(const QuantizedLayer& layer) { return layer.scheme().part().rows == 1; }
 
 bool holds(const Scheme& scheme) { return !scheme.grid.floating; }
@@ -39,15 +40,15 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
   if (layer.rows != words[0] || layer.columns < 1 || layer.columns > 32 * words[1] ||
       !layer.scheme().divides(layer.columns)) {
     throw InputError(
-        "{} is [{}, {}], which does not suit words of shape {} and {}. Check that the config "
-        "belongs to these weights.",
+        "{} is [{}, {}], which does not match packed weights of shape {} with {}. Check that the "
+        "config belongs to these weights.",
         store.place_of(layer.name("weight_shape")), layer.rows, layer.columns, to_string(words),
         layer.scheme().granularity());
   }
   layer.dtype = require_weight_type(store, layer.name("weight_scale"));
   layer.scattered = scatters_columns(store, layer, layer.name("weight_g_idx"));
 
-  // The config's version chose a packing, but the number of words is the better witness.
+  // The config's version suggested a packing, but the number of words is more reliable.
   QuantizedLayer other = layer;
   other.encoding.format =
       is_padded(layer) ? &pack_quantized_format() : &padded_pack_quantized_format();
@@ -93,7 +94,8 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   return tensors;
 }
 
-// Each row as a stream of `codes` fields, with any padding between its words squeezed out.
+// Returns each row as a continuous bit stream of `codes` codes, with any padding between words
+// removed.
 Tensor streams_of(Backend& backend, const QuantizedLayer& layer, Tensor words, int64_t codes) {
   if (!is_padded(layer)) return words;
   words = words.host();

@@ -30,8 +30,8 @@ const Format* default_format(const Scheme& weights, bool quantizes_inputs) {
 const Format* vllm_format(const Scheme& weights, const std::optional<Scheme>& inputs) {
   if (!inputs || weights.grid.floating) return default_format(weights, inputs.has_value());
   if (weights.grid.bits < 8) return &pack_quantized_format();
-  // The W8A8 kernels have neither groups nor zero points for weights, and need 8-bit inputs. The
-  // kernels for packed weights need dynamic, symmetric integer inputs.
+  // The W8A8 kernels support neither groups nor zero points for weights, and need 8-bit
+  // activations. The kernels for packed weights need dynamic, symmetric integer activations.
   const bool suits_w8a8 = weights.grid.symmetric && weights.group_size == 0 &&
                           inputs->grid.bits == 8 && inputs->group_size == 0;
   const bool suits_packed = inputs->dynamic && inputs->grid.symmetric && !inputs->grid.floating;

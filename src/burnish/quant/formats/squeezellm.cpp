@@ -1,5 +1,6 @@
-// SqueezeLLM: each row has a table of the values that its codes stand for, and outliers may be
-// stored apart, as a sparse matrix and a few whole rows. With those, it loads as dense.
+// Reads SqueezeLLM checkpoints. Each row has a lookup table from codes to values. Outliers may be
+// stored separately, as a sparse matrix and a few whole rows. A layer with outliers is loaded as a
+// dense matrix.
 
 #include "base/error.h"
 #include "io/unsupported.h"

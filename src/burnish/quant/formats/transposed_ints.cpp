@@ -8,7 +8,7 @@ namespace burnish {
 
 Scheme read_int_scheme(int bits, const Json& group_size, bool symmetric) {
   const int64_t size = group_size.or_else(-1).integer(-1, 1 << 24);
-  if (size == 0) group_size.reject("a number of columns, or -1 for whole rows");
+  if (size == 0) group_size.reject("a number of columns, or -1 for one scale per channel");
   if (size < 0) return {{bits, symmetric}, Strategy::kRow};
   return {{bits, symmetric}, Strategy::kGroup, size};
 }
@@ -19,14 +19,16 @@ int64_t stated_group_size(const Scheme& scheme) {
 
 QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format) {
   if (!format.holds(layer.scheme()) || layer.scheme().part().rows != 1) {
-    throw InputError("it is {}, which {} does not hold", layer.scheme().description(), format.name);
+    throw InputError("it is {}, which {} cannot store", layer.scheme().description(), format.name);
   }
   if (layer.encoding.inputs || layer.encoding.outputs)
-    throw InputError("its inputs or outputs are quantized too, and that would be lost");
-  if (layer.is_embedding()) throw InputError("only linear layers can be quantized there");
+    throw InputError(
+        "its activations are quantized too, and the target format would lose their quantization");
+  if (layer.is_embedding()) throw InputError("the target format can quantize only linear layers");
   const int bits = layer.scheme().grid.bits;
   if (layer.rows * bits % 32 != 0 || layer.columns * bits % 32 != 0) {
-    throw InputError("its shape, [{}, {}], does not fill whole words", layer.rows, layer.columns);
+    throw InputError("its shape, [{}, {}], does not pack into whole 32-bit words", layer.rows,
+                     layer.columns);
   }
   layer.encoding.format = &format;
   layer.dtype = DType::kF16;
@@ -34,12 +36,15 @@ QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format) {
 }
 
 Scheme common_scheme(const QuantizedModel& model) {
-  if (model.attention) throw InputError("its KV cache is quantized, and that would be lost");
+  if (model.attention)
+    throw InputError(
+        "its KV cache is quantized, and the target format would lose that quantization");
   const QuantizedLayer& first = model.layers[0];
   for (const QuantizedLayer& layer : model.layers) {
     if (layer.scheme() == first.scheme()) continue;
-    throw InputError("{} is {}, but {} is {}, and there can be only one scheme", first.module,
-                     first.scheme().description(), layer.module, layer.scheme().description());
+    throw InputError("{} is {}, but {} is {}, and the target format allows only one scheme",
+                     first.module, first.scheme().description(), layer.module,
+                     layer.scheme().description());
   }
   return first.scheme();
 }
@@ -48,7 +53,7 @@ Tensor transposed_scales(Backend& backend, const QuantizedLayer& layer, const Qu
   const Tensor scales = ops::to_dense(backend, params.scales, DType::kF16);
   if (const int64_t changed = backend.difference(params.scales, scales).count; changed > 0) {
     throw InputError(
-        "{}: {} holds scales as F16, which would change {} of these {} ones. Use --to dense, or "
+        "{}: {} holds scales as F16, which would change {} of these {} scales. Use --to dense, or "
         "quantize an F16 copy of the dense model.",
         layer.module, layer.format().name, changed, name_of(params.scales.dtype()));
   }
@@ -65,8 +70,8 @@ QuantParams params_from_transposed(Backend& backend, const QuantizedLayer& layer
   const bool symmetric = layer.scheme().grid.symmetric;
   if (symmetric && backend.range(zero_points).magnitude() > 0) {
     throw InputError(
-        "`{}` holds zero points off the middle, but the config says that the grid is symmetric. "
-        "Check its `sym` and `checkpoint_format`.",
+        "`{}` holds zero points that are not the midpoint, but the config says that the scheme is "
+        "symmetric. Check its `sym` and `checkpoint_format`.",
         layer.name("qzeros"));
   }
   return params_from(layer, ops::transpose(backend, scales),

@@ -19,7 +19,7 @@ const Json& all_facts() {
 
 std::string key_of(RuntimeId runtime) { return lower_case(name_of(runtime)); }
 
-// These keys are optional in a config, and a value of another kind only makes the model unknown.
+// These config keys are optional, and a value that is not a string only makes the model unknown.
 std::string text_or_empty(const Json& value) { return value.is_string() ? value.string() : ""; }
 
 std::vector<std::string> strings_or_none(const Json& list) {
@@ -38,8 +38,8 @@ ExpertFacts read_experts(const Json& facts) {
   return experts;
 }
 
-// In the facts, `#` stands for the next index of a name. `@` stands for an index that counts on
-// from the model's `blocks`, as that of an MTP block does.
+// Fills `indices` into a pattern. `#` stands for the next index. `@` stands for the next index plus
+// `blocks`, because MTP blocks are numbered after the model's own blocks.
 std::string with_indices(const std::string& pattern, std::span<const int64_t> indices,
                          int64_t blocks) {
   std::string name;
@@ -54,8 +54,8 @@ std::string with_indices(const std::string& pattern, std::span<const int64_t> in
   return name;
 }
 
-// How well the facts of an architecture suit a config. 0 means not at all.
-int fitness(const Json& facts, const std::string& class_name, const Json& config) {
+// Scores how well an architecture's facts match a config. 0 means that they do not apply.
+int match_score(const Json& facts, const std::string& class_name, const Json& config) {
   const Json text_type = text_config_of(config)["model_type"].or_else(facts["text_type"]);
   // Qwen2-VL is published with a flat config, which has no type for its language model.
   const bool same_text = facts["text_type"].is_null() || facts["text_type"].equals(text_type) ||
@@ -67,17 +67,17 @@ int fitness(const Json& facts, const std::string& class_name, const Json& config
   return (same_class ? 2 : 0) + (same_type ? 1 : 0);
 }
 
-Json most_alike(const std::vector<Json>& variants, const std::vector<std::string>& modules) {
+Json closest_variant(const std::vector<Json>& variants, const std::vector<std::string>& modules) {
   if (variants.size() == 1) return variants[0];
   std::set<std::string> patterns;
   for (const std::string& module : modules) patterns.insert(split_indices(module).pattern);
-  const auto likeness = [&](const Json& variant) {
+  const auto similarity = [&](const Json& variant) {
     int64_t score = 0;
     for (const auto& [pattern, layer] : variant["layers"].members())
       score += patterns.contains(pattern) ? 1000 : -1;
     return score;
   };
-  return *std::ranges::max_element(variants, {}, likeness);
+  return *std::ranges::max_element(variants, {}, similarity);
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ Json ExpertLayout::to_json() const {
 
 struct Architecture::Facts {
   struct Layer {
-    LayerFacts names;  // With `#` and `@` in them.
+    LayerFacts names;  // The names still contain the placeholders `#` and `@`.
     LoadFailures failures;
   };
 
@@ -138,7 +138,7 @@ struct Architecture::Facts {
     for (const auto& [pattern, layer] : facts["layers"].or_else(Json::object({})).members()) {
       const size_t kind = layer["kind"].or_else("linear").choice(
           {"linear", "embedding", "conv1d", "stacked", "parameter", "mtp"});
-      // A name that equals the stored one is left out of the file.
+      // The file omits a runtime's name if it equals the name in the checkpoint.
       layers[pattern] = {
           {static_cast<LayerFacts::Kind>(kind), layer["transformers"].or_else(pattern).string(),
            layer["vllm"].or_else(Json::array({pattern})).strings()},
@@ -166,14 +166,15 @@ Architecture::Architecture(const Json& config, const std::vector<std::string>& m
   int best = 0;
   std::vector<Json> variants;
   for (const auto& [name, facts] : all_facts()["architectures"].members()) {
-    const int score = fitness(facts, class_name_, config);
+    const int score = match_score(facts, class_name_, config);
     if (score > best) variants.clear();
     best = std::max(best, score);
     if (score == best && score > 0) variants.push_back(facts);
   }
   // vLLM chooses its model by the class, and transformers by the model type as well.
   verified_ = {best >= 2, best == 3};
-  facts_ = std::make_shared<const Facts>(variants.empty() ? Json() : most_alike(variants, modules));
+  facts_ =
+      std::make_shared<const Facts>(variants.empty() ? Json() : closest_variant(variants, modules));
 }
 
 bool Architecture::is_in_vllm() const { return lists(all_facts()["vllm"]["classes"], class_name_); }
@@ -213,7 +214,7 @@ std::optional<LayerFacts> Architecture::layer(const std::string& module) const {
     found = layers.find(std::string(pattern).replace(pattern.find('#'), 1, "@"));
     if (found != layers.end()) indices[0] -= blocks_;
   }
-  // The layers of a `Sequential` may each have a name of their own in a runtime.
+  // A runtime may give each layer of a `Sequential` its own name, so try the literal last index.
   if (found == layers.end() && !indices.empty()) {
     found = layers.find(
         std::string(pattern).replace(pattern.rfind('#'), 1, std::to_string(indices.back())));

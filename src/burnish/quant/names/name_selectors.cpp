@@ -15,12 +15,13 @@ namespace {
 
 using Indices = std::vector<int64_t>;
 using IndexSet = std::set<Indices>;
-using Patterns = std::map<std::string, IndexSet>;  // The indices of a list's names, by pattern.
+// For each name pattern in a list, this holds the indices with which it occurs.
+using Patterns = std::map<std::string, IndexSet>;
 
 constexpr std::string_view kAnyIndex = "\\d+";
 
-// Where the shortest useful ending of a pattern starts: at the list that holds its block, as in
-// "layers.#.mlp.up_proj", or else at its parent.
+// Returns where the shortest useful suffix of a pattern starts: at the module list that holds its
+// block, as in "layers.#.mlp.up_proj", or else at its parent module.
 size_t shortest_ending(const std::string& pattern) {
   if (pattern.starts_with('#')) return 0;
   const size_t end = std::min(pattern.find(".#"), pattern.rfind('.'));
@@ -30,45 +31,48 @@ size_t shortest_ending(const std::string& pattern) {
   return is_prefix && ending.find('#') == std::string::npos ? end + 1 : start;
 }
 
-// The indices with which other lists have a name that ends so, or that is exactly so.
-IndexSet rivals_of(const std::string& ending, bool whole, std::span<const Patterns> lists,
-                   const Patterns& own) {
+// Returns the indices of the names in other lists that end in `ending`, or that equal it if `whole`
+// is set.
+IndexSet conflicts_of(const std::string& ending, bool whole, std::span<const Patterns> lists,
+                      const Patterns& own) {
   const auto count = std::ranges::count(ending, '#');
-  IndexSet rivals;
+  IndexSet conflicts;
   for (const Patterns& list : lists) {
     if (&list == &own) continue;
     for (const auto& [pattern, index_set] : list) {
       if (pattern != ending && (whole || !pattern.ends_with("." + ending))) continue;
-      for (const Indices& indices : index_set) rivals.emplace(indices.end() - count, indices.end());
+      for (const Indices& indices : index_set)
+        conflicts.emplace(indices.end() - count, indices.end());
     }
   }
-  return rivals;
+  return conflicts;
 }
 
-bool overlap(const IndexSet& own, const IndexSet& rivals) {
+bool overlap(const IndexSet& own, const IndexSet& conflicts) {
   return std::ranges::any_of(own, [&](const Indices& indices) {
-    return rivals.contains(indices) ||
-           (!rivals.empty() && std::ranges::count(indices, IndexedName::kAny) > 0);
+    return conflicts.contains(indices) ||
+           (!conflicts.empty() && std::ranges::count(indices, IndexedName::kAny) > 0);
   });
 }
 
-// Expressions for the indices of a name, one for each `#`, that together take `own` and none of
-// `rivals`. An index is spelled out only where it has to be.
+// Returns alternatives that together match `own` and none of `conflicts`. Each alternative has one
+// regex for each `#` of the name. Indices are listed explicitly only where they have to be.
 std::vector<std::vector<std::string>> index_expressions(const IndexSet& own,
-                                                        const IndexSet& rivals) {
+                                                        const IndexSet& conflicts) {
   const size_t count = own.begin()->size();
-  if (rivals.empty()) return {std::vector(count, std::string(kAnyIndex))};
+  if (conflicts.empty()) return {std::vector(count, std::string(kAnyIndex))};
   if (count == 0) return {};
   const auto by_first = [](const IndexSet& set) {
     std::map<int64_t, IndexSet> rest;
     for (const Indices& indices : set) rest[indices[0]].emplace(indices.begin() + 1, indices.end());
     return rest;
   };
-  std::map<int64_t, IndexSet> rival_rests = by_first(rivals);
-  std::map<std::vector<std::string>, Indices> firsts;  // By the expressions that follow.
+  std::map<int64_t, IndexSet> conflict_rests = by_first(conflicts);
+  // The first indices are grouped by the regexes for the remaining indices.
+  std::map<std::vector<std::string>, Indices> firsts;
   for (const auto& [first, rest] : by_first(own)) {
     if (first == IndexedName::kAny) continue;
-    for (const auto& following : index_expressions(rest, rival_rests[first]))
+    for (const auto& following : index_expressions(rest, conflict_rests[first]))
       firsts[following].push_back(first);
   }
   std::vector<std::vector<std::string>> result;
@@ -90,19 +94,19 @@ std::string selector_of(const std::string& ending, bool whole,
   return text + "$";
 }
 
-// The ending grows by a part of the name at a time, until no other list has one of its names.
+// Extends the suffix by one name component at a time, until it matches no name of another list.
 void add_selectors(const std::string& pattern, const IndexSet& own, std::span<const Patterns> lists,
                    const Patterns& own_list, std::set<std::string>& selectors) {
   size_t start = shortest_ending(pattern);
   bool whole = false;
-  IndexSet rivals = rivals_of(pattern.substr(start), whole, lists, own_list);
-  while (!whole && overlap(own, rivals)) {
+  IndexSet conflicts = conflicts_of(pattern.substr(start), whole, lists, own_list);
+  while (!whole && overlap(own, conflicts)) {
     whole = start == 0;
     start = start < 2 ? 0 : pattern.rfind('.', start - 2) + 1;
-    rivals = rivals_of(pattern.substr(start), whole, lists, own_list);
+    conflicts = conflicts_of(pattern.substr(start), whole, lists, own_list);
   }
-  for (const std::vector<std::string>& expressions : index_expressions(own, rivals)) {
-    // llm-compressor writes a head's name as it is, and other tools look for that.
+  for (const std::vector<std::string>& expressions : index_expressions(own, conflicts)) {
+    // llm-compressor lists the LM head by its plain name, and other tools look for that name.
     const bool is_plain = pattern.find('.') == std::string::npos && expressions.empty();
     selectors.insert(is_plain ? pattern : selector_of(pattern.substr(start), whole, expressions));
   }

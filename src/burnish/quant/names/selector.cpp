@@ -15,13 +15,13 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kPatternPrefix = "re:";
-// Real patterns take a few hundred steps on a module's name. Only a match that needs more than the
-// free ones draws on a budget.
+// Realistic regexes take a few hundred steps on a module name. Only a match that needs more than
+// kFreeSteps is charged to a budget.
 constexpr uint32_t kFreeSteps = 4'000;
 constexpr uint32_t kStepsForAName = 100'000;
 constexpr uint32_t kMaxBacktrackingKiB = 16 << 10;
 
-// Counted repeats are compiled by copying: "(?:(?:a){90}){90}" takes 64 kB.
+// PCRE2 compiles counted repeats by copying, so "(?:(?:a){90}){90}" takes 64 kB.
 size_t max_compiled_bytes(std::string_view expression) { return 2048 + 32 * expression.size(); }
 
 PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
@@ -38,7 +38,7 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 }  // namespace
 
 struct Selector::Pattern {
-  // As pcre2_match returns it.
+  // Returns the result code of pcre2_match, with a limit of `steps` steps.
   [[nodiscard]] int match(const std::string& name, uint32_t steps) const {
     const Owned<pcre2_match_context> limits(pcre2_match_context_create(nullptr),
                                             pcre2_match_context_free);
@@ -55,7 +55,7 @@ struct Selector::Pattern {
 struct MatchBudget::Ledger {
   struct Account {
     uint32_t steps_left = kStepsForAName;
-    // By pattern, so that a match is paid for once, however often it is asked for.
+    // The results are cached by regex, so that a repeated match is charged only once.
     std::map<std::shared_ptr<const void>, int> results;
   };
 
@@ -119,7 +119,8 @@ Selector::Match Selector::match(const std::string& module, std::string_view clas
   if (result == PCRE2_ERROR_NOMATCH) return Match::kNone;
   if (result == PCRE2_ERROR_MATCHLIMIT) {
     throw InputError(
-        "\"{}\" passes the limit of {} for all the patterns to match {}. Simplify the expression.",
+        "\"{}\" exceeds the limit of {} that all the patterns together may take to match {}. "
+        "Simplify the expression.",
         text_, count_of(kStepsForAName, "step"), module);
   }
   if (result < 0) {
@@ -129,8 +130,8 @@ Selector::Match Selector::match(const std::string& module, std::string_view clas
   return Match::kPattern;
 }
 
-// PCRE2 does not say how many steps it took, so each try is allowed twice the last, and the one
-// that is enough is paid for.
+// PCRE2 does not report how many steps it took. Each attempt therefore doubles the limit, and the
+// budget is charged the limit of the last attempt.
 int Selector::match_on_budget(const std::string& module) const {
   MatchBudget::Ledger& ledger = *budget_->ledger_;
   const std::lock_guard lock(ledger.mutex);

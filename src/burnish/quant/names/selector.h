@@ -11,8 +11,8 @@ namespace burnish {
 inline constexpr const char* kLinearClass = "Linear";
 inline constexpr const char* kEmbeddingClass = "Embedding";
 
-/// The steps that some patterns may take together on each name, so that many slow ones cost no more
-/// than one. Copies share it. Thread-safe.
+/// Limits the regex steps that a set of selectors may spend together on each module name, so that
+/// many slow regexes cost no more than one. Copies share the budget. Thread-safe.
 class MatchBudget {
  public:
   MatchBudget();
@@ -31,28 +31,29 @@ class Selector {
   /// Among entries that match a module, compressed-tensors prefers them in this order.
   enum class Match { kName, kPattern, kClass, kNone };
 
-  /// Throws InputError for a malformed or oversized expression.
+  /// Throws InputError for a malformed or oversized regex.
   explicit Selector(std::string text);
 
   [[nodiscard]] const std::string& text() const { return text_; }
 
   [[nodiscard]] bool is_pattern() const { return pattern_ != nullptr; }
 
-  /// Until then, a pattern has a budget to itself.
+  /// Makes this selector use a shared budget. By default, each regex has a budget of its own.
   void draw_on(const MatchBudget& budget) { budget_ = budget; }
 
-  /// Throws InputError if the expression needs more work than its budget has left.
+  /// Throws InputError if the regex needs more steps than its budget has left.
   [[nodiscard]] Match match(const std::string& module, std::string_view class_name) const;
 
   [[nodiscard]] bool matches(const std::string& module, std::string_view class_name) const {
     return match(module, class_name) != Match::kNone;
   }
 
-  /// `name` with the pattern's first match replaced. `${1}` in `replacement` stands for a group.
+  /// Returns `name` with the regex's first match replaced. `${1}` in `replacement` stands for the
+  /// first capture group.
   [[nodiscard]] std::string substitute(const std::string& name,
                                        const std::string& replacement) const;
 
-  /// A regular expression that matches `name` literally.
+  /// Returns a regex that matches `name` literally.
   static std::string escape(const std::string& name);
 
  private:
@@ -65,13 +66,13 @@ class Selector {
   std::optional<MatchBudget> budget_;
 };
 
-/// A selector, and the flag or line that gave it.
+/// A selector, with the flag or the line that it came from, for error messages.
 struct Target {
   Selector selector;
   std::string place;
 };
 
-/// From a list of selectors, or a single one. Throws InputError.
+/// Reads a list of selectors, or a single selector. Throws InputError.
 std::vector<Target> read_targets(const Json& entry);
 
 }  // namespace burnish

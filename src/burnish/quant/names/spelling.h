@@ -1,6 +1,6 @@
 #pragma once
 
-// The names that one module has in a checkpoint and in the runtimes that load it.
+// Converts between the names that a module has in a checkpoint and in the runtimes that load it.
 
 #include <cstdint>
 #include <string>
@@ -8,19 +8,21 @@
 
 namespace burnish {
 
-/// A tensor's module, if the tensor is its weight.
+/// Removes a trailing ".weight" from a tensor's name, which gives the name of its module.
 std::string without_weight(const std::string& name);
 
-/// The two prefixes that transformers has given the language model of a model with towers, in its
-/// current releases and in older ones. The name of any other model is returned as it is.
+/// These two return a module's name with the prefixes that transformers gives a multimodal
+/// (`composite`) model, in current releases and in older ones. For any other model, they return the
+/// name unchanged.
 std::string loaded_name(std::string name, bool composite);
 std::string older_name(std::string name, bool composite);
-/// What all of a module's spellings have in common.
+/// Removes the prefixes in which a module's names differ, such as "model." and "language_model.".
 std::string without_prefixes(const std::string& name);
 
-/// "layers.3.mlp" is the pattern "layers.#.mlp" with the index 3.
+/// A module name with its numbers split off: "layers.3.mlp" has the pattern "layers.#.mlp" and the
+/// index 3.
 struct IndexedName {
-  static constexpr int64_t kAny = -1;  // The index of a name that has `#` in it already.
+  static constexpr int64_t kAny = -1;  // This index stands for a `#` that was in the name already.
 
   std::string pattern;
   std::vector<int64_t> indices;

@@ -4,17 +4,19 @@
 
 namespace burnish {
 
-/// What attention multiplies, after any rotation. Keys and values are what is cached.
+/// The operands of attention, after any rotation. The KV cache holds the keys and the values.
 enum HeadKind { kQueries, kKeys, kValues, kHeadKinds };
 
-/// How attention's own operands are quantized, with static scales.
+/// How the KV cache, and optionally the queries, are quantized. The scales are static.
 struct AttentionScheme {
   Grid grid;
   bool per_head = false;
-  /// If queries are quantized too, the target of the config group that says so.
+  /// The target of the config group that quantizes the queries. It is empty if they are not
+  /// quantized.
   std::string query_target;
 
-  /// From and to compressed-tensors' arguments. Throws InputError.
+  /// These two convert from and to compressed-tensors' quantization arguments. `from_json` throws
+  /// InputError.
   static AttentionScheme from_json(const Json& args);
   [[nodiscard]] Json to_json() const;
 
@@ -24,11 +26,12 @@ struct AttentionScheme {
   [[nodiscard]] GroupShape part(const AttentionShape& shape) const {
     return per_head ? GroupShape{.columns = shape.head_dim} : GroupShape();
   }
-  /// The scales, and then any zero points, of one operand of the module named `attention`.
+  /// Returns the scale tensor, followed by any zero point tensor, for one operand of the module
+  /// named `attention`.
   [[nodiscard]] std::vector<TensorInfo> layout(const std::string& attention, HeadKind kind,
                                                const AttentionShape& shape, DType dtype) const;
 
-  /// "keys and values as FP8, one scale a head".
+  /// Returns a text such as "keys and values as FP8, one scale a head".
   [[nodiscard]] std::string description() const;
 };
 

@@ -4,24 +4,27 @@
 
 namespace burnish {
 
-/// Rounds a linear layer's input or output to its grid, as a runtime does.
+/// Fake-quantizes a linear layer's input or output activations, as a runtime would quantize them.
 struct InputQuantizer {
   Scheme scheme;
-  GroupParams stored;  // The one placement of a static scheme, or the global scale of a nested one.
+  GroupParams stored;  // The scale and zero point of a static scheme, or the global scale of NVFP4.
 
-  /// For inputs that were seen to span `range`, in a model of type `dtype`.
+  /// Makes a quantizer for activations whose calibration data spanned `range`, in a model of type
+  /// `dtype`.
   static InputQuantizer calibrated(const Scheme& scheme, Range range, DType dtype);
 
-  /// `x` is [tokens, features], of any weight type.
+  /// Returns the scales and zero points for `x`, which is [tokens, features] in BF16, F16 or F32.
   QuantParams place(Backend& backend, const Tensor& x) const;
   Tensor operator()(Backend& backend, const Tensor& x) const;
 };
 
-/// The tensors that hold `stored`, for both sides. There are none without Encoding::has_scale.
+/// Returns the tensors that hold `stored` for the layer's input and output activations. A side has
+/// none unless Encoding::has_scale is true for it.
 std::vector<TensorInfo> activation_layout(const QuantizedLayer& layer);
 void store_quantizer(const QuantizedLayer& layer, Side side, const InputQuantizer& quantizer,
                      const TensorSink& sink);
-/// Nothing if the layer leaves that side alone. Throws InputError for an unusable scale.
+/// Returns nothing if the activations on `side` are not quantized. Throws InputError for an invalid
+/// scale.
 std::optional<InputQuantizer> load_quantizer(const TensorStore& store, const QuantizedLayer& layer,
                                              Side side);
 

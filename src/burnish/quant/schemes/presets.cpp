@@ -1,4 +1,4 @@
-// The schemes that compressed-tensors knows by name.
+// The preset schemes of compressed-tensors, such as W4A16.
 
 #include <map>
 
@@ -66,8 +66,8 @@ Encoding find_preset(const std::string& name) {
     return encoding;
   }
   throw InputError(
-      "Unknown scheme \"{}\". The schemes are {}. W4A16, for one, has weights of 4 bits and inputs "
-      "of 16.",
+      "Unknown scheme \"{}\". The schemes are {}. For example, W4A16 has 4-bit weights and 16-bit "
+      "activations.",
       name, list_of(preset_names(), SIZE_MAX));
 }
 

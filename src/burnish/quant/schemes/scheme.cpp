@@ -89,7 +89,8 @@ Scheme Scheme::from_json(const Json& args, Operand operand) {
   return scheme;
 }
 
-// No key that could be left out, since older releases of compressed-tensors refuse unknown ones.
+// Optional keys are omitted, since older releases of compressed-tensors reject keys that they do
+// not know.
 Json Scheme::to_json(Operand operand) const {
   const bool nested = grid.scaling == Scaling::kNested;
   const char* name = "tensor";
@@ -123,7 +124,8 @@ GroupShape Scheme::part() const {
 
 Scheme Scheme::with_group_size(int64_t size, std::string_view option) const {
   if (size != -1 && (size < 1 || size > kMaxPart)) {
-    throw InputError("{} is {}; expected a number of columns, or -1 for whole rows.", option, size);
+    throw InputError("{} is {}; expected a number of columns, or -1 for one scale per channel.",
+                     option, size);
   }
   const Scheme result =
       size < 0 ? Scheme{grid, Strategy::kRow} : Scheme{grid, Strategy::kGroup, size};

@@ -8,7 +8,7 @@
 
 namespace burnish {
 
-// The slack keeps 0.7 * 10 from counting as more than 7.
+// The tolerance keeps a product such as 0.7 * 10 from being rounded up to 8.
 int64_t Sparsity::kept_of(int64_t count) const {
   return count - static_cast<int64_t>(std::ceil(share * static_cast<double>(count) - 1e-6));
 }

@@ -5,7 +5,8 @@
 
 namespace burnish {
 
-/// How much of a matrix is zero, and in what pattern. Plain data, like a Scheme.
+/// The fraction of a matrix that is zero, and the pattern of the zeros. It is plain data, like a
+/// Scheme.
 struct Sparsity {
   double share = 0;
   Structure structure;
@@ -16,17 +17,17 @@ struct Sparsity {
     return {static_cast<double>(structure.removed) / structure.group, structure};
   }
 
-  /// The most of so many weights that leave at least that share zero.
+  /// Returns how many of `count` weights can be kept while at least `share` of them are zero.
   [[nodiscard]] int64_t kept_of(int64_t count) const;
 
-  /// "2:4", or "50%".
+  /// Returns a text such as "2:4" or "50%".
   [[nodiscard]] std::string description() const;
 };
 
-/// From "N:M". "0:0" and "unstructured" have no group. Throws InputError.
+/// Parses "N:M". "0:0" and "unstructured" give a group size of 0. Throws InputError.
 Structure read_structure(const Json& entry);
 
-/// Whether a dense matrix has so many zeros, one in twenty, that some tool must have pruned it.
+/// Whether at least 5% of a dense matrix is zero, which means that some tool must have pruned it.
 constexpr bool looks_pruned(int64_t nonzeros, int64_t elements) {
   return 20 * nonzeros <= 19 * elements;
 }

@@ -9,7 +9,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-// In the order of the enumerations.
+// Each list of names is in the order of its enum.
 Names location_names() {
   return {"input", "weight_input", "weight_output", "output", "q_attn", "k_cache"};
 }

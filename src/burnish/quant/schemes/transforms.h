@@ -1,7 +1,7 @@
 #pragma once
 
-// The `transform_config` of compressed-tensors: rotations that are folded into weights, and those
-// that a runtime has to apply.
+// The `transform_config` of compressed-tensors. It lists the rotations that are folded into
+// weights, and the online rotations that a runtime has to apply.
 
 #include "base/json.h"
 #include "quant/names/selector.h"
@@ -16,7 +16,8 @@ constexpr bool is_online(Location location) {
 }
 std::string name_of(Location location);
 
-/// Uses of one matrix for each size.
+/// One config group: a kind of rotation matrix and the places where it is applied. All uses of the
+/// same size share one matrix.
 struct TransformGroup {
   enum class Kind { kHadamard, kRandomHadamard, kRandomMatrix };
   struct Use {
@@ -30,15 +31,17 @@ struct TransformGroup {
   static Kind kind_of(const Json& name);
   static DType precision_of(const Json& name);
 
-  /// Where a module's matrix is stored, unless an earlier module has the same one.
+  /// Returns the name of the tensor that stores a module's matrix. A matrix that several modules
+  /// share is stored only with the first.
   [[nodiscard]] std::string tensor_name(const std::string& module, Location location) const {
     return module + "." + name + "_" + name_of(location) + ".weight";
   }
 
   std::string name;
-  std::string place;  // For messages.
+  std::string place;  // The group's location in the config, for error messages.
   Kind kind = Kind::kHadamard;
-  int64_t block = 0;  // 0 for a module's whole width.
+  /// The block size of the rotation (`head_dim`). 0 means the module's full width.
+  int64_t block = 0;
   DType precision = DType::kF64;
   std::vector<Use> uses;
 };
@@ -47,7 +50,7 @@ using TransformConfig = std::vector<TransformGroup>;
 
 bool has_online_use(const TransformConfig& transform_config);
 
-/// Null has no groups. Throws InputError.
+/// A null config gives no groups. Throws InputError.
 TransformConfig read_transforms(const Json& config);
 Json write_transforms(const TransformConfig& transform_config);
 

@@ -4,14 +4,15 @@
 
 namespace burnish {
 
-/// A weight that waits in memory as its non-zeros and a bitmask. Each thread expands a slab of rows
-/// into its cache to multiply it.
+/// A sparse weight that is kept in memory as its non-zeros and a bitmask. To multiply by it, each
+/// thread expands a slab of rows into its cache.
 class CompactWeight {
  public:
-  /// Null unless that is smaller, as it can be for dense weights and for codes of a whole byte.
+  /// Returns null unless the compact form is smaller. Only dense weights and codes that are stored
+  /// in bytes can be compacted.
   static std::shared_ptr<const CompactWeight> of(Backend& backend, const Weight& weight);
 
-  /// x weight^T + bias, as by ops::linear.
+  /// Returns x weight^T + bias, like ops::linear.
   Tensor multiply(Backend& backend, const Tensor& x, const Tensor& bias) const;
 
   [[nodiscard]] int64_t bytes() const {
@@ -24,7 +25,8 @@ class CompactWeight {
   Tensor values_;
   ops::IndexedBitmask marks_;
   int64_t columns_ = 0;
-  std::optional<PackedWeight> packed_;  // With no streams, and a band for each row.
+  /// For a quantized weight, this holds everything but the codes, with one row of scales per row.
+  std::optional<PackedWeight> packed_;
 };
 
 }  // namespace burnish

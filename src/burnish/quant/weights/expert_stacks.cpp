@@ -13,7 +13,7 @@ using Layers = std::map<std::string, StackedLayer>;
 
 constexpr std::string_view kExperts = "experts";
 
-// The names that checkpoints give the stacks of one block. The first that fits counts.
+// The names that checkpoints give the stacks of one block. The first set that matches is used.
 const std::vector<std::vector<std::string>>& stack_names() {
   static const std::vector<std::vector<std::string>> kNames = {
       {"gate_up_proj", "down_proj"},
@@ -33,8 +33,8 @@ bool is_stack(const StoredWeight* weight) {
          weight->bytes() > 0;
 }
 
-// How many layers a stack holds for each expert, if it suits the down projection in that
-// orientation.
+// Returns how many projections (1 or 2) a stack holds for each expert, or 0 if its shape does not
+// match the down projection in this orientation.
 int64_t layers_in(const StoredWeight& stack, const StoredWeight& down, bool transposed) {
   const int out = transposed ? 2 : 1;
   const int in = transposed ? 1 : 2;
@@ -43,12 +43,12 @@ int64_t layers_in(const StoredWeight& stack, const StoredWeight& down, bool tran
   return stack.shape[out] == 2 * down.shape[in] ? 2 : 0;
 }
 
-// Nothing unless each name is that of a stack, and their shapes suit one another.
+// Returns nothing unless each name refers to a stack and the stacks' shapes are consistent.
 std::optional<ExpertStacks> stacks_named(const StoredWeights& weights, const std::string& parent,
                                          const std::vector<std::string>& names,
                                          const std::string& suffix) {
   const bool has_module = parent.ends_with(fmt::format(".{}.", kExperts));
-  // Under these names JetMoE also has experts in its attention, which no runtime quantizes.
+  // JetMoE also uses these names for experts in its attention, which no runtime quantizes.
   if (has_module && names[0] == "input_linear") return std::nullopt;
   ExpertStacks stacks{has_module ? parent.substr(0, parent.size() - 1) : parent + kExperts.data()};
   for (const std::string& name : names) {
@@ -63,7 +63,8 @@ std::optional<ExpertStacks> stacks_named(const StoredWeights& weights, const std
       return names.size() == 2 ? count > 0 : count == 1;
     });
   };
-  // Stacks of single layers fit either way. The down projection's outputs are the model's width.
+  // Unfused stacks are consistent in either orientation. The down projection then decides, because
+  // it has `hidden_size` outputs.
   const Json width = text_config_of(weights.checkpoint().config())["hidden_size"];
   stacks.transposed =
       !fit(false) || (fit(true) && !width.equals(down.shape[1]) && width.equals(down.shape[2]));
@@ -73,7 +74,7 @@ std::optional<ExpertStacks> stacks_named(const StoredWeights& weights, const std
 // A quantized stack is [experts, out, in], whatever its dense form is.
 bool is_transposed_when_dense(const StoredWeight& stack) { return stack.layer.has_value(); }
 
-// One expert's matrix of a stack, with the outputs as its rows.
+// One expert's partly filled matrix of a stack, with the output channels as its rows.
 struct Pending {
   Tensor rows;
   int64_t filled = 0;
@@ -108,8 +109,9 @@ Layers ExpertStacks::layers(const ExpertFacts& facts) const {
       const auto own_rows = [&](const Slice& rows) {
         if (!fused || source > 0) return rows;
         const int64_t half = rows.rows() / 2;
-        const auto turn = static_cast<int64_t>(i);
-        return facts.interleaved ? rows.every(2, turn, half) : rows.every(1, turn * half, half);
+        const auto projection = static_cast<int64_t>(i);
+        return facts.interleaved ? rows.every(2, projection, half)
+                                 : rows.every(1, projection * half, half);
       };
       StackedLayer layer{own_rows(matrix)};
       if (biases[source] != nullptr)
@@ -141,10 +143,11 @@ std::vector<ExpertStacks> find_expert_stacks(const StoredWeights& weights) {
         found.push_back(std::move(*stacks));
         break;
       }
-      if (&names != &stack_names().front()) continue;  // The other names may be a convolution's.
+      // The other names could also belong to a convolution, so only the first set is an error.
+      if (&names != &stack_names().front()) continue;
       throw InputError(
-          "{}: `{}` is a stack of experts, {}, but no `{}down_proj` of a matching shape is beside "
-          "it. Check that the weights are complete.",
+          "{}: `{}` is a stack of experts, {}, but there is no `{}down_proj` of a matching shape. "
+          "Check that the weights are complete.",
           weights.checkpoint().place(), name, to_string(weight.shape), parent);
     }
   }
@@ -165,7 +168,7 @@ Layers find_stacked_layers(const StoredWeights& weights) {
     }
     for (const auto& [name, layer] : stacks.layers(architecture.experts())) {
       if (weights.find(name + ".weight") == nullptr && layers.emplace(name, layer).second) continue;
-      throw InputError("{}: {} is there both on its own and in `{}`. Export the model again.",
+      throw InputError("{}: {} is stored both on its own and in `{}`. Export the model again.",
                        weights.checkpoint().place(), name, layer.weight.weight().name);
     }
   }

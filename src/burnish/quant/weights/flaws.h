@@ -9,24 +9,27 @@ namespace burnish {
 /// One way in which a checkpoint's tensors contradict its config.
 struct Flaw {
   enum Kind {
-    kConfig,   // A value that no model could have.
-    kMissing,  // The next three are of one tensor.
+    kConfig,   // The config has a value that no model could have.
+    kMissing,  // A tensor is missing. kType and kShape mean that its dtype or shape is wrong.
     kType,
     kShape,
     kLayer,        // A layer's tensors contradict one another.
-    kUndescribed,  // Codes, of which the config says nothing.
-    kExtra,        // A block past the last.
-    kUnlisted,     // A dense layer that `targets` and `ignore` call quantized,
-    kIgnored,      // or the reverse. These two alone leave the weights readable.
+    kUndescribed,  // There are quantized codes that the config does not describe.
+    kExtra,        // There is a block beyond the last one in the config.
+    kUnlisted,     // A layer is dense, but `targets` and `ignore` declare it quantized.
+    /// A layer is quantized, but the config declares it dense. Only this kind and kUnlisted leave
+    /// the weights readable.
+    kIgnored,
   };
 
   Kind kind;
-  std::string subject;  // A tensor, a module or a file.
+  std::string subject;  // The name of a tensor, a module or a file.
   std::string message;
 };
 
-/// Where the readers of a checkpoint report its flaws. By default the first one is thrown as an
-/// InputError. Given a list, they go on with whatever can still be read.
+/// Receives the flaws that the readers of a checkpoint find. By default, the first flaw is thrown
+/// as an InputError. Given a list, it collects the flaws, and the readers continue with whatever
+/// can still be read.
 class Flaws {
  public:
   Flaws() = default;
@@ -38,11 +41,12 @@ class Flaws {
   [[nodiscard]] bool ruinous() const;
 
   void report(Flaw::Kind kind, const std::string& subject, const std::string& message) const;
-  /// Reports the InputError that `step` may throw, unless that is UnsupportedFormat, which is no
-  /// flaw and passes through. This and the next return whether all was well.
+  /// Runs `step`, and reports any InputError that it throws as a flaw. UnsupportedFormat is not a
+  /// flaw, and propagates. Returns whether `step` succeeded.
   bool attempt(Flaw::Kind kind, const std::string& subject,
                const std::function<void()>& step) const;
-  /// As TensorStore::require.
+  /// Like TensorStore::require, but reports a mismatch as a flaw. Returns whether the tensor
+  /// matches.
   bool require(const TensorStore& store, const TensorInfo& expected) const;
 
  private:

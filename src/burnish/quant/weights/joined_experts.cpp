@@ -8,14 +8,14 @@
 namespace burnish {
 namespace {
 
-// `weight_shape` stays with each layer. vLLM skips it there, and would fail on it under a joined
-// name.
+// `weight_shape` is not joined. vLLM skips it under a separate layer's name, and would fail on it
+// under a joined name.
 constexpr std::array<std::string_view, 3> kSuffixes = {"weight_packed", "weight_scale", "bias"};
 constexpr std::array<std::string_view, 3> kProjections = {"gate_proj.", "up_proj.", "down_proj."};
 constexpr std::array<std::string_view, 3> kJoinedNames = {"w13_", "w13_", "w2_"};
 constexpr int64_t kDown = 2;
 
-// If `name` is an expert's tensor that is called by `from`, what it is called by `to`.
+// If `name` is an expert's tensor `<expert>.<from><suffix>`, returns `<expert>.<to><suffix>`.
 std::optional<std::string> renamed(const std::string& name, std::string_view from,
                                    std::string_view to) {
   if (!is_expert(name)) return std::nullopt;
@@ -29,7 +29,7 @@ std::optional<std::string> renamed(const std::string& name, std::string_view fro
   return std::nullopt;
 }
 
-// The joined tensor that holds this one, and which projection this one belongs to.
+// Returns the name of the joined tensor that holds tensor `name`, and its index in kProjections.
 std::optional<std::pair<std::string, int64_t>> joined_name(const std::string& name) {
   for (int64_t i = 0; i <= kDown; ++i) {
     if (auto joined = renamed(name, kProjections[i], kJoinedNames[i])) return {{*joined, i}};
@@ -37,16 +37,16 @@ std::optional<std::pair<std::string, int64_t>> joined_name(const std::string& na
   return std::nullopt;
 }
 
-// Reads from every second row of `joined`, starting with row `turn`.
-Checkpoint::Reader alternate_rows(const TensorInfo& joined, int64_t turn) {
-  return [name = joined.name, size = joined.bytes() / joined.shape[0], turn](
+// Returns a reader of every second row of `joined`, starting with row `parity`.
+Checkpoint::Reader alternate_rows(const TensorInfo& joined, int64_t parity) {
+  return [name = joined.name, size = joined.bytes() / joined.shape[0], parity](
              const TensorStore& store, int64_t offset, std::span<std::byte> bytes) {
     const int64_t first = offset / size;
     const int64_t count = ceil_div(offset + std::ssize(bytes), size) - first;
     std::vector<std::byte> rows(2 * count * size);
     store.read(name, 2 * first * size, rows);
     for (int64_t i = 0; i < count; ++i)
-      std::memmove(&rows[i * size], &rows[(2 * i + turn) * size], size);
+      std::memmove(&rows[i * size], &rows[(2 * i + parity) * size], size);
     std::copy_n(rows.begin() + (offset - first * size), bytes.size(), bytes.begin());
   };
 }
@@ -75,7 +75,7 @@ bool separate_joined_experts(Checkpoint& checkpoint) {
       if (!name) continue;
       if (joined.shape.empty() || joined.bytes() == 0 || (i < kDown && joined.shape[0] % 2 != 0) ||
           checkpoint.find(*name) != nullptr) {
-        throw InputError("{}, of shape {}, cannot stand for `{}`. Export the model again.",
+        throw InputError("{}, of shape {}, cannot be read as `{}`. Export the model again.",
                          checkpoint.place_of(joined.name), to_string(joined.shape), *name);
       }
       found = true;
@@ -105,8 +105,8 @@ ExpertJoiner::ExpertJoiner(const std::vector<TensorInfo>& tensors, TensorSink si
 void ExpertJoiner::write(const std::string& name, int64_t offset, const Tensor& part) {
   const auto found = destinations_.find(name);
   if (found == destinations_.end()) return sink_(name, offset, part);
-  const auto& [tensor, turn, size] = found->second;
-  if (!turn) return sink_(tensor, offset, part);
+  const auto& [tensor, parity, size] = found->second;
+  if (!parity) return sink_(tensor, offset, part);
 
   const Tensor values = part.host();
   const int64_t count = std::ssize(values.bytes()) / size;
@@ -120,7 +120,7 @@ void ExpertJoiner::write(const std::string& name, int64_t offset, const Tensor& 
     if (is_new) entry->second.second = Tensor(DType::kU8, {2 * count, size});
     pairs = entry->second.second;
     for (int64_t i = 0; i < count; ++i)
-      std::memcpy(pairs.row(2 * i + *turn), &values.bytes()[i * size], size);
+      std::memcpy(pairs.row(2 * i + *parity), &values.bytes()[i * size], size);
     is_complete = !is_new;
     if (is_complete) waiting_.erase(entry);
   }
@@ -131,7 +131,7 @@ void ExpertJoiner::flush() {
   const std::lock_guard lock(mutex_);
   for (const auto& [key, entry] : waiting_) {
     const auto& [destination, pairs] = entry;
-    for (int64_t row = *destination->turn; row < pairs.rows(); row += 2) {
+    for (int64_t row = *destination->parity; row < pairs.rows(); row += 2) {
       sink_(destination->tensor, 2 * std::get<1>(key) + row * destination->row_bytes,
             pairs.slice_rows(row, row + 1));
     }

@@ -8,9 +8,9 @@
 namespace burnish {
 namespace {
 
-using Box = std::array<Interval, 2>;  // Rows and columns.
+using Box = std::array<Interval, 2>;  // A range of rows and a range of columns.
 
-// Any 32 fields fill whole words.
+// 32 codes of any bit width fill a whole number of 32-bit words.
 constexpr int64_t kWordUnit = 32;
 
 std::array<int64_t, 2> as_matrix(const Shape& shape) {
@@ -30,7 +30,7 @@ QuantizedLayer resized(QuantizedLayer layer, int64_t rows, int64_t columns) {
   return layer;
 }
 
-// `width` is that of the tensor as a matrix.
+// Reads a rectangle of a tensor that is viewed as a matrix with `width` columns.
 Tensor fetch_box(Backend& backend, const Checkpoint& checkpoint, const std::string& name,
                  int64_t width, const Box& box) {
   const Interval rows = box[0];
@@ -53,32 +53,35 @@ Tensor fetch_box(Backend& backend, const Checkpoint& checkpoint, const std::stri
   return values;
 }
 
-// Which axis of one of a layer's tensors follows the outputs, and which the inputs. A tensor is
-// taken as a matrix of its first axis by all the others, and a vector as one row.
-struct Tags {
+// Says which axis of one of a layer's tensors grows with the output channels, and which with the
+// input features. The tensor is viewed as a matrix of [first axis, all other axes], and a vector as
+// one row.
+struct TensorAxes {
   std::optional<int> output_axis;
   std::optional<int> input_axis;
 };
 
-// In the order of the format's layout, from which they follow.
-std::vector<Tags> tags_of(const QuantizedLayer& layer) {
-  constexpr int64_t kMore = 1 << 24;  // Than any part has.
+// Finds the axes of each tensor in the format's layout, by enlarging the layer and seeing which
+// axes grow.
+std::vector<TensorAxes> axes_of(const QuantizedLayer& layer) {
+  constexpr int64_t kMore = 1 << 24;  // This is at least the size of any group or block.
   const Format& format = layer.format();
   const std::vector<LayerTensor> plain = format.layout(layer);
   const auto taller = format.layout(resized(layer, layer.rows + kMore, layer.columns));
   const auto wider = format.layout(resized(layer, layer.rows, layer.columns + kMore));
-  std::vector<Tags> tags(plain.size());
+  std::vector<TensorAxes> axes(plain.size());
   for (size_t i = 0; i < plain.size(); ++i) {
     for (const int axis : {0, 1}) {
       const int64_t length = as_matrix(plain[i].shape)[axis];
-      if (as_matrix(taller[i].shape)[axis] != length) tags[i].output_axis = axis;
-      if (as_matrix(wider[i].shape)[axis] != length) tags[i].input_axis = axis;
+      if (as_matrix(taller[i].shape)[axis] != length) axes[i].output_axis = axis;
+      if (as_matrix(wider[i].shape)[axis] != length) axes[i].input_axis = axis;
     }
   }
-  return tags;
+  return axes;
 }
 
-// The box is a layer of its own, whose tensors start where those of the layer before it would end.
+// Loads a rectangle of a layer as a layer of its own. Its offset in each tensor is the size that
+// the tensor would have for a layer that ends where the rectangle begins.
 Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedLayer& layer,
                 const Box& box) {
   const Format& format = layer.format();
@@ -86,12 +89,12 @@ Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedL
   const std::vector<LayerTensor> wholes = format.layout(layer);
   const std::vector<LayerTensor> parts = format.layout(own);
   const std::vector<LayerTensor> before = format.layout(resized(layer, box[0].begin, box[1].begin));
-  const std::vector<Tags> tags = tags_of(layer);
+  const std::vector<TensorAxes> axes = axes_of(layer);
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < parts.size(); ++i) {
     Box within;
     for (const int axis : {0, 1}) {
-      const bool cut = tags[i].output_axis == axis || tags[i].input_axis == axis;
+      const bool cut = axes[i].output_axis == axis || axes[i].input_axis == axis;
       const int64_t begin = cut ? as_matrix(before[i].shape)[axis] : 0;
       within[axis] = {begin, begin + as_matrix(parts[i].shape)[axis]};
     }
@@ -102,7 +105,7 @@ Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedL
   return ops::upload(backend, format.load(backend, own, tensors));
 }
 
-// `columns` starts on a word, and unless groups are scattered on a group.
+// `columns` must start on a word boundary, and also on a group boundary unless there is a `g_idx`.
 Weight select_columns(Backend& backend, Weight weight, Interval columns) {
   const auto keep = [&](Tensor& x, int64_t begin, int64_t end) {
     if (x.defined()) x = ops::copy(backend, x.slice_columns(begin, end));
@@ -116,7 +119,7 @@ Weight select_columns(Backend& backend, Weight weight, Interval columns) {
   keep(streams, fields.length(columns.begin, streams.dtype()),
        fields.length(columns.end, streams.dtype()));
   count = columns.size();
-  // Any column may be in any scattered group, so all their scales stay.
+  // With a `g_idx`, any column may belong to any group, so all the scales are kept.
   keep(params.column_groups, columns.begin, columns.end);
   if (params.column_groups.defined()) return weight;
   const int64_t width = params.part.columns;
@@ -125,7 +128,7 @@ Weight select_columns(Backend& backend, Weight weight, Interval columns) {
   return weight;
 }
 
-// Packed ones have a band of scales for each row.
+// Concatenates weights along their rows. Packed weights must have one row of scales per row.
 Weight join_rows(Backend& backend, const std::vector<Weight>& weights) {
   if (weights.size() == 1) return weights[0];
   const auto join = [&](auto tensor_of) {

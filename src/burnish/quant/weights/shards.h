@@ -1,13 +1,15 @@
 #pragma once
 
-// Part of a weight, in any format, read without the rest. Nothing here knows of ranks.
+// Reads a tensor-parallel shard of a weight in any format, where possible without reading the rest.
+// The caller chooses the shard, so nothing here depends on ranks.
 
 #include "base/interval.h"
 #include "quant/weights/stored_weights.h"
 
 namespace burnish {
 
-/// Some of a layer's outputs, one run after another, or else some of its inputs.
+/// Selects a shard: either ranges of output channels, which are concatenated, or one range of input
+/// features.
 struct Cut {
   Intervals rows;
   std::optional<Interval> columns;
@@ -15,15 +17,16 @@ struct Cut {
 
 struct Shard {
   Weight weight;
-  /// Those that it holds. Words and groups are not cut, so they may be more than were asked for.
+  /// The input features that the shard holds. Packed words and groups are never split, so the range
+  /// may be wider than the one requested.
   Interval columns;
 };
 
-/// `transposed`: a dense weight is stored [in, out].
+/// `transposed` means that a dense weight is stored as [in, out].
 Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
                  bool transposed, const Cut& cut);
 
-/// Some rows, still packed if they were.
+/// Returns the given rows of a weight. A packed weight stays packed.
 Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32_t> rows);
 
 }  // namespace burnish

@@ -9,14 +9,16 @@
 namespace burnish {
 namespace {
 
-// The tensors of the layer's first rows. Their sizes are the offsets of the next row's bytes.
+// Returns the layout of the layer's first `row` rows. Each tensor's size is then the byte offset at
+// which row `row` starts.
 std::vector<LayerTensor> layout_above(QuantizedLayer layer, int64_t row) {
   layer.rows = row;
   layer.stack = 0;
   return layer.tensors();
 }
 
-// Some writers leave a tensor of zeros. Packed into words, those would stand for the least code.
+// Some writers leave a tensor of zeros, which is harmless. In packed words, however, zero bits
+// stand for the lowest code, so a packed tensor is always rejected.
 void require_no_zero_points(const TensorStore& store, const std::string& name) {
   if (store.find(name) == nullptr) return;
   const Tensor points = store.read(name);
@@ -39,7 +41,8 @@ std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::stri
   QuantizedLayer layer{std::move(module), encoding};
   const Format& format = layer.format();
   bool sound = true;
-  // Measuring would stop at the first. Names and types do not depend on the size.
+  // `measure` would stop at the first flaw. Names and dtypes do not depend on the layer's size, so
+  // they can all be checked beforehand.
   for (LayerTensor& tensor : flaws.collects() ? format.layout(layer) : std::vector<LayerTensor>()) {
     if (const TensorInfo* found = store.find(tensor.name)) tensor.shape = found->shape;
     sound = flaws.require(store, tensor) && sound;
@@ -57,7 +60,7 @@ std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::stri
 int64_t slab_unit(const QuantizedLayer& layer) {
   if (!layer.tensor(TensorRole::kCodes).by_rows) return layer.rows;
   const Scheme& scheme = layer.scheme();
-  // Zero points may be packed down the rows, and any 32 of them fill whole words.
+  // Zero points may be packed across rows, and 32 of them always fill whole words.
   return std::lcm(scheme.strategy == Strategy::kBlock ? scheme.block_rows : 1,
                   scheme.grid.symmetric ? 1 : 32);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A quantized layer to and from its tensors, a slab of rows at a time, so that memory need not
-// follow the size of a layer.
+// Reads and writes a quantized layer in slabs of consecutive rows, so that memory use need not grow
+// with the size of the layer.
 
 #include <functional>
 
@@ -10,26 +10,28 @@
 
 namespace burnish {
 
-/// Measures a stored layer and holds its tensors to its format. Throws InputError.
+/// Reads a stored layer's shape, and checks its tensors against its format. Throws InputError.
 QuantizedLayer describe_layer(const TensorStore& store, std::string module, Encoding encoding);
-/// The same for a reader that may go on. Nothing if the layer has a flaw.
+/// This overload reports problems to `flaws`, and returns nothing if a flaw makes the layer
+/// unreadable.
 std::optional<QuantizedLayer> describe_layer(const TensorStore& store, std::string module,
                                              Encoding encoding, const Flaws& flaws);
 
-/// A slab starts at a multiple of this many rows. It is all of them in some formats.
+/// A slab starts at a multiple of this many rows. In some formats, the whole layer is one slab.
 int64_t slab_unit(const QuantizedLayer& layer);
 
-/// Rows [begin, end).
+/// Loads rows [begin, end) onto the backend's device.
 Weight load_slab(Backend& backend, const TensorStore& store, const QuantizedLayer& layer,
                  int64_t begin, int64_t end);
-/// The `verify` of a format whose `load` finds all that can be wrong.
+/// Loads the whole layer and discards it. This serves as `Format::verify` where `load` detects
+/// every problem.
 void load_whole(Backend& backend, const TensorStore& store, const QuantizedLayer& layer);
 
-/// Receives a part of a tensor, which belongs so many bytes into it.
+/// Receives the part of a tensor that starts `offset` bytes into it.
 using TensorSink = std::function<void(const std::string& name, int64_t offset, const Tensor& part)>;
 
-/// Hands `sink` what holds the rows from `begin` on, and returns those rows as a reader of the
-/// very same bytes will see them.
+/// Encodes the rows that start at `begin`, and writes them to `sink`. Returns the rows exactly as a
+/// reader of the written bytes will see them.
 Weight store_slab(Backend& backend, const QuantizedLayer& layer, int64_t begin,
                   const QuantizedWeight& rows, const TensorSink& sink);
 

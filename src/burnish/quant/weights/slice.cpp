@@ -58,8 +58,9 @@ Tensor Slice::read_stored(Backend& backend, const StoredWeights& source, int64_t
   }
   Tensor values = ops::to_dense(backend, stored, unrounded_ ? DType::kF32 : weight_->dtype);
   if (weight_->layer && backend.find_non_finite(values)) {
-    throw InputError("{}: `{}` decodes to values beyond {}. Its scales are damaged.",
-                     source.checkpoint().place(), weight_->name, name_of(weight_->dtype));
+    throw InputError(
+        "{}: `{}` dequantizes to values beyond the range of {}. Its scales are damaged.",
+        source.checkpoint().place(), weight_->name, name_of(weight_->dtype));
   }
   return values;
 }

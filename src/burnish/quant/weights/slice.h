@@ -4,20 +4,21 @@
 
 namespace burnish {
 
-/// A matrix within a stored weight: a run of its rows, transposed or not, and then some of the rows
-/// of that. This finds one expert's projection in any way that experts are stacked.
+/// A view of a matrix within a stored weight. It takes a range of the weight's rows, optionally
+/// transposes it, and then selects rows from the result. This can address one expert's projection
+/// in any layout of stacked experts.
 class Slice {
  public:
-  /// The whole weight, which must outlive the slice, as one matrix.
+  /// Views the whole weight as one matrix. The weight must outlive the slice.
   explicit Slice(const StoredWeight& weight) : Slice(weight, 0, weight.rows()) {}
-  /// Matrix `index` of a weight with three axes, or row `index` of one with two.
+  /// Views matrix `index` of a weight with three axes, or row `index` of a weight with two.
   static Slice of_stack(const StoredWeight& weight, int64_t index);
 
-  /// Before any `every`.
+  /// Returns the transposed view. It must be called before `every`.
   [[nodiscard]] Slice transposed() const;
-  /// Its decoded values are F32 products, not rounded to the type of their scales.
+  /// Returns a view that dequantizes to F32, without rounding to the dtype of the scales.
   [[nodiscard]] Slice unrounded() const;
-  /// `count` rows, `step` apart, from `start`.
+  /// Selects `count` rows, `step` apart, starting at `start`.
   [[nodiscard]] Slice every(int64_t step, int64_t start, int64_t count) const;
 
   /// Each slab of rows passes through `edit`, in F32, as it is read.
@@ -27,19 +28,21 @@ class Slice {
   [[nodiscard]] const StoredWeight& weight() const { return *weight_; }
   [[nodiscard]] int64_t rows() const { return rows_; }
   [[nodiscard]] int64_t columns() const { return transposed_ ? stored_rows_ : weight_->columns(); }
-  /// Whether it is all of the weight, just as that is stored.
+  /// Whether the view is the whole weight, exactly as it is stored.
   [[nodiscard]] bool is_whole() const { return !transposed_ && !edit_ && rows_ == weight_->rows(); }
   [[nodiscard]] bool is_edited() const { return edit_ != nullptr; }
   [[nodiscard]] bool is_transposed() const { return transposed_; }
   [[nodiscard]] int64_t index_in_stack() const { return stored_first_ / stored_rows_; }
-  /// Its rows among all those that `every` chose from, which have no gaps.
+  /// Returns a view of this slice's rows within `rows`, a contiguous matrix of all the rows that
+  /// `every` selected from.
   [[nodiscard]] Tensor place_in(const Tensor& rows) const;
-  /// What `begin` must be a multiple of.
+  /// The `begin` argument of `read` must be a multiple of this number.
   [[nodiscard]] int64_t slab_unit() const;
 
-  /// Rows [begin, end), in the weight's dense type. Throws InputError if any is not finite.
+  /// Returns rows [begin, end) in the weight's dense dtype. Throws InputError if a value is not
+  /// finite.
   Tensor read(Backend& backend, const StoredWeights& source, int64_t begin, int64_t end) const;
-  /// All of it, and still packed where it can be.
+  /// Loads the whole slice, and keeps it packed where possible.
   Weight load(Backend& backend, const StoredWeights& source) const;
 
  private:

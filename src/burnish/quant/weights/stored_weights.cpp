@@ -27,13 +27,13 @@ bool looks_quantized(const TensorInfo& tensor) {
          (holds_codes && ends_with_any(tensor.name, {".weight", "_proj", "_blocks"}));
 }
 
-// What some writers leave beside a layer although its scheme has no use for it.
+// Returns the tensors that some writers store with a layer although its scheme does not use them.
 std::vector<std::string> leftovers_of(const QuantizedLayer& layer) {
   return {layer.name("weight_zero_point"), layer.name("weight_g_idx"), layer.name("g_idx"),
           layer.name("input_zero_point")};
 }
 
-// The type that its layer had before it was quantized, as far as can be told.
+// Returns the best guess at the dtype that the layer had before it was quantized.
 DType dense_type(const QuantizedLayer& layer, const Json& config) {
   if (layer.dtype != DType::kF32) return layer.dtype;
   const std::string stated = config["dtype"].or_else(config["torch_dtype"]).or_else("").string();
@@ -51,7 +51,7 @@ QuantizationConfig read_and_normalize(Checkpoint& checkpoint) {
   return config;
 }
 
-// For a tensor that no described layer has.
+// Checks a tensor that belongs to none of the layers that the config describes.
 void require_known_layout(const Checkpoint& checkpoint, const TensorInfo& tensor, bool described) {
   if (described && looks_quantized(tensor) && tensor.shape.size() == 3)
     reject_quantized_stack(checkpoint, tensor.name);
@@ -107,7 +107,7 @@ void StoredWeights::amend(const std::string& tensor, Checkpoint::Reader reader) 
   checkpoint_.substitute(info, {info}, std::move(reader));
 }
 
-// So that a layer whose scales are lost is said to lack them, and not to be a stranger.
+// A layer whose scales are missing should be reported as lacking them, and not as an unknown layer.
 void StoredWeights::add_layers_without_markers(const std::vector<TensorInfo>& tensors) {
   if (quantization_.targets.empty() && !quantization_.layer_encoding) return;
   for (const TensorInfo& tensor : tensors) {
@@ -118,7 +118,7 @@ void StoredWeights::add_layers_without_markers(const std::vector<TensorInfo>& te
   }
 }
 
-// The ignore list is not asked: it may spell names as a runtime does, and not as they are stored.
+// The `ignore` list is not consulted, because it may use a runtime's names and not the stored ones.
 std::optional<Encoding> StoredWeights::encoding_of(const std::string& module) const {
   if (quantization_.layer_encoding) return quantization_.layer_encoding(checkpoint_, module);
   const auto& targets = quantization_.targets;
@@ -149,7 +149,7 @@ void StoredWeights::add_layer(const std::string& module) {
     return;
   }
   const QuantizedLayer& layer = *described;
-  // The weights can be read all the same, so this is only for those who collect flaws.
+  // The weights are readable despite this mismatch, so it is reported only if flaws are collected.
   if (flaws_.collects() && quantization_.excludes && quantization_.excludes(module)) {
     flaws_.report(Flaw::kIgnored, module,
                   fmt::format("{}: {} is quantized, but the config leaves it dense.",
@@ -173,7 +173,7 @@ void StoredWeights::add_tensor(const TensorInfo& tensor) {
       ends_with_any(tensor.name, {".q_scale", ".k_scale", ".v_scale", ".q_zero_point",
                                   ".k_zero_point", ".v_zero_point"})) {
     std::string name = tensor.name;
-    // Some tools hang them on the projections, and not on the attention itself.
+    // Some tools store these scales under the projections, and not under the attention module.
     if (ends_with_any(name, {".k_proj.k_scale", ".v_proj.v_scale"}))
       name = parent_of(parent_of(name)) + name.substr(name.rfind('.'));
     cache_scales_[tensor.name] = name;
@@ -185,7 +185,7 @@ void StoredWeights::add_tensor(const TensorInfo& tensor) {
                               checkpoint_.place_of(tensor.name), name_of(tensor.dtype)));
   } else if (!weights_.emplace(tensor.name, StoredWeight{tensor}).second) {
     flaws_.report(Flaw::kLayer, tensor.name,
-                  fmt::format("{} is there both dense and quantized. Export the model again.",
+                  fmt::format("{} is stored both dense and quantized. Export the model again.",
                               checkpoint_.place_of(tensor.name)));
   }
 }
