@@ -1,6 +1,7 @@
-// As it is loaded, OpenBLAS starts a thread for each core, which maps 128 MiB and waits for ever if
-// `ulimit` forbids that. Burnish never uses those threads. No variable can be set early enough to
-// prevent them, so the process seems to have one core until its libraries are loaded.
+// When OpenBLAS is loaded, it starts a thread for each core. Each thread maps 128 MiB, and hangs if
+// `ulimit` forbids the mapping. Burnish never uses these threads, but cannot set an environment
+// variable early enough to prevent them. So it limits its CPU affinity to one core until its
+// libraries are loaded.
 
 #include <sched.h>
 
@@ -18,8 +19,8 @@ void narrow() {
   narrowed = ::sched_setaffinity(0, sizeof(one), &one) == 0;
 }
 
-// The first runs before any library's initialisers, and the second after them all.
-[[gnu::used, gnu::section(".preinit_array")]] constexpr void (*kFirst)() = narrow;
+// `narrow` runs before any library's initializers, and `widen` runs after all of them.
+[[gnu::used, gnu::section(".preinit_array")]] constexpr void (*kPreinit)() = narrow;
 
 [[gnu::constructor(101)]] void widen() {
   if (narrowed) ::sched_setaffinity(0, sizeof(all_cores), &all_cores);

@@ -17,7 +17,7 @@ const char* name_of(Severity severity) {
   return std::array{"note", "warning", "fault"}[static_cast<size_t>(severity)];
 }
 
-// Null if the checkpoint has no fault, but vLLM is not known to load it.
+// Returns null if the checkpoint has no fault, but vLLM is not known to load it.
 Json vllm_loads(const CheckReport& report) {
   return report.sound() && report.runtimes[kVllm].status == "unknown" ? Json()
                                                                       : Json(report.sound());
@@ -112,7 +112,7 @@ void print_runtimes(Terminal& terminal, const CheckReport& report) {
   for (const auto& [kernel, count] : support.kernels)
     terminal.print_row("", fmt::format("{} with the {} kernel", count_of(count, "layer"), kernel));
   if (!support.tensor_parallel_sizes.empty()) {
-    terminal.print_row("", fmt::format("the sizes that divide it are {}",
+    terminal.print_row("", fmt::format("the supported tensor-parallel sizes are {}",
                                        fmt::join(support.tensor_parallel_sizes, ", ")));
   }
 }
@@ -125,7 +125,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
       return finding.severity == Severity::kFault;
     };
     const std::vector<Finding>& left = result.repaired->findings;
-    if (!result.repaired->sound()) terminal.print("These remain in the copy:\n\n");
+    if (!result.repaired->sound()) terminal.print("These faults remain in the repaired copy:\n\n");
     for (const Finding& finding : left) {
       if (remains(finding)) print_finding(terminal, finding, verbose);
     }
@@ -140,7 +140,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
   if (result.repaired) {
     terminal.print_row("Wrote",
                        fmt::format("{}, {}", options.output, byte_size(result.repaired->bytes)));
-    terminal.print_row("The copy is", verdict_of(*result.repaired));
+    terminal.print_row("Repaired copy", verdict_of(*result.repaired));
   }
   print_runtimes(terminal, result.repaired ? *result.repaired : result);
   terminal.print_usage();

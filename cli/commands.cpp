@@ -20,7 +20,7 @@ void print_expert_tokens(Terminal& terminal, const CompressResult& result) {
   if (all.empty()) return;
   std::sort(all.begin(), all.end());
   terminal.print_row("Experts",
-                     fmt::format("from {} to {} routed to each, with a median of {}", all.front(),
+                     fmt::format("each received from {} to {}, with a median of {}", all.front(),
                                  count_of(all.back(), "token"), all[all.size() / 2]));
 }
 
@@ -28,16 +28,16 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
   constexpr int64_t kFewTokens = 256;
   terminal.print_row(
       "Measured on",
-      fmt::format("{} in {}{}", count_of(result.tokens, "token"), count_of(result.rows, "row"),
-                  result.tokens < kFewTokens ? ", too few to go by" : ""));
+      fmt::format("{} in {}{}", count_of(result.tokens, "token"), count_of(result.rows, "sample"),
+                  result.tokens < kFewTokens ? ", too few for a reliable result" : ""));
   if (!result.kl) return terminal.print_row("Perplexity", fmt::format("{:.3f}", result.perplexity));
   const double before = *result.reference_perplexity;
   terminal.print_row("Perplexity",
                      fmt::format("{:.3f} -> {:.3f} ({:+.1f}%)", before, result.perplexity,
                                  100 * (result.perplexity / before - 1)));
-  terminal.print_row("KL divergence", fmt::format("{:.4g} nats a token", *result.kl));
+  terminal.print_row("KL divergence", fmt::format("{:.4g} nats per token", *result.kl));
   if (result.image_kl)
-    terminal.print_row("", fmt::format("{:.4g} in rows with images", *result.image_kl));
+    terminal.print_row("", fmt::format("{:.4g} in samples with images", *result.image_kl));
   terminal.print_row("Top-1 agreement", fmt::format("{:.1f}%", 100 * *result.top1_agreement));
   if (!result.verdict.empty()) terminal.print_row("Verdict", result.verdict_text);
 }
@@ -61,7 +61,7 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
   }
   if (result.pruned_layers > 0 && result.sparse_format.empty()) {
     terminal.print_row(
-        "", "Zeros are stored dense, the one form that current runtimes read. That saves");
+        "", "Zeros are stored dense, the only form that current runtimes read. This saves");
     terminal.print_row("", "no space or time; --sparse-format gives smaller files.");
   }
   if (result.training_steps > 0) {
@@ -78,20 +78,21 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
   if (const auto& sizes = result.tensor_parallel_sizes; !sizes.empty() && vllm_may_load)
     terminal.print_row("Tensor parallel", fmt::format("{} in vLLM", fmt::join(sizes, ", ")));
   if (result.quantized_layers == 0) return;
-  terminal.print_row("Bits a weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
-                                                  count_of(result.quantized_layers, "layer")));
+  terminal.print_row("Bits per weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
+                                                    count_of(result.quantized_layers, "layer")));
 }
 
 std::string calibration_of(const CompressResult& result) {
   return fmt::format("{} in {}", count_of(result.calibration_tokens, "token"),
-                     count_of(result.calibration_rows, "row"));
+                     count_of(result.calibration_rows, "sample"));
 }
 
 void print_dry_run(Terminal& terminal, const CompressResult& result) {
   terminal.print(plan_text(result));
   print_plan(terminal, result);
   if (!result.sparse_format.empty())
-    terminal.print_row("Sparse storage", result.sparse_format + ", which these sizes leave out");
+    terminal.print_row("Sparse storage",
+                       result.sparse_format + "; the sizes above do not include its saving");
   if (result.calibration_rows > 0)
     terminal.print_row("Calibration", "up to " + calibration_of(result));
   terminal.print_row("Peak memory", "about " + byte_size(result.expected_memory_bytes));
@@ -101,7 +102,8 @@ void print_dry_run(Terminal& terminal, const CompressResult& result) {
   print_warning_count(terminal, result.warnings);
 }
 
-// The warnings of a long job have scrolled away by its end. Those of the work itself come last.
+// A long job's warnings have scrolled away by the time it ends, so the summary repeats the last
+// few. Warnings from calibration come last.
 void print_summary(Terminal& terminal, const std::string& output, const CompressResult& result) {
   constexpr size_t kRepeated = 10;
   terminal.print_row("Wrote", output);
@@ -248,7 +250,7 @@ void run_eval(const EvaluateOptions& options, const CommonFlags& flags) {
 
 void run_generate(GenerateOptions options, const CommonFlags& flags) {
   Terminal terminal(flags);
-  // Several answers would interleave, so those are printed at the end.
+  // Several streamed completions would interleave, so a batch is printed at the end.
   const bool streams = !flags.json && options.prompts.size() == 1;
   if (streams)
     options.on_text = [&](size_t /*prompt*/, std::string_view text) { terminal.print(text); };
@@ -286,7 +288,7 @@ void run_tokenize(const TokenizeOptions& options, const CommonFlags& flags) {
   }
   terminal.print_row("Wrote",
                      fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
-  terminal.print_row("Rows", fmt::format("{}, {} with images", result.rows, result.image_rows));
+  terminal.print_row("Samples", fmt::format("{}, {} with images", result.rows, result.image_rows));
   terminal.print_row("Tokens", count_of(result.tokens, "token"));
 }
 

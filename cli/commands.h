@@ -19,13 +19,14 @@ struct CommonFlags {
   bool verbose = false;
 };
 
-/// Each runs a job and prints its result on standard output, as text or as one JSON object.
+/// Each of these functions runs a job and prints its result on standard output, as text or as one
+/// JSON object.
 void run_compress(const CompressOptions& options, const CommonFlags& flags);
 enum class CheckOutcome { kSound, kFaulty, kUnsupported };
-/// The outcome is that of the repaired copy, if one is written.
+/// Returns the outcome for the repaired copy if one is written, and otherwise for the input.
 CheckOutcome run_check(const CheckOptions& options, const CommonFlags& flags);
 void run_convert(const ConvertOptions& options, const CommonFlags& flags);
-/// Returns whether the two are the same.
+/// Returns whether the two checkpoints are identical.
 bool run_diff(const DiffOptions& options, const CommonFlags& flags);
 void run_eval(const EvaluateOptions& options, const CommonFlags& flags);
 void run_generate(GenerateOptions options, const CommonFlags& flags);

@@ -94,7 +94,7 @@ std::vector<std::string> shell_names() {
 std::string_view completion_script(const std::string& shell) { return scripts().at(shell); }
 
 std::vector<std::string> complete(const CLI::App& app, std::vector<std::string> words) {
-  // bash makes a word of the sign in --flag=value.
+  // bash passes the "=" of --flag=value as a separate word.
   if (words.empty() || words.back() == "=") words.emplace_back();
   std::erase(words, "=");
   const std::string last = words.back();

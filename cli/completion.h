@@ -11,11 +11,11 @@ namespace burnish::cli {
 inline constexpr std::string_view kCompletionRequest = "__complete";
 
 std::vector<std::string> shell_names();
-/// What makes one of those shells ask.
+/// Returns the script that sets up completion in `shell`, which must be one of `shell_names()`.
 std::string_view completion_script(const std::string& shell);
 
-/// The commands, flags or values that the last of `words` could become. With none, the shell offers
-/// files.
+/// Returns the commands, flags or values that complete the last of `words`. If the list is empty,
+/// the shell offers file names.
 std::vector<std::string> complete(const CLI::App& app, std::vector<std::string> words);
 
 }  // namespace burnish::cli

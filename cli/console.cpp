@@ -85,7 +85,7 @@ void Console::progress(double fraction, std::string_view activity) {
   }
 }
 
-// A line that wrapped could not be redrawn, so a narrow terminal gets the status alone.
+// A line that wraps cannot be redrawn, so a narrow terminal gets the status without the bar.
 void Console::draw(double fraction, const std::string& status) {
   const int room = terminal_width() - 1;
   std::string bar;
@@ -99,12 +99,12 @@ void Console::draw(double fraction, const std::string& status) {
 
 void explain_interruptions() {
   const auto explain = [](int signal) {
-    constexpr std::string_view kText = "\nInterrupted. The same command goes on from here.\n";
+    constexpr std::string_view kText = "\nInterrupted. Run the same command to resume.\n";
     static_cast<void>(::write(STDERR_FILENO, kText.data(), kText.size()) > 0);
     std::signal(signal, SIG_DFL);
     std::raise(signal);
   };
-  // A shell's background jobs are meant to ignore it.
+  // A shell starts background jobs with SIGINT ignored, and they must keep ignoring it.
   if (std::signal(SIGINT, explain) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
 }
 

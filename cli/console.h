@@ -10,8 +10,8 @@ namespace burnish::cli {
 
 enum class Verbosity { kQuiet, kNormal, kVerbose };
 
-/// Standard error: messages, and one progress bar that stays below them. When that is not a
-/// terminal, progress is an occasional plain line instead.
+/// Writes messages to standard error, with one progress bar that stays below them. If standard
+/// error is not a terminal, progress is an occasional plain line instead.
 class Console {
  public:
   explicit Console(Verbosity verbosity);
@@ -24,7 +24,7 @@ class Console {
   /// Takes the bar off the screen, so that results can be printed.
   void clear();
 
-  /// Since the console was made.
+  /// The time since the console was constructed.
   [[nodiscard]] double seconds() const;
 
  private:
@@ -33,23 +33,24 @@ class Console {
   Verbosity verbosity_;
   bool is_terminal_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  double work_started_ = -1;  // In seconds; downloads and tokenizing come before.
+  double work_started_ = -1;  // In seconds. Downloading and tokenizing come before the work.
   double last_shown_ = 0;
   double last_fraction_ = 0;
   bool bar_visible_ = false;
 };
 
-/// "4.2 s", "3 min 05 s", "2 h 07 min".
+/// Formats a time as "4.2 s", "3 min 05 s" or "2 h 07 min".
 std::string duration(double seconds);
 
 /// Writes a line to standard error. Control characters, which a file may have supplied, are shown
 /// as escapes so that they cannot drive the terminal.
 void print_message(std::string_view prefix, std::string_view message);
 
-/// From now on, Ctrl-C says how to go on before it ends the process.
+/// Installs a handler with which Ctrl-C says how to resume before it ends the process.
 void explain_interruptions();
 
-/// Names and values come from files, and must not reach a terminal as control codes.
+/// Replaces control characters and truncates `text` to `limit` bytes. Names and values come from
+/// files, and must not reach a terminal as control codes.
 std::string printable(std::string text, size_t limit = SIZE_MAX);
 
 }  // namespace burnish::cli

@@ -1,4 +1,4 @@
-// The command line: flags in, exit status out.
+// The command line: parses the flags, runs one command and returns its exit status.
 
 #include <CLI/CLI.hpp>
 
@@ -18,8 +18,10 @@ enum ExitStatus { kDone = 0, kFound = 1, kBadInput = 2, kMachineFailed = 3, kUns
 
 constexpr const char* kModelHelp = "A model's folder, or its Hugging Face hub id";
 constexpr const char* kLengthHelp =
-    "Most tokens in a row [2048, or the model's context if shorter; 512 for self]";
-constexpr const char* kDatasetHelp = "A file, a folder, a hub id, or self for the model's own text";
+    "Maximum tokens per sample\n"
+    "[2048, or the model's context length if shorter; 512 for self]";
+constexpr const char* kDatasetHelp =
+    "A file, a folder, a hub id, or self for text that the model generates";
 
 CLI::App* add_command(CLI::App& app, const std::string& name, const std::string& description,
                       const std::string& example, CommonFlags& flags) {
@@ -36,7 +38,7 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
           [&](const std::string& size) {
             flags.runtime.memory = parse_byte_size(size, "--memory");
           },
-          "The most to use, such as 8GB [what is free]")
+          "Maximum main memory to use, such as 8GB [all free memory]")
       ->type_name("SIZE")
       ->group(group);
   command->add_flag("--json", flags.json, "Print the result as one JSON object")->group(group);
@@ -49,10 +51,8 @@ CLI::App* add_command(CLI::App& app, const std::string& name, const std::string&
   return command;
 }
 
-void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& what) {
-  command
-      .add_option("--tp", flags.runtime.ranks,
-                  "Ranks that divide " + what + " [1, or all of mpirun's]")
+void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& help) {
+  command.add_option("--tp", flags.runtime.ranks, help + "\n[1, or mpirun's process count]")
       ->check([](const std::string& text) {
         const std::string launched = std::to_string(find_launch().count);
         return launched == "1" || text == launched ? ""
@@ -61,8 +61,9 @@ void add_ranks(CLI::App& command, CommonFlags& flags, const std::string& what) {
       ->group("General");
 }
 
-// For a command that ranks do not divide. A launcher's other processes would be in the first's way.
-void run_once(CLI::App& command, const std::function<void()>& run) {
+// Runs a command that is not parallel on rank 0 only, because an MPI launcher's other processes
+// would interfere with it.
+void run_on_first_rank(CLI::App& command, const std::function<void()>& run) {
   if (find_launch().own == 0) command.callback(run);
 }
 
@@ -78,60 +79,73 @@ void add_adapter(CLI::App& command, std::string& adapter) {
                      "A LoRA adapter to merge into MODEL: a folder or hub id");
 }
 
-void add_reading(CLI::App& command, DatasetOptions& options) {
+void add_dataset_options(CLI::App& command, DatasetOptions& options) {
   const std::string group = "Reading the dataset";
   command
       .add_option("--split", options.split,
-                  "Such as 'test[:512]' or 'train[:5%]' [train, or the only one]")
+                  "The split to read, such as 'test[:512]' or 'train[:5%]'\n"
+                  "[train, or the only split]")
       ->group(group);
-  command.add_option("--subset", options.subset, "The config of a hub dataset that has several")
+  command
+      .add_option("--subset", options.subset, "The config name, for a hub dataset that has several")
       ->group(group);
   command
       .add_option("--text-column", options.text_column,
-                  "The column with text or messages [recognised by name]")
+                  "The column that holds the text or messages [detected by name]")
       ->group(group);
   command
       .add_flag("--streaming", options.streaming,
-                "Take a hub dataset's first rows, and download no others")
+                "Read a hub dataset's first samples without downloading the rest")
       ->group(group);
   command
       .add_flag("--concatenate", options.concatenate,
-                "Join rows of text, and split them into windows")
+                "Join the text samples, and split them into windows of --seq-len tokens")
       ->group(group);
   command
       .add_option("--dvc-repository", options.dvc_repository,
-                  "For a dataset named dvc://PATH [this one]")
+                  "The repository of a dataset named dvc://PATH [the current one]")
       ->group(group);
   add_image_options(command, options.image_options)->group(group);
 }
 
 void add_max_kl(CLI::App& command, std::optional<double>& max_kl) {
   command.add_option("--max-kl", max_kl,
-                     "Exit 1 and publish nothing above this KL; inf for no limit [by the scheme]");
+                     "Exit 1 and publish no output if the KL divergence exceeds this limit;\n"
+                     "inf for no limit [depends on the scheme]");
 }
 
-constexpr const char* kTeacherHelp = "A model to distil from, usually the dense one";
+constexpr const char* kTeacherHelp = "A teacher model for distillation, usually the dense model";
 
 void add_sparsity(CLI::App& command, CompressOptions& options) {
   const std::string group = "Sparsity";
-  command.add_option("--sparsity", options.sparsity, "Prune first: a share such as 0.5, or 2:4")
+  command
+      .add_option("--sparsity", options.sparsity,
+                  "Prune before quantizing: a fraction of zeros such as 0.5, or a pattern\n"
+                  "such as 2:4")
       ->group(group);
-  command.add_option("--prune", options.prune, list_of(pruner_names()) + " [sparsegpt]")
+  command
+      .add_option("--prune", options.prune,
+                  "The pruning method: " + list_of(pruner_names()) + " [sparsegpt]")
       ->group(group);
   command
       .add_option("--sparse-format", options.sparse_format,
-                  "sparse-bitmask, sparse-24-bitmask or marlin-24 [dense]")
+                  "Store as sparse-bitmask, sparse-24-bitmask or marlin-24 [dense]")
       ->group(group);
   command
       .add_option("--sparse-targets", options.sparse_targets,
-                  "A layer to store in it: its name, or re:PATTERN [those that gain]")
+                  "A layer to store in the sparse format: its name, or re:PATTERN\n"
+                  "[the layers that get smaller]")
       ->allow_extra_args(false)
       ->group(group);
-  command.add_option("--sparse-ignore", options.sparse_ignore, "A layer to store dense")
+  command
+      .add_option("--sparse-ignore", options.sparse_ignore,
+                  "A layer to store dense: its name, or re:PATTERN")
       ->allow_extra_args(false)
       ->group(group);
   const std::string stages = "For a recipe's training stages";
-  command.add_option("--steps", options.steps, "Of the optimizer, in each [as its epochs say]")
+  command
+      .add_option("--steps", options.steps,
+                  "Optimizer steps in each training stage [from the stage's epochs]")
       ->group(stages);
   command.add_option("--config", options.config, "A YAML file with the optimizer and batch size")
       ->group(stages);
@@ -140,7 +154,8 @@ void add_sparsity(CLI::App& command, CompressOptions& options) {
 
 void add_runtime(CLI::App& command, std::string& runtime) {
   command.add_option("--runtime", runtime,
-                     "Write for vllm, transformers or none [both, or else vllm]");
+                     "The runtime that must load the output: vllm, transformers or none\n"
+                     "[both if possible, otherwise vllm]");
 }
 
 void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
@@ -152,51 +167,61 @@ void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {
   command->add_option("-o,--output", options.output, "The folder to write");
   command->add_option("--recipe", options.recipe, "An llm-compressor recipe, instead of --scheme");
   command->add_option("--scheme", options.scheme,
-                      "W4A16, FP8_DYNAMIC, NVFP4, W8A8 or another preset; a list for --fit");
+                      "A preset such as W4A16, FP8_DYNAMIC, NVFP4 or W8A8; with --fit, a list\n"
+                      "of presets to choose from");
   command
       ->add_option("--fit", options.fit,
-                   "Choose each layer's scheme for weights of 4.5GB or 4.25bits")
+                   "Choose each layer's scheme to fit the weights in a size such as 4.5GB,\n"
+                   "or 4.25bits per weight")
       ->type_name("SIZE");
   command
       ->add_option("--layer-scheme", options.layer_schemes,
-                   "Another preset for some layers, as in 're:.*down_proj=FP8_DYNAMIC'")
+                   "A different preset for some layers, as in 're:.*down_proj=FP8_DYNAMIC'")
       ->allow_extra_args(false);
-  command->add_option(
-      "--method", options.method,
-      list_of(method_names()) + " [search; refine with a dataset; distill with --fit]");
+  command->add_option("--method", options.method,
+                      "The method: " + list_of(method_names()) +
+                          ".\ndistill is refine guided by gradients of the dense model's\n"
+                          "predictions. It trains nothing, and takes no teacher\n"
+                          "[search; refine with a dataset; distill with --fit]");
   command->add_option("--group-size", options.group_size,
-                      "Columns that share a scale; -1 for whole rows [128, 64 or 32, to fit]");
+                      "Input channels that share a scale; -1 for one scale per output channel\n"
+                      "[the largest of 128, 64 and 32 that divides every layer]");
   command->add_option("--ignore", options.ignore, "Keep a layer dense: its name, or re:PATTERN")
       ->allow_extra_args(false);
   command->add_option("--dataset", options.dataset,
-                      std::string(kDatasetHelp) + " [self, if needed]");
-  command->add_option("--samples", options.samples, "Rows to calibrate on [128]");
+                      std::string(kDatasetHelp) + "\n[self, if the job needs data]");
+  command->add_option("--samples", options.samples, "Number of calibration samples [128]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--eval-samples", options.eval_samples,
-                      "Other rows to measure the result on; 0 skips that [8]");
-  command->add_option("--seed", options.seed, "For choosing or sampling rows [0]")
+                      "Number of held-out samples to evaluate the output on; 0 skips\n"
+                      "evaluation [8]");
+  command->add_option("--seed", options.seed, "Random seed for choosing or generating samples [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
-  command->add_flag("--dry-run", options.dry_run, "Only print the plan, its size and its memory");
+  command->add_flag("--dry-run", options.dry_run,
+                    "Only print the plan, the output size and the expected memory");
   command->add_option("--expert-tokens", options.expert_tokens,
                       "Calibrate each expert on all tokens, or on those routed to it [all]");
   add_runtime(*command, options.runtime);
   command->add_option("--gpu", options.gpu, "Refuse a plan that vLLM would not run on this GPU");
-  add_reading(*command, options.reading);
+  add_dataset_options(*command, options.reading);
   add_max_kl(*command, options.max_kl);
   add_sparsity(*command, options);
-  add_ranks(*command, flags, "the work");
+  add_ranks(*command, flags,
+            "Number of data-parallel ranks, which split the calibration samples or,\n"
+            "without data, the tensors. It is not vLLM's tensor-parallel size");
   command->callback([&] { run_compress(options, flags); });
 }
 
 void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
   CLI::App* command =
-      add_command(app, "convert", "Decode a quantized model, or change its layout without loss",
+      add_command(app, "convert", "Dequantize a model, or convert it losslessly to another format",
                   "awq-model -o out --to compressed-tensors", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   add_adapter(*command, options.adapter);
   command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command->add_option("--to", options.to, list_of(conversion_targets()))->required();
+  command->add_option("--to", options.to, "The format to write: " + list_of(conversion_targets()))
+      ->required();
   add_runtime(*command, options.runtime);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
   command->callback([&] { run_convert(options, flags); });
@@ -204,23 +229,25 @@ void add_convert(CLI::App& app, ConvertOptions& options, CommonFlags& flags) {
 
 void add_check(CLI::App& app, CheckOptions& options, CommonFlags& flags, ExitStatus& status) {
   CLI::App* command =
-      add_command(app, "check", "Look for faults in anyone's checkpoint; exit 1 if it has any",
+      add_command(app, "check", "Check any tool's checkpoint for faults; exit 1 if it has any",
                   "out --gpu H100", flags);
-  const auto named = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
+  const auto non_empty = [](const std::string& text) { return text.empty() ? "it is empty" : ""; };
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command
-      ->add_option("--gpu", options.gpu, "Say whether vLLM loads it there: H100, 'RTX 4090', 8.9")
-      ->check(named);
+      ->add_option("--gpu", options.gpu,
+                   "Check that vLLM loads the model on this GPU: H100, 'RTX 4090', 8.9")
+      ->check(non_empty);
   command->add_option("--tp", options.tensor_parallel,
-                      "The same for vLLM's tensor-parallel size [1]");
+                      "Check that vLLM loads the model with this tensor-parallel size [1]");
   CLI::Option* fix =
-      command->add_flag("--fix")->description("Write a repaired copy, and check that");
+      command->add_flag("--fix")->description("Write a repaired copy, and check the copy too");
   CLI::Option* output =
-      command->add_option("-o,--output", options.output, "The folder for it")->check(named);
+      command->add_option("-o,--output", options.output, "The folder for the repaired copy")
+          ->check(non_empty);
   fix->needs(output->needs(fix));
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder")
       ->needs(fix);
-  run_once(*command, [&] {
+  run_on_first_rank(*command, [&] {
     const CheckOutcome outcome = run_check(options, flags);
     status = outcome == CheckOutcome::kSound ? kDone : kFound;
     if (outcome == CheckOutcome::kUnsupported) status = kUnsupported;
@@ -232,28 +259,30 @@ void add_diff(CLI::App& app, DiffOptions& options, CommonFlags& flags, ExitStatu
       add_command(app, "diff", "List what differs between two checkpoints; exit 1 if anything does",
                   "HuggingFaceTB/SmolLM2-135M-Instruct out --decoded", flags);
   command->add_option("FIRST", options.first, kModelHelp)->required();
-  command->add_option("SECOND", options.second, "The same")->required();
+  command->add_option("SECOND", options.second, "The model to compare with: a folder or a hub id")
+      ->required();
   command->add_flag("--decoded", options.decoded,
-                    "Compare the weights' values, not the stored bits");
-  run_once(*command, [&] { status = run_diff(options, flags) ? kDone : kFound; });
+                    "Compare the dequantized weights instead of the stored bits");
+  run_on_first_rank(*command, [&] { status = run_diff(options, flags) ? kDone : kFound; });
 }
 
 void add_eval(CLI::App& app, EvaluateOptions& options, CommonFlags& flags) {
   CLI::App* command =
-      add_command(app, "eval", "Measure perplexity, and distance from a reference model",
+      add_command(app, "eval", "Measure perplexity, and KL divergence from a reference model",
                   "out --reference HuggingFaceTB/SmolLM2-135M-Instruct --dataset wiki.txt", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   add_adapter(*command, options.adapter);
   command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command->add_option("--reference", options.reference,
-                      "Also give KL and agreement with this model");
+                      "Also report KL divergence and top-1 agreement with this model");
   command->add_option("--samples", options.samples,
-                      "Rows to use, from the start [8, or more up to 16,384 tokens]");
+                      "Number of samples, taken from the start\n"
+                      "[8, or more short ones up to 16,384 tokens]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
-  command->add_option("--seed", options.seed, "For sampling self [0]")
+  command->add_option("--seed", options.seed, "Random seed for --dataset self [0]")
       ->check(CLI::NonNegativeNumber);
-  add_reading(*command, options.reading);
-  add_ranks(*command, flags, "the model");
+  add_dataset_options(*command, options.reading);
+  add_ranks(*command, flags, "Number of tensor-parallel ranks that the model is split across");
   command->callback([&] { run_eval(options, flags); });
 }
 
@@ -263,41 +292,45 @@ void add_generate(CLI::App& app, GenerateOptions& options, CommonFlags& flags) {
                   "out --prompt \"Why is the sky blue?\"", flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   add_adapter(*command, options.adapter);
-  command->add_option("--prompt", options.prompts, "Repeat it to answer several in one batch")
+  command
+      ->add_option("--prompt", options.prompts,
+                   "A prompt; repeat the flag to answer several in one batch")
       ->required()
       ->allow_extra_args(false);
   command
       ->add_option("--image", options.images,
-                   "A file to show before each prompt; repeat it for more")
+                   "An image file to put before each prompt; repeat the flag for more")
       ->allow_extra_args(false);
   add_image_options(*command, options.image_options);
-  command->add_option("--max-tokens", options.max_tokens, "Most new tokens for each prompt [256]");
-  command->add_option("--temperature", options.temperature, "0 takes the likeliest token [0]");
-  command->add_option("--seed", options.seed, "For sampling [0]")->check(CLI::NonNegativeNumber);
+  command->add_option("--max-tokens", options.max_tokens, "Maximum new tokens per prompt [256]");
+  command->add_option("--temperature", options.temperature,
+                      "Sampling temperature; 0 for greedy decoding [0]");
+  command->add_option("--seed", options.seed, "Random seed for sampling [0]")
+      ->check(CLI::NonNegativeNumber);
   command->add_flag("--raw", options.raw, "Continue the prompt as it is, with no chat template");
-  add_ranks(*command, flags, "the model");
+  add_ranks(*command, flags, "Number of tensor-parallel ranks that the model is split across");
   command->callback([&] { run_generate(options, flags); });
 }
 
 void add_tokenize(CLI::App& app, TokenizeOptions& options, CommonFlags& flags) {
   CLI::App* command = add_command(
-      app, "tokenize", "Save a dataset as a token set, which any --dataset takes",
+      app, "tokenize", "Tokenize a dataset into a token set, a file that --dataset accepts",
       "HuggingFaceTB/SmolLM2-135M-Instruct --dataset ultrachat --samples 512 -o chat.safetensors",
       flags);
   command->add_option("MODEL", options.model, kModelHelp)->required();
   command->add_option("-o,--output", options.output, "The .safetensors file to write")->required();
   command->add_option("--dataset", options.dataset, "A file, a folder or a hub id")->required();
-  command->add_option("--samples", options.samples, "Rows to draw [all]");
-  command->add_option("--seed", options.seed, "For drawing them [0]")
+  command->add_option("--samples", options.samples, "Number of samples to draw [all]");
+  command->add_option("--seed", options.seed, "Random seed for drawing the samples [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier token set of that name");
-  add_reading(*command, options.reading);
-  run_once(*command, [&] { run_tokenize(options, flags); });
+  add_dataset_options(*command, options.reading);
+  run_on_first_rank(*command, [&] { run_tokenize(options, flags); });
 }
 
 void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   CLI::App* command =
-      add_command(app, "train", "Train a model under sparse masks; the same command resumes",
+      add_command(app, "train", "Train a model with sparsity masks; rerun the command to resume",
                   "pruned -o out --dataset chat.jsonl --steps 200 --config 'sparsity: "
                   "{init_method: from_zeros}'",
                   flags);
@@ -306,27 +339,30 @@ void add_train(CLI::App& app, TrainOptions& options, CommonFlags& flags) {
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--dataset", options.dataset, kDatasetHelp)->required();
   command
-      ->add_option("--config", options.config, "A YAML file with a sparsity: block, or that text")
+      ->add_option("--config", options.config,
+                   "A YAML file with a sparsity: block, or the YAML text itself")
       ->required();
-  command->add_option("--steps", options.steps, "Of the optimizer")->required();
+  command->add_option("--steps", options.steps, "Number of optimizer steps")->required();
   command->add_option("--teacher", options.teacher, kTeacherHelp);
   command->add_option("--samples", options.samples,
-                      "Rows to train on [all that are not measured on]");
+                      "Number of training samples [all that are not held out]");
   command->add_option("--seq-len", options.seq_len, kLengthHelp);
   command->add_option("--eval-samples", options.eval_samples,
-                      "Other rows to measure the result on; 0 skips that [8]");
-  command->add_option("--seed", options.seed, "For the order of rows, and random masks [0]")
+                      "Number of held-out samples to evaluate the output on; 0 skips\n"
+                      "evaluation [8]");
+  command
+      ->add_option("--seed", options.seed,
+                   "Random seed for the order of samples and for random masks [0]")
       ->check(CLI::NonNegativeNumber);
   command->add_flag("--overwrite", options.overwrite, "Replace an earlier output in that folder");
-  add_reading(*command, options.reading);
+  add_dataset_options(*command, options.reading);
   add_max_kl(*command, options.max_kl);
-  add_ranks(*command, flags, "each batch");
+  add_ranks(*command, flags, "Number of data-parallel ranks that each batch is split across");
   command->callback([&] { run_train(options, flags); });
 }
 
 void add_completion(CLI::App& app, std::string& shell) {
-  CLI::App* command =
-      app.add_subcommand("completion", "Print a script that completes these commands");
+  CLI::App* command = app.add_subcommand("completion", "Print a shell script for tab completion");
   command->footer("Example:\n  burnish completion bash >> ~/.bashrc");
   command->add_option("SHELL", shell)->required()->check(CLI::IsMember(shell_names()));
   command->callback([&] { fmt::print("{}", completion_script(shell)); });
@@ -346,7 +382,7 @@ int run(int argc, char** argv) {
   CommonFlags flags;
   const Launch launch = find_launch();
   flags.runtime.ranks = launch.count;
-  // Only the first rank prints. It hears of any other's failure.
+  // Only rank 0 prints. The other ranks report their failures to it.
   for (std::FILE* stream : {stdout, stderr}) {
     if (launch.own > 0) static_cast<void>(std::freopen("/dev/null", "w", stream) != nullptr);
   }
@@ -380,7 +416,7 @@ int run(int argc, char** argv) {
       words.emplace_back("--help");
     }
     if (!words.empty() && !words[0].starts_with('-')) require_command(app, words[0]);
-    app.parse(std::vector(words.rbegin(), words.rend()));  // It takes them from the back.
+    app.parse(std::vector(words.rbegin(), words.rend()));  // CLI11 takes them in reverse.
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadInput;
   }

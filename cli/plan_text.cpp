@@ -14,7 +14,7 @@ namespace {
 
 using Numbers = std::set<int64_t>;
 
-// "7", or "{0-3,7}".
+// Formats the numbers as "7" or "{0-3,7}".
 std::string ranges_of(const Numbers& numbers) {
   std::string text;
   for (const int64_t number : numbers) {
@@ -27,7 +27,7 @@ std::string ranges_of(const Numbers& numbers) {
   return numbers.size() > 1 ? "{" + text + "}" : text;
 }
 
-// Names with the same words between their numbers.
+// A set of module names that differ only in their numbers.
 struct Pattern {
   [[nodiscard]] std::string text() const {
     std::string result = words[0];
@@ -87,8 +87,8 @@ std::string plan_text(const CompressResult& plan) {
     modules[method.empty() ? encoding : fmt::format("{}; by {}", encoding, method)].push_back(name);
   }
   text += "\nModules\n";
-  for (const auto& [treatment, names] : modules) {
-    text += fmt::format("  {}\n{}", treatment, name_lines(names));
+  for (const auto& [description, names] : modules) {
+    text += fmt::format("  {}\n{}", description, name_lines(names));
   }
   return text + "\n";
 }

@@ -16,7 +16,7 @@
 
 namespace burnish::cli {
 
-/// A console, and a runtime that reports to it.
+/// A console, and a Runtime whose callbacks write to it.
 struct Terminal {
   explicit Terminal(const CommonFlags& flags)
       : console(flags.quiet ? Verbosity::kQuiet
@@ -48,7 +48,7 @@ struct Terminal {
     }
   }
 
-  /// `where` follows the status, unless that is unknown.
+  /// Prints each runtime's status, followed by `where` unless the status is unknown.
   void print_runtimes(std::span<const RuntimeSupport> runtimes, const std::string& where = "") {
     for (const auto& [name, release, status, reason] : runtimes) {
       print_row(name, fmt::format("{}{} (release {})", status_in_words(status),

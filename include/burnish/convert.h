@@ -21,16 +21,17 @@ struct ConvertOptions {
 };
 
 struct ConvertResult {
-  int64_t input_bytes = 0;  ///< Of the safetensors files.
+  int64_t input_bytes = 0;  ///< The size of the safetensors files.
   int64_t output_bytes = 0;
-  /// How the source's layers were quantized, in words, and how many were so.
+  /// A description of each way in which the source's layers were quantized, and the number of such
+  /// layers.
   std::map<std::string, int64_t> encodings;
   std::vector<std::string> warnings;
   std::vector<RuntimeSupport> runtimes;  ///< As in CompressResult.
 };
 
-/// Decodes a quantized checkpoint, or stores the same codes and scales in another tool's layout.
-/// Throws Error, also if that layout would lose something, and then leaves `output` as `compress`
+/// Dequantizes a checkpoint, or stores the same codes and scales in another tool's format. Throws
+/// Error on failure, or if the conversion would be lossy, and then leaves `output` as `compress`
 /// does.
 BURNISH_API ConvertResult convert(const ConvertOptions& options, const Runtime& runtime = {});
 

@@ -14,19 +14,19 @@ namespace burnish {
 struct DatasetOptions {
   std::string split;        ///< Such as "test[:512]". Empty: "train", or the only split.
   std::string subset;       ///< The config of a hub dataset that has several.
-  std::string text_column;  ///< Empty: rows are recognised by their columns.
+  std::string text_column;  ///< If empty, the column is detected by its name.
   std::string dvc_repository;
   /// Settings of the model's image processor, each as "KEY=VALUE".
   std::vector<std::string> image_options;
-  bool streaming = false;    ///< Takes a hub dataset's first rows, and downloads no others.
-  bool concatenate = false;  ///< Joins rows of text, and splits them into windows.
+  bool streaming = false;    ///< Reads a hub dataset's first samples without downloading the rest.
+  bool concatenate = false;  ///< Joins the text samples, and splits them into fixed-length windows.
 };
 
 struct TokenizeOptions {
   std::string model;  ///< A folder or a hub id.
   std::string dataset;
   std::string output;              ///< A file whose name ends in ".safetensors".
-  std::optional<int64_t> samples;  ///< Rows to draw. Unset: all.
+  std::optional<int64_t> samples;  ///< The number of samples to draw. The default is all.
   uint64_t seed = 0;
   bool overwrite = false;
   DatasetOptions reading;
@@ -39,7 +39,8 @@ struct TokenizeResult {
   int64_t output_bytes = 0;
 };
 
-/// Saves a dataset as a token set, which any job takes as its `dataset`. Throws Error.
+/// Tokenizes a dataset and saves it as a token set, a file that any job accepts as its `dataset`.
+/// Throws Error.
 BURNISH_API TokenizeResult tokenize(const TokenizeOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

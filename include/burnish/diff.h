@@ -13,7 +13,7 @@ namespace burnish {
 struct DiffOptions {
   std::string first;  ///< A folder or a hub id.
   std::string second;
-  /// Compares the weights' values, however each side stores them, instead of the stored bits.
+  /// Compares the dequantized weights, in any two formats, instead of the stored bits.
   bool decoded = false;
 };
 
@@ -27,24 +27,25 @@ struct TensorDifference {
   std::string name;
   std::string first;  ///< Such as "BF16 [576, 1536]"; empty if absent.
   std::string second;
-  /// These are set if both have the same shape, and either the same type or floats.
+  /// These two are set if the tensors have the same shape, and either have the same dtype or are
+  /// both floating-point.
   std::optional<int64_t> elements;
   std::optional<int64_t> differing_elements;
-  /// These are set for floats, where they are finite: max |a - b|, and |a - b| / |a|.
+  /// max |a - b| and |a - b| / |a|. They are set for floating-point tensors, if they are finite.
   std::optional<double> max_difference;
   std::optional<double> relative_difference;
 };
 
-/// Only what differs is listed, in order of name.
+/// The differences between two checkpoints, sorted by name.
 struct Diff {
   std::vector<ConfigDifference> config;
   std::vector<TensorDifference> tensors;
-  int64_t tensor_count = 0;  ///< The names on either side, alike or not.
+  int64_t tensor_count = 0;  ///< The number of distinct tensor names in the two checkpoints.
 
   [[nodiscard]] bool same() const { return config.empty() && tensors.empty(); }
 };
 
-/// Compares two checkpoints' `config.json` and tensors. How they are sharded does not count.
+/// Compares two checkpoints' `config.json` and tensors. Differences in sharding are ignored.
 BURNISH_API Diff diff(const DiffOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

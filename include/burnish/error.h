@@ -13,7 +13,7 @@ class BURNISH_API Error : public std::runtime_error {
   enum class Kind {
     kInput,    ///< Bad arguments or files.
     kMachine,  ///< The disk, memory, device or network failed.
-    kQuality,  ///< The result was measured as ruined, and so was not published.
+    kQuality,  ///< Evaluation showed that the output is ruined, so it was not published.
   };
 
   Error(Kind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

@@ -11,17 +11,17 @@
 #include "burnish/export.h"
 #include "burnish/runtime.h"
 
-/// The masks of sparse training, for `train` and for a training loop of one's own. A config is the
-/// text of a `sparsity:` block, in YAML or JSON; docs/sparse-training.md describes it.
+/// Masks for sparse training, used by `train` and available to your own training loop. A config is
+/// the text of a `sparsity:` block, in YAML or JSON; docs/sparse-training.md describes it.
 ///
 /// Weights, gradients and scores are F32. A mask is BOOL, has its weight's shape, and is true where
-/// that is kept. All of these throw Error for bad input.
+/// the weight is kept. All the functions here throw Error for bad input.
 namespace burnish::sparse {
 
 struct Parameter {
   std::string name;
   std::vector<int64_t> shape;
-  bool requires_dense = false;  ///< No pattern or filter selects it.
+  bool requires_dense = false;  ///< If true, no pattern or filter selects the parameter.
 };
 
 using Filter = std::function<bool(const Parameter& parameter)>;
@@ -29,15 +29,15 @@ using Filter = std::function<bool(const Parameter& parameter)>;
 /// True for a matrix, unless its name is that of an embedding, a norm, a head or a router.
 BURNISH_API bool default_filter(const Parameter& parameter);
 
-/// What a user's function gets. The arrays last until it returns.
+/// The argument of a user's mask function. The arrays are valid until the function returns.
 struct MaskRequest {
   std::string name;
   Array weight;
-  Array mask;      ///< The one so far.
-  Array gradient;  ///< Unmasked. It has no data unless the algorithm needs it.
+  Array mask;      ///< The current mask.
+  Array gradient;  ///< The unmasked gradient. It has no data unless the algorithm needs it.
   double sparsity = 0;
   int64_t step = 0;
-  std::string options;  ///< Its group's, as a JSON object.
+  std::string options;  ///< The options of the parameter's group, as a JSON object.
 };
 /// Returns the new mask.
 using MaskFunction = std::function<Array(const MaskRequest& request)>;
@@ -47,43 +47,44 @@ struct Algorithm {
   bool needs_gradient = false;
 };
 
-/// A value for each step. Where it decides when to update, any but zero means yes.
+/// Returns a value for each step. In an update schedule, any nonzero value means "update".
 using Schedule = std::function<double(int64_t step)>;
 
-/// What a config can name besides the built-in kinds.
+/// Custom algorithms, init methods and schedules, which a config can name like built-in ones.
 struct Extensions {
-  Filter filter;  ///< Instead of the default one.
+  Filter filter;  ///< Replaces `default_filter`.
   std::map<std::string, Algorithm> algorithms;
   std::map<std::string, MaskFunction> init_methods;
-  /// Each is given the entry that names it as its `type`, as a JSON object.
+  /// Each factory receives, as a JSON object, the config entry whose `type` names it.
   std::map<std::string, std::function<Schedule(const std::string& options)>> schedules;
 };
 
-/// Keeps the greatest scores. Among equals, here and below, the later ones win.
+/// Returns a mask that keeps the highest scores. Here and below, later elements win ties.
 BURNISH_API Array top_k(const Array& scores, double sparsity);
-/// Drops that share of what `mask` keeps, by least score.
+/// Returns `mask` without the lowest-scoring `drop_fraction` of the elements that it keeps.
 BURNISH_API Array drop_minimum(const Array& scores, const Array& mask, double drop_fraction);
-/// Adds the greatest scores outside `mask`, until it has that sparsity.
+/// Returns `mask` with the highest-scoring pruned elements added until it has `sparsity`.
 BURNISH_API Array grow_maximum(const Array& scores, const Array& mask, double sparsity);
-/// Sets `values` to zero outside the mask, in place. That clears a NaN too.
+/// Sets `values` to zero outside the mask, in place, even where they are NaN.
 BURNISH_API void apply_mask(const Array& mask, const Array& values);
 
 /// Parameters that share their options.
 struct Group {
-  std::vector<size_t> parameters;  ///< Their indices.
-  std::string pattern;             ///< If `param_name_patterns` is a mapping.
+  std::vector<size_t> parameters;  ///< Indices into the list of parameters.
+  std::string pattern;             ///< Set if `param_name_patterns` is a mapping.
   std::string algorithm;
   std::string options;  ///< A JSON object.
 };
 
-/// What a value of `param_name_patterns`, or "null", selects. The groups have no algorithm.
+/// Returns the groups that `patterns` selects. `patterns` is a value of `param_name_patterns`, or
+/// "null". The groups have no algorithm.
 BURNISH_API std::vector<Group> select(const std::string& patterns,
                                       const std::vector<Parameter>& parameters,
                                       const Filter& filter = nullptr, const Runtime& runtime = {});
 
-/// Decides when masks change and what they become. The caller holds them: it asks for each one that
-/// is due, at the start and after every `advance`, and applies them to its weights, its gradients
-/// and its optimizer's state. Not thread-safe.
+/// Decides when masks change and computes the new ones. The caller owns the masks. At the start and
+/// after every `advance`, it asks for each mask that is due, and applies the masks to its weights,
+/// gradients and optimizer state. Not thread-safe.
 class BURNISH_API Sparsifier {
  public:
   Sparsifier(const std::string& config, const std::vector<Parameter>& parameters,
@@ -93,21 +94,22 @@ class BURNISH_API Sparsifier {
   ~Sparsifier();
 
   [[nodiscard]] std::vector<Group> groups() const;
-  /// The sparsity that a group's last update aimed at.
+  /// The target sparsity of a group's last update.
   [[nodiscard]] double target(size_t group) const;
   [[nodiscard]] bool needs_gradient(size_t parameter) const;
 
-  /// Counts finished steps of the optimizer.
+  /// The number of finished optimizer steps.
   [[nodiscard]] int64_t step() const;
   void advance();
   [[nodiscard]] bool is_due(size_t parameter) const;
-  /// `mask` is all true before the first. `gradient` is unmasked, and summed over the last step.
+  /// Returns a parameter's new mask. `mask` is the current one, which is all true before the first
+  /// update. `gradient` is unmasked, and summed over the last step.
   [[nodiscard]] Array next_mask(size_t parameter, const Array& weight, const Array& mask,
                                 const Array& gradient = {}) const;
 
-  /// All that an exact resume needs besides the masks, as JSON.
+  /// Returns, as JSON, everything besides the masks that is needed to resume exactly.
   [[nodiscard]] std::string state() const;
-  /// The groups must have the same parameters as they had.
+  /// Restores the result of `state`. The groups must have the same parameters as when it was saved.
   void restore(const std::string& state);
 
  private:

@@ -15,15 +15,16 @@ namespace burnish {
 
 struct TrainOptions {
   std::string model;    ///< A folder or a hub id.
-  std::string output;   ///< As in CompressOptions, or that of a run to go on with.
+  std::string output;   ///< As in CompressOptions, or the output of a run to resume.
   std::string dataset;  ///< See docs/datasets.md.
   /// The settings of docs/training.md, with a `sparsity:` block: a path, or the text itself.
   std::string config;
   int64_t steps = 0;
-  std::string teacher;             ///< A model to distil from; may be empty.
-  std::optional<int64_t> samples;  ///< Rows to train on. Unset: all that evaluation leaves.
+  std::string teacher;  ///< A teacher model for distillation; may be empty.
+  /// The number of training samples. The default is all that are not held out.
+  std::optional<int64_t> samples;
   std::optional<int64_t> seq_len;  ///< As in EvaluateOptions.
-  int64_t eval_samples = 8;        ///< Other rows to measure the written model on; 0 skips that.
+  int64_t eval_samples = 8;  ///< Held-out samples to evaluate the output on; 0 skips evaluation.
   uint64_t seed = 0;
   bool overwrite = false;
   sparse::Extensions extensions;
@@ -34,20 +35,21 @@ struct TrainOptions {
 
 struct TrainResult {
   int64_t steps = 0;
-  int64_t resumed_from = 0;    ///< The step of the checkpoint that this run went on from.
-  int64_t tokens = 0;          ///< In all the steps.
-  std::vector<double> losses;  ///< Of each step.
-  double sparsity = 0;         ///< The share of the masked tensors' weights that is pruned.
+  int64_t resumed_from = 0;    ///< The step of the checkpoint that this run resumed from.
+  int64_t tokens = 0;          ///< The total over all steps.
+  std::vector<double> losses;  ///< The loss of each step.
+  double sparsity = 0;         ///< The fraction of the masked tensors' weights that is pruned.
   int64_t masked_tensors = 0;
-  int64_t output_bytes = 0;  ///< Of the written safetensors files.
-  /// The written files against the source, on rows that were not trained on.
+  int64_t output_bytes = 0;  ///< The size of the written safetensors files.
+  /// The output compared with the source, on held-out samples.
   std::optional<Evaluation> evaluation;
   std::vector<std::string> warnings;
-  std::string checkpoint;  ///< The folder of the last checkpoint, from which more steps can follow.
+  std::string checkpoint;  ///< The folder of the last checkpoint, from which training can continue.
 };
 
-/// Trains a whole model under masks, and writes it dense, in the source's types. Throws Error, and
-/// then leaves `output` as it was but for the last checkpoint, from which the same call goes on.
+/// Trains a whole model with sparsity masks, and writes it dense, in the source's dtypes. Throws
+/// Error on failure. `output` is then unchanged, except for the last checkpoint, from which the
+/// same call resumes.
 BURNISH_API TrainResult train(const TrainOptions& options, const Runtime& runtime = {});
 
 }  // namespace burnish

@@ -61,7 +61,7 @@ std::vector<Json> items_of(const Json& list) { return list.or_else(Json::array({
 std::string left_out(const Json& report) {
   const std::vector<std::string> files = report["files_left_out"].strings();
   if (files.empty()) return "";
-  return fmt::format("<p>Not copied, as weights in another form: {}.</p>",
+  return fmt::format("<p>These files hold weights in another format, and were not copied: {}.</p>",
                      escaped(list_of(files, SIZE_MAX)));
 }
 
@@ -76,7 +76,8 @@ std::string warnings(const Json& report) {
 
 std::string quality(const Json& scores) {
   if (scores.is_null())
-    return section("Quality", "Not measured. <code>burnish eval --reference</code> does that.", "");
+    return section("Quality",
+                   "Not measured. Run <code>burnish eval --reference</code> to measure it.", "");
   const auto bar = [&](const char* name, const char* key) {
     return plots::Bar{name, {scores[key].number()}, fmt::format("{:.5g}", scores[key].number())};
   };
@@ -90,21 +91,23 @@ std::string quality(const Json& scores) {
   for (const Json& error : scores["block_errors"].items())
     errors.points.emplace_back(errors.points.size(), 100 * error.number());
   return section(
-             "Perplexity", "Of the written files, on held-out rows. Lower is better.",
+             "Perplexity", "Measured with the written files, on held-out samples. Lower is better.",
              plots::bars({bar("Source", "reference_perplexity"), bar("Output", "perplexity")})) +
-         section("KL divergence", "The share of tokens by how far their prediction moved.",
+         section("KL divergence",
+                 "The distribution of the per-token KL divergence from the source model.",
                  plots::histogram(bins, "nats")) +
          (errors.points.empty()
               ? ""
               : section("Error by block",
-                        "How far the hidden states are from the source's, after each block. A jump "
-                        "suggests where the harm is done.",
+                        "The relative error of the hidden states after each block, compared with "
+                        "the source model's. A jump suggests which block loses the most accuracy.",
                         plots::lines({errors}, "block", "%")));
 }
 
-// "model.layers.3.mlp.experts.7.up_proj" is of block 3, and its kind is "mlp.experts.*.up_proj".
-struct Place {
-  explicit Place(const std::string& name) {
+// A module name, split into parts. "model.layers.3.mlp.experts.7.up_proj" has the stem
+// "model.layers", the block 3 and the kind "mlp.experts.*.up_proj".
+struct ModuleName {
+  explicit ModuleName(const std::string& name) {
     for (size_t start = 0; start <= name.size();) {
       const std::string part = name.substr(start, name.find('.', start) - start);
       start += part.size() + 1;
@@ -133,8 +136,8 @@ std::string layer_errors(const Json& report, const std::string& key, std::string
   for (const Json& module : items_of(report["modules"])) {
     if (module[key].is_null() || !std::isfinite(module[key].number())) continue;
     const double error = layers.emplace_back(100 * module[key].number(), module).first;
-    if (const Place place(module["name"].string()); place.block >= 0) {
-      double& known = worst[place.stem][place.kind][place.block];
+    if (const ModuleName name(module["name"].string()); name.block >= 0) {
+      double& known = worst[name.stem][name.kind][name.block];
       known = std::max(known, error);
     }
   }
@@ -148,15 +151,16 @@ std::string layer_errors(const Json& report, const std::string& key, std::string
   }
   std::stable_sort(layers.begin(), layers.end(),
                    [](const auto& a, const auto& b) { return a.first > b.first; });
-  body += "<table>" + table_row({"Moved most", "Method", "Error"}, "th");
+  body += "<table>" + table_row({"Layers with the largest error", "Method", "Error"}, "th");
   for (size_t i = 0; i < std::min(layers.size(), kListed); ++i) {
     const auto& [error, module] = layers[i];
     body += table_row({escaped(module["name"].string()), escaped(module["method"].string()),
                        fmt::format("{:.2f}%", error)});
   }
   return section(title,
-                 "How far each layer's weights moved, relative to their norm; for experts, the "
-                 "worst. A method that uses data raises this to lower the error of the outputs.",
+                 "The change in each layer's weights, relative to their norm. For experts, the "
+                 "plot shows the worst one. A calibrated method accepts a higher weight error to "
+                 "lower the error of the layer's outputs.",
                  body + "</table>");
 }
 
@@ -177,26 +181,28 @@ std::string bytes(const Json& report) {
   std::string stored;
   for (const auto& [encoding, count] : report["encodings"].or_else(Json::object({})).members()) {
     stored += fmt::format(" {} {} {}.", count_of(count.integer(0, INT64_MAX), "layer"),
-                          report["job"].equals("convert") ? "had been" : "as", escaped(encoding));
+                          report["job"].equals("convert") ? "previously stored as" : "as",
+                          escaped(encoding));
   }
-  return section("Where the bytes went", "In the safetensors files." + stored,
+  return section("Size by part",
+                 "The sizes are those of the tensors in the safetensors files." + stored,
                  plots::bars({sides[0], sides[1]}) + "<table>" + table + "</table>");
 }
 
-// A long run is plotted by the means of its stretches.
+// For a long run, each point is the mean loss of several consecutive steps.
 std::string losses(const Json& report) {
   constexpr size_t kMostPoints = 400;
   const std::vector<Json> all = items_of(report["losses"]);
   if (all.empty()) return "";
-  const size_t stretch = (all.size() + kMostPoints - 1) / kMostPoints;
+  const size_t steps_per_point = (all.size() + kMostPoints - 1) / kMostPoints;
   plots::Series series{"loss"};
-  for (size_t first = 0; first < all.size(); first += stretch) {
-    const size_t end = std::min(first + stretch, all.size());
+  for (size_t first = 0; first < all.size(); first += steps_per_point) {
+    const size_t end = std::min(first + steps_per_point, all.size());
     double sum = 0;
     for (size_t i = first; i < end; ++i) sum += all[i].number();
     series.points.emplace_back(end, sum / static_cast<double>(end - first));
   }
-  return section("Training", "The loss.", plots::lines({series}, "step", ""));
+  return section("Training", "The training loss at each step.", plots::lines({series}, "step", ""));
 }
 
 std::string experts(const Json& report) {
@@ -204,14 +210,14 @@ std::string experts(const Json& report) {
       {"the least used expert"}, {"the median"}, {"the most used"}};
   std::map<int32_t, std::vector<int64_t>> by_block;
   for (const auto& [name, counts] : report["expert_tokens"].or_else(Json::object({})).members())
-    by_block[Place(name).block] = counts.integers(0, INT64_MAX);
+    by_block[ModuleName(name).block] = counts.integers(0, INT64_MAX);
   for (auto& [block, counts] : by_block) {
     std::sort(counts.begin(), counts.end());
     for (size_t i = 0; i < series.size(); ++i)
       series[i].points.emplace_back(block, counts[i * (counts.size() - 1) / 2]);
   }
   if (by_block.empty()) return "";
-  return section("Experts", "The calibration tokens that were routed to each.",
+  return section("Experts", "The number of calibration tokens routed to the experts of each block.",
                  plots::lines(series, "block", ""));
 }
 
@@ -230,9 +236,9 @@ std::string report_page(const Json& report) {
              escaped(report_verdict(report))) +
          warnings(report) + bytes(report) + quality(report["evaluation"]) + losses(report) +
          layer_errors(report, "pruning_error", "Pruning error by layer") +
-         layer_errors(report, "weight_error", "Rounding error by layer") + experts(report) +
+         layer_errors(report, "weight_error", "Quantization error by layer") + experts(report) +
          section("To repeat the run",
-                 "Files appear by their names alone. Give their paths, and a folder for OUT.",
+                 "The command gives files by name only. Supply their paths, and a folder for OUT.",
                  "<pre>" + escaped(report["command"].string()) + "</pre>") +
          "</body></html>\n";
 }

@@ -15,7 +15,8 @@ constexpr double kRight = 748;
 constexpr double kTop = 10;
 constexpr double kBottom = 200;
 
-// 1, 2 or 5 times a power of ten, so that about `count` of them cover `span`.
+// Returns a tick spacing of 1, 2 or 5 times a power of ten, so that about `count` ticks cover
+// `span`.
 double step_for(double span, double count) {
   if (!(span > 0)) return 1;
   const double power = std::pow(10, std::floor(std::log10(span / count)));
@@ -25,7 +26,7 @@ double step_for(double span, double count) {
   return 10 * power;
 }
 
-// A plot's area, with its horizontal rules.
+// A plot's area, with its horizontal grid lines.
 class Frame {
  public:
   Frame(double highest, std::string_view x_label, std::string_view unit) {
@@ -81,7 +82,7 @@ std::string lines(const std::vector<Series>& series, std::string_view x_label,
       highest = std::max(highest, y);
     }
   }
-  const auto across = [&](double x) {
+  const auto x_position = [&](double x) {
     return kLeft + 12 + (kRight - kLeft - 24) * (last > first ? (x - first) / (last - first) : 0.5);
   };
   Frame frame(highest, x_label, unit);
@@ -89,7 +90,7 @@ std::string lines(const std::vector<Series>& series, std::string_view x_label,
   for (auto i = static_cast<int64_t>(std::ceil(first / step));
        static_cast<double>(i) * step <= last; ++i) {
     const double x = static_cast<double>(i) * step;
-    frame.label(across(x), fmt::format("{:.0f}", x));
+    frame.label(x_position(x), fmt::format("{:.0f}", x));
   }
   std::string legend;
   for (size_t i = 0; i < series.size(); ++i) {
@@ -97,11 +98,11 @@ std::string lines(const std::vector<Series>& series, std::string_view x_label,
     std::string path;
     std::string dots;
     for (const auto& [x, y] : points) {
-      path += fmt::format("{:.1f},{:.1f} ", across(x), frame.y(y));
+      path += fmt::format("{:.1f},{:.1f} ", x_position(x), frame.y(y));
       if (points.size() > kMostDots) continue;
       dots += fmt::format(
           R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"><title>{}, {} {:.0f}: {:.3g}{}</title></circle>)",
-          across(x), frame.y(y), escaped(name), escaped(x_label), x, y, unit);
+          x_position(x), frame.y(y), escaped(name), escaped(x_label), x, y, unit);
     }
     frame.text +=
         fmt::format(R"(<g class="c{}"><polyline points="{}"/>{}</g>)", i % kColours, path, dots);

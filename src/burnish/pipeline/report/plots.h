@@ -8,7 +8,7 @@
 
 namespace burnish::plots {
 
-/// As the text of an element or of a quoted attribute.
+/// Escapes `text` for use in an HTML element or a quoted attribute.
 std::string escaped(std::string_view text);
 
 struct Series {
@@ -16,7 +16,8 @@ struct Series {
   std::vector<std::pair<double, double>> points;  // In order of x.
 };
 
-/// The y axis starts at zero, and its figures end in `unit`. Several series get a legend.
+/// Returns a line chart. The y axis starts at zero, and its labels end in `unit`. Several series
+/// get a legend.
 std::string lines(const std::vector<Series>& series, std::string_view x_label,
                   std::string_view unit);
 
@@ -31,7 +32,7 @@ struct Bar {
   std::vector<double> parts;
   std::string total;
 };
-/// Horizontal, to one scale. Part i has the colour of `swatch(i)`.
+/// Returns horizontal stacked bars that share one scale. Part i has the colour of `swatch(i)`.
 std::string bars(const std::vector<Bar>& all);
 std::string swatch(size_t index);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// A job's report for people, from the JSON that docs/report.md describes. Whatever names it holds
-// stay text.
+// Renders a job's report for people, from the JSON that docs/report.md describes. Names in the
+// report are escaped, so they cannot inject markup.
 
 #include "base/json.h"
 
@@ -9,12 +9,13 @@ namespace burnish {
 
 inline constexpr int kReportVersion = 1;
 
-/// One HTML page with no script, which loads nothing.
+/// Returns one self-contained HTML page, with no scripts or external resources.
 std::string report_page(const Json& report);
-/// A short one, in Markdown.
+/// Returns a short model card, in Markdown.
 std::string model_card(const Json& report);
 
-/// What both begin with: a title, the verdict in a sentence, and the main figures under labels.
+/// The page and the card both begin with a title, the verdict in a sentence, and the main figures
+/// as pairs of a label and a value.
 std::string report_title(const Json& report);
 std::string report_verdict(const Json& report);
 std::vector<std::pair<std::string, std::string>> report_summary(const Json& report);

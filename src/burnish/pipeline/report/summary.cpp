@@ -10,7 +10,7 @@ namespace {
 
 int64_t count_in(const Json& value) { return value.or_else(0).integer(0, INT64_MAX); }
 
-// In CommonMark, a backslash makes any punctuation plain.
+// Escapes `text` for CommonMark, where a backslash makes any punctuation literal.
 std::string markdown_text(const std::string& text) {
   constexpr std::string_view kActive = R"(\`*_[]<>&|#~$!@:)";
   std::string result;
@@ -21,7 +21,7 @@ std::string markdown_text(const std::string& text) {
   return result;
 }
 
-// What stands between backticks stays code, in which no character is active either.
+// Like `markdown_text`, but keeps code spans, whose characters are literal already.
 std::string markdown_with_code(const std::string& text) {
   const size_t start = text.find('`');
   const size_t end = start == std::string::npos ? start : text.find_first_of("`\r\n", start + 1);
@@ -66,7 +66,7 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
     if (!value.is_null() && value.number() > 0)
       rows.emplace_back(label, fmt::format(fmt::runtime(pattern), factor * value.number()));
   };
-  add(report["bits_per_weight"], "Bits a quantized weight", 1, "{:.2f}");
+  add(report["bits_per_weight"], "Bits per quantized weight", 1, "{:.2f}");
   add(report["sparsity"], "Sparsity", 100, "{:.2f}%");
   add(report["weight_error"], "Weight error", 100, "{:.2f}%");
   if (const int64_t tokens = count_in(report["calibration_tokens"]); tokens > 0)
@@ -82,7 +82,7 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
   const Json scores = report["evaluation"];
   if (scores.is_null()) return rows;
   rows.emplace_back("KL from the source", fmt::format("{:.4g}", scores["kl"].number()));
-  add(scores["image_kl"], "KL in rows with images", 1, "{:.4g}");
+  add(scores["image_kl"], "KL in samples with images", 1, "{:.4g}");
   rows.emplace_back("Perplexity",
                     fmt::format("{:.5g} → {:.5g}", scores["reference_perplexity"].number(),
                                 scores["perplexity"].number()));
@@ -93,13 +93,15 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
 }
 
 std::string report_verdict(const Json& report) {
-  return report["evaluation"]["verdict_text"].or_else("Its quality was not measured.").string();
+  return report["evaluation"]["verdict_text"]
+      .or_else("The model's quality was not measured.")
+      .string();
 }
 
 std::string model_card(const Json& report) {
   std::string card = fmt::format(
-      "# {}\n\nWritten by Burnish {}. The source's own card and licence still apply.\n\n"
-      "| Measure | Value |\n|---|---|\n",
+      "# {}\n\nWritten by Burnish {}. The source's model card and licence still apply.\n\n| "
+      "Measure | Value |\n|---|---|\n",
       markdown_text(report_title(report)), report["burnish_version"].string());
   for (const auto& [label, value] : report_summary(report))
     card += fmt::format("| {} | {} |\n", label, value);
