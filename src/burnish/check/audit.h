@@ -1,41 +1,47 @@
 #pragma once
 
-// The rules of `burnish check` that need no pass over the weights. Each adds what it finds, and
-// goes on. What readers find on their way arrives as Flaw, and what runtimes dislike as Limit.
+// The rules of `burnish check` that need no pass over the weights. Each function adds its findings
+// and continues. Checkpoint readers report problems as Flaw, and runtime rules report them as
+// Limit.
 
 #include "check/findings.h"
 #include "model/tied_head.h"
 
 namespace burnish {
 
-/// The tokenizer and the rest. `config` may be null, and `tokens`, the embedding's rows, may be 0.
+/// Checks the tokenizer and the other files beside the weights. `config` may be null. `tokens` is
+/// the number of rows in the embedding, and may be 0.
 void audit_side_files(const fs::path& folder, const Json& config, int64_t tokens,
                       Findings& findings);
-/// Only what shows without parsing any: those that are empty, or stand for a file that is
-/// elsewhere.
+/// Finds only the side files whose damage shows without parsing: empty files, broken links and Git
+/// LFS pointers.
 void skim_side_files(const fs::path& folder, Findings& findings);
 
-/// What compressed-tensors refuses in its config, and scales for which that has no use.
+/// Finds config entries that compressed-tensors refuses, and scales that the config has no scheme
+/// for.
 void audit_config(const Source& source, Findings& findings);
 
-/// `targets` and `ignore` against the layers that no family has vouched for, and as vLLM reads
-/// them.
+/// Checks `targets` and `ignore` against the layers that no model family describes, and checks how
+/// vLLM reads the two lists.
 void audit_lists(const Source& source, const LayerIndex& layer_index, Findings& findings);
 
-/// Fused sets, layouts that runtimes have dropped, and parts that they keep dense.
+/// Checks fused layers, layouts that runtimes have dropped, and modules that runtimes expect to be
+/// dense.
 void audit_layers(const Source& source, const LayerIndex& layer_index, Findings& findings);
 
-/// The tied head, unused tensors and, without a family, blocks that lack what the others have.
+/// Checks the tied head and finds unused tensors. For a model without a family, it finds blocks
+/// that lack a tensor which all the others have.
 void audit_completeness(const Source& source, const LayerIndex& layer_index, Findings& findings);
 
-/// A fused set in one scheme, with a scale that its layers should share and do not.
+/// Fused layers that have one scheme, but differ in a scale that they should share.
 struct Discord {
   std::vector<const QuantizedLayer*> layers;
-  std::vector<std::string> tensors;  // That hold each one's scale,
-  std::vector<float> scales;         // and its value there.
-  size_t widest = 0;                 // The layer whose scale covers the most.
+  std::vector<std::string> tensors;  // The name of each layer's scale tensor.
+  std::vector<float> scales;         // The value of each layer's scale.
+  size_t widest = 0;                 // The index of the layer whose scale covers the widest range.
 };
-/// Of NVFP4's global scales, or else of the scales of inputs.
+/// Compares the input scales of fused layers if `of_inputs` is set, and otherwise NVFP4's global
+/// weight scales.
 std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer_index,
                                    bool of_inputs);
 

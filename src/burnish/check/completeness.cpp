@@ -1,4 +1,4 @@
-// Tensors that are there twice, for nothing, or not at all.
+// Finds tensors that are duplicated, unused or missing.
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,7 +10,7 @@
 namespace burnish {
 namespace {
 
-// By the block's number, the rest of each tensor's name.
+// Maps each block's number to its tensors' names, without the prefix and the number.
 using Blocks = std::map<int64_t, std::set<std::string>>;
 
 Json text_setting(const Source& source, const char* key) {
@@ -22,8 +22,8 @@ void audit_tie(const Source& source, const LayerIndex& layer_index, Findings& fi
   const std::string place = source.checkpoint().place();
   if (const auto& names = source.checkpoint().head_as_embedding()) {
     return findings.add(rules::kTiedHeadOnly, names->head,
-                        "{}: the tied table is stored only as `{}`. transformers takes that, but "
-                        "vLLM needs `{}`.",
+                        "{}: the tied embedding is stored only as `{}`. transformers accepts this "
+                        "name, but vLLM needs `{}`.",
                         place, names->head, names->embedding);
   }
   const std::optional<StoredTiedHead> tie = find_stored_tied_head(source, layer_index);
@@ -87,12 +87,12 @@ void audit_unused(const Source& source, Findings& findings) {
     const bool is_lost = !pads_biases && name.ends_with(".bias") &&
                          parameters.uses(name.substr(0, name.rfind('.')) + ".weight");
     findings.add(rules::kUnusedTensor.as(is_lost ? Severity::kFault : Severity::kNote), name,
-                 "{}: `{}` is no part of the model that the config describes.",
+                 "{}: `{}` is not part of the model that the config describes.",
                  source.checkpoint().place(), name);
   }
 }
 
-// By what precedes the first number in a name, such as "model.layers.".
+// Groups the blocks by the prefix before the first number in a name, such as "model.layers.".
 std::map<std::string, Blocks> find_blocks(const Source& source) {
   std::map<std::string, Blocks> stacks;
   const auto add = [&](const std::string& name) {
@@ -119,7 +119,7 @@ bool is_one_of_a_kind(const Source& source, int64_t block) {
   return false;
 }
 
-// Blocks may differ by design, but seldom does a single one have less than all the others.
+// Blocks may differ by design, but a single block rarely lacks a tensor that all the others have.
 void audit_stack(const Source& source, const std::string& prefix, const Blocks& blocks,
                  Findings& findings) {
   std::map<std::string, size_t> counts;
@@ -134,11 +134,11 @@ void audit_stack(const Source& source, const std::string& prefix, const Blocks& 
       if (count + 1 < blocks.size() || own.contains(rest)) continue;
       if (is_one_of_a_kind(source, number)) break;
       const std::string name = fmt::format("{}{}{}", prefix, number, rest);
-      findings.add(
-          rules::kMissingTensor.as(at_an_end ? Severity::kWarning : Severity::kFault), name,
-          "{} has no `{}`, although every other block has its like. Check that the weights "
-          "are complete.",
-          source.checkpoint().place(), name);
+      findings.add(rules::kMissingTensor.as(at_an_end ? Severity::kWarning : Severity::kFault),
+                   name,
+                   "{} has no `{}`, although every other block has such a tensor. Check that the "
+                   "weights are complete.",
+                   source.checkpoint().place(), name);
     }
   }
 }
@@ -151,7 +151,7 @@ void audit_blocks(const Source& source, Findings& findings) {
            !stack.first.ends_with(".layer.");
   });
   for (const auto& [prefix, blocks] : stacks) audit_stack(source, prefix, blocks, findings);
-  // With several stacks, the config's count could be that of any.
+  // With several stacks of blocks, the config's count could refer to any of them.
   const int64_t count =
       std::atoll(text_setting(source, "num_hidden_layers").dump().substr(0, 4).c_str());
   for (int64_t i = 0; stacks.size() == 1 && i < count; ++i) {
@@ -175,12 +175,14 @@ void audit_completeness(const Source& source, const LayerIndex& layer_index, Fin
   }
   if (source.why_no_model.empty()) return;
   const std::string type = source.model_type().substr(0, 80);
-  findings.add(rules::kUnknownArchitecture, kConfigFile,
-               "{} Its layers are told by their names and compared with one another, so a missing "
-               "dense tensor may go unnoticed.",
-               find_family(type)
-                   ? source.why_no_model
-                   : fmt::format("No family of this version describes this \"{}\" model.", type));
+  findings.add(
+      rules::kUnknownArchitecture, kConfigFile,
+      "{} Its layers are identified by their names and compared with one another, so a missing "
+      "dense tensor may go unnoticed.",
+      find_family(type)
+          ? source.why_no_model
+          : fmt::format("This version has no model family that describes this \"{}\" model.",
+                        type));
   if (source.weights->flaws().ruinous()) return;
   audit_blocks(source, findings);
   const Json cache = quantization_section(source.checkpoint().config())["kv_cache_scheme"];

@@ -1,4 +1,4 @@
-// The config against what compressed-tensors accepts, and against the tensors.
+// Checks the quantization config against what compressed-tensors accepts, and against the tensors.
 
 #include <fnmatch.h>
 
@@ -31,8 +31,8 @@ void audit_keys(const Json& object, const Names& known, const std::string& path,
   for (const auto& [key, value] : object.members()) {
     if (std::count(known.begin(), known.end(), key) > 0) continue;
     findings.add(rules::kRefusedKey, fmt::format("{}.{}", path, key),
-                 "{} is a key that compressed-tensors refuses, and with it vLLM and transformers. "
-                 "The nearest that it knows is {}.",
+                 "{} is a key that compressed-tensors refuses, so vLLM and transformers refuse it "
+                 "too. The nearest known key is {}.",
                  value.place(), nearest(key, known));
   }
 }
@@ -59,12 +59,12 @@ void audit_arguments(const Json& args, const std::string& path, Findings& findin
   for (const char* key : {"scale_dtype", "zp_dtype"}) {
     if (!args.contains(key)) continue;
     findings.add(older.about("types"), fmt::format("{}.{}", path, key),
-                 "{} is a key that compressed-tensors before 0.13 refuses. Later ones read it.",
+                 "{} is a key that compressed-tensors before 0.13 refuses. Later releases read it.",
                  args[key].place());
   }
 }
 
-// Those that are left among the weights belong to no layer's scheme.
+// A scale that is still listed among the weights belongs to no layer's scheme.
 void audit_leftovers(const Source& source, Findings& findings) {
   const Selector scale(
       R"(re:.*\.((in|out)put_(scale|global_scale|zero_point)|[kv]_scale|weight_global_scale)$)");
@@ -79,7 +79,7 @@ void audit_leftovers(const Source& source, Findings& findings) {
 
 std::string leaf_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
-// Parameters has looked at the layers that a family runs. These are the rest.
+// Checks the layers that no model family uses. Parameters has already checked the others.
 void audit_other_layers(const Source& source, Findings& findings) {
   const QuantizationConfig& config = source.weights->quantization();
   std::set<std::string> ignored;
@@ -89,29 +89,31 @@ void audit_other_layers(const Source& source, Findings& findings) {
     linear_leaves.insert(leaf_of(weight->layer->module));
   const Selector embeddings = usual_pattern(Role::kEmbedding);
   const Selector routers = usual_pattern(Role::kRouter);
-  const Selector drafts = usual_pattern(Role::kMtp);
+  const Selector mtp_layers = usual_pattern(Role::kMtp);
 
   for (const auto& [name, weight] : source.weights->all()) {
-    const bool vouched = source.model && source.model->parameters().uses(name);
-    if (vouched || weight.shape.size() != 2 || !name.ends_with(".weight")) continue;
+    const bool used_by_family = source.model && source.model->parameters().uses(name);
+    if (used_by_family || weight.shape.size() != 2 || !name.ends_with(".weight")) continue;
     const std::string module = name.substr(0, name.rfind('.'));
-    const auto takes = [&](const Selector& entry) { return entry.matches(module, ""); };
+    const auto matches_layer = [&](const Selector& entry) { return entry.matches(module, ""); };
     if (weight.layer) {
-      if (std::none_of(config.ignore->begin(), config.ignore->end(), takes)) continue;
-      findings.add(rules::kQuantizedButIgnored, module,
-                   "{}: {} is quantized, but `ignore` takes it, so runtimes expect dense weights.",
-                   source.checkpoint().place(), module);
+      if (std::none_of(config.ignore->begin(), config.ignore->end(), matches_layer)) continue;
+      findings.add(
+          rules::kQuantizedButIgnored, module,
+          "{}: {} is quantized, but `ignore` matches it, so runtimes expect dense weights.",
+          source.checkpoint().place(), module);
       continue;
     }
-    // Neither is a Linear in transformers, and vLLM keeps both dense unasked.
-    if (takes(embeddings) || takes(routers)) continue;
+    // Embeddings and routers are not Linear modules in transformers, and vLLM keeps both dense by
+    // default.
+    if (matches_layer(embeddings) || matches_layer(routers)) continue;
     const std::string bare = without_prefixes(module);
     const auto claimed = [&](const std::string& spelling) { return *config.claims(spelling); };
     const Names spellings = {module, bare, "model." + bare, "model." + module};
     if (ignored.contains(bare) || !std::all_of(spellings.begin(), spellings.end(), claimed))
       continue;
-    const bool is_linear =
-        linear_leaves.contains(leaf_of(module)) || module.ends_with("proj") || takes(drafts);
+    const bool is_linear = linear_leaves.contains(leaf_of(module)) || module.ends_with("proj") ||
+                           matches_layer(mtp_layers);
     findings.add(rules::kDenseNotIgnored.as(is_linear ? Severity::kFault : Severity::kWarning),
                  module, "{}: {} is dense, but is not in `ignore`.{} runtimes expect it quantized.",
                  source.checkpoint().place(), module, is_linear ? " So" : " If it is a Linear,");
@@ -120,12 +122,12 @@ void audit_other_layers(const Source& source, Findings& findings) {
 
 void audit_left_dense(const Source& source, const LayerIndex& layer_index, Findings& findings) {
   const Names& entries = source.weights->quantization().left_dense;
-  if (entries.empty()) return;  // Loaders then go by the tensors.
+  if (entries.empty()) return;  // Loaders then infer it from the tensors.
   for (const std::vector<LinearLayer>& set : layer_index.sets) {
     for (const LinearLayer& layer : set) {
       const std::string bare = without_prefixes(layer.name);
       const auto names = [&](const std::string& entry) { return without_prefixes(entry) == bare; };
-      const auto takes = [&](const std::string& entry) {
+      const auto matches_layer = [&](const std::string& entry) {
         return names(entry) || layer.name.find(entry) != std::string::npos ||
                ::fnmatch(entry.c_str(), layer.name.c_str(), 0) == 0;
       };
@@ -134,18 +136,19 @@ void audit_left_dense(const Source& source, const LayerIndex& layer_index, Findi
         findings.add(rules::kQuantizedButIgnored, layer.name,
                      "{}: {} is quantized, but the config lists it as left dense.",
                      source.checkpoint().place(), layer.name);
-      } else if (!quantized && std::none_of(entries.begin(), entries.end(), takes)) {
-        // Each of those tools matches in a way of its own.
-        findings.add(rules::kDenseNotIgnored.as(Severity::kWarning), layer.name,
-                     "{}: {} is dense, but is not among those that the config lists as left so.",
-                     source.checkpoint().place(), layer.name);
+      } else if (!quantized && std::none_of(entries.begin(), entries.end(), matches_layer)) {
+        // This is only a warning, because each tool matches these names differently.
+        findings.add(
+            rules::kDenseNotIgnored.as(Severity::kWarning), layer.name,
+            "{}: {} is dense, but the config does not list it among the unquantized layers.",
+            source.checkpoint().place(), layer.name);
       }
     }
   }
 }
 
-// The names by which vLLM looks for a set's scheme: that of its fused module, and that of its first
-// layer.
+// Returns the names under which vLLM looks up the scheme of fused layers: the fused module's name,
+// and the first layer's.
 std::vector<std::string> names_in_vllm(const Source& source, const std::vector<LinearLayer>& set) {
   const std::optional<LayerFacts> facts = source.architecture.layer(set[0].stored_name);
   return facts && facts->is_exact ? facts->vllm_names : std::vector{set[0].name};
@@ -157,14 +160,15 @@ void audit_overlaps(const Source& source, const LayerIndex& layer_index, Finding
   const TargetLists lists(quantization_section(source.checkpoint().config()), source.architecture);
   for (const std::vector<LinearLayer>& set : layer_index.sets) {
     if (is_later_expert(set[0].name)) continue;
-    const std::optional<Encoding> meant = config.encoding_of(set[0].name, kLinearClass);
+    const std::optional<Encoding> intended = config.encoding_of(set[0].name, kLinearClass);
     const QuantizationConfig::Entry* taken =
         lists.vllm_target(names_in_vllm(source, set), kLinearClass);
-    if (!set[0].weight.weight().layer || !meant || taken == nullptr || taken->encoding == *meant)
+    if (!set[0].weight.weight().layer || !intended || taken == nullptr ||
+        taken->encoding == *intended)
       continue;
     findings.add(rules::kAmbiguousTargets, set[0].name,
-                 "{}: {} is stored as {}, but vLLM gives it to the target \"{}\", which is {}.",
-                 source.checkpoint().place(), set[0].name, meant->description(),
+                 "{}: {} is stored as {}, but vLLM matches it with the target \"{}\", which is {}.",
+                 source.checkpoint().place(), set[0].name, intended->description(),
                  taken->selector.text(), taken->encoding.description());
   }
 }

@@ -7,36 +7,38 @@ namespace {
 
 constexpr const char* kFree = "none, since no weight changes";
 
-// What is done, and what that costs.
+// Returns a repair's description and its cost.
 std::pair<std::string, std::string> describe(Repair repair) {
   switch (repair) {
     case Repair::kNone: break;
-    case Repair::kIndex: return {"index the tensors anew", kFree};
+    case Repair::kIndex: return {"rebuild the index", kFree};
     case Repair::kLeaveOut: return {"keep only the weights that transformers loads", kFree};
-    case Repair::kConfig: return {"write the smallest config that says the same", kFree};
-    case Repair::kLists: return {"write `targets` and `ignore` from the tensors", kFree};
+    case Repair::kConfig: return {"rewrite the config in its minimal equivalent form", kFree};
+    case Repair::kLists: return {"rebuild `targets` and `ignore` from the tensors", kFree};
     case Repair::kRepack:
-      return {"pack the same codes as bit streams",
+      return {"repack the same codes without padding",
               "no weight changes, but compressed-tensors before 0.18 misreads 3, 5, 6 and 7 bits"};
     case Repair::kConvert: return {"store the same codes as compressed-tensors", kFree};
     case Repair::kExpand:
       return {"store the zeros densely, and drop `sparsity_config`",
               "no weight changes, but a sparse format's saving is lost"};
     case Repair::kShareScales:
-      return {"give each set its least global scale, and round the groups' scales to suit",
-              "a second rounding of those scales, which --fix measures"};
+      return {
+          "give the fused layers their smallest global scale, and round their group scales again "
+          "to match",
+          "a second rounding of those scales, which --fix measures"};
     case Repair::kShareInputScales:
-      return {"give each set the input scale with the widest range",
-              "no weight changes, and no input is clipped that was not before"};
+      return {"give the fused layers the input scale with the widest range",
+              "no weight changes, and no additional activations are clipped"};
     case Repair::kDecode:
-      return {"decode those layers to dense weights", "the same values, in more bytes"};
-    case Repair::kDropTensors: return {"drop those tensors", kFree};
-    case Repair::kDropHead: return {"store it once", kFree};
-    case Repair::kNameEmbedding: return {"store it under the embedding's name", kFree};
+      return {"dequantize the affected layers", "the same values, in more bytes"};
+    case Repair::kDropTensors: return {"drop the affected tensors", kFree};
+    case Repair::kDropHead: return {"store the tied tensor once", kFree};
+    case Repair::kNameEmbedding: return {"store the tensor under the embedding's name", kFree};
     case Repair::kUntie:
       return {"set tie_word_embeddings to false",
               "no weight changes, but every runtime then uses the stored head"};
-    case Repair::kDropQuantization: return {"drop that description", kFree};
+    case Repair::kDropQuantization: return {"drop the leftover quantization config", kFree};
   }
   return {};
 }
@@ -67,17 +69,18 @@ Repair repair_for(const Limit& limit) {
 }  // namespace
 
 void Findings::add(const Flaw& flaw) {
-  // Missing scales and missing biases are two things.
+  // Missing scales and missing biases are separate findings.
   const bool of_tensor = flaw.kind >= Flaw::kMissing && flaw.kind <= Flaw::kShape;
   const std::string suffix = of_tensor ? flaw.subject.substr(flaw.subject.rfind('.') + 1) : "";
   record(rule_for(flaw.kind).about(suffix), flaw.subject, flaw.message);
 }
 
 void Findings::add(const Limit& limit, bool required) {
-  // The report's `runtimes` say what is unknown, and that a guard stops a runtime on purpose.
+  // The report's `runtimes` already covers unknown outcomes, and guards that stop a runtime on
+  // purpose.
   if (limit.outcome == LoadOutcome::kUnknown) return;
   if (limit.topic == Limit::kGuard && !required) return;
-  // These are faults for any runtime, and have been found as such.
+  // These limits are faults in any runtime, and may have been recorded as such already.
   const auto is_known = [&](const Entry& entry) {
     const std::string_view code = entry.rule.code;
     return (limit.topic == Limit::kPadded && code == rules::kPaddedPacking.code) ||

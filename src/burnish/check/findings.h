@@ -13,11 +13,12 @@ namespace burnish {
 struct Flaw;
 struct Limit;
 
-/// What has been found so far. Like things are one entry, which keeps the first one's message.
+/// The findings so far. Findings with the same rule and topic share one entry, which keeps the
+/// first message.
 class Findings {
  public:
   struct Entry {
-    Rule rule;  // Without its topic.
+    Rule rule;  // The rule's `topic` is cleared, and kept below.
     std::string topic;
     std::string message;
     std::vector<std::string> subjects;
@@ -29,11 +30,11 @@ class Findings {
     record(rule, subject, fmt::format(format, std::forward<Args>(args)...));
   }
   void add(const Flaw& flaw);
-  /// `required` says that the user has asked about vLLM.
+  /// `required` is true if the user asked about vLLM, which makes a refusal by vLLM a fault.
   void add(const Limit& limit, bool required);
 
-  /// Adds the InputError that `step` may throw, as `unsupported` if it is UnsupportedFormat.
-  /// Returns whether there was none.
+  /// Runs `step` and records any InputError that it throws, under the code `unsupported` if the
+  /// error is an UnsupportedFormat. Returns whether `step` succeeded.
   template <typename Step>
   bool attempt(const Rule& rule, const std::string& subject, Step step) {
     try {
@@ -50,20 +51,21 @@ class Findings {
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   [[nodiscard]] bool has(const Rule& rule) const;
-  /// The first that is ruinous, or null.
+  /// Returns the first entry whose rule is ruinous, or null.
   [[nodiscard]] const Entry* ruin() const;
-  /// All that are to get that repair.
+  /// Returns the subjects of all the entries that call for `repair`.
   [[nodiscard]] std::set<std::string> subjects_of(Repair repair) const;
   [[nodiscard]] bool calls_for(Repair repair) const { return !subjects_of(repair).empty(); }
 
-  /// The gravest first. `costs` replaces what is known of a repair's cost before it is made.
+  /// Returns the findings, the most severe first. `costs` holds the measured costs of repairs,
+  /// which replace the general descriptions.
   [[nodiscard]] std::vector<Finding> list(const std::map<Repair, std::string>& costs = {}) const;
 
  private:
   void record(Rule rule, const std::string& subject, std::string message);
 
   std::vector<Entry> entries_;
-  std::set<std::pair<size_t, std::string>> seen_;  // By entry and subject.
+  std::set<std::pair<size_t, std::string>> seen_;  // Pairs of an entry's index and a subject.
 };
 
 }  // namespace burnish

@@ -1,4 +1,4 @@
-// Quantized layers against what a runtime does with them.
+// Checks quantized layers against what runtimes do with them.
 
 #include <algorithm>
 
@@ -26,15 +26,15 @@ std::optional<Encoding> encoding_of(const LinearLayer& layer) {
   return stored ? std::optional(stored->encoding) : std::nullopt;
 }
 
-// The first that is not stored as the set's first is, or null.
-const LinearLayer* odd_one(const Set& set) {
+// Returns the first layer whose encoding differs from that of `set[0]`, or null.
+const LinearLayer* first_with_other_encoding(const Set& set) {
   const auto odd = std::find_if(set.begin(), set.end(), [&](const LinearLayer& layer) {
     return encoding_of(layer) != encoding_of(set[0]);
   });
   return odd == set.end() ? nullptr : &*odd;
 }
 
-// Empty if it has none.
+// Returns the name of the scale that fused layers must share, or "" if the layer has none.
 std::string shared_scale_of(const QuantizedLayer& layer, bool of_inputs) {
   if (of_inputs) {
     const bool has_one =
@@ -46,12 +46,12 @@ std::string shared_scale_of(const QuantizedLayer& layer, bool of_inputs) {
 }
 
 void audit_schemes(const Set& set, const std::string& place, Findings& findings) {
-  const LinearLayer* odd = odd_one(set);
+  const LinearLayer* odd = first_with_other_encoding(set);
   if (odd == nullptr) return;
   const auto describe = [](const LinearLayer& layer) {
     return encoding_of(layer) ? encoding_of(layer)->description() : "dense";
   };
-  // One dense expert would only be at odds with the rest.
+  // Dequantizing one expert is no repair, because it would then differ from the other experts.
   const Rule rule =
       rules::kFusedSchemes.with(is_expert(odd->name) ? Repair::kNone : Repair::kDecode);
   for (const LinearLayer& layer : set) {
@@ -61,15 +61,15 @@ void audit_schemes(const Set& set, const std::string& place, Findings& findings)
   }
 }
 
-void audit_discords(const Source& source, const LayerIndex& layer_index, bool of_inputs,
-                    Findings& findings) {
+void audit_scale_mismatches(const Source& source, const LayerIndex& layer_index, bool of_inputs,
+                            Findings& findings) {
   for (const auto& [layers, tensors, scales, widest] :
        find_discords(source, layer_index, of_inputs)) {
     Rule rule = of_inputs ? rules::kFusedInputScales : rules::kFusedGlobalScales;
     const char* outcome = of_inputs ? "clips their input" : "scales the others' weights wrongly";
     if (of_inputs && !layers[0]->encoding.inputs->dynamic) {
       rule = rule.as(Severity::kWarning);
-      outcome = "gives other results than transformers";
+      outcome = "gives different results from transformers";
     }
     for (size_t i = 0; i < layers.size(); ++i) {
       if (scales[i] == scales[widest]) continue;
@@ -92,8 +92,8 @@ void audit_layout(const QuantizedLayer& layer, const std::string& place, Finding
   if (layer.scattered) {
     findings.add(rules::kScatteredGroups, layer.module,
                  "{}: the groups of {} are scattered over its columns (g_idx). compressed-tensors "
-                 "and vLLM have dropped that. `burnish convert --to dense` decodes it exactly, and "
-                 "`burnish compress` quantizes it anew.",
+                 "and vLLM have dropped g_idx. `burnish convert --to dense` dequantizes the model "
+                 "exactly, and `burnish compress` quantizes it again.",
                  place, layer.module);
   }
 }
@@ -102,10 +102,10 @@ void audit_layout(const QuantizedLayer& layer, const std::string& place, Finding
 
 std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer_index,
                                    bool of_inputs) {
-  std::vector<Discord> discords;
+  std::vector<Discord> mismatches;
   for (const Set* set : fused_sets(layer_index)) {
-    if (!encoding_of(set->front()) || odd_one(*set) != nullptr) continue;
-    Discord discord;
+    if (!encoding_of(set->front()) || first_with_other_encoding(*set) != nullptr) continue;
+    Discord mismatch;
     for (const LinearLayer& member : *set) {
       const QuantizedLayer& layer = *member.weight.weight().layer;
       const std::string name = shared_scale_of(layer, of_inputs);
@@ -113,29 +113,29 @@ std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer
       if (tensor == nullptr || !is_weight_type(tensor->dtype) || element_count(tensor->shape) != 1)
         continue;
       const float scale = load_float(tensor->dtype, source.checkpoint().read(name).row(0), 0);
-      if (!(scale > 0 && std::isfinite(scale))) continue;  // That is a finding of its own.
-      discord.layers.push_back(&layer);
-      discord.tensors.push_back(name);
-      discord.scales.push_back(scale);
+      if (!(scale > 0 && std::isfinite(scale))) continue;  // `scan_values` reports bad scales.
+      mismatch.layers.push_back(&layer);
+      mismatch.tensors.push_back(name);
+      mismatch.scales.push_back(scale);
     }
     const auto [least, greatest] =
-        std::minmax_element(discord.scales.begin(), discord.scales.end());
-    if (discord.scales.empty() || *least == *greatest) continue;
-    const QuantizedLayer& first = *discord.layers[0];
+        std::minmax_element(mismatch.scales.begin(), mismatch.scales.end());
+    if (mismatch.scales.empty() || *least == *greatest) continue;
+    const QuantizedLayer& first = *mismatch.layers[0];
     const bool global = !of_inputs || first.encoding.inputs->dynamic;
     const bool divides = global && !first.format().reciprocal_scales;
-    discord.widest = (divides ? least : greatest) - discord.scales.begin();
-    discords.push_back(std::move(discord));
+    mismatch.widest = (divides ? least : greatest) - mismatch.scales.begin();
+    mismatches.push_back(std::move(mismatch));
   }
-  return discords;
+  return mismatches;
 }
 
 void audit_layers(const Source& source, const LayerIndex& layer_index, Findings& findings) {
   const std::string place = source.checkpoint().place();
   for (const Set* set : fused_sets(layer_index)) audit_schemes(*set, place, findings);
   for (const bool of_inputs : {false, true})
-    audit_discords(source, layer_index, of_inputs, findings);
-  // GPTQ's own loaders still take scattered groups.
+    audit_scale_mismatches(source, layer_index, of_inputs, findings);
+  // GPTQ's own loaders still accept g_idx.
   if (source.weights->quantization().dialect == &compressed_tensors_dialect()) {
     for (const StoredWeight* weight : source.weights->quantized())
       audit_layout(*weight->layer, place, findings);
@@ -148,9 +148,10 @@ void audit_layers(const Source& source, const LayerIndex& layer_index, Findings&
                    "cannot load it.",
                    place, layer->name);
     } else if (layer->role == Role::kTower) {
-      findings.add(rules::kQuantizedTower, layer->stored_name,
-                   "{}: {} is quantized. Runtimes keep some models' towers and projectors dense.",
-                   place, layer->name);
+      findings.add(
+          rules::kQuantizedTower, layer->stored_name,
+          "{}: {} is quantized. Runtimes keep some models' vision towers and projectors dense.",
+          place, layer->name);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// All that `burnish check` can find. The codes are public: docs/check.md lists them.
+// The rules for everything that `burnish check` can find. The codes are public: docs/check.md lists
+// them.
 
 #include <string_view>
 
@@ -31,9 +32,9 @@ struct Rule {
   std::string_view code;
   Severity severity;
   Repair repair = Repair::kNone;
-  /// The weights are lost or cannot be carried over, so no copy is worth writing.
+  /// The weights are lost or cannot be converted, so no repaired copy is written.
   bool ruinous = false;
-  /// Findings of one code are listed apart if their topics differ.
+  /// Findings with one code are listed separately if their topics differ.
   std::string_view topic = {};
 
   [[nodiscard]] constexpr Rule as(Severity other) const {

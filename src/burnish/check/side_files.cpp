@@ -13,8 +13,8 @@ constexpr const char* kTokenizerConfig = "tokenizer_config.json";
 constexpr const char* kGeneration = "generation_config.json";
 constexpr const char* kProcessor = "preprocessor_config.json";
 
-// A model does not load, or does not chat, if one of these is there and damaged.
-constexpr auto kLoaded = std::to_array<std::string_view>(
+// If one of these files is present but damaged, the model does not load or cannot chat.
+constexpr auto kEssentialFiles = std::to_array<std::string_view>(
     {kTokenizer, kGeneration, kProcessor, kTokenizerConfig, "special_tokens_map.json",
      "added_tokens.json", "vocab.json", "merges.txt", "vocab.txt", "tokenizer.model",
      "spiece.model", "tekken.json", "chat_template.jinja", "chat_template.json",
@@ -34,14 +34,14 @@ class SideAudit {
       findings.attempt(rule_for(name), name, [&] { read(name); });
   }
 
-  void note_absences(const Json& config) {
+  void note_missing_files(const Json& config) {
     const auto note = [&](const char* file, const char* what) {
       findings_.add(rules::kMissingSideFile.about(file), file, "{} has no {}.", folder_.string(),
                     what);
     };
     if (has_vocabulary()) {
       if (!may_have_chat_template())
-        note("chat_template.jinja", "chat template, which only a base model does without");
+        note("chat_template.jinja", "chat template, which every model but a base model needs");
     } else if (names_.contains(kTokenizerConfig)) {
       findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about(kTokenizer), kTokenizer,
                     "{} has a {} but no {}, so transformers may build an empty tokenizer. "
@@ -54,19 +54,19 @@ class SideAudit {
       note(kGeneration, "generation_config.json, so runtimes use their defaults");
     if (!config["vision_config"].is_null() && !names_.contains(kProcessor) &&
         !names_.contains("processor_config.json")) {
-      note(kProcessor, "config for its image processor, so it cannot be shown images");
+      note(kProcessor, "config for its image processor, so it cannot take images");
     }
   }
 
-  void find_promised(const Json& config) {
-    const auto expect = [&](const std::string& file, const std::string& promise) {
-      // The weights have their own findings.
+  void find_referenced_files(const Json& config) {
+    const auto expect = [&](const std::string& file, const std::string& referrer) {
+      // Missing weight files are reported by other rules.
       std::error_code unusable;
       if (file.ends_with(".safetensors") || file == kIndexFile ||
           fs::exists(folder_ / file, unusable))
         return;
-      findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about(promise), file,
-                    "{} names {}, which {} does not have. Download or copy it.", promise, file,
+      findings_.add(rules::kMissingSideFile.as(Severity::kWarning).about(referrer), file,
+                    "{} names {}, which {} does not have. Download or copy it.", referrer, file,
                     folder_.string());
     };
     use(kManifestFile, [&](const Json& manifest) {
@@ -74,14 +74,15 @@ class SideAudit {
     });
     if (!config["auto_map"].is_object()) return;
     for (const auto& [kind, entry] : config["auto_map"].members()) {
-      // "module.Class", or with "org/name--" before that if the code is elsewhere.
+      // An entry is "module.Class", prefixed with "org/name--" if the code is in another
+      // repository.
       const std::string name = entry.is_string() ? entry.string() : "--";
       if (name.find("--") == std::string::npos)
         expect(name.substr(0, name.rfind('.')) + ".py", "The config's auto_map");
     }
   }
 
-  void find_lost_weights() {
+  void find_missing_weights() {
     for (const auto& [file, named_by] : ModelFiles(folder_).missing) {
       findings_.add(rules::kMissingFile.about("component"), file,
                     "{} is missing, although {} calls for it. Download or copy it.",
@@ -117,7 +118,7 @@ class SideAudit {
           "to these weights.",
           (folder_ / file).string(), what, id, tokens);
     };
-    // Some sound models have an added token that text never gives.
+    // Some sound models have an added token that tokenizing text never produces.
     const Rule suspect = rules::kVocabulary.as(Severity::kWarning);
     use(kTokenizer, [&](const Json& tokenizer) {
       const Json words = tokenizer["model"]["vocab"].or_else(Json::array({}));
@@ -137,8 +138,8 @@ class SideAudit {
 
  private:
   static Rule rule_for(const std::string& name) {
-    const bool loaded = std::count(kLoaded.begin(), kLoaded.end(), name) > 0;
-    return rules::kBadSideFile.as(loaded ? Severity::kFault : Severity::kWarning).about(name);
+    const bool essential = std::count(kEssentialFiles.begin(), kEssentialFiles.end(), name) > 0;
+    return rules::kBadSideFile.as(essential ? Severity::kFault : Severity::kWarning).about(name);
   }
 
   [[nodiscard]] bool has_vocabulary() const {
@@ -176,7 +177,7 @@ class SideAudit {
       documents_[name] = document;
   }
 
-  // If it is there and could be read.
+  // Calls `visit` if the file exists and could be parsed.
   void use(const std::string& name, const std::function<void(const Json&)>& visit) {
     if (documents_.contains(name))
       findings_.attempt(rule_for(name), name, [&] { visit(documents_.at(name)); });
@@ -199,9 +200,9 @@ void skim_side_files(const fs::path& folder, Findings& findings) {
 void audit_side_files(const fs::path& folder, const Json& config, int64_t tokens,
                       Findings& findings) {
   SideAudit audit(folder, true, findings);
-  audit.note_absences(config);
-  audit.find_promised(config);
-  audit.find_lost_weights();
+  audit.note_missing_files(config);
+  audit.find_referenced_files(config);
+  audit.find_missing_weights();
   if (tokens > 0) audit.compare_ids(tokens);
 }
 

@@ -12,35 +12,35 @@
 namespace burnish {
 namespace {
 
-// No model has weights that float16 could not hold, so a scale that gives them has lost a bit.
+// No model has weights beyond float16's range, so a scale that implies such weights is corrupt.
 constexpr float kLargestWeight = 65504;
-// What a download or a crash leaves unwritten is at least a page.
+// An interrupted download or a crash leaves at least one page unwritten.
 constexpr size_t kPageBytes = 4096;
 
-struct Subject {
+struct ScannedTensor {
   enum Kind { kAnything, kValues, kCodes, kZeroPoints, kScales };
 
   TensorInfo tensor;
   Kind holds = kAnything;
-  const QuantizedLayer* layer = nullptr;  // If the tensor is part of its weight.
-  bool vital = false;                     // The model is useless if it is all zero.
+  const QuantizedLayer* layer = nullptr;  // Set if the tensor is part of this layer's weight.
+  bool must_be_nonzero = false;           // The model is useless if the tensor is all zero.
 };
 
 struct Contents {
-  std::string unreadable;             // A message.
-  std::optional<int64_t> non_finite;  // The index of the first.
+  std::string unreadable;             // The error message, if reading failed.
+  std::optional<int64_t> non_finite;  // The index of the first NaN or infinity.
   bool written = false;               // Some byte is not zero.
-  bool has_gap = false;
-  Range range;  // Of scales, and of codes that do not fill their bytes.
+  bool has_zero_run = false;
+  Range range;  // The range of scales, or of codes that do not fill their bytes.
   int64_t zeros = 0;
   int64_t negatives = 0;
-  int64_t subnormals = 0;  // Among NVFP4's group scales.
+  int64_t subnormals = 0;  // The number of subnormal NVFP4 group scales.
 
   Contents& operator+=(const Contents& other) {
     if (unreadable.empty()) unreadable = other.unreadable;
     if (!non_finite) non_finite = other.non_finite;
     written = written || other.written;
-    has_gap = has_gap || other.has_gap;
+    has_zero_run = has_zero_run || other.has_zero_run;
     range += other.range;
     zeros += other.zeros;
     negatives += other.negatives;
@@ -49,30 +49,31 @@ struct Contents {
   }
 };
 
-bool is_blank(std::span<const std::byte> bytes) {
+bool is_all_zero(std::span<const std::byte> bytes) {
   return bytes[0] == std::byte{0} &&
          std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
 bool has_grid(const QuantizedLayer& layer) { return layer.format().holds(layer.scheme()); }
 
-Subject::Kind kind_of(TensorRole holds) {
-  if (holds == TensorRole::kCodes) return Subject::kCodes;
-  return holds == TensorRole::kZeroPoints ? Subject::kZeroPoints : Subject::kScales;
+ScannedTensor::Kind kind_of(TensorRole holds) {
+  if (holds == TensorRole::kCodes) return ScannedTensor::kCodes;
+  return holds == TensorRole::kZeroPoints ? ScannedTensor::kZeroPoints : ScannedTensor::kScales;
 }
 
-std::map<std::string, Subject> subjects_of(const Checkpoint& checkpoint, const Source* source) {
-  std::map<std::string, Subject> subjects;
+std::map<std::string, ScannedTensor> subjects_of(const Checkpoint& checkpoint,
+                                                 const Source* source) {
+  std::map<std::string, ScannedTensor> subjects;
   for (const TensorInfo& tensor : checkpoint.tensors()) {
-    subjects[tensor.name] = {tensor,
-                             must_be_finite(tensor) ? Subject::kValues : Subject::kAnything};
+    subjects[tensor.name] = {
+        tensor, must_be_finite(tensor) ? ScannedTensor::kValues : ScannedTensor::kAnything};
   }
   if (source == nullptr) return subjects;
   const auto mark_side_scale = [&](const std::string& name) {
     const auto found = subjects.find(name);
     if (found != subjects.end() && name.ends_with("scale") &&
         is_weight_type(found->second.tensor.dtype))
-      found->second.holds = Subject::kScales;
+      found->second.holds = ScannedTensor::kScales;
   };
   for (const StoredWeight* weight : source->weights->quantized()) {
     const QuantizedLayer& layer = *weight->layer;
@@ -88,11 +89,11 @@ std::map<std::string, Subject> subjects_of(const Checkpoint& checkpoint, const S
   return subjects;
 }
 
-// Adds what only a full check looks at: tensors that the model needs, whatever their names.
+// Marks the tensors that the model needs, whatever their names. Only a full check does this.
 void mark_needed(const Source& source, const LayerIndex& layer_index,
-                 std::map<std::string, Subject>& subjects) {
+                 std::map<std::string, ScannedTensor>& subjects) {
   const auto mark = [&](const std::string& name) {
-    if (subjects.contains(name)) subjects.at(name).vital = true;
+    if (subjects.contains(name)) subjects.at(name).must_be_nonzero = true;
   };
   const LinearLayer* embedding = find_embedding(source, layer_index);
   for (const LinearLayer* layer : layer_index.layers()) {
@@ -111,15 +112,15 @@ void mark_needed(const Source& source, const LayerIndex& layer_index,
     if (!norm.adds_one) mark(parameters.weight_name(norm.name));
   }
   for (auto& [name, subject] : subjects) {
-    if (subject.holds == Subject::kAnything && is_float_type(subject.tensor.dtype) &&
+    if (subject.holds == ScannedTensor::kAnything && is_float_type(subject.tensor.dtype) &&
         parameters.uses(name))
-      subject.holds = Subject::kValues;
+      subject.holds = ScannedTensor::kValues;
   }
 }
 
-void look_at_scales(Backend& backend, const Tensor& scales, Contents& contents) {
+void scan_scales(Backend& backend, const Tensor& scales, Contents& contents) {
   const int64_t count = scales.columns();
-  if (scales.dtype() == DType::kU8) {  // Exponents.
+  if (scales.dtype() == DType::kU8) {  // E8M0 exponents.
     const auto* first = scales.row<uint8_t>(0);
     uint8_t greatest = 0;
     for (const uint8_t exponent : std::span(first, count)) greatest = std::max(greatest, exponent);
@@ -138,37 +139,38 @@ void look_at_scales(Backend& backend, const Tensor& scales, Contents& contents) 
     contents.subnormals += bits != 0 && bits < min_normal ? 1 : 0;
 }
 
-void look_at_codes(Backend& backend, const Subject& subject, const Tensor& codes,
-                   Contents& contents) {
+void scan_codes(Backend& backend, const ScannedTensor& subject, const Tensor& codes,
+                Contents& contents) {
   const Grid& grid = subject.layer->scheme().grid;
   if (codes.dtype() == DType::kI8 && grid.bits < 8) contents.range = backend.range(codes);
-  // A word of zeros holds only the most negative code, which a symmetric grid hardly uses.
-  if (subject.holds != Subject::kCodes || codes.dtype() != DType::kI32 || !grid.symmetric ||
+  // An all-zero word holds only the most negative code, which symmetric quantization rarely uses.
+  if (subject.holds != ScannedTensor::kCodes || codes.dtype() != DType::kI32 || !grid.symmetric ||
       grid.bits < 2 || !has_grid(*subject.layer)) {
     return;
   }
   const std::span<const std::byte> bytes = codes.bytes();
   constexpr size_t kRun = kPageBytes / 2;  // A tensor need not start on a page.
-  for (size_t at = 0; at + kRun <= bytes.size() && !contents.has_gap; at += kRun)
-    contents.has_gap = is_blank(bytes.subspan(at, kRun));
+  for (size_t at = 0; at + kRun <= bytes.size() && !contents.has_zero_run; at += kRun)
+    contents.has_zero_run = is_all_zero(bytes.subspan(at, kRun));
 }
 
-Contents look_at(Backend& backend, const Checkpoint& checkpoint, const Subject& subject,
-                 int64_t begin, int64_t end) {
+Contents scan_slab(Backend& backend, const Checkpoint& checkpoint, const ScannedTensor& subject,
+                   int64_t begin, int64_t end) {
   const TensorInfo& tensor = subject.tensor;
   Contents contents;
   try {
     const Tensor piece =
         checkpoint.fetch_raw(backend, tensor.name, begin * size_of(tensor.dtype), {end - begin});
-    contents.written = !is_blank(piece.bytes());
-    if (subject.holds != Subject::kAnything && is_float_type(tensor.dtype)) {
+    contents.written = !is_all_zero(piece.bytes());
+    if (subject.holds != ScannedTensor::kAnything && is_float_type(tensor.dtype)) {
       const std::optional<int64_t> index = backend.find_non_finite(piece);
       if (index) return {.non_finite = begin + *index, .written = true};
     }
-    if (subject.holds == Subject::kScales) {
-      look_at_scales(backend, piece, contents);
-    } else if (subject.holds == Subject::kCodes || subject.holds == Subject::kZeroPoints) {
-      look_at_codes(backend, subject, piece, contents);
+    if (subject.holds == ScannedTensor::kScales) {
+      scan_scales(backend, piece, contents);
+    } else if (subject.holds == ScannedTensor::kCodes ||
+               subject.holds == ScannedTensor::kZeroPoints) {
+      scan_codes(backend, subject, piece, contents);
     }
   } catch (const InputError& error) {
     contents.unreadable = error.what();
@@ -176,40 +178,41 @@ Contents look_at(Backend& backend, const Checkpoint& checkpoint, const Subject& 
   return contents;
 }
 
-std::vector<Contents> look_at(Context& context, const Checkpoint& checkpoint,
-                              const std::vector<Subject>& subjects) {
+std::vector<Contents> scan_tensors(Context& context, const Checkpoint& checkpoint,
+                                   const std::vector<ScannedTensor>& subjects) {
   std::vector<SlabPass<Contents>> passes;
-  for (const Subject& subject : subjects) {
+  for (const ScannedTensor& subject : subjects) {
     passes.push_back({element_count(subject.tensor.shape), 1, 1, [&](int64_t begin, int64_t end) {
-                        return look_at(context.host, checkpoint, subject, begin, end);
+                        return scan_slab(context.host, checkpoint, subject, begin, end);
                       }});
   }
   return run_slab_passes(context.log, passes);
 }
 
-// A search or AutoRound lets a symmetric group's scale take either sign, to use the grid's longer
-// side. In AWQ's layout such a group has a zero point too.
-bool could_be_signed(const Subject& subject) {
+// Scale search and AutoRound may give a symmetric group a negative scale, to use the extra code on
+// the negative side. In AWQ's layout such a group has a zero point too.
+bool could_be_signed(const ScannedTensor& subject) {
   return subject.layer != nullptr && !subject.layer->scheme().grid.floating;
 }
 
-// One layer with many of each shows that it was meant. Another may well lean to one side.
-bool shows_signed_scales(const Subject& subject, const Contents& contents) {
+// One layer with many scales of each sign shows that negative scales are intended. Other layers of
+// the same model may have mostly one sign.
+bool shows_signed_scales(const ScannedTensor& subject, const Contents& contents) {
   const int64_t count = element_count(subject.tensor.shape);
   return could_be_signed(subject) && 5 * contents.negatives > count &&
          5 * contents.negatives < 4 * count;
 }
 
-// What no checkpoint may hold.
-void judge_usable(const Checkpoint& checkpoint, const Subject& subject, const Contents& contents,
-                  bool signed_scales, Findings& findings) {
+// Finds values that no checkpoint may hold: unreadable or non-finite values, and invalid scales.
+void report_invalid_values(const Checkpoint& checkpoint, const ScannedTensor& subject,
+                           const Contents& contents, bool signed_scales, Findings& findings) {
   const std::string& name = subject.tensor.name;
   const std::string place = checkpoint.place_of(name);
   if (!contents.unreadable.empty())
     findings.add(rules::kInconsistentLayer, name, "{}", contents.unreadable);
   if (const std::optional<int64_t> index = contents.non_finite)
     findings.attempt(rules::kNonFinite, name, [&] { checkpoint.reject_value(name, *index); });
-  if (subject.holds != Subject::kScales) return;
+  if (subject.holds != ScannedTensor::kScales) return;
   const auto add = [&](const char* kind, int64_t count) {
     findings.add(rules::kBadScale.about(kind), name,
                  "{} has a {} scale in {} of its {} places. Quantize or download the model again.",
@@ -239,16 +242,16 @@ bool has_placeholder_scales(const Checkpoint& checkpoint, const QuantizedLayer& 
   return std::ranges::equal(bytes.subspan(size), bytes.first(bytes.size() - size));
 }
 
-// What no working model holds.
-void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const Contents& contents,
-                     Findings& findings) {
-  const auto& [tensor, holds, layer, vital] = subject;
+// Finds values that are valid but that no working model has, such as all-zero tensors.
+void report_implausible_values(const Checkpoint& checkpoint, const ScannedTensor& subject,
+                               const Contents& contents, Findings& findings) {
+  const auto& [tensor, holds, layer, must_be_nonzero] = subject;
   const std::string place = checkpoint.place_of(tensor.name);
   if (!contents.unreadable.empty() || tensor.bytes() == 0) return;
   const bool is_matrix =
-      holds == Subject::kValues && tensor.shape.size() > 1 && !tensor.name.ends_with("bias");
+      holds == ScannedTensor::kValues && tensor.shape.size() > 1 && !tensor.name.ends_with("bias");
   bool zero_in_source = false;
-  if (!contents.written && !contents.has_gap && holds == Subject::kCodes) {
+  if (!contents.written && !contents.has_zero_run && holds == ScannedTensor::kCodes) {
     findings.attempt(rules::kInconsistentLayer, tensor.name,
                      [&] { zero_in_source = has_placeholder_scales(checkpoint, *layer); });
   }
@@ -257,21 +260,23 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
                  "{} is all zero, and its scales show that it was zero before it was quantized. If "
                  "that was not intended, check the source model.",
                  place);
-  } else if (!contents.written && (vital || is_matrix || holds == Subject::kCodes)) {
+  } else if (!contents.written &&
+             (must_be_nonzero || is_matrix || holds == ScannedTensor::kCodes)) {
     findings.add(
-        rules::kUnwritten.as(vital || contents.has_gap ? Severity::kFault : Severity::kWarning),
+        rules::kUnwritten.as(must_be_nonzero || contents.has_zero_run ? Severity::kFault
+                                                                      : Severity::kWarning),
         tensor.name,
         "{} is all zero, as if it had never been written. Download or export it again.", place);
-  } else if (contents.has_gap) {
+  } else if (contents.has_zero_run) {
     findings.add(rules::kUnwritten.about("gap"), tensor.name,
-                 "{} has a long run of zero bytes, which codes never give. A part of the file was "
-                 "not written; download or copy it again.",
+                 "{} has a long run of zero bytes, which quantized weights never have. A part of "
+                 "the file was not written; download or copy it again.",
                  place);
   }
   if (layer == nullptr) return;
   const Grid& grid = layer->scheme().grid;
   const Range& range = contents.range;
-  if (holds != Subject::kScales && (range.low < grid.min() || range.high > grid.max())) {
+  if (holds != ScannedTensor::kScales && (range.low < grid.min() || range.high > grid.max())) {
     findings.add(rules::kBadCodes, tensor.name,
                  "{} has values from {} to {}, although the config says {} bits. Check that it "
                  "belongs to these weights.",
@@ -285,8 +290,8 @@ void judge_plausible(const Checkpoint& checkpoint, const Subject& subject, const
                  place, contents.subnormals, element_count(tensor.shape));
   }
   const float largest = range.magnitude() * grid.max();
-  if (holds == Subject::kScales && grid.scaling != Scaling::kNested && std::isfinite(range.high) &&
-      largest > kLargestWeight) {
+  if (holds == ScannedTensor::kScales && grid.scaling != Scaling::kNested &&
+      std::isfinite(range.high) && largest > kLargestWeight) {
     findings.add(
         rules::kBadScale.about("huge"), tensor.name,
         "{} has a scale of {:.3g}, far beyond any model's weights. Quantize or download the "
@@ -306,21 +311,21 @@ bool must_be_finite(const TensorInfo& tensor) {
 
 void scan_values(Context& context, const Checkpoint& checkpoint, const Source* source,
                  const LayerIndex& layer_index, Findings& findings) {
-  std::map<std::string, Subject> by_name = subjects_of(checkpoint, source);
+  std::map<std::string, ScannedTensor> by_name = subjects_of(checkpoint, source);
   if (source != nullptr) mark_needed(*source, layer_index, by_name);
-  std::vector<Subject> subjects;
+  std::vector<ScannedTensor> subjects;
   for (const auto& [name, subject] : by_name) {
     subjects.push_back(subject);
     context.log.expect(slab_pass_cost(element_count(subject.tensor.shape)));
   }
   context.log.begin("reading the weights");
-  const std::vector<Contents> contents = look_at(context, checkpoint, subjects);
+  const std::vector<Contents> contents = scan_tensors(context, checkpoint, subjects);
   bool signed_scales = false;
   for (size_t i = 0; i < subjects.size(); ++i)
     signed_scales = signed_scales || shows_signed_scales(subjects[i], contents[i]);
   for (size_t i = 0; i < subjects.size(); ++i) {
-    judge_usable(checkpoint, subjects[i], contents[i], signed_scales, findings);
-    judge_plausible(checkpoint, subjects[i], contents[i], findings);
+    report_invalid_values(checkpoint, subjects[i], contents[i], signed_scales, findings);
+    report_implausible_values(checkpoint, subjects[i], contents[i], findings);
   }
   if (source == nullptr || findings.ruin() != nullptr) return;
   for (const StoredWeight* weight : source->weights->quantized()) {
@@ -338,7 +343,7 @@ void warn_of_inherited_faults(Context& context, const Source& source) {
   skim_side_files(source.checkpoint().folder(), findings);
   audit_completeness(source, index_layers(source, guesses), findings);
   for (const Findings::Entry& entry : findings.entries()) {
-    // A plan has spoken of the head already.
+    // Planning has already reported on the tied head.
     if (entry.rule.severity == Severity::kFault && !entry.rule.code.starts_with("tied-head"))
       context.log.warn("The source has a fault, which its output will have too: {}", entry.message);
   }
@@ -346,18 +351,19 @@ void warn_of_inherited_faults(Context& context, const Source& source) {
 
 void require_sound(Context& context, const Source& written) {
   const Checkpoint& checkpoint = written.checkpoint();
-  std::vector<Subject> subjects;
+  std::vector<ScannedTensor> subjects;
   for (const auto& [name, subject] : subjects_of(checkpoint, &written)) {
-    const bool floats = subject.holds != Subject::kAnything && is_float_type(subject.tensor.dtype);
-    if (floats || subject.holds == Subject::kScales) subjects.push_back(subject);
+    const bool floats =
+        subject.holds != ScannedTensor::kAnything && is_float_type(subject.tensor.dtype);
+    if (floats || subject.holds == ScannedTensor::kScales) subjects.push_back(subject);
   }
-  subjects = context.ranks.own_among(std::move(subjects), [](const Subject& subject) {
+  subjects = context.ranks.own_among(std::move(subjects), [](const ScannedTensor& subject) {
     return element_count(subject.tensor.shape);
   });
-  const std::vector<Contents> contents = look_at(context, checkpoint, subjects);
+  const std::vector<Contents> contents = scan_tensors(context, checkpoint, subjects);
   Findings findings;
   for (size_t i = 0; i < subjects.size(); ++i)
-    judge_usable(checkpoint, subjects[i], contents[i], /*signed_scales=*/true, findings);
+    report_invalid_values(checkpoint, subjects[i], contents[i], /*signed_scales=*/true, findings);
   if (context.ranks.is_first() && !written.weights->quantized().empty()) {
     Log guesses;
     const LayerIndex layer_index = index_layers(written, guesses);

@@ -9,13 +9,13 @@
 namespace burnish {
 namespace {
 
-// Writers round the share, and do not all count the same tensors.
-constexpr double kSlack = 0.02;
+// Tools round the sparsity that they declare, and do not all count the same tensors.
+constexpr double kSparsityTolerance = 0.02;
 
 struct Count {
   int64_t elements = 0;
   int64_t nonzeros = 0;
-  int64_t misplaced = 0;  // Those that the structure has no room for.
+  int64_t misplaced = 0;  // Nonzeros in excess of the N:M pattern.
 
   Count& operator+=(const Count& other) {
     return *this = {elements + other.elements, nonzeros + other.nonzeros,
@@ -38,15 +38,15 @@ Count count_rows(Backend& backend, const Tensor& rows, Structure structure) {
   return count;
 }
 
-// With no targets, it is about the blocks.
+// A declaration without targets covers all the blocks' linear layers.
 bool is_covered(const DeclaredSparsity& declared, const LinearLayer& layer) {
-  const auto takes = [&](const Target& target) {
+  const auto matches_layer = [&](const Target& target) {
     return target.selector.matches(layer.name, kLinearClass) ||
            target.selector.matches(layer.stored_name, kLinearClass);
   };
-  // Writers leave a tied head, towers and routers out of `ignore`.
-  return layer.role == Role::kLinear && std::ranges::none_of(declared.ignore, takes) &&
-         (declared.targets.empty() || std::ranges::any_of(declared.targets, takes));
+  // Tools do not list a tied head, vision towers or routers in `ignore`.
+  return layer.role == Role::kLinear && std::ranges::none_of(declared.ignore, matches_layer) &&
+         (declared.targets.empty() || std::ranges::any_of(declared.targets, matches_layer));
 }
 
 void compare_storage(const Source& source, const LinearLayer& layer, bool covered,
@@ -102,12 +102,12 @@ void scan_sparsity(Context& context, const Source& source, const LayerIndex& lay
                  Sparsity::of(declared.structure).description(), layer.name,
                  count_of(counts[i].misplaced, "weight"));
   }
-  if (const double share = std::max(all.sparsity(), covered.sparsity());
-      all.elements > 0 && share < declared.share - kSlack) {
+  if (const double measured = std::max(all.sparsity(), covered.sparsity());
+      all.elements > 0 && measured < declared.share - kSparsityTolerance) {
     findings.add(rules::kSparsity.about("share"), "global_sparsity",
                  "{}: the config declares a global_sparsity of {:.1f}%, but only {:.1f}% of the "
                  "linear layers' weights are zero.",
-                 place, 100 * declared.share, 100 * share);
+                 place, 100 * declared.share, 100 * measured);
   }
 }
 

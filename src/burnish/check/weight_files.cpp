@@ -19,7 +19,8 @@ bool has_pickles(const fs::path& folder) {
   });
 }
 
-// "model-00002-of-00003.safetensors" implies two more. Any other name implies none.
+// Returns all the shard names that `file` implies: three for "model-00002-of-00003.safetensors",
+// and none for a name of another form.
 std::vector<std::string> series_of(const std::string& file) {
   int index = 0;
   int count = 0;
@@ -55,7 +56,7 @@ WeightFiles::WeightFiles(fs::path folder, Findings& findings) : folder_(std::mov
   if (files_.empty() && !indexed && (!has_config || has_pickles(folder_))) {
     throw InputError(
         "{} has neither {} nor {}. Give a model's own folder. Only safetensors weights are read; "
-        "transformers' save_pretrained converts others.",
+        "transformers' save_pretrained converts other formats.",
         folder_.string(), kWeightsFile, kIndexFile);
   }
   read_config(findings);
@@ -115,7 +116,8 @@ void WeightFiles::read_sharded(Findings& findings) {
   }
   if (wanted.empty()) wanted.insert(kWeightsFile);
   for (const std::string& file : wanted) read_shard(file, findings);
-  if (opens_ && !(readable && compare(index.files, index.json, findings))) stand_in();
+  if (opens_ && !(readable && compare(index.files, index.json, findings)))
+    mirror_with_correct_index();
 }
 
 void WeightFiles::read_shard(const std::string& file, Findings& findings) {
@@ -133,36 +135,37 @@ void WeightFiles::read_shard(const std::string& file, Findings& findings) {
   }
   for (const auto& [name, tensor] : shard->tensors()) {
     tensor_bytes_ += tensor.bytes();
-    if (places_.emplace(name, file).second) continue;
+    if (tensor_files_.emplace(name, file).second) continue;
     opens_ = false;
     findings.add(rules::kDuplicateTensor, name,
                  "`{}` is in both {} and {}. The files may come from different revisions; download "
                  "the model again.",
-                 name, places_.at(name), file);
+                 name, tensor_files_.at(name), file);
   }
 }
 
-bool WeightFiles::compare(const Places& listed, const Json& index, Findings& findings) const {
+bool WeightFiles::compare(const TensorFiles& listed, const Json& index, Findings& findings) const {
   const std::string path = folder_ / kIndexFile;
   bool usable = true;
   for (const auto& [name, file] : listed) {
-    const auto place = places_.find(name);
-    if (place != places_.end() && place->second == file) continue;
+    const auto place = tensor_files_.find(name);
+    if (place != tensor_files_.end() && place->second == file) continue;
     usable = false;
-    if (place != places_.end()) {
+    if (place != tensor_files_.end()) {
       findings.add(rules::kBadIndex, name, "{} puts `{}` in {}, but it is in {}.", path, name, file,
                    place->second);
     } else {
-      // Some writers list a tied head, which they rightly leave out.
+      // Some tools list a tied head in the index, although they rightly do not store it.
       findings.add(
           name == "lm_head.weight" ? rules::kBadIndex : rules::kMissingTensor.about("index"), name,
           "{} lists `{}`, which no shard holds. Download the model again.", path, name);
     }
   }
-  for (const auto& [name, file] : places_) {
+  for (const auto& [name, file] : tensor_files_) {
     if (listed.contains(name)) continue;
     findings.add(rules::kBadIndex.about("unlisted"), name,
-                 "{} does not list `{}`, which is in {}, so a loader that trusts it misses that.",
+                 "{} does not list `{}`, which is in {}, so a loader that trusts the index misses "
+                 "the tensor.",
                  path, name, file);
   }
   const Json total = index["metadata"].is_object() ? index["metadata"]["total_size"] : Json();
@@ -176,14 +179,15 @@ bool WeightFiles::compare(const Places& listed, const Json& index, Findings& fin
 
 void WeightFiles::find_strays(Findings& findings) const {
   const bool indexed = fs::exists(folder_ / kIndexFile);
-  // A head that the model's code loads is no stray, if an index keeps vLLM from reading it.
+  // A head that the model's own code loads is not a stray file, if an index keeps vLLM from reading
+  // it.
   std::set<std::string> files = files_;
   if (indexed) {
     for (const std::string& file : ModelFiles(folder_).needed) files.erase(file);
   }
-  const bool rivals = indexed && shards_.contains(kWeightsFile) && files.size() > 1;
+  const bool index_conflicts = indexed && shards_.contains(kWeightsFile) && files.size() > 1;
   for (const std::string& file : files) {
-    // Mistral's own format, which vLLM tells apart, and an optimizer's state.
+    // Mistral's own format, which vLLM recognizes, and optimizer state are not strays either.
     if (shards_.contains(file) || file.starts_with("consolidated") || file == kTrainingStateFile)
       continue;
     if (file == kAdapterWeightsFile) {
@@ -191,41 +195,41 @@ void WeightFiles::find_strays(Findings& findings) const {
                    "{} is an adapter. transformers applies it only if peft is installed, and vLLM "
                    "does not apply it from there.",
                    (folder_ / file).string());
-    } else if (indexed && !rivals) {
+    } else if (indexed && !index_conflicts) {
       findings.add(rules::kStrayWeights.as(Severity::kWarning), file,
                    "{} is not in the index, so no runtime reads it.", (folder_ / file).string());
     } else {
-      findings.add(rules::kStrayWeights, file,
-                   "{} lies beside {}. transformers reads only that, and vLLM {}.",
-                   (folder_ / file).string(), *shards_.begin(),
-                   rivals ? "what the index lists" : "every safetensors file");
+      findings.add(
+          rules::kStrayWeights, file,
+          "{} is in the same folder as {}. transformers reads only the latter, and vLLM reads {}.",
+          (folder_ / file).string(), *shards_.begin(),
+          index_conflicts ? "what the index lists" : "every safetensors file");
     }
   }
 }
 
-void WeightFiles::stand_in() {
-  const fs::path& communicator = stand_in_.emplace().path();
+void WeightFiles::mirror_with_correct_index() {
+  const fs::path& mirror = mirror_.emplace().path();
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     const fs::path name = entry.path().filename();
-    if (name != kIndexFile) fs::create_symlink(fs::absolute(entry.path()), communicator / name);
+    if (name != kIndexFile) fs::create_symlink(fs::absolute(entry.path()), mirror / name);
   }
-  const Json map = Json::object({places_.begin(), places_.end()});
-  write_text(communicator / kIndexFile, Json::object({{"weight_map", map}}).dump());
+  const Json map = Json::object({tensor_files_.begin(), tensor_files_.end()});
+  write_text(mirror / kIndexFile, Json::object({{"weight_map", map}}).dump());
 }
 
 Checkpoint WeightFiles::open() const {
   if (is_mistral_folder(folder_)) return Checkpoint(folder_);
-  Checkpoint checkpoint(stand_in_ ? stand_in_->path() : folder_, config_);
+  Checkpoint checkpoint(mirror_ ? mirror_->path() : folder_, config_);
   restore_tied_embedding(checkpoint);
   return checkpoint;
 }
 
 std::string WeightFiles::in_own_terms(std::string message) const {
-  if (!stand_in_) return message;
-  const std::string communicator = stand_in_->path();
-  const size_t at = message.find(communicator);
-  return at == std::string::npos ? message
-                                 : message.replace(at, communicator.size(), folder_.string());
+  if (!mirror_) return message;
+  const std::string mirror = mirror_->path();
+  const size_t at = message.find(mirror);
+  return at == std::string::npos ? message : message.replace(at, mirror.size(), folder_.string());
 }
 
 }  // namespace burnish

@@ -28,10 +28,10 @@ std::string find_companion() {
   return kProgram;
 }
 
-// Each request gives a token set of its own, in which its rows' pixels stay.
-class CompanionRows final : public SampleSource {
+// Each request writes its own token set, and the samples' pixels stay in that file.
+class CompanionSamples final : public SampleSource {
  public:
-  CompanionRows(Companion& companion, const Json& answer, Log& log)
+  CompanionSamples(Companion& companion, const Json& answer, Log& log)
       : companion_(companion),
         log_(log),
         folder_(companion.scratch_folder()),
@@ -59,7 +59,7 @@ class CompanionRows final : public SampleSource {
   std::map<int64_t, std::string> places_;
 };
 
-void pass_on(const Json& answer, Log& log) {
+void forward_log(const Json& answer, Log& log) {
   for (const Json& entry : answer["log"].items())
     log.add(static_cast<LogLevel>(entry["level"].choice({"detail", "note", "warning"})),
             entry["message"].string());
@@ -87,8 +87,8 @@ fs::path Companion::scratch_folder() {
   if (!scratch_) {
     scratch_.emplace();
     // Pixels can take gigabytes, and a job that is interrupted or killed runs no destructor.
-    const char* sweep = R"(trap '' INT TERM HUP; read line; rm -rf -- "$0")";
-    sweeper_.emplace("/bin/sh", std::vector<std::string>{"-c", sweep, scratch_->path()});
+    const char* cleanup = R"(trap '' INT TERM HUP; read line; rm -rf -- "$0")";
+    sweeper_.emplace("/bin/sh", std::vector<std::string>{"-c", cleanup, scratch_->path()});
   }
   fs::path folder = scratch_->path() / std::to_string(folders_++);
   fs::create_directory(folder);
@@ -152,8 +152,8 @@ std::unique_ptr<SampleSource> Companion::open_dataset(const Reader& reader, cons
                             {"max_tokens", max_tokens},
                             {"show_progress", log.shows_progress()},
                             {"scratch", scratch_folder().string()}});
-  pass_on(answer, log);
-  return std::make_unique<CompanionRows>(*this, answer, log);
+  forward_log(answer, log);
+  return std::make_unique<CompanionSamples>(*this, answer, log);
 }
 
 std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
@@ -162,7 +162,7 @@ std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
   const Json answer = call("save_rows", {{"indices", Json::array({indices.begin(), indices.end()})},
                                          {"output", file.string()},
                                          {"metadata", Json::object(metadata)}});
-  pass_on(answer, log);
+  forward_log(answer, log);
   return answer["places"].strings();
 }
 

@@ -13,7 +13,7 @@ namespace burnish {
 /// A companion that runs in this process, as the Python API's does.
 struct CompanionChannel {
   std::function<std::string(const std::string& request)> answer;
-  /// If it tokenizes with another processor than the model's own, a folder that holds that.
+  /// The folder of the processor that the companion tokenizes with, if that is not the model's own.
   fs::path processor_folder;
 };
 
@@ -21,7 +21,7 @@ struct CompanionChannel {
 /// chat templates and image processors. It is started by the first request, so a job on folders and
 /// token ids never needs Python.
 ///
-/// Each request is one line of JSON, and so is its answer. Users' text travels only inside those.
+/// Each request and each answer is one line of JSON. Users' text is passed only inside these lines.
 /// Every function throws the Error that the companion reports.
 class Companion {
  public:
@@ -30,7 +30,8 @@ class Companion {
 
   /// Whether the job was started by the Python API.
   [[nodiscard]] bool runs_in_script() const { return channel_ != nullptr; }
-  /// As in its channel. It is empty for a companion that uses the model's own processor.
+  /// Returns CompanionChannel::processor_folder, which is empty if the model's own processor is
+  /// used.
   [[nodiscard]] fs::path processor_folder() const {
     return channel_ ? channel_->processor_folder : fs::path();
   }
@@ -40,23 +41,24 @@ class Companion {
   fs::path download(const std::string& hub_id, const std::vector<std::string>& skip,
                     bool show_progress, const std::string& revision = "");
 
-  /// The same for its configs and headers alone. Unless the model is in the cache, the folder holds
-  /// those, in files whose weights are holes.
+  /// Like `download`, but fetches only configs and safetensors headers. Unless the model is already
+  /// in the cache, the returned folder holds sparse files with holes in place of the weights.
   fs::path outline(const std::string& hub_id, const std::vector<std::string>& skip,
                    const std::string& revision);
 
-  /// A model's folder, and whether it is to be given images.
+  /// A model's folder, and whether the model takes images.
   struct Reader {
     fs::path model;
     bool sees = false;
   };
-  /// It must not be used after another is opened, or after `stop`. What it has to say goes to
-  /// `log`. If `max_tokens` is above 0, a row of text may be cut anywhere after that many tokens.
+  /// Opens a dataset. The result must not be used after another dataset is opened, or after `stop`.
+  /// Its messages go to `log`. If `max_tokens` is above 0, a text sample may be truncated anywhere
+  /// after that many tokens.
   std::unique_ptr<SampleSource> open_dataset(const Reader& reader, const std::string& name,
                                              const DatasetOptions& options, Log& log,
                                              int64_t max_tokens = 0);
-  /// Writes those rows of that dataset as a token set, with `metadata` in its header. Returns
-  /// their places.
+  /// Writes the samples at `indices` of the open dataset as a token set, with `metadata` in its
+  /// header. Returns each sample's location, for messages.
   std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
                                      Log& log, const Json::Members& metadata = {});
 
@@ -65,18 +67,18 @@ class Companion {
     bool used_template = false;
     std::vector<int64_t> end_ids;  // The tokenizer's end-of-text token, if it has one.
   };
-  /// As a user's turn if `chat` is set and the model has a chat template, else as plain text. Each
-  /// prompt gets all the images.
+  /// Tokenizes each prompt as a user's turn if `chat` is set and the model has a chat template, and
+  /// otherwise as plain text. Each prompt gets all the images.
   Prompts encode(const Reader& reader, const std::vector<std::string>& prompts, bool chat,
                  const std::vector<std::string>& images,
                  const std::vector<std::string>& image_options);
 
-  /// The text that each token adds to its prompt of the last `encode`. It is empty while a
-  /// character is incomplete.
+  /// Returns the text that each token adds to its prompt from the last `encode`. The text is empty
+  /// while a character is incomplete.
   std::vector<std::string> decode(const std::vector<int64_t>& prompts,
                                   const std::vector<int32_t>& tokens);
 
-  /// A new one, which lasts as long as this object.
+  /// Creates a new temporary folder, which lasts as long as this object.
   fs::path scratch_folder();
 
   /// Frees the companion's memory. Another request would start it again.
@@ -94,7 +96,8 @@ class Companion {
   std::unique_ptr<ChildProcess> process_;
 };
 
-/// Only the rough shape, to spare a mistyped path the wait; the hub's client has the exact rule.
+/// Checks only the rough form, so that a mistyped path fails without waiting for the hub. The hub's
+/// client applies the exact rule.
 bool could_be_hub_id(const std::string& name);
 
 }  // namespace burnish

@@ -28,7 +28,7 @@ Content content_of(const fs::path& file) {
   return found == kByExtension.end() ? kUnknown : found->second;
 }
 
-// Of those that the companion acts on.
+// Returns the first flag that is set among those that need the companion, or "".
 std::string first_flag(const DatasetOptions& options) {
   if (!options.split.empty()) return "--split";
   if (!options.subset.empty()) return "--subset";
@@ -51,8 +51,8 @@ std::unique_ptr<SampleSource> open_token_set(Context& context, const Model& mode
         file);
   }
   context.log.warn(
-      "{} was made with another tokenizer.json than this model's. Unless the two give "
-      "the same ids, tokenize the dataset again.",
+      "{} was made with a different tokenizer.json from this model's. Unless the two give the same "
+      "ids, tokenize the dataset again.",
       file);
   return set;
 }
@@ -73,27 +73,28 @@ DrawnSamples draw(Context& context, Companion& companion, const Model& model,
   const std::unique_ptr<SampleSource> source = open_source(
       context, companion, model, dataset, options, demand.concatenates ? 0 : demand.length);
   const Tower* tower = model.spec().tower.get();
-  std::vector<std::string> blind;
+  std::vector<std::string> missing_images;
   bool labelled = false;
-  DrawnSamples drawn = draw_samples(*source, demand, [&](Sample& row, int64_t index) {
-    model.admit(row, [&] { return source->place(index); });
-    labelled = labelled || !row.labelled.empty();
-    if (tower != nullptr && row.images.empty() &&
-        std::count(row.begin(), row.end(), tower->image_token) > 0)
-      blind.push_back(source->place(index));
+  DrawnSamples drawn = draw_samples(*source, demand, [&](Sample& sample, int64_t index) {
+    model.admit(sample, [&] { return source->place(index); });
+    labelled = labelled || !sample.labelled.empty();
+    if (tower != nullptr && sample.images.empty() &&
+        std::count(sample.begin(), sample.end(), tower->image_token) > 0)
+      missing_images.push_back(source->place(index));
   });
   if (drawn.rows.empty())
-    throw InputError("The dataset {} is empty: it has no row with any tokens.", dataset);
+    throw InputError("The dataset {} is empty: it has no sample with any tokens.", dataset);
   if (drawn.empty_rows > 0)
-    context.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_rows, "empty row"));
-  if (!blind.empty()) {
+    context.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_rows, "empty sample"));
+  if (!missing_images.empty()) {
     context.log.warn("Image tokens with no image count as text, in {}.",
-                     count_of(std::ssize(blind), "row"));
-    context.log.note("The rows with image tokens and no image are {}.", list_of(blind, 2));
+                     count_of(std::ssize(missing_images), "sample"));
+    context.log.note("The samples with image tokens and no image are {}.",
+                     list_of(missing_images, 2));
   }
   context.log.detail("After postprocess: input_ids{}{}, in {}{}.", labelled ? ", labels" : "",
                      patches_of(drawn.rows).empty() ? "" : ", images",
-                     count_of(std::ssize(drawn.rows), "row"),
+                     count_of(std::ssize(drawn.rows), "sample"),
                      demand.concatenates || source->is_continuous() ? " that are windows" : "");
   return drawn;
 }
@@ -106,8 +107,8 @@ LengthLimit length_limit(const Model& model, const std::string& dataset,
   const int64_t usual = dataset == kSelf ? SelfSampling::kDefaultLength : kDefaultLength;
   const int64_t length = requested.value_or(std::min(usual, context));
   if (length < 2 || length > context) {
-    throw InputError("--seq-len is {}; expected a number from 2 to {}, the context of {}.", length,
-                     context, model.checkpoint().folder().string());
+    throw InputError("--seq-len is {}; expected a number from 2 to {}, the context length of {}.",
+                     length, context, model.checkpoint().folder().string());
   }
   return {length, requested.value_or(context)};
 }
@@ -115,7 +116,8 @@ LengthLimit length_limit(const Model& model, const std::string& dataset,
 void check_dataset(const std::string& dataset, const DatasetOptions& options) {
   const Content content = content_of(dataset);
   const bool own = dataset.empty() || dataset == kSelf;
-  if (own && options.concatenate) throw InputError("--concatenate needs a --dataset of rows.");
+  if (own && options.concatenate)
+    throw InputError("--concatenate needs a --dataset other than self.");
   if (const std::string flag = first_flag(options);
       !flag.empty() && (own || content == Content::kTokens))
     throw InputError("{} is for a --dataset that has yet to be tokenized. Leave it out.", flag);
@@ -152,16 +154,16 @@ DrawnSamples read_dataset(Context& context, Companion& companion, const Model& m
 }
 
 // Pixels stay in their files, which each rank opens for itself.
-void broadcast_samples(Ranks& ranks, const Model& model, Samples& rows) {
+void broadcast_samples(Ranks& ranks, const Model& model, Samples& samples) {
   if (ranks.count() == 1) return;
-  std::vector<std::vector<int32_t>> ids(rows.begin(), rows.end());
+  std::vector<std::vector<int32_t>> ids(samples.begin(), samples.end());
   std::vector<std::vector<uint8_t>> labels;
   std::vector<std::string> paths;
   std::vector<int64_t> places;
-  for (const Sample& row : rows) {
-    labels.push_back(row.labelled);
-    paths.push_back(row.arrays ? row.arrays->path() : "");
-    places.push_back(row.arrays ? row.arrays->row() : 0);
+  for (const Sample& sample : samples) {
+    labels.push_back(sample.labelled);
+    paths.push_back(sample.arrays ? sample.arrays->path() : "");
+    places.push_back(sample.arrays ? sample.arrays->row() : 0);
   }
   ranks.broadcast_lists(ids);
   ranks.broadcast_lists(labels);
@@ -170,43 +172,44 @@ void broadcast_samples(Ranks& ranks, const Model& model, Samples& rows) {
   if (ranks.is_first()) return;
   std::map<std::string, std::shared_ptr<const SafetensorsReader>> files;
   for (size_t i = 0; i < ids.size(); ++i) {
-    Sample& row = rows.emplace_back(ids[i].begin(), ids[i].end());
-    row.labelled = labels[i];
+    Sample& sample = samples.emplace_back(ids[i].begin(), ids[i].end());
+    sample.labelled = labels[i];
     if (paths[i].empty()) continue;
     auto& file = files[paths[i]];
     if (!file) file = std::make_shared<SafetensorsReader>(paths[i]);
-    row.arrays = std::make_shared<ImageArrays>(file, places[i]);
-    model.admit(row, [&] { return paths[i]; });
+    sample.arrays = std::make_shared<ImageArrays>(file, places[i]);
+    model.admit(sample, [&] { return paths[i]; });
   }
 }
 
-void finalize_samples(Context& context, Samples& rows, LengthLimit limit,
+void finalize_samples(Context& context, Samples& samples, LengthLimit limit,
                       std::string_view purpose) {
-  const auto has_images = [](const Sample& row) { return !row.images.empty(); };
-  const bool all_had = std::all_of(rows.begin(), rows.end(), has_images);
-  const Cuts cuts = truncate_samples(rows, limit);
-  const int64_t pictured = std::count_if(rows.begin(), rows.end(), has_images);
-  if (all_had && cuts.images > 0 && pictured == 0) {
+  const auto has_images = [](const Sample& sample) { return !sample.images.empty(); };
+  const bool all_had_images = std::all_of(samples.begin(), samples.end(), has_images);
+  const Cuts cuts = truncate_samples(samples, limit);
+  const int64_t with_images_count = std::count_if(samples.begin(), samples.end(), has_images);
+  if (all_had_images && cuts.images > 0 && with_images_count == 0) {
     throw InputError(
-        "No image fits in a row of {}. Pass --seq-len {}, or make the images smaller with "
+        "No image fits in a sample of {}. Pass --seq-len {}, or make the images smaller with "
         "--image-option.",
         count_of(limit.with_images, "token"), cuts.longest);
   }
-  context.log.note("{} {} of at most {}{}: {} in all.", purpose, count_of(std::ssize(rows), "row"),
-                   count_of(limit.tokens, "token"),
-                   pictured == 0
-                       ? ""
-                       : fmt::format("{}, {} with images",
-                                     limit.with_images > limit.tokens ? " of text" : "", pictured),
-                   count_of(token_count(rows), "token"));
+  context.log.note(
+      "{} {} of at most {}{}: {} in all.", purpose, count_of(std::ssize(samples), "sample"),
+      count_of(limit.tokens, "token"),
+      with_images_count == 0
+          ? ""
+          : fmt::format("{}, {} with images", limit.with_images > limit.tokens ? " of text" : "",
+                        with_images_count),
+      count_of(token_count(samples), "token"));
   if (cuts.rows > 0)
     context.log.note("--seq-len cut {} off {}.", count_of(cuts.tokens, "token"),
-                     count_of(cuts.rows, "longer row"));
+                     count_of(cuts.rows, "longer sample"));
   if (cuts.images > 0)
-    context.log.warn("--seq-len cut off {}, whole. --seq-len {} keeps all.",
+    context.log.warn("--seq-len cut off {} entirely. --seq-len {} would keep every image.",
                      count_of(cuts.images, "image"), cuts.longest);
   context.log.detail("After sample and batch: {} with no padding, in groups of up to {}.",
-                     count_of(std::ssize(rows), "row"),
+                     count_of(std::ssize(samples), "sample"),
                      count_of(context.backend.sizes().batch_tokens, "token"));
 }
 

@@ -9,63 +9,63 @@
 namespace burnish {
 namespace {
 
-Samples concatenated(Samples rows) {
+Samples concatenated(Samples samples) {
   Samples result(1);
-  for (Sample& row : rows)
-    row.images.empty() ? result[0].append(row) : result.push_back(std::move(row));
+  for (Sample& sample : samples)
+    sample.images.empty() ? result[0].append(sample) : result.push_back(std::move(sample));
   return result;
 }
 
-Samples windows_of(Samples rows, int64_t length) {
+Samples windows_of(Samples samples, int64_t length) {
   Samples windows;
-  for (Sample& row : rows) {
-    if (!row.images.empty()) {
-      windows.push_back(std::move(row));
+  for (Sample& sample : samples) {
+    if (!sample.images.empty()) {
+      windows.push_back(std::move(sample));
       continue;
     }
-    for (int64_t begin = 0; begin < std::ssize(row); begin += length)
-      windows.push_back(row.part({begin, std::min(begin + length, std::ssize(row))}));
+    for (int64_t begin = 0; begin < std::ssize(sample); begin += length)
+      windows.push_back(sample.part({begin, std::min(begin + length, std::ssize(sample))}));
   }
   return windows;
 }
 
-// The rows so far.
-class Hand {
+// Collects the samples that have been drawn so far.
+class SampleCollector {
  public:
-  Hand(const SampleDemand& demand, bool splits) : demand_(demand), splits_(splits) {}
+  SampleCollector(const SampleDemand& demand, bool splits) : demand_(demand), splits_(splits) {}
 
-  void add(int64_t index, Sample row) {
-    const bool flows = splits_ && row.images.empty();
-    flowing_ += flows ? std::ssize(row) : 0;
-    whole_ += flows ? 0 : 1;
-    tokens_ += flows ? std::ssize(row) : std::min(std::ssize(row), demand_.length);
-    rows_.emplace(index, std::move(row));
+  void add(int64_t index, Sample sample) {
+    const bool is_windowed = splits_ && sample.images.empty();
+    windowed_tokens_ += is_windowed ? std::ssize(sample) : 0;
+    whole_samples_ += is_windowed ? 0 : 1;
+    tokens_ += is_windowed ? std::ssize(sample) : std::min(std::ssize(sample), demand_.length);
+    samples_.emplace(index, std::move(sample));
   }
 
-  /// How many more to draw, judging by the `drawn` so far.
+  /// Estimates how many more samples to draw, from the yield of the `drawn` so far.
   [[nodiscard]] int64_t shortfall(int64_t drawn) const {
-    const int64_t rows = whole_ + flowing_ / demand_.length;
-    if (rows >= demand_.rows && tokens_ >= demand_.tokens) return 0;
+    const int64_t samples = whole_samples_ + windowed_tokens_ / demand_.length;
+    if (samples >= demand_.rows && tokens_ >= demand_.tokens) return 0;
     if (drawn == 0) return splits_ ? std::min<int64_t>(demand_.rows, 8) : demand_.rows;
     const auto share = [](int64_t have, int64_t wanted) {
       return wanted == 0 ? 1 : static_cast<double>(have) / static_cast<double>(wanted);
     };
     const double met =
-        std::max(std::min(share(rows, demand_.rows), share(tokens_, demand_.tokens)), 0.125);
+        std::max(std::min(share(samples, demand_.rows), share(tokens_, demand_.tokens)), 0.125);
     return static_cast<int64_t>(static_cast<double>(drawn) * (1 / met - 1)) + 1;
   }
 
-  /// `drawn` has the indices of all the rows, in the order of their drawing.
-  DrawnSamples settle(const std::vector<int64_t>& drawn) {
-    DrawnSamples result{.empty_rows = std::ssize(drawn) - std::ssize(rows_)};
-    std::map<int64_t, int64_t> places;
-    for (auto& [index, row] : rows_) {
-      places.emplace(index, places.size());
-      result.rows.push_back(std::move(row));
+  /// Builds the result. `drawn` has the indices of all the samples, in the order they were drawn.
+  DrawnSamples finish(const std::vector<int64_t>& drawn) {
+    DrawnSamples result{.empty_rows = std::ssize(drawn) - std::ssize(samples_)};
+    std::map<int64_t, int64_t> positions;
+    for (auto& [index, sample] : samples_) {
+      positions.emplace(index, positions.size());
+      result.rows.push_back(std::move(sample));
     }
     if (!splits_) {
       for (const int64_t index : drawn) {
-        if (places.contains(index)) result.order.push_back(places[index]);
+        if (positions.contains(index)) result.order.push_back(positions[index]);
       }
       return result;
     }
@@ -80,9 +80,9 @@ class Hand {
  private:
   const SampleDemand& demand_;
   bool splits_;
-  std::map<int64_t, Sample> rows_;
-  int64_t whole_ = 0;    // Rows that stay so.
-  int64_t flowing_ = 0;  // Tokens that go into windows.
+  std::map<int64_t, Sample> samples_;
+  int64_t whole_samples_ = 0;    // Samples that are not split into windows.
+  int64_t windowed_tokens_ = 0;  // Tokens that go into windows.
   int64_t tokens_ = 0;
 };
 
@@ -107,26 +107,26 @@ std::vector<int64_t> IndexSampler::draw(int64_t count) {
 }
 
 DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
-                          const std::function<void(Sample& row, int64_t index)>& admit) {
+                          const std::function<void(Sample& sample, int64_t index)>& admit) {
   const bool splits = source.is_continuous() || demand.concatenates;
   IndexSampler sampler(source.count(), demand.seed);
-  Hand hand(demand, splits);
+  SampleCollector collector(demand, splits);
   std::vector<int64_t> drawn;
   bool ended = sampler.is_spent();
-  for (int64_t count = 0; !ended && (count = hand.shortfall(std::ssize(drawn))) > 0;) {
+  for (int64_t count = 0; !ended && (count = collector.shortfall(std::ssize(drawn))) > 0;) {
     const std::vector<int64_t> indices = sampler.draw(count);
-    std::vector<int64_t> rising = indices;
-    std::sort(rising.begin(), rising.end());
-    Samples rows = source.take(rising);
-    for (size_t i = 0; i < rows.size(); ++i) {
+    std::vector<int64_t> ascending = indices;
+    std::sort(ascending.begin(), ascending.end());
+    Samples samples = source.take(ascending);
+    for (size_t i = 0; i < samples.size(); ++i) {
       drawn.push_back(indices[i]);
-      if (rows[i].empty()) continue;
-      admit(rows[i], rising[i]);
-      hand.add(rising[i], std::move(rows[i]));
+      if (samples[i].empty()) continue;
+      admit(samples[i], ascending[i]);
+      collector.add(ascending[i], std::move(samples[i]));
     }
-    ended = sampler.is_spent() || rows.size() < indices.size();
+    ended = sampler.is_spent() || samples.size() < indices.size();
   }
-  DrawnSamples result = hand.settle(drawn);
+  DrawnSamples result = collector.finish(drawn);
   if (ended) {
     result.total = std::ssize(result.rows);
   } else if (!splits) {

@@ -11,12 +11,12 @@ std::string fingerprint(const std::string& text) {
   return hash.text();
 }
 
-std::string fingerprint(std::span<const Sample> rows) {
+std::string fingerprint(std::span<const Sample> samples) {
   Hash hash;
-  for (const Sample& row : rows) {
-    hash.add(std::as_bytes(std::span(row)));
-    hash.add(std::as_bytes(std::span(row.labelled)));
-    if (row.arrays) hash.add(row.arrays->pixels(0, row.arrays->pixel_shape()).bytes());
+  for (const Sample& sample : samples) {
+    hash.add(std::as_bytes(std::span(sample)));
+    hash.add(std::as_bytes(std::span(sample.labelled)));
+    if (sample.arrays) hash.add(sample.arrays->pixels(0, sample.arrays->pixel_shape()).bytes());
   }
   return hash.text();
 }

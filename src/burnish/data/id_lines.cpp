@@ -10,12 +10,12 @@
 namespace burnish {
 namespace {
 
-// The lines of a file that are not blank.
+// Reads the non-blank lines of a file.
 class LineReader {
  public:
   explicit LineReader(const fs::path& path) : file_(File::open(path)), size_(file_.size()) {}
 
-  /// Valid until the next call.
+  /// The returned line is valid until the next call.
   std::optional<std::string_view> next() {
     while (end_ + 1 < size_) {
       std::string_view line = read_line();
@@ -26,7 +26,7 @@ class LineReader {
     return std::nullopt;
   }
 
-  /// Of the last line.
+  /// The number and the end offset of the line that was returned last.
   [[nodiscard]] int64_t number() const { return number_; }
   [[nodiscard]] int64_t end() const { return end_; }
 
@@ -34,14 +34,14 @@ class LineReader {
   static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   static constexpr int64_t kLeastWindow = 1 << 20;
 
-  // A line that runs out of the window is read again, at the start of one that is twice as long.
+  // A line that runs past the buffer is read again, into a buffer twice as long as the part seen.
   std::string_view read_line() {
     const int64_t begin = end_ + 1;
     while (true) {
       const std::string_view rest = std::string_view(window_).substr(begin - window_begin_);
       const std::string_view line = rest.substr(0, rest.find('\n'));
       if (std::ssize(line) > Json::kMaxBytes) {
-        throw InputError("{} line {} is longer than the limit of {}. Write one row a line.",
+        throw InputError("{} line {} is longer than the limit of {}. Write one sample per line.",
                          file_.path().string(), number_ + 1, byte_size(Json::kMaxBytes));
       }
       end_ = begin + std::ssize(line);
@@ -61,27 +61,28 @@ class LineReader {
   int64_t end_ = -1;
 };
 
-// All ones if it is null.
-std::vector<int64_t> list_beside(const Json& list, size_t ids, int64_t min, int64_t max) {
+// Reads a list with one entry per token id. A null `list` gives all ones.
+std::vector<int64_t> per_token_list(const Json& list, size_t ids, int64_t min, int64_t max) {
   std::vector<int64_t> values =
       list.is_null() ? std::vector<int64_t>(ids, 1) : list.integers(min, max);
   if (values.size() != ids) list.reject(fmt::format("{} entries, one for each id", ids));
   return values;
 }
 
-Sample read_row(const Json& line, int64_t vocabulary) {
+Sample read_sample(const Json& line, int64_t vocabulary) {
   const std::vector<int64_t> ids = line["input_ids"].integers(INT64_MIN, INT64_MAX);
-  const std::vector<int64_t> mask = list_beside(line["attention_mask"], ids.size(), 0, 1);
-  const std::vector<int64_t> labels = list_beside(line["labels"], ids.size(), INT64_MIN, INT64_MAX);
-  Sample row;
+  const std::vector<int64_t> mask = per_token_list(line["attention_mask"], ids.size(), 0, 1);
+  const std::vector<int64_t> labels =
+      per_token_list(line["labels"], ids.size(), INT64_MIN, INT64_MAX);
+  Sample sample;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (mask[i] == 0) continue;
     if (ids[i] < 0 || ids[i] >= vocabulary) reject_token(line.location(), ids[i], vocabulary);
-    row.push_back(static_cast<int32_t>(ids[i]));
-    row.labelled.push_back(labels[i] >= 0 ? 1 : 0);
+    sample.push_back(static_cast<int32_t>(ids[i]));
+    sample.labelled.push_back(labels[i] >= 0 ? 1 : 0);
   }
-  if (line["labels"].is_null()) row.labelled = {};
-  return row;
+  if (line["labels"].is_null()) sample.labelled = {};
+  return sample;
 }
 
 }  // namespace
@@ -94,34 +95,34 @@ IdLines::IdLines(const fs::path& path, int64_t vocabulary)
 }
 
 bool IdLines::suits(const fs::path& path) {
-  // A whole array of rows may be one line, too long to read as such.
+  // A whole JSON array of samples may be on one line, which is too long to read here.
   if (char first = 0; std::ifstream(path) >> first && first == '[') return false;
   LineReader reader(path);
   const std::string_view first = reader.next().value_or("");
   if (first.find("\"input_ids\"") == std::string_view::npos ||
       first.find("\"pixel_values\"") != std::string_view::npos)
     return false;
-  // A whole table may be one line too, as pandas saves it. Then `input_ids` is no list of numbers.
+  // pandas also saves a whole table as one line. Then `input_ids` is not a list of numbers.
   if (first[first.find_last_not_of(" \t\r")] == ',') return false;
   try {
     const Json ids = Json::parse(first, path.string())["input_ids"];
     return ids.is_array() && !ids.dump().starts_with("[[");
   } catch (const Error&) {
-    return true;  // Taking the row reports what is wrong with it.
+    return true;  // `take` reports what is wrong with the line.
   }
 }
 
 Samples IdLines::take(std::span<const int64_t> indices) {
-  Samples rows;
+  Samples samples;
   for (const int64_t index : indices) {
     std::string text(lines_[index].bytes.size(), 0);
     file_.read(lines_[index].bytes.begin, std::as_writable_bytes(std::span(text)));
     const Json line = Json::parse(text, place(index));
     if (!line["pixel_values"].is_null())
-      line["pixel_values"].reject("none, as on the first line. Put a row with images first");
-    rows.push_back(read_row(line, vocabulary_));
+      line["pixel_values"].reject("none, as on the first line. Put a sample with images first");
+    samples.push_back(read_sample(line, vocabulary_));
   }
-  return rows;
+  return samples;
 }
 
 std::string IdLines::place(int64_t index) const {

@@ -5,14 +5,14 @@
 
 namespace burnish {
 
-/// JSON Lines of `{"input_ids": [...]}`. Positions that an `attention_mask` marks as padding are
-/// left out, and those whose `labels` are negative are not trained on.
+/// A JSON Lines file of `{"input_ids": [...]}`. Positions that an `attention_mask` marks as padding
+/// are left out, and positions whose `labels` are negative are not trained on.
 class IdLines final : public SampleSource {
  public:
-  /// Only finds where the lines are.
+  /// Only indexes the lines. `take` parses them.
   IdLines(const fs::path& path, int64_t vocabulary);
 
-  /// Whether a file starts like that, and has no images.
+  /// Whether a file's first line has this form, and has no images.
   static bool suits(const fs::path& path);
 
   [[nodiscard]] std::optional<int64_t> count() const override { return std::ssize(lines_); }
@@ -27,7 +27,7 @@ class IdLines final : public SampleSource {
 
   File file_;
   int64_t vocabulary_;
-  std::vector<Line> lines_;  // Those that are not blank.
+  std::vector<Line> lines_;  // The non-blank lines.
 };
 
 }  // namespace burnish

@@ -7,19 +7,19 @@
 
 namespace burnish {
 
-/// A dataset whose rows become tokens only when they are asked for.
+/// A dataset whose samples are tokenized only when they are requested.
 class SampleSource {
  public:
   virtual ~SampleSource() = default;
 
-  /// Unknown for a stream, whose rows must be taken in order.
+  /// The number of samples. It is unknown for a stream, whose samples must be taken in order.
   [[nodiscard]] virtual std::optional<int64_t> count() const = 0;
-  /// Whether the rows are running text, which is split into windows and not cut.
+  /// Whether the samples are continuous text, which is split into windows instead of truncated.
   [[nodiscard]] virtual bool is_continuous() const { return false; }
-  /// One row, perhaps empty, for each of some rising indices. A stream that ends gives fewer.
-  /// Throws InputError with the place of a row that is broken.
+  /// Returns one sample, perhaps empty, for each of the ascending `indices`. A stream that ends
+  /// returns fewer. Throws InputError with the location of a malformed sample.
   virtual Samples take(std::span<const int64_t> indices) = 0;
-  /// Of a row that has been taken, for messages.
+  /// Returns the location of a sample that has been taken, for messages.
   [[nodiscard]] virtual std::string place(int64_t index) const = 0;
 };
 

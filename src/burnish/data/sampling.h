@@ -6,33 +6,33 @@ namespace burnish {
 
 inline constexpr int64_t kDefaultSamples = 128;
 
-/// The most tokens in a row.
+/// The maximum number of tokens in a sample.
 struct LengthLimit {
   int64_t tokens = 0;
-  int64_t with_images = 0;  // Their tokens may take a row past `tokens`, up to this.
+  int64_t with_images = 0;  // Image tokens may extend a sample past `tokens`, up to this length.
 };
 
 struct Cuts {
   int64_t rows = 0;
   int64_t tokens = 0;
   int64_t images = 0;
-  int64_t longest = 0;  // Of the rows that lost one, before the cut.
+  int64_t longest = 0;  // The original length of the longest sample that lost an image.
 };
 
-/// Drops what lies past the limit in each row, and counts it. A cut that would fall inside an image
-/// comes before it, and a row that is then empty goes.
-Cuts truncate_samples(Samples& rows, LengthLimit limit);
+/// Truncates each sample to the limit, and counts what was cut. A cut that would fall inside an
+/// image moves to the image's start, and a sample that is then empty is dropped.
+Cuts truncate_samples(Samples& samples, LengthLimit limit);
 
 struct Split {
   Samples calibration;
   Samples evaluation;
 };
 
-/// Deals two sets of rows, each in the dataset's order. No row of text to evaluate on equals,
-/// within its first `length` tokens, one to calibrate on.
+/// Splits the samples into a calibration set and an evaluation set, each in the dataset's order. No
+/// text sample for evaluation equals a calibration sample within its first `length` tokens.
 ///
-/// A stated number of `samples` comes first, and evaluation gets what is left. Otherwise a dataset
-/// too small for both defaults gives up to a quarter of its rows to evaluation.
+/// If `samples` is given, calibration gets that many and evaluation gets what is left. Otherwise a
+/// dataset too small for both defaults gives up to a quarter of its samples to evaluation.
 Split split_samples(DrawnSamples drawn, std::optional<int64_t> samples, int64_t eval_samples,
                     int64_t length);
 

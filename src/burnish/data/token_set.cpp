@@ -15,8 +15,8 @@ constexpr const char* kVersionKey = "burnish_token_set";
 constexpr const char* kIds = "input_ids";
 constexpr const char* kLabelled = "labelled";
 constexpr int64_t kMaxTokenizerBytes = 1 << 30;
-// More than the longest line of a dataset has bytes, so that none of those can pass it.
-constexpr int64_t kMaxRowTokens = 1 << 27;
+// This limit exceeds the bytes of the longest allowed dataset line, so no such line can reach it.
+constexpr int64_t kMaxSampleTokens = 1 << 27;
 
 template <typename T>
 void read_into(const SafetensorsReader& file, const std::string& name, Interval elements,
@@ -25,7 +25,7 @@ void read_into(const SafetensorsReader& file, const std::string& name, Interval 
   file.read(name, elements.begin * int64_t{sizeof(T)}, std::as_writable_bytes(std::span(values)));
 }
 
-// -1 unless it is there, as a list of that type.
+// Returns the length of the 1-D tensor `name`, or -1 if it is missing or has another dtype or rank.
 int64_t length_of(const SafetensorsReader& file, const std::string& name, DType dtype) {
   const auto found = file.tensors().find(name);
   if (found == file.tensors().end()) return -1;
@@ -56,9 +56,9 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
         path.string());
   }
   for (int64_t row = 0; row + 1 < std::ssize(offsets_); ++row) {
-    if (const int64_t length = offsets_[row + 1] - offsets_[row]; length > kMaxRowTokens) {
-      throw InputError("{} has {}; the limit is {}. Split it into several rows.", place(row),
-                       count_of(length, "token"), count_of(kMaxRowTokens, "token"));
+    if (const int64_t length = offsets_[row + 1] - offsets_[row]; length > kMaxSampleTokens) {
+      throw InputError("{} has {}; the limit is {}. Split it into several samples.", place(row),
+                       count_of(length, "token"), count_of(kMaxSampleTokens, "token"));
     }
   }
   if (file_->tensors().contains(kLabelled) && length_of(*file_, kLabelled, DType::kU8) != tokens)
@@ -66,17 +66,17 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
 }
 
 Samples TokenSet::take(std::span<const int64_t> indices) {
-  Samples rows;
+  Samples samples;
   for (const int64_t index : indices) {
     const Interval tokens = {offsets_[index], offsets_[index + 1]};
-    Sample& row = rows.emplace_back();
+    Sample& sample = samples.emplace_back();
     if (tokens.size() == 0) continue;
-    read_into(*file_, kIds, tokens, row);
-    if (file_->tensors().contains(kLabelled)) read_into(*file_, kLabelled, tokens, row.labelled);
+    read_into(*file_, kIds, tokens, sample);
+    if (file_->tensors().contains(kLabelled)) read_into(*file_, kLabelled, tokens, sample.labelled);
     if (file_->tensors().contains(ImageArrays::name_in_file(index, kPixels)))
-      row.arrays = std::make_shared<ImageArrays>(file_, index);
+      sample.arrays = std::make_shared<ImageArrays>(file_, index);
   }
-  return rows;
+  return samples;
 }
 
 Samples TokenSet::take_all() {
@@ -106,7 +106,7 @@ std::string vocabulary_fingerprint(const fs::path& model) {
     hash.add(vocabulary.dump());
     return hash.text();
   } catch (const Error&) {
-    return "";  // Rows of token ids need no tokenizer.
+    return "";  // A dataset of token ids needs no tokenizer.
   }
 }
 

@@ -6,10 +6,10 @@
 
 namespace burnish {
 
-/// A dataset once it is tokens: the file that `docs/formats.md` describes.
+/// A tokenized dataset, in the safetensors file that `docs/formats.md` describes.
 class TokenSet final : public SampleSource {
  public:
-  /// Reads its header and offsets. Throws InputError.
+  /// Reads the file's header and offsets. Throws InputError.
   explicit TokenSet(const fs::path& path);
 
   [[nodiscard]] std::optional<int64_t> count() const override { return std::ssize(offsets_) - 1; }
@@ -18,9 +18,9 @@ class TokenSet final : public SampleSource {
   [[nodiscard]] std::string place(int64_t index) const override;
 
   Samples take_all();
-  /// The `tokenizer_fingerprint` of the model that it was made for, if that is known.
+  /// The `tokenizer_fingerprint` of the model that the set was made for, or "" if unknown.
   [[nodiscard]] const std::string& tokenizer() const { return tokenizer_; }
-  /// The `vocabulary_fingerprint` of that model, if that is known.
+  /// The `vocabulary_fingerprint` of the model that the set was made for, or "" if unknown.
   [[nodiscard]] const std::string& vocabulary() const { return vocabulary_; }
 
  private:
@@ -31,7 +31,7 @@ class TokenSet final : public SampleSource {
   bool continuous_ = false;
 };
 
-/// Empty for a model that has no `tokenizer.json`.
+/// Returns a hash of the model's `tokenizer.json`, or "" if it has none.
 std::string tokenizer_fingerprint(const fs::path& model);
 /// A hash of which token has which id. Saving a tokenizer again, or adding special tokens to it,
 /// does not change it. Empty for a model that has no `tokenizer.json` that can be read.

@@ -48,7 +48,7 @@ void require_shared_vocabulary(const Checkpoint& model, const Checkpoint& other,
         "{}, so their predictions cannot be compared. Give a model with the same tokenizer.",
         finding);
   }
-  log.warn("{}. Those are compared by their ids.", finding);
+  log.warn("{}. These tokens are compared by their ids.", finding);
 }
 
 }  // namespace burnish

@@ -42,7 +42,7 @@ class ArchitectureJudge {
                        convertible});
   }
 
-  // Only what goes beyond an unknown architecture is worth saying.
+  // Adds an unknown outcome, unless the whole architecture is already reported as unknown.
   void add_unknown(std::string_view topic, const std::string& subject, const std::string& reason) {
     if (architecture_.is_verified(runtime_))
       add(LoadOutcome::kUnknown, topic, subject, "this checkpoint", reason);
@@ -58,7 +58,7 @@ class ArchitectureJudge {
     LoadOutcome outcome = LoadOutcome::kUnknown;
     std::string reason = architecture_.class_name().empty()
                              ? "the config names no `architectures`"
-                             : "this architecture has not been tried in it";
+                             : "this architecture has not been tested with that runtime";
     if (runtime_ == kVllm && architecture_.was_dropped_by_vllm()) {
       outcome = LoadOutcome::kRefuses;
       reason = "it has dropped this architecture";
@@ -67,10 +67,10 @@ class ArchitectureJudge {
       const LoadOutcome dense = failures.outcome(runtime_, kDenseStorage);
       outcome = view_.method.empty() ? dense : failures.outcome(runtime_, kAnyQuantizedStorage);
       reason = dense == LoadOutcome::kLoads
-                   ? "its loader for this architecture takes no such quantized model"
+                   ? "its loader for this architecture does not support such a quantized model"
                    : "it does not load the dense model either";
       if (outcome == LoadOutcome::kUnknown)
-        reason = "no tiny model of this architecture could be tried in it";
+        reason = "no tiny model of this architecture could be tested with that runtime";
     }
     add(outcome, Limit::kSource, kConfigFile, model(), reason);
     return outcome <= LoadOutcome::kUnknown;
@@ -83,24 +83,26 @@ class ArchitectureJudge {
       const std::optional<LayerFacts> facts = architecture_.layer(module);
       const Encoding* encoding = view_.encoding_of(module);
       if (facts && facts->kind == LayerFacts::kMtp) continue;
-      // Whether a head or a table has a tensor of its own depends on the config.
+      // Whether a head or an embedding has a tensor of its own depends on the config.
       const bool matters =
           encoding != nullptr || (layer->role != Role::kHead && layer->role != Role::kEmbedding);
       if (matters && !(facts && facts->is_exact)) {
         add_unknown("unknown layer", module,
-                    fmt::format("the {} that was tried has no layer like {}", model(), module));
+                    fmt::format("the {} that was tested has no layer like {}", model(), module));
       }
       if (encoding != nullptr) judge_layer(module, *encoding, facts);
       if (encoding == nullptr && facts && layer->role == Role::kLinear)
         judge_awq_list(module, *facts);
     }
     if (!view_.method.empty() && !view_.is_compressed_tensors() && !is_tried_dialect()) {
-      add_unknown("unknown storage", kConfigFile,
-                  fmt::format("`quant_method: {}` has not been tried in it", view_.method));
+      add_unknown(
+          "unknown storage", kConfigFile,
+          fmt::format("`quant_method: {}` has not been tested with that runtime", view_.method));
     }
   }
 
-  // AWQ's config has the stored names of dense layers, which vLLM looks for within its own.
+  // AWQ's config lists dense layers by their stored names, and vLLM searches for those as
+  // substrings of its own module names.
   void judge_awq_list(const std::string& module, const LayerFacts& facts) {
     if (runtime_ != kVllm || view_.method != awq_dialect().method) return;
     const std::string listed = architecture_.renamed_by_vllm(module);
@@ -109,7 +111,7 @@ class ArchitectureJudge {
     };
     if (facts.vllm_names.empty() || std::ranges::any_of(facts.vllm_names, has_it)) return;
     add_unknown("unknown list", module,
-                fmt::format("it calls the dense layer {} {}, and may take it to be quantized",
+                fmt::format("it calls the dense layer {} {}, and may assume that it is quantized",
                             module, facts.vllm_module()));
   }
 
@@ -130,14 +132,15 @@ class ArchitectureJudge {
     if (storage.empty() || whole == LoadOutcome::kUnknown ||
         (dequantizes_ && !architecture_.can_dequantize(storage))) {
       return add_unknown("unknown storage", module,
-                         fmt::format("{} has not been tried in {}", scheme, model()));
+                         fmt::format("{} has not been tested in {}", scheme, model()));
     }
-    // Such a failure of transformers comes from a scheme that it applies to other tensors, and it
-    // chooses only one of a config's schemes for that.
+    // transformers fails here because it applies the scheme to other tensors too, and it picks only
+    // one of a config's schemes for those.
     if (whole == LoadOutcome::kRefuses && runtime_ == kTransformers && storage != "asymmetric" &&
         view_.has_several_encodings()) {
-      add_unknown("unknown storage", module,
-                  fmt::format("it fails on {} alone, but may not in a mix", scheme));
+      add_unknown(
+          "unknown storage", module,
+          fmt::format("it fails on {} alone, but may not fail on a mix of schemes", scheme));
     } else {
       add(whole, "storage", module, model(),
           fmt::format("its loader for this architecture fails on {}", scheme));
@@ -146,14 +149,14 @@ class ArchitectureJudge {
     const LoadOutcome outcome = layer_outcome(module, *facts, runtime_, storage, dequantizes_);
     if (outcome == LoadOutcome::kUnknown) {
       add_unknown("unknown storage", module,
-                  fmt::format("{} has not been tried as {}", module, scheme));
+                  fmt::format("{} has not been tested as {}", module, scheme));
     } else if (!is_expert(module)) {
       add(outcome, "quantized layer", module, module,
-          fmt::format("its loader for {} does not take that layer as {}{}", model(), scheme,
+          fmt::format("its loader for {} does not support that layer as {}{}", model(), scheme,
                       other_schemes(*facts->failures)));
     } else if (outcome != LoadOutcome::kLoads) {
       add(outcome, "quantized experts", experts_of(module), experts_of(module),
-          fmt::format("its loader for {} does not take experts as {}{}", model(), scheme,
+          fmt::format("its loader for {} does not support experts as {}{}", model(), scheme,
                       other_schemes(*facts->failures)));
     } else {
       judge_quantized_layout(experts_of(module));
@@ -167,7 +170,7 @@ class ArchitectureJudge {
           storage_kind(find_preset(name), compressed_tensors_dialect().method);
       if (failures.outcome(runtime_, storage) == LoadOutcome::kLoads) names.emplace_back(name);
     }
-    return names.empty() ? ", or in any usual scheme" : ". It takes " + list_of(names);
+    return names.empty() ? ", or in any common scheme" : ". It supports " + list_of(names);
   }
 
   // The facts about quantized experts hold for the layout that Burnish writes.
@@ -176,7 +179,7 @@ class ArchitectureJudge {
     const bool joined = facts.joined && view_.is_compressed_tensors();
     if (runtime_ == kVllm && joined != view_.joined_experts) {
       add(LoadOutcome::kMisreads, "expert layout", experts, experts,
-          fmt::format("its loader for {} wants quantized experts under other names", model()),
+          fmt::format("its loader for {} expects quantized experts under other names", model()),
           true);
     }
     if (runtime_ == kTransformers && !facts.text_type.empty() &&
@@ -188,21 +191,21 @@ class ArchitectureJudge {
     }
   }
 
-  // A loader that fails on every layout of dense experts beside packed layers takes all the codes
-  // to be packed, or none, by those of the experts.
+  // A loader that fails on every layout of dense experts beside packed layers decides from the
+  // experts alone whether all layers are packed.
   bool judge_packing_by_experts() {
     const auto fails = [&](const auto& layout) {
       return layout.second.outcome(runtime_, "packed") == LoadOutcome::kRefuses;
     };
     const auto& layouts = architecture_.experts().dense_layouts;
     if (runtime_ != kVllm || layouts.empty() || !std::ranges::all_of(layouts, fails)) return false;
-    std::set<bool> packed;  // Whether each packed set is of experts.
+    std::set<bool> packed;  // For each packed set of layers, whether it belongs to an expert.
     for (const std::vector<QuantizedLayer>& set : view_.sets) {
       if (set[0].format().name.ends_with("pack-quantized")) packed.insert(is_expert(set[0].module));
     }
     if (!packed.empty() && !packed.contains(true)) {
       add(LoadOutcome::kRefuses, "dense experts", kConfigFile, model(),
-          "its loader takes packed layers only if experts are packed too");
+          "its loader accepts packed layers only if experts are packed too");
     }
     return !packed.empty();
   }
@@ -213,20 +216,22 @@ class ArchitectureJudge {
         storage_beside_experts(view_.sets.empty() ? nullptr : &view_.sets[0][0].encoding);
     for (const auto& [experts, layout] : view_.dense_experts) {
       LoadOutcome outcome = dense_layout_outcome(architecture_, layout, runtime_, storage);
-      // Releases as recent as 5.21 do not stop, and leave those experts random.
+      // transformers, up to at least 5.21, raises no error and leaves these experts randomly
+      // initialized.
       if (runtime_ == kTransformers && outcome == LoadOutcome::kRefuses && storage != kDenseStorage)
         outcome = LoadOutcome::kMisreads;
       if (outcome == LoadOutcome::kUnknown) {
-        add_unknown("unknown layout", experts, "its layout of experts has not been tried");
+        add_unknown("unknown layout", experts, "its layout of experts has not been tested");
       } else if (view_.method.empty() || view_.is_compressed_tensors()) {
         add(outcome, "dense experts", experts, experts,
-            fmt::format("its loader for {} does not take dense experts {}{}", model(),
+            fmt::format("its loader for {} does not support dense experts {}{}", model(),
                         layout.stacks.empty() ? "one by one" : "in such stacks",
                         storage == kDenseStorage ? "" : " beside quantized layers"),
             true);
       }
     }
-    // With no rule of its own for an architecture, transformers leaves its stacks random.
+    // If transformers has no conversion rule for an architecture, it leaves the stacked experts
+    // randomly initialized.
     const Json stacks = view_.section[kSourceExperts]["stacks"];
     if (runtime_ == kTransformers && architecture_.experts().dense_layouts.empty() &&
         !stacks.is_empty()) {
@@ -261,7 +266,7 @@ class ArchitectureJudge {
   const RuntimeView& view_;
   const Architecture& architecture_;
   RuntimeId runtime_;
-  bool dequantizes_;  // Then it goes by the tensors, and not by `targets` and `ignore`.
+  bool dequantizes_;  // If true, transformers ignores `targets` and `ignore` and uses the tensors.
   std::vector<Limit> limits_;
 };
 

@@ -4,12 +4,12 @@
 
 namespace burnish {
 
-/// The kind of storage, in the facts about architectures, that stands for an encoding in a dialect.
-/// It is empty if no runtime was asked about such a one.
+/// Returns the name under which the architecture facts list `encoding` with the `quant_method`
+/// `method`. It is empty if no runtime was tested with such an encoding.
 std::string_view storage_kind(const Encoding& encoding, std::string_view method);
 
-/// What the facts about a checkpoint's architecture say against a runtime's loading it. Whatever
-/// they do not cover is a limit too, with an unknown outcome.
+/// Returns the reasons, from the recorded facts about the checkpoint's architecture, why `runtime`
+/// may not load it. Anything that the facts do not cover is a limit too, with an unknown outcome.
 std::vector<Limit> architecture_limits(const RuntimeView& view, RuntimeId runtime);
 
 }  // namespace burnish

@@ -19,9 +19,10 @@ bool bypasses_decoding_hook(const Source& source) {
 LoadOutcome layer_outcome(const std::string& module, const LayerFacts& facts, RuntimeId runtime,
                           std::string_view storage, bool dequantizes) {
   const LoadOutcome outcome = facts.failures->outcome(runtime, storage);
-  const bool is_cured = dequantizes && runtime == kTransformers && !is_expert(module) &&
-                        facts.kind == LayerFacts::kLinear && outcome != LoadOutcome::kUnknown;
-  return is_cured ? LoadOutcome::kLoads : outcome;
+  const bool dequantizing_fixes_it = dequantizes && runtime == kTransformers &&
+                                     !is_expert(module) && facts.kind == LayerFacts::kLinear &&
+                                     outcome != LoadOutcome::kUnknown;
+  return dequantizing_fixes_it ? LoadOutcome::kLoads : outcome;
 }
 
 }  // namespace burnish

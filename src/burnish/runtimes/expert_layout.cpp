@@ -7,13 +7,13 @@
 namespace burnish {
 namespace {
 
-constexpr const char* kTextType = "text_model_type";  // Within kSourceExperts.
+constexpr const char* kTextType = "text_model_type";  // A key within kSourceExperts.
 
 Json recorded_experts(const Source& source) {
   return quantization_section(source.checkpoint().config())[kSourceExperts];
 }
 
-// The names in a record become the names of tensors, so they must be those of real stacks.
+// The recorded names become tensor names, so they must be valid names of stacked experts.
 std::optional<ExpertLayout> recorded_layout(const Source& source) {
   const Json record = recorded_experts(source);
   if (record["stacks"].is_null()) return std::nullopt;

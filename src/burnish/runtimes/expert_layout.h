@@ -1,6 +1,7 @@
 #pragma once
 
-// Which layout an output gives its experts, and how dense experts get into it.
+// Chooses how an output stores its experts (one by one, or stacked in 3-D tensors), and rearranges
+// dense experts into that layout.
 
 #include <deque>
 
@@ -14,45 +15,46 @@ namespace burnish {
 /// output stores them in another way. A dense copy of the output gets that layout back.
 inline constexpr const char* kSourceExperts = "source_experts";
 
-/// By the module that holds the experts.
+/// Keyed by the module that holds the experts.
 using ExpertLayouts = std::map<std::string, ExpertLayout>;
 
-/// Those of a source's main model, whether they are dense or quantized.
+/// Returns the expert layouts of a source's main model, whether its experts are dense or quantized.
 ExpertLayouts expert_layouts(const Source& source, const LayerIndex& layer_index);
 
-/// Whether it is a layer of any expert but a block's first, which stands for all in most rules.
+/// Whether `module` belongs to any expert but a block's first. Most rules check only the first.
 bool is_later_expert(const std::string& module);
 
-/// The kind of storage in ExpertFacts::dense_layouts, given the encoding of a checkpoint's first
-/// quantized layer, which is null if it has none.
+/// Returns the kind of storage to look up in ExpertFacts::dense_layouts. `first_quantized` is the
+/// encoding of the checkpoint's first quantized layer, or null if it has none.
 std::string_view storage_beside_experts(const Encoding* first_quantized);
 LoadOutcome dense_layout_outcome(const Architecture& architecture, const ExpertLayout& layout,
                                  RuntimeId runtime, std::string_view storage);
 
-/// The layout for dense experts that now have the `current` one. It is the original's, unless one
-/// of the target's runtimes would then fail and another layout would serve it.
+/// Returns the layout in which to write dense experts that now have the layout `current`. This is
+/// the original model's layout, unless one of the target's runtimes would fail on it and would load
+/// another.
 ExpertLayout choose_dense_layout(const Source& source, const ExpertLayout& current,
                                  const RuntimeTarget& target, std::string_view storage);
 
-/// The tensors of dense experts that an output stores in another layout than its source does.
+/// The tensors of dense experts whose layout in the output differs from the source's.
 struct ExpertMoves {
   struct Tensor {
     Slice source;
-    Shape shape;                 // As a tensor of its own.
-    std::optional<Slice> place;  // In its new stack, if it gets one.
+    Shape shape;                 // The shape when it is not stacked.
+    std::optional<Slice> place;  // The tensor's position in its new stack, if it is stacked.
   };
 
-  /// Returns false, and adds nothing, if the experts do not fit that layout.
+  /// Adds the tensors of `layers`. Returns false, and adds nothing, if they do not fit `layout`.
   bool add(const Source& source, const std::string& experts,
            std::span<const LinearLayer* const> layers, const ExpertLayout& layout);
 
-  std::map<std::string, Tensor> tensors;  // By the name that each has as a tensor of its own.
-  std::deque<StoredWeight> stacks;        // The places point into these.
+  std::map<std::string, Tensor> tensors;  // Keyed by each tensor's unstacked name.
+  std::deque<StoredWeight> stacks;        // Each Tensor::place points into one of these.
 };
 
-/// The output's config, given its `section` on quantization, which may be null. With `retypes`, it
-/// gets ExpertFacts::text_type. `changed` is the source's layout of experts, if the output has
-/// another.
+/// Returns the output's config with `section`, which may be null, as its quantization config. If
+/// `retypes` is set, the text model's type becomes ExpertFacts::text_type. `changed` is the
+/// source's expert layout, if the output's differs from it.
 Json config_with_experts(const Source& source, const Json& section, bool retypes,
                          const std::optional<ExpertLayout>& changed);
 

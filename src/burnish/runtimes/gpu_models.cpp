@@ -17,7 +17,8 @@ struct Generation {
   Words names;
 };
 
-// The first name whose words are all there counts, so "RTX 6000 Ada" has to precede "RTX 6000".
+// The first name whose words all occur in the input wins, so "RTX 6000 Ada" must precede "RTX
+// 6000".
 std::vector<Generation> generations() {
   return {
       {121, {"GB10", "DGX Spark"}},
@@ -44,7 +45,7 @@ bool is_number(const std::string& word) {
   return !word.empty() && word[0] >= '0' && word[0] <= '9';
 }
 
-// "GeForce RTX4090Ti" has geforce, rtx, 4090 and ti.
+// Splits "GeForce RTX4090Ti" into geforce, rtx, 4090 and ti.
 Words words_of(const std::string& text) {
   Words words(1);
   for (const unsigned char letter : lower_case(text)) {
@@ -59,7 +60,7 @@ Words words_of(const std::string& text) {
   return words;
 }
 
-// "sm_90a", "8.9" and "89" give their digits.
+// Returns the digits of a compute capability written as "sm_90a", "8.9" or "89".
 std::string capability_in(Words words) {
   if (words[0] == "sm") words.erase(words.begin());
   if (words.size() > 1 && (words.back() == "a" || words.back() == "f")) words.pop_back();
@@ -90,12 +91,12 @@ GpuModel find_gpu_model(const std::string& text) {
       return {fmt::format("sm_{}", capability), capability};
     for (const std::string& name : names) {
       Words words = words_of(name);
-      if (is_number(words.back())) words = {words.back()};  // "4090" says it all.
+      if (is_number(words.back())) words = {words.back()};  // "4090" alone is enough.
       if (std::all_of(words.begin(), words.end(), is_typed)) return {name, capability};
     }
   }
   throw InputError(
-      "Unknown GPU \"{}\"; the nearest is {}. Only NVIDIA's are known, by name or by compute "
+      "Unknown GPU \"{}\"; the nearest is {}. Only NVIDIA GPUs are known, by name or by compute "
       "capability, as in H100, \"RTX 4090\" or 8.9.",
       text, nearest(text, gpu_names()));
 }

@@ -9,7 +9,7 @@ namespace burnish {
 enum class RuntimeChoice { kAuto, kVllm, kTransformers, kNone };
 
 std::vector<std::string> runtime_names();
-/// Empty text means kAuto. Throws InputError for any other that is not a name above.
+/// Returns kAuto for empty text. Throws InputError for other text that is not in `runtime_names()`.
 RuntimeChoice parse_runtime(const std::string& text);
 
 /// The runtimes that an output is written for.
@@ -17,11 +17,12 @@ struct RuntimeTarget {
   /// By default, the required runtime is vLLM, or transformers if vLLM lacks the architecture.
   RuntimeTarget(RuntimeChoice choice, const Architecture& architecture);
 
-  /// Both that there are, with the required one first.
+  /// Returns the runtimes that are set, with the required one first.
   [[nodiscard]] std::vector<RuntimeId> runtimes() const;
 
-  std::optional<RuntimeId> required;  // The job is refused unless this one would load the output.
-  std::optional<RuntimeId> wanted;    // This one is served too, where that costs little.
+  /// The job is refused unless this runtime would load the output.
+  std::optional<RuntimeId> required;
+  std::optional<RuntimeId> wanted;  // The output suits this runtime too, where that costs little.
 };
 
 }  // namespace burnish

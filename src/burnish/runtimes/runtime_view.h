@@ -4,23 +4,24 @@
 
 namespace burnish {
 
-/// What a runtime finds in a checkpoint. That may be stored or only planned, so that one set of
-/// rules judges both. The source and the survey must outlive it.
+/// A checkpoint as a runtime sees it. The checkpoint may be stored or only planned, so that one set
+/// of rules judges both. `source` and `layer_index` must outlive the view.
 struct RuntimeView {
-  /// The source as it is.
+  /// Views the source as it is stored.
   RuntimeView(const Source& source, const LayerIndex& layer_index);
-  /// A checkpoint that is to be written from the source, with that config and those layers.
+  /// Views a checkpoint that will be written from the source, with `config` and the quantized
+  /// `layers`.
   RuntimeView(const Source& source, const LayerIndex& layer_index, Json config,
               std::map<std::string, QuantizedLayer> layers);
 
-  /// By the module's name in the checkpoint. Null if it is dense.
+  /// Looks up a module by its name in the checkpoint. Returns null if it is dense.
   [[nodiscard]] const Encoding* encoding_of(const std::string& module) const;
   [[nodiscard]] bool is_compressed_tensors() const {
     return method == compressed_tensors_dialect().method;
   }
 
   [[nodiscard]] bool has_several_encodings() const { return has_several_encodings_; }
-  /// Whether transformers decodes the weights as it loads them; see runtimes/dequantizing.h.
+  /// Whether transformers dequantizes the weights as it loads them; see runtimes/dequantizing.h.
   [[nodiscard]] bool dequantizes() const;
 
   const Source& source;
@@ -28,10 +29,10 @@ struct RuntimeView {
   /// The quantized layers, in the sets that a runtime fuses.
   std::vector<std::vector<QuantizedLayer>> sets;
   std::optional<AttentionScheme> attention;
-  bool rotates = false;  // As it runs.
+  bool rotates = false;  // Whether the model has online rotations, which run at inference time.
   Json config;
   Json section;        // The `quantization_config`. It may be null.
-  std::string method;  // Its dialect.
+  std::string method;  // The section's `quant_method`.
   ExpertLayouts dense_experts;
   bool joined_experts = false;
 
@@ -42,11 +43,11 @@ struct RuntimeView {
   bool has_several_encodings_ = false;
 };
 
-/// Something that a runtime refuses, misreads or runs badly, or that is not known of it.
-/// docs/runtimes.md has the evidence.
+/// Something in a checkpoint that a runtime refuses, misreads or runs badly, or that has not been
+/// tested. docs/runtimes.md has the evidence.
 struct Limit {
   // The topics that other code acts on.
-  static constexpr std::string_view kShare = "share";  // A rank's part does not fit a kernel.
+  static constexpr std::string_view kShare = "share";  // A rank's shard does not fit a kernel.
   static constexpr std::string_view kFused = "fused";
   static constexpr std::string_view kGuard = "guard";
   static constexpr std::string_view kLists = "lists";
@@ -60,13 +61,15 @@ struct Limit {
 
   RuntimeId runtime;
   LoadOutcome outcome;     // kLoads if the runtime is only slow, or its results differ a little.
-  std::string_view topic;  // The same for all layers that have the same trouble.
+  std::string_view topic;  // Shared by all layers that have the same problem.
   std::string subject;
   std::string message;
-  bool convertible = false;  // It goes away if the same weights are written as compressed-tensors.
+  /// Whether converting the same weights to compressed-tensors removes the limit.
+  bool convertible = false;
 };
 
-/// "vLLM refuses", "transformers misreads" or "It is unknown whether vLLM loads".
+/// Returns the start of a message: "vLLM refuses", "transformers misreads" or "It is unknown
+/// whether vLLM loads".
 std::string what_it_does(RuntimeId runtime, LoadOutcome outcome);
 
 }  // namespace burnish

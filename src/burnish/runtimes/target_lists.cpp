@@ -50,7 +50,7 @@ const QuantizationConfig::Entry* TargetLists::vllm_target(std::span<const std::s
 
 bool TargetLists::vllm_agrees(std::span<const std::string> names, Role role,
                               const Encoding* stored) const {
-  // The class of vLLM's head is no `Linear`.
+  // vLLM's head is not of the class `Linear`.
   const bool is_head = role == Role::kHead && (names[0].empty() || names[0].ends_with("lm_head"));
   const char* class_name = role == Role::kEmbedding ? kEmbeddingClass : kLinearClass;
   const QuantizationConfig::Entry* target =
@@ -64,7 +64,8 @@ TargetLists::Reading TargetLists::read(RuntimeId runtime, const std::string& mod
   if (runtime == kVllm) {
     if (facts.vllm_names.empty() || vllm_agrees(facts.vllm_names, role, stored)) return kAgrees;
     if (facts.vllm_module().empty()) return kDiffers;
-    // vLLM also rewrites the text of a pattern that spells out a part which it renames.
+    // vLLM also rewrites a pattern that contains a name which vLLM renames, so the stored name may
+    // still match.
     std::vector<std::string> names = facts.vllm_names;
     names.push_back(module);
     const bool has_patterns = !vllm_targets_.patterns.empty() || !vllm_ignore_.patterns.empty();

@@ -12,19 +12,19 @@ class TargetLists {
   /// Throws InputError if the section cannot be read.
   TargetLists(const Json& section, const Architecture& architecture);
 
-  /// Whether a runtime, which has its own name for a layer, finds that it is stored as it is.
-  /// `stored` is null for a dense layer.
+  /// Returns whether the lists, matched against the runtime's own name for a layer, give the
+  /// encoding that the layer is stored in. `stored` is null for a dense layer.
   [[nodiscard]] Reading read(RuntimeId runtime, const std::string& module, const LayerFacts& facts,
                              Role role, const Encoding* stored) const;
 
-  /// vLLM takes the first target, in the config's order, that matches the first of these names, or
-  /// else the second, or else the class. compressed-tensors prefers a name to a pattern, and sorts
-  /// the patterns. Null if none matches.
+  /// Returns the target that vLLM picks, or null if none matches. vLLM takes the first target, in
+  /// the config's order, that matches `names[0]`, or else `names[1]`, or else the class.
+  /// compressed-tensors differs: it prefers a name to a pattern, and sorts the patterns.
   [[nodiscard]] const QuantizationConfig::Entry* vllm_target(std::span<const std::string> names,
                                                              const std::string& class_name) const;
 
  private:
-  /// One list, in the config's order, with its full names as vLLM renames them.
+  /// `targets` or `ignore`, in the config's order, with full module names as vLLM renames them.
   struct VllmList {
     void add(const Selector& selector, const Architecture& architecture);
     [[nodiscard]] std::optional<size_t> find(std::span<const std::string> names) const;

@@ -10,7 +10,7 @@
 namespace burnish {
 namespace {
 
-// These rules hold for every architecture. Each gives a clause that says what is wrong, or nothing.
+// These rules hold for every architecture. Each returns a clause that says what is wrong, or "".
 
 std::string ragged_blocks(const RuntimeView& /*view*/, const QuantizedLayer& layer) {
   const Scheme& scheme = layer.scheme();
@@ -26,8 +26,8 @@ std::string ragged_blocks(const RuntimeView& /*view*/, const QuantizedLayer& lay
 std::string ragged_inputs(const RuntimeView& /*view*/, const QuantizedLayer& layer) {
   const auto& inputs = layer.encoding.inputs;
   if (!inputs || inputs->divides(layer.columns)) return "";
-  return fmt::format("the {} inputs of {} do not split into {}", layer.columns, layer.module,
-                     inputs->granularity());
+  return fmt::format("the {} input channels of {} do not split into {}", layer.columns,
+                     layer.module, inputs->granularity());
 }
 
 std::string packed_embedding(const RuntimeView& /*view*/, const QuantizedLayer& layer) {
@@ -37,7 +37,8 @@ std::string packed_embedding(const RuntimeView& /*view*/, const QuantizedLayer& 
 
 std::string old_layout(const RuntimeView& /*view*/, const QuantizedLayer& layer) {
   if (layer.encoding.format != &padded_pack_quantized_format()) return "";
-  return fmt::format("the words of {} are padded, as before compressed-tensors 0.18", layer.module);
+  return fmt::format("the packed words of {} are padded, as before compressed-tensors 0.18",
+                     layer.module);
 }
 
 std::string dropped_layout(const RuntimeView& /*view*/, const QuantizedLayer& layer) {
@@ -45,7 +46,7 @@ std::string dropped_layout(const RuntimeView& /*view*/, const QuantizedLayer& la
   return fmt::format("compressed-tensors has dropped {}", layer.scattered ? "g_idx" : "marlin-24");
 }
 
-// transformers decodes these itself, as it puts them into a stack.
+// transformers dequantizes such experts itself, as it stacks them.
 bool is_stacked_on_load(const RuntimeView& view, const std::string& module) {
   if (!is_expert(module)) return false;
   const std::optional<LayerFacts> facts = view.source.architecture.layer(module);
@@ -60,21 +61,22 @@ std::string unusual_experts(const RuntimeView& view, const QuantizedLayer& layer
                          ? layer.scheme().group_size > 0
                          : storage != "packed" && !view.source.architecture.layer(layer.module);
   if (!fails) return "";
-  return fmt::format("it decodes experts from FP8_DYNAMIC, W4A16 and their like, but not from {}",
-                     layer.scheme().description());
+  return fmt::format(
+      "it dequantizes experts from schemes such as FP8_DYNAMIC and W4A16, but not from {}",
+      layer.scheme().description());
 }
 
 std::string skipped_inputs(const RuntimeView& view, const QuantizedLayer& layer) {
   if (!layer.encoding.inputs) return "";
   if (view.dequantizes())
-    return "it decodes the weights as it loads them, and does not quantize activations";
+    return "it dequantizes the weights as it loads them, and does not quantize activations";
   return is_stacked_on_load(view, layer.module) ? "it does not quantize the activations of experts"
                                                 : "";
 }
 
 std::string mixed_schemes(const RuntimeView& view) {
   if (!view.dequantizes() || !view.has_several_encodings()) return "";
-  return fmt::format("with `{}`, it decodes all layers by one scheme", kDequantizeKey);
+  return fmt::format("with `{}`, it dequantizes all layers with one scheme", kDequantizeKey);
 }
 
 std::string mixed_experts(const RuntimeView& view) {
@@ -83,13 +85,13 @@ std::string mixed_experts(const RuntimeView& view) {
     if (!is_expert(set[0].module)) continue;
     if (first == nullptr) first = &set[0].encoding;
     if (set[0].encoding != *first && is_stacked_on_load(view, set[0].module))
-      return "it decodes all experts by one scheme";
+      return "it dequantizes all experts with one scheme";
   }
   return "";
 }
 
 std::string partly_dense_experts(const RuntimeView& view) {
-  // For a quantized Llama 4, it builds each expert as layers of its own.
+  // For a quantized Llama 4, transformers builds separate layers for each expert.
   if (dense_layout_outcome(view.source.architecture, {}, kTransformers, "packed") ==
       LoadOutcome::kLoads)
     return "";
@@ -105,7 +107,7 @@ std::string partly_dense_experts(const RuntimeView& view) {
 }
 
 std::string rotations(const RuntimeView& view) {
-  return view.rotates ? "it ignores the rotations that run with the model" : "";
+  return view.rotates ? "it ignores the online rotations" : "";
 }
 
 std::string cache_alone(const RuntimeView& view) {
@@ -147,13 +149,14 @@ constexpr auto kLayerRules =
 
 std::vector<Limit> transformers_limits(const RuntimeView& view) {
   std::vector<Limit> limits = architecture_limits(view, kTransformers);
-  // Other tools' layouts have loaders of their own.
+  // Other quantization formats have their own loaders.
   if (!view.is_compressed_tensors()) return limits;
   const auto add = [&](const auto& rule, const std::string& subject, const std::string& reason) {
     if (reason.empty()) return;
-    const std::string start = rule.outcome == LoadOutcome::kLoads
-                                  ? "transformers gives slightly other results than `burnish eval`"
-                                  : what_it_does(kTransformers, rule.outcome) + " this checkpoint";
+    const std::string start =
+        rule.outcome == LoadOutcome::kLoads
+            ? "transformers gives slightly different results from `burnish eval`"
+            : what_it_does(kTransformers, rule.outcome) + " this checkpoint";
     limits.push_back(
         {kTransformers, rule.outcome, rule.topic, subject, fmt::format("{}: {}.", start, reason)});
   };

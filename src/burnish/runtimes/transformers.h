@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-/// What keeps transformers from loading a checkpoint as it is meant.
+/// Returns everything that keeps transformers from loading a checkpoint correctly.
 std::vector<Limit> transformers_limits(const RuntimeView& view);
 
 }  // namespace burnish

@@ -12,12 +12,12 @@ namespace burnish {
 namespace {
 
 constexpr int64_t kMostRanks = 16;
-// Whatever runs on some GPU runs on this one.
+// Any scheme that runs on some GPU runs on this compute capability.
 constexpr int kWidestCapability = 90;
 
-class Judge {
+class VllmJudge {
  public:
-  Judge(const RuntimeView& view, const VllmTarget& target)
+  VllmJudge(const RuntimeView& view, const VllmTarget& target)
       : view_(view),
         target_(target),
         division_(view),
@@ -62,7 +62,7 @@ class Judge {
     VllmChoice choice = choose_vllm_kernel(product, capability_);
     if (!choice.convertible || !product.layer.scheme().divides(product.layer.columns))
       return choice;
-    // Converting is no advice if the result would be refused too.
+    // Do not advise converting if vLLM would refuse the converted layer too.
     product.layer = compressed_tensors_dialect().adopt(product.layer);
     product.method = compressed_tensors_dialect().method;
     VllmChoice converted = choose_vllm_kernel(product, capability_);
@@ -85,17 +85,18 @@ class Judge {
     }
     for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {
       if (group.is_array()) {
-        refuse(Limit::kShorthand, "the group " + name, "it wants a preset spelled out", "", true);
+        refuse(Limit::kShorthand, "the group " + name,
+               "it needs the scheme's fields, not a preset's name", "", true);
       } else if (!group["weights"].is_null() && group["format"]
                                                     .or_else(section["format"])
                                                     .or_else("mixed-precision")
                                                     .equals("mixed-precision")) {
-        refuse(Limit::kShorthand, "the group " + name, "it wants the format stated", "", true);
+        refuse(Limit::kShorthand, "the group " + name, "it needs an explicit `format`", "", true);
       }
     }
     if (view_.attention && view_.attention->grid != Grid{.floating = true}) {
-      refuse("cache", "kv_cache_scheme", "it takes only FP8, not " + view_.attention->description(),
-             "");
+      refuse("cache", "kv_cache_scheme",
+             "it supports only FP8, not " + view_.attention->description(), "");
     }
   }
 
@@ -113,15 +114,16 @@ class Judge {
           const bool alike = one == nullptr || other == nullptr ? one == other : *one == *other;
           if (alike || !mixed.insert(module).second) continue;
           if (is_expert(layer.name)) {
-            // It takes the scheme of the first expert for all, and may then miss the others'
+            // vLLM uses the first expert's scheme for all experts, and may then miss the others'
             // scales.
             verdict_.limits.push_back(
                 {kVllm, LoadOutcome::kMisreads, "mixed", module,
-                 fmt::format("vLLM misreads {}: it fuses them all, and they are not stored alike.",
-                             module)});
+                 fmt::format(
+                     "vLLM misreads {}: it fuses all the experts, but their schemes differ.",
+                     module)});
           } else {
             refuse(Limit::kFused, layer.name,
-                   fmt::format("it fuses that layer with {}, which is stored in another way",
+                   fmt::format("it fuses that layer with {}, which has a different scheme",
                                first.name),
                    " Give both the same scheme.");
           }
@@ -142,8 +144,8 @@ class Judge {
     const std::string misfit = division_.misfit(target_.ranks);
     if (target_.ranks == 1 || (misfit.empty() && !view_.rotates)) return true;
     refuse("ranks", fmt::format("a tensor-parallel size of {}", target_.ranks),
-           misfit.empty() ? "rotations that run with the model need one rank"
-                          : "that does not divide the model's " + misfit,
+           misfit.empty() ? "online rotations cannot be split across ranks"
+                          : "that size does not divide the model's " + misfit,
            other_sizes());
     return false;
   }
@@ -160,28 +162,29 @@ class Judge {
         std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), size) == 0) {
       verdict_.limits.push_back(
           {kVllm, LoadOutcome::kLoads, "groups", layer.module,
-           fmt::format("vLLM's fast kernels take groups of 32, 64 or 128, not {}.", size)});
+           fmt::format("vLLM's fast kernels support groups of 32, 64 or 128, not {}.", size)});
     }
     if (!target_.gpu) return;
     verdict_.kernels[std::string(choice.kernel)] += std::ssize(set);
     if (!choice.skips_inputs) return;
-    const std::string way_out = advice(choice, layer.encoding, ranks);
+    const std::string suggestion = advice(choice, layer.encoding, ranks);
     for (const QuantizedLayer& each : set) {
       verdict_.limits.push_back(
           {kVllm, LoadOutcome::kLoads, "inputs", each.module,
-           fmt::format("On {}, vLLM runs {} with {}, which has no arithmetic for inputs of "
-                       "that type, so the gain is mostly in memory.{}",
-                       target_.gpu->name, each.module, choice.kernel, way_out)});
+           fmt::format("On {}, vLLM runs {} with {}, which does not quantize activations to that "
+                       "type, so the gain is mostly in memory.{}",
+                       target_.gpu->name, each.module, choice.kernel, suggestion)});
     }
   }
 
   [[nodiscard]] std::string other_sizes() const {
     const std::vector<int64_t> all = sizes();
-    return all.empty() ? ""
-                       : fmt::format(" The sizes that divide it are {}.", fmt::join(all, ", "));
+    return all.empty()
+               ? ""
+               : fmt::format(" The supported tensor-parallel sizes are {}.", fmt::join(all, ", "));
   }
 
-  // Trying other schemes takes a look at every layer, so each answer is kept.
+  // Trying other schemes visits every layer, so the advice is cached.
   const std::string& advice(const VllmChoice& choice, const Encoding& encoding, int64_t ranks) {
     const auto [entry, is_new] = advice_.try_emplace({choice.topic, encoding.description()});
     std::string& text = entry->second;
@@ -189,13 +192,15 @@ class Judge {
     if (choice.convertible)
       return text = " `burnish convert --to compressed-tensors` stores it as vLLM expects.";
     if (ranks > 1 && choice.topic == Limit::kShare) text = other_sizes();
-    for (const auto& [flags, other] : neighbours(encoding)) {
-      if (suits(encoding, other, ranks)) return text += " The nearest that suits is " + flags + ".";
+    for (const auto& [flags, other] : similar_presets(encoding)) {
+      if (runs_every_layer(encoding, other, ranks))
+        return text += " The nearest supported scheme is " + flags + ".";
     }
     return text;
   }
 
-  [[nodiscard]] bool suits(const Encoding& old, const Encoding& encoding, int64_t ranks) const {
+  [[nodiscard]] bool runs_every_layer(const Encoding& old, const Encoding& encoding,
+                                      int64_t ranks) const {
     return std::all_of(view_.sets.begin(), view_.sets.end(), [&](const auto& set) {
       if (set[0].encoding != old) return true;
       if (!encoding.weights.divides(set[0].columns)) return false;
@@ -204,8 +209,8 @@ class Judge {
     });
   }
 
-  // Presets of about the same size, with the flags that ask for them. The nearest is first.
-  static std::vector<std::pair<std::string, Encoding>> neighbours(const Encoding& encoding) {
+  // Returns presets of about the same size, the nearest first, with the flags that select them.
+  static std::vector<std::pair<std::string, Encoding>> similar_presets(const Encoding& encoding) {
     const Grid& grid = encoding.weights.grid;
     std::vector<std::string> names;
     if (grid.bits == 8 && (encoding.inputs || grid.floating)) names = {"FP8_DYNAMIC", "W8A8"};
@@ -217,7 +222,7 @@ class Judge {
     std::vector<std::pair<std::string, Encoding>> result;
     for (const std::string& name : names) {
       Encoding preset = find_preset(name);
-      // After a job with scales by row, the preset's name alone would look like no change.
+      // If the job used per-channel scales, the preset's name alone would look like no change.
       const bool regroups = preset.weights.has_free_group_size() && !encoding.inputs &&
                             encoding.weights.strategy == Strategy::kRow && !grid.floating;
       result.emplace_back(fmt::format("--scheme {}{}", name, regroups ? " --group-size 128" : ""),
@@ -244,7 +249,7 @@ class Judge {
 }  // namespace
 
 VllmVerdict judge_for_vllm(const RuntimeView& view, const VllmTarget& target) {
-  return Judge(view, target).run();
+  return VllmJudge(view, target).run();
 }
 
 bool misfits_vllm(const VllmProduct& product) {
@@ -252,7 +257,7 @@ bool misfits_vllm(const VllmProduct& product) {
 }
 
 std::vector<int64_t> tensor_parallel_sizes(const RuntimeView& view) {
-  return Judge(view, {}).sizes();
+  return VllmJudge(view, {}).sizes();
 }
 
 }  // namespace burnish

@@ -8,20 +8,22 @@ namespace burnish {
 
 /// Where vLLM is to run.
 struct VllmTarget {
-  /// With none, only what holds on every GPU is said.
+  /// Without a GPU, only the limits that hold on every GPU are reported.
   std::optional<GpuModel> gpu;
-  int64_t ranks = 1;  // Its tensor-parallel size.
+  int64_t ranks = 1;  // The tensor-parallel size.
 };
 
 struct VllmVerdict {
-  std::map<std::string, int64_t> kernels;  // How many layers have each. Empty without a GPU.
-  std::vector<Limit> limits;               // Each names the nearest scheme that would do, if any.
+  /// The number of layers that each kernel runs. Empty without a GPU.
+  std::map<std::string, int64_t> kernels;
+  std::vector<Limit> limits;  // Each message names the nearest supported scheme, if there is one.
 };
 
-/// By the facts about its architecture, and the table of vllm_kernels.h.
+/// Judges a checkpoint by the architecture facts and the kernel table of vllm_kernels.h.
 VllmVerdict judge_for_vllm(const RuntimeView& view, const VllmTarget& target);
 
-/// The sizes up to 16 among which vLLM can divide it. Empty if its heads are not known.
+/// Returns the tensor-parallel sizes, up to 16, at which vLLM can load the checkpoint. The list is
+/// empty if the number of attention heads is unknown.
 std::vector<int64_t> tensor_parallel_sizes(const RuntimeView& view);
 
 /// Whether the shapes of some fused layers do not suit vLLM's kernel for their scheme, even on one

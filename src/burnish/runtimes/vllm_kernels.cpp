@@ -22,7 +22,7 @@ constexpr int kDesktopBlackwell = 120;
 
 constexpr Grid kFp8{.floating = true};
 
-// Of those that compressed-tensors' config can name.
+// The compressed-tensors formats that vLLM reads.
 constexpr auto kReadFormats = std::to_array<std::string_view>(
     {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
      "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp6-pack-quantized", "mxfp8-quantized"});
@@ -35,9 +35,9 @@ VllmChoice refuse_layout(std::string_view topic, std::string reason) {
   return {.topic = topic, .reason = std::move(reason), .convertible = true};
 }
 
-class Chooser {
+class KernelChooser {
  public:
-  Chooser(const VllmProduct& product, int capability)
+  KernelChooser(const VllmProduct& product, int capability)
       : product_(product),
         layer_(product.layer),
         weights_(layer_.scheme()),
@@ -47,8 +47,8 @@ class Chooser {
         capability_(capability) {}
 
   [[nodiscard]] VllmChoice choose() const {
-    if (auto refusal = misfit_of_layout()) return *refusal;
-    if (auto refusal = misfit_of_share()) return *refusal;
+    if (auto refusal = refusal_of_layout()) return *refusal;
+    if (auto refusal = refusal_of_shard()) return *refusal;
     const bool expert = is_expert(layer_.module);
     const bool needs_ampere = (is_mx(4) && !(expert && is_native())) ||
                               (product_.method == "modelopt" && weights_.grid == kFp8);
@@ -57,8 +57,10 @@ class Chooser {
                                        least / 10, least % 10));
     }
     if (layer_.is_embedding()) {
-      if (is_packed() && !inputs_ && has_row_scales()) return {"packed embedding"};
-      return refuse("embedding", "it takes embeddings only as packed integers, by row or group");
+      if (is_packed() && !inputs_ && has_channel_or_group_scales()) return {"packed embedding"};
+      return refuse(
+          "embedding",
+          "it supports quantized embeddings only as packed integers, per channel or per group");
     }
     if (expert) return experts();
     if (weights_.grid.scaling != Scaling::kPlain) return microscaled();
@@ -75,7 +77,7 @@ class Chooser {
   [[nodiscard]] bool is_mx(int bits) const {
     return weights_.grid.scaling == Scaling::kPowerOfTwo && weights_.grid.bits == bits;
   }
-  [[nodiscard]] bool has_row_scales() const { return weights_.part().rows == 1; }
+  [[nodiscard]] bool has_channel_or_group_scales() const { return weights_.part().rows == 1; }
   [[nodiscard]] bool has_usual_groups() const {
     return weights_.strategy == Strategy::kRow ||
            std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), weights_.group_size) > 0;
@@ -90,12 +92,12 @@ class Chooser {
   [[nodiscard]] VllmChoice no_scheme() const {
     return refuse("scheme", "it has no scheme for " + layer_.encoding.description());
   }
-  // Hopper alone prefers Humming.
+  // vLLM prefers Humming only on Hopper.
   [[nodiscard]] VllmChoice weights_only() const {
     return {capability_ == kHopper ? "Humming" : "Marlin", inputs_.has_value()};
   }
 
-  [[nodiscard]] std::optional<VllmChoice> misfit_of_layout() const {
+  [[nodiscard]] std::optional<VllmChoice> refusal_of_layout() const {
     const Format& format = layer_.format();
     if (!format.holds(weights_))
       return refuse("layout", fmt::format("it does not read {}", format.name));
@@ -107,7 +109,7 @@ class Chooser {
       return refuse_layout("layout", fmt::format("it does not read {}", format.name));
     if (&format == &padded_pack_quantized_format())
       return refuse_layout(Limit::kPadded,
-                           "its words are padded, as before compressed-tensors 0.18");
+                           "its packed words are padded, as before compressed-tensors 0.18");
     const Grid& grid = weights_.grid;
     if (!grid.floating && grid.bits < 8 && layer_.tensor(TensorRole::kCodes).dtype == DType::kI8) {
       return refuse_layout(Limit::kUnpacked,
@@ -118,13 +120,13 @@ class Chooser {
     if (product_.method == "gptq" &&
         !(grid.symmetric && grid.bits % 4 == 0 && has_usual_groups())) {
       return refuse_layout("gptq",
-                           "it takes GPTQ's layout only with symmetric weights of 4 or 8 bits, by "
-                           "row or in groups of 32, 64 or 128");
+                           "it supports GPTQ's format only with symmetric weights of 4 or 8 bits, "
+                           "per channel or in groups of 32, 64 or 128");
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] std::optional<VllmChoice> misfit_of_share() const {
+  [[nodiscard]] std::optional<VllmChoice> refusal_of_shard() const {
     const std::string parts = weights_.granularity();
     if (columns_ < layer_.columns) {
       const bool whole_words = weights_.grid.floating || columns_ * weights_.grid.bits % 32 == 0;
@@ -186,9 +188,9 @@ class Chooser {
     const auto is_static = [](const std::optional<Scheme>& side) { return side && !side->dynamic; };
     const bool clips = is_static(inputs_) && is_static(layer_.encoding.outputs);
     if (is_native() && !is_packed() && !clips) return w8a8();
-    if (!has_row_scales()) {
-      return refuse("scheme",
-                    "it takes packed integers by row or group, not with " + weights_.granularity());
+    if (!has_channel_or_group_scales()) {
+      return refuse("scheme", "it supports packed integers per channel or per group, not with " +
+                                  weights_.granularity());
     }
     if (inputs_ && !clips) {
       const Grid& grid = inputs_->grid;
@@ -213,23 +215,24 @@ class Chooser {
 
   [[nodiscard]] VllmChoice w4afp8() const {
     if (capability_ != kHopper)
-      return refuse("gpu", "4-bit weights with FP8 inputs run only on compute capability 9.0");
+      return refuse("gpu", "4-bit weights with FP8 activations run only on compute capability 9.0");
     if (weights_.group_size != 128) {
-      return refuse("scheme", fmt::format("with FP8 inputs it takes only groups of 128, not {}",
-                                          weights_.group_size));
+      return refuse("scheme",
+                    fmt::format("with FP8 activations it supports only groups of 128, not {}",
+                                weights_.group_size));
     }
     return {product_.bf16 && rows_ % 128 == 0 ? "CUTLASS" : "Humming"};
   }
 
   [[nodiscard]] VllmChoice w8a8() const {
     if (!inputs_)
-      return refuse_layout(Limit::kUnpacked, "it takes weight-only integers only if packed");
+      return refuse_layout(Limit::kUnpacked, "it supports weight-only integers only if packed");
     const bool by_token = inputs_->strategy == Strategy::kRow;
     if (weights_.grid != Grid{8} || weights_.group_size > 0 || inputs_->grid.bits != 8 ||
         inputs_->dynamic != by_token) {
       return no_scheme();
     }
-    // It chooses CUTLASS there too, which then fails on the first batch.
+    // vLLM chooses CUTLASS on Blackwell too, but the kernel fails on the first batch.
     if (capability_ >= kBlackwell)
       return refuse("gpu", "its INT8 kernel is not built for Blackwell");
     return {"CUTLASS"};
@@ -244,9 +247,10 @@ class Chooser {
     }
     if (is_w4afp8()) return weights_.group_size == 128;
     if (!is_packed()) return weights_.strategy == Strategy::kRow && has_token_inputs({8});
-    // Scales by row need Marlin, which Hopper does not take.
+    // Per-channel scales need Marlin, which vLLM does not choose on Hopper.
     const bool marlin = packed_integers().kernel == "Marlin";
-    return !inputs_ && (weights_.strategy == Strategy::kGroup || (has_row_scales() && marlin));
+    return !inputs_ &&
+           (weights_.strategy == Strategy::kGroup || (has_channel_or_group_scales() && marlin));
   }
 
   // The kernel also depends on the router and on flags, so it is not named.
@@ -256,7 +260,8 @@ class Chooser {
                     "its fused MoE layer has no kernel for " + layer_.encoding.description());
     }
     if (is_w4afp8() && (product_.rows[0] % 256 != 0 || columns_ % 256 != 0))
-      return refuse(Limit::kShare, "with FP8 inputs, its fused MoE layer needs multiples of 256");
+      return refuse(Limit::kShare,
+                    "with FP8 activations, its fused MoE layer needs multiples of 256");
     return {"fused MoE"};
   }
 
@@ -272,7 +277,7 @@ class Chooser {
 }  // namespace
 
 VllmChoice choose_vllm_kernel(const VllmProduct& product, int capability) {
-  return Chooser(product, capability).choose();
+  return KernelChooser(product, capability).choose();
 }
 
 }  // namespace burnish

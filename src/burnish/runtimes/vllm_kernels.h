@@ -1,31 +1,33 @@
 #pragma once
 
-// The dated table: which kernel vLLM takes for a layer on an NVIDIA GPU, as it is installed and
-// with no flags. tests/python/test_vllm.py holds it to that release's own choices.
+// Which kernel one release of vLLM chooses for a layer on an NVIDIA GPU, with a default
+// installation and no flags. tests/python/test_vllm.py compares this table with the release's own
+// choices.
 
 #include "quant/formats/format.h"
 
 namespace burnish {
 
-inline constexpr const char* kVllmDate = "2026-12-24";  // Of the release that `release_of` names.
+/// The date of the release that `release_of` names.
+inline constexpr const char* kVllmDate = "2026-12-24";
 
-/// The sizes that its fast integer kernels take, from the largest.
+/// The group sizes that vLLM's fast integer kernels support, the largest first.
 inline constexpr std::array<int64_t, 3> kUsualGroupSizes = {128, 64, 32};
 
-/// One rank's share of some layers that vLLM fuses.
+/// One rank's shard of a set of layers that vLLM fuses.
 struct VllmProduct {
-  QuantizedLayer layer;       // The first of them, whole.
-  std::vector<int64_t> rows;  // Of each.
+  QuantizedLayer layer;       // The first of the layers, unsharded.
+  std::vector<int64_t> rows;  // The output channels of each layer's shard.
   int64_t columns = 0;
-  std::string_view method;  // The checkpoint's dialect.
+  std::string_view method;  // The checkpoint's `quant_method`.
   bool bf16 = true;         // Otherwise the model runs in float16.
 };
 
 struct VllmChoice {
-  std::string_view kernel;    // Empty if it is refused.
-  bool skips_inputs = false;  // The scheme rounds the inputs, but the kernel does not.
+  std::string_view kernel;    // Empty if vLLM refuses the layer.
+  bool skips_inputs = false;  // The scheme quantizes activations, but the kernel does not.
 
-  // For a refusal.
+  // The remaining members describe a refusal.
   std::string_view topic;
   std::string reason;        // A clause about the layer.
   bool convertible = false;  // As in Limit.
