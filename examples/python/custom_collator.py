@@ -1,4 +1,4 @@
-"""Prepares each row with code of your own, for when a caption's usual question will not do."""
+"""Preprocesses each sample with your own code, in place of the default question for captions."""
 
 import argparse
 
@@ -31,7 +31,7 @@ def preprocess(row):
 
 
 def collate(batch):
-    (row,) = batch  # Rows are never padded, so each comes alone.
+    (row,) = batch  # Samples are never padded, so each batch holds one.
     return {name: torch.as_tensor(np.array(row[name])) for name in processor.model_input_names}
 
 

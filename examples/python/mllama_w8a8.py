@@ -1,4 +1,4 @@
-"""Rounds the weights and inputs of a loaded Llama 3.2 Vision to 8 bits, after SmoothQuant."""
+"""Quantizes a loaded Llama 3.2 Vision to 8-bit weights and activations, after SmoothQuant."""
 
 import argparse
 
@@ -24,5 +24,5 @@ oneshot(
     model, recipe=recipe, dataset=arguments.dataset, splits="[:140]", num_calibration_samples=128
 )
 
-# The model now computes with the rounded weights, and this writes them compressed.
+# The model now computes with the quantized weights. This call writes the compressed checkpoint.
 model.save_pretrained(arguments.output)

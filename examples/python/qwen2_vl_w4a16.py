@@ -1,4 +1,4 @@
-"""Rounds Qwen2-VL to 4 bits with GPTQ. Images and captions need no preprocessing."""
+"""Quantizes Qwen2-VL to 4 bits with GPTQ. Images and captions need no preprocessing."""
 
 import argparse
 
@@ -8,7 +8,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="Qwen/Qwen2-VL-2B-Instruct")
 parser.add_argument("--dataset", default="flickr30k", help="or a folder of images")
 parser.add_argument("--output", default="Qwen2-VL-2B-Instruct-W4A16")
-parser.add_argument("--tower", action="store_true", help="round the vision tower too")
+parser.add_argument("--tower", action="store_true", help="quantize the vision tower too")
 arguments = parser.parse_args()
 
 scheme = QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(num_bits=4, group_size=64))

@@ -1,4 +1,4 @@
-"""Prunes to 2:4, trains under that mask and rounds to 4 bits, by one recipe with three stages."""
+"""Prunes to 2:4, trains with that mask and quantizes to 4 bits, in one three-stage recipe."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-# FP8 for attention and its cache, and NVFP4 for the MLP.
+# FP8 for attention and the KV cache, and NVFP4 for the MLP.
 quant_stage:
   quant_modifiers:
     QuantizationModifier:

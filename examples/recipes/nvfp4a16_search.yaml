@@ -1,4 +1,4 @@
-# NVFP4 weights, each group with the scale that suits it best. It needs no data.
+# NVFP4 weights, with a search for each group's best scale. This recipe needs no data.
 quant_stage:
   quant_modifiers:
     QuantizationModifier:

@@ -1,4 +1,4 @@
-# Two of every four weights become zero, and the others make up for them.
+# SparseGPT prunes two of every four weights, and updates the others to compensate.
 prune_stage:
   prune_modifiers:
     SparseGPTModifier:

@@ -1,5 +1,5 @@
-# Prunes to 2:4, trains under that mask with the dense model as the teacher, and rounds to 4 bits.
-# Give it --steps.
+# Prunes to 2:4, trains with that mask and the dense model as the teacher, and quantizes to 4 bits.
+# Run it with --steps.
 prune_stage:
   prune_modifiers:
     SparseGPTModifier:
@@ -12,7 +12,7 @@ train_stage:
       ignore: [lm_head]
     OutputDistillationModifier:
       targets: [lm_head]
-      orig_scale: 1  # Of the loss on the next token.
+      orig_scale: 1  # The weight of the next-token loss.
 quant_stage:
   quant_modifiers:
     GPTQModifier:

@@ -1,4 +1,4 @@
-# Half of the weights become zero, wherever that costs least.
+# SparseGPT prunes half of the weights, with no fixed pattern.
 prune_stage:
   prune_modifiers:
     SparseGPTModifier:

@@ -1,4 +1,5 @@
-# Half of each row becomes zero, by its weights and their inputs. The rest stay as they are.
+# Wanda prunes half of each output channel, scored by weights and activations. The remaining weights
+# do not change.
 prune_stage:
   prune_modifiers:
     WandaPruningModifier:

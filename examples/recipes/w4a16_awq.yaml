@@ -1,4 +1,4 @@
-# AWQ rescales each layer's inputs, and the modifier after it rounds to nearest.
+# AWQ rescales each layer's input channels, and the next modifier quantizes with round-to-nearest.
 quant_stage:
   quant_modifiers:
     AWQModifier: {}

@@ -1,4 +1,4 @@
-# The same search, with each column's error weighed by how active its input is.
+# The range search of w4a16_mse.yaml, with each input channel's error weighted by its activations.
 quant_stage:
   quant_modifiers:
     QuantizationModifier:

@@ -1,4 +1,4 @@
-# Each group's range is narrowed where that lowers its error. It needs no data.
+# Each group's range is narrowed where that lowers its error. This recipe needs no data.
 quant_stage:
   quant_modifiers:
     QuantizationModifier:

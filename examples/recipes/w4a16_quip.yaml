@@ -1,4 +1,4 @@
-# Each layer's input is rotated as the model runs, which the runtime has to support.
+# Each layer's input is rotated at inference time. The runtime must support online rotations.
 quant_stage:
   quant_modifiers:
     QuIPModifier:

@@ -1,5 +1,5 @@
-# Rotations spread outliers over many weights. These two vanish into the weights, so any runtime
-# can load the result. Measure it beside plain rounding: a small model may do worse.
+# Rotations spread outliers over many weights. These two are folded into the weights, so any runtime
+# can load the result. Compare it with plain round-to-nearest: a small model may do worse.
 quant_stage:
   quant_modifiers:
     SpinQuantModifier:

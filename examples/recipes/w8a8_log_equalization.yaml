@@ -1,4 +1,4 @@
-# Smoothing that depends on the inputs alone, and then rounding to nearest.
+# Smoothing that depends only on the activations, followed by round-to-nearest.
 quant_stage:
   quant_modifiers:
     LogarithmicEqualizationModifier: {}

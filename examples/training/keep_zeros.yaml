@@ -1,4 +1,4 @@
-# Recovers a pruned model: its zeros stay, and all else is trained. Best with --teacher.
+# Recovers a pruned model: its zeros stay, and all other weights are trained. Best with --teacher.
 sparsity:
   type: static
   init_method: from_zeros

@@ -45,10 +45,11 @@ const ElementType& find_type(Matches matches) {
   for (const ElementType& type : kTypes) {
     if (matches(type)) return type;
   }
-  throw nb::type_error("Burnish has no use for arrays of this element type.");
+  throw nb::type_error("Burnish does not support arrays of this element type.");
 }
 
-// `dtype` overrides the array's own type, for those that NumPy can hold but not export.
+// Wraps an array without copying it. `dtype` overrides the array's own type, for types that NumPy
+// can hold but not export.
 Array borrow(const nb::ndarray<nb::ro>& array, const std::optional<std::string>& dtype) {
   if (array.device_type() != nb::device::cpu::value) {
     throw nb::value_error("The array is not in host memory. Move it to the CPU.");
@@ -56,7 +57,8 @@ Array borrow(const nb::ndarray<nb::ro>& array, const std::optional<std::string>&
   int64_t stride = 1;
   for (size_t axis = array.ndim(); axis-- > 0; stride *= array.shape_ptr()[axis]) {
     if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride) {
-      throw nb::value_error("The array is not contiguous in row-major order. Pass a copy that is.");
+      throw nb::value_error(
+          "The array is not contiguous in row-major order. Pass a contiguous copy.");
     }
   }
   const ElementType& type = find_type([&](auto known) { return known.dlpack() == array.dtype(); });
@@ -66,7 +68,7 @@ Array borrow(const nb::ndarray<nb::ro>& array, const std::optional<std::string>&
           std::make_shared<nb::ndarray<nb::ro>>(array)};
 }
 
-// An object with `__dlpack__` that shares the array's memory, as the type named `dtype`.
+// Returns an object with `__dlpack__` that shares the array's memory, viewed as `dtype`.
 nb::ndarray<nb::array_api> lend(const Array& array, const std::string& dtype) {
   const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
   const nb::capsule owner(new Array(array),

@@ -1,4 +1,5 @@
-// What `oneshot` calls. Python itself answers the requests that would go to the companion.
+// The functions that `oneshot` calls. The calling Python process answers the requests that would
+// otherwise go to the companion program.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
@@ -18,7 +19,8 @@ namespace {
 
 namespace nb = nanobind;
 
-// Every call back is also a chance to notice Ctrl-C. `host` must outlive the result.
+// Returns a Runtime whose callbacks go to `host`, which must outlive it. Every callback also checks
+// for Ctrl-C.
 Runtime runtime_for(nb::handle host) {
   const auto call = [host](const char* method, const auto&... arguments) {
     const nb::gil_scoped_acquire locked;
@@ -44,7 +46,7 @@ Runtime runtime_for(nb::handle host) {
   return runtime;
 }
 
-// Makes a function of the core one that takes the host first, and releases the interpreter's lock.
+// Wraps a core function so that it takes the host as its first argument and releases the GIL.
 template <typename... Arguments, typename Function>
 auto hosted(Function function) {
   return [function](nb::handle host, const Arguments&... arguments) {

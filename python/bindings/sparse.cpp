@@ -1,4 +1,4 @@
-// burnish/sparse.h for Python.
+// Python bindings for burnish/sparse.h.
 
 #include "burnish/sparse.h"
 

@@ -9,7 +9,7 @@ import numpy
 from burnish import _core
 
 # NumPy holds these types through ml_dtypes, but exchanges them only as unsigned integers.
-DISGUISES = {"BF16": (ml_dtypes.bfloat16, "U16"), "F8_E4M3": (ml_dtypes.float8_e4m3fn, "U8")}
+EXCHANGED_AS = {"BF16": (ml_dtypes.bfloat16, "U16"), "F8_E4M3": (ml_dtypes.float8_e4m3fn, "U8")}
 
 
 def _exportable(array: Any) -> tuple[Any, str | None]:
@@ -18,7 +18,7 @@ def _exportable(array: Any) -> tuple[Any, str | None]:
     if isinstance(array, numpy.ndarray):
         if not array.dtype.isnative:
             raise ValueError("The array is not in this machine's byte order.")
-        for name, (dtype, _) in DISGUISES.items():
+        for name, (dtype, _) in EXCHANGED_AS.items():
             if array.dtype == dtype:
                 return array.view(f"u{array.itemsize}"), name
     return array, None
@@ -39,12 +39,12 @@ def borrow_out(out: Any) -> _core.Array | None:
 
 
 def give_back(result: _core.Array, like: Any, out: Any = None) -> Any:
-    """`out` if there is one, or else the result as an array of the same library as `like`."""
+    """Returns `out` if it is given, or else the result as an array of `like`'s library."""
     if out is not None:
         return out
-    if isinstance(like, numpy.ndarray) and result.dtype in DISGUISES:
-        dtype, disguise = DISGUISES[result.dtype]
-        lent: Any = result.lend(disguise)
+    if isinstance(like, numpy.ndarray) and result.dtype in EXCHANGED_AS:
+        dtype, exchange_type = EXCHANGED_AS[result.dtype]
+        lent: Any = result.lend(exchange_type)
         return numpy.from_dlpack(lent).view(dtype)
     libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(like).__mro__)
     for library in libraries:

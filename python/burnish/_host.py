@@ -1,4 +1,4 @@
-"""What the core calls back while a job runs in this process."""
+"""The callbacks that the core uses while a job runs in this process."""
 
 import re
 import sys
@@ -36,12 +36,12 @@ ARGUMENTS = {
 
 
 def reworded(message: str) -> str:
-    """The core's messages name flags."""
+    """Replaces the command-line flags in a core message with the arguments of `oneshot`."""
     return re.sub("|".join(ARGUMENTS), lambda flag: ARGUMENTS[flag[0]], message)
 
 
 class Host:
-    """The core reads its settings here, and calls its methods."""
+    """Holds a job's settings, and receives the core's log messages, progress and requests."""
 
     def __init__(self, least_level: int, hooks: Hooks | None = None, threads: int = 0) -> None:
         self.answer = Server(hooks).answer
@@ -49,7 +49,8 @@ class Host:
         self.threads = threads
         self.device = "cpu"
         self.memory = ""
-        self.processor_folder = ""  # Of a processor that the output gets in place of the model's.
+        # If set, the output gets this processor in place of the model's.
+        self.processor_folder = ""
         self.bar: Any = None
 
     def say(self, level: int, message: str) -> None:

@@ -1,4 +1,4 @@
-"""Hands a model or processor that is in memory to the core, and gives the model the result."""
+"""Hands an in-memory model or processor to the core, and loads the result back into the model."""
 
 import json
 import os
@@ -12,19 +12,19 @@ from burnish._errors import Error, InputError
 from burnish._host import NOTE, WARNING, Host
 from burnish._output import CompressedModel, require_no_source, warn_of_upload
 
-# The type of each parameter, and its `bit_sum`.
+# The dtype and the `bit_sum` of each parameter, by name.
 Sums = dict[str, tuple[Any, int | None]]
 
 
 def origin_of(model: Any) -> str:
-    """The folder or hub id that a model is, or was loaded from. It may be empty."""
+    """Returns the folder or hub id that `model` names or was loaded from, or "" if unknown."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
     return str(getattr(model, "name_or_path", ""))
 
 
 def save_loaded(model: Any, parent: Path, host: Host) -> Path:
-    """Saves it in a new folder, with the side files from where it came."""
+    """Saves a loaded model in a new folder, with the tokenizer and other files of its origin."""
     from huggingface_hub import try_to_load_from_cache
 
     from burnish import _core
@@ -59,9 +59,9 @@ def save_loaded(model: Any, parent: Path, host: Host) -> Path:
 
 
 def save_processor(processor: Any, model: str, folder: Path) -> bool:
-    """Saves it if the model has none, or one with other tokens or templates. Says if it did."""
+    """Saves the processor unless the model has an equivalent one. Returns whether it was saved."""
 
-    def essence(each: Any) -> tuple[object, ...]:
+    def tokens_and_templates(each: Any) -> tuple[object, ...]:
         words = getattr(each, "tokenizer", each)
         if not hasattr(words, "get_vocab"):
             return ()
@@ -70,14 +70,16 @@ def save_processor(processor: Any, model: str, folder: Path) -> bool:
     if not hasattr(processor, "save_pretrained"):
         return False
     with suppress(OSError, ValueError, TypeError):  # The model may have none.
-        if essence(type(processor).from_pretrained(model)) == essence(processor):
+        if tokens_and_templates(type(processor).from_pretrained(model)) == tokens_and_templates(
+            processor
+        ):
             return False
     processor.save_pretrained(folder)
     return True
 
 
 def update_in_place(model: Any, dense: Path) -> None:
-    """Gives a loaded model the weights of a dense checkpoint of its own kind."""
+    """Loads the weights of a dense checkpoint into a loaded model of the same class."""
     fresh, report = type(model).from_pretrained(dense, dtype=model.dtype, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"transformers does not find {missing[0]} among the decoded weights.")
@@ -88,7 +90,7 @@ def update_in_place(model: Any, dense: Path) -> None:
     if layout(fresh) == layout(model) and not any(each.is_meta for each in model.parameters()):
         model.load_state_dict(fresh.state_dict())
         return
-    # It has lost experts, or its head is no longer tied.
+    # The structure has changed: experts were pruned, or the head is no longer tied.
     fresh.to(model.device if model.device.type != "meta" else "cpu").train(model.training)
     fresh.config.name_or_path = model.config.name_or_path
     for name, child in fresh.named_children():
@@ -97,7 +99,7 @@ def update_in_place(model: Any, dense: Path) -> None:
 
 
 def bit_sum(values: Any, dtype: Any) -> int | None:
-    """A sum of a parameter's bits in that type, which is the same on any device."""
+    """Returns a checksum of a parameter's bits in `dtype`, which is the same on any device."""
     import torch
 
     if values.is_meta:
@@ -115,7 +117,7 @@ def configs_of(model: Any) -> dict[str, Any]:
 
 
 def new_entries(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """What differs in `new`. Moving the weights to another type is no edit of the checkpoint."""
+    """Returns the entries that differ in `new`. A change of `dtype` does not count as an edit."""
     return {
         key: new_entries(old[key], value)
         if key.endswith(("_config", "config.json")) and old.get(key) and isinstance(value, dict)
@@ -126,7 +128,7 @@ def new_entries(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 
 def require_same_weights(model: Any, sums: Sums) -> None:
-    """A parameter that is offloaded cannot be compared, and passes."""
+    """Raises InputError if a parameter has changed. Offloaded parameters cannot be checked."""
     now = dict(model.named_parameters())
     for name in sorted(now.keys() | sums.keys()):
         dtype, before = sums.get(name, (None, None))
@@ -150,7 +152,7 @@ def save_attached(
     save_compressed: bool = True,
     **options: Any,
 ) -> None:
-    """`sums` and `configs` are of the model as `oneshot` left it."""
+    """Replaces `save_pretrained`. `sums` and `configs` describe the model as `oneshot` left it."""
     from burnish import _core
 
     target = Path(save_directory)

@@ -1,4 +1,4 @@
-"""The objects that a recipe can be made of. They only hold its fields: the core checks those."""
+"""The modifier classes that make up a recipe. They only hold fields, which the core checks."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -25,7 +25,7 @@ class QuantizationStrategy(str, Enum):
 
 
 class Fields:
-    """Its attributes are the fields that were given: one that is left out can differ from None."""
+    """Holds only the fields that were given, because an omitted field can differ from None."""
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)

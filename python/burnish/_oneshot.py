@@ -1,4 +1,4 @@
-"""llm-compressor's entry point. It converts arguments, and calls the core."""
+"""`oneshot`, with llm-compressor's interface. It converts the arguments and calls the core."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-# They change how llm-compressor works, and not what it gives.
+# These arguments change how llm-compressor runs but not its result, so they are ignored.
 HINTS = {
     "batch_size",
     "clear_sparse_session",
@@ -43,7 +43,7 @@ HINTS = {
     "tracing_ignore",
     "trust_remote_code_model",
 }
-# For each, the values that mean what Burnish does, and what that is.
+# Arguments that Burnish does not vary: the values that match its behaviour, and a description.
 FIXED: dict[str, tuple[tuple[object, ...], str]] = {
     "config_name": ((None,), "the model's own config is used"),
     "pipeline": ((None, "independent", "sequential", "datafree"), "blocks are calibrated in turn"),
@@ -94,7 +94,7 @@ def load_processor(given: Any) -> Any:
 
 
 def folder_of(model: Any, revision: str, scratch: Path, host: Host) -> str:
-    """The folder or hub id that the core is given."""
+    """Returns the folder or hub id to give the core. A loaded model is saved first."""
     from burnish import _core
 
     if isinstance(model, CompressedModel):
@@ -112,7 +112,7 @@ def folder_of(model: Any, revision: str, scratch: Path, host: Host) -> str:
 
 
 def sources_of(*models: Any) -> tuple[Path, ...]:
-    """The folders that these models and their base models came from, which nothing may replace."""
+    """Returns the folders of these models and their base models, which must not be overwritten."""
     names = (
         each.folder if isinstance(each, CompressedModel) else origin_of(each) for each in models
     )
@@ -121,7 +121,7 @@ def sources_of(*models: Any) -> tuple[Path, ...]:
 
 
 def adapter_of(model: Any, adapter: StrPath, scratch: Path, host: Host) -> str:
-    """The folder or hub id of the adapter that the core is to merge. It may be empty."""
+    """Returns the folder or hub id of the adapter to merge, or "" if there is none."""
     if not has_adapter(model):
         return os.fspath(adapter)
     if adapter:
@@ -136,13 +136,17 @@ def adapter_of(model: Any, adapter: StrPath, scratch: Path, host: Host) -> str:
 
 
 def name_for_core(source: Any, hooks: Hooks) -> str:
-    """The core reads some files itself, past the hooks, so those get a name that it cannot open."""
+    """Returns the dataset's name for the core.
+
+    The core reads some files itself, which would bypass the hooks. So a dataset with hooks gets a
+    name that the core cannot open.
+    """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     if name == "self" or (name and hooks == Hooks(processor=hooks.processor)):
         return name
     if name and name.lower().endswith(".safetensors"):
         raise InputError(
-            f"{name} is a token set, whose rows are drawn at random as they are. Leave out "
+            f"{name} is a token set, whose samples are drawn at random as they are. Leave out "
             "preprocessing_func, data_collator, shuffle_calibration_samples and raw_kwargs."
         )
     hooks.source = source
@@ -191,10 +195,11 @@ def oneshot(
     verbose: bool = False,
     **others: Any,
 ) -> Any:
-    """Compresses a model by a recipe, or to a size; see docs/python-api.md.
+    """Compresses a model with a recipe, or to the size `fit`; see docs/python-api.md.
 
-    A loaded model gets the decoded weights and is returned, and its `save_pretrained` then writes
-    the compressed checkpoint. For a folder or a hub id, the result is a `CompressedModel`.
+    A loaded model is updated in place with the dequantized weights and is returned. Its
+    `save_pretrained` then writes the compressed checkpoint. For a folder or a hub id, the result is
+    a `CompressedModel`.
     """
     from burnish import _core
 
@@ -207,7 +212,9 @@ def oneshot(
         threads=threads,
     )
     if not callable(preprocessing_func or print):
-        raise InputError("preprocessing_func must be a function. Import it, and pass it itself.")
+        raise InputError(
+            "preprocessing_func must be a function. Pass the function itself, not its name."
+        )
     if isinstance(data_collator, str) and data_collator not in ("truncation", "padding"):
         raise InputError(
             f'data_collator is "{data_collator}"; expected a function, "truncation" or "padding".'
@@ -238,7 +245,7 @@ def oneshot(
     options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
     options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
     options.max_kl, options.overwrite = max_kl, True
-    # No runtime has to load a checkpoint that is only made in order to be decoded.
+    # No runtime has to load a checkpoint that is written only to be dequantized.
     options.runtime = runtime or ("" if save_compressed or output_dir is None else "none")
     options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
     reading = options.reading
@@ -290,7 +297,7 @@ def oneshot(
         dense = written if is_dense else scratch / "dense"
         if not is_dense:
             _core.decode(copier, written, dense)
-        with adapters_removed(model, for_good=True):
+        with adapters_removed(model, permanently=True):
             update_in_place(model, dense)
     except InputError as error:
         host.say(

@@ -1,4 +1,4 @@
-"""The checkpoint that `oneshot` gives back. Only the core writes where the user can see it."""
+"""The checkpoint that `oneshot` returns. Only the core writes to the user's folders."""
 
 import json
 import os
@@ -46,11 +46,11 @@ class CompressedModel:
     input_bytes: int
     output_bytes: int
     calibration_tokens: int
-    perplexity: float | None  # This, `kl` and `verdict` are None unless the run measured them.
+    perplexity: float | None  # `perplexity`, `kl` and `verdict` are None unless measured.
     kl: float | None
     warnings: list[str]
     verdict: str | None = None
-    runtimes: dict[str, str] = field(default_factory=dict)  # The status of each, by its name.
+    runtimes: dict[str, str] = field(default_factory=dict)  # Each runtime's status, by name.
     _sources: tuple[Path, ...] = field(default=(), repr=False)
     _scratch: object = field(default=None, repr=False)  # Owns `folder`, if that is temporary.
 
@@ -67,7 +67,7 @@ class CompressedModel:
 
     @contextmanager
     def _kept_on_error(self) -> Iterator[None]:
-        """An error usually ends the script, which must not take the only copy with it."""
+        """Keeps a temporary checkpoint after an error, which usually ends the script."""
         try:
             yield
         except Error as error:
@@ -77,7 +77,7 @@ class CompressedModel:
             raise type(error)(f"{error} The compressed model is kept in {self.folder}.") from None
 
     def _save(self, target: Path, edits: Mapping[str, Any], decoder: Host | None = None) -> None:
-        """`edits` has new entries for its configs. With a `decoder`, dense weights are saved."""
+        """Saves with `edits` applied to the configs. With a `decoder`, it saves dense weights."""
         from burnish import _core
 
         folder = self._intact_folder()
@@ -90,6 +90,6 @@ class CompressedModel:
         self._stamp = stamp_of(folder)  # It may have been saved onto itself.
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **options: Any) -> None:
-        """Copies it, in place of any earlier output of Burnish. It never replaces another model."""
+        """Copies the checkpoint. It replaces an earlier output of Burnish, but no other model."""
         self._save(Path(save_directory), {})
         warn_of_upload(options)

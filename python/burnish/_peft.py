@@ -1,7 +1,8 @@
-"""Takes a loaded peft model apart into a base model and an adapter, for the core to merge.
+"""Splits a loaded peft model into a base model and an adapter, for the core to merge.
 
-The adapter's layers sit inside the transformers model, whether that is wrapped in a `PeftModel` or
-got them from its own `load_adapter`. So all of this works on the transformers model.
+The adapter's layers sit inside the transformers model, whether that model is wrapped in a
+`PeftModel` or got them from its own `load_adapter`. So these functions work on the transformers
+model.
 """
 
 import copy
@@ -15,12 +16,12 @@ from typing import Any
 
 from burnish._errors import InputError
 
-# These mark a model that has adapters. With the second, its save_pretrained saves only those.
+# These attributes mark a model with adapters. With the second, save_pretrained saves only adapters.
 ADAPTER_ATTRIBUTES = ("peft_config", "_hf_peft_config_loaded")
 
 
 def possible_bases(folder: Path) -> list[Path]:
-    """Where the core looks for the base model, if the folder holds an adapter."""
+    """Returns where the core looks for the base model, if the folder holds an adapter."""
     with suppress(OSError, ValueError, LookupError, TypeError):  # The core reports a bad config.
         name = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
         return [Path(name).absolute(), folder / name] if name else []
@@ -28,7 +29,7 @@ def possible_bases(folder: Path) -> list[Path]:
 
 
 def unwrap(model: Any) -> Any:
-    """The transformers model inside peft's wrappers. Anything else is returned as it is."""
+    """Returns the transformers model inside peft's wrappers, or any other object unchanged."""
     if "peft" not in sys.modules:
         return model
     import peft
@@ -50,7 +51,7 @@ def require_lora(config: Any) -> None:
 
 
 def wrapped_modules(parent: Any) -> Iterator[tuple[Any, str, Any, Any]]:
-    """For each module that peft has wrapped: its parent, its name, the wrapper and the original."""
+    """Yields the parent, name, wrapper and original of each module that peft has wrapped."""
     from peft.tuners.tuners_utils import BaseTunerLayer
     from peft.utils import AuxiliaryTrainingWrapper
 
@@ -68,7 +69,10 @@ def has_adapter(model: Any) -> bool:
 
 
 def active_adapter(model: Any) -> str:
-    """Refuses a model that does not compute what its base and one adapter's config describe."""
+    """Returns the active adapter's name.
+
+    Raises InputError unless the model computes what its base and that adapter's config describe.
+    """
     from peft.tuners.tuners_utils import BaseTunerLayer
 
     layers = [each for each in model.modules() if isinstance(each, BaseTunerLayer)]
@@ -101,7 +105,7 @@ def active_adapter(model: Any) -> str:
 
 
 def save_adapter(model: Any, folder: Path) -> list[str]:
-    """Saves the active adapter, for the base weights as they are now. Returns the others' names."""
+    """Saves the active adapter for the current base weights. Returns the other adapters' names."""
     from peft import get_peft_model_state_dict
     from safetensors.torch import save_file
 
@@ -112,7 +116,7 @@ def save_adapter(model: Any, folder: Path) -> list[str]:
         )
     name = active_adapter(model)
     config = copy.deepcopy(model.peft_config[name])
-    # PiSSA and its like have changed the loaded base weights, which are the ones that are saved.
+    # Methods such as PiSSA have already changed the loaded base weights, which are what is saved.
     config.init_lora_weights = True
     config.save_pretrained(folder)
     tensors = get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
@@ -123,8 +127,8 @@ def save_adapter(model: Any, folder: Path) -> list[str]:
 
 
 @contextmanager
-def adapters_removed(model: Any, for_good: bool = False) -> Iterator[None]:
-    """Makes it a plain transformers model with the base weights. An exception always undoes it."""
+def adapters_removed(model: Any, permanently: bool = False) -> Iterator[None]:
+    """Strips a model's adapters. They are restored unless `permanently`, and on any error."""
     if not has_adapter(model):
         yield
         return
@@ -138,7 +142,7 @@ def adapters_removed(model: Any, for_good: bool = False) -> Iterator[None]:
     restores = True
     try:
         yield
-        restores = not for_good
+        restores = not permanently
     finally:
         if restores:
             for parent, name, wrapper, _ in wrapped:

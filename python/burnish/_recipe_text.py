@@ -1,4 +1,4 @@
-"""A recipe, however a script gives it, as the path or the text that the core reads."""
+"""Converts a recipe, in any form that a script gives, to the path or text that the core reads."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ from burnish._modifiers import Fields
 
 
 def plain(value: Any) -> Any:
-    """llm-compressor's and compressed-tensors' own objects are taken too."""
+    """Converts to plain YAML values, including llm-compressor's and compressed-tensors' objects."""
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, Fields) or dataclasses.is_dataclass(value):
@@ -23,7 +23,7 @@ def plain(value: Any) -> Any:
         return {str(key): plain(member) for key, member in value.items()}
     if isinstance(value, list | tuple | set):
         return [plain(item) for item in value]
-    if hasattr(value, "item"):  # A number of NumPy's.
+    if hasattr(value, "item"):  # A NumPy scalar.
         return value.item()
     return value if isinstance(value, str | int | float | None) else str(value)
 
@@ -41,7 +41,7 @@ def text_of(recipe: Any) -> str:
             name = type(modifier).__name__
             if not name.endswith("Modifier"):
                 raise InputError(f"The recipe holds a {name}; expected a modifier, a path or YAML.")
-            if name in groups[-1]:  # A name repeats only in another group.
+            if name in groups[-1]:  # A modifier's name can repeat only in another group.
                 groups.append({})
             groups[-1][name] = modifier
         recipe = {
@@ -57,7 +57,7 @@ def text_of(recipe: Any) -> str:
 def recipe_text(
     recipe: Any, stage: str | None, arguments: Sequence[str] | Mapping[str, Any] | None
 ) -> str:
-    """With only the stages whose names start so, and with other values for its variables."""
+    """Returns the recipe with only the stages that start with `stage`, and `arguments` set."""
     import yaml
 
     text = text_of(recipe)
@@ -69,7 +69,7 @@ def recipe_text(
         else (each.partition("=")[::2] for each in arguments or ())
     )
     try:
-        # As nodes, since loading would make a number of `2:4`.
+        # Work on YAML nodes, since loading the values would turn `2:4` into a number.
         is_path = "\n" not in text and not text.startswith("{")
         document = next(
             yaml.compose_all(Path(text).read_bytes() if is_path else text, yaml.SafeLoader), None

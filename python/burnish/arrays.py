@@ -1,10 +1,12 @@
-"""Packs and unpacks single matrices, with the bytes of compressed-tensors.
+"""Packs and unpacks single matrices, byte for byte as compressed-tensors does.
 
-An array is NumPy's (with ml_dtypes for bfloat16 and FP8), PyTorch's, or any other with DLPack, in
-host memory and contiguous. None is copied. Results are arrays of the first argument's library.
+An array may come from NumPy (with ml_dtypes for bfloat16 and FP8), PyTorch, or any other library
+with DLPack. It must be contiguous and in host memory, and is never copied. Results are arrays of
+the first argument's library.
 
-`out` receives the result, which spares the page faults of a new array; a float result takes its
-type. It must not overlap an input. `threads=0` means every core. Bad input raises ValueError.
+`out` receives the result, which avoids the page faults of a new array; a float result takes the
+dtype of `out`. `out` must not overlap an input. `threads=0` means every core. Bad input raises
+ValueError.
 """
 
 from collections.abc import Mapping
@@ -33,7 +35,7 @@ def pack(
     out: Mapping[str, Any] | None = None,
     threads: int = 0,
 ) -> dict[str, Any]:
-    """Rounds an [out, in] matrix by a preset, and returns a checkpoint's tensors by suffix."""
+    """Quantizes an [out, in] matrix with a preset. Returns its checkpoint tensors by suffix."""
     given = out or {}
     targets = {suffix: borrow_to_write(tensor) for suffix, tensor in given.items()}
     tensors = _core.pack(borrow(weight), scheme, group_size, targets, threads)
@@ -50,7 +52,7 @@ def unpack(
     out: Any = None,
     threads: int = 0,
 ) -> Any:
-    """The values that they stand for: in the type of the scales, or bfloat16 for NVFP4 and MX."""
+    """Dequantizes a layer's tensors, to the dtype of the scales or bfloat16 for NVFP4 and MX."""
     borrowed = {suffix: borrow(tensor) for suffix, tensor in tensors.items()}
     result = _core.unpack(borrowed, scheme, group_size, borrow_out(out), threads)
     return give_back(result, next(iter(tensors.values())), out)
@@ -62,29 +64,29 @@ def pack_fp4(values: Any, *, out: Any = None, threads: int = 0) -> Any:
 
 
 def unpack_fp4(packed: Any, *, out: Any = None, threads: int = 0) -> Any:
-    """The reverse of `pack_fp4`, to bfloat16."""
+    """Reverses `pack_fp4`, and returns bfloat16."""
     return give_back(_core.unpack_fp4(borrow(packed), borrow_out(out), threads), packed, out)
 
 
 def pack_int(codes: Any, bits: int, *, out: Any = None, threads: int = 0) -> Any:
-    """Signed int8 codes of 1 to 8 bits, to the int32 words of `pack-quantized`."""
+    """Packs signed int8 codes of 1 to 8 bits into the int32 words of `pack-quantized`."""
     return give_back(_core.pack_int(borrow(codes), bits, borrow_out(out), threads), codes, out)
 
 
 def unpack_int(packed: Any, bits: int, columns: int, *, out: Any = None, threads: int = 0) -> Any:
-    """The reverse of `pack_int`."""
+    """Reverses `pack_int`."""
     result = _core.unpack_int(borrow(packed), bits, columns, borrow_out(out), threads)
     return give_back(result, packed, out)
 
 
 def pack_sparse(values: Any, format: str, *, threads: int = 0) -> dict[str, Any]:
-    """The tensors of "sparse-bitmask" or "sparse-24-bitmask", by suffix. Nothing is pruned."""
+    """Returns the "sparse-bitmask" or "sparse-24-bitmask" tensors by suffix, without pruning."""
     tensors = _core.pack_sparse(borrow(values), format, threads)
     return {suffix: give_back(tensor, values) for suffix, tensor in tensors.items()}
 
 
 def unpack_sparse(tensors: Mapping[str, Any], *, out: Any = None, threads: int = 0) -> Any:
-    """The reverse of `pack_sparse`."""
+    """Reverses `pack_sparse`."""
     borrowed = {suffix: borrow(tensor) for suffix, tensor in tensors.items()}
     result = _core.unpack_sparse(borrowed, borrow_out(out), threads)
     return give_back(result, tensors["compressed"], out)

@@ -10,7 +10,7 @@ from burnish._companion.server import Server
 
 
 class WithoutTorch(PathFinder):
-    """transformers and datasets import it wherever it is installed, which takes many seconds."""
+    """Hides torch, because transformers and datasets would spend many seconds importing it."""
 
     @classmethod
     def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
@@ -22,7 +22,7 @@ def main() -> None:
     if len(sys.argv) > 1 or sys.stdin.isatty():
         sys.exit("This program is started by `burnish`. Try `burnish --help`.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # Whatever a library prints must not be taken for an answer.
+    # Anything that a library prints must not be mistaken for an answer.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.meta_path = [WithoutTorch() if each is PathFinder else each for each in sys.meta_path]

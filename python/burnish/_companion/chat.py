@@ -1,4 +1,4 @@
-"""Prompts to ids, and generated ids back to text."""
+"""Tokenizes prompts, and decodes generated token ids back to text."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ class Conversation:
                 writer.add(row)
 
         # Whether a token starts with a space depends on what precedes it, so plain text is decoded
-        # after its prompt. An answer starts afresh.
+        # after its prompt. A chat answer is decoded on its own.
         self.backend = processor.tokenizer.backend_tokenizer
         self.streams = [DecodeStream(skip_special_tokens=True) for _ in rows]
         if not use_template:

@@ -1,4 +1,4 @@
-"""Finds the files of a folder that hold the same rows as others, in any format."""
+"""Finds the files in a folder that duplicate the rows of other files, in any format."""
 
 import json
 import sys
@@ -19,14 +19,15 @@ COMPARED_ROWS = 64
 
 
 def content_of(record: Record, known: Collection[str]) -> int:
-    """A hash of what a row holds, which is the same from CSV, JSON and Parquet."""
+    """Hashes a row's content, with the same result for CSV, JSON and Parquet."""
     row = record.value if isinstance(record.value, dict) else {"text": record.value}
     row = {key.strip().lower(): value for key, value in row.items() if is_given(value)}
     row = {key: row[key] for key in row if key in known} or row
     values = {
         key: str(v) if isinstance(v, int) else plain(unquoted(v), True) for key, v in row.items()
     }
-    folder = "" if row.keys().isdisjoint(IMAGE_COLUMNS) else record.folder  # Paths start there.
+    # Image paths are relative to the folder.
+    folder = "" if row.keys().isdisjoint(IMAGE_COLUMNS) else record.folder
     return hash((folder, json.dumps(values, sort_keys=True, default=repr)))
 
 
@@ -40,10 +41,10 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 def copies_among(
     groups: list[list[Path]], open_file: Callable[[Path], Table], known: Collection[str]
 ) -> set[Path]:
-    """The files of each group whose rows are also in another group that is at least as long.
+    """Returns the files of each group whose rows are also in another group, at least as long.
 
     A copy starts at the first row of the longer group, or where another copy ends, as shards do.
-    Groups that start alike are compared at rows spread over the length of the shorter.
+    Groups with the same first row are compared at rows spread evenly over the shorter group.
     """
     if len(groups) < 2:
         return set()

@@ -29,7 +29,7 @@ ARROW_SUFFIXES = (".parquet", ".arrow", ".feather")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *ARROW_SUFFIXES)
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".rst", ".raw", "")
 SEPARATORS = ",;\t|"
-# An object with its first key, alone or in arrays, or an array of strings.
+# Matches an object with its first key, alone or inside arrays, or an array of strings.
 JSON_START = re.compile(r"""[\[\s]*\{\s*["'][^"'\n]*["']\s*:|\[\s*"(\\.|[^"\\\n])*"\s*,\s*["]""")
 
 
@@ -40,7 +40,7 @@ def open_zstd(path: Path) -> IO[bytes]:
 
 
 def only_member(path: Path) -> str | None:
-    """The name of the file in a zip archive, if it holds exactly one."""
+    """Returns the name of the file in a zip archive, or None unless it holds exactly one."""
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not re.search("^__MACOSX/|/$", name)]
         return names[0] if len(names) == 1 else None
@@ -73,7 +73,7 @@ def unpacked_name(path: Path) -> Path:
 
 
 def format_of(path: Path) -> str:
-    """The suffix that names a file's format: `.jsonl` for `rows.jsonl.gz`."""
+    """Returns the suffix that names a file's format: `.jsonl` for `data.jsonl.gz`."""
     suffix = unpacked_name(path).suffix.lower()
     if path.suffix.lower() == ".zip" and suffix not in TABLE_SUFFIXES:
         return Path(only_member(path) or path).suffix.lower()
@@ -88,7 +88,7 @@ def read_errors(path: Path) -> Iterator[None]:
         raise
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
-    except Exception as error:  # The decoders raise many kinds.
+    except Exception as error:  # The decoders raise many exception types.
         raise InputError(f"{path} cannot be read: {reason(error)}.") from error
 
 
@@ -106,7 +106,7 @@ def open_text(path: Path) -> Iterator[IO[str]]:
 
 
 class Lines:
-    """Numbers the lines of a text file, and refuses one that is too long before it is all read."""
+    """Numbers a text file's lines, and refuses an overlong line without reading all of it."""
 
     def __init__(self, path: Path, file: IO[str], number: int = 0) -> None:
         self.path, self.file, self.number, self.characters = path, file, number, 0
@@ -118,18 +118,18 @@ class Lines:
             if len(line) == MAX_LINE:
                 raise InputError(
                     f"{self.path} line {self.number} is longer than the limit of {MAX_LINE:,} "
-                    "characters. Write one row a line."
+                    "characters. Write one sample per line."
                 )
             yield line
 
 
 class LineTable(FileTable):
-    """JSON Lines. A position is an offset in the file, and the number of lines before it."""
+    """A JSON Lines file. A position is a file offset and the number of lines before it."""
 
     BATCH_CHARACTERS = 32_768
 
     def rows(self, lines: Lines) -> Iterator[tuple[int, Any]]:
-        """Each row that is not blank, after the number of its first line."""
+        """Yields the first line's number and the content of each row that is not blank."""
         return ((lines.number, line) for line in lines if not line.isspace())
 
     def parse(self, line: int, row: Any) -> Any:
@@ -159,7 +159,7 @@ def parse_json(text: str, path: Path, first_line: int) -> Any:
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path} line {first_line + error.lineno - 1} is not valid JSON: {error.msg} at column "
-            f"{error.colno}. Write one object a line, or one array of objects."
+            f"{error.colno}. Write one object per line, or one array of objects."
         ) from error
     except (RecursionError, ValueError) as error:
         raise InputError(
@@ -168,7 +168,7 @@ def parse_json(text: str, path: Path, first_line: int) -> Any:
 
 
 def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
-    """The rows of a file that is one JSON value: an array, a wrapper, or a table from pandas."""
+    """Returns the rows of a single JSON value: an array, a wrapper object or a pandas table."""
     if not isinstance(value, dict) or not value:
         return value if isinstance(value, list) else [value]
     members, names = list(value.values()), {key.lower() for key in value}
@@ -181,7 +181,7 @@ def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
     ):
         return members  # pandas' orient "index".
     if {"columns", "data"} <= value.keys() <= {"columns", "data", "index"}:
-        frame = value  # Its orient "split".
+        frame = value  # pandas' orient "split".
     elif objects == members or (
         lists == members
         and any(
@@ -190,7 +190,7 @@ def rows_of_json(value: Any, known: Collection[str]) -> list[Any]:
             if key.lower() in known and column
         )
     ):
-        frame = {"data": value}  # Its default orient, "columns", or a list for each column.
+        frame = {"data": value}  # pandas' default orient "columns", or a list per column.
     else:
         lists = [each for each in lists if each and isinstance(each[0], dict)] or lists
         return lists[0] if len(lists) == 1 and not is_named and not is_chat(lists[0]) else [value]
@@ -221,7 +221,7 @@ def with_doubled_quotes(lines: Iterator[str]) -> Iterator[str]:
 
 
 class CsvTable(LineTable):
-    """Read by Python's `csv`, the only one of the readers at hand that refuses a stray quote.
+    """A CSV or TSV file, read with Python's `csv`, the only reader here that refuses a stray quote.
 
     pyarrow and pandas drop the quotes of `"Hello," she said`, and join the rows after a quote that
     is never closed.
@@ -229,14 +229,14 @@ class CsvTable(LineTable):
 
     NO_SEPARATOR = "\x1f"  # For a single column, whose commas need no quotes.
     MOST_TITLE_LINES = 20
-    FENCE = "```"  # Around a table that was copied from Markdown.
+    FENCE = "```"  # A Markdown code fence, which a copied table may still have around it.
 
     def __init__(self, path: Path, known: Collection[str], note: Callable[[str], None]) -> None:
         super().__init__(path)
         csv.field_size_limit(MAX_LINE)
         self.note, self.columns, self.header_line, self.fenced = note, [""], 0, False
         self.dialect: dict[str, Any] = {"delimiter": self.NO_SEPARATOR, "strict": True}
-        with open_text(path) as file, suppress(csv.Error):  # Reading the rows reports that.
+        with open_text(path) as file, suppress(csv.Error):  # Reading the rows reports the error.
             self.find_header(enumerate(Lines(path, file), start=1), known)
         self.quoting = Quoting.DOUBLED
         self.has_tabs = self.dialect["delimiter"] == "\t" or (
@@ -249,7 +249,7 @@ class CsvTable(LineTable):
             note(f"{path}: taking line {self.header_line} as the header.")
 
     def find_header(self, lines: Iterator[tuple[int, str]], known: Collection[str]) -> None:
-        """It is the first row that names a `known` column, or else the widest."""
+        """Takes as the header the first row that names a `known` column, or else the widest."""
         best = (False, 0)
         for _ in range(self.MOST_TITLE_LINES):
             number, line = next(lines, (0, ""))
@@ -259,11 +259,11 @@ class CsvTable(LineTable):
             for separator in "" if line.lower().startswith("sep=") else SEPARATORS:
                 reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
                 cells = [cell.strip() for cell in next(reader, [])]
-                # A row of data may hold a word such as "text", and then mostly a number too.
+                # A data row may hold a word such as "text", but then usually holds a number too.
                 is_data = best[1] >= len(cells) and any(cell.isdigit() for cell in cells)
-                merit = not is_data and any(cell.lower() in known for cell in cells), len(cells)
-                if any(cells) and merit > best:
-                    best, self.columns, self.header_line = merit, cells, number
+                score = not is_data and any(cell.lower() in known for cell in cells), len(cells)
+                if any(cells) and score > best:
+                    best, self.columns, self.header_line = score, cells, number
                     self.dialect |= {
                         "delimiter": separator if len(cells) > 1 else self.NO_SEPARATOR,
                         "skipinitialspace": 0 < len(cells) - 1 <= line.count(f"{separator} "),
@@ -294,7 +294,7 @@ class CsvTable(LineTable):
             ) from error
 
     def check_tabs(self, cells: list[str], spans_lines: bool) -> None:
-        """Many TSV files quote nothing, and then two stray quotes can join the rows between."""
+        """Detects two stray quotes that join the rows between them, as many TSVs quote nothing."""
         width = len(self.columns)
         if self.quoting is Quoting.NONE and (len(cells) < width or any(cells[width:])):
             raise csv.Error("its cells do not match the header")
@@ -304,7 +304,7 @@ class CsvTable(LineTable):
                 raise csv.Error("a pair of quotes joins several rows")
 
     def size_up_to(self, most: int) -> int:
-        """Starts again with the next way of quoting if the rows do not parse."""
+        """Counts rows, and retries with the next quoting style if they do not parse."""
         first, errors = self.quoting, list[InputError]()
         ways = list(Quoting) if self.has_tabs else [Quoting.DOUBLED, Quoting.ESCAPED]
         for quoting in ways[ways.index(first) :]:
@@ -337,7 +337,7 @@ class CsvTable(LineTable):
 
 
 class ArrowTable(FileTable):
-    """Arrow's stream or file format. `source` is the file, unpacked if `path` is compressed."""
+    """An Arrow stream or file. `source` is `path`, or a decompressed copy of it."""
 
     def __init__(self, path: Path, source: Path) -> None:
         super().__init__(path)
@@ -369,7 +369,7 @@ class ArrowTable(FileTable):
 
 
 class ParquetTable(ArrowTable):
-    """A position is the number of a row group."""
+    """A Parquet file. A position is the index of a row group."""
 
     def __init__(self, path: Path, source: Path) -> None:
         from pyarrow import parquet
@@ -392,7 +392,7 @@ class ParquetTable(ArrowTable):
 
 
 class TextTable(FileTable):
-    """One document. A large one is in pieces, so that samples come from all over it."""
+    """A text document. A large one is split into pieces, so that samples come from all of it."""
 
     WHOLE_BYTES = 8_000_000
     PIECE_BYTES = 65_536
@@ -408,7 +408,7 @@ class TextTable(FileTable):
             self.positions, self.size, self.is_counted = self.starts, len(self.starts), True
 
     def start_in(self, block: bytes) -> int:
-        """A piece starts after a line's end, or failing that between two characters."""
+        """Returns where a piece starts: after a newline, or else at a character boundary."""
         ahead = block[: self.piece // 2]
         within = next((i for i, byte in enumerate(ahead) if byte & 0xC0 != 0x80), len(ahead))
         return ahead.find(b"\n") + 1 or within
@@ -432,7 +432,7 @@ class TextTable(FileTable):
 
 
 class CaptionFiles(Table):
-    """Images, each with the text in a .txt file of the same name, if there is one."""
+    """Image files, each with an optional caption in a .txt file of the same name."""
 
     def __init__(self, images: list[Path]) -> None:
         self.images, self.size = images, len(images)
@@ -467,7 +467,7 @@ def head_of(path: Path) -> str:
 
 @dataclass
 class Opener:
-    known: Collection[str]  # The names, in lower case, of the columns that would be of use.
+    known: Collection[str]  # The lowercase names of the columns that can be used.
     note: Callable[[str], None]
     scratch: Path
 
@@ -491,9 +491,9 @@ class Opener:
         return CsvTable(path, self.known, self.note) if self.is_table(head) else TextTable(path)
 
     def is_table(self, head: str) -> bool:
-        """Whether a text shows two of three signs of CSV.
+        """Whether a text shows at least two of three signs of CSV.
 
-        They are a header of plain names, a known column, and rows as wide as the header.
+        The signs are a header of plain names, a known column, and rows as wide as the header.
         """
         for separator in SEPARATORS:
             rows: list[list[str]] = []
@@ -530,7 +530,7 @@ class Opener:
         return LineTable(path) if is_one_line else Indexed(str(path), rows, path.parent)
 
     def unpack(self, path: Path) -> Path:
-        """Parquet and Arrow are not read from front to back, so they need a plain copy."""
+        """Decompresses a Parquet or Arrow file into a copy, since both need random access."""
         if not is_compressed(path):
             return path
         with write_errors(self.scratch):

@@ -1,10 +1,10 @@
-"""Which of a folder's files are its dataset, and how they make splits.
+"""Decides which of a folder's files are its dataset, and how they form splits.
 
-Files are sorted into kinds by what they hold, and one kind is read. If that would leave out more
-than it reads, the user has to choose.
+Files are sorted into kinds by their content, and one kind is read. If that would leave out more
+data than it reads, the user has to choose.
 
-The patterns of `datasets` are not used for this. They take `how_to_train_a_dog.txt` as the whole
-training split, and read only the files of the most common format.
+The file patterns of `datasets` are not used, because they take `how_to_train_a_dog.txt` as the
+whole training split, and read only the files of the most common format.
 """
 
 import os
@@ -33,7 +33,7 @@ from burnish._errors import InputError
 Splits = Mapping[str, Callable[[], Table]]
 
 HELD_OUT = ("test", "val", "valid", "validation", "eval")
-# The last three are common in other names, so they name a split only beside a training split.
+# The last three words are common in other names, so they name a split only beside a training split.
 SPLIT_WORDS = ("train", *HELD_OUT, "testing", "evaluation", "dev")
 SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]{16})?$")
 SHARD_WORDS = {"part", "shard", "chunk", "of"}
@@ -41,12 +41,12 @@ HASH = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}([-.]c\d+)?|(?<![a-z])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z])"
 )
 HIDDEN = re.compile(r"\.|__|_(temporary|spark_metadata)$|dataset_infos?\.json|cache-\w{16}.*arrow")
-# Delta Lake, Hudi and Iceberg keep the files of deleted rows, and list the live ones in these.
+# Delta Lake, Hudi and Iceberg keep the files of deleted rows, and list the live files in such logs.
 TABLE_LOG = re.compile(r"_delta_log|\.hoodie|(v\d+|\d{5}-[-0-9a-f]{36})\.metadata\.json")
 README = re.compile(r"(readme|licen[cs]e)([\W_].*)?")
 NOTES = re.compile(r"notes?|notice|changelog|citation|metadata|manifest|requirements|\w+sums")
 COMPRESSION_RATIO = 3  # Roughly, for text.
-IMAGE_BYTES = 1000  # The text that makes about as many tokens as an image does.
+IMAGE_BYTES = 1000  # This many bytes of text give about as many tokens as an image.
 
 
 class Kind(IntEnum):
@@ -55,7 +55,7 @@ class Kind(IntEnum):
     IGNORED = 0
     UNREADABLE = 1
     NOTE = 2
-    JSON_OBJECT = 3  # Mostly settings or statistics, but some datasets have a file for each row.
+    JSON_OBJECT = 3  # Usually settings or statistics, but some datasets have one per sample.
     OTHER_TABLE = 4  # An index, or data that needs --text-column.
     IMAGE = 5
     DOCUMENT = 6
@@ -63,7 +63,7 @@ class Kind(IntEnum):
 
 
 def words_of(name: str) -> list[str]:
-    """The words of a name, without its numbers and whatever else tells shards apart."""
+    """Returns the words of a name, without the numbers and hashes that tell shards apart."""
     words = re.findall("[a-z]+", HASH.sub("", name.lower()))
     return [word for word in words if word not in SHARD_WORDS]
 
@@ -73,17 +73,17 @@ def is_held_out(name: str) -> bool:
 
 
 def stem_of(file: Path) -> str:
-    """Also without the codec that Spark names, or the format before an unknown compression."""
+    """Returns a file's stem, also without Spark's codec name or a remaining format suffix."""
     return re.sub(r"\.(snappy|zstd|gz|lz4|jsonl?|[ct]sv|parquet)$", "", unpacked_name(file).stem)
 
 
 def series_of(file: Path) -> tuple[str, ...]:
-    """What the shards of one table have in common."""
+    """Returns a key that all the shards of one table share."""
     return str(file.parent), format_of(file), *words_of(stem_of(file))
 
 
 def can_open(file: Path) -> bool:
-    """Of the files with no extension, only Spark's are taken for data."""
+    """Whether a file's format is readable. Without an extension, only Spark's files count."""
     suffix = format_of(file)
     return suffix in TABLE_SUFFIXES + TEXT_SUFFIXES and bool(
         suffix or file.name.startswith("part-")
@@ -91,7 +91,7 @@ def can_open(file: Path) -> bool:
 
 
 def size_of(files: Iterable[Path]) -> int:
-    """An estimate of their bytes once they are decompressed."""
+    """Estimates the files' total size in bytes after decompression."""
 
     def ratio(file: Path) -> int:
         is_packed = is_compressed(file) and format_of(file) != ".zip"
@@ -101,7 +101,7 @@ def size_of(files: Iterable[Path]) -> int:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth, a folder's own files first. No folder is entered twice through links."""
+    """Lists files recursively, a folder's own first. Links never lead into a folder twice."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -123,7 +123,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 class Folder:
-    """`root` holds the files. `name` is for messages, and differs for an unpacked archive."""
+    """A dataset's folder, `root`. Messages use `name`, which differs for an unpacked archive."""
 
     def __init__(self, root: Path, opener: Opener, name: Path) -> None:
         self.root, self.opener, self.name = root, opener, name
@@ -164,7 +164,7 @@ class Folder:
         return Kind.SAMPLES if any(map(self.is_sample, rows)) else Kind.OTHER_TABLE
 
     def is_sample(self, row: object) -> bool:
-        """A bare string may be a title, and a `filename` need not be an image's."""
+        """Whether a row is a sample. A bare string or a `filename` column is not enough."""
         if not isinstance(row, dict):
             return isinstance(row, list)
         names = {str(key).strip().lower() for key in row}.difference(IMAGE_COLUMNS)
@@ -172,7 +172,7 @@ class Folder:
         return has_image or not names.isdisjoint(self.opener.known)
 
     def splits(self) -> Splits:
-        """The default split has the empty name."""
+        """Returns the folder's splits by name. The default split has the empty name."""
         usable = [file for file in self.files if self.kinds[file] > Kind.UNREADABLE]
         if not (kinds := grouped(usable, self.kinds.__getitem__)):
             raise InputError(
@@ -198,9 +198,10 @@ class Folder:
         return IMAGE_BYTES * len(files) if self.kinds[files[0]] == Kind.IMAGE else size_of(files)
 
     def split_name(self, file: Path) -> tuple[str, list[str]]:
-        """The split word that starts or ends a name in a file's path, and the name's other words.
+        """Returns the split word that starts or ends a name in the path, and that name's other
+        words.
 
-        A name that is only such a word comes first, and then the last name in the path.
+        A name that consists only of a split word is preferred, and then the last name in the path.
         """
         found = []
         for name in (*file.parent.parts[len(self.root.parts) :], stem_of(file)):
@@ -210,7 +211,7 @@ class Folder:
         return next((each for each in found if not each[1]), found[-1] if found else ("", []))
 
     def named_splits(self, files: list[Path]) -> dict[str, list[Path]]:
-        """The files of each split. Those that are in none have the empty name."""
+        """Returns the files of each split. Files that are in no split are under the empty name."""
         names = {file: self.split_name(file) for file in files}
         words = {word for word, _ in names.values()}
         counted = SPLIT_WORDS if "train" in words else HELD_OUT
@@ -225,28 +226,29 @@ class Folder:
         return splits
 
     def read_default(self, named: dict[str, list[Path]], unnamed: list[Path]) -> Table:
-        """Reads the training split, unless it is unclear which files that has."""
+        """Reads the training split. Raises InputError if it is unclear which files belong to it."""
         train = named.get("train", [])
         rest = self.split_name(train[0])[1] if train else None
         is_plain = rest in ([], ["sft"])
         files = train if is_plain else unnamed + train
         kind, taken = self.kinds[files[0]], set(files)
 
-        def is_rival(file: Path) -> bool:
+        def is_alternative(file: Path) -> bool:
             if file in taken or self.kinds[file] in (Kind.IGNORED, Kind.IMAGE):
                 return False
             if word := self.split_name(file)[0]:
                 return not train or (word == "train" and not rest)
             return self.kinds[file] == kind or not (is_plain and kind == Kind.SAMPLES)
 
-        rivals = list(filter(is_rival, self.files))
+        alternatives = list(filter(is_alternative, self.files))
         if train and unnamed and not is_plain and len(named) > 1:
-            files, rivals = train, unnamed  # They may be more data, or all of it before the split.
-        elif size_of(rivals) <= size_of(files):
+            # The unnamed files may be more data, or the whole dataset before it was split.
+            files, alternatives = train, unnamed
+        elif size_of(alternatives) <= size_of(files):
             return self.read(files)
         raise InputError(
-            f"{self.name} has {self.shown(files)}, and also {self.shown(rivals)}. It is not clear "
-            "which are the dataset. Name one file as the dataset, or choose with --split: a "
+            f"{self.name} has {self.shown(files)}, and also {self.shown(alternatives)}. It is not "
+            "clear which are the dataset. Name one file as the dataset, or choose with --split: a "
             "file's name without its extension, a subfolder, a format such as '*.txt', or a sum "
             "such as a+b. Unpack or convert a file in a format that Burnish does not read."
         )
@@ -261,7 +263,7 @@ class Folder:
         kept = [file for file in files if file not in copies]
         taken = set(kept)
         left = [file for file in self.files if file not in taken]
-        if self.kinds[kept[0]] == Kind.SAMPLES:  # Their rows name the images that they need.
+        if self.kinds[kept[0]] == Kind.SAMPLES:  # The samples name the images that they need.
             left = [file for file in left if self.kinds[file] != Kind.IMAGE]
         self.opener.note(
             f"{self.name}: reading {self.shown(kept)}"
@@ -272,7 +274,8 @@ class Folder:
     def copies_in(self, files: list[Path]) -> set[Path]:
         """Compares whole series of shards first, and then single files."""
         find = partial(copies_among, open_file=self.open, known=self.opener.known)
-        if self.kinds[files[0]] == Kind.DOCUMENT:  # Only those that start alike are read whole.
+        # Only documents with the same start are read whole.
+        if self.kinds[files[0]] == Kind.DOCUMENT:
             alike = grouped(files, lambda file: hash(head_of(file))).values()
             return {copy for own in alike for copy in find([[file] for file in own])}
         copies = find(list(grouped(files, series_of).values()))

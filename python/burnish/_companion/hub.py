@@ -1,4 +1,4 @@
-"""Models from the Hugging Face hub."""
+"""Downloads models from the Hugging Face hub."""
 
 import gc
 import glob
@@ -32,7 +32,7 @@ def has_much_to_fetch(hub_id: str, skip: list[str], revision: str = "") -> bool:
 
 @contextmanager
 def hub_errors(noun: str = "model", mistakes: tuple[type[Exception], ...] = ()) -> Iterator[None]:
-    """`mistakes` are the kinds of error that are the user's, and not the network's."""
+    """Translates the hub's errors. `mistakes` are the types that become InputError."""
     from huggingface_hub import constants, errors
 
     try:
@@ -63,7 +63,8 @@ def download(
     """
     from huggingface_hub import list_repo_files, snapshot_download, utils
 
-    # The client draws its bars even when all is in the cache, and leaves the cursor among them.
+    # The client draws progress bars even when everything is cached, and leaves the cursor among
+    # them.
     utils.disable_progress_bars()
     draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip, revision)
     if draws:
@@ -78,7 +79,7 @@ def download(
             gc.collect()  # Closes the bars.
             print(file=sys.stderr)
     names = []
-    with suppress(Exception):  # Without the hub, the cache has all that there is.
+    with suppress(Exception):  # Offline, the cached files are all that is available.
         names = list_repo_files(hub_id, revision=folder.name)
     return {
         "folder": str(folder),

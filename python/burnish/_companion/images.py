@@ -1,4 +1,4 @@
-"""Images as rows give them, and as a processor takes them."""
+"""Loads a sample's images in any form, and converts them to what a processor takes."""
 
 import base64
 import io
@@ -11,15 +11,15 @@ from burnish._errors import InputError, reason
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
-IMAGE_FOLDERS = ("", "images", "Images")  # Where a table's paths may start.
-# A small file can hold a vast image, and a row can name one many times.
-MAX_PIXELS = 178_956_970  # Pillow's own, unless a script has changed that.
-MAX_ROW_PIXELS = 1_000_000_000
-MAX_ROW_IMAGES = 1024
+IMAGE_FOLDERS = ("", "images", "Images")  # The subfolders that a table's paths may be relative to.
+# A small file can hold a huge image, and a sample can name one image many times.
+MAX_PIXELS = 178_956_970  # Pillow's default limit, which a script may have changed.
+MAX_SAMPLE_PIXELS = 1_000_000_000
+MAX_SAMPLE_IMAGES = 1024
 
 
 def looks_like_image(value: Any) -> bool:
-    """Or like a list of them."""
+    """Whether a value looks like an image, or like a list of images."""
     value = value[0] if isinstance(value, list) and value else value
     if isinstance(value, Mapping):
         return value.keys() == {"bytes", "path"}
@@ -31,24 +31,24 @@ def looks_like_image(value: Any) -> bool:
 
 
 def check_sizes(values: Sequence[Any], folder: Path | None, place: str) -> None:
-    """Holds a row's images to the limits by their headers, before any is decoded."""
-    if len(values) > MAX_ROW_IMAGES:
+    """Checks a sample's images against the limits, from their headers and before decoding."""
+    if len(values) > MAX_SAMPLE_IMAGES:
         raise InputError(
-            f"{place} has {len(values):,} images; the limit is {MAX_ROW_IMAGES:,}. Split it."
+            f"{place} has {len(values):,} images; the limit is {MAX_SAMPLE_IMAGES:,}. Split it."
         )
     pixels = 0
     for value in values:
         with undecoded(value, folder, place) as image:
             pixels += image.width * image.height
-        if pixels > MAX_ROW_PIXELS:
+        if pixels > MAX_SAMPLE_PIXELS:
             raise InputError(
-                f"{place}: its images pass the limit of {MAX_ROW_PIXELS:,} pixels together. Scale "
-                "them down."
+                f"{place}: its images exceed the limit of {MAX_SAMPLE_PIXELS:,} pixels together. "
+                "Scale them down."
             )
 
 
 def open_image(value: Any, folder: Path | None, place: str) -> Any:
-    """Upright and in RGB."""
+    """Decodes an image, applies its EXIF orientation and converts it to RGB."""
     from PIL import ImageOps
 
     with undecoded(value, folder, place) as image:
@@ -57,10 +57,10 @@ def open_image(value: Any, folder: Path | None, place: str) -> Any:
 
 @contextmanager
 def undecoded(value: Any, folder: Path | None, place: str) -> Iterator[Any]:
-    """From a path, a data URL, bytes, an array or a PIL image. Any failure is an InputError."""
+    """Opens a path, data URL, bytes, array or PIL image. Any failure raises InputError."""
     from PIL import Image, UnidentifiedImageError
 
-    if isinstance(value, Mapping):  # As `datasets` stores one, and as chat APIs log one.
+    if isinstance(value, Mapping):  # `datasets` and chat API logs store an image as a mapping.
         value = value.get("bytes") or value.get("path") or value.get("url")
     name = "its image"
     files = ExitStack()
@@ -83,7 +83,8 @@ def undecoded(value: Any, folder: Path | None, place: str) -> Iterator[Any]:
             value = files.enter_context(Image.open(path, formats=FORMATS))
         elif isinstance(value, bytes):
             value = Image.open(io.BytesIO(value), formats=FORMATS)
-        elif hasattr(value, "permute"):  # As `datasets` formats one for torch: channels first.
+        # `datasets` formats an image for torch with channels first.
+        elif hasattr(value, "permute"):
             value = Image.fromarray(value.permute(1, 2, 0).squeeze(2).numpy())
         elif hasattr(value, "__array_interface__") and not isinstance(value, Image.Image):
             value = Image.fromarray(value)
@@ -99,7 +100,7 @@ def undecoded(value: Any, folder: Path | None, place: str) -> Iterator[Any]:
         ) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{place}: {name} is damaged, or is not {', '.join(FORMATS)}.") from error
-    except Exception as error:  # Its decoders raise many kinds.
+    except Exception as error:  # Pillow's decoders raise many exception types.
         raise InputError(f"{place}: {name} cannot be read: {reason(error)}.") from error
     finally:
         files.close()

@@ -1,4 +1,4 @@
-"""The ways in which rows hold text, chats and images, each made into `text` or `messages`."""
+"""Recognizes how a sample holds text, chats and images, and converts it to `text` or `messages`."""
 
 import ast
 import json
@@ -33,7 +33,7 @@ KNOWN_COLUMNS = frozenset(
 )
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 IMAGE_PARTS = ("image", "image_url", "input_image")
-RESULT = "Result"  # No message has this key of its own, since those are put in lower case.
+RESULT = "Result"  # No message has this key already, because messages' keys are lowercased.
 SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant"}
 CAPTION_QUESTION = "What does this image show?"
 IMAGE_MARK = re.compile(r"\n?<image>\n?")
@@ -48,14 +48,14 @@ def shown(value: Any) -> str:
 
 
 def fields_of(value: Any, place: str) -> Row:
-    """An object's members, whatever the letter case of their keys."""
+    """Returns an object's members, with their keys in lower case."""
     if not isinstance(value, Mapping):
         raise InputError(f"{place} is {shown(value)}; expected an object.")
     return {str(key).strip().lower(): member for key, member in value.items()}
 
 
 def is_given(value: Any) -> bool:
-    """A table has every column in every row, so it marks the absent ones as null, NaN or ""."""
+    """Whether a value is present. Tables mark a missing value as null, NaN or ""."""
     return value is not None and not (
         isinstance(value, str | float) and (value == "" or value != value)
     )
@@ -79,7 +79,7 @@ class NumpyArrays(ast.NodeTransformer):
 
 
 def unquoted(value: Any) -> Any:
-    """A list that CSV has made text of: as JSON, or as Python or NumPy prints one."""
+    """Parses a list that a CSV cell holds as text: JSON, or as Python or NumPy prints it."""
     if isinstance(value, tuple) or (
         hasattr(value, "tolist") and getattr(value, "dtype", None) == "O"
     ):
@@ -95,7 +95,7 @@ def unquoted(value: Any) -> Any:
 
 
 def decoded(value: Any) -> Any:
-    """An object that is stored as JSON text. Any other value stays as it is."""
+    """Parses an object that is stored as JSON text. Returns any other value unchanged."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -103,14 +103,14 @@ def decoded(value: Any) -> Any:
 
 
 def objects_in(value: Any) -> Any:
-    """A list of tools or calls. The list, or each object in it, may be JSON text."""
+    """Returns a list of tools or calls. The list, or each object in it, may be JSON text."""
     value = decoded(unquoted(value))
     value = [value] if isinstance(value, Mapping) else value
     return [decoded(item) for item in value] if isinstance(value, list) else value
 
 
 def plain(value: Any, drops_nulls: bool, depth: int = 0) -> Any:
-    """With lists in place of pandas' arrays of objects, at every depth."""
+    """Replaces pandas' object arrays with lists at every depth, and drops nulls if asked."""
     if isinstance(value, Mapping) and depth < 100:
         return {
             key: plain(member, drops_nulls, depth + 1)
@@ -126,8 +126,8 @@ def plain(value: Any, drops_nulls: bool, depth: int = 0) -> Any:
 def without_padding(row: Row, padded: bool) -> Row:
     """Drops the nulls with which Arrow gives every object in a column the same keys.
 
-    They outlast an export to JSON, where a user's message with null `tool_calls` shows them. In
-    other JSON, a null is something that the author wrote.
+    These nulls survive an export to JSON, where a user's message with null `tool_calls` reveals
+    them. In other JSON, a null is something that the author wrote, and is kept.
     """
     nested = {
         name: plain(unquoted(row[name]), False)
@@ -159,7 +159,9 @@ def text_of(value: Any, place: str) -> str:
         (value or "").encode()
     except UnicodeEncodeError as error:  # JSON can spell half of a surrogate pair.
         half = ascii(error.object[error.start])
-        raise InputError(f"{place} holds {half}, half of a character. Repair that row.") from error
+        raise InputError(
+            f"{place} holds {half}, half of a character. Repair that sample."
+        ) from error
     return value or ""
 
 
@@ -168,7 +170,7 @@ def text_part(text: str) -> Row:
 
 
 def parts_of(content: Any, marked: bool, place: str) -> list[Row]:
-    """An image's part has its `source`, unless that is the next of the row's images."""
+    """Splits content into parts. An image part without a `source` is the sample's next image."""
     if not isinstance(content, list):
         pieces = IMAGE_MARK.split(text_of(content, place)) if marked else [text_of(content, place)]
         parts = [part for piece in pieces for part in ({"type": "image"}, text_part(piece))][1:]
@@ -206,7 +208,7 @@ def is_result(content: Any) -> bool:
 
 
 def message_of(value: Any, marked: bool, place: str) -> Row:
-    """Its `content` becomes a list of parts. A tool's JSON value goes under RESULT instead."""
+    """Makes a message's `content` a list of parts. A tool's JSON value goes under RESULT."""
     fields = fields_of(decoded(value), place)
     message = {key: member for key, member in fields.items() if member is not None}
     if "role" not in message and isinstance(message.get("from"), str):  # ShareGPT.
@@ -236,7 +238,7 @@ def message_of(value: Any, marked: bool, place: str) -> Row:
 
 
 def chat_of(turns: Any, images: list[Any], place: str) -> Row:
-    """Images that no message places come at the start of the user's first."""
+    """Builds a chat. If no message has an image slot, the images start the first user message."""
     if not isinstance(turns, list):
         raise InputError(f"{place}: its messages are {shown(turns)}; expected a list.")
     messages = [
@@ -274,14 +276,14 @@ def system_turns(row: Row) -> list[Row]:
 
 
 def question_columns(row: Row) -> list[str]:
-    """Those that make up the user's turn. Without an `assistant`, a `user` is someone's name."""
+    """Returns the columns of the user's turn. Without `assistant`, `user` is a person's name."""
     if "user" in row and "assistant" in row:
         return ["user"]
     return [name for name in QUESTION_COLUMNS if name in row]
 
 
 def exchanges(pairs: list[Any], row: Row, place: str) -> Row:
-    """Questions with their answers. `plain` is for a model that has no chat template."""
+    """Builds a chat from question-answer pairs, with `plain` text for models with no template."""
     if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
         raise InputError(f"{place} has {shown(pairs)}; expected pairs of a question and an answer.")
     texts = [text_of(text, place) for pair in pairs for text in pair]
@@ -307,7 +309,7 @@ def images_of(row: Row) -> list[Any]:
 
 
 def tools_of(row: Row) -> Any:
-    """OpenAI's older `functions` become tools."""
+    """Returns a sample's tools. OpenAI's older `functions` are converted to tools."""
     tools, functions = (objects_in(first_given(row, (name,))) for name in TOOL_COLUMNS)
     if tools or not isinstance(functions, list):
         return tools
@@ -319,7 +321,7 @@ def tools_of(row: Row) -> Any:
 
 
 def recognise(row: Row, image_mark: str | None, place: str) -> Row:
-    """`image_mark` stands for an image in text that has been through the chat template."""
+    """Converts a sample to `text` or `messages`. `image_mark` is the template's image token."""
     images = images_of(row)
     text = row.get("text")
     tools = {"tools": tools_of(row)}

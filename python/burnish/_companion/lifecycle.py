@@ -1,4 +1,4 @@
-"""The stages that a dataset's rows pass through, up to tokens. A row may enter at any of them."""
+"""The stages that turn a dataset's samples into tokens. A sample may enter at any stage."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -33,9 +33,9 @@ TEXT_COLUMNS = KNOWN_COLUMNS.difference(IMAGE_COLUMNS)
 
 @dataclass
 class Hooks:
-    """What a Python program gives that no flag can."""
+    """The settings that only the Python API can give, since no flag can express them."""
 
-    source: Any = None  # In place of the dataset's name.
+    source: Any = None  # A dataset object, used in place of the dataset's name.
     processor: Any = None
     preprocess: Callable[[Any], Any] | None = None
     collate: Callable[[list[Any]], Any] | None = None
@@ -73,7 +73,7 @@ class Lifecycle:
         max_tokens: int = 0,
         **loading: Any,
     ) -> dict[str, Any]:
-        """With `max_tokens`, only so many tokens at the start of each sample need to be right."""
+        """Opens a dataset. If `max_tokens` is set, samples may be cut after that many tokens."""
         source = name if self.hooks.source is None else self.hooks.source
         self.processor = Processor(model, sees, image_options, self.hooks.processor, self.say)
         self.text_column = text_column.strip().lower()
@@ -82,7 +82,7 @@ class Lifecycle:
         known = {self.text_column} if text_column else KNOWN_COLUMNS | SHEET_COLUMNS
         opener = Opener(known, self.say, Path(scratch))
         self.table = Loader(opener, **loading, hub_arguments=self.hooks.hub_arguments).load(source)
-        # Running text becomes windows, and a collator may keep any part of a sample.
+        # Continuous text is split into windows, and a collator may keep any part of a sample.
         if not self.table.continuous and not self.hooks.collate:
             self.processor.max_tokens = max_tokens
         return self.answer(
@@ -120,7 +120,7 @@ class Lifecycle:
         return self.answer(places=places)
 
     def preprocess(self, value: Any, record: Record) -> Row:
-        """The caller's function, or a registered dataset's template."""
+        """Applies the caller's function, or a registered dataset's template."""
         if self.hooks.preprocess:
             is_object = isinstance(value, Mapping)
             made = self.hooks.preprocess(dict(value) if is_object else value)
@@ -149,15 +149,15 @@ class Lifecycle:
         value = row[self.text_column]
         turns = unquoted(value)
         is_chat = isinstance(turns, list) and bool(turns) and isinstance(turns[0], Mapping)
-        rivals = {self.text_column, *TEXT_COLUMNS}
+        replaced = {self.text_column, *TEXT_COLUMNS}
         if not self.processor.sees:
-            rivals.update(IMAGE_COLUMNS)
-        return {key: row[key] for key in row if key not in rivals} | (
+            replaced.update(IMAGE_COLUMNS)
+        return {key: row[key] for key in row if key not in replaced} | (
             {"messages": turns} if is_chat else {"text": value}
         )
 
     def rename_images(self, row: Row) -> Row:
-        """Without a column of a usual name, they are found by what the columns hold."""
+        """Finds image columns by their content, if no column has one of the usual names."""
         if first_given(row, IMAGE_COLUMNS) is not None:
             return row
         found = {
@@ -173,20 +173,20 @@ class Lifecycle:
         return others | {"images": [image for images in found.values() for image in images]}
 
     def filter(self, row: Row, record: Record) -> Row:
-        """Leaves what the processor takes, in one of its two forms."""
+        """Keeps only what the processor takes: `text` or `messages`, with any images."""
         if is_given(row.get("input_ids")):
             return row
-        pictured = self.processor.sees and any(is_given(row.get(name)) for name in IMAGE_COLUMNS)
+        has_images = self.processor.sees and any(is_given(row.get(name)) for name in IMAGE_COLUMNS)
         if not self.processor.sees and is_given(
             row.get("text")
-        ):  # Such a column is then only a label.
+        ):  # An image file name is then only a label.
             row = {
                 key: row[key]
                 for key in row
                 if key in ("image", "images") or key not in IMAGE_COLUMNS
             }
         mark = None
-        if pictured and is_given(row.get("text")):  # Only text can hold the mark.
+        if has_images and is_given(row.get("text")):  # Only text can hold the mark.
             check_sizes(images_of(row), record.folder, record.place)  # Before the processor loads.
             mark = self.processor.image_mark
         row = recognise(without_padding(row, record.padded), mark, record.place)
@@ -223,25 +223,25 @@ class Lifecycle:
         ids = tokens["input_ids"]
         if row.get("prompt") and not images and row["text"].startswith(row["prompt"]):
             start = self.processor.encode_text(row["prompt"], [], record.place)["input_ids"]
-            # Its last token may have merged with what follows.
+            # The prompt's last token may have merged with the text that follows.
             shared = len(start) if ids[: len(start)] == start else min(len(start) - 1, len(ids))
             tokens["labels"] = [-100] * shared + ids[shared:]
         return tokens | {"attention_mask": [1] * len(ids)}
 
 
 def merged(old: Row, made: Row, text_column: str) -> Row:
-    """The columns that text was made from must not be taken in its place."""
+    """Merges a preprocessed sample into the original, without the columns that it replaces."""
     changed = {key for key in made if made[key] is not old.get(key)}
     sources = {text_column, *TEXT_COLUMNS}
     fresh = (changed & sources) or (made.keys() & sources)
-    spent = {*sources, "attention_mask", "labels"} - fresh - changed if fresh else set()
+    consumed = {*sources, "attention_mask", "labels"} - fresh - changed if fresh else set()
     if fresh & SHEET_COLUMNS:  # A question and its answer go together.
-        spent -= SHEET_COLUMNS
-    return {key: value for key, value in (old | made).items() if key not in spent}
+        consumed -= SHEET_COLUMNS
+    return {key: value for key, value in (old | made).items() if key not in consumed}
 
 
 def as_row(value: Any, place: str) -> Row:
-    """A bare string is text, a list of objects a chat, and any other list token ids."""
+    """Makes a sample of text from a string, a chat from a list of objects, or else token ids."""
     if isinstance(value, str):
         return {"text": value}
     if isinstance(value, list) and value and isinstance(value[0], Mapping):

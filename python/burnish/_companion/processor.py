@@ -16,10 +16,10 @@ USUAL_ROLES = ("system", "user", "assistant", "tool")
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 LOCAL = {"local_files_only": True, "trust_remote_code": False}
-# A tokenizer needs hundreds of bytes a character, so longer text goes in pieces, cut at line ends.
-# The usual test sets, whose published perplexities come from one call, fit in one.
+# A tokenizer needs hundreds of bytes per character, so longer text is tokenized in pieces, cut at
+# line ends. The usual test sets fit in one piece, as their published perplexities assume.
 PIECE_CHARACTERS = 2_000_000
-# The length of the first attempt at a long sample's start, for each token that is needed.
+# The characters per needed token in the first attempt to shorten a long sample.
 CHARACTERS_PER_TOKEN = 8
 
 
@@ -41,12 +41,12 @@ def read_options(options: Sequence[str]) -> Row:
 
 
 def load_for_images(folder: str, settings: Row) -> Any:
-    """Without the part for video, which needs torch."""
+    """Loads a model's processor without its video part, which needs torch."""
     import transformers
     from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 
     model_type = json.loads(Path(folder, "config.json").read_text("utf-8-sig"))["model_type"]
-    # SmolVLM's differs from it only for video.
+    # SmolVLM's processor differs from Idefics3's only for video.
     name = "Idefics3Processor" if model_type == "smolvlm" else PROCESSOR_MAPPING_NAMES[model_type]
     parts = classmethod(lambda _: ["image_processor", "tokenizer"])
     kind: Any = type(name, (getattr(transformers, name),), {"get_attributes": parts})
@@ -75,14 +75,14 @@ class Processor:
         say: Callable[[str, str], None] = lambda message, level: None,
     ) -> None:
         self.model, self.sees, self.given, self.say = model, sees, given, say
-        self.max_tokens = 0  # If set, a sample may be cut anywhere after so many tokens.
+        self.max_tokens = 0  # If set, a sample may be cut anywhere after this many tokens.
         self.settings = read_options(image_options)
         if self.settings and not sees:
             raise InputError(f"--image-option: {model} has no vision tower.")
 
     @cached_property
     def inner(self) -> Any:
-        """What has the chat template: the processor if there is one, or else the tokenizer."""
+        """The object with the chat template: the processor if there is one, or the tokenizer."""
         if self.given is not None and (
             hasattr(self.given, "image_processor") or not self.has_processor_files
         ):
@@ -91,7 +91,7 @@ class Processor:
         if not any(Path(self.model, name).is_file() for name in VOCABULARY_FILES):
             raise InputError(
                 f"{self.model} has no tokenizer.json, and text needs one. Copy the tokenizer's "
-                'files there. Only a dataset of {"input_ids": [...]} lines does without.'
+                'files there. Only a dataset of {"input_ids": [...]} lines needs no tokenizer.'
             )
         from transformers import AutoTokenizer
 
@@ -121,7 +121,7 @@ class Processor:
 
     @property
     def image_mark(self) -> str | None:
-        """What a chat template writes for an image."""
+        """The token that a chat template writes for an image."""
         mark = getattr(self.inner, "boi_token", None) or getattr(self.inner, "image_token", None)
         return None if mark is None else str(mark)
 
@@ -130,7 +130,7 @@ class Processor:
         return not (start and text.removeprefix(self.image_mark or "").startswith(start))
 
     def encode_text(self, text: str, images: list[Any], place: str) -> Row:
-        """Images that it does not place come before it."""
+        """Tokenizes plain text. If the text has no image token, the images come before it."""
         if images and self.image_mark and self.image_mark not in text:
             text = self.image_mark * len(images) + text
         return self.encode(text, images, self.lacks_start(text), place)
@@ -143,10 +143,10 @@ class Processor:
         for_answer: bool = False,
         tools: Any = None,
     ) -> Row:
-        """Through the chat template, in transformers' sandbox."""
+        """Tokenizes a chat with the chat template, which runs in transformers' sandbox."""
         if not self.has_template:
             raise InputError(
-                f"{place} holds `messages`, but {self.model} has no chat template. Give rows "
+                f"{place} holds `messages`, but {self.model} has no chat template. Give samples "
                 "with `text` instead, or plain text."
             )
         owner = self.inner if self.inner.chat_template else self.tokenizer
@@ -180,7 +180,8 @@ class Processor:
                     f"{place}: the chat template drops messages with the role "
                     f"`{message['role'][:40]}`. Use `system`, `user` and `assistant`."
                 )
-        # A tokenizer's template writes all its special tokens. A processor's may leave the start.
+        # A tokenizer's template writes all its special tokens. A processor's may omit the BOS
+        # token.
         adds_special = self.inner is not self.tokenizer and self.lacks_start(whole)
         row = self.encode(whole, images, adds_special, place)
         for index, message in enumerate(messages):
@@ -203,7 +204,8 @@ class Processor:
         return row
 
     def encode(self, text: str, images: list[Any], adds_special: bool, place: str) -> Row:
-        if self.max_tokens:  # The processor needs every image's mark, so only the rest is cut.
+        # The processor needs every image token, so only the text after the last is cut.
+        if self.max_tokens:
             kept = text.rfind(self.image_mark or "") if images else 0
             text = text[:kept] + self.shortened(text[kept:])
         if not images:
@@ -213,7 +215,8 @@ class Processor:
                 f"{place} has an image, but {self.model} has no preprocessor_config.json. Copy "
                 "the processor's files there."
             )
-        adds_special &= type(self.inner).__name__ != "MllamaProcessor"  # Which adds its own.
+        # Mllama's processor adds them itself.
+        adds_special &= type(self.inner).__name__ != "MllamaProcessor"
         try:
             row = self.inner(
                 text=[text], images=[images], add_special_tokens=adds_special, return_tensors="np"
@@ -223,9 +226,9 @@ class Processor:
         return dict(row) | {"input_ids": row["input_ids"][0]}
 
     def shortened(self, text: str) -> str:
-        """A start of a long text, whose first `max_tokens` tokens are those of the whole.
+        """Returns a prefix of a long text that has the same first `max_tokens` tokens.
 
-        A cut changes only the tokens near it. So the start is doubled until doubling it again
+        A cut changes only the tokens near it. So the prefix is doubled until doubling it again
         changes none of the tokens that are needed.
         """
         length, needed = CHARACTERS_PER_TOKEN * max(self.max_tokens, 512), self.max_tokens + 1

@@ -6,8 +6,8 @@ from typing import NamedTuple
 class Registered(NamedTuple):
     hub_id: str
     subset: str | None = None
-    template: str = ""  # Makes text of a row whose layout is its own.
-    streams: bool = False  # It is too large to download.
+    template: str = ""  # Formats a sample as text, for a dataset with unusual columns.
+    streams: bool = False  # The dataset is too large to download.
 
 
 ULTRACHAT = Registered("HuggingFaceH4/ultrachat_200k")
@@ -31,7 +31,7 @@ REGISTERED = {
 
 
 def find_registered(name: str) -> Registered:
-    """By its short name or its hub id. Any other hub id stands for itself."""
+    """Looks up a dataset by short name or hub id. An unknown hub id gets a default entry."""
     by_id = {entry.hub_id.lower(): entry for entry in REGISTERED.values()}
     return REGISTERED.get(name.lower().replace("-", "_")) or by_id.get(
         name.lower(), Registered(name)

@@ -1,4 +1,4 @@
-"""The requests that the core makes, each a line of JSON."""
+"""Answers the core's requests, each of which is one line of JSON."""
 
 import json
 import sys

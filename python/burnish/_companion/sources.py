@@ -1,4 +1,4 @@
-"""The load stage: from what names a dataset to a table of its rows."""
+"""The load stage, which turns a dataset's name, path or object into a table of rows."""
 
 import os
 import re
@@ -37,7 +37,7 @@ from burnish._companion.tables import (
 from burnish._companion.token_set import write_errors
 from burnish._errors import InputError, MachineError, listed, reason
 
-# A slice that ends within so many rows is streamed, and nothing after it is downloaded.
+# A slice that ends within this many rows is streamed, and nothing after it is downloaded.
 MOST_STREAMED_ROWS = 20_000
 
 
@@ -52,7 +52,7 @@ class Loader:
     hub_arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def load(self, source: Any) -> Table:
-        """`source` is a name, a path, or the rows themselves."""
+        """Loads `source`, which is a name, a path, or the samples themselves."""
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The dataset"
         slices = read_slices(self.split)
         is_dvc = name.startswith("dvc://")
@@ -75,9 +75,9 @@ class Loader:
         parts = list(zip(tables, slices, strict=True))
         if any(table.continuous and each.bounds for table, each in parts):
             raise InputError(
-                f"{name} is running text, with no rows for --split to count. Use --samples."
+                f"{name} is plain text, with no samples for --split to count. Use --samples."
             )
-        # Nothing needs the length of a file that is streamed, and finding it would read it all.
+        # A streamed file's length is not needed, and finding it would read the whole file.
         streams = self.streaming and not any(
             table.continuous or each.needs_count for table, each in parts
         )
@@ -85,10 +85,11 @@ class Loader:
             table = Joined([each.of_table(table) for table, each in parts])
             if table.count() == 0 and any(whole.count() for whole in tables):
                 raise InputError(
-                    f"--split {self.split} takes none of the {tables[0].count():,} rows of {name}."
+                    f"--split {self.split} takes none of the {tables[0].count():,} samples of "
+                    f"{name}."
                 )
             return table
-        # A stream that two slices take has to start again.
+        # Each slice reads its stream from the start, even if another slice uses the same split.
         fresh = [splits[self.find_split(name, list(splits), each.name)] for each in slices]
         runs = (
             each.of_stream(records_of(start())) for start, each in zip(fresh, slices, strict=True)
@@ -117,16 +118,14 @@ class Loader:
     def of_object(self, name: str, rows: Any) -> Splits:
         if isinstance(rows, Mapping):
             if not all(hasattr(part, "features") for part in rows.values()):
-                raise InputError(
-                    f"{name} is a dict. Give its rows, as by `datasets.Dataset.from_dict`."
-                )
+                raise InputError(f"{name} is a dict. Convert it with `datasets.Dataset.from_dict`.")
             return {
                 str(split): partial(self.table_of, f"{name}, `{split}`", part)
                 for split, part in rows.items()
             }
         if not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):
-            raise InputError(f"{name} is a {type(rows).__name__}; expected a name, or rows.")
-        # Whatever a script calls its split, it has loaded that one already.
+            raise InputError(f"{name} is a {type(rows).__name__}; expected a name, or samples.")
+        # A script has already loaded the split that it names, so any name matches.
         names = [each.name for each in read_slices(self.split)]
         return dict.fromkeys(
             [split or "train" for split in names], partial(self.table_of, name, rows)
@@ -198,7 +197,7 @@ class Loader:
             return self.of_object(name, splits)
 
         def stream(split: str) -> Iterator[Record]:
-            # Images stay as their files' bytes, so that a broken one is met with its row.
+            # Images stay undecoded, so that a broken one is reported with its sample.
             with dataset_errors(name):
                 yield from numbered(
                     f"{name}, `{split}`",
@@ -240,14 +239,14 @@ class Loader:
 
 
 def unbatched(item: Any, in_batches: bool) -> list[Any]:
-    """The rows in what a DataLoader gives. One with pixels has to be alone in its batch."""
+    """Splits a DataLoader's batch into samples. A batch with pixels must hold only one."""
     if not isinstance(item, Mapping):
         is_batch = getattr(item, "ndim", 1) == 2 or (in_batches and isinstance(item[0], str))
         return list(item) if is_batch else [item]
     if getattr(item.get("input_ids"), "ndim", 1) == 2 and "pixel_values" not in item:
         names = [name for name in ("input_ids", "attention_mask", "labels") if name in item]
     elif in_batches and "input_ids" not in item:
-        # A column of lists comes with its two axes swapped, so only strings are sure.
+        # Collation transposes a column of lists, so only string columns can be trusted.
         names = [name for name in item if all(isinstance(each, str) for each in item[name])]
     else:
         names = []

@@ -1,4 +1,4 @@
-"""Rows that are read only when they are asked for."""
+"""Tables whose rows are read only on request. Each row becomes one sample."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -13,31 +13,31 @@ from burnish._errors import InputError, reason
 
 
 class Record(NamedTuple):
-    place: str  # For messages.
+    place: str  # The row's location, for messages.
     value: Any
-    folder: Path | None = None  # Where its relative paths start.
-    padded: bool = False  # Whether Arrow gave each of its objects the keys of all the others.
+    folder: Path | None = None  # The folder that the row's paths are relative to.
+    padded: bool = False  # Whether Arrow padded the row's objects with the keys of all the others.
 
 
 class Table(ABC):
     size = 0
-    continuous = False  # Whether the rows are pieces of running text.
+    continuous = False  # Whether the rows are pieces of continuous text.
 
     def size_up_to(self, most: int) -> int:
-        """A file is not read beyond so many rows."""
+        """Returns the number of rows, up to `most`. A file is not read any further."""
         return min(self.size, most)
 
     def count(self) -> int | None:
-        """Unknown for a stream."""
+        """Returns the number of rows, or None for a stream."""
         return self.size_up_to(sys.maxsize)
 
     @abstractmethod
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
-        """The indices rise. A stream is asked for its rows in order, and may end."""
+        """Yields the rows at ascending `indices`. A stream is read in order, and may end early."""
 
 
 class Indexed(Table):
-    """A list, a `datasets.Dataset`, or the like."""
+    """A table over a list, a `datasets.Dataset`, or another indexable object."""
 
     def __init__(
         self, name: str, rows: Any, folder: Path | None = None, padded: bool = False
@@ -60,7 +60,7 @@ def is_padded(rows: Any) -> bool:
     return hasattr(rows, "features") and "Json(" not in str(rows.features)
 
 
-# Some rows, and the position at which reading can start again after them, if there is one.
+# A batch of rows, and the position at which reading can resume after them, if there is one.
 Batch = tuple[Any, Any]
 
 
@@ -74,7 +74,7 @@ class FileTable(Table):
 
     @abstractmethod
     def batches(self, position: Any) -> Iterator[Batch]:
-        """Reads on from a position. None is the start of the file."""
+        """Yields batches from `position` onward. None is the start of the file."""
 
     @abstractmethod
     def record(self, batch: Any, offset: int, index: int) -> Record:
@@ -122,7 +122,7 @@ def numbered(name: str, rows: Iterable[Any], padded: bool) -> Iterator[Record]:
 
 
 def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
-    """`datasets` decodes a row's images as it gives the row."""
+    """Yields the rows, and names the one that fails when `datasets` decodes its images."""
     number = 1
     try:
         for row in rows:
@@ -133,7 +133,7 @@ def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
 
 
 def records_of(table: Table) -> Iterator[Record]:
-    """All of them, in order. The steps double, since each may read a file from its start."""
+    """Yields all rows in order. The steps double, since each may read a file from its start."""
     if isinstance(table, Stream):
         yield from table.records
     first = 0
@@ -143,7 +143,7 @@ def records_of(table: Table) -> Iterator[Record]:
 
 
 class Run(Table):
-    """Some consecutive rows of another table."""
+    """A range of consecutive rows of another table."""
 
     def __init__(self, table: Table, rows: range) -> None:
         self.table, self.rows = table, rows
@@ -154,7 +154,7 @@ class Run(Table):
 
 
 class Joined(Table):
-    """Other tables, one after another."""
+    """The concatenation of several tables."""
 
     def __init__(self, tables: list[Table]) -> None:
         self.tables = tables
@@ -175,11 +175,11 @@ class Joined(Table):
 
 
 def row_at(bound: str, size: int) -> int:
-    if bound.isdigit():  # The usual slices do without `datasets`, which is slow to import.
+    if bound.isdigit():  # The usual slices do not need `datasets`, which is slow to import.
         return min(int(bound), size)
     from datasets import ReadInstruction
 
-    # The sign is kept from it, since it takes all the rows for a `[-1%:]` that rounds to none.
+    # The sign is handled here, since `datasets` takes all rows for a `[-1%:]` that rounds to none.
     instruction = ReadInstruction.from_spec(f"rows[:{bound.removeprefix('-')}]")
     count: int = instruction.to_absolute({"rows": size})[0].to
     return size - count if bound.startswith("-") else count
@@ -208,7 +208,7 @@ class Slice(NamedTuple):
         if self.needs_count:
             raise InputError(
                 "A stream has no known length, so --split takes neither percentages nor negative "
-                "bounds there. Give numbers of rows."
+                "bounds there. Give numbers of samples."
             )
         return islice(records, self.rows().start, self.rows().stop)
 
@@ -225,5 +225,5 @@ def read_slices(split: str) -> list[Slice]:
             return slices
     raise InputError(
         f'--split is "{split[:80]}"; expected a name, a slice such as `test[:512]` or '
-        "`train[10%:15%]`, or a sum of those."
+        "`train[10%:15%]`, or several joined by +."
     )

@@ -1,4 +1,4 @@
-"""Writes the token set file that the core reads, in the memory of one row's images."""
+"""Writes the token set file that the core reads, with only one sample's images in memory."""
 
 import errno
 import json
@@ -28,7 +28,7 @@ TYPE_NAMES = {"float16": "F16", "int64": "I64", "int32": "I32", "uint8": "U8"}
 
 @contextmanager
 def write_errors(path: str | Path) -> Iterator[None]:
-    """The system's error for a full disk does not say which file was being written."""
+    """Adds the path to a disk-full error, since the system's error does not name the file."""
     try:
         yield
     except OSError as error:
@@ -38,7 +38,7 @@ def write_errors(path: str | Path) -> Iterator[None]:
 
 
 def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
-    """From a list, a NumPy array or a tensor. None if the row has none."""
+    """Returns a column (list, NumPy array or tensor) as an array, or None if it is missing."""
     import numpy as np
 
     value: Any = row.get(name)
@@ -59,7 +59,7 @@ def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
 
 
 class TokenSetWriter:
-    """Images wait in a temporary file, since the header that lists them comes first."""
+    """Writes a token set. Images wait in a temporary file, since the header comes first."""
 
     def __init__(
         self, path: str, continuous: bool = False, metadata: Mapping[str, str] | None = None
@@ -117,7 +117,7 @@ class TokenSetWriter:
         mask = numbers(row, "pixel_attention_mask", place)
         if mask is not None and not mask.all():
             raise InputError(
-                f"{place}: its tiles are padded. Process each row on its own, with do_resize on."
+                f"{place}: its tiles are padded. Process each sample on its own, with do_resize on."
             )
         for name, kind in IMAGE_ARRAYS.items():
             values = numbers(row, name, place)

@@ -1,7 +1,7 @@
 """Gives a chat template tool calls, tool results and reasoning in the form that it reads.
 
-Templates disagree. One prints `arguments` as text, another walks them as a mapping, and a third
-applies `tojson`, which would encode text twice. So the chat is rendered with a marker in each
+Templates disagree. One prints `arguments` as text, another iterates over them as a mapping, and a
+third applies `tojson`, which would encode text twice. So the chat is rendered with a marker in each
 possible form, and a form is used if the marker comes out intact.
 """
 
@@ -34,7 +34,7 @@ def as_text(value: Any) -> str:
 
 
 def shared_length(first: Sequence[Any], second: Sequence[Any]) -> int:
-    """The length of their common prefix."""
+    """Returns the length of the common prefix of two sequences."""
     most = min(len(first), len(second))
     return next((i for i in range(most) if first[i] != second[i]), most)
 
@@ -73,7 +73,8 @@ def with_reasoning(message: Row, key: str, marker: str = "") -> Row:
 class Adapter:
     render: Callable[[list[Row]], str]
     place: str
-    dropped: list[str] = field(default_factory=list)  # What the template shows in no form.
+    # What the template does not render in any form.
+    dropped: list[str] = field(default_factory=list)
 
     def adapt(self, messages: list[Row]) -> list[Row]:
         messages = [with_result(each, as_text) for each in messages]
@@ -86,7 +87,7 @@ class Adapter:
         return [{key: each[key] for key in each if key != RESULT} for each in messages]
 
     def span_of(self, messages: list[Row], index: int) -> tuple[int, int]:
-        """Where the rendered chat has a message's content, reasoning and tool calls."""
+        """Returns where the rendered chat has a message's content, reasoning and tool calls."""
         message, mark = messages[index], "\ue000"  # No text starts or ends with this character.
         content = mark if isinstance(message["content"], str) else [text_part(mark)]
         blank = {"role": message["role"], "content": content}
@@ -96,7 +97,7 @@ class Adapter:
         return start, len(whole) - shared_length(whole[start:][::-1], other[start:][::-1])
 
     def shows(self, messages: list[Row], change: Callable[[Row], Row], marker: str) -> bool:
-        """A template that prints a mapping as Python does has not understood it."""
+        """Whether the template renders `marker` after `change`, other than in a Python repr."""
         with suppress(InputError):
             text = self.render([change(each) for each in messages])
             return marker in text and not any(
@@ -122,7 +123,7 @@ class Adapter:
         if not isinstance(mapping := decoded(arguments or {}), Mapping):
             raise InputError(
                 f"{self.place}: a tool call's `arguments` are {shown(arguments)}; this model's "
-                "chat template needs a JSON object. Repair that row."
+                "chat template needs a JSON object. Repair that sample."
             )
         return mapping
 

@@ -1,4 +1,4 @@
-"""Sparse training for a PyTorch model and optimizer of one's own, with Cerebras' interface.
+"""Sparse training for a PyTorch model and optimizer of your own, with Cerebras' interface.
 
     optimizer = configure_sparsity_wrapper(model, optimizer, "rigl", sparsity=0.9, schedule=100)
 

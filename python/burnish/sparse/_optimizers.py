@@ -25,17 +25,20 @@ from burnish.sparse._tensors import as_floats, as_mask, mask_like
 
 
 class DynamicSparsityOptimizer(ABC):
-    """A subclass `Mine` or `MineSparsityOptimizer` is the algorithm of the type "mine"."""
+    """Base class of custom algorithms.
+
+    The type "mine" selects the subclass named `Mine` or `MineSparsityOptimizer`.
+    """
 
     @abstractmethod
     def update_mask(
         self, p: torch.Tensor, mask: torch.Tensor, sparsity: float, group: dict[str, Any]
     ) -> torch.Tensor:
-        """The new mask. `group` has the options, and may be left out of the signature."""
+        """Returns the new mask. `group` has the options, and an override may omit it."""
 
 
 def _seeded(config: Any) -> Any:
-    """Random masks follow `torch.manual_seed`, unless the config has a seed."""
+    """Adds a seed that follows `torch.manual_seed`, unless the config has its own."""
     if isinstance(config, list | tuple):
         return [_seeded(entry) for entry in config]
     if isinstance(config, int | float):
@@ -53,7 +56,8 @@ class SparsityOptimizer:
         self._dense_gradients: dict[int, torch.Tensor] = {}
         encode = Encoder()
         text = encode(_seeded(config))
-        # The collector cannot see through the core or a tensor's hooks, so neither may own this.
+        # The garbage collector cannot see into the core or a tensor's hooks, so they get a weak
+        # reference to this object.
         this = weakref.proxy(self)
         algorithms = {
             name: _core.Algorithm(partial(SparsityOptimizer._call_algorithm, this, kind), False)
@@ -86,7 +90,8 @@ class SparsityOptimizer:
                 weakref.finalize(self, hook.remove)
         whole = {index: param.detach().to("cpu", copy=True) for index, param in self._masked()}
         self._update_masks()
-        # Until the first step, a saved state may yet arrive with other masks.
+        # Keep the pruned weights until the first step, since `load_state_dict` may bring other
+        # masks.
         self._removed = {
             index: (param._version, whole.pop(index)[~self._mask_of(param).cpu()])
             for index, param in self._masked()
@@ -96,7 +101,7 @@ class SparsityOptimizer:
         return ((index, self._named[index][1]) for index in self._group_of)
 
     def _mask_of(self, param: torch.Tensor) -> torch.Tensor:
-        """It follows its parameter to another device."""
+        """Returns a parameter's mask, moved to the parameter's current device."""
         state = self.state[param]
         state["mask"] = state["mask"].to(param.device)
         return state["mask"]
@@ -151,7 +156,8 @@ class SparsityOptimizer:
             self.apply_sparsity()
 
     def _mask_weights(self, *_: object) -> None:
-        # Through `data`, or an earlier forward pass would take this for a change of its weights.
+        # Write through `data`, or autograd would see an in-place change after an earlier forward
+        # pass.
         for _index, param in self._masked():
             param.data.masked_fill_(~self._mask_of(param), 0)
 
@@ -169,7 +175,7 @@ class SparsityOptimizer:
                         value.masked_fill_(pruned, 0)
 
     def hook_module(self, module: torch.nn.Module) -> None:
-        """Masks the weights before each of its forward passes."""
+        """Masks the weights before each forward pass of `module`."""
         hook = module.register_forward_pre_hook(_WeakHook(self._mask_weights))
         weakref.finalize(self, hook.remove)
 
@@ -178,7 +184,7 @@ class SparsityOptimizer:
         self.apply_sparsity()
 
     def step(self) -> None:
-        """To follow each step of the real optimizer."""
+        """Updates and applies the masks. Call it after each step of the real optimizer."""
         self._removed.clear()
         self.apply_sparsity()
         self._core.advance()
@@ -189,7 +195,7 @@ class SparsityOptimizer:
         self._dense_gradients.clear()
 
     def sparsities(self) -> dict[str, tuple[float, float]]:
-        """The target and the actual sparsity of each masked parameter."""
+        """Returns the target and the actual sparsity of each masked parameter."""
         return {
             name: (self._core.target(i), 1 - int(self.state[param]["mask"].sum()) / param.numel())
             for i, group in enumerate(self.param_groups)
@@ -212,7 +218,7 @@ class SparsityOptimizer:
 
 
 class _WeakHook:
-    """A copy of the module, deep or pickled, gets one that does nothing."""
+    """A weakly bound hook. A deep or pickled copy of the module gets a hook that does nothing."""
 
     def __init__(self, method: Callable[..., None] | None = None) -> None:
         self._method = weakref.WeakMethod(method) if method else lambda: None
@@ -226,14 +232,14 @@ class _WeakHook:
 
 
 class SparsityWrapper(torch.optim.Optimizer):
-    """Stands in for `optimizer`, and has `sparsity` follow each of its steps."""
+    """Wraps `optimizer`, and steps `sparsity` after each of its steps."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, sparsity: SparsityOptimizer) -> None:
         self.optimizer, self.sparsity = optimizer, sparsity
         sparsity.manage_optimizer_state_sparsity(optimizer)
 
     def __getattr__(self, name: str) -> Any:
-        # A scaler that saw this would leave it to `step` to skip a bad gradient.
+        # A GradScaler that saw this attribute would rely on `step` to skip a non-finite gradient.
         if name in ("optimizer", "_step_supports_amp_scaling"):
             raise AttributeError(name)
         return getattr(self.optimizer, name)
@@ -272,7 +278,11 @@ def configure_sparsity_optimizer(
     sparse_param_filter: Filter | None = None,
     **options: Any,
 ) -> SparsityOptimizer:
-    """`sparsity_type` is a type's name, or a whole `sparsity:` block. Raises ValueError."""
+    """Returns a `SparsityOptimizer` for the named parameters.
+
+    `sparsity_type` is an algorithm's name, or a whole `sparsity:` block. A bad config raises
+    ValueError.
+    """
     given = {"param_name_patterns": param_name_patterns} if param_name_patterns is not None else {}
     if isinstance(sparsity_type, str):
         config = {"type": sparsity_type, **given, **options}
@@ -293,7 +303,10 @@ def configure_sparsity_wrapper(
     sparse_param_filter: Filter | None = None,
     **options: Any,
 ) -> SparsityWrapper:
-    """The same for a whole model. The result takes the place of `optimizer`."""
+    """Sets up sparse training for a whole model. Use the result in place of `optimizer`.
+
+    The other arguments are those of `configure_sparsity_optimizer`.
+    """
 
     def parameters_of(chosen: Callable[[torch.nn.Module], bool]) -> set[int]:
         return {id(p) for module in model.modules() if chosen(module) for p in module.parameters()}

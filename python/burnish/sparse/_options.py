@@ -1,4 +1,4 @@
-"""Parameters and options, as the core reads them."""
+"""Converts parameters and options to the form that the core reads."""
 
 import inspect
 import json
@@ -19,7 +19,7 @@ LOGGER = logging.getLogger("burnish.sparse")
 
 
 def log(level: int, message: str) -> None:
-    """At the verbose level, a group's names take the place of its count."""
+    """Logs a core message. At the verbose level, a group's parameter names replace their count."""
     severity = (VERBOSE, logging.INFO, logging.WARNING)[level]
     if severity != logging.INFO or not LOGGER.isEnabledFor(VERBOSE):
         LOGGER.log(severity, "%s", message)
@@ -35,7 +35,10 @@ def subclasses_by_name(base: Any, suffix: str) -> dict[str, Any]:
 
 
 class HyperParameterSchedule(ABC):
-    """A subclass `Step` or `StepSchedule` is what `{"type": "step", **arguments}` constructs."""
+    """Base class of custom schedules.
+
+    `{"type": "step", **arguments}` constructs the subclass named `Step` or `StepSchedule`.
+    """
 
     @abstractmethod
     def __call__(self, step: int) -> float: ...
@@ -60,7 +63,7 @@ def core_filter(named: list[Named], chosen: Filter | None) -> Callable[[_core.Pa
 
 
 class Encoder:
-    """Writes options as JSON, in which a function stands under a name."""
+    """Encodes options as JSON, in which each function is replaced by a generated name."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Callable[..., Any]] = {}
@@ -105,7 +108,10 @@ def sparsity_param_groups(
     param_name_patterns: Any = None,
     sparse_param_filter: Filter | None = None,
 ) -> list[Any]:
-    """The `(name, param)` pairs selected; for a mapping, each pattern's options and `params`."""
+    """Returns the selected `(name, param)` pairs.
+
+    If `param_name_patterns` is a mapping, it returns each pattern's options and `params` instead.
+    """
     named = list(named_parameters)
     encode = Encoder()
     groups = _core.select(

@@ -1,4 +1,4 @@
-"""Tensors of any type and device, to and from the core."""
+"""Converts tensors of any dtype and device to and from the core's arrays."""
 
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -19,14 +19,14 @@ def mask_like(mask: _core.Array, like: torch.Tensor) -> torch.Tensor:
 
 
 def make_mask_topk_sparsity(score: torch.Tensor, sparsity: float) -> torch.Tensor:
-    """Keeps the greatest scores."""
+    """Returns a mask that keeps the highest scores."""
     return mask_like(_core.top_k(as_floats(score), float(sparsity)), score)
 
 
 def make_mask_drop_minimum(
     score: torch.Tensor, mask: torch.Tensor, drop_fraction: float
 ) -> torch.Tensor:
-    """Drops that share of what `mask` keeps, by least score."""
+    """Returns `mask` without the lowest-scoring `drop_fraction` of the elements that it keeps."""
     return mask_like(
         _core.drop_minimum(as_floats(score), as_mask(mask), float(drop_fraction)), score
     )
@@ -35,5 +35,5 @@ def make_mask_drop_minimum(
 def make_mask_grow_maximum(
     score: torch.Tensor, mask: torch.Tensor, sparsity: float
 ) -> torch.Tensor:
-    """Adds the greatest scores outside `mask`, until it has that sparsity."""
+    """Returns `mask` with the highest-scoring pruned elements added until it has `sparsity`."""
     return mask_like(_core.grow_maximum(as_floats(score), as_mask(mask), float(sparsity)), score)
