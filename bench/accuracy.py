@@ -34,6 +34,17 @@ METHODS = {
     "W4A16 to W8A16": ["W6A16 throughout", "attention and down wider", *FITS],
     "W3A16 to W4A16": ["first half wider", "last half wider", "attention and down wider", *FITS],
 }
+# The names above are the keys of stored results. The table shows these labels in their place.
+LABELS = {
+    "peer rtn": "llm-compressor RTN",
+    "peer gptq": "llm-compressor GPTQ",
+    "peer gptq tuned": "llm-compressor GPTQ, tuned",
+    "peer sparsegpt": "llm-compressor SparseGPT",
+    "inputs alone": "4-bit activations only",
+    "attention and down wider": "more bits in attention and down",
+    "first half wider": "more bits in the first half",
+    "last half wider": "more bits in the last half",
+}
 FP4_INPUTS = {
     "NVFP4": {
         "strategy": "tensor_group",
@@ -173,7 +184,7 @@ class Subject:
 
 
 def change(results: dict[str, Result], model: str, form: str, method: str) -> float | None:
-    """Of KL, from the format's first method, or from the best of the mixes."""
+    """The relative change in KL from the format's first method, or from its best fixed mix."""
     bases = METHODS[form][: -len(FITS)] if " to " in form else METHODS[form][:1]
     own, *others = (results.get(f"{model}/{form}/{name}") for name in [method, *bases])
     if own is None or None in others:
@@ -189,7 +200,7 @@ def percent(change: float) -> str:
 
 
 def cell(result: Result, change: float, machines: list[str]) -> str:
-    """Each machine but the first has a mark, since its times do not compare."""
+    """Times from any machine but the first are marked, because they cannot be compared."""
     if "seconds" not in result:
         return percent(change)
     seconds = float(f"{result['seconds']:.3g}")
@@ -212,11 +223,16 @@ def report(results: dict[str, Result]) -> None:
             ]
             mean = 0 if None in changes else statistics.mean(changes)
             if any(cells):
-                row(form, method, *cells, percent(mean) if mean else "")
-    heading("Judged twice", "By Burnish", "By transformers")
+                row(form, LABELS.get(method, method), *cells, percent(mean) if mean else "")
+    heading("Model", "Format", "Method", "KL by Burnish", "KL by transformers")
     for name, result in results.items():
         if "transformers" in result:
-            row(name, *(f"{statistics.mean(result[key]):.4g}" for key in ("kl", "transformers")))
+            *case, method = name.split("/")
+            row(
+                *case,
+                LABELS.get(method, method),
+                *(f"{statistics.mean(result[key]):.4g}" for key in ("kl", "transformers")),
+            )
 
 
 def main() -> None:

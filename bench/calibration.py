@@ -79,7 +79,15 @@ def prepare(work: Path, shape: str, blocks: int, rows: int) -> list[object]:
 
 
 def efficiency(options: argparse.Namespace) -> None:
-    columns = ["Tokens", "Peer, s", "Burnish, s", "Ratio", "GFLOP/s", "OpenBLAS's", "Share"]
+    columns = [
+        "Tokens",
+        "llm-compressor, s",
+        "Burnish, s",
+        "Speedup",
+        "GFLOP/s",
+        "OpenBLAS, GFLOP/s",
+        "Relative to OpenBLAS",
+    ]
     heading("Shape", *columns)
     recipe = ROOT / "examples" / "recipes" / "w4a16_gptq.yaml"
     fastest = "bfloat16" if "bf16" in processor().get("flags", "") else "float32"
@@ -99,7 +107,7 @@ def efficiency(options: argparse.Namespace) -> None:
 
 
 def serial(_: argparse.Namespace) -> None:
-    heading("Job", "Seconds on one core", "Serial", f"At best on {CORES} cores")
+    heading("Job", "Seconds on one core", "Serial fraction")
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         given = prepare(work, "135m", 30, 32)
@@ -110,8 +118,7 @@ def serial(_: argparse.Namespace) -> None:
         for name, arguments in jobs.items():
             log = measure(TOOLS / "burnish_serial", *arguments, "--threads", CORES).log
             found = json.loads(next(line for line in log.splitlines() if line.startswith("{")))
-            speedup = f"{found['speedup']:.0f}\N{MULTIPLICATION SIGN}"
-            row(name, found["seconds"], f"{found['serial_share']:.1%}", speedup)
+            row(name, found["seconds"], f"{found['serial_share']:.1%}")
 
 
 def main() -> None:

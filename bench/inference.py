@@ -49,8 +49,8 @@ def decoding(work: Path, options: argparse.Namespace) -> None:
         measure(*PEER, "gguf", work)
     else:
         print("llama.cpp is left out, since llama-bench is not on the PATH.")
-    theirs = ["llama.cpp", "MB", "Tokens/s", "Of memory's limit", "Ratio"] if has_peer else []
-    heading("Burnish", "MB", "Tokens/s", "Of memory's limit", *theirs)
+    theirs = ["llama.cpp", "MB", "Tokens/s", "Memory bandwidth used", "Speedup"] if has_peer else []
+    heading("Burnish", "MB", "Tokens/s", "Memory bandwidth used", *theirs)
     bandwidth = floors()["reading"][-1]
 
     def cells(name: str, size: int, rate: float) -> list[object]:
@@ -71,7 +71,13 @@ def decoding(work: Path, options: argparse.Namespace) -> None:
 
 
 def evaluation(work: Path, options: argparse.Namespace) -> None:
-    heading("transformers, s", "Burnish, s", "Ratio", "Its perplexity", "Burnish's")
+    heading(
+        "transformers, s",
+        "Burnish, s",
+        "Speedup",
+        "transformers' perplexity",
+        "Burnish's perplexity",
+    )
     model = work / "W4A16"
     measure(BURNISH, "compress", options.model, "-o", model, "--overwrite", "--scheme", "W4A16")
     peer = measure(*PEER, "evaluate", model, work / "evaluation.jsonl").report
@@ -82,7 +88,7 @@ def evaluation(work: Path, options: argparse.Namespace) -> None:
 
 
 def calibration(work: Path, options: argparse.Namespace) -> None:
-    heading("One rank, s", "Two ranks, s", "Ratio", "Exchanged")
+    heading("One rank, s", "Two ranks, s", "Speedup", "Data sent")
     command = [BURNISH, "compress", work / "dense", "-o", work / "burnish", "--overwrite", "-v"]
     command += ["--scheme", "W4A16", "--method", "gptq", "--threads", 1]
     command += ["--dataset", work / "calibration.jsonl"]

@@ -14,7 +14,7 @@ def seconds_of(*commands: list[object]) -> list[float]:
 
 
 def checking(work: Path) -> None:
-    heading("Checkpoint", "MB", "`check`, s", "`cat`, s", "Of `cat`'s time")
+    heading("Checkpoint", "MB", "`check`, s", "`cat`, s", "Time relative to `cat`")
     dense = write_model(work / "dense", "8b block", 2)
     for scheme in ("FP8_DYNAMIC", "W4A16"):
         measure(BURNISH, "compress", dense, "-o", work / scheme, "--scheme", scheme)

@@ -40,14 +40,14 @@ def floors() -> dict[str, list[float]]:
 def main() -> None:
     print(describe_machine())
     limits = floors()
-    heading("Limit", "One core", "All")
+    heading("Hardware limit", "One core", "All cores")
     names = ["Multiply-adds, GFLOP/s", "Reading memory, GB/s", "`memcpy`, GB/s"]
     for name, rates in zip(names, limits.values(), strict=True):
         row(name, *(rate / 1e9 for rate in rates))
 
     results = results_of("burnish_bench", "^(linear|syrk|attention)/")
     rates = {result["name"]: result["FLOP"] for result in results}
-    heading("GFLOP/s on one core", *KINDS.values(), "float32's share of the limit")
+    heading("GFLOP/s on one core", *KINDS.values(), "float32, relative to the peak")
     for pattern, name in SHAPES.items():
         own = {kind: rates.get(pattern.format(kind)) for kind in KINDS}
         share = f"{own['f32'] / limits['multiplying'][0]:.0%}"

@@ -77,7 +77,7 @@ def main() -> None:
     cores = len(os.sched_getaffinity(0))
     print(f"{describe_machine()}, beside compressed-tensors {version('compressed-tensors')}.")
     print(f"`memcpy` on all cores takes {figure(time_memcpy(weight, cores))} ms.")
-    columns = ["Burnish, ms", "Of `memcpy`'s time", "Peer, ms", "Ratio"]
+    columns = ["Burnish, ms", "Time relative to `memcpy`", "compressed-tensors, ms", "Speedup"]
     heading("Operation", *columns, "First call, ms", "New array, ms")
 
     def compare(label: str, ours: Callable[..., Any], peer: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from common import BURNISH, ROOT, describe_machine, heading, measure, row
+from common import BURNISH, ROOT, heading, measure, row
 from compressed_tensors.quantization import preset_name_to_scheme
 from llmcompressor import oneshot
 from llmcompressor.modifiers.quantization import QuantizationModifier
@@ -70,8 +70,10 @@ def main() -> None:
                 theirs = "fails"
         figures = [f"{ours['bits_per_weight']:.2f}", differing, f"{kl.report['kl']:.4f}", theirs]
         table.append([f"`{preset}`", *figures])
-    print(f"{options.model}; {describe_machine()}.")
-    heading("Preset", "Bits a weight", "Tensors that differ", "KL by Burnish", "KL by transformers")
+    print(options.model)
+    heading(
+        "Preset", "Bits per weight", "Tensors that differ", "KL by Burnish", "KL by transformers"
+    )
     for cells in table:
         row(*cells)
 

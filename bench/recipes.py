@@ -18,8 +18,16 @@ PEER = [sys.executable, ROOT / "bench" / "recipes_peer.py"]
 RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
 # sparsity.py has the others.
 EXAMPLES = [path for path in RECIPES if not re.search("sparse|autoround", path.stem)]
-COLUMNS = ["Recipe", "Peer, s", "Without imports", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB"]
-COLUMNS += ["Peer's KL", "Burnish's KL", "Change", "Same in block 0"]
+COLUMNS = [
+    "Recipe",
+    "llm-compressor, s",
+    "Without imports, s",
+    "Burnish, s",
+    "Speedup",
+    "llm-compressor, MB",
+    "Burnish, MB",
+]
+COLUMNS += ["llm-compressor's KL", "Burnish's KL", "Change", "Equal weights in block 0"]
 
 
 def judge(work: Path, options: argparse.Namespace) -> dict[str, float]:

@@ -29,40 +29,40 @@ def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]
     return {
         "GPTQ": Job(scratch, "compress", model, *W4, *data, "--method", "gptq"),
         "AWQ": Job(scratch, "compress", model, *W4, *data, "--method", "awq"),
-        "data-free": Job(scratch, "compress", write_model(scratch / "deep", shape, deep), *W4),
-        "training": Job(scratch, "train", shallow, *data, "--config", TRAINING, "--steps", 5),
+        "Without data": Job(scratch, "compress", write_model(scratch / "deep", shape, deep), *W4),
+        "Training": Job(scratch, "train", shallow, *data, "--config", TRAINING, "--steps", 5),
     }
 
 
 def kills(scratch: Path) -> None:
-    heading("Job", "Its seconds", "Runs with SIGKILL or SIGINT, up to three times at random")
+    heading("Job", "Runs interrupted by SIGKILL or SIGINT, up to three times each")
     for name, job in jobs_of(scratch, "small", 4, 100).items():
         kill_at_random(job, KILLS, random.Random(0))
-        row(name, job.seconds, KILLS)
+        row(name, KILLS)
 
 
 def faults(scratch: Path) -> None:
     kinds = ("write", "rename", "sync")
-    heading("Job", *(f"Failures of each {kind} in turn" for kind in kinds))
+    heading("Job", "Runs with one failed write, rename or sync")
     for name, job in jobs_of(scratch, "tiny", 2, 2).items():
-        row(name, *(inject_everywhere(job, "fail", kind) for kind in kinds))
+        row(name, sum(inject_everywhere(job, "fail", kind) for kind in kinds))
 
 
 def cost(scratch: Path) -> None:
     data = ["--dataset", write_ids(scratch / "ids.jsonl", "small", 32, 512), "--eval-samples", 0]
-    heading("Job", "Seconds", "Commits", "Their share of the time")
+    heading("Job", "Time spent saving progress")
     gptq, rtn = ["--method", "gptq", *data], ["--method", "rtn"]
-    for name, blocks, flags in (("GPTQ, 30 blocks", 30, gptq), ("Rounding 1 GB", 180, rtn)):
+    for name, blocks, flags in (("GPTQ, 30 blocks", 30, gptq), ("RTN, 1 GB", 180, rtn)):
         model = write_model(scratch / name, "small", blocks)
         run = measure(BURNISH, "compress", model, "-o", scratch / "out", *W4, *flags, "-v")
-        commits, seconds = re.findall(r"(\d+) commits? took ([\d.]+) s", run.log)[0]
-        row(name, run.seconds, commits, f"{float(seconds) / run.seconds:.1%}")
+        seconds = re.findall(r"\d+ commits? took ([\d.]+) s", run.log)[0]
+        row(name, f"{float(seconds) / run.seconds:.1%}")
         shutil.rmtree(scratch / "out")
 
 
 def cap(scratch: Path) -> None:
     limit = 360_000_000
-    heading("Model, MB", "Tokens", "Seconds", "Peak memory, MB", "Hidden states on disk, MB")
+    heading("Model size", "Tokens", "Seconds", "Peak memory, MB", "Hidden states on disk, MB")
     for shape, blocks, rows, length in (
         ("small", 300, 2, 256),
         ("small", 600, 2, 256),
@@ -76,7 +76,8 @@ def cap(scratch: Path) -> None:
         capped = ["prlimit", f"--data={limit}", BURNISH]
         run = measure(*capped, "compress", model, "-o", scratch / "out", *flags, "--json")
         size, spilled = (run.report[key] / 1e6 for key in ("input_bytes", "spilled_bytes"))
-        row(size, f"{rows:,} x {length:,}", run.seconds, run.peak_bytes / 1e6, spilled)
+        name = f"{size / 1000:.1f} GB" if size >= 1000 else f"{size:.0f} MB"
+        row(name, f"{rows:,} x {length:,}", run.seconds, run.peak_bytes / 1e6, f"{spilled:,.0f}")
         for folder in (model, scratch / "out"):
             shutil.rmtree(folder)
 

@@ -56,7 +56,7 @@ def main() -> None:
     floor = (SIZE**3 / 3 + SIZE**3) / floors()["multiplying"][-1]
     print(f"{describe_machine()}, beside llmcompressor {version('llmcompressor')}.")
     heading(
-        "Peer, s", "Burnish, s", "Ratio", "At the limit of multiply-adds, s", "Codes that agree"
+        "llm-compressor, s", "Burnish, s", "Speedup", "Time at peak FLOP/s, s", "Codes that agree"
     )
     row(peer, ours, times(peer / ours), floor, f"{agreement:.2%}")
 

@@ -21,6 +21,12 @@ def older(release: str) -> list[str]:
     return ["env", f"PYTHONPATH={ROOT / '.venv-test' / 'older' / release}"]
 
 
+def columns_of(peer: str, quality: str) -> list[str]:
+    """The headings for the rows that `Bench.compare` prints."""
+    costs = [f"{peer}, s", "Burnish, s", "Speedup", f"{peer}, MB", "Burnish, MB"]
+    return ["Recipe", *costs, f"{peer}'s {quality}", f"Burnish's {quality}", "Change"]
+
+
 class Bench:
     def __init__(self, work: Path, options: argparse.Namespace) -> None:
         self.work, self.options = work, options
@@ -51,7 +57,7 @@ class Bench:
         )
 
     def pruning(self) -> None:
-        heading(*COSTS, "Peer's perplexity", "Burnish's", "Change")
+        heading(*columns_of("llm-compressor", "perplexity"))
         for recipe in [*EXAMPLES.glob("sparse*_sparsegpt.yaml"), *EXAMPLES.glob("*_wanda.yaml")]:
             # That release takes the head by a pattern only.
             theirs = self.work / "peer.yaml"
@@ -60,18 +66,25 @@ class Bench:
             self.compare(recipe, peer, "perplexity")
 
     def autoround(self) -> None:
-        heading(*COSTS, "Peer's KL", "Burnish's", "Change")
+        heading(*columns_of("auto-round", "KL"))
         recipe = EXAMPLES / "w4a16_autoround.yaml"
         peer = measure(*PEER, "autoround", self.work, recipe)
         self.compare(recipe, peer, "kl", "--reference", self.work / "dense")
 
     def storage(self) -> None:
-        heading("Operation", "Peer, ms", "Burnish, ms", "Ratio")
+        heading("Operation", "compressed-tensors, ms", "Burnish, ms", "Speedup")
         for name, (theirs, ours) in measure(*older("storage"), *PEER, "storage").report.items():
             row(name, theirs, ours, times(theirs / ours))
 
     def step(self) -> None:
-        heading("Recomputing", "PyTorch, s", "Burnish, s", "Ratio", "PyTorch, MB", "Burnish, MB")
+        heading(
+            "Gradient checkpointing",
+            "PyTorch, s",
+            "Burnish, s",
+            "Speedup",
+            "PyTorch, MB",
+            "Burnish, MB",
+        )
         command = [BURNISH, "train", self.work / "dense", "-o", self.work / "burnish"]
         command += ["--dataset", self.work / "calibration.jsonl", "--eval-samples", 0]
         for recomputes in (False, True):
@@ -87,7 +100,7 @@ class Bench:
 
     def recovery(self) -> None:
         heading("Model", "Seconds", "Perplexity")
-        row("dense", "", self.evaluate("dense")["perplexity"])
+        row("Original", "", self.evaluate("dense")["perplexity"])
         rows = ["--dataset", self.options.calibration_text, "--seq-len", self.options.seq_len]
         rows += ["--eval-samples", 0]
         config = {"sparsity": {"init_method": "from_zeros"}, "optimizer": {"lr": 1e-3}}
@@ -103,16 +116,20 @@ class Bench:
         ]:
             run = measure(BURNISH, command, source, "-o", self.work / name, *rows, *flags)
             source = self.work / name
-            row(name, run.seconds, self.evaluate(name)["perplexity"])
+            row(STAGES[name], run.seconds, self.evaluate(name)["perplexity"])
         # Storage never prunes, so this takes every layer only if all are 2:4.
         dense, stored = self.work / "decoded", self.work / "stored"
         measure(BURNISH, "convert", source, "-o", dense, "--to", "dense")
         flags = ["-o", stored, "--sparse-format", "sparse-24-bitmask", "--json"]
         paired = measure(BURNISH, "compress", dense, *flags).report["sparse_layers"]
-        print(f"\n{paired} layers end 2:4.")
+        print(f"\n{paired} layers have the 2:4 pattern at the end.")
 
 
-COSTS = ["Recipe", "Peer, s", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB"]
+STAGES = {
+    "pruned": "Pruned to 2:4 by SparseGPT",
+    "trained": "Then trained",
+    "quantized": "Then quantized to `W4A16` by GPTQ",
+}
 PARTS = ["pruning", "storage", "step", "recovery", "autoround"]
 
 

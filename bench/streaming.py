@@ -53,8 +53,12 @@ def main() -> None:
         copy, synced = median["cp"].seconds, median["sync"]
         print(f"{describe_machine()}, and {figure(size / 1e9)} GB.")
         print(f"`cp` takes {figure(copy)} s, or {figure(synced.seconds)} s with `sync`.")
-        theirs = [] if options.no_peer else ["Peer, s", "MiB", "Ratio", "Without its imports"]
-        heading("Scheme", "Burnish, s", "MiB", "Of `cp`'s time", *theirs)
+        theirs = (
+            []
+            if options.no_peer
+            else ["llm-compressor, s", "Peak memory, MiB", "Speedup", "Speedup without imports"]
+        )
+        heading("Scheme", "Burnish, s", "Peak memory, MiB", "Time relative to `cp`", *theirs)
         for scheme in SCHEMES:
             ours = median[scheme].seconds
             cells = [ours, median[scheme].report["peak_memory_bytes"] / 2**20, times(ours / copy)]

@@ -18,7 +18,7 @@ def speed(work: Path, images: Path) -> None:
     measure(*PEER, "prepare", work, images)
     peer, ours = (measure(*PEER, "compress", work, tool) for tool in ("llmcompressor", "burnish"))
     seconds = [run.report["seconds"] for run in (peer, ours)]
-    heading("Peer, s", "Burnish, s", "Ratio", "Peer, MB", "Burnish, MB")
+    heading("llm-compressor, s", "Burnish, s", "Speedup", "llm-compressor, MB", "Burnish, MB")
     row(*seconds, times(seconds[0] / seconds[1]), peer.peak_bytes / 1e6, ours.peak_bytes / 1e6)
 
 
@@ -26,22 +26,22 @@ def quality(work: Path, images: Path) -> None:
     unseen = ["--dataset", images, "--split", f"[:{HELD_OUT}]", *FIVE_TILES]
     seen = ["--dataset", images, "--split", f"[{HELD_OUT}:]", *FIVE_TILES, "--eval-samples", 0]
     photo = images / json.loads((images / "captions.jsonl").read_text().splitlines()[1])["image"]
-    heading("Method", "Seconds", "MB", "KL", f"Its first words on {photo.name}")
+    heading("Method", "KL", "Start of its description")
     for name, flags in {
-        "Rounding": ["--method", "rtn"],
+        "RTN": ["--method", "rtn"],
         "GPTQ": ["--method", "gptq", *seen],
     }.items():
-        run = measure(BURNISH, "compress", MODEL, "-o", work / name, "--scheme", "W4A16", *flags)
+        measure(BURNISH, "compress", MODEL, "-o", work / name, "--scheme", "W4A16", *flags)
         scores = measure(BURNISH, "eval", work / name, "--reference", MODEL, *unseen, "--json")
         prompt = ["--image", photo, *FIVE_TILES, "--prompt", "Describe this photograph."]
         answer = measure(BURNISH, "generate", work / name, *prompt, "--max-tokens", 24, "--json")
         text = answer.report["completions"][0]["text"].strip()
-        row(name, run.seconds, run.peak_bytes / 1e6, scores.report["kl"], " ".join(text.split()))
+        row(name, scores.report["kl"], " ".join(text.split()))
 
 
 def datasets(work: Path, _: Path) -> None:
     measure(*PEER, "write_tables", work)
-    heading("File", "Its MB", "Seconds", "MB")
+    heading("File", "File size, MB", "Seconds", "Peak memory, MB")
     for file in sorted(work.glob("rows.*")):
         output = ["-o", work / "set.safetensors", "--overwrite"]
         run = measure(BURNISH, "tokenize", MODEL, "--dataset", file, "--samples", 512, *output)

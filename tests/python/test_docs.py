@@ -12,7 +12,12 @@ import torch
 import vision
 from product import EXECUTABLE, MPIRUN, ROOT, burnish, run, write_ids
 
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+# The only failures of --device cuda that mean there is no usable GPU. Any other one is a fault.
+NO_GPU = re.compile(r"has no CUDA back end|NVIDIA's driver|found no GPU|needs 8\.0 or later")
 
 
 def blocks_of(page, language):
@@ -20,14 +25,14 @@ def blocks_of(page, language):
 
 
 def commands_of(page):
-    """Those that install or build have tests of their own."""
+    """The page's burnish commands. Commands that install or build have tests of their own."""
     lines = "".join(blocks_of(page, "sh")).replace("\\\n", "").splitlines()
     return [line for line in lines if re.match(r"(mpirun -n \d+ )?burnish |M=", line)]
 
 
 @pytest.fixture(scope="module")
 def things(tiny, tmp_path_factory):
-    """All that the pages take for granted. Chats are token ids, to spare the tokenizer's start."""
+    """The files that the pages assume. Chats are token ids, so that no tokenizer has to start."""
     folder = tmp_path_factory.mktemp("things")
     for name in ("HuggingFaceTB", "ultrachat_200k", "bin", ".config/fish"):
         (folder / name).mkdir(parents=True)
@@ -54,6 +59,28 @@ def home(things, tmp_path):
     return shutil.copytree(things, tmp_path / "home", symlinks=True)
 
 
+def anchors_of(path):
+    """The anchors that GitHub gives to the headings of a Markdown file."""
+    prose = re.sub(r"^```.*?^```", "", path.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", PAGES["docs/README.md"]))
+    assert listed == {path.name for path in ROOT.glob("docs/*.md")} - {"README.md"}
+
+
 @pytest.mark.parametrize("page", sorted(filter(commands_of, PAGES)))
 def test_commands(page, home):
     if "mpirun" in "".join(commands_of(page)) and MPIRUN is None:
@@ -73,9 +100,9 @@ def test_the_examples_in_help(home):
 
 @pytest.mark.skipif(not find_spec("lm_eval"), reason="lm-eval is not installed")
 def test_lm_eval_scores_a_quiz(home):
-    page = PAGES["runtimes.md"]
+    page = PAGES["docs/evaluating.md"]
     (home / "tasks").mkdir()
-    (home / "tasks/quiz.yaml").write_text(blocks_of("runtimes.md", "yaml")[-1])
+    (home / "tasks/quiz.yaml").write_text(blocks_of("docs/evaluating.md", "yaml")[-1])
     (home / "quiz.jsonl").write_text(re.search(r'`({"question.*?)`', page)[1])
     burnish("compress", home / "MODEL", "-o", home / "out", "--scheme", "W4A16")
     command = re.search(r"^lm_eval .*", page, re.M)[0].split()
@@ -91,7 +118,7 @@ def run_lines(lines, home):
         if output := re.search(r" -o (\S+)", line):
             shutil.rmtree(home / output[1], ignore_errors=True)
         result = run("bash", "-c", line, cwd=home, env=environment, check=False)
-        if result.returncode == 3 and "--device cuda" in line:
+        if result.returncode == 3 and NO_GPU.search(result.stderr):
             pytest.skip(result.stderr)
         assert result.returncode == (1 if " diff " in line else 0), f"{line}\n{result.stderr}"
         assert output is None or (home / output[1]).exists()

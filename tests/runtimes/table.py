@@ -21,7 +21,7 @@ def word_of(cell):
 
 
 def text_of(results, schemes):
-    """Architectures whose plain outputs fare alike share a row."""
+    """Architectures share a row if the same runtimes load each of their unmixed schemes."""
     rows = defaultdict(list)
     for name, cells in sorted(results.items()):
         rows[tuple(word_of(cell) for cell in cells if cell.variation == "plain")].append(name)
