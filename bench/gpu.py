@@ -209,7 +209,7 @@ class Steps:
         self._calibrate("70b", 2)
         with only_free(24 * 10**9):
             print("With 24 GB of the GPU free:")
-            notes = re.findall(".*wait in main memory", self._calibrate("70b", 2, "tight").log)
+            notes = re.findall(".*are kept in main memory", self._calibrate("70b", 2, "tight").log)
         same = same_files(self.work / "out", self.work / "tight")
         print(*notes, f"The same bytes: {same}", sep="\n")
         return same and bool(notes)

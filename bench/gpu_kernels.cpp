@@ -68,11 +68,13 @@ void add_codes(Backend& b) {
     const QuantParams params = fit_min_max(b, x, scheme);
     const PackedWeight packed{ops::pack(b, {{}, params, x}, fields, DType::kU8), fields, kSide,
                               params};
-    const int64_t both = dense + packed.streams.storage_bytes() + params.scales.storage_bytes();
-    add(b, preset + "/pack", "B", both, [=, &b] { b.encode(x, params, fields, packed.streams); });
+    const int64_t both =
+        dense + packed.packed_codes.storage_bytes() + params.scales.storage_bytes();
+    add(b, preset + "/pack", "B", both,
+        [=, &b] { b.encode(x, params, fields, packed.packed_codes); });
     add(b, preset + "/scales_and_pack", "B", both, [=, &b] {
-      b.cover_ranges(x, params);
-      b.encode(x, params, fields, packed.streams);
+      b.min_max_params(x, params);
+      b.encode(x, params, fields, packed.packed_codes);
     });
     add(b, preset + "/unpack", "B", both, [=, &b] { b.decode(packed, out); });
     if (preset != "W4A16") continue;
@@ -165,7 +167,7 @@ void run() {
   note_time("second self-check", [&] { find_disagreement(*backend); });
   benchmark::AddCustomContext("back end", backend->description());
   add_codes(*backend);
-  add_products(backend->approximate(), "bf16/");
+  add_products(backend->with_compute_type(ComputeType::kAny16Bit), "bf16/");
   add_products(*backend, "two_terms/");
   add_layers(*backend);
   add_solves(*backend);

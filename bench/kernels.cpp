@@ -40,13 +40,14 @@ void linear(benchmark::State& state, Product product) {
   Weight weight = dense;
   if (product == Product::kPacked) {
     const std::unique_ptr<Backend> backend = make_cpu_backend();
-    const QuantParams params = ops::cover_ranges(*backend, dense, {4}, {1, 64});
+    const QuantParams params = ops::min_max_params(*backend, dense, {4}, {1, 64});
     const BitLayout fields = BitLayout::offset_binary(4);
     const Tensor codes = ops::encode(*backend, dense, params);
     weight = PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, params};
   }
   measure(state, int64_t{2} * tokens * inputs * outputs, [&](Backend& backend) {
-    if (product == Product::kApproximate) return backend.approximate().linear(x, weight, {}, out);
+    if (product == Product::kApproximate)
+      return backend.with_compute_type(ComputeType::kAny16Bit).linear(x, weight, {}, out);
     if (product != Product::kOpenBlas) return backend.linear(x, weight, {}, out);
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, tokens, outputs, inputs, 1,
                 x.row<float>(0), inputs, dense.row<float>(0), inputs, 0, out.row<float>(0),
@@ -60,7 +61,8 @@ void syrk(benchmark::State& state, Product product) {
   const Tensor x = random_matrix(tokens, size);
   const Tensor sum = random_matrix(size, size);
   measure(state, int64_t{tokens} * size * size, [&](Backend& backend) {
-    if (product == Product::kApproximate) return backend.approximate().syrk(x, sum);
+    if (product == Product::kApproximate)
+      return backend.with_compute_type(ComputeType::kAny16Bit).syrk(x, sum);
     if (product != Product::kOpenBlas) return backend.syrk(x, sum);
     cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, size, tokens, 1, x.row<float>(0), size, 1,
                 sum.row<float>(0), size);
@@ -85,7 +87,7 @@ void slab(benchmark::State& state, const char* preset, Step step) {
   const Scheme scheme = find_preset(preset).weights;
   const Tensor x = ops::to_dense(*backend, random_matrix(16, 8192), DType::kBF16);
   const Tensor out = backend->empty(x.dtype(), x.shape());
-  const QuantParams params = ops::cover_ranges(*backend, x, scheme.grid, scheme.part());
+  const QuantParams params = ops::min_max_params(*backend, x, scheme.grid, scheme.part());
   const Tensor codes = ops::encode(*backend, x, params);
   const int bits = scheme.grid.bits;
   const BitLayout fields = scheme.grid.floating ? BitLayout{bits} : BitLayout::offset_binary(bits);
@@ -94,9 +96,9 @@ void slab(benchmark::State& state, const char* preset, Step step) {
   while (state.KeepRunning()) {
     switch (step) {
       case Step::kRange: backend->range(x); break;
-      case Step::kCover: backend->cover_ranges(x, params); break;
-      case Step::kEncode: backend->encode(x, params, fields, packed.streams); break;
-      case Step::kPack: backend->pack(codes, fields, packed.streams); break;
+      case Step::kCover: backend->min_max_params(x, params); break;
+      case Step::kEncode: backend->encode(x, params, fields, packed.packed_codes); break;
+      case Step::kPack: backend->pack(codes, fields, packed.packed_codes); break;
       case Step::kDecode: backend->decode(packed, out); break;
       case Step::kDifference: backend->difference(x, packed); break;
     }

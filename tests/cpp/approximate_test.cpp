@@ -1,4 +1,4 @@
-// The products of Backend::approximate(), which calibration runs on.
+// The products of ComputeType::kAny16Bit, which calibration runs on.
 
 #include <numeric>
 
@@ -45,13 +45,13 @@ class Approximate : public BackendTest {
 
   Tensor syrk_of(const Tensor& x) {
     const Tensor sum = ops::zeros(*backend_, DType::kF32, {x.columns(), x.columns()});
-    backend_->approximate().syrk(x, sum);
+    backend_->with_compute_type(ComputeType::kAny16Bit).syrk(x, sum);
     return sum.host();
   }
 };
 
 TEST_P(Approximate, EachRowAndColumnIsRoundedOnItsOwnScale) {
-  Backend& approximate = backend_->approximate();
+  Backend& approximate = backend_->with_compute_type(ComputeType::kAny16Bit);
   for (const auto& [m, n, k] : std::vector<std::array<int64_t, 3>>{
            {7, 1, 1}, {8, 65, 33}, {55, 200, 9}, {13, 17, 701}, {7, 1600, 6}}) {
     const Tensor a = uneven(m, k, 1);
@@ -60,7 +60,7 @@ TEST_P(Approximate, EachRowAndColumnIsRoundedOnItsOwnScale) {
     for (int variant = 0; variant < 4; ++variant) {
       const GemmOptions options{.transpose_a = variant % 2 == 1,
                                 .transpose_b = variant >= 2,
-                                .leeway = GemmOptions::kAnywhere};
+                                .compute_type = ComputeType::kAny16Bit};
       const Tensor c = backend_->empty(DType::kF32, {m, n});
       approximate.gemm(options.transpose_a ? ops::transpose(*reference_, a) : a,
                        options.transpose_b ? b : ops::transpose(*reference_, b), options, c);
@@ -74,10 +74,20 @@ TEST_P(Approximate, AProductIsRoundedOnlyIfBothItAndTheBackEndAllowIt) {
   const Tensor a = random_normal({9, 40}, 1);
   const Tensor expected = ops::linear(*reference_, a, a, {});
   const Tensor c = copy_of(expected);
-  backend_->approximate().gemm(a, a, {.transpose_b = true}, c);
+  backend_->with_compute_type(ComputeType::kAny16Bit).gemm(a, a, {.transpose_b = true}, c);
   EXPECT_TRUE(near(c, expected, 1e-6));
-  backend_->gemm(a, a, {.transpose_b = true, .leeway = GemmOptions::kAnywhere}, c);
+  backend_->gemm(a, a, {.transpose_b = true, .compute_type = ComputeType::kAny16Bit}, c);
   EXPECT_TRUE(near(c, expected, 1e-6));
+}
+
+TEST_P(Approximate, EachComputeTypeIsReachedFromEveryOther) {
+  Backend& coarse = backend_->with_compute_type(ComputeType::kAny16Bit);
+  EXPECT_NE(&coarse, backend_.get());
+  EXPECT_EQ(&coarse.with_compute_type(ComputeType::kAny16Bit), &coarse);
+  EXPECT_EQ(&coarse.with_compute_type(ComputeType::kFloat32), backend_.get());
+  // Only a GPU has BF16 products. A CPU stays in float32.
+  EXPECT_EQ(&coarse.with_compute_type(ComputeType::kBFloat16),
+            backend_->device_memory() ? &coarse : backend_.get());
 }
 
 TEST_P(Approximate, TheLargestSumsDoNotOverflow) {
@@ -88,8 +98,9 @@ TEST_P(Approximate, TheLargestSumsDoNotOverflow) {
   }
   at(x, 2, 5) = 76;
   at(x, 3, 5) = -76;
-  EXPECT_TRUE(near(ops::linear(backend_->approximate(), x, x, {}).host(),
-                   ops::linear(*reference_, x, x, {}), 1e-3));
+  EXPECT_TRUE(
+      near(ops::linear(backend_->with_compute_type(ComputeType::kAny16Bit), x, x, {}).host(),
+           ops::linear(*reference_, x, x, {}), 1e-3));
 }
 
 // Or else a Hessian with a few massive inputs could need more than its damping.
@@ -109,7 +120,9 @@ TEST_P(Approximate, WhatIsNotFiniteShowsInItsOwnRow) {
   for (const float bad : {NAN, INFINITY}) {
     const Tensor x = random_normal({9, 40}, 1);
     at(x, 3, 39) = bad;
-    const Tensor y = ops::linear(backend_->approximate(), x, random_normal({20, 40}, 2), {}).host();
+    const Tensor y = ops::linear(backend_->with_compute_type(ComputeType::kAny16Bit), x,
+                                 random_normal({20, 40}, 2), {})
+                         .host();
     EXPECT_EQ(reference_->find_non_finite(y), 3 * 20);
     EXPECT_EQ(reference_->find_non_finite(y.slice_rows(4, 9)), std::nullopt);
     EXPECT_FALSE(std::isfinite(at(syrk_of(x), 39, 39)));

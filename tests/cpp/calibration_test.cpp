@@ -157,8 +157,8 @@ TEST_F(Statistics, AwqSearchChoosesTheLeastErrorAfterTheActivationAndNotBeforeIt
   const auto units = [&](float first, float second) {
     return ops::scale(*backend_, ops::ones(*backend_, {2, 2}), std::array{first, second}, {});
   };
-  const auto relu = [](const BlockContext& context, Flow& flow) {
-    return ops::activate(context.compute, Activation::kRelu, flow.outputs[0], {});
+  const auto relu = [](const BlockContext& context, SublayerState& state) {
+    return ops::activate(context.compute, Activation::kRelu, state.outputs[0], {});
   };
   const std::vector<Stage> stages = {{nullptr, {{"up", units(1, -1)}}},
                                      {relu, {{"down", identity(*backend_, 2)}}}};

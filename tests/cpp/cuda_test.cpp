@@ -77,7 +77,7 @@ TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
   const auto rounded = [&](const Tensor& x) {
     return ops::to_float(*reference_, ops::to_dense(*reference_, x, DType::kBF16));
   };
-  Backend& approximate = backend_->approximate();
+  Backend& approximate = backend_->with_compute_type(ComputeType::kAny16Bit);
   const Tensor x = strided_normal(33, 75, 1);
   const Tensor weight = strided_normal(21, 75, 2);
   EXPECT_TRUE(near(ops::linear(approximate, x, weight, {}).host(),
@@ -101,25 +101,27 @@ TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
   }
 }
 
-TEST_P(Resident, AProductWithLeewayIsAsFineAsALinearLayers) {
+TEST_P(Resident, AGemmThatAllowsBfloat16IsAsExactAsALinearLayer) {
   for (const int64_t depth : {40, 260}) {  // Thin, and not.
     const Tensor a = strided_normal(257, depth, 1);
     const Tensor b = strided_normal(259, depth, 2);
     const Tensor expected = ops::linear(*make_cpu_backend(), a, b, {});
     for (const auto& [backend, tolerance] :
-         {std::pair{backend_.get(), 0x1p-16}, {&backend_->approximate(), 0x1p-8}}) {
+         {std::pair{backend_.get(), 0x1p-16},
+          {&backend_->with_compute_type(ComputeType::kAny16Bit), 0x1p-8}}) {
       const Tensor c = backend->empty(DType::kF32, expected.shape());
-      backend->gemm(a, b, {.transpose_b = true, .leeway = GemmOptions::kOnTensorCores}, c);
+      backend->gemm(a, b, {.transpose_b = true, .compute_type = ComputeType::kBFloat16}, c);
       EXPECT_TRUE(near(c.host(), expected, tolerance)) << depth;
     }
   }
 }
 
-TEST_P(Resident, AnUnchangingTensorAndItsSlicesGiveTheSameProducts) {
+TEST_P(Resident, ATensorWithACastCacheAndItsSlicesGiveTheSameProducts) {
   const Tensor plain = backend_->upload(random_normal({12, 40}, 1));
-  const Tensor x = backend_->unchanging(plain);
+  const Tensor x = backend_->with_cast_cache(plain);
   const Tensor weight = random_normal({7, 40}, 2);
-  for (Backend* backend : {&backend_->approximate(), backend_.get(), &backend_->approximate()}) {
+  for (Backend* backend : {&backend_->with_compute_type(ComputeType::kAny16Bit), backend_.get(),
+                           &backend_->with_compute_type(ComputeType::kAny16Bit)}) {
     for (const auto& [begin, end] : {std::pair{0, 12}, {0, 6}, {6, 12}, {0, 12}}) {
       EXPECT_TRUE(
           same_bits(ops::linear(*backend, x.slice_rows(begin, end), weight, {}).host(),

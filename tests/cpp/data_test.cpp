@@ -76,7 +76,7 @@ TEST_F(IdFile, PaddingIsDroppedAndEmptyRowsAreCounted) {
       read(R"({"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0], "labels": [0, -100, 6, 0]}
                                {"input_ids": []})");
   EXPECT_EQ(set.rows, (Samples{{5, 6}}));
-  EXPECT_EQ(set.empty_rows, 1);
+  EXPECT_EQ(set.empty_samples, 1);
   EXPECT_EQ(set.rows[0].labelled, (std::vector<uint8_t>{0, 1}));
 }
 
@@ -209,7 +209,7 @@ TEST(Drawing, TakesFewMoreRowsThanItNeedsAndMakesUpForEmptyOnes) {
     const DrawnSamples drawn = draw_samples(source, {100, 2, 0, 1}, admit_all);
     EXPECT_GE(drawn.rows.size(), 100);
     EXPECT_LT(source.taken, 200);
-    EXPECT_EQ(drawn.empty_rows + std::ssize(drawn.rows), source.taken);
+    EXPECT_EQ(drawn.empty_samples + std::ssize(drawn.rows), source.taken);
     EXPECT_EQ(drawn.rows.back()[0] < 200, streams);
     EXPECT_EQ(draw_samples(source, {9999, 2}, admit_all).total, 6000);
   }

@@ -113,7 +113,8 @@ class Golden : public BackendTest {
                             : 0x1p-20F * (own.grid.max() - own.grid.min());
     for (int64_t band = 0; band < own.scales.rows(); ++band) {
       for (int64_t group = 0; group < own.groups(); ++group) {
-        const float magnitude = reference_->range(own.part.of(input, band, group)).magnitude();
+        const float magnitude =
+            reference_->range(own.group_shape.of(input, band, group)).magnitude();
         if (magnitude == 0 || magnitude >= limit) continue;
         const GroupShape entry{1, 1};
         reference_->copy(entry.of(recorded.scales.host(), band, group),

@@ -63,7 +63,8 @@ Tensor textbook_codes(const Tensor& original, const Matrix& h, const QuantParams
   for (const int64_t j : order) {
     const std::vector<double> pivot_row = inverse[j];
     for (int64_t row = 0; row < weight.rows(); ++row) {
-      const GroupParams group_params = params.at(row / params.part.rows, j / params.part.columns);
+      const GroupParams group_params =
+          params.at(row / params.group_shape.rows, j / params.group_shape.columns);
       const Grid& grid = params.grid;
       const float point = grid.nearest(at(weight, row, j), group_params, DType::kF32);
       codes.row<int8_t>(row)[j] = grid.code_of(point);
@@ -149,7 +150,9 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
       results.emplace_back(sweep({*backend_, &queue}), sweep(*backend_));
     };
     add([&](Sweeper where) { return sweep_columns(where, weight, factor, params); });
-    add([&](Sweeper where) { return sweep_and_place(where, weight, in_order, searcher).codes; });
+    add([&](Sweeper where) {
+      return sweep_with_scale_search(where, weight, in_order, searcher).codes;
+    });
     for (const Sparsity& sparsity :
          {Sparsity{0.5, {2, 4}}, Sparsity{0.1 * static_cast<double>(3 + i)}})
       add([&](Sweeper where) { return prune_columns(where, weight, in_order, sparsity, 48); });

@@ -148,8 +148,8 @@ TEST_P(Gradients, PredictionsAndDescentAgreeWithTheReference) {
   const OptimizerStep descent{0.1F, 0.5F, 0.2F, 0.9F, 0.8F, 0.2F, true, 0.7F, 0.3F, 1.5F, 0.01F};
   const Tensor squares = ops::activate(*reference_, Activation::kRelu, noise(7), {});
   expect_alike({noise(5), noise(6), squares}, [&](TrainingBackend& b, const auto& out) {
-    b.descend(descent, gradient, mask, {out[0], out[1], out[2]});
-    b.descend({.rate = 0.1F}, noise(8), {}, {out[0]});
+    b.optimizer_step(descent, gradient, mask, {out[0], out[1], out[2]});
+    b.optimizer_step({.rate = 0.1F}, noise(8), {}, {out[0]});
   });
 }
 

@@ -248,10 +248,10 @@ TEST_F(Jobs, CachedBatchedDecodingEqualsRecomputingEachPrefixOnTheReference) {
 TEST(KvCache, KeepsItsRowsWhenItGrows) {
   const std::unique_ptr<Backend> backend = make_cpu_backend();
   const KvCache::Entry all{random_normal({700, 3}, 1), random_normal({700, 3}, 2)};
-  KvCache cache(1, 700);
+  KvCache cache(700);
   for (int64_t end = 100; end <= 700; end += 100) {
     const KvCache::Entry seen =
-        cache.extend(*backend, 0, end - 100,
+        cache.extend(*backend, "attention", end - 100,
                      {all.keys.slice_rows(end - 100, end), all.values.slice_rows(end - 100, end)});
     EXPECT_TRUE(same_bits(seen.keys, all.keys.slice_rows(0, end)));
     EXPECT_TRUE(same_bits(seen.values, all.values.slice_rows(0, end)));

@@ -53,7 +53,7 @@ TEST(MatchBudget, IsForEachNameAndSharedByItsPatterns) {
   const auto match_all = [&](int count, const std::string& name) {
     for (int i = 0; i < count; ++i) {
       Selector pattern = slow_pattern(i);
-      pattern.draw_on(budget);
+      pattern.set_budget(budget);
       EXPECT_FALSE(pattern.matches(name, ""));
     }
   };
@@ -67,7 +67,7 @@ TEST(MatchBudget, ChargesOnceForAMatchAndNothingForAFastOne) {
   const MatchBudget budget;
   for (int i = 0; i < 10'000; ++i) {
     Selector fast("re:.*layers.*mlp.*(gate|up)_proj$");
-    fast.draw_on(budget);
+    fast.set_budget(budget);
     ASSERT_TRUE(fast.matches("model.language_model.layers.60.mlp.experts.383.up_proj", ""));
   }
 }
@@ -126,11 +126,11 @@ TEST_F(Files, TalliesCannotHaveAFileReadManyTimes) {
 }
 
 TEST_F(Files, AJobsStateWithAnImpossibleTallyIsDamaged) {
-  const std::vector<FileTallies> cases = {{{"a", {{0, 8, 9, 0}}}},
-                                          {{"a", {{0, 8, -1, 0}}}},
-                                          {{"a", {{-1, 8, 0, 0}}}},
-                                          {{"..", {{0, 8, 8, 0}}}}};
-  for (const FileTallies& files : cases) {
+  const std::vector<WrittenRangesByFile> cases = {{{"a", {{0, 8, 9, 0}}}},
+                                                  {{"a", {{0, 8, -1, 0}}}},
+                                                  {{"a", {{-1, 8, 0, 0}}}},
+                                                  {{"..", {{0, 8, 8, 0}}}}};
+  for (const WrittenRangesByFile& files : cases) {
     fs::remove(file_);
     write_job_state(file_, {.files = files}, {}, [](const Tensor& x) { return x; });
     EXPECT_TRUE(refuses([&] { std::ignore = SavedJob(file_).state(); }, {"is damaged"}));

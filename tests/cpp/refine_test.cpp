@@ -53,8 +53,8 @@ TEST_P(Refine, ASearchChoosesTheReferencesScalesBitForBit) {
       std::vector<float> importance(dtype == DType::kF16 ? columns : 0);
       std::iota(importance.begin(), importance.end(), 1);
       const ScaleSearcher searcher = searcher_for(weight, scheme);
-      const QuantParams actual = searcher.place(*backend_, exact, importance);
-      const QuantParams expected = searcher.place(*reference_, exact, importance);
+      const QuantParams actual = searcher.search(*backend_, exact, importance);
+      const QuantParams expected = searcher.search(*reference_, exact, importance);
       EXPECT_TRUE(same_bits(actual.scales, expected.scales)) << preset;
       if (scheme.grid.symmetric) continue;
       EXPECT_TRUE(same_bits(actual.zero_points, expected.zero_points));
@@ -70,7 +70,7 @@ TEST_P(Refine, ASearchPutsEitherFarEndOnTheLongerSideIfItMay) {
   }
   const auto scales = [&](bool signs) {
     return searcher_for(weight, scheme_of("W4A16"), signs)
-        .place(*backend_, weight, {})
+        .search(*backend_, weight, {})
         .scales.host();
   };
   EXPECT_NEAR(at(scales(true), 0, 0), 1, 0.01);
@@ -85,7 +85,7 @@ TEST_P(Refine, ZerosAndTinyWeightsGetScalesThatAreNotZero) {
                                       std::vector{0.0F, 1e-39F, 1e-7F, 1.0F}, {});
       const QuantParams params =
           searcher_for(ops::to_dense(*reference_, exact, dtype), scheme_of(preset))
-              .place(*backend_, exact, {});
+              .search(*backend_, exact, {});
       const Tensor scales = params.scales.host();
       for (int64_t row = 0; row < 4; ++row) {
         EXPECT_TRUE(std::isnormal(
@@ -107,10 +107,10 @@ TEST_P(Refine, ASweepPlacesAGroupAsWellAsTheBestOfItsTrials) {
   const HessianFactor factor = *hessian.factor(*backend_, 0);
   const ScaleSearcher searcher = searcher_for(weight, scheme_of("W3A16", 48));
   const Tensor placed =
-      ops::decode(*backend_, sweep_and_place(*backend_, weight, factor, searcher)).host();
+      ops::decode(*backend_, sweep_with_scale_search(*backend_, weight, factor, searcher)).host();
   for (int64_t i = 0; i < weight.rows(); ++i) {
     const Tensor row = weight.slice_rows(i, i + 1);
-    const QuantParams params = searcher.unplaced(*reference_, 1);
+    const QuantParams params = searcher.allocate_params(*reference_, 1);
     double least = INFINITY;
     for (int trial = 0; trial < searcher.trials().count; ++trial) {
       at(params.scales, 0, 0) = searcher.trials().stored(reference_->range(row), trial).scale;
@@ -166,7 +166,7 @@ TEST_P(Refine, AimingUndoesALinearFaultInTheInputsByEitherKindOfDrift) {
     ErrorCorrelation correlation(*backend_, kind, gap.columns(), 20);
     correlation.add(*backend_, gap, x);
     const Tensor aimed = LeastSquares(*backend_, {&hessian, &correlation, x.rows()}, "")
-                             .run_with_reference({weight})[0];
+                             .corrected_weights({weight})[0];
     const auto miss = [&](const Tensor& own) {
       return reference_->difference(product(ideal, weight), product(x, own.host())).error;
     };
@@ -178,7 +178,7 @@ TEST_P(Refine, RowsMakeUpForEachOtherOnlyWhereTheirErrorsAreCoupled) {
   const Tensor weight = random_normal({50, 32}, 1);
   const ScaleSearcher searcher = searcher_for(weight, scheme_of("W4A16_ASYM"));
   const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
-    const QuantParams params = searcher.place(*backend_, rows, {});
+    const QuantParams params = searcher.search(*backend_, rows, {});
     return {ops::encode(*backend_, rows, params), params};
   };
   const auto rounded_for = [&](const Tensor& gradients) {

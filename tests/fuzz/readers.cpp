@@ -147,13 +147,14 @@ void read_job_state(const std::string& input, const fs::path& folder) {
   const SavedJob saved(path);
   const JobState state = saved.state();
   std::ignore = saved.carried("hidden");
-  for (const FileTallies& files : {state.finished_files, state.files}) {
-    for (const auto& [name, tallies] : files) std::ignore = is_intact(File::open(path), tallies);
+  for (const WrittenRangesByFile& files : {state.finished_files, state.files}) {
+    for (const auto& [name, written_ranges] : files)
+      std::ignore = is_intact(File::open(path), written_ranges);
   }
   if (state.files.empty()) return;
   fs::remove(folder / kWeightsFile);
   CheckpointWriter writer(folder, {{"a", DType::kU8, {8}}});
-  writer.go_on_from(state.files);
+  writer.resume_from(state.files);
   for (const int64_t bytes : writer.written()) BURNISH_ASSERT(bytes >= 0 && bytes <= 8);
 }
 

@@ -153,9 +153,9 @@ def test_another_tools_checkpoint_runs_as_it_is(wide, rows, convert, out, tmp_pa
 @pytest.mark.parametrize(
     ("flags", "dialect", "naming"),
     [
-        (["W8A16"], "awq", ["it is int8", "AWQ does not hold"]),
-        (["NVFP4A16"], "gptq", ["NVFP4", "GPTQ does not hold"]),
-        (["W4A8"], "awq", ["inputs"]),
+        (["W8A16"], "awq", ["it is int8", "AWQ cannot store"]),
+        (["NVFP4A16"], "gptq", ["NVFP4", "GPTQ cannot store"]),
+        (["W4A8"], "awq", ["activations"]),
         (["W4A16", "--layer-scheme", "re:.*mlp=W8A16"], "gptq", ["only one scheme"]),
         (["W4A16"], "awq", ["F16", "would change"]),
         (["W4A16"], "gguf", ["gguf", "dense, compressed-tensors, awq, gptq"]),

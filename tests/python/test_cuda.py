@@ -87,7 +87,7 @@ def test_hidden_states_that_do_not_fit_wait_on_the_host_and_change_nothing(tiny,
         environment = os.environ | {"EMULATED_GPU_BYTES": str(size)}
         command = ["compress", tiny, "-o", tmp_path / str(size), *options]
         log = burnish(*command, device="emulated", env=environment).stderr
-        assert ("wait in main memory" in log) == (size == 0)
+        assert ("are kept in main memory" in log) == (size == 0)
     assert files_of(tmp_path / "0") == files_of(tmp_path / str(1 << 30))
 
 
@@ -103,7 +103,7 @@ def test_two_ranks_agree_with_one(tiny, tmp_path, few_ids, linked):
         runs = [burnish(*job, *flags, device="emulated", env=environment) for job in jobs]
         for log in (done.stderr for done in runs):
             assert ("exchange tensors directly" in log) == (linked and ranks > 1)
-            assert ("by way of main memory" in log) == (not linked and ranks > 1)
+            assert ("through main memory" in log) == (not linked and ranks > 1)
         results.append([json.loads(done.stdout) for done in runs])
     (alone, measured_alone), (shared, measured_shared) = results
     assert shared["weight_error"] == pytest.approx(alone["weight_error"], rel=0.01)

@@ -269,7 +269,7 @@ def test_a_job_cuts_long_samples_early_unless_it_concatenates_them(tiny, tmp_pat
     file = write_lines(tmp_path / "a.jsonl", [{"text": "Many words. " * 9000}])
     command = ["eval", tiny, "--dataset", file, "--samples", 1, "--seq-len", 100]
     assert "only as far as --seq-len needs" in burnish(*command).stderr
-    assert "has 1,081 rows" in burnish(*command, "--concatenate").stderr
+    assert "has 1,081 samples" in burnish(*command, "--concatenate").stderr
 
 
 def test_a_token_set_replaces_nothing_else_and_names_no_path(tiny, tmp_path):

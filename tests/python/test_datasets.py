@@ -272,7 +272,7 @@ def test_slices_take_the_rows_that_datasets_takes(split, read, tmp_path):
         ("valid", "no split `valid`, but `train`"),
         ("train[5]", "expected a name"),
         ("train+", "expected a name"),
-        ("[300:]", "none of the 200 rows"),
+        ("[300:]", "none of the 200 samples"),
     ],
 )
 def test_a_bad_split(split, message, read, tmp_path):
@@ -323,7 +323,7 @@ def test_a_saved_token_set_gives_the_bytes_that_its_dataset_gives(tiny, tmp_path
     edited.save_pretrained(other)
     for model in (tiny, other):
         log = burnish("eval", model, "--dataset", tmp_path / "a.safetensors", "--samples", 1).stderr
-        assert ("another tokenizer" in log) == (model == other)
+        assert ("a different tokenizer" in log) == (model == other)
     assert_refused(*command, tmp_path / "a.safetensors", naming=["--overwrite"])
     assert_refused(*command, tiny / "model.safetensors", "--overwrite", naming=["not a token set"])
 

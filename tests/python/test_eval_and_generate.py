@@ -41,7 +41,7 @@ def test_a_long_text_is_tokenized_in_pieces_with_nothing_lost_or_added(tiny, tmp
     (tmp_path / "long.txt").write_text("Sixteen bytes..\n" * 130_000 + ".")
     flags = ["--dataset", tmp_path / "long.txt", "--seq-len", 2, "--samples", 1]
     # One token a byte, and one start token: another would add a row.
-    assert "1,040,001 rows" in burnish("eval", tiny, *flags).stderr
+    assert "1,040,001 samples" in burnish("eval", tiny, *flags).stderr
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
@@ -76,7 +76,7 @@ def test_messages_go_through_the_chat_template_with_one_start_token(saved, tiny,
     assert all(row.count(peers.BOS) == 1 for row in expected)
     result = burnish("eval", tiny, "--dataset", file, "--json")
     assert_scores(json.loads(result.stdout), peers.scores(peers.load(tiny), expected))
-    assert ("1 empty row" in result.stderr) == (saved == "untidy")
+    assert ("1 empty sample" in result.stderr) == (saved == "untidy")
 
 
 def greedy(model, prompt, count):
@@ -125,7 +125,7 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(tiny, ids, ou
     plain = burnish(*command)
     assert "0% checking the source\n" in plain.stderr
     assert "\x1b" not in plain.stderr
-    for label in ("Size", "Bits a weight", "Perplexity", "KL divergence", "Time", "Peak memory"):
+    for label in ("Size", "Bits per weight", "Perplexity", "KL divergence", "Time", "Peak memory"):
         assert f"\n{label} " in plain.stdout
     assert burnish(*command, "--quiet").stderr == ""
 

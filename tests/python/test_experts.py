@@ -78,7 +78,7 @@ def test_transformers_reads_experts_in_a_scheme_of_their_own(out, tmp_path):
         assert not burnish_json(*command, "--layer-scheme", f"{selector}=W8A16")["warnings"]
         peers.assert_same_logits(out, ROWS, tmp_path)
     result = burnish_json(*command, "--layer-scheme", r"re:.*\.1\.mlp=W8A16")
-    assert "all experts by one scheme" in str(result["warnings"])
+    assert "all experts with one scheme" in str(result["warnings"])
 
 
 def test_an_expert_with_no_tokens_is_rounded_and_reported(out, tmp_path):

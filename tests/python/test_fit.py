@@ -129,7 +129,7 @@ def test_python_fits_as_the_flag_does(tiny, ids, out):
         (["nanbits"], "4.25bits"),
         (["4 gigs"], "--fit"),
         (["4bits", "--scheme", "W4A16"], "two or more"),
-        (["4bits", "--scheme", "W4A16,W8A8"], "rounds inputs"),
+        (["4bits", "--scheme", "W4A16,W8A8"], "quantizes activations"),
         (["4bits", "--recipe", "recipe.yaml"], "--recipe"),
         (["4bits", "--sparsity", "2:4"], "Prune in a run of its own"),
     ],

@@ -128,9 +128,9 @@ def test_blocks_of_one_row_are_searched_only_if_they_are_whole(modifier, tiny, d
 
 def test_distill_says_where_it_adds_nothing(tiny):
     flags = ["compress", tiny, "--dry-run", "--method", "distill", "--scheme"]
-    assert "rows share a scale" in burnish(*flags, "FP8").stderr
+    assert "channels share a scale" in burnish(*flags, "FP8").stderr
     assert burnish_json(*flags, "FP8")["method"] == "refine"
-    assert "rows share a scale" not in burnish(*flags, "FP8_DYNAMIC").stderr
+    assert "channels share a scale" not in burnish(*flags, "FP8_DYNAMIC").stderr
 
 
 @pytest.mark.parametrize("sparsity", ["2:4", "0.6"])

@@ -268,7 +268,7 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
             "expected a modifier",
         ),
         ({"dataset": [{"a": 1}]}, burnish.InputError, "row 1 has `a`.*text_column"),
-        ({"preprocessing_func": "file.py:name"}, burnish.InputError, "Import it"),
+        ({"preprocessing_func": "file.py:name"}, burnish.InputError, "function itself"),
         ({"preprocessing_func": lambda row: 1 / 0}, ZeroDivisionError, "zero"),
         ({"dataset": "a.safetensors", "data_collator": list}, burnish.InputError, "a token set"),
         (

@@ -21,7 +21,7 @@ def test_one_long_row_is_cut_by_default_and_attention_takes_linear_memory(out, t
     source = saved(peers.tiny_model(max_position_embeddings=length), tmp_path / "source")
     ids = write_ids(tmp_path / "long.jsonl", peers.random_rows([length]))
     command = ["compress", source, "-o", out, "--scheme", "W4A16", "--dataset", ids, "--overwrite"]
-    assert "1 row of at most 2,048 tokens" in burnish(*command).stderr
+    assert "1 sample of at most 2,048 tokens" in burnish(*command).stderr
     whole = burnish_json(*command, "--seq-len", length, device="cpu")
     assert whole["calibration_tokens"] == length
     assert whole["peak_memory_bytes"] < 4 * length**2 / 2  # Half of one head's scores.

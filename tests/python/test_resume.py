@@ -62,7 +62,7 @@ def stop_at_every_commit(job):
         finished = set(saved_state(job.out)[1]["rounding_errors"])
         commits += 1
     assert result.returncode == 0, result.stderr
-    assert "Going on from an earlier run" in result.stderr
+    assert "Resuming an earlier run" in result.stderr
     job.finish()
     return commits
 
@@ -207,7 +207,7 @@ def test_a_checkpoint_of_training_is_its_own_jobs_and_is_used_only_whole(deep, i
     assert_refused(*other, naming=["checkpoint-2", "another job", "--overwrite"])
     # Its own checkpoint counts as room for one.
     room = int(re.search(r"needs (\d+)", job.run(fault="leave bytes 1").stderr)[1]) * 10**6
-    assert "Going on from step 2" in job.run(fault=f"leave bytes {room - 10**6}").stderr
+    assert "Resuming from step 2" in job.run(fault=f"leave bytes {room - 10**6}").stderr
     assert job.differing() == []
     burnish(*other, "--overwrite")
     assert not list(job.out.glob("checkpoint*"))
@@ -228,7 +228,7 @@ def test_a_small_disk_is_noticed_at_the_start(deep, ids, tmp_path):
     assert (refusal.returncode, job.out.exists()) == (3, False)
     assert re.search(r"needs 3\d\d.\d kB, but its disk has", refusal.stderr)
     assert "block 1" not in refusal.stderr
-    assert "will start at the first again" in job.run(fault=f"leave bytes {2 * size}").stderr
+    assert "will start at the first block again" in job.run(fault=f"leave bytes {2 * size}").stderr
     assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
 
 
@@ -243,6 +243,6 @@ def test_ctrl_c_says_how_to_go_on_and_a_second_job_is_kept_out_meanwhile(deep, i
         assert any("Training on" in line for line in first.stderr)
         second = burnish("compress", deep, "-o", out, "--scheme", "W4A16", check=False)
         first.send_signal(signal.SIGINT)
-        assert "The same command goes on" in first.stderr.read()
+        assert "Run the same command to resume" in first.stderr.read()
     assert first.returncode == -signal.SIGINT
     assert (second.returncode, "Another job is writing" in second.stderr) == (2, True)

@@ -272,7 +272,7 @@ def test_stages_prune_train_and_quantize_and_a_killed_job_goes_on(tiny, ids, out
     flags += ["--steps", 60, "--config", "{optimizer: {lr: 1e-3}, save_steps: 4, log_steps: 1}"]
     burnish("compress", tiny, "-o", tmp_path / "whole", *flags)
     kill_after(["compress", tiny, "-o", out, *flags], "Step 6 of")
-    assert "Going on from step" in burnish("compress", tiny, "-o", out, *flags).stderr
+    assert "Resuming from step" in burnish("compress", tiny, "-o", out, *flags).stderr
     burnish("diff", out, tmp_path / "whole")
     assert not list(out.glob("checkpoint*")) + list(out.glob(".*"))
 

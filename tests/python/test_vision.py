@@ -234,7 +234,7 @@ def test_a_cut_takes_whole_images_and_says_so(saved):
     ids = vision.inputs_of(own.processor, *TWO)["input_ids"][0].tolist()
     last = len(ids) - ids[::-1].index(vision.IMAGE)
     command = ["eval", own.folder, "--dataset", own.tokens, "--samples", 2]
-    assert "cut off 1 image, whole" in burnish(*command, "--seq-len", last - 1).stderr
+    assert "cut off 1 image entirely" in burnish(*command, "--seq-len", last - 1).stderr
     assert "warning" not in burnish(*command, "--seq-len", last).stderr
     assert_refused(*command, "--seq-len", 12, naming=["No image fits", f"--seq-len {len(ids)}"])
 
@@ -251,9 +251,9 @@ def test_what_cannot_work_with_images_is_refused(saved, tiny, ids, out):
     own, other = saved("qwen2_vl"), saved("llava")
     command = ["compress", own.folder, "-o", out, "--recipe"]
     whole = recipe_text(GPTQModifier={"config_groups": {"all": W4}})
-    assert_refused(*command, whole, "--dataset", ids, naming=["no row has an image"])
+    assert_refused(*command, whole, "--dataset", ids, naming=["no sample has an image"])
     assert_refused(*command, whole, "--dataset", other.tokens, naming=["row ", "does not suit"])
-    assert_refused(*command, recipe_text(SpinQuantModifier={}), naming=["features of images"])
+    assert_refused(*command, recipe_text(SpinQuantModifier={}), naming=["image features"])
     assert_refused(*command, recipe_text(QuIPModifier={}), naming=["cannot rotate a tower"])
     assert_refused("eval", tiny, "--dataset", own.tokens, naming=["row 1", "no vision tower"])
     assert_refused(

@@ -39,8 +39,8 @@ const std::vector<float>& AwqSearch::winner() const {
 
 Tensor AwqSearch::finish(Backend& backend, const Batch& batch, std::vector<Tensor> outputs) const {
   const Stage& next = stages_[stage_ + 1];
-  Flow flow{.outputs = std::move(outputs)};
-  return next.linears[0](backend, next.prepare({backend, batch}, flow));
+  SublayerState state{.outputs = std::move(outputs)};
+  return next.linears[0](backend, next.prepare({backend, batch}, state));
 }
 
 double AwqSearch::cost(const BlockSpec& block, int64_t length) {

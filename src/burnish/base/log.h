@@ -47,7 +47,7 @@ class Log {
   void expect(double work) { expected_ += work; }
 
   /// Multiplies later calls of `advance` by `ranks`, the number of ranks that work in parallel.
-  void set_pace(int ranks) { pace_ = ranks; }
+  void set_parallel_ranks(int ranks) { pace_ = ranks; }
 
   void begin(std::string activity) {
     activity_ = std::move(activity);

@@ -34,7 +34,7 @@ void audit_layers(const Source& source, const LayerIndex& layer_index, Findings&
 void audit_completeness(const Source& source, const LayerIndex& layer_index, Findings& findings);
 
 /// Fused layers that have one scheme, but differ in a scale that they should share.
-struct Discord {
+struct ScaleMismatch {
   std::vector<const QuantizedLayer*> layers;
   std::vector<std::string> tensors;  // The name of each layer's scale tensor.
   std::vector<float> scales;         // The value of each layer's scale.
@@ -42,7 +42,7 @@ struct Discord {
 };
 /// Compares the input scales of fused layers if `of_inputs` is set, and otherwise NVFP4's global
 /// weight scales.
-std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer_index,
-                                   bool of_inputs);
+std::vector<ScaleMismatch> find_scale_mismatches(const Source& source,
+                                                 const LayerIndex& layer_index, bool of_inputs);
 
 }  // namespace burnish

@@ -64,7 +64,7 @@ void audit_schemes(const Set& set, const std::string& place, Findings& findings)
 void audit_scale_mismatches(const Source& source, const LayerIndex& layer_index, bool of_inputs,
                             Findings& findings) {
   for (const auto& [layers, tensors, scales, widest] :
-       find_discords(source, layer_index, of_inputs)) {
+       find_scale_mismatches(source, layer_index, of_inputs)) {
     Rule rule = of_inputs ? rules::kFusedInputScales : rules::kFusedGlobalScales;
     const char* outcome = of_inputs ? "clips their input" : "scales the others' weights wrongly";
     if (of_inputs && !layers[0]->encoding.inputs->dynamic) {
@@ -100,12 +100,12 @@ void audit_layout(const QuantizedLayer& layer, const std::string& place, Finding
 
 }  // namespace
 
-std::vector<Discord> find_discords(const Source& source, const LayerIndex& layer_index,
-                                   bool of_inputs) {
-  std::vector<Discord> mismatches;
+std::vector<ScaleMismatch> find_scale_mismatches(const Source& source,
+                                                 const LayerIndex& layer_index, bool of_inputs) {
+  std::vector<ScaleMismatch> mismatches;
   for (const Set* set : fused_sets(layer_index)) {
     if (!encoding_of(set->front()) || first_with_other_encoding(*set) != nullptr) continue;
-    Discord mismatch;
+    ScaleMismatch mismatch;
     for (const LinearLayer& member : *set) {
       const QuantizedLayer& layer = *member.weight.weight().layer;
       const std::string name = shared_scale_of(layer, of_inputs);

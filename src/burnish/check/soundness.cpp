@@ -357,7 +357,7 @@ void require_sound(Context& context, const Source& written) {
         subject.holds != ScannedTensor::kAnything && is_float_type(subject.tensor.dtype);
     if (floats || subject.holds == ScannedTensor::kScales) subjects.push_back(subject);
   }
-  subjects = context.ranks.own_among(std::move(subjects), [](const ScannedTensor& subject) {
+  subjects = context.ranks.assigned_items(std::move(subjects), [](const ScannedTensor& subject) {
     return element_count(subject.tensor.shape);
   });
   const std::vector<Contents> contents = scan_tensors(context, checkpoint, subjects);

@@ -225,7 +225,7 @@ Checkpoint WeightFiles::open() const {
   return checkpoint;
 }
 
-std::string WeightFiles::in_own_terms(std::string message) const {
+std::string WeightFiles::with_original_path(std::string message) const {
   if (!mirror_) return message;
   const std::string mirror = mirror_->path();
   const size_t at = message.find(mirror);

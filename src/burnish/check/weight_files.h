@@ -22,7 +22,7 @@ class WeightFiles {
 
   /// Replaces the temporary folder in a message about the opened checkpoint with the path that the
   /// user gave.
-  [[nodiscard]] std::string in_own_terms(std::string message) const;
+  [[nodiscard]] std::string with_original_path(std::string message) const;
 
  private:
   using TensorFiles = std::map<std::string, std::string>;  // The file of each tensor.

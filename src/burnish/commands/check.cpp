@@ -37,7 +37,8 @@ class Examination {
   [[nodiscard]] CheckReport report(const std::map<Repair, std::string>& costs = {}) const {
     CheckReport report = report_;
     report.findings = findings_.list(costs);
-    for (Finding& finding : report.findings) finding.message = files_.in_own_terms(finding.message);
+    for (Finding& finding : report.findings)
+      finding.message = files_.with_original_path(finding.message);
     return report;
   }
 

@@ -33,7 +33,7 @@ Json settings_of(const CompressResult& result, const CompressOptions& options,
     members.emplace_back("expert_tokens", lower_case(options.expert_tokens));
   if (result.training_steps > 0) {
     members.emplace_back("training_steps", result.training_steps);
-    members.emplace_back("training_config", Json::parse(training.essence, ""));
+    members.emplace_back("training_config", Json::parse(training.identity, ""));
   }
   if (const Json flags = sparsity_flags(options); !options.recipe.empty() && !flags.is_empty())
     members.emplace_back("flags", flags);
@@ -111,7 +111,7 @@ class Compression {
     }
     JobData data(job_, job_.companion, source_.model, pipeline_.data_needs(), wanted);
     job_.companion.stop();
-    has_held_out_samples_ = data.has_held_out_rows();
+    has_held_out_samples_ = data.has_held_out_samples();
     require_measurement(options_.max_kl, source_, has_held_out_samples_);
     const ResourceEstimate estimate = pipeline_.estimate(job_, data);
     try {
@@ -164,7 +164,7 @@ class Compression {
         task_identity(source_),
         {"the data", data.fingerprint()},
         {"the teacher", teacher_ ? Json(fingerprint(job_, teacher_->checkpoint())) : Json()},
-        {"the training config", settings_.essence},
+        {"the training config", settings_.identity},
         {"--fit", options_.fit},
         {"--steps", json_of(options_.steps)},
         {"--seed", std::to_string(options_.seed)},
@@ -216,7 +216,7 @@ class Compression {
             "No evaluation sample has an image, so the result says nothing about vision.");
     }
     result_.runtimes = output.publish(written, settings_of(result_, options_, settings_),
-                                      command_of(job_, options_, settings_.essence), findings);
+                                      command_of(job_, options_, settings_.identity), findings);
   }
 
   Job& job_;
@@ -241,7 +241,7 @@ CompressResult run(Job& job, const CompressOptions& options) {
   if (!options.gpu.empty()) find_gpu_model(options.gpu);
   const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);
   job.experts_see_all_tokens = expert_tokens.choice({"all", "routed"}) == 0;
-  job.log.set_pace(job.ranks.count());
+  job.log.set_parallel_ranks(job.ranks.count());
   if (options.output.empty() && !options.dry_run)
     throw InputError("Compression needs an --output folder.");
   const TrainingSettings settings = training_settings(recipe, options, job.log);

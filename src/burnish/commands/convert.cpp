@@ -17,7 +17,7 @@ ConvertResult run(Job& job, const ConvertOptions& options) {
   if (options.output.empty()) throw InputError("Conversion needs an --output folder.");
   const Source source(job.open_checkpoint(options.model, options.adapter));
   job.companion.stop();
-  job.log.set_pace(job.ranks.count());
+  job.log.set_parallel_ranks(job.ranks.count());
   const Plan plan = plan_conversion(source, dialect, runtime, job.log);
   ConvertResult result{.input_bytes = source.checkpoint().file_bytes()};
   if (const int64_t count = source.weights->sparse_tensors(); count > 0)

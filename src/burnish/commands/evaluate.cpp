@@ -103,11 +103,11 @@ Evaluation run(Job& job, const EvaluateOptions& options) {
     job.companion.stop();
     for (size_t i = 0; reference && i < samples.size(); ++i) {
       Sample sample = samples[i];
-      reference->admit(sample, [&] { return options.dataset + ", for the reference,"; });
+      reference->prepare_sample(sample, [&] { return options.dataset + ", for the reference,"; });
     }
     finalize_samples(job, samples, limit, "Evaluating on");
     expect_scoring(lengths_of(samples));
-    job.log.expect((reference ? 2 : 1) * cost::seeing(model.spec(), patches_of(samples)));
+    job.log.expect((reference ? 2 : 1) * cost::vision_tower(model.spec(), patches_of(samples)));
   }
   Scores scores = score_samples(job, model, reference ? &*reference : nullptr, samples);
   // Two dense models may differ for any reason, so there is no scale to judge them by.

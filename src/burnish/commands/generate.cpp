@@ -20,7 +20,7 @@ void admit_prompts(const Model& model, Samples& prompts) {
       throw InputError("Prompt {} has {}, which leaves no room in the model's context of {}.",
                        i + 1, count_of(std::ssize(prompts[i]), "token"), spec.context);
     }
-    model.admit(prompts[i], [&] { return fmt::format("Prompt {}", i + 1); });
+    model.prepare_sample(prompts[i], [&] { return fmt::format("Prompt {}", i + 1); });
   }
 }
 

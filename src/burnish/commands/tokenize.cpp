@@ -62,7 +62,7 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
     TokenSet set(partial);
     for (int64_t i = 0; i < std::ssize(places); ++i) {
       Sample sample = set.take({&i, 1})[0];
-      model.admit(sample, [&] { return places[i]; });
+      model.prepare_sample(sample, [&] { return places[i]; });
       result.rows += sample.empty() ? 0 : 1;
       result.tokens += std::ssize(sample);
       result.image_rows += sample.images.empty() ? 0 : 1;

@@ -60,7 +60,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   check_max_kl(options.max_kl);
   const Source source(job.open_checkpoint(options.model, options.adapter));
   if (!source.model) throw InputError("{}", source.why_no_model);
-  job.log.set_pace(job.ranks.count());
+  job.log.set_parallel_ranks(job.ranks.count());
   const Model& model = *source.model;
   const TrainingPlan plan = plan_training({}, source, {}, job.log);
   // A random first mask, which is Cerebras' default, would ruin a model that is already trained.
@@ -80,7 +80,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
   output.claim_checkpoints(training_run.checkpoint_prefix);
   JobData data(job, job.companion, source.model, {.trains = true}, wanted);
   job.companion.stop();
-  require_measurement(options.max_kl, source, data.has_held_out_rows());
+  require_measurement(options.max_kl, source, data.has_held_out_samples());
   training_run.check(job.backend, model, data.training_lengths());
   ResourceEstimate estimate(job, source, &data);
   estimate.add_step({.output = &plan},
@@ -93,7 +93,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
       identity_of(job, source.checkpoint(), true),
       {"the data", data.fingerprint()},
       {"the teacher", teacher ? Json(fingerprint(job, teacher->checkpoint())) : Json()},
-      {"the config", training_run.settings.essence},
+      {"the config", training_run.settings.identity},
       {"--steps", options.steps},
       {"--seed", std::to_string(options.seed)}};
   output.run_resumable(identity, [&] {
@@ -107,7 +107,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
       const Changes changes{.sparsity = result.sparsity, .trained = true};
       give_verdict(scores, *written.weights, changes, options.max_kl);
       require_usable(scores, changes, options.output);
-      if (data.has_held_out_rows()) {
+      if (data.has_held_out_samples()) {
         result.evaluation = scores;
         findings.emplace_back("evaluation", json_of(scores));
       }
@@ -118,8 +118,8 @@ TrainResult run(Job& job, const TrainOptions& options) {
         written,
         Json::object({{"seed", std::to_string(options.seed)},
                       {"training_steps", result.steps},
-                      {"training_config", Json::parse(training_run.settings.essence, "")}}),
-        command_of(job, options, training_run.settings.essence), findings);
+                      {"training_config", Json::parse(training_run.settings.identity, "")}}),
+        command_of(job, options, training_run.settings.identity), findings);
   });
   return result;
 }

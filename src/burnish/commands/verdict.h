@@ -27,6 +27,6 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
 void check_max_kl(std::optional<double> max_kl);
 /// Throws InputError if --max-kl sets a limit and the job has no held-out samples to check it on.
 void require_measurement(std::optional<double> max_kl, const Source& source,
-                         bool has_held_out_rows);
+                         bool has_held_out_samples);
 
 }  // namespace burnish

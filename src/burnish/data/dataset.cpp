@@ -76,7 +76,7 @@ DrawnSamples draw(Context& context, Companion& companion, const Model& model,
   std::vector<std::string> missing_images;
   bool labelled = false;
   DrawnSamples drawn = draw_samples(*source, demand, [&](Sample& sample, int64_t index) {
-    model.admit(sample, [&] { return source->place(index); });
+    model.prepare_sample(sample, [&] { return source->place(index); });
     labelled = labelled || !sample.labelled.empty();
     if (tower != nullptr && sample.images.empty() &&
         std::count(sample.begin(), sample.end(), tower->image_token) > 0)
@@ -84,8 +84,8 @@ DrawnSamples draw(Context& context, Companion& companion, const Model& model,
   });
   if (drawn.rows.empty())
     throw InputError("The dataset {} is empty: it has no sample with any tokens.", dataset);
-  if (drawn.empty_rows > 0)
-    context.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_rows, "empty sample"));
+  if (drawn.empty_samples > 0)
+    context.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_samples, "empty sample"));
   if (!missing_images.empty()) {
     context.log.warn("Image tokens with no image count as text, in {}.",
                      count_of(std::ssize(missing_images), "sample"));
@@ -163,7 +163,7 @@ void broadcast_samples(Ranks& ranks, const Model& model, Samples& samples) {
   for (const Sample& sample : samples) {
     labels.push_back(sample.labelled);
     paths.push_back(sample.arrays ? sample.arrays->path() : "");
-    places.push_back(sample.arrays ? sample.arrays->row() : 0);
+    places.push_back(sample.arrays ? sample.arrays->sample() : 0);
   }
   ranks.broadcast_lists(ids);
   ranks.broadcast_lists(labels);
@@ -178,7 +178,7 @@ void broadcast_samples(Ranks& ranks, const Model& model, Samples& samples) {
     auto& file = files[paths[i]];
     if (!file) file = std::make_shared<SafetensorsReader>(paths[i]);
     sample.arrays = std::make_shared<ImageArrays>(file, places[i]);
-    model.admit(sample, [&] { return paths[i]; });
+    model.prepare_sample(sample, [&] { return paths[i]; });
   }
 }
 

@@ -57,7 +57,7 @@ class SampleCollector {
 
   /// Builds the result. `drawn` has the indices of all the samples, in the order they were drawn.
   DrawnSamples finish(const std::vector<int64_t>& drawn) {
-    DrawnSamples result{.empty_rows = std::ssize(drawn) - std::ssize(samples_)};
+    DrawnSamples result{.empty_samples = std::ssize(drawn) - std::ssize(samples_)};
     std::map<int64_t, int64_t> positions;
     for (auto& [index, sample] : samples_) {
       positions.emplace(index, positions.size());

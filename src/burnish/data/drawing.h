@@ -39,7 +39,7 @@ struct DrawnSamples {
   Samples rows;                  // In the dataset's order. None is empty.
   std::vector<int64_t> order;    // Indices into `rows`, in the order of use.
   std::optional<int64_t> total;  // The number of samples in the whole dataset, if known.
-  int64_t empty_rows = 0;        // The number of empty samples that were skipped.
+  int64_t empty_samples = 0;     // The number of empty samples that were skipped.
 };
 
 /// Draws samples until the demand is met or the source runs out. Continuous text, and concatenated

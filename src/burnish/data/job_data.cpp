@@ -67,9 +67,9 @@ void JobData::add_variety(Context& context, const Model& model) {
   const int64_t missing = missing_variety(samples_.calibration, model.spec());
   if (missing == 0) return;
   const int64_t length =
-      std::min(kSyntheticRowLength, length_limit(model, options_.dataset, std::nullopt).tokens);
+      std::min(kSyntheticSampleLength, length_limit(model, options_.dataset, std::nullopt).tokens);
   samples_.synthetic =
-      add_synthetic_rows(samples_.calibration, model.spec(), missing, length, options_.seed);
+      add_synthetic_samples(samples_.calibration, model.spec(), missing, length, options_.seed);
   calibration_ = lengths_of(samples_.calibration);
   context.log.note(
       "The calibration text is short or repetitive, so {} are added to keep the model accurate on "

@@ -29,7 +29,7 @@ struct DataNeeds {
   bool variety = false;  // Whether short or repetitive calibration text gets synthetic samples.
 };
 
-/// A job's samples. If JobData::has_held_out_rows is true, no evaluation sample is among the
+/// A job's samples. If JobData::has_held_out_samples is true, no evaluation sample is among the
 /// others. Every training sample has at least one token to predict.
 struct JobSamples : Split {
   /// Returns `calibration` without the synthetic samples.
@@ -56,7 +56,9 @@ class JobData {
 
   /// If false, the job evaluates on samples that it has fitted, which can show only that a model is
   /// ruined.
-  [[nodiscard]] bool has_held_out_rows() const { return !evaluation_.empty() && !reuses_samples_; }
+  [[nodiscard]] bool has_held_out_samples() const {
+    return !evaluation_.empty() && !reuses_samples_;
+  }
 
   /// The number of patches in each image. Valid until `take`, and empty in a dry run.
   [[nodiscard]] std::vector<int64_t> calibration_patches() const {

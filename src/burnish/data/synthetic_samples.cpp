@@ -82,8 +82,8 @@ int64_t missing_variety(std::span<const Sample> samples, const DecoderSpec& mode
   return kRandomTokensPerGram * std::max<int64_t>(needed - variety_of(samples, model), 0);
 }
 
-std::vector<size_t> add_synthetic_rows(Samples& samples, const DecoderSpec& model, int64_t tokens,
-                                       int64_t length, uint64_t seed) {
+std::vector<size_t> add_synthetic_samples(Samples& samples, const DecoderSpec& model,
+                                          int64_t tokens, int64_t length, uint64_t seed) {
   Random random(seed, kRandomStream);
   const int64_t count = ceil_div(tokens, length);
   Samples given = std::exchange(samples, {});

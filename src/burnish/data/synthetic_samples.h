@@ -11,7 +11,7 @@
 namespace burnish {
 
 /// The usual length of a synthetic sample.
-inline constexpr int64_t kSyntheticRowLength = 256;
+inline constexpr int64_t kSyntheticSampleLength = 256;
 
 /// Returns how many random tokens should be added to `samples`. A few thousand tokens of ordinary
 /// text need none.
@@ -20,7 +20,7 @@ int64_t missing_variety(std::span<const Sample> samples, const DecoderSpec& mode
 /// Spreads samples of `length` random tokens evenly among `samples`, starting at the first
 /// position, until at least `tokens` have been added. Returns the positions of the new samples, in
 /// order.
-std::vector<size_t> add_synthetic_rows(Samples& samples, const DecoderSpec& model, int64_t tokens,
-                                       int64_t length, uint64_t seed);
+std::vector<size_t> add_synthetic_samples(Samples& samples, const DecoderSpec& model,
+                                          int64_t tokens, int64_t length, uint64_t seed);
 
 }  // namespace burnish

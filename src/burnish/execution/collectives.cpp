@@ -63,7 +63,7 @@ void broadcast(Backend& backend, Ranks& ranks, Weight& weight, int from) {
   ranks.broadcast_value(fields, from);
   ranks.broadcast_value(columns, from);
   ranks.broadcast_value(params.grid, from);
-  ranks.broadcast_value(params.part, from);
+  ranks.broadcast_value(params.group_shape, from);
   ranks.broadcast_value(params.global_scale, from);
   for (Tensor* x : {&streams, &params.scales, &params.zero_points, &params.column_groups})
     broadcast(backend, ranks, *x, from);

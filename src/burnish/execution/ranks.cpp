@@ -28,7 +28,7 @@ int first_failed(const std::vector<int64_t>& statuses) {
 
 }  // namespace
 
-std::vector<int> Ranks::deal(std::span<const double> costs) const {
+std::vector<int> Ranks::assign_tasks(std::span<const double> costs) const {
   std::vector<size_t> order(costs.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),

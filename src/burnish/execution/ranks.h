@@ -38,13 +38,13 @@ class Ranks {
   }
   /// Returns the rank that owns each task. Tasks are taken in order of decreasing cost, and each
   /// goes to the rank with the least load so far.
-  [[nodiscard]] std::vector<int> deal(std::span<const double> costs) const;
-  /// Returns the items that `deal` gives to this rank, in their original order.
+  [[nodiscard]] std::vector<int> assign_tasks(std::span<const double> costs) const;
+  /// Returns the items that `assign_tasks` gives to this rank, in their original order.
   template <typename T, typename Cost>
-  [[nodiscard]] std::vector<T> own_among(std::vector<T> items, Cost cost) const {
+  [[nodiscard]] std::vector<T> assigned_items(std::vector<T> items, Cost cost) const {
     std::vector<double> costs;
     for (const T& item : items) costs.push_back(static_cast<double>(cost(item)));
-    const std::vector<int> owners = deal(costs);
+    const std::vector<int> owners = assign_tasks(costs);
     std::vector<T> kept;
     for (size_t i = 0; i < items.size(); ++i) {
       if (owners[i] == own()) kept.push_back(std::move(items[i]));

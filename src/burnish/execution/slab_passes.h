@@ -44,7 +44,7 @@ inline double slab_pass_cost(int64_t elements) {
 template <typename Result>
 std::vector<SlabPass<Result>> own_slab_passes(const Ranks& ranks,
                                               std::vector<SlabPass<Result>> passes) {
-  return ranks.own_among(std::move(passes), std::mem_fn(&SlabPass<Result>::elements));
+  return ranks.assigned_items(std::move(passes), std::mem_fn(&SlabPass<Result>::elements));
 }
 
 /// Runs the passes in parallel, and returns each pass's results summed over its slabs in order.

@@ -409,24 +409,25 @@ std::vector<int64_t> CheckpointWriter::written() const {
   return counts;
 }
 
-FileTallies CheckpointWriter::tallies() const {
-  FileTallies result;
+WrittenRangesByFile CheckpointWriter::written_ranges() const {
+  WrittenRangesByFile result;
   for (const SafetensorsWriter& shard : shards_)
-    result[shard.file().path().filename()] = shard.tallies();
+    result[shard.file().path().filename()] = shard.written_ranges();
   if (index_) result[kIndexFile] = {*index_};
   return result;
 }
 
-void CheckpointWriter::go_on_from(const FileTallies& tallies) {
+void CheckpointWriter::resume_from(const WrittenRangesByFile& written_ranges) {
   for (SafetensorsWriter& shard : shards_) {
     const fs::path& path = shard.file().path();
-    if (!tallies.contains(path.filename()) || !shard.go_on_from(tallies.at(path.filename())))
+    if (!written_ranges.contains(path.filename()) ||
+        !shard.resume_from(written_ranges.at(path.filename())))
       throw InputError(
           "{} was started with different tensors. To resume, pass the --runtime that the job was "
           "started with (`none` if that release had no such flag), or delete {} to start again.",
           path.string(), path.parent_path().parent_path().string());
   }
-  if (tallies.contains(kIndexFile)) index_ = tallies.at(kIndexFile).at(0);
+  if (written_ranges.contains(kIndexFile)) index_ = written_ranges.at(kIndexFile).at(0);
 }
 
 void CheckpointWriter::finish(std::span<const int64_t> counts) {

@@ -157,7 +157,7 @@ class Checkpoint final : public TensorStore {
 };
 
 /// The written ranges of each file, by file name.
-using FileTallies = std::map<std::string, std::vector<WrittenRange>>;
+using WrittenRangesByFile = std::map<std::string, std::vector<WrittenRange>>;
 
 /// Writes the tensors of a checkpoint: one file, or shards and their index.
 class CheckpointWriter {
@@ -177,10 +177,10 @@ class CheckpointWriter {
   void write(const std::string& name, int64_t offset, const Tensor& part);
   /// Returns the number of bytes that this writer has written to each tensor.
   [[nodiscard]] std::vector<int64_t> written() const;
-  [[nodiscard]] FileTallies tallies() const;
-  /// Resumes from the `tallies()` of an interrupted writer. Throws InputError if that writer had
-  /// different tensors.
-  void go_on_from(const FileTallies& tallies);
+  [[nodiscard]] WrittenRangesByFile written_ranges() const;
+  /// Resumes from the `written_ranges()` of an interrupted writer. Throws InputError if that writer
+  /// had different tensors.
+  void resume_from(const WrittenRangesByFile& written_ranges);
   /// Syncs the files, and asserts that every tensor is complete. With several writers, pass the sum
   /// of their `written()` as `counts`.
   void finish() { finish(written()); }

@@ -5,13 +5,13 @@ namespace burnish {
 TensorInfo balance_entry() { return {"balance", DType::kU64, {1}}; }
 
 void write_balance(SafetensorsWriter& writer) {
-  const uint64_t balance = -sum_of(writer.tallies());
+  const uint64_t balance = -sum_of(writer.written_ranges());
   writer.write(balance_entry().name, 0, std::as_bytes(std::span(&balance, 1)));
 }
 
-uint64_t sum_of(const std::vector<WrittenRange>& tallies) {
+uint64_t sum_of(const std::vector<WrittenRange>& written_ranges) {
   uint64_t sum = 0;
-  for (const WrittenRange& tally : tallies) sum += tally.sum;
+  for (const WrittenRange& tally : written_ranges) sum += tally.sum;
   return sum;
 }
 

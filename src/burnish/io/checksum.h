@@ -12,7 +12,7 @@ TensorInfo balance_entry();
 /// Writes the balance tensor. Call it after all other tensors have been written.
 void write_balance(SafetensorsWriter& writer);
 
-uint64_t sum_of(const std::vector<WrittenRange>& tallies);
+uint64_t sum_of(const std::vector<WrittenRange>& written_ranges);
 /// Whether the file's 64-bit words add up to `sum`.
 bool sums_to(const File& file, uint64_t sum);
 

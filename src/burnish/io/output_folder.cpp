@@ -148,7 +148,7 @@ void OutputFolder::require_space(int64_t bytes) const {
   }
 }
 
-bool OutputFolder::has_links() const {
+bool OutputFolder::supports_hard_links() const {
   const fs::path first = staging_ / ".first";
   const fs::path second = staging_ / ".second";
   File::create(first);

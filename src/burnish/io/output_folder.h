@@ -62,7 +62,7 @@ class OutputFolder {
   void require_space(int64_t bytes) const;
 
   /// Whether the file system supports hard links. If it does not, `stage` needs space for copies.
-  [[nodiscard]] bool has_links() const;
+  [[nodiscard]] bool supports_hard_links() const;
   /// Hard-links or copies the files of `folder` into the staging folder. The originals stay.
   void stage(const fs::path& folder) const;
   /// Moves the staged files into place and writes `config`. `manifest` has the job's settings and

@@ -151,11 +151,11 @@ uint64_t sum_of_words(const File& file, int64_t begin, int64_t size) {
   return sum;
 }
 
-bool is_intact(const File& file, std::span<const WrittenRange> tallies) {
+bool is_intact(const File& file, std::span<const WrittenRange> written_ranges) {
   const int64_t file_size = file.size();
   // This bounds the work: overlapping ranges could otherwise reread the file any number of times.
   int64_t unclaimed = file_size;
-  return std::all_of(tallies.begin(), tallies.end(), [&](const WrittenRange& tally) {
+  return std::all_of(written_ranges.begin(), written_ranges.end(), [&](const WrittenRange& tally) {
     if (tally.written != tally.size) return true;
     if (tally.begin < 0 || tally.size < 0 || tally.size > file_size - tally.begin) return false;
     unclaimed -= tally.size;
@@ -233,21 +233,23 @@ void SafetensorsWriter::write(const std::string& name, int64_t offset,
   }
 }
 
-std::vector<WrittenRange> SafetensorsWriter::tallies() const {
+std::vector<WrittenRange> SafetensorsWriter::written_ranges() const {
   std::vector<WrittenRange> result = {header_};
   for (const auto& [name, range] : ranges_)
     result.push_back({range.begin, range.size, range.written, range.sum});
   return result;
 }
 
-bool SafetensorsWriter::go_on_from(std::span<const WrittenRange> tallies) {
-  if (tallies.size() != ranges_.size() + 1 || tallies[0].size != header_.size) return false;
-  header_ = tallies[0];
+bool SafetensorsWriter::resume_from(std::span<const WrittenRange> written_ranges) {
+  if (written_ranges.size() != ranges_.size() + 1 || written_ranges[0].size != header_.size)
+    return false;
+  header_ = written_ranges[0];
   for (auto& [name, range] : ranges_) {
-    tallies = tallies.subspan(1);
-    if (tallies[0].begin != range.begin || tallies[0].size != range.size) return false;
-    range.written = tallies[0].written;
-    range.sum = tallies[0].sum;
+    written_ranges = written_ranges.subspan(1);
+    if (written_ranges[0].begin != range.begin || written_ranges[0].size != range.size)
+      return false;
+    range.written = written_ranges[0].written;
+    range.sum = written_ranges[0].sum;
   }
   return true;
 }

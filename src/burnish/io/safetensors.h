@@ -68,7 +68,7 @@ struct WrittenRange {
 /// Reads a range of a file, and returns its `word_sum`.
 uint64_t sum_of_words(const File& file, int64_t begin, int64_t size);
 /// Whether every completely written range of the file still matches its checksum.
-bool is_intact(const File& file, std::span<const WrittenRange> tallies);
+bool is_intact(const File& file, std::span<const WrittenRange> written_ranges);
 
 /// Writes a safetensors file. The header comes first, and needs only names, dtypes and shapes.
 /// Tensors can then be written in any order, straight to their offsets, so none waits in memory.
@@ -87,10 +87,10 @@ class SafetensorsWriter {
   /// Appends to `counts` the number of bytes that this writer has written to each tensor.
   void count_written(std::vector<int64_t>& counts) const;
   /// Returns the range of the header, followed by the range of each tensor.
-  [[nodiscard]] std::vector<WrittenRange> tallies() const;
-  /// Resumes from the `tallies()` of an interrupted writer. Returns false if that writer's file had
-  /// a different layout.
-  [[nodiscard]] bool go_on_from(std::span<const WrittenRange> tallies);
+  [[nodiscard]] std::vector<WrittenRange> written_ranges() const;
+  /// Resumes from the `written_ranges()` of an interrupted writer. Returns false if that writer's
+  /// file had a different layout.
+  [[nodiscard]] bool resume_from(std::span<const WrittenRange> written_ranges);
   /// Syncs the file, and asserts that every tensor is complete. If `counts` is given, it replaces
   /// this writer's own byte counts, and is advanced by one entry for each tensor.
   void finish(std::span<const int64_t>* counts = nullptr);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "model/sublayers/attention.h"
 
 namespace burnish {
 namespace {
@@ -68,9 +69,9 @@ void describe_modules(const Plan& plan, const Source& source, CompressResult& re
   if (plan.attention) {
     const std::string encoding = plan.attention->description();
     for (const BlockSpec& block : source.model->spec().blocks) {
-      if (!block.attention) continue;
+      if (!block.find<AttentionSpec>()) continue;
       ++result.encodings[encoding];
-      result.modules.push_back({block.attention->name(), encoding, "rtn"});
+      result.modules.push_back({block.find<AttentionSpec>()->name(), encoding, "rtn"});
     }
   }
   for (const std::string& name : plan.dense_modules) result.modules.push_back({name, "dense", ""});

@@ -19,7 +19,7 @@ ResourceEstimate::ResourceEstimate(Job& job, const Source& source, const JobData
                scoring_memory(job, model, data->evaluation_lengths(), 2) + working + 2 * waiting);
   job.log.expect(data->cost() + checking_cost(source.checkpoint().tensors()) +
                  2 * scoring_cost(model, data->evaluation_lengths()) +
-                 2 * cost::seeing(model.spec(), data->evaluation_patches()));
+                 2 * cost::vision_tower(model.spec(), data->evaluation_patches()));
 }
 
 void ResourceEstimate::add_step(const StepSummary& summary, StepEstimate step) {
@@ -27,7 +27,7 @@ void ResourceEstimate::add_step(const StepSummary& summary, StepEstimate step) {
   const DataNeeds& needs = summary.data;
   if (const auto patches = needs.calibrates ? data_->calibration_patches() : std::vector<int64_t>();
       !patches.empty()) {
-    step.cost += cost::seeing(source_.model->spec(), patches) * (needs.images ? 2.5 : 1);
+    step.cost += cost::vision_tower(source_.model->spec(), patches) * (needs.images ? 2.5 : 1);
     const memory::MemoryEstimate images =
         memory::images(job_.backend.sizes(), *source_.model, patches, needs.images);
     working += images.working;
@@ -91,7 +91,7 @@ void ResourceEstimate::require_memory() const {
 void ResourceEstimate::require_space(Output& output) const {
   int64_t waiting = 0;
   for (const memory::MemoryEstimate& step : steps_) waiting = std::max(waiting, step.waiting);
-  const bool copies = job_.ranks.is_first() && !output.folder().has_links();
+  const bool copies = job_.ranks.is_first() && !output.folder().supports_hard_links();
   output.require_space(
       std::max(outputs_, copies ? 2 * last_output_ : 0) + checkpoints_ + spilled_bytes(),
       2 * waiting * job_.ranks.count());

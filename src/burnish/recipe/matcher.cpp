@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/sublayers/attention.h"
 #include "quant/names/spelling.h"
 
 namespace burnish {
@@ -88,14 +89,14 @@ void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) 
   };
   for (const LinearLayer* layer : layer_index.layers())
     add(layer->name, class_of(layer->role), layer);
-  for (const std::string& name : layer_index.spared) add(name, "", nullptr);
+  for (const std::string& name : layer_index.ignored) add(name, "", nullptr);
   if (source.model) {
     const DecoderSpec& spec = source.model->spec();
     class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));
     for (int64_t i = 0; i < spec.all_block_count(); ++i) {
       const BlockSpec& block = spec.block(i);
-      if (block.attention && !spec.in_tower(i))
-        add(block.attention->name(), spec.attention_class, nullptr);
+      if (block.find<AttentionSpec>() && !spec.in_tower(i))
+        add(block.find<AttentionSpec>()->name(), spec.attention_class, nullptr);
       for (const NormSpec& norm : block.norms()) add(norm.name, "", nullptr);
     }
     for (const NormSpec& norm : spec.outer_norms()) add(norm.name, "", nullptr);
@@ -118,7 +119,7 @@ std::span<const Matcher::Names::value_type> Matcher::candidates(const Selector& 
 }
 
 Matcher::Hits Matcher::find(Selector selector, Reach reach, const MatchBudget& budget) const {
-  selector.draw_on(budget);
+  selector.set_budget(budget);
   Hits hits;
   for (const Names& names : spellings_) {
     for (const auto& [name, index] : candidates(selector, names)) {

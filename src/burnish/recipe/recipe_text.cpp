@@ -45,7 +45,7 @@ std::vector<std::string> spared_selectors(const LayerIndex& layer_index, bool wi
       if (layer.role != Role::kEmbedding || with_embeddings) rest.push_back(layer.name);
     }
   }
-  for (const Selector& pattern : layer_index.spared_patterns) {
+  for (const Selector& pattern : layer_index.ignored_patterns) {
     const auto takes = [&](const std::string& name) { return pattern.matches(name, ""); };
     if (std::erase_if(rest, takes) > 0) selectors.push_back(pattern.text());
   }

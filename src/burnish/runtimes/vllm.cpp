@@ -53,7 +53,7 @@ class VllmJudge {
  private:
   [[nodiscard]] VllmChoice choose(const std::vector<QuantizedLayer>& set, const Encoding& encoding,
                                   int64_t ranks) const {
-    VllmProduct product{.layer = set[0], .method = view_.method, .bf16 = bf16_};
+    VllmShard product{.layer = set[0], .method = view_.method, .bf16 = bf16_};
     if (encoding != set[0].encoding) {
       product.layer = {set[0].module, encoding, set[0].rows, set[0].columns};
       product.method = compressed_tensors_dialect().method;
@@ -252,7 +252,7 @@ VllmVerdict judge_for_vllm(const RuntimeView& view, const VllmTarget& target) {
   return VllmJudge(view, target).run();
 }
 
-bool misfits_vllm(const VllmProduct& product) {
+bool misfits_vllm(const VllmShard& product) {
   return choose_vllm_kernel(product, kWidestCapability).topic == Limit::kShare;
 }
 

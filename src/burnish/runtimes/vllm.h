@@ -28,6 +28,6 @@ std::vector<int64_t> tensor_parallel_sizes(const RuntimeView& view);
 
 /// Whether the shapes of some fused layers do not suit vLLM's kernel for their scheme, even on one
 /// rank.
-bool misfits_vllm(const VllmProduct& product);
+bool misfits_vllm(const VllmShard& product);
 
 }  // namespace burnish

@@ -20,7 +20,7 @@ std::string VllmDivision::misfit(int64_t ranks) const {
 }
 
 void VllmDivision::cut(const std::vector<QuantizedLayer>& set, int64_t ranks,
-                       VllmProduct& product) const {
+                       VllmShard& product) const {
   for (const QuantizedLayer& layer : set) {
     const auto found = layout_.splits.find(layer.module);
     const auto [axis, kv_heads] =

@@ -16,7 +16,7 @@ class VllmDivision {
   /// string if there is none.
   [[nodiscard]] std::string misfit(int64_t ranks) const;
   /// Sets the rows and columns of `product` to those of one rank's shard of the fused layers.
-  void cut(const std::vector<QuantizedLayer>& set, int64_t ranks, VllmProduct& product) const;
+  void cut(const std::vector<QuantizedLayer>& set, int64_t ranks, VllmShard& product) const;
 
  private:
   using enum TensorParallelLayout::Axis;

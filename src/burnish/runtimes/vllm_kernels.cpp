@@ -37,7 +37,7 @@ VllmChoice refuse_layout(std::string_view topic, std::string reason) {
 
 class KernelChooser {
  public:
-  KernelChooser(const VllmProduct& product, int capability)
+  KernelChooser(const VllmShard& product, int capability)
       : product_(product),
         layer_(product.layer),
         weights_(layer_.scheme()),
@@ -265,7 +265,7 @@ class KernelChooser {
     return {"fused MoE"};
   }
 
-  const VllmProduct& product_;
+  const VllmShard& product_;
   const QuantizedLayer& layer_;
   const Scheme& weights_;
   const std::optional<Scheme>& inputs_;
@@ -276,7 +276,7 @@ class KernelChooser {
 
 }  // namespace
 
-VllmChoice choose_vllm_kernel(const VllmProduct& product, int capability) {
+VllmChoice choose_vllm_kernel(const VllmShard& product, int capability) {
   return KernelChooser(product, capability).choose();
 }
 

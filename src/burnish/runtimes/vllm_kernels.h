@@ -15,7 +15,7 @@ inline constexpr const char* kVllmDate = "2026-12-24";
 inline constexpr std::array<int64_t, 3> kUsualGroupSizes = {128, 64, 32};
 
 /// One rank's shard of a set of layers that vLLM fuses.
-struct VllmProduct {
+struct VllmShard {
   QuantizedLayer layer;       // The first of the layers, unsharded.
   std::vector<int64_t> rows;  // The output channels of each layer's shard.
   int64_t columns = 0;
@@ -33,6 +33,6 @@ struct VllmChoice {
   bool convertible = false;  // As in Limit.
 };
 
-VllmChoice choose_vllm_kernel(const VllmProduct& product, int capability);
+VllmChoice choose_vllm_kernel(const VllmShard& product, int capability);
 
 }  // namespace burnish

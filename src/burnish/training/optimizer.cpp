@@ -77,8 +77,8 @@ OptimizerStep SparseOptimizer::step_for(double rate, double norm, bool decays) c
 
 void SparseOptimizer::step(double rate, double norm) {
   for (const TrainedTensor& tensor : tensors_) {
-    backend_.training().descend(step_for(rate, norm, tensor.weights.rows() > 1), tensor.gradient,
-                                tensor.mask, tensor);
+    backend_.training().optimizer_step(step_for(rate, norm, tensor.weights.rows() > 1),
+                                       tensor.gradient, tensor.mask, tensor);
   }
   sparsifier_.advance();
   update_masks();

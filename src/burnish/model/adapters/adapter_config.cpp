@@ -137,7 +137,7 @@ Json::Members patterns_in_file_order(const Json& config, const std::string& text
 Selector name_pattern(const std::string& pattern, const Json& value, const MatchBudget& budget) {
   try {
     Selector selector(R"(re:(.*\.)?()" + pattern + ")$");
-    selector.draw_on(budget);
+    selector.set_budget(budget);
     return selector;
   } catch (const InputError& error) {
     throw InputError("{}: {}", value.place(), error.what());

@@ -146,7 +146,7 @@ class Block::Run {
   // Lets a stage's layers and its observer share one reduced-precision copy of their input. With a
   // tape there is none, because the tape would keep the copy until the backward pass.
   [[nodiscard]] Tensor shared(const Tensor& input) const {
-    return compute_.tape == nullptr ? compute_.backend.unchanging(input) : input;
+    return compute_.tape == nullptr ? compute_.backend.with_cast_cache(input) : input;
   }
 
   // Returns false if no later stage is needed.

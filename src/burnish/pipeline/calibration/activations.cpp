@@ -10,7 +10,7 @@ namespace {
 template <typename Change>
 void change_tensors(Batch& batch, Change change) {
   for (Tensor* x : {&batch.hidden, &batch.rotation}) *x = change(std::exchange(*x, {}));
-  for (Tensor& x : batch.kept) x = change(std::exchange(x, {}));
+  for (auto& [name, x] : batch.named) x = change(std::exchange(x, {}));
 }
 
 void move_to_cache(Job& job, Batch& batch) {
@@ -27,11 +27,10 @@ std::string batch_name(const std::string& prefix, size_t batch) {
 
 // A vision tower may have reserved entries in `kept` that are still undefined.
 void list_image(const std::string& prefix, size_t image, const Tensor& hidden,
-                const std::vector<Tensor>& kept, NamedTensors& tensors) {
+                const TensorMap& named, NamedTensors& tensors) {
   tensors[image_name(prefix, image, "hidden")] = hidden;
-  for (size_t i = 0; i < kept.size(); ++i)
-    tensors[image_name(prefix, image, std::to_string(i))] =
-        kept[i].defined() ? kept[i] : Tensor(DType::kF32, {0});
+  for (const auto& [name, x] : named)
+    tensors[image_name(prefix, image, name)] = x.defined() ? x : Tensor(DType::kF32, {0});
 }
 
 [[noreturn]] void reject(const std::string& name) {
@@ -43,11 +42,12 @@ void restore_image(Backend& backend, const SavedJob& saved, const std::string& p
                    Batch& batch) {
   batch.hidden = backend.upload(saved.carried(image_name(prefix, image, "hidden")));
   if (!batch.hidden.defined()) reject(image_name(prefix, image, "hidden"));
-  batch.kept.clear();
+  batch.named.clear();
   while (true) {
-    const Tensor x = saved.carried(image_name(prefix, image, std::to_string(batch.kept.size())));
+    const Tensor x = saved.carried(image_name(prefix, image, feature_name(batch.named.size())));
     if (!x.defined()) return;
-    batch.kept.push_back(x.columns() > 0 ? backend.upload(x) : Tensor());
+    batch.named.emplace(feature_name(batch.named.size()),
+                        x.columns() > 0 ? backend.upload(x) : Tensor());
   }
 }
 
@@ -75,7 +75,7 @@ void replace_hidden(Job& job, Batch& cached, const Tensor& hidden) {
 Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
   Block block = model.load_block(backend, index);
   for (Stage& stage : block.stages()) {
-    if (stage.ports) *stage.ports = {};
+    if (stage.hooks) *stage.hooks = {};
     for (Linear& linear : stage.linears) {
       const DType dtype = model.parameters().weight_type(linear.name);
       linear = {linear.name, ops::to_dense(backend, linear.weight, dtype), linear.bias};
@@ -96,7 +96,7 @@ Activations embed_images(Job& job, const Model& model, std::span<const Sample> s
 void follow_tower_block(Job& job, const Model& model, int64_t index, Activations& images) {
   for (Batch& batch : images) {
     change_tensors(batch, [&](const Tensor& x) { return job.backend.upload(x); });
-    model.follow_tower_block(job.backend, index, batch);
+    model.finish_tower_block(job.backend, index, batch);
     move_to_cache(job, batch);
   }
 }
@@ -118,7 +118,7 @@ Activations embed_samples(Job& job, const Model& model, std::span<const Sample> 
 
 Activations embed_text(Job& job, const Model& model, std::span<const Sample> samples,
                        const Activations& images, const std::vector<Transform>& transforms) {
-  return model.embed_rows(job.backend, samples, images, [&](Batch& batch) {
+  return model.embed_samples(job.backend, samples, images, [&](Batch& batch) {
     batch.hidden = transform_values(job.backend, batch.hidden, transforms);
     move_to_cache(job, batch);
   });
@@ -130,13 +130,13 @@ void list_activations(const Activations& activations, const std::string& prefix,
   for (size_t i = 0; i < activations.size(); ++i) {
     const Batch& batch = activations[i];
     if (batch.image != nullptr) {
-      list_image(prefix, images++, batch.hidden, batch.kept, tensors);
+      list_image(prefix, images++, batch.hidden, batch.named, tensors);
       continue;
     }
     tensors[batch_name(prefix, i)] = batch.hidden;
     for (const Segment& segment : batch.segments) {
-      for (const ImageFeatures& seen : segment.seen())
-        list_image(prefix, images++, seen.features, seen.extras, tensors);
+      for (const ImageFeatures& seen : segment.image_features())
+        list_image(prefix, images++, seen.features, seen.named, tensors);
     }
   }
 }
@@ -153,7 +153,7 @@ Activations restore_activations(Job& job, const Model& model, std::span<const Sa
   }
   if (in_tower) return images;
   size_t count = 0;
-  return model.embed_rows(job.backend, samples, images, [&](Batch& batch) {
+  return model.embed_samples(job.backend, samples, images, [&](Batch& batch) {
     const std::string name = batch_name(prefix, count++);
     const Tensor hidden = saved.carried(name);
     if (hidden.dtype() != DType::kF32 || hidden.shape() != batch.hidden.shape()) reject(name);

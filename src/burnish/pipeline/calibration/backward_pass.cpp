@@ -47,7 +47,7 @@ void BackwardPass::run(std::span<const Sample> samples, uint64_t seed,
                        const std::vector<Listener*>& listeners) const {
   samples = own_samples(
       job_, samples.first(leading_samples(lengths_of(samples), job_.ranks.count()).size()));
-  Backend& backend = job_.backend.approximate();
+  Backend& backend = job_.backend.with_compute_type(ComputeType::kAny16Bit);
   Activations activations = embed_samples(job_, model_, samples, {});
   std::vector<Activations> inputs;
   for (int64_t index = 0; index < model_.block_count(); ++index) {
@@ -87,7 +87,7 @@ void BackwardPass::run(std::span<const Sample> samples, uint64_t seed,
 
 std::vector<Tensor> BackwardPass::predict(std::span<const Sample> samples,
                                           const Activations& activations, uint64_t seed) const {
-  Backend& backend = job_.backend.approximate();
+  Backend& backend = job_.backend.with_compute_type(ComputeType::kAny16Bit);
   Head head = model_.load_head(backend);
   head.projection = {.weight = ops::to_float(backend, head.projection.weight),
                      .bias = head.projection.bias};

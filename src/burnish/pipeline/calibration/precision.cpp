@@ -30,7 +30,8 @@ Batch start_of(Backend& backend, const Batch& whole) {
 // tokens.
 double approximation_error(Backend& backend, const Tensor& input, const Weight& weight) {
   const Tensor exact = ops::linear(backend, input, weight, {});
-  const Tensor approximate = ops::linear(backend.approximate(), input, weight, {});
+  const Tensor approximate =
+      ops::linear(backend.with_compute_type(ComputeType::kAny16Bit), input, weight, {});
   const std::vector<float> sizes = mean_squares_of_rows(backend, exact);
   const std::vector<float> errors =
       mean_squares_of_rows(backend, ops::subtract(backend, exact, approximate));
@@ -46,7 +47,7 @@ double approximation_error(Backend& backend, const Tensor& input, const Weight& 
 void SequentialCalibrator::choose_precision(Block& block, const Activations& activations,
                                             int bits) {
   Backend& backend = job_.backend;
-  if (&backend.approximate() == &backend || activations.empty()) return;
+  if (&backend.with_compute_type(ComputeType::kAny16Bit) == &backend || activations.empty()) return;
   double largest = 0;
   Block::Observer observer{.on_input = [&](size_t stage, const Tensor& input) {
     const Weight& weight = block.stages()[stage].linears[0].weight;
@@ -56,7 +57,7 @@ void SequentialCalibrator::choose_precision(Block& block, const Activations& act
   block.observe(backend, start_of(backend, activations[0]), observer);
 
   needs_float_ = largest > std::ldexp(1, 2 * (1 - bits));
-  backend_ = needs_float_ ? backend : backend.approximate();
+  backend_ = needs_float_ ? backend : backend.with_compute_type(ComputeType::kAny16Bit);
   if (needs_float_)
     job_.log.detail("Block {} has massive activations, so it is calibrated in float32.", index_);
 }

@@ -13,7 +13,7 @@ namespace {
 // Sorts the tasks of some sublayers into levels, such that no task's input depends on the layers of
 // its own level. If two parallel layers write to the residual stream, the last gets its own level,
 // so that it can correct the error of the first.
-std::vector<StageTasks> levels_of(const BlockSpec& block, const Block::Leg& sublayers,
+std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& sublayers,
                                   const StageTasks& tasks) {
   const std::vector<StageSpec> stages = block.stages();
   std::map<int64_t, StageTasks> by_depth;
@@ -21,9 +21,9 @@ std::vector<StageTasks> levels_of(const BlockSpec& block, const Block::Leg& subl
     const auto place = static_cast<int64_t>(index);
     if (place < sublayers.stages.begin || place >= sublayers.stages.end) continue;
     const StageSpec& stage = stages[index];
-    const bool corrects_residual = sublayers.ends_plainly && place + 1 == sublayers.stages.end;
+    const bool corrects_residual = sublayers.ends_in_addition && place + 1 == sublayers.stages.end;
     const int64_t depth =
-        stage.reads_stream ? -1 : (stage.writes_stream ? sublayers.stages.end : place);
+        stage.reads_residual ? -1 : (stage.writes_residual ? sublayers.stages.end : place);
     by_depth[corrects_residual ? INT64_MAX : depth][index] = task;
   }
   std::vector<StageTasks> levels;
@@ -45,7 +45,7 @@ std::vector<float> inverse_sizes(Backend& backend, const Tensor& hidden) {
 class SequentialCalibrator::ReferencePass {
  public:
   ReferencePass(SequentialCalibrator& calibrator, const Block& block, const Block& dense,
-                const Block::Leg& sublayers, Activations& activations, Activations& reference)
+                const SublayerRange& sublayers, Activations& activations, Activations& reference)
       : calibrator_(calibrator),
         job_(calibrator.job_),
         backend_(calibrator.backend_),
@@ -60,7 +60,7 @@ class SequentialCalibrator::ReferencePass {
     share /= static_cast<double>(levels.size() + 1);
     const auto last = static_cast<size_t>(sublayers_.stages.end - 1);
     const bool corrects_residual =
-        sublayers_.ends_plainly && tasks.contains(last) && tasks.at(last)->uses_reference();
+        sublayers_.ends_in_addition && tasks.contains(last) && tasks.at(last)->uses_reference();
     for (const StageTasks& level : levels) {
       solve_level(level,
                   corrects_residual && level.contains(last) ? std::optional(last) : std::nullopt);
@@ -157,7 +157,7 @@ class SequentialCalibrator::ReferencePass {
   Backend& backend_;
   const Block& block_;
   const Block& dense_;
-  const Block::Leg& sublayers_;
+  const SublayerRange& sublayers_;
   Activations& activations_;
   Activations& reference_;
 };
@@ -166,10 +166,10 @@ void SequentialCalibrator::run_with_reference(const Block& block, Activations& a
                                               Activations& reference, const StageTasks& tasks) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the tasks change the block.
   const Block dense = block;
-  const std::vector<Block::Leg> legs = block.legs();
-  for (const Block::Leg& sublayers : legs)
+  const std::vector<SublayerRange> ranges = block.sublayer_ranges();
+  for (const SublayerRange& sublayers : ranges)
     ReferencePass(*this, block, dense, sublayers, activations, reference)
-        .run(tasks, 1 / static_cast<double>(legs.size()));
+        .run(tasks, 1 / static_cast<double>(ranges.size()));
 }
 
 }  // namespace burnish

@@ -54,8 +54,8 @@ class ScoringRun {
   ScoringRun(Context& context, const Model& model, std::span<const Sample> samples)
       : context_(context),
         model_(model),
-        batches_(
-            model.embed_rows(context.backend, samples, encode_images(context, model, samples))) {}
+        batches_(model.embed_samples(context.backend, samples,
+                                     encode_images(context, model, samples))) {}
 
   [[nodiscard]] const std::vector<Batch>& batches() const { return batches_; }
 
@@ -203,8 +203,8 @@ Scores score_samples(Context& context, const Model& model, const Model* referenc
   Scorer scorer(context, model, reference, chunk.logit_rows);
   const bool sharded = model.parameters().ranks() != nullptr;
   // The keys of cross-attention take more memory than the samples' own tokens.
-  const bool crosses =
-      model.spec().tower && model.spec().tower->crosses && !patches_of(samples).empty();
+  const bool crosses = model.spec().tower && model.spec().tower->uses_cross_attention &&
+                       !patches_of(samples).empty();
   for (const std::span<const Sample> run :
        batch_samples(sharded ? samples : context.ranks.share_of(samples),
                      crosses ? context.backend.sizes().batch_tokens : chunk.tokens))

@@ -9,7 +9,8 @@ namespace burnish {
 // Hessian reorders columns: in 16 bits, 3% of a first block's codes differ from those in float32.
 SequentialCalibrator::SequentialCalibrator(Job& job, const Model& model, bool uses_reference)
     : job_(job),
-      backend_(uses_reference ? job.backend.approximate() : job.backend.customary()),
+      backend_(uses_reference ? job.backend.with_compute_type(ComputeType::kAny16Bit)
+                              : job.backend.with_compute_type(ComputeType::kBFloat16)),
       model_(model) {}
 
 // Each block is one chunk of the journal. After the tower's last block, the image features become
@@ -77,10 +78,11 @@ std::future<Block> SequentialCalibrator::read_ahead(int64_t index) const {
 
 void SequentialCalibrator::pass(const Block& block, Activations& activations, bool propagates,
                                 PassCost cost, const Block::Observer* observer,
-                                const Block::Leg* sublayers) {
+                                const SublayerRange* sublayers) {
   // A pass that only propagates may use reduced precision, since serving rounds far more coarsely.
-  Backend& backend =
-      observer != nullptr || needs_float_ ? backend_.get() : backend_.get().approximate();
+  Backend& backend = observer != nullptr || needs_float_
+                         ? backend_.get()
+                         : backend_.get().with_compute_type(ComputeType::kAny16Bit);
   Tensor next = activations.empty() ? Tensor() : backend.upload(activations[0].hidden);
   for (size_t i = 0; i < activations.size(); ++i) {
     Batch batch = activations[i];

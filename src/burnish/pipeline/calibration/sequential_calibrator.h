@@ -75,7 +75,7 @@ class SequentialCalibrator {
   /// Runs `activations` through the current block. With `propagates` they are replaced by its
   /// output, and without it there must be an observer. `cost` may be null.
   void pass(const Block& block, Activations& activations, bool propagates, PassCost cost,
-            const Block::Observer* observer = nullptr, const Block::Leg* sublayers = nullptr);
+            const Block::Observer* observer = nullptr, const SublayerRange* sublayers = nullptr);
   /// The batch that `pass` is running.
   [[nodiscard]] const Batch& batch() const { return *batch_; }
 

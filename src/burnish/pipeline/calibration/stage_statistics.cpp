@@ -1,5 +1,7 @@
 #include "pipeline/calibration/stage_statistics.h"
 
+#include "model/sublayers/experts.h"
+
 namespace burnish {
 namespace {
 
@@ -88,7 +90,7 @@ void StageStatistics::solve(const std::vector<size_t>& group) {
   Ranks& ranks = job_.ranks;
   std::vector<double> costs;
   for (const size_t stage : group) costs.push_back(tasks_.at(stage)->cost());
-  const std::vector<int> owners = ranks.deal(costs);
+  const std::vector<int> owners = ranks.assign_tasks(costs);
   for (size_t i = 0; i < group.size(); ++i) {
     owners_[group[i]] = owners[i];
     tasks_.at(group[i])->merge();
@@ -130,9 +132,9 @@ int64_t hessian_floats(const BlockSpec& block) {
       plain += square_of(stage);
     }
   }
-  if (!block.experts) return plain;
+  if (!block.find<ExpertsSpec>()) return plain;
   // The Hessian of the experts' shared input keeps up to three Cholesky factors.
-  const int64_t width = block.experts->router.inputs;
+  const int64_t width = block.find<ExpertsSpec>()->router.inputs;
   return plain + std::max(largest, expert_hessian_budget(block)) + 3 * width * width;
 }
 

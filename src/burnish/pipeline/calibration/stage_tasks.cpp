@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "model/sublayers/experts.h"
 #include "pipeline/calibration/stage_statistics.h"
 
 namespace burnish {
@@ -58,10 +59,10 @@ std::function<void(const Routing&)> SequentialCalibrator::expert_counter(
 }
 
 void SequentialCalibrator::report_experts(const std::vector<int64_t>& own_counts) const {
-  if (!spec().experts) return;
+  if (!spec().find<ExpertsSpec>()) return;
   const std::vector<int64_t> counts = job_.ranks.totals(own_counts);
   if (std::reduce(counts.begin(), counts.end()) == 0) return;
-  const std::string& name = spec().experts->name;
+  const std::string& name = spec().find<ExpertsSpec>()->name;
   job_.journal.state().expert_tokens[name] = {counts.begin(), counts.end()};
   job_.log.detail("{}: tokens for each expert: {}", name, Json::array_of(counts).dump());
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/sublayers/attention.h"
 #include "model/tied_head.h"
 #include "pipeline/planning/runtime_plan.h"
 #include "quant/schemes/input_quantizer.h"
@@ -98,7 +99,7 @@ class LayoutBuilder {
     };
     for (int64_t i = 0; i < computed_.edited_blocks; ++i) {
       const BlockSpec& block = model.spec().block(i);
-      if (block.projector) continue;
+      if (block.replaces_residual()) continue;
       for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
         add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
         if (bias) add(name, true, {outputs});
@@ -130,7 +131,7 @@ class LayoutBuilder {
     } else if (plan_.attention) {
       for (const BlockSpec& block : source_.model->spec().blocks) {
         for (const HeadKind kind : {kQueries, kKeys, kValues}) {
-          if (!block.attention) continue;
+          if (!block.find<AttentionSpec>()) continue;
           for (const TensorInfo& tensor : attention_layout(*source_.model, block, plan_, kind)) {
             plan_.other_output.push_back(tensor);
           }
@@ -205,7 +206,7 @@ class LayoutBuilder {
         model_.head = layer->stored_name;
     }
     model_.dense_modules = plan_.dense_modules;
-    model_.dense_patterns = layer_index.spared_patterns;
+    model_.dense_patterns = layer_index.ignored_patterns;
     model_.names_of = [this](const std::string& module) { return source_.names_of(module); };
     model_.has_vllm_names = source_.architecture.is_verified(kVllm);
     model_.weightless = source_.architecture.weightless_layers();
@@ -304,7 +305,7 @@ std::vector<TensorInfo> Plan::output() const {
 std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
                                          const Plan& plan, HeadKind kind) {
   const Parameters& parameters = model.parameters();
-  const AttentionSpec& attention = *block.attention;
+  const AttentionSpec& attention = *block.find<AttentionSpec>();
   return plan.attention->layout(parameters.stored_name(attention.name()), kind, attention.shape,
                                 parameters.weight_type(attention.output.name));
 }
@@ -324,13 +325,12 @@ void check_source(const Source& source, Log& log) {
 
 void require_gradients(const DecoderSpec& spec, const std::string& what) {
   for (const BlockSpec& block : spec.blocks) {
-    if (!block.delta_net && !block.crosses()) continue;
+    const std::string sublayer = block.missing_gradients();
+    if (sublayer.empty()) continue;
     throw InputError(
         "{} needs gradients, which this version lacks for the {}. `refine`, GPTQ, AWQ and pruning "
         "work.",
-        what,
-        block.delta_net ? "DeltaNet in " + block.delta_net->name()
-                        : "cross-attention in " + block.attention->name());
+        what, sublayer);
   }
 }
 
@@ -341,7 +341,7 @@ void complete_plan(Plan& plan, const Source& source, const LayerIndex& layer_ind
   for (const std::vector<LinearLayer>& set : layer_index.sets) {
     for (const LinearLayer& layer : set) builder.add_indexed(layer);
   }
-  for (const std::string& name : layer_index.spared) builder.add_dense_module(name, name);
+  for (const std::string& name : layer_index.ignored) builder.add_dense_module(name, name);
   if (computed.edited_blocks > 0) builder.add_edited(*source.model);
   builder.add_computed();
   builder.add_moved_experts();

@@ -143,7 +143,7 @@ PruningPlan plan_pruning(const Pruning& pruning, const Source& source, Log& log)
     if (shares[i] == 0) continue;
     check_prunable(pruning, layer_index, layer);
     plan.calibrates_tower =
-        plan.calibrates_tower || (layer.sees_images() && pruning.pruner->needs_data());
+        plan.calibrates_tower || (layer.in_vision_tower() && pruning.pruner->needs_data());
     const Slice& weight = layer.weight;
     const TensorInfo tensor{layer.stored_name + ".weight", weight.weight().dtype,
                             layer.conv1d ? Shape{weight.columns(), weight.rows()}

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/name_rules.h"
+#include "model/sublayers/attention.h"
 #include "pipeline/planning/rotation_plan.h"
 #include "pipeline/planning/runtime_plan.h"
 #include "pipeline/planning/smoothing_plan.h"
@@ -31,10 +32,11 @@ void warn_of_ignored_attention(const std::vector<Target>& ignore, const DecoderS
                                Log& log) {
   for (const auto& [selector, place] : ignore) {
     for (const BlockSpec& block : spec.blocks) {
-      if (!block.attention || !selector.matches(block.attention->name(), spec.attention_class))
+      if (!block.find<AttentionSpec>() ||
+          !selector.matches(block.find<AttentionSpec>()->name(), spec.attention_class))
         continue;
       log.warn("{}: {} still gets scales, since a KV cache has one scheme.", place,
-               block.attention->name());
+               block.find<AttentionSpec>()->name());
       break;
     }
   }
@@ -51,9 +53,11 @@ void plan_attention(const Recipe& recipe, const Source& source, QuantizationPlan
                        scheme.query_target, class_name);
     }
     for (const BlockSpec& block : source.model->spec().blocks) {
-      if (!block.crosses() && !(block.attention && block.attention->latent)) continue;
+      if (!block.needs_images() &&
+          !(block.find<AttentionSpec>() && block.find<AttentionSpec>()->mla))
+        continue;
       throw InputError("{}: this version cannot quantize the cache of {}.", place,
-                       block.crosses() ? "cross-attention" : "MLA");
+                       block.needs_images() ? "cross-attention" : "MLA");
     }
     warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
     if (first == nullptr) first = &*quantization.attention;
@@ -234,13 +238,13 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
   const bool runs_blocks = plan.runs_blocks();
   for (const Plan::Set& set : plan.sets) {
     plan.calibrates_tower =
-        plan.calibrates_tower || (layers.at(set.layers[0].name)->sees_images() &&
+        plan.calibrates_tower || (layers.at(set.layers[0].name)->in_vision_tower() &&
                                   (set.needs_data() || plan.last_smoothing() != nullptr));
   }
   for (Plan::Set& set : plan.sets) {
     const LinearLayer& first = *layers.at(set.layers[0].name);
     set.layers[0].source = first.weight;  // The embedding or head may have been edited.
-    const bool loaded = first.sees_images() ? plan.calibrates_tower : runs_blocks;
+    const bool loaded = first.in_vision_tower() ? plan.calibrates_tower : runs_blocks;
     set.streamed = first.in_block ? !loaded : !set.needs_data();
   }
   if (source.model) {

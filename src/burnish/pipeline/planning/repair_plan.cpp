@@ -110,7 +110,7 @@ std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged,
   const auto weights = std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_));
   for (const bool of_inputs : {false, true}) {
     for (const auto& [layers, tensors, scales, widest] :
-         find_discords(damaged, layer_index, of_inputs)) {
+         find_scale_mismatches(damaged, layer_index, of_inputs)) {
       for (size_t i = 0; i < layers.size(); ++i) {
         if (scales[i] == scales[widest]) continue;
         set_scalar(*weights, tensors[i], scales[widest]);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "model/layers/edits.h"
+#include "model/sublayers/attention.h"
 
 namespace burnish {
 namespace {
@@ -25,8 +26,9 @@ std::vector<Target> targets_of(const std::vector<std::string>& modules, const st
 // projection be rotated without changing the output.
 bool can_spin(const DecoderSpec& spec) {
   const auto is_plain = [](const BlockSpec& block) {
-    return block.attention && block.attention->projections.size() == 3 && !block.attention->gates &&
-           block.mixing.before && !block.mixing.after;
+    return block.find<AttentionSpec>() && block.find<AttentionSpec>()->projections.size() == 3 &&
+           !block.find<AttentionSpec>()->gates && block.sublayers[0].pre_norm &&
+           !block.sublayers[0].output_norm;
   };
   return spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
          spec.base_prefix == "model." &&
@@ -36,15 +38,15 @@ bool can_spin(const DecoderSpec& spec) {
 // SpinQuant (arXiv 2405.16406), with fixed rotations.
 TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const DecoderSpec& spec) {
   using enum Location;
-  const AttentionSpec& attention = *spec.blocks[0].attention;
+  const AttentionSpec& attention = *spec.blocks[0].find<AttentionSpec>();
   std::vector<std::string> readers;
   std::vector<std::string> writers = {spec.embedding};
   std::vector<std::string> downs;
   for (const BlockSpec& block : spec.blocks) {
     for (const StageSpec& stage : block.stages()) {
       for (const LinearSpec& linear : stage.linears) {
-        (stage.reads_stream ? readers : writers).push_back(linear.name);
-        if (stage.writes_stream && linear.name != block.attention->output.name)
+        (stage.reads_residual ? readers : writers).push_back(linear.name);
+        if (stage.writes_residual && linear.name != block.find<AttentionSpec>()->output.name)
           downs.push_back(linear.name);
       }
     }
@@ -169,7 +171,7 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
       const auto ignored = matcher.ignored(use.ignore);
       for (const Target& target : use.targets) {
         for (const auto& [module, kind] : matcher.require(target, Matcher::Reach::kModules)) {
-          if (module->layer == nullptr || !module->layer->sees_images() ||
+          if (module->layer == nullptr || !module->layer->in_vision_tower() ||
               ignored.contains(module->name))
             continue;
           throw InputError(

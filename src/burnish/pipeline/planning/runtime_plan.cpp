@@ -90,7 +90,7 @@ void add_misfits(const Plan& plan, const Dialect& dialect, LayerNames& names) {
   LayerNames misfits;
   for (const Plan::Set& set : plan.sets) {
     const QuantizedLayer& first = set.layers[0].target;
-    VllmProduct product{.layer = first, .columns = first.columns, .method = dialect.method};
+    VllmShard product{.layer = first, .columns = first.columns, .method = dialect.method};
     for (const Plan::Layer& layer : set.layers) product.rows.push_back(layer.target.rows);
     if (is_expert(first.module) || !misfits_vllm(product)) continue;
     for (const Plan::Layer& layer : set.layers) misfits.insert(layer.target.module);

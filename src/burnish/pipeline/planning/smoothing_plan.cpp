@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/sublayers/experts.h"
 
 namespace burnish {
 namespace {
@@ -49,7 +50,8 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
       for (const Fold& fold : block.folds()) {
         if (sources.erase(fold.source) == 0) continue;
         const Names stage = readers_of(fold, stages);
-        const bool loose = block.experts || block.crosses() || fold.stages.size() > 1;
+        const bool loose =
+            block.find<ExpertsSpec>() || block.needs_images() || fold.stages.size() > 1;
         const bool apart = std::none_of(stage.begin(), stage.end(), [&](const std::string& name) {
           return own.contains(name);
         });

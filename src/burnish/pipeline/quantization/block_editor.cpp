@@ -26,7 +26,7 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
   const DecoderSpec& spec = model.spec();
   const int64_t tokens = std::min(std::ssize(kProbeIds), spec.context);
   if (spec.in_tower(index)) {
-    const std::vector<View> all = {{tokens, {0, tokens}}};
+    const std::vector<MaskSpan> all = {{tokens, {0, tokens}}};
     return {.rotation = noise(backend, tokens, std::max<int64_t>(spec.tower->rotation_width, 1)),
             .hidden = noise(backend, tokens, spec.tower->width),
             .whole = all,
@@ -34,7 +34,7 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
   }
   Batch probe = model.embed(backend, {{std::span(kProbeIds).first(tokens)}});
   probe.hidden = noise(backend, tokens, spec.width);
-  if (spec.blocks[index].crosses())
+  if (spec.blocks[index].needs_images())
     probe.segments[0].images = std::make_shared<std::vector<ImageFeatures>>(
         1, ImageFeatures{{.tokens = {0, 1}}, probe.hidden});
   return probe;
@@ -130,7 +130,7 @@ void BlockEditor::smooth(const SmoothingEdit& edit, const SetFinder& set_of,
     if (!trials.empty()) calibrator.run(block_, some, false, nullptr, trials);
   } else {
     calibrator.run(block_, activations, propagates && !looks_ahead,
-                   looks_ahead ? cost::observing : cost::forward, tasks);
+                   looks_ahead ? cost::hessian_pass : cost::forward, tasks);
   }
   if (looks_ahead) {
     Block::Observer judge{.on_input = [&](size_t stage, const Tensor& input) {
@@ -212,11 +212,11 @@ void check_embedding_and_head(Context& context, const Model& model, const Quanti
   const DecoderSpec& spec = model.spec();
   Tensor hidden = noise(backend, std::ssize(kProbeIds), spec.width);
   Tensor weight = noise(backend, std::ssize(kProbeIds), spec.head.inputs);
-  Head head{model.load_neck(backend), {spec.head.name, weight}};
+  Head head{model.load_final_layers(backend), {spec.head.name, weight}};
   const Tensor logits = head(backend, hidden);
   for (const RotationEdit* rotate : plan.rotations()) {
     if (rotate->fuses_norms) {
-      Norm& norm = *head.neck.norm;
+      Norm& norm = *head.final_layers.norm;
       weight = absorb_gain(backend, weight, norm);
       norm.set_factors(backend, ops::ones(backend, norm.gain.shape()));
     }

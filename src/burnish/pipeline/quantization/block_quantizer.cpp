@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "model/cost.h"
+#include "model/sublayers/attention.h"
+#include "model/sublayers/experts.h"
 #include "pipeline/calibration/stage_statistics.h"
 #include "tensor/buffer_pool.h"
 
@@ -14,13 +16,13 @@ class AttentionScales {
   AttentionScales(const Model& model, const QuantizationPlan& plan, const BlockSpec& spec)
       : model_(model), plan_(plan), spec_(spec) {}
 
-  void watch(Backend& backend, HeadPorts& ports, const SequentialCalibrator& calibrator) {
+  void watch(Backend& backend, QkvHooks& ports, const SequentialCalibrator& calibrator) {
     const AttentionScheme& scheme = *plan_.attention;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
       if (!scheme.covers(kind)) continue;
       RangeStats& stats = stats_
                               .try_emplace(kind, *plan_.attention_observer, scheme.grid,
-                                           scheme.part(spec_.attention->shape))
+                                           scheme.part(spec_.find<AttentionSpec>()->shape))
                               .first->second;
       ports[kind].watch = [&backend, &stats, &calibrator](const Tensor& heads) {
         observe_sequences(backend, calibrator.batch(), heads, stats);
@@ -38,7 +40,8 @@ class AttentionScales {
         throw InputError("{}: what `{}` has to cover overflows {}. The weights are out of range.",
                          model_.checkpoint().place(), tensors[0].name, name_of(tensors[0].dtype));
       }
-      const QuantParams params = ops::cover_found(backend, ranges, plan_.attention->grid, {});
+      const QuantParams params =
+          ops::params_from_ranges(backend, ranges, plan_.attention->grid, {});
       sink(tensors[0].name, 0, params.scales);
       if (tensors.size() > 1) sink(tensors[1].name, 0, params.zero_points);
     }
@@ -89,8 +92,9 @@ PassMemory awq_memory(const BlockWorkload& work) {
   PassMemory bytes = editing_memory(work);
   for (const Fold& fold : work.spec.folds()) {
     for (const size_t stage : fold.stages)
-      bytes.weights += (fold.leads_half ? SmoothingCandidate::kMaxCount : (fold.outputs ? 0 : 1)) *
-                       size * weight_count(stages[stage].linears);
+      bytes.weights +=
+          (fold.feeds_output_stage ? SmoothingCandidate::kMaxCount : (fold.outputs ? 0 : 1)) *
+          size * weight_count(stages[stage].linears);
   }
   bytes.statistics = memory::kFloat * hessian_floats(work.spec);
   bytes.stage = work.largest_stage([&](const Layers& stage) {
@@ -110,7 +114,7 @@ PassMemory solving_memory(const BlockWorkload& work) {
   PassMemory bytes = rounding_memory(work);
   bytes.statistics =
       memory::kFloat * hessian_floats(work.spec) + memory::queued_sweeps(work.sizes, work.spec);
-  bytes.results = work.spec.experts ? work.weights() : 0;
+  bytes.results = work.spec.find<ExpertsSpec>() ? work.weights() : 0;
   bytes.stage = std::max(bytes.stage, work.largest_stage([&](const Layers& stage) {
     return hessian_bytes(stage) + memory::sweep(work.sizes, stage);
   }));
@@ -251,7 +255,7 @@ BlockEditor& BlockQuantizer::editor(BlockState& state) {
 BlockPass BlockQuantizer::rotation_pass(const RotationEdit& edit) {
   const auto run = [this, &edit](BlockState& state) {
     const BlockSpec& spec = state.calibrator.spec();
-    if (spec.projector) return;
+    if (spec.replaces_residual()) return;
     if (!state.model.spec().in_tower(state.calibrator.index())) editor(state).rotate(edit);
     state.job.log.advance(cost::editing(spec));
   };
@@ -264,7 +268,7 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
   const auto run = [this, &edit, input, propagates](BlockState& state) {
     const BlockSpec& spec = state.calibrator.spec();
     Activations& activations = input == BlockPass::kReference ? state.reference : state.activations;
-    if (!spec.projector) {
+    if (!spec.replaces_residual()) {
       editor(state).smooth(edit, set_finder(), state.calibrator, activations, propagates);
       state.job.log.advance(cost::editing(spec));
     } else if (propagates) {
@@ -278,14 +282,15 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
       total += FoldSearch::smoothing_cost(edit, fold, stages);
     if (edit.smoother->subsamples) return total;
     if (!edit.smoother->looks_ahead) return total + work.for_samples(cost::forward);
-    return total + work.for_samples(cost::observing) + work.for_samples(AwqSearch::cost);
+    return total + work.for_samples(cost::hessian_pass) + work.for_samples(AwqSearch::cost);
   };
   return {input, run, cost, edit.smoother->looks_ahead ? awq_memory : editing_memory};
 }
 
 BlockPass BlockQuantizer::write_edits_pass() {
   return {.run = [this](BlockState& state) {
-    if (!state.calibrator.spec().projector) editor(state).finish(set_finder(), state.sink);
+    if (!state.calibrator.spec().replaces_residual())
+      editor(state).finish(set_finder(), state.sink);
     editor_.reset();
   }};
 }
@@ -320,12 +325,12 @@ StageTasks BlockQuantizer::start_quantizers(BlockState& state) {
 BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves) {
   const bool uses_reference = input == BlockPass::kBoth;
   const SequentialCalibrator::PassCost sample_cost =
-      uses_reference ? cost::reference_pass : (solves ? cost::observing : cost::forward);
+      uses_reference ? cost::reference_pass : (solves ? cost::hessian_pass : cost::forward);
   const auto run = [=, this](BlockState& state) {
     auto& [job, model, calibrator, block, activations, reference, sink] = state;
     AttentionScales attention(model, plan_, calibrator.spec());
     for (Stage& stage : block.stages()) {
-      if (stage.ports && plan_.attention) attention.watch(job.backend, *stage.ports, calibrator);
+      if (stage.hooks && plan_.attention) attention.watch(job.backend, *stage.hooks, calibrator);
     }
     const StageTasks tasks = start_quantizers(state);
     if (uses_reference) {
@@ -335,8 +340,8 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     }
     attention.write(job.backend, job.ranks, sink);
     for (Stage& stage : block.stages()) {
-      if (!stage.ports) continue;
-      for (HeadPort& port : *stage.ports) port.watch = nullptr;
+      if (!stage.hooks) continue;
+      for (QkvHook& port : *stage.hooks) port.watch = nullptr;
     }
     std::erase_if(quantizers_,
                   [](const auto& entry) { return !entry.second.set().method->auto_round; });
@@ -364,12 +369,12 @@ BlockPass BlockQuantizer::auto_round_pass(uint64_t seed) {
     }
     const auto advance = [&](const Batch& batch) {
       for (const Segment& segment : batch.segments)
-        job.log.advance(cost::learning(state.calibrator.spec(), std::ssize(segment.ids)));
+        job.log.advance(cost::forward_backward(state.calibrator.spec(), std::ssize(segment.ids)));
     };
-    const TunedBlock tuned =
-        learn_rounding(job.backend.approximate(), job.ranks, state.block, layers, state.activations,
-                       state.reference, *quantizers_.begin()->second.set().method->auto_round,
-                       seed + index, advance);
+    const TunedBlock tuned = learn_rounding(
+        job.backend.with_compute_type(ComputeType::kAny16Bit), job.ranks, state.block, layers,
+        state.activations, state.reference, *quantizers_.begin()->second.set().method->auto_round,
+        seed + index, advance);
     if (!tuned.improved)
       job.log.warn(
           "AutoRound did no better than rounding to nearest in block {}, so that is used. Raise "
@@ -389,7 +394,7 @@ BlockPass BlockQuantizer::auto_round_pass(uint64_t seed) {
       const AutoRoundOptions& options = *set->method->auto_round;
       const int64_t samples =
           options.steps * std::min(options.batch_size, std::ssize(work.lengths));
-      return work.for_samples(cost::learning) * static_cast<double>(samples) /
+      return work.for_samples(cost::forward_backward) * static_cast<double>(samples) /
              static_cast<double>(work.lengths.size());
     }
     return 0.0;
@@ -405,7 +410,7 @@ void BlockQuantizer::quantize_head(SequentialCalibrator& calibrator, const Activ
   const Model& model = calibrator.model();
   const StoredWeights& source = model.parameters().weights();
   const Slice& weight = head_->layers[0].source;
-  FinalLayers neck = model.load_neck(backend);
+  FinalLayers neck = model.load_final_layers(backend);
   if (plan_.final_gain)
     neck.norm->gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
   Linear head{model.spec().head.name, weight.read(backend, source, 0, weight.rows())};

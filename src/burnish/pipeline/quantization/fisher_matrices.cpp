@@ -3,6 +3,7 @@
 #include "algorithms/stats/columns.h"
 #include "base/error.h"
 #include "model/layers/edits.h"
+#include "model/sublayers/attention.h"
 
 namespace burnish {
 namespace {
@@ -13,14 +14,15 @@ namespace {
 std::map<std::string, std::vector<float>> coupled_rows(const BlockSpec& block) {
   std::map<std::string, std::vector<float>> layers;
   for (const StageSpec& stage : block.stages()) {
-    if (stage.writes_stream && stage.role == StageSpec::kPlain) layers[stage.linears[0].name] = {};
+    if (stage.writes_residual && stage.role == StageSpec::kPlain)
+      layers[stage.linears[0].name] = {};
   }
-  const AttentionSpec& attention = *block.attention;
+  const AttentionSpec& attention = *block.find<AttentionSpec>();
   for (const Columns& columns : {attention.queries, attention.keys}) {
     const LinearSpec& linear = attention.projections[columns.linear];
     std::vector<float>& wanted = layers[linear.name];
     wanted.resize(linear.outputs);
-    for (const int32_t row : indices_in(columns.places({0, columns.width()}))) wanted[row] = 1;
+    for (const int32_t row : indices_in(columns.locate({0, columns.width()}))) wanted[row] = 1;
   }
   return layers;
 }
@@ -74,7 +76,7 @@ void FisherMatrices::add_gradient(const std::string& layer, const Tensor& /*inpu
   const GroupShape panel{.columns = Fisher::panel_rows(stats.columns())};
   int64_t index = 0;
   for (Hessian& moment : fisher.panels)
-    moment.add(backend.approximate(), panel.of(stats, 0, index++));
+    moment.add(backend.with_compute_type(ComputeType::kAny16Bit), panel.of(stats, 0, index++));
 }
 
 void FisherMatrices::close(int64_t index, Block& /*block*/) {

@@ -34,12 +34,13 @@ void FoldSearch::solve(const CalibrationStats& statistics, SweepQueue* /*queue*/
   if (!columns_.finite())
     throw InputError("The output of {} overflows float32. Its weights are out of range.",
                      fold_.source);
-  const std::vector<int32_t> ties = fold_.sharing > 1 ? fold_.ties() : std::vector<int32_t>();
+  const std::vector<int32_t> ties =
+      fold_.sharing > 1 ? fold_.source_indices() : std::vector<int32_t>();
   SmoothingProblem problem{.inputs = columns_,
                            .options = edit_.options,
                            .hessian = statistics.hessian,
                            .ties = ties,
-                           .feeds_nonlinearity = fold_.leads_half};
+                           .feeds_nonlinearity = fold_.feeds_output_stage};
   if (set_ != nullptr) {
     problem.scheme = set_->encoding().weights;
     problem.input_scheme = set_->encoding().inputs;
@@ -70,7 +71,7 @@ FoldTrial* FoldSearch::open_trial() {
 double FoldSearch::smoothing_cost(const SmoothingEdit& edit, const Fold& fold,
                                   const std::vector<StageSpec>& stages) {
   double total = 0;
-  for (const size_t stage : fold.stages) total += cost::trying(stages[stage].linears);
+  for (const size_t stage : fold.stages) total += cost::trial_quantization(stages[stage].linears);
   return edit.smoother->looks_ahead ? edit.options.candidates * total : 0;
 }
 

@@ -56,7 +56,7 @@ class Sensitivities final : public BackwardPass::Listener {
 
   void add_gradient(const std::string& layer, const Tensor& input,
                     const Tensor& gradient) override {
-    Backend& backend = context_.backend.approximate();
+    Backend& backend = context_.backend.with_compute_type(ComputeType::kAny16Bit);
     const Tensor x = ops::scale(backend, input, roots(mean_squares_of_rows(backend, gradient)), {});
     LayerStats& stats = stats_[layer];
     stats.gradients.add(backend, gradient);
@@ -154,7 +154,7 @@ class Sensitivities final : public BackwardPass::Listener {
       const ScaleSearcher searcher(fit_min_max(backend, exact, encoding.weights), weight.dtype(),
                                    weight.columns(), true);
       const Tensor rounded =
-          ops::fake_quantize(backend, exact, searcher.place(backend, exact, columns));
+          ops::fake_quantize(backend, exact, searcher.search(backend, exact, columns));
       const Tensor error =
           ops::scale(backend, ops::subtract(backend, exact, rounded), roots(rows), roots(columns));
       losses_[place++] += unit * backend.training().squared_norm(error, {});

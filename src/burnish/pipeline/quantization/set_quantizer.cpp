@@ -16,7 +16,7 @@ constexpr float kInputHeadroom = 4;
 constexpr float kFreeFp8Range = 1000;
 
 float fp8_headroom(Range range, const ColumnStats& inputs, DType dtype) {
-  const float free = kFreeFp8Range * typical_of(inputs.mean_magnitudes()) / range.magnitude();
+  const float free = kFreeFp8Range * nonzero_median(inputs.mean_magnitudes()) / range.magnitude();
   const float headroom = std::clamp(free, 1.0F, kInputHeadroom);
   return std::isfinite(round_to(dtype, headroom * range.magnitude())) ? headroom : 1;
 }

@@ -139,7 +139,7 @@ class StreamingQuantizer {
     const auto packed = std::get<PackedWeight>(
         source_.read_rows(context_.backend, layer.source.weight(), begin, end));
     const QuantizedWeight rows = ops::unpack(context_.backend, packed);
-    if (const Grid& grid = rows.params.grid; packed.fields.bits > grid.bits) {
+    if (const Grid& grid = rows.params.grid; packed.layout.bits > grid.bits) {
       Range range = context_.backend.range(rows.codes);
       if (!grid.symmetric) range += context_.backend.range(rows.params.zero_points);
       if (range.low < grid.min() || range.high > grid.max()) {

@@ -11,7 +11,7 @@ template <typename T, typename Size, typename Work>
 void for_each_chunk(Job& job, std::vector<T> items, Size size, Work work) {
   // If a chunk is read twice, it should still be in the page cache the second time.
   constexpr int64_t kElements = 64 << 20;
-  items = job.ranks.own_among(std::move(items), size);
+  items = job.ranks.assigned_items(std::move(items), size);
   std::vector<std::span<const T>> chunks;
   for (std::span<const T> rest = items; !rest.empty(); rest = rest.subspan(chunks.back().size())) {
     size_t count = 0;

@@ -39,9 +39,9 @@ Json describe(const JobState& state) {
   return Json::object(members);
 }
 
-Tensor table_of(const std::vector<WrittenRange>& tallies) {
-  Tensor table(DType::kI64, {std::ssize(tallies), kTallyWords});
-  std::memcpy(table.row(0), tallies.data(), table.bytes().size());
+Tensor table_of(const std::vector<WrittenRange>& written_ranges) {
+  Tensor table(DType::kI64, {std::ssize(written_ranges), kTallyWords});
+  std::memcpy(table.row(0), written_ranges.data(), table.bytes().size());
   return table;
 }
 
@@ -52,11 +52,11 @@ std::vector<WrittenRange> tallies_in(const SafetensorsReader& file, const Tensor
   };
   require(table.dtype == DType::kI64 && table.shape.size() == 2 && table.shape[0] > 0 &&
           table.shape[1] == kTallyWords && is_file_name(name));
-  std::vector<WrittenRange> tallies(table.shape[0]);
-  file.read(table.name, 0, std::as_writable_bytes(std::span(tallies)));
-  for (const WrittenRange& tally : tallies)
+  std::vector<WrittenRange> written_ranges(table.shape[0]);
+  file.read(table.name, 0, std::as_writable_bytes(std::span(written_ranges)));
+  for (const WrittenRange& tally : written_ranges)
     require(tally.begin >= 0 && tally.written >= 0 && tally.written <= tally.size);
-  return tallies;
+  return written_ranges;
 }
 
 }  // namespace
@@ -66,7 +66,8 @@ void write_job_state(const fs::path& path, const JobState& state, const NamedTen
   NamedTensors tensors;
   for (const auto& [name, tensor] : carried) tensors[kCarried + name] = tensor;
   for (const auto& [prefix, member] : kFiles) {
-    for (const auto& [name, tallies] : state.*member) tensors[prefix + name] = table_of(tallies);
+    for (const auto& [name, written_ranges] : state.*member)
+      tensors[prefix + name] = table_of(written_ranges);
   }
   if (state.sampled_rows.defined()) tensors[kRows] = state.sampled_rows;
 

@@ -19,8 +19,8 @@ struct JobState {
   int64_t steps = 0;   // The number of finished steps.
   int64_t chunks = 0;  // The finished chunks of the current step. Files call them "pieces".
   double share_done = 0;
-  FileTallies finished_files;  // The files of the last finished step.
-  FileTallies files;           // The files of the current step.
+  WrittenRangesByFile finished_files;  // The files of the last finished step.
+  WrittenRangesByFile files;           // The files of the current step.
 
   Json outcome;  // The config and the job's result after the last finished step.
   std::vector<std::string> warnings;

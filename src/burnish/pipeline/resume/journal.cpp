@@ -40,9 +40,9 @@ void clear(const fs::path& folder) {
   }
 }
 
-void require_intact(const fs::path& folder, const FileTallies& files) {
-  for (const auto& [name, tallies] : files) {
-    if (!is_intact(File::open(folder / name), tallies))
+void require_intact(const fs::path& folder, const WrittenRangesByFile& files) {
+  for (const auto& [name, written_ranges] : files) {
+    if (!is_intact(File::open(folder / name), written_ranges))
       throw InputError("{} has changed.", (folder / name).string());
   }
 }
@@ -174,13 +174,13 @@ fs::path Journal::begin_step() {
 }
 
 void Journal::watch(CheckpointWriter& writer, std::function<void()> flush) {
-  if (!state_.files.empty()) writer.go_on_from(state_.files);
+  if (!state_.files.empty()) writer.resume_from(state_.files);
   writer_ = &writer;
   flush_ = std::move(flush);
 }
 
 void Journal::end_step(const Json& outcome) {
-  state_.finished_files = std::exchange(writer_, nullptr)->tallies();
+  state_.finished_files = std::exchange(writer_, nullptr)->written_ranges();
   state_.files.clear();
   state_.measures.clear();
   state_.outcome = outcome;
@@ -241,7 +241,7 @@ void Journal::commit(NamedTensors carried) {
   std::vector<fs::path> unsynced;
   if (writer_ != nullptr) {
     flush_();
-    state_.files = writer_->tallies();
+    state_.files = writer_->written_ranges();
     for (const auto& file : state_.files) unsynced.push_back(folder_of(state_.steps) / file.first);
   }
   const fs::path step = folder_of(state_.steps - (writer_ != nullptr ? 0 : 1));

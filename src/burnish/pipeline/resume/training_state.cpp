@@ -178,8 +178,8 @@ fs::path TrainingCheckpoints::save(const Model& model, const SparseOptimizer& op
   layout = {balance_entry()};
   for (const StateEntry& entry : entries) layout.push_back(entry.info);
   Json::Members sums;
-  for (const auto& [name, tallies] : weights.tallies())
-    sums.emplace_back(name, static_cast<int64_t>(sum_of(tallies)));
+  for (const auto& [name, written_ranges] : weights.written_ranges())
+    sums.emplace_back(name, static_cast<int64_t>(sum_of(written_ranges)));
   const Json description = Json::object({{"format_version", kVersion},
                                          {"sums", Json::object(sums)},
                                          {"identity", identity_},

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/cost.h"
+#include "model/sublayers/experts.h"
 #include "pipeline/calibration/block_pass.h"
 #include "pipeline/steps/step.h"
 #include "quant/configs/sparsity_config.h"
@@ -34,11 +35,11 @@ std::vector<int32_t> experts_to_keep(const ExpertPruning& pruning, const Experts
         "{} would change nothing: that is less than one expert of each {}. Raise `sparsity`.",
         pruning.place, size);
   }
-  if ((size - dropped) * rule.chosen_groups < rule.chosen || size - dropped < rule.judges) {
+  if ((size - dropped) * rule.top_groups < rule.top_k || size - dropped < rule.group_top_k) {
     throw InputError(
         "{} would leave {} for a token to choose from, and each token needs {}. Lower `sparsity`.",
-        pruning.place, count_of((size - dropped) * rule.chosen_groups, "expert"),
-        std::max(rule.chosen, rule.judges * rule.chosen_groups));
+        pruning.place, count_of((size - dropped) * rule.top_groups, "expert"),
+        std::max(rule.top_k, rule.group_top_k * rule.top_groups));
   }
   saliencies.resize(spec.experts.size());
   std::vector<int32_t> kept;
@@ -121,8 +122,8 @@ ExpertPlan plan_expert_pruning(const ExpertPruning& pruning, const Source& sourc
   plan.experts.joined = source.weights->has_joined_experts();
   Json::Members report;
   for (const BlockSpec& block : spec.blocks) {
-    if (!block.experts) continue;
-    const ExpertsSpec& experts = *block.experts;
+    if (!block.find<ExpertsSpec>()) continue;
+    const ExpertsSpec& experts = *block.find<ExpertsSpec>();
     check_experts(pruning, source, experts);
     const std::vector<double> own =
         saliencies != nullptr ? saliencies->at(experts.name) : std::vector<double>();
@@ -166,8 +167,9 @@ ExpertPlan plan_expert_pruning(const ExpertPruning& pruning, const Source& sourc
 // times the norm of its output. An expert without tokens gets 0.
 void measure_saliencies(BlockState& state) {
   auto& [job, model, calibrator, block, activations, reference, sink] = state;
-  if (!calibrator.spec().experts) return calibrator.pass(block, activations, true, cost::forward);
-  std::vector<double> sums(calibrator.spec().experts->experts.size());
+  if (!calibrator.spec().find<ExpertsSpec>())
+    return calibrator.pass(block, activations, true, cost::forward);
+  std::vector<double> sums(calibrator.spec().find<ExpertsSpec>()->experts.size());
   std::vector<int64_t> counts(sums.size());
   const Block::Observer observer{.on_routing = [&](const Routing& routing) {
     for (size_t i = 0; i < sums.size(); ++i) {
@@ -186,7 +188,7 @@ void measure_saliencies(BlockState& state) {
   counts = job.ranks.totals(counts);
   for (size_t i = 0; i < sums.size(); ++i)
     sums[i] /= static_cast<double>(std::max<int64_t>(counts[i], 1));
-  job.journal.state().measures[calibrator.spec().experts->name] = sums;
+  job.journal.state().measures[calibrator.spec().find<ExpertsSpec>()->name] = sums;
 }
 
 class PruneExpertsStep final : public Step {

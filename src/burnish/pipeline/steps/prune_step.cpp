@@ -8,6 +8,7 @@
 #include "execution/collectives.h"
 #include "execution/slab_passes.h"
 #include "model/cost.h"
+#include "model/sublayers/experts.h"
 #include "ops/sparse.h"
 #include "pipeline/calibration/block_pass.h"
 #include "pipeline/calibration/stage_statistics.h"
@@ -205,7 +206,7 @@ class PruneStep final : public Step {
       passes_.passes = {precision_pass([](const BlockSpec& /*block*/) { return kBitsLikePruning; }),
                         pruning_pass(cost::reference_pass, end)};
     } else if (pruner_.needs_hessian()) {
-      passes_.passes = {pruning_pass(cost::observing, end),
+      passes_.passes = {pruning_pass(cost::hessian_pass, end),
                         forward_pass(BlockPass::kActivations, end)};
     } else {
       passes_.passes = {pruning_pass(cost::forward, end)};
@@ -236,7 +237,8 @@ class PruneStep final : public Step {
       if (pruner_.uses_reference())
         return PassMemory{2 * weights, 2 * statistics, 0, 2 * work.batch_bytes()};
       // Pruned experts are kept until the last has been solved.
-      return PassMemory{weights, statistics, work.spec.experts ? weights : 0, work.batch_bytes()};
+      return PassMemory{weights, statistics, work.spec.find<ExpertsSpec>() ? weights : 0,
+                        work.batch_bytes()};
     };
     return {pruner_.uses_reference() ? BlockPass::kBoth : BlockPass::kActivations, run, cost,
             memory};
@@ -264,7 +266,7 @@ class PruneStep final : public Step {
       }
       if (scores.empty()) return;
       state.job.journal.state().measures["outliers"].push_back(
-          outlier_share(backend, scores, pruning_.owl->multiple));
+          outlier_ratio(backend, scores, pruning_.owl->multiple));
     };
     const auto cost = [](const BlockWorkload& work) { return work.for_samples(cost::forward); };
     const auto memory = [](const BlockWorkload& work) {
@@ -328,7 +330,7 @@ class PruneStep final : public Step {
     job.log.begin("pruning the head");
     Linear head = read_layer(job.backend, source, layers_.at(model.spec().head.name));
     StagePruner pruner(job, pruning_, layers_, {&head}, sink);
-    calibrator.run_on_head(model.load_neck(job.backend), output, pruner);
+    calibrator.run_on_head(model.load_final_layers(job.backend), output, pruner);
   }
 
   void prune_without_data(Job& job, const Source& source, const TensorSink& sink) const {

@@ -41,8 +41,8 @@ Tensor stored_rows(Backend& backend, const StoredWeights& source, const StoredWe
   const Weight rows = source.read_rows(backend, weight, begin, end);
   const auto* packed = std::get_if<PackedWeight>(&rows);
   if (packed == nullptr) return std::get<Tensor>(rows);
-  const bool bytes = packed->fields == kWholeBytes && size_of(packed->streams.dtype()) == 1;
-  return bytes ? packed->streams : ops::unpack(backend, *packed).codes;
+  const bool bytes = packed->layout == kWholeBytes && size_of(packed->packed_codes.dtype()) == 1;
+  return bytes ? packed->packed_codes : ops::unpack(backend, *packed).codes;
 }
 
 std::vector<NonzeroCounts> count_nonzeros(Context& context, const StoredWeights& source,
@@ -89,7 +89,7 @@ std::string misfit(const SparseStorage& storage, const LinearLayer& layer,
   const StoredWeight& weight = layer.weight.weight();
   if (weight.shape.size() != 2) return "no sparse format holds a stack of experts";
   if (storage.bitmask == nullptr) {
-    return quantized ? marlin24_misfit(*quantized)
+    return quantized ? marlin24_incompatibility(*quantized)
                      : "marlin-24 holds only quantized layers, as of W4A16";
   }
   if (quantized && quantized->tensor(TensorRole::kCodes).name != quantized->name("weight")) {
@@ -113,7 +113,7 @@ SparsityConfig sparsity_config_of(const BitmaskFormat* format, const LayerIndex&
   };
   const bool by_class = std::all_of(stored.begin(), stored.end(), is_linear);
   if (by_class) config.targets = {kLinearClass};
-  std::set<std::string> rest(layer_index.spared.begin(), layer_index.spared.end());
+  std::set<std::string> rest(layer_index.ignored.begin(), layer_index.ignored.end());
   for (const LinearLayer* layer : layer_index.layers()) {
     if (stored.contains(layer)) {
       rest.erase(layer->name);

@@ -63,7 +63,7 @@ class TrainStep final : public Step {
     const auto& [options, recipe, source, settings, teacher, log] = request();
     const TrainingStage& stage = plan_.stage;
     TrainingRun run{.settings = settings,
-                    .epoch_steps = ceil_div(samples, settings.rows_in_step()),
+                    .epoch_steps = ceil_div(samples, settings.samples_per_step()),
                     .seed = options.seed,
                     .recipe = fingerprint(recipe.text),
                     .checkpoint_prefix = checkpoint_prefix()};

@@ -33,7 +33,7 @@ Json identity_of(Context& context, const Model& model, const TrainingRun& traini
        {"the teacher", training_run.teacher != nullptr
                            ? Json(fingerprint(context, training_run.teacher->checkpoint()))
                            : Json()},
-       {"the config", training_run.settings.essence},
+       {"the config", training_run.settings.identity},
        {"the recipe", training_run.recipe},
        {"--seed", std::to_string(training_run.seed)},
        {"--steps", depends_on_steps ? Json(training_run.steps) : Json()}});
@@ -134,7 +134,7 @@ double TrainingRun::cost(const Model& model, const std::vector<int64_t>& lengths
   double sample = passes * cost::scoring(model.spec(), length);
   for (const BlockSpec& block : model.spec().blocks)
     sample += (passes + (settings.recomputes ? 1 : 0)) * cost::forward(block, length);
-  return sample * static_cast<double>(steps) * static_cast<double>(settings.rows_in_step());
+  return sample * static_cast<double>(steps) * static_cast<double>(settings.samples_per_step());
 }
 
 int64_t TrainingRun::memory(WorkSizes sizes, const Model& model,
@@ -169,9 +169,9 @@ Trainer::Trainer(Context& context, const Model& model, const TrainingRun& traini
       optimizer_(start_optimizer(context, model_, training_run)) {
   warn_of_late_pruning(training_run, context.log);
   warn_of_filled_zeros(true);
-  if (training_run.settings.rows_in_step() < context.ranks.count())
+  if (training_run.settings.samples_per_step() < context.ranks.count())
     context.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
-                     count_of(training_run.settings.rows_in_step(), "sample"),
+                     count_of(training_run.settings.samples_per_step(), "sample"),
                      context.ranks.count());
   if (!saved_) return;
   const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
@@ -185,7 +185,7 @@ Trainer::Trainer(Context& context, const Model& model, const TrainingRun& traini
 // Each epoch has an order of its own, which follows from the seed alone.
 Samples Trainer::next_samples() {
   Samples samples;
-  const int64_t count = training_run_.settings.rows_in_step();
+  const int64_t count = training_run_.settings.samples_per_step();
   for (int64_t place = step() * count; std::ssize(samples) < count; ++place) {
     if (const int64_t epoch = place / std::ssize(samples_); std::exchange(epoch_, epoch) != epoch) {
       order_.resize(samples_.size());

@@ -61,12 +61,12 @@ AttentionScheme read_attention_group(const Json& group) {
 
 void share_one_budget(QuantizationConfig& config) {
   const MatchBudget budget;
-  for (QuantizationConfig::Entry& entry : config.targets) entry.selector.draw_on(budget);
-  for (Selector& selector : *config.ignore) selector.draw_on(budget);
+  for (QuantizationConfig::Entry& entry : config.targets) entry.selector.set_budget(budget);
+  for (Selector& selector : *config.ignore) selector.set_budget(budget);
   for (TransformGroup& group : config.transform_config) {
     for (TransformGroup::Use& use : group.uses) {
-      for (Target& target : use.targets) target.selector.draw_on(budget);
-      for (Target& target : use.ignore) target.selector.draw_on(budget);
+      for (Target& target : use.targets) target.selector.set_budget(budget);
+      for (Target& target : use.ignore) target.selector.set_budget(budget);
     }
   }
 }

@@ -19,7 +19,7 @@ void LayerOverrides::add_name(const std::string& name, const std::optional<Encod
 void LayerOverrides::add_pattern(const std::string& expression,
                                  const std::optional<Encoding>& encoding) {
   Selector selector("re:" + expression);
-  selector.draw_on(budget_);
+  selector.set_budget(budget_);
   patterns_.emplace_back(std::move(selector), encoding);
 }
 

@@ -14,7 +14,7 @@ enum Index { kValues, kMask, kShape, kOffsets };
 constexpr std::string_view kMarker = ".compressed";
 
 // A group of four with fewer than two non-zeros is padded with the zeros that PyTorch's topk picks.
-constexpr Fours kPadded{0xfedcba9c765c3a5c};
+constexpr NibbleMap kPadded{0xfedcba9c765c3a5c};
 
 // compressed-tensors ranks FP8 values as int8, where -0 comes last. So -0 pads a group of four only
 // if no +0 is available.

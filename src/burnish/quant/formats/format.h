@@ -129,7 +129,7 @@ const Format& mxfp8_format();
 const Format& marlin24_format();
 /// Returns the reason why marlin-24 could not store a layer even if it were 2:4 sparse, or "" if it
 /// could.
-std::string marlin24_misfit(const QuantizedLayer& layer);
+std::string marlin24_incompatibility(const QuantizedLayer& layer);
 
 /// Other tools' formats that several dialects share. The GPTQ `version` is 1 or 2.
 const Format& awq_format();

@@ -70,7 +70,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   if (!groups.defined()) {
     groups = Tensor(DType::kI32, {layer.columns});
     for (int64_t i = 0; i < layer.columns; ++i) {
-      groups.row<int32_t>(0)[i] = static_cast<int32_t>(i / params.part.columns);
+      groups.row<int32_t>(0)[i] = static_cast<int32_t>(i / params.group_shape.columns);
     }
   }
   const BitLayout fields = fields_of(layer);

@@ -45,7 +45,7 @@ QuantParams params_from(const QuantizedLayer& layer, const Tensor& scales,
   const int64_t groups = layer.parts()[1];
   const Shape shape = {element_count(scales.shape()) / groups, groups};
   return {.grid = layer.scheme().grid,
-          .part = layer.scheme().part(),
+          .group_shape = layer.scheme().part(),
           .scales = scales.reshape(shape),
           .zero_points = zero_points.defined() ? zero_points.reshape(shape) : Tensor()};
 }

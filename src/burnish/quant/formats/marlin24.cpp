@@ -17,11 +17,11 @@ enum Index { kWords, kScales, kMeta };
 constexpr int64_t kTileRows = 64;
 
 // A group of four with fewer than two non-zeros is padded as in the reference implementation.
-constexpr Fours kPadded{0xfedcba9c765c365c};
+constexpr NibbleMap kPadded{0xfedcba9c765c365c};
 // These tables convert between a 4-bit mask with two bits set and the two positions, encoded as
 // first | second << 2. Invalid values map to zero.
-constexpr Fours kMaskToPositions{0x000e0dc009804000};
-constexpr Fours kPositionsToMask{0x0ca9006500030000};
+constexpr NibbleMap kMaskToPositions{0x000e0dc009804000};
+constexpr NibbleMap kPositionsToMask{0x0ca9006500030000};
 
 // The matrix row and column of each element of a stored tile.
 using Tile = std::vector<std::pair<int, int>>;
@@ -71,7 +71,7 @@ void retile(const Tensor& matrix, const Tile& tile, bool stores, const Tensor& t
   });
 }
 
-void translate(Fours table, const Tensor& x) {
+void translate(NibbleMap table, const Tensor& x) {
   for (uint8_t& byte : std::span(x.row<uint8_t>(0), x.storage_bytes())) byte = table(byte);
 }
 
@@ -107,7 +107,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
   layer.rows = meta[1] / 2;
   layer.columns = meta[0] * 32;
   layer.dtype = DType::kF16;
-  if (const std::string misfit = marlin24_misfit(layer); !misfit.empty())
+  if (const std::string misfit = marlin24_incompatibility(layer); !misfit.empty())
     throw InputError("{} is damaged: {}.", store.place_of(layer.name("meta")), misfit);
 }
 
@@ -190,7 +190,7 @@ constexpr Format kFormat{"marlin-24",
 
 const Format& marlin24_format() { return kFormat; }
 
-std::string marlin24_misfit(const QuantizedLayer& layer) {
+std::string marlin24_incompatibility(const QuantizedLayer& layer) {
   if (!holds(layer.scheme()) || layer.encoding.inputs || layer.encoding.outputs ||
       layer.scattered) {
     return "marlin-24 holds only symmetric int4 or int8 weights, by channel or in groups of 128, "

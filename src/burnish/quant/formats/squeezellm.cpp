@@ -84,11 +84,12 @@ void add_whole_rows(const QuantizedLayer& layer, const Tensor& values, const Ten
 }
 
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& stored) {
-  PackedWeight packed{
-      ops::transpose(backend, stored[kWords]),
-      fields_of(layer),
-      layer.columns,
-      {.grid = layer.scheme().grid, .part = {1}, .table = ops::to_float(backend, stored[kTable])}};
+  PackedWeight packed{ops::transpose(backend, stored[kWords]),
+                      fields_of(layer),
+                      layer.columns,
+                      {.grid = layer.scheme().grid,
+                       .group_shape = {1},
+                       .table = ops::to_float(backend, stored[kTable])}};
   if (layer.outliers + layer.outlier_rows == 0) return packed;
   std::vector<Tensor> tensors = stored;
   for (Tensor& tensor : std::span(tensors).subspan(kRowStarts)) tensor = tensor.host();

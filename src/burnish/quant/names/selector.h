@@ -39,7 +39,7 @@ class Selector {
   [[nodiscard]] bool is_pattern() const { return pattern_ != nullptr; }
 
   /// Makes this selector use a shared budget. By default, each regex has a budget of its own.
-  void draw_on(const MatchBudget& budget) { budget_ = budget; }
+  void set_budget(const MatchBudget& budget) { budget_ = budget; }
 
   /// Throws InputError if the regex needs more steps than its budget has left.
   [[nodiscard]] Match match(const std::string& module, std::string_view class_name) const;

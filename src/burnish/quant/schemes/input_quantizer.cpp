@@ -24,12 +24,12 @@ std::vector<TensorInfo> layout_of(const QuantizedLayer& layer, Side side) {
 InputQuantizer InputQuantizer::calibrated(const Scheme& scheme, Range range, DType dtype) {
   range = {round_to(dtype, range.low), round_to(dtype, range.high)};
   if (scheme.dynamic) return {scheme, {scheme.grid.global_scale(range, dtype)}};
-  return {scheme, scheme.grid.cover(range, dtype)};
+  return {scheme, scheme.grid.min_max_params(range, dtype)};
 }
 
 QuantParams InputQuantizer::place(Backend& backend, const Tensor& x) const {
   if (scheme.dynamic)
-    return ops::cover_ranges(backend, x, scheme.grid, scheme.part(), stored.scale);
+    return ops::min_max_params(backend, x, scheme.grid, scheme.part(), stored.scale);
   QuantParams params{.grid = scheme.grid, .scales = scalar(stored.scale).reshape({1, 1})};
   if (!scheme.grid.symmetric) {
     params.zero_points = Tensor(DType::kI8, {1, 1});

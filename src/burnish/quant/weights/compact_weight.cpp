@@ -8,8 +8,8 @@ namespace burnish {
 
 std::shared_ptr<const CompactWeight> CompactWeight::of(Backend& backend, const Weight& weight) {
   const auto* packed = std::get_if<PackedWeight>(&weight);
-  if (packed != nullptr && size_of(packed->streams.dtype()) > 1) return nullptr;
-  const Tensor rows = packed != nullptr ? packed->streams : std::get<Tensor>(weight);
+  if (packed != nullptr && size_of(packed->packed_codes.dtype()) > 1) return nullptr;
+  const Tensor rows = packed != nullptr ? packed->packed_codes : std::get<Tensor>(weight);
   const auto result = std::make_shared<CompactWeight>();
   result->marks_ = ops::mark_nonzeros(backend, rows);
   if (result->marks_.count() == 0) return nullptr;
@@ -19,7 +19,7 @@ std::shared_ptr<const CompactWeight> CompactWeight::of(Backend& backend, const W
   if (packed == nullptr) return result;
   result->packed_ =
       std::get<PackedWeight>(select_rows(backend, weight, indices_in({{0, rows.rows()}})));
-  result->packed_->streams = {};
+  result->packed_->packed_codes = {};
   return result;
 }
 
@@ -29,7 +29,7 @@ Weight CompactWeight::expand(Backend& backend, int64_t begin, int64_t end) const
                           std::span(marks_.starts).subspan(begin, end - begin + 1), rows);
   if (!packed_) return rows;
   PackedWeight slab = *packed_;
-  slab.streams = rows;
+  slab.packed_codes = rows;
   for (Tensor* x : {&slab.params.scales, &slab.params.zero_points}) {
     if (x->defined()) *x = x->slice_rows(begin, end);
   }

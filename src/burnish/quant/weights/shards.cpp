@@ -122,7 +122,7 @@ Weight select_columns(Backend& backend, Weight weight, Interval columns) {
   // With a `g_idx`, any column may belong to any group, so all the scales are kept.
   keep(params.column_groups, columns.begin, columns.end);
   if (params.column_groups.defined()) return weight;
-  const int64_t width = params.part.columns;
+  const int64_t width = params.group_shape.columns;
   for (Tensor* x : {&params.scales, &params.zero_points})
     keep(*x, columns.begin / width, ceil_div(columns.end, width));
   return weight;
@@ -139,7 +139,8 @@ Weight join_rows(Backend& backend, const std::vector<Weight>& weights) {
   if (std::holds_alternative<Tensor>(weights[0]))
     return join([](const Weight& x) { return std::get<Tensor>(x); });
   auto joined = std::get<PackedWeight>(weights[0]);
-  joined.streams = join([](const Weight& x) { return std::get<PackedWeight>(x).streams; });
+  joined.packed_codes =
+      join([](const Weight& x) { return std::get<PackedWeight>(x).packed_codes; });
   for (const auto member : {&QuantParams::scales, &QuantParams::zero_points, &QuantParams::table}) {
     joined.params.*member =
         join([&](const Weight& x) { return std::get<PackedWeight>(x).params.*member; });
@@ -196,11 +197,12 @@ Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32
   if (const auto* dense = std::get_if<Tensor>(&weight))
     return ops::gather_rows(backend, *dense, rows);
   auto packed = std::get<PackedWeight>(weight);
-  packed.streams = ops::gather_rows(backend, packed.streams, rows);
+  packed.packed_codes = ops::gather_rows(backend, packed.packed_codes, rows);
   QuantParams& params = packed.params;
   std::vector<int32_t> bands;
-  for (const int32_t row : rows) bands.push_back(static_cast<int32_t>(row / params.part.rows));
-  params.part.rows = 1;
+  for (const int32_t row : rows)
+    bands.push_back(static_cast<int32_t>(row / params.group_shape.rows));
+  params.group_shape.rows = 1;
   for (Tensor* x : {&params.scales, &params.zero_points, &params.table}) {
     if (x->defined()) *x = ops::gather_rows(backend, *x, bands);
   }

@@ -31,7 +31,7 @@ Filter searching_for(const std::string& pattern, const std::string& location,
         "re:" +
         pattern);  // Compiled alone first, so that an error's offset refers to the user's pattern.
     Selector selector(fmt::format("re:.*?(?:{})", without_lead_in(pattern)));
-    selector.draw_on(budget);
+    selector.set_budget(budget);
     return [selector](const Parameter& parameter) { return selector.matches(parameter.name, ""); };
   } catch (const InputError& error) {
     throw InputError("{}: {}", location, error.what());
