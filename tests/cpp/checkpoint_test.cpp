@@ -44,6 +44,35 @@ TEST_F(Folders, RandomTensorsRoundTripInAnySharding) {
   }
 }
 
+// Holds one tensor of four floats after a gap, as a container with an alignment would.
+struct PaddedContainer final : Container {
+  [[nodiscard]] std::string_view extension() const override { return ".padded"; }
+  [[nodiscard]] Contents read_header(const File& /*file*/) const override {
+    return {{}, {{"a", {{"a", DType::kF32, {4}}, 32}}}};
+  }
+  [[nodiscard]] Layout lay_out(std::vector<TensorInfo> tensors,
+                               const Metadata& /*metadata*/) const override {
+    return {"PAD", {{tensors[0], 32}}, 48};
+  }
+};
+
+TEST_F(Folders, AnotherContainerIsWrittenResumedAndReadByTheSameCode) {
+  const PaddedContainer container;
+  const std::vector<TensorInfo> layout = {{"a", DType::kF32, {4}}};
+  const Tensor x = random_normal({1, 4}, 1);
+  CheckpointWriter first(folder_.path(), layout, INT64_MAX, false, container);
+  first.write("a", 0, x.slice_columns(0, 2));
+  CheckpointWriter second(folder_.path(), layout, INT64_MAX, true, container);
+  second.resume_from(first.written_ranges());
+  second.write("a", 8, x.slice_columns(2, 4));
+  second.finish();
+  const fs::path file = folder_.path() / "model.padded";
+  EXPECT_EQ(CheckpointWriter::file_bytes(layout, container), 48);
+  EXPECT_TRUE(contents_of(file).starts_with("PAD"));
+  EXPECT_TRUE(is_intact(File::open(file), second.written_ranges().at("model.padded")));
+  EXPECT_TRUE(same_bits(Checkpoint::of_file(file, container).read("a").reshape({1, 4}), x));
+}
+
 TEST_F(Folders, HeadersThatLieAreRefusedByName) {
   const auto refused = [&](const std::string& entries, size_t bytes, const std::string& reason) {
     return refuses([&] { SafetensorsReader{with_header("{" + entries + "}", bytes)}; },

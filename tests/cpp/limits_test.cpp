@@ -104,7 +104,7 @@ class Files : public testing::Test {
 };
 
 TEST_F(Files, BracesInMetadataAreNotTensors) {
-  const Metadata metadata = {{"a", std::string(SafetensorsReader::kMaxTensors + 10, '{')}};
+  const Metadata metadata = {{"a", std::string(Container::kMaxTensors + 10, '{')}};
   SafetensorsWriter(file_, {}, metadata).finish();
   EXPECT_EQ(SafetensorsReader(file_).metadata(), metadata);
 }

@@ -5,6 +5,7 @@
 #include "algorithms/algorithm.h"
 #include "algorithms/pruner.h"
 #include "base/random.h"
+#include "pipeline/job.h"
 #include "pipeline/output/zeros.h"
 #include "quant/formats/bitmask.h"
 #include "support.h"

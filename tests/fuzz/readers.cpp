@@ -146,7 +146,7 @@ void read_job_state(const std::string& input, const fs::path& folder) {
   const fs::path path = put_file(folder / "state.safetensors", balanced(sketched(input)));
   const SavedJob saved(path);
   const JobState state = saved.state();
-  std::ignore = saved.carried("hidden");
+  std::ignore = saved.cached("hidden");
   for (const WrittenRangesByFile& files : {state.finished_files, state.files}) {
     for (const auto& [name, written_ranges] : files)
       std::ignore = is_intact(File::open(path), written_ranges);

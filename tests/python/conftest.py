@@ -4,7 +4,7 @@ import peers
 import pytest
 import torch
 from adapters import fine_tuned
-from product import EXECUTABLE, write_ids
+from product import EXECUTABLE, burnish_json, write_ids
 from reading import reader
 
 
@@ -21,6 +21,15 @@ def tiny(tmp_path_factory):
     peers.tiny_model().save_pretrained(folder)
     peers.tiny_tokenizer().save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def unseen_kl(tiny, tmp_path_factory):
+    """Measures a compressed copy of `tiny` on enough tokens to compare KL within about 1%."""
+    rows = peers.random_rows([128] * 64, seed=1)
+    flags = ["--dataset", write_ids(tmp_path_factory.mktemp("unseen") / "ids.jsonl", rows)]
+    flags += ["--samples", len(rows), "--reference", tiny]
+    return lambda folder: burnish_json("eval", folder, *flags, device="cpu")["kl"]
 
 
 @pytest.fixture(scope="session")

@@ -23,9 +23,9 @@ def contents_of(folder):
 class Job:
     """A command without its output, and what it writes when nothing stops it."""
 
-    def __init__(self, scratch, *arguments):
+    def __init__(self, scratch, *arguments, executable=EXECUTABLE):
         self.out = scratch / "stopped"
-        self.command = [str(word) for word in (EXECUTABLE, *arguments, "-o", self.out)]
+        self.command = [str(word) for word in (executable, *arguments, "-o", self.out)]
         start = time.perf_counter()
         result = self.run()
         self.seconds = time.perf_counter() - start

@@ -49,17 +49,16 @@ def test_a_job_without_data_writes_the_cpus_bytes(wide, tmp_path, device, scheme
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.stem)
-def test_a_recipe_loses_as_little_as_on_the_cpu(tiny, tmp_path, few_ids, device, recipe):
+def test_a_recipe_loses_as_little_as_on_the_cpu(tiny, tmp_path, few_ids, device, recipe, unseen_kl):
     recipe = re.sub(r"iters: \d+", "iters: 3", recipe.read_text())  # The emulator is slow.
-    options = ["--recipe", recipe, "--dataset", few_ids, "--samples", 12, "--eval-samples", 4]
+    options = ["--recipe", recipe, "--dataset", few_ids, "--samples", 12, "--eval-samples", 0]
     options += training_flags(tiny, *options)
     cpu, ours = (
         burnish_json("compress", tiny, "-o", tmp_path / name, *options, device=name)
         for name in ("cpu", device)
     )
     assert ours["weight_error"] == pytest.approx(cpu["weight_error"], rel=0.02)
-    # A few codes differ, and so few tokens measure KL only roughly.
-    assert ours["evaluation"]["kl"] == pytest.approx(cpu["evaluation"]["kl"], rel=0.25)
+    assert unseen_kl(tmp_path / device) == pytest.approx(unseen_kl(tmp_path / "cpu"), rel=0.03)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "qwen3"])

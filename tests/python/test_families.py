@@ -1,6 +1,7 @@
 """Each family's logits against transformers', in float32."""
 
 import json
+import re
 
 import peers
 import pytest
@@ -156,18 +157,22 @@ def test_baichuan_with_alibi_equals_a_llama_whose_mask_holds_the_slopes(out, tmp
     )
 
 
-CONFIGS = sorted((SHARED / "data" / "configs").glob("*.json"))
 NO_FAMILY = ("scout", "phi-3.5-moe")
+# transformers' default config of a model type has the sizes of its first published model.
+CONFIGS = {
+    name: transformers.AutoConfig.for_model(name).to_dict()
+    for name in ("deepseek_v3", "gemma2", "gpt_oss", "llama", "mixtral", "qwen3_moe", "qwen3_next")
+} | {
+    path.stem: json.loads(path.read_text())
+    for path in sorted((SHARED / "data" / "configs").glob("*.json"))
+    if not any(part in path.stem for part in NO_FAMILY)
+}
 
 
-@pytest.mark.parametrize(
-    "path",
-    [path for path in CONFIGS if not any(part in path.stem for part in NO_FAMILY)],
-    ids=lambda path: path.stem,
-)
-def test_each_real_config_plans_with_transformers_own_parameters(path, out):
+@pytest.mark.parametrize("model_name", CONFIGS)
+def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids, out):
     """The weights are a hole in a file. Each must be found, and none left over."""
-    settings = json.loads(path.read_text()) | {"quantization_config": None}
+    settings = CONFIGS[model_name] | {"quantization_config": None}
     out.mkdir()
     (out / "config.json").write_text(json.dumps(settings))
     config = transformers.AutoConfig.from_pretrained(out, trust_remote_code=False)
@@ -190,10 +195,12 @@ def test_each_real_config_plans_with_transformers_own_parameters(path, out):
     with (out / "model.safetensors").open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.truncate(8 + len(text) + end)
-    flags = ["--scheme", "W8A16", "--group-size", -1, "--method", "gptq", "--dataset", path]
+    flags = ["--scheme", "W8A16", "--group-size", -1, "--method", "gptq", "--dataset", ids]
     result = burnish("compress", out, *flags, "--runtime", "none", "--dry-run", "--json")
     # Gemma 3 builds SigLIP's pooling head unless its config says otherwise, and never runs it.
-    assert "Passing through" not in result.stderr or "vision_tower.head." in result.stderr
+    unused = sum("vision_tower.head." in name for name in tensors)
+    counts = re.findall(r"Passing through (\d+) tensor", result.stderr)
+    assert counts == ([str(unused)] if unused else [])
     plan = json.loads(result.stdout)
     assert 0.5 * end < plan["output_bytes"] < end
     assert plan["dense_bytes"] < end / 2

@@ -46,7 +46,8 @@ def test_search_is_the_default_and_transformers_decodes_nearer_weights(scheme, w
     _, rounded = error_of("--method", "rtn")
     method, searched = error_of()
     assert method == "search"
-    assert searched < rounded * (1.01 if scheme == "MXFP4A16" else 0.98)
+    # A power of two leaves little to choose from, so MX gains less than a percent.
+    assert searched < rounded * (1 if scheme == "MXFP4A16" else 0.98)
     burnish("check", out)
 
 
@@ -209,15 +210,16 @@ def test_flags_recipes_python_and_threads_give_the_same_bytes(method, tiny, data
 
 
 @pytest.mark.parametrize("way", [["--tp", 3], ["--device", "emulated"]])
-def test_ranks_and_the_gpus_kernels_lose_as_little(way, tiny, out, tmp_path):
+def test_ranks_and_the_gpus_kernels_lose_as_little(way, tiny, out, tmp_path, unseen_kl):
     few = write_ids(tmp_path / "few.jsonl", ROWS[:10])
     arguments = ["compress", tiny, "-o", out, "--overwrite", "--scheme", "W4A16", "--dataset", few]
-    arguments += ["--samples", 6, "--eval-samples", 4, "--method", "distill"]
+    arguments += ["--samples", 6, "--eval-samples", 0, "--method", "distill"]
     alone = burnish_json(*arguments, device="cpu")
+    expected = unseen_kl(out)
     device, flags = (way[1], []) if way[0] == "--device" else ("cpu", way)
     other = burnish_json(*arguments, *flags, device=device)
     assert other["weight_error"] == pytest.approx(alone["weight_error"], rel=0.05)
-    assert other["evaluation"]["kl"] == pytest.approx(alone["evaluation"]["kl"], rel=0.25)
+    assert unseen_kl(out) == pytest.approx(expected, rel=0.03)
 
 
 def test_a_recipe_may_mix_them_with_gptq_and_rotations_but_not_autoround(tiny, data, out):

@@ -1,4 +1,4 @@
-"""A job that is stopped goes on, and ends with the files of one that was not."""
+"""An interrupted job resumes, and writes the same files as one that was never interrupted."""
 
 import json
 import random
@@ -7,13 +7,15 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import peers
 import pytest
 import vision
 from families import tiny_of
 from interruptions import UNFINISHED, Job, inject_everywhere, kill_at_random
 from peers import recipe_text
-from product import EXECUTABLE, assert_refused, burnish, write_ids
+from product import EMULATOR, EXECUTABLE, assert_refused, burnish, write_ids
+from safetensors import numpy as numpy_files
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -32,6 +34,20 @@ JOBS = {
     "refine, pruning first": ["--sparsity", "2:4", "--prune", "refine", "--scheme", "W4A16"],
     "distill to a size": ["--fit", "4.5bits", "--method", "distill"],
     "autoround": ["--recipe", recipe_text(AutoRoundModifier=W4 | {"iters": 4})],
+    "awq": ["--scheme", "W4A16", "--method", "awq"],
+    "smoothing and static scales": [
+        "--recipe",
+        recipe_text(SmoothQuantModifier={}, QuantizationModifier=W4 | {"scheme": "FP8"}),
+    ],
+    "rotations": ["--recipe", recipe_text(SpinQuantModifier={}, RefineModifier=W4)],
+    "gptq beside rounding": [
+        "--recipe",
+        recipe_text(
+            GPTQModifier={"scheme": "W4A16", "targets": ["re:.*mlp"]},
+            QuantizationModifier={"scheme": "FP8", "targets": ["re:.*self_attn"]},
+        ),
+    ],
+    "wanda": ["--sparsity", "0.5", "--prune", "wanda"],
     "owl": ["--recipe", recipe_text(SparseGPTModifier=OWL | {"ignore": ["lm_head"]})],
     "three steps": ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-bitmask"],
 }
@@ -45,22 +61,46 @@ def deep(tmp_path_factory):
 
 
 def saved_state(out):
-    """The first rank's last."""
+    """Returns the path and the description of the first rank's last state."""
     states = (out / UNFINISHED).glob("*/state-0-*")
     last = max(states, key=lambda path: int(path.stem.rsplit("-", 1)[1]))
     with safe_open(last, "np") as file:
         return last, json.loads(file.metadata()["burnish_job"])
 
 
-def stop_at_every_commit(job):
-    """Returns how many there were."""
-    finished, commits = set(), 0
+def drop_hidden_states(out):
+    """Rewrites each state as a GPU job would have saved it. Returns whether any had a cache."""
+    found = False
+    for path in (out / UNFINISHED).glob("*/state-*"):
+        with safe_open(path, "np") as file:
+            metadata, names = file.metadata(), file.keys()
+            tensors = {name: file.get_tensor(name) for name in names if "carried/" not in name}
+        found |= len(tensors) < len(names)
+        tensors["balance"] = np.zeros(1, np.uint64)
+        data = numpy_files.save(tensors, metadata)
+        tensors["balance"] -= np.frombuffer(data + bytes(-len(data) % 8), np.uint64).sum()
+        path.write_bytes(numpy_files.save(tensors, metadata))
+    return found
+
+
+@pytest.fixture(params=[False, True], ids=["cached", "replayed"])
+def replays(request):
+    return request.param
+
+
+def stop_at_every_commit(job, replays):
+    """Returns the number of commits."""
+    finished, commits, dropped, logs = set(), 0, False, ""
     while (result := job.run("-v", fault="after commit 1")).returncode == -signal.SIGKILL:
         worked_on = set(re.findall(r"^(\S+): weight error", result.stderr, re.MULTILINE))
         assert not worked_on & finished
         assert not job.loads()
         finished = set(saved_state(job.out)[1]["rounding_errors"])
+        dropped |= replays and drop_hidden_states(job.out)
+        logs += result.stderr
         commits += 1
+    assert dropped == replays == ("Recomputing the hidden states" in logs)
+    assert "cannot be used" not in logs
     assert result.returncode == 0, result.stderr
     assert "Resuming an earlier run" in result.stderr
     job.finish()
@@ -68,27 +108,52 @@ def stop_at_every_commit(job):
 
 
 @pytest.mark.parametrize("name", [name for name in JOBS if name != "ranks"])
-def test_every_block_is_a_point_to_go_on_from_and_none_is_done_twice(name, deep, ids, tmp_path):
+def test_a_job_resumes_from_every_block_and_solves_none_twice(name, replays, deep, ids, tmp_path):
     job = Job(tmp_path, "compress", deep, "--dataset", ids, *JOBS[name])
-    assert stop_at_every_commit(job) >= 5
+    assert stop_at_every_commit(job, replays) >= 5
 
 
-def test_ranks_go_on_together_whichever_had_committed(deep, ids, tmp_path):
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("name", ["gptq", "refine, pruning first"])
+def test_blocks_are_replayed_from_any_layout(family, name, ids, tmp_path):
+    tiny_of(family).save_pretrained(tmp_path / "source")
+    job = Job(tmp_path, "compress", tmp_path / "source", "--dataset", ids, *JOBS[name])
+    assert stop_at_every_commit(job, replays=True) >= 4
+
+
+def test_ranks_replay_together(deep, ids, tmp_path):
+    job = Job(tmp_path, "compress", deep, "--dataset", ids, "--scheme", "W4A16", "--tp", 2)
+    job.run(fault="after commit 7")
+    assert drop_hidden_states(job.out)
+    assert "Recomputing the hidden states" in job.finish().stderr
+
+
+def test_a_gpu_job_saves_no_hidden_states_and_resumes_from_its_blocks(deep, tmp_path):
+    ids = write_ids(tmp_path / "few.jsonl", peers.random_rows([16] * 4))
+    flags = [*GPTQ, "--dataset", ids, "--eval-samples", 0, "--device", "cuda"]
+    job = Job(tmp_path, "compress", deep, *flags, executable=EMULATOR)
+    job.run(fault="after commit 3")
+    assert len(saved_state(job.out)[1]["rounding_errors"]) == 2 * 7
+    assert not drop_hidden_states(job.out)
+    assert "Recomputing the hidden states" in job.finish().stderr
+
+
+def test_ranks_resume_together_whichever_had_committed(deep, ids, tmp_path):
     job = Job(tmp_path, "compress", deep, "--dataset", ids, *JOBS["ranks"])
     assert inject_everywhere(job, "after", "commit") == 2 * 5
 
 
-def test_saliencies_and_the_tokens_of_experts_are_kept(ids, tmp_path):
+def test_saliencies_and_the_tokens_of_experts_are_kept(replays, ids, tmp_path):
     tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
     reap = {"sparsity": 0.34, "report_path": "reap.json"}
     recipe = recipe_text(REAPPruningModifier=reap, QuantizationModifier=W4 | {"scheme": "FP8"})
     job = Job(tmp_path, "compress", tmp_path / "source", "--dataset", ids, "--recipe", recipe)
     assert "reap.json" in job.expected
-    assert stop_at_every_commit(job) >= 8
+    assert stop_at_every_commit(job, replays) >= 8
 
 
 @pytest.mark.parametrize("family", ["qwen3_vl", "mllama", "llava"])
-def test_images_are_kept_in_the_tower_and_after_it(family, tmp_path):
+def test_images_are_kept_in_the_tower_and_after_it(family, replays, tmp_path):
     vision.save_tiny(family, model := tmp_path / "model")
     rows = [(vision.chat(0, f"Row {i}?"), [vision.picture(i, 64, 32 + i)]) for i in range(4)]
     tokens = tmp_path / "tokens.safetensors"
@@ -96,7 +161,7 @@ def test_images_are_kept_in_the_tower_and_after_it(family, tmp_path):
     group = {"weights": {"num_bits": 4, "group_size": 32}, "targets": ["Linear"]}
     recipe = recipe_text(GPTQModifier={"config_groups": {"all": group}, "ignore": ["lm_head"]})
     job = Job(tmp_path, "compress", model, "--dataset", tokens, "--recipe", recipe)
-    assert stop_at_every_commit(job) >= 8
+    assert stop_at_every_commit(job, replays) >= 8
     assert json.loads(job.expected["burnish-report.json"])["evaluation"]["image_kl"] > 0
 
 
@@ -156,7 +221,7 @@ def test_whatever_has_changed_is_named_and_the_work_stays(deep, ids, rows, tmp_p
     assert json.loads(job.finish("--json", "--threads", 3).stdout)["resumed"]
 
 
-def test_a_fit_goes_on_only_among_the_schemes_that_it_measured(deep, ids, tmp_path):
+def test_a_fit_resumes_only_among_the_schemes_that_it_measured(deep, ids, tmp_path):
     flags = ["--fit", "6bits", "--scheme", "MXFP4A16,W4A16,W8A16", "--dataset", ids]
     job = Job(tmp_path, "compress", deep, *flags)
     job.run(fault="after commit 1")
@@ -228,11 +293,12 @@ def test_a_small_disk_is_noticed_at_the_start(deep, ids, tmp_path):
     assert (refusal.returncode, job.out.exists()) == (3, False)
     assert re.search(r"needs 3\d\d.\d kB, but its disk has", refusal.stderr)
     assert "block 1" not in refusal.stderr
-    assert "will start at the first block again" in job.run(fault=f"leave bytes {2 * size}").stderr
+    # A disk with no room for hidden states is enough.
+    assert job.run(fault=f"leave bytes {2 * size}").returncode == 0
     assert (job.out / "model.safetensors").read_bytes() == job.expected["model.safetensors"]
 
 
-def test_ctrl_c_says_how_to_go_on_and_a_second_job_is_kept_out_meanwhile(deep, ids, out):
+def test_ctrl_c_says_how_to_resume_and_a_second_job_is_kept_out_meanwhile(deep, ids, out):
     flags = ["-o", out, "--dataset", ids, "--config", TRAINING, "--steps", 100_000]
     with subprocess.Popen(
         [EXECUTABLE, "train", deep, *map(str, flags)],

@@ -1,23 +1,24 @@
 """vLLM's own config parser, choice of kernels and weight loaders, against what we say of them.
 
-Skipped unless BURNISH_VLLM_PYTHON names a Python that has vLLM, which needs its own torch.
+vLLM needs its own torch, so it runs in `.venv-runtimes`.
 """
 
 import itertools
 import json
-import os
 from collections import Counter
 
 import peers
 import pytest
 from product import ROOT, burnish_json, run, write_ids
 
-PYTHON = os.environ.get("BURNISH_VLLM_PYTHON")
+PYTHON = ROOT / ".venv-runtimes" / "bin" / "python"
 CAPABILITIES = [70, 75, 80, 86, 89, 90, 100, 103, 120]
 SIZES = [1, 2, 3, 4, 8]
 KERNELS = ["fused MoE", "DeepGEMM", "FlashInfer", "CUTLASS", "Machete", "Marlin", "Humming"]
 
-pytestmark = pytest.mark.skipif(PYTHON is None, reason="BURNISH_VLLM_PYTHON is not set")
+pytestmark = pytest.mark.skipif(
+    not (PYTHON.parents[1] / ".ready").exists(), reason="`make .venv-runtimes/.ready` installs vLLM"
+)
 
 
 @pytest.fixture(scope="module")

@@ -71,6 +71,8 @@ class Log {
   /// Records that `work` units of the interrupted run's work have to be done again.
   void repeat(double work) { skipped_ = std::max(skipped_ - work, 0.0); }
 
+  class Muted;
+
  private:
   Runtime runtime_;
   std::vector<std::string> warnings_;
@@ -81,6 +83,19 @@ class Log {
   double skipped_ = 0;
   double shown_ = 0;
   double pace_ = 1;
+};
+
+/// While this exists, the log drops all messages and progress.
+class Log::Muted {
+ public:
+  explicit Muted(Log& log) : log_(log), saved_(std::exchange(log, Log())) {}
+  Muted(const Muted&) = delete;
+  Muted& operator=(const Muted&) = delete;
+  ~Muted() { log_ = std::move(saved_); }
+
+ private:
+  Log& log_;
+  Log saved_;
 };
 
 }  // namespace burnish

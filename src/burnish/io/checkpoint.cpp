@@ -19,7 +19,7 @@ namespace burnish {
 namespace {
 
 constexpr int64_t kPieceBytes = 2 << 20;
-constexpr int64_t kMaxTensors = SafetensorsReader::kMaxTensors;  // This limits all shards together.
+constexpr int64_t kMaxTensors = Container::kMaxTensors;  // This limits all shards together.
 constexpr int64_t kMaxShards = 10'000;
 constexpr int64_t kMaxConfigValues = 1'000'000;
 
@@ -118,10 +118,10 @@ Checkpoint::Checkpoint(fs::path folder, Json config)
   }
 }
 
-Checkpoint Checkpoint::of_file(const fs::path& file) {
+Checkpoint Checkpoint::of_file(const fs::path& file, const Container& container) {
   Checkpoint checkpoint;
   checkpoint.folder_ = file.parent_path();
-  checkpoint.add_shard(file);
+  checkpoint.add_shard(file, container);
   return checkpoint;
 }
 
@@ -169,8 +169,8 @@ void Checkpoint::open_shards(const fs::path& index) {
   }
 }
 
-void Checkpoint::add_shard(const fs::path& path) {
-  shards_.push_back(std::make_shared<const SafetensorsReader>(path));
+void Checkpoint::add_shard(const fs::path& path, const Container& container) {
+  shards_.push_back(std::make_shared<const SafetensorsReader>(path, container));
   for (const auto& [name, tensor] : shards_.back()->tensors()) {
     if (!shard_of_.emplace(name, shards_.size() - 1).second) {
       throw InputError(
@@ -274,30 +274,27 @@ Checkpoint Checkpoint::adapted(const Adaptation& adaptation) const {
     const TensorInfo* before = find(tensor.name);
     result.adapter_growth_ += tensor.bytes() - (before != nullptr ? before->bytes() : 0);
     result.adapted_.insert(tensor.name);
-    result.shard_of_.emplace(tensor.name, 0);
-    result.substitutes_[tensor.name] = {
-        tensor, [read = adaptation.read, name = tensor.name](
-                    const TensorStore& /*store*/, int64_t offset, std::span<std::byte> bytes) {
-          read(name, offset, bytes);
-        }};
+    result.add_virtual(tensor, adaptation.read);
   }
   return result;
 }
 
-Checkpoint Checkpoint::narrowed(Json config, const std::vector<TensorInfo>& tensors) const {
-  Checkpoint view = *this;
-  view.config_ = std::move(config);
-  view.shard_of_.clear();
-  view.substitutes_.clear();
-  view.unlisted_.clear();
-  for (const TensorInfo& tensor : tensors) {
-    view.shard_of_[tensor.name] = shard_of_.at(tensor.name);
-    view.substitutes_[tensor.name] = {
-        tensor,
-        [this, name = tensor.name](const TensorStore& /*store*/, int64_t offset,
-                                   std::span<std::byte> bytes) { read(name, offset, bytes); }};
-  }
-  return view;
+Checkpoint Checkpoint::planned(Json config, const std::vector<TensorInfo>& tensors,
+                               const NamedReader& read) const {
+  Checkpoint result;
+  result.folder_ = folder_;
+  result.shards_ = shards_;
+  result.config_ = std::move(config);
+  for (const TensorInfo& tensor : tensors) result.add_virtual(tensor, read);
+  return result;
+}
+
+void Checkpoint::add_virtual(const TensorInfo& tensor, const NamedReader& read) {
+  shard_of_.emplace(tensor.name, 0);
+  substitutes_[tensor.name] = {
+      tensor,
+      [read, name = tensor.name](const TensorStore& /*store*/, int64_t offset,
+                                 std::span<std::byte> bytes) { read(name, offset, bytes); }};
 }
 
 const TensorInfo* Checkpoint::find(const std::string& name) const {
@@ -365,25 +362,25 @@ std::vector<std::vector<TensorInfo>> fill_shards(const std::vector<TensorInfo>& 
 
 }  // namespace
 
-int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors) {
+int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors,
+                                     const Container& container) {
   int64_t total = 0;
-  for (const std::vector<TensorInfo>& shard : fill_shards(tensors, kShardBytes)) {
-    total += SafetensorsWriter::file_bytes(shard, shard_metadata());
-  }
+  for (const std::vector<TensorInfo>& shard : fill_shards(tensors, kShardBytes))
+    total += container.lay_out(shard, shard_metadata()).file_bytes;
   return total;
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                                   int64_t shard_bytes, bool joins) {
+                                   int64_t shard_bytes, bool joins, const Container& container) {
   const std::vector<std::vector<TensorInfo>> contents = fill_shards(tensors, shard_bytes);
   int64_t total = 0;
   const bool sharded = contents.size() > 1;
   Json::Members weight_map;
   for (size_t i = 0; i < contents.size(); ++i) {
-    const std::string file =
-        sharded ? fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, contents.size())
-                : kWeightsFile;
-    shards_.emplace_back(folder / file, contents[i], shard_metadata(), joins);
+    const std::string number =
+        sharded ? fmt::format("-{:05}-of-{:05}", i + 1, contents.size()) : "";
+    const std::string file = fmt::format("model{}{}", number, container.extension());
+    shards_.emplace_back(folder / file, contents[i], shard_metadata(), joins, container);
     for (const TensorInfo& tensor : contents[i]) {
       shard_of_[tensor.name] = i;
       weight_map.emplace_back(tensor.name, file);

@@ -38,8 +38,8 @@ class Checkpoint final : public TensorStore {
   explicit Checkpoint(const fs::path& folder);
   /// Opens a folder whose config has not been written yet.
   Checkpoint(fs::path folder, Json config);
-  /// Opens a single safetensors file, with no config.
-  static Checkpoint of_file(const fs::path& file);
+  /// Opens a single file, with no config.
+  static Checkpoint of_file(const fs::path& file, const Container& container = safetensors());
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of the LoRA adapter that is merged into the weights, if there is one.
@@ -113,6 +113,9 @@ class Checkpoint final : public TensorStore {
   /// The names that `use_head_as_embedding` was given, if it was called.
   [[nodiscard]] const std::optional<TiedNames>& head_as_embedding() const { return tied_names_; }
 
+  using NamedReader =
+      std::function<void(const std::string& name, int64_t offset, std::span<std::byte> bytes)>;
+
   /// The changes that merging an adapter makes to a checkpoint.
   struct Adaptation {
     fs::path adapter_folder;
@@ -120,13 +123,14 @@ class Checkpoint final : public TensorStore {
     std::string stamp;  // A fingerprint of the adapter's files.
     Json config;
     std::vector<TensorInfo> tensors;  // Each replaces the tensor of its name, or is new.
-    std::function<void(const std::string& name, int64_t offset, std::span<std::byte> bytes)> read;
+    NamedReader read;
   };
   [[nodiscard]] Checkpoint adapted(const Adaptation& adaptation) const;
 
-  /// Returns a view with another config and only these tensors. Each reads the leading bytes of the
-  /// tensor with the same name. This checkpoint must outlive the view.
-  [[nodiscard]] Checkpoint narrowed(Json config, const std::vector<TensorInfo>& tensors) const;
+  /// Returns a checkpoint that is yet to be written from this one. It lists `tensors`, whose bytes
+  /// come from `read`. Its messages name this checkpoint's files.
+  [[nodiscard]] Checkpoint planned(Json config, const std::vector<TensorInfo>& tensors,
+                                   const NamedReader& read) const;
 
   /// Whether two tensors have the same type, shape and bytes.
   [[nodiscard]] bool identical(const std::string& a, const std::string& b) const;
@@ -135,8 +139,9 @@ class Checkpoint final : public TensorStore {
   Checkpoint() = default;
 
   static Checkpoint of_mistral_folder(const fs::path& folder);
+  void add_virtual(const TensorInfo& tensor, const NamedReader& read);
   void open_shards(const fs::path& index);
-  void add_shard(const fs::path& path);
+  void add_shard(const fs::path& path, const Container& container = safetensors());
 
   fs::path folder_;
   Json config_;
@@ -168,10 +173,12 @@ class CheckpointWriter {
   /// `joins`, the writer opens files that another writer has created, such as another rank or an
   /// interrupted run.
   CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,
-                   int64_t shard_bytes = kShardBytes, bool joins = false);
+                   int64_t shard_bytes = kShardBytes, bool joins = false,
+                   const Container& container = safetensors());
 
-  /// Returns the total size of the safetensors files that would hold `tensors`.
-  static int64_t file_bytes(const std::vector<TensorInfo>& tensors);
+  /// Returns the total size of the files that would hold `tensors`.
+  static int64_t file_bytes(const std::vector<TensorInfo>& tensors,
+                            const Container& container = safetensors());
 
   /// Writes a whole tensor, or the part that starts `offset` bytes into it. Thread-safe.
   void write(const std::string& name, int64_t offset, const Tensor& part);

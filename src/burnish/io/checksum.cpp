@@ -11,7 +11,7 @@ void write_balance(SafetensorsWriter& writer) {
 
 uint64_t sum_of(const std::vector<WrittenRange>& written_ranges) {
   uint64_t sum = 0;
-  for (const WrittenRange& tally : written_ranges) sum += tally.sum;
+  for (const WrittenRange& range : written_ranges) sum += range.sum;
   return sum;
 }
 

@@ -13,8 +13,7 @@ Pipeline::Pipeline(const JobRequest& request)
                   if (logged_.emplace(text).second) log.add(level, std::string(text));
                 }}),
       request_{request.options,  request.recipe,  request.source,
-               request.training, request.teacher, log_},
-      inputs_{&request.source} {
+               request.training, request.teacher, log_} {
   const Recipe& recipe = request.recipe;
   for (const Recipe::Step& step : recipe.steps)
     std::visit([&](const auto& part) { add(make_step(part, request_)); }, step);
@@ -33,25 +32,32 @@ Pipeline::Pipeline(const JobRequest& request)
   require_served();
 }
 
+// Only sparse storage follows quantization. It is planned from the quantization plan itself.
 void Pipeline::add(std::unique_ptr<Step> step) {
-  const Source* source = inputs_.back();
-  const StepSummary& summary =
-      summaries_.emplace_back(step->plan(input_of(steps_.size(), *source)));
-  steps_.push_back(std::move(step));
-  if (summary.drops_experts) {
-    const Plan& plan = *summary.output;
-    source =
-        &without_experts_.emplace_back(source->checkpoint().narrowed(plan.config, plan.output()));
+  const Plan* previous = nullptr;
+  for (const StepSummary& summary : summaries_) {
+    if (summary.output != nullptr) previous = summary.output;
   }
-  inputs_.push_back(source);
+  if (previous != nullptr && previous == summaries_.back().output && previous->sets.empty())
+    planned_inputs_.push_back(planned_output(*previous, last_input()));
+  summaries_.push_back(
+      step->plan({last_input(), steps_.size(), previous, pruned_by(steps_.size())}));
+  steps_.push_back(std::move(step));
 }
 
-StepInput Pipeline::input_of(size_t index, const Source& source) const {
-  StepInput input{source, index, nullptr, pruned_by(index)};
-  for (const StepSummary& step : std::span(summaries_).first(index)) {
-    if (step.output != nullptr) input.previous = step.output;
-  }
-  return input;
+// During planning, a copied tensor reads as its original and any other as zeros. Once the next step
+// runs, all tensors read from the files that were written.
+Source Pipeline::planned_output(const Plan& plan, const Source& input) const {
+  const auto originals = std::make_shared<std::map<std::string, std::string>>();
+  for (const Plan::Copied& copy : plan.copied) originals->emplace(copy.name, copy.source.name);
+  const auto read = [this, &input, originals](const std::string& name, int64_t offset,
+                                              std::span<std::byte> bytes) {
+    if (input_) return input_->checkpoint().read(name, offset, bytes);
+    if (originals->contains(name))
+      return input.checkpoint().read(originals->at(name), offset, bytes);
+    std::ranges::fill(bytes, std::byte{0});
+  };
+  return Source(input.checkpoint().planned(plan.config, plan.output(), read));
 }
 
 PrunedStructures Pipeline::pruned_by(size_t count) const {
@@ -142,12 +148,11 @@ std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, 
   }
   JobResult result{describe()};
   const auto finished = static_cast<size_t>(job.journal.state().steps);
-  Source input = finished > 0 ? last_written(job) : request_.source;
+  Source& input = input_.emplace(finished > 0 ? last_written(job) : request_.source);
   if (finished > 0) result.restore(job.journal.state().outcome);
   for (size_t i = finished; i < steps_.size(); ++i) {
     if (!job.activation_cache) estimate.open_activation_cache(i);
     input.is_sentence_model = request_.source.is_sentence_model;
-    if (i > 0) steps_[i]->replan(input_of(i, input));
     StepContext context{job, samples, output};
     result = steps_[i]->run(context, input, std::move(result));
     Source written = context.writer.read_back();
@@ -158,7 +163,7 @@ std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, 
     job.activation_cache.reset();
   }
   job.activation_cache.reset();
-  return {std::move(result), std::move(input)};
+  return {std::move(result), input};
 }
 
 }  // namespace burnish

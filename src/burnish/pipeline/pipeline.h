@@ -11,7 +11,8 @@ namespace burnish {
 /// edits with all quantization, and last sparse storage.
 class Pipeline {
  public:
-  /// Plans every step from the source's headers, and throws InputError if one does not suit them.
+  /// Plans each step once, from the headers that the step before it will write. Throws InputError
+  /// if a step does not suit them.
   explicit Pipeline(const JobRequest& request);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -35,9 +36,11 @@ class Pipeline {
 
  private:
   void add(std::unique_ptr<Step> step);
-  /// The checkpoint that the final step was first planned for.
-  [[nodiscard]] const Source& last_input() const { return *inputs_.end()[-2]; }
-  [[nodiscard]] StepInput input_of(size_t index, const Source& source) const;
+  [[nodiscard]] Source planned_output(const Plan& plan, const Source& input) const;
+  /// The checkpoint that the final step was planned for.
+  [[nodiscard]] const Source& last_input() const {
+    return planned_inputs_.empty() ? request_.source : planned_inputs_.back();
+  }
   /// The modules that the first `count` steps prune.
   [[nodiscard]] PrunedStructures pruned_by(size_t count) const;
   void require_served();
@@ -45,12 +48,12 @@ class Pipeline {
                       const Source& after) const;
 
   std::set<std::string> logged_;
-  Log log_;  // It passes each message on once, since later steps are planned again.
+  Log log_;  // It passes each message on once, since several steps may give it.
   JobRequest request_;
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<StepSummary> summaries_;
-  std::deque<Source> without_experts_;  // The headers that are left after experts are dropped.
-  std::vector<const Source*> inputs_;   // The planned input of each step, and then the last output.
+  std::deque<Source> planned_inputs_;  // The headers of each checkpoint between two steps.
+  std::optional<Source> input_;        // The real input of the step that is running.
 };
 
 }  // namespace burnish

@@ -25,7 +25,7 @@ std::string batch_name(const std::string& prefix, size_t batch) {
   return fmt::format("{}batch/{}", prefix, batch);
 }
 
-// A vision tower may have reserved entries in `kept` that are still undefined.
+// A vision tower may have reserved entries in `named` that are still undefined.
 void list_image(const std::string& prefix, size_t image, const Tensor& hidden,
                 const TensorMap& named, NamedTensors& tensors) {
   tensors[image_name(prefix, image, "hidden")] = hidden;
@@ -33,19 +33,13 @@ void list_image(const std::string& prefix, size_t image, const Tensor& hidden,
     tensors[image_name(prefix, image, name)] = x.defined() ? x : Tensor(DType::kF32, {0});
 }
 
-[[noreturn]] void reject(const std::string& name) {
-  throw InputError(
-      "The unfinished work in the output lacks `{}`. Delete the output to start again.", name);
-}
-
-void restore_image(Backend& backend, const SavedJob& saved, const std::string& prefix, size_t image,
+bool restore_image(Backend& backend, const SavedJob& saved, const std::string& prefix, size_t image,
                    Batch& batch) {
-  batch.hidden = backend.upload(saved.carried(image_name(prefix, image, "hidden")));
-  if (!batch.hidden.defined()) reject(image_name(prefix, image, "hidden"));
+  batch.hidden = backend.upload(saved.cached(image_name(prefix, image, "hidden")));
   batch.named.clear();
   while (true) {
-    const Tensor x = saved.carried(image_name(prefix, image, feature_name(batch.named.size())));
-    if (!x.defined()) return;
+    const Tensor x = saved.cached(image_name(prefix, image, feature_name(batch.named.size())));
+    if (!x.defined()) return batch.hidden.defined();
     batch.named.emplace(feature_name(batch.named.size()),
                         x.columns() > 0 ? backend.upload(x) : Tensor());
   }
@@ -141,25 +135,28 @@ void list_activations(const Activations& activations, const std::string& prefix,
   }
 }
 
-Activations restore_activations(Job& job, const Model& model, std::span<const Sample> samples,
-                                const SavedJob& saved, const std::string& prefix, bool in_tower) {
+std::optional<Activations> restore_activations(Job& job, const Model& model,
+                                               std::span<const Sample> samples,
+                                               const SavedJob& saved, const std::string& prefix,
+                                               bool in_tower) {
   Activations images;
   for (const Sample& sample : samples) {
     for (const Image& image : sample.images) {
       Batch batch = in_tower ? model.embed_image(job.backend, image) : Batch{.image = &image};
-      restore_image(job.backend, saved, prefix, images.size(), batch);
+      if (!restore_image(job.backend, saved, prefix, images.size(), batch)) return std::nullopt;
       move_to_cache(job, images.emplace_back(std::move(batch)));
     }
   }
   if (in_tower) return images;
   size_t count = 0;
-  return model.embed_samples(job.backend, samples, images, [&](Batch& batch) {
-    const std::string name = batch_name(prefix, count++);
-    const Tensor hidden = saved.carried(name);
-    if (hidden.dtype() != DType::kF32 || hidden.shape() != batch.hidden.shape()) reject(name);
-    batch.hidden = job.backend.upload(hidden);
+  bool suits = true;
+  Activations activations = model.embed_samples(job.backend, samples, images, [&](Batch& batch) {
+    const Tensor hidden = saved.cached(batch_name(prefix, count++));
+    suits = suits && hidden.dtype() == DType::kF32 && hidden.shape() == batch.hidden.shape();
+    batch.hidden = suits ? job.backend.upload(hidden) : Tensor();
     move_to_cache(job, batch);
   });
+  return suits ? std::optional(std::move(activations)) : std::nullopt;
 }
 
 }  // namespace burnish

@@ -38,9 +38,10 @@ Activations embed_samples(Job& job, const Model& model, std::span<const Sample> 
 /// `prefix`.
 void list_activations(const Activations& activations, const std::string& prefix,
                       NamedTensors& tensors);
-/// The inverse of `list_activations`. Throws InputError if the saved tensors do not suit the
-/// samples.
-Activations restore_activations(Job& job, const Model& model, std::span<const Sample> samples,
-                                const SavedJob& saved, const std::string& prefix, bool in_tower);
+/// The inverse of `list_activations`. Returns nothing if the saved tensors do not suit the samples.
+std::optional<Activations> restore_activations(Job& job, const Model& model,
+                                               std::span<const Sample> samples,
+                                               const SavedJob& saved, const std::string& prefix,
+                                               bool in_tower);
 
 }  // namespace burnish

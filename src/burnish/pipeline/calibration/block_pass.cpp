@@ -3,6 +3,16 @@
 #include "model/cost.h"
 
 namespace burnish {
+namespace {
+
+// The layers of unfinished blocks are still empty, so their flaws are ignored.
+Model open_unfinished(Job& job, const Model& source, const Plan& plan) {
+  std::vector<Flaw> ignored;
+  const Checkpoint output(job.journal.folder_of(job.journal.state().steps), plan.config);
+  return {std::make_shared<StoredWeights>(output, Flaws(ignored)), source.spec()};
+}
+
+}  // namespace
 
 BlockWorkload::BlockWorkload(const Model& model, int64_t index, const std::vector<int64_t>& lengths,
                              WorkSizes sizes)
@@ -24,16 +34,22 @@ int64_t BlockWorkload::largest_stage(
 }
 
 Activations PassList::run(SequentialCalibrator& calibrator, std::span<const Sample> samples,
-                          const TensorSink& sink) const {
+                          const Plan* output, const TensorSink& sink) const {
   Activations activations;
   Activations reference;
   std::vector<Activations*> used;  // The resume state stores them in this order.
   if (uses(BlockPass::kActivations)) used.push_back(&activations);
   if (uses(BlockPass::kReference)) used.push_back(&reference);
-  calibrator.traverse(samples, traversal, used, [&](Block& block) {
-    BlockState state{calibrator.job(), calibrator.model(), calibrator, block,
-                     activations,      reference,          sink};
-    for (const BlockPass& pass : passes) pass.run(state);
+  Job& job = calibrator.job();
+  const Model& model = calibrator.model();
+  const TensorSink discard = [](const std::string& /*name*/, int64_t /*offset*/,
+                                const Tensor& /*part*/) {};
+  std::optional<Model> finished;
+  calibrator.traverse(samples, traversal, used, [&](Block& block, bool replays) {
+    if (replays && output != nullptr && !finished) finished = open_unfinished(job, model, *output);
+    BlockState state{
+        job, model, calibrator, block, activations, reference, replays ? discard : sink, finished};
+    for (const BlockPass& pass : passes) (replays && pass.replay ? pass.replay : pass.run)(state);
   });
   return activations;
 }
@@ -84,6 +100,23 @@ BlockPass forward_pass(BlockPass::Inputs which, int64_t end) {
               [=](const BlockWorkload& work) {
                 return work.index + 1 < end ? work.for_samples(cost::forward) : 0;
               }};
+}
+
+void replay_solves(BlockState& state, bool uses_reference,
+                   const std::function<bool(const std::string& layer)>& is_written) {
+  SequentialCalibrator& calibrator = state.calibrator;
+  if (uses_reference) calibrator.pass(state.block, state.reference, true, nullptr);
+  Block finished = state.finished->load_block(state.job.backend, calibrator.index());
+  auto written = finished.stages().begin();
+  for (Stage& stage : state.block.stages()) {
+    if (stage.norm) *stage.norm = *written->norm;
+    auto next = written++->linears.begin();
+    for (Linear& linear : stage.linears) {
+      if (is_written(linear.name)) linear.weight = next->weight;
+      linear.bias = next++->bias;
+    }
+  }
+  if (uses_reference) calibrator.pass(state.block, state.activations, true, nullptr);
 }
 
 BlockPass precision_pass(std::function<int(const BlockSpec& block)> bits_of) {

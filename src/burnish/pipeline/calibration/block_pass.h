@@ -5,6 +5,7 @@
 
 #include "model/memory.h"
 #include "pipeline/calibration/sequential_calibrator.h"
+#include "pipeline/planning/plan.h"
 
 namespace burnish {
 
@@ -17,6 +18,7 @@ struct BlockState {
   Activations& activations;  // These have come through the compressed blocks.
   Activations& reference;    // These have come through the dense blocks.
   const TensorSink& sink;
+  const std::optional<Model>& finished;  // While a block is replayed, the output so far.
 };
 
 /// One block of the language model and the lengths of the calibration samples, for estimates.
@@ -63,12 +65,16 @@ struct BlockPass {
   /// In the units of model/cost.h. This and `memory` may be null if there is nothing to count.
   std::function<double(const BlockWorkload& work)> cost;
   std::function<PassMemory(const BlockWorkload& work)> memory;
+  /// Changes the activations as `run` did, for a block that an interrupted run finished. If this is
+  /// null, `run` is repeated with a sink that writes nothing.
+  std::function<void(BlockState& state)> replay;
 };
 
 struct PassList {
   /// Runs the passes on each block. Returns the activations as the last block's passes left them.
+  /// `sink` writes the planned `output`. Both are null if the passes write nothing.
   Activations run(SequentialCalibrator& calibrator, std::span<const Sample> samples,
-                  const TensorSink& sink) const;
+                  const Plan* output = nullptr, const TensorSink& sink = nullptr) const;
 
   /// The cost of `run` on the language model's blocks, for samples of the given lengths.
   [[nodiscard]] double cost(const Model& model, const std::vector<int64_t>& lengths) const;
@@ -89,6 +95,12 @@ bool needs_output(const SequentialCalibrator& calibrator, int64_t end);
 /// Replaces the activations or the reference activations with the block's output, if
 /// `needs_output`.
 BlockPass forward_pass(BlockPass::Inputs which, int64_t end = INT64_MAX);
+
+/// Replays a pass that solved for weights. The block takes its norms, its biases and the weights of
+/// the layers that `is_written` selects from the finished output. With `uses_reference`, both kinds
+/// of activations are also propagated, as in `run_with_reference`.
+void replay_solves(BlockState& state, bool uses_reference,
+                   const std::function<bool(const std::string& layer)>& is_written);
 
 /// Calls `choose_precision`, with the bit width that `bits_of` gives for the block.
 BlockPass precision_pass(std::function<int(const BlockSpec& block)> bits_of);

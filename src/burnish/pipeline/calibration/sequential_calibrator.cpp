@@ -17,7 +17,7 @@ SequentialCalibrator::SequentialCalibrator(Job& job, const Model& model, bool us
 // the input of the language model.
 void SequentialCalibrator::traverse(std::span<const Sample> samples, const Traversal& traversal,
                                     const std::vector<Activations*>& outputs,
-                                    const std::function<void(Block& block)>& visit) {
+                                    const std::function<void(Block& block, bool replays)>& visit) {
   samples = own_samples(job_, samples);
   const int64_t text_blocks = traversal.visits_text ? model_.block_count() : 0;
   const int64_t tower_blocks = traversal.visits_tower ? std::ssize(model_.spec().tower->blocks) : 0;
@@ -29,32 +29,22 @@ void SequentialCalibrator::traverse(std::span<const Sample> samples, const Trave
                                   : embed_samples(job_, model_, samples, traversal.transforms);
     for (Activations* activations : outputs) *activations = first;
   };
-  const Journal::CarriedState carried = {
-      [&] {
-        NamedTensors tensors;
-        for (size_t i = 0; i < outputs.size(); ++i)
-          list_activations(*outputs[i], fmt::format("{}/", i), tensors);
-        return tensors;
-      },
-      [&](const SavedJob& saved, int64_t done) {
-        for (size_t i = 0; i < outputs.size(); ++i)
-          *outputs[i] = restore_activations(job_, model_, samples, saved, fmt::format("{}/", i),
-                                            done < tower_blocks);
-      },
-      traversal.reaches_head};
   const auto index_of = [&](int64_t chunk) {
     return chunk < tower_blocks ? model_.block_count() + chunk : chunk - tower_blocks;
   };
+  const auto label_of = [&](int64_t chunk, std::string_view activity) {
+    return chunk < tower_blocks
+               ? fmt::format("tower block {} of {}", chunk + 1, tower_blocks)
+               : fmt::format("{} {} of {}", activity, index_of(chunk) + 1, text_blocks);
+  };
   std::future<Block> next;
-  const auto work = [&](int64_t chunk) {
+  const auto run_block = [&](int64_t chunk, bool replays) {
     if (chunk == 0) start();
     index_ = index_of(chunk);
-    job_.log.begin(chunk < tower_blocks
-                       ? fmt::format("tower block {} of {}", chunk + 1, tower_blocks)
-                       : fmt::format("{} {} of {}", traversal.activity, index_ + 1, text_blocks));
+    job_.log.begin(label_of(chunk, traversal.activity));
     Block block = next.valid() ? next.get() : load_dense_block(job_.backend, model_, index_);
     if (chunk + 1 < tower_blocks + text_blocks) next = read_ahead(index_of(chunk + 1));
-    visit(block);
+    visit(block, replays);
     if (chunk >= tower_blocks) return;
     for (Activations* activations : outputs) {
       follow_tower_block(job_, model_, index_, *activations);
@@ -62,7 +52,31 @@ void SequentialCalibrator::traverse(std::span<const Sample> samples, const Trave
         *activations = embed_text(job_, model_, samples, *activations, traversal.transforms);
     }
   };
-  job_.journal.for_each(tower_blocks + text_blocks, work, &carried);
+
+  const auto list = [&] {
+    NamedTensors tensors;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      list_activations(*outputs[i], fmt::format("{}/", i), tensors);
+    return tensors;
+  };
+  const auto restore = [&](const SavedJob& saved, int64_t done) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      auto restored = restore_activations(job_, model_, samples, saved, fmt::format("{}/", i),
+                                          done < tower_blocks);
+      if (!restored) return false;
+      *outputs[i] = std::move(*restored);
+    }
+    return true;
+  };
+  const auto replay = [&](int64_t chunk) {
+    if (chunk == 0) job_.log.note("Recomputing the hidden states from the finished blocks.");
+    job_.log.begin("replaying " + label_of(chunk, "block"));
+    const Log::Muted muted(job_.log);
+    run_block(chunk, true);
+  };
+  const Journal::Cache cache{list, restore, replay, traversal.reaches_head};
+  job_.journal.for_each(
+      tower_blocks + text_blocks, [&](int64_t chunk) { run_block(chunk, false); }, &cache);
 }
 
 // The CPU is idle while a GPU computes, so it can load the next block. Without a GPU that would

@@ -1,41 +1,12 @@
 #pragma once
 
-#include "algorithms/solvers/sweep_steps.h"
-#include "algorithms/stats/error_correlation.h"
 #include "pipeline/calibration/activations.h"
+#include "pipeline/calibration/engine.h"
 
 namespace burnish {
 
-/// Collects statistics of one stage's input, and then solves for the stage's layers. A stage is a
-/// group of linear layers that read the same input, such as q, k and v.
-class StageTask {
- public:
-  virtual ~StageTask() = default;
-
-  /// Whether the task needs to see the input at all.
-  [[nodiscard]] virtual bool observes() const { return true; }
-  [[nodiscard]] virtual bool needs_hessian() const = 0;
-  /// The online rotation that the layers apply to their input. Statistics are taken after it.
-  [[nodiscard]] virtual std::optional<Transform> transform() const { return std::nullopt; }
-  /// Whether the task needs an ErrorCorrelation, which only `run_with_reference` collects.
-  [[nodiscard]] virtual bool uses_reference() const { return false; }
-  /// The cost of `solve`, in the units of model/cost.h.
-  [[nodiscard]] virtual double cost() const = 0;
-
-  /// `input` is already transformed. An expert's input may hold only some of the batch's tokens.
-  virtual void observe(const Batch& batch, const Tensor& input) = 0;
-  /// Adds what the other ranks have observed.
-  virtual void merge() = 0;
-  /// Runs on one rank. Unless `queue` is null, column sweeps may be deferred to it.
-  virtual void solve(const CalibrationStats& statistics, SweepQueue* queue) = 0;
-  /// Runs on every rank after the solves, to broadcast the `owner`'s result. It may change the
-  /// block.
-  virtual void share(int owner) = 0;
-};
-using StageTasks = std::map<size_t, StageTask*>;  // By the index of the stage.
-
-/// Runs calibration samples through a model with one block in memory at a time. The ranks divide
-/// the samples.
+/// Runs calibration samples through a native model with one block in memory at a time, and is the
+/// source of its layer inputs. The ranks divide the samples.
 class SequentialCalibrator {
  public:
   /// The cost of one sample, as in model/cost.h.
@@ -63,11 +34,15 @@ class SequentialCalibrator {
     std::vector<Transform> transforms;  // The rotations of the embeddings.
   };
   /// Sets each of `outputs` to the first block's input, and then loads and visits each block. A
-  /// quantized source is decoded first. Blocks that an interrupted run finished are skipped, so a
-  /// visit must keep its results in the resume state.
+  /// quantized source is decoded first.
+  ///
+  /// A visit must keep its results in the resume state, because the blocks that an interrupted run
+  /// finished are skipped. If that run did not save `outputs`, they are recomputed by visiting
+  /// those blocks with `replays` set. Such a visit logs nothing, and its changes to the state are
+  /// dropped.
   void traverse(std::span<const Sample> samples, const Traversal& traversal,
                 const std::vector<Activations*>& outputs,
-                const std::function<void(Block& block)>& visit);
+                const std::function<void(Block& block, bool replays)>& visit);
   /// The index and the spec of the current block.
   [[nodiscard]] int64_t index() const { return index_; }
   [[nodiscard]] const BlockSpec& spec() const { return model_.spec().block(index_); }
@@ -79,9 +54,8 @@ class SequentialCalibrator {
   /// The batch that `pass` is running.
   [[nodiscard]] const Batch& batch() const { return *batch_; }
 
-  /// Collects the tasks' statistics, and divides their solves among the ranks by cost. Experts are
-  /// calibrated in groups whose Hessians fit in memory, with one pass over the data for each group.
-  /// `propagates` must therefore be false if a task needs a Hessian.
+  /// Solves the tasks on the block's inputs. That may take several passes over the data if a task
+  /// needs a Hessian, so `propagates` must then be false.
   void run(const Block& block, Activations& activations, bool propagates, PassCost cost,
            const StageTasks& tasks);
   /// Solves the stages in order, so that each sees the outputs of the compressed stages before it.
@@ -89,14 +63,16 @@ class SequentialCalibrator {
   void run_with_reference(const Block& block, Activations& activations, Activations& reference,
                           const StageTasks& tasks);
   /// Runs one task on the input of the language model head.
-  void run_on_head(const FinalLayers& neck, const Activations& activations, StageTask& task);
+  void run_on_head(const FinalLayers& final_layers, const Activations& activations,
+                   StageTask& task);
 
   /// Sums the tokens of each of the block's experts over the ranks, and records them for the
   /// report.
   void report_experts(const std::vector<int64_t>& own_counts) const;
 
  private:
-  class ReferencePass;
+  class ForwardEngine;
+  class ReferenceEngine;
 
   [[nodiscard]] std::future<Block> read_ahead(int64_t index) const;
   /// Returns an observer that counts each expert's tokens. `counts` stays empty if none is routed.

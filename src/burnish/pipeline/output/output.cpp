@@ -102,17 +102,13 @@ void Output::protect(const Checkpoint& model) const {
   }
 }
 
-void Output::require_space(int64_t bytes, int64_t carried) {
+void Output::require_space(int64_t bytes, int64_t cache_bytes) {
   if (folder_) {
     folder_->require_space(bytes + side_files_.bytes());
-    carries_ = folder_->room() >= bytes + side_files_.bytes() + carried;
+    saves_cache_ =
+        job_.works_on_host() && folder_->room() >= bytes + side_files_.bytes() + cache_bytes;
   }
-  job_.ranks.broadcast_value(carries_);
-  if (carries_) return;
-  job_.log.warn(
-      "The output's disk lacks the {} that it takes to resume from a finished block, so an "
-      "interrupted run will start at the first block again.",
-      byte_size(carried));
+  job_.ranks.broadcast_value(saves_cache_);
 }
 
 std::vector<fs::path> Output::foreign_checkpoints() const {
@@ -138,7 +134,7 @@ void Output::run_resumable(Json::Members identity, const std::function<void()>& 
                    {"--device", job_.device},
                    {"--tp", job_.ranks.count()}});
   job_.journal.run_resumable(
-      {folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, carries_}, [&] {
+      {folder_ ? &*folder_ : nullptr, Json::object(identity), overwrite_, saves_cache_}, [&] {
         copy_side_files(staging_);
         work();
       });

@@ -25,9 +25,10 @@ class Output {
   /// Only the first rank has the folder.
   [[nodiscard]] OutputFolder& folder() { return *folder_; }
 
-  /// Throws MachineError unless the disk has room for the side files and `bytes`. If it lacks room
-  /// for `carried` more, this warns, and the resume state omits the hidden states.
-  void require_space(int64_t bytes, int64_t carried = 0);
+  /// Throws MachineError unless the disk has room for the side files and `bytes`. The resume state
+  /// includes hidden states if there is room for `cache_bytes` more, and the job runs on the CPU. A
+  /// GPU recomputes them faster than a disk takes them.
+  void require_space(int64_t bytes, int64_t cache_bytes = 0);
 
   /// Runs `work` from wherever an interrupted run stopped. `identity` holds everything that decides
   /// the result besides the source's config, the device and the ranks. Its keys appear in messages.
@@ -62,7 +63,7 @@ class Output {
   std::optional<OutputFolder> folder_;
   fs::path staging_;
   bool overwrite_;
-  bool carries_ = true;
+  bool saves_cache_ = true;
   SideFiles side_files_;
   std::vector<std::string> checkpoint_prefixes_;
 };

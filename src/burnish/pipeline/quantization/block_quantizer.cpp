@@ -4,7 +4,6 @@
 #include "model/cost.h"
 #include "model/sublayers/attention.h"
 #include "model/sublayers/experts.h"
-#include "pipeline/calibration/stage_statistics.h"
 #include "tensor/buffer_pool.h"
 
 namespace burnish {
@@ -16,7 +15,7 @@ class AttentionScales {
   AttentionScales(const Model& model, const QuantizationPlan& plan, const BlockSpec& spec)
       : model_(model), plan_(plan), spec_(spec) {}
 
-  void watch(Backend& backend, QkvHooks& ports, const SequentialCalibrator& calibrator) {
+  void watch(Backend& backend, QkvHooks& hooks, const SequentialCalibrator& calibrator) {
     const AttentionScheme& scheme = *plan_.attention;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
       if (!scheme.covers(kind)) continue;
@@ -24,8 +23,8 @@ class AttentionScales {
                               .try_emplace(kind, *plan_.attention_observer, scheme.grid,
                                            scheme.part(spec_.find<AttentionSpec>()->shape))
                               .first->second;
-      ports[kind].watch = [&backend, &stats, &calibrator](const Tensor& heads) {
-        observe_sequences(backend, calibrator.batch(), heads, stats);
+      hooks[kind].watch = [&backend, &stats, &calibrator](const Tensor& heads) {
+        observe_sequences(backend, calibrator.batch().lengths(), heads, stats);
       };
     }
   }
@@ -197,7 +196,7 @@ void BlockQuantizer::run(Job& job, const Model& model, std::span<const Sample> s
   BURNISH_ASSERT(plan_.calibrates() != samples.empty());
   fishers_ = fishers;
   SequentialCalibrator calibrator(job, model, plan_.any_algorithm(&Algorithm::uses_reference));
-  const Activations output = passes_.run(calibrator, samples, sink);
+  const Activations output = passes_.run(calibrator, samples, &plan_, sink);
   if (head_ != nullptr) quantize_head(calibrator, output, sink);
 }
 
@@ -284,7 +283,18 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
     if (!edit.smoother->looks_ahead) return total + work.for_samples(cost::forward);
     return total + work.for_samples(cost::hessian_pass) + work.for_samples(AwqSearch::cost);
   };
-  return {input, run, cost, edit.smoother->looks_ahead ? awq_memory : editing_memory};
+  if (!edit.smoother->looks_ahead) return {input, run, cost, editing_memory};
+  BlockPass pass{input, run, cost, awq_memory};
+  // If AWQ propagates, no later pass needs the dense smoothed block, so a replay skips the search.
+  if (propagates) {
+    pass.replay = [](BlockState& state) {
+      const Block::Observer idle;  // The search's observer decides the precision of the pass.
+      const bool searched = !state.calibrator.spec().replaces_residual();
+      state.calibrator.pass(state.block, state.reference, true, nullptr,
+                            searched ? &idle : nullptr);
+    };
+  }
+  return pass;
 }
 
 BlockPass BlockQuantizer::write_edits_pass() {
@@ -327,7 +337,7 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
   const SequentialCalibrator::PassCost sample_cost =
       uses_reference ? cost::reference_pass : (solves ? cost::hessian_pass : cost::forward);
   const auto run = [=, this](BlockState& state) {
-    auto& [job, model, calibrator, block, activations, reference, sink] = state;
+    auto& [job, model, calibrator, block, activations, reference, sink, finished] = state;
     AttentionScales attention(model, plan_, calibrator.spec());
     for (Stage& stage : block.stages()) {
       if (stage.hooks && plan_.attention) attention.watch(job.backend, *stage.hooks, calibrator);
@@ -341,7 +351,7 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     attention.write(job.backend, job.ranks, sink);
     for (Stage& stage : block.stages()) {
       if (!stage.hooks) continue;
-      for (QkvHook& port : *stage.hooks) port.watch = nullptr;
+      for (QkvHook& hook : *stage.hooks) hook.watch = nullptr;
     }
     std::erase_if(quantizers_,
                   [](const auto& entry) { return !entry.second.set().method->auto_round; });
@@ -353,8 +363,18 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     }
     return total;
   };
+  // Calibration continued with the dense weights of a layer that was only rounded. If they were
+  // smoothed, they are stored nowhere, so the rounded weights stand in for them.
+  const auto is_written = [this](const std::string& layer) {
+    const Plan::Set* set = set_of(layer);
+    return plan_.last_smoothing() != nullptr || (set != nullptr && set->method->fits_outputs());
+  };
+  const auto replay = [=](BlockState& state) {
+    if (solves) return replay_solves(state, uses_reference, is_written);
+    if (input != BlockPass::kNoData) run(state);
+  };
   return {input, run, cost,
-          uses_reference ? reference_memory : (solves ? solving_memory : rounding_memory)};
+          uses_reference ? reference_memory : (solves ? solving_memory : rounding_memory), replay};
 }
 
 // The quantization pass has left the quantizers of the sets that AutoRound tunes.
@@ -410,14 +430,14 @@ void BlockQuantizer::quantize_head(SequentialCalibrator& calibrator, const Activ
   const Model& model = calibrator.model();
   const StoredWeights& source = model.parameters().weights();
   const Slice& weight = head_->layers[0].source;
-  FinalLayers neck = model.load_final_layers(backend);
+  FinalLayers final_layers = model.load_final_layers(backend);
   if (plan_.final_gain)
-    neck.norm->gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
+    final_layers.norm->gain = ops::to_float(backend, plan_.final_gain->read(backend, source, 0, 1));
   Linear head{model.spec().head.name, weight.read(backend, source, 0, weight.rows())};
   for (const Transform& transform : plan_.transforms_at(head.name, Location::kInput))
     head.before = transform;
   SetQuantizer quantizer(job, source, *head_, {&head}, {sink, job.journal.state().rounding_errors});
-  calibrator.run_on_head(neck, input, quantizer);
+  calibrator.run_on_head(final_layers, input, quantizer);
 }
 
 }  // namespace burnish

@@ -21,7 +21,7 @@ class FoldSearch final : public StageTask {
   [[nodiscard]] bool needs_hessian() const override { return edit_.smoother->looks_ahead; }
   [[nodiscard]] double cost() const override { return smoothing_cost(edit_, fold_, stages_); }
 
-  void observe(const Batch& /*batch*/, const Tensor& input) override {
+  void observe(const Tensor& input, std::span<const int64_t> /*lengths*/) override {
     columns_.add(context_.backend, input);
   }
   void merge() override { columns_.merge(context_.ranks); }

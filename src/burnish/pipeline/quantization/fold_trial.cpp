@@ -52,7 +52,7 @@ FoldTrial::FoldTrial(Context& context, std::vector<Reader> readers, const Column
   }
 }
 
-void FoldTrial::observe(const Batch& /*batch*/, const Tensor& input) {
+void FoldTrial::observe(const Tensor& input, std::span<const int64_t> /*lengths*/) {
   if (!input_scheme_) return;
   Backend& backend = context_.backend;
   for (auto& [factors, errors] : candidates_) {

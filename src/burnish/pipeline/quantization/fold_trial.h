@@ -1,7 +1,7 @@
 #pragma once
 
 #include "algorithms/stats/columns.h"
-#include "pipeline/calibration/sequential_calibrator.h"
+#include "pipeline/calibration/engine.h"
 #include "pipeline/planning/plan.h"
 
 namespace burnish {
@@ -28,7 +28,7 @@ class FoldTrial final : public StageTask {
   [[nodiscard]] bool needs_hessian() const override { return false; }
   [[nodiscard]] double cost() const override { return 0; }
 
-  void observe(const Batch& batch, const Tensor& input) override;
+  void observe(const Tensor& input, std::span<const int64_t> lengths) override;
   void merge() override;
   void solve(const CalibrationStats& statistics, SweepQueue* queue) override;
   void share(int owner) override { context_.ranks.broadcast_value(chosen_, owner); }

@@ -13,7 +13,7 @@
 #include "backend/training_backend.h"
 #include "base/error.h"
 #include "model/cost.h"
-#include "pipeline/calibration/stage_statistics.h"
+#include "pipeline/calibration/engine.h"
 
 namespace burnish {
 namespace {

@@ -1,5 +1,7 @@
 #include "pipeline/quantization/set_quantizer.h"
 
+#include <numeric>
+
 #include "algorithms/solvers/least_squares.h"
 #include "base/error.h"
 #include "execution/collectives.h"
@@ -64,14 +66,14 @@ double SetQuantizer::quantizing_cost(const Plan::Set& set) {
          (search ? cost::searching(stage, std::ssize(search->factors)) : 0);
 }
 
-void SetQuantizer::observe(const Batch& batch, const Tensor& x) {
+void SetQuantizer::observe(const Tensor& x, std::span<const int64_t> lengths) {
   Backend& backend = context_.backend;
   if (set_.method->weights.weighs_columns) columns_.add(backend, x);
-  if (inputs_) observe_sequences(backend, batch, x, *inputs_);
+  if (inputs_) observe_sequences(backend, lengths, x, *inputs_);
   if (fp8_inputs_) fp8_inputs_->add(backend, x);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Linear& linear = *linears_[i];
-    observe_sequences(backend, batch, ops::linear(backend, x, linear.weight, linear.bias),
+    observe_sequences(backend, lengths, ops::linear(backend, x, linear.weight, linear.bias),
                       outputs_[i]);
   }
 }
@@ -193,14 +195,14 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
                   output_.sink);
 }
 
-void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
+void observe_sequences(Backend& backend, std::span<const int64_t> lengths, const Tensor& values,
                        RangeStats& stats) {
-  if (batch.segments.empty() || values.rows() != batch.hidden.rows())
+  if (values.rows() != std::reduce(lengths.begin(), lengths.end()))
     return stats.add(backend, values);
   int64_t row = 0;
-  for (const Segment& segment : batch.segments) {
-    const int64_t end = row + std::ssize(segment.ids);
-    stats.add(backend, values.slice_rows(std::exchange(row, end), end));
+  for (const int64_t length : lengths) {
+    stats.add(backend, values.slice_rows(row, row + length));
+    row += length;
   }
 }
 

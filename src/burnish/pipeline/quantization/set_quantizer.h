@@ -1,8 +1,9 @@
 #pragma once
 
 #include "algorithms/auto_round.h"
-#include "pipeline/calibration/sequential_calibrator.h"
+#include "pipeline/calibration/engine.h"
 #include "pipeline/planning/plan.h"
+#include "pipeline/resume/job_state.h"
 
 namespace burnish {
 
@@ -29,7 +30,7 @@ class SetQuantizer final : public StageTask {
   [[nodiscard]] bool uses_reference() const override { return algorithm().uses_reference; }
   [[nodiscard]] double cost() const override { return quantizing_cost(set_); }
 
-  void observe(const Batch& batch, const Tensor& x) override;
+  void observe(const Tensor& x, std::span<const int64_t> lengths) override;
   void merge() override;
   /// Quantizes and writes the layers, unless AutoRound will tune them. Throws InputError if their
   /// inputs overflow.
@@ -72,7 +73,7 @@ class SetQuantizer final : public StageTask {
 
 /// Adds each sample of a batch's `values` to `stats` separately. An expert's tokens count as one
 /// sample.
-void observe_sequences(Backend& backend, const Batch& batch, const Tensor& values,
+void observe_sequences(Backend& backend, std::span<const int64_t> lengths, const Tensor& values,
                        RangeStats& stats);
 
 /// Records one layer's error in `errors`. Throws InputError if the error overflowed.

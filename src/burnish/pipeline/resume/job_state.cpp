@@ -12,8 +12,8 @@ namespace {
 
 constexpr const char* kEntry = "burnish_job";
 constexpr const char* kRows = "sampled_rows";
-constexpr const char* kCarried = "carried/";
-constexpr int64_t kTallyWords = sizeof(WrittenRange) / sizeof(int64_t);
+constexpr const char* kCached = "carried/";
+constexpr int64_t kRangeWords = sizeof(WrittenRange) / sizeof(int64_t);
 
 constexpr std::array kFigures = {std::pair{"rounding_errors", &JobState::rounding_errors},
                                  std::pair{"pruning_errors", &JobState::pruning_errors},
@@ -40,31 +40,31 @@ Json describe(const JobState& state) {
 }
 
 Tensor table_of(const std::vector<WrittenRange>& written_ranges) {
-  Tensor table(DType::kI64, {std::ssize(written_ranges), kTallyWords});
+  Tensor table(DType::kI64, {std::ssize(written_ranges), kRangeWords});
   std::memcpy(table.row(0), written_ranges.data(), table.bytes().size());
   return table;
 }
 
-std::vector<WrittenRange> tallies_in(const SafetensorsReader& file, const TensorInfo& table,
-                                     const std::string& name) {
+std::vector<WrittenRange> ranges_in(const SafetensorsReader& file, const TensorInfo& table,
+                                    const std::string& name) {
   const auto require = [&](bool sound) {
     if (!sound) throw InputError("{}: `{}` is damaged.", file.file().path().string(), table.name);
   };
   require(table.dtype == DType::kI64 && table.shape.size() == 2 && table.shape[0] > 0 &&
-          table.shape[1] == kTallyWords && is_file_name(name));
+          table.shape[1] == kRangeWords && is_file_name(name));
   std::vector<WrittenRange> written_ranges(table.shape[0]);
   file.read(table.name, 0, std::as_writable_bytes(std::span(written_ranges)));
-  for (const WrittenRange& tally : written_ranges)
-    require(tally.begin >= 0 && tally.written >= 0 && tally.written <= tally.size);
+  for (const WrittenRange& range : written_ranges)
+    require(range.begin >= 0 && range.written >= 0 && range.written <= range.size);
   return written_ranges;
 }
 
 }  // namespace
 
-void write_job_state(const fs::path& path, const JobState& state, const NamedTensors& carried,
+void write_job_state(const fs::path& path, const JobState& state, const NamedTensors& cached,
                      const std::function<Tensor(const Tensor&)>& to_host) {
   NamedTensors tensors;
-  for (const auto& [name, tensor] : carried) tensors[kCarried + name] = tensor;
+  for (const auto& [name, tensor] : cached) tensors[kCached + name] = tensor;
   for (const auto& [prefix, member] : kFiles) {
     for (const auto& [name, written_ranges] : state.*member)
       tensors[prefix + name] = table_of(written_ranges);
@@ -105,14 +105,14 @@ JobState SavedJob::state() const {
     const std::string leaf = name.substr(name.find('/') + 1);
     if (name == kRows) state.sampled_rows = file_.read(name);
     for (const auto& [prefix, member] : kFiles) {
-      if (name.starts_with(prefix)) (state.*member)[leaf] = tallies_in(file_, tensor, leaf);
+      if (name.starts_with(prefix)) (state.*member)[leaf] = ranges_in(file_, tensor, leaf);
     }
   }
   return state;
 }
 
-Tensor SavedJob::carried(const std::string& name) const {
-  return file_.tensors().contains(kCarried + name) ? file_.read(kCarried + name) : Tensor();
+Tensor SavedJob::cached(const std::string& name) const {
+  return file_.tensors().contains(kCached + name) ? file_.read(kCached + name) : Tensor();
 }
 
 }  // namespace burnish

@@ -28,13 +28,13 @@ struct JobState {
   Figures pruning_errors;
   Figures expert_tokens;
   Figures sensitivities;  // For --fit, the loss of each scheme in each set of layers.
-  Tensor sampled_rows;
-  Figures measures;  // Other measurements, which are dropped when the step ends.
+  Tensor sampled_rows;    // The samples that the model generated, for --dataset self.
+  Figures measures;       // Other measurements, which are dropped when the step ends.
 };
 
-/// Writes a state file with the `carried` tensors that the next chunk needs, and does not sync it.
+/// Writes a state file with any `cached` hidden states, and does not sync it.
 /// `to_host` is given each tensor in turn, and must return it contiguous in main memory.
-void write_job_state(const fs::path& path, const JobState& state, const NamedTensors& carried,
+void write_job_state(const fs::path& path, const JobState& state, const NamedTensors& cached,
                      const std::function<Tensor(const Tensor&)>& to_host);
 
 /// A file that `write_job_state` wrote.
@@ -45,7 +45,7 @@ class SavedJob {
 
   [[nodiscard]] JobState state() const;
   /// Returns an undefined tensor if the file has none of that name.
-  [[nodiscard]] Tensor carried(const std::string& name) const;
+  [[nodiscard]] Tensor cached(const std::string& name) const;
 
  private:
   SafetensorsReader file_;

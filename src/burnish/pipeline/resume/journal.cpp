@@ -19,8 +19,7 @@ constexpr const char* kDamaged = "The work of an earlier run cannot be used, so 
 // Commits may take 1 / kTimeParts of the job's time, plus kHeadStart.
 constexpr int kTimeParts = 30;
 constexpr auto kHeadStart = 30ms;
-// The expected time of a commit per byte. On a GPU, the hidden states take longer to write than to
-// compute.
+// The expected time of a commit for each byte of hidden states.
 constexpr auto kTimeForByte = 1ns;
 // After an input error the user will change the command, so less work than this is discarded.
 constexpr auto kWorthKeeping = 60s;
@@ -54,7 +53,7 @@ void Journal::run_resumable(const Claim& claim, const std::function<void()>& job
   std::string folder = ranks_.is_first() ? claim.output->work() : "";
   ranks_.broadcast_list(folder);
   folder_ = folder;
-  carries_ = claim.carries;
+  saves_cache_ = claim.saves_cache;
   started_ = Clock::now();
   resumed_ = true;  // No work may be discarded before the state has been read.
   int64_t earlier = 0;
@@ -196,28 +195,32 @@ void Journal::end_step(const Json& outcome) {
 }
 
 void Journal::for_each(int64_t count, const std::function<void(int64_t)>& work,
-                       const CarriedState* carried) {
+                       const Cache* cache) {
   const int64_t first = std::exchange(passed_, passed_ + count);
   const int64_t done = state_.chunks - first;
-  const auto carries_after = [&](int64_t chunks) {
-    return carried != nullptr && chunks > 0 &&
-           chunks < count + (carried->outlives_last_chunk ? 1 : 0);
+  const auto needs_cache_after = [&](int64_t chunks) {
+    return cache != nullptr && chunks > 0 && chunks < count + (cache->outlives_last_chunk ? 1 : 0);
   };
-  if (carries_after(done)) carried->restore(*saved_, done);
+  // Replaying a chunk may need all the ranks.
+  if (needs_cache_after(done) && ranks_.total(cache->restore(*saved_, done) ? 0 : 1) > 0) {
+    const JobState finished = state_;
+    for (int64_t chunk = 0; chunk < done; ++chunk) cache->replay(chunk);
+    state_ = finished;
+  }
   if (done <= count) saved_.reset();
   for (int64_t chunk = std::max<int64_t>(done, 0); chunk < count; ++chunk) {
     work(chunk);
     state_.chunks = first + chunk + 1;
-    maybe_commit(carries_after(chunk + 1) ? carried : nullptr);
+    maybe_commit(needs_cache_after(chunk + 1) ? cache : nullptr);
   }
   wait_for_write();
 }
 
-void Journal::maybe_commit(const CarriedState* carried) {
-  if (folder_.empty() || (carried != nullptr && !carries_)) return;
+void Journal::maybe_commit(const Cache* cache) {
+  if (folder_.empty()) return;
   wait_for_write();
   const Clock::time_point now = Clock::now();
-  NamedTensors tensors = carried != nullptr ? carried->list() : NamedTensors();
+  NamedTensors tensors = cache != nullptr && saves_cache_ ? cache->list() : NamedTensors();
   Clock::duration allowance = (now - started_) / kTimeParts + kHeadStart - spent_;
   for (const auto& [name, x] : tensors) allowance -= x.storage_bytes() * kTimeForByte;
   const bool free = allowance > 0s && (!syncing_.valid() ||
@@ -235,7 +238,7 @@ void Journal::wait_for_write() {
 }
 
 // Every rank's previous commit must have finished.
-void Journal::commit(NamedTensors carried) {
+void Journal::commit(NamedTensors cached) {
   state_.share_done = log_.share_done();
   state_.warnings = log_.warnings();
   std::vector<fs::path> unsynced;
@@ -247,16 +250,17 @@ void Journal::commit(NamedTensors carried) {
   const fs::path step = folder_of(state_.steps - (writer_ != nullptr ? 0 : 1));
   const fs::path partial = folder_ / fmt::format("{}{}", kPartialPrefix, ranks_.own());
   unsynced.push_back(partial);
-  // A device takes calls from one thread only, and only it can wait for its copies to main memory.
-  const bool overlaps =
-      !carried.empty() && !backend_.device_memory() &&
-      std::ranges::all_of(carried, [](const auto& entry) { return entry.second.on_host(); });
+  // Tensors that were spilled to disk are read through the backend, which takes calls from one
+  // thread only.
+  const bool overlaps = !cached.empty() && std::ranges::all_of(cached, [](const auto& entry) {
+    return entry.second.on_host();
+  });
   auto write = [this, partial, stale = state_path(serial_ - 1), state = state_,
-                carried = std::move(carried)]() mutable {
+                cached = std::move(cached)]() mutable {
     const Clock::time_point start = Clock::now();
     fs::remove(partial);
     fs::remove(stale);
-    write_job_state(partial, state, std::exchange(carried, {}),
+    write_job_state(partial, state, std::exchange(cached, {}),
                     [this](const Tensor& x) { return backend_.upload(x).host(); });
     return Clock::now() - start;
   };

@@ -28,7 +28,7 @@ class Journal {
     /// An object with everything that decides the result. Its keys appear in messages.
     Json identity;
     bool overwrites = false;
-    bool carries = true;  // The disk has room for the CarriedState.
+    bool saves_cache = true;  // Commits include the tensors of a Cache.
   };
   /// Runs `job` from the state in the output's work folder. Throws InputError if the state is
   /// another job's, unless it may be overwritten. A damaged state is reported and dropped.
@@ -37,7 +37,7 @@ class Journal {
   [[nodiscard]] JobState& state() { return state_; }
   [[nodiscard]] bool resumed() const { return resumed_; }
   /// Whether an interrupted run got further in this step than this run has.
-  [[nodiscard]] bool is_replaying() const { return state_.chunks > passed_; }
+  [[nodiscard]] bool has_finished_chunks() const { return state_.chunks > passed_; }
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of a step's files. Steps count from 0.
@@ -50,21 +50,26 @@ class Journal {
   /// Returns once the step would survive a power cut, and deletes the files of the one before.
   void end_step(const Json& outcome);
 
-  /// The tensors that each chunk hands to the next. A chunk may replace them but not write to them.
-  struct CarriedState {
+  /// The hidden states that each chunk hands to the next. They follow from the finished chunks, so
+  /// saving them only makes resuming quicker. A chunk may replace its tensors but not write to
+  /// them.
+  struct Cache {
     std::function<NamedTensors()> list;
-    std::function<void(const SavedJob& saved, int64_t chunks_done)> restore;
+    /// Returns false if the saved job lacks the tensors, or has them in other batches.
+    std::function<bool(const SavedJob& saved, int64_t chunks_done)> restore;
+    /// Recomputes what a finished chunk handed on. Its changes to `state()` are dropped.
+    std::function<void(int64_t chunk)> replay;
     bool outlives_last_chunk = false;  // The tensors are still needed after the last chunk.
   };
   /// Runs each of `count` chunks that no interrupted run finished, and calls `maybe_commit` after
   /// each.
   void for_each(int64_t count, const std::function<void(int64_t chunk)>& work,
-                const CarriedState* carried = nullptr);
+                const Cache* cache = nullptr);
   /// Commits the state, unless commits would then take too much of the job's time.
-  void maybe_commit(const CarriedState* carried = nullptr);
+  void maybe_commit(const Cache* cache = nullptr);
   /// The self-generated samples in the state. Saving new ones calls `maybe_commit`.
   SavedSamples saved_samples();
-  /// Waits until the last commit no longer holds the carried tensors, so that dropping them frees
+  /// Waits until the last commit no longer holds the cached tensors, so that dropping them frees
   /// memory.
   void wait_for_write();
 
@@ -73,7 +78,7 @@ class Journal {
 
   void claim_folder(const Claim& claim) const;
   void load();
-  void commit(NamedTensors carried);
+  void commit(NamedTensors cached);
   void wait_for_commit();
   void abandon(Error::Kind cause);
   [[nodiscard]] fs::path state_path(int64_t serial) const;
@@ -82,7 +87,7 @@ class Journal {
   Ranks& ranks_;
   Log& log_;
   fs::path folder_;  // It is empty outside `run_resumable`.
-  bool carries_ = true;
+  bool saves_cache_ = true;
   bool resumed_ = false;
   JobState state_;
   std::optional<SavedJob> saved_;

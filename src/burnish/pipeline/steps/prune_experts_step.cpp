@@ -166,7 +166,7 @@ ExpertPlan plan_expert_pruning(const ExpertPruning& pruning, const Source& sourc
 // An expert's saliency is the mean, over the tokens that are routed to it, of the routing weight
 // times the norm of its output. An expert without tokens gets 0.
 void measure_saliencies(BlockState& state) {
-  auto& [job, model, calibrator, block, activations, reference, sink] = state;
+  auto& [job, model, calibrator, block, activations, reference, sink, finished] = state;
   if (!calibrator.spec().find<ExpertsSpec>())
     return calibrator.pass(block, activations, true, cost::forward);
   std::vector<double> sums(calibrator.spec().find<ExpertsSpec>()->experts.size());
@@ -211,9 +211,6 @@ class PruneExpertsStep final : public Step {
         .output = &plan_, .data = {.calibrates = true}, .methods = {"reap"}, .drops_experts = true};
   }
 
-  // `run` has to plan anyway, once it knows which experts to keep.
-  void replan(const StepInput& /*input*/) override {}
-
   [[nodiscard]] StepEstimate estimate(const EstimateInput& input) const override {
     const Model& model = *request().source.model;
     return {passes_.cost(model, input.lengths),
@@ -224,7 +221,7 @@ class PruneExpertsStep final : public Step {
   JobResult run(StepContext& context, const Source& input, JobResult result) override {
     Job& job = context.job;
     SequentialCalibrator calibrator(job, *input.model);
-    passes_.run(calibrator, context.samples.given(), nullptr);
+    passes_.run(calibrator, context.samples.given());
     plan_ = plan_expert_pruning(pruning_, input, &job.journal.state().measures, log());
     context.writer.begin(input, plan_);
     if (!pruning_.report.empty())

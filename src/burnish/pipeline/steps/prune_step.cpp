@@ -11,7 +11,6 @@
 #include "model/sublayers/experts.h"
 #include "ops/sparse.h"
 #include "pipeline/calibration/block_pass.h"
-#include "pipeline/calibration/stage_statistics.h"
 #include "pipeline/resume/chunks.h"
 #include "pipeline/steps/step.h"
 
@@ -71,7 +70,7 @@ struct StagePruner final : StageTask {
     return total;
   }
 
-  void observe(const Batch& /*batch*/, const Tensor& input) override {
+  void observe(const Tensor& input, std::span<const int64_t> /*lengths*/) override {
     if (!needs_hessian()) columns.add(job.backend, input);
   }
   void merge() override { columns.merge(job.ranks); }
@@ -144,7 +143,6 @@ class PruneStep final : public Step {
                         .methods = {std::string(pruner_.name)},
                         .selectors = plan_.selectors,
                         .recipe = plan_.recipe};
-    layers_.clear();
     for (const PrunedLayer& layer : plan_.layers) {
       layers_.emplace(layer.name, layer);
       summary.pruned.push_back({layer.name, layer.sparsity, pruner_.name, elements_of(layer)});
@@ -180,7 +178,8 @@ class PruneStep final : public Step {
   }
 
   JobResult run(StepContext& context, const Source& input, JobResult result) override {
-    const Samples samples = context.calibration_samples(takes_synthetic_samples());
+    const Samples samples =
+        takes_synthetic_samples() ? context.samples.calibration : context.samples.given();
     const TensorSink sink = context.writer.begin(input, plan_);
     if (pruner_.needs_data()) {
       prune_blocks(context.job, input, samples, sink);
@@ -216,7 +215,7 @@ class PruneStep final : public Step {
   // `estimate` counts the solves themselves, since the head and a vision tower also have some.
   BlockPass pruning_pass(SequentialCalibrator::PassCost sample_cost, int64_t end) {
     const auto run = [=, this](BlockState& state) {
-      auto& [job, model, calibrator, block, activations, reference, sink] = state;
+      auto& [job, model, calibrator, block, activations, reference, sink, finished] = state;
       std::map<size_t, StagePruner> pruners = stage_pruners(state);
       StageTasks tasks;
       for (auto& [stage, pruner] : pruners) tasks[stage] = &pruner;
@@ -240,8 +239,13 @@ class PruneStep final : public Step {
       return PassMemory{weights, statistics, work.spec.find<ExpertsSpec>() ? weights : 0,
                         work.batch_bytes()};
     };
+    const auto replay = [=, this](BlockState& state) {
+      if (!pruner_.needs_hessian()) return run(state);
+      replay_solves(state, pruner_.uses_reference(),
+                    [this](const std::string& layer) { return layers_.contains(layer); });
+    };
     return {pruner_.uses_reference() ? BlockPass::kBoth : BlockPass::kActivations, run, cost,
-            memory};
+            memory, replay};
   }
 
   // OWL (arXiv 2310.05175) measures the fraction of outliers among a block's Wanda scores.
@@ -322,10 +326,10 @@ class PruneStep final : public Step {
     const Model& model = *source.model;
     SequentialCalibrator calibrator(job, model, pruner_.uses_reference());
     if (pruning_.owl) {
-      owl_passes_.run(calibrator, samples, sink);
+      owl_passes_.run(calibrator, samples);
       allocate_sparsity(model.spec(), job.journal.state().measures["outliers"], job.log);
     }
-    const Activations output = passes_.run(calibrator, samples, sink);
+    const Activations output = passes_.run(calibrator, samples, &plan_, sink);
     if (!passes_.traversal.reaches_head) return;
     job.log.begin("pruning the head");
     Linear head = read_layer(job.backend, source, layers_.at(model.spec().head.name));

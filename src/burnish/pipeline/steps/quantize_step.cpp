@@ -91,8 +91,10 @@ std::vector<BackwardPass::Listener*> QuantizeStep::fisher_listeners(Job& job, co
 
 JobResult QuantizeStep::run(StepContext& context, const Source& input, JobResult result) {
   Job& job = context.job;
-  const Samples samples =
-      plan_.calibrates() ? context.calibration_samples(takes_synthetic_samples(plan_)) : Samples();
+  Samples samples;
+  if (plan_.calibrates())
+    samples =
+        takes_synthetic_samples(plan_) ? context.samples.calibration : context.samples.given();
   const TensorSink sink = context.writer.begin(input, plan_);
   if (!blocks_) return result;
   const Model& model = *input.model;
@@ -100,7 +102,7 @@ JobResult QuantizeStep::run(StepContext& context, const Source& input, JobResult
   if (!fishers_ && plan_.any_algorithm(&Algorithm::needs_fisher)) {
     // The resume state has no Fisher matrices. An earlier run measured them already if it chose
     // schemes or finished a block.
-    if (job.journal.is_replaying() || !job.journal.state().sensitivities.empty())
+    if (job.journal.has_finished_chunks() || !job.journal.state().sensitivities.empty())
       job.log.repeat(BackwardPass::cost(model, lengths_of(samples), job.ranks.count()));
     job.log.begin("measuring gradients");
     BackwardPass(job, model).run(samples, request().options.seed, fisher_listeners(job, model));

@@ -328,8 +328,6 @@ class SparseStorageStep final : public Step {
     return summary;
   }
 
-  void replan(const StepInput& /*input*/) override {}
-
   [[nodiscard]] StepEstimate estimate(const EstimateInput& input) const override {
     return {.cost = 3 * slab_pass_cost(input.input_bytes / 2)};
   }

@@ -25,7 +25,7 @@ struct JobRequest {
 
 /// What a step is planned for.
 struct StepInput {
-  const Source& source;
+  const Source& source;  // The headers of the step's input, which may not have been written yet.
   size_t index;
   const Plan* previous;     // The last planned output before this step, or null.
   PrunedStructures pruned;  // What the earlier steps prune.
@@ -49,10 +49,6 @@ struct StepEstimate {
 
 /// What a step runs with.
 struct StepContext {
-  /// The samples to calibrate on. Synthetic samples are included only on request. Call this before
-  /// `writer.begin`.
-  Samples calibration_samples(bool with_synthetic);
-
   Job& job;
   const JobSamples& samples;
   Output& output;
@@ -66,11 +62,8 @@ class Step {
   Step& operator=(const Step&) = delete;
   virtual ~Step() = default;
 
-  /// Plans from headers, before any step has run. Throws InputError if the step cannot work. The
-  /// output of earlier steps does not exist yet, so the job's source stands in for it.
+  /// Plans from headers, before any step has run. Throws InputError if the step cannot work.
   virtual StepSummary plan(const StepInput& input) = 0;
-  /// A plan points into its source, so each step but the first plans again for its real input.
-  virtual void replan(const StepInput& input) { plan(input); }
   /// Replaces a provisional plan by measuring on data. Runs before any step, also on resuming.
   virtual StepSummary finish_plan(StepContext& /*context*/) {
     throw std::logic_error("the plan is final");

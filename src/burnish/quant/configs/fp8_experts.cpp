@@ -29,9 +29,9 @@ class Splitter {
     const int64_t experts = require_axes(checkpoint_, tensor.name, 3)[0];
     // Only gpt-oss has expert biases, and it interleaves its gate and up projections.
     if (checkpoint_.find(tensor.name + "_bias") != nullptr) reject(tensor, "biases");
-    if (count_ += experts; count_ > SafetensorsReader::kMaxTensors / 4) {
+    if (count_ += experts; count_ > Container::kMaxTensors / 4) {
       throw InputError("{} makes the model exceed the limit of {} expert layers.",
-                       checkpoint_.place_of(tensor.name), SafetensorsReader::kMaxTensors / 4);
+                       checkpoint_.place_of(tensor.name), Container::kMaxTensors / 4);
     }
     const bool transposed = is_transposed(prefix);
     const Stack codes = stack_of(tensor, experts, transposed);

@@ -1,0 +1,154 @@
+// The part of SequentialCalibrator that solves a block's stages in order, beside the dense model.
+//
+// Activations are not quantized here, even if they will be at run time. A stage that is fitted to
+// noisy inputs learns to shrink them, and over many stages that loses more than the noise does.
+
+#include "algorithms/stats/columns.h"
+#include "model/cost.h"
+#include "pipeline/calibration/sequential_calibrator.h"
+
+namespace burnish {
+namespace {
+
+// Sorts the tasks of some sublayers into levels, such that no task's input depends on the layers of
+// its own level. If two parallel layers write to the residual stream, the last gets its own level,
+// so that it can correct the error of the first.
+std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& sublayers,
+                                  const StageTasks& tasks) {
+  const std::vector<StageSpec> stages = block.stages();
+  std::map<int64_t, StageTasks> by_depth;
+  for (const auto& [index, task] : tasks) {
+    const auto place = static_cast<int64_t>(index);
+    if (place < sublayers.stages.begin || place >= sublayers.stages.end) continue;
+    const StageSpec& stage = stages[index];
+    const bool corrects_residual = sublayers.ends_in_addition && place + 1 == sublayers.stages.end;
+    const int64_t depth =
+        stage.reads_residual ? -1 : (stage.writes_residual ? sublayers.stages.end : place);
+    by_depth[corrects_residual ? INT64_MAX : depth][index] = task;
+  }
+  std::vector<StageTasks> levels;
+  for (auto& entry : by_depth) levels.push_back(std::move(entry.second));
+  return levels;
+}
+
+// The next norm divides each token by its RMS, so a token's error is measured relative to its RMS.
+// Otherwise the few tokens with massive activations would decide every weight.
+std::vector<float> inverse_sizes(Backend& backend, const Tensor& hidden) {
+  std::vector<float> factors = mean_squares_of_rows(backend, hidden);
+  for (float& factor : factors) factor = factor > 1e-30F ? 1 / std::sqrt(factor) : 0;
+  return factors;
+}
+
+}  // namespace
+
+// Supplies the inputs of the sublayers between two additions to the residual stream.
+class SequentialCalibrator::ReferenceEngine final : public Engine {
+ public:
+  // One model's block and its activations.
+  struct Stream {
+    const Block& block;
+    Activations& activations;
+  };
+
+  ReferenceEngine(SequentialCalibrator& calibrator, Stream compressed, Stream dense,
+                  const SublayerRange& sublayers, std::optional<size_t> output_stage)
+      : Engine({calibrator.backend_, calibrator.spec().stages(),
+                calibrator.job_.experts_see_all_tokens, output_stage}),
+        calibrator_(calibrator),
+        compressed_(compressed),
+        dense_(dense),
+        sublayers_(sublayers) {}
+
+  void supply(const Request& request) override {
+    for (size_t i = 0; i < compressed_.activations.size() && !request.stages.empty(); ++i) {
+      Batch batch = fetch(setup.backend, compressed_.activations[i]);
+      calibrator_.batch_ = &batch;
+      if (setup.output_stage) {
+        compare_outputs(request, batch, dense_.activations[i]);
+      } else {
+        compare_inputs(request, batch, fetch(setup.backend, dense_.activations[i]));
+      }
+      setup.backend.wait();
+    }
+    calibrator_.batch_ = nullptr;
+  }
+
+ private:
+  // The dense block runs in lockstep with the compressed one, so only one stage's dense input is
+  // held at a time. Every expert sees every token, so all their inputs would not fit in memory.
+  void compare_inputs(const Request& request, const Batch& batch, const Batch& reference) {
+    std::map<size_t, Tensor> wanted;
+    const Block::Observer dense_observer{request.with_reference,
+                                         [&](size_t stage, const Tensor& x) { wanted[stage] = x; },
+                                         setup.experts_see_all_tokens};
+    std::optional<Block::Observation> dense;
+    if (!request.with_reference.empty())
+      dense.emplace(dense_.block, setup.backend, reference, dense_observer, &sublayers_);
+
+    const auto compare = [&](size_t stage, const Tensor& x) {
+      for (bool more = request.with_reference.contains(stage); more && !wanted.contains(stage);)
+        more = dense->step();
+      const auto own = wanted.extract(stage);
+      request.on_input(stage, {x, batch.lengths(), own ? own.mapped() : Tensor()});
+    };
+    compressed_.block.observe(setup.backend, batch,
+                              {request.stages, compare, setup.experts_see_all_tokens}, &sublayers_);
+    // The observers of the KV cache's scales also see the dense block's keys and values.
+    if (dense) dense->finish();
+  }
+
+  // The last layer can correct the whole error of the residual stream, wherever that arose. This
+  // also advances the reference activations past these sublayers.
+  void compare_outputs(const Request& request, Batch& batch, Batch& cached) {
+    Backend& backend = setup.backend;
+    Batch reference = fetch(backend, cached);
+    dense_.block.forward(backend, reference, nullptr, &sublayers_);
+    LayerInput input{.lengths = batch.lengths()};
+    const Block::Observer observer{request.stages,
+                                   [&](size_t /*stage*/, const Tensor& x) { input.values = x; }};
+    compressed_.block.forward(backend, batch, &observer, &sublayers_);
+    calibrator_.model_.check_output(backend, reference, calibrator_.index());
+    input.token_weights = inverse_sizes(backend, reference.hidden);
+    input.output_error = ops::subtract(backend, reference.hidden, batch.hidden);
+    request.on_input(*setup.output_stage, input);
+    replace_hidden(calibrator_.job_, cached, reference.hidden);
+  }
+
+  SequentialCalibrator& calibrator_;
+  Stream compressed_;
+  Stream dense_;
+  const SublayerRange& sublayers_;
+};
+
+void SequentialCalibrator::run_with_reference(const Block& block, Activations& activations,
+                                              Activations& reference, const StageTasks& tasks) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the tasks change the block.
+  const Block dense = block;
+  const std::vector<SublayerRange> ranges = block.sublayer_ranges();
+  double work = 0;
+  for (const Batch& batch : activations) {
+    for (const int64_t length : batch.lengths()) work += cost::reference_pass(spec(), length);
+  }
+  for (const SublayerRange& sublayers : ranges) {
+    const std::vector<StageTasks> levels = levels_of(spec(), sublayers, tasks);
+    const double work_of_pass = work / static_cast<double>(ranges.size() * (levels.size() + 1));
+    const auto last = static_cast<size_t>(sublayers.stages.end - 1);
+    const bool corrects_residual =
+        sublayers.ends_in_addition && tasks.contains(last) && tasks.at(last)->uses_reference();
+    for (const StageTasks& level : levels) {
+      ReferenceEngine engine(
+          *this, {block, activations}, {dense, reference}, sublayers,
+          corrects_residual && level.contains(last) ? std::optional(last) : std::nullopt);
+      solve_stages(job_, engine, level);
+      job_.log.advance(work_of_pass);
+    }
+    if (!corrects_residual) pass(dense, reference, true, nullptr, nullptr, &sublayers);
+    std::vector<int64_t> counts;
+    const Block::Observer counter{.on_routing = expert_counter(counts)};
+    pass(block, activations, true, nullptr, &counter, &sublayers);
+    report_experts(counts);
+    job_.log.advance(work_of_pass);
+  }
+}
+
+}  // namespace burnish
