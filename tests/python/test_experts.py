@@ -176,7 +176,7 @@ def test_reap_keeps_codes_and_unlists_the_drafts_that_it_leaves_out(ids, out, tm
 @pytest.mark.parametrize(
     ("fields", "naming"),
     [
-        ({"sparsity": 0.9}, "each needs 2"),
+        ({"sparsity": 0.9}, "each token needs 2"),
         ({"sparsity": 0.1}, "would change nothing"),
         ({"sparsity": 0.5, "ignore": ["layers.1"]}, "one number of experts"),
         ({"sparsity": 0.5, "report_path": "config.json"}, "a name of its own"),

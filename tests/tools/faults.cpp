@@ -35,8 +35,10 @@ struct Fault {
   std::array<char, 16> kind{};
   int target = 0;
   std::atomic<int> calls = 0;
-  std::atomic<int> added_seconds = 0;
 };
+
+// Each thread has its own clock, so that one rank's reading does not lengthen another's commit.
+thread_local int added_seconds = 0;
 
 Fault& fault() {
   static Fault instance;
@@ -83,7 +85,7 @@ int rename(const char* from, const char* to) noexcept {
 }
 
 ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
-  if (std::string_view(fault().kind.data()) == "commit") ++fault().added_seconds;
+  if (std::string_view(fault().kind.data()) == "commit") ++added_seconds;
   return next(pread, "pread")(file, bytes, count, offset);
 }
 
@@ -102,7 +104,7 @@ int statvfs(const char* path, struct statvfs* disk) noexcept {
 
 int clock_gettime(clockid_t clock, timespec* time) noexcept {
   const int result = next(clock_gettime, "clock_gettime")(clock, time);
-  if (clock == CLOCK_MONOTONIC) time->tv_sec += fault().added_seconds;
+  if (clock == CLOCK_MONOTONIC) time->tv_sec += added_seconds;
   return result;
 }
 }
