@@ -10,7 +10,7 @@
 #include "quant/names/spelling.h"
 #include "quant/weights/expert_stacks.h"
 #include "runtimes/expert_layout.h"
-#include "runtimes/target_lists.h"
+#include "runtimes/vllm_lists.h"
 
 namespace burnish {
 namespace {
@@ -157,12 +157,11 @@ std::vector<std::string> names_in_vllm(const Source& source, const std::vector<L
 void audit_overlaps(const Source& source, const LayerIndex& layer_index, Findings& findings) {
   const QuantizationConfig& config = source.weights->quantization();
   if (groups_of(source).size() < 2) return;
-  const TargetLists lists(quantization_section(source.checkpoint().config()), source.architecture);
+  const VllmLists lists(quantization_section(source.checkpoint().config()), source.architecture);
   for (const std::vector<LinearLayer>& set : layer_index.sets) {
     if (is_later_expert(set[0].name)) continue;
     const std::optional<Encoding> intended = config.encoding_of(set[0].name, kLinearClass);
-    const QuantizationConfig::Entry* taken =
-        lists.vllm_target(names_in_vllm(source, set), kLinearClass);
+    const QuantizationConfig::Entry* taken = lists.target(names_in_vllm(source, set), kLinearClass);
     if (!set[0].weight.weight().layer || !intended || taken == nullptr ||
         taken->encoding == *intended)
       continue;

@@ -1,6 +1,6 @@
 #include "check/findings.h"
 
-#include "runtimes/runtime_view.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 namespace {
@@ -75,7 +75,7 @@ void Findings::add(const Flaw& flaw) {
   record(rule_for(flaw.kind).about(suffix), flaw.subject, flaw.message);
 }
 
-void Findings::add(const Limit& limit, bool required) {
+void Findings::add(const InferenceRuntime& runtime, const Limit& limit, bool required) {
   // The report's `runtimes` already covers unknown outcomes, and guards that stop a runtime on
   // purpose.
   if (limit.outcome == LoadOutcome::kUnknown) return;
@@ -90,12 +90,8 @@ void Findings::add(const Limit& limit, bool required) {
             entry.topic != Limit::kLists);
   };
   if (std::any_of(entries_.begin(), entries_.end(), is_known)) return;
-  Rule rule = limit.runtime == kVllm ? rules::kVllmSlow : rules::kTransformersLimit;
-  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kMisreads)
-    rule = rules::kVllmMisreads;
-  if (limit.runtime == kVllm && limit.outcome == LoadOutcome::kRefuses)
-    rule = rules::kVllmRefuses.as(required ? Severity::kFault : Severity::kWarning);
-  record(rule.with(repair_for(limit)).about(limit.topic), limit.subject, limit.message);
+  const auto [code, severity] = runtime.finding_for(limit, required);
+  record(Rule{code, severity, repair_for(limit)}.about(limit.topic), limit.subject, limit.message);
 }
 
 void Findings::record(Rule rule, const std::string& subject, std::string message) {

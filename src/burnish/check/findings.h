@@ -12,6 +12,7 @@ namespace burnish {
 
 struct Flaw;
 struct Limit;
+class InferenceRuntime;
 
 /// The findings so far. Findings with the same rule and topic share one entry, which keeps the
 /// first message.
@@ -30,8 +31,8 @@ class Findings {
     record(rule, subject, fmt::format(format, std::forward<Args>(args)...));
   }
   void add(const Flaw& flaw);
-  /// `required` is true if the user asked about vLLM, which makes a refusal by vLLM a fault.
-  void add(const Limit& limit, bool required);
+  /// `required` is true if the user asked about the runtime, which may make a refusal a fault.
+  void add(const InferenceRuntime& runtime, const Limit& limit, bool required);
 
   /// Runs `step` and records any InputError that it throws, under the code `unsupported` if the
   /// error is an UnsupportedFormat. Returns whether `step` succeeded.

@@ -1,7 +1,7 @@
 #pragma once
 
-// The rules for everything that `burnish check` can find. The codes are public: docs/check.md lists
-// them.
+// The rules for what `burnish check` can find in a checkpoint itself. Each runtime has more codes,
+// for its own limits. All the codes are public: docs/check.md lists them.
 
 #include <string_view>
 
@@ -113,12 +113,6 @@ inline constexpr Rule kSubnormalScale = warning("subnormal-scale");
 inline constexpr Rule kBadCodes = ruin("bad-codes");
 inline constexpr Rule kUnwritten = ruin("unwritten");
 inline constexpr Rule kSparsity = fault("sparsity", Repair::kExpand);
-
-// Runtimes.
-inline constexpr Rule kVllmRefuses = fault("vllm-refuses");
-inline constexpr Rule kVllmMisreads = fault("vllm-misreads");
-inline constexpr Rule kVllmSlow = warning("vllm-slow");
-inline constexpr Rule kTransformersLimit = warning("transformers-limit");
 
 }  // namespace rules
 }  // namespace burnish

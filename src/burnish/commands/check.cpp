@@ -8,14 +8,14 @@
 #include "execution/slab_passes.h"
 #include "model/adapters/adapter_folder.h"
 #include "pipeline/planning/repair_plan.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/vllm.h"
 
 namespace burnish {
 namespace {
 
-RuntimeSupport support_with_faults(RuntimeId runtime) {
-  return {name_of(runtime), release_of(runtime), "unknown",
-          what_it_does(runtime, LoadOutcome::kUnknown) + " a checkpoint that has these faults."};
+RuntimeSupport support_with_faults(const InferenceRuntime& runtime) {
+  return {runtime.name, runtime.release(), "unknown",
+          runtime.what_it_does(LoadOutcome::kUnknown) + " a checkpoint that has these faults."};
 }
 
 // Examines one folder, and holds the findings. A check is skipped if an earlier fault prevents it.
@@ -24,6 +24,8 @@ class Examination {
   // If a `target` is given, whatever vLLM refuses on that target is a fault.
   Examination(Context& context, const fs::path& folder, const std::optional<VllmTarget>& target)
       : files_(folder, findings_) {
+    for (const InferenceRuntime* runtime : all_runtimes())
+      report_.runtimes.push_back(support_with_faults(*runtime));
     if (files_.opens()) examine_weights(context, target);
     const LinearLayer* embedding = source_ ? find_embedding(*source_, layer_index_) : nullptr;
     if (!files_.config().is_null()) {
@@ -91,19 +93,19 @@ class Examination {
 
   void ask_runtimes(const std::optional<VllmTarget>& target) {
     const RuntimeView view(*source_, layer_index_);
-    const VllmVerdict verdict = judge_for_vllm(view, target.value_or(VllmTarget()));
-    const std::vector<Limit> of_transformers = limits_of(view, kTransformers);
+    const VllmVerdict verdict = target ? judge_for_vllm(view, *target) : VllmVerdict();
     const bool has_faults = !report().sound();
-    for (const Limit& limit : verdict.limits) findings_.add(limit, target.has_value());
-    for (const Limit& limit : of_transformers) findings_.add(limit, false);
-    report_.runtimes = {support_of(kVllm, verdict.limits),
-                        support_of(kTransformers, of_transformers)};
-    for (const RuntimeId runtime : kRuntimes) {
-      if (has_faults && report_.runtimes[runtime].status == "loads")
-        report_.runtimes[runtime] = support_with_faults(runtime);
+    std::vector<RuntimeSupport> statuses;
+    for (const InferenceRuntime* runtime : all_runtimes()) {
+      const bool is_asked = target && runtime == &vllm_runtime();
+      const std::vector<Limit> limits = is_asked ? verdict.limits : runtime->limits(view);
+      for (const Limit& limit : limits) findings_.add(*runtime, limit, is_asked);
+      const bool is_uncertain = has_faults && worst_of(limits).outcome == LoadOutcome::kLoads;
+      statuses.push_back(is_uncertain ? support_with_faults(*runtime) : runtime->support(limits));
     }
+    report_.runtimes = statuses;
     if (!target) return;
-    report_.vllm = {.release = release_of(kVllm),
+    report_.vllm = {.release = vllm_runtime().release(),
                     .date = kVllmDate,
                     .gpu = target->gpu ? target->gpu->description() : "",
                     .tensor_parallel = target->ranks,
@@ -116,7 +118,7 @@ class Examination {
   std::vector<Flaw> flaws_;
   std::optional<Source> source_;
   LayerIndex layer_index_;
-  CheckReport report_{.runtimes = {support_with_faults(kVllm), support_with_faults(kTransformers)}};
+  CheckReport report_;
 };
 
 // Parsed JSON takes many times the size of its text, and all the headers are held at once.

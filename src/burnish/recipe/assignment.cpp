@@ -112,6 +112,8 @@ class Assignment {
   std::vector<Assigned> sets(const LayerIndex& layer_index) {
     std::vector<Assigned> result;
     std::map<Role, std::vector<std::string>> reached;
+    const bool fuses =
+        std::ranges::any_of(recipe_.runtime.candidates(), &InferenceRuntime::fuses_layers);
     const auto add = [&](std::span<const LinearLayer> set) {
       Assigned assigned = fuse(set);
       if (assigned.layers.empty()) return;
@@ -134,9 +136,8 @@ class Assignment {
       const auto differs = [&](const LinearLayer& layer) {
         return settings_of(layer) != settings_of(set[0]);
       };
-      // A family's layers that share an input are solved together. Others are fused only for vLLM.
-      if (may_serve_vllm() || set[0].in_block || std::ranges::none_of(set, differs))
-        return add(set);
+      // A family's layers that share an input are solved together, whatever the runtime.
+      if (fuses || set[0].in_block || std::ranges::none_of(set, differs)) return add(set);
       for (const LinearLayer& layer : set) add({&layer, 1});
     });
     for (const auto& [role, noun] :
@@ -220,10 +221,6 @@ class Assignment {
     return settings;
   }
 
-  [[nodiscard]] bool may_serve_vllm() const {
-    return recipe_.runtime == RuntimeChoice::kAuto || recipe_.runtime == RuntimeChoice::kVllm;
-  }
-
   // Returns the quantized layers of a set. Throws InputError if their settings differ.
   Assigned fuse(std::span<const LinearLayer> set) {
     Assigned assigned;
@@ -247,13 +244,16 @@ class Assignment {
             "neither.",
             first.name, layer.name);
       }
+      const InferenceRuntimes all = all_runtimes();
+      const auto* fusing = *std::ranges::find_if(all, &InferenceRuntime::fuses_layers);
+      const auto* other = *std::ranges::find_if_not(all, &InferenceRuntime::fuses_layers);
       throw InputError(
-          "{} gives {} {}, but {} {} {}. vLLM fuses them and refuses a mix: treat all the layers "
+          "{} gives {} {}, but {} {} {}. {} fuses them and refuses a mix: treat all the layers "
           "that share that input alike{}.",
           own.place, first.name, assigned.settings.encoding.weights.description(),
           group != nullptr ? group->place : ignorer->place,
           settings_of(layer) ? "has another scheme or method for" : "leaves out", layer.name,
-          first.in_block ? "" : ", or pass --runtime transformers");
+          fusing->name, first.in_block ? "" : ", or pass --runtime " + other->key);
     }
     return assigned;
   }

@@ -5,7 +5,7 @@
 
 namespace burnish {
 
-/// Layers that a runtime fuses, and how they are quantized.
+/// Layers that share an input and are quantized together, and their settings.
 struct Assigned {
   std::vector<const LinearLayer*> layers;
   LayerQuantization settings;

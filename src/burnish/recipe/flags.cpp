@@ -160,7 +160,7 @@ Recipe quantizing_recipe(const CompressOptions& options, Log& log) {
 RuntimeChoice runtime_of(const CompressOptions& options, const Recipe& recipe) {
   const RuntimeChoice choice = parse_runtime(options.runtime);
   if (recipe.storage.empty()) return choice;
-  if (choice == RuntimeChoice::kAuto || choice == RuntimeChoice::kNone) return RuntimeChoice::kNone;
+  if (choice.named == nullptr) return RuntimeChoice::kNone;
   throw InputError(
       "{}: neither vLLM nor transformers reads {}. Leave that out, or leave out --runtime.",
       recipe.storage[0].place, recipe.storage[0].format());

@@ -10,7 +10,7 @@
 #include "algorithms/smoothing.h"
 #include "quant/configs/dialect.h"
 #include "quant/formats/bitmask.h"
-#include "runtimes/runtime_target.h"
+#include "runtimes/inference_runtime.h"
 #include "training/stage.h"
 
 namespace burnish {
@@ -185,7 +185,7 @@ struct Recipe {
   std::vector<SparseStorage> storage;
   /// If set, `quantizations` is a placeholder until the job has chosen a scheme for each layer.
   std::optional<FitRequest> fit;
-  RuntimeChoice runtime = RuntimeChoice::kAuto;
+  RuntimeChoice runtime;
 
   // Unlike a recipe, flags leave heads, routers and towers dense, and may adapt the group size.
   bool from_flags = false;

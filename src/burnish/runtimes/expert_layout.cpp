@@ -54,16 +54,8 @@ std::string_view storage_beside_experts(const Encoding* first_quantized) {
   return grid.floating && grid.bits == 8 ? "fp8" : "packed";
 }
 
-LoadOutcome dense_layout_outcome(const Architecture& architecture, const ExpertLayout& layout,
-                                 RuntimeId runtime, std::string_view storage) {
-  for (const auto& [known, failures] : architecture.experts().dense_layouts) {
-    if (known == layout) return failures.outcome(runtime, storage);
-  }
-  return LoadOutcome::kUnknown;
-}
-
 ExpertLayout choose_dense_layout(const Source& source, const ExpertLayout& current,
-                                 const RuntimeTarget& target, std::string_view storage) {
+                                 const InferenceRuntimes& runtimes, std::string_view storage) {
   const std::optional<ExpertLayout> recorded = recorded_layout(source);
   if (recorded && storage == kDenseStorage) return *recorded;
   std::vector<ExpertLayout> layouts = {recorded.value_or(current)};
@@ -71,8 +63,8 @@ ExpertLayout choose_dense_layout(const Source& source, const ExpertLayout& curre
     layouts.push_back(known.first);
   const auto failures = [&](const ExpertLayout& layout) {
     std::vector<bool> fails;
-    for (const RuntimeId runtime : target.runtimes()) {
-      fails.push_back(dense_layout_outcome(source.architecture, layout, runtime, storage) >=
+    for (const InferenceRuntime* runtime : runtimes) {
+      fails.push_back(runtime->dense_experts_outcome(source.architecture, layout, storage) >=
                       LoadOutcome::kMisreads);
     }
     return fails;
@@ -136,7 +128,7 @@ bool ExpertMoves::add(const Source& source, const std::string& experts,
   return true;
 }
 
-Json config_with_experts(const Source& source, const Json& section, bool retypes,
+Json config_with_experts(const Source& source, const Json& section,
                          const std::optional<ExpertLayout>& changed) {
   Json config = source.checkpoint().config();
   const Json earlier = recorded_experts(source);
@@ -144,15 +136,17 @@ Json config_with_experts(const Source& source, const Json& section, bool retypes
   if (section.is_null()) return with_quantization(config, section);
 
   const std::optional<ExpertLayout> recorded = recorded_layout(source);
-  Json record = recorded ? recorded->to_json() : (changed ? changed->to_json() : Json::object({}));
-  const std::string& text_type = source.architecture.experts().text_type;
-  if (const Json own = config["text_config"]["model_type"];
-      retypes && !text_type.empty() && own.is_string()) {
-    record = record.with(kTextType, own);
-    config = with_text_type(config, text_type);
-  }
+  const std::optional<ExpertLayout>& original = recorded ? recorded : changed;
   return with_quantization(config,
-                           record.is_empty() ? section : section.with(kSourceExperts, record));
+                           original ? section.with(kSourceExperts, original->to_json()) : section);
+}
+
+Json with_recorded_text_type(const Json& config, const std::string& type) {
+  const Json own = config["text_config"]["model_type"];
+  if (!own.is_string()) return config;
+  const Json section = quantization_section(config);
+  const Json record = section[kSourceExperts].or_else(Json::object({})).with(kTextType, own);
+  return with_quantization(with_text_type(config, type), section.with(kSourceExperts, record));
 }
 
 }  // namespace burnish

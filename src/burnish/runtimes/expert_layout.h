@@ -5,9 +5,8 @@
 
 #include <deque>
 
-#include "model/layer_index.h"
 #include "quant/weights/expert_stacks.h"
-#include "runtimes/runtime_target.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 
@@ -27,14 +26,12 @@ bool is_later_expert(const std::string& module);
 /// Returns the kind of storage to look up in ExpertFacts::dense_layouts. `first_quantized` is the
 /// encoding of the checkpoint's first quantized layer, or null if it has none.
 std::string_view storage_beside_experts(const Encoding* first_quantized);
-LoadOutcome dense_layout_outcome(const Architecture& architecture, const ExpertLayout& layout,
-                                 RuntimeId runtime, std::string_view storage);
 
 /// Returns the layout in which to write dense experts that now have the layout `current`. This is
-/// the original model's layout, unless one of the target's runtimes would fail on it and would load
+/// the original model's layout, unless one of `runtimes` would fail on it and would load
 /// another.
 ExpertLayout choose_dense_layout(const Source& source, const ExpertLayout& current,
-                                 const RuntimeTarget& target, std::string_view storage);
+                                 const InferenceRuntimes& runtimes, std::string_view storage);
 
 /// The tensors of dense experts whose layout in the output differs from the source's.
 struct ExpertMoves {
@@ -52,10 +49,13 @@ struct ExpertMoves {
   std::deque<StoredWeight> stacks;        // Each Tensor::place points into one of these.
 };
 
-/// Returns the output's config with `section`, which may be null, as its quantization config. If
-/// `retypes` is set, the text model's type becomes ExpertFacts::text_type. `changed` is the
-/// source's expert layout, if the output's differs from it.
-Json config_with_experts(const Source& source, const Json& section, bool retypes,
+/// Returns the output's config with `section`, which may be null, as its quantization config.
+/// `changed` is the source's expert layout, if the output's differs from it.
+Json config_with_experts(const Source& source, const Json& section,
                          const std::optional<ExpertLayout>& changed);
+
+/// Gives the language model in a quantized model's config the model type `type`. The former type is
+/// recorded, so that `config_with_experts` can restore it.
+Json with_recorded_text_type(const Json& config, const std::string& type);
 
 }  // namespace burnish

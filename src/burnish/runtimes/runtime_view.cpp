@@ -1,7 +1,6 @@
 #include "runtimes/runtime_view.h"
 
 #include "base/text.h"
-#include "runtimes/dequantizing.h"
 
 namespace burnish {
 
@@ -39,7 +38,7 @@ RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index, Js
 void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
   for (const auto& [module, layer] : layers) {
     encodings_.emplace(module, layer.encoding);
-    has_several_encodings_ = has_several_encodings_ || layer.encoding != encodings_.begin()->second;
+    has_several_encodings = has_several_encodings || layer.encoding != encodings_.begin()->second;
   }
   for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
     for (const std::vector<LinearLayer>& fused : *kind) {
@@ -57,17 +56,6 @@ void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
 const Encoding* RuntimeView::encoding_of(const std::string& module) const {
   const auto found = encodings_.find(module);
   return found == encodings_.end() ? nullptr : &found->second;
-}
-
-bool RuntimeView::dequantizes() const {
-  return is_compressed_tensors() && section[kDequantizeKey].equals(true);
-}
-
-std::string what_it_does(RuntimeId runtime, LoadOutcome outcome) {
-  if (outcome == LoadOutcome::kUnknown)
-    return fmt::format("It is unknown whether {} loads", name_of(runtime));
-  return fmt::format("{} {}", name_of(runtime),
-                     outcome == LoadOutcome::kMisreads ? "misreads" : "refuses");
 }
 
 }  // namespace burnish

@@ -6,6 +6,10 @@
 
 namespace burnish {
 
+const InferenceRuntime& vllm_runtime();
+
+// The rest of this file serves `--gpu` and the tensor-parallel sizes, which only vLLM has.
+
 /// Where vLLM is to run.
 struct VllmTarget {
   /// Without a GPU, only the limits that hold on every GPU are reported.
@@ -25,9 +29,5 @@ VllmVerdict judge_for_vllm(const RuntimeView& view, const VllmTarget& target);
 /// Returns the tensor-parallel sizes, up to 16, at which vLLM can load the checkpoint. The list is
 /// empty if the number of attention heads is unknown.
 std::vector<int64_t> tensor_parallel_sizes(const RuntimeView& view);
-
-/// Whether the shapes of some fused layers do not suit vLLM's kernel for their scheme, even on one
-/// rank.
-bool misfits_vllm(const VllmShard& product);
 
 }  // namespace burnish

@@ -7,7 +7,7 @@
 
 #include "quant/configs/dialect.h"
 #include "quant/weights/expert_stacks.h"
-#include "runtimes/runtime_view.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 namespace {
@@ -37,21 +37,21 @@ VllmChoice refuse_layout(std::string_view topic, std::string reason) {
 
 class KernelChooser {
  public:
-  KernelChooser(const VllmShard& product, int capability)
-      : product_(product),
-        layer_(product.layer),
+  KernelChooser(const VllmShard& shard, int capability)
+      : shard_(shard),
+        layer_(shard.layer),
         weights_(layer_.scheme()),
         inputs_(layer_.encoding.inputs),
-        rows_(std::accumulate(product.rows.begin(), product.rows.end(), int64_t{0})),
-        columns_(product.columns),
+        rows_(std::accumulate(shard.rows.begin(), shard.rows.end(), int64_t{0})),
+        columns_(shard.columns),
         capability_(capability) {}
 
   [[nodiscard]] VllmChoice choose() const {
     if (auto refusal = refusal_of_layout()) return *refusal;
     if (auto refusal = refusal_of_shard()) return *refusal;
     const bool expert = is_expert(layer_.module);
-    const bool needs_ampere = (is_mx(4) && !(expert && is_native())) ||
-                              (product_.method == "modelopt" && weights_.grid == kFp8);
+    const bool needs_ampere = (is_mx(4) && !(expert && is_compressed_tensors())) ||
+                              (shard_.method == "modelopt" && weights_.grid == kFp8);
     if (const int least = needs_ampere ? kAmpere : kTuring; capability_ < least) {
       return refuse("gpu", fmt::format("{} needs compute capability {}.{}", weights_.description(),
                                        least / 10, least % 10));
@@ -68,8 +68,8 @@ class KernelChooser {
   }
 
  private:
-  [[nodiscard]] bool is_native() const {
-    return product_.method == compressed_tensors_dialect().method;
+  [[nodiscard]] bool is_compressed_tensors() const {
+    return shard_.method == compressed_tensors_dialect().method;
   }
   [[nodiscard]] bool is_packed() const {
     return layer_.encoding.format == &pack_quantized_format();
@@ -105,7 +105,7 @@ class KernelChooser {
       return refuse(Limit::kScattered,
                     "its groups are scattered over the columns (g_idx), which vLLM has dropped");
     }
-    if (is_native() && std::ranges::count(kReadFormats, format.name) == 0)
+    if (is_compressed_tensors() && std::ranges::count(kReadFormats, format.name) == 0)
       return refuse_layout("layout", fmt::format("it does not read {}", format.name));
     if (&format == &padded_pack_quantized_format())
       return refuse_layout(Limit::kPadded,
@@ -117,8 +117,7 @@ class KernelChooser {
                                        "which does not run on NVIDIA GPUs",
                                        grid.bits));
     }
-    if (product_.method == "gptq" &&
-        !(grid.symmetric && grid.bits % 4 == 0 && has_usual_groups())) {
+    if (shard_.method == "gptq" && !(grid.symmetric && grid.bits % 4 == 0 && has_usual_groups())) {
       return refuse_layout("gptq",
                            "it supports GPTQ's format only with symmetric weights of 4 or 8 bits, "
                            "per channel or in groups of 32, 64 or 128");
@@ -131,19 +130,19 @@ class KernelChooser {
     if (columns_ < layer_.columns) {
       const bool whole_words = weights_.grid.floating || columns_ * weights_.grid.bits % 32 == 0;
       if (weights_.group_size > 0 ? columns_ % weights_.group_size != 0 : !whole_words) {
-        return refuse(Limit::kShare,
+        return refuse(Limit::kShard,
                       fmt::format("each rank's {} columns do not split into {}", columns_,
                                   weights_.group_size > 0 ? parts : "whole words"));
       }
     }
     if (weights_.strategy != Strategy::kBlock) return std::nullopt;
-    const bool divided = product_.rows[0] < layer_.rows;
-    for (size_t i = 0; i + (divided ? 0 : 1) < product_.rows.size(); ++i) {
-      if (product_.rows[i] % weights_.block_rows == 0) continue;
-      return refuse(Limit::kShare,
-                    fmt::format("{} {} rows{} do not split into {}",
-                                divided ? "each rank's" : "the", product_.rows[i],
-                                divided ? "" : " that it fuses with the next layer", parts));
+    const bool divided = shard_.rows[0] < layer_.rows;
+    for (size_t i = 0; i + (divided ? 0 : 1) < shard_.rows.size(); ++i) {
+      if (shard_.rows[i] % weights_.block_rows == 0) continue;
+      return refuse(
+          Limit::kShard,
+          fmt::format("{} {} rows{} do not split into {}", divided ? "each rank's" : "the",
+                      shard_.rows[i], divided ? "" : " that it fuses with the next layer", parts));
     }
     return std::nullopt;
   }
@@ -169,17 +168,17 @@ class KernelChooser {
   [[nodiscard]] VllmChoice fp8() const {
     if (weights_.strategy == Strategy::kGroup) return no_scheme();
     if (!inputs_ || !inputs_->grid.floating || capability_ < kAda)
-      return {is_native() ? "Humming" : "Marlin", inputs_.has_value()};
+      return {is_compressed_tensors() ? "Humming" : "Marlin", inputs_.has_value()};
     if (weights_.strategy != Strategy::kBlock) {
       const bool one_scale = weights_.strategy == Strategy::kTensor && !inputs_->dynamic;
       return {capability_ >= kBlackwell && one_scale ? "FlashInfer" : "CUTLASS"};
     }
     if (!inputs_->dynamic) return no_scheme();
     if (capability_ < kHopper || weights_.block_rows != 128) return weights_only();
-    if (product_.bf16 && rows_ % 64 == 0 && columns_ % 128 == 0) return {"DeepGEMM"};
+    if (shard_.bf16 && rows_ % 64 == 0 && columns_ % 128 == 0) return {"DeepGEMM"};
     if (capability_ >= kDesktopBlackwell)
       return rows_ % 128 == 0 && columns_ % 128 == 0 ? VllmChoice{"CUTLASS"} : weights_only();
-    return {capability_ >= kBlackwell && product_.bf16 ? "FlashInfer" : "CUTLASS"};
+    return {capability_ >= kBlackwell && shard_.bf16 ? "FlashInfer" : "CUTLASS"};
   }
 
   [[nodiscard]] VllmChoice integers() const {
@@ -187,7 +186,7 @@ class KernelChooser {
     if (is_w4afp8()) return w4afp8();
     const auto is_static = [](const std::optional<Scheme>& side) { return side && !side->dynamic; };
     const bool clips = is_static(inputs_) && is_static(layer_.encoding.outputs);
-    if (is_native() && !is_packed() && !clips) return w8a8();
+    if (is_compressed_tensors() && !is_packed() && !clips) return w8a8();
     if (!has_channel_or_group_scales()) {
       return refuse("scheme", "it supports packed integers per channel or per group, not with " +
                                   weights_.granularity());
@@ -201,7 +200,7 @@ class KernelChooser {
   }
 
   [[nodiscard]] VllmChoice packed_integers() const {
-    if (product_.method == "awq" && !has_usual_groups()) return {"AWQ"};
+    if (shard_.method == "awq" && !has_usual_groups()) return {"AWQ"};
     const Grid& grid = weights_.grid;
     const bool plain = grid.bits % 4 == 0 && has_usual_groups();
     if (capability_ == kHopper) {
@@ -221,7 +220,7 @@ class KernelChooser {
                     fmt::format("with FP8 activations it supports only groups of 128, not {}",
                                 weights_.group_size));
     }
-    return {product_.bf16 && rows_ % 128 == 0 ? "CUTLASS" : "Humming"};
+    return {shard_.bf16 && rows_ % 128 == 0 ? "CUTLASS" : "Humming"};
   }
 
   [[nodiscard]] VllmChoice w8a8() const {
@@ -239,7 +238,7 @@ class KernelChooser {
   }
 
   [[nodiscard]] bool suits_experts() const {
-    if (!is_native()) return true;
+    if (!is_compressed_tensors()) return true;
     if (weights_.grid.scaling != Scaling::kPlain) return !microscaled().kernel.empty();
     if (weights_.grid.floating) {
       if (!inputs_ || weights_.strategy == Strategy::kGroup) return false;
@@ -259,13 +258,13 @@ class KernelChooser {
       return refuse("experts",
                     "its fused MoE layer has no kernel for " + layer_.encoding.description());
     }
-    if (is_w4afp8() && (product_.rows[0] % 256 != 0 || columns_ % 256 != 0))
-      return refuse(Limit::kShare,
+    if (is_w4afp8() && (shard_.rows[0] % 256 != 0 || columns_ % 256 != 0))
+      return refuse(Limit::kShard,
                     "with FP8 activations, its fused MoE layer needs multiples of 256");
     return {"fused MoE"};
   }
 
-  const VllmShard& product_;
+  const VllmShard& shard_;
   const QuantizedLayer& layer_;
   const Scheme& weights_;
   const std::optional<Scheme>& inputs_;
@@ -276,8 +275,8 @@ class KernelChooser {
 
 }  // namespace
 
-VllmChoice choose_vllm_kernel(const VllmShard& product, int capability) {
-  return KernelChooser(product, capability).choose();
+VllmChoice choose_vllm_kernel(const VllmShard& shard, int capability) {
+  return KernelChooser(shard, capability).choose();
 }
 
 }  // namespace burnish

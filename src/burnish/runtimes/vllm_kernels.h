@@ -33,6 +33,6 @@ struct VllmChoice {
   bool convertible = false;  // As in Limit.
 };
 
-VllmChoice choose_vllm_kernel(const VllmShard& product, int capability);
+VllmChoice choose_vllm_kernel(const VllmShard& shard, int capability);
 
 }  // namespace burnish

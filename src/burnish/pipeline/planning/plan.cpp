@@ -10,7 +10,6 @@
 #include "pipeline/planning/runtime_plan.h"
 #include "quant/schemes/input_quantizer.h"
 #include "quant/weights/expert_stacks.h"
-#include "runtimes/dequantizing.h"
 
 namespace burnish {
 namespace {
@@ -38,7 +37,7 @@ class LayoutBuilder {
         if (is_expert(layer.stored_name)) blocks[experts_of(layer.stored_name)].push_back(&layer);
       }
     }
-    const RuntimeTarget target(plan_.runtime, source_.architecture);
+    const InferenceRuntimes targets = plan_.runtime.targets(source_.architecture);
     const std::string_view storage =
         storage_beside_experts(plan_.sets.empty() ? nullptr : &plan_.sets[0].encoding());
     const auto is_quantized = [&](const LinearLayer* layer) {
@@ -49,11 +48,11 @@ class LayoutBuilder {
     for (const auto& [experts, current] : expert_layouts(source_, layer_index)) {
       ExpertLayout layout;
       if (std::erase_if(blocks[experts], is_quantized) > 0) {
-        quantizes_experts_ = true;
+        plan_.experts.quantized = true;
         // No loader takes a block whose experts are partly in stacks.
         if (layout != current) moves->add(source_, experts, blocks[experts], layout);
       } else {
-        layout = choose_dense_layout(source_, current, target, storage);
+        layout = choose_dense_layout(source_, current, targets, storage);
         if (layout != current && !moves->add(source_, experts, blocks[experts], layout))
           layout = current;
         plan_.experts.dense_layouts[experts] = layout;
@@ -65,8 +64,8 @@ class LayoutBuilder {
       if (tensor.place) in_stacks_.emplace(name, *tensor.place);
     }
     plan_.experts.moves = moves;
-    plan_.experts.joined = quantizes_experts_ && source_.architecture.experts().joined &&
-                           dialect == &compressed_tensors_dialect() && target.required == kVllm;
+    plan_.experts.joined = plan_.experts.quantized && dialect == &compressed_tensors_dialect() &&
+                           !targets.empty() && targets[0]->joins_experts(source_.architecture);
     return changed;
   }
 
@@ -215,8 +214,6 @@ class LayoutBuilder {
     return model_;
   }
 
-  [[nodiscard]] bool quantizes_experts() const { return quantizes_experts_; }
-
  private:
   // Whether the job makes a dense copy, which is meant to lose all of the source's quantization.
   [[nodiscard]] bool only_decodes() const {
@@ -267,7 +264,6 @@ class LayoutBuilder {
   const ComputedTensors& computed_;
   QuantizedModel model_;
   std::set<std::string> quantized_;
-  bool quantizes_experts_ = false;
   std::set<std::string> written_;
   std::set<const StoredWeight*> replaced_;
   std::set<const StoredWeight*> conv1d_;
@@ -351,12 +347,9 @@ void complete_plan(Plan& plan, const Source& source, const LayerIndex& layer_ind
   for (const Plan::Matrix& matrix : plan.matrices) plan.other_output.push_back(matrix.tensor);
   require_distinct_names(plan, source);
 
-  Json section = dialect != nullptr ? dialect->write(builder.describe(layer_index)) : Json();
-  if (dialect == &compressed_tensors_dialect() && dequantizes_on_load(plan, source))
-    section = section.with(kDequantizeKey, true);
-  const bool retypes = builder.quantizes_experts() && dialect == &compressed_tensors_dialect() &&
-                       plan.runtime != RuntimeChoice::kVllm && plan.runtime != RuntimeChoice::kNone;
-  plan.config = config_with_experts(source, section, retypes, source_layout);
+  const Json section = dialect != nullptr ? dialect->write(builder.describe(layer_index)) : Json();
+  plan.config = config_with_experts(source, section, source_layout);
+  if (dialect == &compressed_tensors_dialect()) adapt_config_to_runtimes(plan, source, layer_index);
   plan.config = with_tying(plan.config, source, plan.untied || tying.untied);
 }
 

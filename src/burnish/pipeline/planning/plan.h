@@ -17,7 +17,7 @@ struct Plan {
     QuantizedLayer target;
     bool pruned = false;  // An earlier step of the job has pruned the layer.
   };
-  /// Quantized layers that a runtime fuses, such as q, k and v.
+  /// Layers that share an input and are quantized together, such as q, k and v.
   struct Set {
     std::vector<Layer> layers;
     std::optional<Method> method;  // If unset, the source's codes and scales are kept.
@@ -62,7 +62,8 @@ struct Plan {
     /// The moved tensors that no step writes. Each group fills one expert's part of a stack.
     std::vector<std::vector<std::string>> restacked;
     ExpertLayouts dense_layouts;
-    bool joined = false;  // The files have the layout of quant/weights/joined_experts.h.
+    bool quantized = false;  // Some experts of the main model are quantized.
+    bool joined = false;     // The files have the layout of quant/weights/joined_experts.h.
   };
 
   [[nodiscard]] int64_t quantized_weights() const;
@@ -76,7 +77,7 @@ struct Plan {
   std::vector<Sparse> sparse;
   Experts experts;
 
-  RuntimeChoice runtime = RuntimeChoice::kAuto;
+  RuntimeChoice runtime;
   bool untied = false;  // The head gets a weight of its own.
   std::optional<AttentionScheme> attention;
   TransformConfig transform_config;

@@ -2,15 +2,17 @@
 
 // The parts of planning that make an output suit the runtimes that `Plan::runtime` asks for.
 
-#include "burnish/runtime_support.h"
 #include "pipeline/planning/plan.h"
 
 namespace burnish {
 
-/// Removes from the plan's sets the layers that those runtimes can load only if they are dense,
+/// Removes from the plan's sets the layers that a target runtime can load only if they are dense,
 /// unless too much of the model would stay dense. Call it before `complete_plan`.
 void keep_dense_for_runtimes(Plan& plan, const Source& source, const LayerIndex& layer_index,
                              const Dialect& dialect, Log& log);
+
+/// Lets each runtime add what it needs to the config of a plan's compressed-tensors output.
+void adapt_config_to_runtimes(Plan& plan, const Source& source, const LayerIndex& layer_index);
 
 /// For each runtime that would misread a complete plan's output, adds a config entry that makes it
 /// stop with an error. Logs each runtime's limits.
@@ -24,10 +26,6 @@ void require_runtime(Plan& plan, const Source& source, const LayerIndex& layer_i
 /// Throws InputError, naming the nearest scheme that works, if vLLM would refuse the plan's output
 /// on `gpu`. Otherwise logs the kernels that it would use.
 void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log);
-
-/// Whether the output of a plan gets `kDequantizeKey`. transformers would decode all layers by one
-/// scheme, so a plan with several never does.
-bool dequantizes_on_load(const Plan& plan, const Source& source);
 
 /// Whether each runtime loads a plan's output.
 std::vector<RuntimeSupport> runtime_support(const Plan& plan, const Source& source);

@@ -96,7 +96,7 @@ Json text_config_of(const Json& config) {
 }
 
 LoadFailures::LoadFailures(const Json& facts) {
-  for (const RuntimeId runtime : kRuntimes) {
+  for (const RuntimeId runtime : kRecordedRuntimes) {
     for (const auto& [storage, outcome] :
          facts[key_of(runtime)].or_else(Json::object({})).members()) {
       outcomes_[runtime][storage] =

@@ -13,9 +13,9 @@
 
 namespace burnish {
 
-/// The runtimes that load a compressed-tensors checkpoint.
+/// The runtimes that facts are recorded for. Their rules are in runtimes/.
 enum RuntimeId { kVllm, kTransformers };
-inline constexpr std::array kRuntimes = {kVllm, kTransformers};
+inline constexpr std::array kRecordedRuntimes = {kVllm, kTransformers};
 
 /// Returns "vLLM" or "transformers".
 const char* name_of(RuntimeId runtime);
@@ -37,7 +37,7 @@ class LoadFailures {
   [[nodiscard]] LoadOutcome outcome(RuntimeId runtime, std::string_view storage) const;
 
  private:
-  std::array<std::map<std::string, LoadOutcome, std::less<>>, kRuntimes.size()> outcomes_;
+  std::array<std::map<std::string, LoadOutcome, std::less<>>, kRecordedRuntimes.size()> outcomes_;
 };
 
 inline constexpr std::string_view kDenseStorage = "dense";
@@ -134,7 +134,7 @@ class Architecture {
   std::string class_name_;
   std::string model_type_;
   int64_t blocks_ = 0;
-  std::array<bool, kRuntimes.size()> verified_{};
+  std::array<bool, kRecordedRuntimes.size()> verified_{};
 };
 
 /// Returns the config of a model's language model. For a text-only model, this is the whole config.
