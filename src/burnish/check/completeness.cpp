@@ -35,7 +35,7 @@ void audit_tie(const Source& source, const LayerIndex& layer_index, Findings& fi
                  "to use.",
                  place, head->name, embedding->name);
   } else {
-    findings.add(rules::kTiedHeadRepeated.with(source.model ? Repair::kDropHead : Repair::kNone),
+    findings.add(rules::kTiedHeadRepeated.with(source.model ? repairs::kDropHead : repairs::kNone),
                  head->name, "{}: `{}` repeats `{}`, to which it is tied, and takes {}.", place,
                  head->name, embedding->name, byte_size(head->bytes()));
   }
@@ -78,7 +78,7 @@ void audit_head(const Model& model, Findings& findings) {
 }
 
 void audit_unused(const Source& source, Findings& findings) {
-  const std::set<std::string> strays = findings.subjects_of(Repair::kDropTensors);
+  const std::set<std::string> strays = findings.subjects_of(repairs::kDropTensors);
   const Parameters& parameters = source.model->parameters();
   // GPTQ's writers give every layer a bias of zeros.
   const bool pads_biases = source.weights->quantization().dialect == &gptq_dialect();
@@ -128,7 +128,7 @@ void audit_stack(const Source& source, const std::string& prefix, const Blocks& 
   }
   for (const auto& [number, own] : blocks) {
     const auto is_unique = [&](const std::string& rest) { return counts.at(rest) == 1; };
-    if (blocks.size() < 2 || std::any_of(own.begin(), own.end(), is_unique)) continue;
+    if (blocks.size() < 2 || std::ranges::any_of(own, is_unique)) continue;
     const bool at_an_end = number == blocks.begin()->first || number == blocks.rbegin()->first;
     for (const auto& [rest, count] : counts) {
       if (count + 1 < blocks.size() || own.contains(rest)) continue;

@@ -8,7 +8,6 @@
 #include "check/audit.h"
 #include "model/name_rules.h"
 #include "quant/names/spelling.h"
-#include "quant/weights/expert_stacks.h"
 #include "runtimes/expert_layout.h"
 #include "runtimes/vllm_lists.h"
 
@@ -17,7 +16,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool is_native(const QuantizationConfig& config) {
+bool is_compressed_tensors(const QuantizationConfig& config) {
   return config.dialect == &compressed_tensors_dialect();
 }
 
@@ -29,7 +28,7 @@ Json::Members groups_of(const Source& source) {
 void audit_keys(const Json& object, const Names& known, const std::string& path,
                 Findings& findings) {
   for (const auto& [key, value] : object.members()) {
-    if (std::count(known.begin(), known.end(), key) > 0) continue;
+    if (std::ranges::count(known, key) > 0) continue;
     findings.add(rules::kRefusedKey, fmt::format("{}.{}", path, key),
                  "{} is a key that compressed-tensors refuses, so vLLM and transformers refuse it "
                  "too. The nearest known key is {}.",
@@ -94,10 +93,10 @@ void audit_other_layers(const Source& source, Findings& findings) {
   for (const auto& [name, weight] : source.weights->all()) {
     const bool used_by_family = source.model && source.model->parameters().uses(name);
     if (used_by_family || weight.shape.size() != 2 || !name.ends_with(".weight")) continue;
-    const std::string module = name.substr(0, name.rfind('.'));
+    const std::string module = without_weight(name);
     const auto matches_layer = [&](const Selector& entry) { return entry.matches(module, ""); };
     if (weight.layer) {
-      if (std::none_of(config.ignore->begin(), config.ignore->end(), matches_layer)) continue;
+      if (std::ranges::none_of(*config.ignore, matches_layer)) continue;
       findings.add(
           rules::kQuantizedButIgnored, module,
           "{}: {} is quantized, but `ignore` matches it, so runtimes expect dense weights.",
@@ -110,8 +109,7 @@ void audit_other_layers(const Source& source, Findings& findings) {
     const std::string bare = without_prefixes(module);
     const auto claimed = [&](const std::string& spelling) { return *config.claims(spelling); };
     const Names spellings = {module, bare, "model." + bare, "model." + module};
-    if (ignored.contains(bare) || !std::all_of(spellings.begin(), spellings.end(), claimed))
-      continue;
+    if (ignored.contains(bare) || !std::ranges::all_of(spellings, claimed)) continue;
     const bool is_linear = linear_leaves.contains(leaf_of(module)) || module.ends_with("proj") ||
                            matches_layer(mtp_layers);
     findings.add(rules::kDenseNotIgnored.as(is_linear ? Severity::kFault : Severity::kWarning),
@@ -132,11 +130,11 @@ void audit_left_dense(const Source& source, const LayerIndex& layer_index, Findi
                ::fnmatch(entry.c_str(), layer.name.c_str(), 0) == 0;
       };
       const bool quantized = layer.weight.weight().layer.has_value();
-      if (quantized && std::any_of(entries.begin(), entries.end(), names)) {
+      if (quantized && std::ranges::any_of(entries, names)) {
         findings.add(rules::kQuantizedButIgnored, layer.name,
                      "{}: {} is quantized, but the config lists it as left dense.",
                      source.checkpoint().place(), layer.name);
-      } else if (!quantized && std::none_of(entries.begin(), entries.end(), matches_layer)) {
+      } else if (!quantized && std::ranges::none_of(entries, matches_layer)) {
         // This is only a warning, because each tool matches these names differently.
         findings.add(
             rules::kDenseNotIgnored.as(Severity::kWarning), layer.name,
@@ -175,7 +173,7 @@ void audit_overlaps(const Source& source, const LayerIndex& layer_index, Finding
 }  // namespace
 
 void audit_config(const Source& source, Findings& findings) {
-  if (!is_native(source.weights->quantization())) return;
+  if (!is_compressed_tensors(source.weights->quantization())) return;
   for (const auto& [name, group] : groups_of(source)) {
     if (!group.is_object()) continue;
     audit_keys(group, {"targets", "weights", "input_activations", "output_activations", "format"},
@@ -196,7 +194,7 @@ void audit_config(const Source& source, Findings& findings) {
 }
 
 void audit_lists(const Source& source, const LayerIndex& layer_index, Findings& findings) {
-  if (!is_native(source.weights->quantization()))
+  if (!is_compressed_tensors(source.weights->quantization()))
     return audit_left_dense(source, layer_index, findings);
   audit_other_layers(source, findings);
   audit_overlaps(source, layer_index, findings);

@@ -1,47 +1,11 @@
 #include "check/findings.h"
 
+#include <algorithm>
+
 #include "runtimes/inference_runtime.h"
 
 namespace burnish {
 namespace {
-
-constexpr const char* kFree = "none, since no weight changes";
-
-// Returns a repair's description and its cost.
-std::pair<std::string, std::string> describe(Repair repair) {
-  switch (repair) {
-    case Repair::kNone: break;
-    case Repair::kIndex: return {"rebuild the index", kFree};
-    case Repair::kLeaveOut: return {"keep only the weights that transformers loads", kFree};
-    case Repair::kConfig: return {"rewrite the config in its minimal equivalent form", kFree};
-    case Repair::kLists: return {"rebuild `targets` and `ignore` from the tensors", kFree};
-    case Repair::kRepack:
-      return {"repack the same codes without padding",
-              "no weight changes, but compressed-tensors before 0.18 misreads 3, 5, 6 and 7 bits"};
-    case Repair::kConvert: return {"store the same codes as compressed-tensors", kFree};
-    case Repair::kExpand:
-      return {"store the zeros densely, and drop `sparsity_config`",
-              "no weight changes, but a sparse format's saving is lost"};
-    case Repair::kShareScales:
-      return {
-          "give the fused layers their smallest global scale, and round their group scales again "
-          "to match",
-          "a second rounding of those scales, which --fix measures"};
-    case Repair::kShareInputScales:
-      return {"give the fused layers the input scale with the widest range",
-              "no weight changes, and no additional activations are clipped"};
-    case Repair::kDecode:
-      return {"dequantize the affected layers", "the same values, in more bytes"};
-    case Repair::kDropTensors: return {"drop the affected tensors", kFree};
-    case Repair::kDropHead: return {"store the tied tensor once", kFree};
-    case Repair::kNameEmbedding: return {"store the tensor under the embedding's name", kFree};
-    case Repair::kUntie:
-      return {"set tie_word_embeddings to false",
-              "no weight changes, but every runtime then uses the stored head"};
-    case Repair::kDropQuantization: return {"drop the leftover quantization config", kFree};
-  }
-  return {};
-}
 
 Rule rule_for(Flaw::Kind kind) {
   switch (kind) {
@@ -59,11 +23,11 @@ Rule rule_for(Flaw::Kind kind) {
 }
 
 Repair repair_for(const Limit& limit) {
-  if (!limit.convertible) return Repair::kNone;
-  if (limit.topic == Limit::kUnpacked) return Repair::kRepack;
-  if (limit.topic == Limit::kLists) return Repair::kLists;
-  if (limit.topic == Limit::kSparse) return Repair::kExpand;
-  return limit.topic == Limit::kShorthand ? Repair::kConfig : Repair::kConvert;
+  if (!limit.convertible) return repairs::kNone;
+  if (limit.topic == Limit::kUnpacked) return repairs::kRepack;
+  if (limit.topic == Limit::kLists) return repairs::kLists;
+  if (limit.topic == Limit::kSparse) return repairs::kExpand;
+  return limit.topic == Limit::kShorthand ? repairs::kConfig : repairs::kConvert;
 }
 
 }  // namespace
@@ -86,16 +50,16 @@ void Findings::add(const InferenceRuntime& runtime, const Limit& limit, bool req
     return (limit.topic == Limit::kPadded && code == rules::kPaddedPacking.code) ||
            (limit.topic == Limit::kScattered && code == rules::kScatteredGroups.code) ||
            (limit.topic == Limit::kFused && code == rules::kFusedSchemes.code) ||
-           (limit.topic == Limit::kLists && entry.rule.repair == Repair::kLists &&
+           (limit.topic == Limit::kLists && entry.rule.repair == repairs::kLists &&
             entry.topic != Limit::kLists);
   };
-  if (std::any_of(entries_.begin(), entries_.end(), is_known)) return;
+  if (std::ranges::any_of(entries_, is_known)) return;
   const auto [code, severity] = runtime.finding_for(limit, required);
   record(Rule{code, severity, repair_for(limit)}.about(limit.topic), limit.subject, limit.message);
 }
 
 void Findings::record(Rule rule, const std::string& subject, std::string message) {
-  auto entry = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& known) {
+  auto entry = std::ranges::find_if(entries_, [&](const Entry& known) {
     return known.rule.code == rule.code && known.rule.severity == rule.severity &&
            known.rule.repair == rule.repair && known.topic == rule.topic;
   });
@@ -105,8 +69,8 @@ void Findings::record(Rule rule, const std::string& subject, std::string message
 }
 
 const Findings::Entry* Findings::ruin() const {
-  const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                  [](const Entry& entry) { return entry.rule.ruinous; });
+  const auto found =
+      std::ranges::find_if(entries_, [](const Entry& entry) { return entry.rule.ruinous; });
   return found == entries_.end() ? nullptr : &*found;
 }
 
@@ -128,9 +92,10 @@ std::vector<Finding> Findings::list(const std::map<Repair, std::string>& costs) 
   for (const Severity severity : {Severity::kFault, Severity::kWarning, Severity::kNote}) {
     for (const auto& [rule, topic, message, subjects] : entries_) {
       if (rule.severity != severity) continue;
-      const auto [repair, cost] = describe(rule.repair);
-      findings.push_back({std::string(rule.code), severity, message, subjects, repair,
-                          costs.contains(rule.repair) ? costs.at(rule.repair) : cost});
+      const std::string cost(costs.contains(rule.repair) ? costs.at(rule.repair)
+                                                         : rule.repair.cost);
+      findings.push_back({std::string(rule.code), severity, message, subjects,
+                          std::string(rule.repair.action), cost});
     }
   }
   return findings;

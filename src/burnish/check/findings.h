@@ -43,11 +43,10 @@ class Findings {
       return true;
     } catch (const UnsupportedFormat& error) {
       record(rules::kUnsupported, subject, error.what());
-      return false;
     } catch (const InputError& error) {
       record(rule, subject, error.what());
-      return false;
     }
+    return false;
   }
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }

@@ -4,22 +4,12 @@
 
 #include "check/audit.h"
 #include "quant/schemes/input_quantizer.h"
-#include "quant/weights/expert_stacks.h"
+#include "runtimes/runtime_view.h"
 
 namespace burnish {
 namespace {
 
-using Set = std::vector<LinearLayer>;
-
-std::vector<const Set*> fused_sets(const LayerIndex& layer_index) {
-  std::vector<const Set*> sets;
-  for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
-    for (const Set& set : *kind) {
-      if (set.size() > 1) sets.push_back(&set);
-    }
-  }
-  return sets;
-}
+using Set = std::span<const LinearLayer>;
 
 std::optional<Encoding> encoding_of(const LinearLayer& layer) {
   const std::optional<QuantizedLayer>& stored = layer.weight.weight().layer;
@@ -27,10 +17,9 @@ std::optional<Encoding> encoding_of(const LinearLayer& layer) {
 }
 
 // Returns the first layer whose encoding differs from that of `set[0]`, or null.
-const LinearLayer* first_with_other_encoding(const Set& set) {
-  const auto odd = std::find_if(set.begin(), set.end(), [&](const LinearLayer& layer) {
-    return encoding_of(layer) != encoding_of(set[0]);
-  });
+const LinearLayer* first_with_other_encoding(Set set) {
+  const auto odd = std::ranges::find_if(
+      set, [&](const LinearLayer& layer) { return encoding_of(layer) != encoding_of(set[0]); });
   return odd == set.end() ? nullptr : &*odd;
 }
 
@@ -45,7 +34,7 @@ std::string shared_scale_of(const QuantizedLayer& layer, bool of_inputs) {
   return nested ? layer.tensor(TensorRole::kGlobalScale).name : "";
 }
 
-void audit_schemes(const Set& set, const std::string& place, Findings& findings) {
+void audit_schemes(Set set, const std::string& place, Findings& findings) {
   const LinearLayer* odd = first_with_other_encoding(set);
   if (odd == nullptr) return;
   const auto describe = [](const LinearLayer& layer) {
@@ -53,7 +42,7 @@ void audit_schemes(const Set& set, const std::string& place, Findings& findings)
   };
   // Dequantizing one expert is no repair, because it would then differ from the other experts.
   const Rule rule =
-      rules::kFusedSchemes.with(is_expert(odd->name) ? Repair::kNone : Repair::kDecode);
+      rules::kFusedSchemes.with(is_expert(odd->name) ? repairs::kNone : repairs::kDecode);
   for (const LinearLayer& layer : set) {
     findings.add(rule, layer.stored_name,
                  "{}: vLLM fuses {} ({}) with {} ({}), and so needs one scheme for both.", place,
@@ -103,10 +92,11 @@ void audit_layout(const QuantizedLayer& layer, const std::string& place, Finding
 std::vector<ScaleMismatch> find_scale_mismatches(const Source& source,
                                                  const LayerIndex& layer_index, bool of_inputs) {
   std::vector<ScaleMismatch> mismatches;
-  for (const Set* set : fused_sets(layer_index)) {
-    if (!encoding_of(set->front()) || first_with_other_encoding(*set) != nullptr) continue;
+  for (const Set set : all_sets(layer_index)) {
+    if (set.size() < 2 || !encoding_of(set[0]) || first_with_other_encoding(set) != nullptr)
+      continue;
     ScaleMismatch mismatch;
-    for (const LinearLayer& member : *set) {
+    for (const LinearLayer& member : set) {
       const QuantizedLayer& layer = *member.weight.weight().layer;
       const std::string name = shared_scale_of(layer, of_inputs);
       const TensorInfo* tensor = source.checkpoint().find(name);
@@ -118,8 +108,7 @@ std::vector<ScaleMismatch> find_scale_mismatches(const Source& source,
       mismatch.tensors.push_back(name);
       mismatch.scales.push_back(scale);
     }
-    const auto [least, greatest] =
-        std::minmax_element(mismatch.scales.begin(), mismatch.scales.end());
+    const auto [least, greatest] = std::ranges::minmax_element(mismatch.scales);
     if (mismatch.scales.empty() || *least == *greatest) continue;
     const QuantizedLayer& first = *mismatch.layers[0];
     const bool global = !of_inputs || first.encoding.inputs->dynamic;
@@ -132,7 +121,7 @@ std::vector<ScaleMismatch> find_scale_mismatches(const Source& source,
 
 void audit_layers(const Source& source, const LayerIndex& layer_index, Findings& findings) {
   const std::string place = source.checkpoint().place();
-  for (const Set* set : fused_sets(layer_index)) audit_schemes(*set, place, findings);
+  for (const Set set : all_sets(layer_index)) audit_schemes(set, place, findings);
   for (const bool of_inputs : {false, true})
     audit_scale_mismatches(source, layer_index, of_inputs, findings);
   // GPTQ's own loaders still accept g_idx.

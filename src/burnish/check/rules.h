@@ -9,29 +9,48 @@
 
 namespace burnish {
 
-enum class Repair {
-  kNone,
-  kIndex,
-  kLeaveOut,
-  kConfig,
-  kLists,
-  kRepack,
-  kConvert,
-  kExpand,
-  kShareScales,
-  kShareInputScales,
-  kDecode,
-  kDropTensors,
-  kDropHead,
-  kUntie,
-  kDropQuantization,
-  kNameEmbedding,
+/// What `--fix` does about a finding, and what that costs, in the words of the report.
+struct Repair {
+  std::string_view action;
+  std::string_view cost = "none, since no weight changes";
+
+  auto operator<=>(const Repair&) const = default;
 };
+
+namespace repairs {
+
+inline constexpr Repair kNone{"", ""};
+inline constexpr Repair kIndex{"rebuild the index"};
+inline constexpr Repair kLeaveOut{"keep only the weights that transformers loads"};
+inline constexpr Repair kConfig{"rewrite the config in its minimal equivalent form"};
+inline constexpr Repair kLists{"rebuild `targets` and `ignore` from the tensors"};
+inline constexpr Repair kRepack{
+    "repack the same codes without padding",
+    "no weight changes, but compressed-tensors before 0.18 misreads 3, 5, 6 and 7 bits"};
+inline constexpr Repair kConvert{"store the same codes as compressed-tensors"};
+inline constexpr Repair kExpand{"store the zeros densely, and drop `sparsity_config`",
+                                "no weight changes, but a sparse format's saving is lost"};
+inline constexpr Repair kShareScales{
+    "give the fused layers their smallest global scale, and round their group scales again to "
+    "match",
+    "a second rounding of those scales, which --fix measures"};
+inline constexpr Repair kShareInputScales{
+    "give the fused layers the input scale with the widest range",
+    "no weight changes, and no additional activations are clipped"};
+inline constexpr Repair kDecode{"dequantize the affected layers", "the same values, in more bytes"};
+inline constexpr Repair kDropTensors{"drop the affected tensors"};
+inline constexpr Repair kDropHead{"store the tied tensor once"};
+inline constexpr Repair kNameEmbedding{"store the tensor under the embedding's name"};
+inline constexpr Repair kUntie{"set tie_word_embeddings to false",
+                               "no weight changes, but every runtime then uses the stored head"};
+inline constexpr Repair kDropQuantization{"drop the leftover quantization config"};
+
+}  // namespace repairs
 
 struct Rule {
   std::string_view code;
   Severity severity;
-  Repair repair = Repair::kNone;
+  Repair repair = repairs::kNone;
   /// The weights are lost or cannot be converted, so no repaired copy is written.
   bool ruinous = false;
   /// Findings with one code are listed separately if their topics differ.
@@ -50,14 +69,16 @@ struct Rule {
 
 namespace rules {
 
-constexpr Rule ruin(std::string_view code) { return {code, Severity::kFault, Repair::kNone, true}; }
-constexpr Rule fault(std::string_view code, Repair repair = Repair::kNone) {
+constexpr Rule ruin(std::string_view code) {
+  return {code, Severity::kFault, repairs::kNone, true};
+}
+constexpr Rule fault(std::string_view code, Repair repair = repairs::kNone) {
   return {code, Severity::kFault, repair};
 }
-constexpr Rule warning(std::string_view code, Repair repair = Repair::kNone) {
+constexpr Rule warning(std::string_view code, Repair repair = repairs::kNone) {
   return {code, Severity::kWarning, repair};
 }
-constexpr Rule note(std::string_view code, Repair repair = Repair::kNone) {
+constexpr Rule note(std::string_view code, Repair repair = repairs::kNone) {
   return {code, Severity::kNote, repair};
 }
 
@@ -66,20 +87,20 @@ inline constexpr Rule kUnfinished = ruin("unfinished");
 inline constexpr Rule kMissingFile = ruin("missing-file");
 inline constexpr Rule kDamagedFile = ruin("damaged-file");
 inline constexpr Rule kDuplicateTensor = ruin("duplicate-tensor");
-inline constexpr Rule kBadIndex = fault("bad-index", Repair::kIndex);
-inline constexpr Rule kStrayWeights = fault("stray-weights", Repair::kLeaveOut);
+inline constexpr Rule kBadIndex = fault("bad-index", repairs::kIndex);
+inline constexpr Rule kStrayWeights = fault("stray-weights", repairs::kLeaveOut);
 inline constexpr Rule kBadSideFile = fault("bad-side-file");
 inline constexpr Rule kMissingSideFile = note("missing-side-file");
 inline constexpr Rule kVocabulary = fault("vocabulary");
 
 // The config.
 inline constexpr Rule kBadConfig = ruin("bad-config");
-inline constexpr Rule kRefusedKey = fault("refused-key", Repair::kConfig);
-inline constexpr Rule kWrongStatus = fault("wrong-status", Repair::kConfig);
-inline constexpr Rule kDenseNotIgnored = fault("dense-not-ignored", Repair::kLists);
-inline constexpr Rule kQuantizedButIgnored = fault("quantized-but-ignored", Repair::kLists);
-inline constexpr Rule kAmbiguousTargets = fault("ambiguous-targets", Repair::kLists);
-inline constexpr Rule kLeftoverConfig = fault("leftover-config", Repair::kDropQuantization);
+inline constexpr Rule kRefusedKey = fault("refused-key", repairs::kConfig);
+inline constexpr Rule kWrongStatus = fault("wrong-status", repairs::kConfig);
+inline constexpr Rule kDenseNotIgnored = fault("dense-not-ignored", repairs::kLists);
+inline constexpr Rule kQuantizedButIgnored = fault("quantized-but-ignored", repairs::kLists);
+inline constexpr Rule kAmbiguousTargets = fault("ambiguous-targets", repairs::kLists);
+inline constexpr Rule kLeftoverConfig = fault("leftover-config", repairs::kDropQuantization);
 inline constexpr Rule kUnsupported = ruin("unsupported");
 
 // Tensors.
@@ -89,22 +110,22 @@ inline constexpr Rule kWrongShape = ruin("wrong-shape");
 inline constexpr Rule kInconsistentLayer = ruin("inconsistent-layer");
 inline constexpr Rule kUndescribedLayer = ruin("undescribed-layer");
 inline constexpr Rule kExtraBlock = ruin("extra-block");
-inline constexpr Rule kStrayScale = fault("stray-scale", Repair::kDropTensors);
+inline constexpr Rule kStrayScale = fault("stray-scale", repairs::kDropTensors);
 inline constexpr Rule kUnusedTensor = note("unused-tensor");
 inline constexpr Rule kUnknownArchitecture = note("unknown-architecture");
 
 // Layers.
-inline constexpr Rule kFusedSchemes = fault("fused-schemes", Repair::kDecode);
-inline constexpr Rule kFusedGlobalScales = fault("fused-global-scales", Repair::kShareScales);
-inline constexpr Rule kFusedInputScales = fault("fused-input-scales", Repair::kShareInputScales);
-inline constexpr Rule kPaddedPacking = fault("padded-packing", Repair::kRepack);
+inline constexpr Rule kFusedSchemes = fault("fused-schemes", repairs::kDecode);
+inline constexpr Rule kFusedGlobalScales = fault("fused-global-scales", repairs::kShareScales);
+inline constexpr Rule kFusedInputScales = fault("fused-input-scales", repairs::kShareInputScales);
+inline constexpr Rule kPaddedPacking = fault("padded-packing", repairs::kRepack);
 inline constexpr Rule kScatteredGroups = ruin("scattered-groups");
-inline constexpr Rule kQuantizedRouter = warning("quantized-router", Repair::kDecode);
+inline constexpr Rule kQuantizedRouter = warning("quantized-router", repairs::kDecode);
 inline constexpr Rule kQuantizedTower = note("quantized-tower");
-inline constexpr Rule kTiedHeadDiffers = fault("tied-head-differs", Repair::kUntie);
-inline constexpr Rule kTiedHeadOnly = fault("tied-head-only", Repair::kNameEmbedding);
+inline constexpr Rule kTiedHeadDiffers = fault("tied-head-differs", repairs::kUntie);
+inline constexpr Rule kTiedHeadOnly = fault("tied-head-only", repairs::kNameEmbedding);
 inline constexpr Rule kNoHead = note("no-head");
-inline constexpr Rule kTiedHeadRepeated = note("tied-head-repeated", Repair::kDropHead);
+inline constexpr Rule kTiedHeadRepeated = note("tied-head-repeated", repairs::kDropHead);
 
 // Values.
 inline constexpr Rule kNonFinite = ruin("non-finite");
@@ -112,7 +133,7 @@ inline constexpr Rule kBadScale = ruin("bad-scale");
 inline constexpr Rule kSubnormalScale = warning("subnormal-scale");
 inline constexpr Rule kBadCodes = ruin("bad-codes");
 inline constexpr Rule kUnwritten = ruin("unwritten");
-inline constexpr Rule kSparsity = fault("sparsity", Repair::kExpand);
+inline constexpr Rule kSparsity = fault("sparsity", repairs::kExpand);
 
 }  // namespace rules
 }  // namespace burnish

@@ -138,7 +138,7 @@ class SideAudit {
 
  private:
   static Rule rule_for(const std::string& name) {
-    const bool essential = std::count(kEssentialFiles.begin(), kEssentialFiles.end(), name) > 0;
+    const bool essential = std::ranges::count(kEssentialFiles, name) > 0;
     return rules::kBadSideFile.as(essential ? Severity::kFault : Severity::kWarning).about(name);
   }
 
@@ -156,7 +156,7 @@ class SideAudit {
     };
     // A config that could not be read has its own finding.
     const bool unread = names_.contains(kTokenizerConfig) && !documents_.contains(kTokenizerConfig);
-    return lists_template_ || unread || std::any_of(names_.begin(), names_.end(), is_template);
+    return lists_template_ || unread || std::ranges::any_of(names_, is_template);
   }
 
   void read(const std::string& name) {

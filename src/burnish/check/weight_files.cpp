@@ -2,7 +2,6 @@
 
 #include <cstdio>
 
-#include "base/text.h"
 #include "io/mistral_files.h"
 #include "io/model_files.h"
 #include "io/output_folder.h"
@@ -88,7 +87,7 @@ void WeightFiles::read_config(Findings& findings) {
 
 void WeightFiles::read_mistral(Findings& findings) {
   std::set<std::string> wanted;
-  opens_ = findings.attempt(rules::kBadIndex.with(Repair::kNone), kMistralIndexFile,
+  opens_ = findings.attempt(rules::kBadIndex.with(repairs::kNone), kMistralIndexFile,
                             [&] { wanted = mistral_weight_files(folder_); });
   for (const std::string& file : wanted) read_shard(file, findings);
   opens_ = opens_ && findings.attempt(rules::kBadConfig, kMistralConfigFile,

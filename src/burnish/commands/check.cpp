@@ -160,13 +160,13 @@ std::string measure_rescaling(Context& context, const StoredWeights& before,
 // Returns null, and logs the reason, if no repaired copy is worth writing.
 std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& log) {
   const std::vector<Findings::Entry>& entries = examination.findings().entries();
-  const auto has_repair = [](const auto& entry) { return entry.rule.repair != Repair::kNone; };
+  const auto has_repair = [](const auto& entry) { return entry.rule.repair != repairs::kNone; };
   if (examination.findings().has(rules::kUnsupported)) {
     log.warn("No copy is written: the checkpoint is unsupported by this version.");
   } else if (const Findings::Entry* ruin = examination.findings().ruin()) {
     log.warn("No copy is written: {} has no repair, and a copy would have that fault too.",
              ruin->rule.code);
-  } else if (std::none_of(entries.begin(), entries.end(), has_repair)) {
+  } else if (std::ranges::none_of(entries, has_repair)) {
     log.warn("No copy is written: nothing was found that has a repair.");
   } else {
     try {
@@ -220,10 +220,10 @@ CheckResult run(Job& job, const CheckOptions& options) {
   std::map<Repair, std::string> costs = repair->costs();
   {
     Output output(job, repair->source(), options.output, options.overwrite);
-    costs[Repair::kShareScales] = measure_rescaling(job, *examination.source().weights, *repair);
+    costs[repairs::kShareScales] = measure_rescaling(job, *examination.source().weights, *repair);
     std::vector<std::string> repaired;
     for (const Findings::Entry& entry : examination.findings().entries()) {
-      if (entry.rule.repair != Repair::kNone) repaired.emplace_back(entry.rule.code);
+      if (entry.rule.repair != repairs::kNone) repaired.emplace_back(entry.rule.code);
     }
     const Json settings = Json::object({{"repaired", Json::array_of(repaired)}});
     CommandLine command(job, "check", options.model);

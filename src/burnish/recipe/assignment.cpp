@@ -1,10 +1,10 @@
 #include "recipe/assignment.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "runtimes/runtime_view.h"
 #include "runtimes/vllm_kernels.h"
 
 namespace burnish {
@@ -17,9 +17,8 @@ using Reach = Matcher::Reach;
 void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Log& log) {
   Scheme& scheme = group.settings->encoding.weights;
   const auto first_misfit = [&](int64_t size) {
-    return std::find_if(layers.begin(), layers.end(), [&](const LinearLayer* layer) {
-      return layer->weight.columns() % size != 0;
-    });
+    const auto misfits = [&](const auto* layer) { return layer->weight.columns() % size != 0; };
+    return std::ranges::find_if(layers, misfits);
   };
   if (scheme.strategy != Strategy::kGroup) return;
   const auto misfit = first_misfit(scheme.group_size);
@@ -34,8 +33,8 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
     throw InputError("{}, and the format has no other size. Choose another scheme, {}.", problem,
                      escape);
   }
-  const auto* fit = std::find_if(kUsualGroupSizes.begin(), kUsualGroupSizes.end(),
-                                 [&](int64_t size) { return first_misfit(size) == layers.end(); });
+  const auto* fit = std::ranges::find_if(
+      kUsualGroupSizes, [&](int64_t size) { return first_misfit(size) == layers.end(); });
   const char* setting = flags ? "Pass --group-size" : "Write a config group with group_size";
   if (fit == kUsualGroupSizes.end()) {
     throw InputError(
@@ -91,9 +90,8 @@ class Assignment {
 
   void settle_groups(const LayerIndex& layer_index) {
     std::map<const Group*, Layers> members;
-    for_each_set(layer_index, [&](const std::vector<LinearLayer>& set) {
-      for (const LinearLayer& layer : set) members[choice_of(layer).group].push_back(&layer);
-    });
+    for (const LinearLayer* layer : layer_index.layers())
+      members[choices_[layer].group].push_back(layer);
     const bool any = members.size() > members.count(nullptr);
     for (Quantization& quantization : recipe_.quantizations) {
       for (Group& group : quantization.groups) {
@@ -132,14 +130,15 @@ class Assignment {
       }
       result.push_back(std::move(assigned));
     };
-    for_each_set(layer_index, [&](std::span<const LinearLayer> set) {
+    for (const std::span<const LinearLayer> set : all_sets(layer_index)) {
       const auto differs = [&](const LinearLayer& layer) {
         return settings_of(layer) != settings_of(set[0]);
       };
-      // A family's layers that share an input are solved together, whatever the runtime.
-      if (fuses || set[0].in_block || std::ranges::none_of(set, differs)) return add(set);
-      for (const LinearLayer& layer : set) add({&layer, 1});
-    });
+      // A family's layers that share an input are solved together, so they need one scheme too.
+      const bool together = fuses || set[0].in_block || std::ranges::none_of(set, differs);
+      const size_t size = together ? set.size() : 1;
+      for (size_t i = 0; i < set.size(); i += size) add(set.subspan(i, size));
+    }
     for (const auto& [role, noun] :
          {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
       if (!reached.contains(role)) continue;
@@ -160,15 +159,6 @@ class Assignment {
     const Target* ignorer = nullptr;  // The `ignore` entry that excluded the layer.
   };
 
-  template <typename Visit>
-  static void for_each_set(const LayerIndex& layer_index, Visit visit) {
-    for (const auto* sets : {&layer_index.sets, &layer_index.others}) {
-      for (const std::vector<LinearLayer>& set : *sets) visit(set);
-    }
-  }
-
-  Choice& choice_of(const LinearLayer& layer) { return choices_[&layer]; }
-
   // Within a modifier, a name beats a pattern and a pattern beats a class, as in
   // compressed-tensors.
   void take_groups(const Quantization& quantization, const Ignored& ignored) {
@@ -177,7 +167,7 @@ class Assignment {
     for (const Group& group : quantization.groups) {
       for (const Target& target : group.targets) {
         for (const auto& [module, kind] : matcher_.require(target, reach)) {
-          Choice& choice = choice_of(*module->layer);
+          Choice& choice = choices_[module->layer];
           if (const auto entry = ignored.find(module->name); entry != ignored.end()) {
             choice.ignorer = entry->second;
             continue;
@@ -196,7 +186,7 @@ class Assignment {
     bool any = false;
     for (const Target& target : quantization.sweep->targets) {
       for (const auto& [module, kind] : matcher_.require(target, Reach::kBlocks)) {
-        Choice& choice = choice_of(*module->layer);
+        Choice& choice = choices_[module->layer];
         if (choice.group == nullptr || ignored.contains(module->name)) continue;
         choice.sweep = &*quantization.sweep;
         any = true;
@@ -210,7 +200,7 @@ class Assignment {
   }
 
   std::optional<LayerQuantization> settings_of(const LinearLayer& layer) {
-    const auto [group, sweep, ignorer] = choice_of(layer);
+    const auto [group, sweep, ignorer] = choices_[&layer];
     std::optional<LayerQuantization> settings = group != nullptr ? group->settings : std::nullopt;
     if (settings && sweep != nullptr) {
       Method& method = settings->method;
@@ -233,11 +223,11 @@ class Assignment {
     if (assigned.layers.empty()) return assigned;
     const LinearLayer& first = *assigned.layers[0];
     for (const LinearLayer& layer : set) {
-      const auto [group, sweep, ignorer] = choice_of(layer);
+      const auto [group, sweep, ignorer] = choices_[&layer];
       if (settings_of(layer) == assigned.settings || (group == nullptr && ignorer == nullptr)) {
         continue;
       }
-      const Group& own = *choice_of(first).group;
+      const Group& own = *choices_[&first].group;
       if (group == &own) {
         throw InputError(
             "GPTQ takes only one of {} and {}, which are solved together. Give it both, or "

@@ -1,9 +1,9 @@
-#include "recipe/edit_modifiers.h"
+// The modifiers that smooth or rotate.
 
 #include <set>
 
 #include "base/error.h"
-#include "recipe/quantization_modifier.h"
+#include "recipe/modifiers.h"
 
 namespace burnish {
 namespace {
@@ -35,7 +35,8 @@ Smoothing read_smoothing(const Json& fields, const Smoother& smoother, Log& log)
   return smoothing;
 }
 
-void read_equalizer(const Json& fields, const char* algorithm, Recipe& recipe, Log& log) {
+// `algorithm` is the default for the key of that name.
+void read_equalizer(const char* algorithm, const Json& fields, Recipe& recipe, Log& log) {
   const bool plain =
       fields["algorithm"].or_else(algorithm).choice({"smoothquant", "log_equalization"}) == 0;
   Smoothing smoothing =
@@ -76,36 +77,25 @@ std::set<size_t> read_rotations(const Json& entry, const std::vector<std::string
   return chosen;
 }
 
-}  // namespace
-
 void read_awq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   using Duo = SmoothingOptions::Duo;
   Smoothing smoothing = read_smoothing(fields, awq_smoother(), log);
   const Json duo = fields["duo_scaling"].or_else(true);
-  smoothing.options.duo = duo.equals(true) ? Duo::kAlways : Duo::kNever;
-  if (duo.equals("both")) {
-    smoothing.options.duo = Duo::kBoth;
-  } else if (!duo.equals(true) && !duo.equals(false)) {
-    duo.reject("true, false or both");
-  }
+  const bool both = duo.equals("both");
+  if (!both && !duo.equals(true) && !duo.equals(false)) duo.reject("true, false or both");
+  smoothing.options.duo = both ? Duo::kBoth : (duo.boolean() ? Duo::kAlways : Duo::kNever);
   smoothing.options.candidates = static_cast<int>(fields["n_grid"].or_else(20).integer(4, 1000));
   recipe.edits.emplace_back(std::move(smoothing));
 
   // Up to llm-compressor 0.10, AWQModifier also quantized.
-  if (has_scheme(fields)) return read_quantization_modifier(rtn_algorithm(), fields, recipe, log);
+  if (!fields["scheme"].or_else(fields["kv_cache_scheme"]).is_null() ||
+      !fields["config_groups"].is_empty())
+    return read_quantization_modifier(rtn_algorithm(), fields, recipe, log);
   for (const std::string& key : quantization_keys(rtn_algorithm())) {
     if (fields[key].is_empty() || fields[key].equals(false)) continue;
     throw InputError("{} has no effect without a scheme. Move it to the modifier that quantizes.",
                      fields[key].place());
   }
-}
-
-void read_smoothquant_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_equalizer(fields, "smoothquant", recipe, log);
-}
-
-void read_log_equalization_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  read_equalizer(fields, "log_equalization", recipe, log);
 }
 
 void read_spinquant_modifier(const Json& fields, Recipe& recipe, Log& log) {
@@ -138,6 +128,26 @@ void read_quip_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
                   {inputs ? kWeightInput : kOutput, true, targets, ignore}};
   }
   recipe.edits.emplace_back(std::move(rotating));
+}
+
+}  // namespace
+
+void add_edit_modifiers(std::vector<Modifier>& modifiers) {
+  const Modifier::Keys awq =
+      joined_keys(quantization_keys(rtn_algorithm()), {"mappings", "duo_scaling", "n_grid"});
+  const Modifier::Keys smoothing = {"smoothing_strength", "algorithm", "mappings", "ignore"};
+  const Modifier::Keys rotating = {"rotations",       "transform_type", "transform_block_size",
+                                   "precision",       "randomize",      "learnable",
+                                   "transform_config"};
+  modifiers.insert(
+      modifiers.end(),
+      {{"AWQModifier", awq, read_awq_modifier},
+       {"SmoothQuantModifier", smoothing, std::bind_front(read_equalizer, "smoothquant")},
+       {"LogarithmicEqualizationModifier", smoothing,
+        std::bind_front(read_equalizer, "log_equalization")},
+       {"SpinQuantModifier", joined_keys(rotating, {"mappings", "norm_mappings"}),
+        read_spinquant_modifier},
+       {"QuIPModifier", joined_keys(rotating, {"targets", "ignore"}), read_quip_modifier}});
 }
 
 }  // namespace burnish

@@ -8,8 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "recipe/grammar.h"
-#include "recipe/quantization_modifier.h"
-#include "recipe/sparsity_modifiers.h"
+#include "recipe/modifiers.h"
 
 namespace burnish {
 namespace {
@@ -43,9 +42,8 @@ Quantization layer_scheme(const std::string& entry) {
 
 // In a mix of schemes, --group-size applies to those whose format allows any size.
 void set_group_size(const std::vector<LayerQuantization*>& all_settings, int64_t size) {
-  const bool any_open = std::any_of(
-      all_settings.begin(), all_settings.end(),
-      [](const LayerQuantization* one) { return one->encoding.weights.has_free_group_size(); });
+  const auto is_open = [](const auto* one) { return one->encoding.weights.has_free_group_size(); };
+  const bool any_open = std::ranges::any_of(all_settings, is_open);
   for (LayerQuantization* settings : all_settings) {
     Scheme& weights = settings->encoding.weights;
     if (weights.has_free_group_size() || !any_open) {
@@ -74,12 +72,6 @@ const Algorithm& choose_method(const CompressOptions& options,
   }
   throw InputError("Unknown method \"{}\". The methods are {}.", options.method,
                    list_of(method_names(), SIZE_MAX));
-}
-
-std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {
-  std::vector<Target> targets;
-  for (const std::string& text : texts) targets.push_back({Selector(text), flag});
-  return targets;
 }
 
 // A flag's value as JSON whose errors name the flag.
@@ -166,6 +158,22 @@ RuntimeChoice runtime_of(const CompressOptions& options, const Recipe& recipe) {
       recipe.storage[0].place, recipe.storage[0].format());
 }
 
+// Gives each group that names no `format` the one that vLLM's kernels take. A recipe with bitmask
+// storage is left alone: a bitmask needs a byte for each code, and vLLM reads no bitmask.
+void use_vllm_formats(Recipe& recipe) {
+  const auto is_bitmask = [](const SparseStorage& storage) { return storage.bitmask != nullptr; };
+  if (std::ranges::any_of(recipe.storage, is_bitmask)) return;
+  for (Quantization& quantization : recipe.quantizations) {
+    for (Quantization::Group& group : quantization.groups) {
+      if (!group.settings || group.names_format) continue;
+      Encoding& encoding = group.settings->encoding;
+      const Format* format = vllm_format(encoding.weights, encoding.inputs);
+      recipe.packs_for_vllm = recipe.packs_for_vllm || format != encoding.format;
+      encoding.format = format;
+    }
+  }
+}
+
 constexpr const char* kUsualSchemes = "W2A16,W3A16,W4A16,W5A16,W6A16,W7A16,W8A16";
 
 void read_limit(const std::string& text, FitRequest& request) {
@@ -194,11 +202,10 @@ std::vector<std::string> read_schemes(std::string list) {
     if (find_preset(name).inputs) {
       throw InputError(
           "--scheme {} also quantizes activations, whose loss --fit cannot estimate. List schemes "
-          "such as "
-          "W4A16,W8A16.",
+          "such as W4A16,W8A16.",
           name);
     }
-    if (std::count(names.begin(), names.end(), name) == 0) names.push_back(name);
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   if (names.size() < 2)
     throw InputError("With --fit, --scheme lists two or more to choose from, as in W4A16,W8A16.");

@@ -42,14 +42,11 @@ void require_content(const Json& section, const char* content) {
   section.reject(fmt::format("{}, indented below it", content));
 }
 
-void read_group(const Json& group, ModifierReader& reader) {
-  require_content(group, "modifiers");
-  for (const auto& [name, fields] : group.members()) {
-    if (is_stage(name) || is_group(name)) {
-      throw InputError("{} is inside a group of modifiers. Indent it less.", fields.place());
-    }
-    reader.read(name, fields);
-  }
+// Whether a modifier, as given, makes sense only in training.
+bool only_trains(const std::string& name, const Json& fields) {
+  const bool scheduled = fields.contains("start") || fields.contains("end");
+  return name == "ConstantPruningModifier" || name == "OutputDistillationModifier" ||
+         (name == "MagnitudePruningModifier" && scheduled);
 }
 
 // Whether a stage trains. Without a `run_type` its modifiers decide, and if they could go either
@@ -73,21 +70,31 @@ bool trains(const std::string& name, const Json& stage, const std::vector<Json>&
   return any || named;
 }
 
-void read_groups(const std::string& name, const Json& stage, ModifierReader& reader) {
+void read_groups(const std::string& name, const Json& stage, Recipe& recipe, Log& log) {
   std::vector<Json> groups;
   for (const auto& [key, entry] : stage.members()) {
     if (is_group(key)) groups.push_back(entry);
   }
-  reader.begin_stage(stage.place(), trains(lower_case(name), stage, groups));
-  for (const Json& group : groups) read_group(group, reader);
+  const bool is_training = trains(lower_case(name), stage, groups);
+  if (is_training && !recipe.quantizations.empty())
+    log.warn("{} comes after a quantizing modifier, but trains before it.", stage.place());
+  if (is_training) recipe.add_step(Training{stage.place()}, log);
+  for (const Json& group : groups) {
+    require_content(group, "modifiers");
+    for (const auto& [modifier, fields] : group.members()) {
+      if (is_stage(modifier) || is_group(modifier))
+        throw InputError("{} is inside a group of modifiers. Indent it less.", fields.place());
+      read_modifier(modifier, fields, is_training, recipe, log);
+    }
+  }
 }
 
-void read_stage(const std::string& name, const Json& stage, ModifierReader& reader) {
+void read_stage(const std::string& name, const Json& stage, Recipe& recipe, Log& log) {
   require_content(stage, "groups of modifiers");
   for (const auto& [key, entry] : stage.members()) {
     if (!is_group(key) && key != "run_type") reject_section(key, entry, false);
   }
-  read_groups(name, stage, reader);
+  read_groups(name, stage, recipe, log);
 }
 
 // Returns the front matter of a Markdown file, padded so that its lines keep their numbers.
@@ -130,28 +137,28 @@ Recipe parse_recipe(const std::string& text, const std::string& source, Log& log
                      source);
   }
   Recipe recipe{source, text};
-  ModifierReader reader(recipe, log);
-  Variables variables(document);
-  const Json top = variables.substitute(document);
+  Variables used;
+  const Json top = substitute_variables(document, used);
   bool loose_groups = false;  // Groups outside any stage form one stage together.
   for (const auto& [key, entry] : top.members()) {
     if (is_stage(key)) {
-      read_stage(key, entry, reader);
+      read_stage(key, entry, recipe, log);
     } else if (is_group(key)) {
-      if (!std::exchange(loose_groups, true)) read_groups("", top, reader);
+      if (!std::exchange(loose_groups, true)) read_groups("", top, recipe, log);
     } else if (key == "stages") {
-      for (const auto& stage : entry.members()) read_stage(stage.first, stage.second, reader);
+      for (const auto& stage : entry.members()) read_stage(stage.first, stage.second, recipe, log);
     } else if (entry.is_object() || key.ends_with("Modifier")) {
       reject_section(key, entry, true);
-    } else if (key != "version" && !variables.is_used(key)) {
+    } else if (key != "version" && !used.contains(key)) {
       throw InputError(
           "{} stands outside every stage, and no eval(...) uses it, so it would have no effect. "
           "Indent it under its modifier, or remove it.",
           entry.place());
     }
   }
-  reader.finish();
-  return recipe;
+  if (!recipe.is_empty()) return recipe;
+  throw InputError("{} would change nothing. Add a modifier such as `QuantizationModifier`.",
+                   source);
 }
 
 }  // namespace burnish

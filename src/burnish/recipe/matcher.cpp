@@ -1,7 +1,6 @@
 #include "recipe/matcher.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -79,7 +78,7 @@ Matcher::Matcher(const Source& source, const LayerIndex& layer_index, Log& log)
         spellings_[spelling].emplace_back(std::move(name), i);
     }
   }
-  for (Names& names : spellings_) std::sort(names.begin(), names.end());
+  for (Names& names : spellings_) std::ranges::sort(names);
 }
 
 void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) {
@@ -103,8 +102,7 @@ void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) 
     return;
   }
   for (const auto& entry : source.weights->all()) {
-    if (entry.first.ends_with(".weight"))
-      add(entry.first.substr(0, entry.first.rfind('.')), "", nullptr);
+    if (entry.first.ends_with(".weight")) add(without_weight(entry.first), "", nullptr);
   }
 }
 
@@ -134,8 +132,7 @@ Matcher::Hits Matcher::find(Selector selector, Reach reach, const MatchBudget& b
     }
     if (!hits.empty()) break;
   }
-  std::sort(hits.begin(), hits.end(),
-            [](const Hit& a, const Hit& b) { return a.module < b.module; });
+  std::ranges::sort(hits, {}, &Hit::module);
   return hits;
 }
 

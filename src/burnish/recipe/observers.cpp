@@ -1,6 +1,7 @@
-#include "recipe/observers.h"
+// The observers that a quantizing modifier may name.
 
 #include "base/error.h"
+#include "recipe/modifiers.h"
 
 namespace burnish {
 namespace {

@@ -1,11 +1,9 @@
-#include "recipe/quantization_modifier.h"
+// The modifiers that give layers a scheme.
 
-#include <algorithm>
 #include <set>
 
 #include "base/error.h"
-#include "base/text.h"
-#include "recipe/observers.h"
+#include "recipe/modifiers.h"
 
 namespace burnish {
 namespace {
@@ -237,9 +235,20 @@ class QuantizationReader {
   Quantization result_;
 };
 
+void read_auto_round_modifier(const Json& fields, Recipe& recipe, Log& log) {
+  AutoRoundOptions options{fields["iters"].or_else(200).integer(0, 1 << 20),
+                           fields["batch_size"].or_else(8).integer(1, 1 << 20)};
+  if (!fields["lr"].is_null()) options.rate = fields["lr"].number(0, 1);
+  recipe.quantizations.push_back(QuantizationReader(fields, {.auto_round = options}, log).read());
+}
+
+void skip_gatherer(const Json& fields, Recipe& /*recipe*/, Log& log) {
+  log.note("{} is not needed: an imatrix observer gathers its own.", fields.place());
+}
+
 }  // namespace
 
-std::vector<std::string> quantization_keys(const Algorithm& algorithm) {
+Modifier::Keys quantization_keys(const Algorithm& algorithm) {
   std::vector<std::string> keys = {"targets",         "ignore",
                                    "scheme",          "config_groups",
                                    "kv_cache_scheme", "observer",
@@ -250,35 +259,20 @@ std::vector<std::string> quantization_keys(const Algorithm& algorithm) {
   return keys;
 }
 
-bool has_scheme(const Json& fields) {
-  return !fields["scheme"].is_null() || !fields["config_groups"].is_empty() ||
-         !fields["kv_cache_scheme"].is_null();
-}
-
 void read_quantization_modifier(const Algorithm& algorithm, const Json& fields, Recipe& recipe,
                                 Log& log) {
   recipe.quantizations.push_back(QuantizationReader(fields, {&algorithm}, log).read());
 }
 
-void read_auto_round_modifier(const Json& fields, Recipe& recipe, Log& log) {
-  AutoRoundOptions options{fields["iters"].or_else(200).integer(0, 1 << 20),
-                           fields["batch_size"].or_else(8).integer(1, 1 << 20)};
-  if (!fields["lr"].is_null()) options.rate = fields["lr"].number(0, 1);
-  recipe.quantizations.push_back(QuantizationReader(fields, {.auto_round = options}, log).read());
-}
-
-void use_vllm_formats(Recipe& recipe) {
-  const auto is_bitmask = [](const SparseStorage& storage) { return storage.bitmask != nullptr; };
-  if (std::ranges::any_of(recipe.storage, is_bitmask)) return;
-  for (Quantization& quantization : recipe.quantizations) {
-    for (Quantization::Group& group : quantization.groups) {
-      if (!group.settings || group.names_format) continue;
-      Encoding& encoding = group.settings->encoding;
-      const Format* format = vllm_format(encoding.weights, encoding.inputs);
-      recipe.packs_for_vllm = recipe.packs_for_vllm || format != encoding.format;
-      encoding.format = format;
-    }
+void add_quantization_modifiers(std::vector<Modifier>& modifiers) {
+  for (const Algorithm* algorithm : all_algorithms()) {
+    modifiers.push_back({std::string(algorithm->modifier), quantization_keys(*algorithm),
+                         std::bind_front(read_quantization_modifier, std::cref(*algorithm))});
   }
+  const Modifier::Keys keys = quantization_keys(rtn_algorithm());
+  modifiers.push_back({"AutoRoundModifier", joined_keys(keys, {"iters", "batch_size", "lr"}),
+                       read_auto_round_modifier});
+  modifiers.push_back({"IMatrixGatherer", {"targets", "ignore", "weight_observer"}, skip_gatherer});
 }
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #include "recipe/recipe.h"
 
 #include <algorithm>
+
 #include "base/error.h"
 
 namespace burnish {
@@ -38,8 +39,8 @@ void Recipe::require_lasting_zeros() const {
 }
 
 bool Recipe::trains() const {
-  return std::any_of(steps.begin(), steps.end(),
-                     [](const Step& step) { return std::holds_alternative<Training>(step); });
+  return std::ranges::any_of(
+      steps, [](const Step& step) { return std::holds_alternative<Training>(step); });
 }
 
 bool Recipe::needs_family() const {
@@ -50,10 +51,9 @@ bool Recipe::needs_family() const {
   const auto needs_data = [](const Quantization::Group& group) {
     return group.settings && group.settings->needs_data();
   };
-  return fit || !edits.empty() || std::any_of(steps.begin(), steps.end(), runs_model) ||
-         std::any_of(quantizations.begin(), quantizations.end(), [&](const Quantization& each) {
-           return each.sweep || each.attention ||
-                  std::any_of(each.groups.begin(), each.groups.end(), needs_data);
+  return fit || !edits.empty() || std::ranges::any_of(steps, runs_model) ||
+         std::ranges::any_of(quantizations, [&](const Quantization& each) {
+           return each.sweep || each.attention || std::ranges::any_of(each.groups, needs_data);
          });
 }
 

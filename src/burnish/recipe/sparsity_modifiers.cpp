@@ -1,6 +1,7 @@
-#include "recipe/sparsity_modifiers.h"
+// The modifiers that prune, train and store sparse.
 
 #include "base/error.h"
+#include "recipe/modifiers.h"
 
 namespace burnish {
 namespace {
@@ -77,32 +78,22 @@ decltype(Masking::ramp) read_ramp(const Json& fields) {
       if (pair.items().size() != 2) pair.reject("[epoch, sparsity]");
       shares[pair.items()[0].number(0, kMaxEpochs)] = pair.items()[1].number(0, 1);
     }
-    return [shares](double epoch, double /*gone*/) {
+    return [shares](double epoch, double /*progress*/) {
       return std::prev(shares.upper_bound(epoch))->second;
     };
   }
   const double exponent =
       kind == kCubic ? 3
                      : (kind == kLinear ? 1 : arguments["exponent"].or_else(2).positive_number());
-  return [=](double /*epoch*/, double gone) {
-    return init + (last - init) * (kind == kPolynomial ? std::pow(gone, exponent)
-                                                       : 1 - std::pow(1 - gone, exponent));
+  return [=](double /*epoch*/, double progress) {
+    return init + (last - init) * (kind == kPolynomial ? std::pow(progress, exponent)
+                                                       : 1 - std::pow(1 - progress, exponent));
   };
 }
 
 void require_per_tensor(const Json& fields) {
   const Json globally = fields["apply_globally"].or_else(false);
   if (globally.boolean()) globally.reject("false: each tensor is pruned on its own");
-}
-
-}  // namespace
-
-std::vector<std::string> pruning_keys(const Pruner& pruner) {
-  std::vector<std::string> keys = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
-                                   "owl_lmbda", "targets",          "ignore"};
-  if (pruner.needs == Pruner::kHessian)
-    keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "preserve_sparsity_mask"});
-  return keys;
 }
 
 void read_pruning_modifier(const Pruner& pruner, const Json& fields, Recipe& recipe, Log& log) {
@@ -145,30 +136,15 @@ void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
   recipe.add_step(pruning, log);
 }
 
-std::vector<std::string> sparse_format_names() {
-  return {std::string(kBitmask.name), std::string(kBitmask24.name),
-          std::string(marlin24_format().name), "dense"};
-}
-
-void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {
-  const size_t kind = name.choice(sparse_format_names());
-  if (kind == 3) return;
-  storage.bitmask = std::array<const BitmaskFormat*, 3>{&kBitmask, &kBitmask24, nullptr}[kind];
-  for (const SparseStorage& earlier : recipe.storage) {
-    if (storage.bitmask == nullptr || earlier.bitmask == nullptr ||
-        earlier.bitmask == storage.bitmask)
-      continue;
-    name.reject(fmt::format("{}, as at {}, or marlin-24: a config can name only one bitmask format",
-                            earlier.bitmask->name, earlier.place));
-  }
-  recipe.storage.push_back(std::move(storage));
-}
-
 void read_storage_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
   add_storage(
       fields["format"],
       {fields.place(), read_targets(fields["targets"].or_else(Json::array({}))), ignore_of(fields)},
       recipe);
+}
+
+void skip_constant_modifier(const Json& fields, Recipe& /*recipe*/, Log& log) {
+  log.note("{} is not needed outside training: pruned weights always stay zero.", fields.place());
 }
 
 void train_constant_modifier(const Json& fields, Training& training, Log& log) {
@@ -188,10 +164,10 @@ void train_magnitude_modifier(const Json& fields, Training& training, Log& /*log
 
 void train_distillation_modifier(const Json& fields, Training& training, Log& /*log*/) {
   if (training.distillation)
-    throw InputError("{} is the stage's second. Merge the two.", fields.place());
-  const Json transform_config = fields["transforms"].or_else("identity");
-  for (const Json& name :
-       transform_config.is_array() ? transform_config.items() : std::vector{transform_config})
+    throw InputError("{} is the second distillation modifier in its stage. Merge the two.",
+                     fields.place());
+  const Json transforms = fields["transforms"].or_else("identity");
+  for (const Json& name : transforms.is_array() ? transforms.items() : std::vector{transforms})
     std::ignore = name.choice({"identity"});
   const Json arguments = fields["comparison_args"].or_else(Json::object({}));
   arguments.require_keys({"temperature"});
@@ -207,6 +183,59 @@ void train_distillation_modifier(const Json& fields, Training& training, Log& /*
   if (fields["targets"].is_empty())
     fields["targets"].reject("blocks, such as \"re:model.layers.\\d+$\", or the head");
   training.distilled = read_targets(fields["targets"]);
+}
+
+}  // namespace
+
+void add_sparsity_modifiers(std::vector<Modifier>& modifiers) {
+  for (const Pruner* pruner : all_pruners()) {
+    // MagnitudePruningModifier has other keys, since it also trains.
+    if (pruner == &magnitude_pruner()) continue;
+    Modifier::Keys keys = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
+                           "owl_lmbda", "targets",          "ignore"};
+    if (pruner->needs == Pruner::kHessian)
+      keys.insert(keys.end(),
+                  {"block_size", "dampening_frac", "percdamp", "preserve_sparsity_mask"});
+    modifiers.push_back({std::string(pruner->modifier), keys,
+                         std::bind_front(read_pruning_modifier, std::cref(*pruner))});
+  }
+  const Modifier::Keys magnitude = {"targets",          "init_sparsity",  "final_sparsity",
+                                    "update_scheduler", "scheduler_args", "mask_structure",
+                                    "apply_globally",   "ignore"};
+  const Modifier::Keys distillation = {"targets",      "comparison",      "comparison_args",
+                                       "transforms",   "transforms_args", "orig_scale",
+                                       "distill_scale"};
+  modifiers.push_back({"ConstantPruningModifier",
+                       {"targets", "ignore"},
+                       skip_constant_modifier,
+                       train_constant_modifier});
+  modifiers.push_back(
+      {"MagnitudePruningModifier", magnitude, read_magnitude_modifier, train_magnitude_modifier});
+  modifiers.push_back(
+      {"OutputDistillationModifier", distillation, nullptr, train_distillation_modifier});
+  modifiers.push_back(
+      {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier});
+  modifiers.push_back(
+      {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier});
+}
+
+std::vector<std::string> sparse_format_names() {
+  return {std::string(kBitmask.name), std::string(kBitmask24.name),
+          std::string(marlin24_format().name), "dense"};
+}
+
+void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {
+  const size_t kind = name.choice(sparse_format_names());
+  if (kind == 3) return;
+  storage.bitmask = std::array<const BitmaskFormat*, 3>{&kBitmask, &kBitmask24, nullptr}[kind];
+  for (const SparseStorage& earlier : recipe.storage) {
+    if (storage.bitmask == nullptr || earlier.bitmask == nullptr ||
+        earlier.bitmask == storage.bitmask)
+      continue;
+    name.reject(fmt::format("{}, as at {}, or marlin-24: a config can name only one bitmask format",
+                            earlier.bitmask->name, earlier.place));
+  }
+  recipe.storage.push_back(std::move(storage));
 }
 
 }  // namespace burnish

@@ -11,26 +11,31 @@ namespace burnish {
 namespace {
 
 constexpr std::string_view kOpening = "eval(";
-// Each use copies the text, which the limit on a recipe's size does not count.
+// Each use of a variable copies its text, and the limit on a recipe's size does not count copies.
 constexpr size_t kMaxTextBytes = 1024;
 
 bool in_name(char letter) {
   return letter == '_' || std::isalnum(static_cast<unsigned char>(letter)) != 0;
 }
 
-}  // namespace
-
-class Variables::Expression {
+class Expression {
  public:
-  Expression(Variables& variables, const Json& entry, std::string_view text)
-      : variables_(variables), entry_(entry), rest_(text) {}
+  // Returns `entry` itself, unless it has the form `eval(...)`.
+  static Json evaluate(const Json& entry, const Json& document, Variables& known, int depth) {
+    const std::string text = entry.is_string() ? entry.string() : "";
+    if (!text.starts_with(kOpening) || !text.ends_with(')')) return entry;
+    const std::string_view inner(text.begin() + kOpening.size(), text.end() - 1);
+    return Expression(entry, inner, document, known).value(depth);
+  }
+
+ private:
+  Expression(const Json& entry, std::string_view text, const Json& document, Variables& known)
+      : entry_(entry), rest_(text), document_(document), known_(known) {}
 
   Json value(int depth) {
     // A variable on its own need not be a number.
     const std::string_view whole = rest_;
-    if (const std::string word = name(); !word.empty() && at_end()) {
-      return variables_.look_up(word, entry_, depth);
-    }
+    if (const std::string word = name(); !word.empty() && at_end()) return look_up(word, depth);
     rest_ = whole;
     const double result = sum(depth);
     if (!at_end() || !std::isfinite(result)) fail();
@@ -38,7 +43,20 @@ class Variables::Expression {
     return whole_number ? Json(static_cast<int64_t>(result)) : Json(result);
   }
 
- private:
+  Json look_up(const std::string& name, int depth) {
+    if (const auto known = known_.find(name); known != known_.end()) return known->second;
+    const Json value = document_[name];
+    if (value.is_null() || value.is_object() || value.is_array()) {
+      throw InputError(
+          "{} uses `{}`, which is not a value at the top of the recipe. Define it there.",
+          entry_.place(), name.substr(0, 80));
+    }
+    if (value.is_string() && value.string().size() > kMaxTextBytes)
+      value.reject("a variable of at most " + count_of(kMaxTextBytes, "byte"));
+    if (depth > Json::kMaxDepth) throw InputError("{} depends on itself.", value.place());
+    return known_[name] = evaluate(value, document_, known_, depth + 1);
+  }
+
   double sum(int depth) {
     double result = product(depth);
     while (const char sign = take("+-")) result += (sign == '+' ? 1 : -1) * product(depth);
@@ -61,9 +79,7 @@ class Variables::Expression {
       if (take(")") == 0) fail();
       return result;
     }
-    if (const std::string word = name(); !word.empty()) {
-      return variables_.look_up(word, entry_, depth).number();
-    }
+    if (const std::string word = name(); !word.empty()) return look_up(word, depth).number();
     double number = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
     if (error != std::errc()) fail();
@@ -94,35 +110,17 @@ class Variables::Expression {
     entry_.reject("arithmetic on numbers and variables, with + - * / and parentheses");
   }
 
-  Variables& variables_;
   const Json& entry_;
   std::string_view rest_;
+  const Json& document_;
+  Variables& known_;
 };
 
-Json Variables::substitute(const Json& value) {
-  return value.with_strings([&](const Json& text) { return evaluate(text, 0); });
-}
+}  // namespace
 
-Json Variables::evaluate(const Json& value, int depth) {
-  const std::string text = value.is_string() ? value.string() : "";
-  if (!text.starts_with(kOpening) || !text.ends_with(')')) return value;
-  const size_t length = text.size() - kOpening.size() - 1;
-  return Expression(*this, value, std::string_view(text).substr(kOpening.size(), length))
-      .value(depth);
-}
-
-Json Variables::look_up(const std::string& name, const Json& user, int depth) {
-  if (const auto known = values_.find(name); known != values_.end()) return known->second;
-  const Json value = document_[name];
-  if (value.is_null() || value.is_object() || value.is_array()) {
-    throw InputError(
-        "{} uses `{}`, which is not a value at the top of the recipe. Define it there.",
-        user.place(), name.substr(0, 80));
-  }
-  if (value.is_string() && value.string().size() > kMaxTextBytes)
-    value.reject("a variable of at most " + count_of(kMaxTextBytes, "byte"));
-  if (depth > Json::kMaxDepth) throw InputError("{} depends on itself.", value.place());
-  return values_[name] = evaluate(value, depth + 1);
+Json substitute_variables(const Json& document, Variables& used) {
+  return document.with_strings(
+      [&](const Json& text) { return Expression::evaluate(text, document, used, 0); });
 }
 
 }  // namespace burnish

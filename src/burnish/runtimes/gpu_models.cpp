@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <vector>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -84,7 +83,7 @@ std::vector<std::string> gpu_names() {
 GpuModel find_gpu_model(const std::string& text) {
   const Words typed = words_of(text);
   const auto is_typed = [&](const std::string& word) {
-    return std::count(typed.begin(), typed.end(), word) > 0;
+    return std::ranges::count(typed, word) > 0;
   };
   for (const auto& [capability, names] : generations()) {
     if (capability_in(typed) == std::to_string(capability))
@@ -92,7 +91,7 @@ GpuModel find_gpu_model(const std::string& text) {
     for (const std::string& name : names) {
       Words words = words_of(name);
       if (is_number(words.back())) words = {words.back()};  // "4090" alone is enough.
-      if (std::all_of(words.begin(), words.end(), is_typed)) return {name, capability};
+      if (std::ranges::all_of(words, is_typed)) return {name, capability};
     }
   }
   throw InputError(

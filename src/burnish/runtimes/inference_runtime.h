@@ -24,8 +24,9 @@ struct Limit {
   static constexpr std::string_view kUnpacked = "unpacked";
   static constexpr std::string_view kUsage = "usage";  // What a user must do to run the model.
 
-  LoadOutcome outcome = LoadOutcome::kLoads;  // kLoads if it is only slow, or results differ a bit.
-  std::string_view topic;                     // Shared by all layers that have the same problem.
+  /// kLoads if the runtime is only slow, or its results differ a little.
+  LoadOutcome outcome = LoadOutcome::kLoads;
+  std::string_view topic;  // Shared by all layers that have the same problem.
   std::string subject;
   std::string message;
   /// Whether converting the same weights to compressed-tensors removes the limit.
@@ -56,7 +57,8 @@ struct PlannedLayers {
 /// all of its rules from this object. The defaults describe a runtime with no special needs.
 class InferenceRuntime {
  public:
-  /// How much a runtime counts in a job that has no `--runtime`.
+  /// How much a runtime counts in a job that has no `--runtime`. The first runtime that may be
+  /// required is required, and the rest are only wanted.
   enum Priority { kIgnored, kWanted, kMayBeRequired };
   using FindingKind = std::pair<std::string_view, Severity>;
 
@@ -67,7 +69,11 @@ class InferenceRuntime {
   [[nodiscard]] virtual std::string release() const = 0;
   /// Returns the runtime's limits for a stored or planned checkpoint, on any hardware.
   [[nodiscard]] virtual std::vector<Limit> limits(const RuntimeView& view) const = 0;
+  /// Returns the code and severity under which `burnish check` reports a limit. `required` is true
+  /// if the user asked about this runtime.
+  [[nodiscard]] virtual FindingKind finding_for(const Limit& limit, bool required) const = 0;
 
+  /// By default, a job writes for the runtime only if `--runtime` names it.
   [[nodiscard]] virtual Priority priority(const Architecture& /*model*/) const { return kIgnored; }
   /// Whether the runtime fuses the layers that share an input, which then need one scheme.
   [[nodiscard]] virtual bool fuses_layers() const { return false; }
@@ -88,11 +94,6 @@ class InferenceRuntime {
   /// Adds an entry to a compressed-tensors config that makes the runtime stop with an error.
   /// Returns false if there is no such entry.
   virtual bool add_load_guard(Json& /*config*/) const { return false; }
-  /// Returns the code and severity under which `burnish check` reports a limit. `required` is true
-  /// if the user asked about this runtime.
-  [[nodiscard]] virtual FindingKind finding_for(const Limit& /*limit*/, bool /*required*/) const {
-    return {limit_code_, Severity::kWarning};
-  }
 
   /// Returns the start of a message, such as "vLLM refuses" or "It is unknown whether vLLM loads".
   [[nodiscard]] std::string what_it_does(LoadOutcome outcome) const;
@@ -101,9 +102,6 @@ class InferenceRuntime {
 
   const std::string name;                    // The name in messages.
   const std::string key = lower_case(name);  // The value of `--runtime`.
-
- private:
-  const std::string limit_code_ = key + "-limit";
 };
 
 using InferenceRuntimes = std::vector<const InferenceRuntime*>;

@@ -4,6 +4,12 @@
 
 namespace burnish {
 
+std::vector<std::span<const LinearLayer>> all_sets(const LayerIndex& layer_index) {
+  std::vector<std::span<const LinearLayer>> sets(layer_index.sets.begin(), layer_index.sets.end());
+  sets.insert(sets.end(), layer_index.others.begin(), layer_index.others.end());
+  return sets;
+}
+
 RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index)
     : source(source),
       layer_index(layer_index),
@@ -40,15 +46,12 @@ void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
     encodings_.emplace(module, layer.encoding);
     has_several_encodings = has_several_encodings || layer.encoding != encodings_.begin()->second;
   }
-  for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
-    for (const std::vector<LinearLayer>& fused : *kind) {
-      std::vector<QuantizedLayer> set;
-      for (const LinearLayer& layer : fused) {
-        if (auto found = layers.extract(layer.stored_name))
-          set.push_back(std::move(found.mapped()));
-      }
-      if (!set.empty()) sets.push_back(std::move(set));
+  for (const std::span<const LinearLayer> fused : all_sets(layer_index)) {
+    std::vector<QuantizedLayer> set;
+    for (const LinearLayer& layer : fused) {
+      if (auto found = layers.extract(layer.stored_name)) set.push_back(std::move(found.mapped()));
     }
+    if (!set.empty()) sets.push_back(std::move(set));
   }
   for (const auto& entry : layers) sets.push_back({entry.second});
 }

@@ -4,6 +4,9 @@
 
 namespace burnish {
 
+/// Lists the index's `sets`, and then its `others`.
+std::vector<std::span<const LinearLayer>> all_sets(const LayerIndex& layer_index);
+
 /// A checkpoint as a runtime sees it. The checkpoint may be stored or only planned, so that one set
 /// of rules judges both. `source` and `layer_index` must outlive the view.
 struct RuntimeView {

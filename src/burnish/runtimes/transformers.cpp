@@ -234,6 +234,10 @@ class Transformers final : public RecordedRuntime {
     return TransformersJudge(view, *this).run();
   }
 
+  [[nodiscard]] FindingKind finding_for(const Limit& /*limit*/, bool /*required*/) const override {
+    return {"transformers-limit", Severity::kWarning};
+  }
+
   [[nodiscard]] Priority priority(const Architecture&) const override { return kMayBeRequired; }
 
   [[nodiscard]] LayerNames must_stay_dense(const PlannedLayers& planned) const override {

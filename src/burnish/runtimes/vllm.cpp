@@ -278,32 +278,30 @@ class VllmJudge final : ArchitectureJudge {
   void judge_fused_layers() {
     std::map<std::string, const LinearLayer*> firsts;
     std::set<std::string> mixed;
-    for (const auto* sets : {&view_.layer_index.sets, &view_.layer_index.others}) {
-      for (const std::vector<LinearLayer>& set : *sets) {
-        for (const LinearLayer& layer : set) {
-          const std::string module = module_in_vllm(layer, set);
-          const LinearLayer& first = *firsts.emplace(module, &layer).first->second;
-          const Encoding* one = view_.encoding_of(first.stored_name);
-          const Encoding* other = view_.encoding_of(layer.stored_name);
-          const bool alike = one == nullptr || other == nullptr ? one == other : *one == *other;
-          if (alike || !mixed.insert(module).second) continue;
-          if (is_expert(layer.name)) {
-            // vLLM uses the first expert's scheme for all, and may then miss the others' scales.
-            add(LoadOutcome::kMisreads, "mixed", module, module,
-                "it fuses all the experts, but their schemes differ");
-          } else {
-            refuse(Limit::kFused, layer.name,
-                   fmt::format("it fuses that layer with {}, which has a different scheme",
-                               first.name),
-                   " Give both the same scheme.");
-          }
+    for (const std::span<const LinearLayer> set : all_sets(view_.layer_index)) {
+      for (const LinearLayer& layer : set) {
+        const std::string module = module_in_vllm(layer, set);
+        const LinearLayer& first = *firsts.emplace(module, &layer).first->second;
+        const Encoding* one = view_.encoding_of(first.stored_name);
+        const Encoding* other = view_.encoding_of(layer.stored_name);
+        const bool alike = one == nullptr || other == nullptr ? one == other : *one == *other;
+        if (alike || !mixed.insert(module).second) continue;
+        if (is_expert(layer.name)) {
+          // vLLM uses the first expert's scheme for all, and may then miss the others' scales.
+          add(LoadOutcome::kMisreads, "mixed", module, module,
+              "it fuses all the experts, but their schemes differ");
+        } else {
+          refuse(
+              Limit::kFused, layer.name,
+              fmt::format("it fuses that layer with {}, which has a different scheme", first.name),
+              " Give both the same scheme.");
         }
       }
     }
   }
 
   [[nodiscard]] std::string module_in_vllm(const LinearLayer& layer,
-                                           const std::vector<LinearLayer>& set) const {
+                                           std::span<const LinearLayer> set) const {
     if (is_expert(layer.name)) return experts_of(layer.name);
     const std::optional<LayerFacts> facts = view_.source.architecture.layer(layer.stored_name);
     if (!facts) return set[0].name;

@@ -37,14 +37,7 @@ VllmChoice refuse_layout(std::string_view topic, std::string reason) {
 
 class KernelChooser {
  public:
-  KernelChooser(const VllmShard& shard, int capability)
-      : shard_(shard),
-        layer_(shard.layer),
-        weights_(layer_.scheme()),
-        inputs_(layer_.encoding.inputs),
-        rows_(std::accumulate(shard.rows.begin(), shard.rows.end(), int64_t{0})),
-        columns_(shard.columns),
-        capability_(capability) {}
+  KernelChooser(const VllmShard& shard, int capability) : shard_(shard), capability_(capability) {}
 
   [[nodiscard]] VllmChoice choose() const {
     if (auto refusal = refusal_of_layout()) return *refusal;
@@ -80,7 +73,7 @@ class KernelChooser {
   [[nodiscard]] bool has_channel_or_group_scales() const { return weights_.part().rows == 1; }
   [[nodiscard]] bool has_usual_groups() const {
     return weights_.strategy == Strategy::kRow ||
-           std::count(kUsualGroupSizes.begin(), kUsualGroupSizes.end(), weights_.group_size) > 0;
+           std::ranges::count(kUsualGroupSizes, weights_.group_size) > 0;
   }
   [[nodiscard]] bool has_token_inputs(Grid grid) const {
     return inputs_ && inputs_->grid == grid && inputs_->strategy == Strategy::kRow;
@@ -265,12 +258,12 @@ class KernelChooser {
   }
 
   const VllmShard& shard_;
-  const QuantizedLayer& layer_;
-  const Scheme& weights_;
-  const std::optional<Scheme>& inputs_;
-  int64_t rows_;
-  int64_t columns_;
   int capability_;
+  const QuantizedLayer& layer_ = shard_.layer;
+  const Scheme& weights_ = layer_.scheme();
+  const std::optional<Scheme>& inputs_ = layer_.encoding.inputs;
+  int64_t rows_ = std::accumulate(shard_.rows.begin(), shard_.rows.end(), int64_t{0});
+  int64_t columns_ = shard_.columns;
 };
 
 }  // namespace

@@ -68,10 +68,9 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
   const LayerIndex layer_index = index_layers(source, silent);
   Plan plan{.runtime = runtime};
   if (dialect == nullptr) {
-    if (std::any_of(quantized.begin(), quantized.end(),
-                    [](const StoredWeight* weight) { return weight->layer->encoding.inputs; })) {
+    if (std::ranges::any_of(quantized,
+                            [](auto* one) { return one->layer->encoding.inputs.has_value(); }))
       log.note("The dense model does not quantize activations, as the source does.");
-    }
     complete_plan(plan, source, layer_index, nullptr, log);
     require_runtime(plan, source, layer_index, log);
     return plan;

@@ -1,7 +1,5 @@
 #include "pipeline/planning/fit.h"
 
-#include <algorithm>
-
 #include "algorithms/solvers/knapsack.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -14,13 +12,9 @@
 namespace burnish {
 namespace {
 
-// vLLM fuses all the experts of a block.
+// Runtimes need one scheme for all the experts of a block, so one selector names them all.
 std::string selector_of(const std::string& layer) {
-  if (!is_expert(layer)) return "";
-  std::string pattern = "re:";
-  for (const char letter : experts_of(layer) + ".")
-    pattern += letter == '.' ? "\\." : std::string(1, letter);
-  return pattern;
+  return is_expert(layer) ? "re:" + Selector::escape(experts_of(layer) + ".") : "";
 }
 
 }  // namespace
@@ -115,9 +109,7 @@ Recipe Fit::best(const Losses& losses) const {
 }
 
 Recipe Fit::recipe_for(const std::vector<size_t>& choices) const {
-  Quantization chosen{"--fit"};
-  for (const std::string& text : options_.ignore)
-    chosen.ignore.push_back({Selector(text), "--ignore"});
+  Quantization chosen{.place = "--fit", .ignore = targets_from(options_.ignore, "--ignore")};
   for (size_t scheme = 0; scheme < names_.size(); ++scheme) {
     Quantization::Group group{
         names_[scheme], "--fit", {}, LayerQuantization{encodings_[scheme], {algorithm_}}};

@@ -7,7 +7,7 @@ namespace burnish {
 /// Chooses a scheme for each layer, so that the model meets a size limit with the least loss.
 class Fit {
  public:
-  /// Layers that vLLM fuses, which must share a scheme.
+  /// Layers that get one scheme together: one of a plan's sets, or all the experts of a block.
   struct Unit {
     std::string selector;  // If it is empty, the recipe names each layer.
     std::vector<std::string> layers;

@@ -118,7 +118,7 @@ class LayoutBuilder {
     for (const auto& [stack, elements] : covered) {
       if (elements == element_count(stack->shape)) continue;
       throw InputError(
-          "Only some parts of `{}` would change. Take all of a stack of experts, or none.",
+          "Only some parts of `{}` would change. Target all of a stack of experts, or none.",
           stack->name);
     }
   }
@@ -129,8 +129,8 @@ class LayoutBuilder {
       for (const auto& [from, name] : stored) add_copied(source_.checkpoint().at(from), name);
     } else if (plan_.attention) {
       for (const BlockSpec& block : source_.model->spec().blocks) {
+        if (!block.find<AttentionSpec>()) continue;
         for (const HeadKind kind : {kQueries, kKeys, kValues}) {
-          if (!block.find<AttentionSpec>()) continue;
           for (const TensorInfo& tensor : attention_layout(*source_.model, block, plan_, kind)) {
             plan_.other_output.push_back(tensor);
           }
@@ -238,9 +238,7 @@ class LayoutBuilder {
     replaced_.insert(&layer.source.weight());
     quantized_.insert(target.module);
     model_.layers.push_back(target);
-    for (const LayerTensor& tensor : target.tensors()) {
-      plan_.quantized_output.push_back(tensor);
-    }
+    for (const LayerTensor& tensor : target.tensors()) plan_.quantized_output.push_back(tensor);
     for (const TensorInfo& tensor : activation_layout(target))
       plan_.quantized_output.push_back(tensor);
   }

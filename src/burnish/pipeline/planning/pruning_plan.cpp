@@ -100,7 +100,7 @@ void resolve_distillation(const Training& training, const DecoderSpec& spec, Mat
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     const std::vector<LinearSpec> linears = spec.blocks[i].linears();
     const auto is_left = [&](const LinearSpec& linear) { return left.contains(linear.name); };
-    if (!std::all_of(linears.begin(), linears.end(), is_left)) continue;
+    if (!std::ranges::all_of(linears, is_left)) continue;
     for (const LinearSpec& linear : linears) left.erase(linear.name);
     objective.blocks.insert(i);
   }

@@ -76,20 +76,20 @@ void plan_embedding_and_head(const Source& source, const LayerIndex& layer_index
   std::set<std::string> quantized;
   for (const Plan::Set& set : plan.sets) quantized.insert(set.layers[0].name);
   const DecoderSpec& spec = source.model->spec();
-  const auto changes = [&](const std::vector<LinearLayer>& set) {
-    const bool is_end = set[0].name == spec.embedding || set[0].name == spec.head.name;
-    return is_end && (quantized.contains(set[0].name) || set[0].weight.is_edited());
-  };
-  if (std::none_of(layer_index.others.begin(), layer_index.others.end(), changes)) return;
+  bool changes = false;
+  std::vector<Plan::Decoded> dense;
+  for (const std::vector<LinearLayer>& set : layer_index.others) {
+    const LinearLayer& layer = set[0];
+    if (layer.name != spec.embedding && layer.name != spec.head.name) continue;
+    changes = changes || quantized.contains(layer.name) || layer.weight.is_edited();
+    if (!quantized.contains(layer.name))
+      dense.push_back({layer.weight, layer.stored_name + ".weight"});
+  }
+  if (!changes) return;
   plan.untied = spec.tied;
   if (spec.tied)
     log.note("{} and {} are untied, since they now differ.", spec.embedding, spec.head.name);
-  for (const std::vector<LinearLayer>& set : layer_index.others) {
-    if (quantized.contains(set[0].name) ||
-        (set[0].name != spec.embedding && set[0].name != spec.head.name))
-      continue;
-    plan.decoded.push_back({set[0].weight, set[0].stored_name + ".weight"});
-  }
+  plan.decoded.insert(plan.decoded.end(), dense.begin(), dense.end());
   if (plan.final_gain) plan.decoded.push_back({*plan.final_gain, plan.final_gain->weight().name});
 }
 
@@ -97,9 +97,7 @@ void plan_embedding_and_head(const Source& source, const LayerIndex& layer_index
 void check_unknown_head(const Recipe& recipe, const Source& source, const LayerIndex& layer_index,
                         const QuantizationPlan& plan, Log& log) {
   const auto is_head = [](const auto& set) { return set[0].role == Role::kHead; };
-  if (recipe.from_flags ||
-      std::any_of(layer_index.others.begin(), layer_index.others.end(), is_head))
-    return;
+  if (recipe.from_flags || std::ranges::any_of(layer_index.others, is_head)) return;
   for (const Plan::Set& set : plan.sets) {
     if (!set.layers[0].target.is_embedding()) continue;
     throw InputError(
@@ -108,9 +106,9 @@ void check_unknown_head(const Recipe& recipe, const Source& source, const LayerI
         set.layers[0].name, source.model_type());
   }
   const auto ignores_head = [](const SelectorMatch& match) {
-    return match.ignores && std::count(match.modules.begin(), match.modules.end(), "lm_head") > 0;
+    return match.ignores && std::ranges::count(match.modules, "lm_head") > 0;
   };
-  if (std::none_of(plan.selectors.begin(), plan.selectors.end(), ignores_head)) {
+  if (std::ranges::none_of(plan.selectors, ignores_head)) {
     log.note("The head has no tensor of its own, so it stays dense.");
   }
 }
@@ -149,8 +147,7 @@ void plan_methods(const Source& source, QuantizationPlan& plan) {
   if (uses_auto_round) {
     throw InputError(
         "AutoRound tunes a whole block at once, and `refine` and `distill` solve its layers in "
-        "order. Use "
-        "only one kind in a recipe.");
+        "order. Use only one kind in a recipe.");
   }
   if (plan.last_smoothing() != nullptr) return;
   if (auto edit = plan_equalizing(plan, source.model->spec())) plan.edits.emplace_back(*edit);
@@ -236,11 +233,10 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
   plan_methods(source, plan);
   if (source.model) edit_embedding_and_head(*source.model, layer_index, plan);
   const bool runs_blocks = plan.runs_blocks();
-  for (const Plan::Set& set : plan.sets) {
-    plan.calibrates_tower =
-        plan.calibrates_tower || (layers.at(set.layers[0].name)->in_vision_tower() &&
-                                  (set.needs_data() || plan.last_smoothing() != nullptr));
-  }
+  plan.calibrates_tower = std::ranges::any_of(plan.sets, [&](const Plan::Set& set) {
+    return layers.at(set.layers[0].name)->in_vision_tower() &&
+           (set.needs_data() || plan.last_smoothing() != nullptr);
+  });
   for (Plan::Set& set : plan.sets) {
     const LinearLayer& first = *layers.at(set.layers[0].name);
     set.layers[0].source = first.weight;  // The embedding or head may have been edited.

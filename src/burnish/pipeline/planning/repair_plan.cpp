@@ -68,7 +68,7 @@ const Dialect& dialect_for(const Source& source, const Findings& findings) {
     return weight->layer->scheme() == layers[0]->layer->scheme();
   });
   const bool stays =
-      own != nullptr && own->write != nullptr && uniform && !findings.calls_for(Repair::kConvert);
+      own != nullptr && own->write != nullptr && uniform && !findings.calls_for(repairs::kConvert);
   return stays ? *own : compressed_tensors_dialect();
 }
 
@@ -79,14 +79,14 @@ RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Che
     : source_(mend(damaged, layer_index, std::move(checkpoint))) {
   const QuantizationConfig& config = source_.weights->quantization();
   const Dialect& dialect = dialect_for(source_, findings);
-  const std::set<std::string> decoded = findings.subjects_of(Repair::kDecode);
+  const std::set<std::string> decoded = findings.subjects_of(repairs::kDecode);
   for (const StoredWeight* weight : source_.weights->quantized()) {
     if (!decoded.contains(weight->layer->module))
       plan_.sets.push_back({{adopt_layer(*weight, dialect)}});
   }
   plan_.attention = config.attention;
   plan_.transform_config = config.transform_config;
-  plan_.untied = findings.calls_for(Repair::kUntie);
+  plan_.untied = findings.calls_for(repairs::kUntie);
   const bool dense =
       plan_.sets.empty() && !plan_.attention && !has_online_use(plan_.transform_config);
   Log known;  // The findings already hold all of these messages.
@@ -95,7 +95,7 @@ RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Che
   complete_plan(plan_, source_, layers, dense ? nullptr : &dialect, known);
   guard_against_misreading(plan_, source_, layers, known);
 
-  const std::set<std::string> dropped = findings.subjects_of(Repair::kDropTensors);
+  const std::set<std::string> dropped = findings.subjects_of(repairs::kDropTensors);
   const auto is_dropped = [&](const auto& tensor) { return dropped.contains(tensor.name); };
   std::erase_if(plan_.copied, is_dropped);
   std::erase_if(plan_.dense_output, is_dropped);
@@ -128,17 +128,17 @@ std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged,
 void RepairPlan::describe_costs(const Findings& findings) {
   const StoredWeights& weights = *source_.weights;
   int64_t growth = 0;
-  for (const std::string& module : findings.subjects_of(Repair::kDecode)) {
+  for (const std::string& module : findings.subjects_of(repairs::kDecode)) {
     const StoredWeight* weight = weights.find(module + ".weight");
     if (weight == nullptr || !weight->layer) continue;
     growth += weight->bytes();
     for (const LayerTensor& tensor : weight->layer->tensors()) growth -= tensor.bytes();
   }
-  costs_[Repair::kDecode] = fmt::format("the same values, in {} more", byte_size(growth));
+  costs_[repairs::kDecode] = fmt::format("the same values, in {} more", byte_size(growth));
   if (weights.sparse_tensors() == 0) return;
   const int64_t before = source_.checkpoint().file_bytes();
   const int64_t after = CheckpointWriter::file_bytes(plan_.output());
-  costs_[Repair::kExpand] =
+  costs_[repairs::kExpand] =
       fmt::format("no weight changes, but {} become {}", byte_size(before), byte_size(after));
 }
 

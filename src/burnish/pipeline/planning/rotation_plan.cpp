@@ -31,8 +31,7 @@ bool can_spin(const DecoderSpec& spec) {
            !block.sublayers[0].output_norm;
   };
   return spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
-         spec.base_prefix == "model." &&
-         std::all_of(spec.blocks.begin(), spec.blocks.end(), is_plain);
+         spec.base_prefix == "model." && std::ranges::all_of(spec.blocks, is_plain);
 }
 
 // SpinQuant (arXiv 2405.16406), with fixed rotations.
@@ -77,36 +76,13 @@ TransformGroup spin_group(const Rotating& rotating, Rotating::Spin spin, const D
 
 TransformConfig transforms_of(const Rotating& rotating, const DecoderSpec& spec,
                               const QuantizationPlan& plan) {
-  if (rotating.fuses_norms && !plan.edits.empty()) {
-    throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
-                     rotating.place);
-  }
-  if (rotating.fuses_norms && spec.tower) {
-    throw InputError(
-        "{} rotates the embeddings, and cannot rotate the image features with them. `QuIPModifier` "
-        "suits any model.",
-        rotating.place);
-  }
-  if (rotating.fuses_norms && !spec.has_head) {
-    throw InputError(
-        "{} rotates the hidden states, and the model has no language model head to rotate them "
-        "back. `QuIPModifier` suits any model.",
-        rotating.place);
-  }
-  if (rotating.fuses_norms && !can_spin(spec)) {
-    throw InputError(
-        "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
-        "attention and the MLP. `QuIPModifier` suits any model.",
-        rotating.place);
-  }
   TransformConfig transform_config = rotating.transform_config;
   for (const Rotating::Spin spin : rotating.spins) {
     transform_config.push_back(spin_group(rotating, spin, spec));
   }
   for (TransformGroup& group : transform_config) {
     const auto clashes = [&](const TransformGroup& other) { return other.name == group.name; };
-    while (std::any_of(plan.transform_config.begin(), plan.transform_config.end(), clashes))
-      group.name += "_2";
+    while (std::ranges::any_of(plan.transform_config, clashes)) group.name += "_2";
   }
   return transform_config;
 }
@@ -130,24 +106,46 @@ Rotation make_rotation(const ModelTransforms::Site& site, uint64_t index) {
 // A runtime rotates the input of fused layers once.
 void require_shared_inputs(const RotationEdit& rotate, const DecoderSpec& spec) {
   for (const BlockSpec& block : spec.blocks) {
-    for (const StageSpec& each : block.stages()) {
-      const std::vector<LinearSpec>& stage = each.linears;
-      for (const LinearSpec& linear : stage) {
+    for (const StageSpec& stage : block.stages()) {
+      for (const LinearSpec& linear : stage.linears) {
         if (rotate.transforms.online(linear.name, Location::kInput) ==
-            rotate.transforms.online(stage[0].name, Location::kInput)) {
+            rotate.transforms.online(stage.linears[0].name, Location::kInput)) {
           continue;
         }
         throw InputError(
-            "{} treats {} and {} differently, but they share an input. Take both, or neither.",
-            rotate.place, stage[0].name, linear.name);
+            "{} treats {} and {} differently, but they share an input. Rotate both, or neither.",
+            rotate.place, stage.linears[0].name, linear.name);
       }
     }
   }
 }
 
-// A value head or an MTP layer reads the hidden states too, but no family says how to rotate it.
-void require_no_other_readers(const Rotating& rotating, const Model& model) {
+// Throws InputError unless SpinQuant can rotate the model's residual stream.
+void require_spinnable(const Rotating& rotating, const Model& model, const QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
+  if (!plan.edits.empty()) {
+    throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
+                     rotating.place);
+  }
+  if (spec.tower) {
+    throw InputError(
+        "{} rotates the embeddings, and cannot rotate the image features with them. `QuIPModifier` "
+        "suits any model.",
+        rotating.place);
+  }
+  if (!spec.has_head) {
+    throw InputError(
+        "{} rotates the hidden states, and the model has no language model head to rotate them "
+        "back. `QuIPModifier` suits any model.",
+        rotating.place);
+  }
+  if (!can_spin(spec)) {
+    throw InputError(
+        "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
+        "attention and the MLP. `QuIPModifier` suits any model.",
+        rotating.place);
+  }
+  // A value head or an MTP layer reads the hidden states too, but no family says how to rotate it.
   const Parameters& parameters = model.parameters();
   for (const auto& [name, weight] : parameters.weights().all()) {
     const bool reads = weight.shape.size() > 1 && weight.columns() % spec.width == 0;
@@ -164,8 +162,8 @@ void require_no_other_readers(const Rotating& rotating, const Model& model) {
 void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher,
                    QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
+  if (rotating.fuses_norms) require_spinnable(rotating, model, plan);
   TransformConfig transform_config = transforms_of(rotating, spec, plan);
-  if (rotating.fuses_norms) require_no_other_readers(rotating, model);
   for (TransformGroup& group : transform_config) {
     for (TransformGroup::Use& use : group.uses) {
       const auto ignored = matcher.ignored(use.ignore);
@@ -224,8 +222,7 @@ void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matche
 
 void edit_embedding_and_head(const Model& model, LayerIndex& layer_index, QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
-  bool fuses = false;
-  for (const RotationEdit* rotate : plan.rotations()) fuses = fuses || rotate->fuses_norms;
+  const bool fuses = std::ranges::any_of(plan.rotations(), &RotationEdit::fuses_norms);
   const std::vector<Transform> outputs =
       plan.transforms_at(spec.embedding, Location::kWeightOutput);
   const std::vector<Transform> inputs = plan.transforms_at(spec.head.name, Location::kWeightInput);

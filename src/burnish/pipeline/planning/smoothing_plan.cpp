@@ -52,9 +52,8 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
         const Names stage = readers_of(fold, stages);
         const bool loose =
             block.find<ExpertsSpec>() || block.needs_images() || fold.stages.size() > 1;
-        const bool apart = std::none_of(stage.begin(), stage.end(), [&](const std::string& name) {
-          return own.contains(name);
-        });
+        const bool apart = std::ranges::none_of(
+            stage, [&](const std::string& name) { return own.contains(name); });
         // A pattern that was meant for the language model may take a tower's norm too.
         if (spec.in_tower(i) && apart) continue;
         if (!spec.in_tower(i) && (loose ? apart : stage != own)) {
@@ -69,8 +68,7 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
     if (sources.empty()) continue;
     throw InputError(
         "{}: a factor in {} would not reach a block's linear layers unchanged. Smooth one such as "
-        "{}, or "
-        "leave `mappings` out.",
+        "{}, or leave `mappings` out.",
         source.place, *sources.begin(), spec.blocks[0].folds()[0].source);
   }
   return chosen;
@@ -79,37 +77,46 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
 // A smoothing factor cannot be folded through an online rotation.
 bool is_transformed(const QuantizationPlan& plan, const Fold& fold, const Names& readers) {
   return !plan.transforms_at(fold.source, Location::kOutput).empty() ||
-         std::any_of(readers.begin(), readers.end(), [&](const std::string& name) {
+         std::ranges::any_of(readers, [&](const std::string& name) {
            return !plan.transforms_at(name, Location::kInput).empty();
          });
 }
 
-using Schemes = std::map<std::string, Scheme>;
+using SetsByLayer = std::map<std::string, const Plan::Set*>;
 
-Schemes quantized_layers(const QuantizationPlan& plan) {
-  Schemes schemes;
+SetsByLayer quantized_layers(const QuantizationPlan& plan) {
+  SetsByLayer sets;
   for (const Plan::Set& set : plan.sets) {
-    for (const Plan::Layer& layer : set.layers) schemes[layer.name] = set.encoding().weights;
+    for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
   }
-  return schemes;
+  return sets;
 }
 
-void check_duo_scaling(const Smoothing& smoothing, const Names& readers, const Schemes& quantized) {
+// Fills `edit.folds` with the folds for which `accepts(block, fold, readers)` is true. Returns
+// whether there are any.
+bool choose_folds(const DecoderSpec& spec, SmoothingEdit& edit,
+                  const std::function<bool(int64_t, const Fold&, const Names&)>& accepts) {
+  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
+    const std::vector<StageSpec> stages = spec.block(i).stages();
+    std::vector<Fold>& folds = edit.folds.emplace_back();
+    for (const Fold& fold : spec.block(i).folds()) {
+      if (accepts(i, fold, readers_of(fold, stages))) folds.push_back(fold);
+    }
+  }
+  return !std::ranges::all_of(edit.folds, std::ranges::empty);
+}
+
+void check_duo_scaling(const Smoothing& smoothing, const Names& readers,
+                       const SetsByLayer& quantized) {
   if (!smoothing.smoother->looks_ahead || smoothing.options.duo == SmoothingOptions::Duo::kNever)
     return;
   for (const std::string& name : readers) {
-    if (!quantized.contains(name) || quantized.at(name).strategy != Strategy::kTensor) continue;
+    if (!quantized.contains(name) ||
+        quantized.at(name)->encoding().weights.strategy != Strategy::kTensor)
+      continue;
     throw InputError("{}: {} has one scale for the whole layer. Set `duo_scaling: false`.",
                      smoothing.place, name);
   }
-}
-
-void warn_of_transformed(const Smoothing& smoothing, const QuantizationPlan& plan,
-                         const std::vector<std::string>& sources, Log& log) {
-  if (sources.empty()) return;
-  const bool must_lead = plan.rotations()[0]->fuses_norms;
-  log.warn("{} skips {}, whose output is rotated at run time.{}", smoothing.place,
-           list_of(sources, 2), must_lead ? "" : " Put it before the rotation.");
 }
 
 // Beyond 6 bits, rounding the rescaled tensors to the model's type costs more than equalizing
@@ -137,39 +144,24 @@ bool gains_from_factors(const Plan::Set& set, bool coarse_plan) {
 
 std::optional<SmoothingEdit> plan_equalizing(const QuantizationPlan& plan,
                                              const DecoderSpec& spec) {
-  std::map<std::string, const Plan::Set*> sets;
-  for (const Plan::Set& set : plan.sets) {
-    for (const Plan::Layer& layer : set.layers) sets[layer.name] = &set;
-  }
+  const SetsByLayer sets = quantized_layers(plan);
   const auto gains = [&, coarse = is_coarse(plan)](const std::string& name) {
     return sets.contains(name) && gains_from_factors(*sets.at(name), coarse);
   };
+  const auto accepts = [&](int64_t /*block*/, const Fold& fold, const Names& readers) {
+    // Output channels that share a scale must keep their relative sizes.
+    const bool shared =
+        sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
+    return !shared && std::ranges::any_of(readers, gains) && !is_transformed(plan, fold, readers);
+  };
   SmoothingEdit result{"Equalizing", &equalizer()};
-  bool any = false;
-  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
-    const BlockSpec& block = spec.block(i);
-    const std::vector<StageSpec> stages = block.stages();
-    std::vector<Fold>& folds = result.folds.emplace_back();
-    for (const Fold& fold : block.folds()) {
-      const Names readers = readers_of(fold, stages);
-      // Output channels that share a scale must keep their relative sizes.
-      const bool shared =
-          sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
-      if (shared || std::none_of(readers.begin(), readers.end(), gains) ||
-          is_transformed(plan, fold, readers)) {
-        continue;
-      }
-      folds.push_back(fold);
-      any = true;
-    }
-  }
-  return any ? std::optional(result) : std::nullopt;
+  return choose_folds(spec, result, accepts) ? std::optional(result) : std::nullopt;
 }
 
 SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan& plan,
                              const DecoderSpec& spec, Matcher& matcher, Log& log) {
   const bool looks_ahead = smoothing.smoother->looks_ahead;
-  const Schemes quantized = quantized_layers(plan);
+  const SetsByLayer quantized = quantized_layers(plan);
   if (looks_ahead && quantized.empty()) {
     throw InputError("{} only prepares for quantization. Add a `QuantizationModifier` after it.",
                      smoothing.place);
@@ -177,42 +169,37 @@ SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan&
   const Names mapped = mapped_sources(smoothing, spec, matcher);
   const auto ignored = matcher.ignored(smoothing.ignore);
   std::vector<std::string> declined;
-  const auto is_wanted = [&](const Fold& fold, const Names& readers) {
+  std::vector<std::string> transformed;
+  const auto accepts = [&](int64_t block, const Fold& fold, const Names& readers) {
+    if (spec.in_tower(block) && !quantized.contains(*readers.begin())) return false;
     const auto count_in = [&](const auto& names) {
-      return std::count_if(readers.begin(), readers.end(),
-                           [&](const std::string& name) { return names.contains(name); });
+      return std::ranges::count_if(readers,
+                                   [&](const std::string& name) { return names.contains(name); });
     };
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
     const bool asked = mapped.contains(fold.source);
     if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !looks_ahead))) return false;
     // llm-compressor saves the mapping from v to o in every recipe, and skips it under
     // grouped-query attention. One factor for all the heads of a group does harm.
-    if (!looks_ahead || (count_in(quantized) > 0 && fold.sharing == 1)) return true;
-    if (asked) declined.push_back(fold.source);
-    return false;
+    if (looks_ahead && (count_in(quantized) == 0 || fold.sharing != 1)) {
+      if (asked) declined.push_back(fold.source);
+      return false;
+    }
+    if (is_transformed(plan, fold, readers)) {
+      transformed.push_back(fold.source);
+      return false;
+    }
+    check_duo_scaling(smoothing, readers, quantized);
+    return true;
   };
 
   SmoothingEdit result{smoothing.place, smoothing.smoother, smoothing.options};
-  std::vector<std::string> transformed;
-  bool any = false;
-  for (int64_t i = 0; i < spec.all_block_count(); ++i) {
-    const BlockSpec& block = spec.block(i);
-    std::vector<Fold>& folds = result.folds.emplace_back();
-    const std::vector<StageSpec> stages = block.stages();
-    for (const Fold& fold : block.folds()) {
-      const Names readers = readers_of(fold, stages);
-      const bool spared = spec.in_tower(i) && !quantized.contains(*readers.begin());
-      if (spared || !is_wanted(fold, readers)) continue;
-      if (is_transformed(plan, fold, readers)) {
-        transformed.push_back(fold.source);
-      } else {
-        check_duo_scaling(smoothing, readers, quantized);
-        folds.push_back(fold);
-        any = true;
-      }
-    }
+  const bool any = choose_folds(spec, result, accepts);
+  if (!transformed.empty()) {
+    const bool must_lead = plan.rotations()[0]->fuses_norms;
+    log.warn("{} skips {}, whose output is rotated at run time.{}", smoothing.place,
+             list_of(transformed, 2), must_lead ? "" : " Put it before the rotation.");
   }
-  warn_of_transformed(smoothing, plan, transformed, log);
   if (!declined.empty()) {
     log.note("{} skips {}: heads share its output, or nothing quantized reads it.", smoothing.place,
              list_of(declined, 2));

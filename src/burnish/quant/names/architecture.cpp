@@ -30,14 +30,6 @@ bool lists(const Json& list, const std::string& name) {
   return std::ranges::count(list.strings(), name) > 0;
 }
 
-ExpertFacts read_experts(const Json& facts) {
-  ExpertFacts experts{strings_or_none(facts["projections"]), facts["interleaved"].equals(true),
-                      facts["joined"].equals(true), text_or_empty(facts["text_type"])};
-  for (const Json& layout : facts["dense_layouts"].or_else(Json::array({})).items())
-    experts.dense_layouts.emplace_back(ExpertLayout::from_json(layout), layout["fails"]);
-  return experts;
-}
-
 // Fills `indices` into a pattern. `#` stands for the next index. `@` stands for the next index plus
 // `blocks`, because MTP blocks are numbered after the model's own blocks.
 std::string with_indices(const std::string& pattern, std::span<const int64_t> indices,
@@ -122,40 +114,6 @@ Json ExpertLayout::to_json() const {
   return Json::object({{"stacks", Json::array_of(stacks)}, {"transposed", transposed}});
 }
 
-struct Architecture::Facts {
-  struct Layer {
-    LayerFacts names;  // The names still contain the placeholders `#` and `@`.
-    LoadFailures failures;
-  };
-
-  explicit Facts(const Json& facts)
-      : failures(facts["fails"]),
-        cannot_dequantize(strings_or_none(facts["cannot_dequantize"])),
-        experts(read_experts(facts["experts"])),
-        weightless(strings_or_none(facts["weightless"])) {
-    for (const Json& rule : facts["vllm_renames"].or_else(Json::array({})).items())
-      renames.emplace_back(Selector(R"(re:.*?\K(?:)" + rule.strings()[0] + ")"), rule.strings()[1]);
-    for (const auto& [pattern, layer] : facts["layers"].or_else(Json::object({})).members()) {
-      const size_t kind = layer["kind"].or_else("linear").choice(
-          {"linear", "embedding", "conv1d", "stacked", "parameter", "mtp"});
-      // The file omits a runtime's name if it equals the name in the checkpoint.
-      layers[pattern] = {
-          {static_cast<LayerFacts::Kind>(kind), layer["transformers"].or_else(pattern).string(),
-           layer["vllm"].or_else(Json::array({pattern})).strings()},
-          LoadFailures(layer["fails"])};
-      bare_patterns.emplace(without_prefixes(pattern), pattern);
-    }
-  }
-
-  LoadFailures failures;
-  std::vector<std::string> cannot_dequantize;
-  ExpertFacts experts;
-  std::vector<std::string> weightless;
-  std::vector<std::pair<Selector, std::string>> renames;
-  std::map<std::string, Layer> layers;
-  std::map<std::string, std::string> bare_patterns;
-};
-
 Architecture::Architecture(const Json& config, const std::vector<std::string>& modules)
     : model_type_(text_or_empty(config["model_type"])) {
   if (const Json classes = config["architectures"]; classes.is_array() && !classes.is_empty())
@@ -173,8 +131,30 @@ Architecture::Architecture(const Json& config, const std::vector<std::string>& m
   }
   // vLLM chooses its model by the class, and transformers by the model type as well.
   verified_ = {best >= 2, best == 3};
-  facts_ =
-      std::make_shared<const Facts>(variants.empty() ? Json() : closest_variant(variants, modules));
+  if (!variants.empty()) read_facts(closest_variant(variants, modules));
+}
+
+void Architecture::read_facts(const Json& facts) {
+  failures_ = LoadFailures(facts["fails"]);
+  cannot_dequantize_ = strings_or_none(facts["cannot_dequantize"]);
+  weightless_ = strings_or_none(facts["weightless"]);
+  const Json experts = facts["experts"];
+  experts_ = {strings_or_none(experts["projections"]), experts["interleaved"].equals(true),
+              experts["joined"].equals(true), text_or_empty(experts["text_type"])};
+  for (const Json& layout : experts["dense_layouts"].or_else(Json::array({})).items())
+    experts_.dense_layouts.emplace_back(ExpertLayout::from_json(layout), layout["fails"]);
+  for (const Json& rule : facts["vllm_renames"].or_else(Json::array({})).items())
+    renames_.emplace_back(Selector(R"(re:.*?\K(?:)" + rule.strings()[0] + ")"), rule.strings()[1]);
+  for (const auto& [pattern, layer] : facts["layers"].or_else(Json::object({})).members()) {
+    const size_t kind = layer["kind"].or_else("linear").choice(
+        {"linear", "embedding", "conv1d", "stacked", "parameter", "mtp"});
+    // The file omits a runtime's name if it equals the name in the checkpoint.
+    const LayerFacts names{static_cast<LayerFacts::Kind>(kind),
+                           layer["transformers"].or_else(pattern).string(),
+                           layer["vllm"].or_else(Json::array({pattern})).strings()};
+    layers_[pattern] = {names, LoadFailures(layer["fails"])};
+    bare_patterns_.emplace(without_prefixes(pattern), pattern);
+  }
 }
 
 bool Architecture::is_in_vllm() const { return lists(all_facts()["vllm"]["classes"], class_name_); }
@@ -194,49 +174,39 @@ bool Architecture::has_transposed_stacks() const {
   return lists(all_facts()["transformers"]["transposed_stack_types"], model_type_);
 }
 
-const LoadFailures& Architecture::failures() const { return facts_->failures; }
-
 bool Architecture::can_dequantize(std::string_view storage) const {
-  return std::ranges::count(facts_->cannot_dequantize, storage) == 0;
-}
-
-const ExpertFacts& Architecture::experts() const { return facts_->experts; }
-
-const std::vector<std::string>& Architecture::weightless_layers() const {
-  return facts_->weightless;
+  return std::ranges::count(cannot_dequantize_, storage) == 0;
 }
 
 std::optional<LayerFacts> Architecture::layer(const std::string& module) const {
   auto [pattern, indices] = split_indices(module);
-  const auto& layers = facts_->layers;
-  auto found = layers.end();
+  auto found = layers_.end();
   if (!indices.empty() && blocks_ > 0 && indices[0] >= blocks_) {
-    found = layers.find(std::string(pattern).replace(pattern.find('#'), 1, "@"));
-    if (found != layers.end()) indices[0] -= blocks_;
+    found = layers_.find(std::string(pattern).replace(pattern.find('#'), 1, "@"));
+    if (found != layers_.end()) indices[0] -= blocks_;
   }
   // A runtime may give each layer of a `Sequential` its own name, so try the literal last index.
-  if (found == layers.end() && !indices.empty()) {
-    found = layers.find(
+  if (found == layers_.end() && !indices.empty()) {
+    found = layers_.find(
         std::string(pattern).replace(pattern.rfind('#'), 1, std::to_string(indices.back())));
   }
-  if (found == layers.end()) found = layers.find(pattern);
-  const bool is_exact = found != layers.end();
+  if (found == layers_.end()) found = layers_.find(pattern);
+  const bool is_exact = found != layers_.end();
   if (!is_exact) {
-    const auto bare = facts_->bare_patterns.find(without_prefixes(pattern));
-    if (bare == facts_->bare_patterns.end()) return std::nullopt;
-    found = layers.find(bare->second);
+    const auto bare = bare_patterns_.find(without_prefixes(pattern));
+    if (bare == bare_patterns_.end()) return std::nullopt;
+    found = layers_.find(bare->second);
   }
-  LayerFacts facts = found->second.names;
+  LayerFacts facts = found->second.first;
   facts.transformers_name = with_indices(facts.transformers_name, indices, blocks_);
   for (std::string& name : facts.vllm_names) name = with_indices(name, indices, blocks_);
-  facts.failures = &found->second.failures;
+  facts.failures = &found->second.second;
   facts.is_exact = is_exact;
   return facts;
 }
 
 std::string Architecture::renamed_by_vllm(std::string name) const {
-  for (const auto& [pattern, replacement] : facts_->renames)
-    name = pattern.substitute(name, replacement);
+  for (const auto& [pattern, replacement] : renames_) name = pattern.substitute(name, replacement);
   return name;
 }
 

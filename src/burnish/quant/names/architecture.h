@@ -113,28 +113,35 @@ class Architecture {
   [[nodiscard]] bool has_transposed_stacks() const;
 
   /// The load failures that no single layer accounts for.
-  [[nodiscard]] const LoadFailures& failures() const;
+  [[nodiscard]] const LoadFailures& failures() const { return failures_; }
   /// Whether transformers can dequantize all linear layers of this kind of storage as it loads
   /// them.
   [[nodiscard]] bool can_dequantize(std::string_view storage) const;
-  [[nodiscard]] const ExpertFacts& experts() const;
+  [[nodiscard]] const ExpertFacts& experts() const { return experts_; }
   /// Looks a layer up by its module name in the checkpoint. Returns nothing if there are no facts.
   [[nodiscard]] std::optional<LayerFacts> layer(const std::string& module) const;
   /// The runtimes' linear layers that have no weight in the checkpoint, such as a tied LM head. A
   /// config must list them in `ignore`. In these names, `#` stands for any index.
-  [[nodiscard]] const std::vector<std::string>& weightless_layers() const;
+  [[nodiscard]] const std::vector<std::string>& weightless_layers() const { return weightless_; }
   /// Returns a full module name from `targets` or `ignore` after vLLM has applied its renaming
   /// rules.
   [[nodiscard]] std::string renamed_by_vllm(std::string name) const;
 
  private:
-  struct Facts;
+  void read_facts(const Json& facts);
 
-  std::shared_ptr<const Facts> facts_;
   std::string class_name_;
   std::string model_type_;
   int64_t blocks_ = 0;
   std::array<bool, kRecordedRuntimes.size()> verified_{};
+  LoadFailures failures_;
+  std::vector<std::string> cannot_dequantize_;
+  ExpertFacts experts_;
+  std::vector<std::string> weightless_;
+  std::vector<std::pair<Selector, std::string>> renames_;
+  /// By the pattern of a layer's name. The names within still have the placeholders `#` and `@`.
+  std::map<std::string, std::pair<LayerFacts, LoadFailures>> layers_;
+  std::map<std::string, std::string> bare_patterns_;  // The same patterns, by `without_prefixes`.
 };
 
 /// Returns the config of a model's language model. For a text-only model, this is the whole config.

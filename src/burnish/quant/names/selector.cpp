@@ -161,4 +161,10 @@ std::vector<Target> read_targets(const Json& entry) {
   return targets;
 }
 
+std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {
+  std::vector<Target> targets;
+  for (const std::string& text : texts) targets.push_back({Selector(text), flag});
+  return targets;
+}
+
 }  // namespace burnish

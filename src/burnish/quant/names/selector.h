@@ -74,5 +74,7 @@ struct Target {
 
 /// Reads a list of selectors, or a single selector. Throws InputError.
 std::vector<Target> read_targets(const Json& entry);
+/// Makes targets of the values of a flag. Throws InputError.
+std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag);
 
 }  // namespace burnish
