@@ -1,9 +1,14 @@
 #include "runtimes/runtime_view.h"
 
 #include "base/text.h"
-#include "runtimes/dequantizing.h"
 
 namespace burnish {
+
+std::vector<std::span<const LinearLayer>> all_sets(const LayerIndex& layer_index) {
+  std::vector<std::span<const LinearLayer>> sets(layer_index.sets.begin(), layer_index.sets.end());
+  sets.insert(sets.end(), layer_index.others.begin(), layer_index.others.end());
+  return sets;
+}
 
 RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index)
     : source(source),
@@ -39,17 +44,14 @@ RuntimeView::RuntimeView(const Source& source, const LayerIndex& layer_index, Js
 void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
   for (const auto& [module, layer] : layers) {
     encodings_.emplace(module, layer.encoding);
-    has_several_encodings_ = has_several_encodings_ || layer.encoding != encodings_.begin()->second;
+    has_several_encodings = has_several_encodings || layer.encoding != encodings_.begin()->second;
   }
-  for (const auto* kind : {&layer_index.sets, &layer_index.others}) {
-    for (const std::vector<LinearLayer>& fused : *kind) {
-      std::vector<QuantizedLayer> set;
-      for (const LinearLayer& layer : fused) {
-        if (auto found = layers.extract(layer.stored_name))
-          set.push_back(std::move(found.mapped()));
-      }
-      if (!set.empty()) sets.push_back(std::move(set));
+  for (const std::span<const LinearLayer> fused : all_sets(layer_index)) {
+    std::vector<QuantizedLayer> set;
+    for (const LinearLayer& layer : fused) {
+      if (auto found = layers.extract(layer.stored_name)) set.push_back(std::move(found.mapped()));
     }
+    if (!set.empty()) sets.push_back(std::move(set));
   }
   for (const auto& entry : layers) sets.push_back({entry.second});
 }
@@ -57,17 +59,6 @@ void RuntimeView::add_layers(std::map<std::string, QuantizedLayer> layers) {
 const Encoding* RuntimeView::encoding_of(const std::string& module) const {
   const auto found = encodings_.find(module);
   return found == encodings_.end() ? nullptr : &found->second;
-}
-
-bool RuntimeView::dequantizes() const {
-  return is_compressed_tensors() && section[kDequantizeKey].equals(true);
-}
-
-std::string what_it_does(RuntimeId runtime, LoadOutcome outcome) {
-  if (outcome == LoadOutcome::kUnknown)
-    return fmt::format("It is unknown whether {} loads", name_of(runtime));
-  return fmt::format("{} {}", name_of(runtime),
-                     outcome == LoadOutcome::kMisreads ? "misreads" : "refuses");
 }
 
 }  // namespace burnish
