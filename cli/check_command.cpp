@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "commands/result_json.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/inference_runtime.h"
 #include "terminal.h"
 
 namespace burnish::cli {

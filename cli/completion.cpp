@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "pipeline/planning/conversion_plan.h"
 #include "recipe/flags.h"
-#include "recipe/sparsity_modifiers.h"
+#include "recipe/modifiers.h"
 #include "runtimes/gpu_models.h"
 
 namespace burnish::cli {

@@ -154,8 +154,9 @@ void add_sparsity(CLI::App& command, CompressOptions& options) {
 
 void add_runtime(CLI::App& command, std::string& runtime) {
   command.add_option("--runtime", runtime,
-                     "The runtime that must load the output: vllm, transformers or none\n"
-                     "[both if possible, otherwise vllm]");
+                     "The runtime that must load the output: " + list_of(runtime_names()) +
+                         "\n"
+                         "[both if possible, otherwise vllm]");
 }
 
 void add_compress(CLI::App& app, CompressOptions& options, CommonFlags& flags) {

@@ -550,8 +550,11 @@ def test_bad_arguments_are_refused(tiny, tmp_path):
 
 
 def test_the_docs_list_every_code():
-    rules = (ROOT / "src" / "burnish" / "audit" / "rules.h").read_text()
+    source = ROOT / "src" / "burnish"
+    codes = re.findall(r'\("([a-z-]+)"', (source / "check" / "rules.h").read_text())
+    for path in (source / "runtimes").glob("*.cpp"):
+        codes += re.findall(r'\{"([a-z-]+)", [^}]*Severity::', path.read_text())
     listed = re.findall(
         r"^\| `([a-z-]+)` \| (?:fault|warning|note)", (ROOT / "docs" / "check.md").read_text(), re.M
     )
-    assert sorted(listed) == sorted(re.findall(r'\("([a-z-]+)"', rules))
+    assert sorted(listed) == sorted(codes)

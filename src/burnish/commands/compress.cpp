@@ -13,10 +13,9 @@
 #include "model/families/family.h"
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/pipeline.h"
-#include "pipeline/resume/task_resume.h"
+#include "pipeline/resume/migration.h"
 #include "pipeline/steps/trainer.h"
 #include "recipe/flags.h"
-#include "recipe/recipe_text.h"
 #include "runtimes/gpu_models.h"
 
 namespace burnish {
@@ -155,9 +154,8 @@ class Compression {
   // A job without data finds a bad value just as soon as a separate read of the source would.
   Json::Members identity(const JobData& data) {
     std::string recipe = pipeline_.recipe_text();
-    // Only a plan that smooths writes its tensors in the order that the first release did.
     if (std::ranges::any_of(pipeline_.steps(), &StepSummary::smooths))
-      recipe = resume_key(recipe_, recipe);
+      recipe = recipe_as_released(recipe_, recipe);
     Json::Members members = {
         identity_of(job_, source_.checkpoint(), !data.empty()),
         {"the recipe", fingerprint(recipe + sparsity_flags(options_).dump())},

@@ -1,7 +1,7 @@
 #include "commands/result_json.h"
 
 #include "pipeline/calibration/scoring.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "pipeline/output/zeros.h"
 #include "pipeline/planning/runtime_plan.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 

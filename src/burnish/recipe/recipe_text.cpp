@@ -3,8 +3,6 @@
 namespace burnish {
 namespace {
 
-constexpr std::string_view kStageHeading = "default_stage:\n  default_modifiers:\n";
-
 // AWQ is the only smoothing that flags add.
 std::string to_yaml(const Smoothing& awq) {
   return fmt::format("    AWQModifier:\n      duo_scaling: {}\n",
@@ -54,22 +52,13 @@ std::vector<std::string> spared_selectors(const LayerIndex& layer_index, bool wi
 }
 
 std::string to_yaml(const Recipe& flags, const std::vector<std::string>& spared) {
-  std::string text(kStageHeading);
+  std::string text = "default_stage:\n  default_modifiers:\n";
   for (const Recipe::Edit& edit : flags.edits) text += to_yaml(std::get<Smoothing>(edit));
   for (size_t i = 0; i < flags.quantizations.size(); ++i) {
     if (i > 0) text += fmt::format("  layer_scheme_{}_modifiers:\n", i);
     text += to_yaml(flags.quantizations[i], spared);
   }
   return text;
-}
-
-std::string resume_key(const Recipe& recipe, std::string text) {
-  if (!recipe.from_flags || recipe.quantizations.empty()) return text;
-  const auto& [encoding, method] = *recipe.quantizations[0].groups[0].settings;
-  if (!method.algorithm->uses_reference || !encoding.inputs || encoding.inputs->grid.floating)
-    return text;
-  return text.insert(text.find(kStageHeading) + kStageHeading.size(),
-                     "    SmoothQuantModifier:\n      smoothing_strength: 0.8\n");
 }
 
 std::string to_yaml(const Pruning& flags, const std::vector<std::string>& spared) {

@@ -17,9 +17,4 @@ std::string to_yaml(const SparseStorage& flags);
 /// The stage for the schemes that --fit chose. All groups must have one algorithm.
 std::string fit_to_yaml(const Quantization& chosen);
 
-/// The form that the YAML `text` of `recipe` has in the identity of an unfinished job. The first
-/// release's flags put SmoothQuant before `refine` and `distill` with integer activations. The key
-/// still has those lines, so that a job which that release began can be resumed.
-std::string resume_key(const Recipe& recipe, std::string text);
-
 }  // namespace burnish

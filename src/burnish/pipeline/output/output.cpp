@@ -9,7 +9,7 @@
 #include "pipeline/output/byte_shares.h"
 #include "pipeline/output/plan_writer.h"
 #include "pipeline/report/report.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish {
 namespace {

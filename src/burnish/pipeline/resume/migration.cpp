@@ -1,4 +1,4 @@
-#include "pipeline/resume/task_resume.h"
+#include "pipeline/resume/migration.h"
 
 #include "base/error.h"
 #include "io/work_folder.h"
@@ -13,6 +13,16 @@ bool has_task_class(const Source& source) {
 }
 
 }  // namespace
+
+std::string recipe_as_released(const Recipe& recipe, std::string text) {
+  if (!recipe.from_flags || recipe.quantizations.empty()) return text;
+  const auto& [encoding, method] = *recipe.quantizations[0].groups[0].settings;
+  if (!method.algorithm->uses_reference || !encoding.inputs || encoding.inputs->grid.floating)
+    return text;
+  constexpr std::string_view kHeading = "  default_modifiers:\n";
+  return text.insert(text.find(kHeading) + kHeading.size(),
+                     "    SmoothQuantModifier:\n      smoothing_strength: 0.8\n");
+}
 
 Json::Members::value_type task_identity(const Source& source) {
   return {kTaskKey, has_task_class(source) ? Json(source.model->spec().task_class) : Json()};

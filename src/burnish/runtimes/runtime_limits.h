@@ -1,3 +1,0 @@
-#pragma once
-
-#include "runtimes/inference_runtime.h"
