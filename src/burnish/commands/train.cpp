@@ -1,59 +1,55 @@
 #include "burnish/train.h"
 
 #include "base/error.h"
-#include "base/text.h"
 #include "check/soundness.h"
 #include "commands/job_commands.h"
 #include "commands/result_json.h"
 #include "commands/verdict.h"
 #include "data/fingerprint.h"
 #include "data/vocabulary.h"
-#include "model/families/family.h"
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/output/plan_writer.h"
 #include "pipeline/planning/pruning_plan.h"
 #include "pipeline/resource_estimate.h"
-#include "pipeline/steps/trainer.h"
+#include "pipeline/resume/training_state.h"
+#include "pipeline/steps/train_step.h"
 #include "training/sparsity/config.h"
 
 namespace burnish {
 namespace {
 
-TrainingRun read_training_run(Context& context, const TrainOptions& options) {
+TrainingSettings read_training_settings(Context& context, const TrainOptions& options) {
   require_range("--steps", options.steps, 1, kMaxSteps);
   if (options.output.empty() || options.dataset.empty() || options.config.empty())
     throw InputError("Training needs an --output folder, a --dataset and a --config.");
-  TrainingRun training_run{.settings = TrainingSettings::read(options.config, context.log),
-                           .steps = options.steps,
-                           .seed = options.seed};
-  if (!training_run.settings.sparsity) {
+  TrainingSettings settings = TrainingSettings::read(options.config, context.log);
+  if (!settings.sparsity) {
     throw InputError(
         "The config has no `sparsity:` block. Add one, such as `sparsity: {{type: static, "
-        "init_method: "
-        "from_zeros}}` to keep a pruned model's zeros, or `sparsity: null` to train a dense one.");
+        "init_method: from_zeros}}` to keep a pruned model's zeros, or `sparsity: null` to train a "
+        "dense one.");
   }
-  if (!training_run.settings.distillation_place.empty() && options.teacher.empty())
-    throw InputError("{} needs a --teacher.", training_run.settings.distillation_place);
-  return training_run;
+  if (!settings.distillation_place.empty() && options.teacher.empty())
+    throw InputError("{} needs a --teacher.", settings.distillation_place);
+  return settings;
 }
 
 // The trainer has its own checkpoints, so the journal only covers writing the output.
 TrainResult train_and_write(Job& job, const Source& source, const Plan& plan,
                             const TrainingRun& training_run, std::span<const Sample> samples,
                             Output& output) {
-  Trainer trainer(job, *source.model, training_run, samples, output);
+  Trainer trainer(job, training_run, samples, open_checkpoints(job, output, training_run, samples));
   trainer.run();
   if (job.journal.state().steps > 0) return trainer.result();
   PlanWriter writer(job);
-  trainer.write(writer.begin(source, plan));
-  trainer.save();
+  trainer.finish(writer.begin(source, plan));
   writer.read_back();
   writer.commit();
   return trainer.result();
 }
 
 TrainResult run(Job& job, const TrainOptions& options) {
-  TrainingRun training_run = read_training_run(job, options);
+  const TrainingSettings settings = read_training_settings(job, options);
   const DataOptions wanted{options.dataset, options.reading,      options.samples,
                            options.seq_len, options.eval_samples, options.seed};
   wanted.check();
@@ -63,14 +59,16 @@ TrainResult run(Job& job, const TrainOptions& options) {
   job.log.set_parallel_ranks(job.ranks.count());
   const Model& model = *source.model;
   const TrainingPlan plan = plan_training({}, source, {}, job.log);
+  TrainingRun training_run{
+      .model = model, .settings = settings, .steps = options.steps, .seed = options.seed};
   // A random first mask, which is Cerebras' default, would ruin a model that is already trained.
-  if (const Json& block = *training_run.settings.sparsity; !block.is_null())
+  if (const Json& block = *settings.sparsity; !block.is_null())
     training_run.groups = read_mask_groups(block, parameters_of(model), options.extensions,
                                            options.seed, job.log, "topk");
   std::optional<Model> teacher;
   if (!options.teacher.empty()) {
     teacher.emplace(job.open_model(options.teacher)).require_head("--teacher");
-    training_run.learn_from(*teacher);
+    training_run.teacher = &*teacher;
     require_shared_vocabulary(source.checkpoint(), teacher->checkpoint(), job.log);
   }
 
@@ -81,10 +79,10 @@ TrainResult run(Job& job, const TrainOptions& options) {
   JobData data(job, job.companion, source.model, {.trains = true}, wanted);
   job.companion.stop();
   require_measurement(options.max_kl, source, data.has_held_out_samples());
-  training_run.check(job.backend, model, data.training_lengths());
+  training_run.check(job.backend, data.training_lengths());
   ResourceEstimate estimate(job, source, &data);
   estimate.add_step({.output = &plan},
-                    training_run.estimate(job.backend.sizes(), model, data.training_lengths()));
+                    estimate_training(training_run, job.backend.sizes(), data.training_lengths()));
   estimate.require_memory();
   estimate.require_space(output);
 
@@ -93,7 +91,7 @@ TrainResult run(Job& job, const TrainOptions& options) {
       identity_of(job, source.checkpoint(), true),
       {"the data", data.fingerprint()},
       {"the teacher", teacher ? Json(fingerprint(job, teacher->checkpoint())) : Json()},
-      {"the config", training_run.settings.identity},
+      {"the config", settings.identity},
       {"--steps", options.steps},
       {"--seed", std::to_string(options.seed)}};
   output.run_resumable(identity, [&] {
@@ -114,12 +112,11 @@ TrainResult run(Job& job, const TrainOptions& options) {
     }
     if (job.ranks.is_first() && !result.checkpoint.empty())
       result.checkpoint = output.folder().checkpoints().move_out(result.checkpoint);
-    output.publish(
-        written,
-        Json::object({{"seed", std::to_string(options.seed)},
-                      {"training_steps", result.steps},
-                      {"training_config", Json::parse(training_run.settings.identity, "")}}),
-        command_of(job, options, training_run.settings.identity), findings);
+    output.publish(written,
+                   Json::object({{"seed", std::to_string(options.seed)},
+                                 {"training_steps", result.steps},
+                                 {"training_config", Json::parse(settings.identity, "")}}),
+                   command_of(job, options, settings.identity), findings);
   });
   return result;
 }

@@ -3,15 +3,6 @@
 #include "backend/training_backend.h"
 
 namespace burnish {
-namespace {
-
-double total_of(const std::vector<TokenScore>& scores, double TokenScore::*member) {
-  double total = 0;
-  for (const TokenScore& score : scores) total += score.*member;
-  return total;
-}
-
-}  // namespace
 
 // The forward and backward pass of one batch.
 class Backprop::Run {
@@ -34,22 +25,23 @@ class Backprop::Run {
     std::vector<Tensor> hidden = {batch.hidden};
     std::vector<Tape> tapes;
     for (const Block& block : blocks) {
-      block.forward(
-          {backend_, owner_.recomputes_ ? nullptr : &tapes.emplace_back(tape_from(batch.hidden))},
-          batch);
+      Tape* tape = owner_.checkpointing_ ? nullptr : &tapes.emplace_back(tape_from(batch.hidden));
+      block.forward({backend_, tape}, batch);
       hidden.push_back(batch.hidden);
     }
     Tensor gradient = head_loss(batch);
     for (int64_t i = std::ssize(blocks) - 1; i >= 0; --i) {
       if (objective_.blocks.contains(i))
         gradient = ops::add(backend_, gradient, block_loss(hidden[i + 1], teacher_outputs_.at(i)));
-      batch.hidden = hidden[owner_.recomputes_ ? i : i + 1];
-      if (owner_.recomputes_) {
+      batch.hidden = hidden[owner_.checkpointing_ ? i : i + 1];
+      if (owner_.checkpointing_) {
         ComputeContext compute(tapes.emplace_back(tape_from(hidden[i])));
         compute.only_records = true;
         blocks[i].forward(compute, batch);
       }
-      gradient = backward(tapes.back(), batch.hidden, gradient, hidden[i]);
+      tapes.back().add(batch.hidden, gradient);
+      tapes.back().run_backward();
+      gradient = tapes.back().gradient(hidden[i]);
       tapes.pop_back();
       hidden.pop_back();
     }
@@ -63,13 +55,6 @@ class Backprop::Run {
     Tape tape = owner_.parameters_;
     tape.watch(input);
     return tape;
-  }
-
-  static Tensor backward(Tape& tape, const Tensor& output, const Tensor& gradient,
-                         const Tensor& input) {
-    tape.add(output, gradient);
-    tape.run_backward();
-    return tape.gradient(input);
   }
 
   void run_teacher() {
@@ -111,9 +96,10 @@ class Backprop::Run {
 
   Tensor logit_loss(const Tensor& logits, const Tensor& teacher, std::span<const int32_t> targets,
                     double weight, double loss_factor = 1) {
-    loss_ += loss_factor * weight * unit_ *
-             total_of(backend_.score(logits, teacher, targets),
-                      teacher.defined() ? &TokenScore::kl : &TokenScore::loss);
+    double total = 0;
+    for (const TokenScore& score : backend_.score(logits, teacher, targets))
+      total += teacher.defined() ? score.kl : score.loss;
+    loss_ += loss_factor * weight * unit_ * total;
     Tensor gradient = backend_.empty(DType::kF32, logits.shape());
     backend_.training().prediction_gradient(logits, teacher, targets,
                                             static_cast<float>(weight * unit_), gradient);
@@ -162,8 +148,11 @@ Backprop::LoadedModel::LoadedModel(Backend& backend, const Model& model)
 }
 
 Backprop::Backprop(Backend& backend, const Model& model, const std::vector<Tensor>& gradients,
-                   const Model* teacher, bool recomputes)
-    : backend_(backend), student_(backend, model), parameters_(backend), recomputes_(recomputes) {
+                   const Model* teacher, bool checkpointing)
+    : backend_(backend),
+      student_(backend, model),
+      parameters_(backend),
+      checkpointing_(checkpointing) {
   if (teacher != nullptr) teacher_.emplace(backend, *teacher);
   for (size_t i = 0; i < gradients.size(); ++i)
     parameters_.watch(model.parameters().held()[i].values, gradients[i]);
@@ -178,7 +167,8 @@ int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec) {
   return std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1);
 }
 
-int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens, bool recomputes) {
+int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens,
+                        bool checkpointing) {
   const int64_t blocks = std::ssize(spec.blocks);
   // Beside its inner activations, each sublayer keeps about five tensors of the model's width.
   const BlockSpec& block = spec.blocks.back();
@@ -186,7 +176,7 @@ int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens
       5 * std::ssize(block.sublayers) * spec.width + block.cost(tokens).training_floats;
   const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
   return size_of(DType::kF32) *
-         (tokens * (blocks * spec.width + (recomputes ? 2 : blocks) * taped) + 3 * logits);
+         (tokens * (blocks * spec.width + (checkpointing ? 2 : blocks) * taped) + 3 * logits);
 }
 
 }  // namespace burnish

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
 #include "base/file.h"
 
 namespace burnish {
@@ -14,10 +13,8 @@ constexpr int64_t kMaxCount = 1 << 20;
 
 OptimizerSettings read_optimizer(const Json& entry) {
   OptimizerSettings settings;
-  settings.kind = static_cast<OptimizerSettings::Kind>(entry["type"]
-                                                           .or_else(entry["optimizer_type"])
-                                                           .or_else("adamw")
-                                                           .choice({"adamw", "adam", "sgd"}));
+  const Json type = entry["type"].or_else(entry["optimizer_type"]).or_else("adamw");
+  settings.kind = static_cast<OptimizerSettings::Kind>(type.choice({"adamw", "adam", "sgd"}));
   if (entry["learning_rate"].is_array() || entry["learning_rate"].is_object())
     entry["learning_rate"].reject("one number. Use `lr_schedule` to vary it");
   if (!entry["correct_bias"].or_else(true).boolean()) entry["correct_bias"].reject("true");
@@ -102,20 +99,21 @@ TrainingSettings TrainingSettings::read(const std::string& path_or_text, Log& lo
     document["gradient_accumulation_steps"].reject("at most a million samples per step");
   set(settings.save_steps, "save_steps");
   if (document.contains("log_steps")) set(settings.log_steps.emplace(1), "log_steps");
-  settings.recomputes = document["gradient_checkpointing"].or_else(true).boolean();
+  settings.gradient_checkpointing = document["gradient_checkpointing"].or_else(true).boolean();
 
   const Json distillation = section("distillation");
   distillation.require_keys({"task_weight", "teacher_weight", "temperature"});
   if (!distillation.is_empty()) settings.distillation_place = distillation.place();
-  settings.task_weight = distillation["task_weight"].or_else(1).number(0, 1e6);
-  settings.teacher_weight = distillation["teacher_weight"].or_else(1).number(0, 1e6);
-  settings.temperature = distillation["temperature"].or_else(1).number(0.01, 100);
-  if (settings.task_weight + settings.teacher_weight == 0)
-    distillation.reject("some weight above 0");
+  Objective& loss = settings.distillation;
+  loss.task_weight = distillation["task_weight"].or_else(1).number(0, 1e6);
+  loss.teacher_weight = distillation["teacher_weight"].or_else(1).number(0, 1e6);
+  loss.temperature = distillation["temperature"].or_else(1).number(0.01, 100);
+  if (loss.task_weight + loss.teacher_weight == 0) distillation.reject("some weight above 0");
 
   for (const Json& holder : {document, section("optimizer")}) {
     if (!holder.contains("sparsity")) continue;
-    if (settings.sparsity) holder["sparsity"].reject("none, since there is one at the top");
+    if (settings.sparsity)
+      holder["sparsity"].reject("no second `sparsity:` block, since the top level has one");
     settings.sparsity = holder["sparsity"];
   }
   settings.identity =

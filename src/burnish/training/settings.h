@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 
 #include "base/json.h"
 #include "base/log.h"
@@ -33,6 +34,20 @@ struct RateSchedule {
   double final_share = 0;
 };
 
+/// The loss: a weighted sum of means over tokens.
+struct Objective {
+  /// How a block's output s is compared with the teacher's output t: by |t - s|^2 / |t|^2 for each
+  /// batch, the mean of (t - s)^2, or the KL divergence of their softmaxes.
+  enum Comparison { kSquareHead, kMse, kKl };
+
+  double task_weight = 1;     // Weights the next token's negative log-probability.
+  double teacher_weight = 0;  // Weights temperature^2 * KL(teacher || model) at `temperature`.
+  double temperature = 1;
+  std::set<int64_t> blocks;
+  Comparison comparison = kSquareHead;
+  double block_weight = 0;  // Weights the comparison at each of `blocks`.
+};
+
 /// The settings that `--config` gives.
 struct TrainingSettings {
   /// Reads a YAML file or YAML text. An empty string gives the defaults. Throws InputError.
@@ -44,12 +59,9 @@ struct TrainingSettings {
   RateSchedule schedule;
   int64_t batch_size = 4;
   int64_t accumulation_steps = 1;
-  bool recomputes = true;
-  /// With a teacher, these weight the next-token loss and the distillation loss.
-  double task_weight = 1;
-  double teacher_weight = 1;
-  double temperature = 1;
-  std::string distillation_place;  // Where the config sets any of those three, or empty.
+  bool gradient_checkpointing = true;
+  Objective distillation;          // The loss, if there is a teacher.
+  std::string distillation_place;  // Where the config sets that loss, or empty.
   int64_t save_steps = 100;
   std::optional<int64_t> log_steps;
 

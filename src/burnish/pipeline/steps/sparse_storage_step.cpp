@@ -27,7 +27,7 @@ struct NonzeroCounts {
   std::vector<int64_t> counts;
   bool two_of_four = true;
 
-  // Appends later rows.
+  // Appends the counts of later rows.
   NonzeroCounts& operator+=(const NonzeroCounts& other) {
     counts.insert(counts.end(), other.counts.begin(), other.counts.end());
     two_of_four = two_of_four && other.two_of_four;
@@ -64,10 +64,6 @@ std::vector<NonzeroCounts> count_nonzeros(Context& context, const StoredWeights&
   return run_slab_passes(context.log, passes);
 }
 
-bool is_usual(const LinearLayer& layer) {
-  return layer.role == Role::kLinear || layer.role == Role::kHead;
-}
-
 // Without targets, every layer but the embedding is a candidate.
 LayerSet match(const SparseStorage& storage, const LayerIndex& layer_index, Matcher& matcher) {
   LayerSet layers;
@@ -84,18 +80,17 @@ LayerSet match(const SparseStorage& storage, const LayerIndex& layer_index, Matc
 }
 
 // The reason why the format cannot hold a layer, whatever its values, or an empty string.
-std::string misfit(const SparseStorage& storage, const LinearLayer& layer,
-                   const std::optional<QuantizedLayer>& quantized) {
+std::string storage_obstacle(const SparseStorage& storage, const LinearLayer& layer,
+                             const std::optional<QuantizedLayer>& quantized) {
   const StoredWeight& weight = layer.weight.weight();
   if (weight.shape.size() != 2) return "no sparse format holds a stack of experts";
   if (storage.bitmask == nullptr) {
     return quantized ? marlin24_incompatibility(*quantized)
-                     : "marlin-24 holds only quantized layers, as of W4A16";
+                     : "marlin-24 holds only quantized layers, such as W4A16";
   }
   if (quantized && quantized->tensor(TensorRole::kCodes).name != quantized->name("weight")) {
-    return "a bitmask holds dense weights or a byte for each code, as of W8A8 or FP8, and "
-           "marlin-24 "
-           "those of W4A16";
+    return "a bitmask holds only dense weights or one-byte codes, such as W8A8 or FP8; for W4A16, "
+           "use marlin-24";
   }
   if (!quantized && layer.conv1d && storage.bitmask->two_of_four)
     return "its weight is stored [in, out], where the groups of four are not contiguous; "
@@ -109,7 +104,7 @@ SparsityConfig sparsity_config_of(const BitmaskFormat* format, const LayerIndex&
                                   const LayerSet& stored) {
   SparsityConfig config{format};
   const auto is_linear = [](const LinearLayer* layer) {
-    return is_usual(*layer) && !layer->conv1d;
+    return (layer->role == Role::kLinear || layer->role == Role::kHead) && !layer->conv1d;
   };
   const bool by_class = std::all_of(stored.begin(), stored.end(), is_linear);
   if (by_class) config.targets = {kLinearClass};
@@ -146,14 +141,15 @@ class StoragePlanner {
                names.size() > 1 ? "they are" : "it is", reason);
     }
     if (!not_smaller_.empty())
-      log.note("Not sparse enough to gain by {}: {}.", first_.format(), list_of(not_smaller_, 2));
+      log.note("Too few zeros for {} to save space: {}.", first_.format(),
+               list_of(not_smaller_, 2));
 
     StoragePlan plan{first_.bitmask != nullptr || stored_.empty() ? plan_copy() : plan_marlin(log)};
     if (stored_.empty()) return plan;
     plan.sparse_layers = std::ssize(stored_);
     SparsityConfig config = sparsity_config_of(first_.bitmask, layer_index_, stored_);
     config.global_sparsity = 1 - static_cast<double>(nonzeros_) / static_cast<double>(elements_);
-    config.two_of_four = all_paired_;
+    config.two_of_four = all_two_of_four_;
     plan.config = with_sparsity(plan.config, config);
     plan.global_sparsity = config.global_sparsity;
     return plan;
@@ -164,7 +160,7 @@ class StoragePlanner {
     std::vector<const LinearLayer*> counted;
     std::vector<const StoredWeight*> weights;
     for (const LinearLayer* layer : layer_index_.layers()) {
-      const std::string reason = misfit(first_, *layer, layer->weight.weight().layer);
+      const std::string reason = storage_obstacle(first_, *layer, layer->weight.weight().layer);
       if (reason.empty() && (wanted_.contains(layer) || layer->role == Role::kLinear)) {
         counted.push_back(layer);
         weights.push_back(&layer->weight.weight());
@@ -184,19 +180,21 @@ class StoragePlanner {
 
     // A head that was not pruned stays dense without a message.
     const bool expected = layer.role == Role::kLinear || looks_pruned(count, elements);
-    const bool paired = first_.bitmask == nullptr || first_.bitmask->two_of_four;
+    const bool needs_two_of_four = first_.bitmask == nullptr || first_.bitmask->two_of_four;
     if (expected) {
       nonzeros_ += count;
       elements_ += elements;
     }
     if (!wanted_.contains(&layer)) return;
-    if (paired && !nonzeros.two_of_four) {
-      if (expected) declined_["storage never prunes, and that is not 2:4"].push_back(layer.name);
+    if (needs_two_of_four && !nonzeros.two_of_four) {
+      if (expected)
+        declined_["the zeros are not in a 2:4 pattern, and storage never prunes"].push_back(
+            layer.name);
       return;
     }
     if (first_.bitmask != nullptr) {
       Plan::Sparse sparse{{first_.bitmask, layer.stored_name, source_.checkpoint().at(weight.name),
-                           paired ? elements / 2 : count},
+                           needs_two_of_four ? elements / 2 : count},
                           {0}};
       if (!named_.contains(&layer) &&
           bytes_of(sparse.tensor.layout()) >= sparse.tensor.dense.bytes()) {
@@ -204,11 +202,12 @@ class StoragePlanner {
         return;
       }
       for (const int64_t own : nonzeros.counts)
-        sparse.starts.push_back(sparse.starts.back() + (paired ? weight.columns() / 2 : own));
+        sparse.starts.push_back(sparse.starts.back() +
+                                (needs_two_of_four ? weight.columns() / 2 : own));
       sparse_.push_back(sparse);
     }
     stored_.insert(&layer);
-    all_paired_ = all_paired_ && nonzeros.two_of_four;
+    all_two_of_four_ = all_two_of_four_ && nonzeros.two_of_four;
   }
 
   [[nodiscard]] Plan plan_copy() const {
@@ -240,15 +239,15 @@ class StoragePlanner {
   const SparseStorage& first_;
   const Source& source_;
   LayerIndex layer_index_;
-  LayerSet wanted_;
-  LayerSet named_;
-  LayerSet stored_;
+  LayerSet wanted_;  // The layers that the recipe selects.
+  LayerSet named_;   // The layers that it selects by explicit `targets`.
+  LayerSet stored_;  // The layers that get the sparse format.
   std::vector<Plan::Sparse> sparse_;
   std::map<std::string, std::vector<std::string>> declined_;  // Layer names, by the reason.
   std::vector<std::string> not_smaller_;
   int64_t nonzeros_ = 0;
   int64_t elements_ = 0;
-  bool all_paired_ = true;
+  bool all_two_of_four_ = true;
 };
 
 // Throws InputError if a selector matches nothing, or if the format can hold none of the layers as
@@ -272,7 +271,7 @@ std::vector<SelectorMatch> check_storage(const SparseStorage& storage, const Sou
   std::string first_reason;
   for (const LinearLayer* layer : layer_index.layers()) {
     if (!layers.contains(layer) || (layer->role == Role::kHead && layers.size() > 1)) continue;
-    const std::string reason = misfit(
+    const std::string reason = storage_obstacle(
         storage, *layer, before != nullptr ? planned[layer->name] : layer->weight.weight().layer);
     if (reason.empty()) return matcher.record();
     if (first_reason.empty()) first_reason = reason;
@@ -340,10 +339,10 @@ class SparseStorageStep final : public Step {
     if (plan.sparse_layers > 0) {
       log().warn(
           "Current releases of vLLM and transformers refuse or misread {}. `burnish convert --to "
-          "compressed-tensors` gives what they load.",
+          "compressed-tensors` writes a copy that they load.",
           first.format());
     } else {
-      const std::string fault = fmt::format("{}: no layer is sparse in the way that {} needs.",
+      const std::string fault = fmt::format("{}: no layer has the sparsity pattern that {} needs.",
                                             first.place, first.format());
       // After other steps this is only a warning, so that hours of work are not lost.
       if (is_only_step_) throw InputError("{} Storage never prunes: add --sparsity.", fault);

@@ -1,9 +1,10 @@
 // A training stage of a recipe.
 
+#include "pipeline/steps/train_step.h"
+
 #include "base/error.h"
 #include "data/fingerprint.h"
-#include "pipeline/steps/step.h"
-#include "pipeline/steps/trainer.h"
+#include "pipeline/resume/training_state.h"
 
 namespace burnish {
 namespace {
@@ -30,26 +31,25 @@ class TrainStep final : public Step {
   }
 
   [[nodiscard]] StepEstimate estimate(const EstimateInput& input) const override {
-    const Model& model = *request().source.model;
     const std::vector<int64_t>& lengths = input.data.training_lengths();
-    const TrainingRun training_run = training_run_of(model, std::ssize(lengths));
+    const TrainingRun training_run = training_run_of(*request().source.model, std::ssize(lengths));
     if (index_ == 0 && plan_.stage.distillation && !request().teacher)
       log().warn(
           "{} starts by distilling the source from itself. If that is already pruned, pass the "
           "dense model as --teacher.",
           plan_.stage.place);
-    if (!request().options.dry_run) training_run.check(input.context.backend, model, lengths);
-    return training_run.estimate(input.context.backend.sizes(), model, lengths);
+    if (!request().options.dry_run) training_run.check(input.context.backend, lengths);
+    return estimate_training(training_run, input.context.backend.sizes(), lengths);
   }
 
   JobResult run(StepContext& context, const Source& input, JobResult result) override {
     const TensorSink sink = context.writer.begin(input, plan_);
     const Samples& samples = context.samples.training;
     const TrainingRun training_run = training_run_of(*input.model, std::ssize(samples));
-    Trainer trainer(context.job, *input.model, training_run, samples, context.output);
+    Trainer trainer(context.job, training_run, samples,
+                    open_checkpoints(context.job, context.output, training_run, samples));
     trainer.run();
-    trainer.write(sink);
-    trainer.save();
+    trainer.finish(sink);
     result.summary.training_loss = trainer.result().losses.back();
     return result;
   }
@@ -62,7 +62,8 @@ class TrainStep final : public Step {
   [[nodiscard]] TrainingRun training_run_of(const Model& model, int64_t samples) const {
     const auto& [options, recipe, source, settings, teacher, log] = request();
     const TrainingStage& stage = plan_.stage;
-    TrainingRun run{.settings = settings,
+    TrainingRun run{.model = model,
+                    .settings = settings,
                     .epoch_steps = ceil_div(samples, settings.samples_per_step()),
                     .seed = options.seed,
                     .recipe = fingerprint(recipe.text),
@@ -72,16 +73,14 @@ class TrainStep final : public Step {
     run.steps = options.steps.value_or(static_cast<int64_t>(std::min<double>(stated, kMaxSteps)));
     if (run.steps == 0) {
       throw InputError(
-          "{} is a training stage, and nothing says for how long. Pass --steps, or give the stage "
+          "{} is a training stage, and no modifier gives its `end`. Pass --steps, or give the "
+          "stage "
           "`run_type: oneshot`.",
           stage.place);
     }
     run.groups = stage.mask_groups(parameters_of(model), run.epoch_steps, run.steps);
-    if (teacher) run.learn_from(*teacher);
-    if (stage.distillation) {
-      run.teacher = teacher ? &*teacher : &*source.model;
-      run.distillation = stage.distillation;
-    }
+    if (teacher || stage.distillation) run.teacher = teacher ? &*teacher : &*source.model;
+    if (stage.distillation) run.distillation = *stage.distillation;
     return run;
   }
 
@@ -91,6 +90,15 @@ class TrainStep final : public Step {
 };
 
 }  // namespace
+
+// Two checkpoints are on disk while one replaces the other.
+StepEstimate estimate_training(const TrainingRun& training_run, WorkSizes sizes,
+                               const std::vector<int64_t>& lengths) {
+  return {.cost = training_run.cost(lengths),
+          .memory = {training_run.memory(sizes, lengths)},
+          .checkpoint_bytes = 2 * training_run.checkpoint_bytes(),
+          .training_steps = training_run.steps};
+}
 
 std::unique_ptr<Step> make_step(const Training& training, const JobRequest& request) {
   return std::make_unique<TrainStep>(training, request);

@@ -31,7 +31,7 @@ struct MaskAlgorithm {
   bool needs_gradient = false;
 };
 
-/// Both throw InputError with the valid names.
+/// For an unknown name, both functions throw an InputError that lists the valid names.
 MaskAlgorithm find_mask_algorithm(const Json& name, bool any_case,
                                   const sparse::Extensions& extensions);
 MaskRule find_init_method(const Json& name, const sparse::Extensions& extensions);

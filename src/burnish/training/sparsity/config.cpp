@@ -11,19 +11,11 @@ namespace {
 
 using Keys = std::vector<std::string>;
 
-// Returns the value of the first of `keys` that the block has, or null.
-Json first_of(const Json& block, const Keys& keys) {
-  for (const std::string& key : keys) {
-    if (!block[key].is_null()) return block[key];
-  }
-  return {};
-}
-
 // The older and the newer syntax give `schedule` different meanings, so one block cannot mix them.
-bool is_older(const Json& block) {
+bool uses_older_syntax(const Json& block) {
   if (!block.is_object()) return false;
-  const Json older = first_of(block, {"param_name_patterns", "sparsity_schedule"});
-  const Json newer = first_of(block, {"algorithm", "param_filter", "update"});
+  const Json older = block["param_name_patterns"].or_else(block["sparsity_schedule"]);
+  const Json newer = block["algorithm"].or_else(block["param_filter"]).or_else(block["update"]);
   if (!older.is_null() && !newer.is_null()) {
     throw InputError(
         "{} belongs to Cerebras' older interface, and {} to the newer. Use `type`, "
@@ -52,20 +44,12 @@ struct Options {
   Json own = Json::object({});
 };
 
-class Reader {
- public:
-  Reader(const std::vector<sparse::Parameter>& parameters, const sparse::Extensions& extensions,
-         uint64_t seed, Log& log, const char* init_method)
-      : parameters_(parameters),
-        extensions_(extensions),
-        seed_(seed),
-        log_(log),
-        init_method_(init_method) {}
-
+// Reads the groups of one `sparsity:` block. The members are the arguments of read_mask_groups.
+struct Reader {
   std::vector<MaskGroup> read_older(const Json& block) {
-    const MaskAlgorithm algorithm = find_mask_algorithm(block["type"], false, extensions_);
+    const MaskAlgorithm algorithm = find_mask_algorithm(block["type"], false, extensions);
     const std::vector<Selection> selections =
-        select_by_patterns(block["param_name_patterns"], parameters_, extensions_.filter, log_);
+        select_by_patterns(block["param_name_patterns"], parameters, extensions.filter, log);
     if (selections.empty()) {
       throw InputError("{} has no parameter to make sparse. Check `param_name_patterns`.",
                        block.place());
@@ -88,9 +72,9 @@ class Reader {
       const Json entry =
           item.is_object() ? item : item.holding(Json::object({{"sparsity", item.number(0, 1)}}));
       if (!entry["type"].is_null())
-        log_.warn("{} is now called `algorithm`.", entry["type"].place());
+        log.warn("{} is now called `algorithm`.", entry["type"].place());
       const MaskAlgorithm algorithm = find_mask_algorithm(
-          entry["algorithm"].or_else(entry["type"]).or_else("static"), true, extensions_);
+          entry["algorithm"].or_else(entry["type"]).or_else("static"), true, extensions);
       const Options options{entry.without("algorithm").without("type").without("param_filter")};
       require_keys(options.shared, algorithm, "update");
       if (!entry["sparsity"].is_null() && !entry["schedule"].is_null())
@@ -100,17 +84,16 @@ class Reader {
       require_ramp(algorithm, sparsity);
       if (!algorithm.update && sparsity.equals(1)) sparsity.reject("a number below 1");
 
-      Selection selection = select_by_globs(entry["param_filter"], parameters_, extensions_.filter);
+      Selection selection = select_by_globs(entry["param_filter"], parameters, extensions.filter);
       std::erase_if(selection.members, [&](size_t member) { return !taken.insert(member).second; });
       if (selection.members.empty())
-        log_.warn("{}: no parameter is selected for sparsity.", entry["param_filter"].location());
+        log.warn("{}: no parameter is selected for sparsity.", entry["param_filter"].location());
       groups.push_back(group_of(algorithm, selection, options, sparsity,
                                 algorithm.update ? entry["update"].or_else(1) : entry["update"]));
     }
     return groups;
   }
 
- private:
   static void require_keys(const Json& options, const MaskAlgorithm& algorithm, const char* more) {
     if (!algorithm.keys) return;
     Keys keys = {"sparsity", "init_method", "schedule", "seed", "add_summaries", "name", more};
@@ -124,35 +107,36 @@ class Reader {
         "a list or a schedule, since gmp prunes gradually. `static` keeps one sparsity");
   }
 
+  // Checks a group's options, and rewrites its `sparsity_schedule`, if it has one.
   Json expand(const Json& options, const MaskAlgorithm& algorithm) {
     require_keys(options, algorithm, "sparsity_schedule");
     const Json pairs = options["sparsity_schedule"];
     if (pairs.is_null()) return options;
     if (!algorithm.update) pairs.reject("none, since static masks never change. Try `type: gmp`");
-    if (const Json lost = first_of(options, {"sparsity", "schedule"}); !lost.is_null())
-      log_.warn("{} has no effect, since `sparsity_schedule` replaces it.", lost.place());
+    if (const Json lost = options["sparsity"].or_else(options["schedule"]); !lost.is_null())
+      log.warn("{} has no effect, since `sparsity_schedule` replaces it.", lost.place());
     return expand_sparsity_schedule(options);
   }
 
   MaskGroup group_of(const MaskAlgorithm& algorithm, const Selection& selection,
                      const Options& options, const Json& sparsity, const Json& updates) {
-    const Json init = options["init_method"].or_else(init_method_);
+    const Json init = options["init_method"].or_else(init_method);
     MaskGroup group{
         .members = selection.members,
         .algorithm = algorithm,
-        .initialize = find_init_method(init, extensions_),
-        .seed = options["seed"].is_null() ? seed_ : options["seed"].integer(0, INT64_MAX),
+        .initialize = find_init_method(init, extensions),
+        .seed = options["seed"].is_null() ? seed : options["seed"].integer(0, INT64_MAX),
         .pattern = selection.pattern,
         .options = options.merged()};
     if (algorithm.update) {
-      group.updates = read_updates(updates, extensions_);
+      group.updates = read_updates(updates, extensions);
     } else if (!updates.is_null()) {
       updates.reject("none, since static masks never change");
     } else if (!is_constant(sparsity)) {
       sparsity.reject("one number, since static masks never change");
     }
     if (algorithm.update || !sparsity.is_null() || !init.equals("from_zeros"))
-      group.sparsity = read_share(sparsity, extensions_);
+      group.sparsity = read_share(sparsity, extensions);
     std::ignore = options["add_summaries"].or_else(false).boolean();
     if (algorithm.keys) read_own_options(options, group);
     describe(group);
@@ -160,9 +144,9 @@ class Reader {
   }
 
   void read_own_options(const Options& options, MaskGroup& group) {
-    group.drop_fraction = read_share(options["drop_fraction"].or_else(0.3), extensions_);
+    group.drop_fraction = read_share(options["drop_fraction"].or_else(0.3), extensions);
     if (const Json ties = options["tiebreak"]; !ties.is_null())
-      log_.warn("{} has no effect: among equal weights, the later one is kept.", ties.place());
+      log.warn("{} has no effect: among equal weights, the later one is kept.", ties.place());
     const Json rows = options["balance_out_groups"];
     const Json columns = options["balance_in_groups"];
     if (!rows.is_null() && !columns.is_null())
@@ -175,7 +159,7 @@ class Reader {
     if (entry.is_null()) return 1;
     const int64_t bands = entry.integer(1, INT32_MAX);
     for (const size_t member : group.members) {
-      const sparse::Parameter& parameter = parameters_[member];
+      const sparse::Parameter& parameter = parameters[member];
       if (parameter.shape.size() > 1 && parameter.shape[axis] % bands == 0) continue;
       entry.reject(fmt::format("a number that divides the {} of {}, which is {}",
                                axis == 0 ? "outputs" : "inputs", parameter.name,
@@ -186,18 +170,18 @@ class Reader {
 
   void describe(const MaskGroup& group) {
     Keys names;
-    for (const size_t member : group.members) names.push_back(parameters_[member].name);
+    for (const size_t member : group.members) names.push_back(parameters[member].name);
     const std::string start =
         fmt::format("Sparsity {} with {}", group.algorithm.name, group.options.dump());
-    log_.note("{} for {}.", start, count_of(std::ssize(names), "tensor"));
-    log_.detail("{} for {}.", start, list_of(names, SIZE_MAX));
+    log.note("{} for {}.", start, count_of(std::ssize(names), "tensor"));
+    log.detail("{} for {}.", start, list_of(names, SIZE_MAX));
   }
 
-  const std::vector<sparse::Parameter>& parameters_;
-  const sparse::Extensions& extensions_;
-  uint64_t seed_;
-  Log& log_;
-  const char* init_method_;
+  const std::vector<sparse::Parameter>& parameters;
+  const sparse::Extensions& extensions;
+  uint64_t seed;
+  Log& log;
+  const char* init_method;
 };
 
 }  // namespace
@@ -207,8 +191,8 @@ std::vector<MaskGroup> read_mask_groups(const Json& block,
                                         const sparse::Extensions& extensions, uint64_t seed,
                                         Log& log, const char* init_method) {
   if (block.is_empty()) block.reject("options such as {type: static, sparsity: 0.5}");
-  Reader reader(parameters, extensions, seed, log, init_method);
-  return is_older(block) ? reader.read_older(block) : reader.read_newer(block);
+  Reader reader{parameters, extensions, seed, log, init_method};
+  return uses_older_syntax(block) ? reader.read_older(block) : reader.read_newer(block);
 }
 
 }  // namespace burnish

@@ -53,8 +53,8 @@ Tensor grow_maximum(Backend& backend, const Tensor& scores, const Tensor& mask, 
   const int64_t wanted = kept_count(sparsity, element_count(scores.shape()));
   if (wanted <= ops::count_nonzeros(backend, mask)) return mask;
   const Tensor raised = ops::copy(backend, scores);
-  backend.sparse().masked_fill(mask, true, std::bit_cast<float>(INT32_MAX),
-                               raised);  // Ranks first.
+  // This bit pattern ranks above every magnitude, so the kept weights stay.
+  backend.sparse().masked_fill(mask, true, std::bit_cast<float>(INT32_MAX), raised);
   return ops::keep_largest(backend, raised, {}, wanted);
 }
 

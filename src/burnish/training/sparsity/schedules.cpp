@@ -139,7 +139,6 @@ Updates read_updates(const Json& entry, const sparse::Extensions& extensions) {
 
 Json expand_sparsity_schedule(const Json& options) {
   const Json pairs = options["sparsity_schedule"];
-  if (pairs.is_null()) return options;
   const char* expected = "a list of [step, sparsity] pairs, such as [[0, 0.1], [100, 0.5]]";
   if (!pairs.is_array() || pairs.is_empty()) pairs.reject(expected);
   std::map<int64_t, double> by_step;

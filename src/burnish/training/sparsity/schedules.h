@@ -19,8 +19,8 @@ bool is_constant(const Json& share);
 /// extension.
 Updates read_updates(const Json& entry, const sparse::Extensions& extensions);
 
-/// Rewrites a `sparsity_schedule` of [step, sparsity] pairs as the options `schedule` and
-/// `sparsity`.
+/// Rewrites the option `sparsity_schedule`, a list of [step, sparsity] pairs, as the options
+/// `schedule` and `sparsity`.
 Json expand_sparsity_schedule(const Json& options);
 
 }  // namespace burnish

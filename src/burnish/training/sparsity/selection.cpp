@@ -1,11 +1,10 @@
 #include "training/sparsity/selection.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "io/model_files.h"
 #include "quant/names/selector.h"
 
 namespace burnish {
@@ -14,12 +13,8 @@ namespace {
 using sparse::Filter;
 using sparse::Parameter;
 
-std::vector<Json> listed(const Json& entry) {
-  return entry.is_array() ? entry.items() : std::vector{entry};
-}
-
 // A search needs no leading ".*", which would make its time quadratic in a name's length.
-std::string_view without_lead_in(std::string_view pattern) {
+std::string_view without_leading_wildcard(std::string_view pattern) {
   const bool plain = pattern.starts_with(".*") && pattern.find_first_of("?+*{", 2) != 2;
   return pattern.substr(plain ? 2 : 0);
 }
@@ -27,10 +22,9 @@ std::string_view without_lead_in(std::string_view pattern) {
 Filter searching_for(const std::string& pattern, const std::string& location,
                      const MatchBudget& budget) {
   try {
-    std::ignore = Selector(
-        "re:" +
-        pattern);  // Compiled alone first, so that an error's offset refers to the user's pattern.
-    Selector selector(fmt::format("re:.*?(?:{})", without_lead_in(pattern)));
+    // The pattern is compiled alone first, so that an error's offset refers to the user's text.
+    std::ignore = Selector("re:" + pattern);
+    Selector selector(fmt::format("re:.*?(?:{})", without_leading_wildcard(pattern)));
     selector.set_budget(budget);
     return [selector](const Parameter& parameter) { return selector.matches(parameter.name, ""); };
   } catch (const InputError& error) {
@@ -78,16 +72,16 @@ std::vector<Selection> select_by_mapping(const Json& patterns, std::vector<Param
 
 bool sparse::default_filter(const Parameter& parameter) {
   const std::string name = "." + lower_case(parameter.name);
-  // Cerebras' own list, and then what Hugging Face's models call the same things, and routers.
+  // The first four are Cerebras' own. The others are Hugging Face's names for such layers, and
+  // for routers.
   constexpr std::array kDenseNames = {
       "embedding",    "norm",           "lm_head",        "pe_helper",
       "embed_",       "_embed.",        ".embed.",        ".wte.",
       ".wpe.",        ".shared.weight", ".output_layer.", "attention_bias.",
       "router.",      ".mlp.gate.",     "moe.gate.",      ".feed_forward.gate.",
       "expert_gate.", ".a_log",         "time_mix"};
-  return parameter.shape.size() >= 2 &&
-         std::none_of(kDenseNames.begin(), kDenseNames.end(),
-                      [&](const char* part) { return name.find(part) != std::string::npos; });
+  const auto is_in_name = [&](const char* part) { return name.find(part) != std::string::npos; };
+  return parameter.shape.size() >= 2 && std::ranges::none_of(kDenseNames, is_in_name);
 }
 
 std::vector<Selection> select_by_patterns(const Json& patterns,
@@ -99,7 +93,7 @@ std::vector<Selection> select_by_patterns(const Json& patterns,
   } else if (patterns.is_string() || patterns.is_array()) {
     const MatchBudget budget;
     std::vector<Filter> filters;
-    for (const Json& pattern : listed(patterns))
+    for (const Json& pattern : patterns.is_array() ? patterns.items() : std::vector{patterns})
       filters.push_back(searching_for(pattern.string(), pattern.location(), budget));
     selections = {taken_by(filters, parameters)};
   } else {
@@ -115,13 +109,10 @@ std::vector<Selection> select_by_patterns(const Json& patterns,
 Selection select_by_globs(const Json& globs, const std::vector<Parameter>& parameters,
                           const Filter& filter) {
   if (globs.is_null()) return taken_by({filter ? filter : sparse::default_filter}, parameters);
-  std::vector<Filter> filters;
-  for (const Json& glob : listed(globs)) {
-    filters.emplace_back([pattern = glob.string()](const Parameter& parameter) {
-      return ::fnmatch(pattern.c_str(), parameter.name.c_str(), 0) == 0;
-    });
-  }
-  return taken_by(filters, parameters);
+  const std::vector<std::string> all =
+      globs.is_array() ? globs.strings() : std::vector{globs.string()};
+  const auto matches = [&](const Parameter& parameter) { return matches_any(all, parameter.name); };
+  return taken_by({matches}, parameters);
 }
 
 }  // namespace burnish

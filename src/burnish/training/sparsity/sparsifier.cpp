@@ -58,14 +58,12 @@ void Sparsifier::advance() {
 }
 
 bool Sparsifier::needs_gradient(size_t parameter) const {
-  const std::vector<size_t>& own = groups_of_.at(parameter);
-  return std::any_of(own.begin(), own.end(),
-                     [&](size_t i) { return groups_[i].algorithm.needs_gradient; });
+  return std::ranges::any_of(groups_of_.at(parameter),
+                             [&](size_t i) { return groups_[i].algorithm.needs_gradient; });
 }
 
 bool Sparsifier::is_due(size_t parameter) const {
-  const std::vector<size_t>& own = groups_of_.at(parameter);
-  return std::any_of(own.begin(), own.end(), [&](size_t i) { return states_[i].due; });
+  return std::ranges::any_of(groups_of_.at(parameter), [&](size_t i) { return states_[i].due; });
 }
 
 Tensor Sparsifier::next_mask(Backend& backend, size_t parameter, const Tensor& weight, Tensor mask,

@@ -1,16 +1,13 @@
-#include "pipeline/steps/trainer.h"
+#include "training/trainer.h"
 
 #include <numeric>
 
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "data/fingerprint.h"
-#include "data/sampling.h"
 #include "execution/collectives.h"
 #include "model/cost.h"
 #include "model/memory.h"
-#include "pipeline/output/plan_writer.h"
 
 namespace burnish {
 namespace {
@@ -20,23 +17,6 @@ int64_t weights_in(const Model& model) {
   for (const HeldTensor& tensor : model.parameters().list(model.spec()))
     count += element_count(tensor.stored.shape);
   return count;
-}
-
-// A checkpoint may be resumed wherever a fresh run would have reached the same state.
-Json identity_of(Context& context, const Model& model, const TrainingRun& training_run,
-                 std::span<const Sample> samples) {
-  const bool depends_on_steps = training_run.settings.schedule.kind != RateSchedule::kConstant ||
-                                !training_run.recipe.empty();
-  return Json::object(
-      {{"the model", fingerprint(context, model.checkpoint())},
-       {"the rows", fingerprint(samples)},
-       {"the teacher", training_run.teacher != nullptr
-                           ? Json(fingerprint(context, training_run.teacher->checkpoint()))
-                           : Json()},
-       {"the config", training_run.settings.identity},
-       {"the recipe", training_run.recipe},
-       {"--seed", std::to_string(training_run.seed)},
-       {"--steps", depends_on_steps ? Json(training_run.steps) : Json()}});
 }
 
 SparseOptimizer start_optimizer(Context& context, const Model& model,
@@ -89,14 +69,7 @@ std::vector<sparse::Parameter> parameters_of(const Model& model) {
   return parameters;
 }
 
-void TrainingRun::learn_from(const Model& model) {
-  teacher = &model;
-  distillation = {
-      .objective = {settings.task_weight, settings.teacher_weight, settings.temperature}};
-}
-
-void TrainingRun::check(Backend& backend, const Model& model,
-                        const std::vector<int64_t>& lengths) const {
+void TrainingRun::check(Backend& backend, const std::vector<int64_t>& lengths) const {
   if (teacher != nullptr) {
     const DecoderSpec& own = model.spec();
     const DecoderSpec& other = teacher->spec();
@@ -107,19 +80,19 @@ void TrainingRun::check(Backend& backend, const Model& model,
           "tokenizer.",
           place, other.vocabulary, own.vocabulary);
     }
-    if (other.context < *std::max_element(lengths.begin(), lengths.end())) {
+    if (other.context < std::ranges::max(lengths)) {
       throw InputError("The teacher {} takes at most {} tokens. Lower --seq-len.", place,
                        other.context);
     }
-    if (!distillation->objective.blocks.empty() &&
+    if (!distillation.objective.blocks.empty() &&
         (other.width != own.width || other.blocks.size() != own.blocks.size())) {
       throw InputError(
-          "The teacher {} has other blocks than the model, so their outputs cannot be compared. "
-          "Distil from {} instead.",
+          "The teacher {} differs from the model in width or depth, so their blocks' outputs "
+          "cannot be compared. Distil from {} instead.",
           place, own.head.name);
     }
   }
-  const int64_t needed = memory(backend.sizes(), model, lengths);
+  const int64_t needed = memory(backend.sizes(), lengths);
   if (const int64_t room = backend.device_memory().value_or(needed); needed > room) {
     throw MachineError(
         "Training holds the whole model with its gradients and moments, which takes {}, but the "
@@ -128,43 +101,35 @@ void TrainingRun::check(Backend& backend, const Model& model,
   }
 }
 
-double TrainingRun::cost(const Model& model, const std::vector<int64_t>& lengths) const {
+double TrainingRun::cost(const std::vector<int64_t>& lengths) const {
   const int64_t length = std::reduce(lengths.begin(), lengths.end()) / std::ssize(lengths);
   const double passes = teacher != nullptr ? 4 : 3;
   double sample = passes * cost::scoring(model.spec(), length);
   for (const BlockSpec& block : model.spec().blocks)
-    sample += (passes + (settings.recomputes ? 1 : 0)) * cost::forward(block, length);
+    sample += (passes + (settings.gradient_checkpointing ? 1 : 0)) * cost::forward(block, length);
   return sample * static_cast<double>(steps) * static_cast<double>(settings.samples_per_step());
 }
 
-int64_t TrainingRun::memory(WorkSizes sizes, const Model& model,
-                            const std::vector<int64_t>& lengths) const {
+int64_t TrainingRun::memory(WorkSizes sizes, const std::vector<int64_t>& lengths) const {
   const int64_t weights = weights_in(model);
-  const int64_t longest = *std::max_element(lengths.begin(), lengths.end());
+  const int64_t longest = std::ranges::max(lengths);
   const int64_t tokens = std::clamp(sizes.batch_tokens, longest, longest * settings.batch_size);
   return memory::kFloat * weights + SparseOptimizer::memory(settings.optimizer, weights) +
-         backprop_memory(sizes, model.spec(), tokens, settings.recomputes) +
+         backprop_memory(sizes, model.spec(), tokens, settings.gradient_checkpointing) +
          (teacher != nullptr ? teacher->checkpoint().file_bytes() : 0);
 }
 
-// Two checkpoints are on disk while one replaces the other.
-StepEstimate TrainingRun::estimate(WorkSizes sizes, const Model& model,
-                                   const std::vector<int64_t>& lengths) const {
-  return {.cost = cost(model, lengths),
-          .memory = {memory(sizes, model, lengths)},
-          .checkpoint_bytes = 2 * SparseOptimizer::memory(settings.optimizer, weights_in(model)),
-          .training_steps = steps};
+int64_t TrainingRun::checkpoint_bytes() const {
+  return SparseOptimizer::memory(settings.optimizer, weights_in(model));
 }
 
-Trainer::Trainer(Context& context, const Model& model, const TrainingRun& training_run,
-                 std::span<const Sample> samples, Output& output)
+Trainer::Trainer(Context& context, const TrainingRun& training_run, std::span<const Sample> samples,
+                 std::unique_ptr<TrainingCheckpoints> checkpoints)
     : context_(context),
-      training_run_(training_run),
+      run_(training_run),
       samples_(samples),
-      checkpoints_(context, output, training_run.checkpoint_prefix,
-                   identity_of(context, model, training_run, samples)),
-      saved_(checkpoints_.find(training_run.steps)),
-      model_(model.in_memory(context.backend)),
+      checkpoints_(std::move(checkpoints)),
+      model_(training_run.model.in_memory(context.backend)),
       pruned_(find_pruned(context.backend, model_)),
       optimizer_(start_optimizer(context, model_, training_run)) {
   warn_of_late_pruning(training_run, context.log);
@@ -173,24 +138,24 @@ Trainer::Trainer(Context& context, const Model& model, const TrainingRun& traini
     context.log.warn("A step has {}, so some of the {} ranks are idle. Raise `batch_size`.",
                      count_of(training_run.settings.samples_per_step(), "sample"),
                      context.ranks.count());
-  if (!saved_) return;
-  const Json progress = checkpoints_.load(*saved_, model_, optimizer_);
+  if (!checkpoints_->latest()) return;
+  const Json progress = checkpoints_->load(model_, optimizer_);
   progress_.resumed_from = saved_step_ = step();
   progress_.tokens = progress["tokens"].integer(0, INT64_MAX);
   for (const Json& loss : progress["losses"].items()) progress_.losses.push_back(loss.number());
   reported_ = progress_.losses.size();
-  context.log.note("Resuming from step {}, in {}.", step(), saved_->string());
+  context.log.note("Resuming from step {}, in {}.", step(), checkpoints_->latest()->string());
 }
 
 // Each epoch has an order of its own, which follows from the seed alone.
 Samples Trainer::next_samples() {
   Samples samples;
-  const int64_t count = training_run_.settings.samples_per_step();
+  const int64_t count = run_.settings.samples_per_step();
   for (int64_t place = step() * count; std::ssize(samples) < count; ++place) {
     if (const int64_t epoch = place / std::ssize(samples_); std::exchange(epoch_, epoch) != epoch) {
       order_.resize(samples_.size());
       std::iota(order_.begin(), order_.end(), 0);
-      Random(training_run_.seed, epoch + 1).shuffle(order_);
+      Random(run_.seed, epoch + 1).shuffle(order_);
     }
     samples.push_back(samples_[order_[place % samples_.size()]]);
   }
@@ -198,16 +163,16 @@ Samples Trainer::next_samples() {
 }
 
 Objective Trainer::objective() const {
-  const std::optional<Distillation>& distillation = training_run_.distillation;
-  const double epoch = static_cast<double>(step()) / static_cast<double>(training_run_.epoch_steps);
-  const bool distils =
-      distillation && epoch >= distillation->start && epoch < distillation->end.value_or(HUGE_VAL);
-  return distils ? distillation->objective : Objective();
+  const auto& [start, end, objective] = run_.distillation;
+  const double epoch = static_cast<double>(step()) / static_cast<double>(run_.epoch_steps);
+  const bool distils = run_.teacher != nullptr && epoch >= start && epoch < end.value_or(HUGE_VAL);
+  return distils ? objective : Objective();
 }
 
-double Trainer::find_gradient(const Backprop& backprop, const Samples& samples) const {
+// Returns the loss of the step.
+double Trainer::accumulate_gradient(const Backprop& backprop, const Samples& samples) const {
   const int64_t predictions = std::ssize(Predictions(samples, Predictions::kTraining).rows);
-  const int64_t size = training_run_.settings.batch_size;
+  const int64_t size = run_.settings.batch_size;
   const std::span<const Sample> own = context_.ranks.share_of(std::span(samples));
   double loss = 0;
   for (int64_t first = 0; first < std::ssize(own); first += size) {
@@ -224,16 +189,15 @@ double Trainer::find_gradient(const Backprop& backprop, const Samples& samples) 
 void Trainer::run() {
   std::vector<Tensor> gradients;
   for (const TrainedTensor& tensor : optimizer_.tensors()) gradients.push_back(tensor.gradient);
-  const TrainingSettings& settings = training_run_.settings;
-  const Backprop backprop(context_.backend, model_, gradients, training_run_.teacher,
-                          settings.recomputes);
-  const double step_cost =
-      training_run_.cost(model_, lengths_of(samples_)) / static_cast<double>(training_run_.steps);
+  const TrainingSettings& settings = run_.settings;
+  const Backprop backprop(context_.backend, model_, gradients, run_.teacher,
+                          settings.gradient_checkpointing);
+  const double step_cost = run_.cost(lengths_of(samples_)) / static_cast<double>(run_.steps);
   context_.log.expect(-step_cost * static_cast<double>(step()));
-  while (step() < training_run_.steps) {
-    context_.log.begin(fmt::format("step {} of {}", step() + 1, training_run_.steps));
+  while (step() < run_.steps) {
+    context_.log.begin(fmt::format("step {} of {}", step() + 1, run_.steps));
     const Samples samples = next_samples();
-    const double loss = find_gradient(backprop, samples);
+    const double loss = accumulate_gradient(backprop, samples);
     const double norm = optimizer_.gradient_norm();
     if (!std::isfinite(loss))
       fail_training(fmt::format("The loss is {} at step {}", std::isnan(loss) ? "NaN" : "infinite",
@@ -243,51 +207,52 @@ void Trainer::run() {
     // Only now are the last step's weights known to be good.
     if (step() % settings.save_steps == 0) save();
     const double rate =
-        settings.optimizer.learning_rate * settings.schedule.share(step(), training_run_.steps);
+        settings.optimizer.learning_rate * settings.schedule.share(step(), run_.steps);
     optimizer_.step(rate, norm);
     progress_.losses.push_back(loss);
     progress_.tokens += token_count(samples);
     context_.log.advance(step_cost / context_.ranks.count());
     const int64_t period =
-        settings.log_steps.value_or(std::clamp<int64_t>(training_run_.steps / 20, 1, 100));
-    if (step() % period == 0 || step() == training_run_.steps) report(rate);
+        settings.log_steps.value_or(std::clamp<int64_t>(run_.steps / 20, 1, 100));
+    if (step() % period == 0 || step() == run_.steps) report(rate);
   }
   warn_of_filled_zeros(false);
   if (const double share = optimizer_.sparsity();
-      !training_run_.groups.empty() && share == std::floor(share))
+      !run_.groups.empty() && share == std::floor(share))
     context_.log.warn("The masks end with {} of their weights pruned. Check the sparsity.",
                       share == 0 ? "none" : "all");
 }
 
 // At the start, a mask may also keep weights that are zero in the model.
 void Trainer::warn_of_filled_zeros(bool at_start) {
-  std::vector<std::string> undone;
+  std::vector<std::string> filled;
   std::erase_if(pruned_, [&](const auto& entry) {
     const TrainedTensor& tensor = optimizer_.tensors()[entry.first];
     const int64_t allowed =
         at_start ? ops::count_nonzeros(context_.backend, tensor.weights) : entry.second;
     if (tensor.mask.defined() && tensor.kept <= allowed) return false;
-    undone.push_back(model_.parameters().held()[entry.first].name);
+    filled.push_back(model_.parameters().held()[entry.first].name);
     return true;
   });
-  if (undone.empty()) return;
+  if (filled.empty()) return;
   context_.log.warn("Training {} in zeros of {}. To keep them, use {}.",
-                    at_start ? "will fill" : "has filled", list_of(undone, 2),
-                    training_run_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
-                                                 : "a `ConstantPruningModifier`");
+                    at_start ? "will fill" : "has filled", list_of(filled, 2),
+                    run_.recipe.empty() ? "`type: static` with `init_method: from_zeros`"
+                                        : "a `ConstantPruningModifier`");
 }
 
 void Trainer::fail_training(std::string_view what) const {
+  const std::optional<fs::path> saved = checkpoints_->latest();
   throw InputError("{}. Lower `learning_rate`, or set `max_gradient_norm`. {}", what,
-                   saved_ ? fmt::format("The last good checkpoint is {}.", saved_->string())
-                          : "No checkpoint had been saved yet.");
+                   saved ? fmt::format("The last good checkpoint is {}.", saved->string())
+                         : "No checkpoint had been saved yet.");
 }
 
 void Trainer::report(double rate) {
   const auto recent =
       std::span(progress_.losses).subspan(std::exchange(reported_, progress_.losses.size()));
   context_.log.note("Step {} of {}: loss {:.4f}, sparsity {:.2f}%, learning rate {:.3g}", step(),
-                    training_run_.steps,
+                    run_.steps,
                     std::reduce(recent.begin(), recent.end()) / static_cast<double>(recent.size()),
                     100 * optimizer_.sparsity(), rate);
   const Sparsifier& sparsifier = optimizer_.sparsifier();
@@ -306,14 +271,14 @@ void Trainer::report(double rate) {
 
 void Trainer::save() {
   if (step() == saved_step_ || !context_.ranks.is_first()) return;
-  saved_ = checkpoints_.save(
+  checkpoints_->save(
       model_, optimizer_,
       Json::object({{"tokens", progress_.tokens}, {"losses", Json::array_of(progress_.losses)}}));
   saved_step_ = step();
-  context_.log.detail("Saved {}.", saved_->string());
+  context_.log.detail("Saved {}.", checkpoints_->latest()->string());
 }
 
-void Trainer::write(const TensorSink& sink) const {
+void Trainer::finish(const TensorSink& sink) {
   if (!context_.ranks.is_first()) return;
   Backend& backend = context_.backend;
   for (const auto& [name, stored, transposed, values] : model_.parameters().held()) {
@@ -326,15 +291,16 @@ void Trainer::write(const TensorSink& sink) const {
   Batch batch = model_.embed(backend, {{samples_[0]}});
   for (int64_t i = 0; i < model_.block_count(); ++i)
     model_.load_block(backend, i).forward(backend, batch);
-  if (backend.find_non_finite(model_.load_head(backend)(
-          backend, batch.hidden.slice_rows(batch.hidden.rows() - 1, batch.hidden.rows()))))
+  const Tensor last = batch.hidden.slice_rows(batch.hidden.rows() - 1, batch.hidden.rows());
+  if (backend.find_non_finite(model_.load_head(backend)(backend, last)))
     fail_training("After the last step, the loss is NaN");
+  save();
 }
 
 TrainResult Trainer::result() const {
   TrainResult result = progress_;
   result.steps = step();
-  result.checkpoint = saved_.value_or("");
+  result.checkpoint = checkpoints_->latest().value_or("");
   result.sparsity = optimizer_.sparsity();
   for (const TrainedTensor& tensor : optimizer_.tensors())
     result.masked_tensors += tensor.mask.defined() ? 1 : 0;
