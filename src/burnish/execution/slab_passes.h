@@ -5,7 +5,6 @@
 // therefore overlap between threads.
 
 #include <functional>
-#include <numeric>
 #include <vector>
 
 #include "backend/backend.h"

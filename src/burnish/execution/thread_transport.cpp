@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <thread>
 #include <vector>
 
@@ -11,27 +10,19 @@
 namespace burnish {
 namespace {
 
-// This wraps a pthread barrier because std::barrier yields before it sleeps. If another program
-// keeps the cores busy, each yield loses a time slice.
-class Barrier {
- public:
-  explicit Barrier(int count) { pthread_barrier_init(&barrier_, nullptr, count); }
-  Barrier(const Barrier&) = delete;
-  Barrier& operator=(const Barrier&) = delete;
-  ~Barrier() { pthread_barrier_destroy(&barrier_); }
-
-  void arrive_and_wait() { pthread_barrier_wait(&barrier_); }
-
- private:
-  pthread_barrier_t barrier_{};
-};
-
 // Each rank publishes a pointer to its data here. All ranks may use the pointers between a
 // collective's first barrier and its second.
 struct SharedState {
-  explicit SharedState(int count) : barrier(count), buffers(count) {}
+  explicit SharedState(int count) : buffers(count) {
+    pthread_barrier_init(&barrier, nullptr, count);
+  }
+  SharedState(const SharedState&) = delete;
+  SharedState& operator=(const SharedState&) = delete;
+  ~SharedState() { pthread_barrier_destroy(&barrier); }
 
-  Barrier barrier;
+  // std::barrier would yield before it sleeps. If another program keeps the cores busy, each yield
+  // loses a time slice.
+  pthread_barrier_t barrier{};
   std::vector<void*> buffers;
 };
 
@@ -50,13 +41,13 @@ class ThreadTransport final : public Transport {
       if (rank != own_)
         std::copy_n(buffer_of<std::byte>(rank), own.size(), all.data() + rank * own.size());
     }
-    shared_.barrier.arrive_and_wait();
+    pthread_barrier_wait(&shared_.barrier);
   }
 
   void broadcast(std::span<std::byte> bytes, int from) override {
     publish(bytes.data());
     if (from != own_) std::copy_n(buffer_of<std::byte>(from), bytes.size(), bytes.data());
-    shared_.barrier.arrive_and_wait();
+    pthread_barrier_wait(&shared_.barrier);
   }
 
   // Each rank sums one part of the values, adding the terms in rank order.
@@ -77,13 +68,13 @@ class ThreadTransport final : public Transport {
           std::copy_n(sums.begin(), size, buffer_of<float>(rank) + first);
       }
     }
-    shared_.barrier.arrive_and_wait();
+    pthread_barrier_wait(&shared_.barrier);
   }
 
  private:
   void publish(void* data) {
     shared_.buffers[own_] = data;
-    shared_.barrier.arrive_and_wait();
+    pthread_barrier_wait(&shared_.barrier);
   }
   template <typename T>
   [[nodiscard]] T* buffer_of(int rank) const {

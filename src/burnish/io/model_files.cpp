@@ -351,10 +351,7 @@ FileKind kind_of_file(const std::string& name) {
 }
 
 bool stays_below(const std::string& path) {
-  const fs::path parts(path);
-  return !path.empty() && std::all_of(parts.begin(), parts.end(), [](const fs::path& part) {
-    return is_file_name(part.string());
-  });
+  return !path.empty() && std::ranges::all_of(fs::path(path), is_file_name, &fs::path::native);
 }
 
 ModelFiles::ModelFiles(const fs::path& folder, const std::set<std::string>& remote) {

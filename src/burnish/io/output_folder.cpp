@@ -75,17 +75,12 @@ OutputFolder::OutputFolder(const fs::path& path, Checksums incoming, const Optio
   }
   try {
     fs::create_directories(path);
-    lock_ = File::open_folder(path);
-    if (!lock_->try_lock()) {
+    File folder = File::open_folder(path);
+    if (!folder.try_lock()) {
       throw InputError("Another job is writing to {}. Wait for it, or choose another folder.",
                        path.string());
     }
-  } catch (...) {
-    lock_.reset();
-    remove_if_empty();
-    throw;
-  }
-  try {
+    lock_ = std::move(folder);
     if (fs::is_symlink(staging_) || fs::is_symlink(work()))
       throw InputError("{} is or contains a symbolic link that Burnish did not make. Remove it.",
                        staging_.string());

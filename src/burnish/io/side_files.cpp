@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "io/checkpoint.h"
 #include "io/mistral_files.h"
-#include "io/model_files.h"
 #include "io/output_folder.h"
 #include "io/redaction.h"
 
@@ -50,11 +49,18 @@ std::optional<std::string> redacted_text(const fs::path& path) {
   }
 }
 
+ModelFiles complete_model_files(const fs::path& folder) {
+  ModelFiles files(folder);
+  if (files.missing.empty()) return files;
+  throw InputError(
+      "{} is missing, although {} requires it, so the model would not load. Download or copy it.",
+      (folder / files.missing[0].file).string(), files.missing[0].named_by);
+}
+
 }  // namespace
 
 SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rewritten) {
-  const ModelFiles found(folder);
-  require_complete(found, folder);
+  const ModelFiles found = complete_model_files(folder);
   const auto is_rewritten = [&](const std::string& name) {
     return std::ranges::count(rewritten, name) > 0;
   };
@@ -76,14 +82,6 @@ SideFiles::SideFiles(const fs::path& folder, const std::vector<std::string>& rew
   std::ranges::sort(left_out_);
 }
 
-void SideFiles::require_complete(const ModelFiles& files, const fs::path& folder) {
-  if (!files.missing.empty()) {
-    throw InputError(
-        "{} is missing, although {} requires it, so the model would not load. Download or copy it.",
-        (folder / files.missing[0].file).string(), files.missing[0].named_by);
-  }
-}
-
 void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
   const fs::path path = folder / name;
   if (is_safe_to_copy(folder, name)) {
@@ -99,8 +97,7 @@ void SideFiles::add_copy(const fs::path& folder, const std::string& name) {
 }
 
 bool SideFiles::overlay(const fs::path& folder) {
-  const ModelFiles found(folder);
-  require_complete(found, folder);
+  const ModelFiles found = complete_model_files(folder);
   std::set<std::string> names = found.needed;
   for (const std::string& name : found.needed) {
     if (kind_of_file(name) != FileKind::kDocument) continue;

@@ -51,7 +51,6 @@ class SideFiles {
     std::optional<std::string> text;  // This is unset if the source is copied unchanged.
   };
 
-  static void require_complete(const ModelFiles& files, const fs::path& folder);
   void add_copy(const fs::path& folder, const std::string& name);
 
   std::map<std::string, Entry> files_;

@@ -1,7 +1,5 @@
 #include "io/user_files.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "io/checkpoint.h"

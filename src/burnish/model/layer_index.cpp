@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <set>
+
 #include "model/families/family.h"
 #include "model/name_rules.h"
 #include "quant/names/spelling.h"
@@ -119,7 +120,7 @@ LayerIndex index_layers(const Source& source, Log& log) {
       }
     }
   }
-  // Runtimes have other names for these.
+  // Runtimes may have other names for the head and the routers, so patterns list them too.
   if (spec.head.name != "lm_head" || source.is_composite())
     layer_index.ignored_patterns.push_back(usual_pattern(Role::kHead));
   if (!spec.expert_count_key.empty())
@@ -127,8 +128,7 @@ LayerIndex index_layers(const Source& source, Log& log) {
   add_unused_layers(source, layer_index, log);
   const Selector towers = usual_pattern(Role::kTower);
   if (spec.tower &&
-      std::none_of(layer_index.ignored_patterns.begin(), layer_index.ignored_patterns.end(),
-                   [&](const Selector& known) { return known.text() == towers.text(); }))
+      std::ranges::count(layer_index.ignored_patterns, towers.text(), &Selector::text) == 0)
     layer_index.ignored_patterns.push_back(towers);
   return layer_index;
 }

@@ -2,8 +2,8 @@
 
 #include "backend/training_backend.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "execution/collectives.h"
-#include "model/sharding.h"
 
 namespace burnish {
 namespace {
@@ -46,6 +46,15 @@ Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch&
   return backend.upload(table);
 }
 
+bool can_shard(const DecoderSpec& spec, int64_t rank_count) {
+  for (const BlockSpec& block : spec.blocks) {
+    for (const SublayerSpec& sublayer : block.sublayers) {
+      if (!sublayer.kind->can_shard(rank_count)) return false;
+    }
+  }
+  return spec.vocabulary >= rank_count;
+}
+
 }  // namespace
 
 std::string Model::why_no_head() const {
@@ -69,8 +78,21 @@ Model Model::in_memory(Backend& backend) const {
 
 Model Model::sharded(Ranks& ranks) const {
   if (ranks.count() == 1) return *this;
+  if (!can_shard(spec_, ranks.count())) {
+    std::vector<std::string> counts;
+    for (int64_t count = 1; count <= Ranks::kMaxCount; ++count) {
+      if (can_shard(spec_, count)) counts.push_back(std::to_string(count));
+    }
+    throw InputError("{} ranks do not divide this model's heads. The counts that do are {}.",
+                     ranks.count(), list_of(counts, SIZE_MAX));
+  }
   Model model = *this;
-  model.spec_ = shard(spec_, ranks);
+  for (BlockSpec& block : model.spec_.blocks) {
+    for (SublayerSpec& sublayer : block.sublayers) {
+      if (auto own = sublayer.kind->shard(ranks)) sublayer.kind = std::move(own);
+    }
+  }
+  model.spec_.head.cut.rows = {ranks.share_of(spec_.vocabulary)};
   model.parameters_.share_among(ranks);
   return model;
 }

@@ -26,8 +26,11 @@ class Model {
   /// are loaded from it share those tensors, and so see later changes. It must have no online
   /// rotations.
   [[nodiscard]] Model in_memory(Backend& backend) const;
-  /// Returns this rank's tensor-parallel shard. All ranks must then make the same calls, and get
-  /// the same results. Throws InputError if the model cannot be split across that many ranks.
+  /// Returns this rank's tensor-parallel shard: the shard of each sublayer, and a part of the
+  /// vocabulary. A layer with `cut.rows` computes only those outputs, in that order. A layer with
+  /// `cut.columns` all-reduces its output. Every other layer is replicated. All ranks must then
+  /// make the same calls, and get the same results. Throws InputError, which lists the valid rank
+  /// counts, if a sublayer cannot be sharded.
   [[nodiscard]] Model sharded(Ranks& ranks) const;
 
   /// Returns the input of the first block.

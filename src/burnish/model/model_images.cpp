@@ -1,7 +1,6 @@
 // The part of Model that runs images through its vision tower.
 
 #include "base/error.h"
-#include "model/image_arrays.h"
 #include "model/model.h"
 
 namespace burnish {

@@ -4,7 +4,6 @@
 #include <array>
 #include <set>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "quant/names/spelling.h"
 #include "quant/weights/expert_stacks.h"
@@ -122,30 +121,19 @@ std::optional<int64_t> first_mtp_block(const Json& config) {
   return blocks;
 }
 
-// The roles that the patterns above miss. Most come from the facts about the architecture, or from
-// its config.
-class KnownRoles {
- public:
-  explicit KnownRoles(const Source& source)
-      : architecture_(source.architecture),
-        first_mtp_block_(first_mtp_block(source.checkpoint().config())) {}
-
-  [[nodiscard]] bool has(const std::string& name, std::optional<Role> role) const {
-    if (role == Role::kHead) return name == "qa_outputs";
-    if (role != Role::kMtp && role != Role::kEmbedding) return false;
-    if (const std::optional<LayerFacts> facts = architecture_.layer(name)) {
-      if (facts->kind == (role == Role::kMtp ? LayerFacts::kMtp : LayerFacts::kEmbedding))
-        return true;
-    }
-    if (role != Role::kMtp || !first_mtp_block_) return false;
-    const auto [pattern, indices] = split_indices(without_prefixes(name));
-    return pattern.starts_with("layers.#.") && indices[0] >= *first_mtp_block_;
-  }
-
- private:
-  const Architecture& architecture_;
-  std::optional<int64_t> first_mtp_block_;
-};
+// Returns whether a module has a role that its pattern above misses. Most such roles come from the
+// facts about the architecture, or from its config.
+bool has_known_role(const Architecture& architecture, std::optional<int64_t> first_mtp,
+                    const std::string& name, std::optional<Role> role) {
+  if (role == Role::kHead) return name == "qa_outputs";
+  if (role != Role::kMtp && role != Role::kEmbedding) return false;
+  const std::optional<LayerFacts> facts = architecture.layer(name);
+  if (facts && facts->kind == (role == Role::kMtp ? LayerFacts::kMtp : LayerFacts::kEmbedding))
+    return true;
+  if (role != Role::kMtp || !first_mtp) return false;
+  const auto [pattern, indices] = split_indices(without_prefixes(name));
+  return pattern.starts_with("layers.#.") && indices[0] >= *first_mtp;
+}
 
 void keep_dense(const std::vector<std::string>& names, const char* noun, NamedLayers& layers,
                 LayerIndex& layer_index, Log& log) {
@@ -170,15 +158,18 @@ void keep_token_tables_dense(const Json& config, NamedLayers& layers, LayerIndex
 
 void keep_dense_by_role(const Source& source, std::span<const Rule> rules, NamedLayers& layers,
                         LayerIndex& layer_index, Log& log) {
-  const KnownRoles known(source);
+  const std::optional<int64_t> first_mtp = first_mtp_block(source.checkpoint().config());
   for (const auto& [role, noun, pattern] : rules) {
     const Selector selector(pattern);
     std::vector<std::string> names;
     NamedLayers reachable;
     for (const auto& [name, layer] : layers) {
-      if (!selector.matches(name, "") && !known.has(name, role)) continue;
+      if (!selector.matches(name, "") &&
+          !has_known_role(source.architecture, first_mtp, name, role))
+        continue;
       names.push_back(name);
-      // A reader of the output tells an embedding by its name alone. Towers have some too.
+      // A reader of the output recognizes an embedding by its name alone, so a layer whose name
+      // and role disagree, such as a tower's embedding, cannot be targeted.
       if (!role || QuantizedLayer{name}.is_embedding() != (role == Role::kEmbedding)) continue;
       reachable.emplace(name, layer).first->second.role = *role;
     }
@@ -192,9 +183,7 @@ void keep_dense_by_role(const Source& source, std::span<const Rule> rules, Named
 }  // namespace
 
 Selector usual_pattern(Role role) {
-  return Selector(std::find_if(kRoleRules.begin(), kRoleRules.end(), [&](const Rule& rule) {
-                    return rule.role == role;
-                  })->pattern);
+  return Selector(std::ranges::find(kRoleRules, std::optional(role), &Rule::role)->pattern);
 }
 
 void add_unused_layers(const Source& source, LayerIndex& layer_index, Log& log) {
@@ -234,7 +223,7 @@ void warn_of_unknown_weights(const Source& source, const LayerIndex& layer_index
 }
 
 LayerIndex guess_layers(const Source& source, Log& log) {
-  log.note("No family describes this \"{}\" model, so its layers are told by their names:",
+  log.note("No family describes this \"{}\" model, so its layers are classified by name:",
            source.model_type());
   NamedLayers layers = find_matrices(*source.weights, source.architecture.has_conv1d());
   LayerIndex layer_index;

@@ -1,7 +1,6 @@
 #include "model/parameters.h"
 
 #include "base/error.h"
-#include "base/threads.h"
 #include "model/layers/outline.h"
 #include "quant/formats/layer_parts.h"
 
@@ -56,10 +55,9 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
       stored_name(spec.block_name(std::ssize(spec.blocks) + spec.mtp_blocks));
   for (const TensorInfo& tensor : checkpoint().tensors()) {
     if (tensor.name.starts_with(next_block)) {
-      flaws.report(Flaw::kExtra, tensor.name,
-                   fmt::format("{} lies past the {} blocks that the config declares. Check that "
-                               "the config belongs to these weights.",
-                               checkpoint().place_of(tensor.name), spec.blocks.size()));
+      flaws.report_mismatch(Flaw::kExtra, tensor.name,
+                            "{} lies past the {} blocks that the config declares",
+                            checkpoint().place_of(tensor.name), spec.blocks.size());
     }
   }
 }
@@ -102,12 +100,11 @@ void Parameters::require(const LinearSpec& spec, const StackedLayer& layer) {
   const StoredWeight& stack = layer.weight.weight();
   if (layer.weight.rows() != spec.outputs || layer.weight.columns() != spec.inputs ||
       layer.bias.has_value() != spec.bias) {
-    weights_->flaws().report(
+    weights_->flaws().report_mismatch(
         Flaw::kShape, stack.name,
-        fmt::format("{}: `{}` has shape {}, but the config implies experts of {} {} a bias. Check "
-                    "that the config belongs to these weights.",
-                    checkpoint().place(), stack.name, to_string(stack.shape),
-                    to_string({spec.outputs, spec.inputs}), spec.bias ? "with" : "without"));
+        "{}: `{}` has shape {}, but the config implies experts of {} {} a bias",
+        checkpoint().place(), stack.name, to_string(stack.shape),
+        to_string({spec.outputs, spec.inputs}), spec.bias ? "with" : "without");
   }
   used_.insert(stack.name);
   if (layer.bias) used_.insert(layer.bias->weight().name);
@@ -128,21 +125,18 @@ void Parameters::require(const LinearSpec& spec) {
     return weights_->quantization().claims(module) == !quantized;
   };
   if (weight != nullptr && denies(spec.name) && denies(stored_name(spec.name))) {
-    weights_->flaws().report(
+    weights_->flaws().report_mismatch(
         quantized ? Flaw::kIgnored : Flaw::kUnlisted, spec.name,
-        fmt::format("{}: {} is {}, but by the config's targets and ignore list it is not. Check "
-                    "that the config belongs to these weights.",
-                    checkpoint().place(), spec.name, quantized ? "quantized" : "dense"));
+        "{}: {} is {}, but by the config's targets and ignore list it is not", checkpoint().place(),
+        spec.name, quantized ? "quantized" : "dense");
   }
   const Shape shape = {spec.outputs, spec.inputs};
   if (!quantized) {
     require({name, DType::kF32, spec.transposed ? Shape{spec.inputs, spec.outputs} : shape});
   } else if (weight->shape != shape) {
-    weights_->flaws().report(
-        Flaw::kShape, name,
-        fmt::format("{}: {} has shape {}, but the config implies {}. Check that the config belongs "
-                    "to these weights.",
-                    checkpoint().place(), spec.name, to_string(weight->shape), to_string(shape)));
+    weights_->flaws().report_mismatch(
+        Flaw::kShape, name, "{}: {} has shape {}, but the config implies {}", checkpoint().place(),
+        spec.name, to_string(weight->shape), to_string(shape));
   }
   used_.insert(name);
   if (spec.bias) require({bias_name(spec.name), DType::kF32, {spec.outputs}});
@@ -273,7 +267,7 @@ std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) add_linear(linear);
     for (const NormSpec& norm : block.norms()) add_norm(norm);
-    for (const TensorInfo& tensor : block.other_tensors())
+    for (const TensorInfo& tensor : Outline(block).tensors)
       tensors.push_back({tensor.name, checkpoint().at(stored_name(tensor.name))});
   }
   for (const LinearSpec& linear : spec.outer_linears()) add_linear(linear);
@@ -374,17 +368,9 @@ Tensor Parameters::embedding_rows(ComputeContext compute, const std::string& mod
     }
     return values;
   }
-  Tensor stored = backend.staging(table.dtype, {std::ssize(rows), width});
-  parallel_for(stored.rows(), 64, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      checkpoint().read(name, rows[i] * stored.row_bytes(), stored.slice_rows(i, i + 1).bytes());
-    }
-  });
-  stored = backend.upload(stored);
-  if (const auto index = backend.find_non_finite(stored)) {
-    checkpoint().reject_value(name, rows[*index / width] * width + *index % width);
-  }
-  return ops::to_float(backend, stored);
+  const auto first_element = [&](int64_t i) { return rows[i] * width; };
+  return ops::to_float(
+      backend, fetch_rows(backend, checkpoint(), name, {std::ssize(rows), width}, first_element));
 }
 
 }  // namespace burnish

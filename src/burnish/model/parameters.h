@@ -59,7 +59,7 @@ class Parameters {
   Linear linear(Backend& backend, const LinearSpec& spec) const;
   Norm norm(Backend& backend, const NormSpec& spec) const;
   std::optional<Norm> norm(Backend& backend, const std::optional<NormSpec>& spec) const;
-  /// Reads one of BlockSpec::other_tensors or Tower::tensors, as F32.
+  /// Reads one of Outline::tensors or Tower::tensors, as F32.
   Tensor tensor(Backend& backend, const std::string& name) const {
     return vector(backend, stored_name(name));
   }

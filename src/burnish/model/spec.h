@@ -53,7 +53,7 @@ struct DecoderSpec {
     return in_tower(index) ? tower->blocks[index - blocks.size()] : blocks[index];
   }
 
-  /// Returns a prefix such as "model.layers.3.", by default for the next block to be added.
+  /// Returns a prefix such as "model.layers.3.", by default for the block after the last one.
   [[nodiscard]] std::string block_name() const { return block_name(std::ssize(blocks)); }
   [[nodiscard]] std::string block_name(int64_t index) const {
     return block_prefix + std::to_string(index) + ".";

@@ -144,6 +144,14 @@ Selector name_pattern(const std::string& pattern, const Json& value, const Match
   }
 }
 
+double value_for(const std::string& name, const std::vector<std::pair<Selector, double>>& overrides,
+                 double fallback) {
+  for (const auto& [pattern, value] : overrides) {
+    if (pattern.matches(name, "")) return value;
+  }
+  return fallback;
+}
+
 bool is_before_0_19(const std::string& version) {
   int major = 0;
   int minor = 0;
@@ -180,11 +188,11 @@ AdapterConfig::AdapterConfig(const std::string& text, const std::string& source)
   const MatchBudget budget;
   for (const auto& [pattern, value] : patterns_in_file_order(config, text, "rank_pattern")) {
     const auto rank = static_cast<double>(value.integer(1, kMaxRank));
-    ranks_.push_back({name_pattern(pattern, value, budget), rank});
+    ranks_.emplace_back(name_pattern(pattern, value, budget), rank);
   }
   for (const auto& [pattern, value] : patterns_in_file_order(config, text, "alpha_pattern")) {
     const double alpha = value.number(-kMaxAlpha, kMaxAlpha);
-    alphas_.push_back({name_pattern(pattern, value, budget), alpha});
+    alphas_.emplace_back(name_pattern(pattern, value, budget), alpha);
   }
 
   // A plain list applies to the input embedding, which is then the only module with trainable
@@ -195,14 +203,6 @@ AdapterConfig::AdapterConfig(const std::string& text, const std::string& source)
   } else if (!tokens.is_null()) {
     tokens_[""] = tokens.integers(0, INT32_MAX);
   }
-}
-
-double AdapterConfig::value_for(const std::string& name, const std::vector<Override>& overrides,
-                                double fallback) {
-  for (const auto& [pattern, value] : overrides) {
-    if (pattern.matches(name, "")) return value;
-  }
-  return fallback;
 }
 
 int64_t AdapterConfig::rank_of(const std::string& name) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,19 +44,12 @@ class AdapterConfig {
   bool predates_expert_layouts = true;
 
  private:
-  struct Override {
-    Selector pattern;
-    double value;
-  };
-  static double value_for(const std::string& name, const std::vector<Override>& overrides,
-                          double fallback);
-
   int64_t rank_ = 0;
   double alpha_ = 0;
   bool rslora_ = false;
-  /// The overrides keep their order in the file, since the first match wins.
-  std::vector<Override> ranks_;
-  std::vector<Override> alphas_;
+  /// These hold `rank_pattern` and `alpha_pattern` in the file's order, since the first match wins.
+  std::vector<std::pair<Selector, double>> ranks_;
+  std::vector<std::pair<Selector, double>> alphas_;
   std::vector<std::string> modules_to_save_;
   std::map<std::string, std::vector<int64_t>> tokens_;  // The keys are suffixes of module names.
 };

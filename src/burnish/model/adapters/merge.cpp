@@ -37,14 +37,6 @@ void require_dense(const Checkpoint& base) {
       base.place(), qlora ? "a bitsandbytes checkpoint, as QLoRA uses" : "quantized or pruned");
 }
 
-std::optional<DecoderSpec> spec_if_known(const Checkpoint& base) {
-  try {
-    return describe_model(base);
-  } catch (const Unsupported&) {
-    return std::nullopt;
-  }
-}
-
 // A LoRA layer and the parameter that it changes.
 struct LayerTarget {
   AdapterTensors::Layer layer;
@@ -62,7 +54,7 @@ class MergePlanner {
         architecture_(base.config()),
         adapter_(adapter),
         config_(adapter.config),
-        spec_(spec_if_known(base)),
+        spec_(describe_if_supported(base)),
         tables_(base, spec_ ? &*spec_ : nullptr),
         names_(base) {
     if (const std::optional<TensorInfo> head = tables_.absent_head()) names_.add(*head);

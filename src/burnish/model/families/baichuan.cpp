@@ -15,11 +15,11 @@ DecoderSpec describe(const Config& config) {
       config.defaulting({{"max_position_embeddings", config["model_max_length"].or_else(4096)}}));
   if (!rotates) spec.ropes.clear();
   for (BlockSpec& block : spec.blocks) {
-    const AttentionSpec separate = block.get<AttentionSpec>();
-    AttentionSpec& fused = block.replace<AttentionSpec>(
-        fused_attention(separate.name() + ".W_pack", separate.output.name, Fusing::kConcatenated,
-                        spec.width, separate.shape, {}));
-    rotates ? void(fused.rotary = separate.rotary) : add_slopes(fused.shape);
+    auto& attention = block.get<AttentionSpec>();
+    fuse_qkv(attention, attention.name() + ".W_pack", Fusing::kConcatenated);
+    if (rotates) continue;
+    attention.rotary.reset();
+    add_slopes(attention.shape);
   }
   return spec;
 }

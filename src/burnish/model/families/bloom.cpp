@@ -9,25 +9,15 @@ namespace {
 DecoderSpec bloom_like(const Json& config, const AttentionShape& shape, const MlpSizes& sizes) {
   require_option(config["apply_residual_connection_post_layernorm"], false);
   const int64_t width = sizes.width;
-  const int64_t vocabulary = read_size(config["vocab_size"]);
   const Norms norm{NormKind::kLayer, width,
                    read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
-  DecoderSpec spec{
-      .vocabulary = vocabulary,
-      .width = width,
-      .context = read_context(
-          config["max_position_embeddings"].or_else(config["seq_length"]).or_else(2048)),
-      .base_prefix = "transformer.",
-      .block_prefix = "transformer.h.",
-      .embedding = "transformer.word_embeddings",
-      .final_norm = norm("transformer.ln_f"),
-      .head = LinearSpec{"lm_head", width, vocabulary},
-      .tied = config["tie_word_embeddings"].or_else(true).boolean()};
-  for (const int64_t count =
-           read_block_count(config["num_hidden_layers"].or_else(config["n_layer"]));
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
+  DecoderSpec spec =
+      outer_layers({.embedding = "word_embeddings"}, norm, config["vocab_size"],
+                   config["max_position_embeddings"].or_else(config["seq_length"]).or_else(2048),
+                   config["tie_word_embeddings"].or_else(true));
+  for (BlockSpec& block :
+       add_blocks(spec, config["num_hidden_layers"].or_else(config["n_layer"]))) {
+    const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")},
               fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
                               Fusing::kByKvHead, width, shape, {sizes.bias, sizes.bias}));
@@ -78,14 +68,13 @@ DecoderSpec describe_falcon(const Config& config) {
     rotary = add_rope(spec, {config, read_rotary_width({}, shape.head_dim), spec.context},
                       {shape.head_dim});
   const bool two_norms = newer && config["num_ln_in_parallel_attn"].or_else(2).equals(2);
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    BlockSpec& block = spec.blocks[i];
+  for (BlockSpec& block : spec.blocks) {
     block.get<AttentionSpec>().rotary = rotary;
     SublayerSpec& mlp = block.sublayers[1];
     mlp.parallel = newer || config["parallel_attn"].or_else(true).boolean();
     if (two_norms) {
-      block.sublayers[0].pre_norm->name = spec.block_name(i) + "ln_attn";
-      mlp.pre_norm->name = spec.block_name(i) + "ln_mlp";
+      block.sublayers[0].pre_norm->name = block.prefix + "ln_attn";
+      mlp.pre_norm->name = block.prefix + "ln_mlp";
     } else if (mlp.parallel) {
       mlp.pre_norm.reset();
     }

@@ -11,7 +11,6 @@ DecoderSpec describe(const Config& config) {
     require_option(config[key], false);
   require_option(config["original_rope"], true);
   const int64_t width = read_size(config["hidden_size"]);
-  const int64_t vocabulary = read_size(config["padded_vocab_size"]);
   const bool bias = config["add_bias_linear"].or_else(false).boolean();
   const Biases biases{bias || config["add_qkv_bias"].or_else(false).boolean(), bias};
   const MlpSizes sizes{width, read_size(config["ffn_hidden_size"]), Activation::kSilu, bias};
@@ -21,24 +20,20 @@ DecoderSpec describe(const Config& config) {
                  multi_query ? config["multi_query_group_num"] : Json(), config["kv_channels"]);
   const Norms norm{config["rmsnorm"].or_else(true).boolean() ? NormKind::kRms : NormKind::kLayer,
                    width, read_epsilon(config["layernorm_epsilon"].or_else(1e-5))};
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = read_context(config["seq_length"].or_else(2048)),
-                   .base_prefix = "transformer.",
-                   .block_prefix = "transformer.encoder.layers.",
-                   .embedding = "transformer.embedding.word_embeddings",
-                   .head = LinearSpec{"transformer.output_layer", width, vocabulary},
-                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
-  if (config["post_layer_norm"].or_else(true).boolean())
-    spec.final_norm = norm("transformer.encoder.final_layernorm");
+  const OuterNames names{.blocks = "encoder.layers.",
+                         .embedding = "embedding.word_embeddings",
+                         .final_norm = "encoder.final_layernorm",
+                         .head = "transformer.output_layer"};
+  DecoderSpec spec =
+      outer_layers(names, norm, config["padded_vocab_size"], config["seq_length"].or_else(2048),
+                   config["tie_word_embeddings"].or_else(false));
+  if (!config["post_layer_norm"].or_else(true).boolean()) spec.final_norm.reset();
   const double theta = 10000 * config["rope_ratio"].or_else(1).positive_number();
   const RotarySpec rotary =
       add_rope(spec, {Json(), read_rotary_width(0.5, shape.head_dim), spec.context, theta},
                {shape.head_dim, 0, /*interleaved=*/true});
-  for (const int64_t count = read_block_count(config["num_layers"]);
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
+  for (BlockSpec& block : add_blocks(spec, config["num_layers"])) {
+    const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")},
               fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
                               multi_query ? Fusing::kConcatenated : Fusing::kByKvHead, width, shape,

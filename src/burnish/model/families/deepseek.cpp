@@ -58,9 +58,9 @@ DecoderSpec deepseek_like(const Config& given, bool is_v3) {
       given.defaulting({{"q_lora_rank", 1536}, {"max_position_embeddings", is_v3 ? 4096 : 2048}});
   require_option(config["index_topk"], Json());  // vLLM then builds V3.2's sparse attention.
   const Json rope_dim = config["qk_rope_head_dim"].or_else(64);
-  const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec = llama_like({config.with("head_dim", rope_dim), config.has_tensor},
-                                {{bias, bias}, config["mlp_bias"].or_else(false).boolean()});
+  DecoderSpec spec =
+      llama_like({config.with("head_dim", rope_dim), config.has_tensor},
+                 {read_attention_biases(config), config["mlp_bias"].or_else(false).boolean()});
   spec.mtp_blocks = config["num_nextn_predict_layers"].or_else(is_v3 ? 1 : 0).integer(0, 4096);
   Mixture mixture(config, spec, {"n_routed_experts", "num_local_experts", "num_experts"},
                   "moe_intermediate_size");
@@ -77,8 +77,8 @@ DecoderSpec deepseek_like(const Config& given, bool is_v3) {
   const int64_t first = config["first_k_dense_replace"].or_else(0).integer(0, 4096);
   const int64_t period = read_block_count(config["moe_layer_freq"].or_else(1));
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    const std::string at = spec.block_name(i);
     BlockSpec& block = spec.blocks[i];
+    const std::string& at = block.prefix;
     const Interval table = block.get<AttentionSpec>().rotary->table;
     AttentionSpec& attention = block.replace<AttentionSpec>(
         mla_attention(config, at + "self_attn.", spec.width, table.size()));

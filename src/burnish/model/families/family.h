@@ -49,6 +49,8 @@ std::optional<Family> find_family(const std::string& model_type);
 /// InputError if the config is invalid.
 DecoderSpec describe_model(const Config& config);
 DecoderSpec describe_model(const Checkpoint& checkpoint);
+/// Like `describe_model`, but returns nothing if no family can run the model.
+std::optional<DecoderSpec> describe_if_supported(const Checkpoint& checkpoint);
 
 /// Checks the checkpoint against the model that its config describes, and returns that model.
 Model as_model(Checkpoint checkpoint);

@@ -16,17 +16,15 @@ DecoderSpec gemma_like(const Config& given) {
                                           {"num_key_value_heads", 4},
                                           {"head_dim", 256},
                                           {"tie_word_embeddings", true}});
-  const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias}, .adds_one = true});
+  DecoderSpec spec =
+      llama_like(config, {.attention_biases = read_attention_biases(config), .adds_one = true});
   spec.embedding_scale = std::sqrt(static_cast<float>(spec.width));
   spec.logit_cap = read_limit(config["final_logit_softcapping"]);
   const Norms norm{NormKind::kRms, spec.width, spec.final_norm->epsilon, false, true};
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    const std::string at = spec.block_name(i);
-    BlockSpec& block = spec.blocks[i];
-    block.sublayers[0].output_norm = norm(at + "post_attention_layernorm");
-    block.sublayers[1].pre_norm = norm(at + "pre_feedforward_layernorm");
-    block.sublayers[1].output_norm = norm(at + "post_feedforward_layernorm");
+  for (BlockSpec& block : spec.blocks) {
+    block.sublayers[0].output_norm = norm(block.prefix + "post_attention_layernorm");
+    block.sublayers[1].pre_norm = norm(block.prefix + "pre_feedforward_layernorm");
+    block.sublayers[1].output_norm = norm(block.prefix + "post_feedforward_layernorm");
     block.get<MlpSpec>().activation =
         read_activation(config["hidden_activation"].or_else("gelu_pytorch_tanh"));
     AttentionShape& shape = block.get<AttentionSpec>().shape;

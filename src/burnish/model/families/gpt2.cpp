@@ -9,27 +9,18 @@ namespace {
 DecoderSpec gpt2_like(const Json& config, Fusing fusing, const Json& kv_heads) {
   require_option(config["add_cross_attention"], false);
   const int64_t width = read_size(config["n_embd"].or_else(768));
-  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50257));
   const MlpSizes sizes{width, read_size(config["n_inner"].or_else(4 * width)),
                        read_activation(config["activation_function"].or_else("gelu_new")), true};
   AttentionShape shape = read_heads(width, config["n_head"].or_else(12), kv_heads);
   if (!config["scale_attn_weights"].or_else(true).boolean()) shape.scale = 1;
   const Norms norm{NormKind::kLayer, width,
                    read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = read_context(config["n_positions"].or_else(1024)),
-                   .base_prefix = "transformer.",
-                   .block_prefix = "transformer.h.",
-                   .embedding = "transformer.wte",
-                   .position_embedding = "transformer.wpe",
-                   .final_norm = norm("transformer.ln_f"),
-                   .head = LinearSpec{"lm_head", width, vocabulary},
-                   .tied = config["tie_word_embeddings"].or_else(true).boolean()};
-  for (const int64_t count = read_block_count(config["n_layer"].or_else(12));
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
+  DecoderSpec spec = outer_layers({}, norm, config["vocab_size"].or_else(50257),
+                                  config["n_positions"].or_else(1024),
+                                  config["tie_word_embeddings"].or_else(true));
+  spec.position_embedding = "transformer.wpe";
+  for (BlockSpec& block : add_blocks(spec, config["n_layer"].or_else(12))) {
+    const std::string& at = block.prefix;
     block.add({norm(at + "ln_1")}, fused_attention(at + "attn.c_attn", at + "attn.c_proj", fusing,
                                                    width, shape, {true, true}));
     block.add({norm(at + "ln_2")}, plain_mlp(at + "mlp.c_fc", at + "mlp.c_proj", sizes));

@@ -9,36 +9,28 @@ DecoderSpec describe(const Config& given) {
   // At the top level, transformers reads only the older names of these keys.
   const Json config = given.without("rope_theta").without("partial_rotary_factor");
   const int64_t width = read_size(config["hidden_size"]);
-  const int64_t vocabulary = read_size(config["vocab_size"]);
   const MlpSizes sizes{width, read_size(config["intermediate_size"]),
                        read_activation(config["hidden_act"].or_else("gelu")), true};
   const AttentionShape shape = read_heads(width, config["num_attention_heads"]);
   require_option(config["head_dim"], shape.head_dim);
-  const bool bias = config["attention_bias"].or_else(true).boolean();
   const Norms norm{NormKind::kLayer, width, read_epsilon(config["layer_norm_eps"].or_else(1e-5))};
-  DecoderSpec spec{
-      .vocabulary = vocabulary,
-      .width = width,
-      .context = read_context(config["max_position_embeddings"].or_else(2048)),
-      .base_prefix = "gpt_neox.",
-      .block_prefix = "gpt_neox.layers.",
-      .embedding = "gpt_neox.embed_in",
-      .final_norm = norm("gpt_neox.final_layer_norm"),
-      .head = LinearSpec{given.has_tensor("lm_head.") ? "lm_head" : "embed_out", width, vocabulary},
-      .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  const OuterNames names{"gpt_neox.", "layers.", "embed_in", "final_layer_norm",
+                         given.has_tensor("lm_head.") ? "lm_head" : "embed_out"};
+  DecoderSpec spec = outer_layers(names, norm, config["vocab_size"],
+                                  config["max_position_embeddings"].or_else(2048),
+                                  config["tie_word_embeddings"].or_else(false));
   const Json share =
       Rope::setting(config, "partial_rotary_factor").or_else(config["rotary_pct"]).or_else(0.25);
   const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
   const RotarySpec rotary =
       add_rope(spec, {config, read_rotary_width(share, shape.head_dim), spec.context, theta},
                {shape.head_dim});
-  for (const int64_t count = read_block_count(config["num_hidden_layers"]);
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
-    block.add({norm(at + "input_layernorm")},
-              fused_attention(at + "attention.query_key_value", at + "attention.dense",
-                              Fusing::kByKvHead, width, shape, {bias, bias}));
+  for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
+    const std::string& at = block.prefix;
+    block.add(
+        {norm(at + "input_layernorm")},
+        fused_attention(at + "attention.query_key_value", at + "attention.dense", Fusing::kByKvHead,
+                        width, shape, read_attention_biases(config, true)));
     block.get<AttentionSpec>().rotary = rotary;
     block.add({.pre_norm = norm(at + "post_attention_layernorm"),
                .parallel = config["use_parallel_residual"].or_else(true).boolean()},

@@ -22,18 +22,17 @@ DecoderSpec describe(const Config& given) {
                                                              {"sliding_window", 128},
                                                              {"num_experts_per_tok", 4}});
   require_option(config["swiglu_alpha"], 1.702);
-  const bool bias = config["attention_bias"].or_else(true).boolean();
-  DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias}, .theta = 150000});
+  DecoderSpec spec = llama_like(
+      config, {.attention_biases = read_attention_biases(config, true), .theta = 150000});
   apply_windows(config, spec, [](int64_t block) { return block % 2 == 0; });
   const float limit = read_limit(config["swiglu_limit"].or_else(7));
   Mixture mixture(config, spec, {"num_local_experts", "num_experts"}, "intermediate_size");
   mixture.rule.normalizes = true;
   mixture.sizes.activation = {Activation::kCappedSwish, limit};
   mixture.sizes.bias = true;
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    BlockSpec& block = spec.blocks[i];
+  for (BlockSpec& block : spec.blocks) {
     block.get<AttentionSpec>().sinks = true;
-    ExpertsSpec& moe = block.replace<MlpSpec>(mixture(spec.block_name(i) + "mlp.", "router"));
+    ExpertsSpec& moe = block.replace<MlpSpec>(mixture(block.prefix + "mlp.", "router"));
     for (MlpSpec& expert : moe.experts) expert.up_activation = {Activation::kClamp, limit, 1};
   }
   return spec;

@@ -8,29 +8,21 @@ namespace {
 DecoderSpec describe(const Config& given) {
   const Config config = with_gpt2_aliases(given);
   const int64_t width = read_size(config["n_embd"].or_else(4096));
-  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50400));
   const MlpSizes sizes{width, read_size(config["n_inner"].or_else(4 * width)),
                        read_activation(config["activation_function"].or_else("gelu_new")), true};
   const AttentionShape shape = read_heads(width, config["n_head"].or_else(16));
   const Norms norm{NormKind::kLayer, width,
                    read_epsilon(config["layer_norm_epsilon"].or_else(1e-5))};
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = read_context(config["n_positions"].or_else(2048)),
-                   .base_prefix = "transformer.",
-                   .block_prefix = "transformer.h.",
-                   .embedding = "transformer.wte",
-                   .final_norm = norm("transformer.ln_f"),
-                   .head = LinearSpec{"lm_head", width, vocabulary, /*bias=*/true},
-                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  DecoderSpec spec = outer_layers({}, norm, config["vocab_size"].or_else(50400),
+                                  config["n_positions"].or_else(2048),
+                                  config["tie_word_embeddings"].or_else(false));
+  spec.head.bias = true;
   const int64_t rotary_dim = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
   if (rotary_dim % 2 != 0) config["rotary_dim"].reject("an even number");
   const RotarySpec rotary =
       add_rope(spec, {Json(), rotary_dim, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
-  for (const int64_t count = read_block_count(config["n_layer"].or_else(28));
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
+  for (BlockSpec& block : add_blocks(spec, config["n_layer"].or_else(28))) {
+    const std::string& at = block.prefix;
     block.add({norm(at + "ln_1")}, separate_attention(at + "attn.", "out_proj", width, shape, {}));
     block.get<AttentionSpec>().rotary = rotary;
     block.add({.parallel = true}, plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes));

@@ -65,22 +65,6 @@ std::string guess_embedding(const Json& config, const Tensors& tensors) {
   return "";
 }
 
-struct TiedEmbedding {
-  std::string module;  // Empty if the model is not tied, or its embedding's name is unknown.
-  bool guessed = false;
-};
-
-TiedEmbedding tied_embedding(const Checkpoint& checkpoint, const Tensors& tensors) {
-  try {
-    const DecoderSpec spec = describe_model(checkpoint);
-    if (!spec.tied) return {};
-    const bool bare = !has_prefix(tensors, spec.base_prefix);
-    return {spec.embedding.substr(bare ? spec.base_prefix.size() : 0)};
-  } catch (const Unsupported&) {
-    return {guess_embedding(checkpoint.config(), tensors), true};
-  }
-}
-
 }  // namespace
 
 bool is_language_model_class(std::string_view name) {
@@ -122,17 +106,18 @@ void find_head(const Tensors& tensors, DecoderSpec& spec) {
   if (!spec.tied && std::ranges::none_of(tensors, is_head)) spec.has_head = false;
 }
 
-void restore_tied_embedding(Checkpoint& checkpoint) {
+void restore_tied_embedding(Checkpoint& checkpoint) try {
   const Tensors tensors = checkpoint.tensors();
   const TensorInfo* head = find_lone_table(tensors);
   if (head == nullptr) return;
-  try {
-    const auto [module, guessed] = tied_embedding(checkpoint, tensors);
-    if (!module.empty() && !has_prefix(tensors, module + "."))
-      checkpoint.use_head_as_embedding(head->name, module + ".weight", /*keeps_head=*/guessed);
-  } catch (const InputError&) {
-    return;  // The config is invalid, which is reported when the model is described.
-  }
+  const std::optional<DecoderSpec> spec = describe_if_supported(checkpoint);
+  if (spec && !spec->tied) return;
+  std::string module = spec ? spec->embedding : guess_embedding(checkpoint.config(), tensors);
+  if (spec && !has_prefix(tensors, spec->base_prefix)) module.erase(0, spec->base_prefix.size());
+  if (!module.empty() && !has_prefix(tensors, module + "."))
+    checkpoint.use_head_as_embedding(head->name, module + ".weight", /*keeps_head=*/!spec);
+} catch (const InputError&) {
+  return;  // The config is invalid, which is reported when the model is described.
 }
 
 }  // namespace burnish

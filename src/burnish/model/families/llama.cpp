@@ -6,9 +6,8 @@ namespace burnish {
 namespace {
 
 DecoderSpec describe(const Config& config) {
-  const bool bias = config["attention_bias"].or_else(false).boolean();
   return llama_like(config.defaulting({{"max_position_embeddings", 2048}}),
-                    {{bias, bias}, config["mlp_bias"].or_else(false).boolean()});
+                    {read_attention_biases(config), config["mlp_bias"].or_else(false).boolean()});
 }
 
 DecoderSpec describe_internlm(const Config& config) {
@@ -23,9 +22,9 @@ DecoderSpec describe_yi(const Config& config) {
   DecoderSpec spec =
       llama_like(config.defaulting({{"max_position_embeddings", 4096}, {"rms_norm_eps", 1e-5}}),
                  {.theta = 5e6});
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    spec.blocks[i].sublayers[0].pre_norm->name = spec.block_name(i) + "ln1";
-    spec.blocks[i].sublayers[1].pre_norm->name = spec.block_name(i) + "ln2";
+  for (BlockSpec& block : spec.blocks) {
+    block.sublayers[0].pre_norm->name = block.prefix + "ln1";
+    block.sublayers[1].pre_norm->name = block.prefix + "ln2";
   }
   return spec;
 }

@@ -10,8 +10,7 @@ namespace {
 constexpr int64_t kMaxExperts = 1 << 18;  // The limit counts the experts of all blocks together.
 
 const std::string& first_present(const Json& config, const std::vector<std::string>& keys) {
-  const auto found = std::find_if(keys.begin(), keys.end(),
-                                  [&](const std::string& key) { return config.contains(key); });
+  const auto found = std::ranges::find_if(keys, std::bind_front(&Json::contains, &config));
   return found != keys.end() ? *found : keys[0];
 }
 
@@ -88,29 +87,20 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
   MlpSizes sizes = mlp_sizes(config, "intermediate_size");
   sizes.bias = variant.mlp_bias;
   const int64_t width = sizes.width;
-  const int64_t vocabulary = read_size(config["vocab_size"]);
   const AttentionShape shape = read_heads(width, config["num_attention_heads"],
                                           config["num_key_value_heads"], config["head_dim"]);
   const Norms norm{NormKind::kRms, width, read_epsilon(config["rms_norm_eps"].or_else(1e-6)), false,
                    variant.adds_one};
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = read_context(config["max_position_embeddings"]),
-                   .base_prefix = model,
-                   .block_prefix = model + "layers.",
-                   .embedding = model + "embed_tokens",
-                   .final_norm = norm(model + "norm"),
-                   .head = LinearSpec{outer + "lm_head", width, vocabulary},
-                   .tied = config["tie_word_embeddings"].or_else(false).boolean()};
+  DecoderSpec spec = outer_layers({model, "layers.", "embed_tokens", "norm", outer + "lm_head"},
+                                  norm, config["vocab_size"], config["max_position_embeddings"],
+                                  config["tie_word_embeddings"].or_else(false));
   const Json share = Rope::setting(config, "partial_rotary_factor");
   if (!variant.partial_rotary) require_option(share, 1);
   const RotarySpec rotary = add_rope(
       spec, {config, read_rotary_width(share, shape.head_dim), spec.context, variant.theta},
       {shape.head_dim});
-  for (const int64_t count = read_block_count(config["num_hidden_layers"]);
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
-    BlockSpec& block = spec.blocks.emplace_back();
+  for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
+    const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
                                                                  shape, variant.attention_biases));
     block.get<AttentionSpec>().rotary = rotary;

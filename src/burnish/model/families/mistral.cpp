@@ -31,8 +31,7 @@ DecoderSpec describe_mixtral(const Config& given) {
   // llm-compressor saves.
   if (!config.has_tensor(".gate_proj")) mixture.names = {"w1", "w3", "w2"};
   const char* module = config.has_tensor(".mlp.") ? "mlp." : "block_sparse_moe.";
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i)
-    spec.blocks[i].replace<MlpSpec>(mixture(spec.block_name(i) + module));
+  for (BlockSpec& block : spec.blocks) block.replace<MlpSpec>(mixture(block.prefix + module));
   return spec;
 }
 

@@ -24,9 +24,8 @@ class MllamaTower final : public Tower {
     patch_ = vision["patch_size"].or_else(14).integer(1, size_);
     channels_ = vision["num_channels"].or_else(3).integer(1, 16);
     tiles_ = vision["max_num_tiles"].or_else(4).integer(1, 64);
-    aspect_ratios_ = 1 + (vision["supported_aspect_ratios"].is_null()
-                              ? 8
-                              : std::ssize(vision["supported_aspect_ratios"].items()));
+    const Json ratios = vision["supported_aspect_ratios"];
+    aspect_ratios_ = 1 + (ratios.is_null() ? 8 : std::ssize(ratios.items()));
     kernel_ = add_convolution(module_ + "patch_embedding", {channels_, patch_, patch_}, false);
     add_tensor(module_ + "class_embedding", {width});
     add_tensor(module_ + kPositions + ".embedding", {tile_rows(), width});
@@ -39,15 +38,15 @@ class MllamaTower final : public Tower {
     const Norms norm{NormKind::kLayer, width, 1e-5F};
     norms = {norm(module_ + "layernorm_pre"), norm(module_ + "layernorm_post")};
 
-    add_blocks(vision, "transformer", read_block_count(vision["num_hidden_layers"].or_else(32)),
-               false);
+    add_encoder(vision, "transformer", read_block_count(vision["num_hidden_layers"].or_else(32)),
+                false);
     plain_blocks_ = blocks.size();
     feature_layers_ = read_block_numbers(
         vision["intermediate_layers_indices"].or_else(Json::array({3, 7, 15, 23, 30})),
         std::ssize(blocks) - 1);
     if (feature_layers_.empty()) vision["intermediate_layers_indices"].reject("at least one block");
-    add_blocks(vision, "global_transformer",
-               read_block_count(vision["num_global_layers"].or_else(8)), true);
+    add_encoder(vision, "global_transformer",
+                read_block_count(vision["num_global_layers"].or_else(8)), true);
     blocks.emplace_back().add(
         {}, ProjectorSpec({{outer + "multi_modal_projector",
                             width * (1 + std::ssize(feature_layers_)), text_width, true}}));
@@ -140,7 +139,7 @@ class MllamaTower final : public Tower {
   // The first row of a tile is its class token.
   [[nodiscard]] int64_t tile_rows() const { return size_ / patch_ * (size_ / patch_) + 1; }
 
-  void add_blocks(const Json& vision, const char* name, int64_t count, bool gated) {
+  void add_encoder(const Json& vision, const char* name, int64_t count, bool gated) {
     const Norms norm{NormKind::kLayer, width, read_epsilon(vision["norm_eps"].or_else(1e-5))};
     const AttentionShape shape = read_heads(width, vision["attention_heads"].or_else(16));
     const MlpSizes sizes{width, read_size(vision["intermediate_size"].or_else(5120)),
@@ -193,8 +192,8 @@ DecoderSpec describe(const Config& config) {
   spec.extra_embeddings = 8;
   for (const int64_t index :
        read_block_numbers(text["cross_attention_layers"], std::ssize(spec.blocks) - 1)) {
-    const std::string at = spec.block_name(index);
     BlockSpec& block = spec.blocks[index];
+    const std::string& at = block.prefix;
     const AttentionShape shape = block.get<AttentionSpec>().shape;
     const Norms norm{NormKind::kRms, shape.head_dim, spec.final_norm->epsilon};
     CrossAttentionSpec& cross = block.replace<AttentionSpec>(CrossAttentionSpec(

@@ -13,7 +13,6 @@ DecoderSpec describe(const Config& given) {
   require_option(options["attn_type"], "multihead_attention");
   for (const Json& entry : {options["prefix_lm"], options["rope"]}) require_option(entry, false);
   const int64_t width = read_size(config["d_model"].or_else(2048));
-  const int64_t vocabulary = read_size(config["vocab_size"].or_else(50368));
   const bool bias = !config["no_bias"].or_else(true).boolean();
   const double ratio = config["expansion_ratio"].or_else(4).number(1, 64);
   const MlpSizes sizes{width, static_cast<int64_t>(ratio * static_cast<double>(width)),
@@ -24,23 +23,16 @@ DecoderSpec describe(const Config& given) {
   const bool rms = config["norm_type"].or_else("").string().ends_with("rmsnorm");
   const Norms norm{rms ? NormKind::kRms : NormKind::kLayer, width,
                    read_epsilon(config["layer_norm_epsilon"].or_else(1e-5)), bias && !rms};
-  DecoderSpec spec{.vocabulary = vocabulary,
-                   .width = width,
-                   .context = read_context(config["max_seq_len"].or_else(2048)),
-                   .base_prefix = "transformer.",
-                   .block_prefix = "transformer.blocks.",
-                   .embedding = "transformer.wte",
-                   .final_norm = norm("transformer.norm_f"),
-                   .head = LinearSpec{"lm_head", width, vocabulary},
-                   .tied = config["tie_word_embeddings"].or_else(true).boolean()};
+  DecoderSpec spec = outer_layers(
+      {.blocks = "blocks.", .final_norm = "norm_f"}, norm, config["vocab_size"].or_else(50368),
+      config["max_seq_len"].or_else(2048), config["tie_word_embeddings"].or_else(true));
   if (options["alibi"].or_else(true).boolean()) {
     add_slopes(shape, options["alibi_bias_max"].or_else(8).positive_number());
   } else if (config["learned_pos_emb"].or_else(true).boolean()) {
     spec.position_embedding = "transformer.wpe";
   }
-  for (const int64_t count = read_block_count(config["n_layers"].or_else(24));
-       std::ssize(spec.blocks) < count;) {
-    const std::string at = spec.block_name();
+  for (BlockSpec& block : add_blocks(spec, config["n_layers"].or_else(24))) {
+    const std::string& at = block.prefix;
     AttentionSpec attention = fused_attention(at + "attn.Wqkv", at + "attn.out_proj",
                                               Fusing::kConcatenated, width, shape, {bias, bias});
     attention.clip = read_limit(options["clip_qkv"]);
@@ -48,7 +40,6 @@ DecoderSpec describe(const Config& given) {
       attention.query_norm = norm(at + "attn.q_ln");
       attention.key_norm = norm(at + "attn.k_ln");
     }
-    BlockSpec& block = spec.blocks.emplace_back();
     block.add({norm(at + "norm_1")}, attention);
     block.add({norm(at + "norm_2")}, plain_mlp(at + "ffn.up_proj", at + "ffn.down_proj", sizes));
   }

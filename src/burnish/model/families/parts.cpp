@@ -95,6 +95,30 @@ void add_slopes(AttentionShape& shape, double exponent, double factor) {
   }
 }
 
+DecoderSpec outer_layers(const OuterNames& names, const Norms& norm, const Json& vocabulary,
+                         const Json& context, const Json& tied) {
+  return {.vocabulary = read_size(vocabulary),
+          .width = norm.width,
+          .context = read_context(context),
+          .base_prefix = names.base,
+          .block_prefix = names.base + names.blocks,
+          .embedding = names.base + names.embedding,
+          .final_norm = norm(names.base + names.final_norm),
+          .head = LinearSpec{names.head, norm.width, read_size(vocabulary)},
+          .tied = tied.boolean()};
+}
+
+std::vector<BlockSpec>& add_blocks(DecoderSpec& spec, const Json& count) {
+  for (int64_t i = 0, end = read_block_count(count); i < end; ++i)
+    spec.blocks.push_back({.prefix = spec.block_name(i)});
+  return spec.blocks;
+}
+
+Biases read_attention_biases(const Json& config, bool if_absent) {
+  const bool bias = config["attention_bias"].or_else(if_absent).boolean();
+  return {bias, bias};
+}
+
 AttentionSpec separate_attention(const std::string& module, const char* output, int64_t width,
                                  const AttentionShape& shape, Biases biases) {
   const int64_t queries = shape.heads * shape.head_dim;
@@ -111,19 +135,22 @@ AttentionSpec separate_attention(const std::string& module, const char* output, 
   return attention;
 }
 
-AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
-                              int64_t width, const AttentionShape& shape, Biases biases) {
-  const int64_t count = fusing == Fusing::kByKvHead ? shape.kv_heads : 1;
-  const int64_t queries = shape.heads * shape.head_dim / count;
-  const int64_t keys = shape.kv_heads * shape.head_dim / count;
+void fuse_qkv(AttentionSpec& attention, const std::string& name, Fusing fusing) {
+  const int64_t count = fusing == Fusing::kByKvHead ? attention.shape.kv_heads : 1;
+  const int64_t queries = attention.queries.width() / count;
+  const int64_t keys = attention.keys.width() / count;
   const int64_t period = queries + 2 * keys;
-  AttentionSpec attention;
-  attention.projections = {{name, width, count * period, biases.inner}};
+  const LinearSpec& first = attention.projections[0];
+  attention.projections = {{name, first.inputs, count * period, first.bias}};
   attention.queries = {0, 0, queries, count, period};
   attention.keys = {0, queries, keys, count, period};
   attention.values = {0, queries + keys, keys, count, period};
-  attention.output = {output, count * queries, width, biases.output};
-  attention.shape = shape;
+}
+
+AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
+                              int64_t width, const AttentionShape& shape, Biases biases) {
+  AttentionSpec attention = separate_attention("", output.c_str(), width, shape, biases);
+  fuse_qkv(attention, name, fusing);
   return attention;
 }
 

@@ -53,10 +53,27 @@ struct Norms {
   }
 };
 
+/// The names of the modules around a model's blocks. The defaults are GPT-2's.
+struct OuterNames {
+  std::string base = "transformer.";  // The prefix of the next three names.
+  const char* blocks = "h.";
+  const char* embedding = "wte";
+  const char* final_norm = "ln_f";
+  std::string head = "lm_head";
+};
+/// Describes a model that has no blocks yet, and is as wide as `norm`. The last three arguments are
+/// entries of its config.
+DecoderSpec outer_layers(const OuterNames& names, const Norms& norm, const Json& vocabulary,
+                         const Json& context, const Json& tied);
+/// Gives the model `count` blocks that have no sublayers yet, and returns them.
+std::vector<BlockSpec>& add_blocks(DecoderSpec& spec, const Json& count);
+
 struct Biases {
   bool inner = false;  // The query, key and value projections have biases.
   bool output = false;
 };
+/// Reads `attention_bias`, which gives all the layers of attention a bias.
+Biases read_attention_biases(const Json& config, bool if_absent = false);
 
 /// `module` ends in a dot, and holds q_proj, k_proj, v_proj and `output`.
 AttentionSpec separate_attention(const std::string& module, const char* output, int64_t width,
@@ -64,6 +81,8 @@ AttentionSpec separate_attention(const std::string& module, const char* output, 
 /// How a fused QKV layer orders its outputs: all queries, all keys and then all values, or
 /// queries, keys and values for one KV head after another.
 enum class Fusing { kConcatenated, kByKvHead };
+/// Replaces the three projections that `separate_attention` made with the one layer `name`.
+void fuse_qkv(AttentionSpec& attention, const std::string& name, Fusing fusing);
 AttentionSpec fused_attention(const std::string& name, const std::string& output, Fusing fusing,
                               int64_t width, const AttentionShape& shape, Biases biases);
 

@@ -20,15 +20,11 @@ DecoderSpec describe(const Config& given) {
                                                          {"original_max_position_embeddings", 4096},
                                                          {"rms_norm_eps", 1e-5}});
   DecoderSpec spec = llama_like(config, {.partial_rotary = true});
-  for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
-    const std::string at = spec.block_name(i);
-    BlockSpec& block = spec.blocks[i];
-    const AttentionSpec separate = block.get<AttentionSpec>();
-    AttentionSpec& fused = block.replace<AttentionSpec>(
-        fused_attention(at + "self_attn.qkv_proj", separate.output.name, Fusing::kConcatenated,
-                        spec.width, separate.shape, {}));
-    fused.rotary = separate.rotary;
-    fused.shape.window = read_window(config, 0);
+  for (BlockSpec& block : spec.blocks) {
+    const std::string& at = block.prefix;
+    auto& attention = block.get<AttentionSpec>();
+    fuse_qkv(attention, at + "self_attn.qkv_proj", Fusing::kConcatenated);
+    attention.shape.window = read_window(config, 0);
     block.replace<MlpSpec>(fused_mlp(at + "mlp.gate_up_proj", at + "mlp.down_proj",
                                      mlp_sizes(config, "intermediate_size")));
   }

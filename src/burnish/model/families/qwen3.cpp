@@ -7,9 +7,8 @@ namespace {
 
 DecoderSpec with_head_norms(const Config& config) {
   require_option(config["qk_norm"], true);
-  const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec =
-      llama_like(config.defaulting({{"max_position_embeddings", 32768}}), {{bias, bias}});
+  DecoderSpec spec = llama_like(config.defaulting({{"max_position_embeddings", 32768}}),
+                                {read_attention_biases(config)});
   add_head_norms(spec);
   return spec;
 }

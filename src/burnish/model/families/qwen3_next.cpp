@@ -59,9 +59,9 @@ DecoderSpec hybrid(const Config& given, bool fuses) {
   require_option(config["hidden_act"], "silu");
   require_option(config["attn_output_gate"], true);
   require_option(config["layer_scale"], false);
-  const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec = llama_like(
-      config, {.attention_biases = {bias, bias}, .adds_one = true, .partial_rotary = true});
+  DecoderSpec spec = llama_like(config, {.attention_biases = read_attention_biases(config),
+                                         .adds_one = true,
+                                         .partial_rotary = true});
   add_head_norms(spec);
   const int64_t interval = read_block_count(config["full_attention_interval"].or_else(4));
   const std::vector<bool> linear = read_layer_types(

@@ -41,11 +41,10 @@ class QwenTower final : public Tower {
       window_ = vision["window_size"].or_else(112).integer(merge_ * patch, kMaxImageSide) / merge_ /
                 patch;
     if (version == k3) {
-      const int64_t count = read_size(vision["num_position_embeddings"].or_else(2304));
-      table_ = add_tensor(module + "pos_embed.weight", {count, width});
-      table_rows_ = count;
+      table_rows_ = read_size(vision["num_position_embeddings"].or_else(2304));
+      table_ = add_tensor(module + "pos_embed.weight", {table_rows_, width});
     }
-    add_blocks(vision, module, shape);
+    add_encoder(vision, module, shape);
   }
 
   /// The number of the language model's blocks that receive DeepStack features.
@@ -135,7 +134,7 @@ class QwenTower final : public Tower {
     return by_squares(image.rows, image.columns, window_ > 0 ? window_ : kMaxImageSide);
   }
 
-  void add_blocks(const Json& vision, const std::string& module, const AttentionShape& shape) {
+  void add_encoder(const Json& vision, const std::string& module, const AttentionShape& shape) {
     const int64_t depth = read_block_count(vision["depth"].or_else(version_ == k3 ? 27 : 32));
     const Json whole = vision["fullatt_block_indexes"].or_else(Json::array({7, 15, 23, 31}));
     const std::vector<int64_t> unwindowed =
@@ -147,17 +146,14 @@ class QwenTower final : public Tower {
       AttentionSpec attention = fused_attention(at + "attn.qkv", at + "attn.proj",
                                                 Fusing::kConcatenated, width, shape, {true, true});
       attention.rotary = {{0, rotation_width}, {shape.head_dim}};
-      attention.scope = window_ > 0 && std::count(unwindowed.begin(), unwindowed.end(), i) == 0
-                            ? Scope::kWindow
-                            : Scope::kImage;
+      const bool windowed = window_ > 0 && std::ranges::count(unwindowed, i) == 0;
+      attention.scope = windowed ? Scope::kWindow : Scope::kImage;
       BlockSpec& block = blocks.emplace_back();
       block.add({norm_of(width)(at + "norm1")}, attention);
       block.add({norm_of(width)(at + "norm2")}, mlp_at(vision, at + "mlp."));
-      if (const auto found = std::find(deepstack_layers_.begin(), deepstack_layers_.end(), i);
-          found != deepstack_layers_.end())
-        add_merger(
-            fmt::format("{}deepstack_merger_list.{}.", module, found - deepstack_layers_.begin()),
-            cell() * width);
+      const int64_t merger = std::ranges::find(deepstack_layers_, i) - deepstack_layers_.begin();
+      if (merger < std::ssize(deepstack_layers_))
+        add_merger(fmt::format("{}deepstack_merger_list.{}.", module, merger), cell() * width);
     }
     add_merger(module + "merger.", width);
     if (std::ssize(blocks) != depth + std::ssize(deepstack_layers_) + 1)
@@ -211,10 +207,8 @@ class QwenTower final : public Tower {
         rows.push_back(static_cast<int32_t>(y * side + x));
         weights.push_back(down * across);
       }
-      context.backend.add(
-          hidden,
-          ops::scale(context.backend, ops::gather_rows(context.backend, table, rows), weights, {}),
-          hidden);
+      const Tensor embeddings = ops::gather_rows(context.backend, table, rows);
+      context.backend.add(hidden, ops::scale(context.backend, embeddings, weights, {}), hidden);
     }
   }
 

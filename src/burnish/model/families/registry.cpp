@@ -6,54 +6,21 @@
 
 namespace burnish {
 
-Family baichuan_family();
-Family bloom_family();
-Family chatglm_family();
-Family deepseek_v2_family();
-Family deepseek_v3_family();
-Family falcon_family();
-Family gemma2_family();
-Family gemma3_family();
-Family gpt2_family();
-Family gpt_bigcode_family();
-Family gpt_neox_family();
-Family gpt_oss_family();
-Family gptj_family();
-Family idefics3_family();
-Family internlm_family();
-Family llama_family();
-Family llava_family();
-Family mistral_family();
-Family mixtral_family();
-Family mllama_family();
-Family mpt_family();
-Family opt_family();
-Family phi3_family();
-Family qwen_family();
-Family qwen2_family();
-Family qwen2_moe_family();
-Family qwen2_vl_family();
-Family qwen2_5_vl_family();
-Family qwen3_family();
-Family qwen3_moe_family();
-Family qwen3_next_family();
-Family qwen3_vl_family();
-Family qwen3_5_family();
-Family qwen3_5_moe_family();
-Family smollm3_family();
-Family yi_family();
+// For each NAME in this list, a file in this folder defines `Family NAME_family()`.
+// clang-format off
+#define BURNISH_FAMILIES(X) \
+  X(baichuan) X(bloom) X(chatglm) X(deepseek_v2) X(deepseek_v3) X(falcon) X(gemma2) X(gemma3) \
+  X(gpt2) X(gpt_bigcode) X(gpt_neox) X(gpt_oss) X(gptj) X(idefics3) X(internlm) X(llama) \
+  X(llava) X(mistral) X(mixtral) X(mllama) X(mpt) X(opt) X(phi3) X(qwen) X(qwen2) X(qwen2_moe) \
+  X(qwen2_vl) X(qwen2_5_vl) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_vl) X(qwen3_5) \
+  X(qwen3_5_moe) X(smollm3) X(yi)
+// clang-format on
 
-std::vector<Family> all_families() {
-  return {baichuan_family(),    bloom_family(),       chatglm_family(),    deepseek_v2_family(),
-          deepseek_v3_family(), falcon_family(),      gemma2_family(),     gemma3_family(),
-          gpt2_family(),        gpt_bigcode_family(), gpt_neox_family(),   gpt_oss_family(),
-          gptj_family(),        idefics3_family(),    internlm_family(),   llama_family(),
-          llava_family(),       mistral_family(),     mixtral_family(),    mllama_family(),
-          mpt_family(),         opt_family(),         phi3_family(),       qwen_family(),
-          qwen2_family(),       qwen2_moe_family(),   qwen2_vl_family(),   qwen2_5_vl_family(),
-          qwen3_family(),       qwen3_moe_family(),   qwen3_next_family(), qwen3_vl_family(),
-          qwen3_5_family(),     qwen3_5_moe_family(), smollm3_family(),    yi_family()};
-}
+#define BURNISH_DECLARE_FAMILY(name) Family name##_family();
+BURNISH_FAMILIES(BURNISH_DECLARE_FAMILY)
+
+#define BURNISH_LIST_FAMILY(name) name##_family(),
+std::vector<Family> all_families() { return {BURNISH_FAMILIES(BURNISH_LIST_FAMILY)}; }
 
 Config Config::defaulting(const Json::Members& defaults) const {
   Config result = *this;
@@ -73,8 +40,7 @@ Config Config::aliasing(std::initializer_list<std::pair<const char*, const char*
 
 std::optional<Family> find_family(const std::string& model_type) {
   for (Family& family : all_families()) {
-    const auto& types = family.model_types;
-    if (std::count(types.begin(), types.end(), model_type) > 0) return std::move(family);
+    if (std::ranges::count(family.model_types, model_type) > 0) return std::move(family);
   }
   return std::nullopt;
 }
@@ -102,13 +68,19 @@ DecoderSpec describe_model(const Config& config) {
 DecoderSpec describe_model(const Checkpoint& checkpoint) {
   const std::vector<TensorInfo> tensors = checkpoint.tensors();
   const auto has_tensor = [&](std::string_view part) {
-    return std::any_of(tensors.begin(), tensors.end(), [&](const TensorInfo& tensor) {
+    return std::ranges::any_of(tensors, [&](const TensorInfo& tensor) {
       return tensor.name.find(part) != std::string::npos;
     });
   };
   DecoderSpec spec = describe_model(Config{checkpoint.config(), has_tensor});
   find_head(tensors, spec);
   return spec;
+}
+
+std::optional<DecoderSpec> describe_if_supported(const Checkpoint& checkpoint) try {
+  return describe_model(checkpoint);
+} catch (const Unsupported&) {
+  return std::nullopt;
 }
 
 Model as_model(Checkpoint checkpoint) {

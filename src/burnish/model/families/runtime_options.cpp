@@ -53,8 +53,8 @@ void require_described_attention(const Json& config, const DecoderSpec& spec) {
   }
 
   const auto slides = [](const BlockSpec& block) {
-    const auto* attention = block.find<AttentionSpec>();
-    return attention != nullptr && attention->shape.window > 0;
+    return std::ranges::any_of(block.all<AttentionSpec>(),
+                               [](const AttentionSpec* each) { return each->shape.window > 0; });
   };
   if (!types.empty() || std::ranges::any_of(spec.blocks, slides) || has_window_switch(config) ||
       has_window_switch(text))

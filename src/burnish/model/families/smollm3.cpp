@@ -21,8 +21,7 @@ DecoderSpec describe(const Config& given) {
   const Config config = given.defaulting({{"max_position_embeddings", 32768},
                                           {"num_key_value_heads", 4},
                                           {"tie_word_embeddings", true}});
-  const bool bias = config["attention_bias"].or_else(false).boolean();
-  DecoderSpec spec = llama_like(config, {.attention_biases = {bias, bias},
+  DecoderSpec spec = llama_like(config, {.attention_biases = read_attention_biases(config),
                                          .mlp_bias = config["mlp_bias"].or_else(false).boolean(),
                                          .theta = 2e6});
   const std::vector<bool> no_rope = blocks_without_rope(config, std::ssize(spec.blocks));

@@ -1,6 +1,5 @@
 #include "model/families/tiled_tower.h"
 
-#include "model/image_arrays.h"
 #include "ops/ops.h"
 
 namespace burnish {

@@ -30,7 +30,9 @@ std::vector<NormSpec> BlockSpec::norms() const { return Outline(*this).norms; }
 
 std::vector<Fold> BlockSpec::folds() const { return Outline(*this).folds; }
 
-std::vector<TensorInfo> BlockSpec::other_tensors() const { return Outline(*this).tensors; }
+bool BlockSpec::has_experts() const {
+  return std::ranges::count(stages(), StageSpec::kExpert, &StageSpec::role) > 0;
+}
 
 SublayerCost BlockSpec::cost(int64_t length) const {
   SublayerCost total;

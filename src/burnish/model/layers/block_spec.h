@@ -70,6 +70,7 @@ struct BlockSpec {
   /// The name of a tensor in ImageFeatures::named that is added to the block's output at each
   /// image's tokens, as in Qwen3-VL's DeepStack.
   std::optional<std::string> added_features;
+  std::string prefix;  // Such as "model.layers.3.". It is empty in a vision tower.
 
   /// Appends a sublayer, and returns its kind.
   template <typename Kind>
@@ -77,11 +78,20 @@ struct BlockSpec {
     sublayers.push_back({std::move(residual), std::make_shared<Kind>(std::move(kind))});
     return static_cast<Kind&>(*sublayers.back().kind);
   }
+  /// Lists the sublayers of this kind. A block may have any number of them.
+  template <typename Kind>
+  [[nodiscard]] std::vector<const Kind*> all() const {
+    std::vector<const Kind*> found;
+    for (const SublayerSpec& sublayer : sublayers) {
+      if (is<Kind>(sublayer)) found.push_back(static_cast<const Kind*>(sublayer.kind.get()));
+    }
+    return found;
+  }
   /// Returns the first sublayer of this kind, or null.
   template <typename Kind>
   [[nodiscard]] const Kind* find() const {
-    const auto found = std::ranges::find_if(sublayers, is<Kind>);
-    return found == sublayers.end() ? nullptr : static_cast<const Kind*>(found->kind.get());
+    const std::vector<const Kind*> found = all<Kind>();
+    return found.empty() ? nullptr : found[0];
   }
   /// Returns the first sublayer of this kind, which must exist.
   template <typename Kind>
@@ -99,8 +109,8 @@ struct BlockSpec {
   [[nodiscard]] std::vector<LinearSpec> linears() const;
   [[nodiscard]] std::vector<NormSpec> norms() const;
   [[nodiscard]] std::vector<Fold> folds() const;
-  /// Lists the tensors that belong to no linear layer or norm.
-  [[nodiscard]] std::vector<TensorInfo> other_tensors() const;
+  /// Returns whether any stage belongs to a routed expert.
+  [[nodiscard]] bool has_experts() const;
 
   /// These combine the sublayers' answers. SublayerKind explains each.
   [[nodiscard]] SublayerCost cost(int64_t length) const;

@@ -35,8 +35,6 @@ class KvCache {
   State& state(const std::string& module) { return states_[module]; }
 
  private:
-  Tensor extend(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const;
-
   std::map<std::string, Entry> entries_;
   std::map<std::string, State> states_;
   int64_t max_length_;

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <array>
 #include <functional>
+#include <span>
 #include <vector>
 
-#include <array>
-#include <span>
 #include "base/json.h"
 #include "tensor/tensor.h"
 

@@ -21,7 +21,7 @@ std::vector<Module> modules_of(const DecoderSpec& spec) {
   std::vector<Module> modules = {
       {spec.embedding, kEmbeddingClass, {{kWeightOutput, spec.head.inputs}}}};
   for (const BlockSpec& block : spec.blocks) {
-    if (const auto* attention = block.find<AttentionSpec>()) {
+    for (const AttentionSpec* attention : block.all<AttentionSpec>()) {
       const int64_t head = attention->shape.head_dim;
       modules.push_back(
           {attention->name(), spec.attention_class, {{kQueries, head}, {kKeys, head}}});

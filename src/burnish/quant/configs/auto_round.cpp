@@ -133,14 +133,12 @@ LayerOverrides read_overrides(const Json& section) {
 // Returns the name prefixes of the quantized layers. If there are none, any layer may be quantized.
 std::vector<std::string> read_blocks(const Json& entry) {
   std::vector<std::string> blocks;
-  const auto add = [&](const std::string& names) {
-    std::istringstream list(names);
-    for (std::string name; std::getline(list >> std::ws, name, ',');)
-      blocks.push_back(without_model_prefixes(name));
-  };
   for (const Json& item : entry.is_array() ? entry.items() : std::vector{entry.or_else("")}) {
-    for (const std::string& names : item.is_array() ? item.strings() : std::vector{item.string()})
-      add(names);
+    for (const std::string& names : item.is_array() ? item.strings() : std::vector{item.string()}) {
+      std::istringstream list(names);
+      for (std::string name; std::getline(list >> std::ws, name, ',');)
+        blocks.push_back(without_model_prefixes(name));
+    }
   }
   return blocks;
 }

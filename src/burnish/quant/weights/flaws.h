@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <functional>
 
 #include "io/tensor_store.h"
@@ -41,6 +43,14 @@ class Flaws {
   [[nodiscard]] bool ruinous() const;
 
   void report(Flaw::Kind kind, const std::string& subject, const std::string& message) const;
+  /// Reports tensors that contradict the config. The message is one sentence without its full stop,
+  /// and advice is appended to it.
+  template <typename... Args>
+  void report_mismatch(Flaw::Kind kind, const std::string& subject,
+                       fmt::format_string<Args...> format, Args&&... args) const {
+    const std::string problem = fmt::format(format, std::forward<Args>(args)...);
+    report(kind, subject, problem + ". Check that the config belongs to these weights.");
+  }
   /// Runs `step`, and reports any InputError that it throws as a flaw. UnsupportedFormat is not a
   /// flaw, and propagates. Returns whether `step` succeeded.
   bool attempt(Flaw::Kind kind, const std::string& subject,

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "io/row_readers.h"
 #include "quant/weights/expert_stacks.h"
 
 namespace burnish {
@@ -39,16 +40,15 @@ std::optional<std::pair<std::string, int64_t>> joined_name(const std::string& na
 
 // Returns a reader of every second row of `joined`, starting with row `parity`.
 Checkpoint::Reader alternate_rows(const TensorInfo& joined, int64_t parity) {
-  return [name = joined.name, size = joined.bytes() / joined.shape[0], parity](
-             const TensorStore& store, int64_t offset, std::span<std::byte> bytes) {
-    const int64_t first = offset / size;
-    const int64_t count = ceil_div(offset + std::ssize(bytes), size) - first;
-    std::vector<std::byte> rows(2 * count * size);
-    store.read(name, 2 * first * size, rows);
-    for (int64_t i = 0; i < count; ++i)
-      std::memmove(&rows[i * size], &rows[(2 * i + parity) * size], size);
-    std::copy_n(rows.begin() + (offset - first * size), bytes.size(), bytes.begin());
-  };
+  const int64_t size = joined.bytes() / joined.shape[0];
+  return reading_by_rows(size,
+                         [name = joined.name, size, parity](const TensorStore& store, int64_t first,
+                                                            std::span<std::byte> bytes) {
+                           std::vector<std::byte> pairs(2 * bytes.size());
+                           store.read(name, 2 * first * size, pairs);
+                           for (int64_t i = 0; i < std::ssize(bytes) / size; ++i)
+                             std::memcpy(&bytes[i * size], &pairs[(2 * i + parity) * size], size);
+                         });
 }
 
 }  // namespace
@@ -111,20 +111,17 @@ void ExpertJoiner::write(const std::string& name, int64_t offset, const Tensor& 
   const Tensor values = part.host();
   const int64_t count = std::ssize(values.bytes()) / size;
   BURNISH_ASSERT(offset % size == 0 && count * size == std::ssize(values.bytes()));
-  Tensor pairs;
-  bool is_complete = false;
-  {
-    const std::lock_guard lock(mutex_);
-    const auto [entry, is_new] =
-        waiting_.try_emplace({tensor, offset, count}, &found->second, Tensor());
-    if (is_new) entry->second.second = Tensor(DType::kU8, {2 * count, size});
-    pairs = entry->second.second;
-    for (int64_t i = 0; i < count; ++i)
-      std::memcpy(pairs.row(2 * i + *parity), &values.bytes()[i * size], size);
-    is_complete = !is_new;
-    if (is_complete) waiting_.erase(entry);
-  }
-  if (is_complete) sink_(tensor, 2 * offset, pairs);
+  std::unique_lock lock(mutex_);
+  const auto [entry, is_new] =
+      waiting_.try_emplace({tensor, offset, count}, &found->second, Tensor());
+  if (is_new) entry->second.second = Tensor(DType::kU8, {2 * count, size});
+  const Tensor pairs = entry->second.second;
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(pairs.row(2 * i + *parity), &values.bytes()[i * size], size);
+  if (is_new) return;
+  waiting_.erase(entry);
+  lock.unlock();
+  sink_(tensor, 2 * offset, pairs);
 }
 
 void ExpertJoiner::flush() {

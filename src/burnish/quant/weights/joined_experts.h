@@ -34,8 +34,7 @@ class ExpertJoiner {
  private:
   struct Destination {
     std::string tensor;
-    std::optional<int64_t>
-        parity;  // This is 0 for gate, 1 for up, and unset for a down projection.
+    std::optional<int64_t> parity;  // It is 0 for gate, 1 for up, and unset for down.
     int64_t row_bytes = 0;
   };
 

@@ -13,6 +13,7 @@ using Box = std::array<Interval, 2>;  // A range of rows and a range of columns.
 // 32 codes of any bit width fill a whole number of 32-bit words.
 constexpr int64_t kWordUnit = 32;
 
+// Views a tensor as a matrix of [first axis, all other axes], and a vector as one row.
 std::array<int64_t, 2> as_matrix(const Shape& shape) {
   if (shape.size() == 1) return {1, shape[0]};
   return {shape[0], element_count({shape.begin() + 1, shape.end()})};
@@ -33,51 +34,13 @@ QuantizedLayer resized(QuantizedLayer layer, int64_t rows, int64_t columns) {
 // Reads a rectangle of a tensor that is viewed as a matrix with `width` columns.
 Tensor fetch_box(Backend& backend, const Checkpoint& checkpoint, const std::string& name,
                  int64_t width, const Box& box) {
-  const Interval rows = box[0];
-  const Interval columns = box[1];
-  const DType dtype = checkpoint.at(name).dtype;
-  const auto index_at = [&](int64_t row, int64_t column) {
-    return (rows.begin + row) * width + columns.begin + column;
+  const auto first_element = [&](int64_t row) {
+    return (box[0].begin + row) * width + box[1].begin;
   };
-  const Shape shape = {rows.size(), columns.size()};
-  if (columns.size() == width)
-    return checkpoint.fetch(backend, name, index_at(0, 0) * size_of(dtype), shape);
-  Tensor values = backend.staging(dtype, shape);
-  parallel_for(rows.size(), 64, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      checkpoint.read(name, index_at(i, 0) * size_of(dtype), values.slice_rows(i, i + 1).bytes());
-  });
-  values = backend.upload(values);
-  if (const auto index = is_float_type(dtype) ? backend.find_non_finite(values) : std::nullopt)
-    checkpoint.reject_value(name, index_at(*index / columns.size(), *index % columns.size()));
-  return values;
-}
-
-// Says which axis of one of a layer's tensors grows with the output channels, and which with the
-// input features. The tensor is viewed as a matrix of [first axis, all other axes], and a vector as
-// one row.
-struct TensorAxes {
-  std::optional<int> output_axis;
-  std::optional<int> input_axis;
-};
-
-// Finds the axes of each tensor in the format's layout, by enlarging the layer and seeing which
-// axes grow.
-std::vector<TensorAxes> axes_of(const QuantizedLayer& layer) {
-  constexpr int64_t kMore = 1 << 24;  // This is at least the size of any group or block.
-  const Format& format = layer.format();
-  const std::vector<LayerTensor> plain = format.layout(layer);
-  const auto taller = format.layout(resized(layer, layer.rows + kMore, layer.columns));
-  const auto wider = format.layout(resized(layer, layer.rows, layer.columns + kMore));
-  std::vector<TensorAxes> axes(plain.size());
-  for (size_t i = 0; i < plain.size(); ++i) {
-    for (const int axis : {0, 1}) {
-      const int64_t length = as_matrix(plain[i].shape)[axis];
-      if (as_matrix(taller[i].shape)[axis] != length) axes[i].output_axis = axis;
-      if (as_matrix(wider[i].shape)[axis] != length) axes[i].input_axis = axis;
-    }
-  }
-  return axes;
+  const Shape shape = {box[0].size(), box[1].size()};
+  if (shape[1] != width) return fetch_rows(backend, checkpoint, name, shape, first_element);
+  return checkpoint.fetch(backend, name, first_element(0) * size_of(checkpoint.at(name).dtype),
+                          shape);
 }
 
 // Loads a rectangle of a layer as a layer of its own. Its offset in each tensor is the size that
@@ -89,12 +52,14 @@ Weight load_box(Backend& backend, const Checkpoint& checkpoint, const QuantizedL
   const std::vector<LayerTensor> wholes = format.layout(layer);
   const std::vector<LayerTensor> parts = format.layout(own);
   const std::vector<LayerTensor> before = format.layout(resized(layer, box[0].begin, box[1].begin));
-  const std::vector<TensorAxes> axes = axes_of(layer);
+  // Only the axes that grow with the layer are cut.
+  constexpr int64_t kMore = 1 << 24;  // This is at least the size of any group or block.
+  const auto larger = format.layout(resized(layer, layer.rows + kMore, layer.columns + kMore));
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < parts.size(); ++i) {
     Box within;
     for (const int axis : {0, 1}) {
-      const bool cut = axes[i].output_axis == axis || axes[i].input_axis == axis;
+      const bool cut = as_matrix(larger[i].shape)[axis] != as_matrix(wholes[i].shape)[axis];
       const int64_t begin = cut ? as_matrix(before[i].shape)[axis] : 0;
       within[axis] = {begin, begin + as_matrix(parts[i].shape)[axis]};
     }
@@ -162,6 +127,20 @@ Shard read_dense(Backend& backend, const Checkpoint& checkpoint, const StoredWei
 }
 
 }  // namespace
+
+Tensor fetch_rows(Backend& backend, const Checkpoint& checkpoint, const std::string& name,
+                  const Shape& shape, const std::function<int64_t(int64_t)>& first_element) {
+  const DType dtype = checkpoint.at(name).dtype;
+  Tensor values = backend.staging(dtype, shape);
+  parallel_for(shape[0], 64, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      checkpoint.read(name, first_element(i) * size_of(dtype), values.slice_rows(i, i + 1).bytes());
+  });
+  values = backend.upload(values);
+  if (const auto index = is_float_type(dtype) ? backend.find_non_finite(values) : std::nullopt)
+    checkpoint.reject_value(name, first_element(*index / shape[1]) + *index % shape[1]);
+  return values;
+}
 
 Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
                  bool transposed, const Cut& cut) {

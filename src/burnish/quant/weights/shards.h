@@ -26,6 +26,11 @@ struct Shard {
 Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeight& weight,
                  bool transposed, const Cut& cut);
 
+/// Reads a matrix of `shape` onto the device, whose row `i` starts at element `first_element(i)` of
+/// the tensor `name`. Throws InputError for a NaN or an infinity.
+Tensor fetch_rows(Backend& backend, const Checkpoint& checkpoint, const std::string& name,
+                  const Shape& shape, const std::function<int64_t(int64_t)>& first_element);
+
 /// Returns the given rows of a weight. A packed weight stays packed.
 Weight select_rows(Backend& backend, const Weight& weight, std::span<const int32_t> rows);
 

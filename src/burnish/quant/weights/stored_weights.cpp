@@ -1,7 +1,6 @@
 #include "quant/weights/stored_weights.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
 #include "io/unsupported.h"
@@ -14,8 +13,8 @@ namespace burnish {
 namespace {
 
 bool ends_with_any(const std::string& name, std::initializer_list<std::string_view> endings) {
-  return std::any_of(endings.begin(), endings.end(),
-                     [&](std::string_view ending) { return name.ends_with(ending); });
+  return std::ranges::any_of(endings,
+                             [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
 std::string parent_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
@@ -25,12 +24,6 @@ bool looks_quantized(const TensorInfo& tensor) {
   return ends_with_any(tensor.name,
                        {".weight_scale", ".weight_packed", ".qweight", "_scale_inv"}) ||
          (holds_codes && ends_with_any(tensor.name, {".weight", "_proj", "_blocks"}));
-}
-
-// Returns the tensors that some writers store with a layer although its scheme does not use them.
-std::vector<std::string> leftovers_of(const QuantizedLayer& layer) {
-  return {layer.name("weight_zero_point"), layer.name("weight_g_idx"), layer.name("g_idx"),
-          layer.name("input_zero_point")};
 }
 
 // Returns the best guess at the dtype that the layer had before it was quantized.
@@ -91,7 +84,9 @@ StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
   for (const StoredWeight* weight : quantized_) {
     const QuantizedLayer& layer = *weight->layer;
     for (const LayerTensor& tensor : layer.tensors()) taken.insert(tensor.name);
-    for (const std::string& name : leftovers_of(layer)) taken.insert(name);
+    // Some writers store these tensors with a layer although its scheme does not use them.
+    for (const char* leaf : {"weight_zero_point", "weight_g_idx", "g_idx", "input_zero_point"})
+      taken.insert(layer.name(leaf));
     for (const TensorInfo& tensor : activation_layout(layer)) {
       flaws_.require(checkpoint_, tensor);
       taken.insert(tensor.name);
@@ -127,8 +122,7 @@ std::optional<Encoding> StoredWeights::encoding_of(const std::string& module) co
       quantization_.encoding_of(module, embeds ? kEmbeddingClass : "");
   if (!encoding) encoding = quantization_.encoding_of(module, kLinearClass);
   const auto is_usual = [&](const auto& target) { return target.encoding == targets[0].encoding; };
-  if (!encoding && std::all_of(targets.begin(), targets.end(), is_usual))
-    return targets[0].encoding;
+  if (!encoding && std::ranges::all_of(targets, is_usual)) return targets[0].encoding;
   return encoding;
 }
 
@@ -136,11 +130,10 @@ void StoredWeights::add_layer(const std::string& module) {
   const std::optional<Encoding> encoding = encoding_of(module);
   if (!encoding) {
     broken_.insert(module);
-    return flaws_.report(Flaw::kUndescribed, module,
-                         fmt::format("{}: {} is quantized, but is the target of none of the "
-                                     "config's groups. Check that the config belongs to these "
-                                     "weights.",
-                                     checkpoint_.place(), module));
+    return flaws_.report_mismatch(
+        Flaw::kUndescribed, module,
+        "{}: {} is quantized, but is the target of none of the config's groups",
+        checkpoint_.place(), module);
   }
   const std::optional<QuantizedLayer> described =
       describe_layer(checkpoint_, module, *encoding, flaws_);
@@ -179,10 +172,9 @@ void StoredWeights::add_tensor(const TensorInfo& tensor) {
     cache_scales_[tensor.name] = name;
   } else if (looks_quantized(tensor)) {
     broken_.insert(parent_of(tensor.name));
-    flaws_.report(Flaw::kUndescribed, tensor.name,
-                  fmt::format("{} ({}) belongs to a quantized layer that the config does not "
-                              "describe. Check that the config belongs to these weights.",
-                              checkpoint_.place_of(tensor.name), name_of(tensor.dtype)));
+    flaws_.report_mismatch(Flaw::kUndescribed, tensor.name,
+                           "{} ({}) belongs to a quantized layer that the config does not describe",
+                           checkpoint_.place_of(tensor.name), name_of(tensor.dtype));
   } else if (!weights_.emplace(tensor.name, StoredWeight{tensor}).second) {
     flaws_.report(Flaw::kLayer, tensor.name,
                   fmt::format("{} is stored both dense and quantized. Export the model again.",
