@@ -208,8 +208,7 @@ class OutputCheckpoints final : public TrainingCheckpoints {
       if (!output_.overwrites()) {
         throw InputError(
             "{} is from another run, which differs in {}. Repeat that run's command to resume it, "
-            "or "
-            "pass --overwrite to start again.",
+            "or pass --overwrite to start again.",
             folder.string(), list_of(changes));
       }
       context_.log.note("{} is from another run, and this one will replace it.", folder.string());

@@ -187,9 +187,8 @@ class StoragePlanner {
     }
     if (!wanted_.contains(&layer)) return;
     if (needs_two_of_four && !nonzeros.two_of_four) {
-      if (expected)
-        declined_["the zeros are not in a 2:4 pattern, and storage never prunes"].push_back(
-            layer.name);
+      const char* reason = "the zeros are not in a 2:4 pattern, and storage never prunes";
+      if (expected) declined_[reason].push_back(layer.name);
       return;
     }
     if (first_.bitmask != nullptr) {

@@ -74,8 +74,7 @@ class TrainStep final : public Step {
     if (run.steps == 0) {
       throw InputError(
           "{} is a training stage, and no modifier gives its `end`. Pass --steps, or give the "
-          "stage "
-          "`run_type: oneshot`.",
+          "stage `run_type: oneshot`.",
           stage.place);
     }
     run.groups = stage.mask_groups(parameters_of(model), run.epoch_steps, run.steps);
