@@ -7,16 +7,6 @@
 #include "quant/weights/expert_stacks.h"
 
 namespace burnish::memory {
-namespace {
-
-// Returns the number of tokens in the largest batch of samples with these lengths.
-int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
-  if (lengths.empty()) return 0;
-  return std::max(std::min(sizes.batch_tokens, std::reduce(lengths.begin(), lengths.end())),
-                  std::ranges::max(lengths));
-}
-
-}  // namespace
 
 // A tensor that stacks experts is planned and written as one or two layers for each expert.
 int64_t headers(const Checkpoint& checkpoint) {
@@ -53,13 +43,20 @@ int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, in
   return kFloat * tokens * (copies * model.width + model.rotation_width());
 }
 
+int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {
+  return std::max(std::min(sizes.batch_tokens, std::reduce(lengths.begin(), lengths.end())),
+                  *std::max_element(lengths.begin(), lengths.end()));
+}
+
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths) {
+  if (lengths.empty()) return 0;
   const int64_t tokens = batch_tokens(sizes, lengths);
   return kFloat * tokens * block.cost(tokens).activation_floats;
 }
 
 int64_t taped_experts(WorkSizes sizes, const BlockSpec& block,
                       const std::vector<int64_t>& lengths) {
+  if (lengths.empty()) return 0;
   const int64_t tokens = batch_tokens(sizes, lengths);
   return kFloat * tokens * block.cost(tokens).taped_expert_floats;
 }

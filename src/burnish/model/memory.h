@@ -25,6 +25,8 @@ int64_t slabs(const Slice& matrix, int64_t unit);
 
 /// The given number of copies of the hidden states of samples with these lengths.
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies);
+/// Returns the number of tokens in the largest batch of these samples.
+int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
 /// The activations of the largest batch in a block's forward pass.
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
 /// What a tape keeps of that batch for the routed experts, beyond what it keeps for one MLP.
