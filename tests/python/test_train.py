@@ -194,7 +194,7 @@ def test_a_killed_run_resumes_bit_for_bit_on_other_threads(family, algorithm, id
     arguments = command(source, out, ids, 90, sparsity=sparsity)
     kill_after(arguments, "Step 12 of 90: loss")
     assert not (out / "config.json").exists()
-    assert_refused(*arguments, "--seed", 1, naming=["another run", "--seed", "--overwrite"])
+    assert_refused(*arguments, "--seed", 1, naming=["another job", "--seed", "--overwrite"])
     resumed = burnish_json(*arguments, "--threads", 3)
     assert 10 <= resumed["resumed_from"] < 90
     assert resumed["losses"] == whole["losses"]

@@ -183,7 +183,7 @@ void audit_completeness(const Source& source, const LayerIndex& layer_index, Fin
           ? source.why_no_model
           : fmt::format("This version has no model family that describes this \"{}\" model.",
                         type));
-  if (source.weights->flaws().ruinous()) return;
+  if (source.weights->flaws().any_fatal()) return;
   audit_blocks(source, findings);
   const Json cache = quantization_section(source.checkpoint().config())["kv_cache_scheme"];
   if (source.weights->quantization().dialect == &compressed_tensors_dialect() && !cache.is_null() &&

@@ -88,7 +88,7 @@ class Examination {
     apply([&] { scan_values(context, source_->checkpoint(), &*source_, layer_index_, findings_); });
     if (findings_.ruin() == nullptr)
       apply([&] { scan_sparsity(context, *source_, layer_index_, findings_); });
-    if (!source_->weights->flaws().ruinous()) apply([&] { ask_runtimes(target); });
+    if (!source_->weights->flaws().any_fatal()) apply([&] { ask_runtimes(target); });
   }
 
   void ask_runtimes(const std::optional<VllmTarget>& target) {

@@ -14,9 +14,9 @@
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/resume/migration.h"
-#include "pipeline/steps/trainer.h"
 #include "recipe/flags.h"
 #include "runtimes/gpu_models.h"
+#include "training/trainer.h"
 
 namespace burnish {
 namespace {

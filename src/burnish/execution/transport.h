@@ -32,8 +32,8 @@ void run_on_threads(int count, const std::function<void(Transport&)>& work);
 struct Launch {
   int own = 0;
   int count = 1;
-  int neighbours = 1;  // The number of ranks on this machine.
-  int place = 0;       // This rank's index among the ranks on this machine.
+  int local_count = 1;  // The number of ranks on this machine.
+  int local_rank = 0;   // This rank's index among the ranks on this machine.
 };
 /// Reads the launcher's environment variables. Throws InputError under Open MPI's launcher, which
 /// is not compatible with MPICH.

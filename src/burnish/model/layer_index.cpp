@@ -34,7 +34,7 @@ Source::Source(std::shared_ptr<const StoredWeights> stored)
       why_no_model = reason.what();
     }
   });
-  if (weights->flaws().ruinous()) model.reset();
+  if (weights->flaws().any_fatal()) model.reset();
 }
 
 std::vector<std::string> Source::names_of(const std::string& module) const {

@@ -85,9 +85,9 @@ void run_job(const Runtime& runtime, const std::function<void(Job&)>& work) {
     if (runtime.ranks != launch.count)
       throw InputError("--tp is {}, but the launcher started {} ranks. Make them equal.",
                        runtime.ranks, launch.count);
-    const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.neighbours;
-    if (!memory.stated) memory.memory /= launch.neighbours;
-    return run(&mpi_transport(), launch.place,
+    const auto share = static_cast<int>(std::thread::hardware_concurrency()) / launch.local_count;
+    if (!memory.stated) memory.memory /= launch.local_count;
+    return run(&mpi_transport(), launch.local_rank,
                runtime.threads > 0 ? runtime.threads : std::clamp(share, 1, thread_count()));
   }
   memory.sharers = runtime.ranks;

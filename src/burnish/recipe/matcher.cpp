@@ -94,8 +94,9 @@ void Matcher::list_modules(const Source& source, const LayerIndex& layer_index) 
     class_stem_ = spec.attention_class.substr(0, spec.attention_class.rfind("Attention"));
     for (int64_t i = 0; i < spec.all_block_count(); ++i) {
       const BlockSpec& block = spec.block(i);
-      if (block.find<AttentionSpec>() && !spec.in_tower(i))
-        add(block.find<AttentionSpec>()->name(), spec.attention_class, nullptr);
+      for (const AttentionSpec* attention : block.all<AttentionSpec>()) {
+        if (!spec.in_tower(i)) add(attention->name(), spec.attention_class, nullptr);
+      }
       for (const NormSpec& norm : block.norms()) add(norm.name, "", nullptr);
     }
     for (const NormSpec& norm : spec.outer_norms()) add(norm.name, "", nullptr);

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "model/sublayers/attention.h"
 #include "model/tied_head.h"
 #include "pipeline/planning/runtime_plan.h"
 #include "quant/schemes/input_quantizer.h"
@@ -128,13 +127,10 @@ class LayoutBuilder {
     if (plan_.attention && !computed_.attention_scales) {
       for (const auto& [from, name] : stored) add_copied(source_.checkpoint().at(from), name);
     } else if (plan_.attention) {
-      for (const BlockSpec& block : source_.model->spec().blocks) {
-        if (!block.find<AttentionSpec>()) continue;
-        for (const HeadKind kind : {kQueries, kKeys, kValues}) {
-          for (const TensorInfo& tensor : attention_layout(*source_.model, block, plan_, kind)) {
-            plan_.other_output.push_back(tensor);
-          }
-        }
+      for (const StageSpec& stage : attention_stages(source_.model->spec())) {
+        for (const HeadKind kind : {kQueries, kKeys, kValues})
+          std::ranges::move(attention_layout(*source_.model, stage, plan_, kind),
+                            std::back_inserter(plan_.other_output));
       }
     } else if (!stored.empty() && only_decodes()) {
       log.note("The dense copy of the model has no scales for a quantized KV cache.");
@@ -296,12 +292,19 @@ std::vector<TensorInfo> Plan::output() const {
   return tensors;
 }
 
-std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
+std::vector<StageSpec> attention_stages(const DecoderSpec& spec) {
+  std::vector<StageSpec> stages;
+  for (const BlockSpec& block : spec.blocks)
+    std::ranges::copy_if(block.stages(), std::back_inserter(stages),
+                         [](const StageSpec& stage) { return stage.qkv.has_value(); });
+  return stages;
+}
+
+std::vector<TensorInfo> attention_layout(const Model& model, const StageSpec& stage,
                                          const Plan& plan, HeadKind kind) {
   const Parameters& parameters = model.parameters();
-  const AttentionSpec& attention = *block.find<AttentionSpec>();
-  return plan.attention->layout(parameters.stored_name(attention.name()), kind, attention.shape,
-                                parameters.weight_type(attention.output.name));
+  return plan.attention->layout(parameters.stored_name(stage.qkv->module), kind, stage.qkv->shape,
+                                parameters.weight_type(stage.linears[0].name));
 }
 
 void check_source(const Source& source, Log& log) {

@@ -97,8 +97,10 @@ struct ComputedTensors {
   bool attention_scales = false;  // If false, any such scales are the source's.
 };
 
-/// The scale tensors for the queries, keys or values of a block's attention.
-std::vector<TensorInfo> attention_layout(const Model& model, const BlockSpec& block,
+/// The stages of the language model that follow attention over a KV cache.
+std::vector<StageSpec> attention_stages(const DecoderSpec& spec);
+/// The scale tensors for the queries, keys or values of the attention that `stage` follows.
+std::vector<TensorInfo> attention_layout(const Model& model, const StageSpec& stage,
                                          const Plan& plan, HeadKind kind);
 
 /// Throws InputError for a source that cannot be compressed, and notes if it is already quantized.

@@ -30,13 +30,12 @@ Plan::Set set_of(const Assigned& assigned) {
 
 void warn_of_ignored_attention(const std::vector<Target>& ignore, const DecoderSpec& spec,
                                Log& log) {
+  const std::vector<StageSpec> stages = attention_stages(spec);
   for (const auto& [selector, place] : ignore) {
-    for (const BlockSpec& block : spec.blocks) {
-      if (!block.find<AttentionSpec>() ||
-          !selector.matches(block.find<AttentionSpec>()->name(), spec.attention_class))
-        continue;
+    for (const StageSpec& stage : stages) {
+      if (!selector.matches(stage.qkv->module, spec.attention_class)) continue;
       log.warn("{}: {} still gets scales, since a KV cache has one scheme.", place,
-               block.find<AttentionSpec>()->name());
+               stage.qkv->module);
       break;
     }
   }
@@ -52,9 +51,9 @@ void plan_attention(const Recipe& recipe, const Source& source, QuantizationPlan
       throw InputError("{}: \"{}\" matches no module. The nearest is \"{}\".", place,
                        scheme.query_target, class_name);
     }
+    const auto is_mla = [](const AttentionSpec* attention) { return attention->mla.has_value(); };
     for (const BlockSpec& block : source.model->spec().blocks) {
-      if (!block.needs_images() &&
-          !(block.find<AttentionSpec>() && block.find<AttentionSpec>()->mla))
+      if (!block.needs_images() && std::ranges::none_of(block.all<AttentionSpec>(), is_mla))
         continue;
       throw InputError("{}: this version cannot quantize the cache of {}.", place,
                        block.needs_images() ? "cross-attention" : "MLA");

@@ -1,36 +1,38 @@
 #include "pipeline/quantization/block_quantizer.h"
 
+#include <deque>
+
 #include "base/error.h"
 #include "model/cost.h"
-#include "model/sublayers/attention.h"
 #include "model/sublayers/experts.h"
 #include "tensor/buffer_pool.h"
 
 namespace burnish {
 namespace {
 
-// Measures the ranges of queries, keys and values, and writes their scales.
+// Measures the ranges of one attention's queries, keys and values, and writes their scales.
 class AttentionScales {
  public:
-  AttentionScales(const Model& model, const QuantizationPlan& plan, const BlockSpec& spec)
-      : model_(model), plan_(plan), spec_(spec) {}
-
-  void watch(Backend& backend, QkvHooks& hooks, const SequentialCalibrator& calibrator) {
+  AttentionScales(const BlockState& state, const QuantizationPlan& plan, size_t stage)
+      : model_(state.model),
+        plan_(plan),
+        spec_(state.calibrator.spec().stages()[stage]),
+        hooks_(*state.block.stages()[stage].hooks) {
     const AttentionScheme& scheme = *plan_.attention;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
       if (!scheme.covers(kind)) continue;
-      RangeStats& stats = stats_
-                              .try_emplace(kind, *plan_.attention_observer, scheme.grid,
-                                           scheme.part(spec_.find<AttentionSpec>()->shape))
-                              .first->second;
-      hooks[kind].watch = [&backend, &stats, &calibrator](const Tensor& heads) {
-        observe_sequences(backend, calibrator.batch().lengths(), heads, stats);
+      const GroupShape group = scheme.part(spec_.qkv->shape);
+      stats_.try_emplace(kind, *plan_.attention_observer, scheme.grid, group);
+      hooks_[kind].watch = [&state, &stats = stats_.at(kind)](const Tensor& heads) {
+        observe_sequences(state.job.backend, state.calibrator.batch().lengths(), heads, stats);
       };
     }
   }
 
+  // Also stops measuring.
   void write(Backend& backend, Ranks& ranks, const TensorSink& sink) {
     for (auto& [kind, stats] : stats_) {
+      hooks_[kind].watch = nullptr;
       stats.merge(ranks);
       if (!ranks.is_first()) continue;
       const std::vector<TensorInfo> tensors = attention_layout(model_, spec_, plan_, kind);
@@ -49,7 +51,8 @@ class AttentionScales {
  private:
   const Model& model_;
   const QuantizationPlan& plan_;
-  const BlockSpec& spec_;
+  StageSpec spec_;
+  QkvHooks& hooks_;
   std::map<HeadKind, RangeStats> stats_;
 };
 
@@ -113,7 +116,7 @@ PassMemory solving_memory(const BlockWorkload& work) {
   PassMemory bytes = rounding_memory(work);
   bytes.statistics =
       memory::kFloat * hessian_floats(work.spec) + memory::queued_sweeps(work.sizes, work.spec);
-  bytes.results = work.spec.find<ExpertsSpec>() ? work.weights() : 0;
+  bytes.results = work.spec.has_experts() ? work.weights() : 0;
   bytes.stage = std::max(bytes.stage, work.largest_stage([&](const Layers& stage) {
     return hessian_bytes(stage) + memory::sweep(work.sizes, stage);
   }));
@@ -338,9 +341,9 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
       uses_reference ? cost::reference_pass : (solves ? cost::hessian_pass : cost::forward);
   const auto run = [=, this](BlockState& state) {
     auto& [job, model, calibrator, block, activations, reference, sink, finished] = state;
-    AttentionScales attention(model, plan_, calibrator.spec());
-    for (Stage& stage : block.stages()) {
-      if (stage.hooks && plan_.attention) attention.watch(job.backend, *stage.hooks, calibrator);
+    std::deque<AttentionScales> attentions;
+    for (size_t i = 0; i < block.stages().size() && plan_.attention; ++i) {
+      if (block.stages()[i].hooks) attentions.emplace_back(state, plan_, i);
     }
     const StageTasks tasks = start_quantizers(state);
     if (uses_reference) {
@@ -348,11 +351,7 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     } else {
       calibrator.run(block, activations, !solves, sample_cost, tasks);
     }
-    attention.write(job.backend, job.ranks, sink);
-    for (Stage& stage : block.stages()) {
-      if (!stage.hooks) continue;
-      for (QkvHook& hook : *stage.hooks) hook.watch = nullptr;
-    }
+    for (AttentionScales& attention : attentions) attention.write(job.backend, job.ranks, sink);
     std::erase_if(quantizers_,
                   [](const auto& entry) { return !entry.second.set().method->auto_round; });
   };

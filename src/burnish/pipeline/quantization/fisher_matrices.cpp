@@ -17,13 +17,13 @@ std::map<std::string, std::vector<float>> coupled_rows(const BlockSpec& block) {
     if (stage.writes_residual && stage.role == StageSpec::kPlain)
       layers[stage.linears[0].name] = {};
   }
-  const AttentionSpec* attention = block.find<AttentionSpec>();
-  if (attention == nullptr) return layers;
-  for (const Columns& columns : {attention->queries, attention->keys}) {
-    const LinearSpec& linear = attention->projections[columns.linear];
-    std::vector<float>& wanted = layers[linear.name];
-    wanted.resize(linear.outputs);
-    for (const int32_t row : indices_in(columns.locate({0, columns.width()}))) wanted[row] = 1;
+  for (const AttentionSpec* attention : block.all<AttentionSpec>()) {
+    for (const Columns& columns : {attention->queries, attention->keys}) {
+      const LinearSpec& linear = attention->projections[columns.linear];
+      std::vector<float>& wanted = layers[linear.name];
+      wanted.resize(linear.outputs);
+      for (const int32_t row : indices_in(columns.locate({0, columns.width()}))) wanted[row] = 1;
+    }
   }
   return layers;
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "io/work_folder.h"
+#include "pipeline/resume/identity.h"
 
 namespace burnish {
 namespace {
@@ -83,10 +84,8 @@ void Journal::claim_folder(const Claim& claim) const {
       const Json job = Json::read(folder / kJobFile);
       if (job["format_version"].integer(1, INT32_MAX) > kJobStateVersion)
         changes.emplace_back("its format, which is that of a newer Burnish");
-      for (const auto& [name, value] : claim.identity.members()) {
-        if (job["identity"][name].equals(value)) continue;
-        (job["identity"].contains(name) ? changes : additions).push_back(name);
-      }
+      for (const std::string& key : changed_keys(claim.identity, job["identity"]))
+        (job["identity"].contains(key) ? changes : additions).push_back(key);
       // A job that was publishing has written all its weights.
       if (changes.empty() && (additions.empty() || claim.output->was_publishing())) return;
       if (changes.empty()) {
@@ -100,15 +99,7 @@ void Journal::claim_folder(const Claim& claim) const {
         throw InputError("{} Pass --overwrite to start again.", error.what());
       log_.warn("{} {}", kDamaged, error.what());
     }
-    if (!changes.empty() && !claim.overwrites) {
-      throw InputError(
-          "{} holds the unfinished work of a job that differs in {}. Repeat that job's command to "
-          "resume it, or pass --overwrite to start again.",
-          output, list_of(changes));
-    }
-    if (!changes.empty())
-      log_.note("Starting again: the unfinished work in {} differs in {}.", output,
-                list_of(changes));
+    if (!changes.empty()) replace_other_work(output, changes, claim.overwrites, log_);
   }
   clear(folder);
   write_text(

@@ -3,11 +3,11 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "data/fingerprint.h"
 #include "io/checksum.h"
 #include "io/file_name.h"
 #include "pipeline/output/plan_writer.h"
+#include "pipeline/resume/identity.h"
 
 namespace burnish {
 namespace {
@@ -176,11 +176,8 @@ class OutputCheckpoints final : public TrainingCheckpoints {
     try {
       const Json description = description_of(SafetensorsReader(folder / kTrainingStateFile));
       require_intact(folder, description);
-      const Json saved = description["identity"];
-      for (const auto& [name, value] : identity_.members()) {
-        if (!saved[name].equals(value))
-          changes.push_back(name == kSamplesKey ? "the samples" : name);
-      }
+      changes = changed_keys(identity_, description["identity"]);
+      std::ranges::replace(changes, kSamplesKey, "the samples");
     } catch (const InputError& error) {
       if (!output_.overwrites())
         throw InputError("{} Pass --overwrite to start again.", error.what());
@@ -205,13 +202,7 @@ class OutputCheckpoints final : public TrainingCheckpoints {
         }
         return folder;
       }
-      if (!output_.overwrites()) {
-        throw InputError(
-            "{} is from another run, which differs in {}. Repeat that run's command to resume it, "
-            "or pass --overwrite to start again.",
-            folder.string(), list_of(changes));
-      }
-      context_.log.note("{} is from another run, and this one will replace it.", folder.string());
+      replace_other_work(folder, changes, output_.overwrites(), context_.log);
     }
     return {};
   }

@@ -236,7 +236,7 @@ class PruneStep final : public Step {
       if (pruner_.uses_reference())
         return PassMemory{2 * weights, 2 * statistics, 0, 2 * work.batch_bytes()};
       // Pruned experts are kept until the last has been solved.
-      return PassMemory{weights, statistics, work.spec.find<ExpertsSpec>() ? weights : 0,
+      return PassMemory{weights, statistics, work.spec.has_experts() ? weights : 0,
                         work.batch_bytes()};
     };
     const auto replay = [=, this](BlockState& state) {

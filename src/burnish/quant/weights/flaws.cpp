@@ -7,7 +7,7 @@
 
 namespace burnish {
 
-bool Flaws::ruinous() const {
+bool Flaws::any_fatal() const {
   return collects() && std::any_of(list_->begin(), list_->end(),
                                    [](const Flaw& flaw) { return flaw.kind < Flaw::kUnlisted; });
 }

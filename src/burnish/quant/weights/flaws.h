@@ -40,7 +40,7 @@ class Flaws {
 
   [[nodiscard]] bool collects() const { return list_ != nullptr; }
   /// Whether some tensor that the config implies cannot be read.
-  [[nodiscard]] bool ruinous() const;
+  [[nodiscard]] bool any_fatal() const;
 
   void report(Flaw::Kind kind, const std::string& subject, const std::string& message) const;
   /// Reports tensors that contradict the config. The message is one sentence without its full stop,
