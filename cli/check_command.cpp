@@ -3,9 +3,9 @@
 #include <array>
 #include <sstream>
 
+#include "commands.h"
 #include "commands/result_json.h"
 #include "runtimes/runtime_limits.h"
-#include "terminal.h"
 
 namespace burnish::cli {
 namespace {
@@ -23,12 +23,12 @@ Json vllm_loads(const CheckReport& report) {
                                                                       : Json(report.sound());
 }
 
-CheckOutcome outcome_of(const CheckReport& report) {
-  if (report.sound()) return CheckOutcome::kSound;
+ExitStatus status_of(const CheckReport& report) {
+  if (report.sound()) return kDone;
   const bool faulty = std::ranges::any_of(report.findings, [](const Finding& finding) {
     return finding.severity == Severity::kFault && finding.code != "unsupported";
   });
-  return faulty ? CheckOutcome::kFaulty : CheckOutcome::kUnsupported;
+  return faulty ? kFound : kUnsupported;
 }
 
 Json::Members members_of(const CheckReport& report) {
@@ -52,7 +52,7 @@ Json::Members members_of(const CheckReport& report) {
                       {"kernels", json_of(support->kernels)},
                       {"tensor_parallel_sizes", Json::array_of(support->tensor_parallel_sizes)}});
   }
-  const bool unknown = outcome_of(report) == CheckOutcome::kUnsupported;
+  const bool unknown = status_of(report) == kUnsupported;
   return {{"sound", unknown ? Json() : Json(report.sound())},
           {"findings", Json::array(findings)},
           {"bytes", report.bytes},
@@ -71,7 +71,7 @@ void print_indented(Terminal& terminal, const std::string& text) {
   terminal.print(line + "\n");
 }
 
-void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
+void print_finding(Terminal& terminal, const Finding& finding) {
   const std::vector<std::string>& subjects = finding.subjects;
   const char* label = finding.code == "unsupported" ? "not read" : name_of(finding.severity);
   terminal.print(
@@ -80,7 +80,7 @@ void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
   print_indented(terminal, finding.message);
   if (subjects.size() > 1) {
     const std::vector<std::string> others(subjects.begin() + 1, subjects.end());
-    print_indented(terminal, "Also: " + list_of(others, verbose ? SIZE_MAX : kExamples));
+    print_indented(terminal, "Also: " + list_of(others, terminal.verbose ? SIZE_MAX : kExamples));
   }
   if (!finding.repair.empty())
     print_indented(terminal, fmt::format("Repair: {}. Cost: {}.", finding.repair, finding.cost));
@@ -88,13 +88,10 @@ void print_finding(Terminal& terminal, const Finding& finding, bool verbose) {
 }
 
 std::string verdict_of(const CheckReport& report) {
-  if (outcome_of(report) == CheckOutcome::kUnsupported)
-    return "unknown: unsupported by this version";
+  if (status_of(report) == kUnsupported) return "unknown: unsupported by this version";
   std::vector<std::string> counts;
   for (const Severity severity : {Severity::kFault, Severity::kWarning, Severity::kNote}) {
-    const int64_t count =
-        std::count_if(report.findings.begin(), report.findings.end(),
-                      [&](const Finding& each) { return each.severity == severity; });
+    const int64_t count = std::ranges::count(report.findings, severity, &Finding::severity);
     if (count > 0) counts.push_back(count_of(count, name_of(severity)));
   }
   return fmt::format("{}{}{}", report.sound() ? "sound" : "NOT SOUND", counts.empty() ? "" : ": ",
@@ -117,17 +114,12 @@ void print_runtimes(Terminal& terminal, const CheckReport& report) {
   }
 }
 
-void print_result(Terminal& terminal, const CheckOptions& options, const CheckResult& result,
-                  bool verbose) {
-  for (const Finding& finding : result.findings) print_finding(terminal, finding, verbose);
-  if (result.repaired) {
-    const auto remains = [](const Finding& finding) {
-      return finding.severity == Severity::kFault;
-    };
-    const std::vector<Finding>& left = result.repaired->findings;
-    if (!result.repaired->sound()) terminal.print("These faults remain in the repaired copy:\n\n");
-    for (const Finding& finding : left) {
-      if (remains(finding)) print_finding(terminal, finding, verbose);
+void print_result(Terminal& terminal, const CheckOptions& options, const CheckResult& result) {
+  for (const Finding& finding : result.findings) print_finding(terminal, finding);
+  if (result.repaired && !result.repaired->sound()) {
+    terminal.print("These faults remain in the repaired copy:\n\n");
+    for (const Finding& finding : result.repaired->findings) {
+      if (finding.severity == Severity::kFault) print_finding(terminal, finding);
     }
   }
   const bool is_unsupported =
@@ -138,8 +130,7 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
   terminal.print_encodings("Quantized", result.encodings);
   terminal.print_row("Result", verdict_of(result));
   if (result.repaired) {
-    terminal.print_row("Wrote",
-                       fmt::format("{}, {}", options.output, byte_size(result.repaired->bytes)));
+    terminal.print_row("Wrote", options.output + ", " + byte_size(result.repaired->bytes));
     terminal.print_row("Repaired copy", verdict_of(*result.repaired));
   }
   print_runtimes(terminal, result.repaired ? *result.repaired : result);
@@ -148,19 +139,15 @@ void print_result(Terminal& terminal, const CheckOptions& options, const CheckRe
 
 }  // namespace
 
-CheckOutcome run_check(const CheckOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
-  const CheckResult result = check(options, terminal.runtime);
-  if (flags.json) {
-    Json::Members members = members_of(result);
-    members.emplace_back("repaired",
-                         result.repaired ? Json::object(members_of(*result.repaired)) : Json());
-    members.emplace_back("warnings", Json::texts(result.warnings));
-    terminal.print_json(members);
-  } else {
-    print_result(terminal, options, result, flags.verbose);
-  }
-  return outcome_of(result.repaired ? *result.repaired : result);
+void run_command(Terminal& terminal, const CheckOptions& options) {
+  const CheckResult result = check(options, terminal.runtime());
+  terminal.status = status_of(result.repaired ? *result.repaired : result);
+  if (!terminal.json) return print_result(terminal, options, result);
+  Json::Members members = members_of(result);
+  members.emplace_back("repaired",
+                       result.repaired ? Json::object(members_of(*result.repaired)) : Json());
+  members.emplace_back("warnings", Json::texts(result.warnings));
+  terminal.print_json(members);
 }
 
 }  // namespace burnish::cli

@@ -4,11 +4,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "commands/result_json.h"
 #include "io/output_folder.h"
 #include "plan_text.h"
-#include "terminal.h"
 
 namespace burnish::cli {
 namespace {
@@ -24,12 +22,14 @@ void print_expert_tokens(Terminal& terminal, const CompressResult& result) {
                                  count_of(all.back(), "token"), all[all.size() / 2]));
 }
 
+std::string data_size(int64_t tokens, int64_t samples) {
+  return count_of(tokens, "token") + " in " + count_of(samples, "sample");
+}
+
 void print_evaluation(Terminal& terminal, const Evaluation& result) {
   constexpr int64_t kFewTokens = 256;
-  terminal.print_row(
-      "Measured on",
-      fmt::format("{} in {}{}", count_of(result.tokens, "token"), count_of(result.rows, "sample"),
-                  result.tokens < kFewTokens ? ", too few for a reliable result" : ""));
+  const char* caveat = result.tokens < kFewTokens ? ", too few for a reliable result" : "";
+  terminal.print_row("Measured on", data_size(result.tokens, result.rows) + caveat);
   if (!result.kl) return terminal.print_row("Perplexity", fmt::format("{:.3f}", result.perplexity));
   const double before = *result.reference_perplexity;
   terminal.print_row("Perplexity",
@@ -47,8 +47,12 @@ void print_warning_count(Terminal& terminal, const std::vector<std::string>& war
   terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
 }
 
-void print_report(Terminal& terminal, const std::string& output) {
+// The last lines about a job that wrote a model.
+void print_ending(Terminal& terminal, const std::string& output,
+                  const std::vector<std::string>& warnings) {
   terminal.print_row("Report", fs::path(output) / kReportPage);
+  terminal.print_usage();
+  print_warning_count(terminal, warnings);
 }
 
 void print_plan(Terminal& terminal, const CompressResult& result) {
@@ -82,11 +86,6 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
                                                     count_of(result.quantized_layers, "layer")));
 }
 
-std::string calibration_of(const CompressResult& result) {
-  return fmt::format("{} in {}", count_of(result.calibration_tokens, "token"),
-                     count_of(result.calibration_rows, "sample"));
-}
-
 void print_dry_run(Terminal& terminal, const CompressResult& result) {
   terminal.print(plan_text(result));
   print_plan(terminal, result);
@@ -94,7 +93,8 @@ void print_dry_run(Terminal& terminal, const CompressResult& result) {
     terminal.print_row("Sparse storage",
                        result.sparse_format + "; the sizes above do not include its saving");
   if (result.calibration_rows > 0)
-    terminal.print_row("Calibration", "up to " + calibration_of(result));
+    terminal.print_row("Calibration",
+                       "up to " + data_size(result.calibration_tokens, result.calibration_rows));
   terminal.print_row("Peak memory", "about " + byte_size(result.expected_memory_bytes));
   if (result.spilled_bytes > 0)
     terminal.print_row(
@@ -111,12 +111,12 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
   if (result.quantized_layers > 0 && result.weight_error > 0) {
     terminal.print_row("Weight error", fmt::format("{:.2f}%", 100 * result.weight_error));
   }
-  if (result.calibration_rows > 0) terminal.print_row("Calibrated on", calibration_of(result));
+  if (result.calibration_rows > 0)
+    terminal.print_row("Calibrated on",
+                       data_size(result.calibration_tokens, result.calibration_rows));
   print_expert_tokens(terminal, result);
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
-  print_report(terminal, output);
-  terminal.print_usage();
-  print_warning_count(terminal, result.warnings);
+  print_ending(terminal, output, result.warnings);
   if (result.calibration_rows == 0) return;
   const size_t count = std::min(result.warnings.size(), kRepeated);
   for (const std::string& warning : std::span(result.warnings).last(count)) {
@@ -171,9 +171,9 @@ std::string describe(const TensorDifference& tensor) {
   return text;
 }
 
-void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
-  const size_t lines = verbose ? SIZE_MAX : 40;
-  const size_t letters = verbose ? SIZE_MAX : 100;
+void print_diff(Terminal& terminal, const Diff& result) {
+  const size_t lines = terminal.verbose ? SIZE_MAX : 40;
+  const size_t letters = terminal.verbose ? SIZE_MAX : 100;
   for (const auto& [key, first, second] : result.config) {
     terminal.print(fmt::format("config {}: {} -> {}\n", printable(key), printable(first, letters),
                                printable(second, letters)));
@@ -195,11 +195,10 @@ void print_diff(Terminal& terminal, const Diff& result, bool verbose) {
 
 }  // namespace
 
-void run_compress(const CompressOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
+void run_command(Terminal& terminal, const CompressOptions& options) {
   if (!options.dry_run) explain_interruptions();
-  const CompressResult result = compress(options, terminal.runtime);
-  if (!flags.json) {
+  const CompressResult result = compress(options, terminal.runtime());
+  if (!terminal.json) {
     return options.dry_run ? print_dry_run(terminal, result)
                            : print_summary(terminal, options.output, result);
   }
@@ -214,47 +213,38 @@ void run_compress(const CompressOptions& options, const CommonFlags& flags) {
   terminal.print_json(members);
 }
 
-void run_convert(const ConvertOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
+void run_command(Terminal& terminal, const ConvertOptions& options) {
   explain_interruptions();
-  const ConvertResult result = convert(options, terminal.runtime);
-  if (flags.json) return terminal.print_json(members_of(result));
+  const ConvertResult result = convert(options, terminal.runtime());
+  if (terminal.json) return terminal.print_json(members_of(result));
   terminal.print_row("Wrote", fmt::format("{}, as {}", options.output, lower_case(options.to)));
   terminal.print_encodings("From", result.encodings);
   terminal.print_row("Size", fmt::format("{} -> {}", byte_size(result.input_bytes),
                                          byte_size(result.output_bytes)));
   terminal.print_runtimes(result.runtimes);
-  print_report(terminal, options.output);
-  terminal.print_usage();
-  print_warning_count(terminal, result.warnings);
+  print_ending(terminal, options.output, result.warnings);
 }
 
-bool run_diff(const DiffOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
-  const Diff result = diff(options, terminal.runtime);
-  if (flags.json) {
-    terminal.print_json(diff_members(result));
-  } else {
-    print_diff(terminal, result, flags.verbose);
-  }
-  return result.same();
+void run_command(Terminal& terminal, const DiffOptions& options) {
+  const Diff result = diff(options, terminal.runtime());
+  if (!result.same()) terminal.status = kFound;
+  if (terminal.json) return terminal.print_json(diff_members(result));
+  print_diff(terminal, result);
 }
 
-void run_eval(const EvaluateOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
-  const Evaluation result = evaluate(options, terminal.runtime);
-  if (flags.json) return terminal.print_json(members_of(result));
+void run_command(Terminal& terminal, const EvaluateOptions& options) {
+  const Evaluation result = evaluate(options, terminal.runtime());
+  if (terminal.json) return terminal.print_json(members_of(result));
   print_evaluation(terminal, result);
   terminal.print_usage();
 }
 
-void run_generate(GenerateOptions options, const CommonFlags& flags) {
-  Terminal terminal(flags);
+void run_command(Terminal& terminal, GenerateOptions options) {
   // Several streamed completions would interleave, so a batch is printed at the end.
-  const bool streams = !flags.json && options.prompts.size() == 1;
+  const bool streams = !terminal.json && options.prompts.size() == 1;
   if (streams)
     options.on_text = [&](size_t /*prompt*/, std::string_view text) { terminal.print(text); };
-  const std::vector<Completion> completions = generate(options, terminal.runtime);
+  const std::vector<Completion> completions = generate(options, terminal.runtime());
 
   std::vector<Json> objects;
   for (size_t i = 0; i < completions.size(); ++i) {
@@ -263,47 +253,43 @@ void run_generate(GenerateOptions options, const CommonFlags& flags) {
                                     {"token_ids", Json::array_of(completion.token_ids)},
                                     {"prompt_tokens", completion.prompt_tokens},
                                     {"finished", completion.finished}}));
-    if (flags.json) continue;
+    if (terminal.json) continue;
     terminal.print(streams ? "\n"
                            : fmt::format("{}> {}\n{}\n", i > 0 ? "\n" : "", options.prompts[i],
                                          completion.text));
     if (const int64_t count = std::ssize(completion.token_ids); !completion.finished) {
-      terminal.console.log(
+      terminal.log(
           LogLevel::kNote,
           fmt::format("Stopped after {}, at {}.", count_of(count, "token"),
                       count == options.max_tokens ? "--max-tokens" : "the end of the context"));
     }
   }
-  if (flags.json) terminal.print_json({{"completions", Json::array(objects)}});
+  if (terminal.json) terminal.print_json({{"completions", Json::array(objects)}});
 }
 
-void run_tokenize(const TokenizeOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
-  const TokenizeResult result = tokenize(options, terminal.runtime);
-  if (flags.json) {
+void run_command(Terminal& terminal, const TokenizeOptions& options) {
+  const TokenizeResult result = tokenize(options, terminal.runtime());
+  if (terminal.json) {
     return terminal.print_json({{"rows", result.rows},
                                 {"tokens", result.tokens},
                                 {"image_rows", result.image_rows},
                                 {"output_bytes", result.output_bytes}});
   }
-  terminal.print_row("Wrote",
-                     fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
+  terminal.print_row("Wrote", options.output + ", " + byte_size(result.output_bytes));
   terminal.print_row("Samples", fmt::format("{}, {} with images", result.rows, result.image_rows));
   terminal.print_row("Tokens", count_of(result.tokens, "token"));
 }
 
-void run_train(const TrainOptions& options, const CommonFlags& flags) {
-  Terminal terminal(flags);
+void run_command(Terminal& terminal, const TrainOptions& options) {
   explain_interruptions();
-  const TrainResult result = train(options, terminal.runtime);
-  if (flags.json) {
+  const TrainResult result = train(options, terminal.runtime());
+  if (terminal.json) {
     Json::Members members = members_of(result);
     members.emplace_back("resumed_from", result.resumed_from);
     members.emplace_back("checkpoint", text_or_null(result.checkpoint));
     return terminal.print_json(members);
   }
-  terminal.print_row("Wrote",
-                     fmt::format("{}, {}", options.output, byte_size(result.output_bytes)));
+  terminal.print_row("Wrote", options.output + ", " + byte_size(result.output_bytes));
   terminal.print_row("Training", fmt::format("{} on {}", count_of(result.steps, "step"),
                                              count_of(result.tokens, "token")));
   terminal.print_row("Loss",
@@ -312,9 +298,7 @@ void run_train(const TrainOptions& options, const CommonFlags& flags) {
                                              count_of(result.masked_tensors, "tensor")));
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
   if (!result.checkpoint.empty()) terminal.print_row("Checkpoint", result.checkpoint);
-  print_report(terminal, options.output);
-  terminal.print_usage();
-  print_warning_count(terminal, result.warnings);
+  print_ending(terminal, options.output, result.warnings);
 }
 
 }  // namespace burnish::cli

@@ -1,6 +1,6 @@
 #include "completion.h"
 
-#include <map>
+#include <fmt/format.h>
 
 #include "base/text.h"
 #include "pipeline/planning/conversion_plan.h"
@@ -40,11 +40,11 @@ end
 complete -c burnish -n 'count (__burnish_complete) >/dev/null' -f -a '(__burnish_complete)'
 )sh";
 
-std::map<std::string, std::string_view> scripts() {
-  return {{"bash", kBash}, {"fish", kFish}, {"zsh", kZsh}};
-}
+Words shell_names() { return {"bash", "fish", "zsh"}; }
 
+// Returns the values that may follow a flag, or the command `completion`.
 Words values_of(const std::string& flag) {
+  if (flag == "completion") return shell_names();
   if (flag == "--scheme") return preset_names();
   if (flag == "--method") return method_names();
   if (flag == "--prune") return pruner_names();
@@ -58,7 +58,7 @@ Words values_of(const std::string& flag) {
   return gpus;
 }
 
-Words flags_of(const CLI::App& command) {
+Words flag_names(const CLI::App& command) {
   Words flags;
   for (const CLI::Option* option : command.get_options()) {
     for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
@@ -67,10 +67,8 @@ Words flags_of(const CLI::App& command) {
 }
 
 Words candidates(const CLI::App& app, const Words& before, const std::string& last) {
-  Words commands;
   const CLI::App* command = &app;
   for (const CLI::App* each : app.get_subcommands(nullptr)) {
-    commands.push_back(each->get_name());
     if (!before.empty() && before[0] == each->get_name()) command = each;
   }
   if (const size_t equals = last.find('='); last.starts_with("--") && equals != std::string::npos) {
@@ -78,20 +76,28 @@ Words candidates(const CLI::App& app, const Words& before, const std::string& la
     for (std::string& value : values) value.insert(0, last, 0, equals + 1);
     return values;
   }
-  if (last.starts_with('-')) return flags_of(*command);
-  if (before.empty()) return commands;
-  return before.back() == "completion" ? shell_names() : values_of(before.back());
+  if (last.starts_with('-')) return flag_names(*command);
+  return before.empty() ? command_names(app) : values_of(before.back());
 }
 
 }  // namespace
 
-std::vector<std::string> shell_names() {
-  Words names;
-  for (const auto& entry : scripts()) names.push_back(entry.first);
-  return names;
+void add_completion(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("completion", "Print a shell script for tab completion");
+  command->footer("Example:\n  burnish completion bash >> ~/.bashrc");
+  const CLI::Option* shell = command->add_option("SHELL")->type_name("TEXT")->required()->check(
+      CLI::IsMember(shell_names()));
+  command->callback([shell] {
+    const auto name = shell->as<std::string>();
+    fmt::print("{}", name == "bash" ? kBash : (name == "fish" ? kFish : kZsh));
+  });
 }
 
-std::string_view completion_script(const std::string& shell) { return scripts().at(shell); }
+std::vector<std::string> command_names(const CLI::App& app) {
+  Words names;
+  for (const CLI::App* command : app.get_subcommands(nullptr)) names.push_back(command->get_name());
+  return names;
+}
 
 std::vector<std::string> complete(const CLI::App& app, std::vector<std::string> words) {
   // bash passes the "=" of --flag=value as a separate word.

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "console.h"
+#include "terminal.h"
 
 namespace burnish::cli {
 namespace {

@@ -1,70 +1,92 @@
 #include "commands/job_commands.h"
 
+#include "base/text.h"
+
 namespace burnish {
 namespace {
 
+using Words = std::vector<std::string>;
+
+// Each overload returns one word for each time that a flag with this value is given.
+Words words_of(const Words& values) { return values; }
+
+template <typename T>
+Words words_of(const T& value) {
+  return {fmt::format("{}", value)};
+}
+
+template <typename T>
+Words words_of(const std::optional<T>& value) {
+  return value ? words_of(*value) : Words();
+}
+
+// Maps each flag's name to its words.
+std::map<std::string, Words> values_of(const FlagGroups& groups) {
+  std::map<std::string, Words> values;
+  for (const FlagGroup& group : groups) {
+    for (const Flag& flag : group.flags)
+      values[flag.name] = std::visit([](auto* value) { return words_of(*value); }, flag.value);
+  }
+  return values;
+}
+
+std::string flag_text(const Flag& flag, std::string value, Redactor& redactor) {
+  if (value.empty() || (flag.traits & Flag::kUnreported) != 0) return "";
+  if (std::holds_alternative<bool*>(flag.value)) return " " + flag.name;
+  if ((flag.traits & Flag::kPath) != 0) value = redactor.hide_path(value);
+  if (constexpr const char* kPlaceholder = "REPOSITORY"; (flag.traits & Flag::kRepository) != 0)
+    redactor.hide(std::exchange(value, kPlaceholder), kPlaceholder);
+  return fmt::format(" {}{}{}", flag.name, value.starts_with('-') ? '=' : ' ', shell_word(value));
+}
+
+// Lists the flags whose values differ from their defaults, and then `ending`.
 template <typename Options>
-CommandLine& add_data(CommandLine& command, const Options& options,
-                      const std::string& used_config) {
+CommandLine command_from(const Job& job, const char* name, Options& options,
+                         const char* ending = "") {
+  Redactor redactor;
+  const std::string model = redactor.hide_path(options.model);
+  std::string text = fmt::format("burnish {} {} -o OUT", name,
+                                 shell_word(model.starts_with('-') ? "./" + model : model));
+  Options defaults;
+  const auto usual = values_of(flags_of(defaults));
+  const FlagGroups groups = flags_of(options);
+  const auto given = values_of(groups);
+  for (const FlagGroup& group : groups) {
+    for (const Flag& flag : group.flags) {
+      if (given.at(flag.name) == usual.at(flag.name)) continue;
+      for (const std::string& value : given.at(flag.name)) text += flag_text(flag, value, redactor);
+    }
+  }
+  if (!job.works_on_host()) text += " --device " + job.device;
+  if (job.ranks.count() > 1) text += fmt::format(" --tp {}", job.ranks.count());
+  return {{{"job", name}, {"model", Json::text(model)}, {"command", Json::text(text + ending)}},
+          redactor};
+}
+
+bool is_config_text(const std::string& config) {
   std::error_code absent;
-  const bool is_text = !options.config.empty() && !fs::exists(options.config, absent);
-  const DatasetOptions& reading = options.reading;
-  return command.add_path("--dataset", options.dataset)
-      .add("--split", reading.split)
-      .add("--subset", reading.subset)
-      .add("--text-column", reading.text_column)
-      .add_secret("--dvc-repository", reading.dvc_repository, "REPOSITORY")
-      .add("--image-option", reading.image_options)
-      .add_if(reading.streaming, "--streaming")
-      .add_if(reading.concatenate, "--concatenate")
-      .add("--samples", options.samples)
-      .add("--seq-len", options.seq_len)
-      .add("--eval-samples", options.eval_samples == Options().eval_samples
-                                 ? ""
-                                 : std::to_string(options.eval_samples))
-      .add("--seed", options.seed == 0 ? "" : std::to_string(options.seed))
-      .add_path("--config", is_text ? used_config : options.config)
-      .add("--steps", options.steps)
-      .add_path("--teacher", options.teacher)
-      .add("--max-kl", options.max_kl ? fmt::format("{}", *options.max_kl) : "");
+  return !config.empty() && !fs::exists(config, absent);
 }
 
 }  // namespace
 
-CommandLine command_of(const Job& job, const CompressOptions& options,
-                       const std::string& used_config) {
-  CommandLine command(job, "compress", options.model);
-  command.add_path("--adapter", options.adapter)
-      .add_path("--recipe", options.recipe)
-      .add("--scheme", options.scheme)
-      .add("--fit", options.fit)
-      .add("--layer-scheme", options.layer_schemes)
-      .add("--method", options.method)
-      .add("--group-size", options.group_size)
-      .add("--ignore", options.ignore)
-      .add("--sparsity", options.sparsity)
-      .add("--prune", options.prune)
-      .add("--sparse-format", options.sparse_format)
-      .add("--sparse-targets", options.sparse_targets)
-      .add("--sparse-ignore", options.sparse_ignore)
-      .add("--expert-tokens", job.experts_see_all_tokens ? "" : options.expert_tokens)
-      .add("--runtime", options.runtime)
-      .add("--gpu", options.gpu);
-  return add_data(command, options, used_config);
+CommandLine command_of(const Job& job, CompressOptions options, const std::string& used_config) {
+  if (is_config_text(options.config)) options.config = used_config;
+  if (job.experts_see_all_tokens) options.expert_tokens = "all";  // It may be in capitals.
+  return command_from(job, "compress", options);
 }
 
-CommandLine command_of(const Context& context, const ConvertOptions& options) {
-  return CommandLine(context, "convert", options.model)
-      .add_path("--adapter", options.adapter)
-      .add("--to", options.to)
-      .add("--runtime", options.runtime);
+CommandLine command_of(const Job& job, TrainOptions options, const std::string& used_config) {
+  if (is_config_text(options.config)) options.config = used_config;
+  return command_from(job, "train", options);
 }
 
-CommandLine command_of(const Context& context, const TrainOptions& options,
-                       const std::string& used_config) {
-  CommandLine command(context, "train", options.model);
-  command.add_path("--adapter", options.adapter);
-  return add_data(command, options, used_config);
+CommandLine command_of(const Job& job, ConvertOptions options) {
+  return command_from(job, "convert", options);
+}
+
+CommandLine command_of(const Job& job, CheckOptions options) {
+  return command_from(job, "check", options, " --fix");
 }
 
 }  // namespace burnish

@@ -19,11 +19,6 @@ CommandLine& CommandLine::add(std::string_view flag, const std::string& value) {
   return *this;
 }
 
-CommandLine& CommandLine::add(std::string_view flag, const std::vector<std::string>& values) {
-  for (const std::string& value : values) add(flag, value);
-  return *this;
-}
-
 CommandLine& CommandLine::add(std::string_view flag, std::optional<int64_t> value) {
   return add(flag, value ? std::to_string(*value) : std::string());
 }
@@ -33,17 +28,8 @@ CommandLine& CommandLine::add_if(bool set, std::string_view flag) {
   return *this;
 }
 
-CommandLine& CommandLine::add_path(std::string_view flag, const std::string& value) {
-  return add(flag, redactor_.hide_path(value));
-}
-
-CommandLine& CommandLine::add_secret(std::string_view flag, const std::string& value,
-                                     const std::string& placeholder) {
-  redactor_.hide(value, placeholder);
-  return add(flag, value.empty() ? "" : placeholder);
-}
-
 Json::Members CommandLine::members() const {
+  if (!members_.empty()) return members_;
   return {{"job", name_}, {"model", Json::text(model_)}, {"command", Json::text(text_ + ending_)}};
 }
 
