@@ -78,65 +78,27 @@ nb::ndarray<nb::array_api> lend(const Array& array, const std::string& dtype) {
 }
 
 void define_arrays(nb::module_& module) {
-  using Out = std::optional<Array>;
-  using Size = std::optional<int64_t>;
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
-  nb::class_<Array>(module, "Array").def_ro("dtype", &Array::dtype).def("lend", lend);
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<>())
+      .def_ro("dtype", &Array::dtype)
+      .def("lend", lend);
+  nb::class_<ArrayScheme>(module, "ArrayScheme")
+      .def(nb::init<std::string, std::optional<int64_t>>(), nb::arg(), nb::arg().none());
+  nb::class_<Runtime>(module, "Runtime").def(nb::init<int>());
   module.def("borrow", borrow);
   module.def("borrow_to_write",
              [](const nb::ndarray<>& array, const std::optional<std::string>& dtype) {
                return borrow(nb::ndarray<nb::ro>(array), dtype);
              });
-  module.def(
-      "pack",
-      [](const Array& weight, const std::string& scheme, Size group_size, const Arrays& out,
-         int threads) {
-        return pack(weight, {scheme, group_size}, out, {threads});
-      },
-      unlocked);
-  module.def(
-      "unpack",
-      [](const Arrays& tensors, const std::string& scheme, Size group_size, const Out& out,
-         int threads) {
-        return unpack(tensors, {scheme, group_size}, out.value_or(Array()), {threads});
-      },
-      unlocked);
-  module.def(
-      "pack_fp4",
-      [](const Array& values, const Out& out, int threads) {
-        return pack_fp4(values, out.value_or(Array()), {threads});
-      },
-      unlocked);
-  module.def(
-      "unpack_fp4",
-      [](const Array& packed, const Out& out, int threads) {
-        return unpack_fp4(packed, out.value_or(Array()), {threads});
-      },
-      unlocked);
-  module.def(
-      "pack_int",
-      [](const Array& codes, int bits, const Out& out, int threads) {
-        return pack_int(codes, bits, out.value_or(Array()), {threads});
-      },
-      unlocked);
-  module.def(
-      "unpack_int",
-      [](const Array& packed, int bits, int64_t columns, const Out& out, int threads) {
-        return unpack_int(packed, bits, columns, out.value_or(Array()), {threads});
-      },
-      unlocked);
-  module.def(
-      "pack_sparse",
-      [](const Array& values, const std::string& format, int threads) {
-        return pack_sparse(values, format, {threads});
-      },
-      unlocked);
-  module.def(
-      "unpack_sparse",
-      [](const Arrays& tensors, const Out& out, int threads) {
-        return unpack_sparse(tensors, out.value_or(Array()), {threads});
-      },
-      unlocked);
+  module.def("pack", pack, unlocked);
+  module.def("unpack", unpack, unlocked);
+  module.def("pack_fp4", pack_fp4, unlocked);
+  module.def("unpack_fp4", unpack_fp4, unlocked);
+  module.def("pack_int", pack_int, unlocked);
+  module.def("unpack_int", unpack_int, unlocked);
+  module.def("pack_sparse", pack_sparse, unlocked);
+  module.def("unpack_sparse", unpack_sparse, unlocked);
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {

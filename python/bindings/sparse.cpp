@@ -4,8 +4,6 @@
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -26,7 +24,9 @@ Runtime reporting_to(const Listener& listener) {
   }};
 }
 
-void define_data(nb::module_& module) {
+}  // namespace
+
+void define_sparse(nb::module_& module) {
   nb::class_<Parameter>(module, "Parameter")
       .def(nb::init<std::string, std::vector<int64_t>, bool>())
       .def_ro("name", &Parameter::name);
@@ -43,12 +43,7 @@ void define_data(nb::module_& module) {
   nb::class_<Extensions>(module, "Extensions")
       .def(nb::init<Filter, decltype(Extensions::algorithms), decltype(Extensions::init_methods),
                     decltype(Extensions::schedules)>());
-}
 
-}  // namespace
-
-void define_sparse(nb::module_& module) {
-  define_data(module);
   module.def("default_filter", default_filter);
   module.def("top_k", top_k);
   module.def("drop_minimum", drop_minimum);
@@ -69,11 +64,7 @@ void define_sparse(nb::module_& module) {
       .def("step", &Sparsifier::step)
       .def("advance", &Sparsifier::advance)
       .def("is_due", &Sparsifier::is_due)
-      .def("next_mask",
-           [](const Sparsifier& self, size_t parameter, const Array& weight, const Array& mask,
-              const std::optional<Array>& gradient) {
-             return self.next_mask(parameter, weight, mask, gradient.value_or(Array()));
-           })
+      .def("next_mask", &Sparsifier::next_mask)
       .def("state", &Sparsifier::state)
       .def("restore", &Sparsifier::restore);
 }

@@ -34,8 +34,9 @@ def borrow_to_write(array: Any) -> _core.Array:
     return _core.borrow_to_write(*_exportable(array))
 
 
-def borrow_out(out: Any) -> _core.Array | None:
-    return None if out is None else borrow_to_write(out)
+def borrow_out(out: Any) -> _core.Array:
+    """Borrows an optional `out`. The core allocates the result if the array has no data."""
+    return _core.Array() if out is None else borrow_to_write(out)
 
 
 def give_back(result: _core.Array, like: Any, out: Any = None) -> Any:

@@ -59,11 +59,10 @@ class SparsityOptimizer:
         # The garbage collector cannot see into the core or a tensor's hooks, so they get a weak
         # reference to this object.
         this = weakref.proxy(self)
+        kinds = subclasses_by_name(DynamicSparsityOptimizer, "sparsityoptimizer")
         algorithms = {
             name: _core.Algorithm(partial(SparsityOptimizer._call_algorithm, this, kind), False)
-            for name, kind in subclasses_by_name(
-                DynamicSparsityOptimizer, "sparsityoptimizer"
-            ).items()
+            for name, kind in kinds.items()
         }
         init_methods = {
             name: partial(SparsityOptimizer._call_init_method, this, function)
@@ -112,12 +111,8 @@ class SparsityOptimizer:
         if kind.__name__ not in self._algorithms:
             self._algorithms[kind.__name__] = kind()
         update = self._algorithms[kind.__name__].update_mask
-        arguments: Any = (
-            param,
-            mask_like(request.mask, param),
-            request.sparsity,
-            self._group_of[index],
-        )
+        mask = mask_like(request.mask, param)
+        arguments: Any = (param, mask, request.sparsity, self._group_of[index])
         return as_mask(update(*arguments[: len(inspect.signature(update).parameters)]))
 
     def _call_init_method(
@@ -131,9 +126,8 @@ class SparsityOptimizer:
             # The model's own `zero_grad` starts a new sum too, as does a step that overflowed.
             earlier = self._dense_gradients.get(index)
             if earlier is not None and self._named[index][1].grad is not None:
-                self._dense_gradients[index] = gradient.detach() + earlier.where(
-                    earlier.isfinite().all(), 0
-                )
+                earlier = earlier.where(earlier.isfinite().all(), 0)
+                self._dense_gradients[index] = gradient.detach() + earlier
             else:
                 self._dense_gradients[index] = gradient.detach().clone()
         return torch.where(self._mask_of(self._named[index][1]), gradient, 0)
@@ -147,7 +141,7 @@ class SparsityOptimizer:
         ]
         for index, param in due:
             dense = self._dense_gradients.get(index)
-            gradient = None if dense is None else as_floats(dense)
+            gradient = _core.Array() if dense is None else as_floats(dense)
             mask = self._core.next_mask(
                 index, as_floats(param), as_mask(self._mask_of(param)), gradient
             )

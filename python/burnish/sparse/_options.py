@@ -84,10 +84,8 @@ class Encoder:
 
     def decode(self, text: str) -> Any:
         def restore(entry: dict[str, Any]) -> Any:
-            if isinstance(entry.get("init_method"), str):
-                entry["init_method"] = self.functions.get(
-                    entry["init_method"], entry["init_method"]
-                )
+            if isinstance(name := entry.get("init_method"), str):
+                entry["init_method"] = self.functions.get(name, name)
             return self.functions.get(str(entry.get("type")), entry)
 
         return json.loads(text, object_hook=restore)

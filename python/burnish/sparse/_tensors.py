@@ -27,9 +27,8 @@ def make_mask_drop_minimum(
     score: torch.Tensor, mask: torch.Tensor, drop_fraction: float
 ) -> torch.Tensor:
     """Returns `mask` without the lowest-scoring `drop_fraction` of the elements that it keeps."""
-    return mask_like(
-        _core.drop_minimum(as_floats(score), as_mask(mask), float(drop_fraction)), score
-    )
+    kept = _core.drop_minimum(as_floats(score), as_mask(mask), float(drop_fraction))
+    return mask_like(kept, score)
 
 
 def make_mask_grow_maximum(
