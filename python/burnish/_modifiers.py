@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any, TypedDict
+from typing import Any
 
-from typing_extensions import Unpack
+from typing_extensions import dataclass_transform
 
 Selectors = str | Sequence[str]
 
@@ -24,8 +24,22 @@ class QuantizationStrategy(str, Enum):
     ATTN_HEAD = "attn_head"
 
 
+class Omitted:
+    """The default of every field. Reading a field that was not given raises AttributeError."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        raise AttributeError(f"This field of {owner.__name__} was not given.")
+
+
+OMITTED: Any = Omitted()
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
 class Fields:
-    """Holds only the fields that were given, because an omitted field can differ from None."""
+    """Holds only the fields that were given, because an omitted field can differ from None.
+
+    A subclass declares its fields for type checkers, as a dataclass does.
+    """
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
@@ -38,99 +52,75 @@ class Modifier(Fields):
     """One step of a recipe; see docs/recipes.md."""
 
 
-class ArgsFields(TypedDict, total=False):
-    num_bits: int
-    type: str
-    symmetric: bool
-    strategy: str | None
-    group_size: int | None
-    block_structure: Sequence[int] | str | None
-    dynamic: bool | str
-    actorder: bool | str | None
-    scale_dtype: object
-    zp_dtype: object
-    observer: str | None
-    observer_kwargs: Mapping[str, Any]
-
-
 class QuantizationArgs(Fields):
-    def __init__(self, **fields: Unpack[ArgsFields]) -> None:
-        super().__init__(**fields)
+    num_bits: int = OMITTED
+    type: str = OMITTED
+    symmetric: bool = OMITTED
+    strategy: str | None = OMITTED
+    group_size: int | None = OMITTED
+    block_structure: Sequence[int] | str | None = OMITTED
+    dynamic: bool | str = OMITTED
+    actorder: bool | str | None = OMITTED
+    scale_dtype: object = OMITTED
+    zp_dtype: object = OMITTED
+    observer: str | None = OMITTED
+    observer_kwargs: Mapping[str, Any] = OMITTED
 
 
 Args = QuantizationArgs | Mapping[str, Any] | None
 
 
-class SchemeFields(TypedDict, total=False):
-    targets: Selectors
-    weights: Args
-    input_activations: Args
-    output_activations: Args
-    format: str | None
-
-
 class QuantizationScheme(Fields):
-    def __init__(self, **fields: Unpack[SchemeFields]) -> None:
-        super().__init__(**fields)
+    targets: Selectors = OMITTED
+    weights: Args = OMITTED
+    input_activations: Args = OMITTED
+    output_activations: Args = OMITTED
+    format: str | None = OMITTED
 
 
-class Targeted(TypedDict, total=False):
-    targets: Selectors
-    ignore: Selectors
+class Targeted(Modifier):
+    targets: Selectors = OMITTED
+    ignore: Selectors = OMITTED
 
 
-class Quantizing(Targeted, total=False):
-    scheme: str | Mapping[str, Selectors] | None
-    config_groups: Mapping[str, QuantizationScheme | Mapping[str, Any] | Selectors] | None
-    kv_cache_scheme: Args
-    weight_observer: str | None
-    input_observer: str | None
-    output_observer: str | None
-    bypass_divisibility_checks: bool
+class Quantizing(Targeted):
+    scheme: str | Mapping[str, Selectors] | None = OMITTED
+    config_groups: Mapping[str, QuantizationScheme | Mapping[str, Any] | Selectors] | None = OMITTED
+    kv_cache_scheme: Args = OMITTED
+    weight_observer: str | None = OMITTED
+    input_observer: str | None = OMITTED
+    output_observer: str | None = OMITTED
+    bypass_divisibility_checks: bool = OMITTED
 
 
-class QuantizationModifier(Modifier):
-    def __init__(self, **fields: Unpack[Quantizing]) -> None:
-        super().__init__(**fields)
+class QuantizationModifier(Quantizing):
+    """Quantizes with round-to-nearest."""
 
 
-class SearchModifier(Modifier):
-    def __init__(self, **fields: Unpack[Quantizing]) -> None:
-        super().__init__(**fields)
+class SearchModifier(Quantizing):
+    """Quantizes with the method `search`; see docs/methods.md."""
 
 
-class RefineModifier(Modifier):
-    def __init__(self, **fields: Unpack[Quantizing]) -> None:
-        super().__init__(**fields)
+class RefineModifier(Quantizing):
+    """Quantizes with the method `refine`; see docs/methods.md."""
 
 
-class DistillModifier(Modifier):
-    def __init__(self, **fields: Unpack[Quantizing]) -> None:
-        super().__init__(**fields)
+class DistillModifier(Quantizing):
+    """Quantizes with the method `distill`; see docs/methods.md."""
 
 
-class GPTQFields(Quantizing, total=False):
-    dampening_frac: float
-    block_size: int
-    actorder: bool | str | None
-    sequential_targets: Selectors | None
-    offload_hessians: bool
+class GPTQModifier(Quantizing):
+    dampening_frac: float = OMITTED
+    block_size: int = OMITTED
+    actorder: bool | str | None = OMITTED
+    sequential_targets: Selectors | None = OMITTED
+    offload_hessians: bool = OMITTED
 
 
-class GPTQModifier(Modifier):
-    def __init__(self, **fields: Unpack[GPTQFields]) -> None:
-        super().__init__(**fields)
-
-
-class AutoRoundFields(Quantizing, total=False):
-    iters: int
-    batch_size: int
-    lr: float | None
-
-
-class AutoRoundModifier(Modifier):
-    def __init__(self, **fields: Unpack[AutoRoundFields]) -> None:
-        super().__init__(**fields)
+class AutoRoundModifier(Quantizing):
+    iters: int = OMITTED
+    batch_size: int = OMITTED
+    lr: float | None = OMITTED
 
 
 class AWQMapping(Fields):
@@ -138,133 +128,93 @@ class AWQMapping(Fields):
         super().__init__(smooth_layer=smooth_layer, balance_layers=balance_layers, **fields)
 
 
-class AWQFields(Quantizing, total=False):
-    mappings: Sequence[AWQMapping | Mapping[str, Any]] | None
-    duo_scaling: bool | str
-    n_grid: int
-
-
-class AWQModifier(Modifier):
-    def __init__(self, **fields: Unpack[AWQFields]) -> None:
-        super().__init__(**fields)
-
-
-class SmoothingFields(TypedDict, total=False):
-    smoothing_strength: float
-    algorithm: str
-    mappings: Sequence[Sequence[Selectors]] | None
-    ignore: Selectors
+class AWQModifier(Quantizing):
+    mappings: Sequence[AWQMapping | Mapping[str, Any]] | None = OMITTED
+    duo_scaling: bool | str = OMITTED
+    n_grid: int = OMITTED
 
 
 class SmoothQuantModifier(Modifier):
-    def __init__(self, **fields: Unpack[SmoothingFields]) -> None:
-        super().__init__(**fields)
+    smoothing_strength: float = OMITTED
+    algorithm: str = OMITTED
+    mappings: Sequence[Sequence[Selectors]] | None = OMITTED
+    ignore: Selectors = OMITTED
 
 
 class LogarithmicEqualizationModifier(SmoothQuantModifier):
     pass
 
 
-class RotationFields(Targeted, total=False):
-    rotations: Sequence[str]
-    transform_type: str
-    transform_block_size: int | None
-    precision: object
+class Rotating(Targeted):
+    rotations: Sequence[str] = OMITTED
+    transform_type: str = OMITTED
+    transform_block_size: int | None = OMITTED
+    precision: object = OMITTED
 
 
-class SpinQuantModifier(Modifier):
-    def __init__(self, **fields: Unpack[RotationFields]) -> None:
-        super().__init__(**fields)
+class SpinQuantModifier(Rotating):
+    """Applies SpinQuant's rotations."""
 
 
-class QuIPModifier(Modifier):
-    def __init__(self, **fields: Unpack[RotationFields]) -> None:
-        super().__init__(**fields)
+class QuIPModifier(Rotating):
+    """Applies QuIP's rotations."""
 
 
-class PruningFields(Targeted, total=False):
-    sparsity: float | Sequence[float] | Mapping[str, float]
-    mask_structure: str
-    sparsity_profile: str | None
-    owl_m: float | None
-    owl_lmbda: float | None
+class Pruning(Targeted):
+    sparsity: float | Sequence[float] | Mapping[str, float] = OMITTED
+    mask_structure: str = OMITTED
+    sparsity_profile: str | None = OMITTED
+    owl_m: float | None = OMITTED
+    owl_lmbda: float | None = OMITTED
 
 
-class WandaPruningModifier(Modifier):
-    def __init__(self, **fields: Unpack[PruningFields]) -> None:
-        super().__init__(**fields)
+class WandaPruningModifier(Pruning):
+    """Prunes with Wanda."""
 
 
-class RefinePruningModifier(Modifier):
-    def __init__(self, **fields: Unpack[PruningFields]) -> None:
-        super().__init__(**fields)
+class RefinePruningModifier(Pruning):
+    """Prunes with the method `refine`; see docs/sparsity.md."""
 
 
-class SparseGPTFields(PruningFields, total=False):
-    block_size: int
-    dampening_frac: float
-    preserve_sparsity_mask: bool
+class SparseGPTModifier(Pruning):
+    block_size: int = OMITTED
+    dampening_frac: float = OMITTED
+    preserve_sparsity_mask: bool = OMITTED
 
 
-class SparseGPTModifier(Modifier):
-    def __init__(self, **fields: Unpack[SparseGPTFields]) -> None:
-        super().__init__(**fields)
+class Scheduled(Targeted):
+    start: float = OMITTED
+    end: float = OMITTED
+    update: float = OMITTED
 
 
-class Scheduled(Targeted, total=False):
-    start: float
-    end: float
-    update: float
+class MagnitudePruningModifier(Scheduled):
+    init_sparsity: float = OMITTED
+    final_sparsity: float = OMITTED
+    mask_structure: str = OMITTED
+    update_scheduler: str = OMITTED
+    scheduler_args: Mapping[str, Any] = OMITTED
 
 
-class MagnitudeFields(Scheduled, total=False):
-    init_sparsity: float
-    final_sparsity: float
-    mask_structure: str
-    update_scheduler: str
-    scheduler_args: Mapping[str, Any]
-
-
-class MagnitudePruningModifier(Modifier):
-    def __init__(self, **fields: Unpack[MagnitudeFields]) -> None:
-        super().__init__(**fields)
-
-
-class ConstantPruningModifier(Modifier):
-    def __init__(self, **fields: Unpack[Scheduled]) -> None:
-        super().__init__(**fields)
-
-
-class DistillationFields(TypedDict, total=False):
-    targets: Selectors
-    comparison: str
-    comparison_args: Mapping[str, Any]
-    orig_scale: float
-    distill_scale: float
-    start: float
-    end: float
+class ConstantPruningModifier(Scheduled):
+    """Keeps the zeros of a pruned model during training."""
 
 
 class OutputDistillationModifier(Modifier):
-    def __init__(self, **fields: Unpack[DistillationFields]) -> None:
-        super().__init__(**fields)
-
-
-class REAPFields(TypedDict, total=False):
-    sparsity: float
-    ignore: Selectors
-    report_path: str | None
+    targets: Selectors = OMITTED
+    comparison: str = OMITTED
+    comparison_args: Mapping[str, Any] = OMITTED
+    orig_scale: float = OMITTED
+    distill_scale: float = OMITTED
+    start: float = OMITTED
+    end: float = OMITTED
 
 
 class REAPPruningModifier(Modifier):
-    def __init__(self, **fields: Unpack[REAPFields]) -> None:
-        super().__init__(**fields)
+    sparsity: float = OMITTED
+    ignore: Selectors = OMITTED
+    report_path: str | None = OMITTED
 
 
-class StorageFields(Targeted, total=False):
-    format: str
-
-
-class SparseStorageModifier(Modifier):
-    def __init__(self, **fields: Unpack[StorageFields]) -> None:
-        super().__init__(**fields)
+class SparseStorageModifier(Targeted):
+    format: str = OMITTED
