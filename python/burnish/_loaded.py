@@ -70,9 +70,8 @@ def save_processor(processor: Any, model: str, folder: Path) -> bool:
     if not hasattr(processor, "save_pretrained"):
         return False
     with suppress(OSError, ValueError, TypeError):  # The model may have none.
-        if tokens_and_templates(type(processor).from_pretrained(model)) == tokens_and_templates(
-            processor
-        ):
+        own = type(processor).from_pretrained(model)
+        if tokens_and_templates(own) == tokens_and_templates(processor):
             return False
     processor.save_pretrained(folder)
     return True

@@ -239,9 +239,8 @@ def oneshot(
     source = dataset if dataset_path is None else dataset_path
     if source is not None:
         options.dataset = name_for_core(source, hooks)
-    options.samples = (
-        512 if num_calibration_samples is None and source is not None else num_calibration_samples
-    )
+    usual_samples = None if source is None else 512
+    options.samples = usual_samples if num_calibration_samples is None else num_calibration_samples
     options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
     options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
     options.max_kl, options.overwrite = max_kl, True

@@ -35,21 +35,17 @@ def text_of(recipe: Any) -> str:
         return os.fspath(recipe)
     if not isinstance(recipe, Mapping):
         groups: list[dict[str, Any]] = [{}]
-        for modifier in (
-            recipe if isinstance(recipe, list | tuple) else getattr(recipe, "modifiers", [recipe])
-        ):
+        is_list = isinstance(recipe, list | tuple)
+        for modifier in recipe if is_list else getattr(recipe, "modifiers", [recipe]):
             name = type(modifier).__name__
             if not name.endswith("Modifier"):
                 raise InputError(f"The recipe holds a {name}; expected a modifier, a path or YAML.")
             if name in groups[-1]:  # A modifier's name can repeat only in another group.
                 groups.append({})
             groups[-1][name] = modifier
-        recipe = {
-            "default_stage": {
-                f"{f'group_{i}' if i else 'default'}_modifiers": group
-                for i, group in enumerate(groups)
-            }
-        }
+        names = ["default", *(f"group_{i}" for i in range(1, len(groups)))]
+        stage = {f"{name}_modifiers": group for name, group in zip(names, groups, strict=True)}
+        recipe = {"default_stage": stage}
     text: str = yaml.safe_dump(plain(recipe), sort_keys=False)
     return text
 
@@ -63,18 +59,14 @@ def recipe_text(
     text = text_of(recipe)
     if not stage and not arguments:
         return text
-    pairs = (
-        arguments.items()
-        if isinstance(arguments, Mapping)
-        else (each.partition("=")[::2] for each in arguments or ())
-    )
+    if not isinstance(arguments, Mapping):
+        arguments = dict(each.partition("=")[::2] for each in arguments or ())
     try:
         # Work on YAML nodes, since loading the values would turn `2:4` into a number.
         is_path = "\n" not in text and not text.startswith("{")
-        document = next(
-            yaml.compose_all(Path(text).read_bytes() if is_path else text, yaml.SafeLoader), None
-        )
-        values = {key.strip(): yaml.compose(str(value), yaml.SafeLoader) for key, value in pairs}
+        documents = yaml.compose_all(Path(text).read_bytes() if is_path else text, yaml.SafeLoader)
+        document = next(documents, None)
+        values = {k.strip(): yaml.compose(str(v), yaml.SafeLoader) for k, v in arguments.items()}
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"The recipe cannot be read: {reason(error)}.") from error
     members = document.value if isinstance(document, yaml.MappingNode) else []

@@ -138,7 +138,7 @@ TEST(Sampling, TextIsSplitWithoutLossAndOtherRowsAreCutAndCounted) {
   Samples whole = rows;
   const Cuts cuts = truncate_samples(whole, {2, 9});
   EXPECT_EQ(whole, (Samples{{1, 2}, {6}}));
-  EXPECT_EQ(std::pair(cuts.rows, cuts.tokens), (std::pair<int64_t, int64_t>(1, 3)));
+  EXPECT_EQ(std::pair(cuts.samples, cuts.tokens), (std::pair<int64_t, int64_t>(1, 3)));
 }
 
 TEST(Sampling, ACutNeverFallsInsideAnImage) {

@@ -122,11 +122,11 @@ def test_folders_and_columns_of_images_as_people_keep_them(seeing, read, tmp_pat
     unknown = [
         {"image": path, "sentences": [text]} for path, text in zip(paths, captions, strict=True)
     ]
-    with pytest.raises(InputError, match="row 1 has `image`, `sentences`"):
+    with pytest.raises(InputError, match="sample 1 has `image`, `sentences`"):
         read(unknown, seeing[0])
     assert read(unknown, seeing[0], text_column="sentences") == expected
     os.truncate(paths[1], 99)
-    with pytest.raises(InputError, match=r"row 2 cannot be read.*truncated"):
+    with pytest.raises(InputError, match=r"sample 2 cannot be read.*truncated"):
         read(table.to_iterable_dataset(), seeing[0])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from burnish._companion.images import check_sizes, open_image
 from burnish._companion.layouts import chat_of
 from burnish._companion.processor import Processor
-from burnish._companion.token_set import TokenSetWriter
+from burnish._companion.token_set import token_set_writer
 
 
 class Conversation:
@@ -29,25 +29,27 @@ class Conversation:
         check_sizes(images, None, "--image")
         pictures = [open_image(path, None, "--image") for path in images]
         use_template = chat and processor.has_template
-        rows = []
+        samples = []
         for text in prompts:
             if use_template:
                 turns = [{"role": "user", "content": text}]
                 messages = chat_of(turns, pictures, "--prompt")["messages"]
-                rows.append(processor.encode_chat(messages, pictures, "--prompt", for_answer=True))
+                samples.append(
+                    processor.encode_chat(messages, pictures, "--prompt", for_answer=True)
+                )
             else:
-                rows.append(processor.encode_text(text, pictures, "--prompt"))
-        with TokenSetWriter(output) as writer:
-            for row in rows:
-                writer.add(row)
+                samples.append(processor.encode_text(text, pictures, "--prompt"))
+        with token_set_writer(output) as writer:
+            for sample in samples:
+                writer.add(sample)
 
         # Whether a token starts with a space depends on what precedes it, so plain text is decoded
         # after its prompt. A chat answer is decoded on its own.
         self.backend = processor.tokenizer.backend_tokenizer
-        self.streams = [DecodeStream(skip_special_tokens=True) for _ in rows]
+        self.streams = [DecodeStream(skip_special_tokens=True) for _ in samples]
         if not use_template:
-            for stream, row in zip(self.streams, rows, strict=True):
-                for token in row["input_ids"]:
+            for stream, sample in zip(self.streams, samples, strict=True):
+                for token in sample["input_ids"]:
                     stream.step(self.backend, int(token))
 
         end = processor.tokenizer.eos_token_id

@@ -444,7 +444,7 @@ class CaptionFiles(Table):
             if image.with_suffix(".txt").is_file():
                 with open_text(image.with_suffix(".txt")) as file:
                     row["caption"] = file.read().strip()
-            yield Record(f"{image.parent} row {index + 1}", row, image.parent)
+            yield Record(f"{image.parent} sample {index + 1}", row, image.parent)
 
 
 def unzip(path: Path, scratch: Path) -> Path:
@@ -504,9 +504,8 @@ class Opener:
                 continue
             # pandas gives its index no name. The last row may be cut off.
             are_names = all(re.fullmatch(r"\w*", name, re.ASCII) for name in names)
-            are_even = len(rows) > 2 and all(
-                len(row) == len(names) for row in rows[: max(3, len(rows) - 1)]
-            )
+            whole = rows[: max(3, len(rows) - 1)]
+            are_even = len(rows) > 2 and all(len(row) == len(names) for row in whole)
             is_known = any(name in self.known for name in names)
             if are_names + are_even + is_known >= 2 or names[0].strip() in IMAGE_COLUMNS:
                 return True

@@ -85,9 +85,7 @@ def series_of(file: Path) -> tuple[str, ...]:
 def can_open(file: Path) -> bool:
     """Whether a file's format is readable. Without an extension, only Spark's files count."""
     suffix = format_of(file)
-    return suffix in TABLE_SUFFIXES + TEXT_SUFFIXES and bool(
-        suffix or file.name.startswith("part-")
-    )
+    return suffix in TABLE_SUFFIXES + TEXT_SUFFIXES if suffix else file.name.startswith("part-")
 
 
 def size_of(files: Iterable[Path]) -> int:

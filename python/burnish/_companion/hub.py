@@ -19,13 +19,16 @@ MISTRAL_CONFIG = "params.json"
 MAX_HEADER_BYTES = 100_000_000
 
 
-def has_much_to_fetch(hub_id: str, skip: list[str], revision: str = "") -> bool:
+def list_snapshot(hub_id: str, skip: list[str], revision: str) -> Any:
+    """Returns each file's name and size, and whether it is missing from the cache."""
     from huggingface_hub import snapshot_download
 
+    return snapshot_download(hub_id, revision=revision or None, ignore_patterns=skip, dry_run=True)
+
+
+def has_weights_to_fetch(hub_id: str, skip: list[str], revision: str) -> bool:
     with suppress(Exception):  # The download itself reports any failure.
-        files = snapshot_download(
-            hub_id, revision=revision or None, ignore_patterns=skip, dry_run=True
-        )
+        files = list_snapshot(hub_id, skip, revision)
         return any(file.will_download and file.filename.endswith(".safetensors") for file in files)
     return False
 
@@ -49,14 +52,11 @@ def hub_errors(noun: str = "model", mistakes: tuple[type[Exception], ...] = ()) 
                     f"{cause.response.status_code}). Check the spelling; for a private or gated "
                     f"{noun}, run `hf auth login`."
                 ) from error
-        raise (InputError if isinstance(error, mistakes) else MachineError)(
-            f"{reason(error)}."
-        ) from error
+        kind = InputError if isinstance(error, mistakes) else MachineError
+        raise kind(f"{reason(error)}.") from error
 
 
-def download(
-    hub_id: str, skip: list[str], show_progress: bool, revision: str = ""
-) -> dict[str, Any]:
+def download(hub_id: str, skip: list[str], show_progress: bool, revision: str) -> dict[str, Any]:
     """Fetches a model into the hub's usual cache, or finds it there when offline.
 
     The answer also lists the files of the repository that are not in the cache.
@@ -66,25 +66,21 @@ def download(
     # The client draws progress bars even when everything is cached, and leaves the cursor among
     # them.
     utils.disable_progress_bars()
-    draws = show_progress and sys.stderr.isatty() and has_much_to_fetch(hub_id, skip, revision)
+    draws = show_progress and sys.stderr.isatty() and has_weights_to_fetch(hub_id, skip, revision)
     if draws:
         utils.enable_progress_bars()
     try:
         with hub_errors():
-            folder = Path(
-                snapshot_download(hub_id, revision=revision or None, ignore_patterns=skip)
-            )
+            folder = snapshot_download(hub_id, revision=revision or None, ignore_patterns=skip)
     finally:
         if draws:
             gc.collect()  # Closes the bars.
             print(file=sys.stderr)
     names = []
     with suppress(Exception):  # Offline, the cached files are all that is available.
-        names = list_repo_files(hub_id, revision=folder.name)
-    return {
-        "folder": str(folder),
-        "skipped": [name for name in names if not (folder / name).exists()],
-    }
+        names = list_repo_files(hub_id, revision=Path(folder).name)
+    skipped = [name for name in names if not Path(folder, name).exists()]
+    return {"folder": folder, "skipped": skipped}
 
 
 def download_files(hub_id: str, names: list[str], commit: str) -> dict[str, Any]:
@@ -111,12 +107,12 @@ def first_bytes(hub_id: str, revision: str, name: str, count: int) -> bytes:
     return data[:count]
 
 
-def outline(hub_id: str, skip: list[str], folder: str, revision: str = "") -> dict[str, Any]:
+def outline(hub_id: str, skip: list[str], folder: str, revision: str) -> dict[str, Any]:
     """Fills `folder` with a model's configs, and with files that hold only its tensors' headers."""
-    from huggingface_hub import hf_hub_download, snapshot_download, utils
+    from huggingface_hub import hf_hub_download, utils
 
     utils.disable_progress_bars()
-    if not has_much_to_fetch(hub_id, skip, revision):
+    if not has_weights_to_fetch(hub_id, skip, revision):
         return download(hub_id, skip, show_progress=False, revision=revision)
 
     def fetch(name: str, size: int) -> None:
@@ -130,9 +126,6 @@ def outline(hub_id: str, skip: list[str], folder: str, revision: str = "") -> di
                 file.truncate(size)
 
     with hub_errors(), ThreadPoolExecutor(8) as pool:
-        files = snapshot_download(
-            hub_id, revision=revision or None, ignore_patterns=skip, dry_run=True
-        )
-        top = [file for file in files if "/" not in file.filename]
+        top = [file for file in list_snapshot(hub_id, skip, revision) if "/" not in file.filename]
         list(pool.map(lambda file: fetch(file.filename, file.file_size), top))
     return {"folder": folder}

@@ -71,11 +71,8 @@ def undecoded(value: Any, folder: Path | None, place: str) -> Iterator[Any]:
             value = base64.b64decode(value.partition(",")[2])
         if isinstance(value, str | Path):
             relative = str(value).removeprefix("file://").replace("\\", "/")
-            paths = (
-                [Path(folder, each, relative) for each in IMAGE_FOLDERS]
-                if folder
-                else [Path(relative)]
-            )
+            roots = [folder / each for each in IMAGE_FOLDERS] if folder else [Path()]
+            paths = [root / relative for root in roots]
             path = next(filter(Path.is_file, paths), paths[0])
             name = str(path)
             if not path.is_file():

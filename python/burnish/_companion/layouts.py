@@ -18,19 +18,10 @@ QUESTION_COLUMNS = ("instruction", "question", "query", "prompt", "input")
 ANSWER_COLUMNS = ("output", "response", "answer", "assistant", "completion")
 TOOL_COLUMNS = ("tools", "functions")
 SHEET_COLUMNS = frozenset(("user", *QUESTION_COLUMNS, *ANSWER_COLUMNS))
-KNOWN_COLUMNS = frozenset(
-    (
-        "input_ids",
-        "text",
-        "texts",
-        "instruction",
-        "completion",
-        "response",
-        *CHAT_COLUMNS,
-        *IMAGE_COLUMNS,
-        *CAPTION_COLUMNS,
-    )
-)
+TEXT_COLUMNS = frozenset(
+    ("input_ids", "text", "texts", "instruction", "completion", "response")
+).union(CHAT_COLUMNS, CAPTION_COLUMNS)
+KNOWN_COLUMNS = TEXT_COLUMNS.union(IMAGE_COLUMNS)
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 IMAGE_PARTS = ("image", "image_url", "input_image")
 RESULT = "Result"  # No message has this key already, because messages' keys are lowercased.
@@ -80,9 +71,8 @@ class NumpyArrays(ast.NodeTransformer):
 
 def unquoted(value: Any) -> Any:
     """Parses a list that a CSV cell holds as text: JSON, or as Python or NumPy prints it."""
-    if isinstance(value, tuple) or (
-        hasattr(value, "tolist") and getattr(value, "dtype", None) == "O"
-    ):
+    is_object_array = hasattr(value, "tolist") and getattr(value, "dtype", None) == "O"
+    if isinstance(value, tuple) or is_object_array:
         return list(value)
     if not isinstance(value, str) or not value.lstrip().startswith("["):
         return value
@@ -179,12 +169,8 @@ def parts_of(content: Any, marked: bool, place: str) -> list[Row]:
     for item in content:
         part = fields_of(item, place)
         if part.get("type") in IMAGE_PARTS:
-            parts.append(
-                {
-                    "type": "image",
-                    "source": first_given(part, ("image", "image_url", "path", "url")),
-                }
-            )
+            source = first_given(part, ("image", "image_url", "path", "url"))
+            parts.append({"type": "image", "source": source})
         elif part.get("type") in REASONING_KEYS:
             thought = first_given(part, (*REASONING_KEYS, "text"))
             text = "".join(each.get("text", "") for each in parts_of(thought, False, place))
@@ -248,21 +234,17 @@ def chat_of(turns: Any, images: list[Any], place: str) -> Row:
     slots = [part for message in messages for part in message["content"] if part["type"] == "image"]
     if images and not slots and messages:
         slots = [{"type": "image"} for _ in images]
-        next((each for each in messages if each["role"] == "user"), messages[0])["content"][:0] = (
-            slots
-        )
+        first = next((each for each in messages if each["role"] == "user"), messages[0])
+        first["content"][:0] = slots
     sources = [slot.pop("source", None) for slot in slots]
-    if (open_slots := sum(source is None for source in sources)) != len(images) and (
-        open_slots or not slots
-    ):
+    open_slots = sum(source is None for source in sources)
+    if open_slots != len(images) and (open_slots or not slots):
         raise InputError(
             f"{place}: its messages have places for {open_slots} images, and it has {len(images)}."
         )
     given = iter(images)
-    return {
-        "messages": messages,
-        "images": [next(given) if source is None else source for source in sources],
-    }
+    images = [next(given) if source is None else source for source in sources]
+    return {"messages": messages, "images": images}
 
 
 def is_chat(value: Any) -> bool:
@@ -338,10 +320,8 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
         isinstance(pair, Mapping) and {"user", "assistant"} <= pair.keys() for pair in pairs
     ):
         return exchanges([(pair["user"], pair["assistant"]) for pair in pairs], row, place)
-    if (
-        is_chat(turns := unquoted(first_given(row, QUESTION_COLUMNS)))
-        and row.keys() & ANSWER_COLUMNS
-    ):
+    turns = unquoted(first_given(row, QUESTION_COLUMNS))
+    if is_chat(turns) and row.keys() & ANSWER_COLUMNS:
         answer = first_given(row, ANSWER_COLUMNS)
         if is_chat(unquoted(answer)):
             turns = turns + unquoted(answer)
@@ -351,11 +331,8 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
         return chat_of(system + turns, images, place) | tools
     if "prompt" in row and "completion" in row:
         prompt = text_of(row["prompt"], place)
-        return {
-            "text": prompt + text_of(row["completion"], place),
-            "images": images,
-            "prompt": prompt,
-        }
+        text = prompt + text_of(row["completion"], place)
+        return {"text": text, "images": images, "prompt": prompt}
     if (asking := question_columns(row)) and row.keys() & ANSWER_COLUMNS:  # Alpaca, or a sheet.
         parts = dict.fromkeys(text_of(row.get(name), place) for name in (*asking, "context"))
         question = "\n\n".join(filter(None, parts))
@@ -366,12 +343,9 @@ def recognise(row: Row, image_mark: str | None, place: str) -> Row:
     others = [row[key] for key in row if key not in IMAGE_COLUMNS]
     if images and (caption is not None or not holds_words(others)):
         captions = unquoted(caption)
-        words = (
-            " ".join(captions)
-            if isinstance(captions, list) and all(isinstance(each, str) for each in captions)
-            else caption
-        )
-        return exchanges([(CAPTION_QUESTION, words)], row, place)
+        if isinstance(captions, list) and all(isinstance(each, str) for each in captions):
+            caption = " ".join(captions)
+        return exchanges([(CAPTION_QUESTION, caption)], row, place)
     if caption is not None:
         return {"text": text_of(caption, place)}
     if not images and not KNOWN_COLUMNS.isdisjoint(key for key in row if not is_given(row[key])):

@@ -1,7 +1,8 @@
 """The stages that turn a dataset's samples into tokens. A sample may enter at any stage."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from burnish._companion.layouts import (
     IMAGE_COLUMNS,
     KNOWN_COLUMNS,
     SHEET_COLUMNS,
+    TEXT_COLUMNS,
     Row,
     fields_of,
     first_given,
@@ -25,10 +27,8 @@ from burnish._companion.processor import Processor
 from burnish._companion.registry import find_registered
 from burnish._companion.sources import Loader
 from burnish._companion.tables import Record, Stream, Table
-from burnish._companion.token_set import TokenSetWriter
+from burnish._companion.token_set import token_set_writer
 from burnish._errors import InputError, listed
-
-TEXT_COLUMNS = KNOWN_COLUMNS.difference(IMAGE_COLUMNS)
 
 
 @dataclass
@@ -85,38 +85,30 @@ class Lifecycle:
         # Continuous text is split into windows, and a collator may keep any part of a sample.
         if not self.table.continuous and not self.hooks.collate:
             self.processor.max_tokens = max_tokens
-        return self.answer(
-            count=None if self.hooks.in_order else self.table.count(),
-            continuous=self.table.continuous,
-        )
+        count = None if self.hooks.in_order else self.table.count()
+        return self.answer(count=count, continuous=self.table.continuous)
 
     def save(
         self, indices: list[int], output: str, metadata: Mapping[str, str] | None = None
     ) -> dict[str, Any]:
-        stages = {
-            "preprocess": self.preprocess,
-            "rename": self.rename,
-            "filter": self.filter,
-            "tokenize": self.tokenize,
-        }
-        columns: dict[str, dict[str, None]] = {stage: {} for stage in ("load", *stages)}
+        stages = (self.preprocess, self.rename, self.filter, self.tokenize)
+        columns: dict[str, dict[str, None]] = defaultdict(dict)  # The names after each stage.
         places = []
         if not isinstance(self.table, Stream):
             size = self.table.size_up_to(max(indices, default=0) + 1)
             indices = [index for index in indices if index < size]
-        with TokenSetWriter(output, self.table.continuous, metadata) as writer:
+        with token_set_writer(output, self.table.continuous, metadata) as writer:
             for record in self.table.take(indices):
                 row = record.value
                 columns["load"] |= dict.fromkeys(map(str, row) if isinstance(row, Mapping) else ())
-                for stage, apply in stages.items():
-                    row = apply(row, record)
-                    columns[stage] |= dict.fromkeys(row)
+                for stage in stages:
+                    row = stage(row, record)
+                    columns[stage.__name__] |= dict.fromkeys(row)
                 writer.add(row, record.place)
                 places.append(record.place)
-        for stage, names in columns.items() if places else ():
-            self.say(
-                f"After {stage}: {', '.join(name[:40] for name in list(names)[:40])}.", "detail"
-            )
+        for stage_name, names in columns.items():
+            shown = ", ".join(name[:40] for name in list(names)[:40])
+            self.say(f"After {stage_name}: {shown}.", "detail")
         return self.answer(places=places)
 
     def preprocess(self, value: Any, record: Record) -> Row:
@@ -135,7 +127,7 @@ class Lifecycle:
     def rename(self, row: Row, record: Record) -> Row:
         if is_given(row.get("input_ids")) and self.text_column in ("", "input_ids"):
             return row
-        if self.processor.sees:
+        if self.processor.takes_images:
             row = self.rename_images(row)
         if not self.text_column or (
             self.hooks.preprocess and self.text_column not in row and TEXT_COLUMNS & row.keys()
@@ -150,11 +142,9 @@ class Lifecycle:
         turns = unquoted(value)
         is_chat = isinstance(turns, list) and bool(turns) and isinstance(turns[0], Mapping)
         replaced = {self.text_column, *TEXT_COLUMNS}
-        if not self.processor.sees:
+        if not self.processor.takes_images:
             replaced.update(IMAGE_COLUMNS)
-        return {key: row[key] for key in row if key not in replaced} | (
-            {"messages": turns} if is_chat else {"text": value}
-        )
+        return without(row, replaced) | ({"messages": turns} if is_chat else {"text": value})
 
     def rename_images(self, row: Row) -> Row:
         """Finds image columns by their content, if no column has one of the usual names."""
@@ -169,28 +159,23 @@ class Lifecycle:
         if not found:
             return row
         self.say(f"Taking images from {listed(list(found))}.")
-        others = {key: row[key] for key in row if key not in found}
-        return others | {"images": [image for images in found.values() for image in images]}
+        every_image = [image for images in found.values() for image in images]
+        return without(row, found) | {"images": every_image}
 
     def filter(self, row: Row, record: Record) -> Row:
         """Keeps only what the processor takes: `text` or `messages`, with any images."""
         if is_given(row.get("input_ids")):
             return row
-        has_images = self.processor.sees and any(is_given(row.get(name)) for name in IMAGE_COLUMNS)
-        if not self.processor.sees and is_given(
-            row.get("text")
-        ):  # An image file name is then only a label.
-            row = {
-                key: row[key]
-                for key in row
-                if key in ("image", "images") or key not in IMAGE_COLUMNS
-            }
-        mark = None
-        if has_images and is_given(row.get("text")):  # Only text can hold the mark.
+        if not self.processor.takes_images and is_given(row.get("text")):
+            labels = set(IMAGE_COLUMNS) - {"image", "images"}  # A file name is then only a label.
+            row = without(row, labels)
+        mark = None  # Only a `text` can hold the image token.
+        has_images = any(is_given(row.get(name)) for name in IMAGE_COLUMNS)
+        if self.processor.takes_images and has_images and is_given(row.get("text")):
             check_sizes(images_of(row), record.folder, record.place)  # Before the processor loads.
             mark = self.processor.image_mark
         row = recognise(without_padding(row, record.padded), mark, record.place)
-        if row.get("images") and not self.processor.sees:
+        if row.get("images") and not self.processor.takes_images:
             raise InputError(
                 f"{record.place} has an image, and {self.processor.model} has no vision tower that "
                 "this version can run. To use its text alone, name that with --text-column."
@@ -229,6 +214,10 @@ class Lifecycle:
         return tokens | {"attention_mask": [1] * len(ids)}
 
 
+def without(row: Row, names: Container[str]) -> Row:
+    return {key: value for key, value in row.items() if key not in names}
+
+
 def merged(old: Row, made: Row, text_column: str) -> Row:
     """Merges a preprocessed sample into the original, without the columns that it replaces."""
     changed = {key for key in made if made[key] is not old.get(key)}
@@ -237,7 +226,7 @@ def merged(old: Row, made: Row, text_column: str) -> Row:
     consumed = {*sources, "attention_mask", "labels"} - fresh - changed if fresh else set()
     if fresh & SHEET_COLUMNS:  # A question and its answer go together.
         consumed -= SHEET_COLUMNS
-    return {key: value for key, value in (old | made).items() if key not in consumed}
+    return without(old | made, consumed)
 
 
 def as_row(value: Any, place: str) -> Row:
@@ -246,8 +235,7 @@ def as_row(value: Any, place: str) -> Row:
         return {"text": value}
     if isinstance(value, list) and value and isinstance(value[0], Mapping):
         return {"messages": value}
-    if hasattr(value, "ndim") or (
-        isinstance(value, list) and all(isinstance(item, int) for item in value)
-    ):
+    is_id_list = isinstance(value, list) and all(isinstance(item, int) for item in value)
+    if hasattr(value, "ndim") or is_id_list:
         return {"input_ids": value}
     return fields_of(value, place)

@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from burnish._companion.layouts import Row
 from burnish._companion.tool_calls import Adapter, shared_length
 from burnish._errors import InputError, listed, reason
-
-Row = dict[str, Any]
 
 USUAL_ROLES = ("system", "user", "assistant", "tool")
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
@@ -69,15 +68,15 @@ class Processor:
     def __init__(
         self,
         model: str,
-        sees: bool,
+        takes_images: bool,
         image_options: Sequence[str] = (),
         given: Any = None,
         say: Callable[[str, str], None] = lambda message, level: None,
     ) -> None:
-        self.model, self.sees, self.given, self.say = model, sees, given, say
+        self.model, self.takes_images, self.given, self.say = model, takes_images, given, say
         self.max_tokens = 0  # If set, a sample may be cut anywhere after this many tokens.
         self.settings = read_options(image_options)
-        if self.settings and not sees:
+        if self.settings and not takes_images:
             raise InputError(f"--image-option: {model} has no vision tower.")
 
     @cached_property
@@ -109,7 +108,9 @@ class Processor:
 
     @property
     def has_processor_files(self) -> bool:
-        return self.sees and any(Path(self.model, name).is_file() for name in PROCESSOR_FILES)
+        return self.takes_images and any(
+            Path(self.model, name).is_file() for name in PROCESSOR_FILES
+        )
 
     @property
     def tokenizer(self) -> Any:
@@ -153,11 +154,10 @@ class Processor:
 
         def render(turns: list[Row], tools: Any = tools) -> str:
             try:
-                return str(
-                    owner.apply_chat_template(
-                        turns, tools=tools, tokenize=False, add_generation_prompt=for_answer
-                    )
+                text: str = owner.apply_chat_template(
+                    turns, tools=tools, tokenize=False, add_generation_prompt=for_answer
                 )
+                return text
             except Exception as error:
                 raise InputError(f"{place}: the chat template failed: {reason(error)}.") from error
 
@@ -215,7 +215,7 @@ class Processor:
                 f"{place} has an image, but {self.model} has no preprocessor_config.json. Copy "
                 "the processor's files there."
             )
-        # Mllama's processor adds them itself.
+        # Mllama's processor adds the special tokens itself.
         adds_special &= type(self.inner).__name__ != "MllamaProcessor"
         try:
             row = self.inner(
@@ -251,10 +251,8 @@ class Processor:
         ids: list[int] = []
         start = 0
         while start < len(text) or not start:
-            end = (
-                text.find("\n", start + PIECE_CHARACTERS, start + 2 * PIECE_CHARACTERS) + 1
-                or start + 2 * PIECE_CHARACTERS
-            )
+            limit = start + 2 * PIECE_CHARACTERS
+            end = text.find("\n", start + PIECE_CHARACTERS, limit) + 1 or limit
             piece = self.tokenizer(
                 text[start:end],
                 add_special_tokens=adds_special and not start,

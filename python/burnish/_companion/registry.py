@@ -33,6 +33,5 @@ REGISTERED = {
 def find_registered(name: str) -> Registered:
     """Looks up a dataset by short name or hub id. An unknown hub id gets a default entry."""
     by_id = {entry.hub_id.lower(): entry for entry in REGISTERED.values()}
-    return REGISTERED.get(name.lower().replace("-", "_")) or by_id.get(
-        name.lower(), Registered(name)
-    )
+    by_name = REGISTERED.get(name.lower().replace("-", "_"))
+    return by_name or by_id.get(name.lower(), Registered(name))

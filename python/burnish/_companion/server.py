@@ -41,10 +41,8 @@ class Server:
                 )
             return self.commands[request["command"]](**request["arguments"])
         except Error as error:
-            return {
-                "error": str(error),
-                "kind": "input" if isinstance(error, InputError) else "machine",
-            }
+            message, is_input = str(error), isinstance(error, InputError)
         except (OSError, MemoryError) as error:
-            mistaken = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError)
-            return {"error": f"{reason(error)}.", "kind": "input" if mistaken else "machine"}
+            message = f"{reason(error)}."
+            is_input = isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError)
+        return {"error": message, "kind": "input" if is_input else "machine"}

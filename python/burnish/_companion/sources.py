@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ from burnish._errors import InputError, MachineError, listed, reason
 
 # A slice that ends within this many rows is streamed, and nothing after it is downloaded.
 MOST_STREAMED_ROWS = 20_000
+UNUSED_FEATURES = ("Audio", "Video")
 
 
 @dataclass
@@ -70,8 +71,9 @@ class Loader:
         return Stream(records_of(table)) if self.streaming and not table.continuous else table
 
     def choose(self, name: str, splits: Splits, slices: list[Slice]) -> Table:
-        opened = cache(lambda split: splits[split]())
-        tables = [opened(self.find_split(name, list(splits), each.name)) for each in slices]
+        openers = [splits[self.find_split(name, list(splits), each.name)] for each in slices]
+        opened = {opener: opener() for opener in dict.fromkeys(openers)}
+        tables = [opened[opener] for opener in openers]
         parts = list(zip(tables, slices, strict=True))
         if any(table.continuous and each.bounds for table, each in parts):
             raise InputError(
@@ -90,9 +92,8 @@ class Loader:
                 )
             return table
         # Each slice reads its stream from the start, even if another slice uses the same split.
-        fresh = [splits[self.find_split(name, list(splits), each.name)] for each in slices]
         runs = (
-            each.of_stream(records_of(start())) for start, each in zip(fresh, slices, strict=True)
+            each.of_stream(records_of(start())) for start, each in zip(openers, slices, strict=True)
         )
         return Stream(chain.from_iterable(runs))
 
@@ -126,10 +127,8 @@ class Loader:
         if not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):
             raise InputError(f"{name} is a {type(rows).__name__}; expected a name, or samples.")
         # A script has already loaded the split that it names, so any name matches.
-        names = [each.name for each in read_slices(self.split)]
-        return dict.fromkeys(
-            [split or "train" for split in names], partial(self.table_of, name, rows)
-        )
+        names = [each.name or "train" for each in read_slices(self.split)]
+        return {split: partial(self.table_of, name, rows) for split in names}
 
     def table_of(self, name: str, rows: Any) -> Table:
         if hasattr(rows, "iloc"):  # pandas counts rows, but indexes columns.
@@ -137,9 +136,8 @@ class Loader:
         if isinstance(rows, list | tuple) and rows and all(map(is_data_file, rows)):
             return Joined([self.opener.open(Path(each)) for each in rows])
         features = rows.features if isinstance(getattr(rows, "features", None), Mapping) else {}
-        if unused := [
-            key for key, kind in features.items() if type(kind).__name__ in ("Audio", "Video")
-        ]:
+        unused = [key for key, kind in features.items() if type(kind).__name__ in UNUSED_FEATURES]
+        if unused:
             self.opener.note(f"Leaving out {listed(unused)}: only text and images are used.")
             rows = rows.remove_columns(unused)
         if hasattr(rows, "__len__") and hasattr(rows, "__getitem__"):
@@ -174,11 +172,10 @@ class Loader:
         import datasets
         from huggingface_hub import constants
 
-        (
-            datasets.enable_progress_bars
-            if self.show_progress and os.isatty(2)
-            else datasets.disable_progress_bars
-        )()
+        if self.show_progress and os.isatty(2):
+            datasets.enable_progress_bars()
+        else:
+            datasets.disable_progress_bars()
         registered = find_registered(name)
         end = max(each.rows().stop for each in slices)
         short = end <= MOST_STREAMED_ROWS and not any(each.needs_count for each in slices)
@@ -197,22 +194,17 @@ class Loader:
             return self.of_object(name, splits)
 
         def stream(split: str) -> Iterator[Record]:
-            # Images stay undecoded, so that a broken one is reported with its sample.
+            rows = splits[split]
             with dataset_errors(name):
-                yield from numbered(
-                    f"{name}, `{split}`",
-                    splits[split].decode(False) if splits[split].features else splits[split],
-                    is_padded(splits[split]),
-                )
+                # Images stay undecoded, so that a broken one is reported with its sample.
+                undecoded = rows.decode(False) if rows.features else rows
+                yield from numbered(f"{name}, `{split}`", undecoded, is_padded(rows))
 
         def start(split: str) -> Table:
             if streams:
                 return Stream(stream(split))
-            return Indexed(
-                f"{name}, `{split}`",
-                [record.value for record in Stream(stream(split)).take(range(end))],
-                padded=is_padded(splits[split]),
-            )
+            first = [record.value for record in islice(stream(split), end)]
+            return Indexed(f"{name}, `{split}`", first, padded=is_padded(splits[split]))
 
         return {split: partial(start, split) for split in splits}
 

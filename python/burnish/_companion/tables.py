@@ -47,7 +47,7 @@ class Indexed(Table):
 
     def take(self, indices: Sequence[int]) -> Iterator[Record]:
         for index in indices:
-            place = f"{self.name} row {index + 1}"
+            place = f"{self.name} sample {index + 1}"
             try:
                 row = self.rows[index]
             except (OSError, ValueError) as error:  # `datasets` decodes its images here.
@@ -118,7 +118,7 @@ class Stream(Table):
 
 
 def numbered(name: str, rows: Iterable[Any], padded: bool) -> Iterator[Record]:
-    return (Record(f"{name} row {i}", row, None, padded) for i, row in enumerate(rows, start=1))
+    return (Record(f"{name} sample {i}", row, None, padded) for i, row in enumerate(rows, 1))
 
 
 def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
@@ -129,7 +129,7 @@ def named_failures(name: str, rows: Iterable[Any]) -> Iterator[Any]:
             yield row
             number += 1
     except OSError as error:
-        raise InputError(f"{name} row {number} cannot be read: {reason(error)}.") from error
+        raise InputError(f"{name} sample {number} cannot be read: {reason(error)}.") from error
 
 
 def records_of(table: Table) -> Iterator[Record]:
@@ -142,7 +142,7 @@ def records_of(table: Table) -> Iterator[Record]:
         first = indices.stop
 
 
-class Run(Table):
+class RowRange(Table):
     """A range of consecutive rows of another table."""
 
     def __init__(self, table: Table, rows: range) -> None:
@@ -200,9 +200,9 @@ class Slice(NamedTuple):
         start, end = (self.bounds or "[:]").removeprefix("[").removesuffix("]").split(":")
         return range(row_at(start or "0", size), row_at(end, size) if end else size)
 
-    def of_table(self, table: Table) -> Run:
+    def of_table(self, table: Table) -> RowRange:
         most = sys.maxsize if self.needs_count else self.rows().stop
-        return Run(table, self.rows(table.size_up_to(most)))
+        return RowRange(table, self.rows(table.size_up_to(most)))
 
     def of_stream(self, records: Iterator[Record]) -> Iterator[Record]:
         if self.needs_count:
@@ -219,9 +219,8 @@ def read_slices(split: str) -> list[Slice]:
     with suppress(ValueError):
         for each in slices:
             each.rows()
-        if not split or all(
-            each.bounds.endswith("]") if each.bounds else each.name for each in slices
-        ):
+        is_complete = (each.bounds.endswith("]") if each.bounds else each.name for each in slices)
+        if not split or all(is_complete):
             return slices
     raise InputError(
         f'--split is "{split[:80]}"; expected a name, a slice such as `test[:512]` or '

@@ -8,8 +8,7 @@ from array import array
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
-from typing import Any
+from typing import IO, Any
 
 from burnish._companion.layouts import is_given, unquoted
 from burnish._errors import InputError, MachineError, reason
@@ -46,7 +45,7 @@ def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
         return None
     if hasattr(value, "detach"):  # NumPy has no BF16.
         value = (value.float() if value.is_floating_point() else value).detach().cpu()
-    if isinstance(value, str):  # NumPy prints them without commas.
+    if isinstance(value, str):  # NumPy prints an array without commas.
         value = unquoted("[" + ",".join(value.strip(" []").replace(",", " ").split()) + "]")
     try:
         values = np.asarray(value)
@@ -58,35 +57,24 @@ def numbers(row: Mapping[str, Any], name: str, place: str) -> Any:
     return values
 
 
-class TokenSetWriter:
-    """Writes a token set. Images wait in a temporary file, since the header comes first."""
+@contextmanager
+def token_set_writer(
+    path: str, continuous: bool = False, metadata: Mapping[str, str] | None = None
+) -> Iterator["TokenSetWriter"]:
+    """Yields a writer, and saves its samples at `path` unless the block raises an exception."""
+    own = {"burnish_token_set": "1", "continuous": json.dumps(continuous)}
+    with write_errors(path), tempfile.TemporaryFile(dir=Path(path).parent) as body:
+        yield (writer := TokenSetWriter(body))
+        writer.save(path, {**own, **(metadata or {})})
 
-    def __init__(
-        self, path: str, continuous: bool = False, metadata: Mapping[str, str] | None = None
-    ) -> None:
-        self.path = path
-        self.metadata = {
-            "burnish_token_set": "1",
-            "continuous": json.dumps(continuous),
-            **(metadata or {}),
-        }
+
+class TokenSetWriter:
+    """Collects a token set. Images wait in the temporary file `body`, as the header comes first."""
+
+    def __init__(self, body: IO[bytes]) -> None:
+        self.body = body
         self.ids, self.offsets, self.labelled = array("i"), array("q", [0]), array("B")
         self.header: dict[str, Any] = {}
-
-    def __enter__(self) -> "TokenSetWriter":
-        with write_errors(self.path):
-            self.body = tempfile.TemporaryFile(dir=Path(self.path).parent)
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        with write_errors(self.path), self.body:
-            if error is None:
-                self.finish()
 
     def add(self, row: Mapping[str, Any], place: str = "--prompt") -> None:
         import numpy as np
@@ -126,24 +114,23 @@ class TokenSetWriter:
 
     def put(self, name: str, values: Any) -> None:
         start = self.body.tell()
-        with write_errors(self.path):
-            self.body.write(values.tobytes())
+        self.body.write(values.tobytes())
         self.header[name] = {
             "dtype": TYPE_NAMES[values.dtype.name],
             "shape": values.shape,
             "data_offsets": [start, self.body.tell()],
         }
 
-    def finish(self) -> None:
+    def save(self, path: str, metadata: Mapping[str, str]) -> None:
         import numpy as np
 
         self.put("row_offsets", np.asarray(self.offsets))
         self.put("input_ids", np.asarray(self.ids))
         if 0 in self.labelled:
             self.put("labelled", np.asarray(self.labelled))
-        header = json.dumps({"__metadata__": self.metadata, **self.header}).encode()
+        header = json.dumps({"__metadata__": metadata, **self.header}).encode()
         header += b" " * (-len(header) % 8)
         self.body.seek(0)
-        with open(self.path, "wb") as file:
+        with open(path, "wb") as file:
             file.write(len(header).to_bytes(8, "little") + header)
             shutil.copyfileobj(self.body, file, 1 << 20)

@@ -54,7 +54,7 @@ def with_result(message: Row, change: Callable[[Any], Any]) -> Row:
         return message
     result = change(message[RESULT])
     if isinstance(result, str) and isinstance(message["content"], list):
-        result = [{"type": "text", "text": result}]
+        result = [text_part(result)]
     return message | {"content": result}
 
 
@@ -65,7 +65,7 @@ def with_reasoning(message: Row, key: str, marker: str = "") -> Row:
     if key != THINKING_PART:
         return rest | {key: marker or text}
     content = message["content"]
-    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    parts = content if isinstance(content, list) else [text_part(content)]
     return rest | {"content": [{"type": "thinking", "thinking": marker or text}, *parts]}
 
 

@@ -120,9 +120,9 @@ Json Json::text(const std::string& bytes) {
 }
 
 Json Json::texts(const std::vector<std::string>& items) {
-  Value result = Value::array();
-  for (const std::string& item : items) result.push_back(*text(item).value_);
-  return own(std::move(result));
+  std::vector<Json> values;
+  for (const std::string& item : items) values.push_back(text(item));
+  return array(values);
 }
 
 Json Json::object(const Members& members) {
@@ -141,18 +141,14 @@ Json Json::with(const std::string& key, const Json& value) const {
   if (!is_object()) reject("an object");
   Value copy = *value_;
   copy[key] = *value.value_;
-  Json json = *this;
-  json.value_ = std::make_shared<const Value>(std::move(copy));
-  return json;
+  return holding(own(std::move(copy)));
 }
 
 Json Json::without(const std::string& key) const {
   if (!is_object()) reject("an object");
   Value copy = *value_;
   copy.erase(key);
-  Json json = *this;
-  json.value_ = std::make_shared<const Value>(std::move(copy));
-  return json;
+  return holding(own(std::move(copy)));
 }
 
 Json Json::holding(const Json& value) const {

@@ -47,7 +47,7 @@ class Log {
   void expect(double work) { expected_ += work; }
 
   /// Multiplies later calls of `advance` by `ranks`, the number of ranks that work in parallel.
-  void set_parallel_ranks(int ranks) { pace_ = ranks; }
+  void set_parallel_ranks(int ranks) { ranks_ = ranks; }
 
   void begin(std::string activity) {
     activity_ = std::move(activity);
@@ -55,7 +55,7 @@ class Log {
   }
 
   void advance(double work) {
-    done_ += pace_ * work;
+    done_ += ranks_ * work;
     if (runtime_.on_progress && expected_ > skipped_) {
       shown_ = std::clamp(done_ / (expected_ - skipped_), shown_, 1.0);
       runtime_.on_progress(shown_, activity_);
@@ -80,7 +80,7 @@ class Log {
   double done_ = 0;
   double skipped_ = 0;
   double shown_ = 0;
-  double pace_ = 1;
+  double ranks_ = 1;
 };
 
 }  // namespace burnish

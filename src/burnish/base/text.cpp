@@ -1,12 +1,13 @@
 #include "base/text.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -38,12 +39,9 @@ std::string lower_case(std::string_view text) {
 }
 
 std::string list_of(const std::vector<std::string>& items, size_t limit) {
-  std::string result;
-  for (size_t i = 0; i < std::min(limit, items.size()); ++i) {
-    result += i == 0 ? items[i] : ", " + items[i];
-  }
-  if (items.size() > limit) result += fmt::format(" and {} more", items.size() - limit);
-  return result;
+  if (items.size() <= limit) return fmt::format("{}", fmt::join(items, ", "));
+  return fmt::format("{} and {} more", fmt::join(std::span(items).first(limit), ", "),
+                     items.size() - limit);
 }
 
 std::string nearest(std::string_view name, const std::vector<std::string>& candidates) {

@@ -47,15 +47,13 @@ Tensor matrix_of(const Array& array, const std::string& role, DType expected) {
   return tensor;
 }
 
-Array allocate(DType dtype, const Shape& shape) {
-  const auto tensor = std::make_shared<Tensor>(dtype, shape);
-  return {std::string(name_of(dtype)), shape, tensor->row(0), tensor};
-}
-
 // Returns the caller's array if one was given, and otherwise a new one.
 Array result_array(const Array& out, DType dtype, const Shape& shape,
                    const std::string& role = "out") {
-  if (out.data == nullptr) return allocate(dtype, shape);
+  if (out.data == nullptr) {
+    const auto tensor = std::make_shared<Tensor>(dtype, shape);
+    return {std::string(name_of(dtype)), shape, tensor->row(0), tensor};
+  }
   if (view_of(out, role).dtype() != dtype || out.shape != shape) {
     throw InputError("`{}` is {} {}; expected {} {}.", role, out.dtype, to_string(out.shape),
                      name_of(dtype), to_string(shape));
@@ -177,17 +175,16 @@ Array unpack(const Arrays& tensors, const ArrayScheme& scheme, const Array& out,
   if (tensors.contains("weight_packed"))
     encoding.format = default_format(encoding.weights, /*quantizes_inputs=*/false);
   const QuantizedLayer layer = describe_layer(store, "", encoding);
-  Array result;
-  run_job(alone(runtime), [&](Context& context) {
-    result = float_result(out, layer.dtype, {layer.rows, layer.columns});
+  return result_of_job(alone(runtime), [&](Context& context) {
+    Array result = float_result(out, layer.dtype, {layer.rows, layer.columns});
     const Tensor values = view_of(result, "out");
     for_each_slab(context, values.shape(), slab_unit(layer), [&](int64_t begin, int64_t end) {
       context.backend.decode(load_slab(context.backend, store, layer, begin, end),
                              values.slice_rows(begin, end));
       return Done{};
     });
+    return result;
   });
-  return result;
 }
 
 Array pack_fp4(const Array& values, const Array& out, const Runtime& runtime) {
@@ -195,28 +192,26 @@ Array pack_fp4(const Array& values, const Array& out, const Runtime& runtime) {
   if (x.columns() % 2 != 0) {
     throw InputError("`values` has {} columns; expected an even number.", x.columns());
   }
-  Array result;
-  run_job(alone(runtime), [&](Context& context) {
-    result = result_array(out, DType::kU8, {x.rows(), x.columns() / 2});
+  return result_of_job(alone(runtime), [&](Context& context) {
+    Array result = result_array(out, DType::kU8, {x.rows(), x.columns() / 2});
     const Tensor bytes = view_of(result, "out");
     for_each_slab(context, x.shape(), 1, [&](int64_t begin, int64_t end) {
       const Tensor rows = finite_rows(context.backend, x, "values", begin, end);
       context.backend.encode(rows, {kFp4}, {4}, bytes.slice_rows(begin, end));
       return Done{};
     });
+    return result;
   });
-  return result;
 }
 
 Array unpack_fp4(const Array& packed, const Array& out, const Runtime& runtime) {
   const Tensor bytes = matrix_of(packed, "packed", DType::kU8);
   const PackedWeight weight{bytes, {4}, 2 * bytes.columns(), {kFp4}};
-  Array result;
-  run_job(alone(runtime), [&](Context& context) {
-    result = float_result(out, DType::kBF16, {bytes.rows(), weight.columns});
+  return result_of_job(alone(runtime), [&](Context& context) {
+    Array result = float_result(out, DType::kBF16, {bytes.rows(), weight.columns});
     context.backend.decode(weight, view_of(result, "out"));
+    return result;
   });
-  return result;
 }
 
 Array pack_int(const Array& codes, int bits, const Array& out, const Runtime& runtime) {
@@ -224,9 +219,9 @@ Array pack_int(const Array& codes, int bits, const Array& out, const Runtime& ru
   require_range("bits", bits, 1, 8);
   const Grid grid{bits};
   const BitLayout fields = BitLayout::offset_binary(bits);
-  Array result;
-  run_job(alone(runtime), [&](Context& context) {
-    result = result_array(out, DType::kI32, {x.rows(), fields.length(x.columns(), DType::kI32)});
+  return result_of_job(alone(runtime), [&](Context& context) {
+    Array result =
+        result_array(out, DType::kI32, {x.rows(), fields.length(x.columns(), DType::kI32)});
     const Tensor words = view_of(result, "out");
     for_each_slab(context, x.shape(), 1, [&](int64_t begin, int64_t end) {
       const Range range = context.backend.range(x.slice_rows(begin, end));
@@ -238,8 +233,8 @@ Array pack_int(const Array& codes, int bits, const Array& out, const Runtime& ru
       context.backend.pack(x.slice_rows(begin, end), fields, words.slice_rows(begin, end));
       return Done{};
     });
+    return result;
   });
-  return result;
 }
 
 Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& out,
@@ -253,12 +248,11 @@ Array unpack_int(const Array& packed, int bits, int64_t columns, const Array& ou
                      count_of(words.columns(), "word"), count_of(columns, "code"), bits,
                      fields.length(columns, DType::kI32));
   }
-  Array result;
-  run_job(alone(runtime), [&](Context& context) {
-    result = result_array(out, DType::kI8, {words.rows(), columns});
+  return result_of_job(alone(runtime), [&](Context& context) {
+    Array result = result_array(out, DType::kI8, {words.rows(), columns});
     context.backend.unpack(words, fields, view_of(result, "out"));
+    return result;
   });
-  return result;
 }
 
 Arrays pack_sparse(const Array& values, const std::string& format, const Runtime& runtime) {

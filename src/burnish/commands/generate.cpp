@@ -12,7 +12,7 @@
 namespace burnish {
 namespace {
 
-void admit_prompts(const Model& model, Samples& prompts) {
+void prepare_prompts(const Model& model, Samples& prompts) {
   const DecoderSpec& spec = model.spec();
   for (size_t i = 0; i < prompts.size(); ++i) {
     if (prompts[i].empty()) throw InputError("Prompt {} is empty.", i + 1);
@@ -57,7 +57,7 @@ std::vector<Completion> run(Job& job, const GenerateOptions& options) {
   if (job.ranks.is_first()) {
     prompts = job.companion.encode(reader_of(model), options.prompts, !options.raw, options.images,
                                    options.image_options);
-    admit_prompts(model, prompts.ids);
+    prepare_prompts(model, prompts.ids);
   }
   broadcast_samples(job.ranks, model, prompts.ids);
   job.ranks.broadcast_list(prompts.end_ids);

@@ -56,9 +56,9 @@ TokenizeResult run(Job& job, const TokenizeOptions& options) {
   TokenizeResult result;
   try {
     const std::vector<std::string> places =
-        job.companion.save_rows(indices, partial, job.log,
-                                {{"tokenizer", tokenizer_fingerprint(folder)},
-                                 {"vocabulary", vocabulary_fingerprint(folder)}});
+        job.companion.save_samples(indices, partial, job.log,
+                                   {{"tokenizer", tokenizer_fingerprint(folder)},
+                                    {"vocabulary", vocabulary_fingerprint(folder)}});
     TokenSet set(partial);
     for (int64_t i = 0; i < std::ssize(places); ++i) {
       Sample sample = set.take({&i, 1})[0];

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace burnish {
 namespace {
@@ -79,11 +80,9 @@ void give_verdict(Scores& scores, const StoredWeights& weights, const Changes& c
     scores.verdict_text = fmt::format("Ruined: {}, and the limit is {:.2g}.", measured, limit);
     return;
   }
-  const auto [verdict, word] = distance > std::min(2 * baseline, kAlwaysPoor)
-                                   ? std::pair{"poor", "Poor"}
-                               : distance > baseline / 2 ? std::pair{"fair", "Fair"}
-                                                         : std::pair{"good", "Good"};
-  scores.verdict = verdict;
+  const char* good_or_fair = distance > baseline / 2 ? "Fair" : "Good";
+  const char* word = distance > std::min(2 * baseline, kAlwaysPoor) ? "Poor" : good_or_fair;
+  scores.verdict = lower_case(word);
   scores.verdict_text = fmt::format("{}: {}.", word, measured);
   if ((changes.sparsity > 0 || !weights.quantized().empty()) && baseline < kHighestLimit) {
     scores.verdict_text +=

@@ -18,13 +18,9 @@ std::string find_companion() {
   if (const char* chosen = std::getenv("BURNISH_COMPANION")) return chosen;
   std::error_code error;
   const fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path();
-  std::vector<fs::path> candidates = {folder / kProgram};
-  if (folder.filename() == "burnish.scripts") {
-    candidates.push_back((folder / "../../../../bin" / kProgram).lexically_normal());
-  }
-  for (const fs::path& candidate : candidates) {
-    if (fs::exists(candidate, error)) return candidate;
-  }
+  if (fs::exists(folder / kProgram, error)) return folder / kProgram;
+  const fs::path in_prefix = (folder / "../../../../bin" / kProgram).lexically_normal();
+  if (folder.filename() == "burnish.scripts" && fs::exists(in_prefix, error)) return in_prefix;
   return kProgram;
 }
 
@@ -45,7 +41,7 @@ class CompanionSamples final : public SampleSource {
 
   Samples take(std::span<const int64_t> indices) override {
     const fs::path file = folder_ / fmt::format("{}.safetensors", indices[0]);
-    const std::vector<std::string> places = companion_.save_rows(indices, file, log_);
+    const std::vector<std::string> places = companion_.save_samples(indices, file, log_);
     for (size_t i = 0; i < places.size(); ++i) places_[indices[i]] = places[i];
     return TokenSet(file).take_all();
   }
@@ -88,7 +84,7 @@ fs::path Companion::scratch_folder() {
     scratch_.emplace();
     // Pixels can take gigabytes, and a job that is interrupted or killed runs no destructor.
     const char* cleanup = R"(trap '' INT TERM HUP; read line; rm -rf -- "$0")";
-    sweeper_.emplace("/bin/sh", std::vector<std::string>{"-c", cleanup, scratch_->path()});
+    cleaner_.emplace("/bin/sh", std::vector<std::string>{"-c", cleanup, scratch_->path()});
   }
   fs::path folder = scratch_->path() / std::to_string(folders_++);
   fs::create_directory(folder);
@@ -141,7 +137,7 @@ std::unique_ptr<SampleSource> Companion::open_dataset(const Reader& reader, cons
                                                       int64_t max_tokens) {
   const Json answer =
       call("open_dataset", {{"model", reader.model.string()},
-                            {"sees", reader.sees},
+                            {"sees", reader.takes_images},
                             {"name", name},
                             {"split", options.split},
                             {"subset", options.subset},
@@ -156,9 +152,9 @@ std::unique_ptr<SampleSource> Companion::open_dataset(const Reader& reader, cons
   return std::make_unique<CompanionSamples>(*this, answer, log);
 }
 
-std::vector<std::string> Companion::save_rows(std::span<const int64_t> indices,
-                                              const fs::path& file, Log& log,
-                                              const Json::Members& metadata) {
+std::vector<std::string> Companion::save_samples(std::span<const int64_t> indices,
+                                                 const fs::path& file, Log& log,
+                                                 const Json::Members& metadata) {
   const Json answer = call("save_rows", {{"indices", Json::array({indices.begin(), indices.end()})},
                                          {"output", file.string()},
                                          {"metadata", Json::object(metadata)}});
@@ -171,7 +167,7 @@ Companion::Prompts Companion::encode(const Reader& reader, const std::vector<std
                                      const std::vector<std::string>& image_options) {
   const fs::path file = scratch_folder() / "prompts.safetensors";
   const Json answer = call("encode", {{"model", reader.model.string()},
-                                      {"sees", reader.sees},
+                                      {"sees", reader.takes_images},
                                       {"prompts", Json::array_of(prompts)},
                                       {"chat", chat},
                                       {"images", Json::array_of(images)},

@@ -49,7 +49,7 @@ class Companion {
   /// A model's folder, and whether the model takes images.
   struct Reader {
     fs::path model;
-    bool sees = false;
+    bool takes_images = false;
   };
   /// Opens a dataset. The result must not be used after another dataset is opened, or after `stop`.
   /// Its messages go to `log`. If `max_tokens` is above 0, a text sample may be truncated anywhere
@@ -59,8 +59,8 @@ class Companion {
                                              int64_t max_tokens = 0);
   /// Writes the samples at `indices` of the open dataset as a token set, with `metadata` in its
   /// header. Returns each sample's location, for messages.
-  std::vector<std::string> save_rows(std::span<const int64_t> indices, const fs::path& file,
-                                     Log& log, const Json::Members& metadata = {});
+  std::vector<std::string> save_samples(std::span<const int64_t> indices, const fs::path& file,
+                                        Log& log, const Json::Members& metadata = {});
 
   struct Prompts {
     Samples ids;
@@ -90,7 +90,7 @@ class Companion {
 
   std::shared_ptr<CompanionChannel> channel_;
   std::optional<TemporaryFolder> scratch_;
-  std::optional<ChildProcess> sweeper_;
+  std::optional<ChildProcess> cleaner_;  // Removes `scratch_` if this process is killed.
   int folders_ = 0;
   std::string program_;
   std::unique_ptr<ChildProcess> process_;

@@ -12,20 +12,18 @@ namespace {
 
 constexpr int64_t kDefaultLength = 2048;
 
-enum class Content { kJson, kText, kTable, kCompressed, kTokens, kUnknown };
+// The core can read token sets and some JSON files. The companion reads the other known formats.
+enum class Content { kTokens, kJson, kOther, kUnknown };
 
 Content content_of(const fs::path& file) {
-  using enum Content;
-  static const std::map<std::string, Content> kByExtension = {
-      {".jsonl", kJson},     {".ndjson", kJson},     {".json", kJson},
-      {".txt", kText},       {".text", kText},       {".md", kText},
-      {".rst", kText},       {".raw", kText},        {"", kText},
-      {".csv", kTable},      {".tsv", kTable},       {".parquet", kTable},
-      {".arrow", kTable},    {".feather", kTable},   {".gz", kCompressed},
-      {".zst", kCompressed}, {".bz2", kCompressed},  {".xz", kCompressed},
-      {".zip", kCompressed}, {".zstd", kCompressed}, {".safetensors", kTokens}};
-  const auto found = kByExtension.find(lower_case(file.extension().string()));
-  return found == kByExtension.end() ? kUnknown : found->second;
+  static const std::set<std::string> kOtherExtensions = {
+      "",       ".txt",     ".text", ".md",  ".rst",  ".raw", ".csv", ".tsv", ".parquet",
+      ".arrow", ".feather", ".gz",   ".zst", ".zstd", ".bz2", ".xz",  ".zip"};
+  const std::string extension = lower_case(file.extension().string());
+  if (extension == ".safetensors") return Content::kTokens;
+  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json")
+    return Content::kJson;
+  return kOtherExtensions.contains(extension) ? Content::kOther : Content::kUnknown;
 }
 
 // Returns the first flag that is set among those that need the companion, or "".
@@ -202,9 +200,9 @@ void finalize_samples(Context& context, Samples& samples, LengthLimit limit,
           : fmt::format("{}, {} with images", limit.with_images > limit.tokens ? " of text" : "",
                         with_images_count),
       count_of(token_count(samples), "token"));
-  if (cuts.rows > 0)
+  if (cuts.samples > 0)
     context.log.note("--seq-len cut {} off {}.", count_of(cuts.tokens, "token"),
-                     count_of(cuts.rows, "longer sample"));
+                     count_of(cuts.samples, "longer sample"));
   if (cuts.images > 0)
     context.log.warn("--seq-len cut off {} entirely. --seq-len {} would keep every image.",
                      count_of(cuts.images, "image"), cuts.longest);

@@ -27,7 +27,7 @@ DrawnSamples read_dataset(Context& context, Companion& companion, const Model& m
                           const std::string& dataset, const DatasetOptions& options,
                           SampleDemand demand);
 
-/// Sends rank 0's samples to every rank. They must have passed Model::admit.
+/// Sends rank 0's samples to every rank. They must have passed Model::prepare_sample.
 void broadcast_samples(Ranks& ranks, const Model& model, Samples& samples);
 
 /// Truncates the chosen samples to `limit`, and logs what they are used for. Throws InputError if

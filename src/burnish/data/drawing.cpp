@@ -4,8 +4,6 @@
 #include <map>
 #include <numeric>
 
-#include "base/integers.h"
-
 namespace burnish {
 namespace {
 
@@ -98,7 +96,7 @@ std::vector<int64_t> IndexSampler::draw(int64_t count) {
     return moved_.try_emplace(place, place).first->second;
   };
   std::vector<int64_t> indices;
-  for (; std::ssize(indices) < count && !is_spent(); ++drawn_) {
+  for (; std::ssize(indices) < count && !is_exhausted(); ++drawn_) {
     if (random_) std::swap(entry(drawn_), entry(drawn_ + random_->below(count_ - drawn_)));
     indices.push_back(entry(drawn_));
     moved_.erase(drawn_);
@@ -107,12 +105,12 @@ std::vector<int64_t> IndexSampler::draw(int64_t count) {
 }
 
 DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
-                          const std::function<void(Sample& sample, int64_t index)>& admit) {
+                          const std::function<void(Sample& sample, int64_t index)>& prepare) {
   const bool splits = source.is_continuous() || demand.concatenates;
   IndexSampler sampler(source.count(), demand.seed);
   SampleCollector collector(demand, splits);
   std::vector<int64_t> drawn;
-  bool ended = sampler.is_spent();
+  bool ended = sampler.is_exhausted();
   for (int64_t count = 0; !ended && (count = collector.shortfall(std::ssize(drawn))) > 0;) {
     const std::vector<int64_t> indices = sampler.draw(count);
     std::vector<int64_t> ascending = indices;
@@ -121,10 +119,10 @@ DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
     for (size_t i = 0; i < samples.size(); ++i) {
       drawn.push_back(indices[i]);
       if (samples[i].empty()) continue;
-      admit(samples[i], ascending[i]);
+      prepare(samples[i], ascending[i]);
       collector.add(ascending[i], std::move(samples[i]));
     }
-    ended = sampler.is_spent() || samples.size() < indices.size();
+    ended = sampler.is_exhausted() || samples.size() < indices.size();
   }
   DrawnSamples result = collector.finish(drawn);
   if (ended) {

@@ -17,7 +17,7 @@ class IndexSampler {
 
   /// Returns the next `count` indices, or fewer if they run out.
   std::vector<int64_t> draw(int64_t count);
-  [[nodiscard]] bool is_spent() const { return drawn_ == count_; }
+  [[nodiscard]] bool is_exhausted() const { return drawn_ == count_; }
 
  private:
   int64_t count_;
@@ -43,9 +43,9 @@ struct DrawnSamples {
 };
 
 /// Draws samples until the demand is met or the source runs out. Continuous text, and concatenated
-/// samples without images, are split into windows, of which the last may be shorter. `admit` is
+/// samples without images, are split into windows, of which the last may be shorter. `prepare` is
 /// called with each non-empty sample and its index.
 DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
-                          const std::function<void(Sample& sample, int64_t index)>& admit);
+                          const std::function<void(Sample& sample, int64_t index)>& prepare);
 
 }  // namespace burnish

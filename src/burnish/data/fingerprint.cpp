@@ -1,7 +1,7 @@
 #include "data/fingerprint.h"
 
 #include "base/hash.h"
-#include "data/token_set.h"
+#include "model/image_arrays.h"
 
 namespace burnish {
 

@@ -10,56 +10,44 @@
 namespace burnish {
 namespace {
 
-// Reads the non-blank lines of a file.
-class LineReader {
- public:
-  explicit LineReader(const fs::path& path) : file_(File::open(path)), size_(file_.size()) {}
-
-  /// The returned line is valid until the next call.
-  std::optional<std::string_view> next() {
-    while (end_ + 1 < size_) {
-      std::string_view line = read_line();
-      if (++number_ == 1 && line.starts_with(kByteOrderMark))
-        line.remove_prefix(kByteOrderMark.size());
-      if (line.find_first_not_of(" \t\r") != std::string_view::npos) return line;
+// Finds the first `most` non-blank lines. A line that runs past the buffer is read again, into a
+// buffer twice as long as the part seen.
+std::vector<IdLines::Line> find_lines(const File& file, size_t most = SIZE_MAX) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  constexpr int64_t kLeastBuffer = 1 << 20;
+  const int64_t size = file.size();
+  std::vector<IdLines::Line> lines;
+  std::string buffer;
+  int64_t buffer_begin = 0;
+  for (int64_t begin = 0, number = 1; begin < size && lines.size() < most;) {
+    const std::string_view rest = std::string_view(buffer).substr(begin - buffer_begin);
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    if (std::ssize(line) > Json::kMaxBytes) {
+      throw InputError("{} line {} is longer than the limit of {}. Write one sample per line.",
+                       file.path().string(), number, byte_size(Json::kMaxBytes));
     }
-    return std::nullopt;
-  }
-
-  /// The number and the end offset of the line that was returned last.
-  [[nodiscard]] int64_t number() const { return number_; }
-  [[nodiscard]] int64_t end() const { return end_; }
-
- private:
-  static constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  static constexpr int64_t kLeastWindow = 1 << 20;
-
-  // A line that runs past the buffer is read again, into a buffer twice as long as the part seen.
-  std::string_view read_line() {
-    const int64_t begin = end_ + 1;
-    while (true) {
-      const std::string_view rest = std::string_view(window_).substr(begin - window_begin_);
-      const std::string_view line = rest.substr(0, rest.find('\n'));
-      if (std::ssize(line) > Json::kMaxBytes) {
-        throw InputError("{} line {} is longer than the limit of {}. Write one sample per line.",
-                         file_.path().string(), number_ + 1, byte_size(Json::kMaxBytes));
-      }
-      end_ = begin + std::ssize(line);
-      if (line.size() < rest.size() || end_ == size_) return line;
-      window_begin_ = begin;
-      const int64_t wanted = std::clamp(2 * std::ssize(line), kLeastWindow, Json::kMaxBytes + 1);
-      window_.resize(std::min(wanted, size_ - begin));
-      file_.read(begin, std::as_writable_bytes(std::span(window_)));
+    const int64_t end = begin + std::ssize(line);
+    if (line.size() == rest.size() && end < size) {
+      buffer_begin = begin;
+      const int64_t wanted = std::clamp(2 * std::ssize(line), kLeastBuffer, Json::kMaxBytes + 1);
+      buffer.resize(std::min(wanted, size - begin));
+      file.read(begin, std::as_writable_bytes(std::span(buffer)));
+      continue;
     }
+    if (number == 1 && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
+    if (line.find_first_not_of(" \t\r") != std::string_view::npos)
+      lines.push_back({{end - std::ssize(line), end}, number});
+    begin = end + 1;
+    ++number;
   }
+  return lines;
+}
 
-  File file_;
-  int64_t size_;
-  std::string window_;
-  int64_t window_begin_ = 0;
-  int64_t number_ = 0;
-  int64_t end_ = -1;
-};
+std::string read_line(const File& file, const IdLines::Line& line) {
+  std::string text(line.bytes.size(), 0);
+  file.read(line.bytes.begin, std::as_writable_bytes(std::span(text)));
+  return text;
+}
 
 // Reads a list with one entry per token id. A null `list` gives all ones.
 std::vector<int64_t> per_token_list(const Json& list, size_t ids, int64_t min, int64_t max) {
@@ -88,19 +76,16 @@ Sample read_sample(const Json& line, int64_t vocabulary) {
 }  // namespace
 
 IdLines::IdLines(const fs::path& path, int64_t vocabulary)
-    : file_(File::open(path)), vocabulary_(vocabulary) {
-  LineReader reader(path);
-  while (const std::optional<std::string_view> line = reader.next())
-    lines_.push_back({{reader.end() - std::ssize(*line), reader.end()}, reader.number()});
-}
+    : file_(File::open(path)), vocabulary_(vocabulary), lines_(find_lines(file_)) {}
 
 bool IdLines::suits(const fs::path& path) {
   // A whole JSON array of samples may be on one line, which is too long to read here.
   if (char first = 0; std::ifstream(path) >> first && first == '[') return false;
-  LineReader reader(path);
-  const std::string_view first = reader.next().value_or("");
-  if (first.find("\"input_ids\"") == std::string_view::npos ||
-      first.find("\"pixel_values\"") != std::string_view::npos)
+  const File file = File::open(path);
+  const std::vector<Line> lines = find_lines(file, 1);
+  const std::string first = lines.empty() ? "" : read_line(file, lines[0]);
+  if (first.find("\"input_ids\"") == std::string::npos ||
+      first.find("\"pixel_values\"") != std::string::npos)
     return false;
   // pandas also saves a whole table as one line. Then `input_ids` is not a list of numbers.
   if (first[first.find_last_not_of(" \t\r")] == ',') return false;
@@ -115,9 +100,7 @@ bool IdLines::suits(const fs::path& path) {
 Samples IdLines::take(std::span<const int64_t> indices) {
   Samples samples;
   for (const int64_t index : indices) {
-    std::string text(lines_[index].bytes.size(), 0);
-    file_.read(lines_[index].bytes.begin, std::as_writable_bytes(std::span(text)));
-    const Json line = Json::parse(text, place(index));
+    const Json line = Json::parse(read_line(file_, lines_[index]), place(index));
     if (!line["pixel_values"].is_null())
       line["pixel_values"].reject("none, as on the first line. Put a sample with images first");
     samples.push_back(read_sample(line, vocabulary_));

@@ -9,6 +9,11 @@ namespace burnish {
 /// are left out, and positions whose `labels` are negative are not trained on.
 class IdLines final : public SampleSource {
  public:
+  struct Line {
+    Interval bytes;
+    int64_t number;
+  };
+
   /// Only indexes the lines. `take` parses them.
   IdLines(const fs::path& path, int64_t vocabulary);
 
@@ -20,11 +25,6 @@ class IdLines final : public SampleSource {
   [[nodiscard]] std::string place(int64_t index) const override;
 
  private:
-  struct Line {
-    Interval bytes;
-    int64_t number;
-  };
-
   File file_;
   int64_t vocabulary_;
   std::vector<Line> lines_;  // The non-blank lines.

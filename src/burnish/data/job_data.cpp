@@ -78,11 +78,11 @@ void JobData::add_variety(Context& context, const Model& model) {
 }
 
 Samples JobSamples::given() const {
-  Samples rows;
+  Samples samples;
   for (size_t i = 0; i < calibration.size(); ++i) {
-    if (!std::ranges::binary_search(synthetic, i)) rows.push_back(calibration[i]);
+    if (!std::ranges::binary_search(synthetic, i)) samples.push_back(calibration[i]);
   }
-  return rows;
+  return samples;
 }
 
 void JobData::choose_samples(Context& context, Companion& companion, const Model& model) {
@@ -131,18 +131,18 @@ void JobData::choose_samples(Context& context, Companion& companion, const Model
   evaluation_ = lengths_of(samples_.evaluation);
 }
 
-void JobData::choose_training_samples(Context& context, Samples rows, LengthLimit limit) {
-  if (!patches_of(rows).empty())
+void JobData::choose_training_samples(Context& context, Samples samples, LengthLimit limit) {
+  if (!patches_of(samples).empty())
     throw InputError("{} has images, and this version trains on text alone.", options_.dataset);
-  const auto start_of = [&](const Sample& sample) {
-    return sample.part({0, std::min(limit.tokens, std::ssize(sample))});
-  };
   const std::set<Sample> held_out(samples_.evaluation.begin(), samples_.evaluation.end());
-  std::erase_if(rows, [&](const Sample& sample) { return held_out.contains(start_of(sample)); });
-  const auto without_targets = std::erase_if(rows, [&](const Sample& sample) {
-    return Predictions(std::array{start_of(sample)}, Predictions::kTraining).rows.empty();
+  std::erase_if(samples, [&](const Sample& sample) {
+    return held_out.contains(start_of(sample, limit.tokens));
   });
-  if (rows.empty())
+  const auto without_targets = std::erase_if(samples, [&](const Sample& sample) {
+    return Predictions(std::array{start_of(sample, limit.tokens)}, Predictions::kTraining)
+        .rows.empty();
+  });
+  if (samples.empty())
     throw InputError(
         "{} leaves no sample to train on. A sample needs at least two tokens, and a label within "
         "--seq-len.",
@@ -150,9 +150,9 @@ void JobData::choose_training_samples(Context& context, Samples rows, LengthLimi
   if (without_targets > 0)
     context.log.note("Left out {} with nothing to predict.",
                      count_of(static_cast<int64_t>(without_targets), "sample"));
-  finalize_samples(context, rows, limit, "Training on");
-  training_ = lengths_of(rows);
-  samples_.training = std::move(rows);
+  finalize_samples(context, samples, limit, "Training on");
+  training_ = lengths_of(samples);
+  samples_.training = std::move(samples);
 }
 
 int64_t JobData::assume_samples(const Model& model) {
@@ -206,10 +206,11 @@ int64_t JobData::memory() const {
 
 JobSamples JobData::take(Context& context, const SavedSamples& saved) {
   if (!sampling_) return std::move(samples_);
-  JobSamples rows{sampling_->run(context, drawn(), std::ssize(evaluation_), options_.seed, saved)};
-  if (needs_.trains) rows.training = rows.calibration;
-  if (!needs_.calibrates) rows.calibration.clear();
-  return rows;
+  JobSamples samples{
+      sampling_->run(context, drawn(), std::ssize(evaluation_), options_.seed, saved)};
+  if (needs_.trains) samples.training = samples.calibration;
+  if (!needs_.calibrates) samples.calibration.clear();
+  return samples;
 }
 
 }  // namespace burnish

@@ -88,7 +88,7 @@ class JobData {
   }
   void choose_samples(Context& context, Companion& companion, const Model& model);
   void add_variety(Context& context, const Model& model);
-  void choose_training_samples(Context& context, Samples rows, LengthLimit limit);
+  void choose_training_samples(Context& context, Samples samples, LengthLimit limit);
   /// Assumes as many and as long samples as the options allow. Returns their length.
   int64_t assume_samples(const Model& model);
   void plan_sampling(Context& context, const Model& model);

@@ -6,10 +6,6 @@
 namespace burnish {
 namespace {
 
-Sample start_of(const Sample& sample, int64_t length) {
-  return sample.part({0, std::min(length, std::ssize(sample))});
-}
-
 Samples take(Samples& all, std::vector<int64_t> indices) {
   std::sort(indices.begin(), indices.end());
   Samples taken;
@@ -33,13 +29,17 @@ void truncate_sample(Sample& sample, LengthLimit limit, Cuts& cuts) {
     cuts.longest = std::max(cuts.longest, std::ssize(sample));
     images.erase(lost, images.end());
   }
-  ++cuts.rows;
+  ++cuts.samples;
   cuts.tokens += std::ssize(sample) - length;
   sample.resize(length);
   if (!sample.labelled.empty()) sample.labelled.resize(length);
 }
 
 }  // namespace
+
+Sample start_of(const Sample& sample, int64_t length) {
+  return sample.part({0, std::min(length, std::ssize(sample))});
+}
 
 Cuts truncate_samples(Samples& samples, LengthLimit limit) {
   Cuts cuts;

@@ -12,12 +12,16 @@ struct LengthLimit {
   int64_t with_images = 0;  // Image tokens may extend a sample past `tokens`, up to this length.
 };
 
+/// What `truncate_samples` cut off.
 struct Cuts {
-  int64_t rows = 0;
+  int64_t samples = 0;
   int64_t tokens = 0;
   int64_t images = 0;
   int64_t longest = 0;  // The original length of the longest sample that lost an image.
 };
+
+/// Returns the first `length` tokens of a sample, without any images.
+Sample start_of(const Sample& sample, int64_t length);
 
 /// Truncates each sample to the limit, and counts what was cut. A cut that would fall inside an
 /// image moves to the image's start, and a sample that is then empty is dropped.

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/integers.h"
 #include "base/random.h"
-#include "tensor/tensor.h"
 
 namespace burnish {
 namespace {

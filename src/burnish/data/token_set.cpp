@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "data/fingerprint.h"
 
 namespace burnish {
 namespace {
@@ -55,9 +55,9 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsRea
         "length.",
         path.string());
   }
-  for (int64_t row = 0; row + 1 < std::ssize(offsets_); ++row) {
-    if (const int64_t length = offsets_[row + 1] - offsets_[row]; length > kMaxSampleTokens) {
-      throw InputError("{} has {}; the limit is {}. Split it into several samples.", place(row),
+  for (int64_t i = 0; i + 1 < std::ssize(offsets_); ++i) {
+    if (const int64_t length = offsets_[i + 1] - offsets_[i]; length > kMaxSampleTokens) {
+      throw InputError("{} has {}; the limit is {}. Split it into several samples.", place(i),
                        count_of(length, "token"), count_of(kMaxSampleTokens, "token"));
     }
   }
@@ -86,25 +86,18 @@ Samples TokenSet::take_all() {
 }
 
 std::string TokenSet::place(int64_t index) const {
-  return fmt::format("{} row {}", file_->file().path().string(), index + 1);
+  return fmt::format("{} sample {}", file_->file().path().string(), index + 1);
 }
 
 std::string tokenizer_fingerprint(const fs::path& model) {
   const fs::path file = model / "tokenizer.json";
-  if (!fs::is_regular_file(file)) return "";
-  const std::string text = read_text(file, kMaxTokenizerBytes);
-  Hash hash;
-  hash.add(std::as_bytes(std::span(text)));
-  return hash.text();
+  return fs::is_regular_file(file) ? fingerprint(read_text(file, kMaxTokenizerBytes)) : "";
 }
 
 std::string vocabulary_fingerprint(const fs::path& model) {
   try {
     const Json vocabulary = Json::read(model / "tokenizer.json")["model"]["vocab"];
-    if (vocabulary.is_null()) return "";
-    Hash hash;
-    hash.add(vocabulary.dump());
-    return hash.text();
+    return vocabulary.is_null() ? "" : fingerprint(vocabulary.dump());
   } catch (const Error&) {
     return "";  // A dataset of token ids needs no tokenizer.
   }

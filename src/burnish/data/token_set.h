@@ -33,8 +33,8 @@ class TokenSet final : public SampleSource {
 
 /// Returns a hash of the model's `tokenizer.json`, or "" if it has none.
 std::string tokenizer_fingerprint(const fs::path& model);
-/// A hash of which token has which id. Saving a tokenizer again, or adding special tokens to it,
-/// does not change it. Empty for a model that has no `tokenizer.json` that can be read.
+/// Returns a hash of the token-to-id mapping, or "" if the model has no readable `tokenizer.json`.
+/// Saving a tokenizer again, or adding special tokens to it, does not change the hash.
 std::string vocabulary_fingerprint(const fs::path& model);
 
 }  // namespace burnish

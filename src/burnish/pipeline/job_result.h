@@ -33,7 +33,7 @@ struct StepSummary {
 
 /// The result of the steps that have run so far.
 struct JobResult {
-  /// The members that steps change, for the resume state, and the inverse.
+  /// `save` returns the members that steps change, for the resume state. `restore` reads them.
   [[nodiscard]] Json::Members save() const;
   void restore(const Json& saved);
 

@@ -14,7 +14,30 @@
 namespace burnish {
 namespace {
 
-fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::path()>& fetch) {
+// With `outline`, only the configs and headers are fetched. The revision may be empty.
+fs::path fetch_from_hub(Job& job, const std::string& name, bool outline,
+                        const std::string& revision) {
+  const std::string id = revision.empty() ? name : fmt::format("{} at {}", name, revision);
+  if (outline) {
+    job.log.note("Fetching the headers of {} from the Hugging Face hub.", id);
+  } else {
+    job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
+  }
+  std::vector<std::string> skip = other_weight_patterns();
+  const auto fetch = [&] {
+    return outline ? job.companion.outline(name, skip, revision)
+                   : job.companion.download(name, skip, job.log.shows_progress(), revision);
+  };
+  fs::path folder = fetch();
+  if (!has_only_mistral_config(folder)) return folder;
+  // Mistral's own files are usually a second copy of the weights, but here they are the only one.
+  std::erase(skip, "consolidated*");
+  return fetch();
+}
+
+// Returns, on every rank, the folder `name` or the folder that this hub id is downloaded to.
+fs::path fetch_folder(Job& job, const std::string& name, bool outline,
+                      const std::string& revision = "") {
   if (fs::is_directory(name)) return name;
   if (fs::exists(name)) {
     throw InputError("{} is a file. Give the model's folder, which holds its {}.", name,
@@ -26,37 +49,14 @@ fs::path locate(Ranks& ranks, const std::string& name, const std::function<fs::p
   }
   std::string folder;
   try {
-    if (ranks.is_first()) folder = fetch();
+    if (job.ranks.is_first()) folder = fetch_from_hub(job, name, outline, revision);
   } catch (const Error& error) {
     throw Error(error.kind(),
                 fmt::format("There is no folder \"{}\", and it failed as a hub id: {}", name,
                             error.what()));
   }
-  ranks.broadcast_list(folder);
+  job.ranks.broadcast_list(folder);
   return folder;
-}
-
-// With `outline`, only the configs and headers of a hub id are fetched. The revision may be empty.
-fs::path fetch_folder(Job& job, const std::string& name, bool outline,
-                      const std::string& revision = "") {
-  return locate(job.ranks, name, [&] {
-    const std::string id = revision.empty() ? name : fmt::format("{} at {}", name, revision);
-    if (outline) {
-      job.log.note("Fetching the headers of {} from the Hugging Face hub.", id);
-    } else {
-      job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
-    }
-    std::vector<std::string> skip = other_weight_patterns();
-    const auto fetch = [&] {
-      return outline ? job.companion.outline(name, skip, revision)
-                     : job.companion.download(name, skip, job.log.shows_progress(), revision);
-    };
-    fs::path folder = fetch();
-    if (!has_only_mistral_config(folder)) return folder;
-    // Mistral's own files are usually a second copy of the weights, but here they are the only one.
-    std::erase(skip, "consolidated*");
-    return fetch();
-  });
 }
 
 // transformers cannot load a tokenizer from Mistral's files alone, so it gets a folder with the

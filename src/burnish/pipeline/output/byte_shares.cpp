@@ -6,12 +6,12 @@
 namespace burnish {
 namespace {
 
-enum Part { kDense, kCodes, kScales, kEnds, kTower, kRest, kParts };
+enum Part { kDense, kCodes, kScales, kEmbeddings, kTower, kRest, kParts };
 constexpr std::array kNames = {"dense linear layers", "codes",        "scales and zero points",
                                "embeddings and head", "vision tower", "norms, biases and the rest"};
 
 Part part_of(Role role) {
-  if (role == Role::kEmbedding || role == Role::kHead) return kEnds;
+  if (role == Role::kEmbedding || role == Role::kHead) return kEmbeddings;
   if (role == Role::kTower) return kTower;
   return role == Role::kLinear ? kDense : kRest;
 }
