@@ -66,7 +66,7 @@ TEST_F(IdFile, RandomRowsSurviveEveryWayOfSavingThem) {
       text += Json::object({{"id", "[{"}, {"input_ids", Json::array_of(row)}}).dump() + end;
     }
     if (trial % 4 < 2) text.resize(text.size() - end.size());
-    EXPECT_EQ(read(text).rows, rows) << text;
+    EXPECT_EQ(read(text).samples, rows) << text;
     EXPECT_TRUE(IdLines::suits(file_));
   }
 }
@@ -75,9 +75,9 @@ TEST_F(IdFile, PaddingIsDroppedAndEmptyRowsAreCounted) {
   const DrawnSamples set =
       read(R"({"input_ids": [0, 5, 6, 0], "attention_mask": [0, 1, 1, 0], "labels": [0, -100, 6, 0]}
                                {"input_ids": []})");
-  EXPECT_EQ(set.rows, (Samples{{5, 6}}));
+  EXPECT_EQ(set.samples, (Samples{{5, 6}}));
   EXPECT_EQ(set.empty_samples, 1);
-  EXPECT_EQ(set.rows[0].labelled, (std::vector<uint8_t>{0, 1}));
+  EXPECT_EQ(set.samples[0].labelled, (std::vector<uint8_t>{0, 1}));
 }
 
 TEST_F(IdFile, ABadRowIsNamedByItsLine) {
@@ -102,7 +102,7 @@ TEST_F(IdFile, ADamagedFileGivesValidIdsOrIsRefused) {
     std::string damaged = sound;
     damaged[random.below(std::ssize(sound))] = "09-e.[]{}\"\\\n\xff"[random.below(14)];
     try {
-      for (const Sample& row : read(damaged).rows) {
+      for (const Sample& row : read(damaged).samples) {
         for (const int32_t id : row) EXPECT_TRUE(id >= 0 && id < 100) << damaged;
       }
     } catch (const Error& error) {
@@ -132,8 +132,8 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
 
 TEST(Sampling, TextIsSplitWithoutLossAndOtherRowsAreCutAndCounted) {
   const Samples rows = {{1, 2, 3, 4, 5}, {6}};
-  EXPECT_EQ(draw(ListedRows(rows, true), {9, 2}).rows, (Samples{{1, 2}, {3, 4}, {5}, {6}}));
-  EXPECT_EQ(draw(ListedRows(rows), {.rows = 9, .length = 4, .concatenates = true}).rows,
+  EXPECT_EQ(draw(ListedRows(rows, true), {9, 2}).samples, (Samples{{1, 2}, {3, 4}, {5}, {6}}));
+  EXPECT_EQ(draw(ListedRows(rows), {.samples = 9, .length = 4, .concatenates = true}).samples,
             (Samples{{1, 2, 3, 4}, {5, 6}}));
   Samples whole = rows;
   const Cuts cuts = truncate_samples(whole, {2, 9});
@@ -207,10 +207,10 @@ TEST(Drawing, TakesFewMoreRowsThanItNeedsAndMakesUpForEmptyOnes) {
     source.streams = streams;
     for (size_t i = 0; i < source.rows.size(); i += 3) source.rows[i].clear();
     const DrawnSamples drawn = draw_samples(source, {100, 2, 0, 1}, admit_all);
-    EXPECT_GE(drawn.rows.size(), 100);
+    EXPECT_GE(drawn.samples.size(), 100);
     EXPECT_LT(source.taken, 200);
-    EXPECT_EQ(drawn.empty_samples + std::ssize(drawn.rows), source.taken);
-    EXPECT_EQ(drawn.rows.back()[0] < 200, streams);
+    EXPECT_EQ(drawn.empty_samples + std::ssize(drawn.samples), source.taken);
+    EXPECT_EQ(drawn.samples.back()[0] < 200, streams);
     EXPECT_EQ(draw_samples(source, {9999, 2}, admit_all).total, 6000);
   }
 }

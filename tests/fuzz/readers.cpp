@@ -134,12 +134,12 @@ void read_tokens(const std::string& input, const fs::path& folder) {
     source = std::make_unique<IdLines>(put_file(folder / "ids.jsonl", input), 10);
   }
   const SampleDemand demand{
-      .rows = 4, .length = 8, .seed = 1, .concatenates = input.size() % 2 == 1};
+      .samples = 4, .length = 8, .seed = 1, .concatenates = input.size() % 2 == 1};
   DrawnSamples drawn = draw_samples(*source, demand, [](Sample& row, int64_t /*index*/) {
     if (row.arrays) find_images(row);
   });
-  truncate_samples(drawn.rows, {4, 8});
-  std::ignore = Predictions(drawn.rows, Predictions::kTraining);
+  truncate_samples(drawn.samples, {4, 8});
+  std::ignore = Predictions(drawn.samples, Predictions::kTraining);
 }
 
 void read_job_state(const std::string& input, const fs::path& folder) {

@@ -251,7 +251,7 @@ def test_the_tokens_of_a_token_sets_row(refused, tmp_path):
         row_offsets=("I64", [3], [0, 2, 2**27 + 3]),
         input_ids=("I32", [2**27 + 3], []),
     )
-    refused("--dataset", path, naming=["set.safetensors row 2", "limit is 134,217,728 tokens"])
+    refused("--dataset", path, naming=["set.safetensors sample 2", "limit is 134,217,728 tokens"])
 
 
 def test_rows_and_ranks(refused):
@@ -274,7 +274,7 @@ def test_an_image_in_a_token_set(grid, naming, seeing, tmp_path):
         input_ids=("I32", [2], [1, vision.IMAGE]),
         **{"0.pixel_values": ("F16", [4, 96], [0] * 384), "0.image_grid_thw": grid},
     )
-    assert_refused_under_cap("eval", seeing, "--dataset", path, naming=["row 1", naming])
+    assert_refused_under_cap("eval", seeing, "--dataset", path, naming=["sample 1", naming])
 
 
 @pytest.mark.parametrize(

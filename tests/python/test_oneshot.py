@@ -267,7 +267,7 @@ def test_mistakes_are_typed_and_speak_of_arguments(tiny, out, capsys):
             burnish.Error,
             "expected a modifier",
         ),
-        ({"dataset": [{"a": 1}]}, burnish.InputError, "row 1 has `a`.*text_column"),
+        ({"dataset": [{"a": 1}]}, burnish.InputError, "sample 1 has `a`.*text_column"),
         ({"preprocessing_func": "file.py:name"}, burnish.InputError, "function itself"),
         ({"preprocessing_func": lambda row: 1 / 0}, ZeroDivisionError, "zero"),
         ({"dataset": "a.safetensors", "data_collator": list}, burnish.InputError, "a token set"),

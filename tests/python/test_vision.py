@@ -252,10 +252,12 @@ def test_what_cannot_work_with_images_is_refused(saved, tiny, ids, out):
     command = ["compress", own.folder, "-o", out, "--recipe"]
     whole = recipe_text(GPTQModifier={"config_groups": {"all": W4}})
     assert_refused(*command, whole, "--dataset", ids, naming=["no sample has an image"])
-    assert_refused(*command, whole, "--dataset", other.tokens, naming=["row ", "does not suit"])
+    assert_refused(
+        *command, whole, "--dataset", other.tokens, naming=["safetensors sample ", "does not suit"]
+    )
     assert_refused(*command, recipe_text(SpinQuantModifier={}), naming=["image features"])
     assert_refused(*command, recipe_text(QuIPModifier={}), naming=["cannot rotate a tower"])
-    assert_refused("eval", tiny, "--dataset", own.tokens, naming=["row 1", "no vision tower"])
+    assert_refused("eval", tiny, "--dataset", own.tokens, naming=["sample 1", "no vision tower"])
     assert_refused(
         "generate", tiny, "--prompt", "Hi", "--image", own.chats, naming=["no vision tower"]
     )

@@ -55,7 +55,7 @@ Tensor decode(Backend& backend, const Model& model, const Sample& row) {
 void run(Job& job, const char* folder, const char* ids, const char* output) {
   const Model model = job.open_model(folder).sharded(job.ranks);
   const Samples rows =
-      read_dataset(job, job.companion, model, ids, {}, {kMaxSamples, INT32_MAX}).rows;
+      read_dataset(job, job.companion, model, ids, {}, {kMaxSamples, INT32_MAX}).samples;
   const std::vector<Tensor> prefilled = prefill(job.backend, model, rows);
   std::map<std::string, Tensor> results;
   for (size_t i = 0; i < rows.size(); ++i) {

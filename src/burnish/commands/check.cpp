@@ -4,6 +4,7 @@
 #include "check/audit.h"
 #include "check/soundness.h"
 #include "check/weight_files.h"
+#include "commands/job_commands.h"
 #include "commands/rewrite.h"
 #include "execution/slab_passes.h"
 #include "model/adapters/adapter_folder.h"
@@ -226,9 +227,7 @@ CheckResult run(Job& job, const CheckOptions& options) {
       if (entry.rule.repair != repairs::kNone) repaired.emplace_back(entry.rule.code);
     }
     const Json settings = Json::object({{"repaired", Json::array_of(repaired)}});
-    CommandLine command(job, "check", options.model);
-    command.add("--gpu", options.gpu).add("--tp", options.tensor_parallel).add_if(true, "--fix");
-    rewrite(job, repair->source(), repair->plan(), output, settings, command,
+    rewrite(job, repair->source(), repair->plan(), output, settings, command_of(job, options),
             [&](const Source& /*copy*/) { return settings.members(); });
   }
   return {examination.report(costs), Examination(job, options.output, target).report()};

@@ -29,10 +29,10 @@ int64_t default_samples(const Samples& samples, int64_t length) {
 Samples first_samples(Job& job, const Model& model, const EvaluateOptions& options,
                       int64_t length) {
   DrawnSamples drawn = read_dataset(job, job.companion, model, options.dataset, options.reading,
-                                    {.rows = options.samples.value_or(kDefaultSamples),
+                                    {.samples = options.samples.value_or(kDefaultSamples),
                                      .length = length,
                                      .tokens = options.samples ? 0 : kDefaultTokens});
-  Samples& samples = drawn.rows;
+  Samples& samples = drawn.samples;
   const int64_t count = options.samples.value_or(default_samples(samples, length));
   if (!drawn.total) {
     job.log.note("{} may have more samples; --samples says how many to use.", options.dataset);

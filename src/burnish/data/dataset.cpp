@@ -80,7 +80,7 @@ DrawnSamples draw(Context& context, Companion& companion, const Model& model,
         std::count(sample.begin(), sample.end(), tower->image_token) > 0)
       missing_images.push_back(source->place(index));
   });
-  if (drawn.rows.empty())
+  if (drawn.samples.empty())
     throw InputError("The dataset {} is empty: it has no sample with any tokens.", dataset);
   if (drawn.empty_samples > 0)
     context.log.warn("{}: left out {}.", dataset, count_of(drawn.empty_samples, "empty sample"));
@@ -91,8 +91,8 @@ DrawnSamples draw(Context& context, Companion& companion, const Model& model,
                      list_of(missing_images, 2));
   }
   context.log.detail("After postprocess: input_ids{}{}, in {}{}.", labelled ? ", labels" : "",
-                     patches_of(drawn.rows).empty() ? "" : ", images",
-                     count_of(std::ssize(drawn.rows), "sample"),
+                     patches_of(drawn.samples).empty() ? "" : ", images",
+                     count_of(std::ssize(drawn.samples), "sample"),
                      demand.concatenates || source->is_continuous() ? " that are windows" : "");
   return drawn;
 }
@@ -145,7 +145,7 @@ DrawnSamples read_dataset(Context& context, Companion& companion, const Model& m
   DrawnSamples drawn = context.ranks.is_first()
                            ? draw(context, companion, model, dataset, options, demand)
                            : DrawnSamples();
-  broadcast_samples(context.ranks, model, drawn.rows);
+  broadcast_samples(context.ranks, model, drawn.samples);
   context.ranks.broadcast_list(drawn.order);
   context.ranks.broadcast_value(drawn.total);
   return drawn;

@@ -43,13 +43,13 @@ class SampleCollector {
   /// Estimates how many more samples to draw, from the yield of the `drawn` so far.
   [[nodiscard]] int64_t shortfall(int64_t drawn) const {
     const int64_t samples = whole_samples_ + windowed_tokens_ / demand_.length;
-    if (samples >= demand_.rows && tokens_ >= demand_.tokens) return 0;
-    if (drawn == 0) return splits_ ? std::min<int64_t>(demand_.rows, 8) : demand_.rows;
+    if (samples >= demand_.samples && tokens_ >= demand_.tokens) return 0;
+    if (drawn == 0) return splits_ ? std::min<int64_t>(demand_.samples, 8) : demand_.samples;
     const auto share = [](int64_t have, int64_t wanted) {
       return wanted == 0 ? 1 : static_cast<double>(have) / static_cast<double>(wanted);
     };
     const double met =
-        std::max(std::min(share(samples, demand_.rows), share(tokens_, demand_.tokens)), 0.125);
+        std::max(std::min(share(samples, demand_.samples), share(tokens_, demand_.tokens)), 0.125);
     return static_cast<int64_t>(static_cast<double>(drawn) * (1 / met - 1)) + 1;
   }
 
@@ -59,7 +59,7 @@ class SampleCollector {
     std::map<int64_t, int64_t> positions;
     for (auto& [index, sample] : samples_) {
       positions.emplace(index, positions.size());
-      result.rows.push_back(std::move(sample));
+      result.samples.push_back(std::move(sample));
     }
     if (!splits_) {
       for (const int64_t index : drawn) {
@@ -67,9 +67,9 @@ class SampleCollector {
       }
       return result;
     }
-    if (demand_.concatenates) result.rows = concatenated(std::move(result.rows));
-    result.rows = windows_of(std::move(result.rows), demand_.length);
-    result.order.resize(result.rows.size());
+    if (demand_.concatenates) result.samples = concatenated(std::move(result.samples));
+    result.samples = windows_of(std::move(result.samples), demand_.length);
+    result.order.resize(result.samples.size());
     std::iota(result.order.begin(), result.order.end(), 0);
     if (demand_.seed) Random(*demand_.seed).shuffle(result.order);
     return result;
@@ -126,7 +126,7 @@ DrawnSamples draw_samples(SampleSource& source, const SampleDemand& demand,
   }
   DrawnSamples result = collector.finish(drawn);
   if (ended) {
-    result.total = std::ssize(result.rows);
+    result.total = std::ssize(result.samples);
   } else if (!splits) {
     result.total = source.count();
   }

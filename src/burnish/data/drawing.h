@@ -28,7 +28,7 @@ class IndexSampler {
 
 /// How much of a dataset a job needs.
 struct SampleDemand {
-  int64_t rows = 0;
+  int64_t samples = 0;
   int64_t length = 0;  // The length of a window, and the most tokens that one sample counts for.
   int64_t tokens = 0;  // The total over all samples.
   std::optional<uint64_t> seed;  // Without a seed, the first samples are taken.
@@ -36,8 +36,8 @@ struct SampleDemand {
 };
 
 struct DrawnSamples {
-  Samples rows;                  // In the dataset's order. None is empty.
-  std::vector<int64_t> order;    // Indices into `rows`, in the order of use.
+  Samples samples;               // In the dataset's order. None is empty.
+  std::vector<int64_t> order;    // Indices into `samples`, in the order of use.
   std::optional<int64_t> total;  // The number of samples in the whole dataset, if known.
   int64_t empty_samples = 0;     // The number of empty samples that were skipped.
 };

@@ -93,10 +93,10 @@ void JobData::choose_samples(Context& context, Companion& companion, const Model
   // Draw extra samples for evaluation, because some may turn out to be duplicates.
   DrawnSamples drawn =
       read_dataset(context, companion, model, dataset, reading,
-                   {.rows = takes_all ? kMaxSamples : used + eval_samples + eval_samples / 2,
+                   {.samples = takes_all ? kMaxSamples : used + eval_samples + eval_samples / 2,
                     .length = limit.tokens,
                     .seed = seed});
-  const int64_t count = std::ssize(drawn.rows);
+  const int64_t count = std::ssize(drawn.samples);
   if (used > 0 && samples > count) {
     context.log.warn("--samples is {}, but {} has only {}.", *samples, dataset,
                      count_of(count, "sample"));
@@ -106,7 +106,7 @@ void JobData::choose_samples(Context& context, Companion& companion, const Model
   }
   const int64_t trained =
       needs_.trains ? samples.value_or(count - std::min(eval_samples, count / 4)) : 0;
-  Samples all = needs_.calibrates && needs_.trains ? drawn.rows : Samples();
+  Samples all = needs_.calibrates && needs_.trains ? drawn.samples : Samples();
   samples_ = {split_samples(std::move(drawn), needs_.calibrates ? samples : trained, eval_samples,
                             limit.tokens)};
   if (needs_.calibrates) finalize_samples(context, samples_.calibration, limit, "Calibrating on");

@@ -50,7 +50,7 @@ Cuts truncate_samples(Samples& samples, LengthLimit limit) {
 
 Split split_samples(DrawnSamples drawn, std::optional<int64_t> samples, int64_t eval_samples,
                     int64_t length) {
-  Samples& all = drawn.rows;
+  Samples& all = drawn.samples;
   const std::vector<int64_t>& order = drawn.order;
   const int64_t available = std::ssize(all);
   const int64_t spared = samples ? 0 : std::min(eval_samples, available / 4);

@@ -150,10 +150,10 @@ std::vector<RuntimeSupport> Output::publish(const Source& written, const Json& s
   std::vector<RuntimeSupport> runtimes = runtime_support(published);
   job_.ranks.wait();
   if (!folder_) return runtimes;
-  Redactor redactor = command.redactor();
+  Redactor redactor = command.redactor;
   redactor.hide_path(source_.checkpoint().folder());
   if (path_.has_parent_path()) redactor.hide(path_, "OUT");
-  Json::Members members = command.members();
+  Json::Members members = command.members;
   members.insert(members.end(), findings.begin(), findings.end());
   members.insert(members.end(),
                  {{"warnings", redactor.redact_strings(Json::texts(warnings))},
