@@ -40,7 +40,7 @@ void linear(benchmark::State& state, Product product) {
   Weight weight = dense;
   if (product == Product::kPacked) {
     const std::unique_ptr<Backend> backend = make_cpu_backend();
-    const QuantParams params = ops::min_max_params(*backend, dense, {4}, {1, 64});
+    const QuantParams params = ops::min_max_params(*backend, dense, Grid{4}, {1, 64});
     const BitLayout fields = BitLayout::offset_binary(4);
     const Tensor codes = ops::encode(*backend, dense, params);
     weight = PackedWeight{ops::pack(*backend, codes, fields, DType::kI32), fields, inputs, params};

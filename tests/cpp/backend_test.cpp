@@ -282,8 +282,8 @@ TEST_P(Kernels, LinearOnAFewTokensAgreesForEveryGroupShapeAndBitWidth) {
     for (const GroupShape group_shape : {GroupShape{1, 16}, GroupShape{1, 128}, GroupShape{1, 24},
                                          GroupShape{8, 32}, GroupShape{1}, GroupShape{}}) {
       const Tensor weight = random_normal({37, 300}, 1);
-      const QuantParams params = ops::min_max_params(*reference_, weight, grid, group_shape,
-                                                     grid.scaling == Scaling::kNested ? 30 : 1);
+      const ScaleFormat format(grid, grid.scaling == Scaling::kNested ? 30 : 1);
+      const QuantParams params = ops::min_max_params(*reference_, weight, format, group_shape);
       const BitLayout layout = grid.floating || (grid.bits == 8 && grid.symmetric)
                                    ? BitLayout{grid.bits}
                                    : BitLayout::offset_binary(grid.bits);

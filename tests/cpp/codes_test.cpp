@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "algorithms/solvers/scale_search.h"
 #include "base/random.h"
 #include "ops/ops.h"
 #include "support.h"
@@ -45,6 +46,30 @@ TEST(Floats, EverySixteenBitValueRoundTripsAndHalvesGoToEven) {
                   stored(std::nextafter(half, 0.0F)) == bits &&
                   stored(std::nextafter(half, INFINITY)) == bits + 1)
           << name_of(dtype) << " " << bits;
+    }
+  }
+}
+
+// A search continues with the decoded scale, so a reader of the file must find that same scale.
+TEST(ScaleFormats, EveryTrialOfASearchIsReadBackAsItWasEvaluated) {
+  for (const Grid grid :
+       {Grid{4}, Grid{3, false}, Grid{8, true, true}, Grid{4, true, true, Scaling::kNested},
+        Grid{4, true, true, Scaling::kPowerOfTwo}}) {
+    for (const DType dtype : kWeightTypes) {
+      const Tensor x = random_normal({1, 64}, 1, dtype);
+      const std::unique_ptr<Backend> backend = make_reference_backend();
+      const Range range = backend->range(x);
+      const QuantParams min_max =
+          ops::min_max_params(*backend, x, ScaleFormat::for_weight(grid, range, dtype), {1});
+      const ScaleSearcher searcher(min_max, dtype, x.columns(), /*signs=*/true);
+      const QuantParams params = searcher.allocate_params(*backend, 1);
+      ASSERT_GE(searcher.trials().count, 3);
+      for (int trial = 0; trial < searcher.trials().count; ++trial) {
+        const StoredParams stored = searcher.trials().stored(range, trial);
+        params.set(0, 0, stored);
+        EXPECT_EQ(params.at(0, 0).scale, searcher.trials().format.decode(stored).scale);
+        EXPECT_EQ(params.at(0, 0).zero, searcher.trials().format.decode(stored).zero);
+      }
     }
   }
 }
@@ -97,9 +122,9 @@ class Codes : public BackendTest {
     const Range range = reference_->range(x);
     EXPECT_EQ(backend_->range(x).low, range.low);
     EXPECT_EQ(backend_->range(x).high, range.high);
-    const float global = grid.global_scale(range, x.dtype());
-    const QuantParams params = ops::min_max_params(*reference_, x, grid, group_shape, global);
-    const QuantParams tuned = ops::min_max_params(*backend_, x, grid, group_shape, global);
+    const ScaleFormat format(grid, ScaleFormat(grid).global_scale_for(range, x.dtype()));
+    const QuantParams params = ops::min_max_params(*reference_, x, format, group_shape);
+    const QuantParams tuned = ops::min_max_params(*backend_, x, format, group_shape);
     EXPECT_TRUE(same_bits(tuned.scales, params.scales));
     EXPECT_TRUE(grid.symmetric || same_bits(tuned.zero_points, params.zero_points));
 
@@ -156,7 +181,8 @@ TEST_P(Codes, SubnormalNvfp4ScalesAreRaisedOnlyOnRequest) {
   for (int j = 0; j < x.columns(); ++j)
     x.row<float>(0)[j] = 6 * kE4M3.from_bits(covering_byte(j / 16));
   const Tensor kept = ops::min_max_params(*backend_, x, grid, {1, 16}).scales.host();
-  const Tensor raised = ops::min_max_params(*backend_, x, grid, {1, 16}, 1, 0x1p-6F).scales.host();
+  const Tensor raised =
+      ops::min_max_params(*backend_, x, {grid, 1, 0x1p-6F}, {1, 16}).scales.host();
   for (int group = 0; group < kGroups; ++group) {
     EXPECT_EQ(kept.row<uint8_t>(0)[group], covering_byte(group));
     EXPECT_EQ(raised.row<uint8_t>(0)[group], std::max<uint8_t>(covering_byte(group), 8));
@@ -168,8 +194,8 @@ TEST_P(Codes, TinyAndHugeF16WeightsAreRoundedAboutAsWellAsInF32) {
   const Tensor normal = random_normal({4, 1024}, 5);
   const float unit = 1 / reference_->range(normal).magnitude();
   const auto error_of = [&](const Tensor& x, Grid grid) {
-    const float global = grid.global_scale(reference_->range(x), x.dtype());
-    const QuantParams params = ops::min_max_params(*backend_, x, grid, {1, 32}, global);
+    const float global = ScaleFormat(grid).global_scale_for(reference_->range(x), x.dtype());
+    const QuantParams params = ops::min_max_params(*backend_, x, {grid, global}, {1, 32});
     return reference_->difference(x, ops::fake_quantize(*backend_, x, params).host()).relative();
   };
   for (const float largest : {4e-6F, 3e-5F, 2e-4F, 0.03F, 50000.0F}) {
@@ -197,8 +223,8 @@ TEST_P(Codes, EverySixteenBitValueGivesTheSameScaleAsTheLargestOfItsGroup) {
     for (const Grid& grid : grids()) {
       if (!grid.floating && grid.bits != 4) continue;
       EXPECT_TRUE(same_bits(
-          ops::min_max_params(*backend_, x.reshape({1, 1 << 19}), grid, {1, 16}, 3).scales,
-          ops::min_max_params(*reference_, values.reshape({1, 1 << 15}), grid, {1, 1}, 3).scales))
+          ops::min_max_params(*backend_, x.reshape({1, 1 << 19}), {grid, 3}, {1, 16}).scales,
+          ops::min_max_params(*reference_, values.reshape({1, 1 << 15}), {grid, 3}, {1, 1}).scales))
           << grid.bits;
     }
   }

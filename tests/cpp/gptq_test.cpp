@@ -132,6 +132,39 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
   EXPECT_TRUE(log_.warnings().empty());
 }
 
+// Formats such as Q4_K store an offset that is no whole number of steps.
+TEST_P(Gptq, ASweepRoundsToTheNearestValueOfAGroupWithAFractionalZeroPoint) {
+  constexpr int64_t kColumns = 5;
+  constexpr int64_t kOutputs = 37;
+  const Tensor weights = random_normal({kColumns, kOutputs}, 1);
+  const std::vector<int32_t> groups(kColumns);
+  const SweepBlock block{
+      .weights = copy_of(weights),
+      .corrections = random_normal(weights.shape(), 2),
+      .factor = random_normal({kColumns, kColumns}, 3),
+      .scales = ops::scale(*reference_, ops::ones(*reference_, {1, kOutputs}), 0.3F),
+      .zero_points = random_normal({1, kOutputs}, 4),
+      .groups = groups,
+      .grid = {4, false},
+      .codes = Tensor(DType::kI8, weights.shape())};
+  for (int64_t j = 0; j < kColumns; ++j) at(block.factor, j, j) = 2;
+  backend_->sweep({&block, 1});
+  for (int64_t out = 0; out < kOutputs; ++out) {
+    const auto value_of = [&](int code) {
+      return 0.3 * (code - double{at(block.zero_points, 0, out)});
+    };
+    for (int64_t j = 0; j < kColumns; ++j) {
+      double target = at(weights, j, out) + at(block.corrections, j, out) / 2;
+      for (int64_t i = j + 1; i < kColumns; ++i)
+        target += at(block.weights, i, out) * at(block.factor, i, j) / 2;
+      const double chosen = value_of(block.codes.row<int8_t>(j)[out]);
+      EXPECT_NEAR(at(block.weights, j, out), at(weights, j, out) - chosen, 1e-5);
+      for (int code = -8; code < 8; ++code)
+        EXPECT_LE(std::abs(target - chosen), std::abs(target - value_of(code)) + 1e-5);
+    }
+  }
+}
+
 // Each has its own factor, order and grid, and two have another shape than the rest.
 TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
   SweepQueue queue(*backend_);

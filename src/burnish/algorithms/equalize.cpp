@@ -20,7 +20,7 @@ constexpr float kMaxRescaling = 1 << 14;
 // The coarser the activations' scales are, the more it pays to remove their outliers.
 float strength_for(const std::optional<Scheme>& inputs) {
   if (!inputs || (inputs->grid.floating && inputs->grid.bits == 8)) return 0.2F;
-  if (inputs->grid.scaling == Scaling::kNested) return 0.25F;
+  if (inputs->has_global_scale()) return 0.25F;
   return inputs->grid.floating ? 0.35F : 0.5F;
 }
 

@@ -140,7 +140,7 @@ struct SweepBlock {
   Tensor corrections;               // [n, out]. The sum of error_i * factor_ij over earlier blocks.
   Tensor factor;                    // [n, n], lower triangular.
   Tensor scales;                    // [groups, out].
-  Tensor zero_points;               // [groups, out].
+  Tensor zero_points;               // [groups, out]. They need not be integers.
   std::span<const int32_t> groups;  // The group index of each of the n columns.
   Grid grid;
   DType decoded_type = DType::kF32;  // The type that dequantized values are rounded to.
@@ -353,7 +353,7 @@ class Backend {
   virtual std::vector<int32_t> sample(const Tensor& logits, float temperature,
                                       std::span<const double> draws) = 0;
 
-  // Quantization. `x` has any weight type, and arithmetic follows Grid.
+  // Quantization. `x` has any weight type, and arithmetic follows Grid and ScaleFormat.
 
   /// Returns the range of the whole tensor, which may also be I8.
   virtual Range range(const Tensor& x) = 0;

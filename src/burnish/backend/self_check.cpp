@@ -180,7 +180,8 @@ void sweep(const Problem& p, Backend& b, Out codes) {
 // Quantizes F16 values to a float grid, and dequantizes them.
 void round_trip(Backend& b, Grid grid, Out out) {
   const Tensor x = noise(kRows, kColumns, DType::kF16);
-  const QuantParams params{grid, {1, 16}, Tensor(grid.scale_type(x.dtype()), {kRows, 3}), {}, 3};
+  const QuantParams params{
+      grid, {1, 16}, Tensor(ScaleFormat(grid).scale_type(x.dtype()), {kRows, 3}), {}, 3};
   const PackedWeight packed{
       Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, params};
   b.min_max_params(x, params);
@@ -208,8 +209,8 @@ Checks quantization(const Problem& p) {
        }},
       {"search_scales", kExact, p.params.scales,
        [&](Backend& b, Out out) {
-         const ScaleTrials trials{p.params.grid, out.dtype(), 1, true, 2, 3, {0.3F, 0.9F, -2}};
-         b.search_scales({trials, p.x.slice_columns(0, 36)}, {trials.grid, {1, 12}, out});
+         const ScaleTrials trials{p.params.grid, out.dtype(), true, 2, 3, {0.3F, 0.9F, -2}};
+         b.search_scales({trials, p.x.slice_columns(0, 36)}, {p.params.grid, {1, 12}, out});
        }},
       {"encode", kExact, p.packed.packed_codes,
        [&](Backend& b, Out out) { b.encode(p.narrow, p.params, kLayout, out); }},

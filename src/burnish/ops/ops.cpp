@@ -236,16 +236,17 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
   return out;
 }
 
-QuantParams min_max_params(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
-                           float global_scale, float min_nested_scale) {
+QuantParams min_max_params(Backend& backend, const Tensor& x, ScaleFormat format,
+                           GroupShape group_shape) {
   BURNISH_ASSERT(is_weight_type(x.dtype()));
   const Shape counts = group_shape.count_in(x.rows(), x.columns());
-  QuantParams out{.grid = grid,
-                  .group_shape = group_shape,
-                  .scales = backend.empty(grid.scale_type(x.dtype()), counts),
-                  .zero_points = grid.symmetric ? Tensor() : backend.empty(DType::kI8, counts),
-                  .global_scale = global_scale,
-                  .min_nested_scale = min_nested_scale};
+  QuantParams out{
+      .grid = format.grid,
+      .group_shape = group_shape,
+      .scales = backend.empty(format.scale_type(x.dtype()), counts),
+      .zero_points = format.grid.symmetric ? Tensor() : backend.empty(DType::kI8, counts),
+      .global_scale = format.global_scale,
+      .min_nested_scale = format.min_nested_scale};
   backend.min_max_params(x, out);
   return out;
 }
@@ -254,17 +255,16 @@ Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape gr
                      const RangeSearch& search, std::span<const float> importance) {
   BURNISH_ASSERT(is_weight_type(x.dtype()) &&
                  (importance.empty() || std::ssize(importance) == x.columns()));
-  if (grid.scaling == Scaling::kNested) grid.scaling = Scaling::kPlain;
+  if (ScaleFormat(grid).has_global_scale()) grid.scaling = Scaling::kPlain;
   const Shape counts = group_shape.count_in(x.rows(), x.columns());
   Tensor out = backend.empty(x.dtype(), {counts[0], 2 * counts[1]});
   backend.search_ranges(x, grid, group_shape, search, importance, out);
   return out;
 }
 
-QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, Grid grid,
-                               GroupShape group_shape, float global_scale, float min_nested_scale) {
-  QuantParams params =
-      min_max_params(backend, ranges, grid, {1, 2}, global_scale, min_nested_scale);
+QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, ScaleFormat format,
+                               GroupShape group_shape) {
+  QuantParams params = min_max_params(backend, ranges, format, {1, 2});
   params.group_shape = group_shape;
   return params;
 }

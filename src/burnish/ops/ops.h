@@ -57,16 +57,15 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
                  std::span<const AttentionSpan> spans, const Tensor& sinks = {});
 
 /// Returns the min-max scales and zero points of each group of `x`.
-QuantParams min_max_params(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
-                           float global_scale = 1, float min_nested_scale = 0);
+QuantParams min_max_params(Backend& backend, const Tensor& x, ScaleFormat format,
+                           GroupShape group_shape);
 /// Returns the best range of each group; see Backend::search_ranges. An NVFP4 grid is searched with
 /// plain scales, as in llm-compressor.
 Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
                      const RangeSearch& search, std::span<const float> importance);
 /// Returns the scales and zero points for ranges in the layout that `search_ranges` returns.
-QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, Grid grid,
-                               GroupShape group_shape, float global_scale = 1,
-                               float min_nested_scale = 0);
+QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, ScaleFormat format,
+                               GroupShape group_shape);
 /// `encode` rounds each value to its nearest code, and `fake_quantize` also dequantizes the code.
 Tensor encode(Backend& backend, const Tensor& x, const QuantParams& params);
 Tensor fake_quantize(Backend& backend, const Tensor& x, const QuantParams& params);

@@ -4,7 +4,6 @@
 // subnormals, as PyTorch does: byte-exact scales and codes depend on it. A GPU has instructions for
 // the 16-bit types, which differ only in the bits of a NaN.
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -60,6 +59,11 @@ BURNISH_SHARED uint16_t to_f16(float value) {
   const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - ((127 - 15) << 23);
   return static_cast<uint16_t>(sign | ((bits + 0xfff + ((bits >> 13) & 1)) >> 13));
 #endif
+}
+
+/// Returns the power of two at or below the magnitude of `x`, or 0 if `x` is subnormal.
+BURNISH_SHARED float binade_of(float x) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
 }
 
 /// A float of at most 8 bits: a sign, an exponent and a mantissa, with no infinity.

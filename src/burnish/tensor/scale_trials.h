@@ -4,18 +4,17 @@
 
 #include <array>
 
-#include "tensor/grid.h"
+#include "tensor/scale_format.h"
 
 namespace burnish {
 
-/// Each trial is a multiple of the group's min-max scale. The trial scale is rounded to its storage
-/// type before it is evaluated, and values are divided by it in float32.
+/// Each trial is a multiple of the group's min-max scale. The trial scale is rounded to one that
+/// the format can store before it is evaluated, and values are divided by it in float32.
 struct ScaleTrials {
   static constexpr int kMaxCount = 32;
 
-  Grid grid;
+  ScaleFormat format;
   DType dtype = DType::kF32;  // The layer's weight type.
-  float global_scale = 1;
   /// Allows negative scales. A symmetric integer grid has one more point below zero than above, and
   /// the base scale then takes the sign that maps the larger end of the range to that point.
   bool signs = false;
@@ -27,32 +26,23 @@ struct ScaleTrials {
   /// below and just above the one that would centre the range.
   std::array<float, kMaxCount> factors{};
 
-  /// Returns the scale that the factors multiply. It is large enough that no product underflows.
+  /// Returns the scale that the factors multiply.
   [[nodiscard]] BURNISH_SHARED float base(Range range) const {
+    const Grid& grid = format.grid;
     float scale = greater(range.low / grid.min(), range.high / grid.max());
-    if (grid.scaling == Scaling::kPowerOfTwo) {
-      scale = binade_of(range.magnitude()) / binade_of(grid.max());
-    } else if (!grid.symmetric) {
+    if (!grid.symmetric) {
       scale = (range.high - range.low) / (grid.max() - grid.min());
     } else if (signs) {
       scale = (range.high < -range.low ? range.low : range.high) / grid.min();
     }
-    if (scale == 0) return epsilon_of(dtype);
-    const bool narrow = grid.scale_type(dtype) == DType::kF16;
-    return std::copysign(greater(std::fabs(scale * global_scale), narrow ? 0x1p-22F : 0x1p-100F),
-                         scale);
+    return format.search_base(range, scale, dtype);
   }
 
-  /// Returns a trial's scale and zero point, in the form that Grid::store takes.
-  [[nodiscard]] BURNISH_SHARED GroupParams stored(Range range, int trial) const {
-    const float wanted = base(range) * factors[trial];
-    if (grid.scaling == Scaling::kPowerOfTwo) return {wanted};
-    if (grid.scaling == Scaling::kNested)
-      return {greater(kE4M3.round(wanted), Grid::kMinNestedWeightScale)};
-    const float scale = round_scale(dtype, wanted);
-    if (grid.symmetric) return {scale};
-    const float below = std::floor(-0.5F - (range.low + range.high) / 2 / scale);
-    return {scale, lesser(greater(below + static_cast<float>(trial % 2), grid.min()), grid.max())};
+  /// Returns a trial's scale and zero point.
+  [[nodiscard]] BURNISH_SHARED StoredParams stored(Range range, int trial) const {
+    const float scale = format.nearest_scale(base(range) * factors[trial], dtype);
+    if (format.grid.symmetric) return {scale};
+    return {scale, format.zero_beside(-0.5F - (range.low + range.high) / 2 / scale, trial % 2)};
   }
 
   [[nodiscard]] BURNISH_SHARED static float emphasis(float value, float gain) {
@@ -66,16 +56,17 @@ struct ScaleTrials {
   /// j is weighted by `importance[j]`, or by `emphasis` if `importance` is null.
   [[nodiscard]] BURNISH_SHARED float error(Range range, int trial, const float* values, int size,
                                            const float* importance) const {
-    const GroupParams group_params = stored(range, trial);
-    const float reciprocal = global_scale / group_params.scale;
+    const StoredParams tried = stored(range, trial);
+    const float reciprocal = format.reciprocal(tried);
+    const float zero = format.decode(tried).zero;
     const float gain = emphasis_gain(range);
     float sum = 0;
     for (int j = 0; j < size; ++j) {
-      const float residual = rounding_error(values[j] * reciprocal + group_params.zero);
+      const float residual = rounding_error(values[j] * reciprocal + zero);
       sum +=
           residual * residual * (importance != nullptr ? importance[j] : emphasis(values[j], gain));
     }
-    const float unit = group_params.scale / base(range);
+    const float unit = tried.scale / base(range);
     return sum * (unit * unit);
   }
 
@@ -84,21 +75,16 @@ struct ScaleTrials {
     float loss;
     float error;
   };
-  [[nodiscard]] BURNISH_SHARED Step swept(GroupParams stored, float value, float correction,
+  [[nodiscard]] BURNISH_SHARED Step swept(GroupParams tried, float value, float correction,
                                           float pivot) const {
-    const float unit = stored.scale / global_scale;
     const float shift = correction / pivot;
-    const float residual = rounding_error((value + shift) / unit + stored.zero) * unit;
+    const float residual = rounding_error((value + shift) / tried.scale + tried.zero) * tried.scale;
     return {residual * pivot * (residual * pivot), residual - shift};
   }
 
  private:
-  [[nodiscard]] BURNISH_SHARED static float binade_of(float x) {
-    return std::bit_cast<float>(std::bit_cast<uint32_t>(x) & 0x7f800000);
-  }
-
   [[nodiscard]] BURNISH_SHARED float rounding_error(float steps) const {
-    return steps - grid.nearest(steps, {}, DType::kF32);
+    return steps - format.grid.nearest(steps, {}, DType::kF32);
   }
 };
 

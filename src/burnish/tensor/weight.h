@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "base/integers.h"
-#include "tensor/grid.h"
+#include "tensor/scale_format.h"
 #include "tensor/tensor.h"
 
 namespace burnish {
@@ -46,38 +46,38 @@ struct GroupShape {
 struct QuantParams {
   Grid grid;
   GroupShape group_shape;
-  Tensor scales;       // [scale rows, groups] of Grid::scale_type. If undefined, every scale is 1.
+  Tensor scales;       // [scale rows, groups] of ScaleFormat::scale_type. If undefined, all are 1.
   Tensor zero_points;  // I8, shaped like `scales`. Undefined on a symmetric grid.
   float global_scale = 1;
   /// I32 [columns]: each column's group (GPTQ's g_idx). Undefined if groups are contiguous.
   Tensor column_groups;
   /// F32 [rows, 2^bits]: each row's codebook. If defined, it replaces the grid and the scales.
   Tensor table;
-  float min_nested_scale = 0;  // `set_min_max` gives no NVFP4 group a smaller scale.
+  float min_nested_scale = 0;  // See ScaleFormat.
 
+  [[nodiscard]] ScaleFormat format() const { return {grid, global_scale, min_nested_scale}; }
   [[nodiscard]] int64_t groups() const { return scales.columns(); }
 
   /// Returns the type that dequantized values are rounded to.
   [[nodiscard]] DType decoded_type() const {
-    return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kBF16;
+    return format().is_plain() ? scales.dtype() : DType::kBF16;
   }
 
   /// Returns the type that dequantized values have inside a runtime's matrix product, where FP4 and
   /// MX weights are not first rounded to BF16.
   [[nodiscard]] DType product_type() const {
-    return grid.scaling == Scaling::kPlain ? scales.dtype() : DType::kF32;
+    return format().is_plain() ? scales.dtype() : DType::kF32;
   }
 
   [[nodiscard]] GroupParams at(int64_t scale_row, int64_t group) const {
     if (!scales.defined()) return kUnitScale;
-    return grid.load(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row),
-                     group, global_scale);
+    return format().load(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row),
+                         group);
   }
 
-  /// Sets one group's scale and zero point from the range of its values, which have type `dtype`.
-  void set_min_max(int64_t scale_row, int64_t group, Range range, DType dtype) const {
-    grid.store(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row), group,
-               grid.min_max_params(range, dtype, global_scale, min_nested_scale));
+  void set(int64_t scale_row, int64_t group, StoredParams stored) const {
+    format().store(scales.dtype(), scales.row(scale_row), zero_points.row<int8_t>(scale_row), group,
+                   stored);
   }
 };
 

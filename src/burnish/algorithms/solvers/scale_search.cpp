@@ -5,7 +5,8 @@
 namespace burnish {
 namespace {
 
-// A group's largest value may map to 4 or even 3 instead of 6, so the E4M3 scale needs headroom.
+// A group's largest value may map to 4 or even 3 instead of 6, so a global scale has to leave
+// headroom for the groups' scales.
 constexpr float kHeadroom = 2;
 // In a group this large, the largest value is so far out that it pays to clip more.
 constexpr int64_t kWideGroup = 256;
@@ -22,21 +23,10 @@ void add_run(ScaleTrials& trials, float first, float last, int count, int repeat
   }
 }
 
-// Adds geometric steps that are a little finer than E4M3's own, so that no E4M3 scale is skipped.
-void add_ladder(ScaleTrials& trials, float first) {
-  for (; trials.count < 16; first *= 1.0625F) trials.factors[trials.count++] = first;
-}
-
-void add_floats(ScaleTrials& trials) {
-  const bool coarse = trials.grid.bits == 4;
-  if (trials.grid.scaling != Scaling::kPowerOfTwo) return add_ladder(trials, coarse ? 0.78F : 1);
-  add_run(trials, 1, 2, 2);
-  if (coarse) trials.factors[trials.count++] = 0.5F;
-}
-
-// The best scale maps the group's largest value to within a few steps of the grid's end.
-void add_integers(ScaleTrials& trials, int64_t width) {
-  const Grid& grid = trials.grid;
+// On an integer grid, the best scale maps the group's largest value to within a few steps of the
+// grid's end.
+void add_even_steps(ScaleTrials& trials, int64_t width) {
+  const Grid& grid = trials.format.grid;
   const float step = -1 / grid.min();
   const float least =
       1 - std::min((width >= kWideGroup ? 4 : 2.4F) * step, grid.bits > 2 ? 0.5F : 0.7F);
@@ -52,16 +42,17 @@ void add_integers(ScaleTrials& trials, int64_t width) {
 }  // namespace
 
 ScaleSearcher::ScaleSearcher(const QuantParams& min_max, DType dtype, int64_t columns, bool signs)
-    : min_max_(min_max), trials_{min_max.grid, dtype} {
-  const Grid& grid = min_max.grid;
+    : min_max_(min_max) {
   BURNISH_ASSERT(!searches() || min_max.group_shape.columns == GroupShape::kAll ||
                  columns % min_max.group_shape.columns == 0);
-  if (grid.scaling == Scaling::kNested) min_max_.global_scale /= kHeadroom;
-  trials_.global_scale = min_max_.global_scale;
-  trials_.signs = signs && grid.symmetric && !grid.floating;
-  trials_.outlier_emphasis = grid.scaling == Scaling::kNested ? 0 : kOutlierEmphasis;
-  grid.floating ? add_floats(trials_)
-                : add_integers(trials_, std::min(min_max.group_shape.columns, columns));
+  const bool two_level = min_max.format().has_global_scale();
+  if (two_level) min_max_.global_scale /= kHeadroom;
+  trials_ = {.format = min_max_.format(),
+             .dtype = dtype,
+             .signs = signs && min_max.grid.symmetric && !min_max.grid.floating,
+             .outlier_emphasis = two_level ? 0 : kOutlierEmphasis};
+  for (const float factor : trials_.format.neighbours()) trials_.factors[trials_.count++] = factor;
+  if (trials_.count == 0) add_even_steps(trials_, std::min(min_max.group_shape.columns, columns));
   // A back end may evaluate whole vectors of trials, so the unused factors must be valid too.
   std::fill(trials_.factors.begin() + trials_.count, trials_.factors.end(), 1);
 }

@@ -4,14 +4,11 @@ namespace burnish {
 
 QuantParams fit_min_max(Backend& backend, const Tensor& weight, const Scheme& scheme,
                         std::optional<Range> whole) {
-  if (!scheme.spans_rows()) return ops::min_max_params(backend, weight, scheme.grid, scheme.part());
-  const Range range = whole ? *whole : backend.range(weight);
-  if (scheme.strategy != Strategy::kTensor) {
-    return ops::min_max_params(backend, weight, scheme.grid, scheme.part(),
-                               scheme.grid.global_scale(range, weight.dtype()),
-                               Grid::kMinNestedWeightScale);
-  }
-  return ops::params_from_ranges(backend, range_as_tensor(range, weight.dtype()), scheme.grid,
+  if (scheme.spans_rows() && !whole) whole = backend.range(weight);
+  const auto format = ScaleFormat::for_weight(scheme.grid, whole.value_or(Range()), weight.dtype());
+  if (scheme.strategy != Strategy::kTensor)
+    return ops::min_max_params(backend, weight, format, scheme.part());
+  return ops::params_from_ranges(backend, range_as_tensor(*whole, weight.dtype()), format,
                                  scheme.part());
 }
 
@@ -20,8 +17,7 @@ QuantParams fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sc
 std::vector<Range> share_ranges(std::vector<Range> ranges, const Scheme& scheme,
                                 bool shares_fp8_scale) {
   const bool has_fp8_scale = scheme.grid.floating && scheme.strategy == Strategy::kTensor;
-  if (scheme.grid.scaling != Scaling::kNested && !(shares_fp8_scale && has_fp8_scale))
-    return ranges;
+  if (!scheme.has_global_scale() && !(shares_fp8_scale && has_fp8_scale)) return ranges;
   Range whole;
   for (const Range range : ranges) whole += range;
   ranges.assign(ranges.size(), whole);
@@ -43,10 +39,9 @@ std::vector<QuantParams> fit_scales(Backend& backend, const std::vector<Tensor>&
   wholes = share_ranges(wholes, scheme, shares_fp8_scale);
   std::vector<QuantParams> result;
   for (size_t i = 0; i < weights.size(); ++i) {
-    const float global = scheme.grid.global_scale(wholes[i], weights[i].dtype());
+    const auto format = ScaleFormat::for_weight(scheme.grid, wholes[i], weights[i].dtype());
     result.push_back(observer.search
-                         ? ops::params_from_ranges(backend, found[i], scheme.grid, scheme.part(),
-                                                   global, Grid::kMinNestedWeightScale)
+                         ? ops::params_from_ranges(backend, found[i], format, scheme.part())
                          : fit_min_max(backend, weights[i], scheme, wholes[i]));
   }
   return result;

@@ -133,7 +133,7 @@ HWY_FLATTEN Range search_range(const Tensor& group, Grid grid, const RangeSearch
                   {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(&room[index])});
   };
   const QuantParams candidates{.grid = grid,
-                               .scales = view(grid.scale_type(group.dtype()), 0),
+                               .scales = view(ScaleFormat(grid).scale_type(group.dtype()), 0),
                                .zero_points = view(DType::kI8, kLanes)};
   Range best;
   float least = INFINITY;

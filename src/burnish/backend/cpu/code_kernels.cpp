@@ -4,7 +4,6 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/code_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/grid-inl.h"
 #include "backend/cpu/packing-inl.h"
 #include "backend/cpu/ranges-inl.h"
 
@@ -35,7 +34,7 @@ HWY_FLATTEN HWY_NOINLINE void find_steps(const Tensor& x, int64_t row, const Qua
     for_each_run(params, row, begin, end, run);
   };
   with_weight_type(x.dtype(), [&](auto type) HWY_ATTR {
-    if (params.grid.quotient_type(type) == type) return divide(type, type);
+    if (params.format().quotient_type(type) == type) return divide(type, type);
     divide(type, Element<DType::kF32>());
   });
 }

@@ -271,7 +271,7 @@ class CpuBackend final : public Backend {
 
   void min_max_params(const Tensor& x, const QuantParams& out) override {
     if (out.scales.rows() == 1 && out.groups() == 1)
-      return out.set_min_max(0, 0, range(x), x.dtype());
+      return out.set(0, 0, out.format().min_max(range(x), x.dtype()));
     parallel_for(out.scales.rows(), grain_for(out.group_shape.rows * x.columns()),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t scale_row = begin; scale_row < end; ++scale_row)

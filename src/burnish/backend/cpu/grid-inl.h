@@ -1,4 +1,4 @@
-// Grid and QuantParams on vectors. The results are those of tensor/grid.h, bit for bit.
+// Grid on vectors. The results are those of tensor/grid.h, bit for bit.
 
 #if defined(BURNISH_GRID_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BURNISH_GRID_INL_H
@@ -81,68 +81,6 @@ template <typename Action>
 HWY_INLINE void with_points(const Grid& grid, Action action) {
   if (grid.floating) return action(FloatPoints(grid));
   action(IntPoints(grid));
-}
-
-/// Loads the scales that QuantParams::at returns, for kLanes consecutive groups.
-HWY_INLINE Floats load_scales(const QuantParams& params, int64_t scale_row, int64_t group) {
-  const void* row = params.scales.row(scale_row);
-  if (params.grid.scaling == Scaling::kNested) {
-    return hn::Div(load_values(Element<DType::kF8E4M3>(), row, group), splat(params.global_scale));
-  }
-  if (params.grid.scaling == Scaling::kPowerOfTwo) {
-    const Ints exponents = hn::PromoteTo(kInts, load(static_cast<const uint8_t*>(row) + group));
-    return with_bits(hn::Max(hn::ShiftLeft<23>(exponents), bits_of(splat(0x1p-127F))));
-  }
-  return with_weight_type(params.scales.dtype(),
-                          [&](auto type) HWY_ATTR { return load_values(type, row, group); });
-}
-
-/// Calls `visit(first, count, qparams)` for each run of a row's columns in [begin, end) that lies
-/// in one group. Groups must be contiguous. With `Splits`, a short group may be visited in two
-/// halves.
-template <bool Splits = true, typename Visit>
-HWY_INLINE void for_each_run(const QuantParams& params, int64_t row, int64_t begin, int64_t end,
-                             Visit visit) {
-  const int64_t width = params.group_shape.columns;
-  // This runs for every row, and older CPUs divide 64-bit integers several times slower.
-  const auto divide = [](int64_t index, int64_t size) -> int64_t {
-    return static_cast<uint32_t>(index) / static_cast<uint32_t>(size);
-  };
-  const int64_t scale_row = divide(row, params.group_shape.rows);
-  const bool narrow = Splits && kLanes >= 8 && (width == kLanes || width == 2 * kLanes);
-  std::array<float, kLanes> scales;
-  std::array<float, kLanes> zeros{};
-  for (int64_t group = divide(begin, width); begin < end;) {
-    int64_t count = 0;
-    if ((group + kLanes - 1) * width < end && kLanes > 1) {
-      store(load_scales(params, scale_row, group), scales.data());
-      if (!params.grid.symmetric) {
-        store(load_values(Element<DType::kI8>(), params.zero_points.row(scale_row), group),
-              zeros.data());
-      }
-      count = kLanes;
-    }
-    for (; count < kLanes && (group + count) * width < end; ++count) {
-      const GroupParams group_params = params.at(scale_row, group + count);
-      scales[count] = group_params.scale;
-      zeros[count] = group_params.zero;
-    }
-    // For a group of one or two vectors, setting up a loop would cost more than the work.
-    if (narrow && begin == group * width && begin + count * width <= end) {
-      for (int64_t i = 0; i < count; ++i, begin += width) {
-        const GroupParamsVec qparams{splat(scales[i]), splat(zeros[i])};
-        visit(begin, kLanes, qparams);
-        if (width > kLanes) visit(begin + kLanes, kLanes, qparams);
-      }
-      group += count;
-      continue;
-    }
-    for (int64_t i = 0; i < count; ++i, ++group) {
-      const int64_t stop = std::min(end, (group + 1) * width);
-      visit(begin, stop - begin, GroupParamsVec{splat(scales[i]), splat(zeros[i])});
-      begin = stop;
-    }
-  }
 }
 
 }  // namespace burnish::cpu::HWY_NAMESPACE

@@ -9,7 +9,7 @@
 
 #include <cstring>
 
-#include "backend/cpu/grid-inl.h"
+#include "backend/cpu/scale_format-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -149,72 +149,6 @@ HWY_INLINE Floats largest_of_groups(const void* values, int64_t first, int64_t w
   return W::widen(vectors[0]);
 }
 
-/// The vector form of `round_scale` in tensor/grid.h.
-HWY_INLINE Floats round_scale(DType dtype, Floats scale) {
-  if (dtype != DType::kF16) return round_to(dtype, scale);
-  const Floats magnitude = hn::Abs(scale);
-  const Floats raised = hn::Mul(hn::Ceil(hn::Mul(magnitude, splat(0x1p24F))), splat(0x1p-24F));
-  return hn::IfThenElse(hn::Lt(magnitude, splat(kCoarseF16Scale)), hn::CopySign(raised, scale),
-                        round_to(dtype, scale));
-}
-
-HWY_INLINE Floats unless_zero(Floats scale, float substitute) {
-  return hn::IfThenElse(hn::Eq(scale, splat(0)), splat(substitute), scale);
-}
-
-/// The vector form of QuantParams::set_min_max, for whole vectors of consecutive groups from
-/// `first` on. For a symmetric grid, `highs` holds magnitudes and `lows` is unused.
-template <typename Type>
-HWY_INLINE void min_max_from_ranges(Type type, const float* lows, const float* highs, int64_t count,
-                                    const QuantParams& out, int64_t scale_row, int64_t first) {
-  const Grid grid = out.grid;
-  const Floats half_width = splat(grid.half_width());
-  auto* scales = out.scales.row<uint8_t>(scale_row);
-  if (grid.scaling == Scaling::kPowerOfTwo) {
-    const Floats min_normal = splat(kMinNormalF32);
-    const Floats slack = splat(grid.power_slack());
-    const Floats top = binade_of(splat(grid.max()));
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Floats binade = hn::Max(binade_of(load(highs + i)), min_normal);
-      const Floats raised = binade_of(hn::MulAdd(binade, slack, load(highs + i)));
-      const Floats power = hn::IfThenZeroElse(hn::Lt(raised, min_normal), raised);
-      Floats scale = hn::Max(hn::Div(power, top), splat(0x1p-127F));
-      if (type == DType::kF16) scale = hn::IfThenElse(hn::Eq(power, splat(0)), splat(1), scale);
-      store_low_bits(hn::ShiftRight<23>(bits_of(scale)), scales + first + i);
-    }
-  } else if (grid.scaling == Scaling::kNested) {
-    const MiniFloats e4m3(kE4M3);
-    const Floats global = splat(out.global_scale);
-    const Floats rounds_to_zero = splat(kE4M3.step_at(0) / 2);
-    const Floats min_scale = splat(out.min_nested_scale);
-    for (int64_t i = 0; i < count; i += kLanes) {
-      Floats scale = hn::Mul(global, round_scale(type, hn::Div(load(highs + i), half_width)));
-      scale = hn::IfThenElse(hn::Gt(scale, rounds_to_zero), hn::Max(scale, min_scale),
-                             splat(Grid::kZeroNestedScale));
-      store_low_bits(e4m3.to_bits(scale), scales + first + i);
-    }
-  } else if (grid.symmetric) {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Floats scale = round_scale(type, hn::Div(load(highs + i), half_width));
-      store_values(type, unless_zero(scale, epsilon_of(type)), scales, first + i);
-    }
-  } else {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Floats low = load(lows + i);
-      const Floats exact = hn::Sub(load(highs + i), low);
-      const Floats rounded = round_to(type, exact);
-      const Floats width = hn::IfThenElse(hn::IsFinite(rounded), rounded, exact);
-      const Floats scale = round_scale(type, hn::Div(width, hn::Add(half_width, half_width)));
-      const Floats zero = hn::Sub(splat(grid.min()), round_to(type, hn::Div(low, scale)));
-      const auto undefined = hn::And(hn::Eq(low, splat(0)), hn::Eq(scale, splat(0)));
-      store_low_bits(
-          IntPoints(grid).nearest_code(hn::IfThenZeroElse(undefined, round_to(type, zero))),
-          out.zero_points.row<int8_t>(scale_row) + first + i);
-      store_values(type, unless_zero(scale, epsilon_of(type)), scales, first + i);
-    }
-  }
-}
-
 /// Handles kLanes groups of a row at a time, which makes narrow groups cheap. Returns the number of
 /// groups done.
 template <int Vectors, typename Type>
@@ -261,8 +195,8 @@ HWY_INLINE int64_t min_max_of_groups(Type type, const Tensor& x, int64_t row,
     const int64_t bottom = std::min((scale_row + 1) * height, x.rows());
     for (; group < out.groups(); ++group) {
       const int64_t count = std::min(width, x.columns() - group * width);
-      out.set_min_max(scale_row, group,
-                      range_of(type, x, scale_row * height, bottom, group * width, count), type);
+      const Range range = range_of(type, x, scale_row * height, bottom, group * width, count);
+      out.set(scale_row, group, out.format().min_max(range, type));
     }
   });
 }

@@ -25,18 +25,12 @@ struct GroupData {
 
 // The vector form of ScaleTrials::stored, for the trials from `first` on.
 HWY_INLINE GroupParamsVec stored(const ScaleTrials& trials, const GroupData& data, int64_t first) {
-  const Grid& grid = trials.grid;
   const Floats wanted = hn::Mul(splat(data.base), load(&trials.factors[first]));
-  if (grid.scaling == Scaling::kPowerOfTwo) return {wanted, splat(0)};
-  if (grid.scaling == Scaling::kNested)
-    return {hn::Max(MiniFloats(kE4M3).round(wanted), splat(Grid::kMinNestedWeightScale)), splat(0)};
-  const Floats scale = round_scale(trials.dtype, wanted);
-  if (grid.symmetric) return {scale, splat(0)};
+  const Floats scale = nearest_scale(trials.format, wanted, trials.dtype);
+  if (trials.format.grid.symmetric) return {scale, splat(0)};
   const Floats middle = hn::Div(splat((data.range.low + data.range.high) / 2), scale);
   const Ints odd = hn::And(hn::Iota(kInts, static_cast<int32_t>(first)), splat_int(1));
-  const Floats zero =
-      hn::Add(hn::Floor(hn::Sub(splat(-0.5F), middle)), hn::ConvertTo(kFloats, odd));
-  return {scale, hn::Clamp(zero, splat(grid.min()), splat(grid.max()))};
+  return {scale, zero_beside(trials.format, hn::Sub(splat(-0.5F), middle), odd)};
 }
 
 // The vector form of ScaleTrials::emphasis.
@@ -56,7 +50,7 @@ HWY_INLINE void trial_errors(const Points& points, const ScaleTrials& trials, co
   Floats sums[kTrialVectors];
 #pragma GCC unroll 2
   for (int64_t v = 0; v < kTrialVectors; ++v) {
-    reciprocals[v] = hn::Div(splat(trials.global_scale), tried[v].scale);
+    reciprocals[v] = reciprocal_of(trials.format, tried[v]);
     sums[v] = splat(0);
   }
   for (int64_t j = 0; j < data.size; ++j) {
@@ -65,7 +59,7 @@ HWY_INLINE void trial_errors(const Points& points, const ScaleTrials& trials, co
 #pragma GCC unroll 2
     for (int64_t v = 0; v < kTrialVectors; ++v) {
       Floats steps = hn::Mul(value, reciprocals[v]);
-      if (!kSymmetric) steps = hn::Add(steps, tried[v].zero);
+      if (!kSymmetric) steps = hn::Add(steps, decode_params(trials.format, tried[v]).zero);
       sums[v] = hn::Add(sums[v], hn::Mul(points.squared_error(steps), weight));
     }
   }
@@ -82,13 +76,13 @@ HWY_INLINE void swept_trial_errors(const Points& points, const ScaleSearch& sear
                                    const GroupData& data, const TrialVectors& tried,
                                    float* errors) {
   Floats corrections[ScaleSearch::kMaxSwept][kTrialVectors];
-  Floats steps[kTrialVectors];
+  TrialVectors decoded = tried;
   Floats reciprocals[kTrialVectors];
   Floats sums[kTrialVectors];
   const float* given = search.corrections.row<float>(row);
   for (int64_t v = 0; v < kTrialVectors; ++v) {
-    steps[v] = hn::Div(tried[v].scale, splat(search.trials.global_scale));
-    reciprocals[v] = hn::Div(splat(1), steps[v]);
+    decoded[v] = decode_params(search.trials.format, tried[v]);
+    reciprocals[v] = hn::Div(splat(1), decoded[v].scale);
     sums[v] = splat(0);
     for (int64_t j = 0; j < data.size; ++j) corrections[j][v] = splat(given[j]);
   }
@@ -99,8 +93,8 @@ HWY_INLINE void swept_trial_errors(const Points& points, const ScaleSearch& sear
     for (int64_t v = 0; v < kTrialVectors; ++v) {
       const Floats value = splat(data.values[j]);
       const Floats target = hn::MulAdd(corrections[j][v], splat(1 / factor[j]), value);
-      const Floats point = points.nearest(hn::MulAdd(target, reciprocals[v], tried[v].zero));
-      const Floats rounded = points.value_of(point, {steps[v], tried[v].zero});
+      const Floats point = points.nearest(hn::MulAdd(target, reciprocals[v], decoded[v].zero));
+      const Floats rounded = points.value_of(point, decoded[v]);
       const Floats term = hn::Mul(hn::Sub(target, rounded), splat(factor[j]));
       sums[v] = hn::MulAdd(term, term, sums[v]);
       passed[v] = hn::Sub(value, rounded);
@@ -130,7 +124,7 @@ HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const QuantP
   const ScaleTrials& trials = search.trials;
   const int64_t size = std::min(out.group_shape.columns, search.weights.columns());
   std::vector<float> emphasis(search.importance.empty() && !search.factor.defined() ? size : 0);
-  with_points(trials.grid, [&](const auto& points) HWY_ATTR {
+  with_points(out.grid, [&](const auto& points) HWY_ATTR {
     for (int64_t group = 0; group < out.groups(); ++group) {
       const Range range =
           range_of(Element<DType::kF32>(), search.weights, row, row + 1, group * size, size);
@@ -145,14 +139,13 @@ HWY_FLATTEN void search_row(const ScaleSearch& search, int64_t row, const QuantP
                                     stored(trials, data, first + kLanes)};
         if (search.factor.defined()) {
           swept_trial_errors(points, search, row, data, tried, &errors[first]);
-        } else if (trials.grid.symmetric) {
+        } else if (out.grid.symmetric) {
           trial_errors<true>(points, trials, data, tried, importance, &errors[first]);
         } else {
           trial_errors<false>(points, trials, data, tried, importance, &errors[first]);
         }
       }
-      trials.grid.store(out.scales.dtype(), out.scales.row(row), out.zero_points.row<int8_t>(row),
-                        group, trials.stored(range, best_of(errors.data(), trials.count)));
+      out.set(row, group, trials.stored(range, best_of(errors.data(), trials.count)));
     }
   });
 }

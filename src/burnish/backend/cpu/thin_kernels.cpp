@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/thin_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/grid-inl.h"
+#include "backend/cpu/scale_format-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -89,23 +89,6 @@ void arrange(const Weight& weight, const float* x, float* arranged) {
   }
 }
 
-// Loads the scales and zero points of `count` groups that are consecutive in memory, from the start
-// of a row of scales.
-void tabulate(const QuantParams& params, int64_t scale_row, int64_t count, float* scales,
-              float* zeros) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    store(load_scales(params, scale_row, i), scales + i);
-    if (params.grid.symmetric) continue;
-    store(load_values(Element<DType::kI8>(), params.zero_points.row(scale_row), i), zeros + i);
-  }
-  for (; i < count; ++i) {
-    const GroupParams group_params = params.at(scale_row, i);
-    scales[i] = group_params.scale;
-    zeros[i] = group_params.zero;
-  }
-}
-
 // (code - zero) * scale * x, summed over a word, is (field . x - (offset + zero) * sum x) * scale.
 template <int Bits, bool Symmetric>
 class IntWords {
@@ -155,9 +138,8 @@ class FloatWords {
   HWY_INLINE explicit FloatWords(const PackedWeight& weight)
       : type_(Bits == 8 ? kE4M3 : kE2M1),
         // A power-of-two scale leaves a small float exact in any type.
-        rounding_(weight.params.grid.scaling == Scaling::kPowerOfTwo
-                      ? DType::kF32
-                      : weight.params.decoded_type()) {}
+        rounding_(weight.params.format().has_exponents() ? DType::kF32
+                                                         : weight.params.decoded_type()) {}
 
   template <typename ParamsOf>
   HWY_INLINE void add(const PerRow<Ints>& words, const float* x, ParamsOf params_of,
@@ -207,8 +189,8 @@ HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const 
   for (int64_t top = begin; top < end; top += kStrip) {
     const int64_t rows = std::min(kStrip, end - top);
     for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
-      tabulate(params, (top + i) / params.group_shape.rows, in_line ? rows * groups : groups,
-               &table[i * groups], &table[room + i * groups]);
+      load_params(params, (top + i) / params.group_shape.rows, 0, in_line ? rows * groups : groups,
+                  &table[i * groups], &table[room + i * groups]);
     }
     for (int64_t i = 0; i < rows; i += kRows) {
       const auto own = per_row([&](int r) { return std::min(i + r, rows - 1); });

@@ -132,8 +132,8 @@ struct Tuning {
   [[nodiscard]] HWY_INLINE GroupParamsGradient move_offsets(const Tensor& gradient, float rate,
                                                             const Clipping& clipping,
                                                             GroupParams group_params) const {
-    const Floats least = splat(clipping.grid.min() - clipping.margin());
-    const Floats greatest = splat(clipping.grid.max() + clipping.margin());
+    const Floats least = splat(clipping.format.grid.min() - clipping.margin());
+    const Floats greatest = splat(clipping.format.grid.max() + clipping.margin());
     Floats grad_scale = splat(0);
     Floats clipped = splat(0);
     for_each_value(group_params, [&](auto at, int64_t n, Floats quotient, Floats steps,
@@ -177,7 +177,7 @@ void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& st
       const int64_t left = group * out.group_shape.columns;
       const int64_t right = std::min(left + out.group_shape.columns, x.columns());
       const Tuning<Points> tuning{points, state, top, bottom, left, right - left};
-      const Clipping clipping{out.grid, state.dtype, out.global_scale,
+      const Clipping clipping{out.format(), state.dtype,
                               range_of(Element<DType::kF32>(), x, top, bottom, left, right - left)};
       Clips& clips = state.clips.row<Clips>(scale_row)[group];
       if (gradient.defined()) {
@@ -185,8 +185,7 @@ void tune_rounding(const Tensor& gradient, float rate, const LearnedRounding& st
             clips, tuning.move_offsets(gradient, rate, clipping, clipping.group_params(clips)),
             rate);
       }
-      out.grid.store(out.scales.dtype(), out.scales.row(scale_row),
-                     out.zero_points.row<int8_t>(scale_row), group, clipping.stored(clips));
+      out.set(scale_row, group, clipping.stored(clips));
       tuning.round(clipping.group_params(clips));
     }
   });

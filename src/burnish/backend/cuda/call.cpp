@@ -9,11 +9,9 @@ namespace {
 
 QuantParamsView layout_of(const QuantParams& params) {
   const bool one_group = !params.scales.defined() || params.groups() == 1;
-  return {.grid = params.grid,
+  return {.format = params.format(),
           .regular = one_group || (params.group_shape.columns % QuantParamsView::kRun == 0 &&
                                    !params.column_groups.defined()),
-          .global_scale = params.global_scale,
-          .min_nested_scale = params.min_nested_scale,
           .group_rows = Divisor(params.group_shape.rows),
           .group_columns = Divisor(params.group_shape.columns)};
 }

@@ -5,14 +5,15 @@ namespace {
 
 Range search_whole(Call& call, const Tensor& x, const ErrorMetric& metric,
                    const RangeSearch& search) {
+  const ScaleFormat format(metric.grid);
   const Range whole = range(call, x);
   Range best = whole;
   double least = INFINITY;
   for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
     const Range candidate = search.candidate(whole, k, x.dtype());
-    const double error = call.total(
-        MeasureCandidateError{chunks_of<16>(x), call.in(x), metric,
-                              metric.grid.min_max_params(candidate, x.dtype()), whole.magnitude()});
+    const double error = call.total(MeasureCandidateError{
+        chunks_of<16>(x), call.in(x), metric, format.decode(format.min_max(candidate, x.dtype())),
+        whole.magnitude()});
     if (error < least) best = candidate;
     least = std::min(least, error);
   }

@@ -79,10 +79,8 @@ struct QuantParamsView {
   /// If `regular`, an aligned chunk of up to this many columns lies within one group.
   static constexpr int kRun = 16;
 
-  Grid grid;
+  ScaleFormat format;
   bool regular = true;
-  float global_scale = 1;
-  float min_nested_scale = 0;
   Divisor group_rows;
   Divisor group_columns;
   Matrix scales;
@@ -92,8 +90,12 @@ struct QuantParamsView {
   [[nodiscard]] BURNISH_SHARED GroupParams of_group(int row, int group) const {
     if (!scales.defined()) return {kUnitScale.scale, kUnitScale.zero};
     const int scale_row = group_rows.quotient(row);
-    return grid.load(scales.dtype, scales.row<void>(scale_row), zero_points.row<int8_t>(scale_row),
-                     group, global_scale);
+    return format.load(scales.dtype, scales.row<void>(scale_row),
+                       zero_points.row<int8_t>(scale_row), group);
+  }
+  BURNISH_SHARED void set(int scale_row, int group, StoredParams stored) const {
+    format.store(scales.dtype, scales.row<void>(scale_row), zero_points.row<int8_t>(scale_row),
+                 group, stored);
   }
   [[nodiscard]] BURNISH_SHARED GroupParams at(int row, int column) const {
     return of_group(

@@ -27,6 +27,11 @@ GroupParams group_params_at(const QuantParams& params, int64_t row, int64_t colu
                                                       : column / params.group_shape.columns);
 }
 
+float nearest_point(const Tensor& x, const QuantParams& params, int64_t row, int64_t column) {
+  return params.grid.nearest(value_at(x, row, column), group_params_at(params, row, column),
+                             params.format().quotient_type(x.dtype()));
+}
+
 float weight_at(const Weight& weight, int64_t row, int64_t column) {
   if (const auto* dense = std::get_if<Tensor>(&weight)) return value_at(*dense, row, column);
   const auto& [packed_codes, layout, columns, params] = std::get<PackedWeight>(weight);
@@ -328,13 +333,14 @@ class ReferenceBackend final : public Backend {
 
   void min_max_params(const Tensor& x, const QuantParams& out) override {
     for_each_element(out.scales, [&](int64_t i, int64_t j) {
-      out.set_min_max(i, j, range(out.group_shape.of(x, i, j)), x.dtype());
+      out.set(i, j, out.format().min_max(range(out.group_shape.of(x, i, j)), x.dtype()));
     });
   }
 
   void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const DType dtype = x.dtype();
+    const ScaleFormat format(grid);
     for_each_element(out, [&](int64_t scale_row, int64_t end) {
       const Tensor values = group_shape.of(x, scale_row, end / 2);
       const Range whole = range(values);
@@ -342,7 +348,7 @@ class ReferenceBackend final : public Backend {
       double least = INFINITY;
       for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
         const GroupParams group_params =
-            grid.min_max_params(search.candidate(whole, k, dtype), dtype);
+            format.decode(format.min_max(search.candidate(whole, k, dtype), dtype));
         double sum = 0;
         for_each_element(values, [&](int64_t i, int64_t j) {
           const float value = value_at(values, i, j);
@@ -375,38 +381,34 @@ class ReferenceBackend final : public Backend {
         }
         const float* given = search.corrections.row<float>(row);
         std::vector<float> corrections(given, given + size);
+        const GroupParams tried = trials.format.decode(trials.stored(whole, trial));
         float& loss = errors.emplace_back(0);
         for (int j = size - 1; j >= 0; --j) {
           const float* factors = search.factor.row<float>(j);
-          const auto step = trials.swept(trials.stored(whole, trial), at(values, 0, j),
-                                         corrections[j], factors[j]);
+          const auto step = trials.swept(tried, at(values, 0, j), corrections[j], factors[j]);
           loss += step.loss;
           for (int i = 0; i < j; ++i) corrections[i] += step.error * factors[i];
         }
       }
       const auto best = std::min_element(errors.begin(), errors.end()) - errors.begin();
-      out.grid.store(out.scales.dtype(), out.scales.row(row), out.zero_points.row<int8_t>(row),
-                     group, trials.stored(whole, static_cast<int>(best)));
+      out.set(row, group, trials.stored(whole, static_cast<int>(best)));
     });
   }
 
   void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
               const Tensor& packed_codes) override {
-    const Grid& grid = params.grid;
     const Tensor codes(DType::kI8, x.shape());
     for_each_element(x, [&](int64_t i, int64_t j) {
-      codes.row<int8_t>(i)[j] =
-          grid.code_of(grid.nearest(value_at(x, i, j), group_params_at(params, i, j), x.dtype()));
+      codes.row<int8_t>(i)[j] = params.grid.code_of(nearest_point(x, params, i, j));
     });
     pack(codes, layout, packed_codes);
   }
 
   void fake_quantize(const Tensor& x, const QuantParams& params, const Tensor& out) override {
-    const Grid& grid = params.grid;
     for_each_element(x, [&](int64_t i, int64_t j) {
-      const GroupParams group_params = group_params_at(params, i, j);
-      const float point = grid.nearest(value_at(x, i, j), group_params, x.dtype());
-      store_float(x.dtype(), out.row(i), j, grid.value_of(point, group_params, x.dtype()));
+      const float point = nearest_point(x, params, i, j);
+      store_float(x.dtype(), out.row(i), j,
+                  params.grid.value_of(point, group_params_at(params, i, j), x.dtype()));
     });
   }
 

@@ -22,7 +22,7 @@ void tune_group(const Tensor& gradient, float rate, const LearnedRounding& state
   const auto own = [&](const Tensor& x) { return out.group_shape.of(x, scale_row, group); };
   const Tensor weights = own(state.weights);
   const Tensor offsets = own(state.offsets);
-  Clipping clipping{grid, state.dtype, out.global_scale, {}};
+  Clipping clipping{out.format(), state.dtype, {}};
   for_each_element(weights, [&](int64_t i, int64_t j) {
     clipping.range += {at(weights, i, j), at(weights, i, j)};
   });
@@ -51,8 +51,7 @@ void tune_group(const Tensor& gradient, float rate, const LearnedRounding& state
     clips = clipping.step(clips, grad, rate);
     group_params = clipping.group_params(clips);
   }
-  grid.store(out.scales.dtype(), out.scales.row(scale_row), out.zero_points.row<int8_t>(scale_row),
-             group, clipping.stored(clips));
+  out.set(scale_row, group, clipping.stored(clips));
   const Tensor rounded = own(state.rounded);
   for_each_element(weights, [&](int64_t i, int64_t j) {
     at(rounded, i, j) = point_at(i, j) * group_params.scale;

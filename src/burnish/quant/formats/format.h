@@ -32,7 +32,7 @@ struct Encoding {
   }
   /// Whether a scale is stored for the activations on `side`. Such a scale needs calibration data.
   [[nodiscard]] bool has_scale(Side side) const {
-    return at(side) && (!at(side)->dynamic || at(side)->grid.scaling == Scaling::kNested);
+    return at(side) && (!at(side)->dynamic || at(side)->has_global_scale());
   }
 
   /// Returns a text such as "pack-quantized: int4, groups of 128".

@@ -17,10 +17,6 @@ bool holds(const Scheme& scheme) {
 
 BitLayout fields_of(const QuantizedLayer& layer) { return {layer.scheme().grid.bits}; }
 
-bool is_nested(const QuantizedLayer& layer) {
-  return layer.scheme().grid.scaling == Scaling::kNested;
-}
-
 // FP8 is a safetensors dtype, so its codes need no packing.
 TensorInfo codes_of(const QuantizedLayer& layer) {
   const Shape shape = {layer.rows, fields_of(layer).length(layer.columns, DType::kU8)};
@@ -36,10 +32,11 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  std::vector<LayerTensor> tensors = {{codes_of(layer), TensorRole::kCodes, true},
-                                      per_part(layer, TensorRole::kScales, "weight_scale",
-                                               layer.scheme().grid.scale_type(layer.dtype))};
-  if (is_nested(layer))
+  std::vector<LayerTensor> tensors = {
+      {codes_of(layer), TensorRole::kCodes, true},
+      per_part(layer, TensorRole::kScales, "weight_scale",
+               ScaleFormat(layer.scheme().grid).scale_type(layer.dtype))};
+  if (layer.scheme().has_global_scale())
     tensors.push_back(
         {{layer.name("weight_global_scale"), DType::kF32, {1}}, TensorRole::kGlobalScale});
   return tensors;
@@ -49,13 +46,13 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   std::vector<Tensor> tensors = {
       ops::pack(backend, weight, fields_of(layer), codes_of(layer).dtype), weight.params.scales};
-  if (is_nested(layer)) tensors.push_back(scalar(weight.params.global_scale));
+  if (layer.scheme().has_global_scale()) tensors.push_back(scalar(weight.params.global_scale));
   return tensors;
 }
 
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
   QuantParams params = params_from(layer, tensors[kScales]);
-  if (is_nested(layer)) {
+  if (layer.scheme().has_global_scale()) {
     params.global_scale = positive_scalar(tensors[kGlobalScale], layer.name("weight_global_scale"));
   }
   return PackedWeight{tensors[kCodes], fields_of(layer), layer.columns, params};

@@ -23,18 +23,18 @@ std::vector<TensorInfo> layout_of(const QuantizedLayer& layer, Side side) {
 
 InputQuantizer InputQuantizer::calibrated(const Scheme& scheme, Range range, DType dtype) {
   range = {round_to(dtype, range.low), round_to(dtype, range.high)};
-  if (scheme.dynamic) return {scheme, {scheme.grid.global_scale(range, dtype)}};
-  return {scheme, scheme.grid.min_max_params(range, dtype)};
+  const ScaleFormat format(scheme.grid);
+  if (scheme.dynamic) return {scheme, {format.global_scale_for(range, dtype)}};
+  return {scheme, format.min_max(range, dtype)};
 }
 
 QuantParams InputQuantizer::place(Backend& backend, const Tensor& x) const {
   if (scheme.dynamic)
-    return ops::min_max_params(backend, x, scheme.grid, scheme.part(), stored.scale);
-  QuantParams params{.grid = scheme.grid, .scales = scalar(stored.scale).reshape({1, 1})};
-  if (!scheme.grid.symmetric) {
-    params.zero_points = Tensor(DType::kI8, {1, 1});
-    *params.zero_points.row<int8_t>(0) = static_cast<int8_t>(stored.zero);
-  }
+    return ops::min_max_params(backend, x, {scheme.grid, stored.scale}, scheme.part());
+  QuantParams params{.grid = scheme.grid,
+                     .scales = Tensor(DType::kF32, {1, 1}),
+                     .zero_points = scheme.grid.symmetric ? Tensor() : Tensor(DType::kI8, {1, 1})};
+  params.set(0, 0, stored);
   return params;
 }
 

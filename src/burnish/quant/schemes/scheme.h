@@ -35,9 +35,10 @@ struct Scheme {
   [[nodiscard]] bool divides(int64_t columns) const {
     return strategy != Strategy::kGroup || columns % group_size == 0;
   }
+  [[nodiscard]] bool has_global_scale() const { return ScaleFormat(grid).has_global_scale(); }
   /// Whether some scale depends on all the rows.
   [[nodiscard]] bool spans_rows() const {
-    return strategy == Strategy::kTensor || grid.scaling == Scaling::kNested;
+    return strategy == Strategy::kTensor || has_global_scale();
   }
 
   /// Whether the group size can be changed. The float formats have fixed group sizes.

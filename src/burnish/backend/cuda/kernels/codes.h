@@ -21,7 +21,7 @@ BURNISH_DEVICE void run(const Encode& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
   const Codes<16> codes = map_with_params<DType::kF32>(
       load<16>(kernel.x, chunk), kernel.params, chunk,
-      kernel.params.grid.quotient_type(kernel.x.dtype),
+      kernel.params.format.quotient_type(kernel.x.dtype),
       [](float value, Grid grid, GroupParams group_params, DType dtype) {
         return grid.nearest_code(value, group_params, dtype);
       });
@@ -32,7 +32,7 @@ BURNISH_DEVICE void run(const FakeQuantize& kernel, int index) {
   const Chunk chunk = kernel.chunks[index];
   const Floats<8> values = map_with_params<DType::kF32>(
       load<8>(kernel.x, chunk), kernel.params, chunk,
-      kernel.params.grid.quotient_type(kernel.x.dtype),
+      kernel.params.format.quotient_type(kernel.x.dtype),
       [](float value, Grid grid, GroupParams group_params, DType dtype) {
         return grid.value_of(grid.nearest(value, group_params, dtype), group_params, DType::kF32);
       });

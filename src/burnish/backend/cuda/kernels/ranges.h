@@ -58,12 +58,8 @@ class GroupView {
 BURNISH_DEVICE void run(const MinMaxParams& kernel) {
   const GroupView view(kernel.tiling, kernel.x);
   const Range range = view.range();
-  if (!view.leads()) return;
-  const QuantParamsView& out = kernel.out;
-  out.grid.store(
-      out.scales.dtype, out.scales.row<void>(view.scale_row),
-      out.zero_points.row<int8_t>(view.scale_row), view.group,
-      out.grid.min_max_params(range, kernel.x.dtype, out.global_scale, out.min_nested_scale));
+  if (view.leads())
+    kernel.out.set(view.scale_row, view.group, kernel.out.format.min_max(range, kernel.x.dtype));
 }
 
 /// Returns a chunk's contribution to a candidate's error.
@@ -97,13 +93,14 @@ BURNISH_DEVICE float search_error(const ErrorMetric& metric, DType type, const F
 
 BURNISH_DEVICE void run(const SearchRanges& kernel) {
   const DType dtype = kernel.x.dtype;
+  const ScaleFormat format(kernel.metric.grid);
   const GroupView view(kernel.tiling, kernel.x);
   const Range whole = view.range();
   Range best = whole;
   double least = INFINITY;
   for (int k = 0; k < kernel.factor_count; ++k) {
     const Range candidate = whole.scaled(kernel.expand, dtype).scaled(kernel.factors[k], dtype);
-    const GroupParams group_params = kernel.metric.grid.min_max_params(candidate, dtype);
+    const GroupParams group_params = format.decode(format.min_max(candidate, dtype));
     double error = 0;
     view.for_each_chunk([&](const Floats<16>& values, Chunk chunk) {
       error += search_error(kernel.metric, dtype, values, chunk, group_params, whole.magnitude());
@@ -168,15 +165,11 @@ BURNISH_DEVICE void run(const SearchScales& kernel) {
   const int trial = std::min(view.member.lane, trials.count - 1);
   const float error =
       kernel.factor.defined()
-          ? swept_error(kernel, view.scale_row, trials.stored(range, trial))
+          ? swept_error(kernel, view.scale_row, trials.format.decode(trials.stored(range, trial)))
           : trials.error(range, trial, values, size,
                          kernel.importance != nullptr ? kernel.importance + first : nullptr);
   const BestTrial best = team_total(BestTrial{std::bit_cast<uint32_t>(error), trial}, kWarp);
-  if (!view.leads()) return;
-  const QuantParamsView& out = kernel.out;
-  out.grid.store(out.scales.dtype, out.scales.row<void>(view.scale_row),
-                 out.zero_points.row<int8_t>(view.scale_row), view.group,
-                 trials.stored(range, best.trial));
+  if (view.leads()) kernel.out.set(view.scale_row, view.group, trials.stored(range, best.trial));
 }
 
 }  // namespace burnish::cuda

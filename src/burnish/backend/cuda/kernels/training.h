@@ -159,8 +159,8 @@ BURNISH_DEVICE void run(const ApplyOptimizerStep& kernel, int index) {
 BURNISH_DEVICE void run(const TuneRounding& kernel) {
   const GroupView view(kernel.tiling, kernel.weights);
   const QuantParamsView& out = kernel.params;
-  const Grid grid = out.grid;
-  const Clipping clipping{grid, kernel.dtype, out.global_scale, view.range()};
+  const Grid grid = out.format.grid;
+  const Clipping clipping{out.format, kernel.dtype, view.range()};
   Clips* const stored_clips = kernel.clips.row<Clips>(view.scale_row) + view.group;
   Clips clips = view.member.writes ? *stored_clips : Clips();
   GroupParams group_params = clipping.group_params(clips);
@@ -195,9 +195,7 @@ BURNISH_DEVICE void run(const TuneRounding& kernel) {
   for_each_value([&](Chunk own, float /*quotient*/, float& /*offset*/, float point) {
     *kernel.rounded.at(own) = point * group_params.scale;
   });
-  if (!view.leads()) return;
-  grid.store(out.scales.dtype, out.scales.row<void>(view.scale_row),
-             out.zero_points.row<int8_t>(view.scale_row), view.group, clipping.stored(clips));
+  if (view.leads()) out.set(view.scale_row, view.group, clipping.stored(clips));
 }
 
 }  // namespace burnish::cuda

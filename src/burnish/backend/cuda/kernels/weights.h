@@ -63,7 +63,6 @@ BURNISH_DEVICE void write_codes(const std::array<int8_t, N>& codes, BitLayout la
 }
 
 /// Calls `work(grid, dtype)` with the weight type and `grid.floating` as compile-time constants.
-/// The grid's scaling is dropped, since the scales have already been loaded.
 template <typename Work>
 BURNISH_DEVICE auto with_constants(Grid grid, DType dtype, Work work) {
   const auto with_type = [&](Grid points) {
@@ -88,17 +87,17 @@ BURNISH_DEVICE auto map_with_params(const std::array<T, N>& elements, const Quan
       return map(elements, [&](T element) { return convert(element, grid, group_params, type); });
     };
     // NVFP4 has the most scales for its bytes, so it gets a fully specialised path.
-    if (params.grid.scaling == Scaling::kNested && params.grid.bits == 4 && dtype == Usual) {
+    if (params.format.has_global_scale() && params.format.grid.bits == 4 && dtype == Usual) {
       return convert_all({.bits = 4, .floating = true}, Usual);
     }
-    return with_constants(params.grid, dtype, convert_all);
+    return with_constants(params.format.grid, dtype, convert_all);
   }
   // Dynamically indexed arrays live in slow local memory, so this path uses its own copies.
   const std::array<T, N> from = elements;
   Result to = {};
   BURNISH_KEEP_LOOP
   for (int i = 0; i < chunk.size; ++i) {
-    to[i] = convert(from[i], params.grid, params.at(chunk.row, chunk.column + i), dtype);
+    to[i] = convert(from[i], params.format.grid, params.at(chunk.row, chunk.column + i), dtype);
   }
   const Result result = to;
   return result;
