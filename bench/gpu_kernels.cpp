@@ -147,7 +147,7 @@ void add_solves(Backend& b) {
     add(b, "gptq_solve/" + std::to_string(inputs), "FLOP", factoring + kWidth * inputs * inputs,
         [=, &b] {
           Log log;
-          gptq_algorithm().quantize(b, {"", {weight}, {params}, false, {hessian.get()}}, log);
+          kGptqAlgorithm.quantize(b, {"", {weight}, {params}, false, {hessian.get()}}, log);
         });
   }
 }

@@ -27,8 +27,7 @@ void run(const char* problem_path, const char* codes_path) {
   const auto start = std::chrono::steady_clock::now();
   const QuantParams params = fit_min_max(*backend, weight, find_preset("W4A16").weights);
   const Tensor codes =
-      gptq_algorithm()
-          .quantize(*backend, {"weight", {weight}, {params}, false, {&hessian}}, log)[0]
+      kGptqAlgorithm.quantize(*backend, {"weight", {weight}, {params}, false, {&hessian}}, log)[0]
           .codes;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 

@@ -36,7 +36,7 @@ class Kernels : public BackendTest {
     Tensor a = ops::zeros(*backend_, DType::kF32, {size, size});
     const Tensor x = random_normal({size + 50, size}, 3);
     backend_->gemm(x, x, {.transpose_a = true}, a);
-    return a;
+    return a.host();
   }
 };
 
@@ -52,7 +52,7 @@ TEST_P(Kernels, GemmAgreesInEveryTransposition) {
       const Tensor b = options.transpose_b ? strided_normal(n, k, 2) : strided_normal(k, n, 2);
       const Tensor start = random_normal({m, n}, 3);
       EXPECT_TRUE(agree([&](Backend& backend) {
-        Tensor c = copy_of(start);
+        Tensor c = ops::copy(backend, start);
         backend.gemm(a, b, options, c);
         return c;
       })) << variant;
@@ -117,9 +117,9 @@ TEST_P(Kernels, ACompactWeightIsSmallerAndGivesTheSameProduct) {
 TEST_P(Kernels, SyrkAddsToTheLowerTriangle) {
   for (const auto& [tokens, size] : {std::pair{1, 1}, {700, 37}, {9, 203}, {1, 1555}}) {
     const Tensor x = strided_normal(tokens, size, 1);
-    const Tensor actual = ops::zeros(*backend_, DType::kF32, {size, size});
-    for (int64_t i = 0; i < size; ++i) at(actual, i, i / 2) = 5;
-    const Tensor expected = copy_of(actual);
+    const Tensor expected = ops::zeros(*reference_, DType::kF32, {size, size});
+    for (int64_t i = 0; i < size; ++i) at(expected, i, i / 2) = 5;
+    const Tensor actual = ops::copy(*backend_, expected);
     backend_->syrk(x, actual);
     reference_->syrk(x, expected);
     EXPECT_TRUE(near(actual, expected, 1e-5, /*lower=*/true));
@@ -129,7 +129,7 @@ TEST_P(Kernels, SyrkAddsToTheLowerTriangle) {
 TEST_P(Kernels, CholeskyAgreesAndRefusesIndefiniteMatrices) {
   for (const int64_t size : {1, 30, 141}) {
     const Tensor a = positive_definite(size);
-    const Tensor actual = copy_of(a);
+    const Tensor actual = ops::copy(*backend_, a);
     const Tensor expected = copy_of(a);
     ASSERT_TRUE(backend_->cholesky(actual));
     ASSERT_TRUE(reference_->cholesky(expected));
@@ -171,7 +171,7 @@ TEST_P(Kernels, TransposeAndGatherMoveEveryElementSize) {
 TEST_P(Kernels, EverySixteenBitValueWidensExactlyOrIsFoundNotFinite) {
   for (const DType dtype : {DType::kBF16, DType::kF16}) {
     const Tensor finite(dtype, {1, 1 << 16});
-    const Tensor probe = ops::zeros(*backend_, dtype, {3, 21});
+    const Tensor probe = ops::zeros(*reference_, dtype, {3, 21});
     for (int bits = 0; bits < 1 << 16; ++bits) {
       uint16_t& value = finite.row<uint16_t>(0)[bits] = static_cast<uint16_t>(bits);
       if (std::isfinite(load_float(dtype, &value, 0))) continue;

@@ -11,9 +11,9 @@ namespace burnish {
 namespace {
 
 Tensor identity(Backend& backend, int64_t size) {
-  Tensor matrix = ops::zeros(backend, DType::kF32, {size, size});
+  const Tensor matrix = ops::zeros(backend, DType::kF32, {size, size}).host();
   for (int64_t i = 0; i < size; ++i) at(matrix, i, i) = 1;
-  return matrix;
+  return backend.upload(matrix);
 }
 
 std::vector<float> ramp(int64_t count) {
@@ -35,7 +35,7 @@ TEST_P(Calibration, ScalingAndSummariesAgreeWithTheReference) {
 
 TEST_P(Calibration, TheHadamardTransformMultipliesBySylvestersMatrix) {
   for (const int64_t size : {1, 2, 8, 32, 512}) {
-    const Tensor matrix = ops::hadamard(*backend_, identity(*backend_, size), size);
+    const Tensor matrix = ops::hadamard(*backend_, identity(*backend_, size), size).host();
     for (int64_t i = 0; i < size * size; ++i) {
       const int sign =
           std::popcount(static_cast<uint64_t>((i / size) & (i % size))) % 2 == 0 ? 1 : -1;
@@ -68,7 +68,8 @@ TEST_P(Calibration, ASearchFindsRangesAsGoodAsTheReferencesAndBetterThanMinMax) 
       const auto error = [&](Backend& backend, const Observer& observer, bool weighed) {
         const std::vector<float> importance = ramp(weighed ? 256 : 0);
         const QuantParams params = fit_scales(backend, {weight}, scheme, observer, importance)[0];
-        return reference_->difference(weight, ops::fake_quantize(*reference_, weight, params))
+        return reference_
+            ->difference(weight, ops::fake_quantize(*reference_, weight, on_host(params)))
             .error;
       };
       const Observer plain{RangeSearch{{1, 0.95F, 0.9F, 0.8F, 0.5F}}};
@@ -136,7 +137,7 @@ TEST_F(Statistics, AwqMovesWeightTowardsActiveColumnsAndLowersTheOutputError) {
   columns.add(*backend_, x);
   hessian.add(*backend_, x);
   const std::vector<float> factors =
-      awq_smoother().propose(*backend_, {{weight}, columns, {}, &hessian, scheme})[0].factors;
+      kAwqSmoother.propose(*backend_, {{weight}, columns, {}, &hessian, scheme})[0].factors;
   EXPECT_GT(factors[5], 1.5 * factors[6]);
 
   const auto output_error = [&](std::vector<float> scales) {

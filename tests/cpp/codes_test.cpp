@@ -106,7 +106,7 @@ TEST_P(Conversions, EverySixteenBitValueBecomesTheNearestSmallFloatWithTiesToEve
 }
 
 TEST_P(Conversions, BothNansOfFp8AreFound) {
-  const Tensor x = ops::zeros(*backend_, DType::kF8E4M3, {3, 71});
+  const Tensor x = ops::zeros(*reference_, DType::kF8E4M3, {3, 71});
   for (int bits = 0; bits < 256; ++bits) {
     x.row<uint8_t>(0)[bits % 213] = bits;
     EXPECT_EQ(backend_->find_non_finite(x).value_or(-1), bits % 128 == 127 ? bits % 213 : -1);

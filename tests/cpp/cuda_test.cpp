@@ -42,14 +42,11 @@ TEST(SelfCheck, NoticesTheLossOfAnyKernel) {
   }
 }
 
-class Resident : public BackendTest {
- protected:
-  Resident() { residence_ = cuda::Residence::kDevice; }
-};
+class Cuda : public BackendTest {};
 
-TEST_P(Resident, TheSelfCheckPasses) { EXPECT_EQ(find_disagreement(*backend_), std::nullopt); }
+TEST_P(Cuda, TheSelfCheckPasses) { EXPECT_EQ(find_disagreement(*backend_), std::nullopt); }
 
-TEST_P(Resident, TheHostCannotReadADevicesTensorByMistake) {
+TEST_P(Cuda, TheHostCannotReadADevicesTensorByMistake) {
   const Tensor x = strided_normal(5, 7, 1);
   const Tensor part = backend_->upload(x).slice_rows(1, 4).slice_columns(2, 5);
   EXPECT_THROW((void)part.row(0), std::logic_error);
@@ -57,7 +54,7 @@ TEST_P(Resident, TheHostCannotReadADevicesTensorByMistake) {
 }
 
 // Each buffer is dropped while copies of it may be under way, and its memory is asked for again.
-TEST_P(Resident, CopiesKeepTheirOrderWithKernelsOnEveryThread) {
+TEST_P(Cuda, CopiesKeepTheirOrderWithKernelsOnEveryThread) {
   const int64_t size = GetParam() == "cuda" ? 4 << 20 : 1 << 10;
   run_with_threads(4, [&] {
     for_each_in_order(8, [&](int64_t thread) {
@@ -73,7 +70,7 @@ TEST_P(Resident, CopiesKeepTheirOrderWithKernelsOnEveryThread) {
   });
 }
 
-TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
+TEST_P(Cuda, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
   const auto rounded = [&](const Tensor& x) {
     return ops::to_float(*reference_, ops::to_dense(*reference_, x, DType::kBF16));
   };
@@ -101,7 +98,7 @@ TEST_P(Resident, ApproximateProductsAreThoseOfOperandsRoundedToBfloat) {
   }
 }
 
-TEST_P(Resident, AGemmThatAllowsBfloat16IsAsExactAsALinearLayer) {
+TEST_P(Cuda, AGemmThatAllowsBfloat16IsAsExactAsALinearLayer) {
   for (const int64_t depth : {40, 260}) {  // Thin, and not.
     const Tensor a = strided_normal(257, depth, 1);
     const Tensor b = strided_normal(259, depth, 2);
@@ -116,7 +113,7 @@ TEST_P(Resident, AGemmThatAllowsBfloat16IsAsExactAsALinearLayer) {
   }
 }
 
-TEST_P(Resident, ATensorWithACastCacheAndItsSlicesGiveTheSameProducts) {
+TEST_P(Cuda, ATensorWithACastCacheAndItsSlicesGiveTheSameProducts) {
   const Tensor plain = backend_->upload(random_normal({12, 40}, 1));
   const Tensor x = backend_->with_cast_cache(plain);
   const Tensor weight = random_normal({7, 40}, 2);
@@ -130,7 +127,7 @@ TEST_P(Resident, ATensorWithACastCacheAndItsSlicesGiveTheSameProducts) {
   }
 }
 
-TEST_P(Resident, HeadsThatAreTooWideAreRefused) {
+TEST_P(Cuda, HeadsThatAreTooWideAreRefused) {
   const Tensor x = random_normal({1, 300}, 1);
   const std::vector<ops::AttentionSpan> spans = {{1, x, x}};
   EXPECT_TRUE(refuses(
@@ -140,7 +137,7 @@ TEST_P(Resident, HeadsThatAreTooWideAreRefused) {
       {"300", "--device cpu"}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Resident, testing::Values("emulated", "cuda"), backend_name);
+INSTANTIATE_TEST_SUITE_P(Each, Cuda, testing::Values("emulated", "cuda"), backend_name);
 
 }  // namespace
 }  // namespace burnish

@@ -97,7 +97,7 @@ class Golden : public BackendTest {
   std::vector<QuantizedWeight> rtn(const std::vector<Tensor>& weights, const Scheme& scheme) {
     Log log;
     const auto params = fit_scales(*backend_, weights, scheme, {}, {});
-    return rtn_algorithm().quantize(*backend_, {"layer", weights, params}, log);
+    return kRtnAlgorithm.quantize(*backend_, {"layer", weights, params}, log);
   }
 
   // Burnish does not follow compressed-tensors where an F16 scale underflows, or an F16 global
@@ -145,7 +145,8 @@ class Golden : public BackendTest {
 
   // Sorted by group, a layer with scattered groups is an ordinary one.
   void expect_scattered(const Tensor& input, const Scheme& scheme, const PackedWeight& stored) {
-    const int32_t* groups = stored.params.column_groups.row<int32_t>(0);
+    const Tensor table = stored.params.column_groups.host();
+    const int32_t* groups = table.row<int32_t>(0);
     std::vector<int32_t> order(stored.columns);
     std::iota(order.begin(), order.end(), 0);
     std::sort(order.begin(), order.end(), [&](int a, int b) { return groups[a] < groups[b]; });
@@ -154,7 +155,7 @@ class Golden : public BackendTest {
                             ops::gather_rows(*backend_, ops::transpose(*backend_, x), order));
     };
     QuantizedWeight result = rtn({sorted(input)}, scheme)[0];
-    result.params = except_f16_faults(result.params, stored.params, sorted(input));
+    result.params = except_f16_faults(result.params, stored.params, sorted(input).host());
     EXPECT_TRUE(same_bits(ops::pack(*backend_, result, kWholeBytes, DType::kI8),
                           sorted(ops::unpack(*backend_, stored).codes)));
     EXPECT_TRUE(same_bits(result.params.scales, stored.params.scales));
@@ -211,7 +212,7 @@ TEST_P(Golden, InputsAreRoundedAsByCompressedTensors) {
       const Tensor x = input.reshape({input.rows(), input.columns()});
       EXPECT_TRUE(same_bits(quantizer(*backend_, x), vector.tensors.at(dtype + ".dequant")));
 
-      QuantParams params = quantizer.place(*backend_, x);
+      QuantParams params = on_host(quantizer.place(*backend_, x));
       params.global_scale = 1;
       const Tensor scales = ops::to_float(*reference_, vector.tensors.at(dtype + ".scale"));
       for (int64_t i = 0; i < element_count(scales.shape()); ++i) {
@@ -321,8 +322,7 @@ TEST_P(Golden, MarlinTilesAreThoseOfCompressedTensorsAndReadBack) {
     const Tensor& input = vector.tensors.at("f16.input");
     EXPECT_EQ(expect_stored(layer, {{}, params, input}, vector.tensors), 3);
     const Weight read = load_slab(*backend_, checkpoint, layer, 0, layer.rows);
-    EXPECT_EQ(reference_->difference(ops::fake_quantize(*reference_, input, params), read).count,
-              0);
+    EXPECT_EQ(backend_->difference(ops::fake_quantize(*reference_, input, params), read).count, 0);
   }
 }
 

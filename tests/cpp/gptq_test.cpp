@@ -98,7 +98,7 @@ class Gptq : public BackendTest {
     const QuantizedWeight result = algorithm.quantize(
         *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, false, {&hessian}},
         log_)[0];
-    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.params};
+    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8).host(), on_host(result.params)};
   }
 
   Log log_;
@@ -108,10 +108,10 @@ class Gptq : public BackendTest {
 TEST_P(Gptq, EqualsRoundToNearestWhenInputsAreUncorrelated) {
   const Tensor weight = random_normal({1000, 60}, 1);  // More rows than one slab.
   // A diagonal Hessian leaves no other column able to absorb a rounding error.
-  const Tensor x = ops::zeros(*backend_, DType::kF32, {60, 60});
+  const Tensor x = ops::zeros(*reference_, DType::kF32, {60, 60});
   for (int64_t i = 0; i < 60; ++i) at(x, i, i) = static_cast<float>(1 + i * 7 % 11);
-  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
-                        run(rtn_algorithm(), weight, x, scheme_).codes));
+  EXPECT_TRUE(same_bits(run(kGptqAlgorithm, weight, x, scheme_).codes,
+                        run(kRtnAlgorithm, weight, x, scheme_).codes));
 }
 
 TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
@@ -124,10 +124,10 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
         {Scheme{{8, true, true}, Strategy::kBlock, 32, 32}, DType::kBF16},
         {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
     const Tensor weight = random_normal({67, 90}, 1, dtype);
-    const auto [codes, params, unrounded] = run(gptq_algorithm(), weight, x, scheme);
+    const auto [codes, params, unrounded] = run(kGptqAlgorithm, weight, x, scheme);
     // A near tie may fall either way, and then changes the rest of its row.
     EXPECT_GT(share_equal(codes, textbook_codes(weight, h, params)), 0.995);
-    EXPECT_LT(share_equal(codes, run(rtn_algorithm(), weight, x, scheme).codes), 0.95);
+    EXPECT_LT(share_equal(codes, run(kRtnAlgorithm, weight, x, scheme).codes), 0.95);
   }
   EXPECT_TRUE(log_.warnings().empty());
 }
@@ -196,7 +196,7 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
   EXPECT_EQ(used, 5);
   // A library may add up several products in another order than one.
   for (const auto& [queued, alone] : results) {
-    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued, alone) > 0.99
+    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued.host(), alone.host()) > 0.99
                                             : near(queued, alone));
   }
 }
@@ -219,7 +219,7 @@ TEST_P(Gptq, AKeptFactorServesOnlyTheSameOrderAndDamping) {
 TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
   const Tensor x = correlated_inputs(8, 60);  // Also far fewer tokens than columns.
   for (int64_t t = 0; t < x.rows(); ++t) at(x, t, 7) = at(x, t, 41) = 0;
-  const Tensor codes = run(gptq_algorithm(), random_normal({9, 60}, 1), x, scheme_).codes;
+  const Tensor codes = run(kGptqAlgorithm, random_normal({9, 60}, 1), x, scheme_).codes;
   for (int64_t row = 0; row < codes.rows(); ++row) {
     EXPECT_EQ(codes.row<int8_t>(row)[7], 0);
     EXPECT_EQ(codes.row<int8_t>(row)[41], 0);
@@ -230,9 +230,9 @@ TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
 
 TEST_P(Gptq, DampingRisesUntilTheHessianFactors) {
   // Every entry of H is 8 times the least float: singular, and 1% of that is lost to rounding.
-  const Tensor x = ops::zeros(*backend_, DType::kF32, {2, 2});
+  const Tensor x = ops::zeros(*reference_, DType::kF32, {2, 2});
   at(x, 0, 0) = at(x, 0, 1) = 0x1p-73F;
-  run(gptq_algorithm(), random_normal({9, 2}, 1), x, {.grid = {.bits = 4}, .group_size = 2});
+  run(kGptqAlgorithm, random_normal({9, 2}, 1), x, {.grid = {.bits = 4}, .group_size = 2});
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("a damping of 0.1,"), std::string::npos);
 }
@@ -241,8 +241,8 @@ TEST_P(Gptq, AHessianThatCannotBeFactoredFallsBackWithAWarning) {
   const Tensor weight = random_normal({9, 60}, 1);
   const Tensor x = correlated_inputs(8, 60);
   at(x, 0, 0) = NAN;
-  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
-                        run(rtn_algorithm(), weight, x, scheme_).codes));
+  EXPECT_TRUE(same_bits(run(kGptqAlgorithm, weight, x, scheme_).codes,
+                        run(kRtnAlgorithm, weight, x, scheme_).codes));
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("rounding to nearest"), std::string::npos);
 }
@@ -255,8 +255,8 @@ TEST_P(Gptq, SparseGptFallsBackLikewiseToMagnitude) {
   const PruningProblem problem{.weights = {random_normal({9, 60}, 1)},
                                .sparsities = {Sparsity{0.5}},
                                .statistics = {&hessian}};
-  EXPECT_TRUE(same_bits(sparsegpt_pruner().prune(*backend_, problem, log_)[0],
-                        magnitude_pruner().prune(*backend_, problem, log_)[0]));
+  EXPECT_TRUE(same_bits(kSparseGptPruner.prune(*backend_, problem, log_)[0],
+                        kMagnitudePruner.prune(*backend_, problem, log_)[0]));
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("by magnitude"), std::string::npos);
 }

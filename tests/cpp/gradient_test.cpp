@@ -44,7 +44,7 @@ class Gradients : public BackendTest {
     tape.run_backward();
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Tensor direction = random_normal(arguments[i].shape(), 50 + i);
-      const Tensor gradient = tape.gradient(arguments[i]);
+      const Tensor gradient = tape.gradient(arguments[i]).host();
       const double slope = measured_slope(arguments[i], direction, 2e-3F,
                                           [&] { return dot(function(*reference_), weights); });
       EXPECT_NEAR(dot(gradient, direction), slope, 2e-3 * std::sqrt(dot(gradient, gradient))) << i;
@@ -56,7 +56,7 @@ class Gradients : public BackendTest {
       const std::vector<Tensor>& outputs,
       const std::function<void(TrainingBackend&, const std::vector<Tensor>&)>& kernel) {
     std::vector<Tensor> actual;
-    for (const Tensor& x : outputs) actual.push_back(copy_of(x));
+    for (const Tensor& x : outputs) actual.push_back(ops::copy(*backend_, x));
     kernel(backend_->training(), actual);
     kernel(reference_->training(), outputs);
     for (size_t i = 0; i < outputs.size(); ++i) EXPECT_TRUE(near(actual[i], outputs[i], 2e-5)) << i;
@@ -171,8 +171,8 @@ TEST_P(Gradients, LearnedRoundingAgreesWithTheReferenceAndFindsAHiddenTarget) {
       for (int step = 0; step < steps; ++step)
         backend.training().tune_rounding(ops::subtract(*reference_, state.rounded, target), 0.03F,
                                          state);
-      const PackedWeight packed{ops::encode(backend, state.rounded, params), kWholeBytes, 256,
-                                params};
+      const PackedWeight packed{ops::encode(backend, state.rounded, params).host(), kWholeBytes,
+                                256, params};
       EXPECT_TRUE(near(ops::to_float(*reference_, packed), state.rounded, 4e-3)) << preset;
       return reference_->difference(target, state.rounded).error;
     };

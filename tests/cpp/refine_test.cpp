@@ -86,10 +86,10 @@ TEST_P(Refine, ZerosAndTinyWeightsGetScalesThatAreNotZero) {
       const QuantParams params =
           searcher_for(ops::to_dense(*reference_, exact, dtype), scheme_of(preset))
               .search(*backend_, exact, {});
-      const Tensor scales = params.scales.host();
+      const QuantParams found = on_host(params);
       for (int64_t row = 0; row < 4; ++row) {
         EXPECT_TRUE(std::isnormal(
-            QuantParams{params.grid, {}, scales, params.zero_points.host()}.at(row, 0).scale))
+            QuantParams{found.grid, {}, found.scales, found.zero_points}.at(row, 0).scale))
             << preset << " " << row;
       }
       EXPECT_LT(
@@ -137,7 +137,7 @@ TEST_P(Refine, ItLosesLessThanGptqOnEveryGrid) {
       const QuantizedWeight result = algorithm.quantize(*backend_, problem, log_)[0];
       return output_error(x, exact, ops::decode(*backend_, result).host());
     };
-    EXPECT_LT(error_of(refine_algorithm()), 0.9 * error_of(gptq_algorithm())) << preset;
+    EXPECT_LT(error_of(kRefineAlgorithm), 0.9 * error_of(kGptqAlgorithm)) << preset;
   }
 }
 
@@ -208,8 +208,8 @@ TEST_P(Refine, ItsPrunerLosesLessThanSparseGptAndKeepsZeros) {
   for (const Sparsity& sparsity : {Sparsity::of({2, 4}), Sparsity{0.6}}) {
     const PruningProblem problem{
         .weights = {weight}, .sparsities = {sparsity}, .statistics = {&hessian, nullptr, 1 << 20}};
-    const Tensor pruned = refine_pruner().prune(*backend_, problem, log_)[0].host();
-    const Tensor swept = sparsegpt_pruner().prune(*backend_, problem, log_)[0].host();
+    const Tensor pruned = kRefinePruner.prune(*backend_, problem, log_)[0].host();
+    const Tensor swept = kSparseGptPruner.prune(*backend_, problem, log_)[0].host();
     EXPECT_LT(output_error(x, weight, pruned), 0.9 * output_error(x, weight, swept));
     EXPECT_LE(ops::count_nonzeros(*reference_, pruned),
               sparsity.kept_of(element_count(weight.shape())));

@@ -66,10 +66,10 @@ TEST_P(Sparse, TheLargestAreKeptAndAmongEqualsTheLater) {
   const Tensor x = ops::ones(*reference_, {1, 40});
   at(x, 0, 0) = NAN;
   at(x, 0, 1) = -INFINITY;
-  const Tensor mask = ops::keep_largest(*backend_, x, {}, 3);
+  const Tensor mask = ops::keep_largest(*backend_, x, {}, 3).host();
   EXPECT_EQ(mask.row<int8_t>(0)[0] + mask.row<int8_t>(0)[1] + mask.row<int8_t>(0)[39], 3);
   at(x, 0, 2) = NAN;
-  EXPECT_EQ(std::bit_cast<uint32_t>(at(ops::masked(*backend_, x, mask), 0, 2)), 0);
+  EXPECT_EQ(std::bit_cast<uint32_t>(at(ops::masked(*backend_, x, mask).host(), 0, 2)), 0);
 }
 
 TEST_P(Sparse, NonzerosOfEveryWidthAreMarkedCompactedAndExpanded) {
@@ -89,7 +89,7 @@ TEST_P(Sparse, NonzerosOfEveryWidthAreMarkedCompactedAndExpanded) {
       EXPECT_EQ(marks.starts, plain.starts);
       EXPECT_TRUE(same_bits(marks.bitmask, plain.bitmask));
       const Tensor kept = ops::compact(*backend_, x, marks);
-      EXPECT_TRUE(same_bits(kept, ops::compact(*reference_, x, marks)));
+      EXPECT_TRUE(same_bits(kept, ops::compact(*reference_, x, plain)));
       backend_->sparse().expand(kept, marks.bitmask, marks.starts, x);
       EXPECT_TRUE(same_bits(x, expected)) << name_of(dtype) << columns;
     }
@@ -101,17 +101,18 @@ TEST_P(Sparse, SparseGptAgreesWithTheReferenceAndBeatsMagnitude) {
   const auto pruned = [&](Backend& backend, const Pruner& pruner, const Sparsity& sparsity) {
     Log log;
     const Hessian hessian = hessian_of(backend, 72);
-    return pruner.prune(backend, {"", {weight}, {sparsity}, {.slab_columns = 48}, {}, {&hessian}},
-                        log)[0];
+    return pruner
+        .prune(backend, {"", {weight}, {sparsity}, {.slab_columns = 48}, {}, {&hessian}}, log)[0]
+        .host();
   };
   for (const Sparsity& sparsity :
        {Sparsity{0.5}, Sparsity::of({2, 4}), Sparsity::of({3, 8}), Sparsity::of({3, 6})}) {
-    const Tensor result = pruned(*backend_, sparsegpt_pruner(), sparsity);
-    EXPECT_TRUE(near(result, pruned(*reference_, sparsegpt_pruner(), sparsity), 1e-3));
+    const Tensor result = pruned(*backend_, kSparseGptPruner, sparsity);
+    EXPECT_TRUE(near(result, pruned(*reference_, kSparseGptPruner, sparsity), 1e-3));
     EXPECT_EQ(ops::count_nonzeros(*reference_, result),
               sparsity.kept_of(element_count(weight.shape())));
     EXPECT_LT(output_error(weight, result),
-              0.9 * output_error(weight, pruned(*backend_, magnitude_pruner(), sparsity)));
+              0.9 * output_error(weight, pruned(*backend_, kMagnitudePruner, sparsity)));
   }
 }
 
@@ -121,8 +122,8 @@ TEST_P(Sparse, TheWeightsAfterARemovedOneAreTheLeastSquaresAnswer) {
   const Tensor weight = ops::ones(*reference_, {1, 40});
   at(weight, 0, 0) = 0.05F;
   const HessianFactor factor = *hessian_of(*backend_, 40).factor(*backend_, 0, false);
-  const Tensor error =
-      ops::subtract(*reference_, weight, prune_columns(*backend_, weight, factor, {1.0 / 40}, 40));
+  const Tensor error = ops::subtract(
+      *reference_, weight, prune_columns(*backend_, weight, factor, {1.0 / 40}, 40).host());
   ASSERT_EQ(at(error, 0, 0), 0.05F);
   const Tensor slope(DType::kF32, {1, 40});
   reference_->gemm(ops::linear(*reference_, error, inputs_, {}), inputs_, {}, slope);
@@ -138,18 +139,18 @@ TEST_P(Sparse, ZerosOutliveSparseGptAndGptq) {
   const auto revives = [&](const Tensor& x) {
     return reference_->difference(x, ops::masked(*reference_, x, mask)).count > 0;
   };
-  EXPECT_FALSE(revives(
-      sparsegpt_pruner().prune(*backend_, {"", {weight}, {{0.7}}, {}, {}, {&hessian}}, log)[0]));
+  EXPECT_FALSE(
+      revives(kSparseGptPruner.prune(*backend_, {"", {weight}, {{0.7}}, {}, {}, {&hessian}}, log)[0]
+                  .host()));
   for (const char* preset : {"W4A16_ASYM", "FP8_DYNAMIC"}) {
     const QuantParams params = fit_min_max(*backend_, weight, find_preset(preset).weights);
     for (const bool pruned : {true, false}) {
       const Tensor codes =
-          gptq_algorithm()
+          kGptqAlgorithm
               .quantize(*backend_, {"", {weight}, {params}, false, {&hessian}, {}, {pruned}},
                         log)[0]
               .codes;
-      EXPECT_EQ(revives(ops::to_float(*reference_, PackedWeight{codes, kWholeBytes, 64, params})),
-                !pruned)
+      EXPECT_EQ(revives(ops::decode(*reference_, {codes.host(), on_host(params)})), !pruned)
           << preset;
     }
   }

@@ -31,13 +31,21 @@ Tensor strided_normal(int64_t rows, int64_t columns, uint64_t seed) {
 
 Tensor copy_of(const Tensor& x) {
   Tensor copy(x.dtype(), x.shape());
-  make_reference_backend()->copy(x, copy);
+  make_reference_backend()->copy(x.host(), copy);
   return copy;
+}
+
+QuantParams on_host(QuantParams params) {
+  params.scales = params.scales.host();
+  params.zero_points = params.zero_points.host();
+  return params;
 }
 
 float& at(const Tensor& x, int64_t row, int64_t column) { return x.row<float>(row)[column]; }
 
-testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected) {
+testing::AssertionResult same_bits(const Tensor& result, const Tensor& wanted) {
+  const Tensor actual = result.host();
+  const Tensor expected = wanted.host();
   if (actual.dtype() != expected.dtype() || actual.rows() != expected.rows() ||
       actual.columns() != expected.columns()) {
     return testing::AssertionFailure()
@@ -52,8 +60,10 @@ testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected)
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult near(const Tensor& actual, const Tensor& expected, double tolerance,
+testing::AssertionResult near(const Tensor& result, const Tensor& wanted, double tolerance,
                               bool lower) {
+  const Tensor actual = result.host();
+  const Tensor expected = wanted.host();
   if (actual.shape() != expected.shape()) return testing::AssertionFailure() << "shapes differ";
   double largest = 0;
   double worst = 0;
@@ -89,7 +99,7 @@ testing::AssertionResult refuses(const std::function<void()>& action,
 void BackendTest::SetUp() {
   if (GetParam() == "cuda") {
     try {
-      backend_ = cuda::make_backend(cuda::open_gpu(), residence_);
+      backend_ = cuda::make_backend(cuda::open_gpu());
     } catch (const Error& error) {
       if (std::string_view(error.what()).starts_with("The GPU failed")) throw;
       GTEST_SKIP() << error.what();
@@ -97,7 +107,7 @@ void BackendTest::SetUp() {
     return;
   }
   if (GetParam() == "emulated")
-    backend_ = cuda::make_backend(std::make_shared<cuda::EmulatedGpu>(), residence_);
+    backend_ = cuda::make_backend(std::make_shared<cuda::EmulatedGpu>());
   if (GetParam() == "reference") backend_ = make_reference_backend();
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     if (GetParam() != hwy::TargetName(target)) continue;

@@ -58,10 +58,15 @@ struct Algorithm {
 std::vector<const Algorithm*> all_algorithms();
 
 /// These algorithms are defaults or fallbacks.
-const Algorithm& rtn_algorithm();
-const Algorithm& gptq_algorithm();
-const Algorithm& search_algorithm();
-const Algorithm& refine_algorithm();
-const Algorithm& distill_algorithm();
+extern const Algorithm kRtnAlgorithm;
+inline const Algorithm& rtn_algorithm() { return kRtnAlgorithm; }
+extern const Algorithm kGptqAlgorithm;
+inline const Algorithm& gptq_algorithm() { return kGptqAlgorithm; }
+extern const Algorithm kSearchAlgorithm;
+inline const Algorithm& search_algorithm() { return kSearchAlgorithm; }
+extern const Algorithm kRefineAlgorithm;
+inline const Algorithm& refine_algorithm() { return kRefineAlgorithm; }
+extern const Algorithm kDistillAlgorithm;
+inline const Algorithm& distill_algorithm() { return kDistillAlgorithm; }
 
 }  // namespace burnish

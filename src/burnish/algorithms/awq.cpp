@@ -136,9 +136,6 @@ std::vector<SmoothingCandidate> search(Backend& backend, const SmoothingProblem&
 
 }  // namespace
 
-const Smoother& awq_smoother() {
-  static constexpr Smoother kSmoother{.name = "awq", .looks_ahead = true, .propose = search};
-  return kSmoother;
-}
+constexpr Smoother kAwqSmoother{.name = "awq", .looks_ahead = true, .propose = search};
 
 }  // namespace burnish

@@ -67,9 +67,6 @@ std::vector<SmoothingCandidate> propose(Backend& backend, const SmoothingProblem
 
 }  // namespace
 
-const Smoother& equalizer() {
-  static constexpr Smoother kSmoother{.name = "equalize", .propose = propose, .subsamples = true};
-  return kSmoother;
-}
+constexpr Smoother kEqualizer{.name = "equalize", .propose = propose, .subsamples = true};
 
 }  // namespace burnish

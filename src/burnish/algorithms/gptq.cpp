@@ -31,13 +31,10 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
 
 }  // namespace
 
-const Algorithm& gptq_algorithm() {
-  static constexpr Algorithm kAlgorithm{.name = "gptq",
-                                        .modifier = "GPTQModifier",
-                                        .needs_data = true,
-                                        .quantize = quantize,
-                                        .damps = true};
-  return kAlgorithm;
-}
+constexpr Algorithm kGptqAlgorithm{.name = "gptq",
+                                   .modifier = "GPTQModifier",
+                                   .needs_data = true,
+                                   .quantize = quantize,
+                                   .damps = true};
 
 }  // namespace burnish

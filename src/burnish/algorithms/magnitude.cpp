@@ -15,9 +15,6 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 
 }  // namespace
 
-const Pruner& magnitude_pruner() {
-  static constexpr Pruner kPruner{"magnitude", "MagnitudePruningModifier", Pruner::kNothing, prune};
-  return kPruner;
-}
+constexpr Pruner kMagnitudePruner{"magnitude", "MagnitudePruningModifier", Pruner::kNothing, prune};
 
 }  // namespace burnish

@@ -59,26 +59,21 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   return results;
 }
 
-constexpr Algorithm kRefine{.name = "refine",
-                            .modifier = "RefineModifier",
-                            .needs_data = true,
-                            .quantize = quantize,
-                            .places = true,
-                            .uses_reference = true};
-
 }  // namespace
 
-const Algorithm& refine_algorithm() { return kRefine; }
+constexpr Algorithm kRefineAlgorithm{.name = "refine",
+                                     .modifier = "RefineModifier",
+                                     .needs_data = true,
+                                     .quantize = quantize,
+                                     .places = true,
+                                     .uses_reference = true};
 
-const Algorithm& distill_algorithm() {
-  static constexpr Algorithm kAlgorithm = [] {
-    Algorithm algorithm = kRefine;
-    algorithm.name = "distill";
-    algorithm.modifier = "DistillModifier";
-    algorithm.fallback_without_gradients = &kRefine;
-    return algorithm;
-  }();
-  return kAlgorithm;
-}
+constexpr Algorithm kDistillAlgorithm = [] {
+  Algorithm algorithm = kRefineAlgorithm;
+  algorithm.name = "distill";
+  algorithm.modifier = "DistillModifier";
+  algorithm.fallback_without_gradients = &kRefineAlgorithm;
+  return algorithm;
+}();
 
 }  // namespace burnish

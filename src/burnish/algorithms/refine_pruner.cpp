@@ -27,10 +27,6 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 
 }  // namespace
 
-const Pruner& refine_pruner() {
-  static constexpr Pruner kPruner{"refine", "RefinePruningModifier", Pruner::kErrorCorrelation,
-                                  prune};
-  return kPruner;
-}
+constexpr Pruner kRefinePruner{"refine", "RefinePruningModifier", Pruner::kErrorCorrelation, prune};
 
 }  // namespace burnish

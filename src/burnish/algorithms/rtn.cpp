@@ -16,10 +16,7 @@ std::vector<QuantizedWeight> quantize(Backend& /*backend*/, const StageProblem& 
 
 }  // namespace
 
-const Algorithm& rtn_algorithm() {
-  static constexpr Algorithm kAlgorithm{
-      .name = "rtn", .modifier = "QuantizationModifier", .quantize = quantize};
-  return kAlgorithm;
-}
+constexpr Algorithm kRtnAlgorithm{
+    .name = "rtn", .modifier = "QuantizationModifier", .quantize = quantize};
 
 }  // namespace burnish

@@ -19,10 +19,7 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
 
 }  // namespace
 
-const Algorithm& search_algorithm() {
-  static constexpr Algorithm kAlgorithm{
-      .name = "search", .modifier = "SearchModifier", .quantize = quantize, .places = true};
-  return kAlgorithm;
-}
+constexpr Algorithm kSearchAlgorithm{
+    .name = "search", .modifier = "SearchModifier", .quantize = quantize, .places = true};
 
 }  // namespace burnish

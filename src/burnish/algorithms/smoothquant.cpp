@@ -37,14 +37,8 @@ std::vector<SmoothingCandidate> equalize(Backend& /*backend*/, const SmoothingPr
 
 }  // namespace
 
-const Smoother& smoothquant_smoother() {
-  static constexpr Smoother kSmoother{.name = "smoothquant", .propose = smooth};
-  return kSmoother;
-}
+constexpr Smoother kSmoothQuantSmoother{.name = "smoothquant", .propose = smooth};
 
-const Smoother& log_equalization_smoother() {
-  static constexpr Smoother kSmoother{.name = "log_equalization", .propose = equalize};
-  return kSmoother;
-}
+constexpr Smoother kLogEqualizationSmoother{.name = "log_equalization", .propose = equalize};
 
 }  // namespace burnish

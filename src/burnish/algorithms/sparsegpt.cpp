@@ -29,9 +29,6 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 
 }  // namespace
 
-const Pruner& sparsegpt_pruner() {
-  static constexpr Pruner kPruner{"sparsegpt", "SparseGPTModifier", Pruner::kHessian, prune};
-  return kPruner;
-}
+constexpr Pruner kSparseGptPruner{"sparsegpt", "SparseGPTModifier", Pruner::kHessian, prune};
 
 }  // namespace burnish

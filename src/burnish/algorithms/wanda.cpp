@@ -17,9 +17,6 @@ std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& 
 
 }  // namespace
 
-const Pruner& wanda_pruner() {
-  static constexpr Pruner kPruner{"wanda", "WandaPruningModifier", Pruner::kNorms, prune};
-  return kPruner;
-}
+constexpr Pruner kWandaPruner{"wanda", "WandaPruningModifier", Pruner::kNorms, prune};
 
 }  // namespace burnish

@@ -113,7 +113,7 @@ Checks algebra(const Problem& p) {
 
 Checks layers(const Problem& p) {
   const Tensor gain = p.y.slice_rows(0, 1);
-  Checks trials = {
+  Checks checks = {
       {"add", kExact, p.x, [&](Backend& b, Out out) { b.add(p.x, p.y, out); }},
       {"normalize", kFloat, p.x,
        [&p, gain](Backend& b, Out out) {
@@ -145,7 +145,7 @@ Checks layers(const Problem& p) {
   for (const ComputeType type : {ComputeType::kFloat32, ComputeType::kAny16Bit}) {
     const double tolerance = type == ComputeType::kFloat32 ? kFloat : kBfloat;
     for (const int64_t tokens : {int64_t{1}, kRows}) {
-      trials.push_back(
+      checks.push_back(
           {"linear", tolerance, noise(tokens, kRows), [&p, type, tokens](Backend& b, Out out) {
              b.with_compute_type(type).linear(p.y.slice_rows(0, tokens), p.packed, {}, out);
            }});
@@ -153,14 +153,14 @@ Checks layers(const Problem& p) {
     for (const int64_t width : {24, 72, 136}) {
       const Tensor keys = noise(kRows, width);
       const Tensor queries = noise(3, 2 * width);
-      trials.push_back({"attention", tolerance, queries, [=](Backend& b, Out out) {
+      checks.push_back({"attention", tolerance, queries, [=](Backend& b, Out out) {
                           b.with_compute_type(type).attention(
                               {2, 1, width, 1},
                               std::array{AttentionSequence{queries, keys, keys, out}});
                         }});
     }
   }
-  return trials;
+  return checks;
 }
 
 void sweep(const Problem& p, Backend& b, Out codes) {
@@ -178,19 +178,22 @@ void sweep(const Problem& p, Backend& b, Out codes) {
 }
 
 // Quantizes F16 values to a float grid, and dequantizes them.
-void round_trip(Backend& b, Grid grid, Out out) {
-  const Tensor x = noise(kRows, kColumns, DType::kF16);
-  const QuantParams params{
-      grid, {1, 16}, Tensor(ScaleFormat(grid).scale_type(x.dtype()), {kRows, 3}), {}, 3};
-  const PackedWeight packed{
-      Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, params};
-  b.min_max_params(x, params);
-  b.encode(x, params, packed.layout, packed.packed_codes);
-  b.decode(packed, out);
+Check round_trip(const char* name, Grid grid, const Tensor& like) {
+  const auto run = [grid](Backend& b, Out out) {
+    const Tensor x = noise(kRows, kColumns, DType::kF16);
+    const QuantParams params{
+        grid, {1, 16}, Tensor(ScaleFormat(grid).scale_type(x.dtype()), {kRows, 3}), {}, 3};
+    const PackedWeight packed{
+        Tensor(DType::kU8, {kRows, kColumns * grid.bits / 8}), {grid.bits}, kColumns, params};
+    b.min_max_params(x, params);
+    b.encode(x, params, packed.layout, packed.packed_codes);
+    b.decode(packed, out);
+  };
+  return {name, kExact, like, run};
 }
 
 Checks quantization(const Problem& p) {
-  return {
+  Checks checks = {
       {"range", kExact, p.x,
        [&](Backend& b, Out out) {
          put(std::array{b.range(p.x).low, b.range(p.x).high}, out);
@@ -198,14 +201,6 @@ Checks quantization(const Problem& p) {
       {"min_max_params", kExact, p.params.scales,
        [&](Backend& b, Out out) {
          b.min_max_params(p.narrow, {p.params.grid, p.params.group_shape, out});
-       }},
-      {"search_ranges", kExact, noise(kRows, 2),
-       [&](Backend& b, Out out) {
-         b.search_ranges(p.x, {2}, {1}, {{0.1F, 0.8F, 3}}, {}, out);
-       }},
-      {"search_ranges", kExact, noise(1, 2),
-       [&](Backend& b, Out out) {
-         b.search_ranges(p.x, {2}, {}, {{0.1F, 0.8F, 3}}, {}, out);
        }},
       {"search_scales", kExact, p.params.scales,
        [&](Backend& b, Out out) {
@@ -221,18 +216,6 @@ Checks quantization(const Problem& p) {
       {"unpack", kExact, p.codes,
        [&](Backend& b, Out out) { b.unpack(p.packed.packed_codes, kLayout, out); }},
       {"decode", kExact, p.x, [&](Backend& b, Out out) { b.decode(p.packed, out); }},
-      {"NVFP4", kExact, p.narrow,
-       [](Backend& b, Out out) {
-         round_trip(b, {4, true, true, Scaling::kNested}, out);
-       }},
-      {"MXFP6", kExact, p.narrow,
-       [](Backend& b, Out out) {
-         round_trip(b, {6, true, true, Scaling::kPowerOfTwo}, out);
-       }},
-      {"FP8", kExact, p.x,
-       [](Backend& b, Out out) {
-         round_trip(b, {8, true, true}, out);
-       }},
       {"difference", kFloat, p.x,
        [&](Backend& b, Out out) {
          put(std::array{b.difference(p.narrow, p.packed).relative()}, out);
@@ -240,6 +223,16 @@ Checks quantization(const Problem& p) {
       {"sweep", kExact, p.codes.slice_columns(0, kRows),
        [&](Backend& b, Out out) { sweep(p, b, out); }},
   };
+  for (const GroupShape shape : {GroupShape{1}, GroupShape()}) {
+    checks.push_back({"search_ranges", kExact, noise(shape.count_in(kRows, kColumns)[0], 2),
+                      [&p, shape](Backend& b, Out out) {
+                        b.search_ranges(p.x, {2}, shape, {{0.1F, 0.8F, 3}}, {}, out);
+                      }});
+  }
+  checks.push_back(round_trip("NVFP4", {4, true, true, Scaling::kNested}, p.narrow));
+  checks.push_back(round_trip("MXFP6", {6, true, true, Scaling::kPowerOfTwo}, p.narrow));
+  checks.push_back(round_trip("FP8", {8, true, true}, p.x));
+  return checks;
 }
 
 Checks sparsity(const Problem& p) {
@@ -327,9 +320,9 @@ Tensor result_of(const Check& check, Backend& backend) {
 std::optional<std::string> find_disagreement(Backend& backend) {
   const std::unique_ptr<Backend> reference = make_reference_backend();
   const Problem problem(*reference);
-  for (const Checks& trials : {algebra(problem), layers(problem), quantization(problem),
+  for (const Checks& checks : {algebra(problem), layers(problem), quantization(problem),
                                sparsity(problem), training(problem)}) {
-    for (const Check& check : trials) {
+    for (const Check& check : checks) {
       const Tensor expected = result_of(check, *reference);
       const Difference gap = reference->difference(expected, result_of(check, backend));
       if (!std::isfinite(gap.error) ||

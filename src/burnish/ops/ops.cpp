@@ -1,22 +1,19 @@
 #include "ops/ops.h"
 
+#include "backend/training_backend.h"
 #include "base/error.h"
-#include "ops/gradients.h"
 
 namespace burnish::ops {
 namespace {
-
-bool is_matrix(const Tensor& x, int64_t rows, int64_t columns) {
-  return x.dtype() == DType::kF32 && x.rows() == rows && x.columns() == columns;
-}
 
 bool is_absent_or_matrix(const Tensor& x, int64_t rows, int64_t columns) {
   return !x.defined() || is_matrix(x, rows, columns);
 }
 
+// Returns an undefined tensor if `x` is undefined.
 Tensor empty_like(Backend& backend, const Tensor& x) {
   BURNISH_ASSERT(x.dtype() == DType::kF32);
-  return backend.empty(DType::kF32, x.shape());
+  return x.defined() ? backend.empty(DType::kF32, x.shape()) : Tensor();
 }
 
 bool can_quantize(const QuantParams& params, const Tensor& x) {
@@ -53,7 +50,10 @@ Weight upload(Backend& backend, Weight weight) {
 Tensor copy(ComputeContext compute, const Tensor& x) {
   Tensor out = compute.backend.empty(x.dtype(), x.shape());
   compute.backend.copy(x, out);
-  if (compute.follows({&x})) compute.tape->record(out, gradients::join_columns({x}));
+  if (!compute.follows({&x})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    tape.add(x, contiguous(tape.backend(), gradient));
+  });
   return out;
 }
 
@@ -73,7 +73,16 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
     compute.backend.copy(piece, out.slice_columns(end - piece.columns(), end));
     followed = followed || compute.follows({&piece});
   }
-  if (followed) compute.tape->record(out, gradients::join_columns(parts));
+  if (!followed) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    int64_t last = 0;
+    for (const Tensor& part : parts) {
+      last += part.columns();
+      if (!tape.follows(part)) continue;
+      const Tensor own = gradient.slice_columns(last - part.columns(), last);
+      tape.add(part, contiguous(tape.backend(), own));
+    }
+  });
   return out;
 }
 
@@ -101,12 +110,12 @@ Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int3
   for (const int32_t row : rows) BURNISH_ASSERT(row >= 0 && row < x.rows());
   Tensor out = compute.backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
   compute.backend.gather_rows(x, rows, out);
-  if (compute.follows({&x})) compute.tape->record(out, gradients::gather_rows(x, rows));
+  if (!compute.follows({&x})) return out;
+  compute.tape->record(
+      out, [x, rows = std::vector(rows.begin(), rows.end())](Tape& tape, const Tensor& gradient) {
+        tape.backend().training().scatter_add_rows(gradient, rows, tape.sum(x));
+      });
   return out;
-}
-
-Tensor to_float(Backend& backend, const Weight& weight) {
-  return to_dense(backend, weight, DType::kF32);
 }
 
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
@@ -129,22 +138,29 @@ Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b) {
   BURNISH_ASSERT(is_matrix(b, a.rows(), a.columns()));
   Tensor out = empty_like(compute.backend, a);
   if (!compute.only_records) compute.backend.add(a, b, out);
-  if (compute.follows({&a, &b})) compute.tape->record(out, gradients::add(a, b));
+  if (!compute.follows({&a, &b})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    tape.add(a, gradient);
+    tape.add(b, gradient);
+  });
   return out;
 }
 
 Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
              std::span<const float> columns) {
-  BURNISH_ASSERT(x.dtype() == DType::kF32 && (rows.empty() || std::ssize(rows) == x.rows()) &&
+  BURNISH_ASSERT((rows.empty() || std::ssize(rows) == x.rows()) &&
                  (columns.empty() || std::ssize(columns) == x.columns()));
-  Tensor out = backend.empty(DType::kF32, x.shape());
+  Tensor out = empty_like(backend, x);
   backend.scale(x, rows, columns, out);
   return out;
 }
 
 Tensor scale(ComputeContext compute, const Tensor& x, float factor) {
   Tensor out = scale(compute.backend, x, std::vector(x.rows(), factor), {});
-  if (compute.follows({&x})) compute.tape->record(out, gradients::scale(x, factor));
+  if (!compute.follows({&x})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    tape.add(x, scale(tape.backend(), gradient, factor));
+  });
   return out;
 }
 
@@ -153,9 +169,8 @@ Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b) {
 }
 
 Tensor hadamard(Backend& backend, const Tensor& x, int64_t block) {
-  BURNISH_ASSERT(x.dtype() == DType::kF32 && (block & (block - 1)) == 0 &&
-                 x.columns() % block == 0);
-  Tensor out = backend.empty(DType::kF32, x.shape());
+  BURNISH_ASSERT((block & (block - 1)) == 0 && x.columns() % block == 0);
+  Tensor out = empty_like(backend, x);
   backend.hadamard(x, block, out);
   return out;
 }
@@ -172,8 +187,20 @@ Tensor linear(ComputeContext compute, const Tensor& x, const Weight& weight, con
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, output_width(weight)));
   Tensor out = compute.backend.empty(DType::kF32, {x.rows(), output_width(weight)});
   if (!compute.only_records) compute.backend.linear(x, weight, bias, out);
-  if (compute.follows({&x, std::get_if<Tensor>(&weight), &bias}))
-    compute.tape->record(out, gradients::linear(x, weight, bias));
+  if (!compute.follows({&x, std::get_if<Tensor>(&weight), &bias})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    Backend& backend = tape.backend();
+    const Tensor matrix = to_float(backend, weight);
+    if (tape.follows(x)) {
+      const Tensor grad_x = empty_like(tape.backend(), x);
+      backend.gemm(gradient, matrix, {.compute_type = ComputeType::kAny16Bit}, grad_x);
+      tape.add(x, grad_x);
+    }
+    const GemmOptions adds{
+        .transpose_a = true, .accumulate = true, .compute_type = ComputeType::kBFloat16};
+    if (tape.follows(matrix)) backend.gemm(gradient, x, adds, tape.sum(matrix));
+    tape.add_broadcast(bias, gradient);
+  });
   return out;
 }
 
@@ -183,8 +210,16 @@ Tensor normalize(ComputeContext compute, NormKind kind, float epsilon, const Ten
   BURNISH_ASSERT(is_absent_or_matrix(bias, 1, gain.columns()));
   Tensor out = empty_like(compute.backend, x);
   compute.backend.normalize(kind, epsilon, x, gain, bias, out);
-  if (compute.follows({&x, &gain, &bias}))
-    compute.tape->record(out, gradients::normalize(kind, epsilon, x, gain, bias));
+  if (!compute.follows({&x, &gain, &bias})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    const Tensor grad_x = empty_like(tape.backend(), x);
+    const Tensor gain_terms = empty_like(tape.backend(), x);
+    tape.backend().training().normalize_gradient(kind, epsilon, x, gain, gradient, grad_x,
+                                                 gain_terms);
+    tape.add(x, grad_x);
+    tape.add_broadcast(gain, gain_terms);
+    tape.add_broadcast(bias, gradient);
+  });
   return out;
 }
 
@@ -193,8 +228,15 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
   BURNISH_ASSERT(is_absent_or_matrix(multiplier, x.rows(), x.columns()));
   Tensor out = empty_like(compute.backend, x);
   compute.backend.activate(activation, x, multiplier, out);
-  if (compute.follows({&x, &multiplier}))
-    compute.tape->record(out, gradients::activate(activation, x, multiplier));
+  if (!compute.follows({&x, &multiplier})) return out;
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    const Tensor grad_x = empty_like(tape.backend(), x);
+    const Tensor grad_multiplier = empty_like(tape.backend(), multiplier);
+    tape.backend().training().activate_gradient(activation, x, multiplier, gradient, grad_x,
+                                                grad_multiplier);
+    tape.add(x, grad_x);
+    tape.add(multiplier, grad_multiplier);
+  });
   return out;
 }
 
@@ -205,34 +247,14 @@ Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
                  shape.start + rotation.columns() <= shape.head_dim);
   Tensor out = empty_like(compute.backend, x);
   compute.backend.rotate(shape, x, rotation, out);
-  if (compute.follows({&x})) compute.tape->record(out, gradients::rotate(shape, x, rotation));
-  return out;
-}
-
-Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& queries,
-                 std::span<const AttentionSpan> spans, const Tensor& sinks) {
-  if (sinks.defined()) {
-    BURNISH_ASSERT(is_matrix(sinks, 1, shape.heads) && shape.cap == 0);
-    const Tensor scores = sinks.host();
-    shape.biases.resize(shape.heads);
-    for (int64_t i = 0; i < shape.heads; ++i) shape.biases[i].sink = scores.row<float>(0)[i];
-  }
-  BURNISH_ASSERT(queries.columns() == shape.heads * shape.head_dim);
-  Tensor out = empty_like(compute.backend, queries);
-  std::vector<AttentionSequence> sequences;
-  int64_t row = 0;
-  for (const auto& [count, keys, values, bidirectional] : spans) {
-    BURNISH_ASSERT(is_matrix(keys, values.rows(), shape.kv_heads * shape.head_dim));
-    BURNISH_ASSERT(is_matrix(values, keys.rows(), keys.columns()) &&
-                   (bidirectional || count <= keys.rows()));
-    sequences.push_back({queries.slice_rows(row, row + count), keys, values,
-                         out.slice_rows(row, row + count), bidirectional});
-    row += count;
-  }
-  BURNISH_ASSERT(row == queries.rows());
-  compute.backend.attention(shape, sequences);
-  if (compute.follows({&queries, &spans[0].keys, &spans[0].values, &sinks}))
-    compute.tape->record(out, gradients::attention(shape, sequences, sinks));
+  if (!compute.follows({&x})) return out;
+  // The gradient of a rotation is the inverse rotation.
+  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    std::vector<float> signs(rotation.columns() / 2, 1);
+    signs.resize(rotation.columns(), -1);
+    Backend& backend = tape.backend();
+    tape.add(x, rotate(backend, shape, gradient, scale(backend, rotation, {}, signs)));
+  });
   return out;
 }
 
@@ -310,10 +332,6 @@ Tensor unpack(Backend& backend, const Tensor& packed_codes, BitLayout layout, in
 
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight) {
   return {unpack(backend, weight.packed_codes, weight.layout, weight.columns), weight.params};
-}
-
-Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout layout) {
-  return transpose(backend, pack(backend, transpose(backend, codes), layout, DType::kI32));
 }
 
 }  // namespace burnish::ops

@@ -9,6 +9,11 @@
 /// ComputeContext also record their backward rule on its tape, if it has one.
 namespace burnish::ops {
 
+/// Whether `x` is F32 and has this shape.
+inline bool is_matrix(const Tensor& x, int64_t rows, int64_t columns) {
+  return x.dtype() == DType::kF32 && x.rows() == rows && x.columns() == columns;
+}
+
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 /// Returns an F32 tensor of ones.
 Tensor ones(Backend& backend, const Shape& shape);
@@ -22,10 +27,11 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts);
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int32_t> rows);
-/// Dequantizes or converts a weight to F32. A tensor that is already F32 is returned uncopied.
-Tensor to_float(Backend& backend, const Weight& weight);
-/// Like `to_float`, for any weight type.
+/// Dequantizes or converts a weight to a weight type. A tensor of that type is returned uncopied.
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
+inline Tensor to_float(Backend& backend, const Weight& weight) {
+  return to_dense(backend, weight, DType::kF32);
+}
 /// Dequantizes the codes to F32.
 Tensor decode(Backend& backend, const QuantizedWeight& weight);
 
@@ -75,7 +81,5 @@ Tensor pack(Backend& backend, const Tensor& codes, BitLayout layout, DType dtype
 Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout layout, DType dtype);
 Tensor unpack(Backend& backend, const Tensor& packed_codes, BitLayout layout, int64_t columns);
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight);
-/// Packs the codes down each column instead, into 32-bit words.
-Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout layout);
 
 }  // namespace burnish::ops

@@ -123,7 +123,7 @@ Tensor Rotation::apply_core(Backend& backend, const Tensor& blocks, bool transpo
 
 Tensor Rotation::operator()(Backend& backend, const Tensor& x, bool transposed) const {
   BURNISH_ASSERT(x.dtype() == DType::kF32 && x.columns() % size_ == 0);
-  const Tensor whole = x.stride() == x.columns() ? x : ops::scale(backend, x, {}, {});
+  const Tensor whole = ops::contiguous(backend, x);
   const Tensor blocks = whole.reshape({element_count(x.shape()) / size_, size_});
   return (transposed ? apply_signs(backend, apply_core(backend, blocks, true))
                      : apply_core(backend, apply_signs(backend, blocks), false))

@@ -56,6 +56,13 @@ void Tape::add(const Tensor& x, const Tensor& term) {
   node.gradient = node.owned ? ops::add(*backend_, node.gradient, alike) : alike;
 }
 
+void Tape::add_broadcast(const Tensor& vector, const Tensor& terms) {
+  if (!follows(vector)) return;
+  const int64_t runs = element_count(terms.shape()) / vector.columns();
+  backend_->gemm(ops::ones(*backend_, {1, runs}), terms.reshape({runs, vector.columns()}),
+                 {.accumulate = true}, sum(vector));
+}
+
 Tensor Tape::sum(const Tensor& x) {
   Node& node = node_of(x);
   if (!std::exchange(node.owned, true)) {

@@ -32,6 +32,9 @@ class Tape {
   /// Adds `term` to the gradient of `x`, if `x` needs one. The tape may keep `term`, but never
   /// writes to it.
   void add(const Tensor& x, const Tensor& term);
+  /// Adds `terms` to the gradient of a vector that was broadcast over them, such as a bias, if the
+  /// vector needs one.
+  void add_broadcast(const Tensor& vector, const Tensor& terms);
   /// Returns the gradient of `x` so far, which the caller may add to in place.
   Tensor sum(const Tensor& x);
   /// Runs the backward rules from last to first, and frees each operation as it goes.

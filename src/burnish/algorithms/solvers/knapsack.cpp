@@ -9,9 +9,8 @@ namespace burnish {
 std::vector<size_t> fill_knapsack(const std::vector<std::vector<Option>>& items, int64_t budget) {
   std::vector<size_t> choices;
   for (const std::vector<Option>& options : items) {
-    const auto smallest = std::min_element(options.begin(), options.end(), [](Option a, Option b) {
-      return std::pair(a.size, a.loss) < std::pair(b.size, b.loss);
-    });
+    const auto smallest =
+        std::ranges::min_element(options, {}, [](Option x) { return std::pair(x.size, x.loss); });
     choices.push_back(smallest - options.begin());
     budget -= smallest->size;
   }

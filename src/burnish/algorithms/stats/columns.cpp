@@ -31,8 +31,8 @@ std::vector<float> ColumnStats::spreads() const {
 }
 
 bool ColumnStats::finite() const {
-  return std::all_of(columns_.begin(), columns_.end(),
-                     [](const Column& column) { return std::isfinite(column.squares); });
+  return std::ranges::all_of(columns_,
+                             [](const Column& column) { return std::isfinite(column.squares); });
 }
 
 std::vector<float> ColumnStats::means(double Column::*sum) const {

@@ -31,8 +31,7 @@ void Hessian::merge(Backend& backend, Ranks& ranks, int to) {
 
 // The diagonal bounds every other entry.
 bool Hessian::finite(Backend& backend) const {
-  const std::vector<float> diagonal = backend.diagonal(sum_);
-  return std::all_of(diagonal.begin(), diagonal.end(), [](float x) { return std::isfinite(x); });
+  return std::ranges::all_of(diagonal(backend), [](float x) { return std::isfinite(x); });
 }
 
 std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,

@@ -1,11 +1,11 @@
 // A task scores a few dozen queries of one head against all their visible keys. Memory is therefore
 // linear in the sequence length, and no online softmax is needed.
 
-#include "backend/cpu/attention.h"
-
 #include <algorithm>
 
-#include "base/threads.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/threaded.h"
+#include "base/interval.h"
 
 namespace burnish::cpu {
 namespace {
@@ -14,12 +14,7 @@ namespace {
 constexpr int64_t kThinQueries = 4;
 constexpr int64_t kValueDepth = 512;
 
-struct KeyRange {
-  int64_t begin;
-  int64_t end;
-};
-
-KeyRange visible_keys(const AttentionShape& shape, const AttentionSequence& sequence,
+Interval visible_keys(const AttentionShape& shape, const AttentionSequence& sequence,
                       int64_t query) {
   const int64_t end = sequence.keys.rows() - sequence.queries.rows() + query + 1;
   return {shape.window > 0 ? std::max<int64_t>(end - shape.window, 0) : 0,
@@ -73,7 +68,7 @@ class PackedHead {
   /// `weights` is scratch memory, with a row for each query from `first` and a column for each key.
   void attend(int64_t head, int64_t first, const Tensor& weights) const {
     const int64_t rows = weights.rows();
-    const KeyRange keys{visible_keys(shape_, sequence_, first).begin / width_ * width_,
+    const Interval keys{visible_keys(shape_, sequence_, first).begin / width_ * width_,
                         visible_keys(shape_, sequence_, first + rows - 1).end};
     const Strided<const float> queries =
         reading(sequence_.queries).from(first, head * shape_.head_dim);
@@ -168,36 +163,9 @@ void attention(Machine& machine, const AttentionShape& shape,
     for (int64_t head = 0; head < (is_thin(sequence) ? shape.heads : shape.kv_heads); ++head)
       tasks.emplace_back(&sequence, head);
   }
-  parallel_for(std::ssize(tasks), 1, [&](int64_t begin, int64_t end) {
-    for (const auto& [sequence, head] : std::span(tasks).subspan(begin, end - begin))
-      (is_thin(*sequence) ? attend_in_place : attend_packed)(machine, shape, *sequence, head);
-  });
-}
-
-void delta_rule(Machine& machine, const DeltaShape& shape,
-                std::span<const DeltaSequence> sequences) {
-  parallel_for(std::ssize(sequences) * shape.value_heads, 1, [&](int64_t begin, int64_t end) {
-    const int64_t size = shape.value_dim;
-    std::vector<float> delta(size);
-    for (int64_t task = begin; task < end; ++task) {
-      const auto& [queries, keys, values, decays, strengths, states, out] =
-          sequences[task / shape.value_heads];
-      const int64_t head = task % shape.value_heads;
-      const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
-      const Tensor state = states.slice_rows(head * shape.key_dim, (head + 1) * shape.key_dim);
-      for (int64_t token = 0; token < out.rows(); ++token) {
-        const float* key = keys.row<float>(token) + shared;
-        const float decay = decays.row<float>(token)[head];
-        const float strength = strengths.row<float>(token)[head];
-        machine.thin.weighted_sum(reading(state), shape.key_dim, key, size, delta.data());
-        machine.vectors.scale(-decay * strength, size, delta.data());
-        machine.vectors.add_scaled(strength, values.row<float>(token) + head * size, size,
-                                   delta.data());
-        machine.thin.rank_one_update(writing(state), shape.key_dim, decay, key, delta.data(), size);
-        machine.thin.weighted_sum(reading(state), shape.key_dim, queries.row<float>(token) + shared,
-                                  size, out.row<float>(token) + head * size);
-      }
-    }
+  for_each_index(std::ssize(tasks), 1, [&](int64_t task) {
+    const auto& [sequence, head] = tasks[task];
+    (is_thin(*sequence) ? attend_in_place : attend_packed)(machine, shape, *sequence, head);
   });
 }
 

@@ -1,11 +1,9 @@
-#include "backend/cpu/cholesky.h"
-
 #include <cblas.h>
 
 #include <algorithm>
 
-#include "backend/cpu/products.h"
-#include "base/threads.h"
+#include "backend/cpu/rows.h"
+#include "backend/cpu/threaded.h"
 
 // LAPACK, which OpenBLAS includes without a header. Fortran passes a string's length last.
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -32,14 +30,13 @@ bool factor_corner(const Tensor& corner) {
 
 // below = below * corner^-T, in tiles that are the same for any number of threads.
 void solve_below(const Tensor& corner, const Tensor& below) {
-  parallel_for(ceil_div(below.rows(), kSolveRows), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t top = begin * kSolveRows; top < end * kSolveRows; top += kSolveRows) {
-      cblas_strsm(CblasRowMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit,
-                  static_cast<blasint>(std::min(kSolveRows, below.rows() - top)),
-                  static_cast<blasint>(below.columns()), 1, corner.row<float>(0),
-                  static_cast<blasint>(corner.stride()), below.row<float>(top),
-                  static_cast<blasint>(below.stride()));
-    }
+  for_each_index(ceil_div(below.rows(), kSolveRows), 1, [&](int64_t tile) {
+    const int64_t top = tile * kSolveRows;
+    cblas_strsm(CblasRowMajor, CblasRight, CblasLower, CblasTrans, CblasNonUnit,
+                static_cast<blasint>(std::min(kSolveRows, below.rows() - top)),
+                static_cast<blasint>(below.columns()), 1, corner.row<float>(0),
+                static_cast<blasint>(corner.stride()), below.row<float>(top),
+                static_cast<blasint>(below.stride()));
   });
 }
 

@@ -158,11 +158,7 @@ struct Decoding {
   HWY_NOINLINE void scattered(int64_t from, int64_t to, Write write) const {
     const int64_t count = params.groups();
     std::vector<float> table(2 * count);
-    for (int64_t group = 0; group < count; ++group) {
-      const GroupParams group_params = params.at(row / params.group_shape.rows, group);
-      table[group] = group_params.scale;
-      table[count + group] = group_params.zero;
-    }
+    load_params(params, row / params.group_shape.rows, 0, count, &table[0], &table[count]);
     for_each_vector(to - from, [&](int64_t i, int64_t n) HWY_ATTR {
       const Ints groups = load(params.column_groups.template row<int32_t>(0) + from + i, n);
       write(from + i, n,
@@ -253,7 +249,7 @@ void sweep(const SweepBlock& block, int64_t first) {
   with_points(block.grid, [&](const auto& points) HWY_ATTR { sweep_on(points, block, first); });
 }
 
-const CodeKernels* code_table() {
+const CodeKernels& code_kernels() {
   static constexpr CodeKernels kTable{
       .range = range,
       .min_max_params = min_max_params,
@@ -265,18 +261,11 @@ const CodeKernels* code_table() {
       .sweep = sweep,
       .sweep_width = kSweepVectors * kLanes,
   };
-  return &kTable;
+  return kTable;
 }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace burnish::cpu {
-
-HWY_EXPORT(code_table);
-const CodeKernels& code_kernels() { return *HWY_DYNAMIC_DISPATCH(code_table)(); }
-
-}  // namespace burnish::cpu
-#endif
+BURNISH_DISPATCH(code_kernels)

@@ -6,22 +6,13 @@
 #include <cstring>
 #include <numeric>
 
-#include "backend/backend.h"
-#include "backend/cpu/attention.h"
-#include "backend/cpu/cholesky.h"
-#include "backend/cpu/products.h"
-#include "backend/cpu/rearrange.h"
 #include "backend/cpu/rows.h"
-#include "backend/cpu/search_kernels.h"
-#include "backend/cpu/sparse_kernels.h"
-#include "backend/cpu/training_kernels.h"
+#include "backend/cpu/threaded.h"
+#include "backend/sparse_backend.h"
+#include "backend/training_backend.h"
 
-namespace burnish {
+namespace burnish::cpu {
 namespace {
-
-using cpu::for_each_row;
-using cpu::row_or_null;
-using cpu::sum_rows;
 
 // Calls `visit(begin, end, buffer)` on pieces of a row. The buffer has room for two pieces as
 // floats, and stays in the first-level cache.
@@ -47,10 +38,27 @@ int32_t find_crossing(const float* weights, int64_t size, double threshold) {
   return static_cast<int32_t>(index);
 }
 
+// The side of the square tiles in which matrices are transposed.
+constexpr int64_t kSide = 64;
+
+// The tile goes through a local buffer, since rows a power of two apart would evict one another.
+template <typename T>
+void transpose_square(const Tensor& x, int64_t top, int64_t left, int64_t height, int64_t width,
+                      const Tensor& out) {
+  std::array<T, kSide * kSide> square;
+  for (int64_t i = 0; i < height; ++i) {
+    const T* row = x.row<T>(top + i) + left;
+    for (int64_t j = 0; j < width; ++j) square[j * kSide + i] = row[j];
+  }
+  for (int64_t j = 0; j < width; ++j) {
+    std::copy_n(&square[j * kSide], height, out.row<T>(left + j) + top);
+  }
+}
+
 class CpuBackend final : public Backend {
  public:
   // The kFloat32 back end owns its 16-bit variant, and passes itself to it as `float32`.
-  explicit CpuBackend(std::shared_ptr<cpu::Machine> machine, CpuBackend* float32 = nullptr)
+  explicit CpuBackend(std::shared_ptr<Machine> machine, CpuBackend* float32 = nullptr)
       : machine_(std::move(machine)),
         compute_type_(float32 != nullptr ? ComputeType::kAny16Bit : ComputeType::kFloat32),
         float32_(float32 != nullptr ? float32 : this) {
@@ -59,7 +67,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::string description() const override {
     return fmt::format("{}, {} threads, OpenBLAS kernel {}", machine_->vectors.instruction_set,
-                       thread_count(), cpu::openblas_kernel());
+                       thread_count(), openblas_kernel());
   }
 
   Tensor empty(DType dtype, const Shape& shape) override { return machine_->empty(dtype, shape); }
@@ -74,7 +82,7 @@ class CpuBackend final : public Backend {
   }
 
   Backend& with_compute_type(ComputeType type) override {
-    return cpu::uses_int16(type) ? *float32_->int16_ : *float32_;
+    return uses_int16(type) ? *float32_->int16_ : *float32_;
   }
   SparseBackend& sparse() override { return *sparse_; }
   TrainingBackend& training() override { return *training_; }
@@ -87,7 +95,26 @@ class CpuBackend final : public Backend {
     for_each_row(x, [&](int64_t i) { std::memcpy(out.row(i), x.row(i), x.row_bytes()); });
   }
 
-  void transpose(const Tensor& x, const Tensor& out) override { cpu::transpose(*machine_, x, out); }
+  void transpose(const Tensor& x, const Tensor& out) override {
+    const int64_t across = ceil_div(x.columns(), kSide);
+    const int64_t size = size_of(x.dtype());
+    for_each_index(ceil_div(x.rows(), kSide) * across, 8, [&](int64_t task) {
+      const int64_t top = task / across * kSide;
+      const int64_t left = task % across * kSide;
+      const int64_t height = std::min(kSide, x.rows() - top);
+      const int64_t width = std::min(kSide, x.columns() - left);
+      if (x.dtype() == DType::kF32) {
+        machine_->tiles.transpose(reading(x).from(top, left), height, width,
+                                  writing(out).from(left, top));
+      } else if (size == 4) {
+        transpose_square<uint32_t>(x, top, left, height, width, out);
+      } else if (size == 2) {
+        transpose_square<uint16_t>(x, top, left, height, width, out);
+      } else {
+        transpose_square<uint8_t>(x, top, left, height, width, out);
+      }
+    });
+  }
 
   void gather_rows(const Tensor& x, std::span<const int32_t> rows, const Tensor& out) override {
     for_each_row(out, [&](int64_t i) { std::memcpy(out.row(i), x.row(rows[i]), x.row_bytes()); });
@@ -142,7 +169,27 @@ class CpuBackend final : public Backend {
 
   void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
                          std::span<const float> diagonal, const Tensor& out) override {
-    cpu::reorder_symmetric(*machine_, a, order, diagonal, out);
+    // With the upper triangle filled in, each row of the result comes from one row of `a`.
+    const int64_t size = a.rows();
+    for_each_index(ceil_div(size, kSide), 1, [&](int64_t strip) {
+      const int64_t top = strip * kSide;
+      const int64_t bottom = std::min(top + kSide, size);
+      machine_->tiles.transpose(reading(a).from(top, 0), bottom - top, top,
+                                writing(a).from(0, top));
+      for (int64_t i = top; i < bottom; ++i) {
+        for (int64_t j = top; j < i; ++j) a.row<float>(j)[i] = a.row<float>(i)[j];
+      }
+    });
+    for_each_row(out, [&](int64_t i) {
+      auto* row = out.row<float>(i);
+      // Prefetching the whole row is faster than taking a cache miss on each of its lines.
+      const float* source = a.row<float>(order[i]);
+      for (int64_t j = 0; j < size; j += 16) __builtin_prefetch(source + j);
+      for (int64_t j = 0; j < i; ++j) row[j] = source[order[j]];
+      row[i] = diagonal[i];
+      // Products run over whole tiles on the diagonal, and stale subnormals would slow them.
+      std::fill(row + i + 1, row + std::min(size, i + 4 * kSide), 0.0F);
+    });
   }
 
   double trace_product(const Tensor& a, const Tensor& b) override {
@@ -155,29 +202,27 @@ class CpuBackend final : public Backend {
   void scale(const Tensor& x, std::span<const float> rows, std::span<const float> columns,
              const Tensor& out) override {
     for_each_row(x, [&](int64_t i) {
-      machine_->calibration.scale(x.row<float>(i), rows.empty() ? 1 : rows[i],
-                                  columns.empty() ? nullptr : columns.data(), x.columns(),
-                                  out.row<float>(i));
+      machine_->vectors.scale_columns(x.row<float>(i), rows.empty() ? 1 : rows[i],
+                                      columns.empty() ? nullptr : columns.data(), x.columns(),
+                                      out.row<float>(i));
     });
   }
 
   void hadamard(const Tensor& x, int64_t block, const Tensor& out) override {
     const auto factor = static_cast<float>(1 / std::sqrt(block));
     for_each_row(x, [&](int64_t i) {
-      machine_->calibration.scale(x.row<float>(i), factor, nullptr, x.columns(), out.row<float>(i));
-      machine_->calibration.hadamard(block, x.columns(), out.row<float>(i));
+      machine_->vectors.scale_columns(x.row<float>(i), factor, nullptr, x.columns(),
+                                      out.row<float>(i));
+      machine_->vectors.hadamard(block, x.columns(), out.row<float>(i));
     });
   }
 
   void summarize_columns(const Tensor& x, const Tensor& out) override {
     const GroupShape strip{.columns = 64};
-    parallel_for(ceil_div(x.columns(), strip.columns), grain_for(strip.columns * x.rows()),
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t i = begin; i < end; ++i) {
-                     machine_->calibration.summarize_columns(strip.of(x, 0, i),
-                                                             strip.of(out, 0, i));
-                   }
-                 });
+    const int64_t strips = ceil_div(x.columns(), strip.columns);
+    for_each_index(strips, grain_for(strip.columns * x.rows()), [&](int64_t i) {
+      machine_->vectors.summarize_columns(strip.of(x, 0, i), strip.of(out, 0, i));
+    });
   }
 
   Difference difference(const Weight& a, const Weight& b) override {
@@ -229,7 +274,31 @@ class CpuBackend final : public Backend {
   }
 
   void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
-    cpu::delta_rule(*machine_, shape, sequences);
+    parallel_for(std::ssize(sequences) * shape.value_heads, 1, [&](int64_t begin, int64_t end) {
+      const int64_t size = shape.value_dim;
+      std::vector<float> delta(size);
+      for (int64_t task = begin; task < end; ++task) {
+        const auto& [queries, keys, values, decays, strengths, states, out] =
+            sequences[task / shape.value_heads];
+        const int64_t head = task % shape.value_heads;
+        const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
+        const Tensor state = states.slice_rows(head * shape.key_dim, (head + 1) * shape.key_dim);
+        for (int64_t token = 0; token < out.rows(); ++token) {
+          const float* key = keys.row<float>(token) + shared;
+          const float decay = decays.row<float>(token)[head];
+          const float strength = strengths.row<float>(token)[head];
+          machine_->thin.weighted_sum(reading(state), shape.key_dim, key, size, delta.data());
+          machine_->vectors.scale(-decay * strength, size, delta.data());
+          machine_->vectors.add_scaled(strength, values.row<float>(token) + head * size, size,
+                                       delta.data());
+          machine_->thin.rank_one_update(writing(state), shape.key_dim, decay, key, delta.data(),
+                                         size);
+          machine_->thin.weighted_sum(reading(state), shape.key_dim,
+                                      queries.row<float>(token) + shared, size,
+                                      out.row<float>(token) + head * size);
+        }
+      }
+    });
   }
 
   void attention(const AttentionShape& shape,
@@ -272,33 +341,27 @@ class CpuBackend final : public Backend {
   void min_max_params(const Tensor& x, const QuantParams& out) override {
     if (out.scales.rows() == 1 && out.groups() == 1)
       return out.set(0, 0, out.format().min_max(range(x), x.dtype()));
-    parallel_for(out.scales.rows(), grain_for(out.group_shape.rows * x.columns()),
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t scale_row = begin; scale_row < end; ++scale_row)
-                     machine_->codes.min_max_params(x, scale_row, out);
-                 });
+    for_each_index(out.scales.rows(), grain_for(out.group_shape.rows * x.columns()),
+                   [&](int64_t scale_row) { machine_->codes.min_max_params(x, scale_row, out); });
   }
 
   void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     const int64_t groups = out.columns() / 2;
-    parallel_for(out.rows() * groups, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t group = i % groups;
-        const Range range = machine_->calibration.search_range(
-            group_shape.of(x, i / groups, group), grid, search,
-            importance.empty() ? nullptr : &importance[group * group_shape.columns]);
-        store_float(x.dtype(), out.row(i / groups), 2 * group, range.low);
-        store_float(x.dtype(), out.row(i / groups), 2 * group + 1, range.high);
-      }
+    for_each_index(out.rows() * groups, 1, [&](int64_t i) {
+      const int64_t group = i % groups;
+      const Range range = machine_->search.range(
+          group_shape.of(x, i / groups, group), grid, search,
+          importance.empty() ? nullptr : &importance[group * group_shape.columns]);
+      store_float(x.dtype(), out.row(i / groups), 2 * group, range.low);
+      store_float(x.dtype(), out.row(i / groups), 2 * group + 1, range.high);
     });
   }
 
   void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     const int64_t work = search.weights.columns() * search.trials.count;
-    parallel_for(search.weights.rows(), grain_for(work), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) search_row_(search, row, out);
-    });
+    for_each_index(search.weights.rows(), grain_for(work),
+                   [&](int64_t row) { machine_->search.scales(search, row, out); });
   }
 
   void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
@@ -350,26 +413,24 @@ class CpuBackend final : public Backend {
   void sweep(std::span<const SweepBlock> blocks) override {
     const int64_t width = machine_->codes.sweep_width;
     for (const SweepBlock& block : blocks) {
-      parallel_for(ceil_div(block.weights.columns(), width), 2, [&](int64_t begin, int64_t end) {
-        for (int64_t task = begin; task < end; ++task) machine_->codes.sweep(block, task * width);
-      });
+      for_each_index(ceil_div(block.weights.columns(), width), 2,
+                     [&](int64_t task) { machine_->codes.sweep(block, task * width); });
     }
   }
 
  private:
-  std::shared_ptr<cpu::Machine> machine_;
+  std::shared_ptr<Machine> machine_;
   ComputeType compute_type_;
   CpuBackend* float32_;
   std::unique_ptr<CpuBackend> int16_;
-  cpu::SearchRow search_row_ = cpu::search_kernel();
-  std::unique_ptr<SparseBackend> sparse_ = cpu::make_sparse_backend();
-  std::unique_ptr<TrainingBackend> training_ = cpu::make_training_backend(*machine_);
+  std::unique_ptr<SparseBackend> sparse_ = make_sparse_backend();
+  std::unique_ptr<TrainingBackend> training_ = make_training_backend(*machine_);
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend() {
-  return std::make_unique<CpuBackend>(std::make_shared<cpu::Machine>());
-}
+}  // namespace burnish::cpu
 
-}  // namespace burnish
+std::unique_ptr<burnish::Backend> burnish::make_cpu_backend() {
+  return std::make_unique<cpu::CpuBackend>(std::make_shared<cpu::Machine>());
+}

@@ -14,6 +14,21 @@
 #include <array>
 #include <cstdint>
 
+/// Ends a file of kernels. It defines `cpu::function()`, which calls the file's own `function()` as
+/// compiled for the best instruction set that this CPU has.
+#undef BURNISH_DISPATCH
+#if HWY_ONCE
+#define BURNISH_DISPATCH(function)                       \
+  namespace burnish::cpu {                               \
+  HWY_EXPORT(function);                                  \
+  decltype(HWY_STATIC_DISPATCH(function)()) function() { \
+    return HWY_DYNAMIC_DISPATCH(function)();             \
+  }                                                      \
+  }
+#else
+#define BURNISH_DISPATCH(function)
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
 

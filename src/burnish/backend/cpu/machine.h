@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cpu/calibration_kernels.h"
 #include "backend/cpu/code_kernels.h"
+#include "backend/cpu/search_kernels.h"
 #include "backend/cpu/thin_kernels.h"
 #include "backend/cpu/tile_kernels.h"
 #include "backend/cpu/vector_kernels.h"
@@ -15,7 +15,7 @@ struct Machine {
   const CodeKernels& codes = code_kernels();
   const TileKernels& tiles = tile_kernels();
   const ThinKernels& thin = thin_kernels();
-  const CalibrationKernels& calibration = calibration_kernels();
+  const SearchKernels& search = search_kernels();
   BufferPool pool;
 
   Tensor empty(DType dtype, const Shape& shape) {

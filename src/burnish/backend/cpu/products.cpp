@@ -2,13 +2,11 @@
 // packed into panels once, for all threads, and 16-bit and quantized weights are decoded in that
 // pass. The left-hand matrix is read in place where possible.
 
-#include "backend/cpu/products.h"
-
 #include <algorithm>
 #include <functional>
 
 #include "backend/cpu/rows.h"
-#include "base/threads.h"
+#include "backend/cpu/threaded.h"
 
 namespace burnish::cpu {
 namespace {
@@ -94,9 +92,8 @@ class Step {
                        .accumulate = product_.options.accumulate || top_ > 0};
       // Consecutive tasks share their panels, so a thread finds them in its cache.
       const int64_t down = ceil_div(whole.rows, kBlockRows);
-      parallel_for(down * ceil_div(width, kBlockColumns), 1, [&](int64_t begin, int64_t end) {
-        for (int64_t task = begin; task < end; ++task)
-          multiply_block(whole, task % down * kBlockRows, task / down * kBlockColumns);
+      for_each_index(down * ceil_div(width, kBlockColumns), 1, [&](int64_t task) {
+        multiply_block(whole, task % down * kBlockRows, task / down * kBlockColumns);
       });
     }
   }
@@ -274,11 +271,8 @@ void linear(Machine& machine, const Tensor& x, const Weight& weight, const Tenso
     return (fuses ? fused_linear : thin_linear)(machine, x, weight, bias, out);
   }
   if (bias.defined()) {
-    parallel_for(out.rows(), grain_for(out.columns()), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        std::copy_n(bias.row<float>(0), out.columns(), out.row<float>(i));
-      }
-    });
+    for_each_row(
+        out, [&](int64_t i) { std::copy_n(bias.row<float>(0), out.columns(), out.row<float>(i)); });
   }
   multiply(machine, {x,
                      weight_packer(machine, weight),

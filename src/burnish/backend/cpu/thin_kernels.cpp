@@ -5,7 +5,6 @@
 #include "backend/cpu/thin_kernels.h"
 
 #include <bit>
-#include <cstring>
 #include <vector>
 
 #undef HWY_TARGET_INCLUDE
@@ -318,7 +317,7 @@ void rank_one_update(Strided<float> rows, int64_t count, float keep, const float
   }
 }
 
-const ThinKernels* thin_table() {
+const ThinKernels& thin_kernels() {
   static constexpr ThinKernels kTable{
       .arranged_size = arranged_size,
       .arrange = arrange,
@@ -327,18 +326,11 @@ const ThinKernels* thin_table() {
       .weighted_sum = weighted_sum,
       .rank_one_update = rank_one_update,
   };
-  return &kTable;
+  return kTable;
 }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace burnish::cpu {
-
-HWY_EXPORT(thin_table);
-const ThinKernels& thin_kernels() { return *HWY_DYNAMIC_DISPATCH(thin_table)(); }
-
-}  // namespace burnish::cpu
-#endif
+BURNISH_DISPATCH(thin_kernels)

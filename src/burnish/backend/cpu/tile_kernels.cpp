@@ -281,7 +281,7 @@ void pack_transposed(Strided<const float> x, int64_t depth, int64_t width, float
   }
 }
 
-const TileKernels* tile_table() {
+const TileKernels& tile_kernels() {
   static const TileKernels kTable{
       .rows = kRows,
       .columns = kColumns,
@@ -292,18 +292,11 @@ const TileKernels* tile_table() {
       .pack_transposed = pack_transposed,
       .int16 = int16_table(),
   };
-  return &kTable;
+  return kTable;
 }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace burnish::cpu {
-
-HWY_EXPORT(tile_table);
-const TileKernels& tile_kernels() { return *HWY_DYNAMIC_DISPATCH(tile_table)(); }
-
-}  // namespace burnish::cpu
-#endif
+BURNISH_DISPATCH(tile_kernels)

@@ -103,6 +103,60 @@ void scale(float factor, int64_t size, float* x) {
                             HWY_ATTR { store(hn::Mul(splat(factor), load(x + i, n)), x + i, n); });
 }
 
+void summarize_columns(const Tensor& x, const Tensor& out) {
+  for_each_vector(x.columns(), [&](int64_t j, int64_t n) HWY_ATTR {
+    Floats low = load(x.row<float>(0) + j, n);
+    Floats high = low;
+    Floats magnitudes = splat(0);
+    Floats squares = splat(0);
+    for (int64_t i = 0; i < x.rows(); ++i) {
+      const Floats values = load(x.row<float>(i) + j, n);
+      low = hn::Min(low, values);
+      high = hn::Max(high, values);
+      magnitudes = hn::Add(magnitudes, hn::Abs(values));
+      squares = hn::MulAdd(values, values, squares);
+    }
+    store(low, out.row<float>(kLeast) + j, n);
+    store(high, out.row<float>(kGreatest) + j, n);
+    store(magnitudes, out.row<float>(kMagnitudes) + j, n);
+    store(squares, out.row<float>(kSquares) + j, n);
+  });
+}
+
+void scale_columns(const float* x, float factor, const float* column_factors, int64_t size,
+                   float* out) {
+  for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
+    const Floats values = hn::Mul(load(x + i, n), splat(factor));
+    store(column_factors != nullptr ? hn::Mul(values, load(column_factors + i, n)) : values,
+          out + i, n);
+  });
+}
+
+void hadamard(int64_t block, int64_t count, float* x) {
+  int64_t span = 1;
+  for (; span < std::min(block, kLanes); span *= 2) {
+    const Ints lanes = hn::Iota(kInts, 0);
+    const auto partners =
+        hn::IndicesFromVec(kFloats, hn::Xor(lanes, splat_int(static_cast<int>(span))));
+    const Floats upper = hn::ConvertTo(kFloats, hn::And(lanes, splat_int(static_cast<int>(span))));
+    const Floats signs = hn::IfThenElse(hn::Gt(upper, splat(0)), splat(-1), splat(1));
+    for_each_vector(count, [&](int64_t i, int64_t n) HWY_ATTR {
+      const Floats values = load(x + i, n);
+      store(hn::MulAdd(values, signs, hn::TableLookupLanes(values, partners)), x + i, n);
+    });
+  }
+  for (; span < block; span *= 2) {
+    for (float* lower = x; lower < x + count; lower += 2 * span) {
+      for (int64_t i = 0; i < span; i += kLanes) {
+        const Floats a = load(lower + i);
+        const Floats b = load(lower + span + i);
+        store(hn::Add(a, b), lower + i);
+        store(hn::Sub(a, b), lower + span + i);
+      }
+    }
+  }
+}
+
 void add(const float* a, const float* b, int64_t size, float* out) {
   for_each_vector(size, [&](int64_t i, int64_t n) HWY_ATTR {
     store(hn::Add(load(a + i, n), load(b + i, n)), out + i, n);
@@ -242,7 +296,7 @@ TokenScore score(const float* logits, const float* reference, int64_t size, int3
   return result;
 }
 
-const VectorKernels* vector_table() {
+const VectorKernels& vector_kernels() {
   static const VectorKernels kTable{
       .instruction_set = hwy::TargetName(HWY_TARGET),
       .widen = widen,
@@ -253,6 +307,9 @@ const VectorKernels* vector_table() {
       .difference = difference,
       .add_scaled = add_scaled,
       .scale = scale,
+      .summarize_columns = summarize_columns,
+      .scale_columns = scale_columns,
+      .hadamard = hadamard,
       .add = add,
       .normalize = normalize,
       .activate = activate,
@@ -263,18 +320,11 @@ const VectorKernels* vector_table() {
       .arg_max = arg_max,
       .score = score,
   };
-  return &kTable;
+  return kTable;
 }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace burnish::cpu {
-
-HWY_EXPORT(vector_table);
-const VectorKernels& vector_kernels() { return *HWY_DYNAMIC_DISPATCH(vector_table)(); }
-
-}  // namespace burnish::cpu
-#endif
+BURNISH_DISPATCH(vector_kernels)

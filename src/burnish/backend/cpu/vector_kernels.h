@@ -19,6 +19,13 @@ struct VectorKernels {
   /// out += factor * x.
   void (*add_scaled)(float factor, const float* x, int64_t size, float* out);
   void (*scale)(float factor, int64_t size, float* x);
+  /// Does Backend::summarize_columns for a strip of columns.
+  void (*summarize_columns)(const Tensor& x, const Tensor& out);
+  /// out = x * factor * column_factors. `column_factors` may be null.
+  void (*scale_columns)(const float* x, float factor, const float* column_factors, int64_t size,
+                        float* out);
+  /// Works in place on `count` values, a multiple of `block`, and does not normalise.
+  void (*hadamard)(int64_t block, int64_t count, float* x);
   void (*add)(const float* a, const float* b, int64_t size, float* out);
   /// `bias` and `multiplier` may be null.
   void (*normalize)(NormKind kind, float epsilon, const float* x, const float* gain,

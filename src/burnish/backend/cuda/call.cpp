@@ -89,4 +89,16 @@ const void* Call::send(std::span<const std::byte> bytes) {
   return in(Tensor(DType::kU8, {std::ssize(bytes)}, borrowed)).data;
 }
 
+bool is_per_tensor(const Tensor& x, GroupShape group_shape) {
+  return x.rows() > 1 && element_count(group_shape.count_in(x.rows(), x.columns())) == 1;
+}
+
+GroupTeams group_teams(const Tensor& x, GroupShape group_shape) {
+  const Shape count = group_shape.count_in(x.rows(), x.columns());
+  const int64_t rows = std::min(group_shape.rows, x.rows());
+  const Chunks<16> chunks(rows, std::min(group_shape.columns, x.columns()));
+  return {Teams::sharing(element_count(count), chunks.count), Divisor(count[1]),
+          static_cast<int>(rows), chunks};
+}
+
 }  // namespace burnish::cuda

@@ -40,6 +40,8 @@ class Call {
   void run(const Arguments& kernel) {
     if constexpr (requires { kernel.chunks; }) {
       run(kernel, ceil_div(kernel.chunks.count, kBlock));
+    } else if constexpr (requires { kernel.tiling; }) {
+      run(kernel, kernel.tiling.teams.blocks());
     } else {
       run(kernel, kernel.teams.blocks());
     }
@@ -76,10 +78,9 @@ class Call {
     return sum;
   }
 
+ private:
   /// `x` must be on the GPU.
   static Matrix view_of(const Tensor& x);
-
- private:
   const void* send(std::span<const std::byte> bytes);
 
   Gpu& gpu_;
@@ -93,5 +94,11 @@ template <int N>
 Chunks<N> chunks_of(const Tensor& x) {
   return {x.rows(), x.columns()};
 }
+
+/// Whether a matrix of several rows is a single group. A group normally gets at most one block, so
+/// this case uses a reduction over many blocks instead.
+bool is_per_tensor(const Tensor& x, GroupShape group_shape);
+/// Assigns one team to each group of `x`.
+GroupTeams group_teams(const Tensor& x, GroupShape group_shape);
 
 }  // namespace burnish::cuda

@@ -1,29 +1,50 @@
 // Implements Backend by launching kernels through the Gpu interface. It includes no CUDA header.
 
 #include "backend/cuda/products.h"
-#include "backend/cuda/scales.h"
 #include "backend/self_check.h"
 #include "base/error.h"
 
 namespace burnish::cuda {
 namespace {
 
+void require_narrow_heads(int64_t width) {
+  if (width <= kMaxHeadDim) return;
+  throw InputError(
+      "The model's attention heads have {} dimensions, and the GPU kernels support up to {}. Use "
+      "--device cpu.",
+      width, kMaxHeadDim);
+}
+
+template <int Width>
+void attend(Call& call, int terms, const AttentionShape& shape,
+            std::span<const AttentionTile> tiles) {
+  const auto run = [&](auto kernel) {
+    kernel = {call.in(tiles),
+              Divisor(shape.kv_heads),
+              Divisor(shape.heads / shape.kv_heads),
+              static_cast<int>(shape.head_dim),
+              static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
+              shape.scale,
+              shape.cap,
+              call.in<HeadBias>(shape.biases)};
+    call.run(kernel, std::ssize(tiles) * shape.kv_heads);
+  };
+  terms == 1 ? run(Attend<Width, 1>{}) : run(Attend<Width, 2>{});
+}
+
 class CudaBackend final : public Backend {
  public:
   // The kFloat32 back end owns its BF16 variant, and passes itself to it as `float32`.
-  CudaBackend(std::shared_ptr<Gpu> gpu, Residence residence, CudaBackend* float32 = nullptr)
+  explicit CudaBackend(std::shared_ptr<Gpu> gpu, CudaBackend* float32 = nullptr)
       : gpu_(std::move(gpu)),
-        residence_(residence),
         terms_(bf16_terms(float32 != nullptr ? ComputeType::kBFloat16 : ComputeType::kFloat32)),
         float32_(float32 != nullptr ? float32 : this) {
-    if (float32 == nullptr) bfloat16_ = std::make_unique<CudaBackend>(gpu_, residence, this);
+    if (float32 == nullptr) bfloat16_ = std::make_unique<CudaBackend>(gpu_, this);
   }
 
   [[nodiscard]] std::string description() const override { return gpu_->name(); }
 
-  Tensor empty(DType dtype, const Shape& shape) override {
-    return residence_ == Residence::kHost ? Tensor(dtype, shape) : gpu_->empty(dtype, shape);
-  }
+  Tensor empty(DType dtype, const Shape& shape) override { return gpu_->empty(dtype, shape); }
 
   // The sizes are the same on every GPU, so that results do not depend on its memory.
   [[nodiscard]] WorkSizes sizes() const override {
@@ -43,8 +64,7 @@ class CudaBackend final : public Backend {
   [[nodiscard]] std::optional<int64_t> device_memory() const override { return gpu_->free_bytes(); }
   Tensor staging(DType dtype, const Shape& shape) override { return gpu_->staging(dtype, shape); }
   Tensor upload(const Tensor& x) override {
-    if (is_resident(x)) return x;
-    return residence_ == Residence::kHost ? x.host() : Call(*gpu_).reading(x.host());
+    return is_resident(x) ? x : Call(*gpu_).reading(x.host());
   }
   Tensor spill(const Tensor& x) override { return is_resident(x) ? gpu_->spill(x) : x; }
   Tensor with_cast_cache(const Tensor& x) override {
@@ -110,14 +130,13 @@ class CudaBackend final : public Backend {
   }
 
   std::vector<float> diagonal(const Tensor& a) override {
-    std::vector<float> result(a.rows());
     const Tensor column = gpu_->empty(DType::kF32, {a.rows(), 1});
     Call call(*gpu_);
     Matrix slanted = call.in(a);
     slanted.stride += sizeof(float);
     call.run(Gather{{a.rows(), sizeof(float)}, slanted, nullptr, call.out(column)});
-    std::copy_n(column.host().row<float>(0), a.rows(), result.begin());
-    return result;
+    const Tensor copy = column.host();
+    return {copy.row<float>(0), copy.row<float>(a.rows())};
   }
 
   void reorder_symmetric(const Tensor& a, std::span<const int32_t> order,
@@ -222,8 +241,22 @@ class CudaBackend final : public Backend {
 
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
+    require_narrow_heads(shape.head_dim);
     Call call(*gpu_);
-    cuda::attention(call, terms_, shape, sequences);
+    std::vector<AttentionTile> tiles;
+    for (const auto& [queries, keys, values, out, bidirectional] : sequences) {
+      AttentionTile tile{call.in(queries), call.in(keys), call.in(values),
+                         call.out(out),    bidirectional, 0};
+      for (; tile.first_row < queries.rows() * shape.heads / shape.kv_heads;
+           tile.first_row += AttentionTile::kRows)
+        tiles.push_back(tile);
+    }
+    // Later rows attend to the most keys, so their tiles start first.
+    std::sort(tiles.begin(), tiles.end(),
+              [](const auto& a, const auto& b) { return a.first_row > b.first_row; });
+    if (shape.head_dim <= 64) return attend<64>(call, terms_, shape, tiles);
+    if (shape.head_dim <= 128) return attend<128>(call, terms_, shape, tiles);
+    attend<kMaxHeadDim>(call, terms_, shape, tiles);
   }
 
   std::vector<TokenScore> score(const Tensor& logits, const Tensor& reference,
@@ -242,23 +275,39 @@ class CudaBackend final : public Backend {
 
   Range range(const Tensor& x) override {
     Call call(*gpu_);
-    return cuda::range(call, x);
+    return call.total(MeasureRange{chunks_of<8>(x), call.in(x)});
   }
 
   void min_max_params(const Tensor& x, const QuantParams& out) override {
     Call call(*gpu_);
-    cuda::min_max_params(call, x, out);
+    const bool whole = is_per_tensor(x, out.group_shape);
+    const Tensor values = whole ? range_as_tensor(range(x), x.dtype()) : x;
+    const GroupTeams tiling = group_teams(values, whole ? GroupShape() : out.group_shape);
+    call.run(MinMaxParams{tiling, call.in(values), call.out(out)});
   }
 
   void search_ranges(const Tensor& x, Grid grid, GroupShape group_shape, const RangeSearch& search,
                      std::span<const float> importance, const Tensor& out) override {
     Call call(*gpu_);
-    cuda::search_ranges(call, x, grid, group_shape, search, importance, out);
+    const ErrorMetric metric{grid, search.norm, search.by_magnitude, call.in(importance)};
+    if (is_per_tensor(x, group_shape)) {
+      const Tensor ends =
+          range_as_tensor(search_whole(call, call.reading(x), metric, search), x.dtype());
+      return call.run(Gather{{1, ends.row_bytes()}, call.in(ends), nullptr, call.out(out)});
+    }
+    const GroupTeams tiling = group_teams(x, group_shape);
+    call.run(SearchRanges{tiling, call.in(x), metric, call.in(std::span(search.factors)),
+                          static_cast<int>(search.factors.size()), search.expand, call.out(out)});
   }
 
   void search_scales(const ScaleSearch& search, const QuantParams& out) override {
     Call call(*gpu_);
-    cuda::search_scales(call, search, out);
+    static_assert(ScaleTrials::kMaxCount <= kWarp);
+    GroupTeams tiling = group_teams(search.weights, out.group_shape);
+    tiling.teams = {tiling.teams.items, kWarp};
+    call.run(SearchScales{tiling, search.trials, call.in(search.weights),
+                          call.in(search.importance), call.in(search.corrections),
+                          call.in(search.factor), call.out(out)});
   }
 
   void encode(const Tensor& x, const QuantParams& params, BitLayout layout,
@@ -309,10 +358,28 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  // Searches for the range of a tensor that is a single group, with one reduction for each
+  // candidate.
+  Range search_whole(Call& call, const Tensor& x, const ErrorMetric& metric,
+                     const RangeSearch& search) {
+    const ScaleFormat format(metric.grid);
+    const Range whole = range(x);
+    Range best = whole;
+    double least = INFINITY;
+    for (int64_t k = 0; k < std::ssize(search.factors); ++k) {
+      const Range candidate = search.candidate(whole, k, x.dtype());
+      const double error = call.total(MeasureCandidateError{
+          chunks_of<16>(x), call.in(x), metric, format.decode(format.min_max(candidate, x.dtype())),
+          whole.magnitude()});
+      if (error < least) best = candidate;
+      least = std::min(least, error);
+    }
+    return best;
+  }
+
   [[nodiscard]] bool is_resident(const Tensor& x) const { return x.device() == gpu_.get(); }
 
   std::shared_ptr<Gpu> gpu_;
-  Residence residence_;
   int terms_;
   CudaBackend* float32_;
   std::unique_ptr<CudaBackend> bfloat16_;
@@ -322,8 +389,8 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu, Residence residence) {
-  return std::make_unique<CudaBackend>(std::move(gpu), residence);
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu) {
+  return std::make_unique<CudaBackend>(std::move(gpu));
 }
 
 }  // namespace burnish::cuda

@@ -31,12 +31,8 @@ class Gpu : public Device, public std::enable_shared_from_this<Gpu> {
 /// Opens the GPU for a rank, as make_cuda_backend describes.
 std::shared_ptr<Gpu> open_gpu(int local_rank = 0);
 
-/// Where `Backend::empty` and `Backend::upload` put tensors. kHost is for tests that read them.
-enum class Residence { kDevice, kHost };
-
 /// Makes the back end without running the self-check.
-std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu,
-                                      Residence residence = Residence::kDevice);
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Gpu> gpu);
 /// These make the objects behind Backend::sparse and Backend::training.
 std::unique_ptr<SparseBackend> make_sparse_backend(Gpu& gpu);
 std::unique_ptr<TrainingBackend> make_training_backend(Gpu& gpu);

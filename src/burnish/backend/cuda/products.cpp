@@ -1,7 +1,5 @@
 #include "backend/cuda/products.h"
 
-#include "base/error.h"
-
 namespace burnish::cuda {
 namespace {
 
@@ -60,23 +58,6 @@ void multiply(Gpu& gpu, const Terms& a, const Terms& b, GemmOptions options, con
     gpu.gemm(std::array{Product{a[i], b[j], c}}, options);
     options.accumulate = true;
   }
-}
-
-template <int Width>
-void attend(Call& call, int terms, const AttentionShape& shape,
-            std::span<const AttentionTile> tiles) {
-  const auto run = [&](auto kernel) {
-    kernel = {call.in(tiles),
-              Divisor(shape.kv_heads),
-              Divisor(shape.heads / shape.kv_heads),
-              static_cast<int>(shape.head_dim),
-              static_cast<int>(std::min<int64_t>(shape.window, INT32_MAX)),
-              shape.scale,
-              shape.cap,
-              call.in<HeadBias>(shape.biases)};
-    call.run(kernel, std::ssize(tiles) * shape.kv_heads);
-  };
-  terms == 1 ? run(Attend<Width, 1>{}) : run(Attend<Width, 2>{});
 }
 
 }  // namespace
@@ -144,33 +125,6 @@ void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum) {
              {.transpose_a = true, .accumulate = true},
              sums.slice_rows(begin, end).slice_columns(0, end));
   }
-}
-
-void require_narrow_heads(int64_t width) {
-  if (width <= kMaxHeadDim) return;
-  throw InputError(
-      "The model's attention heads have {} dimensions, and the GPU kernels support up to {}. Use "
-      "--device cpu.",
-      width, kMaxHeadDim);
-}
-
-void attention(Call& call, int terms, const AttentionShape& shape,
-               std::span<const AttentionSequence> sequences) {
-  require_narrow_heads(shape.head_dim);
-  std::vector<AttentionTile> tiles;
-  for (const auto& [queries, keys, values, out, bidirectional] : sequences) {
-    AttentionTile tile{call.in(queries), call.in(keys), call.in(values),
-                       call.out(out),    bidirectional, 0};
-    for (; tile.first_row < queries.rows() * shape.heads / shape.kv_heads;
-         tile.first_row += AttentionTile::kRows)
-      tiles.push_back(tile);
-  }
-  // Later rows attend to the most keys, so their tiles start first.
-  std::sort(tiles.begin(), tiles.end(),
-            [](const auto& a, const auto& b) { return a.first_row > b.first_row; });
-  if (shape.head_dim <= 64) return attend<64>(call, terms, shape, tiles);
-  if (shape.head_dim <= 128) return attend<128>(call, terms, shape, tiles);
-  attend<kMaxHeadDim>(call, terms, shape, tiles);
 }
 
 }  // namespace burnish::cuda

@@ -22,9 +22,5 @@ void gemm_each(Call& call, std::span<const Product> products, GemmOptions option
 void linear(Call& call, int terms, const Tensor& x, const Weight& weight, const Tensor& bias,
             const Tensor& out);
 void syrk(Call& call, int terms, const Tensor& x, const Tensor& sum);
-/// Throws InputError for heads wider than kMaxHeadDim.
-void require_narrow_heads(int64_t width);
-void attention(Call& call, int terms, const AttentionShape& shape,
-               std::span<const AttentionSequence> sequences);
 
 }  // namespace burnish::cuda

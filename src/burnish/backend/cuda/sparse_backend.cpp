@@ -1,4 +1,4 @@
-#include "backend/cuda/scales.h"
+#include "backend/cuda/call.h"
 #include "base/error.h"
 
 namespace burnish::cuda {
@@ -41,9 +41,8 @@ class Sparse final : public SparseBackend {
       return call.run(KeepAtLeast{chunks_of<16>(x), call.in(values),
                                   least_kept(call, values, count), call.out(mask)});
     }
-    const GroupTeams tiling = group_teams(x, group_shape);
-    call.run(KeepLargest{tiling, call.in(x), static_cast<int>(count), call.out(mask)},
-             tiling.teams.blocks());
+    call.run(KeepLargest{group_teams(x, group_shape), call.in(x), static_cast<int>(count),
+                         call.out(mask)});
   }
 
   void prune(std::span<const PruneBlock> blocks) override {

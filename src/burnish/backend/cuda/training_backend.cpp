@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "backend/cuda/scales.h"
+#include "backend/cuda/call.h"
 
 namespace burnish::cuda {
 namespace {
@@ -82,8 +82,7 @@ class Training final : public TrainingBackend {
     const GroupTeams tiling = group_teams(state.weights, state.params.group_shape);
     call.run(TuneRounding{tiling, call.in(gradient), rate, call.in(state.weights), state.dtype,
                           state.keeps_zeros, call.both(state.offsets), call.both(state.clips),
-                          call.out(state.params), call.out(state.rounded)},
-             tiling.teams.blocks());
+                          call.out(state.params), call.out(state.rounded)});
   }
 
  private:

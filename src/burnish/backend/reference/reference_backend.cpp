@@ -440,26 +440,23 @@ class ReferenceBackend final : public Backend {
   }
 
   void sweep(std::span<const SweepBlock> blocks) override {
-    for (const SweepBlock& block : blocks) sweep(block);
-  }
-
- private:
-  static void sweep(const SweepBlock& block) {
-    const int64_t count = block.weights.rows();
-    for (int64_t out = 0; out < block.weights.columns(); ++out) {
-      for (int64_t j = count - 1; j >= 0; --j) {
-        double correction = at(block.corrections, j, out);
-        for (int64_t i = j + 1; i < count; ++i) {
-          correction += double{at(block.weights, i, out)} * at(block.factor, i, j);
+    for (const SweepBlock& block : blocks) {
+      const int64_t count = block.weights.rows();
+      for (int64_t out = 0; out < block.weights.columns(); ++out) {
+        for (int64_t j = count - 1; j >= 0; --j) {
+          double correction = at(block.corrections, j, out);
+          for (int64_t i = j + 1; i < count; ++i) {
+            correction += double{at(block.weights, i, out)} * at(block.factor, i, j);
+          }
+          float& weight = at(block.weights, j, out);
+          const GroupParams group_params{at(block.scales, block.groups[j], out),
+                                         at(block.zero_points, block.groups[j], out)};
+          if (block.keeps_zeros && weight == 0) correction = 0;
+          const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
+          const float point = block.grid.nearest(target, group_params, DType::kF32);
+          block.codes.row<int8_t>(j)[out] = block.grid.code_of(point);
+          weight -= block.grid.value_of(point, group_params, block.decoded_type);
         }
-        float& weight = at(block.weights, j, out);
-        const GroupParams group_params{at(block.scales, block.groups[j], out),
-                                       at(block.zero_points, block.groups[j], out)};
-        if (block.keeps_zeros && weight == 0) correction = 0;
-        const auto target = static_cast<float>(weight + correction / at(block.factor, j, j));
-        const float point = block.grid.nearest(target, group_params, DType::kF32);
-        block.codes.row<int8_t>(j)[out] = block.grid.code_of(point);
-        weight -= block.grid.value_of(point, group_params, block.decoded_type);
       }
     }
   }

@@ -1,5 +1,4 @@
 #include <cstring>
-#include <numeric>
 
 #include "backend/reference/plain.h"
 #include "backend/sparse_backend.h"

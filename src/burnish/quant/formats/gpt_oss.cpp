@@ -1,7 +1,6 @@
 // Reads `quant_method: mxfp4` as gpt-oss is published: one projection of all a block's experts is a
 // byte tensor of shape [experts, out, groups, 16]. Its dense form is [experts, in, out].
 
-#include "base/error.h"
 #include "io/unsupported.h"
 #include "quant/configs/dialect.h"
 #include "quant/formats/layer_parts.h"

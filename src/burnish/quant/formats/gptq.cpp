@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "io/unsupported.h"
 #include "ops/ops.h"
@@ -16,17 +15,11 @@ namespace {
 
 enum Index { kWords, kScales, kZeroPoints, kGroups };
 
-const Format& version_1();
-
-BitLayout fields_of(const QuantizedLayer& layer) {
-  return BitLayout::offset_binary(layer.scheme().grid.bits);
-}
-
 // In version 1, adds `amount` to each zero point, modulo 2^bits. Version 2 needs no shift.
 Tensor shifted(const QuantizedLayer& layer, Tensor zeros, int amount) {
-  if (layer.encoding.format != &version_1()) return zeros;
+  if (layer.encoding.format != &gptq_format(1)) return zeros;
   zeros = zeros.host();
-  const int half = fields_of(layer).offset;
+  const int half = bit_layout(layer).offset;
   for (int8_t& zero : std::span(zeros.row<int8_t>(0), zeros.bytes().size())) {
     zero = static_cast<int8_t>(((zero + half + amount) & (2 * half - 1)) - half);
   }
@@ -42,14 +35,14 @@ bool holds(const Scheme& scheme) {
 void measure(const TensorStore& store, QuantizedLayer& layer) {
   const Shape& words = require_axes(store, layer.name("qweight"), 2);
   layer.rows = words[1];
-  layer.columns = words[0] * 32 / fields_of(layer).bits;
+  layer.columns = words[0] * 32 / bit_layout(layer).bits;
   layer.dtype = require_weight_type(store, layer.name("scales"));
   layer.scattered = scatters_columns(store, layer, layer.name("g_idx"));
   layer.lists_groups = layer.scattered;
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  const BitLayout fields = fields_of(layer);
+  const BitLayout fields = bit_layout(layer);
   const int64_t groups = layer.parts()[1];
   std::vector<LayerTensor> tensors = {
       {{layer.name("qweight"),
@@ -73,7 +66,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
       groups.row<int32_t>(0)[i] = static_cast<int32_t>(i / params.group_shape.columns);
     }
   }
-  const BitLayout fields = fields_of(layer);
+  const BitLayout fields = bit_layout(layer);
   const Tensor zeros = shifted(layer, transposed_zero_points(backend, params), -1);
   return {ops::transpose(backend, ops::pack(backend, weight, fields, DType::kI32)),
           transposed_scales(backend, layer, params), ops::pack(backend, zeros, fields, DType::kI32),
@@ -81,7 +74,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
 }
 
 Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
-  const BitLayout fields = fields_of(layer);
+  const BitLayout fields = bit_layout(layer);
   const Tensor zeros =
       shifted(layer, ops::unpack(backend, tensors[kZeroPoints], fields, layer.rows), 1);
   QuantParams params = params_from_transposed(backend, layer, tensors[kScales], zeros);
@@ -109,8 +102,6 @@ constexpr Format named(std::string_view name) {
 
 constexpr Format kVersion1 = named("GPTQ");
 constexpr Format kVersion2 = named("GPTQ v2");
-
-const Format& version_1() { return kVersion1; }
 
 const Format& read_version(const Json& section) {
   const Json version = section["checkpoint_format"].or_else(section["format"]).or_else("gptq");

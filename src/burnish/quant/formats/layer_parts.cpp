@@ -40,6 +40,11 @@ LayerTensor per_part(const QuantizedLayer& layer, TensorRole holds, std::string_
   return {{layer.name(suffix), dtype, layer.parts()}, holds, true};
 }
 
+BitLayout bit_layout(const QuantizedLayer& layer) {
+  const Grid& grid = layer.scheme().grid;
+  return grid.floating ? BitLayout{grid.bits} : BitLayout::offset_binary(grid.bits);
+}
+
 QuantParams params_from(const QuantizedLayer& layer, const Tensor& scales,
                         const Tensor& zero_points) {
   const int64_t groups = layer.parts()[1];

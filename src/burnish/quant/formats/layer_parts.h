@@ -20,6 +20,9 @@ DType require_weight_type(const TensorStore& store, const std::string& name);
 LayerTensor per_part(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
                      DType dtype);
 
+/// Returns the usual layout of a layer's codes: offset binary for integers, and the bit pattern for
+/// floats.
+BitLayout bit_layout(const QuantizedLayer& layer);
 /// Builds the layer's QuantParams for the rows that `scales` covers.
 QuantParams params_from(const QuantizedLayer& layer, const Tensor& scales,
                         const Tensor& zero_points = {});

@@ -80,10 +80,6 @@ Tensor reinterpreted(const Tensor& x, DType dtype) {
   return {dtype, {x.rows(), x.row_bytes() / size_of(dtype)}, x.storage()};
 }
 
-BitLayout fields_of(const QuantizedLayer& layer) {
-  return BitLayout::offset_binary(layer.scheme().grid.bits);
-}
-
 // Returns the permutation that gathers the rows' scales into their stored order if `stores` is set,
 // and its inverse otherwise.
 std::vector<int32_t> scale_order(const QuantizedLayer& layer, bool stores) {
@@ -114,7 +110,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   const int64_t tiles = layer.columns / 32;
   return {
-      {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * fields_of(layer).bits / 2}},
+      {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * bit_layout(layer).bits / 2}},
        TensorRole::kCodes},
       {{layer.name("scale_packed"), DType::kF16, {layer.parts()[1], layer.rows}},
        TensorRole::kScales},
@@ -132,7 +128,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   const Tensor kept =
       ops::compact(backend, codes, marks).host().reshape({layer.rows, layer.columns / 2});
   const Tensor tiles = backend.staging(DType::kI8, {layer.columns / 32, 16 * layer.rows});
-  retile<int8_t>(kept, code_tile(fields_of(layer).bits), true, tiles);
+  retile<int8_t>(kept, code_tile(bit_layout(layer).bits), true, tiles);
 
   const Tensor meta(DType::kI16, layout(layer)[kMeta].shape);
   retile<uint16_t>(reinterpreted(marks.bitmask.host(), DType::kI16), meta_tile(), true, meta);
@@ -141,7 +137,7 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   const Tensor scales = ops::to_dense(backend, weight.params.scales, DType::kF16);
   if (backend.find_non_finite(scales))
     throw InputError("{}: its scales overflow F16, in which marlin-24 holds them.", layer.module);
-  return {ops::pack(backend, tiles, fields_of(layer), DType::kI32),
+  return {ops::pack(backend, tiles, bit_layout(layer), DType::kI32),
           ops::transpose(backend, ops::gather_rows(backend, scales, scale_order(layer, true))),
           meta};
 }
@@ -160,7 +156,7 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
         layer.name("meta"));
   }
 
-  const BitLayout fields = fields_of(layer);
+  const BitLayout fields = bit_layout(layer);
   const Tensor kept = backend.staging(DType::kI8, {layer.rows, layer.columns / 2});
   retile<int8_t>(kept, code_tile(fields.bits), false,
                  ops::unpack(backend, tensors[kWords], fields, 16 * layer.rows).host());
@@ -175,16 +171,15 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
                       params_from(layer, scales)};
 }
 
-constexpr Format kFormat{"marlin-24",
-                         ".scale_packed",
-                         holds,
-                         measure,
-                         layout,
-                         store,
-                         load,
-                         /*reciprocal_scales=*/false,
-                         /*divisible=*/false,
-                         load_whole};
+constexpr Format kFormat{.name = "marlin-24",
+                         .marker = ".scale_packed",
+                         .holds = holds,
+                         .measure = measure,
+                         .layout = layout,
+                         .store = store,
+                         .load = load,
+                         .divisible = false,
+                         .verify = load_whole};
 
 }  // namespace
 

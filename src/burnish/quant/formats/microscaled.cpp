@@ -15,19 +15,17 @@ bool holds(const Scheme& scheme) {
          Scheme{{Bits, true, true, Kind}, Strategy::kGroup, Kind == Scaling::kNested ? 16 : 32};
 }
 
-BitLayout fields_of(const QuantizedLayer& layer) { return {layer.scheme().grid.bits}; }
-
 // FP8 is a safetensors dtype, so its codes need no packing.
 TensorInfo codes_of(const QuantizedLayer& layer) {
-  const Shape shape = {layer.rows, fields_of(layer).length(layer.columns, DType::kU8)};
-  if (fields_of(layer).bits == 8) return {layer.name("weight"), DType::kF8E4M3, shape};
+  const Shape shape = {layer.rows, bit_layout(layer).length(layer.columns, DType::kU8)};
+  if (bit_layout(layer).bits == 8) return {layer.name("weight"), DType::kF8E4M3, shape};
   return {layer.name("weight_packed"), DType::kU8, shape};
 }
 
 void measure(const TensorStore& store, QuantizedLayer& layer) {
   const Shape& shape = require_axes(store, codes_of(layer).name, 2);
   layer.rows = shape[0];
-  layer.columns = shape[1] * 8 / fields_of(layer).bits;
+  layer.columns = shape[1] * 8 / bit_layout(layer).bits;
   layer.dtype = DType::kBF16;
 }
 
@@ -45,7 +43,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
                           const QuantizedWeight& weight) {
   std::vector<Tensor> tensors = {
-      ops::pack(backend, weight, fields_of(layer), codes_of(layer).dtype), weight.params.scales};
+      ops::pack(backend, weight, bit_layout(layer), codes_of(layer).dtype), weight.params.scales};
   if (layer.scheme().has_global_scale()) tensors.push_back(scalar(weight.params.global_scale));
   return tensors;
 }
@@ -55,7 +53,7 @@ Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector
   if (layer.scheme().has_global_scale()) {
     params.global_scale = positive_scalar(tensors[kGlobalScale], layer.name("weight_global_scale"));
   }
-  return PackedWeight{tensors[kCodes], fields_of(layer), layer.columns, params};
+  return PackedWeight{tensors[kCodes], bit_layout(layer), layer.columns, params};
 }
 
 template <int Bits, Scaling Kind>

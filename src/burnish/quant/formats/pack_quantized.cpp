@@ -13,16 +13,12 @@ namespace {
 
 enum Index { kWords, kScales, kShape, kZeroPoints };
 
-BitLayout fields_of(const QuantizedLayer& layer) {
-  return BitLayout::offset_binary(layer.scheme().grid.bits);
-}
-
 bool is_padded(const QuantizedLayer& layer) {
   return layer.encoding.format == &padded_pack_quantized_format();
 }
 
 int64_t word_count(const QuantizedLayer& layer, int64_t codes) {
-  const BitLayout fields = fields_of(layer);
+  const BitLayout fields = bit_layout(layer);
   return is_padded(layer) ? ceil_div(codes, 32 / fields.bits) : fields.length(codes, DType::kI32);
 }
 
@@ -85,12 +81,15 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
   const Tensor shape(DType::kI64, {2});
   shape.row<int64_t>(0)[0] = layer.rows;
   shape.row<int64_t>(0)[1] = layer.columns;
-  std::vector<Tensor> tensors = {ops::pack(backend, weight, fields_of(layer), DType::kI32),
+  std::vector<Tensor> tensors = {ops::pack(backend, weight, bit_layout(layer), DType::kI32),
                                  weight.params.scales, shape};
-  if (const Tensor& zeros = weight.params.zero_points; zeros.defined()) {
-    tensors.push_back(packs_zero_points(layer) ? ops::pack_columns(backend, zeros, fields_of(layer))
-                                               : zeros);
+  Tensor zeros = weight.params.zero_points;
+  if (!zeros.defined()) return tensors;
+  if (packs_zero_points(layer)) {
+    zeros = ops::transpose(backend, ops::pack(backend, ops::transpose(backend, zeros),
+                                              bit_layout(layer), DType::kI32));
   }
+  tensors.push_back(zeros);
   return tensors;
 }
 
@@ -99,9 +98,9 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
 Tensor streams_of(Backend& backend, const QuantizedLayer& layer, Tensor words, int64_t codes) {
   if (!is_padded(layer)) return words;
   words = words.host();
-  const int used = 32 - 32 % fields_of(layer).bits;
+  const int used = 32 - 32 % bit_layout(layer).bits;
   Tensor streams =
-      backend.staging(DType::kI32, {words.rows(), fields_of(layer).length(codes, DType::kI32)});
+      backend.staging(DType::kI32, {words.rows(), bit_layout(layer).length(codes, DType::kI32)});
   for (int64_t row = 0; row < words.rows(); ++row) {
     uint64_t pending = 0;
     int pending_bits = 0;
@@ -122,24 +121,22 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
   Tensor zeros = layer.scheme().grid.symmetric ? Tensor() : tensors[kZeroPoints];
   if (zeros.defined() && packs_zero_points(layer)) {
     const Tensor streams = streams_of(backend, layer, ops::transpose(backend, zeros), rows);
-    zeros = ops::transpose(backend, ops::unpack(backend, streams, fields_of(layer), rows));
+    zeros = ops::transpose(backend, ops::unpack(backend, streams, bit_layout(layer), rows));
   }
   QuantParams params = params_from(layer, tensors[kScales], zeros);
   if (layer.scattered) params.column_groups = tensors.back();
-  return PackedWeight{streams_of(backend, layer, tensors[kWords], layer.columns), fields_of(layer),
+  return PackedWeight{streams_of(backend, layer, tensors[kWords], layer.columns), bit_layout(layer),
                       layer.columns, params};
 }
 
 constexpr Format kFormat{"pack-quantized", ".weight_scale", holds, measure, layout, store, load};
-constexpr Format kPadded{"pack-quantized",
-                         ".weight_scale",
-                         holds,
-                         measure,
-                         layout,
-                         nullptr,
-                         load,
-                         /*reciprocal_scales=*/false,
-                         /*divisible=*/false};
+constexpr Format kPadded{.name = kFormat.name,
+                         .marker = kFormat.marker,
+                         .holds = holds,
+                         .measure = measure,
+                         .layout = layout,
+                         .load = load,
+                         .divisible = false};
 
 }  // namespace
 

@@ -1,27 +1,42 @@
-#include "base/error.h"
 #include "base/text.h"
 #include "io/unsupported.h"
 #include "quant/configs/dialect.h"
 
 namespace burnish {
 
+// Declares the function that a format's file defines, and gives the address of its format.
+#define BURNISH_FORMAT(function) \
+  [] {                           \
+    const Format& function();    \
+    return &function();          \
+  }()
+
+// Lists the formats that a config or a recipe can name. In an unnamed namespace, the declarations
+// would not refer to the formats' functions.
+static std::vector<const Format*> all_formats() {
+  return {BURNISH_FORMAT(pack_quantized_format),  BURNISH_FORMAT(int_quantized_format),
+          BURNISH_FORMAT(float_quantized_format), BURNISH_FORMAT(naive_quantized_format),
+          BURNISH_FORMAT(nvfp4_format),           BURNISH_FORMAT(mxfp4_format),
+          BURNISH_FORMAT(mxfp6_format),           BURNISH_FORMAT(mxfp8_format),
+          BURNISH_FORMAT(marlin24_format)};
+}
+
 const Format& find_format(const Json& name) {
   std::vector<std::string> names;
-  for (const Format* format :
-       {&pack_quantized_format(), &int_quantized_format(), &float_quantized_format(),
-        &naive_quantized_format(), &nvfp4_format(), &mxfp4_format(), &mxfp6_format(),
-        &mxfp8_format(), &marlin24_format()}) {
+  for (const Format* format : all_formats()) {
     if (format->name == name.string()) return *format;
     names.emplace_back(format->name);
   }
   reject_unsupported(name, list_of(names));
 }
 
+// Integers and FP8 fit several formats. Any other scheme takes the first that holds it.
 const Format* default_format(const Scheme& weights, bool quantizes_inputs) {
-  for (const Format* format :
-       {&nvfp4_format(), &mxfp4_format(), &mxfp6_format(), &mxfp8_format(),
-        quantizes_inputs ? &int_quantized_format() : &pack_quantized_format(),
-        quantizes_inputs ? &float_quantized_format() : &naive_quantized_format()}) {
+  std::vector formats = all_formats();
+  formats.insert(formats.begin(),
+                 {quantizes_inputs ? &int_quantized_format() : &pack_quantized_format(),
+                  quantizes_inputs ? &float_quantized_format() : &naive_quantized_format()});
+  for (const Format* format : formats) {
     if (format->holds(weights)) return format;
   }
   return nullptr;

@@ -42,11 +42,9 @@ DType TransformGroup::precision_of(const Json& name) {
 }
 
 bool has_online_use(const TransformConfig& transform_config) {
-  return std::any_of(
-      transform_config.begin(), transform_config.end(), [](const TransformGroup& group) {
-        return std::any_of(group.uses.begin(), group.uses.end(),
-                           [](const TransformGroup::Use& use) { return is_online(use.location); });
-      });
+  return std::ranges::any_of(transform_config, [](const TransformGroup& group) {
+    return std::ranges::any_of(group.uses, is_online, &TransformGroup::Use::location);
+  });
 }
 
 TransformConfig read_transforms(const Json& config) {

@@ -17,9 +17,7 @@ struct Peak {
 
 template <typename Total, typename Term>
 BURNISH_DEVICE Total row_total(int size, Term term) {
-  Total total{};
-  for (int i = thread_index(); i < size; i += kBlock) total += term(i);
-  return team_total(total);
+  return team_sum<Total>(thread_index(), kBlock, 0, size, term);
 }
 
 BURNISH_DEVICE Peak peak_of(const float* logits, int size) {

@@ -28,6 +28,14 @@ BURNISH_DEVICE T team_total(T value, int lanes = kBlock) {
   return value;
 }
 
+/// Returns the sum of `term(j)` for j in [begin, end), computed by a whole team of `lanes` threads.
+template <typename Total = float, typename Term>
+BURNISH_DEVICE Total team_sum(int lane, int lanes, int begin, int end, Term term) {
+  Total total{};
+  for (int j = begin + lane; j < end; j += lanes) total += term(j);
+  return team_total(total, lanes);
+}
+
 /// A thread's work item and its lane in the team. Teams past the last item repeat that item, so
 /// that they can take part in reductions, and they must not write.
 struct Member {

@@ -6,14 +6,6 @@
 
 namespace burnish::cuda {
 
-/// Returns the sum of `term(j)` for j in [begin, end), computed by a whole team.
-template <typename Total = float, typename Term>
-BURNISH_DEVICE Total team_sum(const Member& member, int lanes, int begin, int end, Term term) {
-  Total total{};
-  for (int j = begin + member.lane; j < end; j += lanes) total += term(j);
-  return team_total(total, lanes);
-}
-
 BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
   const Member member(kernel.teams);
   const int lanes = kernel.teams.lanes;
@@ -23,7 +15,7 @@ BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
   const float* x = kernel.x.at(whole);
   const float* gradient = kernel.gradient.at(whole);
   const auto average = [&](auto term) {
-    return team_sum(member, lanes, 0, width, term) / static_cast<float>(width);
+    return team_sum(member.lane, lanes, 0, width, term) / static_cast<float>(width);
   };
   const bool centres = kernel.kind == NormKind::kLayer;
   const float mean = centres ? average([&](int j) { return x[j]; }) : 0;
@@ -89,12 +81,12 @@ BURNISH_DEVICE void run(const SoftmaxGradient& kernel) {
     return scores[j] * kernel.scale + kernel.bias.slope * static_cast<float>(j + 1 - end);
   };
   const float top =
-      team_sum<Peak>(member, lanes, begin, end, [&](int j) { return Peak{score(j)}; }).value;
+      team_sum<Peak>(member.lane, lanes, begin, end, [&](int j) { return Peak{score(j)}; }).value;
   const auto weight = [&](int j) { return std::exp(score(j) - top); };
   const float unit =
-      1 / (team_sum(member, lanes, begin, end, weight) + std::exp(kernel.bias.sink - top));
-  const float mean =
-      unit * team_sum(member, lanes, begin, end, [&](int j) { return weight(j) * gradient[j]; });
+      1 / (team_sum(member.lane, lanes, begin, end, weight) + std::exp(kernel.bias.sink - top));
+  const float mean = unit * team_sum(member.lane, lanes, begin, end,
+                                     [&](int j) { return weight(j) * gradient[j]; });
   for (int j = member.lane; j < kernel.scores.columns && member.writes; j += lanes) {
     const float share = j >= begin && j < end ? weight(j) * unit : 0;
     scores[j] = share;

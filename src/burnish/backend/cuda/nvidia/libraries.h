@@ -8,8 +8,8 @@
 struct cublasContext;
 struct cusolverDnContext;
 
-// Wrappers of cuBLAS and cuSOLVER for row-major tensors. The libraries are loaded when a job asks
-// for the GPU, so that the program starts without them. Thread-safe.
+// Wrappers of cuBLAS, cuSOLVER and NCCL for row-major tensors. The libraries are loaded when a job
+// asks for the GPU, so that the program starts without them. Thread-safe.
 
 namespace burnish::cuda {
 
@@ -42,5 +42,10 @@ class Solver {
   std::mutex mutex_;
   std::shared_ptr<cusolverDnContext> handle_;
 };
+
+/// Connects the current GPU to the other ranks' GPUs with NCCL. No other rank may use this GPU.
+/// `owner` keeps the stream alive.
+CommunicatorSetup connect_by_nccl(const Bootstrap& ranks, const Stream& stream,
+                                  std::shared_ptr<void> owner);
 
 }  // namespace burnish::cuda

@@ -1,9 +1,8 @@
 // NCCL does not come with the CUDA toolkit, so the few declarations that are needed are made here.
 
-#include "backend/cuda/nvidia/nccl.h"
-
 #include <array>
 
+#include "backend/cuda/nvidia/libraries.h"
 #include "backend/cuda/nvidia/library.h"
 
 namespace burnish::cuda {

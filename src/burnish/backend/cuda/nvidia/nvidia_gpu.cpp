@@ -8,7 +8,6 @@
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/nvidia/launch.h"
 #include "backend/cuda/nvidia/libraries.h"
-#include "backend/cuda/nvidia/nccl.h"
 #include "backend/cuda/nvidia/pinned_pool.h"
 #include "base/text.h"
 
@@ -155,8 +154,7 @@ class NvidiaGpu final : public Gpu {
     if (status != cudaErrorMemoryAllocation) return check(status);
     throw MachineError(
         "The GPU is out of memory: {} more was needed on top of the {} in use. Stop other programs "
-        "on "
-        "it, try a shorter --seq-len, or use --device cpu.",
+        "on it, try a shorter --seq-len, or use --device cpu.",
         byte_size(bytes), byte_size(used_bytes_));
   }
 
