@@ -118,9 +118,11 @@ std::optional<ops::IndexedBitmask> mark_rows(Backend& backend, const BitmaskForm
   ops::IndexedBitmask marks = ops::mark_nonzeros(backend, rows, kPadded);
   if (2 * marks.count() != rows.rows() * rows.columns()) return std::nullopt;
   if (rows.dtype() != DType::kF8E4M3) return marks;
+  const Tensor values = rows.host();
+  marks.bitmask = marks.bitmask.host();
   parallel_for(rows.rows(), grain_for(rows.columns()), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
-      prefer_positive_zeros(rows.row<uint8_t>(i), rows.columns(), marks.bitmask.row<uint8_t>(i));
+      prefer_positive_zeros(values.row<uint8_t>(i), rows.columns(), marks.bitmask.row<uint8_t>(i));
   });
   return marks;
 }
