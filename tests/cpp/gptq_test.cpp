@@ -98,7 +98,7 @@ class Gptq : public BackendTest {
     const QuantizedWeight result = algorithm.quantize(
         *backend_, {"layer", {weight}, {fit_min_max(*backend_, weight, scheme)}, false, {&hessian}},
         log_)[0];
-    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8), result.params};
+    return {ops::pack(*backend_, result, kWholeBytes, DType::kI8).host(), on_host(result.params)};
   }
 
   Log log_;
@@ -108,10 +108,10 @@ class Gptq : public BackendTest {
 TEST_P(Gptq, EqualsRoundToNearestWhenInputsAreUncorrelated) {
   const Tensor weight = random_normal({1000, 60}, 1);  // More rows than one slab.
   // A diagonal Hessian leaves no other column able to absorb a rounding error.
-  const Tensor x = ops::zeros(*backend_, DType::kF32, {60, 60});
+  const Tensor x = ops::zeros(*reference_, DType::kF32, {60, 60});
   for (int64_t i = 0; i < 60; ++i) at(x, i, i) = static_cast<float>(1 + i * 7 % 11);
-  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
-                        run(rtn_algorithm(), weight, x, scheme_).codes));
+  EXPECT_TRUE(same_bits(run(kGptqAlgorithm, weight, x, scheme_).codes,
+                        run(kRtnAlgorithm, weight, x, scheme_).codes));
 }
 
 TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
@@ -124,12 +124,45 @@ TEST_P(Gptq, GivesTheCodesOfThePapersFormulas) {
         {Scheme{{8, true, true}, Strategy::kBlock, 32, 32}, DType::kBF16},
         {Scheme{.grid = {4, false}, .strategy = Strategy::kTensor}, DType::kF32}}) {
     const Tensor weight = random_normal({67, 90}, 1, dtype);
-    const auto [codes, params, unrounded] = run(gptq_algorithm(), weight, x, scheme);
+    const auto [codes, params, unrounded] = run(kGptqAlgorithm, weight, x, scheme);
     // A near tie may fall either way, and then changes the rest of its row.
     EXPECT_GT(share_equal(codes, textbook_codes(weight, h, params)), 0.995);
-    EXPECT_LT(share_equal(codes, run(rtn_algorithm(), weight, x, scheme).codes), 0.95);
+    EXPECT_LT(share_equal(codes, run(kRtnAlgorithm, weight, x, scheme).codes), 0.95);
   }
   EXPECT_TRUE(log_.warnings().empty());
+}
+
+// Formats such as Q4_K store an offset that is no whole number of steps.
+TEST_P(Gptq, ASweepRoundsToTheNearestValueOfAGroupWithAFractionalZeroPoint) {
+  constexpr int64_t kColumns = 5;
+  constexpr int64_t kOutputs = 37;
+  const Tensor weights = random_normal({kColumns, kOutputs}, 1);
+  const std::vector<int32_t> groups(kColumns);
+  const SweepBlock block{
+      .weights = copy_of(weights),
+      .corrections = random_normal(weights.shape(), 2),
+      .factor = random_normal({kColumns, kColumns}, 3),
+      .scales = ops::scale(*reference_, ops::ones(*reference_, {1, kOutputs}), 0.3F),
+      .zero_points = random_normal({1, kOutputs}, 4),
+      .groups = groups,
+      .grid = {4, false},
+      .codes = Tensor(DType::kI8, weights.shape())};
+  for (int64_t j = 0; j < kColumns; ++j) at(block.factor, j, j) = 2;
+  backend_->sweep({&block, 1});
+  for (int64_t out = 0; out < kOutputs; ++out) {
+    const auto value_of = [&](int code) {
+      return 0.3 * (code - double{at(block.zero_points, 0, out)});
+    };
+    for (int64_t j = 0; j < kColumns; ++j) {
+      double target = at(weights, j, out) + at(block.corrections, j, out) / 2;
+      for (int64_t i = j + 1; i < kColumns; ++i)
+        target += at(block.weights, i, out) * at(block.factor, i, j) / 2;
+      const double chosen = value_of(block.codes.row<int8_t>(j)[out]);
+      EXPECT_NEAR(at(block.weights, j, out), at(weights, j, out) - chosen, 1e-5);
+      for (int code = -8; code < 8; ++code)
+        EXPECT_LE(std::abs(target - chosen), std::abs(target - value_of(code)) + 1e-5);
+    }
+  }
 }
 
 // Each has its own factor, order and grid, and two have another shape than the rest.
@@ -163,7 +196,7 @@ TEST_P(Gptq, SweepsThatWaitInAQueueGiveTheSameResults) {
   EXPECT_EQ(used, 5);
   // A library may add up several products in another order than one.
   for (const auto& [queued, alone] : results) {
-    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued, alone) > 0.99
+    EXPECT_TRUE(alone.dtype() == DType::kI8 ? share_equal(queued.host(), alone.host()) > 0.99
                                             : near(queued, alone));
   }
 }
@@ -186,7 +219,7 @@ TEST_P(Gptq, AKeptFactorServesOnlyTheSameOrderAndDamping) {
 TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
   const Tensor x = correlated_inputs(8, 60);  // Also far fewer tokens than columns.
   for (int64_t t = 0; t < x.rows(); ++t) at(x, t, 7) = at(x, t, 41) = 0;
-  const Tensor codes = run(gptq_algorithm(), random_normal({9, 60}, 1), x, scheme_).codes;
+  const Tensor codes = run(kGptqAlgorithm, random_normal({9, 60}, 1), x, scheme_).codes;
   for (int64_t row = 0; row < codes.rows(); ++row) {
     EXPECT_EQ(codes.row<int8_t>(row)[7], 0);
     EXPECT_EQ(codes.row<int8_t>(row)[41], 0);
@@ -197,9 +230,9 @@ TEST_P(Gptq, DeadColumnsBecomeZeroAndAreReported) {
 
 TEST_P(Gptq, DampingRisesUntilTheHessianFactors) {
   // Every entry of H is 8 times the least float: singular, and 1% of that is lost to rounding.
-  const Tensor x = ops::zeros(*backend_, DType::kF32, {2, 2});
+  const Tensor x = ops::zeros(*reference_, DType::kF32, {2, 2});
   at(x, 0, 0) = at(x, 0, 1) = 0x1p-73F;
-  run(gptq_algorithm(), random_normal({9, 2}, 1), x, {.grid = {.bits = 4}, .group_size = 2});
+  run(kGptqAlgorithm, random_normal({9, 2}, 1), x, {.grid = {.bits = 4}, .group_size = 2});
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("a damping of 0.1,"), std::string::npos);
 }
@@ -208,8 +241,8 @@ TEST_P(Gptq, AHessianThatCannotBeFactoredFallsBackWithAWarning) {
   const Tensor weight = random_normal({9, 60}, 1);
   const Tensor x = correlated_inputs(8, 60);
   at(x, 0, 0) = NAN;
-  EXPECT_TRUE(same_bits(run(gptq_algorithm(), weight, x, scheme_).codes,
-                        run(rtn_algorithm(), weight, x, scheme_).codes));
+  EXPECT_TRUE(same_bits(run(kGptqAlgorithm, weight, x, scheme_).codes,
+                        run(kRtnAlgorithm, weight, x, scheme_).codes));
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("rounding to nearest"), std::string::npos);
 }
@@ -222,8 +255,8 @@ TEST_P(Gptq, SparseGptFallsBackLikewiseToMagnitude) {
   const PruningProblem problem{.weights = {random_normal({9, 60}, 1)},
                                .sparsities = {Sparsity{0.5}},
                                .statistics = {&hessian}};
-  EXPECT_TRUE(same_bits(sparsegpt_pruner().prune(*backend_, problem, log_)[0],
-                        magnitude_pruner().prune(*backend_, problem, log_)[0]));
+  EXPECT_TRUE(same_bits(kSparseGptPruner.prune(*backend_, problem, log_)[0],
+                        kMagnitudePruner.prune(*backend_, problem, log_)[0]));
   ASSERT_EQ(log_.warnings().size(), 1);
   EXPECT_NE(log_.warnings()[0].find("by magnitude"), std::string::npos);
 }

@@ -9,6 +9,11 @@
 /// ComputeContext also record their backward rule on its tape, if it has one.
 namespace burnish::ops {
 
+/// Whether `x` is F32 and has this shape.
+inline bool is_matrix(const Tensor& x, int64_t rows, int64_t columns) {
+  return x.dtype() == DType::kF32 && x.rows() == rows && x.columns() == columns;
+}
+
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape);
 /// Returns an F32 tensor of ones.
 Tensor ones(Backend& backend, const Shape& shape);
@@ -22,10 +27,11 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts);
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int32_t> rows);
-/// Dequantizes or converts a weight to F32. A tensor that is already F32 is returned uncopied.
-Tensor to_float(Backend& backend, const Weight& weight);
-/// Like `to_float`, for any weight type.
+/// Dequantizes or converts a weight to a weight type. A tensor of that type is returned uncopied.
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype);
+inline Tensor to_float(Backend& backend, const Weight& weight) {
+  return to_dense(backend, weight, DType::kF32);
+}
 /// Dequantizes the codes to F32.
 Tensor decode(Backend& backend, const QuantizedWeight& weight);
 
@@ -57,16 +63,15 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
                  std::span<const AttentionSpan> spans, const Tensor& sinks = {});
 
 /// Returns the min-max scales and zero points of each group of `x`.
-QuantParams min_max_params(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
-                           float global_scale = 1, float min_nested_scale = 0);
+QuantParams min_max_params(Backend& backend, const Tensor& x, ScaleFormat format,
+                           GroupShape group_shape);
 /// Returns the best range of each group; see Backend::search_ranges. An NVFP4 grid is searched with
 /// plain scales, as in llm-compressor.
 Tensor search_ranges(Backend& backend, const Tensor& x, Grid grid, GroupShape group_shape,
                      const RangeSearch& search, std::span<const float> importance);
 /// Returns the scales and zero points for ranges in the layout that `search_ranges` returns.
-QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, Grid grid,
-                               GroupShape group_shape, float global_scale = 1,
-                               float min_nested_scale = 0);
+QuantParams params_from_ranges(Backend& backend, const Tensor& ranges, ScaleFormat format,
+                               GroupShape group_shape);
 /// `encode` rounds each value to its nearest code, and `fake_quantize` also dequantizes the code.
 Tensor encode(Backend& backend, const Tensor& x, const QuantParams& params);
 Tensor fake_quantize(Backend& backend, const Tensor& x, const QuantParams& params);
@@ -76,7 +81,5 @@ Tensor pack(Backend& backend, const Tensor& codes, BitLayout layout, DType dtype
 Tensor pack(Backend& backend, const QuantizedWeight& weight, BitLayout layout, DType dtype);
 Tensor unpack(Backend& backend, const Tensor& packed_codes, BitLayout layout, int64_t columns);
 QuantizedWeight unpack(Backend& backend, const PackedWeight& weight);
-/// Packs the codes down each column instead, into 32-bit words.
-Tensor pack_columns(Backend& backend, const Tensor& codes, BitLayout layout);
 
 }  // namespace burnish::ops

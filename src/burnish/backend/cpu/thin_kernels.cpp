@@ -5,14 +5,13 @@
 #include "backend/cpu/thin_kernels.h"
 
 #include <bit>
-#include <cstring>
 #include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/thin_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/grid-inl.h"
+#include "backend/cpu/scale_format-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::HWY_NAMESPACE {
@@ -89,23 +88,6 @@ void arrange(const Weight& weight, const float* x, float* arranged) {
   }
 }
 
-// Loads the scales and zero points of `count` groups that are consecutive in memory, from the start
-// of a row of scales.
-void tabulate(const QuantParams& params, int64_t scale_row, int64_t count, float* scales,
-              float* zeros) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    store(load_scales(params, scale_row, i), scales + i);
-    if (params.grid.symmetric) continue;
-    store(load_values(Element<DType::kI8>(), params.zero_points.row(scale_row), i), zeros + i);
-  }
-  for (; i < count; ++i) {
-    const GroupParams group_params = params.at(scale_row, i);
-    scales[i] = group_params.scale;
-    zeros[i] = group_params.zero;
-  }
-}
-
 // (code - zero) * scale * x, summed over a word, is (field . x - (offset + zero) * sum x) * scale.
 template <int Bits, bool Symmetric>
 class IntWords {
@@ -155,9 +137,8 @@ class FloatWords {
   HWY_INLINE explicit FloatWords(const PackedWeight& weight)
       : type_(Bits == 8 ? kE4M3 : kE2M1),
         // A power-of-two scale leaves a small float exact in any type.
-        rounding_(weight.params.grid.scaling == Scaling::kPowerOfTwo
-                      ? DType::kF32
-                      : weight.params.decoded_type()) {}
+        rounding_(weight.params.format().has_exponents() ? DType::kF32
+                                                         : weight.params.decoded_type()) {}
 
   template <typename ParamsOf>
   HWY_INLINE void add(const PerRow<Ints>& words, const float* x, ParamsOf params_of,
@@ -207,8 +188,8 @@ HWY_FLATTEN HWY_NOINLINE void multiply_packed(const PackedWeight& weight, const 
   for (int64_t top = begin; top < end; top += kStrip) {
     const int64_t rows = std::min(kStrip, end - top);
     for (int64_t i = 0; i < (in_line ? 1 : rows); ++i) {
-      tabulate(params, (top + i) / params.group_shape.rows, in_line ? rows * groups : groups,
-               &table[i * groups], &table[room + i * groups]);
+      load_params(params, (top + i) / params.group_shape.rows, 0, in_line ? rows * groups : groups,
+                  &table[i * groups], &table[room + i * groups]);
     }
     for (int64_t i = 0; i < rows; i += kRows) {
       const auto own = per_row([&](int r) { return std::min(i + r, rows - 1); });
@@ -336,7 +317,7 @@ void rank_one_update(Strided<float> rows, int64_t count, float keep, const float
   }
 }
 
-const ThinKernels* thin_table() {
+const ThinKernels& thin_kernels() {
   static constexpr ThinKernels kTable{
       .arranged_size = arranged_size,
       .arrange = arrange,
@@ -345,18 +326,11 @@ const ThinKernels* thin_table() {
       .weighted_sum = weighted_sum,
       .rank_one_update = rank_one_update,
   };
-  return &kTable;
+  return kTable;
 }
 
 }  // namespace
 }  // namespace burnish::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace burnish::cpu {
-
-HWY_EXPORT(thin_table);
-const ThinKernels& thin_kernels() { return *HWY_DYNAMIC_DISPATCH(thin_table)(); }
-
-}  // namespace burnish::cpu
-#endif
+BURNISH_DISPATCH(thin_kernels)

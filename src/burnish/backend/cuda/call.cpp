@@ -9,11 +9,9 @@ namespace {
 
 QuantParamsView layout_of(const QuantParams& params) {
   const bool one_group = !params.scales.defined() || params.groups() == 1;
-  return {.grid = params.grid,
+  return {.format = params.format(),
           .regular = one_group || (params.group_shape.columns % QuantParamsView::kRun == 0 &&
                                    !params.column_groups.defined()),
-          .global_scale = params.global_scale,
-          .min_nested_scale = params.min_nested_scale,
           .group_rows = Divisor(params.group_shape.rows),
           .group_columns = Divisor(params.group_shape.columns)};
 }
@@ -89,6 +87,18 @@ const void* Call::send(std::span<const std::byte> bytes) {
   const std::shared_ptr<std::byte> borrowed(std::shared_ptr<void>(),
                                             const_cast<std::byte*>(bytes.data()));
   return in(Tensor(DType::kU8, {std::ssize(bytes)}, borrowed)).data;
+}
+
+bool is_per_tensor(const Tensor& x, GroupShape group_shape) {
+  return x.rows() > 1 && element_count(group_shape.count_in(x.rows(), x.columns())) == 1;
+}
+
+GroupTeams group_teams(const Tensor& x, GroupShape group_shape) {
+  const Shape count = group_shape.count_in(x.rows(), x.columns());
+  const int64_t rows = std::min(group_shape.rows, x.rows());
+  const Chunks<16> chunks(rows, std::min(group_shape.columns, x.columns()));
+  return {Teams::sharing(element_count(count), chunks.count), Divisor(count[1]),
+          static_cast<int>(rows), chunks};
 }
 
 }  // namespace burnish::cuda

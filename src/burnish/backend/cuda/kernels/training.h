@@ -6,14 +6,6 @@
 
 namespace burnish::cuda {
 
-/// Returns the sum of `term(j)` for j in [begin, end), computed by a whole team.
-template <typename Total = float, typename Term>
-BURNISH_DEVICE Total team_sum(const Member& member, int lanes, int begin, int end, Term term) {
-  Total total{};
-  for (int j = begin + member.lane; j < end; j += lanes) total += term(j);
-  return team_total(total, lanes);
-}
-
 BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
   const Member member(kernel.teams);
   const int lanes = kernel.teams.lanes;
@@ -23,7 +15,7 @@ BURNISH_DEVICE void run(const NormalizeGradient& kernel) {
   const float* x = kernel.x.at(whole);
   const float* gradient = kernel.gradient.at(whole);
   const auto average = [&](auto term) {
-    return team_sum(member, lanes, 0, width, term) / static_cast<float>(width);
+    return team_sum(member.lane, lanes, 0, width, term) / static_cast<float>(width);
   };
   const bool centres = kernel.kind == NormKind::kLayer;
   const float mean = centres ? average([&](int j) { return x[j]; }) : 0;
@@ -89,12 +81,12 @@ BURNISH_DEVICE void run(const SoftmaxGradient& kernel) {
     return scores[j] * kernel.scale + kernel.bias.slope * static_cast<float>(j + 1 - end);
   };
   const float top =
-      team_sum<Peak>(member, lanes, begin, end, [&](int j) { return Peak{score(j)}; }).value;
+      team_sum<Peak>(member.lane, lanes, begin, end, [&](int j) { return Peak{score(j)}; }).value;
   const auto weight = [&](int j) { return std::exp(score(j) - top); };
   const float unit =
-      1 / (team_sum(member, lanes, begin, end, weight) + std::exp(kernel.bias.sink - top));
-  const float mean =
-      unit * team_sum(member, lanes, begin, end, [&](int j) { return weight(j) * gradient[j]; });
+      1 / (team_sum(member.lane, lanes, begin, end, weight) + std::exp(kernel.bias.sink - top));
+  const float mean = unit * team_sum(member.lane, lanes, begin, end,
+                                     [&](int j) { return weight(j) * gradient[j]; });
   for (int j = member.lane; j < kernel.scores.columns && member.writes; j += lanes) {
     const float share = j >= begin && j < end ? weight(j) * unit : 0;
     scores[j] = share;
@@ -159,8 +151,8 @@ BURNISH_DEVICE void run(const ApplyOptimizerStep& kernel, int index) {
 BURNISH_DEVICE void run(const TuneRounding& kernel) {
   const GroupView view(kernel.tiling, kernel.weights);
   const QuantParamsView& out = kernel.params;
-  const Grid grid = out.grid;
-  const Clipping clipping{grid, kernel.dtype, out.global_scale, view.range()};
+  const Grid grid = out.format.grid;
+  const Clipping clipping{out.format, kernel.dtype, view.range()};
   Clips* const stored_clips = kernel.clips.row<Clips>(view.scale_row) + view.group;
   Clips clips = view.member.writes ? *stored_clips : Clips();
   GroupParams group_params = clipping.group_params(clips);
@@ -195,9 +187,7 @@ BURNISH_DEVICE void run(const TuneRounding& kernel) {
   for_each_value([&](Chunk own, float /*quotient*/, float& /*offset*/, float point) {
     *kernel.rounded.at(own) = point * group_params.scale;
   });
-  if (!view.leads()) return;
-  grid.store(out.scales.dtype, out.scales.row<void>(view.scale_row),
-             out.zero_points.row<int8_t>(view.scale_row), view.group, clipping.stored(clips));
+  if (view.leads()) out.set(view.scale_row, view.group, clipping.stored(clips));
 }
 
 }  // namespace burnish::cuda
