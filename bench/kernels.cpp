@@ -87,7 +87,7 @@ void slab(benchmark::State& state, const char* preset, Step step) {
   const Scheme scheme = find_preset(preset).weights;
   const Tensor x = ops::to_dense(*backend, random_matrix(16, 8192), DType::kBF16);
   const Tensor out = backend->empty(x.dtype(), x.shape());
-  const QuantParams params = ops::min_max_params(*backend, x, scheme.grid, scheme.part());
+  const QuantParams params = ops::min_max_params(*backend, x, scheme.grid, scheme.group_shape());
   const Tensor codes = ops::encode(*backend, x, params);
   const int bits = scheme.grid.bits;
   const BitLayout fields = scheme.grid.floating ? BitLayout{bits} : BitLayout::offset_binary(bits);

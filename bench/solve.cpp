@@ -9,14 +9,14 @@
 
 #include "algorithms/algorithm.h"
 #include "base/error.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 #include "quant/formats/format.h"
 
 namespace burnish {
 namespace {
 
 void run(const char* problem_path, const char* codes_path) {
-  const SafetensorsReader file(problem_path);
+  const TensorFileReader file(problem_path);
   const Tensor weight = file.read("weight");
   Hessian hessian(*make_cpu_backend(), weight.columns());
   hessian.add(*make_cpu_backend(), file.read("inputs"));
@@ -31,7 +31,7 @@ void run(const char* problem_path, const char* codes_path) {
           .codes;
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
-  SafetensorsWriter writer(codes_path, {{"codes", codes.dtype(), codes.shape()}}, {});
+  TensorFileWriter writer(codes_path, {{"codes", codes.dtype(), codes.shape()}}, {});
   writer.write("codes", 0, codes.bytes());
   writer.finish();
   const Json result =

@@ -5,7 +5,7 @@
 
 #include "commands.h"
 #include "commands/result_json.h"
-#include "runtimes/runtime_limits.h"
+#include "runtimes/inference_runtime.h"
 
 namespace burnish::cli {
 namespace {

@@ -75,11 +75,11 @@ TEST_F(Folders, AnotherContainerIsWrittenResumedAndReadByTheSameCode) {
 
 TEST_F(Folders, HeadersThatLieAreRefusedByName) {
   const auto refused = [&](const std::string& entries, size_t bytes, const std::string& reason) {
-    return refuses([&] { SafetensorsReader{with_header("{" + entries + "}", bytes)}; },
+    return refuses([&] { TensorFileReader{with_header("{" + entries + "}", bytes)}; },
                    {file_, reason});
   };
   const std::string a = R"("a": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]})";
-  EXPECT_NO_THROW(SafetensorsReader{with_header("{" + a + "}", 8)});
+  EXPECT_NO_THROW(TensorFileReader{with_header("{" + a + "}", 8)});
   EXPECT_TRUE(refused(a, 7, "truncated: `a`"));
   EXPECT_TRUE(refused(a, 9, "1 byte after"));
   EXPECT_TRUE(refused(a + R"(, "b": {"dtype": "U8", "shape": [4], "data_offsets": [6, 10]})", 10,
@@ -94,7 +94,7 @@ TEST_F(Folders, HeadersThatLieAreRefusedByName) {
   EXPECT_TRUE(refused(R"("a": {"dtype": "F24", "shape": [], "data_offsets": [0, 3]})", 3, "F24"));
   EXPECT_TRUE(refused(R"("a": )" + std::string(100000, '['), 0, "nests"));
   put_file(file_, "version https://git-lfs.github.com/spec/v1\n");
-  EXPECT_TRUE(refuses([&] { SafetensorsReader{file_}; }, {"git lfs pull"}));
+  EXPECT_TRUE(refuses([&] { TensorFileReader{file_}; }, {"git lfs pull"}));
 }
 
 TEST_F(Folders, ADamagedFileIsReadWhollyOrRefused) {
@@ -109,7 +109,7 @@ TEST_F(Folders, ADamagedFileIsReadWhollyOrRefused) {
     if (trial % 5 == 0) damaged.resize(random.below(std::ssize(sound)));
     put_file(file_, damaged);
     try {
-      const SafetensorsReader reader(file_);
+      const TensorFileReader reader(file_);
       int64_t bytes = 0;
       for (const auto& entry : reader.tensors())
         bytes += std::ssize(reader.read(entry.first).bytes());

@@ -5,7 +5,7 @@
 #include "data/id_lines.h"
 #include "data/sampling.h"
 #include "data/token_set.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 #include "support.h"
 
 namespace burnish {
@@ -115,7 +115,7 @@ TEST(TokenSetFile, IsReadOnlyIfItsVersionAndOffsetsAreSound) {
   const auto read = [](const std::string& version, const std::vector<int64_t>& offsets) {
     const TemporaryFolder folder;
     const Sample ids = {7, 8, 9};
-    SafetensorsWriter writer(
+    TensorFileWriter writer(
         folder.path() / "set",
         {{"input_ids", DType::kI32, {3}}, {"row_offsets", DType::kI64, {std::ssize(offsets)}}},
         {{"burnish_token_set", version}});

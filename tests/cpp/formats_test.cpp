@@ -117,7 +117,8 @@ TEST_F(Stored, ALayerOfSeveralSlabsIsWhatTheReferenceMakesOfItWhole) {
   for (const char* preset : {"W4A16_ASYM", "FP8", "FP8_BLOCK", "MXFP6A16"}) {
     SCOPED_TRACE(preset);
     const Scheme scheme = find_preset(preset).weights;
-    const QuantParams params = ops::min_max_params(*reference_, weight, scheme.grid, scheme.part());
+    const QuantParams params =
+        ops::min_max_params(*reference_, weight, scheme.grid, scheme.group_shape());
     const Tensor codes = ops::encode(*reference_, weight, params);
     const Tensor expected = ops::to_dense(
         *reference_, PackedWeight{codes, kWholeBytes, codes.columns(), params}, DType::kBF16);

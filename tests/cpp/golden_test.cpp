@@ -22,7 +22,7 @@ fs::path golden_folder() {
 
 struct Vector {
   explicit Vector(const std::string& name) {
-    const SafetensorsReader file(golden_folder() / (name + ".safetensors"));
+    const TensorFileReader file(golden_folder() / (name + ".safetensors"));
     metadata = file.metadata();
     for (const auto& entry : file.tensors()) tensors[entry.first] = file.read(entry.first);
   }
@@ -212,7 +212,7 @@ TEST_P(Golden, InputsAreRoundedAsByCompressedTensors) {
       const Tensor x = input.reshape({input.rows(), input.columns()});
       EXPECT_TRUE(same_bits(quantizer(*backend_, x), vector.tensors.at(dtype + ".dequant")));
 
-      QuantParams params = on_host(quantizer.place(*backend_, x));
+      QuantParams params = on_host(quantizer.params_for(*backend_, x));
       params.global_scale = 1;
       const Tensor scales = ops::to_float(*reference_, vector.tensors.at(dtype + ".scale"));
       for (int64_t i = 0; i < element_count(scales.shape()); ++i) {
@@ -317,7 +317,7 @@ TEST_P(Golden, MarlinTilesAreThoseOfCompressedTensorsAndReadBack) {
     const Checkpoint checkpoint = as_checkpoint(vector.tensors);
     const QuantizedLayer layer = describe_layer(
         checkpoint, "f16", {vector.scheme("weights", Operand::kWeights), {}, &marlin24_format()});
-    const QuantParams params{layer.scheme().grid, layer.scheme().part(),
+    const QuantParams params{layer.scheme().grid, layer.scheme().group_shape(),
                              vector.tensors.at("f16.input_scale")};
     const Tensor& input = vector.tensors.at("f16.input");
     EXPECT_EQ(expect_stored(layer, {{}, params, input}, vector.tensors), 3);

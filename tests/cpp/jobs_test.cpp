@@ -85,7 +85,7 @@ TEST_F(Jobs, AFoldThatChangesTheBlocksOutputIsAnError) {
     const Source source{Checkpoint(options_.model)};
     QuantizationPlan plan = plan_quantization(recipe_of(options_, job.log), source, job.log);
     auto& edit = std::get<SmoothingEdit>(plan.edits[0]);
-    edit.smoother = &smoothquant_smoother();
+    edit.smoother = &kSmoothQuantSmoother;
     edit.folds[0].back().outputs->linear = 0;  // Into the gate, before the activation.
     job.activation_cache.emplace(job.backend, job.log, 0, 1 << 30, folder_.path());
     BlockQuantizer(plan, source.model->spec(), 0)

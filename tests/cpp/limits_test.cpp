@@ -105,12 +105,12 @@ class Files : public testing::Test {
 
 TEST_F(Files, BracesInMetadataAreNotTensors) {
   const Metadata metadata = {{"a", std::string(Container::kMaxTensors + 10, '{')}};
-  SafetensorsWriter(file_, {}, metadata).finish();
-  EXPECT_EQ(SafetensorsReader(file_).metadata(), metadata);
+  TensorFileWriter(file_, {}, metadata).finish();
+  EXPECT_EQ(TensorFileReader(file_).metadata(), metadata);
 }
 
 TEST_F(Files, AnIndexNamesOnlyFilesThatCouldBeBesideIt) {
-  SafetensorsWriter(folder_.path() / "a", {{"x", DType::kU8, {0}}}, {}).finish();
+  TensorFileWriter(folder_.path() / "a", {{"x", DType::kU8, {0}}}, {}).finish();
   for (const std::string& name : {std::string(256, 'a'), std::string("a\0b", 3), std::string()}) {
     put_file(folder_.path() / kIndexFile,
              Json::object({{"weight_map", Json::object({{"x", name}})}}).dump());

@@ -25,7 +25,7 @@ std::string holding(const std::vector<std::string>& names) {
 }
 
 void read_safetensors(const std::string& input, const fs::path& folder) {
-  const SafetensorsReader file(put_file(folder / kWeightsFile, framed(input)));
+  const TensorFileReader file(put_file(folder / kWeightsFile, framed(input)));
   for (const auto& [name, tensor] : file.tensors())
     BURNISH_ASSERT(std::ssize(file.read(name).bytes()) == tensor.bytes());
 }

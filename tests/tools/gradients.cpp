@@ -28,7 +28,7 @@ void run(const char* folder, const char* ids, const char* output) {
   }
   Backprop(*backend, model, gradients, nullptr, true)
       .add(rows, token_count(rows) - std::ssize(rows), {});
-  SafetensorsWriter writer(output, layout, {});
+  TensorFileWriter writer(output, layout, {});
   for (size_t i = 0; i < layout.size(); ++i) writer.write(layout[i].name, 0, gradients[i].bytes());
   writer.finish();
 }

@@ -66,7 +66,7 @@ void run(Job& job, const char* folder, const char* ids, const char* output) {
   std::vector<TensorInfo> layout;
   for (const auto& [name, tensor] : results)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
-  SafetensorsWriter writer(output, layout, {});
+  TensorFileWriter writer(output, layout, {});
   for (const auto& [name, tensor] : results) writer.write(name, 0, tensor.bytes());
   writer.finish();
 }

@@ -38,9 +38,9 @@ struct Algorithm {
   /// Returns one result for each weight. A fallback to a simpler method is a warning in `log`.
   std::vector<QuantizedWeight> (*quantize)(Backend& backend, const StageProblem& problem, Log& log);
   /// A recipe may set the problem's `sweep` with GPTQ's keys, such as `dampening_frac`.
-  bool damps = false;
+  bool takes_sweep_options = false;
   /// The algorithm searches for scales itself, unless output channels share a scale.
-  bool places = false;
+  bool searches_scales = false;
   /// The stages of a block are solved in order, each on the inputs that the quantized model gives
   /// it, and corrected towards the dense model's reference activations.
   bool uses_reference = false;
@@ -49,7 +49,7 @@ struct Algorithm {
 
   [[nodiscard]] bool needs_fisher() const { return fallback_without_gradients != nullptr; }
   /// Whether the algorithm is Burnish's own, so that its result need not match llm-compressor's.
-  [[nodiscard]] bool is_own() const { return places; }
+  [[nodiscard]] bool is_own() const { return searches_scales; }
   /// The algorithm to use for a layer that has no calibration data.
   [[nodiscard]] const Algorithm& without_data() const;
 };
@@ -59,14 +59,9 @@ std::vector<const Algorithm*> all_algorithms();
 
 /// These algorithms are defaults or fallbacks.
 extern const Algorithm kRtnAlgorithm;
-inline const Algorithm& rtn_algorithm() { return kRtnAlgorithm; }
 extern const Algorithm kGptqAlgorithm;
-inline const Algorithm& gptq_algorithm() { return kGptqAlgorithm; }
 extern const Algorithm kSearchAlgorithm;
-inline const Algorithm& search_algorithm() { return kSearchAlgorithm; }
 extern const Algorithm kRefineAlgorithm;
-inline const Algorithm& refine_algorithm() { return kRefineAlgorithm; }
 extern const Algorithm kDistillAlgorithm;
-inline const Algorithm& distill_algorithm() { return kDistillAlgorithm; }
 
 }  // namespace burnish

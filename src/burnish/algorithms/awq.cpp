@@ -16,7 +16,7 @@ using Factors = std::vector<float>;
 
 // Returns each column's mean weight magnitude, relative to the largest magnitude in each group.
 Factors relative_magnitudes(Backend& backend, const SmoothingProblem& problem) {
-  const GroupShape group_shape = problem.scheme.part();
+  const GroupShape group_shape = problem.scheme.group_shape();
   Factors sums(problem.weights[0].columns());
   int64_t rows = 0;
   for (const Tensor& original : problem.weights) {

@@ -35,6 +35,6 @@ constexpr Algorithm kGptqAlgorithm{.name = "gptq",
                                    .modifier = "GPTQModifier",
                                    .needs_data = true,
                                    .quantize = quantize,
-                                   .damps = true};
+                                   .takes_sweep_options = true};
 
 }  // namespace burnish

@@ -43,13 +43,9 @@ struct Pruner {
 std::vector<const Pruner*> all_pruners();
 
 extern const Pruner kSparseGptPruner;
-inline const Pruner& sparsegpt_pruner() { return kSparseGptPruner; }
 extern const Pruner kWandaPruner;
-inline const Pruner& wanda_pruner() { return kWandaPruner; }
 extern const Pruner kMagnitudePruner;
-inline const Pruner& magnitude_pruner() { return kMagnitudePruner; }
 extern const Pruner kRefinePruner;
-inline const Pruner& refine_pruner() { return kRefinePruner; }
 
 /// A mask of the largest magnitudes in each N:M group. For unstructured sparsity, scores are ranked
 /// within each row if `by_rows`, and otherwise over the whole matrix.

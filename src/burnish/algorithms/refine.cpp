@@ -65,7 +65,7 @@ constexpr Algorithm kRefineAlgorithm{.name = "refine",
                                      .modifier = "RefineModifier",
                                      .needs_data = true,
                                      .quantize = quantize,
-                                     .places = true,
+                                     .searches_scales = true,
                                      .uses_reference = true};
 
 constexpr Algorithm kDistillAlgorithm = [] {

@@ -20,6 +20,6 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
 }  // namespace
 
 constexpr Algorithm kSearchAlgorithm{
-    .name = "search", .modifier = "SearchModifier", .quantize = quantize, .places = true};
+    .name = "search", .modifier = "SearchModifier", .quantize = quantize, .searches_scales = true};
 
 }  // namespace burnish

@@ -61,13 +61,9 @@ struct Smoother {
 };
 
 extern const Smoother kAwqSmoother;
-inline const Smoother& awq_smoother() { return kAwqSmoother; }
 extern const Smoother kSmoothQuantSmoother;
-inline const Smoother& smoothquant_smoother() { return kSmoothQuantSmoother; }
 extern const Smoother kLogEqualizationSmoother;
-inline const Smoother& log_equalization_smoother() { return kLogEqualizationSmoother; }
 /// The smoother that goes with algorithms that set `uses_reference`.
 extern const Smoother kEqualizer;
-inline const Smoother& equalizer() { return kEqualizer; }
 
 }  // namespace burnish

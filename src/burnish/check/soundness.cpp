@@ -134,7 +134,7 @@ void scan_scales(Backend& backend, const Tensor& scales, Contents& contents) {
   for (int64_t i = 0; contents.range.low < 0 && i < count; ++i)
     contents.negatives += load_float(scales.dtype(), scales.row(0), i) < 0 ? 1 : 0;
   if (!nested) return;
-  const uint8_t min_normal = kE4M3.to_bits(Grid::kMinNestedWeightScale);
+  const uint8_t min_normal = kE4M3.to_bits(ScaleFormat::kMinNestedWeightScale);
   for (const uint8_t bits : std::span(scales.row<uint8_t>(0), count))
     contents.subnormals += bits != 0 && bits < min_normal ? 1 : 0;
 }

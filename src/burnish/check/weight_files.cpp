@@ -127,7 +127,7 @@ void WeightFiles::read_shard(const std::string& file, Findings& findings) {
     return findings.add(rules::kMissingFile, file, "{} is {}. Download or copy it.", path.string(),
                         fs::is_symlink(path) ? "a broken link" : "missing");
   }
-  std::optional<SafetensorsReader> shard;
+  std::optional<TensorFileReader> shard;
   if (!findings.attempt(rules::kDamagedFile, file, [&] { shard.emplace(path); })) {
     opens_ = false;
     return;

@@ -24,10 +24,13 @@ constexpr const char* kMaxKlHelp =
     "inf for no limit [depends on the scheme]";
 constexpr const char* kImageOptionHelp =
     "A setting of the image processor, as in max_pixels=200704";
-constexpr const char* kRuntimeHelp =
-    "The runtime that must load the output: vllm, transformers or none\n"
-    "[both if possible, otherwise vllm]";
 constexpr const char* kTeacherHelp = "A teacher model for distillation, usually the dense model";
+
+std::string runtime_help() {
+  return "The runtime that must load the output: " + list_of(runtime_names()) +
+         "\n"
+         "[both if possible, otherwise vllm]";
+}
 
 FlagGroup reading_flags(DatasetOptions& options) {
   return {"Reading the dataset",
@@ -93,7 +96,7 @@ FlagGroups flags_of(CompressOptions& options) {
           {"",
            {{"--expert-tokens", &options.expert_tokens,
              "Calibrate each expert on all tokens, or on those routed to it [all]"},
-            {"--runtime", &options.runtime, kRuntimeHelp},
+            {"--runtime", &options.runtime, runtime_help()},
             {"--gpu", &options.gpu, "Refuse a plan that vLLM would not run on this GPU"},
             {"--dataset", &options.dataset,
              std::string(kDatasetHelp) + "\n[self, if the job needs data]", kPath}}},
@@ -136,7 +139,7 @@ FlagGroups flags_of(ConvertOptions& options) {
       model_and_output_flags(options),
       {"",
        {{"--to", &options.to, "The format to write: " + list_of(conversion_targets()), kRequired},
-        {"--runtime", &options.runtime, kRuntimeHelp}}}};
+        {"--runtime", &options.runtime, runtime_help()}}}};
 }
 
 FlagGroups flags_of(CheckOptions& options) {

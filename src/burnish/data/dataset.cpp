@@ -168,13 +168,13 @@ void broadcast_samples(Ranks& ranks, const Model& model, Samples& samples) {
   ranks.broadcast_lists(paths);
   ranks.broadcast_list(places);
   if (ranks.is_first()) return;
-  std::map<std::string, std::shared_ptr<const SafetensorsReader>> files;
+  std::map<std::string, std::shared_ptr<const TensorFileReader>> files;
   for (size_t i = 0; i < ids.size(); ++i) {
     Sample& sample = samples.emplace_back(ids[i].begin(), ids[i].end());
     sample.labelled = labels[i];
     if (paths[i].empty()) continue;
     auto& file = files[paths[i]];
-    if (!file) file = std::make_shared<SafetensorsReader>(paths[i]);
+    if (!file) file = std::make_shared<TensorFileReader>(paths[i]);
     sample.arrays = std::make_shared<ImageArrays>(file, places[i]);
     model.prepare_sample(sample, [&] { return paths[i]; });
   }

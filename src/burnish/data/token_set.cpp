@@ -19,14 +19,14 @@ constexpr int64_t kMaxTokenizerBytes = 1 << 30;
 constexpr int64_t kMaxSampleTokens = 1 << 27;
 
 template <typename T>
-void read_into(const SafetensorsReader& file, const std::string& name, Interval elements,
+void read_into(const TensorFileReader& file, const std::string& name, Interval elements,
                std::vector<T>& values) {
   values.resize(elements.size());
   file.read(name, elements.begin * int64_t{sizeof(T)}, std::as_writable_bytes(std::span(values)));
 }
 
 // Returns the length of the 1-D tensor `name`, or -1 if it is missing or has another dtype or rank.
-int64_t length_of(const SafetensorsReader& file, const std::string& name, DType dtype) {
+int64_t length_of(const TensorFileReader& file, const std::string& name, DType dtype) {
   const auto found = file.tensors().find(name);
   if (found == file.tensors().end()) return -1;
   const TensorInfo& tensor = found->second;
@@ -35,7 +35,7 @@ int64_t length_of(const SafetensorsReader& file, const std::string& name, DType 
 
 }  // namespace
 
-TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<SafetensorsReader>(path)) {
+TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<TensorFileReader>(path)) {
   Metadata metadata = file_->metadata();
   if (metadata[kVersionKey] != "1") {
     throw InputError(

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/sample_source.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 #include "model/image_arrays.h"
 
 namespace burnish {
@@ -24,7 +24,7 @@ class TokenSet final : public SampleSource {
   [[nodiscard]] const std::string& vocabulary() const { return vocabulary_; }
 
  private:
-  std::shared_ptr<const SafetensorsReader> file_;
+  std::shared_ptr<const TensorFileReader> file_;
   std::vector<int64_t> offsets_;
   std::string tokenizer_;
   std::string vocabulary_;

@@ -170,7 +170,7 @@ void Checkpoint::open_shards(const fs::path& index) {
 }
 
 void Checkpoint::add_shard(const fs::path& path, const Container& container) {
-  shards_.push_back(std::make_shared<const SafetensorsReader>(path, container));
+  shards_.push_back(std::make_shared<const TensorFileReader>(path, container));
   for (const auto& [name, tensor] : shards_.back()->tensors()) {
     if (!shard_of_.emplace(name, shards_.size() - 1).second) {
       throw InputError(
@@ -402,20 +402,20 @@ void CheckpointWriter::write(const std::string& name, int64_t offset, const Tens
 
 std::vector<int64_t> CheckpointWriter::written() const {
   std::vector<int64_t> counts;
-  for (const SafetensorsWriter& shard : shards_) shard.count_written(counts);
+  for (const TensorFileWriter& shard : shards_) shard.count_written(counts);
   return counts;
 }
 
 WrittenRangesByFile CheckpointWriter::written_ranges() const {
   WrittenRangesByFile result;
-  for (const SafetensorsWriter& shard : shards_)
+  for (const TensorFileWriter& shard : shards_)
     result[shard.file().path().filename()] = shard.written_ranges();
   if (index_) result[kIndexFile] = {*index_};
   return result;
 }
 
 void CheckpointWriter::resume_from(const WrittenRangesByFile& written_ranges) {
-  for (SafetensorsWriter& shard : shards_) {
+  for (TensorFileWriter& shard : shards_) {
     const fs::path& path = shard.file().path();
     if (!written_ranges.contains(path.filename()) ||
         !shard.resume_from(written_ranges.at(path.filename())))
@@ -428,7 +428,7 @@ void CheckpointWriter::resume_from(const WrittenRangesByFile& written_ranges) {
 }
 
 void CheckpointWriter::finish(std::span<const int64_t> counts) {
-  for (SafetensorsWriter& shard : shards_) shard.finish(&counts);
+  for (TensorFileWriter& shard : shards_) shard.finish(&counts);
 }
 
 }  // namespace burnish

@@ -145,7 +145,7 @@ class Checkpoint final : public TensorStore {
 
   fs::path folder_;
   Json config_;
-  std::vector<std::shared_ptr<const SafetensorsReader>> shards_;  // Copies share open files.
+  std::vector<std::shared_ptr<const TensorFileReader>> shards_;  // Copies share open files.
   std::map<std::string, size_t> shard_of_;
   std::map<std::string, std::pair<TensorInfo, Reader>> substitutes_;
   std::set<std::string> unlisted_;
@@ -194,7 +194,7 @@ class CheckpointWriter {
   void finish(std::span<const int64_t> counts);
 
  private:
-  std::vector<SafetensorsWriter> shards_;
+  std::vector<TensorFileWriter> shards_;
   std::optional<WrittenRange> index_;
   std::map<std::string, size_t> shard_of_;
 };

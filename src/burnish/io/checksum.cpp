@@ -4,7 +4,7 @@ namespace burnish {
 
 TensorInfo balance_entry() { return {"balance", DType::kU64, {1}}; }
 
-void write_balance(SafetensorsWriter& writer) {
+void write_balance(TensorFileWriter& writer) {
   const uint64_t balance = -sum_of(writer.written_ranges());
   writer.write(balance_entry().name, 0, std::as_bytes(std::span(&balance, 1)));
 }

@@ -7,7 +7,7 @@
 #include "base/hash.h"
 #include "burnish/version.h"
 #include "io/model_files.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 
 namespace burnish {
 namespace {

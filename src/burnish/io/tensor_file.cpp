@@ -7,14 +7,14 @@
 
 namespace burnish {
 
-void SafetensorsReader::read(const std::string& name, int64_t offset,
-                             std::span<std::byte> bytes) const {
+void TensorFileReader::read(const std::string& name, int64_t offset,
+                            std::span<std::byte> bytes) const {
   const StoredTensor& tensor = tensors().at(name);
   BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= tensor.bytes());
   file_.read(tensor.offset + offset, bytes);
 }
 
-Tensor SafetensorsReader::read(const std::string& name) const {
+Tensor TensorFileReader::read(const std::string& name) const {
   const auto found = tensors().find(name);
   if (found == tensors().end()) throw InputError("{} has no `{}`.", file_.path().string(), name);
   Tensor tensor(found->second.dtype, found->second.shape);
@@ -46,9 +46,8 @@ bool is_intact(const File& file, std::span<const WrittenRange> written_ranges) {
   });
 }
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors,
-                                     const Metadata& metadata, bool joins,
-                                     const Container& container)
+TensorFileWriter::TensorFileWriter(const fs::path& path, std::vector<TensorInfo> tensors,
+                                   const Metadata& metadata, bool joins, const Container& container)
     : file_(joins ? File::open_for_writing(path) : File::create(path)) {
   const Container::Layout layout = container.lay_out(std::move(tensors), metadata);
   const std::span<const std::byte> header = std::as_bytes(std::span(layout.header));
@@ -65,8 +64,8 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::vector<TensorInf
   header_.sum = word_sum(0, header);
 }
 
-void SafetensorsWriter::write(const std::string& name, int64_t offset,
-                              std::span<const std::byte> bytes) {
+void TensorFileWriter::write(const std::string& name, int64_t offset,
+                             std::span<const std::byte> bytes) {
   constexpr int64_t kSyncStride = 8 << 20;
   TensorRange& range = ranges_.at(name);
   BURNISH_ASSERT(offset >= 0 && offset + std::ssize(bytes) <= range.size);
@@ -83,14 +82,14 @@ void SafetensorsWriter::write(const std::string& name, int64_t offset,
   }
 }
 
-std::vector<WrittenRange> SafetensorsWriter::written_ranges() const {
+std::vector<WrittenRange> TensorFileWriter::written_ranges() const {
   std::vector<WrittenRange> result = {header_};
   for (const auto& [name, range] : ranges_)
     result.push_back({range.begin, range.size, range.written, range.sum});
   return result;
 }
 
-bool SafetensorsWriter::resume_from(std::span<const WrittenRange> written_ranges) {
+bool TensorFileWriter::resume_from(std::span<const WrittenRange> written_ranges) {
   if (written_ranges.size() != ranges_.size() + 1 || written_ranges[0].size != header_.size)
     return false;
   header_ = written_ranges[0];
@@ -104,11 +103,11 @@ bool SafetensorsWriter::resume_from(std::span<const WrittenRange> written_ranges
   return true;
 }
 
-void SafetensorsWriter::count_written(std::vector<int64_t>& counts) const {
+void TensorFileWriter::count_written(std::vector<int64_t>& counts) const {
   for (const auto& [name, range] : ranges_) counts.push_back(range.written);
 }
 
-void SafetensorsWriter::finish(std::span<const int64_t>* counts) {
+void TensorFileWriter::finish(std::span<const int64_t>* counts) {
   for (const auto& [name, range] : ranges_) {
     const int64_t written =
         counts != nullptr ? std::exchange(*counts, counts->subspan(1))[0] : range.written.load();

@@ -8,10 +8,10 @@ namespace burnish {
 
 /// Reads a file of tensors on demand, without mmap. Memory use therefore depends only on what is
 /// read, and a file that shrinks causes an error and not SIGBUS. Thread-safe.
-class SafetensorsReader {
+class TensorFileReader {
  public:
   /// Reads the header, and throws InputError if it is invalid.
-  explicit SafetensorsReader(const fs::path& path, const Container& container = safetensors())
+  explicit TensorFileReader(const fs::path& path, const Container& container = safetensors())
       : file_(File::open(path)), contents_(container.read_header(file_)) {}
 
   [[nodiscard]] const File& file() const { return file_; }
@@ -46,11 +46,11 @@ bool is_intact(const File& file, std::span<const WrittenRange> written_ranges);
 
 /// Writes a file of tensors. The header comes first, and needs only names, dtypes and shapes.
 /// Tensors can then be written in any order, straight to their offsets, so none waits in memory.
-class SafetensorsWriter {
+class TensorFileWriter {
  public:
   /// With `joins`, the writer opens a file that another writer has created with the same arguments.
-  SafetensorsWriter(const fs::path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
-                    bool joins = false, const Container& container = safetensors());
+  TensorFileWriter(const fs::path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
+                   bool joins = false, const Container& container = safetensors());
 
   [[nodiscard]] const File& file() const { return file_; }
 

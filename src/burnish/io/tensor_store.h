@@ -3,7 +3,7 @@
 #include <string>
 
 #include "backend/backend.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 
 namespace burnish {
 

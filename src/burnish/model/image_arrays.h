@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 
 namespace burnish {
 
@@ -10,7 +10,7 @@ inline constexpr const char* kPixels = "pixel_values";
 /// read on demand.
 class ImageArrays {
  public:
-  ImageArrays(std::shared_ptr<const SafetensorsReader> file, int64_t sample)
+  ImageArrays(std::shared_ptr<const TensorFileReader> file, int64_t sample)
       : file_(std::move(file)), sample_(sample) {}
 
   /// The name of one sample's array in a token set.
@@ -29,7 +29,7 @@ class ImageArrays {
  private:
   [[nodiscard]] const TensorInfo& find(const std::string& name) const;
 
-  std::shared_ptr<const SafetensorsReader> file_;
+  std::shared_ptr<const TensorFileReader> file_;
   int64_t sample_;
 };
 

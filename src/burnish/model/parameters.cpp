@@ -222,7 +222,7 @@ QkvHooks Parameters::hooks(Backend& backend, const QkvSpec& spec) const {
     const auto own = [&](const Tensor& x) {
       return ops::copy(backend, x.reshape(shape).slice_columns(heads.begin, heads.end));
     };
-    hooks[kind].params = {scheme.grid, scheme.part(spec.shape), own(scales),
+    hooks[kind].params = {scheme.grid, scheme.group_shape(spec.shape), own(scales),
                           tensors.size() > 1 ? own(read(backend, tensors[1].name)) : Tensor()};
   }
   return hooks;

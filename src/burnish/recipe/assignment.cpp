@@ -53,7 +53,7 @@ void fit_group_size(Group& group, const Recipe& recipe, const Layers& layers, Lo
 void require_searchable(const Group& group, const Layers& layers) {
   const auto& [encoding, method] = *group.settings;
   const Scheme& scheme = encoding.weights;
-  if (!method.algorithm->places) return;
+  if (!method.algorithm->searches_scales) return;
   if (scheme.strategy != Strategy::kBlock || scheme.block_rows != 1) return;
   for (const LinearLayer* layer : layers) {
     if (layer->weight.columns() % scheme.group_size == 0) continue;
@@ -204,7 +204,7 @@ class Assignment {
     std::optional<LayerQuantization> settings = group != nullptr ? group->settings : std::nullopt;
     if (settings && sweep != nullptr) {
       Method& method = settings->method;
-      method.algorithm = &gptq_algorithm();
+      method.algorithm = &kGptqAlgorithm;
       method.auto_round.reset();
       method.sweep = {sweep->damping, sweep->active_first.value_or(method.sweep.active_first)};
     }

@@ -40,7 +40,7 @@ void read_equalizer(const char* algorithm, const Json& fields, Recipe& recipe, L
   const bool plain =
       fields["algorithm"].or_else(algorithm).choice({"smoothquant", "log_equalization"}) == 0;
   Smoothing smoothing =
-      read_smoothing(fields, plain ? smoothquant_smoother() : log_equalization_smoother(), log);
+      read_smoothing(fields, plain ? kSmoothQuantSmoother : kLogEqualizationSmoother, log);
   smoothing.options.strength =
       static_cast<float>(fields["smoothing_strength"].or_else(0.5).number(0, 1));
   smoothing.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
@@ -79,7 +79,7 @@ std::set<size_t> read_rotations(const Json& entry, const std::vector<std::string
 
 void read_awq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   using Duo = SmoothingOptions::Duo;
-  Smoothing smoothing = read_smoothing(fields, awq_smoother(), log);
+  Smoothing smoothing = read_smoothing(fields, kAwqSmoother, log);
   const Json duo = fields["duo_scaling"].or_else(true);
   const bool both = duo.equals("both");
   if (!both && !duo.equals(true) && !duo.equals(false)) duo.reject("true, false or both");
@@ -90,8 +90,8 @@ void read_awq_modifier(const Json& fields, Recipe& recipe, Log& log) {
   // Up to llm-compressor 0.10, AWQModifier also quantized.
   if (!fields["scheme"].or_else(fields["kv_cache_scheme"]).is_null() ||
       !fields["config_groups"].is_empty())
-    return read_quantization_modifier(rtn_algorithm(), fields, recipe, log);
-  for (const std::string& key : quantization_keys(rtn_algorithm())) {
+    return read_quantization_modifier(kRtnAlgorithm, fields, recipe, log);
+  for (const std::string& key : quantization_keys(kRtnAlgorithm)) {
     if (fields[key].is_empty() || fields[key].equals(false)) continue;
     throw InputError("{} has no effect without a scheme. Move it to the modifier that quantizes.",
                      fields[key].place());
@@ -134,7 +134,7 @@ void read_quip_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
 
 void add_edit_modifiers(std::vector<Modifier>& modifiers) {
   const Modifier::Keys awq =
-      joined_keys(quantization_keys(rtn_algorithm()), {"mappings", "duo_scaling", "n_grid"});
+      joined_keys(quantization_keys(kRtnAlgorithm), {"mappings", "duo_scaling", "n_grid"});
   const Modifier::Keys smoothing = {"smoothing_strength", "algorithm", "mappings", "ignore"};
   const Modifier::Keys rotating = {"rotations",       "transform_type", "transform_block_size",
                                    "precision",       "randomize",      "learnable",

@@ -58,14 +58,14 @@ const Algorithm& choose_method(const CompressOptions& options,
                                Recipe& recipe) {
   const std::string usual = options.dataset.empty() ? "search" : "refine";
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
-  if (method == awq_smoother().name) {
-    Smoothing awq{"--method awq", &awq_smoother()};
+  if (method == kAwqSmoother.name) {
+    Smoothing awq{"--method awq", &kAwqSmoother};
     for (const LayerQuantization* settings : all_settings) {
       if (settings->encoding.weights.strategy != Strategy::kTensor) continue;
       awq.options.duo = SmoothingOptions::Duo::kNever;
     }
     recipe.edits.emplace_back(awq);
-    return rtn_algorithm();
+    return kRtnAlgorithm;
   }
   for (const Algorithm* algorithm : all_algorithms()) {
     if (algorithm->name == method) return *algorithm;
@@ -261,7 +261,7 @@ Recipe recipe_of(const CompressOptions& options, Log& log) {
 Recipe uniform_recipe(CompressOptions options, const std::string& scheme) {
   options.scheme = scheme;
   // --fit needs a backward pass anyway, so the gradients for `distill` cost almost nothing.
-  if (options.method.empty()) options.method = distill_algorithm().name;
+  if (options.method.empty()) options.method = kDistillAlgorithm.name;
   Log silent;
   return build_recipe(options, silent);
 }
@@ -269,7 +269,7 @@ Recipe uniform_recipe(CompressOptions options, const std::string& scheme) {
 std::vector<std::string> method_names() {
   std::vector<std::string> names;
   for (const Algorithm* algorithm : all_algorithms()) names.emplace_back(algorithm->name);
-  names.emplace_back(awq_smoother().name);
+  names.emplace_back(kAwqSmoother.name);
   return names;
 }
 

@@ -29,7 +29,7 @@ bool is_group(const std::string& key) { return key.ends_with("_modifiers"); }
   if (is_stage(key)) {
     throw InputError("{} is a stage inside a stage. Move it to the top level.", section.place());
   }
-  const std::string stem = key.substr(0, key.rfind('_'));
+  const std::string stem = key == "stage" ? "quant" : key.substr(0, key.rfind('_'));
   std::vector<std::string> names = {stem + "_modifiers", at_top ? stem + "_stage" : "run_type"};
   throw InputError("{} is not {}. The nearest is `{}`; check its indentation too.", section.place(),
                    at_top ? "a stage, whose name ends in `_stage`"

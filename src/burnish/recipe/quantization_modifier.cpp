@@ -71,7 +71,7 @@ class QuantizationReader {
       listed.require_keys({"weights", "input", "output"});
     }
     result_.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
-    if (!method_.algorithm->damps) return;
+    if (!method_.algorithm->takes_sweep_options) return;
     if (fields.contains("actorder")) order_ = read_order(fields["actorder"], log).value_or(false);
     method_.sweep.damping =
         fields["dampening_frac"].or_else(fields["percdamp"]).or_else(0.01).number(0, 1000);
@@ -90,7 +90,7 @@ class QuantizationReader {
       add_preset(scheme, targets);
     } else if (!groups.is_empty()) {
       for (const auto& [name, group] : groups.members()) add_group(name, group);
-    } else if (method_.algorithm == &gptq_algorithm()) {
+    } else if (method_.algorithm == &kGptqAlgorithm) {
       result_.sweep = {method_.sweep.damping, order_, read_targets(targets)};
     }
     if (const Json cache = fields_["kv_cache_scheme"]; !cache.is_null()) add_attention(cache, "");
@@ -189,7 +189,8 @@ class QuantizationReader {
     }
     const Algorithm& algorithm = *method.algorithm;
     if (method.weights.search &&
-        (method.auto_round || (algorithm.places && encoding.weights.part().rows == 1))) {
+        (method.auto_round ||
+         (algorithm.searches_scales && encoding.weights.group_shape().rows == 1))) {
       log_.warn("{}: the observer of the weights has no effect, since {} their ranges.",
                 result_.place, method.auto_round ? "AutoRound learns" : "this modifier searches");
       method.weights = {};
@@ -254,7 +255,7 @@ Modifier::Keys quantization_keys(const Algorithm& algorithm) {
                                    "kv_cache_scheme", "observer",
                                    "weight_observer", "input_observer",
                                    "output_observer", "bypass_divisibility_checks"};
-  if (algorithm.damps)
+  if (algorithm.takes_sweep_options)
     keys.insert(keys.end(), {"block_size", "dampening_frac", "percdamp", "actorder"});
   return keys;
 }
@@ -269,7 +270,7 @@ void add_quantization_modifiers(std::vector<Modifier>& modifiers) {
     modifiers.push_back({std::string(algorithm->modifier), quantization_keys(*algorithm),
                          std::bind_front(read_quantization_modifier, std::cref(*algorithm))});
   }
-  const Modifier::Keys keys = quantization_keys(rtn_algorithm());
+  const Modifier::Keys keys = quantization_keys(kRtnAlgorithm);
   modifiers.push_back({"AutoRoundModifier", joined_keys(keys, {"iters", "batch_size", "lr"}),
                        read_auto_round_modifier});
   modifiers.push_back({"IMatrixGatherer", {"targets", "ignore", "weight_observer"}, skip_gatherer});

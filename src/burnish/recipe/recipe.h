@@ -17,7 +17,7 @@ namespace burnish {
 
 /// How a layer's scales and codes are chosen.
 struct Method {
-  const Algorithm* algorithm = &rtn_algorithm();
+  const Algorithm* algorithm = &kRtnAlgorithm;
   SweepOptions sweep;
   Observer weights;
   std::array<Observer, kSides.size()> activations;

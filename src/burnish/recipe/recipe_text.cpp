@@ -62,7 +62,7 @@ std::string to_yaml(const Recipe& flags, const std::vector<std::string>& spared)
 }
 
 std::string to_yaml(const Pruning& flags, const std::vector<std::string>& spared) {
-  const bool ramps = flags.pruner == &magnitude_pruner();
+  const bool ramps = flags.pruner == &kMagnitudePruner;
   const auto [removed, group] = flags.structure;
   return fmt::format(
       "pruning_stage:\n  pruning_modifiers:\n    {}:\n      {}sparsity: {}\n"

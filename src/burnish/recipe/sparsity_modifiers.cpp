@@ -118,7 +118,7 @@ void read_magnitude_modifier(const Json& fields, Recipe& recipe, Log& log) {
   const Json shares = fields["final_sparsity"];
   if (!fields["init_sparsity"].or_else(shares).equals(shares))
     log.note("{} does not train, and so prunes to `final_sparsity` at once.", fields.place());
-  recipe.add_step(read_pruning(fields, shares, magnitude_pruner(), log), log);
+  recipe.add_step(read_pruning(fields, shares, kMagnitudePruner, log), log);
 }
 
 void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
@@ -190,7 +190,7 @@ void train_distillation_modifier(const Json& fields, Training& training, Log& /*
 void add_sparsity_modifiers(std::vector<Modifier>& modifiers) {
   for (const Pruner* pruner : all_pruners()) {
     // MagnitudePruningModifier has other keys, since it also trains.
-    if (pruner == &magnitude_pruner()) continue;
+    if (pruner == &kMagnitudePruner) continue;
     Modifier::Keys keys = {"sparsity",  "sparsity_profile", "mask_structure", "owl_m",
                            "owl_lmbda", "targets",          "ignore"};
     if (pruner->needs == Pruner::kHessian)

@@ -30,7 +30,7 @@ bool bypasses_decoding_hook(const Source& source) {
 std::string ragged_blocks(const QuantizedLayer& layer) {
   const Scheme& scheme = layer.scheme();
   if (scheme.strategy != Strategy::kBlock) return "";
-  const Shape parts = layer.parts();
+  const Shape parts = layer.scales_shape();
   const bool whole = layer.rows % scheme.block_rows == 0 && layer.columns % scheme.group_size == 0;
   if (whole && (parts[1] > 1 || parts[0] == 1)) return "";
   return fmt::format(

@@ -70,7 +70,9 @@ class KernelChooser {
   [[nodiscard]] bool is_mx(int bits) const {
     return weights_.grid.scaling == Scaling::kPowerOfTwo && weights_.grid.bits == bits;
   }
-  [[nodiscard]] bool has_channel_or_group_scales() const { return weights_.part().rows == 1; }
+  [[nodiscard]] bool has_channel_or_group_scales() const {
+    return weights_.group_shape().rows == 1;
+  }
   [[nodiscard]] bool has_usual_groups() const {
     return weights_.strategy == Strategy::kRow ||
            std::ranges::count(kUsualGroupSizes, weights_.group_size) > 0;

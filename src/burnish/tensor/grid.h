@@ -45,8 +45,6 @@ enum class Scaling : uint8_t {
 ///
 /// As in compressed-tensors, each step of quantizing a value is rounded to a type `dtype`.
 struct Grid {
-  /// The same as ScaleFormat::kMinNestedWeightScale.
-  static constexpr float kMinNestedWeightScale = 0x1p-6F;
   int bits = 8;
   bool symmetric = true;  // An asymmetric grid has zero points, and is always an integer grid.
   bool floating = false;

@@ -7,9 +7,9 @@ QuantParams fit_min_max(Backend& backend, const Tensor& weight, const Scheme& sc
   if (scheme.spans_rows() && !whole) whole = backend.range(weight);
   const auto format = ScaleFormat::for_weight(scheme.grid, whole.value_or(Range()), weight.dtype());
   if (scheme.strategy != Strategy::kTensor)
-    return ops::min_max_params(backend, weight, format, scheme.part());
+    return ops::min_max_params(backend, weight, format, scheme.group_shape());
   return ops::params_from_ranges(backend, range_as_tensor(*whole, weight.dtype()), format,
-                                 scheme.part());
+                                 scheme.group_shape());
 }
 
 // vLLM keeps one global scale for a fused layer, and does not rescale the layers that had another.
@@ -31,7 +31,7 @@ std::vector<QuantParams> fit_scales(Backend& backend, const std::vector<Tensor>&
   std::vector<Range> wholes;
   for (const Tensor& weight : weights) {
     found.push_back(observer.search
-                        ? ops::search_ranges(backend, weight, scheme.grid, scheme.part(),
+                        ? ops::search_ranges(backend, weight, scheme.grid, scheme.group_shape(),
                                              *observer.search, importance)
                         : weight);
     wholes.push_back(scheme.spans_rows() ? backend.range(found.back()) : Range());
@@ -41,7 +41,7 @@ std::vector<QuantParams> fit_scales(Backend& backend, const std::vector<Tensor>&
   for (size_t i = 0; i < weights.size(); ++i) {
     const auto format = ScaleFormat::for_weight(scheme.grid, wholes[i], weights[i].dtype());
     result.push_back(observer.search
-                         ? ops::params_from_ranges(backend, found[i], format, scheme.part())
+                         ? ops::params_from_ranges(backend, found[i], format, scheme.group_shape())
                          : fit_min_max(backend, weights[i], scheme, wholes[i]));
   }
   return result;

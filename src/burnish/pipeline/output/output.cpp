@@ -179,7 +179,7 @@ void Output::index_weights(const Checkpoint& written) const {
     return name.ends_with(".safetensors") && name.find('/') == std::string::npos;
   };
   if (written.files().size() > 1 || std::ranges::none_of(side_files_.names(), is_head)) return;
-  const SafetensorsReader file(written.folder() / kWeightsFile);
+  const TensorFileReader file(written.folder() / kWeightsFile);
   Json::Members places;
   int64_t bytes = 0;
   for (const auto& [name, tensor] : file.tensors()) {

@@ -126,9 +126,12 @@ TensorSink PlanWriter::begin(const Source& source, const Plan& plan) {
   const bool makes = ranks.is_first() && job_.journal.state().files.empty();
   const std::vector<TensorInfo> tensors =
       plan.experts.joined ? join_experts(plan.output()) : plan.output();
-  if (makes) writer_.emplace(folder_, tensors);
+  const auto open = [&](bool joins) {
+    writer_.emplace(folder_, tensors, CheckpointWriter::kShardBytes, joins, *plan.container);
+  };
+  if (makes) open(false);
   ranks.wait();
-  if (!makes) writer_.emplace(folder_, tensors, CheckpointWriter::kShardBytes, /*joins=*/true);
+  if (!makes) open(true);
   joiner_.emplace(plan.experts.joined ? plan.output() : std::vector<TensorInfo>(),
                   std::bind_front(&CheckpointWriter::write, &*writer_));
   job_.journal.watch(*writer_, [this] { joiner_->flush(); });

@@ -6,7 +6,7 @@
 
 namespace burnish {
 
-/// Writes the safetensors files of the journal's next step. The ranks divide the work, and each
+/// Writes the weight files of the journal's next step. The ranks divide the work, and each
 /// writes directly into the same files. Call `begin`, `read_back` and `commit` in that order.
 class PlanWriter {
  public:

@@ -69,7 +69,8 @@ void Fit::add_scheme(const std::string& name, const Plan& plan) {
 }
 
 int64_t Fit::room_in(const Plan& plan) const {
-  if (request_.bytes > 0) return request_.bytes - CheckpointWriter::file_bytes(plan.output());
+  if (request_.bytes > 0)
+    return request_.bytes - CheckpointWriter::file_bytes(plan.output(), *plan.container);
   return static_cast<int64_t>(request_.bits * static_cast<double>(plan.quantized_weights()) / 8) -
          bytes_of(plan.quantized_output);
 }
@@ -78,7 +79,8 @@ int64_t Fit::room_in(const Plan& plan) const {
 void Fit::refuse(const Plan& smallest) const {
   const double bits = 8 * static_cast<double>(bytes_of(smallest.quantized_output)) /
                       static_cast<double>(smallest.quantized_weights());
-  const auto bytes = static_cast<double>(CheckpointWriter::file_bytes(smallest.output()));
+  const auto bytes =
+      static_cast<double>(CheckpointWriter::file_bytes(smallest.output(), *smallest.container));
   const auto [unit, symbol] = bytes < 1e9 ? std::pair{1e6, "MB"} : std::pair{1e9, "GB"};
   throw InputError(
       "--fit {} cannot be reached. The smallest that can is {}{}, or {}bits: every layer as {}, "

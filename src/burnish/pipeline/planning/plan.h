@@ -77,6 +77,7 @@ struct Plan {
   std::vector<Sparse> sparse;
   Experts experts;
 
+  const Container* container = &safetensors();
   RuntimeChoice runtime;
   bool untied = false;  // The head gets a weight of its own.
   std::optional<AttentionScheme> attention;

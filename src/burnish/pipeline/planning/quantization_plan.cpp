@@ -118,7 +118,7 @@ void fall_back_without_gradients(QuantizationPlan& plan, Log& log) {
   std::map<std::string, std::vector<std::string>> layers;  // By message.
   for (Plan::Set& set : plan.sets) {
     const Algorithm& asked = *set.method->algorithm;
-    if (!asked.needs_fisher() || set.encoding().weights.part().rows == 1) continue;
+    if (!asked.needs_fisher() || set.encoding().weights.group_shape().rows == 1) continue;
     set.method->algorithm = asked.fallback_without_gradients;
     layers[fmt::format("`{}` stands in for `{}`", asked.fallback_without_gradients->name,
                        asked.name)]

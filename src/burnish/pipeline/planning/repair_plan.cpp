@@ -31,8 +31,9 @@ void shrink_scales(StoredWeights& weights, const Checkpoint& original, const Qua
   std::vector<ByteMap> new_codes(new_scales.size());  // For each old scale.
   for (uint8_t bits = 1; bits < 0x7f; ++bits) {
     const float wanted = kE4M3.from_bits(bits) * factor;
-    new_scales[bits] = std::byte{kE4M3.to_bits(std::max(wanted, Grid::kMinNestedWeightScale))};
-    const float rest = std::min(wanted / Grid::kMinNestedWeightScale, 1.0F);
+    new_scales[bits] =
+        std::byte{kE4M3.to_bits(std::max(wanted, ScaleFormat::kMinNestedWeightScale))};
+    const float rest = std::min(wanted / ScaleFormat::kMinNestedWeightScale, 1.0F);
     const auto shrink = [&](int code) { return kE2M1.to_bits(kE2M1.from_bits(code) * rest); };
     for (int pair = 0; pair < 256; ++pair)
       new_codes[bits][pair] = static_cast<std::byte>(shrink(pair >> 4) << 4 | shrink(pair & 15));

@@ -150,11 +150,11 @@ std::optional<SmoothingEdit> plan_equalizing(const QuantizationPlan& plan,
   };
   const auto accepts = [&](int64_t /*block*/, const Fold& fold, const Names& readers) {
     // Output channels that share a scale must keep their relative sizes.
-    const bool shared =
-        sets.contains(fold.source) && sets.at(fold.source)->encoding().weights.part().rows > 1;
+    const bool shared = sets.contains(fold.source) &&
+                        sets.at(fold.source)->encoding().weights.group_shape().rows > 1;
     return !shared && std::ranges::any_of(readers, gains) && !is_transformed(plan, fold, readers);
   };
-  SmoothingEdit result{"Equalizing", &equalizer()};
+  SmoothingEdit result{"Equalizing", &kEqualizer};
   return choose_folds(spec, result, accepts) ? std::optional(result) : std::nullopt;
 }
 

@@ -161,7 +161,7 @@ void BlockEditor::apply_fold(const SmoothingEdit& edit, const Fold& fold,
     return;
   }
   const Norm* norm = fold.outputs ? nullptr : block_.stages()[fold.stages[0]].norm.get();
-  if (norm != nullptr && (norm->adds_one || edit.smoother == &equalizer())) {
+  if (norm != nullptr && (norm->adds_one || edit.smoother == &kEqualizer)) {
     factors = storable_factors(context_.backend, *norm, model_.parameters().weight_type(norm->name),
                                std::move(factors));
   }

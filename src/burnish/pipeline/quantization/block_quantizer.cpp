@@ -21,7 +21,7 @@ class AttentionScales {
     const AttentionScheme& scheme = *plan_.attention;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
       if (!scheme.covers(kind)) continue;
-      const GroupShape group = scheme.part(spec_.qkv->shape);
+      const GroupShape group = scheme.group_shape(spec_.qkv->shape);
       stats_.try_emplace(kind, *plan_.attention_observer, scheme.grid, group);
       hooks_[kind].watch = [&state, &stats = stats_.at(kind)](const Tensor& heads) {
         observe_sequences(state.job.backend, state.calibrator.batch().lengths(), heads, stats);

@@ -145,7 +145,7 @@ class Sensitivities final : public BackwardPass::Listener {
     Tensor exact = ops::to_float(backend, weight);
     if (equalized) {  // Otherwise a few massive activations would dominate the estimate.
       const std::vector<float> factors =
-          equalizer().propose(backend, {.weights = {exact}, .inputs = stats.inputs})[0].factors;
+          kEqualizer.propose(backend, {.weights = {exact}, .inputs = stats.inputs})[0].factors;
       exact = ops::scale(backend, exact, {}, factors);
       for (size_t j = 0; j < factors.size(); ++j) columns[j] /= factors[j] * factors[j];
     }

@@ -198,7 +198,7 @@ int64_t streaming_memory(const Plan& plan) {
     if (is_read_whole(set))
       most = std::max(most, elements_of(set) * (size_of(set.layers[0].target.dtype) + 2));
     // A scale search also holds a float32 copy.
-    const int64_t copies = set.method && set.method->algorithm->places ? 2 : 1;
+    const int64_t copies = set.method && set.method->algorithm->searches_scales ? 2 : 1;
     for (const Plan::Layer& layer : set.layers)
       most = std::max(most, copies * memory::slabs(layer.source, unit_of(layer)));
   }

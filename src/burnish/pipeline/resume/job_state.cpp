@@ -45,7 +45,7 @@ Tensor table_of(const std::vector<WrittenRange>& written_ranges) {
   return table;
 }
 
-std::vector<WrittenRange> ranges_in(const SafetensorsReader& file, const TensorInfo& table,
+std::vector<WrittenRange> ranges_in(const TensorFileReader& file, const TensorInfo& table,
                                     const std::string& name) {
   const auto require = [&](bool sound) {
     if (!sound) throw InputError("{}: `{}` is damaged.", file.file().path().string(), table.name);
@@ -74,7 +74,7 @@ void write_job_state(const fs::path& path, const JobState& state, const NamedTen
   std::vector<TensorInfo> layout = {balance_entry()};
   for (const auto& [name, tensor] : tensors)
     layout.push_back({name, tensor.dtype(), tensor.shape()});
-  SafetensorsWriter writer(path, layout, {{kEntry, describe(state).dump()}});
+  TensorFileWriter writer(path, layout, {{kEntry, describe(state).dump()}});
   for (const auto& [name, tensor] : tensors) {
     if (tensor.storage_bytes() > 0) writer.write(name, 0, to_host(tensor).bytes());
   }

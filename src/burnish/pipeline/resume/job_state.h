@@ -48,7 +48,7 @@ class SavedJob {
   [[nodiscard]] Tensor cached(const std::string& name) const;
 
  private:
-  SafetensorsReader file_;
+  TensorFileReader file_;
 };
 
 }  // namespace burnish

@@ -40,7 +40,7 @@ std::vector<StateEntry> entries_of(const Model& model, const SparseOptimizer& op
   return entries;
 }
 
-Json description_of(const SafetensorsReader& file) {
+Json description_of(const TensorFileReader& file) {
   const std::string place = file.file().path();
   const auto entry = file.metadata().find(kStateEntry);
   Json description = Json::parse(entry != file.metadata().end() ? entry->second : "{}", place);
@@ -100,7 +100,7 @@ class OutputCheckpoints final : public TrainingCheckpoints {
       tensor.transposed ? backend.transpose(values, tensor.values)
                         : backend.copy(values, tensor.values);
     }
-    const SafetensorsReader state(*latest_ / kTrainingStateFile);
+    const TensorFileReader state(*latest_ / kTrainingStateFile);
     for (const auto& [info, values] : entries_of(model, optimizer)) {
       const Tensor stored = state.read(info.name);
       if (stored.dtype() != info.dtype || stored.shape() != info.shape) {
@@ -139,8 +139,7 @@ class OutputCheckpoints final : public TrainingCheckpoints {
                                            {"identity", identity_},
                                            {"sparsity", optimizer.sparsifier().state()},
                                            {"progress", progress}});
-    SafetensorsWriter state(draft / kTrainingStateFile, layout,
-                            {{kStateEntry, description.dump()}});
+    TensorFileWriter state(draft / kTrainingStateFile, layout, {{kStateEntry, description.dump()}});
     for (const auto& [info, values] : entries) {
       const Tensor stored =
           info.dtype == DType::kU8 ? ops::pack(backend, values, {1}, DType::kU8) : values;
@@ -174,7 +173,7 @@ class OutputCheckpoints final : public TrainingCheckpoints {
   [[nodiscard]] std::vector<std::string> differences(const fs::path& folder) const {
     std::vector<std::string> changes;
     try {
-      const Json description = description_of(SafetensorsReader(folder / kTrainingStateFile));
+      const Json description = description_of(TensorFileReader(folder / kTrainingStateFile));
       require_intact(folder, description);
       changes = changed_keys(identity_, description["identity"]);
       std::ranges::replace(changes, kSamplesKey, "the samples");

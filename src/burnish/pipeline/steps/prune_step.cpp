@@ -94,7 +94,7 @@ struct StagePruner final : StageTask {
       job.log.warn("No calibration token reached {}, so it is pruned by magnitude.",
                    linears[i]->name);
     results =
-        (lacks_data ? magnitude_pruner() : *pruning.pruner).prune(job.backend, problem, job.log);
+        (lacks_data ? kMagnitudePruner : *pruning.pruner).prune(job.backend, problem, job.log);
     Sweeper(job.backend, queue).then([this] { write(); });
   }
 

@@ -18,7 +18,7 @@ std::vector<std::string> edit_names(const QuantizationPlan& plan) {
     const auto* smoothing = std::get_if<SmoothingEdit>(&edit);
     if (smoothing == nullptr) {
       names.push_back(std::get<RotationEdit>(edit).name);
-    } else if (smoothing->smoother != &equalizer()) {  // The equalizer is part of its method.
+    } else if (smoothing->smoother != &kEqualizer) {  // The equalizer is part of its method.
       names.emplace_back(smoothing->smoother->name);
     }
   }

@@ -28,7 +28,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   return {{{layer.name("weight"), DType::kF8E4M3, {layer.rows, layer.columns}},
            TensorRole::kCodes,
            true},
-          per_part(layer, TensorRole::kScales, "weight_scale_inv", layer.dtype)};
+          per_group(layer, TensorRole::kScales, "weight_scale_inv", layer.dtype)};
 }
 
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
@@ -104,7 +104,7 @@ Encoding encoding_of(Encoding usual, bool states_blocks, const TensorStore& stor
   const Encoding blocks = in_blocks(128, 128);
   const bool has_blocks =
       !states_blocks && count > 1 && usual.inputs->dynamic &&
-      scale->shape == blocks.weights.part().count_in(codes->shape[0], codes->shape[1]);
+      scale->shape == blocks.weights.group_shape().count_in(codes->shape[0], codes->shape[1]);
   return has_blocks ? blocks : usual;
 }
 

@@ -29,7 +29,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   return {{{layer.name("weight"), DType::kU8, {layer.rows, layer.columns / 2}},
            TensorRole::kCodes,
            true},
-          per_part(layer, TensorRole::kScales, "weight_scale", DType::kF8E4M3),
+          per_group(layer, TensorRole::kScales, "weight_scale", DType::kF8E4M3),
           {{layer.name("weight_scale_2"), DType::kF32, {}}, TensorRole::kGlobalScale}};
 }
 

@@ -31,9 +31,9 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
       {{layer.name("weight"), code_type(layer), {layer.rows, layer.columns}},
        TensorRole::kCodes,
        true},
-      per_part(layer, TensorRole::kScales, "weight_scale", layer.dtype)};
+      per_group(layer, TensorRole::kScales, "weight_scale", layer.dtype)};
   if (!layer.scheme().grid.symmetric) {
-    tensors.push_back(per_part(layer, TensorRole::kZeroPoints, "weight_zero_point", DType::kI8));
+    tensors.push_back(per_group(layer, TensorRole::kZeroPoints, "weight_zero_point", DType::kI8));
   }
   if (layer.scattered)
     tensors.push_back({{layer.name("weight_g_idx"), DType::kI32, {layer.columns}}});

@@ -76,7 +76,9 @@ struct QuantizedLayer {
            module.ends_with("wte") || module.ends_with("wpe");
   }
   /// The shape of QuantParams::scales.
-  [[nodiscard]] Shape parts() const { return scheme().part().count_in(rows, columns); }
+  [[nodiscard]] Shape scales_shape() const {
+    return scheme().group_shape().count_in(rows, columns);
+  }
 };
 
 /// One of a layer's tensors.

@@ -23,7 +23,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  Shape scales = layer.parts();
+  Shape scales = layer.scales_shape();
   if (layer.stack > 0) scales = {layer.stack, layer.rows / layer.stack, scales[1]};
   Shape codes = scales;
   codes.push_back(kGroupBytes);

@@ -43,7 +43,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   const BitLayout fields = bit_layout(layer);
-  const int64_t groups = layer.parts()[1];
+  const int64_t groups = layer.scales_shape()[1];
   std::vector<LayerTensor> tensors = {
       {{layer.name("qweight"),
         DType::kI32,

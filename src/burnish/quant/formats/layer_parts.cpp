@@ -33,11 +33,11 @@ DType require_weight_type(const TensorStore& store, const std::string& name) {
   return store.at(name).dtype;
 }
 
-LayerTensor per_part(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
-                     DType dtype) {
+LayerTensor per_group(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
+                      DType dtype) {
   if (layer.scheme().strategy == Strategy::kTensor)
     return {{layer.name(suffix), dtype, {1}}, holds};
-  return {{layer.name(suffix), dtype, layer.parts()}, holds, true};
+  return {{layer.name(suffix), dtype, layer.scales_shape()}, holds, true};
 }
 
 BitLayout bit_layout(const QuantizedLayer& layer) {
@@ -47,10 +47,10 @@ BitLayout bit_layout(const QuantizedLayer& layer) {
 
 QuantParams params_from(const QuantizedLayer& layer, const Tensor& scales,
                         const Tensor& zero_points) {
-  const int64_t groups = layer.parts()[1];
+  const int64_t groups = layer.scales_shape()[1];
   const Shape shape = {element_count(scales.shape()) / groups, groups};
   return {.grid = layer.scheme().grid,
-          .group_shape = layer.scheme().part(),
+          .group_shape = layer.scheme().group_shape(),
           .scales = scales.reshape(shape),
           .zero_points = zero_points.defined() ? zero_points.reshape(shape) : Tensor()};
 }
@@ -76,8 +76,8 @@ bool scatters_columns(const TensorStore& store, const QuantizedLayer& layer,
   const std::span<const int32_t> groups(table.row<int32_t>(0), layer.columns);
   // -1 marks a g_idx that was allocated but never filled in.
   if (std::count(groups.begin(), groups.end(), -1) > 0) return false;
-  const int64_t count = layer.parts()[1];
-  const int64_t width = layer.scheme().part().columns;
+  const int64_t count = layer.scales_shape()[1];
+  const int64_t width = layer.scheme().group_shape().columns;
   bool scatters = false;
   for (int64_t column = 0; column < layer.columns; ++column) {
     if (groups[column] < 0 || groups[column] >= count) {

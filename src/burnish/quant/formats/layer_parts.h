@@ -17,8 +17,8 @@ DType require_weight_type(const TensorStore& store, const std::string& name);
 
 /// Describes a tensor with one value for each quantization group of the layer, such as its scales,
 /// in the shape that compressed-tensors uses.
-LayerTensor per_part(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
-                     DType dtype);
+LayerTensor per_group(const QuantizedLayer& layer, TensorRole holds, std::string_view suffix,
+                      DType dtype);
 
 /// Returns the usual layout of a layer's codes: offset binary for integers, and the bit pattern for
 /// floats.

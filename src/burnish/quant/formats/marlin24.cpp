@@ -83,7 +83,7 @@ Tensor reinterpreted(const Tensor& x, DType dtype) {
 // Returns the permutation that gathers the rows' scales into their stored order if `stores` is set,
 // and its inverse otherwise.
 std::vector<int32_t> scale_order(const QuantizedLayer& layer, bool stores) {
-  const bool shuffled = layer.scheme().part().columns < layer.columns / 2;
+  const bool shuffled = layer.scheme().group_shape().columns < layer.columns / 2;
   std::vector<int32_t> order(layer.rows);
   for (int32_t i = 0; i < layer.rows; ++i) {
     const int32_t row = shuffled ? i - i % 8 + i % 8 / 2 + i % 2 * 4 : i;
@@ -112,7 +112,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   return {
       {{layer.name("weight_packed"), DType::kI32, {tiles, layer.rows * bit_layout(layer).bits / 2}},
        TensorRole::kCodes},
-      {{layer.name("scale_packed"), DType::kF16, {layer.parts()[1], layer.rows}},
+      {{layer.name("scale_packed"), DType::kF16, {layer.scales_shape()[1], layer.rows}},
        TensorRole::kScales},
       {{layer.name("meta"), DType::kI16, {tiles, 2 * layer.rows}}}};
 }

@@ -32,8 +32,8 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
   std::vector<LayerTensor> tensors = {
       {codes_of(layer), TensorRole::kCodes, true},
-      per_part(layer, TensorRole::kScales, "weight_scale",
-               ScaleFormat(layer.scheme().grid).scale_type(layer.dtype))};
+      per_group(layer, TensorRole::kScales, "weight_scale",
+                ScaleFormat(layer.scheme().grid).scale_type(layer.dtype))};
   if (layer.scheme().has_global_scale())
     tensors.push_back(
         {{layer.name("weight_global_scale"), DType::kF32, {1}}, TensorRole::kGlobalScale});

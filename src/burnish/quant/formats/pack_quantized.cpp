@@ -23,7 +23,9 @@ int64_t word_count(const QuantizedLayer& layer, int64_t codes) {
 }
 
 // If every row has its own zero points, they are packed too, down each column.
-bool packs_zero_points(const QuantizedLayer& layer) { return layer.scheme().part().rows == 1; }
+bool packs_zero_points(const QuantizedLayer& layer) {
+  return layer.scheme().group_shape().rows == 1;
+}
 
 bool holds(const Scheme& scheme) { return !scheme.grid.floating; }
 
@@ -59,12 +61,12 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
       {{layer.name("weight_packed"), DType::kI32, {layer.rows, word_count(layer, layer.columns)}},
        TensorRole::kCodes,
        !is_padded(layer)},
-      per_part(layer, TensorRole::kScales, "weight_scale", layer.dtype),
+      per_group(layer, TensorRole::kScales, "weight_scale", layer.dtype),
       {{layer.name("weight_shape"), DType::kI64, {2}}},
   };
   if (!layer.scheme().grid.symmetric) {
     LayerTensor& zeros = tensors.emplace_back(
-        per_part(layer, TensorRole::kZeroPoints, "weight_zero_point", DType::kI8));
+        per_group(layer, TensorRole::kZeroPoints, "weight_zero_point", DType::kI8));
     if (packs_zero_points(layer)) {
       zeros.dtype = DType::kI32;
       zeros.shape[0] = word_count(layer, layer.rows);

@@ -18,7 +18,7 @@ int64_t stated_group_size(const Scheme& scheme) {
 }
 
 QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format) {
-  if (!format.holds(layer.scheme()) || layer.scheme().part().rows != 1) {
+  if (!format.holds(layer.scheme()) || layer.scheme().group_shape().rows != 1) {
     throw InputError("it is {}, which {} cannot store", layer.scheme().description(), format.name);
   }
   if (layer.encoding.inputs || layer.encoding.outputs)

@@ -23,7 +23,7 @@ struct AttentionScheme {
   [[nodiscard]] bool covers(HeadKind kind) const {
     return kind != kQueries || !query_target.empty();
   }
-  [[nodiscard]] GroupShape part(const AttentionShape& shape) const {
+  [[nodiscard]] GroupShape group_shape(const AttentionShape& shape) const {
     return per_head ? GroupShape{.columns = shape.head_dim} : GroupShape();
   }
   /// Returns the scale tensor, followed by any zero point tensor, for one operand of the module

@@ -28,9 +28,9 @@ InputQuantizer InputQuantizer::calibrated(const Scheme& scheme, Range range, DTy
   return {scheme, format.min_max(range, dtype)};
 }
 
-QuantParams InputQuantizer::place(Backend& backend, const Tensor& x) const {
+QuantParams InputQuantizer::params_for(Backend& backend, const Tensor& x) const {
   if (scheme.dynamic)
-    return ops::min_max_params(backend, x, {scheme.grid, stored.scale}, scheme.part());
+    return ops::min_max_params(backend, x, {scheme.grid, stored.scale}, scheme.group_shape());
   QuantParams params{.grid = scheme.grid,
                      .scales = Tensor(DType::kF32, {1, 1}),
                      .zero_points = scheme.grid.symmetric ? Tensor() : Tensor(DType::kI8, {1, 1})};
@@ -39,7 +39,7 @@ QuantParams InputQuantizer::place(Backend& backend, const Tensor& x) const {
 }
 
 Tensor InputQuantizer::operator()(Backend& backend, const Tensor& x) const {
-  return ops::fake_quantize(backend, x, place(backend, x));
+  return ops::fake_quantize(backend, x, params_for(backend, x));
 }
 
 std::vector<TensorInfo> activation_layout(const QuantizedLayer& layer) {

@@ -15,7 +15,7 @@ struct InputQuantizer {
   static InputQuantizer calibrated(const Scheme& scheme, Range range, DType dtype);
 
   /// Returns the scales and zero points for `x`, which is [tokens, features] in BF16, F16 or F32.
-  QuantParams place(Backend& backend, const Tensor& x) const;
+  QuantParams params_for(Backend& backend, const Tensor& x) const;
   Tensor operator()(Backend& backend, const Tensor& x) const;
 };
 

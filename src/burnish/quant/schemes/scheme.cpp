@@ -112,7 +112,7 @@ Json Scheme::to_json(Operand operand) const {
   return Json::object(members);
 }
 
-GroupShape Scheme::part() const {
+GroupShape Scheme::group_shape() const {
   switch (strategy) {
     case Strategy::kTensor: return {};
     case Strategy::kRow: return {.rows = 1};
@@ -145,8 +145,8 @@ std::string Scheme::description() const {
 
 std::string Scheme::granularity() const {
   switch (strategy) {
-    case Strategy::kTensor: return "one scale a layer";
-    case Strategy::kRow: return dynamic ? "one scale a token" : "one scale a row";
+    case Strategy::kTensor: return "per tensor";
+    case Strategy::kRow: return dynamic ? "per token" : "per channel";
     case Strategy::kGroup: return fmt::format("groups of {}", group_size);
     case Strategy::kBlock: break;
   }

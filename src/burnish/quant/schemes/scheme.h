@@ -30,7 +30,7 @@ struct Scheme {
   static Scheme from_json(const Json& args, Operand operand);
   [[nodiscard]] Json to_json(Operand operand) const;
 
-  [[nodiscard]] GroupShape part() const;
+  [[nodiscard]] GroupShape group_shape() const;
   /// Whether rows of this width split into whole groups. Partial blocks are allowed.
   [[nodiscard]] bool divides(int64_t columns) const {
     return strategy != Strategy::kGroup || columns % group_size == 0;

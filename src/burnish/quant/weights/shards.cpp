@@ -146,7 +146,7 @@ Shard read_shard(Backend& backend, const StoredWeights& source, const StoredWeig
                  bool transposed, const Cut& cut) {
   if (!weight.layer) return read_dense(backend, source.checkpoint(), weight, transposed, cut);
   const QuantizedLayer& layer = *weight.layer;
-  const GroupShape part = layer.scheme().part();
+  const GroupShape part = layer.scheme().group_shape();
   const Interval all = {0, layer.columns};
   const bool in_place = layer.format().divisible && layer.outliers + layer.outlier_rows == 0;
   if (cut.columns) {
