@@ -34,9 +34,9 @@ std::vector<TensorInfo> AttentionScheme::layout(const std::string& attention, He
 }
 
 std::string AttentionScheme::description() const {
-  return fmt::format("{}keys and values as {}{}, one scale a {}",
+  return fmt::format("{}keys and values as {}{}, per-{} scales",
                      covers(kQueries) ? "queries, " : "", grid.floating ? "FP" : "int", grid.bits,
-                     per_head ? "head" : "block");
+                     per_head ? "head" : "tensor");
 }
 
 }  // namespace burnish

@@ -31,7 +31,7 @@ struct AttentionScheme {
   [[nodiscard]] std::vector<TensorInfo> layout(const std::string& attention, HeadKind kind,
                                                const AttentionShape& shape, DType dtype) const;
 
-  /// Returns a text such as "keys and values as FP8, one scale a head".
+  /// Returns a text such as "keys and values as FP8, per-head scales".
   [[nodiscard]] std::string description() const;
 };
 

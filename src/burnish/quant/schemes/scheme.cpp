@@ -145,8 +145,8 @@ std::string Scheme::description() const {
 
 std::string Scheme::granularity() const {
   switch (strategy) {
-    case Strategy::kTensor: return "per tensor";
-    case Strategy::kRow: return dynamic ? "per token" : "per channel";
+    case Strategy::kTensor: return "per-tensor scales";
+    case Strategy::kRow: return dynamic ? "per-token scales" : "per-channel scales";
     case Strategy::kGroup: return fmt::format("groups of {}", group_size);
     case Strategy::kBlock: break;
   }
