@@ -1,4 +1,4 @@
-"""Stops jobs, and checks that the same command then ends with the same files."""
+"""Interrupts jobs, and checks that the same command then resumes and writes the same files."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def contents_of(folder):
 
 
 class Job:
-    """A command without its output, and what it writes when nothing stops it."""
+    """A command, given without -o, and the files that it writes when it is not interrupted."""
 
     def __init__(self, scratch, *arguments, executable=EXECUTABLE):
         self.out = scratch / "stopped"
@@ -49,14 +49,14 @@ class Job:
         )
 
     def loads(self):
-        """Whatever has a config must be complete."""
+        """Returns whether the output has a config.json. If it has one, it must be complete."""
         if not (self.out / "config.json").exists():
             return False
         assert [name for name in self.differing() if not name.startswith(UNFINISHED)] == []
         return True
 
     def finish(self, *flags):
-        """Runs it to its end, and clears the output away."""
+        """Runs the job to its end, checks the files against the expected ones, and deletes them."""
         complete = self.loads()
         result = self.run(*flags)
         assert result.returncode == 0 or (complete and "finished model" in result.stderr), result
@@ -65,7 +65,7 @@ class Job:
         return result
 
     def kill_after(self, seconds, how=signal.SIGKILL):
-        """Returns its messages, or None if it had ended by then."""
+        """Signals the job after a delay. Returns its messages, or None if it had finished."""
         with subprocess.Popen(
             self.command,
             stdout=subprocess.DEVNULL,
@@ -81,7 +81,7 @@ class Job:
 
 
 def kill_at_random(job, kills, random):
-    """Some runs are killed several times over."""
+    """Kills the job `kills` times at random moments, and up to three times before it finishes."""
     while kills > 0:
         for _ in range(random.randint(1, min(kills, 3))):
             how = random.choice([signal.SIGKILL, signal.SIGINT])
@@ -92,7 +92,10 @@ def kill_at_random(job, kills, random):
 
 
 def inject_everywhere(job, action, kind, stride=1):
-    """Into each call of that kind, or every so many. Returns how many faults that was."""
+    """Injects a fault into every `stride`-th call of one kind, each in a run of its own.
+
+    The job must resume after each fault. Returns the number of faults.
+    """
     count = 0
     while (
         "[the fault]" in (result := job.run(fault=f"{action} {kind} {1 + count * stride}")).stderr

@@ -1,4 +1,4 @@
-"""Tiny random models, and what transformers and llm-compressor make of models."""
+"""Builds tiny random models, and gets expected results from transformers and llm-compressor."""
 
 import contextlib
 import random
@@ -26,7 +26,7 @@ CHAT_TEMPLATE = (
 
 
 def tiny_model(model_type="llama", **settings):
-    """Norms and biases are random too, so that a mistake in either shows."""
+    """Returns a random model. Norms and biases are random too, so that mistakes in them show."""
     sizes = {"vocab_size": VOCABULARY, "bos_token_id": BOS, "eos_token_id": EOS}
     sizes |= {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"max_position_embeddings": 128}
@@ -37,14 +37,14 @@ def tiny_model(model_type="llama", **settings):
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")
-        # Some norms add one to theirs, and start from zero.
+        # Some norms store their gain minus one, so the noise is added to the initial value.
         mean = parameter.mean().detach() if is_gain else 0.0
         parameter.data.normal_(0.0, 0.3 if is_gain else 0.1).add_(mean)
     return model
 
 
 def tiny_tokenizer():
-    """One token a byte. Like Llama's, it puts a start token before plain text."""
+    """Returns a byte-level tokenizer. Like Llama's, it puts a start token before plain text."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -78,7 +78,7 @@ def is_two_of_four(weight):
 
 
 def assert_same_tensors(actual, expected):
-    """Bit for bit, so that 0 and -0 differ."""
+    """Compares the tensors bit for bit, so that 0 and -0 differ."""
     assert actual.keys() == expected.keys()
     for name, tensor in actual.items():
         assert (tensor.dtype, tensor.shape) == (expected[name].dtype, expected[name].shape), name
@@ -87,11 +87,11 @@ def assert_same_tensors(actual, expected):
 
 
 def load(folder, kind=transformers.AutoModelForCausalLM):
-    """Decoded, in float32, and only if every tensor found its place."""
+    """Loads a model with dequantized float32 weights. A missing or unexpected tensor fails."""
     model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"]
     assert not report["unexpected_keys"]
-    # The first call decodes, and then fails for the formats that always decode to bfloat16.
+    # The first call dequantizes the weights. It then fails if the format decodes them to bfloat16.
     with contextlib.suppress(RuntimeError):
         logits_of(model.eval(), [0])
     for parameter in model.parameters():
@@ -112,7 +112,10 @@ def our_logits(folder, rows, scratch, ranks=1):
 
 
 def assert_same_logits(folder, rows, scratch, model=None, cached=True, ranks=1):
-    """Ours equal transformers' within 1e-4 of the largest, by prefill and through the cache."""
+    """Checks Burnish's logits against transformers', in prefill and in decoding with a KV cache.
+
+    The tolerance is 1e-4 of the largest logit.
+    """
     ours = our_logits(folder, rows, scratch, ranks)
     model = model or load(folder)
     for i, row in enumerate(rows):
@@ -124,9 +127,11 @@ def assert_same_logits(folder, rows, scratch, model=None, cached=True, ranks=1):
 
 
 def assert_same_logits_but_for_flips(folder, scratch):
-    """Where inputs are rounded, the last bit of a sum can flip a code and so change its row.
+    """Compares the logits of a model with quantized activations, in which some samples may differ.
 
-    That is common for integers, whose most negative input lies on a tie. A mistake changes all.
+    The last bit of a sum can flip an activation's code, which changes that sample's logits. This is
+    common for integers, because the most negative activation lies on a rounding tie. A real mistake
+    changes every sample, so it is enough that over a quarter of the samples agree.
     """
     rows = random_rows([2] * 32)
     ours, model = our_logits(folder, rows, scratch), load(folder)
@@ -138,7 +143,7 @@ def assert_same_logits_but_for_flips(folder, scratch):
 
 
 def scores(model, rows, reference=None):
-    """What `burnish eval` should report."""
+    """Computes with transformers the figures that `burnish eval` should report."""
 
     def log_probabilities(source):
         return torch.cat([logits_of(source, row)[:-1] for row in rows]).double().log_softmax(-1)
@@ -159,7 +164,7 @@ def recipe_text(**modifiers):
 
 
 def with_byte_codes(scheme):
-    """Flags for a preset such as W4A8 in llm-compressor's layout, with a byte for each code."""
+    """Returns flags for a preset such as W4A8 in llm-compressor's layout, one code per byte."""
     operands = {
         key: PRESET_SCHEMES[scheme][key].model_dump(
             mode="json", include={"num_bits", "type", "strategy", "group_size", "dynamic"}
@@ -172,7 +177,7 @@ def with_byte_codes(scheme):
 
 
 def llm_compressor(source, output, scheme, rows=None, method="gptq"):
-    """That method on `rows`, or round-to-nearest without them."""
+    """Quantizes with llm-compressor by `method`, or by round-to-nearest if there are no `rows`."""
     modifier = "GPTQModifier" if rows and method == "gptq" else "QuantizationModifier"
     recipe = recipe_text(**{modifier: {"scheme": scheme, "ignore": ["lm_head"]}})
     return run_recipe(source, output, recipe, rows)
@@ -183,7 +188,8 @@ def run_recipe(source, output, recipe, rows=None):
     from llmcompressor import oneshot
     from llmcompressor.pipelines.cache import IntermediatesCache
 
-    IntermediatesCache.pin_memory = lambda *_: None  # Its AWQ asks for this, which needs a GPU.
+    # llm-compressor's AWQ pins memory, which needs a GPU.
+    IntermediatesCache.pin_memory = lambda *_: None
     data = {}
     if rows:
         columns = {"input_ids": rows, "attention_mask": [[1] * len(row) for row in rows]}

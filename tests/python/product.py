@@ -15,7 +15,7 @@ SHARED = ROOT.parent / "shared"
 EXECUTABLE = ROOT / ".venv" / "bin" / "burnish"
 LOGITS_TOOL = ROOT / "build" / "release" / "tests" / "burnish_logits"
 GRADIENTS_TOOL = LOGITS_TOOL.with_name("burnish_gradients")
-# With another device here, every job of the tests runs on it: "cuda", or "emulated".
+# Every job of the tests runs on this device, which is "cpu", "cuda" or "emulated".
 DEVICE = os.environ.get("BURNISH_TEST_DEVICE", "cpu")
 EMULATOR = ROOT / "build" / "release" / "tests" / "burnish_emulated"
 MPIRUN = shutil.which("mpirun.mpich") or shutil.which("mpiexec.hydra")
@@ -46,13 +46,13 @@ def burnish_json(*arguments, **options):
 
 
 def training_flags(*arguments):
-    """A few steps, if the recipe has a training stage that does not say how many."""
+    """Returns a small --steps if the recipe has a training stage that does not give its length."""
     refusal = burnish("compress", *arguments, "--dry-run", check=False, device="cpu").stderr
     return ["--steps", 3] if "Pass --steps" in refusal else []
 
 
 def older_peer(release, *arguments):
-    """`make test` installs these releases beside the current ones."""
+    """Runs older_peers.py with the older libraries that `make test` installed as `release`."""
     environment = os.environ | {"PYTHONPATH": str(Path(sys.prefix) / "older" / release)}
     return run(
         sys.executable, ROOT / "tests" / "tools" / "older_peers.py", *arguments, env=environment
@@ -85,7 +85,10 @@ def write_checkpoint(folder, tensors, quantization=None, **config):
 
 
 def files_of(folder):
-    """But for the report, which has the command, and the manifest's checksums of the report."""
+    """Returns the contents of an output's files by name, for comparing two outputs.
+
+    The report is left out, because it holds the command, and so are its checksums in the manifest.
+    """
     paths = set(folder.iterdir()) - set(folder.glob("burnish-*"))
     files = {path.name: path.read_bytes() for path in paths}
     return files | {"burnish.json": re.sub(rb'"burnish-.*": .*', b"", files["burnish.json"])}

@@ -1,4 +1,4 @@
-"""The jobs whose files tests/stored keeps. As a script, it writes a new folder of those."""
+"""Defines the jobs whose files are in tests/stored. As a script, it writes a new such folder."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ def training(folder, output, steps, config=CONFIG):
 
 def write(folder):
     folder.mkdir()
-    os.chdir(folder)  # Reports have the command, which should have no path of this machine.
+    os.chdir(folder)  # Reports hold the command, which must not contain a local path.
     here = Path()
     peers.tiny_model(tie_word_embeddings=True, **SIZES).to(torch.bfloat16).save_pretrained("model")
     write_ids(here / "rows.jsonl", ROWS)
@@ -42,7 +42,7 @@ def write(folder):
     burnish(*compressing(here, "interrupted"), env=killed, check=False)
     burnish(*compressing_by_default(here, "interrupted-w8a8"), env=killed, check=False)
     for page in here.glob("*/burnish-report.html"):
-        page.write_text("")  # Nothing reads it back.
+        page.write_text("")  # No test reads the page, so it is stored empty.
 
 
 if __name__ == "__main__":
