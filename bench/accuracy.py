@@ -1,7 +1,7 @@
-"""KL divergence to the dense model, for Burnish's methods and their baselines on the same ids.
+"""Measures the KL divergence of Burnish's methods and of their baselines, on the same tokens.
 
-All of it takes many hours on a small machine. So each result is kept in the work folder as it
-comes, and --only picks some by their names, which are MODEL/FORMAT/METHOD.
+A full run takes many hours on a small machine, so each result is saved in the work folder when it
+is ready. --only selects results by their names, which have the form MODEL/FORMAT/METHOD.
 """
 
 import argparse
@@ -22,7 +22,7 @@ PEER = [sys.executable, ROOT / "bench" / "accuracy_peer.py"]
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"]
 TEXTS = ["first", "second"]
 FITS = ["fit with refine", "fit"]
-# "peer" is llm-compressor's on a model that it can run, and otherwise Burnish's of that name.
+# A "peer" method runs in llm-compressor. For GPT-2, Burnish's method of that name stands in.
 METHODS = {
     "W4A16 without data": ["peer rtn", "search"],
     "NVFP4A16 without data": ["peer rtn", "search"],
@@ -58,7 +58,7 @@ Result = dict[str, Any]
 
 
 class Subject:
-    """One model, with its ids."""
+    """One model, with its calibration and evaluation tokens."""
 
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self.work = options.work / name.split("/")[-1]
@@ -91,14 +91,14 @@ class Subject:
 
     def recipe(self, modifier: str, fields: dict[str, Any]) -> Path:
         text = json.dumps({"a_stage": {"a_modifiers": {f"{modifier}Modifier": fields}}})
-        if self.is_gpt2:  # Its layers are Conv1D, which the peer skips.
+        if self.is_gpt2:  # GPT-2's layers are Conv1D, which llm-compressor skips.
             text = text.replace('["Linear"]', '["re:.*c_(attn|proj|fc)"]')
         path = self.work / "recipe.yaml"
         path.write_text(text)
         return path
 
     def inputs_alone(self, scheme: str) -> Result:
-        """A scheme's inputs with weights of 8 bits: what no choice of 4-bit weights wins back."""
+        """Quantizes activations as the scheme does, with 8-bit weights, to isolate their loss."""
         inputs = {"num_bits": 4, "type": "float", **FP4_INPUTS[scheme]}
         group = {"weights": {"num_bits": 8, "strategy": "channel"}, "input_activations": inputs}
         groups = {"group_0": {"targets": ["Linear"], **group}}
@@ -114,7 +114,7 @@ class Subject:
             fields["config_groups"] = {"group_0": {"targets": ["Linear"], "weights": weights}}
         else:
             fields["scheme"] = scheme
-        if method.endswith("tuned"):  # The best that was found on other text.
+        if method.endswith("tuned"):  # These were the best settings on other text.
             observer = "nvfp4_expanded_imatrix" if scheme == "NVFP4" else "imatrix_mse"
             fields |= {"weight_observer": observer, "dampening_frac": 0.1}
         if method != "sparsegpt":
@@ -138,7 +138,7 @@ class Subject:
             return self.ours("--scheme", method.split()[0])
         count = self.config.get("num_hidden_layers", self.config.get("n_layer"))
         if method.startswith("attention"):
-            # Those are half of a SmolLM2's block, and two thirds of GPT-2's.
+            # Attention and down_proj are half of a block in SmolLM2, and two thirds in GPT-2.
             chosen = range(count * 3 // 4 if self.is_gpt2 else count)
             layers = r"(.*attn\.|mlp\.(down|c)_proj)"
         else:
@@ -184,7 +184,7 @@ class Subject:
 
 
 def change(results: dict[str, Result], model: str, form: str, method: str) -> float | None:
-    """The relative change in KL from the format's first method, or from its best fixed mix."""
+    """Returns the relative change in KL from the format's first method or its best fixed mix."""
     bases = METHODS[form][: -len(FITS)] if " to " in form else METHODS[form][:1]
     own, *others = (results.get(f"{model}/{form}/{name}") for name in [method, *bases])
     if own is None or None in others:
@@ -238,7 +238,7 @@ def report(results: dict[str, Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--work", type=Path, required=True, help="for one choice of texts and sizes"
+        "--work", type=Path, required=True, help="a folder for the results of these texts and sizes"
     )
     parser.add_argument("--calibration-text", required=True)
     parser.add_argument("--evaluation-texts", nargs=len(TEXTS), required=True)
@@ -247,10 +247,10 @@ def main() -> None:
     parser.add_argument("--seq-len", type=int, default=512)
     parser.add_argument("--only", default="", help="a pattern for the names to run")
     parser.add_argument(
-        "--confirm", default="^$", help="one for those that transformers judges too"
+        "--confirm", default="^$", help="a pattern for the names that transformers also measures"
     )
     parser.add_argument(
-        "--untimed", action="store_true", help="keep no times, on a machine that has other work"
+        "--untimed", action="store_true", help="record no times, as on a busy machine"
     )
     options = parser.parse_args()
 

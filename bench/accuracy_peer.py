@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 
 
 def prepare(work: str, model: str, length: str, texts: str) -> dict[str, Any]:
-    """Writes a float32 copy, and for each text so many rows from evenly spaced places."""
+    """Writes a float32 copy of the model, and evenly spaced samples from each text."""
     load(model).save_pretrained(Path(work, "dense"))
     tokenizer = AutoTokenizer.from_pretrained(model)
     tokenizer.save_pretrained(Path(work, "dense"))
@@ -49,7 +49,7 @@ def round_to_nearest(work: str, model: str, recipe: str) -> dict[str, Any]:
 
 
 def auto_round(work: str, scheme: str, group_size: str, *texts: str) -> dict[str, Any]:
-    """Its defaults, 200 steps of 8 rows, would take sixteen times as long."""
+    """Runs 50 steps of 2 samples. The default of 200 steps of 8 would take 16 times as long."""
     from auto_round import AutoRound
 
     rows = [torch.tensor([row]) for row in read_rows(Path(work, "calibration.jsonl"))]

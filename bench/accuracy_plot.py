@@ -8,7 +8,7 @@ from statistics import mean
 import matplotlib.pyplot as plt
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-# Each has its colour, its format as matplotlib spells it, and its results.
+# Each series has a colour, a matplotlib format string and the names of its results.
 SERIES = {
     "llm-compressor, no data": ("#777777", "x", ["W4A16 without data/peer rtn"]),
     "llm-compressor, GPTQ": ("#777777", "o--", ["W3A16/peer gptq", "W4A16/peer gptq"]),

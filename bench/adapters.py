@@ -1,7 +1,7 @@
-"""Compression without data, with and without a LoRA adapter, beside peft's own merge.
+"""Times compression without data, with and without a LoRA adapter, and peft's own merge.
 
 The adapter has random weights, of rank 16 on every linear layer. Times are medians of whole
-processes with a warm page cache. Burnish's include waiting for the disk, and peft's do not.
+processes with a warm page cache. Burnish's times include syncing to disk, and peft's do not.
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""How near calibration comes to the processor's limit, and how much of each job is serial.
+"""Measures how close calibration comes to the processor's limit, and each job's serial fraction.
 
-The models are random, and have the blocks of real ones.
+The models have random weights, and the block shapes of real models.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from huggingface_hub import snapshot_download
 from random_models import SHAPES, write_ids, write_model
 
 LENGTH = 512
-# Each has its shape, its blocks and its rows.
+# Each model has a shape, a number of blocks and a number of samples.
 MODELS = {"SmolLM2-135M": ("135m", 30, 16), "Llama-3-8B, 2 blocks": ("8b block", 2, 4)}
 CORES = 32
 JOBS = {
@@ -41,7 +41,7 @@ JOBS = {
 
 
 def sgemm_rate() -> float:
-    """OpenBLAS's operations a second, with a large product on every core at once."""
+    """Returns OpenBLAS's FLOP/s when a large matrix product runs on every core at once."""
     command = [TOOLS / "burnish_bench", "--benchmark_filter=linear/openblas/1024/4096/4096"]
     command += ["--benchmark_min_time=4", "--benchmark_format=json"]
     runs = [
@@ -52,13 +52,13 @@ def sgemm_rate() -> float:
 
 
 def beside_sgemm(job: list[object]) -> tuple[float, float]:
-    """The job's seconds, and that rate on either side of it."""
+    """Returns the job's seconds, and the mean of OpenBLAS's FLOP/s before and after the job."""
     rate = sgemm_rate()
     return measure(BURNISH, *job).seconds, (rate + sgemm_rate()) / 2
 
 
 def operations_of_gptq(shape: str, blocks: int, tokens: int) -> float:
-    """Only the products that it cannot do without, with half of each symmetric or causal one."""
+    """Counts the FLOPs of the products that GPTQ needs. Symmetric and causal ones count half."""
     width, hidden, heads, kv_heads, _ = SHAPES[shape]
     keys = width // heads * kv_heads
     stages = [(width, width + 2 * keys), (width, width), (width, 2 * hidden), (hidden, width)]
@@ -71,7 +71,7 @@ def operations_of_gptq(shape: str, blocks: int, tokens: int) -> float:
 
 
 def prepare(work: Path, shape: str, blocks: int, rows: int) -> list[object]:
-    """Returns the arguments that calibrate on them."""
+    """Writes a random model and token ids, and returns the arguments that calibrate with them."""
     model = write_model(work / "dense", shape, blocks)
     ids = write_ids(work / "calibration.jsonl", shape, rows, LENGTH)
     flags = ["--dataset", ids, "--samples", rows, "--eval-samples", 0, "--overwrite"]
@@ -96,7 +96,7 @@ def efficiency(options: argparse.Namespace) -> None:
             work = Path(scratch)
             arguments = prepare(work, shape, blocks, rows)
             job = ["compress", *arguments, "--recipe", recipe]
-            # The peer wants a tokenizer even for token ids.
+            # llm-compressor requires a tokenizer even for token ids.
             snapshot_download(options.tokenizer, allow_patterns="tok*", local_dir=work / "dense")
             before = beside_sgemm(job)
             peer = measure(*recipes.PEER, "compress", work, recipe, fastest).report["seconds"]

@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Helpers that time programs, describe the machine and print Markdown tables."""
 
 import json
 import os
@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BURNISH = ROOT / ".venv" / "bin" / "burnish"
 TOOLS = ROOT / "build" / "release" / "bench"
 
-# Many containers set this. A peer would then compile its imports in every run, as no user's does.
+# Many containers set this. Other tools would then compile their imports in every timed run.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
@@ -22,12 +22,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 class Run:
     seconds: float
     peak_bytes: int
-    report: dict[str, Any]  # The last line of its output.
+    report: dict[str, Any]  # The JSON object on the last line of the standard output, if any.
     log: str
 
 
 def measure(*command: object) -> Run:
-    """Runs a program to its end. The caller should be small: a child's peak starts from it."""
+    """Runs and times a program. Its peak memory is at least the caller's, so keep that small."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         process = subprocess.Popen([str(word) for word in command], stdout=output, stderr=log)
@@ -49,7 +49,7 @@ def processor() -> dict[str, str]:
 
 
 def with_best_openblas() -> dict[str, str]:
-    """An environment for OpenBLAS, which takes half-width kernels on a processor newer than it."""
+    """Returns an environment that selects AVX-512 in OpenBLAS, which misses newer processors."""
     wide = "avx512f" in processor().get("flags", "").split()
     return os.environ | ({"OPENBLAS_CORETYPE": "SkylakeX"} if wide else {})
 
@@ -66,7 +66,7 @@ def describe_machine() -> str:
 
 
 def figure(value: float) -> str:
-    """Three digits, or all before the point."""
+    """Formats a number with three significant digits, or as an integer from 100 upwards."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 

@@ -20,7 +20,7 @@ def main() -> None:
     with parser.parse_args().wikitext.open(encoding="utf-8") as lines:
         text = "\n\n".join(line if line.strip() else "" for line in lines).encode()
     if not hashlib.sha256(text).hexdigest().startswith(JOINED_SHA256):
-        raise SystemExit("That is not the raw test split of WikiText-2.")
+        raise SystemExit("The file is not the raw test split of WikiText-2.")
 
     with tempfile.NamedTemporaryFile(suffix=".txt") as joined:
         Path(joined.name).write_bytes(text)

@@ -28,7 +28,7 @@ from random_models import write_ids, write_model
 HERE = Path(__file__).resolve().parent
 PROGRAMS = ["burnish", "tests/burnish_tests", "bench/burnish_gpu_bench"]
 SCRIPTS = ["gpu.py", "gpu_peer.py", "common.py", "random_models.py"]
-# These belong to the machine.
+# These libraries are not bundled, because they must come from the GPU's machine.
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 PRESETS = {
     "search": ["W4A16", "W4A16_ASYM", "FP8_DYNAMIC", "NVFP4A16", "MXFP8A16"],
@@ -64,7 +64,7 @@ def compress(model: Path, output: Path, *arguments: object, device: str = "cuda"
 
 
 def passes(*command: object) -> bool:
-    """A test that was skipped for want of a GPU does not pass."""
+    """Runs a test program, and returns whether it passed. A skipped test counts as a failure."""
     words = [str(word) for word in command]
     skipped = False
     with subprocess.Popen(
@@ -77,7 +77,7 @@ def passes(*command: object) -> bool:
 
 
 def same_files(first: Path, second: Path) -> bool:
-    """But for the reports, which name the device."""
+    """Compares two outputs, except for the reports, which name the device."""
     filecmp.clear_cache()
     names = [name for name in os.listdir(first) if not name.startswith("burnish-")]
     return filecmp.cmpfiles(first, second, names, shallow=False)[0] == names
@@ -85,7 +85,7 @@ def same_files(first: Path, second: Path) -> bool:
 
 @contextlib.contextmanager
 def only_free(size: int) -> Iterator[None]:
-    """Holds all but so many bytes of the GPU's memory."""
+    """Allocates the GPU's free memory, except for `size` bytes."""
     driver = ctypes.CDLL("libcuda.so.1")
     context, memory = ctypes.c_void_p(), ctypes.c_void_p()
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
@@ -105,7 +105,7 @@ def only_free(size: int) -> Iterator[None]:
 
 
 class Steps:
-    """Each returns whether its results were right, or None if it cannot run. No time fails one."""
+    """Each step returns whether its results were right, or None if it cannot run here."""
 
     def __init__(self, options: argparse.Namespace, work: Path) -> None:
         self.options, self.work = options, work
@@ -129,7 +129,7 @@ class Steps:
         return all(same.values())
 
     def fidelity(self) -> bool:
-        """One other row moves KL by as much as the limit, so it is a mean over several draws."""
+        """Compares the mean KL of several draws, since one sample can move the KL by the limit."""
         model = self.options.model or write_model(self.work / "model", "small", 4)
         calibration = self.options.calibration or write_ids(self.work / "a.jsonl", "small", 64, 512)
         evaluation = self.options.evaluation or write_ids(
@@ -163,7 +163,7 @@ class Steps:
         right = True
         for key, job in jobs.items():
             command = [HERE / "burnish", *job, "--device", "cuda", "--json", "--verbose"]
-            # NCCL takes these for two machines, so that one GPU is enough.
+            # With two host ids, NCCL sees two machines, so one GPU is enough.
             first, second = (
                 ["-n", 1, "-env", "NCCL_HOSTID", name, "-env", "NCCL_SOCKET_IFNAME", "lo", *command]
                 for name in ("first", "second")
@@ -174,7 +174,7 @@ class Steps:
             }
             alone = measure(*command).report[key]
             for way, words in ways.items():
-                run = measure("timeout", 60, *words)  # Ranks may wait for one another for ever.
+                run = measure("timeout", 60, *words)  # A fault could deadlock the ranks.
                 print(f"{key}: {alone} alone, and {run.report[key]} {way}")
                 right = right and abs(run.report[key] / alone - 1) < 1e-3
                 right = right and (way != "with NCCL" or "exchange tensors directly" in run.log)
@@ -197,7 +197,7 @@ class Steps:
     def _solves(self, shape: str, blocks: int) -> bool:
         warnings = self._calibrate(shape, blocks).report["warnings"]
         print(*warnings, sep="\n")
-        return all("disk" in warning for warning in warnings)  # Which may lack room for commits.
+        return all("disk" in warning for warning in warnings)  # A nearly full disk is no fault.
 
     def llama(self) -> bool:
         return self._solves("8b", self.options.blocks)
@@ -250,12 +250,14 @@ def main() -> None:
     )
     parser.add_argument("steps", nargs="*", metavar="STEP", help=f"{', '.join(names)} [all]")
     parser.add_argument("--bundle", nargs=2, type=Path, metavar=("BUILD", "ARCHIVE"))
-    parser.add_argument("--rows", type=int, default=512, help="to calibrate the large shapes on")
-    parser.add_argument("--blocks", type=int, default=32, help="for `llama`")
-    parser.add_argument("--draws", type=int, default=4, help="of rows, for `fidelity`")
-    parser.add_argument("--model", type=Path, help="a real one, for `identical` and `fidelity`")
-    parser.add_argument("--calibration", type=Path, help="its token ids, as JSON Lines")
-    parser.add_argument("--evaluation", type=Path, help="other such rows")
+    parser.add_argument(
+        "--rows", type=int, default=512, help="calibration samples for large models"
+    )
+    parser.add_argument("--blocks", type=int, default=32, help="blocks in the `llama` step")
+    parser.add_argument("--draws", type=int, default=4, help="draws of samples in `fidelity`")
+    parser.add_argument("--model", type=Path, help="a real model for `identical` and `fidelity`")
+    parser.add_argument("--calibration", type=Path, help="calibration token ids, as JSON Lines")
+    parser.add_argument("--evaluation", type=Path, help="evaluation token ids, as JSON Lines")
     options = parser.parse_args()
     if options.bundle:
         bundle(*options.bundle)

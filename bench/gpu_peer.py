@@ -1,4 +1,4 @@
-"""llm-compressor's side of gpu.py's `peer` step, as its own examples run GPTQ."""
+"""Runs GPTQ in llm-compressor as its own examples do, for the `peer` step of gpu.py."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ start = time.perf_counter()
 rows = [json.loads(line)["input_ids"] for line in (work / "ids.jsonl").read_text().splitlines()]
 llmcompressor.oneshot(
     model=AutoModelForCausalLM.from_pretrained(work / "model", dtype=torch.bfloat16),
-    # It wants one, although the rows are ids already.
+    # llm-compressor requires a tokenizer, although the samples are already token ids.
     processor=PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer(WordLevel({"_": 0}, "_")), pad_token="_"
     ),

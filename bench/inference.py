@@ -1,7 +1,7 @@
-"""Decoding beside llama.cpp, evaluation beside transformers, and calibration on two MPI ranks.
+"""Times decoding against llama.cpp, evaluation against transformers, and two MPI ranks.
 
-llama.cpp's programs should be on the PATH, compiled for this processor, and `gguf` in this
-environment.
+llama.cpp's programs should be on the PATH and compiled for this processor. The `gguf` package
+should be installed in this environment.
 """
 
 import argparse
@@ -26,7 +26,7 @@ PROMPT = "The numbers from one to a thousand: 1, 2, 3, 4, 5,"
 
 
 def decoding_rate(model: Path, *flags: object) -> float:
-    """From the first token's text to the last's, which leaves out loading and the prompt."""
+    """Returns tokens per second, timed from the first token to exclude loading and prefill."""
     command = [BURNISH, "generate", model, "--raw", "--prompt", PROMPT, "--max-tokens", 1 + TOKENS]
     words = [str(word) for word in (*command, *flags)]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as run:
@@ -104,7 +104,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (decoding, evaluation, calibration)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--threads", type=int, default=2, help="to decode with")
+    parser.add_argument("--threads", type=int, default=2, help="the number of threads for decoding")
     recipes.add_workload(parser, samples=16)
     options = parser.parse_args()
     print(f"{options.model}; {describe_machine()}")

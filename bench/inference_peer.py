@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 
 def gguf(work: str) -> dict[str, Any]:
-    """A Llama to time. It has no tokenizer, and its heads' values keep transformers' order."""
+    """Writes a GGUF Llama for timing only: it has no tokenizer, and q and k are not permuted."""
     from gguf import MODEL_ARCH, GGUFWriter, get_tensor_name_map
 
     config = json.loads(Path(work, "dense", "config.json").read_text())
@@ -39,7 +39,7 @@ def gguf(work: str) -> dict[str, Any]:
 
 @torch.no_grad()
 def evaluate(folder: str, ids: str) -> dict[str, Any]:
-    """As it loads by default, and with the loading timed but not the imports."""
+    """Evaluates the model in its default type. The time includes loading, but not imports."""
     start = time.perf_counter()
     model = AutoModelForCausalLM.from_pretrained(folder)
     losses = [model(row, labels=row).loss for row in torch.tensor(read_rows(Path(ids))).split(1)]

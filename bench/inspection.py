@@ -1,4 +1,4 @@
-"""The jobs that only read: `check` beside `cat`, and a dry run. Times are medians."""
+"""Times the jobs that only read: `check` against `cat`, and a dry run. Times are medians."""
 
 import statistics
 import tempfile

@@ -1,4 +1,4 @@
-"""The processor's own limits, and the hot kernels beside them and OpenBLAS."""
+"""Measures the processor's limits, and compares the main kernels with those and with OpenBLAS."""
 
 import json
 import subprocess
@@ -30,7 +30,7 @@ def results_of(program: str, pattern: str = ".") -> list[dict[str, Any]]:
 
 
 def floors() -> dict[str, list[float]]:
-    """Operations or bytes a second, on one core and on all."""
+    """Returns each hardware limit in FLOP/s or bytes per second, on one core and on all cores."""
     rates: dict[str, list[float]] = {}
     for result in results_of("burnish_floors"):
         rates.setdefault(result["name"].split("/")[0], []).append(result["rate"])

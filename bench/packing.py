@@ -1,7 +1,7 @@
-"""Packing and unpacking one 8192 x 8192 matrix: Burnish, compressed-tensors and memcpy in one run.
+"""Times packing and unpacking an 8192 x 8192 matrix, against compressed-tensors and memcpy.
 
-Times are medians. Burnish and memcpy write to an array that exists, except under "New array".
-Every result must equal the peer's.
+Times are medians. Burnish and memcpy write to an existing array, except under "New array".
+Every result must equal that of compressed-tensors.
 """
 
 import ctypes

@@ -1,7 +1,7 @@
 """Runs the benchmarks that a page names, and writes what each prints into it.
 
-A comment such as `<!-- packing.py -->` names a script of this folder, with its arguments. All from
-there to `<!-- end -->` is replaced.
+A comment such as `<!-- packing.py -->` names a script of this folder, with its arguments. The
+text from that comment to `<!-- end -->` is replaced.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def renewed(part: re.Match[str], folder: Path) -> str:
     if absent := [name for name in arguments if name in DATA and not (folder / name).exists()]:
         raise FileNotFoundError(f"{folder} has no {' or '.join(absent)}")
     command = [sys.executable, HERE / script, *arguments]
-    quiet = os.environ | {"LLM_COMPRESSOR_LOG_LEVEL": "CRITICAL"}  # It logs to the standard output.
+    quiet = os.environ | {"LLM_COMPRESSOR_LOG_LEVEL": "CRITICAL"}  # llm-compressor logs to stdout.
     run = subprocess.run(
         command, cwd=folder, env=quiet, stdout=subprocess.PIPE, text=True, check=True
     )

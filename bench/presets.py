@@ -1,7 +1,7 @@
-"""Every preset by `rtn` on a real model: beside llm-compressor, and through transformers.
+"""Quantizes a real model with `rtn` in every preset, and compares the result with other tools'.
 
-For each, it prints how many tensors differ from llm-compressor's, and the KL to the dense model as
-`burnish eval` and transformers find it. Both compute in float32.
+For each preset, it prints how many tensors differ from llm-compressor's, and the KL divergence from
+the dense model as `burnish eval` and transformers measure it. Both compute in float32.
 """
 
 import argparse
@@ -44,7 +44,7 @@ def differing_tensors(model: str, preset: str, group_size: int, work: Path) -> i
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="to measure on; static scales use its later rows")
+    parser.add_argument("text", type=Path, help="the evaluation text; later parts calibrate scales")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--presets", nargs="+", default=peers.DATA_FREE + peers.CALIBRATED)
     options = parser.parse_args()

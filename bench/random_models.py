@@ -8,7 +8,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# Width, the MLP's width, heads, heads of the keys, vocabulary.
+# Each shape has the hidden size, intermediate size, attention heads, KV heads and vocabulary size.
 SHAPES = {
     "tiny": (128, 256, 4, 2, 256),
     "small": (512, 1536, 8, 2, 4096),
@@ -18,14 +18,14 @@ SHAPES = {
     "70b": (8192, 28672, 64, 8, 128256),
     "30b experts": (2048, 768, 16, 4, 4096),
 }
-# How many a block has, and how many of those a token takes. These are Qwen3-30B-A3B's.
+# The numbers of experts per block and per token are those of Qwen3-30B-A3B.
 EXPERTS = {"30b experts": (128, 8)}
 PIECE_BYTES = 8 << 20
 ONE = b"\x80\x3f"
 
 
 def random_weights(count: int, source: random.Random) -> bytes:
-    """Of either sign, bell-shaped, and with a deviation of about 0.02."""
+    """Returns BF16 values with a roughly normal distribution and a deviation of about 0.02."""
     # The high byte has the sign and most of the exponent.
     highs = [struct.pack("<f", source.gauss(0, 0.015))[3] for _ in range(128)]
     values = bytearray(source.randbytes(2 * count))
@@ -66,9 +66,9 @@ def tensor_shapes(shape: str, blocks: int) -> dict[str, list[int]]:
 
 
 def write_model(folder: Path, shape: str, blocks: int, hollow: bool = False) -> Path:
-    """Its matrices are windows at random places of one pool, so it is as fast as the disk.
+    """Writes a model whose matrices are slices of one random pool, so only the disk limits speed.
 
-    A hollow one has only its header, and takes no room.
+    A `hollow` model is a sparse file with only a header, and takes no disk space.
     """
     width, hidden, heads, kv_heads, vocabulary = SHAPES[shape]
     folder.mkdir()

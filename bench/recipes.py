@@ -1,7 +1,7 @@
-"""Recipes on a whole model by llm-compressor and by Burnish, back to back.
+"""Runs recipes on a whole model in llm-compressor and in Burnish, back to back.
 
-Both load one float32 copy of the model and calibrate on the same ids. Prints a table of time, peak
-memory and KL divergence, which transformers judges wherever it can run the output.
+Both load one float32 copy of the model and calibrate on the same token ids. The table gives time,
+peak memory and KL divergence, which transformers measures wherever it can run the output.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from common import BURNISH, ROOT, describe_machine, heading, measure, row, times
 
 PEER = [sys.executable, ROOT / "bench" / "recipes_peer.py"]
 RECIPES = sorted((ROOT / "examples" / "recipes").glob("*.yaml"))
-# sparsity.py has the others.
+# sparsity.py runs the other example recipes.
 EXAMPLES = [path for path in RECIPES if not re.search("sparse|autoround", path.stem)]
 COLUMNS = [
     "Recipe",
@@ -70,14 +70,14 @@ def compare(recipe: Path, work: Path, options: argparse.Namespace) -> list[str]:
 def add_workload(parser: argparse.ArgumentParser, samples: int) -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--calibration-text", help="default: the project's own source files")
-    parser.add_argument("--evaluation-text", help="default: what follows the calibration rows")
+    parser.add_argument("--evaluation-text", help="default: the text after the calibration samples")
     parser.add_argument("--samples", type=int, default=samples)
     parser.add_argument("--evaluation-rows", type=int, default=16)
     parser.add_argument("--seq-len", type=int, default=512)
 
 
 def prepare(work: Path, options: argparse.Namespace) -> None:
-    """Writes the float32 model and the two sets of ids."""
+    """Writes the float32 model, and the token ids for calibration and for evaluation."""
     if options.calibration_text is None:
         options.calibration_text = work / "source.txt"
         sources = sorted((ROOT / "src").rglob("*.*"))

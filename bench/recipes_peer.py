@@ -45,7 +45,8 @@ def compress(work: Path, recipe: str, dtype: str = "float32") -> dict[str, Any]:
     from llmcompressor import oneshot
     from llmcompressor.pipelines.cache import IntermediatesCache
 
-    IntermediatesCache.pin_memory = lambda *_: None  # Its AWQ asks for this, which needs a GPU.
+    # llm-compressor's AWQ pins memory, which needs a GPU.
+    IntermediatesCache.pin_memory = lambda *_: None
     shutil.rmtree(work / "peer", ignore_errors=True)
     start = time.perf_counter()
     rows = read_rows(work / "calibration.jsonl")
@@ -63,7 +64,7 @@ def compress(work: Path, recipe: str, dtype: str = "float32") -> dict[str, Any]:
 
 
 def decode(model: Any) -> Any:
-    # The first call decodes, and then fails for the formats that always decode to bfloat16.
+    # The first call dequantizes the weights. It then fails if the format decodes them to bfloat16.
     with contextlib.suppress(RuntimeError):
         model(torch.tensor([[0]]))
     for parameter in model.parameters():
@@ -84,7 +85,7 @@ def judge(work: Path) -> dict[str, Any]:
         )
         totals += torch.stack([(p.exp() * (p - q)).sum(-1).mean() for q in others])
 
-    # On equal scales equal values mean equal codes.
+    # If the scales are equal, equal dequantized weights mean equal codes.
     names = [name for name, _ in dense.named_parameters() if ".layers.0." in name]
     same = [
         (peer.get_parameter(name) == ours.get_parameter(name)).flatten()

@@ -1,4 +1,4 @@
-"""Kills, injected faults, the cost of resuming, and jobs that are far larger than their memory."""
+"""Kills jobs, injects faults, times the saving of progress, and runs jobs in little memory."""
 
 import argparse
 import random
@@ -20,8 +20,11 @@ W4 = ["--scheme", "W4A16"]
 
 
 def jobs_of(scratch: Path, shape: str, blocks: int, deep: int) -> dict[str, Job]:
-    """A job without data takes a deeper model, or it would be over at once, and training a
-    shallower one."""
+    """Returns the jobs to interrupt, by name.
+
+    The job without data gets a model of `deep` blocks, or it would finish too soon to be
+    interrupted. Training gets a model of one block.
+    """
     model = write_model(scratch / "model", shape, blocks)
     shallow = write_model(scratch / "shallow", shape, 1)
     data = ["--dataset", write_ids(scratch / "ids.jsonl", shape, 10, 64), "--eval-samples", 2]

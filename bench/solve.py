@@ -52,7 +52,7 @@ def main() -> None:
         agreement = (load_file(codes)["codes"] == expected).double().mean().item()
 
     peer, ours = statistics.median(peer_times), statistics.median(our_times)
-    # The factor, and the products that pass the errors on.
+    # The FLOPs are those of the Cholesky factorization and of the column updates.
     floor = (SIZE**3 / 3 + SIZE**3) / floors()["multiplying"][-1]
     print(f"{describe_machine()}, beside llmcompressor {version('llmcompressor')}.")
     heading(

@@ -1,6 +1,6 @@
-"""Pruning, sparse storage, training and AutoRound, each beside its peer on the same ids.
+"""Compares pruning, sparse storage, training and AutoRound with other tools, on the same tokens.
 
-The peers are the last releases that could do each. `burnish eval` judges both sides' models.
+Each comparison uses the last release that had the feature. `burnish eval` measures both models.
 """
 
 import argparse
@@ -22,7 +22,7 @@ def older(release: str) -> list[str]:
 
 
 def columns_of(peer: str, quality: str) -> list[str]:
-    """The headings for the rows that `Bench.compare` prints."""
+    """Returns the headings for the rows that `Bench.compare` prints."""
     costs = [f"{peer}, s", "Burnish, s", "Speedup", f"{peer}, MB", "Burnish, MB"]
     return ["Recipe", *costs, f"{peer}'s {quality}", f"Burnish's {quality}", "Change"]
 
@@ -59,7 +59,7 @@ class Bench:
     def pruning(self) -> None:
         heading(*columns_of("llm-compressor", "perplexity"))
         for recipe in [*EXAMPLES.glob("sparse*_sparsegpt.yaml"), *EXAMPLES.glob("*_wanda.yaml")]:
-            # That release takes the head by a pattern only.
+            # That release of llm-compressor ignores the head only if a pattern names it.
             theirs = self.work / "peer.yaml"
             theirs.write_text(recipe.read_text().replace("[lm_head]", '["re:.*lm_head"]'))
             peer = measure(*older("pruning"), *recipes.PEER, "compress", self.work, theirs)
@@ -90,7 +90,7 @@ class Bench:
         for recomputes in (False, True):
             config = {"sparsity": 0.5, "batch_size": 2, "gradient_checkpointing": recomputes}
             flags = ["--overwrite", "--config", json.dumps(config), "--steps"]
-            # The difference leaves out loading and writing.
+            # The difference between two runs excludes loading and writing.
             short, long = (measure(*command, *flags, steps) for steps in (1, 5))
             ours = (long.seconds - short.seconds) / 4
             peer = measure(*PEER, "step", self.work, config["batch_size"], int(recomputes))
@@ -108,7 +108,7 @@ class Bench:
         training = ["--steps", self.options.steps, "--config", json.dumps(config)]
         samples = ["--samples", self.options.samples]
         source = self.work / "dense"
-        # The stages of sparse24_train_w4a16.yaml, one at a time.
+        # These are the stages of sparse24_train_w4a16.yaml, run one at a time.
         for name, command, flags in [
             ("pruned", "compress", ["--sparsity", "2:4", *samples]),
             ("trained", "train", [*training, "--teacher", source]),
@@ -117,7 +117,7 @@ class Bench:
             run = measure(BURNISH, command, source, "-o", self.work / name, *rows, *flags)
             source = self.work / name
             row(STAGES[name], run.seconds, self.evaluate(name)["perplexity"])
-        # Storage never prunes, so this takes every layer only if all are 2:4.
+        # Storage never prunes, so the count of sparse layers is the count of 2:4 layers.
         dense, stored = self.work / "decoded", self.work / "stored"
         measure(BURNISH, "convert", source, "-o", dense, "--to", "dense")
         flags = ["-o", stored, "--sparse-format", "sparse-24-bitmask", "--json"]
@@ -136,7 +136,7 @@ PARTS = ["pruning", "storage", "step", "recovery", "autoround"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--steps", type=int, default=100, help="of training, to recover")
+    parser.add_argument("--steps", type=int, default=100, help="training steps in `recovery`")
     recipes.add_workload(parser, samples=16)
     options = parser.parse_args()
     print(describe_machine())

@@ -27,7 +27,7 @@ def timed(action: Callable[[], Any], rounds: int) -> tuple[float, Any]:
 
 
 def storage() -> dict[str, Any]:
-    """Both sides make new arrays, and must give the same ones."""
+    """Times both libraries as they pack and unpack into new arrays, which must be equal."""
     from compressed_tensors.compressors import BaseCompressor
     from compressed_tensors.config import SparsityCompressionConfig
 
@@ -61,7 +61,7 @@ def storage() -> dict[str, Any]:
 
 
 def step(work: str, batch: str, recomputes: str) -> dict[str, Any]:
-    """A step of fused AdamW with clipping, and with no masks to apply."""
+    """Times a step of fused AdamW with gradient clipping, and without sparsity masks."""
     model = load(Path(work, "dense")).train()
     if int(recomputes):
         model.gradient_checkpointing_enable()

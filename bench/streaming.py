@@ -1,8 +1,8 @@
-"""A checkpoint of random weights to data-free schemes: Burnish, llm-compressor and cp in one run.
+"""Times quantizing a random checkpoint without data, against llm-compressor and cp.
 
-The peer is `model_free_ptq`, its fastest way. Times are of whole processes, and medians but for the
-peer's. Every run starts with a warm page cache and nothing waiting to be written. Burnish's time
-includes waiting for the disk; that of plain cp and of the peer does not.
+llm-compressor runs `model_free_ptq`, its fastest way. Times are of whole processes. llm-compressor
+runs once, and the other times are medians. Every run starts with a warm page cache and no pending
+writes. Burnish's time includes syncing to disk; those of plain cp and llm-compressor do not.
 """
 
 import argparse

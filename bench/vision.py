@@ -1,4 +1,4 @@
-"""Vision models and large datasets."""
+"""Measures speed and quality on vision-language models, and the reading of large datasets."""
 
 import argparse
 import json

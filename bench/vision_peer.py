@@ -14,7 +14,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 VOCABULARY, IMAGE = 4096, 5
-# Qwen2-VL-2B's widths. It has 28 and 32 blocks.
+# These are Qwen2-VL-2B's widths. The real model has 28 text blocks and 32 vision blocks.
 TEXT = {"hidden_size": 1536, "intermediate_size": 8960, "num_attention_heads": 12}
 TEXT |= {"num_key_value_heads": 2, "num_hidden_layers": 2, "vocab_size": VOCABULARY}
 
@@ -70,7 +70,7 @@ def compress(work: Path, tool: str) -> dict[str, Any]:
 
 
 def write_tables(work: Path) -> dict[str, Any]:
-    """A gigabyte of rows of 150 words."""
+    """Writes about 1 GB of samples of 150 words, in each of four file formats."""
     source = random.Random(0)
     words = (ROOT / "LICENSE").read_text().split()
     halves = [" ".join(source.choices(words, k=75)) for _ in range(20_000)]

@@ -1,4 +1,4 @@
-// Quantizes a model to four bits, calibrating on text that the model writes for itself.
+// Quantizes a model to four bits, calibrating on text that the model generates.
 
 #include <burnish/compress.h>
 #include <burnish/error.h>

@@ -1,4 +1,4 @@
-# What `--scheme W8A8` does with a dataset.
+# SmoothQuant moves activation outliers into the weights, and GPTQ then quantizes to W8A8.
 quant_stage:
   quant_modifiers:
     SmoothQuantModifier:

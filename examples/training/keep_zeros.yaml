@@ -1,4 +1,4 @@
-# Recovers a pruned model: its zeros stay, and all other weights are trained. Best with --teacher.
+# Trains a pruned model while its zeros stay fixed. It recovers the most quality with --teacher.
 sparsity:
   type: static
   init_method: from_zeros
