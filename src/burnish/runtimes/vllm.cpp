@@ -268,7 +268,7 @@ class VllmJudge final : ArchitectureJudge {
         refuse(Limit::kShorthand, "the group " + name, "it needs an explicit `format`", "", true);
       }
     }
-    if (view_.attention && view_.attention->grid != Grid{.floating = true}) {
+    if (view_.attention && view_.attention->grid != kFp8) {
       refuse("cache", "kv_cache_scheme",
              "it supports only FP8, not " + view_.attention->description(), "");
     }

@@ -20,8 +20,6 @@ constexpr int kHopper = 90;
 constexpr int kBlackwell = 100;
 constexpr int kDesktopBlackwell = 120;
 
-constexpr Grid kFp8{.floating = true};
-
 // The compressed-tensors formats that vLLM reads.
 constexpr auto kReadFormats = std::to_array<std::string_view>(
     {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",

@@ -14,8 +14,6 @@
 namespace burnish {
 namespace {
 
-constexpr Grid kFp8{.floating = true};
-
 // The settings of one layer. A key that the layer does not override has the model-wide value.
 struct Settings {
   Json operator[](const std::string& key) const { return own[key].or_else(model[key]); }

@@ -8,44 +8,16 @@
 #include "quant/configs/dialect.h"
 #include "quant/configs/fp8_experts.h"
 #include "quant/configs/scale_spellings.h"
-#include "quant/formats/layer_parts.h"
 
 namespace burnish {
 namespace {
 
-enum Index { kCodes, kScales };
-
-bool holds(const Scheme& scheme) { return float_quantized_format().holds(scheme); }
-
-void measure(const TensorStore& store, QuantizedLayer& layer) {
-  const Shape& shape = require_axes(store, layer.name("weight"), 2);
-  layer.rows = shape[0];
-  layer.columns = shape[1];
-  layer.dtype = require_weight_type(store, layer.name("weight_scale_inv"));
-}
-
-std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  return {{{layer.name("weight"), DType::kF8E4M3, {layer.rows, layer.columns}},
-           TensorRole::kCodes,
-           true},
-          per_group(layer, TensorRole::kScales, "weight_scale_inv", layer.dtype)};
-}
-
-Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
-  return PackedWeight{tensors[kCodes], kWholeBytes, layer.columns,
-                      params_from(layer, tensors[kScales])};
-}
-
-constexpr Format kFormat{
-    "DeepSeek FP8", ".weight_scale_inv", holds, measure, layout, nullptr, load};
-
-constexpr Grid kFp8{.floating = true};
 constexpr int64_t kMxGroup = 32;
 
 Encoding in_blocks(int64_t rows, int64_t columns) {
   return {{kFp8, Strategy::kBlock, columns, rows},
           Scheme{.grid = kFp8, .group_size = columns, .dynamic = true},
-          &kFormat};
+          &deepseek_fp8_format()};
 }
 
 Encoding read_usual_encoding(const Json& section) {

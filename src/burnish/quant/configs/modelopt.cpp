@@ -1,7 +1,6 @@
-// Reads NVIDIA ModelOpt checkpoints. Their NVFP4 has the same bytes as compressed-tensors' NVFP4
-// under other tensor names, and its global scales multiply instead of dividing. The other
-// algorithms use compressed-tensors' tensor names too. MIXED_PRECISION chooses an algorithm for
-// each layer.
+// Reads NVIDIA ModelOpt checkpoints. Their NVFP4 is in quant/formats/microscaled.cpp, and the other
+// algorithms have the tensors of compressed-tensors. MIXED_PRECISION chooses an algorithm for each
+// layer.
 
 #include "base/text.h"
 #include "io/row_readers.h"
@@ -14,34 +13,6 @@
 namespace burnish {
 namespace {
 
-enum Index { kCodes, kScales, kGlobalScale };
-
-bool holds(const Scheme& scheme) { return nvfp4_format().holds(scheme); }
-
-void measure(const TensorStore& store, QuantizedLayer& layer) {
-  const Shape& shape = require_axes(store, layer.name("weight"), 2);
-  layer.rows = shape[0];
-  layer.columns = 2 * shape[1];
-  layer.dtype = DType::kBF16;
-}
-
-std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  return {{{layer.name("weight"), DType::kU8, {layer.rows, layer.columns / 2}},
-           TensorRole::kCodes,
-           true},
-          per_group(layer, TensorRole::kScales, "weight_scale", DType::kF8E4M3),
-          {{layer.name("weight_scale_2"), DType::kF32, {}}, TensorRole::kGlobalScale}};
-}
-
-Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
-  QuantParams params = params_from(layer, tensors[kScales]);
-  params.global_scale = 1 / positive_scalar(tensors[kGlobalScale], layer.name("weight_scale_2"));
-  return PackedWeight{tensors[kCodes], {4}, layer.columns, params};
-}
-
-constexpr Format kFormat{"ModelOpt NVFP4", ".weight_scale", holds, measure,
-                         layout,           nullptr,         load,  /*reciprocal_scales=*/true};
-
 // `entry` is the whole section, or one of its `quantized_layers`.
 Encoding read_algorithm(const Json& entry, const Json& section) {
   const std::string algorithm = lower_case(entry["quant_algo"].string());
@@ -51,7 +22,7 @@ Encoding read_algorithm(const Json& entry, const Json& section) {
   if (algorithm == "nvfp4" || algorithm == "w4a16_nvfp4") {
     if (!group_size.or_else(16).equals(16)) reject_unsupported(group_size, "groups of 16");
     Encoding encoding = find_preset(algorithm == "nvfp4" ? "NVFP4" : "NVFP4A16");
-    encoding.format = &kFormat;
+    encoding.format = &modelopt_nvfp4_format();
     return encoding;
   }
   if (algorithm == "fp8" || algorithm == "mxfp8") return find_preset(algorithm);
@@ -141,7 +112,7 @@ QuantizationConfig read(const Json& file) {
     config.layer_encoding = [encoding](const TensorStore& /*store*/,
                                        const std::string& /*module*/) { return encoding; };
   }
-  if (has_cache) config.attention = {.grid = {.floating = true}};
+  if (has_cache) config.attention = {.grid = kFp8};
   config.normalize = [has_cache, encodings = config.layer_encoding](Checkpoint& checkpoint) {
     if (encodings) normalize_scales(checkpoint, encodings);
     if (has_cache) add_unit_cache_scales(checkpoint);
@@ -150,8 +121,6 @@ QuantizationConfig read(const Json& file) {
 }
 
 }  // namespace
-
-const Format& modelopt_nvfp4_format() { return kFormat; }
 
 const Dialect& modelopt_dialect() {
   static constexpr Dialect kDialect{"modelopt", "hf_quant_config.json", "quantization", read};

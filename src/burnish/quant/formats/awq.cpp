@@ -50,11 +50,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  const int64_t groups = layer.scales_shape()[1];
-  return {
-      {{layer.name("qweight"), DType::kI32, {layer.columns, layer.rows / 8}}, TensorRole::kCodes},
-      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, TensorRole::kScales},
-      {{layer.name("qzeros"), DType::kI32, {groups, layer.rows / 8}}, TensorRole::kZeroPoints}};
+  return transposed_layout(layer, {layer.columns, layer.rows / 8});
 }
 
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,

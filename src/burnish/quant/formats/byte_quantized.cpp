@@ -1,5 +1,6 @@
 // compressed-tensors' `int-quantized`, `float-quantized` and `naive-quantized`. All three store one
 // code per byte, and differ only in the kernels that a runtime selects for them.
+// DeepSeek's FP8, which Burnish only reads, has another name for the scales and no `g_idx`.
 
 #include "base/error.h"
 #include "ops/ops.h"
@@ -11,18 +12,26 @@ namespace {
 enum Index { kCodes, kScales, kZeroPoints };
 
 bool holds_ints(const Scheme& scheme) { return !scheme.grid.floating; }
-bool holds_floats(const Scheme& scheme) { return scheme.grid == Grid{.floating = true}; }
+bool holds_floats(const Scheme& scheme) { return scheme.grid == kFp8; }
 bool holds_either(const Scheme& scheme) { return holds_ints(scheme) || holds_floats(scheme); }
 
 DType code_type(const QuantizedLayer& layer) {
   return layer.scheme().grid.floating ? DType::kF8E4M3 : DType::kI8;
 }
 
-void measure(const TensorStore& store, QuantizedLayer& layer) {
+std::string_view scale_suffix(const QuantizedLayer& layer) {
+  return layer.format().marker.substr(1);
+}
+
+void measure_without_g_idx(const TensorStore& store, QuantizedLayer& layer) {
   const Shape& shape = require_axes(store, layer.name("weight"), 2);
   layer.rows = shape[0];
   layer.columns = shape[1];
-  layer.dtype = require_weight_type(store, layer.name("weight_scale"));
+  layer.dtype = require_weight_type(store, layer.name(scale_suffix(layer)));
+}
+
+void measure(const TensorStore& store, QuantizedLayer& layer) {
+  measure_without_g_idx(store, layer);
   layer.scattered = scatters_columns(store, layer, layer.name("weight_g_idx"));
 }
 
@@ -31,7 +40,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
       {{layer.name("weight"), code_type(layer), {layer.rows, layer.columns}},
        TensorRole::kCodes,
        true},
-      per_group(layer, TensorRole::kScales, "weight_scale", layer.dtype)};
+      per_group(layer, TensorRole::kScales, scale_suffix(layer), layer.dtype)};
   if (!layer.scheme().grid.symmetric) {
     tensors.push_back(per_group(layer, TensorRole::kZeroPoints, "weight_zero_point", DType::kI8));
   }
@@ -63,11 +72,19 @@ constexpr Format named(std::string_view name, bool (*holds)(const Scheme&)) {
 constexpr Format kInt = named("int-quantized", holds_ints);
 constexpr Format kFloat = named("float-quantized", holds_floats);
 constexpr Format kNaive = named("naive-quantized", holds_either);
+constexpr Format kDeepSeek{"DeepSeek FP8",
+                           ".weight_scale_inv",
+                           holds_floats,
+                           measure_without_g_idx,
+                           layout,
+                           nullptr,
+                           load};
 
 }  // namespace
 
 const Format& int_quantized_format() { return kInt; }
 const Format& float_quantized_format() { return kFloat; }
 const Format& naive_quantized_format() { return kNaive; }
+const Format& deepseek_fp8_format() { return kDeepSeek; }
 
 }  // namespace burnish

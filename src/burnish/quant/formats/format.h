@@ -133,10 +133,11 @@ const Format& marlin24_format();
 /// could.
 std::string marlin24_incompatibility(const QuantizedLayer& layer);
 
-/// Other tools' formats that several dialects share. The GPTQ `version` is 1 or 2.
+/// The formats of other tools. The GPTQ `version` is 1 or 2.
 const Format& awq_format();
 const Format& gptq_format(int version);
 const Format& modelopt_nvfp4_format();
+const Format& deepseek_fp8_format();
 
 /// Returns the format that a config's `format` entry names. Throws an InputError that lists the
 /// valid names.

@@ -42,16 +42,8 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  const BitLayout fields = bit_layout(layer);
-  const int64_t groups = layer.scales_shape()[1];
-  std::vector<LayerTensor> tensors = {
-      {{layer.name("qweight"),
-        DType::kI32,
-        {fields.length(layer.columns, DType::kI32), layer.rows}},
-       TensorRole::kCodes},
-      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, TensorRole::kScales},
-      {{layer.name("qzeros"), DType::kI32, {groups, fields.length(layer.rows, DType::kI32)}},
-       TensorRole::kZeroPoints}};
+  const int64_t words = bit_layout(layer).length(layer.columns, DType::kI32);
+  std::vector<LayerTensor> tensors = transposed_layout(layer, {words, layer.rows});
   if (layer.lists_groups) tensors.push_back({{layer.name("g_idx"), DType::kI32, {layer.columns}}});
   return tensors;
 }

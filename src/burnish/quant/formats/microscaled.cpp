@@ -1,5 +1,8 @@
 // compressed-tensors' NVFP4 and MX formats: low-bit floats packed into bytes, with a one-byte scale
 // for each group. NVFP4 also has one global scale.
+//
+// ModelOpt's NVFP4, which Burnish only reads, has the same bytes under other tensor names. Its
+// global scales multiply instead of dividing.
 
 #include "ops/ops.h"
 #include "quant/formats/layer_parts.h"
@@ -15,11 +18,18 @@ bool holds(const Scheme& scheme) {
          Scheme{{Bits, true, true, Kind}, Strategy::kGroup, Kind == Scaling::kNested ? 16 : 32};
 }
 
+bool is_modelopt(const QuantizedLayer& layer) { return layer.format().reciprocal_scales; }
+
+TensorInfo global_scale_of(const QuantizedLayer& layer) {
+  if (is_modelopt(layer)) return {layer.name("weight_scale_2"), DType::kF32, {}};
+  return {layer.name("weight_global_scale"), DType::kF32, {1}};
+}
+
 // FP8 is a safetensors dtype, so its codes need no packing.
 TensorInfo codes_of(const QuantizedLayer& layer) {
   const Shape shape = {layer.rows, bit_layout(layer).length(layer.columns, DType::kU8)};
   if (bit_layout(layer).bits == 8) return {layer.name("weight"), DType::kF8E4M3, shape};
-  return {layer.name("weight_packed"), DType::kU8, shape};
+  return {layer.name(is_modelopt(layer) ? "weight" : "weight_packed"), DType::kU8, shape};
 }
 
 void measure(const TensorStore& store, QuantizedLayer& layer) {
@@ -35,8 +45,7 @@ std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
       per_group(layer, TensorRole::kScales, "weight_scale",
                 ScaleFormat(layer.scheme().grid).scale_type(layer.dtype))};
   if (layer.scheme().has_global_scale())
-    tensors.push_back(
-        {{layer.name("weight_global_scale"), DType::kF32, {1}}, TensorRole::kGlobalScale});
+    tensors.push_back({global_scale_of(layer), TensorRole::kGlobalScale});
   return tensors;
 }
 
@@ -51,7 +60,8 @@ std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
 Weight load(Backend& /*backend*/, const QuantizedLayer& layer, const std::vector<Tensor>& tensors) {
   QuantParams params = params_from(layer, tensors[kScales]);
   if (layer.scheme().has_global_scale()) {
-    params.global_scale = positive_scalar(tensors[kGlobalScale], layer.name("weight_global_scale"));
+    const float scale = positive_scalar(tensors[kGlobalScale], global_scale_of(layer).name);
+    params.global_scale = is_modelopt(layer) ? 1 / scale : scale;
   }
   return PackedWeight{tensors[kCodes], bit_layout(layer), layer.columns, params};
 }
@@ -65,6 +75,9 @@ constexpr Format kNvfp4 = named<4, Scaling::kNested>("nvfp4-pack-quantized");
 constexpr Format kMxfp4 = named<4, Scaling::kPowerOfTwo>("mxfp4-pack-quantized");
 constexpr Format kMxfp6 = named<6, Scaling::kPowerOfTwo>("mxfp6-pack-quantized");
 constexpr Format kMxfp8 = named<8, Scaling::kPowerOfTwo>("mxfp8-quantized");
+constexpr Format kModelOpt{
+    "ModelOpt NVFP4", kNvfp4.marker, kNvfp4.holds, measure,
+    layout,           nullptr,       load,         /*reciprocal_scales=*/true};
 
 }  // namespace
 
@@ -72,5 +85,6 @@ const Format& nvfp4_format() { return kNvfp4; }
 const Format& mxfp4_format() { return kMxfp4; }
 const Format& mxfp6_format() { return kMxfp6; }
 const Format& mxfp8_format() { return kMxfp8; }
+const Format& modelopt_nvfp4_format() { return kModelOpt; }
 
 }  // namespace burnish

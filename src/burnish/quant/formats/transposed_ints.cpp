@@ -49,6 +49,14 @@ Scheme common_scheme(const QuantizedModel& model) {
   return first.scheme();
 }
 
+std::vector<LayerTensor> transposed_layout(const QuantizedLayer& layer, const Shape& words) {
+  const int64_t groups = layer.scales_shape()[1];
+  const int64_t zero_words = bit_layout(layer).length(layer.rows, DType::kI32);
+  return {{{layer.name("qweight"), DType::kI32, words}, TensorRole::kCodes},
+          {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, TensorRole::kScales},
+          {{layer.name("qzeros"), DType::kI32, {groups, zero_words}}, TensorRole::kZeroPoints}};
+}
+
 Tensor transposed_scales(Backend& backend, const QuantizedLayer& layer, const QuantParams& params) {
   const Tensor scales = ops::to_dense(backend, params.scales, DType::kF16);
   if (const int64_t changed = backend.difference(params.scales, scales).count; changed > 0) {

@@ -18,6 +18,9 @@ QuantizedLayer adopt_ints(QuantizedLayer layer, const Format& format);
 /// Returns the scheme that all the layers share. Throws InputError if they differ.
 Scheme common_scheme(const QuantizedModel& model);
 
+/// Returns the tensors `qweight`, whose shape is `words`, `scales` and `qzeros`.
+std::vector<LayerTensor> transposed_layout(const QuantizedLayer& layer, const Shape& words);
+
 /// Returns the scales as F16 [groups, out]. Throws InputError if F16 cannot represent one exactly.
 Tensor transposed_scales(Backend& backend, const QuantizedLayer& layer, const QuantParams& params);
 /// Returns the zero points as I8 [groups, out]. They are all 0 for a symmetric scheme.

@@ -9,8 +9,6 @@
 namespace burnish {
 namespace {
 
-constexpr Grid kFp8{.floating = true};
-
 Scheme dynamic(Scheme scheme) {
   scheme.dynamic = true;
   return scheme;

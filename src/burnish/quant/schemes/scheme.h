@@ -14,6 +14,9 @@ enum class Strategy { kTensor, kRow, kGroup, kBlock };
 /// config may use.
 enum class Operand { kWeights, kInputs };
 
+/// FP8 (E4M3) with plain scales.
+inline constexpr Grid kFp8{.floating = true};
+
 /// How a matrix is quantized. It is plain data, and is all that a solver knows about a format.
 struct Scheme {
   Grid grid;
