@@ -120,7 +120,7 @@ class Assignment {
       if (first.role == Role::kEmbedding) {
         assigned.settings = for_embedding(assigned.settings, first.name, log_);
       } else if (first.role != Role::kLinear && assigned.settings.method.auto_round) {
-        log_.warn("AutoRound learns within blocks, so {} is rounded to nearest.", first.name);
+        log_.warn("AutoRound tunes only blocks, so {} is rounded to nearest.", first.name);
         assigned.settings.method.auto_round.reset();
       } else if (!first.is_observed() && assigned.settings.needs_data()) {
         throw InputError(
@@ -230,7 +230,7 @@ class Assignment {
       const Group& own = *choices_[&first].group;
       if (group == &own) {
         throw InputError(
-            "GPTQ takes only one of {} and {}, which are solved together. Give it both, or "
+            "GPTQ targets only one of {} and {}, which are solved together. Give it both, or "
             "neither.",
             first.name, layer.name);
       }

@@ -43,7 +43,7 @@ void read_equalizer(const char* algorithm, const Json& fields, Recipe& recipe, L
       read_smoothing(fields, plain ? kSmoothQuantSmoother : kLogEqualizationSmoother, log);
   smoothing.options.strength =
       static_cast<float>(fields["smoothing_strength"].or_else(0.5).number(0, 1));
-  smoothing.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
+  smoothing.ignore = read_targets(fields["ignore"]);
   recipe.edits.emplace_back(std::move(smoothing));
 }
 

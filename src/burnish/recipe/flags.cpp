@@ -60,10 +60,9 @@ const Algorithm& choose_method(const CompressOptions& options,
   const std::string method = lower_case(options.method.empty() ? usual : options.method);
   if (method == kAwqSmoother.name) {
     Smoothing awq{"--method awq", &kAwqSmoother};
-    for (const LayerQuantization* settings : all_settings) {
-      if (settings->encoding.weights.strategy != Strategy::kTensor) continue;
+    const auto strategy_of = [](const auto* one) { return one->encoding.weights.strategy; };
+    if (std::ranges::count(all_settings, Strategy::kTensor, strategy_of) > 0)
       awq.options.duo = SmoothingOptions::Duo::kNever;
-    }
     recipe.edits.emplace_back(awq);
     return kRtnAlgorithm;
   }

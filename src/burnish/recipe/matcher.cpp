@@ -51,9 +51,10 @@ bool is_within(const Module& module, Reach reach) {
          (reach != Reach::kDefaultLayers || module.layer->role == Role::kLinear);
 }
 
-// transformers names a family's classes alike: LlamaAttention, LlamaDecoderLayer.
-bool holds(const Selector& selector, const Module& module, const std::string& name,
-           const std::string& class_stem) {
+// Whether the selector matches a module that contains `module`. transformers gives a family's
+// classes one stem, as in LlamaAttention and LlamaDecoderLayer.
+bool matches_parent(const Selector& selector, const Module& module, const std::string& name,
+                    const std::string& class_stem) {
   if (selector.text() == class_stem + "DecoderLayer" || selector.text() == class_stem + "Block") {
     return module.layer->role != Role::kTower &&
            name.find_first_of("0123456789") != std::string::npos;
@@ -126,7 +127,7 @@ Matcher::Hits Matcher::find(Selector selector, Reach reach, const MatchBudget& b
       if (!is_within(module, reach)) continue;
       Selector::Match kind = selector.match(name, module.class_name);
       if (kind == Selector::Match::kNone && reach == Reach::kBlocks &&
-          holds(selector, module, name, class_stem_)) {
+          matches_parent(selector, module, name, class_stem_)) {
         kind = Selector::Match::kClass;
       }
       if (kind != Selector::Match::kNone) hits.push_back({&module, kind});
@@ -172,7 +173,7 @@ std::string Matcher::advice(const Selector& selector, Reach reach) const {
   }
   if (selector.is_pattern()) {
     if (!text.starts_with("re:.*") && matches_further_in(selector, reach)) {
-      return fmt::format("A pattern starts at the start. Did you mean \"re:.*{}\"?",
+      return fmt::format("A regex matches from the start of a name. Did you mean \"re:.*{}\"?",
                          text.substr(3));
     }
     names.insert(names.end(), patterns.begin(), patterns.end());

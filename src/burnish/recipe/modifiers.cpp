@@ -36,7 +36,7 @@ Modifier find_modifier(const std::string& name, const Json& fields) {
   for (const Modifier& modifier : modifiers) {
     if (modifier.name == name) return modifier;
     if (std::ranges::count(modifier.keys, name) > 0) {
-      throw InputError("{} is a key of a modifier, but stands beside them. Indent it further.",
+      throw InputError("{} is a key, but is at the level of the modifiers. Indent it further.",
                        fields.place());
     }
     names.push_back(modifier.name);

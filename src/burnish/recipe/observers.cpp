@@ -96,7 +96,7 @@ Observer read_observer(const Json& name, const Json& arguments, const Scheme& sc
   Observer observer{.averages = kind.averages && !weights};
   if (!kind.search) return observer;
   if (scheme.dynamic) {
-    log.warn("{}: dynamic scales cover each range as it comes, so {} does not search.",
+    log.warn("{}: dynamic scales use the min and max at run time, so {} does not search.",
              name.location(), kind.name);
     return observer;
   }

@@ -9,6 +9,7 @@ namespace burnish {
 namespace {
 
 constexpr const char* kUnquantized = "UNQUANTIZED";
+constexpr const char* kExpectedTargets = "the modules to quantize, such as [Linear]";
 
 // The keys for a layer's weights, inputs or outputs: in a config group, as a modifier's override,
 // and under `observer`.
@@ -55,8 +56,8 @@ std::optional<bool> read_order(const Json& entry, Log& log) {
   if (entry.is_null() || entry.equals(false)) return std::nullopt;
   if (entry.equals(true) || entry.choice({"static", "weight", "group", "dynamic"}) > 1) {
     log.warn(
-        "{} is taken as `weight`. Groups in the order of rounding need a `g_idx` tensor, which "
-        "compressed-tensors has dropped and vLLM would ignore. The order of rounding is the same.",
+        "{} is taken as `weight`, which quantizes the columns in the same order. Reordered groups "
+        "need a `g_idx` tensor, which compressed-tensors has dropped and vLLM would ignore.",
         entry.place());
   }
   return true;
@@ -70,7 +71,7 @@ class QuantizationReader {
       if (!listed.is_object()) listed.reject("a map such as {weights: mse}, or `weight_observer`");
       listed.require_keys({"weights", "input", "output"});
     }
-    result_.ignore = read_targets(fields["ignore"].or_else(Json::array({})));
+    result_.ignore = read_targets(fields["ignore"]);
     if (!method_.algorithm->takes_sweep_options) return;
     if (fields.contains("actorder")) order_ = read_order(fields["actorder"], log).value_or(false);
     method_.sweep.damping =
@@ -107,7 +108,7 @@ class QuantizationReader {
       const Json name = override_of(keys);
       if (name.is_null() || observed_.contains(keys.entry)) continue;
       read_observer(name, {}, {}, Operand::kWeights, log_);  // A misspelt name is reported first.
-      log_.warn("{} has no effect, since this modifier fixes no such scale.", name.place());
+      log_.warn("{} has no effect, since this modifier calibrates no such scale.", name.place());
     }
     return result_;
   }
@@ -124,7 +125,7 @@ class QuantizationReader {
     std::vector<std::string> names = preset_names();
     names.emplace_back(kUnquantized);
     const std::string& preset = names[name.choice(names)];
-    result_.groups.push_back({preset, name.place(), targets_of(targets)});
+    result_.groups.push_back({preset, name.place(), require_targets(targets, kExpectedTargets)});
     if (preset != kUnquantized)
       result_.groups.back().settings = layer_quantization(find_preset(preset), {});
   }
@@ -132,7 +133,7 @@ class QuantizationReader {
   void add_group(const std::string& name, const Json& group) {
     if (group.is_array()) return add_preset(group.holding(name), group);
     group.require_keys({"targets", "weights", "input_activations", "output_activations", "format"});
-    const std::vector<Target> targets = targets_of(group["targets"]);
+    const std::vector<Target> targets = require_targets(group["targets"], kExpectedTargets);
     if (!group["weights"].is_null()) {
       result_.groups.push_back({name, group.place(), targets,
                                 layer_quantization(read_encoding(group), group),
@@ -147,11 +148,6 @@ class QuantizationReader {
           "quantization arguments, unless the one target is attention's class. No runtime "
           "quantizes only a linear layer's activations, and the cache has `kv_cache_scheme`");
     }
-  }
-
-  static std::vector<Target> targets_of(const Json& entry) {
-    if (entry.is_empty()) entry.reject("the modules to quantize, such as [Linear]");
-    return read_targets(entry);
   }
 
   static Encoding read_encoding(const Json& group) {
@@ -244,7 +240,7 @@ void read_auto_round_modifier(const Json& fields, Recipe& recipe, Log& log) {
 }
 
 void skip_gatherer(const Json& fields, Recipe& /*recipe*/, Log& log) {
-  log.note("{} is not needed: an imatrix observer gathers its own.", fields.place());
+  log.note("{} is not needed: imatrix observers collect their own statistics.", fields.place());
 }
 
 }  // namespace

@@ -24,10 +24,9 @@ std::string to_yaml(const Quantization& quantization, const std::vector<std::str
   if (encoding.weights == find_preset(group.name).weights) {
     return text + fmt::format("      targets: {}\n      scheme: {}\n", targets, group.name);
   }
-  text +=
-      fmt::format("      config_groups:\n        {}:\n          targets: {}\n", "group_0", targets);
-  text +=
-      fmt::format("          weights: {}\n", encoding.weights.to_json(Operand::kWeights).dump());
+  text += fmt::format(
+      "      config_groups:\n        group_0:\n          targets: {}\n          weights: {}\n",
+      targets, encoding.weights.to_json(Operand::kWeights).dump());
   if (!encoding.inputs) return text;
   return text + fmt::format("          input_activations: {}\n",
                             encoding.inputs->to_json(Operand::kInputs).dump());

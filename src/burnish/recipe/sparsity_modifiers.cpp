@@ -12,13 +12,7 @@ constexpr std::array kReservedWords = {"config",   "token",  "vocab",  "safetens
                                        "template", "tekken", "burnish"};
 
 std::vector<Target> targets_of(const Json& fields) {
-  const Json entry = fields["targets"].or_else(kLinearClass);
-  if (entry.is_empty()) entry.reject("some modules, such as [Linear]");
-  return read_targets(entry);
-}
-
-std::vector<Target> ignore_of(const Json& fields) {
-  return read_targets(fields["ignore"].or_else(Json::array({})));
+  return require_targets(fields["targets"].or_else(kLinearClass), "some modules, such as [Linear]");
 }
 
 Structure structure_of(const Json& fields) {
@@ -37,8 +31,9 @@ void check_shares(const Json& shares) {
 }
 
 Pruning read_pruning(const Json& fields, const Json& shares, const Pruner& pruner, Log& log) {
-  Pruning pruning{fields.place(),    &pruner, targets_of(fields),
-                  ignore_of(fields), shares,  structure_of(fields)};
+  Pruning pruning{
+      fields.place(),      &pruner, targets_of(fields), read_targets(fields["ignore"]), shares,
+      structure_of(fields)};
   if (pruning.structure.group == 0) {
     check_shares(shares);
     return pruning;
@@ -137,10 +132,9 @@ void read_reap_modifier(const Json& fields, Recipe& recipe, Log& log) {
 }
 
 void read_storage_modifier(const Json& fields, Recipe& recipe, Log& /*log*/) {
-  add_storage(
-      fields["format"],
-      {fields.place(), read_targets(fields["targets"].or_else(Json::array({}))), ignore_of(fields)},
-      recipe);
+  add_storage(fields["format"],
+              {fields.place(), read_targets(fields["targets"]), read_targets(fields["ignore"])},
+              recipe);
 }
 
 void skip_constant_modifier(const Json& fields, Recipe& /*recipe*/, Log& log) {
@@ -151,7 +145,7 @@ void train_constant_modifier(const Json& fields, Training& training, Log& log) {
   const Masking masking = read_times(fields);
   if (masking.end)
     log.note("{} does not free the zeros: pruned weights stay pruned.", fields["end"].place());
-  training.maskings.push_back({masking, targets_of(fields), ignore_of(fields)});
+  training.maskings.push_back({masking, targets_of(fields), read_targets(fields["ignore"])});
 }
 
 void train_magnitude_modifier(const Json& fields, Training& training, Log& /*log*/) {
@@ -159,7 +153,7 @@ void train_magnitude_modifier(const Json& fields, Training& training, Log& /*log
   Masking masking = read_times(fields);
   masking.ramp = read_ramp(fields);
   masking.structure = structure_of(fields);
-  training.maskings.push_back({masking, targets_of(fields), ignore_of(fields)});
+  training.maskings.push_back({masking, targets_of(fields), read_targets(fields["ignore"])});
 }
 
 void train_distillation_modifier(const Json& fields, Training& training, Log& /*log*/) {
@@ -180,9 +174,8 @@ void train_distillation_modifier(const Json& fields, Training& training, Log& /*
                               .choice({"square_head", "mse", "kl_divergence"})),
                       .block_weight = fields["distill_scale"].or_else(1).positive_number()};
   training.distillation = {times.start, times.end, objective};
-  if (fields["targets"].is_empty())
-    fields["targets"].reject("blocks, such as \"re:model.layers.\\d+$\", or the head");
-  training.distilled = read_targets(fields["targets"]);
+  training.distilled =
+      require_targets(fields["targets"], "blocks, such as \"re:model.layers.\\d+$\", or the head");
 }
 
 }  // namespace
@@ -205,18 +198,16 @@ void add_sparsity_modifiers(std::vector<Modifier>& modifiers) {
   const Modifier::Keys distillation = {"targets",      "comparison",      "comparison_args",
                                        "transforms",   "transforms_args", "orig_scale",
                                        "distill_scale"};
-  modifiers.push_back({"ConstantPruningModifier",
-                       {"targets", "ignore"},
-                       skip_constant_modifier,
-                       train_constant_modifier});
-  modifiers.push_back(
-      {"MagnitudePruningModifier", magnitude, read_magnitude_modifier, train_magnitude_modifier});
-  modifiers.push_back(
-      {"OutputDistillationModifier", distillation, nullptr, train_distillation_modifier});
-  modifiers.push_back(
-      {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier});
-  modifiers.push_back(
-      {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier});
+  modifiers.insert(
+      modifiers.end(),
+      {{"ConstantPruningModifier",
+        {"targets", "ignore"},
+        skip_constant_modifier,
+        train_constant_modifier},
+       {"MagnitudePruningModifier", magnitude, read_magnitude_modifier, train_magnitude_modifier},
+       {"OutputDistillationModifier", distillation, nullptr, train_distillation_modifier},
+       {"SparseStorageModifier", {"format", "targets", "ignore"}, read_storage_modifier},
+       {"REAPPruningModifier", {"sparsity", "ignore", "report_path"}, read_reap_modifier}});
 }
 
 std::vector<std::string> sparse_format_names() {

@@ -11,7 +11,7 @@ std::string supported_schemes(const LoadFailures& failures, RuntimeId runtime) {
   std::vector<std::string> names;
   for (const char* name : {"W4A16", "FP8_DYNAMIC", "NVFP4A16", "MXFP4A16"}) {
     const std::string_view storage =
-        storage_kind(find_preset(name), compressed_tensors_dialect().method);
+        storage_kind(find_preset(name), kCompressedTensorsDialect.method);
     if (failures.outcome(runtime, storage) == LoadOutcome::kLoads) names.emplace_back(name);
   }
   return names.empty() ? ", or in any common scheme" : ". It supports " + list_of(names);
@@ -20,8 +20,8 @@ std::string supported_schemes(const LoadFailures& failures, RuntimeId runtime) {
 }  // namespace
 
 std::string_view storage_kind(const Encoding& encoding, std::string_view method) {
-  if (method == awq_dialect().method || method == gptq_dialect().method) return method;
-  if (method != compressed_tensors_dialect().method) return "";
+  if (method == kAwqDialect.method || method == kGptqDialect.method) return method;
+  if (method != kCompressedTensorsDialect.method) return "";
   const Format* format = encoding.format;
   const Scheme& weights = encoding.weights;
   if (format == &nvfp4_format()) return "nvfp4";
@@ -50,8 +50,9 @@ bool RecordedRuntime::add_load_guard(Json& config) const {
 LoadOutcome RecordedRuntime::layer_outcome(const std::string& module, const LayerFacts& facts,
                                            std::string_view storage, bool dequantizes) const {
   const LoadOutcome outcome = facts.failures->outcome(id, storage);
-  const bool is_cured = dequantizes && !is_expert(module) && facts.kind == LayerFacts::kLinear;
-  return is_cured && outcome != LoadOutcome::kUnknown ? LoadOutcome::kLoads : outcome;
+  const bool loads_as_dense =
+      dequantizes && !is_expert(module) && facts.kind == LayerFacts::kLinear;
+  return loads_as_dense && outcome != LoadOutcome::kUnknown ? LoadOutcome::kLoads : outcome;
 }
 
 std::optional<LayerNames> RecordedRuntime::failing_layers(const PlannedLayers& planned,

@@ -20,7 +20,7 @@ struct RuntimeView {
   /// Looks up a module by its name in the checkpoint. Returns null if it is dense.
   [[nodiscard]] const Encoding* encoding_of(const std::string& module) const;
   [[nodiscard]] bool is_compressed_tensors() const {
-    return method == compressed_tensors_dialect().method;
+    return method == kCompressedTensorsDialect.method;
   }
 
   const Source& source;

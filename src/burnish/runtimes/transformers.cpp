@@ -84,9 +84,8 @@ class TransformersJudge final : ArchitectureJudge {
       limits_.push_back(
           {kLoads, Limit::kUsage, kConfigFile,
            "In transformers, run `model.hf_quantizer.compressor.decompress_model(model)` once "
-           "before "
-           "calls such as `generate` and `encode`. In sentence-transformers, that `model` is the "
-           "attribute `transformers_model`."});
+           "before calls such as `generate` and `encode`. In sentence-transformers, that `model` "
+           "is the attribute `transformers_model`."});
     }
     return limits_;
   }
@@ -125,7 +124,7 @@ class TransformersJudge final : ArchitectureJudge {
   }
 
   void judge_lists() override {
-    const QuantizationConfig config = compressed_tensors_dialect().read(view_.section);
+    const QuantizationConfig config = kCompressedTensorsDialect.read(view_.section);
     for (const auto& [layer, facts] : layers_with_facts()) {
       const std::string& name = facts.transformers_name;
       const bool is_linear = facts.kind == LayerFacts::kLinear;
@@ -266,14 +265,14 @@ class Transformers final : public RecordedRuntime {
   [[nodiscard]] bool should_dequantize(const PlannedLayers& planned) const {
     if (planned.sets.empty() || planned.quantizes_attention) return false;
     const Encoding& encoding = planned.sets[0][0].encoding;
-    const std::string_view storage = storage_kind(encoding, compressed_tensors_dialect().method);
+    const std::string_view storage = storage_kind(encoding, kCompressedTensorsDialect.method);
     const Architecture& architecture = planned.source.architecture;
     const auto differs = [&](const std::vector<QuantizedLayer>& set) {
       return set[0].encoding != encoding || set[0].is_embedding();
     };
     if (std::ranges::any_of(planned.sets, differs) || !architecture.can_dequantize(storage))
       return false;
-    const auto is_cured = [&](const std::vector<QuantizedLayer>& set) {
+    const auto needs_dequantizing = [&](const std::vector<QuantizedLayer>& set) {
       const std::string& module = set[0].module;
       const std::optional<LayerFacts> facts =
           is_expert(module) ? std::nullopt : architecture.layer(module);
@@ -282,7 +281,7 @@ class Transformers final : public RecordedRuntime {
     };
     return bypasses_decoding_hook(planned.source) ||
            architecture.failures().outcome(id, storage) != LoadOutcome::kLoads ||
-           std::ranges::any_of(planned.sets, is_cured);
+           std::ranges::any_of(planned.sets, needs_dequantizing);
   }
 };
 

@@ -114,10 +114,7 @@ TensorParallelLayout find_splits(const RuntimeView& view) {
 class VllmJudge final : ArchitectureJudge {
  public:
   VllmJudge(const RuntimeView& view, const VllmTarget& target)
-      : ArchitectureJudge(view, vllm(), /*dequantizes=*/false), target_(target) {
-    const Json& config = view.source.checkpoint().config();
-    bf16_ = !config["dtype"].or_else(config["torch_dtype"]).equals("float16");
-  }
+      : ArchitectureJudge(view, vllm(), /*dequantizes=*/false), target_(target) {}
 
   VllmVerdict run() {
     judge_architecture();
@@ -154,14 +151,14 @@ class VllmJudge final : ArchitectureJudge {
   }
 
   [[nodiscard]] bool is_tested_method() const override {
-    return view_.is_compressed_tensors() || view_.method == awq_dialect().method ||
-           view_.method == gptq_dialect().method;
+    return view_.is_compressed_tensors() || view_.method == kAwqDialect.method ||
+           view_.method == kGptqDialect.method;
   }
 
   // AWQ's config lists dense layers by their stored names, and vLLM searches for those as
   // substrings of its own module names.
   void judge_dense_layer(const std::string& module, const LayerFacts& facts) override {
-    if (view_.method != awq_dialect().method) return;
+    if (view_.method != kAwqDialect.method) return;
     const std::string listed = architecture_.renamed_by_vllm(module);
     const auto has_it = [&](const std::string& name) { return name.find(listed) != name.npos; };
     if (facts.vllm_names.empty() || std::ranges::any_of(facts.vllm_names, has_it)) return;
@@ -225,7 +222,7 @@ class VllmJudge final : ArchitectureJudge {
     VllmShard shard{.layer = set[0], .method = view_.method, .bf16 = bf16_};
     if (encoding != set[0].encoding) {
       shard.layer = {set[0].module, encoding, set[0].rows, set[0].columns};
-      shard.method = compressed_tensors_dialect().method;
+      shard.method = kCompressedTensorsDialect.method;
     }
     for (const QuantizedLayer& layer : set) {
       const auto found = layout_.splits.find(layer.module);
@@ -239,8 +236,8 @@ class VllmJudge final : ArchitectureJudge {
     VllmChoice choice = choose_vllm_kernel(shard, capability_);
     if (!choice.convertible || !shard.layer.scheme().divides(shard.layer.columns)) return choice;
     // Do not advise converting if vLLM would refuse the converted layer too.
-    shard.layer = compressed_tensors_dialect().adopt(shard.layer);
-    shard.method = compressed_tensors_dialect().method;
+    shard.layer = kCompressedTensorsDialect.adopt(shard.layer);
+    shard.method = kCompressedTensorsDialect.method;
     VllmChoice converted = choose_vllm_kernel(shard, capability_);
     return converted.kernel.empty() ? converted : choice;
   }
@@ -303,7 +300,7 @@ class VllmJudge final : ArchitectureJudge {
   [[nodiscard]] std::string module_in_vllm(const LinearLayer& layer,
                                            std::span<const LinearLayer> set) const {
     if (is_expert(layer.name)) return experts_of(layer.name);
-    const std::optional<LayerFacts> facts = view_.source.architecture.layer(layer.stored_name);
+    const std::optional<LayerFacts> facts = architecture_.layer(layer.stored_name);
     if (!facts) return set[0].name;
     return facts->vllm_module().empty() ? layer.name : facts->vllm_module();
   }
@@ -406,7 +403,8 @@ class VllmJudge final : ArchitectureJudge {
   const VllmTarget& target_;
   const TensorParallelLayout layout_ = find_splits(view_);
   const int capability_ = target_.gpu ? target_.gpu->capability : kWidestCapability;
-  bool bf16_;
+  const Json& config_ = view_.source.checkpoint().config();
+  const bool bf16_ = !config_["dtype"].or_else(config_["torch_dtype"]).equals("float16");
   std::map<std::string, int64_t> kernels_;
   std::map<std::pair<std::string_view, std::string>, std::string> advice_;
 };

@@ -60,7 +60,7 @@ class KernelChooser {
 
  private:
   [[nodiscard]] bool is_compressed_tensors() const {
-    return shard_.method == compressed_tensors_dialect().method;
+    return shard_.method == kCompressedTensorsDialect.method;
   }
   [[nodiscard]] bool is_packed() const {
     return layer_.encoding.format == &pack_quantized_format();

@@ -26,7 +26,7 @@ std::optional<size_t> VllmLists::List::find(std::span<const std::string> names) 
 }
 
 VllmLists::VllmLists(const Json& section, const Architecture& architecture) {
-  const QuantizationConfig config = compressed_tensors_dialect().read(section);
+  const QuantizationConfig config = kCompressedTensorsDialect.read(section);
   std::map<std::string, const QuantizationConfig::Entry*> by_text;
   for (const auto& entry : config.targets) by_text[entry.selector.text()] = &entry;
   for (const auto& [name, group] : section["config_groups"].or_else(Json::object({})).members()) {

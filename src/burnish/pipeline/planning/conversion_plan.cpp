@@ -46,7 +46,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
                      const std::function<void(QuantizedLayer& layer)>& adjust) {
   const std::vector<const StoredWeight*>& quantized = source.weights->quantized();
   if (quantized.empty() && source.weights->sparse_tensors() > 0) {
-    if (dialect != nullptr && dialect != &compressed_tensors_dialect()) {
+    if (dialect != nullptr && dialect != &kCompressedTensorsDialect) {
       throw InputError("{} is sparse, but not quantized. Use --to dense.",
                        source.checkpoint().place());
     }
@@ -59,7 +59,7 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
         source.checkpoint().place());
   }
   const QuantizationConfig& config = source.weights->quantization();
-  if (has_online_use(config.transform_config) && dialect != &compressed_tensors_dialect()) {
+  if (has_online_use(config.transform_config) && dialect != &kCompressedTensorsDialect) {
     throw InputError(
         "{} is rotated at run time, which only compressed-tensors can describe. Use it as it is.",
         source.checkpoint().place());

@@ -63,7 +63,7 @@ class LayoutBuilder {
       if (tensor.place) in_stacks_.emplace(name, *tensor.place);
     }
     plan_.experts.moves = moves;
-    plan_.experts.joined = plan_.experts.quantized && dialect == &compressed_tensors_dialect() &&
+    plan_.experts.joined = plan_.experts.quantized && dialect == &kCompressedTensorsDialect &&
                            !targets.empty() && targets[0]->joins_experts(source_.architecture);
     return changed;
   }
@@ -350,7 +350,7 @@ void complete_plan(Plan& plan, const Source& source, const LayerIndex& layer_ind
 
   const Json section = dialect != nullptr ? dialect->write(builder.describe(layer_index)) : Json();
   plan.config = config_with_experts(source, section, source_layout);
-  if (dialect == &compressed_tensors_dialect()) adapt_config_to_runtimes(plan, source, layer_index);
+  if (dialect == &kCompressedTensorsDialect) adapt_config_to_runtimes(plan, source, layer_index);
   plan.config = with_tying(plan.config, source, plan.untied || tying.untied);
 }
 

@@ -50,8 +50,8 @@ struct Plan {
   /// A source tensor that is stored in a bitmask format.
   struct Sparse {
     SparseTensor tensor;
-    std::vector<int64_t>
-        starts;  // Each row's offset among the stored values, and then their count.
+    /// Each row's offset among the stored values, and then their count.
+    std::vector<int64_t> starts;
   };
   /// How the experts of a mixture-of-experts model are stored.
   struct Experts {

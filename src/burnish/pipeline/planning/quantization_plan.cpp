@@ -214,7 +214,7 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
     plan.sets.push_back(set_of(assigned));
     for (const LinearLayer* layer : assigned.layers) layers.emplace(layer->name, layer);
   }
-  keep_dense_for_runtimes(plan, source, layer_index, compressed_tensors_dialect(), log);
+  keep_dense_for_runtimes(plan, source, layer_index, kCompressedTensorsDialect, log);
   plan_attention(recipe, source, plan, log);
   if (plan.sets.empty() && !plan.attention && !recipe.quantizations.empty()) {
     throw InputError("{} leaves nothing to quantize: every layer is ignored or kept dense.",
@@ -259,7 +259,7 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
     computed.edited_blocks = plan.calibrates_tower ? source.model->spec().all_block_count()
                                                    : source.model->block_count();
   }
-  complete_plan(plan, source, layer_index, dense ? nullptr : &compressed_tensors_dialect(), log,
+  complete_plan(plan, source, layer_index, dense ? nullptr : &kCompressedTensorsDialect, log,
                 computed);
   require_runtime(plan, source, layer_index, log);
   return plan;

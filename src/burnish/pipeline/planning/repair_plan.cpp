@@ -70,14 +70,14 @@ const Dialect& dialect_for(const Source& source, const Findings& findings) {
   });
   const bool stays =
       own != nullptr && own->write != nullptr && uniform && !findings.calls_for(repairs::kConvert);
-  return stays ? *own : compressed_tensors_dialect();
+  return stays ? *own : kCompressedTensorsDialect;
 }
 
 }  // namespace
 
 RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Checkpoint checkpoint,
                        const Findings& findings, Log& log)
-    : source_(mend(damaged, layer_index, std::move(checkpoint))) {
+    : source_(open_corrected(damaged, layer_index, std::move(checkpoint))) {
   const QuantizationConfig& config = source_.weights->quantization();
   const Dialect& dialect = dialect_for(source_, findings);
   const std::set<std::string> decoded = findings.subjects_of(repairs::kDecode);
@@ -105,9 +105,9 @@ RepairPlan::RepairPlan(const Source& damaged, const LayerIndex& layer_index, Che
   describe_costs(findings);
 }
 
-std::shared_ptr<const StoredWeights> RepairPlan::mend(const Source& damaged,
-                                                      const LayerIndex& layer_index,
-                                                      Checkpoint checkpoint) {
+std::shared_ptr<const StoredWeights> RepairPlan::open_corrected(const Source& damaged,
+                                                                const LayerIndex& layer_index,
+                                                                Checkpoint checkpoint) {
   const auto weights = std::make_shared<StoredWeights>(std::move(checkpoint), Flaws(flaws_));
   for (const bool of_inputs : {false, true}) {
     for (const auto& [layers, tensors, scales, widest] :

@@ -25,8 +25,9 @@ class RepairPlan {
   [[nodiscard]] const std::map<Repair, std::string>& costs() const { return costs_; }
 
  private:
-  std::shared_ptr<const StoredWeights> mend(const Source& damaged, const LayerIndex& layer_index,
-                                            Checkpoint checkpoint);
+  std::shared_ptr<const StoredWeights> open_corrected(const Source& damaged,
+                                                      const LayerIndex& layer_index,
+                                                      Checkpoint checkpoint);
   void describe_costs(const Findings& findings);
 
   std::vector<Flaw> flaws_;  // The flaws in the config's lists, which are already reported.

@@ -24,7 +24,7 @@ std::vector<Target> targets_of(const std::vector<std::string>& modules, const st
 
 // Only in such blocks can the residual stream, each head's values and the input of the down
 // projection be rotated without changing the output.
-bool can_spin(const DecoderSpec& spec) {
+bool suits_spinquant(const DecoderSpec& spec) {
   const auto is_plain = [](const BlockSpec& block) {
     return block.find<AttentionSpec>() && block.find<AttentionSpec>()->projections.size() == 3 &&
            !block.find<AttentionSpec>()->gates && block.sublayers[0].pre_norm &&
@@ -121,29 +121,23 @@ void require_shared_inputs(const RotationEdit& rotate, const DecoderSpec& spec) 
 }
 
 // Throws InputError unless SpinQuant can rotate the model's residual stream.
-void require_spinnable(const Rotating& rotating, const Model& model, const QuantizationPlan& plan) {
+void check_spinquant(const Rotating& rotating, const Model& model, const QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
   if (!plan.edits.empty()) {
     throw InputError("{} would undo the smoothing or rotation before it. Put it first.",
                      rotating.place);
   }
-  if (spec.tower) {
-    throw InputError(
-        "{} rotates the embeddings, and cannot rotate the image features with them. `QuIPModifier` "
-        "suits any model.",
-        rotating.place);
-  }
-  if (!spec.has_head) {
-    throw InputError(
-        "{} rotates the hidden states, and the model has no language model head to rotate them "
-        "back. `QuIPModifier` suits any model.",
-        rotating.place);
-  }
-  if (!can_spin(spec)) {
-    throw InputError(
-        "{} needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
-        "attention and the MLP. `QuIPModifier` suits any model.",
-        rotating.place);
+  const auto refuse = [&](const char* reason) {
+    throw InputError("{} {}. `QuIPModifier` suits any model.", rotating.place, reason);
+  };
+  if (spec.tower) refuse("rotates the embeddings, and cannot rotate the image features with them");
+  if (!spec.has_head)
+    refuse(
+        "rotates the hidden states, and the model has no language model head to rotate them back");
+  if (!suits_spinquant(spec)) {
+    refuse(
+        "needs blocks like Llama's: separate q, k and v layers, and RMS norms only before "
+        "attention and the MLP");
   }
   // A value head or an MTP layer reads the hidden states too, but no family says how to rotate it.
   const Parameters& parameters = model.parameters();
@@ -162,7 +156,7 @@ void require_spinnable(const Rotating& rotating, const Model& model, const Quant
 void plan_rotation(const Rotating& rotating, const Model& model, Matcher& matcher,
                    QuantizationPlan& plan) {
   const DecoderSpec& spec = model.spec();
-  if (rotating.fuses_norms) require_spinnable(rotating, model, plan);
+  if (rotating.fuses_norms) check_spinquant(rotating, model, plan);
   TransformConfig transform_config = transforms_of(rotating, spec, plan);
   for (TransformGroup& group : transform_config) {
     for (TransformGroup::Use& use : group.uses) {

@@ -98,7 +98,7 @@ void keep_dense_for_runtimes(Plan& plan, const Source& source, const LayerIndex&
 
 void adapt_config_to_runtimes(Plan& plan, const Source& source, const LayerIndex& layer_index) {
   const PlannedLayers planned =
-      planned_layers(plan, source, layer_index, compressed_tensors_dialect());
+      planned_layers(plan, source, layer_index, kCompressedTensorsDialect);
   for (const InferenceRuntime* runtime : plan.runtime.targets(source.architecture))
     runtime->adapt_config(planned, plan.config);
 }

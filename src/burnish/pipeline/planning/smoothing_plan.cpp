@@ -28,18 +28,17 @@ std::string listed(const Names& names) {
 // its smooth layer. Among experts a subset is accepted, since one pattern matches the layers of all
 // experts, and mappings rarely list the router.
 Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matcher& matcher) {
+  const auto names_matching = [&](const std::vector<Target>& targets, Matcher::Reach reach) {
+    Names names;
+    for (const Target& target : targets) {
+      for (const auto& hit : matcher.require(target, reach)) names.insert(hit.module->name);
+    }
+    return names;
+  };
   Names chosen;
   for (const auto& [source, readers] : smoothing.mappings) {
-    Names sources;
-    Names balanced;
-    for (const auto& hit : matcher.require(source, Matcher::Reach::kModules)) {
-      sources.insert(hit.module->name);
-    }
-    for (const Target& reader : readers) {
-      for (const auto& hit : matcher.require(reader, Matcher::Reach::kLayers)) {
-        balanced.insert(hit.module->name);
-      }
-    }
+    Names sources = names_matching({source}, Matcher::Reach::kModules);
+    const Names balanced = names_matching(readers, Matcher::Reach::kLayers);
     for (int64_t i = 0; i < spec.all_block_count(); ++i) {
       const BlockSpec& block = spec.block(i);
       const std::vector<StageSpec> stages = block.stages();
@@ -50,13 +49,13 @@ Names mapped_sources(const Smoothing& smoothing, const DecoderSpec& spec, Matche
       for (const Fold& fold : block.folds()) {
         if (sources.erase(fold.source) == 0) continue;
         const Names stage = readers_of(fold, stages);
-        const bool loose =
+        const bool allows_subset =
             block.find<ExpertsSpec>() || block.needs_images() || fold.stages.size() > 1;
-        const bool apart = std::ranges::none_of(
+        const bool balances_none = std::ranges::none_of(
             stage, [&](const std::string& name) { return own.contains(name); });
         // A pattern that was meant for the language model may take a tower's norm too.
-        if (spec.in_tower(i) && apart) continue;
-        if (!spec.in_tower(i) && (loose ? apart : stage != own)) {
+        if (spec.in_tower(i) && balances_none) continue;
+        if (!spec.in_tower(i) && (allows_subset ? balances_none : stage != own)) {
           throw InputError(
               "{}: {} feeds {}, but the mapping balances {}. That would change the model's output. "
               "List just those layers, or leave `mappings` out.",
@@ -196,9 +195,9 @@ SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan&
   SmoothingEdit result{smoothing.place, smoothing.smoother, smoothing.options};
   const bool any = choose_folds(spec, result, accepts);
   if (!transformed.empty()) {
-    const bool must_lead = plan.rotations()[0]->fuses_norms;
+    const bool is_rotation_first = plan.rotations()[0]->fuses_norms;
     log.warn("{} skips {}, whose output is rotated at run time.{}", smoothing.place,
-             list_of(transformed, 2), must_lead ? "" : " Put it before the rotation.");
+             list_of(transformed, 2), is_rotation_first ? "" : " Put it before the rotation.");
   }
   if (!declined.empty()) {
     log.note("{} skips {}: heads share its output, or nothing quantized reads it.", smoothing.place,

@@ -227,7 +227,7 @@ class StoragePlanner {
   [[nodiscard]] Plan plan_marlin(Log& log) const {
     std::set<std::string> modules;
     for (const LinearLayer* layer : stored_) modules.insert(layer->stored_name);
-    return plan_conversion(source_, &compressed_tensors_dialect(), RuntimeChoice::kNone, log,
+    return plan_conversion(source_, &kCompressedTensorsDialect, RuntimeChoice::kNone, log,
                            [&](QuantizedLayer& layer) {
                              if (!modules.contains(layer.module)) return;
                              layer.encoding.format = &marlin24_format();
@@ -254,7 +254,7 @@ class StoragePlanner {
 std::vector<SelectorMatch> check_storage(const SparseStorage& storage, const Source& source,
                                          const Plan* before, Log& log) {
   if (before == nullptr && storage.bitmask != nullptr && !source.weights->quantized().empty() &&
-      source.weights->quantization().dialect != &compressed_tensors_dialect()) {
+      source.weights->quantization().dialect != &kCompressedTensorsDialect) {
     throw InputError(
         "{} needs the layout of compressed-tensors. Run `burnish convert --to compressed-tensors` "
         "first.",

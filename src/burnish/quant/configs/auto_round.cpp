@@ -52,11 +52,7 @@ Encoding read_integers(const Settings& settings, int bits) {
 
 // A group size of 0 means one scale per tensor, and -1 means one per output channel or token.
 Scheme read_fp8(const Json& size) {
-  if (size.is_array()) {
-    const std::vector<int64_t> sizes = size.integers(1, 1 << 24);
-    if (sizes.size() != 2) size.reject("[rows, columns]");
-    return {kFp8, Strategy::kBlock, sizes[1], sizes[0]};
-  }
+  if (size.is_array()) return Scheme::in_blocks(kFp8, size);
   const int64_t columns = size.integer(-1, 1 << 24);
   if (columns > 0) return {kFp8, Strategy::kGroup, columns};
   return {kFp8, columns == 0 ? Strategy::kTensor : Strategy::kRow};
@@ -175,9 +171,6 @@ QuantizationConfig read(const Json& section) {
 
 }  // namespace
 
-const Dialect& auto_round_dialect() {
-  static constexpr Dialect kDialect{.method = "auto-round", .read = read};
-  return kDialect;
-}
+constexpr Dialect kAutoRoundDialect{.method = "auto-round", .read = read};
 
 }  // namespace burnish

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <functional>
 #include <map>
 #include <set>
 
@@ -155,8 +154,7 @@ Json write(const QuantizedModel& model) {
   std::vector<Encoding> encodings;
   // The experts' group goes first, because transformers dequantizes all experts with the first
   // group that mentions them.
-  const auto expert = std::find_if(model.layers.begin(), model.layers.end(),
-                                   [](const auto& layer) { return is_expert(layer.module); });
+  const auto expert = std::ranges::find_if(model.layers, is_expert, &QuantizedLayer::module);
   if (expert != model.layers.end()) encodings.push_back(expert->encoding);
   // There is one list of module names for each config group, and a last one for the dense layers.
   std::vector<std::vector<std::string>> names;
@@ -164,8 +162,7 @@ Json write(const QuantizedModel& model) {
     std::ranges::move(model.names_of(module), std::back_inserter(list));
   };
   for (const QuantizedLayer& layer : model.layers) {
-    const auto index =
-        std::find(encodings.begin(), encodings.end(), layer.encoding) - encodings.begin();
+    const auto index = std::ranges::find(encodings, layer.encoding) - encodings.begin();
     if (index == std::ssize(encodings)) encodings.push_back(layer.encoding);
     names.resize(encodings.size());
     add_names(layer.module, names[index]);
@@ -178,8 +175,7 @@ Json write(const QuantizedModel& model) {
   std::vector<std::string> ignore = take_dense_patterns(model, names);
   std::vector<std::vector<std::string>> targets = selectors_for(names, model.has_vllm_names);
   ignore.insert(ignore.end(), targets.back().begin(), targets.back().end());
-  if (encodings.size() == 1 && std::none_of(model.layers.begin(), model.layers.end(),
-                                            std::mem_fn(&QuantizedLayer::is_embedding))) {
+  if (encodings.size() == 1 && std::ranges::none_of(model.layers, &QuantizedLayer::is_embedding)) {
     // vLLM's LM head is not a `Linear`, so it has to be targeted by name.
     targets[0] = model.head.empty()
                      ? std::vector<std::string>()
@@ -212,10 +208,7 @@ Json write(const QuantizedModel& model) {
 
 }  // namespace
 
-const Dialect& compressed_tensors_dialect() {
-  static constexpr Dialect kDialect{
-      .method = "compressed-tensors", .read = read, .adopt = adopt, .write = write};
-  return kDialect;
-}
+constexpr Dialect kCompressedTensorsDialect{
+    .method = "compressed-tensors", .read = read, .adopt = adopt, .write = write};
 
 }  // namespace burnish

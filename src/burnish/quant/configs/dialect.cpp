@@ -80,7 +80,7 @@ std::optional<Description> find_description(const Checkpoint& checkpoint) {
   Description description{section, method_of(section)};
   // Some releases of ModelOpt list the layers of a mixed-precision model only in the side file.
   if (section["quant_algo"].equals("MIXED_PRECISION") && section["quantized_layers"].is_empty())
-    return read_side_file(checkpoint, modelopt_dialect()).value_or(description);
+    return read_side_file(checkpoint, kModelOptDialect).value_or(description);
   return description;
 }
 

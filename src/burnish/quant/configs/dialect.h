@@ -92,16 +92,18 @@ struct Dialect {
   Json (*write)(const QuantizedModel& model) = nullptr;
 };
 
-const Dialect& compressed_tensors_dialect();
-const Dialect& awq_dialect();
-const Dialect& gptq_dialect();
-const Dialect& squeezellm_dialect();
-const Dialect& modelopt_dialect();
-const Dialect& fp8_dialect();
-const Dialect& gpt_oss_dialect();
-const Dialect& auto_round_dialect();
+extern const Dialect kCompressedTensorsDialect;
+extern const Dialect kAwqDialect;
+extern const Dialect kGptqDialect;
+extern const Dialect kSqueezeLlmDialect;
+extern const Dialect kModelOptDialect;
+extern const Dialect kFp8Dialect;
+extern const Dialect kGptOssDialect;
+extern const Dialect kAutoRoundDialect;
 
 std::vector<const Dialect*> all_dialects();
+inline const Dialect& compressed_tensors_dialect() { return kCompressedTensorsDialect; }
+inline const Dialect& gptq_dialect() { return kGptqDialect; }
 
 /// Reads a checkpoint's quantization from its config or side file, and ignores a stale one (see
 /// `leftover_quantization`). Throws UnsupportedFormat for a method, layout or option that has no

@@ -98,9 +98,6 @@ QuantizationConfig read(const Json& section) {
 
 }  // namespace
 
-const Dialect& fp8_dialect() {
-  static constexpr Dialect kDialect{.method = "fp8", .read = read};
-  return kDialect;
-}
+constexpr Dialect kFp8Dialect{.method = "fp8", .read = read};
 
 }  // namespace burnish

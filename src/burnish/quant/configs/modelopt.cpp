@@ -122,9 +122,6 @@ QuantizationConfig read(const Json& file) {
 
 }  // namespace
 
-const Dialect& modelopt_dialect() {
-  static constexpr Dialect kDialect{"modelopt", "hf_quant_config.json", "quantization", read};
-  return kDialect;
-}
+constexpr Dialect kModelOptDialect{"modelopt", "hf_quant_config.json", "quantization", read};
 
 }  // namespace burnish

@@ -18,8 +18,7 @@ std::optional<DeclaredSparsity> read_sparsity(const Json& model_config) {
   if (entry.is_empty()) return std::nullopt;
   DeclaredSparsity declared{read_structure(entry["sparsity_structure"].or_else("unstructured")),
                             entry["global_sparsity"].or_else(0).number(0, 100),
-                            read_targets(entry["targets"].or_else(Json::array({}))),
-                            read_targets(entry["ignore"].or_else(Json::array({})))};
+                            read_targets(entry["targets"]), read_targets(entry["ignore"])};
   if (declared.share > 1) declared.share /= 100;  // The oldest configs give a percentage.
   return declared;
 }

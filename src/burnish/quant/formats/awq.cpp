@@ -112,9 +112,6 @@ Json write(const QuantizedModel& model) {
 
 const Format& awq_format() { return kFormat; }
 
-const Dialect& awq_dialect() {
-  static constexpr Dialect kDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};
-  return kDialect;
-}
+constexpr Dialect kAwqDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};
 
 }  // namespace burnish

@@ -59,9 +59,6 @@ QuantizationConfig read(const Json& /*section*/) {
 
 }  // namespace
 
-const Dialect& gpt_oss_dialect() {
-  static constexpr Dialect kDialect{.method = "mxfp4", .read = read};
-  return kDialect;
-}
+constexpr Dialect kGptOssDialect{.method = "mxfp4", .read = read};
 
 }  // namespace burnish

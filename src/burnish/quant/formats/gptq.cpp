@@ -173,9 +173,6 @@ Json write(const QuantizedModel& model) {
 
 const Format& gptq_format(int version) { return version == 1 ? kVersion1 : kVersion2; }
 
-const Dialect& gptq_dialect() {
-  static constexpr Dialect kDialect{"gptq", "quantize_config.json", "bits", read, adopt, write};
-  return kDialect;
-}
+constexpr Dialect kGptqDialect{"gptq", "quantize_config.json", "bits", read, adopt, write};
 
 }  // namespace burnish

@@ -54,8 +54,8 @@ const Format* vllm_format(const Scheme& weights, const std::optional<Scheme>& in
 }
 
 std::vector<const Dialect*> all_dialects() {
-  return {&compressed_tensors_dialect(), &awq_dialect(), &gptq_dialect(),    &squeezellm_dialect(),
-          &modelopt_dialect(),           &fp8_dialect(), &gpt_oss_dialect(), &auto_round_dialect()};
+  return {&kCompressedTensorsDialect, &kAwqDialect, &kGptqDialect,   &kSqueezeLlmDialect,
+          &kModelOptDialect,          &kFp8Dialect, &kGptOssDialect, &kAutoRoundDialect};
 }
 
 }  // namespace burnish

@@ -115,9 +115,6 @@ QuantizationConfig read(const Json& section) {
 
 }  // namespace
 
-const Dialect& squeezellm_dialect() {
-  static constexpr Dialect kDialect{"squeezellm", "quant_config.json", "wbits", read};
-  return kDialect;
-}
+constexpr Dialect kSqueezeLlmDialect{"squeezellm", "quant_config.json", "wbits", read};
 
 }  // namespace burnish

@@ -92,8 +92,7 @@ LoadFailures::LoadFailures(const Json& facts) {
     for (const auto& [storage, outcome] :
          facts[key_of(runtime)].or_else(Json::object({})).members()) {
       outcomes_[runtime][storage] =
-          std::array{LoadOutcome::kUnknown, LoadOutcome::kMisreads,
-                     LoadOutcome::kRefuses}[outcome.choice({"unknown", "misreads", "refuses"})];
+          static_cast<LoadOutcome>(outcome.choice({"loads", "unknown", "misreads", "refuses"}));
     }
   }
 }

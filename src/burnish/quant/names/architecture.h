@@ -139,9 +139,11 @@ class Architecture {
   ExpertFacts experts_;
   std::vector<std::string> weightless_;
   std::vector<std::pair<Selector, std::string>> renames_;
-  /// By the pattern of a layer's name. The names within still have the placeholders `#` and `@`.
+  /// The key is the pattern of a layer's name. The names in the facts still have the placeholders
+  /// `#` and `@`.
   std::map<std::string, std::pair<LayerFacts, LoadFailures>> layers_;
-  std::map<std::string, std::string> bare_patterns_;  // The same patterns, by `without_prefixes`.
+  /// Maps each key of `layers_`, after `without_prefixes`, to the whole key.
+  std::map<std::string, std::string> bare_patterns_;
 };
 
 /// Returns the config of a model's language model. For a text-only model, this is the whole config.

@@ -147,6 +147,7 @@ int Selector::match_on_budget(const std::string& module) const {
 }
 
 std::vector<Target> read_targets(const Json& entry) {
+  if (entry.is_null()) return {};
   std::vector<Target> targets;
   for (const Json& item : entry.is_string() ? std::vector{entry} : entry.items()) {
     const std::string text = item.string();
@@ -159,6 +160,11 @@ std::vector<Target> read_targets(const Json& entry) {
     }
   }
   return targets;
+}
+
+std::vector<Target> require_targets(const Json& entry, std::string_view expected) {
+  if (entry.is_empty()) entry.reject(expected);
+  return read_targets(entry);
 }
 
 std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {

@@ -72,8 +72,11 @@ struct Target {
   std::string place;
 };
 
-/// Reads a list of selectors, or a single selector. Throws InputError.
+/// Reads a list of selectors, or a single selector. Null gives none. Throws InputError.
 std::vector<Target> read_targets(const Json& entry);
+/// Like `read_targets`, but rejects null and an empty list with a message that says what is
+/// `expected`.
+std::vector<Target> require_targets(const Json& entry, std::string_view expected);
 /// Makes targets of the values of a flag. Throws InputError.
 std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag);
 

@@ -7,8 +7,8 @@ namespace burnish {
 /// Fake-quantizes a linear layer's input or output activations, as a runtime would quantize them.
 struct InputQuantizer {
   Scheme scheme;
-  StoredParams
-      stored;  // The scale and zero point of a static scheme, or the global scale of NVFP4.
+  /// The scale and zero point of a static scheme, or the global scale of NVFP4.
+  StoredParams stored;
 
   /// Makes a quantizer for activations whose calibration data spanned `range`, in a model of type
   /// `dtype`.

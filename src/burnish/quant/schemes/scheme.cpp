@@ -27,20 +27,19 @@ Grid read_grid(const Json& args) {
   return grid;
 }
 
-void read_block(const Json& entry, Scheme& scheme) {
+}  // namespace
+
+Scheme Scheme::in_blocks(Grid grid, const Json& shape) {
   std::vector<int64_t> sizes;
-  if (entry.is_array()) {
-    sizes = entry.integers(1, kMaxPart);
+  if (shape.is_array()) {
+    sizes = shape.integers(1, kMaxPart);
   } else if (int rows = 0, columns = 0;
-             std::sscanf(entry.string().c_str(), "%7dx%7d", &rows, &columns) == 2) {
+             std::sscanf(shape.string().c_str(), "%7dx%7d", &rows, &columns) == 2) {
     sizes = {rows, columns};
   }
-  if (sizes.size() != 2 || sizes[0] < 1 || sizes[1] < 1) entry.reject("[rows, columns]");
-  scheme.block_rows = sizes[0];
-  scheme.group_size = sizes[1];
+  if (sizes.size() != 2 || sizes[0] < 1 || sizes[1] < 1) shape.reject("[rows, columns]");
+  return {grid, Strategy::kBlock, sizes[1], sizes[0]};
 }
-
-}  // namespace
 
 Scheme Scheme::from_json(const Json& args, Operand operand) {
   if (!args.is_object()) args.reject("quantization arguments");
@@ -56,8 +55,7 @@ Scheme Scheme::from_json(const Json& args, Operand operand) {
   } else if (strategy == (weights ? "channel" : "token")) {
     scheme.strategy = Strategy::kRow;
   } else if (strategy == "block" && weights) {
-    scheme.strategy = Strategy::kBlock;
-    read_block(args["block_structure"], scheme);
+    scheme = in_blocks(scheme.grid, args["block_structure"]);
   } else if (strategy != "tensor") {
     const char* known = weights ? "tensor, channel, group, tensor_group or block"
                                 : "tensor, token, group or tensor_group";

@@ -32,6 +32,9 @@ struct Scheme {
   /// These two convert from and to compressed-tensors' quantization arguments.
   static Scheme from_json(const Json& args, Operand operand);
   [[nodiscard]] Json to_json(Operand operand) const;
+  /// Makes a scheme with one scale per block. `shape` is [rows, columns], or a text such as
+  /// "128x128". Throws InputError.
+  static Scheme in_blocks(Grid grid, const Json& shape);
 
   [[nodiscard]] GroupShape group_shape() const;
   /// Whether rows of this width split into whole groups. Partial blocks are allowed.

@@ -18,9 +18,10 @@ Names precision_names() { return {"float32", "bfloat16", "float16", "float64"}; 
 
 TransformGroup::Use read_use(const Json& use) {
   use.require_keys({"targets", "location", "inverse", "ignore"});
+  if (use["targets"].is_null()) use["targets"].reject("a list");
   return {static_cast<Location>(use["location"].choice(location_names())),
           use["inverse"].or_else(false).boolean(), read_targets(use["targets"]),
-          read_targets(use["ignore"].or_else(Json::array({})))};
+          read_targets(use["ignore"])};
 }
 
 Json texts_of(const std::vector<Target>& targets) {

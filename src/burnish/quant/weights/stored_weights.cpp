@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "io/unsupported.h"
 #include "quant/formats/bitmask.h"
 #include "quant/formats/layer_parts.h"
@@ -64,7 +63,7 @@ StoredWeights::StoredWeights(Checkpoint checkpoint, Flaws flaws)
       flaws_(flaws),
       quantization_(read_and_normalize(checkpoint_)),
       sparse_tensors_(expand_sparse_tensors(checkpoint_, quantization_.sparse_format)) {
-  if (quantization_.dialect == &compressed_tensors_dialect())
+  if (quantization_.dialect == &kCompressedTensorsDialect)
     joined_experts_ = separate_joined_experts(checkpoint_);
   const std::vector<TensorInfo> tensors = checkpoint_.tensors();
   std::set<std::string_view> markers;
@@ -129,14 +128,12 @@ std::optional<Encoding> StoredWeights::encoding_of(const std::string& module) co
 void StoredWeights::add_layer(const std::string& module) {
   const std::optional<Encoding> encoding = encoding_of(module);
   if (!encoding) {
-    broken_.insert(module);
-    return flaws_.report_mismatch(
-        Flaw::kUndescribed, module,
-        "{}: {} is quantized, but is the target of none of the config's groups",
-        checkpoint_.place(), module);
+    flaws_.report_mismatch(Flaw::kUndescribed, module,
+                           "{}: {} is quantized, but none of the config's groups targets it",
+                           checkpoint_.place(), module);
   }
   const std::optional<QuantizedLayer> described =
-      describe_layer(checkpoint_, module, *encoding, flaws_);
+      encoding ? describe_layer(checkpoint_, module, *encoding, flaws_) : std::nullopt;
   if (!described) {
     broken_.insert(module);
     return;
