@@ -20,8 +20,6 @@ constexpr int kHopper = 90;
 constexpr int kBlackwell = 100;
 constexpr int kDesktopBlackwell = 120;
 
-constexpr Grid kFp8{.floating = true};
-
 // The compressed-tensors formats that vLLM reads.
 constexpr auto kReadFormats = std::to_array<std::string_view>(
     {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
@@ -62,7 +60,7 @@ class KernelChooser {
 
  private:
   [[nodiscard]] bool is_compressed_tensors() const {
-    return shard_.method == compressed_tensors_dialect().method;
+    return shard_.method == kCompressedTensorsDialect.method;
   }
   [[nodiscard]] bool is_packed() const {
     return layer_.encoding.format == &pack_quantized_format();

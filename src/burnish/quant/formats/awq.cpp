@@ -50,11 +50,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 }
 
 std::vector<LayerTensor> layout(const QuantizedLayer& layer) {
-  const int64_t groups = layer.scales_shape()[1];
-  return {
-      {{layer.name("qweight"), DType::kI32, {layer.columns, layer.rows / 8}}, TensorRole::kCodes},
-      {{layer.name("scales"), layer.dtype, {groups, layer.rows}}, TensorRole::kScales},
-      {{layer.name("qzeros"), DType::kI32, {groups, layer.rows / 8}}, TensorRole::kZeroPoints}};
+  return transposed_layout(layer, {layer.columns, layer.rows / 8});
 }
 
 std::vector<Tensor> store(Backend& backend, const QuantizedLayer& layer,
@@ -116,9 +112,6 @@ Json write(const QuantizedModel& model) {
 
 const Format& awq_format() { return kFormat; }
 
-const Dialect& awq_dialect() {
-  static constexpr Dialect kDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};
-  return kDialect;
-}
+constexpr Dialect kAwqDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};
 
 }  // namespace burnish

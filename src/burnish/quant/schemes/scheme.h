@@ -14,6 +14,9 @@ enum class Strategy { kTensor, kRow, kGroup, kBlock };
 /// config may use.
 enum class Operand { kWeights, kInputs };
 
+/// FP8 (E4M3) with plain scales.
+inline constexpr Grid kFp8{.floating = true};
+
 /// How a matrix is quantized. It is plain data, and is all that a solver knows about a format.
 struct Scheme {
   Grid grid;
@@ -29,6 +32,9 @@ struct Scheme {
   /// These two convert from and to compressed-tensors' quantization arguments.
   static Scheme from_json(const Json& args, Operand operand);
   [[nodiscard]] Json to_json(Operand operand) const;
+  /// Makes a scheme with one scale per block. `shape` is [rows, columns], or a text such as
+  /// "128x128". Throws InputError.
+  static Scheme in_blocks(Grid grid, const Json& shape);
 
   [[nodiscard]] GroupShape group_shape() const;
   /// Whether rows of this width split into whole groups. Partial blocks are allowed.
