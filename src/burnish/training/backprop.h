@@ -39,7 +39,8 @@ class Backprop {
 /// Returns the number of tokens that the head runs at a time.
 int64_t logit_rows(WorkSizes sizes, const DecoderSpec& spec);
 
-/// Returns the bytes that Backprop::add needs for a batch of `tokens` tokens.
+/// Returns the bytes that Backprop::add needs for a batch of `tokens` tokens. Every block is
+/// counted as the one with the most activations.
 int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens,
                         bool checkpointing);
 
