@@ -123,10 +123,9 @@ Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& que
   BURNISH_ASSERT(row == queries.rows());
   compute.backend.attention(shape, sequences);
   if (!compute.follows({&queries, &spans[0].keys, &spans[0].values, &sinks})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     attention_backward(tape, shape, sequences, sinks, gradient);
   });
-  return out;
 }
 
 }  // namespace burnish::ops

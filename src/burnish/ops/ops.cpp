@@ -51,10 +51,9 @@ Tensor copy(ComputeContext compute, const Tensor& x) {
   Tensor out = compute.backend.empty(x.dtype(), x.shape());
   compute.backend.copy(x, out);
   if (!compute.follows({&x})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     tape.add(x, contiguous(tape.backend(), gradient));
   });
-  return out;
 }
 
 Tensor contiguous(ComputeContext compute, const Tensor& x) {
@@ -74,7 +73,7 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
     followed = followed || compute.follows({&piece});
   }
   if (!followed) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     int64_t last = 0;
     for (const Tensor& part : parts) {
       last += part.columns();
@@ -83,7 +82,6 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
       tape.add(part, contiguous(tape.backend(), own));
     }
   });
-  return out;
 }
 
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts) {
@@ -111,11 +109,10 @@ Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int3
   Tensor out = compute.backend.empty(x.dtype(), {std::ssize(rows), x.columns()});
   compute.backend.gather_rows(x, rows, out);
   if (!compute.follows({&x})) return out;
-  compute.tape->record(
+  return compute.tape->record(
       out, [x, rows = std::vector(rows.begin(), rows.end())](Tape& tape, const Tensor& gradient) {
         tape.backend().training().scatter_add_rows(gradient, rows, tape.sum(x));
       });
-  return out;
 }
 
 Tensor to_dense(Backend& backend, const Weight& weight, DType dtype) {
@@ -139,11 +136,10 @@ Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b) {
   Tensor out = empty_like(compute.backend, a);
   if (!compute.only_records) compute.backend.add(a, b, out);
   if (!compute.follows({&a, &b})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     tape.add(a, gradient);
     tape.add(b, gradient);
   });
-  return out;
 }
 
 Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
@@ -158,10 +154,9 @@ Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
 Tensor scale(ComputeContext compute, const Tensor& x, float factor) {
   Tensor out = scale(compute.backend, x, std::vector(x.rows(), factor), {});
   if (!compute.follows({&x})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     tape.add(x, scale(tape.backend(), gradient, factor));
   });
-  return out;
 }
 
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b) {
@@ -188,7 +183,7 @@ Tensor linear(ComputeContext compute, const Tensor& x, const Weight& weight, con
   Tensor out = compute.backend.empty(DType::kF32, {x.rows(), output_width(weight)});
   if (!compute.only_records) compute.backend.linear(x, weight, bias, out);
   if (!compute.follows({&x, std::get_if<Tensor>(&weight), &bias})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     Backend& backend = tape.backend();
     const Tensor matrix = to_float(backend, weight);
     if (tape.follows(x)) {
@@ -201,7 +196,6 @@ Tensor linear(ComputeContext compute, const Tensor& x, const Weight& weight, con
     if (tape.follows(matrix)) backend.gemm(gradient, x, adds, tape.sum(matrix));
     tape.add_broadcast(bias, gradient);
   });
-  return out;
 }
 
 Tensor normalize(ComputeContext compute, NormKind kind, float epsilon, const Tensor& x,
@@ -211,7 +205,7 @@ Tensor normalize(ComputeContext compute, NormKind kind, float epsilon, const Ten
   Tensor out = empty_like(compute.backend, x);
   compute.backend.normalize(kind, epsilon, x, gain, bias, out);
   if (!compute.follows({&x, &gain, &bias})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     const Tensor grad_x = empty_like(tape.backend(), x);
     const Tensor gain_terms = empty_like(tape.backend(), x);
     tape.backend().training().normalize_gradient(kind, epsilon, x, gain, gradient, grad_x,
@@ -220,7 +214,6 @@ Tensor normalize(ComputeContext compute, NormKind kind, float epsilon, const Ten
     tape.add_broadcast(gain, gain_terms);
     tape.add_broadcast(bias, gradient);
   });
-  return out;
 }
 
 Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
@@ -229,7 +222,7 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
   Tensor out = empty_like(compute.backend, x);
   compute.backend.activate(activation, x, multiplier, out);
   if (!compute.follows({&x, &multiplier})) return out;
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     const Tensor grad_x = empty_like(tape.backend(), x);
     const Tensor grad_multiplier = empty_like(tape.backend(), multiplier);
     tape.backend().training().activate_gradient(activation, x, multiplier, gradient, grad_x,
@@ -237,7 +230,6 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
     tape.add(x, grad_x);
     tape.add(multiplier, grad_multiplier);
   });
-  return out;
 }
 
 Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
@@ -249,13 +241,12 @@ Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
   compute.backend.rotate(shape, x, rotation, out);
   if (!compute.follows({&x})) return out;
   // The gradient of a rotation is the inverse rotation.
-  compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
     std::vector<float> signs(rotation.columns() / 2, 1);
     signs.resize(rotation.columns(), -1);
     Backend& backend = tape.backend();
     tape.add(x, rotate(backend, shape, gradient, scale(backend, rotation, {}, signs)));
   });
-  return out;
 }
 
 QuantParams min_max_params(Backend& backend, const Tensor& x, ScaleFormat format,

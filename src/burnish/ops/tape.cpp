@@ -29,9 +29,10 @@ Tape::Node& Tape::node_of(const Tensor& x) {
 
 bool Tape::follows(const Tensor& x) const { return find(x) != nullptr; }
 
-void Tape::record(const Tensor& result, Rule rule) {
+Tensor Tape::record(const Tensor& result, Rule rule) {
   watch(result);
   operations_.emplace_back(start_of(result), std::move(rule));
+  return result;
 }
 
 void Tape::listen(std::function<void(const Tensor& gradient)> listener) {

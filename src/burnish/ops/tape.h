@@ -23,8 +23,9 @@ class Tape {
   void watch(const Tensor& x, const Tensor& sum = {});
   /// Whether `x` needs a gradient: it is watched, or was computed from a watched tensor.
   [[nodiscard]] bool follows(const Tensor& x) const;
-  /// Records an operation. The tape keeps `result` alive, and the rule must keep its own arguments.
-  void record(const Tensor& result, Rule rule);
+  /// Records an operation, and returns its `result`. The tape keeps the result alive, and the rule
+  /// must keep its own arguments.
+  Tensor record(const Tensor& result, Rule rule);
 
   /// Adds a backward hook: `listener` receives the gradient of the most recently recorded result.
   void listen(std::function<void(const Tensor& gradient)> listener);

@@ -137,12 +137,10 @@ Tensor Routing::mix(ComputeContext compute, int64_t width) const {
     backend.training().scatter_add_rows(ops::scale(backend, output, weights, {}), tokens, sum);
     recorded = recorded || compute.follows({&output});
   }
-  if (recorded) {
-    compute.tape->record(sum, [routing = *this](Tape& tape, const Tensor& gradient) {
-      backward(routing, tape, gradient);
-    });
-  }
-  return sum;
+  if (!recorded) return sum;
+  return compute.tape->record(sum, [routing = *this](Tape& tape, const Tensor& gradient) {
+    backward(routing, tape, gradient);
+  });
 }
 
 }  // namespace burnish

@@ -72,11 +72,10 @@ int64_t size_at(const TransformGroup& group, Location location, const Module& mo
 Tensor Transform::operator()(ComputeContext compute, const Tensor& x) const {
   Tensor out = (*rotation)(compute.backend, x, transposed);
   if (!compute.follows({&x})) return out;
-  compute.tape->record(
+  return compute.tape->record(
       out, [x, back = Transform{rotation, !transposed}](Tape& tape, const Tensor& gradient) {
         tape.add(x, back(tape.backend(), gradient));
       });
-  return out;
 }
 
 ModelTransforms::ModelTransforms(const TransformConfig& transform_config, const DecoderSpec& spec,
