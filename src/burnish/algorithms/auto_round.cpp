@@ -28,15 +28,13 @@ std::vector<Example> split_into_samples(Backend& backend, const std::vector<Batc
                                         const std::vector<Batch>& targets) {
   std::vector<Example> samples;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    int64_t first = 0;
-    for (const Segment& segment : inputs[i].segments) {
-      const auto own = [&](const Tensor& x) {
-        return x.defined() ? x.slice_rows(first, first + std::ssize(segment.ids)) : x;
+    for (const auto& [segment, rows] : inputs[i].segment_rows()) {
+      const auto own = [&at = rows](const Tensor& x) {
+        return x.defined() ? x.slice_rows(at.begin, at.end) : x;
       };
       const Tensor target = own(targets[i].hidden);
       samples.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
                          weights_of(backend, backend.upload(target))});
-      first += std::ssize(segment.ids);
     }
   }
   return samples;

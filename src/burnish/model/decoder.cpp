@@ -27,11 +27,8 @@ Tensor Decoder::predict(const std::vector<Segment>& segments) const {
     model_.check_output(backend_, batch, i);
   }
   std::vector<int32_t> last_rows;
-  int64_t end = 0;
-  for (const Segment& segment : segments) {
-    end += std::ssize(segment.ids);
-    last_rows.push_back(static_cast<int32_t>(end - 1));
-  }
+  for (const auto& [segment, rows] : batch.segment_rows())
+    last_rows.push_back(static_cast<int32_t>(rows.end - 1));
   return head_(backend_, ops::gather_rows(backend_, batch.hidden, last_rows));
 }
 

@@ -27,21 +27,19 @@ Rope::Position position_of(int64_t token, std::span<const ImageFeatures> images)
 
 Tensor tabulate_rotation(Backend& backend, const DecoderSpec& spec, const Batch& batch) {
   const Tensor table = backend.staging(DType::kF32, {batch.hidden.rows(), spec.rotation_width()});
-  int64_t row = 0;
-  for (const Segment& segment : batch.segments) {
+  for (const auto& [segment, own] : batch.segment_rows()) {
     const int64_t end = segment.position + std::ssize(segment.ids);
     std::vector<Rope::Position> positions;
     for (int64_t token = segment.position; token < end; ++token)
       positions.push_back(position_of(token, spec.ropes[0].has_axes()
                                                  ? segment.image_features()
                                                  : std::span<const ImageFeatures>()));
-    const Tensor rows = table.slice_rows(row, row + std::ssize(positions));
+    const Tensor rows = table.slice_rows(own.begin, own.end);
     int64_t column = 0;
     for (const Rope& rope : spec.ropes) {
       rope.tabulate(positions, end, rows.slice_columns(column, column + rope.width()));
       column += rope.width();
     }
-    row += rows.rows();
   }
   return backend.upload(table);
 }

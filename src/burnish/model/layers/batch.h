@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "model/layers/kv_cache.h"
@@ -64,6 +65,17 @@ struct Batch {
 
   TensorMap named;
 
+  /// Lists each segment with the rows of the batch that hold its tokens.
+  [[nodiscard]] std::vector<std::pair<const Segment&, Interval>> segment_rows() const {
+    std::vector<std::pair<const Segment&, Interval>> result;
+    Interval rows;
+    for (const Segment& segment : segments) {
+      rows = {rows.end, rows.end + std::ssize(segment.ids)};
+      result.emplace_back(segment, rows);
+    }
+    return result;
+  }
+
   /// Returns the length of each segment, or the number of the image's patches.
   [[nodiscard]] std::vector<int64_t> lengths() const {
     if (image != nullptr) return {image->patches};
@@ -84,14 +96,12 @@ struct Batch {
 /// rows of its features that belong there.
 template <typename Visit>
 void for_each_image(const Batch& batch, Visit visit) {
-  int64_t first = 0;
-  for (const Segment& segment : batch.segments) {
+  for (const auto& [segment, rows] : batch.segment_rows()) {
     for (const ImageFeatures& image : segment.image_features()) {
       const Interval own = segment.overlap(image.image.tokens);
       if (own.size() > 0)
-        visit(image, own.plus(first - segment.position), own.plus(-image.image.tokens.begin));
+        visit(image, own.plus(rows.begin - segment.position), own.plus(-image.image.tokens.begin));
     }
-    first += std::ssize(segment.ids);
   }
 }
 

@@ -8,12 +8,10 @@ namespace {
 // The samples of a batch that have images, as a batch of their own.
 struct SamplesWithImages {
   SamplesWithImages(Backend& backend, const Batch& whole) {
-    int64_t row = 0;
-    for (const Segment& segment : whole.segments) {
-      const int64_t first = std::exchange(row, row + std::ssize(segment.ids));
+    for (const auto& [segment, own] : whole.segment_rows()) {
       if (!segment.images) continue;
       batch.segments.push_back(segment);
-      rows.push_back({first, row});
+      rows.push_back(own);
     }
     if (!rows.empty()) batch.hidden = ops::gather_rows(backend, whole.hidden, indices_in(rows));
   }

@@ -5,14 +5,10 @@
 namespace burnish {
 namespace {
 
-// Reshapes `x` to one row for each head of each token.
-Tensor by_heads(ComputeContext compute, const Tensor& x, int64_t heads) {
-  return ops::contiguous(compute, x).reshape({x.rows() * heads, x.columns() / heads});
-}
-
-// Appends a row of `ends` to each head.
+// Appends one row of `ends` to each head of each token.
 Tensor lengthen_heads(ComputeContext compute, const Tensor& x, int64_t heads, const Tensor& ends) {
-  const Tensor joined = ops::join_columns(compute, {by_heads(compute, x, heads), ends});
+  const Tensor by_head = ops::contiguous(compute, x).reshape({ends.rows(), x.columns() / heads});
+  const Tensor joined = ops::join_columns(compute, {by_head, ends});
   return joined.reshape({x.rows(), heads * joined.columns()});
 }
 
@@ -102,13 +98,11 @@ class Attention {
     for (const auto& [count, attended] :
          spec_.scope == Scope::kWindow ? context.batch.windows : context.batch.whole)
       spans.push_back({count, given.rows(attended).keys, given.rows(attended).values, true});
-    int64_t row = 0;
-    for (const Segment& segment : context.batch.segments) {
-      KvCache::Entry visible = given.rows({row, row + std::ssize(segment.ids)});
+    for (const auto& [segment, rows] : context.batch.segment_rows()) {
+      KvCache::Entry visible = given.rows(rows);
       if (segment.cache != nullptr)
         visible = segment.cache->extend(compute.untaped(), name_, segment.position, visible);
       add_spans(segment, visible, spans);
-      row += std::ssize(segment.ids);
     }
     const Tensor result = ops::attention(compute, shape_, queries, spans, sinks_);
     return pick(compute, {&result, 1}, {0, 0, value_dim, shape_.heads, shape_.head_dim});

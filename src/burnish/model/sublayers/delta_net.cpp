@@ -44,12 +44,8 @@ class DeltaNet {
     const DeltaShape& shape = spec_.shape;
     const int64_t width = spec_.keys.width();
     std::vector<DeltaSequence> sequences;
-    int64_t end = 0;
-    for (const Segment& segment : context.batch.segments) {
-      end += std::ssize(segment.ids);
-      const auto own = [&](const Tensor& x) {
-        return x.slice_rows(end - std::ssize(segment.ids), end);
-      };
+    for (const auto& [segment, rows] : context.batch.segment_rows()) {
+      const auto own = [&at = rows](const Tensor& x) { return x.slice_rows(at.begin, at.end); };
       KvCache::State fresh;
       auto& [recent, recurrent] = segment.cache != nullptr ? segment.cache->state(name_) : fresh;
       if (segment.position == 0) {
