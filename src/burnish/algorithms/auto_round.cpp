@@ -14,6 +14,8 @@ struct Example {
   Batch batch;
   Tensor target;
   std::vector<float> weights;  // The weight of each token's squared error.
+
+  [[nodiscard]] int64_t size() const { return target.rows(); }
 };
 
 // The next norm divides each token by its RMS, so a token's error is measured relative to its RMS.
@@ -40,32 +42,21 @@ std::vector<Example> split_into_samples(Backend& backend, const std::vector<Batc
   return samples;
 }
 
-// Removes as many samples from the front of `samples` as fit in one batch, and concatenates them.
-Example take_batch(Backend& backend, std::span<const Example>& samples) {
-  size_t count = 1;
-  int64_t tokens = samples[0].target.rows();
-  for (; count < samples.size() &&
-         tokens + samples[count].target.rows() <= backend.sizes().batch_tokens;
-       ++count)
-    tokens += samples[count].target.rows();
-  const auto room = [&](const Tensor& x) {
-    return x.defined() ? backend.empty(DType::kF32, {tokens, x.columns()}) : x;
+// Concatenates single samples into one batch on the device.
+Example join(Backend& backend, std::span<const Example> samples) {
+  const auto rows_of = [&](const auto& tensor_of) {
+    std::vector<Tensor> parts;
+    for (const Example& sample : samples) parts.push_back(backend.upload(tensor_of(sample)));
+    return parts[0].defined() ? ops::join_rows(backend, parts) : Tensor();
   };
-  Example joined{Batch{{}, room(samples[0].batch.rotation), room(samples[0].target)},
-                 room(samples[0].target)};
-  int64_t first = 0;
-  for (const auto& [batch, target, weights] : samples.first(count)) {
-    const auto put = [&](const Tensor& x, const Tensor& out) {
-      if (x.defined()) backend.copy(backend.upload(x), out.slice_rows(first, first + x.rows()));
-    };
+  Example joined;
+  joined.batch.rotation = rows_of([](const Example& sample) { return sample.batch.rotation; });
+  joined.batch.hidden = rows_of([](const Example& sample) { return sample.batch.hidden; });
+  joined.target = rows_of([](const Example& sample) { return sample.target; });
+  for (const auto& [batch, target, weights] : samples) {
     joined.batch.segments.push_back(batch.segments[0]);
-    put(batch.rotation, joined.batch.rotation);
-    put(batch.hidden, joined.batch.hidden);
-    put(target, joined.target);
     joined.weights.insert(joined.weights.end(), weights.begin(), weights.end());
-    first += target.rows();
   }
-  samples = samples.subspan(count);
   return joined;
 }
 
@@ -73,8 +64,8 @@ Example take_batch(Backend& backend, std::span<const Example>& samples) {
 double error_on(Backend& backend, Ranks& ranks, const Block& block,
                 std::span<const Example> samples) {
   double error = 0;
-  while (!samples.empty()) {
-    auto [batch, target, weights] = take_batch(backend, samples);
+  for (const auto group : batch_samples(samples, backend.sizes().batch_tokens)) {
+    auto [batch, target, weights] = join(backend, group);
     block.forward(backend, batch);
     const std::vector<float> squares =
         mean_squares_of_rows(backend, ops::subtract(backend, batch.hidden, target));
@@ -105,11 +96,11 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
                           uint64_t seed, const std::function<void(const Batch&)>& on_step) {
   std::vector<LearnedRounding> states;
   std::vector<Weight> originals;
-  Tape watching(backend);
+  Tape parameters(backend);
   for (const TunedLayer& layer : layers) {
     const Tensor rounded = states.emplace_back(start_from(backend, layer)).rounded;
     originals.push_back(std::exchange(layer.linear->weight, rounded));
-    watching.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
+    parameters.watch(rounded, ops::zeros(backend, DType::kF32, rounded.shape()));
   }
 
   std::vector<Example> samples = split_into_samples(backend, inputs, targets);
@@ -122,10 +113,10 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
   for (int64_t step = 0; step < options.steps; ++step) {
     const size_t position = step % (samples.size() / size);
     if (position == 0) random.shuffle(samples);
-    for (auto left = std::span<const Example>(samples).subspan(position * size, size);
-         !left.empty();) {
-      auto [batch, target, weights] = take_batch(backend, left);
-      Tape tape = watching;
+    const auto drawn = std::span<const Example>(samples).subspan(position * size, size);
+    for (const auto group : batch_samples(drawn, backend.sizes().batch_tokens)) {
+      auto [batch, target, weights] = join(backend, group);
+      Tape tape = parameters;
       block.forward(ComputeContext(tape), batch);
       tape.add(batch.hidden,
                ops::scale(backend, ops::subtract(backend, batch.hidden, target), weights, {}));
@@ -135,14 +126,14 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
     const double left = 1 - static_cast<double>(step) / static_cast<double>(options.steps);
     const double rate = left * options.rate.value_or(1 / static_cast<double>(options.steps));
     for (const LearnedRounding& state : states) {
-      const Tensor gradient = watching.sum(state.rounded);
+      const Tensor gradient = parameters.sum(state.rounded);
       sum_over(backend, ranks, gradient);
       backend.training().tune_rounding(gradient, static_cast<float>(rate), state);
       backend.fill_zero(gradient);
     }
   }
 
-  watching = Tape(backend);  // Frees the gradients, to make room for the codes.
+  parameters = Tape(backend);  // Frees the gradients, to make room for the codes.
   TunedBlock learned{.improved = error_on(backend, ranks, block, probe_samples) < initial_error};
   for (size_t i = 0; i < layers.size(); ++i) {
     layers[i].linear->weight = originals[i];

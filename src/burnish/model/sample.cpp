@@ -55,21 +55,6 @@ Predictions::Predictions(std::span<const Sample> samples, Use use) {
   }
 }
 
-std::vector<std::span<const Sample>> batch_samples(std::span<const Sample> samples,
-                                                   int64_t tokens) {
-  std::vector<std::span<const Sample>> groups;
-  while (!samples.empty()) {
-    size_t count = 1;
-    for (int64_t filled = std::ssize(samples[0]); count < samples.size(); ++count) {
-      filled += std::ssize(samples[count]);
-      if (filled > tokens) break;
-    }
-    groups.push_back(samples.first(count));
-    samples = samples.subspan(count);
-  }
-  return groups;
-}
-
 void reject_token(const std::string& place, int64_t id, int64_t vocabulary) {
   throw InputError(
       "{}: token {} is outside the model's vocabulary, 0 to {}. Use the model's own tokenizer.",

@@ -62,8 +62,21 @@ struct Predictions {
 };
 
 /// Splits samples into consecutive batches of at most `tokens` tokens. A longer sample gets a batch
-/// of its own.
-std::vector<std::span<const Sample>> batch_samples(std::span<const Sample> samples, int64_t tokens);
+/// of its own. `T::size` counts a sample's tokens.
+template <typename T>
+std::vector<std::span<const T>> batch_samples(std::span<const T> samples, int64_t tokens) {
+  std::vector<std::span<const T>> groups;
+  while (!samples.empty()) {
+    size_t count = 1;
+    for (int64_t filled = std::ssize(samples[0]); count < samples.size(); ++count) {
+      filled += std::ssize(samples[count]);
+      if (filled > tokens) break;
+    }
+    groups.push_back(samples.first(count));
+    samples = samples.subspan(count);
+  }
+  return groups;
+}
 
 /// Throws the InputError for a token, found at `place`, that lies outside [0, vocabulary).
 [[noreturn]] void reject_token(const std::string& place, int64_t id, int64_t vocabulary);
