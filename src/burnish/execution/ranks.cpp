@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "base/error.h"
 
@@ -29,13 +28,11 @@ int first_failed(const std::vector<int64_t>& statuses) {
 }  // namespace
 
 std::vector<int> Ranks::assign_tasks(std::span<const double> costs) const {
-  std::vector<size_t> order(costs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return costs[a] > costs[b]; });
+  std::vector<int32_t> order = indices_in({{0, std::ssize(costs)}});
+  std::ranges::stable_sort(order, std::greater(), [&](int32_t task) { return costs[task]; });
   std::vector<double> loads(count());
   std::vector<int> owners(costs.size());
-  for (const size_t task : order) {
+  for (const int32_t task : order) {
     owners[task] = static_cast<int>(std::min_element(loads.begin(), loads.end()) - loads.begin());
     loads[owners[task]] += costs[task];
   }

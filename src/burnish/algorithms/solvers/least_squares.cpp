@@ -1,9 +1,9 @@
 #include "algorithms/solvers/least_squares.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
+#include "base/interval.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
 
@@ -68,19 +68,14 @@ HessianFactor LeastSquares::factor(std::vector<int32_t> order,
 HessianFactor LeastSquares::factor(int64_t run) const {
   std::vector<double> of_runs(diagonal_.size() / run);
   for (size_t j = 0; j < diagonal_.size(); ++j) of_runs[j / run] += std::log(diagonal_[j]);
-  std::vector<int32_t> order(diagonal_.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto rank = [&](int32_t j) {
-    return std::tuple(of_runs[j / run], j / run, diagonal_[j], j);
-  };
-  std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return rank(a) < rank(b); });
+  std::vector<int32_t> order = indices_in({{0, std::ssize(diagonal_)}});
+  std::ranges::sort(
+      order, {}, [&](int32_t j) { return std::tuple(of_runs[j / run], j / run, diagonal_[j], j); });
   return factor(order, diagonal_);
 }
 
 Inverse LeastSquares::inverse(std::span<const float> diagonal) const {
-  std::vector<int32_t> order(diagonal.size());
-  std::iota(order.begin(), order.end(), 0);
-  return {backend_, factor(order, diagonal).lower};
+  return {backend_, factor(indices_in({{0, std::ssize(diagonal)}}), diagonal).lower};
 }
 
 std::vector<Tensor> LeastSquares::corrected_weights(const std::vector<Tensor>& weights) const {

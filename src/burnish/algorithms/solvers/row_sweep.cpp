@@ -1,9 +1,9 @@
 #include "algorithms/solvers/row_sweep.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "algorithms/solvers/least_squares.h"
+#include "base/interval.h"
 #include "base/permutation.h"
 #include "ops/ops.h"
 
@@ -22,10 +22,8 @@ class Panel {
     const float median = nonzero_median(diagonal);
     // One sampled token per position makes this estimate far noisier than the input Hessian.
     for (float& own : diagonal) own += 0.5F * own + 0.1F * median;
-    std::vector<int32_t> order(diagonal.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
+    std::vector<int32_t> order = indices_in({{0, std::ssize(diagonal)}});
+    std::ranges::stable_sort(order, {}, [&](int32_t row) { return diagonal[row]; });
     lower_ = moment.factor(backend, order, diagonal).value().lower;
     for (const int32_t row : order) rows_.push_back(static_cast<int32_t>(first + row));
     errors_ = ops::gather_rows(backend, weight, rows_);
@@ -54,7 +52,7 @@ class Panel {
     return targets;
   }
 
-  void settle(Backend& backend, Interval own, const Tensor& rounded) const {
+  void subtract_quantized(Backend& backend, Interval own, const Tensor& rounded) const {
     const Tensor errors = errors_.slice_rows(own.begin, own.end);
     backend.add(errors, ops::scale(backend, rounded, -1), errors);
   }
@@ -105,7 +103,8 @@ QuantizedWeight sweep_rows(Backend& backend, const Tensor& weight, const Fisher&
     int64_t first = 0;
     for (const Panel& panel : panels) {
       const Interval own = panel.positions(step);
-      if (own.size() > 0) panel.settle(backend, own, rounded.slice_rows(first, first + own.size()));
+      if (own.size() > 0)
+        panel.subtract_quantized(backend, own, rounded.slice_rows(first, first + own.size()));
       first += own.size();
     }
   }

@@ -40,11 +40,7 @@ std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
   std::vector<int32_t> order(diagonal.size());
   // In a tie, the first column comes last, and so is rounded first.
   std::iota(order.rbegin(), order.rend(), 0);
-  if (active_first) {
-    std::stable_sort(order.begin(), order.end(),
-                     [&](int32_t a, int32_t b) { return diagonal[a] < diagonal[b]; });
-  }
-
+  if (active_first) std::ranges::stable_sort(order, {}, [&](int32_t j) { return diagonal[j]; });
   const double mean =
       std::accumulate(diagonal.begin(), diagonal.end(), 0.0) / static_cast<double>(diagonal.size());
   std::vector<float> damped;

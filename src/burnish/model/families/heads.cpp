@@ -15,6 +15,11 @@ bool has_prefix(const Tensors& tensors, std::string_view prefix) {
       tensors, [&](const TensorInfo& tensor) { return tensor.name.starts_with(prefix); });
 }
 
+bool is_language_model_class(std::string_view name) {
+  return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel") ||
+         name.ends_with("ForConditionalGeneration");
+}
+
 // transformers names a class after its model type: `qwen3_5_text` has Qwen3_5TextModel and
 // Qwen3_5ForSequenceClassification.
 bool is_task_class(std::string name, std::string model_type) {
@@ -67,11 +72,6 @@ std::string guess_embedding(const Json& config, const Tensors& tensors) {
 
 }  // namespace
 
-bool is_language_model_class(std::string_view name) {
-  return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel") ||
-         name.ends_with("ForConditionalGeneration");
-}
-
 std::string read_task_class(const Json& config, const Family& family) {
   std::string task_class;
   bool predicts_tokens = false;
@@ -91,7 +91,7 @@ std::string read_task_class(const Json& config, const Family& family) {
   return predicts_tokens ? "" : task_class;
 }
 
-void find_head(const Tensors& tensors, DecoderSpec& spec) {
+void find_head(const Config& config, const Tensors& tensors, DecoderSpec& spec) {
   if (!spec.task_class.empty() && !has_prefix(tensors, spec.block_prefix) &&
       !has_prefix(tensors, spec.block_prefix.substr(spec.base_prefix.size()))) {
     throw Unsupported(
@@ -100,10 +100,7 @@ void find_head(const Tensors& tensors, DecoderSpec& spec) {
   }
   // A head under another prefix counts, so that it is reported as misnamed and not as absent.
   const std::string leaf = spec.head.name.substr(spec.head.name.rfind('.') + 1) + ".";
-  const auto is_head = [&](const TensorInfo& tensor) {
-    return tensor.name.find(leaf) != std::string::npos;
-  };
-  if (!spec.tied && std::ranges::none_of(tensors, is_head)) spec.has_head = false;
+  if (!spec.tied && !config.has_tensor(leaf)) spec.has_head = false;
 }
 
 void restore_tied_embedding(Checkpoint& checkpoint) try {

@@ -72,8 +72,9 @@ DecoderSpec describe_model(const Checkpoint& checkpoint) {
       return tensor.name.find(part) != std::string::npos;
     });
   };
-  DecoderSpec spec = describe_model(Config{checkpoint.config(), has_tensor});
-  find_head(tensors, spec);
+  const Config config{checkpoint.config(), has_tensor};
+  DecoderSpec spec = describe_model(config);
+  find_head(config, tensors, spec);
   return spec;
 }
 

@@ -72,11 +72,10 @@ struct BlockSpec {
   std::optional<std::string> added_features;
   std::string prefix;  // Such as "model.layers.3.". It is empty in a vision tower.
 
-  /// Appends a sublayer, and returns its kind.
+  /// Appends a sublayer.
   template <typename Kind>
-  Kind& add(Residual residual, Kind kind) {
+  void add(Residual residual, Kind kind) {
     sublayers.push_back({std::move(residual), std::make_shared<Kind>(std::move(kind))});
-    return static_cast<Kind&>(*sublayers.back().kind);
   }
   /// Lists the sublayers of this kind. A block may have any number of them.
   template <typename Kind>
