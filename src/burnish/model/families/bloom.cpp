@@ -63,13 +63,10 @@ DecoderSpec describe_falcon(const Config& config) {
                                 {width, read_size(config["ffn_hidden_size"].or_else(4 * width)),
                                  read_activation(config["activation"].or_else("gelu")),
                                  config["bias"].or_else(false).boolean()});
-  std::optional<RotarySpec> rotary;
   if (!alibi)
-    rotary = add_rope(spec, {config, read_rotary_width({}, shape.head_dim), spec.context},
-                      {shape.head_dim});
+    add_rope(spec, {config, read_rotary_width({}, shape.head_dim), spec.context}, {shape.head_dim});
   const bool two_norms = newer && config["num_ln_in_parallel_attn"].or_else(2).equals(2);
   for (BlockSpec& block : spec.blocks) {
-    block.get<AttentionSpec>().rotary = rotary;
     SublayerSpec& mlp = block.sublayers[1];
     mlp.parallel = newer || config["parallel_attn"].or_else(true).boolean();
     if (two_norms) {

@@ -28,20 +28,18 @@ DecoderSpec describe(const Config& config) {
       outer_layers(names, norm, config["padded_vocab_size"], config["seq_length"].or_else(2048),
                    config["tie_word_embeddings"].or_else(false));
   if (!config["post_layer_norm"].or_else(true).boolean()) spec.final_norm.reset();
-  const double theta = 10000 * config["rope_ratio"].or_else(1).positive_number();
-  const RotarySpec rotary =
-      add_rope(spec, {Json(), read_rotary_width(0.5, shape.head_dim), spec.context, theta},
-               {shape.head_dim, 0, /*interleaved=*/true});
   for (BlockSpec& block : add_blocks(spec, config["num_layers"])) {
     const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")},
               fused_attention(at + "self_attention.query_key_value", at + "self_attention.dense",
                               multi_query ? Fusing::kConcatenated : Fusing::kByKvHead, width, shape,
                               biases));
-    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "post_attention_layernorm")},
               fused_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }
+  const double theta = 10000 * config["rope_ratio"].or_else(1).positive_number();
+  add_rope(spec, {Json(), read_rotary_width(0.5, shape.head_dim), spec.context, theta},
+           {shape.head_dim, 0, /*interleaved=*/true});
   return spec;
 }
 

@@ -110,13 +110,9 @@ DecoderSpec describe_gemma3(const Config& given) {
   const Json local = Json::object(
       {{"rope_parameters", by_type["sliding_attention"]},
        {"rope_theta", config["rope_local_base_freq"].or_else(10000).positive_number()}});
-  const RotarySpec rotary =
-      add_rope(spec, {local, size, read_context(config["max_position_embeddings"])}, {size});
-  for (BlockSpec& block : spec.blocks) {
-    auto& attention = block.get<AttentionSpec>();
-    if (attention.shape.window > 0) attention.rotary = rotary;
-    attention.bidirectional_images = true;
-  }
+  add_rope(spec, {local, size, read_context(config["max_position_embeddings"])}, {size},
+           /*sliding_only=*/true);
+  for (BlockSpec& block : spec.blocks) block.get<AttentionSpec>().bidirectional_images = true;
   if (const auto outer = outer_prefix(given, "vision_tower."))
     spec.tower = std::make_shared<GemmaTower>(given, *outer, spec.width);
   return spec;

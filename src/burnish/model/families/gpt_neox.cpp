@@ -19,23 +19,21 @@ DecoderSpec describe(const Config& given) {
   DecoderSpec spec = outer_layers(names, norm, config["vocab_size"],
                                   config["max_position_embeddings"].or_else(2048),
                                   config["tie_word_embeddings"].or_else(false));
-  const Json share =
-      Rope::setting(config, "partial_rotary_factor").or_else(config["rotary_pct"]).or_else(0.25);
-  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
-  const RotarySpec rotary =
-      add_rope(spec, {config, read_rotary_width(share, shape.head_dim), spec.context, theta},
-               {shape.head_dim});
   for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
     const std::string& at = block.prefix;
     block.add(
         {norm(at + "input_layernorm")},
         fused_attention(at + "attention.query_key_value", at + "attention.dense", Fusing::kByKvHead,
                         width, shape, read_attention_biases(config, true)));
-    block.get<AttentionSpec>().rotary = rotary;
     block.add({.pre_norm = norm(at + "post_attention_layernorm"),
                .parallel = config["use_parallel_residual"].or_else(true).boolean()},
               plain_mlp(at + "mlp.dense_h_to_4h", at + "mlp.dense_4h_to_h", sizes));
   }
+  const Json share =
+      Rope::setting(config, "partial_rotary_factor").or_else(config["rotary_pct"]).or_else(0.25);
+  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
+  add_rope(spec, {config, read_rotary_width(share, shape.head_dim), spec.context, theta},
+           {shape.head_dim});
   return spec;
 }
 

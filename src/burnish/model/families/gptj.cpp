@@ -17,16 +17,14 @@ DecoderSpec describe(const Config& given) {
                                   config["n_positions"].or_else(2048),
                                   config["tie_word_embeddings"].or_else(false));
   spec.head.bias = true;
-  const int64_t rotary_dim = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
-  if (rotary_dim % 2 != 0) config["rotary_dim"].reject("an even number");
-  const RotarySpec rotary =
-      add_rope(spec, {Json(), rotary_dim, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
   for (BlockSpec& block : add_blocks(spec, config["n_layer"].or_else(28))) {
     const std::string& at = block.prefix;
     block.add({norm(at + "ln_1")}, separate_attention(at + "attn.", "out_proj", width, shape, {}));
-    block.get<AttentionSpec>().rotary = rotary;
     block.add({.parallel = true}, plain_mlp(at + "mlp.fc_in", at + "mlp.fc_out", sizes));
   }
+  const int64_t rotary_dim = config["rotary_dim"].or_else(64).integer(2, shape.head_dim);
+  if (rotary_dim % 2 != 0) config["rotary_dim"].reject("an even number");
+  add_rope(spec, {Json(), rotary_dim, spec.context}, {shape.head_dim, 0, /*interleaved=*/true});
   return spec;
 }
 

@@ -96,16 +96,14 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
                                   config["tie_word_embeddings"].or_else(false));
   const Json share = Rope::setting(config, "partial_rotary_factor");
   if (!variant.partial_rotary) require_option(share, 1);
-  const RotarySpec rotary = add_rope(
-      spec, {config, read_rotary_width(share, shape.head_dim), spec.context, variant.theta},
-      {shape.head_dim});
   for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
     const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
                                                                  shape, variant.attention_biases));
-    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "post_attention_layernorm")}, gated_mlp(at + "mlp.", sizes));
   }
+  add_rope(spec, {config, read_rotary_width(share, shape.head_dim), spec.context, variant.theta},
+           {shape.head_dim});
   return spec;
 }
 

@@ -178,11 +178,15 @@ MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const Mlp
   return mlp;
 }
 
-RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape) {
+void add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape, bool sliding_only) {
   const int64_t start = spec.rotation_width();
   spec.ropes.push_back(rope);
   spec.context = std::max(spec.context, rope.max_length());
-  return {{start, start + rope.width()}, shape};
+  const RotarySpec rotary{{start, start + rope.width()}, shape};
+  for (BlockSpec& block : spec.blocks) {
+    auto& attention = block.get<AttentionSpec>();
+    if (!sliding_only || attention.shape.window > 0) attention.rotary = rotary;
+  }
 }
 
 int64_t read_rotary_width(const Json& share, int64_t head_dim) {

@@ -99,8 +99,9 @@ MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
 /// The fused layer outputs the gate first, and then up.
 MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const MlpSizes& sizes);
 
-/// Adds a RoPE table to a model, and extends its context if the RoPE scaling does.
-RotarySpec add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape);
+/// Adds a RoPE table to a model, and applies it in every block, or only in those with a sliding
+/// window. It also extends the model's context if the RoPE scaling does.
+void add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape, bool sliding_only = false);
 /// Returns how many values of a head RoPE rotates. `share` is a `partial_rotary_factor`.
 int64_t read_rotary_width(const Json& share, int64_t head_dim);
 

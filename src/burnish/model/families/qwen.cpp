@@ -17,18 +17,17 @@ DecoderSpec describe(const Config& config) {
   DecoderSpec spec =
       outer_layers({}, norm, config["vocab_size"], config["seq_length"].or_else(2048),
                    config["tie_word_embeddings"].or_else(false));
-  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
-  const RotarySpec rotary = add_rope(
-      spec, {Json(), read_rotary_width(config["rotary_pct"], shape.head_dim), spec.context, theta},
-      {shape.head_dim});
   for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
     const std::string& at = block.prefix;
     block.add({norm(at + "ln_1")},
               fused_attention(at + "attn.c_attn", at + "attn.c_proj", Fusing::kConcatenated, width,
                               shape, {true, bias}));
-    block.get<AttentionSpec>().rotary = rotary;
     block.add({norm(at + "ln_2")}, gated_mlp(at + "mlp.", sizes, {"w2", "w1", "c_proj"}));
   }
+  const double theta = config["rotary_emb_base"].or_else(10000).positive_number();
+  add_rope(spec,
+           {Json(), read_rotary_width(config["rotary_pct"], shape.head_dim), spec.context, theta},
+           {shape.head_dim});
   return spec;
 }
 
