@@ -27,6 +27,13 @@ Tensor noise(int64_t rows, int64_t columns, DType dtype = DType::kF32) {
   return x;
 }
 
+// Returns an operand that a kernel may overwrite, and that is not compared.
+Tensor scratch() { return noise(kRows, kColumns); }
+
+Tensor corner(const Tensor& x, int64_t rows, int64_t columns) {
+  return x.slice_rows(0, rows).slice_columns(0, columns);
+}
+
 // The inputs on which the kernels are checked.
 struct Problem {
   explicit Problem(Backend& reference) {
@@ -42,6 +49,7 @@ struct Problem {
   Tensor x = noise(kRows, kColumns);
   Tensor tall = noise(4 * kColumns, kColumns);
   Tensor y = tall.slice_rows(0, kRows);
+  Tensor gain = y.slice_rows(0, 1);
   Tensor square{DType::kF32, {kColumns, kColumns}};  // Positive definite.
   std::vector<int32_t> order = std::vector<int32_t>(kColumns);
   std::span<const int32_t> rows = std::span(order).last(kRows);
@@ -112,27 +120,21 @@ Checks algebra(const Problem& p) {
 }
 
 Checks layers(const Problem& p) {
-  const Tensor gain = p.y.slice_rows(0, 1);
   Checks checks = {
       {"add", kExact, p.x, [&](Backend& b, Out out) { b.add(p.x, p.y, out); }},
       {"normalize", kFloat, p.x,
-       [&p, gain](Backend& b, Out out) {
-         b.normalize(NormKind::kLayer, 0.1F, p.x, gain, gain, out);
-       }},
+       [&](Backend& b, Out out) { b.normalize(NormKind::kLayer, 0.1F, p.x, p.gain, p.gain, out); }},
       {"activate", kFloat, p.x,
        [&](Backend& b, Out out) { b.activate(Activation::kSilu, p.x, p.y, out); }},
       {"rotate", kFloat, p.x,
        [&](Backend& b, Out out) { b.rotate({p.y.columns()}, p.x, p.y, out); }},
-      {"delta_rule", kFloat, p.x.slice_rows(0, 2).slice_columns(0, 8),
+      {"delta_rule", kFloat, corner(p.x, 2, 8),
        [&](Backend& b, Out out) {
-         const auto corner = [](const Tensor& x, int64_t columns) {
-           return x.slice_rows(0, 2).slice_columns(0, columns);
-         };
          const Tensor state = b.empty(DType::kF32, {8, 4});
          b.fill_zero(state);
-         b.delta_rule({1, 2, 4, 4},
-                      std::array{DeltaSequence{corner(p.x, 4), corner(p.y, 4), corner(p.x, 8),
-                                               corner(p.y, 2), corner(p.x, 2), state, out}});
+         b.delta_rule({1, 2, 4, 4}, std::array{DeltaSequence{corner(p.x, 2, 4), corner(p.y, 2, 4),
+                                                             corner(p.x, 2, 8), corner(p.y, 2, 2),
+                                                             corner(p.x, 2, 2), state, out}});
        }},
       {"score", kFloat, p.x,
        [&](Backend& b, Out out) {
@@ -167,7 +169,7 @@ void sweep(const Problem& p, Backend& b, Out codes) {
   const std::vector<int32_t> groups(kRows);
   SweepBlock block{.weights = noise(kRows, kRows),
                    .corrections = p.y.slice_columns(0, kRows),
-                   .factor = p.square.slice_rows(0, kRows).slice_columns(0, kRows),
+                   .factor = corner(p.square, kRows, kRows),
                    .scales = noise(1, kRows),
                    .zero_points = noise(1, kRows),
                    .groups = groups,
@@ -249,12 +251,9 @@ Checks sparsity(const Problem& p) {
        [&](Backend& b, Out out) { b.sparse().keep_largest(p.y, {}, 150, out); }},
       {"prune", kFloat, noise(8, kColumns),
        [&](Backend& b, Out out) {
-         b.sparse().prune(std::array{PruneBlock{noise(8, kColumns),
-                                                p.y.slice_rows(0, 8),
-                                                p.square.slice_rows(0, 8).slice_columns(0, 8),
-                                                {},
-                                                {2, 4},
-                                                out}});
+         const PruneBlock block{
+             noise(8, kColumns), p.y.slice_rows(0, 8), corner(p.square, 8, 8), {}, {2, 4}, out};
+         b.sparse().prune({&block, 1});
        }},
       {"mark_nonzeros", kExact, p.bitmask.reinterpret(DType::kI8),
        [&](Backend& b, Out out) { b.sparse().mark_nonzeros(p.codes, {}, out); }},
@@ -278,21 +277,19 @@ void tune_rounding(const Problem& p, Backend& b, Out out) {
 }
 
 Checks training(const Problem& p) {
-  const auto spare = [] { return noise(kRows, kColumns); };
   return {
       {"normalize_gradient", kFloat, p.x,
-       [&p, spare](Backend& b, Out out) {
-         b.training().normalize_gradient(NormKind::kLayer, 0.1F, p.x, p.y.slice_rows(0, 1), p.y,
-                                         out, spare());
+       [&](Backend& b, Out out) {
+         b.training().normalize_gradient(NormKind::kLayer, 0.1F, p.x, p.gain, p.y, out, scratch());
        }},
       {"activate_gradient", kFloat, p.x,
        [&](Backend& b, Out out) {
          b.training().activate_gradient(Activation::kSilu, p.x, {}, p.y, out, {});
        }},
       {"softmax_gradient", kFloat, p.x,
-       [&p, spare](Backend& b, Out out) {
+       [&](Backend& b, Out out) {
          b.copy(p.y, out);
-         b.training().softmax_gradient({20, 7}, 2, {0.5, 1}, spare(), out);
+         b.training().softmax_gradient({20, 7}, 2, {0.5, 1}, scratch(), out);
        }},
       {"prediction_gradient", kFloat, p.x,
        [&](Backend& b, Out out) { b.training().prediction_gradient(p.x, p.y, {}, 2, out); }},
@@ -301,8 +298,9 @@ Checks training(const Problem& p) {
       {"squared_norm", kFloat, p.x,
        [&](Backend& b, Out out) { put(std::array{b.training().squared_norm(p.x, p.mask)}, out); }},
       {"optimizer_step", kFloat, p.x,
-       [&p, spare](Backend& b, Out out) {
-         b.training().optimizer_step({.rate = 1, .first_decay = 0.5F}, p.y, p.mask, {out, spare()});
+       [&](Backend& b, Out out) {
+         b.training().optimizer_step({.rate = 1, .first_decay = 0.5F}, p.y, p.mask,
+                                     {out, scratch()});
        }},
       {"tune_rounding", kFloat, p.x, [&](Backend& b, Out out) { tune_rounding(p, b, out); }},
   };

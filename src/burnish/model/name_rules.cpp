@@ -31,32 +31,16 @@ constexpr auto kRoleRules = std::to_array<Rule>({
     {std::nullopt, "norm", R"(re:.*norm\w*$)"},
 });
 
-// Sibling layers that vLLM usually fuses. A set counts if its first two layers exist. The facts
-// about an architecture may add others.
-const std::vector<std::vector<std::string>>& fused_names() {
-  static const std::vector<std::vector<std::string>> kNames = {
-      {"q_proj", "k_proj", "v_proj"},
-      {"gate_proj", "up_proj"},
-      {"w1", "w3"},
-      {"q_a_proj", "kv_a_proj_with_mqa"},
-      {"wq_a", "wkv_a_with_mqa"},
-      {"q_a_proj", "kv_proj"},
-      {"wq_a", "wkv"},
-      {"wkv", "wgate"},
-  };
-  return kNames;
-}
-
 using NamedLayers = std::map<std::string, LinearLayer>;
 
-bool has_axes(const StoredWeight& weight, size_t axes) {
-  return is_weight_type(weight.dtype) && weight.shape.size() == axes && weight.bytes() > 0;
+bool is_float_matrix(const StoredWeight& weight) {
+  return is_weight_type(weight.dtype) && weight.shape.size() == 2 && weight.bytes() > 0;
 }
 
 NamedLayers find_matrices(const StoredWeights& weights, bool conv1d) {
   NamedLayers layers;
   for (const auto& [name, weight] : weights.all()) {
-    if (!name.ends_with(".weight") || !has_axes(weight, 2)) continue;
+    if (!name.ends_with(".weight") || !is_float_matrix(weight)) continue;
     const std::string module = without_weight(name);
     LinearLayer layer{module, module, Slice(weight)};
     layer.conv1d = conv1d && module.find(".c_") != std::string::npos;
@@ -70,8 +54,20 @@ NamedLayers find_matrices(const StoredWeights& weights, bool conv1d) {
 
 // Returns the names in a layer's fused set, which may hold only that layer.
 std::vector<std::string> set_of(const std::string& name, const NamedLayers& layers) {
+  // Sibling layers that vLLM usually fuses. A set counts if its first two layers exist. The facts
+  // about an architecture may add others.
+  static const std::vector<std::vector<std::string>> kFusedNames = {
+      {"q_proj", "k_proj", "v_proj"},
+      {"gate_proj", "up_proj"},
+      {"w1", "w3"},
+      {"q_a_proj", "kv_a_proj_with_mqa"},
+      {"wq_a", "wkv_a_with_mqa"},
+      {"q_a_proj", "kv_proj"},
+      {"wq_a", "wkv"},
+      {"wkv", "wgate"},
+  };
   const std::string parent = name.substr(0, name.rfind('.') + 1);
-  for (const std::vector<std::string>& leaves : fused_names()) {
+  for (const std::vector<std::string>& leaves : kFusedNames) {
     if (std::count(leaves.begin(), leaves.end(), name.substr(parent.size())) == 0 ||
         !layers.contains(parent + leaves[0]) || !layers.contains(parent + leaves[1])) {
       continue;
