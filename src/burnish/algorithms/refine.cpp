@@ -44,17 +44,17 @@ std::vector<QuantizedWeight> quantize(Backend& backend, const StageProblem& prob
   std::vector<QuantizedWeight> results;
   for (size_t i = 0; i < targets.size(); ++i) {
     const ScaleSearcher searcher = problem.searcher(i);
-    const bool couples = !problem.fishers.empty() && !problem.fishers[i].panels.empty() &&
-                         searcher.searches() && !problem.pruned[i];
-    const Sweeper sweeper{backend, couples ? nullptr : problem.queue};
+    const bool uses_fisher = !problem.fishers.empty() && !problem.fishers[i].panels.empty() &&
+                             searcher.searches() && !problem.pruned[i];
+    const Sweeper sweeper{backend, uses_fisher ? nullptr : problem.queue};
     const RoundRows round = [&](const Tensor& rows) -> QuantizedWeight {
       if (in_sweep) return sweep_with_scale_search(sweeper, rows, factor, searcher);
       const QuantParams params = searcher.search(backend, rows, importance);
       return {sweep_columns(sweeper, rows, factor, params, problem.pruned[i]), params};
     };
     const Tensor target = std::exchange(targets[i], {});
-    results.push_back(couples ? sweep_rows(backend, target, problem.fishers[i], round)
-                              : round(target));
+    results.push_back(uses_fisher ? sweep_rows(backend, target, problem.fishers[i], round)
+                                  : round(target));
   }
   return results;
 }

@@ -11,10 +11,11 @@ namespace {
 
 std::vector<Tensor> prune(Backend& backend, const PruningProblem& problem, Log& /*log*/) {
   const LeastSquares squares(backend, problem.statistics, problem.name);
-  std::vector<Tensor> alive;
-  for (const Tensor& weight : problem.weights) alive.push_back(ops::nonzero_mask(backend, weight));
+  std::vector<Tensor> nonzero;
+  for (const Tensor& weight : problem.weights)
+    nonzero.push_back(ops::nonzero_mask(backend, weight));
   const auto choose = [&](size_t i, const Tensor& scores) {
-    const Tensor allowed = ops::masked(backend, scores, alive[i]);
+    const Tensor allowed = ops::masked(backend, scores, nonzero[i]);
     const Tensor kept = mask_of_largest(backend, allowed, problem.sparsities[i], false);
     return ops::nonzero_mask(backend, ops::masked(backend, allowed, kept));
   };

@@ -19,7 +19,7 @@ struct Source {
     return checkpoint().config()["model_type"].or_else("").string();
   }
 
-  /// Returns whether it has a vision or audio tower beside its language model.
+  /// Returns whether the model has a vision or audio tower beside its language model.
   [[nodiscard]] bool is_composite() const {
     const Json& config = checkpoint().config();
     return config.contains("vision_config") || config.contains("audio_config");
@@ -47,11 +47,11 @@ struct LinearLayer {
   std::optional<Slice> bias;  // [out, 1], only if it has to be cut out of a stack.
   bool conv1d = false;        // The dense weight is stored [in, out].
   Role role = Role::kLinear;
-  bool in_block = false;  // It is in a block of a model that has a family.
+  bool in_block = false;  // The layer is in a block that a family describes.
 
-  /// Returns whether it is in a vision tower that can be run.
+  /// Returns whether the layer is in a vision tower that can be run.
   [[nodiscard]] bool in_vision_tower() const { return in_block && role == Role::kTower; }
-  /// Returns whether calibration sees its input.
+  /// Returns whether calibration sees the layer's input.
   [[nodiscard]] bool is_observed() const { return in_block || role == Role::kHead; }
 };
 

@@ -29,7 +29,7 @@ int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, in
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths);
 /// The activations of the largest batch in a block's forward pass.
 int64_t forward(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
-/// What a tape keeps of that batch for the routed experts, beyond what it keeps for one MLP.
+/// What a tape keeps of the largest batch for routed experts, beyond what it keeps for one MLP.
 int64_t taped_experts(WorkSizes sizes, const BlockSpec& block, const std::vector<int64_t>& lengths);
 /// The largest sum, over the blocks, of a block's weights and its activations.
 int64_t loaded(WorkSizes sizes, const Model& model, const std::vector<int64_t>& lengths);

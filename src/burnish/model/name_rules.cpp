@@ -85,7 +85,7 @@ std::vector<std::string> set_of(const std::string& name, const NamedLayers& laye
 void gather_sets(const Architecture& architecture, NamedLayers& layers,
                  std::vector<std::vector<LinearLayer>>& sets) {
   std::map<std::string, std::string> module_in_vllm;
-  std::map<std::string, std::vector<std::string>> fused;  // By that module.
+  std::map<std::string, std::vector<std::string>> fused;  // The key is vLLM's module.
   for (const auto& [name, layer] : layers) {
     const std::optional<LayerFacts> facts =
         is_expert(name) ? std::nullopt : architecture.layer(name);

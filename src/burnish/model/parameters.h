@@ -11,7 +11,7 @@ namespace burnish {
 struct HeldTensor {
   std::string name;         // The name in transformers.
   TensorInfo stored;        // The name, type and shape in a dense checkpoint.
-  bool transposed = false;  // That checkpoint stores it [in, out].
+  bool transposed = false;  // A dense checkpoint stores the weight [in, out].
   Tensor values;
 
   [[nodiscard]] Shape shape() const {

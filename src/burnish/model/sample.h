@@ -15,10 +15,10 @@ class ImageArrays;
 /// One input of a vision tower: an image, or one tile of it.
 struct Image {
   Interval tokens;         // The positions of its image tokens in its sample.
-  bool continues = false;  // It is a further tile of the previous entry's image.
+  bool continues = false;  // Whether this is a further tile of the previous entry's image.
   int64_t offset = 0;      // The index of its first value among the sample's pixels.
   int64_t patches = 0;     // The number of rows of its hidden states in the tower.
-  /// The grid that its tokens fill, if the model uses M-RoPE.
+  /// The grid that the image's tokens fill, if the model uses M-RoPE.
   int64_t rows = 0;
   int64_t columns = 0;
   /// Mllama pads each image with tiles. These are the number of real tiles and the aspect ratio id.
@@ -38,9 +38,9 @@ struct Sample : std::vector<int32_t> {
 
   /// For each token, whether training predicts it. If it is empty, all tokens are predicted.
   std::vector<uint8_t> labelled;
-  /// The processor's arrays for its images. It is null if there are none.
+  /// The processor's arrays for the sample's images. The pointer is null if there are none.
   std::shared_ptr<const ImageArrays> arrays;
-  /// Its images in order, once Model::prepare_sample has found them.
+  /// The sample's images in order, once Model::prepare_sample has found them.
   std::vector<Image> images;
 };
 using Samples = std::vector<Sample>;

@@ -22,7 +22,7 @@ struct DecoderSpec {
   float embedding_scale = 1;
   std::optional<LinearSpec> widening;             // Projects a narrower embedding up to `width`.
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
-  int64_t first_position = 0;                     // That embedding's row for position 0.
+  int64_t first_position = 0;                     // The position embedding's row for position 0.
   std::optional<NormSpec> embedding_norm;
   std::vector<Rope> ropes;  // Their tables are concatenated in Batch::rotation.
 

@@ -21,7 +21,7 @@ std::optional<StoredTiedHead> find_stored_tied_head(const Source& source,
 struct Tying {
   /// A second copy of the embedding, which the output leaves out. May be null.
   const StoredWeight* duplicate = nullptr;
-  bool untied = false;  // The output's config has to say so.
+  bool untied = false;  // Whether the output's config must set `tie_word_embeddings` to false.
 };
 /// Decides how to store the head so that every runtime uses the one that Burnish does. It logs each
 /// change.

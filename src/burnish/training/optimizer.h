@@ -6,11 +6,11 @@
 
 namespace burnish {
 
-/// A tensor that is trained, and all that is kept for it.
+/// A trained tensor with its optimizer moments, its gradient and its mask.
 struct TrainedTensor : OptimizerTensors {
-  Tensor gradient;  // The mask is not applied to it.
-  Tensor mask;      // Undefined for a dense tensor.
-  int64_t kept = 0;
+  Tensor gradient;   // The mask is not applied to it.
+  Tensor mask;       // Undefined for a dense tensor.
+  int64_t kept = 0;  // The number of weights inside the mask.
 };
 
 /// An optimizer inside the wrapper of Cerebras' sparse training: weights, gradients and moments are

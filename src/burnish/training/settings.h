@@ -61,7 +61,7 @@ struct TrainingSettings {
   int64_t accumulation_steps = 1;
   bool gradient_checkpointing = true;
   Objective distillation;          // The loss, if there is a teacher.
-  std::string distillation_place;  // Where the config sets that loss, or empty.
+  std::string distillation_place;  // The config's `distillation` key for messages, or empty.
   int64_t save_steps = 100;
   std::optional<int64_t> log_steps;
 

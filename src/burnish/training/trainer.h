@@ -30,7 +30,7 @@ struct TrainingRun {
   uint64_t seed = 0;
   std::vector<MaskGroup> groups;
   const Model* teacher = nullptr;
-  Distillation distillation{.objective = settings.distillation};  // It applies only with a teacher.
+  Distillation distillation{.objective = settings.distillation};  // Unused without a teacher.
   std::string recipe;  // The recipe's fingerprint, if the run is a recipe's stage.
   std::string checkpoint_prefix = kCheckpointPrefix;
 };

@@ -35,21 +35,21 @@ void run(Sweeper sweeper, const Tensor& weight, Sweep sweep, std::function<void(
   gather();
 }
 
-// Sweeps each slab of rows and returns the codes. `model` holds the settings that all slabs share.
+// Sweeps each slab of rows and returns the codes. `common` holds the settings that all slabs share.
 Tensor sweep_slabs(Sweeper sweeper, const Tensor& weight, const HessianFactor& factor,
-                   RoundingSweep model) {
+                   RoundingSweep common) {
   Backend& backend = sweeper.backend;
-  const QuantParams& params = model.params;
+  const QuantParams& params = common.params;
   const int64_t columns = weight.columns();
   BURNISH_ASSERT(std::ssize(factor.order) == columns);
   std::vector<int32_t> groups;
   for (const int32_t column : factor.order)
     groups.push_back(static_cast<int32_t>(column / params.group_shape.columns));
-  model.groups = std::make_shared<const std::vector<int32_t>>(std::move(groups));
-  model.block.groups = *model.groups;
-  model.block.factor = factor.lower;
-  model.block.grid = params.grid;
-  model.block.decoded_type = params.product_type();
+  common.groups = std::make_shared<const std::vector<int32_t>>(std::move(groups));
+  common.block.groups = *common.groups;
+  common.block.factor = factor.lower;
+  common.block.grid = params.grid;
+  common.block.decoded_type = params.product_type();
   const std::vector<int32_t> position_of = positions_in(factor.order);
 
   Tensor codes = backend.empty(DType::kI8, weight.shape());
@@ -57,7 +57,7 @@ Tensor sweep_slabs(Sweeper sweeper, const Tensor& weight, const HessianFactor& f
   const int64_t slabs = ceil_div(weight.rows(), sizes.sweep_rows) * sizes.sweep_slabs;
   const int64_t step = round_up(ceil_div(weight.rows(), slabs), 64);
   const auto sweep_slab = [&](int64_t index) {
-    RoundingSweep slab = model;
+    RoundingSweep slab = common;
     const int64_t begin = slab.first_row = index * step;
     const int64_t rows = std::min(step, weight.rows() - begin);
     SweepBlock& block = slab.block;

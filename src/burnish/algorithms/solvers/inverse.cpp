@@ -28,31 +28,32 @@ Tensor invert_triangle(Backend& backend, const Tensor& lower) {
 }
 
 Inverse::Inverse(Backend& backend, Tensor lower) : lower_(std::move(lower)) {
-  const GroupShape corner{kPanel, kPanel};
+  const GroupShape diagonal_block{kPanel, kPanel};
   for (int64_t i = 0; i * kPanel < lower_.rows(); ++i)
-    corners_.push_back(invert_triangle(backend, corner.of(lower_, i, i)));
+    block_inverses_.push_back(invert_triangle(backend, diagonal_block.of(lower_, i, i)));
 }
 
 // Blocked triangular solves: forward substitution for L^T, and then back substitution for L.
 void Inverse::apply(Backend& backend, const Tensor& x) const {
   const int64_t size = lower_.rows();
-  const auto settle = [&](int64_t panel, bool forwards) {
+  const auto solve_panel = [&](int64_t panel, bool forwards) {
     const int64_t begin = panel * kPanel;
     const int64_t end = std::min(begin + kPanel, size);
     const Tensor own = x.slice_columns(begin, end);
     const Tensor rest = ops::copy(backend, own);
-    const GemmOptions less{.transpose_b = forwards, .accumulate = true, .alpha = -1};
+    const GemmOptions subtract{.transpose_b = forwards, .accumulate = true, .alpha = -1};
     if (forwards && begin > 0) {
       backend.gemm(x.slice_columns(0, begin), lower_.slice_rows(begin, end).slice_columns(0, begin),
-                   less, rest);
+                   subtract, rest);
     } else if (!forwards && end < size) {
       backend.gemm(x.slice_columns(end, size),
-                   lower_.slice_rows(end, size).slice_columns(begin, end), less, rest);
+                   lower_.slice_rows(end, size).slice_columns(begin, end), subtract, rest);
     }
-    backend.gemm(rest, corners_[panel], {.transpose_b = forwards}, own);
+    backend.gemm(rest, block_inverses_[panel], {.transpose_b = forwards}, own);
   };
-  for (int64_t panel = 0; panel < std::ssize(corners_); ++panel) settle(panel, true);
-  for (int64_t panel = std::ssize(corners_) - 1; panel >= 0; --panel) settle(panel, false);
+  for (int64_t panel = 0; panel < std::ssize(block_inverses_); ++panel) solve_panel(panel, true);
+  for (int64_t panel = std::ssize(block_inverses_) - 1; panel >= 0; --panel)
+    solve_panel(panel, false);
 }
 
 }  // namespace burnish

@@ -20,7 +20,7 @@ class Inverse {
 
  private:
   Tensor lower_;
-  std::vector<Tensor> corners_;  // The inverses of L's diagonal blocks.
+  std::vector<Tensor> block_inverses_;  // The inverses of L's diagonal blocks.
 };
 
 }  // namespace burnish

@@ -35,14 +35,14 @@ Blocks<Block> slices_of(Blocks<Block> blocks, int64_t begin, int64_t end) {
   return blocks;
 }
 
-// Calls `settle(slices)` on runs of up to `unit` positions, from last to first, and propagates
+// Calls `solve(slices)` on runs of up to `unit` positions, from last to first, and propagates
 // their errors. Recursive halving puts nearly all the arithmetic in a few large matrix products.
-template <typename Block, typename Settle>
+template <typename Block, typename Solve>
 void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t begin, int64_t end, int64_t unit,
-           const Settle& settle) {
-  if (end - begin <= unit) return settle(slices_of(blocks, begin, end));
+           const Solve& solve) {
+  if (end - begin <= unit) return solve(slices_of(blocks, begin, end));
   const int64_t middle = end - std::max<int64_t>((end - begin) / unit / 2, 1) * unit;
-  sweep(backend, blocks, middle, end, unit, settle);
+  sweep(backend, blocks, middle, end, unit, solve);
   std::vector<Product> products;
   for (const Block& block : blocks) {
     products.push_back({block.factor.slice_rows(middle, end).slice_columns(begin, middle),
@@ -50,12 +50,12 @@ void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t begin, int64_t
                         block.corrections.slice_rows(begin, middle)});
   }
   backend.gemm_each(products, {.transpose_a = true, .accumulate = true});
-  sweep(backend, blocks, begin, middle, unit, settle);
+  sweep(backend, blocks, begin, middle, unit, solve);
 }
 
-template <typename Block, typename Settle>
-void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t unit, const Settle& settle) {
-  sweep(backend, blocks, 0, blocks[0].weights.rows(), unit, settle);
+template <typename Block, typename Solve>
+void sweep(Backend& backend, const Blocks<Block>& blocks, int64_t unit, const Solve& solve) {
+  sweep(backend, blocks, 0, blocks[0].weights.rows(), unit, solve);
 }
 
 void round(Backend& backend, const Blocks<SweepBlock>& blocks) {

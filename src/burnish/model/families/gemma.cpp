@@ -44,7 +44,8 @@ DecoderSpec describe_gemma2(const Config& config) {
   return spec;
 }
 
-// Average-pools SigLIP's patches, and passes them through a norm and a matrix that is no module.
+// Average-pools SigLIP's patches, and passes them through a norm and a projection. The projection
+// is a bare parameter and not a linear layer, so it is never quantized.
 class GemmaTower final : public TiledTower {
  public:
   GemmaTower(const Config& config, const std::string& outer, int64_t text_width)

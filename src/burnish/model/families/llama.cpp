@@ -12,7 +12,7 @@ DecoderSpec describe(const Config& config) {
 
 DecoderSpec describe_internlm(const Config& config) {
   const bool bias = config["bias"].or_else(true).boolean();
-  // Its dynamic scaling starts only past the context.
+  // InternLM's dynamic RoPE scaling starts only past the context, so it is left out.
   const Json theta = config["rotary"]["base"].or_else(10000);
   return llama_like(config.defaulting({{"max_position_embeddings", 2048}, {"rope_theta", theta}}),
                     {{bias, bias}});

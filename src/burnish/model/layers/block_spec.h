@@ -39,7 +39,7 @@ struct StageSpec {
   std::vector<LinearSpec> linears;
   /// The index of the first stage that has the same input, if experts are given every token.
   size_t input = 0;
-  std::optional<NormSpec> norm;  // The norm that gives the input. Only that first stage has it.
+  std::optional<NormSpec> norm;  // The norm that gives the input. Only stage `input` has it.
   bool reads_residual = false;   // The input is the residual stream, after any norm.
   bool writes_residual = false;  // The output is added to the residual stream.
   Role role = kPlain;

@@ -9,7 +9,7 @@ struct StageOutline {
   StageSpec spec;
   /// The forward pass. Block loads its `linears`, `norm` and `hooks` as `spec` describes them.
   Stage forward;
-  /// Runs after that, for a forward pass that needs more weights. It may be null.
+  /// Runs once Block has loaded the stage, to read any further weights. It may be null.
   std::function<void(Backend&, const Parameters&, Stage&)> load;
 };
 

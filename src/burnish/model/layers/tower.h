@@ -24,7 +24,7 @@ struct TowerContext {
   /// Reads an image's tiles, each [channels, size, size], as one row for each patch.
   [[nodiscard]] Tensor patches(const Image& image, int64_t tiles, int64_t channels, int64_t size,
                                int64_t patch) const;
-  /// Applies a convolution whose stride equals its kernel size to such rows of patches.
+  /// Applies a convolution whose stride equals its kernel size to a matrix with one row per patch.
   [[nodiscard]] Tensor convolve(const LinearSpec& kernel, const Tensor& patches) const;
 };
 

@@ -14,8 +14,11 @@ Tensor all_kept(Backend& backend, const Shape& shape);
 /// Returns uniform random scores, which do not depend on the number of threads.
 Tensor noise(Backend& backend, const Shape& shape, uint64_t seed);
 
+/// Returns the mask of the largest scores at this sparsity.
 Tensor top(Backend& backend, const Tensor& scores, double sparsity);
+/// Returns `mask` without the fraction `share` of its weights that have the smallest scores.
 Tensor drop_minimum(Backend& backend, const Tensor& scores, const Tensor& mask, double share);
+/// Adds the largest scores outside `mask` to the mask, until its sparsity falls to `sparsity`.
 Tensor grow_maximum(Backend& backend, const Tensor& scores, const Tensor& mask, double sparsity);
 
 }  // namespace burnish::masks
