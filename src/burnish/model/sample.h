@@ -15,10 +15,10 @@ class ImageArrays;
 /// One input of a vision tower: an image, or one tile of it.
 struct Image {
   Interval tokens;         // The positions of its image tokens in its sample.
-  bool continues = false;  // It is a further tile of the previous entry's image.
+  bool continues = false;  // Whether this is a further tile of the previous entry's image.
   int64_t offset = 0;      // The index of its first value among the sample's pixels.
   int64_t patches = 0;     // The number of rows of its hidden states in the tower.
-  /// The grid that its tokens fill, if the model uses M-RoPE.
+  /// The grid that the image's tokens fill, if the model uses M-RoPE.
   int64_t rows = 0;
   int64_t columns = 0;
   /// Mllama pads each image with tiles. These are the number of real tiles and the aspect ratio id.
@@ -38,9 +38,9 @@ struct Sample : std::vector<int32_t> {
 
   /// For each token, whether training predicts it. If it is empty, all tokens are predicted.
   std::vector<uint8_t> labelled;
-  /// The processor's arrays for its images. It is null if there are none.
+  /// The processor's arrays for the sample's images. The pointer is null if there are none.
   std::shared_ptr<const ImageArrays> arrays;
-  /// Its images in order, once Model::prepare_sample has found them.
+  /// The sample's images in order, once Model::prepare_sample has found them.
   std::vector<Image> images;
 };
 using Samples = std::vector<Sample>;
@@ -62,8 +62,21 @@ struct Predictions {
 };
 
 /// Splits samples into consecutive batches of at most `tokens` tokens. A longer sample gets a batch
-/// of its own.
-std::vector<std::span<const Sample>> batch_samples(std::span<const Sample> samples, int64_t tokens);
+/// of its own. `T::size` counts a sample's tokens.
+template <typename T>
+std::vector<std::span<const T>> batch_samples(std::span<const T> samples, int64_t tokens) {
+  std::vector<std::span<const T>> groups;
+  while (!samples.empty()) {
+    size_t count = 1;
+    for (int64_t filled = std::ssize(samples[0]); count < samples.size(); ++count) {
+      filled += std::ssize(samples[count]);
+      if (filled > tokens) break;
+    }
+    groups.push_back(samples.first(count));
+    samples = samples.subspan(count);
+  }
+  return groups;
+}
 
 /// Throws the InputError for a token, found at `place`, that lies outside [0, vocabulary).
 [[noreturn]] void reject_token(const std::string& place, int64_t id, int64_t vocabulary);
