@@ -30,7 +30,7 @@ TEST(Selector, MatchesAsCompressedTensorsDoes) {
 }
 
 QuantizationConfig read_groups(const std::string& groups, const std::string& more = "") {
-  return compressed_tensors_dialect().read(
+  return kCompressedTensorsDialect.read(
       Json::parse("{" + more + R"("ignore": ["re:.*head"], "config_groups": {)" + groups + "}}",
                   "config.json"));
 }

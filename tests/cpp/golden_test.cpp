@@ -87,7 +87,7 @@ class Golden : public BackendTest {
   int expect_converted(const Vector& vector, const std::string& section) {
     const StoredWeights source = source_of(vector, section);
     const StoredWeight& weight = *source.quantized().at(0);
-    QuantizedLayer target = compressed_tensors_dialect().adopt(*weight.layer);
+    QuantizedLayer target = kCompressedTensorsDialect.adopt(*weight.layer);
     target.module = "out";
     const auto packed = std::get<PackedWeight>(source.read_rows(*backend_, weight, 0, target.rows));
     return expect_stored(target, ops::unpack(*backend_, packed), vector.tensors,

@@ -81,7 +81,7 @@ void audit_unused(const Source& source, Findings& findings) {
   const std::set<std::string> strays = findings.subjects_of(repairs::kDropTensors);
   const Parameters& parameters = source.model->parameters();
   // GPTQ's writers give every layer a bias of zeros.
-  const bool pads_biases = source.weights->quantization().dialect == &gptq_dialect();
+  const bool pads_biases = source.weights->quantization().dialect == &kGptqDialect;
   for (const auto& [name, weight] : source.weights->all()) {
     if (parameters.uses(name) || parameters.in_task_head(name) || strays.contains(name)) continue;
     const bool is_lost = !pads_biases && name.ends_with(".bias") &&
@@ -186,7 +186,7 @@ void audit_completeness(const Source& source, const LayerIndex& layer_index, Fin
   if (source.weights->flaws().any_fatal()) return;
   audit_blocks(source, findings);
   const Json cache = quantization_section(source.checkpoint().config())["kv_cache_scheme"];
-  if (source.weights->quantization().dialect == &compressed_tensors_dialect() && !cache.is_null() &&
+  if (source.weights->quantization().dialect == &kCompressedTensorsDialect && !cache.is_null() &&
       source.weights->cache_scales().empty()) {
     findings.add(rules::kMissingTensor.about("cache"), "k_scale",
                  "{} is set, but there is no `k_scale` or `v_scale`. Quantize the model again.",

@@ -17,7 +17,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 bool is_compressed_tensors(const QuantizationConfig& config) {
-  return config.dialect == &compressed_tensors_dialect();
+  return config.dialect == &kCompressedTensorsDialect;
 }
 
 Json::Members groups_of(const Source& source) {

@@ -125,7 +125,7 @@ void audit_layers(const Source& source, const LayerIndex& layer_index, Findings&
   for (const bool of_inputs : {false, true})
     audit_scale_mismatches(source, layer_index, of_inputs, findings);
   // GPTQ's own loaders still accept g_idx.
-  if (source.weights->quantization().dialect == &compressed_tensors_dialect()) {
+  if (source.weights->quantization().dialect == &kCompressedTensorsDialect) {
     for (const StoredWeight* weight : source.weights->quantized())
       audit_layout(*weight->layer, place, findings);
   }

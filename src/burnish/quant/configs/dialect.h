@@ -102,8 +102,6 @@ extern const Dialect kGptOssDialect;
 extern const Dialect kAutoRoundDialect;
 
 std::vector<const Dialect*> all_dialects();
-inline const Dialect& compressed_tensors_dialect() { return kCompressedTensorsDialect; }
-inline const Dialect& gptq_dialect() { return kGptqDialect; }
 
 /// Reads a checkpoint's quantization from its config or side file, and ignores a stale one (see
 /// `leftover_quantization`). Throws UnsupportedFormat for a method, layout or option that has no
