@@ -95,7 +95,7 @@ def calibration(work: Path, options: argparse.Namespace) -> None:
     command += ["--samples", options.samples, "--eval-samples", 0]
     one = measure(*command)
     two = measure(shutil.which("mpirun.mpich") or "mpirun", "-n", 2, *command)
-    exchanged = next(line for line in two.log.splitlines() if "gave the others" in line)
+    exchanged = next(line for line in two.log.splitlines() if "to the other ranks" in line)
     exchanged = re.search(r"[\d.,]+ [kMG]?B", exchanged)[0]
     row(one.seconds, two.seconds, one.seconds / two.seconds, exchanged)
 

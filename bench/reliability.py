@@ -58,7 +58,7 @@ def cost(scratch: Path) -> None:
     for name, blocks, flags in (("GPTQ, 30 blocks", 30, gptq), ("RTN, 1 GB", 180, rtn)):
         model = write_model(scratch / name, "small", blocks)
         run = measure(BURNISH, "compress", model, "-o", scratch / "out", *W4, *flags, "-v")
-        seconds = re.findall(r"\d+ commits? took ([\d.]+) s", run.log)[0]
+        seconds = re.findall(r"Saving the progress \S+ times? took ([\d.]+) s", run.log)[0]
         row(name, f"{float(seconds) / run.seconds:.1%}")
         shutil.rmtree(scratch / "out")
 

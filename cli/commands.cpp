@@ -80,7 +80,8 @@ void print_plan(Terminal& terminal, const CompressResult& result) {
   terminal.print_runtimes(result.runtimes);
   const bool vllm_may_load = !result.runtimes.empty() && result.runtimes[0].status != "refuses";
   if (const auto& sizes = result.tensor_parallel_sizes; !sizes.empty() && vllm_may_load)
-    terminal.print_row("Tensor parallel", fmt::format("{} in vLLM", fmt::join(sizes, ", ")));
+    terminal.print_row("Tensor parallel",
+                       fmt::format("vLLM supports the sizes {}", fmt::join(sizes, ", ")));
   if (result.quantized_layers == 0) return;
   terminal.print_row("Bits per weight", fmt::format("{:.2f} in {}", result.bits_per_weight,
                                                     count_of(result.quantized_layers, "layer")));

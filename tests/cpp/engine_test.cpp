@@ -10,24 +10,6 @@ namespace {
 
 constexpr int64_t kWidth = 16;
 
-// Gives each stage one fixed matrix, in two batches.
-struct FixedEngine final : Engine {
-  FixedEngine(Setup setup, std::vector<Tensor> inputs)
-      : Engine(std::move(setup)), inputs(std::move(inputs)) {}
-
-  void supply(const Request& request) override {
-    ++passes;
-    for (const size_t stage : request.stages) {
-      const Tensor& x = inputs[setup.stages[stage].input];
-      request.on_input(stage, {x.slice_rows(0, 10), {10}});
-      request.on_input(stage, {x.slice_rows(10, x.rows()), {x.rows() - 10}});
-    }
-  }
-
-  std::vector<Tensor> inputs;
-  int passes = 0;
-};
-
 struct RecordingTask final : StageTask {
   [[nodiscard]] bool needs_hessian() const override { return true; }
   [[nodiscard]] double cost() const override { return 1; }
@@ -57,15 +39,23 @@ int passes_for(StageSpec::Role role) {
     inputs.push_back(random_normal({25, kWidth}, i));
     tasks[i] = &recorders[i];
   }
-  FixedEngine engine({*backend, stages}, inputs);
-  solve_stages(context, engine, tasks);
+  int passes = 0;
+  // Gives each stage one fixed matrix, in two batches.
+  const auto supply = [&](const Engine::Request& request) {
+    ++passes;
+    for (const size_t stage : request.stages) {
+      request.on_input(stage, {inputs[stage].slice_rows(0, 10), {10}});
+      request.on_input(stage, {inputs[stage].slice_rows(10, 25), {15}});
+    }
+  };
+  solve_stages(context, {.backend = *backend, .stages = stages, .supply = supply}, tasks);
   for (size_t i = 0; i < recorders.size(); ++i) {
     const Tensor columns = ops::transpose(*backend, inputs[i]);
     EXPECT_TRUE(near(recorders[i].sum, ops::linear(*make_reference_backend(), columns, columns, {}),
                      1e-5, /*lower=*/true));
     EXPECT_EQ(recorders[i].tokens, 25);
   }
-  return engine.passes;
+  return passes;
 }
 
 TEST(Engine, EachTaskGetsTheHessianOfItsInputFromOnePass) {

@@ -248,7 +248,7 @@ TEST_P(Golden, TheOlderPackingIsToldByItsWordCountWhateverTheVersionSays) {
                                             {"weight_zero_point", tensor("zp_packed")},
                                             {"weight_scale", random_normal({11, 3}, 1)},
                                             {"weight_shape", shape}});
-    for (const Format* format : {&pack_quantized_format(), &padded_pack_quantized_format()}) {
+    for (const Format* format : {&kPackQuantizedFormat, &kPaddedPackQuantizedFormat}) {
       const Encoding encoding{{{bits, false}, Strategy::kGroup, 32}, {}, format};
       const Weight weight = load_slab(*backend_, store, describe_layer(store, "", encoding), 0, 11);
       const auto [codes, params, unrounded] =
@@ -316,7 +316,7 @@ TEST_P(Golden, MarlinTilesAreThoseOfCompressedTensorsAndReadBack) {
     const Vector vector(name);
     const Checkpoint checkpoint = as_checkpoint(vector.tensors);
     const QuantizedLayer layer = describe_layer(
-        checkpoint, "f16", {vector.scheme("weights", Operand::kWeights), {}, &marlin24_format()});
+        checkpoint, "f16", {vector.scheme("weights", Operand::kWeights), {}, &kMarlin24Format});
     const QuantParams params{layer.scheme().grid, layer.scheme().group_shape(),
                              vector.tensors.at("f16.input_scale")};
     const Tensor& input = vector.tensors.at("f16.input");

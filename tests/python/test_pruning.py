@@ -224,7 +224,7 @@ def test_autoround_that_goes_astray_keeps_its_start_and_says_so(tiny, ids, out):
         ),
         (
             ["--recipe", recipe_text(WandaPruningModifier={"sparsity": 0.5}, QuIPModifier={})],
-            ["Rotate first"],
+            ["Move it before the pruning"],
         ),
     ],
 )

@@ -16,12 +16,10 @@ AwqSearch::AwqSearch(const std::vector<Stage>& stages, size_t stage, std::vector
 
 void AwqSearch::observe(Backend& backend, const Batch& batch, const Tensor& input) {
   const std::vector<Linear>& linears = stages_[stage_].linears;
-  std::vector<Tensor> outputs;
-  for (const Linear& linear : linears) outputs.push_back(linear(backend, input));
+  auto outputs = map_to_vector(linears, [&](const Linear& one) { return one(backend, input); });
   const Tensor expected = finish(backend, batch, outputs);
   for (size_t i = 0; i < candidates_.size(); ++i) {
-    std::vector<float> inverses;
-    for (const float factor : candidates_[i].factors) inverses.push_back(1 / factor);
+    const auto inverses = map_to_vector(candidates_[i].factors, [](float x) { return 1 / x; });
     const Tensor smoothed = ops::scale(backend, input, {}, inverses);
     for (size_t j = 0; j < changed_.size(); ++j) {
       Linear linear = linears[changed_[j]];

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/ranges.h"
 #include "ops/ops.h"
 #include "ops/sparse.h"
 
@@ -32,9 +33,7 @@ std::vector<double> sparsity_shifts(const std::vector<double>& outliers, double 
   const double slope = *most > *least ? 2 * lambda / (*most - *least) : 0;
   const double mean =
       std::reduce(outliers.begin(), outliers.end()) / static_cast<double>(outliers.size());
-  std::vector<double> shifts;
-  for (const double own : outliers) shifts.push_back(slope * (mean - own));
-  return shifts;
+  return map_to_vector(outliers, [&](double own) { return slope * (mean - own); });
 }
 
 }  // namespace burnish

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json_extent.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace burnish {
@@ -120,9 +121,7 @@ Json Json::text(const std::string& bytes) {
 }
 
 Json Json::texts(const std::vector<std::string>& items) {
-  std::vector<Json> values;
-  for (const std::string& item : items) values.push_back(text(item));
-  return array(values);
+  return array(map_to_vector(items, [](const std::string& item) { return text(item); }));
 }
 
 Json Json::object(const Members& members) {

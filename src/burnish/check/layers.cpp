@@ -72,7 +72,7 @@ void audit_scale_mismatches(const Source& source, const LayerIndex& layer_index,
 }
 
 void audit_layout(const QuantizedLayer& layer, const std::string& place, Findings& findings) {
-  if (layer.encoding.format == &padded_pack_quantized_format()) {
+  if (layer.encoding.format == &kPaddedPackQuantizedFormat) {
     findings.add(rules::kPaddedPacking, layer.module,
                  "{}: the {}-bit codes of {} are padded to whole words, as before "
                  "compressed-tensors 0.18. Later releases decode them to nonsense, with no error.",

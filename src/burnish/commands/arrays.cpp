@@ -8,7 +8,6 @@
 #include "execution/slab_passes.h"
 #include "pipeline/job.h"
 #include "quant/formats/bitmask.h"
-#include "quant/formats/layer_parts.h"
 #include "quant/weights/slabs.h"
 
 namespace burnish {

@@ -74,13 +74,10 @@ TrainingSettings training_settings(const Recipe& recipe, const CompressOptions& 
 // The fraction of all weights that was dropped. Dropping whole experts costs about as much accuracy
 // as pruning that fraction.
 double share_dropped(const Source& source, const Source& written) {
-  const auto weights_of = [](const Source& model) {
-    double count = 0;
-    for (const auto& [name, weight] : model.weights->all())
-      count += static_cast<double>(element_count(weight.shape));
-    return count;
+  const auto size = [](const auto& entry) {
+    return static_cast<double>(element_count(entry.second.shape));
   };
-  return 1 - weights_of(written) / weights_of(source);
+  return 1 - sum_over(written.weights->all(), size) / sum_over(source.weights->all(), size);
 }
 
 // Every error that the headers and the data can show is found before the first layer is touched.

@@ -1,6 +1,7 @@
 #include "burnish/sparse.h"
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/threads.h"
 #include "training/sparsity/config.h"
 #include "training/sparsity/selection.h"
@@ -97,10 +98,9 @@ Sparsifier& Sparsifier::operator=(Sparsifier&& other) noexcept = default;
 Sparsifier::~Sparsifier() = default;
 
 std::vector<Group> Sparsifier::groups() const {
-  std::vector<Group> groups;
-  for (const MaskGroup& group : inside_->core.groups())
-    groups.push_back({group.members, group.pattern, group.algorithm.name, group.options.dump()});
-  return groups;
+  return map_to_vector(inside_->core.groups(), [](const MaskGroup& group) {
+    return Group{group.members, group.pattern, group.algorithm.name, group.options.dump()};
+  });
 }
 
 double Sparsifier::target(size_t group) const {

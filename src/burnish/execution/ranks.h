@@ -5,6 +5,7 @@
 
 #include "backend/communicator.h"
 #include "base/interval.h"
+#include "base/ranges.h"
 #include "burnish/error.h"
 #include "execution/transport.h"
 
@@ -41,9 +42,7 @@ class Ranks {
   /// Returns the items that `assign_tasks` gives to this rank, in their original order.
   template <typename T, typename Cost>
   [[nodiscard]] std::vector<T> assigned_items(std::vector<T> items, Cost cost) const {
-    std::vector<double> costs;
-    for (const T& item : items) costs.push_back(static_cast<double>(cost(item)));
-    const std::vector<int> owners = assign_tasks(costs);
+    const std::vector<int> owners = assign_tasks(map_to_vector<double>(items, cost));
     std::vector<T> kept;
     for (size_t i = 0; i < items.size(); ++i) {
       if (owners[i] == own()) kept.push_back(std::move(items[i]));

@@ -199,9 +199,8 @@ std::string Checkpoint::stamp() const {
 }
 
 std::vector<std::string> Checkpoint::files() const {
-  std::vector<std::string> names;
-  for (const auto& shard : shards_) names.push_back(shard->file().path().filename());
-  return names;
+  return map_to_vector<std::string>(
+      shards_, [](const auto& shard) { return shard->file().path().filename(); });
 }
 
 std::vector<TensorInfo> Checkpoint::tensors() const {
@@ -364,10 +363,9 @@ std::vector<std::vector<TensorInfo>> fill_shards(const std::vector<TensorInfo>& 
 
 int64_t CheckpointWriter::file_bytes(const std::vector<TensorInfo>& tensors,
                                      const Container& container) {
-  int64_t total = 0;
-  for (const std::vector<TensorInfo>& shard : fill_shards(tensors, kShardBytes))
-    total += container.lay_out(shard, shard_metadata()).file_bytes;
-  return total;
+  return sum_over(fill_shards(tensors, kShardBytes), [&](const std::vector<TensorInfo>& shard) {
+    return container.lay_out(shard, shard_metadata()).file_bytes;
+  });
 }
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const std::vector<TensorInfo>& tensors,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/ranges.h"
 #include "tensor/tensor.h"
 
 namespace burnish {
@@ -18,9 +19,7 @@ struct TensorInfo {
 };
 
 inline int64_t bytes_of(const std::vector<TensorInfo>& tensors) {
-  int64_t total = 0;
-  for (const TensorInfo& tensor : tensors) total += tensor.bytes();
-  return total;
+  return sum_over(tensors, &TensorInfo::bytes);
 }
 
 /// A tensor, and where its bytes start in a file.

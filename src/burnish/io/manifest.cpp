@@ -59,8 +59,7 @@ Manifest Manifest::read(const fs::path& folder) {
 }
 
 void Manifest::write(const fs::path& folder) const {
-  std::vector<std::string> names;
-  for (const auto& entry : files) names.push_back(entry.first);
+  const auto names = keys_of(files);
   const Json document = Json::object({{"format_version", kManifestVersion},
                                       {"burnish_version", std::string(version())},
                                       {"settings", settings},

@@ -161,11 +161,7 @@ Checksums SideFiles::checksums() const {
   return result;
 }
 
-std::vector<std::string> SideFiles::names() const {
-  std::vector<std::string> result;
-  for (const auto& entry : files_) result.push_back(entry.first);
-  return result;
-}
+std::vector<std::string> SideFiles::names() const { return keys_of(files_); }
 
 int64_t SideFiles::bytes() const {
   uintmax_t total = 0;

@@ -189,8 +189,7 @@ void add_unused_layers(const Source& source, LayerIndex& layer_index, Log& log) 
     return model.parameters().uses(entry.second.weight.weight().name);
   });
   keep_dense_by_role(source, std::span(kRoleRules).first(2), layers, layer_index, log);
-  std::vector<std::string> rest;
-  for (const auto& entry : layers) rest.push_back(entry.first);
+  const auto rest = keys_of(layers);
   keep_dense(rest, model.spec().task_class.empty() ? "unused layer" : "head layer", layers,
              layer_index, log);
 }

@@ -1,6 +1,7 @@
 #include "model/sample.h"
 
 #include "base/error.h"
+#include "base/ranges.h"
 
 namespace burnish {
 
@@ -21,15 +22,11 @@ void Sample::append(const Sample& other) {
 }
 
 int64_t token_count(std::span<const Sample> samples) {
-  int64_t count = 0;
-  for (const Sample& sample : samples) count += std::ssize(sample);
-  return count;
+  return sum_over(samples, [](const Sample& sample) { return std::ssize(sample); });
 }
 
 std::vector<int64_t> lengths_of(std::span<const Sample> samples) {
-  std::vector<int64_t> lengths;
-  for (const Sample& sample : samples) lengths.push_back(std::ssize(sample));
-  return lengths;
+  return map_to_vector(samples, [](const Sample& sample) { return std::ssize(sample); });
 }
 
 std::vector<int64_t> patches_of(std::span<const Sample> samples) {

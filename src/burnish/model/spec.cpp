@@ -4,16 +4,11 @@
 
 namespace burnish {
 
-int64_t DecoderSpec::rotation_width() const {
-  int64_t total = 0;
-  for (const Rope& rope : ropes) total += rope.width();
-  return total;
-}
+int64_t DecoderSpec::rotation_width() const { return sum_over(ropes, &Rope::width); }
 
 const BlockSpec& DecoderSpec::largest_block() const {
-  std::vector<int64_t> counts;
-  for (const BlockSpec& block : blocks) counts.push_back(weight_count(block.linears()));
-  return blocks[std::max_element(counts.begin(), counts.end()) - counts.begin()];
+  const auto weights = [](const BlockSpec& block) { return weight_count(block.linears()); };
+  return *std::ranges::max_element(blocks, {}, weights);
 }
 
 std::vector<LinearSpec> DecoderSpec::linears() const {

@@ -2,6 +2,7 @@
 
 #include "backend/training_backend.h"
 #include "base/error.h"
+#include "base/ranges.h"
 
 namespace burnish::ops {
 namespace {
@@ -61,8 +62,7 @@ Tensor contiguous(ComputeContext compute, const Tensor& x) {
 }
 
 Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
-  int64_t end = 0;
-  for (const Tensor& piece : parts) end += piece.columns();
+  int64_t end = sum_over(parts, &Tensor::columns);
   Tensor out = compute.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
   end = 0;
   bool followed = false;
@@ -85,8 +85,7 @@ Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
 }
 
 Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts) {
-  int64_t end = 0;
-  for (const Tensor& piece : parts) end += piece.rows();
+  int64_t end = sum_over(parts, &Tensor::rows);
   Tensor out = backend.empty(parts[0].dtype(), {end, parts[0].columns()});
   end = 0;
   for (const Tensor& piece : parts) {

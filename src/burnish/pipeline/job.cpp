@@ -47,8 +47,7 @@ void run_rank(const Runtime& runtime, int place, int threads, MemoryBudget::Limi
       job.backend.wait();
       ranks.wait();  // Other ranks may still be reading the first rank's images.
       if (ranks.count() > 1)
-        job.log.detail("The first of {} ranks gave the others {}.", ranks.count(),
-                       byte_size(ranks.bytes_given()));
+        job.log.detail("Rank 0 sent {} to the other ranks.", byte_size(ranks.bytes_given()));
     });
   } catch (const fs::filesystem_error& error) {
     fail_on_path("use this path", error.path2().empty() ? error.path1() : error.path2(),

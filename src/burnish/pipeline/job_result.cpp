@@ -12,7 +12,7 @@ namespace burnish {
 namespace {
 
 void add_once(std::vector<std::string>& names, std::string_view name) {
-  if (std::count(names.begin(), names.end(), name) == 0) names.emplace_back(name);
+  if (std::ranges::count(names, name) == 0) names.emplace_back(name);
 }
 
 // The algorithm `refine` after the pruner `refine` is named once.
@@ -47,8 +47,7 @@ void describe_pruning(std::span<const StepSummary> steps, CompressResult& result
     if (methods.contains(module.name))
       module.method = methods[module.name] + (module.method.empty() ? "" : " + " + module.method);
   }
-  double total = 0;
-  for (const auto& entry : sizes) total += entry.second;
+  const double total = sum_over(sizes, [](const auto& entry) { return entry.second; });
   for (const auto& [name, size] : sizes) result.sparsity += shares[name] * size / total;
   result.pruned_layers = std::ssize(pruned);
 }
@@ -84,9 +83,8 @@ int64_t quantized_bytes(const std::vector<const StoredWeight*>& layers,
   for (const StoredWeight* weight : layers) {
     for (const TensorInfo& part : weight->layer->tensors()) names.insert(part.name);
   }
-  int64_t bytes = 0;
-  for (const TensorInfo& tensor : output) bytes += names.contains(tensor.name) ? tensor.bytes() : 0;
-  return bytes;
+  return sum_over(output,
+                  [&](const auto& one) { return names.contains(one.name) ? one.bytes() : 0; });
 }
 
 // A layer's error is known only to the rank that wrote the layer.

@@ -18,11 +18,8 @@ namespace {
 fs::path fetch_from_hub(Job& job, const std::string& name, bool outline,
                         const std::string& revision) {
   const std::string id = revision.empty() ? name : fmt::format("{} at {}", name, revision);
-  if (outline) {
-    job.log.note("Fetching the headers of {} from the Hugging Face hub.", id);
-  } else {
-    job.log.note("Fetching {} from the Hugging Face hub, unless it is in the cache.", id);
-  }
+  job.log.note("Fetching {}{} from the Hugging Face hub{}.", outline ? "the headers of " : "", id,
+               outline ? "" : ", unless it is in the cache");
   std::vector<std::string> skip = other_weight_patterns();
   const auto fetch = [&] {
     return outline ? job.companion.outline(name, skip, revision)

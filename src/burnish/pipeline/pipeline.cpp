@@ -16,24 +16,28 @@ Pipeline::Pipeline(const JobRequest& request)
                request.training, request.teacher, log_} {
   const Recipe& recipe = request.recipe;
   for (const Recipe::Step& step : recipe.steps)
-    std::visit([&](const auto& part) { add(make_step(part, request_)); }, step);
+    std::visit([&](const auto& part) { add(part); }, step);
   if (recipe.fit) {
-    add(make_step(*recipe.fit, request_));
+    add(*recipe.fit);
   } else if (!recipe.edits.empty() || !recipe.quantizations.empty()) {
-    add(make_step(recipe, request_));
+    add(recipe);
   }
   for (const bool bitmask : {false, true}) {
     std::vector<SparseStorage> storages = recipe.storage;
     std::erase_if(storages, [&](const SparseStorage& storage) {
       return (storage.bitmask != nullptr) != bitmask;
     });
-    if (!storages.empty()) add(make_step(storages, request_));
+    if (!storages.empty()) add(storages);
   }
   require_served();
 }
 
 // Only sparse storage follows quantization. It is planned from the quantization plan itself.
-void Pipeline::add(std::unique_ptr<Step> step) {
+template <typename Settings>
+void Pipeline::add(const Settings& settings) {
+  // The step's own file defines this function; see step.h.
+  std::unique_ptr<Step> make_step(const Settings& settings, const JobRequest& request);
+  std::unique_ptr<Step> step = make_step(settings, request_);
   const Plan* previous = nullptr;
   for (const StepSummary& summary : summaries_) {
     if (summary.output != nullptr) previous = summary.output;

@@ -35,7 +35,8 @@ class Pipeline {
                                    const ResourceEstimate& estimate);
 
  private:
-  void add(std::unique_ptr<Step> step);
+  template <typename Settings>
+  void add(const Settings& settings);
   [[nodiscard]] Source planned_output(const Plan& plan, const Source& input) const;
   /// The checkpoint that the final step was planned for.
   [[nodiscard]] const Source& last_input() const {

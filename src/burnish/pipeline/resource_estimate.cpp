@@ -56,24 +56,18 @@ int64_t ResourceEstimate::cached_in_memory(const memory::MemoryEstimate& step) c
 }
 
 int64_t ResourceEstimate::peak_memory() const {
-  int64_t most = around_steps_;
-  for (const memory::MemoryEstimate& step : steps_)
-    most = std::max(most, step.working + cached_in_memory(step));
-  return job_.memory.peak(most);
+  const auto bytes = [&](const auto& step) { return step.working + cached_in_memory(step); };
+  return job_.memory.peak(max_over(steps_, bytes, around_steps_));
 }
 
 int64_t ResourceEstimate::spilled_bytes() const {
-  int64_t most = 0;
-  for (const memory::MemoryEstimate& step : steps_)
-    most = std::max(most, step.waiting - cached_in_memory(step));
-  return most * job_.ranks.count();
+  const auto bytes = [&](const auto& step) { return step.waiting - cached_in_memory(step); };
+  return max_over(steps_, bytes) * job_.ranks.count();
 }
 
 // With a GPU, the working memory is on the device, and is not checked here.
 void ResourceEstimate::require_memory() const {
   if (!job_.works_on_host()) return;
-  int64_t most = around_steps_;
-  for (const memory::MemoryEstimate& step : steps_) most = std::max(most, step.working);
   const char* advice = "";
   if (checkpoints_ > 0) {
     advice =
@@ -84,13 +78,12 @@ void ResourceEstimate::require_memory() const {
         "That is one block with its statistics and one batch; other samples can be kept on disk. A "
         "shorter --seq-len needs less, and --method search far less.";
   }
-  job_.memory.require(most, advice);
+  job_.memory.require(max_over(steps_, &memory::MemoryEstimate::working, around_steps_), advice);
 }
 
 // The resume state holds two copies of the hidden states during a commit.
 void ResourceEstimate::require_space(Output& output) const {
-  int64_t waiting = 0;
-  for (const memory::MemoryEstimate& step : steps_) waiting = std::max(waiting, step.waiting);
+  const int64_t waiting = max_over(steps_, &memory::MemoryEstimate::waiting);
   const bool copies = job_.ranks.is_first() && !output.folder().supports_hard_links();
   output.require_space(
       std::max(outputs_, copies ? 2 * last_output_ : 0) + checkpoints_ + spilled_bytes(),

@@ -266,16 +266,13 @@ Recipe uniform_recipe(CompressOptions options, const std::string& scheme) {
 }
 
 std::vector<std::string> method_names() {
-  std::vector<std::string> names;
-  for (const Algorithm* algorithm : all_algorithms()) names.emplace_back(algorithm->name);
+  auto names = map_to_vector<std::string>(all_algorithms(), &Algorithm::name);
   names.emplace_back(kAwqSmoother.name);
   return names;
 }
 
 std::vector<std::string> pruner_names() {
-  std::vector<std::string> names;
-  for (const Pruner* pruner : all_pruners()) names.emplace_back(pruner->name);
-  return names;
+  return map_to_vector<std::string>(all_pruners(), &Pruner::name);
 }
 
 Json sparsity_flags(const CompressOptions& options) {

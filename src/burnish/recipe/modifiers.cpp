@@ -32,17 +32,15 @@ Modifier find_modifier(const std::string& name, const Json& fields) {
   add_quantization_modifiers(modifiers);
   add_edit_modifiers(modifiers);
   add_sparsity_modifiers(modifiers);
-  std::vector<std::string> names;
   for (const Modifier& modifier : modifiers) {
     if (modifier.name == name) return modifier;
     if (std::ranges::count(modifier.keys, name) > 0) {
       throw InputError("{} is a key, but is at the level of the modifiers. Indent it further.",
                        fields.place());
     }
-    names.push_back(modifier.name);
   }
   throw InputError("{} is not a modifier. The nearest is `{}`.", fields.place(),
-                   nearest(name, names));
+                   nearest(name, map_to_vector(modifiers, &Modifier::name)));
 }
 
 }  // namespace

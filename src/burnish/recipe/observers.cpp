@@ -38,8 +38,7 @@ constexpr auto kKinds = std::to_array<Kind>({
 });
 
 const Kind& find_kind(const Json& name) {
-  std::vector<std::string> names;
-  for (const Kind& kind : kKinds) names.emplace_back(kind.name);
+  const auto names = map_to_vector<std::string>(kKinds, &Kind::name);
   return kKinds[name.or_else(names[0]).choice(names)];
 }
 

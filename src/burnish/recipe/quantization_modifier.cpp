@@ -168,7 +168,7 @@ class QuantizationReader {
     if (!encoding.format->holds(encoding.weights)) {
       name.reject("a format that holds " + encoding.weights.description());
     }
-    if (encoding.format == &marlin24_format())
+    if (encoding.format == &kMarlin24Format)
       name.reject("none: ask a `SparseStorageModifier` for it");
     return encoding;
   }

@@ -25,8 +25,10 @@ void Recipe::require_lasting_zeros() const {
   const auto check = [&](const Edits& later) {
     for (const Edit& edit : later) {
       if (!pruned || !std::holds_alternative<Rotating>(edit)) continue;
-      throw InputError("{} would fill in the zeros that pruning leaves before it. Rotate first.",
-                       std::get<Rotating>(edit).place);
+      throw InputError(
+          "{} would fill in the zeros that pruning leaves before it. Move it "
+          "before the pruning modifier.",
+          std::get<Rotating>(edit).place);
     }
   };
   for (const Step& step : steps) {

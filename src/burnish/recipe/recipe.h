@@ -141,7 +141,7 @@ struct Training {
 
 struct SparseStorage {
   [[nodiscard]] std::string_view format() const {
-    return bitmask != nullptr ? bitmask->name : marlin24_format().name;
+    return bitmask != nullptr ? bitmask->name : kMarlin24Format.name;
   }
 
   std::string place;

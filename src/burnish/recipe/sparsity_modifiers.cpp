@@ -212,7 +212,7 @@ void add_sparsity_modifiers(std::vector<Modifier>& modifiers) {
 
 std::vector<std::string> sparse_format_names() {
   return {std::string(kBitmask.name), std::string(kBitmask24.name),
-          std::string(marlin24_format().name), "dense"};
+          std::string(kMarlin24Format.name), "dense"};
 }
 
 void add_storage(const Json& name, SparseStorage storage, Recipe& recipe) {

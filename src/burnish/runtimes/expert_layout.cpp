@@ -62,12 +62,10 @@ ExpertLayout choose_dense_layout(const Source& source, const ExpertLayout& curre
   for (const auto& known : source.architecture.experts().dense_layouts)
     layouts.push_back(known.first);
   const auto failures = [&](const ExpertLayout& layout) {
-    std::vector<bool> fails;
-    for (const InferenceRuntime* runtime : runtimes) {
-      fails.push_back(runtime->dense_experts_outcome(source.architecture, layout, storage) >=
-                      LoadOutcome::kMisreads);
-    }
-    return fails;
+    return map_to_vector(runtimes, [&](const InferenceRuntime* runtime) {
+      return runtime->dense_experts_outcome(source.architecture, layout, storage) >=
+             LoadOutcome::kMisreads;
+    });
   };
   return *std::ranges::min_element(layouts, {}, failures);
 }

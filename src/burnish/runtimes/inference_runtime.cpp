@@ -24,12 +24,10 @@ Limit worst_of(const std::vector<Limit>& limits) {
 }
 
 double PlannedLayers::weights_in(const LayerNames& names) const {
-  int64_t count = 0;
-  for (const std::vector<QuantizedLayer>& set : sets) {
-    for (const QuantizedLayer& layer : set)
-      count += names.contains(layer.module) ? layer.rows * layer.columns : 0;
-  }
-  return static_cast<double>(count);
+  const auto size = [&](const QuantizedLayer& layer) {
+    return names.contains(layer.module) ? layer.rows * layer.columns : 0;
+  };
+  return static_cast<double>(sum_over(sets, [&](const auto& set) { return sum_over(set, size); }));
 }
 
 std::string InferenceRuntime::what_it_does(LoadOutcome outcome) const {
@@ -61,8 +59,7 @@ InferenceRuntimes RuntimeChoice::targets(const Architecture& architecture) const
 }
 
 std::vector<std::string> runtime_names() {
-  std::vector<std::string> names;
-  for (const InferenceRuntime* runtime : all_runtimes()) names.push_back(runtime->key);
+  auto names = map_to_vector(all_runtimes(), &InferenceRuntime::key);
   names.emplace_back("none");
   return names;
 }
@@ -76,10 +73,7 @@ RuntimeChoice parse_runtime(const std::string& text) {
 }
 
 std::vector<RuntimeSupport> runtime_support(const RuntimeView& view) {
-  std::vector<RuntimeSupport> runtimes;
-  for (const InferenceRuntime* runtime : all_runtimes())
-    runtimes.push_back(runtime->support(runtime->limits(view)));
-  return runtimes;
+  return map_to_vector(all_runtimes(), [&](auto* one) { return one->support(one->limits(view)); });
 }
 
 std::vector<RuntimeSupport> runtime_support(const Source& source) {

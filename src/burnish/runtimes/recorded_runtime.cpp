@@ -24,12 +24,14 @@ std::string_view storage_kind(const Encoding& encoding, std::string_view method)
   if (method != kCompressedTensorsDialect.method) return "";
   const Format* format = encoding.format;
   const Scheme& weights = encoding.weights;
-  if (format == &nvfp4_format()) return "nvfp4";
-  if (format == &mxfp4_format() || format == &mxfp6_format()) return "mxfp4";
-  if (format == &mxfp8_format()) return "mxfp8";
-  if (format->name == pack_quantized_format().name)
+  if (format == &kNvfp4Format) return "nvfp4";
+  if (format == &kMxfp4Format || format == &kMxfp6Format) return "mxfp4";
+  if (format == &kMxfp8Format) return "mxfp8";
+  if (format->name == kPackQuantizedFormat.name)
     return weights.grid.symmetric ? "packed" : "asymmetric";
-  if (format == &marlin24_format()) return "";
+  if (format != &kIntQuantizedFormat && format != &kFloatQuantizedFormat &&
+      format != &kNaiveQuantizedFormat)
+    return "";
   return weights.grid.floating ? "fp8" : "int8";
 }
 

@@ -51,13 +51,13 @@ std::string packed_embedding(const QuantizedLayer& layer) {
 }
 
 std::string old_layout(const QuantizedLayer& layer) {
-  if (layer.encoding.format != &padded_pack_quantized_format()) return "";
+  if (layer.encoding.format != &kPaddedPackQuantizedFormat) return "";
   return fmt::format("the packed words of {} are padded, as before compressed-tensors 0.18",
                      layer.module);
 }
 
 std::string dropped_layout(const QuantizedLayer& layer) {
-  if (layer.encoding.format != &marlin24_format() && !layer.scattered) return "";
+  if (layer.encoding.format != &kMarlin24Format && !layer.scattered) return "";
   return fmt::format("compressed-tensors has dropped {}", layer.scattered ? "g_idx" : "marlin-24");
 }
 

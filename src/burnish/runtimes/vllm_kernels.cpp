@@ -62,9 +62,7 @@ class KernelChooser {
   [[nodiscard]] bool is_compressed_tensors() const {
     return shard_.method == kCompressedTensorsDialect.method;
   }
-  [[nodiscard]] bool is_packed() const {
-    return layer_.encoding.format == &pack_quantized_format();
-  }
+  [[nodiscard]] bool is_packed() const { return layer_.encoding.format == &kPackQuantizedFormat; }
   [[nodiscard]] bool is_mx(int bits) const {
     return weights_.grid.scaling == Scaling::kPowerOfTwo && weights_.grid.bits == bits;
   }
@@ -100,7 +98,7 @@ class KernelChooser {
     }
     if (is_compressed_tensors() && std::ranges::count(kReadFormats, format.name) == 0)
       return refuse_layout("layout", fmt::format("it does not read {}", format.name));
-    if (&format == &padded_pack_quantized_format())
+    if (&format == &kPaddedPackQuantizedFormat)
       return refuse_layout(Limit::kPadded,
                            "its packed words are padded, as before compressed-tensors 0.18");
     const Grid& grid = weights_.grid;

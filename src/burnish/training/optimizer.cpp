@@ -44,10 +44,9 @@ double SparseOptimizer::sparsity() const {
 }
 
 double SparseOptimizer::gradient_norm() const {
-  double total = 0;
-  for (const TrainedTensor& tensor : tensors_)
-    total += backend_.training().squared_norm(tensor.gradient, tensor.mask);
-  return std::sqrt(total);
+  return std::sqrt(sum_over(tensors_, [&](const TrainedTensor& tensor) {
+    return backend_.training().squared_norm(tensor.gradient, tensor.mask);
+  }));
 }
 
 OptimizerStep SparseOptimizer::step_for(double rate, double norm, bool decays) const {

@@ -13,16 +13,13 @@ namespace burnish {
 namespace {
 
 int64_t weights_in(const Model& model) {
-  int64_t count = 0;
-  for (const HeldTensor& tensor : model.parameters().list(model.spec()))
-    count += element_count(tensor.stored.shape);
-  return count;
+  return sum_over(model.parameters().list(model.spec()),
+                  [](const HeldTensor& tensor) { return element_count(tensor.stored.shape); });
 }
 
 SparseOptimizer start_optimizer(Context& context, const Model& model,
                                 const TrainingRun& training_run) {
-  std::vector<Tensor> weights;
-  for (const HeldTensor& tensor : model.parameters().held()) weights.push_back(tensor.values);
+  const auto weights = map_to_vector(model.parameters().held(), &HeldTensor::values);
   return {context.backend,
           training_run.settings.optimizer,
           {training_run.groups, parameters_of(model)},
@@ -63,10 +60,10 @@ void warn_of_late_pruning(const TrainingRun& training_run, Log& log) {
 }  // namespace
 
 std::vector<sparse::Parameter> parameters_of(const Model& model) {
-  std::vector<sparse::Parameter> parameters;
-  for (const HeldTensor& tensor : model.parameters().list(model.spec()))
-    parameters.push_back({tensor.name, tensor.shape()});
-  return parameters;
+  const auto describe = [](const HeldTensor& one) {
+    return sparse::Parameter{one.name, one.shape()};
+  };
+  return map_to_vector(model.parameters().list(model.spec()), describe);
 }
 
 void TrainingRun::check(Backend& backend, const std::vector<int64_t>& lengths) const {
@@ -187,8 +184,7 @@ double Trainer::accumulate_gradient(const Backprop& backprop, const Samples& sam
 }
 
 void Trainer::run() {
-  std::vector<Tensor> gradients;
-  for (const TrainedTensor& tensor : optimizer_.tensors()) gradients.push_back(tensor.gradient);
+  const auto gradients = map_to_vector(optimizer_.tensors(), &TrainedTensor::gradient);
   const TrainingSettings& settings = run_.settings;
   const Backprop backprop(context_.backend, model_, gradients, run_.teacher,
                           settings.gradient_checkpointing);

@@ -49,10 +49,9 @@ LeastSquares::LeastSquares(Backend& backend, const CalibrationStats& statistics,
 // The damping uses the median, because a few massive channels would dominate the mean.
 std::vector<float> LeastSquares::damped_diagonal(double damping) const {
   const float median = nonzero_median(hessian_diagonal_);
-  std::vector<float> diagonal;
-  for (const float own : hessian_diagonal_)
-    diagonal.push_back(own + static_cast<float>(damping) * (own + median));
-  return diagonal;
+  return map_to_vector(hessian_diagonal_, [&](float own) {
+    return own + static_cast<float>(damping) * (own + median);
+  });
 }
 
 HessianFactor LeastSquares::factor(std::vector<int32_t> order,

@@ -68,8 +68,7 @@ QuantizedWeight assemble(Backend& backend, const std::vector<QuantizedWeight>& p
                          const std::vector<int32_t>& rows) {
   const std::vector<int32_t> positions = positions_in(rows);
   const auto joined = [&](const auto& table_of) {
-    std::vector<Tensor> tables;
-    for (const QuantizedWeight& piece : pieces) tables.push_back(table_of(piece));
+    const auto tables = map_to_vector<Tensor>(pieces, table_of);
     return tables[0].defined()
                ? ops::gather_rows(backend, ops::join_rows(backend, tables), positions)
                : Tensor();

@@ -25,9 +25,8 @@ void ColumnStats::merge(Ranks& ranks) {
 }
 
 std::vector<float> ColumnStats::spreads() const {
-  std::vector<float> result;
-  for (const Column& column : columns_) result.push_back(column.greatest - column.least);
-  return result;
+  return map_to_vector(columns_,
+                       [](const Column& column) { return column.greatest - column.least; });
 }
 
 bool ColumnStats::finite() const {
@@ -36,11 +35,9 @@ bool ColumnStats::finite() const {
 }
 
 std::vector<float> ColumnStats::means(double Column::*sum) const {
-  std::vector<float> result;
-  for (const Column& column : columns_) {
-    result.push_back(static_cast<float>(column.*sum / static_cast<double>(tokens_)));
-  }
-  return result;
+  return map_to_vector(columns_, [&](const Column& column) {
+    return static_cast<float>(column.*sum / static_cast<double>(tokens_));
+  });
 }
 
 std::vector<float> mean_squares_of_rows(Backend& backend, const Tensor& x) {

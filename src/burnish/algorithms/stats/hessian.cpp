@@ -58,8 +58,7 @@ std::optional<HessianFactor> Hessian::factor(Backend& backend, double damping,
 
 std::optional<HessianFactor> Hessian::factor(Backend& backend, std::vector<int32_t> order,
                                              std::span<const float> diagonal) const {
-  std::vector<float> ordered;
-  for (const int32_t column : order) ordered.push_back(diagonal[column]);
+  auto ordered = map_to_vector(order, [&](int32_t column) { return diagonal[column]; });
   for (const KeptFactor& kept : factors_) {
     if (kept.factor.order == order && kept.diagonal == ordered) return kept.factor;
   }

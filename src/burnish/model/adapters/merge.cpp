@@ -210,9 +210,7 @@ class MergePlanner {
           "belongs to `{}`. Merge it with peft's merge_and_unload(), and compress the result.",
           module, found.rbegin()->second);
     }
-    std::vector<std::string> names;
-    for (const auto& [order, name] : found) names.push_back(name);
-    return names;
+    return map_to_vector(found, [](const auto& entry) { return entry.second; });
   }
 
   void add_layers(const std::string& module,

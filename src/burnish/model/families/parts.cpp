@@ -194,8 +194,9 @@ int64_t read_rotary_width(const Json& share, int64_t head_dim) {
       static_cast<int64_t>(share.or_else(1).number(0, 1) * static_cast<double>(head_dim));
   if (width > 0 && width % 2 == 0) return width;
   throw InputError(
-      "{}: rotary positions need an even number of values, but a head_dim of {} gives {}.",
-      share.location(), head_dim, width);
+      "{}: RoPE needs an even number of dimensions, but would rotate {} of a head's {}. Correct "
+      "`head_dim` or the partial rotary factor.",
+      share.location(), width, head_dim);
 }
 
 }  // namespace burnish

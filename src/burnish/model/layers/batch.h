@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ranges.h"
 #include "model/layers/kv_cache.h"
 #include "model/sample.h"
 
@@ -79,9 +80,7 @@ struct Batch {
   /// Returns the length of each segment, or the number of the image's patches.
   [[nodiscard]] std::vector<int64_t> lengths() const {
     if (image != nullptr) return {image->patches};
-    std::vector<int64_t> result;
-    for (const Segment& segment : segments) result.push_back(std::ssize(segment.ids));
-    return result;
+    return map_to_vector(segments, [](const Segment& segment) { return std::ssize(segment.ids); });
   }
   /// Removes the named tensors, which must all be features, and returns them in numeric order.
   std::vector<Tensor> take_features() {

@@ -46,15 +46,15 @@ std::vector<float> from_first_image(const Batch& batch) {
 }  // namespace
 
 // The forward pass of one batch. Unless `needs_output` is set, it stops after the last stage that
-// the observer asks for.
+// the hook asks for.
 class Block::Run {
  public:
-  Run(const Block& block, ComputeContext compute, const Batch& batch, const Observer* observer,
+  Run(const Block& block, ComputeContext compute, const Batch& batch, const Hook* hook,
       const SublayerRange* range, bool needs_output)
       : block_(block),
         compute_(compute),
         context_{{compute.backend, compute.tape}, batch, block.ranks_},
-        observer_(observer),
+        hook_(hook),
         needs_output_(needs_output),
         remaining_(block.sublayers_),
         residual_(batch.hidden) {
@@ -71,8 +71,8 @@ class Block::Run {
     if (stage == sublayer.stages.begin) enter(sublayer);
     const bool ends = next_stage_ == sublayer.stages.end;
     if (run_stage(stage, ends ? ending_compute(sublayer) : context_.compute) && !ends) return true;
-    if (observer_ != nullptr && observer_->on_routing && !state_.routing.experts.empty())
-      observer_->on_routing(state_.routing);
+    if (hook_ != nullptr && hook_->on_routing && !state_.routing.experts.empty())
+      hook_->on_routing(state_.routing);
     remaining_ = remaining_.subspan(1);
     if (!needs_output_ && (remaining_.empty() || !watches_from(sublayer.stages.end))) return false;
     leave(sublayer);
@@ -101,15 +101,15 @@ class Block::Run {
   }
 
   [[nodiscard]] bool watches(size_t stage) const {
-    return observer_ != nullptr && observer_->stages.contains(stage);
+    return hook_ != nullptr && hook_->stages.contains(stage);
   }
-  // Returns whether the observer or a hook needs anything from stage `first` or a later one.
+  // Returns whether the hook or a KV cache's range statistics need anything from stage `first` or a
+  // later one.
   [[nodiscard]] bool watches_from(size_t first) const {
     const auto reports = [&](const Stage& stage) {
-      return (stage.hooks && (*stage.hooks)[kKeys].watch) ||
-             (stage.expert && observer_->on_routing);
+      return (stage.hooks && (*stage.hooks)[kKeys].watch) || (stage.expert && hook_->on_routing);
     };
-    return observer_->stages.lower_bound(first) != observer_->stages.end() ||
+    return hook_->stages.lower_bound(first) != hook_->stages.end() ||
            std::any_of(block_.stages_.begin() + static_cast<int64_t>(first), block_.stages_.end(),
                        reports);
   }
@@ -134,6 +134,7 @@ class Block::Run {
       return;
     }
     if (sublayer.gate != 1) result = ops::scale(context_.compute, result, sublayer.gate);
+    // A cross-attention block's MLP changes only the tokens from a sample's first image on.
     if (block_.needs_images_ && is_last(sublayer))
       result = ops::scale(compute_.untaped(), result, from_first_image(context_.batch), {});
     if (sublayer.output_norm) result = (*sublayer.output_norm)(context_.compute, result);
@@ -141,7 +142,7 @@ class Block::Run {
     if (sublayer.post_norm) residual_ = (*sublayer.post_norm)(context_.compute, residual_);
   }
 
-  // Lets a stage's layers and its observer share one reduced-precision copy of their input. With a
+  // Lets a stage's layers and its hook share one reduced-precision copy of their input. With a
   // tape there is none, because the tape would keep the copy until the backward pass.
   [[nodiscard]] Tensor shared(const Tensor& input) const {
     return compute_.tape == nullptr ? compute_.backend.with_cast_cache(input) : input;
@@ -155,13 +156,13 @@ class Block::Run {
     const bool feeds_watched = stage.expert && !second && watches(index + 1);
     if (stage.expert) {
       const bool watched = watches(index) || feeds_watched;
-      if (!second) context_.all_tokens = watched && observer_->all_tokens;
+      if (!second) context_.all_tokens = watched && hook_->all_tokens;
       if (!context_.all_tokens && state_.routing.experts[*stage.expert].tokens.empty()) return true;
       if (!watched && !needs_output_) return true;
     }
     const Tensor input = stage.prepare ? shared(stage.prepare(context_, state_)) : state_.input;
     if (!input.defined()) return true;
-    if (watches(index)) observer_->on_input(index, input);
+    if (watches(index)) hook_->on_input(index, input);
     if (!needs_output_ && stage.expert && !feeds_watched) return true;
     if (!needs_output_ && !watches_from(index + 1)) return false;
     for (const Linear& linear : stage.linears) state_.outputs.push_back(linear(compute, input));
@@ -172,7 +173,7 @@ class Block::Run {
   const Block& block_;
   ComputeContext compute_;
   BlockContext context_;
-  const Observer* observer_;
+  const Hook* hook_;
   bool needs_output_;
   std::span<const Sublayer> remaining_;  // The sublayers that have not ended.
   int64_t next_stage_ = 0;
@@ -182,13 +183,13 @@ class Block::Run {
 };
 
 Block::Observation::Observation(const Block& block, Backend& backend, const Batch& batch,
-                                const Observer& observer, const SublayerRange* range) {
+                                const Hook& hook, const SublayerRange* range) {
   if (block.needs_images_) {
     with_images_ = SamplesWithImages(backend, batch).batch;
     if (with_images_.segments.empty()) return;
   }
-  run_ = std::make_unique<Run>(block, backend, block.needs_images_ ? with_images_ : batch,
-                               &observer, range, false);
+  run_ = std::make_unique<Run>(block, backend, block.needs_images_ ? with_images_ : batch, &hook,
+                               range, false);
 }
 
 Block::Observation::~Observation() = default;
@@ -242,14 +243,14 @@ std::vector<SublayerRange> Block::sublayer_ranges() const {
   return ranges;
 }
 
-void Block::forward(ComputeContext compute, Batch& batch, const Observer* observer,
+void Block::forward(ComputeContext compute, Batch& batch, const Hook* hook,
                     const SublayerRange* range) const {
   Backend& backend = compute.backend;
   if (!needs_images_) {
-    batch.hidden = Run(*this, compute, batch, observer, range, true).run();
+    batch.hidden = Run(*this, compute, batch, hook, range, true).run();
   } else if (const SamplesWithImages some(backend, batch); !some.rows.empty()) {
     batch.hidden = some.put_back(backend, batch.hidden,
-                                 Run(*this, compute, some.batch, observer, range, true).run());
+                                 Run(*this, compute, some.batch, hook, range, true).run());
   }
   if (!added_features_ || (range != nullptr && range->stages.end < std::ssize(stages_))) return;
   // The addition is in place and off the tape, since adding a constant changes no gradient.
@@ -261,9 +262,9 @@ void Block::forward(ComputeContext compute, Batch& batch, const Observer* observ
   });
 }
 
-void Block::observe(Backend& backend, const Batch& batch, const Observer& observer,
+void Block::observe(Backend& backend, const Batch& batch, const Hook& hook,
                     const SublayerRange* range) const {
-  Observation(*this, backend, batch, observer, range).finish();
+  Observation(*this, backend, batch, hook, range).finish();
 }
 
 }  // namespace burnish

@@ -15,11 +15,13 @@ struct SublayerRange {
   bool ends_in_addition;
 };
 
-/// One transformer block with its weights in memory. Calibration, evaluation, decoding and training
-/// all run this same list of stages.
+/// One transformer block with its weights in memory. It is a list of sublayers, and each sublayer
+/// is a list of stages. Calibration, evaluation, decoding and training all run it through
+/// `forward`.
 class Block {
  public:
-  struct Observer {
+  /// Callbacks that see the inside of a forward pass, like a forward hook in PyTorch.
+  struct Hook {
     std::set<size_t> stages;
     /// Receives the input of each of `stages`, except that of an expert that has no tokens.
     std::function<void(size_t stage, const Tensor& input)> on_input;
@@ -39,11 +41,11 @@ class Block {
 
   /// Replaces the batch's hidden states with the output of the block, or of one range, and extends
   /// the batch's KV caches. With `compute.only_records`, the output's values may be left unset.
-  void forward(ComputeContext compute, Batch& batch, const Observer* observer = nullptr,
+  void forward(ComputeContext compute, Batch& batch, const Hook* hook = nullptr,
                const SublayerRange* range = nullptr) const;
 
-  /// Runs only the stages that lead to what `observer` asks for, and does not change the batch.
-  void observe(Backend& backend, const Batch& batch, const Observer& observer,
+  /// Runs only the stages that lead to what `hook` asks for, and does not change the batch.
+  void observe(Backend& backend, const Batch& batch, const Hook& hook,
                const SublayerRange* range = nullptr) const;
 
   class Observation;
@@ -72,13 +74,13 @@ class Block {
 /// lockstep, and need not hold every stage's input at once. All arguments must outlive this.
 class Block::Observation {
  public:
-  Observation(const Block& block, Backend& backend, const Batch& batch, const Observer& observer,
+  Observation(const Block& block, Backend& backend, const Batch& batch, const Hook& hook,
               const SublayerRange* range = nullptr);
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
   ~Observation();
 
-  /// Runs the next stage. Returns false once the observer has nothing more to see.
+  /// Runs the next stage. Returns false once the hook has nothing more to see.
   bool step();
   /// Runs all the stages that are left.
   void finish();

@@ -13,9 +13,7 @@ std::vector<int32_t> Fold::source_indices() const {
 
 std::vector<StageSpec> BlockSpec::stages() const {
   Outline outline(*this);
-  std::vector<StageSpec> result;
-  for (StageOutline& stage : outline.stages) result.push_back(std::move(stage.spec));
-  return result;
+  return map_to_vector(outline.stages, [](StageOutline& stage) { return std::move(stage.spec); });
 }
 
 std::vector<LinearSpec> BlockSpec::linears() const {

@@ -18,8 +18,7 @@ Intervals Columns::locate(Interval part) const {
 void Columns::shard(std::vector<LinearSpec>& layers, Interval own, int64_t units) {
   const Interval channels = own.times(width() / units);
   Intervals& rows = layers[linear].cut.rows;
-  int64_t first = 0;
-  for (const Interval earlier : rows) first += earlier.size();
+  const int64_t first = sum_over(rows, &Interval::size);
   for (const Interval added : locate(channels)) rows.push_back(added);
   *this = {linear, first, channels.size()};
 }

@@ -30,9 +30,7 @@ struct LinearSpec {
 };
 
 inline int64_t weight_count(const std::vector<LinearSpec>& layers) {
-  int64_t count = 0;
-  for (const LinearSpec& layer : layers) count += layer.inputs * layer.outputs;
-  return count;
+  return sum_over(layers, [](const LinearSpec& layer) { return layer.inputs * layer.outputs; });
 }
 
 /// Returns the name of the module that holds `layer`, such as "model.layers.0.self_attn".

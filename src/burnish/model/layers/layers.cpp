@@ -28,9 +28,8 @@ Tensor row_parallel(Backend& backend, const Linear& linear, const Linear::Share&
 }  // namespace
 
 Tensor take_columns(ComputeContext compute, const Tensor& x, const Intervals& runs) {
-  std::vector<Tensor> parts;
-  for (const auto [begin, end] : runs) parts.push_back(x.slice_columns(begin, end));
-  return ops::join_columns(compute, parts);
+  const auto slice = [&](Interval run) { return x.slice_columns(run.begin, run.end); };
+  return ops::join_columns(compute, map_to_vector(runs, slice));
 }
 
 Tensor pick(ComputeContext compute, std::span<const Tensor> outputs, const Columns& columns) {

@@ -62,8 +62,7 @@ Tensor TowerContext::convolve(const LinearSpec& kernel, const Tensor& patches) c
 }
 
 void Tower::place_images(const Sample& sample, std::vector<Image>& images) const {
-  int64_t needed = 0;
-  for (const Image& image : images) needed += image.tokens.size();
+  const int64_t needed = sum_over(images, [](const Image& image) { return image.tokens.size(); });
   if (const int64_t found = std::count(sample.begin(), sample.end(), image_token); found != needed)
     throw InputError("it has {}, but its images need {}", count_of(found, "image token"), needed);
   auto next = sample.begin();

@@ -10,8 +10,7 @@ bool computes_keys(const Segment& segment) { return segment.position == 0; }
 
 // Returns the features of the real tiles of the segment's images, and then of the padding tiles.
 std::vector<Tensor> states_of(const Segment& segment) {
-  std::vector<Tensor> states;
-  for (const ImageFeatures& image : segment.image_features()) states.push_back(image.features);
+  auto states = map_to_vector(segment.image_features(), &ImageFeatures::features);
   for (const ImageFeatures& image : segment.image_features()) {
     for (const auto& padding : image.named) states.push_back(padding.second);
   }

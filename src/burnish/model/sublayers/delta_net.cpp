@@ -9,10 +9,8 @@ namespace {
 std::vector<float> read_values(const Tensor& x, const Intervals& indices, int64_t step = 1,
                                int64_t first = 0) {
   const Tensor values = x.host();
-  std::vector<float> result;
-  for (const int32_t index : indices_in(indices))
-    result.push_back(values.row<float>(0)[index * step + first]);
-  return result;
+  return map_to_vector(indices_in(indices),
+                       [&](int32_t index) { return values.row<float>(0)[index * step + first]; });
 }
 
 // Computes the input of the output layer from the projections' outputs. It records no gradient.

@@ -130,9 +130,7 @@ memory::MemoryEstimate BackwardPass::memory(WorkSizes sizes, const Model& model,
                                             int64_t held) {
   const DecoderSpec& spec = model.spec();
   const BlockSpec& block = spec.largest_block();
-  int64_t widest = 0;
-  for (const LinearSpec& linear : block.linears())
-    widest = std::max(widest, weight_count({linear}));
+  const int64_t widest = max_over(block.linears(), [](auto& one) { return weight_count({one}); });
   const int64_t blocks = memory::loaded(sizes, model, lengths) + memory::kFloat * widest +
                          2 * memory::forward(sizes, block, lengths) +
                          memory::taped_experts(sizes, block, lengths);

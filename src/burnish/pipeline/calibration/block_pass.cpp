@@ -21,16 +21,7 @@ BlockWorkload::BlockWorkload(const Model& model, int64_t index, const std::vecto
 }
 
 double BlockWorkload::for_samples(SequentialCalibrator::PassCost cost) const {
-  double total = 0;
-  for (const int64_t length : lengths) total += cost(spec, length);
-  return total;
-}
-
-int64_t BlockWorkload::largest_stage(
-    const std::function<int64_t(const std::vector<LinearSpec>& stage)>& bytes) const {
-  int64_t most = 0;
-  for (const std::vector<LinearSpec>& stage : stages) most = std::max(most, bytes(stage));
-  return most;
+  return sum_over(lengths, [&](int64_t length) { return cost(spec, length); });
 }
 
 Activations PassList::run(SequentialCalibrator& calibrator, std::span<const Sample> samples,
@@ -38,7 +29,7 @@ Activations PassList::run(SequentialCalibrator& calibrator, std::span<const Samp
   Activations activations;
   Activations reference;
   std::vector<Activations*> used;  // The resume state stores them in this order.
-  if (uses(BlockPass::kActivations)) used.push_back(&activations);
+  if (uses(BlockPass::kCompressed)) used.push_back(&activations);
   if (uses(BlockPass::kReference)) used.push_back(&reference);
   Job& job = calibrator.job();
   const Model& model = calibrator.model();
@@ -74,7 +65,7 @@ PassMemory PassList::memory(const BlockWorkload& work, PassMemory floor) const {
 }
 
 int64_t PassList::cached_bytes(const Model& model, const std::vector<int64_t>& lengths) const {
-  const bool both = uses(BlockPass::kActivations) && uses(BlockPass::kReference);
+  const bool both = uses(BlockPass::kCompressed) && uses(BlockPass::kReference);
   return memory::hidden(model.spec(), lengths, both ? 2 : 1);
 }
 
@@ -88,18 +79,15 @@ bool needs_output(const SequentialCalibrator& calibrator, int64_t end) {
 }
 
 BlockPass forward_pass(BlockPass::Inputs which, int64_t end) {
-  return {.uses = which,
-          .run =
-              [=](BlockState& state) {
-                if (!needs_output(state.calibrator, end)) return;
-                Activations& input =
-                    which == BlockPass::kReference ? state.reference : state.activations;
-                state.calibrator.pass(state.block, input, true, cost::forward);
-              },
-          .cost =
-              [=](const BlockWorkload& work) {
-                return work.index + 1 < end ? work.for_samples(cost::forward) : 0;
-              }};
+  const auto run = [=](BlockState& state) {
+    if (!needs_output(state.calibrator, end)) return;
+    Activations& input = which == BlockPass::kReference ? state.reference : state.activations;
+    state.calibrator.pass(state.block, input, true, cost::forward);
+  };
+  const auto cost = [=](const BlockWorkload& work) {
+    return work.index + 1 < end ? work.for_samples(cost::forward) : 0;
+  };
+  return {which, run, cost};
 }
 
 void replay_solves(BlockState& state, bool uses_reference,
@@ -120,8 +108,7 @@ void replay_solves(BlockState& state, bool uses_reference,
 }
 
 BlockPass precision_pass(std::function<int(const BlockSpec& block)> bits_of) {
-  return {.uses = BlockPass::kActivations,
-          .run = [bits_of = std::move(bits_of)](BlockState& state) {
+  return {.uses = BlockPass::kCompressed, .run = [bits_of = std::move(bits_of)](BlockState& state) {
             state.calibrator.choose_precision(state.block, state.activations,
                                               bits_of(state.calibrator.spec()));
           }};

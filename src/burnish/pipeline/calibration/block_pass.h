@@ -28,9 +28,6 @@ struct BlockWorkload {
 
   /// The sum of `cost` over the samples.
   [[nodiscard]] double for_samples(SequentialCalibrator::PassCost cost) const;
-  /// The most that `bytes` gives for any of the `stages`.
-  [[nodiscard]] int64_t largest_stage(
-      const std::function<int64_t(const std::vector<LinearSpec>& stage)>& bytes) const;
   [[nodiscard]] int64_t weights() const { return weight_count(spec.linears()); }
   /// The memory of one batch on its way through the block.
   [[nodiscard]] int64_t batch_bytes() const { return memory::forward(sizes, spec, lengths); }
@@ -58,7 +55,7 @@ struct PassMemory {
 };
 
 struct BlockPass {
-  enum Inputs { kNoData = 0, kActivations = 1, kReference = 2, kBoth = 3 };
+  enum Inputs { kNoData = 0, kCompressed = 1, kReference = 2, kBoth = 3 };
 
   Inputs uses = kNoData;
   std::function<void(BlockState& state)> run;
@@ -87,6 +84,17 @@ struct PassList {
   SequentialCalibrator::Traversal traversal;
   std::vector<BlockPass> passes;
 };
+
+/// Returns the block's linear layers whose names are keys of `selected`, by the index of the stage.
+std::map<size_t, std::vector<Linear*>> linears_by_stage(Block& block, const auto& selected) {
+  std::map<size_t, std::vector<Linear*>> stages;
+  for (size_t i = 0; i < block.stages().size(); ++i) {
+    for (Linear& linear : block.stages()[i].linears) {
+      if (selected.contains(linear.name)) stages[i].push_back(&linear);
+    }
+  }
+  return stages;
+}
 
 /// Whether a later block needs the current block's output, if only the first `end` blocks of the
 /// language model are compressed. The head counts as a block after the last.

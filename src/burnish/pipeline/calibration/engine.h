@@ -26,29 +26,21 @@ struct LayerInput {
   std::vector<float> token_weights;
 };
 
-class Engine {
- public:
-  struct Setup {
-    Backend& backend;               // It sums the statistics, in the precision of the inputs.
-    std::vector<StageSpec> stages;  // The stages of the block.
-    bool experts_see_all_tokens = true;
-    /// The stage whose error is measured at its output. Other errors are measured at inputs.
-    std::optional<size_t> output_stage;
-  };
+struct Engine {
   struct Request {
     std::set<size_t> stages;
     std::set<size_t> with_reference;  // The `stages` that also need LayerInput::reference.
     std::function<void(size_t stage, const LayerInput& input)> on_input;
   };
 
-  explicit Engine(Setup setup) : setup(std::move(setup)) {}
-  virtual ~Engine() = default;
-
+  Backend& backend;               // It sums the statistics, in the precision of the inputs.
+  std::vector<StageSpec> stages;  // The stages of the block.
+  bool experts_see_all_tokens = true;
   /// Runs all of this rank's samples, and reports each input of the requested stages. It is called
   /// once for each group of stages whose statistics fit in memory together.
-  virtual void supply(const Request& request) = 0;
-
-  const Setup setup;
+  std::function<void(const Request& request)> supply;
+  /// The stage whose error is measured at its output. Other errors are measured at inputs.
+  std::optional<size_t> output_stage;
 };
 
 /// Collects statistics of one stage's input, and then solves for the stage's layers.
@@ -81,7 +73,7 @@ using StageTasks = std::map<size_t, StageTask*>;  // By the index of the stage.
 /// Collects the tasks' statistics from the engine, and divides their solves among the ranks by
 /// cost. Experts are calibrated in groups whose Hessians fit in memory, with one pass over the data
 /// for each group.
-void solve_stages(Context& context, Engine& engine, const StageTasks& tasks);
+void solve_stages(Context& context, const Engine& engine, const StageTasks& tasks);
 
 /// The most floats that a block's Hessians take at once. Error correlations take as many again.
 int64_t hessian_floats(const BlockSpec& block);

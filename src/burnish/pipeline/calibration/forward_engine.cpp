@@ -8,45 +8,23 @@
 
 namespace burnish {
 
-class SequentialCalibrator::ForwardEngine final : public Engine {
- public:
-  ForwardEngine(SequentialCalibrator& calibrator, const Block& block, Activations& activations,
-                bool propagates, PassCost cost)
-      : Engine({calibrator.backend_, calibrator.spec().stages(),
-                calibrator.job_.experts_see_all_tokens}),
-        calibrator_(calibrator),
-        block_(block),
-        activations_(activations),
-        propagates_(propagates),
-        cost_(cost) {}
-
-  // Only the first pass counts as progress, and counts the experts' tokens.
-  void supply(const Request& request) override {
-    const bool first = std::exchange(first_, false);
-    BURNISH_ASSERT(first || !propagates_);
-    const auto report = [&](size_t stage, const Tensor& input) {
-      request.on_input(stage, {input, calibrator_.batch().lengths()});
-    };
-    Block::Observer observer{request.stages, report, setup.experts_see_all_tokens};
-    std::vector<int64_t> counts;
-    if (first) observer.on_routing = expert_counter(counts);
-    calibrator_.pass(block_, activations_, propagates_, first ? cost_ : nullptr, &observer);
-    if (first) calibrator_.report_experts(counts);
-  }
-
- private:
-  SequentialCalibrator& calibrator_;
-  const Block& block_;
-  Activations& activations_;
-  bool propagates_;
-  PassCost cost_;
-  bool first_ = true;
-};
-
 void SequentialCalibrator::run(const Block& block, Activations& activations, bool propagates,
                                PassCost cost, const StageTasks& tasks) {
-  ForwardEngine engine(*this, block, activations, propagates, cost);
-  solve_stages(job_, engine, tasks);
+  int passes = 0;
+  const auto supply = [&](const Engine::Request& request) {
+    // Only the first pass counts as progress, and counts the experts' tokens.
+    const bool first = passes++ == 0;
+    BURNISH_ASSERT(first || !propagates);
+    const auto report = [&](size_t stage, const Tensor& input) {
+      request.on_input(stage, {input, batch().lengths()});
+    };
+    Block::Hook hook{request.stages, report, job_.experts_see_all_tokens};
+    std::vector<int64_t> counts;
+    if (first) hook.on_routing = expert_counter(counts);
+    pass(block, activations, propagates, first ? cost : nullptr, &hook);
+    if (first) report_experts(counts);
+  };
+  solve_stages(job_, {backend_, spec().stages(), job_.experts_see_all_tokens, supply}, tasks);
 }
 
 void SequentialCalibrator::run_on_head(const FinalLayers& final_layers,

@@ -49,12 +49,12 @@ void SequentialCalibrator::choose_precision(Block& block, const Activations& act
   Backend& backend = job_.backend;
   if (&backend.with_compute_type(ComputeType::kAny16Bit) == &backend || activations.empty()) return;
   double largest = 0;
-  Block::Observer observer{.on_input = [&](size_t stage, const Tensor& input) {
+  Block::Hook hook{.on_input = [&](size_t stage, const Tensor& input) {
     const Weight& weight = block.stages()[stage].linears[0].weight;
     largest = std::max(largest, approximation_error(backend, input, weight));
   }};
-  for (size_t stage = 0; stage < block.stages().size(); ++stage) observer.stages.insert(stage);
-  block.observe(backend, start_of(backend, activations[0]), observer);
+  for (size_t stage = 0; stage < block.stages().size(); ++stage) hook.stages.insert(stage);
+  block.observe(backend, start_of(backend, activations[0]), hook);
 
   needs_float_ = largest > std::ldexp(1, 2 * (1 - bits));
   backend_ = needs_float_ ? backend : backend.with_compute_type(ComputeType::kAny16Bit);

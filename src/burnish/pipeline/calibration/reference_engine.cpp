@@ -26,9 +26,7 @@ std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& s
         stage.reads_residual ? -1 : (stage.writes_residual ? sublayers.stages.end : place);
     by_depth[corrects_residual ? INT64_MAX : depth][index] = task;
   }
-  std::vector<StageTasks> levels;
-  for (auto& entry : by_depth) levels.push_back(std::move(entry.second));
-  return levels;
+  return map_to_vector(by_depth, [](auto& entry) { return std::move(entry.second); });
 }
 
 // The next norm divides each token by its RMS, so a token's error is measured relative to its RMS.
@@ -42,82 +40,73 @@ std::vector<float> inverse_sizes(Backend& backend, const Tensor& hidden) {
 }  // namespace
 
 // Supplies the inputs of the sublayers between two additions to the residual stream.
-class SequentialCalibrator::ReferenceEngine final : public Engine {
- public:
+struct SequentialCalibrator::ReferenceRun {
   // One model's block and its activations.
   struct Stream {
     const Block& block;
     Activations& activations;
   };
 
-  ReferenceEngine(SequentialCalibrator& calibrator, Stream compressed, Stream dense,
-                  const SublayerRange& sublayers, std::optional<size_t> output_stage)
-      : Engine({calibrator.backend_, calibrator.spec().stages(),
-                calibrator.job_.experts_see_all_tokens, output_stage}),
-        calibrator_(calibrator),
-        compressed_(compressed),
-        dense_(dense),
-        sublayers_(sublayers) {}
-
-  void supply(const Request& request) override {
-    for (size_t i = 0; i < compressed_.activations.size() && !request.stages.empty(); ++i) {
-      Batch batch = fetch(setup.backend, compressed_.activations[i]);
-      calibrator_.batch_ = &batch;
-      if (setup.output_stage) {
-        compare_outputs(request, batch, dense_.activations[i]);
+  void operator()(const Engine::Request& request) const {
+    for (size_t i = 0; i < compressed.activations.size() && !request.stages.empty(); ++i) {
+      Batch batch = fetch(backend, compressed.activations[i]);
+      calibrator.batch_ = &batch;
+      if (output_stage) {
+        compare_outputs(request, batch, dense.activations[i]);
       } else {
-        compare_inputs(request, batch, fetch(setup.backend, dense_.activations[i]));
+        compare_inputs(request, batch, fetch(backend, dense.activations[i]));
       }
-      setup.backend.wait();
+      backend.wait();
     }
-    calibrator_.batch_ = nullptr;
+    calibrator.batch_ = nullptr;
   }
 
- private:
   // The dense block runs in lockstep with the compressed one, so only one stage's dense input is
   // held at a time. Every expert sees every token, so all their inputs would not fit in memory.
-  void compare_inputs(const Request& request, const Batch& batch, const Batch& reference) {
+  void compare_inputs(const Engine::Request& request, const Batch& batch,
+                      const Batch& reference) const {
+    const bool all_tokens = calibrator.job_.experts_see_all_tokens;
     std::map<size_t, Tensor> wanted;
-    const Block::Observer dense_observer{request.with_reference,
-                                         [&](size_t stage, const Tensor& x) { wanted[stage] = x; },
-                                         setup.experts_see_all_tokens};
-    std::optional<Block::Observation> dense;
+    const Block::Hook dense_hook{request.with_reference,
+                                 [&](size_t stage, const Tensor& x) { wanted[stage] = x; },
+                                 all_tokens};
+    std::optional<Block::Observation> dense_run;
     if (!request.with_reference.empty())
-      dense.emplace(dense_.block, setup.backend, reference, dense_observer, &sublayers_);
+      dense_run.emplace(dense.block, backend, reference, dense_hook, &sublayers);
 
     const auto compare = [&](size_t stage, const Tensor& x) {
       for (bool more = request.with_reference.contains(stage); more && !wanted.contains(stage);)
-        more = dense->step();
+        more = dense_run->step();
       const auto own = wanted.extract(stage);
       request.on_input(stage, {x, batch.lengths(), own ? own.mapped() : Tensor()});
     };
-    compressed_.block.observe(setup.backend, batch,
-                              {request.stages, compare, setup.experts_see_all_tokens}, &sublayers_);
-    // The observers of the KV cache's scales also see the dense block's keys and values.
-    if (dense) dense->finish();
+    compressed.block.observe(backend, batch, {request.stages, compare, all_tokens}, &sublayers);
+    // The range statistics of the KV cache also see the dense block's keys and values.
+    if (dense_run) dense_run->finish();
   }
 
   // The last layer can correct the whole error of the residual stream, wherever that arose. This
   // also advances the reference activations past these sublayers.
-  void compare_outputs(const Request& request, Batch& batch, Batch& cached) {
-    Backend& backend = setup.backend;
+  void compare_outputs(const Engine::Request& request, Batch& batch, Batch& cached) const {
     Batch reference = fetch(backend, cached);
-    dense_.block.forward(backend, reference, nullptr, &sublayers_);
+    dense.block.forward(backend, reference, nullptr, &sublayers);
     LayerInput input{.lengths = batch.lengths()};
-    const Block::Observer observer{request.stages,
-                                   [&](size_t /*stage*/, const Tensor& x) { input.values = x; }};
-    compressed_.block.forward(backend, batch, &observer, &sublayers_);
-    calibrator_.model_.check_output(backend, reference, calibrator_.index());
+    const Block::Hook hook{request.stages,
+                           [&](size_t /*stage*/, const Tensor& x) { input.values = x; }};
+    compressed.block.forward(backend, batch, &hook, &sublayers);
+    calibrator.model_.check_output(backend, reference, calibrator.index());
     input.token_weights = inverse_sizes(backend, reference.hidden);
     input.output_error = ops::subtract(backend, reference.hidden, batch.hidden);
-    request.on_input(*setup.output_stage, input);
-    replace_hidden(calibrator_.job_, cached, reference.hidden);
+    request.on_input(*output_stage, input);
+    replace_hidden(calibrator.job_, cached, reference.hidden);
   }
 
-  SequentialCalibrator& calibrator_;
-  Stream compressed_;
-  Stream dense_;
-  const SublayerRange& sublayers_;
+  SequentialCalibrator& calibrator;
+  Backend& backend;
+  Stream compressed;
+  Stream dense;
+  const SublayerRange& sublayers;
+  std::optional<size_t> output_stage;
 };
 
 void SequentialCalibrator::run_with_reference(const Block& block, Activations& activations,
@@ -136,15 +125,16 @@ void SequentialCalibrator::run_with_reference(const Block& block, Activations& a
     const bool corrects_residual =
         sublayers.ends_in_addition && tasks.contains(last) && tasks.at(last)->uses_reference();
     for (const StageTasks& level : levels) {
-      ReferenceEngine engine(
-          *this, {block, activations}, {dense, reference}, sublayers,
-          corrects_residual && level.contains(last) ? std::optional(last) : std::nullopt);
-      solve_stages(job_, engine, level);
+      ReferenceRun run{*this, backend_, {block, activations}, {dense, reference}, sublayers};
+      if (corrects_residual && level.contains(last)) run.output_stage = last;
+      solve_stages(job_,
+                   {backend_, spec().stages(), job_.experts_see_all_tokens, run, run.output_stage},
+                   level);
       job_.log.advance(work_of_pass);
     }
     if (!corrects_residual) pass(dense, reference, true, nullptr, nullptr, &sublayers);
     std::vector<int64_t> counts;
-    const Block::Observer counter{.on_routing = expert_counter(counts)};
+    const Block::Hook counter{.on_routing = expert_counter(counts)};
     pass(block, activations, true, nullptr, &counter, &sublayers);
     report_experts(counts);
     job_.log.advance(work_of_pass);

@@ -6,7 +6,6 @@
 
 #include "algorithms/stats/columns.h"
 #include "base/error.h"
-#include "data/sampling.h"
 #include "model/cost.h"
 #include "model/memory.h"
 #include "pipeline/calibration/activations.h"

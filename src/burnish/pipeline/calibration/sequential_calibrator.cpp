@@ -1,6 +1,5 @@
 #include "pipeline/calibration/sequential_calibrator.h"
 
-#include "base/error.h"
 #include "base/threads.h"
 
 namespace burnish {
@@ -9,8 +8,8 @@ namespace burnish {
 // Hessian reorders columns: in 16 bits, 3% of a first block's codes differ from those in float32.
 SequentialCalibrator::SequentialCalibrator(Job& job, const Model& model, bool uses_reference)
     : job_(job),
-      backend_(uses_reference ? job.backend.with_compute_type(ComputeType::kAny16Bit)
-                              : job.backend.with_compute_type(ComputeType::kBFloat16)),
+      backend_(job.backend.with_compute_type(uses_reference ? ComputeType::kAny16Bit
+                                                            : ComputeType::kBFloat16)),
       model_(model) {}
 
 // Each block is one chunk of the journal. After the tower's last block, the image features become
@@ -91,10 +90,10 @@ std::future<Block> SequentialCalibrator::read_ahead(int64_t index) const {
 }
 
 void SequentialCalibrator::pass(const Block& block, Activations& activations, bool propagates,
-                                PassCost cost, const Block::Observer* observer,
+                                PassCost cost, const Block::Hook* hook,
                                 const SublayerRange* sublayers) {
   // A pass that only propagates may use reduced precision, since serving rounds far more coarsely.
-  Backend& backend = observer != nullptr || needs_float_
+  Backend& backend = hook != nullptr || needs_float_
                          ? backend_.get()
                          : backend_.get().with_compute_type(ComputeType::kAny16Bit);
   Tensor next = activations.empty() ? Tensor() : backend.upload(activations[0].hidden);
@@ -104,9 +103,9 @@ void SequentialCalibrator::pass(const Block& block, Activations& activations, bo
     batch.rotation = backend.upload(batch.rotation);
     batch_ = &batch;
     if (propagates) {
-      block.forward(backend, batch, observer, sublayers);
+      block.forward(backend, batch, hook, sublayers);
     } else {
-      block.observe(backend, batch, *observer, sublayers);
+      block.observe(backend, batch, *hook, sublayers);
     }
     // The upload of the next batch overlaps with the device's work on this one.
     if (i + 1 < activations.size()) next = backend.upload(activations[i + 1].hidden);

@@ -48,9 +48,9 @@ class SequentialCalibrator {
   [[nodiscard]] const BlockSpec& spec() const { return model_.spec().block(index_); }
 
   /// Runs `activations` through the current block. With `propagates` they are replaced by its
-  /// output, and without it there must be an observer. `cost` may be null.
+  /// output, and without it there must be a hook. `cost` may be null.
   void pass(const Block& block, Activations& activations, bool propagates, PassCost cost,
-            const Block::Observer* observer = nullptr, const SublayerRange* sublayers = nullptr);
+            const Block::Hook* hook = nullptr, const SublayerRange* sublayers = nullptr);
   /// The batch that `pass` is running.
   [[nodiscard]] const Batch& batch() const { return *batch_; }
 
@@ -71,11 +71,10 @@ class SequentialCalibrator {
   void report_experts(const std::vector<int64_t>& own_counts) const;
 
  private:
-  class ForwardEngine;
-  class ReferenceEngine;
+  struct ReferenceRun;
 
   [[nodiscard]] std::future<Block> read_ahead(int64_t index) const;
-  /// Returns an observer that counts each expert's tokens. `counts` stays empty if none is routed.
+  /// Returns a hook that counts each expert's tokens. `counts` stays empty if none is routed.
   static std::function<void(const Routing&)> expert_counter(std::vector<int64_t>& counts);
 
   Job& job_;

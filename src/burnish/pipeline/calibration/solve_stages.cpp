@@ -9,15 +9,13 @@ int64_t square_of(const StageSpec& stage) {
 
 // The floats that experts' Hessians may take at once. It keeps memory proportional to the block.
 int64_t expert_hessian_budget(const std::vector<StageSpec>& stages) {
-  int64_t weights = 0;
-  for (const StageSpec& stage : stages) weights += weight_count(stage.linears);
-  return weights / 8;
+  return sum_over(stages, [](const StageSpec& stage) { return weight_count(stage.linears); }) / 8;
 }
 
 class StageSolver {
  public:
-  StageSolver(Context& context, Engine& engine, const StageTasks& tasks)
-      : context_(context), engine_(engine), stages_(engine.setup.stages), tasks_(tasks) {}
+  StageSolver(Context& context, const Engine& engine, const StageTasks& tasks)
+      : context_(context), engine_(engine), stages_(engine.stages), tasks_(tasks) {}
 
   void run() {
     for (const std::vector<size_t>& group : form_groups()) {
@@ -33,13 +31,13 @@ class StageSolver {
     std::optional<Hessian> hessian;
     std::optional<ErrorCorrelation> correlation;
     int64_t tokens = 0;
-    size_t observer = 0;  // The stage at which the input is accumulated.
+    size_t accumulating_stage = 0;  // The first stage that reads the input.
     size_t readers = 0;
     bool feeds_experts = false;
   };
 
   [[nodiscard]] bool is_routed(size_t stage) const {
-    return stages_[stage].role == StageSpec::kExpert && !engine_.setup.experts_see_all_tokens;
+    return stages_[stage].role == StageSpec::kExpert && !engine_.experts_see_all_tokens;
   }
 
   Input& input_of(size_t stage) {
@@ -56,9 +54,9 @@ class StageSolver {
     for (const auto& [stage, task] : tasks_) {
       const bool is_expert = stages_[stage].role == StageSpec::kExpert;
       Input& input = input_of(stage);
-      if (input.readers++ == 0) input.observer = stage;
+      if (input.readers++ == 0) input.accumulating_stage = stage;
       input.feeds_experts = input.feeds_experts || is_expert;
-      const bool counts = is_expert && input.observer == stage && task->needs_hessian();
+      const bool counts = is_expert && input.accumulating_stage == stage && task->needs_hessian();
       if (counts && floats > 0 && floats + square_of(stages_[stage]) > limit) {
         groups.emplace_back();
         floats = 0;
@@ -76,12 +74,12 @@ class StageSolver {
       const StageTask& task = *tasks_.at(stage);
       Input& input = input_of(stage);
       if (task.observes()) request.stages.insert(stage);
-      if (input.observer != stage || !task.needs_hessian()) continue;
+      if (input.accumulating_stage != stage || !task.needs_hessian()) continue;
       const LinearSpec& linear = stages_[stage].linears[0];
       input.hessian.emplace(context_.backend, linear.inputs);
       // The dense model may route different tokens to an expert, so there is nothing to compare.
       if (!task.uses_reference() || is_routed(stage)) continue;
-      if (stage == engine_.setup.output_stage) {
+      if (stage == engine_.output_stage) {
         input.correlation.emplace(context_.backend, ErrorCorrelation::kOutputs, linear.outputs,
                                   linear.inputs);
       } else {
@@ -94,7 +92,7 @@ class StageSolver {
   }
 
   void add(size_t stage, const LayerInput& given) {
-    Backend& backend = engine_.setup.backend;
+    Backend& backend = engine_.backend;
     StageTask& task = *tasks_.at(stage);
     const auto rotated = [&, transform = task.transform()](const Tensor& values) {
       return transform ? (*transform)(backend, values) : values;
@@ -102,7 +100,7 @@ class StageSolver {
     Tensor x = rotated(given.values);
     task.observe(x, given.lengths);
     Input& input = input_of(stage);
-    if (input.observer != stage) return;
+    if (input.accumulating_stage != stage) return;
     Tensor error;
     if (given.reference.defined()) error = ops::subtract(backend, rotated(given.reference), x);
     if (given.output_error.defined()) {
@@ -117,14 +115,13 @@ class StageSolver {
   // All communication comes before the first solve, so that no rank waits for another's solve.
   void solve(const std::vector<size_t>& group) {
     Ranks& ranks = context_.ranks;
-    std::vector<double> costs;
-    for (const size_t stage : group) costs.push_back(tasks_.at(stage)->cost());
+    const auto costs = map_to_vector(group, [&](size_t stage) { return tasks_.at(stage)->cost(); });
     const std::vector<int> owners = ranks.assign_tasks(costs);
     for (size_t i = 0; i < group.size(); ++i) {
       owners_[group[i]] = owners[i];
       tasks_.at(group[i])->merge();
       Input& input = input_of(group[i]);
-      if (input.observer != group[i]) continue;
+      if (input.accumulating_stage != group[i]) continue;
       input.tokens = ranks.total(input.tokens);
       const int to = input.readers > 1 ? Transport::kEveryone : owners[i];
       if (input.hessian) input.hessian->merge(context_.backend, ranks, to);
@@ -149,7 +146,7 @@ class StageSolver {
   }
 
   Context& context_;
-  Engine& engine_;
+  const Engine& engine_;
   const std::vector<StageSpec>& stages_;
   const StageTasks& tasks_;
   std::map<std::tuple<bool, size_t, bool>, Input> inputs_;
@@ -158,7 +155,7 @@ class StageSolver {
 
 }  // namespace
 
-void solve_stages(Context& context, Engine& engine, const StageTasks& tasks) {
+void solve_stages(Context& context, const Engine& engine, const StageTasks& tasks) {
   StageSolver(context, engine, tasks).run();
 }
 

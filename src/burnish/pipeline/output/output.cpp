@@ -1,7 +1,6 @@
 #include "pipeline/output/output.h"
 
 #include "base/error.h"
-#include "base/text.h"
 #include "burnish/version.h"
 #include "data/fingerprint.h"
 #include "io/checksum.h"

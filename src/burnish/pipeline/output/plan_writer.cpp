@@ -224,9 +224,7 @@ std::string fingerprint(Context& context, const Checkpoint& checkpoint) {
 }
 
 double checking_cost(const std::vector<TensorInfo>& tensors) {
-  double total = 0;
-  for (const TensorInfo& tensor : tensors) total += slab_pass_cost(element_count(tensor.shape));
-  return total;
+  return sum_over(tensors, [](auto& one) { return slab_pass_cost(element_count(one.shape)); });
 }
 
 }  // namespace burnish

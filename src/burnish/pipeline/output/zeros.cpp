@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "base/error.h"
 #include "execution/slab_passes.h"
 #include "ops/sparse.h"
 

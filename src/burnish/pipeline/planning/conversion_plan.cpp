@@ -80,9 +80,9 @@ Plan plan_conversion(const Source& source, const Dialect* dialect, RuntimeChoice
       plan.sets.push_back({{adopt_layer(*weight, *dialect)}});
       if (adjust) adjust(plan.sets.back().layers[0].target);
     }
-    keep_dense_for_runtimes(plan, source, layer_index, *dialect, log);
     plan.attention = config.attention;
     plan.transform_config = config.transform_config;
+    keep_dense_for_runtimes(plan, source, layer_index, *dialect, log);
     complete_plan(plan, source, layer_index, dialect, log);
   } catch (const InputError& error) {
     throw InputError(

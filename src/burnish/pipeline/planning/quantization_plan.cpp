@@ -214,8 +214,8 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
     plan.sets.push_back(set_of(assigned));
     for (const LinearLayer* layer : assigned.layers) layers.emplace(layer->name, layer);
   }
-  keep_dense_for_runtimes(plan, source, layer_index, kCompressedTensorsDialect, log);
   plan_attention(recipe, source, plan, log);
+  keep_dense_for_runtimes(plan, source, layer_index, kCompressedTensorsDialect, log);
   if (plan.sets.empty() && !plan.attention && !recipe.quantizations.empty()) {
     throw InputError("{} leaves nothing to quantize: every layer is ignored or kept dense.",
                      recipe.from_flags ? "--ignore" : recipe.quantizations[0].place);

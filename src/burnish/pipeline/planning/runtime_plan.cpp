@@ -151,8 +151,7 @@ void require_served(const Plan& plan, const Source& source, const std::string& g
                      target.gpu->description(), release, worst.message);
   }
   warn_once_each(limits, log);
-  std::vector<std::string> kernels;
-  for (const auto& entry : counts) kernels.push_back(entry.first);
+  const auto kernels = keys_of(counts);
   if (!kernels.empty() && worst.outcome == LoadOutcome::kLoads)
     log.note("On {}, vLLM {} runs this with {}.", target.gpu->name, release, list_of(kernels));
 }

@@ -95,8 +95,10 @@ void BlockEditor::rotate(const RotationEdit& edit) {
   const auto& first = std::get<Tensor>(block_.stages()[0].linears[0].weight);
   if (index_ == 0 && model_.parameters().weights().quantized().empty() &&
       looks_pruned(ops::count_nonzeros(context_.backend, first), element_count(first.shape())))
-    context_.log.warn("The source looks pruned, and {} fills in its zeros. Rotate first.",
-                      edit.place);
+    context_.log.warn(
+        "The source looks pruned, and {} fills in its zeros. Rotate the unpruned model "
+        "in a separate job, and then prune the output of that job.",
+        edit.place);
   if (edit.fuses_norms) fuse_norms(context_.backend, block_, spec.blocks[index_]);
   apply_transforms(context_.backend, block_, spec.blocks[index_], edit.transforms);
   const std::vector<Transform> residual =
@@ -133,14 +135,14 @@ void BlockEditor::smooth(const SmoothingEdit& edit, const SetFinder& set_of,
                    looks_ahead ? cost::hessian_pass : cost::forward, tasks);
   }
   if (looks_ahead) {
-    Block::Observer judge{.on_input = [&](size_t stage, const Tensor& input) {
+    Block::Hook hook{.on_input = [&](size_t stage, const Tensor& input) {
       searches.at(stage).awq_search().observe(calibrator.backend(), calibrator.batch(), input);
     }};
     for (auto& [stage, search] : searches) {
-      if (search.awq_search().is_open()) judge.stages.insert(stage);
+      if (search.awq_search().is_open()) hook.stages.insert(stage);
     }
-    calibrator.pass(block_, activations, propagates, AwqSearch::cost, &judge);
-    for (const size_t stage : judge.stages) searches.at(stage).awq_search().merge(context_.ranks);
+    calibrator.pass(block_, activations, propagates, AwqSearch::cost, &hook);
+    for (const size_t stage : hook.stages) searches.at(stage).awq_search().merge(context_.ranks);
   }
 
   // A check runs the whole block, so the folds inside experts share one check.

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "model/cost.h"
-#include "model/sublayers/experts.h"
 #include "tensor/buffer_pool.h"
 
 namespace burnish {
@@ -74,9 +73,7 @@ int64_t bytes_on_heap(const BlockWorkload& work) {
   return total;
 }
 
-int64_t most_weights(const BlockWorkload& work) {
-  return work.largest_stage([](const Layers& stage) { return weight_count(stage); });
-}
+int64_t most_weights(const BlockWorkload& work) { return max_over(work.stages, weight_count); }
 
 int64_t hessian_bytes(const Layers& stage) {
   return memory::kFloat * stage[0].inputs * stage[0].inputs;
@@ -99,7 +96,7 @@ PassMemory awq_memory(const BlockWorkload& work) {
           size * weight_count(stages[stage].linears);
   }
   bytes.statistics = memory::kFloat * hessian_floats(work.spec);
-  bytes.stage = work.largest_stage([&](const Layers& stage) {
+  bytes.stage = max_over(work.stages, [&](const Layers& stage) {
     return hessian_bytes(stage) + (2 * memory::kFloat + size) * weight_count(stage);
   });
   return bytes;
@@ -117,9 +114,9 @@ PassMemory solving_memory(const BlockWorkload& work) {
   bytes.statistics =
       memory::kFloat * hessian_floats(work.spec) + memory::queued_sweeps(work.sizes, work.spec);
   bytes.results = work.spec.has_experts() ? work.weights() : 0;
-  bytes.stage = std::max(bytes.stage, work.largest_stage([&](const Layers& stage) {
-    return hessian_bytes(stage) + memory::sweep(work.sizes, stage);
-  }));
+  bytes.stage = std::max(bytes.stage, max_over(work.stages, [&](const Layers& stage) {
+                           return hessian_bytes(stage) + memory::sweep(work.sizes, stage);
+                         }));
   return bytes;
 }
 
@@ -129,7 +126,7 @@ PassMemory reference_memory(const BlockWorkload& work) {
   bytes.statistics += memory::kFloat * hessian_floats(work.spec);
   bytes.results = work.weights();
   bytes.batch *= 2;
-  bytes.stage = work.largest_stage([&](const Layers& stage) {
+  bytes.stage = max_over(work.stages, [&](const Layers& stage) {
     return hessian_bytes(stage) + memory::sweep(work.sizes, stage) +
            3 * memory::kFloat * weight_count(stage);
   });
@@ -149,13 +146,16 @@ PassMemory auto_round_memory(const BlockWorkload& work) {
 BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& spec, uint64_t seed)
     : plan_(plan) {
   using enum BlockPass::Inputs;
-  BlockPass::Inputs input = plan.attention_observer ? kActivations : kNoData;
+  // The activations that the quantization pass reads.
+  BlockPass::Inputs input = plan.attention_observer ? kCompressed : kNoData;
   for (const Plan::Set& set : plan.sets) {
     if (set.streamed) continue;
     for (const Plan::Layer& layer : set.layers) sets_[layer.name] = &set;
-    if (set.needs_data()) input = kActivations;
+    if (set.needs_data()) input = kCompressed;
   }
-  if (plan.any_algorithm(&Algorithm::uses_reference)) input = kBoth;
+  const bool uses_reference = plan.any_algorithm(&Algorithm::uses_reference);
+  if (uses_reference) input = kBoth;
+  // Whether some method solves for its weights, as GPTQ does, and does not only round them.
   const bool solves = plan.any_method(&Method::fits_outputs);
   head_ = set_of(spec.head.name);
   passes_.traversal = {.activity = "block",
@@ -168,22 +168,20 @@ BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& 
     const auto* smoothing = std::get_if<SmoothingEdit>(&edit);
     if (smoothing == nullptr) {
       passes.push_back(rotation_pass(std::get<RotationEdit>(edit)));
-    } else if (input == kActivations && !solves) {
+    } else if (input == kCompressed && !solves) {
       // The activations never meet a quantized weight, so smoothing can share them.
-      passes.push_back(smoothing_pass(*smoothing, kActivations, false));
+      passes.push_back(smoothing_pass(*smoothing, kCompressed, false));
     } else {
       passes.push_back(smoothing_pass(*smoothing, kReference,
-                                      input != kBoth && smoothing == plan.last_smoothing()));
+                                      !uses_reference && smoothing == plan.last_smoothing()));
     }
   }
   if (!plan.edits.empty()) passes.push_back(write_edits_pass());
 
-  if (input == kBoth) {
+  if (uses_reference)
     passes.push_back(precision_pass([this](const BlockSpec& block) { return most_bits(block); }));
-    passes.push_back(quantization_pass(input, solves));
-    return;
-  }
   passes.push_back(quantization_pass(input, solves));
+  if (uses_reference) return;  // That pass has also computed the block's output.
   if (plan.any_method([](const Method& method) { return method.auto_round.has_value(); })) {
     // AutoRound's targets are the dense block's output, which smoothing would have computed.
     if (plan.last_smoothing() == nullptr) passes.insert(passes.end() - 1, forward_pass(kReference));
@@ -191,7 +189,7 @@ BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& 
   }
   if (solves)
     passes.push_back(
-        forward_pass(kActivations, std::ssize(spec.blocks) + (head_ != nullptr ? 1 : 0)));
+        forward_pass(kCompressed, std::ssize(spec.blocks) + (head_ != nullptr ? 1 : 0)));
 }
 
 void BlockQuantizer::run(Job& job, const Model& model, std::span<const Sample> samples,
@@ -291,7 +289,9 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
   // If AWQ propagates, no later pass needs the dense smoothed block, so a replay skips the search.
   if (propagates) {
     pass.replay = [](BlockState& state) {
-      const Block::Observer idle;  // The search's observer decides the precision of the pass.
+      // A pass with a hook runs in higher precision, so an empty one reproduces the search's
+      // output.
+      const Block::Hook idle;
       const bool searched = !state.calibrator.spec().replaces_residual();
       state.calibrator.pass(state.block, state.reference, true, nullptr,
                             searched ? &idle : nullptr);
@@ -311,24 +311,16 @@ BlockPass BlockQuantizer::write_edits_pass() {
 StageTasks BlockQuantizer::start_quantizers(BlockState& state) {
   const LayerOutput output{state.sink, state.job.journal.state().rounding_errors};
   StageTasks tasks;
-  for (size_t i = 0; i < state.block.stages().size(); ++i) {
-    const Plan::Set* set = nullptr;
-    std::vector<Linear*> linears;
-    for (Linear& linear : state.block.stages()[i].linears) {
-      if (set_of(linear.name) == nullptr) continue;
-      set = set_of(linear.name);
-      linears.push_back(&linear);
-    }
-    if (set == nullptr) continue;
+  for (const auto& [i, linears] : linears_by_stage(state.block, sets_)) {
+    const Plan::Set* set = set_of(linears.back()->name);
     SetQuantizer& quantizer =
         quantizers_
             .try_emplace(i, state.job, state.model.parameters().weights(), *set, linears, output)
             .first->second;
     tasks[i] = &quantizer;
     if (!quantizer.algorithm().needs_fisher()) continue;
-    std::vector<Fisher> fishers;
-    for (const Linear* linear : linears) fishers.push_back(fishers_->take(linear->name));
-    quantizer.set_fishers(std::move(fishers));
+    const auto take = [this](const Linear* linear) { return fishers_->take(linear->name); };
+    quantizer.set_fishers(map_to_vector(linears, take));
   }
   return tasks;
 }

@@ -7,13 +7,19 @@
 
 namespace burnish {
 
-/// Applies a plan's edits and quantizes its sets that are not streamed, one block at a time. The
-/// constructor builds the list of passes.
+/// Rotates, smooths and quantizes a model one block at a time. It leaves out the `streamed` sets,
+/// which need no block in memory. The constructor builds the list of passes:
 ///
-/// As in llm-compressor, a block's statistics all come from its dense weights, and activations are
-/// not quantized during calibration. Smoothing sees the dense model's activations. Everything else
-/// sees activations that have come through the weights that GPTQ or AutoRound has chosen so far.
-/// `refine` and `distill` differ: they solve the stages of a block in order.
+///   GPTQ:             quantize, forward
+///   AWQ:              smooth, write the edits, quantize
+///   AutoRound:        forward the reference, quantize, AutoRound, forward
+///   refine, distill:  smooth, write the edits, choose the precision, quantize
+///
+/// llm-compressor's methods keep its order of work. They collect all of a block's statistics before
+/// any of its layers is quantized. The block's input has come through the quantized blocks before
+/// it, except that smoothing always takes the dense model's activations. `refine` and `distill`
+/// solve a block's stages in order, so each stage's statistics include the error of earlier stages.
+/// No method quantizes activations during calibration.
 class BlockQuantizer {
  public:
   /// The plan must outlive this object. `seed` is for AutoRound's batches.

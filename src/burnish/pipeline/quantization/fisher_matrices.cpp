@@ -102,8 +102,7 @@ Fisher FisherMatrices::take(const std::string& layer) {
 }
 
 memory::MemoryEstimate FisherMatrices::memory(const Model& model) {
-  int64_t floats = 0;
-  for (const BlockSpec& block : model.spec().blocks) floats += floats_of(block);
+  const int64_t floats = sum_over(model.spec().blocks, floats_of);
   return {memory::kFloat * floats_of(model.spec().largest_block()), memory::kFloat * floats};
 }
 

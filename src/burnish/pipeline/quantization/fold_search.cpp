@@ -70,9 +70,8 @@ FoldTrial* FoldSearch::open_trial() {
 
 double FoldSearch::smoothing_cost(const SmoothingEdit& edit, const Fold& fold,
                                   const std::vector<StageSpec>& stages) {
-  double total = 0;
-  for (const size_t stage : fold.stages) total += cost::trial_quantization(stages[stage].linears);
-  return edit.smoother->looks_ahead ? edit.options.candidates * total : 0;
+  const auto cost = [&](size_t stage) { return cost::trial_quantization(stages[stage].linears); };
+  return edit.smoother->looks_ahead ? edit.options.candidates * sum_over(fold.stages, cost) : 0;
 }
 
 }  // namespace burnish

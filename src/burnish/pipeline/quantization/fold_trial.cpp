@@ -56,8 +56,7 @@ void FoldTrial::observe(const Tensor& input, std::span<const int64_t> /*lengths*
   if (!input_scheme_) return;
   Backend& backend = context_.backend;
   for (auto& [factors, errors] : candidates_) {
-    std::vector<float> inverses;
-    for (const float factor : factors) inverses.push_back(1 / factor);
+    const auto inverses = map_to_vector(factors, [](float factor) { return 1 / factor; });
     const Tensor x = ops::scale(backend, input, {}, inverses);
     const auto quantize = InputQuantizer::calibrated(*input_scheme_, backend.range(x), x.dtype());
     errors.add(backend, ops::subtract(backend, x, quantize(backend, x)));

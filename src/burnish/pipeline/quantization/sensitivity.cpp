@@ -183,18 +183,15 @@ Fit::Losses measure_losses(Job& job, const Model& model, const Fit& fit,
 }
 
 double sensitivity_cost(const Model& model) {
-  double total = 0;
-  for (const BlockSpec& block : model.spec().blocks) total += sensitivity_cost(block);
-  return total;
+  return sum_over(model.spec().blocks,
+                  [](const BlockSpec& block) { return sensitivity_cost(block); });
 }
 
 // The Hessians, and either one Cholesky factor or four copies of a layer.
 int64_t sensitivity_memory(const Model& model) {
   const BlockSpec& block = model.spec().largest_block();
-  int64_t floats = 0;
-  for (const LinearSpec& linear : block.linears())
-    floats = std::max(floats, linear.inputs * std::max(linear.inputs, 4 * linear.outputs));
-  return memory::kFloat * (hessian_floats(block) + floats);
+  const auto floats = [](auto& one) { return one.inputs * std::max(one.inputs, 4 * one.outputs); };
+  return memory::kFloat * (hessian_floats(block) + max_over(block.linears(), floats));
 }
 
 }  // namespace burnish

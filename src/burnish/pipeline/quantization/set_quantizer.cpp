@@ -146,7 +146,7 @@ void SetQuantizer::solve(const CalibrationStats& statistics, SweepQueue* queue) 
   if (observes() && statistics.tokens == 0) {
     chosen = &algorithm().without_data();
     for (const Plan::Layer& layer : set_.layers)
-      context_.log.warn("No calibration token reached {}, so it is rounded to nearest.",
+      context_.log.warn("No calibration token reached {}, so it is quantized without data.",
                         layer.name);
   } else if (statistics.hessian != nullptr && is_zero(context_.backend, *statistics.hessian)) {
     // GPTQ would treat every column as dead, and erase the layer.
@@ -187,11 +187,11 @@ void SetQuantizer::store_scale(const Plan::Layer& layer, Side side, const RangeS
   const Scheme& scheme = *target.encoding.at(side);
   if (side == Side::kInput && fp8_inputs_)
     range = range.scaled(fp8_headroom(range, *fp8_inputs_, target.dtype), DType::kF32);
-  const bool spares = algorithm().is_own() && scheme.grid.scaling == Scaling::kNested;
+  const bool has_headroom = algorithm().is_own() && scheme.grid.scaling == Scaling::kNested;
   store_quantizer(target, side,
-                  spares ? InputQuantizer::calibrated(
-                               scheme, range.scaled(kInputHeadroom, DType::kF32), DType::kF32)
-                         : InputQuantizer::calibrated(scheme, range, target.dtype),
+                  has_headroom ? InputQuantizer::calibrated(
+                                     scheme, range.scaled(kInputHeadroom, DType::kF32), DType::kF32)
+                               : InputQuantizer::calibrated(scheme, range, target.dtype),
                   output_.sink);
 }
 

@@ -13,9 +13,7 @@ namespace {
 using Sets = std::span<const Plan::Set* const>;
 
 int64_t elements_of(const Plan::Set& set) {
-  int64_t count = 0;
-  for (const Plan::Layer& layer : set.layers) count += layer.target.rows * layer.target.columns;
-  return count;
+  return sum_over(set.layers, [](auto& one) { return one.target.rows * one.target.columns; });
 }
 
 bool needs_ranges(const Plan::Set& set) {

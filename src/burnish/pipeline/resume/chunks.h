@@ -19,10 +19,8 @@ void for_each_chunk(Job& job, std::vector<T> items, Size size, Work work) {
       elements += size(rest[count]);
     chunks.push_back(rest.first(count));
   }
-  int64_t most = 0;
-  for (const auto& theirs : job.ranks.gather_lists(std::vector{std::ssize(chunks)}))
-    most = std::max<int64_t>(most, theirs[0]);
-  job.journal.for_each(most, [&](int64_t chunk) {
+  const auto counts = job.ranks.gather_lists(std::vector{std::ssize(chunks)});
+  job.journal.for_each(std::ranges::max(counts)[0], [&](int64_t chunk) {
     if (chunk < std::ssize(chunks)) work(chunks[chunk]);
   });
 }

@@ -22,7 +22,8 @@ constexpr int kTimeParts = 30;
 constexpr auto kHeadStart = 30ms;
 // The expected time of a commit for each byte of hidden states.
 constexpr auto kTimeForByte = 1ns;
-// After an input error the user will change the command, so less work than this is discarded.
+// After an input error the user will change the command, and could not resume. The saved work is
+// therefore deleted if it took less time than this.
 constexpr auto kWorthKeeping = 60s;
 
 std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix) {
@@ -49,12 +50,12 @@ void require_intact(const fs::path& folder, const WrittenRangesByFile& files) {
 
 }  // namespace
 
-void Journal::run_resumable(const Claim& claim, const std::function<void()>& job) {
-  if (ranks_.is_first()) claim_folder(claim);
-  std::string folder = ranks_.is_first() ? claim.output->work() : "";
+void Journal::run_resumable(const ResumeOptions& options, const std::function<void()>& job) {
+  if (ranks_.is_first()) prepare_folder(options);
+  std::string folder = ranks_.is_first() ? options.output->work() : "";
   ranks_.broadcast_list(folder);
   folder_ = folder;
-  saves_cache_ = claim.saves_cache;
+  saves_cache_ = options.saves_cache;
   started_ = Clock::now();
   resumed_ = true;  // No work may be discarded before the state has been read.
   int64_t earlier = 0;
@@ -70,24 +71,24 @@ void Journal::run_resumable(const Claim& claim, const std::function<void()>& job
     throw;
   }
   folder_.clear();
-  log_.detail("{} took {:.3f} s.", count_of(serial_ - earlier, "commit"),
+  log_.detail("Saving the progress {} took {:.3f} s.", count_of(serial_ - earlier, "time"),
               std::chrono::duration<double>(spent_).count());
 }
 
-void Journal::claim_folder(const Claim& claim) const {
-  const fs::path folder = claim.output->work();
+void Journal::prepare_folder(const ResumeOptions& options) const {
+  const fs::path folder = options.output->work();
   const std::string output = folder.parent_path().parent_path();
-  if (!entries_of(folder, kStatePrefix).empty() || claim.output->was_publishing()) {
+  if (!entries_of(folder, kStatePrefix).empty() || options.output->was_publishing()) {
     std::vector<std::string> changes;
     std::vector<std::string> additions;  // Entries that the release which began the job lacked.
     try {
       const Json job = Json::read(folder / kJobFile);
       if (job["format_version"].integer(1, INT32_MAX) > kJobStateVersion)
         changes.emplace_back("its format, which is that of a newer Burnish");
-      for (const std::string& key : changed_keys(claim.identity, job["identity"]))
+      for (const std::string& key : changed_keys(options.identity, job["identity"]))
         (job["identity"].contains(key) ? changes : additions).push_back(key);
       // A job that was publishing has written all its weights.
-      if (changes.empty() && (additions.empty() || claim.output->was_publishing())) return;
+      if (changes.empty() && (additions.empty() || options.output->was_publishing())) return;
       if (changes.empty()) {
         log_.note(
             "Starting again: an earlier release of Burnish began the work in {}, and this one "
@@ -95,16 +96,16 @@ void Journal::claim_folder(const Claim& claim) const {
             output, list_of(additions));
       }
     } catch (const InputError& error) {
-      if (claim.output->was_publishing() && !claim.overwrites)
+      if (options.output->was_publishing() && !options.overwrites)
         throw InputError("{} Pass --overwrite to start again.", error.what());
       log_.warn("{} {}", kDamaged, error.what());
     }
-    if (!changes.empty()) replace_other_work(output, changes, claim.overwrites, log_);
+    if (!changes.empty()) replace_other_work(output, changes, options.overwrites, log_);
   }
   clear(folder);
   write_text(
       folder / kJobFile,
-      Json::object({{"format_version", kJobStateVersion}, {"identity", claim.identity}}).dump(2));
+      Json::object({{"format_version", kJobStateVersion}, {"identity", options.identity}}).dump(2));
   for (const fs::path& made : {folder.parent_path(), fs::path(output)})
     File::open_folder(made).sync();
 }

@@ -23,7 +23,7 @@ class Journal {
   Journal(Backend& backend, Ranks& ranks, Log& log) : backend_(backend), ranks_(ranks), log_(log) {}
 
   /// What a job needs in order to keep its state.
-  struct Claim {
+  struct ResumeOptions {
     const OutputFolder* output;  // Only the first rank has the folder.
     /// An object with everything that decides the result. Its keys appear in messages.
     Json identity;
@@ -32,12 +32,12 @@ class Journal {
   };
   /// Runs `job` from the state in the output's work folder. Throws InputError if the state is
   /// another job's, unless it may be overwritten. A damaged state is reported and dropped.
-  void run_resumable(const Claim& claim, const std::function<void()>& job);
+  void run_resumable(const ResumeOptions& options, const std::function<void()>& job);
 
   [[nodiscard]] JobState& state() { return state_; }
   [[nodiscard]] bool resumed() const { return resumed_; }
   /// Whether an interrupted run got further in this step than this run has.
-  [[nodiscard]] bool has_finished_chunks() const { return state_.chunks > passed_; }
+  [[nodiscard]] bool has_chunks_to_skip() const { return state_.chunks > passed_; }
 
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   /// The folder of a step's files. Steps count from 0.
@@ -76,7 +76,7 @@ class Journal {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void claim_folder(const Claim& claim) const;
+  void prepare_folder(const ResumeOptions& options) const;
   void load();
   void commit(NamedTensors cached);
   void wait_for_commit();

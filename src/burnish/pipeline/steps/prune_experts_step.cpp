@@ -1,8 +1,6 @@
 // REAP (arXiv 2510.13999): copies a model without its least salient experts, and renumbers the
 // rest.
 
-#include <numeric>
-
 #include "algorithms/stats/columns.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -171,7 +169,7 @@ void measure_saliencies(BlockState& state) {
     return calibrator.pass(block, activations, true, cost::forward);
   std::vector<double> sums(calibrator.spec().find<ExpertsSpec>()->experts.size());
   std::vector<int64_t> counts(sums.size());
-  const Block::Observer observer{.on_routing = [&](const Routing& routing) {
+  const Block::Hook hook{.on_routing = [&](const Routing& routing) {
     for (size_t i = 0; i < sums.size(); ++i) {
       const auto& [tokens, weights, output] = routing.experts[i];
       if (tokens.empty()) continue;
@@ -182,7 +180,7 @@ void measure_saliencies(BlockState& state) {
       counts[i] += std::ssize(tokens);
     }
   }};
-  calibrator.pass(block, activations, true, cost::forward, &observer);
+  calibrator.pass(block, activations, true, cost::forward, &hook);
   calibrator.report_experts(counts);
   sums = job.ranks.totals(sums);
   counts = job.ranks.totals(counts);
@@ -196,7 +194,7 @@ class PruneExpertsStep final : public Step {
   PruneExpertsStep(const ExpertPruning& pruning, const JobRequest& request)
       : Step(request), pruning_(pruning) {
     passes_.passes.push_back(
-        {.uses = BlockPass::kActivations,
+        {.uses = BlockPass::kCompressed,
          .run = measure_saliencies,
          .cost = [](const BlockWorkload& work) { return work.for_samples(cost::forward); },
          .memory =

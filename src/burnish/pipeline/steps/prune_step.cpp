@@ -8,7 +8,6 @@
 #include "execution/collectives.h"
 #include "execution/slab_passes.h"
 #include "model/cost.h"
-#include "model/sublayers/experts.h"
 #include "ops/sparse.h"
 #include "pipeline/calibration/block_pass.h"
 #include "pipeline/resume/chunks.h"
@@ -64,10 +63,8 @@ struct StagePruner final : StageTask {
   [[nodiscard]] bool needs_hessian() const override { return pruning.pruner->needs_hessian(); }
   [[nodiscard]] bool uses_reference() const override { return pruning.pruner->uses_reference(); }
   [[nodiscard]] double cost() const override {
-    double total = 0;
-    for (const Linear* linear : linears)
-      total += layer_cost(*pruning.pruner, layers.at(linear->name));
-    return total;
+    return sum_over(linears,
+                    [&](auto* one) { return layer_cost(*pruning.pruner, layers.at(one->name)); });
   }
 
   void observe(const Tensor& input, std::span<const int64_t> /*lengths*/) override {
@@ -206,7 +203,7 @@ class PruneStep final : public Step {
                         pruning_pass(cost::reference_pass, end)};
     } else if (pruner_.needs_hessian()) {
       passes_.passes = {pruning_pass(cost::hessian_pass, end),
-                        forward_pass(BlockPass::kActivations, end)};
+                        forward_pass(BlockPass::kCompressed, end)};
     } else {
       passes_.passes = {pruning_pass(cost::forward, end)};
     }
@@ -244,8 +241,8 @@ class PruneStep final : public Step {
       replay_solves(state, pruner_.uses_reference(),
                     [this](const std::string& layer) { return layers_.contains(layer); });
     };
-    return {pruner_.uses_reference() ? BlockPass::kBoth : BlockPass::kActivations, run, cost,
-            memory, replay};
+    return {pruner_.uses_reference() ? BlockPass::kBoth : BlockPass::kCompressed, run, cost, memory,
+            replay};
   }
 
   // OWL (arXiv 2310.05175) measures the fraction of outliers among a block's Wanda scores.
@@ -256,9 +253,9 @@ class PruneStep final : public Step {
       const auto add = [&](size_t stage, const Tensor& input) {
         pruners.at(stage).columns.add(backend, input);
       };
-      Block::Observer observer{.on_input = add, .all_tokens = state.job.experts_see_all_tokens};
-      for (const auto& entry : pruners) observer.stages.insert(entry.first);
-      state.calibrator.pass(state.block, state.activations, true, cost::forward, &observer);
+      Block::Hook hook{.on_input = add, .all_tokens = state.job.experts_see_all_tokens};
+      for (const auto& entry : pruners) hook.stages.insert(entry.first);
+      state.calibrator.pass(state.block, state.activations, true, cost::forward, &hook);
       std::vector<Tensor> scores;
       for (auto& [stage, pruner] : pruners) {
         pruner.merge();
@@ -276,7 +273,7 @@ class PruneStep final : public Step {
     const auto memory = [](const BlockWorkload& work) {
       return PassMemory{.results = memory::kFloat * work.weights()};
     };
-    return {BlockPass::kActivations, run, cost, memory};
+    return {BlockPass::kCompressed, run, cost, memory};
   }
 
   // OWL gives a lower sparsity to a block with more outliers.
@@ -306,14 +303,8 @@ class PruneStep final : public Step {
 
   std::map<size_t, StagePruner> stage_pruners(BlockState& state) const {
     std::map<size_t, StagePruner> pruners;
-    for (size_t i = 0; i < state.block.stages().size(); ++i) {
-      std::vector<Linear*> linears;
-      for (Linear& linear : state.block.stages()[i].linears) {
-        if (layers_.contains(linear.name)) linears.push_back(&linear);
-      }
-      if (!linears.empty())
-        pruners.try_emplace(i, state.job, pruning_, layers_, linears, state.sink);
-    }
+    for (const auto& [stage, linears] : linears_by_stage(state.block, layers_))
+      pruners.try_emplace(stage, state.job, pruning_, layers_, linears, state.sink);
     return pruners;
   }
 

@@ -102,7 +102,7 @@ JobResult QuantizeStep::run(StepContext& context, const Source& input, JobResult
   if (!fishers_ && plan_.any_algorithm(&Algorithm::needs_fisher)) {
     // The resume state has no Fisher matrices. An earlier run measured them already if it chose
     // schemes or finished a block.
-    if (job.journal.has_finished_chunks() || !job.journal.state().sensitivities.empty())
+    if (job.journal.has_chunks_to_skip() || !job.journal.state().sensitivities.empty())
       job.log.repeat(BackwardPass::cost(model, lengths_of(samples), job.ranks.count()));
     job.log.begin("measuring gradients");
     BackwardPass(job, model).run(samples, request().options.seed, fisher_listeners(job, model));
@@ -112,6 +112,7 @@ JobResult QuantizeStep::run(StepContext& context, const Source& input, JobResult
   return result;
 }
 
+// Makes the step for the recipe's quantizations and its last edits.
 std::unique_ptr<Step> make_step(const Recipe& recipe, const JobRequest& request) {
   return std::make_unique<QuantizeStep>(recipe, request);
 }

@@ -230,7 +230,7 @@ class StoragePlanner {
     return plan_conversion(source_, &kCompressedTensorsDialect, RuntimeChoice::kNone, log,
                            [&](QuantizedLayer& layer) {
                              if (!modules.contains(layer.module)) return;
-                             layer.encoding.format = &marlin24_format();
+                             layer.encoding.format = &kMarlin24Format;
                              layer.dtype = DType::kF16;
                            });
   }
@@ -357,6 +357,7 @@ class SparseStorageStep final : public Step {
 
 }  // namespace
 
+// All of the `storages` have one format.
 std::unique_ptr<Step> make_step(const std::vector<SparseStorage>& storages,
                                 const JobRequest& request) {
   return std::make_unique<SparseStorageStep>(storages, request);

@@ -1,7 +1,10 @@
 #pragma once
 
-// A job is a list of steps, each of which writes one checkpoint from the one before. A new kind of
-// step needs a file in this folder, and a `make_step` below for its part of the Recipe.
+// A job is a list of steps, each of which writes one checkpoint from the one before. Each kind of
+// step has a file in this folder. That file defines, for the part of the Recipe with the step's
+// settings:
+//
+//   std::unique_ptr<Step> make_step(const Settings& settings, const JobRequest& request);
 
 #include "data/job_data.h"
 #include "model/memory.h"
@@ -83,16 +86,5 @@ class Step {
  private:
   const JobRequest& request_;
 };
-
-std::unique_ptr<Step> make_step(const Recipe::Edits& edits, const JobRequest& request);
-std::unique_ptr<Step> make_step(const Pruning& pruning, const JobRequest& request);
-std::unique_ptr<Step> make_step(const ExpertPruning& pruning, const JobRequest& request);
-std::unique_ptr<Step> make_step(const Training& training, const JobRequest& request);
-std::unique_ptr<Step> make_step(const FitRequest& fit, const JobRequest& request);
-/// Makes the step for the recipe's quantizations and its last edits.
-std::unique_ptr<Step> make_step(const Recipe& recipe, const JobRequest& request);
-/// All of the `storages` must have one format.
-std::unique_ptr<Step> make_step(const std::vector<SparseStorage>& storages,
-                                const JobRequest& request);
 
 }  // namespace burnish

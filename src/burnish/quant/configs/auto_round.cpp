@@ -31,7 +31,7 @@ const Format& integer_format(const Json& section) {
   const Json entry = section["packing_format"].or_else(section["backend"]).or_else("auto");
   const std::string packing = lower_case(entry.string());
   const auto mentions = [&](const char* word) { return packing.find(word) != std::string::npos; };
-  if (mentions("awq")) return awq_format();
+  if (mentions("awq")) return kAwqFormat;
   if (mentions("gptqmodel") || is_among(entry, {"auto_round", "auto_round:exllamav2"}))
     return gptq_format(2);
   if (mentions("gptq") || packing == "auto" || packing == "marlin") return gptq_format(1);

@@ -84,9 +84,9 @@ QuantizationConfig read(const Json& section) {
       continue;
     }
     Encoding encoding = group.is_array() ? find_preset(name) : read_group(group, section);
-    if (encoding.format == &pack_quantized_format() && 32 % encoding.weights.grid.bits != 0 &&
+    if (encoding.format == &kPackQuantizedFormat && 32 % encoding.weights.grid.bits != 0 &&
         pads_words(section)) {
-      encoding.format = &padded_pack_quantized_format();
+      encoding.format = &kPaddedPackQuantizedFormat;
     }
     for (const std::string& text : (group.is_array() ? group : group["targets"]).strings()) {
       by_text[text] = encoding;
@@ -113,7 +113,7 @@ QuantizedLayer adopt(QuantizedLayer layer) {
   // vLLM needs integers of fewer than 8 bits packed, even where compressed-tensors would store one
   // per byte.
   const bool packs =
-      layer.format().name == pack_quantized_format().name || layer.scheme().grid.bits < 8;
+      layer.format().name == kPackQuantizedFormat.name || layer.scheme().grid.bits < 8;
   layer.encoding.format = default_format(layer.scheme(), layer.encoding.inputs && !packs);
   return layer;
 }

@@ -17,7 +17,7 @@ constexpr int64_t kMxGroup = 32;
 Encoding in_blocks(int64_t rows, int64_t columns) {
   return {{kFp8, Strategy::kBlock, columns, rows},
           Scheme{.grid = kFp8, .group_size = columns, .dynamic = true},
-          &deepseek_fp8_format()};
+          &kDeepSeekFp8Format};
 }
 
 Encoding read_usual_encoding(const Json& section) {
@@ -51,7 +51,7 @@ Encoding fp4_encoding(const TensorStore& store, const std::string& module,
   const bool modelopt = store.find(module + ".weight_scale_2") != nullptr;
   const char* input_scale = modelopt ? ".input_scale" : ".input_global_scale";
   Encoding encoding = find_preset(store.find(module + input_scale) ? "NVFP4" : "NVFP4A16");
-  if (modelopt) encoding.format = &modelopt_nvfp4_format();
+  if (modelopt) encoding.format = &kModelOptNvfp4Format;
   return encoding;
 }
 
@@ -66,7 +66,7 @@ Encoding encoding_of(Encoding usual, bool states_blocks, const TensorStore& stor
     return fp4_encoding(store, module, *scale);
   const int64_t count = element_count(scale->shape);
   if (count == 1 && QuantizedLayer{module}.is_embedding())
-    return {{kFp8, Strategy::kTensor}, {}, &float_quantized_format()};
+    return {{kFp8, Strategy::kTensor}, {}, &kFloatQuantizedFormat};
   if (usual.weights.strategy == Strategy::kBlock) {
     const bool is_mx = holds_exponents(*scale) && usual.weights.group_size == kMxGroup;
     return is_mx ? find_preset("MXFP8") : usual;

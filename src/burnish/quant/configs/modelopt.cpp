@@ -22,12 +22,12 @@ Encoding read_algorithm(const Json& entry, const Json& section) {
   if (algorithm == "nvfp4" || algorithm == "w4a16_nvfp4") {
     if (!group_size.or_else(16).equals(16)) reject_unsupported(group_size, "groups of 16");
     Encoding encoding = find_preset(algorithm == "nvfp4" ? "NVFP4" : "NVFP4A16");
-    encoding.format = &modelopt_nvfp4_format();
+    encoding.format = &kModelOptNvfp4Format;
     return encoding;
   }
   if (algorithm == "fp8" || algorithm == "mxfp8") return find_preset(algorithm);
   if (algorithm == "fp8_per_channel_per_token") return find_preset("FP8_DYNAMIC");
-  if (algorithm == "w8a16_fp8") return {find_preset("FP8").weights, {}, &naive_quantized_format()};
+  if (algorithm == "w8a16_fp8") return {find_preset("FP8").weights, {}, &kNaiveQuantizedFormat};
   if (algorithm == "fp8_pb_wo" || algorithm == "fp8_block_scales") {
     Encoding encoding = find_preset("FP8_BLOCK");
     const int64_t size = entry["group_size"].or_else(128).integer(1, 1 << 24);
@@ -35,7 +35,7 @@ Encoding read_algorithm(const Json& entry, const Json& section) {
     return encoding;
   }
   if (algorithm == "int8_pb_wo")
-    return {{{8}, Strategy::kGroup, group_size.integer(1, 1 << 24)}, {}, &naive_quantized_format()};
+    return {{{8}, Strategy::kGroup, group_size.integer(1, 1 << 24)}, {}, &kNaiveQuantizedFormat};
   reject_unsupported(entry["quant_algo"],
                      "FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, W8A16_FP8, MXFP8, NVFP4, "
                      "W4A16_NVFP4, INT8_PB_WO, and MIXED_PRECISION of those");

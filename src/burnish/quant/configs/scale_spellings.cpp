@@ -25,7 +25,7 @@ int64_t normalize_codes(const TensorStore& store, const QuantizedLayer& layer,
                         Rearrangement& changes) {
   const std::string wanted = layer.tensor(TensorRole::kCodes).name;
   const TensorInfo* codes = store.find(wanted);
-  if (codes == nullptr && layer.encoding.format == &mxfp4_format()) {
+  if (codes == nullptr && layer.encoding.format == &kMxfp4Format) {
     codes = store.find(layer.name("weight"));
     if (codes != nullptr && (codes->dtype == DType::kI8 || codes->dtype == DType::kU8))
       changes.replace(codes->name, {wanted, DType::kU8, codes->shape});

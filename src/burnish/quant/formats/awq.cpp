@@ -67,22 +67,20 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
                       params_from_transposed(backend, layer, tensors[kScales], zeros)};
 }
 
-constexpr Format kFormat{"AWQ", ".qweight", holds, measure, layout, store, load};
-
 QuantizationConfig read(const Json& section) {
   const Json layout_name = section["version"].or_else(section["format"]).or_else("gemm");
   if (lower_case(layout_name.string()) != "gemm") reject_unsupported(layout_name, "only \"gemm\"");
   const Json bits = section["bits"].or_else(section["w_bit"]);
   if (bits.integer(1, 64) != 4) reject_unsupported(bits, "only 4 bits");
   const Json group_size = section["group_size"].or_else(section["q_group_size"]).or_else(128);
-  return QuantizationConfig::uniform({read_int_scheme(4, group_size, false), {}, &kFormat},
+  return QuantizationConfig::uniform({read_int_scheme(4, group_size, false), {}, &kAwqFormat},
                                      section["modules_to_not_convert"]);
 }
 
 QuantizedLayer adopt(QuantizedLayer layer) {
   if (layer.scattered)
     throw InputError("it uses activation ordering (g_idx), which AWQ does not support");
-  layer = adopt_ints(std::move(layer), kFormat);
+  layer = adopt_ints(std::move(layer), kAwqFormat);
   layer.encoding.weights.grid.symmetric = false;
   return layer;
 }
@@ -110,7 +108,7 @@ Json write(const QuantizedModel& model) {
 
 }  // namespace
 
-const Format& awq_format() { return kFormat; }
+constexpr Format kAwqFormat{"AWQ", ".qweight", holds, measure, layout, store, load};
 
 constexpr Dialect kAwqDialect{"awq", "quant_config.json", "w_bit", read, adopt, write};
 

@@ -69,22 +69,17 @@ constexpr Format named(std::string_view name, bool (*holds)(const Scheme&)) {
   return {name, ".weight_scale", holds, measure, layout, store, load};
 }
 
-constexpr Format kInt = named("int-quantized", holds_ints);
-constexpr Format kFloat = named("float-quantized", holds_floats);
-constexpr Format kNaive = named("naive-quantized", holds_either);
-constexpr Format kDeepSeek{"DeepSeek FP8",
-                           ".weight_scale_inv",
-                           holds_floats,
-                           measure_without_g_idx,
-                           layout,
-                           nullptr,
-                           load};
-
 }  // namespace
 
-const Format& int_quantized_format() { return kInt; }
-const Format& float_quantized_format() { return kFloat; }
-const Format& naive_quantized_format() { return kNaive; }
-const Format& deepseek_fp8_format() { return kDeepSeek; }
+constexpr Format kIntQuantizedFormat = named("int-quantized", holds_ints);
+constexpr Format kFloatQuantizedFormat = named("float-quantized", holds_floats);
+constexpr Format kNaiveQuantizedFormat = named("naive-quantized", holds_either);
+constexpr Format kDeepSeekFp8Format{"DeepSeek FP8",
+                                    ".weight_scale_inv",
+                                    holds_floats,
+                                    measure_without_g_idx,
+                                    layout,
+                                    nullptr,
+                                    load};
 
 }  // namespace burnish

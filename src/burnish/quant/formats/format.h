@@ -119,25 +119,25 @@ struct Format {
 };
 
 /// The formats of compressed-tensors.
-const Format& pack_quantized_format();
-const Format& padded_pack_quantized_format();
-const Format& int_quantized_format();
-const Format& float_quantized_format();
-const Format& naive_quantized_format();
-const Format& nvfp4_format();
-const Format& mxfp4_format();
-const Format& mxfp6_format();
-const Format& mxfp8_format();
-const Format& marlin24_format();
+extern const Format kPackQuantizedFormat;
+extern const Format kPaddedPackQuantizedFormat;
+extern const Format kIntQuantizedFormat;
+extern const Format kFloatQuantizedFormat;
+extern const Format kNaiveQuantizedFormat;
+extern const Format kNvfp4Format;
+extern const Format kMxfp4Format;
+extern const Format kMxfp6Format;
+extern const Format kMxfp8Format;
+extern const Format kMarlin24Format;
 /// Returns the reason why marlin-24 could not store a layer even if it were 2:4 sparse, or "" if it
 /// could.
 std::string marlin24_incompatibility(const QuantizedLayer& layer);
 
 /// The formats of other tools. The GPTQ `version` is 1 or 2.
-const Format& awq_format();
+extern const Format kAwqFormat;
 const Format& gptq_format(int version);
-const Format& modelopt_nvfp4_format();
-const Format& deepseek_fp8_format();
+extern const Format kModelOptNvfp4Format;
+extern const Format kDeepSeekFp8Format;
 
 /// Returns the format that a config's `format` entry names. Throws an InputError that lists the
 /// valid names.

@@ -12,7 +12,7 @@ enum Index { kCodes, kScales };
 
 constexpr int64_t kGroupBytes = 16;
 
-bool holds(const Scheme& scheme) { return mxfp4_format().holds(scheme); }
+bool holds(const Scheme& scheme) { return kMxfp4Format.holds(scheme); }
 
 void measure(const TensorStore& store, QuantizedLayer& layer) {
   const Shape& shape = require_axes(store, layer.module + "_blocks", 4);

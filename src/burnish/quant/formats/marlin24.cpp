@@ -171,19 +171,17 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
                       params_from(layer, scales)};
 }
 
-constexpr Format kFormat{.name = "marlin-24",
-                         .marker = ".scale_packed",
-                         .holds = holds,
-                         .measure = measure,
-                         .layout = layout,
-                         .store = store,
-                         .load = load,
-                         .divisible = false,
-                         .verify = load_whole};
-
 }  // namespace
 
-const Format& marlin24_format() { return kFormat; }
+constexpr Format kMarlin24Format{.name = "marlin-24",
+                                 .marker = ".scale_packed",
+                                 .holds = holds,
+                                 .measure = measure,
+                                 .layout = layout,
+                                 .store = store,
+                                 .load = load,
+                                 .divisible = false,
+                                 .verify = load_whole};
 
 std::string marlin24_incompatibility(const QuantizedLayer& layer) {
   if (!holds(layer.scheme()) || layer.encoding.inputs || layer.encoding.outputs ||

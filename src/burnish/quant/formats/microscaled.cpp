@@ -71,20 +71,19 @@ constexpr Format named(std::string_view name) {
   return {name, ".weight_scale", holds<Bits, Kind>, measure, layout, store, load};
 }
 
-constexpr Format kNvfp4 = named<4, Scaling::kNested>("nvfp4-pack-quantized");
-constexpr Format kMxfp4 = named<4, Scaling::kPowerOfTwo>("mxfp4-pack-quantized");
-constexpr Format kMxfp6 = named<6, Scaling::kPowerOfTwo>("mxfp6-pack-quantized");
-constexpr Format kMxfp8 = named<8, Scaling::kPowerOfTwo>("mxfp8-quantized");
-constexpr Format kModelOpt{
-    "ModelOpt NVFP4", kNvfp4.marker, kNvfp4.holds, measure,
-    layout,           nullptr,       load,         /*reciprocal_scales=*/true};
-
 }  // namespace
 
-const Format& nvfp4_format() { return kNvfp4; }
-const Format& mxfp4_format() { return kMxfp4; }
-const Format& mxfp6_format() { return kMxfp6; }
-const Format& mxfp8_format() { return kMxfp8; }
-const Format& modelopt_nvfp4_format() { return kModelOpt; }
+constexpr Format kNvfp4Format = named<4, Scaling::kNested>("nvfp4-pack-quantized");
+constexpr Format kMxfp4Format = named<4, Scaling::kPowerOfTwo>("mxfp4-pack-quantized");
+constexpr Format kMxfp6Format = named<6, Scaling::kPowerOfTwo>("mxfp6-pack-quantized");
+constexpr Format kMxfp8Format = named<8, Scaling::kPowerOfTwo>("mxfp8-quantized");
+constexpr Format kModelOptNvfp4Format{"ModelOpt NVFP4",
+                                      kNvfp4Format.marker,
+                                      kNvfp4Format.holds,
+                                      measure,
+                                      layout,
+                                      nullptr,
+                                      load,
+                                      /*reciprocal_scales=*/true};
 
 }  // namespace burnish

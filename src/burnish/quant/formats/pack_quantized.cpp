@@ -14,7 +14,7 @@ namespace {
 enum Index { kWords, kScales, kShape, kZeroPoints };
 
 bool is_padded(const QuantizedLayer& layer) {
-  return layer.encoding.format == &padded_pack_quantized_format();
+  return layer.encoding.format == &kPaddedPackQuantizedFormat;
 }
 
 int64_t word_count(const QuantizedLayer& layer, int64_t codes) {
@@ -48,8 +48,7 @@ void measure(const TensorStore& store, QuantizedLayer& layer) {
 
   // The config's version suggested a packing, but the number of words is more reliable.
   QuantizedLayer other = layer;
-  other.encoding.format =
-      is_padded(layer) ? &pack_quantized_format() : &padded_pack_quantized_format();
+  other.encoding.format = is_padded(layer) ? &kPackQuantizedFormat : &kPaddedPackQuantizedFormat;
   if (word_count(layer, layer.columns) != words[1] &&
       word_count(other, layer.columns) == words[1]) {
     layer = other;
@@ -131,18 +130,16 @@ Weight load(Backend& backend, const QuantizedLayer& layer, const std::vector<Ten
                       layer.columns, params};
 }
 
-constexpr Format kFormat{"pack-quantized", ".weight_scale", holds, measure, layout, store, load};
-constexpr Format kPadded{.name = kFormat.name,
-                         .marker = kFormat.marker,
-                         .holds = holds,
-                         .measure = measure,
-                         .layout = layout,
-                         .load = load,
-                         .divisible = false};
-
 }  // namespace
 
-const Format& pack_quantized_format() { return kFormat; }
-const Format& padded_pack_quantized_format() { return kPadded; }
+constexpr Format kPackQuantizedFormat{"pack-quantized", ".weight_scale", holds, measure,
+                                      layout,           store,           load};
+constexpr Format kPaddedPackQuantizedFormat{.name = kPackQuantizedFormat.name,
+                                            .marker = kPackQuantizedFormat.marker,
+                                            .holds = holds,
+                                            .measure = measure,
+                                            .layout = layout,
+                                            .load = load,
+                                            .divisible = false};
 
 }  // namespace burnish

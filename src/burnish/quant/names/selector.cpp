@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace burnish {
@@ -168,9 +169,7 @@ std::vector<Target> require_targets(const Json& entry, std::string_view expected
 }
 
 std::vector<Target> targets_from(const std::vector<std::string>& texts, const char* flag) {
-  std::vector<Target> targets;
-  for (const std::string& text : texts) targets.push_back({Selector(text), flag});
-  return targets;
+  return map_to_vector(texts, [&](auto& text) { return Target{Selector(text), flag}; });
 }
 
 }  // namespace burnish

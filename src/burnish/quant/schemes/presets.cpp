@@ -51,11 +51,7 @@ std::map<std::string, Encoding> presets() {
 
 }  // namespace
 
-std::vector<std::string> preset_names() {
-  std::vector<std::string> names;
-  for (const auto& entry : presets()) names.push_back(entry.first);
-  return names;
-}
+std::vector<std::string> preset_names() { return keys_of(presets()); }
 
 Encoding find_preset(const std::string& name) {
   for (auto& [preset, encoding] : presets()) {

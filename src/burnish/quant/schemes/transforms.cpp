@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "io/unsupported.h"
 
 namespace burnish {
@@ -25,9 +26,8 @@ TransformGroup::Use read_use(const Json& use) {
 }
 
 Json texts_of(const std::vector<Target>& targets) {
-  std::vector<Json> texts;
-  for (const Target& target : targets) texts.emplace_back(target.selector.text());
-  return Json::array(texts);
+  return Json::array(
+      map_to_vector<Json>(targets, [](const Target& target) { return target.selector.text(); }));
 }
 
 }  // namespace

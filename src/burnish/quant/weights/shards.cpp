@@ -97,8 +97,7 @@ Weight select_columns(Backend& backend, Weight weight, Interval columns) {
 Weight join_rows(Backend& backend, const std::vector<Weight>& weights) {
   if (weights.size() == 1) return weights[0];
   const auto join = [&](auto tensor_of) {
-    std::vector<Tensor> parts;
-    for (const Weight& weight : weights) parts.push_back(tensor_of(weight));
+    const auto parts = map_to_vector<Tensor>(weights, tensor_of);
     return parts[0].defined() ? ops::join_rows(backend, parts) : Tensor();
   };
   if (std::holds_alternative<Tensor>(weights[0]))

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "base/ranges.h"
 
 namespace burnish {
 namespace {
@@ -15,8 +16,7 @@ using Curve = std::function<double(double step)>;
 
 Hyperparameter cycle_through(const Json& list) {
   if (list.is_empty()) list.reject("at least one value");
-  std::vector<double> values;
-  for (const Json& item : list.items()) values.push_back(item.number(0, 1));
+  const auto values = map_to_vector(list.items(), [](auto& item) { return item.number(0, 1); });
   return [values](int64_t /*step*/, int64_t update) { return values[update % values.size()]; };
 }
 

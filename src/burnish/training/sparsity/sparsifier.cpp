@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/ranges.h"
 
 namespace burnish {
 namespace {
@@ -88,9 +89,8 @@ Tensor Sparsifier::next_mask(Backend& backend, size_t parameter, const Tensor& w
 }
 
 Json Sparsifier::names_in(const MaskGroup& group) const {
-  std::vector<Json> names;
-  for (const size_t member : group.members) names.emplace_back(parameters_[member].name);
-  return Json::array(names);
+  return Json::array(
+      map_to_vector<Json>(group.members, [&](size_t member) { return parameters_[member].name; }));
 }
 
 Json Sparsifier::state() const {
