@@ -127,7 +127,7 @@ TunedBlock learn_rounding(Backend& backend, Ranks& ranks, const Block& block,
     const double rate = left * options.rate.value_or(1 / static_cast<double>(options.steps));
     for (const LearnedRounding& state : states) {
       const Tensor gradient = parameters.sum(state.rounded);
-      sum_over(backend, ranks, gradient);
+      all_reduce(backend, ranks, gradient);
       backend.training().tune_rounding(gradient, static_cast<float>(rate), state);
       backend.fill_zero(gradient);
     }

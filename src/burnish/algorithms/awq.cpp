@@ -136,6 +136,6 @@ std::vector<SmoothingCandidate> search(Backend& backend, const SmoothingProblem&
 
 }  // namespace
 
-constexpr Smoother kAwqSmoother{.name = "awq", .looks_ahead = true, .propose = search};
+constexpr Smoother kAwqSmoother{.name = "awq", .simulates_quantization = true, .propose = search};
 
 }  // namespace burnish

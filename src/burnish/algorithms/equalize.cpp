@@ -67,6 +67,6 @@ std::vector<SmoothingCandidate> propose(Backend& backend, const SmoothingProblem
 
 }  // namespace
 
-constexpr Smoother kEqualizer{.name = "equalize", .propose = propose, .subsamples = true};
+constexpr Smoother kEqualizer{.name = "equalize", .propose = propose, .uses_sample_subset = true};
 
 }  // namespace burnish

@@ -25,7 +25,7 @@ struct SmoothingProblem {
   const ColumnStats& inputs;
   SmoothingOptions options;
 
-  // These three members are set only for a smoother with `looks_ahead`.
+  // These three members are set only for a smoother with `simulates_quantization`.
   const Hessian* hessian = nullptr;
   Scheme scheme;
   DType dtype = DType::kF32;  // The weight type in which the layers will be quantized.
@@ -51,13 +51,13 @@ struct Smoother {
   std::string_view name;
   /// Whether the method simulates the quantization that follows. If so, it applies only to stages
   /// that will be quantized.
-  bool looks_ahead = false;
+  bool simulates_quantization = false;
   /// Returns the candidates. If there are several, the caller takes the one that changes the output
   /// of the attention or MLP least.
   std::vector<SmoothingCandidate> (*propose)(Backend& backend, const SmoothingProblem& problem);
   /// Whether a subset of the samples is enough. The caller then measures how much of the candidate
   /// to apply.
-  bool subsamples = false;
+  bool uses_sample_subset = false;
 };
 
 extern const Smoother kAwqSmoother;

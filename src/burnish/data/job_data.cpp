@@ -60,7 +60,7 @@ JobData::JobData(Context& context, Companion& companion, const std::optional<Mod
         count_of(tokens, "calibration token"), needs.widest_solved);
   }
   given_ = calibration_;
-  if (needs.variety && !samples_.calibration.empty()) add_variety(context, *model);
+  if (needs.pads_narrow_text && !samples_.calibration.empty()) add_variety(context, *model);
 }
 
 void JobData::add_variety(Context& context, const Model& model) {

@@ -24,9 +24,9 @@ struct DataOptions {
 struct DataNeeds {
   bool calibrates = false;
   bool trains = false;
-  int64_t widest_solved = 0;  // The largest input width of a layer that has a Hessian.
-  bool images = false;        // Whether calibration needs images.
-  bool variety = false;  // Whether short or repetitive calibration text gets synthetic samples.
+  int64_t widest_solved = 0;      // The largest input width of a layer that has a Hessian.
+  bool images = false;            // Whether calibration needs images.
+  bool pads_narrow_text = false;  // Whether short or repetitive text gets synthetic samples.
 };
 
 /// A job's samples. If JobData::has_held_out_samples is true, no evaluation sample is among the

@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-void sum_over(Backend& backend, Ranks& ranks, const Tensor& x, int to) {
+void all_reduce(Backend& backend, Ranks& ranks, const Tensor& x, int to) {
   if (ranks.count() == 1) return;
   if (ranks.has_communicator()) {
     const Tensor values = backend.upload(x);

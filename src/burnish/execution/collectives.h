@@ -8,9 +8,9 @@
 
 namespace burnish {
 
-/// Sums a contiguous F32 tensor over the ranks, in place. This is an all-reduce by default, or a
-/// reduce to rank `to`.
-void sum_over(Backend& backend, Ranks& ranks, const Tensor& x, int to = Transport::kEveryone);
+/// Sums a contiguous F32 tensor over the ranks, in place. If `to` is a rank, only that rank gets
+/// the sum.
+void all_reduce(Backend& backend, Ranks& ranks, const Tensor& x, int to = Transport::kEveryone);
 
 /// All-gathers F32 matrices, and concatenates them along the columns in rank order.
 Tensor gather_columns(Backend& backend, Ranks& ranks, const Tensor& x);

@@ -80,7 +80,7 @@ MemoryEstimate images(WorkSizes sizes, const Model& model, const std::vector<int
   const int64_t patch = kFloat * (tower.width + tower.rotation_width);
   // A projector that merges several patches into one token divides the number of rows.
   const BlockSpec& last = tower.blocks.back();
-  const int64_t merged = last.replaces_residual() && !tower.uses_cross_attention
+  const int64_t merged = last.is_projector() && !tower.uses_cross_attention
                              ? last.linears()[0].inputs / tower.width
                              : 1;
   const int64_t group = calibrated ? 0 : std::min(all, Model::tower_group_patches(sizes) + largest);

@@ -111,7 +111,7 @@ Tensor Model::look_up(ComputeContext compute, const std::vector<int32_t>& ids) c
   if (!own.empty())
     backend.training().scatter_add_rows(parameters_.embedding_rows(backend, spec_.embedding, own),
                                         indices, rows);
-  sum_over(backend, *parameters_.ranks(), rows);
+  all_reduce(backend, *parameters_.ranks(), rows);
   return rows;
 }
 

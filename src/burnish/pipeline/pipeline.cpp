@@ -20,8 +20,9 @@ Pipeline::Pipeline(const JobRequest& request)
   if (recipe.fit) {
     add(*recipe.fit);
   } else if (!recipe.edits.empty() || !recipe.quantizations.empty()) {
-    add(recipe);
+    add(recipe);  // A QuantizeStep, for the recipe's last edits and its quantizations.
   }
+  // Sparse storage takes up to two steps: Marlin's 2:4 layout, and then the bitmask formats.
   for (const bool bitmask : {false, true}) {
     std::vector<SparseStorage> storages = recipe.storage;
     std::erase_if(storages, [&](const SparseStorage& storage) {
@@ -29,10 +30,9 @@ Pipeline::Pipeline(const JobRequest& request)
     });
     if (!storages.empty()) add(storages);
   }
-  require_served();
+  require_gpu_support();
 }
 
-// Only sparse storage follows quantization. It is planned from the quantization plan itself.
 template <typename Settings>
 void Pipeline::add(const Settings& settings) {
   // The step's own file defines this function; see step.h.
@@ -42,6 +42,8 @@ void Pipeline::add(const Settings& settings) {
   for (const StepSummary& summary : summaries_) {
     if (summary.output != nullptr) previous = summary.output;
   }
+  // A step is planned from the headers of the dense checkpoint before it. Only sparse storage can
+  // follow quantized weights, and it is planned from the `previous` plan itself.
   if (previous != nullptr && previous == summaries_.back().output && previous->sets.empty())
     planned_inputs_.push_back(planned_output(*previous, last_input()));
   summaries_.push_back(
@@ -56,7 +58,7 @@ Source Pipeline::planned_output(const Plan& plan, const Source& input) const {
   for (const Plan::Copied& copy : plan.copied) originals->emplace(copy.name, copy.source.name);
   const auto read = [this, &input, originals](const std::string& name, int64_t offset,
                                               std::span<std::byte> bytes) {
-    if (input_) return input_->checkpoint().read(name, offset, bytes);
+    if (running_input_) return running_input_->checkpoint().read(name, offset, bytes);
     if (originals->contains(name))
       return input.checkpoint().read(originals->at(name), offset, bytes);
     std::ranges::fill(bytes, std::byte{0});
@@ -68,29 +70,29 @@ PrunedStructures Pipeline::pruned_by(size_t count) const {
   PrunedStructures pruned;
   for (const StepSummary& step : std::span(summaries_).first(count)) {
     for (const PrunedModule& module : step.pruned) {
-      if (Structure& known = pruned[module.name]; module.sparsity.structure.group > 0)
-        known = module.sparsity.structure;
+      Structure& known = pruned[module.name];  // An unstructured module gets an entry too.
+      if (module.sparsity.structure.group > 0) known = module.sparsity.structure;
     }
   }
   return pruned;
 }
 
 // Throws InputError if vLLM would refuse the output on the GPU that --gpu names.
-void Pipeline::require_served() {
+void Pipeline::require_gpu_support() {
   const std::string& gpu = request_.options.gpu;
   if (gpu.empty() || summaries_.back().provisional) return;
   if (const std::vector<SparseStorage>& storage = request_.recipe.storage; !storage.empty()) {
     throw InputError("{}: vLLM no longer reads {}, on any GPU. Leave that out, or leave out --gpu.",
                      storage[0].place, storage[0].format());
   }
-  burnish::require_served(*summaries_.back().output, last_input(), gpu, log_);
+  burnish::require_gpu_support(*summaries_.back().output, last_input(), gpu, log_);
 }
 
 DataNeeds Pipeline::data_needs() const {
   DataNeeds needs;
   for (const StepSummary& step : summaries_) {
-    for (const auto flag :
-         {&DataNeeds::calibrates, &DataNeeds::trains, &DataNeeds::images, &DataNeeds::variety})
+    for (const auto flag : {&DataNeeds::calibrates, &DataNeeds::trains, &DataNeeds::images,
+                            &DataNeeds::pads_narrow_text})
       needs.*flag = needs.*flag || step.data.*flag;
     needs.widest_solved = std::max(needs.widest_solved, step.data.widest_solved);
   }
@@ -116,6 +118,7 @@ CompressResult Pipeline::describe() const {
 std::vector<RuntimeSupport> Pipeline::runtimes() const {
   const StepSummary& last = summaries_.back();
   if (last.output == nullptr) return {};
+  // Dropping experts leaves the layout as it is, so the runtimes load what they loaded before.
   return last.drops_experts ? runtime_support(last_input())
                             : runtime_support(*last.output, last_input());
 }
@@ -130,15 +133,16 @@ ResourceEstimate Pipeline::estimate(Job& job, const JobData& data) const {
   return estimate;
 }
 
-// Training may fill in the source's zeros in a module that no earlier step has pruned.
+// Checks that a step has kept the zeros of pruned modules, and returns their sparsity. Training may
+// fill in the source's zeros in a module that no earlier step has pruned.
 double Pipeline::check_pruned(Context& context, size_t index, const Source& before,
                               const Source& after) const {
   const PrunedStructures earlier = pruned_by(index);
-  std::set<std::string> free;
+  std::set<std::string> refillable;
   for (const PrunedModule& module : summaries_[index].pruned) {
-    if (module.pruner.empty() && !earlier.contains(module.name)) free.insert(module.name);
+    if (module.pruner.empty() && !earlier.contains(module.name)) refillable.insert(module.name);
   }
-  return check_zeros(context, before, after, pruned_by(index + 1), free);
+  return check_zeros(context, before, after, pruned_by(index + 1), refillable);
 }
 
 std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, Output& output,
@@ -148,11 +152,11 @@ std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, 
     StepContext context{job, samples, output};
     estimate.open_activation_cache(i);
     summaries_[i] = steps_[i]->finish_plan(context);
-    require_served();
+    require_gpu_support();
   }
   JobResult result{describe()};
   const auto finished = static_cast<size_t>(job.journal.state().steps);
-  Source& input = input_.emplace(finished > 0 ? last_written(job) : request_.source);
+  Source& input = running_input_.emplace(finished > 0 ? last_written(job) : request_.source);
   if (finished > 0) result.restore(job.journal.state().outcome);
   for (size_t i = finished; i < steps_.size(); ++i) {
     if (!job.activation_cache) estimate.open_activation_cache(i);
@@ -160,6 +164,7 @@ std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, 
     StepContext context{job, samples, output};
     result = steps_[i]->run(context, input, std::move(result));
     Source written = context.writer.read_back();
+    // Dropping experts renumbers the others, and copies their zeros unchanged.
     if (!pruned_by(i + 1).empty() && !summaries_[i].drops_experts)
       result.summary.sparsity = check_pruned(job, i, input, written);
     context.writer.commit(result.save());

@@ -44,7 +44,7 @@ class Pipeline {
   }
   /// The modules that the first `count` steps prune.
   [[nodiscard]] PrunedStructures pruned_by(size_t count) const;
-  void require_served();
+  void require_gpu_support();
   double check_pruned(Context& context, size_t index, const Source& before,
                       const Source& after) const;
 
@@ -53,8 +53,8 @@ class Pipeline {
   JobRequest request_;
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<StepSummary> summaries_;
-  std::deque<Source> planned_inputs_;  // The headers of each checkpoint between two steps.
-  std::optional<Source> input_;        // The real input of the step that is running.
+  std::deque<Source> planned_inputs_;    // The headers of each checkpoint between two steps.
+  std::optional<Source> running_input_;  // The real input of the step that is running.
 };
 
 }  // namespace burnish

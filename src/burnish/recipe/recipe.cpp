@@ -10,7 +10,7 @@ void Recipe::add_step(Step step, Log& log) {
   Edits before;
   for (Edit& edit : std::exchange(edits, {})) {
     const auto* smoothing = std::get_if<Smoothing>(&edit);
-    const bool waits = smoothing != nullptr && smoothing->smoother->looks_ahead;
+    const bool waits = smoothing != nullptr && smoothing->smoother->simulates_quantization;
     if (waits)
       log.warn("{} prepares for quantization, and so runs after all pruning and training.",
                smoothing->place);

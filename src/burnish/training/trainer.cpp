@@ -179,7 +179,7 @@ double Trainer::accumulate_gradient(const Backprop& backprop, const Samples& sam
       loss += backprop.add(batch, predictions, objective());
   }
   for (const TrainedTensor& tensor : optimizer_.tensors())
-    sum_over(context_.backend, context_.ranks, tensor.gradient);
+    all_reduce(context_.backend, context_.ranks, tensor.gradient);
   return context_.ranks.total(loss);
 }
 

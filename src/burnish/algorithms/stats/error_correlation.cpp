@@ -16,7 +16,7 @@ void ErrorCorrelation::add(Backend& backend, const Tensor& error, const Tensor& 
 }
 
 void ErrorCorrelation::merge(Backend& backend, Ranks& ranks, int to) {
-  sum_over(backend, ranks, sum_, to);
+  all_reduce(backend, ranks, sum_, to);
 }
 
 Tensor ErrorCorrelation::for_weight(Backend& backend, const Tensor& weight) const {

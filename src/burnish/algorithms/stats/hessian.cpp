@@ -24,7 +24,7 @@ void Hessian::merge(Backend& backend, Ranks& ranks, int to) {
     const int64_t end = std::min(begin + kStrip, sum_.rows());
     const Tensor strip = sum_.slice_rows(begin, end).slice_columns(0, end);
     const Tensor values = ops::copy(backend, strip);
-    sum_over(backend, ranks, values, to);
+    all_reduce(backend, ranks, values, to);
     backend.copy(values, strip);
   }
 }

@@ -115,9 +115,9 @@ class QwenTower final : public Tower {
       batch.hidden = ops::gather_rows(context.backend, batch.hidden, positions_in(cells_of(image)));
       return;
     }
-    if (blocks[block].replaces_residual())
+    if (blocks[block].is_projector())
       std::swap(batch.hidden, batch.named.at(feature_name(batch.named.size() - 1)));
-    if (!blocks[block + 1].replaces_residual()) return;
+    if (!blocks[block + 1].is_projector()) return;
     if (block + 2 < blocks.size())
       batch.named.emplace(feature_name(batch.named.size()), batch.hidden);
     batch.hidden = batch.hidden.reshape({image.tokens.size(), cell() * width});

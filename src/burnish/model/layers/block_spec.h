@@ -116,7 +116,7 @@ struct BlockSpec {
   [[nodiscard]] std::string missing_gradients() const;
   [[nodiscard]] bool needs_images() const;
   /// True for a vision tower's projector, which is a block without a residual connection.
-  [[nodiscard]] bool replaces_residual() const { return sublayers[0].kind->replaces_residual(); }
+  [[nodiscard]] bool is_projector() const { return sublayers[0].kind->replaces_residual(); }
 
  private:
   template <typename Kind>

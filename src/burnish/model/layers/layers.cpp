@@ -19,7 +19,7 @@ Tensor row_parallel(Backend& backend, const Linear& linear, const Linear::Share&
     x = padded;
   }
   x = linear.multiply(backend, x, {});
-  sum_over(backend, *ranks, x);
+  all_reduce(backend, *ranks, x);
   if (!linear.bias.defined()) return x;
   return ops::add(backend, x,
                   ops::gather_rows(backend, linear.bias, std::vector<int32_t>(x.rows())));

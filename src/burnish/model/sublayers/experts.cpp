@@ -38,7 +38,7 @@ Tensor gate_rows(ComputeContext compute, const Tensor& x, const Tensor& gates) {
 Tensor combine_experts(const BlockContext& context, SublayerState& state) {
   const ComputeContext& compute = context.compute;
   Tensor routed = state.routing.mix(compute, state.input.columns());
-  if (context.ranks != nullptr) sum_over(compute.untaped(), *context.ranks, routed);
+  if (context.ranks != nullptr) all_reduce(compute.untaped(), *context.ranks, routed);
   if (state.outputs.empty()) return routed;
   const Tensor& last = state.outputs.back();
   return ops::add(compute, routed,

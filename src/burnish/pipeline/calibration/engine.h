@@ -1,7 +1,8 @@
 #pragma once
 
 // An engine supplies the inputs of a block's linear layers. Statistics and solvers see nothing else
-// of the model, so they do not depend on what runs its forward pass.
+// of the model, so they do not depend on what runs its forward pass. SequentialCalibrator builds
+// the engines: `run` the forward engine, and `run_with_reference` the reference engine.
 
 #include <set>
 

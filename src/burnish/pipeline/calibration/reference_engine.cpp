@@ -12,7 +12,8 @@ namespace {
 
 // Sorts the tasks of some sublayers into levels, such that no task's input depends on the layers of
 // its own level. If two parallel layers write to the residual stream, the last gets its own level,
-// so that it can correct the error of the first.
+// so that it can correct the error of the first. The order is: stages that read the residual
+// stream, stages inside a sublayer, stages that write to the stream, and the last of the writers.
 std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& sublayers,
                                   const StageTasks& tasks) {
   const std::vector<StageSpec> stages = block.stages();
@@ -21,17 +22,17 @@ std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& s
     const auto place = static_cast<int64_t>(index);
     if (place < sublayers.stages.begin || place >= sublayers.stages.end) continue;
     const StageSpec& stage = stages[index];
-    const bool corrects_residual = sublayers.ends_in_addition && place + 1 == sublayers.stages.end;
+    const bool is_last_writer = sublayers.ends_in_addition && place + 1 == sublayers.stages.end;
     const int64_t depth =
         stage.reads_residual ? -1 : (stage.writes_residual ? sublayers.stages.end : place);
-    by_depth[corrects_residual ? INT64_MAX : depth][index] = task;
+    by_depth[is_last_writer ? INT64_MAX : depth][index] = task;
   }
   return map_to_vector(by_depth, [](auto& entry) { return std::move(entry.second); });
 }
 
 // The next norm divides each token by its RMS, so a token's error is measured relative to its RMS.
 // Otherwise the few tokens with massive activations would decide every weight.
-std::vector<float> inverse_sizes(Backend& backend, const Tensor& hidden) {
+std::vector<float> inverse_rms(Backend& backend, const Tensor& hidden) {
   std::vector<float> factors = mean_squares_of_rows(backend, hidden);
   for (float& factor : factors) factor = factor > 1e-30F ? 1 / std::sqrt(factor) : 0;
   return factors;
@@ -62,26 +63,27 @@ struct SequentialCalibrator::ReferenceRun {
   }
 
   // The dense block runs in lockstep with the compressed one, so only one stage's dense input is
-  // held at a time. Every expert sees every token, so all their inputs would not fit in memory.
+  // held at a time. If every expert sees every token, all their inputs would not fit in memory.
   void compare_inputs(const Engine::Request& request, const Batch& batch,
                       const Batch& reference) const {
     const bool all_tokens = calibrator.job_.experts_see_all_tokens;
-    std::map<size_t, Tensor> wanted;
+    std::map<size_t, Tensor> dense_inputs;
     const Block::Hook dense_hook{request.with_reference,
-                                 [&](size_t stage, const Tensor& x) { wanted[stage] = x; },
+                                 [&](size_t stage, const Tensor& x) { dense_inputs[stage] = x; },
                                  all_tokens};
     std::optional<Block::Observation> dense_run;
     if (!request.with_reference.empty())
       dense_run.emplace(dense.block, backend, reference, dense_hook, &sublayers);
 
     const auto compare = [&](size_t stage, const Tensor& x) {
-      for (bool more = request.with_reference.contains(stage); more && !wanted.contains(stage);)
+      for (bool more = request.with_reference.contains(stage);
+           more && !dense_inputs.contains(stage);)
         more = dense_run->step();
-      const auto own = wanted.extract(stage);
-      request.on_input(stage, {x, batch.lengths(), own ? own.mapped() : Tensor()});
+      const auto found = dense_inputs.extract(stage);
+      request.on_input(stage, {x, batch.lengths(), found ? found.mapped() : Tensor()});
     };
     compressed.block.observe(backend, batch, {request.stages, compare, all_tokens}, &sublayers);
-    // The range statistics of the KV cache also see the dense block's keys and values.
+    // The dense block runs to its end, so that the KV cache's scales cover its keys and values too.
     if (dense_run) dense_run->finish();
   }
 
@@ -95,7 +97,7 @@ struct SequentialCalibrator::ReferenceRun {
                            [&](size_t /*stage*/, const Tensor& x) { input.values = x; }};
     compressed.block.forward(backend, batch, &hook, &sublayers);
     calibrator.model_.check_output(backend, reference, calibrator.index());
-    input.token_weights = inverse_sizes(backend, reference.hidden);
+    input.token_weights = inverse_rms(backend, reference.hidden);
     input.output_error = ops::subtract(backend, reference.hidden, batch.hidden);
     request.on_input(*output_stage, input);
     replace_hidden(calibrator.job_, cached, reference.hidden);
@@ -132,6 +134,7 @@ void SequentialCalibrator::run_with_reference(const Block& block, Activations& a
                    level);
       job_.log.advance(work_of_pass);
     }
+    // Unless compare_outputs has advanced the reference activations, a pass of their own does.
     if (!corrects_residual) pass(dense, reference, true, nullptr, nullptr, &sublayers);
     std::vector<int64_t> counts;
     const Block::Hook counter{.on_routing = expert_counter(counts)};

@@ -21,7 +21,7 @@ std::string selector_of(const std::string& layer) {
 
 Fit::Fit(const CompressOptions& options, const FitRequest& request, const Source& source, Log& log)
     : options_(options), request_(request), source_(source) {
-  source.model->require_head("--fit");
+  source.model->require_head("--fit", "Choose a --scheme instead.");
   require_gradients(source.model->spec(), "--fit");
   if (request_.bytes >= source.checkpoint().file_bytes())
     log.note("The source is within --fit {} as it is.", options_.fit);
@@ -32,7 +32,7 @@ Fit::Fit(const CompressOptions& options, const FitRequest& request, const Source
     Plan plan;
     try {
       plan = plan_quantization(uniform_recipe(options_, name), source, silent);
-      if (!options_.gpu.empty()) require_served(plan, source, options_.gpu, silent);
+      if (!options_.gpu.empty()) require_gpu_support(plan, source, options_.gpu, silent);
     } catch (const InputError& error) {
       if (!smallest && name == request_.schemes.back()) throw;
       log.note("--fit leaves out {}. {}", name, error.what());

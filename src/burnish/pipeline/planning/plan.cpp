@@ -97,7 +97,7 @@ class LayoutBuilder {
     };
     for (int64_t i = 0; i < computed_.edited_blocks; ++i) {
       const BlockSpec& block = model.spec().block(i);
-      if (block.replaces_residual()) continue;
+      if (block.is_projector()) continue;
       for (const auto& [name, inputs, outputs, bias, transposed, cut] : block.linears()) {
         add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs});
         if (bias) add(name, true, {outputs});

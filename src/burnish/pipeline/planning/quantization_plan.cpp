@@ -139,7 +139,7 @@ void plan_methods(const Source& source, QuantizationPlan& plan) {
   };
   if (const auto set = std::ranges::find_if(plan.sets, needs_fisher); set != plan.sets.end()) {
     const std::string method = fmt::format("`{}`", set->method->algorithm->name);
-    source.model->require_head(method);
+    source.model->require_head(method, "Use `refine` instead.");
     require_gradients(source.model->spec(), method);
   }
   if (!plan.any_algorithm(&Algorithm::uses_reference)) return;

@@ -139,7 +139,7 @@ void require_runtime(Plan& plan, const Source& source, const LayerIndex& layer_i
   guard_against_misreading(plan, source, layer_index, log);
 }
 
-void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log) {
+void require_gpu_support(const Plan& plan, const Source& source, const std::string& gpu, Log& log) {
   const VllmTarget target{find_gpu_model(gpu)};
   Log silent;
   const auto [counts, limits] =

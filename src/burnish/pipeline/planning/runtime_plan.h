@@ -25,7 +25,7 @@ void require_runtime(Plan& plan, const Source& source, const LayerIndex& layer_i
 
 /// Throws InputError, naming the nearest scheme that works, if vLLM would refuse the plan's output
 /// on `gpu`. Otherwise logs the kernels that it would use.
-void require_served(const Plan& plan, const Source& source, const std::string& gpu, Log& log);
+void require_gpu_support(const Plan& plan, const Source& source, const std::string& gpu, Log& log);
 
 /// Whether each runtime loads a plan's output.
 std::vector<RuntimeSupport> runtime_support(const Plan& plan, const Source& source);

@@ -107,7 +107,8 @@ bool choose_folds(const DecoderSpec& spec, SmoothingEdit& edit,
 
 void check_duo_scaling(const Smoothing& smoothing, const Names& readers,
                        const SetsByLayer& quantized) {
-  if (!smoothing.smoother->looks_ahead || smoothing.options.duo == SmoothingOptions::Duo::kNever)
+  if (!smoothing.smoother->simulates_quantization ||
+      smoothing.options.duo == SmoothingOptions::Duo::kNever)
     return;
   for (const std::string& name : readers) {
     if (!quantized.contains(name) ||
@@ -159,9 +160,9 @@ std::optional<SmoothingEdit> plan_equalizing(const QuantizationPlan& plan,
 
 SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan& plan,
                              const DecoderSpec& spec, Matcher& matcher, Log& log) {
-  const bool looks_ahead = smoothing.smoother->looks_ahead;
+  const bool simulates_quantization = smoothing.smoother->simulates_quantization;
   const SetsByLayer quantized = quantized_layers(plan);
-  if (looks_ahead && quantized.empty()) {
+  if (simulates_quantization && quantized.empty()) {
     throw InputError("{} only prepares for quantization. Add a `QuantizationModifier` after it.",
                      smoothing.place);
   }
@@ -177,10 +178,11 @@ SmoothingEdit plan_smoothing(const Smoothing& smoothing, const QuantizationPlan&
     };
     if (ignored.contains(fold.source) && count_in(ignored) == std::ssize(readers)) return false;
     const bool asked = mapped.contains(fold.source);
-    if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !looks_ahead))) return false;
+    if (!asked && (!smoothing.mappings.empty() || (fold.outputs && !simulates_quantization)))
+      return false;
     // llm-compressor saves the mapping from v to o in every recipe, and skips it under
     // grouped-query attention. One factor for all the heads of a group does harm.
-    if (looks_ahead && (count_in(quantized) == 0 || fold.sharing != 1)) {
+    if (simulates_quantization && (count_in(quantized) == 0 || fold.sharing != 1)) {
       if (asked) declined.push_back(fold.source);
       return false;
     }

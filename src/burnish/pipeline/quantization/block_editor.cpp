@@ -119,8 +119,8 @@ void BlockEditor::smooth(const SmoothingEdit& edit, const SetFinder& set_of,
     tasks[fold.stages[0]] =
         &searches.try_emplace(fold.stages[0], context_, edit, fold, block_, stages, set_of)
              .first->second;
-  const bool looks_ahead = edit.smoother->looks_ahead;
-  if (edit.smoother->subsamples) {
+  const bool simulates_quantization = edit.smoother->simulates_quantization;
+  if (edit.smoother->uses_sample_subset) {
     Activations some = subsample(activations, kTokensToMeasure);
     if (!tasks.empty()) calibrator.run(block_, some, false, nullptr, tasks);
     StageTasks trials;
@@ -131,10 +131,10 @@ void BlockEditor::smooth(const SmoothingEdit& edit, const SetFinder& set_of,
     some = subsample(activations, std::ranges::any_of(trials, observes) ? kTokensToTry : 0);
     if (!trials.empty()) calibrator.run(block_, some, false, nullptr, trials);
   } else {
-    calibrator.run(block_, activations, propagates && !looks_ahead,
-                   looks_ahead ? cost::hessian_pass : cost::forward, tasks);
+    calibrator.run(block_, activations, propagates && !simulates_quantization,
+                   simulates_quantization ? cost::hessian_pass : cost::forward, tasks);
   }
-  if (looks_ahead) {
+  if (simulates_quantization) {
     Block::Hook hook{.on_input = [&](size_t stage, const Tensor& input) {
       searches.at(stage).awq_search().observe(calibrator.backend(), calibrator.batch(), input);
     }};

@@ -73,7 +73,8 @@ int64_t bytes_on_heap(const BlockWorkload& work) {
   return total;
 }
 
-int64_t most_weights(const BlockWorkload& work) { return max_over(work.stages, weight_count); }
+// The number of weights in the largest stage.
+int64_t largest_stage(const BlockWorkload& work) { return max_over(work.stages, weight_count); }
 
 int64_t hessian_bytes(const Layers& stage) {
   return memory::kFloat * stage[0].inputs * stage[0].inputs;
@@ -81,10 +82,11 @@ int64_t hessian_bytes(const Layers& stage) {
 
 PassMemory editing_memory(const BlockWorkload& work) {
   return {.weights = memory::kFloat * work.weights() + bytes_on_heap(work),
-          .stage = memory::kFloat * most_weights(work)};
+          .stage = memory::kFloat * largest_stage(work)};
 }
 
-// AWQ keeps a quantized copy of the weights for each candidate that it compares.
+// AWQ keeps a quantized copy of a fold's layers for each candidate that it runs through attention
+// or the MLP. Any other fold into a norm is allowed one copy.
 PassMemory awq_memory(const BlockWorkload& work) {
   const int64_t size = stored_size(work);
   const std::vector<StageSpec> stages = work.spec.stages();
@@ -96,16 +98,18 @@ PassMemory awq_memory(const BlockWorkload& work) {
           size * weight_count(stages[stage].linears);
   }
   bytes.statistics = memory::kFloat * hessian_floats(work.spec);
+  // A candidate is scored with the scaled weights and their error in float32, and a rounded copy.
   bytes.stage = max_over(work.stages, [&](const Layers& stage) {
     return hessian_bytes(stage) + (2 * memory::kFloat + size) * weight_count(stage);
   });
   return bytes;
 }
 
+// Rounding a stage takes at most two bytes for each weight: its code, and its packed code.
 PassMemory rounding_memory(const BlockWorkload& work) {
   return {.weights = stored_size(work) * work.weights(),
           .batch = work.batch_bytes(),
-          .stage = 2 * most_weights(work)};
+          .stage = 2 * largest_stage(work)};
 }
 
 // Packed weights are kept beside the dense ones until the last expert has been solved.
@@ -121,6 +125,7 @@ PassMemory solving_memory(const BlockWorkload& work) {
 }
 
 // Each Hessian has an error correlation of its size, and a dense batch runs beside each batch.
+// A solve also holds three float32 matrices of its stage's size, to correct the target weights.
 PassMemory reference_memory(const BlockWorkload& work) {
   PassMemory bytes = solving_memory(work);
   bytes.statistics += memory::kFloat * hessian_floats(work.spec);
@@ -169,11 +174,12 @@ BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& 
     if (smoothing == nullptr) {
       passes.push_back(rotation_pass(std::get<RotationEdit>(edit)));
     } else if (input == kCompressed && !solves) {
-      // The activations never meet a quantized weight, so smoothing can share them.
-      passes.push_back(smoothing_pass(*smoothing, kCompressed, false));
+      // Without a solver, hidden states are propagated with unquantized weights. They equal the
+      // dense model's, so smoothing needs no reference activations.
+      passes.push_back(smoothing_pass(*smoothing, kCompressed, /*propagates=*/false));
     } else {
-      passes.push_back(smoothing_pass(*smoothing, kReference,
-                                      !uses_reference && smoothing == plan.last_smoothing()));
+      const bool advances_reference = !uses_reference && smoothing == plan.last_smoothing();
+      passes.push_back(smoothing_pass(*smoothing, kReference, advances_reference));
     }
   }
   if (!plan.edits.empty()) passes.push_back(write_edits_pass());
@@ -244,7 +250,7 @@ int BlockQuantizer::most_bits(const BlockSpec& block) const {
     if (const Plan::Set* set = set_of(linear.name))
       bits = std::max<int>(bits, set->encoding().weights.grid.bits);
   }
-  return bits > 0 ? bits : 8;
+  return bits > 0 ? bits : 8;  // A block that stays dense runs as precisely as an 8-bit one.
 }
 
 BlockEditor& BlockQuantizer::editor(BlockState& state) {
@@ -255,7 +261,7 @@ BlockEditor& BlockQuantizer::editor(BlockState& state) {
 BlockPass BlockQuantizer::rotation_pass(const RotationEdit& edit) {
   const auto run = [this, &edit](BlockState& state) {
     const BlockSpec& spec = state.calibrator.spec();
-    if (spec.replaces_residual()) return;
+    if (spec.is_projector()) return;
     if (!state.model.spec().in_tower(state.calibrator.index())) editor(state).rotate(edit);
     state.job.log.advance(cost::editing(spec));
   };
@@ -268,7 +274,7 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
   const auto run = [this, &edit, input, propagates](BlockState& state) {
     const BlockSpec& spec = state.calibrator.spec();
     Activations& activations = input == BlockPass::kReference ? state.reference : state.activations;
-    if (!spec.replaces_residual()) {
+    if (!spec.is_projector()) {
       editor(state).smooth(edit, set_finder(), state.calibrator, activations, propagates);
       state.job.log.advance(cost::editing(spec));
     } else if (propagates) {
@@ -280,19 +286,19 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
     const std::vector<StageSpec> stages = work.spec.stages();
     for (const Fold& fold : edit.folds[work.index])
       total += FoldSearch::smoothing_cost(edit, fold, stages);
-    if (edit.smoother->subsamples) return total;
-    if (!edit.smoother->looks_ahead) return total + work.for_samples(cost::forward);
+    if (edit.smoother->uses_sample_subset) return total;
+    if (!edit.smoother->simulates_quantization) return total + work.for_samples(cost::forward);
     return total + work.for_samples(cost::hessian_pass) + work.for_samples(AwqSearch::cost);
   };
-  if (!edit.smoother->looks_ahead) return {input, run, cost, editing_memory};
+  if (!edit.smoother->simulates_quantization) return {input, run, cost, editing_memory};
   BlockPass pass{input, run, cost, awq_memory};
   // If AWQ propagates, no later pass needs the dense smoothed block, so a replay skips the search.
   if (propagates) {
     pass.replay = [](BlockState& state) {
-      // A pass with a hook runs in higher precision, so an empty one reproduces the search's
-      // output.
+      // The search ran the block with a hook, which selects a higher precision. A hook that does
+      // nothing makes the replay give the same bits.
       const Block::Hook idle;
-      const bool searched = !state.calibrator.spec().replaces_residual();
+      const bool searched = !state.calibrator.spec().is_projector();
       state.calibrator.pass(state.block, state.reference, true, nullptr,
                             searched ? &idle : nullptr);
     };
@@ -302,8 +308,7 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
 
 BlockPass BlockQuantizer::write_edits_pass() {
   return {.run = [this](BlockState& state) {
-    if (!state.calibrator.spec().replaces_residual())
-      editor(state).finish(set_finder(), state.sink);
+    if (!state.calibrator.spec().is_projector()) editor(state).finish(set_finder(), state.sink);
     editor_.reset();
   }};
 }
@@ -344,6 +349,7 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
       calibrator.run(block, activations, !solves, sample_cost, tasks);
     }
     for (AttentionScales& attention : attentions) attention.write(job.backend, job.ranks, sink);
+    // AutoRound's pass still needs the quantizers of its sets. The others are finished.
     std::erase_if(quantizers_,
                   [](const auto& entry) { return !entry.second.set().method->auto_round; });
   };
@@ -354,14 +360,15 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     }
     return total;
   };
-  // Calibration continued with the dense weights of a layer that was only rounded. If they were
-  // smoothed, they are stored nowhere, so the rounded weights stand in for them.
-  const auto is_written = [this](const std::string& layer) {
+  // A replay reads a solved layer from the output. It reads a layer that was only rounded from the
+  // source, because calibration went on with its dense weights. Smoothed dense weights are stored
+  // nowhere, so after smoothing every layer comes from the output.
+  const auto replays_from_output = [this](const std::string& layer) {
     const Plan::Set* set = set_of(layer);
     return plan_.last_smoothing() != nullptr || (set != nullptr && set->method->fits_outputs());
   };
   const auto replay = [=](BlockState& state) {
-    if (solves) return replay_solves(state, uses_reference, is_written);
+    if (solves) return replay_solves(state, uses_reference, replays_from_output);
     if (input != BlockPass::kNoData) run(state);
   };
   return {input, run, cost,

@@ -19,7 +19,7 @@ namespace burnish {
 /// any of its layers is quantized. The block's input has come through the quantized blocks before
 /// it, except that smoothing always takes the dense model's activations. `refine` and `distill`
 /// solve a block's stages in order, so each stage's statistics include the error of earlier stages.
-/// No method quantizes activations during calibration.
+/// Hessians and propagated hidden states always use unquantized activations.
 class BlockQuantizer {
  public:
   /// The plan must outlive this object. `seed` is for AutoRound's batches.

@@ -71,7 +71,9 @@ FoldTrial* FoldSearch::open_trial() {
 double FoldSearch::smoothing_cost(const SmoothingEdit& edit, const Fold& fold,
                                   const std::vector<StageSpec>& stages) {
   const auto cost = [&](size_t stage) { return cost::trial_quantization(stages[stage].linears); };
-  return edit.smoother->looks_ahead ? edit.options.candidates * sum_over(fold.stages, cost) : 0;
+  return edit.smoother->simulates_quantization
+             ? edit.options.candidates * sum_over(fold.stages, cost)
+             : 0;
 }
 
 }  // namespace burnish

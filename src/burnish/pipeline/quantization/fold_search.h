@@ -18,7 +18,9 @@ class FoldSearch final : public StageTask {
   FoldSearch(Context& context, const SmoothingEdit& edit, const Fold& fold, Block& block,
              const std::vector<StageSpec>& stages, const SetFinder& set_of);
 
-  [[nodiscard]] bool needs_hessian() const override { return edit_.smoother->looks_ahead; }
+  [[nodiscard]] bool needs_hessian() const override {
+    return edit_.smoother->simulates_quantization;
+  }
   [[nodiscard]] double cost() const override { return smoothing_cost(edit_, fold_, stages_); }
 
   void observe(const Tensor& input, std::span<const int64_t> /*lengths*/) override {

@@ -51,7 +51,7 @@ void require_intact(const fs::path& folder, const WrittenRangesByFile& files) {
 }  // namespace
 
 void Journal::run_resumable(const ResumeOptions& options, const std::function<void()>& job) {
-  if (ranks_.is_first()) prepare_folder(options);
+  if (ranks_.is_first()) resume_or_clear_folder(options);
   std::string folder = ranks_.is_first() ? options.output->work() : "";
   ranks_.broadcast_list(folder);
   folder_ = folder;
@@ -75,7 +75,7 @@ void Journal::run_resumable(const ResumeOptions& options, const std::function<vo
               std::chrono::duration<double>(spent_).count());
 }
 
-void Journal::prepare_folder(const ResumeOptions& options) const {
+void Journal::resume_or_clear_folder(const ResumeOptions& options) const {
   const fs::path folder = options.output->work();
   const std::string output = folder.parent_path().parent_path();
   if (!entries_of(folder, kStatePrefix).empty() || options.output->was_publishing()) {

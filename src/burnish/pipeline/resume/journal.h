@@ -76,7 +76,7 @@ class Journal {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void prepare_folder(const ResumeOptions& options) const;
+  void resume_or_clear_folder(const ResumeOptions& options) const;
   void load();
   void commit(NamedTensors cached);
   void wait_for_commit();

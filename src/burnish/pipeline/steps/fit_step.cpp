@@ -20,7 +20,7 @@ class FitStep final : public QuantizeStep {
     StepSummary summary = plan_recipe(fit_.uniform(), input, is_final ? log() : silent);
     summary.provisional = !is_final;
     summary.data.calibrates = true;
-    summary.data.variety = summary.data.variety || fit_.algorithm().is_own();
+    summary.data.pads_narrow_text = summary.data.pads_narrow_text || fit_.algorithm().is_own();
     summary.identity = {{"the schemes that --fit may choose", Json::array_of(fit_.schemes())}};
     return summary;
   }

@@ -136,7 +136,7 @@ class PruneStep final : public Step {
     StepSummary summary{.output = &plan_,
                         .data = {.calibrates = pruner_.needs_data(),
                                  .images = plan_.calibrates_tower,
-                                 .variety = takes_synthetic_samples()},
+                                 .pads_narrow_text = takes_synthetic_samples()},
                         .methods = {std::string(pruner_.name)},
                         .selectors = plan_.selectors,
                         .recipe = plan_.recipe};

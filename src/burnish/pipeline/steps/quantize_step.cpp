@@ -39,7 +39,7 @@ StepSummary QuantizeStep::plan_recipe(const Recipe& recipe, const StepInput& inp
   StepSummary summary{.output = &plan_,
                       .data = {.calibrates = plan_.calibrates(),
                                .images = plan_.calibrates_tower,
-                               .variety = takes_synthetic_samples(plan_)},
+                               .pads_narrow_text = takes_synthetic_samples(plan_)},
                       .methods = edit_names(plan_),
                       .selectors = plan_.selectors,
                       .recipe = plan_.recipe,

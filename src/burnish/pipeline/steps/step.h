@@ -5,6 +5,9 @@
 // settings:
 //
 //   std::unique_ptr<Step> make_step(const Settings& settings, const JobRequest& request);
+//
+// The Settings are the types in Recipe::Step, and FitRequest, a list of SparseStorage, or the
+// Recipe itself for its quantizations.
 
 #include "data/job_data.h"
 #include "model/memory.h"
@@ -67,12 +70,14 @@ class Step {
 
   /// Plans from headers, before any step has run. Throws InputError if the step cannot work.
   virtual StepSummary plan(const StepInput& input) = 0;
-  /// Replaces a provisional plan by measuring on data. Runs before any step, also on resuming.
+  /// Is called if `plan` returned a provisional summary, as --fit does, whose schemes depend on
+  /// data. Returns the final summary. It runs before any step does, also when a job resumes.
   virtual StepSummary finish_plan(StepContext& /*context*/) {
     throw std::logic_error("the plan is final");
   }
 
-  /// Also tells the memory budget of anything that the plan holds until the job ends.
+  /// Returns the cost, memory and disk space of `run`. Memory that the step holds until the job
+  /// ends is not part of the result, but is set aside in `input.context.memory`.
   [[nodiscard]] virtual StepEstimate estimate(const EstimateInput& input) const = 0;
 
   /// Calls `context.writer.begin`, and writes the tensors that the step computes. Takes the result

@@ -19,9 +19,9 @@ Names precision_names() { return {"float32", "bfloat16", "float16", "float64"}; 
 
 TransformGroup::Use read_use(const Json& use) {
   use.require_keys({"targets", "location", "inverse", "ignore"});
+  const auto location = static_cast<Location>(use["location"].choice(location_names()));
   if (use["targets"].is_null()) use["targets"].reject("a list");
-  return {static_cast<Location>(use["location"].choice(location_names())),
-          use["inverse"].or_else(false).boolean(), read_targets(use["targets"]),
+  return {location, use["inverse"].or_else(false).boolean(), read_targets(use["targets"]),
           read_targets(use["ignore"])};
 }
 

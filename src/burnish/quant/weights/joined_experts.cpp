@@ -73,11 +73,12 @@ bool separate_joined_experts(Checkpoint& checkpoint) {
       const std::optional<std::string> name =
           renamed(joined.name, kJoinedNames[i], kProjections[i]);
       if (!name) continue;
-      if (joined.shape.empty() || joined.bytes() == 0 || (i < kDown && joined.shape[0] % 2 != 0) ||
-          checkpoint.find(*name) != nullptr) {
-        throw InputError("{}, of shape {}, cannot be read as `{}`. Export the model again.",
-                         checkpoint.place_of(joined.name), to_string(joined.shape), *name);
-      }
+      const std::string place = checkpoint.place_of(joined.name);
+      if (checkpoint.find(*name) != nullptr)
+        throw InputError("{} and `{}` hold the same layer. Export the model again.", place, *name);
+      if (joined.shape.empty() || joined.bytes() == 0 || (i < kDown && joined.shape[0] % 2 != 0))
+        throw InputError("{} has the shape {}, which cannot hold `{}`. Export the model again.",
+                         place, to_string(joined.shape), *name);
       found = true;
       TensorInfo layer{*name, joined.dtype, joined.shape};
       if (i < kDown) layer.shape[0] /= 2;
