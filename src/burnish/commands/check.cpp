@@ -173,7 +173,7 @@ std::unique_ptr<RepairPlan> plan_repairs(const Examination& examination, Log& lo
     try {
       return examination.plan_repairs(log);
     } catch (const InputError& error) {
-      log.warn("No copy is written, since it would lose something: {}.", error.what());
+      log.warn("No copy is written, since it would lose part of the model: {}.", error.what());
     }
   }
   return nullptr;

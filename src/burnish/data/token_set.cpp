@@ -51,8 +51,8 @@ TokenSet::TokenSet(const fs::path& path) : file_(std::make_shared<TensorFileRead
   if (offsets_.empty() || offsets_.front() != 0 || offsets_.back() != tokens ||
       !std::is_sorted(offsets_.begin(), offsets_.end())) {
     throw InputError(
-        "{}: `input_ids` must be a list of I32, and `row_offsets` I64 that rise from 0 to its "
-        "length.",
+        "{}: `input_ids` must be a list of I32, and `row_offsets` a list of I64 that rises from 0 "
+        "to the number of ids. Create the token set again.",
         path.string());
   }
   for (int64_t i = 0; i + 1 < std::ssize(offsets_); ++i) {

@@ -9,8 +9,10 @@ namespace burnish {
 struct PrunedModule {
   std::string name;
   Sparsity sparsity;
-  std::string_view pruner;  // Empty if the module is pruned in training.
+  std::string_view pruner;  // The name of the one-shot method, if there is one.
   int64_t weights = 0;
+
+  [[nodiscard]] bool is_pruned_in_training() const { return pruner.empty(); }
 };
 
 /// What is known of a step once it is planned.

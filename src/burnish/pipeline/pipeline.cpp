@@ -43,7 +43,8 @@ void Pipeline::add(const Settings& settings) {
     if (summary.output != nullptr) previous = summary.output;
   }
   // A step is planned from the headers of the dense checkpoint before it. Only sparse storage can
-  // follow quantized weights, and it is planned from the `previous` plan itself.
+  // follow quantized weights, and it is planned from the `previous` plan itself. The last summary
+  // has no output if that step's layout depends on its data.
   if (previous != nullptr && previous == summaries_.back().output && previous->sets.empty())
     planned_inputs_.push_back(planned_output(*previous, last_input()));
   summaries_.push_back(
@@ -140,7 +141,8 @@ double Pipeline::check_pruned(Context& context, size_t index, const Source& befo
   const PrunedStructures earlier = pruned_by(index);
   std::set<std::string> refillable;
   for (const PrunedModule& module : summaries_[index].pruned) {
-    if (module.pruner.empty() && !earlier.contains(module.name)) refillable.insert(module.name);
+    if (module.is_pruned_in_training() && !earlier.contains(module.name))
+      refillable.insert(module.name);
   }
   return check_zeros(context, before, after, pruned_by(index + 1), refillable);
 }
@@ -160,6 +162,7 @@ std::pair<JobResult, Source> Pipeline::run(Job& job, const JobSamples& samples, 
   if (finished > 0) result.restore(job.journal.state().outcome);
   for (size_t i = finished; i < steps_.size(); ++i) {
     if (!job.activation_cache) estimate.open_activation_cache(i);
+    // A step's output has only weights and a config, so it lacks the files that tell this.
     input.is_sentence_model = request_.source.is_sentence_model;
     StepContext context{job, samples, output};
     result = steps_[i]->run(context, input, std::move(result));

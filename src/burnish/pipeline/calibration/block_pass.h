@@ -15,7 +15,7 @@ struct BlockState {
   const Model& model;
   SequentialCalibrator& calibrator;
   Block& block;
-  Activations& activations;  // These have come through the compressed blocks.
+  Activations& activations;  // These have come through the blocks as earlier passes left them.
   Activations& reference;    // These have come through the dense blocks.
   const TensorSink& sink;
   const std::optional<Model>& finished;  // While a block is replayed, the output so far.

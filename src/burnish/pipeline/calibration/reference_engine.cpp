@@ -83,7 +83,8 @@ struct SequentialCalibrator::ReferenceRun {
       request.on_input(stage, {x, batch.lengths(), found ? found.mapped() : Tensor()});
     };
     compressed.block.observe(backend, batch, {request.stages, compare, all_tokens}, &sublayers);
-    // The dense block runs to its end, so that the KV cache's scales cover its keys and values too.
+    // The dense block is a copy that shares the hooks which measure the KV cache's ranges. It runs
+    // to its end, so that the scales cover its keys and values too.
     if (dense_run) dense_run->finish();
   }
 

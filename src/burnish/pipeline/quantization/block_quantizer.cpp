@@ -92,10 +92,10 @@ PassMemory awq_memory(const BlockWorkload& work) {
   const std::vector<StageSpec> stages = work.spec.stages();
   PassMemory bytes = editing_memory(work);
   for (const Fold& fold : work.spec.folds()) {
+    const int64_t copies = fold.feeds_output_stage ? SmoothingCandidate::kMaxCount : 1;
+    if (fold.outputs) continue;  // The source is a linear layer.
     for (const size_t stage : fold.stages)
-      bytes.weights +=
-          (fold.feeds_output_stage ? SmoothingCandidate::kMaxCount : (fold.outputs ? 0 : 1)) *
-          size * weight_count(stages[stage].linears);
+      bytes.weights += copies * size * weight_count(stages[stage].linears);
   }
   bytes.statistics = memory::kFloat * hessian_floats(work.spec);
   // A candidate is scored with the scaled weights and their error in float32, and a rounded copy.
@@ -112,7 +112,8 @@ PassMemory rounding_memory(const BlockWorkload& work) {
           .stage = 2 * largest_stage(work)};
 }
 
-// Packed weights are kept beside the dense ones until the last expert has been solved.
+// Packed weights, of at most one byte each, are kept beside the dense ones until the last expert
+// has been solved.
 PassMemory solving_memory(const BlockWorkload& work) {
   PassMemory bytes = rounding_memory(work);
   bytes.statistics =
@@ -193,9 +194,9 @@ BlockQuantizer::BlockQuantizer(const QuantizationPlan& plan, const DecoderSpec& 
     if (plan.last_smoothing() == nullptr) passes.insert(passes.end() - 1, forward_pass(kReference));
     passes.push_back(auto_round_pass(seed));
   }
-  if (solves)
-    passes.push_back(
-        forward_pass(kCompressed, std::ssize(spec.blocks) + (head_ != nullptr ? 1 : 0)));
+  // The last block's output is needed only if the head is quantized.
+  const int64_t readers = std::ssize(spec.blocks) + (head_ != nullptr ? 1 : 0);
+  if (solves) passes.push_back(forward_pass(kCompressed, readers));
 }
 
 void BlockQuantizer::run(Job& job, const Model& model, std::span<const Sample> samples,

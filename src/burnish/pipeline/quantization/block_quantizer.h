@@ -16,10 +16,11 @@ namespace burnish {
 ///   refine, distill:  smooth, write the edits, choose the precision, quantize
 ///
 /// llm-compressor's methods keep its order of work. They collect all of a block's statistics before
-/// any of its layers is quantized. The block's input has come through the quantized blocks before
-/// it, except that smoothing always takes the dense model's activations. `refine` and `distill`
-/// solve a block's stages in order, so each stage's statistics include the error of earlier stages.
-/// Hessians and propagated hidden states always use unquantized activations.
+/// any of its layers is quantized. If a method solves for its weights, a block's input has come
+/// through the quantized blocks before it. If weights are only rounded, it is the dense model's.
+/// Smoothing always takes the dense model's activations. `refine` and `distill` solve a block's
+/// stages in order, so each stage's statistics include the error of earlier stages. No method
+/// simulates the quantization of activations while it calibrates.
 class BlockQuantizer {
  public:
   /// The plan must outlive this object. `seed` is for AutoRound's batches.
