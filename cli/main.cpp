@@ -124,7 +124,7 @@ void add_commands(CLI::App& app, Terminal& terminal) {
   // Only rank 0 runs a command that is not parallel, because an MPI launcher's other processes
   // would interfere with it.
   for (CLI::App* command : {&check, &diff, &tokenize}) {
-    if (find_launch().own > 0) command->callback(nullptr);
+    if (find_launch().own > 0) command->preparse_callback([](size_t) { throw CLI::Success(); });
   }
 }
 

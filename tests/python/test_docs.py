@@ -1,5 +1,6 @@
 """Runs the docs' own commands and Python, word for word, with tiny models under the real names."""
 
+import json
 import os
 import re
 import shutil
@@ -36,8 +37,9 @@ def things(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("things")
     for name in ("HuggingFaceTB", "ultrachat_200k", "bin", ".config/fish"):
         (folder / name).mkdir(parents=True)
-    for name in ("MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct"):
-        (folder / name).symlink_to(tiny)
+    (folder / "MODEL").symlink_to(tiny)
+    config = shutil.copytree(tiny, folder / "HuggingFaceTB/SmolLM2-135M-Instruct") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 256}))
     vision.save_tiny("smolvlm", folder / "HuggingFaceTB/SmolVLM-256M-Instruct")
     burnish("compress", tiny, "-o", folder / "pruned", "--sparsity", "2:4", "--prune", "magnitude")
     for name in ("chat.jsonl", "ultrachat_200k/train.jsonl"):

@@ -23,6 +23,10 @@ W4 = {"scheme": "W4A16", "targets": ["Linear"], "ignore": ["lm_head"]}
 OWL = {"sparsity": 0.5, "sparsity_profile": "owl", "owl_m": 3, "owl_lmbda": 0.05}
 GPTQ = ["--scheme", "W4A16", "--method", "gptq"]
 TRAINING = "{sparsity: {type: rigl, sparsity: 0.5, schedule: 2}, batch_size: 2, save_steps: 2}"
+MIXED = {
+    "GPTQModifier": {"scheme": "W4A16", "targets": ["re:.*mlp"]},
+    "QuantizationModifier": {"scheme": "FP8", "targets": ["re:.*self_attn"]},
+}
 JOBS = {
     "gptq": GPTQ,
     "ranks": [*GPTQ, "--tp", 2],
@@ -40,13 +44,12 @@ JOBS = {
         recipe_text(SmoothQuantModifier={}, QuantizationModifier=W4 | {"scheme": "FP8"}),
     ],
     "rotations": ["--recipe", recipe_text(SpinQuantModifier={}, RefineModifier=W4)],
-    "gptq beside rounding": [
+    "gptq beside rounding": ["--recipe", recipe_text(**MIXED)],
+    "smoothing, then gptq beside rounding": [
         "--recipe",
-        recipe_text(
-            GPTQModifier={"scheme": "W4A16", "targets": ["re:.*mlp"]},
-            QuantizationModifier={"scheme": "FP8", "targets": ["re:.*self_attn"]},
-        ),
+        recipe_text(SmoothQuantModifier={}, **MIXED),
     ],
+    "awq, then gptq beside rounding": ["--recipe", recipe_text(AWQModifier={}, **MIXED)],
     "wanda": ["--sparsity", "0.5", "--prune", "wanda"],
     "owl": ["--recipe", recipe_text(SparseGPTModifier=OWL | {"ignore": ["lm_head"]})],
     "three steps": ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-bitmask"],

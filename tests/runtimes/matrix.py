@@ -118,7 +118,7 @@ def fill(cell, source, flags, has_draft, scratch):
     output, dense = scratch / "output", scratch / "dense"
     status, result, refusal = burnish("compress", source, "-o", output, *flags)
     cell.refused = status != 0
-    if cell.refused and "To write this output all the same" in refusal:
+    if cell.refused and "To write this output anyway" in refusal:
         # The refusal has to be true, and `check` has to know that of the same output.
         status, result, _ = burnish("compress", source, "-o", output, *flags, "--runtime=none")
     if status != 0:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from burnish._companion import hub
-from burnish._companion.prompts import Conversation
 from burnish._companion.lifecycle import Hooks, Lifecycle
+from burnish._companion.prompts import Conversation
 from burnish._errors import Error, InputError, MachineError, reason
 
 PROTOCOL = 3

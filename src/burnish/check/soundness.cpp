@@ -230,13 +230,21 @@ void report_invalid_values(const Checkpoint& checkpoint, const ScannedTensor& su
   }
 }
 
-// A quantizer gives every part of an all-zero weight the same placeholder scale. If the codes were
-// lost instead, the scales still differ, or the only scale is not the placeholder.
+// A quantizer gives every part of an all-zero weight the same placeholder scale, or gives it the
+// one scale of the layers that it is fused with. If the codes were lost instead, the scales still
+// differ, or the only scale is neither of those.
 bool has_placeholder_scales(const Checkpoint& checkpoint, const QuantizedLayer& layer) {
   if (!has_grid(layer)) return false;
-  const Tensor scales = checkpoint.read(layer.tensor(TensorRole::kScales).name);
+  const std::string name = layer.tensor(TensorRole::kScales).name;
+  const Tensor scales = checkpoint.read(name);
+  const auto shares_scale = [&](const TensorInfo& other) {
+    return other.name != name &&
+           other.name.starts_with(name.substr(0, layer.name.rfind('.') + 1)) &&
+           checkpoint.identical(name, other.name);
+  };
   if (element_count(scales.shape()) == 1 && is_weight_type(scales.dtype()))
-    return load_float(scales.dtype(), scales.row(0), 0) == epsilon_of(scales.dtype());
+    return load_float(scales.dtype(), scales.row(0), 0) == epsilon_of(scales.dtype()) ||
+           std::ranges::any_of(checkpoint.tensors(), shares_scale);
   const std::span<const std::byte> bytes = scales.bytes();
   const auto size = static_cast<size_t>(size_of(scales.dtype()));
   return std::ranges::equal(bytes.subspan(size), bytes.first(bytes.size() - size));
@@ -256,10 +264,11 @@ void report_implausible_values(const Checkpoint& checkpoint, const ScannedTensor
                      [&] { zero_in_source = has_placeholder_scales(checkpoint, *layer); });
   }
   if (zero_in_source) {
-    findings.add(rules::kUnwritten.as(Severity::kWarning), tensor.name,
-                 "{} is all zero, and its scales show that it was zero before it was quantized. If "
-                 "that was not intended, check the source model.",
-                 place);
+    findings.add(
+        rules::kUnwritten.as(Severity::kWarning), tensor.name,
+        "{} is all zero, and its scales suggest that it was zero before it was quantized. If "
+        "that was not intended, check the source model.",
+        place);
   } else if (!contents.written &&
              (must_be_nonzero || is_matrix || holds == ScannedTensor::kCodes)) {
     findings.add(

@@ -254,6 +254,11 @@ int BlockQuantizer::most_bits(const BlockSpec& block) const {
   return bits > 0 ? bits : 8;  // A block that stays dense runs as precisely as an 8-bit one.
 }
 
+bool BlockQuantizer::replays_dense_weights() const {
+  return plan_.any_method(&Method::fits_outputs) &&
+         plan_.any_method(std::not_fn(&Method::fits_outputs));
+}
+
 BlockEditor& BlockQuantizer::editor(BlockState& state) {
   if (!editor_) editor_.emplace(state.job, state.model, state.calibrator.index(), state.block);
   return *editor_;
@@ -293,8 +298,8 @@ BlockPass BlockQuantizer::smoothing_pass(const SmoothingEdit& edit, BlockPass::I
   };
   if (!edit.smoother->simulates_quantization) return {input, run, cost, editing_memory};
   BlockPass pass{input, run, cost, awq_memory};
-  // If AWQ propagates, no later pass needs the dense smoothed block, so a replay skips the search.
-  if (propagates) {
+  // A replay skips the search, unless a later pass needs the dense smoothed block.
+  if (propagates && !replays_dense_weights()) {
     pass.replay = [](BlockState& state) {
       // The search ran the block with a hook, which selects a higher precision. A hook that does
       // nothing makes the replay give the same bits.
@@ -361,12 +366,10 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
     }
     return total;
   };
-  // A replay reads a solved layer from the output. It reads a layer that was only rounded from the
-  // source, because calibration went on with its dense weights. Smoothed dense weights are stored
-  // nowhere, so after smoothing every layer comes from the output.
+  // A replay reads a solved layer from the output, and any layer if it has skipped AWQ's search.
   const auto replays_from_output = [this](const std::string& layer) {
     const Plan::Set* set = set_of(layer);
-    return plan_.last_smoothing() != nullptr || (set != nullptr && set->method->fits_outputs());
+    return set != nullptr ? set->method->fits_outputs() : !replays_dense_weights();
   };
   const auto replay = [=](BlockState& state) {
     if (solves) return replay_solves(state, uses_reference, replays_from_output);

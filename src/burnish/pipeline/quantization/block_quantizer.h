@@ -44,6 +44,9 @@ class BlockQuantizer {
   [[nodiscard]] const Plan::Set* set_of(const std::vector<LinearSpec>& stage) const;
   [[nodiscard]] SetFinder set_finder() const;
   [[nodiscard]] int most_bits(const BlockSpec& block) const;
+  /// Whether some layers are solved and others only rounded. Calibration goes on with the dense
+  /// weights of the rounded ones, and the output does not have those.
+  [[nodiscard]] bool replays_dense_weights() const;
 
   BlockPass rotation_pass(const RotationEdit& edit);
   BlockPass smoothing_pass(const SmoothingEdit& edit, BlockPass::Inputs input, bool propagates);
