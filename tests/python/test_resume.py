@@ -49,7 +49,10 @@ JOBS = {
         "--recipe",
         recipe_text(SmoothQuantModifier={}, **MIXED),
     ],
-    "awq, then gptq beside rounding": ["--recipe", recipe_text(AWQModifier={}, **MIXED)],
+    "awq, then gptq beside rounding": [
+        "--recipe",
+        recipe_text(AWQModifier={"duo_scaling": False}, **MIXED),
+    ],
     "wanda": ["--sparsity", "0.5", "--prune", "wanda"],
     "owl": ["--recipe", recipe_text(SparseGPTModifier=OWL | {"ignore": ["lm_head"]})],
     "three steps": ["--sparsity", "2:4", "--scheme", "W8A8", "--sparse-format", "sparse-bitmask"],

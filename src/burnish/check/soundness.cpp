@@ -239,7 +239,7 @@ bool has_placeholder_scales(const Checkpoint& checkpoint, const QuantizedLayer& 
   const Tensor scales = checkpoint.read(name);
   const auto shares_scale = [&](const TensorInfo& other) {
     return other.name != name &&
-           other.name.starts_with(name.substr(0, layer.name.rfind('.') + 1)) &&
+           other.name.starts_with(name.substr(0, layer.module.rfind('.') + 1)) &&
            checkpoint.identical(name, other.name);
   };
   if (element_count(scales.shape()) == 1 && is_weight_type(scales.dtype()))

@@ -157,8 +157,8 @@ class Safetensors final : public Container {
 }  // namespace
 
 const Container& safetensors() {
-  static const Safetensors container;
-  return container;
+  static const Safetensors kContainer;
+  return kContainer;
 }
 
 }  // namespace burnish
