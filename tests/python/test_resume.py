@@ -129,7 +129,8 @@ def test_blocks_are_replayed_from_any_layout(family, name, ids, tmp_path):
 
 def test_ranks_replay_together(deep, ids, tmp_path):
     job = Job(tmp_path, "compress", deep, "--dataset", ids, "--scheme", "W4A16", "--tp", 2)
-    job.run(fault="after commit 7")
+    # Each rank commits on its own, so the job resumes after either the first or the second block.
+    job.run(fault="after commit 5")
     assert drop_hidden_states(job.out)
     assert "Recomputing the hidden states" in job.finish().stderr
 
