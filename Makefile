@@ -58,9 +58,12 @@ test: build .venv-test/.ready
 vllm-cpu: build .venv-test/.ready vllm-cpu-environment
 	.venv-test/bin/python -m pytest tests/python/test_vllm_cpu.py $(PYTEST_FLAGS)
 
-# Every tiny architecture in vLLM's loader and in transformers, and then the table of kernels.
+# Every tiny architecture in vLLM's loader and in transformers, without and with calibration, and
+# then the table of kernels.
 runtimes: build .venv-test/.ready .venv-runtimes/.ready
 	$(IN_RUNTIMES) tests/runtimes/matrix.py --jobs $(JOBS) $(ARCHITECTURES)
+	cmake --build --preset release --parallel $(JOBS) --target burnish_logits
+	$(IN_RUNTIMES) tests/runtimes/calibration.py --jobs $(JOBS) $(ARCHITECTURES)
 	.venv-test/bin/python -m pytest tests/python/test_vllm.py
 
 # Rewrites the facts about architectures that the core embeds.

@@ -52,7 +52,7 @@ Words values_of(const std::string& flag) {
   if (flag == "--runtime") return runtime_names();
   if (flag == "--to") return conversion_targets();
   if (flag == "--device") return {"cpu", "cuda"};
-  if (flag == "--expert-tokens") return {"all", "routed"};
+  if (flag == "--expert-tokens") return {"auto", "all", "routed"};
   Words gpus = flag == "--gpu" ? gpu_names() : Words();
   for (std::string& name : gpus) std::replace(name.begin(), name.end(), ' ', '-');
   return gpus;

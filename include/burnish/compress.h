@@ -58,8 +58,9 @@ struct CompressOptions {
   std::string config;
   std::optional<int64_t> steps;
   std::string teacher;
-  /// What an expert is calibrated on: "all" tokens, or only those "routed" to it.
-  std::string expert_tokens = "all";
+  /// What an expert is calibrated on: "all" tokens, or only those "routed" to it. With "auto", the
+  /// method and the amount of data decide.
+  std::string expert_tokens = "auto";
   DatasetOptions reading;
   /// The GPU that will serve the output, as in CheckOptions. If vLLM would refuse the planned
   /// output on this GPU, the job fails before any heavy work.

@@ -177,7 +177,7 @@ def oneshot(
     model_revision: str = "main",
     stage: str | None = None,
     recipe_args: Sequence[str] | Mapping[str, Any] | None = None,
-    moe_calibrate_all_experts: bool = True,
+    moe_calibrate_all_experts: bool | None = None,
     save_compressed: bool = True,
     adapter: StrPath = "",
     fit: int | str = "",
@@ -246,7 +246,8 @@ def oneshot(
     options.max_kl, options.overwrite = max_kl, True
     # No runtime has to load a checkpoint that is written only to be dequantized.
     options.runtime = runtime or ("" if save_compressed or output_dir is None else "none")
-    options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
+    if moe_calibrate_all_experts is not None:
+        options.expert_tokens = "all" if moe_calibrate_all_experts else "routed"
     reading = options.reading
     reading.split, reading.subset = split_of(splits), dataset_config_name or ""
     reading.text_column = "" if text_column == "text" else text_column or ""

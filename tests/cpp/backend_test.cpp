@@ -216,7 +216,11 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
                                                        Activation::kSigmoid,
                                                        {Activation::kSoftCap, 2},
                                                        {Activation::kClamp, 0.5, 1},
-                                                       {Activation::kCappedSwish, 1}}) {
+                                                       {Activation::kCappedSwish, 1},
+                                                       {Activation::kCappedSilu, 1},
+                                                       Activation::kReluSquared,
+                                                       Activation::kSoftplus,
+                                                       Activation::kExp}) {
     EXPECT_TRUE(agree([&](Backend& backend) { return ops::activate(backend, kind, x, y); }, 1e-6));
     EXPECT_TRUE(
         agree([&](Backend& backend) { return ops::activate(backend, kind, extremes, {}); }));
@@ -244,6 +248,7 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   EXPECT_TRUE(check({2, 1, 70, 0.1F, 9}, {{30, 100}, {2, 30}, {5, 5}}));
   EXPECT_TRUE(check({1, 1, 4, 2.0F, 0}, {{50, 1100}}));
   EXPECT_TRUE(check({3, 1, 131, 0.1F, 0}, {{7, 40}}));
+  EXPECT_TRUE(check({2, 1, 300, 0.05F, 9}, {{7, 40}, {3, 3}}));
   EXPECT_TRUE(check({2, 1, 10, 0.3F, 0, 1.5F}, {{1, 9}, {40, 50}}));
   EXPECT_TRUE(
       check({4, 2, 10, 0.3F, 20, 0, {{0.5F}, {0, 2}, {0.1F, -1}, {}}}, {{2, 30}, {40, 50}}));
@@ -252,27 +257,67 @@ TEST_P(Kernels, AttentionAgreesWithGroupsWindowsAndCachedKeys) {
   EXPECT_TRUE(check({2, 1, 72, 0.1F, 9}, {{30, 100}, {4, 30}}, /*bidirectional=*/true));
 }
 
-TEST_P(Kernels, TheDeltaRuleAgreesAndContinuesFromItsState) {
-  const DeltaShape shape{2, 4, 19, 37};
-  const Tensor keys = ops::scale(*reference_, strided_normal(9, 38, 1), 0.2F);
-  const auto shares = [&](uint64_t seed) {
-    return ops::activate(*reference_, Activation::kSigmoid, strided_normal(9, 4, seed), {});
+TEST_P(Kernels, AttentionToChosenKeysEqualsAttentionToOnlyThoseKeys) {
+  const AttentionShape shape{4, 2, 10, 0.3F};
+  const Tensor queries = strided_normal(2, 40, 1);
+  const Tensor keys = strided_normal(9, 20, 2);
+  const Tensor values = strided_normal(9, 20, 3);
+  const std::vector<std::vector<int32_t>> chosen = {{7, 0, 3}, {2, 8, 5}};
+  const Tensor indices(DType::kF32, {2, 3});
+  std::vector<ops::AttentionSpan> gathered;
+  for (int64_t i = 0; i < 2; ++i) {
+    std::ranges::copy(chosen[i], indices.row<float>(i));
+    gathered.push_back({1, ops::gather_rows(*reference_, keys, chosen[i]),
+                        ops::gather_rows(*reference_, values, chosen[i])});
+  }
+  const ops::AttentionSpan sparse{2, keys, values, false, {indices}};
+  EXPECT_TRUE(near(ops::attention(*backend_, shape, queries, {&sparse, 1}),
+                   ops::attention(*reference_, shape, queries, gathered), 5e-5));
+}
+
+TEST_P(Kernels, RecurrencesAgreeAndContinueFromTheirState) {
+  constexpr int64_t kTokens = 60;
+  const Tensor keys = ops::scale(*reference_, strided_normal(kTokens, 38, 1), 0.2F);
+  // The larger the gain, the more of the results are very near 0 or 1.
+  const auto fractions = [&](int64_t columns, float gain) {
+    return ops::activate(*reference_, Activation::kSigmoid,
+                         ops::scale(*reference_, strided_normal(kTokens, columns, 5), gain), {});
   };
-  const auto run = [&](Backend& backend, const std::vector<int64_t>& ends) {
+  const auto run = [&](Backend& backend, const RecurrenceShape& shape,
+                       const std::vector<int64_t>& ends) {
     const Tensor state = random_normal({76, 37}, 2);
-    Tensor out(DType::kF32, {9, 148});
+    Tensor out(DType::kF32, {kTokens, 296});
     int64_t begin = 0;
     for (const int64_t end : ends) {
       const auto own = [&](const Tensor& x) { return x.slice_rows(begin, end); };
-      backend.delta_rule(shape,
-                         std::array{DeltaSequence{own(strided_normal(9, 38, 3)), own(keys),
-                                                  own(strided_normal(9, 148, 4)), own(shares(5)),
-                                                  own(shares(6)), state, own(out)}});
+      const RecurrenceSequence sequence{own(strided_normal(kTokens, 38, 3)),
+                                        own(keys),
+                                        own(strided_normal(kTokens, 148, 4)),
+                                        own(fractions(4 * shape.decays_per_head(), 30)),
+                                        own(fractions(4, 1)),
+                                        state,
+                                        own(out).slice_columns(0, 148),
+                                        own(out).slice_columns(148, 296)};
+      backend.recurrence(shape, {&sequence, 1});
       begin = end;
     }
     return out;
   };
-  EXPECT_TRUE(near(run(*backend_, {5, 6, 9}), run(*reference_, {9})));
+  using enum RecurrenceShape::Decays;
+  for (const RecurrenceShape::Decays decays : {kPerHead, kPerKeyChannel, kPerValueChannel}) {
+    for (const bool delta_rule : {false, true}) {
+      const RecurrenceShape shape{2, 4, 19, 37, delta_rule, decays};
+      EXPECT_TRUE(near(run(*backend_, shape, {5, 6, kTokens}), run(*reference_, shape, {kTokens})));
+    }
+  }
+}
+
+TEST_P(Kernels, ConvolutionAgrees) {
+  for (const Tensor& bias : {Tensor(), strided_normal(1, 37, 3)}) {
+    EXPECT_TRUE(agree([&](Backend& backend) {
+      return ops::convolve(backend, strided_normal(9, 37, 1), strided_normal(4, 37, 2), bias);
+    }));
+  }
 }
 
 TEST_P(Kernels, LinearOnAFewTokensAgreesForEveryGroupShapeAndBitWidth) {

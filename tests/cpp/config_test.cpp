@@ -15,7 +15,7 @@ TEST(Family, ABadValueIsNamedWithItsKey) {
     const Json config = tiny_config().with(key, Json::parse(value, "value"));
     return refuses([&] { describe_model(Config{config}); }, {"config.json", key, expected});
   };
-  EXPECT_TRUE(refused("model_type", R"("mamba")", "mistral, mixtral"));
+  EXPECT_TRUE(refused("model_type", R"("mamba")", "cannot run a \"mamba\" model"));
   EXPECT_TRUE(refused("hidden_size", "null", "is null"));
   EXPECT_TRUE(refused("hidden_size", R"("64")", "a whole number"));
   EXPECT_TRUE(refused("num_hidden_layers", "1000000000", "1 to 4096"));

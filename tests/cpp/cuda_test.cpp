@@ -127,12 +127,14 @@ TEST_P(Cuda, ATensorWithACastCacheAndItsSlicesGiveTheSameProducts) {
   }
 }
 
-TEST_P(Cuda, HeadsThatAreTooWideAreRefused) {
+TEST_P(Cuda, RecurrentHeadsThatAreTooWideAreRefused) {
   const Tensor x = random_normal({1, 300}, 1);
-  const std::vector<ops::AttentionSpan> spans = {{1, x, x}};
+  const Tensor one = x.slice_columns(0, 1);
+  const RecurrenceShape shape{1, 1, 300, 1};
+  const ops::RecurrenceSpan span{1, ops::initial_state(*backend_, shape)};
   EXPECT_TRUE(refuses(
       [&] {
-        ops::attention(*backend_, {1, 1, 300, 1}, x, spans);
+        ops::recurrence(*backend_, shape, {x, x, one, one, one}, {&span, 1});
       },
       {"300", "--device cpu"}));
 }

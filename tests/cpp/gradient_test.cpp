@@ -91,12 +91,17 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
                                                              Activation::kGeluTanh,
                                                              Activation::kIdentity,
                                                              Activation::kSigmoid,
+                                                             Activation::kSoftplus,
+                                                             Activation::kExp,
                                                              {Activation::kSoftCap, 2}}) {
     expect_gradients(
         {x, y}, [&](ComputeContext compute) { return ops::activate(compute, activation, x, y); });
   }
-  for (const Activation kinked : std::vector<Activation>{
-           Activation::kRelu, {Activation::kClamp, 0.5, 1}, {Activation::kCappedSwish, 1}}) {
+  for (const Activation kinked : std::vector<Activation>{Activation::kRelu,
+                                                         {Activation::kClamp, 0.5, 1},
+                                                         {Activation::kCappedSwish, 1},
+                                                         {Activation::kCappedSilu, 1},
+                                                         Activation::kReluSquared}) {
     expect_alike({copy_of(y)}, [&](TrainingBackend& b, const auto& out) {
       b.activate_gradient(kinked, x, {}, x, out[0], {});
     });
@@ -127,6 +132,55 @@ TEST_P(Gradients, OfAttentionWithSharedHeadsWindowsAndOperandsSideBySide) {
                                              std::array{span(0, 3), span(3, 104)},
                                              shape.biases.empty() ? Tensor() : sinks);
                      });
+  }
+}
+
+TEST_P(Gradients, OfAttentionToChosenKeys) {
+  const Tensor x = random_normal({6, 48}, 1);
+  const Tensor chosen(DType::kF32, {3, 2});
+  std::ranges::copy(std::array{0, 3, 2, 1, 5, 0}, chosen.row<float>(0));
+  expect_gradients({x}, [&](ComputeContext compute) {
+    const auto span = [&](int64_t end, const Tensor& indices) {
+      const Tensor rows = x.slice_rows(0, end);
+      return ops::AttentionSpan{
+          3, rows.slice_columns(24, 36), rows.slice_columns(36, 48), false, {indices}};
+    };
+    return ops::attention(compute, {4, 2, 6, 0.4F}, x.slice_columns(0, 24),
+                          std::array{span(3, {}), span(6, chosen)});
+  });
+}
+
+TEST_P(Gradients, OfConvolution) {
+  const Tensor x = random_normal({9, 21}, 1);
+  const Tensor bias = random_normal({1, 21}, 2);
+  for (const int64_t count : {1, 4}) {
+    const Tensor taps = random_normal({count, 21}, 3);
+    expect_gradients({x, taps, bias},
+                     [&](ComputeContext compute) { return ops::convolve(compute, x, taps, bias); });
+  }
+}
+
+TEST_P(Gradients, OfEachKindOfRecurrence) {
+  const auto noise = [&](int64_t columns, uint64_t seed, float gain) {
+    return ops::scale(*reference_, random_normal({31, columns}, seed), gain);
+  };
+  const auto fractions = [&](int64_t columns, uint64_t seed) {
+    return ops::activate(*reference_, Activation::kSigmoid, noise(columns, seed, 1), {});
+  };
+  for (const RecurrenceShape& shape : {RecurrenceShape{2, 4, 5, 3},
+                                       {2, 4, 5, 3, false},
+                                       {4, 4, 5, 3, true, RecurrenceShape::kPerKeyChannel}}) {
+    const ops::RecurrenceInputs inputs{
+        noise(5 * shape.key_heads, 1, 1), noise(5 * shape.key_heads, 2, 0.4F), noise(12, 3, 1),
+        ops::scale(*reference_, fractions(4 * shape.decays_per_head(), 4), -0.5F), fractions(4, 5)};
+    expect_gradients(
+        {inputs.queries, inputs.keys, inputs.values, inputs.log_decays, inputs.strengths},
+        [&](ComputeContext compute) {
+          const auto span = [&](int64_t tokens) {
+            return ops::RecurrenceSpan{tokens, ops::initial_state(compute.backend, shape)};
+          };
+          return ops::recurrence(compute, shape, inputs, std::array{span(3), span(28)});
+        });
   }
 }
 

@@ -11,6 +11,7 @@
 #include "emulated_gpu.h"
 #include "io/checkpoint.h"
 #include "model/families/family.h"
+#include "model/layers/outline.h"
 
 namespace burnish {
 
@@ -151,6 +152,10 @@ Tensors random_weights(const Json& config, DType dtype) {
   };
   std::vector<LinearSpec> linears = spec.linears();
   if (!spec.tied) linears.push_back(spec.head);
+  if (const auto& extra = spec.per_layer_embedding) {
+    linears.push_back(extra->projection);
+    add(extra->table + ".weight", {extra->vocabulary, extra->projection.outputs}, 0, 0.3F);
+  }
   for (const auto& [name, inputs, outputs, bias, transposed, cut] : linears) {
     add(name + ".weight", transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}, 0, 0.1F);
     if (bias) add(name + ".bias", {outputs}, 0, 0.1F);
@@ -162,6 +167,10 @@ Tensors random_weights(const Json& config, DType dtype) {
   for (const NormSpec& norm : norms) {
     add(norm.name + ".weight", {norm.width}, 1, 0.3F);
     if (norm.kind == NormKind::kLayer) add(norm.name + ".bias", {norm.width}, 0, 0.1F);
+  }
+  for (const BlockSpec& block : spec.blocks) {
+    for (const TensorInfo& tensor : Outline(block).tensors)
+      add(tensor.name, tensor.shape, 0.5F, 0.2F);
   }
   add(spec.embedding + ".weight", {spec.vocabulary, spec.width}, 0, 0.3F);
   if (spec.position_embedding) {

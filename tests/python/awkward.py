@@ -1,10 +1,11 @@
 """Weights and calibration data that are legal, but hard on a method that fits to its data."""
 
 import random
+import re
 
 import peers
 import torch
-from families import tiny_of
+from families import USUAL, tiny_of
 
 WIDTH = 128
 CHANNEL = 5
@@ -16,10 +17,11 @@ def block_parameters(model):
 
 def input_norms(model):
     """Each norm of the hidden state that a block's layers read, with what it adds to its gain."""
-    after = ("post_attention", "post_feedforward") if "gemma" in model.config.model_type else ()
+    after = ("q_norm", "post_") if re.match("gemma|olmo", model.config.model_type) else ("q_norm",)
     for name, module in model.named_modules():
         in_block = any(map(str.isdigit, name)) and not any(part in name for part in after)
-        if in_block and "Norm" in type(module).__name__ and module.weight.shape == (WIDTH,):
+        shape = module.weight.shape if hasattr(module, "weight") else None
+        if in_block and "Norm" in type(module).__name__ and shape == (WIDTH,):
             yield module, float(module.weight.mean() < 0.5)
 
 
@@ -86,7 +88,11 @@ WEIGHTS += [outlier_channel, massive_tokens, zero_expert]
 
 
 def awkward_model(family, change, dtype=torch.bfloat16):
-    model = tiny_of(family, tie_word_embeddings=False)
+    # A random indexer drops keys that matter, so the slightest error changes attention wholesale.
+    dense = {
+        key: 128 for key in ("index_topk", "index_topk_blocks") if key in USUAL.get(family, {})
+    }
+    model = tiny_of(family, tie_word_embeddings=False, **dense)
     change(model)
     return model.to(dtype)
 

@@ -19,7 +19,7 @@ import peers
 import torch
 import transformers
 import vision
-from families import LOCAL, USUAL, tiny_of
+from families import BUFFERS, LOCAL, USUAL, tiny_of
 from product import LOGITS_TOOL, burnish, run, write_ids
 from safetensors.torch import load_file
 from transformers import masking_utils, modeling_rope_utils
@@ -110,6 +110,26 @@ VALUES = {
     "logit_scale": [0.5],
     "embedding_fraction": [0.5],
     "norm_type": ["rmsnorm"],
+    "mlp_layer_types": [["sparse", "dense"]],
+    "moe_layers": [[0]],
+    "moe_layer_freq": [[1, 0]],
+    "interleave_moe_layer_step": [1, 2],
+    "indexer_types": [["full", "full"]],
+    "index_topk_pattern": ["FF", "FS"],
+    "index_topk_freq": [2],
+    "index_skip_topk_offset": [1],
+    "sparse_attention_config": [{"sparse_topk_blocks": 2, "sparse_local_block": 0}],
+    "linear_attn_config": [{"num_heads": 2, "full_attn_layers": [1], "kda_layers": [2]}],
+    "layers_block_type": [["full_attention", "linear_attention"], ["attention", "mamba"]],
+    "hybrid_override_pattern": ["*M-E"],
+    "position_embedding_type": ["rope", "nope"],
+    "time_step_limit": [[0.5, 0.6]],
+    "mamba_hidden_act": ["gelu"],
+    "mlp_hidden_act": SOME_ACTIVATIONS,
+    "gating": [False, "per-head", "per-element"],
+    "num_attention_heads_per_layer": [[4, 2]],
+    "num_kv_shared_layers": [0, 1],
+    "sliding_window_size": [5],
     "vision_feature_layer": [-1, [0, 1]],
     "vision_feature_select_strategy": ["full"],
     "deepstack_visual_indexes": [[1]],
@@ -124,29 +144,40 @@ VALUES |= {
 SWITCHES = set(
     """
     _remove_final_layer_norm add_cross_attention alibi apply_residual_connection_post_layernorm
-    attention_bias attention_softmax_in_fp32 attn_uses_sequence_id bias do_layer_norm_before
-    enable_bias is_causal is_decoder layer_norm_elementwise_affine learned_pos_emb mlp_bias
-    multi_query multimodal_projector_bias new_decoder_architecture no_bias norm_topk_prob
-    parallel_attn prefix_lm qk_ln qkv_bias reorder_and_upcast_attn rope_interleave
+    attention_bias attention_k_eq_v attention_softmax_in_fp32 attn_temperature_tuning
+    attn_uses_sequence_id bias do_layer_norm_before enable_bias enable_moe_block
+    enable_moe_fp32_combine is_causal is_decoder layer_norm_elementwise_affine learned_pos_emb
+    mamba_conv_bias mamba_proj_bias mlp_bias moe_apply_router_weight_on_input multi_query
+    multimodal_projector_bias new_decoder_architecture no_bias norm_topk_prob parallel_attn
+    prefix_lm qk_ln qkv_bias reorder_and_upcast_attn residual_in_fp32 rope_interleave
     scale_attention_softmax_in_fp32 scale_attn_by_inverse_layer_idx scale_attn_weights
-    slow_but_exact tie_word_embeddings use_bidirectional_attention use_parallel_residual
-    use_sliding_window vision_use_head
+    slow_but_exact tie_word_embeddings use_bias use_bidirectional_attention use_conv_bias
+    use_double_wide_mlp use_parallel_residual use_qk_norm use_sliding_window vision_use_head
     """.split()  # noqa: SIM905
 )
 # Each of these is doubled.
 SIZES = set(
     """
-    alibi_bias_max attention_heads d_model depth embed_dim expansion_ratio ffn_dim ffn_hidden_size
-    hidden_size image_size in_channels intermediate_size kv_lora_rank linear_conv_kernel_dim
-    linear_key_head_dim linear_num_key_heads linear_num_value_heads linear_value_head_dim
-    max_num_tiles max_seq_len mlp_ratio mm_tokens_per_image moe_intermediate_size n_embd n_embed
-    n_head n_heads n_inner n_layer n_layers n_positions n_routed_experts n_shared_experts
-    num_attention_heads num_channels num_experts num_experts_per_tok num_global_layers num_heads
-    num_hidden_layers num_key_value_heads num_kv_heads num_local_experts num_mtp_layers
-    num_nextn_predict_layers num_position_embeddings out_hidden_size patch_size qk_nope_head_dim
-    qk_rope_head_dim query_pre_attn_scalar rotary_dim scale_factor shared_expert_intermediate_size
-    spatial_merge_size temporal_patch_size v_head_dim vision_output_dim vocab_size window_size
-    word_embed_proj_dim
+    alibi_bias_max attention_heads attention_multiplier attention_value_scale attn_scale chunk_size
+    conv_kernel d_model dense_intermediate_size depth embed_dim embedding_multiplier expand
+    expansion_ratio ffn_dim ffn_hidden_size floor_scale global_head_dim hidden_size
+    hidden_size_per_layer_input image_size in_channels index_block_size index_head_dim
+    index_local_blocks index_n_heads index_topk index_topk_blocks intermediate_size
+    intermediate_size_mlp kv_lora_rank linear_conv_kernel_dim linear_head_dim linear_key_head_dim
+    linear_num_heads linear_num_key_heads linear_num_value_heads linear_value_head_dim
+    logits_scaling mamba_chunk_size mamba_d_conv mamba_d_head mamba_d_state mamba_expand
+    mamba_head_dim mamba_n_groups mamba_n_heads mamba_num_heads max_num_tiles max_seq_len mlp_ratio
+    mm_tokens_per_image moe_intermediate_size moe_latent_size moe_routed_scaling_factor
+    moe_router_logit_softcapping moe_shared_expert_intermediate_size n_embd n_embed n_groups n_head
+    n_heads n_inner n_layer n_layers n_positions n_routed_experts n_shared_experts
+    num_attention_heads num_channels num_experts num_experts_per_tok num_global_key_value_heads
+    num_global_layers num_heads num_hidden_layers num_key_value_heads num_kv_heads num_local_experts
+    num_mtp_layers num_nextn_predict_layers num_position_embeddings num_shared_experts
+    out_hidden_size patch_size qk_nope_head_dim qk_rope_head_dim query_pre_attn_scalar
+    residual_multiplier rotary_dim router_scaling_factor scale_factor
+    shared_expert_intermediate_size shared_intermediate_size spatial_merge_size ssm_state_size
+    temporal_patch_size top_k_experts v_head_dim vision_output_dim vocab_size
+    vocab_size_per_layer_input window_size word_embed_proj_dim
     """.split()  # noqa: SIM905
 )
 # These serve training, generation, video or other heads, or are metadata or derived values.
@@ -156,12 +187,20 @@ NO_EFFECT = re.compile(
     |is_encoder_decoder|layerdrop|model_type|num_labels|problem_type|projection_(dim|size)
     |return_dict|router_aux_loss_coef|transformers_version|use_cache|logit_scale_init_value
     |max_aspect_ratio_id|qk_head_dim|index_group_size|tokens_per_second|torch_dtype
-    |_is_quantized|(text|vision)_config_dict""",
+    |_is_quantized|(text|vision)_config_dict
+    |(time_step|mamba_dt)_(min|max|floor|init_floor)|mamba_(dt_limit|ssm_cache_dtype)|mtp_.*
+    |moe_shared_expert_overlap|num_logits_to_keep|rescale_prenorm_residual|use_mamba_kernels
+    # These are read by towers that Burnish does not run.
+    |attention_(context_.*|invalid_logits_value|logit_cap)|audio_config|gradient_clipping
+    |(conv|pooling)_kernel_size|position_embedding_size|residual_weight|standardize
+    |mm_posemb_size|mm_embed_dim|subsampling_conv_channels|use_clipped_linears|model_patch_size
+    |pixel_shuffle_ratio|projector_(input_dim|output_dim|hidden_size)|merged_hidden_size""",
     re.VERBOSE,
 )
 # transformers ignores these, and Burnish follows vLLM or the code that came with the model.
 IGNORED_BY_TRANSFORMERS = {
     "deepseek_v2": {"norm_topk_prob"},
+    "mimo_v2_flash": {"partial_rotary_factor", "rope_theta"},
     "mpt": {"alibi", "alibi_bias_max", "expansion_ratio", "no_bias", "norm_type", "qk_ln"},
 }
 
@@ -216,7 +255,7 @@ def updated(settings, changes):
 
 
 def values_for(key, config, stored):
-    current = getattr(config, key, None) if key != "per_layer_config" else None
+    current = stored[key] if key in stored else getattr(config, key, None)
     values = [ABSENT] if key in stored else []
     if key == "rope_parameters":
         rope = stored.get(key) or {}
@@ -257,6 +296,11 @@ DERIVED = {
     "no_rope_layers": {"num_hidden_layers", "no_rope_layer_interval"},
     "rope_parameters": {"rope_theta", "rope_local_base_freq", "rotary_emb_base", "rotary_pct"}
     | {"partial_rotary_factor"},
+    "mlp_layer_types": {"num_hidden_layers", "first_k_dense_replace", "moe_layer_freq"},
+    "moe_layers": {"interleave_moe_layer_step"},
+    "indexer_types": {"index_topk_pattern", "index_topk_freq", "index_skip_topk_offset"},
+    "layers_block_type": {"hybrid_override_pattern"},
+    "per_layer_config": {"global_head_dim", "num_global_key_value_heads"},
 }
 
 
@@ -331,7 +375,7 @@ class Sweep:
 
     @staticmethod
     def weights_of(model):
-        biases = [(name, x) for name, x in model.named_buffers() if "correction_bias" in name]
+        biases = [(name, x) for name, x in model.named_buffers() if name.endswith(tuple(BUFFERS))]
         return [*model.named_parameters(), *biases]
 
     @torch.no_grad()

@@ -25,16 +25,21 @@ CHAT_TEMPLATE = (
 )
 
 
+SIZES = {"vocab_size": VOCABULARY, "bos_token_id": BOS, "eos_token_id": EOS}
+SIZES |= {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES |= {"max_position_embeddings": 128, "intermediate_size": 256, "num_key_value_heads": 2}
+
+
 def tiny_model(model_type="llama", **settings):
-    """Returns a random model. Norms and biases are random too, so that mistakes in them show."""
-    sizes = {"vocab_size": VOCABULARY, "bos_token_id": BOS, "eos_token_id": EOS}
-    sizes |= {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    sizes |= {"max_position_embeddings": 128}
-    if model_type != "gpt2":
-        sizes |= {"intermediate_size": 256, "num_key_value_heads": 2}
+    lacking = ("intermediate_size", "num_key_value_heads") if model_type == "gpt2" else ()
+    sizes = {key: value for key, value in SIZES.items() if key not in lacking}
+    return random_model(transformers.AutoConfig.for_model(model_type, **(sizes | settings)))
+
+
+def random_model(config, kind=transformers.AutoModelForCausalLM):
+    """Norms and biases are random too, so that mistakes in them show."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **(sizes | settings))
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    model = kind.from_config(config).eval()
     for name, parameter in model.named_parameters():
         is_gain = parameter.ndim == 1 and name.endswith("weight")
         # Some norms store their gain minus one, so the noise is added to the initial value.

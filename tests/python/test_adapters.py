@@ -65,7 +65,7 @@ VARIANTS = {
     "conv1d": ("gpt2", {}, {"target_modules": ["c_attn", "c_proj"]}),
     "conv1d dora": ("gpt2", {}, {"target_modules": ["c_fc", "c_proj", "wpe"], "use_dora": True}),
     "renamed head": ("gpt_neox", {}, {"target_modules": ["query_key_value", "lm_head"]}),
-    "no family": ("olmo2", {}, {"target_modules": "all-linear"}),
+    "no family": ("cohere", {}, {"target_modules": "all-linear"}),
     "mixtral": ("mixtral", {}, {"target_modules": "all-linear"}),
     "separate experts": ("qwen3_moe", {}, STACKS | {"rank_pattern": {"experts.down_proj": 3}}),
     "square stack": ("qwen3_moe", {}, STACKS | {"target_parameters": ["experts.gate_up_proj"]}),
@@ -111,7 +111,7 @@ TIES = {
     ),
     "scaled embedding": ("gemma2", {"target_modules": ["embed_tokens"]}, False),
     "gpt2": ("gpt2", {"target_modules": ["c_attn", "lm_head"]}, False),
-    "no family": ("olmo2", {"target_modules": ["embed_tokens"]}, False),
+    "no family": ("cohere", {"target_modules": ["embed_tokens"]}, False),
 }
 
 

@@ -57,7 +57,7 @@ def test_experts_stacked_or_separate_give_llm_compressors_tensors(scheme, out, t
         assert "2 routers, dense by default" in log.stderr
 
 
-@pytest.mark.parametrize("model_type", ["gemma2", "phi3", "gpt_neox", "opt", "olmo2"])
+@pytest.mark.parametrize("model_type", ["gemma2", "phi3", "gpt_neox", "opt", "cohere"])
 def test_transformers_loads_other_architectures(model_type, rows, out, tmp_path):
     dense = peers.tiny_model(model_type, pad_token_id=0)
     dense.save_pretrained(tmp_path / "source")

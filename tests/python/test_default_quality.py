@@ -27,15 +27,13 @@ def draws_for(family):
     generator = random.Random(family)
     settings = " ".join(USUAL[family])
     weights = [w for w in awkward.WEIGHTS if w is not awkward.zero_expert or "experts" in settings]
-    # A DeltaNet has no gradients.
-    methods = [m for m in METHODS if m not in ("fit", "distill") or "linear_" not in settings]
 
     def dealt(choices):
         while True:
             yield from generator.sample(choices, len(choices))
 
     dtypes = dealt([torch.bfloat16, torch.bfloat16, torch.float16])
-    lists = (range(DRAWS), dealt(weights), dealt(awkward.DATA), dealt(methods), dtypes)
+    lists = (range(DRAWS), dealt(weights), dealt(awkward.DATA), dealt(METHODS), dtypes)
     for seed, change, data, method, dtype in zip(*lists, strict=False):
         # 10,000 times a normalized value does not fit in F16.
         stored = torch.bfloat16 if "massive_channel" in change.__name__ else dtype

@@ -133,6 +133,25 @@ def test_stacks_are_pruned_and_trained_in_place(ids, out, tmp_path):
     assert_refused("compress", source, "-o", tmp_path / "no", *flags, naming=["all of a stack"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--scheme", "W4A16", "--samples", 12], "routed"),  # 12 * 64 * 2 / 6 = 2 * 128.
+        (["--scheme", "W4A16", "--samples", 11], "all"),
+        (["--scheme", "FP8", "--samples", 12], "all"),
+        (["--scheme", "W4A16", "--samples", 12, "--method", "gptq"], "all"),
+    ],
+    ids=str,
+)
+def test_by_default_refine_calibrates_experts_on_their_own_tokens(flags, expected, out, tmp_path):
+    tiny_of("qwen3_moe").save_pretrained(tmp_path / "source")
+    rows = write_ids(tmp_path / "rows.jsonl", peers.random_rows([64] * 24))
+    command = ["compress", tmp_path / "source", "--dataset", rows, *flags]
+    burnish(*command, "-o", out)
+    burnish(*command, "-o", tmp_path / "stated", "--expert-tokens", expected)
+    peers.assert_same_tensors(tensors_of(out), tensors_of(tmp_path / "stated"))
+
+
 @pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "deepseek_v3"])
 def test_reap_drops_the_least_salient_experts(family, rows, ids, out, tmp_path):
     model = tiny_of(family, **({"first_k_dense_replace": 0} if family == "deepseek_v3" else {}))

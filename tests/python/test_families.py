@@ -7,7 +7,7 @@ import peers
 import pytest
 import torch
 import transformers
-from families import USUAL, save_renamed, tiny_of
+from families import BUFFERS, GEMMA4_MOE, USUAL, WRAPPED, save_renamed, tiny_of
 from product import SHARED, assert_refused, burnish, burnish_json
 from safetensors.torch import load_file, save_file
 
@@ -60,7 +60,7 @@ def test_logits_equal_transformers(model_type, settings, out, tmp_path):
 @pytest.mark.parametrize(
     ("family", "settings"),
     [
-        *((family, {}) for family in USUAL),
+        *((family, {}) for family in [*USUAL, *WRAPPED]),
         ("bloom", {"num_attention_heads": 12, "hidden_size": 96}),
         ("deepseek_v2", {"q_lora_rank": None, "topk_method": "greedy", "attention_bias": True}),
         ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "v_head_dim": 32}),
@@ -76,6 +76,10 @@ def test_logits_equal_transformers(model_type, settings, out, tmp_path):
                 "num_kv_heads": 4,
             },
         ),
+        ("gemma4_text", GEMMA4_MOE | {"num_hidden_layers": 2, "num_kv_shared_layers": 0}),
+        ("granitemoehybrid", {"num_local_experts": 0, "position_embedding_type": "rope"}),
+        ("laguna", {"gating": "per-element"}),
+        ("nemotron_h", {"moe_latent_size": None, "use_bias": True}),
         ("gpt_bigcode", {"multi_query": False}),
         ("gpt_neox", {"use_parallel_residual": False}),
         ("mpt", {"attn_config": {"clip_qkv": 1.0, "softmax_scale": 0.3}}),
@@ -91,15 +95,21 @@ def test_each_family_equals_transformers_on_any_ranks(family, settings, out, tmp
         peers.assert_same_logits(out, ROWS, tmp_path, model, ranks=ranks)
 
 
-@pytest.mark.parametrize("family", USUAL)
+@pytest.mark.parametrize("family", [*USUAL, "gemma4", "muse_glimmer", "step3p7"])
 def test_each_family_is_smoothed_without_change_and_calibrates(family, ids, out, tmp_path):
     model = tiny_of(family)
     model.save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--overwrite", "--dataset", ids]
-    burnish(*command, "--recipe", peers.recipe_text(SmoothQuantModifier={}))
-    peers.assert_same_logits(out, ROWS[2:], tmp_path, model)
+    # OLMo has no norm before its layers, so only AWQ finds a place to smooth.
+    smoothing = ["--recipe", peers.recipe_text(SmoothQuantModifier={})]
+    if family.startswith("olmo"):
+        assert_refused(*command, *smoothing, naming=["no layer to smooth"])
+    else:
+        burnish(*command, *smoothing)
+        peers.assert_same_logits(out, ROWS[2:], tmp_path, model)
+    command += ["--scheme", "W8A16", "--runtime", "none", "--method"]
     errors = {
-        method: burnish_json(*command, "--scheme", "W8A16", "--method", method)["evaluation"]["kl"]
+        method: burnish_json(*command, method)["evaluation"]["kl"]
         for method in ("rtn", "awq", "gptq")
     }
     assert 0 < max(errors.values()) < min(3 * errors["rtn"], 0.1), errors
@@ -157,11 +167,16 @@ def test_baichuan_with_alibi_equals_a_llama_whose_mask_holds_the_slopes(out, tmp
     )
 
 
-NO_FAMILY = ("scout", "phi-3.5-moe")
+NO_FAMILY = ("phi-3.5-moe",)
 # transformers' default config of a model type has the sizes of its first published model.
+FULL_SIZE = """
+    deepseek_v3 deepseek_v32 gemma2 gemma4_text gemma4_unified_text glm4_moe_lite glm_moe_dsa
+    granite granitemoe granitemoehybrid hy_v3 kimi_linear laguna llama llama4_text mimo_v2_flash
+    minimax_m2 minimax_m3_vl_text ministral3 mistral4 mixtral nemotron_h olmo2 olmo3 qwen3_moe
+    gpt_oss qwen3_next
+"""
 CONFIGS = {
-    name: transformers.AutoConfig.for_model(name).to_dict()
-    for name in ("deepseek_v3", "gemma2", "gpt_oss", "llama", "mixtral", "qwen3_moe", "qwen3_next")
+    name: transformers.AutoConfig.for_model(name).to_dict() for name in FULL_SIZE.split()
 } | {
     path.stem: json.loads(path.read_text())
     for path in sorted((SHARED / "data" / "configs").glob("*.json"))
@@ -183,7 +198,7 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
         )
         model = kind.from_config(config)
     tensors = dict(model.named_parameters())
-    tensors |= {name: x for name, x in model.named_buffers() if name.endswith("correction_bias")}
+    tensors |= {name: x for name, x in model.named_buffers() if name.endswith(tuple(BUFFERS))}
     header, end = {}, 0
     for name, x in tensors.items():
         header[name] = {
@@ -199,6 +214,8 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
     result = burnish("compress", out, *flags, "--runtime", "none", "--dry-run", "--json")
     # Gemma 3 builds SigLIP's pooling head unless its config says otherwise, and never runs it.
     unused = sum("vision_tower.head." in name for name in tensors)
+    if config.model_type == "llama4":  # Its tower has no family.
+        unused = sum("language_model." not in name for name in tensors)
     counts = re.findall(r"Passing through (\d+) tensor", result.stderr)
     assert counts == ([str(unused)] if unused else [])
     plan = json.loads(result.stdout)
@@ -216,9 +233,9 @@ def test_a_key_that_changes_any_model_in_transformers_is_not_ignored(setting, id
 
 
 def test_an_unknown_architecture_is_refused_with_the_command_that_works(ids, out, tmp_path):
-    peers.tiny_model("olmo2").save_pretrained(tmp_path / "source")
+    peers.tiny_model("cohere").save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--scheme"]
-    assert_refused(*command, "W4A16", "--dataset", ids, naming=["olmo2", "--scheme FP8_DYNAMIC"])
+    assert_refused(*command, "W4A16", "--dataset", ids, naming=["cohere", "--scheme FP8_DYNAMIC"])
     burnish(*command, "FP8_DYNAMIC")
 
 

@@ -189,7 +189,7 @@ def test_a_lost_head_is_a_fault_unless_the_folder_shows_an_embedding_model(class
 
 @pytest.mark.parametrize(
     ("family", "embedding"),
-    [("llama", EMBEDDING), ("bloom", "transformer.word_embeddings.weight"), ("olmo2", EMBEDDING)],
+    [("llama", EMBEDDING), ("bloom", "transformer.word_embeddings.weight"), ("cohere", EMBEDDING)],
 )
 def test_a_table_stored_only_as_the_head_is_written_as_the_embedding(
     family, embedding, rows, out, tmp_path
@@ -202,14 +202,14 @@ def test_a_table_stored_only_as_the_head_is_written_as_the_embedding(
     burnish("compress", source, "-o", out, "--scheme", "W8A16")
     for folder in (tmp_path / "fixed", out):
         assert torch.equal(tensors_of(folder)[embedding], tensors_of(source)[HEAD])
-        assert (HEAD in tensors_of(folder)) == (family == "olmo2")
+        assert (HEAD in tensors_of(folder)) == (family == "cohere")
         assert error_of(folder, model, transformers.AutoModelForCausalLM) < 0.05
         assert not faults_of(folder)
-    if family != "olmo2":
+    if family != "cohere":
         peers.assert_same_logits(source, rows[:1], tmp_path, model)
 
 
-@pytest.mark.parametrize("family", ["llama", "olmo2"])
+@pytest.mark.parametrize("family", ["llama", "cohere"])
 def test_tied_tables_that_differ_are_untied(family, out, tmp_path):
     model = tiny_of(family, tie_word_embeddings=False)
     model.save_pretrained(source := tmp_path / "source")

@@ -149,6 +149,28 @@ def test_refine_prunes_better_than_sparsegpt_and_quantizing_keeps_that(sparsity,
     assert not any(decoded[name][mask].any() for name, mask in zeros.items())
 
 
+def test_a_massive_activation_that_only_the_quantized_model_has_ruins_nothing(out, tmp_path):
+    """One rare token opens a neuron whose value cancels exactly, but not once it is rounded."""
+    model, rare = peers.tiny_model(hidden_act="relu"), peers.BOS
+    table, first = model.model.embed_tokens.weight.data, model.model.layers[0]
+    first.self_attn.o_proj.weight.data.zero_()
+    table[:, 0], table[rare, 0] = -0.1, 0.1
+    x = first.post_attention_layernorm(table[rare]).detach()
+    gate, up = first.mlp.gate_proj.weight.data[0], first.mlp.up_proj.weight.data[0]
+    gate.zero_()[0] = x[0].sign()
+    up -= x * (up @ x) / (x @ x)
+    first.mlp.down_proj.weight.data[7, 0] = 1e5
+    model.save_pretrained(source := tmp_path / "source")
+    rows = write_ids(tmp_path / "ids.jsonl", [[*row, rare] for row in ROWS])
+    flags = ["--scheme", "W4A16", "--dataset", rows, "--samples", len(ROWS), "--eval-samples", 0]
+    flags += ["--ignore", "model.layers.0.mlp.down_proj", "--method"]
+    losses = {}
+    for method in ("search", "refine"):
+        compress(source, out, *flags, method)
+        losses[method] = judged(source, out)
+    assert losses["refine"] < losses["search"], losses
+
+
 # Parallel halves, norms after each, fused and transposed layers, latent attention, experts.
 @pytest.mark.parametrize(
     "family", ["gpt_neox", "gemma2", "gpt2", "deepseek_v3", "qwen2_moe", "gpt_oss", "qwen3_next"]
@@ -158,10 +180,6 @@ def test_they_gain_on_every_kind_of_block(family, data, out, tmp_path):
     flags = ["--scheme", "W3A16", "--group-size", 32, *data, "--method"]
     swept = loss_of(source, out, *flags, "gptq")
     assert loss_of(source, out, *flags, "refine") < 0.9 * swept
-    if family == "qwen3_next":
-        arguments = ["compress", source, "-o", tmp_path / "other", *flags, "distill"]
-        assert_refused(*arguments, naming=["DeltaNet", "`refine`"])
-        return
     routed = ["--expert-tokens", "routed"] if family == "qwen2_moe" else []
     assert loss_of(source, out, *flags, "distill", *routed) < 0.9 * swept
 

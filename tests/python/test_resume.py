@@ -127,6 +127,13 @@ def test_blocks_are_replayed_from_any_layout(family, name, ids, tmp_path):
     assert stop_at_every_commit(job, replays=True) >= 4
 
 
+@pytest.mark.parametrize("family", ["gemma4_text", "glm_moe_dsa"])
+def test_tensors_that_blocks_share_are_kept(family, replays, ids, tmp_path):
+    tiny_of(family).save_pretrained(tmp_path / "source")
+    job = Job(tmp_path, "compress", tmp_path / "source", "--dataset", ids, "--scheme", "W4A16")
+    assert stop_at_every_commit(job, replays) >= 4
+
+
 def test_ranks_replay_together(deep, ids, tmp_path):
     job = Job(tmp_path, "compress", deep, "--dataset", ids, "--scheme", "W4A16", "--tp", 2)
     # Each rank commits on its own, so the job resumes after either the first or the second block.

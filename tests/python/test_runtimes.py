@@ -70,6 +70,13 @@ def test_a_sample_of_architectures_loads_as_burnish_says():
 
 
 @needs_runtimes
+def test_published_layouts_calibrate_and_then_load():
+    names = ["gemma4:moe", "kimi_linear", "minimax_m3_vl", "nemotron_h_omni", "qwen3_omni_moe"]
+    names += ["qwen2_audio", "step3p7", "mimo_v2_flash"]
+    assert in_runtimes("calibration.py", *names).stdout.endswith("8 calibrated, 0 faults\n")
+
+
+@needs_runtimes
 def test_the_embedded_facts_are_those_of_the_installed_runtimes(tmp_path):
     in_runtimes("derive.py", "--output", tmp_path / "facts.json", "gpt_oss", "nemotron_h")
     embedded = ROOT / "src/burnish/quant/names/architectures.json"
@@ -101,7 +108,7 @@ def test_a_flat_config_is_known_as_the_nested_one_is(out, tmp_path):
 
 
 def test_a_layer_outside_the_facts_is_unknown(out, tmp_path):
-    source = saved(peers.tiny_model("olmo2"), tmp_path / "plain")
+    source = saved(peers.tiny_model("cohere"), tmp_path / "plain")
     tensors = tensors_of(source) | {"model.layers.0.mlp.new_proj.weight": torch.ones(128, 128)}
     write_checkpoint(tmp_path / "source", tensors, **config_of(source))
     assert compress(tmp_path / "source", out, "--scheme", "W4A16") == ["unknown", "unknown"]

@@ -1,6 +1,7 @@
 """`burnish train` and training stages, against PyTorch."""
 
 import json
+import re
 import signal
 import subprocess
 
@@ -35,6 +36,26 @@ def next_token_loss(model, ids):
     return torch.nn.functional.cross_entropy(model(ids).logits[0, :-1], ids[0, 1:], reduction="sum")
 
 
+def by_expert(family, name, tensor):
+    """Splits a stack of experts into their layers, and returns any other tensor as it is."""
+    stack = re.fullmatch(
+        r"(.*?)(?:\.experts)?\.(gate_up|gate|up|down|input|output)_(proj|linear).*", name
+    )
+    if not stack or (tensor.ndim < 3 and not name.endswith("proj_bias")):
+        return {name: tensor}
+    module, kind, _ = stack.groups()
+    layers = {}
+    for i, rows in enumerate(tensor):
+        rows = rows.T if family in ("gpt_oss", "llama4_text") and rows.ndim == 2 else rows
+        parts = {kind.replace("output", "down"): rows}
+        if kind in ("gate_up", "input"):
+            halves = (rows[::2], rows[1::2]) if family == "gpt_oss" else rows.chunk(2)
+            parts = dict(zip(("gate", "up"), halves, strict=True))
+        suffix = "bias" if rows.ndim == 1 else "weight"
+        layers |= {f"{module}.experts.{i}.{part}_proj.{suffix}": x for part, x in parts.items()}
+    return layers
+
+
 @pytest.mark.parametrize(
     ("family", "settings"),
     [
@@ -43,11 +64,8 @@ def next_token_loss(model, ids):
         ("mistral", {"sliding_window": 16}),
         ("qwen2", {}),
         ("qwen3", {"head_dim": 48}),
-        *(
-            (name, {})
-            for name in USUAL
-            if "qwen3_5" not in name and name not in ("qwen3_next", "llama", "gpt2")
-        ),
+        *((name, {}) for name in USUAL if name not in ("llama", "gpt2")),
+        *((name, {}) for name in ("gemma4", "muse_glimmer", "step3p7")),
         ("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 64}),
         ("mpt", {"attn_config": {"clip_qkv": 1.0}}),
         ("gpt2", {}),
@@ -57,27 +75,24 @@ def next_token_loss(model, ids):
 )
 def test_gradients_equal_pytorchs(family, settings, out, tmp_path):
     model = tiny_of(family, **settings)
-    model.get_input_embeddings().padding_idx = None  # Rows are never padded, so no id is special.
+    for module in model.modules():
+        module.padding_idx = None  # Rows are never padded, so no id is special.
     model.save_pretrained(out)
     run(GRADIENTS_TOOL, out, write_ids(tmp_path / "ids.jsonl", ROWS), tmp_path / "gradients")
     ours = load_file(tmp_path / "gradients")
     summed_over_predictions(lambda ids: next_token_loss(model, ids)).backward()
     # Saved in the weights' place, gradients get the same names and the same split into experts.
     for parameter in model.parameters():
-        parameter.data = parameter.grad
+        parameter.data = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    for buffer in model.buffers():
+        buffer.zero_()
     model.save_pretrained(tmp_path / "expected")
-    theirs = tensors_of(tmp_path / "expected")
-    for name in [name for name in theirs if family == "gpt_oss" and ".experts." in name]:
-        module, _, kind = name.rpartition(".")
-        for i, x in enumerate(theirs.pop(name)):
-            rows, suffix = (x, "bias") if x.ndim == 1 else (x.T, "weight")
-            parts = {"gate": rows[::2], "up": rows[1::2]} if "gate" in kind else {"down": rows}
-            theirs |= {f"{module}.{i}.{part}_proj.{suffix}": own for part, own in parts.items()}
+    theirs = {}
+    for name, gradient in tensors_of(tmp_path / "expected").items():
+        if not re.search("vis|projector", name):
+            theirs |= by_expert(family, name, gradient)
     assert ours.keys() == theirs.keys()
     for name, gradient in theirs.items():
-        if name.endswith("correction_bias"):
-            assert not ours[name].any()
-            continue
         expected = (
             gradient.T if family == "gpt2" and ".c_" in name and gradient.ndim == 2 else gradient
         )

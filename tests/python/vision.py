@@ -4,7 +4,7 @@ import numpy as np
 import peers
 import torch
 import transformers
-from families import HYBRID
+from families import EXPERTS, HYBRID
 from PIL import Image
 from product import write_lines
 
@@ -45,6 +45,7 @@ SETTINGS = {
         {},
     ),
     "qwen3_vl": (mrope(8, 5, 3) | {"head_dim": 32}, THIRD_QWEN, {}),
+    "qwen3_vl_moe": (mrope(8, 5, 3) | EXPERTS | {"num_experts": 6}, THIRD_QWEN, {}),
     "qwen3_5": (HYBRID | mrope(3, 3, 2, partial_rotary_factor=0.5), THIRD_QWEN, {}),
     "mllama": (
         {"cross_attention_layers": [1], "num_hidden_layers": 3, "vocab_size": IMAGE},

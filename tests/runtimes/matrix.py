@@ -130,7 +130,8 @@ def fill(cell, source, flags, has_draft, scratch):
         faults += [each["message"] for each in checked["findings"] if each["severity"] == "fault"]
     if (converted := burnish("convert", output, "-o", dense, "--to=dense"))[0] != 0:
         return [*faults, converted[2]]
-    faults += faults_of_dense_copy(source, dense)
+    if "--dataset" not in flags:  # Calibration rescales norms, and moves weights on purpose.
+        faults += faults_of_dense_copy(source, dense)
     for runtime in RUNTIMES:
         found, reason = observe(runtime, output, dense)
         if cell.refused:

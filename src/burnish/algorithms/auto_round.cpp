@@ -31,12 +31,9 @@ std::vector<Example> split_into_samples(Backend& backend, const std::vector<Batc
   std::vector<Example> samples;
   for (size_t i = 0; i < inputs.size(); ++i) {
     for (const auto& [segment, rows] : inputs[i].segment_rows()) {
-      const auto own = [&at = rows](const Tensor& x) {
-        return x.defined() ? x.slice_rows(at.begin, at.end) : x;
-      };
-      const Tensor target = own(targets[i].hidden);
-      samples.push_back({Batch{{segment}, own(inputs[i].rotation), own(inputs[i].hidden)}, target,
-                         weights_of(backend, backend.upload(target))});
+      const Tensor target = targets[i].hidden.slice_rows(rows.begin, rows.end);
+      samples.push_back(
+          {inputs[i].part(segment, rows), target, weights_of(backend, backend.upload(target))});
     }
   }
   return samples;
@@ -53,6 +50,17 @@ Example join(Backend& backend, std::span<const Example> samples) {
   joined.batch.rotation = rows_of([](const Example& sample) { return sample.batch.rotation; });
   joined.batch.hidden = rows_of([](const Example& sample) { return sample.batch.hidden; });
   joined.target = rows_of([](const Example& sample) { return sample.target; });
+  for (const Example& owner : samples) {
+    // A sample has no chosen keys if its batch was short enough for dense attention.
+    for (const auto& entry : owner.batch.named) {
+      if (joined.batch.named.contains(entry.first)) continue;
+      joined.batch.named[entry.first] = rows_of([&](const Example& sample) {
+        const auto found = sample.batch.named.find(entry.first);
+        if (found != sample.batch.named.end()) return found->second;
+        return ops::zeros(backend, DType::kF32, {sample.size(), entry.second.columns()});
+      });
+    }
+  }
   for (const auto& [batch, target, weights] : samples) {
     joined.batch.segments.push_back(batch.segments[0]);
     joined.weights.insert(joined.weights.end(), weights.begin(), weights.end());

@@ -29,8 +29,14 @@ struct Activation {
     kSoftCap,      // limit * tanh(x / limit).
     kClamp,        // clamp(x, -limit, limit) + shift.
     kCappedSwish,  // g * sigmoid(kSwishGain * g), with g = min(x, limit).
+    kCappedSilu,   // min(silu(x), limit).
+    kReluSquared,
+    kSoftplus,
+    kExp,  // 0 below kMinExponent, which avoids subnormals, and constant above kMaxExponent.
   };
   static constexpr float kSwishGain = 1.702F;
+  static constexpr float kMinExponent = -60;
+  static constexpr float kMaxExponent = 80;
 
   // NOLINTNEXTLINE(google-explicit-constructor): most activations need only their kind.
   constexpr Activation(Kind kind = kSilu, float limit = 0, float shift = 0)
@@ -110,24 +116,50 @@ struct AttentionSequence {
   bool bidirectional = false;
 };
 
-struct DeltaShape {
+/// A linear recurrence with a matrix S as each head's state. For each token and value head:
+///
+///   S = decay * S
+///   residual = value - key S under the delta rule, and otherwise the value itself
+///   S += key^T * strength * residual
+///   out = query S
+///
+/// With the delta rule, this is Gated DeltaNet (arXiv 2412.06464) or Kimi's delta attention (arXiv
+/// 2510.26692). Without it, it is Mamba2 (arXiv 2405.21060).
+struct RecurrenceShape {
+  /// A head has one decay, one for each row of S, or one for each column.
+  enum Decays { kPerHead, kPerKeyChannel, kPerValueChannel };
+
   int64_t key_heads = 0;
   /// A multiple of `key_heads`. Consecutive value heads share a key head.
   int64_t value_heads = 0;
   int64_t key_dim = 0;
   int64_t value_dim = 0;
+  bool delta_rule = true;
+  Decays decays = kPerHead;
+
+  [[nodiscard]] constexpr int64_t key_head(int64_t value_head) const {
+    return value_head / (value_heads / key_heads);
+  }
+  [[nodiscard]] constexpr int64_t decays_per_head() const {
+    return decays == kPerHead ? 1 : (decays == kPerKeyChannel ? key_dim : value_dim);
+  }
+  /// Returns the index, among a token's decays, of the one for an element of a head's state.
+  [[nodiscard]] constexpr int64_t decay_index(int64_t head, int64_t row, int64_t column) const {
+    return head * decays_per_head() +
+           (decays == kPerHead ? 0 : (decays == kPerKeyChannel ? row : column));
+  }
 };
 
-/// One sequence of the gated delta rule (arXiv 2412.06464). For each token and value head,
-/// S = decay * S, then S += key^T * strength * (value - key S), and the result is query S.
-struct DeltaSequence {
+/// One sequence of a recurrence.
+struct RecurrenceSequence {
   Tensor queries;    // [tokens, key_heads * key_dim]
   Tensor keys;       // Like `queries`.
   Tensor values;     // [tokens, value_heads * value_dim]
-  Tensor decays;     // [tokens, value_heads]
-  Tensor strengths;  // Like `decays`.
+  Tensor decays;     // [tokens, value_heads * decays_per_head], from 0 to 1.
+  Tensor strengths;  // [tokens, value_heads]
   Tensor state;      // [value_heads * key_dim, value_dim]: each head's S, which is updated.
   Tensor out;        // Like `values`.
+  Tensor residuals;  // An output like `values`. It may be undefined.
 };
 
 /// A block of columns in GPTQ's sweep; `algorithms/solvers/column_sweep.h` has the mathematics.
@@ -220,6 +252,8 @@ struct WorkSizes {
   /// The elements in a slab of a weight that one thread reads, quantizes and writes.
   int64_t slab_elements = 1 << 18;
   int64_t attention_rows = 96;  // The queries in one tile of attention's backward pass.
+  /// The widest head that Backend::attention takes. Wider heads run as separate matrix products.
+  int64_t attention_head_dim = INT64_MAX;
 
   /// Returns the size of the largest weight, with its Cholesky factor, that a SweepQueue accepts.
   [[nodiscard]] int64_t queued_weight_elements() const { return queued_elements / 4; }
@@ -341,7 +375,12 @@ class Backend {
   /// Computes softmax attention, in memory that is linear in the sequence length.
   virtual void attention(const AttentionShape& shape,
                          std::span<const AttentionSequence> sequences) = 0;
-  virtual void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) = 0;
+  virtual void recurrence(const RecurrenceShape& shape,
+                          std::span<const RecurrenceSequence> sequences) = 0;
+  /// A depthwise convolution over the rows: out[i] = bias + the sum of taps[t] * x[i + t]. The bias
+  /// may be undefined.
+  virtual void convolve(const Tensor& x, const Tensor& taps, const Tensor& bias,
+                        const Tensor& out) = 0;
 
   // Logits.
 

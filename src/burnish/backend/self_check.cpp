@@ -128,13 +128,17 @@ Checks layers(const Problem& p) {
        [&](Backend& b, Out out) { b.activate(Activation::kSilu, p.x, p.y, out); }},
       {"rotate", kFloat, p.x,
        [&](Backend& b, Out out) { b.rotate({p.y.columns()}, p.x, p.y, out); }},
-      {"delta_rule", kFloat, corner(p.x, 2, 8),
+      {"convolve", kFloat, p.x.slice_rows(1, kRows),
+       [&](Backend& b, Out out) {
+         b.convolve(p.x, p.y.slice_rows(0, 2), p.y.slice_rows(0, 1), out);
+       }},
+      {"recurrence", kFloat, corner(p.x, 2, 8),
        [&](Backend& b, Out out) {
          const Tensor state = b.empty(DType::kF32, {8, 4});
          b.fill_zero(state);
-         b.delta_rule({1, 2, 4, 4}, std::array{DeltaSequence{corner(p.x, 2, 4), corner(p.y, 2, 4),
-                                                             corner(p.x, 2, 8), corner(p.y, 2, 2),
-                                                             corner(p.x, 2, 2), state, out}});
+         b.recurrence({1, 2, 4, 4}, std::array{RecurrenceSequence{
+                                        corner(p.x, 2, 4), corner(p.y, 2, 4), corner(p.x, 2, 8),
+                                        corner(p.y, 2, 2), corner(p.x, 2, 2), state, out}});
        }},
       {"score", kFloat, p.x,
        [&](Backend& b, Out out) {

@@ -95,7 +95,7 @@ FlagGroups flags_of(CompressOptions& options) {
              "A layer to store dense: its name, or re:PATTERN"}}},
           {"",
            {{"--expert-tokens", &options.expert_tokens,
-             "Calibrate each expert on all tokens, or on those routed to it [all]"},
+             "Calibrate each expert on all tokens, or on those routed to it [auto]"},
             {"--runtime", &options.runtime, runtime_help()},
             {"--gpu", &options.gpu, "Refuse a plan that vLLM would not run on this GPU"},
             {"--dataset", &options.dataset,

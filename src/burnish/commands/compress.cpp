@@ -11,6 +11,7 @@
 #include "data/fingerprint.h"
 #include "data/vocabulary.h"
 #include "model/families/family.h"
+#include "model/sublayers/experts.h"
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/resume/migration.h"
@@ -23,13 +24,13 @@ namespace {
 
 // The settings that the saved recipe does not hold. They include no paths and no times, so that the
 // same job writes the same bytes anywhere.
-Json settings_of(const CompressResult& result, const CompressOptions& options,
+Json settings_of(const Job& job, const CompressResult& result, const CompressOptions& options,
                  const TrainingSettings& training) {
   Json::Members members = {{"seed", std::to_string(options.seed)},
                            {"calibration_rows", result.calibration_rows},
                            {"calibration_tokens", result.calibration_tokens}};
   if (!result.expert_tokens.empty())
-    members.emplace_back("expert_tokens", lower_case(options.expert_tokens));
+    members.emplace_back("expert_tokens", job.experts_see_all_tokens ? "all" : "routed");
   if (result.training_steps > 0) {
     members.emplace_back("training_steps", result.training_steps);
     members.emplace_back("training_config", Json::parse(training.identity, ""));
@@ -107,6 +108,8 @@ class Compression {
     }
     JobData data(job_, job_.companion, source_.model, pipeline_.data_needs(), wanted);
     job_.companion.stop();
+    if (lower_case(options_.expert_tokens) == "auto")
+      job_.experts_see_all_tokens = !gains_by_routing(data);
     has_held_out_samples_ = data.has_held_out_samples();
     require_measurement(options_.max_kl, source_, has_held_out_samples_);
     const ResourceEstimate estimate = pipeline_.estimate(job_, data);
@@ -148,6 +151,30 @@ class Compression {
   }
 
  private:
+  // An expert's own tokens give it a better fit in less time, if there are enough for its Hessian.
+  [[nodiscard]] bool gains_by_routing(const JobData& data) const {
+    constexpr int64_t kTokensPerInput = 2;
+    const auto suits = [](const StepSummary& step) {
+      return step.suits_routed_tokens || !step.data.calibrates;
+    };
+    if (!pipeline_.data_needs().calibrates || !std::ranges::all_of(pipeline_.steps(), suits))
+      return false;
+    const std::vector<int64_t> lengths = data.given_lengths();
+    const int64_t tokens = std::reduce(lengths.begin(), lengths.end());
+    return std::ranges::any_of(source_.model->spec().blocks, [&](const BlockSpec& block) {
+      const auto* experts = block.find<ExpertsSpec>();
+      return experts != nullptr && tokens * experts->rule.top_k >= kTokensPerInput *
+                                                                       experts->router.inputs *
+                                                                       experts->router.outputs;
+    });
+  }
+
+  // Release 0.1.0 recorded true for its default, and its jobs resume under the present default.
+  [[nodiscard]] Json expert_tokens_identity(const JobData& data) const {
+    const std::string given = lower_case(options_.expert_tokens);
+    return given == "all" && gains_by_routing(data) ? Json(given) : Json(given != "routed");
+  }
+
   // A job without data finds a bad value just as soon as a separate read of the source would.
   Json::Members identity(const JobData& data) {
     std::string recipe = pipeline_.recipe_text();
@@ -164,7 +191,7 @@ class Compression {
         {"--steps", json_of(options_.steps)},
         {"--seed", std::to_string(options_.seed)},
         {"how integer codes are packed", recipe_.packs_for_vllm ? Json("words") : Json()},
-        {"--expert-tokens", job_.experts_see_all_tokens}};
+        {"--expert-tokens", expert_tokens_identity(data)}};
     for (const StepSummary& step : pipeline_.steps())
       members.insert(members.end(), step.identity.begin(), step.identity.end());
     return members;
@@ -210,7 +237,7 @@ class Compression {
         job_.log.note(
             "No evaluation sample has an image, so the result says nothing about vision.");
     }
-    result_.runtimes = output.publish(written, settings_of(result_, options_, settings_),
+    result_.runtimes = output.publish(written, settings_of(job_, result_, options_, settings_),
                                       command_of(job_, options_, settings_.identity), findings);
   }
 
@@ -235,7 +262,7 @@ CompressResult run(Job& job, const CompressOptions& options) {
   check_max_kl(options.max_kl);
   if (!options.gpu.empty()) find_gpu_model(options.gpu);
   const Json expert_tokens = Json::parse("null", "--expert-tokens").holding(options.expert_tokens);
-  job.experts_see_all_tokens = expert_tokens.choice({"all", "routed"}) == 0;
+  job.experts_see_all_tokens = expert_tokens.choice({"routed", "all", "auto"}) > 0;
   job.log.set_parallel_ranks(job.ranks.count());
   if (options.output.empty() && !options.dry_run)
     throw InputError("Compression needs an --output folder.");

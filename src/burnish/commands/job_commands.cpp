@@ -72,7 +72,7 @@ bool is_config_text(const std::string& config) {
 
 CommandLine command_of(const Job& job, CompressOptions options, const std::string& used_config) {
   if (is_config_text(options.config)) options.config = used_config;
-  if (job.experts_see_all_tokens) options.expert_tokens = "all";  // It may be in capitals.
+  options.expert_tokens = lower_case(options.expert_tokens);
   return command_from(job, "compress", options);
 }
 

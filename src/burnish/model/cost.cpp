@@ -38,7 +38,7 @@ double hessian_pass(const BlockSpec& block, int64_t length) {
   for (size_t i = 0; i < stages.size(); ++i) {
     const auto inputs = static_cast<double>(stages[i].linears[0].inputs);
     if (stages[i].input == i) per_token += inputs * inputs;
-    if (stages[i].role == StageSpec::kExpert && stages[i].reads_residual)
+    if (stages[i].role == StageSpec::kExpert && !stages[i].writes_residual)
       per_token += 2 * weights(stages[i].linears);
   }
   return forward(block, length) + static_cast<double>(length) * per_token;

@@ -94,15 +94,14 @@ LayerIndex index_layers(const Source& source, Log& log) {
     }
     return layer;
   };
-  LayerIndex layer_index{.others = {{layer_of(spec.embedding, Role::kEmbedding)}},
-                         .ignored = {spec.head.name}};
+  LayerIndex layer_index{.ignored = {spec.head.name}};
+  for (const std::string& table : spec.embeddings())
+    layer_index.others.push_back({layer_of(table, Role::kEmbedding)});
   if (spec.has_head) {
     layer_index.others.push_back({layer_of(spec.head.name, Role::kHead)});
   } else {
     log.note("{}", source.model->why_no_head());
   }
-  if (spec.position_embedding)
-    layer_index.others.push_back({layer_of(*spec.position_embedding, Role::kEmbedding)});
   for (const LinearSpec& linear : spec.outer_linears()) {
     layer_index.others.push_back({layer_of(linear.name, Role::kTower)});
     layer_index.ignored.push_back(linear.name);

@@ -175,7 +175,7 @@ Block Model::load_block(Backend& backend, int64_t index) const {
 Head Model::load_head(Backend& backend) const {
   require_head("This job");
   return {load_final_layers(backend), parameters_.linear(backend, spec_.head), spec_.logit_cap,
-          parameters_.ranks()};
+          parameters_.ranks(), spec_.logit_scale};
 }
 
 FinalLayers Model::load_final_layers(Backend& backend) const {

@@ -40,6 +40,8 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
   require_embedding(spec.embedding, {spec.vocabulary + spec.extra_embeddings, spec.head.inputs});
   if (spec.position_embedding)
     require_embedding(*spec.position_embedding, {spec.first_position + spec.context, spec.width});
+  if (const auto& extra = spec.per_layer_embedding)
+    require_embedding(extra->table, {extra->vocabulary, extra->projection.outputs});
   for (int64_t i = 0; i < spec.all_block_count(); ++i) require(spec.block(i));
   if (spec.tower) {
     for (const NormSpec& norm : spec.tower->norms) require(norm);
@@ -228,8 +230,8 @@ QkvHooks Parameters::hooks(Backend& backend, const QkvSpec& spec) const {
   return hooks;
 }
 
-float Parameters::gate(Backend& backend, const std::string& name) const {
-  return std::tanh(*tensor(backend, name).host().row<float>(0));
+float Parameters::scalar(Backend& backend, const std::string& name) const {
+  return *tensor(backend, name).host().row<float>(0);
 }
 
 Tensor Parameters::read(Backend& backend, const std::string& name) const {
@@ -262,8 +264,7 @@ std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
     add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}, transposed);
     if (bias) add(name, true, {outputs});
   };
-  for (const std::string& table : present<std::string>({spec.embedding, spec.position_embedding}))
-    add(table, false, stored(table).shape);
+  for (const std::string& table : spec.embeddings()) add(table, false, stored(table).shape);
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) add_linear(linear);
     for (const NormSpec& norm : block.norms()) add_norm(norm);
@@ -308,7 +309,9 @@ bool Parameters::repeats_embedding(const DecoderSpec& spec) const {
 
 Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   if (const Tensor weight = find_held(weight_name(spec.name)); weight.defined()) {
-    return {spec.name, weight, find_held(bias_name(spec.name))};
+    // A model in memory has no ranks, so only a block's part of a shared layer has a cut.
+    const Interval rows = spec.cut.rows.empty() ? Interval{0, spec.outputs} : spec.cut.rows[0];
+    return {spec.name, weight.slice_rows(rows.begin, rows.end), find_held(bias_name(spec.name))};
   }
   Linear result{.name = spec.name,
                 .before = transforms_.online(spec.name, Location::kInput),
@@ -341,7 +344,8 @@ Norm Parameters::norm(Backend& backend, const NormSpec& spec) const {
           spec.kind,
           spec.epsilon,
           spec.adds_one,
-          vector(backend, weight_name(spec.name)),
+          spec.has_weights() ? vector(backend, weight_name(spec.name))
+                             : ops::ones(backend, {1, spec.width}),
           spec.bias ? vector(backend, bias_name(spec.name)) : Tensor()};
 }
 

@@ -63,8 +63,8 @@ class Parameters {
   Tensor tensor(Backend& backend, const std::string& name) const {
     return vector(backend, stored_name(name));
   }
-  /// Returns the tanh of a tensor that holds a single value.
-  float gate(Backend& backend, const std::string& name) const;
+  /// Reads a tensor that holds a single value.
+  float scalar(Backend& backend, const std::string& name) const;
   QkvHooks hooks(Backend& backend, const QkvSpec& spec) const;
   /// Reads only these rows of an embedding, as F32.
   Tensor embedding_rows(ComputeContext compute, const std::string& module,

@@ -19,12 +19,29 @@ std::vector<LinearSpec> DecoderSpec::linears() const {
   return result;
 }
 
+NamedWidths DecoderSpec::shared_tensors() const {
+  NamedWidths widths;
+  for (const BlockSpec& block : blocks) widths.merge(block.received());
+  return widths;
+}
+
+std::vector<std::string> DecoderSpec::embeddings() const {
+  std::vector<std::string> names = present<std::string>({embedding, position_embedding});
+  if (per_layer_embedding) names.push_back(per_layer_embedding->table);
+  return names;
+}
+
 std::vector<LinearSpec> DecoderSpec::outer_linears() const {
-  return present({widening, narrowing});
+  std::vector<LinearSpec> linears = present({widening, narrowing});
+  if (per_layer_embedding) linears.push_back(per_layer_embedding->projection);
+  return linears;
 }
 
 std::vector<NormSpec> DecoderSpec::outer_norms() const {
-  return present({embedding_norm, final_norm});
+  std::vector<NormSpec> norms = present({embedding_norm, final_norm});
+  if (per_layer_embedding) norms.push_back(per_layer_embedding->norm);
+  std::erase_if(norms, std::not_fn(&NormSpec::has_weights));
+  return norms;
 }
 
 }  // namespace burnish

@@ -8,6 +8,15 @@
 
 namespace burnish {
 
+/// Gemma's per-layer embeddings. Each block reads its own part of a second embedding, and of a
+/// projection of the first.
+struct PerLayerEmbedding {
+  std::string table;
+  int64_t vocabulary = 0;
+  LinearSpec projection;
+  NormSpec norm;  // Normalises each block's part of the projection.
+};
+
 struct DecoderSpec {
   int64_t vocabulary = 0;
   int64_t width = 0;
@@ -24,6 +33,7 @@ struct DecoderSpec {
   std::optional<std::string> position_embedding;  // Makes `context` a hard limit.
   int64_t first_position = 0;                     // The position embedding's row for position 0.
   std::optional<NormSpec> embedding_norm;
+  std::optional<PerLayerEmbedding> per_layer_embedding;
   std::vector<Rope> ropes;  // Their tables are concatenated in Batch::rotation.
 
   std::vector<BlockSpec> blocks;
@@ -39,8 +49,9 @@ struct DecoderSpec {
   /// A class that has no language model head, such as "Qwen3ForSequenceClassification". It is empty
   /// if the config describes a language model, whether or not the checkpoint has its head.
   std::string task_class;
-  bool tied = false;    // The head may be absent, and then uses the embedding's weight.
-  float logit_cap = 0;  // The soft cap on the logits, or 0 for none.
+  bool tied = false;      // The head may be absent, and then uses the embedding's weight.
+  float logit_cap = 0;    // The soft cap on the logits, or 0 for none.
+  float logit_scale = 1;  // Multiplies the logits before they are capped.
 
   std::shared_ptr<const Tower> tower;  // May be null.
 
@@ -60,11 +71,14 @@ struct DecoderSpec {
   }
 
   [[nodiscard]] int64_t rotation_width() const;
+  /// Lists the tensors that any block receives from an earlier one.
+  [[nodiscard]] NamedWidths shared_tensors() const;
   /// Returns the block with the most weights.
   [[nodiscard]] const BlockSpec& largest_block() const;
   /// Lists the linear layers of all the language model's blocks.
   [[nodiscard]] std::vector<LinearSpec> linears() const;
   /// These list the layers outside the blocks, except the head.
+  [[nodiscard]] std::vector<std::string> embeddings() const;
   [[nodiscard]] std::vector<LinearSpec> outer_linears() const;
   [[nodiscard]] std::vector<NormSpec> outer_norms() const;
 };

@@ -23,6 +23,31 @@ bool can_quantize(const QuantParams& params, const Tensor& x) {
           params.scales.shape() == params.group_shape.count_in(x.rows(), x.columns()));
 }
 
+// Concatenates along one axis, which `size` measures and `slice` cuts. `out` has the right shape.
+Tensor join(ComputeContext compute, const std::vector<Tensor>& parts, const Tensor& out,
+            int64_t (Tensor::*size)() const, Tensor (Tensor::*slice)(int64_t, int64_t) const) {
+  const auto for_each_part = [=](const Tensor& whole, const auto& visit) {
+    int64_t end = 0;
+    for (const Tensor& part : parts) {
+      end += (part.*size)();
+      visit(part, (whole.*slice)(end - (part.*size)(), end));
+    }
+  };
+  bool followed = false;
+  for_each_part(out, [&](const Tensor& part, const Tensor& place) {
+    BURNISH_ASSERT(part.dtype() == out.dtype() && part.rows() == place.rows() &&
+                   part.columns() == place.columns());
+    compute.backend.copy(part, place);
+    followed = followed || compute.follows({&part});
+  });
+  if (!followed) return out;
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    for_each_part(gradient, [&](const Tensor& part, const Tensor& own) {
+      if (tape.follows(part)) tape.add(part, contiguous(tape.backend(), own));
+    });
+  });
+}
+
 }  // namespace
 
 Tensor zeros(Backend& backend, DType dtype, const Shape& shape) {
@@ -62,38 +87,15 @@ Tensor contiguous(ComputeContext compute, const Tensor& x) {
 }
 
 Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts) {
-  int64_t end = sum_over(parts, &Tensor::columns);
-  Tensor out = compute.backend.empty(parts[0].dtype(), {parts[0].rows(), end});
-  end = 0;
-  bool followed = false;
-  for (const Tensor& piece : parts) {
-    BURNISH_ASSERT(piece.dtype() == out.dtype() && piece.rows() == out.rows());
-    end += piece.columns();
-    compute.backend.copy(piece, out.slice_columns(end - piece.columns(), end));
-    followed = followed || compute.follows({&piece});
-  }
-  if (!followed) return out;
-  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
-    int64_t last = 0;
-    for (const Tensor& part : parts) {
-      last += part.columns();
-      if (!tape.follows(part)) continue;
-      const Tensor own = gradient.slice_columns(last - part.columns(), last);
-      tape.add(part, contiguous(tape.backend(), own));
-    }
-  });
+  const Shape shape = {parts[0].rows(), sum_over(parts, &Tensor::columns)};
+  return join(compute, parts, compute.backend.empty(parts[0].dtype(), shape), &Tensor::columns,
+              &Tensor::slice_columns);
 }
 
-Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts) {
-  int64_t end = sum_over(parts, &Tensor::rows);
-  Tensor out = backend.empty(parts[0].dtype(), {end, parts[0].columns()});
-  end = 0;
-  for (const Tensor& piece : parts) {
-    BURNISH_ASSERT(piece.dtype() == out.dtype() && piece.columns() == out.columns());
-    end += piece.rows();
-    backend.copy(piece, out.slice_rows(end - piece.rows(), end));
-  }
-  return out;
+Tensor join_rows(ComputeContext compute, const std::vector<Tensor>& parts) {
+  const Shape shape = {sum_over(parts, &Tensor::rows), parts[0].columns()};
+  return join(compute, parts, compute.backend.empty(parts[0].dtype(), shape), &Tensor::rows,
+              &Tensor::slice_rows);
 }
 
 Tensor transpose(Backend& backend, const Tensor& x) {
@@ -141,21 +143,31 @@ Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b) {
   });
 }
 
-Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
+Tensor scale(ComputeContext compute, const Tensor& x, std::span<const float> rows,
              std::span<const float> columns) {
   BURNISH_ASSERT((rows.empty() || std::ssize(rows) == x.rows()) &&
                  (columns.empty() || std::ssize(columns) == x.columns()));
-  Tensor out = empty_like(backend, x);
-  backend.scale(x, rows, columns, out);
-  return out;
+  Tensor out = empty_like(compute.backend, x);
+  compute.backend.scale(x, rows, columns, out);
+  if (!compute.follows({&x})) return out;
+  return compute.tape->record(out, [x, rows = std::vector(rows.begin(), rows.end()),
+                                    columns = std::vector(columns.begin(), columns.end())](
+                                       Tape& tape, const Tensor& gradient) {
+    tape.add(x, scale(tape.backend(), gradient, rows, columns));
+  });
 }
 
 Tensor scale(ComputeContext compute, const Tensor& x, float factor) {
-  Tensor out = scale(compute.backend, x, std::vector(x.rows(), factor), {});
-  if (!compute.follows({&x})) return out;
-  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
-    tape.add(x, scale(tape.backend(), gradient, factor));
-  });
+  return scale(compute, x, std::vector(x.rows(), factor), {});
+}
+
+Tensor multiply(ComputeContext compute, const Tensor& a, const Tensor& b) {
+  return activate(compute, Activation::kIdentity, a, b);
+}
+
+Tensor multiply_by_scalar(ComputeContext compute, const Tensor& x, const Tensor& factor) {
+  const Tensor factors = gather_rows(compute, factor, std::vector<int32_t>(x.columns()));
+  return convolve(compute, x, factors.reshape({1, x.columns()}), {});
 }
 
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b) {
@@ -245,6 +257,40 @@ Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
     signs.resize(rotation.columns(), -1);
     Backend& backend = tape.backend();
     tape.add(x, rotate(backend, shape, gradient, scale(backend, rotation, {}, signs)));
+  });
+}
+
+Tensor gate_runs(ComputeContext compute, Activation activation, const Tensor& gates,
+                 const Tensor& x) {
+  if (gates.columns() == x.columns()) return activate(compute, activation, gates, x);
+  const Tensor column = contiguous(compute, gates).reshape({gates.rows() * gates.columns(), 1});
+  const Tensor run = ones(compute.backend, {x.columns() / gates.columns(), 1});
+  return activate(compute, activation,
+                  linear(compute, column, run, {}).reshape({x.rows(), x.columns()}), x);
+}
+
+Tensor convolve(ComputeContext compute, const Tensor& x, const Tensor& taps, const Tensor& bias) {
+  BURNISH_ASSERT(is_matrix(taps, taps.rows(), x.columns()) && taps.rows() <= x.rows());
+  BURNISH_ASSERT(is_absent_or_matrix(bias, 1, x.columns()));
+  Tensor out = compute.backend.empty(DType::kF32, {x.rows() - taps.rows() + 1, x.columns()});
+  compute.backend.convolve(x, taps, bias, out);
+  if (!compute.follows({&x, &taps, &bias})) return out;
+  return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
+    Backend& backend = tape.backend();
+    std::vector<int32_t> reversed;
+    for (int32_t tap = 0; tap < taps.rows(); ++tap) {
+      reversed.insert(reversed.begin(), tap);
+      if (!tape.follows(taps)) continue;
+      tape.add_broadcast(taps.slice_rows(tap, tap + 1),
+                         multiply(backend, x.slice_rows(tap, tap + gradient.rows()), gradient));
+    }
+    tape.add_broadcast(bias, gradient);
+    Tensor padded = gradient;
+    if (taps.rows() > 1) {
+      const Tensor padding = zeros(backend, DType::kF32, {taps.rows() - 1, x.columns()});
+      padded = join_rows(backend, {padding, gradient, padding});
+    }
+    tape.add(x, convolve(backend, padded, gather_rows(backend, taps, reversed), {}));
   });
 }
 

@@ -24,7 +24,7 @@ Tensor copy(ComputeContext compute, const Tensor& x);
 Tensor contiguous(ComputeContext compute, const Tensor& x);
 /// These concatenate along the columns and along the rows.
 Tensor join_columns(ComputeContext compute, const std::vector<Tensor>& parts);
-Tensor join_rows(Backend& backend, const std::vector<Tensor>& parts);
+Tensor join_rows(ComputeContext compute, const std::vector<Tensor>& parts);
 Tensor transpose(Backend& backend, const Tensor& x);
 Tensor gather_rows(ComputeContext compute, const Tensor& x, std::span<const int32_t> rows);
 /// Dequantizes or converts a weight to a weight type. A tensor of that type is returned uncopied.
@@ -36,8 +36,12 @@ inline Tensor to_float(Backend& backend, const Weight& weight) {
 Tensor decode(Backend& backend, const QuantizedWeight& weight);
 
 Tensor add(ComputeContext compute, const Tensor& a, const Tensor& b);
+/// Multiplies elementwise.
+Tensor multiply(ComputeContext compute, const Tensor& a, const Tensor& b);
+/// `factor` has one element.
+Tensor multiply_by_scalar(ComputeContext compute, const Tensor& x, const Tensor& factor);
 Tensor subtract(Backend& backend, const Tensor& a, const Tensor& b);
-Tensor scale(Backend& backend, const Tensor& x, std::span<const float> rows,
+Tensor scale(ComputeContext compute, const Tensor& x, std::span<const float> rows,
              std::span<const float> columns);
 Tensor scale(ComputeContext compute, const Tensor& x, float factor);
 Tensor hadamard(Backend& backend, const Tensor& x, int64_t block);
@@ -49,7 +53,20 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
                 const Tensor& multiplier);
 Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
               const Tensor& rotation);
+/// Multiplies each of the `gates.columns()` equal runs in a row of `x` by its activated gate.
+Tensor gate_runs(ComputeContext compute, Activation activation, const Tensor& gates,
+                 const Tensor& x);
+/// The result has `taps.rows()` - 1 rows fewer than `x`. With one tap, this scales and shifts each
+/// column.
+Tensor convolve(ComputeContext compute, const Tensor& x, const Tensor& taps, const Tensor& bias);
 
+/// In sparse attention, the only keys that each query attends to.
+struct ChosenKeys {
+  /// F32 [queries, sets * count] on the host, or undefined if attention is dense.
+  Tensor indices;
+  int64_t sets = 1;   // The heads form so many equal groups, and each has its own indices.
+  int64_t block = 1;  // An index stands for a block of so many keys.
+};
 /// One sequence of `attention`: its number of rows in the batch, and the keys and values that those
 /// queries attend to.
 struct AttentionSpan {
@@ -57,10 +74,31 @@ struct AttentionSpan {
   Tensor keys;
   Tensor values;
   bool bidirectional = false;  // See AttentionSequence.
+  ChosenKeys chosen;
 };
 /// The spans take consecutive rows of `queries`. `sinks`, if defined, replace those of the shape.
 Tensor attention(ComputeContext compute, AttentionShape shape, const Tensor& queries,
                  std::span<const AttentionSpan> spans, const Tensor& sinks = {});
+
+/// The operands of `recurrence` for all the tokens of a batch, as in RecurrenceSequence.
+struct RecurrenceInputs {
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Tensor log_decays;
+  Tensor strengths;
+};
+/// One sequence of `recurrence`: its number of rows in the batch, and the state that it updates.
+struct RecurrenceSpan {
+  int64_t tokens;
+  Tensor state;
+};
+/// Returns the state that a sequence starts from.
+Tensor initial_state(Backend& backend, const RecurrenceShape& shape);
+/// The spans take consecutive rows. With a tape, each must start from the initial state, and decays
+/// must not be per value channel.
+Tensor recurrence(ComputeContext compute, const RecurrenceShape& shape,
+                  const RecurrenceInputs& inputs, std::span<const RecurrenceSpan> spans);
 
 /// Returns the min-max scales and zero points of each group of `x`.
 QuantParams min_max_params(Backend& backend, const Tensor& x, ScaleFormat format,

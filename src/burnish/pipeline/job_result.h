@@ -29,6 +29,8 @@ struct StepSummary {
   Json::Members identity;         // What decides the result, besides the recipe and the flags.
   std::string checkpoint_prefix;  // The start of the names of its training checkpoints, if any.
   bool smooths = false;
+  /// Whether the step may calibrate each expert on its own tokens, unless the user says otherwise.
+  bool suits_routed_tokens = false;
   bool drops_experts = false;  // The step copies all other tensors as they are.
   bool provisional = false;    // `Step::finish_plan` will replace the plan.
 };

@@ -4,6 +4,24 @@
 
 namespace burnish {
 
+void SharedGradients::watch(Tape& tape, const BlockSpec& block, Batch& input) {
+  for (const auto& received : block.received()) {
+    const auto found = input.named.find(received.first);
+    if (found == input.named.end()) continue;
+    found->second = tape.backend().upload(found->second);
+    Tensor& sum = sums_[received.first];
+    if (!sum.defined()) sum = ops::zeros(tape.backend(), DType::kF32, found->second.shape());
+    tape.watch(found->second, sum);
+  }
+}
+
+void SharedGradients::seed(Tape& tape, const BlockSpec& block, const Batch& output) const {
+  for (const auto& [name, sum] : sums_) {
+    if (output.named.contains(name) && !block.received().contains(name))
+      tape.add(output.named.at(name), sum);
+  }
+}
+
 // The forward and backward pass of one batch.
 class Backprop::Run {
  public:
@@ -22,30 +40,37 @@ class Backprop::Run {
     const std::vector<Block>& blocks = owner_.student_.blocks;
     Tape embedding = owner_.parameters_;
     Batch batch = owner_.student_.model.embed(ComputeContext(embedding), segments_);
-    std::vector<Tensor> hidden = {batch.hidden};
+    const std::vector<BlockSpec>& specs = owner_.student_.model.spec().blocks;
+    SharedGradients shared;
     std::vector<Tape> tapes;
-    for (const Block& block : blocks) {
-      Tape* tape = owner_.checkpointing_ ? nullptr : &tapes.emplace_back(tape_from(batch.hidden));
-      block.forward({backend_, tape}, batch);
-      hidden.push_back(batch.hidden);
+    const auto open_tape = [&](size_t index, Batch& input) -> Tape& {
+      shared.watch(tapes.emplace_back(tape_from(input.hidden)), specs[index], input);
+      return tapes.back();
+    };
+    std::vector<Batch> states = {batch};  // Each block's input, and then the last one's output.
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      blocks[i].forward({backend_, owner_.checkpointing_ ? nullptr : &open_tape(i, batch)}, batch);
+      states.push_back(batch);
     }
     Tensor gradient = head_loss(batch);
     for (int64_t i = std::ssize(blocks) - 1; i >= 0; --i) {
       if (objective_.blocks.contains(i))
-        gradient = ops::add(backend_, gradient, block_loss(hidden[i + 1], teacher_outputs_.at(i)));
-      batch.hidden = hidden[owner_.checkpointing_ ? i : i + 1];
+        gradient =
+            ops::add(backend_, gradient, block_loss(states[i + 1].hidden, teacher_outputs_.at(i)));
+      batch = states[owner_.checkpointing_ ? i : i + 1];
       if (owner_.checkpointing_) {
-        ComputeContext compute(tapes.emplace_back(tape_from(hidden[i])));
+        ComputeContext compute(open_tape(i, batch));
         compute.only_records = true;
         blocks[i].forward(compute, batch);
       }
       tapes.back().add(batch.hidden, gradient);
+      shared.seed(tapes.back(), specs[i], batch);
       tapes.back().run_backward();
-      gradient = tapes.back().gradient(hidden[i]);
+      gradient = tapes.back().gradient(states[i].hidden);
       tapes.pop_back();
-      hidden.pop_back();
+      states.pop_back();
     }
-    embedding.add(hidden[0], gradient);
+    embedding.add(states[0].hidden, gradient);
     embedding.run_backward();
     return loss_;
   }

@@ -5,6 +5,19 @@
 
 namespace burnish {
 
+/// The gradients of the named tensors that blocks send to later ones, for one batch. Each block has
+/// a tape of its own, so these carry the gradients from the receivers' tapes to the sender's.
+class SharedGradients {
+ public:
+  /// Call this before the block's forward pass is recorded.
+  void watch(Tape& tape, const BlockSpec& block, Batch& input);
+  /// Call this before the block's backward pass, once all later blocks have had theirs.
+  void seed(Tape& tape, const BlockSpec& block, const Batch& output) const;
+
+ private:
+  TensorMap sums_;
+};
+
 /// Runs a model that is in memory forward and backward.
 class Backprop {
  public:

@@ -71,6 +71,20 @@ HWY_INLINE Floats gelu_argument(Floats x, float cubes = 1) {
 
 HWY_INLINE Floats sigmoid(Floats x) { return times_sigmoid(splat(1), x); }
 
+/// Computes log(1 + x) for x in [0, 1], as 2 atanh(z) with z = x / (2 + x). Since z <= 1/3, the
+/// series' truncation error is below 1e-9.
+HWY_INLINE Floats log1p_of_fraction(Floats x) {
+  const Floats z = hn::Div(x, hn::Add(x, splat(2)));
+  // The floor keeps the square from being subnormal.
+  const Floats floored = hn::Max(z, splat(1e-10F));
+  const Floats square = hn::Mul(floored, floored);
+  Floats series = splat(2.0F / 15);
+#pragma GCC unroll 7
+  for (const float power : {13.0F, 11.0F, 9.0F, 7.0F, 5.0F, 3.0F, 1.0F})
+    series = hn::MulAdd(series, square, splat(2 / power));
+  return hn::Mul(series, z);
+}
+
 /// An activation's value and its derivative.
 struct Curve {
   Floats value;
@@ -115,6 +129,25 @@ HWY_INLINE Curve curve_of(Activation activation, Floats x) {
       const Floats argument = hn::Mul(capped, splat(Activation::kSwishGain));
       const Curve curve = gated(capped, argument, argument);
       return {curve.value, hn::IfThenZeroElse(hn::Gt(x, limit), curve.slope)};
+    }
+    case Activation::kCappedSilu: {
+      const Curve curve = gated(x, x, x);
+      const auto capped = hn::Gt(curve.value, limit);
+      return {hn::IfThenElse(capped, limit, curve.value), hn::IfThenZeroElse(capped, curve.slope)};
+    }
+    case Activation::kReluSquared: {
+      const Floats positive = hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+      return {hn::Mul(positive, positive), hn::Add(positive, positive)};
+    }
+    case Activation::kSoftplus:
+      return {hn::Add(hn::IfThenZeroElse(hn::Lt(x, splat(0)), x),
+                      log1p_of_fraction(exp_nonpositive(hn::Neg(hn::Abs(x))))),
+              sigmoid(x)};
+    case Activation::kExp: {
+      const Floats low = splat(Activation::kMinExponent);
+      const Floats high = splat(Activation::kMaxExponent);
+      const Floats value = hn::IfThenZeroElse(hn::Lt(x, low), normal_exp(hn::Clamp(x, low, high)));
+      return {value, hn::IfThenZeroElse(hn::Gt(x, high), value)};
     }
     case Activation::kRelu: break;
   }

@@ -273,31 +273,16 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
-    parallel_for(std::ssize(sequences) * shape.value_heads, 1, [&](int64_t begin, int64_t end) {
-      const int64_t size = shape.value_dim;
-      std::vector<float> delta(size);
-      for (int64_t task = begin; task < end; ++task) {
-        const auto& [queries, keys, values, decays, strengths, states, out] =
-            sequences[task / shape.value_heads];
-        const int64_t head = task % shape.value_heads;
-        const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
-        const Tensor state = states.slice_rows(head * shape.key_dim, (head + 1) * shape.key_dim);
-        for (int64_t token = 0; token < out.rows(); ++token) {
-          const float* key = keys.row<float>(token) + shared;
-          const float decay = decays.row<float>(token)[head];
-          const float strength = strengths.row<float>(token)[head];
-          machine_->thin.weighted_sum(reading(state), shape.key_dim, key, size, delta.data());
-          machine_->vectors.scale(-decay * strength, size, delta.data());
-          machine_->vectors.add_scaled(strength, values.row<float>(token) + head * size, size,
-                                       delta.data());
-          machine_->thin.rank_one_update(writing(state), shape.key_dim, decay, key, delta.data(),
-                                         size);
-          machine_->thin.weighted_sum(reading(state), shape.key_dim,
-                                      queries.row<float>(token) + shared, size,
-                                      out.row<float>(token) + head * size);
-        }
-      }
+  void recurrence(const RecurrenceShape& shape,
+                  std::span<const RecurrenceSequence> sequences) override {
+    cpu::recurrence(*machine_, shape, sequences);
+  }
+
+  void convolve(const Tensor& x, const Tensor& taps, const Tensor& bias,
+                const Tensor& out) override {
+    for_each_row(out, [&](int64_t i) {
+      machine_->thin.convolve(reading(x).from(i, 0), reading(taps), taps.rows(),
+                              row_or_null(bias, 0), out.columns(), out.row<float>(i));
     });
   }
 

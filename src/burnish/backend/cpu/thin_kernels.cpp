@@ -306,15 +306,25 @@ void weighted_sum(Strided<const float> rows, int64_t count, const float* weights
   });
 }
 
-void rank_one_update(Strided<float> rows, int64_t count, float keep, const float* weights,
-                     const float* x, int64_t size) {
-  for (int64_t i = 0; i < count; ++i) {
-    float* row = rows.from(i, 0).data;
-    for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
-      const Floats kept = hn::Mul(splat(keep), load(row + j, n));
-      store(hn::MulAdd(splat(weights[i]), load(x + j, n), kept), row + j, n);
-    });
-  }
+void decay(Strided<float> rows, int64_t count, const float* factors, int64_t size) {
+  for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
+    const Floats own = load(factors + j, n);
+    for (int64_t i = 0; i < count; ++i) {
+      float* values = rows.from(i, j).data;
+      const Floats product = hn::Mul(own, load(values, n));
+      store(hn::IfThenZeroElse(hn::Lt(hn::Abs(product), splat(1e-25F)), product), values, n);
+    }
+  });
+}
+
+void convolve(Strided<const float> rows, Strided<const float> taps, int64_t count,
+              const float* bias, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
+    Floats sum = bias != nullptr ? load(bias + j, n) : splat(0);
+    for (int64_t i = 0; i < count; ++i)
+      sum = hn::MulAdd(load(taps.from(i, j).data, n), load(rows.from(i, j).data, n), sum);
+    store(sum, out + j, n);
+  });
 }
 
 const ThinKernels& thin_kernels() {
@@ -324,7 +334,8 @@ const ThinKernels& thin_kernels() {
       .multiply = multiply,
       .dots = dots,
       .weighted_sum = weighted_sum,
-      .rank_one_update = rank_one_update,
+      .decay = decay,
+      .convolve = convolve,
   };
   return kTable;
 }

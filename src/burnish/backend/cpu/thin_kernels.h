@@ -23,9 +23,12 @@ struct ThinKernels {
   /// out = the sum of weights[i] * rows[i].
   void (*weighted_sum)(Strided<const float> rows, int64_t count, const float* weights, int64_t size,
                        float* out);
-  /// rows[i] = keep * rows[i] + weights[i] * x.
-  void (*rank_one_update)(Strided<float> rows, int64_t count, float keep, const float* weights,
-                          const float* x, int64_t size);
+  /// Multiplies each row by `factors`, elementwise. Results so small that their products could be
+  /// subnormal become zero.
+  void (*decay)(Strided<float> rows, int64_t count, const float* factors, int64_t size);
+  /// out = bias + the sum of taps[i] * rows[i], elementwise. `bias` may be null.
+  void (*convolve)(Strided<const float> rows, Strided<const float> taps, int64_t count,
+                   const float* bias, int64_t size, float* out);
 };
 
 /// Returns the kernels for the best instruction set that this CPU has.

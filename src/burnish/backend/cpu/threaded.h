@@ -32,6 +32,11 @@ void attention(Machine& machine, const AttentionShape& shape,
 float softmax_numerators(const VectorKernels& vectors, float scale, HeadBias bias, int64_t size,
                          float* row);
 
+// recurrence.cpp
+
+void recurrence(Machine& machine, const RecurrenceShape& shape,
+                std::span<const RecurrenceSequence> sequences);
+
 // sparse_backend.cpp and training_backend.cpp
 
 /// These make the objects behind Backend::sparse and Backend::training, compiled for the best

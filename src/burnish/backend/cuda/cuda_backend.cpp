@@ -10,7 +10,8 @@ namespace {
 void require_narrow_heads(int64_t width) {
   if (width <= kMaxHeadDim) return;
   throw InputError(
-      "The model's attention heads have {} dimensions, and the GPU kernels support up to {}. Use "
+      "The model's linear attention heads have {} dimensions, and the GPU kernels support up to "
+      "{}. Use "
       "--device cpu.",
       width, kMaxHeadDim);
 }
@@ -52,7 +53,8 @@ class CudaBackend final : public Backend {
             .sweep_rows = 8192,
             .queued_elements = 128 << 20,
             .slab_elements = 2 << 20,
-            .attention_rows = 1024};
+            .attention_rows = 1024,
+            .attention_head_dim = kMaxHeadDim};
   }
 
   Backend& with_compute_type(ComputeType type) override {
@@ -223,25 +225,34 @@ class CudaBackend final : public Backend {
                     to});
   }
 
-  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
+  void recurrence(const RecurrenceShape& shape,
+                  std::span<const RecurrenceSequence> sequences) override {
     require_narrow_heads(shape.key_dim);
     Call call(*gpu_);
-    for (const auto& [queries, keys, values, decays, strengths, state, out] : sequences) {
-      call.run(DeltaRule{{shape.value_heads * shape.value_dim, DeltaRule::kLanes},
-                         shape,
-                         call.in(queries),
-                         call.in(keys),
-                         call.in(values),
-                         call.in(decays),
-                         call.in(strengths),
-                         call.both(state),
-                         call.out(out)});
+    for (const auto& [queries, keys, values, decays, strengths, state, out, residuals] :
+         sequences) {
+      call.run(Recurrence{{shape.value_heads * shape.value_dim, Recurrence::kLanes},
+                          shape,
+                          call.in(queries),
+                          call.in(keys),
+                          call.in(values),
+                          call.in(decays),
+                          call.in(strengths),
+                          call.both(state),
+                          call.out(out),
+                          call.out(residuals)});
     }
+  }
+
+  void convolve(const Tensor& x, const Tensor& taps, const Tensor& bias,
+                const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(Convolve{chunks_of<4>(out), call.in(x), call.in(taps), call.in(bias), call.out(out)});
   }
 
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
-    require_narrow_heads(shape.head_dim);
+    BURNISH_ASSERT(shape.head_dim <= kMaxHeadDim);
     Call call(*gpu_);
     std::vector<AttentionTile> tiles;
     for (const auto& [queries, keys, values, out, bidirectional] : sequences) {

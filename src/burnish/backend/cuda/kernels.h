@@ -296,17 +296,26 @@ struct Rotate {
 };
 
 /// Uses one team for each column of each head's state, which the team keeps in registers.
-struct DeltaRule {
+struct Recurrence {
   static constexpr int kLanes = 16;
 
   Teams teams;
-  DeltaShape shape;
+  RecurrenceShape shape;
   Matrix queries;
   Matrix keys;
   Matrix values;
   Matrix decays;
   Matrix strengths;
   Matrix state;
+  Matrix out;
+  Matrix residuals;
+};
+
+struct Convolve {
+  Chunks<4> chunks;
+  Matrix x;
+  Matrix taps;
+  Matrix bias;
   Matrix out;
 };
 

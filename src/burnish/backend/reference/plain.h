@@ -40,6 +40,12 @@ inline double apply(Activation activation, double x) {
     case Activation::kClamp: return std::clamp(x, -limit, limit) + activation.shift;
     case Activation::kCappedSwish:
       return std::min(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::min(x, limit)));
+    case Activation::kCappedSilu: return std::min(x / (1 + std::exp(-x)), limit);
+    case Activation::kReluSquared: return x < 0 ? 0 : x * x;
+    case Activation::kSoftplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x)));
+    case Activation::kExp:
+      return x < Activation::kMinExponent ? 0
+                                          : std::exp(std::min<double>(x, Activation::kMaxExponent));
     case Activation::kRelu: break;
   }
   return std::max(x, 0.0);

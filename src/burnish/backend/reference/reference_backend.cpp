@@ -72,9 +72,9 @@ void attend(const AttentionShape& shape, const AttentionSequence& sequence, int6
 }
 
 // Runs the delta rule on one column of one head's state.
-void delta_rule_column(const DeltaShape& shape, const DeltaSequence& sequence, int64_t head,
-                       int64_t column) {
-  const int64_t shared = head / (shape.value_heads / shape.key_heads) * shape.key_dim;
+void recur_in_column(const RecurrenceShape& shape, const RecurrenceSequence& sequence, int64_t head,
+                     int64_t column) {
+  const int64_t shared = shape.key_head(head) * shape.key_dim;
   const int64_t own = head * shape.value_dim + column;
   const auto state = [&](int64_t k) -> float& {
     return at(sequence.state, head * shape.key_dim + k, column);
@@ -84,9 +84,13 @@ void delta_rule_column(const DeltaShape& shape, const DeltaSequence& sequence, i
       return sum(shape.key_dim,
                  [&](int64_t k) { return double{at(x, token, shared + k)} * state(k); });
     };
-    for (int64_t k = 0; k < shape.key_dim; ++k) state(k) *= at(sequence.decays, token, head);
-    const double delta = at(sequence.strengths, token, head) *
-                         (at(sequence.values, token, own) - recall(sequence.keys));
+    for (int64_t k = 0; k < shape.key_dim; ++k)
+      state(k) *= at(sequence.decays, token, shape.decay_index(head, k, column));
+    const double residual =
+        at(sequence.values, token, own) - (shape.delta_rule ? recall(sequence.keys) : 0);
+    if (sequence.residuals.defined())
+      at(sequence.residuals, token, own) = static_cast<float>(residual);
+    const double delta = at(sequence.strengths, token, head) * residual;
     for (int64_t k = 0; k < shape.key_dim; ++k)
       state(k) += static_cast<float>(at(sequence.keys, token, shared + k) * delta);
     at(sequence.out, token, own) = static_cast<float>(recall(sequence.queries));
@@ -274,11 +278,21 @@ class ReferenceBackend final : public Backend {
     });
   }
 
-  void delta_rule(const DeltaShape& shape, std::span<const DeltaSequence> sequences) override {
-    for (const DeltaSequence& sequence : sequences) {
+  void recurrence(const RecurrenceShape& shape,
+                  std::span<const RecurrenceSequence> sequences) override {
+    for (const RecurrenceSequence& sequence : sequences) {
       for (int64_t j = 0; j < sequence.out.columns(); ++j)
-        delta_rule_column(shape, sequence, j / shape.value_dim, j % shape.value_dim);
+        recur_in_column(shape, sequence, j / shape.value_dim, j % shape.value_dim);
     }
+  }
+
+  void convolve(const Tensor& x, const Tensor& taps, const Tensor& bias,
+                const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      const auto term = [&](int64_t tap) { return double{at(taps, tap, j)} * at(x, i + tap, j); };
+      at(out, i, j) =
+          static_cast<float>(sum(taps.rows(), term) + (bias.defined() ? at(bias, 0, j) : 0));
+    });
   }
 
   void attention(const AttentionShape& shape,

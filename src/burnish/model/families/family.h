@@ -16,6 +16,14 @@ struct Config : Json {
   [[nodiscard]] Config part(const char* key) const {
     return {(*this)[key].or_else(Json::object({})), has_tensor};
   }
+  /// Returns the config with a key set, and without some keys.
+  [[nodiscard]] Config setting(const std::string& key, const Json& value) const {
+    return {with(key, value), has_tensor};
+  }
+  [[nodiscard]] Config dropping(std::initializer_list<const char*> keys) const;
+  /// Returns the first of `spellings` that a tensor's name has after `prefix`, or else the last.
+  [[nodiscard]] std::string spelling(const std::string& prefix,
+                                     std::initializer_list<const char*> spellings) const;
   /// Returns the config with `defaults` for the keys that it lacks.
   [[nodiscard]] Config defaulting(const Json::Members& defaults) const;
   /// For each pair of an alias and a key, copies the alias's value to the key, as a class's
@@ -39,6 +47,8 @@ struct Family {
   DecoderSpec (*describe)(const Config& config);
   /// A class that predicts the next token, although its name does not say so. May be empty.
   std::string_view plain_class;
+  /// The keys and RoPE types that `describe` honours, among those that runtime_options.h refuses.
+  std::vector<std::string_view> own_options;
 };
 
 /// Lists the families in alphabetical order.

@@ -20,11 +20,8 @@ DecoderSpec gemma_like(const Config& given) {
       llama_like(config, {.attention_biases = read_attention_biases(config), .adds_one = true});
   spec.embedding_scale = std::sqrt(static_cast<float>(spec.width));
   spec.logit_cap = read_limit(config["final_logit_softcapping"]);
-  const Norms norm{NormKind::kRms, spec.width, spec.final_norm->epsilon, false, true};
+  add_output_norms(spec);
   for (BlockSpec& block : spec.blocks) {
-    block.sublayers[0].output_norm = norm(block.prefix + "post_attention_layernorm");
-    block.sublayers[1].pre_norm = norm(block.prefix + "pre_feedforward_layernorm");
-    block.sublayers[1].output_norm = norm(block.prefix + "post_feedforward_layernorm");
     block.get<MlpSpec>().activation =
         read_activation(config["hidden_activation"].or_else("gelu_pytorch_tanh"));
     AttentionShape& shape = block.get<AttentionSpec>().shape;

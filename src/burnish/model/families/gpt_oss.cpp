@@ -31,7 +31,7 @@ DecoderSpec describe(const Config& given) {
   mixture.sizes.activation = {Activation::kCappedSwish, limit};
   mixture.sizes.bias = true;
   for (BlockSpec& block : spec.blocks) {
-    block.get<AttentionSpec>().sinks = true;
+    block.get<AttentionSpec>().sinks = block.prefix + "self_attn.sinks";
     ExpertsSpec& moe = block.replace<MlpSpec>(mixture(block.prefix + "mlp.", "router"));
     for (MlpSpec& expert : moe.experts) expert.up_activation = {Activation::kClamp, limit, 1};
   }

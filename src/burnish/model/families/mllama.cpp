@@ -83,7 +83,8 @@ class MllamaTower final : public Tower {
         backend,
         context.convolve(kernel_, context.patches(image, tiles_, channels_, size_, patch_)),
         by_tile(context, image, kBefore, {grid}));
-    const float gate = context.parameters.gate(backend, module_ + kPositions + ".gate");
+    const float gate =
+        std::tanh(context.parameters.scalar(backend, module_ + kPositions + ".gate"));
     const Tensor positions = ops::scale(
         backend, context.tensor(module_ + kPositions + ".embedding", tile_rows()), 1 - gate);
     const Tensor first = context.tensor(module_ + "class_embedding");
@@ -168,7 +169,7 @@ class MllamaTower final : public Tower {
     return ops::gather_rows(
         context.backend,
         ops::scale(context.backend, table,
-                   context.parameters.gate(context.backend, module_ + name + ".gate")),
+                   std::tanh(context.parameters.scalar(context.backend, module_ + name + ".gate"))),
         rows);
   }
 

@@ -29,6 +29,10 @@ int64_t read_context(const Json& entry) { return entry.integer(1, INT32_MAX); }
 
 float read_epsilon(const Json& entry) { return static_cast<float>(entry.positive_number()); }
 
+float read_multiplier(const Json& entry) {
+  return static_cast<float>(entry.or_else(1).number(1e-30, 1e30));
+}
+
 float read_limit(const Json& entry) { return static_cast<float>(entry.or_else(0).number(0, 1e30)); }
 
 Activation read_activation(const Json& entry) {
@@ -38,9 +42,10 @@ Activation read_activation(const Json& entry) {
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
     return Activation::kGeluTanh;
   if (name == "relu") return Activation::kRelu;
+  if (name == "relu2") return Activation::kReluSquared;
   if (name == "quick_gelu") return {Activation::kCappedSwish, FLT_MAX};
   throw Unsupported(
-      "{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh, quick_gelu or relu.",
+      "{} is \"{}\"; expected silu, gelu, gelu_new, gelu_pytorch_tanh, quick_gelu, relu or relu2.",
       entry.place(), name.substr(0, 80));
 }
 
@@ -53,6 +58,13 @@ void require_option(const Json& entry, const Json& value) {
   if (entry.is_null() || entry.equals(value)) return;
   throw Unsupported("{} is {}, and this version runs such a model only with {}.", entry.place(),
                     entry.dump().substr(0, 80), value.dump());
+}
+
+int64_t require_size(const Json& entry, int64_t least, int64_t most) {
+  const int64_t size = read_size(entry);
+  if (size >= least && size <= most) return size;
+  throw Unsupported("{} is {}, and with the model's other sizes this version runs only {} to {}.",
+                    entry.place(), size, least, most);
 }
 
 size_t require_choice(const Json& entry, const std::vector<std::string>& names) {
@@ -80,6 +92,25 @@ AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads
   shape.head_dim = head_dim.or_else(width / shape.heads).integer(1, 1 << 14);
   shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_dim));
   return shape;
+}
+
+RecurrenceShape read_mamba_shape(const Json& groups, const Json& heads, const Json& state_size,
+                                 const Json& head_dim) {
+  const RecurrenceShape shape{groups.integer(1, kMaxHeads), heads.integer(1, kMaxHeads),
+                              state_size.integer(1, 1 << 14), head_dim.integer(1, 1 << 14), false};
+  if (shape.value_heads % shape.key_heads != 0)
+    groups.reject("a divisor of the number of Mamba heads");
+  return shape;
+}
+
+// transformers clamps the time steps only in prefill, and vLLM never does. Infinity has several
+// spellings, none of which begins with a number.
+void require_hybrid_options(const Json& config) {
+  require_option(config["sliding_window"], Json());
+  for (const Json& limit : config["time_step_limit"].or_else(Json::array({})).items()) {
+    const double value = std::strtod(limit.dump().c_str(), nullptr);
+    if (value > 0 && value < 1e30) require_option(limit, 0);
+  }
 }
 
 // If the head count is not a power of two, the slopes are those of the next power of two: first
@@ -178,11 +209,15 @@ MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const Mlp
   return mlp;
 }
 
-void add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape, bool sliding_only) {
+RotarySpec add_rope_table(DecoderSpec& spec, const Rope& rope, RotaryShape shape) {
   const int64_t start = spec.rotation_width();
   spec.ropes.push_back(rope);
   spec.context = std::max(spec.context, rope.max_length());
-  const RotarySpec rotary{{start, start + rope.width()}, shape};
+  return {{start, start + rope.width()}, shape};
+}
+
+void add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape, bool sliding_only) {
+  const RotarySpec rotary = add_rope_table(spec, rope, shape);
   for (BlockSpec& block : spec.blocks) {
     auto& attention = block.get<AttentionSpec>();
     if (!sliding_only || attention.shape.window > 0) attention.rotary = rotary;

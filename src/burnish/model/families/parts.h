@@ -22,6 +22,8 @@ std::vector<int64_t> read_block_numbers(const Json& entry, int64_t last = kMaxBl
 int64_t read_context(const Json& entry);
 float read_epsilon(const Json& entry);
 Activation read_activation(const Json& entry);
+/// Reads a positive factor. A null entry gives 1.
+float read_multiplier(const Json& entry);
 /// Reads a soft cap or a clipping limit. A null entry gives 0.
 float read_limit(const Json& entry);
 /// Reads `sliding_window`, in tokens. Null gives 0, which means no window.
@@ -29,6 +31,8 @@ int64_t read_window(const Json& config, int64_t if_absent);
 
 /// Throws Unsupported unless the entry is null or equals `value`.
 void require_option(const Json& entry, const Json& value);
+/// Reads a size, and throws Unsupported unless it is from `least` to `most`.
+int64_t require_size(const Json& entry, int64_t least, int64_t most = 1 << 14);
 /// Returns the index of the entry among `names`. Throws Unsupported if it is another string.
 size_t require_choice(const Json& entry, const std::vector<std::string>& names);
 /// Lets a config of GPT-2 or GPT-J give its sizes under Llama's keys too.
@@ -37,6 +41,11 @@ Config with_gpt2_aliases(const Config& config);
 /// Scores are scaled by 1 / sqrt(head_dim). If `head_dim` is null, it is `width` / `heads`.
 AttentionShape read_heads(int64_t width, const Json& heads, const Json& kv_heads = {},
                           const Json& head_dim = {});
+/// Reads the sizes of Mamba2's recurrence.
+RecurrenceShape read_mamba_shape(const Json& groups, const Json& heads, const Json& state_size,
+                                 const Json& head_dim);
+/// Refuses the options of a model with Mamba2 on which the runtimes disagree.
+void require_hybrid_options(const Json& config);
 /// Adds ALiBi's slopes (arXiv 2108.12409). The smallest is `factor` * 2^-`exponent`.
 void add_slopes(AttentionShape& shape, double exponent = 8, double factor = 1);
 
@@ -99,8 +108,9 @@ MlpSpec gated_mlp(const std::string& module, const MlpSizes& sizes,
 /// The fused layer outputs the gate first, and then up.
 MlpSpec fused_mlp(const std::string& gate_up, const std::string& down, const MlpSizes& sizes);
 
-/// Adds a RoPE table to a model, and applies it in every block, or only in those with a sliding
-/// window. It also extends the model's context if the RoPE scaling does.
+/// Adds a RoPE table to a model. It also extends the model's context if the RoPE scaling does.
+RotarySpec add_rope_table(DecoderSpec& spec, const Rope& rope, RotaryShape shape);
+/// Adds a RoPE table, and applies it in every block, or only in those with a sliding window.
 void add_rope(DecoderSpec& spec, const Rope& rope, RotaryShape shape, bool sliding_only = false);
 /// Returns how many values of a head RoPE rotates. `share` is a `partial_rotary_factor`.
 int64_t read_rotary_width(const Json& share, int64_t head_dim);

@@ -7,11 +7,11 @@
 namespace burnish {
 namespace {
 
-DeltaShape read_delta_shape(const Json& config) {
-  const DeltaShape shape{read_size(config["linear_num_key_heads"].or_else(16)),
-                         read_size(config["linear_num_value_heads"].or_else(32)),
-                         config["linear_key_head_dim"].or_else(128).integer(1, 1 << 14),
-                         config["linear_value_head_dim"].or_else(128).integer(1, 1 << 14)};
+RecurrenceShape read_delta_shape(const Json& config) {
+  const RecurrenceShape shape{read_size(config["linear_num_key_heads"].or_else(16)),
+                              read_size(config["linear_num_value_heads"].or_else(32)),
+                              config["linear_key_head_dim"].or_else(128).integer(1, 1 << 14),
+                              config["linear_value_head_dim"].or_else(128).integer(1, 1 << 14)};
   if (shape.value_heads % shape.key_heads != 0)
     config["linear_num_value_heads"].reject("a multiple of linear_num_key_heads");
   return shape;
@@ -20,7 +20,7 @@ DeltaShape read_delta_shape(const Json& config) {
 // Qwen3-Next `fuses` its four input layers into two, whose outputs are ordered by key head.
 DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec& pre_norm,
                        bool fuses) {
-  const DeltaShape shape = read_delta_shape(config);
+  const RecurrenceShape shape = read_delta_shape(config);
   const int64_t width = pre_norm.width;
   const int64_t count = fuses ? shape.key_heads : 1;
   const int64_t heads = shape.value_heads / count;
@@ -29,25 +29,33 @@ DeltaNetSpec delta_net(const Json& config, const std::string& at, const NormSpec
   const int64_t channels = 2 * keys + values;
   const int64_t period = channels + values;
   DeltaNetSpec net;
-  net.projections = {{at + "in_proj_qkv", width, channels}, {at + "in_proj_z", width, values}};
+  net.projections = {{at + "in_proj_qkv", width, channels},
+                     {at + "in_proj_z", width, values},
+                     {at + "in_proj_b", width, heads},
+                     {at + "in_proj_a", width, heads}};
+  net.main_layers = fuses ? 1 : 2;
   net.queries = {0, 0, keys, count, period};
   net.keys = {0, keys, keys, count, period};
   net.values = {0, 2 * keys, values, count, period};
   net.gates = {1, 0, values};
-  net.controls = {{at + "in_proj_b", width, heads}, {at + "in_proj_a", width, heads}};
-  net.betas = {0, 0, heads, count, 2 * heads};
-  net.decays = {1, 0, heads};
+  net.betas = {2, 0, heads};
+  net.decays = {3, 0, heads};
   net.output = {at + "out_proj", count * values, width};
   net.shape = shape;
+  net.convolution = {{at + "conv1d"},
+                     config["linear_conv_kernel_dim"].or_else(4).integer(2, 64),
+                     false,
+                     {{0, count * channels}}};
+  net.a_log = {at + "A_log", DType::kF32, {shape.value_heads}};
+  net.dt_bias = at + "dt_bias";
   net.norm = {at + "norm", NormKind::kRms, shape.value_dim, pre_norm.epsilon};
-  net.kernel_size = config["linear_conv_kernel_dim"].or_else(4).integer(2, 64);
-  net.channels = {{0, count * channels}};
   net.heads = {0, shape.value_heads};
   if (!fuses) return net;
-  net.projections = {{at + "in_proj_qkvz", width, count * period}};
+  net.projections = {{at + "in_proj_qkvz", width, count * period},
+                     {at + "in_proj_ba", width, 2 * shape.value_heads}};
   net.gates = {0, channels, values, count, period};
-  net.controls = {{at + "in_proj_ba", width, 2 * shape.value_heads}};
-  net.decays = {0, heads, heads, count, 2 * heads};
+  net.betas = {1, 0, heads, count, 2 * heads};
+  net.decays = {1, heads, heads, count, 2 * heads};
   return net;
 }
 

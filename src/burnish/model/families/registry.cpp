@@ -9,11 +9,14 @@ namespace burnish {
 // For each NAME in this list, a file in this folder defines `Family NAME_family()`.
 // clang-format off
 #define BURNISH_FAMILIES(X) \
-  X(baichuan) X(bloom) X(chatglm) X(deepseek_v2) X(deepseek_v3) X(falcon) X(gemma2) X(gemma3) \
-  X(gpt2) X(gpt_bigcode) X(gpt_neox) X(gpt_oss) X(gptj) X(idefics3) X(internlm) X(llama) \
-  X(llava) X(mistral) X(mixtral) X(mllama) X(mpt) X(opt) X(phi3) X(qwen) X(qwen2) X(qwen2_moe) \
-  X(qwen2_vl) X(qwen2_5_vl) X(qwen3) X(qwen3_moe) X(qwen3_next) X(qwen3_vl) X(qwen3_5) \
-  X(qwen3_5_moe) X(smollm3) X(yi)
+  X(baichuan) X(bloom) X(chatglm) X(deepseek_v2) X(deepseek_v3) X(deepseek_v32) X(falcon) \
+  X(gemma2) X(gemma3) X(gemma4) X(glm4_moe) X(glm4_moe_lite) X(glm_moe_dsa) X(gpt2) \
+  X(gpt_bigcode) X(gpt_neox) X(gpt_oss) X(gptj) X(granite) X(granitemoe) X(granitemoehybrid) \
+  X(hy_v3) X(idefics3) X(internlm) X(kimi_linear) X(laguna) X(llama) X(llama4) X(llava) \
+  X(mimo_v2_flash) X(minimax_m2) X(minimax_m3) X(ministral3) X(mistral) X(mistral4) X(mixtral) \
+  X(mllama) X(mpt) X(muse_glimmer) X(nemotron_h) X(olmo2) X(olmo3) X(opt) X(phi3) X(qwen) \
+  X(qwen2) X(qwen2_moe) X(qwen2_vl) X(qwen2_5_vl) X(qwen3) X(qwen3_moe) X(qwen3_next) \
+  X(qwen3_vl) X(qwen3_vl_moe) X(qwen3_5) X(qwen3_5_moe) X(smollm3) X(step3p5) X(wrappers) X(yi)
 // clang-format on
 
 #define BURNISH_DECLARE_FAMILY(name) Family name##_family();
@@ -38,6 +41,18 @@ Config Config::aliasing(std::initializer_list<std::pair<const char*, const char*
   return result;
 }
 
+Config Config::dropping(std::initializer_list<const char*> keys) const {
+  Config result = *this;
+  for (const char* key : keys) static_cast<Json&>(result) = result.without(key);
+  return result;
+}
+
+std::string Config::spelling(const std::string& prefix,
+                             std::initializer_list<const char*> spellings) const {
+  return *std::find_if(spellings.begin(), spellings.end() - 1,
+                       [&](const char* spelled) { return has_tensor(prefix + spelled); });
+}
+
 std::optional<Family> find_family(const std::string& model_type) {
   for (Family& family : all_families()) {
     if (std::ranges::count(family.model_types, model_type) > 0) return std::move(family);
@@ -49,15 +64,15 @@ DecoderSpec describe_model(const Config& config) {
   const std::string type = config["model_type"].or_else("").string();
   const std::optional<Family> family = find_family(type);
   if (!family) {
-    std::vector<std::string> known;
-    for (const Family& each : all_families()) known.emplace_back(each.model_types[0]);
-    throw Unsupported("{}: this version cannot run a \"{}\" model, only {}.",
-                      config["model_type"].place(), type.substr(0, 80), list_of(known, SIZE_MAX));
+    throw Unsupported(
+        "{}: this version cannot run a \"{}\" model. The manual's page on model families lists "
+        "those that it can run.",
+        config["model_type"].place(), type.substr(0, 80));
   }
   const std::string task_class = read_task_class(config, *family);
-  require_supported_options(config);
+  require_supported_options(config, *family);
   DecoderSpec spec = family->describe(config);
-  require_described_attention(config, spec);
+  require_described_attention(config, *family, spec);
   spec.task_class = task_class;
   if (!task_class.empty()) spec.has_head = spec.tied = false;
   if (!family->class_prefix.empty())

@@ -64,6 +64,7 @@ struct Batch {
   std::vector<MaskSpan> whole;    // The mask of Scope::kImage.
   std::vector<MaskSpan> windows;  // The mask of Scope::kWindow.
 
+  /// In the language model, each of these has one row for each token.
   TensorMap named;
 
   /// Lists each segment with the rows of the batch that hold its tokens.
@@ -74,6 +75,17 @@ struct Batch {
       rows = {rows.end, rows.end + std::ssize(segment.ids)};
       result.emplace_back(segment, rows);
     }
+    return result;
+  }
+
+  /// Returns one segment as a batch of its own, or only the first of the segment's `rows`.
+  [[nodiscard]] Batch part(Segment segment, Interval rows) const {
+    const auto own = [&](const Tensor& x) {
+      return x.defined() ? x.slice_rows(rows.begin, rows.end) : x;
+    };
+    segment.ids = segment.ids.first(rows.size());
+    Batch result{{segment}, own(rotation), own(hidden)};
+    for (const auto& [name, x] : named) result.named[name] = own(x);
     return result;
   }
 

@@ -61,6 +61,7 @@ class Block::Run {
     if (range != nullptr)
       remaining_ = remaining_.subspan(range->sublayers.begin, range->sublayers.size());
     next_stage_ = remaining_.front().stages.begin;
+    needs_experts_ = needs_output || watches_after_experts();
   }
 
   // Runs the next stage, and ends its sublayer if no other stage has to follow. Returns whether
@@ -86,6 +87,8 @@ class Block::Run {
     return residual_;
   }
 
+  [[nodiscard]] const TensorMap& sent() const { return state_.sent; }
+
  private:
   [[nodiscard]] bool is_last(const Sublayer& sublayer) const {
     return &sublayer == &block_.sublayers_.back();
@@ -96,7 +99,7 @@ class Block::Run {
   [[nodiscard]] ComputeContext ending_compute(const Sublayer& sublayer) const {
     ComputeContext ending = context_.compute;
     ending.only_records = compute_.only_records && is_last(sublayer) && !sublayer.result &&
-                          !sublayer.output_norm && !sublayer.post_norm;
+                          !sublayer.output_norm && !sublayer.post_norm && sublayer.scale == 1;
     return ending;
   }
 
@@ -112,6 +115,16 @@ class Block::Run {
     return hook_->stages.lower_bound(first) != hook_->stages.end() ||
            std::any_of(block_.stages_.begin() + static_cast<int64_t>(first), block_.stages_.end(),
                        reports);
+  }
+
+  // Returns whether the hook asks for an input that depends on the routed experts' outputs.
+  [[nodiscard]] bool watches_after_experts() const {
+    bool after_experts = false;
+    for (size_t i = 0; i < block_.stages_.size(); ++i) {
+      if (after_experts && !block_.stages_[i].expert && watches(i)) return true;
+      after_experts = after_experts || block_.stages_[i].expert;
+    }
+    return false;
   }
 
   void enter(const Sublayer& sublayer) {
@@ -133,13 +146,15 @@ class Block::Run {
       residual_ = result;
       return;
     }
-    if (sublayer.gate != 1) result = ops::scale(context_.compute, result, sublayer.gate);
+    if (sublayer.multiplier != 1)
+      result = ops::scale(context_.compute, result, sublayer.multiplier);
     // A cross-attention block's MLP changes only the tokens from a sample's first image on.
     if (block_.needs_images_ && is_last(sublayer))
       result = ops::scale(compute_.untaped(), result, from_first_image(context_.batch), {});
     if (sublayer.output_norm) result = (*sublayer.output_norm)(context_.compute, result);
     residual_ = ops::add(ending_compute(sublayer), residual_, result);
     if (sublayer.post_norm) residual_ = (*sublayer.post_norm)(context_.compute, residual_);
+    if (sublayer.scale != 1) residual_ = ops::scale(context_.compute, residual_, sublayer.scale);
   }
 
   // Lets a stage's layers and its hook share one reduced-precision copy of their input. With a
@@ -151,6 +166,7 @@ class Block::Run {
   // Returns false if no later stage is needed.
   bool run_stage(size_t index, ComputeContext compute) {
     const Stage& stage = block_.stages_[index];
+    if (stage.switches_input) state_.input = shared((*stage.norm)(context_.compute, range_input_));
     // An expert has two stages, and only the second has a `finish`.
     const bool second = stage.expert && stage.finish;
     const bool feeds_watched = stage.expert && !second && watches(index + 1);
@@ -158,12 +174,12 @@ class Block::Run {
       const bool watched = watches(index) || feeds_watched;
       if (!second) context_.all_tokens = watched && hook_->all_tokens;
       if (!context_.all_tokens && state_.routing.experts[*stage.expert].tokens.empty()) return true;
-      if (!watched && !needs_output_) return true;
+      if (!watched && !needs_experts_) return true;
     }
     const Tensor input = stage.prepare ? shared(stage.prepare(context_, state_)) : state_.input;
     if (!input.defined()) return true;
     if (watches(index)) hook_->on_input(index, input);
-    if (!needs_output_ && stage.expert && !feeds_watched) return true;
+    if (!needs_experts_ && stage.expert && !feeds_watched) return true;
     if (!needs_output_ && !watches_from(index + 1)) return false;
     for (const Linear& linear : stage.linears) state_.outputs.push_back(linear(compute, input));
     if (stage.finish) stage.finish(context_, state_);
@@ -175,6 +191,7 @@ class Block::Run {
   BlockContext context_;
   const Hook* hook_;
   bool needs_output_;
+  bool needs_experts_;                   // Whether the routed experts have to run to their ends.
   std::span<const Sublayer> remaining_;  // The sublayers that have not ended.
   int64_t next_stage_ = 0;
   Tensor residual_;
@@ -224,7 +241,10 @@ Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& sp
     sublayers_.push_back(
         {sublayer.kind, stages, result, parameters.norm(backend, sublayer.output_norm),
          parameters.norm(backend, sublayer.post_norm),
-         sublayer.gate.empty() ? 1 : parameters.gate(backend, sublayer.gate), sublayer.parallel});
+         sublayer.multiplier *
+             (sublayer.gate.empty() ? 1 : std::tanh(parameters.scalar(backend, sublayer.gate))),
+         sublayer.scale.empty() ? 1 : parameters.scalar(backend, sublayer.scale),
+         sublayer.parallel});
   }
 }
 
@@ -237,8 +257,9 @@ std::vector<SublayerRange> Block::sublayer_ranges() const {
     range.sublayers.end = i + 1;
     range.stages.end = sublayer.stages.end;
     range.ends_in_addition = !sublayer.result && !sublayer.output_norm && !sublayer.post_norm &&
-                             sublayer.gate == 1 && !needs_images_ &&
+                             sublayer.scale == 1 && !needs_images_ &&
                              !stages_[range.stages.end - 1].linears.back().after;
+    range.multiplier = sublayer.multiplier;
   }
   return ranges;
 }
@@ -247,7 +268,9 @@ void Block::forward(ComputeContext compute, Batch& batch, const Hook* hook,
                     const SublayerRange* range) const {
   Backend& backend = compute.backend;
   if (!needs_images_) {
-    batch.hidden = Run(*this, compute, batch, hook, range, true).run();
+    Run run(*this, compute, batch, hook, range, true);
+    batch.hidden = run.run();
+    for (const auto& [name, tensor] : run.sent()) batch.named[name] = tensor;
   } else if (const SamplesWithImages some(backend, batch); !some.rows.empty()) {
     batch.hidden = some.put_back(backend, batch.hidden,
                                  Run(*this, compute, some.batch, hook, range, true).run());

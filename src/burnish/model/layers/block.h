@@ -10,9 +10,10 @@ namespace burnish {
 struct SublayerRange {
   Interval sublayers;
   Interval stages;
-  /// True if the last stage's output is added to the residual stream as it is, so that a change to
-  /// that output is the same change to the range's output.
+  /// True if the last stage's output is only multiplied by `multiplier` and added to the residual
+  /// stream, so that the range's output follows any change to it.
   bool ends_in_addition;
+  float multiplier = 1;
 };
 
 /// One transformer block with its weights in memory. It is a list of sublayers, and each sublayer
@@ -31,6 +32,7 @@ class Block {
     std::function<void(const Routing& routing)> on_routing;
   };
 
+  /// `parameters` must outlive the block.
   Block(Backend& backend, const Parameters& parameters, const BlockSpec& spec);
 
   /// The stages are in the order of BlockSpec::stages.
@@ -39,8 +41,9 @@ class Block {
   /// Returns one range for each sublayer. Parallel sublayers share a range.
   [[nodiscard]] std::vector<SublayerRange> sublayer_ranges() const;
 
-  /// Replaces the batch's hidden states with the output of the block, or of one range, and extends
-  /// the batch's KV caches. With `compute.only_records`, the output's values may be left unset.
+  /// Replaces the batch's hidden states with the output of the block, or of one range, adds the
+  /// named tensors that it sends, and extends the batch's KV caches. With `compute.only_records`,
+  /// the output's values may be left unset.
   void forward(ComputeContext compute, Batch& batch, const Hook* hook = nullptr,
                const SublayerRange* range = nullptr) const;
 
@@ -59,7 +62,8 @@ class Block {
     ForwardStep result;
     std::optional<Norm> output_norm;
     std::optional<Norm> post_norm;
-    float gate;
+    float multiplier;  // Includes the gate.
+    float scale;
     bool parallel;
   };
 

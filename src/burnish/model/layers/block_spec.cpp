@@ -53,6 +53,12 @@ std::string BlockSpec::missing_gradients() const {
   return "";
 }
 
+NamedWidths BlockSpec::received() const {
+  NamedWidths widths;
+  for (const SublayerSpec& sublayer : sublayers) widths.merge(sublayer.kind->received());
+  return widths;
+}
+
 bool BlockSpec::needs_images() const {
   return std::ranges::any_of(sublayers, &SublayerKind::needs_images, &SublayerSpec::kind);
 }

@@ -9,7 +9,7 @@
 namespace burnish {
 
 /// How a sublayer f is connected to the residual stream x. Every part is optional in
-/// x = post_norm(x + output_norm(tanh(gate) * f(pre_norm(x)))).
+/// x = scale * post_norm(x + output_norm(multiplier * tanh(gate) * f(pre_norm(x)))).
 struct Residual {
   std::optional<NormSpec> pre_norm;
   std::optional<NormSpec> output_norm;
@@ -18,6 +18,8 @@ struct Residual {
   /// If true, f reads the same x as the sublayer before it, as in GPT-J. Without a `pre_norm` of
   /// its own, it reads the output of that sublayer's norm.
   bool parallel = false;
+  float multiplier = 1;
+  std::string scale;  // The name of a tensor with one value, which is not trained.
 };
 
 struct SublayerSpec : Residual {
@@ -42,6 +44,9 @@ struct StageSpec {
   std::optional<NormSpec> norm;  // The norm that gives the input. Only stage `input` has it.
   bool reads_residual = false;   // The input is the residual stream, after any norm.
   bool writes_residual = false;  // The output is added to the residual stream.
+  /// The sublayer normalises its output and not its input, as in OLMo. Its tokens may then differ
+  /// hugely in size, and only each token's relative error reaches the residual stream.
+  bool has_relative_errors = false;
   Role role = kPlain;
   std::optional<QkvSpec> qkv;  // Set if the input is the result of attention over a KV cache.
 };
@@ -115,6 +120,7 @@ struct BlockSpec {
   [[nodiscard]] SublayerCost cost(int64_t length) const;
   [[nodiscard]] std::string missing_gradients() const;
   [[nodiscard]] bool needs_images() const;
+  [[nodiscard]] NamedWidths received() const;
   /// True for a vision tower's projector, which is a block without a residual connection.
   [[nodiscard]] bool is_projector() const { return sublayers[0].kind->replaces_residual(); }
 

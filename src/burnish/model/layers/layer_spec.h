@@ -45,6 +45,9 @@ struct NormSpec {
   float epsilon = 0;
   bool bias = false;
   bool adds_one = false;  // The norm multiplies by 1 + weight, as in Gemma.
+
+  /// A norm without a name has no weights.
+  [[nodiscard]] bool has_weights() const { return !name.empty(); }
 };
 
 /// Selects output channels of one layer in a list, such as the keys of a fused QKV projection.

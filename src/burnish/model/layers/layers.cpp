@@ -76,6 +76,7 @@ Tensor FinalLayers::operator()(ComputeContext compute, Tensor hidden) const {
 
 Tensor Head::operator()(ComputeContext compute, const Tensor& hidden) const {
   Tensor logits = projection(compute, final_layers(compute, hidden));
+  if (scale != 1) logits = ops::scale(compute, logits, scale);
   if (cap > 0) logits = ops::activate(compute, {Activation::kSoftCap, cap}, logits, {});
   return ranks != nullptr ? gather_columns(compute.untaped(), *ranks, logits) : logits;
 }

@@ -91,6 +91,7 @@ struct Head {
   Linear projection;
   float cap = 0;
   Ranks* ranks = nullptr;  // Set if each rank has a shard of the vocabulary.
+  float scale = 1;         // Multiplies the logits before they are capped.
 
   Tensor operator()(ComputeContext compute, const Tensor& hidden) const;
 };

@@ -13,12 +13,19 @@ Outline::Outline(const BlockSpec& block) {
     if (!sublayer.parallel || sublayer.pre_norm) {
       input_stage_ = stages.size();
       input_norm_ = sublayer.pre_norm;
-      input_fold_ = folds.size();
+      input_is_residual_ = true;
     }
     sublayers.push_back({.stages = {std::ssize(stages)}});
     sublayer.kind->outline(*this);
     sublayers.back().stages.end = std::ssize(stages);
-    if (!sublayer.gate.empty()) add_tensor(sublayer.gate, {1});
+    const std::span own = std::span(stages).subspan(sublayers.back().stages.begin);
+    for (StageOutline& stage : own) {
+      stage.spec.has_relative_errors =
+          sublayer.output_norm && own[0].spec.reads_residual && !own[0].spec.norm;
+    }
+    for (const std::string& name : {sublayer.gate, sublayer.scale}) {
+      if (!name.empty()) add_tensor(name, {1});
+    }
   }
   for (Fold& fold : folds) {
     const size_t next = fold.stages[0] + 1;
@@ -34,12 +41,17 @@ StageOutline& Outline::add_stage(std::vector<LinearSpec> linears) {
 
 StageOutline& Outline::read_input(std::vector<LinearSpec> linears) {
   const bool first = stages.size() == input_stage_;
-  if (input_norm_ && first) folds.push_back({.source = input_norm_->name});
+  if (input_norm_ && first) {
+    input_fold_ = folds.size();
+    folds.push_back({.source = input_norm_->name});
+  }
   if (input_norm_) folds[input_fold_].stages.push_back(stages.size());
   StageOutline& stage = add_stage(std::move(linears));
   stage.spec.input = input_stage_;
-  stage.spec.reads_residual = true;
+  stage.spec.reads_residual = input_is_residual_;
   if (first) stage.spec.norm = input_norm_;
+  stage.forward.switches_input =
+      first && input_norm_ && std::cmp_greater(input_stage_, sublayers.back().stages.begin);
   return stage;
 }
 
@@ -48,6 +60,20 @@ StageOutline& Outline::read_norm(const NormSpec& norm, const LinearSpec& linear)
   folds.push_back({{stages.size()}, norm.name});
   add_stage({linear}).spec.norm = norm;
   return stages.back();
+}
+
+StageOutline& Outline::read_same_norm(const LinearSpec& linear) {
+  folds.back().stages.push_back(stages.size());
+  const size_t input = stages.back().spec.input;
+  add_stage({linear}).spec.input = input;
+  return stages.back();
+}
+
+void Outline::switch_input(const std::optional<NormSpec>& norm) {
+  if (norm) norms.push_back(*norm);
+  input_stage_ = stages.size();
+  input_norm_ = norm;
+  input_is_residual_ = norm.has_value();
 }
 
 StageOutline& Outline::write_output(const LinearSpec& linear) {

@@ -25,17 +25,23 @@ class Outline {
   /// Calls SublayerKind::outline for each sublayer. The block's kinds must outlive the result.
   explicit Outline(const BlockSpec& block);
 
-  // Each of these four appends a stage. The result is valid until the next stage is appended.
+  // Each of these five appends a stage. The result is valid until the next stage is appended.
 
-  /// The layers read the sublayer's input. If any stage does, the sublayer's first stage must.
+  /// The layers read the sublayer's input. If any stage does, the sublayer's first stage must,
+  /// unless `switch_input` has been called.
   StageOutline& read_input(std::vector<LinearSpec> linears);
   /// The layers read what the stage's `prepare` computes.
   StageOutline& add_stage(std::vector<LinearSpec> linears);
   /// The layer reads the output of a norm inside the sublayer, which `prepare` has to apply.
   StageOutline& read_norm(const NormSpec& norm, const LinearSpec& linear);
+  /// The layer reads the same input as the last stage, which `read_norm` has appended.
+  StageOutline& read_same_norm(const LinearSpec& linear);
   /// The layer's output is added to the residual stream.
   StageOutline& write_output(const LinearSpec& linear);
 
+  /// From the next stage on, the sublayer's input is the residual stream after `norm`. Without a
+  /// norm, the `finish` of the last stage has to set SublayerState::input.
+  void switch_input(const std::optional<NormSpec>& norm);
   /// Declares that the next stage's input is linear in these outputs of the last stage, channel by
   /// channel, so that scales can be folded into them. Fold explains the other arguments.
   void fold_into(const Columns& outputs, int64_t sharing = 1, int64_t head_dim = 1);
@@ -55,6 +61,7 @@ class Outline {
   size_t input_stage_ = 0;
   std::optional<NormSpec> input_norm_;
   size_t input_fold_ = 0;
+  bool input_is_residual_ = true;
 };
 
 }  // namespace burnish

@@ -139,6 +139,13 @@ Rope::Rope(const Json& config, int64_t width, int64_t context, double default_th
       return static_cast<double>(tokens) > original ? far : near;
     };
     set_amplitude(factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original)));
+  } else if (name == "proportional") {
+    // The whole head has frequencies, and those of the slowest pairs are set to zero.
+    const double share = settings["partial_rotary_factor"].or_else(1).number(0, 1);
+    fixed = interpolated(fixed, settings["factor"].or_else(1).positive_number(),
+                         [](double, double) { return 1; });
+    std::fill(fixed.begin() + static_cast<int64_t>(share * static_cast<double>(width) / 2),
+              fixed.end(), 0.0F);
   } else if (name != "default" && name != "mrope") {
     type.reject("default, linear, dynamic, llama3, yarn or longrope");
   }

@@ -11,7 +11,7 @@
 namespace burnish {
 
 /// Rotary position embedding with transformers' scalings: default, linear,
-/// dynamic, llama3, yarn and longrope.
+/// dynamic, llama3, yarn, longrope and proportional.
 class Rope {
  public:
   /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`. Throws InputError.

@@ -92,7 +92,7 @@ void backward(const Routing& routing, Tape& tape, const Tensor& gradient) {
         ops::linear(backend, ops::activate(backend, Activation::kIdentity, own, output), ones, {})
             .host();
   }
-  if (tape.follows(routing.logits))
+  if (tape.follows(routing.logits) && !routing.rule.weights_inputs)
     tape.add(routing.logits, backend.upload(logit_gradients(routing, weight_gradients)));
 }
 
@@ -121,8 +121,8 @@ Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Ten
     for (const int32_t expert : choices[token]) total += scores[expert];
     for (const int32_t expert : choices[token]) {
       routing.experts[expert].tokens.push_back(token);
-      routing.experts[expert].weights.push_back(rule.factor * scores[expert] /
-                                                (rule.normalizes ? total : 1));
+      routing.experts[expert].weights.push_back(
+          rule.weights_inputs ? 1 : rule.factor * scores[expert] / (rule.normalizes ? total : 1));
     }
   }
   return routing;

@@ -17,6 +17,9 @@ struct RoutingRule {
   int64_t groups = 1;
   int64_t top_groups = 1;
   int64_t group_top_k = 1;
+  float logit_cap = 0;  // The soft cap on the logits, or 0 for none.
+  /// If true, the sigmoids multiply the experts' inputs, and the outputs are summed as they are.
+  bool weights_inputs = false;
 };
 
 /// The experts that the tokens of a batch are sent to. The choice is made on the host, which has to

@@ -22,6 +22,9 @@ struct SublayerState {
   Tensor input;                 // The residual stream, after the sublayer's `pre_norm`.
   std::vector<Tensor> outputs;  // The outputs of linear layers that no stage has taken yet.
   Routing routing;
+  Tensor inner_input;  // The last output of a norm inside the sublayer.
+  Tensor chosen_keys;  // What an indexer has chosen, as in ops::ChosenKeys.
+  TensorMap sent;      // These tensors are put into Batch::named, for later blocks.
 
   /// Removes the last `count` outputs, and returns them.
   std::vector<Tensor> take(size_t count) {
@@ -47,6 +50,8 @@ struct Stage {
   std::shared_ptr<Norm> norm;
   std::shared_ptr<QkvHooks> hooks;
   std::optional<int64_t> expert;  // The routed expert that the stage belongs to.
+  /// If true, `norm` is applied to the residual stream, and gives the sublayer a new input.
+  bool switches_input = false;
 };
 
 }  // namespace burnish

@@ -12,6 +12,9 @@ namespace burnish {
 class Outline;
 struct StageOutline;
 
+/// The names of tensors that have one row for each token, and their widths.
+using NamedWidths = std::map<std::string, int64_t>;
+
 /// The counts from which time and memory are estimated. They are per token unless stated.
 struct SublayerCost {
   int64_t active_weights = 0;  // The weights that multiply a token.
@@ -65,11 +68,13 @@ class SublayerKind {
   }
   virtual void add_vllm_splits(TensorParallelLayout& /*layout*/) const {}
 
-  /// Names the sublayer for an error message, as in "DeltaNet in model.layers.0.linear_attn", if
-  /// it has no backward pass. Returns an empty string if it has one.
+  /// Names the sublayer for an error message, as in "cross-attention in model.layers.3.cross_attn",
+  /// if it has no backward pass. Returns an empty string if it has one.
   [[nodiscard]] virtual std::string missing_gradients() const { return ""; }
   /// Returns the entry that transformers' `layer_types` has for such a block, or null.
   [[nodiscard]] virtual const char* layer_type() const { return nullptr; }
+  /// Lists the tensors in Batch::named that the sublayer reads from an earlier block.
+  [[nodiscard]] virtual NamedWidths received() const { return {}; }
   /// If true, a sample without images skips the whole block.
   [[nodiscard]] virtual bool needs_images() const { return false; }
   /// If true, the output replaces the residual stream and is not added to it.

@@ -5,6 +5,8 @@
 namespace burnish {
 namespace {
 
+constexpr const char* kChosenKeys = "chosen keys";
+
 // Appends one row of `ends` to each head of each token.
 Tensor lengthen_heads(ComputeContext compute, const Tensor& x, int64_t heads, const Tensor& ends) {
   const Tensor by_head = ops::contiguous(compute, x).reshape({ends.rows(), x.columns() / heads});
@@ -22,10 +24,11 @@ class Attention {
         shape_(spec.own_shape()),
         hooks_(hooks ? hooks : std::make_shared<QkvHooks>()),
         query_norm_(parameters.norm(backend, spec.query_norm)),
-        key_norm_(parameters.norm(backend, spec.key_norm)) {
+        key_norm_(parameters.norm(backend, spec.key_norm)),
+        value_norm_(parameters.norm(backend, spec.value_norm)) {
     const Interval heads = spec.heads()[0];
-    if (spec.sinks)
-      sinks_ = parameters.tensor(backend, name_ + ".sinks").slice_columns(heads.begin, heads.end);
+    if (!spec.sinks.empty())
+      sinks_ = parameters.tensor(backend, spec.sinks).slice_columns(heads.begin, heads.end);
   }
 
   Tensor operator()(const BlockContext& context, SublayerState& state) const {
@@ -33,20 +36,61 @@ class Attention {
     std::vector<Tensor> outputs = state.take(spec_.projections.size());
     for (size_t i = 0; spec_.clip > 0 && i < outputs.size(); ++i)
       outputs[i] = ops::activate(compute, {Activation::kClamp, spec_.clip}, outputs[i], {});
-    Tensor keys = pick(compute, outputs, spec_.keys);
-    if (spec_.mla) keys = append_rope_keys(compute, keys, state.outputs.back());
-    const QkvHooks& hooks = *hooks_;
-    const Tensor queries = hooks[kQueries](
-        compute, norm_and_rotate(context, pick(compute, outputs, spec_.queries), query_norm_));
-    keys = hooks[kKeys](compute, norm_and_rotate(context, keys, key_norm_));
-    Tensor result = attend(context, queries, keys,
-                           hooks[kValues](compute, pick(compute, outputs, spec_.values)));
-    if (!spec_.gates) return result;
-    return ops::activate(compute, Activation::kSigmoid, pick(compute, outputs, *spec_.gates),
-                         result);
+    const Tensor queries = (*hooks_)[kQueries](
+        compute,
+        scale_by_position(
+            context, norm_and_rotate(context, pick(compute, outputs, spec_.queries), query_norm_)));
+    const KvCache::Entry given = spec_.kv_source.empty() ? keys_and_values(context, state, outputs)
+                                                         : received_keys_and_values(context);
+    Tensor result = attend(context, queries, given, chosen_keys(context, state));
+    if (!spec_.gates && !spec_.gate_layer) return result;
+    return ops::gate_runs(compute, spec_.gate_activation,
+                          spec_.gates ? pick(compute, outputs, *spec_.gates) : state.take(1)[0],
+                          result);
   }
 
  private:
+  [[nodiscard]] KvCache::Entry keys_and_values(const BlockContext& context, SublayerState& state,
+                                               const std::vector<Tensor>& outputs) const {
+    const ComputeContext& compute = context.compute;
+    Tensor keys = pick(compute, outputs, spec_.keys);
+    if (spec_.mla) keys = append_rope_keys(compute, keys, state.outputs.back());
+    keys = (*hooks_)[kKeys](compute, norm_and_rotate(context, keys, key_norm_));
+    Tensor values = pick(compute, outputs, spec_.values);
+    if (value_norm_) values = (*value_norm_)(compute, values);
+    if (spec_.value_scale != 1) values = ops::scale(compute, values, spec_.value_scale);
+    values = (*hooks_)[kValues](compute, values);
+    if (spec_.sends_kv) state.sent[name_] = ops::join_columns(compute, {keys, values});
+    return {keys, values};
+  }
+
+  [[nodiscard]] KvCache::Entry received_keys_and_values(const BlockContext& context) const {
+    const Tensor both = context.compute.backend.upload(context.batch.named.at(spec_.kv_source));
+    const int64_t width = both.columns() / 2;
+    return {both.slice_columns(0, width), both.slice_columns(width, 2 * width)};
+  }
+
+  // The result is undefined if no query has more keys than it may choose.
+  [[nodiscard]] Tensor chosen_keys(const BlockContext& context, SublayerState& state) const {
+    if (!spec_.choice || !spec_.choice->applies_to(context.batch)) return {};
+    if (!spec_.indexer) return context.batch.named.at(kChosenKeys).host();
+    if (spec_.sends_choice) state.sent[kChosenKeys] = state.chosen_keys;
+    return state.chosen_keys;
+  }
+
+  [[nodiscard]] Tensor scale_by_position(const BlockContext& context, const Tensor& queries) const {
+    const auto [beta, period, offset] = spec_.query_scaling;
+    if (beta == 0) return queries;
+    std::vector<float> factors;
+    for (const Segment& segment : context.batch.segments) {
+      for (int64_t i = 0; i < std::ssize(segment.ids); ++i) {
+        const int64_t periods = (segment.position + i + offset) / period;
+        factors.push_back(1 + beta * std::log1p(static_cast<float>(periods)));
+      }
+    }
+    return ops::scale(context.compute, queries, factors, {});
+  }
+
   // In MLA, the end of `latent` is the RoPE part of every head's key.
   [[nodiscard]] Tensor append_rope_keys(ComputeContext compute, const Tensor& keys,
                                         const Tensor& latent) const {
@@ -66,12 +110,15 @@ class Attention {
                        context.batch.rotation.slice_columns(table.begin, table.end));
   }
 
-  void add_spans(const Segment& segment, const KvCache::Entry& visible,
+  // `chosen` has the segment's rows, or is undefined.
+  void add_spans(const Segment& segment, const KvCache::Entry& visible, const Tensor& chosen,
                  std::vector<ops::AttentionSpan>& spans) const {
+    const int64_t last = segment.position + std::ssize(segment.ids);
     int64_t done = segment.position;
     const auto add_up_to = [&](int64_t end, bool bidirectional) {
       if (end == done) return;
-      const auto [keys, values] = visible.rows({0, end});
+      const auto [keys, values] =
+          visible.rows({spec_.chunk > 0 ? done - done % spec_.chunk : 0, end});
       spans.push_back({end - std::exchange(done, end), keys, values, bidirectional});
     };
     for (const ImageFeatures& image :
@@ -80,20 +127,27 @@ class Attention {
       add_up_to(own.begin, false);
       add_up_to(own.end, true);
     }
-    add_up_to(segment.position + std::ssize(segment.ids), false);
+    while (spec_.chunk > 0 && done < last)
+      add_up_to(std::min(last, (done / spec_.chunk + 1) * spec_.chunk), false);
+    if (chosen.defined()) add_up_to(segment.overlap({0, spec_.choice->keys()}).end, false);
+    const int64_t dense_rows = done - segment.position;
+    add_up_to(last, false);
+    if (chosen.defined() && dense_rows < chosen.rows())
+      spans.back().chosen = {chosen.slice_rows(dense_rows, chosen.rows()), spec_.choice->sets,
+                             spec_.choice->block};
   }
 
   // The kernel takes one head size, so values that are narrower than keys are padded.
   [[nodiscard]] Tensor attend(const BlockContext& context, const Tensor& queries,
-                              const Tensor& keys, Tensor values) const {
+                              KvCache::Entry given, const Tensor& chosen) const {
     const ComputeContext& compute = context.compute;
+    Tensor& values = given.values;
     const int64_t value_dim = values.columns() / shape_.kv_heads;
     if (value_dim < shape_.head_dim) {
       const Shape padding = {values.rows() * shape_.kv_heads, shape_.head_dim - value_dim};
       values = lengthen_heads(compute, values, shape_.kv_heads,
                               ops::zeros(compute.backend, DType::kF32, padding));
     }
-    const KvCache::Entry given{keys, values};
     std::vector<ops::AttentionSpan> spans;
     for (const auto& [count, attended] :
          spec_.scope == Scope::kWindow ? context.batch.windows : context.batch.whole)
@@ -101,8 +155,11 @@ class Attention {
     for (const auto& [segment, rows] : context.batch.segment_rows()) {
       KvCache::Entry visible = given.rows(rows);
       if (segment.cache != nullptr)
-        visible = segment.cache->extend(compute.untaped(), name_, segment.position, visible);
-      add_spans(segment, visible, spans);
+        visible = segment.cache->extend(compute.untaped(),
+                                        spec_.kv_source.empty() ? name_ : spec_.kv_source,
+                                        segment.position, visible);
+      add_spans(segment, visible,
+                chosen.defined() ? chosen.slice_rows(rows.begin, rows.end) : chosen, spans);
     }
     const Tensor result = ops::attention(compute, shape_, queries, spans, sinks_);
     return pick(compute, {&result, 1}, {0, 0, value_dim, shape_.heads, shape_.head_dim});
@@ -114,19 +171,22 @@ class Attention {
   std::shared_ptr<QkvHooks> hooks_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
+  std::optional<Norm> value_norm_;
   Tensor sinks_;
 };
 
 // Declares an up-projection of MLA. It normalises and reads the start of an earlier `output`.
-void outline_up_projection(Outline& outline, const NormSpec& norm, const LinearSpec& linear,
-                           size_t output) {
-  outline.read_norm(norm, linear).load = [output](Backend&, const Parameters&, Stage& stage) {
+StageOutline& outline_up_projection(Outline& outline, const NormSpec& norm,
+                                    const LinearSpec& linear, size_t output) {
+  StageOutline& declared = outline.read_norm(norm, linear);
+  declared.load = [output](Backend&, const Parameters&, Stage& stage) {
     stage.prepare = [output, loaded = stage.norm](const BlockContext& context,
                                                   SublayerState& state) {
-      return (*loaded)(context.compute,
-                       state.outputs[output].slice_columns(0, loaded->gain.columns()));
+      const Tensor latent = state.outputs[output].slice_columns(0, loaded->gain.columns());
+      return state.inner_input = (*loaded)(context.compute, latent);
     };
   };
+  return declared;
 }
 
 }  // namespace
@@ -138,45 +198,69 @@ AttentionShape AttentionSpec::own_shape() const {
   return own;
 }
 
+void AttentionSpec::outline_mla(Outline& outline) const {
+  const std::vector<LinearSpec> downs = present<LinearSpec>({mla->query_down, mla->down});
+  outline.read_input(downs);
+  if (indexer) {
+    outline.read_input({indexer->keys, *indexer->head_weights}).spec.role = StageSpec::kRouter;
+    indexer->finish_in(outline_up_projection(outline, mla->query_norm, indexer->queries, 0),
+                       *choice, outline);
+    outline.read_same_norm(projections[0]).forward.prepare =
+        [](const BlockContext&, SublayerState& state) { return state.inner_input; };
+  } else if (mla->query_down) {
+    outline_up_projection(outline, mla->query_norm, projections[0], 0);
+  } else {
+    outline.read_input({projections[0]});
+  }
+  outline_up_projection(outline, mla->norm, projections[1], downs.size() - 1);
+}
+
 void AttentionSpec::outline(Outline& outline) const {
   if (mla) {
-    const std::vector<LinearSpec> downs = present<LinearSpec>({mla->query_down, mla->down});
-    outline.read_input(downs);
-    if (mla->query_down) {
-      outline_up_projection(outline, mla->query_norm, projections[0], 0);
-    } else {
-      outline.read_input({projections[0]});
-    }
-    outline_up_projection(outline, mla->norm, projections[1], downs.size() - 1);
+    outline_mla(outline);
   } else {
+    if (gate_layer) outline.read_input({*gate_layer});
+    if (indexer)
+      indexer->finish_in(outline.read_input({indexer->keys, indexer->queries}), *choice, outline);
     outline.read_input(projections);
   }
   StageOutline& last = outline_output(outline, mla ? 0 : values.linear);
-  if (scope == Scope::kCausal) last.spec.qkv = QkvSpec{name(), shape, heads()};
+  if (scope == Scope::kCausal && kv_source.empty()) last.spec.qkv = QkvSpec{name(), shape, heads()};
   last.load = [this](Backend& backend, const Parameters& parameters, Stage& stage) {
     stage.prepare = Attention(backend, parameters, *this, stage.hooks);
   };
 }
 
 StageOutline& AttentionSpec::outline_output(Outline& outline, size_t value_layer) const {
-  for (const NormSpec& norm : present({query_norm, key_norm})) outline.norms.push_back(norm);
-  if (sinks) outline.add_tensor(name() + ".sinks", {shape.heads});
+  for (const NormSpec& norm : present({query_norm, key_norm})) {
+    if (norm.has_weights()) outline.norms.push_back(norm);
+  }
+  if (!sinks.empty()) outline.add_tensor(sinks, {shape.heads});
   Columns source = values;
   source.linear = value_layer;
-  // Scaling the values would change which of them are clamped.
-  if (clip == 0)
+  // Scales cannot pass through clamping or a norm, nor be folded into another block's values.
+  if (clip == 0 && !value_norm && kv_source.empty())
     outline.fold_into(source, shape.heads / shape.kv_heads, values.width() / shape.kv_heads);
   return outline.write_output(output);
 }
 
 SublayerCost AttentionSpec::cost(int64_t length) const {
   const auto visible = [&](int64_t tokens) {
-    return shape.head_dim * (shape.window > 0 ? std::min(tokens, shape.window) : tokens);
+    const int64_t limit = std::max(shape.window, chunk);
+    return shape.head_dim * (limit > 0 ? std::min(tokens, limit) : tokens);
   };
-  return {.active_weights = weight_count(projections) + output.inputs * output.outputs,
+  return {.active_weights = weight_count(projections) +
+                            weight_count(present<LinearSpec>({gate_layer, output})) +
+                            (indexer ? weight_count(indexer->linears()) : 0),
           .prefill_keys = shape.heads * visible(scope == Scope::kImage ? length : length / 2),
           .decode_keys = shape.kv_heads * visible(length),
-          .cache_floats = 2 * length * heads()[1].size() * shape.head_dim};
+          .cache_floats = kv_source.empty() ? 2 * length * heads()[1].size() * shape.head_dim : 0};
+}
+
+NamedWidths AttentionSpec::received() const {
+  if (!kv_source.empty()) return {{kv_source, 2 * heads()[1].size() * shape.head_dim}};
+  if (choice && !indexer) return {{kChosenKeys, choice->sets * choice->count}};
+  return {};
 }
 
 bool AttentionSpec::can_shard(int64_t rank_count) const {
@@ -193,14 +277,22 @@ std::shared_ptr<SublayerKind> AttentionSpec::keep_own_heads(std::shared_ptr<Atte
   AttentionShape& shape = copy->shape;
   // A norm across the heads needs them all.
   if (copy->query_norm && copy->query_norm->width != shape.head_dim) return nullptr;
+  if (copy->choice && copy->choice->sets > 1) return nullptr;
   const Interval heads = ranks.share_of(shape.heads);
   // With fewer KV heads than ranks, several ranks hold the same one.
   const int64_t sharing = shape.heads / shape.kv_heads;
   const Interval kv_heads = {heads.begin / sharing, ceil_div(heads.end, sharing)};
   copy->queries.shard(copy->projections, heads, shape.heads);
   if (copy->gates) copy->gates->shard(copy->projections, heads, shape.heads);
+  if (auto& layer = copy->gate_layer) layer->cut.rows = {heads.times(layer->outputs / shape.heads)};
+  const bool values_are_keys =
+      copy->values.linear == copy->keys.linear && copy->values.start == copy->keys.start;
   copy->keys.shard(copy->projections, kv_heads, shape.kv_heads);
-  copy->values.shard(copy->projections, kv_heads, shape.kv_heads);
+  if (values_are_keys) {
+    copy->values = copy->keys;
+  } else {
+    copy->values.shard(copy->projections, kv_heads, shape.kv_heads);
+  }
   copy->output.cut.columns = heads.times(copy->output.inputs / shape.heads);
   copy->own_heads_ = {heads, kv_heads};
   if (!shape.biases.empty())
@@ -211,6 +303,7 @@ std::shared_ptr<SublayerKind> AttentionSpec::keep_own_heads(std::shared_ptr<Atte
 
 void AttentionSpec::add_vllm_splits(TensorParallelLayout& layout) const {
   layout.add(projections, output);
+  if (gate_layer) layout.splits[gate_layer->name] = {TensorParallelLayout::kOutputs};
   layout.heads.emplace(shape.heads, shape.kv_heads);
   for (const size_t index : {keys.linear, values.linear}) {
     if (index != queries.linear)

@@ -1,26 +1,32 @@
 #pragma once
 
-#include "model/layers/sublayer_kind.h"
+#include "model/sublayers/recurrent.h"
 
 namespace burnish {
 
 /// Gated DeltaNet (arXiv 2412.06464), which keeps a state of fixed size in place of a KV cache.
+/// With a decay for each key channel, it is Kimi's delta attention (arXiv 2510.26692).
 struct DeltaNetSpec : SublayerKind {
+  /// The first `main_layers` of these read the input as one stage, and the next ones as another.
+  /// Each of the last ones is the second half of a low-rank projection, and reads the output of the
+  /// layer that `low_rank_sources` gives.
   std::vector<LinearSpec> projections;
+  int64_t main_layers = 0;
+  std::vector<size_t> low_rank_sources;
   Columns queries;
   Columns keys;
   Columns values;
   Columns gates;
-  /// These layers read the same input as `projections`, and give each head's beta and decay.
-  std::vector<LinearSpec> controls;
   Columns betas;
   Columns decays;
   LinearSpec output;
-  DeltaShape shape;
-  NormSpec norm;            // Normalises each head's result.
-  int64_t kernel_size = 0;  // The width of the causal convolution over queries, keys and values.
-  Intervals channels;       // This rank's channels of the convolution.
-  Interval heads;           // This rank's value heads.
+  RecurrenceShape shape;
+  ConvolutionSpec convolution;  // Runs over the queries, keys and values.
+  TensorInfo a_log;             // It has one value for each head.
+  std::string dt_bias;          // It has one value for each decay.
+  NormSpec norm;                // Normalises each head's result.
+  Activation gate_activation = Activation::kSilu;
+  Interval heads;  // This rank's value heads.
 
   [[nodiscard]] std::string name() const { return parent_module(output); }
 
@@ -31,7 +37,6 @@ struct DeltaNetSpec : SublayerKind {
   }
   [[nodiscard]] std::shared_ptr<SublayerKind> shard(const Ranks& ranks) const override;
   void add_vllm_splits(TensorParallelLayout& layout) const override;
-  [[nodiscard]] std::string missing_gradients() const override { return "DeltaNet in " + name(); }
   [[nodiscard]] const char* layer_type() const override { return "linear_attention"; }
 };
 

@@ -6,8 +6,68 @@
 namespace burnish {
 namespace {
 
+// What the stages of one loaded sublayer share. The router's stage loads it.
+struct SharedWeights {
+  Tensor output_scales;
+  std::optional<Norm> shared_output;
+  std::optional<Norm> routed_output;
+};
+using Weights = std::shared_ptr<SharedWeights>;
+
+void outline_router(Outline& outline, const ExpertsSpec& spec, const Weights& weights) {
+  const auto& norms = spec.branch_norms;
+  for (const std::string& name : {spec.choice_bias, spec.output_scales}) {
+    if (!name.empty()) outline.add_tensor(name, {spec.router.outputs});
+  }
+  if (norms) {
+    outline.add_tensor(norms->router_gain, {spec.router.inputs});
+    outline.norms.insert(outline.norms.end(), {norms->shared_output, norms->routed_output});
+  }
+  StageOutline& declared =
+      norms ? outline.add_stage({spec.router}) : outline.read_input({spec.router});
+  declared.spec.role = StageSpec::kRouter;
+  declared.load = [&spec, &norms, weights](Backend& backend, const Parameters& parameters,
+                                           Stage& stage) {
+    const auto load = [&](const std::string& name) {
+      return name.empty() ? Tensor() : parameters.tensor(backend, name);
+    };
+    weights->output_scales = load(spec.output_scales);
+    stage.finish = [&rule = spec.rule, bias = load(spec.choice_bias).host()](
+                       const BlockContext& context, SublayerState& state) {
+      Tensor logits = state.take(1)[0];
+      if (rule.logit_cap > 0)
+        logits = ops::activate(context.compute, {Activation::kSoftCap, rule.logit_cap}, logits, {});
+      state.routing = Routing::choose(rule, logits, bias);
+    };
+    if (!norms) return;
+    weights->shared_output = parameters.norm(backend, norms->shared_output);
+    weights->routed_output = parameters.norm(backend, norms->routed_output);
+    stage.prepare = [gain = load(norms->router_gain), epsilon = norms->routed_input.epsilon](
+                        const BlockContext& context, SublayerState& state) {
+      const Tensor x =
+          ops::normalize(context.compute, NormKind::kRms, epsilon, state.input, gain, {});
+      return ops::scale(context.compute, x, 1 / std::sqrt(static_cast<float>(x.columns())));
+    };
+  };
+}
+
+// Weights an expert's input. Its first layers have no biases, so their outputs are weighted
+// instead, and all the experts still read one input.
+ForwardStep with_weighted_input(const ForwardStep& activate, size_t projections, int64_t expert) {
+  return [=](const BlockContext& context, SublayerState& state) {
+    Tensor logits = state.routing.logits.slice_columns(expert, expert + 1);
+    if (!context.all_tokens)
+      logits = ops::gather_rows(context.compute, logits, state.routing.experts[expert].tokens);
+    for (Tensor& output : std::span(state.outputs).last(projections))
+      output = ops::gate_runs(context.compute, Activation::kSigmoid, logits, output);
+    return activate(context, state);
+  };
+}
+
 // Declares an MLP that reads the tokens routed to `expert`, and leaves its output in the routing.
-void outline_expert(Outline& outline, const MlpSpec& mlp, int64_t expert) {
+void outline_expert(Outline& outline, const ExpertsSpec& spec, int64_t expert,
+                    const Weights& weights) {
+  const MlpSpec& mlp = spec.experts[expert - spec.first];
   mlp.outline(outline);
   const std::span stages = std::span(outline.stages).last(2);
   for (StageOutline& stage : stages) {
@@ -18,55 +78,67 @@ void outline_expert(Outline& outline, const MlpSpec& mlp, int64_t expert) {
     if (context.all_tokens) return state.input;
     return ops::gather_rows(context.compute, state.input, state.routing.experts[expert].tokens);
   };
-  stages[1].forward.finish = [expert](const BlockContext& context, SublayerState& state) {
+  Stage& last = stages[1].forward;
+  if (spec.rule.weights_inputs)
+    last.prepare = with_weighted_input(last.prepare, mlp.projections.size(), expert);
+  last.finish = [expert, weights](const BlockContext& context, SublayerState& state) {
     Routing::Expert& own = state.routing.experts[expert];
     const Tensor output = state.take(1)[0];
     if (own.tokens.empty()) return;
     own.output =
         context.all_tokens ? ops::gather_rows(context.compute, output, own.tokens) : output;
+    if (const Tensor& scales = weights->output_scales; scales.defined())
+      own.output = ops::multiply_by_scalar(context.compute, own.output,
+                                           scales.slice_columns(expert, expert + 1));
   };
 }
 
-// Multiplies each row of `x` by the sigmoid of its gate. `gates` has one column.
-Tensor gate_rows(ComputeContext compute, const Tensor& x, const Tensor& gates) {
-  const Tensor broadcast =
-      ops::linear(compute, gates, ops::ones(compute.backend, {x.columns(), 1}), {});
-  return ops::activate(compute, Activation::kSigmoid, broadcast, x);
+Tensor mix_experts(const BlockContext& context, SublayerState& state) {
+  Tensor routed = state.routing.mix(context.compute, state.input.columns());
+  if (context.ranks != nullptr) all_reduce(context.compute.untaped(), *context.ranks, routed);
+  return routed;
 }
 
 // The outputs that are left in `state` are those of the shared expert's gate and the shared expert.
-Tensor combine_experts(const BlockContext& context, SublayerState& state) {
-  const ComputeContext& compute = context.compute;
-  Tensor routed = state.routing.mix(compute, state.input.columns());
-  if (context.ranks != nullptr) all_reduce(compute.untaped(), *context.ranks, routed);
+Tensor add_shared_expert(ComputeContext compute, const SharedWeights& weights,
+                         const SublayerState& state, Tensor routed) {
   if (state.outputs.empty()) return routed;
-  const Tensor& last = state.outputs.back();
-  return ops::add(compute, routed,
-                  state.outputs.size() > 1 ? gate_rows(compute, last, state.outputs[0]) : last);
+  Tensor shared = state.outputs.back();
+  if (state.outputs.size() > 1)
+    shared = ops::gate_runs(compute, Activation::kSigmoid, state.outputs[0], shared);
+  if (weights.shared_output) shared = (*weights.shared_output)(compute, shared);
+  if (weights.routed_output) routed = (*weights.routed_output)(compute, routed);
+  return ops::add(compute, routed, shared);
 }
 
 }  // namespace
 
 void ExpertsSpec::outline(Outline& outline) const {
-  if (!choice_bias.empty()) outline.add_tensor(choice_bias, {router.outputs});
-  StageOutline& routing = outline.read_input({router});
-  routing.spec.role = StageSpec::kRouter;
-  routing.load = [this](Backend& backend, const Parameters& parameters, Stage& stage) {
-    const Tensor bias =
-        choice_bias.empty() ? Tensor() : parameters.tensor(backend, choice_bias).host();
-    stage.finish = [this, bias](const BlockContext& /*context*/, SublayerState& state) {
-      state.routing = Routing::choose(rule, state.take(1)[0], bias);
-    };
-  };
+  const auto weights = std::make_shared<SharedWeights>();
+  outline_router(outline, *this, weights);
+  if (branch_norms) outline.switch_input(branch_norms->shared_input);
   if (shared_gate) outline.read_input({*shared_gate}).spec.role = StageSpec::kRouter;
   if (shared) shared->outline(outline);
-  outline.stages.reserve(outline.stages.size() + 2 * experts.size());
-  for (int64_t i = 0; i < std::ssize(experts); ++i) outline_expert(outline, experts[i], first + i);
-  outline.sublayers.back().result = combine_experts;
+  if (branch_norms) outline.switch_input(branch_norms->routed_input);
+  if (latent) {
+    outline.read_input({latent->down}).forward.finish =
+        [](const BlockContext&, SublayerState& state) { state.input = state.take(1)[0]; };
+    outline.switch_input(std::nullopt);
+  }
+  outline.stages.reserve(outline.stages.size() + 2 * experts.size() + 1);
+  for (int64_t i = 0; i < std::ssize(experts); ++i)
+    outline_expert(outline, *this, first + i, weights);
+  if (latent) outline.write_output(latent->up).forward.prepare = mix_experts;
+  outline.sublayers.back().result = [this, weights](const BlockContext& context,
+                                                    SublayerState& state) {
+    const Tensor routed = latent ? state.take(1)[0] : mix_experts(context, state);
+    return add_shared_expert(context.compute, *weights, state, routed);
+  };
 }
 
 SublayerCost ExpertsSpec::cost(int64_t length) const {
   SublayerCost total = shared ? shared->cost(length) : SublayerCost();
+  if (latent) total.active_weights += weight_count({latent->down, latent->up});
   if (experts.empty()) return total;  // There are more ranks than experts.
   const MlpSpec& mlp = experts[0];
   const SublayerCost expert = mlp.cost(length);

@@ -60,10 +60,14 @@ Batch fetch(Backend& backend, Batch batch) {
   return batch;
 }
 
-void replace_hidden(Job& job, Batch& cached, const Tensor& hidden) {
+void replace_hidden(Job& job, Batch& cached, const Batch& output) {
   job.journal.wait_for_write();
   cached.hidden = {};  // Dropping the old tensor first makes room for the new one.
-  cached.hidden = job.activation_cache->put(hidden);
+  cached.hidden = job.activation_cache->put(output.hidden);
+  for (const auto& [name, x] : output.named) {
+    Tensor& own = cached.named[name];
+    if (x.storage() != own.storage()) own = job.activation_cache->put(x);
+  }
 }
 
 Block load_dense_block(Backend& backend, const Model& model, int64_t index) {
@@ -128,6 +132,7 @@ void list_activations(const Activations& activations, const std::string& prefix,
       continue;
     }
     tensors[batch_name(prefix, i)] = batch.hidden;
+    for (const auto& [name, x] : batch.named) tensors[batch_name(prefix, i) + "/" + name] = x;
     for (const Segment& segment : batch.segments) {
       for (const ImageFeatures& seen : segment.image_features())
         list_image(prefix, images++, seen.features, seen.named, tensors);
@@ -151,7 +156,12 @@ std::optional<Activations> restore_activations(Job& job, const Model& model,
   size_t count = 0;
   bool suits = true;
   Activations activations = model.embed_samples(job.backend, samples, images, [&](Batch& batch) {
-    const Tensor hidden = saved.cached(batch_name(prefix, count++));
+    const std::string name = batch_name(prefix, count++);
+    for (const auto& shared : model.spec().shared_tensors()) {
+      const Tensor x = saved.cached(fmt::format("{}/{}", name, shared.first));
+      if (x.defined()) batch.named[shared.first] = job.backend.upload(x);
+    }
+    const Tensor hidden = saved.cached(name);
     suits = suits && hidden.dtype() == DType::kF32 && hidden.shape() == batch.hidden.shape();
     batch.hidden = suits ? job.backend.upload(hidden) : Tensor();
     move_to_cache(job, batch);

@@ -12,8 +12,8 @@ using Activations = std::vector<Batch>;
 std::span<const Sample> own_samples(const Context& context, std::span<const Sample> samples);
 /// Brings a cached batch to the backend's device.
 Batch fetch(Backend& backend, Batch batch);
-/// Replaces the hidden states of a cached batch.
-void replace_hidden(Job& job, Batch& cached, const Tensor& hidden);
+/// Replaces the hidden states and the named tensors of a cached batch.
+void replace_hidden(Job& job, Batch& cached, const Batch& output);
 
 /// Loads a block, and decodes its weights if the source is quantized.
 Block load_dense_block(Backend& backend, const Model& model, int64_t index);

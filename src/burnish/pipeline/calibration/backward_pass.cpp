@@ -57,12 +57,13 @@ void BackwardPass::run(std::span<const Sample> samples, uint64_t seed,
       Batch batch = fetch(backend, cached);
       block.forward(backend, batch);
       model_.check_output(backend, batch, index);
-      cached.hidden = job_.activation_cache->put(batch.hidden);
+      replace_hidden(job_, cached, batch);
       advance(job_.log, model_.spec().blocks[index], batch, 1);
     }
   }
 
   std::vector<Tensor> gradients = predict(samples, activations, seed);
+  std::vector<SharedGradients> shared(activations.size());
   for (int64_t index = model_.block_count() - 1; index >= 0; --index, inputs.pop_back()) {
     Block block = load_dense_block(job_.backend, model_, index);
     connect(block, listeners);
@@ -72,10 +73,12 @@ void BackwardPass::run(std::span<const Sample> samples, uint64_t seed,
       const Tensor input = batch.hidden;
       Tape tape(backend);
       tape.watch(input);
+      shared[i].watch(tape, model_.spec().blocks[index], batch);
       ComputeContext compute(tape);
       compute.only_records = true;
       block.forward(compute, batch);
       tape.add(batch.hidden, backend.upload(std::exchange(gradients[i], {})));
+      shared[i].seed(tape, model_.spec().blocks[index], batch);
       tape.run_backward();
       gradients[i] = job_.activation_cache->put(tape.gradient(input));
       backend.wait();

@@ -21,10 +21,9 @@ struct LayerInput {
   /// The length of each sample in the batch. An expert's input may hold only some of their tokens.
   std::vector<int64_t> lengths;
   Tensor reference;  // The dense model's input of the same stage, if that was requested.
-  /// For the `output_stage` only: the dense model's residual stream minus the compressed model's,
-  /// and the weight of each token's error.
+  /// For the `output_stage` only: the dense model's residual stream minus the compressed model's.
   Tensor output_error;
-  std::vector<float> token_weights;
+  std::vector<float> token_weights;  // The weight of each token's error. It may be empty.
 };
 
 struct Engine {

@@ -17,13 +17,7 @@ constexpr int64_t kProbeTokens = 64;
 Batch start_of(Backend& backend, const Batch& whole) {
   Batch batch = fetch(backend, whole);
   if (batch.image != nullptr) return batch;
-  batch.segments.resize(1);
-  std::span<const int32_t>& ids = batch.segments[0].ids;
-  ids = ids.first(std::min(kProbeTokens, std::ssize(ids)));
-  for (Tensor* table : {&batch.hidden, &batch.rotation}) {
-    if (table->defined()) *table = table->slice_rows(0, std::ssize(ids));
-  }
-  return batch;
+  return batch.part(batch.segments[0], {0, std::min(kProbeTokens, batch.lengths()[0])});
 }
 
 // The squared relative error that reduced precision causes in a layer's output, as a mean over

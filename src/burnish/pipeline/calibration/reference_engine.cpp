@@ -22,9 +22,15 @@ std::vector<StageTasks> levels_of(const BlockSpec& block, const SublayerRange& s
     const auto place = static_cast<int64_t>(index);
     if (place < sublayers.stages.begin || place >= sublayers.stages.end) continue;
     const StageSpec& stage = stages[index];
-    const bool is_last_writer = sublayers.ends_in_addition && place + 1 == sublayers.stages.end;
+    const bool follows_experts = stage.role != StageSpec::kExpert &&
+                                 place > sublayers.stages.begin &&
+                                 stages[index - 1].role == StageSpec::kExpert;
+    const bool is_last_writer =
+        (sublayers.ends_in_addition || follows_experts) && place + 1 == sublayers.stages.end;
     const int64_t depth =
-        stage.reads_residual ? -1 : (stage.writes_residual ? sublayers.stages.end : place);
+        stage.reads_residual
+            ? -1
+            : (stage.writes_residual ? sublayers.stages.end : static_cast<int64_t>(stage.input));
     by_depth[is_last_writer ? INT64_MAX : depth][index] = task;
   }
   return map_to_vector(by_depth, [](auto& entry) { return std::move(entry.second); });
@@ -36,6 +42,18 @@ std::vector<float> inverse_rms(Backend& backend, const Tensor& hidden) {
   std::vector<float> factors = mean_squares_of_rows(backend, hidden);
   for (float& factor : factors) factor = factor > 1e-30F ? 1 / std::sqrt(factor) : 0;
   return factors;
+}
+
+// An error counts at most as much as one of the token's own size. A token may get a massive
+// activation only in the compressed model, and no layer can undo that without ruining all others.
+std::vector<float> weights_of_errors(Backend& backend, const Tensor& reference,
+                                     const Tensor& errors) {
+  std::vector<float> weights = inverse_rms(backend, reference);
+  const std::vector<float> limits = inverse_rms(backend, errors);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (limits[i] > 0) weights[i] = std::min(weights[i], limits[i]);
+  }
+  return weights;
 }
 
 }  // namespace
@@ -80,7 +98,10 @@ struct SequentialCalibrator::ReferenceRun {
            more && !dense_inputs.contains(stage);)
         more = dense_run->step();
       const auto found = dense_inputs.extract(stage);
-      request.on_input(stage, {x, batch.lengths(), found ? found.mapped() : Tensor()});
+      LayerInput input{x, batch.lengths(), found ? found.mapped() : Tensor()};
+      if (input.reference.defined() && stages[stage].has_relative_errors)
+        input.token_weights = inverse_rms(backend, x);
+      request.on_input(stage, input);
     };
     compressed.block.observe(backend, batch, {request.stages, compare, all_tokens}, &sublayers);
     // The dense block is a copy that shares the hooks which measure the KV cache's ranges. It runs
@@ -98,10 +119,12 @@ struct SequentialCalibrator::ReferenceRun {
                            [&](size_t /*stage*/, const Tensor& x) { input.values = x; }};
     compressed.block.forward(backend, batch, &hook, &sublayers);
     calibrator.model_.check_output(backend, reference, calibrator.index());
-    input.token_weights = inverse_rms(backend, reference.hidden);
     input.output_error = ops::subtract(backend, reference.hidden, batch.hidden);
+    input.token_weights = weights_of_errors(backend, reference.hidden, input.output_error);
+    if (sublayers.multiplier != 1)
+      input.output_error = ops::scale(backend, input.output_error, 1 / sublayers.multiplier);
     request.on_input(*output_stage, input);
-    replace_hidden(calibrator.job_, cached, reference.hidden);
+    replace_hidden(calibrator.job_, cached, reference);
   }
 
   SequentialCalibrator& calibrator;
@@ -109,6 +132,7 @@ struct SequentialCalibrator::ReferenceRun {
   Stream compressed;
   Stream dense;
   const SublayerRange& sublayers;
+  const std::vector<StageSpec>& stages;
   std::optional<size_t> output_stage;
 };
 
@@ -117,6 +141,7 @@ void SequentialCalibrator::run_with_reference(const Block& block, Activations& a
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the tasks change the block.
   const Block dense = block;
   const std::vector<SublayerRange> ranges = block.sublayer_ranges();
+  const std::vector<StageSpec> stages = spec().stages();
   double work = 0;
   for (const Batch& batch : activations) {
     for (const int64_t length : batch.lengths()) work += cost::reference_pass(spec(), length);
@@ -128,10 +153,10 @@ void SequentialCalibrator::run_with_reference(const Block& block, Activations& a
     const bool corrects_residual =
         sublayers.ends_in_addition && tasks.contains(last) && tasks.at(last)->uses_reference();
     for (const StageTasks& level : levels) {
-      ReferenceRun run{*this, backend_, {block, activations}, {dense, reference}, sublayers};
+      ReferenceRun run{*this,     backend_, {block, activations}, {dense, reference},
+                       sublayers, stages};
       if (corrects_residual && level.contains(last)) run.output_stage = last;
-      solve_stages(job_,
-                   {backend_, spec().stages(), job_.experts_see_all_tokens, run, run.output_stage},
+      solve_stages(job_, {backend_, stages, job_.experts_see_all_tokens, run, run.output_stage},
                    level);
       job_.log.advance(work_of_pass);
     }

@@ -112,7 +112,7 @@ void SequentialCalibrator::pass(const Block& block, Activations& activations, bo
     backend.wait();
     if (propagates) {
       model_.check_output(backend, batch, index_);
-      replace_hidden(job_, activations[i], batch.hidden);
+      replace_hidden(job_, activations[i], batch);
     }
     for (const int64_t length : batch.lengths())
       job_.log.advance(cost != nullptr ? cost(spec(), length) : 0);

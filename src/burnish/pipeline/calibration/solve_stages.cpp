@@ -101,11 +101,11 @@ class StageSolver {
     task.observe(x, given.lengths);
     Input& input = input_of(stage);
     if (input.accumulating_stage != stage) return;
-    Tensor error;
+    Tensor error = given.output_error;
     if (given.reference.defined()) error = ops::subtract(backend, rotated(given.reference), x);
-    if (given.output_error.defined()) {
+    if (!given.token_weights.empty()) {
       x = ops::scale(backend, x, given.token_weights, {});
-      error = ops::scale(backend, given.output_error, given.token_weights, {});
+      error = ops::scale(backend, error, given.token_weights, {});
     }
     input.tokens += x.rows();
     if (input.hessian) input.hessian->add(backend, x);

@@ -51,12 +51,13 @@ void plan_attention(const Recipe& recipe, const Source& source, QuantizationPlan
       throw InputError("{}: \"{}\" matches no module. The nearest is \"{}\".", place,
                        scheme.query_target, class_name);
     }
-    const auto is_mla = [](const AttentionSpec* attention) { return attention->mla.has_value(); };
     for (const BlockSpec& block : source.model->spec().blocks) {
-      if (!block.needs_images() && std::ranges::none_of(block.all<AttentionSpec>(), is_mla))
-        continue;
-      throw InputError("{}: this version cannot quantize the cache of {}.", place,
-                       block.needs_images() ? "cross-attention" : "MLA");
+      for (const AttentionSpec* attention : block.all<AttentionSpec>()) {
+        if (!block.needs_images() && !attention->mla && attention->kv_source.empty()) continue;
+        throw InputError("{}: this version cannot quantize the cache of {}.", place,
+                         block.needs_images() ? "cross-attention"
+                                              : (attention->mla ? "MLA" : "layers that share it"));
+      }
     }
     warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
     if (first == nullptr) first = &*quantization.attention;

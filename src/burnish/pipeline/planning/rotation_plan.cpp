@@ -26,9 +26,11 @@ std::vector<Target> targets_of(const std::vector<std::string>& modules, const st
 // projection be rotated without changing the output.
 bool suits_spinquant(const DecoderSpec& spec) {
   const auto is_plain = [](const BlockSpec& block) {
-    return block.find<AttentionSpec>() && block.find<AttentionSpec>()->projections.size() == 3 &&
-           !block.find<AttentionSpec>()->gates && block.sublayers[0].pre_norm &&
-           !block.sublayers[0].output_norm;
+    const auto* attention = block.find<AttentionSpec>();
+    return attention != nullptr && attention->projections.size() == 3 && !attention->gates &&
+           !attention->gate_layer && !attention->indexer &&
+           attention->values.width() == attention->keys.width() && block.sublayers.size() == 2 &&
+           block.sublayers[0].pre_norm && !block.sublayers[0].output_norm;
   };
   return spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
          spec.base_prefix == "model." && std::ranges::all_of(spec.blocks, is_plain);

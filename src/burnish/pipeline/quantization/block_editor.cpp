@@ -34,6 +34,10 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
   }
   Batch probe = model.embed(backend, {{std::span(kProbeIds).first(tokens)}});
   probe.hidden = noise(backend, tokens, spec.width);
+  // The values are in [0, 1), so that they are also valid as the indices of chosen keys.
+  for (const auto& [name, width] : spec.blocks[index].received())
+    probe.named[name] =
+        ops::activate(backend, Activation::kSigmoid, noise(backend, tokens, width), {});
   if (spec.blocks[index].needs_images())
     probe.segments[0].images = std::make_shared<std::vector<ImageFeatures>>(
         1, ImageFeatures{{.tokens = {0, 1}}, probe.hidden});

@@ -72,7 +72,7 @@ void keep_experts(std::map<std::string, TensorInfo>& tensors, const std::string&
     const TensorInfo tensor = tensors.extract(next++).mapped();
     const std::string rest = tensor.name.substr(prefix.size());
     const size_t digits = rest.find_first_not_of("0123456789");
-    if (digits == 0) {
+    if (digits == 0 || rest.empty()) {
       plan.copied.push_back({tensor, tensor.name, kept});
       continue;
     }
@@ -84,8 +84,10 @@ void keep_experts(std::map<std::string, TensorInfo>& tensors, const std::string&
 }
 
 Json with_count(const Json& config, const std::string& key, int64_t count) {
-  if (config.contains("text_config"))
-    return config.with("text_config", with_count(config["text_config"], key, count));
+  for (const char* section : {"thinker_config", "text_config", "llm_config"}) {
+    if (config.contains(section))
+      return config.with(section, with_count(config[section], key, count));
+  }
   return config.with(key, count);
 }
 
@@ -128,6 +130,16 @@ ExpertPlan plan_expert_pruning(const ExpertPruning& pruning, const Source& sourc
     const std::vector<int32_t> kept = experts_to_keep(pruning, experts, own);
     for (const std::string& module : {experts.name, experts.router.name})
       keep_experts(tensors, parameters.stored_name(module) + ".", kept, plan);
+    // Some checkpoints store these beside the two modules.
+    for (const std::string& name : {experts.choice_bias, experts.output_scales}) {
+      if (!name.empty()) keep_experts(tensors, parameters.stored_name(name), kept, plan);
+    }
+    const MlpSpec& expert = experts.experts[0];
+    for (const LinearSpec& linear :
+         {expert.projections[0], expert.projections.back(), expert.output}) {
+      if (parameters.find_stacked(linear.name) != nullptr)
+        keep_experts(tensors, parameters.stored(linear.name).name, kept, plan);
+    }
     plan.config = with_count(without_sparsity(source.checkpoint().config()), spec.expert_count_key,
                              std::ssize(kept));
     report.emplace_back(experts.name, Json::object({{"saliency", Json::array_of(own)},

@@ -25,6 +25,17 @@ std::vector<std::string> edit_names(const QuantizationPlan& plan) {
   return names;
 }
 
+// llm-compressor's methods give its results only on all tokens. A static activation scale needs
+// them too, since an expert may get no token at all.
+bool suits_routed_tokens(const QuantizationPlan& plan) {
+  return plan.any_algorithm(&Algorithm::uses_reference) &&
+         std::ranges::all_of(plan.sets, [](const Plan::Set& set) {
+           return !set.encoding().has_scale(Side::kInput) &&
+                  !set.encoding().has_scale(Side::kOutput) &&
+                  (set.method->algorithm->is_own() || !set.needs_data());
+         });
+}
+
 }  // namespace
 
 StepSummary QuantizeStep::plan_recipe(const Recipe& recipe, const StepInput& input, Log& log) {
@@ -43,7 +54,8 @@ StepSummary QuantizeStep::plan_recipe(const Recipe& recipe, const StepInput& inp
                       .methods = edit_names(plan_),
                       .selectors = plan_.selectors,
                       .recipe = plan_.recipe,
-                      .smooths = plan_.last_smoothing() != nullptr};
+                      .smooths = plan_.last_smoothing() != nullptr,
+                      .suits_routed_tokens = suits_routed_tokens(plan_)};
   for (Plan::Set& set : plan_.sets) {
     for (Plan::Layer& layer : set.layers) layer.pruned = input.pruned.contains(layer.name);
     if (set.method->fits_outputs())

@@ -81,7 +81,7 @@ std::string release_of(RuntimeId runtime) {
 }
 
 Json text_config_of(const Json& config) {
-  for (const char* key : {"thinker_config", "text_config"}) {
+  for (const char* key : {"thinker_config", "text_config", "llm_config"}) {
     if (config[key].is_object()) return text_config_of(config[key]);
   }
   return config;

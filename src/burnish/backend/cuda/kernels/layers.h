@@ -115,6 +115,11 @@ BURNISH_DEVICE float activated(Activation activation, float x) {
     case Activation::kClamp: return std::fmin(std::fmax(x, -limit), limit) + activation.shift;
     case Activation::kCappedSwish:
       return std::fmin(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::fmin(x, limit)));
+    case Activation::kCappedSilu: return std::fmin(x / (1 + std::exp(-x)), limit);
+    case Activation::kReluSquared: return x < 0 ? 0 : x * x;
+    case Activation::kSoftplus: return std::fmax(x, 0.0F) + std::log1p(std::exp(-std::fabs(x)));
+    case Activation::kExp:
+      return x < Activation::kMinExponent ? 0 : std::exp(std::fmin(x, Activation::kMaxExponent));
     case Activation::kRelu: break;
   }
   return std::max(x, 0.0F);
@@ -156,14 +161,14 @@ BURNISH_DEVICE void run(const Rotate& kernel, int index) {
   write(second * cosines + first * sines, own.size, kernel.out.at(shifted(head + half)));
 }
 
-BURNISH_DEVICE void run(const DeltaRule& kernel) {
-  constexpr int kLanes = DeltaRule::kLanes;
+BURNISH_DEVICE void run(const Recurrence& kernel) {
+  constexpr int kLanes = Recurrence::kLanes;
   constexpr int kShare = kMaxHeadDim / kLanes;
   const Member member(kernel.teams);
-  const DeltaShape& shape = kernel.shape;
+  const RecurrenceShape& shape = kernel.shape;
   const auto head = static_cast<int>(member.item / shape.value_dim);
   const auto column = static_cast<int>(member.item % shape.value_dim);
-  const auto first = static_cast<int>(head / (shape.value_heads / shape.key_heads) * shape.key_dim);
+  const auto first = static_cast<int>(shape.key_head(head) * shape.key_dim);
   const auto top = static_cast<int>(head * shape.key_dim);
   const auto size = static_cast<int>(shape.key_dim);
   const auto for_each_own = [&](auto visit) {
@@ -175,7 +180,7 @@ BURNISH_DEVICE void run(const DeltaRule& kernel) {
   Floats<kShare> state = {};
   for_each_own([&](int i, int k) { state[i] = kernel.state.row(top + k)[column]; });
   for (int token = 0; token < kernel.out.rows; ++token) {
-    const float decay = kernel.decays.row(token)[head];
+    const float* decays = kernel.decays.row(token) + shape.decay_index(head, 0, column);
     const float strength = kernel.strengths.row(token)[head];
     const float value = kernel.values.row(token)[member.item];
     Floats<kShare> key = {};
@@ -184,20 +189,33 @@ BURNISH_DEVICE void run(const DeltaRule& kernel) {
     for_each_own([&](int i, int k) {
       key[i] = kernel.keys.row(token)[first + k];
       query[i] = kernel.queries.row(token)[first + k];
+      state[i] *= decays[shape.decays == RecurrenceShape::kPerKeyChannel ? k : 0];
       recalled = std::fma(key[i], state[i], recalled);
     });
-    const float delta = strength * (value - decay * team_total(recalled, kLanes));
+    const float residual = shape.delta_rule ? value - team_total(recalled, kLanes) : value;
+    const float delta = strength * residual;
     float result = 0;
     BURNISH_UNROLL
     for (int i = 0; i < kShare; ++i) {
-      state[i] = std::fma(key[i], delta, decay * state[i]);
+      state[i] = std::fma(key[i], delta, state[i]);
       result = std::fma(query[i], state[i], result);
     }
     result = team_total(result, kLanes);
-    if (member.writes && member.lane == 0) kernel.out.row(token)[member.item] = result;
+    if (!member.writes || member.lane != 0) continue;
+    kernel.out.row(token)[member.item] = result;
+    if (kernel.residuals.defined()) kernel.residuals.row(token)[member.item] = residual;
   }
   if (member.writes)
     for_each_own([&](int i, int k) { kernel.state.row(top + k)[column] = state[i]; });
+}
+
+BURNISH_DEVICE void run(const Convolve& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const auto in_row = [&](int row) { return Chunk{row, chunk.column, chunk.size}; };
+  Floats<4> sum = kernel.bias.defined() ? floats_at(kernel.bias, in_row(0)) : Floats<4>{};
+  for (int tap = 0; tap < kernel.taps.rows; ++tap)
+    sum = sum + floats_at(kernel.taps, in_row(tap)) * floats_at(kernel.x, in_row(chunk.row + tap));
+  write(sum, chunk.size, kernel.out.at(chunk));
 }
 
 BURNISH_DEVICE void run(const NarrowLinear& kernel) {
