@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import re
 import statistics
 import sys
 import tempfile
@@ -20,7 +21,7 @@ quant_stage:
     GPTQModifier:
       scheme: W4A16
       targets: [Linear]
-      ignore: [lm_head, 're:.*router.*', 're:.*indexer.*', 're:.*per_layer_model_projection']
+      ignore: [lm_head, 're:.*(router|indexer|per_layer_model_proj|o_a_proj|hyper_conn|expert_gate)']
 """
 VOCABULARY = 1024
 # The MLP is narrow, so that the time is that of the sublayer.
@@ -28,6 +29,11 @@ ONE_BLOCK = {"num_hidden_layers": 1, "intermediate_size": 128, "vocab_size": VOC
 ONE_BLOCK |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 LINEAR = {"layer_types": ["linear_attention"]}
 DENSE = {"mlp_layer_types": ["dense"]}
+FEW_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 128}
+DEEPSEEK_V4 = {"model_type": "deepseek_v4", "n_routed_experts": 2, "mlp_layer_types": ["moe"]}
+DEEPSEEK_V4 |= {"layer_types": ["compressed_sparse_attention"], **FEW_EXPERTS}
+QWEN4 = {"model_type": "qwen4_exp_text", "num_experts": 2, "shared_expert_intermediate_size": 128}
+QWEN4 |= {"ple_layer_ids": [1], "ngram_vocab_size_base": 1000, **LINEAR, **FEW_EXPERTS}
 # For each: what differs from transformers' default config, the length of a sample, and the FLOPs
 # of attention for a token. A recurrence's own products are not counted.
 BLOCKS = {
@@ -40,6 +46,9 @@ BLOCKS = {
         512,
         4 * 8 * 512 * 256,
     ),
+    # On average, a query has 384 pooled keys and 126 recent ones.
+    "Compressed attention and mHC, DeepSeek V4": (DEEPSEEK_V4, 4096, 4 * 64 * 512 * 510),
+    "N-grams and gated residuals, Qwen4": (QWEN4, 512, 0),
 }
 TOKENS = 4096
 
@@ -54,7 +63,7 @@ def operations_of_gptq(shapes: dict[str, list[int]], attention: int) -> float:
     for name, (inputs, outputs) in shapes.items():
         module, _, layer = name.rpartition(".")
         is_last = layer in ("o_proj", "out_proj", "down_proj")
-        if "indexer" not in name:
+        if not re.search("indexer|o_a_proj|hyper_conn", name):
             stages[module, inputs, is_last] = stages.get((module, inputs, is_last), 0) + outputs
     observing = 2 * sum(inputs * outputs for inputs, outputs in list(shapes.values())[:-1])
     solving = sum(n**2 * (TOKENS + n / 3 + outputs) for (_, n, _), outputs in stages.items())
@@ -66,6 +75,8 @@ def speed(options: argparse.Namespace) -> None:
         "Block", "llm-compressor, s", "Burnish, s", "Speedup", "GFLOP/s", "Relative to OpenBLAS"
     )
     for name, (settings, length, attention) in BLOCKS.items():
+        if options.block not in name:
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             work = Path(scratch)
             saver = [sys.executable, Path(__file__).with_name("families_peer.py")]
@@ -119,6 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--no-peer", action="store_true", help="leave out the peer on the experts")
+    parser.add_argument("--block", default="", help="time only the blocks with this in their names")
     recipes.add_workload(parser, samples=16)
     parser.set_defaults(model=GRANITE, evaluation_rows=8)
     options = parser.parse_args()

@@ -42,6 +42,16 @@ void print_evaluation(Terminal& terminal, const Evaluation& result) {
   if (!result.verdict.empty()) terminal.print_row("Verdict", result.verdict_text);
 }
 
+void print_similarity(Terminal& terminal, const OutputSimilarity& result) {
+  terminal.print_row("Measured on", count_of(result.rows, "sample"));
+  terminal.print_row("Embeddings",
+                     fmt::format("cosine {:.5f} with the source's", result.embedding_cosine));
+  if (result.score_error)
+    terminal.print_row("Score error", fmt::format("{:.2f}%", 100 * *result.score_error));
+  if (result.label_agreement)
+    terminal.print_row("Same label", fmt::format("{:.1f}%", 100 * *result.label_agreement));
+}
+
 void print_warning_count(Terminal& terminal, const std::vector<std::string>& warnings) {
   if (warnings.empty()) return;
   terminal.print_row("Warnings", fmt::format("{}, printed above", warnings.size()));
@@ -116,6 +126,7 @@ void print_summary(Terminal& terminal, const std::string& output, const Compress
     terminal.print_row("Calibrated on",
                        data_size(result.calibration_tokens, result.calibration_rows));
   print_expert_tokens(terminal, result);
+  if (result.similarity) print_similarity(terminal, *result.similarity);
   if (result.evaluation) print_evaluation(terminal, *result.evaluation);
   print_ending(terminal, output, result.warnings);
   if (result.calibration_rows == 0) return;

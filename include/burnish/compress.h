@@ -78,6 +78,11 @@ struct CompressOptions {
   /// The runtime that must load the output: "vllm", "transformers" or "none". The default is both
   /// if one layout serves both, and otherwise vLLM. See docs/runtimes.md.
   std::string runtime;
+  /// Also quantizes and calibrates the model's multi-token prediction (MTP) layer.
+  bool mtp = false;
+  /// If the source is quantized, the layers that this job does not quantize keep their codes and
+  /// scales. By default they are dequantized.
+  bool keep_quantized = false;
 };
 
 /// The modules that one flag, or one entry of a `targets` or `ignore` list, matches.
@@ -97,6 +102,17 @@ struct ModulePlan {
   /// CompressResult::weight_error.
   std::optional<double> weight_error;
   std::optional<double> pruning_error;
+};
+
+/// For a model without a language model head, how close the output's results are to the source's.
+struct OutputSimilarity {
+  int64_t rows = 0;  ///< The number of held-out samples.
+  /// The mean cosine between the two models' embeddings of a sample.
+  double embedding_cosine = 0;
+  /// |s - s_ref| / |s_ref| over the scores of a classifier or a reward model.
+  std::optional<double> score_error;
+  /// The fraction of predictions with the same top label, if there are several labels.
+  std::optional<double> label_agreement;
 };
 
 struct CompressResult {
@@ -136,6 +152,8 @@ struct CompressResult {
   bool resumed = false;       ///< Whether the job resumed an interrupted run.
   /// Whether vLLM and transformers load the output.
   std::vector<RuntimeSupport> runtimes;
+  /// Takes the place of `evaluation` for a model without a language model head.
+  std::optional<OutputSimilarity> similarity;
 };
 
 /// Prunes and quantizes a model piece by piece, and writes a compressed-tensors checkpoint, which

@@ -85,6 +85,8 @@ void define_jobs(nb::module_& module) {
       .def_rw("eval_samples", &CompressOptions::eval_samples)
       .def_rw("seed", &CompressOptions::seed)
       .def_rw("runtime", &CompressOptions::runtime)
+      .def_rw("mtp", &CompressOptions::mtp)
+      .def_rw("keep_quantized", &CompressOptions::keep_quantized)
       .def_rw("expert_tokens", &CompressOptions::expert_tokens)
       .def_rw("config", &CompressOptions::config)
       .def_rw("steps", &CompressOptions::steps, nb::arg().none())

@@ -108,6 +108,8 @@ class CompressOptions:
     eval_samples: int
     seed: int
     runtime: str
+    mtp: bool
+    keep_quantized: bool
     expert_tokens: str
     config: str
     steps: int | None

@@ -181,6 +181,8 @@ def oneshot(
     save_compressed: bool = True,
     adapter: StrPath = "",
     fit: int | str = "",
+    mtp: bool = False,
+    keep_quantized: bool = False,
     runtime: str = "",
     seed: int = 0,
     eval_samples: int = 8,
@@ -244,6 +246,7 @@ def oneshot(
     options.seq_len, options.seed, options.eval_samples = max_seq_length, seed, eval_samples
     options.steps, options.config, options.teacher = steps, os.fspath(config), os.fspath(teacher)
     options.max_kl, options.overwrite = max_kl, True
+    options.mtp, options.keep_quantized = mtp, keep_quantized
     # No runtime has to load a checkpoint that is written only to be dequantized.
     options.runtime = runtime or ("" if save_compressed or output_dir is None else "none")
     if moe_calibrate_all_experts is not None:

@@ -218,6 +218,8 @@ TEST_P(Kernels, ElementwiseLayersAgree) {
                                                        {Activation::kClamp, 0.5, 1},
                                                        {Activation::kCappedSwish, 1},
                                                        {Activation::kCappedSilu, 1},
+                                                       {Activation::kSiluOfCapped, 1},
+                                                       {Activation::kSignedRoot, 0.1F},
                                                        Activation::kReluSquared,
                                                        Activation::kSoftplus,
                                                        Activation::kExp}) {
@@ -316,6 +318,23 @@ TEST_P(Kernels, ConvolutionAgrees) {
   for (const Tensor& bias : {Tensor(), strided_normal(1, 37, 3)}) {
     EXPECT_TRUE(agree([&](Backend& backend) {
       return ops::convolve(backend, strided_normal(9, 37, 1), strided_normal(4, 37, 2), bias);
+    }));
+  }
+}
+
+TEST_P(Kernels, OperationsOnRunsAgree) {
+  for (const int64_t width : {1, 5, 37, 1100}) {
+    const Tensor x = strided_normal(7, 3 * width, 1);
+    const Tensor y = strided_normal(7, 2 * width, 2);
+    const Tensor weights = strided_normal(7, 6, 3);
+    for (const bool transposed : {false, true}) {
+      EXPECT_TRUE(agree(
+          [&](Backend& backend) { return ops::mix_runs(backend, width, weights, x, transposed); }));
+    }
+    EXPECT_TRUE(agree([&](Backend& backend) { return ops::dot_runs(backend, width, x, y); }));
+    // Without its maximum, the exponentials of such values would overflow.
+    EXPECT_TRUE(agree([&](Backend& backend) {
+      return ops::softmax_across_runs(backend, width, ops::shift(backend, x, 200));
     }));
   }
 }

@@ -101,6 +101,8 @@ TEST_P(Gradients, OfNormsActivationsAndRotations) {
                                                          {Activation::kClamp, 0.5, 1},
                                                          {Activation::kCappedSwish, 1},
                                                          {Activation::kCappedSilu, 1},
+                                                         {Activation::kSiluOfCapped, 1},
+                                                         {Activation::kSignedRoot, 0.1F},
                                                          Activation::kReluSquared}) {
     expect_alike({copy_of(y)}, [&](TrainingBackend& b, const auto& out) {
       b.activate_gradient(kinked, x, {}, x, out[0], {});
@@ -148,6 +150,22 @@ TEST_P(Gradients, OfAttentionToChosenKeys) {
     return ops::attention(compute, {4, 2, 6, 0.4F}, x.slice_columns(0, 24),
                           std::array{span(3, {}), span(6, chosen)});
   });
+}
+
+TEST_P(Gradients, OfOperationsOnRuns) {
+  const Tensor x = random_normal({4, 15}, 1);
+  const Tensor y = random_normal({4, 10}, 2);
+  const Tensor weights = random_normal({4, 6}, 3);
+  for (const bool transposed : {false, true}) {
+    expect_gradients({weights, x}, [&](ComputeContext compute) {
+      return ops::mix_runs(compute, 5, weights, x, transposed);
+    });
+  }
+  expect_gradients({x, y}, [&](ComputeContext compute) { return ops::dot_runs(compute, 5, x, y); });
+  expect_gradients({x},
+                   [&](ComputeContext compute) { return ops::softmax_across_runs(compute, 5, x); });
+  expect_gradients(
+      {x}, [&](ComputeContext compute) { return ops::divide_by_sum_of_runs(compute, 5, x, 10); });
 }
 
 TEST_P(Gradients, OfConvolution) {

@@ -130,6 +130,13 @@ VALUES = {
     "num_attention_heads_per_layer": [[4, 2]],
     "num_kv_shared_layers": [0, 1],
     "sliding_window_size": [5],
+    "compress_rates": [{"compressed_sparse_attention": 2, "heavily_compressed_attention": 9}],
+    "compress_ratios": [[4, 0, 128]],
+    "hc_eps": [0.1],
+    "num_hash_layers": [0, 2],
+    "output_gate_type": ["silu"],
+    "ple_layer_ids": [[]],
+    "scoring_func": ["sigmoid", "softmax"],
     "vision_feature_layer": [-1, [0, 1]],
     "vision_feature_select_strategy": ["full"],
     "deepstack_visual_indexes": [[1]],
@@ -177,17 +184,21 @@ SIZES = set(
     residual_multiplier rotary_dim router_scaling_factor scale_factor
     shared_expert_intermediate_size shared_intermediate_size spatial_merge_size ssm_state_size
     temporal_patch_size top_k_experts v_head_dim vision_output_dim vocab_size
-    vocab_size_per_layer_input window_size word_embed_proj_dim
+    vocab_size_per_layer_input window_size word_embed_proj_dim compress_rate_csa compress_rate_hca
+    compress_rope_theta hc_count hc_lowrank hc_magnitude hc_mult hc_sinkhorn_iters heads_per_ngram
+    indexer_budget indexer_compress_ratio indexer_head_dim indexer_kv_heads indexer_n_heads
+    make_ngram_vocab_size_divisible_by ngram_size ngram_vocab_size_base o_groups o_lora_rank
+    ple_conv_kernel_size ple_embed_dim
     """.split()  # noqa: SIM905
 )
 # These serve training, generation, video or other heads, or are metadata or derived values.
 NO_EFFECT = re.compile(
-    r""".*(dropout|pdrop|token_id|token_index)|(output|summary|init|initializer)_.*|_attn_impl.*
+    r""".*(dropout|pdrop|token_id|token_index)|(summary|init|initializer)_.*|output_(?!gate).*|_attn_impl.*
     |architectures|attn_impl|chunk_size_feed_forward|dtype|id2label|image_seq_length|label2id
     |is_encoder_decoder|layerdrop|model_type|num_labels|problem_type|projection_(dim|size)
     |return_dict|router_aux_loss_coef|transformers_version|use_cache|logit_scale_init_value
     |max_aspect_ratio_id|qk_head_dim|index_group_size|tokens_per_second|torch_dtype
-    |_is_quantized|(text|vision)_config_dict
+    |_is_quantized|learnable_sink_init|seed|split_ngram_parts|number_of_conv_states|(text|vision)_config_dict
     |(time_step|mamba_dt)_(min|max|floor|init_floor)|mamba_(dt_limit|ssm_cache_dtype)|mtp_.*
     |moe_shared_expert_overlap|num_logits_to_keep|rescale_prenorm_residual|use_mamba_kernels
     # These are read by towers that Burnish does not run.
@@ -292,11 +303,13 @@ DERIVED = {
     "num_local_experts": {"num_experts"},
     "n_routed_experts": {"num_experts", "num_local_experts"},
     "layer_types": {"num_hidden_layers", "max_window_layers", "use_sliding_window"}
-    | {"sliding_window_pattern", "full_attention_interval", "no_rope_layer_interval"},
+    | {"sliding_window_pattern", "full_attention_interval", "no_rope_layer_interval"}
+    | {"compress_ratios"},
     "no_rope_layers": {"num_hidden_layers", "no_rope_layer_interval"},
     "rope_parameters": {"rope_theta", "rope_local_base_freq", "rotary_emb_base", "rotary_pct"}
     | {"partial_rotary_factor"},
-    "mlp_layer_types": {"num_hidden_layers", "first_k_dense_replace", "moe_layer_freq"},
+    "mlp_layer_types": {"num_hidden_layers", "first_k_dense_replace", "moe_layer_freq"}
+    | {"num_hash_layers"},
     "moe_layers": {"interleave_moe_layer_step"},
     "indexer_types": {"index_topk_pattern", "index_topk_freq", "index_skip_topk_offset"},
     "layers_block_type": {"hybrid_override_pattern"},
@@ -383,7 +396,9 @@ class Sweep:
         return model(**self.inputs, use_cache=False).logits[0]
 
     def save(self, model, settings):
-        shapes = tuple((name, x.shape) for name, x in self.weights_of(model))
+        shapes = tuple(
+            (name, x.shape) for name, x in [*model.named_parameters(), *model.named_buffers()]
+        )
         if shapes not in self.saved:
             self.saved[shapes] = self.root / f"weights-{len(self.saved)}"
             model.save_pretrained(self.saved[shapes])

@@ -8,11 +8,16 @@ import peers
 import torch
 import transformers
 from safetensors.torch import save_file
+from transformers.models.deepseek_v3 import modeling_deepseek_v3
+from transformers.models.hy_v4 import modeling_hy_v4
 
 # transformers has this class, but lists it only as a part of a multimodal model.
 transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.setdefault(
     "mistral4", "Mistral4ForCausalLM"
 )
+
+# Hunyuan V4's RoPE is interleaved, as in vLLM and in later releases of transformers.
+modeling_hy_v4.apply_rotary_pos_emb = modeling_deepseek_v3.apply_rotary_pos_emb_interleave
 
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 64}
 SHARED_EXPERT = {"num_experts": 6, "shared_expert_intermediate_size": 128, **EXPERTS}
@@ -45,19 +50,41 @@ GEMMA4_SMALL |= {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "interm
 GEMMA4_MOE = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 2}
 GEMMA4_MOE |= {"moe_intermediate_size": 64, "hidden_size_per_layer_input": 32}
 GEMMA4_MOE |= {"vocab_size_per_layer_input": 260, **GEMMA4_LARGE}
+STREAMS = {"hc_mult": 3, "hc_eps": 0.01, "swiglu_limit": 1.0}
+COMPRESSED = ["sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"]
+DEEPSEEK_V4 = STREAMS | EXPERTS | INDEXER | {"index_topk": 6, "hc_sinkhorn_iters": 3}
+DEEPSEEK_V4 |= {"num_hidden_layers": 3, "layer_types": COMPRESSED, "sliding_window": 10}
+DEEPSEEK_V4 |= {"compress_rates": dict(zip(COMPRESSED[1:], (4, 7), strict=True))}
+DEEPSEEK_V4 |= {"mlp_layer_types": ["hash_moe", "moe", "moe"], "n_routed_experts": 6}
+DEEPSEEK_V4 |= {"num_key_value_heads": 1, "head_dim": 32, "partial_rotary_factor": 0.25}
+DEEPSEEK_V4 |= {"q_lora_rank": 64, "o_groups": 2, "o_lora_rank": 32, "intermediate_size": 64}
+DEEPSEEK_V4 |= {"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}
+DEEPSEEK_V4["rope_parameters"]["original_max_position_embeddings"] = 32
+MLA = {key: value for key, value in LATENT.items() if "first" not in key}
+GLM5_NEXT = MLA | INDEXER | STREAMS | {"qk_rope_head_dim": 0, "index_kpool": 4}
+GLM5_NEXT |= {"linear_head_dim": 32, "linear_num_heads": 4, "num_hidden_layers": 3}
+GLM5_NEXT |= {"layer_types": ["linear_attention", "indexed_attention", "indexed_attention"]}
+GLM5_NEXT |= {"indexer_types": ["full", "full", "shared"]}
+GLM5_NEXT |= {"mlp_layer_types": ["dense", "sparse", "dense"]}
+QWEN4 = HYBRID | SHARED_EXPERT | {"hc_count": 3, "hc_lowrank": 32, "output_gate_type": "sigmoid"}
+QWEN4 |= {"indexer_n_heads": 16, "indexer_kv_heads": 1, "indexer_head_dim": 16}
+QWEN4 |= {"indexer_budget": 24, "indexer_compress_ratio": 4, "partial_rotary_factor": 0.25}
+QWEN4 |= {"ple_layer_ids": [1], "heads_per_ngram": 2, "ple_embed_dim": 64, "eos_token_id": 101}
+QWEN4 |= {"ngram_vocab_size_base": 100, "split_ngram_parts": 3}
 
 USUAL = {
     "bloom": {},
     "deepseek_v2": {**LATENT, "topk_method": "group_limited_greedy", "routed_scaling_factor": 2.0},
     "deepseek_v3": {**LATENT, "rope_parameters": YARN},
     "deepseek_v32": LATENT | INDEXER,
+    "deepseek_v4": DEEPSEEK_V4,
     "falcon": {"new_decoder_architecture": True, "num_kv_heads": 2},
     "gemma2": {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 2.0},
     "gemma3_text": GEMMA,
     "gemma4_text": GEMMA4_SMALL,
     "gemma4_unified_text": GEMMA4_LARGE,
     "glm4_moe": {**GROUPS, "use_qk_norm": True, "attention_bias": True, "head_dim": 32},
-    "glm4_moe_lite": {key: value for key, value in LATENT.items() if "first" not in key},
+    "glm4_moe_lite": MLA,
     "glm_moe_dsa": LATENT | INDEXER | {"indexer_types": ["full", "shared"]},
     "gpt2": {},
     "gpt_bigcode": {},
@@ -73,6 +100,7 @@ USUAL = {
     | {"mamba_n_heads": 8, "mamba_n_groups": 2, "mamba_d_state": 12, "mamba_chunk_size": 16}
     | {"shared_intermediate_size": 128},
     "hy_v3": {"num_experts": 6, "router_scaling_factor": 0.7, "head_dim": 32, **EXPERTS},
+    "hy_v4": MLA | INDEXER | STREAMS | {"indexer_types": ["full", "shared"], "hc_magnitude": 1.5},
     "kimi_linear": {"num_key_value_heads": 4, "kv_lora_rank": 64, "v_head_dim": 16, **EXPERTS}
     | {"qk_nope_head_dim": 24, "qk_rope_head_dim": 8, "num_local_experts": 6, "pad_token_id": 0}
     | {"linear_head_dim": 32, "linear_num_heads": 4, "layer_types": HYBRID["layer_types"]},
@@ -110,6 +138,7 @@ USUAL = {
     "qwen3_5_text": HYBRID,
     "qwen3_moe": {"num_experts": 6, "norm_topk_prob": True, **EXPERTS},
     "qwen3_next": HYBRID | SHARED_EXPERT,
+    "qwen4_exp_text": QWEN4,
     "smollm3": {"no_rope_layer_interval": 2, "pad_token_id": 0}
     | {"use_sliding_window": True, "sliding_window": 16},
 }
@@ -124,6 +153,18 @@ WRAPPED = {
     "glm4v_moe": (
         GROUPS | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3]}},
         {"vision_config": TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": 128}},
+    ),
+    "glm5_next": (
+        GLM5_NEXT,
+        {
+            "vision_config": TOWER
+            | {
+                "depth": 1,
+                "num_heads": 2,
+                "out_hidden_size": 128,
+                "projection_intermediate_size": 32,
+            }
+        },
     ),
     "internvl": ({"model_type": "qwen3", "head_dim": 32}, {"vision_config": TOWER}),
     "kimi_k25": (LATENT, {"vision_config": TOWER, "projection_hidden_size": 32}),
@@ -144,6 +185,10 @@ WRAPPED = {
     "muse_glimmer": (
         LOCAL | {"head_dim": 32, "final_logit_softcapping": 1.0},
         {"vision_config": TOWER, "projector_hidden_size": 32, "out_hidden_size": 128},
+    ),
+    "qwen4_exp": (
+        QWEN4 | {"ple_layer_ids": [], "output_gate_type": None},
+        {"vision_config": TOWER | {"depth": 1, "num_heads": 2, "out_hidden_size": 128}},
     ),
     "step3p7": (
         LOCAL
@@ -169,6 +214,8 @@ def tiny_of(family, **settings):
         model = peers.tiny_model(family, **copy.deepcopy(USUAL.get(family, {}) | settings))
     model.set_attn_implementation("eager")  # The others leave out soft caps.
     for name, buffer in model.named_buffers():
+        if name.endswith("tid2eid"):
+            buffer.copy_(torch.rand(len(buffer), 6).argsort()[:, : buffer.shape[1]])
         for suffix, mean in BUFFERS.items():
             if name.endswith(suffix):
                 buffer.normal_(mean, 0.1)

@@ -78,6 +78,8 @@ def test_logits_equal_transformers(model_type, settings, out, tmp_path):
         ),
         ("gemma4_text", GEMMA4_MOE | {"num_hidden_layers": 2, "num_kv_shared_layers": 0}),
         ("granitemoehybrid", {"num_local_experts": 0, "position_embedding_type": "rope"}),
+        ("deepseek_v4", {"scoring_func": "sigmoid", "hc_sinkhorn_iters": 20, "index_topk": 64}),
+        ("glm5_next", {"linear_lower_bound": None}),
         ("laguna", {"gating": "per-element"}),
         ("nemotron_h", {"moe_latent_size": None, "use_bias": True}),
         ("gpt_bigcode", {"multi_query": False}),
@@ -95,14 +97,14 @@ def test_each_family_equals_transformers_on_any_ranks(family, settings, out, tmp
         peers.assert_same_logits(out, ROWS, tmp_path, model, ranks=ranks)
 
 
-@pytest.mark.parametrize("family", [*USUAL, "gemma4", "muse_glimmer", "step3p7"])
+@pytest.mark.parametrize("family", [*USUAL, "gemma4", "glm5_next", "muse_glimmer", "step3p7"])
 def test_each_family_is_smoothed_without_change_and_calibrates(family, ids, out, tmp_path):
     model = tiny_of(family)
     model.save_pretrained(tmp_path / "source")
     command = ["compress", tmp_path / "source", "-o", out, "--overwrite", "--dataset", ids]
-    # OLMo has no norm before its layers, so only AWQ finds a place to smooth.
+    # OLMo and Qwen4 have no norm before their layers, so only AWQ finds a place to smooth.
     smoothing = ["--recipe", peers.recipe_text(SmoothQuantModifier={})]
-    if family.startswith("olmo"):
+    if family.startswith(("olmo", "qwen4")):
         assert_refused(*command, *smoothing, naming=["no layer to smooth"])
     else:
         burnish(*command, *smoothing)
@@ -173,7 +175,7 @@ FULL_SIZE = """
     deepseek_v3 deepseek_v32 gemma2 gemma4_text gemma4_unified_text glm4_moe_lite glm_moe_dsa
     granite granitemoe granitemoehybrid hy_v3 kimi_linear laguna llama llama4_text mimo_v2_flash
     minimax_m2 minimax_m3_vl_text ministral3 mistral4 mixtral nemotron_h olmo2 olmo3 qwen3_moe
-    gpt_oss qwen3_next
+    gpt_oss qwen3_next deepseek_v4 hy_v4
 """
 CONFIGS = {
     name: transformers.AutoConfig.for_model(name).to_dict() for name in FULL_SIZE.split()
@@ -198,13 +200,15 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
         )
         model = kind.from_config(config)
     tensors = dict(model.named_parameters())
-    tensors |= {name: x for name, x in model.named_buffers() if name.endswith(tuple(BUFFERS))}
+    tensors |= {
+        name: x for name, x in model.named_buffers() if name.endswith((*BUFFERS, "tid2eid"))
+    }
     header, end = {}, 0
     for name, x in tensors.items():
         header[name] = {
-            "dtype": "BF16",
+            "dtype": "BF16" if x.is_floating_point() else "I64",
             "shape": list(x.shape),
-            "data_offsets": [end, end := end + 2 * x.numel()],
+            "data_offsets": [end, end := end + (2 if x.is_floating_point() else 8) * x.numel()],
         }
     text = json.dumps(header).encode()
     with (out / "model.safetensors").open("wb") as file:

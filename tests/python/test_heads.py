@@ -10,7 +10,7 @@ import vision
 from compressed_tensors.utils.match import match_name
 from families import tiny_of
 from peers import recipe_text, tensors_of
-from product import assert_refused, burnish, burnish_json
+from product import assert_refused, burnish, burnish_json, write_ids
 from safetensors.torch import save_file
 
 BASE = transformers.AutoModel
@@ -85,7 +85,7 @@ def test_a_model_with_no_language_head_is_compressed_and_sound(family, kind, ids
     for data in ([], ["--dataset", ids, "--method", "gptq"]):
         result = burnish("compress", source, *flags, *data, "--json")
         assert "no language model head" in result.stderr
-        assert ("is not measured" in result.stderr) == bool(data)
+        assert bool(json.loads(result.stdout)["similarity"]) == bool(data)
         assert not json.loads(result.stdout).get("evaluation")
         assert error_of(out, model, kind) < 0.05
     before, after = tensors_of(source), tensors_of(out)
@@ -95,6 +95,38 @@ def test_a_model_with_no_language_head_is_compressed_and_sound(family, kind, ids
     for folder in (source, out):
         assert not faults_of(folder)
         assert ("no-head", "note") in findings_of(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "pooling"), [(CLASSIFIER, None), (TAGGER, None), (BASE, None), (BASE, "mean")]
+)
+@torch.no_grad()
+def test_the_similarity_is_that_of_the_results_in_transformers(kind, pooling, out, tmp_path):
+    model = saved_as(kind, "qwen3", source := tmp_path / "source", num_labels=5, pad_token_id=259)
+    if pooling:
+        (source / "1_Pooling").mkdir()
+        (source / "1_Pooling" / "config.json").write_text('{"pooling_mode_mean_tokens": true}')
+    ids = write_ids(tmp_path / "ids.jsonl", IDS.tolist())
+    flags = ["--scheme", "W3A16", "--dataset", ids, "--eval-samples", len(IDS), "--tp", 2]
+    flags += ["--method", "search", "--runtime", "none"]
+    measured = burnish_json("compress", source, "-o", out, *flags)["similarity"]
+    burnish("convert", out, "-o", tmp_path / "dense", "--to", "dense")
+    models = model, kind.from_pretrained(tmp_path / "dense").eval()
+
+    states = [each.base_model(input_ids=IDS)[0] for each in models]
+    embeddings = [x.mean(1) if pooling else x[:, -1] for x in states]
+    cosine = torch.cosine_similarity(*embeddings).mean().item()
+    assert measured["rows"] == len(IDS)
+    assert 1 - measured["embedding_cosine"] == pytest.approx(1 - cosine, rel=0.01)
+    assert "Cosine" in next(out.glob("*.html")).read_text()
+    if kind is BASE:
+        assert measured["score_error"] is None
+        return
+    before, after = (each(input_ids=IDS).logits for each in models)
+    error = ((after - before).norm() / before.norm()).item()
+    assert measured["score_error"] == pytest.approx(error, rel=0.01)
+    agreement = (after.argmax(-1) == before.argmax(-1)).float().mean().item()
+    assert measured["label_agreement"] == pytest.approx(agreement, abs=0.003)
 
 
 @pytest.fixture

@@ -18,6 +18,8 @@ FAMILIES = [
     "glm_moe_dsa",  # An indexer whose choice the next block reuses.
     "llama4_text",  # Chunked attention, and weighted inputs of experts.
     "olmo2",  # No norm before any layer.
+    "deepseek_v4",  # Hyper-connections, compressed keys and hash routing.
+    "qwen4_exp_text",  # Gated residual streams and n-gram embeddings.
 ]
 # The short samples make whole batches in which attention is not yet sparse.
 ROWS = peers.random_rows([96, 64] * 16 + [16] * 72)
@@ -66,6 +68,13 @@ def test_reap_writes_a_model_that_transformers_runs_alike(family, ids, out, tmp_
     smaller = peers.load(out, type(model))
     smaller.set_attn_implementation("eager")
     peers.assert_same_logits(out, UNSEEN, tmp_path, smaller)
+
+
+def test_reap_does_not_drop_experts_that_a_hash_table_names(ids, out, tmp_path):
+    tiny_of("deepseek_v4").save_pretrained(tmp_path / "source")
+    recipe = recipe_text(REAPPruningModifier={"sparsity": 0.34})
+    command = ["compress", tmp_path / "source", "-o", out, "--recipe", recipe, "--dataset", ids]
+    assert_refused(*command, naming=["tid2eid"])
 
 
 @pytest.mark.parametrize("family", ["granite", "granitemoe", "glm4_moe", "llama4_text", "hy_v3"])

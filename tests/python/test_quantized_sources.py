@@ -165,7 +165,8 @@ def test_deepseek_v4_has_fp8_blocks_and_fp4_experts(out, tmp_path):
         expected[f"layers.0.{name}.weight"] = by_transformers(weight, scale, torch.bfloat16)
     section = {"quant_method": "fp8", "fmt": "e4m3", "scale_fmt": "ue8m0"}
     section |= {"activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-    config = {"model_type": "deepseek_v4", "expert_dtype": "fp4", "dtype": "bfloat16"}
+    # These few layers are no whole model, so the type is one that has no family.
+    config = {"model_type": "deepseek_v41", "expert_dtype": "fp4", "dtype": "bfloat16"}
     source = write_checkpoint(tmp_path / "source", tensors, section, **config)
     assert_read_as(source, expected)
 

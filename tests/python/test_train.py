@@ -65,7 +65,7 @@ def by_expert(family, name, tensor):
         ("qwen2", {}),
         ("qwen3", {"head_dim": 48}),
         *((name, {}) for name in USUAL if name not in ("llama", "gpt2")),
-        *((name, {}) for name in ("gemma4", "muse_glimmer", "step3p7")),
+        *((name, {}) for name in ("gemma4", "glm5_next", "muse_glimmer", "step3p7")),
         ("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 64}),
         ("mpt", {"attn_config": {"clip_qkv": 1.0}}),
         ("gpt2", {}),
@@ -89,7 +89,7 @@ def test_gradients_equal_pytorchs(family, settings, out, tmp_path):
     model.save_pretrained(tmp_path / "expected")
     theirs = {}
     for name, gradient in tensors_of(tmp_path / "expected").items():
-        if not re.search("vis|projector", name):
+        if gradient.is_floating_point() and not re.search("vis|projector", name):
             theirs |= by_expert(family, name, gradient)
     assert ours.keys() == theirs.keys()
     for name, gradient in theirs.items():

@@ -26,10 +26,13 @@ struct Activation {
     kRelu,
     kIdentity,
     kSigmoid,
-    kSoftCap,      // limit * tanh(x / limit).
-    kClamp,        // clamp(x, -limit, limit) + shift.
-    kCappedSwish,  // g * sigmoid(kSwishGain * g), with g = min(x, limit).
-    kCappedSilu,   // min(silu(x), limit).
+    kSoftCap,       // limit * tanh(x / limit).
+    kClamp,         // clamp(x, -limit, limit) + shift.
+    kCappedSwish,   // g * sigmoid(kSwishGain * g), with g = min(x, limit).
+    kCappedSilu,    // min(silu(x), limit).
+    kSiluOfCapped,  // silu(min(x, limit)).
+    kReciprocal,    // 1 / (x + shift).
+    kSignedRoot,    // sign(x) * sqrt(max(|x|, limit)).
     kReluSquared,
     kSoftplus,
     kExp,  // 0 below kMinExponent, which avoids subnormals, and constant above kMaxExponent.
@@ -53,6 +56,8 @@ struct RotaryShape {
   int64_t start = 0;         // The index in the head of the first rotated value.
   bool interleaved = false;  // Pair i is (2i, 2i + 1), and not (i, i + d/2).
 };
+
+enum class Reduction { kSum, kMax };
 
 /// The precision to which the operands of matrix products may be rounded, from finest to coarsest.
 /// Tensors and sums are F32 under every type. A back end may always be more exact than it is asked
@@ -381,6 +386,18 @@ class Backend {
   /// may be undefined.
   virtual void convolve(const Tensor& x, const Tensor& taps, const Tensor& bias,
                         const Tensor& out) = 0;
+
+  // These treat each row as a small matrix, whose own rows are runs of `width` values.
+
+  /// out = weights x, for each row. A row of `weights` is [runs of out, runs of x], or the reverse
+  /// if it is `transposed`.
+  virtual void mix_runs(int64_t width, const Tensor& weights, bool transposed, const Tensor& x,
+                        const Tensor& out) = 0;
+  /// out = a b^T, for each row.
+  virtual void dot_runs(int64_t width, const Tensor& a, const Tensor& b, const Tensor& out) = 0;
+  /// Sets every run of `out` to the elementwise sum or maximum of the runs of `x`.
+  virtual void reduce_runs(int64_t width, Reduction reduction, const Tensor& x,
+                           const Tensor& out) = 0;
 
   // Logits.
 

@@ -132,6 +132,14 @@ Checks layers(const Problem& p) {
        [&](Backend& b, Out out) {
          b.convolve(p.x, p.y.slice_rows(0, 2), p.y.slice_rows(0, 1), out);
        }},
+      {"mix_runs", kFloat, corner(p.x, 2, 16),
+       [&](Backend& b, Out out) {
+         b.mix_runs(8, corner(p.y, 2, 4), true, corner(p.x, 2, 16), out);
+       }},
+      {"dot_runs", kFloat, corner(p.x, 2, 4),
+       [&](Backend& b, Out out) { b.dot_runs(8, corner(p.y, 2, 16), corner(p.x, 2, 16), out); }},
+      {"reduce_runs", kFloat, corner(p.x, 2, 16),
+       [&](Backend& b, Out out) { b.reduce_runs(8, Reduction::kSum, corner(p.x, 2, 16), out); }},
       {"recurrence", kFloat, corner(p.x, 2, 8),
        [&](Backend& b, Out out) {
          const Tensor state = b.empty(DType::kF32, {8, 4});

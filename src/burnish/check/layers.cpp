@@ -139,7 +139,8 @@ void audit_layers(const Source& source, const LayerIndex& layer_index, Findings&
     } else if (layer->role == Role::kTower) {
       findings.add(
           rules::kQuantizedTower, layer->stored_name,
-          "{}: {} is quantized. Runtimes keep some models' vision towers and projectors dense.",
+          "{}: {} is quantized. In some models, runtimes keep vision towers, projectors and "
+          "other auxiliary layers dense.",
           place, layer->name);
     }
   }

@@ -80,7 +80,11 @@ FlagGroups flags_of(CompressOptions& options) {
             {"--group-size", &options.group_size,
              "Input channels that share a scale; -1 for one scale per output channel\n"
              "[the largest of 128, 64 and 32 that divides every layer]"},
-            {"--ignore", &options.ignore, "Keep a layer dense: its name, or re:PATTERN"}}},
+            {"--ignore", &options.ignore, "Keep a layer dense: its name, or re:PATTERN"},
+            {"--keep-quantized", &options.keep_quantized,
+             "Layers that the source has quantized and this job does not keep their\n"
+             "codes and scales, and are not made dense"},
+            {"--mtp", &options.mtp, "Also quantize the multi-token prediction layer"}}},
           {"Sparsity",
            {{"--sparsity", &options.sparsity,
              "Prune before quantizing: a fraction of zeros such as 0.5, or a pattern\nsuch as 2:4"},

@@ -12,6 +12,7 @@
 #include "data/vocabulary.h"
 #include "model/families/family.h"
 #include "model/sublayers/experts.h"
+#include "pipeline/calibration/output_similarity.h"
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/pipeline.h"
 #include "pipeline/resume/migration.h"
@@ -42,7 +43,7 @@ Json settings_of(const Job& job, const CompressResult& result, const CompressOpt
 
 // Throws InputError if the job has to run the model and no family describes it.
 void require_family(const Source& source, const Recipe& recipe, const CompressOptions& options) {
-  if (source.model || (!recipe.needs_family() && options.dataset.empty())) return;
+  if (source.model || (!recipe.needs_family() && !options.mtp && options.dataset.empty())) return;
   throw InputError(
       "{} Any model can be compressed without data, as by `burnish compress {} -o OUT --scheme "
       "FP8_DYNAMIC` with no --dataset, or pruned by magnitude.",
@@ -119,7 +120,7 @@ class Compression {
       if (output) throw;
       job_.log.warn("{}", error.what());
     }
-    const std::vector<int64_t> lengths = data.given_lengths();
+    const std::vector<int64_t>& lengths = data.given_lengths();
     const auto add_estimates = [&, peak = estimate.peak_memory(),
                                 spilled = estimate.spilled_bytes()] {
       result_.calibration_rows = std::ssize(lengths);
@@ -159,7 +160,7 @@ class Compression {
     };
     if (!pipeline_.data_needs().calibrates || !std::ranges::all_of(pipeline_.steps(), suits))
       return false;
-    const std::vector<int64_t> lengths = data.given_lengths();
+    const std::vector<int64_t>& lengths = data.given_lengths();
     const int64_t tokens = std::reduce(lengths.begin(), lengths.end());
     return std::ranges::any_of(source_.model->spec().blocks, [&](const BlockSpec& block) {
       const auto* experts = block.find<ExpertsSpec>();
@@ -192,14 +193,17 @@ class Compression {
         {"--seed", std::to_string(options_.seed)},
         {"how integer codes are packed", recipe_.packs_for_vllm ? Json("words") : Json()},
         {"--expert-tokens", expert_tokens_identity(data)}};
+    for (const auto& [flag, given] :
+         {std::pair{"--mtp", options_.mtp}, {"--keep-quantized", options_.keep_quantized}})
+      members.emplace_back(flag, given ? Json(true) : Json());
     for (const StepSummary& step : pipeline_.steps())
       members.insert(members.end(), step.identity.begin(), step.identity.end());
     return members;
   }
 
-  // Throws if the model is ruined. The scores are empty if there are no evaluation samples.
+  // Throws if the model is ruined. The scores are empty without evaluation samples or logits.
   Scores measure_quality(const Source& written) {
-    if (samples_.evaluation.empty()) return {};
+    if (samples_.evaluation.empty() || !source_.model->spec().has_head) return {};
     Scores scores = score_samples(job_, *written.model, &*source_.model, samples_.evaluation);
     Changes changes{.sparsity = result_.pruned_layers > 0 ? result_.sparsity : 0,
                     .trained = recipe_.trains(),
@@ -228,9 +232,12 @@ class Compression {
     add_measurements(job_.ranks, job_.journal.state(), result_);
     if (!job_.experts_see_all_tokens && result_.expert_tokens.empty())
       job_.log.note("--expert-tokens had no effect: this job calibrates no experts.");
+    if (has_held_out_samples_ && !source_.model->spec().has_head)
+      result_.similarity =
+          compare_outputs(job_, *written.model, *source_.model, samples_.evaluation);
     Json::Members findings = members_of(result_);
     findings.emplace_back("modules", json_of(result_.modules));
-    if (const Scores scores = measure_quality(written); has_held_out_samples_) {
+    if (const Scores scores = measure_quality(written); has_held_out_samples_ && scores.kl) {
       result_.evaluation = scores;
       findings.emplace_back("evaluation", json_of(scores));
       if (source_.model->spec().tower && !scores.image_kl)

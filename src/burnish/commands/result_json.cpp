@@ -10,6 +10,14 @@ Json evaluation_of(const std::optional<Evaluation>& result) {
   return result ? Json::object(members_of(*result)) : Json();
 }
 
+Json similarity_of(const std::optional<OutputSimilarity>& result) {
+  if (!result) return {};
+  return Json::object({{"rows", result->rows},
+                       {"embedding_cosine", result->embedding_cosine},
+                       {"score_error", json_of(result->score_error)},
+                       {"label_agreement", json_of(result->label_agreement)}});
+}
+
 }  // namespace
 
 Json::Members members_of(const Evaluation& result) {
@@ -45,6 +53,7 @@ Json::Members members_of(const CompressResult& result) {
           {"calibration_rows", result.calibration_rows},
           {"calibration_tokens", result.calibration_tokens},
           {"evaluation", evaluation_of(result.evaluation)},
+          {"similarity", similarity_of(result.similarity)},
           {"expert_tokens", Json::object(expert_tokens)},
           {"pruned_layers", result.pruned_layers},
           {"sparsity", result.sparsity},

@@ -115,8 +115,9 @@ void require_usable(const Scores& scores, const Changes& changes, const std::str
 
 void require_measurement(std::optional<double> max_kl, const Source& source,
                          bool has_held_out_samples) {
-  if (!max_kl || !std::isfinite(*max_kl) || has_held_out_samples) return;
+  if (!max_kl || !std::isfinite(*max_kl)) return;
   if (source.model) source.model->require_head("--max-kl", "Leave out --max-kl.");
+  if (has_held_out_samples) return;
   throw InputError(
       "--max-kl needs samples to measure on, and this job has none. Give a --dataset that has "
       "more samples than --samples.");

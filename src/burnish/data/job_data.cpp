@@ -21,13 +21,8 @@ void DataOptions::check() const {
 JobData::JobData(Context& context, Companion& companion, const std::optional<Model>& model,
                  DataNeeds needs, DataOptions options)
     : needs_(needs), options_(std::move(options)) {
-  if (model && !model->spec().has_head) {
-    if (options_.dataset == kSelf || (options_.dataset.empty() && needs.calibrates))
-      model->require_head("Self-generated data", "Give a --dataset of text or token ids.");
-    if (!options_.dataset.empty() && std::exchange(options_.eval_samples, 0) > 0)
-      context.log.note(
-          "The result is not measured, because KL and perplexity need the head's logits.");
-  }
+  if (model && (options_.dataset == kSelf || (options_.dataset.empty() && needs.calibrates)))
+    model->require_head("Self-generated data", "Give a --dataset of text or token ids.");
   if (!needs.calibrates && !needs.trains) {
     if (options_.samples)
       context.log.note("--samples has no effect, since nothing in this job calibrates.");

@@ -70,8 +70,14 @@ std::string LayerIndex::unobserved_parts() const {
     if (layer->is_observed() || layer->role == Role::kEmbedding) continue;
     const std::string path = layer->name.substr(layer->name.starts_with("model.") ? 6 : 0);
     const std::string part = path.substr(0, path.find('.'));
-    const bool apart = part != "layers" && part != "decoder";
-    selectors.insert(apart ? fmt::format("'re:(.*[.])?{}'", part) : layer->name);
+    const bool apart = part != "layers" && part != "decoder" && part != "language_model";
+    if (apart) {
+      selectors.insert(fmt::format("'re:(.*[.])?{}'", part));
+    } else if (layer->role == Role::kTower) {
+      selectors.insert(fmt::format("'re:.*[.]{}$'", path.substr(path.rfind('.') + 1)));
+    } else {
+      selectors.insert(layer->name);
+    }
   }
   return fmt::format("[{}]", fmt::join(selectors, ", "));
 }

@@ -41,7 +41,7 @@ int64_t slabs(const Slice& matrix, int64_t unit) {
 int64_t hidden(const DecoderSpec& model, const std::vector<int64_t>& lengths, int64_t copies) {
   const int64_t tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
   const int64_t shared = sum_over(model.shared_tensors(), &NamedWidths::value_type::second);
-  return kFloat * tokens * (copies * (model.width + shared) + model.rotation_width());
+  return kFloat * tokens * (copies * (model.residual_width() + shared) + model.rotation_width());
 }
 
 int64_t batch_tokens(WorkSizes sizes, const std::vector<int64_t>& lengths) {

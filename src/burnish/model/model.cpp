@@ -150,6 +150,8 @@ Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const 
                    batch.hidden.slice_rows(rows.begin, rows.end));
     });
   }
+  if (spec_.streams > 1)
+    batch.hidden = ops::join_columns(compute, std::vector(spec_.streams, batch.hidden));
   if (!spec_.ropes.empty()) batch.rotation = tabulate_rotation(backend, spec_, batch);
   return batch;
 }
@@ -181,6 +183,7 @@ Head Model::load_head(Backend& backend) const {
 FinalLayers Model::load_final_layers(Backend& backend) const {
   FinalLayers layers{parameters_.norm(backend, spec_.final_norm)};
   if (spec_.narrowing) layers.narrowing = parameters_.linear(backend, *spec_.narrowing);
+  if (spec_.final_mixer) layers.mixer = spec_.final_mixer->load(backend, parameters_);
   return layers;
 }
 

@@ -42,6 +42,7 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
     require_embedding(*spec.position_embedding, {spec.first_position + spec.context, spec.width});
   if (const auto& extra = spec.per_layer_embedding)
     require_embedding(extra->table, {extra->vocabulary, extra->projection.outputs});
+  for (const auto& [table, shape] : spec.ngram_tables) require_embedding(table, shape);
   for (int64_t i = 0; i < spec.all_block_count(); ++i) require(spec.block(i));
   if (spec.tower) {
     for (const NormSpec& norm : spec.tower->norms) require(norm);
@@ -49,6 +50,8 @@ Parameters::Parameters(std::shared_ptr<const StoredWeights> weights, const Decod
   }
   for (const LinearSpec& linear : spec.outer_linears()) require(linear);
   for (const NormSpec& norm : spec.outer_norms()) require(norm);
+  for (const TensorInfo& tensor : spec.outer_tensors())
+    require({stored_name(tensor.name), tensor.dtype, tensor.shape});
   if (spec.has_head) require(spec.head);
   flaws.attempt(Flaw::kLayer, "transform_config", [&] { load_transforms(spec); });
   if (!spec.task_class.empty()) find_task_head();
@@ -180,6 +183,11 @@ void Parameters::require(const BlockSpec& spec) {
   for (const NormSpec& norm : outline.norms) require(norm);
   for (const TensorInfo& tensor : outline.tensors)
     require({stored_name(tensor.name), tensor.dtype, tensor.shape});
+  for (const TensorInfo& tensor : outline.integer_tensors) {
+    const StoredWeight* found = weights_->find(stored_name(tensor.name));
+    const bool is_narrow = found != nullptr && found->dtype == DType::kI32;
+    require({stored_name(tensor.name), is_narrow ? DType::kI32 : DType::kI64, tensor.shape});
+  }
   for (const StageOutline& stage : outline.stages) {
     if (!stage.spec.qkv) continue;
     for (const HeadKind kind : {kQueries, kKeys, kValues}) {
@@ -234,6 +242,21 @@ float Parameters::scalar(Backend& backend, const std::string& name) const {
   return *tensor(backend, name).host().row<float>(0);
 }
 
+std::vector<int64_t> Parameters::integers(const std::string& name, Interval range) const {
+  const Tensor stored = checkpoint().read(stored_name(name));
+  std::vector<int64_t> values(element_count(stored.shape()));
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] =
+        stored.dtype() == DType::kI32 ? stored.row<int32_t>(0)[i] : stored.row<int64_t>(0)[i];
+    if (!range.contains(values[i]))
+      throw InputError(
+          "{} holds {}, but the config allows only {} to {}. Check that the config "
+          "belongs to these weights.",
+          checkpoint().place_of(stored_name(name)), values[i], range.begin, range.end - 1);
+  }
+  return values;
+}
+
 Tensor Parameters::read(Backend& backend, const std::string& name) const {
   return checkpoint().fetch(backend, name, 0, checkpoint().at(name).shape);
 }
@@ -264,15 +287,18 @@ std::vector<HeldTensor> Parameters::list(const DecoderSpec& spec) const {
     add(name, false, transposed ? Shape{inputs, outputs} : Shape{outputs, inputs}, transposed);
     if (bias) add(name, true, {outputs});
   };
+  const auto add_tensor = [&](const TensorInfo& tensor) {
+    tensors.push_back({tensor.name, checkpoint().at(stored_name(tensor.name))});
+  };
   for (const std::string& table : spec.embeddings()) add(table, false, stored(table).shape);
   for (const BlockSpec& block : spec.blocks) {
     for (const LinearSpec& linear : block.linears()) add_linear(linear);
     for (const NormSpec& norm : block.norms()) add_norm(norm);
-    for (const TensorInfo& tensor : Outline(block).tensors)
-      tensors.push_back({tensor.name, checkpoint().at(stored_name(tensor.name))});
+    for (const TensorInfo& tensor : Outline(block).tensors) add_tensor(tensor);
   }
   for (const LinearSpec& linear : spec.outer_linears()) add_linear(linear);
   for (const NormSpec& norm : spec.outer_norms()) add_norm(norm);
+  for (const TensorInfo& tensor : spec.outer_tensors()) add_tensor(tensor);
   if (!spec.has_head) return tensors;
   if (!aliases_.contains(spec.head.name) && !repeats_embedding(spec)) {
     add_linear(spec.head);
@@ -311,7 +337,8 @@ Linear Parameters::linear(Backend& backend, const LinearSpec& spec) const {
   if (const Tensor weight = find_held(weight_name(spec.name)); weight.defined()) {
     // A model in memory has no ranks, so only a block's part of a shared layer has a cut.
     const Interval rows = spec.cut.rows.empty() ? Interval{0, spec.outputs} : spec.cut.rows[0];
-    return {spec.name, weight.slice_rows(rows.begin, rows.end), find_held(bias_name(spec.name))};
+    return {spec.name, weight.slice_rows(rows.begin, rows.end),
+            spec.bias ? find_held(bias_name(spec.name)) : Tensor()};
   }
   Linear result{.name = spec.name,
                 .before = transforms_.online(spec.name, Location::kInput),

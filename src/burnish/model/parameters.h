@@ -65,6 +65,8 @@ class Parameters {
   }
   /// Reads a tensor that holds a single value.
   float scalar(Backend& backend, const std::string& name) const;
+  /// Reads one of Outline::integer_tensors. Throws InputError if a value is outside `range`.
+  [[nodiscard]] std::vector<int64_t> integers(const std::string& name, Interval range) const;
   QkvHooks hooks(Backend& backend, const QkvSpec& spec) const;
   /// Reads only these rows of an embedding, as F32.
   Tensor embedding_rows(ComputeContext compute, const std::string& module,

@@ -28,12 +28,23 @@ NamedWidths DecoderSpec::shared_tensors() const {
 std::vector<std::string> DecoderSpec::embeddings() const {
   std::vector<std::string> names = present<std::string>({embedding, position_embedding});
   if (per_layer_embedding) names.push_back(per_layer_embedding->table);
+  for (const auto& table : ngram_tables) names.push_back(table.first);
   return names;
 }
 
 std::vector<LinearSpec> DecoderSpec::outer_linears() const {
   std::vector<LinearSpec> linears = present({widening, narrowing});
   if (per_layer_embedding) linears.push_back(per_layer_embedding->projection);
+  const auto add = [&](const std::vector<LinearSpec>& more) {
+    linears.insert(linears.end(), more.begin(), more.end());
+  };
+  for (const BlockSpec& block : blocks) {
+    for (const SublayerSpec& sublayer : block.sublayers) {
+      if (sublayer.hyper_connection) add(sublayer.hyper_connection->linears());
+      add(sublayer.kind->unobserved_linears());
+    }
+  }
+  if (final_mixer) add(final_mixer->linears());
   return linears;
 }
 

@@ -20,6 +20,7 @@ struct PerLayerEmbedding {
 struct DecoderSpec {
   int64_t vocabulary = 0;
   int64_t width = 0;
+  int64_t streams = 1;  // With hyper-connections, each token has several residual streams.
   int64_t context = 0;  // The longest sequence that the model was made for.
 
   std::string base_prefix;      // Such as "model.". A checkpoint may leave it out of its names.
@@ -34,12 +35,14 @@ struct DecoderSpec {
   int64_t first_position = 0;                     // The position embedding's row for position 0.
   std::optional<NormSpec> embedding_norm;
   std::optional<PerLayerEmbedding> per_layer_embedding;
+  std::vector<std::pair<std::string, Shape>> ngram_tables;  // Embeddings that blocks read.
   std::vector<Rope> ropes;  // Their tables are concatenated in Batch::rotation.
 
   std::vector<BlockSpec> blocks;
   int64_t mtp_blocks = 0;        // MTP layers that may follow the blocks, and are not run.
   std::string expert_count_key;  // The config's key for the number of experts.
 
+  std::shared_ptr<const HyperConnection> final_mixer;  // Merges the streams, if there are several.
   std::optional<NormSpec> final_norm;
   std::optional<LinearSpec> narrowing;
   LinearSpec head;
@@ -70,6 +73,7 @@ struct DecoderSpec {
     return block_prefix + std::to_string(index) + ".";
   }
 
+  [[nodiscard]] int64_t residual_width() const { return streams * width; }
   [[nodiscard]] int64_t rotation_width() const;
   /// Lists the tensors that any block receives from an earlier one.
   [[nodiscard]] NamedWidths shared_tensors() const;
@@ -77,10 +81,13 @@ struct DecoderSpec {
   [[nodiscard]] const BlockSpec& largest_block() const;
   /// Lists the linear layers of all the language model's blocks.
   [[nodiscard]] std::vector<LinearSpec> linears() const;
-  /// These list the layers outside the blocks, except the head.
+  /// These list the layers and tensors that are in no block's Outline, except the head.
   [[nodiscard]] std::vector<std::string> embeddings() const;
   [[nodiscard]] std::vector<LinearSpec> outer_linears() const;
   [[nodiscard]] std::vector<NormSpec> outer_norms() const;
+  [[nodiscard]] std::vector<TensorInfo> outer_tensors() const {
+    return final_mixer ? final_mixer->tensors() : std::vector<TensorInfo>();
+  }
 };
 
 }  // namespace burnish

@@ -253,20 +253,19 @@ Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
   if (!compute.follows({&x})) return out;
   // The gradient of a rotation is the inverse rotation.
   return compute.tape->record(out, [=](Tape& tape, const Tensor& gradient) {
-    std::vector<float> signs(rotation.columns() / 2, 1);
-    signs.resize(rotation.columns(), -1);
     Backend& backend = tape.backend();
-    tape.add(x, rotate(backend, shape, gradient, scale(backend, rotation, {}, signs)));
+    tape.add(x, rotate(backend, shape, gradient, inverse_rotation(backend, rotation)));
   });
 }
 
-Tensor gate_runs(ComputeContext compute, Activation activation, const Tensor& gates,
-                 const Tensor& x) {
-  if (gates.columns() == x.columns()) return activate(compute, activation, gates, x);
-  const Tensor column = contiguous(compute, gates).reshape({gates.rows() * gates.columns(), 1});
-  const Tensor run = ones(compute.backend, {x.columns() / gates.columns(), 1});
-  return activate(compute, activation,
-                  linear(compute, column, run, {}).reshape({x.rows(), x.columns()}), x);
+Tensor inverse_rotation(Backend& backend, const Tensor& rotation) {
+  std::vector<float> signs(rotation.columns() / 2, 1);
+  signs.resize(rotation.columns(), -1);
+  return scale(backend, rotation, {}, signs);
+}
+
+Tensor shift(ComputeContext compute, const Tensor& x, float term) {
+  return term == 0 ? x : activate(compute, {Activation::kClamp, INFINITY, term}, x, {});
 }
 
 Tensor convolve(ComputeContext compute, const Tensor& x, const Tensor& taps, const Tensor& bias) {

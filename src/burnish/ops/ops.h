@@ -53,12 +53,28 @@ Tensor activate(ComputeContext compute, Activation activation, const Tensor& x,
                 const Tensor& multiplier);
 Tensor rotate(ComputeContext compute, const RotaryShape& shape, const Tensor& x,
               const Tensor& rotation);
-/// Multiplies each of the `gates.columns()` equal runs in a row of `x` by its activated gate.
-Tensor gate_runs(ComputeContext compute, Activation activation, const Tensor& gates,
-                 const Tensor& x);
 /// The result has `taps.rows()` - 1 rows fewer than `x`. With one tap, this scales and shifts each
 /// column.
 Tensor convolve(ComputeContext compute, const Tensor& x, const Tensor& taps, const Tensor& bias);
+/// Adds a constant.
+Tensor shift(ComputeContext compute, const Tensor& x, float term);
+/// Returns the table of the opposite rotation.
+Tensor inverse_rotation(Backend& backend, const Tensor& rotation);
+
+// These treat each row as runs of `width` values.
+
+Tensor mix_runs(ComputeContext compute, int64_t width, const Tensor& weights, const Tensor& x,
+                bool transposed = false);
+Tensor dot_runs(ComputeContext compute, int64_t width, const Tensor& a, const Tensor& b);
+/// Returns one run: the sum of the runs of `x`, times `factor`.
+Tensor sum_runs(ComputeContext compute, int64_t width, const Tensor& x, float factor = 1);
+/// Divides each value by `epsilon` plus the sum of the values at its place in all the runs.
+Tensor divide_by_sum_of_runs(ComputeContext compute, int64_t width, const Tensor& x, float epsilon);
+/// Takes the softmax of the values at each place in the runs.
+Tensor softmax_across_runs(ComputeContext compute, int64_t width, const Tensor& x);
+/// Multiplies each of the `gates.columns()` equal runs in a row of `x` by its activated gate.
+Tensor gate_runs(ComputeContext compute, Activation activation, const Tensor& gates,
+                 const Tensor& x);
 
 /// In sparse attention, the only keys that each query attends to.
 struct ChosenKeys {

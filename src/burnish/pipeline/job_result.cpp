@@ -63,7 +63,8 @@ void describe_modules(const Plan& plan, const Source& source, CompressResult& re
   count_encodings(plan, result);
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers)
-      result.modules.push_back({layer.name, set.encoding().description(), describe(*set.method)});
+      result.modules.push_back(
+          {layer.name, set.encoding().description(), set.method ? describe(*set.method) : "kept"});
   }
   if (plan.attention) {
     const std::string encoding = plan.attention->description();
@@ -111,6 +112,7 @@ void describe_schemes(const Recipe& recipe, const Plan& plan, StepSummary& summa
   // `--method awq` names the smoothing and the rounding together.
   const bool is_awq = recipe.from_flags && !recipe.edits.empty();
   for (const Plan::Set& set : plan.sets) {
+    if (!set.method) continue;
     if (!is_awq) add_once(summary.algorithms, set.method->name());
     // In a mix of schemes, the group size is the first scheme's.
     const Scheme& scheme = set.encoding().weights;

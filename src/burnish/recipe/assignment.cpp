@@ -125,8 +125,9 @@ class Assignment {
       } else if (!first.is_observed() && assigned.settings.needs_data()) {
         throw InputError(
             "Calibration does not reach {}. Add {} to `ignore`, or give them a scheme that needs "
-            "no data.",
-            first.name, layer_index.unobserved_parts());
+            "no data{}.",
+            first.name, layer_index.unobserved_parts(),
+            first.role == Role::kMtp ? ", or pass --mtp" : "");
       }
       result.push_back(std::move(assigned));
     };
@@ -140,7 +141,7 @@ class Assignment {
       for (size_t i = 0; i < set.size(); i += size) add(set.subspan(i, size));
     }
     for (const auto& [role, noun] :
-         {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers"}}) {
+         {std::pair{Role::kRouter, "routers"}, {Role::kTower, "towers and auxiliary layers"}}) {
       if (!reached.contains(role)) continue;
       log_.warn(
           "The recipe quantizes {}. Consider adding {} to `ignore`, since quantizing them costs "

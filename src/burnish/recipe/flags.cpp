@@ -224,6 +224,25 @@ FitRequest read_fit(const CompressOptions& options) {
   return request;
 }
 
+void add_layer_flags(const CompressOptions& options, Recipe& recipe) {
+  recipe.quantizes_mtp = options.mtp;
+  recipe.keeps_quantized = options.keep_quantized;
+  if (!options.mtp && !options.keep_quantized) return;
+  const char* flag = options.mtp ? "--mtp" : "--keep-quantized";
+  if (recipe.quantizations.empty() || !options.fit.empty())
+    throw InputError("{} needs a --scheme or a recipe that quantizes, and no --fit.", flag);
+  if (options.keep_quantized && !(recipe.steps.empty() && recipe.edits.empty())) {
+    throw InputError(
+        "--keep-quantized cannot be combined with smoothing, AWQ, rotations, pruning or training, "
+        "which rewrite whole blocks.");
+  }
+  const auto rotates = [](const Recipe::Edit& edit) {
+    return std::holds_alternative<Rotating>(edit);
+  };
+  if (std::ranges::any_of(recipe.edits, rotates))
+    throw InputError("--mtp cannot be combined with rotations.");
+}
+
 Recipe build_recipe(const CompressOptions& options, Log& log) {
   Recipe recipe{.source = "The flags", .from_flags = true};
   if (!options.recipe.empty()) {
@@ -242,6 +261,7 @@ Recipe build_recipe(const CompressOptions& options, Log& log) {
   if (options.recipe.empty() && options.scheme.empty())
     require_no_flags(options, "needs --scheme", !options.sparsity.empty());
   recipe.require_lasting_zeros();
+  add_layer_flags(options, recipe);
   recipe.runtime = runtime_of(options, recipe);
   use_vllm_formats(recipe);
   return recipe;

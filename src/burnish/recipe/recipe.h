@@ -186,6 +186,8 @@ struct Recipe {
   /// If set, `quantizations` is a placeholder until the job has chosen a scheme for each layer.
   std::optional<FitRequest> fit;
   RuntimeChoice runtime;
+  bool quantizes_mtp = false;
+  bool keeps_quantized = false;
 
   // Unlike a recipe, flags leave heads, routers and towers dense, and may adapt the group size.
   bool from_flags = false;

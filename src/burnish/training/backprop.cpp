@@ -198,12 +198,13 @@ int64_t backprop_memory(WorkSizes sizes, const DecoderSpec& spec, int64_t tokens
   // Beside its inner activations, each sublayer keeps about five tensors of the model's width.
   int64_t taped = 0;
   for (const BlockSpec& block : spec.blocks) {
-    const int64_t outer = 5 * std::ssize(block.sublayers) * spec.width;
+    const int64_t outer = 5 * std::ssize(block.sublayers) * spec.residual_width();
     taped = std::max(taped, outer + block.cost(tokens).training_floats);
   }
   const int64_t logits = std::min(tokens, logit_rows(sizes, spec)) * spec.vocabulary;
   return size_of(DType::kF32) *
-         (tokens * (blocks * spec.width + (checkpointing ? 2 : blocks) * taped) + 3 * logits);
+         (tokens * (blocks * spec.residual_width() + (checkpointing ? 2 : blocks) * taped) +
+          3 * logits);
 }
 
 }  // namespace burnish

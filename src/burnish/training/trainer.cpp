@@ -81,8 +81,8 @@ void TrainingRun::check(Backend& backend, const std::vector<int64_t>& lengths) c
       throw InputError("The teacher {} takes at most {} tokens. Lower --seq-len.", place,
                        other.context);
     }
-    if (!distillation.objective.blocks.empty() &&
-        (other.width != own.width || other.blocks.size() != own.blocks.size())) {
+    if (!distillation.objective.blocks.empty() && (other.residual_width() != own.residual_width() ||
+                                                   other.blocks.size() != own.blocks.size())) {
       throw InputError(
           "The teacher {} differs from the model in width or depth, so their blocks' outputs "
           "cannot be compared. Distil from {} instead.",

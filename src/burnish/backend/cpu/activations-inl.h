@@ -135,6 +135,21 @@ HWY_INLINE Curve curve_of(Activation activation, Floats x) {
       const auto capped = hn::Gt(curve.value, limit);
       return {hn::IfThenElse(capped, limit, curve.value), hn::IfThenZeroElse(capped, curve.slope)};
     }
+    case Activation::kSiluOfCapped: {
+      const Floats capped = hn::IfThenElse(hn::Gt(x, limit), limit, x);
+      const Curve curve = gated(capped, capped, capped);
+      return {curve.value, hn::IfThenZeroElse(hn::Gt(x, limit), curve.slope)};
+    }
+    case Activation::kReciprocal: {
+      const Floats value = hn::Div(one, hn::Add(x, splat(activation.shift)));
+      return {value, hn::Neg(hn::Mul(value, value))};
+    }
+    case Activation::kSignedRoot: {
+      const auto small = hn::Lt(hn::Abs(x), limit);
+      const Floats root = hn::Sqrt(hn::IfThenElse(small, limit, hn::Abs(x)));
+      return {hn::IfThenZeroElse(hn::Eq(x, splat(0)), hn::CopySign(root, x)),
+              hn::IfThenZeroElse(small, hn::Div(splat(0.5F), root))};
+    }
     case Activation::kReluSquared: {
       const Floats positive = hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
       return {hn::Mul(positive, positive), hn::Add(positive, positive)};

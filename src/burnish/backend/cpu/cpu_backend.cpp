@@ -286,6 +286,40 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void mix_runs(int64_t width, const Tensor& weights, bool transposed, const Tensor& x,
+                const Tensor& out) override {
+    const int64_t inputs = x.columns() / width;
+    const int64_t outputs = out.columns() / width;
+    parallel_for(x.rows(), grain_for(x.columns() * outputs), [&](int64_t begin, int64_t end) {
+      std::vector<float> own(inputs);
+      for (int64_t i = begin; i < end; ++i) {
+        for (int64_t run = 0; run < outputs; ++run) {
+          for (int64_t k = 0; k < inputs; ++k)
+            own[k] = weights.row<float>(i)[transposed ? k * outputs + run : run * inputs + k];
+          machine_->thin.weighted_sum({x.row<float>(i), width}, inputs, own.data(), width,
+                                      out.row<float>(i) + run * width);
+        }
+      }
+    });
+  }
+
+  void dot_runs(int64_t width, const Tensor& a, const Tensor& b, const Tensor& out) override {
+    const int64_t runs = b.columns() / width;
+    for_each_row(a, [&](int64_t i) {
+      for (int64_t run = 0; run < a.columns() / width; ++run)
+        machine_->thin.dots({b.row<float>(i), width}, runs, a.row<float>(i) + run * width, width,
+                            out.row<float>(i) + run * runs);
+    });
+  }
+
+  void reduce_runs(int64_t width, Reduction reduction, const Tensor& x,
+                   const Tensor& out) override {
+    for_each_row(x, [&](int64_t i) {
+      machine_->thin.reduce({x.row<float>(i), width}, x.columns() / width, reduction, width,
+                            {out.row<float>(i), width});
+    });
+  }
+
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
     cpu::attention(*machine_, shape, sequences);

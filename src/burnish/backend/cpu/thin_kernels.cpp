@@ -327,6 +327,18 @@ void convolve(Strided<const float> rows, Strided<const float> taps, int64_t coun
   });
 }
 
+void reduce(Strided<const float> rows, int64_t count, Reduction reduction, int64_t size,
+            Strided<float> out) {
+  for_each_vector(size, [&](int64_t j, int64_t n) HWY_ATTR {
+    Floats total = load(rows.data + j, n);
+    for (int64_t i = 1; i < count; ++i) {
+      const Floats next = load(rows.from(i, j).data, n);
+      total = reduction == Reduction::kSum ? hn::Add(total, next) : hn::Max(total, next);
+    }
+    for (int64_t i = 0; i < count; ++i) store(total, out.from(i, j).data, n);
+  });
+}
+
 const ThinKernels& thin_kernels() {
   static constexpr ThinKernels kTable{
       .arranged_size = arranged_size,
@@ -336,6 +348,7 @@ const ThinKernels& thin_kernels() {
       .weighted_sum = weighted_sum,
       .decay = decay,
       .convolve = convolve,
+      .reduce = reduce,
   };
   return kTable;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/backend.h"
 #include "backend/cpu/tile_kernels.h"
 #include "tensor/weight.h"
 
@@ -29,6 +30,9 @@ struct ThinKernels {
   /// out = bias + the sum of taps[i] * rows[i], elementwise. `bias` may be null.
   void (*convolve)(Strided<const float> rows, Strided<const float> taps, int64_t count,
                    const float* bias, int64_t size, float* out);
+  /// Sets each of the `count` rows of `out` to the elementwise sum or maximum of `rows`.
+  void (*reduce)(Strided<const float> rows, int64_t count, Reduction reduction, int64_t size,
+                 Strided<float> out);
 };
 
 /// Returns the kernels for the best instruction set that this CPU has.

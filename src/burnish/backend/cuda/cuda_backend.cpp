@@ -250,6 +250,26 @@ class CudaBackend final : public Backend {
     call.run(Convolve{chunks_of<4>(out), call.in(x), call.in(taps), call.in(bias), call.out(out)});
   }
 
+  void mix_runs(int64_t width, const Tensor& weights, bool transposed, const Tensor& x,
+                const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(MixRuns{chunks_of<1>(out), Divisor(width), call.in(weights), transposed, call.in(x),
+                     call.out(out)});
+  }
+
+  void dot_runs(int64_t width, const Tensor& a, const Tensor& b, const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(DotRuns{Teams::sharing(out.rows() * out.columns(), width / 4), chunks_of<1>(out),
+                     static_cast<int>(width), Divisor(b.columns() / width), call.in(a), call.in(b),
+                     call.out(out)});
+  }
+
+  void reduce_runs(int64_t width, Reduction reduction, const Tensor& x,
+                   const Tensor& out) override {
+    Call call(*gpu_);
+    call.run(ReduceRuns{{x.rows(), width}, reduction, call.in(x), call.out(out)});
+  }
+
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
     BURNISH_ASSERT(shape.head_dim <= kMaxHeadDim);

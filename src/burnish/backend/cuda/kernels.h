@@ -319,6 +319,33 @@ struct Convolve {
   Matrix out;
 };
 
+struct MixRuns {
+  Chunks<1> chunks;  // The elements of `out`.
+  Divisor width;
+  Matrix weights;
+  bool transposed;
+  Matrix x;
+  Matrix out;
+};
+
+/// Uses one team for each element of `out`.
+struct DotRuns {
+  Teams teams;
+  Chunks<1> elements;
+  int width;
+  Divisor runs_of_b;
+  Matrix a;
+  Matrix b;
+  Matrix out;
+};
+
+struct ReduceRuns {
+  Chunks<4> chunks;  // Of each row's first run.
+  Reduction reduction;
+  Matrix x;
+  Matrix out;
+};
+
 /// `linear` for so few tokens that it is bound by reading the weight. Uses one warp for each output
 /// channel.
 struct NarrowLinear {

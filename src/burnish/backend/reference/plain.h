@@ -41,6 +41,10 @@ inline double apply(Activation activation, double x) {
     case Activation::kCappedSwish:
       return std::min(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::min(x, limit)));
     case Activation::kCappedSilu: return std::min(x / (1 + std::exp(-x)), limit);
+    case Activation::kSiluOfCapped: return apply(Activation::kSilu, std::min(x, limit));
+    case Activation::kReciprocal: return 1 / (x + activation.shift);
+    case Activation::kSignedRoot:
+      return x == 0 ? 0 : std::copysign(std::sqrt(std::max(std::fabs(x), limit)), x);
     case Activation::kReluSquared: return x < 0 ? 0 : x * x;
     case Activation::kSoftplus: return std::max(x, 0.0) + std::log1p(std::exp(-std::fabs(x)));
     case Activation::kExp:

@@ -295,6 +295,37 @@ class ReferenceBackend final : public Backend {
     });
   }
 
+  void mix_runs(int64_t width, const Tensor& weights, bool transposed, const Tensor& x,
+                const Tensor& out) override {
+    const int64_t inputs = x.columns() / width;
+    const int64_t outputs = out.columns() / width;
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      at(out, i, j) = static_cast<float>(sum(inputs, [&](int64_t k) {
+        const int64_t index = transposed ? k * outputs + j / width : j / width * inputs + k;
+        return double{at(weights, i, index)} * at(x, i, k * width + j % width);
+      }));
+    });
+  }
+
+  void dot_runs(int64_t width, const Tensor& a, const Tensor& b, const Tensor& out) override {
+    const int64_t runs = b.columns() / width;
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      at(out, i, j) = static_cast<float>(sum(width, [&](int64_t k) {
+        return double{at(a, i, j / runs * width + k)} * at(b, i, j % runs * width + k);
+      }));
+    });
+  }
+
+  void reduce_runs(int64_t width, Reduction reduction, const Tensor& x,
+                   const Tensor& out) override {
+    for_each_element(out, [&](int64_t i, int64_t j) {
+      double total = at(x, i, j % width);
+      for (int64_t k = j % width + width; k < x.columns(); k += width)
+        total = reduction == Reduction::kSum ? total + at(x, i, k) : std::fmax(total, at(x, i, k));
+      at(out, i, j) = static_cast<float>(total);
+    });
+  }
+
   void attention(const AttentionShape& shape,
                  std::span<const AttentionSequence> sequences) override {
     for (const AttentionSequence& sequence : sequences) {

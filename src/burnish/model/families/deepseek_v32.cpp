@@ -6,42 +6,6 @@
 namespace burnish {
 namespace {
 
-IndexerSpec indexer_of(const Json& config, const AttentionSpec& attention, bool interleaved) {
-  const std::string at = attention.name() + ".indexer.";
-  const int64_t width = attention.output.outputs;
-  const int64_t heads = config["index_n_heads"].integer(1, 1 << 12);
-  const Interval table = attention.rotary->table;
-  const int64_t size = require_size(config["index_head_dim"].or_else(128), table.size());
-  IndexerSpec indexer;
-  indexer.queries = {at + "wq_b", read_size(config["q_lora_rank"]), heads * size};
-  indexer.keys = {at + "wk", width, size};
-  indexer.head_weights = {at + "weights_proj", width, heads};
-  indexer.key_norm = Norms{NormKind::kLayer, size, 1e-6F}(at + "k_norm");
-  indexer.rotary = {table, {size, 0, interleaved}};
-  return indexer;
-}
-
-// Returns for each block whether it has no indexer of its own.
-std::vector<bool> read_sharing(const Json& config, const DecoderSpec& spec) {
-  const Json pattern = config["index_topk_pattern"];
-  const Json types = config["indexer_types"].or_else(pattern.is_string() ? Json() : pattern);
-  const std::string letters = pattern.is_string() ? pattern.string() : "";
-  if (!letters.empty() && letters.size() < spec.blocks.size())
-    pattern.reject("an F or an S for each block");
-  const int64_t period =
-      std::max<int64_t>(config["index_topk_freq"].or_else(1).integer(0, kMaxBlocks), 1);
-  const int64_t offset = config["index_skip_topk_offset"].or_else(2).integer(0, kMaxBlocks);
-  std::vector<bool> shares;
-  for (const Json& type : read_per_block(types, spec)) {
-    const int64_t i = std::ssize(shares);
-    const bool by_rule =
-        letters.empty() ? std::max<int64_t>(i - offset + 1, 0) % period != 0 : letters[i] == 'S';
-    shares.push_back(type.is_null() ? by_rule : require_choice(type, {"full", "shared"}) == 1);
-  }
-  if (shares[0]) types.or_else(pattern).reject("an indexer in the first block");
-  return shares;
-}
-
 DecoderSpec with_indexers(const Config& given, bool is_glm) {
   const Config config =
       given.defaulting({{"routed_scaling_factor", 2.5}, {"num_experts_per_tok", 8}});
@@ -54,14 +18,9 @@ DecoderSpec with_indexers(const Config& given, bool is_glm) {
   for (const Json& type : read_per_block(config["layer_types"], spec)) {
     if (!type.is_null()) require_choice(type, {"indexed_attention", "deepseek_sparse_attention"});
   }
-  const std::vector<bool> shares =
-      is_glm ? read_sharing(config, spec) : std::vector<bool>(spec.blocks.size());
-  for (size_t i = 0; i < spec.blocks.size(); ++i) {
-    auto& attention = spec.blocks[i].get<AttentionSpec>();
-    attention.choice = KeyChoice{read_size(config["index_topk"].or_else(2048))};
-    attention.sends_choice = i + 1 < shares.size() && shares[i + 1];
-    if (!shares[i]) attention.indexer = indexer_of(config, attention, is_glm);
-  }
+  add_indexers(config, spec,
+               is_glm ? read_indexer_sharing(config, spec) : std::vector<bool>(spec.blocks.size()),
+               [&](IndexerSpec& indexer) { indexer.rotary->shape.interleaved = is_glm; });
   deepseek_mixture(config, spec)
       .add_to(spec, read_sparse_blocks(config, spec, config["first_k_dense_replace"].or_else(3)));
   return spec;

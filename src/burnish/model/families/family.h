@@ -11,6 +11,8 @@ namespace burnish {
 struct Config : Json {
   /// Returns whether the name of some tensor contains `part`.
   std::function<bool(std::string_view part)> has_tensor = [](std::string_view) { return false; };
+  /// If it is not empty, the model has one block, and this is its prefix. See mtp.h.
+  std::string only_block;
 
   /// Returns a section, such as "vision_config".
   [[nodiscard]] Config part(const char* key) const {
@@ -18,7 +20,7 @@ struct Config : Json {
   }
   /// Returns the config with a key set, and without some keys.
   [[nodiscard]] Config setting(const std::string& key, const Json& value) const {
-    return {with(key, value), has_tensor};
+    return {with(key, value), has_tensor, only_block};
   }
   [[nodiscard]] Config dropping(std::initializer_list<const char*> keys) const;
   /// Returns the first of `spellings` that a tensor's name has after `prefix`, or else the last.
@@ -54,6 +56,8 @@ struct Family {
 /// Lists the families in alphabetical order.
 std::vector<Family> all_families();
 std::optional<Family> find_family(const std::string& model_type);
+
+Config config_of(const Checkpoint& checkpoint);
 
 /// Describes a model by its `model_type`. Throws Unsupported if no family can run it, and
 /// InputError if the config is invalid.

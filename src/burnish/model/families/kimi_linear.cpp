@@ -1,46 +1,10 @@
 // Kimi Linear: most blocks have Kimi's delta attention, and the others MLA without RoPE.
 
 #include "model/families/deepseek_parts.h"
-#include "model/sublayers/delta_net.h"
+#include "model/families/delta_nets.h"
 
 namespace burnish {
 namespace {
-
-// The published checkpoints have three convolutions, and transformers has one.
-DeltaNetSpec delta_attention(const Config& config, const DecoderSpec& spec, const std::string& at,
-                             bool is_published) {
-  const Json given = config["linear_attn_config"];
-  const int64_t heads =
-      given["num_heads"].or_else(config["linear_num_heads"]).or_else(32).integer(1, 1 << 12);
-  const int64_t size =
-      given["head_dim"].or_else(config["linear_head_dim"]).or_else(128).integer(1, 1 << 14);
-  const Json kernel = given["short_conv_kernel_size"].or_else(config["linear_conv_kernel_dim"]);
-  const int64_t inner = heads * size;
-  const std::string decay = is_published ? at : at + "forget_gate.";
-  DeltaNetSpec net;
-  net.projections = {{at + "q_proj", spec.width, inner},     {at + "k_proj", spec.width, inner},
-                     {at + "v_proj", spec.width, inner},     {at + "b_proj", spec.width, heads},
-                     {decay + "f_a_proj", spec.width, size}, {at + "g_a_proj", spec.width, size},
-                     {decay + "f_b_proj", size, inner},      {at + "g_b_proj", size, inner}};
-  net.main_layers = 5;  // vLLM fuses these.
-  net.low_rank_sources = {4, 5};
-  net.queries = {0, 0, inner};
-  net.keys = {1, 0, inner};
-  net.values = {2, 0, inner};
-  net.betas = {3, 0, heads};
-  net.decays = {6, 0, inner};
-  net.gates = {7, 0, inner};
-  net.output = {at + "o_proj", inner, spec.width};
-  net.shape = {heads, heads, size, size, true, RecurrenceShape::kPerKeyChannel};
-  net.convolution = {{at + "conv1d"}, kernel.or_else(4).integer(2, 64), false, {{0, 3 * inner}}};
-  if (is_published) net.convolution.modules = {at + "q_conv1d", at + "k_conv1d", at + "v_conv1d"};
-  net.a_log = {decay + "A_log", DType::kF32, {1, 1, heads, 1}};
-  net.dt_bias = decay + "dt_bias";
-  net.norm = norms_of(spec, size)(at + "o_norm");
-  net.gate_activation = Activation::kSigmoid;
-  net.heads = {0, heads};
-  return net;
-}
 
 DecoderSpec describe(const Config& given) {
   const Config config = given
@@ -70,12 +34,10 @@ DecoderSpec describe(const Config& given) {
       read_layer_types(config, spec, "linear_attention", [&](int64_t i) {
         return listed.is_null() ? i == 0 || i % 4 != 0 : std::ranges::count(numbers, i + 1) > 0;
       });
-  const bool is_published = !config.has_tensor(".forget_gate.");
   for (size_t i = 0; i < spec.blocks.size(); ++i) {
     BlockSpec& block = spec.blocks[i];
     if (linear[i])
-      block.replace<AttentionSpec>(
-          delta_attention(config, spec, block.prefix + "self_attn.", is_published));
+      block.replace<AttentionSpec>(delta_attention(config, spec, block.prefix + "self_attn."));
   }
   Mixture mixture = deepseek_mixture(
       config.contains("num_experts") ? config.dropping({"num_local_experts"}) : config, spec);

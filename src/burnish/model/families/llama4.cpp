@@ -64,7 +64,8 @@ DecoderSpec describe(const Config& given) {
                                                     : std::ranges::count(listed, i) > 0);
   if (std::ranges::count(sparse, true) == 0) return spec;
   Mixture mixture(config, spec, {"num_local_experts"}, "intermediate_size");
-  mixture.rule.sigmoid = mixture.rule.weights_inputs = true;
+  mixture.rule.scoring = RoutingRule::kSigmoid;
+  mixture.rule.weights_inputs = true;
   mixture.shared_module = "shared_expert.";
   mixture.shared_inner = mixture.sizes.inner;
   mixture.add_to(spec, sparse, "feed_forward.", "router");

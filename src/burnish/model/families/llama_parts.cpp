@@ -110,6 +110,7 @@ DecoderSpec llama_like(const Config& config, const LlamaVariant& variant) {
   const Json share = Rope::setting(config, "partial_rotary_factor");
   if (variant.rope && !variant.partial_rotary) require_option(share, 1);
   for (BlockSpec& block : add_blocks(spec, config["num_hidden_layers"])) {
+    if (!config.only_block.empty()) block.prefix = config.only_block;
     const std::string& at = block.prefix;
     block.add({norm(at + "input_layernorm")}, separate_attention(at + "self_attn.", "o_proj", width,
                                                                  shape, variant.attention_biases));
@@ -270,7 +271,8 @@ ExpertsSpec Mixture::operator()(const std::string& module, const char* router) c
 }
 
 void Mixture::route_by_sigmoid(const Json& factor, std::string bias_name) {
-  rule.sigmoid = rule.normalizes = true;
+  rule.scoring = RoutingRule::kSigmoid;
+  rule.normalizes = true;
   rule.factor = read_multiplier(factor);
   rule.group_top_k = 2;
   choice_bias = std::move(bias_name);
@@ -310,7 +312,7 @@ void add_qwen_experts(const Json& config, DecoderSpec& spec, bool has_shared_exp
       read_block_numbers(config["mlp_only_layers"].or_else(Json::array({})));
   for (int64_t i = step - 1; i < std::ssize(spec.blocks); i += step) {
     if (std::count(dense.begin(), dense.end(), i) > 0) continue;
-    const std::string at = spec.block_name(i) + "mlp.";
+    const std::string at = spec.blocks[i].prefix + "mlp.";
     ExpertsSpec& moe = spec.blocks[i].replace<MlpSpec>(mixture(at));
     if (!has_shared_expert) continue;
     moe.shared =

@@ -69,8 +69,11 @@ void add_indexer(const Json& config, const DecoderSpec& spec, AttentionSpec& att
                       read("sparse_local_block", "index_local_blocks", 1, 0)};
   const std::string at = attention.name() + (is_published ? ".index_" : ".indexer.");
   IndexerSpec& indexer = attention.indexer.emplace();
-  indexer.queries = {at + "q_proj", spec.width, heads * size};
-  indexer.keys = {at + "k_proj", spec.width, size};
+  indexer.projections = {{at + "k_proj", spec.width, size},
+                         {at + "q_proj", spec.width, heads * size}};
+  indexer.keys = {0, 0, size};
+  indexer.queries = {1, 0, heads * size};
+  indexer.sums_heads = false;
   indexer.query_norm = norms_of(spec, size)(at + "q_norm");
   indexer.key_norm = norms_of(spec, size)(at + "k_norm");
   indexer.rotary = {attention.rotary->table, {size}};

@@ -58,7 +58,7 @@ DecoderSpec describe_mistral4(const Config& given) {
   DecoderSpec spec = mla_model(config);
   scale_queries(config, spec);
   Mixture mixture = deepseek_mixture(config.dropping({"scoring_func"}), spec);
-  mixture.rule.sigmoid = false;
+  mixture.rule.scoring = RoutingRule::kSoftmax;
   mixture.choice_bias.clear();
   mixture.add_to(spec, deepseek_sparse_blocks(config, spec));
   return spec;

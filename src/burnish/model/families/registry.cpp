@@ -9,14 +9,15 @@ namespace burnish {
 // For each NAME in this list, a file in this folder defines `Family NAME_family()`.
 // clang-format off
 #define BURNISH_FAMILIES(X) \
-  X(baichuan) X(bloom) X(chatglm) X(deepseek_v2) X(deepseek_v3) X(deepseek_v32) X(falcon) \
-  X(gemma2) X(gemma3) X(gemma4) X(glm4_moe) X(glm4_moe_lite) X(glm_moe_dsa) X(gpt2) \
-  X(gpt_bigcode) X(gpt_neox) X(gpt_oss) X(gptj) X(granite) X(granitemoe) X(granitemoehybrid) \
-  X(hy_v3) X(idefics3) X(internlm) X(kimi_linear) X(laguna) X(llama) X(llama4) X(llava) \
-  X(mimo_v2_flash) X(minimax_m2) X(minimax_m3) X(ministral3) X(mistral) X(mistral4) X(mixtral) \
-  X(mllama) X(mpt) X(muse_glimmer) X(nemotron_h) X(olmo2) X(olmo3) X(opt) X(phi3) X(qwen) \
-  X(qwen2) X(qwen2_moe) X(qwen2_vl) X(qwen2_5_vl) X(qwen3) X(qwen3_moe) X(qwen3_next) \
-  X(qwen3_vl) X(qwen3_vl_moe) X(qwen3_5) X(qwen3_5_moe) X(smollm3) X(step3p5) X(wrappers) X(yi)
+  X(baichuan) X(bloom) X(chatglm) X(deepseek_v2) X(deepseek_v3) X(deepseek_v32) X(deepseek_v4) \
+  X(falcon) X(gemma2) X(gemma3) X(gemma4) X(glm4_moe) X(glm4_moe_lite) X(glm5_next) \
+  X(glm_moe_dsa) X(gpt2) X(gpt_bigcode) X(gpt_neox) X(gpt_oss) X(gptj) X(granite) X(granitemoe) \
+  X(granitemoehybrid) X(hy_v3) X(hy_v4) X(idefics3) X(internlm) X(kimi_linear) X(laguna) X(llama) \
+  X(llama4) X(llava) X(mimo_v2_flash) X(minimax_m2) X(minimax_m3) X(ministral3) X(mistral) \
+  X(mistral4) X(mixtral) X(mllama) X(mpt) X(muse_glimmer) X(nemotron_h) X(olmo2) X(olmo3) X(opt) \
+  X(phi3) X(qwen) X(qwen2) X(qwen2_moe) X(qwen2_vl) X(qwen2_5_vl) X(qwen3) X(qwen3_moe) \
+  X(qwen3_next) X(qwen3_vl) X(qwen3_vl_moe) X(qwen3_5) X(qwen3_5_moe) X(qwen4_exp) X(smollm3) \
+  X(step3p5) X(wrappers) X(yi)
 // clang-format on
 
 #define BURNISH_DECLARE_FAMILY(name) Family name##_family();
@@ -80,16 +81,20 @@ DecoderSpec describe_model(const Config& config) {
   return spec;
 }
 
-DecoderSpec describe_model(const Checkpoint& checkpoint) {
-  const std::vector<TensorInfo> tensors = checkpoint.tensors();
-  const auto has_tensor = [&](std::string_view part) {
-    return std::ranges::any_of(tensors, [&](const TensorInfo& tensor) {
+Config config_of(const Checkpoint& checkpoint) {
+  const auto tensors = std::make_shared<const std::vector<TensorInfo>>(checkpoint.tensors());
+  const auto has_tensor = [tensors](std::string_view part) {
+    return std::ranges::any_of(*tensors, [&](const TensorInfo& tensor) {
       return tensor.name.find(part) != std::string::npos;
     });
   };
-  const Config config{checkpoint.config(), has_tensor};
+  return {checkpoint.config(), has_tensor};
+}
+
+DecoderSpec describe_model(const Checkpoint& checkpoint) {
+  const Config config = config_of(checkpoint);
   DecoderSpec spec = describe_model(config);
-  find_head(config, tensors, spec);
+  find_head(config, checkpoint.tensors(), spec);
   return spec;
 }
 

@@ -17,6 +17,7 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
     {"gemma4", "gemma4_text", true, true},
     {"gemma4_unified", "gemma4_unified_text", true, true},
     {"glm4v_moe", "glm4v_moe_text"},
+    {"glm5_next", "glm5_next_text"},
     {"internvl", "qwen2", false, true},
     {"kimi_k25", "deepseek_v3"},
     {"llama4", "llama4_text"},
@@ -28,6 +29,7 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
     {"nemotron_h_omni", "nemotron_h"},
     {"qwen2_audio", "qwen2", false},
     {"qwen3_omni_moe", "qwen3_moe"},
+    {"qwen4_exp", "qwen4_exp_text"},
     {"step3p7", "step3p5"},
 });
 

@@ -89,6 +89,13 @@ struct Batch {
     return result;
   }
 
+  /// Returns the id of each token.
+  [[nodiscard]] std::vector<int32_t> ids() const {
+    std::vector<int32_t> all;
+    for (const Segment& segment : segments)
+      all.insert(all.end(), segment.ids.begin(), segment.ids.end());
+    return all;
+  }
   /// Returns the length of each segment, or the number of the image's patches.
   [[nodiscard]] std::vector<int64_t> lengths() const {
     if (image != nullptr) return {image->patches};

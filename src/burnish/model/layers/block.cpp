@@ -99,7 +99,8 @@ class Block::Run {
   [[nodiscard]] ComputeContext ending_compute(const Sublayer& sublayer) const {
     ComputeContext ending = context_.compute;
     ending.only_records = compute_.only_records && is_last(sublayer) && !sublayer.result &&
-                          !sublayer.output_norm && !sublayer.post_norm && sublayer.scale == 1;
+                          !sublayer.output_norm && !sublayer.post_norm && sublayer.scale == 1 &&
+                          !sublayer.mixer;
     return ending;
   }
 
@@ -130,7 +131,8 @@ class Block::Run {
   void enter(const Sublayer& sublayer) {
     state_.outputs.clear();
     state_.routing = {};
-    if (!sublayer.parallel) range_input_ = residual_;
+    if (sublayer.mixer) mix_ = sublayer.mixer(context_.compute, residual_);
+    if (!sublayer.parallel) range_input_ = sublayer.mixer ? mix_.input : residual_;
     if (const std::shared_ptr<Norm>& norm = block_.stages_[sublayer.stages.begin].norm) {
       state_.input = (*norm)(context_.compute, range_input_);
     } else if (!sublayer.parallel) {
@@ -152,6 +154,13 @@ class Block::Run {
     if (block_.needs_images_ && is_last(sublayer))
       result = ops::scale(compute_.untaped(), result, from_first_image(context_.batch), {});
     if (sublayer.output_norm) result = (*sublayer.output_norm)(context_.compute, result);
+    if (sublayer.mixer) {
+      const int64_t width = result.columns();
+      result = ops::mix_runs(context_.compute, width, mix_.output_weights, result);
+      if (mix_.stream_weights.defined())
+        residual_ = ops::mix_runs(context_.compute, width, mix_.stream_weights, residual_,
+                                  /*transposed=*/true);
+    }
     residual_ = ops::add(ending_compute(sublayer), residual_, result);
     if (sublayer.post_norm) residual_ = (*sublayer.post_norm)(context_.compute, residual_);
     if (sublayer.scale != 1) residual_ = ops::scale(context_.compute, residual_, sublayer.scale);
@@ -196,6 +205,7 @@ class Block::Run {
   int64_t next_stage_ = 0;
   Tensor residual_;
   Tensor range_input_;  // The residual stream before the current group of parallel sublayers.
+  StreamMix mix_;
   SublayerState state_;
 };
 
@@ -243,8 +253,9 @@ Block::Block(Backend& backend, const Parameters& parameters, const BlockSpec& sp
          parameters.norm(backend, sublayer.post_norm),
          sublayer.multiplier *
              (sublayer.gate.empty() ? 1 : std::tanh(parameters.scalar(backend, sublayer.gate))),
-         sublayer.scale.empty() ? 1 : parameters.scalar(backend, sublayer.scale),
-         sublayer.parallel});
+         sublayer.scale.empty() ? 1 : parameters.scalar(backend, sublayer.scale), sublayer.parallel,
+         sublayer.hyper_connection ? sublayer.hyper_connection->load(backend, parameters)
+                                   : nullptr});
   }
 }
 
@@ -257,7 +268,7 @@ std::vector<SublayerRange> Block::sublayer_ranges() const {
     range.sublayers.end = i + 1;
     range.stages.end = sublayer.stages.end;
     range.ends_in_addition = !sublayer.result && !sublayer.output_norm && !sublayer.post_norm &&
-                             sublayer.scale == 1 && !needs_images_ &&
+                             sublayer.scale == 1 && !sublayer.mixer && !needs_images_ &&
                              !stages_[range.stages.end - 1].linears.back().after;
     range.multiplier = sublayer.multiplier;
   }

@@ -65,6 +65,7 @@ class Block {
     float multiplier;  // Includes the gate.
     float scale;
     bool parallel;
+    StreamMixer mixer;  // Null without a hyper-connection.
   };
 
   std::vector<Stage> stages_;

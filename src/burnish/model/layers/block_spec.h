@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "model/layers/hyper_connection.h"
 #include "model/layers/sublayer_kind.h"
 
 namespace burnish {
@@ -20,6 +21,8 @@ struct Residual {
   bool parallel = false;
   float multiplier = 1;
   std::string scale;  // The name of a tensor with one value, which is not trained.
+  /// If it is set, there are several streams. It gives the x that f reads, and adds f's output.
+  std::shared_ptr<const HyperConnection> hyper_connection;
 };
 
 struct SublayerSpec : Residual {
@@ -122,7 +125,7 @@ struct BlockSpec {
   [[nodiscard]] bool needs_images() const;
   [[nodiscard]] NamedWidths received() const;
   /// True for a vision tower's projector, which is a block without a residual connection.
-  [[nodiscard]] bool is_projector() const { return sublayers[0].kind->replaces_residual(); }
+  [[nodiscard]] bool is_projector() const { return sublayers.back().kind->replaces_residual(); }
 
  private:
   template <typename Kind>

@@ -21,8 +21,9 @@ class KvCache {
   };
   /// What a recurrent sublayer keeps in place of keys and values.
   struct State {
-    Tensor convolution;  // The last inputs of its causal convolution.
+    Tensor convolution;  // The last inputs of its causal convolution or its pooling.
     Tensor recurrent;
+    std::vector<int32_t> ids;  // The last token ids, for n-gram embeddings.
   };
 
   /// The cache grows with the sequence, up to `max_length` positions.
@@ -30,11 +31,16 @@ class KvCache {
 
   /// Stores keys and values at the positions from `first`, and returns all of them from position 0.
   Entry extend(Backend& backend, const std::string& module, int64_t first, const Entry& rows);
+  /// Does the same for keys that have no values. `keys` may be undefined, and so may the result if
+  /// it has no rows.
+  Tensor extend(Backend& backend, const std::string& module, int64_t first, const Tensor& keys);
   /// Returns keys and values that do not grow, as in cross-attention. They start undefined.
   Entry& fixed(const std::string& module) { return entries_[module]; }
   State& state(const std::string& module) { return states_[module]; }
 
  private:
+  Tensor append(Backend& backend, Tensor& stored, int64_t first, const Tensor& rows) const;
+
   std::map<std::string, Entry> entries_;
   std::map<std::string, State> states_;
   int64_t max_length_;

@@ -42,13 +42,17 @@ Tensor pick(ComputeContext compute, std::span<const Tensor> outputs, const Colum
 
 Tensor Linear::prepare_input(ComputeContext compute, Tensor x) const {
   if (before) x = (*before)(compute, x);
-  return inputs ? (*inputs)(compute.untaped(), x) : x;
+  // Rounding has no gradient, so a pass that takes gradients leaves it out.
+  return inputs && compute.tape == nullptr ? (*inputs)(compute.backend, x) : x;
 }
 
 Tensor Linear::multiply(ComputeContext compute, const Tensor& x, const Tensor& addend) const {
   if (compact) return compact->multiply(compute.untaped(), x, addend);
   Tensor product = ops::linear(compute, x, weight, addend);
-  if (listener && compute.follows({&product})) compute.tape->listen(std::bind_front(listener, x));
+  if (!listener || compute.tape == nullptr) return product;
+  // The output has a gradient even if the input is a constant, such as a row of an embedding.
+  if (!compute.follows({&product})) compute.tape->record(product, [](Tape&, const Tensor&) {});
+  compute.tape->listen(std::bind_front(listener, x));
   return product;
 }
 
@@ -56,7 +60,7 @@ Tensor Linear::operator()(ComputeContext compute, const Tensor& x) const {
   compute.only_records = compute.only_records && !after;
   Tensor y = share ? row_parallel(compute.untaped(), *this, *share, x)
                    : multiply(compute, prepare_input(compute, x), bias);
-  if (outputs) y = (*outputs)(compute.untaped(), y);
+  if (outputs && compute.tape == nullptr) y = (*outputs)(compute.backend, y);
   if (after) y = (*after)(compute, y);
   return kept.empty() ? y : take_columns(compute, y, kept);
 }
@@ -70,6 +74,7 @@ void Norm::set_factors(Backend& backend, const Tensor& factors) {
 }
 
 Tensor FinalLayers::operator()(ComputeContext compute, Tensor hidden) const {
+  if (mixer) hidden = mixer(compute, hidden).input;
   if (norm) hidden = (*norm)(compute, hidden);
   return narrowing ? (*narrowing)(compute, hidden) : hidden;
 }

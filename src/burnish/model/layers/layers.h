@@ -81,6 +81,7 @@ struct Norm {
 struct FinalLayers {
   std::optional<Norm> norm;
   std::optional<Linear> narrowing;
+  StreamMixer mixer;  // Runs first, unless it is null.
 
   Tensor operator()(ComputeContext compute, Tensor hidden) const;
 };

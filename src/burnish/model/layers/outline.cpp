@@ -26,7 +26,10 @@ Outline::Outline(const BlockSpec& block) {
     for (const std::string& name : {sublayer.gate, sublayer.scale}) {
       if (!name.empty()) add_tensor(name, {1});
     }
+    if (!sublayer.hyper_connection) continue;
+    for (const TensorInfo& tensor : sublayer.hyper_connection->tensors()) tensors.push_back(tensor);
   }
+  std::erase_if(folds, [&](const Fold& fold) { return fixed_norms_.contains(fold.source); });
   for (Fold& fold : folds) {
     const size_t next = fold.stages[0] + 1;
     fold.feeds_output_stage = stages[next - 1].spec.reads_residual && fold.stages.size() == 1 &&
@@ -55,10 +58,17 @@ StageOutline& Outline::read_input(std::vector<LinearSpec> linears) {
   return stage;
 }
 
-StageOutline& Outline::read_norm(const NormSpec& norm, const LinearSpec& linear) {
+StageOutline& Outline::read_norm(const NormSpec& norm, const LinearSpec& linear, size_t output) {
   norms.push_back(norm);
   folds.push_back({{stages.size()}, norm.name});
   add_stage({linear}).spec.norm = norm;
+  stages.back().load = [output](Backend&, const Parameters&, Stage& stage) {
+    stage.prepare = [output, loaded = stage.norm](const BlockContext& context,
+                                                  SublayerState& state) {
+      const Tensor latent = state.outputs[output].slice_columns(0, loaded->gain.columns());
+      return state.inner_input = (*loaded)(context.compute, latent);
+    };
+  };
   return stages.back();
 }
 
@@ -66,6 +76,9 @@ StageOutline& Outline::read_same_norm(const LinearSpec& linear) {
   folds.back().stages.push_back(stages.size());
   const size_t input = stages.back().spec.input;
   add_stage({linear}).spec.input = input;
+  stages.back().forward.prepare = [](const BlockContext&, SublayerState& state) {
+    return state.inner_input;
+  };
   return stages.back();
 }
 

@@ -32,8 +32,9 @@ class Outline {
   StageOutline& read_input(std::vector<LinearSpec> linears);
   /// The layers read what the stage's `prepare` computes.
   StageOutline& add_stage(std::vector<LinearSpec> linears);
-  /// The layer reads the output of a norm inside the sublayer, which `prepare` has to apply.
-  StageOutline& read_norm(const NormSpec& norm, const LinearSpec& linear);
+  /// The layer reads the output of a norm inside the sublayer. The norm reads the start of
+  /// SublayerState::outputs[`output`], unless the caller replaces the stage's `load`.
+  StageOutline& read_norm(const NormSpec& norm, const LinearSpec& linear, size_t output = 0);
   /// The layer reads the same input as the last stage, which `read_norm` has appended.
   StageOutline& read_same_norm(const LinearSpec& linear);
   /// The layer's output is added to the residual stream.
@@ -45,6 +46,11 @@ class Outline {
   /// Declares that the next stage's input is linear in these outputs of the last stage, channel by
   /// channel, so that scales can be folded into them. Fold explains the other arguments.
   void fold_into(const Columns& outputs, int64_t sharing = 1, int64_t head_dim = 1);
+  /// Declares that something outside the stages reads the sublayer's input, so that no scales can
+  /// be folded into its norm.
+  void keep_input_unscaled() {
+    if (input_norm_) fixed_norms_.insert(input_norm_->name);
+  }
   /// Declares a tensor that belongs to no linear layer or norm.
   void add_tensor(const std::string& name, const Shape& shape) {
     tensors.push_back({name, DType::kF32, shape});
@@ -55,6 +61,7 @@ class Outline {
   std::vector<Fold> folds;
   std::vector<NormSpec> norms;
   std::vector<TensorInfo> tensors;
+  std::vector<TensorInfo> integer_tensors;  // Each may be stored as I32 or I64.
 
  private:
   // The input of the current sublayer: the first stage that reads it, its norm and the norm's fold.
@@ -62,6 +69,7 @@ class Outline {
   std::optional<NormSpec> input_norm_;
   size_t input_fold_ = 0;
   bool input_is_residual_ = true;
+  std::set<std::string> fixed_norms_;
 };
 
 }  // namespace burnish

@@ -9,12 +9,25 @@
 namespace burnish {
 namespace {
 
-void score(bool sigmoid, std::span<const float> logits, float* scores) {
+void score(RoutingRule::Scoring scoring, std::span<const float> logits, float* scores) {
   const float top = *std::max_element(logits.begin(), logits.end());
+  const auto unnormalized = [&](float x) {
+    if (scoring == RoutingRule::kSoftmax) return std::exp(x - top);
+    if (scoring == RoutingRule::kSigmoid) return 1 / (1 + std::exp(-x));
+    return std::sqrt(std::max(x, 0.0F) + std::log1p(std::exp(-std::fabs(x))));
+  };
   double total = 0;
-  for (size_t i = 0; i < logits.size(); ++i)
-    total += scores[i] = sigmoid ? 1 / (1 + std::exp(-logits[i])) : std::exp(logits[i] - top);
-  for (size_t i = 0; !sigmoid && i < logits.size(); ++i) scores[i] /= static_cast<float>(total);
+  for (size_t i = 0; i < logits.size(); ++i) total += scores[i] = unnormalized(logits[i]);
+  for (size_t i = 0; scoring == RoutingRule::kSoftmax && i < logits.size(); ++i)
+    scores[i] /= static_cast<float>(total);
+}
+
+// Returns the gradient of a logit, given its score p, the score's gradient, and the dot product of
+// all the token's scores with their gradients.
+float through_scoring(RoutingRule::Scoring scoring, float p, float gradient, float dot_product) {
+  if (scoring == RoutingRule::kSoftmax) return p * (gradient - dot_product);
+  if (scoring == RoutingRule::kSigmoid) return p * (gradient * (1 - p));
+  return p > 0 ? gradient * -std::expm1(-p * p) / (2 * p) : 0;
 }
 
 std::vector<int32_t> top_indices(std::span<const float> choice_scores, int64_t count) {
@@ -45,7 +58,7 @@ std::vector<int32_t> choose_among(const RoutingRule& rule,
 
 // Let u be the gradient of the routing weights w, and Z the sum that the scores p were divided by.
 // The gradient of a chosen score is (factor * u - [normalizes] * u.w) / Z. It then goes back
-// through the softmax or the sigmoid.
+// through the scoring function.
 Tensor logit_gradients(const Routing& routing, const std::vector<Tensor>& weight_gradients) {
   const RoutingRule& rule = routing.rule;
   const Tensor& scores = routing.scores;
@@ -66,7 +79,7 @@ Tensor logit_gradients(const Routing& routing, const std::vector<Tensor>& weight
   Tensor result(DType::kF32, scores.shape());
   std::fill_n(result.row<float>(0), element_count(scores.shape()), 0.0F);
   for_each_choice([&](int32_t token, size_t expert, float /*weight*/, float weight_gradient) {
-    result.row<float>(token)[expert] =
+    result.row<float>(token)[expert] +=
         (rule.factor * weight_gradient - dot_products[token]) / totals[token];
   });
   for (int64_t token = 0; token < scores.rows(); ++token) {
@@ -74,7 +87,7 @@ Tensor logit_gradients(const Routing& routing, const std::vector<Tensor>& weight
     auto* gradient = result.row<float>(token);
     const float mean = std::inner_product(p, p + scores.columns(), gradient, 0.0F);
     for (int64_t j = 0; j < scores.columns(); ++j)
-      gradient[j] = p[j] * (rule.sigmoid ? gradient[j] * (1 - p[j]) : gradient[j] - mean);
+      gradient[j] = through_scoring(rule.scoring, p[j], gradient[j], mean);
   }
   return result;
 }
@@ -98,7 +111,8 @@ void backward(const Routing& routing, Tape& tape, const Tensor& gradient) {
 
 }  // namespace
 
-Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Tensor& bias) {
+Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Tensor& bias,
+                        std::span<const int32_t> given) {
   const Tensor x = logits.host();
   const int64_t count = x.columns();
   Routing routing{rule, logits, Tensor(DType::kF32, x.shape()), std::vector<Expert>(count)};
@@ -107,12 +121,14 @@ Routing Routing::choose(const RoutingRule& rule, const Tensor& logits, const Ten
     std::vector<float> choice_scores(count);
     for (int64_t token = begin; token < end; ++token) {
       auto* scores = routing.scores.row<float>(token);
-      score(rule.sigmoid, {x.row<float>(token), choice_scores.size()}, scores);
+      score(rule.scoring, {x.row<float>(token), choice_scores.size()}, scores);
       // A NaN must not break the sort. It reaches the output through the weights.
       for (int64_t j = 0; j < count; ++j)
         choice_scores[j] =
             std::fmax(scores[j], 0.0F) + (bias.defined() ? bias.row<float>(0)[j] : 0);
-      choices[token] = choose_among(rule, choice_scores);
+      choices[token] = given.empty() ? choose_among(rule, choice_scores)
+                                     : std::vector(given.begin() + token * rule.top_k,
+                                                   given.begin() + (token + 1) * rule.top_k);
     }
   });
   for (int32_t token = 0; token < x.rows(); ++token) {

@@ -8,10 +8,12 @@ namespace burnish {
 
 /// How each token chooses its experts, and what their outputs are multiplied by.
 struct RoutingRule {
+  enum Scoring { kSoftmax, kSigmoid, kRootOfSoftplus };  // How logits become scores.
+
   int64_t top_k = 0;
   bool normalizes = false;  // The scores of the chosen experts are divided by their sum.
   float factor = 1;         // transformers' `routed_scaling_factor`.
-  bool sigmoid = false;     // The scores are sigmoids of the logits, and not their softmax.
+  Scoring scoring = kSoftmax;
   /// The experts form `groups` equal groups, and a token chooses only within the best `top_groups`.
   /// A group's score is the sum of the scores of its best `group_top_k` experts.
   int64_t groups = 1;
@@ -32,8 +34,10 @@ struct Routing {
   };
 
   /// `logits` is [tokens, experts]. `bias` is on the host, or undefined. If scores are tied, the
-  /// expert with the lower index wins.
-  static Routing choose(const RoutingRule& rule, const Tensor& logits, const Tensor& bias);
+  /// expert with the lower index wins. If `given` is not empty, it holds each token's `top_k`
+  /// experts.
+  static Routing choose(const RoutingRule& rule, const Tensor& logits, const Tensor& bias,
+                        std::span<const int32_t> given = {});
 
   /// Returns each token's weighted sum of its experts' outputs, [tokens, width].
   [[nodiscard]] Tensor mix(ComputeContext compute, int64_t width) const;

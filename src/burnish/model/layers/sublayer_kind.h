@@ -75,6 +75,8 @@ class SublayerKind {
   [[nodiscard]] virtual const char* layer_type() const { return nullptr; }
   /// Lists the tensors in Batch::named that the sublayer reads from an earlier block.
   [[nodiscard]] virtual NamedWidths received() const { return {}; }
+  /// Lists the layers that are in no stage. They are not calibrated, and stay dense by default.
+  [[nodiscard]] virtual std::vector<LinearSpec> unobserved_linears() const { return {}; }
   /// If true, a sample without images skips the whole block.
   [[nodiscard]] virtual bool needs_images() const { return false; }
   /// If true, the output replaces the residual stream and is not added to it.

@@ -45,7 +45,7 @@ class Attention {
     Tensor result = attend(context, queries, given, chosen_keys(context, state));
     if (!spec_.gates && !spec_.gate_layer) return result;
     return ops::gate_runs(compute, spec_.gate_activation,
-                          spec_.gates ? pick(compute, outputs, *spec_.gates) : state.take(1)[0],
+                          spec_.gates ? pick(compute, outputs, *spec_.gates) : state.outputs[0],
                           result);
   }
 
@@ -54,7 +54,8 @@ class Attention {
                                                const std::vector<Tensor>& outputs) const {
     const ComputeContext& compute = context.compute;
     Tensor keys = pick(compute, outputs, spec_.keys);
-    if (spec_.mla) keys = append_rope_keys(compute, keys, state.outputs.back());
+    if (spec_.mla && spec_.mla->down.outputs > spec_.mla->norm.width)
+      keys = append_rope_keys(compute, keys, state.outputs.back());
     keys = (*hooks_)[kKeys](compute, norm_and_rotate(context, keys, key_norm_));
     Tensor values = pick(compute, outputs, spec_.values);
     if (value_norm_) values = (*value_norm_)(compute, values);
@@ -104,10 +105,7 @@ class Attention {
   [[nodiscard]] Tensor norm_and_rotate(const BlockContext& context, Tensor heads,
                                        const std::optional<Norm>& norm) const {
     if (norm) heads = (*norm)(context.compute, heads);
-    if (!spec_.rotary) return heads;
-    const auto& [table, shape] = *spec_.rotary;
-    return ops::rotate(context.compute, shape, heads,
-                       context.batch.rotation.slice_columns(table.begin, table.end));
+    return spec_.rotary ? (*spec_.rotary)(context, heads) : heads;
   }
 
   // `chosen` has the segment's rows, or is undefined.
@@ -175,20 +173,6 @@ class Attention {
   Tensor sinks_;
 };
 
-// Declares an up-projection of MLA. It normalises and reads the start of an earlier `output`.
-StageOutline& outline_up_projection(Outline& outline, const NormSpec& norm,
-                                    const LinearSpec& linear, size_t output) {
-  StageOutline& declared = outline.read_norm(norm, linear);
-  declared.load = [output](Backend&, const Parameters&, Stage& stage) {
-    stage.prepare = [output, loaded = stage.norm](const BlockContext& context,
-                                                  SublayerState& state) {
-      const Tensor latent = state.outputs[output].slice_columns(0, loaded->gain.columns());
-      return state.inner_input = (*loaded)(context.compute, latent);
-    };
-  };
-  return declared;
-}
-
 }  // namespace
 
 AttentionShape AttentionSpec::own_shape() const {
@@ -200,28 +184,25 @@ AttentionShape AttentionSpec::own_shape() const {
 
 void AttentionSpec::outline_mla(Outline& outline) const {
   const std::vector<LinearSpec> downs = present<LinearSpec>({mla->query_down, mla->down});
+  const size_t first = gate_layer ? 1 : 0;  // The index of the output of `downs[0]`.
   outline.read_input(downs);
   if (indexer) {
-    outline.read_input({indexer->keys, *indexer->head_weights}).spec.role = StageSpec::kRouter;
-    indexer->finish_in(outline_up_projection(outline, mla->query_norm, indexer->queries, 0),
-                       *choice, outline);
-    outline.read_same_norm(projections[0]).forward.prepare =
-        [](const BlockContext&, SublayerState& state) { return state.inner_input; };
+    indexer->outline(outline, *choice, mla->query_norm, first);
+    outline.read_same_norm(projections[0]);
   } else if (mla->query_down) {
-    outline_up_projection(outline, mla->query_norm, projections[0], 0);
+    outline.read_norm(mla->query_norm, projections[0], first);
   } else {
     outline.read_input({projections[0]});
   }
-  outline_up_projection(outline, mla->norm, projections[1], downs.size() - 1);
+  outline.read_norm(mla->norm, projections[1], first + downs.size() - 1);
 }
 
 void AttentionSpec::outline(Outline& outline) const {
+  if (gate_layer) outline.read_input({*gate_layer});
   if (mla) {
     outline_mla(outline);
   } else {
-    if (gate_layer) outline.read_input({*gate_layer});
-    if (indexer)
-      indexer->finish_in(outline.read_input({indexer->keys, indexer->queries}), *choice, outline);
+    if (indexer) indexer->outline(outline, *choice);
     outline.read_input(projections);
   }
   StageOutline& last = outline_output(outline, mla ? 0 : values.linear);
@@ -251,7 +232,7 @@ SublayerCost AttentionSpec::cost(int64_t length) const {
   };
   return {.active_weights = weight_count(projections) +
                             weight_count(present<LinearSpec>({gate_layer, output})) +
-                            (indexer ? weight_count(indexer->linears()) : 0),
+                            (indexer ? indexer->weights() : 0),
           .prefill_keys = shape.heads * visible(scope == Scope::kImage ? length : length / 2),
           .decode_keys = shape.kv_heads * visible(length),
           .cache_floats = kv_source.empty() ? 2 * length * heads()[1].size() * shape.head_dim : 0};
@@ -259,7 +240,7 @@ SublayerCost AttentionSpec::cost(int64_t length) const {
 
 NamedWidths AttentionSpec::received() const {
   if (!kv_source.empty()) return {{kv_source, 2 * heads()[1].size() * shape.head_dim}};
-  if (choice && !indexer) return {{kChosenKeys, choice->sets * choice->count}};
+  if (choice && !indexer) return {{kChosenKeys, choice->indices()}};
   return {};
 }
 

@@ -8,7 +8,7 @@ class DeltaNet {
  public:
   DeltaNet(Backend& backend, const Parameters& parameters, const DeltaNetSpec& spec)
       : spec_(spec),
-        recurrent_(backend, parameters, spec.name(), spec.convolution, spec.shape),
+        convolution_(backend, parameters, spec.name(), spec.convolution),
         norm_(parameters.norm(backend, spec.norm)),
         a_log_(backend, parameters, {spec.a_log.name},
                repeated({spec.heads}, spec.shape.decays_per_head())),
@@ -19,22 +19,31 @@ class DeltaNet {
     const ComputeContext& compute = context.compute;
     const std::vector<Tensor> outputs = state.take(spec_.projections.size());
     const auto own = [&](const Columns& columns) { return pick(compute, outputs, columns); };
-    const Tensor mixed = recurrent_.convolve(
+    const Tensor mixed = convolution_(
         context,
         ops::join_columns(compute, {own(spec_.queries), own(spec_.keys), own(spec_.values)}));
     const int64_t width = spec_.keys.width();
-    const Tensor steps = time_steps(compute, own(spec_.decays), dt_bias_(compute));
-    const Tensor result = recurrent_.run(
-        context, {scale_to_length(compute, mixed.slice_columns(0, width),
-                                  1 / std::sqrt(static_cast<float>(spec_.shape.key_dim))),
-                  scale_to_length(compute, mixed.slice_columns(width, 2 * width), 1),
-                  mixed.slice_columns(2 * width, mixed.columns()),
-                  log_decays(compute, steps, a_log_(compute)),
-                  ops::activate(compute, Activation::kSigmoid, own(spec_.betas), {})});
+    const Tensor result = run_recurrence(
+        context, spec_.name(), spec_.shape,
+        {scale_to_length(compute, mixed.slice_columns(0, width),
+                         1 / std::sqrt(static_cast<float>(spec_.shape.key_dim))),
+         scale_to_length(compute, mixed.slice_columns(width, 2 * width), 1),
+         mixed.slice_columns(2 * width, mixed.columns()), log_decays_of(compute, own(spec_.decays)),
+         ops::activate(compute, Activation::kSigmoid, own(spec_.betas), {})});
     return ops::activate(compute, spec_.gate_activation, own(spec_.gates), norm_(compute, result));
   }
 
  private:
+  [[nodiscard]] Tensor log_decays_of(ComputeContext compute, const Tensor& x) const {
+    const Tensor bias = dt_bias_(compute);
+    if (!spec_.min_log_decay)
+      return log_decays(compute, time_steps(compute, x, bias), a_log_(compute));
+    const Tensor rates = ops::activate(compute, Activation::kExp, a_log_(compute), {});
+    const Tensor logits = ops::convolve(compute, x, rates, ops::multiply(compute, rates, bias));
+    return ops::scale(compute, ops::activate(compute, Activation::kSigmoid, logits, {}),
+                      *spec_.min_log_decay);
+  }
+
   // Scales each head to an L2 norm of `length`. The formula x / sqrt(|x|^2 + 1e-6) equals an RMS
   // norm divided by the square root of the head size.
   [[nodiscard]] Tensor scale_to_length(ComputeContext compute, const Tensor& x,
@@ -46,7 +55,7 @@ class DeltaNet {
   }
 
   const DeltaNetSpec& spec_;
-  Recurrent recurrent_;
+  Convolution convolution_;
   Norm norm_;
   ParameterView a_log_;
   ParameterView dt_bias_;
@@ -61,7 +70,8 @@ void DeltaNetSpec::outline(Outline& outline) const {
   outline.add_tensor(dt_bias, {shape.value_heads * shape.decays_per_head()});
   auto second_half = projections.end() - std::ssize(low_rank_sources);
   outline.read_input({projections.begin(), projections.begin() + main_layers});
-  outline.read_input({projections.begin() + main_layers, second_half});
+  if (projections.begin() + main_layers < second_half)
+    outline.read_input({projections.begin() + main_layers, second_half});
   for (const size_t source : low_rank_sources) {
     outline.add_stage({*second_half++}).forward.prepare =
         [source](const BlockContext&, SublayerState& state) { return state.outputs[source]; };

@@ -7,7 +7,7 @@ namespace burnish {
 /// Gated DeltaNet (arXiv 2412.06464), which keeps a state of fixed size in place of a KV cache.
 /// With a decay for each key channel, it is Kimi's delta attention (arXiv 2510.26692).
 struct DeltaNetSpec : SublayerKind {
-  /// The first `main_layers` of these read the input as one stage, and the next ones as another.
+  /// The first `main_layers` of these read the input as one stage, and any next ones as another.
   /// Each of the last ones is the second half of a low-rank projection, and reads the output of the
   /// layer that `low_rank_sources` gives.
   std::vector<LinearSpec> projections;
@@ -24,7 +24,9 @@ struct DeltaNetSpec : SublayerKind {
   ConvolutionSpec convolution;  // Runs over the queries, keys and values.
   TensorInfo a_log;             // It has one value for each head.
   std::string dt_bias;          // It has one value for each decay.
-  NormSpec norm;                // Normalises each head's result.
+  /// If it is set, a log decay is this times a sigmoid, in place of a negative softplus.
+  std::optional<float> min_log_decay;
+  NormSpec norm;  // Normalises each head's result.
   Activation gate_activation = Activation::kSilu;
   Interval heads;  // This rank's value heads.
 

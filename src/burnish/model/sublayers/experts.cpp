@@ -14,11 +14,21 @@ struct SharedWeights {
 };
 using Weights = std::shared_ptr<SharedWeights>;
 
+// Returns each token's experts in a hash table, or nothing if the table is empty.
+std::vector<int32_t> look_up_experts(const std::vector<int64_t>& table, int64_t top_k,
+                                     const Batch& batch) {
+  std::vector<int32_t> experts;
+  for (const int32_t id : table.empty() ? std::vector<int32_t>() : batch.ids())
+    experts.insert(experts.end(), table.begin() + id * top_k, table.begin() + (id + 1) * top_k);
+  return experts;
+}
+
 void outline_router(Outline& outline, const ExpertsSpec& spec, const Weights& weights) {
   const auto& norms = spec.branch_norms;
   for (const std::string& name : {spec.choice_bias, spec.output_scales}) {
     if (!name.empty()) outline.add_tensor(name, {spec.router.outputs});
   }
+  if (spec.hash_table) outline.integer_tensors.push_back(*spec.hash_table);
   if (norms) {
     outline.add_tensor(norms->router_gain, {spec.router.inputs});
     outline.norms.insert(outline.norms.end(), {norms->shared_output, norms->routed_output});
@@ -32,12 +42,17 @@ void outline_router(Outline& outline, const ExpertsSpec& spec, const Weights& we
       return name.empty() ? Tensor() : parameters.tensor(backend, name);
     };
     weights->output_scales = load(spec.output_scales);
-    stage.finish = [&rule = spec.rule, bias = load(spec.choice_bias).host()](
-                       const BlockContext& context, SublayerState& state) {
+    std::vector<int64_t> table;
+    if (spec.hash_table)
+      table = parameters.integers(spec.hash_table->name, {0, spec.router.outputs});
+    stage.finish = [&rule = spec.rule, table = std::move(table),
+                    bias = load(spec.choice_bias).host()](const BlockContext& context,
+                                                          SublayerState& state) {
       Tensor logits = state.take(1)[0];
       if (rule.logit_cap > 0)
         logits = ops::activate(context.compute, {Activation::kSoftCap, rule.logit_cap}, logits, {});
-      state.routing = Routing::choose(rule, logits, bias);
+      state.routing =
+          Routing::choose(rule, logits, bias, look_up_experts(table, rule.top_k, context.batch));
     };
     if (!norms) return;
     weights->shared_output = parameters.norm(backend, norms->shared_output);

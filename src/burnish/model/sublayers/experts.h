@@ -29,6 +29,8 @@ struct ExpertsSpec : SublayerKind {
   RoutingRule rule;
   /// The name of a tensor that is added to the scores only for choosing experts. It may be empty.
   std::string choice_bias;
+  /// In hash routing, a tensor of [vocabulary, top_k] that gives each token's experts by its id.
+  std::optional<TensorInfo> hash_table;
   std::vector<MlpSpec> experts;
   int64_t first = 0;                      // The model's number for `experts[0]` on this rank.
   std::optional<MlpSpec> shared;          // The shared expert, which runs on every token.

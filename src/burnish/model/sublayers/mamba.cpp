@@ -9,7 +9,7 @@ class Mamba {
   Mamba(Backend& backend, const Parameters& parameters, const MambaSpec& spec,
         std::shared_ptr<Norm> norm)
       : spec_(spec),
-        recurrent_(backend, parameters, spec.name(), spec.convolution, spec.shape),
+        convolution_(backend, parameters, spec.name(), spec.convolution),
         norm_(std::move(norm)),
         a_log_(backend, parameters, {spec.name() + ".A_log"}, indices_in({spec.heads})),
         dt_bias_(backend, parameters, {spec.name() + ".dt_bias"}, indices_in({spec.heads})),
@@ -22,13 +22,14 @@ class Mamba {
     const Interval channels = spec_.heads.times(spec_.shape.value_dim);
     const int64_t inner = channels.size();
     const int64_t keys = spec_.shape.key_heads * spec_.shape.key_dim;
-    const Tensor mixed = recurrent_.convolve(context, all.slice_columns(inner, 2 * (inner + keys)));
+    const Tensor mixed = convolution_(context, all.slice_columns(inner, 2 * (inner + keys)));
     const Tensor x = mixed.slice_columns(0, inner);
     const Tensor steps = time_steps(compute, all.slice_columns(2 * (inner + keys), all.columns()),
                                     dt_bias_(compute));
-    Tensor y = recurrent_.run(context, {mixed.slice_columns(inner + keys, inner + 2 * keys),
-                                        mixed.slice_columns(inner, inner + keys), x,
-                                        log_decays(compute, steps, a_log_(compute)), steps});
+    Tensor y = run_recurrence(context, spec_.name(), spec_.shape,
+                              {mixed.slice_columns(inner + keys, inner + 2 * keys),
+                               mixed.slice_columns(inner, inner + keys), x,
+                               log_decays(compute, steps, a_log_(compute)), steps});
     y = ops::add(compute, y, ops::convolve(compute, x, skip_(compute), {}));
     y = ops::activate(compute, Activation::kSilu, all.slice_columns(0, inner), y);
     const Tensor group = ops::ones(compute.backend, {1, spec_.norm.width / spec_.norm_groups});
@@ -39,7 +40,7 @@ class Mamba {
 
  private:
   const MambaSpec& spec_;
-  Recurrent recurrent_;
+  Convolution convolution_;
   std::shared_ptr<Norm> norm_;
   ParameterView a_log_;
   ParameterView dt_bias_;

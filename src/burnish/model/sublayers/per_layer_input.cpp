@@ -20,9 +20,7 @@ class PerLayerInput {
   // The main embedding's scale is the square root of the width, and the projection divides by it.
   Tensor operator()(const BlockContext& context, SublayerState& state) const {
     const ComputeContext& compute = context.compute;
-    std::vector<int32_t> ids;
-    for (const Segment& segment : context.batch.segments)
-      ids.insert(ids.end(), segment.ids.begin(), segment.ids.end());
+    const std::vector<int32_t> ids = context.batch.ids();
     const Tensor projected = norm_(
         compute,
         projection_(compute, parameters_.embedding_rows(compute, spec_.token_embedding, ids)));

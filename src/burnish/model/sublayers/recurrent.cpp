@@ -36,26 +36,28 @@ void ConvolutionSpec::outline(Outline& outline) const {
   }
 }
 
-Recurrent::Recurrent(Backend& backend, const Parameters& parameters, std::string name,
-                     const ConvolutionSpec& convolution, const RecurrenceShape& shape)
-    : name_(std::move(name)), shape_(shape) {
+Convolution::Convolution(Backend& backend, const Parameters& parameters, std::string name,
+                         const ConvolutionSpec& spec)
+    : name_(std::move(name)) {
   const auto names = [&](const char* suffix) {
-    return map_to_vector(convolution.modules,
-                         [&](const std::string& module) { return module + suffix; });
+    return map_to_vector(spec.modules, [&](const std::string& module) { return module + suffix; });
   };
-  const std::vector<int32_t> channels = indices_in(convolution.channels);
+  const std::vector<int32_t> channels = indices_in(spec.channels);
   std::vector<int32_t> by_tap;
-  for (int64_t tap = 0; tap < convolution.kernel_size; ++tap) {
+  const int64_t length = (spec.kernel_size - 1) * spec.dilation + 1;
+  for (int64_t tap = 0; tap < length; ++tap) {
     for (const int32_t channel : channels)
-      by_tap.push_back(static_cast<int32_t>(channel * convolution.kernel_size + tap));
+      by_tap.push_back(static_cast<int32_t>(channel * spec.kernel_size + tap / spec.dilation));
+    if (spec.dilation > 1) tap_mask_.push_back(tap % spec.dilation == 0 ? 1 : 0);
   }
-  taps_ = {backend, parameters, names(".weight"), by_tap, convolution.kernel_size};
-  if (convolution.bias) bias_ = {backend, parameters, names(".bias"), channels};
+  taps_ = {backend, parameters, names(".weight"), by_tap, length};
+  if (spec.bias) bias_ = {backend, parameters, names(".bias"), channels};
 }
 
-Tensor Recurrent::convolve(const BlockContext& context, const Tensor& x) const {
+Tensor Convolution::operator()(const BlockContext& context, const Tensor& x) const {
   const ComputeContext& compute = context.compute;
-  const Tensor taps = taps_(compute);
+  Tensor taps = taps_(compute);
+  if (!tap_mask_.empty()) taps = ops::scale(compute, taps, tap_mask_, {});
   const Tensor bias = bias_(compute);
   std::vector<Tensor> parts;
   for (const auto& [segment, rows] : context.batch.segment_rows()) {
@@ -72,15 +74,16 @@ Tensor Recurrent::convolve(const BlockContext& context, const Tensor& x) const {
                        parts.size() > 1 ? ops::join_rows(compute, parts) : parts[0], {});
 }
 
-Tensor Recurrent::run(const BlockContext& context, const ops::RecurrenceInputs& inputs) const {
+Tensor run_recurrence(const BlockContext& context, const std::string& name,
+                      const RecurrenceShape& shape, const ops::RecurrenceInputs& inputs) {
   std::vector<ops::RecurrenceSpan> spans;
   for (const Segment& segment : context.batch.segments) {
     Tensor uncached;
-    Tensor& state = segment.cache != nullptr ? segment.cache->state(name_).recurrent : uncached;
-    if (segment.position == 0) state = ops::initial_state(context.compute.backend, shape_);
+    Tensor& state = segment.cache != nullptr ? segment.cache->state(name).recurrent : uncached;
+    if (segment.position == 0) state = ops::initial_state(context.compute.backend, shape);
     spans.push_back({std::ssize(segment.ids), state});
   }
-  return ops::recurrence(context.compute, shape_, inputs, spans);
+  return ops::recurrence(context.compute, shape, inputs, spans);
 }
 
 Tensor time_steps(ComputeContext compute, const Tensor& x, const Tensor& bias) {

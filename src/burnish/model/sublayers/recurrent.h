@@ -35,25 +35,29 @@ struct ConvolutionSpec {
   int64_t kernel_size = 0;
   bool bias = false;
   Intervals channels;  // This rank's channels.
+  int64_t dilation = 1;
 
   void outline(Outline& outline) const;
 };
 
-/// The loaded convolution and recurrence of one sublayer, which keep their state in the KV cache.
-class Recurrent {
+/// A loaded convolution. It keeps its last inputs in the KV cache, under `name`.
+class Convolution {
  public:
-  Recurrent(Backend& backend, const Parameters& parameters, std::string name,
-            const ConvolutionSpec& convolution, const RecurrenceShape& shape);
+  Convolution(Backend& backend, const Parameters& parameters, std::string name,
+              const ConvolutionSpec& spec);
 
-  [[nodiscard]] Tensor convolve(const BlockContext& context, const Tensor& x) const;
-  [[nodiscard]] Tensor run(const BlockContext& context, const ops::RecurrenceInputs& inputs) const;
+  Tensor operator()(const BlockContext& context, const Tensor& x) const;
 
  private:
   std::string name_;
-  RecurrenceShape shape_;
   ParameterView taps_;
+  std::vector<float> tap_mask_;  // With dilation, it is 0 for the taps between the real ones.
   ParameterView bias_;
 };
+
+/// Runs a recurrence that keeps its state in the KV cache, under `name`.
+Tensor run_recurrence(const BlockContext& context, const std::string& name,
+                      const RecurrenceShape& shape, const ops::RecurrenceInputs& inputs);
 
 /// Returns the time steps softplus(x + bias).
 Tensor time_steps(ComputeContext compute, const Tensor& x, const Tensor& bias);

@@ -35,7 +35,7 @@ ChunkSizes chunk_sizes(const Context& context, const Model& model,
   const int64_t block = memory::loaded(sizes, model, lengths) / shards;
   const int64_t batch = memory::batch_tokens(sizes, lengths);
   const int64_t all = std::reduce(lengths.begin(), lengths.end());
-  ChunkSizes chunk{(sizes.batch_tokens << 16) / spec.width,
+  ChunkSizes chunk{(sizes.batch_tokens << 16) / spec.residual_width(),
                    std::max<int64_t>(sizes.logit_values() / spec.vocabulary, 1)};
   for (;; chunk = {chunk.tokens / 2, (chunk.logit_rows + 1) / 2}) {
     const int64_t logits = memory::kFloat * std::min(chunk.logit_rows, batch) * spec.vocabulary;
@@ -105,7 +105,7 @@ class Scorer {
     if (reference == nullptr) return;
     kl_tokens.resize(kKlBins);
     if (reference->block_count() == model.block_count() &&
-        reference->spec().width == model.spec().width)
+        reference->spec().residual_width() == model.spec().residual_width())
       block_errors.resize(model.block_count());
   }
 
@@ -232,10 +232,27 @@ Scores score_samples(Context& context, const Model& model, const Model* referenc
   return result;
 }
 
+void run_side_by_side(Context& context, const Model& model, const Model& reference,
+                      std::span<const Sample> samples,
+                      const std::function<void(const Batch& own, const Batch& theirs)>& visit) {
+  context.log.begin("evaluating");
+  const int64_t tokens = chunk_sizes(context, model, lengths_of(samples), 2).tokens;
+  for (const std::span<const Sample> chunk :
+       batch_samples(context.ranks.share_of(samples), tokens)) {
+    ScoringRun own(context, model, chunk);
+    ScoringRun theirs(context, reference, chunk);
+    for (int64_t i = 0; i < model.block_count(); ++i) {
+      own.run_block(i);
+      theirs.run_block(i);
+    }
+    for (size_t i = 0; i < own.batches().size(); ++i) visit(own.batches()[i], theirs.batches()[i]);
+  }
+}
+
 double scoring_cost(const Model& model, const std::vector<int64_t>& lengths) {
   double total = 0;
   for (const int64_t length : lengths) {
-    total += cost::scoring(model.spec(), length - 1);
+    if (model.spec().has_head) total += cost::scoring(model.spec(), length - 1);
     for (const BlockSpec& block : model.spec().blocks) total += cost::forward(block, length);
   }
   return total;

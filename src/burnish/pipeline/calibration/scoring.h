@@ -23,6 +23,12 @@ struct Scores : Evaluation {
 Scores score_samples(Context& context, const Model& model, const Model* reference,
                      std::span<const Sample> samples);
 
+/// Runs the samples through the blocks of two models of one architecture. `visit` receives the
+/// output of each batch in both. The ranks divide the samples.
+void run_side_by_side(Context& context, const Model& model, const Model& reference,
+                      std::span<const Sample> samples,
+                      const std::function<void(const Batch& own, const Batch& theirs)>& visit);
+
 /// The cost of `score_samples` for one model, given the samples' lengths.
 double scoring_cost(const Model& model, const std::vector<int64_t>& lengths);
 /// Its peak memory for `models` models of this size. Scoring takes fewer tokens and logits at a

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "model/name_rules.h"
 #include "model/sublayers/attention.h"
+#include "pipeline/planning/conversion_plan.h"
 #include "pipeline/planning/rotation_plan.h"
 #include "pipeline/planning/runtime_plan.h"
 #include "pipeline/planning/smoothing_plan.h"
@@ -59,6 +60,8 @@ void plan_attention(const Recipe& recipe, const Source& source, QuantizationPlan
                                               : (attention->mla ? "MLA" : "layers that share it"));
       }
     }
+    if (attention_stages(source.model->spec()).empty())
+      throw InputError("{}: this model has no KV cache that this version can quantize.", place);
     warn_of_ignored_attention(quantization.ignore, source.model->spec(), log);
     if (first == nullptr) first = &*quantization.attention;
     if (scheme.grid != first->scheme.grid || scheme.per_head != first->scheme.per_head) {
@@ -130,8 +133,8 @@ void fall_back_without_gradients(QuantizationPlan& plan, Log& log) {
 }
 
 // Checks that the methods suit the model and each other. `refine` and `distill` add an equalizing
-// edit, unless the recipe has its own smoothing.
-void plan_methods(const Source& source, QuantizationPlan& plan) {
+// edit, unless the recipe has its own smoothing or must keep some codes as they are.
+void plan_methods(const Recipe& recipe, const Source& source, QuantizationPlan& plan) {
   const bool uses_auto_round =
       plan.any_method([](const Method& method) { return method.auto_round.has_value(); });
   if (uses_auto_round) require_gradients(source.model->spec(), "AutoRound");
@@ -149,8 +152,41 @@ void plan_methods(const Source& source, QuantizationPlan& plan) {
         "AutoRound tunes a whole block at once, and `refine` and `distill` solve its layers in "
         "order. Use only one kind in a recipe.");
   }
-  if (plan.last_smoothing() != nullptr) return;
+  if (plan.last_smoothing() != nullptr || recipe.keeps_quantized) return;
   if (auto edit = plan_equalizing(plan, source.model->spec())) plan.edits.emplace_back(*edit);
+}
+
+// Adds a set without a method for each of the source's quantized layers that no set has.
+void keep_quantized(const Source& source, const LayerIndex& layer_index, QuantizationPlan& plan,
+                    Log& log) {
+  if (source.weights->quantized().empty())
+    throw InputError("--keep-quantized: {} has no quantized layers.", source.checkpoint().place());
+  std::set<const StoredWeight*> requantized;
+  for (const Plan::Set& set : plan.sets) {
+    for (const Plan::Layer& layer : set.layers) requantized.insert(&layer.source.weight());
+  }
+  for (const StoredWeight* weight : source.weights->quantized()) {
+    try {
+      if (!requantized.contains(weight))
+        plan.sets.push_back({{adopt_layer(*weight, kCompressedTensorsDialect)}});
+    } catch (const InputError& error) {
+      throw InputError("--keep-quantized cannot keep {}. Quantize it anew, or leave out the flag.",
+                       error.what());
+    }
+  }
+  if (!plan.attention) plan.attention = source.weights->quantization().attention;
+  keep_dense_for_runtimes(plan, source, layer_index, kCompressedTensorsDialect, log);
+  const auto kept = std::ranges::count_if(plan.sets, [](const auto& set) { return !set.method; });
+  log.note("{} will keep the source's codes and scales.", count_of(kept, "layer"));
+}
+
+// The hidden states after an MTP layer are not the head's input.
+void require_head_without_data(const Source& source, const QuantizationPlan& plan) {
+  for (const Plan::Set& set : plan.sets) {
+    if (set.needs_data() && set.layers[0].name == source.model->spec().head.name)
+      throw InputError("With --mtp, {} cannot be calibrated. Give it a scheme that needs no data.",
+                       set.layers[0].name);
+  }
 }
 
 void note_flags(const QuantizationPlan& plan, Log& log) {
@@ -189,7 +225,8 @@ const SmoothingEdit* QuantizationPlan::last_smoothing() const {
 }
 
 bool QuantizationPlan::any_method(const std::function<bool(const Method&)>& trait) const {
-  return std::ranges::any_of(sets, [&](const Set& set) { return trait(*set.method); });
+  return std::ranges::any_of(sets,
+                             [&](const Set& set) { return set.method && trait(*set.method); });
 }
 
 bool QuantizationPlan::any_algorithm(const std::function<bool(const Algorithm&)>& trait) const {
@@ -230,7 +267,7 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
   }
   plan.selectors = matcher.record();
   fall_back_without_gradients(plan, log);
-  plan_methods(source, plan);
+  plan_methods(recipe, source, plan);
   if (source.model) edit_embedding_and_head(*source.model, layer_index, plan);
   const bool runs_blocks = plan.runs_blocks();
   plan.calibrates_tower = std::ranges::any_of(plan.sets, [&](const Plan::Set& set) {
@@ -249,6 +286,8 @@ QuantizationPlan plan_quantization(Recipe recipe, const Source& source, Log& log
     check_unknown_head(recipe, source, layer_index, plan, log);
   }
 
+  if (recipe.quantizes_mtp) require_head_without_data(source, plan);
+  if (recipe.keeps_quantized) keep_quantized(source, layer_index, plan, log);
   if (!plan.sets.empty()) warn_of_unknown_weights(source, layer_index, log);
   if (recipe.from_flags) note_flags(plan, log);
   // Only a --layer-scheme could reach an embedding.

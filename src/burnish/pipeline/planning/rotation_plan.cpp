@@ -32,7 +32,7 @@ bool suits_spinquant(const DecoderSpec& spec) {
            attention->values.width() == attention->keys.width() && block.sublayers.size() == 2 &&
            block.sublayers[0].pre_norm && !block.sublayers[0].output_norm;
   };
-  return spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
+  return !spec.final_mixer && spec.final_norm && spec.final_norm->kind == NormKind::kRms &&
          spec.base_prefix == "model." && std::ranges::all_of(spec.blocks, is_plain);
 }
 

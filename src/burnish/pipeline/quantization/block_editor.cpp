@@ -33,7 +33,7 @@ Batch probe_for(Backend& backend, const Model& model, int64_t index) {
             .windows = all};
   }
   Batch probe = model.embed(backend, {{std::span(kProbeIds).first(tokens)}});
-  probe.hidden = noise(backend, tokens, spec.width);
+  probe.hidden = noise(backend, tokens, spec.residual_width());
   // The values are in [0, 1), so that they are also valid as the indices of chosen keys.
   for (const auto& [name, width] : spec.blocks[index].received())
     probe.named[name] =
@@ -216,7 +216,7 @@ void BlockEditor::finish(const SetFinder& set_of, const TensorSink& sink) {
 void check_embedding_and_head(Context& context, const Model& model, const QuantizationPlan& plan) {
   Backend& backend = context.backend;
   const DecoderSpec& spec = model.spec();
-  Tensor hidden = noise(backend, std::ssize(kProbeIds), spec.width);
+  Tensor hidden = noise(backend, std::ssize(kProbeIds), spec.residual_width());
   Tensor weight = noise(backend, std::ssize(kProbeIds), spec.head.inputs);
   Head head{model.load_final_layers(backend), {spec.head.name, weight}};
   const Tensor logits = head(backend, hidden);

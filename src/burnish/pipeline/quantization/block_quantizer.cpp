@@ -345,7 +345,7 @@ BlockPass BlockQuantizer::quantization_pass(BlockPass::Inputs input, bool solves
   const auto run = [=, this](BlockState& state) {
     auto& [job, model, calibrator, block, activations, reference, sink, finished] = state;
     std::deque<AttentionScales> attentions;
-    for (size_t i = 0; i < block.stages().size() && plan_.attention; ++i) {
+    for (size_t i = 0; i < block.stages().size() && plan_.attention_observer; ++i) {
       if (block.stages()[i].hooks) attentions.emplace_back(state, plan_, i);
     }
     const StageTasks tasks = start_quantizers(state);

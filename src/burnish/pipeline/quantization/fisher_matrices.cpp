@@ -45,7 +45,8 @@ FisherMatrices::FisherMatrices(Job& job, const Model& model, const QuantizationP
   for (const BlockSpec& block : model.spec().blocks) coupled.merge(coupled_rows(block));
   for (const Plan::Set& set : plan.sets) {
     for (const Plan::Layer& layer : set.layers) {
-      if (!set.method->algorithm->needs_fisher() || !coupled.contains(layer.name)) continue;
+      if (!set.method || !set.method->algorithm->needs_fisher() || !coupled.contains(layer.name))
+        continue;
       layers_[layer.name] = {std::move(coupled.at(layer.name)),
                              plan.transforms_at(layer.name, Location::kWeightOutput)};
     }

@@ -79,6 +79,9 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
     rows.emplace_back(runtime["name"].string() + " " + runtime["release"].string(),
                       status_in_words(runtime["status"].string()));
   }
+  add(report["similarity"]["embedding_cosine"], "Cosine with the source's embeddings", 1, "{:.5f}");
+  add(report["similarity"]["score_error"], "Score error", 100, "{:.2f}%");
+  add(report["similarity"]["label_agreement"], "Label agreement", 100, "{:.1f}%");
   const Json scores = report["evaluation"];
   if (scores.is_null()) return rows;
   rows.emplace_back("KL from the source", fmt::format("{:.4g}", scores["kl"].number()));
@@ -93,6 +96,9 @@ std::vector<std::pair<std::string, std::string>> report_summary(const Json& repo
 }
 
 std::string report_verdict(const Json& report) {
+  if (const Json rows = report["similarity"]["rows"]; !rows.is_null())
+    return fmt::format("The model's results were compared with the source's on {}.",
+                       count_of(count_in(rows), "held-out sample"));
   return report["evaluation"]["verdict_text"]
       .or_else("The model's quality was not measured.")
       .string();

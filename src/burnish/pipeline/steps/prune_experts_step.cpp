@@ -52,6 +52,9 @@ std::vector<int32_t> experts_to_keep(const ExpertPruning& pruning, const Experts
 }
 
 void check_experts(const ExpertPruning& pruning, const Source& source, const ExpertsSpec& spec) {
+  if (spec.hash_table)
+    throw InputError("{} cannot drop any of {}, because `{}` assigns tokens to them by their ids.",
+                     pruning.place, spec.name, spec.hash_table->name);
   if (source.model->parameters().stored(spec.router.name).layer)
     throw InputError("{}: {} is quantized. Run `burnish convert --to dense` first.", pruning.place,
                      spec.router.name);

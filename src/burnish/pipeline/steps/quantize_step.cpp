@@ -1,6 +1,7 @@
 #include "pipeline/steps/quantize_step.h"
 
 #include "base/error.h"
+#include "model/families/mtp.h"
 
 namespace burnish {
 namespace {
@@ -30,17 +31,24 @@ std::vector<std::string> edit_names(const QuantizationPlan& plan) {
 bool suits_routed_tokens(const QuantizationPlan& plan) {
   return plan.any_algorithm(&Algorithm::uses_reference) &&
          std::ranges::all_of(plan.sets, [](const Plan::Set& set) {
+           if (!set.method) return true;
            return !set.encoding().has_scale(Side::kInput) &&
                   !set.encoding().has_scale(Side::kOutput) &&
-                  (set.method->algorithm->is_own() || !set.needs_data());
+                  (!set.needs_data() || set.method->algorithm->is_own());
          });
 }
 
 }  // namespace
 
+std::optional<Source> QuantizeStep::with_mtp(const Source& source) const {
+  return recipe_.quantizes_mtp ? std::optional(with_mtp_block(source)) : std::nullopt;
+}
+
 StepSummary QuantizeStep::plan_recipe(const Recipe& recipe, const StepInput& input, Log& log) {
   blocks_.reset();
-  plan_ = plan_quantization(recipe, input.source, log);
+  const std::optional<Source> extended = with_mtp(input.source);
+  const Source& source = extended ? *extended : input.source;
+  plan_ = plan_quantization(recipe, source, log);
   const bool precedes_pruning = input.index < request().recipe.steps.size();
   if (precedes_pruning && has_online_use(plan_.transform_config)) {
     throw InputError(
@@ -58,13 +66,12 @@ StepSummary QuantizeStep::plan_recipe(const Recipe& recipe, const StepInput& inp
                       .suits_routed_tokens = suits_routed_tokens(plan_)};
   for (Plan::Set& set : plan_.sets) {
     for (Plan::Layer& layer : set.layers) layer.pruned = input.pruned.contains(layer.name);
-    if (set.method->fits_outputs())
+    if (set.method && set.method->fits_outputs())
       summary.data.widest_solved =
           std::max(summary.data.widest_solved, set.layers[0].target.columns);
   }
   describe_schemes(recipe, plan_, summary);
-  if (plan_.runs_blocks())
-    blocks_.emplace(plan_, input.source.model->spec(), request().options.seed);
+  if (plan_.runs_blocks()) blocks_.emplace(plan_, source.model->spec(), request().options.seed);
   return summary;
 }
 
@@ -80,8 +87,11 @@ StepEstimate QuantizeStep::estimate_with(const EstimateInput& input,
   const Model& model = *request().source.model;
   const WorkSizes sizes = input.context.backend.sizes();
   StepEstimate step;
-  if (blocks_)
-    step = {blocks_->cost(model, input.lengths), blocks_->memory(model, input.lengths, sizes)};
+  if (blocks_) {
+    const std::optional<Source> extended = with_mtp(request().source);
+    const Model& blocks = extended ? *extended->model : model;
+    step = {blocks_->cost(blocks, input.lengths), blocks_->memory(blocks, input.lengths, sizes)};
+  }
   const bool needs_fisher = plan_.any_algorithm(&Algorithm::needs_fisher);
   if (!needs_fisher && !listener) return step;
 
@@ -119,7 +129,9 @@ JobResult QuantizeStep::run(StepContext& context, const Source& input, JobResult
     job.log.begin("measuring gradients");
     BackwardPass(job, model).run(samples, request().options.seed, fisher_listeners(job, model));
   }
-  blocks_->run(job, model, samples, sink, fishers_ ? &*fishers_ : nullptr);
+  const std::optional<Source> extended = with_mtp(input);
+  blocks_->run(job, extended ? *extended->model : model, samples, sink,
+               fishers_ ? &*fishers_ : nullptr);
   fishers_.reset();
   return result;
 }

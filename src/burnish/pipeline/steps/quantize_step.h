@@ -25,6 +25,9 @@ class QuantizeStep : public Step {
   std::vector<BackwardPass::Listener*> fisher_listeners(Job& job, const Model& model);
 
  private:
+  /// Returns the source with its MTP layer as a block, if the recipe quantizes that layer.
+  [[nodiscard]] std::optional<Source> with_mtp(const Source& source) const;
+
   Recipe recipe_;
   QuantizationPlan plan_;
   std::optional<BlockQuantizer> blocks_;

@@ -116,6 +116,11 @@ BURNISH_DEVICE float activated(Activation activation, float x) {
     case Activation::kCappedSwish:
       return std::fmin(x, limit) / (1 + std::exp(-Activation::kSwishGain * std::fmin(x, limit)));
     case Activation::kCappedSilu: return std::fmin(x / (1 + std::exp(-x)), limit);
+    case Activation::kSiluOfCapped:
+      return x > limit ? limit / (1 + std::exp(-limit)) : x / (1 + std::exp(-x));
+    case Activation::kReciprocal: return 1 / (x + activation.shift);
+    case Activation::kSignedRoot:
+      return x == 0 ? 0 : std::copysign(std::sqrt(std::fmax(std::fabs(x), limit)), x);
     case Activation::kReluSquared: return x < 0 ? 0 : x * x;
     case Activation::kSoftplus: return std::fmax(x, 0.0F) + std::log1p(std::exp(-std::fabs(x)));
     case Activation::kExp:
@@ -216,6 +221,46 @@ BURNISH_DEVICE void run(const Convolve& kernel, int index) {
   for (int tap = 0; tap < kernel.taps.rows; ++tap)
     sum = sum + floats_at(kernel.taps, in_row(tap)) * floats_at(kernel.x, in_row(chunk.row + tap));
   write(sum, chunk.size, kernel.out.at(chunk));
+}
+
+BURNISH_DEVICE void run(const MixRuns& kernel, int index) {
+  const Chunk element = kernel.chunks[index];
+  const int inputs = kernel.width.quotient(kernel.x.columns);
+  const int own = kernel.width.quotient(element.column);
+  const int step = kernel.transposed ? kernel.width.quotient(kernel.out.columns) : 1;
+  const float* weights = kernel.weights.row(element.row) + (kernel.transposed ? own : own * inputs);
+  const float* x = kernel.x.row(element.row) + kernel.width.remainder(element.column);
+  float sum = 0;
+  for (int k = 0; k < inputs; ++k)
+    sum = std::fma(weights[k * step], x[k * kernel.width.value()], sum);
+  *kernel.out.at(element) = sum;
+}
+
+BURNISH_DEVICE void run(const DotRuns& kernel) {
+  const Member member(kernel.teams);
+  const Chunk element = kernel.elements[member.item];
+  const int width = kernel.width;
+  const float* a = kernel.a.row(element.row) + kernel.runs_of_b.quotient(element.column) * width;
+  const float* b = kernel.b.row(element.row) + kernel.runs_of_b.remainder(element.column) * width;
+  float sum = 0;
+  for (int j = member.lane; j < width; j += kernel.teams.lanes) sum = std::fma(a[j], b[j], sum);
+  sum = team_total(sum, kernel.teams.lanes);
+  if (member.writes && member.lane == 0) *kernel.out.at(element) = sum;
+}
+
+BURNISH_DEVICE void run(const ReduceRuns& kernel, int index) {
+  const Chunk chunk = kernel.chunks[index];
+  const int width = kernel.chunks.columns;
+  Floats<4> total = floats_at(kernel.x, chunk);
+  for (int start = width; start < kernel.x.columns; start += width) {
+    const Floats<4> next = read<4>(kernel.x.at(chunk) + start, chunk.size);
+    BURNISH_UNROLL
+    for (int i = 0; i < 4; ++i)
+      total[i] =
+          kernel.reduction == Reduction::kSum ? total[i] + next[i] : std::fmax(total[i], next[i]);
+  }
+  for (int start = 0; start < kernel.x.columns; start += width)
+    write(total, chunk.size, kernel.out.at(chunk) + start);
 }
 
 BURNISH_DEVICE void run(const NarrowLinear& kernel) {

@@ -42,6 +42,8 @@ BURNISH_DEVICE float activation_slope(Activation activation, float x) {
     case Activation::kSoftCap: return 1 - value * value / (limit * limit);
     case Activation::kClamp: return std::fabs(x) > limit ? 0 : 1;
     case Activation::kReluSquared: return x < 0 ? 0 : 2 * x;
+    case Activation::kReciprocal: return -value * value;
+    case Activation::kSignedRoot: return std::fabs(x) < limit ? 0 : 0.5F / std::fabs(value);
     case Activation::kSoftplus: return activated(Activation::kSigmoid, x);
     case Activation::kExp: return x > Activation::kMaxExponent ? 0 : value;
     case Activation::kGelu:
@@ -50,7 +52,7 @@ BURNISH_DEVICE float activation_slope(Activation activation, float x) {
   }
   // The remaining activations have the form x * sigmoid(linear + cubic).
   const bool capped = activation.kind == Activation::kCappedSwish;
-  if (capped && x > limit) return 0;
+  if ((capped || activation.kind == Activation::kSiluOfCapped) && x > limit) return 0;
   if (activation.kind == Activation::kCappedSilu && value == limit) return 0;
   const bool silu = activation.kind != Activation::kGeluTanh;
   const float linear = x * (capped ? Activation::kSwishGain : (silu ? 1 : 4 * kPeak));
