@@ -130,7 +130,7 @@ wheel: packages
 	build/wheel-tools/bin/python $(PIP) auditwheel patchelf
 	scripts/build_wheel.sh build/wheel-tools/bin dist
 
-# Rewrites the figures of docs/benchmarks.md.
+# Rewrites the figures of docs/benchmarks.md and docs/family-benchmarks.md.
 bench: build .venv-test/.ready
 	scripts/install_packages.sh mpich
 	cmake --build --preset release --parallel $(JOBS) \

@@ -21,7 +21,7 @@ quant_stage:
     GPTQModifier:
       scheme: W4A16
       targets: [Linear]
-      ignore: [lm_head, 're:.*(router|indexer|per_layer_model_proj|o_a_proj|hyper_conn|expert_gate)']
+      ignore: [lm_head, 're:.*(router|indexer|per_layer_model_proj|o_a|hyper_conn|expert_gate)']
 """
 VOCABULARY = 1024
 # The MLP is narrow, so that the time is that of the sublayer.
@@ -75,7 +75,7 @@ def speed(options: argparse.Namespace) -> None:
         "Block", "llm-compressor, s", "Burnish, s", "Speedup", "GFLOP/s", "Relative to OpenBLAS"
     )
     for name, (settings, length, attention) in BLOCKS.items():
-        if options.block not in name:
+        if not any(part in name for part in options.blocks):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             work = Path(scratch)
@@ -130,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--no-peer", action="store_true", help="leave out the peer on the experts")
-    parser.add_argument("--block", default="", help="time only the blocks with this in their names")
+    parser.add_argument("--blocks", nargs="+", default=[""], help="parts of the blocks' names")
     recipes.add_workload(parser, samples=16)
     parser.set_defaults(model=GRANITE, evaluation_rows=8)
     options = parser.parse_args()

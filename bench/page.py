@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+PAGES = sorted((HERE.parent / "docs").glob("*benchmarks.md"))
 PART = re.compile(r"^<!-- (\S+\.py\b[^\n]*) -->\n.*?^<!-- end -->$", re.M | re.S)
 DATA = {"valid.txt", "test.txt", "later.txt", "chats.txt", "photos"}
 
@@ -31,18 +32,21 @@ def renewed(part: re.Match[str], folder: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--page", type=Path, default=HERE.parent / "docs" / "benchmarks.md")
+    parser.add_argument("--page", type=Path, nargs="+", default=PAGES)
     parser.add_argument("--data", type=Path, default=Path.cwd(), help="the folder with the texts")
     parser.add_argument("--only", default="", help="a pattern for the commands to run")
     options = parser.parse_args()
 
     parts = [
-        part for part in PART.finditer(options.page.read_text()) if re.search(options.only, part[1])
+        (page, part)
+        for page in options.page
+        for part in PART.finditer(page.read_text())
+        if re.search(options.only, part[1])
     ]
     if not parts:
-        parser.error(f"{options.page} names no such benchmark")
+        parser.error("no page names such a benchmark")
     failed = []
-    for part in parts:
+    for page, part in parts:
         print(part[1], flush=True)
         try:
             text = renewed(part, options.data)
@@ -51,7 +55,7 @@ def main() -> None:
         except subprocess.CalledProcessError:
             failed.append(part[1])
         else:
-            options.page.write_text(options.page.read_text().replace(part[0], text))
+            page.write_text(page.read_text().replace(part[0], text))
     if failed:
         raise SystemExit(f"Failed, and left as they are: {', '.join(failed)}")
 

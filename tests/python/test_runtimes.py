@@ -72,8 +72,8 @@ def test_a_sample_of_architectures_loads_as_burnish_says():
 @needs_runtimes
 def test_published_layouts_calibrate_and_then_load():
     names = ["gemma4:moe", "kimi_linear", "minimax_m3_vl", "nemotron_h_omni", "qwen3_omni_moe"]
-    names += ["qwen2_audio", "step3p7", "mimo_v2_flash"]
-    assert in_runtimes("calibration.py", *names).stdout.endswith("8 calibrated, 0 faults\n")
+    names += ["qwen2_audio", "step3p7", "mimo_v2_flash", "deepseek_v4", "qwen3_5_moe"]
+    assert in_runtimes("calibration.py", *names).stdout.endswith("10 calibrated, 0 faults\n")
 
 
 @needs_runtimes

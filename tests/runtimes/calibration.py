@@ -17,7 +17,9 @@ from pathlib import Path
 
 import architectures
 import forks
+import loads
 import matrix
+import published
 import torch
 import transformers
 import vllm_loader
@@ -25,6 +27,7 @@ from safetensors.torch import load_file
 
 LOGITS_TOOL = Path(__file__).parents[2] / "build/release/tests/burnish_logits"
 NO_FAMILY = "has no family"
+KEPT = ("deepseek_v3", "deepseek_v4", "qwen3_moe")
 
 
 def write_rows(path, count, seed):
@@ -74,11 +77,35 @@ def faults_in(source, scratch):
     return faults + matrix.fill(cell, source, [*flags, "refine"], False, scratch)
 
 
+def faults_of_mtp(source, scratch):
+    """vLLM's loader for the draft model must take a calibrated MTP layer."""
+    flags = ["--scheme=W4A16", "--dataset", scratch / "rows.jsonl", "--mtp"]
+    has_draft = not loads.load("draft", source).error
+    faults = matrix.fill(matrix.Cell("W4A16", "MTP"), source, flags, has_draft, scratch / "mtp")
+    return [fault for fault in faults if "runs the MTP layers of" not in fault]
+
+
+def faults_of_keeping(source, scratch):
+    """The runtimes must take an FP8 checkpoint in which only attention is quantized anew."""
+    if matrix.burnish("compress", source, "-o", scratch / "fp8", "--scheme=FP8_BLOCK")[0] != 0:
+        return []
+    flags = ["--scheme=W4A16", "--dataset", scratch / "rows.jsonl", "--keep-quantized"]
+    flags += ["--ignore", r"re:.*\.(mlp|ffn)\."]
+    return matrix.fill(
+        matrix.Cell("W4A16", "kept"), scratch / "fp8", flags, False, scratch / "kept"
+    )
+
+
 def faults_of(name):
     source = architectures.cached(name)
     vllm_loader.prepare([source])
     with tempfile.TemporaryDirectory() as scratch:
-        return faults_in(source, Path(scratch))
+        faults = faults_in(source, Path(scratch))
+        if faults != NO_FAMILY and name in published.MTP:
+            faults += faults_of_mtp(source, Path(scratch))
+        if name in KEPT:
+            faults += faults_of_keeping(source, Path(scratch))
+        return faults
 
 
 def main():
