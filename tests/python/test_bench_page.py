@@ -22,6 +22,7 @@ def test_only_the_parts_that_ran_are_replaced(tmp_path):
 
 
 def test_the_page_names_scripts_that_exist_and_closes_each_part():
-    comments = re.findall(r"^<!-- (\S+)", (ROOT / "docs" / "benchmarks.md").read_text(), re.M)
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*benchmarks.md"))
+    comments = re.findall(r"^<!-- (\S+)", pages, re.M)
     assert set(comments[1::2]) == {"end"} and len(comments) % 2 == 0
     assert all((ROOT / "bench" / script).exists() for script in comments[::2])

@@ -11,7 +11,9 @@ import peers
 import pytest
 import torch
 import vision
+from families import tiny_of
 from product import EXECUTABLE, MPIRUN, ROOT, burnish, run, write_ids
+from test_mtp import Drafter
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
@@ -41,6 +43,10 @@ def things(tiny, tmp_path_factory):
     config = shutil.copytree(tiny, folder / "HuggingFaceTB/SmolLM2-135M-Instruct") / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 256}))
     vision.save_tiny("smolvlm", folder / "HuggingFaceTB/SmolVLM-256M-Instruct")
+    Drafter("glm4_moe", folder / "zai-org/GLM-4.5-Air")
+    tiny_of("qwen3_moe").save_pretrained(folder / "moe")
+    released = folder / "Qwen/Qwen3-30B-A3B-FP8"
+    burnish("compress", folder / "moe", "-o", released, "--scheme", "FP8_DYNAMIC")
     burnish("compress", tiny, "-o", folder / "pruned", "--sparsity", "2:4", "--prune", "magnitude")
     for name in ("chat.jsonl", "ultrachat_200k/train.jsonl"):
         write_ids(folder / name, peers.random_rows([4] * 1024))
