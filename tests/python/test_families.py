@@ -175,7 +175,7 @@ FULL_SIZE = """
     deepseek_v3 deepseek_v32 gemma2 gemma4_text gemma4_unified_text glm4_moe_lite glm_moe_dsa
     granite granitemoe granitemoehybrid hy_v3 kimi_linear laguna llama llama4_text mimo_v2_flash
     minimax_m2 minimax_m3_vl_text ministral3 mistral4 mixtral nemotron_h olmo2 olmo3 qwen3_moe
-    gpt_oss qwen3_next deepseek_v4 hy_v4
+    gpt_oss qwen3_next deepseek_v4 hy_v4 glm5_next muse_glimmer
 """
 CONFIGS = {
     name: transformers.AutoConfig.for_model(name).to_dict() for name in FULL_SIZE.split()
@@ -218,13 +218,14 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
     result = burnish("compress", out, *flags, "--runtime", "none", "--dry-run", "--json")
     # Gemma 3 builds SigLIP's pooling head unless its config says otherwise, and never runs it.
     unused = sum("vision_tower.head." in name for name in tensors)
-    if config.model_type == "llama4":  # Its tower has no family.
-        unused = sum("language_model." not in name for name in tensors)
+    if sees and config.model_type in WRAPPED:  # Its tower has no family.
+        unused = sum(not re.search("language_model|lm_head", name) for name in tensors)
     counts = re.findall(r"Passing through (\d+) tensor", result.stderr)
     assert counts == ([str(unused)] if unused else [])
     plan = json.loads(result.stdout)
     assert 0.5 * end < plan["output_bytes"] < end
-    assert plan["dense_bytes"] < end / 2
+    tables = sum(2 * x.numel() for name, x in tensors.items() if re.search("embed|lm_head", name))
+    assert plan["dense_bytes"] - tables < end / 4
 
 
 @pytest.mark.parametrize(
@@ -263,6 +264,23 @@ def test_yarn_with_every_option(out, tmp_path):
     options |= {"mscale": 0.7, "mscale_all_dim": 1.3, "rope_type": "yarn", "rope_theta": 500.0}
     peers.tiny_model(rope_parameters=SCALINGS["yarn"] | options).save_pretrained(out)
     peers.assert_same_logits(out, ROWS, tmp_path)
+
+
+def test_a_dense_llama4_without_chunks_as_llama_guard_is_published(out, tmp_path):
+    model = tiny_of("llama4_text", moe_layers=[], attention_chunk_size=128)
+    model.save_pretrained(out)
+    keys = {"interleave_moe_layer_step": 0, "attention_chunk_size": None}
+    edit_config(out, ["layer_types", "moe_layers"], **keys)
+    peers.assert_same_logits(out, ROWS, tmp_path, model)
+
+
+def test_a_text_config_may_leave_out_its_classes_defaults(out):
+    sizes = {"num_hidden_layers": 1, "num_key_value_heads": 1, "intermediate_size": 32}
+    text = {"model_type": "qwen2", "vocab_size": 260, **sizes}
+    model = tiny_of("llava_onevision", hidden_size=4096, num_attention_heads=32, **sizes)
+    model.bfloat16().save_pretrained(out)
+    edit_config(out, text_config=text)
+    burnish("compress", out, "--scheme", "FP8", "--runtime", "none", "--dry-run")
 
 
 def test_qwen_windows_without_layer_types(out, tmp_path):

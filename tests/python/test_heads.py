@@ -98,7 +98,7 @@ def test_a_model_with_no_language_head_is_compressed_and_sound(family, kind, ids
 
 
 @pytest.mark.parametrize(
-    ("kind", "pooling"), [(CLASSIFIER, None), (TAGGER, None), (BASE, None), (BASE, "mean")]
+    ("kind", "pooling"), [(CLASSIFIER, "mean"), (TAGGER, None), (BASE, None), (BASE, "mean")]
 )
 @torch.no_grad()
 def test_the_similarity_is_that_of_the_results_in_transformers(kind, pooling, out, tmp_path):
@@ -156,6 +156,13 @@ def test_a_classifier_is_calibrated_and_pruned_with_data(flags, classifier, ids,
     assert not faults_of(out)
     if "QuIP" not in flags[1]:  # transformers does not load rotations.
         assert 0 < error_of(out, peers.load(classifier, CLASSIFIER), CLASSIFIER) < 0.2
+
+
+def test_an_invalid_pooling_config_is_refused_before_any_work(classifier, ids, out):
+    (classifier / "1_Pooling").mkdir()
+    (classifier / "1_Pooling" / "config.json").write_text("{")
+    flags = ["--scheme", "W4A16", "--dataset", ids, "--dry-run"]
+    assert_refused("compress", classifier, "-o", out, *flags, naming=["1_Pooling"])
 
 
 def test_what_needs_logits_is_refused_before_any_work(classifier, tiny, ids, out):

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 from families import tiny_of
-from peers import assert_same_tensors, tensors_of
+from peers import assert_same_tensors, recipe_text, tensors_of
 from product import assert_refused, burnish, burnish_json
 from safetensors.torch import save_file
 
@@ -66,6 +66,15 @@ def test_ignored_layers_keep_their_codes_and_scales(family, method, ids, out, tm
         burnish("convert", folder, "-o", tmp_path / f"dense-{folder.name}", "--to", "dense")
     dense = [tensors_of(tmp_path / f"dense-{folder.name}") for folder in (source, out)]
     assert_same_tensors(*({module: x[f"{module}.weight"] for module in modules} for x in dense))
+
+
+def test_an_indexer_may_have_fp8_keys_beside_dense_head_weights(out, tmp_path):
+    tiny_of("deepseek_v32").save_pretrained(tmp_path / "source")
+    targets = {"scheme": "FP8_DYNAMIC", "targets": ["re:.*indexer.wk", "re:.*o_proj"]}
+    recipe = recipe_text(QuantizationModifier=targets)
+    burnish("compress", tmp_path / "source", "-o", out, "--recipe", recipe, "--runtime", "none")
+    assert "model.layers.0.self_attn.indexer.weights_proj.weight_scale" not in tensors_of(out)
+    assert "fused-schemes" not in burnish("check", out, check=False).stdout
 
 
 def test_keeping_is_refused_where_it_cannot_work(tiny, ids, out, tmp_path):

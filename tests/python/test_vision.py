@@ -115,6 +115,11 @@ def test_transformers_loads_the_output_and_generates(family, scheme, saved, out,
     for path in own.folder.iterdir():
         if path.name not in ("config.json", "model.safetensors"):
             assert path.read_bytes() == (out / path.name).read_bytes()
+    if (family, scheme) == ("qwen3_vl_moe", "W8A8"):  # transformers does not take INT8 experts.
+        assert result["runtimes"][1]["status"] == "refuses"
+        with pytest.raises(RuntimeError, match="conversion"):
+            vision.load(out)
+        return
     model = vision.load(out)
     assert_same_logits(
         out,

@@ -12,6 +12,7 @@
 #include "data/vocabulary.h"
 #include "model/families/family.h"
 #include "model/sublayers/experts.h"
+#include "model/task_head.h"
 #include "pipeline/calibration/output_similarity.h"
 #include "pipeline/calibration/scoring.h"
 #include "pipeline/pipeline.h"
@@ -113,6 +114,7 @@ class Compression {
       job_.experts_see_all_tokens = !gains_by_routing(data);
     has_held_out_samples_ = data.has_held_out_samples();
     require_measurement(options_.max_kl, source_, has_held_out_samples_);
+    if (has_held_out_samples_ && !source_.model->spec().has_head) read_pooling(*source_.model);
     const ResourceEstimate estimate = pipeline_.estimate(job_, data);
     try {
       estimate.require_memory();

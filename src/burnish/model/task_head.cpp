@@ -3,11 +3,17 @@
 namespace burnish {
 namespace {
 
-bool pools_by_mean(const fs::path& folder) {
-  const fs::path path = folder / "1_Pooling" / "config.json";
-  if (!fs::exists(path)) return false;
-  const Json pooling = Json::read(path);
-  return pooling["pooling_mode_mean_tokens"].equals(true) || pooling["pooling_mode"].equals("mean");
+Tensor pool(Backend& backend, Pooling pooling, const Batch& batch, const Tensor& states) {
+  std::vector<Tensor> embeddings;
+  for (const auto& [segment, rows] : batch.segment_rows()) {
+    const Tensor pooled =
+        states.slice_rows(pooling == Pooling::kLastToken ? rows.end - 1 : rows.begin,
+                          pooling == Pooling::kFirstToken ? rows.begin + 1 : rows.end);
+    embeddings.push_back(ops::sum_runs(backend, states.columns(),
+                                       pooled.reshape({1, pooled.rows() * states.columns()}),
+                                       1 / static_cast<float>(pooled.rows())));
+  }
+  return ops::join_rows(backend, embeddings);
 }
 
 // Returns nothing unless each of the modules is a linear layer that can read the one before it.
@@ -31,8 +37,19 @@ std::vector<Linear> load_layers(Backend& backend, const Model& model,
 
 }  // namespace
 
-TaskHead::TaskHead(Backend& backend, const Model& model)
-    : takes_mean_(pools_by_mean(model.checkpoint().folder())) {
+Pooling read_pooling(const Model& model) {
+  const fs::path path = model.checkpoint().folder() / "1_Pooling" / "config.json";
+  if (!fs::exists(path)) return Pooling::kLastToken;
+  const Json config = Json::read(path);
+  const auto is = [&](const char* mode, const char* key) {
+    const Json given = config["pooling_mode"];
+    return config[key].equals(true) || given.equals(mode) || given.equals(Json::array({mode}));
+  };
+  if (is("lasttoken", "pooling_mode_lasttoken")) return Pooling::kLastToken;
+  return is("cls", "pooling_mode_cls_token") ? Pooling::kFirstToken : Pooling::kMean;
+}
+
+TaskHead::TaskHead(Backend& backend, const Model& model) : pooling_(read_pooling(model)) {
   const std::string& name = model.spec().task_class;
   scores_tokens_ = name.ends_with("TokenClassification") || name.ends_with("QuestionAnswering") ||
                    name.ends_with("ProcessRewardModel");
@@ -43,18 +60,12 @@ TaskHead::TaskHead(Backend& backend, const Model& model)
 }
 
 Tensor TaskHead::embed(Backend& backend, const Batch& batch, const Tensor& states) const {
-  std::vector<Tensor> embeddings;
-  for (const auto& [segment, rows] : batch.segment_rows()) {
-    const Tensor pooled = states.slice_rows(takes_mean_ ? rows.begin : rows.end - 1, rows.end);
-    embeddings.push_back(ops::sum_runs(backend, states.columns(),
-                                       pooled.reshape({1, pooled.rows() * states.columns()}),
-                                       1 / static_cast<float>(pooled.rows())));
-  }
-  return ops::join_rows(backend, embeddings);
+  return pool(backend, pooling_, batch, states);
 }
 
 Tensor TaskHead::score(Backend& backend, const Batch& batch, const Tensor& states) const {
-  Tensor x = layers_[0](backend, scores_tokens_ ? states : embed(backend, batch, states));
+  Tensor x = layers_[0](
+      backend, scores_tokens_ ? states : pool(backend, Pooling::kLastToken, batch, states));
   for (const Linear& layer : std::span(layers_).subspan(1))
     x = layer(backend, ops::activate(backend, Activation::kRelu, x, {}));
   return x;

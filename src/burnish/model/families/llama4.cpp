@@ -23,7 +23,8 @@ void describe_attention(const Config& config, DecoderSpec& spec) {
                    {"default", "llama3", "linear"});
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i) {
     auto& attention = spec.blocks[i].get<AttentionSpec>();
-    if (chunked[i]) attention.chunk = read_context(config["attention_chunk_size"]);
+    if (const Json size = config["attention_chunk_size"]; chunked[i] && !size.is_null())
+      attention.chunk = read_context(size);
     if (has_rope(i)) {
       attention.rotary->shape.interleaved = true;
       if (normalizes)
@@ -55,12 +56,13 @@ DecoderSpec describe(const Config& given) {
   for (BlockSpec& block : spec.blocks)
     block.get<MlpSpec>() =
         gated_mlp(block.prefix + "feed_forward.", mlp_sizes(config, "intermediate_size_mlp"));
-  const int64_t step = read_block_count(config["interleave_moe_layer_step"].or_else(1));
+  // A dense model, such as Llama Guard 4, has a step of 0.
+  const int64_t step = config["interleave_moe_layer_step"].or_else(1).integer(0, kMaxBlocks);
   const std::vector<int64_t> listed =
       read_block_numbers(config["moe_layers"].or_else(Json::array({})));
   std::vector<bool> sparse;
   for (int64_t i = 0; i < std::ssize(spec.blocks); ++i)
-    sparse.push_back(config["moe_layers"].is_null() ? (i + 1) % step == 0
+    sparse.push_back(config["moe_layers"].is_null() ? step > 0 && (i + 1) % step == 0
                                                     : std::ranges::count(listed, i) > 0);
   if (std::ranges::count(sparse, true) == 0) return spec;
   Mixture mixture(config, spec, {"num_local_experts"}, "intermediate_size");

@@ -42,6 +42,18 @@ DecoderSpec describe_text_model(const Config& config, const char* type,
                             {"num_attention_heads", 32},
                             {"vocab_size", 32000}});
   }
+  if (name == "qwen2" || name == "qwen3") {
+    text = text.defaulting({{"hidden_size", 4096},
+                            {"intermediate_size", 22016},
+                            {"num_hidden_layers", 32},
+                            {"num_attention_heads", 32},
+                            {"vocab_size", 151936}});
+  }
+  for (const char* key : {"hidden_size", "num_attention_heads", "vocab_size"}) {
+    if (!text.contains(key))
+      throw Unsupported("{} is missing, and this version needs it to run the model.",
+                        text[key].place());
+  }
   // Only a top-level Mistral config becomes Ministral in transformers.
   if (name == "mistral") static_cast<Json&>(text) = text.without("layer_types");
   DecoderSpec spec = describe_model(

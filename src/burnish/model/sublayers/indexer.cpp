@@ -136,7 +136,10 @@ class Indexer {
 
 void IndexerSpec::outline(Outline& outline, const KeyChoice& choice, const NormSpec& latent_norm,
                           size_t latent) const {
-  outline.read_input(projections).spec.role = StageSpec::kRouter;
+  // The head weights have their own stage, since FP8 releases leave only that layer dense.
+  const auto end = projections.end() - (head_weights ? 1 : 0);
+  outline.read_input({projections.begin(), end}).spec.role = StageSpec::kRouter;
+  if (head_weights) outline.read_input({*end}).spec.role = StageSpec::kRouter;
   if (query_up) outline.read_norm(latent_norm, *query_up, latent).spec.role = StageSpec::kRouter;
   for (const NormSpec& norm : present({query_norm, key_norm})) outline.norms.push_back(norm);
   if (pooling) pooling->outline(outline);

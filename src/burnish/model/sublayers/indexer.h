@@ -31,8 +31,9 @@ struct KeyChoice {
 /// without pooling that of its best key. The choice has no gradient, and the indexer's layers stay
 /// dense by default, like a router.
 struct IndexerSpec {
-  std::vector<LinearSpec> projections;  // These read the sublayer's input.
-  std::optional<LinearSpec> query_up;   // Reads the queries' latent. It counts as the last layer.
+  /// These read the sublayer's input. If there are `head_weights`, the last layer gives them.
+  std::vector<LinearSpec> projections;
+  std::optional<LinearSpec> query_up;  // Reads the queries' latent. It counts as the last layer.
   Columns queries;
   Columns keys;
   std::optional<Columns> head_weights;
