@@ -42,7 +42,7 @@ DecoderSpec describe_text_model(const Config& config, const char* type,
                             {"num_attention_heads", 32},
                             {"vocab_size", 32000}});
   }
-  if (name == "qwen2" || name == "qwen3") {
+  if (given.equals("qwen2") || given.equals("qwen3")) {
     text = text.defaulting({{"hidden_size", 4096},
                             {"intermediate_size", 22016},
                             {"num_hidden_layers", 32},

@@ -227,23 +227,24 @@ BURNISH_DEVICE void run(const MixRuns& kernel, int index) {
   const Chunk element = kernel.chunks[index];
   const int inputs = kernel.width.quotient(kernel.x.columns);
   const int own = kernel.width.quotient(element.column);
-  const int step = kernel.transposed ? kernel.width.quotient(kernel.out.columns) : 1;
+  const int64_t step = kernel.transposed ? kernel.width.quotient(kernel.out.columns) : 1;
   const float* weights = kernel.weights.row(element.row) + (kernel.transposed ? own : own * inputs);
   const float* x = kernel.x.row(element.row) + kernel.width.remainder(element.column);
   float sum = 0;
   for (int k = 0; k < inputs; ++k)
-    sum = std::fma(weights[k * step], x[k * kernel.width.value()], sum);
+    sum = std::fma(weights[k * step], x[int64_t{k} * kernel.width.value()], sum);
   *kernel.out.at(element) = sum;
 }
 
 BURNISH_DEVICE void run(const DotRuns& kernel) {
   const Member member(kernel.teams);
   const Chunk element = kernel.elements[member.item];
-  const int width = kernel.width;
+  const int64_t width = kernel.width;
   const float* a = kernel.a.row(element.row) + kernel.runs_of_b.quotient(element.column) * width;
   const float* b = kernel.b.row(element.row) + kernel.runs_of_b.remainder(element.column) * width;
   float sum = 0;
-  for (int j = member.lane; j < width; j += kernel.teams.lanes) sum = std::fma(a[j], b[j], sum);
+  for (int j = member.lane; j < kernel.width; j += kernel.teams.lanes)
+    sum = std::fma(a[j], b[j], sum);
   sum = team_total(sum, kernel.teams.lanes);
   if (member.writes && member.lane == 0) *kernel.out.at(element) = sum;
 }
