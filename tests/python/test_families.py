@@ -175,10 +175,17 @@ FULL_SIZE = """
     deepseek_v3 deepseek_v32 gemma2 gemma4_text gemma4_unified_text glm4_moe_lite glm_moe_dsa
     granite granitemoe granitemoehybrid hy_v3 kimi_linear laguna llama llama4_text mimo_v2_flash
     minimax_m2 minimax_m3_vl_text ministral3 mistral4 mixtral nemotron_h olmo2 olmo3 qwen3_moe
-    gpt_oss qwen3_next deepseek_v4 hy_v4 glm5_next muse_glimmer
+    gpt_oss qwen3_next deepseek_v4 hy_v4 glm5_next muse_glimmer glm4_moe step3p7 qwen4_exp_text
 """
+# These defaults leave out a part of the model.
+QWEN4_PARTS = {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 128}
+QWEN4_PARTS |= {"indexer_budget": 2048, "indexer_compress_ratio": 4, "partial_rotary_factor": 0.25}
+QWEN4_PARTS |= {"ple_layer_ids": [2], "eos_token_id": 1}
+ADDED = {"glm4_moe": {"head_dim": 128}, "qwen4_exp_text": QWEN4_PARTS}
+INTEGERS = ("tid2eid", "layer_multipliers", "heads_vocab_sizes", "heads_offsets")
 CONFIGS = {
-    name: transformers.AutoConfig.for_model(name).to_dict() for name in FULL_SIZE.split()
+    name: transformers.AutoConfig.for_model(name, **ADDED.get(name, {})).to_dict()
+    for name in FULL_SIZE.split()
 } | {
     path.stem: json.loads(path.read_text())
     for path in sorted((SHARED / "data" / "configs").glob("*.json"))
@@ -201,7 +208,7 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
         model = kind.from_config(config)
     tensors = dict(model.named_parameters())
     tensors |= {
-        name: x for name, x in model.named_buffers() if name.endswith((*BUFFERS, "tid2eid"))
+        name: x for name, x in model.named_buffers() if name.endswith((*BUFFERS, *INTEGERS))
     }
     header, end = {}, 0
     for name, x in tensors.items():

@@ -82,8 +82,8 @@ FlagGroups flags_of(CompressOptions& options) {
              "[the largest of 128, 64 and 32 that divides every layer]"},
             {"--ignore", &options.ignore, "Keep a layer dense: its name, or re:PATTERN"},
             {"--keep-quantized", &options.keep_quantized,
-             "Layers that the source has quantized and this job does not keep their\n"
-             "codes and scales, and are not made dense"},
+             "Keep the source's codes and scales in the layers that this job does\n"
+             "not quantize [they are made dense]"},
             {"--mtp", &options.mtp, "Also quantize the multi-token prediction layer"}}},
           {"Sparsity",
            {{"--sparsity", &options.sparsity,

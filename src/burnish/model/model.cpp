@@ -117,15 +117,14 @@ Tensor Model::look_up(ComputeContext compute, const std::vector<int32_t>& ids) c
 
 Batch Model::embed(ComputeContext compute, std::vector<Segment> segments) const {
   Backend& backend = compute.backend;
-  std::vector<int32_t> ids;
   std::vector<int32_t> positions;
   for (const Segment& segment : segments) {
-    ids.insert(ids.end(), segment.ids.begin(), segment.ids.end());
     for (int64_t i = 0; i < std::ssize(segment.ids); ++i) {
       positions.push_back(static_cast<int32_t>(spec_.first_position + segment.position + i));
     }
   }
   Batch batch{.segments = std::move(segments)};
+  std::vector<int32_t> ids = batch.ids();
   const bool inserts_images = spec_.tower && !spec_.tower->uses_cross_attention;
   // An image token may have no embedding at all.
   if (inserts_images)

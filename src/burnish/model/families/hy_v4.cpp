@@ -16,6 +16,21 @@ std::vector<bool> read_sharing(const Config& config, const DecoderSpec& spec) {
       Json::object({{"indexer_types", config["indexer_types"]}, {"index_topk_freq", 4}}), spec);
 }
 
+// When transformers saves a model, it renames the gates of the dense MLPs and the shared experts as
+// it does attention's.
+void rename_mlp_gates(DecoderSpec& spec) {
+  const auto rename = [](MlpSpec& mlp) {
+    mlp.projections[0].name = parent_module(mlp.output) + ".linear_gate";
+  };
+  for (BlockSpec& block : spec.blocks) {
+    if (block.find<MlpSpec>() != nullptr) {
+      rename(block.get<MlpSpec>());
+    } else if (auto& shared = block.get<ExpertsSpec>().shared) {
+      rename(*shared);
+    }
+  }
+}
+
 DecoderSpec describe(const Config& given) {
   const Config config = given.aliasing({{"num_local_experts", "n_routed_experts"}})
                             .dropping({"rope_interleave", "num_key_value_heads"})
@@ -50,15 +65,7 @@ DecoderSpec describe(const Config& given) {
   });
   deepseek_mixture(config, spec).add_to(spec, read_sparse_blocks(config, spec, 1));
   clamp_mlps(config, spec, /*only_routed=*/true);
-  // When transformers saves a model, it renames the gates of these MLPs as it does attention's.
-  const bool renames_gates = config.has_tensor("shared_experts.linear_gate");
-  for (BlockSpec& block : spec.blocks) {
-    if (!renames_gates) break;
-    if (block.find<ExpertsSpec>() != nullptr && !block.get<ExpertsSpec>().shared) continue;
-    MlpSpec& mlp =
-        block.find<MlpSpec>() != nullptr ? block.get<MlpSpec>() : *block.get<ExpertsSpec>().shared;
-    mlp.projections[0].name = parent_module(mlp.output) + ".linear_gate";
-  }
+  if (config.has_tensor("shared_experts.linear_gate")) rename_mlp_gates(spec);
 
   MhcSpec mhc = read_mhc(config, spec);
   mhc.parts = MhcSpec::kInputAndOutput;

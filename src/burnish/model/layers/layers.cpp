@@ -66,11 +66,11 @@ Tensor Linear::operator()(ComputeContext compute, const Tensor& x) const {
 }
 
 Tensor Norm::factors(ComputeContext compute) const {
-  return adds_one ? ops::add(compute, gain, ops::ones(compute.backend, gain.shape())) : gain;
+  return adds_one ? ops::shift(compute, gain, 1) : gain;
 }
 
 void Norm::set_factors(Backend& backend, const Tensor& factors) {
-  gain = adds_one ? ops::subtract(backend, factors, ops::ones(backend, gain.shape())) : factors;
+  gain = adds_one ? ops::shift(backend, factors, -1) : factors;
 }
 
 Tensor FinalLayers::operator()(ComputeContext compute, Tensor hidden) const {
