@@ -182,6 +182,8 @@ QWEN4_PARTS = {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 
 QWEN4_PARTS |= {"indexer_budget": 2048, "indexer_compress_ratio": 4, "partial_rotary_factor": 0.25}
 QWEN4_PARTS |= {"ple_layer_ids": [2], "eos_token_id": 1}
 ADDED = {"glm4_moe": {"head_dim": 128}, "qwen4_exp_text": QWEN4_PARTS}
+# In these, embeddings and the head are over half of the weights.
+MOSTLY_TABLES = ("gemma4_text", "nemotron_h")
 INTEGERS = ("tid2eid", "layer_multipliers", "heads_vocab_sizes", "heads_offsets")
 CONFIGS = {
     name: transformers.AutoConfig.for_model(name, **ADDED.get(name, {})).to_dict()
@@ -231,8 +233,11 @@ def test_each_real_config_plans_with_transformers_own_parameters(model_name, ids
     assert counts == ([str(unused)] if unused else [])
     plan = json.loads(result.stdout)
     assert 0.5 * end < plan["output_bytes"] < end
-    tables = sum(2 * x.numel() for name, x in tensors.items() if re.search("embed|lm_head", name))
-    assert plan["dense_bytes"] - tables < end / 4
+    if model_name in MOSTLY_TABLES:
+        tables = [x for name, x in tensors.items() if re.search("embed|lm_head", name)]
+        assert plan["dense_bytes"] - sum(2 * x.numel() for x in tables) < end / 4
+    else:
+        assert plan["dense_bytes"] < end / 2
 
 
 @pytest.mark.parametrize(
